@@ -1,0 +1,169 @@
+"""Errors and warnings as data, and the one place that renders them."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+Severity = Literal["error", "warning", "note"]
+
+_EXCERPT_WIDTH = 160
+_COLOURS = {"error": "1;31", "warning": "1;35", "note": "1;36"}
+
+
+class Source:
+    """A named text, with line ends already turned into `\\n`."""
+
+    def __init__(self, name: str, text: str) -> None:
+        self.name = name
+        self.text = text
+        self._starts: list[int] = []
+
+    def position(self, offset: int) -> tuple[int, int]:
+        """The line and column of an offset, both counted from 1."""
+        if not self._starts:
+            starts = [0]
+            for line in self.text.split("\n"):
+                starts.append(starts[-1] + len(line) + 1)
+            self._starts = starts[:-1]
+        index = bisect_right(self._starts, offset)
+        return index, offset - self._starts[index - 1] + 1
+
+
+class Place(Source):
+    """A position in a file whose text is not at hand, as in parsed IR."""
+
+    def __init__(self, name: str, line: int, column: int) -> None:
+        super().__init__(name, "")
+        self._position = line, column
+
+    def position(self, offset: int) -> tuple[int, int]:
+        return self._position
+
+
+class Span(NamedTuple):
+    source: Source
+    start: int
+    end: int
+
+    def to(self, last: Span) -> Span:
+        return Span(self.source, self.start, last.end)
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    def __str__(self) -> str:
+        line, column = self.source.position(self.start)
+        return f"{self.source.name}:{line}:{column}"
+
+
+class Note(NamedTuple):
+    message: str
+    span: Span | None = None
+
+
+class Diagnostic(NamedTuple):
+    severity: Severity
+    message: str
+    #: A span, the name of a file as a whole, or nothing.
+    where: Span | str | None = None
+    notes: tuple[Note, ...] = ()
+
+    def render(self, colour: bool = False) -> str:
+        parts = [_render(self.severity, self.message, self.where, colour)]
+        parts += [_render("note", note.message, note.span, colour) for note in self.notes]
+        return "\n".join(parts)
+
+
+def _notes(notes: Iterable[Note | str | None]) -> tuple[Note, ...]:
+    return tuple(Note(note) if isinstance(note, str) else note for note in notes if note)
+
+
+class CompileError(Exception):
+    """A fault in the input. Its text is the message with its place and source line."""
+
+    def __init__(self, message: str, where: Span | str | None = None, *notes: Note | str | None) -> None:
+        super().__init__(message)
+        self.diagnostic = Diagnostic("error", message, where, _notes(notes))
+
+    def add(self, note: Note | str) -> None:
+        self.diagnostic = self.diagnostic._replace(notes=self.diagnostic.notes + _notes([note]))
+
+    def __str__(self) -> str:
+        return self.diagnostic.render()
+
+
+class KernelWarning(UserWarning):
+    """Something that compiles or runs but is probably a mistake."""
+
+
+class Report:
+    """Collects the warnings of one compilation."""
+
+    def __init__(self, strict: bool = False) -> None:
+        self.strict = strict
+        self._warnings: dict[tuple[str, Span | None], Diagnostic] = {}
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        return list(self._warnings.values())
+
+    def warn(self, message: str, span: Span | None, *notes: Note | str | None) -> None:
+        self._warnings.setdefault((message, span), Diagnostic("warning", message, span, _notes(notes)))
+
+    def violation(self, message: str, span: Span | None, *notes: Note | str | None) -> None:
+        """Report what the language forbids but has a clear meaning: an error only when strict."""
+        if self.strict:
+            raise CompileError(message, span, *notes)
+        self.warn(message, span, *notes)
+
+
+def suggest(name: str, known: Iterable[str]) -> str | None:
+    """A note that offers the known name nearest to a misspelt one."""
+    from difflib import get_close_matches
+
+    spellings = {each.lower(): each for each in known if abs(len(each) - len(name)) <= 4 and each != name}
+    matches = get_close_matches(name.lower()[:200], spellings, n=1, cutoff=0.7)
+    return f"did you mean '{spellings[matches[0]]}'?" if matches else None
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def _render(severity: Severity, message: str, where: Span | str | None, colour: bool) -> str:
+    def paint(text: str, code: str) -> str:
+        return f"\x1b[{code}m{text}\x1b[0m" if colour else text
+
+    text = paint(f"{where}: ", "1") if where else ""
+    text += f"{paint(severity + ':', _COLOURS[severity])} {_printable(message)}"
+    if isinstance(where, Span) and where.source.text:
+        line, marker = _excerpt(where)
+        text += f"\n{line}\n{paint(marker, '1;32')}"
+    return text
+
+
+def _printable(text: str) -> str:
+    return "".join(char if char.isprintable() or char in "\t\n" else "\ufffd" for char in text)
+
+
+def _excerpt(span: Span) -> tuple[str, str]:
+    """The span's first line, cut to a readable width, and the carets to put under it."""
+    from unicodedata import combining, east_asian_width
+
+    def width(char: str) -> int:
+        return 0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1
+
+    text = span.source.text
+    first = text.rfind("\n", 0, span.start) + 1
+    last = text.find("\n", span.start)
+    last = len(text) if last < 0 else last
+    left = max(first, span.start - _EXCERPT_WIDTH // 2) if last - first > _EXCERPT_WIDTH else first
+    right = min(last, left + _EXCERPT_WIDTH)
+    before = ("..." if left > first else "") + text[left : span.start]
+    line = before + text[span.start : right] + ("..." if right < last else "")
+    indent = "".join("\t" if char == "\t" else " " * width(char) for char in before)
+    carets = sum(map(width, text[span.start : min(span.end, right)]))
+    return _printable(line), indent + "^" * max(1, carets)

@@ -1,0 +1,1 @@
+"""The IR: its types, its ops, their textual form and their verifier."""

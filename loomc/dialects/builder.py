@@ -1,0 +1,154 @@
+"""Makes ops at an insertion point, and stamps each with a source location."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from loomc.diagnostics import Span
+from loomc.dialects import arith, constants, loom
+from loomc.dialects.core import Block, Op, Value, types_of
+from loomc.dialects.types import U32, Type, pointer
+
+_O = TypeVar("_O", bound=Op)
+
+#: A value, or a number that takes the type of the values beside it.
+Operand = Value | int | float
+
+
+class Builder:
+    """Builds within one function, whose constants it keeps unique and at the top."""
+
+    def __init__(self, function: loom.FuncOp) -> None:
+        self.function = function
+        self.block = function.body
+        self.anchor: Op | None = None
+        self.span: Span | None = function.span
+        self._constants: dict[tuple[Type, object], Value] = {}
+        op = function.body.first
+        while isinstance(op, loom.ConstantOp):
+            self._constants.setdefault((op.result.type, constants.key(op.data)), op.result)
+            op = op.following
+
+    def before(self, op: Op) -> None:
+        """Build before an op from now on, at its source location."""
+        self.block, self.anchor, self.span = op.block, op, op.span
+
+    def after(self, op: Op) -> None:
+        self.block, self.anchor, self.span = op.block, op.following, op.span
+
+    @contextmanager
+    def inside(self, block: Block, anchor: Op | None = None) -> Iterator[None]:
+        saved = self.block, self.anchor
+        self.block, self.anchor = block, anchor
+        try:
+            yield
+        finally:
+            self.block, self.anchor = saved
+
+    def add(
+        self,
+        kind: type[_O],
+        args: Sequence[Value] = (),
+        types: Sequence[Type] = (),
+        data: Any = None,
+        blocks: Sequence[Block] = (),
+    ) -> _O:
+        op = kind(args, types, data, blocks, self.span)
+        self.block.insert(op, self.anchor)
+        return op
+
+    def pure(self, kind: type[Op], args: Sequence[Value], result: Type, data: Any = None) -> Value:
+        """The value of an op without effects. A subclass may find it without making that op."""
+        return self.add(kind, args, (result,), data).result
+
+    def constant(self, shape: Type, value: Any) -> Value:
+        key = shape, constants.key(value)
+        known = self._constants.get(key)
+        if known is None:
+            op = loom.ConstantOp((), (shape,), value)
+            self.function.body.insert(op, self.function.body.first)
+            known = self._constants[key] = op.result
+        return known
+
+    def number(self, shape: Type, value: float) -> Value:
+        return self.constant(shape, constants.splat(shape, value))
+
+    def zero(self, shape: Type) -> Value:
+        return self.constant(shape, constants.zero(shape))
+
+    def op(self, kind: type[arith.ArithOp], *operands: Operand, to: Type | None = None, data: Any = None) -> Value:
+        """An arithmetic op. `to` is the result type of a conversion."""
+        peers = operands[1:] if kind is arith.Select else operands
+        like = next(each.type for each in peers if isinstance(each, Value))
+        args = [each if isinstance(each, Value) else self.number(like, each) for each in operands]
+        result = kind.typing(types_of(args), to)
+        assert result is not None, f"{kind.name} cannot take {types_of(args)}"
+        return self.pure(kind, args, result, data)
+
+    def convert(self, value: Value, to: Type) -> Value:
+        return value if value.type is to else self.pure(arith.Convert, (value,), to)
+
+    def builtin(self, name: str) -> Value:
+        return self.pure(loom.BuiltinOp, (), loom.BUILTINS[name], name)
+
+    def construct(self, shape: Type, parts: Sequence[Value]) -> Value:
+        return self.pure(loom.ConstructOp, parts, shape)
+
+    def extract(self, whole: Value, index: int) -> Value:
+        shape = whole.type
+        if whole.constant is not None:
+            return self.constant(shape.part(index), constants.part(shape, whole.constant, index))
+        if isinstance(whole.op, loom.ConstructOp):
+            return whole.op.args[index]
+        return self.pure(loom.ExtractOp, (whole,), shape.part(index), index)
+
+    def parts(self, whole: Value) -> list[Value]:
+        return [self.extract(whole, index) for index in range(whole.type.count)]
+
+    def pick(self, vector: Value, index: Value) -> Value:
+        """The lane of a vector that an index chooses, or zero if there is none."""
+        if index.constant is not None and index.constant < vector.type.count:
+            return self.extract(vector, index.constant)
+        picked = self.zero(vector.type.part(0))
+        for position, lane in enumerate(self.parts(vector)):
+            picked = self.op(arith.Select, self.op(arith.Eq, index, position), lane, picked)
+        return picked
+
+    def var(self, initial: Value, label: str | None = None) -> Value:
+        variable = self.add(loom.VarOp, (initial,), (pointer("function", initial.type),)).result
+        variable.suggest_label(label)
+        return variable
+
+    def access(self, base: Value, index: Value | int) -> Value:
+        if isinstance(index, int):
+            index = self.constant(U32, index)
+        held = loom.pointer_type(base)
+        return self.pure(loom.AccessOp, (base, index), held.to(held.pointee.part(index.constant or 0)))
+
+    def load(self, address: Value) -> Value:
+        return self.add(loom.LoadOp, (address,), (loom.pointer_type(address).pointee,)).result
+
+    def store(self, address: Value, value: Value) -> None:
+        self.add(loom.StoreOp, (address, value))
+
+    def when(self, condition: Value, otherwise: Sequence[Value] = ()) -> Op:
+        """An `if` whose first block the caller fills. Its second block yields `otherwise`."""
+        op = self.add(loom.IfOp, (condition,), types_of(otherwise), None, (Block(), Block()))
+        with self.inside(op.blocks[1]):
+            self.add(loom.YieldOp, otherwise)
+        return op
+
+    def exit_if(self, condition: Value, kind: type[loom.Terminator], args: Sequence[Value] = ()) -> Op:
+        with self.inside(self.when(condition).blocks[0]):
+            return self.add(kind, args)
+
+    def count(self, start: Value, end: int, step: int, body: Callable[[Value], None]) -> None:
+        """A loop that builds `body` for each u32 from `start` up to `end`."""
+        loop = self.add(loom.LoopOp, (start,), (), None, (Block([U32]),))
+        index = loop.body.params[0]
+        with self.inside(loop.body):
+            self.exit_if(self.op(arith.Le, end, index), loom.BreakOp)
+            body(index)
+            self.add(loom.ContinueOp, (self.op(arith.Add, index, step),))

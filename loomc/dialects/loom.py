@@ -1,0 +1,470 @@
+"""The `loom` dialect's structure: functions, memory, composites and control flow.
+
+Control flow is structured. A value is visible after its op, in the same block and in the blocks
+nested there; it leaves a block only as an operand of the terminator. Pointers never do, so every
+pointer traces back through `access` ops to a variable or a function's parameter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Dialect, OpTraits
+from xdsl.traits import IsTerminator
+
+from loomc.diagnostics import Span
+from loomc.dialects import arith, constants
+from loomc.dialects.core import Block, Op, Value, types_of
+from loomc.dialects.syntax import DataAttr
+from loomc.dialects.types import BOOL, U32, Array, Atomic, Pointer, Scalar, Struct, Type, vector
+
+BUILTINS: dict[str, Type] = {
+    "global_invocation_id": vector(U32, 3),
+    "local_invocation_id": vector(U32, 3),
+    "local_invocation_index": U32,
+    "workgroup_id": vector(U32, 3),
+    "num_workgroups": vector(U32, 3),
+    "subgroup_invocation_id": U32,
+    "subgroup_size": U32,
+    "subgroup_id": U32,
+    "num_subgroups": U32,
+}
+
+#: How many operands each atomic takes after its pointer.
+ATOMICS = dict.fromkeys(("store", "exchange", "add", "sub", "min", "max", "and", "or", "xor"), 1)
+ATOMICS |= {"load": 0, "compare_exchange": 2}
+
+#: The element kinds that each subgroup operation takes, and how many operands.
+SUBGROUP_OPS = {
+    "elect": ("", 0),
+    **dict.fromkeys(("all", "any", "ballot"), ("b", 1)),
+    **dict.fromkeys(("and", "or", "xor"), ("iu", 1)),
+    **dict.fromkeys(("add", "mul", "min", "max", "broadcast_first"), ("iuf", 1)),
+    **dict.fromkeys(("inclusive_add", "inclusive_mul", "exclusive_add", "exclusive_mul"), ("iuf", 1)),
+    **dict.fromkeys(("quad_swap_x", "quad_swap_y", "quad_swap_diagonal"), ("iuf", 1)),
+    **dict.fromkeys(("broadcast", "shuffle", "shuffle_xor", "shuffle_up", "shuffle_down"), ("iuf", 2)),
+    "quad_broadcast": ("iuf", 2),
+}
+
+
+def pointer_type(pointer: Value) -> Pointer:
+    return cast(Pointer, pointer.type)
+
+
+def _signature(op: Op, args: Sequence[Type], results: Sequence[Type]) -> str | None:
+    def listed(types: Sequence[Type]) -> str:
+        return f"({', '.join(map(str, types))})"
+
+    if types_of(op.args) != list(args):
+        return f"needs operands {listed(args)}, not {listed(types_of(op.args))}"
+    if types_of(op.outputs) != list(results):
+        return f"needs results {listed(results)}, not {listed(types_of(op.outputs))}"
+    return None
+
+
+def _holds(shape: Type, value: Any) -> bool:
+    if isinstance(shape, Scalar):
+        python_type = {"b": bool, "f": float}.get(shape.kind, int)
+        return type(value) is python_type and constants.fit(shape, value) == value
+    if not isinstance(value, tuple) or not shape.constructible:
+        return False
+    if not value:
+        return shape.is_aggregate
+    return len(value) == shape.count and all(_holds(shape.part(i), each) for i, each in enumerate(value))
+
+
+class GlobalOp(Op):
+    """A module's variable; the result points to it.
+
+    `data` has its `name`, for a buffer its `group` and `binding`, and for a private variable maybe
+    its `initial` value. Private and workgroup variables otherwise start as zeros. `untyped` marks a
+    buffer of 32-bit words that the host may fill with any type.
+    """
+
+    name = "loom.global"
+
+    def problem(self) -> str | None:
+        held = pointer_type(self.result)
+        if held.space == "function" or not isinstance(self.data["name"], str):
+            return "needs a name, and an address space other than function"
+        if (held.space in ("uniform", "storage")) != ({"group", "binding"} <= self.data.keys()):
+            return "has a group and a binding if, and only if, it is a buffer"
+        if "initial" in self.data and not _holds(held.pointee, self.data["initial"]):
+            return f"has an initial value that is no {held.pointee}"
+        return None
+
+
+class FuncOp(Op):
+    """A function, or with a `workgroup_size` in its `data`, a kernel.
+
+    `data` has its `name`, maybe the type that it `returns`, and maybe another name to `export` it
+    under. A kernel's operands are the globals that the host binds, whether or not it uses them.
+    """
+
+    name = "loom.func"
+
+    @property
+    def body(self) -> Block:
+        return self.blocks[0]
+
+    @property
+    def symbol(self) -> str:
+        return cast(str, self.data["name"])
+
+    @property
+    def exported(self) -> str:
+        return cast(str, self.data.get("export", self.symbol))
+
+    @property
+    def is_kernel(self) -> bool:
+        return "workgroup_size" in self.data
+
+    @property
+    def workgroup_size(self) -> tuple[int, int, int]:
+        return cast("tuple[int, int, int]", self.data["workgroup_size"])
+
+    @property
+    def returns(self) -> list[Type]:
+        return [self.data["returns"]] if "returns" in self.data else []
+
+    def problem(self) -> str | None:
+        if len(self.blocks) != 1 or self.outputs or not isinstance(self.symbol, str):
+            return "needs a name and one region, and has no results"
+        if self.is_kernel:
+            if self.body.params or self.returns:
+                return "is a kernel, so it has no parameters and returns nothing"
+            if len(self.workgroup_size) != 3 or min(self.workgroup_size) < 1:
+                return "needs three positive numbers as its workgroup size"
+        return None
+
+
+class CallOp(Op):
+    """Calls the function that `data` names. Nothing may call itself, even through others."""
+
+    name = "loom.call"
+    effectful = True
+
+
+class ConstantOp(Op):
+    """`data` is the value, as `constants` describes it."""
+
+    name = "loom.constant"
+    pure = True
+
+    def __init__(
+        self,
+        args: Sequence[Value] = (),
+        types: Sequence[Type] = (),
+        data: Any = None,
+        blocks: Sequence[Block] = (),
+        span: Span | None = None,
+    ) -> None:
+        super().__init__(args, types, data, blocks, span)
+        for output in self.outputs:
+            output.constant = data
+
+    def problem(self) -> str | None:
+        if not _holds(self.result.type, self.data):
+            return f"has a value that is no {self.result.type}"
+        return _signature(self, [], [self.result.type])
+
+
+class BuiltinOp(Op):
+    """Reads the one of `BUILTINS` that `data` names."""
+
+    name = "loom.builtin"
+    pure = True
+
+    def problem(self) -> str | None:
+        return _signature(self, [], [BUILTINS[self.data]])
+
+
+class ConstructOp(Op):
+    """A vector or an aggregate, from one operand for each part."""
+
+    name = "loom.construct"
+    pure = True
+
+    def problem(self) -> str | None:
+        made = self.result.type
+        if not made.count or len(self.args) != made.count:
+            return f"needs one operand for each part of {made}"
+        return _signature(self, [made.part(index) for index in range(made.count)], [made])
+
+
+class ExtractOp(Op):
+    """The part of a vector or an aggregate whose index is `data`."""
+
+    name = "loom.extract"
+    pure = True
+
+    def problem(self) -> str | None:
+        whole = self.args[0].type
+        if not 0 <= self.data < whole.count:
+            return f"asks for part {self.data} of {whole}"
+        return _signature(self, [whole], [whole.part(self.data)])
+
+
+class VarOp(Op):
+    """A new variable each time it runs, which starts as its operand."""
+
+    name = "loom.var"
+
+    def problem(self) -> str | None:
+        held = self.args[0].type
+        return _signature(self, [held], [held.derive(Pointer, "function", True)])
+
+
+class AccessOp(Op):
+    """A pointer to one part of what a pointer points to. A struct's index is a constant.
+
+    An index may be out of bounds. Through such a pointer a load or an atomic gives zeros, and
+    nothing is stored.
+    """
+
+    name = "loom.access"
+    pure = True
+
+    def problem(self) -> str | None:
+        base = pointer_type(self.args[0])
+        index = self.args[1].constant
+        if isinstance(base.pointee, Struct) and index is None:
+            return "needs a constant index into a struct"
+        return _signature(self, [base, U32], [base.to(base.pointee.part(index or 0))])
+
+
+class LengthOp(Op):
+    """The number of elements in the runtime-sized array that its operand points to."""
+
+    name = "loom.length"
+    pure = True
+
+    def problem(self) -> str | None:
+        base = pointer_type(self.args[0])
+        if not isinstance(base.pointee, Array) or base.pointee.sized:
+            return "needs a pointer to a runtime-sized array"
+        return _signature(self, [base], [U32])
+
+
+class LoadOp(Op):
+    name = "loom.load"
+
+    def problem(self) -> str | None:
+        base = pointer_type(self.args[0])
+        if not base.pointee.constructible:
+            return f"cannot load {base.pointee}"
+        return _signature(self, [base], [base.pointee])
+
+
+class StoreOp(Op):
+    name = "loom.store"
+    effectful = True
+
+    def problem(self) -> str | None:
+        base = pointer_type(self.args[0])
+        if not base.writable:
+            return "stores through a read-only pointer"
+        return _signature(self, [base, base.pointee], [])
+
+
+class AtomicOp(Op):
+    """One of `ATOMICS` on a scalar in storage or workgroup memory. It gives the old value.
+
+    `data` is (operation, ordering). "relaxed" orders nothing else; "ordered" acquires what it reads
+    and releases what it writes. compare_exchange takes the expected value, then the new one, and
+    never fails spuriously.
+    """
+
+    name = "loom.atomic"
+    effectful = True
+
+    def problem(self) -> str | None:
+        operation, ordering = self.data
+        base = pointer_type(self.args[0])
+        held = base.pointee.element if isinstance(base.pointee, Atomic) else base.pointee
+        if base.space not in ("storage", "workgroup") or not isinstance(held, Scalar) or held is BOOL:
+            return "needs a pointer to a number in storage or workgroup memory"
+        if ordering not in ("relaxed", "ordered"):
+            return f"has the unknown ordering {ordering}"
+        return _signature(self, [base] + [held] * ATOMICS[operation], [] if operation == "store" else [held])
+
+
+class BarrierOp(Op):
+    """Waits for the workgroup, and orders its accesses to the address spaces that `data` lists.
+
+    With "subgroup" among them, it waits for the subgroup only.
+    """
+
+    name = "loom.barrier"
+    effectful = True
+
+    def problem(self) -> str | None:
+        if not isinstance(self.data, tuple) or set(self.data) - {"workgroup", "storage", "subgroup"}:
+            return "needs a list from workgroup, storage and subgroup"
+        return _signature(self, [], [])
+
+
+class SubgroupOp(Op):
+    """One of `SUBGROUP_OPS`, over the subgroup's active invocations, so it never moves or merges.
+
+    `data` is (operation, severity), which says how to report a use in non-uniform control flow:
+    "error", "warning" or "off".
+    """
+
+    name = "loom.subgroup"
+
+    def problem(self) -> str | None:
+        operation, _ = self.data
+        kinds, count = SUBGROUP_OPS[operation]
+        if not count:
+            return _signature(self, [], [BOOL])
+        given = self.args[0].type
+        if given.kind not in kinds:
+            return f"cannot take {given}"
+        return _signature(self, [given, U32][:count], [vector(U32, 4) if operation == "ballot" else given])
+
+
+class BranchOp(Op):
+    """Runs one of its blocks, whose `yield` gives the results."""
+
+    def chosen(self, selector: int) -> Block:
+        """The block that runs for this value of its operand."""
+        if isinstance(self, IfOp):
+            return self.blocks[0 if selector else 1]
+        return self.blocks[next((index for index, values in enumerate(self.data) if selector in values), -1)]
+
+
+class IfOp(BranchOp):
+    name = "loom.if"
+
+    def problem(self) -> str | None:
+        if len(self.blocks) != 2 or any(block.params for block in self.blocks):
+            return "needs two regions without parameters"
+        return _signature(self, [BOOL], types_of(self.outputs))
+
+
+class SwitchOp(BranchOp):
+    """`data` lists the selector values of each block but the last, which is the default."""
+
+    name = "loom.switch"
+
+    def problem(self) -> str | None:
+        selector = self.args[0].type
+        values = [value for case in self.data for value in case]
+        if len(self.blocks) != len(self.data) + 1 or any(block.params for block in self.blocks):
+            return "needs a region for each case and one for the default"
+        if selector.kind not in "iu" or len(set(values)) < len(values):
+            return "needs an integer selector and distinct cases"
+        if not all(_holds(selector, value) for value in values):
+            return f"has a case that is no {selector}"
+        return _signature(self, [selector], types_of(self.outputs))
+
+
+class LoopOp(Op):
+    """Runs its body, with its operands as the first parameters, until a `break` gives the results.
+
+    `continue` starts the body again with new parameters. If there is a second block, `continue`
+    goes there instead, and that block's `next` starts the body again; it has no other exit.
+    """
+
+    name = "loom.loop"
+
+    @property
+    def body(self) -> Block:
+        return self.blocks[0]
+
+    def problem(self) -> str | None:
+        if len(self.blocks) not in (1, 2):
+            return "needs a body, and at most one more region"
+        return _signature(self, types_of(self.body.params), types_of(self.outputs))
+
+
+class Terminator(Op):
+    traits = OpTraits(lambda: (IsTerminator(),))
+
+
+class YieldOp(Terminator):
+    """Leaves the `if` or `switch` whose block it ends."""
+
+    name = "loom.yield"
+
+
+class BreakOp(Terminator):
+    """Leaves the innermost loop."""
+
+    name = "loom.break"
+
+
+class ContinueOp(Terminator):
+    """Ends this run of the innermost loop's body."""
+
+    name = "loom.continue"
+
+
+class NextOp(Terminator):
+    """Ends a loop's second block."""
+
+    name = "loom.next"
+
+
+class ReturnOp(Terminator):
+    name = "loom.return"
+
+
+class UnreachableOp(Terminator):
+    """Stands after an op that control never leaves."""
+
+    name = "loom.unreachable"
+
+
+def top_level(module: ModuleOp) -> Block:
+    return Block.adopt(module.body.block)
+
+
+def functions(module: ModuleOp) -> list[FuncOp]:
+    return [op for op in module.ops if isinstance(op, FuncOp)]
+
+
+def kernels(module: ModuleOp) -> list[FuncOp]:
+    return [function for function in functions(module) if function.is_kernel]
+
+
+def root_of(pointer: Value) -> Value:
+    """The variable or parameter that a pointer points into."""
+    while isinstance(pointer.op, AccessOp):
+        pointer = pointer.op.args[0]
+    return pointer
+
+
+def path_of(pointer: Value) -> list[Op]:
+    """The `access` ops that lead from a pointer's root to it."""
+    path: list[Op] = []
+    while isinstance(pointer.op, AccessOp):
+        path.append(pointer.op)
+        pointer = pointer.op.args[0]
+    return path[::-1]
+
+
+def loop_exits(block: Block) -> list[Op]:
+    """The `break` and `continue` ops in a block that belong to no loop within it."""
+    found: list[Op] = []
+    for op in block.contents():
+        if isinstance(op, BranchOp):
+            for inner in op.blocks:
+                found += loop_exits(inner)
+        elif isinstance(op, (BreakOp, ContinueOp)):
+            found.append(op)
+    return found
+
+
+def yields(branch: Op) -> list[Op]:
+    return [block.terminator for block in branch.blocks if isinstance(block.terminator, YieldOp)]
+
+
+_STRUCTURE: list[type[Op]] = [GlobalOp, FuncOp, CallOp, ConstantOp, BuiltinOp, ConstructOp, ExtractOp]
+_STRUCTURE += [VarOp, AccessOp, LengthOp, LoadOp, StoreOp, AtomicOp, BarrierOp, SubgroupOp]
+_STRUCTURE += [IfOp, SwitchOp, LoopOp, YieldOp, BreakOp, ContinueOp, NextOp, ReturnOp, UnreachableOp]
+
+Loom = Dialect("loom", [*_STRUCTURE, *(op for op in arith.OPS.values() if op.name.startswith("loom."))], [Type, DataAttr])

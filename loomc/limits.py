@@ -1,0 +1,23 @@
+"""What loomc refuses to go past. `docs/limits.md` states each figure."""
+
+SOURCE_BYTES = 16 << 20
+STATEMENT_DEPTH = 127
+EXPRESSION_DEPTH = 512
+TYPE_DEPTH = 64
+TYPE_BYTES = (1 << 32) - 1
+#: Scalars and vectors in one value that is computed at compile time, or written out as a constant.
+CONSTANT_ELEMENTS = 65_000
+#: Bytes of one function, private or workgroup variable, or of one value.
+VARIABLE_BYTES = 1 << 20
+#: SPIR-V allows 16,383 members in a struct and as many cases in a switch.
+MEMBERS = 16_383
+WORKGROUP_INVOCATIONS = 1 << 16
+#: Nesting of the IR, which `else if` and inlining make deeper than the source's.
+REGION_DEPTH = 255
+KERNEL_OPS = 500_000
+
+# A .flow program that runs at compile time.
+FLOW_STEPS = 3_000_000
+FLOW_CALL_DEPTH = 200
+FLOW_VALUE_LENGTH = 1 << 24
+FLOW_KERNELS = 1_000

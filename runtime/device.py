@@ -1,0 +1,338 @@
+"""The interface of every device, with the checks and defaults that they share."""
+
+from __future__ import annotations
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from threading import get_ident
+from time import perf_counter
+from typing import Any, NamedTuple, Self
+
+from loomc.runtime.errors import DeviceError
+
+Triple = tuple[int, int, int]
+
+#: A C-contiguous object with the buffer protocol, which has no static type before Python 3.12.
+HostData = Any
+
+
+class Binding(NamedTuple):
+    name: str
+    group: int
+    binding: int
+    uniform: bool
+    written: bool
+
+
+class Signature(NamedTuple):
+    """What a device must know of a kernel beside its code."""
+
+    entry: str
+    workgroup_size: Triple
+    workgroup_bytes: int
+    bindings: tuple[Binding, ...]
+    #: The size of the push constants.
+    immediate_bytes: int
+    features: frozenset[str]
+    #: Whether results depend on float operations staying unfused and in order.
+    exact: bool = False
+
+
+class Limits(NamedTuple):
+    max_groups: Triple
+    max_workgroup_size: Triple
+    max_invocations: int
+    workgroup_bytes: int
+    #: The largest buffer that can be bound as storage, and as a uniform.
+    storage_bytes: int
+    uniform_bytes: int
+    immediate_bytes: int
+    storage_bindings: int
+    uniform_bindings: int
+    groups_bound: int
+    #: These two are 0 where the device does not tell.
+    subgroup_size: int
+    memory_bytes: int
+
+
+class Buffer:
+    """Device memory. It is freed once it is unreachable and the work that uses it is done."""
+
+    def __init__(self, device: Device, nbytes: int) -> None:
+        self.device = device
+        self.nbytes = nbytes
+
+
+class Pipeline:
+    """A kernel that is ready to dispatch."""
+
+    def __init__(self, device: Device, signature: Signature) -> None:
+        self.device = device
+        self.signature = signature
+
+
+#: "dispatch", "copy" or "clear", and the checked arguments of that method.
+Command = tuple[str, tuple[Any, ...]]
+
+
+class Recording:
+    """Commands to replay. It keeps their buffers and pipelines alive."""
+
+    def __init__(self, device: Device, commands: Sequence[Command]) -> None:
+        self.device = device
+        self.commands = commands
+
+
+class Description(NamedTuple):
+    """A device that `open_device(kind, number)` would open."""
+
+    kind: str
+    number: int
+    name: str
+    is_gpu: bool
+    driver: str
+
+
+class Device(ABC):
+    """One in-order queue of work: every operation sees the effects of all earlier ones.
+
+    Any thread may call any method. A subclass sets the five attributes and implements the abstract methods, which
+    get checked arguments, flat byte views, and never an empty transfer or an empty grid.
+    """
+
+    kind: str
+    name: str
+    is_gpu: bool
+    features: frozenset[str]
+    limits: Limits
+
+    def __init__(self) -> None:
+        self.closed = False
+        self._recorders: dict[int, list[Command]] = {}
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} device {self.name!r}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def allocate(self, nbytes: int) -> Buffer:
+        """A buffer with undefined contents.
+
+        An empty buffer can be bound like any other. The kernel then gets scratch memory of the least size that the
+        device can bind, which no other buffer shares. On Vulkan that is one byte, so an array of any wider element
+        has length 0.
+        """
+        self._check_open()
+        nbytes = operator.index(nbytes)
+        if nbytes < 0:
+            raise ValueError(f"cannot allocate {nbytes} bytes")
+        return self._allocate(nbytes)
+
+    def write(self, buffer: Buffer, data: HostData, offset: int = 0) -> None:
+        """Copy host data into a buffer. The caller may change `data` as soon as this returns."""
+        self._check_immediate("write host data")
+        view = _bytes_of(data)
+        offset = self._check_range(buffer, offset, len(view))
+        if len(view):
+            self._write(buffer, view, offset)
+
+    def read(self, buffer: Buffer, out: HostData, offset: int = 0) -> None:
+        """Fill `out` from a buffer, once earlier work is done."""
+        self._check_immediate("read into host data")
+        view = _bytes_of(out)
+        offset = self._check_range(buffer, offset, len(view))
+        if len(view):
+            if view.readonly:
+                raise ValueError("cannot read into read-only host data")
+            self._read(buffer, view, offset)
+
+    def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, nbytes: int) -> None:
+        nbytes = operator.index(nbytes)
+        source_offset = self._check_range(source, source_offset, nbytes)
+        target_offset = self._check_range(target, target_offset, nbytes)
+        if source is target and abs(source_offset - target_offset) < nbytes:
+            raise ValueError("the source and the target of a copy overlap")
+        if nbytes:
+            self._issue("copy", (source, source_offset, target, target_offset, nbytes))
+
+    def clear(self, buffer: Buffer) -> None:
+        """Set every byte to zero."""
+        self._check_owner(buffer, "buffer")
+        if buffer.nbytes:
+            self._issue("clear", (buffer,))
+
+    def load(self, code: bytes, signature: Signature) -> Pipeline:
+        self.check(signature)
+        return self._load(code, signature)
+
+    def check(self, signature: Signature) -> None:
+        """Raise DeviceError, naming the feature or the limit, if this device cannot run such a kernel."""
+        self._check_open()
+        kernel, limits, bindings = f"kernel '{signature.entry}'", self.limits, signature.bindings
+        if len({(each.group, each.binding) for each in bindings}) < len(bindings):
+            raise ValueError(f"{kernel} lists a binding twice")
+        if missing := signature.features - self.features:
+            raise DeviceError(f"{kernel} needs {', '.join(sorted(missing))}, which {self.name} lacks")
+        x, y, z = signature.workgroup_size
+        uniforms = sum(each.uniform for each in bindings)
+        for name, needed, limit in (
+            ("max_workgroup_size[0]", x, limits.max_workgroup_size[0]),
+            ("max_workgroup_size[1]", y, limits.max_workgroup_size[1]),
+            ("max_workgroup_size[2]", z, limits.max_workgroup_size[2]),
+            ("max_invocations", x * y * z, limits.max_invocations),
+            ("workgroup_bytes", signature.workgroup_bytes, limits.workgroup_bytes),
+            ("immediate_bytes", signature.immediate_bytes, limits.immediate_bytes),
+            ("storage_bindings", len(bindings) - uniforms, limits.storage_bindings),
+            ("uniform_bindings", uniforms, limits.uniform_bindings),
+            ("groups_bound", max((each.group + 1 for each in bindings), default=0), limits.groups_bound),
+        ):
+            if needed > limit:
+                raise DeviceError(f"{kernel} needs {name} of {needed}, but {self.name} allows {limit}")
+
+    def dispatch(self, pipeline: Pipeline, buffers: Sequence[Buffer], immediates: bytes, groups: Triple) -> None:
+        """Start a grid of workgroups without waiting for it. `buffers` follow the order of the signature."""
+        self._check_owner(pipeline, "pipeline")
+        signature, limits = pipeline.signature, self.limits
+        if len(buffers) != len(signature.bindings):
+            raise ValueError(f"kernel '{signature.entry}' takes {len(signature.bindings)} buffers, not {len(buffers)}")
+        if len(immediates) != signature.immediate_bytes:
+            raise ValueError(
+                f"kernel '{signature.entry}' takes {signature.immediate_bytes} immediate bytes, not {len(immediates)}"
+            )
+        for binding, buffer in zip(signature.bindings, buffers, strict=True):
+            if buffer.device is not self:
+                raise ValueError(f"the buffer for '{binding.name}' belongs to another device")
+            limit = limits.uniform_bytes if binding.uniform else limits.storage_bytes
+            if buffer.nbytes > limit:
+                name = "uniform_bytes" if binding.uniform else "storage_bytes"
+                raise DeviceError(f"'{binding.name}' needs {name} of {buffer.nbytes}, but {self.name} allows {limit}")
+        x, y, z = map(operator.index, groups)
+        most = limits.max_groups
+        if x < 0 or y < 0 or z < 0:
+            raise ValueError(f"cannot dispatch {(x, y, z)} workgroups")
+        if x and y and z:
+            if x > most[0] or y > most[1] or z > most[2]:
+                raise DeviceError(f"the grid needs max_groups of {(x, y, z)}, but {self.name} allows {most}")
+            self._issue("dispatch", (pipeline, tuple(buffers), bytes(immediates), (x, y, z)))
+
+    def synchronize(self) -> None:
+        """Wait until all work issued so far is done."""
+        self._check_immediate("synchronize")
+        self._synchronize()
+
+    def time(self, work: Callable[[], object]) -> float:
+        """The seconds from the start to the end of what `work` issues, by the device's clock if it has one."""
+        self._check_immediate("time work")
+        return self._time(work)
+
+    def record(self, work: Callable[[], object]) -> Recording:
+        """Keep, and do not run, the dispatches, copies, clears and replays that `work` issues on this thread."""
+        self._check_immediate("start another recording")
+        commands: list[Command] = []
+        try:
+            self._recorders[get_ident()] = commands
+            work()
+        finally:
+            self._recorders.pop(get_ident(), None)
+        return self._record(commands)
+
+    def replay(self, recording: Recording) -> None:
+        """Start the recorded commands, on the buffers' present contents, without waiting for them."""
+        self._check_owner(recording, "recording")
+        outer = self._recorders.get(get_ident())
+        if outer is None:
+            self._replay(recording)
+        else:
+            outer.extend(recording.commands)
+
+    def close(self) -> None:
+        """Finish all work and free everything. Closing twice is harmless; any other use raises DeviceError."""
+        if not self.closed:
+            self.closed = True
+            self._close()
+
+    @abstractmethod
+    def _allocate(self, nbytes: int) -> Buffer: ...
+
+    # Buffers and pipelines are `Any` below so that a subclass can name its own classes, which are all it is given.
+
+    @abstractmethod
+    def _write(self, buffer: Any, data: memoryview, offset: int) -> None: ...
+
+    @abstractmethod
+    def _read(self, buffer: Any, out: memoryview, offset: int) -> None: ...
+
+    @abstractmethod
+    def _copy(self, source: Any, source_offset: int, target: Any, target_offset: int, nbytes: int) -> None: ...
+
+    @abstractmethod
+    def _load(self, code: bytes, signature: Signature) -> Pipeline: ...
+
+    @abstractmethod
+    def _dispatch(self, pipeline: Any, buffers: Sequence[Any], immediates: bytes, groups: Triple) -> None: ...
+
+    def _clear(self, buffer: Any) -> None:
+        self._write(buffer, memoryview(bytes(buffer.nbytes)), 0)
+
+    def _synchronize(self) -> None:  # noqa: B027
+        """Nothing, for a device that finishes each operation before it returns."""
+
+    def _time(self, work: Callable[[], object]) -> float:
+        self._synchronize()
+        start = perf_counter()
+        work()
+        self._synchronize()
+        return perf_counter() - start
+
+    def _record(self, commands: Sequence[Command]) -> Recording:
+        return Recording(self, commands)
+
+    def _replay(self, recording: Any) -> None:
+        for name, args in recording.commands:
+            self._issue(name, args)
+
+    def _close(self) -> None:  # noqa: B027
+        """Nothing, for a device that holds only Python objects."""
+
+    def _issue(self, name: str, args: tuple[Any, ...]) -> None:
+        commands = self._recorders.get(get_ident())
+        if commands is None:
+            getattr(self, "_" + name)(*args)
+        else:
+            commands.append((name, args))
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise DeviceError("the device is closed")
+
+    def _check_immediate(self, action: str) -> None:
+        self._check_open()
+        if get_ident() in self._recorders:
+            raise DeviceError(f"cannot {action} while recording: only dispatches, copies and clears can be recorded")
+
+    def _check_owner(self, thing: Buffer | Pipeline | Recording, noun: str) -> None:
+        self._check_open()
+        if thing.device is not self:
+            raise ValueError(f"the {noun} belongs to another device")
+
+    def _check_range(self, buffer: Buffer, offset: int, nbytes: int) -> int:
+        self._check_owner(buffer, "buffer")
+        offset = operator.index(offset)
+        if offset < 0 or nbytes < 0 or offset + nbytes > buffer.nbytes:
+            raise ValueError(f"{nbytes} bytes at offset {offset} do not fit in a buffer of {buffer.nbytes} bytes")
+        return offset
+
+
+def _bytes_of(data: HostData) -> memoryview:
+    view = memoryview(data)
+    if not view.nbytes:
+        # A view with a zero in its shape cannot be cast.
+        return memoryview(b"")
+    if not view.c_contiguous:
+        raise ValueError("host data must be C-contiguous")
+    return view.cast("B")

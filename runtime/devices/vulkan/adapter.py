@@ -1,0 +1,211 @@
+"""A physical device: what it can do, and how to open it with all of that enabled."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from loomc.runtime.device import Limits
+from loomc.runtime.devices.vulkan.api import (
+    NULL,
+    Handle,
+    array,
+    check,
+    ffi,
+    lib,
+    listed,
+    strings,
+    struct,
+    text,
+    version,
+    vk,
+)
+from loomc.runtime.errors import DeviceUnavailable
+
+
+class _Option(NamedTuple):
+    """A structure `VkPhysicalDevice<struct>` of features, which are all enabled where the device has them."""
+
+    struct: str
+    #: The Vulkan 1.x that made it core, if any, and the extension that offers it before that.
+    core: int | None
+    extension: str | None
+    #: The field behind each of our feature names.
+    names: dict[str, str]
+
+
+_OPTIONS = (
+    _Option(
+        "16BitStorageFeatures",
+        1,
+        None,
+        {
+            "storage16": "storageBuffer16BitAccess",
+            "uniform16": "uniformAndStorageBuffer16BitAccess",
+            "immediate16": "storagePushConstant16",
+        },
+    ),
+    _Option("8BitStorageFeatures", 2, "VK_KHR_8bit_storage", {"storage8": "storageBuffer8BitAccess"}),
+    _Option(
+        "ShaderFloat16Int8Features", 2, "VK_KHR_shader_float16_int8", {"f16": "shaderFloat16", "int8": "shaderInt8"}
+    ),
+    _Option(
+        "ShaderAtomicInt64Features", 2, "VK_KHR_shader_atomic_int64", {"int64_atomics": "shaderBufferInt64Atomics"}
+    ),
+    _Option(
+        "ShaderAtomicFloatFeaturesEXT",
+        None,
+        "VK_EXT_shader_atomic_float",
+        {"f32_atomics": "shaderBufferFloat32AtomicAdd"},
+    ),
+    _Option(
+        "ShaderSubgroupExtendedTypesFeatures",
+        2,
+        "VK_KHR_shader_subgroup_extended_types",
+        {"subgroup_extended_types": "shaderSubgroupExtendedTypes"},
+    ),
+    _Option(
+        "ShaderIntegerDotProductFeatures",
+        3,
+        "VK_KHR_shader_integer_dot_product",
+        {"integer_dot": "shaderIntegerDotProduct"},
+    ),
+    # These have no name of ours. Other compilers' SPIR-V relies on them.
+    _Option("VariablePointersFeatures", 1, None, {}),
+    _Option("ScalarBlockLayoutFeatures", 2, "VK_EXT_scalar_block_layout", {}),
+    _Option("UniformBufferStandardLayoutFeatures", 2, "VK_KHR_uniform_buffer_standard_layout", {}),
+    _Option("VulkanMemoryModelFeatures", 2, "VK_KHR_vulkan_memory_model", {}),
+    _Option("ZeroInitializeWorkgroupMemoryFeatures", 3, "VK_KHR_zero_initialize_workgroup_memory", {}),
+    _Option("Maintenance4Features", 3, "VK_KHR_maintenance4", {}),
+)
+_ROBUSTNESS = _Option("Robustness2FeaturesEXT", None, "VK_EXT_robustness2", {})
+#: Extensions with no features to choose. A device that offers the portability subset must have it enabled.
+_PLAIN_EXTENSIONS = ("VK_KHR_portability_subset", "VK_KHR_shader_float_controls", "VK_KHR_shader_non_semantic_info")
+_CORE_FEATURES = {"f64": "shaderFloat64", "int64": "shaderInt64", "int16": "shaderInt16"}
+_SUBGROUP_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "quad")
+_RANKS = {
+    vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: 0,
+    vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: 1,
+    vk.VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: 2,
+    vk.VK_PHYSICAL_DEVICE_TYPE_OTHER: 3,
+    vk.VK_PHYSICAL_DEVICE_TYPE_CPU: 4,
+}
+
+
+class MemoryType(NamedTuple):
+    flags: int
+    heap_bytes: int
+
+
+class Adapter:
+    def __init__(self, handle: Handle, instance_version: int) -> None:
+        self.handle = handle
+        self.properties: Handle = ffi.new("VkPhysicalDeviceProperties*")
+        lib.vkGetPhysicalDeviceProperties(handle, self.properties)
+        self.name = text(self.properties.deviceName)
+        self.version: int = min(self.properties.apiVersion, instance_version)
+        self.rank = _RANKS.get(self.properties.deviceType, 3)
+        self.is_gpu: bool = self.properties.deviceType != vk.VK_PHYSICAL_DEVICE_TYPE_CPU
+        families = listed(lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", handle)
+        computing = [index for index, each in enumerate(families) if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
+        self.usable = bool(computing) and self.version >= version(1, 1)
+        self.family = computing[0] if computing else 0
+        self.timestamp_bits: int = families[self.family].timestampValidBits
+        offered = listed(lib.vkEnumerateDeviceExtensionProperties, "VkExtensionProperties", handle, NULL)
+        self._extensions = {text(each.extensionName) for each in offered}
+        memory = ffi.new("VkPhysicalDeviceMemoryProperties*")
+        lib.vkGetPhysicalDeviceMemoryProperties(handle, memory)
+        self.memory_types = [
+            MemoryType(each.propertyFlags, memory.memoryHeaps[each.heapIndex].size)
+            for each in memory.memoryTypes[0 : memory.memoryTypeCount]
+        ]
+
+    def driver(self) -> str:
+        api = f"Vulkan 1.{self.properties.apiVersion >> 12 & 0x3FF}"
+        if self.version < version(1, 2) and "VK_KHR_driver_properties" not in self._extensions:
+            return api
+        driver = self._query("DriverProperties")
+        return f"{api}, {text(driver.driverName)} {text(driver.driverInfo)}"
+
+    def identity(self) -> bytes:
+        """Changes whenever the driver's compiled pipelines would."""
+        own = self.properties
+        return bytes(own.pipelineCacheUUID) + f"{own.vendorID} {own.deviceID} {own.driverVersion}".encode()
+
+    def newest_spirv(self) -> tuple[int, int]:
+        return 1, 6 if self.version >= version(1, 3) else 5 if self.version >= version(1, 2) else 3
+
+    def largest_buffer(self) -> int:
+        if self.version >= version(1, 3):
+            return int(self._query("Maintenance4Properties").maxBufferSize)
+        return int(self._query("Maintenance3Properties").maxMemoryAllocationSize)
+
+    def limits(self) -> Limits:
+        own = self.properties.limits
+        local = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
+        return Limits(
+            max_groups=tuple(own.maxComputeWorkGroupCount),
+            max_workgroup_size=tuple(own.maxComputeWorkGroupSize),
+            max_invocations=own.maxComputeWorkGroupInvocations,
+            workgroup_bytes=own.maxComputeSharedMemorySize,
+            storage_bytes=own.maxStorageBufferRange,
+            uniform_bytes=own.maxUniformBufferRange,
+            immediate_bytes=own.maxPushConstantsSize,
+            storage_bindings=min(own.maxPerStageDescriptorStorageBuffers, own.maxDescriptorSetStorageBuffers),
+            uniform_bindings=min(own.maxPerStageDescriptorUniformBuffers, own.maxDescriptorSetUniformBuffers),
+            groups_bound=own.maxBoundDescriptorSets,
+            subgroup_size=self._query("SubgroupProperties").subgroupSize,
+            memory_bytes=max(each.heap_bytes for each in self.memory_types if each.flags & local),
+        )
+
+    def open(self, robust: bool) -> tuple[Handle, frozenset[str]]:
+        """A logical device with one queue, and the names of its features."""
+        extensions = [each for each in _PLAIN_EXTENSIONS if each in self._extensions]
+        chain, chained = NULL, {}
+        for option in (*_OPTIONS, _ROBUSTNESS) if robust else _OPTIONS:
+            if option.core is None or self.version < version(1, option.core):
+                if option.extension is None or option.extension not in self._extensions:
+                    continue
+                extensions.append(option.extension)
+            chain = struct(f"PhysicalDevice{option.struct}", pNext=chain)
+            chained[option.struct] = chain
+        query = struct("PhysicalDeviceFeatures2", pNext=chain)
+        lib.vkGetPhysicalDeviceFeatures2(self.handle, query)
+
+        core = {field: getattr(query.features, field) for field in _CORE_FEATURES.values()}
+        names = {name for name, field in _CORE_FEATURES.items() if core[field]} | self._subgroup_features()
+        for option in _OPTIONS:
+            if option.struct in chained:
+                names |= {name for name, field in option.names.items() if getattr(chained[option.struct], field)}
+        if robust and not query.features.robustBufferAccess:
+            raise DeviceUnavailable(f"{self.name} has no robust buffer access")
+
+        queue = struct(
+            "DeviceQueueCreateInfo", queueFamilyIndex=self.family, queueCount=1, pQueuePriorities=array("float", [1])
+        )
+        info = struct(
+            "DeviceCreateInfo",
+            pNext=chain,
+            queueCreateInfoCount=1,
+            pQueueCreateInfos=queue,
+            enabledExtensionCount=len(extensions),
+            ppEnabledExtensionNames=strings(extensions),
+            pEnabledFeatures=ffi.new("VkPhysicalDeviceFeatures*", {**core, "robustBufferAccess": robust}),
+        )
+        made = ffi.new("VkDevice*")
+        check(lib.vkCreateDevice(self.handle, info, NULL, made), f"open {self.name}")
+        return made[0], frozenset(names)
+
+    def _subgroup_features(self) -> set[str]:
+        subgroups = self._query("SubgroupProperties")
+        if not subgroups.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT:
+            return set()
+        return {
+            f"subgroup_{name}"
+            for name in _SUBGROUP_OPERATIONS
+            if subgroups.supportedOperations & getattr(vk, f"VK_SUBGROUP_FEATURE_{name.upper()}_BIT")
+        }
+
+    def _query(self, name: str) -> Handle:
+        answer = struct(f"PhysicalDevice{name}")
+        lib.vkGetPhysicalDeviceProperties2(self.handle, struct("PhysicalDeviceProperties2", pNext=answer))
+        return answer

@@ -1,0 +1,93 @@
+"""The raw Vulkan library, and helpers for its structures and result codes.
+
+The wrappers of the `vulkan` package cost several microseconds a call, so only its constants and `lib` are used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, OutOfMemory
+
+try:
+    import vulkan
+except (ImportError, OSError) as error:
+    raise DeviceUnavailable(
+        "cannot load the Vulkan library: install a Vulkan loader and driver, and the `vulkan` Python package"
+    ) from error
+
+#: A cffi object: a Vulkan handle, or a pointer to a structure or an array.
+Handle = Any
+
+vk: Any = vulkan
+ffi: Any = vulkan.ffi
+lib: Any = vulkan.lib
+NULL: Handle = ffi.NULL
+
+_STRUCTURE_TYPES = {
+    name.removeprefix("VK_STRUCTURE_TYPE_").replace("_", ""): value
+    for name, value in vars(vulkan).items()
+    if name.startswith("VK_STRUCTURE_TYPE_")
+}
+_ERRORS: dict[int, type[DeviceError]] = {
+    vk.VK_ERROR_OUT_OF_HOST_MEMORY: OutOfMemory,
+    vk.VK_ERROR_OUT_OF_DEVICE_MEMORY: OutOfMemory,
+    vk.VK_ERROR_TOO_MANY_OBJECTS: OutOfMemory,
+    vk.VK_ERROR_DEVICE_LOST: DeviceLost,
+}
+
+
+def version(major: int, minor: int) -> int:
+    return major << 22 | minor << 12
+
+
+def check(result: int, action: str) -> None:
+    """Raise if a result code is an error. `action` completes "cannot ..."."""
+    if result < 0:
+        raise _ERRORS.get(result, DeviceError)(f"cannot {action}: {result_name(result)}")
+
+
+def result_name(result: int) -> str:
+    return str(ffi.typeof("VkResult").elements.get(result, result))
+
+
+def struct(name: str, **fields: Any) -> Handle:
+    """A pointer to a new `Vk<name>` with its `sType` set, which keeps alive what its fields point to."""
+    made = ffi.new(f"Vk{name}*", {"sType": _STRUCTURE_TYPES[name.upper()], **fields})
+    return ffi.gc(made, lambda _: fields)
+
+
+def array(element: str, items: Sequence[Any]) -> Handle:
+    return ffi.new(f"{element}[]", list(items))
+
+
+def strings(names: Sequence[str]) -> Handle:
+    texts = [ffi.new("char[]", name.encode()) for name in names]
+    return ffi.gc(array("char*", texts), lambda _: texts)
+
+
+def text(characters: Handle) -> str:
+    return str(ffi.string(characters).decode(errors="replace"))
+
+
+def create(device: Handle, noun: str, **fields: Any) -> Handle:
+    """A new `Vk<noun>`, from the fields of its create info."""
+    made = ffi.new(f"Vk{noun}*")
+    result = getattr(lib, f"vkCreate{noun}")(device, struct(f"{noun}CreateInfo", **fields), NULL, made)
+    check(result, f"create a Vk{noun}")
+    return made[0]
+
+
+def listed(function: Any, element: str, *args: Any) -> list[Handle]:
+    """Pointers to the items of a query that is called once for the count and once for the contents."""
+    count = ffi.new("uint32_t*")
+    check(function(*args, count, NULL) or 0, f"list each {element}")
+    items = ffi.new(f"{element}[]", count[0])
+    check(function(*args, count, items) or 0, f"list each {element}")
+    # An item of an array does not keep the array alive, so each is copied out.
+    return [ffi.new(f"{element}*", items[index]) for index in range(count[0])]
+
+
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit

@@ -1,0 +1,202 @@
+"""The device interface on Vulkan 1.1 and later."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from loomc.runtime.device import Buffer, Command, Device, Pipeline, Recording, Signature, Triple
+from loomc.runtime.devices.spirv import check_binary
+from loomc.runtime.devices.vulkan.api import NULL, lib
+from loomc.runtime.devices.vulkan.cache import DiskCache
+from loomc.runtime.devices.vulkan.descriptors import DescriptorSets
+from loomc.runtime.devices.vulkan.encoder import Encoder, Timer
+from loomc.runtime.devices.vulkan.instance import Instance
+from loomc.runtime.devices.vulkan.memory import Memory, VulkanBuffer
+from loomc.runtime.devices.vulkan.pipelines import Pipelines, VulkanPipeline
+from loomc.runtime.devices.vulkan.queue import BATCH_COMMANDS, Queue
+from loomc.runtime.devices.vulkan.staging import Staging
+from loomc.runtime.errors import DeviceUnavailable
+
+#: With this many combinations of buffers cached, all are dropped, and those still in use are made again.
+_MOST_CACHED_SETS = 4096
+
+#: What outlives a batch, and must be destroyed with the device if it has not been before.
+_Owned = Encoder | DescriptorSets | Timer
+
+
+class VulkanRecording(Recording):
+    def __init__(self, device: Device, commands: Sequence[Command], encoder: Encoder, drop: Callable[[], None]) -> None:
+        super().__init__(device, commands)
+        self.encoder = encoder
+        self._drop = drop
+
+    def __del__(self) -> None:
+        self._drop()
+
+
+class VulkanDevice(Device):
+    """Runs SPIR-V as it is.
+
+    `index` counts adapters from the best. With `robust`, the driver confines each access to its buffer. With
+    `validate`, the Khronos layer checks every call and the synchronisation between them, and reports to `messages`.
+    """
+
+    kind = "vulkan"
+
+    def __init__(self, index: int | None = None, *, robust: bool = False, validate: bool = False) -> None:
+        super().__init__()
+        instance = Instance(validate)
+        try:
+            adapters = instance.adapters()
+            if not adapters:
+                raise DeviceUnavailable("no device supports Vulkan 1.1 compute")
+            if not 0 <= (index or 0) < len(adapters):
+                raise DeviceUnavailable(f"there is no Vulkan device {index}: the last is {len(adapters) - 1}")
+            adapter = self._adapter = adapters[index or 0]
+            handle, self.features = adapter.open(robust)
+        except BaseException:
+            instance.close()
+            raise
+        self.name, self.is_gpu, self.limits = adapter.name, adapter.is_gpu, adapter.limits()
+        self.messages = instance.messages
+        self._max_groups = self.limits.max_groups
+        queue = self._queue = Queue(handle, adapter.family)
+        self._memory = Memory(queue, adapter)
+        self._pipelines = Pipelines(queue, DiskCache(adapter.identity() + bytes([robust])))
+        self._uploads, self._downloads = Staging(queue, adapter.memory_types), Staging(queue, adapter.memory_types)
+        self._sets = DescriptorSets(handle)
+        self._owned: set[_Owned] = {self._sets}
+        queue.teardown += [instance.close, partial(lib.vkDestroyDevice, handle, NULL)]
+        queue.teardown += [each.destroy for each in (self._memory, self._pipelines, self._uploads, self._downloads)]
+        queue.teardown.append(partial(_destroy, self._owned))
+        # This also runs at exit, before the interpreter frees anything that work in flight could be using.
+        self._finalizer = weakref.finalize(self, queue.close)
+
+    @property
+    def reserved_bytes(self) -> int:
+        """The device memory held from the driver, whether or not buffers occupy it."""
+        return self._memory.reserved
+
+    def dispatch(self, pipeline: Any, buffers: Sequence[Any], immediates: bytes, groups: Triple) -> None:
+        # Cached sets prove that this layout has passed the checks with buffers just like these, on this device.
+        x, y, z = groups
+        most_x, most_y, most_z = self._max_groups
+        queue = self._queue
+        with queue.lock:
+            try:
+                key = [pipeline.layout]
+                for buffer in buffers:
+                    key.append(buffer.key)
+                sets = self._sets.known[tuple(key)]
+            except (AttributeError, KeyError):
+                pass
+            else:
+                if (
+                    0 < x <= most_x
+                    and 0 < y <= most_y
+                    and 0 < z <= most_z
+                    and type(immediates) is bytes
+                    and len(immediates) == pipeline.immediate_bytes
+                    and not self._recorders
+                ):
+                    batch = queue.batch or queue.open()
+                    batch.dispatch(pipeline, sets, immediates, x, y, z)
+                    if batch.count >= BATCH_COMMANDS:
+                        queue.submit()
+                    return
+        super().dispatch(pipeline, buffers, immediates, groups)
+
+    def _dispatch(
+        self, pipeline: VulkanPipeline, buffers: Sequence[VulkanBuffer], immediates: bytes, groups: Triple
+    ) -> None:
+        queue = self._queue
+        with queue.lock:
+            batch = queue.open()
+            if len(self._sets.known) >= _MOST_CACHED_SETS:
+                queue.defer(partial(_destroy, self._owned, [self._sets]))
+                self._sets = DescriptorSets(queue.device)
+                self._owned.add(self._sets)
+            batch.dispatch(pipeline, self._sets.get(pipeline.layout, buffers), immediates, *groups)
+            queue.submit_if_full()
+
+    def _allocate(self, nbytes: int) -> Buffer:
+        return self._memory.allocate(self, nbytes)
+
+    def _write(self, buffer: VulkanBuffer, data: memoryview, offset: int) -> None:
+        self._uploads.write(buffer, data, offset)
+
+    def _read(self, buffer: VulkanBuffer, out: memoryview, offset: int) -> None:
+        self._downloads.read(buffer, out, offset)
+
+    def _copy(
+        self, source: VulkanBuffer, source_offset: int, target: VulkanBuffer, target_offset: int, nbytes: int
+    ) -> None:
+        with self._queue.lock:
+            self._queue.open().copy(source, source_offset, target, target_offset, nbytes)
+            self._queue.submit_if_full()
+
+    def _clear(self, buffer: VulkanBuffer) -> None:
+        with self._queue.lock:
+            self._queue.open().clear(buffer)
+            self._queue.submit_if_full()
+
+    def _load(self, code: bytes, signature: Signature) -> Pipeline:
+        check_binary(code, signature.entry, self._adapter.newest_spirv())
+        return self._pipelines.load(self, code, signature)
+
+    def _synchronize(self) -> None:
+        self._memory.collect()
+        self._queue.wait()
+
+    def _time(self, work: Callable[[], object]) -> float:
+        queue, bits = self._queue, self._adapter.timestamp_bits
+        if not bits:
+            return super()._time(work)
+        with queue.visit():
+            timer = Timer(queue.device)
+            self._owned.add(timer)
+        try:
+            with queue.lock:
+                queue.open().timestamp(timer.pool, 0)
+            work()
+            with queue.lock:
+                queue.open().timestamp(timer.pool, 1)
+            queue.wait()
+            with queue.visit():
+                ticks = timer.ticks() % (1 << bits)
+        finally:
+            queue.defer(partial(_destroy, self._owned, [timer]))
+        return float(ticks * self._adapter.properties.limits.timestampPeriod * 1e-9)
+
+    def _record(self, commands: Sequence[Command]) -> Recording:
+        queue = self._queue
+        with queue.visit():
+            encoder, sets = Encoder(queue.device, queue.family), DescriptorSets(queue.device)
+            self._owned.update((encoder, sets))
+            drop = partial(queue.defer, partial(_destroy, self._owned, [encoder, sets]))
+            recording = VulkanRecording(self, commands, encoder, drop)
+            encoder.begin(reusable=True)
+            for name, args in commands:
+                if name == "dispatch":
+                    pipeline, buffers, immediates, groups = args
+                    encoder.dispatch(pipeline, sets.get(pipeline.layout, buffers), immediates, *groups)
+                else:
+                    getattr(encoder, name)(*args)
+            encoder.end()
+        return recording
+
+    def _replay(self, recording: VulkanRecording) -> None:
+        with self._queue.lock:
+            self._queue.submit(recording.encoder)
+
+    def _close(self) -> None:
+        self._finalizer()
+
+
+def _destroy(owned: set[_Owned], chosen: Sequence[_Owned] | None = None) -> None:
+    for each in list(owned) if chosen is None else chosen:
+        owned.remove(each)
+        each.destroy()

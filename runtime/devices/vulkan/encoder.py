@@ -1,0 +1,143 @@
+"""Writes commands into a command buffer, each behind a barrier that orders it after all earlier ones."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, round_up, struct, vk
+
+if TYPE_CHECKING:
+    from loomc.runtime.devices.vulkan.memory import Block, VulkanBuffer
+    from loomc.runtime.devices.vulkan.pipelines import VulkanPipeline
+
+_COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
+_TRANSFER = vk.VK_PIPELINE_STAGE_TRANSFER_BIT
+_EITHER = _COMPUTE | _TRANSFER
+_BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
+_SHADER = vk.VK_SHADER_STAGE_COMPUTE_BIT
+_STORAGE = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_SHADER_WRITE_BIT
+
+
+def _memory_barrier(written: int, accessed: int) -> Handle:
+    return struct("MemoryBarrier", srcAccessMask=written, dstAccessMask=accessed)
+
+
+# A barrier that names the transfer stage doubles the gap between two dispatches, so they have narrower ones.
+_TO_STORAGE = _memory_barrier(vk.VK_ACCESS_SHADER_WRITE_BIT, _STORAGE)
+_TO_UNIFORMS = _memory_barrier(vk.VK_ACCESS_SHADER_WRITE_BIT, _STORAGE | vk.VK_ACCESS_UNIFORM_READ_BIT)
+_TO_ANYTHING = _memory_barrier(
+    vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT,
+    _STORAGE | vk.VK_ACCESS_UNIFORM_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT,
+)
+_TO_HOST = _memory_barrier(vk.VK_ACCESS_TRANSFER_WRITE_BIT, vk.VK_ACCESS_HOST_READ_BIT)
+
+_ONCE = struct("CommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
+_REPEATEDLY = struct("CommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
+
+_barrier = lib.vkCmdPipelineBarrier
+_bind_pipeline = lib.vkCmdBindPipeline
+_bind_sets = lib.vkCmdBindDescriptorSets
+_push_constants = lib.vkCmdPushConstants
+_dispatch = lib.vkCmdDispatch
+
+
+class Encoder:
+    """A command buffer in a pool of its own. It is for one thread at a time."""
+
+    def __init__(self, device: Handle, family: int) -> None:
+        self.device = device
+        self._pool = create(device, "CommandPool", queueFamilyIndex=family)
+        made = ffi.new("VkCommandBuffer*")
+        info = struct("CommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=1)
+        result = lib.vkAllocateCommandBuffers(device, info, made)
+        if result < 0:
+            lib.vkDestroyCommandPool(device, self._pool, NULL)
+        check(result, "allocate a command buffer")
+        self.handle: Handle = made[0]
+        self._region = ffi.new("VkBufferCopy[1]")
+
+    def begin(self, reusable: bool = False) -> None:
+        self.count = 0
+        self._after_dispatch = False
+        self._pipeline: Handle = None
+        self._sets: Handle = None
+        self._immediates = b""
+        check(lib.vkResetCommandPool(self.device, self._pool, 0), "reset a command buffer")
+        check(lib.vkBeginCommandBuffer(self.handle, _REPEATEDLY if reusable else _ONCE), "begin a command buffer")
+
+    def end(self) -> None:
+        check(lib.vkEndCommandBuffer(self.handle), "end a command buffer")
+
+    def destroy(self) -> None:
+        lib.vkDestroyCommandPool(self.device, self._pool, NULL)
+
+    def dispatch(self, pipeline: VulkanPipeline, sets: Handle, immediates: bytes, x: int, y: int, z: int) -> None:
+        handle, layout = self.handle, pipeline.layout
+        if self._after_dispatch:
+            barrier = _TO_UNIFORMS if layout.uniforms else _TO_STORAGE
+            _barrier(handle, _COMPUTE, _COMPUTE, 0, 1, barrier, 0, NULL, 0, NULL)
+        else:
+            self._order()
+            self._after_dispatch = True
+        # Python raises KeyboardInterrupt just after a call, so what is bound is noted just before.
+        if pipeline.handle is not self._pipeline:
+            self._pipeline, self._immediates = pipeline.handle, b""
+            _bind_pipeline(handle, _BIND_POINT, pipeline.handle)
+        if sets is not self._sets:
+            self._sets = sets
+            if layout.groups:
+                _bind_sets(handle, _BIND_POINT, layout.handle, 0, layout.groups, sets, 0, NULL)
+        if immediates != self._immediates:
+            self._immediates = immediates
+            _push_constants(handle, layout.handle, _SHADER, 0, layout.immediate_bytes, immediates + pipeline.padding)
+        _dispatch(handle, x, y, z)
+        self.count += 1
+
+    def copy(
+        self, source: VulkanBuffer, source_offset: int, target: VulkanBuffer, target_offset: int, nbytes: int
+    ) -> None:
+        self.transfer(source.block, source.offset + source_offset, target.block, target.offset + target_offset, nbytes)
+
+    def transfer(self, source: Block, source_offset: int, target: Block, target_offset: int, nbytes: int) -> None:
+        self._order()
+        self._region[0] = source_offset, target_offset, nbytes
+        lib.vkCmdCopyBuffer(self.handle, source.buffer, target.buffer, 1, self._region)
+        self.count += 1
+
+    def clear(self, buffer: VulkanBuffer) -> None:
+        self._order()
+        # A fill takes whole words. The bytes that round it up are the buffer's own padding.
+        lib.vkCmdFillBuffer(self.handle, buffer.block.buffer, buffer.offset, round_up(buffer.nbytes, 4), 0)
+        self.count += 1
+
+    def show_host(self) -> None:
+        """Make earlier transfers visible to the host, which waiting on a fence does not do by itself."""
+        _barrier(self.handle, _TRANSFER, vk.VK_PIPELINE_STAGE_HOST_BIT, 0, 1, _TO_HOST, 0, NULL, 0, NULL)
+
+    def timestamp(self, pool: Handle, query: int) -> None:
+        """Note the time at which all earlier commands are done."""
+        lib.vkCmdResetQueryPool(self.handle, pool, query, 1)
+        lib.vkCmdWriteTimestamp(self.handle, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, query)
+
+    def _order(self) -> None:
+        # This reaches back into earlier submissions too, so the first command of a buffer needs nothing more.
+        self._after_dispatch = False
+        _barrier(self.handle, _EITHER, _EITHER, 0, 1, _TO_ANYTHING, 0, NULL, 0, NULL)
+
+
+class Timer:
+    """Two timestamp queries."""
+
+    def __init__(self, device: Handle) -> None:
+        self._device = device
+        self.pool = create(device, "QueryPool", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
+
+    def ticks(self) -> int:
+        """From the first to the second. Both must have been submitted."""
+        stamps = ffi.new("uint64_t[2]")
+        flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
+        check(lib.vkGetQueryPoolResults(self._device, self.pool, 0, 2, 16, stamps, 8, flags), "read timestamps")
+        return int(stamps[1] - stamps[0])
+
+    def destroy(self) -> None:
+        lib.vkDestroyQueryPool(self._device, self.pool, NULL)

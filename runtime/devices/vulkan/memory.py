@@ -1,0 +1,181 @@
+"""Device memory: large blocks from the driver, and buffers as ranges within them.
+
+The host never touches a block, and the queue runs in order, so a dropped buffer's range can be handed out again at
+once: whatever uses it next runs after whatever used it last. Only a block's return to the driver waits for the queue.
+"""
+
+from __future__ import annotations
+
+import gc
+import itertools
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+
+from loomc.runtime.device import Buffer, Device
+from loomc.runtime.devices.vulkan.adapter import Adapter, MemoryType
+from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, round_up, struct, vk
+from loomc.runtime.devices.vulkan.queue import Queue
+from loomc.runtime.devices.vulkan.ranges import FreeRanges
+from loomc.runtime.errors import DeviceError, OutOfMemory
+
+_BLOCK_BYTES = 64 << 20
+#: A buffer over this size has a block to itself, so that no small buffer pins a large block.
+_SHARED_BYTES = _BLOCK_BYTES // 4
+_BLOCK_UNIT = 2 << 20
+#: Vulkan lets no device ask for more as the offset of a binding.
+_ALIGNMENT = 256
+#: Each block has its own stretch of one address space, too long for two blocks' ranges ever to be neighbours.
+_ADDRESS_BITS = 48
+_block_numbers = itertools.count(1)
+
+_LOCAL = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
+_VISIBLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT
+_COHERENT = vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+_CACHED = vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+_TRANSFER = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+_BOUND = vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+
+
+class Block:
+    """One allocation from the driver and a VkBuffer over all of it, on the device or, for staging, on the host."""
+
+    def __init__(self, device: Handle, types: Sequence[MemoryType], size: int, host: bool = False) -> None:
+        self.device, self.size = device, size
+        self.number = next(_block_numbers)
+        self.memory: Handle = NULL
+        self.buffer = create(device, "Buffer", size=size, usage=_TRANSFER if host else _TRANSFER | _BOUND)
+        try:
+            needs = ffi.new("VkMemoryRequirements*")
+            lib.vkGetBufferMemoryRequirements(device, self.buffer, needs)
+            chosen = _choose_type(types, needs.memoryTypeBits, host)
+            info = struct("MemoryAllocateInfo", allocationSize=needs.size, memoryTypeIndex=chosen)
+            made = ffi.new("VkDeviceMemory*")
+            check(lib.vkAllocateMemory(device, info, NULL, made), f"allocate {size} bytes")
+            self.memory = made[0]
+            check(lib.vkBindBufferMemory(device, self.buffer, self.memory, 0), f"allocate {size} bytes")
+        except DeviceError:
+            self.destroy()
+            raise
+
+    def destroy(self) -> None:
+        lib.vkDestroyBuffer(self.device, self.buffer, NULL)
+        lib.vkFreeMemory(self.device, self.memory, NULL)
+
+
+def _choose_type(types: Sequence[MemoryType], allowed: int, host: bool) -> int:
+    # Vulkan guarantees a type of each sort. It lists plainer types first, and `max` keeps the first of equals.
+    needed = _VISIBLE | _COHERENT if host else _LOCAL
+    fitting = [index for index, each in enumerate(types) if allowed >> index & 1 and each.flags & needed == needed]
+    if host:
+        return max(fitting, key=lambda index: (types[index].flags & _CACHED, not types[index].flags & _LOCAL))
+    return max(fitting, key=lambda index: types[index].heap_bytes)
+
+
+class VulkanBuffer(Buffer):
+    def __init__(self, device: Device, nbytes: int, memory: Memory, block: Block, offset: int) -> None:
+        super().__init__(device, nbytes)
+        self.block, self.offset = block, offset
+        #: Equal for two buffers only if one descriptor serves both. No block's number is ever used again.
+        self.key = (block.number << _ADDRESS_BITS | offset) << _ADDRESS_BITS | nbytes
+        self._dropped = memory.dropped
+
+    def __del__(self) -> None:
+        # A finaliser can interrupt a thread that holds the lock, so it only leaves a note.
+        self._dropped.append((self.block, self.offset, self.nbytes))
+
+
+class Memory:
+    def __init__(self, queue: Queue, adapter: Adapter) -> None:
+        self.dropped: deque[tuple[Block, int, int]] = deque()
+        #: The bytes of all blocks held from the driver.
+        self.reserved = 0
+        self._queue, self._types = queue, adapter.memory_types
+        self._capacity = adapter.limits().memory_bytes
+        self._largest = min(adapter.largest_buffer(), self._capacity)
+        self._blocks: dict[int, Block] = {}
+        self._free = FreeRanges()
+        #: Empty blocks, the oldest first, kept because the driver takes milliseconds to make one.
+        self._spare: list[Block] = []
+
+    def allocate(self, device: Device, nbytes: int) -> VulkanBuffer:
+        if nbytes > self._largest:
+            raise OutOfMemory(
+                f"cannot allocate {nbytes} bytes: a buffer on {device.name} holds at most {self._largest}"
+            )
+        try:
+            return self._place(device, nbytes)
+        except OutOfMemory:
+            # Buffers in reference cycles, spare blocks and blocks that wait for the queue can all make room.
+            gc.collect()
+            self.collect(keep=0)
+            self._queue.wait()
+            return self._place(device, nbytes)
+
+    def collect(self, keep: int | None = None) -> None:
+        """Take back dropped buffers, and give up spare blocks beyond `keep` bytes, by default an eighth of memory."""
+        with self._queue.lock:
+            self._collect()
+            self._trim(keep)
+
+    def destroy(self) -> None:
+        while self._blocks:
+            self._blocks.popitem()[1].destroy()
+        self.reserved = 0
+
+    def _place(self, device: Device, nbytes: int) -> VulkanBuffer:
+        with self._queue.lock:
+            self._queue.check()
+            self._collect()
+            size = _padded(nbytes)
+            if size > _SHARED_BYTES:
+                block, offset = self._block(min(round_up(size, _BLOCK_UNIT), max(size, self._largest))), 0
+            elif (address := self._free.take(size)) is not None:
+                number, offset = divmod(address, 1 << _ADDRESS_BITS)
+                block = self._blocks[number]
+            else:
+                block, offset = self._block(_BLOCK_BYTES), 0
+                self._free.give(block.number << _ADDRESS_BITS | size, block.size - size)
+            if self._spare:
+                self._trim()
+            return VulkanBuffer(device, nbytes, self, block, offset)
+
+    def _block(self, size: int) -> Block:
+        fitting = [each for each in self._spare if size <= each.size <= size + size // 4]
+        if fitting:
+            block = min(fitting, key=lambda each: each.size)
+            self._spare.remove(block)
+            return block
+        # Some drivers overcommit, and then the process is killed or the device lost when the memory is touched.
+        if self.reserved + size > self._capacity:
+            raise OutOfMemory(f"cannot allocate {size} bytes: {self.reserved} of {self._capacity} are in use")
+        block = Block(self._queue.device, self._types, size)
+        self._blocks[block.number] = block
+        self.reserved += size
+        return block
+
+    def _collect(self) -> None:
+        while self.dropped:
+            block, offset, nbytes = self.dropped.popleft()
+            size = _padded(nbytes)
+            if size <= _SHARED_BYTES:
+                start, size = self._free.give(block.number << _ADDRESS_BITS | offset, size)
+                if size < block.size:
+                    continue
+                self._free.remove(start)
+            self._spare.append(block)
+
+    def _trim(self, keep: int | None = None) -> None:
+        excess = sum(each.size for each in self._spare) - (self._capacity // 8 if keep is None else keep)
+        while excess > 0:
+            block = self._spare.pop(0)
+            excess -= block.size
+            self._queue.defer(partial(self._release, block))
+
+    def _release(self, block: Block) -> None:
+        self._blocks.pop(block.number).destroy()
+        self.reserved -= block.size
+
+
+def _padded(nbytes: int) -> int:
+    return round_up(nbytes or 1, _ALIGNMENT)

@@ -1,0 +1,91 @@
+"""Turns SPIR-V into compute pipelines, through the cache on disk."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+from loomc.runtime.device import Device, Pipeline, Signature
+from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, round_up, struct, vk
+from loomc.runtime.devices.vulkan.cache import DiskCache
+from loomc.runtime.devices.vulkan.descriptors import Layout, Slots
+from loomc.runtime.devices.vulkan.queue import Queue
+
+
+class VulkanPipeline(Pipeline):
+    def __init__(
+        self, device: Device, signature: Signature, layout: Layout, handle: Handle, drop: Callable[[], None]
+    ) -> None:
+        super().__init__(device, signature)
+        self.layout, self.handle = layout, handle
+        self.immediate_bytes = signature.immediate_bytes
+        #: Push constants come in whole words.
+        self.padding = bytes(layout.immediate_bytes - signature.immediate_bytes)
+        self._drop = drop
+
+    def __del__(self) -> None:
+        self._drop()
+
+
+class Pipelines:
+    def __init__(self, queue: Queue, cache: DiskCache) -> None:
+        self._queue, self._device, self._cache = queue, queue.device, cache
+        self._layouts: dict[tuple[Slots, int], Layout] = {}
+        self._live: set[Handle] = set()
+
+    def load(self, device: Device, code: bytes, signature: Signature) -> VulkanPipeline:
+        slots = tuple((each.group, each.binding, each.uniform) for each in signature.bindings)
+        shape = slots, round_up(signature.immediate_bytes, 4)
+        with self._queue.visit():
+            with self._queue.lock:
+                if shape not in self._layouts:
+                    self._layouts[shape] = Layout(self._device, *shape)
+            layout = self._layouts[shape]
+            # The driver may take seconds, during which other threads can dispatch and compile.
+            handle = self._compile(code, signature.entry, layout)
+            self._live.add(handle)
+        return VulkanPipeline(
+            device, signature, layout, handle, partial(self._queue.defer, partial(self._release, handle))
+        )
+
+    def destroy(self) -> None:
+        for handle in list(self._live):
+            self._release(handle)
+        for layout in self._layouts.values():
+            layout.destroy()
+
+    def _release(self, handle: Handle) -> None:
+        self._live.remove(handle)
+        lib.vkDestroyPipeline(self._device, handle, NULL)
+
+    def _compile(self, code: bytes, entry: str, layout: Layout) -> Handle:
+        device = self._device
+        key = self._cache.key(code, repr((entry, layout.slots, layout.immediate_bytes)).encode())
+        stored = self._cache.load(key)
+        with ExitStack() as cleanup:
+            cache = create(
+                device, "PipelineCache", initialDataSize=len(stored or b""), pInitialData=ffi.from_buffer(stored or b"")
+            )
+            cleanup.callback(lib.vkDestroyPipelineCache, device, cache, NULL)
+            module = create(device, "ShaderModule", codeSize=len(code), pCode=ffi.from_buffer("uint32_t[]", code))
+            cleanup.callback(lib.vkDestroyShaderModule, device, module, NULL)
+            name = ffi.new("char[]", entry.encode())
+            stage = struct(
+                "PipelineShaderStageCreateInfo", stage=vk.VK_SHADER_STAGE_COMPUTE_BIT, module=module, pName=name
+            )
+            info = struct("ComputePipelineCreateInfo", stage=stage[0], layout=layout.handle)
+            made = ffi.new("VkPipeline*")
+            check(lib.vkCreateComputePipelines(device, cache, 1, info, NULL, made), f"compile kernel '{entry}'")
+            if stored is None and (data := self._contents(cache)):
+                self._cache.store(key, data)
+        return made[0]
+
+    def _contents(self, cache: Handle) -> bytes | None:
+        size = ffi.new("size_t*")
+        if lib.vkGetPipelineCacheData(self._device, cache, size, NULL) != vk.VK_SUCCESS:
+            return None
+        data = ffi.new("char[]", size[0])
+        if lib.vkGetPipelineCacheData(self._device, cache, size, data) != vk.VK_SUCCESS:
+            return None
+        return bytes(ffi.buffer(data, size[0]))

@@ -1,0 +1,230 @@
+"""Gathers commands into batches, submits them, and destroys objects once no batch can be using them."""
+
+from __future__ import annotations
+
+import operator
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import starmap
+from queue import SimpleQueue
+from typing import Any
+
+from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, result_name, struct, vk
+from loomc.runtime.devices.vulkan.encoder import Encoder
+from loomc.runtime.errors import DeviceError, DeviceLost
+
+#: A submission costs as much as some ten commands, so this many share one.
+BATCH_COMMANDS = 256
+#: How often the background thread looks for a batch that was left open.
+_TICK_SECONDS = 0.001
+#: The host waits rather than run further ahead, which bounds the memory that commands take.
+_MOST_IN_FLIGHT = 64
+#: Waits are cut into slices, between which Python can deliver Ctrl-C.
+_SLICE_NANOSECONDS = 50_000_000
+
+
+class Batch(Encoder):
+    def __init__(self, device: Handle, family: int) -> None:
+        super().__init__(device, family)
+        self.fence: Handle = ffi.new("VkFence[]", [create(device, "Fence")])
+        self.serial = 0
+        #: Threads that wait on the fence, which must not be reset under them.
+        self.waiters = 0
+        self.garbage: list[Callable[[], None]] = []
+
+    def destroy(self) -> None:
+        lib.vkDestroyFence(self.device, self.fence[0], NULL)
+        super().destroy()
+
+
+class Queue:
+    """The one queue of a device. Hold `lock` to use `batch`, `open`, `submit`, `submit_if_full` or `check`."""
+
+    def __init__(self, device: Handle, family: int) -> None:
+        self.device, self.family = device, family
+        self.lock = threading.Lock()
+        #: The batch that takes commands, if one is open.
+        self.batch: Batch | None = None
+        #: What the background thread calls last, when the device is idle and no other thread is inside it.
+        self.teardown: list[Callable[[], None]] = []
+        made = ffi.new("VkQueue*")
+        lib.vkGetDeviceQueue(device, family, 0, made)
+        self._handle = made[0]
+        self._buffers = ffi.new("VkCommandBuffer[2]")
+        self._submission = struct("SubmitInfo", pCommandBuffers=self._buffers)
+        self._serial = 0
+        self._in_flight: deque[Batch] = deque()
+        self._spare: list[Batch] = []
+        self._dropped: deque[Callable[[], None]] = deque()
+        self._visitors = 0
+        self._lost: str | None = None
+        self._closing = False
+        self._asleep = True
+        # Unlike an Event, this may be rung by a finaliser that interrupts the thread that listens to it.
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._serve, name="loomc-vulkan", daemon=True)
+        self._thread.start()
+
+    def check(self) -> None:
+        if self._closing:
+            raise DeviceError("the device is closed")
+        if self._lost is not None:
+            raise DeviceLost(self._lost)
+
+    def open(self) -> Batch:
+        self.check()
+        if self.batch is None:
+            self._retire()
+            if len(self._in_flight) >= _MOST_IN_FLIGHT:
+                self._check_progress(self._await(self._in_flight[0]))
+                self._retire()
+            if not self._spare:
+                self._spare.append(Batch(self.device, self.family))
+            self._spare[-1].begin()
+            self._serial += 1
+            self._spare[-1].serial = self._serial
+            self.batch = self._spare.pop()
+            if self._asleep:
+                self._asleep = False
+                self._bell.put(None)
+        return self.batch
+
+    def submit(self, recorded: Encoder | None = None) -> None:
+        """Submit the open batch, if there is one, and a recorded command buffer after it."""
+        batch = self.batch if recorded is None else self.open()
+        if batch is None:
+            return
+        self._buffers[0], self._buffers[1] = batch.handle, NULL if recorded is None else recorded.handle
+        self._submission.commandBufferCount = 1 if recorded is None else 2
+        for _ in range(len(self._dropped)):
+            batch.garbage.append(self._dropped.popleft())
+        steps: list[tuple[Any, ...]] = [
+            (lib.vkEndCommandBuffer, batch.handle),
+            (lib.vkResetFences, self.device, 1, batch.fence),
+            (lib.vkQueueSubmit, self._handle, 1, self._submission, batch.fence[0]),
+            (self._in_flight.append, batch),
+            (setattr, self, "batch", None),
+        ]
+        # The steps run up to the first error code with no bytecode between them, so Ctrl-C cannot drop a batch.
+        if result := next(filter(None, starmap(operator.call, steps)), 0):
+            # Whatever the cause, work that later commands depend on is gone.
+            raise self._lose(result)
+
+    def submit_if_full(self) -> None:
+        if self.batch is not None and self.batch.count >= BATCH_COMMANDS:
+            self.submit()
+
+    def wait(self, serial: int | None = None) -> None:
+        """Wait for one batch and those before it, or for all so far. Other threads go on meanwhile."""
+        with self.lock:
+            self.check()
+            if serial is None:
+                serial = self._serial
+            if serial == self._serial:
+                self.submit()
+            batch = next((each for each in reversed(self._in_flight) if each.serial <= serial), None)
+            if batch is None:
+                self._retire()
+                return
+            batch.waiters += 1
+        try:
+            result = self._await(batch)
+        finally:
+            with self.lock:
+                batch.waiters -= 1
+        with self.lock:
+            self._check_progress(result)
+            self.check()
+            self._retire()
+
+    def defer(self, destroy: Callable[[], None]) -> None:
+        """Call `destroy` once all work so far is done. This takes no lock, so a finaliser may call it."""
+        self._dropped.append(destroy)
+
+    @contextmanager
+    def visit(self) -> Iterator[None]:
+        """Keep the device from being destroyed while this thread uses it without holding the lock."""
+        with self.lock:
+            self.check()
+            self._visitors += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self._visitors -= 1
+
+    def close(self) -> None:
+        """Have the background thread finish the work and tear the device down.
+
+        The collector may call this on that thread, with the lock held. In a forked child that thread does not exist,
+        and the parent's device is rightly left alone.
+        """
+        self._closing = True
+        self._bell.put(None)
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _lose(self, result: int) -> DeviceLost:
+        self._lost = f"the device is lost: {result_name(result)}"
+        if self.batch is not None:
+            self._spare.append(self.batch)
+            self.batch = None
+        return DeviceLost(self._lost)
+
+    def _await(self, batch: Batch) -> int:
+        while True:
+            result: int = lib.vkWaitForFences(self.device, 1, batch.fence, 1, _SLICE_NANOSECONDS)
+            if result != vk.VK_TIMEOUT:
+                return result
+
+    def _check_progress(self, result: int) -> None:
+        if result == vk.VK_ERROR_DEVICE_LOST:
+            raise self._lose(result)
+        check(result, "wait for work")
+
+    def _retire(self) -> None:
+        """Recycle the batches that are done, and destroy what waited for them."""
+        while self._in_flight and not (batch := self._in_flight[0]).waiters:
+            if status := lib.vkGetFenceStatus(self.device, batch.fence[0]):
+                self._check_progress(status)
+                return
+            while batch.garbage:
+                batch.garbage.pop()()
+            self._spare.append(self._in_flight.popleft())
+        while self._dropped and self.batch is None and not self._in_flight:
+            self._dropped.popleft()()
+
+    def _serve(self) -> None:
+        self._bell.get()
+        while not self._closing:
+            serial = self._serial
+            time.sleep(_TICK_SECONDS)
+            # A thread that fills batch after batch submits them itself, and is not held up for the lock.
+            if serial != self._serial:
+                continue
+            with self.lock, suppress(DeviceLost):
+                self._asleep = True
+                self.submit()
+            self._bell.get()
+        self._destroy()
+
+    def _destroy(self) -> None:
+        while True:
+            with self.lock, suppress(DeviceLost):
+                self.submit()
+                if not self._visitors and not any(each.waiters for each in self._in_flight):
+                    break
+            time.sleep(_TICK_SECONDS)
+        with self.lock:
+            # This fails only on a lost device, whose objects may be destroyed all the same.
+            lib.vkDeviceWaitIdle(self.device)
+            for batch in (*self._in_flight, *self._spare):
+                self._dropped.extend(batch.garbage)
+                batch.destroy()
+            while self._dropped:
+                self._dropped.popleft()()
+            while self.teardown:
+                self.teardown.pop()()

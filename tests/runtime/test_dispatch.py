@@ -138,6 +138,19 @@ def test_an_empty_grid_does_nothing(device, groups):
     assert_array_equal(download(buffers[1]), x * 2)
 
 
+def test_numpy_counts_and_mutable_immediates_also_when_warm(device):
+    x, factor = random_words(64), bytearray(u32(2))
+    step, buffers = load_step(device), [upload(device, x * 0), upload(device, x)]
+    device.dispatch(step, buffers, u32(3), ONE)
+    device.dispatch(step, buffers, u32(5), tuple(np.ones(3, np.int64)))
+    device.dispatch(step, buffers, factor, ONE)
+    factor[0] = 7
+    device.dispatch(step, buffers, factor, ONE)
+    with pytest.raises(TypeError):
+        device.dispatch(step, buffers, u32(3), (1.0, 1, 1))
+    assert_array_equal(download(buffers[1]), x * 210)
+
+
 def test_bad_arguments_are_refused_also_when_warm(device, fresh):
     step, buffers = load_step(device), [upload(device, random_words(64, seed)) for seed in range(2)]
     device.dispatch(step, buffers, u32(1), ONE)

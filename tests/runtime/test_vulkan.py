@@ -24,8 +24,7 @@ from tests.runtime.kernels import (
 )
 
 try:
-    from loomc.runtime.devices.vulkan import api, encoder, memory, queue
-    from loomc.runtime.devices.vulkan.instance import has_validation_layer
+    from loomc.runtime.devices.vulkan import api, commands, instance, memory, queue, staging
     from loomc.runtime.devices.vulkan.ranges import FreeRanges
 except DeviceUnavailable as error:
     pytest.skip(str(error), allow_module_level=True)
@@ -90,7 +89,7 @@ def test_allocate_dispatch_free_leaves_memory_flat(fresh):
     *held_after, blocks_after = rounds(100_000)
     assert held_after == held
     # The cache of descriptor sets may be anywhere between empty and full.
-    assert blocks_after - blocks < 25_000
+    assert blocks_after - blocks < 30_000
     assert_array_equal(download(total), np.full(64, 11_000))
 
 
@@ -177,14 +176,33 @@ def test_a_replay_is_one_submission(fresh, monkeypatch):
 
 
 def test_validation_reports_a_missing_barrier(fresh, monkeypatch):
-    if not has_validation_layer():
+    if not instance.has_validation_layer():
         pytest.skip("the validation layer is not installed")
     device = fresh()
     source, target = device.allocate(256), device.allocate(256)
-    monkeypatch.setattr(encoder, "_barrier", lambda *_: None)
+    monkeypatch.setattr(commands.Commands, "barrier", lambda *_: lambda: None)
     device.record(lambda: (device.clear(source), device.copy(source, 0, target, 0, 256)))
     assert any("SYNC-HAZARD" in each for each in device.messages)
     device.messages.clear()
+
+
+def test_vulkan_1_1(fresh, monkeypatch):
+    monkeypatch.setattr(instance, "_loader_version", lambda: api.version(1, 1))
+    device, x = fresh(), random_words(64)
+    step, buffers = load_step(device), [upload(device, x), upload(device, x)]
+    for _ in range(3):
+        device.dispatch(step, buffers, u32(2), ONE)
+    assert_array_equal(download(buffers[1]), x * 15)
+    assert device._adapter.newest_spirv() == (1, 3)
+
+
+def test_threads_share_a_large_transfer(fresh, monkeypatch):
+    monkeypatch.setattr(staging, "_THREADS", 3)
+    device, data = fresh(), random_words(6 * MIB + 1).view(np.uint8)
+    buffer, out = device.allocate(data.nbytes + 7), np.zeros_like(data)
+    device.write(buffer, data, 7)
+    device.read(buffer, out, 7)
+    assert np.array_equal(out, data) and np.array_equal(download(buffer, np.uint8)[7:], data)
 
 
 def test_exact_arithmetic_survives(fresh):

@@ -76,6 +76,8 @@ _OPTIONS = (
     _Option("VulkanMemoryModelFeatures", 2, "VK_KHR_vulkan_memory_model", {}),
     _Option("ZeroInitializeWorkgroupMemoryFeatures", 3, "VK_KHR_zero_initialize_workgroup_memory", {}),
     _Option("Maintenance4Features", 3, "VK_KHR_maintenance4", {}),
+    # Every Vulkan 1.3 device has this, and our barriers use it there.
+    _Option("Synchronization2Features", 3, None, {}),
 )
 _ROBUSTNESS = _Option("Robustness2FeaturesEXT", None, "VK_EXT_robustness2", {})
 #: Extensions with no features to choose. A device that offers the portability subset must have it enabled.

@@ -67,6 +67,10 @@ def strings(names: Sequence[str]) -> Handle:
     return ffi.gc(array("char*", texts), lambda _: texts)
 
 
+def address_of(pointer: Handle) -> int:
+    return int(ffi.cast("uintptr_t", pointer))
+
+
 def text(characters: Handle) -> str:
     return str(ffi.string(characters).decode(errors="replace"))
 

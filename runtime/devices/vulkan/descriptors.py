@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from loomc.runtime.devices.vulkan.api import NULL, Handle, array, check, create, ffi, lib, struct, vk
+from loomc.runtime.devices.vulkan.commands import pointer, wide
 
 if TYPE_CHECKING:
     from loomc.runtime.devices.vulkan.memory import VulkanBuffer
@@ -44,6 +45,7 @@ class Layout:
         except BaseException:
             self.destroy()
             raise
+        self.argument = wide(self.handle)
 
     def destroy(self) -> None:
         lib.vkDestroyPipelineLayout(self.device, self.handle, NULL)
@@ -74,26 +76,30 @@ class DescriptorSets:
     """Sets by layout and buffers. None is ever rewritten, so any may be in flight; all are destroyed together."""
 
     def __init__(self, device: Handle) -> None:
-        #: The key is the layout and then each buffer's key.
-        self.known: dict[tuple[object, ...], Handle] = {}
+        #: A tree, keyed by the layout, then by each buffer's key, then by None, whose leaves are what `get` returns.
+        self.known: dict[object, Any] = {}
+        #: The array behind each leaf.
+        self.arrays: list[Handle] = []
         self._device = device
         self._pools: list[Handle] = []
         self._sets_left = self._descriptors_left = 0
         self._request = struct("DescriptorSetAllocateInfo")
 
-    def get(self, layout: Layout, buffers: Sequence[VulkanBuffer]) -> Handle:
-        """An array with a set for each group of the layout."""
-        key = (layout, *[each.key for each in buffers])
-        sets = self.known.get(key)
-        if sets is None:
+    def get(self, layout: Layout, buffers: Sequence[VulkanBuffer]) -> object:
+        """The argument for an array with a set for each group of the layout."""
+        node = self.known.setdefault(layout, {})
+        for each in buffers:
+            node = node.setdefault(each.key, {})
+        if not node:
             sets = self._allocate(layout)
             # A descriptor's range cannot be empty.
             ranges = [(each.block.buffer, each.offset, each.nbytes or 1) for each in buffers]
             contents = ffi.new("VkDescriptorBufferInfo[]", ranges)
             for group, template in layout.templates.items():
                 lib.vkUpdateDescriptorSetWithTemplate(self._device, sets[group], template, contents)
-            self.known[key] = sets
-        return sets
+            self.arrays.append(sets)
+            node[None] = pointer(sets)
+        return node[None]
 
     def destroy(self) -> None:
         while self._pools:

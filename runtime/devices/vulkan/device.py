@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from ctypes import ArgumentError
 from functools import partial
 from typing import Any
 
 from loomc.runtime.device import Buffer, Command, Device, Pipeline, Recording, Signature, Triple
 from loomc.runtime.devices.spirv import check_binary
-from loomc.runtime.devices.vulkan.api import NULL, lib
+from loomc.runtime.devices.vulkan.api import NULL, lib, version
 from loomc.runtime.devices.vulkan.cache import DiskCache
+from loomc.runtime.devices.vulkan.commands import Commands
 from loomc.runtime.devices.vulkan.descriptors import DescriptorSets
 from loomc.runtime.devices.vulkan.encoder import Encoder, Timer
 from loomc.runtime.devices.vulkan.instance import Instance
@@ -63,14 +65,15 @@ class VulkanDevice(Device):
         self.name, self.is_gpu, self.limits = adapter.name, adapter.is_gpu, adapter.limits()
         self.messages = instance.messages
         self._max_groups = self.limits.max_groups
-        queue = self._queue = Queue(handle, adapter.family)
+        commands = Commands(handle, adapter.family, adapter.version >= version(1, 3), validate)
+        queue = self._queue = Queue(commands, adapter.is_gpu)
         self._memory = Memory(queue, adapter)
         self._pipelines = Pipelines(queue, DiskCache(adapter.identity() + bytes([robust])))
-        self._uploads, self._downloads = Staging(queue, adapter.memory_types), Staging(queue, adapter.memory_types)
+        self._staging = Staging(queue, adapter.memory_types)
         self._sets = DescriptorSets(handle)
         self._owned: set[_Owned] = {self._sets}
         queue.teardown += [instance.close, partial(lib.vkDestroyDevice, handle, NULL)]
-        queue.teardown += [each.destroy for each in (self._memory, self._pipelines, self._uploads, self._downloads)]
+        queue.teardown += [each.destroy for each in (self._memory, self._pipelines, self._staging)]
         queue.teardown.append(partial(_destroy, self._owned))
         # This also runs at exit, before the interpreter frees anything that work in flight could be using.
         self._finalizer = weakref.finalize(self, queue.close)
@@ -87,13 +90,9 @@ class VulkanDevice(Device):
         queue = self._queue
         with queue.lock:
             try:
-                key = [pipeline.layout]
+                node = self._sets.known[pipeline.layout]
                 for buffer in buffers:
-                    key.append(buffer.key)
-                sets = self._sets.known[tuple(key)]
-            except (AttributeError, KeyError):
-                pass
-            else:
+                    node = node[buffer.key]
                 if (
                     0 < x <= most_x
                     and 0 < y <= most_y
@@ -103,10 +102,13 @@ class VulkanDevice(Device):
                     and not self._recorders
                 ):
                     batch = queue.batch or queue.open()
-                    batch.dispatch(pipeline, sets, immediates, x, y, z)
+                    batch.dispatch(pipeline, node[None], immediates, x, y, z)
                     if batch.count >= BATCH_COMMANDS:
                         queue.submit()
                     return
+            except (KeyError, AttributeError, ArgumentError):
+                # New buffers, another kind of device's, or counts that are not of type `int`.
+                pass
         super().dispatch(pipeline, buffers, immediates, groups)
 
     def _dispatch(
@@ -115,7 +117,7 @@ class VulkanDevice(Device):
         queue = self._queue
         with queue.lock:
             batch = queue.open()
-            if len(self._sets.known) >= _MOST_CACHED_SETS:
+            if len(self._sets.arrays) >= _MOST_CACHED_SETS:
                 queue.defer(partial(_destroy, self._owned, [self._sets]))
                 self._sets = DescriptorSets(queue.device)
                 self._owned.add(self._sets)
@@ -126,10 +128,10 @@ class VulkanDevice(Device):
         return self._memory.allocate(self, nbytes)
 
     def _write(self, buffer: VulkanBuffer, data: memoryview, offset: int) -> None:
-        self._uploads.write(buffer, data, offset)
+        self._staging.write(buffer, data, offset)
 
     def _read(self, buffer: VulkanBuffer, out: memoryview, offset: int) -> None:
-        self._downloads.read(buffer, out, offset)
+        self._staging.read(buffer, out, offset)
 
     def _copy(
         self, source: VulkanBuffer, source_offset: int, target: VulkanBuffer, target_offset: int, nbytes: int
@@ -174,7 +176,7 @@ class VulkanDevice(Device):
     def _record(self, commands: Sequence[Command]) -> Recording:
         queue = self._queue
         with queue.visit():
-            encoder, sets = Encoder(queue.device, queue.family), DescriptorSets(queue.device)
+            encoder, sets = Encoder(queue.commands), DescriptorSets(queue.device)
             self._owned.update((encoder, sets))
             drop = partial(queue.defer, partial(_destroy, self._owned, [encoder, sets]))
             recording = VulkanRecording(self, commands, encoder, drop)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, round_up, struct, vk
+from loomc.runtime.devices.vulkan.commands import Commands, pointer
 
 if TYPE_CHECKING:
     from loomc.runtime.devices.vulkan.memory import Block, VulkanBuffer
@@ -16,37 +18,21 @@ _EITHER = _COMPUTE | _TRANSFER
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
 _SHADER = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _STORAGE = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_SHADER_WRITE_BIT
-
-
-def _memory_barrier(written: int, accessed: int) -> Handle:
-    return struct("MemoryBarrier", srcAccessMask=written, dstAccessMask=accessed)
-
-
-# A barrier that names the transfer stage doubles the gap between two dispatches, so they have narrower ones.
-_TO_STORAGE = _memory_barrier(vk.VK_ACCESS_SHADER_WRITE_BIT, _STORAGE)
-_TO_UNIFORMS = _memory_barrier(vk.VK_ACCESS_SHADER_WRITE_BIT, _STORAGE | vk.VK_ACCESS_UNIFORM_READ_BIT)
-_TO_ANYTHING = _memory_barrier(
-    vk.VK_ACCESS_SHADER_WRITE_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT,
-    _STORAGE | vk.VK_ACCESS_UNIFORM_READ_BIT | vk.VK_ACCESS_TRANSFER_READ_BIT | vk.VK_ACCESS_TRANSFER_WRITE_BIT,
-)
-_TO_HOST = _memory_barrier(vk.VK_ACCESS_TRANSFER_WRITE_BIT, vk.VK_ACCESS_HOST_READ_BIT)
+_SHADER_WRITE = vk.VK_ACCESS_SHADER_WRITE_BIT
+_TRANSFER_WRITE = vk.VK_ACCESS_TRANSFER_WRITE_BIT
+_STORAGE_OR_UNIFORM = _STORAGE | vk.VK_ACCESS_UNIFORM_READ_BIT
+_ANY_ACCESS = _STORAGE_OR_UNIFORM | vk.VK_ACCESS_TRANSFER_READ_BIT | _TRANSFER_WRITE
 
 _ONCE = struct("CommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
 _REPEATEDLY = struct("CommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
-
-_barrier = lib.vkCmdPipelineBarrier
-_bind_pipeline = lib.vkCmdBindPipeline
-_bind_sets = lib.vkCmdBindDescriptorSets
-_push_constants = lib.vkCmdPushConstants
-_dispatch = lib.vkCmdDispatch
 
 
 class Encoder:
     """A command buffer in a pool of its own. It is for one thread at a time."""
 
-    def __init__(self, device: Handle, family: int) -> None:
-        self.device = device
-        self._pool = create(device, "CommandPool", queueFamilyIndex=family)
+    def __init__(self, commands: Commands) -> None:
+        self.device = device = commands.device
+        self._pool = create(device, "CommandPool", queueFamilyIndex=commands.family)
         made = ffi.new("VkCommandBuffer*")
         info = struct("CommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=1)
         result = lib.vkAllocateCommandBuffers(device, info, made)
@@ -54,13 +40,20 @@ class Encoder:
             lib.vkDestroyCommandPool(device, self._pool, NULL)
         check(result, "allocate a command buffer")
         self.handle: Handle = made[0]
+        self._commands, self._target = commands, pointer(self.handle)
         self._region = ffi.new("VkBufferCopy[1]")
+        barrier = partial(commands.barrier, self.handle)
+        self._to_anything = barrier(_EITHER, _SHADER_WRITE | _TRANSFER_WRITE, _EITHER, _ANY_ACCESS)
+        # A wide barrier lengthens the gap between two dispatches, so they have narrow ones.
+        self._to_storage = barrier(_COMPUTE, _SHADER_WRITE, _COMPUTE, _STORAGE)
+        self._to_uniforms = barrier(_COMPUTE, _SHADER_WRITE, _COMPUTE, _STORAGE_OR_UNIFORM)
+        self._to_host = barrier(_TRANSFER, _TRANSFER_WRITE, vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT)
 
     def begin(self, reusable: bool = False) -> None:
         self.count = 0
         self._after_dispatch = False
-        self._pipeline: Handle = None
-        self._sets: Handle = None
+        self._pipeline: object = None
+        self._sets: object = None
         self._immediates = b""
         check(lib.vkResetCommandPool(self.device, self._pool, 0), "reset a command buffer")
         check(lib.vkBeginCommandBuffer(self.handle, _REPEATEDLY if reusable else _ONCE), "begin a command buffer")
@@ -71,26 +64,27 @@ class Encoder:
     def destroy(self) -> None:
         lib.vkDestroyCommandPool(self.device, self._pool, NULL)
 
-    def dispatch(self, pipeline: VulkanPipeline, sets: Handle, immediates: bytes, x: int, y: int, z: int) -> None:
-        handle, layout = self.handle, pipeline.layout
-        if self._after_dispatch:
-            barrier = _TO_UNIFORMS if layout.uniforms else _TO_STORAGE
-            _barrier(handle, _COMPUTE, _COMPUTE, 0, 1, barrier, 0, NULL, 0, NULL)
-        else:
-            self._order()
+    def dispatch(self, pipeline: VulkanPipeline, sets: object, immediates: bytes, x: int, y: int, z: int) -> None:
+        commands, target, layout = self._commands, self._target, pipeline.layout
+        if not self._after_dispatch:
+            self._to_anything()
             self._after_dispatch = True
+        elif layout.uniforms:
+            self._to_uniforms()
+        else:
+            self._to_storage()
         # Python raises KeyboardInterrupt just after a call, so what is bound is noted just before.
-        if pipeline.handle is not self._pipeline:
-            self._pipeline, self._immediates = pipeline.handle, b""
-            _bind_pipeline(handle, _BIND_POINT, pipeline.handle)
+        if pipeline.argument is not self._pipeline:
+            self._pipeline, self._immediates = pipeline.argument, b""
+            commands.bind_pipeline(target, _BIND_POINT, pipeline.argument)
         if sets is not self._sets:
             self._sets = sets
             if layout.groups:
-                _bind_sets(handle, _BIND_POINT, layout.handle, 0, layout.groups, sets, 0, NULL)
+                commands.bind_sets(target, _BIND_POINT, layout.argument, 0, layout.groups, sets, 0, None)
         if immediates != self._immediates:
-            self._immediates = immediates
-            _push_constants(handle, layout.handle, _SHADER, 0, layout.immediate_bytes, immediates + pipeline.padding)
-        _dispatch(handle, x, y, z)
+            padded, self._immediates = immediates + pipeline.padding, immediates
+            commands.push_constants(target, layout.argument, _SHADER, 0, layout.immediate_bytes, padded)
+        commands.dispatch(target, x, y, z)
         self.count += 1
 
     def copy(
@@ -112,7 +106,7 @@ class Encoder:
 
     def show_host(self) -> None:
         """Make earlier transfers visible to the host, which waiting on a fence does not do by itself."""
-        _barrier(self.handle, _TRANSFER, vk.VK_PIPELINE_STAGE_HOST_BIT, 0, 1, _TO_HOST, 0, NULL, 0, NULL)
+        self._to_host()
 
     def timestamp(self, pool: Handle, query: int) -> None:
         """Note the time at which all earlier commands are done."""
@@ -122,7 +116,7 @@ class Encoder:
     def _order(self) -> None:
         # This reaches back into earlier submissions too, so the first command of a buffer needs nothing more.
         self._after_dispatch = False
-        _barrier(self.handle, _EITHER, _EITHER, 0, 1, _TO_ANYTHING, 0, NULL, 0, NULL)
+        self._to_anything()
 
 
 class Timer:

@@ -9,6 +9,7 @@ from functools import partial
 from loomc.runtime.device import Device, Pipeline, Signature
 from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, round_up, struct, vk
 from loomc.runtime.devices.vulkan.cache import DiskCache
+from loomc.runtime.devices.vulkan.commands import wide
 from loomc.runtime.devices.vulkan.descriptors import Layout, Slots
 from loomc.runtime.devices.vulkan.queue import Queue
 
@@ -18,7 +19,7 @@ class VulkanPipeline(Pipeline):
         self, device: Device, signature: Signature, layout: Layout, handle: Handle, drop: Callable[[], None]
     ) -> None:
         super().__init__(device, signature)
-        self.layout, self.handle = layout, handle
+        self.layout, self.argument = layout, wide(handle)
         self.immediate_bytes = signature.immediate_bytes
         #: Push constants come in whole words.
         self.padding = bytes(layout.immediate_bytes - signature.immediate_bytes)

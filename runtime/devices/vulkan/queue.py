@@ -13,23 +13,26 @@ from queue import SimpleQueue
 from typing import Any
 
 from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, result_name, struct, vk
+from loomc.runtime.devices.vulkan.commands import Commands
 from loomc.runtime.devices.vulkan.encoder import Encoder
 from loomc.runtime.errors import DeviceError, DeviceLost
 
-#: A submission costs as much as some ten commands, so this many share one.
+#: A submission costs as much as several commands, so this many share one.
 BATCH_COMMANDS = 256
 #: How often the background thread looks for a batch that was left open.
 _TICK_SECONDS = 0.001
 #: The host waits rather than run further ahead, which bounds the memory that commands take.
 _MOST_IN_FLIGHT = 64
+#: A wait for a GPU polls for this long first, since waking a thread takes longer than a small kernel does.
+_SPIN_SECONDS = 0.0002
 #: Waits are cut into slices, between which Python can deliver Ctrl-C.
 _SLICE_NANOSECONDS = 50_000_000
 
 
 class Batch(Encoder):
-    def __init__(self, device: Handle, family: int) -> None:
-        super().__init__(device, family)
-        self.fence: Handle = ffi.new("VkFence[]", [create(device, "Fence")])
+    def __init__(self, commands: Commands) -> None:
+        super().__init__(commands)
+        self.fence: Handle = ffi.new("VkFence[]", [create(self.device, "Fence")])
         self.serial = 0
         #: Threads that wait on the fence, which must not be reset under them.
         self.waiters = 0
@@ -43,15 +46,16 @@ class Batch(Encoder):
 class Queue:
     """The one queue of a device. Hold `lock` to use `batch`, `open`, `submit`, `submit_if_full` or `check`."""
 
-    def __init__(self, device: Handle, family: int) -> None:
-        self.device, self.family = device, family
+    def __init__(self, commands: Commands, is_gpu: bool) -> None:
+        self.device, self.commands = commands.device, commands
+        self._spin_seconds = _SPIN_SECONDS if is_gpu else 0
         self.lock = threading.Lock()
         #: The batch that takes commands, if one is open.
         self.batch: Batch | None = None
         #: What the background thread calls last, when the device is idle and no other thread is inside it.
         self.teardown: list[Callable[[], None]] = []
         made = ffi.new("VkQueue*")
-        lib.vkGetDeviceQueue(device, family, 0, made)
+        lib.vkGetDeviceQueue(self.device, commands.family, 0, made)
         self._handle = made[0]
         self._buffers = ffi.new("VkCommandBuffer[2]")
         self._submission = struct("SubmitInfo", pCommandBuffers=self._buffers)
@@ -82,7 +86,7 @@ class Queue:
                 self._check_progress(self._await(self._in_flight[0]))
                 self._retire()
             if not self._spare:
-                self._spare.append(Batch(self.device, self.family))
+                self._spare.append(Batch(self.commands))
             self._spare[-1].begin()
             self._serial += 1
             self._spare[-1].serial = self._serial
@@ -175,8 +179,10 @@ class Queue:
         return DeviceLost(self._lost)
 
     def _await(self, batch: Batch) -> int:
+        spin_until = time.perf_counter() + self._spin_seconds
         while True:
-            result: int = lib.vkWaitForFences(self.device, 1, batch.fence, 1, _SLICE_NANOSECONDS)
+            timeout = 0 if time.perf_counter() < spin_until else _SLICE_NANOSECONDS
+            result: int = lib.vkWaitForFences(self.device, 1, batch.fence, 1, timeout)
             if result != vk.VK_TIMEOUT:
                 return result
 

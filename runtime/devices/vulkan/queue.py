@@ -35,7 +35,7 @@ class Batch(Encoder):
         self.fence: Handle = ffi.new("VkFence[]", [create(self.device, "Fence")])
         self.serial = 0
         #: Threads that wait on the fence, which must not be reset under them.
-        self.waiters = 0
+        self.waiters: set[int] = set()
         self.garbage: list[Callable[[], None]] = []
 
     def destroy(self) -> None:
@@ -60,10 +60,11 @@ class Queue:
         self._buffers = ffi.new("VkCommandBuffer[2]")
         self._submission = struct("SubmitInfo", pCommandBuffers=self._buffers)
         self._serial = 0
+        self._batches: list[Batch] = []
         self._in_flight: deque[Batch] = deque()
         self._spare: list[Batch] = []
         self._dropped: deque[Callable[[], None]] = deque()
-        self._visitors = 0
+        self._visitors: set[int] = set()
         self._lost: str | None = None
         self._closing = False
         self._asleep = True
@@ -86,7 +87,8 @@ class Queue:
                 self._check_progress(self._await(self._in_flight[0]))
                 self._retire()
             if not self._spare:
-                self._spare.append(Batch(self.commands))
+                self._batches.append(Batch(self.commands))
+                self._spare.append(self._batches[-1])
             self._spare[-1].begin()
             self._serial += 1
             self._spare[-1].serial = self._serial
@@ -123,22 +125,22 @@ class Queue:
 
     def wait(self, serial: int | None = None) -> None:
         """Wait for one batch and those before it, or for all so far. Other threads go on meanwhile."""
-        with self.lock:
-            self.check()
-            if serial is None:
-                serial = self._serial
-            if serial == self._serial:
-                self.submit()
-            batch = next((each for each in reversed(self._in_flight) if each.serial <= serial), None)
-            if batch is None:
-                self._retire()
-                return
-            batch.waiters += 1
+        thread, batch = threading.get_ident(), None
         try:
+            with self.lock:
+                self.check()
+                last = self._serial if serial is None else serial
+                if last == self._serial:
+                    self.submit()
+                batch = next((each for each in reversed(self._in_flight) if each.serial <= last), None)
+                if batch is None:
+                    self._retire()
+                    return
+                batch.waiters.add(thread)
             result = self._await(batch)
         finally:
-            with self.lock:
-                batch.waiters -= 1
+            if batch is not None:
+                batch.waiters.discard(thread)
         with self.lock:
             self._check_progress(result)
             self.check()
@@ -150,15 +152,15 @@ class Queue:
 
     @contextmanager
     def visit(self) -> Iterator[None]:
-        """Keep the device from being destroyed while this thread uses it without holding the lock."""
-        with self.lock:
-            self.check()
-            self._visitors += 1
+        """Keep the device from being destroyed while this thread uses it without the lock. Visits do not nest."""
+        thread = threading.get_ident()
         try:
+            with self.lock:
+                self.check()
+                self._visitors.add(thread)
             yield
         finally:
-            with self.lock:
-                self._visitors -= 1
+            self._visitors.discard(thread)
 
     def close(self) -> None:
         """Have the background thread finish the work and tear the device down.
@@ -167,15 +169,15 @@ class Queue:
         and the parent's device is rightly left alone.
         """
         self._closing = True
+        # Ctrl-C may have left a visit by this thread unfinished.
+        self._visitors.discard(threading.get_ident())
         self._bell.put(None)
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
     def _lose(self, result: int) -> DeviceLost:
         self._lost = f"the device is lost: {result_name(result)}"
-        if self.batch is not None:
-            self._spare.append(self.batch)
-            self.batch = None
+        self.batch = None
         return DeviceLost(self._lost)
 
     def _await(self, batch: Batch) -> int:
@@ -227,7 +229,7 @@ class Queue:
         with self.lock:
             # This fails only on a lost device, whose objects may be destroyed all the same.
             lib.vkDeviceWaitIdle(self.device)
-            for batch in (*self._in_flight, *self._spare):
+            for batch in self._batches:
                 self._dropped.extend(batch.garbage)
                 batch.destroy()
             while self._dropped:

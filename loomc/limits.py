@@ -4,6 +4,8 @@ SOURCE_BYTES = 16 << 20
 STATEMENT_DEPTH = 127
 EXPRESSION_DEPTH = 512
 TYPE_DEPTH = 64
+#: Members and elements in a type, with nested structs written out.
+TYPE_MENTIONS = 100_000
 TYPE_BYTES = (1 << 32) - 1
 #: Scalars and vectors in one value that is computed at compile time, or written out as a constant.
 CONSTANT_ELEMENTS = 65_000
@@ -14,6 +16,7 @@ MEMBERS = 16_383
 WORKGROUP_INVOCATIONS = 1 << 16
 #: Nesting of the IR, which `else if` and inlining make deeper than the source's.
 REGION_DEPTH = 255
+CALL_DEPTH = 255
 KERNEL_OPS = 500_000
 
 # A .flow program that runs at compile time.

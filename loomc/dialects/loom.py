@@ -49,6 +49,15 @@ SUBGROUP_OPS = {
 }
 
 
+def accesses_memory(op: Op) -> bool:
+    """Whether the op reads or writes through its first operand."""
+    return isinstance(op, (LoadOp, StoreOp, AtomicOp))
+
+
+def writes_memory(op: Op) -> bool:
+    return isinstance(op, StoreOp) or (isinstance(op, AtomicOp) and op.data[0] != "load")
+
+
 def pointer_type(pointer: Value) -> Pointer:
     return cast(Pointer, pointer.type)
 
@@ -326,6 +335,16 @@ class SubgroupOp(Op):
         return _signature(self, [given, U32][:count], [vector(U32, 4) if operation == "ballot" else given])
 
 
+class UniformOp(Op):
+    """Its operand, with the promise that the whole workgroup has the same value."""
+
+    name = "loom.uniform"
+    pure = True
+
+    def problem(self) -> str | None:
+        return _signature(self, [self.result.type], [self.result.type])
+
+
 class BranchOp(Op):
     """Runs one of its blocks, whose `yield` gives the results."""
 
@@ -447,6 +466,12 @@ def path_of(pointer: Value) -> list[Op]:
     return path[::-1]
 
 
+def globals_used(function: FuncOp, space: str) -> list[Value]:
+    """The globals of an address space that a function's own ops mention, in order of first use."""
+    mentioned = {arg: None for op in function.body.everything() for arg in op.args if isinstance(arg.op, GlobalOp)}
+    return [each for each in mentioned if pointer_type(each).space == space]
+
+
 def loop_exits(block: Block) -> list[Op]:
     """The `break` and `continue` ops in a block that belong to no loop within it."""
     found: list[Op] = []
@@ -459,12 +484,18 @@ def loop_exits(block: Block) -> list[Op]:
     return found
 
 
+def back_edges(loop: LoopOp) -> list[Op]:
+    return [op for op in loop_exits(loop.body) if isinstance(op, ContinueOp)]
+
+
 def yields(branch: Op) -> list[Op]:
     return [block.terminator for block in branch.blocks if isinstance(block.terminator, YieldOp)]
 
 
 _STRUCTURE: list[type[Op]] = [GlobalOp, FuncOp, CallOp, ConstantOp, BuiltinOp, ConstructOp, ExtractOp]
-_STRUCTURE += [VarOp, AccessOp, LengthOp, LoadOp, StoreOp, AtomicOp, BarrierOp, SubgroupOp]
+_STRUCTURE += [VarOp, AccessOp, LengthOp, LoadOp, StoreOp, AtomicOp, BarrierOp, SubgroupOp, UniformOp]
 _STRUCTURE += [IfOp, SwitchOp, LoopOp, YieldOp, BreakOp, ContinueOp, NextOp, ReturnOp, UnreachableOp]
 
-Loom = Dialect("loom", [*_STRUCTURE, *(op for op in arith.OPS.values() if op.name.startswith("loom."))], [Type, DataAttr])
+Loom = Dialect(
+    "loom", [*_STRUCTURE, *(op for op in arith.OPS.values() if op.name.startswith("loom."))], [Type, DataAttr]
+)

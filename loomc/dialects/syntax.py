@@ -1,8 +1,8 @@
 """The textual form, which is the same for every op.
 
-    op    ::= name (`<` data `>`)? (`(` values `)`)? (`:` types)? region*
-    data  ::= item | key `=` item (`,` key `=` item)*
-    item  ::= number | `true` | `false` | word | string | `[` items `]` | `:` type
+op    ::= name (`<` data `>`)? (`(` values `)`)? (`:` types)? region*
+data  ::= item | key `=` item (`,` key `=` item)*
+item  ::= number | `true` | `false` | word | string | `[` items `]` | `:` type
 """
 
 from __future__ import annotations

@@ -42,6 +42,8 @@ class Type(TypeAttribute, Data[str], metaclass=Concrete):
     #: How many scalars and vectors it holds in all.
     leaves = 1
     depth = 0
+    #: How many types its description mentions, written out in full.
+    mentions = 1
     #: The scalar that a scalar, vector or matrix is made of.
     scalar: Scalar | None = None
     #: The kind of a scalar's or vector's elements: b, i, u or f. Otherwise "-".
@@ -129,6 +131,7 @@ class Sequential(Type):
         self.align = element.align
         self.leaves = element.leaves * count
         self.depth = element.depth + 1
+        self.mentions = element.mentions + 1
         self.sized = count > 0
         self.abstract = element.abstract
         self.has_atomic = element.has_atomic
@@ -205,6 +208,7 @@ class Struct(Type):
         self.count = len(members)
         self.leaves = sum(each.leaves for each in types)
         self.depth = 1 + max(each.depth for each in types)
+        self.mentions = 1 + sum(each.mentions for each in types)
         self.sized = types[-1].sized
         self.abstract = any(each.abstract for each in types)
         self.has_atomic = any(each.has_atomic for each in types)

@@ -1,0 +1,110 @@
+"""Arithmetic on whole arrays. It is written apart from the ops' folds, so that each checks the other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from loomc.backends.reference.values import Array, dtype_of, from_bytes, to_bytes
+from loomc.dialects import arith, constants
+from loomc.dialects.core import types_of
+from loomc.dialects.types import scalar_of
+
+
+def _safe_divisor(x: Array, y: Array) -> Array:
+    overflows = (x == np.iinfo(x.dtype).min) & (y == -1) if x.dtype.kind == "i" else False
+    return np.where((y == 0) | overflows, y.dtype.type(1), y)
+
+
+def _rem(x: Array, y: Array) -> Any:
+    return np.fmod(x, y if x.dtype.kind == "f" else _safe_divisor(x, y))
+
+
+def _div(x: Array, y: Array) -> Any:
+    return x / y if x.dtype.kind == "f" else (x - _rem(x, y)) // _safe_divisor(x, y)
+
+
+def _fma(x: Array, y: Array, z: Array) -> Any:
+    if x.dtype != np.float64:
+        return x.astype(np.float64) * y + z
+
+    def halves(value: Array) -> tuple[Array, Array]:
+        scaled = value * (2.0**27 + 1)
+        high = scaled - (scaled - value)
+        return high, value - high
+
+    # The product's rounding error by Dekker's split, and the sum's by Knuth's two-sum.
+    (xh, xl), (yh, yl), product = halves(x), halves(y), x * y
+    total = product + z
+    share = total - product
+    error = ((xh * yh - product) + xh * yl + xl * yh) + xl * yl + ((product - (total - share)) + (z - share))
+    return np.where(np.isfinite(error) & (error != 0), total + error, total)
+
+
+def _count(x: Array, count: Array) -> Array:
+    return (count % (8 * x.itemsize)).astype(x.dtype)
+
+
+def _unsigned(x: Array) -> Array:
+    return x.astype(f"u{x.itemsize}")
+
+
+def _msb(x: Array) -> Any:
+    for step in range((8 * x.itemsize).bit_length() - 1):
+        x = x | x >> (1 << step)
+    return np.bitwise_count(x).astype(x.dtype) - 1
+
+
+def _reverse(x: Array) -> Any:
+    bits, x = 8 * x.itemsize, _unsigned(x)
+    return sum((x >> bit & 1) << bits - 1 - bit for bit in range(bits))
+
+
+def _convert(op: arith.ArithOp, x: Array) -> Any:
+    source, target = scalar_of(op.args[0].type), scalar_of(op.result.type)
+    if source.kind == "f" and target.kind in "iu":
+        lowest, highest = map(float, constants.convertible_range(source, target))
+        return np.clip(np.where(np.isnan(x), 0, x.astype(np.float64)), lowest, highest)
+    return x
+
+
+def _pack_halves(pair: Array) -> Any:
+    low, high = pair.astype(np.float16).view(np.uint16).astype(np.uint32)
+    return low | high << 16
+
+
+# fmt: off
+RULES: dict[str, Callable[..., Any]] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _div, "rem": _rem, "fma": _fma,
+    "neg": np.negative, "abs": np.abs, "min": np.fmin, "max": np.fmax,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert,
+    "shl": lambda x, n: x << _count(x, n), "shr": lambda x, n: x >> _count(x, n),
+    "popcount": lambda x: np.bitwise_count(_unsigned(x)), "reverse_bits": _reverse, "msb": _msb,
+    "eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "select": np.where,
+    "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "round": np.rint,
+    "sqrt": np.sqrt, "rsqrt": lambda x: 1 / np.sqrt(x.astype(np.float64)), "ldexp": np.ldexp,
+    "mantissa": lambda x: np.frexp(x)[0], "exponent": lambda x: np.frexp(x)[1],
+    "pack_halves": _pack_halves,
+    "unpack_halves": lambda x: np.stack([x, x >> 16]).astype(np.uint16).view(np.float16),
+    **{kind.short: getattr(np, kind.short) for kind in arith.TRANSCENDENTAL},
+}
+# fmt: on
+
+
+def compute(op: arith.ArithOp, args: Sequence[Array]) -> Array:
+    shape = op.result.type
+    if isinstance(op, arith.Bitcast):
+        return from_bytes(shape, to_bytes(op.args[0].type, args[0]))
+    if isinstance(op, arith.Convert):
+        result = _convert(op, args[0])
+    elif op.short in RULES:
+        result = RULES[op.short](*args)
+    else:
+        # An op that passes lower before any device sees it is folded once for each invocation.
+        width, given = max(arg.shape[-1] for arg in args), types_of(op.args)
+        columns = [np.broadcast_to(arg, (*arg.shape[:-1], width)).T.tolist() for arg in args]
+        rows = [arith.evaluate(type(op), shape, given, row) for row in zip(*columns, strict=True)]
+        result = np.array(rows, dtype_of(shape)).T
+    return np.asarray(result).astype(dtype_of(shape), copy=False)

@@ -1,0 +1,267 @@
+"""Runs many invocations in step. A mask says which of them the current block is running for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from loomc.backends.reference import values
+from loomc.backends.reference.arithmetic import compute
+from loomc.backends.reference.memory import Memory, Pointer, Shadow, Stray
+from loomc.backends.reference.subgroups import SUBGROUP_SIZE, subgroup
+from loomc.backends.reference.values import Array
+from loomc.diagnostics import Note, Report
+from loomc.dialects import arith, constants, loom
+from loomc.dialects.core import Block, Op, Value
+from loomc.dialects.types import Sequential, round_up
+
+__all__ = ["SUBGROUP_SIZE", "execute"]
+
+#: Workgroups run in batches that take about this much memory, and at most this many invocations.
+_BATCH_BYTES = 128 << 20
+_BATCH_INVOCATIONS = 1 << 15
+
+
+def execute(kernel: loom.FuncOp, buffers: Mapping[Value, Array], groups: Sequence[int], report: Report) -> None:
+    """Run a grid. `buffers` has the bytes of each of the kernel's globals that the host binds.
+
+    Out-of-bounds accesses, divergent barriers and races in workgroup memory become warnings.
+    """
+    functions = {op.symbol: op for op in kernel.block.contents() if isinstance(op, loom.FuncOp)}
+    lanes = round_up(math.prod(kernel.workgroup_size), SUBGROUP_SIZE)
+    each_lane = 8
+    for op in kernel.block.everything():
+        each_lane += sum(value.type.size or 8 for value in op.outputs)
+        if isinstance(op, (loom.VarOp, loom.GlobalOp)) and op.result not in buffers:
+            held = loom.pointer_type(op.result)
+            each_lane += held.pointee.size * 12 // lanes if held.space == "workgroup" else held.pointee.size
+    batch = max(1, min(_BATCH_INVOCATIONS, _BATCH_BYTES // each_lane) // lanes)
+    total = math.prod(groups)
+    reported: set[tuple[Op, str]] = set()
+    with np.errstate(all="ignore"):
+        for first in range(0, total, batch):
+            grid = _Grid(kernel.workgroup_size, groups, range(first, min(first + batch, total)))
+            _Machine(functions, buffers, grid, report, reported).call(kernel, [], grid.real)
+
+
+class _Grid:
+    """A batch of workgroups, each padded to whole subgroups."""
+
+    def __init__(self, size: Sequence[int], groups: Sequence[int], batch: range) -> None:
+        self.groups, self.lanes = len(batch), round_up(math.prod(size), SUBGROUP_SIZE)
+        self.group, local = np.divmod(np.arange(self.groups * self.lanes), self.lanes)
+        self.real = local < math.prod(size)
+        group_id = np.stack(np.unravel_index(self.group + batch.start, groups[::-1])[::-1])
+        local_id = np.stack(np.unravel_index(local * self.real, size[::-1])[::-1])
+        builtins = {
+            "global_invocation_id": group_id * np.array(size)[:, None] + local_id,
+            "local_invocation_id": local_id,
+            "local_invocation_index": local,
+            "workgroup_id": group_id,
+            "num_workgroups": [[each] for each in groups],
+            "subgroup_invocation_id": local % SUBGROUP_SIZE,
+            "subgroup_size": [SUBGROUP_SIZE],
+            "subgroup_id": local // SUBGROUP_SIZE,
+            "num_subgroups": [self.lanes // SUBGROUP_SIZE],
+        }
+        self.builtins = {name: np.asarray(value).astype(np.uint32) for name, value in builtins.items()}
+
+    def name(self, lane: int) -> str:
+        return f"invocation {tuple(self.builtins['global_invocation_id'][:, lane].tolist())}"
+
+
+class _Join:
+    """The invocations that have arrived somewhere, and the values that they brought."""
+
+    def __init__(self) -> None:
+        self.mask: Array | None = None
+        self.values: list[Array] = []
+
+    def add(self, mask: Array, brought: list[Array]) -> None:
+        if self.mask is None:
+            self.mask, self.values = mask, brought
+        else:
+            self.mask = self.mask | mask
+            self.values = [np.where(mask, new, old) for new, old in zip(brought, self.values, strict=True)]
+
+
+_Exits = Mapping[type[Op], _Join]
+
+
+class _Machine:
+    def __init__(
+        self,
+        functions: Mapping[str, loom.FuncOp],
+        buffers: Mapping[Value, Array],
+        grid: _Grid,
+        report: Report,
+        reported: set[tuple[Op, str]],
+    ) -> None:
+        self.functions, self.buffers, self.grid, self.report, self.reported = functions, buffers, grid, report, reported
+        self.known: dict[Value, Any] = {}
+        self.shadows: list[Shadow] = []
+
+    def warn(self, op: Op, kind: str, detail: str, *notes: Note) -> None:
+        if (op, kind) not in self.reported:
+            self.reported.add((op, kind))
+            self.report.warn(f"{kind}: {detail}", op.span, *notes)
+
+    def get(self, value: Value) -> Any:
+        if value not in self.known:
+            assert isinstance(value.op, loom.GlobalOp)
+            self.known[value] = self.variable(value, value.op.data)
+        return self.known[value]
+
+    def variable(self, value: Value, data: Mapping[str, Any]) -> Pointer:
+        held, grid, name = loom.pointer_type(value), self.grid, data["name"]
+        if value in self.buffers:
+            return Pointer(Memory(name, self.buffers[value]), np.zeros(1, np.int64))
+        if held.space == "workgroup":
+            stride = round_up(held.pointee.size, 8)
+            self.shadows.append(Shadow(held.pointee, stride, grid.groups))
+            return Pointer(
+                Memory(name, np.zeros(grid.groups * stride, np.uint8), self.shadows[-1]), grid.group * stride
+            )
+        initial = values.constant(held.pointee, data.get("initial", constants.zero(held.pointee)))
+        return self.copies(name, values.to_bytes(held.pointee, initial), grid.real.size if held.writable else 1)
+
+    def copies(self, name: str, raw: Array, count: int) -> Pointer:
+        rows = np.zeros((count, round_up(len(raw), 8)), np.uint8)
+        rows[:, : len(raw)] = raw.T
+        return Pointer(Memory(name, rows.reshape(-1)), np.arange(count) * rows.shape[1])
+
+    def bind(self, names: Sequence[Value], given: Sequence[Any]) -> None:
+        self.known.update(zip(names, given, strict=False))
+
+    def call(self, function: loom.FuncOp, args: list[Any], mask: Array) -> _Join:
+        returned = _Join()
+        self.bind(function.body.params, args)
+        self.block(function.body, mask, {loom.ReturnOp: returned})
+        return returned
+
+    def block(self, block: Block, mask: Array, exits: _Exits) -> None:
+        for op in block.contents():
+            args = [self.get(arg) for arg in op.args]
+            if isinstance(op, loom.Terminator):
+                assert type(op) in exits, "control reached loom.unreachable"
+                exits[type(op)].add(mask, args)
+            elif op.blocks or isinstance(op, loom.CallOp):
+                join = self.structure(op, args, mask, exits)
+                if join.mask is None:
+                    return
+                mask = join.mask
+                self.bind(op.outputs, join.values)
+            else:
+                result = self.pure(op, args) if op.pure else self.effect(op, args, mask)
+                self.bind(op.outputs, (result,))
+
+    def structure(self, op: Op, args: list[Any], mask: Array, exits: _Exits) -> _Join:
+        after = _Join()
+        if isinstance(op, loom.CallOp):
+            return self.call(self.functions[op.data], args, mask)
+        if isinstance(op, loom.BranchOp):
+            tests = (
+                [args[0]]
+                if isinstance(op, loom.IfOp)
+                else [np.isin(args[0], np.array(case, args[0].dtype)) for case in op.data]
+            )
+            for block, test in zip(op.blocks, [*tests, True], strict=True):
+                taking = mask & test
+                if taking.any():
+                    self.block(block, taking, {**exits, loom.YieldOp: after})
+                    mask = mask ^ taking
+            return after
+        going = _Join()
+        going.add(mask, args)
+        while going.mask is not None:
+            for block in op.blocks:
+                if going.mask is not None:
+                    self.bind(block.params, going.values)
+                    mask, going = going.mask, _Join()
+                    self.block(block, mask, {**exits, loom.BreakOp: after, loom.ContinueOp: going, loom.NextOp: going})
+        return after
+
+    def pure(self, op: Op, args: list[Any]) -> Any:
+        if isinstance(op, arith.ArithOp):
+            return compute(op, args)
+        if isinstance(op, loom.ConstantOp):
+            return self.known[op.result] if op.result in self.known else values.constant(op.result.type, op.data)
+        if isinstance(op, loom.BuiltinOp):
+            return self.grid.builtins[op.data]
+        if isinstance(op, loom.ConstructOp):
+            return values.construct(op.result.type, args)
+        if isinstance(op, loom.ExtractOp):
+            return values.extract(op.args[0].type, args[0], op.data)
+        if isinstance(op, loom.UniformOp):
+            return args[0]
+        base, whole = args[0], loom.pointer_type(op.args[0]).pointee
+        if not isinstance(whole, Sequential):
+            return base._replace(offsets=base.offsets + whole.offset(op.args[1].constant))
+        length = whole.count or max(0, base.memory.raw.size - int(base.offsets[0])) // whole.stride
+        if isinstance(op, loom.LengthOp):
+            return np.array([length], np.uint32)
+        outside = args[1] >= length
+        strays = (*base.strays, Stray(outside, args[1], length)) if outside.any() else base.strays
+        return Pointer(base.memory, base.offsets + args[1].astype(np.int64) * whole.stride, strays)
+
+    def effect(self, op: Op, args: list[Any], mask: Array) -> Any:
+        if isinstance(op, loom.VarOp):
+            return self.copies(op.result.label or "a local array", values.to_bytes(op.args[0].type, args[0]), mask.size)
+        if isinstance(op, loom.SubgroupOp):
+            return subgroup(op.data[0], args, mask)
+        if isinstance(op, loom.BarrierOp):
+            return self.barrier(op, mask)
+        return self.access(op, args[0], args[1:], mask)
+
+    def barrier(self, op: Op, mask: Array) -> None:
+        grid = self.grid
+        width = SUBGROUP_SIZE if "subgroup" in op.data else grid.lanes
+        absent = (grid.real & ~mask).reshape(-1, width) & mask.reshape(-1, width).any(1, keepdims=True)
+        if absent.any():
+            self.warn(op, "divergent barrier", f"{grid.name(int(absent.argmax()))} does not reach it with the others")
+        if "workgroup" in op.data:
+            for shadow in self.shadows:
+                shadow.forget(mask.reshape(grid.groups, -1).any(1))
+
+    def access(self, op: Op, pointer: Pointer, operands: list[Array], mask: Array) -> Array | None:
+        memory, shape, writes = pointer.memory, loom.pointer_type(op.args[0]).pointee, loom.writes_memory(op)
+        for where, index, length in pointer.strays:
+            if (mask & where).any():
+                lane = int((mask & where).argmax())
+                chosen = np.broadcast_to(index, mask.shape)[lane].astype(np.int32)
+                detail = f"index {chosen} of '{memory.name}', which has {length} elements, in {self.grid.name(lane)}"
+                self.warn(op, f"out-of-bounds {'write' if writes else 'read'}", detail)
+                mask = mask & ~where
+        lanes = np.flatnonzero(mask)
+
+        def of_lanes(value: Array) -> Array:
+            return np.broadcast_to(value, (*value.shape[:-1], mask.size))[..., lanes]
+
+        offsets, operands = of_lanes(pointer.offsets), [of_lanes(each) for each in operands]
+        atomic = isinstance(op, loom.AtomicOp)
+        if not writes or not lanes.size:
+            found = memory.read(shape, offsets)
+        elif atomic:
+            found = memory.update(op.data[0], shape, offsets, operands)
+        else:
+            memory.write(shape, offsets, operands[0])
+        if memory.shadow:
+            kind = ("update" if atomic else "write") if writes else "atomic read" if atomic else "read"
+            race = memory.shadow.touch(kind, op, offsets, shape.size, lanes)
+            if race is None and kind == "write" and not shape.is_aggregate:
+                # Invocations that store to one place at once race too, unless they store the same.
+                lost = (values.to_bytes(shape, memory.read(shape, offsets)) != values.to_bytes(shape, operands[0])).any(
+                    0
+                )
+                race = (int(lanes[lost.argmax()]), "write", op) if lost.any() else None
+            if race:
+                detail = f"{self.grid.name(race[0])} and another both use an element of '{memory.name}', with no barrier between"
+                self.warn(op, "race in workgroup memory", detail, Note(f"the other's {race[1]} is here", race[2].span))
+        if not op.outputs:
+            return None
+        result = np.zeros((*found.shape[:-1], mask.size), found.dtype)
+        result[..., lanes] = found
+        return result

@@ -1,0 +1,119 @@
+"""Memory as bytes, pointers into it, and the record of accesses that finds races."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from loomc.backends.reference import values
+from loomc.backends.reference.arithmetic import RULES
+from loomc.backends.reference.values import Array
+from loomc.dialects.core import Op
+from loomc.dialects.types import Scalar, Type, component_types
+
+_NOBODY, _SEVERAL = -1, -2
+#: Which earlier accesses by another invocation each kind of access races with.
+_CONFLICTS = {
+    "read": ("write", "update"),
+    "write": ("write", "update", "read"),
+    "update": ("write", "read"),
+    "atomic read": ("write",),
+}
+
+
+class Shadow:
+    """For each scalar of a workgroup variable, who has touched it since the last barrier, and where."""
+
+    def __init__(self, held: Type, stride: int, groups: int) -> None:
+        self.cell = min((each.size for each in component_types(held) if isinstance(each, Scalar)), default=4)
+        self.who = {kind: np.full((groups, stride // self.cell), _NOBODY, np.int32) for kind in _CONFLICTS}
+        self.where = {kind: np.empty(groups * stride // self.cell, object) for kind in _CONFLICTS}
+
+    def forget(self, groups: Array) -> None:
+        for who in self.who.values():
+            who[groups] = _NOBODY
+
+    def touch(self, kind: str, op: Op, offsets: Array, size: int, lanes: Array) -> tuple[int, str, Op] | None:
+        """Record an access. If it races, returns an invocation that did, and the other access."""
+        cells = offsets // self.cell + np.arange(size // self.cell)[:, None]
+        race = None
+        for other in _CONFLICTS[kind]:
+            earlier = self.who[other].reshape(-1)[cells]
+            clash = (earlier != _NOBODY) & (earlier != lanes)
+            if race is None and clash.any():
+                race = int(lanes[clash.any(0).argmax()]), other, self.where[other][cells[clash][0]]
+        who = self.who[kind].reshape(-1)
+        earlier = who[cells]
+        who[cells] = lanes
+        who[cells[(who[cells] != lanes) | ((earlier != _NOBODY) & (earlier != lanes))]] = _SEVERAL
+        self.where[kind][cells] = op
+        return race
+
+
+class Memory:
+    def __init__(self, name: str, raw: Array, shadow: Shadow | None = None) -> None:
+        self.name = name
+        self.raw = raw
+        self.shadow = shadow
+
+    def _cells(self, shape: Type, offsets: Array) -> tuple[Array, Array]:
+        """A view of the memory, and the indices in it of the values at these offsets."""
+        if shape.is_aggregate:
+            return self.raw, offsets + np.arange(shape.size)[:, None]
+        dtype = values.stored_dtype(shape)
+        view = self.raw[: self.raw.size // dtype.itemsize * dtype.itemsize].view(dtype)
+        indices = offsets // dtype.itemsize
+        return view, indices + np.arange(shape.count)[:, None] if shape.count else indices
+
+    def read(self, shape: Type, offsets: Array) -> Array:
+        view, indices = self._cells(shape, offsets)
+        return np.asarray(view[indices] != 0 if shape.kind == "b" else view[indices])
+
+    def write(self, shape: Type, offsets: Array, value: Array) -> None:
+        view, indices = self._cells(shape, offsets)
+        if shape.is_aggregate:
+            filled = values.filled_bytes(shape)
+            indices, value = indices[filled], value[filled]
+        view[indices] = value
+
+    def update(self, operation: str, shape: Type, offsets: Array, operands: Sequence[Array]) -> Array:
+        """Apply an atomic for each invocation in turn, and return the values that they found."""
+        found = np.empty(offsets.size, values.dtype_of(shape))
+        order = np.argsort(offsets, kind="stable")
+        starts = np.flatnonzero(np.diff(offsets[order], prepend=-1))
+        counts = np.diff(starts, append=offsets.size)
+        if operation in RULES and counts.max() > starts.size:
+            # Few addresses with many updates each: accumulate along each address.
+            for turn in np.split(order, starts[1:]):
+                at = offsets[turn[:1]]
+                totals = RULES[operation].accumulate(
+                    np.append(self.read(shape, at), operands[0][turn]), dtype=found.dtype
+                )  # type: ignore[attr-defined]
+                found[turn] = totals[:-1]
+                self.write(shape, at, totals[-1:])
+            return found
+        for rank in range(counts.max()):
+            starts, counts = starts[counts > rank], counts[counts > rank]
+            turn = order[starts + rank]
+            old = found[turn] = self.read(shape, offsets[turn])
+            new = operands[-1][turn]
+            if operation == "compare_exchange":
+                new = np.where(old == operands[0][turn], new, old)
+            self.write(shape, offsets[turn], RULES[operation](old, new) if operation in RULES else new)
+        return found
+
+
+class Stray(NamedTuple):
+    """An index that is out of bounds in some invocations."""
+
+    where: Array
+    index: Array
+    length: int
+
+
+class Pointer(NamedTuple):
+    memory: Memory
+    offsets: Array
+    strays: tuple[Stray, ...] = ()

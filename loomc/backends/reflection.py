@@ -1,0 +1,70 @@
+"""Describes a kernel's interface as JSON data. `docs/cli.md` documents the format."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from loomc.dialects import arith, loom
+from loomc.dialects.core import Value
+from loomc.dialects.types import Atomic, Sequential, Struct, Type, round_up
+
+Json = dict[str, Any]
+
+
+def describe_kernel(kernel: loom.FuncOp) -> Json:
+    """It needs calls inlined, and the globals as the source declared them."""
+    ops = kernel.body.everything()
+    written = {loom.root_of(op.args[0]) for op in ops if loom.writes_memory(op)}
+    shared = 0
+    for variable in loom.globals_used(kernel, "workgroup"):
+        held = loom.pointer_type(variable).pointee
+        shared = round_up(shared, held.align) + held.size
+    return {
+        "name": kernel.exported,
+        "workgroup_size": list(kernel.workgroup_size),
+        "workgroup_bytes": shared,
+        "bindings": [_binding(buffer, buffer in written) for buffer in buffers_of(kernel)],
+        "immediates": next((_variable(each) for each in kernel.args if each not in buffers_of(kernel)), None),
+        "exact": any(isinstance(op, arith.ArithOp) and op.data == arith.EXACT for op in ops),
+    }
+
+
+def buffers_of(kernel: loom.FuncOp) -> list[Value]:
+    """A kernel's buffers, by group and then by binding."""
+    buffers = [each for each in kernel.args if loom.pointer_type(each).space != "immediate"]
+    return sorted(buffers, key=lambda each: (_data(each)["group"], _data(each)["binding"]))
+
+
+def _data(variable: Value) -> Any:
+    assert variable.op is not None
+    return variable.op.data
+
+
+def _variable(variable: Value) -> Json:
+    return {"name": _data(variable)["name"], "layout": describe_type(loom.pointer_type(variable).pointee)}
+
+
+def _binding(buffer: Value, written: bool) -> Json:
+    held, data = loom.pointer_type(buffer), _data(buffer)
+    return {
+        "group": data["group"],
+        "binding": data["binding"],
+        "space": held.space,
+        "access": "read_write" if held.writable else "read",
+        "written": written,
+        "untyped": data.get("untyped", False),
+        **_variable(buffer),
+    }
+
+
+def describe_type(held: Type) -> Json:
+    if isinstance(held, Atomic):
+        return describe_type(held.element) | {"atomic": True}
+    size = held.size if held.sized else None
+    if isinstance(held, Struct):
+        members = [{"name": name, "offset": at, "layout": describe_type(each)} for name, each, at in held.members]
+        return {"type": "struct", "size": size, "align": held.align, "name": held.title, "members": members}
+    if isinstance(held, Sequential):
+        shape = {"count": held.count or None, "stride": held.stride, "element": describe_type(held.element)}
+        return {"type": type(held).__name__.lower(), "size": size, "align": held.align, **shape}
+    return {"type": str(held), "size": size, "align": held.align}

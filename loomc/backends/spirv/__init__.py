@@ -1,0 +1,32 @@
+"""The SPIR-V back end. It writes SPIR-V 1.3, for Vulkan 1.1, from legalised IR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from loomc.backends.spirv.kernel import KernelWriter
+from loomc.backends.spirv.module import ModuleWriter
+from loomc.dialects import loom
+
+
+class Binary(NamedTuple):
+    code: bytes
+    #: What a device must have to load it.
+    features: list[str]
+
+
+def emit(kernels: Sequence[loom.FuncOp]) -> Binary:
+    module = ModuleWriter(coherent=any(map(_shares_storage, kernels)))
+    for kernel in kernels:
+        KernelWriter(module, kernel).write()
+    return Binary(module.assemble(), sorted(module.features))
+
+
+def _shares_storage(kernel: loom.FuncOp) -> bool:
+    """Whether invocations may read what others have stored in a buffer."""
+    return any(
+        (isinstance(op, loom.BarrierOp) and "storage" in op.data)
+        or (isinstance(op, loom.AtomicOp) and op.data[1] == "ordered")
+        for op in kernel.body.everything()
+    )

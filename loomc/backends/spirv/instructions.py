@@ -1,0 +1,209 @@
+"""The SPIR-V for each op that is not control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from loomc.backends.spirv import numbers
+from loomc.backends.spirv.module import ModuleWriter, put
+from loomc.dialects import arith, loom
+from loomc.dialects.core import Op, Value
+from loomc.dialects.types import I32, U32, U64, Field, Type, scalar_of, struct, with_scalar
+
+_CONVERSIONS = {"ff": "OpFConvert", "fi": "OpConvertFToS", "fu": "OpConvertFToU", "if": "OpConvertSToF"}
+_CONVERSIONS |= {"uf": "OpConvertUToF", "ii": "OpSConvert", "iu": "OpSConvert", "uu": "OpUConvert"}
+
+#: The subgroup operations that are no reduction: the instruction and the feature.
+_SUBGROUP = {
+    "elect": ("Elect", "basic"),
+    "all": ("All", "vote"),
+    "any": ("Any", "vote"),
+    "ballot": ("Ballot", "ballot"),
+    "broadcast": ("Broadcast", "ballot"),
+    "broadcast_first": ("BroadcastFirst", "ballot"),
+    "shuffle": ("Shuffle", "shuffle"),
+    "shuffle_xor": ("ShuffleXor", "shuffle"),
+    "shuffle_up": ("ShuffleUp", "shuffle_relative"),
+    "shuffle_down": ("ShuffleDown", "shuffle_relative"),
+    "quad_broadcast": ("QuadBroadcast", "quad"),
+}
+_SWAPS = ("quad_swap_x", "quad_swap_y", "quad_swap_diagonal")
+_SCANS = {"": 0, "inclusive": 1, "exclusive": 2}
+
+
+def _typed_name(operation: str, kind: str) -> str:
+    """What follows OpAtomic or OpGroupNonUniform in the name of an arithmetic instruction."""
+    if operation in ("min", "max"):
+        return {"i": "S", "u": "U", "f": "F"}[kind] + operation.title()
+    if operation in ("add", "sub", "mul"):
+        return ("F" if kind == "f" else "I") + operation.title()
+    return operation.title().replace("_", "")
+
+
+class InstructionWriter:
+    def __init__(self, module: ModuleWriter) -> None:
+        self.module = module
+        self.words: list[int] = []
+        #: Function variables, which must all stand in the first block.
+        self.variables: list[int] = []
+        self.inputs: dict[int, None] = {}
+        self.ids: dict[Value, int] = {}
+
+    def id(self, value: Value) -> int:
+        known = self.ids.get(value)
+        if known is None:
+            is_global = isinstance(value.op, loom.GlobalOp)
+            known = self.module.variable(value) if is_global else self.module.constant(value.type, value.constant)
+            self.ids[value] = known
+        return known
+
+    def ids_of(self, values: Iterable[Value]) -> list[int]:
+        return [self.id(value) for value in values]
+
+    def define(self, value: Value, made: int) -> None:
+        self.ids[value] = made
+        if value.label:
+            self.module.name(made, value.label)
+
+    def compute(self, instruction: str, result: Type, *operands: int) -> int:
+        made = self.module.fresh()
+        if instruction in numbers.GLSL:
+            instruction, operands = "OpExtInst", (self.module.glsl, numbers.GLSL[instruction], *operands)
+        put(self.words, instruction, self.module.type(result), made, *operands)
+        return made
+
+    def number(self, value: int) -> int:
+        return self.module.constant(U32, value)
+
+    def instruction(self, op: Op) -> None:
+        made = _WRITERS.get(type(op), _arithmetic)(self, op)
+        if made is not None:
+            self.define(op.result, made)
+
+    def address(self, pointer: Value) -> int:
+        """One access chain from the variable, made where the pointer is used."""
+        root, held = loom.root_of(pointer), loom.pointer_type(pointer)
+        indices = [self.number(0)] if self.module.is_wrapped(root) else []
+        indices += [self.id(step.args[1]) for step in loom.path_of(pointer)]
+        if not indices:
+            return self.id(root)
+        made = self.module.fresh()
+        put(self.words, "OpAccessChain", self.module.pointer(held.space, held.pointee), made, self.id(root), *indices)
+        return made
+
+
+def _arithmetic(w: InstructionWriter, op: Op) -> int:
+    assert isinstance(op, arith.ArithOp), f"{op.name} was not lowered"
+    made = w.compute(op.spirv[op.args[op.short == "select"].type.kind], op.result.type, *w.ids_of(op.args))
+    if op.data == arith.EXACT:
+        w.module.decorate(made, "NoContraction")
+    return made
+
+
+def _convert(w: InstructionWriter, op: Op) -> int:
+    source, target, value = op.args[0].type, op.result.type, w.id(op.args[0])
+    kinds = source.kind + target.kind
+    if kinds in ("iu", "ui") and source.size == target.size:
+        return w.compute("OpBitcast", target, value)
+    if kinds == "ui":
+        unsigned = with_scalar(target, U32 if scalar_of(target).bits == 32 else U64)
+        return w.compute("OpBitcast", target, w.compute("OpUConvert", unsigned, value))
+    return w.compute(_CONVERSIONS[kinds], target, value)
+
+
+def _frexp(w: InstructionWriter, op: Op) -> int:
+    given = op.args[0].type
+    pair = struct("frexp", [Field("mantissa", given), Field("exponent", with_scalar(given, I32))])
+    both = w.compute("FrexpStruct", pair, w.id(op.args[0]))
+    return w.compute("OpCompositeExtract", op.result.type, both, int(isinstance(op, arith.Exponent)))
+
+
+def _builtin(w: InstructionWriter, op: Op) -> int:
+    variable = w.module.builtin(op.data)
+    w.inputs[variable] = None
+    return w.compute("OpLoad", op.result.type, variable)
+
+
+def _var(w: InstructionWriter, op: Op) -> int:
+    made = w.module.fresh()
+    typed = w.module.pointer("function", op.args[0].type)
+    put(w.variables, "OpVariable", typed, made, numbers.STORAGE_CLASSES["function"])
+    put(w.words, "OpStore", made, w.id(op.args[0]))
+    return made
+
+
+def _length(w: InstructionWriter, op: Op) -> int:
+    path = loom.path_of(op.args[0])
+    return w.compute("OpArrayLength", U32, w.id(loom.root_of(op.args[0])), path[0].args[1].constant if path else 0)
+
+
+def _atomic(w: InstructionWriter, op: Op) -> int | None:
+    operation, ordering = op.data
+    space = loom.pointer_type(op.args[0]).space
+    held = (op.outputs or op.args[1:])[0].type
+
+    def semantics(order: int) -> int:
+        return w.number(order | numbers.MEMORY[space] if ordering == "ordered" else 0)
+
+    order = {"load": numbers.ACQUIRE, "store": numbers.RELEASE}.get(operation, numbers.ACQUIRE_RELEASE)
+    head = w.address(op.args[0]), w.number(numbers.SCOPES[space]), semantics(order)
+    values = w.ids_of(op.args[1:])
+    if held.size == 8:
+        w.module.features.add("int64_atomics")
+    if held.kind == "f":
+        w.module.features.add("f32_atomics")
+    if operation == "store":
+        put(w.words, "OpAtomicStore", *head, *values)
+        return None
+    if operation == "compare_exchange":
+        values = [semantics(numbers.ACQUIRE), *values[::-1]]
+    if held.kind == "f" and operation in ("add", "sub"):
+        addend = w.compute("OpFNegate", held, *values) if operation == "sub" else values[0]
+        return w.compute("OpAtomicFAddEXT", held, *head, addend)
+    return w.compute("OpAtomic" + _typed_name(operation, held.kind), held, *head, *values)
+
+
+def _barrier(w: InstructionWriter, op: Op) -> None:
+    if "subgroup" in op.data:
+        w.module.features.add("subgroup_basic")
+    scope = w.number(numbers.SCOPES["subgroup" if "subgroup" in op.data else "workgroup"])
+    memory = sum(bit for space, bit in numbers.MEMORY.items() if space in op.data)
+    put(w.words, "OpControlBarrier", scope, scope, w.number(memory and memory | numbers.ACQUIRE_RELEASE))
+
+
+def _subgroup(w: InstructionWriter, op: Op) -> int:
+    operation, result, operands = op.data[0], op.result.type, w.ids_of(op.args)
+    if operation in _SUBGROUP:
+        name, feature = _SUBGROUP[operation]
+    elif operation in _SWAPS:
+        name, feature = "QuadSwap", "quad"
+        operands.append(w.number(_SWAPS.index(operation)))
+    else:
+        scan, _, operation = operation.rpartition("_")
+        prefix = "Bitwise" if operation in ("and", "or", "xor") else ""
+        name, feature = prefix + _typed_name(operation, result.kind), "arithmetic"
+        operands.insert(0, _SCANS[scan])
+    w.module.features.update(("subgroup_basic", f"subgroup_{feature}"))
+    if result.kind != "b" and str(result.scalar) in ("f16", "i64", "u64"):
+        w.module.features.add("subgroup_extended_types")
+    return w.compute("OpGroupNonUniform" + name, result, w.number(numbers.SCOPES["subgroup"]), *operands)
+
+
+_WRITERS: dict[type[Op], Callable[[InstructionWriter, Op], int | None]] = {
+    arith.Convert: _convert,
+    arith.Mantissa: _frexp,
+    arith.Exponent: _frexp,
+    loom.ConstantOp: lambda w, op: None,
+    loom.AccessOp: lambda w, op: None,
+    loom.UniformOp: lambda w, op: w.id(op.args[0]),
+    loom.BuiltinOp: _builtin,
+    loom.ConstructOp: lambda w, op: w.compute("OpCompositeConstruct", op.result.type, *w.ids_of(op.args)),
+    loom.ExtractOp: lambda w, op: w.compute("OpCompositeExtract", op.result.type, w.id(op.args[0]), op.data),
+    loom.VarOp: _var,
+    loom.LengthOp: _length,
+    loom.LoadOp: lambda w, op: w.compute("OpLoad", op.result.type, w.address(op.args[0])),
+    loom.StoreOp: lambda w, op: put(w.words, "OpStore", w.address(op.args[0]), w.id(op.args[1])),
+    loom.AtomicOp: _atomic,
+    loom.BarrierOp: _barrier,
+    loom.SubgroupOp: _subgroup,
+}

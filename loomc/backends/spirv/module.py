@@ -1,0 +1,203 @@
+"""The parts of a SPIR-V module outside its functions: ids, types, constants and variables."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+from loomc.backends.spirv import numbers
+from loomc.backends.spirv.numbers import OPCODES
+from loomc.dialects import constants, loom
+from loomc.dialects.core import Value
+from loomc.dialects.types import (
+    F16,
+    HOST_SPACES,
+    U32,
+    Atomic,
+    Scalar,
+    Sequential,
+    Struct,
+    Type,
+    Vector,
+    component_types,
+)
+
+_LONGEST_NAME = 1024
+
+
+def put(words: list[int], instruction: str, *operands: int) -> None:
+    words.append(len(operands) + 1 << 16 | OPCODES[instruction])
+    words += operands
+
+
+def text(string: str) -> tuple[int, ...]:
+    raw = string[:_LONGEST_NAME].encode(errors="replace")
+    return struct.unpack(f"<{len(raw) // 4 + 1}I", raw + bytes(4 - len(raw) % 4))
+
+
+def literal(scalar: Scalar, value: Any) -> tuple[int, ...]:
+    return struct.unpack(f"<{max(1, scalar.size // 4)}I", constants.to_bytes(scalar, value).ljust(4, b"\0"))
+
+
+class ModuleWriter:
+    """Declares each thing when it is first asked for, so the same IR always gives the same words."""
+
+    def __init__(self, coherent: bool) -> None:
+        self.coherent = coherent
+        self.features: set[str] = set()
+        self.entry_points: list[int] = []
+        self.modes: list[int] = []
+        self.names: list[int] = []
+        self.decorations: list[int] = []
+        self.declarations: list[int] = []
+        self.code: list[int] = []
+        self._bound = 1
+        self._ids: dict[object, int] = {}
+        self.glsl = self.fresh()
+
+    def fresh(self) -> int:
+        self._bound += 1
+        return self._bound - 1
+
+    def name(self, target: int, name: str) -> None:
+        put(self.names, "OpName", target, *text(name))
+
+    def decorate(self, target: int, decoration: str, *operands: int) -> None:
+        put(self.decorations, "OpDecorate", target, numbers.DECORATIONS[decoration], *operands)
+
+    def _declare(self, key: object, instruction: str, before: tuple[int, ...], *after: int) -> int:
+        """The id of a declaration. It stands between the operands `before` and `after`."""
+        if key not in self._ids:
+            self._ids[key] = self.fresh()
+            put(self.declarations, instruction, *before, self._ids[key], *after)
+        return self._ids[key]
+
+    def unique(self, instruction: str, *operands: int) -> int:
+        return self._declare((instruction, *operands), instruction, (), *operands)
+
+    def type(self, shape: Type, laid_out: bool = False) -> int:
+        """Only the host's memory has a layout, so an aggregate there is another type than elsewhere."""
+        laid_out = laid_out and shape.is_aggregate
+        key = (shape, True) if laid_out else shape
+        known = self._ids.get(key)
+        if known is not None:
+            return known
+        if isinstance(shape, Atomic):
+            return self.type(shape.element)
+        if isinstance(shape, Scalar):
+            return self._scalar(shape)
+        if isinstance(shape, Vector):
+            return self._declare(key, "OpTypeVector", (), self.type(shape.element), shape.count)
+        if isinstance(shape, Struct):
+            return self._struct(key, shape, laid_out)
+        assert isinstance(shape, Sequential)
+        element = self.type(shape.element, laid_out)
+        if shape.count:
+            made = self._declare(key, "OpTypeArray", (), element, self.constant(U32, shape.count))
+        else:
+            made = self._declare(key, "OpTypeRuntimeArray", (), element)
+        if laid_out:
+            self.decorate(made, "ArrayStride", shape.stride)
+        return made
+
+    def _scalar(self, scalar: Scalar) -> int:
+        if scalar.kind == "b":
+            return self._declare(scalar, "OpTypeBool", ())
+        if scalar.bits != 32:
+            self.features.add(scalar.text if scalar.kind == "f" else "int64")
+        if scalar.kind == "f":
+            return self._declare(scalar, "OpTypeFloat", (), scalar.bits)
+        return self._declare(scalar, "OpTypeInt", (), scalar.bits, int(scalar.kind == "i"))
+
+    def _struct(self, key: object, shape: Struct, laid_out: bool) -> int:
+        made = self._declare(key, "OpTypeStruct", (), *[self.type(each.type, laid_out) for each in shape.members])
+        self.name(made, shape.title)
+        for index, member in enumerate(shape.members):
+            put(self.names, "OpMemberName", made, index, *text(member.name))
+            if laid_out:
+                self._place(made, index, member.offset)
+        return made
+
+    def _place(self, struct_id: int, index: int, offset: int) -> None:
+        put(self.decorations, "OpMemberDecorate", struct_id, index, numbers.DECORATIONS["Offset"], offset)
+
+    def pointer(self, space: str, pointee: Type) -> int:
+        return self.unique("OpTypePointer", numbers.STORAGE_CLASSES[space], self.type(pointee, space in HOST_SPACES))
+
+    def constant(self, shape: Type, value: Any) -> int:
+        key = "constant", shape, constants.key(value)
+        known = self._ids.get(key)
+        if known is not None:
+            return known
+        typed = (self.type(shape),)
+        if isinstance(shape, Scalar):
+            if shape.kind == "b":
+                return self._declare(key, "OpConstantTrue" if value else "OpConstantFalse", typed)
+            return self._declare(key, "OpConstant", typed, *literal(shape, value))
+        if not value:
+            return self._declare(key, "OpConstantNull", typed)
+        parts = [self.constant(shape.part(index), each) for index, each in enumerate(value)]
+        return self._declare(key, "OpConstantComposite", typed, *parts)
+
+    def builtin(self, name: str) -> int:
+        if name not in self._ids:
+            typed = (self.pointer("input", loom.BUILTINS[name]),)
+            made = self._declare(name, "OpVariable", typed, numbers.STORAGE_CLASSES["input"])
+            self.decorate(made, "BuiltIn", numbers.BUILTINS[name])
+            self.name(made, name)
+            if "subgroup" in name:
+                self.features.add("subgroup_basic")
+        return self._ids[name]
+
+    @staticmethod
+    def is_wrapped(variable: Value) -> bool:
+        """A buffer must be a struct, so any other type becomes the one member of a struct."""
+        held = loom.pointer_type(variable)
+        return held.space in HOST_SPACES and not isinstance(held.pointee, Struct)
+
+    def variable(self, variable: Value) -> int:
+        if variable in self._ids:
+            return self._ids[variable]
+        assert variable.op is not None
+        held, data = loom.pointer_type(variable), variable.op.data
+        storage_class = numbers.STORAGE_CLASSES[held.space]
+        if held.space in HOST_SPACES:
+            typed = self.unique("OpTypePointer", storage_class, self._block(held.pointee))
+            if F16 in component_types(held.pointee):
+                self.features.add(f"{held.space}16")
+        else:
+            typed = self.pointer(held.space, held.pointee)
+        initial = []
+        if held.space == "private":
+            initial.append(self.constant(held.pointee, data.get("initial", constants.zero(held.pointee))))
+        made = self._declare(variable, "OpVariable", (typed,), storage_class, *initial)
+        self.name(made, data["name"])
+        if "binding" in data:
+            self.decorate(made, "DescriptorSet", data["group"])
+            self.decorate(made, "Binding", data["binding"])
+        if held.space == "storage" and (self.coherent or not held.writable):
+            self.decorate(made, "Coherent" if held.writable else "NonWritable")
+        return made
+
+    def _block(self, held: Type) -> int:
+        key = held, "block"
+        if key not in self._ids:
+            if isinstance(held, Struct):
+                self._struct(key, held, True)
+            else:
+                self._place(self._declare(key, "OpTypeStruct", (), self.type(held, True)), 0, 0)
+            self.decorate(self._ids[key], "Block")
+        return self._ids[key]
+
+    def assemble(self) -> bytes:
+        words = [numbers.MAGIC, numbers.VERSION_1_3, 0, self._bound, 0]
+        needed = [numbers.CAPABILITIES[each] for each in self.features if each in numbers.CAPABILITIES]
+        for capability in (numbers.SHADER, *sorted(needed)):
+            put(words, "OpCapability", capability)
+        if "f32_atomics" in self.features:
+            put(words, "OpExtension", *text("SPV_EXT_shader_atomic_float_add"))
+        put(words, "OpExtInstImport", self.glsl, *text("GLSL.std.450"))
+        put(words, "OpMemoryModel", numbers.LOGICAL, numbers.GLSL450)
+        for section in (self.entry_points, self.modes, self.names, self.decorations, self.declarations, self.code):
+            words += section
+        return struct.pack(f"<{len(words)}I", *words)

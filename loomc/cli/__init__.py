@@ -1,0 +1,1 @@
+"""The `loomc` and `loomc-opt` commands, a file for each subcommand."""

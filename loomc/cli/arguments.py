@@ -1,0 +1,48 @@
+"""The flags that say how to read a source, which compiling and checking share."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from typing import Any
+
+from loomc.driver.job import Job
+from loomc.driver.options import Options, language_of
+from loomc.frontends.request import Define
+from loomc.frontends.sources import read_source
+
+_INTEGER = re.compile(r"([-+]?(?:0[xX][0-9a-fA-F]{1,32}|[0-9]{1,40}))(?:l?[iu])?")
+_FLOAT = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)(?:l?f|h)?")
+
+
+def _define(text: str) -> tuple[str, Define]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not name or not equals:
+        raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not '{text}'")
+    if match := _INTEGER.fullmatch(value):
+        return name, int(match[1], 16 if "x" in value.lower() else 10)
+    if match := _FLOAT.fullmatch(value):
+        return name, float(match[1])
+    return name, {"true": True, "false": False}.get(value, value)
+
+
+def add_source_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--entry", metavar="NAME", help="take only this kernel")
+    add(
+        "-D",
+        dest="defines",
+        metavar="NAME=VALUE",
+        type=_define,
+        action="append",
+        default=[],
+        help="set a WGSL override or a .flow constant",
+    )
+    add("--include", metavar="FILE", action="append", default=[], help="put a library before the source")
+    add("--strict", action="store_true", help="refuse what the WGSL specification forbids, instead of warning")
+
+
+def job_for(path: str, arguments: argparse.Namespace, **options: Any) -> Job:
+    source = read_source(path)
+    chosen = Options(strict=arguments.strict, entry=arguments.entry, defines=dict(arguments.defines), **options)
+    return Job(source, language_of(path), chosen, [read_source(each) for each in arguments.include])

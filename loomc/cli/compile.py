@@ -1,0 +1,93 @@
+"""`loomc FILE`: compile."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from pathlib import Path
+
+from loomc import __version__
+from loomc.cli.arguments import add_source_flags, job_for
+from loomc.cli.console import show, write_output
+from loomc.diagnostics import CompileError
+from loomc.driver.artifacts import Artifact
+from loomc.driver.job import Job
+from loomc.driver.options import FP_MODES, LEVELS
+
+FORMATS = ("spv", "spvasm", "mlir", "json")
+
+_OTHERS = """other commands:
+  loomc check FILE...   report errors and warnings, and write nothing
+  loomc devices         list the devices that kernels can run on"""
+
+
+def parser() -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(
+        prog="loomc",
+        description="Compile a .flow or WGSL file to SPIR-V.",
+        epilog=_OTHERS,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = made.add_argument
+    add("file", metavar="FILE")
+    add("-o", dest="output", metavar="OUT", help="a file, - for standard output, or DIR/ for a file a kernel")
+    add("-O", dest="opt", type=int, choices=LEVELS, default=2, help="how much to optimise (default: 2)")
+    add("--emit", choices=FORMATS, help="what to write (default: by OUT's suffix, else spv)")
+    add("--fp", choices=FP_MODES, default="contract", help="what may change float results (default: contract)")
+    add("--unchecked", action="store_true", help="leave out bounds checks")
+    add_source_flags(made)
+    add("--validate", action="store_true", help="check the output with spirv-val")
+    add("--no-cache", action="store_true", help="neither read nor write the cache of builds")
+    add("--version", action="version", version=f"loomc {__version__}")
+    return made
+
+
+def run(arguments: argparse.Namespace) -> int:
+    job = job_for(arguments.file, arguments, opt=arguments.opt, fp=arguments.fp, unchecked=arguments.unchecked)
+    output: str | None = arguments.output
+    suffix = Path(output or "").suffix.removeprefix(".")
+    form = arguments.emit or (suffix if suffix in FORMATS else "spv")
+    output = output or (f"{Path(arguments.file).stem}.spv" if form == "spv" else "-")
+    separate = output.endswith(("/", os.sep)) or os.path.isdir(output)
+    if form == "mlir":
+        if separate:
+            raise CompileError("the IR is one module, so it needs a file and not a folder", output)
+        outputs = {output: _ir_text(job)}
+    else:
+        build = job.build(show, cached=not arguments.no_cache)
+        if separate:
+            artifacts = {os.path.join(output, f"{name}.{form}"): each for name, each in build.kernels.items()}
+        else:
+            artifacts = {output: build.whole("pick one with --entry NAME, or write them all with -o DIR/")}
+        outputs = {path: _render(each, form, arguments.validate) for path, each in artifacts.items()}
+    for path in outputs:
+        if any(os.path.isfile(path) and os.path.samefile(path, each) for each in (arguments.file, *arguments.include)):
+            raise CompileError("the output would overwrite an input", path)
+    if separate:
+        try:
+            os.makedirs(output, exist_ok=True)
+        except OSError as error:
+            raise CompileError(f"cannot make the folder: {error.strerror}", output) from None
+    for path, content in outputs.items():
+        write_output(path, content)
+    return 0
+
+
+def _ir_text(job: Job) -> bytes:
+    from loomc.dialects.text import print_module
+
+    with job.compiling(show) as compilation:
+        return print_module(compilation.optimized()).encode()
+
+
+def _render(artifact: Artifact, form: str, validate: bool) -> bytes:
+    if validate or form == "spvasm":
+        from loomc.backends import spirv_tools
+
+        if validate:
+            spirv_tools.validate(artifact.spirv)
+        if form == "spvasm":
+            return spirv_tools.disassemble(artifact.spirv).encode()
+    return (json.dumps(artifact.reflection, indent=2) + "\n").encode() if form == "json" else artifact.spirv

@@ -1,0 +1,75 @@
+"""The `loomc-opt` command: run chosen passes, and print the IR."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from functools import partial
+
+from xdsl.context import Context
+from xdsl.passes import PassPipeline
+from xdsl.utils.exceptions import ArgSpecParseError
+
+from loomc import limits, passes
+from loomc.cli.console import guarded, show, write_output
+from loomc.diagnostics import CompileError
+from loomc.dialects.text import print_module
+from loomc.dialects.verifier import verify
+from loomc.driver.job import Job
+from loomc.driver.options import Options, language_of
+from loomc.frontends.sources import make_source, read_source
+
+
+def parser() -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(
+        prog="loomc-opt",
+        description="Run passes on IR, or on what a front end makes of a source file, and print the result.",
+        epilog=f"passes: {', '.join(passes.NAMES)}",
+        allow_abbrev=False,
+    )
+    add = made.add_argument
+    add(
+        "file",
+        metavar="FILE",
+        nargs="?",
+        default="-",
+        help="a .mlir, .wgsl or .flow file (default: IR on standard input)",
+    )
+    add("-p", "--passes", default="", metavar="PASS,PASS", help="each may have options, as in unroll{budget=64}")
+    add("-o", dest="output", metavar="OUT", default="-")
+    add("--locations", action="store_true", help="print where each op came from")
+    add("--generic", action="store_true", help="print MLIR's generic form")
+    return made
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    flags = parser()
+    arguments = flags.parse_args(argv)
+    try:
+        pipeline = PassPipeline.parse_spec(
+            {name: partial(passes.find, name) for name in passes.NAMES}, arguments.passes
+        )
+    except (ValueError, ArgSpecParseError) as error:
+        flags.error(str(error))
+    return guarded(partial(_run, arguments, pipeline))
+
+
+def _run(arguments: argparse.Namespace, pipeline: PassPipeline) -> int:
+    if arguments.file == "-":
+        text = sys.stdin.buffer.read(limits.SOURCE_BYTES + 1).decode(errors="replace")
+        job = Job(make_source("<stdin>", text), "mlir", Options())
+    else:
+        job = Job(read_source(arguments.file), language_of(arguments.file), Options())
+    with job.compiling(show) as compilation:
+        compilation.request.checking = True
+        module = compilation.lowered()
+        for each in pipeline.passes:
+            each.apply(Context(), module)
+            try:
+                verify(module)
+            except CompileError as error:
+                error.add(f"the pass {each.name} left this, which is a fault in loomc")
+                raise
+        write_output(arguments.output, print_module(module, arguments.locations, arguments.generic).encode())
+    return 0

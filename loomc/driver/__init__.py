@@ -1,0 +1,1 @@
+"""Takes source to a binary: options, the passes in order, and the back end."""

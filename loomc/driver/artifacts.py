@@ -1,0 +1,25 @@
+"""What a compilation makes. Nothing here needs the compiler, so a cached build never imports it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from loomc.diagnostics import CompileError
+
+
+class Artifact(NamedTuple):
+    spirv: bytes
+    reflection: dict[str, Any]
+
+
+class Build(NamedTuple):
+    source_name: str
+    #: Each kernel in a binary of its own, which needs only that kernel's device features.
+    kernels: dict[str, Artifact]
+    #: All of them in one. There is none if two have one entry point name, as every emitter's is "main".
+    combined: Artifact | None
+
+    def whole(self, advice: str) -> Artifact:
+        if self.combined is None:
+            raise CompileError(f"this makes several kernels: {', '.join(self.kernels)}", self.source_name, advice)
+        return self.combined

@@ -1,0 +1,78 @@
+"""Keeps builds on disk. Entries are whole files with a checksum, so processes need no lock."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+import loomc
+from loomc.driver.artifacts import Artifact, Build
+from loomc.paths import cache_directory, write_whole
+
+#: Entries are spread over this many folders, so that keeping one within its share looks at few files.
+_SHELVES = 16
+MOST_BYTES = 256 << 20
+
+
+@cache
+def _compiler_identity() -> str:
+    """Changes with the version, and with any edit to the compiler in a checkout."""
+    stamps = [loomc.__version__]
+    for folder, subfolders, files in os.walk(Path(loomc.__file__).parent):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        for name in sorted(files):
+            status = os.stat(os.path.join(folder, name))
+            stamps.append(f"{name} {status.st_size} {status.st_mtime_ns}")
+    return " ".join(stamps)
+
+
+def entry_for(*inputs: object) -> Path | None:
+    folder = cache_directory()
+    digest = sha256(ascii((_compiler_identity(), inputs)).encode()).hexdigest()
+    return folder and folder / "builds" / digest[0] / digest[1:]
+
+
+def load(entry: Path, source_name: str) -> Build | None:
+    """The build in an entry, or None if it is missing or damaged."""
+    try:
+        raw = entry.read_bytes()
+    except OSError:
+        return None
+    if raw[:32] != sha256(entry.name.encode() + raw[32:]).digest():
+        return None
+    with suppress(OSError):
+        entry.touch()
+    header, _, code = raw[32:].partition(b"\n")
+    found = {name: Artifact(code[start:end], reflection) for name, start, end, reflection in json.loads(header)}
+    combined = found.pop(None, None)
+    return Build(source_name, found, next(iter(found.values())) if len(found) == 1 else combined)
+
+
+def store(entry: Path, build: Build) -> None:
+    artifacts: list[tuple[str | None, Artifact]] = list(build.kernels.items())
+    if build.combined and len(artifacts) > 1:
+        artifacts.append((None, build.combined))
+    index, code = [], bytearray()
+    for name, artifact in artifacts:
+        index.append((name, len(code), len(code) + len(artifact.spirv), artifact.reflection))
+        code += artifact.spirv
+    body = json.dumps(index).encode() + b"\n" + code
+    with suppress(OSError):
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(entry, sha256(entry.name.encode() + body).digest() + body)
+        _evict(entry.parent)
+
+
+def _evict(shelf: Path) -> None:
+    """Delete the entries that were used longest ago, until the shelf is within its share."""
+    room = MOST_BYTES // _SHELVES
+    for status, path in sorted(
+        ((path.stat(), path) for path in shelf.iterdir()), key=lambda pair: -pair[0].st_mtime_ns
+    ):
+        room -= max(status.st_size, 4096)
+        if room < 0:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,117 @@
+"""Runs a compilation, one stage at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from loomc.backends import reflection, spirv
+from loomc.diagnostics import CompileError, Report, Source
+from loomc.dialects import loom
+from loomc.driver import pipeline
+from loomc.driver.artifacts import Artifact
+from loomc.driver.options import Options
+from loomc.driver.workspace import deep_stack, paused_collector
+from loomc.frontends.request import Request
+from loomc.passes import checks
+
+
+class Compilation:
+    """Each stage runs the earlier ones first if they have not run. `report` holds the warnings so far."""
+
+    #: Verify the IR after every pass. The tests set this.
+    paranoid = False
+
+    def __init__(self, source: Source, language: str, options: Options, includes: Sequence[Source] = ()) -> None:
+        self.language = language
+        self.options = options
+        self.report = Report(options.strict)
+        self.request = Request(source, self.report, includes, options.defines, options.entry)
+        self._module: ModuleOp | None = None
+        self._optimized = False
+        self._interfaces: dict[loom.FuncOp, dict[str, Any]] | None = None
+
+    def check(self) -> None:
+        """Find every error that compiling would, but for those that only say what else to pass."""
+        self.request.checking = True
+        self.optimized()
+
+    @deep_stack
+    @paused_collector
+    def lowered(self) -> ModuleOp:
+        if self._module is None:
+            self._module = self._front_end()
+            self._verify(f"the {self.language} front end")
+        return self._module
+
+    def kernels(self) -> list[loom.FuncOp]:
+        return loom.kernels(self.lowered())
+
+    def _front_end(self) -> ModuleOp:
+        if self.language == "wgsl":
+            from loomc.frontends import wgsl
+
+            return wgsl.lower(self.request)
+        if self.language == "flow":
+            from loomc.frontends import flow
+
+            return flow.lower(self.request, self._compile_emitted)
+        from loomc.frontends import mlir
+
+        return mlir.lower(self.request)
+
+    def _compile_emitted(self, module: ModuleOp) -> bytes:
+        nested = Compilation(self.request.source, self.language, self.options)
+        nested._module = module
+        return nested.artifact().spirv
+
+    @deep_stack
+    @paused_collector
+    def optimized(self) -> ModuleOp:
+        module = self.lowered()
+        if not self._optimized:
+            self._run(pipeline.normalize(self.options))
+            checks.check_uniformity(module, self.report)
+            self._run(pipeline.optimize(self.options))
+            checks.check_supported(module)
+            self._optimized = True
+        return module
+
+    @deep_stack
+    @paused_collector
+    def legalized(self) -> ModuleOp:
+        """This changes the module that `optimized` returned."""
+        module = self.optimized()
+        if self._interfaces is None:
+            self._interfaces = {kernel: reflection.describe_kernel(kernel) for kernel in loom.kernels(module)}
+            self._run(pipeline.legalize(self.options))
+        return module
+
+    @deep_stack
+    @paused_collector
+    def artifact(self, only: loom.FuncOp | None = None) -> Artifact:
+        """One binary, with one kernel of the module or all of them."""
+        kernels = [only] if only else self.kernels()
+        self.legalized()
+        assert self._interfaces is not None
+        code, features = spirv.emit(kernels)
+        return Artifact(code, {"features": features, "entry_points": [self._interfaces[each] for each in kernels]})
+
+    def _run(self, passes: Sequence[ModulePass]) -> None:
+        context = Context()
+        for each in passes:
+            each.apply(context, self.lowered())
+            self._verify(each.name)
+
+    def _verify(self, culprit: str) -> None:
+        if self.paranoid:
+            from loomc.dialects.verifier import verify
+
+            try:
+                verify(self.lowered())
+            except CompileError as error:
+                raise AssertionError(f"{culprit} left invalid IR:\n{error}") from None

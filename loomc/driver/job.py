@@ -1,0 +1,56 @@
+"""A source with its options, built through the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+from loomc.diagnostics import Diagnostic, Source
+from loomc.driver import cache
+from loomc.driver.artifacts import Build
+from loomc.driver.options import Options
+from loomc.driver.workspace import deep_stack, paused_collector
+
+if TYPE_CHECKING:
+    from loomc.driver.compiler import Compilation
+
+Warn = Callable[[Diagnostic], object]
+
+
+class Job(NamedTuple):
+    source: Source
+    language: str
+    options: Options
+    includes: Sequence[Source] = ()
+
+    @contextmanager
+    def compiling(self, warn: Warn) -> Iterator[Compilation]:
+        """A compilation whose warnings are passed on when it ends, whether or not it fails."""
+        from loomc.driver.compiler import Compilation
+
+        compilation = Compilation(*self)
+        try:
+            with deep_stack, paused_collector:
+                yield compilation
+        finally:
+            for warning in compilation.report.warnings:
+                warn(warning)
+
+    def build(self, warn: Warn, cached: bool = True) -> Build:
+        texts = [each.text for each in (self.source, *self.includes)]
+        entry = cache.entry_for(self.language, self.options, texts) if cached else None
+        if entry and (found := cache.load(entry, self.source.name)):
+            return found
+        with self.compiling(warn) as compilation:
+            functions = compilation.kernels()
+            kernels = {each.symbol: compilation.artifact(each) for each in functions}
+            if len(kernels) == 1:
+                combined = kernels[functions[0].symbol]
+            else:
+                distinct = len({each.exported for each in functions}) == len(functions)
+                combined = compilation.artifact() if distinct else None
+        made = Build(self.source.name, kernels, combined)
+        if entry and compilation.request.repeatable and not compilation.report.warnings:
+            cache.store(entry, made)
+        return made

@@ -1,0 +1,52 @@
+"""The passes, in order, as three stages."""
+
+from __future__ import annotations
+
+from xdsl.passes import ModulePass
+
+from loomc.driver.options import Options
+from loomc.passes.build_ssa import BuildSsaPass
+from loomc.passes.check_bounds import CheckBoundsPass
+from loomc.passes.cse import CsePass
+from loomc.passes.dce import DcePass
+from loomc.passes.flatten_uniforms import FlattenUniformsPass
+from loomc.passes.fuse_fma import FuseFmaPass
+from loomc.passes.inline import InlinePass
+from loomc.passes.legalize_arithmetic import LegalizeArithmeticPass
+from loomc.passes.localize_privates import LocalizePrivatesPass
+from loomc.passes.lower_bitwise import LowerBitwisePass
+from loomc.passes.mark_exact import MarkExactPass
+from loomc.passes.simplify import SimplifyPass
+from loomc.passes.split_aggregates import SplitAggregatesPass
+from loomc.passes.split_copies import SplitCopiesPass
+from loomc.passes.unroll import UnrollPass
+from loomc.passes.zero_workgroup import ZeroWorkgroupPass
+
+_TO_REGISTERS = (SplitAggregatesPass(), BuildSsaPass())
+
+
+def normalize(options: Options) -> list[ModulePass]:
+    """One function for each kernel, in SSA form, with the source's control flow: what the checks need."""
+    exact = [MarkExactPass()] if options.fp == "strict" else []
+    # Functions are put in SSA form before they are copied, and again after for what their pointers reach.
+    return [*exact, SplitCopiesPass(), *_TO_REGISTERS, InlinePass(), *_TO_REGISTERS]
+
+
+def optimize(options: Options) -> list[ModulePass]:
+    """What every device gains from. The reference device runs the result."""
+    if options.opt == 0:
+        return [LowerBitwisePass()]
+    simplify = SimplifyPass(fast=options.fp == "fast")
+    passes = [LowerBitwisePass(), LocalizePrivatesPass(), *_TO_REGISTERS, simplify, DcePass()]
+    # Unrolling makes indices constant, which frees arrays for SSA, whose values may bound further loops.
+    passes += [UnrollPass(), *_TO_REGISTERS, simplify] * (2 if options.opt == 2 else 0)
+    # Dead users must go before fusion, which takes only products that have one user.
+    return [*passes, CsePass(), DcePass(), FuseFmaPass()]
+
+
+def legalize(options: Options) -> list[ModulePass]:
+    """Makes hardware give the results that the IR defines."""
+    checks = [] if options.unchecked else [CheckBoundsPass()]
+    # Bounds are checked on the declared types, before uniforms lose them.
+    passes = [ZeroWorkgroupPass(), *checks, FlattenUniformsPass(), LegalizeArithmeticPass()]
+    return [*passes, CsePass(), DcePass()] if options.opt else passes

@@ -1,0 +1,1 @@
+"""Front ends: each turns a language into the IR, through the builder in `typed`."""

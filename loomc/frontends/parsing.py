@@ -1,0 +1,133 @@
+"""Drives a lark LALR grammar with a front end's own tokens, and words its syntax errors.
+
+Both languages need more of a lexer than lark's gives: nested comments and template brackets in
+WGSL, and in .flow, line ends that count only outside brackets.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lark import Lark, UnexpectedToken
+
+from loomc.diagnostics import CompileError, Span
+from loomc.paths import cache_directory
+
+END = "$END"
+
+
+class Token:
+    __slots__ = ("span", "text", "type")
+
+    def __init__(self, type: str, text: str, span: Span) -> None:
+        self.type = type
+        self.text = text
+        self.span = span
+
+
+#: Given the tokens, the index of the one that does not fit and the types that would, a better error or None.
+Explainer = Callable[[Sequence[Token], int, set[str]], "CompileError | None"]
+
+
+class Grammar:
+    """`actions` has a method for each rule, which makes its node from the list of its children.
+
+    `phrases` describes sets of token types, most general first: each is named when all of it would fit.
+    """
+
+    def __init__(self, path: Path, actions: object, phrases: Mapping[str, set[str]], explain: Explainer) -> None:
+        self.path = path
+        self.actions = actions
+        self.phrases = phrases
+        self.explain = explain
+
+    @cached_property
+    def lark(self) -> Lark:
+        folder = cache_directory()
+        cache = str(folder / f"{self.path.parent.name}.tables") if folder else False
+        text = self.path.read_text(encoding="utf-8")
+        actions: Any = self.actions
+        return Lark(text, parser="lalr", lexer="basic", start=["start", "fragment"], transformer=actions, cache=cache)
+
+    @cached_property
+    def literals(self) -> dict[str, str]:
+        """The token type of each keyword and punctuation mark that the grammar spells out."""
+        return {terminal.pattern.value: terminal.name for terminal in self.lark.terminals}
+
+    def parse(self, tokens: Sequence[Token], start: str = "start") -> Any:
+        """The last token must be of type END."""
+        feed: Any = self.lark.parse_interactive("", start).parser_state.feed_token
+        index = 0
+        try:
+            for index, token in enumerate(tokens):  # noqa: B007
+                result = feed(token, token.type == END)
+        except UnexpectedToken:
+            expected = self._expected(tokens[:index], start)
+            raise self.explain(tokens, index, expected) or self._error(tokens, index, expected) from None
+        return result
+
+    def _expected(self, before: Sequence[Token], start: str) -> set[str]:
+        """The token types that could come next. LALR's own list is only a rough one."""
+        state: Any = self.lark.parse_interactive("", start).parser_state
+        for token in before:
+            state.feed_token(token)
+        table = state.parse_conf.states
+        found = set()
+        for kind in table[state.position]:
+            stack = list(state.state_stack)
+            while kind in table[stack[-1]] and not kind.islower():
+                action, rule = table[stack[-1]][kind]
+                if str(action) == "Shift":
+                    found.add(kind)
+                    break
+                del stack[len(stack) - len(rule.expansion) :]
+                stack.append(table[stack[-1]][rule.origin.name][1])
+        return found
+
+    def _error(self, tokens: Sequence[Token], index: int, expected: set[str]) -> CompileError:
+        words = []
+        for phrase, kinds in self.phrases.items():
+            if kinds <= expected:
+                words.append(phrase)
+                expected = expected - kinds
+        spelt = sorted(f"'{text}'" for text, kind in self.literals.items() if kind in expected)
+        words = spelt + [word for word in words if word] if len(spelt) <= 4 else words[:1] or spelt
+        token = tokens[index]
+        found = {END: "the end of the file"}.get(token.type, "the end of the line" if token.text == "\n" else None)
+        found = found or f"'{token.text[:40]}'"
+        wanted = " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+        return CompileError(f"expected {wanted}, found {found}" if wanted else f"unexpected {found}", token.span)
+
+
+def stray(span: Span) -> CompileError:
+    """The error for a character that starts no token."""
+    import unicodedata
+
+    char = span.text[0]
+    shown = f"'{char}'" if char.isascii() and char.isprintable() else f"U+{ord(char):04X} {unicodedata.name(char, '')}"
+    return CompileError(f"unexpected character {shown.strip()}", Span(span.source, span.start, span.start + 1))
+
+
+def check_name(span: Span) -> None:
+    """Refuse the first character of a word that Unicode does not allow in an identifier."""
+    for offset, char in enumerate(span.text):
+        if not ("_" + char if offset else char).isidentifier():
+            raise stray(Span(span.source, span.start + offset, span.end))
+
+
+def climb(parts: list[Any], precedence: Mapping[str, int], join: Callable[[Any, Token, Any], Any]) -> Any:
+    """Group operands and the operator tokens between them, leftmost first where they bind alike."""
+    operands = [parts[0]]
+    operators: list[Token] = []
+    for index in range(1, len(parts) + 1, 2):
+        level = precedence[parts[index].text] if index < len(parts) else -1
+        while operators and precedence[operators[-1].text] >= level:
+            right = operands.pop()
+            operands[-1] = join(operands[-1], operators.pop(), right)
+        if index < len(parts):
+            operators.append(parts[index])
+            operands.append(parts[index + 1])
+    return operands[0]

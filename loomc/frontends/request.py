@@ -1,0 +1,44 @@
+"""What the driver asks of a front end."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from loomc.diagnostics import CompileError, Report, Source, suggest
+
+Define = bool | int | float | str
+
+
+@dataclass
+class Request:
+    source: Source
+    report: Report
+    includes: Sequence[Source]
+    defines: Mapping[str, Define]
+    #: The one kernel to compile, or None for all.
+    entry: str | None = None
+    #: Only errors are wanted, so a file may lack kernels, and a kernel the values of its overrides.
+    checking: bool = False
+    #: Cleared by a front end that reads other files or prints, so that its result is not cached.
+    repeatable: bool = True
+
+    def wanted(self, kernels: Iterable[str]) -> list[str]:
+        names = list(kernels)
+        if self.entry is None:
+            return names
+        if self.entry not in names:
+            there = f"its kernels are {', '.join(names)}" if names else None
+            raise CompileError(
+                f"there is no kernel '{self.entry}'", self.source.name, suggest(self.entry, names) or there
+            )
+        return [self.entry]
+
+    def check_defines(self, known: Iterable[str], what: str) -> None:
+        names = list(known)
+        for name in self.defines:
+            if name not in names:
+                there = f"these can be set: {', '.join(names[:20])}" if names else None
+                raise CompileError(
+                    f"-D {name}: there is no such {what}", self.source.name, suggest(name, names) or there
+                )

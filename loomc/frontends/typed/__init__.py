@@ -1,0 +1,1 @@
+"""The types, constant evaluation, builtins and IR builder that every front end shares."""

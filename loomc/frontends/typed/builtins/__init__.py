@@ -1,0 +1,10 @@
+"""The builtin functions, under their WGSL names.
+
+Most are written out in terms of simpler ops. Since the builder folds those, one definition serves
+both for constant evaluation and for code.
+"""
+
+from loomc.frontends.typed.builtins import bits, memory, numeric
+from loomc.frontends.typed.builtins.table import BUILTINS, call
+
+__all__ = ["BUILTINS", "bits", "call", "memory", "numeric"]

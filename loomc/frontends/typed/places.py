@@ -1,0 +1,111 @@
+"""The typed builder's memory: variables, indexing, members, loads and stores."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from loomc.diagnostics import suggest
+from loomc.dialects import arith, loom
+from loomc.dialects.core import Parameter, Value
+from loomc.dialects.types import U32, U64, Atomic, Scalar, Sequential, Struct, Vector, pointer
+from loomc.frontends.typed.operators import Operators
+from loomc.frontends.typed.program import check_variable
+from loomc.frontends.typed.terms import Const, ConstantError, Ref, Term, concrete
+
+
+class Places(Operators):
+    @cached_property
+    def _spilled(self) -> dict[Value, Value]:
+        return {}
+
+    def variable(self, initial: Term, name: str | None = None) -> Ref:
+        if not initial.type.constructible:
+            raise self.error(f"a variable cannot hold {initial.type}")
+        return Ref(self.ir.var(self.value(initial), name))
+
+    def load(self, source: Term | Ref) -> Term:
+        if not isinstance(source, Ref):
+            return source
+        held = source.type
+        if held.has_atomic or not held.sized:
+            note = "use atomicLoad(&...)" if isinstance(held, Atomic) else "read its elements one at a time"
+            raise self.error(f"cannot read {held} as a value", note)
+        check_variable(held, self.span)
+        value = self.ir.load(source.pointer)
+        return self.vector([self.part(value, lane) for lane in source.lanes]) if source.lanes else value
+
+    def store(self, target: Ref, term: Term) -> None:
+        held = loom.pointer_type(target.pointer)
+        if not held.writable:
+            raise self.error(f"cannot assign to read-only {held.space} memory")
+        if not target.type.constructible:
+            note = "use atomicStore(&..., value)" if isinstance(target.type, Atomic) else None
+            raise self.error(f"cannot assign to {target.type}", note)
+        value = self.value(self.coerce(term, target.type, "the assigned value"))
+        if len(set(target.lanes)) < len(target.lanes):
+            raise self.error("cannot assign to one lane twice")
+        for index, lane in enumerate(target.lanes):
+            self.ir.store(self.ir.access(target.pointer, lane), self.ir.extract(value, index))
+        if not target.lanes:
+            self.ir.store(target.pointer, value)
+
+    def index(self, base: Term | Ref, index: Term) -> Term | Ref:
+        shape = base.type
+        if not isinstance(shape, Sequential):
+            raise self.error(f"cannot index {shape}")
+        if not isinstance(index.type, Scalar) or index.type.kind not in "iu":
+            raise self.error(f"an index must be an integer, not {index.type}")
+        if isinstance(index, Const):
+            inside = 0 <= index.value < (shape.count or 1 << 32)
+            if not inside and not self.unevaluated:
+                raise ConstantError(f"index {index.value} is out of bounds for {shape}", self.span)
+            return self._select(base, index.value if inside else 0)
+        if index.type.bits == 64:
+            index = self.op(arith.Min, self.cast(index, U64), U32.highest)
+        position = self.value(self.cast(index, U32))
+        if isinstance(shape, Vector) and not (isinstance(base, Ref) and not base.lanes):
+            return self.ir.pick(self.value(self.load(base)), position)
+        place = base if isinstance(base, Ref) else Ref(self._in_memory(base), temporary=True)
+        return Ref(self.ir.access(place.pointer, position), place.temporary)
+
+    def _in_memory(self, term: Term) -> Value:
+        """A pointer to a copy of an aggregate, made once however often it is indexed."""
+        if isinstance(term, Const):
+            if term.table is None:
+                fixed = self.retype(term, concrete(term.type))
+                held = pointer("private", fixed.type, writable=False)
+                term.table = self.program.variable("table", held, self.span, initial=fixed.value)
+            return term.table
+        if term not in self._spilled:
+            ir = self.ir
+            if term.constant is not None:
+                self._spilled[term] = self._in_memory(Const(term.type, term.constant))
+            else:
+                place = (term.block, term.block.first) if isinstance(term, Parameter) else None
+                if place is None:
+                    assert term.op is not None
+                    place = term.op.block, term.op.following
+                with ir.inside(*place):
+                    self._spilled[term] = ir.var(term, term.label)
+        return self._spilled[term]
+
+    def _select(self, base: Term | Ref, index: int) -> Term | Ref:
+        if not isinstance(base, Ref):
+            return self.part(base, index)
+        return Ref(self.ir.access(base.pointer, base.lanes[index] if base.lanes else index), base.temporary)
+
+    def member(self, base: Term | Ref, name: str) -> Term | Ref:
+        shape = base.type
+        if isinstance(shape, Struct):
+            if name not in shape.indices:
+                raise self.error(f"{shape} has no member '{name}'", suggest(name, shape.indices))
+            return self._select(base, shape.indices[name])
+        letters = ("rgba" if name[0] in "rgba" else "xyzw")[: shape.count]
+        if not isinstance(shape, Vector) or len(name) > 4 or not set(name) <= set(letters):
+            raise self.error(f"{shape} has no member '{name}'")
+        lanes = [letters.index(letter) for letter in name]
+        if len(lanes) == 1:
+            return self._select(base, lanes[0])
+        if isinstance(base, Ref):
+            return Ref(base.pointer, base.temporary, tuple([base.lanes[i] if base.lanes else i for i in lanes]))
+        return self.vector([self.part(base, lane) for lane in lanes])

@@ -1,0 +1,64 @@
+"""A module under construction: its globals, its functions and the limits on its types."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from loomc import limits
+from loomc.diagnostics import CompileError, Report, Span
+from loomc.dialects import loom
+from loomc.dialects.core import Block, Op, Value
+from loomc.dialects.types import Pointer, Type
+from loomc.frontends.typed.terms import ConstantError
+
+
+class Program:
+    def __init__(self, report: Report) -> None:
+        self.report = report
+        self.module = ModuleOp([])
+        self._top = loom.top_level(self.module)
+        self._first_function: Op | None = None
+        self._symbols: dict[str, int] = {}
+
+    def variable(self, name: str, held: Pointer, span: Span | None, **data: Any) -> Value:
+        if held.space in ("private", "workgroup"):
+            check_variable(held.pointee, span)
+        op = loom.GlobalOp((), (held,), {"name": name, **data}, (), span)
+        self._top.insert(op, self._first_function)
+        return op.result
+
+    def function(self, name: str, params: Sequence[Type], span: Span | None, **data: Any) -> loom.FuncOp:
+        """A function with an empty body. It gets a numbered symbol if its name is taken."""
+        earlier = self._symbols[name] = self._symbols.get(name, -1) + 1
+        op = loom.FuncOp((), (), {"name": f"{name}.{earlier}" if earlier else name, **data}, [Block(params)], span)
+        self._top.insert(op)
+        self._first_function = self._first_function or op
+        return op
+
+    def kernel(self, name: str, size: Sequence[int], span: Span | None, size_span: Span | None = None) -> loom.FuncOp:
+        if min(size) < 1:
+            raise ConstantError("a workgroup's size must be at least 1", size_span or span)
+        if math.prod(size) > limits.WORKGROUP_INVOCATIONS:
+            problem = f"a workgroup can have at most {limits.WORKGROUP_INVOCATIONS:,} invocations"
+            raise ConstantError(problem, size_span or span)
+        return self.function(name, (), span, workgroup_size=(*size, 1, 1)[:3])
+
+
+def check_type(shape: Type, span: Span | None) -> Type:
+    if shape.depth > limits.TYPE_DEPTH:
+        raise CompileError(f"this type is nested more than {limits.TYPE_DEPTH} deep", span)
+    if shape.mentions > limits.TYPE_MENTIONS:
+        raise CompileError(f"this type has more than {limits.TYPE_MENTIONS:,} nested members", span)
+    if shape.size > limits.TYPE_BYTES:
+        raise CompileError(f"this type takes {shape.size:,} bytes, and the limit is 4 GiB", span)
+    return shape
+
+
+def check_variable(shape: Type, span: Span | None) -> None:
+    if shape.size > limits.VARIABLE_BYTES:
+        problem = f"{shape} takes {shape.size:,} bytes, and outside a buffer the limit is {limits.VARIABLE_BYTES:,}"
+        raise CompileError(problem, span)

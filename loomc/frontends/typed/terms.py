@@ -1,0 +1,83 @@
+"""What an expression stands for, and the abstract types of literals."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from loomc.diagnostics import CompileError
+from loomc.dialects import loom
+from loomc.dialects.core import Value
+from loomc.dialects.types import F32, I32, Field, Scalar, Sequential, Struct, Type, scalar_of, struct, vector
+
+ABSTRACT_INT = Scalar("abstract-int", "i", 64, abstract=True)
+ABSTRACT_FLOAT = Scalar("abstract-float", "f", 64, abstract=True)
+
+
+class Const:
+    """A value that the language says is computed at compile time. Only these have abstract types."""
+
+    __slots__ = ("table", "type", "value")
+
+    def __init__(self, type: Type, value: Any) -> None:
+        self.type = type
+        self.value = value
+        #: A read-only global that holds it, once something has indexed it at run time.
+        self.table: Value | None = None
+
+
+class Ref:
+    """A place in memory. With `lanes`, those lanes of the vector there.
+
+    A `temporary` place only holds a value so that it can be indexed: the program cannot name it.
+    """
+
+    __slots__ = ("lanes", "pointer", "temporary", "type")
+
+    def __init__(self, pointer: Value, temporary: bool = False, lanes: tuple[int, ...] = ()) -> None:
+        self.pointer = pointer
+        self.temporary = temporary
+        self.lanes = lanes
+        held = loom.pointer_type(pointer).pointee
+        self.type = vector(scalar_of(held), len(lanes)) if lanes else held
+
+
+Term = Const | Value
+
+
+class ConstantError(CompileError):
+    """An error that depends on the values of constants, and not only on their types."""
+
+
+class Unsupported(CompileError):
+    """Valid source that is not compute code. It is an error only if a kernel needs it."""
+
+
+def concrete(shape: Type) -> Type:
+    """The type that a value takes when nothing asks for another."""
+    if not shape.abstract:
+        return shape
+    if isinstance(shape, Sequential):
+        return concrete(shape.element).derive(type(shape), shape.count)
+    if isinstance(shape, Struct):
+        return struct(shape.title, [Field(member.name, concrete(member.type)) for member in shape.members])
+    return I32 if shape is ABSTRACT_INT else F32
+
+
+def converts(source: Type, target: Type) -> bool:
+    """Whether WGSL converts one type to the other without being asked."""
+    if source is target or not source.abstract:
+        return source is target
+    if isinstance(source, Scalar):
+        return isinstance(target, Scalar) and target.kind in ("f" if source is ABSTRACT_FLOAT else "iuf")
+    if type(source) is not type(target) or source.count != target.count:
+        return False
+    if isinstance(source, Struct):
+        parts = range(source.count)
+        return str(source) == str(target) and all(converts(source.part(i), target.part(i)) for i in parts)
+    return converts(source.part(0), target.part(0))
+
+
+def conversion_hint(source: Type, target: Type) -> str | None:
+    if source.kind == "-" or target.kind == "-" or source.count != target.count or target.abstract:
+        return None
+    return f"convert it with {target}(...)"

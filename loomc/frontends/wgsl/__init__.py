@@ -1,0 +1,5 @@
+"""The WGSL front end."""
+
+from loomc.frontends.wgsl.module import lower
+
+__all__ = ["lower"]

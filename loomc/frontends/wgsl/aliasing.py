@@ -1,0 +1,45 @@
+"""WGSL's alias analysis: a function may not reach memory that it writes by two names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from loomc.diagnostics import Report
+from loomc.dialects import loom
+from loomc.dialects.core import Op, Value
+from loomc.dialects.types import Pointer
+
+#: Each global and parameter that a function reaches, and whether it writes there.
+_Reach = dict[Value, bool]
+
+
+def check_aliasing(callees_first: Iterable[loom.FuncOp], report: Report) -> None:
+    functions = {function.symbol: function for function in callees_first}
+    if not any(isinstance(param.type, Pointer) for each in functions.values() for param in each.body.params):
+        return
+    reaches: dict[str, _Reach] = {}
+    for symbol, function in functions.items():
+        reach = reaches[symbol] = {}
+        for op in function.body.everything():
+            if loom.accesses_memory(op):
+                touched = [(loom.root_of(op.args[0]), loom.writes_memory(op))]
+            elif isinstance(op, loom.CallOp) and op.data in reaches:
+                touched = _through_call(op, functions[op.data], reaches[op.data], report)
+            else:
+                continue
+            for root, written in touched:
+                if not isinstance(root.op, loom.VarOp):
+                    reach[root] = reach.get(root, False) or written
+
+
+def _through_call(call: Op, callee: loom.FuncOp, reach: _Reach, report: Report) -> list[tuple[Value, bool]]:
+    arguments = dict(zip(callee.body.params, call.args, strict=True))
+    touched: _Reach = {}
+    for name, written in reach.items():
+        root = loom.root_of(arguments.get(name, name))
+        if root in touched and (written or touched[root]):
+            label = root.op.data["name"] if isinstance(root.op, loom.GlobalOp) else root.label
+            what = f"'{label}'" if label else "one variable"
+            report.violation(f"'{callee.symbol}' would reach {what} by two names, and it writes to one", call.span)
+        touched[root] = touched.get(root, False) or written
+    return list(touched.items())

@@ -1,0 +1,242 @@
+"""Resolves a WGSL module's declarations, each when it is first needed, so their order does not matter."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from loomc import limits
+from loomc.diagnostics import CompileError, Note, Span, suggest
+from loomc.dialects import types
+from loomc.dialects.types import BOOL, Field, Pointer, Scalar, Struct, Type
+from loomc.frontends.request import Define, Request
+from loomc.frontends.typed.body import Body
+from loomc.frontends.typed.program import Program, check_type
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, concrete
+from loomc.frontends.wgsl import nodes, words
+from loomc.frontends.wgsl.attributes import read_attributes, subgroup_severity
+from loomc.frontends.wgsl.expressions import Callee, Expressions, Meaning, Override
+from loomc.frontends.wgsl.parser import parse
+from loomc.frontends.wgsl.statements import check_identifier
+
+
+def stage_of(node: nodes.Declaration) -> nodes.Attribute | None:
+    attributes = node.attributes if isinstance(node, nodes.Function) else ()
+    return next((each for each in attributes if each.name in ("compute", *words.GRAPHICS_STAGES)), None)
+
+
+class Declarations:
+    def __init__(self, request: Request, program: Program) -> None:
+        self.request = request
+        self.program = program
+        self.nodes: dict[str, nodes.Declaration] = {}
+        self.assertions: list[nodes.Assertion] = []
+        self.enabled: set[str] = set()
+        #: The declarations that each one mentions, with where it first does.
+        self.uses: dict[str, dict[str, Span]] = {}
+        self.structs: dict[Type, nodes.Struct] = {}
+        #: Overrides without a value. They stand at 1, so that what uses them can still be checked.
+        self.missing: set[str] = set()
+        self.override_ids: dict[str, nodes.Binding] = {}
+        #: The declarations being worked on, outermost first.
+        self.active: list[str] = []
+        self._meanings: dict[str, Meaning] = {}
+        filters = []
+        for source in (*request.includes, request.source):
+            declared = False
+            for item in parse(source):
+                if isinstance(item, nodes.Directive):
+                    if declared:
+                        program.report.violation("a directive must come before all declarations", item.span)
+                    filters.append(item)
+                    self._directive(item)
+                else:
+                    declared = True
+                    self._declare(item)
+        self.subgroup_severity = subgroup_severity(filters, "error", program.report)
+
+    def _directive(self, item: nodes.Directive) -> None:
+        known = {"enable": words.EXTENSIONS | words.GRAPHICS_EXTENSIONS, "requires": words.LANGUAGE_FEATURES}
+        for arg in item.args if item.keyword in known else ():
+            name = arg.span.text
+            if name not in known[item.keyword]:
+                raise CompileError(
+                    f"the extension '{name}' is not supported", arg.span, suggest(name, known[item.keyword])
+                )
+            self.enabled.add(name)
+
+    def _declare(self, item: nodes.Declaration | nodes.Assertion) -> None:
+        if isinstance(item, nodes.Assertion):
+            self.assertions.append(item)
+            return
+        check_identifier(item.name, item.span, self.program.report)
+        earlier = self.nodes.setdefault(item.name, item)
+        if earlier is not item:
+            raise CompileError(
+                f"'{item.name}' is already declared", item.span, Note("it is declared here", earlier.span)
+            )
+        self.uses[item.name] = {}
+
+    def names(self) -> Iterable[str]:
+        return self.nodes
+
+    def place_of(self, name: str) -> Span | None:
+        return self.nodes[name].span if name in self.nodes else None
+
+    def require(self, extension: str, span: Span) -> None:
+        if extension not in self.enabled:
+            self.program.report.violation(f"this needs 'enable {extension};' at the top of the file", span)
+            self.enabled.add(extension)
+
+    def find(self, name: nodes.Name) -> Meaning | None:
+        node = self.nodes.get(name.text)
+        if node is None:
+            return None
+        if stage := stage_of(node):
+            raise CompileError(f"'{name.text}' is a @{stage.name} entry point, so it cannot be used here", name.span)
+        if self.active:
+            self.uses[self.active[-1]].setdefault(name.text, name.span)
+        return self._meanings.get(name.text) or self.resolve(name.text, name.span)
+
+    def expressions(self) -> Expressions:
+        return Expressions(self, Body(self.program))
+
+    def resolve(self, name: str, wanted_at: Span | None = None) -> Meaning:
+        if name not in self._meanings:
+            if name in self.active:
+                cycle = " -> ".join([*self.active[self.active.index(name) :], name])
+                raise CompileError(f"'{name}' is defined in terms of itself: {cycle}", wanted_at)
+            if len(self.active) > limits.CALL_DEPTH:
+                raise CompileError(
+                    f"more than {limits.CALL_DEPTH} declarations in a row each use a later one", wanted_at
+                )
+            self.active.append(name)
+            try:
+                self._meanings[name] = self._meaning(self.nodes[name], self.expressions())
+            finally:
+                self.active.pop()
+        return self._meanings[name]
+
+    def _meaning(self, node: nodes.Declaration, lower: Expressions) -> Meaning:
+        if isinstance(node, nodes.Alias):
+            return lower.type(node.type)
+        if isinstance(node, nodes.Struct):
+            return self._struct(node, lower)
+        if isinstance(node, nodes.Function):
+            return self._signature(node, lower)
+        if node.keyword == "var":
+            return self._variable(node, lower)
+        if node.keyword == "override":
+            return self._override(node, lower)
+        read_attributes(node.attributes, "a constant")
+        if node.keyword == "let":
+            raise CompileError("'let' can only be used in a function", node.span, "use const here")
+        if node.value is None:
+            raise CompileError(f"'{node.name}' needs a value", node.span)
+        return lower.typed(lower.constant(node.value, "a const's value"), node)
+
+    def _struct(self, node: nodes.Struct, lower: Expressions) -> Struct:
+        if len(node.members) > limits.MEMBERS:
+            raise CompileError(f"a struct can have at most {limits.MEMBERS:,} members", node.span)
+        fields: dict[str, Field] = {}
+        for member in node.members:
+            attributes, held = read_attributes(member.attributes, "a member"), lower.type(member.type)
+            check_identifier(member.name, member.span, self.program.report)
+            if member.name in fields:
+                raise CompileError(f"there is already a member '{member.name}'", member.span)
+            if isinstance(held, Pointer) or (isinstance(held, Struct) and not held.sized):
+                raise CompileError(f"a struct cannot hold {held}", member.type.span)
+            if not held.sized and member is not node.members[-1]:
+                raise CompileError("only the last member can be a runtime-sized array", member.span)
+            align, size = (
+                lower.integer(attributes[name].args[0], f"@{name}", 1) if name in attributes else 0
+                for name in ("align", "size")
+            )
+            if align and (align.bit_count() != 1 or align < held.align):
+                problem = f"@align must be a power of two, and for {held} at least {held.align}"
+                raise CompileError(problem, attributes["align"].span)
+            if size and (size < held.size or not held.sized):
+                problem = f"@size must be at least {held.size} for {held}" if held.sized else f"{held} has no @size"
+                raise CompileError(problem, attributes["size"].span)
+            fields[member.name] = Field(member.name, held, align, size)
+        made = types.struct(node.name, list(fields.values()))
+        self.structs[check_type(made, node.span)] = node
+        return made
+
+    def _signature(self, node: nodes.Function, lower: Expressions) -> Callee:
+        attributes = read_attributes(node.attributes, "a function")
+        params = [lower.type(param.type) for param in node.params]
+        returns = [lower.type(node.returns)] if node.returns else []
+        for param, shape in zip(node.params, params, strict=True):
+            if read_attributes(param.attributes, "a parameter") and "compute" not in attributes:
+                raise CompileError("only an entry point's parameters have attributes", param.attributes[0].span)
+            if not shape.constructible and not isinstance(shape, Pointer):
+                raise CompileError(f"a parameter cannot be {shape}", param.type.span, "pass a pointer to it")
+        if node.returns and ("compute" in attributes or not returns[0].constructible):
+            raise CompileError(
+                f"a {'kernel' if 'compute' in attributes else 'function'} cannot return {returns[0]}", node.returns.span
+            )
+        if "must_use" in attributes and not returns:
+            raise CompileError("@must_use needs a function that returns a value", attributes["must_use"].span)
+        if ("compute" in attributes) != ("workgroup_size" in attributes):
+            raise CompileError("@compute and @workgroup_size go together", node.span)
+        return Callee(node, params, returns, "must_use" in attributes)
+
+    def _variable(self, node: nodes.Binding, lower: Expressions) -> Ref:
+        attributes = read_attributes(node.attributes, "a variable")
+        data: dict[str, object] = {name: lower.integer(each.args[0], f"@{name}") for name, each in attributes.items()}
+        initial = node.value and lower.typed(lower.constant(node.value, "a global's initial value", True), node)
+        if initial is None and node.type is None:
+            raise CompileError(f"'{node.name}' needs a type or a value", node.span)
+        shape = lower.type(node.type) if node.type else concrete(initial.type if initial else BOOL)
+        if not 1 <= len(node.template) <= 2:
+            raise CompileError(f"'{node.name}' needs an address space", node.span, "as in var<private> or var<storage>")
+        held = lower.pointer(node.template[0], node.template[1] if node.template[1:] else None, shape)
+        if held.space == "function":
+            raise CompileError("var<function> can only be used in a function", node.template[0].span)
+        if len(data) != (2 if held.space in ("uniform", "storage") else 0):
+            need = (
+                "needs both @group and @binding"
+                if held.space in ("uniform", "storage")
+                else "has no @group or @binding"
+            )
+            raise CompileError(f"a variable in {held.space} memory {need}", node.span)
+        if isinstance(initial, Const):
+            if held.space != "private":
+                raise CompileError(f"a variable in {held.space} memory cannot have an initial value", node.span)
+            data["initial"] = lower.b.retype(initial, shape).value
+        return Ref(self.program.variable(node.name, held, node.span, **dict(sorted(data.items(), reverse=True))))
+
+    def _override(self, node: nodes.Binding, lower: Expressions) -> Override:
+        attributes, keys = read_attributes(node.attributes, "an override"), [node.name]
+        if "id" in attributes:
+            keys.append(str(lower.integer(attributes["id"].args[0], "@id")))
+            if int(keys[1]) > 0xFFFF or self.override_ids.setdefault(keys[1], node) is not node:
+                raise CompileError("an @id must be unique, and at most 65535", attributes["id"].span)
+        given = next((self.request.defines[key] for key in keys if key in self.request.defines), None)
+        # A default that is not used must have the right type, but it may divide by zero.
+        lower.b.unevaluated = given is not None
+        default = node.value and lower.typed(lower.constant(node.value, "an override's default", True), node)
+        lower.b.unevaluated = False
+        if default is None and node.type is None:
+            raise CompileError(f"'{node.name}' needs a type or a value", node.span)
+        shape = lower.type(node.type) if node.type else concrete(default.type if default else BOOL)
+        if not isinstance(shape, Scalar):
+            raise CompileError(f"an override must be a scalar, not {shape}", node.span)
+        lower.b.span = node.span
+        if given is not None:
+            self.uses[node.name].clear()
+            return Override(lower.b.retype(_defined(given, shape, node), shape))
+        if not isinstance(default, Const):
+            self.missing.add(node.name)
+            default = Const(ABSTRACT_INT, 1)
+        return Override(lower.b.retype(default, shape))
+
+
+def _defined(value: Define, scalar: Scalar, node: nodes.Binding) -> Const:
+    if not isinstance(value, str) and (isinstance(value, int) or math.isfinite(value)):
+        if scalar.kind == "f" and abs(value) < 1 << 1023:
+            return Const(ABSTRACT_FLOAT, float(value))
+        if value == int(value) and (scalar.kind != "b" or value in (0, 1)):
+            return Const(ABSTRACT_INT, int(value))
+    raise CompileError(f"'{node.name}' is {scalar}, so it cannot be set to {value}", node.span)

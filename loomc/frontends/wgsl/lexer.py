@@ -1,0 +1,94 @@
+"""WGSL's tokens, with the specification's template list discovery."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from loomc import limits
+from loomc.diagnostics import CompileError, Source, Span
+from loomc.frontends.parsing import END, Token, check_name, stray
+
+_LETTER = r"A-Za-z_\x80-\x84\x86-\u200d\u2010-\u2027\u202a-\U0010ffff"
+_TOKEN = re.compile(
+    rf"""(?:[ \t\n\v\f\x85\u200e\u200f\u2028\u2029]++ | //[^\n\v\f\x85\u2028\u2029]*+)*+
+    (?: (?P<word> [{_LETTER}][{_LETTER}0-9]*+ )
+      | (?P<number> 0[xX][0-9a-fA-F]*+(?:\.[0-9a-fA-F]*+)?(?:[pP][+-]?[0-9]++)?\w*+
+                  | (?:[0-9]++(?:\.[0-9]*+)? | \.[0-9]++)(?:[eE][+-]?[0-9]++)?\w*+ )
+      | (?P<comment> /\* )
+      | (?P<mark> && | \|\| | -> | (?:\+\+|--)(?=\s*+(?:[;)]|/[/*]|$)) | (?:<<|>>|[-+*/%&|^<>=!])=? | [~()\[\]{{}},.:;@] )
+      | (?P<other> . | \Z ) )""",
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_EDGE = re.compile(r"/\*|\*/")
+
+_TYPES = {
+    **dict.fromkeys(("true", "false"), "NUMBER"),
+    **dict.fromkeys(("enable", "requires"), "DIRECTIVE"),
+    **dict.fromkeys(("let", "const", "override"), "BINDER"),
+    **dict.fromkeys(("+", "/", "%", "|", "^", "<<", ">>", "<", ">", "<=", ">=", "==", "!=", "&&", "||"), "INFIX"),
+    **dict.fromkeys(("-", "*", "&"), "PREFIX_OR_INFIX"),
+    **dict.fromkeys(("!", "~"), "PREFIX"),
+    **dict.fromkeys(("+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="), "COMPOUND"),
+    **dict.fromkeys(("++", "--"), "STEP"),
+}
+_ENDS_EXPRESSION = {";", "{", ":", "="} | {text for text, kind in _TYPES.items() if kind == "COMPOUND"}
+
+
+def tokenize(source: Source, literals: Mapping[str, str]) -> list[Token]:
+    text, types = source.text, {**literals, **_TYPES}
+    tokens: list[Token] = []
+    # Each `<` that may open a template list, with how many brackets were open there.
+    opened: list[tuple[Token, int]] = []
+    brackets = braces = position = 0
+    while True:
+        match = _TOKEN.match(text, position)
+        assert match is not None and match.lastgroup
+        group = match.lastgroup
+        start, position = match.span(group)
+        word, span = text[start:position], Span(source, start, position)
+        if group == "word":
+            if not word.isascii():
+                check_name(span)
+            if word == "if" and tokens and tokens[-1].text == "break":
+                tokens[-1] = Token("BREAK_IF", "break if", tokens[-1].span.to(span))
+            else:
+                tokens.append(Token(types.get(word, "NAME"), word, span))
+        elif group == "mark":
+            token = Token(types[word], word, span)
+            if word in "([":
+                brackets += 1
+            elif word in (")", "]", "&&", "||"):
+                while opened and opened[-1][1] >= brackets:
+                    opened.pop()
+                brackets -= word in ")]"
+            elif word[0] == ">" and opened and opened[-1][1] == brackets:
+                opened.pop()[0].type = "TEMPLATE_START"
+                position = start + 1
+                token = Token("TEMPLATE_END", ">", Span(source, start, position))
+            elif word in _ENDS_EXPRESSION or word == "}":
+                opened.clear()
+                braces += (word == "{") - (word == "}")
+                if braces > limits.STATEMENT_DEPTH:
+                    raise CompileError(f"braces are nested more than {limits.STATEMENT_DEPTH} deep", span)
+            elif word == "<" and tokens and tokens[-1].type in ("NAME", "VAR"):
+                opened.append((token, brackets))
+            tokens.append(token)
+        elif group == "number":
+            tokens.append(Token("NUMBER", word, span))
+        elif group == "comment":
+            position = _after_comment(span)
+        elif word:
+            raise stray(span)
+        else:
+            end = tokens[-1].span.end if tokens else 0
+            return [*tokens, Token(END, "", Span(source, end, end))]
+
+
+def _after_comment(opening: Span) -> int:
+    depth = 1
+    for edge in _COMMENT_EDGE.finditer(opening.source.text, opening.end):
+        depth += 1 if edge[0] == "/*" else -1
+        if not depth:
+            return edge.end()
+    raise CompileError("this comment is never closed", opening)

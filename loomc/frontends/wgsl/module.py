@@ -1,0 +1,144 @@
+"""Lowers a WGSL module: checks all of it, and keeps what the wanted kernels need."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+
+from xdsl.dialects.builtin import ModuleOp
+
+from loomc.diagnostics import CompileError, Note
+from loomc.dialects import loom
+from loomc.dialects.core import Value
+from loomc.frontends.request import Request
+from loomc.frontends.typed.body import Body
+from loomc.frontends.typed.program import Program
+from loomc.frontends.typed.terms import ConstantError, Ref, Unsupported
+from loomc.frontends.wgsl import nodes
+from loomc.frontends.wgsl.aliasing import check_aliasing
+from loomc.frontends.wgsl.declarations import Declarations, stage_of
+from loomc.frontends.wgsl.expressions import Callee
+from loomc.frontends.wgsl.statements import Statements
+
+
+def lower(request: Request) -> ModuleOp:
+    return _Module(request).lower()
+
+
+class _Module:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.program = Program(request.report)
+        self.scope = Declarations(request, self.program)
+        self.functions: dict[str, loom.FuncOp] = {}
+        #: Errors that count only if a wanted kernel needs their declaration.
+        self.deferred: dict[str, CompileError] = {}
+
+    def lower(self) -> ModuleOp:
+        scope, request = self.scope, self.request
+        stages = {name: stage for name, node in scope.nodes.items() if (stage := stage_of(node))}
+        graphics = [name for name, stage in stages.items() if stage.name != "compute"]
+        if request.entry in graphics or (graphics and len(graphics) == len(stages)):
+            stage = stages[request.entry if request.entry in graphics else graphics[0]]
+            raise CompileError(f"@{stage.name} shaders are not supported: loomc compiles compute kernels", stage.span)
+        for name in scope.nodes:
+            if name not in graphics:
+                self._declaration(name)
+        for assertion in scope.assertions:
+            scope.expressions().assertion(assertion)
+        overrides = [name for name, node in scope.nodes.items() if getattr(node, "keyword", "") == "override"]
+        request.check_defines([*overrides, *scope.override_ids], "override")
+        order = self._callees_first()
+        check_aliasing((self.functions[name] for name in order if name in self.functions), request.report)
+
+        kernels = request.wanted(name for name in stages if name not in graphics)
+        if not kernels and not request.checking:
+            raise CompileError("there is no @compute function to compile", request.source.name)
+        needed = {name for kernel in kernels for name in self._finish(kernel)}
+        for name, function in self.functions.items():
+            if name not in needed:
+                function.remove()
+        return self.program.module
+
+    def _declaration(self, name: str) -> None:
+        scope = self.scope
+        try:
+            meaning = scope.resolve(name)
+            if isinstance(meaning, Callee):
+                scope.active = [name]
+                self._function(meaning)
+        except Unsupported as error:
+            self.deferred[name] = error
+        except ConstantError as error:
+            if scope.missing.isdisjoint(self._reach([name])):
+                raise
+            self.deferred[name] = error
+        finally:
+            scope.active = []
+        if name in self.deferred and name in self.functions:
+            self.functions.pop(name).remove()
+
+    def _function(self, callee: Callee) -> None:
+        node = callee.node
+        size = next((each for each in node.attributes if each.name == "workgroup_size"), None)
+        if size:
+            lower = self.scope.expressions()
+            extents = [lower.integer(arg, "a workgroup's size", 1, overridable=True) for arg in size.args]
+            function = self.program.kernel(node.name, extents, node.span, size.span)
+        else:
+            returns = {"returns": callee.returns[0]} if callee.returns else {}
+            function = self.program.function(node.name, callee.params, node.span, **returns)
+        self.functions[node.name] = function
+        body = Body(self.program, function)
+        body.subgroup_severity = self.scope.subgroup_severity
+        Statements(self.scope, body).function(node, function, self.scope.structs)
+
+    def _callees_first(self) -> list[str]:
+        uses = self.scope.uses
+        try:
+            return list(TopologicalSorter(uses).static_order())
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            problem = (
+                f"recursion is not allowed: {' -> '.join(cycle if len(cycle) < 9 else [*cycle[:6], '...', cycle[0]])}"
+            )
+            raise CompileError(problem, uses[cycle[-2]][cycle[-1]]) from None
+
+    def _reach(self, roots: Iterable[str]) -> list[str]:
+        found = list(roots)
+        seen = set(found)
+        for name in found:
+            fresh = [each for each in self.scope.uses[name] if each not in seen]
+            seen.update(fresh)
+            found += fresh
+        return found
+
+    def _finish(self, kernel: str) -> list[str]:
+        """Give a kernel its interface. Returns the declarations that it needs."""
+        scope, needed = self.scope, self._reach([kernel])
+        for name in needed:
+            if name in scope.missing and not self.request.checking:
+                raise CompileError(
+                    f"the override '{name}' has no value", scope.nodes[name].span, f"give it one with -D {name}=VALUE"
+                )
+        errors = [self.deferred[name] for name in needed if name in self.deferred]
+        for error in errors:
+            if isinstance(error, Unsupported):
+                raise error
+        if errors:
+            return []
+        slots: dict[object, nodes.Declaration] = {}
+        interface: list[Value] = []
+        for name in sorted(needed, key=lambda each: scope.nodes[each].span.start):
+            node, meaning = scope.nodes[name], scope.resolve(name)
+            if not isinstance(meaning, Ref) or loom.pointer_type(meaning.pointer).space in ("private", "workgroup"):
+                continue
+            data = meaning.pointer.op.data if meaning.pointer.op else {}
+            slot = f"@group({data['group']}) @binding({data['binding']})" if "binding" in data else "immediate memory"
+            other = slots.setdefault(slot, node)
+            if other is not node:
+                problem = f"'{kernel}' uses both '{other.name}' and '{name}', which share {slot}"
+                raise CompileError(problem, node.span, Note("the other is here", other.span))
+            interface.append(meaning.pointer)
+        self.functions[kernel].set_args(interface)
+        return needed

@@ -1,0 +1,62 @@
+"""The names that WGSL gives a meaning, or keeps for itself."""
+
+from __future__ import annotations
+
+from loomc.dialects.types import F16, F32, I32, SCALARS, U32, Type, matrix, vector
+
+_SIZES = (2, 3, 4)
+_SUFFIXES = {"f": F32, "h": F16, "i": I32, "u": U32}
+
+TYPES: dict[str, Type] = {
+    **SCALARS,
+    **{f"vec{n}{suffix}": vector(scalar, n) for n in _SIZES for suffix, scalar in _SUFFIXES.items()},
+    **{f"mat{c}x{r}{suffix}": matrix(_SUFFIXES[suffix], c, r) for c in _SIZES for r in _SIZES for suffix in "fh"},
+}
+#: Types that take a template list, and whose constructors can do without one.
+INFERABLE = {"array", *(f"vec{n}" for n in _SIZES), *(f"mat{c}x{r}" for c in _SIZES for r in _SIZES)}
+GENERATORS = INFERABLE | {"atomic", "ptr"}
+
+SPACES = {space: space for space in ("function", "private", "workgroup", "uniform", "storage", "immediate")}
+SPACES["push_constant"] = "immediate"
+
+#: f64 and the 64-bit integers need no directive, but these are accepted for them.
+EXTENSIONS = {"f16", "subgroups", "f64", "int64"}
+GRAPHICS_EXTENSIONS = {"clip_distances", "dual_source_blending", "primitive_index", "wgpu_mesh_shader"}
+LANGUAGE_FEATURES = {
+    "readonly_and_readwrite_storage_textures",
+    "packed_4x8_integer_dot_product",
+    "unrestricted_pointer_parameters",
+    "pointer_composite_access",
+    "uniform_buffer_standard_layout",
+    "subgroup_id",
+    "subgroup_uniformity",
+    "texture_and_sampler_let",
+    "texture_formats_tier1",
+    "immediate_address_space",
+    "swizzle_assignment",
+    "linear_indexing",
+}
+
+GRAPHICS_STAGES = ("vertex", "fragment", "mesh", "task")
+_GRAPHICS_PREFIXES = ("texture", "sampler", "dpdx", "dpdy", "fwidth", "binding_array", "acceleration_structure")
+
+RESERVED = frozenset(
+    """
+    NULL Self abstract active alignas alignof as asm asm_fragment async attribute auto await become cast catch class
+    co_await co_return co_yield coherent column_major common compile compile_fragment concept const_cast consteval
+    constexpr constinit crate debugger decltype delete demote demote_to_helper do dynamic_cast enum explicit export
+    extends extern external fallthrough filter final finally friend from fxgroup get goto groupshared highp impl
+    implements import inline instanceof interface layout lowp macro macro_rules match mediump meta mod module move
+    mut mutable namespace new nil noexcept noinline nointerpolation non_coherent noncoherent noperspective null
+    nullptr of operator package packoffset partition pass patch pixelfragment precise precision premerge priv
+    protected pub public readonly ref regardless register reinterpret_cast require resource restrict self set shared
+    sizeof smooth snorm static static_assert static_cast std subroutine super target template this thread_local
+    throw trait try type typedef typeid typename typeof union unless unorm unsafe unsized use using varying virtual
+    volatile wgsl where with writeonly yield
+    """.split()  # noqa: SIM905
+)
+
+
+def is_graphics(name: str) -> bool:
+    """Whether a name that nothing declares is one of the types and functions for graphics."""
+    return name.startswith(_GRAPHICS_PREFIXES)

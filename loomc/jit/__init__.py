@@ -1,0 +1,1 @@
+"""Calls kernels from Python: modules, argument binding, arrays and launches."""

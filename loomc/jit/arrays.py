@@ -1,0 +1,86 @@
+"""Arrays in a device's memory."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from loomc.jit.layouts import HostArray
+
+if TYPE_CHECKING:
+    from loomc.jit.devices import Device
+
+
+class DeviceArray:
+    """A C-contiguous array that stays on its device. `Device.array`, `zeros` and `empty` make one."""
+
+    def __init__(self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        if dtype.hasobject or not dtype.isnative or not dtype.itemsize:
+            raise TypeError(f"a device cannot hold an array of {dtype}")
+        if min(shape, default=0) < 0:
+            raise ValueError(f"an array cannot have the shape {shape}")
+        self._device = device
+        self._shape = shape
+        self._dtype = dtype
+        self._buffer = device._backend.allocate(math.prod(shape) * dtype.itemsize)
+        #: The parameters that have accepted it, which need not check it again.
+        self._accepted: set[object] = set()
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self._buffer.nbytes
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("an array without dimensions has no length")
+        return self._shape[0]
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self._shape}, dtype={self._dtype}, device={self._device.name!r})"
+
+    def numpy(self) -> HostArray:
+        """A copy on the host, once earlier launches are done."""
+        result = np.empty(self._shape, self._dtype)
+        self._device._backend.read(self._buffer, bytes_of(result))
+        return result
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
+        if copy is False:
+            raise ValueError("a device array can only be copied to the host")
+        return np.asarray(self.numpy(), dtype)
+
+    def assign(self, values: ArrayLike | DeviceArray) -> None:
+        """Overwrite it with an array of the same shape, from the host or from this device."""
+        source = values if isinstance(values, DeviceArray) and values.device is self._device else np.asarray(values)
+        if source.shape != self._shape:
+            raise ValueError(f"cannot assign the shape {source.shape} to the shape {self._shape}")
+        backend = self._device._backend
+        if not isinstance(source, DeviceArray):
+            backend.write(self._buffer, bytes_of(source.astype(self._dtype, "C", "same_kind", copy=False)))
+        elif source.dtype != self._dtype:
+            raise TypeError(f"cannot assign a device array of {source.dtype} to one of {self._dtype}")
+        elif source is not self:
+            backend.copy(source._buffer, 0, self._buffer, 0, self.nbytes)
+
+
+def bytes_of(contiguous: HostArray) -> HostArray:
+    return contiguous.reshape(-1).view(np.uint8)

@@ -1,0 +1,108 @@
+"""Chooses a device, and makes arrays on it."""
+
+from __future__ import annotations
+
+import operator
+import os
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from loomc import runtime
+from loomc.jit.arrays import DeviceArray
+from loomc.runtime.devices import KINDS, open_device
+
+_opened: dict[str, Device] = {}
+_lock = threading.RLock()
+
+
+class Device:
+    """Where kernels run. Work on it is done in the order in which it is issued. `loomc.device` gives one."""
+
+    def __init__(self, backend: runtime.Device) -> None:
+        self._backend = backend
+
+    @property
+    def kind(self) -> str:
+        return self._backend.kind
+
+    @property
+    def name(self) -> str:
+        return self._backend.name
+
+    @property
+    def features(self) -> frozenset[str]:
+        return self._backend.features
+
+    def __repr__(self) -> str:
+        return repr(self._backend)
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> DeviceArray:
+        extents, element = (
+            tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape])),
+            np.dtype(dtype),
+        )
+        return DeviceArray(self, extents + element.shape, element.base)
+
+    def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> DeviceArray:
+        result = self.empty(shape, dtype)
+        self._backend.clear(result._buffer)
+        return result
+
+    def array(self, values: ArrayLike | DeviceArray, dtype: DTypeLike | None = None) -> DeviceArray:
+        """A copy of an array on this device."""
+        source = values if isinstance(values, DeviceArray) and dtype is None else np.asarray(values, dtype)
+        result = self.empty(source.shape, source.dtype.newbyteorder("="))
+        result.assign(source)
+        return result
+
+    def synchronize(self) -> None:
+        """Wait until every launch so far is done."""
+        self._backend.synchronize()
+
+    def time(self, work: Callable[[], object]) -> float:
+        """The seconds that the device takes over the launches that `work` makes."""
+        return self._backend.time(work)
+
+
+def device(name: str | Device | None = None) -> Device:
+    """The device of a kind, such as "vulkan", or "vulkan:1" for its second adapter.
+
+    By default it is the one that LOOMC_DEVICE names, or else the best there is.
+    """
+    if isinstance(name, Device):
+        return name
+    name = name or os.environ.get("LOOMC_DEVICE", "")
+    with _lock:
+        if name not in _opened:
+            _opened[name] = _open(name) if name else _best()
+        return _opened[name]
+
+
+def _open(name: str) -> Device:
+    kind, colon, number = name.partition(":")
+    if kind == "reference" and not colon:
+        from loomc.jit.reference import ReferenceDevice
+
+        return Device(ReferenceDevice())
+    if kind not in KINDS or (colon and not number.isdecimal()):
+        raise runtime.DeviceUnavailable(f"there is no device '{name}': choose from {', '.join(KINDS)} and reference")
+    if number == "0":
+        return device(kind)
+    return Device(open_device(kind, int(number) if colon else None))
+
+
+def _best() -> Device:
+    reasons = []
+    for kind in KINDS:
+        try:
+            return device(kind)
+        except runtime.DeviceUnavailable as error:
+            reasons.append(str(error))
+    warnings.warn(
+        f"loomc is using its NumPy reference device, which is slow: {reasons[0]}", RuntimeWarning, stacklevel=3
+    )
+    return device("reference")

@@ -1,0 +1,220 @@
+"""A kernel that is called like a function."""
+
+from __future__ import annotations
+
+import operator
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from loomc.diagnostics import plural, suggest
+from loomc.driver.artifacts import Artifact
+from loomc.jit import devices, layouts
+from loomc.jit.arrays import DeviceArray
+from loomc.jit.devices import Device
+from loomc.jit.layouts import Mismatch
+from loomc.jit.parameters import BufferParameter, HostCopy
+from loomc.runtime.device import Buffer, Pipeline, Signature, Triple
+
+if TYPE_CHECKING:
+    from loomc.dialects.loom import FuncOp
+
+Grid = int | Sequence[int]
+
+_CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
+
+
+class Kernel:
+    """Its arguments are its buffers in binding order, then its scalars, by position or by name."""
+
+    def __init__(self, name: str, artifact: Artifact, entry: int, ir: Callable[[], FuncOp] | None) -> None:
+        reflection = artifact.reflection["entry_points"][entry]
+        immediates = reflection["immediates"]
+        self._name = name
+        self._code = artifact.spirv
+        self._ir = ir
+        self._buffers = [BufferParameter(each) for each in reflection["bindings"]]
+        self._immediates = immediates and immediates["layout"]
+        members = []
+        if immediates:
+            members = self._immediates.get("members") or [{"offset": 0, **immediates}]
+        self._scalars = members
+        self._whole = immediates["name"] if immediates and "members" in self._immediates else None
+        self._names = [each.name for each in self._buffers] + [each["name"] for each in members]
+        self._signature = Signature(
+            reflection["name"],
+            tuple(reflection["workgroup_size"]),
+            reflection["workgroup_bytes"],
+            tuple(each.binding for each in self._buffers),
+            -(-self._immediates["size"] // 4) * 4 if immediates else 0,
+            frozenset(artifact.reflection["features"]),
+            reflection["exact"],
+        )
+        self._pack = _packer(members, self._signature.immediate_bytes)
+        self._pipelines: dict[Device, Pipeline] = {}
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return tuple(self._names)
+
+    @property
+    def workgroup_size(self) -> Triple:
+        return self._signature.workgroup_size
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._name}({', '.join(self._names)})>"
+
+    def __call__(
+        self,
+        /,
+        *args: Any,
+        groups: Grid | None = None,
+        threads: Grid | None = None,
+        device: Device | str | None = None,
+        **named: Any,
+    ) -> None:
+        """Launch `groups` workgroups, or enough of them for `threads` invocations.
+
+        It returns at once if every buffer is a device array. Host values are copied in, and back if
+        the kernel writes them.
+        """
+        if named or len(args) != len(self._names):
+            args = self._arrange(args, named)
+        if groups is None and type(threads) is int and threads >= 0:
+            grid = -(-threads // self._signature.workgroup_size[0]), 1, 1
+        else:
+            grid = self._grid(groups, threads)
+        try:
+            immediates = self._pack(*args[len(self._buffers) :])
+        except (struct.error, OverflowError, TypeError):
+            immediates = self._pack_slowly(args[len(self._buffers) :])
+
+        # The common case: device arrays that these parameters have taken before, all on one device.
+        buffers, chosen = [], device
+        for parameter, arg in zip(self._buffers, args, strict=False):
+            if type(arg) is not DeviceArray or parameter not in arg._accepted or (chosen and chosen is not arg._device):
+                break
+            chosen = arg._device
+            buffers.append(arg._buffer)
+        else:
+            if isinstance(chosen, Device) and chosen in self._pipelines:
+                chosen._backend.dispatch(self._pipelines[chosen], buffers, immediates, grid)
+                return
+        self._launch(args[: len(self._buffers)], immediates, grid, device)
+
+    def _launch(self, args: Sequence[Any], immediates: bytes, grid: Triple, wanted: Device | str | None) -> None:
+        resident = [arg.device for arg in args if isinstance(arg, DeviceArray)]
+        device = resident[0] if resident and wanted is None else devices.device(wanted)
+        staged: list[HostCopy | DeviceArray] = []
+        written: dict[HostCopy, str] = {}
+        for parameter, arg in zip(self._buffers, args, strict=True):
+            try:
+                if isinstance(arg, DeviceArray):
+                    if arg.device is not device:
+                        raise Mismatch(ValueError, f"is on {arg.device!r}, but the launch is on {device!r}")
+                    parameter.accept(arg)
+                    arg._accepted.add(parameter)
+                    staged.append(arg)
+                    continue
+                copy = parameter.stage(arg)
+                copy = next((each for each in staged if isinstance(each, HostCopy) and each.is_same_as(copy)), copy)
+                if parameter.binding.written and copy not in written:
+                    if other := next((name for each, name in written.items() if each.overlaps(copy)), None):
+                        raise Mismatch(ValueError, f"overlaps '{other}', and the kernel writes both")
+                    written[copy] = parameter.name
+                staged.append(copy)
+            except Mismatch as problem:
+                raise self._error(parameter.name, problem) from None
+        pipeline, backend = self._pipeline(device), device._backend
+        buffers: dict[HostCopy | DeviceArray, Buffer] = {}
+        for parameter, each in zip(self._buffers, staged, strict=True):
+            if each not in buffers:
+                buffers[each] = (
+                    each._buffer if isinstance(each, DeviceArray) else each.upload(backend, parameter.binding.uniform)
+                )
+        backend.dispatch(pipeline, [buffers[each] for each in staged], immediates, grid)
+        for copy in written:
+            copy.download(backend)
+
+    def _pipeline(self, device: Device) -> Pipeline:
+        if device not in self._pipelines:
+            backend: Any = device._backend
+            if device.kind == "reference" and self._ir:
+                self._pipelines[device] = backend.load_ir(self._ir(), self._signature)
+            else:
+                self._pipelines[device] = backend.load(self._code, self._signature)
+        return self._pipelines[device]
+
+    def _error(self, name: str, problem: Mismatch) -> Exception:
+        return problem.error(f"argument '{name}' of {self._name} {problem}")
+
+    def _arrange(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
+        """One argument for each name, in order."""
+        names, args = self._names, list(args)
+        # A struct of scalars may also come whole, as a dict.
+        if self._whole and len(args) == len(self._buffers) + 1 and isinstance(args[-1], Mapping):
+            named = {**args.pop(), **named}
+        elif self._whole not in names and isinstance(named.get(self._whole or ""), Mapping):
+            named = {**named.pop(self._whole or ""), **named}
+        if len(args) > len(names):
+            raise TypeError(
+                f"{self._name} takes {plural(len(names), 'argument')} ({', '.join(names)}), not {len(args)}"
+            )
+        for name in named:
+            if name in names[: len(args)]:
+                raise TypeError(f"argument '{name}' of {self._name} is given twice")
+            if name not in names:
+                hint = (
+                    suggest(name, [*names, "groups", "threads", "device"]) or f"it takes {', '.join(names) or 'none'}"
+                )
+                raise TypeError(f"{self._name} has no argument '{name}'; {hint}")
+        if missing := [name for name in names[len(args) :] if name not in named]:
+            raise TypeError(f"{self._name} needs a value for {', '.join(map(repr, missing))}")
+        return (*args, *(named[name] for name in names[len(args) :]))
+
+    def _grid(self, groups: Grid | None, threads: Grid | None) -> Triple:
+        given: Any = groups if threads is None else threads
+        name = "groups" if threads is None else "threads"
+        if (groups is None) == (threads is None):
+            raise TypeError(f"a launch of {self._name} needs either groups= or threads=")
+        try:
+            counts = [
+                operator.index(each)
+                for each in (given if isinstance(given, (tuple, list)) or np.ndim(given) else [given])
+            ]
+        except TypeError:
+            raise TypeError(f"{name} must be an integer, or up to three of them, not {given!r}") from None
+        if not 1 <= len(counts) <= 3 or min(counts) < 0:
+            raise ValueError(f"{name} must be one to three counts that are not negative, not {given!r}")
+        x, y, z = (*counts, 1, 1)[:3]
+        width, height, depth = (1, 1, 1) if threads is None else self._signature.workgroup_size
+        return -(-x // width), -(-y // height), -(-z // depth)
+
+    def _pack_slowly(self, values: Sequence[Any]) -> bytes:
+        raw = bytearray(self._signature.immediate_bytes)
+        for member, value in zip(self._scalars, values, strict=True):
+            if self._whole and len(values) == 1 and isinstance(value, Mapping) and list(value) == [member["name"]]:
+                value = value[member["name"]]
+            try:
+                packed = layouts.pack(member["layout"], value)
+            except Mismatch as problem:
+                raise self._error(member["name"], problem) from None
+            raw[member["offset"] : member["offset"] + packed.size] = packed.tobytes()
+        return bytes(raw)
+
+
+def _packer(members: Sequence[Mapping[str, Any]], size: int) -> Callable[..., bytes]:
+    """Packs plain numbers quickly, and raises for anything else."""
+    codes, end = "<", 0
+    for member in members:
+        if member["layout"]["type"] not in _CODES:
+            return struct.Struct("").pack
+        codes += f"{member['offset'] - end}x{_CODES[member['layout']['type']]}"
+        end = member["offset"] + member["layout"]["size"]
+    return struct.Struct(f"{codes}{size - end}x").pack

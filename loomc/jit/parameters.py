@@ -1,0 +1,131 @@
+"""What a kernel's buffers accept, and the copies of host values that a launch makes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, MutableMapping
+from typing import Any
+
+import numpy as np
+
+from loomc.jit import layouts
+from loomc.jit.arrays import DeviceArray, bytes_of
+from loomc.jit.layouts import HostArray, Layout, Mismatch
+from loomc.runtime import Device
+from loomc.runtime.device import Binding, Buffer
+
+
+class BufferParameter:
+    def __init__(self, reflection: Mapping[str, Any]) -> None:
+        self.name: str = reflection["name"]
+        self.layout: Layout = reflection["layout"]
+        self.untyped: bool = reflection["untyped"]
+        uniform = reflection["space"] == "uniform"
+        self.binding = Binding(self.name, reflection["group"], reflection["binding"], uniform, reflection["written"])
+        self.scalars = set(layouts.scalars_in(self.layout))
+        self.fixed, self.stride = layouts.extent(self.layout)
+
+    def holds_bytes(self, array: HostArray | DeviceArray) -> bool:
+        """Whether an array's memory is to be taken as it is, rather than repacked."""
+        dtype = array.dtype
+        if dtype == np.uint8 or (self.untyped and dtype.itemsize == 4 and dtype.isnative):
+            return True
+        element = self.layout
+        while element["type"] in ("array", "matrix"):
+            padded = element["stride"] != element["element"]["size"]
+            element = element["element"]
+            # Rows of three stand for vec3s, which take the room of four.
+            if padded and len(array.shape) > 1 and array.shape[-1] == 3:
+                return False
+        if dtype.names:
+            return _matches(element, dtype)
+        return self.scalars == {np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" and dtype.isnative else dtype}
+
+    def check_size(self, nbytes: int) -> None:
+        shown = layouts.describe(self.layout)
+        if nbytes < self.fixed:
+            raise Mismatch(ValueError, f"has {nbytes} bytes, and {shown} needs {self.fixed}")
+        if self.stride and (nbytes - self.fixed) % self.stride:
+            raise Mismatch(
+                ValueError,
+                f"has {nbytes} bytes, which is no whole number of the {self.stride}-byte elements of {shown}",
+            )
+
+    def _wrong_type(self, array: HostArray | DeviceArray) -> Mismatch:
+        wanted = f"an array of {next(iter(self.scalars))}" if len(self.scalars) == 1 else "a structured array or a dict"
+        return Mismatch(
+            TypeError, f"is {layouts.describe(self.layout)}, so it needs {wanted}, not an array of {array.dtype}"
+        )
+
+    def accept(self, array: DeviceArray) -> None:
+        if not self.holds_bytes(array):
+            if array.dtype.names or self.scalars == {array.dtype}:
+                raise Mismatch(TypeError, f"is not laid out as {layouts.describe(self.layout)} is, padding included")
+            raise self._wrong_type(array)
+        self.check_size(array.nbytes)
+
+    def stage(self, value: Any) -> HostCopy:
+        if isinstance(value, (bytes, bytearray, memoryview)):
+            value = np.frombuffer(value, np.uint8)
+        is_array = isinstance(value, np.ndarray)
+        if self.binding.written and not (value.flags.writeable if is_array else isinstance(value, MutableMapping)):
+            what = "read-only" if is_array else f"a {type(value).__name__}, which cannot be updated in place"
+            raise Mismatch(ValueError if is_array else TypeError, f"is written by the kernel, but it is {what}")
+        if is_array and self.holds_bytes(value):
+            self.check_size(value.nbytes)
+            return HostCopy(value, bytes_of(np.ascontiguousarray(value)), None)
+        if is_array and not value.dtype.names and self.scalars != {value.dtype}:
+            raise self._wrong_type(value)
+        return HostCopy(value, layouts.pack(self.layout, value), self.layout)
+
+
+def _matches(layout: Layout, dtype: np.dtype[Any]) -> bool:
+    """Whether a dtype has exactly a layout's members, types and offsets."""
+    if dtype.itemsize != layout["size"]:
+        return False
+    if "members" in layout:
+        fields = dtype.fields or {}
+        return len(fields) == len(layout["members"]) and all(
+            each["name"] in fields
+            and fields[each["name"]][1] == each["offset"]
+            and _matches(each["layout"], fields[each["name"]][0])
+            for each in layout["members"]
+        )
+    while "element" in layout:
+        layout = layout["element"]
+    return _matches(layout, dtype.base) if "members" in layout else dtype.base == layouts.SCALARS[layout["type"]]
+
+
+class HostCopy:
+    """A host value's bytes on the device, for one launch. `layout` is set if they had to be repacked."""
+
+    def __init__(self, value: Any, raw: HostArray, layout: Layout | None) -> None:
+        self.value = value
+        self.raw = raw
+        self.layout = layout
+
+    def upload(self, device: Device, uniform: bool) -> Buffer:
+        # A uniform may be read in whole 16-byte rows.
+        self.buffer = device.allocate(-(-self.raw.size // 16) * 16 if uniform else self.raw.size)
+        device.write(self.buffer, self.raw)
+        return self.buffer
+
+    def download(self, device: Device) -> None:
+        device.read(self.buffer, self.raw)
+        if self.layout is not None:
+            layouts.unpack(self.layout, self.raw, self.value)
+        elif not self.value.flags.c_contiguous:
+            self.value[...] = self.raw.view(self.value.dtype).reshape(self.value.shape)
+
+    def is_same_as(self, other: HostCopy) -> bool:
+        """Whether both are the same memory, which the kernel should then see as one buffer."""
+        if self.layout is not other.layout and self.layout != other.layout:
+            return False
+        if isinstance(self.value, np.ndarray) and isinstance(other.value, np.ndarray):
+            if self.value.flags.c_contiguous and other.value.flags.c_contiguous:
+                return (self.value.ctypes.data, self.value.nbytes) == (other.value.ctypes.data, other.value.nbytes)
+            return bool(self.value.__array_interface__ == other.value.__array_interface__)
+        return self.value is other.value
+
+    def overlaps(self, other: HostCopy) -> bool:
+        arrays = isinstance(self.value, np.ndarray) and isinstance(other.value, np.ndarray)
+        return arrays and bool(np.shares_memory(self.value, other.value))

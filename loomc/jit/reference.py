@@ -1,0 +1,89 @@
+"""The reference device: the NumPy back end behind the interface of the other devices."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from loomc import limits
+from loomc.backends import reference
+from loomc.backends.reflection import buffers_of
+from loomc.backends.spirv.numbers import CAPABILITIES
+from loomc.diagnostics import KernelWarning, Report
+from loomc.dialects import loom
+from loomc.driver.workspace import deep_stack
+from loomc.runtime.device import Buffer, Device, Limits, Pipeline, Signature, Triple
+from loomc.runtime.errors import DeviceError, OutOfMemory
+
+_WORD = (1 << 32) - 1
+
+
+class _Bytes(Buffer):
+    def __init__(self, device: Device, nbytes: int) -> None:
+        super().__init__(device, nbytes)
+        try:
+            self.raw = np.zeros(nbytes, np.uint8)
+        except (MemoryError, ValueError):
+            raise OutOfMemory(f"cannot allocate {nbytes} bytes on the reference device") from None
+
+
+class _Program(Pipeline):
+    def __init__(self, device: Device, signature: Signature, kernel: loom.FuncOp) -> None:
+        super().__init__(device, signature)
+        self.kernel = kernel
+
+
+class ReferenceDevice(Device):
+    kind = "reference"
+    name = "NumPy reference"
+    is_gpu = False
+    features = frozenset([*CAPABILITIES, "subgroup_extended_types"])
+    limits = Limits(
+        max_groups=(_WORD >> 1, 0xFFFF, 0xFFFF),
+        max_workgroup_size=(limits.WORKGROUP_INVOCATIONS,) * 3,
+        max_invocations=limits.WORKGROUP_INVOCATIONS,
+        workgroup_bytes=limits.VARIABLE_BYTES,
+        storage_bytes=_WORD,
+        uniform_bytes=_WORD,
+        immediate_bytes=_WORD,
+        storage_bindings=_WORD,
+        uniform_bindings=_WORD,
+        groups_bound=_WORD,
+        subgroup_size=reference.SUBGROUP_SIZE,
+        memory_bytes=0,
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._running = threading.Lock()
+
+    def load_ir(self, kernel: loom.FuncOp, signature: Signature) -> Pipeline:
+        self.check(signature)
+        return _Program(self, signature, kernel)
+
+    def _load(self, code: bytes, signature: Signature) -> Pipeline:
+        raise DeviceError("the reference device runs kernels that loomc compiles from source, not SPIR-V")
+
+    def _allocate(self, nbytes: int) -> Buffer:
+        return _Bytes(self, nbytes)
+
+    def _write(self, buffer: _Bytes, data: memoryview, offset: int) -> None:
+        buffer.raw[offset : offset + len(data)] = data
+
+    def _read(self, buffer: _Bytes, out: memoryview, offset: int) -> None:
+        out[:] = buffer.raw[offset : offset + len(out)].data
+
+    def _copy(self, source: _Bytes, source_offset: int, target: _Bytes, target_offset: int, nbytes: int) -> None:
+        target.raw[target_offset:][:nbytes] = source.raw[source_offset:][:nbytes]
+
+    def _dispatch(self, pipeline: _Program, buffers: Sequence[_Bytes], immediates: bytes, groups: Triple) -> None:
+        kernel, report = pipeline.kernel, Report()
+        memory = dict.fromkeys(kernel.args, np.frombuffer(immediates, np.uint8))
+        memory.update(zip(buffers_of(kernel), (buffer.raw for buffer in buffers), strict=True))
+        with self._running, deep_stack:
+            reference.execute(kernel, memory, groups, report)
+        for warning in report.warnings:
+            warnings.warn(warning.render(), KernelWarning, stacklevel=2)

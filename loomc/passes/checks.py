@@ -1,0 +1,54 @@
+"""Checks that need the IR, which every front end shares. They change nothing."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import ModuleOp
+
+from loomc.diagnostics import CompileError, Note, Report
+from loomc.dialects import arith, loom
+from loomc.dialects.core import Op
+from loomc.dialects.types import F64
+from loomc.passes.support.uniformity import Uniformity
+
+_UNIFORM_OPERAND = ("shuffle_xor", "shuffle_up", "shuffle_down")
+
+
+def check_uniformity(module: ModuleOp, report: Report) -> None:
+    """Report barriers and subgroup operations that only some invocations may reach. Needs SSA form and no calls."""
+    for kernel in loom.kernels(module):
+        analyses: dict[bool, Uniformity] = {}
+        for op in kernel.body.everything():
+            if isinstance(op, loom.BarrierOp):
+                what, severity, within_subgroup = "barrier", "error", "subgroup" in op.data
+            elif isinstance(op, loom.SubgroupOp) and op.data[1] != "off":
+                what, severity, within_subgroup = "subgroup operation", op.data[1], True
+            else:
+                continue
+            if within_subgroup not in analyses:
+                analyses[within_subgroup] = Uniformity(kernel, within_subgroup)
+            analysis = analyses[within_subgroup]
+            say = report.violation if severity == "error" else report.warn
+            if op in analysis.divergent:
+                branch = analysis.divergent[op]
+                say(
+                    f"this {what} is in non-uniform control flow: some invocations may not reach it",
+                    op.span,
+                    Note("they can go different ways here", branch.span),
+                    _origin(analysis.varying[branch.args[0]]),
+                )
+            elif op.args and op.data[0] in _UNIFORM_OPERAND and op.args[1] in analysis.varying:
+                origin = _origin(analysis.varying[op.args[1]])
+                say("the second argument of this shuffle must be uniform", op.span, origin)
+
+
+def _origin(source: Op) -> Note:
+    return Note("because this value can differ between invocations", source.span)
+
+
+def check_supported(module: ModuleOp) -> None:
+    """Refuse what no driver computes correctly."""
+    for function in loom.functions(module):
+        for op in function.body.everything():
+            if isinstance(op, arith.TRANSCENDENTAL) and op.result.type.scalar is F64:
+                note = f"Vulkan has no f64 {op.short}; for f32 accuracy, convert the argument with f32(...)"
+                raise CompileError(f"{op.short} is not supported for f64", op.span, note)

@@ -1,0 +1,93 @@
+"""Makes arithmetic that hardware leaves undefined give the IR's results."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from loomc.dialects import arith, constants, loom
+from loomc.dialects.arith import And, Eq, Or, Select, Shl, Shr
+from loomc.dialects.core import Op, Value
+from loomc.dialects.types import U32, U64, scalar_of, with_scalar
+from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.folding import Folder
+from loomc.passes.support.ranges import Ranges
+
+
+@dataclass(frozen=True)
+class LegalizeArithmeticPass(FunctionPass):
+    """Guards integer division, shifts and float-to-integer conversion, unless the operands' ranges
+    make that needless, and rewrites what Vulkan lacks: conversions of bool, the remainder of
+    negative numbers, and bit counts on 64 bits.
+
+    Afterwards each op is one instruction. Results do not change.
+    """
+
+    name = "legalize-arithmetic"
+
+    def run(self, function: loom.FuncOp) -> None:
+        legalizer = _Legalizer(function)
+        legalizer.ranges.walk(legalizer.visit)
+
+
+class _Legalizer:
+    def __init__(self, function: loom.FuncOp) -> None:
+        self.b = Folder(function)
+        self.ranges = Ranges(function)
+
+    def visit(self, op: Op) -> None:
+        if not isinstance(op, arith.ArithOp):
+            return
+        self.b.before(op)
+        scalar = scalar_of(op.result.type)
+        if isinstance(op, arith.Convert):
+            self.conversion(op)
+        elif isinstance(op, (Shl, Shr)):
+            if self.ranges.of(op.args[1])[1] >= scalar.bits:
+                op.set_args([op.args[0], self.b.op(And, op.args[1], scalar.bits - 1)])
+        elif isinstance(op, (arith.Div, arith.Rem)):
+            if scalar.kind != "f":
+                self.division(op)
+        elif isinstance(op, (arith.Popcount, arith.Reverse, arith.Msb)) and scalar.bits == 64:
+            op.replace_with(self.b.convert(self.by_halves(op), op.result.type))
+
+    def division(self, op: Op) -> None:
+        b, (x, y) = self.b, op.args
+        lowest = scalar_of(x.type).lowest
+        (x_low, _), (y_low, y_high) = self.ranges.of(x), self.ranges.of(y)
+        # Dividing by 1 gives what both undefined cases should: the quotient x and the remainder 0.
+        undefined = [b.op(Eq, y, 0)] if y_low <= 0 <= y_high else []
+        if x_low == lowest and y_low <= -1 <= y_high:
+            undefined.append(b.op(And, b.op(Eq, x, lowest), b.op(Eq, y, -1)))
+        if undefined:
+            y = b.op(Select, b.op(Or, undefined[0], undefined[-1]), 1, y)
+        if isinstance(op, arith.Rem) and min(x_low, y_low) < 0:
+            op.replace_with(b.op(arith.Sub, x, b.op(arith.Mul, b.op(arith.Div, x, y), y)))
+        else:
+            op.set_args([x, y])
+
+    def conversion(self, op: Op) -> None:
+        b, value, shape = self.b, op.args[0], op.result.type
+        if value.type is shape:
+            op.replace_with(value)
+        elif shape.kind == "b":
+            op.replace_with(b.op(arith.Ne, value, 0))
+        elif value.type.kind == "b":
+            op.replace_with(b.op(Select, value, b.number(shape, 1), b.number(shape, 0)))
+        elif value.type.kind == "f" and shape.kind != "f":
+            lowest, highest = constants.convertible_range(scalar_of(value.type), scalar_of(shape))
+            # `max` turns NaN into the lowest value, which for an unsigned type is the 0 that it should be.
+            if lowest:
+                value = b.op(Select, b.op(Eq, value, value), value, 0)
+            op.set_args([b.op(arith.Min, b.op(arith.Max, value, lowest), highest)])
+
+    def by_halves(self, op: arith.ArithOp) -> Value:
+        b, shape = self.b, op.result.type
+        narrow, wide = with_scalar(shape, U32), with_scalar(shape, U64)
+        half, value = b.number(narrow, 32), b.convert(op.args[0], wide)
+        low, high = (b.op(type(op), b.convert(each, narrow)) for each in (value, b.op(Shr, value, half)))
+        if isinstance(op, arith.Popcount):
+            return b.op(arith.Add, low, high)
+        if isinstance(op, arith.Reverse):
+            return b.op(Or, b.op(Shl, b.convert(low, wide), half), b.convert(high, wide))
+        found = b.convert(b.op(Select, b.op(Eq, high, -1), low, b.op(arith.Add, high, 32)), wide)
+        return b.op(Select, b.op(Eq, value, 0), -1, found)

@@ -1,0 +1,233 @@
+"""The interval that each integer lies in, at each point of a function."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from loomc.dialects import arith, constants, loom
+from loomc.dialects.core import Block, Op, Value
+from loomc.dialects.types import Scalar, scalar_of
+from loomc.passes.support.induction import Induction
+
+#: Both ends are included. Of a vector, it covers every lane.
+Interval = tuple[int, int]
+
+#: How far into a condition made of `and`, `or` and `not` facts are sought.
+_CONDITION_DEPTH = 16
+
+
+class Ranges:
+    """Walks a function. While it visits an op, it knows what the branches on the way there have tested."""
+
+    def __init__(self, function: loom.FuncOp) -> None:
+        self.function = function
+        #: Values map to intervals, and (index, buffer) to True where the index is below the buffer's length.
+        self._facts: dict[Any, Any] = {}
+        self._undo: list[tuple[Any, Any]] = []
+
+    def of(self, value: Value) -> Interval:
+        held = value.constant
+        if held is not None:
+            return (min(held), max(held)) if isinstance(held, tuple) else (held, held)
+        known: Interval | None = self._facts.get(value)
+        return known or _whole(scalar_of(value.type))
+
+    def below_length(self, index: Value, array: Value) -> bool:
+        return bool(self._facts.get((index, loom.root_of(array))))
+
+    def walk(self, visit: Callable[[Op], None]) -> None:
+        """Call `visit` on each op that has no blocks. It may replace the op, and add ops before it."""
+        self._block(self.function.body, visit)
+
+    def _block(self, block: Block, visit: Callable[[Op], None]) -> None:
+        for op in block.contents():
+            if isinstance(op, loom.BranchOp):
+                self._branch(op, visit)
+            elif isinstance(op, loom.LoopOp):
+                self._induct(op)
+                for inner in op.blocks:
+                    mark = len(self._undo)
+                    self._block(inner, visit)
+                    self._forget(mark)
+            else:
+                found = self._infer(op) if op.pure and op.result.type.kind in "iu" else None
+                if found:
+                    self._facts[op.result] = _wrapped(found, scalar_of(op.result.type))
+                visit(op)
+
+    def _branch(self, op: Op, visit: Callable[[Op], None]) -> None:
+        seen: list[list[Interval]] = [[] for _ in op.outputs]
+        for index, block in enumerate(op.blocks):
+            mark = len(self._undo)
+            if isinstance(op, loom.IfOp):
+                self._assume(op.args[0], index == 0)
+            self._block(block, visit)
+            if isinstance(block.terminator, loom.YieldOp):
+                for intervals, value in zip(seen, block.terminator.args, strict=True):
+                    if value.type.kind in "iu":
+                        intervals.append(self.of(value))
+            self._forget(mark)
+        for result, intervals in zip(op.outputs, seen, strict=True):
+            if intervals:
+                self._facts[result] = _hull(*intervals)
+        going_on = loom.yields(op)
+        if isinstance(op, loom.IfOp) and len(going_on) == 1:
+            self._assume(op.args[0], going_on[0].block is op.blocks[0])
+
+    def _learn(self, key: Any, fact: Any) -> None:
+        self._undo.append((key, self._facts.get(key)))
+        self._facts[key] = fact
+
+    def _forget(self, mark: int) -> None:
+        while len(self._undo) > mark:
+            key, fact = self._undo.pop()
+            self._facts[key] = fact
+
+    def _assume(self, condition: Value, truth: bool) -> None:
+        for small, large, gap in orderings(condition, truth):
+            (low, small_high), (large_low, high) = self.of(small), self.of(large)
+            # An empty interval would mean that this code never runs.
+            if low + gap <= high:
+                self._learn(small, (low, min(small_high, high - gap)))
+                self._learn(large, (max(large_low, low + gap), high))
+            bounds = large.op.args if isinstance(large.op, arith.Min) else (large,)
+            for bound in bounds:
+                if gap and isinstance(bound.op, loom.LengthOp):
+                    self._learn((small, loom.root_of(bound.op.args[0])), True)
+
+    def _induct(self, loop: loom.LoopOp) -> None:
+        """Bound each parameter that moves one way only, and that a guard stops before it can wrap."""
+        induction = Induction(loop)
+        tests = [each for guard, leaves in induction.guards() for each in orderings(guard.args[0], not leaves)]
+        for param, first in zip(loop.body.params, loop.args, strict=True):
+            step = induction.steps[param].op if param in induction.steps else None
+            if not isinstance(param.type, Scalar) or param.type.kind not in "iu" or step is None:
+                continue
+            if not step.args or induction.aliases.get(step.args[0], step.args[0]) is not param:
+                continue
+            low, high = self.of(first)
+            lowest, highest = _whole(param.type)
+            if isinstance(step, (arith.Shr, arith.Div)) and low >= 0 and self.of(step.args[1])[0] >= 0:
+                self._facts[param] = 0, high
+            elif isinstance(step, arith.Add):
+                least, most = _signed(self.of(step.args[1]), param.type)
+                for small, large, gap in tests:
+                    if small is param and least >= 0 and self.of(large)[1] - gap + most <= highest:
+                        self._facts[param] = low, highest
+                    elif large is param and most < 0 and self.of(small)[0] + gap + least >= lowest:
+                        self._facts[param] = lowest, high
+
+    def _infer(self, op: Op) -> Interval | None:
+        """The interval of an op's result, before any wrapping."""
+        if isinstance(op, (loom.BuiltinOp, loom.ExtractOp)):
+            return self._builtin(op)
+        if isinstance(op, loom.ConstructOp):
+            return _hull(*map(self.of, op.args))
+        if isinstance(op, arith.Select):
+            return _hull(self.of(op.args[1]), self.of(op.args[2]))
+        if isinstance(op, arith.Convert):
+            source = op.args[0].type.kind
+            return (0, 1) if source == "b" else None if source == "f" else self.of(op.args[0])
+        scalar = scalar_of(op.result.type)
+        if isinstance(op, arith.Popcount):
+            return 0, scalar.bits
+        rule = _BINARY.get(type(op))
+        return rule(self.of(op.args[0]), self.of(op.args[1]), scalar) if rule else None
+
+    def _builtin(self, op: Op) -> Interval | None:
+        source = op.args[0].op if op.args else op
+        if isinstance(source, loom.BuiltinOp) and self.function.is_kernel:
+            size = self.function.workgroup_size
+            if source.data == "local_invocation_index":
+                return 0, math.prod(size) - 1
+            if source.data == "local_invocation_id":
+                return 0, (max(size) if source is op else size[op.data]) - 1
+        return self.of(op.args[0]) if op.args and op.args[0].type.kind in "iu" else None
+
+
+def orderings(condition: Value, truth: bool, depth: int = _CONDITION_DEPTH) -> list[tuple[Value, Value, int]]:
+    """Each (a, b, gap) for which `a + gap <= b` follows from a condition being true or false."""
+    op = condition.op
+    if op is None or not depth:
+        return []
+    if isinstance(op, arith.Not):
+        return orderings(op.args[0], not truth, depth - 1)
+    if isinstance(op, arith.And if truth else arith.Or):
+        # Chains lean left, so this follows them far and still does bounded work on shared operands.
+        return orderings(op.args[0], truth, depth - 1) + orderings(op.args[1], truth, depth // 2)
+    if not isinstance(op, (arith.Lt, arith.Le, arith.Eq, arith.Ne)) or op.args[0].type.kind not in "iu":
+        return []
+    a, b = op.args
+    if isinstance(op, (arith.Lt, arith.Le)):
+        strict = isinstance(op, arith.Lt)
+        return [(a, b, int(strict))] if truth else [(b, a, int(not strict))]
+    if isinstance(op, arith.Eq) == truth:
+        return [(a, b, 0), (b, a, 0)]
+    return [(b, a, 1)] if a.type.kind == "u" and b.constant == 0 else []
+
+
+def _whole(scalar: Scalar) -> Interval:
+    return scalar.lowest, scalar.highest
+
+
+def _hull(*intervals: Interval) -> Interval:
+    return min(low for low, _ in intervals), max(high for _, high in intervals)
+
+
+def _wrapped(interval: Interval, scalar: Scalar) -> Interval:
+    low, high = interval
+    start = constants.fit(scalar, low)
+    return (start, start + high - low) if start + high - low <= scalar.highest else _whole(scalar)
+
+
+def _signed(interval: Interval, scalar: Scalar) -> Interval:
+    """Unsigned addends with the top bit set, as the negative numbers that they act as."""
+    shift = 1 << scalar.bits if interval[0] >> scalar.bits - 1 == 1 else 0
+    return interval[0] - shift, interval[1] - shift
+
+
+def _corners(function: Callable[[int, int], int], a: Interval, b: Interval) -> Interval:
+    values = [function(x, y) for x in a for y in b]
+    return min(values), max(values)
+
+
+def _shift(function: Callable[[int, int], int], a: Interval, b: Interval, scalar: Scalar) -> Interval:
+    return _corners(function, a, b if b[1] < scalar.bits else (0, scalar.bits - 1))
+
+
+def _div(a: Interval, b: Interval, scalar: Scalar) -> Interval | None:
+    return (a[0] // max(b[1], 1), a[1] // max(b[0], 1)) if a[0] >= 0 and b[0] >= 0 else None
+
+
+def _rem(a: Interval, b: Interval, scalar: Scalar) -> Interval:
+    most = max(abs(b[0]), abs(b[1]), 1) - 1
+    return max(min(a[0], 0), -most), min(max(a[1], 0), most)
+
+
+def _and(a: Interval, b: Interval, scalar: Scalar) -> Interval | None:
+    ceilings = [high for low, high in (a, b) if low >= 0]
+    return (0, min(ceilings)) if ceilings else None
+
+
+def _or(a: Interval, b: Interval, scalar: Scalar) -> Interval | None:
+    if a[0] < 0 or b[0] < 0:
+        return None
+    return 0, min(a[1] + b[1], (1 << max(a[1], b[1]).bit_length()) - 1)
+
+
+_BINARY: dict[type[Op], Callable[[Interval, Interval, Scalar], Interval | None]] = {
+    arith.Add: lambda a, b, _: (a[0] + b[0], a[1] + b[1]),
+    arith.Sub: lambda a, b, _: (a[0] - b[1], a[1] - b[0]),
+    arith.Mul: lambda a, b, _: _corners(int.__mul__, a, b),
+    arith.Div: _div,
+    arith.Rem: _rem,
+    arith.Min: lambda a, b, _: (min(a[0], b[0]), min(a[1], b[1])),
+    arith.Max: lambda a, b, _: (max(a[0], b[0]), max(a[1], b[1])),
+    arith.And: _and,
+    arith.Or: _or,
+    arith.Xor: _or,
+    arith.Shl: lambda a, b, scalar: _shift(int.__lshift__, a, b, scalar),
+    arith.Shr: lambda a, b, scalar: _shift(int.__rshift__, a, b, scalar),
+}

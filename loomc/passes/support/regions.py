@@ -1,0 +1,94 @@
+"""Edits to the structure of control flow that keep its meaning."""
+
+from __future__ import annotations
+
+from loomc import limits
+from loomc.dialects import loom
+from loomc.dialects.core import Block, Op, types_of
+
+#: Each `break` that is turned into an `else` nests the rest one level deeper.
+_MOST_BREAKS = 16
+
+
+def height(block: Block) -> int:
+    """How many levels of regions a block holds."""
+    return max((1 + height(inner) for op in block.contents() for inner in op.blocks), default=0)
+
+
+def depth(op: Op) -> int:
+    """How many regions lie between an op and its function's body."""
+    levels = 0
+    while not isinstance(op := op.block.holder, loom.FuncOp):
+        levels += 1
+    return levels
+
+
+def splice(op: Op, block: Block, leaving: type[Op] = loom.YieldOp) -> None:
+    """Replace an op by one of its blocks, whose `leaving` terminator gives the results."""
+    *inner, last = block.contents()
+    op.block.take(inner, op)
+    if isinstance(last, leaving):
+        op.replace_with(*last.args)
+        return
+    op.block.take([last], op)
+    for dead in last.rest():
+        dead.remove()
+
+
+def dissolve(loop: loom.LoopOp) -> None:
+    """Turn a loop whose body never continues into plain branches, if its `break`s allow."""
+    breaks = loom.loop_exits(loop.body)
+    if any(isinstance(each, loom.ContinueOp) for each in breaks) or len(breaks) > _MOST_BREAKS:
+        return
+    if breaks not in ([], [loop.body.terminator]):
+        if depth(loop) + height(loop.body) + len(breaks) > limits.REGION_DEPTH or not _sink(loop.body):
+            return
+        _yield_instead(loop.body, loop)
+    for param, first in zip(loop.body.params, loop.args, strict=True):
+        param.replace_with(first)
+    splice(loop, loop.body, loom.YieldOp if isinstance(loop.body.terminator, loom.YieldOp) else loom.BreakOp)
+
+
+def _breaking_branch(block: Block) -> Op | None:
+    branches = (op for op in block.contents() if isinstance(op, loom.BranchOp))
+    return next((op for op in branches if any(map(loom.loop_exits, op.blocks))), None)
+
+
+def _sink(block: Block) -> bool:
+    """Move what follows a branch that may break into its one block that goes on.
+
+    True if afterwards nothing follows any `break`.
+    """
+    branch = _breaking_branch(block)
+    if branch is None:
+        return True
+    going_on = loom.yields(branch)
+    if len(going_on) > 1:
+        return False
+    rest = branch.rest()
+    if going_on:
+        target = going_on[0].block
+        for result, value in zip(branch.outputs, going_on[0].args, strict=True):
+            result.replace_with(value)
+        going_on[0].remove()
+        target.take(rest)
+    else:
+        for dead in rest:
+            dead.remove()
+    branch.keep_results([False] * len(branch.outputs))
+    block.insert(loom.UnreachableOp(span=branch.span))
+    return all(map(_sink, branch.blocks))
+
+
+def _yield_instead(block: Block, loop: Op) -> None:
+    last, branch = block.terminator, _breaking_branch(block)
+    if branch is not None:
+        for inner in branch.blocks:
+            _yield_instead(inner, loop)
+        values = tuple([branch.add_result(each) for each in types_of(loop.outputs)])
+    elif isinstance(last, loom.BreakOp):
+        values = last.args
+    else:
+        return
+    block.insert(loom.YieldOp(values, span=last.span))
+    last.remove()

@@ -1,0 +1,164 @@
+"""Unrolls loops whose number of runs is known."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from loomc import limits
+from loomc.dialects import loom
+from loomc.dialects.core import Block, Op, Value, types_of
+from loomc.dialects.types import Type
+from loomc.passes.split_aggregates import MOST_LEAVES
+from loomc.passes.support import regions
+from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.cloning import Cloner
+from loomc.passes.support.folding import Folder
+from loomc.passes.support.induction import Induction
+
+
+@dataclass(frozen=True)
+class UnrollPass(FunctionPass):
+    """Replaces a loop that constants bound by copies of its body, innermost first.
+
+    The copies may come to `budget` ops, or to `array_budget` if they give a local array the
+    constant indices that move it into registers. Unrolling stops when it has added `growth` ops to
+    a function. It needs SSA form. Results do not change.
+    """
+
+    name = "unroll"
+    budget: int = 512
+    array_budget: int = 8192
+    growth: int = 50_000
+
+    def run(self, function: loom.FuncOp) -> None:
+        _Unroller(self, function).block(function.body)
+
+
+class _Numberer(Folder):
+    """Makes each pure op once in a block, so that work which the copies share is not repeated."""
+
+    def __init__(self, function: loom.FuncOp) -> None:
+        super().__init__(function)
+        self.made: dict[tuple[object, ...], Value] = {}
+
+    def pure(self, kind: type[Op], args: Sequence[Value], result: Type, data: Any = None) -> Value:
+        key = self.block, kind, result, data, *args
+        known = self.made.get(key)
+        if known is None:
+            known = self.made[key] = super().pure(kind, args, result, data)
+        return known
+
+
+class _Unroller:
+    def __init__(self, options: UnrollPass, function: loom.FuncOp) -> None:
+        self.options = options
+        self.b = _Numberer(function)
+        self.room = options.growth
+
+    def block(self, block: Block) -> None:
+        for op in block.contents():
+            if op.parent is not None:
+                for inner in op.blocks:
+                    self.block(inner)
+                if isinstance(op, loom.LoopOp):
+                    self.loop(op)
+
+    def loop(self, loop: loom.LoopOp) -> None:
+        if not loom.back_edges(loop):
+            return
+        induction = Induction(loop)
+        # A copy that may continue early is wrapped in a loop of its own, which would catch a break.
+        for op in induction.uncertain:
+            exits = [each for block in op.blocks for each in loom.loop_exits(block)] if op.blocks else [op]
+            if not isinstance(op, loom.LoopOp) and any(isinstance(each, loom.BreakOp) for each in exits):
+                return
+        if induction.uncertain and regions.depth(loop) + regions.height(loop.body) + 2 > limits.REGION_DEPTH:
+            return
+        ops = [op for block in loop.blocks for op in block.everything()]
+        cost, frees_array = _estimate(loop, ops)
+        budget = self.options.array_budget if frees_array else self.options.budget
+        # The last run usually only finds that the loop is over.
+        runs = induction.runs(1 + min(budget // cost, max(1, self.room // len(ops))))
+        if runs is not None:
+            self.room -= max(0, runs - 2) * len(ops)
+            copies = self.expand(induction, runs)
+            self.block(copies.body)
+            regions.dissolve(copies)
+
+    def expand(self, induction: Induction, runs: int) -> loom.LoopOp:
+        """Replace a loop by one that runs once, through every copy of the body."""
+        b, loop = self.b, induction.loop
+        b.before(loop)
+        b.made.clear()
+        copies = b.add(loom.LoopOp, (), types_of(loop.outputs), None, [Block()])
+        cloner = Cloner(b)
+        cloner.exits = dict.fromkeys(loom.back_edges(loop), loom.BreakOp)
+        values: Sequence[Value] | None = loop.args
+        with b.inside(copies.body):
+            for _ in range(runs):
+                values = None if values is None else self.copy_body(induction, cloner, values)
+            if values is not None:
+                b.add(loom.UnreachableOp)
+        for op in reversed(copies.body.everything()):
+            if op.pure and op.result.first_use is None:
+                op.remove()
+        loop.replace_with(*copies.outputs)
+        return copies
+
+    def copy_body(self, induction: Induction, cloner: Cloner, values: Sequence[Value]) -> Sequence[Value] | None:
+        """Copy one run of a loop. Returns the next run's parameters, or None if this one leaves."""
+        b, loop = self.b, induction.loop
+        cloner.bind(loop.body.params, values)
+        last = cloner.run(induction.certain)
+        if last is None:
+            once = b.add(loom.LoopOp, (), types_of(loop.blocks[-1].params), None, [Block()])
+            with b.inside(once.body):
+                cloner.finish(cloner.run(induction.uncertain))
+            # What every `continue` passes is known here, and may be a constant that the next guard needs.
+            agreed = induction.aliases if len(loop.blocks) == 2 else induction.steps
+            early = {*loop.body.params, *(value for op in induction.certain for value in op.outputs)}
+            values = [
+                cloner.values[agreed[param]] if agreed.get(param) in early else result
+                for param, result in zip(loop.blocks[-1].params, once.outputs, strict=True)
+            ]
+        elif isinstance(last, loom.ContinueOp):
+            values = cloner.copies(last.args)
+        else:
+            cloner.finish(last)
+            return None
+        if len(loop.blocks) == 1:
+            return values
+        cloner.bind(loop.blocks[1].params, values)
+        last = cloner.run(loop.blocks[1].contents())
+        if isinstance(last, loom.NextOp):
+            return cloner.copies(last.args)
+        cloner.finish(last)
+        return None
+
+
+def _estimate(loop: loom.LoopOp, ops: list[Op]) -> tuple[int, bool]:
+    """How many ops one copy of a loop keeps, and whether the copies index a small local array by constants."""
+    counters = {param for op in (loop, *ops) if isinstance(op, loom.LoopOp) for param in op.body.params}
+    counted = {value for value in counters if value.type.kind in "iu"}
+    cost, frees_array = 1, False
+    for op in ops:
+        if isinstance(op, loom.AccessOp) or loom.accesses_memory(op):
+            held = loom.pointer_type(op.args[0])
+            if held.space == "function":
+                if isinstance(op, loom.AccessOp) and op.args[1] in counted and held.pointee.leaves <= MOST_LEAVES:
+                    frees_array = True
+                continue
+        elif op.pure and not counted.isdisjoint(op.args) and all(a in counted or _is_static(a) for a in op.args):
+            counted.add(op.result)
+        cost += not isinstance(op, loom.Terminator)
+    return cost, frees_array
+
+
+def _is_static(value: Value, depth: int = 6) -> bool:
+    """Whether it is made of constants and loop counters alone."""
+    if value.op is None or value.constant is not None:
+        return True
+    op = value.op
+    return bool(depth and op.pure and op.args) and all(_is_static(arg, depth - 1) for arg in op.args)

@@ -1,0 +1,71 @@
+"""Compile every shader under a folder, validate the SPIR-V, and report the share that pass.
+
+    python tools/compile_folder.py FOLDER [--at-least PERCENT] [--strict] [-O LEVEL] [--include FILE]
+
+An override without a default is set to 4.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from loomc.backends.spirv_tools import validate
+from loomc.diagnostics import CompileError
+from loomc.driver.compiler import Compilation
+from loomc.driver.options import Options, language_of
+from loomc.frontends.sources import read_source
+
+_WITHOUT_DEFAULT = re.compile(r"^[^/\n]*?\boverride\s+(\w+)\s*:\s*(\w+)\s*;", re.MULTILINE)
+
+
+def attempt(arguments: argparse.Namespace, path: Path) -> str | None:
+    """Why a file does not compile to valid SPIR-V, or None if it does."""
+    Compilation.paranoid = arguments.verify
+    try:
+        source = read_source(path)
+        defines = {name: 1 if kind == "bool" else 4 for name, kind in _WITHOUT_DEFAULT.findall(source.text)}
+        options = Options(opt=arguments.opt, strict=arguments.strict, defines=defines)
+        includes = [read_source(each) for each in arguments.include]
+        compilation = Compilation(source, language_of(path.name), options, includes)
+        for kernel in compilation.kernels():
+            validate(compilation.artifact(kernel).spirv)
+    except CompileError as error:
+        return str(error) if error.diagnostic.where else f"{path}: {error}"
+    except Exception:
+        return f"{path}: loomc crashed\n{traceback.format_exc(limit=-3)}"
+    return None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--suffix", default=".wgsl", choices=(".wgsl", ".flow"))
+    parser.add_argument("--at-least", type=float, default=0, metavar="PERCENT", help="fail if fewer pass")
+    parser.add_argument("-O", dest="opt", type=int, default=2, choices=(0, 1, 2))
+    parser.add_argument("--include", action="append", default=[], metavar="FILE")
+    parser.add_argument("--strict", action="store_true")
+    parser.add_argument("--verify", action="store_true", help="verify the IR after every pass")
+    arguments = parser.parse_args()
+    paths = sorted(arguments.folder.rglob(f"*{arguments.suffix}"))
+    if not paths:
+        parser.error(f"no {arguments.suffix} files under {arguments.folder}")
+    start = time.perf_counter()
+    with ProcessPoolExecutor() as pool:
+        failures = [each for each in pool.map(partial(attempt, arguments), paths, chunksize=8) if each]
+    for failure in failures:
+        print(failure, end="\n\n")
+    passed = len(paths) - len(failures)
+    share = 100 * passed / len(paths)
+    print(f"{passed} of {len(paths)} ({share:.1f}%) compile and validate, in {time.perf_counter() - start:.0f} s")
+    return int(share < arguments.at_least)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

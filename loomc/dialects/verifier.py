@@ -38,7 +38,8 @@ class _Verifier:
             self.visible.update(op.outputs)
             if isinstance(op, loom.FuncOp) and self.functions.setdefault(op.symbol, op) is not op:
                 raise _fail(op, f"defines '{op.symbol}' again")
-        for self.function in self.functions.values():
+        for function in self.functions.values():
+            self.function = function
             self._block(self.function.body, None, 0)
         try:
             TopologicalSorter(self.calls).prepare()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from loomc.dialects import arith, loom
 from loomc.dialects.core import Op, Value
-from loomc.dialects.types import BOOL, U32, with_scalar
+from loomc.dialects.types import BOOL, U32
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Folder
 from loomc.passes.support.ranges import Ranges
@@ -16,14 +16,15 @@ from loomc.passes.support.ranges import Ranges
 class CheckBoundsPass(FunctionPass):
     """Guards each load, store and atomic with an index that is not provably in range, so that it
     gives zeros and stores nothing. It needs calls inlined. Results do not change.
+
+    The guard is a branch, which drivers turn into a predicate. Clamping the index would hide from
+    them that neighbouring accesses share an address, and costs more.
     """
 
     name = "check-bounds"
-    style: str = "branch"
 
     def run(self, function: loom.FuncOp) -> None:
         checker = _Checker(function)
-        checker.style = self.style
         checker.ranges.walk(checker.visit)
 
 
@@ -67,21 +68,6 @@ class _Checker:
         zeros = [b.zero(result.type) for result in op.outputs]
         if inside.constant is False:
             op.replace_with(*zeros)
-            return
-        if self.style != "branch" and isinstance(op, loom.LoadOp) and not op.result.type.is_aggregate:
-            address = loom.root_of(op.args[0])
-            for step in loom.path_of(op.args[0]):
-                index = step.args[1]
-                if step.args in doubtful:
-                    if self.style == "select":
-                        index = b.op(arith.Select, inside, index, 0)
-                    else:
-                        index = b.op(arith.Min, index, b.op(arith.Sub, self.length(step.args[0]), 1))
-                address = b.access(address, index)
-            value = b.load(address)
-            lanes = value.type.count
-            mask = b.construct(with_scalar(value.type, BOOL), [inside] * lanes) if lanes else inside
-            op.replace_with(value if self.style == "clamp" else b.op(arith.Select, mask, value, zeros[0]))
             return
         guard = b.when(inside, zeros)
         for old, new in zip(op.outputs, guard.outputs, strict=True):

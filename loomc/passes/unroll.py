@@ -17,19 +17,24 @@ from loomc.passes.support.cloning import Cloner
 from loomc.passes.support.folding import Folder
 from loomc.passes.support.induction import Induction
 
+_FEWEST_SHARED = 4
+
 
 @dataclass(frozen=True)
 class UnrollPass(FunctionPass):
     """Replaces a loop that constants bound by copies of its body, innermost first.
 
-    The copies may come to `budget` ops, or to `array_budget` if they give a local array the
-    constant indices that move it into registers. Unrolling stops when it has added `growth` ops to
-    a function. It needs SSA form. Results do not change.
+    The copies may come to `budget` ops, or to `gainful_budget` if they save memory traffic: they
+    give a local array the constant indices that move it into registers, or share loads from a
+    buffer. Large loops that save none are left to the driver, which knows its register budget.
+    Unrolling stops when it has added `growth` ops to a function.
+
+    It needs SSA form. Results do not change.
     """
 
     name = "unroll"
     budget: int = 512
-    array_budget: int = 8192
+    gainful_budget: int = 8192
     growth: int = 50_000
 
     def run(self, function: loom.FuncOp) -> None:
@@ -78,7 +83,7 @@ class _Unroller:
             return
         ops = [op for block in loop.blocks for op in block.everything()]
         cost, frees_array = _estimate(loop, ops)
-        budget = self.options.array_budget if frees_array else self.options.budget
+        budget = self.options.gainful_budget if frees_array or _shares_loads(loop, ops) else self.options.budget
         # The last run usually only finds that the loop is over.
         runs = induction.runs(1 + min(budget // cost, max(1, self.room // len(ops))))
         if runs is not None:
@@ -154,6 +159,30 @@ def _estimate(loop: loom.LoopOp, ops: list[Op]) -> tuple[int, bool]:
             counted.add(op.result)
         cost += not isinstance(op, loom.Terminator)
     return cost, frees_array
+
+
+def _shares_loads(loop: loom.LoopOp, ops: list[Op]) -> bool:
+    """Whether a good part of a loop's loads from buffers is the same in every run, or that holds for
+    a loop within it that this one's counter bounds.
+    """
+    changing = {param for block in loop.blocks for param in block.params}
+    loads = repeated = 0
+    for op in ops:
+        if op.blocks or not changing.isdisjoint(op.args):
+            changing.update(op.outputs, *(block.params for block in op.blocks))
+        if loom.accesses_memory(op) and loom.pointer_type(op.args[0]).space == "storage":
+            if not isinstance(op, loom.LoadOp):
+                return False
+            loads += 1
+            repeated += op.result not in changing
+    for op in loop.body.contents():
+        if isinstance(op, loom.LoopOp):
+            inner = Induction(op)
+            bounds = {*op.args, *inner.inputs(guard.args[0] for guard, _ in inner.guards())}
+            outer = Induction(loop).inputs(bounds)
+            if not outer.isdisjoint(loop.body.params) and _shares_loads(op, op.body.everything()):
+                return True
+    return repeated >= max(_FEWEST_SHARED, loads // 8)
 
 
 def _is_static(value: Value, depth: int = 6) -> bool:

@@ -258,7 +258,7 @@ class _Machine:
                 )
                 race = (int(lanes[lost.argmax()]), "write", op) if lost.any() else None
             if race:
-                detail = f"{self.grid.name(race[0])} and another both use an element of '{memory.name}', with no barrier between"
+                detail = f"{self.grid.name(race[0])} and another use one element of '{memory.name}' between barriers"
                 self.warn(op, "race in workgroup memory", detail, Note(f"the other's {race[1]} is here", race[2].span))
         if not op.outputs:
             return None

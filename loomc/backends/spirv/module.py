@@ -162,7 +162,7 @@ class ModuleWriter:
         held, data = loom.pointer_type(variable), variable.op.data
         storage_class = numbers.STORAGE_CLASSES[held.space]
         if held.space in HOST_SPACES:
-            typed = self.unique("OpTypePointer", storage_class, self._block(held.pointee))
+            typed = self.unique("OpTypePointer", storage_class, self._block(variable))
             if F16 in component_types(held.pointee):
                 self.features.add(f"{held.space}16")
         else:
@@ -179,14 +179,16 @@ class ModuleWriter:
             self.decorate(made, "Coherent" if held.writable else "NonWritable")
         return made
 
-    def _block(self, held: Type) -> int:
-        key = held, "block"
-        if key not in self._ids:
-            if isinstance(held, Struct):
-                self._struct(key, held, True)
-            else:
-                self._place(self._declare(key, "OpTypeStruct", (), self.type(held, True)), 0, 0)
-            self.decorate(self._ids[key], "Block")
+    def _block(self, variable: Value) -> int:
+        """A buffer's struct type. It is never shared: NVIDIA's driver applies one variable's
+        NonWritable to every variable of the same type, and then reads stale data.
+        """
+        held, key = loom.pointer_type(variable).pointee, (variable, "block")
+        if isinstance(held, Struct):
+            self._struct(key, held, True)
+        else:
+            self._place(self._declare(key, "OpTypeStruct", (), self.type(held, True)), 0, 0)
+        self.decorate(self._ids[key], "Block")
         return self._ids[key]
 
     def assemble(self) -> bytes:

@@ -140,9 +140,9 @@ class _Actions:
 def _explain(tokens: Sequence[Token], index: int, expected: set[str]) -> CompileError | None:
     token, previous = tokens[index], tokens[max(index - 1, 0)]
     text = token.span.source.text
-    if "SEMICOLON" in expected and "NAME" not in expected:
-        if token.type == END or token.text == "}" or "\n" in text[previous.span.end : token.span.start]:
-            return CompileError("expected ';'", Span(token.span.source, previous.span.end, previous.span.end))
+    ends_line = token.type == END or token.text == "}" or "\n" in text[previous.span.end : token.span.start]
+    if ends_line and "SEMICOLON" in expected and "NAME" not in expected:
+        return CompileError("expected ';'", Span(token.span.source, previous.span.end, previous.span.end))
     if token.type == END and "RBRACE" in expected:
         unclosed: list[Token] = []
         for each in tokens:

@@ -25,10 +25,13 @@ _BATCH_BYTES = 128 << 20
 _BATCH_INVOCATIONS = 1 << 15
 
 
-def execute(kernel: loom.FuncOp, buffers: Mapping[Value, Array], groups: Sequence[int], report: Report) -> None:
+def execute(
+    kernel: loom.FuncOp, buffers: Mapping[Value, Array], groups: Sequence[int], report: Report, leftovers: int = 0
+) -> None:
     """Run a grid. `buffers` has the bytes of each of the kernel's globals that the host binds.
 
     Out-of-bounds accesses, divergent barriers and races in workgroup memory become warnings.
+    Workgroup memory starts filled with the byte `leftovers`, which legalised IR must not let show.
     """
     functions = {op.symbol: op for op in kernel.block.contents() if isinstance(op, loom.FuncOp)}
     lanes = round_up(math.prod(kernel.workgroup_size), SUBGROUP_SIZE)
@@ -44,7 +47,7 @@ def execute(kernel: loom.FuncOp, buffers: Mapping[Value, Array], groups: Sequenc
     with np.errstate(all="ignore"):
         for first in range(0, total, batch):
             grid = _Grid(kernel.workgroup_size, groups, range(first, min(first + batch, total)))
-            _Machine(functions, buffers, grid, report, reported).call(kernel, [], grid.real)
+            _Machine(functions, buffers, grid, report, reported, leftovers).call(kernel, [], grid.real)
 
 
 class _Grid:
@@ -99,8 +102,10 @@ class _Machine:
         grid: _Grid,
         report: Report,
         reported: set[tuple[Op, str]],
+        leftovers: int,
     ) -> None:
         self.functions, self.buffers, self.grid, self.report, self.reported = functions, buffers, grid, report, reported
+        self.leftovers = leftovers
         self.known: dict[Value, Any] = {}
         self.shadows: list[Shadow] = []
 
@@ -122,9 +127,8 @@ class _Machine:
         if held.space == "workgroup":
             stride = round_up(held.pointee.size, 8)
             self.shadows.append(Shadow(held.pointee, stride, grid.groups))
-            return Pointer(
-                Memory(name, np.zeros(grid.groups * stride, np.uint8), self.shadows[-1]), grid.group * stride
-            )
+            raw = np.full(grid.groups * stride, self.leftovers, np.uint8)
+            return Pointer(Memory(name, raw, self.shadows[-1]), grid.group * stride)
         initial = values.constant(held.pointee, data.get("initial", constants.zero(held.pointee)))
         return self.copies(name, values.to_bytes(held.pointee, initial), grid.real.size if held.writable else 1)
 

@@ -1,0 +1,45 @@
+"""A quick, seeded run of the differential tester. `python -m tools.fuzz` is the long one."""
+
+import pytest
+
+from loomc.dialects import arith
+from loomc.passes import zero_workgroup
+from loomc.passes.support import folding, ranges
+from loomc.runtime import DeviceUnavailable
+from tests.conftest import lacking
+from tools.fuzz import compare
+from tools.fuzz.programs import generate
+
+pytestmark = pytest.mark.usefixtures("spirv_tools", "validated_vulkan")
+
+
+def test_loomc_agrees_with_naga():
+    try:
+        found = compare.run(first=0, count=32, naga=True)
+    except DeviceUnavailable as error:
+        lacking(f"wgpu ({error})")
+    assert [(each.seeds, each.odd, each.detail) for each in found] == []
+
+
+def test_levels_agree_on_wild_indices_wide_types_and_aliased_buffers():
+    found = compare.run(first=1000, count=32, naga=False)
+    assert [(each.seeds, each.odd, each.detail) for each in found] == []
+
+
+def test_a_seed_decides_its_program():
+    assert generate(7, extended=True) == generate(7, extended=True) != generate(11, extended=True)
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        lambda patch: patch.setitem(folding._RULES, arith.Add, lambda b, shape, x, y: x if y.constant == 3 else None),
+        lambda patch: patch.setattr(ranges.Ranges, "below_length", lambda *_: True),
+        lambda patch: patch.setattr(zero_workgroup, "read_before_written", lambda *_: set()),
+    ],
+    ids=["wrong-fold", "missing-bounds-check", "missing-zeros"],
+)
+def test_a_planted_fault_is_caught(plant, monkeypatch):
+    plant(monkeypatch)
+    bench = compare.Bench(naga=False, on_device=False)
+    assert any("legalized" in each.odd for seeds in compare.batches(0, 100) for each in bench.check(seeds))

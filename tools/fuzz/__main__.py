@@ -1,0 +1,64 @@
+"""Run random WGSL programs on the reference device, on Vulkan at -O0 and -O2, and through naga.
+
+    python -m tools.fuzz --count N --seed S [--jobs J] [--seconds T] [--extended | --passes-only] [--verify]
+
+Program k has the seed S + k. Each disagreement is printed, and its program is saved.
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from tempfile import gettempdir
+
+from tools.fuzz.compare import batches
+from tools.fuzz.workers import Settings, check_all
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m tools.fuzz", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no more programs after this long")
+    parser.add_argument(
+        "--extended", action="store_true", help="leave naga out; add wild indices, 64-bit types and aliased buffers"
+    )
+    parser.add_argument(
+        "--passes-only", action="store_true", help="extended programs on the reference device alone, which is faster"
+    )
+    parser.add_argument("--verify", action="store_true", help="verify the IR after every pass")
+    parser.add_argument("--save", type=Path, default=Path(gettempdir(), "loomc-fuzz"), metavar="FOLDER")
+    arguments = parser.parse_args()
+    if min(arguments.count, arguments.jobs) < 1 or arguments.seed < 0:
+        parser.error("--count and --jobs must be positive, and --seed not negative")
+    start, done = time.monotonic(), 0
+    tally: Counter[str] = Counter()
+    settings = Settings(arguments.extended or arguments.passes_only, arguments.verify, not arguments.passes_only)
+    work = batches(arguments.seed, arguments.count)
+    for seeds, found in check_all(work, settings, arguments.jobs, start + arguments.seconds):
+        done += len(seeds)
+        for each in found:
+            name, odd = "+".join(map(str, each.seeds)), ", ".join(each.odd)
+            path = arguments.save / f"{'extended-' * settings.extended}{name}.wgsl"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(each.text)
+            tally[odd] += 1
+            print(f"seed {name}: odd one out: {odd}; saved as {path}\n  {each.detail}", flush=True)
+        if done // 1000 > (done - len(seeds)) // 1000:
+            print(f"{done} programs after {time.monotonic() - start:.0f} s", flush=True)
+    seconds = time.monotonic() - start
+    print(f"{done} programs in {seconds:.0f} s ({done / seconds:.1f} a second), {tally.total()} disagreements")
+    for odd, count in tally.most_common():
+        print(f"  {count} with {odd} as the odd one out")
+    return int(bool(tally))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

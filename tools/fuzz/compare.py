@@ -1,0 +1,169 @@
+"""Runs one kernel every way there is, and says which ways disagree."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+
+from loomc.backends import reference, spirv_tools
+from loomc.diagnostics import Report
+from loomc.dialects import loom
+from loomc.driver.compiler import Compilation
+from loomc.driver.options import Options
+from loomc.driver.workspace import deep_stack
+from loomc.frontends.sources import make_source
+from loomc.runtime.device import Binding, Device, Pipeline, Signature
+from tools.fuzz import interface
+from tools.fuzz.interface import BATCH, BOUND, GROUPS, Words
+from tools.fuzz.programs import generate
+
+#: What stands in for the leftovers that a GPU has in workgroup memory.
+_LEFTOVERS = 0x41
+
+#: For each way of running, the results or why there are none.
+Outcomes = dict[str, "Words | str"]
+
+
+class Disagreement(NamedTuple):
+    seeds: list[int]
+    #: The ways of running that failed, or that differ from the largest group that agrees.
+    odd: list[str]
+    detail: str
+    text: str
+
+
+class Bench:
+    """The devices of one process. Without `naga`, it runs the extended programs.
+
+    Without `on_device` it needs no driver, and only interprets the IR before and after the passes.
+    `announce` hears of each way of running before it starts, so that a crash can be laid at its door.
+    """
+
+    def __init__(
+        self, naga: bool, on_device: bool = True, announce: Callable[[str], object] = lambda way: None
+    ) -> None:
+        from loomc.runtime.devices.vulkan import VulkanDevice
+
+        self.vulkan = VulkanDevice() if on_device else None
+        self.announce = announce
+        self.naga = None
+        if naga:
+            from loomc.runtime.devices.wgpu import WgpuDevice
+
+            self.naga = WgpuDevice()
+
+    def close(self) -> None:
+        for device in filter(None, (self.vulkan, self.naga)):
+            device.close()
+
+    def check(self, seeds: Sequence[int]) -> list[Disagreement]:
+        """Run programs of one batch together, and if anything is amiss, each alone."""
+        text = interface.kernel_text([generate(seed, extended=not self.naga) for seed in seeds])
+        verdict = judge(self.outcomes(text, seeds[0]))
+        if verdict is None:
+            return []
+        alone = [found for seed in seeds for found in self.check([seed])] if len(seeds) > 1 else []
+        return alone or [Disagreement(list(seeds), *verdict, text)]
+
+    def outcomes(self, text: str, seed: int) -> Outcomes:
+        given, source = interface.inputs(seed), make_source(f"{seed}.wgsl", text)
+        plain, optimized = (Compilation(source, "wgsl", Options(opt=level, strict=True)) for level in (0, 2))
+        bindings = [Binding(name, 0, index, name == "params", index > 1) for index, name in enumerate(BOUND)]
+        # WebGPU forbids binding one buffer twice.
+        bindings = bindings[:-1] if self.naga else bindings
+        signature = Signature("main", interface.workgroup_size(seed), 0, tuple(bindings), 0, frozenset())
+
+        def compiled(device: Device, compilation: Compilation) -> Words:
+            code = compilation.artifact().spirv
+            spirv_tools.validate(code)
+            return _dispatch(device, device.load(code, signature), given)
+
+        def legalized() -> Words:
+            optimized.legalized()
+            return _interpret(optimized, given, _LEFTOVERS, may_stray=False)
+
+        ways: dict[str, Callable[[], Words]] = {
+            # This one comes first, while the module is still as the front end made it.
+            "reference": lambda: _interpret(plain, given, 0, may_stray=not self.naga),
+            # What the driver gets at -O2. It tells faults in passes from faults further down, and it sees
+            # a missing bounds check or missing zeros even where the device happens to hide them.
+            "legalized": legalized,
+        }
+        if vulkan := self.vulkan:
+            ways |= {"O0": lambda: compiled(vulkan, plain), "O2": lambda: compiled(vulkan, optimized)}
+        if naga := self.naga:
+            ways["naga"] = lambda: _dispatch(
+                naga, naga.load_wgsl(interface.with_explicit_zeros(text), signature), given
+            )
+        outcomes: Outcomes = {}
+        for name, way in ways.items():
+            self.announce(name)
+            if name == "naga" and (verdict := judge(outcomes)):
+                # naga aborts the process when it panics, which must not hide what has been found.
+                self.announce(f"naga, after {verdict[0][0]} disagreed")
+            try:
+                outcomes[name] = way()
+            except Exception:
+                outcomes[name] = traceback.format_exc(limit=-2)
+        return outcomes
+
+
+def judge(outcomes: Outcomes) -> tuple[list[str], str] | None:
+    """The odd ones out and what is odd about them, or None if all agree."""
+    results = {name: each for name, each in outcomes.items() if not isinstance(each, str)}
+    camps: dict[bytes, list[str]] = {}
+    for name, words in results.items():
+        camps.setdefault(words.tobytes(), []).append(name)
+    majority = max(camps.values(), key=lambda camp: (len(camp), "reference" in camp), default=[])
+    odd = [name for name in outcomes if name not in majority]
+    if not odd:
+        return None
+    found = outcomes[odd[0]]
+    if isinstance(found, str):
+        return odd, f"{odd[0]} failed: {found}"
+    expected = results[majority[0]]
+    at = tuple(np.argwhere(found != expected)[0])
+    return odd, f"word {at[1]} is {found[at]:#x} for {odd[0]} and {expected[at]:#x} for {', '.join(majority)}"
+
+
+def _interpret(compilation: Compilation, given: dict[str, Words], leftovers: int, may_stray: bool) -> Words:
+    buffers, report = {name: words.copy() for name, words in given.items()}, Report()
+    (kernel,) = compilation.kernels()
+    memory = {
+        op.result: buffers[BOUND[op.data["binding"]]].view(np.uint8)
+        for op in kernel.block.contents()
+        if isinstance(op, loom.GlobalOp) and "binding" in op.data
+    }
+    with deep_stack:
+        reference.execute(kernel, memory, (GROUPS, 1, 1), report, leftovers)
+    for warning in report.warnings:
+        if not (may_stray and warning.message.startswith("out-of-bounds")):
+            raise AssertionError(warning.render())
+    return interface.results(buffers)
+
+
+def _dispatch(device: Device, pipeline: Pipeline, given: dict[str, Words]) -> Words:
+    buffers = {name: device.allocate(words.nbytes) for name, words in given.items()}
+    for name, words in given.items():
+        device.write(buffers[name], words)
+    device.dispatch(pipeline, [buffers[each.name] for each in pipeline.signature.bindings], b"", (GROUPS, 1, 1))
+    found = {name: np.empty_like(given[name]) for name in interface.OUTPUTS}
+    for name, words in found.items():
+        device.read(buffers[name], words)
+    return interface.results(found)
+
+
+def batches(first: int, count: int) -> list[range]:
+    """The seeds from `first` on, cut where a batch ends."""
+    starts = range(first - first % BATCH, first + count, BATCH)
+    return [range(max(start, first), min(start + BATCH, first + count)) for start in starts]
+
+
+def run(first: int, count: int, naga: bool) -> list[Disagreement]:
+    """Check a run of seeds in this process."""
+    with closing(Bench(naga)) as bench:
+        return [found for seeds in batches(first, count) for found in bench.check(seeds)]

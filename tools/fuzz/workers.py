@@ -1,0 +1,106 @@
+"""Checks batches in worker processes, so that a driver which crashes or hangs costs only one batch."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from multiprocessing.connection import Connection, wait
+from typing import Any, NamedTuple
+
+from loomc.driver.compiler import Compilation
+from tools.fuzz.compare import Bench, Disagreement
+from tools.fuzz.interface import kernel_text
+from tools.fuzz.programs import generate
+
+_PATIENCE_SECONDS = 120
+#: Drivers keep something of every pipeline, so a worker is replaced after this many batches.
+_LIFETIME = 500
+#: No program comes twice and each runs for microseconds, so caches and threads only cost time.
+_DRIVER_SETTINGS = {
+    "MESA_SHADER_CACHE_DISABLE": "true",
+    "__GL_SHADER_DISK_CACHE": "0",
+    "LP_NUM_THREADS": "1",
+    "LOOMC_CACHE": "",
+}
+
+
+class Settings(NamedTuple):
+    extended: bool
+    verify: bool
+    on_device: bool
+
+
+def _serve(pipe: Connection, settings: Settings, stage: Any) -> None:
+    for name, value in _DRIVER_SETTINGS.items():
+        os.environ.setdefault(name, value)
+    Compilation.paranoid = settings.verify
+    with closing(
+        Bench(not settings.extended, settings.on_device, lambda way: setattr(stage, "value", way.encode()))
+    ) as bench:
+        pipe.send(None)
+        while seeds := pipe.recv():
+            pipe.send(bench.check(seeds))
+
+
+class _Worker:
+    def __init__(self, settings: Settings) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.pipe, theirs = context.Pipe()
+        self.stage: Any = context.RawArray("c", 64)
+        self.process = context.Process(target=_serve, args=(theirs, settings, self.stage), daemon=True)
+        self.process.start()
+        theirs.close()
+        #: The batch that it is on. There is none while it opens its devices.
+        self.seeds: Sequence[int] = ()
+        self.started, self.served = time.monotonic(), 0
+
+    def give(self, seeds: Sequence[int]) -> None:
+        self.seeds, self.started = seeds, time.monotonic()
+        self.served += 1
+        self.pipe.send(seeds)
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self.pipe.close()
+
+
+def check_all(
+    batches: Sequence[Sequence[int]], settings: Settings, jobs: int, deadline: float
+) -> Iterator[tuple[Sequence[int], list[Disagreement]]]:
+    """Each batch with what was found in it."""
+    pending = deque(batches)
+    workers = [_Worker(settings) for _ in range(min(jobs, len(pending)))]
+    while workers:
+        ready = wait([each.pipe for each in workers], timeout=1)
+        for worker in list(workers):
+            seeds, fate = worker.seeds, None
+            if worker.pipe in ready:
+                try:
+                    found = worker.pipe.recv()
+                except (EOFError, OSError):
+                    fate = "crash"
+            elif time.monotonic() - worker.started > _PATIENCE_SECONDS:
+                fate = "hang"
+            else:
+                continue
+            if fate and not seeds:
+                raise SystemExit("a worker could not open its devices")
+            if fate:
+                text = kernel_text([generate(seed, settings.extended) for seed in seeds])
+                culprit = f"{worker.stage.value.decode()} ({fate})"
+                yield seeds, [Disagreement(list(seeds), [culprit], "the worker did not answer", text)]
+            elif seeds:
+                yield seeds, found
+            more = bool(pending) and time.monotonic() < deadline
+            if more and not fate and worker.served < _LIFETIME:
+                worker.give(pending.popleft())
+                continue
+            worker.stop()
+            workers.remove(worker)
+            if more:
+                workers.append(_Worker(settings))

@@ -1,0 +1,61 @@
+// RUN: loomc-opt -p fuse-fma %s | filecheck %s
+
+// CHECK-LABEL: name = sum
+// CHECK-SAME:  ([[A:%\w+]]: f32, [[B:%\w+]]: f32, [[C:%\w+]]: f32)
+// CHECK-NEXT:  loom.fma([[A]], [[B]], [[C]])
+// CHECK-NEXT:  loom.return
+loom.func<name = sum, returns = :f32> (%a: f32, %b: f32, %c: f32) {
+  %p = loom.mul(%a, %b) : f32
+  %r = loom.add(%c, %p) : f32
+  loom.return(%r)
+}
+
+// CHECK-LABEL: name = product_minus
+// CHECK-NEXT:  [[N:%\w+]] = loom.neg
+// CHECK-NEXT:  loom.fma({{%\w+}}, {{%\w+}}, [[N]])
+loom.func<name = product_minus, returns = :vec2<f64>> (%a: vec2<f64>, %b: vec2<f64>, %c: vec2<f64>) {
+  %p = loom.mul(%a, %b) : vec2<f64>
+  %r = loom.sub(%p, %c) : vec2<f64>
+  loom.return(%r)
+}
+
+// CHECK-LABEL: name = minus_product
+// CHECK-NEXT:  [[N:%\w+]] = loom.neg
+// CHECK-NEXT:  loom.fma({{%\w+}}, [[N]], {{%\w+}})
+loom.func<name = minus_product, returns = :f32> (%a: f32, %b: f32, %c: f32) {
+  %p = loom.mul(%a, %b) : f32
+  %r = loom.sub(%c, %p) : f32
+  loom.return(%r)
+}
+
+// CHECK-LABEL: name = keeps_exact_ops
+// CHECK-NOT:   loom.fma
+loom.func<name = keeps_exact_ops, returns = :f32> (%a: f32, %b: f32) {
+  %p = loom.mul<exact>(%a, %b) : f32
+  %s = loom.add(%p, %a) : f32
+  %q = loom.mul(%s, %b) : f32
+  %r = loom.add<exact>(%q, %a) : f32
+  loom.return(%r)
+}
+
+loom.func<name = keeps_a_shared_product, returns = :f32> (%a: f32, %b: f32) {
+  %p = loom.mul(%a, %b) : f32
+  %s = loom.add(%p, %a) : f32
+  %r = loom.add(%s, %p) : f32
+  loom.return(%r)
+}
+
+loom.func<name = keeps_a_product_in_another_block, returns = :f32> (%c: bool, %a: f32, %b: f32) {
+  %p = loom.mul(%a, %b) : f32
+  loom.if(%c) {
+    %r = loom.add(%p, %a) : f32
+    loom.return(%r)
+  } { loom.yield }
+  loom.return(%a)
+}
+
+loom.func<name = keeps_integers, returns = :i32> (%a: i32, %b: i32) {
+  %p = loom.mul(%a, %b) : i32
+  %r = loom.add(%p, %a) : i32
+  loom.return(%r)
+}

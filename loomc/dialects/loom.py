@@ -18,7 +18,7 @@ from loomc.diagnostics import Span
 from loomc.dialects import arith, constants
 from loomc.dialects.core import Block, Op, Value, types_of
 from loomc.dialects.syntax import DataAttr
-from loomc.dialects.types import BOOL, U32, Array, Atomic, Pointer, Scalar, Struct, Type, vector
+from loomc.dialects.types import BOOL, U32, Array, Atomic, Pointer, Scalar, Struct, Type, TypeSyntax, vector
 
 BUILTINS: dict[str, Type] = {
     "global_invocation_id": vector(U32, 3),
@@ -497,5 +497,5 @@ _STRUCTURE += [VarOp, AccessOp, LengthOp, LoadOp, StoreOp, AtomicOp, BarrierOp, 
 _STRUCTURE += [IfOp, SwitchOp, LoopOp, YieldOp, BreakOp, ContinueOp, NextOp, ReturnOp, UnreachableOp]
 
 Loom = Dialect(
-    "loom", [*_STRUCTURE, *(op for op in arith.OPS.values() if op.name.startswith("loom."))], [Type, DataAttr]
+    "loom", [*_STRUCTURE, *(op for op in arith.OPS.values() if op.name.startswith("loom."))], [TypeSyntax, DataAttr]
 )

@@ -109,7 +109,7 @@ def parse_op(parser: Parser) -> tuple[Span, list[SSAValue], list[Type], dict[str
     args: list[SSAValue] = []
     # Operands follow the name or the data at once; after a space, a parenthesis opens a block's parameters.
     if not text[parser.pos - 1].isspace():
-        args = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_operand) or []
+        args = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, lambda: _parse_value(parser)) or []
     results = []
     if parser.parse_optional_punctuation(":"):
         results = parser.parse_comma_separated_list(parser.Delimiter.NONE, lambda: parse_type(parser))
@@ -124,6 +124,15 @@ def parse_op(parser: Parser) -> tuple[Span, list[SSAValue], list[Type], dict[str
         params = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parse_param)
         regions.append(parser.parse_region(params or []))
     return span, args, results, data, regions
+
+
+def _parse_value(parser: Parser) -> SSAValue:
+    """A value that is already defined. xDSL's own methods want its type written out."""
+    name = parser.parse_unresolved_operand()
+    defined = parser.ssa_values.get(name.operand_name, ((), None))[0]
+    if name.index >= len(defined):
+        parser.raise_error("this value is not defined here", name.span)
+    return defined[name.index]
 
 
 def _parse_data(parser: AttrParser) -> Any:
@@ -158,7 +167,7 @@ def _parse_item(parser: AttrParser) -> Any:
 
 def parse_type(parser: AttrParser) -> Type:
     start = parser.pos
-    word = parser.parse_identifier(" (a type)")
+    word = parser.parse_identifier(context_msg=" (a type)")
     if word in types.SCALARS:
         return types.SCALARS[word]
     if not re.fullmatch(r"vec[234]|mat[234]x[234]|atomic|array|ptr|struct", word):

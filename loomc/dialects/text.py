@@ -12,7 +12,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from loomc.diagnostics import CompileError, Source, Span
 from loomc.dialects.bitwise import Bitwise
-from loomc.dialects.loom import Loom
+from loomc.dialects.loom import Loom, top_level
 from loomc.dialects.verifier import verify
 
 
@@ -31,6 +31,7 @@ def parse_module(source: Source) -> ModuleOp:
         position = parser.pos if parser else 0
         problem = "this is nested too deeply" if isinstance(error, RecursionError) else "this IR is malformed"
         raise CompileError(problem, Span(source, position, position)) from None
+    top_level(module)
     verify(module)
     return module
 

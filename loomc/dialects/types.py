@@ -84,10 +84,6 @@ class Type(TypeAttribute, Data[str], metaclass=Concrete):
         return str(self)
 
     @classmethod
-    def new(cls, params: Any) -> Any:
-        return params
-
-    @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Any:
         from loomc.dialects.syntax import parse_type
 
@@ -98,6 +94,13 @@ class Type(TypeAttribute, Data[str], metaclass=Concrete):
         from loomc.dialects.syntax import type_text
 
         printer.print_string(f"<{type_text(self)}>")
+
+
+class TypeSyntax(Type):
+    """What xDSL's parser calls to make a `!loom.type<...>`. It hands back the interned type."""
+
+    def __new__(cls, parsed: Type) -> Any:
+        return parsed
 
 
 class Scalar(Type):

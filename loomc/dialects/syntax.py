@@ -129,7 +129,7 @@ def parse_op(parser: Parser) -> tuple[Span, list[SSAValue], list[Type], dict[str
 def _parse_value(parser: Parser) -> SSAValue:
     """A value that is already defined. xDSL's own methods want its type written out."""
     name = parser.parse_unresolved_operand()
-    defined = parser.ssa_values.get(name.operand_name, ((), None))[0]
+    defined = parser.ssa_values.get(name.operand_name, ())
     if name.index >= len(defined):
         parser.raise_error("this value is not defined here", name.span)
     return defined[name.index]

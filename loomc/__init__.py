@@ -7,12 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-__all__ = ["CompileError", "Device", "DeviceArray", "Kernel", "KernelWarning", "Module", "compile", "device", "load"]
+__all__ = [
+    "CompileError",
+    "Device",
+    "DeviceArray",
+    "Graph",
+    "Kernel",
+    "KernelWarning",
+    "Module",
+    "compile",
+    "device",
+    "load",
+]
 
 if TYPE_CHECKING:
     from loomc.diagnostics import CompileError, KernelWarning
     from loomc.jit.arrays import DeviceArray
-    from loomc.jit.devices import Device, device
+    from loomc.jit.devices import Device, Graph, device
     from loomc.jit.kernel import Kernel
     from loomc.jit.module import Module, compile, load
 
@@ -20,7 +31,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "diagnostics": ("CompileError", "KernelWarning"),
     "jit.arrays": ("DeviceArray",),
-    "jit.devices": ("Device", "device"),
+    "jit.devices": ("Device", "Graph", "device"),
     "jit.kernel": ("Kernel",),
     "jit.module": ("Module", "compile", "load"),
 }

@@ -45,11 +45,9 @@ class Job(NamedTuple):
         with self.compiling(warn) as compilation:
             functions = compilation.kernels()
             kernels = {each.symbol: compilation.artifact(each) for each in functions}
-            if len(kernels) == 1:
-                combined = kernels[functions[0].symbol]
-            else:
-                distinct = len({each.exported for each in functions}) == len(functions)
-                combined = compilation.artifact() if distinct else None
+            combined = None
+            if len({each.exported for each in functions}) == len(functions):
+                combined = compilation.artifact() if len(kernels) > 1 else kernels[functions[0].symbol]
         made = Build(self.source.name, kernels, combined)
         if entry and compilation.request.repeatable and not compilation.report.warnings:
             cache.store(entry, made)

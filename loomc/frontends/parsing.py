@@ -36,6 +36,7 @@ class Grammar:
     """`actions` has a method for each rule, which makes its node from the list of its children.
 
     `phrases` describes sets of token types, most general first: each is named when all of it would fit.
+    Those under "" are not worth naming beside another phrase.
     """
 
     def __init__(self, path: Path, actions: object, phrases: Mapping[str, set[str]], explain: Explainer) -> None:
@@ -88,9 +89,9 @@ class Grammar:
         return found
 
     def _error(self, tokens: Sequence[Token], index: int, expected: set[str]) -> CompileError:
-        words = []
+        words: list[str] = []
         for phrase, kinds in self.phrases.items():
-            if kinds <= expected:
+            if kinds <= expected or (words and not phrase):
                 words.append(phrase)
                 expected = expected - kinds
         spelt = sorted(f"'{text}'" for text, kind in self.literals.items() if kind in expected)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from loomc import runtime
 from loomc.jit.arrays import DeviceArray
+from loomc.runtime.device import Recording
 from loomc.runtime.devices import KINDS, open_device
 
 _opened: dict[str, Device] = {}
@@ -66,6 +67,21 @@ class Device:
     def time(self, work: Callable[[], object]) -> float:
         """The seconds that the device takes over the launches that `work` makes."""
         return self._backend.time(work)
+
+    def record(self, work: Callable[[], object]) -> Graph:
+        """Keep the launches that `work` makes on this device's arrays, instead of running them."""
+        return Graph(self._backend.record(work))
+
+
+class Graph:
+    """Recorded launches. They keep their scalars, and use whatever their arrays hold when they are replayed."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+
+    def replay(self) -> None:
+        """Start them all in one submission, without waiting for them."""
+        self._recording.device.replay(self._recording)
 
 
 def device(name: str | Device | None = None) -> Device:

@@ -37,7 +37,7 @@ class Kernel:
         self._ir = ir
         self._buffers = [BufferParameter(each) for each in reflection["bindings"]]
         self._immediates = immediates and immediates["layout"]
-        members = []
+        members: list[dict[str, Any]] = []
         if immediates:
             members = self._immediates.get("members") or [{"offset": 0, **immediates}]
         self._scalars = members

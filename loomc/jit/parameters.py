@@ -83,7 +83,7 @@ def _matches(layout: Layout, dtype: np.dtype[Any]) -> bool:
     if dtype.itemsize != layout["size"]:
         return False
     if "members" in layout:
-        fields = dtype.fields or {}
+        fields: Mapping[str, Any] = dtype.fields or {}
         return len(fields) == len(layout["members"]) and all(
             each["name"] in fields
             and fields[each["name"]][1] == each["offset"]

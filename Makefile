@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint system suite fuzz clean
+
+demo: $(VENV)/.base
+	@mkdir -p build
+	$(BIN)/loomc examples/saxpy.flow -o build/saxpy.spv
+	$(BIN)/python examples/demo.py
+
+test: system lint
+	$(BIN)/lit -q test/lit
+	$(BIN)/python -m pytest -q -n auto
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+system:
+	@sh tools/system-packages.sh
+
+# make suite FOLDER=path/to/shaders
+suite: $(VENV)/.base system
+	$(BIN)/python tools/compile_folder.py "$(FOLDER)" $(FLAGS)
+
+fuzz: $(VENV)/.dev system
+	$(BIN)/python -m tools.fuzz --count 20000
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q -e .
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(BIN)/python -m pip install -q -e ".[dev]"
+	@touch $@
+
+clean:
+	rm -rf $(VENV) build *.egg-info

@@ -1,0 +1,124 @@
+"""Gives variables that start as plain numbers the type that they are used with.
+
+In `let mut total = 0.0` followed by `total = total + x[i]`, `total` takes the type of `x[i]`. Such a
+variable is weak: it is f32 or i32 until it meets another float or integer type. That leaves a hint,
+and the function is built again with the hints until no new one appears.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loomc.diagnostics import Span
+from loomc.dialects import arith, loom
+from loomc.dialects.core import Value
+from loomc.dialects.types import F64, Scalar, Type, scalar_of, with_scalar
+from loomc.frontends.typed.body import Body
+from loomc.frontends.typed.program import Program
+from loomc.frontends.typed.terms import Const, Ref, Term
+
+Hints = dict[Span, Scalar]
+
+
+class Inferring(Body):
+    lenient = True
+
+    def __init__(
+        self, program: Program, function: loom.FuncOp | None = None, hints: Hints | None = None, settled: bool = True
+    ) -> None:
+        """Once the hints are `settled`, nothing is weak."""
+        super().__init__(program, function)
+        self.hints = {} if hints is None else hints
+        self.settled = settled
+        #: The declarations that decide the type of each weak value or variable.
+        self.weak: dict[object, frozenset[Span]] = {}
+        self._tables: dict[tuple[Const, Scalar], Const] = {}
+
+    def soften(self, term: Term, declaration: Span) -> Term:
+        """An abstract number as a run-time value, of its hinted type or else weak. Other terms stay as they are."""
+        if not isinstance(term, Const) or not term.type.abstract or term.type.is_aggregate:
+            return term
+        if declaration in self.hints:
+            return self.value(self.made_of(term, self.hints[declaration]))
+        # Constants are shared, so weakness needs a value of its own.
+        value = self.value(term)
+        return self.weaken(self.ir.pure(arith.Convert, (value,), value.type), [declaration])
+
+    def weaken(self, value: Value, declarations: Sequence[Span] | frozenset[Span]) -> Value:
+        if declarations and not self.settled:
+            self.weak[value] = frozenset(declarations)
+        return value
+
+    def _can_become(self, key: object, shape: Type, target: Type) -> bool:
+        same_family = {shape.kind, target.kind} in ({"f"}, {"i"}, {"u"}, {"i", "u"})
+        return key in self.weak and same_family and target.count == shape.count and not target.abstract
+
+    def _hint(self, key: object, target: Type) -> None:
+        for declaration in self.weak[key]:
+            self.hints.setdefault(declaration, scalar_of(target))
+
+    def fits(self, term: Term, target: Type) -> bool:
+        return super().fits(term, target) or self._can_become(term, term.type, target)
+
+    def candidates(self, terms: Sequence[Term]) -> Sequence[Term]:
+        return sorted(terms, key=lambda term: term in self.weak)
+
+    def coerce(self, term: Term, target: Type, role: str = "this") -> Term:
+        if term.type is not target and self._can_become(term, term.type, target):
+            self._hint(term, target)
+            return self.cast(term, scalar_of(target))
+        if term.type.kind == "b" and target.kind in "iuf" and target.count == term.type.count:
+            return self.cast(term, scalar_of(target))
+        return super().coerce(term, target, role)
+
+    def cast(self, term: Term, scalar: Scalar) -> Term:
+        if isinstance(term, Value) and term in self.weak:
+            if term.type.scalar is scalar:
+                return self.ir.pure(arith.Convert, (term,), term.type)
+            # In f64(t), a `t` that came from literals should never have been rounded to f32.
+            if scalar is F64 and term.type.kind == "f":
+                self._hint(term, scalar)
+        return super().cast(term, scalar)
+
+    def op(self, kind: type[arith.ArithOp], *operands: Term | float, to: Type | None = None) -> Term:
+        result = super().op(kind, *operands, to=to)
+        typed = operands[:1] if kind in (arith.Shl, arith.Shr) else operands[kind is arith.Select :]
+        deciding = [each for each in typed if isinstance(each, Value)]
+        if (
+            isinstance(result, Value)
+            and to is None
+            and all(each in self.weak and each.type is result.type for each in deciding)
+        ):
+            self.weaken(result, frozenset().union(*(self.weak[each] for each in deciding)))
+        return result
+
+    def index(self, base: Term | Ref, index: Term) -> Term | Ref:
+        """An element of a table of plain numbers is weak too."""
+        if not isinstance(base, Const) or not base.type.abstract or isinstance(index, Const) or self.span is None:
+            return super().index(base, index)
+        if hint := self.hints.get(self.span):
+            if (base, hint) not in self._tables:
+                self._tables[base, hint] = self.retype(base, with_scalar(base.type, hint))
+            return super().index(self._tables[base, hint], index)
+        found = super().index(base, index)
+        self.weaken(loom.root_of(found.pointer) if isinstance(found, Ref) else self.value(found), [self.span])
+        return found
+
+    def variable(self, initial: Term, name: str | None = None) -> Ref:
+        made = super().variable(initial, name)
+        self.weaken(made.pointer, self.weak.get(initial, ()))
+        return made
+
+    def load(self, source: Term | Ref) -> Term:
+        value = super().load(source)
+        if isinstance(source, Ref) and isinstance(value, Value):
+            self.weaken(value, self.weak.get(loom.root_of(source.pointer), ()))
+        return value
+
+    def store(self, target: Ref, term: Term) -> None:
+        root = loom.root_of(target.pointer)
+        decides = not term.type.abstract and term not in self.weak and term.type is not target.type
+        if decides and self._can_become(root, target.type, term.type):
+            self._hint(root, term.type)
+            term = self.cast(term, scalar_of(target.type))
+        super().store(target, term)

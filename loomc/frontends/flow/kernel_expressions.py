@@ -1,0 +1,330 @@
+"""Lowers the types and expressions of a kernel through the typed builder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from loomc import limits
+from loomc.diagnostics import CompileError, Span, plural, suggest
+from loomc.dialects import arith, constants, types
+from loomc.dialects.types import BOOL, F32, U32, Array, Scalar, Type
+from loomc.frontends.flow import kernel_builtins, library, nodes
+from loomc.frontends.flow.inference import Inferring
+from loomc.frontends.flow.interpreter import is_host_builtin
+from loomc.frontends.flow.kernel_builtins import GENERATORS, OWN, SHARED, TYPES, as_whole
+from loomc.frontends.flow.loader import is_kernel
+from loomc.frontends.flow.parser import COMPARISONS
+from loomc.frontends.typed import builtins
+from loomc.frontends.typed.program import check_type
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
+
+_BIT_OPERATORS = ("&", "|", "^", "<<", ">>")
+#: The stages that are an operator. Any other function of one element is a stage too.
+_STAGES = {"add": "+", "offset": "+", "subtract": "-", "multiply": "*", "scale": "*", "divide": "/", "mod": "%"}
+_WHOLE_ARRAY_STAGES = ("ema", "decay", "scan", "prefix_sum", "sum", "mean", "count", "normalize", "sort")
+
+
+class Binding(NamedTuple):
+    meaning: Term | Ref
+    span: Span
+    mutable: bool = False
+
+
+class Module(Protocol):
+    """What a kernel's code needs of the rest of the program."""
+
+    definitions: dict[str, nodes.Definition]
+
+    def constant(self, name: nodes.Name) -> Term | Ref | None: ...
+    def names(self) -> Iterable[str]: ...
+    def type_name(self, name: str) -> str: ...
+    def struct(self, node: nodes.Struct, wanted_at: Span) -> Type: ...
+    def call(self, b: Inferring, function: nodes.Function, args: Sequence[Term | Ref], span: Span) -> Term | None: ...
+    def spend(self, span: Span) -> None: ...
+
+
+class Expressions:
+    def __init__(self, module: Module, b: Inferring) -> None:
+        self.module = module
+        self.b = b
+        self.names: dict[str, Binding] = {}
+        self._pipelines: list[str] = []
+
+    def type(self, node: nodes.Type, buffer: bool = False) -> Type:
+        """Only a `buffer` may be an array without a length."""
+        if isinstance(node, nodes.ArrayType):
+            if node.length is None and not buffer:
+                raise CompileError(
+                    "only a parameter's array can do without a length", node.span, "write it as [f32; 16]"
+                )
+            count = self.count(node.length, "an array's length") if node.length else 0
+            return check_type(types.array(self.type(node.element), count), node.span)
+        definition = self.module.definitions.get(node.text)
+        if node.text in GENERATORS and not isinstance(definition, nodes.Struct):
+            element = self.type(node.element) if node.element else F32
+            if not isinstance(element, Scalar) or (node.text[0] == "m" and element.kind != "f"):
+                raise CompileError(f"{node.text} cannot hold {element}", node.span)
+            size = int(node.text[3])
+            return (
+                types.vector(element, size) if node.text[0] == "v" else types.matrix(element, size, int(node.text[5]))
+            )
+        if node.element is None and isinstance(definition, nodes.Struct):
+            return self.module.struct(definition, node.span)
+        if node.element is None and (name := self.module.type_name(node.text)) in TYPES:
+            return TYPES[name]
+        hint = {"float": "write f32 or f64", "int": "write i32 or u32", "array": "write [f32] or [f32; 16]"}.get(
+            node.text
+        )
+        raise CompileError(
+            f"unknown type '{node.span.text}'",
+            node.span,
+            hint or suggest(node.text, [*TYPES, *self.module.definitions]),
+        )
+
+    def count(self, node: nodes.Expression, what: str) -> int:
+        term = as_whole(self.term(node))
+        if (
+            not isinstance(term, Const)
+            or not isinstance(term.type, Scalar)
+            or term.type.kind not in "iu"
+            or term.value < 1
+        ):
+            raise CompileError(f"{what} must be a positive whole number that is known at compile time", node.span)
+        return int(term.value)
+
+    def term(self, node: nodes.Expression) -> Term:
+        found = self.expression(node)
+        self.b.span = node.span
+        return self.b.load(found)
+
+    def condition(self, node: nodes.Expression) -> Term:
+        return self.truth(self.term(node))
+
+    def truth(self, term: Term) -> Term:
+        """Any number but zero is true."""
+        return self.b.op(arith.Ne, term, 0) if term.type.kind in "iuf" and not term.type.count else term
+
+    def expression(self, node: nodes.Expression) -> Term | Ref:
+        b = self.b
+        self.module.spend(node.span)
+        if isinstance(node, nodes.Literal):
+            return self._literal(node)
+        if isinstance(node, nodes.Name):
+            found = self.names[node.text].meaning if node.text in self.names else self.module.constant(node)
+            if found is None:
+                raise CompileError(
+                    f"unknown name '{node.text}'", node.span, suggest(node.text, [*self.names, *self.module.names()])
+                )
+            return found
+        if isinstance(node, nodes.Binary):
+            return self._binary(node)
+        if isinstance(node, nodes.Call):
+            return self._valued(self.call(node), node)
+        if isinstance(node, nodes.Index):
+            base, index = self.expression(node.base), as_whole(self.term(node.position))
+            b.span = node.span
+            if index.type.kind == "f":
+                index = b.cast(index, ABSTRACT_INT if isinstance(index, Const) else types.I32)
+            return b.index(base, index)
+        if isinstance(node, nodes.Member):
+            base = self.expression(node.base)
+            b.span = Span(node.span.source, node.span.end - len(node.text), node.span.end)
+            return b.member(base, node.text)
+        if isinstance(node, nodes.Unary):
+            operand = self.term(node.operand)
+            b.span = node.span
+            return b.unary(node.operator, self.truth(operand) if node.operator == "!" else operand)
+        if isinstance(node, nodes.Conditional):
+            return self._conditional(node)
+        if isinstance(node, nodes.Array):
+            elements = [self.term(each) for each in node.elements]
+            b.span = node.span
+            return b.infer("array", elements)
+        if isinstance(node, nodes.Pipe):
+            return self.pipe(self.term(node.source), node.stages)
+        raise CompileError(
+            "in a kernel, a function without a name can only be the argument of the map stage", node.span
+        )
+
+    def _literal(self, node: nodes.Literal) -> Const:
+        if isinstance(node.value, str):
+            raise CompileError("a kernel cannot use strings", node.span)
+        if isinstance(node.value, int) and node.value > ABSTRACT_INT.highest:
+            return Const(types.U64, node.value)
+        return Const({bool: BOOL, int: ABSTRACT_INT, float: ABSTRACT_FLOAT}[type(node.value)], node.value)
+
+    def _valued(self, result: Term | None, node: nodes.Call) -> Term:
+        if result is None:
+            raise CompileError(f"'{node.name}' returns no value", node.span)
+        return result
+
+    def _conditional(self, node: nodes.Conditional) -> Term:
+        b, condition = self.b, self.condition(node.condition)
+        abstract = []
+
+        def arm(branch: nodes.Expression) -> Term:
+            term = self.term(branch)
+            abstract.append(term.type.abstract)
+            hint = b.hints.get(node.span)
+            return b.made_of(term, hint) if hint and term.type.abstract else term
+
+        b.span = node.span
+        chosen = b.choose(condition, partial(arm, node.then), partial(arm, node.otherwise))
+        if all(abstract) and not isinstance(chosen, Const) and chosen.type.kind != "-" and node.span not in b.hints:
+            b.weaken(chosen, [node.span])
+        return chosen
+
+    def _binary(self, node: nodes.Binary) -> Term:
+        spine = node.spine()
+        result = self.term(spine[0].left)
+        for link in spine:
+            if link.operator in ("&&", "||"):
+                self.b.span = link.span
+                result = self.b.short_circuit(link.operator, self.truth(result), partial(self.condition, link.right))
+            else:
+                result = self.operate(
+                    link.operator, result, self.term(link.right), link.span, (link.left.span, link.right.span)
+                )
+        return result
+
+    def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:
+        b = self.b
+        b.span = span
+
+        def adapted(term: Term, other: Term) -> Term:
+            if term.type.kind == "b" and (other.type.kind in "iuf" or operator in "+-*/"):
+                # A comparison counts as 1 or 0.
+                return b.cast(
+                    term, F32 if other.type.abstract or other.type.kind == "b" else types.scalar_of(other.type)
+                )
+            if operator in _BIT_OPERATORS or (operator in COMPARISONS and other.type.kind in "iu"):
+                term = as_whole(term)
+            if operator in "&|^" and isinstance(term, Const) and term.type is ABSTRACT_INT and other.type.kind == "u":
+                scalar = types.scalar_of(other.type)
+                return Const(scalar, constants.fit(scalar, term.value)) if -scalar.highest <= term.value < 0 else term
+            return term
+
+        left, right = adapted(left, right), adapted(right, left)
+        if operator in ("<<", ">>") and isinstance(left, Const) and not isinstance(right, Const):
+            left = b.soften(b.cast(left, U32) if left.type is ABSTRACT_INT and left.value >> 31 == 1 else left, span)
+        return b.binary(operator, left, right, sides)
+
+    def call(self, node: nodes.Call, first: Sequence[Term] = ()) -> Term | None:
+        """`first` comes before the call's own arguments."""
+        b, name = self.b, self.module.type_name(node.name)
+        definition = self.module.definitions.get(name)
+        if isinstance(definition, nodes.Pipeline):
+            raise CompileError(f"'{name}' is a pipeline", node.callee.span, f"apply it with x |> {name}")
+        if isinstance(definition, nodes.Function):
+            if is_kernel(definition):
+                raise CompileError(f"'{name}' is a kernel, so another kernel cannot call it", node.callee.span)
+            return self.module.call(b, definition, [*first, *map(self.argument, node.args)], node.span)
+        if definition is None and name not in kernel_builtins.NAMES:
+            if name == "print" or name in library.BUILTINS or is_host_builtin(name):
+                raise CompileError(f"'{name}' cannot be used in a kernel", node.callee.span)
+            known = [*kernel_builtins.NAMES, *self.module.definitions, *([*_STAGES, "negate"] if first else ())]
+            raise CompileError(
+                f"unknown {'stage' if first else 'function'} '{node.callee.span.text}'",
+                node.callee.span,
+                suggest(name, known),
+            )
+        if definition is None and (
+            name in ("len", "bitcast") or builtins.BUILTINS[SHARED.get(name, "abs")].params[:1] == ("P",)
+        ):
+            return self._special(node, first)
+        args = [*first, *map(self.term, node.args)]
+        b.span = node.span
+        if isinstance(definition, nodes.Struct):
+            return b.construct(self.module.struct(definition, node.span), args)
+        if name in TYPES:
+            return b.construct(TYPES[name], args)
+        if name in GENERATORS:
+            return b.infer(name, args)
+        if name in OWN:
+            count, build = OWN[name]
+            self._expect(node, len(args), count)
+            return build(b, *args)
+        return builtins.call(b, SHARED[name], args, name)
+
+    def _expect(self, node: nodes.Call, given: int, count: int) -> None:
+        if given != count:
+            raise CompileError(f"{node.name} takes {plural(count, 'argument')}, not {given}", node.span)
+
+    def _special(self, node: nodes.Call, first: Sequence[Term]) -> Term | None:
+        """The builtins whose first argument is a place, or whose last is a type."""
+        b, name = self.b, node.name
+        self._expect(
+            node,
+            len(first) + len(node.args),
+            {"len": 1, "bitcast": 2}.get(name) or len(builtins.BUILTINS[SHARED[name]].params),
+        )
+        subject, rest = (first[0], node.args) if first else (self.expression(node.args[0]), node.args[1:])
+        if name == "bitcast":
+            target = self.type(nodes.NamedType(rest[0].span, rest[0].span.text, None))
+            b.span = node.span
+            return builtins.bits.bitcast(b, target, b.load(subject))
+        operands = [self.term(each) for each in rest]
+        b.span = node.span
+        if name == "len":
+            return kernel_builtins.length(b, subject)
+        if not isinstance(subject, Ref) or subject.temporary or subject.lanes:
+            raise CompileError(f"the first argument of {name} must be a place in memory, such as counts[i]", node.span)
+        return builtins.call(b, SHARED[name], [subject.pointer, *operands], name)
+
+    def argument(self, node: nodes.Expression) -> Term | Ref:
+        """A value, or for an array its place: arrays are passed and bound by reference."""
+        found = self.expression(node)
+        self.b.span = node.span
+        by_reference = isinstance(found, Ref) and isinstance(found.type, Array) and not found.temporary
+        return found if by_reference else self.b.load(found)
+
+    def pipe(self, element: Term, stages: Sequence[nodes.Call]) -> Term:
+        for stage in stages:
+            self.module.spend(stage.span)
+            element = self._stage(element, stage)
+        return element
+
+    def _stage(self, element: Term, stage: nodes.Call) -> Term:
+        name, definition = stage.name, self.module.definitions.get(stage.name)
+        if isinstance(definition, nodes.Pipeline):
+            if name in self._pipelines or len(self._pipelines) > limits.CALL_DEPTH:
+                raise CompileError(f"the pipeline '{name}' uses itself, or pipelines are nested too deeply", stage.span)
+            self._expect(stage, len(stage.args), len(definition.params))
+            bound = {
+                param.name: Binding(self.term(arg), param.span)
+                for param, arg in zip(definition.params, stage.args, strict=True)
+            }
+            outer, self.names = self.names, bound
+            self._pipelines.append(name)
+            element = self.pipe(element, definition.stages)
+            self._pipelines.pop()
+            self.names = outer
+            return element
+        if definition is None:
+            if name in _WHOLE_ARRAY_STAGES or (name in ("min", "max") and not stage.args):
+                raise CompileError(
+                    f"the stage '{name}' needs the whole array, so it cannot be part of one kernel", stage.span
+                )
+            if name in _STAGES:
+                self._expect(stage, len(stage.args), 1)
+                return self.operate(_STAGES[name], element, self.term(stage.args[0]), stage.span)
+            if name == "negate":
+                self._expect(stage, len(stage.args), 0)
+                self.b.span = stage.span
+                return self.b.unary("-", element)
+            if name == "map":
+                return self._map(element, stage)
+        return self._valued(self.call(stage, [element]), stage)
+
+    def _map(self, element: Term, stage: nodes.Call) -> Term:
+        function = stage.args[0] if len(stage.args) == 1 else None
+        if isinstance(function, nodes.Name):
+            return self._stage(element, nodes.Call(stage.span, function, []))
+        if not isinstance(function, nodes.Lambda) or len(function.params) != 1:
+            raise CompileError("map takes a function of one element", stage.span, "as in map(fn(x) x * x end)")
+        outer, self.names = self.names, {**self.names, function.params[0].name: Binding(element, function.span)}
+        element = self.term(function.body)
+        self.names = outer
+        return element

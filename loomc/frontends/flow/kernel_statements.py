@@ -1,0 +1,251 @@
+"""Lowers the statements of a kernel, or of a function that one calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from loomc.diagnostics import CompileError, Note, Span
+from loomc.dialects import arith, loom, types
+from loomc.dialects.core import Op, Value
+from loomc.dialects.types import U32, Array, Scalar, Sequential, Type
+from loomc.frontends.flow import kernel_builtins, nodes
+from loomc.frontends.flow.inference import Inferring
+from loomc.frontends.flow.kernel_builtins import as_whole
+from loomc.frontends.flow.kernel_expressions import Binding, Expressions, Module
+from loomc.frontends.flow.scopes import long_lived_names
+from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
+
+
+class Statements(Expressions):
+    def __init__(
+        self, module: Module, b: Inferring, node: nodes.Function, shared: Callable[[nodes.Let, Type], Ref]
+    ) -> None:
+        super().__init__(module, b)
+        self.node = node
+        self.shared = shared
+        self.long_lived = long_lived_names(node)
+        self.assigned = {each.root.span.text for each in nodes.walk(node.body) if isinstance(each, nodes.Assign)}
+        #: The one variable of each long-lived name.
+        self.homes: dict[str, Ref] = {}
+        #: Each `return` that can be reached, and its value, whose type is settled at the end.
+        self.returns: list[tuple[Op, Term | None, Span]] = []
+
+    def function(self, args: Sequence[Term | Ref]) -> None:
+        for param, arg in zip(self.node.params, args, strict=True):
+            if isinstance(arg, Ref) and param.name not in self.long_lived:
+                self.names[param.name] = Binding(arg, param.span, True)
+            else:
+                self.bind(param.name, arg, param.span, param.name in self.assigned)
+        self.block(self.node.body)
+
+    def bind(self, name: str, meaning: Term | Ref, span: Span, mutable: bool) -> None:
+        b = self.b
+        b.span = span
+        if isinstance(meaning, Ref):
+            if name in self.long_lived:
+                raise CompileError(
+                    f"'{name}' refers to an array, so it can be bound in one block only, and used only there", span
+                )
+        elif name in self.long_lived:
+            if name not in self.homes:
+                meaning = b.soften(meaning, span)
+                self.homes[name] = self._home(name, meaning)
+            elif not b.fits(meaning, self.homes[name].type) and self.homes[name].pointer not in b.weak:
+                note = "a function has one scope, and this name outlives its block: give one of the two another name"
+                raise CompileError(
+                    f"'{name}' is {self.homes[name].type}, so it cannot be bound to {meaning.type} here", span, note
+                )
+            b.store(self.homes[name], meaning)
+            meaning = self.homes[name]
+        elif mutable or (isinstance(meaning, Value) and isinstance(meaning.type, Array)):
+            meaning = b.variable(b.soften(meaning, span), name)
+        elif isinstance(meaning, Value):
+            meaning.suggest_label(name)
+        self.names[name] = Binding(meaning, span, mutable)
+
+    def _home(self, name: str, like: Term) -> Ref:
+        b = self.b
+        zero, top = b.value(b.construct(b.concretize(like).type, [])), b.ir.function.body.first
+        while isinstance(top, loom.ConstantOp):
+            top = top.following
+        with b.ir.inside(b.ir.function.body, top):
+            return Ref(b.weaken(b.ir.var(zero, name), b.weak.get(like, ())))
+
+    def block(self, statements: Sequence[nodes.Statement]) -> None:
+        for node in statements:
+            self.b.span = node.span
+            if isinstance(node, nodes.Let):
+                self._let(node)
+            elif isinstance(node, nodes.Assign):
+                self._assign(node)
+            elif isinstance(node, nodes.Call):
+                self.call(node)
+            elif isinstance(node, nodes.Jump):
+                self._jump(node)
+            elif isinstance(node, nodes.If):
+                clauses = [(partial(self.condition, test), partial(self.block, body)) for test, body in node.clauses]
+                self.b.chain(clauses, partial(self.block, node.otherwise))
+            elif isinstance(node, nodes.While):
+                self.b.loop(partial(self._while, node))
+            elif isinstance(node, nodes.For):
+                self._for(node)
+
+    def _let(self, node: nodes.Let) -> None:
+        b, declared = self.b, node.type and self.type(node.type)
+        if node.kind == "stream":
+            raise CompileError("a stream must be declared at the top level", node.span)
+        b.span = node.span
+        value: Term | Ref
+        if node.value is None:
+            assert declared is not None
+            value = self.shared(node, declared) if node.kind == "shared" else b.construct(declared, [])
+        else:
+            value = self.argument(node.value)
+            if declared and value.type is not declared:
+                value = b.coerce(b.load(value), declared, f"the value of '{node.name}'")
+        self.bind(node.name, value, node.span, node.kind != "let" or isinstance(value, Ref))
+
+    def _assign(self, node: nodes.Assign) -> None:
+        b, name = self.b, node.root.span.text
+        target, binding = self.expression(node.target), self.names.get(name)
+        if not isinstance(target, Ref) or target.temporary or (binding and not binding.mutable):
+            if binding is None:
+                raise CompileError(f"a kernel cannot assign to the top-level name '{name}'", node.target.span)
+            raise CompileError(
+                f"cannot assign to '{name}', which is immutable",
+                node.target.span,
+                Note("declare it with let mut", binding.span),
+            )
+        if not loom.pointer_type(target.pointer).writable:
+            raise CompileError(
+                f"cannot assign to '{name}', which is read-only",
+                node.target.span,
+                "put mut before the kernel's parameter",
+            )
+        b.span = node.target.span
+        old = b.load(target) if node.operator else None
+        value = self.argument(node.value)
+        if isinstance(value, Ref):
+            raise CompileError(
+                "in a kernel, one array cannot be made to refer to another", node.span, "to copy it, use clone(...)"
+            )
+        if old is not None:
+            value = self.operate(node.operator, old, value, node.span, (node.target.span, node.value.span))
+        b.span = node.span
+        b.store(target, as_whole(value) if target.type.kind in "iu" else value)
+
+    def _jump(self, node: nodes.Jump) -> None:
+        b = self.b
+        if node.keyword == "break":
+            b.break_()
+        elif node.keyword == "continue":
+            b.continue_()
+        elif node.value and self.node.workgroup is not None:
+            raise CompileError("a kernel cannot return a value", node.value.span, "store it in an array parameter")
+        else:
+            value = node.value and self.term(node.value)
+            b.span = node.span
+            returns = self.returns if b.reachable else []
+            returns.append((b.return_([]), value, node.span))
+
+    def finish(self) -> Term | None:
+        """Settle the function's result type. Returns a term of that type: the value itself, if there is just one."""
+        b, node = self.b, self.node
+        terms = [term for _, term, _ in self.returns if term is not None]
+        shape = self.type(node.returns) if node.returns else b.common_type(terms) if terms else None
+        if terms or shape:
+            bare = next((span for _, term, span in self.returns if term is None), None)
+            if bare or b.reachable:
+                raise CompileError(f"'{node.name}' returns a value on some paths but not on all", bare or node.span)
+            if shape is None:
+                listed = " and ".join(dict.fromkeys(str(term.type) for term in terms))
+                raise CompileError(f"'{node.name}' returns {listed}, and needs one type", node.span)
+        results = []
+        for op, term, b.span in self.returns:
+            if term is not None and shape is not None:
+                with b.ir.inside(op.block, op):
+                    results.append(b.coerce(term, shape, "the returned value"))
+                    # A constant goes straight to the caller, and may not fit the type that it would get here.
+                    if not (isinstance(results[0], Const) and len(terms) == 1):
+                        op.set_args([b.value(results[-1])])
+                        b.ir.function.data["returns"] = op.args[0].type
+        b.finish()
+        if len(results) > 1:
+            return (
+                next((each for each in results if isinstance(each, Value) and each not in b.weak), None)
+                or self.returns[0][0].args[0]
+            )
+        return results[0] if results else None
+
+    def _while(self, node: nodes.While) -> None:
+        self.b.break_unless(self.condition(node.condition))
+        self.block(node.body)
+
+    def _for(self, node: nodes.For) -> None:
+        b, source = self.b, node.source
+        array = None
+        if isinstance(source, nodes.Call) and source.name == "range" and "range" not in self.module.definitions:
+            start, end, step = self._bounds(source)
+        else:
+            array = self.expression(source)
+            b.span = source.span
+            if not isinstance(array.type, Sequential):
+                raise CompileError(f"cannot loop over {array.type}", source.span, "write range(0, n)")
+            start, end, step = Const(U32, 0), kernel_builtins.length(b, array), Const(ABSTRACT_INT, 1)
+        counter = b.variable(b.soften(start, node.span), node.name)
+        downwards = b.binary("<", step, Const(ABSTRACT_INT, 0)) if step.type.kind != "u" else Const(types.BOOL, False)
+
+        def body() -> None:
+            b.span = source.span
+            position = b.load(counter)
+            if isinstance(downwards, Const):
+                b.break_unless(b.binary(">" if downwards.value else "<", position, end))
+            else:
+                b.break_unless(
+                    b.op(arith.Select, downwards, b.binary(">", position, end), b.binary("<", position, end))
+                )
+            item = position if array is None else b.index(array, position)
+            is_row = isinstance(item, Ref) and isinstance(item.type, Array) and not item.temporary
+            self.bind(node.name, item if is_row else b.load(item), node.span, node.name in self.assigned)
+            self.block(node.body)
+
+        def advance() -> None:
+            b.span = source.span
+            position = b.load(counter)
+            if isinstance(downwards, Const) and downwards.value and position.type.kind == "u":
+                # An unsigned counter stops at the end, rather than wrap below zero.
+                size = b.unary("-", step)
+                stride = (
+                    size
+                    if isinstance(size, Const) and size.value == 1
+                    else b.op(arith.Min, b.coerce(size, position.type), b.binary("-", position, end))
+                )
+                b.store(counter, b.binary("-", position, stride))
+            else:
+                b.store(counter, b.binary("+", position, step))
+
+        b.span = node.span
+        b.loop(body, advance)
+
+    def _bounds(self, call: nodes.Call) -> tuple[Term, Term, Term]:
+        b, args = self.b, [self.term(each) for each in call.args]
+        b.span = call.span
+        if not 1 <= len(args) <= 3:
+            raise CompileError(f"range takes 1 to 3 arguments, not {len(args)}", call.span)
+        args = [Const(ABSTRACT_INT, 0)] * (len(args) == 1) + args + [Const(ABSTRACT_INT, 1)] * (len(args) < 3)
+        if not all(isinstance(each.type, Scalar) and each.type.kind != "b" for each in args):
+            raise CompileError("range takes numbers", call.span)
+        if isinstance(args[2], Const) and not args[2].value:
+            raise CompileError("a range's step cannot be 0", call.span)
+        if any(each.type.kind in "iu" and not each.type.abstract for each in args):
+            args = [as_whole(each) for each in args]
+        if any(isinstance(each, Const) and each.value < 0 for each in args[:2]):
+            args = [b.cast(each, types.I32) if each.type is U32 else each for each in args]
+        scalar = b.common_scalar(args[:2] if args[2].type is ABSTRACT_INT else args)
+        if scalar is None:
+            listed = " and ".join(dict.fromkeys(str(each.type) for each in args if each.type is not ABSTRACT_INT))
+            raise CompileError(f"a range needs one type, not {listed}", call.span)
+        strong = any(not each.type.abstract and each not in b.weak for each in args)
+        start = b.made_of(args[0], scalar) if strong or scalar.abstract or scalar.kind == "f" else args[0]
+        return start, args[1], args[2]

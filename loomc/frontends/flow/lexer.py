@@ -1,0 +1,79 @@
+"""The tokens of .flow."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from loomc.diagnostics import CompileError, Source, Span
+from loomc.frontends.parsing import END, Token, check_name, stray
+
+_LETTER = r"A-Za-z_\x80-\U0010ffff"
+_TOKEN = re.compile(
+    rf"""(?:[ \t\f]++ | //[^\n]*+)*+
+    (?: (?P<word> [{_LETTER}][{_LETTER}0-9]*+ )
+      | (?P<NUMBER> 0[xX]\w*+ | [0-9]++(?:\.[0-9]*+)?(?:[eE][+-]?[0-9]++)?\w*+ )
+      | (?P<STRING> "(?:[^"\\\n] | \\[^\n])*+" )
+      | (?P<mark> && | \|\| | \|> | -> | (?:<<|>>|[-+*/%&|^<>=!])=? | [~()\[\]{{}},.:;] )
+      | (?P<_NL> \n )
+      | (?P<other> . | \Z ) )""",
+    re.VERBOSE,
+)
+
+_TYPES = {
+    **dict.fromkeys(("true", "false"), "NUMBER"),
+    **dict.fromkeys(("+", "*", "/", "%", "&", "|", "^", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||"), "INFIX"),
+    **dict.fromkeys(("!", "~"), "PREFIX"),
+    **dict.fromkeys(("+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="), "COMPOUND"),
+}
+#: Words that are keywords only at the start of a statement, before a name or a string.
+_CONTEXTUAL = {"struct": "_STRUCT", "shared": "_SHARED", "stream": "_STREAM", "use": "_USE", "extern": "EXTERN"}
+_CLOSERS = {"(": ")", "[": "]"}
+
+
+def tokenize(source: Source, literals: Mapping[str, str]) -> list[Token]:
+    """Every statement ends in exactly one `_NL`."""
+    types = {**literals, **_TYPES}
+    tokens: list[Token] = []
+    brackets: list[Token] = []
+    first = 0
+    for match in _TOKEN.finditer(source.text):
+        kind = match.lastgroup or ""
+        text, span = match[kind], Span(source, *match.span(kind))
+        if kind == "other":
+            if text:
+                raise CompileError("this string is never closed", span) if text == '"' else stray(span)
+            break
+        if kind == "_NL":
+            if not brackets and len(tokens) > first:
+                tokens.append(Token(kind, text, span))
+                first = len(tokens)
+            continue
+        if kind in ("word", "mark"):
+            kind = types.get(text, "NAME")
+            if not text.isascii():
+                check_name(span)
+        token = Token(kind, text, span)
+        if text in _CLOSERS:
+            brackets.append(token)
+        elif brackets and text in (")", "]"):
+            brackets.pop()
+        elif text == "|>" and tokens and len(tokens) == first:
+            # A pipe at the start of a line goes on from the line before.
+            tokens.pop()
+            first -= 2
+        elif len(tokens) == first + 1 and kind in ("NAME", "STRING") and tokens[first].text in _CONTEXTUAL:
+            tokens[first].type = _CONTEXTUAL[tokens[first].text]
+        elif text == "fn" and not brackets and len(tokens) > first and _opens_kernel(tokens, first):
+            tokens[first].type = "KERNEL"
+        tokens.append(token)
+    end = tokens[-1 - (len(tokens) == first)].span.end if tokens else 0
+    if len(tokens) > first and not brackets:
+        tokens.append(Token("_NL", "\n", Span(source, end, end)))
+    return [*tokens, Token(END, "", Span(source, end, end))]
+
+
+def _opens_kernel(tokens: list[Token], first: int) -> bool:
+    """Whether the statement so far is `kernel` or `kernel(...)`."""
+    bare = len(tokens) == first + 1
+    return tokens[first].text == "kernel" and (bare or (tokens[first + 1].text, tokens[-1].text) == ("(", ")"))

@@ -1,0 +1,109 @@
+"""Finds and parses a program's modules, which share one namespace."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from loomc import limits
+from loomc.diagnostics import CompileError, Source
+from loomc.frontends.flow import nodes
+from loomc.frontends.flow.parser import parse
+from loomc.frontends.sources import read_source
+
+#: The search by suffix gives up after this many folders.
+_MOST_FOLDERS = 5000
+
+
+class Unit:
+    """A file with everything that it uses. A later definition replaces an earlier one of its name."""
+
+    def __init__(self, source: Source, includes: Sequence[Source]) -> None:
+        self.source = source
+        #: Every module's top-level statements, each module's where it is first used.
+        self.statements: list[nodes.Statement] = []
+        self.definitions: dict[str, nodes.Definition] = {}
+        self.foreign: set[str] = set()
+        self.read_files = False
+        self._seen = {os.path.realpath(each.name) for each in (source, *includes)}
+        self._size = 0
+        for each in (*includes, source):
+            self._add(each, 0)
+
+    def is_own(self, node: nodes.Item) -> bool:
+        return node.span.source is self.source
+
+    def _add(self, source: Source, depth: int) -> None:
+        self._size += len(source.text)
+        if self._size > limits.SOURCE_BYTES:
+            raise CompileError(
+                f"with its modules the program is larger than {limits.SOURCE_BYTES >> 20} MiB", source.name
+            )
+        for item in parse(source):
+            has_blocks = isinstance(item, (nodes.Function, nodes.If, nodes.While, nodes.For))
+            for use in nodes.walk(item) if has_blocks else [item]:
+                if isinstance(use, nodes.Use):
+                    self._use(use, depth)
+            if isinstance(item, nodes.Extern):
+                self.foreign.update(item.names)
+            elif isinstance(item, (nodes.Function, nodes.Pipeline, nodes.Struct)):
+                earlier = self.definitions.get(item.name)
+                if earlier and self.is_own(earlier) and self.is_own(item) and (is_kernel(earlier) or is_kernel(item)):
+                    raise CompileError(f"'{item.name}' is already defined", item.span)
+                self.definitions[item.name] = item
+            elif not isinstance(item, nodes.Use):
+                self.statements.append(item)
+
+    def _use(self, use: nodes.Use, depth: int) -> None:
+        relative = Path(use.path if use.path.endswith(".flow") else f"{use.path}.flow")
+        if relative.name == "ir.flow":
+            return
+        if depth > limits.CALL_DEPTH:
+            raise CompileError(f"modules use each other more than {limits.CALL_DEPTH} deep", use.span)
+        importer = Path(os.path.abspath(use.span.source.name)).parent
+        found = next((each for each in _Search(importer).candidates(relative) if os.path.isfile(each)), None)
+        if found is None:
+            raise CompileError(
+                f"cannot find the module '{use.path}'",
+                use.span,
+                f"there is no {relative} beside this file, above it, or in a stdlib folder",
+            )
+        self.read_files = True
+        if (real := os.path.realpath(found)) not in self._seen:
+            self._seen.add(real)
+            shown = os.path.normpath(found) if os.path.isabs(self.source.name) else os.path.relpath(found)
+            self._add(read_source(shown, use.span), depth + 1)
+
+
+def is_kernel(definition: nodes.Definition) -> bool:
+    return isinstance(definition, nodes.Pipeline) or (
+        isinstance(definition, nodes.Function) and definition.workgroup is not None
+    )
+
+
+class _Search:
+    def __init__(self, importer: Path) -> None:
+        self.folders = [importer, *importer.parents]
+
+    @cached_property
+    def root(self) -> Path | None:
+        """The top of the project: the nearest folder that has a stdlib."""
+        return next((folder for folder in self.folders if os.path.isdir(folder / "stdlib")), None)
+
+    def candidates(self, relative: Path) -> Iterator[Path]:
+        yield self.folders[0] / relative
+        if self.root:
+            yield self.root / "stdlib" / relative
+        for folder in self.folders[1:]:
+            yield folder / relative
+        if self.root:
+            # Existing programs were moved without mending their paths, so take the nearest file that ends right.
+            suffix = Path(*[part for part in relative.parts if part != ".."])
+            folders = [Path(folder) for folder, _, _ in islice(os.walk(self.root), _MOST_FOLDERS)]
+            for folder in sorted(
+                folders, key=lambda each: (-len(Path(os.path.commonpath([each, self.folders[0]])).parts), each)
+            ):
+                yield folder / suffix

@@ -1,0 +1,60 @@
+"""Finds a .flow file's kernels: its `kernel fn`s, its pipelines, and what its emitters build."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from xdsl.dialects.builtin import ModuleOp
+
+from loomc.diagnostics import CompileError
+from loomc.frontends.flow import nodes
+from loomc.frontends.flow.constants import apply_defines
+from loomc.frontends.flow.emitters import Emitters
+from loomc.frontends.flow.kernels import Kernels
+from loomc.frontends.flow.loader import Unit, is_kernel
+from loomc.frontends.request import Request
+from loomc.frontends.typed.program import Program
+
+
+def lower(request: Request, assemble: Callable[[ModuleOp], bytes]) -> ModuleOp:
+    """`assemble` compiles a module to SPIR-V, for programs that ask for a kernel's bytes."""
+    unit, program = Unit(request.source, request.includes), Program(request.report)
+    request.repeatable = not unit.read_files
+    settable = apply_defines(unit, request)
+    kernels = Kernels(unit, program, request)
+    builds: dict[str, Callable[[], None]] = {}
+    for definition in unit.definitions.values():
+        if isinstance(definition, nodes.Pipeline) and unit.is_own(definition):
+            builds[definition.name] = partial(kernels.pipeline, definition)
+        elif isinstance(definition, nodes.Function) and unit.is_own(definition) and is_kernel(definition):
+            builds[definition.name] = partial(kernels.kernel, definition)
+    for node in unit.statements:
+        if (
+            unit.is_own(node)
+            and isinstance(node, nodes.Let)
+            and node.kind == "stream"
+            and isinstance(node.value, nodes.Pipe)
+        ):
+            if node.name in builds:
+                raise CompileError(f"there is already a kernel '{node.name}'", node.span)
+            builds[node.name] = partial(kernels.stream, node)
+
+    emitters = Emitters(unit, program, request, assemble)
+    emitted = {} if request.entry in builds else emitters.run()
+    request.check_defines([*settable, *emitters.parameters], "constant")
+    if request.entry == "main" and "main" not in builds and len(emitted) == 1:
+        request.entry = next(iter(emitted))
+    wanted = request.wanted([*builds, *emitted])
+    if not wanted and not request.checking:
+        note = "a kernel is a 'kernel fn', a pipeline, or what a program passes to ir_emit_spirv"
+        raise CompileError("there is no kernel to compile", request.source.name, note)
+    for name, kernel in emitted.items():
+        if name in builds:
+            raise CompileError(f"there is already a kernel '{name}'", kernel.span)
+        if name not in wanted:
+            kernel.remove()
+    for name in wanted:
+        if name in builds:
+            builds[name]()
+    return program.module

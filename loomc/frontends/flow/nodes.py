@@ -1,0 +1,218 @@
+"""The syntax tree of .flow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from loomc.diagnostics import Span
+
+
+class Literal(NamedTuple):
+    """A float keeps all its digits here, since a kernel may need it as f64."""
+
+    span: Span
+    value: bool | int | float | str
+
+
+class Name(NamedTuple):
+    span: Span
+    text: str
+
+
+class Call(NamedTuple):
+    span: Span
+    callee: Expression
+    args: list[Expression]
+
+    @property
+    def name(self) -> str:
+        """The function's name. All modules share one namespace, so `module.f` is `f`."""
+        return self.callee.text if isinstance(self.callee, (Name, Member)) else ""
+
+
+class Unary(NamedTuple):
+    span: Span
+    operator: str
+    operand: Expression
+
+
+class Binary(NamedTuple):
+    span: Span
+    operator: str
+    left: Expression
+    right: Expression
+
+    def spine(self) -> list[Binary]:
+        """The operations down its left side, innermost first. A long sum needs no recursion this way."""
+        links = [self]
+        while isinstance(links[-1].left, Binary):
+            links.append(links[-1].left)
+        return links[::-1]
+
+
+class Conditional(NamedTuple):
+    span: Span
+    condition: Expression
+    then: Expression
+    otherwise: Expression
+
+
+class Index(NamedTuple):
+    span: Span
+    base: Expression
+    position: Expression
+
+
+class Member(NamedTuple):
+    span: Span
+    base: Expression
+    text: str
+
+
+class Array(NamedTuple):
+    span: Span
+    elements: list[Expression]
+
+
+class Lambda(NamedTuple):
+    span: Span
+    params: list[Param]
+    body: Expression
+
+
+class Pipe(NamedTuple):
+    span: Span
+    source: Expression
+    stages: list[Call]
+
+
+Expression = Literal | Name | Call | Unary | Binary | Conditional | Index | Member | Array | Lambda | Pipe
+
+
+class NamedType(NamedTuple):
+    span: Span
+    text: str
+    element: Type | None
+
+
+class ArrayType(NamedTuple):
+    span: Span
+    element: Type
+    length: Expression | None
+
+
+Type = NamedType | ArrayType
+
+
+class Let(NamedTuple):
+    """`kind` is "let", "mut", "shared" or "stream". Like every declaration's, its span is its name's."""
+
+    span: Span
+    name: str
+    kind: str
+    type: Type | None
+    value: Expression | None
+
+
+class Assign(NamedTuple):
+    """`operator` is "" for a plain assignment."""
+
+    span: Span
+    target: Expression
+    operator: str
+    value: Expression
+
+    @property
+    def root(self) -> Expression:
+        """What is assigned to, or to a part of."""
+        node = self.target
+        while isinstance(node, (Index, Member)):
+            node = node.base
+        return node
+
+
+class Jump(NamedTuple):
+    span: Span
+    keyword: str
+    value: Expression | None
+
+
+class If(NamedTuple):
+    span: Span
+    clauses: list[tuple[Expression, list[Statement]]]
+    otherwise: list[Statement]
+
+
+class While(NamedTuple):
+    span: Span
+    condition: Expression
+    body: list[Statement]
+
+
+class For(NamedTuple):
+    span: Span
+    name: str
+    source: Expression
+    body: list[Statement]
+
+
+class Use(NamedTuple):
+    span: Span
+    path: str
+
+
+Statement = Let | Assign | Call | Jump | If | While | For | Use
+
+
+class Param(NamedTuple):
+    span: Span
+    name: str
+    mutable: bool
+    type: Type | None
+
+
+class Function(NamedTuple):
+    """With a `workgroup` size, which may be empty, it is a kernel."""
+
+    span: Span
+    name: str
+    params: list[Param]
+    returns: Type | None
+    body: list[Statement]
+    workgroup: list[Expression] | None = None
+
+
+class Pipeline(NamedTuple):
+    span: Span
+    name: str
+    params: list[Param]
+    stages: list[Call]
+
+
+class Struct(NamedTuple):
+    span: Span
+    name: str
+    params: list[Param]
+
+
+class Extern(NamedTuple):
+    span: Span
+    names: list[str]
+
+
+Definition = Function | Pipeline | Struct
+Item = Statement | Definition | Extern
+
+
+def children(node: Any) -> list[Any]:
+    return [each for each in node if isinstance(each, (tuple, list)) and type(each) is not Span]
+
+
+def walk(root: Any) -> Iterator[Any]:
+    """Every node in a node or a list of them, in source order."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending += reversed(children(node))

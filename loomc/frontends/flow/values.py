@@ -1,0 +1,245 @@
+"""The values of a running .flow program, and its operators.
+
+A float is a Python float that f32 holds exactly, and an int is an i64. Strings, arrays and maps
+are Python's own.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from ctypes import c_float
+from typing import Any, NamedTuple
+
+from loomc import limits
+from loomc.dialects import arith, constants
+from loomc.dialects.types import I64
+
+
+class Fault(Exception):
+    """An error in a running program. The interpreter gives it its place."""
+
+
+class Record(NamedTuple):
+    """A struct's value."""
+
+    title: str
+    fields: dict[str, Any]
+
+
+def f32(value: float) -> float:
+    return c_float(value).value
+
+
+def wrap(value: int) -> int:
+    return value if I64.lowest <= value <= I64.highest else int(constants.fit(I64, value))
+
+
+def kind_of(value: object) -> str:
+    names = {float: "float", int: "int", str: "string", list: "array", dict: "map", type(None): "none"}
+    if isinstance(value, Record):
+        return value.title
+    return names.get(type(value)) or getattr(value, "kind", "function")
+
+
+def number(value: Any) -> float:
+    if type(value) is not float and type(value) is not int:
+        raise Fault(f"expected a number, not {_article(value)}")
+    return value
+
+
+def whole(value: Any) -> int:
+    """A number as an index, a count or bits: its fraction is dropped."""
+    if type(value) is int:
+        return value
+    if not math.isfinite(number(value)):
+        raise Fault(f"expected a finite number, not {show(value)}")
+    return int(value)
+
+
+def expect(value: Any, wanted: type) -> Any:
+    if type(value) is not wanted:
+        raise Fault(f"expected {_article(wanted())}, not {_article(value)}")
+    return value
+
+
+def _article(value: object) -> str:
+    kind = kind_of(value)
+    return kind if value is None else f"an {kind}" if kind[0] in "aeiouAEIOU" else f"a {kind}"
+
+
+def check_length(length: int) -> int:
+    if length > limits.FLOW_VALUE_LENGTH:
+        raise Fault(f"a string or an array can have at most {limits.FLOW_VALUE_LENGTH:,} elements")
+    return length
+
+
+def truthy(value: Any) -> bool:
+    if type(value) is float or type(value) is int:
+        return value != 0
+    if value is None or type(value) is str:
+        return bool(value)
+    raise Fault(f"a condition must be a number, not {_article(value)}")
+
+
+def show(value: Any) -> str:
+    """A value as `print` and `str` give it."""
+    if type(value) is str:
+        return value
+    pieces: list[str] = []
+    _show(value, pieces, 0)
+    return "".join(pieces)
+
+
+def _show(value: Any, pieces: list[str], depth: int) -> None:
+    if depth > limits.TYPE_DEPTH or len(pieces) > limits.CONSTANT_ELEMENTS * 4:
+        raise Fault("this value is too large or too deep to show")
+    if type(value) is float:
+        pieces.append(_float_text(value))
+    elif isinstance(value, (list, dict, Record)):
+        named = value.fields if isinstance(value, Record) else value
+        opener, closer = (
+            (f"{value.title}(", ")")
+            if isinstance(value, Record)
+            else "[]"
+            if named is value and type(value) is list
+            else "{}"
+        )
+        pieces.append(opener)
+        for index, each in enumerate(named):
+            pieces.append(", " * bool(index) + (f"{each}: " if isinstance(named, dict) else ""))
+            _show(named[each] if isinstance(named, dict) else each, pieces, depth + 1)
+        pieces.append(closer)
+    else:
+        pieces.append(
+            str(value)[:4096] if isinstance(value, (str, int)) else "none" if value is None else f"<{kind_of(value)}>"
+        )
+
+
+def _float_text(value: float) -> str:
+    """The fewest digits that read back as the same f32, without an exponent."""
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else str(value)
+    if value == int(value) and abs(value) <= 1 << 24:
+        return f"{value:.0f}"
+    from decimal import Decimal
+
+    shortest = next(text for digits in range(9) if f32(float(text := f"{value:.{digits}e}")) == value)
+    return f"{Decimal(shortest):f}"
+
+
+def _mismatch(verb: str, a: object, b: object) -> Fault:
+    return Fault(f"cannot {verb} {_article(a)} and {_article(b)}")
+
+
+def _arithmetic(
+    verb: str, on_floats: Callable[[float, float], float], on_ints: Callable[[int, int], int]
+) -> Callable[[Any, Any], Any]:
+    def apply(a: Any, b: Any) -> Any:
+        if type(a) is float and type(b) is float:
+            return c_float(on_floats(a, b)).value
+        if type(a) is int and type(b) is int:
+            return wrap(on_ints(a, b))
+        if isinstance(a, (int, float)) and isinstance(b, (int, float)):
+            return f32(on_floats(f32(a), f32(b)))
+        if verb == "add" and (type(a) is str or type(b) is str):
+            left, right = show(a), show(b)
+            check_length(len(left) + len(right))
+            return left + right
+        raise _mismatch(verb, a, b)
+
+    return apply
+
+
+def _dividing(kind: type[arith.ArithOp]) -> Callable[[int, int], int]:
+    def apply(a: int, b: int) -> int:
+        if not b:
+            raise Fault("integer division by zero")
+        return int(kind.fold(I64, a, b))
+
+    return apply
+
+
+def _float_quotient(a: float, b: float) -> float:
+    return a / b if b else a * math.copysign(math.inf, b)
+
+
+def _float_remainder(a: float, b: float) -> float:
+    return math.fmod(a, b) if b and math.isfinite(a) else math.nan
+
+
+def _bits(function: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
+    def apply(a: Any, b: Any) -> Any:
+        result = function(whole(a) & 0xFFFFFFFF, whole(b) & 0xFFFFFFFF) & 0xFFFFFFFF
+        return result if type(a) is int and type(b) is int else f32(result)
+
+    return apply
+
+
+def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], float]:
+    def apply(a: Any, b: Any) -> float:
+        if not (isinstance(a, (int, float)) and isinstance(b, (int, float))) and not (
+            type(a) is str and type(b) is str
+        ):
+            raise _mismatch("compare", a, b)
+        return 1.0 if compare(a, b) else 0.0
+
+    return apply
+
+
+def equal(a: Any, b: Any) -> bool:
+    """Numbers and strings are equal by value, and everything else only to itself."""
+    return bool(a == b) if isinstance(a, (int, float, str)) else a is b
+
+
+BINARY: dict[str, Callable[[Any, Any], Any]] = {
+    "+": _arithmetic("add", operator.add, operator.add),
+    "-": _arithmetic("subtract", operator.sub, operator.sub),
+    "*": _arithmetic("multiply", operator.mul, operator.mul),
+    "/": _arithmetic("divide", _float_quotient, _dividing(arith.Div)),
+    "%": _arithmetic("divide", _float_remainder, _dividing(arith.Rem)),
+    "&": _bits(operator.and_),
+    "|": _bits(operator.or_),
+    "^": _bits(operator.xor),
+    "<<": _bits(lambda a, count: a << count % 32),
+    ">>": _bits(lambda a, count: a >> count % 32),
+    "<": _ordering(operator.lt),
+    ">": _ordering(operator.gt),
+    "<=": _ordering(operator.le),
+    ">=": _ordering(operator.ge),
+    "==": lambda a, b: float(equal(a, b)),
+    "!=": lambda a, b: float(not equal(a, b)),
+}
+UNARY: dict[str, Callable[[Any], Any]] = {
+    "-": lambda a: wrap(-a) if type(a) is int else -number(a),
+    "!": lambda a: float(not truthy(a)),
+    "~": lambda a: BINARY["^"](a, 0xFFFFFFFF),
+}
+
+
+def position(sequence: Any, index: Any) -> int:
+    if type(sequence) is not list and type(sequence) is not str:
+        raise Fault(f"cannot index {_article(sequence)}")
+    if not 0 <= (at := whole(index)) < len(sequence):
+        raise Fault(f"index {show(index)} is out of bounds for {_article(sequence)} of length {len(sequence)}")
+    return at
+
+
+def element(container: Any, index: Any) -> Any:
+    return container.get(show(index)) if type(container) is dict else container[position(container, index)]
+
+
+def set_element(container: Any, index: Any, value: Any) -> None:
+    if type(container) is dict:
+        container[show(index)] = value
+    else:
+        expect(container, list)[position(container, index)] = value
+
+
+def field(record: Any, name: str) -> Any:
+    if type(record) is dict:
+        return record.get(name)
+    if not isinstance(record, Record) or name not in record.fields:
+        raise Fault(f"{_article(record)} has no field '{name}'")
+    return record.fields[name]

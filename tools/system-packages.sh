@@ -1,0 +1,32 @@
+#!/bin/sh
+# Installs what the tests need beyond Python packages, or says how to.
+set -eu
+
+found() {
+    for file in "$@"; do
+        [ -e "$file" ] && return 0
+    done
+    return 1
+}
+
+missing=""
+command -v spirv-val >/dev/null || missing="$missing spirv-tools"
+command -v glslangValidator >/dev/null || missing="$missing glslang-tools"
+found /usr/share/vulkan/icd.d/lvp_icd*.json /usr/local/share/vulkan/icd.d/lvp_icd*.json ||
+    missing="$missing mesa-vulkan-drivers libvulkan1"
+found /usr/share/vulkan/explicit_layer.d/*khronos_validation.json \
+    /usr/local/share/vulkan/explicit_layer.d/*khronos_validation.json ||
+    missing="$missing vulkan-validationlayers"
+[ -n "$missing" ] || exit 0
+
+install="apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq$missing"
+if ! command -v apt-get >/dev/null; then
+    echo "Some tests will be skipped. To run them, install your system's equivalents of:$missing"
+elif [ "$(id -u)" = 0 ]; then
+    exec sh -c "$install"
+elif sudo -n true 2>/dev/null; then
+    exec sudo sh -c "$install"
+else
+    echo "Some tests will be skipped. To run them: sudo apt-get install$missing"
+fi
+[ -z "${CI:-}" ]

@@ -479,6 +479,7 @@ WATCHED = """
     for (var i = K; i OP L; i += 1) { @(i); STOP }
     for (var i = K; i OP b; i += L) { @(i); STOP }
     for (var i = a & 15; L OP i; i -= 3) { @(i); if i == b { continue; } STOP }
+    for (var i = K + (a & 3); b OP i; i -= 3) { @(i); STOP }
     var i = K; loop { @(i); STOP if i OP L { break; } i += b & 7; }
     var i = K; loop { @(i); STOP i += 5; if b OP L { continue; } if i OP L { break; } }
     for (var i = K; i != 0; i >>= 1u) { @(i); STOP } for (var j = L; j != 0; j /= b) { @(j); STOP }

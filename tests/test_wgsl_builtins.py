@@ -100,8 +100,9 @@ def check(cases, generic, device, mode):
                 text += f"{cell(scalar, index, row)} = {f'u32({part})' if scalar == 'bool' else part}; "
             lines.append(f"{{ {text}}}")
     source = "enable f16;\n" + "".join(
-        f"@group(0) @binding({index}) var<storage, read_write> {scalar}s: array<array<{scalar}, {ROWS}>>;\n"
-        for index, scalar in enumerate(memory)
+        f"@group(0) @binding({index}) var<storage, read_write>\n"
+        f"{scalar}s: array<array<{scalar}, {ROWS}>, {len(rows)}>;\n"
+        for index, (scalar, rows) in enumerate(memory.items())
     )
     source += f"@compute @workgroup_size({ROWS}) fn main(@builtin(local_invocation_index) i: u32) {{\n"
     buffers = {scalar: np.array([row.astype(DTYPES[scalar]) for row in rows]) for scalar, rows in memory.items()}

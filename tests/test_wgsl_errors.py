@@ -113,6 +113,10 @@ STATEMENTS = table("""
         cannot multiply u32 by abstract-float | convert one side, for example f32(i)
     let x = «i << 1i»;
         cannot shift u32 by i32 | convert one side, for example u32(1i)
+    let x = «i & 1f»;
+        cannot apply & to u32 and f32 | convert one side, for example u32(1f)
+    let x = «(i > 0) + 1u»;
+        cannot add bool and u32 | convert one side, for example u32((i > 0))
     let x = «vec2f() - vec3f()»;
         cannot subtract vec3<f32> from vec2<f32>
     let x = «mat2x3f() * vec3f()»;

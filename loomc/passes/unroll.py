@@ -18,6 +18,8 @@ from loomc.passes.support.folding import Folder
 from loomc.passes.support.induction import Induction
 
 _FEWEST_SHARED = 4
+#: Each copy that may break passes on every variable that the loop sets, so the code grows with the square of this.
+_MOST_OPEN_RUNS = 64
 
 
 @dataclass(frozen=True)
@@ -83,14 +85,16 @@ class _Unroller:
             return
         ops = [op for block in loop.blocks for op in block.everything()]
         cost, frees_array = _estimate(loop, ops)
-        budget = self.options.gainful_budget if frees_array or _shares_loads(loop, ops) else self.options.budget
         # The last run usually only finds that the loop is over.
-        runs = induction.runs(1 + min(budget // cost, max(1, self.room // len(ops))))
-        if runs is not None:
-            self.room -= max(0, runs - 2) * len(ops)
-            copies = self.expand(induction, runs)
-            self.block(copies.body)
-            regions.dissolve(copies)
+        most = 1 + min(max(self.options.budget, self.options.gainful_budget) // cost, max(0, self.room) // len(ops))
+        runs = induction.runs(most, _MOST_OPEN_RUNS)
+        if runs is None or not ((runs - 1) * cost <= self.options.budget or frees_array or _shares_loads(loop, ops)):
+            return
+        copies = self.expand(induction, runs)
+        # Copies that fold away still cost compile time.
+        self.room -= max(0, len(copies.body.everything()) - len(ops), (runs - 2) * len(ops))
+        self.block(copies.body)
+        regions.dissolve(copies)
 
     def expand(self, induction: Induction, runs: int) -> loom.LoopOp:
         """Replace a loop by one that runs once, through every copy of the body."""

@@ -42,6 +42,10 @@ class _FirstWrites:
         sizes = kernel.workgroup_size
         self.everyone = frozenset(range(math.prod(sizes)))
         self.ids = [(x, y, z) for z, y, x in product(*map(range, sizes[::-1]))]
+        self.builtins: dict[str, list[Any]] = {
+            "local_invocation_id": self.ids,
+            "local_invocation_index": sorted(self.everyone),
+        }
         self.varying = Uniformity(kernel).varying
         self.unsafe = {each for each in variables if loom.pointer_type(each).pointee.size > _LARGEST}
         self.totals = {
@@ -61,7 +65,7 @@ class _FirstWrites:
         if value not in self.tables:
             found: list[Any] | None = None
             if isinstance(op, loom.BuiltinOp):
-                found = {"local_invocation_id": self.ids, "local_invocation_index": sorted(self.everyone)}.get(op.data)
+                found = self.builtins.get(op.data)
             elif op is not None and op.pure and op.args and depth and self.effort < _EFFORT:
                 columns = [column for arg in op.args if (column := self.table(arg, depth - 1))]
                 if len(columns) == len(op.args):

@@ -9,12 +9,13 @@ from loomc.dialects import arith, constants, loom
 from loomc.dialects.core import Op, Value, types_of
 
 _FOLDABLE = (arith.ArithOp, loom.ExtractOp, loom.ConstructOp)
+_DECIDING: dict[type[Op], bool] = {arith.And: False, arith.Or: True}
 
 
 def fold(op: Op, values: list[Any]) -> Any:
     """A pure op's result, given each operand's constant or None. None if that does not decide it."""
     if None in values:
-        deciding = {arith.And: False, arith.Or: True}.get(type(op))
+        deciding = _DECIDING.get(type(op))
         return deciding if any(value is deciding for value in values) else None
     if isinstance(op, arith.ArithOp):
         return arith.evaluate(type(op), op.result.type, types_of(op.args), values)
@@ -73,9 +74,14 @@ class Induction:
                 pending += value.op.args
         return found
 
-    def runs(self, most: int) -> int | None:
-        """The most times that the body starts, if constants decide it and it is at most `most`."""
+    def runs(self, most: int, most_open: int) -> int | None:
+        """The most times that the body starts, if constants decide it and it is at most `most`.
+
+        In at most `most_open` of those runs may a value that is not constant end the loop sooner.
+        """
         loop, guards = self.loop, self.guards()
+        tests = {guard: guard.args[0] for guard, _ in guards}
+        breaks = [each.block.holder for each in loom.loop_exits(loop.body) if isinstance(each, loom.BreakOp)]
         needed = self.inputs(guard.args[0] for guard, _ in guards)
         pairs = zip(loop.body.params, loop.args, strict=True)
         state = {param: first.constant for param, first in pairs if param in needed}
@@ -92,6 +98,9 @@ class Induction:
             advance(slices[0])
             if any(known(guard.args[0]) is leaves for guard, leaves in guards):
                 return count
+            most_open -= any(holder not in tests or known(tests[holder]) is None for holder in breaks)
+            if most_open < 0:
+                break
             if len(slices) == 2:
                 state.update({param: known(value) for param, value in self.aliases.items()})
                 advance(slices[1])

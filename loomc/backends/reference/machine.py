@@ -228,7 +228,7 @@ class _Machine:
             self.warn(op, "divergent barrier", f"{grid.name(int(absent.argmax()))} does not reach it with the others")
         if "workgroup" in op.data:
             for shadow in self.shadows:
-                shadow.forget(mask.reshape(grid.groups, -1).any(1))
+                shadow.forget(np.unique(grid.group[mask]))
 
     def access(self, op: Op, pointer: Pointer, operands: list[Array], mask: Array) -> Array | None:
         memory, shape, writes = pointer.memory, loom.pointer_type(op.args[0]).pointee, loom.writes_memory(op)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -88,9 +88,8 @@ class Memory:
             # Few addresses with many updates each: accumulate along each address.
             for turn in np.split(order, starts[1:]):
                 at = offsets[turn[:1]]
-                totals = RULES[operation].accumulate(
-                    np.append(self.read(shape, at), operands[0][turn]), dtype=found.dtype
-                )  # type: ignore[attr-defined]
+                terms = np.append(self.read(shape, at), operands[0][turn])
+                totals = cast(np.ufunc, RULES[operation]).accumulate(terms, dtype=found.dtype)
                 found[turn] = totals[:-1]
                 self.write(shape, at, totals[-1:])
             return found
@@ -109,7 +108,7 @@ class Stray(NamedTuple):
     """An index that is out of bounds in some invocations."""
 
     where: Array
-    index: Array
+    indices: Array
     length: int
 
 

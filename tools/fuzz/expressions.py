@@ -106,7 +106,8 @@ class Expressions:
         """A literal within bounds, or anything at run time."""
         if self.chance(0.6):
             return self.literal(shape, self.random.randint(low, high))
-        return self.value(shape, depth)
+        # naga takes a literal lane of a run-time vector for a constant, and refuses it if it is out of bounds.
+        return f"({self.value(shape, depth)} | {shape}())" if shape.count else self.value(shape, depth)
 
     def index(self, count: int, depth: int) -> str:
         random = self.random
@@ -265,6 +266,10 @@ class Expressions:
         if roll < 0.96:
             field = f"{self.small(depth, 0, 16)}, {self.small(depth, 0, 16)}"
             return self.pick(f"extractBits({a}, {field})", f"insertBits({a}, {self.operand(held, 0)}, {field})")
+        if scalar.bits == 32 and self.chance(0.3):
+            packed, lanes = f"4x{scalar.kind.upper()}8", vector(scalar, 4)
+            word = f"pack{packed}{self.pick('', 'Clamp')}({self.value(lanes, depth)})"
+            return f"unpack{packed}({word}).{'wzyx'[: held.count or 1]}"
         if roll < 0.98 or held.count:
             return f"clamp({a}, {self.value(held, 0)}, {self.operand(held, 0)})"
         if held in (U32, I32) and self.chance(0.5):
@@ -302,4 +307,6 @@ class Expressions:
         left = self.value(matrix(other.scalar, other.count, held.count), 0)
         if self.chance(0.3):
             left = f"({left} * {self.value(matrix(other.scalar, other.count, other.count), 0)})"
+        elif self.chance(0.3):
+            left = f"({left} * 2.0 {self.pick('+', '-')} {self.literal(matrix(other.scalar, other.count, held.count))})"
         return f"{left} * {value}"

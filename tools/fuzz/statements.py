@@ -194,16 +194,21 @@ class Statements(Expressions):
                 self.block(3, 0.05)
             return
         with self.scope("loop", exits, runs):
-            if self.chance(0.4):
-                self.declare()
+            outer = len(self.variables)
+            for write in self.random.sample([self.declare, self.declare, self.assign], self.random.randint(0, 2)):
+                write()
             self.lines.append(f"if !({test}) {{ break; }}")
             # `continuing` may use only what no `continue` skips.
             early = list(self.variables)
+            if self.chance(0.4):
+                self.lines.append(f"if {self.condition()} {{ continue; }}")
             self.block(3, 0.05)
-            self.variables = early
+            self.variables = list(early)
             with self.scope("continuing", frozenset()):
                 if self.chance(0.5):
                     self.block(1)
+                if early[outer:]:
+                    self.observe(*early[outer:])
                 self.lines.append(f"{step};")
                 if self.chance(0.6):
                     self.lines.append(f"break if {self.pick(f'!({test})', self.condition())};")

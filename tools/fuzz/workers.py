@@ -19,11 +19,12 @@ from tools.fuzz.programs import generate
 _PATIENCE_SECONDS = 120
 #: Drivers keep something of every pipeline, so a worker is replaced after this many batches.
 _LIFETIME = 500
-#: No program comes twice and each runs for microseconds, so caches and threads only cost time.
+#: No program comes twice and each runs for microseconds, so caches, threads and wide vectors only cost time.
 _DRIVER_SETTINGS = {
     "MESA_SHADER_CACHE_DISABLE": "true",
     "__GL_SHADER_DISK_CACHE": "0",
     "LP_NUM_THREADS": "1",
+    "LP_NATIVE_VECTOR_WIDTH": "128",
     "LOOMC_CACHE": "",
 }
 

@@ -22,13 +22,19 @@ def check_uniformity(module: ModuleOp, report: Report) -> None:
                 what, severity, within_subgroup = "barrier", "error", "subgroup" in op.data
             elif isinstance(op, loom.SubgroupOp) and op.data[1] != "off":
                 what, severity, within_subgroup = "subgroup operation", op.data[1], True
+            elif isinstance(op, loom.UniformOp):
+                what, severity, within_subgroup = "uniform load", "error", False
             else:
                 continue
             if within_subgroup not in analyses:
                 analyses[within_subgroup] = Uniformity(kernel, within_subgroup)
             analysis = analyses[within_subgroup]
             say = report.violation if severity == "error" else report.warn
-            if op in analysis.divergent:
+            if isinstance(op, loom.UniformOp):
+                load = op.args[0].op
+                if load and loom.accesses_memory(load) and load.args[0] in analysis.varying:
+                    say(f"the pointer of this {what} must be uniform", op.span, _origin(analysis.varying[load.args[0]]))
+            elif op in analysis.divergent:
                 branch = analysis.divergent[op]
                 say(
                     f"this {what} is in non-uniform control flow: some invocations may not reach it",

@@ -102,6 +102,11 @@ class Operators(Values):
     def _check_division(self, a: Term, b: Term) -> None:
         if isinstance(b, Const) and 0 in constants.lanes(b.value):
             self.forbid("integer division by zero", a)
+        elif isinstance(a, Const) and isinstance(b, Const) and not (self.lenient or self.unevaluated):
+            lanes = max(a.type.count, b.type.count, 1)
+            xs, ys = (each.value if each.type.count else (each.value,) * lanes for each in (a, b))
+            if (scalar_of(a.type).lowest, -1) in zip(xs, ys, strict=True):
+                self.report.violation(f"this constant division overflows {a.type.scalar}", self.span)
 
     def _shift(self, kind: type[arith.ArithOp], value: Term, count: Term) -> Term | None:
         if self.lenient and count.type.kind in "iu":

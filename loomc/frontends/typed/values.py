@@ -10,7 +10,7 @@ from loomc.diagnostics import CompileError, Note, Span
 from loomc.dialects import arith, constants, loom
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Value
-from loomc.dialects.types import Scalar, Type, scalar_of, vector, with_scalar
+from loomc.dialects.types import F64, Scalar, Type, scalar_of, vector, with_scalar
 from loomc.frontends.typed.program import Program, check_variable
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, ConstantError, Term, concrete, conversion_hint, converts
 
@@ -129,9 +129,15 @@ class Values:
         if lanes:
             terms = [term if term.type.count else self.vector([term] * lanes) for term in terms]
         known = [term for term in terms if isinstance(term, Const)]
-        if len(known) < len(terms):
-            return self.ir.op(kind, *[self.value(term) for term in terms], to=to)
-        return self._evaluate(kind, known, to)
+        if len(known) == len(terms):
+            try:
+                return self._evaluate(kind, known, to)
+            except ConstantError as error:
+                # naga leaves f64 arithmetic to the device, and its users write 0.0lf / 0.0lf for NaN.
+                if self._builder is None or to is not None or terms[0].type.scalar is not F64:
+                    raise
+                self.report.violation(error.diagnostic.message, self.span)
+        return self.ir.op(kind, *[self.value(term) for term in terms], to=to)
 
     def _evaluate(self, kind: type[arith.ArithOp], terms: list[Const], to: Type | None) -> Const:
         given, values = [term.type for term in terms], [term.value for term in terms]

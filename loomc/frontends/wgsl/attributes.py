@@ -17,6 +17,7 @@ _PLACES = {
     "a constant": (),
     "a member": ("align", "size", *_INTERFACE),
     "a parameter": _INTERFACE,
+    "a result": _INTERFACE,
     "a function": ("compute", "workgroup_size", "must_use", "diagnostic", *GRAPHICS_STAGES),
     "a statement": ("diagnostic",),
 }

@@ -119,7 +119,7 @@ class Declarations:
 
     def _meaning(self, node: nodes.Declaration, lower: Expressions) -> Meaning:
         if isinstance(node, nodes.Alias):
-            return lower.type(node.type)
+            return lower.type(node.type, shared=True)
         if isinstance(node, nodes.Struct):
             return self._struct(node, lower)
         if isinstance(node, nodes.Function):
@@ -172,6 +172,8 @@ class Declarations:
                 raise CompileError("only an entry point's parameters have attributes", param.attributes[0].span)
             if not shape.constructible and not isinstance(shape, Pointer):
                 raise CompileError(f"a parameter cannot be {shape}", param.type.span, "pass a pointer to it")
+        if read_attributes(node.result_attributes, "a result"):
+            self.program.report.violation("only an entry point's result has attributes", node.result_attributes[0].span)
         if node.returns and ("compute" in attributes or not returns[0].constructible):
             raise CompileError(
                 f"a {'kernel' if 'compute' in attributes else 'function'} cannot return {returns[0]}", node.returns.span
@@ -188,7 +190,8 @@ class Declarations:
         initial = node.value and lower.typed(lower.constant(node.value, "a global's initial value", True), node)
         if initial is None and node.type is None:
             raise CompileError(f"'{node.name}' needs a type or a value", node.span)
-        shape = lower.type(node.type) if node.type else concrete(initial.type if initial else BOOL)
+        shared = [each.span.text for each in node.template] == ["workgroup"]
+        shape = lower.type(node.type, shared) if node.type else concrete(initial.type if initial else BOOL)
         if not 1 <= len(node.template) <= 2:
             raise CompileError(f"'{node.name}' needs an address space", node.span, "as in var<private> or var<storage>")
         held = lower.pointer(node.template[0], node.template[1] if node.template[1:] else None, shape)

@@ -52,6 +52,7 @@ class Expressions:
         #: What is being built that cannot depend on an override, if anything.
         self.needs_constant: str | None = None
         self._depth = 0
+        self._overrides_read = 0
 
     def find(self, name: nodes.Name) -> Meaning | None:
         """What the program declares a name to be."""
@@ -73,7 +74,8 @@ class Expressions:
 
     # Types
 
-    def type(self, node: nodes.Expression) -> Type:
+    def type(self, node: nodes.Expression, shared: bool = False) -> Type:
+        """Only a type that may be `shared` by a workgroup can be an array whose length an override gives."""
         if not isinstance(node, nodes.Name):
             raise CompileError("expected a type", node.span)
         meaning = self.find(node) or words.TYPES.get(node.text)
@@ -81,7 +83,7 @@ class Expressions:
             if node.text not in words.GENERATORS:
                 raise self._unknown(node, "type", [*words.TYPES, *words.GENERATORS])
             self._deepen(node.span)
-            generated = check_type(self._generate(node, node.template or []), node.span)
+            generated = check_type(self._generate(node, node.template or [], shared), node.span)
             self._depth -= 1
             return generated
         if not isinstance(meaning, Type):
@@ -92,7 +94,7 @@ class Expressions:
             self.module.require("f16", node.span)
         return meaning
 
-    def _generate(self, node: nodes.Name, args: list[nodes.Expression]) -> Type:
+    def _generate(self, node: nodes.Name, args: list[nodes.Expression], shared: bool) -> Type:
         name = node.text
         least, most = {"array": (1, 2), "ptr": (2, 3)}.get(name, (1, 1))
         if not least <= len(args) <= most:
@@ -100,15 +102,17 @@ class Expressions:
             raise CompileError(
                 f"'{name}' has the wrong number of template arguments", node.span, f"as in {name}<{example}>"
             )
-        element = self.type(args[name == "ptr"])
+        element = self.type(args[name == "ptr"], name == "ptr" and args[0].span.text == "workgroup")
         if name == "ptr":
             return self.pointer(args[0], args[2] if args[2:] else None, element)
         if name == "array":
             if isinstance(element, Pointer) or not element.sized:
                 raise CompileError(f"an array cannot hold {element}", args[0].span)
-            return types.array(
-                element, self.integer(args[1], "an array's length", 1, overridable=True) if args[1:] else 0
-            )
+            before = self._overrides_read
+            count = self.integer(args[1], "an array's length", 1, overridable=True) if args[1:] else 0
+            if self._overrides_read > before and not shared:
+                self.b.report.violation("only a workgroup array's length can depend on an override", args[1].span)
+            return types.array(element, count)
         kinds = {"atomic": "iu", "vec": "biuf", "mat": "f"}[name if name == "atomic" else name[:3]]
         if not isinstance(element, Scalar) or not (element.kind in kinds or element is F32):
             raise CompileError(f"'{name}' cannot hold {element}", args[0].span)
@@ -130,11 +134,13 @@ class Expressions:
             problem = "a pointer"
         elif held.has_bool and space in types.HOST_SPACES:
             problem = "a bool; use u32"
-        elif held.has_atomic and space != "workgroup" and not (space == "storage" and writable):
+        elif held.has_atomic and space not in ("workgroup", "storage"):
             problem = "an atomic; use workgroup, or storage with read_write"
         elif not held.sized and space != "storage":
             problem = "a runtime-sized array; use storage"
         else:
+            if held.has_atomic and not writable:
+                self.b.report.violation("a buffer that holds an atomic must be read_write", space_node.span)
             return types.pointer(space, held, writable)
         raise CompileError(f"{space} memory cannot hold {problem}", space_node.span)
 
@@ -224,6 +230,7 @@ class Expressions:
         if isinstance(meaning, Override):
             if self.needs_constant:
                 raise CompileError(f"{self.needs_constant} cannot depend on the override '{node.text}'", node.span)
+            self._overrides_read += 1
             meaning = meaning.value
         if not isinstance(meaning, (Const, Value, Ref)):
             kind = "function" if isinstance(meaning, Callee) else "type"

@@ -84,6 +84,9 @@ class _Module:
         if size:
             lower = self.scope.expressions()
             extents = [lower.integer(arg, "a workgroup's size", 1, overridable=True) for arg in size.args]
+            given = {lower.constant(arg, "a workgroup's size", overridable=True).type for arg in size.args}
+            if sum(not each.abstract for each in given) > 1:
+                self.program.report.violation("a workgroup's sizes must have one type", size.span)
             function = self.program.kernel(node.name, extents, node.span, size.span)
         else:
             returns = {"returns": callee.returns[0]} if callee.returns else {}

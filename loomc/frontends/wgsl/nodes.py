@@ -166,6 +166,7 @@ class Function(NamedTuple):
     returns: Name | None
     body: Block
     attributes: tuple[Attribute, ...]
+    result_attributes: tuple[Attribute, ...] = ()
 
 
 class Directive(NamedTuple):

@@ -65,8 +65,8 @@ class _Actions:
         return nodes.Field(name.span, name.text, declared, attributes)
 
     def function(self, children: Children) -> nodes.Function:
-        attributes, name, params, _, returns, body = children
-        return nodes.Function(name.span, name.text, params, returns, body, attributes)
+        attributes, name, params, result_attributes, returns, body = children
+        return nodes.Function(name.span, name.text, params, returns, body, attributes, result_attributes or ())
 
     def attribute(self, children: Children) -> nodes.Attribute:
         return nodes.Attribute(children[0].span, children[0].text, children[1] or [])
@@ -170,6 +170,4 @@ _GRAMMAR = Grammar(Path(__file__).with_name("grammar.lark"), _Actions(), _PHRASE
 
 
 def parse(source: Source) -> list[nodes.Declaration | nodes.Directive | nodes.Assertion]:
-    items: list[nodes.Declaration | nodes.Directive | nodes.Assertion]
-    items = _GRAMMAR.parse(tokenize(source, _GRAMMAR.literals))
-    return items
+    return list(_GRAMMAR.parse(tokenize(source, _GRAMMAR.literals)))

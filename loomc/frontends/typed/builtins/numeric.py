@@ -105,7 +105,11 @@ def _frexp(b: Body, x: Term) -> Term:
 @builtin("ldexp", "T ?", "fa")
 def _ldexp(b: Body, x: Term, exponent: Term) -> Term:
     x = x if exponent.type.abstract else b.concretize(x)
-    return b.op(arith.Ldexp, x, b.coerce(exponent, with_scalar(x.type, I32), "ldexp's exponent"))
+    exponent = b.coerce(exponent, with_scalar(x.type, I32), "ldexp's exponent")
+    most = {16: 16, 32: 128, 64: 1024}[scalar_of(x.type).bits]
+    if isinstance(exponent, Const) and max(constants.lanes(exponent.value)) > most:
+        b.forbid(f"ldexp's exponent must be at most {most}", x)
+    return b.op(arith.Ldexp, x, exponent)
 
 
 @builtin("length", "T", "fa")

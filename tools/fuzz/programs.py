@@ -104,6 +104,8 @@ class _Generator(Statements):
         result = f" -> {self.returns}" if self.returns else ""
         with self.scope(f"fn {name}({', '.join(texts)}){result}", frozenset(["return"])):
             self.variables += variables
+            if self.chance(0.25):
+                self.loop(lambda: self.guard(frozenset(["return"])))
             while self.room > 0:
                 self.statement()
             if self.returns:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
-from loomc.dialects.types import BOOL, F32, I32, U32, Struct, Type, array, matrix, vector
+from loomc.dialects.types import BOOL, F32, I32, U32, Array, Struct, Type, array, matrix, vector
 from tools.fuzz.expressions import Expressions, Variable
 from tools.fuzz.interface import ATOMICS, BATCH
 
@@ -64,7 +64,9 @@ class Statements(Expressions):
         self.work += self.repeats
         plain = {self.declare: 3, self.assign: 7, self.observe: 3, self.invoke: 2, self.atomic: 0.4}
         nested = {self.branch: 4, self.switch: 1.5, self.guard: 3 * bool(self.exits)}
-        nested[self.loop] = 5 * (self.repeats * 4 <= _MOST_REPEATS)
+        if self.repeats * 4 <= _MOST_REPEATS:
+            nested |= {self.loop: 4.5, self.accumulate: 0.7}
+        nested[self.edge] = 1.5 * self.extended
         choices = plain | nested if self.room > 0 else plain
         self.random.choices(list(choices), list(choices.values()))[0]()
 
@@ -108,10 +110,32 @@ class Statements(Expressions):
         self.lines.append(f"digest = digest * 31u + {' + 3u * '.join(words)};")
 
     def invoke(self) -> None:
-        if made := self.call(self.functions, 1):
-            self.lines.append(f"{made};")
-        else:
+        function = self.random.choice(self.functions) if self.functions else None
+        made = function and self.call([function], 1)
+        if not function or not made:
             self.observe(self.recent(self.variables))
+        elif function.returns and self.chance(0.9):
+            self.observe(Variable(made, function.returns))
+        else:
+            self.lines.append(f"{made};")
+
+    def accumulate(self) -> None:
+        """Read a place in memory, then read and write it in a loop, where the first read must not stand in."""
+        places = [each for each in self.variables if each.space in ("storage", "workgroup")]
+        text, held = self.place(self.random.choice(places or [each for each in self.variables if each.space]), 1)
+        self.observe(Variable(text, held))
+        self.loop(lambda: self.lines.append(f"{text} {'+' * (held.kind in 'iu')}= {self.value(held, 0)};"))
+
+    def edge(self) -> None:
+        """Index under a test that may be one off from proving the index within bounds."""
+        arrays = [each for each in self.variables if isinstance(each.type, Array)]
+        text, held = self.random.choice(arrays)[:2] if arrays and self.chance(0.8) else ("src", array(U32))
+        name, length = self.name("k"), f"{held.count}u" if held.count else "arrayLength(&src)"
+        self.lines.append(f"let {name} = {self.pick('lane', f'{length} + 1u - lane')};")
+        sides = self.random.sample([name, self.pick(length, f"{length} - 1u")], 2)
+        for opening in (f"if ({sides[0]}) {self.pick('<', '<=', '>', '>=', '==', '!=')} ({sides[1]})", "else"):
+            with self.scope(opening):
+                self.observe(Variable(f"{text}[{name}]", held.part(0)))
 
     def atomic(self) -> None:
         """Each counter has one operation of its own, so the order of the updates cannot matter."""
@@ -135,8 +159,8 @@ class Statements(Expressions):
             f"return {self.operand(self.returns, 1)};" if kind == "return" and self.returns else f"{kind};"
         )
 
-    def guard(self) -> None:
-        with self.scope(f"if {self.condition()}"):
+    def guard(self, exits: frozenset[str] | None = None) -> None:
+        with self.scope(f"if {self.condition()}", exits):
             self.leave()
 
     def branch(self) -> None:
@@ -174,7 +198,8 @@ class Statements(Expressions):
         ]
         return self.random.choice(forms)
 
-    def loop(self) -> None:
+    def loop(self, first: Callable[[], None] = lambda: None) -> None:
+        """`first` writes what the body starts with."""
         name, runs = self.name("i"), self.random.randint(1, 4)
         start, test, step, below = self.counting(name, runs)
         held = I32 if start.startswith("i32") or start.endswith("i") else U32
@@ -183,6 +208,7 @@ class Statements(Expressions):
         if kind == "for":
             with self.scope(f"for (var {name} = {start}; {test}; {step})", exits, runs):
                 self.variables.append(counter)
+                first()
                 self.block(3, 0.05)
             return
         self.lines.append(f"var {name} = {start};")
@@ -191,6 +217,7 @@ class Statements(Expressions):
         if kind == "while":
             with self.scope(f"while ({test}){f' && {self.condition()}' if self.chance(0.3) else ''}", exits, runs):
                 self.lines.append(f"{step};")
+                first()
                 self.block(3, 0.05)
             return
         with self.scope("loop", exits, runs):
@@ -200,6 +227,7 @@ class Statements(Expressions):
             self.lines.append(f"if !({test}) {{ break; }}")
             # `continuing` may use only what no `continue` skips.
             early = list(self.variables)
+            first()
             if self.chance(0.4):
                 self.lines.append(f"if {self.condition()} {{ continue; }}")
             self.block(3, 0.05)

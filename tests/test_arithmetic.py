@@ -356,9 +356,7 @@ class Algebra:
         self.plain, self.folder = Builder(function), folding.Folder(function, fast)
         self.x, self.y, self.c = function.body.params
         # Fast rules keep only the results of arithmetic that does not round.
-        pool = (
-            [-3.0, 0.5, 1.0, 6.0] if fast else edges(scalar)
-        )
+        pool = [-3.0, 0.5, 1.0, 6.0] if fast else edges(scalar)
         self.rows = 2 * (len(pool) // 2 + 2)
         xs = list(islice(cycle(pool), self.rows))
         self.known = {self.x: xs, self.y: [rng.choice([x, *pool]) for x in xs]}

@@ -1,7 +1,8 @@
 """Which values may differ between invocations, and which code only some of them may reach.
 
 This is WGSL's uniformity analysis, made on a kernel after inlining and SSA construction so that
-every front end has it. A variable that is still in memory varies everywhere if it varies anywhere.
+every front end has it. A variable that is still in memory varies everywhere if it varies anywhere,
+until the block that declares it overwrites it whole.
 """
 
 from __future__ import annotations
@@ -25,8 +26,11 @@ class Uniformity:
         self.divergent: dict[Op, Op] = {}
         self._returned: Op | None = None
         self._loops: list[loom.LoopOp] = []
+        #: For each variable, the op that last set all of it; and for such ops, why what they began varies.
+        self._filled: dict[Value, Op] = {}
+        self._contents: dict[Op, Op] = {}
         settled = -1
-        while settled < (settled := len(self.varying) + len(self.divergent)):
+        while settled < (settled := len(self.varying) + len(self.divergent) + len(self._contents)):
             self._returned = None
             self._block(kernel.body, None)
 
@@ -91,10 +95,19 @@ class Uniformity:
         origin = next((self.varying[arg] for arg in op.args if arg in self.varying), None)
         if isinstance(op, (loom.BarrierOp, loom.SubgroupOp)) and split:
             self.divergent.setdefault(op, split)
-        if isinstance(op, loom.StoreOp):
-            root = loom.root_of(op.args[0])
-            if isinstance(root.op, loom.VarOp):
-                self._taint([root], origin or (split and self.varying[split.args[0]]))
+        root = loom.root_of(op.args[0]) if loom.accesses_memory(op) else None
+        if isinstance(op, loom.VarOp):
+            self._filled[op.result] = op
+            if origin:
+                self._contents.setdefault(op, origin)
+        elif root is not None and isinstance(root.op, loom.VarOp):
+            if isinstance(op, loom.LoadOp):
+                self._taint(op.outputs, origin or self._contents.get(self._filled[root]))
+                return
+            if op.args[0] is root and op.block is root.op.block:
+                self._filled[root] = op
+            if cause := origin or (split and self.varying[split.args[0]]):
+                self._contents.setdefault(self._filled[root], cause)
         elif isinstance(op, loom.SubgroupOp):
             self._taint(op.outputs, None if self.within_subgroup and op.data[0] in _SUBGROUP_WIDE else op)
         elif not isinstance(op, loom.UniformOp):

@@ -82,8 +82,9 @@ class Operators(Values):
             if operator in ("<<", ">>"):
                 index, scalar = (1, U32) if a.kind in "iu" else (0, U32)
             else:
-                # Convert towards the float or the wider side.
-                rank = [(each.kind == "f", not each.abstract, scalar_of(each).bits) for each in (a, b)]
+                # Convert towards a number that the operator takes, then towards the float or the wider side.
+                kinds = _BINARY[operator][0].kinds.replace("b", "")
+                rank = [(t.kind in kinds, t.kind == "f", not t.abstract, scalar_of(t).bits) for t in (a, b)]
                 index = int(rank[0] >= rank[1])
                 scalar = scalar_of((b, a)[index])
             quoted = sides[index].text if sides and len(sides[index].text) <= 40 else "..."

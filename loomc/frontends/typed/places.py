@@ -37,7 +37,8 @@ class Places(Operators):
     def store(self, target: Ref, term: Term) -> None:
         held = loom.pointer_type(target.pointer)
         if not held.writable:
-            raise self.error(f"cannot assign to read-only {held.space} memory")
+            note = "declare it var<storage, read_write>" if held.space == "storage" and not self.lenient else None
+            raise self.error(f"cannot assign to read-only {held.space} memory", note)
         if not target.type.constructible:
             note = "use atomicStore(&..., value)" if isinstance(target.type, Atomic) else None
             raise self.error(f"cannot assign to {target.type}", note)

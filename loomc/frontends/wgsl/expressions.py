@@ -303,7 +303,8 @@ class Expressions:
         elif callee.template is not None:
             raise CompileError(f"'{name}' takes no template arguments", callee.span)
 
-        args = [self.term(arg) for arg in node.args]
+        takes_pointer = meaning is None and name in builtins.BUILTINS and builtins.BUILTINS[name].params[:1] == ("P",)
+        args = [self._address(node) if takes_pointer and not at else self.term(arg) for at, arg in enumerate(node.args)]
         b.span = node.span
         result: Term | None
         must_use = True
@@ -324,6 +325,14 @@ class Expressions:
         if discarded and must_use:
             b.report.violation(f"the result of '{name}' must be used", node.span, "to discard it, write _ = ...")
         return result
+
+    def _address(self, call: nodes.Call) -> Term:
+        """A builtin's first argument. Where `&` is forgotten, reading the variable would give the wrong advice."""
+        found = self.expression(call.args[0])
+        if isinstance(found, Ref):
+            problem = f"argument 1 of {call.callee.text} must be a pointer, not {found.type}"
+            raise CompileError(problem, call.span, "take its address with &")
+        return found
 
     def _user_call(self, callee: Callee, node: nodes.Call, args: list[Term]) -> Term | None:
         b, name = self.b, callee.node.name

@@ -1,48 +1,74 @@
-"""loomc, a GPU compute compiler. `docs/python.md` describes these names."""
+"""loomc, a GPU compute compiler. `docs/python.md` describes these names.
+
+The types and builtins of kernels, such as `loomc.f32` and `loomc.global_id`, are attributes too.
+"""
 
 from __future__ import annotations
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Array",
     "CompileError",
+    "Const",
     "Device",
     "DeviceArray",
     "Graph",
+    "IrBuilder",
     "Kernel",
     "KernelWarning",
     "Module",
     "compile",
     "device",
+    "jit",
     "load",
 ]
 
 if TYPE_CHECKING:
     from loomc.diagnostics import CompileError, KernelWarning
+    from loomc.frontends.python.surface import Array, Const
     from loomc.jit.arrays import DeviceArray
     from loomc.jit.devices import Device, Graph, device
+    from loomc.jit.function import jit
+    from loomc.jit.ir_builder import IrBuilder
     from loomc.jit.kernel import Kernel
     from loomc.jit.module import Module, compile, load
 
 # Each name is imported when it is first used, so that the command line does not pay for NumPy.
 _HOMES = {
     "diagnostics": ("CompileError", "KernelWarning"),
+    "frontends.python.surface": ("Array", "Const"),
     "jit.arrays": ("DeviceArray",),
     "jit.devices": ("Device", "Graph", "device"),
+    "jit.ir_builder": ("IrBuilder",),
     "jit.kernel": ("Kernel",),
     "jit.module": ("Module", "compile", "load"),
 }
+
+
+def _kernel_names() -> set[str]:
+    from loomc.frontends.kernels.intrinsics import NAMES
+    from loomc.frontends.python.surface import DECLARATIONS
+
+    # Python has its own ways to say these.
+    return {*NAMES, *DECLARATIONS} - {"int", "float", "len", "array_new"}
 
 
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
             return globals().setdefault(name, getattr(import_module(f"{__name__}.{home}"), name))
+    if name.isidentifier() and not name.startswith("_"):
+        if find_spec(f"{__name__}.{name}"):
+            return import_module(f"{__name__}.{name}")
+        if name in _kernel_names():
+            return globals().setdefault(name, import_module("loomc.frontends.python.surface").intrinsic(name))
     raise AttributeError(f"module 'loomc' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted({*__all__, *_kernel_names()})

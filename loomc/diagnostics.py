@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import warnings
 from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -97,6 +99,14 @@ class CompileError(Exception):
 
 class KernelWarning(UserWarning):
     """Something that compiles or runs but is probably a mistake."""
+
+
+def warn(diagnostic: Diagnostic) -> None:
+    """Raise a Python warning. It is filed under the nearest caller outside loomc."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("loomc."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(diagnostic.render(), KernelWarning, stacklevel=level)
 
 
 class Report:

@@ -52,6 +52,14 @@ def reference():
     return loomc.device("reference")
 
 
+@pytest.fixture
+def wgpu():
+    try:
+        return loomc.device("wgpu")
+    except DeviceUnavailable as error:
+        lacking(f"wgpu ({error})")
+
+
 @pytest.fixture(params=["vulkan", "reference"])
 def device(request):
     return request.getfixturevalue(request.param)

@@ -102,7 +102,7 @@ def test_a_constant_may_name_a_type(device, defines, dtype):
     out = np.zeros(1, dtype)
     module = flow("let Real = f32\nkernel(1) fn k(mut y: [Real], n: u32)\n y[0] = Real(n) / 3\nend", defines=defines)
     module["k"](out, 1, groups=1, device=device)
-    assert out[0] == pytest.approx(1 / 3, rel=4 * np.finfo(dtype).eps)
+    assert out[0] == pytest.approx(1 / 3, rel=4 * float(np.finfo(dtype).eps))
 
 
 def test_plain_counters_take_the_type_that_they_meet(device):

@@ -15,11 +15,15 @@ def _run(code: bytes, program: str, *flags: str) -> subprocess.CompletedProcess[
         raise CompileError(f"cannot run {program}", None, note) from None
 
 
+def complaint(code: bytes, environment: str, *flags: str) -> str | None:
+    """What spirv-val finds wrong, if anything."""
+    outcome = _run(code, "spirv-val", "--target-env", environment, *flags)
+    return (outcome.stderr + outcome.stdout).decode(errors="replace").strip() or "?" if outcome.returncode else None
+
+
 def validate(code: bytes) -> None:
-    outcome = _run(code, "spirv-val", "--target-env", "vulkan1.1")
-    if outcome.returncode:
-        complaint = (outcome.stderr + outcome.stdout).decode(errors="replace").strip()
-        raise CompileError("the SPIR-V is invalid, which is a fault in loomc", None, complaint)
+    if found := complaint(code, "vulkan1.1"):
+        raise CompileError("the SPIR-V is invalid, which is a fault in loomc", None, found)
 
 
 def disassemble(code: bytes) -> str:

@@ -18,6 +18,8 @@ class Build(NamedTuple):
     kernels: dict[str, Artifact]
     #: All of them in one. There is none if two have one entry point name, as every emitter's is "main".
     combined: Artifact | None
+    #: Whether building again would read nothing new and say nothing.
+    reusable: bool = True
 
     def whole(self, advice: str) -> Artifact:
         if self.combined is None:

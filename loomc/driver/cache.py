@@ -30,10 +30,13 @@ def _compiler_identity() -> str:
     return " ".join(stamps)
 
 
-def entry_for(*inputs: object) -> Path | None:
+def key_for(*inputs: object) -> str:
+    return sha256(ascii((_compiler_identity(), inputs)).encode()).hexdigest()
+
+
+def entry_for(key: str) -> Path | None:
     folder = cache_directory()
-    digest = sha256(ascii((_compiler_identity(), inputs)).encode()).hexdigest()
-    return folder and folder / "builds" / digest[0] / digest[1:]
+    return folder and folder / "builds" / key[0] / key[1:]
 
 
 def load(entry: Path, source_name: str) -> Build | None:

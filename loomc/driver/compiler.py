@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xdsl.context import Context
@@ -26,8 +26,17 @@ class Compilation:
     #: Verify the IR after every pass. The tests set this.
     paranoid = False
 
-    def __init__(self, source: Source, language: str, options: Options, includes: Sequence[Source] = ()) -> None:
+    def __init__(
+        self,
+        source: Source,
+        language: str,
+        options: Options,
+        includes: Sequence[Source] = (),
+        lower: Callable[[Request], ModuleOp] | None = None,
+    ) -> None:
+        """`lower` stands in for the language's front end."""
         self.language = language
+        self._lower = lower
         self.options = options
         self.report = Report(options.strict)
         self.request = Request(source, self.report, includes, options.defines, options.entry)
@@ -44,7 +53,7 @@ class Compilation:
     @paused_collector
     def lowered(self) -> ModuleOp:
         if self._module is None:
-            self._module = self._front_end()
+            self._module = self._lower(self.request) if self._lower else self._front_end()
             self._verify(f"the {self.language} front end")
         return self._module
 
@@ -65,9 +74,7 @@ class Compilation:
         return mlir.lower(self.request)
 
     def _compile_emitted(self, module: ModuleOp) -> bytes:
-        nested = Compilation(self.request.source, self.language, self.options)
-        nested._module = module
-        return nested.artifact().spirv
+        return Compilation(self.request.source, self.language, self.options, (), lambda _: module).artifact().spirv
 
     @deep_stack
     @paused_collector

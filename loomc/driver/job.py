@@ -13,7 +13,10 @@ from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack, paused_collector
 
 if TYPE_CHECKING:
+    from xdsl.dialects.builtin import ModuleOp
+
     from loomc.driver.compiler import Compilation
+    from loomc.frontends.request import Request
 
 Warn = Callable[[Diagnostic], object]
 
@@ -23,13 +26,21 @@ class Job(NamedTuple):
     language: str
     options: Options
     includes: Sequence[Source] = ()
+    #: For a kernel that is not a file: what makes its IR, and a text that stands for it in cache keys.
+    lower: Callable[[Request], ModuleOp] | None = None
+    identity: str | None = None
+
+    @property
+    def key(self) -> str:
+        texts = self.identity or [each.text for each in (self.source, *self.includes)]
+        return cache.key_for(self.language, self.options, texts)
 
     @contextmanager
     def compiling(self, warn: Warn) -> Iterator[Compilation]:
         """A compilation whose warnings are passed on when it ends, whether or not it fails."""
         from loomc.driver.compiler import Compilation
 
-        compilation = Compilation(*self)
+        compilation = Compilation(self.source, self.language, self.options, self.includes, self.lower)
         try:
             with deep_stack, paused_collector:
                 yield compilation
@@ -38,8 +49,7 @@ class Job(NamedTuple):
                 warn(warning)
 
     def build(self, warn: Warn, cached: bool = True) -> Build:
-        texts = [each.text for each in (self.source, *self.includes)]
-        entry = cache.entry_for(self.language, self.options, texts) if cached else None
+        entry = cache.entry_for(self.key) if cached else None
         if entry and (found := cache.load(entry, self.source.name)):
             return found
         with self.compiling(warn) as compilation:
@@ -48,7 +58,8 @@ class Job(NamedTuple):
             combined = None
             if len({each.exported for each in functions}) == len(functions):
                 combined = compilation.artifact() if len(kernels) > 1 else kernels[functions[0].symbol]
-        made = Build(self.source.name, kernels, combined)
-        if entry and compilation.request.repeatable and not compilation.report.warnings:
+        reusable = compilation.request.repeatable and not compilation.report.warnings
+        made = Build(self.source.name, kernels, combined, reusable)
+        if entry and reusable:
             cache.store(entry, made)
         return made

@@ -16,8 +16,7 @@ _MARKS = (
 )
 
 
-def read_source(path: str | os.PathLike[str], wanted_at: Span | None = None) -> Source:
-    name = os.fspath(path)
+def read_bytes(name: str, wanted_at: Span | None = None) -> bytes:
     try:
         with open(name, "rb") as file:
             raw = file.read(limits.SOURCE_BYTES + 1)
@@ -25,7 +24,12 @@ def read_source(path: str | os.PathLike[str], wanted_at: Span | None = None) -> 
         reason = getattr(error, "strerror", None) or error
         raise CompileError(f"cannot read {name if wanted_at else 'this file'}: {reason}", wanted_at or name) from None
     _check_size(name, len(raw))
-    return make_source(name, _decode(name, raw))
+    return raw
+
+
+def read_source(path: str | os.PathLike[str], wanted_at: Span | None = None) -> Source:
+    name = os.fspath(path)
+    return make_source(name, _decode(name, read_bytes(name, wanted_at)))
 
 
 def make_source(name: str, text: str) -> Source:

@@ -29,8 +29,8 @@ _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q"
 class Kernel:
     """Its arguments are its buffers in binding order, then its scalars, by position or by name."""
 
-    def __init__(self, name: str, artifact: Artifact, entry: int, ir: Callable[[], FuncOp] | None) -> None:
-        reflection = artifact.reflection["entry_points"][entry]
+    def __init__(self, name: str, artifact: Artifact, ir: Callable[[], FuncOp] | None) -> None:
+        reflection = artifact.reflection["entry_points"][0]
         immediates = reflection["immediates"]
         self._name = name
         self._code = artifact.spirv
@@ -53,7 +53,7 @@ class Kernel:
             reflection["exact"],
         )
         self._pack = _packer(members, self._signature.immediate_bytes)
-        self._pipelines: dict[Device, Pipeline] = {}
+        self._pipelines: dict[object, Pipeline] = {}
 
     @property
     def name(self) -> str:
@@ -66,6 +66,16 @@ class Kernel:
     @property
     def workgroup_size(self) -> Triple:
         return self._signature.workgroup_size
+
+    def dtype(self, parameter: str) -> np.dtype[Any]:
+        """The NumPy type, padding included, of a buffer's element, or of the whole buffer if it is no array."""
+        layout = next((each.layout for each in self._buffers if each.name == parameter), None)
+        if layout is None:
+            raise KeyError(f"{self._name} has no buffer '{parameter}'")
+        return layouts.dtype_of(
+            layout["element"] if layout["type"] == "array" else layout,
+            layout.get("stride") if layout["type"] == "array" else None,
+        )
 
     def __repr__(self) -> str:
         return f"<kernel {self._name}({', '.join(self._names)})>"
@@ -86,29 +96,39 @@ class Kernel:
         """
         if named or len(args) != len(self._names):
             args = self._arrange(args, named)
+        self._launch(args, groups, threads, device)
+
+    def _launch(
+        self, args: Sequence[Any], groups: Grid | None, threads: Grid | None, device: Device | str | None
+    ) -> None:
+        count = len(self._buffers)
         if groups is None and type(threads) is int and threads >= 0:
             grid = -(-threads // self._signature.workgroup_size[0]), 1, 1
         else:
             grid = self._grid(groups, threads)
         try:
-            immediates = self._pack(*args[len(self._buffers) :])
+            immediates = self._pack(*args[count:])
         except (struct.error, OverflowError, TypeError):
-            immediates = self._pack_slowly(args[len(self._buffers) :])
+            immediates = self._pack_slowly(args[count:])
 
         # The common case: device arrays that these parameters have taken before, all on one device.
-        buffers, chosen = [], device
-        for parameter, arg in zip(self._buffers, args, strict=False):
+        buffers: list[Buffer] = []
+        chosen = device
+        for parameter in self._buffers:
+            arg = args[len(buffers)]
             if type(arg) is not DeviceArray or parameter not in arg._accepted or (chosen and chosen is not arg._device):
                 break
             chosen = arg._device
             buffers.append(arg._buffer)
         else:
-            if isinstance(chosen, Device) and chosen in self._pipelines:
-                chosen._backend.dispatch(self._pipelines[chosen], buffers, immediates, grid)
+            if pipeline := self._pipelines.get(chosen):
+                pipeline.device.dispatch(pipeline, buffers, immediates, grid)
                 return
-        self._launch(args[: len(self._buffers)], immediates, grid, device)
+        self._launch_checked(args[:count], immediates, grid, device)
 
-    def _launch(self, args: Sequence[Any], immediates: bytes, grid: Triple, wanted: Device | str | None) -> None:
+    def _launch_checked(
+        self, args: Sequence[Any], immediates: bytes, grid: Triple, wanted: Device | str | None
+    ) -> None:
         resident = [arg.device for arg in args if isinstance(arg, DeviceArray)]
         device = resident[0] if resident and wanted is None else devices.device(wanted)
         staged: list[HostCopy | DeviceArray] = []

@@ -43,6 +43,21 @@ def scalars_in(layout: Layout) -> Iterator[np.dtype[Any]]:
         yield SCALARS[layout["type"]]
 
 
+def dtype_of(layout: Layout, room: int | None = None) -> np.dtype[Any]:
+    """`room` is the stride of the array that holds it, which makes a vec3 four lanes wide."""
+    if layout["size"] is None:
+        raise TypeError(f"{describe(layout)} ends in an array of any length, so pass it as a dict")
+    if "members" in layout:
+        members = layout["members"]
+        names, offsets = ([each[key] for each in members] for key in ("name", "offset"))
+        formats = [dtype_of(each["layout"]) for each in members]
+        return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": layout["size"]})
+    if "element" not in layout:
+        return SCALARS[layout["type"]]
+    inner = dtype_of(layout["element"], layout["stride"])
+    return np.dtype((inner.base, ((room or layout["size"]) // layout["stride"], *inner.shape)))
+
+
 def extent(layout: Layout) -> tuple[int, int]:
     """The bytes before any runtime-sized array, and the stride of that array or 0."""
     if layout["size"] is not None:

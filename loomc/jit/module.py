@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import copy
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from loomc.diagnostics import Diagnostic, KernelWarning, Source, suggest
+from loomc.diagnostics import Diagnostic, Source, suggest, warn
 from loomc.driver.artifacts import Build
 from loomc.driver.job import Job
 from loomc.driver.options import LANGUAGES, Options, language_of
-from loomc.frontends.sources import make_source, read_source
+from loomc.frontends.sources import make_source, read_bytes, read_source
 from loomc.jit.kernel import Kernel
+from loomc.jit.recent import Recent
 
 if TYPE_CHECKING:
     from loomc.dialects.loom import FuncOp
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 Path = str | os.PathLike[str]
 
 _ADVICE = "pick one with entry=NAME"
+LIVE_MODULES = 256
+_live: Recent[Module] = Recent(LIVE_MODULES)
 
 
 class Module(Mapping[str, Kernel]):
@@ -32,9 +34,11 @@ class Module(Mapping[str, Kernel]):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
-    def __init__(self, build: Build, job: Job) -> None:
+    def __init__(self, build: Build, job: Job | None) -> None:
         self._build = build
-        self._kernels = {name: Kernel(name, each, 0, partial(_ir, job, name)) for name, each in build.kernels.items()}
+        self._kernels = {
+            name: Kernel(name, each, job and partial(_ir, job, name)) for name, each in build.kernels.items()
+        }
 
     @property
     def spirv(self) -> bytes:
@@ -72,9 +76,15 @@ def _ir(job: Job, name: str) -> FuncOp:
 
 
 def load(path: Path, **options: Any) -> Module:
-    """Compile a file. The options are those of `compile`."""
-    source = read_source(path)
-    return _module(source, options.pop("lang", None) or language_of(source.name), **options)
+    """Compile a file, with the options of `compile`, or take a .spv file as it is."""
+    name = os.fspath(path)
+    if name.lower().endswith(".spv") and "lang" not in options:
+        from loomc.jit.foreign import read_binary
+
+        if options:
+            raise TypeError(f"a .spv file is already compiled, so '{min(options)}' cannot apply")
+        return Module(read_binary(name, read_bytes(name)), None)
+    return _from_source(read_source(name), options.pop("lang", None) or language_of(name), **options)
 
 
 def compile(text: str, lang: str = "wgsl", **options: Any) -> Module:
@@ -85,33 +95,38 @@ def compile(text: str, lang: str = "wgsl", **options: Any) -> Module:
     """
     if not isinstance(text, str):
         raise TypeError(f"the source must be a str, not {type(text).__name__}; to compile a file, use loomc.load")
-    return _module(make_source(f"<{lang}>", text), lang, **options)
+    return _from_source(make_source(f"<{lang}>", text), lang, **options)
 
 
-def _module(
-    source: Source,
-    lang: str,
-    defines: Mapping[str | int, Any] | None = None,
-    include: Path | Sequence[Path] = (),
-    cache: bool = True,
-    **options: Any,
+def _from_source(
+    source: Source, lang: str, include: Path | Sequence[Path] = (), cache: bool = True, **options: Any
 ) -> Module:
     if lang not in LANGUAGES:
         raise ValueError(f"lang must be one of {', '.join(map(repr, LANGUAGES))}, not {lang!r}")
-    if unknown := options.keys() - Options.__dataclass_fields__:
-        name = min(unknown)
-        hint = suggest(name, [*Options.__dataclass_fields__, "include", "cache"])
-        raise TypeError(f"there is no option '{name}'" + (f"; {hint}" if hint else ""))
-    values = {
-        str(name): value.item() if isinstance(value, np.generic) else value for name, value in (defines or {}).items()
-    }
-    for name, value in values.items():
-        if not isinstance(value, (bool, int, float, str)):
-            raise TypeError(f"the define '{name}' must be a number, a bool or a string, not {type(value).__name__}")
     paths = [include] if isinstance(include, (str, os.PathLike)) else include
-    job = Job(source, lang, Options(defines=values, **options), [read_source(each) for each in paths])
+    return build_module(Job(source, lang, make_options(options), [read_source(each) for each in paths]), cache)
+
+
+def make_options(given: Mapping[str, Any], excluded: Sequence[str] = ()) -> Options:
+    known = [name for name in Options.__dataclass_fields__ if name not in excluded]
+    if unknown := given.keys() - known:
+        near = suggest(min(unknown), [*known, "include", "cache"])
+        raise TypeError(f"there is no option '{min(unknown)}'" + (f"; {near}" if near else ""))
+    defines = {}
+    for name, value in (given.get("defines") or {}).items():
+        plain = defines[str(name)] = value.item() if isinstance(value, np.generic) else value
+        if not isinstance(plain, (bool, int, float, str)):
+            raise TypeError(f"the define '{name}' must be a number, a bool or a string, not {type(value).__name__}")
+    return Options(**{**given, "defines": dict(sorted(defines.items()))})
+
+
+def build_module(job: Job, cached: bool) -> Module:
+    """Asking again for a module that is still live gives the same one, with its kernels already on their devices."""
+    key = cached and (job.key, job.source.name)
+    if key and (module := _live.get(key)):
+        return module
     found: list[Diagnostic] = []
-    build = job.build(found.append, cache)
+    build = job.build(found.append, cached)
     for warning in found:
-        warnings.warn(warning.render(), KernelWarning, stacklevel=3)
-    return Module(build, job)
+        warn(warning)
+    return _live.put(key, Module(build, job)) if key and build.reusable else Module(build, job)

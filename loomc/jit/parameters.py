@@ -27,7 +27,7 @@ class BufferParameter:
     def holds_bytes(self, array: HostArray | DeviceArray) -> bool:
         """Whether an array's memory is to be taken as it is, rather than repacked."""
         dtype = array.dtype
-        if dtype == np.uint8 or (self.untyped and dtype.itemsize == 4 and dtype.isnative):
+        if self.untyped and dtype.itemsize == 4 and dtype.isnative:
             return True
         element = self.layout
         while element["type"] in ("array", "matrix"):
@@ -36,6 +36,8 @@ class BufferParameter:
             # Rows of three stand for vec3s, which take the room of four.
             if padded and len(array.shape) > 1 and array.shape[-1] == 3:
                 return False
+        if dtype == np.uint8 and "members" in element:
+            return True
         if dtype.names:
             return _matches(element, dtype)
         return self.scalars == {np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" and dtype.isnative else dtype}
@@ -59,18 +61,22 @@ class BufferParameter:
     def accept(self, array: DeviceArray) -> None:
         if not self.holds_bytes(array):
             if array.dtype.names or self.scalars == {array.dtype}:
-                raise Mismatch(TypeError, f"is not laid out as {layouts.describe(self.layout)} is, padding included")
+                raise Mismatch(
+                    TypeError,
+                    f"is not laid out as {layouts.describe(self.layout)}: use the kernel's dtype('{self.name}')",
+                )
             raise self._wrong_type(array)
         self.check_size(array.nbytes)
 
     def stage(self, value: Any) -> HostCopy:
-        if isinstance(value, (bytes, bytearray, memoryview)):
+        is_bytes = isinstance(value, (bytes, bytearray))
+        if is_bytes:
             value = np.frombuffer(value, np.uint8)
         is_array = isinstance(value, np.ndarray)
         if self.binding.written and not (value.flags.writeable if is_array else isinstance(value, MutableMapping)):
             what = "read-only" if is_array else f"a {type(value).__name__}, which cannot be updated in place"
             raise Mismatch(ValueError if is_array else TypeError, f"is written by the kernel, but it is {what}")
-        if is_array and self.holds_bytes(value):
+        if is_bytes or (is_array and self.holds_bytes(value)):
             self.check_size(value.nbytes)
             return HostCopy(value, bytes_of(np.ascontiguousarray(value)), None)
         if is_array and not value.dtype.names and self.scalars != {value.dtype}:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +11,7 @@ from loomc import limits
 from loomc.backends import reference
 from loomc.backends.reflection import buffers_of
 from loomc.backends.spirv.numbers import CAPABILITIES
-from loomc.diagnostics import KernelWarning, Report
+from loomc.diagnostics import Report, warn
 from loomc.dialects import loom
 from loomc.driver.workspace import deep_stack
 from loomc.runtime.device import Buffer, Device, Limits, Pipeline, Signature, Triple
@@ -86,4 +85,4 @@ class ReferenceDevice(Device):
         with self._running, deep_stack:
             reference.execute(kernel, memory, groups, report)
         for warning in report.warnings:
-            warnings.warn(warning.render(), KernelWarning, stacklevel=2)
+            warn(warning)

@@ -10,11 +10,12 @@ from typing import Any
 from loomc import limits
 from loomc.diagnostics import CompileError, Note, Span
 from loomc.dialects.types import F32
-from loomc.frontends.flow import library, nodes, values
+from loomc.frontends.flow import library, values
 from loomc.frontends.flow.emitters import print_at_compile_time
 from loomc.frontends.flow.interpreter import Interpreter, is_host_builtin
-from loomc.frontends.flow.kernel_builtins import TYPES
 from loomc.frontends.flow.loader import Unit
+from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.intrinsics import TYPES
 from loomc.frontends.request import Request
 from loomc.frontends.typed.operators import Operators
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term

@@ -10,26 +10,20 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc import limits
 from loomc.diagnostics import Report, Span
 from loomc.dialects import loom
-from loomc.frontends.flow import library, nodes, values
+from loomc.frontends.flow import library, values
 from loomc.frontends.flow.interpreter import UNSET, Interpreter, MissingValue, Unavailable
-from loomc.frontends.flow.kernel_builtins import TYPES
-from loomc.frontends.flow.loader import Unit, is_kernel
+from loomc.frontends.flow.loader import Unit
 from loomc.frontends.flow.values import Fault
 from loomc.frontends.graphs import FUNCTIONS, Graph, GraphError, import_graph
-from loomc.frontends.graphs.graph import TYPE_CODES, small_count
+from loomc.frontends.graphs.graph import SETTINGS, TYPE_CODES, small_count
+from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.intrinsics import TYPES
 from loomc.frontends.request import Request
 from loomc.frontends.typed.program import Program
 
 _EMITS = ("ir_emit_spirv", "ir_write_spv")
-#: The settings that a program assigns, with their defaults, their least and their greatest values.
-_SETTINGS = {
-    "ir_input_count": (1.0, 0, 1023),
-    "ir_shared_size": (0.0, 0, limits.VARIABLE_BYTES // 4),
-    "ir_workgroup_size": (256.0, 1, limits.WORKGROUP_INVOCATIONS),
-}
 _CALL_STEPS = 25
 
 
@@ -66,7 +60,7 @@ class Emitters:
             if isinstance(each, nodes.Function)
             and name in self.emitting - called
             and unit.is_own(each)
-            and not is_kernel(each)
+            and not nodes.is_kernel(each)
         ]
         self.emitted: dict[str, _Emitted] = {}
         #: The parameters of the functions that loomc called, which -D can set.
@@ -134,7 +128,7 @@ class Emitters:
             self.request.report.warn(f"{message}, so the program stops here", where, "any later kernel is left out")
 
     def _reset(self) -> None:
-        self.machine.globals.update({name: default for name, (default, _, _) in _SETTINGS.items()})
+        self.machine.globals.update({name: default for name, (default, _, _) in SETTINGS.items()})
         self.graph = Graph(self._here)
 
     def _here(self) -> Span | None:
@@ -181,7 +175,7 @@ class Emitters:
             name = name.removesuffix(".spv")
         name = "".join(char if char.isprintable() else "_" for char in name[:200]) or "main"
         settings = [
-            small_count(self.machine.globals[each], each, most, least) for each, (_, least, most) in _SETTINGS.items()
+            small_count(self.machine.globals[each], each, most, least) for each, (_, least, most) in SETTINGS.items()
         ]
         # An endless loop around an emit is stopped by the work that the kernels take.
         self.machine.spend(100 * self.graph.size + 5000, self._here())

@@ -8,10 +8,11 @@ from typing import Any
 
 from loomc import limits
 from loomc.diagnostics import CompileError, Note, Source, Span, plural, suggest
-from loomc.frontends.flow import library, nodes, values
-from loomc.frontends.flow.loader import Unit, is_kernel
+from loomc.frontends.flow import library, values
+from loomc.frontends.flow.loader import Unit
 from loomc.frontends.flow.parser import parse_expression
 from loomc.frontends.flow.values import Fault, Record, truthy
+from loomc.frontends.kernels import nodes
 
 Frame = dict[str, Any]
 #: An expression gives its value. A statement gives None, or the way in which it leaves its block.
@@ -280,7 +281,7 @@ class Interpreter:
                 value = frame[name] if name in frame else names[name]
             except KeyError:
                 function = self.unit.definitions.get(name)
-                if isinstance(function, nodes.Function) and not is_kernel(function):
+                if isinstance(function, nodes.Function) and not nodes.is_kernel(function):
                     return lambda *args: self.call(function, args, node.span)
                 raise CompileError(f"unknown name '{name}'", node.span, suggest(name, [*frame, *names])) from None
             if value is UNSET:
@@ -317,7 +318,7 @@ class Interpreter:
     def _call(self, node: nodes.Call) -> Code:
         name, span = node.name, node.span
         definition = self.unit.definitions.get(name)
-        if definition is not None and is_kernel(definition):
+        if definition is not None and nodes.is_kernel(definition):
             return _failing(f"'{name}' is a kernel, so it cannot run at compile time", node.callee.span)
         if isinstance(definition, nodes.Function):
             return self._applying(lambda *args: self.call(definition, args, span), node.args, span)

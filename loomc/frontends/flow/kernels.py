@@ -1,60 +1,31 @@
-"""Builds `kernel fn`s and pipelines, and a typed copy of each ordinary function for each way that they call it."""
+"""The kernels of a .flow file that are not emitted: its top-level constants, pipelines and streams."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Note, Span, plural
-from loomc.dialects import constants, loom, types
-from loomc.dialects.core import Block, Value
-from loomc.dialects.types import BOOL, F32, U32, Array, Field, Type
-from loomc.frontends.flow import kernel_builtins, nodes
+from loomc.diagnostics import CompileError
+from loomc.dialects import types
+from loomc.dialects.types import F32
 from loomc.frontends.flow.constants import Constants, from_host
-from loomc.frontends.flow.inference import Hints, Inferring
-from loomc.frontends.flow.kernel_expressions import Binding, Expressions
-from loomc.frontends.flow.kernel_statements import Statements
 from loomc.frontends.flow.loader import Unit
+from loomc.frontends.flow.pipelines import Piping
+from loomc.frontends.kernels import intrinsics, nodes
+from loomc.frontends.kernels.expressions import Binding
+from loomc.frontends.kernels.functions import DEFAULT_WORKGROUP, Kernels
+from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.request import Request
-from loomc.frontends.typed.program import Program, check_type
-from loomc.frontends.typed.terms import Const, Ref, Term
-
-DEFAULT_WORKGROUP = 256
-#: Each round of inference follows one more link in a chain of weak variables.
-_ROUNDS = 12
-_MOST_NOTES = 5
-
-_T = TypeVar("_T")
+from loomc.frontends.typed.program import Program
+from loomc.frontends.typed.terms import Ref, Term
 
 
-class _Instance(NamedTuple):
-    function: loom.FuncOp
-    #: What it returns, if that is always one constant.
-    constant: Const | None
-    #: The positions of the weak arguments that decide its result's type.
-    follows: list[int]
+class FlowKernels(Kernels):
+    lowering = Piping
 
-
-class Kernels:
     def __init__(self, unit: Unit, program: Program, request: Request) -> None:
-        self.definitions = unit.definitions
-        self.program = program
+        super().__init__(unit.definitions, program)
         self.constants = Constants(unit, request)
         self._values: dict[str, Term | Ref] = {}
-        self._structs: dict[str, Type | None] = {}
-        self._shared: dict[tuple[Span, Type], Ref] = {}
-        self._instances: dict[object, _Instance] = {}
-        self._calling: list[str] = []
-        self._work = 0
-
-    def spend(self, span: Span) -> None:
-        self._work += 1
-        if self._work > limits.KERNEL_OPS:
-            raise CompileError(
-                f"with its calls written out, this has more than {limits.KERNEL_OPS:,} expressions",
-                span,
-            )
 
     def names(self) -> Iterable[str]:
         return self.constants.lets
@@ -62,16 +33,13 @@ class Kernels:
     def type_name(self, name: str) -> str:
         return self.constants.type_name(name) or name
 
-    def _top_level(self) -> Expressions:
-        return Expressions(self, Inferring(self.program))
-
     def constant(self, name: nodes.Name) -> Term | Ref | None:
         if name.text in self.constants.lets and name.text not in self._values:
             self._values[name.text] = self.constants.compute(name.text, name.span, self._evaluate)
         return self._values.get(name.text)
 
     def _evaluate(self, let: nodes.Let) -> Term | Ref:
-        lower = self._top_level()
+        lower = self.top_level()
         declared = let.type and lower.type(let.type)
         if let.kind == "shared" and declared:
             return self.shared(let, declared)
@@ -80,195 +48,13 @@ class Kernels:
             self.definitions.get(node.name) or node.name for node in nodes.walk(let) if isinstance(node, nodes.Call)
         ]
         if let.value and all(
-            isinstance(each, nodes.Struct) or (isinstance(each, str) and each in kernel_builtins.NAMES)
-            for each in callees
+            isinstance(each, nodes.Struct) or (isinstance(each, str) and each in intrinsics.NAMES) for each in callees
         ):
             term = lower.term(let.value)
         else:
             lower.b.span = let.span
             term = from_host(lower.b, self.constants.run(let))
         return lower.b.coerce(term, declared, f"the value of '{let.name}'") if declared else term
-
-    def shared(self, let: nodes.Let, held: Type) -> Ref:
-        if (let.span, held) not in self._shared:
-            self._shared[let.span, held] = Ref(
-                self.program.variable(let.name, types.pointer("workgroup", held), let.span)
-            )
-        return self._shared[let.span, held]
-
-    def struct(self, node: nodes.Struct, wanted_at: Span) -> Type:
-        if node.name not in self._structs:
-            if (
-                not 1 <= len(node.params) <= limits.MEMBERS
-                or list(self._structs.values()).count(None) > limits.TYPE_DEPTH
-            ):
-                raise CompileError(
-                    f"a kernel's struct needs 1 to {limits.MEMBERS:,} fields, nested at most {limits.TYPE_DEPTH} deep",
-                    node.span,
-                )
-            self._structs[node.name] = None
-            try:
-                fields = [
-                    Field(each.name, self._top_level().type(each.type) if each.type else F32) for each in node.params
-                ]
-            finally:
-                del self._structs[node.name]
-            self._structs[node.name] = check_type(types.struct(node.name, fields), node.span)
-        made = self._structs[node.name]
-        if made is None:
-            raise CompileError(f"'{node.name}' cannot contain itself", wanted_at)
-        return made
-
-    def _infer(
-        self, function: loom.FuncOp, params: Callable[[Hints], Sequence[Type]], build: Callable[[Inferring], _T]
-    ) -> _T:
-        """Build a function until doing so leaves no new hint. In the last round nothing is weak any more."""
-        hints: Hints = {}
-        for rounds_left in range(_ROUNDS, -1, -1):
-            known = len(hints)
-            for op in function.body.contents():
-                op.remove()
-            function.set_blocks([Block(params(hints))])
-            try:
-                result = build(Inferring(self.program, function, hints, settled=not rounds_left))
-                if len(hints) == known:
-                    break
-            except CompileError:
-                if len(hints) == known:
-                    raise
-        return result
-
-    # Ordinary functions
-
-    def call(self, b: Inferring, function: nodes.Function, args: Sequence[Term | Ref], span: Span) -> Term | None:
-        if len(args) != len(function.params):
-            problem = f"'{function.name}' takes {plural(len(function.params), 'argument')}, not {len(args)}"
-            raise CompileError(problem, span, Note("it is defined here", function.span))
-        b.span = span
-        args = [self._declared(b, param, arg) for param, arg in zip(function.params, args, strict=True)]
-        passed = [arg.pointer if isinstance(arg, Ref) else arg for arg in args if not isinstance(arg, Const)]
-        key = function.name, *[(arg.type, constants.key(arg.value)) if isinstance(arg, Const) else None for arg in args]
-        key += tuple([(each.type, each in b.weak) for each in passed])
-        if key not in self._instances:
-            self._instances[key] = self._instantiate(function, args, [each in b.weak for each in passed], span)
-        callee, constant, follows = self._instances[key]
-        b.span = span
-        values = [b.value(b.coerce(each, param.type)) for each, param in zip(passed, callee.body.params, strict=True)]
-        call = b.ir.add(loom.CallOp, values, callee.returns, callee.symbol)
-        if not call.outputs:
-            return constant
-        return b.weaken(call.result, frozenset().union(*(b.weak[passed[index]] for index in follows)))
-
-    def _declared(self, b: Inferring, param: nodes.Param, arg: Term | Ref) -> Term | Ref:
-        if param.type is None:
-            return arg
-        wanted = self._top_level().type(param.type, buffer=True)
-        any_length = isinstance(wanted, Array) and not wanted.sized and isinstance(arg.type, Array)
-        if arg.type is wanted or (any_length and arg.type.part(0) is wanted.part(0)):
-            return b.cast(arg, types.scalar_of(wanted)) if isinstance(arg, Value) and arg in b.weak else arg
-        if isinstance(arg, Ref):
-            raise b.error(f"argument '{param.name}' must be {wanted}, not {arg.type}")
-        return b.coerce(arg, wanted, f"argument '{param.name}'")
-
-    def _instantiate(self, node: nodes.Function, args: Sequence[Term | Ref], weak: list[bool], span: Span) -> _Instance:
-        if node.name in self._calling:
-            raise CompileError(f"'{node.name}' calls itself, and a GPU has no stack for that", span)
-        if len(self._calling) >= limits.CALL_DEPTH:
-            raise CompileError(f"calls are nested more than {limits.CALL_DEPTH} deep", span)
-        passed = [(param, arg) for param, arg in zip(node.params, args, strict=True) if not isinstance(arg, Const)]
-        # The dot keeps its symbol apart from every kernel's.
-        function = self.program.function(f"fn.{node.name}", (), node.span)
-
-        def params(hints: Hints) -> list[Type]:
-            given = [(param, arg.pointer.type if isinstance(arg, Ref) else arg.type) for param, arg in passed]
-            return [
-                types.with_scalar(shape, hints[param.span]) if param.span in hints else shape for param, shape in given
-            ]
-
-        def build(b: Inferring) -> _Instance:
-            meanings: dict[str, Term | Ref] = {}
-            for (param, arg), value, is_weak in zip(passed, function.body.params, weak, strict=True):
-                undecided = is_weak and param.span not in b.hints
-                meanings[param.name] = Ref(value) if isinstance(arg, Ref) else b.weaken(value, [param.span] * undecided)
-            lower = Statements(self, b, node, self.shared)
-            lower.function([meanings.get(param.name, arg) for param, arg in zip(node.params, args, strict=True)])
-            result = lower.finish()
-            deciding = b.weak.get(result, frozenset())
-            follows = [index for index, (param, _) in enumerate(passed) if param.span in deciding]
-            return _Instance(function, result if isinstance(result, Const) else None, follows)
-
-        self._calling.append(node.name)
-        try:
-            return self._infer(function, params, build)
-        except CompileError as error:
-            function.remove()
-            if len(error.diagnostic.notes) < _MOST_NOTES and span != error.diagnostic.where:
-                error.add(Note(f"in this call of '{node.name}'", span))
-            raise
-        finally:
-            self._calling.pop()
-
-    # Kernels
-
-    def _interface(
-        self, kernel: loom.FuncOp, params: Sequence[nodes.Param], shapes: Sequence[Type]
-    ) -> Callable[[Inferring], list[Term | Ref]]:
-        """Declare a kernel's buffers and push constants. What it returns reads them in the kernel's body."""
-        buffers: dict[str, Value] = {}
-        scalars: dict[str, Field] = {}
-        for param, shape in zip(params, shapes, strict=True):
-            if shape.has_bool and shape is not BOOL:
-                raise CompileError(f"the host cannot pass {shape}: use u32 for bool", param.span)
-            if isinstance(shape, Array):
-                held = types.pointer("storage", shape, param.mutable)
-                buffers[param.name] = self.program.variable(param.name, held, param.span, group=0, binding=len(buffers))
-            elif param.mutable:
-                raise CompileError(
-                    "only an array parameter can be mut", param.span, "to give back one number, use an array of one"
-                )
-            else:
-                scalars[param.name] = Field(param.name, U32 if shape is BOOL else shape)
-        interface = list(buffers.values())
-        if scalars:
-            held = types.pointer(
-                "immediate", check_type(types.struct("Scalars", list(scalars.values())), kernel.span), False
-            )
-            interface.append(self.program.variable("scalars", held, kernel.span))
-        kernel.set_args(interface)
-
-        def read(b: Inferring) -> list[Term | Ref]:
-            values = {name: b.load(b.member(Ref(interface[-1]), name)) for name in scalars}
-            pairs = zip(params, shapes, strict=True)
-            return [
-                Ref(buffers[p.name]) if p.name in buffers else b.construct(shape, [values[p.name]])
-                for p, shape in pairs
-            ]
-
-        return read
-
-    def kernel(self, node: nodes.Function) -> None:
-        top, sizes = self._top_level(), node.workgroup or []
-        if len(sizes) > 3 or node.returns:
-            raise CompileError(
-                "a kernel returns nothing" if node.returns else "a workgroup has at most three dimensions", node.span
-            )
-        shapes = []
-        for param in node.params:
-            if param.type is None:
-                raise CompileError(
-                    f"a kernel's parameter needs a type, as in {param.name}: [f32] or {param.name}: f32", param.span
-                )
-            shapes.append(top.type(param.type, buffer=True))
-        size = [top.count(each, "a workgroup's size") for each in sizes] or [DEFAULT_WORKGROUP]
-        kernel = self.program.kernel(node.name, size, node.span)
-        read = self._interface(kernel, node.params, shapes)
-
-        def build(b: Inferring) -> None:
-            lower = Statements(self, b, node, self.shared)
-            lower.function(read(b))
-            lower.finish()
-
-        self._infer(kernel, lambda hints: (), build)
 
     def stream(self, node: nodes.Let) -> None:
         """A stream's pipeline. A name that only a run of the program can tell becomes a parameter."""
@@ -305,18 +91,16 @@ class Kernels:
         arrays = [
             nodes.Param(node.span, name + "_" * (name in taken), name == "output", None) for name in ("input", "output")
         ]
-        shapes = [self._top_level().type(param.type) if param.type else F32 for param in node.params]
+        shapes = [self.top_level().type(param.type) if param.type else F32 for param in node.params]
         kernel = self.program.kernel(node.name, [DEFAULT_WORKGROUP], node.span)
-        read = self._interface(kernel, arrays + node.params, [types.array(F32)] * 2 + shapes)
+        read = self.interface(kernel, arrays + node.params, [types.array(F32)] * 2 + shapes)
 
         def build(b: Inferring) -> None:
             source, target, *args = read(b)
-            lower = Expressions(self, b)
+            lower = Piping(self, b)
             lower.names = {param.name: Binding(arg, param.span) for param, arg in zip(node.params, args, strict=True)}
             index = b.part(b.ir.builtin("global_invocation_id"), 0)
-            count = kernel_builtins.call_shared(
-                b, "min", [kernel_builtins.length(b, each) for each in (source, target)], "min"
-            )
+            count = intrinsics.call_shared(b, "min", [lower.length(each) for each in (source, target)], "min")
 
             def element() -> None:
                 result = lower.pipe(b.load(b.index(source, index)), node.stages)
@@ -328,4 +112,4 @@ class Kernels:
             b.branch(b.binary("<", index, count), element)
             b.finish()
 
-        self._infer(kernel, lambda hints: (), build)
+        self.infer(kernel, lambda hints: (), build)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from loomc import limits
 from loomc.diagnostics import CompileError, Source
-from loomc.frontends.flow import nodes
 from loomc.frontends.flow.parser import parse
+from loomc.frontends.kernels import nodes
 from loomc.frontends.sources import read_source
 
 #: The search by suffix gives up after this many folders.
@@ -51,7 +51,12 @@ class Unit:
                 self.foreign.update(item.names)
             elif isinstance(item, (nodes.Function, nodes.Pipeline, nodes.Struct)):
                 earlier = self.definitions.get(item.name)
-                if earlier and self.is_own(earlier) and self.is_own(item) and (is_kernel(earlier) or is_kernel(item)):
+                if (
+                    earlier
+                    and self.is_own(earlier)
+                    and self.is_own(item)
+                    and (nodes.is_kernel(earlier) or nodes.is_kernel(item))
+                ):
                     raise CompileError(f"'{item.name}' is already defined", item.span)
                 self.definitions[item.name] = item
             elif not isinstance(item, nodes.Use):
@@ -76,12 +81,6 @@ class Unit:
             self._seen.add(real)
             shown = os.path.normpath(found) if os.path.isabs(self.source.name) else os.path.relpath(found)
             self._add(read_source(shown, use.span), depth + 1)
-
-
-def is_kernel(definition: nodes.Definition) -> bool:
-    return isinstance(definition, nodes.Pipeline) or (
-        isinstance(definition, nodes.Function) and definition.workgroup is not None
-    )
 
 
 class _Search:

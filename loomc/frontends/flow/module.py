@@ -8,11 +8,11 @@ from functools import partial
 from xdsl.dialects.builtin import ModuleOp
 
 from loomc.diagnostics import CompileError
-from loomc.frontends.flow import nodes
 from loomc.frontends.flow.constants import apply_defines
 from loomc.frontends.flow.emitters import Emitters
-from loomc.frontends.flow.kernels import Kernels
-from loomc.frontends.flow.loader import Unit, is_kernel
+from loomc.frontends.flow.kernels import FlowKernels
+from loomc.frontends.flow.loader import Unit
+from loomc.frontends.kernels import nodes
 from loomc.frontends.request import Request
 from loomc.frontends.typed.program import Program
 
@@ -22,12 +22,12 @@ def lower(request: Request, assemble: Callable[[ModuleOp], bytes]) -> ModuleOp:
     unit, program = Unit(request.source, request.includes), Program(request.report)
     request.repeatable = not unit.read_files
     settable = apply_defines(unit, request)
-    kernels = Kernels(unit, program, request)
+    kernels = FlowKernels(unit, program, request)
     builds: dict[str, Callable[[], None]] = {}
     for definition in unit.definitions.values():
         if isinstance(definition, nodes.Pipeline) and unit.is_own(definition):
             builds[definition.name] = partial(kernels.pipeline, definition)
-        elif isinstance(definition, nodes.Function) and unit.is_own(definition) and is_kernel(definition):
+        elif isinstance(definition, nodes.Function) and unit.is_own(definition) and nodes.is_kernel(definition):
             builds[definition.name] = partial(kernels.kernel, definition)
     for node in unit.statements:
         if (

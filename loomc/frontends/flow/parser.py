@@ -10,12 +10,11 @@ from typing import Any
 
 from loomc import limits
 from loomc.diagnostics import CompileError, Note, Source
-from loomc.frontends.flow import nodes
 from loomc.frontends.flow.lexer import tokenize
+from loomc.frontends.kernels import nodes
 from loomc.frontends.parsing import END, Grammar, Token, climb
 
-COMPARISONS = ("==", "!=", "<", ">", "<=", ">=")
-_LEVELS = ("||", "&&", " ".join(COMPARISONS), "|", "^", "&", "<< >>", "+ -", "* / %")
+_LEVELS = ("||", "&&", " ".join(nodes.COMPARISONS), "|", "^", "&", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators.split()}
 
 _WORDS = {"true": True, "false": False}
@@ -28,7 +27,7 @@ Children = list[Any]
 
 def _binary(left: nodes.Expression, operator: Token, right: nodes.Expression) -> nodes.Binary:
     bare = isinstance(left, nodes.Binary) and left.span.end == left.right.span.end
-    if bare and operator.text in COMPARISONS and left[1] in COMPARISONS:
+    if bare and operator.text in nodes.COMPARISONS and left[1] in nodes.COMPARISONS:
         raise CompileError("comparisons cannot be chained", operator.span, "write a < b && b < c")
     return nodes.Binary(left.span.to(right.span), operator.text, left, right)
 

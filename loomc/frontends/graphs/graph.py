@@ -15,6 +15,12 @@ from loomc.frontends.graphs.instructions import INSTRUCTIONS, TYPES
 
 #: The numbers by which `ir_select` and `ir_phi` name a type.
 TYPE_CODES = {"FLOAT": (1, F32), "UINT": (2, U32), "BOOL": (3, BOOL), "UINT64": (5, U64)}
+#: The settings that a program assigns, with their defaults, their least and their greatest values.
+SETTINGS = {
+    "ir_input_count": (1.0, 0, 1023),
+    "ir_shared_size": (0.0, 0, limits.VARIABLE_BYTES // 4),
+    "ir_workgroup_size": (256.0, 1, limits.WORKGROUP_INVOCATIONS),
+}
 _MOST_BINDINGS = 1024
 
 

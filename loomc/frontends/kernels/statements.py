@@ -2,36 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from loomc.diagnostics import CompileError, Note, Span
 from loomc.dialects import arith, loom, types
 from loomc.dialects.core import Op, Value
 from loomc.dialects.types import U32, Array, Scalar, Sequential, Type
-from loomc.frontends.flow import kernel_builtins, nodes
-from loomc.frontends.flow.inference import Inferring
-from loomc.frontends.flow.kernel_builtins import as_whole
-from loomc.frontends.flow.kernel_expressions import Binding, Expressions, Module
-from loomc.frontends.flow.scopes import long_lived_names
+from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.expressions import Binding, Expressions
+from loomc.frontends.kernels.intrinsics import as_whole
+from loomc.frontends.kernels.scopes import long_lived_names
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
 
 
 class Statements(Expressions):
-    def __init__(
-        self, module: Module, b: Inferring, node: nodes.Function, shared: Callable[[nodes.Let, Type], Ref]
-    ) -> None:
-        super().__init__(module, b)
+    def function(self, node: nodes.Function, args: Sequence[Term | Ref]) -> None:
         self.node = node
-        self.shared = shared
         self.long_lived = long_lived_names(node)
-        self.assigned = {each.root.span.text for each in nodes.walk(node.body) if isinstance(each, nodes.Assign)}
+        self.assigned = {each.name for each in nodes.walk(node.body) if isinstance(each, nodes.Assign)}
         #: The one variable of each long-lived name.
         self.homes: dict[str, Ref] = {}
         #: Each `return` that can be reached, and its value, whose type is settled at the end.
         self.returns: list[tuple[Op, Term | None, Span]] = []
-
-    def function(self, args: Sequence[Term | Ref]) -> None:
         for param, arg in zip(self.node.params, args, strict=True):
             if isinstance(arg, Ref) and param.name not in self.long_lived:
                 self.names[param.name] = Binding(arg, param.span, True)
@@ -99,7 +92,7 @@ class Statements(Expressions):
         value: Term | Ref
         if node.value is None:
             assert declared is not None
-            value = self.shared(node, declared) if node.kind == "shared" else b.construct(declared, [])
+            value = self.module.shared(node, declared) if node.kind == "shared" else b.construct(declared, [])
         else:
             value = self.argument(node.value)
             if declared and value.type is not declared:
@@ -107,7 +100,7 @@ class Statements(Expressions):
         self.bind(node.name, value, node.span, node.kind != "let" or isinstance(value, Ref))
 
     def _assign(self, node: nodes.Assign) -> None:
-        b, name = self.b, node.root.span.text
+        b, name = self.b, node.name
         target, binding = self.expression(node.target), self.names.get(name)
         if not isinstance(target, Ref) or target.temporary or (binding and not binding.mutable):
             if binding is None:
@@ -133,7 +126,11 @@ class Statements(Expressions):
         if old is not None:
             value = self.operate(node.operator, old, value, node.span, (node.target.span, node.value.span))
         b.span = node.span
-        b.store(target, as_whole(value) if target.type.kind in "iu" else value)
+        b.store(target, self.assignable(value, target.type))
+
+    def assignable(self, value: Term, target: Type) -> Term:
+        """A value as the language adapts it to the place that it is assigned to."""
+        return as_whole(value) if target.kind in "iu" else value
 
     def _jump(self, node: nodes.Jump) -> None:
         b = self.b
@@ -182,17 +179,20 @@ class Statements(Expressions):
         self.b.break_unless(self.condition(node.condition))
         self.block(node.body)
 
+    def iterable(self, source: nodes.Expression) -> Term | Ref:
+        return self.expression(source)
+
     def _for(self, node: nodes.For) -> None:
         b, source = self.b, node.source
         array = None
         if isinstance(source, nodes.Call) and source.name == "range" and "range" not in self.module.definitions:
             start, end, step = self._bounds(source)
         else:
-            array = self.expression(source)
+            array = self.iterable(source)
             b.span = source.span
             if not isinstance(array.type, Sequential):
                 raise CompileError(f"cannot loop over {array.type}", source.span, "write range(0, n)")
-            start, end, step = Const(U32, 0), kernel_builtins.length(b, array), Const(ABSTRACT_INT, 1)
+            start, end, step = Const(ABSTRACT_INT, 0), self.length(array), Const(ABSTRACT_INT, 1)
         counter = b.variable(b.soften(start, node.span), node.name)
         downwards = b.binary("<", step, Const(ABSTRACT_INT, 0)) if step.type.kind != "u" else Const(types.BOOL, False)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loomc.frontends.flow import nodes
+from loomc.frontends.kernels import nodes
 
 
 def long_lived_names(function: nodes.Function) -> set[str]:

@@ -1,4 +1,4 @@
-"""The syntax tree of .flow."""
+"""The syntax tree of .flow, which Python functions are translated to as well."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from loomc.diagnostics import Span
+
+COMPARISONS = ("==", "!=", "<", ">", "<=", ">=")
 
 
 class Literal(NamedTuple):
@@ -131,6 +133,10 @@ class Assign(NamedTuple):
             node = node.base
         return node
 
+    @property
+    def name(self) -> str:
+        return self.root.text if isinstance(self.root, Name) else ""
+
 
 class Jump(NamedTuple):
     span: Span
@@ -203,6 +209,10 @@ class Extern(NamedTuple):
 
 Definition = Function | Pipeline | Struct
 Item = Statement | Definition | Extern
+
+
+def is_kernel(definition: Definition) -> bool:
+    return isinstance(definition, Pipeline) or (isinstance(definition, Function) and definition.workgroup is not None)
 
 
 def children(node: Any) -> list[Any]:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from loomc.dialects import arith, types
-from loomc.dialects.types import F32, F64, I32, U32, Sequential, Type
-from loomc.frontends.flow.inference import Inferring
+from loomc.dialects.types import F32, F64, I32, U32, Type
+from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed import builtins
 from loomc.frontends.typed.program import check_type
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
 
 _SUFFIXES = {"f": F32, "d": F64, "h": types.F16, "i": I32, "u": U32}
 _SIZES = (2, 3, 4)
@@ -36,7 +36,7 @@ SHARED |= {
     "atomic_compare_exchange": SHARED.pop("atomic_compare_exchange_weak"),
 }
 
-_INPUTS = {
+INPUTS = {
     "global_id": "global_invocation_id",
     "local_id": "local_invocation_id",
     "local_index": "local_invocation_index",
@@ -53,15 +53,6 @@ def as_whole(term: Term) -> Term:
     return term
 
 
-def length(b: Inferring, array: Term | Ref) -> Term:
-    if not isinstance(array.type, Sequential):
-        raise b.error(f"len needs an array, not {array.type}")
-    if array.type.count:
-        return Const(ABSTRACT_INT, array.type.count)
-    assert isinstance(array, Ref)
-    return call_shared(b, "arrayLength", [array.pointer], "len")
-
-
 def call_shared(b: Inferring, name: str, args: Sequence[Term], spelling: str) -> Term:
     result = builtins.call(b, name, args, spelling)
     assert result is not None
@@ -74,20 +65,18 @@ def _convert(abstract: types.Scalar, scalar: types.Scalar, b: Inferring, x: Term
     return b.cast(x, abstract if x.type.abstract else scalar)
 
 
-def _power(b: Inferring, base: Term, exponent: Term) -> Term:
+def power(b: Inferring, base: Term, exponent: Term) -> Term:
     """A GPU's pow is undefined for a negative base, so a whole exponent is multiplied out."""
-    power = as_whole(exponent)
-    whole = isinstance(power, Const) and power.type is ABSTRACT_INT and abs(power.value) <= _LARGEST_POWER
-    if not whole or base.type.kind != "f" or isinstance(base, Const):
-        return call_shared(b, "pow", [base, exponent], "pow")
-    assert isinstance(power, Const)
-    if not power.value:
-        return b.construct(base.type, [Const(ABSTRACT_INT, 1)])
-    result: Term = base
-    for bit in f"{abs(power.value):b}"[1:]:
-        result = b.op(arith.Mul, result, result)
-        result = b.op(arith.Mul, result, base) if bit == "1" else result
-    return result if power.value > 0 else b.op(arith.Div, 1, result)
+    times = as_whole(exponent)
+    if isinstance(times, Const) and times.type is ABSTRACT_INT and abs(times.value) <= _LARGEST_POWER:
+        rounds_once = isinstance(base, Const) and base.type.kind == "f"
+        if not rounds_once and (base.type.kind == "f" or (base.type.kind in "iu" and times.value >= 0)):
+            result = base if times.value else b.construct(base.type, [Const(ABSTRACT_INT, 1)])
+            for bit in f"{abs(times.value):b}"[1:]:
+                result = b.op(arith.Mul, result, result)
+                result = b.op(arith.Mul, result, base) if bit == "1" else result
+            return result if times.value >= 0 else b.op(arith.Div, 1, result)
+    return call_shared(b, "pow", [base, exponent], "pow")
 
 
 def _array_new(b: Inferring, count: Term, value: Term) -> Term:
@@ -116,11 +105,11 @@ def _workgroup_size(b: Inferring) -> Term:
 
 #: Builtins of .flow that take values, with how many.
 OWN: dict[str, tuple[int, Callable[..., Term]]] = {
-    **{name: (0, partial(lambda builtin, b: b.ir.builtin(builtin), builtin)) for name, builtin in _INPUTS.items()},
+    **{name: (0, partial(lambda builtin, b: b.ir.builtin(builtin), builtin)) for name, builtin in INPUTS.items()},
     "workgroup_size": (0, _workgroup_size),
     "int": (1, partial(_convert, ABSTRACT_INT, I32)),
     "float": (1, partial(_convert, ABSTRACT_FLOAT, F32)),
-    "pow": (2, _power),
+    "pow": (2, power),
     "log10": (1, lambda b, x: b.op(arith.Mul, call_shared(b, "log2", [x], "log10"), math.log10(2))),
     "clone": (1, lambda b, array: array),
     "array_new": (2, _array_new),

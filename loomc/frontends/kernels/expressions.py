@@ -6,24 +6,17 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from loomc import limits
 from loomc.diagnostics import CompileError, Span, plural, suggest
 from loomc.dialects import arith, constants, types
-from loomc.dialects.types import BOOL, F32, U32, Array, Scalar, Type
-from loomc.frontends.flow import kernel_builtins, library, nodes
-from loomc.frontends.flow.inference import Inferring
-from loomc.frontends.flow.interpreter import is_host_builtin
-from loomc.frontends.flow.kernel_builtins import GENERATORS, OWN, SHARED, TYPES, as_whole
-from loomc.frontends.flow.loader import is_kernel
-from loomc.frontends.flow.parser import COMPARISONS
+from loomc.dialects.types import BOOL, F32, U32, Array, Scalar, Sequential, Type
+from loomc.frontends.kernels import intrinsics, nodes
+from loomc.frontends.kernels.inference import Inferring
+from loomc.frontends.kernels.intrinsics import GENERATORS, OWN, SHARED, TYPES, as_whole
 from loomc.frontends.typed import builtins
 from loomc.frontends.typed.program import check_type
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
 
 _BIT_OPERATORS = ("&", "|", "^", "<<", ">>")
-#: The stages that are an operator. Any other function of one element is a stage too.
-_STAGES = {"add": "+", "offset": "+", "subtract": "-", "multiply": "*", "scale": "*", "divide": "/", "mod": "%"}
-_WHOLE_ARRAY_STAGES = ("ema", "decay", "scan", "prefix_sum", "sum", "mean", "count", "normalize", "sort")
 
 
 class Binding(NamedTuple):
@@ -42,6 +35,7 @@ class Module(Protocol):
     def type_name(self, name: str) -> str: ...
     def struct(self, node: nodes.Struct, wanted_at: Span) -> Type: ...
     def call(self, b: Inferring, function: nodes.Function, args: Sequence[Term | Ref], span: Span) -> Term | None: ...
+    def shared(self, let: nodes.Let, held: Type) -> Ref: ...
     def spend(self, span: Span) -> None: ...
 
 
@@ -50,7 +44,6 @@ class Expressions:
         self.module = module
         self.b = b
         self.names: dict[str, Binding] = {}
-        self._pipelines: list[str] = []
 
     def type(self, node: nodes.Type, buffer: bool = False) -> Type:
         """Only a `buffer` may be an array without a length."""
@@ -121,7 +114,7 @@ class Expressions:
         if isinstance(node, nodes.Binary):
             return self._binary(node)
         if isinstance(node, nodes.Call):
-            return self._valued(self.call(node), node)
+            return self.valued(self.call(node), node)
         if isinstance(node, nodes.Index):
             base, index = self.expression(node.base), as_whole(self.term(node.position))
             b.span = node.span
@@ -142,8 +135,6 @@ class Expressions:
             elements = [self.term(each) for each in node.elements]
             b.span = node.span
             return b.infer("array", elements)
-        if isinstance(node, nodes.Pipe):
-            return self.pipe(self.term(node.source), node.stages)
         raise CompileError(
             "in a kernel, a function without a name can only be the argument of the map stage", node.span
         )
@@ -155,7 +146,7 @@ class Expressions:
             return Const(types.U64, node.value)
         return Const({bool: BOOL, int: ABSTRACT_INT, float: ABSTRACT_FLOAT}[type(node.value)], node.value)
 
-    def _valued(self, result: Term | None, node: nodes.Call) -> Term:
+    def valued(self, result: Term | None, node: nodes.Call) -> Term:
         if result is None:
             raise CompileError(f"'{node.name}' returns no value", node.span)
         return result
@@ -199,7 +190,7 @@ class Expressions:
                 return b.cast(
                     term, F32 if other.type.abstract or other.type.kind == "b" else types.scalar_of(other.type)
                 )
-            if operator in _BIT_OPERATORS or (operator in COMPARISONS and other.type.kind in "iu"):
+            if operator in _BIT_OPERATORS or (operator in nodes.COMPARISONS and other.type.kind in "iu"):
                 term = as_whole(term)
             if operator in "&|^" and isinstance(term, Const) and term.type is ABSTRACT_INT and other.type.kind == "u":
                 scalar = types.scalar_of(other.type)
@@ -218,18 +209,11 @@ class Expressions:
         if isinstance(definition, nodes.Pipeline):
             raise CompileError(f"'{name}' is a pipeline", node.callee.span, f"apply it with x |> {name}")
         if isinstance(definition, nodes.Function):
-            if is_kernel(definition):
+            if nodes.is_kernel(definition):
                 raise CompileError(f"'{name}' is a kernel, so another kernel cannot call it", node.callee.span)
             return self.module.call(b, definition, [*first, *map(self.argument, node.args)], node.span)
-        if definition is None and name not in kernel_builtins.NAMES:
-            if name == "print" or name in library.BUILTINS or is_host_builtin(name):
-                raise CompileError(f"'{name}' cannot be used in a kernel", node.callee.span)
-            known = [*kernel_builtins.NAMES, *self.module.definitions, *([*_STAGES, "negate"] if first else ())]
-            raise CompileError(
-                f"unknown {'stage' if first else 'function'} '{node.callee.span.text}'",
-                node.callee.span,
-                suggest(name, known),
-            )
+        if definition is None and name not in intrinsics.NAMES:
+            raise self.unknown_function(node, bool(first))
         if definition is None and (
             name in ("len", "bitcast") or builtins.BUILTINS[SHARED.get(name, "abs")].params[:1] == ("P",)
         ):
@@ -244,18 +228,22 @@ class Expressions:
             return b.infer(name, args)
         if name in OWN:
             count, build = OWN[name]
-            self._expect(node, len(args), count)
+            self.expect(node, len(args), count)
             return build(b, *args)
         return builtins.call(b, SHARED[name], args, name)
 
-    def _expect(self, node: nodes.Call, given: int, count: int) -> None:
+    def unknown_function(self, node: nodes.Call, as_stage: bool) -> CompileError:
+        near = suggest(node.name, [*intrinsics.NAMES, *self.module.definitions])
+        return CompileError(f"unknown function '{node.callee.span.text}'", node.callee.span, near)
+
+    def expect(self, node: nodes.Call, given: int, count: int) -> None:
         if given != count:
             raise CompileError(f"{node.name} takes {plural(count, 'argument')}, not {given}", node.span)
 
     def _special(self, node: nodes.Call, first: Sequence[Term]) -> Term | None:
         """The builtins whose first argument is a place, or whose last is a type."""
         b, name = self.b, node.name
-        self._expect(
+        self.expect(
             node,
             len(first) + len(node.args),
             {"len": 1, "bitcast": 2}.get(name) or len(builtins.BUILTINS[SHARED[name]].params),
@@ -268,10 +256,18 @@ class Expressions:
         operands = [self.term(each) for each in rest]
         b.span = node.span
         if name == "len":
-            return kernel_builtins.length(b, subject)
+            return self.length(subject)
         if not isinstance(subject, Ref) or subject.temporary or subject.lanes:
             raise CompileError(f"the first argument of {name} must be a place in memory, such as counts[i]", node.span)
         return builtins.call(b, SHARED[name], [subject.pointer, *operands], name)
+
+    def length(self, array: Term | Ref) -> Term:
+        if not isinstance(array.type, Sequential):
+            raise self.b.error(f"len needs an array, not {array.type}")
+        if array.type.count:
+            return Const(ABSTRACT_INT, array.type.count)
+        assert isinstance(array, Ref)
+        return intrinsics.call_shared(self.b, "arrayLength", [array.pointer], "len")
 
     def argument(self, node: nodes.Expression) -> Term | Ref:
         """A value, or for an array its place: arrays are passed and bound by reference."""
@@ -279,52 +275,3 @@ class Expressions:
         self.b.span = node.span
         by_reference = isinstance(found, Ref) and isinstance(found.type, Array) and not found.temporary
         return found if by_reference else self.b.load(found)
-
-    def pipe(self, element: Term, stages: Sequence[nodes.Call]) -> Term:
-        for stage in stages:
-            self.module.spend(stage.span)
-            element = self._stage(element, stage)
-        return element
-
-    def _stage(self, element: Term, stage: nodes.Call) -> Term:
-        name, definition = stage.name, self.module.definitions.get(stage.name)
-        if isinstance(definition, nodes.Pipeline):
-            if name in self._pipelines or len(self._pipelines) > limits.CALL_DEPTH:
-                raise CompileError(f"the pipeline '{name}' uses itself, or pipelines are nested too deeply", stage.span)
-            self._expect(stage, len(stage.args), len(definition.params))
-            bound = {
-                param.name: Binding(self.term(arg), param.span)
-                for param, arg in zip(definition.params, stage.args, strict=True)
-            }
-            outer, self.names = self.names, bound
-            self._pipelines.append(name)
-            element = self.pipe(element, definition.stages)
-            self._pipelines.pop()
-            self.names = outer
-            return element
-        if definition is None:
-            if name in _WHOLE_ARRAY_STAGES or (name in ("min", "max") and not stage.args):
-                raise CompileError(
-                    f"the stage '{name}' needs the whole array, so it cannot be part of one kernel", stage.span
-                )
-            if name in _STAGES:
-                self._expect(stage, len(stage.args), 1)
-                return self.operate(_STAGES[name], element, self.term(stage.args[0]), stage.span)
-            if name == "negate":
-                self._expect(stage, len(stage.args), 0)
-                self.b.span = stage.span
-                return self.b.unary("-", element)
-            if name == "map":
-                return self._map(element, stage)
-        return self._valued(self.call(stage, [element]), stage)
-
-    def _map(self, element: Term, stage: nodes.Call) -> Term:
-        function = stage.args[0] if len(stage.args) == 1 else None
-        if isinstance(function, nodes.Name):
-            return self._stage(element, nodes.Call(stage.span, function, []))
-        if not isinstance(function, nodes.Lambda) or len(function.params) != 1:
-            raise CompileError("map takes a function of one element", stage.span, "as in map(fn(x) x * x end)")
-        outer, self.names = self.names, {**self.names, function.params[0].name: Binding(element, function.span)}
-        element = self.term(function.body)
-        self.names = outer
-        return element

@@ -10,13 +10,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loomc.diagnostics import Span
-from loomc.dialects import arith, loom
+from loomc.dialects import arith, constants, loom
 from loomc.dialects.core import Value
 from loomc.dialects.types import F64, Scalar, Type, scalar_of, with_scalar
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import Program
-from loomc.frontends.typed.terms import Const, Ref, Term
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
 
+#: The hint ABSTRACT_FLOAT says only that it is some float.
 Hints = dict[Span, Scalar]
 
 
@@ -38,10 +39,11 @@ class Inferring(Body):
         """An abstract number as a run-time value, of its hinted type or else weak. Other terms stay as they are."""
         if not isinstance(term, Const) or not term.type.abstract or term.type.is_aggregate:
             return term
-        if declaration in self.hints:
-            return self.value(self.made_of(term, self.hints[declaration]))
+        hint = self.hints.get(declaration)
+        value = self.value(self.made_of(term, hint) if hint else term)
+        if (hint and not hint.abstract) or (value.type.kind == "i" and min(constants.lanes(term.value)) < 0):
+            return value
         # Constants are shared, so weakness needs a value of its own.
-        value = self.value(term)
         return self.weaken(self.ir.pure(arith.Convert, (value,), value.type), [declaration])
 
     def weaken(self, value: Value, declarations: Sequence[Span] | frozenset[Span]) -> Value:
@@ -53,9 +55,10 @@ class Inferring(Body):
         same_family = {shape.kind, target.kind} in ({"f"}, {"i"}, {"u"}, {"i", "u"})
         return key in self.weak and same_family and target.count == shape.count and not target.abstract
 
-    def _hint(self, key: object, target: Type) -> None:
+    def hint(self, key: object, target: Type) -> None:
         for declaration in self.weak[key]:
-            self.hints.setdefault(declaration, scalar_of(target))
+            if self.hints.get(declaration, ABSTRACT_FLOAT) is ABSTRACT_FLOAT:
+                self.hints[declaration] = scalar_of(target)
 
     def fits(self, term: Term, target: Type) -> bool:
         return super().fits(term, target) or self._can_become(term, term.type, target)
@@ -65,7 +68,7 @@ class Inferring(Body):
 
     def coerce(self, term: Term, target: Type, role: str = "this") -> Term:
         if term.type is not target and self._can_become(term, term.type, target):
-            self._hint(term, target)
+            self.hint(term, target)
             return self.cast(term, scalar_of(target))
         if term.type.kind == "b" and target.kind in "iuf" and target.count == term.type.count:
             return self.cast(term, scalar_of(target))
@@ -77,7 +80,7 @@ class Inferring(Body):
                 return self.ir.pure(arith.Convert, (term,), term.type)
             # In f64(t), a `t` that came from literals should never have been rounded to f32.
             if scalar is F64 and term.type.kind == "f":
-                self._hint(term, scalar)
+                self.hint(term, scalar)
         return super().cast(term, scalar)
 
     def op(self, kind: type[arith.ArithOp], *operands: Term | float, to: Type | None = None) -> Term:
@@ -119,6 +122,6 @@ class Inferring(Body):
         root = loom.root_of(target.pointer)
         decides = not term.type.abstract and term not in self.weak and term.type is not target.type
         if decides and self._can_become(root, target.type, term.type):
-            self._hint(root, term.type)
+            self.hint(root, term.type)
             term = self.cast(term, scalar_of(target.type))
         super().store(target, term)

@@ -1,0 +1,88 @@
+"""The `|>` operator in kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loomc import limits
+from loomc.diagnostics import CompileError, suggest
+from loomc.frontends.flow import library
+from loomc.frontends.flow.interpreter import is_host_builtin
+from loomc.frontends.kernels import intrinsics, nodes
+from loomc.frontends.kernels.expressions import Binding, Module
+from loomc.frontends.kernels.inference import Inferring
+from loomc.frontends.kernels.statements import Statements
+from loomc.frontends.typed.terms import Ref, Term
+
+#: The stages that are an operator. Any other function of one element is a stage too.
+_STAGES = {"add": "+", "offset": "+", "subtract": "-", "multiply": "*", "scale": "*", "divide": "/", "mod": "%"}
+_WHOLE_ARRAY_STAGES = ("ema", "decay", "scan", "prefix_sum", "sum", "mean", "count", "normalize", "sort")
+
+
+class Piping(Statements):
+    def __init__(self, module: Module, b: Inferring) -> None:
+        super().__init__(module, b)
+        self._pipelines: list[str] = []
+
+    def expression(self, node: nodes.Expression) -> Term | Ref:
+        if isinstance(node, nodes.Pipe):
+            return self.pipe(self.term(node.source), node.stages)
+        return super().expression(node)
+
+    def unknown_function(self, node: nodes.Call, as_stage: bool) -> CompileError:
+        name, span = node.name, node.callee.span
+        if name == "print" or name in library.BUILTINS or is_host_builtin(name):
+            return CompileError(f"'{name}' cannot be used in a kernel", span)
+        if as_stage:
+            known = [*_STAGES, "negate", "map", *intrinsics.NAMES, *self.module.definitions]
+            return CompileError(f"unknown stage '{name}'", span, suggest(name, known))
+        return super().unknown_function(node, as_stage)
+
+    def pipe(self, element: Term, stages: Sequence[nodes.Call]) -> Term:
+        for stage in stages:
+            self.module.spend(stage.span)
+            element = self._stage(element, stage)
+        return element
+
+    def _stage(self, element: Term, stage: nodes.Call) -> Term:
+        name, definition = stage.name, self.module.definitions.get(stage.name)
+        if isinstance(definition, nodes.Pipeline):
+            if name in self._pipelines or len(self._pipelines) > limits.CALL_DEPTH:
+                raise CompileError(f"the pipeline '{name}' uses itself, or pipelines are nested too deeply", stage.span)
+            self.expect(stage, len(stage.args), len(definition.params))
+            bound = {
+                param.name: Binding(self.term(arg), param.span)
+                for param, arg in zip(definition.params, stage.args, strict=True)
+            }
+            outer, self.names = self.names, bound
+            self._pipelines.append(name)
+            element = self.pipe(element, definition.stages)
+            self._pipelines.pop()
+            self.names = outer
+            return element
+        if definition is None:
+            if name in _WHOLE_ARRAY_STAGES or (name in ("min", "max") and not stage.args):
+                raise CompileError(
+                    f"the stage '{name}' needs the whole array, so it cannot be part of one kernel", stage.span
+                )
+            if name in _STAGES:
+                self.expect(stage, len(stage.args), 1)
+                return self.operate(_STAGES[name], element, self.term(stage.args[0]), stage.span)
+            if name == "negate":
+                self.expect(stage, len(stage.args), 0)
+                self.b.span = stage.span
+                return self.b.unary("-", element)
+            if name == "map":
+                return self._map(element, stage)
+        return self.valued(self.call(stage, [element]), stage)
+
+    def _map(self, element: Term, stage: nodes.Call) -> Term:
+        function = stage.args[0] if len(stage.args) == 1 else None
+        if isinstance(function, nodes.Name):
+            return self._stage(element, nodes.Call(stage.span, function, []))
+        if not isinstance(function, nodes.Lambda) or len(function.params) != 1:
+            raise CompileError("map takes a function of one element", stage.span, "as in map(fn(x) x * x end)")
+        outer, self.names = self.names, {**self.names, function.params[0].name: Binding(element, function.span)}
+        element = self.term(function.body)
+        self.names = outer
+        return element

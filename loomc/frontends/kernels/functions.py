@@ -1,0 +1,258 @@
+"""Builds kernels, and a typed copy of each ordinary function for each way that they call it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from loomc import limits
+from loomc.diagnostics import CompileError, Note, Span, plural
+from loomc.dialects import constants, loom, types
+from loomc.dialects.core import Block, Value
+from loomc.dialects.types import BOOL, F32, U32, Array, Field, Type
+from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.inference import Hints, Inferring
+from loomc.frontends.kernels.statements import Statements
+from loomc.frontends.typed.program import Program, check_type
+from loomc.frontends.typed.terms import Const, Ref, Term, concrete
+
+DEFAULT_WORKGROUP = 256
+#: Each round of inference follows one more link in a chain of weak variables.
+_ROUNDS = 12
+_MOST_NOTES = 5
+
+_T = TypeVar("_T")
+
+
+class _Instance(NamedTuple):
+    function: loom.FuncOp
+    #: What it returns, if that is always one constant.
+    constant: Const | None
+    #: The positions of the weak arguments that decide its result's type.
+    follows: list[int]
+
+
+def _built_in(arg: Term | Ref) -> object:
+    """What tells apart a function's copies for a constant or a whole global, which are built in. Otherwise None."""
+    if isinstance(arg, Const):
+        return arg.type, constants.key(arg.value)
+    return arg.pointer if isinstance(arg, Ref) and isinstance(arg.pointer.op, loom.GlobalOp) else None
+
+
+class Kernels:
+    """A language subclasses this for its top-level names, and for what its expressions and conversions add."""
+
+    lowering = Statements
+    builder = Inferring
+
+    def __init__(self, definitions: dict[str, nodes.Definition], program: Program) -> None:
+        self.definitions = definitions
+        self.program = program
+        self._structs: dict[str, Type | None] = {}
+        self._shared: dict[tuple[Span, Type], Ref] = {}
+        self._instances: dict[object, _Instance] = {}
+        self._calling: list[str] = []
+        self._work = 0
+
+    def spend(self, span: Span) -> None:
+        self._work += 1
+        if self._work > limits.KERNEL_OPS:
+            raise CompileError(
+                f"with its calls written out, this has more than {limits.KERNEL_OPS:,} expressions",
+                span,
+            )
+
+    def names(self) -> Iterable[str]:
+        return ()
+
+    def constant(self, name: nodes.Name) -> Term | Ref | None:
+        """What a name means outside any function."""
+        return None
+
+    def type_name(self, name: str) -> str:
+        return name
+
+    def top_level(self) -> Statements:
+        return self.lowering(self, self.builder(self.program))
+
+    def shared(self, let: nodes.Let, held: Type) -> Ref:
+        if (let.span, held) not in self._shared:
+            self._shared[let.span, held] = Ref(
+                self.program.variable(let.name, types.pointer("workgroup", held), let.span)
+            )
+        return self._shared[let.span, held]
+
+    def struct(self, node: nodes.Struct, wanted_at: Span) -> Type:
+        if node.name not in self._structs:
+            if (
+                not 1 <= len(node.params) <= limits.MEMBERS
+                or list(self._structs.values()).count(None) > limits.TYPE_DEPTH
+            ):
+                raise CompileError(
+                    f"a kernel's struct needs 1 to {limits.MEMBERS:,} fields, nested at most {limits.TYPE_DEPTH} deep",
+                    node.span,
+                )
+            self._structs[node.name] = None
+            try:
+                fields = [
+                    Field(each.name, self.top_level().type(each.type) if each.type else F32) for each in node.params
+                ]
+            finally:
+                del self._structs[node.name]
+            self._structs[node.name] = check_type(types.struct(node.name, fields), node.span)
+        made = self._structs[node.name]
+        if made is None:
+            raise CompileError(f"'{node.name}' cannot contain itself", wanted_at)
+        return made
+
+    def infer(
+        self, function: loom.FuncOp, params: Callable[[Hints], Sequence[Type]], build: Callable[[Inferring], _T]
+    ) -> _T:
+        """Build a function until doing so leaves no new hint. In the last round nothing is weak any more."""
+        hints: Hints = {}
+        for rounds_left in range(_ROUNDS, -1, -1):
+            known = dict(hints)
+            for op in function.body.contents():
+                op.remove()
+            function.set_blocks([Block(params(hints))])
+            try:
+                result = build(self.builder(self.program, function, hints, settled=not rounds_left))
+                if hints == known:
+                    break
+            except CompileError:
+                if hints == known:
+                    raise
+        return result
+
+    # Ordinary functions
+
+    def call(self, b: Inferring, function: nodes.Function, args: Sequence[Term | Ref], span: Span) -> Term | None:
+        if len(args) != len(function.params):
+            problem = f"'{function.name}' takes {plural(len(function.params), 'argument')}, not {len(args)}"
+            raise CompileError(problem, span, Note("it is defined here", function.span))
+        b.span = span
+        args = [self._declared(b, param, arg) for param, arg in zip(function.params, args, strict=True)]
+        passed: list[Any] = [arg.pointer if isinstance(arg, Ref) else arg for arg in args if not _built_in(arg)]
+        key = function.name, *map(_built_in, args)
+        key += tuple([(each.type, each in b.weak) for each in passed])
+        if key not in self._instances:
+            self._instances[key] = self._instantiate(function, args, [each in b.weak for each in passed], span)
+        callee, constant, follows = self._instances[key]
+        b.span = span
+        values = [b.value(b.coerce(each, param.type)) for each, param in zip(passed, callee.body.params, strict=True)]
+        call = b.ir.add(loom.CallOp, values, callee.returns, callee.symbol)
+        if not call.outputs:
+            return constant
+        return b.weaken(call.result, frozenset().union(*(b.weak[passed[index]] for index in follows)))
+
+    def _declared(self, b: Inferring, param: nodes.Param, arg: Term | Ref) -> Term | Ref:
+        if param.type is None:
+            return arg
+        wanted = self.top_level().type(param.type, buffer=True)
+        any_length = isinstance(wanted, Array) and not wanted.sized and isinstance(arg.type, Array)
+        if arg.type is wanted or (any_length and arg.type.part(0) is wanted.part(0)):
+            return b.cast(arg, types.scalar_of(wanted)) if isinstance(arg, Value) and arg in b.weak else arg
+        if isinstance(arg, Ref):
+            raise b.error(f"argument '{param.name}' must be {wanted}, not {arg.type}")
+        return b.coerce(arg, wanted, f"argument '{param.name}'")
+
+    def _instantiate(self, node: nodes.Function, args: Sequence[Term | Ref], weak: list[bool], span: Span) -> _Instance:
+        if node.name in self._calling:
+            raise CompileError(f"'{node.name}' calls itself, and a GPU has no stack for that", span)
+        if len(self._calling) >= limits.CALL_DEPTH:
+            raise CompileError(f"calls are nested more than {limits.CALL_DEPTH} deep", span)
+        passed = [(param, arg) for param, arg in zip(node.params, args, strict=True) if not _built_in(arg)]
+        # The dot keeps its symbol apart from every kernel's.
+        function = self.program.function(f"fn.{node.name}", (), node.span)
+
+        def params(hints: Hints) -> list[Type]:
+            given = [(param, arg.pointer.type if isinstance(arg, Ref) else arg.type) for param, arg in passed]
+            return [
+                concrete(types.with_scalar(shape, hints[param.span])) if param.span in hints else shape
+                for param, shape in given
+            ]
+
+        def build(b: Inferring) -> _Instance:
+            meanings: dict[str, Term | Ref] = {}
+            for (param, arg), value, is_weak in zip(passed, function.body.params, weak, strict=True):
+                undecided = is_weak and param.span not in b.hints
+                meanings[param.name] = Ref(value) if isinstance(arg, Ref) else b.weaken(value, [param.span] * undecided)
+            lower = self.lowering(self, b)
+            lower.function(node, [meanings.get(param.name, arg) for param, arg in zip(node.params, args, strict=True)])
+            result = lower.finish()
+            deciding = b.weak.get(result, frozenset())
+            follows = [index for index, (param, _) in enumerate(passed) if param.span in deciding]
+            return _Instance(function, result if isinstance(result, Const) else None, follows)
+
+        self._calling.append(node.name)
+        try:
+            return self.infer(function, params, build)
+        except CompileError as error:
+            function.remove()
+            if len(error.diagnostic.notes) < _MOST_NOTES and span != error.diagnostic.where:
+                error.add(Note(f"in this call of '{node.name}'", span))
+            raise
+        finally:
+            self._calling.pop()
+
+    # Kernels
+
+    def interface(
+        self, kernel: loom.FuncOp, params: Sequence[nodes.Param], shapes: Sequence[Type]
+    ) -> Callable[[Inferring], list[Term | Ref]]:
+        """Declare a kernel's buffers and push constants. What it returns reads them in the kernel's body."""
+        buffers: dict[str, Value] = {}
+        scalars: dict[str, Field] = {}
+        for param, shape in zip(params, shapes, strict=True):
+            if shape.has_bool and shape is not BOOL:
+                raise CompileError(f"the host cannot pass {shape}: use u32 for bool", param.span)
+            if isinstance(shape, Array):
+                held = types.pointer("storage", shape, param.mutable)
+                buffers[param.name] = self.program.variable(param.name, held, param.span, group=0, binding=len(buffers))
+            elif param.mutable:
+                raise CompileError(
+                    "only an array parameter can be mut", param.span, "to give back one number, use an array of one"
+                )
+            else:
+                scalars[param.name] = Field(param.name, U32 if shape is BOOL else shape)
+        interface = list(buffers.values())
+        if scalars:
+            held = types.pointer(
+                "immediate", check_type(types.struct("Scalars", list(scalars.values())), kernel.span), False
+            )
+            interface.append(self.program.variable("scalars", held, kernel.span))
+        kernel.set_args(interface)
+
+        def read(b: Inferring) -> list[Term | Ref]:
+            values = {name: b.load(b.member(Ref(interface[-1]), name)) for name in scalars}
+            pairs = zip(params, shapes, strict=True)
+            return [
+                Ref(buffers[p.name]) if p.name in buffers else b.construct(shape, [values[p.name]])
+                for p, shape in pairs
+            ]
+
+        return read
+
+    def kernel(self, node: nodes.Function) -> None:
+        top, sizes = self.top_level(), node.workgroup or []
+        if len(sizes) > 3 or node.returns:
+            raise CompileError(
+                "a kernel returns nothing" if node.returns else "a workgroup has at most three dimensions", node.span
+            )
+        shapes = []
+        for param in node.params:
+            if param.type is None:
+                raise CompileError(
+                    f"a kernel's parameter needs a type, as in {param.name}: [f32] or {param.name}: f32", param.span
+                )
+            shapes.append(top.type(param.type, buffer=True))
+        size = [top.count(each, "a workgroup's size") for each in sizes] or [DEFAULT_WORKGROUP]
+        kernel = self.program.kernel(node.name, size, node.span)
+        read = self.interface(kernel, node.params, shapes)
+
+        def build(b: Inferring) -> None:
+            lower = self.lowering(self, b)
+            lower.function(node, read(b))
+            lower.finish()
+
+        self.infer(kernel, lambda hints: (), build)

@@ -1,0 +1,154 @@
+"""What the Python objects that a kernel mentions stand for: types, builtins, functions and constants."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import typing
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from loomc import limits
+from loomc.diagnostics import CompileError, Span
+from loomc.frontends.kernels import intrinsics, nodes
+from loomc.frontends.python.sources import Definition
+from loomc.frontends.python.surface import Array, ArrayOf, Intrinsic
+
+#: Calls that the translation makes, under names that no program can spell.
+TUPLE, UNPACK, SHAPE, BOOLEAN, FLOAT = "(tuple)", "(unpack)", "(shape)", "(bool)", "(float)"
+
+_NUMPY_TYPES = {
+    np.dtype(f"{name[0]}{int(name[1:]) // 8}"): name for name in ("f16", "f32", "f64", "i32", "u32", "i64", "u64")
+}
+_PLAIN_TYPES = {int: "i32", float: "f32", bool: "bool"}
+_FUNCTIONS: dict[Any, str] = {
+    **{vars(module)[name]: name for module in (math, np) for name in intrinsics.NAMES if name in vars(module)},
+    **{abs: "abs", min: "min", max: "max", len: "len", range: "range", round: "round", pow: "pow", float: FLOAT},
+    **{math.fabs: "abs", np.minimum: "min", np.maximum: "max", np.clip: "clamp", np.rint: "round", np.power: "pow"},
+}
+for _other_meaning in (np.select, np.min, np.max, np.dot, np.transpose):
+    _FUNCTIONS.pop(_other_meaning, None)
+
+
+def call(span: Span, name: str, *args: nodes.Expression) -> nodes.Call:
+    return nodes.Call(span, nodes.Name(span, name), list(args))
+
+
+def indices_of(node: nodes.Expression) -> list[nodes.Expression]:
+    """The elements of a tuple that is written out, or else the one expression."""
+    return node.args if isinstance(node, nodes.Call) and node.name == TUPLE else [node]
+
+
+def scalar_name(dtype: Any) -> str | None:
+    """The type for a NumPy dtype or scalar class."""
+    is_dtype = isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.number))
+    return _NUMPY_TYPES.get(np.dtype(dtype)) if is_dtype else None
+
+
+class Catalogue:
+    """Collects the functions and structs that one kernel reaches."""
+
+    def __init__(self, translate: Callable[[Catalogue, Definition, str], nodes.Function]) -> None:
+        self.definitions: dict[str, nodes.Definition] = {}
+        self.guards: list[Callable[[], bool]] = []
+        self._translate = translate
+        self._names: dict[object, str] = {}
+        self._depth = 0
+
+    def _define(self, thing: Any, span: Span, make: Callable[[str], nodes.Definition]) -> str:
+        if thing not in self._names:
+            if self._depth > limits.CALL_DEPTH:
+                raise CompileError(f"calls are nested more than {limits.CALL_DEPTH} deep", span)
+            name = thing.__name__
+            taken = name in intrinsics.NAMES or name == "range" or name in self._names.values()
+            name = self._names[thing] = f"{name}#{len(self._names)}" if taken else name
+            self._depth += 1
+            self.definitions[name] = make(name)
+            self._depth -= 1
+        return self._names[thing]
+
+    def type(self, thing: Any, span: Span) -> nodes.Type:
+        if isinstance(thing, ArrayOf) and thing.element is not None:
+            return nodes.ArrayType(span, self.type(thing.element, span), None)
+        name = self._type_name(thing, span)
+        if name is None:
+            note = "types are like loomc.f32, loomc.vec3f, loomc.Array[loomc.u32] or a NamedTuple of such"
+            raise CompileError(f"{_shown(thing)} is not a type that a kernel can use", span, note)
+        return nodes.NamedType(span, name, None)
+
+    def _type_name(self, thing: Any, span: Span) -> str | None:
+        if isinstance(thing, Intrinsic):
+            return thing.name if thing.name in intrinsics.TYPES else None
+        if not isinstance(thing, type) or not hasattr(thing, "_fields"):
+            return scalar_name(thing) or (_PLAIN_TYPES.get(thing) if isinstance(thing, type) else None)
+
+        def struct(name: str) -> nodes.Struct:
+            annotations = inspect.get_annotations(thing)
+            fields = [(each, _resolved(annotations.get(each), thing, span)) for each in thing._fields]
+            return nodes.Struct(
+                span, name, [nodes.Param(span, each, False, self.type(held, span)) for each, held in fields]
+            )
+
+        return self._define(thing, span, struct)
+
+    def callee(self, thing: Any, span: Span) -> tuple[str, inspect.Signature | None]:
+        """The name to call, and for the user's own functions and structs, their signature."""
+        if isinstance(thing, Intrinsic):
+            return thing.name, None
+        if callable(thing) and isinstance(thing, typing.Hashable) and thing in _FUNCTIONS:
+            return _FUNCTIONS[thing], None
+        if name := self._type_name(thing, span):
+            return name, None if name in intrinsics.TYPES else inspect.signature(thing)
+        known: Definition | None = getattr(thing, "_definition", None)
+        function = known.function if known else thing
+        if not isinstance(function, FunctionType) or function.__module__.partition(".")[0] in ("numpy", "loomc"):
+            raise CompileError(f"{_shown(thing)} cannot be called in a kernel", span)
+        name = self._define(function, span, lambda name: self._translate(self, known or Definition(function), name))
+        return name, inspect.signature(function, follow_wrapped=False)
+
+    def constant(self, value: Any, span: Span, depth: int = 0) -> nodes.Expression:
+        if isinstance(value, np.generic):
+            plain = self.constant(value.item(), span)
+            return call(span, name, plain) if (name := scalar_name(value.dtype)) else plain
+        if isinstance(value, (int, float)):
+            if value != value or (isinstance(value, int) and not -(1 << 63) <= value < 1 << 64):
+                raise CompileError(
+                    f"a kernel cannot have the constant {value if value != value else 'integer above 64 bits'}", span
+                )
+            return nodes.Literal(
+                span, value if isinstance(value, bool) else int(value) if isinstance(value, int) else float(value)
+            )
+        if (
+            isinstance(value, (tuple, list))
+            and 0 < len(value) <= limits.CONSTANT_ELEMENTS
+            and depth < limits.TYPE_DEPTH
+        ):
+            elements = [self.constant(each, span, depth + 1) for each in value]
+            return (
+                call(span, self.callee(type(value), span)[0], *elements)
+                if hasattr(value, "_fields")
+                else nodes.Array(span, elements)
+            )
+        raise CompileError(
+            f"a kernel cannot use {_shown(value)} as a value", span, "it has numbers, bools, and tuples of them"
+        )
+
+
+def as_array(annotation: Any) -> ArrayOf | None:
+    return ArrayOf(None, 1) if annotation is Array else annotation if isinstance(annotation, ArrayOf) else None
+
+
+def _resolved(annotation: Any, owner: Any, span: Span) -> Any:
+    text = annotation.__forward_arg__ if isinstance(annotation, typing.ForwardRef) else annotation
+    try:
+        return eval(text, vars(inspect.getmodule(owner))) if isinstance(text, str) else annotation
+    except Exception as error:
+        raise CompileError(f"cannot evaluate the annotation '{text}' of {owner.__name__}: {error}", span) from None
+
+
+def _shown(thing: Any) -> str:
+    name = getattr(thing, "__name__", None)
+    return f"'{name}'" if isinstance(name, str) else repr(thing)[:60]

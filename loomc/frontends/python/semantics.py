@@ -1,0 +1,196 @@
+"""What Python kernels add to those of .flow: its arithmetic, tuples, and arrays of several dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.dialects.builtin import ModuleOp
+
+from loomc.diagnostics import CompileError, Span, plural, suggest
+from loomc.dialects import arith, loom, types
+from loomc.dialects.types import BOOL, I32, U32, Array, Field, Struct, Type
+from loomc.frontends.kernels import intrinsics, nodes
+from loomc.frontends.kernels.functions import Kernels
+from loomc.frontends.kernels.statements import Statements
+from loomc.frontends.python import arithmetic
+from loomc.frontends.python.arithmetic import Promoting
+from loomc.frontends.python.catalogue import BOOLEAN, FLOAT, SHAPE, TUPLE, UNPACK, indices_of
+from loomc.frontends.request import Request
+from loomc.frontends.typed.program import Program
+from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
+
+_TUPLE = "tuple"
+
+
+def extent_name(array: str, axis: int) -> str:
+    """The scalar parameter in which a launch passes the length of an axis."""
+    return f"{array}.shape[{axis}]"
+
+
+def lower(
+    kernel: nodes.Function, definitions: dict[str, nodes.Definition], dimensions: Mapping[str, int], request: Request
+) -> ModuleOp:
+    """`dimensions` has the arrays of more than one. Their extents are among the kernel's parameters."""
+    program = Program(request.report)
+    _PythonKernels(definitions, program, dimensions).kernel(kernel)
+    return program.module
+
+
+class _Lowering(Statements):
+    b: Promoting
+    module: _PythonKernels
+
+    def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:
+        b = self.b
+        b.span = span
+        if operator == "@":
+            if not left.type.is_aggregate and not right.type.is_aggregate:
+                return intrinsics.call_shared(b, "dot", [left, right], "@")
+            return b.binary("*", left, right, sides)
+        if operator == "*" and left.type.count and right.type.count and "-" in (left.type.kind, right.type.kind):
+            raise b.error(f"cannot multiply {left.type} by {right.type}", "for a matrix product, write @")
+        if operator not in ("&", "|", "^", "==", "!="):
+            left, right = (b.cast(each, I32) if each.type.kind == "b" else each for each in (left, right))
+        if operator == "**":
+            return arithmetic.power(b, left, right, span)
+        left, right = arithmetic.promote(b, operator, left, right, span)
+        if operator in ("//", "%"):
+            return arithmetic.floor_divide(b, left, right, operator == "%", sides)
+        exact = arithmetic.compare_mixed(b, operator, left, right) if operator in nodes.COMPARISONS else None
+        return exact or super().operate(operator, left, right, span, sides)
+
+    def assignable(self, value: Term, target: Type) -> Term:
+        return value
+
+    def call(self, node: nodes.Call, first: Sequence[Term] = ()) -> Term | None:
+        b, name = self.b, node.name
+        if name == SHAPE:
+            array = self.expression(node.args[0])
+            b.span = node.span
+            return self._tuple(self._extents(array) or self._local_shape(array))
+        if name not in (TUPLE, UNPACK, BOOLEAN, FLOAT, "pow"):
+            result = super().call(node, first)
+            counts = name in intrinsics.INPUTS or name == "workgroup_size"
+            return arithmetic.signed(b, result) if result and counts else result
+        args = [self.term(each) for each in node.args]
+        b.span = node.span
+        if name == TUPLE:
+            return self._tuple(args)
+        if name == "pow":
+            self.expect(node, len(args), 2)
+            return self.operate("**", args[0], args[1], node.span)
+        if name == FLOAT:
+            self.expect(node._replace(callee=nodes.Name(node.span, "float")), len(args), 1)
+            return b.as_float(args[0], node.span)
+        if name == BOOLEAN:
+            if args[0].type is not BOOL:
+                raise b.error(f"outside a condition, 'and' and 'or' take bools, not {args[0].type}")
+            return args[0]
+        whole, index, count = args
+        assert isinstance(index, Const) and isinstance(count, Const)
+        if whole.type.count != count.value:
+            raise b.error(f"cannot unpack {_shown(whole.type)} into {plural(count.value, 'name')}")
+        return b.part(whole, index.value)
+
+    def unknown_function(self, node: nodes.Call, as_stage: bool) -> CompileError:
+        return CompileError(f"{node.name} can only be looped over", node.span)
+
+    def _tuple(self, elements: Sequence[Term]) -> Term:
+        fields = [Field(str(index), each.type) for index, each in enumerate(elements)]
+        if not all(field.type.constructible for field in fields):
+            raise self.b.error("a tuple cannot hold an array parameter")
+        if not all(isinstance(each, Const) for each in elements):
+            elements = [self.b.concretize(each) for each in elements]
+            fields = [Field(str(index), each.type) for index, each in enumerate(elements)]
+        return self.b.compose(types.struct(_TUPLE, fields), elements)
+
+    def _extents(self, array: Term | Ref) -> list[Term]:
+        """The shape of an array parameter that has several dimensions. For anything else, nothing."""
+        variable = array.pointer.op if isinstance(array, Ref) else None
+        if not isinstance(variable, loom.GlobalOp) or "binding" not in variable.data:
+            return []
+        name, scalars = variable.data["name"], Ref(loom.kernels(self.b.program.module)[0].args[-1])
+        return [
+            self.b.load(self.b.member(scalars, extent_name(name, axis)))
+            for axis in range(self.module.dimensions.get(name, 0))
+        ]
+
+    def _local_shape(self, array: Term | Ref) -> list[Term]:
+        extents, held = [self.length(array)], array.type.part(0)
+        while isinstance(held, Array):
+            extents.append(Const(ABSTRACT_INT, held.count))
+            held = held.element
+        return extents
+
+    def length(self, array: Term | Ref) -> Term:
+        if str(array.type) == _TUPLE:
+            return Const(ABSTRACT_INT, array.type.count)
+        extents = self._extents(array)
+        return extents[0] if extents else arithmetic.signed(self.b, super().length(array))
+
+    def expression(self, node: nodes.Expression) -> Term | Ref:
+        if isinstance(node, nodes.Name) and node.text not in self.names:
+            raise CompileError(
+                f"'{node.text}' is used before it is assigned", node.span, suggest(node.text, self.names)
+            )
+        if not isinstance(node, nodes.Index):
+            return super().expression(node)
+        found, indices = self.expression(node.base), [self.term(each) for each in indices_of(node.position)]
+        self.b.span = node.span
+        if extents := self._extents(found):
+            if len(indices) < len(extents):
+                raise self.b.error(f"this array needs {len(extents)} indices at once, as in a[i, j]")
+            indices[: len(extents)] = [self._flat_index(indices[: len(extents)], extents)]
+        for index in indices:
+            found = self.element(found, index)
+        return found
+
+    def element(self, base: Term | Ref, index: Term) -> Term | Ref:
+        b = self.b
+        if isinstance(index, Const) and index.type.kind == "i" and not index.type.count and index.value < 0:
+            index = b.binary("+", self.length(base), index)
+        if isinstance(base.type, Struct) and base.type.title == _TUPLE:
+            if isinstance(index, Const) and not 0 <= index.value < base.type.count:
+                raise b.error(f"this index is out of bounds for {_shown(base.type)}")
+            if isinstance(index, Const):
+                return b.member(base, str(index.value))
+            base = b.infer("array", b.parts(b.load(base)))
+        return b.index(base, index)
+
+    def _flat_index(self, indices: Sequence[Term], extents: Sequence[Term]) -> Term:
+        """The position in C order, or one that is out of bounds if any index is."""
+        b = self.b
+        flat: Term = Const(U32, 0)
+        inside: Term = Const(BOOL, True)
+        for index, extent in zip(indices, extents, strict=True):
+            if index.type.kind not in "iu" or index.type.count:
+                raise b.error(f"an index must be an integer, not {index.type}")
+            if isinstance(index, Const) and index.value < 0:
+                index = b.binary("+", extent, index)
+            wide = types.U64 if index.type.size == 8 and not index.type.abstract else U32
+            inside = b.op(arith.And, b.op(arith.Lt, b.cast(index, wide), b.cast(extent, wide)), inside)
+            flat = b.op(arith.Add, b.op(arith.Mul, flat, b.cast(extent, U32)), b.cast(index, U32))
+        return b.op(arith.Select, inside, flat, U32.highest)
+
+    def iterable(self, source: nodes.Expression) -> Term | Ref:
+        found = super().iterable(source)
+        if self._extents(found):
+            raise CompileError(
+                "cannot loop over an array of several dimensions", source.span, "loop over range(len(...))"
+            )
+        return self.b.infer("array", self.b.parts(self.b.load(found))) if str(found.type) == _TUPLE else found
+
+
+def _shown(shape: Type) -> str:
+    return f"a tuple of {shape.count}" if str(shape) == _TUPLE else str(shape)
+
+
+class _PythonKernels(Kernels):
+    lowering = _Lowering
+    builder = Promoting
+
+    def __init__(
+        self, definitions: dict[str, nodes.Definition], program: Program, dimensions: Mapping[str, int]
+    ) -> None:
+        super().__init__(definitions, program)
+        self.dimensions = dimensions

@@ -1,0 +1,339 @@
+"""Translates a Python function's syntax. `semantics` gives the result Python's arithmetic."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+from loomc.diagnostics import CompileError, Span
+from loomc.frontends.kernels import nodes
+from loomc.frontends.python.catalogue import BOOLEAN, SHAPE, TUPLE, UNPACK, Catalogue, as_array, call, indices_of
+from loomc.frontends.python.sources import Definition
+from loomc.frontends.python.statics import Statics
+from loomc.frontends.python.surface import DECLARATIONS, Const, Intrinsic
+
+# fmt: off
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
+    ast.MatMult: "@", ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^",
+    ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.Gt: ">", ast.LtE: "<=", ast.GtE: ">=",
+    ast.And: "&&", ast.Or: "||", ast.USub: "-", ast.Not: "!", ast.Invert: "~",
+}
+# fmt: on
+
+
+def annotation_of(definition: Definition, name: str) -> Any:
+    """A parameter's annotation, or that of "return". None if it has none."""
+    annotation = definition.function.__annotations__.get(name)
+    if not isinstance(annotation, str):
+        return annotation
+    try:
+        return eval(annotation, definition.function.__globals__, definition.cells())
+    except Exception as error:
+        raise CompileError(
+            f"cannot evaluate the annotation of '{name}': {error}", definition.span(definition.tree)
+        ) from None
+
+
+def parameters_of(definition: Definition) -> list[ast.arg]:
+    args = definition.tree.args
+    if starred := args.vararg or args.kwarg:
+        raise CompileError("a kernel's function cannot take *args or **kwargs", definition.span(starred))
+    return [*args.posonlyargs, *args.args, *args.kwonlyargs]
+
+
+def translate_helper(catalogue: Catalogue, definition: Definition, name: str) -> nodes.Function:
+    """Its annotations are optional: it is compiled for the types of each call, and for their constants."""
+
+    def declared(name: str, node: Any) -> nodes.Type | None:
+        annotation = annotation_of(definition, name)
+        array = as_array(annotation)
+        # `float` and `int` say too little to overrule the type that is passed.
+        if (
+            annotation in (None, Const, float, int)
+            or (array and array.element is None)
+            or hasattr(annotation, "__origin__")
+        ):
+            return None
+        return catalogue.type(annotation, definition.span(node))
+
+    params = [
+        nodes.Param(definition.span(each), each.arg, False, declared(each.arg, each))
+        for each in parameters_of(definition)
+    ]
+    returns = declared("return", definition.tree.returns)
+    return nodes.Function(
+        definition.span(definition.tree), name, params, returns, translate_body(catalogue, definition, {})
+    )
+
+
+def translate_body(catalogue: Catalogue, definition: Definition, constants: Mapping[str, Any]) -> list[nodes.Statement]:
+    statics = Statics(definition, constants)
+    body = _Translator(catalogue, statics).block(definition.tree.body)
+    if guard := statics.guard():
+        catalogue.guards.append(guard)
+    return body
+
+
+class _Translator:
+    """Every assignment to a name becomes a `let`, which in a function with one scope means the same."""
+
+    def __init__(self, catalogue: Catalogue, statics: Statics) -> None:
+        self.catalogue = catalogue
+        self.statics = statics
+        self.span = statics.definition.span
+        self.temporaries = 0
+        #: The names that have a part assigned to.
+        self.updated = set()
+        for node in ast.walk(statics.definition.tree):
+            if isinstance(node, (ast.Subscript, ast.Attribute)) and isinstance(node.ctx, ast.Store):
+                while isinstance(node, (ast.Subscript, ast.Attribute)):
+                    node = node.value
+                self.updated.add(node.id if isinstance(node, ast.Name) else "")
+
+    def refusal(self, node: Any, what: str = "this") -> CompileError:
+        return CompileError(f"{what} cannot be used in a kernel", self.span(node))
+
+    # Statements
+
+    def block(self, statements: Sequence[ast.stmt]) -> list[nodes.Statement]:
+        return [made for node in statements for made in self.statement(node)]
+
+    def statement(self, node: ast.stmt) -> list[nodes.Statement]:
+        span = self.span(node)
+        if isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+            return []
+        if isinstance(node, ast.Expr):
+            made = self.expression(node.value)
+            if not isinstance(made, nodes.Call) or made.name == TUPLE:
+                raise CompileError("this value is not used", span)
+            return [made]
+        if isinstance(node, ast.Assign):
+            return self.assignment(node.targets, node.value)
+        if isinstance(node, ast.AugAssign):
+            operator, value = _OPERATORS[type(node.op)], self.expression(node.value)
+            if not isinstance(node.target, ast.Name):
+                return [nodes.Assign(span, self.expression(node.target), operator, value)]
+            return self.bind(node.target, nodes.Binary(span, operator, self.expression(node.target), value))
+        if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name) and node.value:
+            declared = self.catalogue.type(self.statics.value(node.annotation), self.span(node.annotation))
+            return [self.let(node.target, self.expression(node.value))._replace(type=declared)]
+        if isinstance(node, ast.If):
+            return self.branches(node)
+        if isinstance(node, (ast.While, ast.For)):
+            if node.orelse:
+                raise self.refusal(node.orelse[0], "a loop's else")
+            if isinstance(node, ast.While):
+                return [nodes.While(self.span(node.test), self.expression(node.test, True), self.block(node.body))]
+            counter = node.target.id if isinstance(node.target, ast.Name) else self.temporary()
+            unpacked = [] if isinstance(node.target, ast.Name) else self.bind(node.target, nodes.Name(span, counter))
+            return [
+                nodes.For(self.span(node.target), counter, self.expression(node.iter), unpacked + self.block(node.body))
+            ]
+        if isinstance(node, (ast.Break, ast.Continue)):
+            return [nodes.Jump(span, "break" if isinstance(node, ast.Break) else "continue", None)]
+        if isinstance(node, ast.Return):
+            bare = node.value is None or (isinstance(node.value, ast.Constant) and node.value.value is None)
+            return [nodes.Jump(span, "return", None if bare or not node.value else self.expression(node.value))]
+        if isinstance(node, ast.Assert) and self.statics.holds(node.test):
+            if not self.statics.value(node.test):
+                reason = f": {self.statics.value(node.msg)}" if node.msg and self.statics.holds(node.msg) else ""
+                raise CompileError(f"this assertion is false{reason}", self.span(node.test))
+            return []
+        if isinstance(node, ast.Assert):
+            raise self.refusal(node, "an assertion on run-time values")
+        raise self.refusal(
+            node,
+            f"'{span.text.split()[0].rstrip(':')}'"
+            if not isinstance(node, ast.AnnAssign)
+            else "a declaration without a value",
+        )
+
+    def branches(self, node: ast.If) -> list[nodes.Statement]:
+        """A branch that constants rule out is not compiled at all."""
+        clauses = []
+        rest: list[ast.stmt] = [node]
+        while len(rest) == 1 and isinstance(clause := rest[0], ast.If):
+            if not self.statics.holds(clause.test):
+                clauses.append((self.expression(clause.test, True), self.block(clause.body)))
+            taken = self.statics.holds(clause.test) and self.statics.value(clause.test)
+            rest = clause.body if taken else clause.orelse
+        return [nodes.If(self.span(node.test), clauses, self.block(rest))] if clauses else self.block(rest)
+
+    def temporary(self) -> str:
+        self.temporaries += 1
+        return f".{self.temporaries}"
+
+    def let(self, target: ast.Name, value: nodes.Expression | None) -> nodes.Let:
+        return nodes.Let(self.span(target), target.id, "mut" if target.id in self.updated else "let", None, value)
+
+    def assignment(self, targets: list[ast.expr], value: ast.expr) -> list[nodes.Statement]:
+        first = targets[0]
+        callee = (
+            self.statics.value(value.func) if isinstance(value, ast.Call) and self.statics.holds(value.func) else None
+        )
+        if (
+            isinstance(callee, Intrinsic)
+            and callee.name in DECLARATIONS
+            and isinstance(first, ast.Name)
+            and not targets[1:]
+        ):
+            assert isinstance(value, ast.Call)
+            return [
+                nodes.Let(
+                    self.span(first),
+                    first.id,
+                    "shared" if callee.name == "shared" else "mut",
+                    self.storage(value),
+                    None,
+                )
+            ]
+        made = self.expression(value)
+        if len(targets) == 1:
+            return self.bind(first, made)
+        held = nodes.Name(made.span, self.temporary())
+        return [
+            nodes.Let(held.span, held.text, "let", None, made),
+            *(each for target in targets for each in self.bind(target, held)),
+        ]
+
+    def storage(self, node: ast.Call) -> nodes.Type:
+        """The type in `shared(type, shape)` or `local(type, shape)`."""
+        if node.keywords or not 1 <= len(node.args) <= 2 or not self.statics.holds(node.args[0]):
+            raise CompileError(
+                "this takes a type and a shape, as in (loomc.f32, 64) or (loomc.f32, (8, 8))", self.span(node)
+            )
+        held = self.catalogue.type(self.statics.value(node.args[0]), self.span(node.args[0]))
+        shape = self.expression(node.args[1]) if node.args[1:] else nodes.Array(held.span, [])
+        extents = shape.elements if isinstance(shape, nodes.Array) else indices_of(shape)
+        return reduce(lambda inner, extent: nodes.ArrayType(self.span(node), inner, extent), reversed(extents), held)
+
+    def bind(self, target: ast.expr, value: nodes.Expression) -> list[nodes.Statement]:
+        span = self.span(target)
+        if isinstance(target, ast.Name):
+            return [self.let(target, value)]
+        if isinstance(target, (ast.Subscript, ast.Attribute)):
+            # Python computes the value before the target's indices.
+            held = nodes.Name(value.span, self.temporary())
+            return [
+                nodes.Let(value.span, held.text, "let", None, value),
+                nodes.Assign(span.to(value.span), self.expression(target), "", held),
+            ]
+        if not isinstance(target, (ast.Tuple, ast.List)):
+            raise self.refusal(target)
+        count = len(target.elts)
+        made: list[nodes.Statement] = []
+        if isinstance(value, nodes.Call) and value.name == TUPLE and len(value.args) == count:
+            parts: list[nodes.Expression] = value.args
+        else:
+            whole = nodes.Name(value.span, self.temporary())
+            made.append(nodes.Let(value.span, whole.text, "let", None, value))
+            parts = [
+                call(self.span(each), UNPACK, whole, nodes.Literal(span, index), nodes.Literal(span, count))
+                for index, each in enumerate(target.elts)
+            ]
+        names = [nodes.Name(part.span, self.temporary()) for part in parts]
+        made += [nodes.Let(name.span, name.text, "let", None, part) for name, part in zip(names, parts, strict=True)]
+        return made + [
+            each for element, name in zip(target.elts, names, strict=True) for each in self.bind(element, name)
+        ]
+
+    # Expressions
+
+    def expression(self, node: ast.expr, as_condition: bool = False) -> nodes.Expression:
+        span = self.span(node)
+        if isinstance(node, ast.Tuple) and node.elts:
+            return call(span, TUPLE, *map(self.expression, node.elts))
+        if isinstance(node, ast.Slice):
+            raise self.refusal(node, "a slice")
+        if self.statics.holds(node) and not isinstance(getattr(node, "ctx", None), ast.Store):
+            value = self.statics.value(node)
+            return self.catalogue.constant(bool(value) if as_condition else value, span)
+        if isinstance(node, ast.Name):
+            return nodes.Name(span, node.id)
+        if isinstance(node, ast.BinOp):
+            return nodes.Binary(
+                span, _OPERATORS[type(node.op)], self.expression(node.left), self.expression(node.right)
+            )
+        if isinstance(node, ast.UnaryOp):
+            operand = self.expression(node.operand, isinstance(node.op, ast.Not))
+            return operand if isinstance(node.op, ast.UAdd) else nodes.Unary(span, _OPERATORS[type(node.op)], operand)
+        if isinstance(node, ast.BoolOp):
+            # As a value, Python's `and` gives one of its operands, which matches a bool only if they are bools.
+            operands = [self.expression(each, as_condition) for each in node.values]
+            checked = operands if as_condition else [call(each.span, BOOLEAN, each) for each in operands]
+            return _joined(span, _OPERATORS[type(node.op)], checked)
+        if isinstance(node, ast.Compare):
+            return self.comparison(node)
+        if isinstance(node, ast.IfExp):
+            if self.statics.holds(node.test):
+                return self.expression(node.body if self.statics.value(node.test) else node.orelse)
+            return nodes.Conditional(
+                span, self.expression(node.test, True), self.expression(node.body), self.expression(node.orelse)
+            )
+        if isinstance(node, ast.Subscript):
+            return nodes.Index(span, self.expression(node.value), self.expression(node.slice))
+        if isinstance(node, ast.Attribute):
+            base = self.expression(node.value)
+            return call(span, SHAPE, base) if node.attr == "shape" else nodes.Member(span, base, node.attr)
+        if isinstance(node, ast.List):
+            return nodes.Array(span, [self.expression(each) for each in node.elts])
+        if isinstance(node, ast.Call):
+            return self.call(node)
+        raise self.refusal(node)
+
+    def comparison(self, node: ast.Compare) -> nodes.Expression:
+        if not all(type(each) in _OPERATORS for each in node.ops):
+            raise self.refusal(node, "'in' and 'is' on run-time values")
+        sides = [self.expression(each) for each in (node.left, *node.comparators)]
+        for inner in nodes.walk(sides[1:-1]):
+            if isinstance(inner, nodes.Call) and (
+                inner.name.startswith("atomic") or inner.name in self.catalogue.definitions
+            ):
+                raise CompileError(
+                    "the middle of a chained comparison cannot have this call", inner.span, "assign it to a name first"
+                )
+        pairs = zip(node.ops, sides, sides[1:], strict=False)
+        return _joined(
+            self.span(node), "&&", [nodes.Binary(a.span.to(b.span), _OPERATORS[type(op)], a, b) for op, a, b in pairs]
+        )
+
+    def call(self, node: ast.Call) -> nodes.Expression:
+        span, where = self.span(node), self.span(node.func)
+        if not self.statics.holds(node.func):
+            raise self.refusal(node.func, "a method, or a function in a variable,")
+        name, signature = self.catalogue.callee(self.statics.value(node.func), where)
+        if name in DECLARATIONS:
+            raise CompileError(f"loomc.{name}(...) must be assigned straight to a name", span)
+        if name == "bitcast" and len(node.args) == 2 and self.statics.holds(node.args[1]):
+            target = self.catalogue.type(self.statics.value(node.args[1]), self.span(node.args[1]))
+            return call(span, name, self.expression(node.args[0]), nodes.Name(target.span, str(target[1])))
+        args = [self.expression(each) for each in node.args]
+        if signature is not None:
+            args = self.arrange(signature, args, node)
+        elif node.keywords:
+            raise CompileError(f"{name} takes no keyword arguments", self.span(node.keywords[0]))
+        elif name in ("min", "max") and len(args) > 2:
+            return reduce(lambda best, each: call(span, name, best, each), args)
+        return nodes.Call(span, nodes.Name(where, name), args)
+
+    def arrange(
+        self, signature: inspect.Signature, args: list[nodes.Expression], node: ast.Call
+    ) -> list[nodes.Expression]:
+        try:
+            given = signature.bind(
+                *args, **{each.arg or "**": self.expression(each.value) for each in node.keywords}
+            ).arguments
+        except TypeError as error:
+            raise CompileError(f"cannot call {self.span(node.func).text}: {error}", self.span(node)) from None
+        return [
+            given.get(name) or self.catalogue.constant(each.default, self.span(node))
+            for name, each in signature.parameters.items()
+        ]
+
+
+def _joined(span: Span, operator: str, operands: Sequence[nodes.Expression]) -> nodes.Expression:
+    return reduce(lambda left, right: nodes.Binary(span, operator, left, right), operands)

@@ -1,0 +1,257 @@
+"""`@loomc.jit`: a Python function as a kernel."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from types import FunctionType
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+
+from loomc.diagnostics import CompileError
+from loomc.driver.job import Job
+from loomc.driver.workspace import deep_stack
+from loomc.frontends.kernels import nodes
+from loomc.frontends.python import semantics
+from loomc.frontends.python.catalogue import Catalogue, as_array, scalar_name
+from loomc.frontends.python.sources import Definition
+from loomc.frontends.python.surface import ArrayOf, Const, Intrinsic
+from loomc.frontends.python.translator import annotation_of, parameters_of, translate_body, translate_helper
+from loomc.jit import devices
+from loomc.jit.devices import Device
+from loomc.jit.kernel import Grid, Kernel
+from loomc.jit.module import Module, build_module, make_options
+from loomc.jit.recent import Recent
+
+#: How many specialisations of one function stay alive. The disk cache has the rest.
+VARIANTS = 64
+
+_background = functools.cache(lambda: ThreadPoolExecutor(1, "loomc-compile"))
+
+
+class _Variant(NamedTuple):
+    module: Module
+    kernel: Kernel
+    #: Each says whether outer names that were compiled in still have their values.
+    guards: list[Callable[[], bool]]
+
+
+class _Layout:
+    """How a function's arguments become its kernel's: buffers, scalars, then the extents of arrays."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.params = parameters_of(definition)
+        self.annotations = [annotation_of(definition, each.arg) for each in self.params]
+        for param, annotation in zip(self.params, self.annotations, strict=True):
+            if param.arg in ("groups", "threads", "device"):
+                raise CompileError(
+                    f"'{param.arg}' is an option of every launch, so a parameter needs another name",
+                    definition.span(param),
+                )
+            if annotation is None:
+                note = "as in loomc.Array[loomc.f32], loomc.f32 or loomc.Const"
+                raise CompileError(f"the parameter '{param.arg}' needs an annotation", definition.span(param), note)
+        self.arrays = {index: array for index, each in enumerate(self.annotations) if (array := as_array(each))}
+        self.constants = [index for index, each in enumerate(self.annotations) if each is Const]
+        self.generic = [index for index, array in self.arrays.items() if array.element is None]
+        self.shaped = {index: array.dimensions for index, array in self.arrays.items() if array.dimensions > 1}
+        self.order = [
+            *self.arrays,
+            *(i for i in range(len(self.params)) if i not in self.arrays and i not in self.constants),
+        ]
+        #: Whether the arguments are the kernel's as they stand.
+        self.direct = self.order == list(range(len(self.params))) and not self.shaped
+
+
+class Function:
+    """What `@loomc.jit` makes. Call it to launch it, or call it from another kernel as a helper."""
+
+    def __init__(self, function: FunctionType, workgroup: Grid, cache: bool, options: dict[str, Any]) -> None:
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"loomc.jit takes a function, not {type(function).__name__}")
+        sizes = list(workgroup) if isinstance(workgroup, Sequence) else [workgroup]
+        if not 1 <= len(sizes) <= 3 or not all(isinstance(each, (int, np.integer, str)) for each in sizes):
+            raise TypeError(f"workgroup must be one to three integers or names of Const parameters, not {workgroup!r}")
+        functools.update_wrapper(self, function)
+        self._name = function.__name__
+        self._definition = Definition(function)
+        self._signature = inspect.signature(function, follow_wrapped=False)
+        self._names = list(self._signature.parameters)
+        self._workgroup: list[Any] = sizes
+        self._cache = cache
+        self._options = make_options(options, ("entry", "defines"))
+        self._variants: Recent[_Variant] = Recent(VARIANTS)
+        self._last: tuple[Hashable, _Variant | None] = None, None
+        self._compiling = threading.Lock()
+
+    @functools.cached_property
+    def _layout(self) -> _Layout:
+        return _Layout(self._definition)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._name}({', '.join(self._signature.parameters)})>"
+
+    def __call__(
+        self,
+        /,
+        *args: Any,
+        groups: Grid | None = None,
+        threads: Grid | None = None,
+        device: Device | str | None = None,
+        **named: Any,
+    ) -> None:
+        """Launch it, as a `Kernel` is launched, with its arguments in its own order."""
+        layout = self._layout
+        if named or len(args) != len(layout.params):
+            args = self._bind(args, named)
+        key = self._key(args) if layout.constants or layout.generic else ()
+        known, variant = self._last
+        if variant is None or known != key or (variant.guards and not all([guard() for guard in variant.guards])):
+            variant = self._variant(key, args)
+        if not layout.direct:
+            args = (*[args[index] for index in layout.order], *self._extents(args))
+        variant.kernel._launch(args, groups, threads, device)
+
+    def compile(self, **variant: Any) -> Module:
+        """The module for these values of its Const parameters, and these dtypes of its arrays that take any."""
+        layout, defaults = self._layout, self._signature.parameters
+        deciding = {layout.params[index].arg: index for index in (*layout.constants, *layout.generic)}
+        if unknown := variant.keys() - deciding:
+            raise TypeError(f"'{min(unknown)}' does not decide how {self._name} is compiled")
+        args: list[Any] = [None] * len(layout.params)
+        for name, index in deciding.items():
+            value = variant.get(name, defaults[name].default)
+            if value is inspect.Parameter.empty:
+                raise TypeError(f"{self._name} needs a value for '{name}'")
+            args[index] = np.empty(0, _dtype(value)) if index in layout.generic else value
+        return self._variant(self._key(args), args).module
+
+    def precompile(self, *, device: Device | str | None = None, **variant: Any) -> Future[Module]:
+        """Do `compile` in the background, and load the result on a device, so that a later launch need not wait."""
+
+        def work() -> Module:
+            module = self.compile(**variant)
+            module[self._definition.tree.name]._pipeline(devices.device(device))
+            return module
+
+        return _background().submit(work)
+
+    def _bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
+        rest = self._names[len(args) :]
+        if len(rest) == len(named) and all(name in named for name in rest) and len(args) <= len(self._names):
+            return *args, *[named[name] for name in rest]
+        try:
+            bound = self._signature.bind(*args, **named)
+        except TypeError as error:
+            raise TypeError(f"{self._name}: {error}") from None
+        bound.apply_defaults()
+        return tuple(bound.arguments.values())
+
+    def _key(self, args: Sequence[Any]) -> Hashable:
+        layout = self._layout
+        return *[getattr(args[index], "dtype", None) for index in layout.generic], *[
+            self._frozen(args[i], i) for i in layout.constants
+        ]
+
+    def _frozen(self, value: Any, index: int) -> Hashable:
+        """Tells apart what `==` does not: 1, 1.0 and True, and the two zeros."""
+        if isinstance(value, (tuple, list)):
+            return type(value), *[self._frozen(each, index) for each in value]
+        if not isinstance(value, Hashable):
+            name = self._layout.params[index].arg
+            raise TypeError(f"argument '{name}' of {self._name} is a Const, so it cannot be a {type(value).__name__}")
+        return type(value), value if value != 0 else repr(value)
+
+    def _extents(self, args: Sequence[Any]) -> list[int]:
+        found: list[int] = []
+        for index, dimensions in self._layout.shaped.items():
+            shape = args[index].shape if hasattr(args[index], "shape") else np.shape(args[index])
+            element = self._layout.arrays[index].element
+            # The axes of a vector or a matrix come after the array's own.
+            own = len(shape) - ({"vec": 1, "mat": 2}.get(element.name[:3], 0) if isinstance(element, Intrinsic) else 0)
+            if own != dimensions:
+                name = self._layout.params[index].arg
+                raise ValueError(
+                    f"argument '{name}' of {self._name} needs {dimensions} dimensions, and its shape is {shape}"
+                )
+            found += shape[:dimensions]
+        return found
+
+    def _variant(self, key: Hashable, args: Sequence[Any]) -> _Variant:
+        def current() -> _Variant | None:
+            found = self._variants.get(key)
+            return found if found and all(guard() for guard in found.guards) else None
+
+        variant = current()
+        if variant is None:
+            with self._compiling, deep_stack:
+                variant = current() or self._variants.put(key, self._specialize(args))
+        self._last = key, variant
+        return variant
+
+    def _specialize(self, args: Sequence[Any]) -> _Variant:
+        definition, layout, catalogue = self._definition, self._layout, Catalogue(translate_helper)
+        constants = {layout.params[index].arg: args[index] for index in layout.constants}
+        span, params = definition.span(definition.tree), []
+        for index in layout.order:
+            param, held = layout.params[index], layout.annotations[index]
+            if index in layout.generic:
+                held = ArrayOf(getattr(args[index], "dtype", None), 1)
+                if scalar_name(held.element) is None:
+                    given = f"an array of {held.element}" if held.element is not None else type(args[index]).__name__
+                    raise TypeError(
+                        f"argument '{param.arg}' of {self._name} needs floats, or 32- or 64-bit integers, not {given}"
+                    )
+            declared = catalogue.type(held, definition.span(param.annotation))
+            params.append(nodes.Param(definition.span(param), param.arg, index in layout.arrays, declared))
+        dimensions = {layout.params[index].arg: count for index, count in layout.shaped.items()}
+        extent = nodes.NamedType(span, "i32", None)
+        params += [
+            nodes.Param(span, semantics.extent_name(name, axis), False, extent)
+            for name, count in dimensions.items()
+            for axis in range(count)
+        ]
+        sizes = [catalogue.constant(constants.get(each, each), span) for each in self._workgroup]
+        kernel = nodes.Function(
+            span, definition.tree.name, params, None, translate_body(catalogue, definition, constants), sizes
+        )
+        lower = functools.partial(semantics.lower, kernel, catalogue.definitions, dimensions)
+        job = Job(
+            span.source, "python", self._options, (), lower, _without_places([kernel, *catalogue.definitions.values()])
+        )
+        module = build_module(job, self._cache)
+        return _Variant(module, module[kernel.name], catalogue.guards)
+
+
+def _dtype(given: Any) -> Any:
+    if isinstance(given, Intrinsic) and given.name[1:].isdecimal():
+        return np.dtype(f"{given.name[0]}{int(given.name[1:]) // 8}")
+    return np.dtype(given)
+
+
+def _without_places(tree: Any) -> str:
+    """A tree as text that is the same wherever in a file it stands."""
+    return "".join(
+        f"{type(node).__name__}{[... if isinstance(each, (tuple, list)) else each for each in node]}"
+        for node in nodes.walk(tree)
+    )
+
+
+@overload
+def jit(function: Callable[..., Any], /) -> Function: ...
+@overload
+def jit(
+    *, workgroup: int | str | Sequence[int | str] = ..., cache: bool = ..., **options: Any
+) -> Callable[[Callable[..., Any]], Function]: ...
+def jit(function: Any = None, /, *, workgroup: Any = 256, cache: bool = True, **options: Any) -> Any:
+    """Make a kernel of a function. The options are `opt`, `fp`, `unchecked` and `strict`, as for `loomc.compile`.
+
+    `workgroup` is its size in up to three dimensions, each a number or the name of a Const parameter.
+    """
+    if function is None:
+        return functools.partial(Function, workgroup=workgroup, cache=cache, options=options)
+    return Function(function, workgroup, cache, options)

@@ -1,0 +1,32 @@
+"""A bounded cache of live things."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable
+from typing import Generic, TypeVar
+
+_T = TypeVar("_T")
+
+
+class Recent(Generic[_T]):
+    """Keeps the entries that were used last. Any thread may use it."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._entries: dict[Hashable, _T] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> _T | None:
+        with self._lock:
+            found = self._entries.pop(key, None)
+            if found is not None:
+                self._entries[key] = found
+            return found
+
+    def put(self, key: Hashable, entry: _T) -> _T:
+        with self._lock:
+            self._entries[key] = entry
+            if len(self._entries) > self.capacity:
+                del self._entries[next(iter(self._entries))]
+        return entry

@@ -60,6 +60,6 @@ def wgpu():
         lacking(f"wgpu ({error})")
 
 
-@pytest.fixture(params=["vulkan", "reference"])
+@pytest.fixture(params=["vulkan", "wgpu", "reference"])
 def device(request):
     return request.getfixturevalue(request.param)

@@ -304,7 +304,12 @@ def launch(jobs, lanes, device):
         %i = loom.builtin<local_invocation_index> : u32
     """
     memory = np.frombuffer(raw, np.uint8)
-    module = loomc.compile(header + "\n".join(lines) + "\nloom.return }", "mlir", opt=0, fp="strict")
+    module = loomc.compile(
+        header + "\n".join(lines) + "\nloom.return }",
+        "mlir",
+        opt=0,
+        fp="contract" if device.kind == "wgpu" else "strict",
+    )
     module["main"](memory, groups=1, device=device)
     return [
         memory[start:].view(dtype(case.result))[:ROWS].tolist() for (case, _), start in zip(jobs, starts, strict=True)

@@ -15,6 +15,7 @@ from loomc.passes.inline import InlinePass
 from loomc.passes.legalize_arithmetic import LegalizeArithmeticPass
 from loomc.passes.localize_privates import LocalizePrivatesPass
 from loomc.passes.lower_bitwise import LowerBitwisePass
+from loomc.passes.lower_switches import LowerSwitchesPass
 from loomc.passes.mark_exact import MarkExactPass
 from loomc.passes.simplify import SimplifyPass
 from loomc.passes.split_aggregates import SplitAggregatesPass
@@ -48,5 +49,5 @@ def legalize(options: Options) -> list[ModulePass]:
     """Makes hardware give the results that the IR defines."""
     checks = [] if options.unchecked else [CheckBoundsPass()]
     # Bounds are checked on the declared types, before uniforms lose them.
-    passes = [ZeroWorkgroupPass(), *checks, FlattenUniformsPass(), LegalizeArithmeticPass()]
+    passes = [ZeroWorkgroupPass(), *checks, FlattenUniformsPass(), LegalizeArithmeticPass(), LowerSwitchesPass()]
     return [*passes, CsePass(), DcePass()] if options.opt else passes

@@ -11,6 +11,7 @@ import numpy as np
 
 from loomc.diagnostics import plural, suggest
 from loomc.driver.artifacts import Artifact
+from loomc.driver.workspace import deep_stack
 from loomc.jit import devices, layouts
 from loomc.jit.arrays import DeviceArray
 from loomc.jit.devices import Device
@@ -29,7 +30,7 @@ _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q"
 class Kernel:
     """Its arguments are its buffers in binding order, then its scalars, by position or by name."""
 
-    def __init__(self, name: str, artifact: Artifact, ir: Callable[[], FuncOp] | None) -> None:
+    def __init__(self, name: str, artifact: Artifact, ir: Callable[[bool], FuncOp] | None) -> None:
         reflection = artifact.reflection["entry_points"][0]
         immediates = reflection["immediates"]
         self._name = name
@@ -166,7 +167,14 @@ class Kernel:
         if device not in self._pipelines:
             backend: Any = device._backend
             if device.kind == "reference" and self._ir:
-                self._pipelines[device] = backend.load_ir(self._ir(), self._signature)
+                self._pipelines[device] = backend.load_ir(self._ir(False), self._signature)
+            elif device.kind == "wgpu" and self._ir:
+                from loomc.backends import wgsl
+
+                backend.check(self._signature)
+                with deep_stack:
+                    text = wgsl.emit(self._ir(True))
+                self._pipelines[device] = backend.load_wgsl(text, self._signature._replace(entry=wgsl.ENTRY))
             else:
                 self._pipelines[device] = backend.load(self._code, self._signature)
         return self._pipelines[device]

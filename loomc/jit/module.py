@@ -68,10 +68,10 @@ class Module(Mapping[str, Kernel]):
         return f"<module {self._build.source_name}: {', '.join(self._kernels)}>"
 
 
-def _ir(job: Job, name: str) -> FuncOp:
-    """A kernel's optimised IR, which only the reference device needs, so it is made again on request."""
+def _ir(job: Job, name: str, legal: bool) -> FuncOp:
+    """A kernel's IR. Only the devices that do not take SPIR-V need it, so it is made again on request."""
     with job.compiling(lambda warning: None) as compilation:
-        compilation.optimized()
+        (compilation.legalized if legal else compilation.optimized)()
         return next(kernel for kernel in compilation.kernels() if kernel.symbol == name)
 
 

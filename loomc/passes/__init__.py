@@ -19,6 +19,7 @@ NAMES = (
     "legalize-arithmetic",
     "localize-privates",
     "lower-bitwise",
+    "lower-switches",
     "mark-exact",
     "merge-returns",
     "simplify",

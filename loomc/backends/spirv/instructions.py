@@ -8,10 +8,10 @@ from loomc.backends.spirv import numbers
 from loomc.backends.spirv.module import ModuleWriter, put
 from loomc.dialects import arith, loom
 from loomc.dialects.core import Op, Value
-from loomc.dialects.types import I32, U32, U64, Field, Type, scalar_of, struct, with_scalar
+from loomc.dialects.types import I32, SCALARS, U32, Field, Type, scalar_of, struct, with_scalar
 
 _CONVERSIONS = {"ff": "OpFConvert", "fi": "OpConvertFToS", "fu": "OpConvertFToU", "if": "OpConvertSToF"}
-_CONVERSIONS |= {"uf": "OpConvertUToF", "ii": "OpSConvert", "iu": "OpSConvert", "uu": "OpUConvert"}
+_CONVERSIONS |= {"uf": "OpConvertUToF", "ii": "OpSConvert", "uu": "OpUConvert"}
 
 #: The subgroup operations that are no reduction: the instruction and the feature.
 _SUBGROUP = {
@@ -105,9 +105,10 @@ def _convert(w: InstructionWriter, op: Op) -> int:
     kinds = source.kind + target.kind
     if kinds in ("iu", "ui") and source.size == target.size:
         return w.compute("OpBitcast", target, value)
-    if kinds == "ui":
-        unsigned = with_scalar(target, U32 if scalar_of(target).bits == 32 else U64)
-        return w.compute("OpBitcast", target, w.compute("OpUConvert", unsigned, value))
+    if kinds in ("iu", "ui"):
+        # The width changes first, under the source's sign: OpUConvert demands that, and naga assumes it.
+        resized = with_scalar(target, SCALARS[f"{source.kind}{scalar_of(target).bits}"])
+        return w.compute("OpBitcast", target, w.compute(_CONVERSIONS[source.kind * 2], resized, value))
     return w.compute(_CONVERSIONS[kinds], target, value)
 
 

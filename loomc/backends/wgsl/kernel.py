@@ -1,0 +1,181 @@
+"""A kernel as a WGSL entry point. Each value is a `let`, and what a region passes on goes through a `var`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from loomc.backends.wgsl.arithmetic import expression
+from loomc.backends.wgsl.declarations import Declarations, unsupported
+from loomc.dialects import arith, loom
+from loomc.dialects.core import Block, Op, Value
+from loomc.dialects.types import Atomic, Struct, Type, Vector, component_types
+
+ENTRY = "main"
+
+
+def emit(kernel: loom.FuncOp) -> str:
+    return _Writer(kernel).text()
+
+
+def _camel(name: str) -> str:
+    return name.title().replace("_", "")
+
+
+class _Writer:
+    def __init__(self, kernel: loom.FuncOp) -> None:
+        self.kernel = kernel
+        self.module = Declarations()
+        self.lines = ["var origin: f32;", "let zero = origin;"]
+        self.names: dict[Value, str] = {}
+        self.inputs: dict[str, None] = {}
+        #: For each global, the plain scalar types that atomics work on in it.
+        self.atomics: defaultdict[Value, frozenset[Type]] = defaultdict(frozenset)
+        for op in kernel.body.everything():
+            if isinstance(op, loom.AtomicOp) and not isinstance(held := loom.pointer_type(op.args[0]).pointee, Atomic):
+                self.atomics[loom.root_of(op.args[0])] |= {held}
+
+    def text(self) -> str:
+        self.block(self.kernel.body, None)
+        params = ", ".join(f"@builtin({name}) {name}: {loom.BUILTINS[name]}" for name in self.inputs)
+        header = f"@compute @workgroup_size{self.kernel.workgroup_size} fn {ENTRY}({params}) {{"
+        return "\n".join(["enable f16;" * self.module.uses_f16, *self.module.lines, header, *self.lines, "}"])
+
+    def name(self, value: Value) -> str:
+        if value not in self.names:
+            self.names[value] = f"v{len(self.names)}"
+            if isinstance(value.op, loom.GlobalOp):
+                self.module.variable(self.names[value], value, self.atomics[value])
+        return self.names[value]
+
+    def define(self, value: Value, text: str) -> None:
+        self.lines.append(f"let {self.name(value)}: {self.module.type(value.type)} = {text};")
+
+    def declare(self, slots: Sequence[Value]) -> None:
+        self.lines += [f"var {self.name(each)}_slot: {self.module.type(each.type)};" for each in slots]
+
+    def send(self, slots: Sequence[Value], values: Sequence[Value]) -> None:
+        self.lines += [f"{self.name(slot)}_slot = {self.name(each)};" for slot, each in zip(slots, values, strict=True)]
+
+    def receive(self, slots: Sequence[Value]) -> None:
+        for each in slots:
+            self.define(each, f"{self.name(each)}_slot")
+
+    def nested(self, opener: str, block: Block, loop: Op | None) -> None:
+        self.lines.append(opener + " {")
+        self.block(block, loop)
+
+    def block(self, block: Block, loop: Op | None) -> None:
+        self.receive(block.params)
+        for op in block.contents():
+            if isinstance(op, loom.Terminator):
+                self.leave(op, loop)
+            elif op.blocks:
+                self.declare(op.outputs)
+                self.structure(op, loop)
+                self.receive(op.outputs)
+            elif (text := self.instruction(op, [self.name(arg) for arg in op.args])) is not None:
+                self.define(op.result, text)
+
+    def leave(self, op: Op, loop: Op | None) -> None:
+        holder = op.block.holder
+        if isinstance(op, (loom.YieldOp, loom.NextOp)):
+            self.send(holder.outputs if isinstance(op, loom.YieldOp) else holder.blocks[0].params, op.args)
+        elif isinstance(op, (loom.BreakOp, loom.ContinueOp)) and loop:
+            self.send(loop.outputs if isinstance(op, loom.BreakOp) else loop.blocks[-1].params, op.args)
+            self.lines.append("break;" if isinstance(op, loom.BreakOp) else "continue;")
+        elif isinstance(op, loom.ReturnOp):
+            self.lines.append("return;")
+
+    def structure(self, op: Op, loop: Op | None) -> None:
+        if isinstance(op, loom.LoopOp):
+            self.declare([param for block in op.blocks for param in block.params])
+            self.send(op.body.params, op.args)
+            for opener, block in zip(("loop", "continuing"), op.blocks, strict=False):
+                self.nested(opener, block, op)
+            self.lines.append("}" * len(op.blocks))
+        elif isinstance(op, loom.IfOp):
+            self.nested(f"if {self.name(op.args[0])}", op.blocks[0], loop)
+            self.nested("} else", op.blocks[1], loop)
+            self.lines.append("}")
+        else:
+            self.lines.append(f"switch {self.name(op.args[0])} {{")
+            cases = [
+                ", ".join(self.module.constant(op.args[0].type, v, None, op.span) for v in case) for case in op.data
+            ]
+            for case, block in zip([*cases, "default"], op.blocks, strict=True):
+                if case:
+                    self.nested(f"case {case}", block, loop)
+                    self.lines.append("}")
+            self.lines.append("}")
+
+    def builtin(self, name: str) -> str:
+        self.inputs[name] = None
+        return name
+
+    def instruction(self, op: Op, args: list[str]) -> str | None:
+        """The expression for an op's result, or None once it is dealt with."""
+        if isinstance(op, arith.ArithOp):
+            return expression(op, args)
+        if isinstance(op, loom.ConstantOp):
+            return self.module.constant(op.result.type, op.data, "zero", self.kernel.span)
+        if isinstance(op, loom.BuiltinOp):
+            return self.builtin(op.data)
+        if isinstance(op, loom.ConstructOp):
+            return f"{self.module.type(op.result.type)}({', '.join(args)})"
+        if isinstance(op, loom.ExtractOp):
+            return f"{args[0]}.m{op.data}" if isinstance(op.args[0].type, Struct) else f"{args[0]}[{op.data}]"
+        if isinstance(op, loom.UniformOp):
+            return args[0]
+        if isinstance(op, loom.LengthOp):
+            return f"arrayLength(&{args[0]})"
+        if isinstance(op, loom.SubgroupOp):
+            return self.subgroup(op, args)
+        if loom.accesses_memory(op):
+            return self.access(op, args)
+        if isinstance(op, loom.AccessOp):
+            is_struct = isinstance(loom.pointer_type(op.args[0]).pointee, Struct)
+            self.names[op.result] = f"{args[0]}.m{op.args[1].constant}" if is_struct else f"{args[0]}[{args[1]}]"
+        elif isinstance(op, loom.VarOp):
+            self.lines.append(f"var {self.name(op.result)} = {args[0]};")
+        else:
+            scopes = ["subgroup"] if "subgroup" in op.data else op.data or ["workgroup"]
+            self.lines += [f"{scope}Barrier();" for scope in scopes]
+        return None
+
+    def subgroup(self, op: Op, args: list[str]) -> str:
+        operation = op.data[0]
+        if operation == "elect":
+            return "{0} == subgroupBroadcastFirst({0})".format(self.builtin("subgroup_invocation_id"))
+        if operation.endswith("broadcast"):
+            args[1] = f"{op.args[1].constant}u"
+        function = f"quad{_camel(operation[5:])}" if operation.startswith("quad") else f"subgroup{_camel(operation)}"
+        return f"{function}({', '.join(args)})"
+
+    def access(self, op: Op, args: list[str]) -> str | None:
+        pointer, (place, *values) = op.args[0], args
+        held, atomics = loom.pointer_type(pointer).pointee, self.atomics[loom.root_of(pointer)]
+        is_lane = isinstance(pointer.op, loom.AccessOp) and isinstance(
+            loom.pointer_type(pointer.op.args[0]).pointee, Vector
+        )
+        if (
+            isinstance(op, loom.AtomicOp)
+            if is_lane
+            else held.is_aggregate and atomics.intersection(component_types(held))
+        ):
+            raise unsupported("atomics on a vector's lane, or on memory that is also copied whole", op.span)
+        if isinstance(op, loom.AtomicOp) and op.data[0] == "compare_exchange":
+            # WGSL's may fail although the value matches, so try again until it decides.
+            self.declare(op.outputs)
+            slot = f"{self.name(op.result)}_slot"
+            self.lines.append(f"loop {{ let r = atomicCompareExchangeWeak(&{place}, {', '.join(values)});")
+            self.lines.append(f"{slot} = r.old_value; if r.exchanged || r.old_value != {values[0]} {{ break; }} }}")
+            return slot
+        if isinstance(op, loom.AtomicOp) or (held in atomics and not is_lane):
+            operation = op.data[0] if isinstance(op, loom.AtomicOp) else "load" if op.outputs else "store"
+            text = f"atomic{_camel(operation)}({', '.join([f'&{place}', *values])})"
+        else:
+            text = " = ".join(args)
+        if not op.outputs:
+            self.lines.append(f"{text};")
+        return text if op.outputs else None

@@ -3,6 +3,9 @@
     python -m tools.fuzz --count N --seed S [--jobs J] [--seconds T] [--extended | --passes-only] [--verify]
 
 Program k has the seed S + k. Each disagreement is printed, and its program is saved.
+
+If "legalized" is the odd one out, a pass is at fault. If only O0 or O2 is, run that seed on another
+driver: Mesa 22.3 miscounts the runs of some loops, such as one that tests its counter after stepping it.
 """
 
 from __future__ import annotations

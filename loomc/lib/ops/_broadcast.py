@@ -1,0 +1,92 @@
+"""Launches an element-wise kernel on operands of different shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from loomc import Device, DeviceArray
+from loomc.lib.ops import _arguments as arguments
+from loomc.lib.ops._arguments import Number, Operand, Shape
+from loomc.lib.ops._kernels import DType, grid, kernel, pieces
+
+Value = DeviceArray | Number
+
+_TILE = 1024
+#: The spreads of elementwise.flow, and the constants that hold each operand's.
+_WHOLE, _NUMBER, _SINGLE, _TILED, _REPEATED = range(5)
+_OPERANDS = "FIRST", "SECOND", "THIRD"
+
+
+def unify(name: str, operands: Sequence[Operand], device: Device) -> tuple[list[Value], DType]:
+    """The operands as numbers and device arrays, and the dtype of the arrays."""
+    values = [each if arguments.is_number(each) else arguments.resident(name, each, device) for each in operands]
+    if arrays := [each for each in values if isinstance(each, DeviceArray)]:
+        return values, arguments.common_dtype(name, arrays)
+    return values, arguments.check_dtype(name, arguments.default_dtype(*values))
+
+
+def launch(
+    name: str,
+    entry: str,
+    device: Device,
+    values: Sequence[Value],
+    dtype: DType,
+    gives: DType,
+    out: DeviceArray | None,
+    *extra: int,
+    **defines: DType,
+) -> DeviceArray:
+    """Run a kernel of elementwise.flow. The numbers among `values` become elements of `dtype`."""
+    arrays = [each for each in values if isinstance(each, DeviceArray)]
+    numbers = [0 if isinstance(each, DeviceArray) else arguments.number(name, each, dtype) for each in values]
+    out = arguments.result(name, out, device, _shape(name, arrays, out), gives)
+    if not out.size:
+        return out
+    buffers, spreads = [], {}
+    for constant, value in zip(_OPERANDS, values, strict=False):
+        if isinstance(value, DeviceArray):
+            buffer, spreads[constant] = _spread(value, out.shape)
+        else:
+            # The kernel does not read this buffer, but it needs one of the right type.
+            buffer = arrays[-1] if arrays and arrays[-1].dtype == dtype else device.empty(1, dtype)
+            spreads[constant] = _NUMBER
+        buffers.append(buffer)
+    compiled = kernel("elementwise", entry, dtype, R=gives, **spreads, **defines)
+    compiled(*buffers, out, *numbers, *extra, groups=grid(pieces(out.size, _TILE)))
+    return out
+
+
+def _shape(name: str, arrays: Sequence[DeviceArray], out: DeviceArray | None) -> Shape:
+    shapes = list(dict.fromkeys(each.shape for each in arrays))
+    try:
+        shape = shapes[0] if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"{name} cannot broadcast the shapes {' and '.join(map(str, shapes))}") from None
+    # As in NumPy, the operands also broadcast to a larger `out`.
+    if isinstance(out, DeviceArray) and len(out.shape) >= len(shape):
+        pairs = zip(reversed(shape), reversed(out.shape), strict=False)
+        return out.shape if all(ours in (1, theirs) for ours, theirs in pairs) else shape
+    return shape
+
+
+def _spread(array: DeviceArray, shape: Shape) -> tuple[DeviceArray, int]:
+    """How a kernel can read the array as if it had the shape. Inner axes are written out until there is a way."""
+    if array.shape == shape or array.size == math.prod(shape):
+        return array, _WHOLE
+    if array.size == 1:
+        return array, _SINGLE
+    own = (1,) * (len(shape) - len(array.shape)) + array.shape
+    kept = [axis for axis, extent in enumerate(own) if extent > 1]
+    missing = [axis for axis, extent in enumerate(own) if extent != shape[axis]]
+    if missing[-1] < kept[0]:
+        return array, _TILED
+    if kept[-1] < missing[0]:
+        return array, _REPEATED
+    axis = missing[-1]
+    wider = array.device.empty((*own[:axis], *shape[axis:]), array.dtype)
+    repeat = kernel("elementwise", "repeat", array.dtype)
+    repeat(array, wider, shape[axis], math.prod(shape[axis + 1 :]), groups=grid(pieces(wider.size, _TILE)))
+    return _spread(wider, shape)

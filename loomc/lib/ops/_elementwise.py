@@ -1,0 +1,188 @@
+"""Functions of single elements. Operands broadcast, and a number takes the dtype of the arrays beside it."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from loomc import DeviceArray
+from loomc.lib.ops import _arguments as arguments
+from loomc.lib.ops._arguments import F64, U32, Operand
+from loomc.lib.ops._broadcast import launch, unify
+
+#: The outcomes of a comparison, as the kernel `compare` numbers them.
+_LESS, _EQUAL, _GREATER, _UNORDERED = 1, 2, 4, 8
+
+
+def _any(name: str, entry: str, out: DeviceArray | None, *operands: Operand) -> DeviceArray:
+    device = arguments.device_of(name, *operands, out)
+    values, dtype = unify(name, operands, device)
+    return launch(name, entry, device, values, dtype, dtype, out)
+
+
+def _floats(name: str, entry: str, out: DeviceArray | None, *operands: Operand) -> DeviceArray:
+    """As in NumPy, integers become float64."""
+    device = arguments.device_of(name, *operands, out)
+    values, dtype = unify(name, operands, device)
+    if dtype.kind != "f":
+        values, dtype = [astype(each, F64) if isinstance(each, DeviceArray) else each for each in values], F64
+    return launch(name, entry, device, values, dtype, dtype, out)
+
+
+def _integers(name: str, entry: str, out: DeviceArray | None, *operands: Operand) -> DeviceArray:
+    device = arguments.device_of(name, *operands, out)
+    values, dtype = unify(name, operands, device)
+    if dtype.kind == "f":
+        raise TypeError(f"{name} takes integers, not {dtype}")
+    return launch(name, entry, device, values, dtype, dtype, out)
+
+
+def _round(name: str, entry: str, out: DeviceArray | None, x: Operand) -> DeviceArray:
+    device = arguments.device_of(name, x, out)
+    values, dtype = unify(name, [x], device)
+    return launch(name, entry if dtype.kind == "f" else "astype", device, values, dtype, dtype, out)
+
+
+def _compare(name: str, accepted: int, out: DeviceArray | None, *operands: Operand) -> DeviceArray:
+    device = arguments.device_of(name, *operands, out)
+    values, dtype = unify(name, operands, device)
+    return launch(name, "compare", device, values, dtype, U32, out, accepted)
+
+
+def astype(x: Operand, dtype: DTypeLike, *, out: DeviceArray | None = None) -> DeviceArray:
+    """A converted copy. A float that an integer cannot hold gives the nearest that it can, and NaN gives 0."""
+    device = arguments.device_of("astype", x, out)
+    array = arguments.resident("astype", x, device)
+    return launch("astype", "astype", device, [array], array.dtype, arguments.check_dtype("astype", dtype), out)
+
+
+def negative(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """-x. Integers wrap."""
+    return _any("negative", "negative", out, x)
+
+
+def abs(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """|x|. The lowest signed integer stays as it is."""
+    return _any("abs", "absolute", out, x)
+
+
+def floor(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """The nearest whole number that is not above x."""
+    return _round("floor", "round_down", out, x)
+
+
+def ceil(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """The nearest whole number that is not below x."""
+    return _round("ceil", "round_up", out, x)
+
+
+def sqrt(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """The square root."""
+    return _floats("sqrt", "square_root", out, x)
+
+
+def exp(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """e to the power x."""
+    return _floats("exp", "exponential", out, x)
+
+
+def log(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """The natural logarithm."""
+    return _floats("log", "logarithm", out, x)
+
+
+def sin(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """The sine of an angle in radians."""
+    return _floats("sin", "sine", out, x)
+
+
+def cos(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """The cosine of an angle in radians."""
+    return _floats("cos", "cosine", out, x)
+
+
+def add(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """x + y. Integers wrap."""
+    return _any("add", "add", out, x, y)
+
+
+def subtract(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """x - y. Integers wrap."""
+    return _any("subtract", "subtract", out, x, y)
+
+
+def multiply(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """x * y. Integers wrap."""
+    return _any("multiply", "multiply", out, x, y)
+
+
+def divide(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """x / y. Integers give float64."""
+    return _floats("divide", "divide", out, x, y)
+
+
+def floor_divide(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """x // y for integers, and 0 where y is 0."""
+    return _integers("floor_divide", "floor_divide", out, x, y)
+
+
+def remainder(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """x % y for integers, with the sign of y, and 0 where y is 0."""
+    return _integers("remainder", "remainder", out, x, y)
+
+
+def minimum(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """The lesser of x and y, or NaN if either is."""
+    return _any("minimum", "minimum", out, x, y)
+
+
+def maximum(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """The greater of x and y, or NaN if either is."""
+    return _any("maximum", "maximum", out, x, y)
+
+
+def equal(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """A uint32 that is 1 where x == y, and 0 elsewhere."""
+    return _compare("equal", _EQUAL, out, x, y)
+
+
+def not_equal(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """A uint32 that is 1 where x != y, and 0 elsewhere."""
+    return _compare("not_equal", _LESS | _GREATER | _UNORDERED, out, x, y)
+
+
+def less(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """A uint32 that is 1 where x < y, and 0 elsewhere."""
+    return _compare("less", _LESS, out, x, y)
+
+
+def less_equal(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """A uint32 that is 1 where x <= y, and 0 elsewhere."""
+    return _compare("less_equal", _LESS | _EQUAL, out, x, y)
+
+
+def greater(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """A uint32 that is 1 where x > y, and 0 elsewhere."""
+    return _compare("greater", _GREATER, out, x, y)
+
+
+def greater_equal(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """A uint32 that is 1 where x >= y, and 0 elsewhere."""
+    return _compare("greater_equal", _GREATER | _EQUAL, out, x, y)
+
+
+def clip(x: Operand, low: Operand | None, high: Operand | None, *, out: DeviceArray | None = None) -> DeviceArray:
+    """`minimum(maximum(x, low), high)`. A limit of None is left out."""
+    if low is None:
+        return _any("clip", "astype", out, x) if high is None else _any("clip", "minimum", out, x, high)
+    return _any("clip", "maximum", out, x, low) if high is None else _any("clip", "clip", out, x, low, high)
+
+
+def where(condition: Operand, x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
+    """x where the condition is not 0, and y elsewhere. The condition has a dtype of its own."""
+    device = arguments.device_of("where", condition, x, y, out)
+    if not isinstance(condition, DeviceArray) and np.asarray(condition).dtype == bool:
+        condition = np.asanyarray(condition, U32)
+    mask = arguments.resident("where", condition, device)
+    values, dtype = unify("where", [x, y], device)
+    return launch("where", "where", device, [mask, *values], dtype, dtype, out, Condition=mask.dtype)

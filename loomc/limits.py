@@ -1,6 +1,7 @@
 """What loomc refuses to go past. `docs/limits.md` states each figure."""
 
 SOURCE_BYTES = 16 << 20
+SOURCE_TOKENS = 1_000_000
 STATEMENT_DEPTH = 127
 EXPRESSION_DEPTH = 512
 TYPE_DEPTH = 64

@@ -216,6 +216,13 @@ def test_the_size_of_a_source(tmp_path):
     assert str(caught.value) == f"{path}: error: the source is larger than 16 MiB"
 
 
+@pytest.mark.parametrize("lang", ["wgsl", "flow"])
+def test_too_many_tokens_are_refused_before_parsing(lang, monkeypatch):
+    monkeypatch.setattr(limits, "SOURCE_TOKENS", 5000)
+    with pytest.raises(loomc.CompileError, match=r":1:\d+: error: the source has more than 5,000 tokens"):
+        loomc.compile("a + " * 4000, lang=lang)
+
+
 def test_every_limit_is_tested():
     names = {name for name in vars(limits) if name.isupper() and not name.startswith("FLOW_")}
-    assert names == {"SOURCE_BYTES", *(row[0] for row in PAST)}
+    assert names == {"SOURCE_BYTES", "SOURCE_TOKENS", *(row[0] for row in PAST)}

@@ -49,5 +49,12 @@ def legalize(options: Options) -> list[ModulePass]:
     """Makes hardware give the results that the IR defines."""
     checks = [] if options.unchecked else [CheckBoundsPass()]
     # Bounds are checked on the declared types, before uniforms lose them.
-    passes = [ZeroWorkgroupPass(), *checks, FlattenUniformsPass(), LegalizeArithmeticPass(), LowerSwitchesPass()]
+    passes = [
+        BuildSsaPass(lanes=True),
+        ZeroWorkgroupPass(),
+        *checks,
+        FlattenUniformsPass(),
+        LegalizeArithmeticPass(),
+        LowerSwitchesPass(),
+    ]
     return [*passes, CsePass(), DcePass()] if options.opt else passes

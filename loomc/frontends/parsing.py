@@ -13,6 +13,7 @@ from typing import Any
 
 from lark import Lark, UnexpectedToken
 
+from loomc import limits
 from loomc.diagnostics import CompileError, Span
 from loomc.paths import cache_directory
 
@@ -101,6 +102,14 @@ class Grammar:
         found = found or f"'{token.text[:40]}'"
         wanted = " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
         return CompileError(f"expected {wanted}, found {found}" if wanted else f"unexpected {found}", token.span)
+
+
+def check_extent(tokens: Sequence[Token], brackets: int, span: Span) -> None:
+    """Refuse a source that is too long, or too deep in brackets, before the rest of it is read."""
+    if len(tokens) > limits.SOURCE_TOKENS:
+        raise CompileError(f"the source has more than {limits.SOURCE_TOKENS:,} tokens", span)
+    if brackets > limits.EXPRESSION_DEPTH:
+        raise CompileError(f"this expression is nested more than {limits.EXPRESSION_DEPTH} deep", span)
 
 
 def stray(span: Span) -> CompileError:

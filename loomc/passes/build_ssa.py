@@ -10,6 +10,9 @@ from loomc.dialects.builder import Builder
 from loomc.dialects.core import Block, Op, Value
 from loomc.passes.support.base import FunctionPass
 
+#: Every exit passes every variable. Where that would come to more than this, they stay in memory.
+_FEW_EXITS, _MOST_OPERANDS = 32, 50_000
+
 
 @dataclass(frozen=True)
 class BuildSsaPass(FunctionPass):
@@ -17,24 +20,31 @@ class BuildSsaPass(FunctionPass):
 
     A branch gets a result, and a loop a parameter and a result, for each outer variable that it
     stores to; `dce` removes the unused ones. Results do not change.
+
+    A vector with a lane that is chosen at run time is taken only with `lanes`, since the selects
+    that it becomes would hide an index out of bounds from the reference device.
     """
 
     name = "build-ssa"
+    lanes: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
-        variables = {op.result for op in function.body.everything() if isinstance(op, loom.VarOp) and _promotable(op)}
+        ops = function.body.everything()
+        variables = {op.result for op in ops if isinstance(op, loom.VarOp) and _promotable(op, self.lanes)}
         if variables:
             _Promoter(function, variables).run()
 
 
-def _promotable(variable: Op) -> bool:
+def _promotable(variable: Op, any_lane: bool) -> bool:
     def plain(user: Op) -> bool:
         return isinstance(user, (loom.LoadOp, loom.StoreOp))
 
-    return not variable.args[0].type.is_aggregate and all(
-        plain(user) or (isinstance(user, loom.AccessOp) and all(map(plain, user.result.users())))
-        for user in variable.result.users()
-    )
+    def lane(user: Op) -> bool:
+        known = isinstance(user, loom.AccessOp) and (any_lane or user.args[1].constant in range(held.count))
+        return known and all(map(plain, user.result.users()))
+
+    held = variable.args[0].type
+    return not held.is_aggregate and all(plain(user) or lane(user) for user in variable.result.users())
 
 
 class _Promoter:
@@ -49,6 +59,11 @@ class _Promoter:
 
     def run(self) -> None:
         self._survey(self.function.body)
+        for op, stored in self.stored.items():
+            exits = len(loom.loop_exits(op.blocks[0])) if isinstance(op, loom.LoopOp) else len(op.blocks)
+            if exits > _FEW_EXITS and exits * len(stored) > _MOST_OPERANDS:
+                self.variables.difference_update(stored)
+        self.stored = {op: [each for each in stored if each in self.variables] for op, stored in self.stored.items()}
         self._block(self.function.body, [])
         for op in self.spent:
             op.remove()

@@ -17,7 +17,7 @@ from loomc.passes.support.ranges import Ranges
 class LegalizeArithmeticPass(FunctionPass):
     """Guards integer division, shifts and float-to-integer conversion, unless the operands' ranges
     make that needless, and rewrites what Vulkan lacks: conversions of bool, the remainder of
-    negative numbers, and bit counts on 64 bits.
+    negative numbers, bit counts on 64 bits, and on some drivers the rounding of f64 ties.
 
     Afterwards each op is one instruction. Results do not change.
     """
@@ -47,8 +47,19 @@ class _Legalizer:
         elif isinstance(op, (arith.Div, arith.Rem)):
             if scalar.kind != "f":
                 self.division(op)
+        elif isinstance(op, arith.Round) and scalar.bits == 64:
+            self.rounding(op)
         elif isinstance(op, (arith.Popcount, arith.Reverse, arith.Msb)) and scalar.bits == 64:
             op.replace_with(self.b.convert(self.by_halves(op), op.result.type))
+
+    def rounding(self, op: Op) -> None:
+        """lavapipe rounds an f64 tie the wrong way. Half of a tie is never one."""
+        b, x = self.b, op.args[0]
+        tie = b.op(Eq, b.op(arith.Abs, b.op(arith.Sub, x, b.op(arith.Trunc, x))), 0.5)
+        scale = b.op(Select, tie, b.number(x.type, 0.5), 1)
+        op.replace_with(
+            b.op(arith.Mul, b.op(arith.Round, b.op(arith.Mul, x, scale)), b.op(Select, tie, b.number(x.type, 2), 1))
+        )
 
     def division(self, op: Op) -> None:
         b, (x, y) = self.b, op.args

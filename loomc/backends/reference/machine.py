@@ -226,8 +226,10 @@ class _Machine:
         absent = (grid.real & ~mask).reshape(-1, width) & mask.reshape(-1, width).any(1, keepdims=True)
         if absent.any():
             self.warn(op, "divergent barrier", f"{grid.name(int(absent.argmax()))} does not reach it with the others")
-        if "workgroup" in op.data:
-            for shadow in self.shadows:
+        for shadow in self.shadows if "workgroup" in op.data else ():
+            if "subgroup" in op.data:
+                shadow.forget_within(np.asarray(mask.reshape(-1, width).any(1)))
+            else:
                 shadow.forget(np.unique(grid.group[mask]))
 
     def access(self, op: Op, pointer: Pointer, operands: list[Array], mask: Array) -> Array | None:

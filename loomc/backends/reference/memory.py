@@ -9,6 +9,7 @@ import numpy as np
 
 from loomc.backends.reference import values
 from loomc.backends.reference.arithmetic import RULES
+from loomc.backends.reference.subgroups import SUBGROUP_SIZE
 from loomc.backends.reference.values import Array
 from loomc.dialects.core import Op
 from loomc.dialects.types import Scalar, Type, component_types
@@ -23,6 +24,15 @@ _CONFLICTS = {
 }
 
 
+def _ordered_in(lanes: Array) -> Array:
+    """The mark for an access that a barrier has ordered within these invocations' subgroups."""
+    return np.asarray(_SEVERAL - 1 - lanes // SUBGROUP_SIZE)
+
+
+def _is_other(earlier: Array, lanes: Array) -> Array:
+    return np.asarray((earlier != _NOBODY) & (earlier != lanes) & (earlier != _ordered_in(lanes)))
+
+
 class Shadow:
     """For each scalar of a workgroup variable, who has touched it since the last barrier, and where."""
 
@@ -35,19 +45,27 @@ class Shadow:
         for who in self.who.values():
             who[groups] = _NOBODY
 
+    def forget_within(self, subgroups: Array) -> None:
+        """After a subgroup's barrier, what its invocations did can race only with other subgroups."""
+        for who in self.who.values():
+            ordered = (who >= 0) & subgroups[np.maximum(who, 0) // SUBGROUP_SIZE]
+            who[ordered] = _ordered_in(who[ordered])
+            # Who these were is not kept, and a false report would be worse than a missed one.
+            who[(who == _SEVERAL) & subgroups.reshape(len(who), -1).any(1, keepdims=True)] = _NOBODY
+
     def touch(self, kind: str, op: Op, offsets: Array, size: int, lanes: Array) -> tuple[int, str, Op] | None:
         """Record an access. If it races, returns an invocation that did, and the other access."""
         cells = offsets // self.cell + np.arange(size // self.cell)[:, None]
         race = None
         for other in _CONFLICTS[kind]:
             earlier = self.who[other].reshape(-1)[cells]
-            clash = (earlier != _NOBODY) & (earlier != lanes)
+            clash = _is_other(earlier, lanes)
             if race is None and clash.any():
                 race = int(lanes[clash.any(0).argmax()]), other, self.where[other][cells[clash][0]]
         who = self.who[kind].reshape(-1)
         earlier = who[cells]
         who[cells] = lanes
-        who[cells[(who[cells] != lanes) | ((earlier != _NOBODY) & (earlier != lanes))]] = _SEVERAL
+        who[cells[(who[cells] != lanes) | _is_other(earlier, lanes)]] = _SEVERAL
         self.where[kind][cells] = op
         return race
 

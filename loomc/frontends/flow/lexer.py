@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from loomc.diagnostics import CompileError, Source, Span
-from loomc.frontends.parsing import END, Token, check_name, stray
+from loomc.frontends.parsing import END, Token, check_extent, check_name, stray
 
 _LETTER = r"A-Za-z_\x80-\U0010ffff"
 _TOKEN = re.compile(
@@ -40,6 +40,8 @@ def tokenize(source: Source, literals: Mapping[str, str]) -> list[Token]:
     for match in _TOKEN.finditer(source.text):
         kind = match.lastgroup or ""
         text, span = match[kind], Span(source, *match.span(kind))
+        if not len(tokens) & 1023:
+            check_extent(tokens, len(brackets), span)
         if kind == "other":
             if text:
                 raise CompileError("this string is never closed", span) if text == '"' else stray(span)

@@ -21,14 +21,15 @@ class Program:
         self.report = report
         self.module = ModuleOp([])
         self._top = loom.top_level(self.module)
-        self._first_function: Op | None = None
+        self._last_global: Op | None = None
         self._symbols: dict[str, int] = {}
 
     def variable(self, name: str, held: Pointer, span: Span | None, **data: Any) -> Value:
         if held.space in ("private", "workgroup"):
             check_variable(held.pointee, span)
         op = loom.GlobalOp((), (held,), {"name": name, **data}, (), span)
-        self._top.insert(op, self._first_function)
+        self._top.insert(op, self._last_global.following if self._last_global else self._top.first)
+        self._last_global = op
         return op.result
 
     def function(self, name: str, params: Sequence[Type], span: Span | None, **data: Any) -> loom.FuncOp:
@@ -36,7 +37,6 @@ class Program:
         earlier = self._symbols[name] = self._symbols.get(name, -1) + 1
         op = loom.FuncOp((), (), {"name": f"{name}.{earlier}" if earlier else name, **data}, [Block(params)], span)
         self._top.insert(op)
-        self._first_function = self._first_function or op
         return op
 
     def kernel(self, name: str, size: Sequence[int], span: Span | None, size_span: Span | None = None) -> loom.FuncOp:

@@ -16,13 +16,15 @@ ABSTRACT_FLOAT = Scalar("abstract-float", "f", 64, abstract=True)
 class Const:
     """A value that the language says is computed at compile time. Only these have abstract types."""
 
-    __slots__ = ("table", "type", "value")
+    __slots__ = ("converted", "table", "type", "value")
 
     def __init__(self, type: Type, value: Any) -> None:
         self.type = type
         self.value = value
         #: A read-only global that holds it, once something has indexed it at run time.
         self.table: Value | None = None
+        #: Its last conversion, which for a large one is worth keeping.
+        self.converted: Const | None = None
 
 
 class Ref:

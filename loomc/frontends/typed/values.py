@@ -30,6 +30,7 @@ class Values:
         self._builder = Builder(function) if function else None
         #: Set while building an operand that is never evaluated, whose constants may be anything.
         self.unevaluated = False
+        self._aggregates: dict[Const, Value] = {}
 
     @property
     def ir(self) -> Builder:
@@ -47,7 +48,11 @@ class Values:
             return term
         term = self.retype(term, concrete(term.type))
         check_variable(term.type, self.span)
-        return self.ir.constant(term.type, term.value)
+        if not term.type.is_aggregate:
+            return self.ir.constant(term.type, term.value)
+        if term not in self._aggregates:
+            self._aggregates[term] = self.ir.constant(term.type, term.value)
+        return self._aggregates[term]
 
     def concretize(self, term: Term) -> Term:
         return self.retype(term, concrete(term.type)) if isinstance(term, Const) else term
@@ -64,7 +69,14 @@ class Values:
         return self.retype(term, target)
 
     def retype(self, term: Const, target: Type) -> Const:
-        return term if term.type is target else Const(target, self._converted(term.type, target, term.value))
+        if term.type is target:
+            return term
+        if term.converted is not None and term.converted.type is target:
+            return term.converted
+        result = Const(target, self._converted(term.type, target, term.value))
+        if target.is_aggregate and not self.unevaluated:
+            term.converted = result
+        return result
 
     def _converted(self, source: Type, target: Type, value: Any) -> Any:
         if not isinstance(source, Scalar):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from loomc import limits
 from loomc.diagnostics import CompileError, Source, Span
-from loomc.frontends.parsing import END, Token, check_name, stray
+from loomc.frontends.parsing import END, Token, check_extent, check_name, stray
 
 _LETTER = r"A-Za-z_\x80-\x84\x86-\u200d\u2010-\u2027\u202a-\U0010ffff"
 _TOKEN = re.compile(
@@ -48,6 +48,8 @@ def tokenize(source: Source, literals: Mapping[str, str]) -> list[Token]:
         group = match.lastgroup
         start, position = match.span(group)
         word, span = text[start:position], Span(source, start, position)
+        if not len(tokens) & 1023:
+            check_extent(tokens, brackets, span)
         if group == "word":
             if not word.isascii():
                 check_name(span)

@@ -102,7 +102,8 @@ class _FirstWrites:
                 if any(isinstance(each, loom.ReturnOp) for each in op.body.everything()):
                     lanes = frozenset()
             elif isinstance(op, loom.BarrierOp):
-                if together and "workgroup" in op.data and "subgroup" not in op.data:
+                if together and "workgroup" in op.data and "subgroup" not in op.data and self.effort < _EFFORT:
+                    self.effort += sum(len(writes) // 8 + 1 for writes in self.pending.values())
                     self.visible = {root: frozenset(at for _, at in writes) for root, writes in self.pending.items()}
             elif loom.accesses_memory(op):
                 self.access(op, lanes)
@@ -118,6 +119,7 @@ class _FirstWrites:
             if reads is None or not visible.issuperset(at for _, at in reads):
                 self.unsafe.add(root)
         elif writes := self.touched(op.args[0], lanes):
+            self.effort += (len(self.pending) + len(self.pending.get(root, ()))) // 16
             self.pending = self.pending | {root: writes.union(self.pending.get(root, ()))}
 
     def branch(self, op: loom.BranchOp, lanes: frozenset[int], together: bool) -> frozenset[int]:

@@ -7,6 +7,7 @@ until the block that declares it overwrites it whole.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from loomc.dialects import loom
@@ -29,18 +30,24 @@ class Uniformity:
         #: For each variable, the op that last set all of it; and for such ops, why what they began varies.
         self._filled: dict[Value, Op] = {}
         self._contents: dict[Op, Op] = {}
+        #: The values that vary if a value does. Following these at once saves a walk for each link of a chain.
+        self._flows: defaultdict[Value, dict[Value, None]] = defaultdict(dict)
         settled = -1
         while settled < (settled := len(self.varying) + len(self.divergent) + len(self._contents)):
             self._returned = None
             self._block(kernel.body, None)
 
     def _taint(self, values: Iterable[Value], origin: Op | None) -> None:
-        if origin is not None:
-            for value in values:
-                self.varying.setdefault(value, origin)
+        pending = list(values) if origin else []
+        while pending and origin:
+            value = pending.pop()
+            if value not in self.varying:
+                self.varying[value] = origin
+                pending += self._flows.get(value, ())
 
     def _pass(self, exit: Op, targets: Iterable[Value], split: Op | None) -> None:
         for value, target in zip(exit.args, targets, strict=True):
+            self._flows[value][target] = None
             self._taint([target], self.varying.get(value) or (split and self.varying[split.args[0]]))
 
     def _block(self, block: Block, split: Op | None) -> Op | None:
@@ -111,6 +118,8 @@ class Uniformity:
         elif isinstance(op, loom.SubgroupOp):
             self._taint(op.outputs, None if self.within_subgroup and op.data[0] in _SUBGROUP_WIDE else op)
         elif not isinstance(op, loom.UniformOp):
+            for arg in op.args if op.outputs and not origin else ():
+                self._flows[arg][op.result] = None
             self._taint(op.outputs, op if self._is_source(op) else origin)
 
     def _is_source(self, op: Op) -> bool:

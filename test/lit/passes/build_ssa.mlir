@@ -1,4 +1,5 @@
-// RUN: loomc-opt -p build-ssa %s | filecheck %s
+// RUN: loomc-opt -p build-ssa %s | filecheck %s --check-prefix=KEPT
+// RUN: loomc-opt -p 'build-ssa{lanes=true}' %s | filecheck %s
 
 // CHECK-LABEL: name = straight
 // CHECK-SAME:  ([[X:%\w+]]: u32, [[Y:%\w+]]: u32)
@@ -55,6 +56,8 @@ loom.func<name = loop_gets_a_parameter, returns = :u32> (%x: u32) {
   loom.return(%r)
 }
 
+// KEPT-LABEL:  name = lanes_by_any_index
+// KEPT:        loom.var
 // CHECK-LABEL: name = lanes_by_any_index
 // CHECK-NOT:   loom.var
 // CHECK:       loom.select

@@ -29,7 +29,7 @@ _CUDA = """extern "C" __global__ void step(const unsigned* x, const unsigned* y,
 }"""
 _BINDINGS = tuple(Binding(name, 0, at, False, name == "z") for at, name in enumerate("xyz"))
 _SIGNATURE = Signature("main", (64, 1, 1), 0, _BINDINGS, 4, frozenset())
-_REPEATS = 9
+REPEATS = 9
 
 #: What is timed, and its seconds here and in CuPy.
 Figure = tuple[str, float, float | None]
@@ -38,7 +38,7 @@ Figure = tuple[str, float, float | None]
 def median_seconds(work: Callable[[], object], synchronize: Callable[[], object]) -> float:
     """By the host's clock, until the device is done, after a round to warm up."""
     samples = []
-    for _ in range(1 + _REPEATS):
+    for _ in range(1 + REPEATS):
         start = perf_counter()
         work()
         synchronize()
@@ -75,7 +75,7 @@ def launches(device: Device, cupy: Any, count: int) -> Iterator[Figure]:
     yield "dispatch in a replay", median_seconds(lambda: device.replay(recording), device.synchronize) / count, None
     device.read(z, out := ones * 0)
     # The first call adds 2 and the second 3, so the three chains add 2, 2.5 and 2 a dispatch.
-    if (out != 1 + (1 + _REPEATS) * count * 13 // 2).any():
+    if (out != 1 + (1 + REPEATS) * count * 13 // 2).any():
         sys.exit("error: the dispatches gave a wrong result")
 
 

@@ -1,0 +1,232 @@
+"""Times the public API and `loomc.lib.ops` beside CuPy, where it is installed, and checks every result."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from overheads import REPEATS, median_seconds
+from peers import Lacking, import_cupy
+
+import loomc
+from loomc.lib import ops
+from loomc.runtime import DeviceUnavailable
+
+_SAXPY = Path(__file__).parents[1] / "examples" / "saxpy.flow"
+_CUDA = """extern "C" __global__ void saxpy(const float* x, float* y, float a, unsigned n) {
+  unsigned i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n) y[i] = a * x[i] + y[i];
+}"""
+#: Calls to a round of timing, so that the wait at its end counts for little.
+_CALLS = 10
+
+
+class Figure(NamedTuple):
+    label: str
+    right: bool
+    ours: float
+    theirs: float | None = None
+    #: The fewest bytes that it can read and write.
+    traffic: int = 0
+
+
+def launches(device: loomc.Device, cupy: Any, count: int) -> Iterator[Figure]:
+    saxpy, ones = loomc.load(_SAXPY)["saxpy"], np.ones(256, np.float32)
+    x, y = device.array(ones), device.array(ones)
+
+    def chain() -> None:
+        for _ in range(count):
+            saxpy(x, y, 2.0, threads=256)
+
+    def adds() -> None:
+        for _ in range(count):
+            ops.add(x, y, out=y)
+
+    theirs: list[float | None] = [None] * 3
+    if cupy:
+        kernel, u, v = cupy.RawKernel(_CUDA, "saxpy"), cupy.asarray(ones), cupy.asarray(ones)
+        arguments = u, v, np.float32(2), np.uint32(256)
+
+        def their_chain() -> None:
+            for _ in range(count):
+                kernel((1,), (256,), arguments)
+
+        def their_adds() -> None:
+            for _ in range(count):
+                cupy.add(u, v, out=v)
+
+        wait = cupy.cuda.Device().synchronize
+        direct = median_seconds(their_chain, wait)
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            their_chain()
+            captured = stream.end_capture()
+            replayed = median_seconds(captured.launch, wait)
+        theirs = [each / count for each in (direct, replayed, median_seconds(their_adds, wait))]
+    rows = (
+        ("launch of saxpy", chain, 2),
+        ("dispatch in a replay", device.record(chain).replay, 2),
+        ("small add", adds, 1),
+    )
+    for (label, work, step), peer in zip(rows, theirs, strict=True):
+        y.assign(ones)
+        seconds = median_seconds(work, device.synchronize) / count
+        yield Figure(label, bool((y.numpy() == 1 + step * count * (1 + REPEATS)).all()), seconds, peer)
+
+
+def uploads(device: loomc.Device, cupy: Any, nbytes: int) -> Iterator[Figure]:
+    data = np.random.default_rng().integers(0, 1 << 32, nbytes // 4, np.uint32)
+    target = device.zeros(data.shape, data.dtype)
+    # Small uploads are asynchronous, so a round holds several.
+    calls = range(_CALLS if nbytes <= 1 << 24 else 1)
+
+    def each_call(work: Callable[[], object], wait: Callable[[], object]) -> float:
+        return median_seconds(lambda: [work() is None for _ in calls], wait) / len(calls)
+
+    their_new = their_assign = None
+    if cupy:
+        twin, wait = cupy.asarray(data), cupy.cuda.Device().synchronize
+        their_new, their_assign = each_call(lambda: cupy.asarray(data), wait), each_call(lambda: twin.set(data), wait)
+    size = f"{nbytes >> 20} MiB" if nbytes >> 20 else f"{nbytes >> 10} KiB"
+    seconds = each_call(lambda: device.array(data), device.synchronize)
+    yield Figure(f"device.array, {size}", np.array_equal(device.array(data), data), seconds, their_new)
+    seconds = each_call(lambda: target.assign(data), device.synchronize)
+    yield Figure(f"assign, {size}", np.array_equal(target, data), seconds, their_assign)
+
+
+class Case(NamedTuple):
+    label: str
+    #: Takes the module, `ops` or CuPy, and that module's arrays.
+    call: Callable[..., Any]
+    #: The elements that it reads and writes for each of the input's.
+    touches: int = 0
+    tolerance: float = 0
+
+
+def measure(device: loomc.Device, cupy: Any, cases: list[Case], *hosts: Any) -> Iterator[Figure]:
+    """Each case gets the same arrays. CuPy's result is the expected one, or NumPy's where there is no CuPy."""
+    ours, peer = [device.array(each) for each in hosts], cupy or np
+    theirs = [peer.asarray(each) for each in hosts]
+    for case in cases:
+        # Results reuse the memory of earlier ones, which must not pass for them.
+        ops.full(hosts[0].shape, np.nan, device=device)
+        found, expected = peer.asarray(np.asarray(case.call(ops, *ours))), case.call(peer, *theirs)
+        right = found.shape == expected.shape and bool(peer.allclose(found, expected, case.tolerance, 0))
+        del found, expected
+        yield Figure(
+            case.label,
+            right,
+            _seconds(device, lambda case=case: case.call(ops, *ours)),
+            cupy and _their_seconds(cupy, lambda case=case: case.call(cupy, *theirs)),
+            case.touches * hosts[0].nbytes,
+        )
+
+
+def _seconds(device: loomc.Device, work: Callable[[], object]) -> float:
+    samples = [device.time(lambda: [work() is None for _ in range(_CALLS)]) for _ in range(4)]
+    return statistics.median(samples[1:]) / _CALLS
+
+
+def _their_seconds(cupy: Any, work: Callable[[], object]) -> float:
+    samples, start, end = [], cupy.cuda.Event(), cupy.cuda.Event()
+    for _ in range(4):
+        start.record()
+        for _ in range(_CALLS):
+            work()
+        end.record()
+        end.synchronize()
+        samples.append(cupy.cuda.get_elapsed_time(start, end) / 1e3)
+    return float(statistics.median(samples[1:])) / _CALLS
+
+
+def _copy(module: Any, x: Any, _: Any) -> Any:
+    return x.device.array(x) if module is ops else x.copy()
+
+
+def _reduce(name: str) -> Callable[..., Any]:
+    """Into an array, since fetching a number would time a wait too."""
+    return lambda module, x, _: getattr(module, name)(x, keepdims=True)
+
+
+def _full(module: Any, x: Any, _: Any) -> Any:
+    return module.full(x.shape, 1.5, np.float32, **({"device": x.device} if module is ops else {}))
+
+
+def _argsort(module: Any, x: Any, _: Any) -> Any:
+    return np.argsort(x, kind="stable") if module is np else module.argsort(x)
+
+
+_ON_VECTORS = [
+    Case("copy", _copy, 2),
+    Case("add", lambda m, x, y: m.add(x, y), 3),
+    Case("sum", _reduce("sum"), 1, 1e-5),
+    Case("max", _reduce("max"), 1),
+    Case("full", _full, 1),
+    Case("multiply by a number", lambda m, x, y: m.multiply(x, 3.0), 2),
+    Case("clip", lambda m, x, y: m.clip(x, 0.25, 0.75), 2),
+    Case("exp", lambda m, x, y: m.exp(x), 2, 1e-6),
+    Case("sin", lambda m, x, y: m.sin(x), 2, 1e-6),
+    Case("cumsum", lambda m, x, y: m.cumsum(x), 2, 1e-4),
+    Case("histogram, 256 bins", lambda m, x, y: m.histogram(x, 256, (0, 1))[0], 1),
+    Case("sort", lambda m, x, y: m.sort(x)),
+    Case("argsort", _argsort),
+]
+_ON_MATRICES = [
+    Case("sum of rows", lambda m, a, v: m.sum(a, 1), 1, 1e-5),
+    Case("sum of columns", lambda m, a, v: m.sum(a, 0), 1, 1e-4),
+    Case("add a row", lambda m, a, v: m.add(a, v), 2),
+    Case("matrix times vector", lambda m, a, v: m.matmul(a, v), 1, 1e-5),
+]
+_PRODUCT = [Case("matmul", lambda m, a, b: m.matmul(a, b), 0, 1e-4)]
+
+
+def randoms(device: loomc.Device, cupy: Any, count: int) -> Figure:
+    found = ops.random(count, seed=1, device=device).numpy()
+    right = np.array_equal(found[:5000], ops.random(5000, seed=1, device="reference"))
+    right &= abs(found.mean(dtype=np.float64) - 0.5) < 2 / count**0.5
+    seconds = _seconds(device, lambda: ops.random(count, seed=1, device=device))
+    theirs = cupy and _their_seconds(cupy, lambda: cupy.random.random(count, np.float32))
+    return Figure("random", bool(right), seconds, theirs, found.nbytes)
+
+
+def figures(device: loomc.Device, cupy: Any, small: bool) -> Iterator[Figure]:
+    side, order = (128, 128) if small else (16_384, 4096)
+    x, y = np.random.default_rng().random((2, side * side), np.float32)
+    yield from launches(device, cupy, 200 if small else 10_000)
+    yield from measure(device, cupy, _ON_VECTORS, x, y)
+    yield randoms(device, cupy, x.size)
+    yield from measure(device, cupy, _ON_MATRICES, x.reshape(side, side), y[:side])
+    yield from measure(device, cupy, _PRODUCT, *(each[: order**2].reshape(order, order) for each in (x, y)))
+    for bits in (12, 20) if small else (12, 16, 20, 24, 28):
+        yield from uploads(device, cupy, 1 << bits)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--small", action="store_true", help="use sizes that suit a CPU")
+    small = parser.parse_args().small
+    try:
+        cupy = import_cupy()
+    except Lacking:
+        cupy = None
+    try:
+        device = loomc.device()
+    except DeviceUnavailable as error:
+        sys.exit(f"error: {error}")
+    print(f"{device.name:36} {'us':>10} {'CuPy, us':>10} {'GB/s':>8} {'of copy':>8}")
+    copy, wrong = 0.0, False
+    for label, right, ours, theirs, traffic in figures(device, cupy, small):
+        copy = copy or traffic / ours
+        rates = f" {traffic / ours / 1e9:8.0f} {traffic / ours / copy:8.0%}" if traffic else ""
+        peer = "-" if theirs is None else f"{theirs * 1e6:.2f}"
+        print(f"{label:36} {ours * 1e6:10.2f} {peer:>10}{rates}{'' if right else '  WRONG'}")
+        wrong |= not right
+    sys.exit(int(wrong))
+
+
+if __name__ == "__main__":
+    main()

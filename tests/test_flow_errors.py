@@ -68,6 +68,7 @@ def test_an_error_in_a_function_shows_the_call():
         ("fn f(v)\nreturn f(v)\nend\n" + KERNEL.format("y[0] = f(n)"), "2:8", "'f' calls itself"),
         ("fn f(v)\nif v\nreturn v\nend\nend\n" + KERNEL.format("f(n)"), "1:4", "on some paths but not on all"),
         ("let mut t = []\npush(t, 1.0)\n" + KERNEL.format("y[0] = t[0]"), "4:8", "the program changes 't'"),
+        ("fn f(a)\na[0] = 1\nend\n" + KERNEL.format("let t = [1, 2]\nf(t)"), "1:6", "is a constant"),
         ("fn p: scale(2) |> ema(0.5)", "1:19", "needs the whole array"),
         ("fn p: scael(2)", "1:7", "did you mean 'scale'?"),
         ("fn p: q\nfn q: p", "1:7", "uses itself"),

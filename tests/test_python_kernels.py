@@ -63,6 +63,21 @@ def loops(a, b):
     return total, x, kind, a**3 - 2 ** abs(b) + (a > b) + (~a >> 1 ^ b << 2)
 
 
+def bump(values, at):
+    values[at] += 10
+
+
+def lists(a, b):
+    first = [1, 2, 3]
+    second = first
+    second[a % 3] = b
+    zeros = [0] * 2
+    bump(zeros, b % 2)
+    bump(first, 0)
+    first[1], first[2] = first[2], first[1]
+    return first[0], first[1], second[-1], zeros[0]
+
+
 def floats(a, b):
     total = 0
     for k in (1, 2, 4):
@@ -71,7 +86,8 @@ def floats(a, b):
 
 
 @pytest.mark.parametrize(
-    ("function", "dtype"), [(floors, np.int32), (collatz, np.int32), (loops, np.int32), (floats, np.float64)]
+    ("function", "dtype"),
+    [(floors, np.int32), (collatz, np.int32), (loops, np.int32), (lists, np.int32), (floats, np.float64)],
 )
 @pytest.mark.parametrize("opt", [0, 2])
 def test_a_function_means_what_it_does_in_python(device, function, dtype, opt):
@@ -104,10 +120,15 @@ def test_numbers_reach_f64_without_passing_through_f32(device):
         out[3] = n * 0.1
         out[4] = math.pi * float(n + 2**24)
         out[5] = min(math.inf, out[0])
+        out[6] = math.sqrt(n) * max(n, 0.5)
+        halves = [0.1, 0.3]
+        halves[n - 2] += out[0]
+        out[7] = halves[0] + halves[1]
 
-    out = np.ones(6)
+    out = np.ones(8)
     kernel(out, 3, groups=1, device=device)
-    np.testing.assert_allclose(out, [1, sum(terms), 1 / 3, 3 * 0.1, math.pi * (3 + 2**24), 1], rtol=4e-16)
+    expected = [1, sum(terms), 1 / 3, 3 * 0.1, math.pi * (3 + 2**24), 1, 3 * math.sqrt(3), 1.4]
+    np.testing.assert_allclose(out, expected, rtol=1e-15)
 
 
 def test_signed_and_unsigned_mix(device):

@@ -230,7 +230,11 @@ class Expressions:
             count, build = OWN[name]
             self.expect(node, len(args), count)
             return build(b, *args)
-        return builtins.call(b, SHARED[name], args, name)
+        return self.builtin(node, SHARED[name], args)
+
+    def builtin(self, node: nodes.Call, name: str, args: list[Term]) -> Term | None:
+        """Call one of WGSL's builtins."""
+        return builtins.call(self.b, name, args, node.name)
 
     def unknown_function(self, node: nodes.Call, as_stage: bool) -> CompileError:
         near = suggest(node.name, [*intrinsics.NAMES, *self.module.definitions])

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from loomc.diagnostics import Span
 from loomc.dialects import arith, constants, loom
 from loomc.dialects.core import Value
-from loomc.dialects.types import F64, Scalar, Type, scalar_of, with_scalar
+from loomc.dialects.types import F64, Array, Scalar, Type, scalar_of, with_scalar
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
@@ -45,6 +45,15 @@ class Inferring(Body):
             return value
         # Constants are shared, so weakness needs a value of its own.
         return self.weaken(self.ir.pure(arith.Convert, (value,), value.type), [declaration])
+
+    def declare(self, initial: Term, declaration: Span, name: str) -> Ref:
+        """A variable, which is weak if it starts as plain numbers, or an array of them."""
+        if not (isinstance(initial, Const) and isinstance(initial.type, Array) and initial.type.abstract):
+            return self.variable(self.soften(initial, declaration), name)
+        hint = self.hints.get(declaration)
+        made = self.variable(self.retype(initial, with_scalar(initial.type, hint)) if hint else initial, name)
+        self.weaken(made.pointer, [] if hint and not hint.abstract else [declaration])
+        return made
 
     def weaken(self, value: Value, declarations: Sequence[Span] | frozenset[Span]) -> Value:
         if declarations and not self.settled:

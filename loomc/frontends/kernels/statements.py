@@ -26,6 +26,10 @@ class Statements(Expressions):
         #: Each `return` that can be reached, and its value, whose type is settled at the end.
         self.returns: list[tuple[Op, Term | None, Span]] = []
         for param, arg in zip(self.node.params, args, strict=True):
+            if isinstance(arg, Const) and isinstance(arg.type, Array) and param.name in self.assigned:
+                raise CompileError(
+                    f"this changes '{param.name}', but the array passed for it is a constant", param.span
+                )
             if isinstance(arg, Ref) and param.name not in self.long_lived:
                 self.names[param.name] = Binding(arg, param.span, True)
             else:
@@ -52,7 +56,7 @@ class Statements(Expressions):
             b.store(self.homes[name], meaning)
             meaning = self.homes[name]
         elif mutable or (isinstance(meaning, Value) and isinstance(meaning.type, Array)):
-            meaning = b.variable(b.soften(meaning, span), name)
+            meaning = b.declare(meaning, span, name)
         elif isinstance(meaning, Value):
             meaning.suggest_label(name)
         self.names[name] = Binding(meaning, span, mutable)
@@ -193,7 +197,7 @@ class Statements(Expressions):
             if not isinstance(array.type, Sequential):
                 raise CompileError(f"cannot loop over {array.type}", source.span, "write range(0, n)")
             start, end, step = Const(ABSTRACT_INT, 0), self.length(array), Const(ABSTRACT_INT, 1)
-        counter = b.variable(b.soften(start, node.span), node.name)
+        counter = b.declare(start, node.span, node.name)
         downwards = b.binary("<", step, Const(ABSTRACT_INT, 0)) if step.type.kind != "u" else Const(types.BOOL, False)
 
         def body() -> None:

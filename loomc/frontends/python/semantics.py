@@ -16,6 +16,7 @@ from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.python.catalogue import BOOLEAN, FLOAT, SHAPE, TUPLE, UNPACK, indices_of
 from loomc.frontends.request import Request
+from loomc.frontends.typed.builtins import BUILTINS
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
 
@@ -91,6 +92,13 @@ class _Lowering(Statements):
         if whole.type.count != count.value:
             raise b.error(f"cannot unpack {_shown(whole.type)} into {plural(count.value, 'name')}")
         return b.part(whole, index.value)
+
+    def builtin(self, node: nodes.Call, name: str, args: list[Term]) -> Term | None:
+        entry = BUILTINS[name]
+        numbers = [index for index, param in enumerate(entry.params[: len(args)]) if param in "TVSE"]
+        if "f" in entry.kinds and ("i" not in entry.kinds or any(args[index].type.kind == "f" for index in numbers)):
+            args = [self.b.as_float(arg, node.span) if index in numbers else arg for index, arg in enumerate(args)]
+        return super().builtin(node, name, args)
 
     def unknown_function(self, node: nodes.Call, as_stage: bool) -> CompileError:
         return CompileError(f"{node.name} can only be looped over", node.span)

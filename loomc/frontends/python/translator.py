@@ -192,6 +192,14 @@ class _Translator:
                 )
             ]
         made = self.expression(value)
+        if (
+            isinstance(made, nodes.Array)
+            and isinstance(first, ast.Name)
+            and not targets[1:]
+            and self.is_new_list(value)
+        ):
+            # Another name, or a function, may change it.
+            return [self.let(first, made)._replace(kind="mut")]
         if len(targets) == 1:
             return self.bind(first, made)
         held = nodes.Name(made.span, self.temporary())
@@ -199,6 +207,11 @@ class _Translator:
             nodes.Let(held.span, held.text, "let", None, made),
             *(each for target in targets for each in self.bind(target, held)),
         ]
+
+    def is_new_list(self, node: ast.expr) -> bool:
+        return isinstance(node, ast.List) or (
+            isinstance(node, ast.BinOp) and isinstance(self.statics.value(node), list)
+        )
 
     def storage(self, node: ast.Call) -> nodes.Type:
         """The type in `shared(type, shape)` or `local(type, shape)`."""

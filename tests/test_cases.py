@@ -1,6 +1,7 @@
 """Small WGSL programs whose headers state their results."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,9 @@ import pytest
 
 import loomc
 from loomc.cli.main import main
+from loomc.runtime import DeviceError
 
 CASES = Path(__file__).parent / "cases"
-REFUSED = CASES / "run" / "f64_transcendentals.wgsl"
 
 
 def header(path, name):
@@ -18,17 +19,18 @@ def header(path, name):
 
 
 @pytest.mark.parametrize("opt", [0, 1, 2])
-@pytest.mark.parametrize("path", sorted(set(CASES.glob("run/*.wgsl")) - {REFUSED}), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(CASES.glob("run/*.wgsl")), ids=lambda path: path.stem)
 def test_gives_the_stated_words(path, opt, device):
     expected = header(path, "dst")
     src, dst = np.array(header(path, "src"), np.uint32), np.zeros(len(expected), np.uint32)
-    loomc.load(path, opt=opt, strict=True)["main"](src.tobytes(), dst, groups=header(path, "groups"), device=device)
+    module = loomc.load(path, opt=opt, strict=True)
+    launch = partial(module["main"], src.tobytes(), dst, groups=header(path, "groups"), device=device)
+    if device.kind == "wgpu" and path.stem == "f64_transcendentals":
+        with pytest.raises(DeviceError, match="needs exact arithmetic"):
+            launch()
+        return
+    launch()
     assert [hex(word) for word in dst] == [hex(word) for word in expected]
-
-
-def test_f64_transcendentals_are_refused():
-    with pytest.raises(loomc.CompileError, match=r"wgsl:18:8: error: sin is not supported for f64"):
-        loomc.load(REFUSED)
 
 
 @pytest.mark.parametrize("path", sorted(CASES.glob("invalid/*.wgsl")), ids=lambda path: path.stem)

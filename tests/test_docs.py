@@ -56,7 +56,7 @@ def test_commands_succeed(line, tmp_path, monkeypatch):
 
 
 def test_links_lead_somewhere():
-    links = [(page, target) for page in PAGES for target in re.findall(r"\]\(([^)#]+)", page.read_text())]
+    links = [(page, target) for page in PAGES for target in re.findall(r"\]\(([\w./]+)[)#]", page.read_text())]
     assert [link for link in links if not (link[0].parent / link[1]).exists()] == []
 
 

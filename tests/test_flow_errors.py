@@ -64,7 +64,6 @@ def test_an_error_in_a_function_shows_the_call():
         (KERNEL.format("let mut a = [1, 2]\nlet mut b = [3, 4]\na = b"), "4:1", "use clone(...)"),
         (KERNEL.format("if n\nlet t = n\nelse\nlet t = x[0]\nend\ny[0] = t"), "5:5", "outlives its block"),
         (KERNEL.format("atomic_add(x[0], 1)"), "2:1", "needs a writable buffer"),
-        (KERNEL.format("y[0] = f32(exp(f64(n)))"), "2:12", "exp is not supported for f64"),
         ("fn f(v)\nreturn f(v)\nend\n" + KERNEL.format("y[0] = f(n)"), "2:8", "'f' calls itself"),
         ("fn f(v)\nif v\nreturn v\nend\nend\n" + KERNEL.format("f(n)"), "1:4", "on some paths but not on all"),
         ("let mut t = []\npush(t, 1.0)\n" + KERNEL.format("y[0] = t[0]"), "4:8", "the program changes 't'"),

@@ -151,8 +151,6 @@ STATEMENTS = table("""
         cannot read atomic<u32> as a value | use atomicLoad(&...)
     let x = «workgroupBarrier()»;
         'workgroupBarrier' returns no value
-    out[0] = u32(«exp(f64(i))»);
-        exp is not supported for f64 | Vulkan has no f64 exp; for f32 accuracy, convert the argument with f32(...)
 
     let ⟦x⟧ = 1; «x» = 2;
         cannot assign to 'x', which is immutable | ⟦it is declared here; only a var can change

@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from loomc.backends import reflection, spirv
 from loomc.diagnostics import CompileError, Report, Source
 from loomc.dialects import loom
-from loomc.driver import pipeline
+from loomc.driver import f64, pipeline
 from loomc.driver.artifacts import Artifact
 from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack, paused_collector
@@ -84,7 +84,6 @@ class Compilation:
             self._run(pipeline.normalize(self.options))
             checks.check_uniformity(module, self.report)
             self._run(pipeline.optimize(self.options))
-            checks.check_supported(module)
             self._optimized = True
         return module
 
@@ -94,6 +93,8 @@ class Compilation:
         """This changes the module that `optimized` returned."""
         module = self.optimized()
         if self._interfaces is None:
+            if f64.link(module):
+                self._run(pipeline.absorb_library(self.options))
             self._interfaces = {kernel: reflection.describe_kernel(kernel) for kernel in loom.kernels(module)}
             self._run(pipeline.legalize(self.options))
         return module

@@ -45,6 +45,16 @@ def optimize(options: Options) -> list[ModulePass]:
     return [*passes, CsePass(), DcePass(), FuseFmaPass()]
 
 
+def prepare_library() -> list[ModulePass]:
+    """For the functions of `f64`, whose error analysis allows no change to their arithmetic."""
+    return [MarkExactPass(), *_TO_REGISTERS, UnrollPass(budget=64, gainful_budget=256), *_TO_REGISTERS, DcePass()]
+
+
+def absorb_library(options: Options) -> list[ModulePass]:
+    """Linking waits until now, so that constants have folded and no loop was judged by the library's size."""
+    return [InlinePass(), *_TO_REGISTERS, *([SimplifyPass(), CsePass(), DcePass()] if options.opt else [])]
+
+
 def legalize(options: Options) -> list[ModulePass]:
     """Makes hardware give the results that the IR defines."""
     checks = [] if options.unchecked else [CheckBoundsPass()]

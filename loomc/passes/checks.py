@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.diagnostics import CompileError, Note, Report
-from loomc.dialects import arith, loom
+from loomc.diagnostics import Note, Report
+from loomc.dialects import loom
 from loomc.dialects.core import Op
-from loomc.dialects.types import F64
 from loomc.passes.support.uniformity import Uniformity
 
 _UNIFORM_OPERAND = ("shuffle_xor", "shuffle_up", "shuffle_down")
@@ -49,12 +48,3 @@ def check_uniformity(module: ModuleOp, report: Report) -> None:
 
 def _origin(source: Op) -> Note:
     return Note("because this value can differ between invocations", source.span)
-
-
-def check_supported(module: ModuleOp) -> None:
-    """Refuse what no driver computes correctly."""
-    for function in loom.functions(module):
-        for op in function.body.everything():
-            if isinstance(op, arith.TRANSCENDENTAL) and op.result.type.scalar is F64:
-                note = f"Vulkan has no f64 {op.short}; for f32 accuracy, convert the argument with f32(...)"
-                raise CompileError(f"{op.short} is not supported for f64", op.span, note)

@@ -1,0 +1,81 @@
+"""Times exp, log and sin in f64, in a loop that arithmetic bounds, beside CUDA's own where there is CuPy."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from peers import Lacking, import_cupy
+from problems import Array
+
+import loomc
+
+#: Each step feeds the next, and keeps its argument in an ordinary range.
+STEPS = {"exp": "exp(-x)", "log": "log(x + 2.0)", "sin": "sin(x + 2.5)"}
+
+_FLOW = """kernel fn k(start: [f64], mut end_: [f64], count: u32)
+  let mut x = start[global_id().x]
+  for i in range(count)
+    x = {step}
+  end
+  end_[global_id().x] = x
+end"""
+_CUDA = """extern "C" __global__ void k(const double* start, double* end, unsigned count) {{
+  unsigned id = blockIdx.x * 256 + threadIdx.x;
+  double x = start[id];
+  for (unsigned i = 0; i < count; i++) x = {step};
+  end[id] = x;
+}}"""
+
+Timed = tuple[Callable[[], float], Callable[[], Array]]
+
+
+def through_loomc(step: str, start: Array, count: int) -> Timed:
+    device = loomc.device()
+    kernel, x, y = loomc.compile(_FLOW.format(step=step), lang="flow")["k"], device.array(start), device.array(start)
+    return partial(device.time, lambda: kernel(x, y, count, threads=start.size)), y.numpy
+
+
+def through_cuda(step: str, start: Array, count: int) -> Timed:
+    cupy = import_cupy()
+    kernel, x, y = cupy.RawKernel(_CUDA.format(step=step), "k"), cupy.asarray(start), cupy.asarray(start)
+
+    def run() -> float:
+        before, after = cupy.cuda.Event(), cupy.cuda.Event()
+        before.record()
+        kernel((start.size // 256,), (256,), (x, y, np.uint32(count)))
+        after.record()
+        after.synchronize()
+        return float(cupy.cuda.get_elapsed_time(before, after)) / 1e3
+
+    return run, y.get
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--small", action="store_true", help="use sizes that suit a CPU")
+    size, count = (1 << 12, 100) if parser.parse_args().small else (1 << 22, 1000)
+    start = np.random.default_rng().random(size)
+    print(f"{loomc.device().name}: picoseconds a call")
+    for name, step in STEPS.items():
+        expected, cells = start[:256], []
+        for _ in range(count):
+            expected = eval(step, vars(np), {"x": expected})
+        for peer, prepare in (("loomc", through_loomc), ("cuda", through_cuda)):
+            try:
+                run, results = prepare(step, start, count)
+            except Lacking:
+                continue
+            seconds = statistics.median([run() for _ in range(7)][2:])
+            np.testing.assert_allclose(results()[:256], expected, rtol=1e-11)
+            cells.append(f"{peer} {seconds / size / count * 1e12:8.2f}")
+        print(f"  {name}  {'  '.join(cells)}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

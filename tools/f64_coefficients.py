@@ -1,0 +1,114 @@
+"""Write the constants and polynomials of the f64 functions.
+
+python -m tools.f64_coefficients > loomc/driver/f64/coefficients.wgsl
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import mpmath
+from mpmath import mpf
+
+DIGIT_BITS = 24
+#: Enough digits of 2 / pi for the largest double, after zeros for the smallest argument that needs them.
+LEADING_ZEROS, DIGITS = 3, 50
+
+
+def literal(value: mpf) -> str:
+    return float(value).hex() + "lf"
+
+
+def pair(value: mpf) -> str:
+    return f"Pair({literal(value)}, {literal(value - float(value))})"
+
+
+def pieces(name: str, value: mpf, widths: list[int]) -> list[str]:
+    """A constant as a sum of short numbers, whose products with a small integer are exact."""
+    lines = []
+    for index, width in enumerate(widths):
+        with mpmath.workprec(width):
+            piece = +value
+        lines.append(f"const {name}_{index} = {literal(piece)};")
+        value -= piece
+    return lines
+
+
+def polynomial(name: str, meaning: str, series: Callable[[int], mpf], low: mpf, high: mpf, terms: int) -> list[str]:
+    """A Chebyshev fit to a power series, which is within a small factor of the best of its degree."""
+    taylor = [series(n) for n in range(60)]
+
+    def function(x: mpf) -> mpf:
+        return mpmath.fsum(each * x**n for n, each in enumerate(taylor))
+
+    nodes = [(low + high) / 2 + (high - low) / 2 * mpmath.cospi(mpf(2 * k + 1) / (2 * terms)) for k in range(terms)]
+    powers = mpmath.matrix([[x**n for n in range(terms)] for x in nodes])
+    highest, *others = reversed(list(mpmath.lu_solve(powers, mpmath.matrix([function(x) for x in nodes]))))
+    steps = [f"  p = fma(p, x, {literal(each)});" for each in others]
+    return [
+        "",
+        f"// {meaning}",
+        f"fn {name}(x: f64) -> f64 {{",
+        f"  var p = {literal(highest)};",
+        *steps,
+        "  return p;",
+        "}",
+    ]
+
+
+@mpmath.workprec(1400)
+def text() -> str:
+    ln2, pi, factorial = mpmath.ln2 + 0, mpmath.pi + 0, mpmath.factorial
+    digits = [0] * LEADING_ZEROS + [int(2 / pi * 2 ** (DIGIT_BITS * (n + 1))) % 2**DIGIT_BITS for n in range(DIGITS)]
+    rows = [", ".join(f"0x{each:06x}" for each in digits[at : at + 9]) for at in range(0, len(digits), 9)]
+    named = {"LN2": ln2, "LOG2_E": 1 / ln2, "HALF_PI": pi / 2, "TWO_THIRDS": mpf(2) / 3, "TWO_FIFTHS": mpf(2) / 5}
+    lines = [
+        "// Written by tools/f64_coefficients.py.",
+        "",
+        *(f"const {name} = {pair(value)};" for name, value in named.items()),
+        f"const TWO_OVER_PI = {literal(2 / pi)};",
+        *pieces("LN2", ln2, [40, 53]),
+        *pieces("HALF_PI", pi / 2, [33, 33, 33, 53]),
+        "",
+        "// atan(k / 4)",
+        "const ARCTANGENTS = array(",
+        *(f"  {pair(mpmath.atan(mpf(k) / 4))}," for k in range(5)),
+        ");",
+        "",
+        f"// 2 / pi in base 2^{DIGIT_BITS}, with {LEADING_ZEROS} zeros before the point.",
+        f"const TWO_OVER_PI_DIGITS = array<u32, {len(digits)}>(",
+        *(f"  {row}," for row in rows),
+        ");",
+    ]
+    # Each range has a little room for the rounding of the reduction.
+    r, angle, s = ln2 / 2 * 1.001, (pi / 4 * 1.001) ** 2, (3 - 2 * mpmath.sqrt(2)) ** 2 * 1.001
+    with mpmath.workprec(300):
+        lines += polynomial("exp_rest", "(e^x - 1 - x) / x^2", lambda n: 1 / factorial(n + 2), -r, r, 11)
+        lines += polynomial(
+            "sin_rest", "(sin r - r) / r^3, for x = r^2", lambda n: -((-1) ** n) / factorial(2 * n + 3), 0, angle, 7
+        )
+        lines += polynomial(
+            "cos_rest",
+            "(cos r - 1 + r^2 / 2) / r^4, for x = r^2",
+            lambda n: (-1) ** n / factorial(2 * n + 4),
+            0,
+            angle,
+            6,
+        )
+        lines += polynomial("log_rest", "(2 atanh s - 2 s) / s^3, for x = s^2", lambda n: mpf(2) / (2 * n + 3), 0, s, 8)
+        lines += polynomial(
+            "log_far_rest", "The same series from its term in s^7 on, over s^7", lambda n: mpf(2) / (2 * n + 7), 0, s, 8
+        )
+        lines += polynomial(
+            "atan_rest",
+            "(atan u - u) / u^3, for x = u^2",
+            lambda n: -(mpf(-1) ** n) / (2 * n + 3),
+            0,
+            1.001 / mpf(64),
+            7,
+        )
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    print(text(), end="")

@@ -223,7 +223,9 @@ def cases_of(scalar):
 def test_every_op_has_a_formula():
     # These take or give whole vectors. `test_wgsl_builtins.py` checks their folds and the devices.
     on_vectors = {bitwise.MortonEncode, bitwise.MortonDecode, arith.PackHalves, arith.UnpackHalves}
-    assert {OPS[case.name] for scalar in SCALARS.values() for case in cases_of(scalar)} | on_vectors == {*OPS.values()}
+    checked = {OPS[case.name] for scalar in SCALARS.values() for case in cases_of(scalar)}
+    # `test_f64_functions.py` checks those that only f64 has.
+    assert checked | on_vectors | {*arith.ONLY_F64} == {*OPS.values()}
 
 
 @cache

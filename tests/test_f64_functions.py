@@ -1,4 +1,4 @@
-"""exp, log, pow and trigonometry in f64, against mpmath."""
+"""exp, log, pow and trigonometry in f64, against mpmath, and arithmetic that must stay exact."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import loomc
+from loomc.backends.spirv_tools import disassemble
 from loomc.driver import f64
 from tools import f64_coefficients
 from tools.f64_accuracy import BOUNDS, arguments, errors, evaluate
@@ -42,3 +43,56 @@ def test_only_the_functions_that_are_used_are_linked():
 
 def test_the_coefficients_are_what_the_script_writes():
     assert Path(f64.__file__).with_name("coefficients.wgsl").read_text() == f64_coefficients.text()
+
+
+def test_a_function_that_only_f64_has_says_so():
+    with pytest.raises(loomc.CompileError, match="the argument of erf must be f64, not f32"):
+        loomc.compile("fn p: erf", lang="flow")
+
+
+TWO_SUM = {
+    "wgsl": """
+        // @no_fma
+        @must_use fn error(a: f32, b: f32) -> f32 { let s = a + b; let t = s - a; return (a - (s - t)) + (b - t); }
+        @group(0) @binding(0) var<storage, read_write> v: array<vec2f>;
+        @compute @workgroup_size(64) fn k(@builtin(local_invocation_index) i: u32) {
+            v[i] = vec2(error(v[i].x, v[i].y), v[i].x * v[i].y + 1);
+        }""",
+    "flow": """
+        // @no_fma
+        fn error(a, b)
+          let t = a + b - a
+          return (a - (a + b - t)) + (b - t)
+        end
+        kernel(64) fn k(mut v: [vec2f])
+          let i = local_index()
+          v[i] = vec2(error(v[i].x, v[i].y), v[i].x * v[i].y + 1)
+        end""",
+}
+
+
+@loomc.jit(fp="strict")
+def error(a, b):
+    t = a + b - a
+    return (a - (a + b - t)) + (b - t)
+
+
+@loomc.jit(workgroup=64, fp="fast")
+def k(v: loomc.Array[loomc.vec2f]):
+    i = loomc.local_index()
+    v[i] = loomc.vec2(error(v[i].x, v[i].y), v[i].x * v[i].y + 1)
+
+
+@pytest.mark.parametrize("lang", ["wgsl", "flow", "python"])
+def test_one_function_can_keep_its_arithmetic(vulkan, spirv_tools, lang):
+    module = k.compile() if lang == "python" else loomc.compile(TWO_SUM[lang], lang=lang, fp="fast")
+    v = np.random.default_rng(0).standard_normal((64, 2), np.float32)
+    expected = v.sum(1, float) - v.sum(1)
+    module["k"](v, groups=1, device=vulkan)
+    assert v[:, 0].tolist() == expected.tolist()
+    assert " Fma " in disassemble(module.spirv)
+
+
+def test_a_stray_no_fma_warns():
+    with pytest.warns(loomc.KernelWarning, match="2:4: warning: @no_fma has no effect here"):
+        loomc.compile("kernel fn k()\n// @no_fma\nend", lang="flow")

@@ -484,4 +484,4 @@ def test_subgroup_operations(scalar, device):
 
 def test_every_builtin_is_tested():
     tested = " ".join(case.expression for cases in TABLES.values() for case in cases) + Path(__file__).read_text()
-    assert BUILTINS.keys() - {*ATOMICS, *re.findall(r"(?<![.\w])(\w+)\(", tested)} == set()
+    assert BUILTINS.keys() - {*ATOMICS, *f64_accuracy.FUNCTIONS, *re.findall(r"(?<![.\w])(\w+)\(", tested)} == set()

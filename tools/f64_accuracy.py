@@ -21,6 +21,8 @@ import loomc
 BOUNDS = dict.fromkeys(("exp", "exp2", "log", "log2", "pow", "sin", "cos"), 1)
 BOUNDS |= dict.fromkeys(("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), 2)
 
+BOUNDS |= {"expm1": 2, "log1p": 2, "erf": 2, "erfc": 4}
+
 _EXACT: dict[str, Callable[..., object]] = {
     "exp2": lambda x: mpmath.power(2, x),
     "log2": lambda x: mpmath.log(x, 2),
@@ -63,7 +65,7 @@ def _signed(magnitudes: list[float]) -> list[float]:
 
 
 def arguments(name: str, points: int, rng: np.random.Generator) -> np.ndarray:
-    """The special values, then random ones from every scale and from where the function is hardest. A row an argument."""
+    """A row for each argument: special values, then random ones from every scale and from the hardest places."""
     share = points // 4
 
     def scales(low: float, high: float) -> np.ndarray:
@@ -81,8 +83,12 @@ def arguments(name: str, points: int, rng: np.random.Generator) -> np.ndarray:
         found = [np.concatenate([scales(-1074, 1023.9), scales(-40, 40), within(2), within(2)]) for _ in range(2)]
     elif name in ("sin", "cos", "tan"):
         found = [np.concatenate([scales(-40, 1023.9), within(4), scales(0, 24), np.rint(scales(0, 40)) * (np.pi / 2)])]
-    elif name in ("exp", "exp2", "sinh", "cosh", "tanh"):
+    elif name in ("exp", "exp2", "expm1", "sinh", "cosh", "tanh"):
         found = [np.concatenate([scales(-60, 10), within(2), within(40), within(1080 if name == "exp2" else 750)])]
+    elif name in ("erf", "erfc"):
+        found = [np.concatenate([scales(-60, 6), within(2), within(7), np.abs(within(28))])]
+    elif name == "log1p":
+        found = [np.concatenate([np.abs(anywhere), scales(-60, 0), np.abs(within(4)) - 1, np.abs(scales(-53, 0)) - 1])]
     elif name in ("asin", "acos", "atanh"):
         found = [
             np.concatenate([scales(-60, 0), within(1), within(1), (1 - np.abs(scales(-53, 0))) * np.sign(anywhere)])
@@ -105,7 +111,7 @@ def evaluate(name: str, args: np.ndarray, device: loomc.Device | str | None, opt
 def errors(name: str, args: np.ndarray, results: np.ndarray) -> np.ndarray:
     """Where C gives NaN, an infinity or an exact zero, anything else is an infinite error."""
     with np.errstate(all="ignore"):
-        rough = getattr(np, name)(*args)
+        rough = (getattr(np, name, None) or np.vectorize(getattr(math, name)))(*args)
     exact, found = _EXACT.get(name) or getattr(mpmath, name), np.zeros(results.size)
     with mpmath.workprec(120):
         for index, (row, result, expected) in enumerate(

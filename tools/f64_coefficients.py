@@ -34,13 +34,18 @@ def pieces(name: str, value: mpf, widths: list[int]) -> list[str]:
     return lines
 
 
-def polynomial(name: str, meaning: str, series: Callable[[int], mpf], low: mpf, high: mpf, terms: int) -> list[str]:
-    """A Chebyshev fit to a power series, which is within a small factor of the best of its degree."""
-    taylor = [series(n) for n in range(60)]
+def series(term: Callable[[int], mpf]) -> Callable[[mpf], mpf]:
+    taylor = [term(n) for n in range(60)]
+    return lambda x: mpmath.fsum(each * x**n for n, each in enumerate(taylor))
 
-    def function(x: mpf) -> mpf:
-        return mpmath.fsum(each * x**n for n, each in enumerate(taylor))
 
+def erfc_rest(t: mpf) -> mpf:
+    x = 4 * (1 + t) / (1 - t)
+    return (1 + 2 * x) * mpmath.exp(x * x) * mpmath.erfc(x) - 1
+
+
+def polynomial(name: str, meaning: str, function: Callable[[mpf], mpf], low: mpf, high: mpf, terms: int) -> list[str]:
+    """Interpolation at Chebyshev's nodes, which is within a small factor of the best fit of its degree."""
     nodes = [(low + high) / 2 + (high - low) / 2 * mpmath.cospi(mpf(2 * k + 1) / (2 * terms)) for k in range(terms)]
     powers = mpmath.matrix([[x**n for n in range(terms)] for x in nodes])
     highest, *others = reversed(list(mpmath.lu_solve(powers, mpmath.matrix([function(x) for x in nodes]))))
@@ -82,31 +87,26 @@ def text() -> str:
     ]
     # Each range has a little room for the rounding of the reduction.
     r, angle, s = ln2 / 2 * 1.001, (pi / 4 * 1.001) ** 2, (3 - 2 * mpmath.sqrt(2)) ** 2 * 1.001
+    # fmt: off
+    fits = [
+        ("exp_rest", "(e^x - 1 - x) / x^2", series(lambda n: 1 / factorial(n + 2)), -r, r, 11),
+        ("sin_rest", "(sin r - r) / r^3, for x = r^2",
+         series(lambda n: (-1) ** (n + 1) / factorial(2 * n + 3)), 0, angle, 7),
+        ("cos_rest", "(cos r - 1 + r^2 / 2) / r^4, for x = r^2",
+         series(lambda n: (-1) ** n / factorial(2 * n + 4)), 0, angle, 6),
+        ("log_rest", "(2 atanh s - 2 s) / s^3, for x = s^2", series(lambda n: mpf(2) / (2 * n + 3)), 0, s, 8),
+        ("log_far_rest", "The same series from its term in s^7 on, over s^7",
+         series(lambda n: mpf(2) / (2 * n + 7)), 0, s, 8),
+        ("atan_rest", "(atan u - u) / u^3, for x = u^2",
+         series(lambda n: mpf(-1) ** (n + 1) / (2 * n + 3)), 0, 1.001 / mpf(64), 7),
+        ("erf_rest", "erf(z) / z - 1, for x = z^2",
+         lambda x: mpmath.erf(mpmath.sqrt(x)) / mpmath.sqrt(x) - 1, 0, mpf(1) / 4, 10),
+        ("erfc_rest", "(1 + 2 z) e^(z^2) erfc(z) - 1, for x = (z - 4) / (z + 4)",
+         erfc_rest, mpf(-7) / 9, mpf(7) / 9, 24),
+    ]
+    # fmt: on
     with mpmath.workprec(300):
-        lines += polynomial("exp_rest", "(e^x - 1 - x) / x^2", lambda n: 1 / factorial(n + 2), -r, r, 11)
-        lines += polynomial(
-            "sin_rest", "(sin r - r) / r^3, for x = r^2", lambda n: -((-1) ** n) / factorial(2 * n + 3), 0, angle, 7
-        )
-        lines += polynomial(
-            "cos_rest",
-            "(cos r - 1 + r^2 / 2) / r^4, for x = r^2",
-            lambda n: (-1) ** n / factorial(2 * n + 4),
-            0,
-            angle,
-            6,
-        )
-        lines += polynomial("log_rest", "(2 atanh s - 2 s) / s^3, for x = s^2", lambda n: mpf(2) / (2 * n + 3), 0, s, 8)
-        lines += polynomial(
-            "log_far_rest", "The same series from its term in s^7 on, over s^7", lambda n: mpf(2) / (2 * n + 7), 0, s, 8
-        )
-        lines += polynomial(
-            "atan_rest",
-            "(atan u - u) / u^3, for x = u^2",
-            lambda n: -(mpf(-1) ** n) / (2 * n + 3),
-            0,
-            1.001 / mpf(64),
-            7,
-        )
+        lines += [line for fit in fits for line in polynomial(*fit)]
     return "\n".join(lines) + "\n"
 
 

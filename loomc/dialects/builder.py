@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 from loomc.diagnostics import Span
@@ -46,6 +46,13 @@ class Builder:
             yield
         finally:
             self.block, self.anchor = saved
+
+    def at_top(self) -> AbstractContextManager[None]:
+        """Build at the start of the function, where a value is visible everywhere."""
+        first = self.function.body.first
+        while isinstance(first, loom.ConstantOp):
+            first = first.following
+        return self.inside(self.function.body, first)
 
     def add(
         self,

@@ -108,8 +108,9 @@ class GlobalOp(Op):
 class FuncOp(Op):
     """A function, or with a `workgroup_size` in its `data`, a kernel.
 
-    `data` has its `name`, maybe the type that it `returns`, and maybe another name to `export` it
-    under. A kernel's operands are the globals that the host binds, whether or not it uses them.
+    `data` has its `name`, maybe the type that it `returns`, maybe another name to `export` it
+    under, and maybe `exact`, which asks for its own float arithmetic to be so. A kernel's
+    operands are the globals that the host binds, whether or not it uses them.
     """
 
     name = "loom.func"

@@ -28,9 +28,9 @@ _TO_REGISTERS = (SplitAggregatesPass(), BuildSsaPass())
 
 def normalize(options: Options) -> list[ModulePass]:
     """One function for each kernel, in SSA form, with the source's control flow: what the checks need."""
-    exact = [MarkExactPass()] if options.fp == "strict" else []
+    exact = MarkExactPass(everywhere=options.fp == "strict")
     # Functions are put in SSA form before they are copied, and again after for what their pointers reach.
-    return [*exact, SplitCopiesPass(), *_TO_REGISTERS, InlinePass(), *_TO_REGISTERS]
+    return [exact, SplitCopiesPass(), *_TO_REGISTERS, InlinePass(), *_TO_REGISTERS]
 
 
 def optimize(options: Options) -> list[ModulePass]:

@@ -24,6 +24,7 @@ from loomc.frontends.python.translator import annotation_of, parameters_of, tran
 from loomc.jit import devices
 from loomc.jit.devices import Device
 from loomc.jit.kernel import Grid, Kernel
+from loomc.jit.layouts import SCALARS
 from loomc.jit.module import Module, build_module, make_options
 from loomc.jit.recent import Recent
 
@@ -228,9 +229,7 @@ class Function:
 
 
 def _dtype(given: Any) -> Any:
-    if isinstance(given, Intrinsic) and given.name[1:].isdecimal():
-        return np.dtype(f"{given.name[0]}{int(given.name[1:]) // 8}")
-    return np.dtype(given)
+    return SCALARS[given.name] if isinstance(given, Intrinsic) and given.name in SCALARS else np.dtype(given)
 
 
 def _without_places(tree: Any) -> str:

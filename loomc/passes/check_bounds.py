@@ -41,10 +41,7 @@ class _Checker:
             return b.constant(U32, count)
         root = loom.root_of(array)
         if root not in self.lengths:
-            top = b.function.body.first
-            while isinstance(top, loom.ConstantOp):
-                top = top.following
-            with b.inside(b.function.body, top):
+            with b.at_top():
                 held = loom.pointer_type(root).pointee
                 array = root if array is root else b.access(root, held.count - 1)
                 self.lengths[root] = b.pure(loom.LengthOp, (array,), U32)

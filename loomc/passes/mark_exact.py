@@ -12,11 +12,15 @@ _ROUNDING = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Rem, arith.Fma)
 
 @dataclass(frozen=True)
 class MarkExactPass(FunctionPass):
-    """Marks float arithmetic as exact, so that neither a later pass nor the driver fuses or reorders it."""
+    """Marks float arithmetic as exact, so that neither a later pass nor the driver fuses or reorders it.
+
+    Without `everywhere`, it does so only in the functions that ask for it.
+    """
 
     name = "mark-exact"
+    everywhere: bool = True
 
     def run(self, function: loom.FuncOp) -> None:
-        for op in function.body.everything():
+        for op in function.body.everything() if self.everywhere or function.data.get("exact") else ():
             if isinstance(op, _ROUNDING) and op.result.type.kind == "f":
                 op.data = arith.EXACT

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -88,7 +89,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "mantissa": lambda x: np.frexp(x)[0], "exponent": lambda x: np.frexp(x)[1],
     "pack_halves": _pack_halves,
     "unpack_halves": lambda x: np.stack([x, x >> 16]).astype(np.uint16).view(np.float16),
-    **{kind.short: getattr(np, kind.short) for kind in arith.TRANSCENDENTAL},
+    **{kind.short: getattr(np, kind.short, None) or np.vectorize(getattr(math, kind.short))
+       for kind in arith.TRANSCENDENTAL},
 }
 # fmt: on
 

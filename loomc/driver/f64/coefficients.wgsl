@@ -108,3 +108,47 @@ fn atan_rest(x: f64) -> f64 {
   p = fma(p, x, -0x1.5555555555555p-2lf);
   return p;
 }
+
+// erf(z) / z - 1, for x = z^2
+fn erf_rest(x: f64) -> f64 {
+  var p = -0x1.39fb524e9c1f7p-23lf;
+  p = fma(p, x, 0x1.b776442df3041p-20lf);
+  p = fma(p, x, -0x1.f4bb9f7301dedp-17lf);
+  p = fma(p, x, 0x1.f9a2a6635fe79p-14lf);
+  p = fma(p, x, -0x1.c02db23d41138p-11lf);
+  p = fma(p, x, 0x1.565bcd0aa6349p-8lf);
+  p = fma(p, x, -0x1.b82ce3127f739p-6lf);
+  p = fma(p, x, 0x1.ce2f21a042b29p-4lf);
+  p = fma(p, x, -0x1.812746b0379e6p-2lf);
+  p = fma(p, x, 0x1.06eba8214db69p-3lf);
+  return p;
+}
+
+// (1 + 2 z) e^(z^2) erfc(z) - 1, for x = (z - 4) / (z + 4)
+fn erfc_rest(x: f64) -> f64 {
+  var p = 0x1.795ef4160f63ap-30lf;
+  p = fma(p, x, 0x1.3eac0dbea8620p-29lf);
+  p = fma(p, x, -0x1.e90a224fc9198p-27lf);
+  p = fma(p, x, -0x1.4e4acf5144f55p-26lf);
+  p = fma(p, x, 0x1.d8116743dc572p-24lf);
+  p = fma(p, x, 0x1.49c285e9b7fb6p-24lf);
+  p = fma(p, x, -0x1.baef0b9ad0e42p-21lf);
+  p = fma(p, x, 0x1.39a99c370e857p-22lf);
+  p = fma(p, x, 0x1.7f264bda5f680p-18lf);
+  p = fma(p, x, -0x1.7885726b24885p-17lf);
+  p = fma(p, x, -0x1.995911f6b6b99p-16lf);
+  p = fma(p, x, 0x1.3be042908e21ap-13lf);
+  p = fma(p, x, -0x1.a1df26ad550fep-13lf);
+  p = fma(p, x, -0x1.8d4a9a375eb47p-11lf);
+  p = fma(p, x, 0x1.49c6728759c3ep-8lf);
+  p = fma(p, x, -0x1.09623884bc15bp-6lf);
+  p = fma(p, x, 0x1.3079edf6802a3p-5lf);
+  p = fma(p, x, -0x1.0fb06dfe4ae60p-4lf);
+  p = fma(p, x, 0x1.7fee004e125eep-4lf);
+  p = fma(p, x, -0x1.9ddb23c3e8fdep-4lf);
+  p = fma(p, x, 0x1.16ecefcfa5393p-4lf);
+  p = fma(p, x, 0x1.f7f5df66fd79fp-7lf);
+  p = fma(p, x, -0x1.1df1ad154a28ep-3lf);
+  p = fma(p, x, 0x1.dd2c8b74febf6p-3lf);
+  return p;
+}

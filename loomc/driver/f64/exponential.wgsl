@@ -126,6 +126,18 @@ fn exp_as_pair(x: f64) -> Pair {
   return ordered_sum(p.near_one.x, p.near_one.y) * power_of_two(p.k);
 }
 
+fn f64_expm1(x: f64) -> f64 {
+  if exponent(x) < -54 { return x; }
+  if exponent(x) > LARGE { return f64_exp(x) - 1; }
+  return add(exp_as_pair(x), -ONE).x;
+}
+
+fn f64_log1p(x: f64) -> f64 {
+  if exponent(x) < -54 { return x; }
+  if !has_plain_logarithm(1 + x) { return special_logarithm(1 + x); }
+  return log_of_pair(sum(1, x));
+}
+
 // (e^x + side * e^-x) / 2, for an x that is not negative.
 fn half_sum_of_exponentials(x: f64, side: f64) -> f64 {
   if exponent(x) >= 10 { return x * infinity(); }

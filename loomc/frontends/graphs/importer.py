@@ -105,11 +105,8 @@ class _Importer:
         if key not in self.slots:
             ir = self.b.ir
             assert node.type is not None
-            zero, top = ir.zero(node.type), ir.function.body
-            with ir.inside(top, zero.op.following if zero.op else None):
-                while isinstance(ir.anchor, loom.ConstantOp):
-                    ir.anchor = ir.anchor.following
-                self.slots[key] = ir.var(zero)
+            with ir.at_top():
+                self.slots[key] = ir.var(ir.zero(node.type))
         return self.slots[key]
 
     def value(self, node: Node) -> Value:

@@ -163,7 +163,7 @@ class Kernels:
             raise CompileError(f"calls are nested more than {limits.CALL_DEPTH} deep", span)
         passed = [(param, arg) for param, arg in zip(node.params, args, strict=True) if not _built_in(arg)]
         # The dot keeps its symbol apart from every kernel's.
-        function = self.program.function(f"fn.{node.name}", (), node.span)
+        function = self.program.function(f"fn.{node.name}", (), node.span, **({"exact": True} if node.exact else {}))
 
         def params(hints: Hints) -> list[Type]:
             given = [(param, arg.pointer.type if isinstance(arg, Ref) else arg.type) for param, arg in passed]

@@ -187,6 +187,8 @@ class Function(NamedTuple):
     returns: Type | None
     body: list[Statement]
     workgroup: list[Expression] | None = None
+    #: Whether its float arithmetic must stay as it is written.
+    exact: bool = False
 
 
 class Pipeline(NamedTuple):

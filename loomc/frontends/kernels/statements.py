@@ -63,10 +63,8 @@ class Statements(Expressions):
 
     def _home(self, name: str, like: Term) -> Ref:
         b = self.b
-        zero, top = b.value(b.construct(b.concretize(like).type, [])), b.ir.function.body.first
-        while isinstance(top, loom.ConstantOp):
-            top = top.following
-        with b.ir.inside(b.ir.function.body, top):
+        zero = b.value(b.construct(b.concretize(like).type, []))
+        with b.ir.at_top():
             return Ref(b.weaken(b.ir.var(zero, name), b.weak.get(like, ())))
 
     def block(self, statements: Sequence[nodes.Statement]) -> None:

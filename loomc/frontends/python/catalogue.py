@@ -106,7 +106,8 @@ class Catalogue:
         function = known.function if known else thing
         if not isinstance(function, FunctionType) or function.__module__.partition(".")[0] in ("numpy", "loomc"):
             raise CompileError(f"{_shown(thing)} cannot be called in a kernel", span)
-        name = self._define(function, span, lambda name: self._translate(self, known or Definition(function), name))
+        definition, exact = known or Definition(function), bool(known) and thing._options.fp == "strict"
+        name = self._define(thing, span, lambda name: self._translate(self, definition, name)._replace(exact=exact))
         return name, inspect.signature(function, follow_wrapped=False)
 
     def constant(self, value: Any, span: Span, depth: int = 0) -> nodes.Expression:

@@ -120,7 +120,11 @@ class Operators(Values):
         count, scalar = self.coerce(count, counts), scalar_of(value.type)
         if not isinstance(count, Const):
             return self.op(kind, value, count)
-        if scalar is ABSTRACT_INT and kind is arith.Shr:
+        if (
+            scalar is ABSTRACT_INT
+            and isinstance(value, Const)
+            and (kind is arith.Shr or not any(constants.lanes(value.value)))
+        ):
             count = self.op(arith.Min, count, 63)
         elif max(constants.lanes(count.value)) >= scalar.bits:
             self.forbid(f"the shift count must be less than {scalar.bits}", value)

@@ -13,6 +13,7 @@ from loomc.diagnostics import CompileError, Report, Span
 from loomc.dialects import loom
 from loomc.dialects.core import Block, Op, Value
 from loomc.dialects.types import Pointer, Type
+from loomc.frontends.typed.pragmas import Pragmas
 from loomc.frontends.typed.terms import ConstantError
 
 
@@ -22,6 +23,7 @@ class Program:
         self.module = ModuleOp([])
         self._top = loom.top_level(self.module)
         self._last_global: Op | None = None
+        self._pragmas = Pragmas(report)
         self._symbols: dict[str, int] = {}
 
     def variable(self, name: str, held: Pointer, span: Span | None, **data: Any) -> Value:
@@ -34,6 +36,8 @@ class Program:
 
     def function(self, name: str, params: Sequence[Type], span: Span | None, **data: Any) -> loom.FuncOp:
         """A function with an empty body. It gets a numbered symbol if its name is taken."""
+        if span and self._pragmas.is_exact(span):
+            data["exact"] = True
         earlier = self._symbols[name] = self._symbols.get(name, -1) + 1
         op = loom.FuncOp((), (), {"name": f"{name}.{earlier}" if earlier else name, **data}, [Block(params)], span)
         self._top.insert(op)

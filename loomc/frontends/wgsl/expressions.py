@@ -66,7 +66,7 @@ class Expressions:
 
     def _unknown(self, name: nodes.Name, what: str, predeclared: Iterable[str] = ()) -> CompileError:
         known = [*predeclared, *self.module.names(), *(each for scope in self.scopes for each in scope)]
-        near = suggest(name.text, known)
+        near = f"write {words.FOREIGN[name.text]}" if name.text in words.FOREIGN else suggest(name.text, known)
         if words.is_graphics(name.text) and (what != "name"):
             problem = f"'{name.text}' is not supported: loomc compiles compute kernels, without textures or derivatives"
             return Unsupported(problem, name.span)

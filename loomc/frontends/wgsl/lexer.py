@@ -81,6 +81,8 @@ def tokenize(source: Source, literals: Mapping[str, str]) -> list[Token]:
             tokens.append(Token("NUMBER", word, span))
         elif group == "comment":
             position = _after_comment(span)
+        elif word == "?":
+            raise CompileError("unexpected character '?'", span, "for c ? a : b, write select(b, a, c)")
         elif word:
             raise stray(span)
         else:

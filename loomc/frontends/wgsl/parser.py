@@ -153,6 +153,10 @@ def _explain(tokens: Sequence[Token], index: int, expected: set[str]) -> Compile
         )
     if expected == {"NAME"} and token.text.isidentifier():
         return CompileError(f"'{token.text}' is a keyword, so it cannot be a name", token.span)
+    if token.text in ("and", "or") and "INFIX" in expected:
+        return CompileError(f"unexpected '{token.text}'", token.span, f"write {'&&' if token.text == 'and' else '||'}")
+    if previous.text == "elif":
+        return CompileError("unexpected 'elif'", previous.span, "write else if")
     if token.type == "NAME" and previous.type == "NAME" and "EQUAL" in expected and "DOT" in expected:
         return CompileError(f"unexpected '{token.text}'", token.span, "a declaration starts with let, var or const")
     return None
@@ -164,7 +168,8 @@ _PHRASES = {
     "a statement": _STARTS | {"IF", "FOR", "VAR", "RETURN"},
     "an expression": _STARTS,
     "a name": {"NAME"},
-    "": {"DOT", "LSQB"},
+    "an operator": {"INFIX"},
+    "": {"DOT", "LSQB", "AT"},
 }
 _GRAMMAR = Grammar(Path(__file__).with_name("grammar.lark"), _Actions(), _PHRASES, _explain)
 

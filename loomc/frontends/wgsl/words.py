@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from loomc.dialects.types import F16, F32, I32, SCALARS, U32, Type, matrix, vector
 
 _SIZES = (2, 3, 4)
@@ -38,7 +40,14 @@ LANGUAGE_FEATURES = {
 }
 
 GRAPHICS_STAGES = ("vertex", "fragment", "mesh", "task")
-_GRAPHICS_PREFIXES = ("texture", "sampler", "dpdx", "dpdy", "fwidth", "binding_array", "acceleration_structure")
+_GRAPHICS = re.compile(
+    r"texture(_(\dd|cube|depth|storage|multisampled|external)|Sample|Load|Store|Dimensions|Num|Gather|Atomic)\w*"
+    r"|(dpdx|dpdy|fwidth)(Coarse|Fine)?|sampler(_comparison)?|binding_array|acceleration_structure"
+)
+
+#: What to write for names from other shading languages.
+FOREIGN = {"float": "f32", "double": "f64", "half": "f16", "int": "i32", "uint": "u32", "lerp": "mix"}
+FOREIGN |= {"barrier": "workgroupBarrier", "rsqrt": "inverseSqrt", "frac": "fract", "mod": "%", "fmod": "%"}
 
 RESERVED = frozenset(
     """
@@ -59,4 +68,4 @@ RESERVED = frozenset(
 
 def is_graphics(name: str) -> bool:
     """Whether a name that nothing declares is one of the types and functions for graphics."""
-    return name.startswith(_GRAPHICS_PREFIXES)
+    return bool(_GRAPHICS.fullmatch(name))

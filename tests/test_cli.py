@@ -137,6 +137,8 @@ def test_an_output_keeps_its_link_and_its_mode_and_is_never_an_input(capsys):
     assert (stat.S_IMODE(os.stat("real.spv").st_mode), Path("real.spv").read_bytes()[:4]) == (0o640, b"\x03\x02#\x07")
     assert main([put("k.wgsl", WGSL), "-o", "./k.wgsl"]) == 1
     assert "would overwrite an input" in capsys.readouterr().err
+    assert main([SAXPY, "-o", put("used.flow", "let n = 1")]) == 1
+    assert Path("used.flow").read_text() == "let n = 1"
 
 
 @pytest.mark.parametrize("args", [[], [SAXPY, "-O7"], [SAXPY, "-D", "N"], [SAXPY, "--emit", "exe"], ["check"]])

@@ -6,6 +6,7 @@ import argparse
 import re
 from typing import Any
 
+from loomc.diagnostics import CompileError
 from loomc.driver.job import Job
 from loomc.driver.options import Options, language_of
 from loomc.frontends.request import Define
@@ -43,6 +44,8 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def job_for(path: str, arguments: argparse.Namespace, **options: Any) -> Job:
+    if path.endswith(".spv"):
+        raise CompileError("this is compiled already", path, "run it from Python with loomc.load")
     source = read_source(path)
     chosen = Options(strict=arguments.strict, entry=arguments.entry, defines=dict(arguments.defines), **options)
     return Job(source, language_of(path), chosen, [read_source(each) for each in arguments.include])

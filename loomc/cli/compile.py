@@ -16,6 +16,8 @@ from loomc.driver.job import Job
 from loomc.driver.options import FP_MODES, LEVELS
 
 FORMATS = ("spv", "spvasm", "mlir", "json")
+#: A file of these kinds may be a source, such as a module that the input uses, and would not hold what its name says.
+_NOT_OUTPUTS = (".flow", ".wgsl", ".py", ".ptx")
 
 _OTHERS = """other commands:
   loomc check FILE...   report errors and warnings, and write nothing
@@ -65,6 +67,8 @@ def run(arguments: argparse.Namespace) -> int:
     for path in outputs:
         if any(os.path.isfile(path) and os.path.samefile(path, each) for each in (arguments.file, *arguments.include)):
             raise CompileError("the output would overwrite an input", path)
+        if (kind := Path(path).suffix.lower()) in _NOT_OUTPUTS:
+            raise CompileError(f"loomc does not write {kind} files", path, f"it writes {', '.join(FORMATS)}")
     if separate:
         try:
             os.makedirs(output, exist_ok=True)

@@ -10,6 +10,7 @@ import pytest
 
 import loomc
 from loomc.frontends.typed.builtins import BUILTINS
+from tools import f64_accuracy
 
 ROWS, CONSTANT_ROWS = 16, 3
 DTYPES = {"f16": "f2", "f32": "f4", "f64": "f8", "i32": "i4", "u32": "u4", "i64": "i8", "u64": "u8", "bool": "?"}
@@ -484,4 +485,4 @@ def test_subgroup_operations(scalar, device):
 
 def test_every_builtin_is_tested():
     tested = " ".join(case.expression for cases in TABLES.values() for case in cases) + Path(__file__).read_text()
-    assert BUILTINS.keys() - {*ATOMICS, *f64_accuracy.FUNCTIONS, *re.findall(r"(?<![.\w])(\w+)\(", tested)} == set()
+    assert BUILTINS.keys() - {*ATOMICS, *f64_accuracy.BOUNDS, *re.findall(r"(?<![.\w])(\w+)\(", tested)} == set()

@@ -160,3 +160,16 @@ loom.func<name = bits> (%w: u32, %n: u32) {
   %mortonencode = bitwise.morton_encode(%mortondecode) : u32
   loom.return
 }
+
+// CHECK:      loom.func<name = doubles> (%x: f64) {
+// CHECK-NEXT:   %expm1 = loom.expm1(%x) : f64
+// CHECK-NEXT:   %log1p = loom.log1p(%x) : f64
+// CHECK-NEXT:   %erf = loom.erf(%x) : f64
+// CHECK-NEXT:   %erfc = loom.erfc(%x) : f64
+loom.func<name = doubles> (%x: f64) {
+  %expm1 = loom.expm1(%x) : f64
+  %log1p = loom.log1p(%x) : f64
+  %erf = loom.erf(%x) : f64
+  %erfc = loom.erfc(%x) : f64
+  loom.return
+}

@@ -331,3 +331,16 @@ def test_a_stream_takes_what_depends_on_its_data_as_scalars(device):
     out = np.zeros(3, np.float32)
     module["scaled"](np.float32([2, 4, 6]), out, low=2, range=4, threads=3, device=device)
     assert out.tolist() == [0, 5, 10]
+
+
+def test_a_counter_that_goes_below_zero_stays_signed_beside_a_length(device):
+    body = """
+    let mut k = 2
+    while k >= -1
+      if k < len(n)
+        out[k + 1] = f32(k - 1)
+      end
+      k -= 1
+    end
+    """
+    assert one(device, body, "f32", size=4) == [-2, -1, 0, 1]

@@ -351,3 +351,140 @@ def test_the_ir_builder(device):
     x, out = np.arange(256, dtype=np.float32), np.empty(256, np.float32)
     ir.compile()["power"](x, out, 3, groups=1, device=device)
     assert out.tolist() == (x**3).tolist()
+
+
+def centred_counter(o, a, u, b):
+    for k in range(3):
+        o[k] = k - 1
+        o[3] += u[0] * k + (u[k] > k - 1)
+
+
+def before(k):
+    return k - 1
+
+
+def counter_to_an_unsigned_bound(o, a, u, b):
+    for k in range(u[1]):
+        o[k] = before(k)
+
+
+def maxima(o, a, u, b):
+    best, most, total, mean = -1, -1, a[0], a[0]
+    for j in range(3):
+        if b[j] > best:
+            best = b[j]
+        if u[j] > most:
+            most = u[j]
+        total = total + b[j]
+        mean = mean / 2
+    o[0], o[1], o[2], o[3] = best, most, total, mean
+
+
+ROUND_KEYS = (0x428A2F98, 0xB5C0FBCF)
+
+
+def hashes(o, a, u, b):
+    x, h = a[0], 0x811C9DC5
+    for j in range(2):
+        x = (x * 1664525 + 3013904223) & 0xFFFFFFFF
+        h = ((h ^ u[j]) * 16777619) & 0xFFFFFFFF
+    o[0], o[1], o[2], o[3] = x, x >> 16, h, ROUND_KEYS[a[0] & 1]
+
+
+def mixed_signs(o, a, u, b):
+    o[0], o[1], o[2], o[3] = min(a[0], u[2]), max(a[1], u[2]), a[1] % 3000000000, int(b[0]) + (u[0] > -1)
+
+
+def powers(o, a, u, b):
+    o[0], o[1], o[2] = f64(f32(a[1]) ** f32(u[1])), f64(f32(a[2]) ** f32(a[2])), 2 ** -a[0]
+
+
+def shared_lists(o, a, u, b):
+    first = second = [0, 0]
+    first[0] = a[0]
+    left, right = [0, 0], [1, 1]
+    other = left
+    other[1] = a[1]
+    k = 2
+    if k < 2:
+        o[3] = right[k]
+    o[0], o[1], o[2] = second[0], left[1], right[0]
+
+
+def third(n):
+    return n / 3
+
+
+def tenths(many):
+    if many:
+        return 0.7
+    return 0.1
+
+
+def first_above(values, floor):
+    at = 0
+    while True:
+        if values[at] > floor:
+            return at
+        at += 1
+
+
+def results_follow_their_use(o, a, u, b):
+    o[0], o[1], o[2] = third(a[0]), tenths(a[0] > 0), first_above(u, 7)
+    o[3] = a[0] if a[1] > 0 else 0.1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        centred_counter,
+        counter_to_an_unsigned_bound,
+        maxima,
+        hashes,
+        mixed_signs,
+        powers,
+        shared_lists,
+        results_follow_their_use,
+    ],
+)
+def test_mixed_types_mean_what_they_do_in_python(device, function, monkeypatch):
+    @loomc.jit(workgroup=1)
+    def apply(o: Array[f64], a: Array[i32], u: Array[u32], b: Array[loomc.i64]):
+        function(o, a, u, b)
+
+    inputs = np.array([7, -3, 0], np.int32), np.array([7, 3, 4 * 10**9], np.uint32), np.array([2**40, 5, -7], np.int64)
+    found, expected = np.zeros(4), [0] * 4
+    apply(found, *inputs, groups=1, device=device)
+    monkeypatch.setitem(globals(), "f32", float)
+    monkeypatch.setitem(globals(), "f64", float)
+    function(expected, *(each.tolist() for each in inputs))
+    np.testing.assert_allclose(found, expected, rtol=1e-6 if function is powers else 1e-15)
+
+
+def chosen_list(o):
+    w, z = [0, 0], [1, 1]
+    bump(w if o[0] else z, 0)
+
+
+def listed_list(o):
+    w = [0, 0]
+    o[0] = [w, w][0][0]
+
+
+def same(values):
+    return values
+
+
+def returned_list(o):
+    w = [0, 0]
+    bump(same(w), 0)
+
+
+@pytest.mark.parametrize("function", [chosen_list, listed_list, returned_list])
+def test_a_list_is_never_copied_in_silence(function):
+    @loomc.jit
+    def apply(o: Array[i32]):
+        function(o)
+
+    with pytest.raises(loomc.CompileError, match="would copy it"):
+        apply.compile()

@@ -92,6 +92,16 @@ class Expressions:
         self.b.span = node.span
         return self.b.load(found)
 
+    def unshared(self, node: nodes.Expression) -> Term:
+        """A value in a position that cannot hold a reference to an array."""
+        found = self.argument(node)
+        if isinstance(found, Ref):
+            raise self.copied(node.span, "using it here")
+        return found
+
+    def copied(self, span: Span, action: str) -> CompileError:
+        return CompileError(f"an array is a reference, but {action} would copy it", span, "to copy it, use clone(...)")
+
     def condition(self, node: nodes.Expression) -> Term:
         return self.truth(self.term(node))
 
@@ -132,7 +142,7 @@ class Expressions:
         if isinstance(node, nodes.Conditional):
             return self._conditional(node)
         if isinstance(node, nodes.Array):
-            elements = [self.term(each) for each in node.elements]
+            elements = [self.unshared(each) for each in node.elements]
             b.span = node.span
             return b.infer("array", elements)
         raise CompileError(
@@ -153,19 +163,26 @@ class Expressions:
 
     def _conditional(self, node: nodes.Conditional) -> Term:
         b, condition = self.b, self.condition(node.condition)
-        abstract = []
+        arms: list[Term] = []
 
         def arm(branch: nodes.Expression) -> Term:
-            term = self.term(branch)
-            abstract.append(term.type.abstract)
+            arms.append(self.alternative(self.unshared(branch), arms, node.span))
             hint = b.hints.get(node.span)
-            return b.made_of(term, hint) if hint and term.type.abstract else term
+            return b.made_of(arms[-1], hint) if hint and arms[-1].type.abstract else arms[-1]
 
         b.span = node.span
         chosen = b.choose(condition, partial(arm, node.then), partial(arm, node.otherwise))
-        if all(abstract) and not isinstance(chosen, Const) and chosen.type.kind != "-" and node.span not in b.hints:
+        plain = all(each.type.abstract or b.weak.get(each) == frozenset([node.span]) for each in arms)
+        undecided = b.hints.get(node.span, ABSTRACT_FLOAT).abstract
+        if plain and undecided and not isinstance(chosen, Const) and chosen.type.kind != "-":
             b.weaken(chosen, [node.span])
+            if any(isinstance(each, Const) and each.type is ABSTRACT_INT and each.value < 0 for each in arms):
+                b.keep_signed(chosen)
         return chosen
+
+    def alternative(self, term: Term, earlier: Sequence[Term], span: Span) -> Term:
+        """One value of a conditional, as the language adapts it to the other."""
+        return term
 
     def _binary(self, node: nodes.Binary) -> Term:
         spine = node.spine()
@@ -198,9 +215,17 @@ class Expressions:
             return term
 
         left, right = adapted(left, right), adapted(right, left)
+        if operator in nodes.COMPARISONS and left.type.count == right.type.count:
+            kinds = left.type.kind + right.type.kind
+            if kinds in ("iu", "ui") and self.compares_by_value(left if kinds == "iu" else right):
+                return b.compare_mixed(operator, left, right)
         if operator in ("<<", ">>") and isinstance(left, Const) and not isinstance(right, Const):
             left = b.soften(b.cast(left, U32) if left.type is ABSTRACT_INT and left.value >> 31 == 1 else left, span)
         return b.binary(operator, left, right, sides)
+
+    def compares_by_value(self, signed: Term) -> bool:
+        """Whether an integer keeps its sign when it is compared with an unsigned one."""
+        return self.b.stays_signed(signed)
 
     def call(self, node: nodes.Call, first: Sequence[Term] = ()) -> Term | None:
         """`first` comes before the call's own arguments."""

@@ -30,6 +30,10 @@ class _Instance(NamedTuple):
     constant: Const | None
     #: The positions of the weak arguments that decide its result's type.
     follows: list[int]
+    #: The positions of those that it may take below zero.
+    signed: list[int]
+    #: Its own weak declarations that decide the type of a float result.
+    open: frozenset[Span]
 
 
 def _built_in(arg: Term | Ref) -> object:
@@ -106,10 +110,14 @@ class Kernels:
         return made
 
     def infer(
-        self, function: loom.FuncOp, params: Callable[[Hints], Sequence[Type]], build: Callable[[Inferring], _T]
+        self,
+        function: loom.FuncOp,
+        params: Callable[[Hints], Sequence[Type]],
+        build: Callable[[Inferring], _T],
+        given: Hints | None = None,
     ) -> _T:
         """Build a function until doing so leaves no new hint. In the last round nothing is weak any more."""
-        hints: Hints = {}
+        hints = dict(given or {})
         for rounds_left in range(_ROUNDS, -1, -1):
             known = dict(hints)
             for op in function.body.contents():
@@ -135,15 +143,24 @@ class Kernels:
         passed: list[Any] = [arg.pointer if isinstance(arg, Ref) else arg for arg in args if not _built_in(arg)]
         key = function.name, *map(_built_in, args)
         key += tuple([(each.type, each in b.weak) for each in passed])
+        weak = [each in b.weak for each in passed]
         if key not in self._instances:
-            self._instances[key] = self._instantiate(function, args, [each in b.weak for each in passed], span)
-        callee, constant, follows = self._instances[key]
+            self._instances[key] = self._instantiate(function, args, weak, span, {})
+        if (hint := b.hints.get(span)) and hint.kind == "f" and (own := self._instances[key].open):
+            key += (hint,)
+            if key not in self._instances:
+                self._instances[key] = self._instantiate(function, args, weak, span, dict.fromkeys(own, hint))
+        callee, constant, follows, signed, own = self._instances[key]
+        for index in signed:
+            b.keep_signed(passed[index])
         b.span = span
         values = [b.value(b.coerce(each, param.type)) for each, param in zip(passed, callee.body.params, strict=True)]
         call = b.ir.add(loom.CallOp, values, callee.returns, callee.symbol)
         if not call.outputs:
             return constant
-        return b.weaken(call.result, frozenset().union(*(b.weak[passed[index]] for index in follows)))
+        return b.weaken(
+            call.result, frozenset([span] if own else []).union(*(b.weak[passed[index]] for index in follows))
+        )
 
     def _declared(self, b: Inferring, param: nodes.Param, arg: Term | Ref) -> Term | Ref:
         if param.type is None:
@@ -156,7 +173,9 @@ class Kernels:
             raise b.error(f"argument '{param.name}' must be {wanted}, not {arg.type}")
         return b.coerce(arg, wanted, f"argument '{param.name}'")
 
-    def _instantiate(self, node: nodes.Function, args: Sequence[Term | Ref], weak: list[bool], span: Span) -> _Instance:
+    def _instantiate(
+        self, node: nodes.Function, args: Sequence[Term | Ref], weak: list[bool], span: Span, hints: Hints
+    ) -> _Instance:
         if node.name in self._calling:
             raise CompileError(f"'{node.name}' calls itself, and a GPU has no stack for that", span)
         if len(self._calling) >= limits.CALL_DEPTH:
@@ -182,11 +201,13 @@ class Kernels:
             result = lower.finish()
             deciding = b.weak.get(result, frozenset())
             follows = [index for index, (param, _) in enumerate(passed) if param.span in deciding]
-            return _Instance(function, result if isinstance(result, Const) else None, follows)
+            signed = [index for index, value in enumerate(function.body.params) if b.stays_signed(value)]
+            own = deciding - {param.span for param, _ in passed} if result and result.type.kind == "f" else frozenset()
+            return _Instance(function, result if isinstance(result, Const) else None, follows, signed, own)
 
         self._calling.append(node.name)
         try:
-            return self.infer(function, params, build)
+            return self.infer(function, params, build, hints)
         except CompileError as error:
             function.remove()
             if len(error.diagnostic.notes) < _MOST_NOTES and span != error.diagnostic.where:
@@ -225,11 +246,10 @@ class Kernels:
 
         def read(b: Inferring) -> list[Term | Ref]:
             values = {name: b.load(b.member(Ref(interface[-1]), name)) for name in scalars}
-            pairs = zip(params, shapes, strict=True)
-            return [
-                Ref(buffers[p.name]) if p.name in buffers else b.construct(shape, [values[p.name]])
-                for p, shape in pairs
-            ]
+            for param, shape in zip(params, shapes, strict=True):
+                if shape is BOOL:
+                    values[param.name] = b.cast(values[param.name], BOOL)
+            return [Ref(buffers[each.name]) if each.name in buffers else values[each.name] for each in params]
 
         return read
 

@@ -3,22 +3,34 @@
 In `let mut total = 0.0` followed by `total = total + x[i]`, `total` takes the type of `x[i]`. Such a
 variable is weak: it is f32 or i32 until it meets another float or integer type. That leaves a hint,
 and the function is built again with the hints until no new one appears.
+
+A use beside an unsigned integer does not make one unsigned if it may go below zero, as `k` does in
+`k - 1`. It stays signed, and that use converts it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from loomc.diagnostics import Span
-from loomc.dialects import arith, constants, loom
+from loomc.dialects import arith, loom
 from loomc.dialects.core import Value
-from loomc.dialects.types import F64, Array, Scalar, Type, scalar_of, with_scalar
+from loomc.dialects.types import F64, I32, I64, U32, U64, Array, Scalar, Type, scalar_of, with_scalar
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import Program
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
 
 #: The hint ABSTRACT_FLOAT says only that it is some float.
-Hints = dict[Span, Scalar]
+#: A declaration that must stay signed has the key ("signed", span).
+Hints = dict[Span | tuple[str, Span], Scalar]
+
+
+def _numbers(value: object) -> Iterator[int]:
+    if isinstance(value, tuple):
+        for each in value:
+            yield from _numbers(each)
+    elif isinstance(value, int):
+        yield value
 
 
 class Inferring(Body):
@@ -34,14 +46,62 @@ class Inferring(Body):
         #: The declarations that decide the type of each weak value or variable.
         self.weak: dict[object, frozenset[Span]] = {}
         self._tables: dict[tuple[Const, Scalar], Const] = {}
+        #: The declarations that start below zero, that may get there, and whose hints came from a stored value.
+        self._negative: set[Span] = set()
+        self._signed: set[Span] = set()
+        self._assigned: set[Span] = set()
+
+    def _hinted(self, term: Const, declaration: Span) -> Scalar | None:
+        """The type for a declaration's plain numbers, if that is decided. Those that i32 cannot hold decide it."""
+        numbers = [*_numbers(term.value)]
+        if declaration in self.hints or not numbers:
+            return self.hints.get(declaration)
+        low, high = min(numbers), max(numbers)
+        if low < 0:
+            self._negative.add(declaration)
+            self._signed.add(declaration)
+        scalar = next((each for each in (I32, U32, I64) if each.lowest <= low and high <= each.highest), I32)
+        return None if scalar is I32 else scalar
+
+    def stays_signed(self, key: object) -> bool:
+        return any(each in self._signed or ("signed", each) in self.hints for each in self.weak.get(key, ()))
+
+    def keep_signed(self, key: object) -> None:
+        for declaration in self.weak.get(key, frozenset()) - self._assigned:
+            self._signed.add(declaration)
+            if self.hints.get(declaration, I32).kind == "u":
+                del self.hints[declaration]
+                self.hints["signed", declaration] = I32
+
+    def compare_mixed(self, operator: str, left: Term, right: Term) -> Term:
+        """Compare a signed and an unsigned integer by their values."""
+        left, right = self.concretize(left), self.concretize(right)
+        signed, unsigned = (left, right) if left.type.kind == "i" else (right, left)
+        scalar = U64 if 64 in (scalar_of(signed.type).bits, scalar_of(unsigned.type).bits) else U32
+        below, above = Const(I32, -1), Const(I32, 0)
+        if_negative = self.binary(operator, *((below, above) if signed is left else (above, below)))
+        otherwise = self.binary(operator, self.cast(left, scalar), self.cast(right, scalar))
+        return self.op(arith.Select, self.binary("<", signed, Const(ABSTRACT_INT, 0)), if_negative, otherwise)
+
+    def first_binding(self, term: Term, declaration: Span) -> Term:
+        """The value that decides the type of a name that is bound several times."""
+        return self.soften(term, declaration)
+
+    def rebind(self, home: Ref, declaration: Span, term: Term) -> None:
+        if not self.fits(term, home.type) and home.pointer not in self.weak:
+            raise self.error(
+                f"'{declaration.text}' is {home.type}, so it cannot be bound to {term.type} here",
+                "a function has one scope, and this name outlives its block: give one of the two another name",
+            )
+        self.store(home, term)
 
     def soften(self, term: Term, declaration: Span) -> Term:
         """An abstract number as a run-time value, of its hinted type or else weak. Other terms stay as they are."""
         if not isinstance(term, Const) or not term.type.abstract or term.type.is_aggregate:
             return term
-        hint = self.hints.get(declaration)
+        hint = self._hinted(term, declaration)
         value = self.value(self.made_of(term, hint) if hint else term)
-        if (hint and not hint.abstract) or (value.type.kind == "i" and min(constants.lanes(term.value)) < 0):
+        if hint and not hint.abstract:
             return value
         # Constants are shared, so weakness needs a value of its own.
         return self.weaken(self.ir.pure(arith.Convert, (value,), value.type), [declaration])
@@ -50,7 +110,7 @@ class Inferring(Body):
         """A variable, which is weak if it starts as plain numbers, or an array of them."""
         if not (isinstance(initial, Const) and isinstance(initial.type, Array) and initial.type.abstract):
             return self.variable(self.soften(initial, declaration), name)
-        hint = self.hints.get(declaration)
+        hint = self._hinted(initial, declaration)
         made = self.variable(self.retype(initial, with_scalar(initial.type, hint)) if hint else initial, name)
         self.weaken(made.pointer, [] if hint and not hint.abstract else [declaration])
         return made
@@ -62,7 +122,9 @@ class Inferring(Body):
 
     def _can_become(self, key: object, shape: Type, target: Type) -> bool:
         same_family = {shape.kind, target.kind} in ({"f"}, {"i"}, {"u"}, {"i", "u"})
-        return key in self.weak and same_family and target.count == shape.count and not target.abstract
+        if key not in self.weak or (target.kind == "u" and self.weak[key] & self._negative):
+            return False
+        return same_family and target.count == shape.count and not target.abstract
 
     def hint(self, key: object, target: Type) -> None:
         for declaration in self.weak[key]:
@@ -77,7 +139,10 @@ class Inferring(Body):
 
     def coerce(self, term: Term, target: Type, role: str = "this") -> Term:
         if term.type is not target and self._can_become(term, term.type, target):
-            self.hint(term, target)
+            if target.kind != "u" or not self.stays_signed(term):
+                self.hint(term, target)
+            elif target.scalar is U64:
+                self.hint(term, I64)
             return self.cast(term, scalar_of(target))
         if term.type.kind == "b" and target.kind in "iuf" and target.count == term.type.count:
             return self.cast(term, scalar_of(target))
@@ -96,6 +161,11 @@ class Inferring(Body):
         result = super().op(kind, *operands, to=to)
         typed = operands[:1] if kind in (arith.Shl, arith.Shr) else operands[kind is arith.Select :]
         deciding = [each for each in typed if isinstance(each, Value)]
+        if result.type.kind == "i" and kind not in (arith.Shl, arith.Shr):
+            negative = any(min(_numbers(getattr(each, "value", each)), default=0) < 0 for each in typed)
+            if negative or kind in (arith.Sub, arith.Neg) or not all(each in self.weak for each in deciding):
+                for each in deciding:
+                    self.keep_signed(each)
         if (
             isinstance(result, Value)
             and to is None
@@ -108,7 +178,7 @@ class Inferring(Body):
         """An element of a table of plain numbers is weak too."""
         if not isinstance(base, Const) or not base.type.abstract or isinstance(index, Const) or self.span is None:
             return super().index(base, index)
-        if hint := self.hints.get(self.span):
+        if hint := self._hinted(base, self.span):
             if (base, hint) not in self._tables:
                 self._tables[base, hint] = self.retype(base, with_scalar(base.type, hint))
             return super().index(self._tables[base, hint], index)
@@ -132,5 +202,6 @@ class Inferring(Body):
         decides = not term.type.abstract and term not in self.weak and term.type is not target.type
         if decides and self._can_become(root, target.type, term.type):
             self.hint(root, term.type)
+            self._assigned |= self.weak[root]
             term = self.cast(term, scalar_of(target.type))
         super().store(target, term)

@@ -21,8 +21,8 @@ class Statements(Expressions):
         self.node = node
         self.long_lived = long_lived_names(node)
         self.assigned = {each.name for each in nodes.walk(node.body) if isinstance(each, nodes.Assign)}
-        #: The one variable of each long-lived name.
-        self.homes: dict[str, Ref] = {}
+        #: The one variable of each long-lived name, and where it is first bound.
+        self.homes: dict[str, tuple[Ref, Span]] = {}
         #: Each `return` that can be reached, and its value, whose type is settled at the end.
         self.returns: list[tuple[Op, Term | None, Span]] = []
         for param, arg in zip(self.node.params, args, strict=True):
@@ -46,15 +46,11 @@ class Statements(Expressions):
                 )
         elif name in self.long_lived:
             if name not in self.homes:
-                meaning = b.soften(meaning, span)
-                self.homes[name] = self._home(name, meaning)
-            elif not b.fits(meaning, self.homes[name].type) and self.homes[name].pointer not in b.weak:
-                note = "a function has one scope, and this name outlives its block: give one of the two another name"
-                raise CompileError(
-                    f"'{name}' is {self.homes[name].type}, so it cannot be bound to {meaning.type} here", span, note
-                )
-            b.store(self.homes[name], meaning)
-            meaning = self.homes[name]
+                meaning = b.first_binding(meaning, span)
+                self.homes[name] = self._home(name, meaning), span
+            home, first = self.homes[name]
+            b.rebind(home, first, meaning)
+            meaning = home
         elif mutable or (isinstance(meaning, Value) and isinstance(meaning.type, Array)):
             meaning = b.declare(meaning, span, name)
         elif isinstance(meaning, Value):
@@ -79,12 +75,32 @@ class Statements(Expressions):
             elif isinstance(node, nodes.Jump):
                 self._jump(node)
             elif isinstance(node, nodes.If):
-                clauses = [(partial(self.condition, test), partial(self.block, body)) for test, body in node.clauses]
-                self.b.chain(clauses, partial(self.block, node.otherwise))
+                self._if(node)
             elif isinstance(node, nodes.While):
                 self.b.loop(partial(self._while, node))
             elif isinstance(node, nodes.For):
                 self._for(node)
+
+    def _if(self, node: nodes.If) -> None:
+        """In a branch that constants rule out, a constant index may be out of bounds, or a divisor zero."""
+        b = self.b
+        latest: object = None
+        taken = False
+
+        def test(condition: nodes.Expression) -> Term:
+            nonlocal latest, taken
+            term = self.condition(condition)
+            taken, latest = taken or latest is True, term.value if isinstance(term, Const) else None
+            return term
+
+        def branch(body: Sequence[nodes.Statement], last: bool = False) -> None:
+            dead = taken or latest is last
+            saved, b.unevaluated = b.unevaluated, b.unevaluated or dead
+            self.block(body)
+            b.unevaluated = saved
+
+        clauses = [(partial(test, condition), partial(branch, body)) for condition, body in node.clauses]
+        b.chain(clauses, partial(branch, node.otherwise, True))
 
     def _let(self, node: nodes.Let) -> None:
         b, declared = self.b, node.type and self.type(node.type)
@@ -143,7 +159,10 @@ class Statements(Expressions):
         elif node.value and self.node.workgroup is not None:
             raise CompileError("a kernel cannot return a value", node.value.span, "store it in an array parameter")
         else:
-            value = node.value and self.term(node.value)
+            found = node.value and self.argument(node.value)
+            if isinstance(found, Ref) and not isinstance(loom.root_of(found.pointer).op, loom.VarOp):
+                raise self.copied(node.span, "returning it")
+            value = None if found is None else b.load(found)
             b.span = node.span
             returns = self.returns if b.reachable else []
             returns.append((b.return_([]), value, node.span))
@@ -152,6 +171,12 @@ class Statements(Expressions):
         """Settle the function's result type. Returns a term of that type: the value itself, if there is just one."""
         b, node = self.b, self.node
         terms = [term for _, term, _ in self.returns if term is not None]
+        if len(terms) > 1 and not node.returns and all(term.type.abstract and term.type.kind == "f" for term in terms):
+            # Which of several plain numbers it returns is known at run time, and their type is that of their use.
+            for index, (op, term, span) in enumerate(self.returns):
+                with b.ir.inside(op.block, op):
+                    self.returns[index] = op, term and b.soften(term, node.span), span
+            terms = [term for _, term, _ in self.returns if term is not None]
         shape = self.type(node.returns) if node.returns else b.common_type(terms) if terms else None
         if terms or shape:
             bare = next((span for _, term, span in self.returns if term is None), None)
@@ -178,7 +203,9 @@ class Statements(Expressions):
         return results[0] if results else None
 
     def _while(self, node: nodes.While) -> None:
-        self.b.break_unless(self.condition(node.condition))
+        condition = self.condition(node.condition)
+        if not (isinstance(condition, Const) and condition.value is True):
+            self.b.break_unless(condition)
         self.block(node.body)
 
     def iterable(self, source: nodes.Expression) -> Term | Ref:
@@ -248,6 +275,9 @@ class Statements(Expressions):
         if scalar is None:
             listed = " and ".join(dict.fromkeys(str(each.type) for each in args if each.type is not ABSTRACT_INT))
             raise CompileError(f"a range needs one type, not {listed}", call.span)
-        strong = any(not each.type.abstract and each not in b.weak for each in args)
+        strong = any(self.decides_counter(each) for each in args)
         start = b.made_of(args[0], scalar) if strong or scalar.abstract or scalar.kind == "f" else args[0]
         return start, args[1], args[2]
+
+    def decides_counter(self, bound: Term) -> bool:
+        return not bound.type.abstract and bound not in self.b.weak

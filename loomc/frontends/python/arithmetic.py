@@ -13,12 +13,13 @@ from collections.abc import Sequence
 from loomc.diagnostics import Span
 from loomc.dialects import arith, loom
 from loomc.dialects.core import Value
-from loomc.dialects.types import F32, I32, I64, U32, U64, Scalar, Type, scalar_of, with_scalar
+from loomc.dialects.types import F32, F64, I32, I64, U32, U64, Scalar, Type, scalar_of, with_scalar
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
 
 _ZERO = Const(ABSTRACT_INT, 0)
+_POW = arith.OPS["pow"]
 
 
 class Promoting(Inferring):
@@ -58,15 +59,37 @@ class Promoting(Inferring):
             term = self.cast(term, scalar_of(target.type))
         super().store(target, term)
 
+    def first_binding(self, term: Term, declaration: Span) -> Term:
+        hint = self.hints.get(declaration)
+        if hint and term.type.kind in "iu" and not term.type.abstract:
+            return self.as_float(term, declaration) if hint.kind == "f" else self.cast(term, hint)
+        return super().first_binding(term, declaration)
+
+    def rebind(self, home: Ref, declaration: Span, term: Term) -> None:
+        """An integer variable grows to hold what it is bound to, which may be a float."""
+        integers = {home.type.kind, term.type.kind} <= {"i", "u"} and home.type.count == term.type.count
+        if integers and not term.type.abstract and term not in self.weak:
+            held = scalar_of(home.type)
+            wanted = max(held, scalar_of(term.type), key=lambda each: (each.bits, each.kind))
+            if wanted is not held:
+                self.hints[declaration] = I64 if declaration in self._negative and wanted is U32 else wanted
+                self._assigned.add(declaration)
+            term = self.cast(term, held)
+        elif home.type.kind in "iu" and term.type.kind == "f" and home.type.count == term.type.count:
+            self.hints[declaration] = ABSTRACT_FLOAT if term in self.weak else scalar_of(term.type)
+            self._assigned.add(declaration)
+            term = self.cast(term, scalar_of(home.type))
+        super().rebind(home, declaration, term)
+
     def as_float(self, term: Term, span: Span) -> Term:
         """An integer as a float, of the type that it will meet."""
         if term.type.kind == "f" or term.type.is_aggregate:
             return term
         if isinstance(term, Const):
             return self.cast(term, ABSTRACT_FLOAT)
-        hint = self.hints.get(span)
-        converted = self.value(self.cast(term, hint or F32))
-        return converted if hint else self.weaken(converted, [span])
+        hint = self.hints.get(span, ABSTRACT_FLOAT)
+        converted = self.value(self.cast(term, F32 if hint.abstract else hint))
+        return self.weaken(converted, [span] * hint.abstract)
 
 
 def promote(b: Promoting, operator: str, left: Term, right: Term, span: Span) -> tuple[Term, Term]:
@@ -79,7 +102,7 @@ def promote(b: Promoting, operator: str, left: Term, right: Term, span: Span) ->
     def widened(term: Term, other: Term) -> Term:
         too_large = isinstance(term, Const) and term.type is ABSTRACT_INT and term.value > I32.highest
         if too_large and other.type.scalar is I32 and isinstance(term, Const):
-            return b.cast(term, U32 if term.value <= U32.highest else I64)
+            return b.cast(term, U32 if term.value <= U32.highest and operator not in ("//", "%") else I64)
         return term
 
     left, right = widened(left, right), widened(right, left)
@@ -92,28 +115,12 @@ def promote(b: Promoting, operator: str, left: Term, right: Term, span: Span) ->
     return left, right
 
 
-def compare_mixed(b: Promoting, operator: str, left: Term, right: Term) -> Term | None:
-    """Compare a signed and an unsigned integer by their values. None for other operands."""
-    kinds = left.type.kind + right.type.kind
-    signed, unsigned = (left, right) if kinds == "iu" else (right, left)
-    if (
-        kinds not in ("iu", "ui")
-        or signed.type.abstract
-        or signed in b.weak
-        or signed.type.count != unsigned.type.count
-    ):
-        return None
-    scalar = max(
-        U64 if scalar_of(signed.type).bits == 64 else U32, scalar_of(unsigned.type), key=lambda each: each.bits
-    )
-    below, above = Const(I32, -1), Const(I32, 0)
-    if_negative = b.binary(operator, *((below, above) if signed is left else (above, below)))
-    return b.op(
-        arith.Select,
-        b.binary("<", signed, _ZERO),
-        if_negative,
-        b.binary(operator, b.cast(left, scalar), b.cast(right, scalar)),
-    )
+def extreme_of_mixed(b: Promoting, name: str, signed: Term, unsigned: Term) -> Term:
+    """`min`, which is signed, or `max`, which is unsigned, so that the result is always one of the two."""
+    wide = 64 in (scalar_of(signed.type).bits, scalar_of(unsigned.type).bits)
+    scalar = (I64 if wide else I32) if name == "min" else U64 if wide else U32
+    wins = b.compare_mixed("<" if name == "min" else ">", signed, unsigned)
+    return b.op(arith.Select, wins, b.cast(signed, scalar), b.cast(unsigned, scalar))
 
 
 def floor_divide(b: Promoting, left: Term, right: Term, remainder: bool, sides: Sequence[Span]) -> Term:
@@ -133,10 +140,13 @@ def floor_divide(b: Promoting, left: Term, right: Term, remainder: bool, sides: 
 
 
 def power(b: Promoting, base: Term, exponent: Term, span: Span) -> Term:
+    if isinstance(exponent, Value) and isinstance(exponent.op, arith.Neg):
+        base = b.as_float(base, span)
     if base.type.kind in "iu" and exponent.type.kind in "iu" and isinstance(exponent, Value):
         if not isinstance(base, Const) or base.value != 2:
             raise b.error("an integer's exponent must be a constant", "for a float result, convert the base")
-        return b.binary("<<", b.soften(Const(ABSTRACT_INT, 1), span), exponent)
+        shifted = b.binary("<<", b.soften(Const(ABSTRACT_INT, 1), span), exponent)
+        return shifted if exponent.type.kind == "u" else b.op(arith.Select, b.op(arith.Lt, exponent, 0), 0, shifted)
     if exponent.type.kind == "f" or (isinstance(exponent, Const) and not exponent.type.count and exponent.value < 0):
         base = b.as_float(base, span)
     if isinstance(exponent, Const) and exponent.type is ABSTRACT_FLOAT and exponent.value == 0.5:
@@ -147,7 +157,17 @@ def power(b: Promoting, base: Term, exponent: Term, span: Span) -> Term:
         flips = b.op(arith.And, b.op(arith.Lt, base, 0), b.op(arith.Ne, b.op(arith.And, exponent, 1), 0))
         result = b.op(arith.Select, flips, b.op(arith.Neg, magnitude), magnitude)
         return b.op(arith.Select, b.op(arith.Eq, exponent, 0), 1, result)
-    return intrinsics.power(b, base, exponent)
+    result = intrinsics.power(b, base, exponent)
+    if isinstance(result, Value) and isinstance(result.op, _POW) and result.type.scalar is not F64:
+        base, exponent = result.op.args
+        whole = b.op(arith.Eq, b.op(arith.Floor, exponent), exponent)
+        half = b.op(arith.Mul, exponent, 0.5)
+        odd = b.op(arith.And, whole, b.op(arith.Ne, b.op(arith.Floor, half), half))
+        magnitude = b.op(_POW, b.op(arith.Select, whole, b.op(arith.Abs, base), base), exponent)
+        flips = b.op(arith.And, odd, b.op(arith.Lt, base, 0))
+        result = b.op(arith.Select, flips, b.op(arith.Neg, magnitude), magnitude)
+        return b.op(arith.Select, b.op(arith.Eq, exponent, 0), 1, result)
+    return result
 
 
 def signed(b: Promoting, count: Term) -> Term:

@@ -27,6 +27,7 @@ _PLAIN_TYPES = {int: "i32", float: "f32", bool: "bool"}
 _FUNCTIONS: dict[Any, str] = {
     **{vars(module)[name]: name for module in (math, np) for name in intrinsics.NAMES if name in vars(module)},
     **{abs: "abs", min: "min", max: "max", len: "len", range: "range", round: "round", pow: "pow", float: FLOAT},
+    int: "int",
     **{math.fabs: "abs", np.minimum: "min", np.maximum: "max", np.clip: "clamp", np.rint: "round", np.power: "pow"},
 }
 for _other_meaning in (np.select, np.min, np.max, np.dot, np.transpose):

@@ -18,7 +18,7 @@ from loomc.frontends.python.catalogue import BOOLEAN, FLOAT, SHAPE, TUPLE, UNPAC
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS
 from loomc.frontends.typed.program import Program
-from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
 
 _TUPLE = "tuple"
 
@@ -57,8 +57,23 @@ class _Lowering(Statements):
         left, right = arithmetic.promote(b, operator, left, right, span)
         if operator in ("//", "%"):
             return arithmetic.floor_divide(b, left, right, operator == "%", sides)
-        exact = arithmetic.compare_mixed(b, operator, left, right) if operator in nodes.COMPARISONS else None
-        return exact or super().operate(operator, left, right, span, sides)
+        return super().operate(operator, left, right, span, sides)
+
+    def compares_by_value(self, signed: Term) -> bool:
+        if isinstance(signed, Const) and signed.type.abstract:
+            return not signed.type.count and signed.value < 0
+        return signed not in self.b.weak or self.b.stays_signed(signed)
+
+    def alternative(self, term: Term, earlier: Sequence[Term], span: Span) -> Term:
+        b, both = self.b, [*earlier, term]
+        if {each.type.kind for each in both if not each.type.abstract} in ({"i"}, {"u"}) and any(
+            each.type is ABSTRACT_FLOAT for each in both
+        ):
+            b.hints.setdefault(span, ABSTRACT_FLOAT)
+        return b.as_float(term, span) if b.hints.get(span, I32).kind == "f" else term
+
+    def decides_counter(self, bound: Term) -> bool:
+        return bound.type is not U32 and super().decides_counter(bound)
 
     def assignable(self, value: Term, target: Type) -> Term:
         return value
@@ -69,14 +84,17 @@ class _Lowering(Statements):
             array = self.expression(node.args[0])
             b.span = node.span
             return self._tuple(self._extents(array) or self._local_shape(array))
-        if name not in (TUPLE, UNPACK, BOOLEAN, FLOAT, "pow"):
+        if name not in (TUPLE, UNPACK, BOOLEAN, FLOAT, "pow", "int"):
             result = super().call(node, first)
             counts = name in intrinsics.INPUTS or name == "workgroup_size"
             return arithmetic.signed(b, result) if result and counts else result
-        args = [self.term(each) for each in node.args]
+        args = [self.unshared(each) if name == TUPLE else self.term(each) for each in node.args]
         b.span = node.span
         if name == TUPLE:
             return self._tuple(args)
+        if name == "int":
+            self.expect(node, len(args), 1)
+            return args[0] if args[0].type.kind in "iu" else intrinsics.OWN[name][1](b, args[0])
         if name == "pow":
             self.expect(node, len(args), 2)
             return self.operate("**", args[0], args[1], node.span)
@@ -94,6 +112,10 @@ class _Lowering(Statements):
         return b.part(whole, index.value)
 
     def builtin(self, node: nodes.Call, name: str, args: list[Term]) -> Term | None:
+        if name in ("min", "max") and sorted(each.type.kind for each in args) == ["i", "u"]:
+            signed, unsigned = sorted(args, key=lambda each: each.type.kind)
+            if self.compares_by_value(signed) and signed.type.count == unsigned.type.count:
+                return arithmetic.extreme_of_mixed(self.b, name, signed, unsigned)
         entry = BUILTINS[name]
         numbers = [index for index, param in enumerate(entry.params[: len(args)]) if param in "TVSE"]
         if "f" in entry.kinds and ("i" not in entry.kinds or any(args[index].type.kind == "f" for index in numbers)):

@@ -204,7 +204,7 @@ class _Translator:
             return self.bind(first, made)
         held = nodes.Name(made.span, self.temporary())
         return [
-            nodes.Let(held.span, held.text, "let", None, made),
+            _temporary(held, made),
             *(each for target in targets for each in self.bind(target, held)),
         ]
 
@@ -249,7 +249,7 @@ class _Translator:
                 for index, each in enumerate(target.elts)
             ]
         names = [nodes.Name(part.span, self.temporary()) for part in parts]
-        made += [nodes.Let(name.span, name.text, "let", None, part) for name, part in zip(names, parts, strict=True)]
+        made += [_temporary(name, part) for name, part in zip(names, parts, strict=True)]
         return made + [
             each for element, name in zip(target.elts, names, strict=True) for each in self.bind(element, name)
         ]
@@ -298,17 +298,19 @@ class _Translator:
             return self.call(node)
         raise self.refusal(node)
 
+    def effect_in(self, root: object) -> nodes.Call | None:
+        """The first call that might change something."""
+        calls = (each for each in nodes.walk(root) if isinstance(each, nodes.Call))
+        return next((c for c in calls if c.name.startswith("atomic") or c.name in self.catalogue.definitions), None)
+
     def comparison(self, node: ast.Compare) -> nodes.Expression:
         if not all(type(each) in _OPERATORS for each in node.ops):
             raise self.refusal(node, "'in' and 'is' on run-time values")
         sides = [self.expression(each) for each in (node.left, *node.comparators)]
-        for inner in nodes.walk(sides[1:-1]):
-            if isinstance(inner, nodes.Call) and (
-                inner.name.startswith("atomic") or inner.name in self.catalogue.definitions
-            ):
-                raise CompileError(
-                    "the middle of a chained comparison cannot have this call", inner.span, "assign it to a name first"
-                )
+        if inner := self.effect_in(sides[1:-1]):
+            raise CompileError(
+                "the middle of a chained comparison cannot have this call", inner.span, "assign it to a name first"
+            )
         pairs = zip(node.ops, sides, sides[1:], strict=False)
         return _joined(
             self.span(node), "&&", [nodes.Binary(a.span.to(b.span), _OPERATORS[type(op)], a, b) for op, a, b in pairs]
@@ -342,10 +344,21 @@ class _Translator:
             ).arguments
         except TypeError as error:
             raise CompileError(f"cannot call {self.span(node.func).text}: {error}", self.span(node)) from None
+        written = [each.arg for each in node.keywords if each.arg in given and not self.statics.holds(each.value)]
+        if written != [name for name in given if name in written] and (
+            inner := self.effect_in([given[name] for name in written if name])
+        ):
+            problem = "keyword arguments that are out of order cannot have this call"
+            raise CompileError(problem, inner.span, "assign it to a name first")
         return [
             given.get(name) or self.catalogue.constant(each.default, self.span(node))
             for name, each in signature.parameters.items()
         ]
+
+
+def _temporary(name: nodes.Name, value: nodes.Expression) -> nodes.Let:
+    """A new list gets its storage here, which the names that are bound to it share."""
+    return nodes.Let(name.span, name.text, "mut" if isinstance(value, nodes.Array) else "let", None, value)
 
 
 def _joined(span: Span, operator: str, operands: Sequence[nodes.Expression]) -> nodes.Expression:

@@ -396,7 +396,7 @@ def mixed_signs(o, a, u, b):
 
 
 def powers(o, a, u, b):
-    o[0], o[1], o[2] = f64(f32(a[1]) ** f32(u[1])), f64(f32(a[2]) ** f32(a[2])), 2 ** -a[0]
+    o[0], o[1], o[2] = f64(f32(a[1]) ** f32(u[1])), f64(f32(a[2]) ** f32(a[2])), f64(f32(2 ** -a[0]))
 
 
 def shared_lists(o, a, u, b):
@@ -409,6 +409,15 @@ def shared_lists(o, a, u, b):
     if k < 2:
         o[3] = right[k]
     o[0], o[1], o[2] = second[0], left[1], right[0]
+
+
+def enumerated(o, a, u, b):
+    for j, value in enumerate(a):
+        if value < 0:
+            continue
+        o[j] = value + j
+    for j, weight in enumerate((0.25, 0.1)):
+        o[3] += (j - 1) * weight
 
 
 def third(n):
@@ -444,6 +453,7 @@ def results_follow_their_use(o, a, u, b):
         mixed_signs,
         powers,
         shared_lists,
+        enumerated,
         results_follow_their_use,
     ],
 )
@@ -488,3 +498,16 @@ def test_a_list_is_never_copied_in_silence(function):
 
     with pytest.raises(loomc.CompileError, match="would copy it"):
         apply.compile()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_floats_are_classified(device, dtype):
+    @loomc.jit(workgroup=1)
+    def classify(x: Array, out: Array[i32, 2]):
+        i = loomc.global_id().x
+        out[0, i], out[1, i], out[2, i] = math.isnan(x[i]), np.isinf(x[i]), math.isfinite(x[i])
+
+    x = np.array([0, -1.5, np.finfo(dtype).max, np.inf, -np.inf, np.nan, -np.nan], dtype)
+    out = np.zeros((3, len(x)), np.int32)
+    classify(x, out, threads=len(x), device=device)
+    np.testing.assert_array_equal(out, [np.isnan(x), np.isinf(x), np.isfinite(x)])

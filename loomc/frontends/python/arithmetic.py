@@ -13,9 +13,10 @@ from collections.abc import Sequence
 from loomc.diagnostics import Span
 from loomc.dialects import arith, loom
 from loomc.dialects.core import Value
-from loomc.dialects.types import F32, F64, I32, I64, U32, U64, Scalar, Type, scalar_of, with_scalar
+from loomc.dialects.types import BOOL, F32, F64, I32, I64, U32, U64, Scalar, Type, scalar_of, with_scalar
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.inference import Inferring
+from loomc.frontends.typed.builtins.bits import bitcast
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
 
 _ZERO = Const(ABSTRACT_INT, 0)
@@ -168,6 +169,19 @@ def power(b: Promoting, base: Term, exponent: Term, span: Span) -> Term:
         result = b.op(arith.Select, flips, b.op(arith.Neg, magnitude), magnitude)
         return b.op(arith.Select, b.op(arith.Eq, exponent, 0), 1, result)
     return result
+
+
+def classify(b: Promoting, test: str, number: Term) -> Term:
+    """isnan, isinf or isfinite. It reads the bits, since a driver may take `x != x` to be false."""
+    if number.type.kind != "f":
+        raise b.error(f"{test} needs a number, not {number.type}")
+    if isinstance(number, Const) and not number.type.count:
+        return Const(BOOL, getattr(math, test)(number.value))
+    wide = number.type.scalar is F64
+    scalar, infinity = (U64, 0x7FF << 52) if wide else (U32, 0xFF << 23)
+    bits = bitcast(b, with_scalar(number.type, scalar), number if wide else b.cast(number, F32))
+    magnitude = b.op(arith.And, bits, scalar.highest >> 1)
+    return b.binary({"isnan": ">", "isinf": "==", "isfinite": "<"}[test], magnitude, Const(scalar, infinity))
 
 
 def signed(b: Promoting, count: Term) -> Term:

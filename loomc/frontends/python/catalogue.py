@@ -19,6 +19,7 @@ from loomc.frontends.python.surface import Array, ArrayOf, Intrinsic
 
 #: Calls that the translation makes, under names that no program can spell.
 TUPLE, UNPACK, SHAPE, BOOLEAN, FLOAT = "(tuple)", "(unpack)", "(shape)", "(bool)", "(float)"
+CLASSIFIERS = ("(isnan)", "(isinf)", "(isfinite)")
 
 _NUMPY_TYPES = {
     np.dtype(f"{name[0]}{int(name[1:]) // 8}"): name for name in ("f16", "f32", "f64", "i32", "u32", "i64", "u64")
@@ -27,6 +28,7 @@ _PLAIN_TYPES = {int: "i32", float: "f32", bool: "bool"}
 _FUNCTIONS: dict[Any, str] = {
     **{vars(module)[name]: name for module in (math, np) for name in intrinsics.NAMES if name in vars(module)},
     **{abs: "abs", min: "min", max: "max", len: "len", range: "range", round: "round", pow: "pow", float: FLOAT},
+    **{vars(module)[name[1:-1]]: name for module in (math, np) for name in CLASSIFIERS},
     int: "int",
     **{math.fabs: "abs", np.minimum: "min", np.maximum: "max", np.clip: "clamp", np.rint: "round", np.power: "pow"},
 }

@@ -14,7 +14,7 @@ from loomc.frontends.kernels.functions import Kernels
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
-from loomc.frontends.python.catalogue import BOOLEAN, FLOAT, SHAPE, TUPLE, UNPACK, indices_of
+from loomc.frontends.python.catalogue import BOOLEAN, CLASSIFIERS, FLOAT, SHAPE, TUPLE, UNPACK, indices_of
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS
 from loomc.frontends.typed.program import Program
@@ -84,7 +84,7 @@ class _Lowering(Statements):
             array = self.expression(node.args[0])
             b.span = node.span
             return self._tuple(self._extents(array) or self._local_shape(array))
-        if name not in (TUPLE, UNPACK, BOOLEAN, FLOAT, "pow", "int"):
+        if name not in (TUPLE, UNPACK, BOOLEAN, FLOAT, "pow", "int", *CLASSIFIERS):
             result = super().call(node, first)
             counts = name in intrinsics.INPUTS or name == "workgroup_size"
             return arithmetic.signed(b, result) if result and counts else result
@@ -98,9 +98,10 @@ class _Lowering(Statements):
         if name == "pow":
             self.expect(node, len(args), 2)
             return self.operate("**", args[0], args[1], node.span)
-        if name == FLOAT:
-            self.expect(node._replace(callee=nodes.Name(node.span, "float")), len(args), 1)
-            return b.as_float(args[0], node.span)
+        if name == FLOAT or name in CLASSIFIERS:
+            self.expect(node._replace(callee=nodes.Name(node.span, name[1:-1])), len(args), 1)
+            number = b.as_float(args[0], node.span)
+            return number if name == FLOAT else arithmetic.classify(b, name[1:-1], number)
         if name == BOOLEAN:
             if args[0].type is not BOOL:
                 raise b.error(f"outside a condition, 'and' and 'or' take bools, not {args[0].type}")

@@ -128,11 +128,7 @@ class _Translator:
                 raise self.refusal(node.orelse[0], "a loop's else")
             if isinstance(node, ast.While):
                 return [nodes.While(self.span(node.test), self.expression(node.test, True), self.block(node.body))]
-            counter = node.target.id if isinstance(node.target, ast.Name) else self.temporary()
-            unpacked = [] if isinstance(node.target, ast.Name) else self.bind(node.target, nodes.Name(span, counter))
-            return [
-                nodes.For(self.span(node.target), counter, self.expression(node.iter), unpacked + self.block(node.body))
-            ]
+            return self.loop(node)
         if isinstance(node, (ast.Break, ast.Continue)):
             return [nodes.Jump(span, "break" if isinstance(node, ast.Break) else "continue", None)]
         if isinstance(node, ast.Return):
@@ -151,6 +147,24 @@ class _Translator:
             if not isinstance(node, ast.AnnAssign)
             else "a declaration without a value",
         )
+
+    def loop(self, node: ast.For) -> list[nodes.Statement]:
+        span, source = self.span(node.target), node.iter
+        if isinstance(source, ast.Call) and self.callee(source) is enumerate:
+            if len(source.args) != 1 or source.keywords:
+                raise CompileError("in a kernel, enumerate takes one argument", self.span(source))
+            count, item = (nodes.Name(span, self.temporary()) for _ in range(2))
+            start = nodes.Let(self.span(source), count.text, "mut", None, nodes.Literal(span, -1))
+            step = nodes.Assign(span, count, "+", nodes.Literal(span, 1))
+            body = [step, *self.bind(node.target, call(span, TUPLE, count, item)), *self.block(node.body)]
+            return [start, nodes.For(span, item.text, self.expression(source.args[0]), body)]
+        counter = node.target.id if isinstance(node.target, ast.Name) else self.temporary()
+        unpacked = [] if isinstance(node.target, ast.Name) else self.bind(node.target, nodes.Name(span, counter))
+        return [nodes.For(span, counter, self.expression(source), unpacked + self.block(node.body))]
+
+    def callee(self, node: ast.expr) -> Any:
+        """What an expression calls, if that is known at compile time."""
+        return self.statics.value(node.func) if isinstance(node, ast.Call) and self.statics.holds(node.func) else None
 
     def branches(self, node: ast.If) -> list[nodes.Statement]:
         """A branch that constants rule out is not compiled at all."""
@@ -172,9 +186,7 @@ class _Translator:
 
     def assignment(self, targets: list[ast.expr], value: ast.expr) -> list[nodes.Statement]:
         first = targets[0]
-        callee = (
-            self.statics.value(value.func) if isinstance(value, ast.Call) and self.statics.holds(value.func) else None
-        )
+        callee = self.callee(value)
         if (
             isinstance(callee, Intrinsic)
             and callee.name in DECLARATIONS

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loomc.diagnostics import CompileError
+
+if TYPE_CHECKING:
+    from loomc.driver.snapshots import Snapshot
 
 
 class Artifact(NamedTuple):
@@ -20,6 +23,8 @@ class Build(NamedTuple):
     combined: Artifact | None
     #: Whether building again would read nothing new and say nothing.
     reusable: bool = True
+    #: The front end's result, where running it again might give another.
+    snapshot: Snapshot | None = None
 
     def whole(self, advice: str) -> Artifact:
         if self.combined is None:

@@ -53,13 +53,16 @@ class Job(NamedTuple):
         if entry and (found := cache.load(entry, self.source.name)):
             return found
         with self.compiling(warn) as compilation:
+            from loomc.driver.snapshots import Snapshot
+
             functions = compilation.kernels()
+            snapshot = None if compilation.request.repeatable else Snapshot(compilation.lowered())
             kernels = {each.symbol: compilation.artifact(each) for each in functions}
             combined = None
             if len({each.exported for each in functions}) == len(functions):
                 combined = compilation.artifact() if len(kernels) > 1 else kernels[functions[0].symbol]
         reusable = compilation.request.repeatable and not compilation.report.warnings
-        made = Build(self.source.name, kernels, combined, reusable)
+        made = Build(self.source.name, kernels, combined, reusable, snapshot)
         if entry and reusable:
             cache.store(entry, made)
         return made

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from loomc.jit.layouts import HostArray
+from loomc.jit.layouts import HostArray, Mismatch, numbers
 
 if TYPE_CHECKING:
     from loomc.jit.devices import Device
@@ -75,11 +75,32 @@ class DeviceArray:
             raise ValueError(f"cannot assign the shape {source.shape} to the shape {self._shape}")
         backend = self._device._backend
         if not isinstance(source, DeviceArray):
-            backend.write(self._buffer, bytes_of(source.astype(self._dtype, "C", "same_kind", copy=False)))
+            try:
+                converted = source if source.dtype == self._dtype else _converted(values, self._dtype)
+            except Mismatch as problem:
+                raise problem.error(f"the array to assign {problem}") from None
+            backend.write(self._buffer, bytes_of(np.ascontiguousarray(converted)))
         elif source.dtype != self._dtype:
             raise TypeError(f"cannot assign a device array of {source.dtype} to one of {self._dtype}")
         elif source is not self:
             backend.copy(source._buffer, 0, self._buffer, 0, self.nbytes)
+
+
+def _converted(values: Any, dtype: np.dtype[Any]) -> HostArray:
+    """Values as an array of a type, unless that would change them by more than rounding a float."""
+    if dtype.kind in "iuf":
+        return numbers(values, dtype)
+    given = np.asarray(values)
+    if not dtype.names:
+        return given.astype(dtype, casting="same_kind")
+    if set(given.dtype.names or ()) != set(dtype.names):
+        raise Mismatch(TypeError, f"needs the members {', '.join(dtype.names)}")
+    result = np.zeros(given.shape, dtype)
+    for name in dtype.names:
+        if given.dtype[name].shape != dtype[name].shape:
+            raise Mismatch(ValueError, f"needs the shape {dtype[name].shape} in member '{name}'")
+        result[name] = _converted(given[name], dtype[name].base)
+    return result
 
 
 def bytes_of(contiguous: HostArray) -> HostArray:

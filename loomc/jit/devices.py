@@ -7,12 +7,15 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from loomc import runtime
+from loomc.frontends.python.surface import Intrinsic
 from loomc.jit.arrays import DeviceArray
+from loomc.jit.layouts import as_dtype
 from loomc.runtime.device import Recording
 from loomc.runtime.devices import KINDS, open_device
 
@@ -41,21 +44,20 @@ class Device:
     def __repr__(self) -> str:
         return repr(self._backend)
 
-    def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> DeviceArray:
-        extents, element = (
-            tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape])),
-            np.dtype(dtype),
-        )
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike | Intrinsic = np.float32) -> DeviceArray:
+        counts: Any = shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape]
+        extents, element = tuple(map(operator.index, counts)), as_dtype(dtype)
         return DeviceArray(self, extents + element.shape, element.base)
 
-    def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> DeviceArray:
+    def zeros(self, shape: int | Sequence[int], dtype: DTypeLike | Intrinsic = np.float32) -> DeviceArray:
         result = self.empty(shape, dtype)
         self._backend.clear(result._buffer)
         return result
 
-    def array(self, values: ArrayLike | DeviceArray, dtype: DTypeLike | None = None) -> DeviceArray:
+    def array(self, values: ArrayLike | DeviceArray, dtype: DTypeLike | Intrinsic | None = None) -> DeviceArray:
         """A copy of an array on this device."""
-        source = values if isinstance(values, DeviceArray) and dtype is None else np.asarray(values, dtype)
+        wanted = None if dtype is None else as_dtype(dtype)
+        source = values if isinstance(values, DeviceArray) and wanted is None else np.asarray(values, wanted)
         result = self.empty(source.shape, source.dtype.newbyteorder("="))
         result.assign(source)
         return result

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import shutil
 import struct
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from loomc.backends import spirv_tools
@@ -20,6 +22,8 @@ Json = dict[str, Any]
 _NAMES = {code: name for name, code in numbers.OPCODES.items()}
 _NAMES |= {24: "OpTypeMatrix", 50: "OpConstant", 51: "OpConstantComposite", 57: "OpFunctionCall"}
 _NAMES |= {63: "OpCopyMemory", 66: "OpAccessChain", 83: "OpAccessChain", 331: "OpExecutionModeId"}
+_NAMES |= {12: "OpExtInst", 41: "OpConstantTrue", 42: "OpConstantFalse", 48: "OpConstantTrue", 49: "OpConstantFalse"}
+_NAMES |= {52: "OpConstantOp"}
 _FEATURES = {code: name for name, code in numbers.CAPABILITIES.items()}
 _FEATURES |= {22: "int16", 39: "int8", 4448: "storage8", 6019: "integer_dot"}
 _DECORATIONS = {code: name for name, code in numbers.DECORATIONS.items()} | {
@@ -30,6 +34,52 @@ _DECORATIONS = {code: name for name, code in numbers.DECORATIONS.items()} | {
 _SPACES = {code: name for name, code in numbers.STORAGE_CLASSES.items()} | {0: "opaque"}
 _WORKGROUP_SIZE, _LOCAL_SIZE_ID = 25, 38
 _ATOMICS = range(numbers.OPCODES["OpAtomicLoad"], numbers.OPCODES["OpAtomicXor"] + 1)
+_EXTRACT = 81
+
+
+def _quotient(left: int, right: int) -> int:
+    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
+
+
+#: What a specialisation constant may be computed with, by opcode. These read their operands as unsigned.
+_UNSIGNED: dict[int, Callable[..., int]] = {
+    113: operator.pos,
+    126: operator.neg,
+    128: operator.add,
+    130: operator.sub,
+    132: operator.mul,
+    134: operator.floordiv,
+    137: operator.mod,
+    164: operator.eq,
+    165: operator.ne,
+    166: operator.or_,
+    167: operator.and_,
+    168: operator.not_,
+    169: lambda test, yes, no: yes if test else no,
+    170: operator.eq,
+    171: operator.ne,
+    172: operator.gt,
+    174: operator.ge,
+    176: operator.lt,
+    178: operator.le,
+    194: operator.rshift,
+    196: lambda value, count: value << min(count, 64),
+    197: operator.or_,
+    198: operator.xor,
+    199: operator.and_,
+    200: operator.invert,
+}
+_SIGNED: dict[int, Callable[..., int]] = {
+    114: operator.pos,
+    135: _quotient,
+    138: lambda left, right: left - _quotient(left, right) * right,
+    139: operator.mod,
+    173: operator.gt,
+    175: operator.ge,
+    177: operator.lt,
+    179: operator.le,
+    195: operator.rshift,
+}
 
 
 def read_binary(name: str, code: bytes) -> Build:
@@ -52,6 +102,21 @@ def read_binary(name: str, code: bytes) -> Build:
     return Build(name, {entry["name"]: artifact([entry]) for entry in entries}, artifact(entries))
 
 
+def reads_lengths(code: bytes) -> bool:
+    """Whether a binary asks for the length of a buffer's array."""
+    return any(_NAMES.get(opcode) == "OpArrayLength" for opcode, _ in _instructions(code))
+
+
+def _instructions(code: bytes) -> Iterator[tuple[int, tuple[int, ...]]]:
+    words, at = struct.unpack(f"<{len(code) // 4}I", code), 5
+    while at < len(words):
+        count, opcode = divmod(words[at], 1 << 16)
+        if not 0 < count <= len(words) - at:
+            raise ValueError
+        yield opcode, words[at + 1 : at + count]
+        at += count
+
+
 def _text(words: tuple[int, ...]) -> str:
     return struct.pack(f"<{len(words)}I", *words).partition(b"\0")[0].decode(errors="replace")
 
@@ -71,14 +136,11 @@ class _Reader:
         self.reach: defaultdict[int, dict[int, bool]] = defaultdict(dict)
         self._roots: dict[int, int] = {}
         self._function = 0
-        words, at = struct.unpack(f"<{len(code) // 4}I", code), 5
-        while at < len(words):
-            count, opcode = divmod(words[at], 1 << 16)
-            if not 0 < count <= len(words) - at:
-                raise ValueError
+        self._constant_types: dict[int, int] = {}
+        self._numbers: dict[int, int] = {}
+        for opcode, operands in _instructions(code):
             read = self._code if self._function else self._declaration
-            read(_NAMES.get(opcode, ""), opcode, words[at + 1 : at + count])
-            at += count
+            read(_NAMES.get(opcode, ""), opcode, operands)
 
     def _declaration(self, kind: str, opcode: int, operands: tuple[int, ...]) -> None:
         if kind == "OpCapability" and operands[0] in _FEATURES:
@@ -97,6 +159,7 @@ class _Reader:
             self.definitions[operands[0]] = kind, operands[1:]
         elif kind.startswith("OpConstant"):
             self.definitions[operands[1]] = kind, operands[2:]
+            self._constant_types[operands[1]] = operands[0]
         elif kind == "OpVariable":
             self.variables[operands[1]] = _SPACES.get(operands[2], ""), self.definitions[operands[0]][1][1]
             self._roots[operands[1]] = operands[1]
@@ -117,6 +180,9 @@ class _Reader:
             written, read = operands[:1], operands[1:2]
         elif opcode in _ATOMICS or kind == "OpAtomicFAddEXT":
             written = operands[2:3]
+        elif kind == "OpExtInst":
+            # `modf` and `frexp` write through a pointer.
+            written = operands[4:]
         elif kind in ("OpFunctionCall", "OpSelect", "OpPhi"):
             # Where a pointer is passed on, assume the worst.
             written = operands[2:]
@@ -126,7 +192,35 @@ class _Reader:
         reach.update({roots[each]: True for each in written if each in roots})
 
     def _number(self, constant: int) -> int:
-        return self.definitions[constant][1][0]
+        """An integer or a bool as unsigned, with every specialisation constant at its default."""
+        if constant not in self._numbers:
+            self._numbers[constant] = self._evaluate(*self.definitions[constant]) % (1 << self._bits(constant))
+        return self._numbers[constant]
+
+    def _bits(self, constant: int) -> int:
+        kind, operands = self.definitions[self._constant_types[constant]]
+        return min(operands[0], 64) if kind == "OpTypeInt" else 1
+
+    def _evaluate(self, kind: str, operands: tuple[int, ...]) -> int:
+        if kind != "OpConstantOp":
+            return int(kind == "OpConstantTrue") + sum(word << 32 * at for at, word in enumerate(operands))
+        opcode, *args = operands
+        if opcode == _EXTRACT:
+            part, *path = args
+            while path and self.definitions[part][0] == "OpConstantComposite":
+                part = self.definitions[part][1][path.pop(0)]
+            if not path:
+                return self._number(part)
+        elif opcode in _UNSIGNED:
+            return _UNSIGNED[opcode](*map(self._number, args))
+        elif opcode in _SIGNED:
+            signs = [1 << self._bits(each) - 1 for each in args]
+            return _SIGNED[opcode](
+                *[(self._number(each) ^ sign) - sign for each, sign in zip(args, signs, strict=True)]
+            )
+        raise CompileError(
+            "a size is computed from specialisation constants in a way that loomc cannot follow", self.name
+        )
 
     def describe(self, function: int, name: str) -> Json:
         used: dict[int, bool] = {}
@@ -195,7 +289,7 @@ class _Reader:
         wraps = (
             not others
             and not first["offset"]
-            and ((held, 0) not in self.names or first["layout"]["type"] in ("array", "struct"))
+            and (self.names.get((held, 0), name) == name or first["layout"]["type"] in ("array", "struct"))
         )
         return {"name": name, "layout": first["layout"] if wraps else layout}
 

@@ -12,19 +12,20 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from loomc.diagnostics import CompileError
+from loomc.diagnostics import CompileError, suggest
 from loomc.driver.job import Job
 from loomc.driver.workspace import deep_stack
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python import semantics
 from loomc.frontends.python.catalogue import Catalogue, as_array, scalar_name
 from loomc.frontends.python.sources import Definition
-from loomc.frontends.python.surface import ArrayOf, Const, Intrinsic
+from loomc.frontends.python.surface import ArrayOf, Const
 from loomc.frontends.python.translator import annotation_of, parameters_of, translate_body, translate_helper
 from loomc.jit import devices
+from loomc.jit.arrays import DeviceArray
 from loomc.jit.devices import Device
 from loomc.jit.kernel import Grid, Kernel
-from loomc.jit.layouts import SCALARS
+from loomc.jit.layouts import Mismatch, as_dtype, flatten
 from loomc.jit.module import Module, build_module, make_options
 from loomc.jit.recent import Recent
 
@@ -64,6 +65,8 @@ class _Layout:
             *self.arrays,
             *(i for i in range(len(self.params)) if i not in self.arrays and i not in self.constants),
         ]
+        #: Where the arrays of several dimensions are among the kernel's buffers, and how many they have.
+        self.shaped_buffers = [(self.order.index(index), count) for index, count in self.shaped.items()]
         #: Whether the arguments are the kernel's as they stand.
         self.direct = self.order == list(range(len(self.params))) and not self.shaped
 
@@ -74,7 +77,7 @@ class Function:
     def __init__(self, function: FunctionType, workgroup: Grid, cache: bool, options: dict[str, Any]) -> None:
         if not isinstance(function, FunctionType):
             raise TypeError(f"loomc.jit takes a function, not {type(function).__name__}")
-        sizes = list(workgroup) if isinstance(workgroup, Sequence) else [workgroup]
+        sizes = list(workgroup) if isinstance(workgroup, Sequence) and not isinstance(workgroup, str) else [workgroup]
         if not 1 <= len(sizes) <= 3 or not all(isinstance(each, (int, np.integer, str)) for each in sizes):
             raise TypeError(f"workgroup must be one to three integers or names of Const parameters, not {workgroup!r}")
         functools.update_wrapper(self, function)
@@ -113,9 +116,8 @@ class Function:
         known, variant = self._last
         if variant is None or known != key or (variant.guards and not all([guard() for guard in variant.guards])):
             variant = self._variant(key, args)
-        if not layout.direct:
-            args = (*[args[index] for index in layout.order], *self._extents(args))
-        variant.kernel._launch(args, groups, threads, device)
+        kernel = variant.kernel
+        kernel._launch(args if layout.direct else self._arranged(kernel, args), groups, threads, device)
 
     def compile(self, **variant: Any) -> Module:
         """The module for these values of its Const parameters, and these dtypes of its arrays that take any."""
@@ -128,7 +130,7 @@ class Function:
             value = variant.get(name, defaults[name].default)
             if value is inspect.Parameter.empty:
                 raise TypeError(f"{self._name} needs a value for '{name}'")
-            args[index] = np.empty(0, _dtype(value)) if index in layout.generic else value
+            args[index] = np.empty(0, as_dtype(value)) if index in layout.generic else value
         return self._variant(self._key(args), args).module
 
     def precompile(self, *, device: Device | str | None = None, **variant: Any) -> Future[Module]:
@@ -167,19 +169,20 @@ class Function:
             raise TypeError(f"argument '{name}' of {self._name} is a Const, so it cannot be a {type(value).__name__}")
         return type(value), value if value != 0 else repr(value)
 
-    def _extents(self, args: Sequence[Any]) -> list[int]:
-        found: list[int] = []
-        for index, dimensions in self._layout.shaped.items():
-            shape = args[index].shape if hasattr(args[index], "shape") else np.shape(args[index])
-            element = self._layout.arrays[index].element
-            # The axes of a vector or a matrix come after the array's own.
-            own = len(shape) - ({"vec": 1, "mat": 2}.get(element.name[:3], 0) if isinstance(element, Intrinsic) else 0)
-            if own != dimensions:
-                name = self._layout.params[index].arg
-                raise ValueError(
-                    f"argument '{name}' of {self._name} needs {dimensions} dimensions, and its shape is {shape}"
-                )
-            found += shape[:dimensions]
+    def _arranged(self, kernel: Kernel, args: Sequence[Any]) -> list[Any]:
+        """The kernel's arguments, which end with the extents of its arrays of several dimensions."""
+        layout = self._layout
+        found = [args[index] for index in layout.order]
+        for at, dimensions in layout.shaped_buffers:
+            parameter, value = kernel._buffers[at], found[at]
+            try:
+                if type(value) is DeviceArray or isinstance(value, np.ndarray):
+                    found += parameter.extents(value, dimensions)
+                else:
+                    found[at], extents = flatten(value, dimensions)
+                    found += extents
+            except Mismatch as problem:
+                raise kernel._error(parameter.name, problem) from None
         return found
 
     def _variant(self, key: Hashable, args: Sequence[Any]) -> _Variant:
@@ -216,6 +219,10 @@ class Function:
             for name, count in dimensions.items()
             for axis in range(count)
         ]
+        for each in self._workgroup:
+            if isinstance(each, str) and each not in constants:
+                note = suggest(each, constants) or f"declare it as {each}: loomc.Const"
+                raise CompileError(f"the workgroup size '{each}' is no Const parameter of {self._name}", span, note)
         sizes = [catalogue.constant(constants.get(each, each), span) for each in self._workgroup]
         kernel = nodes.Function(
             span, definition.tree.name, params, None, translate_body(catalogue, definition, constants), sizes
@@ -226,10 +233,6 @@ class Function:
         )
         module = build_module(job, self._cache)
         return _Variant(module, module[kernel.name], catalogue.guards)
-
-
-def _dtype(given: Any) -> Any:
-    return SCALARS[given.name] if isinstance(given, Intrinsic) and given.name in SCALARS else np.dtype(given)
 
 
 def _without_places(tree: Any) -> str:

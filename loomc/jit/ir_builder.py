@@ -51,12 +51,17 @@ class IrBuilder:
                 f"IrBuilder has no '{name}'" + (f"; {near}" if (near := suggest(name, FUNCTIONS)) else "")
             )
 
-        def call(*args: Any) -> Any:
+        def call(*args: Any, **named: Any) -> Any:
             self._span = self._callers.span(sys._getframe(1))
             if self._finished:
                 raise CompileError(
                     "this kernel has been compiled, so it cannot change", self._span, "start another IrBuilder"
                 )
+            if named:
+                raise CompileError(f"{name} takes its arguments by position, not as '{min(named)}='", self._span)
+            for number, each in enumerate(args, 1):
+                if getattr(each, "graph", self._graph) is not self._graph:
+                    raise CompileError(f"argument {number} of {name} belongs to another IrBuilder", self._span)
             try:
                 return function(self._graph, *map(_plain, args))
             except GraphError as error:

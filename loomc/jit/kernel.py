@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -140,10 +141,12 @@ class Kernel:
                     if arg.device is not device:
                         raise Mismatch(ValueError, f"is on {arg.device!r}, but the launch is on {device!r}")
                     parameter.accept(arg)
+                    self._check_length(device, arg.nbytes)
                     arg._accepted.add(parameter)
                     staged.append(arg)
                     continue
                 copy = parameter.stage(arg)
+                self._check_length(device, copy.raw.size)
                 copy = next((each for each in staged if isinstance(each, HostCopy) and each.is_same_as(copy)), copy)
                 if parameter.binding.written and copy not in written:
                     if other := next((name for each, name in written.items() if each.overlaps(copy)), None):
@@ -163,6 +166,18 @@ class Kernel:
         for copy in written:
             copy.download(backend)
 
+    def _check_length(self, device: Device, nbytes: int) -> None:
+        """wgpu pads some buffers, and only a kernel that loomc writes for it can allow for that."""
+        if self._ir is None and device.kind == "wgpu" and (nbytes % 4 or not nbytes):
+            from loomc.jit.foreign import reads_lengths
+
+            if reads_lengths(self._code):
+                raise Mismatch(
+                    ValueError,
+                    f"has {nbytes} bytes, and on wgpu a .spv kernel would see a longer array: "
+                    "it needs a multiple of 4 bytes, and at least 4",
+                )
+
     def _pipeline(self, device: Device) -> Pipeline:
         if device not in self._pipelines:
             backend: Any = device._backend
@@ -172,9 +187,8 @@ class Kernel:
                 from loomc.backends import wgsl
 
                 backend.check(self._signature)
-                with deep_stack:
-                    text = wgsl.emit(self._ir(True))
-                self._pipelines[device] = backend.load_wgsl(text, self._signature._replace(entry=wgsl.ENTRY))
+                write = partial(deep_stack(wgsl.emit), self._ir(True))
+                self._pipelines[device] = backend.load_padded(write, self._signature._replace(entry=wgsl.ENTRY))
             else:
                 self._pipelines[device] = backend.load(self._code, self._signature)
         return self._pipelines[device]
@@ -182,11 +196,22 @@ class Kernel:
     def _error(self, name: str, problem: Mismatch) -> Exception:
         return problem.error(f"argument '{name}' of {self._name} {problem}")
 
+    def _is_whole(self, value: Any) -> bool:
+        """Whether a value in the first scalar's place is a dict of the scalars, rather than that one struct."""
+        if not self._whole or not isinstance(value, Mapping):
+            return False
+        first = self._scalars[0]
+        if "members" not in first["layout"]:
+            return True
+        own = [each["name"] for each in first["layout"]["members"]]
+        inner = value.get(first["name"])
+        return inner is not None and (first["name"] not in own or isinstance(inner, Mapping))
+
     def _arrange(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
         """One argument for each name, in order."""
         names, args = self._names, list(args)
         # A struct of scalars may also come whole, as a dict.
-        if self._whole and len(args) == len(self._buffers) + 1 and isinstance(args[-1], Mapping):
+        if len(args) == len(self._buffers) + 1 and self._is_whole(args[-1]):
             named = {**args.pop(), **named}
         elif self._whole not in names and isinstance(named.get(self._whole or ""), Mapping):
             named = {**named.pop(self._whole or ""), **named}
@@ -227,7 +252,7 @@ class Kernel:
     def _pack_slowly(self, values: Sequence[Any]) -> bytes:
         raw = bytearray(self._signature.immediate_bytes)
         for member, value in zip(self._scalars, values, strict=True):
-            if self._whole and len(values) == 1 and isinstance(value, Mapping) and list(value) == [member["name"]]:
+            if len(values) == 1 and self._is_whole(value) and list(value) == [member["name"]]:
                 value = value[member["name"]]
             try:
                 packed = layouts.pack(member["layout"], value)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
+
+from loomc.frontends.python.surface import Intrinsic
 
 Layout = Mapping[str, Any]
 HostArray = np.ndarray[Any, Any]
@@ -22,6 +25,14 @@ class Mismatch(Exception):
     def __init__(self, error: type[Exception], message: str) -> None:
         super().__init__(message)
         self.error = error
+
+
+def as_dtype(given: Any) -> np.dtype[Any]:
+    """A NumPy dtype, for one or for a scalar type such as `loomc.f32`."""
+    if isinstance(given, Intrinsic) and given.name not in SCALARS:
+        raise TypeError(f"{given} is no scalar type: give that of its lanes, and make them the last axis of the shape")
+    dtype: np.dtype[Any] = SCALARS[given.name] if isinstance(given, Intrinsic) else np.dtype(given)
+    return dtype
 
 
 def describe(layout: Layout) -> str:
@@ -43,6 +54,18 @@ def scalars_in(layout: Layout) -> Iterator[np.dtype[Any]]:
         yield SCALARS[layout["type"]]
 
 
+def shape_of(layout: Layout) -> tuple[int, ...]:
+    """The axes that one value has in an array without padding. A scalar and a struct have none."""
+    return (layout["count"], *shape_of(layout["element"])) if "element" in layout else ()
+
+
+def data_size(layout: Layout) -> int:
+    """The bytes of a sized layout that are not padding."""
+    if "members" in layout:
+        return sum(data_size(each["layout"]) for each in layout["members"])
+    return int(layout["count"] * data_size(layout["element"]) if "element" in layout else layout["size"])
+
+
 def dtype_of(layout: Layout, room: int | None = None) -> np.dtype[Any]:
     """`room` is the stride of the array that holds it, which makes a vec3 four lanes wide."""
     if layout["size"] is None:
@@ -53,7 +76,8 @@ def dtype_of(layout: Layout, room: int | None = None) -> np.dtype[Any]:
         formats = [dtype_of(each["layout"]) for each in members]
         return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": layout["size"]})
     if "element" not in layout:
-        return SCALARS[layout["type"]]
+        scalar, lanes = SCALARS[layout["type"]], (room or 0) // layout["size"]
+        return np.dtype((scalar, (lanes,))) if lanes > 1 else scalar
     inner = dtype_of(layout["element"], layout["stride"])
     return np.dtype((inner.base, ((room or layout["size"]) // layout["stride"], *inner.shape)))
 
@@ -84,8 +108,10 @@ def _views(layout: Layout, raw: HostArray, offset: int, shape: tuple[int, ...], 
 
 
 def _field(value: Any, name: str, names: list[str]) -> Any:
-    """One member of a dict, a structured array, or lists of these."""
-    if isinstance(value, (list, tuple)):
+    """One member of a dict, a named tuple, a structured array, or lists of these."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif isinstance(value, (list, tuple)):
         return [_field(each, name, names) for each in value]
     given = list(value) if isinstance(value, Mapping) else getattr(getattr(value, "dtype", None), "names", None)
     if given is None:
@@ -101,11 +127,39 @@ def _length(layout: Layout, value: Any) -> int:
     if "members" in layout:
         names = [each["name"] for each in layout["members"]]
         return _length(layout["members"][-1]["layout"], _field(value, names[-1], names))
-    while isinstance(value, Mapping) and value:
-        value = next(iter(value.values()))
+    element = layout["element"]
+    # An array of structs may come as a dict of arrays.
+    while isinstance(value, Mapping) and "members" in element:
+        names = [each["name"] for each in element["members"]]
+        value, element = _field(value, names[0], names), element["members"][0]["layout"]
     if not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0:
         raise Mismatch(TypeError, f"needs an array, not {type(value).__name__}")
-    return len(value)
+    if not isinstance(value, np.ndarray):
+        return len(value)
+    if not value.size:
+        return 0
+    own = shape_of(element)
+    leading = value.ndim - len(own)
+    if leading < 1 or value.shape[leading:] != own:
+        raise Mismatch(ValueError, f"needs the shape (n, {', '.join(map(str, own))}), not {value.shape}")
+    return math.prod(value.shape[:leading])
+
+
+def flatten(value: Any, dimensions: int) -> tuple[list[Any], list[int]]:
+    """The elements of nested lists in one list, and the length at each depth."""
+    elements = [value]
+    extents: list[int] = []
+    for _ in range(dimensions):
+        for each in elements:
+            is_row = isinstance(each, (list, tuple)) or (isinstance(each, np.ndarray) and each.ndim)
+            if not is_row or hasattr(each, "_asdict"):
+                raise Mismatch(ValueError, f"needs {dimensions} dimensions, and has {len(extents)}")
+        lengths = {len(each) for each in elements} or {0}
+        if len(lengths) > 1:
+            raise Mismatch(ValueError, "has rows of different lengths")
+        extents += lengths
+        elements = [element for each in elements for element in each]
+    return elements, extents
 
 
 def numbers(value: Any, dtype: np.dtype[Any]) -> HostArray:
@@ -141,8 +195,10 @@ def _fill(target: Any, value: Any) -> None:
                 raise Mismatch(problem.error, f"{problem}, in member '{name}'") from None
         return
     given = numbers(value, target.dtype)
-    # One structured record may come as an array of one.
-    if given.shape not in (target.shape, (1, *target.shape)) and (given.size or target.size):
+    # Several leading axes may stand for the first, and one structured record may come as an array of one.
+    leading = max(given.ndim - target.ndim, 0) + 1
+    fits = given.ndim >= target.ndim and given.shape[leading:] == target.shape[1:] and given.size == target.size
+    if not fits and (given.size or target.size):
         raise Mismatch(ValueError, f"needs the shape {target.shape}, not {given.shape}")
     target[...] = given.reshape(target.shape)
 
@@ -155,9 +211,42 @@ def pack(layout: Layout, value: Any) -> HostArray:
     return raw
 
 
+def check_updatable(layout: Layout, value: Any) -> None:
+    """Raise unless `unpack` can put whatever a kernel writes into a value that `pack` has accepted."""
+    while "element" in layout:
+        layout = layout["element"]
+    if isinstance(value, (np.ndarray, np.void)) and not value.flags.writeable:
+        raise Mismatch(ValueError, "is written by the kernel, but it is read-only")
+    if "members" not in layout:
+        written = SCALARS[layout["type"]]
+        if isinstance(value, np.ndarray):
+            if not np.can_cast(written, value.dtype):
+                raise Mismatch(TypeError, f"is written by the kernel as {written}, which {value.dtype} cannot hold")
+            return
+        if isinstance(value, (list, tuple, int, float, np.generic)):
+            return
+    elif isinstance(value, (MutableMapping, np.ndarray, np.void)) or hasattr(value, "_asdict"):
+        whole: Any = np.asarray(value) if isinstance(value, np.void) else value
+        names = [each["name"] for each in layout["members"]]
+        for each in layout["members"]:
+            try:
+                check_updatable(each["layout"], _field(whole, each["name"], names))
+            except Mismatch as problem:
+                raise Mismatch(problem.error, f"{problem}, in member '{each['name']}'") from None
+        return
+    elif isinstance(value, (list, tuple)):
+        for each in value:
+            check_updatable(layout, each)
+        return
+    shown = type(value).__name__
+    raise Mismatch(TypeError, f"is written by the kernel, but it has a {shown}, which cannot be updated in place")
+
+
 def _drain(source: Any, value: Any) -> Any:
     """Put data into a value in place, or where that cannot be, return its replacement."""
     if isinstance(source, dict):
+        if hasattr(value, "_asdict"):
+            return value._replace(**_drain(source, value._asdict()))
         if isinstance(value, (list, tuple)):
             return [_drain(_row(source, index), each) for index, each in enumerate(value)]
         for name, part in source.items():

@@ -36,6 +36,8 @@ class Module(Mapping[str, Kernel]):
 
     def __init__(self, build: Build, job: Job | None) -> None:
         self._build = build
+        if job and build.snapshot:
+            job = job._replace(lower=build.snapshot)
         self._kernels = {
             name: Kernel(name, each, job and partial(_ir, job, name)) for name, each in build.kernels.items()
         }

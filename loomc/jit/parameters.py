@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, MutableMapping
+from itertools import accumulate
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -23,6 +26,11 @@ class BufferParameter:
         self.binding = Binding(self.name, reflection["group"], reflection["binding"], uniform, reflection["written"])
         self.scalars = set(layouts.scalars_in(self.layout))
         self.fixed, self.stride = layouts.extent(self.layout)
+        #: What repeats in it: the element of its runtime-sized array, or else the whole.
+        tail = self.layout["members"][-1]["layout"] if self.stride and "members" in self.layout else self.layout
+        unit = tail["element"] if self.stride else tail
+        self._padded = layouts.data_size(unit) != (self.stride or self.fixed)
+        self._lanes = None if "members" in unit else layouts.shape_of(unit)
 
     def holds_bytes(self, array: HostArray | DeviceArray) -> bool:
         """Whether an array's memory is to be taken as it is, rather than repacked."""
@@ -40,7 +48,31 @@ class BufferParameter:
             return True
         if dtype.names:
             return _matches(element, dtype)
-        return self.scalars == {np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" and dtype.isnative else dtype}
+        scalar = np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" and dtype.isnative else dtype
+        return self.scalars == {scalar} and (not self._padded or self._includes_padding(array))
+
+    def _includes_padding(self, array: HostArray | DeviceArray) -> bool:
+        """Whether the shape of an array of plain numbers shows that it has room for the padding too."""
+        if not self.stride and array.nbytes == self.fixed:
+            return True
+        rows = accumulate(reversed(array.shape[1:]), operator.mul, initial=array.dtype.itemsize)
+        return not array.nbytes or (self.stride or self.layout.get("stride", self.fixed)) in rows
+
+    def extents(self, array: HostArray | DeviceArray, dimensions: int) -> tuple[int, ...]:
+        """The first axes of an array whose other axes are those of one element."""
+        shape, dtype = array.shape, array.dtype
+        own = shape[dimensions:]
+        if dtype.kind != "c" and own == self._lanes:
+            fits = True
+        elif dtype.names:
+            fits = not own
+        else:
+            fits = prod(own) * dtype.itemsize == self.stride and self.holds_bytes(array)
+        if fits and len(shape) >= dimensions:
+            return shape[:dimensions]
+        after = f" and then the axes {self._lanes}" if self._lanes else ""
+        note = "; complex numbers count as pairs" if dtype.kind == "c" else ""
+        raise Mismatch(ValueError, f"needs {dimensions} dimensions{after}, and its shape is {shape}{note}")
 
     def check_size(self, nbytes: int) -> None:
         shown = layouts.describe(self.layout)
@@ -81,7 +113,10 @@ class BufferParameter:
             return HostCopy(value, bytes_of(np.ascontiguousarray(value)), None)
         if is_array and not value.dtype.names and self.scalars != {value.dtype}:
             raise self._wrong_type(value)
-        return HostCopy(value, layouts.pack(self.layout, value), self.layout)
+        raw = layouts.pack(self.layout, value)
+        if self.binding.written:
+            layouts.check_updatable(self.layout, value)
+        return HostCopy(value, raw, self.layout)
 
 
 def _matches(layout: Layout, dtype: np.dtype[Any]) -> bool:

@@ -45,11 +45,15 @@ _EMPTY_BYTES = 256
 _PIECE_BYTES = 64 << 20
 _MISMATCH = re.compile(r"ResourceBinding \{ group: (\d+), binding: (\d+) \} is not available")
 
+#: By group and binding, the bytes that are bound after the end of a buffer.
+Padding = Mapping[tuple[int, int], int]
+
 
 class WgpuBuffer(Buffer):
     def __init__(self, device: Device, nbytes: int, handle: Any) -> None:
         super().__init__(device, nbytes)
         self.handle = handle
+        self.padding: int = handle.size - nbytes
 
 
 class WgpuPipeline(Pipeline):
@@ -58,6 +62,9 @@ class WgpuPipeline(Pipeline):
     ) -> None:
         super().__init__(device, signature)
         self.handle, self.groups, self.writable = handle, groups, writable
+        #: Writes the kernel again for padded buffers, if it can be, and what has been compiled of that.
+        self.write: Callable[[Padding], str] | None = None
+        self.variants: dict[tuple[Any, ...], WgpuPipeline] = {}
 
 
 class WgpuDevice(Device):
@@ -96,11 +103,18 @@ class WgpuDevice(Device):
         self.check(signature)
         return self._compile(text, signature, dict(constants or {}))
 
+    def load_padded(self, write: Callable[[Padding], str], signature: Signature) -> Pipeline:
+        """Compile the WGSL that `write` gives, and again for each padding that a dispatch's buffers come with."""
+        self.check(signature)
+        pipeline = self._compile(write({}), signature, {})
+        pipeline.write = write
+        return pipeline
+
     def _load(self, code: bytes, signature: Signature) -> Pipeline:
         check_binary(code, signature.entry, (1, 6))
         return self._compile(bytes(code), signature, {})
 
-    def _compile(self, code: str | bytes, signature: Signature, constants: dict[str, float]) -> Pipeline:
+    def _compile(self, code: str | bytes, signature: Signature, constants: dict[str, float]) -> WgpuPipeline:
         writable = {each for each in signature.bindings if each.written}
         storage = {(each.group, each.binding): each for each in signature.bindings if not each.uniform}
         with self._calling(f"compile kernel '{signature.entry}'"):
@@ -187,6 +201,11 @@ class WgpuDevice(Device):
         self, pipeline: WgpuPipeline, buffers: Sequence[WgpuBuffer], immediates: bytes, groups: Triple
     ) -> None:
         bound = list(zip(pipeline.signature.bindings, buffers, strict=True))
+        if pipeline.write and (padded := [((at.group, at.binding), of.padding) for at, of in bound if of.padding]):
+            key = tuple(padded)
+            if key not in pipeline.variants:
+                pipeline.variants[key] = self._compile(pipeline.write(dict(padded)), pipeline.signature, {})
+            pipeline = pipeline.variants[key]
         written = {buffer for binding, buffer in bound if binding in pipeline.writable}
         with self._encoding(f"dispatch kernel '{pipeline.signature.entry}'"):
             entries: list[list[Any]] = [[] for _ in pipeline.groups]

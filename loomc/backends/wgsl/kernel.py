@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from loomc.backends.wgsl.arithmetic import expression
 from loomc.backends.wgsl.declarations import Declarations, unsupported
 from loomc.dialects import arith, loom
 from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import Atomic, Struct, Type, Vector, component_types
+from loomc.dialects.types import Atomic, Sequential, Struct, Type, Vector, component_types
 
 ENTRY = "main"
 
 
-def emit(kernel: loom.FuncOp) -> str:
-    return _Writer(kernel).text()
+def emit(kernel: loom.FuncOp, padding: Mapping[tuple[int, int], int]) -> str:
+    """`padding` has, by group and binding, the bytes that are bound after the end of a buffer."""
+    return _Writer(kernel, padding).text()
 
 
 def _camel(name: str) -> str:
@@ -23,8 +24,9 @@ def _camel(name: str) -> str:
 
 
 class _Writer:
-    def __init__(self, kernel: loom.FuncOp) -> None:
+    def __init__(self, kernel: loom.FuncOp, padding: Mapping[tuple[int, int], int]) -> None:
         self.kernel = kernel
+        self.padding = padding
         self.module = Declarations()
         self.lines = ["var origin: f32;", "let zero = origin;"]
         self.names: dict[Value, str] = {}
@@ -128,7 +130,7 @@ class _Writer:
         if isinstance(op, loom.UniformOp):
             return args[0]
         if isinstance(op, loom.LengthOp):
-            return f"arrayLength(&{args[0]})"
+            return self.length(op.args[0], args[0])
         if isinstance(op, loom.SubgroupOp):
             return self.subgroup(op, args)
         if loom.accesses_memory(op):
@@ -142,6 +144,13 @@ class _Writer:
             scopes = ["subgroup"] if "subgroup" in op.data else op.data or ["workgroup"]
             self.lines += [f"{scope}Barrier();" for scope in scopes]
         return None
+
+    def length(self, array: Value, place: str) -> str:
+        buffer, held = loom.root_of(array).op, loom.pointer_type(array).pointee
+        assert buffer is not None and isinstance(held, Sequential)
+        padding = self.padding.get((buffer.data["group"], buffer.data["binding"]), 0)
+        excess = padding // held.stride
+        return f"arrayLength(&{place})" + (f" - {excess}u" if excess else "")
 
     def subgroup(self, op: Op, args: list[str]) -> str:
         operation = op.data[0]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 import builtins
-import copy
 import math
+import operator
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
@@ -14,9 +14,11 @@ import numpy as np
 
 from loomc.diagnostics import CompileError, suggest
 from loomc.frontends.python.sources import Definition
+from loomc.frontends.python.surface import Intrinsic
 
 _PURE = (len, int, float, bool, min, max, abs, round, pow, sum, tuple, isinstance, *vars(math).values())
 _FIXED_MODULES = ("loomc", "math", "numpy", "builtins")
+_PLAIN = (int, float, str, type(None), np.generic, np.dtype, Intrinsic)
 
 
 class Statics:
@@ -63,6 +65,8 @@ class Statics:
                 near = suggest(error.name or "", dir(error.obj))
             raise CompileError(str(error) or type(error).__name__, self.definition.span(node), near) from None
         self._watch(node)
+        if self._looks_into_object(node):
+            self._watched[ast.unparse(node)] = node
         return result
 
     def _evaluate(self, node: ast.expr, extra: Mapping[str, Any]) -> Any:
@@ -72,42 +76,84 @@ class Statics:
     def _watch(self, node: ast.AST) -> None:
         """Note each outer name, with its attributes, that an expression has read."""
         root = node
-        while isinstance(root, ast.Attribute):
+        while isinstance(root, ast.Attribute) or (root is not node and isinstance(root, ast.Subscript)):
             root = root.value
         if not isinstance(root, ast.Name) or not isinstance(node, ast.expr):
             for child in ast.iter_child_nodes(node):
                 self._watch(child)
-            return
-        outer = (
-            {**self.definition.function.__globals__, **self.definition.cells()} if root.id not in self.constants else {}
-        )
-        owner = outer.get(root.id, builtins)
-        if not (isinstance(owner, ModuleType) and owner.__name__ in _FIXED_MODULES):
-            self._watched[ast.unparse(node)] = node
+        elif root.id not in self.constants:
+            owner = {**self.definition.function.__globals__, **self.definition.cells()}.get(root.id, builtins)
+            if not (isinstance(owner, ModuleType) and owner.__name__ in _FIXED_MODULES):
+                self._watched[ast.unparse(node)] = node
+        elif isinstance(node, ast.Attribute):
+            # A Const selects the kernel, but an outer name may select a part of it.
+            for part in ast.walk(node):
+                if isinstance(part, ast.Subscript):
+                    self._watch(part.slice)
+
+    def _looks_into_object(self, node: ast.expr) -> bool:
+        """Whether an expression reads from a Const that can change and still select the same kernel."""
+        names = [each.id for each in ast.walk(node) if isinstance(each, ast.Name) and each is not node]
+        return not all(_is_plain(self.constants.get(name)) for name in names)
 
     def guard(self) -> Callable[[], bool] | None:
-        """A test that the outer names which were read still have the same values. None if there are none."""
+        """A test that what was read of outer names and Const objects is still the same. None if nothing was."""
         watched, values = [], []
         for text, node in self._watched.items():
             try:
-                value = self._evaluate(node, {})
+                value = self._evaluate(node, self.constants)
             except Exception:
                 # It stands in a branch that was not taken.
                 continue
             if isinstance(value, np.ndarray):
                 note = f"pass it as an argument, or make it a tuple: tuple({text})"
                 raise CompileError("a kernel cannot use an outer NumPy array", self.definition.span(node), note)
-            watched.append(text)
-            values.append(copy.deepcopy(value) if isinstance(value, (list, dict)) else value)
+            watched.append(f"({text})")
+            values.append(_snapshot(value))
         if not watched:
             return None
-        code, definition = compile(f"[{', '.join(watched)}]", "<guard>", "eval"), self.definition
-        names, closed = definition.function.__globals__, definition.function.__closure__
+        function, cells = self.definition.function, self.definition.cells
+        text = f"lambda {', '.join(self.constants)}: lambda {', '.join(cells())}: [{', '.join(watched)}]"
+        read, closed = eval(text, function.__globals__)(**self.constants), function.__closure__
 
         def unchanged() -> bool:
             try:
-                return bool(eval(code, names, definition.cells() if closed else None) == values)
+                found = read(**cells()) if closed else read()
+                return all(map(operator.is_, found, values)) or all(map(_same, found, values))
             except Exception:
                 return False
 
         return unchanged
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, (tuple, list)):
+        return all(map(_is_plain, value))
+    return isinstance(value, _PLAIN)
+
+
+def _snapshot(value: Any) -> Any:
+    """A copy of the containers in a value. One that cannot change is returned itself."""
+    if isinstance(value, dict):
+        return {key: _snapshot(each) for key, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        parts = [_snapshot(each) for each in value]
+        if isinstance(value, list):
+            return parts
+        return value if all(map(operator.is_, parts, value)) else tuple.__new__(type(value), parts)
+    return value.copy() if isinstance(value, set) else value
+
+
+def _same(value: Any, snapshot: Any) -> bool:
+    """Tells apart what `==` does not: 1, 1.0 and True, and the two zeros."""
+    if value is snapshot:
+        return True
+    if isinstance(value, dict) and isinstance(snapshot, dict):
+        return _same([*value, *value.values()], [*snapshot, *snapshot.values()])
+    if type(value) is not type(snapshot) and not (isinstance(value, list) and isinstance(snapshot, list)):
+        return False
+    if isinstance(value, (list, tuple)):
+        return len(value) == len(snapshot) and (
+            all(map(operator.is_, value, snapshot)) or all(map(_same, value, snapshot))
+        )
+    return bool(value == snapshot and (value != 0 or repr(value) == repr(snapshot)))

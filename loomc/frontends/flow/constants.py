@@ -9,42 +9,17 @@ from typing import Any
 
 from loomc import limits
 from loomc.diagnostics import CompileError, Note, Span
-from loomc.dialects.types import F32
+from loomc.dialects import constants
+from loomc.dialects.types import F32, Array, Scalar, Struct, Type
 from loomc.frontends.flow import library, values
+from loomc.frontends.flow.changes import find_changes
 from loomc.frontends.flow.emitters import print_at_compile_time
 from loomc.frontends.flow.interpreter import Interpreter, is_host_builtin
 from loomc.frontends.flow.loader import Unit
 from loomc.frontends.kernels import nodes
-from loomc.frontends.kernels.intrinsics import TYPES
 from loomc.frontends.request import Request
 from loomc.frontends.typed.operators import Operators
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
-
-_MUTATORS = ("push", "pop", "extend", "map_set", "map_remove")
-
-
-def apply_defines(unit: Unit, request: Request) -> list[str]:
-    """Give the top-level `let`s that -D names their new values. Returns the names that it could set."""
-    names = []
-    for index, node in enumerate(unit.statements):
-        if isinstance(node, nodes.Let) and node.kind in ("let", "mut"):
-            names.append(node.name)
-            given, old = request.defines.get(node.name), node.value
-            while isinstance(old, nodes.Unary):
-                old = old.operand
-            if given is None:
-                continue
-            if isinstance(old, nodes.Name) and old.text in TYPES and given not in TYPES:
-                raise CompileError(f"'{node.name}' names a type, so it cannot be set to {given}", node.span)
-            kind = type(old.value) if isinstance(old, nodes.Literal) else type(given)
-            unfit = isinstance(given, str) or not abs(given) < (1 << 63 if isinstance(given, int) else math.inf)
-            if kind is not str and (unfit or (kind in (int, bool) and given != int(given))):
-                raise CompileError(
-                    f"'{node.name}' is {'an int' if kind is int else 'a number'}, so it cannot be set to {given}",
-                    node.span,
-                )
-            unit.statements[index] = node._replace(value=nodes.Literal(node.span, kind(given)))
-    return names
 
 
 class _Lazily(dict[str, Any]):
@@ -58,47 +33,20 @@ class _Lazily(dict[str, Any]):
 class Constants:
     """A kernel may use a top-level name that is bound once and never changed. Only its own value is computed."""
 
-    def __init__(self, unit: Unit, request: Request) -> None:
-        self.unit, self.request = unit, request
+    def __init__(self, unit: Unit, request: Request, fold: Callable[[nodes.Let], Const | None]) -> None:
+        """`fold` gives the value of a name that is plain arithmetic."""
+        self.unit, self.request, self.fold = unit, request, fold
         self.lets: dict[str, nodes.Let] = {}
-        self._rebound: dict[str, Span] = {}
+        #: Whether `print` is silent.
+        self.quiet = False
         self._active: list[str] = []
         for node in unit.statements:
-            if isinstance(node, nodes.Let) and self.lets.setdefault(node.name, node) is not node:
-                self._rebound[node.name] = node.span
+            if isinstance(node, nodes.Let):
+                self.lets.setdefault(node.name, node)
 
     @cached_property
     def changes(self) -> dict[str, Span]:
-        """Each name that the program changes, with a place where it does."""
-        found = dict(self._rebound)
-        for item in (*self.unit.statements, *self.unit.definitions.values()):
-            inner = list(nodes.walk(item))
-            bound = {node.name: node.span for node in inner if isinstance(node, (nodes.Let, nodes.For, nodes.Param))}
-            if not isinstance(item, (nodes.Function, nodes.Let, nodes.Pipeline, nodes.Struct)):
-                found |= bound
-            for node in inner:
-                changed: list[Any] = [node.root] if isinstance(node, nodes.Assign) else []
-                if isinstance(node, nodes.Call) and node.name in _MUTATORS:
-                    changed = node.args[:1]
-                elif isinstance(node, nodes.Call) and not isinstance(item, nodes.Function):
-                    # A function may fill in an array that the top level passes to it.
-                    lets = [(arg, self.lets.get(arg.text)) for arg in node.args if isinstance(arg, nodes.Name)]
-                    callee = self.unit.definitions.get(node.name)
-                    changed = [
-                        arg for arg, let in lets if let and let.kind == "mut" and isinstance(callee, nodes.Function)
-                    ]
-                for name in changed:
-                    if isinstance(name, nodes.Name) and not (isinstance(item, nodes.Function) and name.text in bound):
-                        found.setdefault(name.text, node.span)
-        return found
-
-    def type_name(self, name: str) -> str | None:
-        """The builtin type that a name stands for, as after `let Real = f32`."""
-        value = self.lets[name].value if name in self.lets and name not in self._rebound else None
-        text = (
-            value.text if isinstance(value, nodes.Name) else value.value if isinstance(value, nodes.Literal) else None
-        )
-        return text if isinstance(text, str) and text in TYPES else None
+        return find_changes(self.unit)
 
     def depends_on_data(self, name: str) -> bool:
         """Whether only a run of the program can tell a name's value."""
@@ -141,18 +89,37 @@ class Constants:
         def value_of(name: str) -> Any:
             if name not in self.lets:
                 raise KeyError(name)
-            return self.compute(name, None, self.run)
+            return self.compute(name, None, self._on_host)
 
         def output(text: str) -> None:
-            self.request.repeatable = False
-            print_at_compile_time(text)
+            if not self.quiet:
+                self.request.repeatable = False
+                print_at_compile_time(text)
 
         return Interpreter(self.unit, library.BUILTINS, _Lazily(value_of), output)
+
+    def _on_host(self, let: nodes.Let) -> Any:
+        """A name as the interpreter sees it: with the value that kernels see, if they can."""
+        folded = self.fold(let)
+        value = _to_host(folded.type, folded.value, let) if folded else self.machine.declared(self.run(let), let)
+        self.machine.annotations.fix(value)
+        return value
 
     def run(self, let: nodes.Let) -> Any:
         if let.value is None:
             raise CompileError(f"'{let.name}' has no value at compile time", let.span)
         return self.machine.evaluate(let.value)
+
+
+def _to_host(shape: Type, value: Any, let: nodes.Let) -> Any:
+    if isinstance(shape, (Array, Struct)):
+        parts = [_to_host(shape.part(i), constants.part(shape, value, i), let) for i in range(shape.count)]
+        if isinstance(shape, Array):
+            return parts
+        return values.Record(shape.title, {each.name: part for each, part in zip(shape.members, parts, strict=True)})
+    if not isinstance(shape, Scalar) or (shape.kind == "f" and shape not in (F32, ABSTRACT_FLOAT)):
+        raise CompileError(f"code that runs at compile time has no {shape}, so it cannot use '{let.name}'", let.span)
+    return values.f32(value) if shape.kind in "fb" else value if shape.abstract else values.sized(shape, value)
 
 
 def from_host(b: Operators, value: Any, budget: list[int] | None = None, depth: int = 0) -> Term:
@@ -165,6 +132,8 @@ def from_host(b: Operators, value: Any, budget: list[int] | None = None, depth: 
         )
     if isinstance(value, list):
         return b.infer("array", [from_host(b, each, budget, depth + 1) for each in value])
+    if isinstance(value, values.Sized):
+        return Const(value.scalar, int(value))
     if isinstance(value, int):
         return Const(ABSTRACT_INT, value)
     if not isinstance(value, float) or math.isnan(value):

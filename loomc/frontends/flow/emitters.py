@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from loomc.diagnostics import Report, Span
 from loomc.dialects import loom
+from loomc.dialects.types import I64, U64
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.interpreter import UNSET, Interpreter, MissingValue, Unavailable
 from loomc.frontends.flow.loader import Unit
@@ -140,7 +141,7 @@ class Emitters:
         for param in function.params[1:]:
             given = self.request.defines.get(param.name)
             self.parameters.append(param.name)
-            args.append(UNSET if given is None else given if isinstance(given, str) else _as_float(given))
+            args.append(UNSET if given is None else given if isinstance(given, str) else _as_number(given))
         self._reset()
         self._function = function.name
         try:
@@ -207,5 +208,8 @@ def _short_name(function: nodes.Function) -> str:
     return function.name.removeprefix("emit_") or function.name
 
 
-def _as_float(number: float) -> float:
+def _as_number(number: float) -> float:
+    """A number from -D as a float, unless it is an integer that f32 would round."""
+    if type(number) is int and I64.lowest <= number <= U64.highest and values.f32(number) != number:
+        return number if number <= I64.highest else values.sized(U64, number)
     return values.f32(min(max(number, -1e300), 1e300))

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from loomc import limits
 from loomc.diagnostics import CompileError, Note, Source, Span, plural, suggest
 from loomc.frontends.flow import library, values
+from loomc.frontends.flow.annotations import Annotations
 from loomc.frontends.flow.loader import Unit
 from loomc.frontends.flow.parser import parse_expression
-from loomc.frontends.flow.values import Fault, Record, truthy
+from loomc.frontends.flow.values import Fault, Record, Sized, truthy
 from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.intrinsics import GENERATORS, TYPES
 
 Frame = dict[str, Any]
 #: An expression gives its value. A statement gives None, or the way in which it leaves its block.
@@ -56,13 +59,37 @@ class Interpreter:
         self._nodes = 0
         self._depth = 0
         self._bodies: dict[str, tuple[Code, int]] = {}
+        self.annotations = Annotations(unit, self.evaluate, lambda steps: self.spend(steps, self.span))
+        self._global_types = {each.name: each.type for each in unit.statements if isinstance(each, nodes.Let)}
+        #: The declared type of each name that the code being translated has bound so far.
+        self._types: dict[str, nodes.Type | None] = {}
 
     def run(self, statement: nodes.Statement) -> bool:
         """Run a top-level statement, and say whether the program goes on."""
+        if isinstance(statement, nodes.Let) and statement.type and statement.value:
+            # A constant of a type that only kernels have is an error only if the program uses it.
+            value = self.evaluate(statement.value)
+            try:
+                self.globals[statement.name] = self.declared(value, statement)
+            except Stopped:
+                raise
+            except CompileError as error:
+                self.globals[statement.name] = error
+            self._types[statement.name] = statement.type
+            return True
         return self._statement(statement)(self.globals) is None
 
     def evaluate(self, expression: nodes.Expression) -> Any:
         return self._expression(expression)(self.globals)
+
+    def declared(self, value: Any, let: nodes.Let) -> Any:
+        return self._as(value, let.type, f"the value of '{let.name}'", let.span)
+
+    def _as(self, value: Any, wanted: nodes.Type | None, role: str, span: Span) -> Any:
+        try:
+            return value if value is UNSET else self.annotations.declared(value, wanted, role)
+        except Fault as fault:
+            raise CompileError(str(fault), span) from None
 
     def spend(self, steps: int, span: Span | None) -> None:
         self._steps -= steps
@@ -71,10 +98,15 @@ class Interpreter:
 
     def call(self, function: nodes.Function, args: Sequence[Any], span: Span) -> Any:
         if function.name not in self._bodies:
+            outer, self._types = self._types, {param.name: param.type for param in function.params}
             self._bodies[function.name] = self._weighed(lambda: self._block(function.body))
+            self._types = outer
         body, weight = self._bodies[function.name]
         outcome = self._enter(f"'{function.name}'", function.params, args, {}, body, weight, span)
-        return None if outcome is None else outcome[0]
+        result = None if outcome is None else outcome[0]
+        return (
+            self._as(result, function.returns, f"the result of '{function.name}'", span) if function.returns else result
+        )
 
     def _enter(
         self,
@@ -91,7 +123,8 @@ class Interpreter:
         if self._depth >= limits.FLOW_CALL_DEPTH:
             raise Stopped(f"calls are nested more than {limits.FLOW_CALL_DEPTH} deep: does this ever end?", span)
         self.spend(weight + 10, span)
-        frame.update(zip([param.name for param in params], args, strict=True))
+        for param, arg in zip(params, args, strict=True):
+            frame[param.name] = self._as(arg, param.type, f"argument '{param.name}'", span) if param.type else arg
         self._depth += 1
         try:
             return body(frame)
@@ -127,6 +160,9 @@ class Interpreter:
             if node.value is None:
                 return _failing("only a kernel can declare a variable by its type alone", node.span)
             name, value = node.name, self._expression(node.value)
+            self._types[name] = node.type
+            if node.type:
+                return lambda frame: frame.__setitem__(name, self.declared(value(frame), node))
             return lambda frame: frame.__setitem__(name, value(frame))
         if isinstance(node, nodes.Assign):
             return self._assign(node)
@@ -148,6 +184,7 @@ class Interpreter:
         if isinstance(target, nodes.Name):
             name = target.text
             value = self._expression(nodes.Binary(node.span, operator, target, node.value) if operator else node.value)
+            declared = self._types.get(name, self._global_types.get(name))
 
             def assign(frame: Frame) -> None:
                 scope = frame if name in frame else names
@@ -157,16 +194,23 @@ class Interpreter:
                         target.span,
                         suggest(name, [*frame, *names]) or f"declare it with let mut {name} = ...",
                     )
-                scope[name] = value(frame)
+                new = value(frame)
+                scope[name] = (
+                    self._as(new, declared, f"the value of '{name}'", node.span)
+                    if declared
+                    else _replacing(scope[name], new)
+                )
 
             return assign
         if not isinstance(target, nodes.Index):
             return _failing("a struct's fields cannot change", target.span)
 
         def update(container: Any, index: Any, new: Any) -> None:
-            values.set_element(
-                container, index, values.BINARY[operator](values.element(container, index), new) if operator else new
-            )
+            if operator:
+                new = values.BINARY[operator](values.element(container, index), new)
+            elif type(new) is int and type(container) is list:
+                new = _replacing(values.element(container, index), new)
+            values.set_element(container, index, self.annotations.element(container, new))
 
         return self._applying(update, [target.base, target.position, node.value], target.span)
 
@@ -201,6 +245,8 @@ class Interpreter:
             items = self._applying(
                 lambda each: each if type(each) is str else values.expect(each, list), [node.source], node.source.span
             )
+        if name:
+            self._types[name] = None
         body = self._block(node.body)
         weight, span = self._nodes - before + 2, node.span
 
@@ -284,6 +330,8 @@ class Interpreter:
                 if isinstance(function, nodes.Function) and not nodes.is_kernel(function):
                     return lambda *args: self.call(function, args, node.span)
                 raise CompileError(f"unknown name '{name}'", node.span, suggest(name, [*frame, *names])) from None
+            if isinstance(value, CompileError):
+                raise CompileError(value.diagnostic.message, node.span)
             if value is UNSET:
                 raise MissingValue(
                     f"the parameter '{name}' has no value", node.span, f"give it one with -D {name}=VALUE"
@@ -323,10 +371,19 @@ class Interpreter:
         if isinstance(definition, nodes.Function):
             return self._applying(lambda *args: self.call(definition, args, span), node.args, span)
         if isinstance(definition, nodes.Struct):
-            fields = [param.name for param in definition.params]
+            fields = definition.params
             if len(fields) != len(node.args):
                 return _failing(f"{name} needs {plural(len(fields), 'field')}, not {len(node.args)}", span)
-            return self._applying(lambda *args: Record(name, dict(zip(fields, args, strict=True))), node.args, span)
+
+            def construct(*args: Any) -> Record:
+                pairs = zip(fields, args, strict=True)
+                return Record(
+                    name, {f.name: self.annotations.declared(arg, f.type, f"member '{f.name}'") for f, arg in pairs}
+                )
+
+            return self._applying(construct, node.args, span)
+        if name in TYPES or name in GENERATORS or self.unit.type_name(name):
+            return self._applying(partial(self.annotations.convert, name), node.args, span)
         if name == "try" and len(node.args) == 1:
             return self._try(self._expression(node.args[0]))
         if name == "print":
@@ -361,6 +418,8 @@ class Interpreter:
 
         def call(*args: Any) -> Any:
             self.span = span
+            if name == "push" and len(args) == 2:
+                args = args[0], self.annotations.element(*args)
             try:
                 result = function(*args)
             except TypeError as error:
@@ -425,6 +484,11 @@ class Interpreter:
 def is_host_builtin(name: str) -> bool:
     prefixes = ("loom_", "vm_", "gpu_", "read_", "write_", "append_", "file_", "http_", "tcp_", "window_", "gguf_")
     return name.startswith(prefixes) or name in ("tap", "emit", "exec", "env", "random", "time", "now_ms", "sleep")
+
+
+def _replacing(old: Any, new: Any) -> Any:
+    """A plain integer takes the type of the one that it replaces."""
+    return values.like(new, old) if type(new) is int and isinstance(old, Sized) else new
 
 
 def _failing(message: str, span: Span) -> Code:

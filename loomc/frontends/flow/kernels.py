@@ -16,7 +16,7 @@ from loomc.frontends.kernels.functions import DEFAULT_WORKGROUP, Kernels
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.request import Request
 from loomc.frontends.typed.program import Program
-from loomc.frontends.typed.terms import Ref, Term
+from loomc.frontends.typed.terms import Const, Ref, Term
 
 
 class FlowKernels(Kernels):
@@ -24,37 +24,48 @@ class FlowKernels(Kernels):
 
     def __init__(self, unit: Unit, program: Program, request: Request) -> None:
         super().__init__(unit.definitions, program)
-        self.constants = Constants(unit, request)
+        self.constants = Constants(unit, request, self._fold)
+        self.unit = unit
         self._values: dict[str, Term | Ref] = {}
 
     def names(self) -> Iterable[str]:
         return self.constants.lets
 
     def type_name(self, name: str) -> str:
-        return self.constants.type_name(name) or name
+        return self.unit.type_name(name) or name
 
     def constant(self, name: nodes.Name) -> Term | Ref | None:
         if name.text in self.constants.lets and name.text not in self._values:
-            self._values[name.text] = self.constants.compute(name.text, name.span, self._evaluate)
+            self._values[name.text] = self.constants.compute(name.text, name.span, self.evaluate)
         return self._values.get(name.text)
 
-    def _evaluate(self, let: nodes.Let) -> Term | Ref:
+    def evaluate(self, let: nodes.Let) -> Term | Ref:
         lower = self.top_level()
         declared = let.type and lower.type(let.type)
         if let.kind == "shared" and declared:
             return self.shared(let, declared)
-        # Plain arithmetic is done here, where it keeps every digit. The rest needs the interpreter.
-        callees = [
-            self.definitions.get(node.name) or node.name for node in nodes.walk(let) if isinstance(node, nodes.Call)
-        ]
-        if let.value and all(
-            isinstance(each, nodes.Struct) or (isinstance(each, str) and each in intrinsics.NAMES) for each in callees
-        ):
+        if let.value and self._is_plain(let):
             term = lower.term(let.value)
         else:
             lower.b.span = let.span
             term = from_host(lower.b, self.constants.run(let))
         return lower.b.coerce(term, declared, f"the value of '{let.name}'") if declared else term
+
+    def _is_plain(self, let: nodes.Let) -> bool:
+        """Plain arithmetic follows a kernel's rules, and keeps every digit. The rest needs the interpreter."""
+        names = [self.type_name(node.name) for node in nodes.walk(let) if isinstance(node, nodes.Call)]
+        return all(
+            isinstance(self.definitions[name], nodes.Struct) if name in self.definitions else name in intrinsics.NAMES
+            for name in names
+        )
+
+    def _fold(self, let: nodes.Let) -> Const | None:
+        try:
+            term = self.evaluate(let) if let.value and self._is_plain(let) else None
+        except CompileError:
+            # The interpreter has values that kernels lack, such as strings.
+            return None
+        return term if isinstance(term, Const) else None
 
     def stream(self, node: nodes.Let) -> None:
         """A stream's pipeline. A name that only a run of the program can tell becomes a parameter."""

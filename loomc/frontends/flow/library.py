@@ -11,11 +11,13 @@ from typing import Any
 from loomc.frontends.flow.values import (
     BINARY,
     Fault,
+    Sized,
     check_length,
     equal,
     expect,
     f32,
     kind_of,
+    like,
     number,
     position,
     show,
@@ -43,7 +45,7 @@ def _real(function: Callable[..., float]) -> Builtin:
 
 
 def _rounding(function: Callable[[float], float]) -> Builtin:
-    return lambda x: x if type(x) is int or not math.isfinite(number(x)) else float(function(x))
+    return lambda x: x if isinstance(x, int) or not math.isfinite(number(x)) else float(function(x))
 
 
 def _logarithm(function: Callable[[float], float]) -> Builtin:
@@ -54,9 +56,15 @@ def _extreme(choose: Callable[..., Any]) -> Builtin:
     def apply(first: Any, *rest: Any) -> Any:
         numbers = [number(each) for each in ([first, *rest] if rest else _filled(first))]
         best = choose((each for each in numbers if each == each), default=math.nan)
-        return best if all(type(each) is int for each in numbers) else f32(best)
+        return like(best, *numbers) if all(isinstance(each, int) for each in numbers) else f32(best)
 
     return apply
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if isinstance(base, Sized) and number(exponent) >= 0 and exponent == whole(exponent):
+        return like(pow(base, whole(exponent), 1 << 64), base)
+    return _real(lambda x, y: math.pow(x, y) if x or y >= 0 else math.inf)(base, exponent)
 
 
 def _filled(array: Any) -> Any:
@@ -155,6 +163,9 @@ def count_from(start: Any, end: Any = None, step: Any = 1) -> Any:
     if type(number(start)) is type(number(end)) is type(step) is int:
         yield from range(start, end, step)
         return
+    if all(isinstance(each, int) for each in (start, end, step)):
+        yield from (like(each, start, end, step) for each in range(start, end, step))
+        return
     index = 0
     while ((value := f32(start + index * step)) < end) if step > 0 else ((value := f32(start + index * step)) > end):
         yield value
@@ -176,7 +187,7 @@ BUILTINS: dict[str, Builtin] = {
         name: _real(getattr(math, name))
         for name in ("sqrt", "exp", "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "tanh")
     },
-    "pow": _real(lambda x, y: math.pow(x, y) if x or y >= 0 else math.inf),
+    "pow": _power,
     "log": _logarithm(math.log),
     "ln": _logarithm(math.log),
     "log2": _logarithm(math.log2),
@@ -187,8 +198,8 @@ BUILTINS: dict[str, Builtin] = {
     "round": _rounding(lambda x: math.copysign(math.floor(abs(x) + 0.5), x)),
     "fract": _real(lambda x: x % 1),
     "lerp": lambda a, b, t: BINARY["+"](number(a), BINARY["*"](BINARY["-"](b, a), t)),
-    "abs": lambda x: wrap(abs(x)) if type(x) is int else abs(number(x)),
-    "sign": lambda x: float((number(x) > 0) - (x < 0)),
+    "abs": lambda x: like(abs(x), x) if isinstance(x, int) else abs(number(x)),
+    "sign": lambda x: like((x > 0) - (x < 0), x) if isinstance(x, Sized) else float((number(x) > 0) - (x < 0)),
     "min": _extreme(min),
     "max": _extreme(max),
     "min_val": _extreme(min),

@@ -12,6 +12,7 @@ from loomc import limits
 from loomc.diagnostics import CompileError, Source
 from loomc.frontends.flow.parser import parse
 from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.intrinsics import TYPES
 from loomc.frontends.sources import read_source
 
 #: The search by suffix gives up after this many folders.
@@ -30,11 +31,23 @@ class Unit:
         self.read_files = False
         self._seen = {os.path.realpath(each.name) for each in (source, *includes)}
         self._size = 0
+        #: Where in `statements` each name is bound.
+        self._lets: dict[str, list[int]] = {}
         for each in (*includes, source):
             self._add(each, 0)
 
     def is_own(self, node: nodes.Item) -> bool:
         return node.span.source is self.source
+
+    def type_name(self, name: str) -> str | None:
+        """The builtin type that a name stands for, as after `let Real = f32`."""
+        places = self._lets.get(name, [])
+        let = self.statements[places[0]] if len(places) == 1 else None
+        value = let.value if isinstance(let, nodes.Let) else None
+        text = (
+            value.text if isinstance(value, nodes.Name) else value.value if isinstance(value, nodes.Literal) else None
+        )
+        return text if isinstance(text, str) and text in TYPES else None
 
     def _add(self, source: Source, depth: int) -> None:
         self._size += len(source.text)
@@ -60,6 +73,8 @@ class Unit:
                     raise CompileError(f"'{item.name}' is already defined", item.span)
                 self.definitions[item.name] = item
             elif not isinstance(item, nodes.Use):
+                if isinstance(item, nodes.Let):
+                    self._lets.setdefault(item.name, []).append(len(self.statements))
                 self.statements.append(item)
 
     def _use(self, use: nodes.Use, depth: int) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from xdsl.dialects.builtin import ModuleOp
 
 from loomc.diagnostics import CompileError
-from loomc.frontends.flow.constants import apply_defines
+from loomc.frontends.flow.defines import apply_defines
 from loomc.frontends.flow.emitters import Emitters
 from loomc.frontends.flow.kernels import FlowKernels
 from loomc.frontends.flow.loader import Unit

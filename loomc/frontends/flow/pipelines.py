@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loomc import limits
-from loomc.diagnostics import CompileError, suggest
+from loomc.diagnostics import CompileError, Note, suggest
+from loomc.dialects.types import scalar_of
 from loomc.frontends.flow import library
+from loomc.frontends.flow.bindings import open_names
 from loomc.frontends.flow.interpreter import is_host_builtin
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.expressions import Binding, Module
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.kernels.statements import Statements
-from loomc.frontends.typed.terms import Ref, Term
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Ref, Term
 
 #: The stages that are an operator. Any other function of one element is a stage too.
 _STAGES = {"add": "+", "offset": "+", "subtract": "-", "multiply": "*", "scale": "*", "divide": "/", "mod": "%"}
@@ -23,6 +25,17 @@ class Piping(Statements):
     def __init__(self, module: Module, b: Inferring) -> None:
         super().__init__(module, b)
         self._pipelines: list[str] = []
+
+    def function(self, node: nodes.Function, args: Sequence[Term | Ref]) -> None:
+        for name, bound_at in open_names(node).items():
+            if bound_at and name.text in self.module.names():
+                raise CompileError(
+                    f"'{name.text}' may be the top-level name here, or the function's own",
+                    name.span,
+                    Note("only some paths bind it here first", bound_at),
+                    "give one of the two another name",
+                )
+        super().function(node, args)
 
     def expression(self, node: nodes.Expression) -> Term | Ref:
         if isinstance(node, nodes.Pipe):
@@ -51,7 +64,7 @@ class Piping(Statements):
                 raise CompileError(f"the pipeline '{name}' uses itself, or pipelines are nested too deeply", stage.span)
             self.expect(stage, len(stage.args), len(definition.params))
             bound = {
-                param.name: Binding(self.term(arg), param.span)
+                param.name: Binding(self._parameter(param, self.term(arg), element), param.span)
                 for param, arg in zip(definition.params, stage.args, strict=True)
             }
             outer, self.names = self.names, bound
@@ -76,13 +89,27 @@ class Piping(Statements):
                 return self._map(element, stage)
         return self.valued(self.call(stage, [element]), stage)
 
+    def _parameter(self, param: nodes.Param, arg: Term, element: Term) -> Term:
+        """An argument as a stage takes it. Without a type it is a float, unless the elements are not."""
+        b, span = self.b, self.b.span
+        if param.type:
+            wanted = Piping(self.module, b).type(param.type)
+            b.span = span
+            arg = b.coerce(arg, wanted, f"argument '{param.name}'")
+            return b.cast(arg, scalar_of(wanted)) if arg in b.weak and wanted.kind != "-" else arg
+        if element.type.kind == "f" and arg.type.kind in "iu":
+            return b.cast(arg, ABSTRACT_FLOAT if arg.type.abstract else scalar_of(element.type))
+        return arg
+
     def _map(self, element: Term, stage: nodes.Call) -> Term:
         function = stage.args[0] if len(stage.args) == 1 else None
         if isinstance(function, nodes.Name):
             return self._stage(element, nodes.Call(stage.span, function, []))
         if not isinstance(function, nodes.Lambda) or len(function.params) != 1:
             raise CompileError("map takes a function of one element", stage.span, "as in map(fn(x) x * x end)")
-        outer, self.names = self.names, {**self.names, function.params[0].name: Binding(element, function.span)}
+        param, self.b.span = function.params[0], function.span
+        element = self._parameter(param, element, element)
+        outer, self.names = self.names, {**self.names, param.name: Binding(element, function.span)}
         element = self.term(function.body)
         self.names = outer
         return element

@@ -1,7 +1,7 @@
 """The values of a running .flow program, and its operators.
 
-A float is a Python float that f32 holds exactly, and an int is an i64. Strings, arrays and maps
-are Python's own.
+A float is a Python float that f32 holds exactly, and an int is an i64 unless it is `Sized`.
+Strings, arrays and maps are Python's own.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from loomc import limits
 from loomc.dialects import arith, constants
-from loomc.dialects.types import I64
+from loomc.dialects.types import I64, SCALARS, Scalar
 
 
 class Fault(Exception):
@@ -26,6 +26,28 @@ class Record(NamedTuple):
 
     title: str
     fields: dict[str, Any]
+
+
+class Sized(int):
+    """An integer that the program gave a type. Arithmetic keeps the type, and wraps as it does in a kernel."""
+
+    scalar: Scalar
+
+
+_SIZED = {each: type(name, (Sized,), {"scalar": each}) for name, each in SCALARS.items() if each.kind in "iu"}
+
+
+def sized(scalar: Scalar, value: int) -> int:
+    made: int = _SIZED[scalar](constants.fit(scalar, value))
+    return made
+
+
+def like(value: int, *operands: Any) -> int:
+    """An integer result, in the type of its operands."""
+    scalars = list(dict.fromkeys(each.scalar for each in operands if isinstance(each, Sized)))
+    if len(scalars) > 1:
+        raise Fault(f"these need one type, not {scalars[0]} and {scalars[1]}")
+    return sized(scalars[0], value) if scalars else wrap(value)
 
 
 def f32(value: float) -> float:
@@ -40,12 +62,14 @@ def kind_of(value: object) -> str:
     names = {float: "float", int: "int", str: "string", list: "array", dict: "map", type(None): "none"}
     if isinstance(value, Record):
         return value.title
+    if isinstance(value, Sized):
+        return str(value.scalar)
     return names.get(type(value)) or getattr(value, "kind", "function")
 
 
 def number(value: Any) -> float:
-    if type(value) is not float and type(value) is not int:
-        raise Fault(f"expected a number, not {_article(value)}")
+    if type(value) is not float and not isinstance(value, int):
+        raise Fault(f"expected a number, not {article(value)}")
     return value
 
 
@@ -60,13 +84,14 @@ def whole(value: Any) -> int:
 
 def expect(value: Any, wanted: type) -> Any:
     if type(value) is not wanted:
-        raise Fault(f"expected {_article(wanted())}, not {_article(value)}")
+        raise Fault(f"expected {article(wanted())}, not {article(value)}")
     return value
 
 
-def _article(value: object) -> str:
+def article(value: object) -> str:
     kind = kind_of(value)
-    return kind if value is None else f"an {kind}" if kind[0] in "aeiouAEIOU" else f"a {kind}"
+    vowel = kind[0] in "aeiouAEIOU" and kind not in ("u32", "u64")
+    return kind if value is None else f"an {kind}" if vowel else f"a {kind}"
 
 
 def check_length(length: int) -> int:
@@ -76,11 +101,11 @@ def check_length(length: int) -> int:
 
 
 def truthy(value: Any) -> bool:
-    if type(value) is float or type(value) is int:
+    if type(value) is float or isinstance(value, int):
         return value != 0
     if value is None or type(value) is str:
         return bool(value)
-    raise Fault(f"a condition must be a number, not {_article(value)}")
+    raise Fault(f"a condition must be a number, not {article(value)}")
 
 
 def show(value: Any) -> str:
@@ -130,7 +155,7 @@ def _float_text(value: float) -> str:
 
 
 def _mismatch(verb: str, a: object, b: object) -> Fault:
-    return Fault(f"cannot {verb} {_article(a)} and {_article(b)}")
+    return Fault(f"cannot {verb} {article(a)} and {article(b)}")
 
 
 def _arithmetic(
@@ -141,7 +166,9 @@ def _arithmetic(
             return c_float(on_floats(a, b)).value
         if type(a) is int and type(b) is int:
             return wrap(on_ints(a, b))
-        if isinstance(a, (int, float)) and isinstance(b, (int, float)):
+        if isinstance(a, int) and isinstance(b, int):
+            return like(on_ints(a, b), a, b)
+        if type(a) in (int, float) and type(b) in (int, float):
             return f32(on_floats(f32(a), f32(b)))
         if verb == "add" and (type(a) is str or type(b) is str):
             left, right = show(a), show(b)
@@ -156,7 +183,11 @@ def _dividing(kind: type[arith.ArithOp]) -> Callable[[int, int], int]:
     def apply(a: int, b: int) -> int:
         if not b:
             raise Fault("integer division by zero")
-        return int(kind.fold(I64, a, b))
+        scalar = next((each.scalar for each in (a, b) if isinstance(each, Sized)), I64)
+        for each in (a, b):
+            if not scalar.lowest <= each <= scalar.highest:
+                raise Fault(f"{each} does not fit in {scalar}")
+        return int(kind.fold(scalar, a, b))
 
     return apply
 
@@ -171,8 +202,21 @@ def _float_remainder(a: float, b: float) -> float:
 
 def _bits(function: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
     def apply(a: Any, b: Any) -> Any:
+        if isinstance(a, Sized) or isinstance(b, Sized):
+            return like(function(whole(a), whole(b)), a, b)
         result = function(whole(a) & 0xFFFFFFFF, whole(b) & 0xFFFFFFFF) & 0xFFFFFFFF
         return result if type(a) is int and type(b) is int else f32(result)
+
+    return apply
+
+
+def _shift(function: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
+    plain = _bits(lambda a, count: function(a, count % 32))
+
+    def apply(a: Any, count: Any) -> Any:
+        if isinstance(a, Sized):
+            return like(function(a, whole(count) % a.scalar.bits), a)
+        return plain(a, int(count) if isinstance(count, Sized) else count)
 
     return apply
 
@@ -202,8 +246,8 @@ BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "&": _bits(operator.and_),
     "|": _bits(operator.or_),
     "^": _bits(operator.xor),
-    "<<": _bits(lambda a, count: a << count % 32),
-    ">>": _bits(lambda a, count: a >> count % 32),
+    "<<": _shift(operator.lshift),
+    ">>": _shift(operator.rshift),
     "<": _ordering(operator.lt),
     ">": _ordering(operator.gt),
     "<=": _ordering(operator.le),
@@ -212,17 +256,17 @@ BINARY: dict[str, Callable[[Any, Any], Any]] = {
     "!=": lambda a, b: float(not equal(a, b)),
 }
 UNARY: dict[str, Callable[[Any], Any]] = {
-    "-": lambda a: wrap(-a) if type(a) is int else -number(a),
+    "-": lambda a: like(-a, a) if isinstance(a, int) else -number(a),
     "!": lambda a: float(not truthy(a)),
-    "~": lambda a: BINARY["^"](a, 0xFFFFFFFF),
+    "~": lambda a: BINARY["^"](a, -1),
 }
 
 
 def position(sequence: Any, index: Any) -> int:
     if type(sequence) is not list and type(sequence) is not str:
-        raise Fault(f"cannot index {_article(sequence)}")
+        raise Fault(f"cannot index {article(sequence)}")
     if not 0 <= (at := whole(index)) < len(sequence):
-        raise Fault(f"index {show(index)} is out of bounds for {_article(sequence)} of length {len(sequence)}")
+        raise Fault(f"index {show(index)} is out of bounds for {article(sequence)} of length {len(sequence)}")
     return at
 
 
@@ -241,5 +285,5 @@ def field(record: Any, name: str) -> Any:
     if type(record) is dict:
         return record.get(name)
     if not isinstance(record, Record) or name not in record.fields:
-        raise Fault(f"{_article(record)} has no field '{name}'")
+        raise Fault(f"{article(record)} has no field '{name}'")
     return record.fields[name]

@@ -113,13 +113,18 @@ class Statics:
         if not watched:
             return None
         function, cells = self.definition.function, self.definition.cells
-        text = f"lambda {', '.join(self.constants)}: lambda {', '.join(cells())}: [{', '.join(watched)}]"
-        read, closed = eval(text, function.__globals__)(**self.constants), function.__closure__
+        # Every launch runs this, so the common case, the very same object, costs no call.
+        tests = [
+            f"((__found := {text}) is __values[{at}] or __same(__found, __values[{at}]))"
+            for at, text in enumerate(watched)
+        ]
+        given = {**self.constants, "__values": values, "__same": _same}
+        source = f"lambda {', '.join(given)}: lambda {', '.join(cells())}: {' and '.join(tests)}"
+        test, closed = eval(source, function.__globals__)(**given), function.__closure__
 
         def unchanged() -> bool:
             try:
-                found = read(**cells()) if closed else read()
-                return all(map(operator.is_, found, values)) or all(map(_same, found, values))
+                return bool(test(**cells()) if closed else test())
             except Exception:
                 return False
 

@@ -296,3 +296,16 @@ def test_an_ir_builder_names_a_keyword_and_a_foreign_handle():
         first.block(label="entry")
     with pytest.raises(loomc.CompileError, match="argument 2 of store_output belongs to another IrBuilder"):
         second.store_output(second.block("entry"), first.load_input(first.block("entry")))
+
+
+def test_float_atomics_work_in_workgroup_memory(device):
+    @loomc.jit(workgroup=64)
+    def total(out: Array[f32], values: Array[f32]):
+        sums = loomc.shared(f32, 2)
+        i = loomc.global_id().x
+        loomc.atomic_add(sums[i % 2], values[i])
+        loomc.barrier()
+        if i < 2:
+            out[i] = sums[i]
+
+    assert run(total, floats(64), device=device) == floats(32, 2).sum(0).tolist()

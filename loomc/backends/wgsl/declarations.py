@@ -8,7 +8,7 @@ from typing import Any
 from loomc.diagnostics import CompileError, Span
 from loomc.dialects import loom
 from loomc.dialects.core import Value
-from loomc.dialects.types import Atomic, Scalar, Sequential, Struct, Type, Vector, component_types
+from loomc.dialects.types import F32, Atomic, Scalar, Sequential, Struct, Type, Vector, component_types
 
 _SUFFIXES = {"u32": "u", "u64": "lu"}
 
@@ -21,10 +21,15 @@ class Declarations:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.uses_f16 = False
-        self._structs: dict[tuple[Type, frozenset[Type]], str] = {}
+        self._structs: dict[tuple[Type, frozenset[Type], bool], str] = {}
 
-    def type(self, shape: Type, atomics: frozenset[Type] = frozenset()) -> str:
-        """The scalars in `atomics` are declared atomic, which the IR does not need them to be."""
+    def type(self, shape: Type, atomics: frozenset[Type] = frozenset(), as_bits: bool = False) -> str:
+        """The scalars in `atomics` are declared atomic, which the IR does not need them to be.
+
+        With `as_bits` an atomic f32 is declared as a u32, since wgpu has none in workgroup memory.
+        """
+        if as_bits and (shape.element is F32 if isinstance(shape, Atomic) else shape is F32 and F32 in atomics):
+            return "atomic<u32>"
         if isinstance(shape, Scalar):
             self.uses_f16 |= shape.text == "f16"
             return f"atomic<{shape}>" if shape in atomics else shape.text
@@ -32,13 +37,15 @@ class Declarations:
             self.type(shape.element)
             return str(shape)
         if isinstance(shape, Sequential):
-            return f"array<{self.type(shape.element, atomics)}{f', {shape.count}' if shape.count else ''}>"
+            return f"array<{self.type(shape.element, atomics, as_bits)}{f', {shape.count}' if shape.count else ''}>"
         assert isinstance(shape, Struct)
-        key = shape, atomics.intersection(component_types(shape))
+        parts = set(component_types(shape))
+        is_atomic = any(each in atomics or isinstance(each, Atomic) for each in parts)
+        key = shape, atomics.intersection(parts), as_bits and is_atomic
         if key not in self._structs:
             ends = [member.offset for member in shape.members[1:]] + [shape.size]
             members = [
-                f"{f'@size({end - offset}) ' if held.sized else ''}m{index}: {self.type(held, atomics)}"
+                f"{f'@size({end - offset}) ' if held.sized else ''}m{index}: {self.type(held, atomics, as_bits)}"
                 for index, ((_, held, offset), end) in enumerate(zip(shape.members, ends, strict=True))
             ]
             self._structs[key] = f"S{len(self._structs)}"
@@ -70,5 +77,5 @@ class Declarations:
         initial = (
             f" = {self.constant(held.pointee, data['initial'], None, variable.op.span)}" if "initial" in data else ""
         )
-        declared = self.type(held.pointee, atomics)
+        declared = self.type(held.pointee, atomics, held.space == "workgroup")
         self.lines.append(f"{slot}var<{held.space}{access}> {name}: {declared}{initial};")

@@ -25,8 +25,12 @@ def describe_kernel(kernel: loom.FuncOp) -> Json:
         "workgroup_bytes": shared,
         "bindings": [_binding(buffer, buffer in written) for buffer in buffers_of(kernel)],
         "immediates": next((_variable(each) for each in kernel.args if each not in buffers_of(kernel)), None),
-        "exact": any(isinstance(op, arith.ArithOp) and op.data == arith.EXACT for op in ops),
+        "exact": is_exact(kernel),
     }
+
+
+def is_exact(kernel: loom.FuncOp) -> bool:
+    return any(isinstance(op, arith.ArithOp) and op.data == arith.EXACT for op in kernel.body.everything())
 
 
 def buffers_of(kernel: loom.FuncOp) -> list[Value]:

@@ -13,7 +13,7 @@ from loomc.cli.console import show, write_output
 from loomc.diagnostics import CompileError
 from loomc.driver.artifacts import Artifact
 from loomc.driver.job import Job
-from loomc.driver.options import FP_MODES, LEVELS
+from loomc.driver.options import F64_MODES, FP_MODES, LEVELS
 
 FORMATS = ("spv", "spvasm", "mlir", "json")
 #: A file of these kinds may be a source, such as a module that the input uses, and would not hold what its name says.
@@ -38,6 +38,7 @@ def parser() -> argparse.ArgumentParser:
     add("-O", dest="opt", type=int, choices=LEVELS, default=2, help="how much to optimise (default: 2)")
     add("--emit", choices=FORMATS, help="what to write (default: by OUT's suffix, else spv)")
     add("--fp", choices=FP_MODES, default="contract", help="what may change float results (default: contract)")
+    add("--f64", choices=F64_MODES, default="native", help="df64 computes f64 on pairs of f32 (default: native)")
     add("--unchecked", action="store_true", help="leave out bounds checks")
     add_source_flags(made)
     add("--validate", action="store_true", help="check the output with spirv-val")
@@ -47,7 +48,9 @@ def parser() -> argparse.ArgumentParser:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    job = job_for(arguments.file, arguments, opt=arguments.opt, fp=arguments.fp, unchecked=arguments.unchecked)
+    job = job_for(
+        arguments.file, arguments, opt=arguments.opt, fp=arguments.fp, f64=arguments.f64, unchecked=arguments.unchecked
+    )
     output: str | None = arguments.output
     suffix = Path(output or "").suffix.removeprefix(".")
     form = arguments.emit or (suffix if suffix in FORMATS else "spv")

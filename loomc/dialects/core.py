@@ -46,6 +46,9 @@ class Value(SSAValue[Type], metaclass=Concrete):
         if name and self._name is None and self.constant is None and name.isascii():
             self._name = name.rstrip("_0123456789") or None if "_" in name else name
 
+    def retype(self, new: Type) -> None:
+        self._type = new
+
     def users(self) -> list[Op]:
         found: list[Any] = []
         use = self.first_use

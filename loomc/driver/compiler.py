@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from loomc.backends import reflection, spirv
 from loomc.diagnostics import CompileError, Report, Source
 from loomc.dialects import loom
-from loomc.driver import f64, pipeline
+from loomc.driver import df64, f64, pipeline
 from loomc.driver.artifacts import Artifact
 from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack, paused_collector
@@ -93,9 +93,16 @@ class Compilation:
         """This changes the module that `optimized` returned."""
         module = self.optimized()
         if self._interfaces is None:
-            if f64.link(module):
+            paired = self.options.f64 == "df64"
+            if paired:
+                df64.check_constants(module, self.report)
+            if f64.link(module, df64.FUNCTIONS if paired else ()):
                 self._run(pipeline.absorb_library(self.options))
             self._interfaces = {kernel: reflection.describe_kernel(kernel) for kernel in loom.kernels(module)}
+            if paired and df64.lower(module):
+                self._run(pipeline.absorb_library(self.options))
+                for kernel, interface in self._interfaces.items():
+                    interface["exact"] = reflection.is_exact(kernel)
             self._run(pipeline.legalize(self.options))
         return module
 

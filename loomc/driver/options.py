@@ -10,6 +10,7 @@ from loomc.diagnostics import CompileError
 
 LEVELS = (0, 1, 2)
 FP_MODES = ("strict", "contract", "fast")
+F64_MODES = ("native", "df64")
 LANGUAGES = ("wgsl", "flow", "mlir")
 
 
@@ -17,6 +18,8 @@ LANGUAGES = ("wgsl", "flow", "mlir")
 class Options:
     opt: int = 2
     fp: str = "contract"
+    #: "df64" computes f64 on pairs of f32.
+    f64: str = "native"
     #: Leave out bounds checks.
     unchecked: bool = False
     #: Refuse what the WGSL specification forbids, even where its meaning is clear.
@@ -25,7 +28,7 @@ class Options:
     defines: Mapping[str, bool | int | float | str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name, choices in (("opt", LEVELS), ("fp", FP_MODES)):
+        for name, choices in (("opt", LEVELS), ("fp", FP_MODES), ("f64", F64_MODES)):
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {getattr(self, name)!r}")
 

@@ -46,7 +46,7 @@ def optimize(options: Options) -> list[ModulePass]:
 
 
 def prepare_library() -> list[ModulePass]:
-    """For the functions of `f64`, whose error analysis allows no change to their arithmetic."""
+    """For the functions of `f64` and `df64`, whose error analysis allows no change to their arithmetic."""
     return [MarkExactPass(), *_TO_REGISTERS, UnrollPass(budget=64, gainful_budget=256), *_TO_REGISTERS, DcePass()]
 
 

@@ -250,7 +250,7 @@ def jit(
     *, workgroup: int | str | Sequence[int | str] = ..., cache: bool = ..., **options: Any
 ) -> Callable[[Callable[..., Any]], Function]: ...
 def jit(function: Any = None, /, *, workgroup: Any = 256, cache: bool = True, **options: Any) -> Any:
-    """Make a kernel of a function. The options are `opt`, `fp`, `unchecked` and `strict`, as for `loomc.compile`.
+    """Make a kernel of a function. The options are `opt`, `fp`, `f64`, `unchecked` and `strict`, as for `compile`.
 
     `workgroup` is its size in up to three dimensions, each a number or the name of a Const parameter.
     """

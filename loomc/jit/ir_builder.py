@@ -73,7 +73,7 @@ class IrBuilder:
         return sorted({*FUNCTIONS, "bit_not", "compile"} - {"not"})
 
     def compile(self, **options: Any) -> Module:
-        """Finish the kernel. The options are `opt`, `fp`, `unchecked` and `strict`."""
+        """Finish the kernel. The options are `opt`, `fp`, `f64`, `unchecked` and `strict`."""
         self._span, self._finished = self._callers.span(sys._getframe(1)), True
         return build_module(
             Job(self._span.source, "python", make_options(options, ("entry", "defines")), (), self._lower), False

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from loomc.diagnostics import plural, suggest
+from loomc.diagnostics import Diagnostic, plural, suggest, warn
 from loomc.driver.artifacts import Artifact
 from loomc.driver.workspace import deep_stack
 from loomc.jit import devices, layouts
@@ -31,12 +31,16 @@ _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q"
 class Kernel:
     """Its arguments are its buffers in binding order, then its scalars, by position or by name."""
 
-    def __init__(self, name: str, artifact: Artifact, ir: Callable[[bool], FuncOp] | None) -> None:
+    def __init__(
+        self, name: str, artifact: Artifact, ir: Callable[[bool], FuncOp] | None, paired: Callable[[], Kernel] | None
+    ) -> None:
+        """`paired` compiles it again, with f64 as pairs of f32."""
         reflection = artifact.reflection["entry_points"][0]
         immediates = reflection["immediates"]
         self._name = name
         self._code = artifact.spirv
         self._ir = ir
+        self._paired = paired
         self._buffers = [BufferParameter(each) for each in reflection["bindings"]]
         self._immediates = immediates and immediates["layout"]
         members: list[dict[str, Any]] = []
@@ -189,6 +193,10 @@ class Kernel:
                 backend.check(self._signature)
                 write = partial(deep_stack(wgsl.emit), self._ir(True))
                 self._pipelines[device] = backend.load_padded(write, self._signature._replace(entry=wgsl.ENTRY))
+            elif self._paired and self._signature.features - device.features == {"f64"}:
+                problem = f"{device.name} has no f64, so kernel '{self._name}' runs on pairs of f32"
+                warn(Diagnostic("warning", f"{problem}, with about 14 digits and the range of f32", None))
+                self._pipelines[device] = self._paired()._pipeline(device)
             else:
                 self._pipelines[device] = backend.load(self._code, self._signature)
         return self._pipelines[device]

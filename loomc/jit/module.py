@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +40,8 @@ class Module(Mapping[str, Kernel]):
         if job and build.snapshot:
             job = job._replace(lower=build.snapshot)
         self._kernels = {
-            name: Kernel(name, each, job and partial(_ir, job, name)) for name, each in build.kernels.items()
+            name: Kernel(name, each, job and partial(_ir, job, name), job and partial(_paired, job, name))
+            for name, each in build.kernels.items()
         }
 
     @property
@@ -77,6 +79,10 @@ def _ir(job: Job, name: str, legal: bool) -> FuncOp:
         return next(kernel for kernel in compilation.kernels() if kernel.symbol == name)
 
 
+def _paired(job: Job, name: str) -> Kernel:
+    return build_module(job._replace(options=replace(job.options, f64="df64")), False)[name]
+
+
 def load(path: Path, **options: Any) -> Module:
     """Compile a file, with the options of `compile`, or take a .spv file as it is."""
     name = os.fspath(path)
@@ -92,8 +98,8 @@ def load(path: Path, **options: Any) -> Module:
 def compile(text: str, lang: str = "wgsl", **options: Any) -> Module:
     """Compile source text.
 
-    The options mirror the command line: `defines`, `include`, `entry`, `opt`, `fp`, `unchecked`,
-    `strict` and `cache`.
+    The options mirror the command line: `defines`, `include`, `entry`, `opt`, `fp`, `f64`,
+    `unchecked`, `strict` and `cache`.
     """
     if not isinstance(text, str):
         raise TypeError(f"the source must be a str, not {type(text).__name__}; to compile a file, use loomc.load")

@@ -1,0 +1,57 @@
+"""Links functions of loomc's own WGSL libraries into a module."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from loomc.diagnostics import Report, Source
+from loomc.dialects import loom
+from loomc.dialects.builder import Builder
+from loomc.dialects.core import Value, types_of
+from loomc.dialects.types import Type
+from loomc.driver import pipeline
+from loomc.frontends.request import Request
+from loomc.frontends.sources import read_source
+
+_read = cache(read_source)
+
+
+class Library:
+    """Collects calls, and then adds the functions that they need."""
+
+    def __init__(self, title: str, files: Sequence[Path]) -> None:
+        #: No kernel's name has a dot.
+        self._prefix = f"{title}."
+        self._files = files
+        self._needed: dict[str, list[Type]] = {}
+
+    def call(self, b: Builder, name: str, args: Sequence[Value], result: Type) -> Value:
+        self._needed[name] = types_of(args)
+        return b.add(loom.CallOp, args, (result,), self._prefix + name).result
+
+    def link(self, module: ModuleOp) -> bool:
+        """Says whether there were any calls."""
+        if not self._needed:
+            return False
+        from loomc.frontends import wgsl
+
+        # The front end keeps only the functions that a kernel reaches.
+        calls = "".join(f"{name}({''.join(f'{each}(),' for each in given)});" for name, given in self._needed.items())
+        root = Source("library", f"@compute @workgroup_size(1) fn root() {{ {calls} }}")
+        library = wgsl.lower(Request(root, Report(strict=True), [*map(_read, self._files)], {}))
+        loom.kernels(library)[0].remove()
+        for op in loom.top_level(library).everything():
+            if isinstance(op, loom.FuncOp):
+                op.data["name"] = self._prefix + op.symbol
+            elif isinstance(op, loom.CallOp):
+                op.data = self._prefix + op.data
+        for each in pipeline.prepare_library():
+            each.apply(Context(), library)
+        top = loom.top_level(module)
+        top.take(loom.top_level(library).contents(), top.first)
+        return True

@@ -203,3 +203,20 @@ def test_an_emitters_integer_parameter_keeps_every_digit(device, param, seed):
     out = np.zeros(256, np.uint32)
     loomc.compile(source, lang="flow", defines={"seed": seed})["k"](out, groups=1, device=device)
     assert out[0] == seed
+
+
+def test_a_length_that_is_set_stays_a_float_in_an_emitter(reference):
+    source = """
+        let T = [1.0, 2.0]
+        let N = len(T)
+        fn emit_k(path)
+          ir_new()
+          let b = ir_block("entry")
+          ir_buf_store_f(b, 0, ir_load_gid(b), ir_const_f(b, 1 / N))
+          ir_term_return(b)
+          ir_emit_spirv(path)
+        end
+    """
+    out = np.zeros(256, np.float32)
+    loomc.compile(source, lang="flow", defines={"N": 4})["k"](out, groups=1, device=reference)
+    assert out[0] == 0.25

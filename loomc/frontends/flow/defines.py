@@ -40,10 +40,11 @@ def _value(let: nodes.Let, given: Define, unit: Unit, request: Request) -> nodes
     kernels.constants.quiet = True
     if isinstance(let.value, nodes.Name) and let.value.text in TYPES and given not in TYPES:
         raise refusal("names a type")
+    old = None if isinstance(let.value, nodes.Literal) else let.value
     try:
         shape: Type | None = kernels.top_level().type(let.type) if let.type else kernels.evaluate(let).type
     except CompileError:
-        shape = _apparent_type(let, kernels.constants.lets, given)
+        shape, old = _apparent_type(let, kernels.constants.lets, given), None
     if shape is None:
         return nodes.Literal(let.span, str(given))
     if not isinstance(shape, Scalar):
@@ -57,6 +58,10 @@ def _value(let: nodes.Let, given: Define, unit: Unit, request: Request) -> nodes
     literal = nodes.Literal(
         let.span, float(given) if shape.kind == "f" else bool(given) if shape is BOOL else int(given)
     )
+    if old and shape is ABSTRACT_INT:
+        # It may come from a length, which is an integer in a kernel and a float at compile time. This keeps both.
+        nothing = nodes.Binary(let.span, "*", old, nodes.Literal(let.span, 0))
+        return nodes.Binary(let.span, "+", nothing, literal)
     if let.type or shape.abstract or shape is BOOL:
         return literal
     return nodes.Call(let.span, nodes.Name(let.span, str(shape)), [literal])

@@ -161,15 +161,15 @@ loom.func<name = bits> (%w: u32, %n: u32) {
   loom.return
 }
 
-// CHECK:      loom.func<name = doubles> (%x: f64) {
-// CHECK-NEXT:   %expm1 = loom.expm1(%x) : f64
-// CHECK-NEXT:   %log1p = loom.log1p(%x) : f64
-// CHECK-NEXT:   %erf = loom.erf(%x) : f64
-// CHECK-NEXT:   %erfc = loom.erfc(%x) : f64
-loom.func<name = doubles> (%x: f64) {
-  %expm1 = loom.expm1(%x) : f64
-  %log1p = loom.log1p(%x) : f64
-  %erf = loom.erf(%x) : f64
-  %erfc = loom.erfc(%x) : f64
+// CHECK:      loom.func<name = doubles> (%d: f64) {
+// CHECK-NEXT:   %expm1 = loom.expm1(%d) : f64
+// CHECK-NEXT:   %log1p = loom.log1p(%d) : f64
+// CHECK-NEXT:   %erf = loom.erf(%d) : f64
+// CHECK-NEXT:   %erfc = loom.erfc(%d) : f64
+loom.func<name = doubles> (%d: f64) {
+  %expm1 = loom.expm1(%d) : f64
+  %log1p = loom.log1p(%d) : f64
+  %erf = loom.erf(%d) : f64
+  %erfc = loom.erfc(%d) : f64
   loom.return
 }

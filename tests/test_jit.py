@@ -160,10 +160,10 @@ def test_arrays_of_two_devices_do_not_mix(vulkan, reference, saxpy):
 
 
 def test_a_missing_feature_is_named(device, monkeypatch):
-    monkeypatch.setattr(device._backend, "features", device.features - {"f64"})
-    kernel = loomc.compile("kernel fn k(mut y: [f64])\n y[0] = 1\nend", lang="flow", cache=False)["k"]
-    with pytest.raises(DeviceError, match="kernel 'k' needs f64"):
-        kernel(np.zeros(1), groups=1, device=device)
+    monkeypatch.setattr(device._backend, "features", device.features - {"int64"})
+    kernel = loomc.compile("kernel fn k(mut y: [i64])\n y[0] = 1\nend", lang="flow", cache=False)["k"]
+    with pytest.raises(DeviceError, match="kernel 'k' needs int64"):
+        kernel(np.zeros(1, np.int64), groups=1, device=device)
 
 
 def test_wgpu_refuses_exact_arithmetic(wgpu):

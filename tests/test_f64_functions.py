@@ -12,10 +12,20 @@ from tools import f64_coefficients
 from tools.f64_accuracy import BOUNDS, arguments, errors, evaluate
 
 
+def flushes_subnormals(device):
+    x = np.array([2.0**-1022, 0.25])
+    loomc.compile("kernel(1) fn k(mut x: [f64])\n x[0] *= x[1]\nend", lang="flow")["k"](x, groups=1, device=device)
+    return x[0] == 0
+
+
 @pytest.mark.parametrize("opt", [0, 2])
 @pytest.mark.parametrize("name", BOUNDS)
 def test_each_function_is_within_its_bound(vulkan, name, opt):
     args = arguments(name, 600, np.random.default_rng(opt))
+    if flushes_subnormals(vulkan):
+        # The driver flushes subnormals, which also costs the lowest normal numbers their error terms.
+        sizes = np.abs([*args, evaluate(name, args, "reference")])
+        args = args[:, ~((sizes > 0) & (sizes < 2.0**-960)).any(0)]
     found = errors(name, args, evaluate(name, args, vulkan, opt))
     assert args[:, found > BOUNDS[name]].T.tolist() == []
 

@@ -36,6 +36,10 @@ def expression(op: arith.ArithOp, args: Sequence[str]) -> str:
     if isinstance(op, arith.Ne):
         # naga's != is false for NaN.
         return f"!({args[0]} == {args[1]})"
+    if isinstance(op, (arith.Min, arith.Max)) and target.kind == "f":
+        # WGSL's may give either operand if one is NaN.
+        a, b = args
+        return f"select({b}, select({a}, {op.short}({a}, {b}), {b} == {b}), {a} == {a})"
     form = _ON_BOOL.get(op.short) if target.kind == "b" else None
     if form is None and op.short in _INFIX:
         return f" {_INFIX[op.short]} ".join(args)

@@ -180,8 +180,8 @@ class ModuleWriter:
         return made
 
     def _block(self, variable: Value) -> int:
-        """A buffer's struct type. It is never shared: NVIDIA's driver applies one variable's
-        NonWritable to every variable of the same type, and then reads stale data.
+        """A buffer's struct type. It is never shared: with a shared one, NVIDIA's driver reads stale
+        data, as if one variable's NonWritable held for every variable of that type.
         """
         held, key = loom.pointer_type(variable).pointee, (variable, "block")
         if isinstance(held, Struct):

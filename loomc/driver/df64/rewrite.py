@@ -31,6 +31,10 @@ def rewrite(function: loom.FuncOp, library: Library, declared: dict[Value, Type]
             rewriter.rewrite(op, given, results)
 
 
+def _eight_bytes_of(scalar: Scalar) -> Type:
+    return scalar if scalar.size == WORDS.size else types.vector(scalar, WORDS.size // scalar.size)
+
+
 class _Rewriter(Builder):
     """Every value has its new type already. The types that are passed around are the old ones."""
 
@@ -98,8 +102,8 @@ class _Rewriter(Builder):
         lanes, scalar = self.split(value, shape), scalar_of(shape)
         if scalar is F64:
             return [self.call("encode", [lane], WORDS) for lane in lanes]
-        count = WORDS.size // scalar.size
-        piece = types.vector(scalar, count) if count > 1 else scalar
+        piece = _eight_bytes_of(scalar)
+        count = piece.count or 1
         pieces = [self.join(lanes[at : at + count], piece) for at in range(0, len(lanes), count)]
         return [self.reinterpret(each, WORDS) for each in pieces]
 
@@ -107,8 +111,7 @@ class _Rewriter(Builder):
         scalar = scalar_of(shape)
         if scalar is F64:
             return self.join([self.call("decode", [each]) for each in words], shape)
-        count = WORDS.size // scalar.size
-        piece = types.vector(scalar, count) if count > 1 else scalar
+        piece = _eight_bytes_of(scalar)
         return self.join([lane for each in words for lane in self.split(self.reinterpret(each, piece), piece)], shape)
 
     def converted(self, lane: Value, source: Scalar, target: Scalar) -> Value:

@@ -53,8 +53,7 @@ class Inferring(Body):
 
     def _hinted(self, term: Const, declaration: Span) -> Scalar | None:
         """The type for a declaration's plain numbers, if that is decided. Those that i32 cannot hold decide it."""
-        numbers = [*_numbers(term.value)]
-        if declaration in self.hints or not numbers:
+        if declaration in self.hints or not (numbers := [*_numbers(term.value)]):
             return self.hints.get(declaration)
         low, high = min(numbers), max(numbers)
         if low < 0:

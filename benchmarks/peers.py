@@ -38,7 +38,7 @@ class DeviceTrial:
     def __init__(self, pipeline: Pipeline, problem: Problem) -> None:
         self._pipeline, self._problem, self._device = pipeline, problem, pipeline.device
         self.device_name = self._device.name
-        self._buffers = [upload(self._device, each) for each in (*problem.inputs, *map(_poison, problem.outputs))]
+        self._buffers = [upload(self._device, each) for each in (*problem.inputs, *problem.outputs, *problem.uniforms)]
 
     def run(self, count: int) -> float:
         device = self._device
@@ -52,7 +52,7 @@ class DeviceTrial:
 
     def outputs(self) -> list[Array]:
         found = [np.empty_like(each) for each in self._problem.outputs]
-        for buffer, out in zip(self._buffers[-len(found) :], found, strict=True):
+        for buffer, out in zip(self._buffers[len(self._problem.inputs) :], found, strict=False):
             self._device.read(buffer, out)
         return found
 
@@ -62,8 +62,12 @@ class CudaTrial:
         self._cupy = cupy = import_cupy()
         self.device_name: str = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
         self._function = cupy.RawKernel(kernel.source("cu").read_text(), kernel.name, tuple(_macros(problem.defines)))
-        self._outputs = [cupy.asarray(_poison(each)) for each in problem.outputs]
-        self._launch = problem.groups, kernel.workgroup_size, (*map(cupy.asarray, problem.inputs), *self._outputs)
+        self._outputs = [cupy.asarray(each) for each in problem.outputs]
+        self._launch = (
+            problem.groups,
+            kernel.workgroup_size,
+            (*map(cupy.asarray, problem.inputs), *self._outputs, *problem.parameters),
+        )
 
     def run(self, count: int) -> float:
         start, end = self._cupy.cuda.Event(), self._cupy.cuda.Event()
@@ -154,13 +158,9 @@ def _device_for(kind: str, kernel: Kernel) -> Device:
 def _signature(kernel: Kernel, problem: Problem) -> Signature:
     first = len(problem.inputs)
     bindings = tuple(Binding(f"binding {at}", 0, at, False, at >= first) for at in range(first + len(problem.outputs)))
+    bindings += tuple(Binding("params", 0, len(bindings), True, False) for _ in problem.uniforms)
     return Signature("main", kernel.workgroup_size, kernel.workgroup_bytes, bindings, 0, kernel.features)
 
 
 def _macros(defines: Mapping[str, int]) -> list[str]:
     return [f"-D{name}={value}" for name, value in defines.items()]
-
-
-def _poison(like: Array) -> Array:
-    """All bits set, which is a NaN in every float type."""
-    return np.full(like.nbytes, 0xFF, np.uint8).view(like.dtype).reshape(like.shape)

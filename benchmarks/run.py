@@ -13,9 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from peers import PEERS, Lacking, Peer, from_spirv
-from problems import KERNELS, Array, Kernel, Problem
+from problems import KERNELS, Kernel, Problem
 
 from loomc.runtime import DeviceError
 
@@ -33,16 +32,12 @@ class Row(NamedTuple):
     seconds: list[float]
 
 
-def relative_error(found: Array, expected: Array) -> float:
-    """The largest error over the root mean square of the answer. It is NaN if any element is."""
-    wide = expected.astype(np.float64)
-    return float(np.abs(found - wide).max() / (np.sqrt(np.mean(wide * wide)) or 1))
-
-
 def measure(name: str, peer: Peer, kernel: Kernel, problem: Problem) -> Row:
+    if name in kernel.unable:
+        raise Lacking(kernel.unable[name])
     trial = peer(kernel, problem)
     trial.run(1)
-    error = float(np.max([relative_error(*pair) for pair in zip(trial.outputs(), problem.outputs, strict=True)]))
+    error = problem.error(trial.outputs())
     if not error <= kernel.tolerance:
         return Row(name, trial.device_name, error, [])
     count = min(_MOST_DISPATCHES, math.ceil(_BATCH_SECONDS / max(trial.run(1), 1e-9)))
@@ -103,7 +98,7 @@ def main() -> int:
         peers += [(path, partial(from_spirv, code)) for target, path, code in options.spirv if target == name]
         if not peers:
             continue
-        problem = kernel.problem(kernel.small_size if options.small else kernel.size, np.random.default_rng())
+        problem = kernel.prepare(options.small)
         print(f"{name}, {problem.label}", flush=True)
         rows, notes = [], []
         for label, peer in peers:

@@ -56,6 +56,15 @@ class Limits(NamedTuple):
     memory_bytes: int
 
 
+class Chip(NamedTuple):
+    """What compiles and runs a kernel, where it reaches the driver as it is."""
+
+    #: These two are PCI numbers.
+    vendor: int = 0
+    device: int = 0
+    driver: str = ""
+
+
 class Buffer:
     """Device memory. It is freed once it is unreachable and the work that uses it is done."""
 
@@ -70,6 +79,10 @@ class Pipeline:
     def __init__(self, device: Device, signature: Signature) -> None:
         self.device = device
         self.signature = signature
+
+    def statistics(self) -> dict[str, int]:
+        """An invocation's "registers", and the "local_bytes" that it has in memory, where the driver tells."""
+        return {}
 
 
 #: "dispatch", "copy" or "clear", and the checked arguments of that method.
@@ -106,6 +119,7 @@ class Device(ABC):
     is_gpu: bool
     features: frozenset[str]
     limits: Limits
+    chip = Chip()
 
     def __init__(self) -> None:
         self.closed = False

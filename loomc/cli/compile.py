@@ -14,6 +14,7 @@ from loomc.diagnostics import CompileError
 from loomc.driver.artifacts import Artifact
 from loomc.driver.job import Job
 from loomc.driver.options import F64_MODES, FP_MODES, LEVELS
+from loomc.targets import TARGETS
 
 FORMATS = ("spv", "spvasm", "mlir", "json")
 #: A file of these kinds may be a source, such as a module that the input uses, and would not hold what its name says.
@@ -37,6 +38,7 @@ def parser() -> argparse.ArgumentParser:
     add("-o", dest="output", metavar="OUT", help="a file, - for standard output, or DIR/ for a file a kernel")
     add("-O", dest="opt", type=int, choices=LEVELS, default=2, help="how much to optimise (default: 2)")
     add("--emit", choices=FORMATS, help="what to write (default: by OUT's suffix, else spv)")
+    add("--target", choices=TARGETS, metavar="T", help=f"tune for one of {', '.join(TARGETS)} (default: generic)")
     add("--fp", choices=FP_MODES, default="contract", help="what may change float results (default: contract)")
     add("--f64", choices=F64_MODES, default="native", help="df64 computes f64 on pairs of f32 (default: native)")
     add("--unchecked", action="store_true", help="leave out bounds checks")
@@ -48,9 +50,8 @@ def parser() -> argparse.ArgumentParser:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    job = job_for(
-        arguments.file, arguments, opt=arguments.opt, fp=arguments.fp, f64=arguments.f64, unchecked=arguments.unchecked
-    )
+    options = {name: getattr(arguments, name) for name in ("opt", "target", "fp", "f64", "unchecked")}
+    job = job_for(arguments.file, arguments, **options)
     output: str | None = arguments.output
     suffix = Path(output or "").suffix.removeprefix(".")
     form = arguments.emit or (suffix if suffix in FORMATS else "spv")

@@ -346,6 +346,19 @@ class UniformOp(Op):
         return _signature(self, [self.result.type], [self.result.type])
 
 
+class RegionOp(Op):
+    """With the `data` "begin" or "end", a bound of the ops that the source asks to have scheduled for latency.
+
+    It does nothing. The scheduler removes it, and back ends skip it.
+    """
+
+    name = "loom.region"
+    effectful = True
+
+    def problem(self) -> str | None:
+        return _signature(self, [], []) if self.data in ("begin", "end") else "is either <begin> or <end>"
+
+
 class BranchOp(Op):
     """Runs one of its blocks, whose `yield` gives the results."""
 
@@ -387,6 +400,7 @@ class LoopOp(Op):
 
     `continue` starts the body again with new parameters. If there is a second block, `continue`
     goes there instead, and that block's `next` starts the body again; it has no other exit.
+    `data` is None, or how many runs of the body the source asks to have unrolled.
     """
 
     name = "loom.loop"
@@ -398,6 +412,8 @@ class LoopOp(Op):
     def problem(self) -> str | None:
         if len(self.blocks) not in (1, 2):
             return "needs a body, and at most one more region"
+        if self.data is not None and (type(self.data) is not int or self.data < 1):
+            return "can only be marked with a positive number of runs to unroll"
         return _signature(self, types_of(self.body.params), types_of(self.outputs))
 
 
@@ -494,7 +510,7 @@ def yields(branch: Op) -> list[Op]:
 
 
 _STRUCTURE: list[type[Op]] = [GlobalOp, FuncOp, CallOp, ConstantOp, BuiltinOp, ConstructOp, ExtractOp]
-_STRUCTURE += [VarOp, AccessOp, LengthOp, LoadOp, StoreOp, AtomicOp, BarrierOp, SubgroupOp, UniformOp]
+_STRUCTURE += [VarOp, AccessOp, LengthOp, LoadOp, StoreOp, AtomicOp, BarrierOp, SubgroupOp, UniformOp, RegionOp]
 _STRUCTURE += [IfOp, SwitchOp, LoopOp, YieldOp, BreakOp, ContinueOp, NextOp, ReturnOp, UnreachableOp]
 
 Loom = Dialect(

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from loomc.diagnostics import CompileError
+from loomc.targets import GENERIC, TARGETS, Target
 
 LEVELS = (0, 1, 2)
 FP_MODES = ("strict", "contract", "fast")
 F64_MODES = ("native", "df64")
 LANGUAGES = ("wgsl", "flow", "mlir")
+#: The passes that only make code faster.
+OPTIONAL_PASSES = ("unroll", "fuse-fma")
+#: The options that the JIT and the benchmarks set, through a `Job`. Users cannot.
+PRIVATE = ("f16", "lacking", "disable")
 
 
 @dataclass(frozen=True)
@@ -26,9 +31,23 @@ class Options:
     strict: bool = False
     entry: str | None = None
     defines: Mapping[str, bool | int | float | str] = field(default_factory=dict)
+    #: One of `TARGETS`. None is the generic one, until the JIT knows the device.
+    target: str | None = None
+    #: "emulated" computes f16 in f32, for a device without it.
+    f16: str = "native"
+    #: The `Target` flags, "dot4" and "fuses", that the device does not live up to.
+    lacking: tuple[str, ...] = ()
+    #: Those of `OPTIONAL_PASSES` to leave out.
+    disable: tuple[str, ...] = ()
+
+    @property
+    def machine(self) -> Target:
+        named = TARGETS[self.target] if self.target else GENERIC
+        fuses, dot4 = named.fuses and "fuses" not in self.lacking, named.dot4 and "dot4" not in self.lacking
+        return replace(named, fuses=fuses, dot4=dot4, off=named.off | set(self.disable))
 
     def __post_init__(self) -> None:
-        for name, choices in (("opt", LEVELS), ("fp", FP_MODES), ("f64", F64_MODES)):
+        for name, choices in (("opt", LEVELS), ("fp", FP_MODES), ("f64", F64_MODES), ("target", (None, *TARGETS))):
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {getattr(self, name)!r}")
 

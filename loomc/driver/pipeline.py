@@ -26,6 +26,11 @@ from loomc.passes.zero_workgroup import ZeroWorkgroupPass
 _TO_REGISTERS = (SplitAggregatesPass(), BuildSsaPass())
 
 
+def _chosen(passes: list[ModulePass], options: Options) -> list[ModulePass]:
+    off = options.machine.off
+    return [each for each in passes if each.name not in off]
+
+
 def normalize(options: Options) -> list[ModulePass]:
     """One function for each kernel, in SSA form, with the source's control flow: what the checks need."""
     exact = MarkExactPass(everywhere=options.fp == "strict")
@@ -42,7 +47,7 @@ def optimize(options: Options) -> list[ModulePass]:
     # Unrolling makes indices constant, which frees arrays for SSA, whose values may bound further loops.
     passes += [UnrollPass(), *_TO_REGISTERS, simplify] * (2 if options.opt == 2 else 0)
     # Dead users must go before fusion, which takes only products that have one user.
-    return [*passes, CsePass(), DcePass(), FuseFmaPass()]
+    return _chosen([*passes, CsePass(), DcePass(), FuseFmaPass()], options)
 
 
 def prepare_library() -> list[ModulePass]:

@@ -100,6 +100,12 @@ def device(name: str | Device | None = None) -> Device:
         return _opened[name]
 
 
+def latest() -> runtime.Device | None:
+    """The device that was opened last, where new kernels are likeliest to run."""
+    with _lock:
+        return next((each._backend for each in reversed(_opened.values())), None)
+
+
 def _open(name: str) -> Device:
     kind, colon, number = name.partition(":")
     if kind == "reference" and not colon:

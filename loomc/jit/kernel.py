@@ -5,23 +5,19 @@ from __future__ import annotations
 import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from loomc.diagnostics import Diagnostic, plural, suggest, warn
+from loomc.diagnostics import plural, suggest
 from loomc.driver.artifacts import Artifact
-from loomc.driver.workspace import deep_stack
 from loomc.jit import devices, layouts
 from loomc.jit.arrays import DeviceArray
 from loomc.jit.devices import Device
 from loomc.jit.layouts import Mismatch
+from loomc.jit.origins import Origin, signature_of
 from loomc.jit.parameters import BufferParameter, HostCopy
-from loomc.runtime.device import Buffer, Pipeline, Signature, Triple
-
-if TYPE_CHECKING:
-    from loomc.dialects.loom import FuncOp
+from loomc.runtime.device import Buffer, Pipeline, Triple
 
 Grid = int | Sequence[int]
 
@@ -31,17 +27,15 @@ _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q"
 class Kernel:
     """Its arguments are its buffers in binding order, then its scalars, by position or by name."""
 
-    def __init__(
-        self, name: str, artifact: Artifact, ir: Callable[[bool], FuncOp] | None, paired: Callable[[], Kernel] | None
-    ) -> None:
-        """`paired` compiles it again, with f64 as pairs of f32."""
+    def __init__(self, name: str, artifact: Artifact, origin: Origin | None) -> None:
+        """A kernel from a .spv file has no origin."""
         reflection = artifact.reflection["entry_points"][0]
         immediates = reflection["immediates"]
         self._name = name
         self._code = artifact.spirv
-        self._ir = ir
-        self._paired = paired
-        self._buffers = [BufferParameter(each) for each in reflection["bindings"]]
+        self._origin = origin
+        self._signature = signature_of(artifact)
+        self._buffers = list(map(BufferParameter, reflection["bindings"], self._signature.bindings))
         self._immediates = immediates and immediates["layout"]
         members: list[dict[str, Any]] = []
         if immediates:
@@ -49,15 +43,6 @@ class Kernel:
         self._scalars = members
         self._whole = immediates["name"] if immediates and "members" in self._immediates else None
         self._names = [each.name for each in self._buffers] + [each["name"] for each in members]
-        self._signature = Signature(
-            reflection["name"],
-            tuple(reflection["workgroup_size"]),
-            reflection["workgroup_bytes"],
-            tuple(each.binding for each in self._buffers),
-            -(-self._immediates["size"] // 4) * 4 if immediates else 0,
-            frozenset(artifact.reflection["features"]),
-            reflection["exact"],
-        )
         self._pack = _packer(members, self._signature.immediate_bytes)
         self._pipelines: dict[object, Pipeline] = {}
 
@@ -172,7 +157,7 @@ class Kernel:
 
     def _check_length(self, device: Device, nbytes: int) -> None:
         """wgpu pads some buffers, and only a kernel that loomc writes for it can allow for that."""
-        if self._ir is None and device.kind == "wgpu" and (nbytes % 4 or not nbytes):
+        if self._origin is None and device.kind == "wgpu" and (nbytes % 4 or not nbytes):
             from loomc.jit.foreign import reads_lengths
 
             if reads_lengths(self._code):
@@ -184,21 +169,9 @@ class Kernel:
 
     def _pipeline(self, device: Device) -> Pipeline:
         if device not in self._pipelines:
-            backend: Any = device._backend
-            if device.kind == "reference" and self._ir:
-                self._pipelines[device] = backend.load_ir(self._ir(False), self._signature)
-            elif device.kind == "wgpu" and self._ir:
-                from loomc.backends import wgsl
-
-                backend.check(self._signature)
-                write = partial(deep_stack(wgsl.emit), self._ir(True))
-                self._pipelines[device] = backend.load_padded(write, self._signature._replace(entry=wgsl.ENTRY))
-            elif self._paired and self._signature.features - device.features == {"f64"}:
-                problem = f"{device.name} has no f64, so kernel '{self._name}' runs on pairs of f32"
-                warn(Diagnostic("warning", f"{problem}, with about 14 digits and the range of f32", None))
-                self._pipelines[device] = self._paired()._pipeline(device)
-            else:
-                self._pipelines[device] = backend.load(self._code, self._signature)
+            backend = device._backend
+            origin = self._origin
+            self._pipelines[device] = origin.load(backend) if origin else backend.load(self._code, self._signature)
         return self._pipelines[device]
 
     def _error(self, name: str, problem: Mismatch) -> Exception:

@@ -5,22 +5,19 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from loomc.diagnostics import Diagnostic, Source, suggest, warn
-from loomc.driver.artifacts import Build
+from loomc.diagnostics import Source, suggest
+from loomc.driver.artifacts import Artifact, Build
 from loomc.driver.job import Job
-from loomc.driver.options import LANGUAGES, Options, language_of
+from loomc.driver.options import LANGUAGES, PRIVATE, Options, language_of
 from loomc.frontends.sources import make_source, read_bytes, read_source
+from loomc.jit import devices
 from loomc.jit.kernel import Kernel
+from loomc.jit.origins import Builds, Origin
 from loomc.jit.recent import Recent
-
-if TYPE_CHECKING:
-    from loomc.dialects.loom import FuncOp
 
 Path = str | os.PathLike[str]
 
@@ -35,22 +32,23 @@ class Module(Mapping[str, Kernel]):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
-    def __init__(self, build: Build, job: Job | None) -> None:
-        self._build = build
-        if job and build.snapshot:
-            job = job._replace(lower=build.snapshot)
+    def __init__(self, build: Build, builds: Builds | None) -> None:
+        self._build, self._builds = build, builds
         self._kernels = {
-            name: Kernel(name, each, job and partial(_ir, job, name), job and partial(_paired, job, name))
-            for name, each in build.kernels.items()
+            name: Kernel(name, each, Origin(builds, name) if builds else None) for name, each in build.kernels.items()
         }
 
     @property
     def spirv(self) -> bytes:
-        return self._build.whole(_ADVICE).spirv
+        return self._whole().spirv
 
     @property
     def reflection(self) -> dict[str, Any]:
-        return copy.deepcopy(self._build.whole(_ADVICE).reflection)
+        return copy.deepcopy(self._whole().reflection)
+
+    def _whole(self) -> Artifact:
+        """As the options ask for it, whichever devices are open."""
+        return (self._builds.get(self._builds.asked) if self._builds else self._build).whole(_ADVICE)
 
     def __getitem__(self, name: str) -> Kernel:
         if name in self._kernels:
@@ -72,17 +70,6 @@ class Module(Mapping[str, Kernel]):
         return f"<module {self._build.source_name}: {', '.join(self._kernels)}>"
 
 
-def _ir(job: Job, name: str, legal: bool) -> FuncOp:
-    """A kernel's IR. Only the devices that do not take SPIR-V need it, so it is made again on request."""
-    with job.compiling(lambda warning: None) as compilation:
-        (compilation.legalized if legal else compilation.optimized)()
-        return next(kernel for kernel in compilation.kernels() if kernel.symbol == name)
-
-
-def _paired(job: Job, name: str) -> Kernel:
-    return build_module(job._replace(options=replace(job.options, f64="df64")), False)[name]
-
-
 def load(path: Path, **options: Any) -> Module:
     """Compile a file, with the options of `compile`, or take a .spv file as it is."""
     name = os.fspath(path)
@@ -98,7 +85,7 @@ def load(path: Path, **options: Any) -> Module:
 def compile(text: str, lang: str = "wgsl", **options: Any) -> Module:
     """Compile source text.
 
-    The options mirror the command line: `defines`, `include`, `entry`, `opt`, `fp`, `f64`,
+    The options mirror the command line: `defines`, `include`, `entry`, `opt`, `target`, `fp`, `f64`,
     `unchecked`, `strict` and `cache`.
     """
     if not isinstance(text, str):
@@ -116,7 +103,7 @@ def _from_source(
 
 
 def make_options(given: Mapping[str, Any], excluded: Sequence[str] = ()) -> Options:
-    known = [name for name in Options.__dataclass_fields__ if name not in excluded]
+    known = [name for name in Options.__dataclass_fields__ if name not in (*excluded, *PRIVATE)]
     if unknown := given.keys() - known:
         near = suggest(min(unknown), [*known, "include", "cache"])
         raise TypeError(f"there is no option '{min(unknown)}'" + (f"; {near}" if near else ""))
@@ -133,8 +120,6 @@ def build_module(job: Job, cached: bool) -> Module:
     key = cached and (job.key, job.source.name)
     if key and (module := _live.get(key)):
         return module
-    found: list[Diagnostic] = []
-    build = job.build(found.append, cached)
-    for warning in found:
-        warn(warning)
-    return _live.put(key, Module(build, job)) if key and build.reusable else Module(build, job)
+    builds = Builds(job, cached, devices.latest())
+    module = Module(builds.first, builds)
+    return _live.put(key, module) if key and builds.first.reusable else module

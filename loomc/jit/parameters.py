@@ -18,12 +18,11 @@ from loomc.runtime.device import Binding, Buffer
 
 
 class BufferParameter:
-    def __init__(self, reflection: Mapping[str, Any]) -> None:
+    def __init__(self, reflection: Mapping[str, Any], binding: Binding) -> None:
         self.name: str = reflection["name"]
         self.layout: Layout = reflection["layout"]
         self.untyped: bool = reflection["untyped"]
-        uniform = reflection["space"] == "uniform"
-        self.binding = Binding(self.name, reflection["group"], reflection["binding"], uniform, reflection["written"])
+        self.binding = binding
         self.scalars = set(layouts.scalars_in(self.layout))
         self.fixed, self.stride = layouts.extent(self.layout)
         #: What repeats in it: the element of its runtime-sized array, or else the whole.

@@ -218,6 +218,8 @@ class _Machine:
             return subgroup(op.data[0], args, mask)
         if isinstance(op, loom.BarrierOp):
             return self.barrier(op, mask)
+        if isinstance(op, loom.RegionOp):
+            return None
         return self.access(op, args[0], args[1:], mask)
 
     def barrier(self, op: Op, mask: Array) -> None:

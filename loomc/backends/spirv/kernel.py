@@ -70,6 +70,8 @@ class KernelWriter(InstructionWriter):
                 self.branch(op, exits)
             elif isinstance(op, loom.LoopOp):
                 self.loop(op)
+            elif isinstance(op, loom.RegionOp):
+                continue
             elif not isinstance(op, loom.Terminator):
                 self.instruction(op)
             elif type(op) in exits:

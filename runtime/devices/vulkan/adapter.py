@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from loomc.runtime.device import Limits
+from loomc.runtime.device import Chip, Limits
 from loomc.runtime.devices.vulkan.api import (
     NULL,
     Handle,
@@ -69,6 +69,12 @@ _OPTIONS = (
         "VK_KHR_shader_integer_dot_product",
         {"integer_dot": "shaderIntegerDotProduct"},
     ),
+    _Option(
+        "PipelineExecutablePropertiesFeaturesKHR",
+        None,
+        "VK_KHR_pipeline_executable_properties",
+        {"statistics": "pipelineExecutableInfo"},
+    ),
     # These have no name of ours. Other compilers' SPIR-V relies on them.
     _Option("VariablePointersFeatures", 1, None, {}),
     _Option("ScalarBlockLayoutFeatures", 2, "VK_EXT_scalar_block_layout", {}),
@@ -123,10 +129,16 @@ class Adapter:
 
     def driver(self) -> str:
         api = f"Vulkan 1.{self.properties.apiVersion >> 12 & 0x3FF}"
-        if self.version < version(1, 2) and "VK_KHR_driver_properties" not in self._extensions:
-            return api
-        driver = self._query("DriverProperties")
-        return f"{api}, {text(driver.driverName)} {text(driver.driverInfo)}"
+        driver = self._driver()
+        return f"{api}, {text(driver.driverName)} {text(driver.driverInfo)}" if driver else api
+
+    def chip(self) -> Chip:
+        driver = self._driver()
+        return Chip(self.properties.vendorID, self.properties.deviceID, text(driver.driverName) if driver else "")
+
+    def _driver(self) -> Handle | None:
+        tells = self.version >= version(1, 2) or "VK_KHR_driver_properties" in self._extensions
+        return self._query("DriverProperties") if tells else None
 
     def identity(self) -> bytes:
         """Changes whenever the driver's compiled pipelines would."""

@@ -63,12 +63,14 @@ class VulkanDevice(Device):
             instance.close()
             raise
         self.name, self.is_gpu, self.limits = adapter.name, adapter.is_gpu, adapter.limits()
-        self.messages = instance.messages
+        self.chip, self.messages = adapter.chip(), instance.messages
         self._max_groups = self.limits.max_groups
         commands = Commands(handle, adapter.family, adapter.version >= version(1, 3), validate)
         queue = self._queue = Queue(commands, adapter.is_gpu)
         self._memory = Memory(queue, adapter)
-        self._pipelines = Pipelines(queue, DiskCache(adapter.identity() + bytes([robust])))
+        self._pipelines = Pipelines(
+            queue, DiskCache(adapter.identity() + bytes([robust])), "statistics" in self.features
+        )
         self._staging = Staging(queue, adapter.memory_types)
         self._sets = DescriptorSets(handle)
         self._owned: set[_Owned] = {self._sets}

@@ -2,35 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
 from loomc.runtime.device import Device, Pipeline, Signature
-from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, round_up, struct, vk
+from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, round_up, struct, text, vk
 from loomc.runtime.devices.vulkan.cache import DiskCache
 from loomc.runtime.devices.vulkan.commands import wide
 from loomc.runtime.devices.vulkan.descriptors import Layout, Slots
 from loomc.runtime.devices.vulkan.queue import Queue
 
+#: What NVIDIA's driver, NVK and RADV call the statistics that have a name of ours.
+_STATISTICS = dict.fromkeys(("Register Count", "Number of GPRs", "VGPRs"), "registers")
+_STATISTICS |= dict.fromkeys(("Local Memory Size", "SLM Size", "Scratch size"), "local_bytes")
+
 
 class VulkanPipeline(Pipeline):
-    def __init__(
-        self, device: Device, signature: Signature, layout: Layout, handle: Handle, drop: Callable[[], None]
-    ) -> None:
+    def __init__(self, device: Device, signature: Signature, layout: Layout, handle: Handle, owner: Pipelines) -> None:
         super().__init__(device, signature)
         self.layout, self.argument = layout, wide(handle)
         self.immediate_bytes = signature.immediate_bytes
         #: Push constants come in whole words.
         self.padding = bytes(layout.immediate_bytes - signature.immediate_bytes)
-        self._drop = drop
+        self._handle, self._owner = handle, owner
+
+    def statistics(self) -> dict[str, int]:
+        # NVIDIA's driver sets bits in the upper half of the local memory's size.
+        found = self._owner.statistics(self._handle)
+        return {ours: found[theirs] & 0xFFFFFFFF for theirs, ours in _STATISTICS.items() if theirs in found}
 
     def __del__(self) -> None:
-        self._drop()
+        self._owner.drop(self._handle)
 
 
 class Pipelines:
-    def __init__(self, queue: Queue, cache: DiskCache) -> None:
+    def __init__(self, queue: Queue, cache: DiskCache, has_statistics: bool) -> None:
+        self._flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if has_statistics else 0
         self._queue, self._device, self._cache = queue, queue.device, cache
         self._layouts: dict[tuple[Slots, int], Layout] = {}
         self._live: set[Handle] = set()
@@ -46,9 +53,28 @@ class Pipelines:
             # The driver may take seconds, during which other threads can dispatch and compile.
             handle = self._compile(code, signature.entry, layout)
             self._live.add(handle)
-        return VulkanPipeline(
-            device, signature, layout, handle, partial(self._queue.defer, partial(self._release, handle))
+        return VulkanPipeline(device, signature, layout, handle, self)
+
+    def drop(self, handle: Handle) -> None:
+        self._queue.defer(partial(self._release, handle))
+
+    def statistics(self, handle: Handle) -> dict[str, int]:
+        """The driver's whole numbers about a pipeline, under its own names."""
+        if not self._flags:
+            return {}
+        with self._queue.visit():
+            name = "vkGetPipelineExecutableStatisticsKHR"
+            query = ffi.cast(f"PFN_{name}", lib.vkGetDeviceProcAddr(self._device, name.encode()))
+            info, count = struct("PipelineExecutableInfoKHR", pipeline=handle), ffi.new("uint32_t*")
+            check(query(self._device, info, count, NULL), "count a pipeline's statistics")
+            blank = {"sType": vk.VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR}
+            found = ffi.new("VkPipelineExecutableStatisticKHR[]", [blank] * count[0])
+            check(query(self._device, info, count, found), "read a pipeline's statistics")
+        whole = (
+            vk.VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_UINT64_KHR,
+            vk.VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_INT64_KHR,
         )
+        return {text(each.name): each.value.u64 for each in found if each.format in whole}
 
     def destroy(self) -> None:
         for handle in list(self._live):
@@ -75,7 +101,7 @@ class Pipelines:
             stage = struct(
                 "PipelineShaderStageCreateInfo", stage=vk.VK_SHADER_STAGE_COMPUTE_BIT, module=module, pName=name
             )
-            info = struct("ComputePipelineCreateInfo", stage=stage[0], layout=layout.handle)
+            info = struct("ComputePipelineCreateInfo", flags=self._flags, stage=stage[0], layout=layout.handle)
             made = ffi.new("VkPipeline*")
             check(lib.vkCreateComputePipelines(device, cache, 1, info, NULL, made), f"compile kernel '{entry}'")
             if stored is None and (data := self._contents(cache)):

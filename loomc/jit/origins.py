@@ -1,0 +1,101 @@
+"""Compiles a module's source again, as each device needs it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from loomc import targets
+from loomc.diagnostics import Diagnostic, warn
+from loomc.driver.artifacts import Artifact, Build
+from loomc.driver.job import Job
+from loomc.driver.options import Options
+from loomc.driver.workspace import deep_stack
+from loomc.runtime.device import Binding, Device, Pipeline, Signature
+
+if TYPE_CHECKING:
+    from loomc.dialects.loom import FuncOp
+
+
+def signature_of(artifact: Artifact) -> Signature:
+    entry = artifact.reflection["entry_points"][0]
+    return Signature(
+        entry["name"],
+        tuple(entry["workgroup_size"]),
+        entry["workgroup_bytes"],
+        tuple(
+            Binding(each["name"], each["group"], each["binding"], each["space"] == "uniform", each["written"])
+            for each in entry["bindings"]
+        ),
+        -(-entry["immediates"]["layout"]["size"] // 4) * 4 if entry["immediates"] else 0,
+        frozenset(artifact.reflection["features"]),
+        entry["exact"],
+    )
+
+
+class Builds:
+    """One source, and what it has compiled to under the options that devices have called for."""
+
+    def __init__(self, job: Job, cached: bool, likely: Device | None) -> None:
+        """The first build finds the errors and the interface. It suits the likely device, to save another."""
+        self.asked, self._cached = job.options, cached
+        options = self.suited(likely) if likely else self.asked
+        found: list[Diagnostic] = []
+        self.first = job._replace(options=options).build(found.append, cached)
+        for warning in found:
+            warn(warning)
+        self._job = job._replace(lower=self.first.snapshot) if self.first.snapshot else job
+        self._known = [(options, self.first)]
+
+    def suited(self, device: Device) -> Options:
+        """A target that was asked for stays, but for what would be wrong on the device."""
+        own = targets.for_device(device)
+        name = self.asked.target or own
+        wanted = targets.TARGETS[name]
+        lacking = ("dot4",) * (wanted.dot4 and "integer_dot" not in device.features)
+        lacking += ("fuses",) * (wanted.fuses and not targets.TARGETS[own].fuses)
+        return replace(self.asked, target=self.asked.target if wanted is targets.GENERIC else name, lacking=lacking)
+
+    def get(self, options: Options) -> Build:
+        found = next((build for known, build in self._known if known == options), None)
+        if found is None:
+            # The source's own warnings have been given.
+            fresh = replace(options, target=self.asked.target, lacking=(), disable=()) != self.asked
+            job = self._job._replace(options=options)
+            found = job.build(warn if fresh else lambda warning: None, self._cached and self.first.reusable)
+            self._known.append((options, found))
+        return found
+
+    def ir(self, name: str, options: Options, legal: bool) -> FuncOp:
+        """Only the devices that do not take SPIR-V need a kernel's IR, so it is made again on request."""
+        with self._job._replace(options=options).compiling(lambda warning: None) as compilation:
+            (compilation.legalized if legal else compilation.optimized)()
+            return next(kernel for kernel in compilation.kernels() if kernel.symbol == name)
+
+
+class Origin(NamedTuple):
+    """Where a kernel came from."""
+
+    builds: Builds
+    name: str
+
+    def load(self, device: Any) -> Pipeline:
+        builds, name = self
+        options = builds.suited(device)
+        if device.kind == "reference":
+            signature = signature_of(builds.first.kernels[name])
+            return cast(Pipeline, device.load_ir(builds.ir(name, options, False), signature))
+        artifact = builds.get(options).kernels[name]
+        signature = signature_of(artifact)
+        if device.kind == "wgpu":
+            from loomc.backends import wgsl
+
+            device.check(signature)
+            write = partial(deep_stack(wgsl.emit), builds.ir(name, options, True))
+            return cast(Pipeline, device.load_padded(write, signature._replace(entry=wgsl.ENTRY)))
+        if signature.features - device.features == {"f64"}:
+            problem = f"{device.name} has no f64, so kernel '{name}' runs on pairs of f32"
+            warn(Diagnostic("warning", f"{problem}, with about 14 digits and the range of f32", None))
+            artifact = builds.get(replace(options, f64="df64")).kernels[name]
+        return cast(Pipeline, device.load(artifact.spirv, signature_of(artifact)))

@@ -1,0 +1,86 @@
+"""The machines that code can be tuned for, as data, and which of them a device is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+
+class Latencies(NamedTuple):
+    """Cycles until a result can be used."""
+
+    arithmetic: int
+    f64: int
+    #: Division, roots and transcendentals.
+    special: int
+    workgroup: int
+    memory: int
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    #: The 32-bit registers that one invocation can hold without spilling.
+    registers: int
+    #: Those of one compute unit, which all its invocations share.
+    register_file: int
+    latencies: Latencies
+    subgroup_size: int = 32
+    #: Workgroup memory's banks, each 4 bytes wide.
+    banks: int = 32
+    #: Whether `Fma` is known to round once, in f32 and f64. Code that counts on it is wrong elsewhere.
+    fuses: bool = False
+    #: Whether it has an instruction for the dot product of four bytes.
+    dot4: bool = False
+    #: The passes that help nowhere on it.
+    off: frozenset[str] = frozenset()
+
+
+GENERIC = Target("generic", 128, 65536, Latencies(4, 16, 20, 30, 400))
+_VOLTA = Target("volta", 255, 65536, Latencies(4, 8, 18, 19, 400), fuses=True, dot4=True)
+
+TARGETS = {
+    each.name: each
+    for each in (
+        GENERIC,
+        _VOLTA,
+        replace(_VOLTA, name="turing", latencies=Latencies(4, 48, 18, 22, 450)),
+        replace(_VOLTA, name="ampere", latencies=Latencies(4, 48, 18, 23, 470)),
+        replace(_VOLTA, name="ada", latencies=Latencies(4, 48, 18, 30, 540)),
+        replace(_VOLTA, name="hopper", latencies=Latencies(4, 8, 18, 29, 480)),
+        replace(_VOLTA, name="nvk", fuses=False),
+        Target("rdna", 256, 131072, Latencies(5, 22, 10, 40, 500), dot4=True),
+        Target("lavapipe", 64, 65536, Latencies(4, 4, 14, 20, 20), subgroup_size=8, banks=1),
+    )
+}
+
+_NVIDIA, _AMD = 0x10DE, 0x1002
+#: NVIDIA's PCI device numbers: where each run of one generation's starts. Later chips count as the last one's.
+_GENERATIONS = (
+    (0x0000, "generic"),
+    (0x1D80, "volta"),
+    (0x1E00, "turing"),
+    (0x2080, "ampere"),
+    (0x2180, "turing"),
+    (0x2200, "ampere"),
+    (0x2300, "hopper"),
+    (0x2400, "ampere"),
+    (0x2680, "ada"),
+)
+
+
+class _Device(Protocol):
+    @property
+    def chip(self) -> tuple[int, int, str]: ...
+
+
+def for_device(device: _Device) -> str:
+    """The name of the target that suits a device."""
+    vendor, number, driver = device.chip
+    if driver == "llvmpipe":
+        return "lavapipe"
+    if vendor == _NVIDIA:
+        if driver == "NVK":
+            return "nvk"
+        return next(name for start, name in reversed(_GENERATIONS) if number >= start)
+    return "rdna" if vendor == _AMD else GENERIC.name

@@ -24,7 +24,8 @@ from loomc.passes.support import folding, ranges
 
 ROWS = 256
 INTEGERS = (I32, U32, I64, U64)
-OPS = arith.OPS
+#: `test_precision_builtins.py` checks the others.
+OPS = {name: kind for name, kind in arith.OPS.items() if not kind.name.startswith("precision.")}
 FEATURES = {F16: {"f16", "storage16"}, F64: {"f64"}, I64: {"int64"}, U64: {"int64"}}
 
 

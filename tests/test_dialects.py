@@ -8,6 +8,7 @@ import pytest
 from loomc.diagnostics import CompileError, Source
 from loomc.dialects import loom, types
 from loomc.dialects.bitwise import Bitwise
+from loomc.dialects.precision import Precision
 from loomc.dialects.text import parse_module, print_module
 from loomc.dialects.verifier import verify
 
@@ -21,7 +22,7 @@ def parse(text):
 
 def test_the_lit_files_show_every_op():
     shown = {op.name for path in SAMPLES for op in loom.top_level(parse(path.read_text())).everything()}
-    assert shown == {op.name for dialect in (loom.Loom, Bitwise) for op in dialect.operations}
+    assert shown == {op.name for dialect in (loom.Loom, Bitwise, Precision) for op in dialect.operations}
 
 
 def test_the_lit_files_show_every_scalar_and_space():

@@ -15,6 +15,7 @@ from loomc.passes.inline import InlinePass
 from loomc.passes.legalize_arithmetic import LegalizeArithmeticPass
 from loomc.passes.localize_privates import LocalizePrivatesPass
 from loomc.passes.lower_bitwise import LowerBitwisePass
+from loomc.passes.lower_precision import LowerPrecisionPass
 from loomc.passes.lower_switches import LowerSwitchesPass
 from loomc.passes.mark_exact import MarkExactPass
 from loomc.passes.simplify import SimplifyPass
@@ -40,10 +41,11 @@ def normalize(options: Options) -> list[ModulePass]:
 
 def optimize(options: Options) -> list[ModulePass]:
     """What every device gains from. The reference device runs the result."""
+    lowerings = [LowerPrecisionPass(fuses=options.machine.fuses), LowerBitwisePass(dot4=options.machine.dot4)]
     if options.opt == 0:
-        return [LowerBitwisePass()]
+        return [*lowerings]
     simplify = SimplifyPass(fast=options.fp == "fast")
-    passes = [LowerBitwisePass(), LocalizePrivatesPass(), *_TO_REGISTERS, simplify, DcePass()]
+    passes = [*lowerings, LocalizePrivatesPass(), *_TO_REGISTERS, simplify, DcePass()]
     # Unrolling makes indices constant, which frees arrays for SSA, whose values may bound further loops.
     passes += [UnrollPass(), *_TO_REGISTERS, simplify] * (2 if options.opt == 2 else 0)
     # Dead users must go before fusion, which takes only products that have one user.

@@ -19,6 +19,7 @@ NAMES = (
     "legalize-arithmetic",
     "localize-privates",
     "lower-bitwise",
+    "lower-precision",
     "lower-switches",
     "mark-exact",
     "merge-returns",

@@ -194,10 +194,13 @@ class ModuleWriter:
     def assemble(self) -> bytes:
         words = [numbers.MAGIC, numbers.VERSION_1_3, 0, self._bound, 0]
         needed = [numbers.CAPABILITIES[each] for each in self.features if each in numbers.CAPABILITIES]
+        needed += [numbers.DOT_OF_PACKED_BYTES] * ("integer_dot" in self.features)
         for capability in (numbers.SHADER, *sorted(needed)):
             put(words, "OpCapability", capability)
         if "f32_atomics" in self.features:
             put(words, "OpExtension", *text("SPV_EXT_shader_atomic_float_add"))
+        if "integer_dot" in self.features:
+            put(words, "OpExtension", *text("SPV_KHR_integer_dot_product"))
         put(words, "OpExtInstImport", self.glsl, *text("GLSL.std.450"))
         put(words, "OpMemoryModel", numbers.LOGICAL, numbers.GLSL450)
         for section in (self.entry_points, self.modes, self.names, self.decorations, self.declarations, self.code):

@@ -173,3 +173,36 @@ loom.func<name = doubles> (%d: f64) {
   %erfc = loom.erfc(%d) : f64
   loom.return
 }
+
+// CHECK:      loom.func<name = narrow> (%x: f32, %v: vec2<f32>, %w: u32) {
+// CHECK-NEXT:   %half = precision.round_f16(%x) : f32
+// CHECK-NEXT:   %word = precision.pack_bf16(%v) : u32
+// CHECK-NEXT:   %pair = precision.unpack_bf16(%w) : vec2<f32>
+// CHECK-NEXT:   %sum = precision.sum_error(%x, %x) : f32
+// CHECK-NEXT:   %product = precision.product_error(%v, %v) : vec2<f32>
+// CHECK-NEXT:   %nibbles = precision.unpack_i4(%w) : array<i32, 8>
+// CHECK-NEXT:   %nibblesword = precision.pack_i4(%nibbles) : u32
+// CHECK-NEXT:   %nibblesdot = precision.dot_i4(%w, %w) : i32
+// CHECK-NEXT:   %trits = precision.unpack_ternary(%w) : array<i32, 16>
+// CHECK-NEXT:   %tritsword = precision.pack_ternary(%trits) : u32
+// CHECK-NEXT:   %tritsdot = precision.dot_ternary(%w, %w) : i32
+// CHECK-NEXT:   %signs = precision.unpack_sign(%w) : array<i32, 32>
+// CHECK-NEXT:   %signsword = precision.pack_sign(%signs) : u32
+// CHECK-NEXT:   %signsdot = precision.dot_sign(%w, %w) : i32
+loom.func<name = narrow> (%x: f32, %v: vec2<f32>, %w: u32) {
+  %half = precision.round_f16(%x) : f32
+  %word = precision.pack_bf16(%v) : u32
+  %pair = precision.unpack_bf16(%w) : vec2<f32>
+  %sum = precision.sum_error(%x, %x) : f32
+  %product = precision.product_error(%v, %v) : vec2<f32>
+  %nibbles = precision.unpack_i4(%w) : array<i32, 8>
+  %nibblesword = precision.pack_i4(%nibbles) : u32
+  %nibblesdot = precision.dot_i4(%w, %w) : i32
+  %trits = precision.unpack_ternary(%w) : array<i32, 16>
+  %tritsword = precision.pack_ternary(%trits) : u32
+  %tritsdot = precision.dot_ternary(%w, %w) : i32
+  %signs = precision.unpack_sign(%w) : array<i32, 32>
+  %signsword = precision.pack_sign(%signs) : u32
+  %signsdot = precision.dot_sign(%w, %w) : i32
+  loom.return
+}

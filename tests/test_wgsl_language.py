@@ -371,6 +371,33 @@ def test_every_part_of_a_workgroup_struct_starts_as_zeros(device):
     assert run(source, device, 7 * 300, groups=300) == [12] * 7 * 300
 
 
+@pytest.mark.parametrize("opt", [0, 2])
+@pytest.mark.parametrize("space", ["workgroup", "private"])
+def test_writing_a_bool_leaves_its_neighbours(device, space, opt):
+    source = f"""
+        struct Flags {{ first: bool, second: bool, lanes: vec3<bool>, n: u32, rest: array<bool, 3> }}
+        var<{space}> flags: array<Flags, 2>;
+        var<{space}> alone: vec2<bool>;
+        var<private> preset = array(true, false);
+        var<private> yes = true;
+        {MAIN} {{
+            let one = out[0] + 1;
+            flags[one] = Flags(false, yes, vec3(preset[one], false, yes), 5, array(false, false, preset[one - 1]));
+            let p = &flags[one];
+            p.rest[one] = true;
+            p.rest[one - 1] = !p.rest[one];
+            p.lanes[one] = p.second;
+            p.first = p.lanes.x;
+            alone[one] = true;
+            var own = *p;
+            own.rest[one + 1] &= alone.y;
+            let bits = array(own.first, own.second, own.lanes.x, own.lanes.y, own.lanes.z, own.rest[0], own.rest[1],
+                             own.rest[2], alone.x, alone.y, any(flags[0].lanes));
+            for (var i = 0u; i < 11 * one; i++) {{ out[i] = u32(bits[i]); }}
+        }}"""
+    assert run(source, device, 11, opt=opt) == [0, 1, 0, 1, 1, 0, 1, 1, 0, 1, 0]
+
+
 GRAPHICS = """
     @group(0) @binding(0) var picture: texture_2d<f32>;
     @group(0) @binding(1) var smoothing: sampler;

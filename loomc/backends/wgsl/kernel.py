@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from loomc.backends.wgsl.arithmetic import expression
-from loomc.backends.wgsl.declarations import Declarations, unsupported
+from loomc.backends.wgsl.declarations import Declarations, from_stored, to_stored, unsupported
 from loomc.dialects import arith, loom
 from loomc.dialects.core import Block, Op, Value
 from loomc.dialects.types import F32, Atomic, Sequential, Struct, Type, Vector, component_types
@@ -124,9 +124,11 @@ class _Writer:
         if isinstance(op, loom.BuiltinOp):
             return self.builtin(op.data)
         if isinstance(op, loom.ConstructOp):
-            return f"{self.module.type(op.result.type)}({', '.join(args)})"
+            return self.module.construct(op.result.type, args)
         if isinstance(op, loom.ExtractOp):
-            return f"{args[0]}.m{op.data}" if isinstance(op.args[0].type, Struct) else f"{args[0]}[{op.data}]"
+            whole = op.args[0].type
+            part = f"{args[0]}.m{op.data}" if isinstance(whole, Struct) else f"{args[0]}[{op.data}]"
+            return from_stored(op.result.type, part) if whole.is_aggregate else part
         if isinstance(op, loom.UniformOp):
             return args[0]
         if isinstance(op, loom.LengthOp):
@@ -139,7 +141,7 @@ class _Writer:
             is_struct = isinstance(loom.pointer_type(op.args[0]).pointee, Struct)
             self.names[op.result] = f"{args[0]}.m{op.args[1].constant}" if is_struct else f"{args[0]}[{args[1]}]"
         elif isinstance(op, loom.VarOp):
-            self.lines.append(f"var {self.name(op.result)} = {args[0]};")
+            self.lines.append(f"var {self.name(op.result)} = {to_stored(op.args[0].type, args[0])};")
         else:
             scopes = ["subgroup"] if "subgroup" in op.data else op.data or ["workgroup"]
             self.lines += [f"{scope}Barrier();" for scope in scopes]
@@ -187,7 +189,7 @@ class _Writer:
                 return self.atomic_on_bits(op, operation, place, values)
             text = f"atomic{_camel(operation)}({', '.join([f'&{place}', *values])})"
         else:
-            text = " = ".join(args)
+            text = f"{place} = {to_stored(held, values[0])}" if values else from_stored(held, place)
         if not op.outputs:
             self.lines.append(f"{text};")
         return text if op.outputs else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import statistics
 import sys
 from collections.abc import Callable, Iterator
@@ -10,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from environment import small_and_cupy
 from overheads import REPEATS, median_seconds
-from peers import Lacking, import_cupy
 
 import loomc
 from loomc.lib import ops
@@ -206,13 +205,7 @@ def figures(device: loomc.Device, cupy: Any, small: bool) -> Iterator[Figure]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--small", action="store_true", help="use sizes that suit a CPU")
-    small = parser.parse_args().small
-    try:
-        cupy = import_cupy()
-    except Lacking:
-        cupy = None
+    small, cupy = small_and_cupy(__doc__)
     try:
         device = loomc.device()
     except DeviceUnavailable as error:

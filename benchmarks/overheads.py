@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import statistics
 import sys
 from collections.abc import Callable, Iterator
@@ -10,7 +9,8 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-from peers import Lacking, compile_glsl, import_cupy, upload
+from environment import Lacking, small_and_cupy
+from peers import compile_glsl, upload
 
 from loomc.runtime import Device, DeviceUnavailable
 from loomc.runtime.device import Binding, Signature
@@ -98,13 +98,7 @@ def transfers(device: Device, cupy: Any, nbytes: int) -> Iterator[Figure]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--small", action="store_true", help="use sizes that suit a CPU")
-    small = parser.parse_args().small
-    try:
-        cupy = import_cupy()
-    except Lacking:
-        cupy = None
+    small, cupy = small_and_cupy(__doc__)
     try:
         device = open_device("vulkan")
         figures = list(launches(device, cupy, 200 if small else 10_000))

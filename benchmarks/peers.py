@@ -7,54 +7,82 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
+from environment import Lacking, import_cupy
 from problems import Array, Kernel, Problem
+from webgpu import WebGpuTrial
 
+from loomc.driver.job import Job
+from loomc.driver.options import Options
+from loomc.frontends.sources import read_source
 from loomc.runtime import Device, DeviceUnavailable
-from loomc.runtime.device import Binding, Buffer, Pipeline, Signature
+from loomc.runtime.device import Binding, Buffer, Recording, Signature
 from loomc.runtime.devices import open_device
 
 
-class Lacking(Exception):
-    """This machine cannot run a peer."""
-
-
 class Trial(Protocol):
-    """A compiled kernel with its inputs in place and its outputs poisoned."""
+    """A compiled kernel with its inputs in place."""
 
     device_name: str
+    #: An invocation's "registers" and "local_bytes", where the driver tells.
+    statistics: dict[str, int]
+
+    def outputs(self) -> list[Array]:
+        """What one dispatch makes of the problem's outputs. It is called once, before `run`."""
 
     def run(self, count: int) -> float:
         """The seconds, by the device's clock, that this many dispatches take."""
 
-    def outputs(self) -> list[Array]: ...
+
+class Resident:
+    """A problem on the Vulkan device, which any number of binaries can take turns on."""
+
+    def __init__(self, kernel: Kernel, problem: Problem) -> None:
+        self.device = device = vulkan_device()
+        if missing := kernel.features - device.features:
+            raise Lacking(f"{device.name} lacks {', '.join(sorted(missing))}")
+        self.signature, self.groups = _signature(kernel, problem), problem.groups
+        self._initial = [upload(device, each) for each in problem.outputs]
+        self._outputs = [device.allocate(each.nbytes) for each in problem.outputs]
+        self._found = [np.empty_like(each) for each in problem.outputs]
+        inputs, uniforms = ([upload(device, each) for each in arrays] for arrays in (problem.inputs, problem.uniforms))
+        self.buffers = [*inputs, *self._outputs, *uniforms]
+
+    def reset(self) -> None:
+        for initial, output in zip(self._initial, self._outputs, strict=True):
+            self.device.copy(initial, 0, output, 0, output.nbytes)
+
+    def read(self) -> list[Array]:
+        """The outputs, in arrays that the next call overwrites."""
+        for output, found in zip(self._outputs, self._found, strict=True):
+            self.device.read(output, found)
+        return self._found
 
 
-class DeviceTrial:
-    def __init__(self, pipeline: Pipeline, problem: Problem) -> None:
-        self._pipeline, self._problem, self._device = pipeline, problem, pipeline.device
-        self.device_name = self._device.name
-        self._buffers = [upload(self._device, each) for each in (*problem.inputs, *problem.outputs, *problem.uniforms)]
+class SpirvTrial:
+    def __init__(self, code: bytes, resident: Resident) -> None:
+        self._resident, self._device = resident, resident.device
+        self._pipeline = self._device.load(code, resident.signature)
+        self._recordings: dict[int, Recording] = {}
+        self.device_name, self.statistics = self._device.name, self._pipeline.statistics()
+
+    def outputs(self) -> list[Array]:
+        self._resident.reset()
+        self._dispatch(1)
+        return self._resident.read()
 
     def run(self, count: int) -> float:
         device = self._device
+        if count not in self._recordings:
+            self._recordings[count] = device.record(lambda: self._dispatch(count))
+        return device.time(lambda: device.replay(self._recordings[count]))
 
-        def work() -> None:
-            for _ in range(count):
-                device.dispatch(self._pipeline, self._buffers, b"", self._problem.groups)
-
-        recording = device.record(work)
-        return device.time(lambda: device.replay(recording))
-
-    def outputs(self) -> list[Array]:
-        found = [np.empty_like(each) for each in self._problem.outputs]
-        for buffer, out in zip(self._buffers[len(self._problem.inputs) :], found, strict=False):
-            self._device.read(buffer, out)
-        return found
+    def _dispatch(self, count: int) -> None:
+        for _ in range(count):
+            self._device.dispatch(self._pipeline, self._resident.buffers, b"", self._resident.groups)
 
 
 class CudaTrial:
@@ -62,12 +90,14 @@ class CudaTrial:
         self._cupy = cupy = import_cupy()
         self.device_name: str = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
         self._function = cupy.RawKernel(kernel.source("cu").read_text(), kernel.name, tuple(_macros(problem.defines)))
+        self.statistics = {"registers": self._function.num_regs, "local_bytes": self._function.local_size_bytes}
         self._outputs = [cupy.asarray(each) for each in problem.outputs]
-        self._launch = (
-            problem.groups,
-            kernel.workgroup_size,
-            (*map(cupy.asarray, problem.inputs), *self._outputs, *problem.parameters),
-        )
+        arguments = *map(cupy.asarray, problem.inputs), *self._outputs, *problem.parameters
+        self._launch = problem.groups, kernel.workgroup_size, arguments
+
+    def outputs(self) -> list[Array]:
+        self._function(*self._launch)
+        return [each.get() for each in self._outputs]
 
     def run(self, count: int) -> float:
         start, end = self._cupy.cuda.Event(), self._cupy.cuda.Event()
@@ -78,31 +108,24 @@ class CudaTrial:
         end.synchronize()
         return float(self._cupy.cuda.get_elapsed_time(start, end)) / 1e3
 
-    def outputs(self) -> list[Array]:
-        return [each.get() for each in self._outputs]
+
+#: The peers that run what they compile. The others give SPIR-V.
+SELF_CONTAINED: dict[str, Callable[[Kernel, Problem], Trial]] = {
+    "naga": functools.partial(WebGpuTrial, "wgpu"),
+    "tint": functools.partial(WebGpuTrial, "wgpudawn"),
+    "cuda": CudaTrial,
+}
+RIVALS = ("naga", "tint", "glslang", "cuda")
+PEERS = ("loomc", *RIVALS)
 
 
-def through_loomc(kernel: Kernel, problem: Problem) -> Trial:
-    compiler: Any = import_module("loomc")
-    return from_spirv(compiler.load(kernel.source("wgsl"), defines=problem.defines).spirv, kernel, problem)
-
-
-def through_naga(kernel: Kernel, problem: Problem) -> Trial:
-    device: Any = _device_for("wgpu", kernel)
-    pipeline = device.load_wgsl(kernel.source("wgsl").read_text(), _signature(kernel, problem), problem.defines)
-    return DeviceTrial(pipeline, problem)
-
-
-def through_glslang(kernel: Kernel, problem: Problem) -> Trial:
-    return from_spirv(compile_glsl(kernel.source("comp").read_text(), problem.defines), kernel, problem)
-
-
-def from_spirv(code: bytes, kernel: Kernel, problem: Problem) -> Trial:
-    return DeviceTrial(_device_for("vulkan", kernel).load(code, _signature(kernel, problem)), problem)
-
-
-Peer = Callable[[Kernel, Problem], Trial]
-PEERS: dict[str, Peer] = {"loomc": through_loomc, "naga": through_naga, "glslang": through_glslang, "cuda": CudaTrial}
+def compile_wgsl(path: Path, options: Options) -> bytes:
+    """Through loomc. Any exception comes back as its text, since this runs in another process."""
+    try:
+        build = Job(read_source(str(path)), "wgsl", options).build(lambda warning: None, cached=False)
+    except Exception as error:
+        raise RuntimeError(f"{type(error).__name__}: {error}") from None
+    return build.kernels["main"].spirv
 
 
 def compile_glsl(source: str, defines: Mapping[str, int]) -> bytes:
@@ -112,28 +135,9 @@ def compile_glsl(source: str, defines: Mapping[str, int]) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         text, binary = Path(folder, "kernel.comp"), Path(folder, "kernel.spv")
         text.write_text(source)
-        command = [
-            program,
-            "-V",
-            "--quiet",
-            "--target-env",
-            "vulkan1.1",
-            *_macros(defines),
-            "-o",
-            str(binary),
-            str(text),
-        ]
-        subprocess.run(command, check=True)
+        flags = "-V", "--quiet", "--target-env", "vulkan1.1", *_macros(defines)
+        subprocess.run([program, *flags, "-o", str(binary), str(text)], check=True)
         return binary.read_bytes()
-
-
-def import_cupy() -> Any:
-    try:
-        cupy = import_module("cupy")
-        cupy.cuda.Device().synchronize()
-    except (ImportError, RuntimeError) as error:
-        raise Lacking(f"CuPy cannot reach a CUDA device ({error})") from None
-    return cupy
 
 
 def upload(device: Device, array: Array) -> Buffer:
@@ -142,24 +146,18 @@ def upload(device: Device, array: Array) -> Buffer:
     return buffer
 
 
-_shared_device = functools.cache(open_device)
-
-
-def _device_for(kind: str, kernel: Kernel) -> Device:
+@functools.cache
+def vulkan_device() -> Device:
     try:
-        device = _shared_device(kind)
+        return open_device("vulkan")
     except DeviceUnavailable as error:
         raise Lacking(str(error)) from None
-    if missing := kernel.features - device.features:
-        raise Lacking(f"{device.name} lacks {', '.join(sorted(missing))}")
-    return device
 
 
 def _signature(kernel: Kernel, problem: Problem) -> Signature:
-    first = len(problem.inputs)
-    bindings = tuple(Binding(f"binding {at}", 0, at, False, at >= first) for at in range(first + len(problem.outputs)))
-    bindings += tuple(Binding("params", 0, len(bindings), True, False) for _ in problem.uniforms)
-    return Signature("main", kernel.workgroup_size, kernel.workgroup_bytes, bindings, 0, kernel.features)
+    roles = ["input"] * len(problem.inputs) + ["output"] * len(problem.outputs) + ["uniform"] * len(problem.uniforms)
+    bindings = (Binding(f"binding {at}", 0, at, role == "uniform", role == "output") for at, role in enumerate(roles))
+    return Signature("main", kernel.workgroup_size, kernel.workgroup_bytes, tuple(bindings), 0, kernel.features)
 
 
 def _macros(defines: Mapping[str, int]) -> list[str]:

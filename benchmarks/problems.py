@@ -233,7 +233,8 @@ def quadrature(count: int, rng: Generator) -> Problem:
 
 
 F64 = frozenset({"f64"})
-_NO_F64_FUNCTIONS = {
+_NO_F64 = {"tint": "it has no f64"}
+_NO_F64_FUNCTIONS = _NO_F64 | {
     "naga": "it emits invalid SPIR-V for exp, log, sin, cos and pow in f64",
     "glslang": "GLSL has no exp, log, sin, cos or pow in double",
 }
@@ -243,12 +244,12 @@ KERNELS = {
     each.name: each
     for each in (
         Kernel("sgemm", sgemm, 4096, 256, (256, 1, 1), 1e-4, workgroup_bytes=8192),
-        Kernel("plaquette", plaquette, 32, 8, (64, 1, 1), 1e-12, features=F64),
+        Kernel("plaquette", plaquette, 32, 8, (64, 1, 1), 1e-12, features=F64, unable=_NO_F64),
         Kernel("stencil", stencil, 384, 45, (32, 4, 2), 1e-5),
         Kernel("transpose", transpose, 8192, 300, (32, 8, 1), 0, workgroup_bytes=4096),
         Kernel("reduction", reduction, 1 << 27, 1 << 17, (256, 1, 1), 2e-6, workgroup_bytes=1024),
         Kernel("nbody", nbody, 1 << 16, 1001, (256, 1, 1), 2e-4),
-        Kernel("jacobi", jacobi, 1 << 18, 1001, (64, 1, 1), 1e-12, features=F64),
+        Kernel("jacobi", jacobi, 1 << 18, 1001, (64, 1, 1), 1e-12, features=F64, unable=_NO_F64),
         Kernel("softmax", softmax, 4096, 300, (256, 1, 1), 2e-5, workgroup_bytes=1024),
         Kernel("histogram", histogram, 1 << 27, 1 << 17, (256, 1, 1), 0, workgroup_bytes=1024),
         Kernel("quadrature", quadrature, 1 << 20, 1001, (256, 1, 1), 1e-12, features=F64, unable=_NO_F64_FUNCTIONS),

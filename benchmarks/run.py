@@ -6,83 +6,90 @@ The exit status is 1 if a result is wrong or a peer fails, or if nothing could b
 from __future__ import annotations
 
 import argparse
-import math
-import statistics
+import json
+import multiprocessing
 import sys
-from functools import partial
+from collections.abc import Sequence
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-from peers import PEERS, Lacking, Peer, from_spirv
+import report
+import roofline
+from contest import Contest, Entries, Pace
+from environment import Lacking, sized_parser
+from peers import PEERS, SELF_CONTAINED, compile_glsl, compile_wgsl, vulkan_device
 from problems import KERNELS, Kernel, Problem
 
-from loomc.runtime import DeviceError
-
-_BATCHES = 5
-#: Long enough to hide the cost of a submission, and for a GPU's clock to rise.
-_BATCH_SECONDS = 0.1
-_MOST_DISPATCHES = 1000
+from loomc import targets
+from loomc.driver.options import OPTIONAL_PASSES, Options
 
 
-class Row(NamedTuple):
-    peer: str
-    device: str
-    error: float
-    #: For a dispatch, in each batch. A wrong result is not timed.
-    seconds: list[float]
+def prepare(kernels: Sequence[Kernel], options: argparse.Namespace) -> dict[str, tuple[Problem, Entries]]:
+    """All problems and binaries, made side by side and finished, so that nothing competes with the timing."""
+    # A process that has opened a driver must not fork.
+    processes = ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn"))
+
+    def one(kernel: Kernel) -> tuple[Problem, Entries]:
+        problem, entries = kernel.prepare(options.small), dict[str, Future[bytes] | None]()
+        wgsl, asked = kernel.source("wgsl"), Options(defines=problem.defines, target=options.target)
+        contested = kernel.name in KERNELS
+        for peer in options.peers if contested else ["loomc"]:
+            if peer in SELF_CONTAINED or peer in kernel.unable:
+                entries[peer] = None
+            elif peer == "glslang":
+                entries[peer] = threads.submit(compile_glsl, kernel.source("comp").read_text(), problem.defines)
+            else:
+                entries[peer] = processes.submit(compile_wgsl, wgsl, asked)
+        for name in options.passes if contested else ():
+            entries[report.WITHOUT + name] = processes.submit(compile_wgsl, wgsl, replace(asked, disable=(name,)))
+        for name, path in options.spirv:
+            if name == kernel.name:
+                entries[str(path)] = threads.submit(path.read_bytes)
+        wait([each for each in entries.values() if each])
+        return problem, entries
+
+    with processes, ThreadPoolExecutor() as threads, ThreadPoolExecutor(len(kernels) or 1) as own:
+        return {kernel.name: made for kernel, made in zip(kernels, own.map(one, kernels), strict=True)}
 
 
-def measure(name: str, peer: Peer, kernel: Kernel, problem: Problem) -> Row:
-    if name in kernel.unable:
-        raise Lacking(kernel.unable[name])
-    trial = peer(kernel, problem)
-    trial.run(1)
-    error = problem.error(trial.outputs())
-    if not error <= kernel.tolerance:
-        return Row(name, trial.device_name, error, [])
-    count = min(_MOST_DISPATCHES, math.ceil(_BATCH_SECONDS / max(trial.run(1), 1e-9)))
-    trial.run(count)
-    return Row(name, trial.device_name, error, [trial.run(count) / count for _ in range(_BATCHES)])
-
-
-def print_table(rows: list[Row]) -> None:
-    cuda = next((statistics.median(row.seconds) for row in rows if row.peer == "cuda" and row.seconds), None)
-    width = max(len(row.peer) for row in rows)
-    print(f"  {'':{width}} {'ms':>9} {'spread':>7} {'x CUDA':>7} {'error':>8}  device")
-    for row in rows:
-        timing = f"{'WRONG':>9} {'':7} {'':7}"
-        if row.seconds:
-            median = statistics.median(row.seconds)
-            ratio = f"{median / cuda:.2f}" if cuda else "-"
-            timing = f"{median * 1e3:9.3f} {(max(row.seconds) - min(row.seconds)) / median:7.1%} {ratio:>7}"
-        print(f"  {row.peer:{width}} {timing} {row.error:8.1e}  {row.device}")
-
-
-def peer_names(text: str) -> list[str]:
+def names_among(choices: Sequence[str], noun: str, text: str) -> list[str]:
     names = [each for each in text.split(",") if each]
-    if unknown := [each for each in names if each not in PEERS]:
-        raise argparse.ArgumentTypeError(f"unknown peer '{unknown[0]}': choose from {', '.join(PEERS)}")
-    return names
+    if unknown := [each for each in names if each not in choices]:
+        raise argparse.ArgumentTypeError(f"unknown {noun} '{unknown[0]}': choose from {', '.join(choices)}")
+    return [each for each in choices if each in names]
 
 
-def given_binary(text: str) -> tuple[str, str, bytes]:
+def given_binary(text: str) -> tuple[str, Path]:
     kernel, _, path = text.partition("=")
     if kernel not in KERNELS or not path:
         raise argparse.ArgumentTypeError(f"expected KERNEL=FILE, where KERNEL is one of {', '.join(KERNELS)}")
-    try:
-        return kernel, path, Path(path).read_bytes()
-    except OSError as error:
-        raise argparse.ArgumentTypeError(f"cannot read {path}: {error.strerror}") from None
+    if not Path(path).is_file():
+        raise argparse.ArgumentTypeError(f"there is no file {path}")
+    return kernel, Path(path)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--small", action="store_true", help="use sizes that suit a CPU")
-    parser.add_argument(
-        "--only", action="append", choices=KERNELS, metavar="KERNEL", help="run this kernel; repeatable"
+def parse_arguments() -> argparse.Namespace:
+    parser = sized_parser(__doc__)
+    add = parser.add_argument
+    add("--only", action="append", choices=KERNELS, metavar="KERNEL", help="run this kernel; repeatable")
+    add(
+        "--peers",
+        type=lambda text: names_among(PEERS, "peer", text),
+        default=PEERS,
+        metavar="A,B",
+        help=f"of {','.join(PEERS)}",
     )
-    parser.add_argument("--peers", type=peer_names, default=list(PEERS), metavar="A,B", help=f"of {','.join(PEERS)}")
-    parser.add_argument(
+    add(
+        "--passes",
+        type=lambda text: names_among(OPTIONAL_PASSES, "pass", text),
+        nargs="?",
+        const=OPTIONAL_PASSES,
+        default=(),
+        metavar="A,B",
+        help="also time loomc with each of these passes off in turn; without a list, with each pass",
+    )
+    add(
         "--spirv",
         action="append",
         type=given_binary,
@@ -90,31 +97,55 @@ def main() -> int:
         metavar="KERNEL=FILE",
         help="also time this binary, built for the same size and bindings; repeatable",
     )
+    add("--target", choices=targets.TARGETS, metavar="T", help="loomc's target, in place of the device's own")
+    add("--batches", type=int, default=5, metavar="N", help="time this many batches (default 5)")
+    add("--batch-ms", type=float, default=20, metavar="MS", help="make a batch last this long (default 20)")
+    add("--no-roofline", dest="roofline", action="store_false", help="do not measure the device's ceilings")
+    add("--json", type=Path, metavar="FILE", help="save all figures")
     options = parser.parse_args()
-    ran = failed = False
-    for name in options.only or KERNELS:
-        kernel = KERNELS[name]
-        peers = [(each, PEERS[each]) for each in options.peers]
-        peers += [(path, partial(from_spirv, code)) for target, path, code in options.spirv if target == name]
-        if not peers:
-            continue
-        problem = kernel.prepare(options.small)
-        print(f"{name}, {problem.label}", flush=True)
-        rows, notes = [], []
-        for label, peer in peers:
-            try:
-                rows.append(measure(label, peer, kernel, problem))
-            except Lacking as reason:
-                notes.append(f"  {label} is left out: {reason}")
-            except DeviceError as error:
-                notes.append(f"  {label} FAILED: {error}")
-                failed = True
-        if rows:
-            print_table(rows)
-        print(*notes, "", sep="\n", flush=True)
-        ran |= bool(rows)
-        failed |= any(not row.seconds for row in rows)
-    return int(failed or not ran)
+    if options.batches < 1 or not 0 < options.batch_ms < float("inf"):
+        parser.error("--batches and --batch-ms must be positive")
+    if options.passes and "loomc" not in options.peers:
+        parser.error("--passes needs loomc among --peers")
+    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
+        parser.error(f"cannot write {options.json}")
+    return options
+
+
+def own_target() -> str:
+    try:
+        return targets.for_device(vulkan_device())
+    except Lacking:
+        return targets.GENERIC.name
+
+
+def main() -> int:
+    options = parse_arguments()
+    options.target = options.target or own_target()
+    pace, given = Pace(options.batches, options.batch_ms / 1e3), {name for name, _ in options.spirv}
+    kernels = [KERNELS[name] for name in dict.fromkeys(options.only or KERNELS) if options.peers or name in given]
+    ceilings = roofline.CEILINGS if options.roofline and kernels else {}
+    prepared = prepare([*kernels, *ceilings.values()], options)
+    figures: report.Figures = {"target": options.target, "ceilings": {}, "kernels": {}, "mean_speed": None}
+    ran, right = False, True
+    for name, kernel in ceilings.items():
+        contest = Contest(kernel, *prepared.pop(kernel.name), pace)
+        if not contest.right:
+            print(report.kernel_table(kernel.name, report.kernel_figures(contest, {})), flush=True)
+            right = False
+        elif contest.rows:
+            figures["ceilings"][name] = roofline.rate(contest.problem, min(contest.rows["loomc"].seconds))
+    for kernel in kernels:
+        contest = Contest(kernel, *prepared.pop(kernel.name), pace)
+        ran, right = ran or bool(contest.rows), right and contest.right
+        found = figures["kernels"][kernel.name] = report.kernel_figures(contest, figures["ceilings"])
+        figures["mean_speed"] = report.mean_speed(figures["kernels"])
+        print(report.kernel_table(kernel.name, found), flush=True)
+        # After each kernel, so that a run that is cut short keeps what it has measured.
+        if options.json:
+            options.json.write_text(json.dumps(figures, indent=1) + "\n")
+    print(report.summary(figures))
+    return int(not (ran and right))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
 // The CUDA twin of histogram.wgsl.
 extern "C" __global__ void __launch_bounds__(256)
-histogram(const float* __restrict__ values, unsigned* __restrict__ bins, unsigned count, float low, float bins_per_unit) {
+histogram(const float* __restrict__ values, unsigned* __restrict__ bins, int count, float low, float bins_per_unit) {
   __shared__ unsigned own[256];
-  unsigned lane = threadIdx.x;
+  int lane = threadIdx.x;
   own[lane] = 0;
   __syncthreads();
-  for (unsigned i = blockIdx.x * 256 + lane; i < count; i += gridDim.x * 256) {
-    unsigned bin = (unsigned)fminf(fmaxf((values[i] - low) * bins_per_unit, 0.0f), 255.0f);
+  for (int i = blockIdx.x * 256 + lane; i < count; i += gridDim.x * 256) {
+    int bin = (int)fminf(fmaxf((values[i] - low) * bins_per_unit, 0.0f), 255.0f);
     atomicAdd(&own[bin], 1u);
   }
   __syncthreads();

@@ -1,10 +1,10 @@
 // The CUDA twin of jacobi.wgsl.
-constexpr unsigned N = 6;
-constexpr unsigned MOST_SWEEPS = 30;
+constexpr int N = 6;
+constexpr int MOST_SWEEPS = 30;
 
 extern "C" __global__ void __launch_bounds__(64)
-jacobi(const double* __restrict__ matrices, double* __restrict__ values, double* __restrict__ vectors, unsigned count) {
-  unsigned m = blockIdx.x * 64 + threadIdx.x;
+jacobi(const double* __restrict__ matrices, double* __restrict__ values, double* __restrict__ vectors, int count) {
+  int m = blockIdx.x * 64 + threadIdx.x;
   if (m >= count) {
     return;
   }
@@ -13,20 +13,20 @@ jacobi(const double* __restrict__ matrices, double* __restrict__ values, double*
   double norm = 0;
   const double* matrix = matrices + m * N * N;
 #pragma unroll
-  for (unsigned i = 0; i < N * N; i++) {
+  for (int i = 0; i < N * N; i++) {
     a[i] = matrix[i];
     norm += a[i] * a[i];
   }
 #pragma unroll
-  for (unsigned i = 0; i < N; i++) {
+  for (int i = 0; i < N; i++) {
     v[i * N + i] = 1;
   }
-  for (unsigned sweep = 0; sweep < MOST_SWEEPS; sweep++) {
+  for (int sweep = 0; sweep < MOST_SWEEPS; sweep++) {
     double off = 0;
 #pragma unroll
-    for (unsigned p = 0; p < N; p++) {
+    for (int p = 0; p < N; p++) {
 #pragma unroll
-      for (unsigned q = p + 1; q < N; q++) {
+      for (int q = p + 1; q < N; q++) {
         off += a[p * N + q] * a[p * N + q];
       }
     }
@@ -34,9 +34,9 @@ jacobi(const double* __restrict__ matrices, double* __restrict__ values, double*
       break;
     }
 #pragma unroll
-    for (unsigned p = 0; p < N; p++) {
+    for (int p = 0; p < N; p++) {
 #pragma unroll
-      for (unsigned q = p + 1; q < N; q++) {
+      for (int q = p + 1; q < N; q++) {
         double apq = a[p * N + q];
         if (apq == 0) {
           continue;
@@ -51,7 +51,7 @@ jacobi(const double* __restrict__ matrices, double* __restrict__ values, double*
         a[p * N + q] = 0;
         a[q * N + p] = 0;
 #pragma unroll
-        for (unsigned k = 0; k < N; k++) {
+        for (int k = 0; k < N; k++) {
           if (k != p && k != q) {
             double akp = a[k * N + p];
             double akq = a[k * N + q];
@@ -71,11 +71,11 @@ jacobi(const double* __restrict__ matrices, double* __restrict__ values, double*
   double* own_values = values + m * N;
   double* own_vectors = vectors + m * N * N;
 #pragma unroll
-  for (unsigned i = 0; i < N; i++) {
+  for (int i = 0; i < N; i++) {
     own_values[i] = a[i * N + i];
   }
 #pragma unroll
-  for (unsigned i = 0; i < N * N; i++) {
+  for (int i = 0; i < N * N; i++) {
     own_vectors[i] = v[i];
   }
 }

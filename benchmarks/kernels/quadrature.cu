@@ -4,8 +4,8 @@ __device__ __forceinline__ double integrand(double t, double power, double frequ
 }
 
 extern "C" __global__ void __launch_bounds__(256)
-quadrature(const double* __restrict__ cases, double* __restrict__ integrals, unsigned count, unsigned steps) {
-  unsigned i = blockIdx.x * 256 + threadIdx.x;
+quadrature(const double* __restrict__ cases, double* __restrict__ integrals, int count, int steps) {
+  int i = blockIdx.x * 256 + threadIdx.x;
   if (i >= count) {
     return;
   }
@@ -13,7 +13,7 @@ quadrature(const double* __restrict__ cases, double* __restrict__ integrals, uns
   double power = cases[i * 3 + 1];
   double frequency = cases[i * 3 + 2];
   double total = 0;
-  for (unsigned k = 0; k < steps; k++) {
+  for (int k = 0; k < steps; k++) {
     total += integrand((k + 0.5) * width, power, frequency);
   }
   integrals[i] = total * width;

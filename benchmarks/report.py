@@ -1,0 +1,137 @@
+"""Turns contests into figures, which are plain data for JSON, and figures into tables."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import roofline
+from contest import Contest
+from peers import PEERS, RIVALS
+
+Figures = dict[str, Any]
+
+#: Starts the label of loomc's entry with one pass off.
+WITHOUT = "without "
+
+
+def kernel_figures(contest: Contest, rates: Mapping[str, float]) -> Figures:
+    problem, rows = contest.problem, contest.rows
+    floor, bound = roofline.floor(contest.kernel, problem, rates)
+    times = {label: row.median for label, row in rows.items() if row.median}
+    best = min((each for each in RIVALS if each in times), key=times.__getitem__, default=None)
+    entries = {}
+    for label, row in rows.items():
+        seconds, first = times.get(label), next(other for other in rows if rows[other] is row)
+        entries[label] = {
+            "device": row.device,
+            "error": row.error if math.isfinite(row.error) else None,
+            "seconds": seconds,
+            "batches": row.seconds,
+            "speed": _ratio(times[best] if best else None, seconds),
+            "roofline": _ratio(floor, seconds),
+            "registers": row.statistics.get("registers"),
+            "local_bytes": row.statistics.get("local_bytes"),
+            "same_as": None if first == label else first,
+        }
+    return {
+        "problem": problem.label,
+        "bytes": problem.traffic,
+        "flops": problem.flops,
+        "floor_seconds": floor,
+        "bound": bound,
+        "best_peer": best,
+        "entries": entries,
+        "left_out": contest.left_out,
+        "failures": contest.failures,
+    }
+
+
+def mean_speed(kernels: Mapping[str, Figures]) -> float | None:
+    """The geometric mean of loomc's speed over the best peer's, in the kernels that have both."""
+    speeds = [speed for each in kernels.values() if (speed := _figure(each, "loomc", "speed"))]
+    return statistics.geometric_mean(speeds) if speeds else None
+
+
+def kernel_table(name: str, figures: Figures) -> str:
+    title = f"{name}, {figures['problem']}"
+    if figures["bound"]:
+        title += f": at least {figures['floor_seconds'] * 1e3:.3f} ms, by {figures['bound']}"
+    lines, notes = [["", "ms", "spread", "speed", "roofline", "registers", "local", "error"]], []
+    for label, entry in figures["entries"].items():
+        batches, error = entry["batches"], _cell(entry["error"], ".1e")
+        if not batches:
+            lines.append([label, "WRONG", *[""] * 5, error])
+        elif not entry["same_as"]:
+            spread = (max(batches) - min(batches)) / entry["seconds"]
+            lines.append([label, _time(entry), f"{spread:.1%}", *_standing(entry), error])
+        elif not label.startswith(WITHOUT):
+            notes.append(f"{label} is the same binary as {entry['same_as']}")
+    notes += [f"{label} is left out: {reason}" for label, reason in figures["left_out"].items()]
+    notes += [f"{label} FAILED: {reason}" for label, reason in figures["failures"].items()]
+    return "\n  ".join([title, *(_align(lines) if lines[1:] else []), *notes]) + "\n"
+
+
+def summary(figures: Figures) -> str:
+    kernels, rates = figures["kernels"], figures["ceilings"]
+    peers = [peer for peer in PEERS if any(peer in each["entries"] for each in kernels.values())]
+    text = []
+    if "loomc" in peers:
+        lines = [["ms", *peers, "speed", "roofline", "registers", "local"]]
+        for name, each in kernels.items():
+            entries = each["entries"]
+            lines.append([name, *(_time(entries.get(peer)) for peer in peers), *_standing(entries.get("loomc", {}))])
+        text += _align(lines)
+    if figures["mean_speed"]:
+        count = sum(bool(_figure(each, "loomc", "speed")) for each in kernels.values())
+        text.append(f"loomc's speed over the best peer's, geometric mean of {count}: {figures['mean_speed']:.3f}")
+    text += _pass_table(kernels)
+    units = {"bytes": "GB/s", "f32": "GFLOP/s in f32", "f64": "GFLOP/s in f64"}
+    if rates:
+        text.append("Ceilings: " + ", ".join(f"{rate / 1e9:,.0f} {units[name]}" for name, rate in rates.items()))
+    devices = {entry["device"] for each in kernels.values() for entry in each["entries"].values()}
+    return "\n".join([*text, f"On {' and '.join(sorted(devices)) or 'no device'}, for the target {figures['target']}"])
+
+
+def _pass_table(kernels: Mapping[str, Figures]) -> list[str]:
+    labels = dict.fromkeys(label for each in kernels.values() for label in each["entries"] if label.startswith(WITHOUT))
+    if not labels:
+        return []
+    lines = [["", *kernels]]
+    for label in labels:
+        lines.append([label.removeprefix(WITHOUT), *(_effect(each, label) for each in kernels.values())])
+    return ["", "Time with a pass off, over time with it on; = where the binary is the same", *_align(lines), ""]
+
+
+def _effect(figures: Figures, label: str) -> str:
+    if _figure(figures, label, "same_as") == "loomc":
+        return "="
+    return _cell(_ratio(_figure(figures, label, "seconds"), _figure(figures, "loomc", "seconds")), ".2f")
+
+
+def _figure(figures: Figures, label: str, key: str) -> Any:
+    return figures["entries"].get(label, {}).get(key)
+
+
+def _standing(entry: Figures) -> list[str]:
+    formats = {"speed": ".2f", "roofline": ".0%", "registers": "d", "local_bytes": "d"}
+    return [_cell(entry.get(key), spec) for key, spec in formats.items()]
+
+
+def _time(entry: Figures | None) -> str:
+    return "-" if entry is None else f"{entry['seconds'] * 1e3:.3f}" if entry["seconds"] else "WRONG"
+
+
+def _ratio(top: float | None, bottom: float | None) -> float | None:
+    return top / bottom if top and bottom else None
+
+
+def _cell(value: float | None, spec: str) -> str:
+    return "-" if value is None else format(value, spec)
+
+
+def _align(lines: Sequence[Sequence[str]]) -> list[str]:
+    first, *rest = (max(map(len, column)) for column in zip(*lines, strict=True))
+    return ["  ".join([label.ljust(first), *map(str.rjust, cells, rest)]) for label, *cells in lines]

@@ -149,7 +149,8 @@ class Device(ABC):
 
     def write(self, buffer: Buffer, data: HostData, offset: int = 0) -> None:
         """Copy host data into a buffer. The caller may change `data` as soon as this returns."""
-        self._check_immediate("write host data")
+        if self._recorders:
+            self._check_immediate("write host data")
         view = _bytes_of(data)
         offset = self._check_range(buffer, offset, len(view))
         if len(view):
@@ -335,7 +336,8 @@ class Device(ABC):
             raise ValueError(f"the {noun} belongs to another device")
 
     def _check_range(self, buffer: Buffer, offset: int, nbytes: int) -> int:
-        self._check_owner(buffer, "buffer")
+        if self.closed or buffer.device is not self:
+            self._check_owner(buffer, "buffer")
         offset = operator.index(offset)
         if offset < 0 or nbytes < 0 or offset + nbytes > buffer.nbytes:
             raise ValueError(f"{nbytes} bytes at offset {offset} do not fit in a buffer of {buffer.nbytes} bytes")

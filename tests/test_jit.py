@@ -13,6 +13,7 @@ import pytest
 
 import loomc
 from loomc.driver import cache
+from loomc.jit import copies
 from loomc.jit import module as modules
 from loomc.runtime import DeviceError, DeviceUnavailable, OutOfMemory
 from tests.conftest import lacking
@@ -184,6 +185,34 @@ def test_device_arrays(device):
         array.assign([1, 2])
     with pytest.raises(OutOfMemory):
         device.empty(1 << 60)
+
+
+@pytest.mark.parametrize("nbytes", [16, 8192, 40_963, 100_000])
+def test_a_gpu_copies_large_arrays_with_a_kernel(vulkan, monkeypatch, nbytes):
+    monkeypatch.setattr(copies, "KERNEL_BYTES", 16)
+    monkeypatch.setattr(copies, "_ROW_GROUPS", 4)
+    monkeypatch.setattr(vulkan._backend, "is_gpu", True)
+    values = np.random.default_rng(nbytes).integers(1, 256, nbytes, np.uint8)
+    source, target, neighbour = vulkan.array(values), vulkan.zeros(nbytes, np.uint8), vulkan.zeros(nbytes, np.uint8)
+    graph = vulkan.record(lambda: target.assign(source))
+    assert graph._recording.commands[0][0] == "dispatch"
+    graph.replay()
+    assert np.array_equal(target, values)
+    assert not neighbour.numpy().any()
+
+
+def test_a_launch_like_an_earlier_one_is_still_checked(vulkan, reference, saxpy):
+    for _ in range(2):
+        x, y = vulkan.array(floats(4)), vulkan.zeros(4)
+        saxpy(x, y, 2, threads=4)
+        assert y.numpy().tolist() == [0, 2, 4, 6]
+    with pytest.raises(ValueError, match="but the launch is on <reference"):
+        saxpy(x, y, 2, threads=4, device=reference)
+    with pytest.raises(TypeError, match="not an array of uint32"):
+        saxpy(x, vulkan.zeros(4, np.uint32), 2, threads=4)
+    for grid, error in [((1, -1), ValueError), ((1, 1.0), TypeError), ((1, 1, 1, 1), ValueError), (-1, ValueError)]:
+        with pytest.raises(error, match="groups must be"):
+            saxpy(x, y, 2, groups=grid)
 
 
 def test_a_graph_replays_on_present_contents(device, saxpy):

@@ -8,26 +8,35 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from loomc.jit import copies
 from loomc.jit.layouts import HostArray, Mismatch, numbers
 
 if TYPE_CHECKING:
     from loomc.jit.devices import Device
 
 
-class DeviceArray:
-    """A C-contiguous array that stays on its device. `Device.array`, `zeros` and `empty` make one."""
+class Form:
+    """All that a parameter checks of an array. A device gives arrays that are alike the same one."""
 
-    def __init__(self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         if dtype.hasobject or not dtype.isnative or not dtype.itemsize:
             raise TypeError(f"a device cannot hold an array of {dtype}")
         if min(shape, default=0) < 0:
             raise ValueError(f"an array cannot have the shape {shape}")
+        self.shape, self.dtype = shape, dtype
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+
+
+class DeviceArray:
+    """A C-contiguous array that stays on its device. `Device.array`, `zeros` and `empty` make one."""
+
+    def __init__(self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self._device = device
+        self._form = form = device._form(shape, dtype)
         self._shape = shape
         self._dtype = dtype
-        self._buffer = device._backend.allocate(math.prod(shape) * dtype.itemsize)
-        #: The parameters that have accepted it, which need not check it again.
-        self._accepted: set[object] = set()
+        self._buffer = device._backend.allocate(form.nbytes)
 
     @property
     def device(self) -> Device:
@@ -43,7 +52,7 @@ class DeviceArray:
 
     @property
     def size(self) -> int:
-        return math.prod(self._shape)
+        return self._form.size
 
     @property
     def nbytes(self) -> int:
@@ -70,20 +79,27 @@ class DeviceArray:
 
     def assign(self, values: ArrayLike | DeviceArray) -> None:
         """Overwrite it with an array of the same shape, from the host or from this device."""
+        if type(values) is np.ndarray and values.dtype is self._dtype and values.shape == self._shape:
+            self._write(values)
+            return
         source = values if isinstance(values, DeviceArray) and values.device is self._device else np.asarray(values)
         if source.shape != self._shape:
             raise ValueError(f"cannot assign the shape {source.shape} to the shape {self._shape}")
-        backend = self._device._backend
         if not isinstance(source, DeviceArray):
             try:
                 converted = source if source.dtype == self._dtype else _converted(values, self._dtype)
             except Mismatch as problem:
                 raise problem.error(f"the array to assign {problem}") from None
-            backend.write(self._buffer, bytes_of(np.ascontiguousarray(converted)))
+            self._write(converted)
         elif source.dtype != self._dtype:
             raise TypeError(f"cannot assign a device array of {source.dtype} to one of {self._dtype}")
         elif source is not self:
-            backend.copy(source._buffer, 0, self._buffer, 0, self.nbytes)
+            copies.copy(self._device, source._buffer, self._buffer)
+
+    def _write(self, values: HostArray) -> None:
+        contiguous = np.ascontiguousarray(values)
+        # Not every dtype can be seen through the buffer protocol.
+        self._device._backend.write(self._buffer, contiguous if self._dtype.kind in "fiu" else bytes_of(contiguous))
 
 
 def _converted(values: Any, dtype: np.dtype[Any]) -> HostArray:

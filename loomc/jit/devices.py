@@ -7,6 +7,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,13 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from loomc import runtime
 from loomc.frontends.python.surface import Intrinsic
-from loomc.jit.arrays import DeviceArray
+from loomc.jit.arrays import DeviceArray, Form
 from loomc.jit.layouts import as_dtype
 from loomc.runtime.device import Recording
 from loomc.runtime.devices import KINDS, open_device
+
+#: How many combinations of a shape and a dtype a device remembers.
+_FORMS = 1024
 
 _opened: dict[str, Device] = {}
 _lock = threading.RLock()
@@ -28,6 +32,7 @@ class Device:
 
     def __init__(self, backend: runtime.Device) -> None:
         self._backend = backend
+        self._form = lru_cache(_FORMS)(Form)
 
     @property
     def kind(self) -> str:
@@ -45,7 +50,9 @@ class Device:
         return repr(self._backend)
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike | Intrinsic = np.float32) -> DeviceArray:
-        counts: Any = shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape]
+        counts: Any = shape
+        if type(shape) is int or not (type(shape) is tuple or isinstance(shape, Sequence) or np.ndim(shape)):
+            counts = (shape,)
         extents, element = tuple(map(operator.index, counts)), as_dtype(dtype)
         return DeviceArray(self, extents + element.shape, element.base)
 
@@ -56,6 +63,10 @@ class Device:
 
     def array(self, values: ArrayLike | DeviceArray, dtype: DTypeLike | Intrinsic | None = None) -> DeviceArray:
         """A copy of an array on this device."""
+        if dtype is None and type(values) is np.ndarray and values.dtype.kind in "fiu" and values.dtype.isnative:
+            result = DeviceArray(self, values.shape, values.dtype)
+            result._write(values)
+            return result
         wanted = None if dtype is None else as_dtype(dtype)
         source = values if isinstance(values, DeviceArray) and wanted is None else np.asarray(values, wanted)
         result = self.empty(source.shape, source.dtype.newbyteorder("="))

@@ -23,6 +23,8 @@ Grid = int | Sequence[int]
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
 
+_MOST_REMEMBERED = 1024
+
 
 class Kernel:
     """Its arguments are its buffers in binding order, then its scalars, by position or by name."""
@@ -44,7 +46,11 @@ class Kernel:
         self._whole = immediates["name"] if immediates and "members" in self._immediates else None
         self._names = [each.name for each in self._buffers] + [each["name"] for each in members]
         self._pack = _packer(members, self._signature.immediate_bytes)
+        self._count, self._width = len(self._buffers), self._signature.workgroup_size[0]
         self._pipelines: dict[object, Pipeline] = {}
+        #: A tree of the launches that have passed the checks, keyed by each array's form and then by `device`.
+        self._accepted: dict[object, Any] = {}
+        self._remembered = 0
 
     @property
     def name(self) -> str:
@@ -92,9 +98,9 @@ class Kernel:
     def _launch(
         self, args: Sequence[Any], groups: Grid | None, threads: Grid | None, device: Device | str | None
     ) -> None:
-        count = len(self._buffers)
+        count = self._count
         if groups is None and type(threads) is int and threads >= 0:
-            grid = -(-threads // self._signature.workgroup_size[0]), 1, 1
+            grid = -(-threads // self._width), 1, 1
         else:
             grid = self._grid(groups, threads)
         try:
@@ -102,19 +108,18 @@ class Kernel:
         except (struct.error, OverflowError, TypeError):
             immediates = self._pack_slowly(args[count:])
 
-        # The common case: device arrays that these parameters have taken before, all on one device.
-        buffers: list[Buffer] = []
-        chosen = device
-        for parameter in self._buffers:
-            arg = args[len(buffers)]
-            if type(arg) is not DeviceArray or parameter not in arg._accepted or (chosen and chosen is not arg._device):
-                break
-            chosen = arg._device
-            buffers.append(arg._buffer)
+        # The common case: device arrays just like some that have passed the checks.
+        buffers, node = [], self._accepted
+        try:
+            for arg in args[:count]:
+                node = node[arg._form]
+                buffers.append(arg._buffer)
+            pipeline = node[device]
+        except (KeyError, AttributeError, TypeError):
+            pass
         else:
-            if pipeline := self._pipelines.get(chosen):
-                pipeline.device.dispatch(pipeline, buffers, immediates, grid)
-                return
+            pipeline.device.dispatch(pipeline, buffers, immediates, grid)
+            return
         self._launch_checked(args[:count], immediates, grid, device)
 
     def _launch_checked(
@@ -131,7 +136,6 @@ class Kernel:
                         raise Mismatch(ValueError, f"is on {arg.device!r}, but the launch is on {device!r}")
                     parameter.accept(arg)
                     self._check_length(device, arg.nbytes)
-                    arg._accepted.add(parameter)
                     staged.append(arg)
                     continue
                 copy = parameter.stage(arg)
@@ -145,6 +149,8 @@ class Kernel:
             except Mismatch as problem:
                 raise self._error(parameter.name, problem) from None
         pipeline, backend = self._pipeline(device), device._backend
+        if len(resident) == len(args) and (resident or wanted):
+            self._remember(args, wanted, pipeline)
         buffers: dict[HostCopy | DeviceArray, Buffer] = {}
         for parameter, each in zip(self._buffers, staged, strict=True):
             if each not in buffers:
@@ -154,6 +160,15 @@ class Kernel:
         backend.dispatch(pipeline, [buffers[each] for each in staged], immediates, grid)
         for copy in written:
             copy.download(backend)
+
+    def _remember(self, arrays: Sequence[DeviceArray], wanted: Device | str | None, pipeline: Pipeline) -> None:
+        self._remembered += 1
+        if self._remembered > _MOST_REMEMBERED:
+            self._accepted, self._remembered = {}, 0
+        node = self._accepted
+        for each in arrays:
+            node = node.setdefault(each._form, {})
+        node[wanted] = pipeline
 
     def _check_length(self, device: Device, nbytes: int) -> None:
         """wgpu pads some buffers, and only a kernel that loomc writes for it can allow for that."""
@@ -213,21 +228,12 @@ class Kernel:
         return (*args, *(named[name] for name in names[len(args) :]))
 
     def _grid(self, groups: Grid | None, threads: Grid | None) -> Triple:
-        given: Any = groups if threads is None else threads
-        name = "groups" if threads is None else "threads"
         if (groups is None) == (threads is None):
             raise TypeError(f"a launch of {self._name} needs either groups= or threads=")
-        try:
-            counts = [
-                operator.index(each)
-                for each in (given if isinstance(given, (tuple, list)) or np.ndim(given) else [given])
-            ]
-        except TypeError:
-            raise TypeError(f"{name} must be an integer, or up to three of them, not {given!r}") from None
-        if not 1 <= len(counts) <= 3 or min(counts) < 0:
-            raise ValueError(f"{name} must be one to three counts that are not negative, not {given!r}")
-        x, y, z = (*counts, 1, 1)[:3]
-        width, height, depth = (1, 1, 1) if threads is None else self._signature.workgroup_size
+        if threads is None:
+            return triple("groups", groups)
+        x, y, z = triple("threads", threads)
+        width, height, depth = self._signature.workgroup_size
         return -(-x // width), -(-y // height), -(-z // depth)
 
     def _pack_slowly(self, values: Sequence[Any]) -> bytes:
@@ -241,6 +247,26 @@ class Kernel:
                 raise self._error(member["name"], problem) from None
             raw[member["offset"] : member["offset"] + packed.size] = packed.tobytes()
         return bytes(raw)
+
+
+def triple(name: str, given: Any) -> Triple:
+    """One to three counts as three."""
+    if type(given) is int and given >= 0:
+        return given, 1, 1
+    if type(given) is tuple and 1 < len(given) < 4:
+        x, y, z = given if len(given) == 3 else (*given, 1)
+        if type(x) is type(y) is type(z) is int and x | y | z >= 0:
+            return x, y, z
+    try:
+        counts = [
+            operator.index(each) for each in (given if isinstance(given, (tuple, list)) or np.ndim(given) else [given])
+        ]
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, or up to three of them, not {given!r}") from None
+    if not 1 <= len(counts) <= 3 or min(counts) < 0:
+        raise ValueError(f"{name} must be one to three counts that are not negative, not {given!r}")
+    x, y, z = (*counts, 1, 1)[:3]
+    return x, y, z
 
 
 def _packer(members: Sequence[Mapping[str, Any]], size: int) -> Callable[..., bytes]:

@@ -105,3 +105,13 @@ def test_too_large_an_allocation_leaves_the_device_usable(device):
     with pytest.raises(OutOfMemory, match=str(1 << 60)):
         device.allocate(1 << 60)
     assert_array_equal(download(upload(device, random_words(9))), random_words(9))
+
+
+@pytest.mark.parametrize("size", [4, 65_536, 65_540, (1 << 20) + 4])
+def test_writes_of_any_size_keep_their_order(device, size):
+    buffer, model = device.allocate(size + 8), np.zeros(size + 8, np.uint8)
+    device.clear(buffer)
+    for step, (offset, count) in enumerate([(0, size), (4, size), (1, size), (8, size - 4), (4, size - 1)]):
+        model[offset : offset + count] = data = random_bytes(count, step)
+        device.write(buffer, data, offset)
+    assert np.array_equal(download(buffer, np.uint8), model)

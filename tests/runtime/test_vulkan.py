@@ -24,7 +24,7 @@ from tests.runtime.kernels import (
 )
 
 try:
-    from loomc.runtime.devices.vulkan import api, commands, instance, memory, queue, staging
+    from loomc.runtime.devices.vulkan import api, commands, copier, instance, memory, queue
     from loomc.runtime.devices.vulkan.ranges import FreeRanges
 except DeviceUnavailable as error:
     pytest.skip(str(error), allow_module_level=True)
@@ -197,12 +197,32 @@ def test_vulkan_1_1(fresh, monkeypatch):
 
 
 def test_threads_share_a_large_transfer(fresh, monkeypatch):
-    monkeypatch.setattr(staging, "_THREADS", 3)
+    monkeypatch.setattr(copier, "_THREADS", 3)
     device, data = fresh(), random_words(6 * MIB + 1).view(np.uint8)
     buffer, out = device.allocate(data.nbytes + 7), np.zeros_like(data)
     device.write(buffer, data, 7)
     device.read(buffer, out, 7)
     assert np.array_equal(out, data) and np.array_equal(download(buffer, np.uint8)[7:], data)
+
+
+def test_an_interrupted_transfer_leaves_no_thread_copying(fresh, monkeypatch):
+    monkeypatch.setattr(copier, "_THREADS", 4)
+    device, data = fresh(), random_words(MIB)
+    buffer, memmove, busy = upload(device, data), copier.memmove, []
+
+    def interrupted(*args):
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        busy.append(args)
+        memmove(*args)
+        busy.pop()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(copier, "memmove", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            device.write(buffer, ~data)
+        assert busy == []
+    assert np.array_equal(download(buffer), data)
 
 
 def test_exact_arithmetic_survives(fresh):

@@ -19,11 +19,13 @@ from loomc.runtime.devices.vulkan.instance import Instance
 from loomc.runtime.devices.vulkan.memory import Memory, VulkanBuffer
 from loomc.runtime.devices.vulkan.pipelines import Pipelines, VulkanPipeline
 from loomc.runtime.devices.vulkan.queue import BATCH_COMMANDS, Queue
-from loomc.runtime.devices.vulkan.staging import Staging
+from loomc.runtime.devices.vulkan.staging import Ring, Staging
 from loomc.runtime.errors import DeviceUnavailable
 
 #: With this many combinations of buffers cached, all are dropped, and those still in use are made again.
 _MOST_CACHED_SETS = 4096
+#: A write of up to this size needs no staging. Vulkan allows 64 KiB.
+_INLINE_BYTES = 64 << 10
 
 #: What outlives a batch, and must be destroyed with the device if it has not been before.
 _Owned = Encoder | DescriptorSets | Timer
@@ -130,10 +132,16 @@ class VulkanDevice(Device):
         return self._memory.allocate(self, nbytes)
 
     def _write(self, buffer: VulkanBuffer, data: memoryview, offset: int) -> None:
-        self._staging.write(buffer, data, offset)
+        if len(data) > _INLINE_BYTES or (len(data) | offset) & 3:
+            self._staging.move(Ring.write, buffer, data, offset)
+            return
+        queue = self._queue
+        with queue.lock:
+            queue.open().update(buffer, offset, data)
+            queue.submit_if_full()
 
     def _read(self, buffer: VulkanBuffer, out: memoryview, offset: int) -> None:
-        self._staging.read(buffer, out, offset)
+        self._staging.move(Ring.read, buffer, out, offset)
 
     def _copy(
         self, source: VulkanBuffer, source_offset: int, target: VulkanBuffer, target_offset: int, nbytes: int
@@ -159,7 +167,7 @@ class VulkanDevice(Device):
         queue, bits = self._queue, self._adapter.timestamp_bits
         if not bits:
             return super()._time(work)
-        with queue.visit():
+        with queue.visit:
             timer = Timer(queue.device)
             self._owned.add(timer)
         try:
@@ -169,7 +177,7 @@ class VulkanDevice(Device):
             with queue.lock:
                 queue.open().timestamp(timer.pool, 1)
             queue.wait()
-            with queue.visit():
+            with queue.visit:
                 ticks = timer.ticks() % (1 << bits)
         finally:
             queue.defer(partial(_destroy, self._owned, [timer]))
@@ -177,7 +185,7 @@ class VulkanDevice(Device):
 
     def _record(self, commands: Sequence[Command]) -> Recording:
         queue = self._queue
-        with queue.visit():
+        with queue.visit:
             encoder, sets = Encoder(queue.commands), DescriptorSets(queue.device)
             self._owned.update((encoder, sets))
             drop = partial(queue.defer, partial(_destroy, self._owned, [encoder, sets]))

@@ -23,6 +23,9 @@ _TRANSFER_WRITE = vk.VK_ACCESS_TRANSFER_WRITE_BIT
 _STORAGE_OR_UNIFORM = _STORAGE | vk.VK_ACCESS_UNIFORM_READ_BIT
 _ANY_ACCESS = _STORAGE_OR_UNIFORM | vk.VK_ACCESS_TRANSFER_READ_BIT | _TRANSFER_WRITE
 
+#: A transfer counts as one more command for each of these, so that a batch with much to move starts early.
+_COMMAND_BYTES = 8 << 10
+
 _ONCE = struct("CommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
 _REPEATEDLY = struct("CommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
 
@@ -42,6 +45,7 @@ class Encoder:
         self.handle: Handle = made[0]
         self._commands, self._target = commands, pointer(self.handle)
         self._region = ffi.new("VkBufferCopy[1]")
+        self._region_argument = pointer(self._region)
         barrier = partial(commands.barrier, self.handle)
         self._to_anything = barrier(_EITHER, _SHADER_WRITE | _TRANSFER_WRITE, _EITHER, _ANY_ACCESS)
         # A wide barrier lengthens the gap between two dispatches, so they have narrow ones.
@@ -95,8 +99,15 @@ class Encoder:
     def transfer(self, source: Block, source_offset: int, target: Block, target_offset: int, nbytes: int) -> None:
         self._order()
         self._region[0] = source_offset, target_offset, nbytes
-        lib.vkCmdCopyBuffer(self.handle, source.buffer, target.buffer, 1, self._region)
-        self.count += 1
+        self._commands.copy_buffer(self._target, source.argument, target.argument, 1, self._region_argument)
+        self.count += 1 + nbytes // _COMMAND_BYTES
+
+    def update(self, buffer: VulkanBuffer, offset: int, words: memoryview) -> None:
+        """Write whole, aligned words, which travel in the command buffer itself."""
+        self._order()
+        nbytes = len(words)
+        lib.vkCmdUpdateBuffer(self.handle, buffer.block.buffer, buffer.offset + offset, nbytes, ffi.from_buffer(words))
+        self.count += 1 + nbytes // _COMMAND_BYTES
 
     def clear(self, buffer: VulkanBuffer) -> None:
         self._order()

@@ -15,6 +15,7 @@ from functools import partial
 from loomc.runtime.device import Buffer, Device
 from loomc.runtime.devices.vulkan.adapter import Adapter, MemoryType
 from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, round_up, struct, vk
+from loomc.runtime.devices.vulkan.commands import wide
 from loomc.runtime.devices.vulkan.queue import Queue
 from loomc.runtime.devices.vulkan.ranges import FreeRanges
 from loomc.runtime.errors import DeviceError, OutOfMemory
@@ -45,6 +46,7 @@ class Block:
         self.number = next(_block_numbers)
         self.memory: Handle = NULL
         self.buffer = create(device, "Buffer", size=size, usage=_TRANSFER if host else _TRANSFER | _BOUND)
+        self.argument = wide(self.buffer)
         try:
             needs = ffi.new("VkMemoryRequirements*")
             lib.vkGetBufferMemoryRequirements(device, self.buffer, needs)
@@ -74,7 +76,7 @@ def _choose_type(types: Sequence[MemoryType], allowed: int, host: bool) -> int:
 
 class VulkanBuffer(Buffer):
     def __init__(self, device: Device, nbytes: int, memory: Memory, block: Block, offset: int) -> None:
-        super().__init__(device, nbytes)
+        self.device, self.nbytes = device, nbytes
         self.block, self.offset = block, offset
         #: Equal for two buffers only if one descriptor serves both. No block's number is ever used again.
         self.key = (block.number << _ADDRESS_BITS | offset) << _ADDRESS_BITS | nbytes
@@ -116,7 +118,8 @@ class Memory:
         """Take back dropped buffers, and give up spare blocks beyond `keep` bytes, by default an eighth of memory."""
         with self._queue.lock:
             self._collect()
-            self._trim(keep)
+            if self._spare:
+                self._trim(keep)
 
     def destroy(self) -> None:
         while self._blocks:
@@ -126,6 +129,12 @@ class Memory:
     def _place(self, device: Device, nbytes: int) -> VulkanBuffer:
         with self._queue.lock:
             self._queue.check()
+            # A loop that makes a temporary gets the last one's range, whose descriptor sets are already written.
+            if self.dropped:
+                block, offset, size = last = self.dropped.pop()
+                if size == nbytes:
+                    return VulkanBuffer(device, nbytes, self, block, offset)
+                self.dropped.append(last)
             self._collect()
             size = _padded(nbytes)
             if size > _SHARED_BYTES:

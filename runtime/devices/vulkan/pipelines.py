@@ -45,7 +45,7 @@ class Pipelines:
     def load(self, device: Device, code: bytes, signature: Signature) -> VulkanPipeline:
         slots = tuple((each.group, each.binding, each.uniform) for each in signature.bindings)
         shape = slots, round_up(signature.immediate_bytes, 4)
-        with self._queue.visit():
+        with self._queue.visit:
             with self._queue.lock:
                 if shape not in self._layouts:
                     self._layouts[shape] = Layout(self._device, *shape)
@@ -62,7 +62,7 @@ class Pipelines:
         """The driver's whole numbers about a pipeline, under its own names."""
         if not self._flags:
             return {}
-        with self._queue.visit():
+        with self._queue.visit:
             name = "vkGetPipelineExecutableStatisticsKHR"
             query = ffi.cast(f"PFN_{name}", lib.vkGetDeviceProcAddr(self._device, name.encode()))
             info, count = struct("PipelineExecutableInfoKHR", pipeline=handle), ffi.new("uint32_t*")

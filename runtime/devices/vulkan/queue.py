@@ -6,8 +6,8 @@ import operator
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from itertools import starmap
 from queue import SimpleQueue
 from typing import Any
@@ -43,6 +43,26 @@ class Batch(Encoder):
         super().destroy()
 
 
+class _Visit:
+    """Keeps the device from being destroyed while a thread uses it without the lock. Visits do not nest."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self.threads: set[int] = set()
+
+    def __enter__(self) -> None:
+        try:
+            with self._queue.lock:
+                self._queue.check()
+                self.threads.add(threading.get_ident())
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self.threads.discard(threading.get_ident())
+
+
 class Queue:
     """The one queue of a device. Hold `lock` to use `batch`, `open`, `submit`, `submit_if_full` or `check`."""
 
@@ -64,7 +84,7 @@ class Queue:
         self._in_flight: deque[Batch] = deque()
         self._spare: list[Batch] = []
         self._dropped: deque[Callable[[], None]] = deque()
-        self._visitors: set[int] = set()
+        self.visit = _Visit(self)
         self._lost: str | None = None
         self._closing = False
         self._asleep = True
@@ -150,18 +170,6 @@ class Queue:
         """Call `destroy` once all work so far is done. This takes no lock, so a finaliser may call it."""
         self._dropped.append(destroy)
 
-    @contextmanager
-    def visit(self) -> Iterator[None]:
-        """Keep the device from being destroyed while this thread uses it without the lock. Visits do not nest."""
-        thread = threading.get_ident()
-        try:
-            with self.lock:
-                self.check()
-                self._visitors.add(thread)
-            yield
-        finally:
-            self._visitors.discard(thread)
-
     def close(self) -> None:
         """Have the background thread finish the work and tear the device down.
 
@@ -170,7 +178,7 @@ class Queue:
         """
         self._closing = True
         # Ctrl-C may have left a visit by this thread unfinished.
-        self._visitors.discard(threading.get_ident())
+        self.visit.threads.discard(threading.get_ident())
         self._bell.put(None)
         if threading.current_thread() is not self._thread:
             self._thread.join()
@@ -223,7 +231,7 @@ class Queue:
         while True:
             with self.lock, suppress(DeviceLost):
                 self.submit()
-                if not self._visitors and not any(each.waiters for each in self._in_flight):
+                if not self.visit.threads and not any(each.waiters for each in self._in_flight):
                     break
             time.sleep(_TICK_SECONDS)
         with self.lock:

@@ -3,32 +3,24 @@
 from __future__ import annotations
 
 import ctypes
-import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from loomc.runtime.devices.vulkan.adapter import MemoryType
 from loomc.runtime.devices.vulkan.api import address_of, check, ffi, lib, round_up
+from loomc.runtime.devices.vulkan.copier import Copier
 from loomc.runtime.devices.vulkan.memory import Block, VulkanBuffer
 from loomc.runtime.devices.vulkan.queue import Queue
 
 _SLOTS = 3
-_SLOT_BYTES = 2 << 20
-#: A write of this size starts at once. Smaller ones wait to share a submission.
-_PROMPT_BYTES = 256 << 10
-#: One core copies memory several times slower than the bus moves it, so up to this many share a large transfer.
-_THREADS = max(1, min(4, (os.cpu_count() or 1) // 2))
+_SLOT_BYTES = 4 << 20
 
 
 class Ring:
-    """Slots that one thread at a time uses in turn: the host copies one piece while the device moves another.
+    """Slots that one thread at a time uses in turn: the host copies one piece while the device moves another."""
 
-    Host memory is copied by ctypes, whose `memmove`, unlike cffi's, lets other threads run.
-    """
-
-    def __init__(self, queue: Queue, block: Block) -> None:
-        self._queue, self._block = queue, block
+    def __init__(self, queue: Queue, block: Block, copier: Copier) -> None:
+        self._queue, self._block, self._copier = queue, block, copier
         mapped = ffi.new("void**")
         check(lib.vkMapMemory(queue.device, block.memory, 0, block.size, 0, mapped), "map staging memory")
         self._address = address_of(mapped[0])
@@ -38,24 +30,21 @@ class Ring:
         self._serials = [0] * _SLOTS
         self._slot = self._filled = 0
 
-    def write(self, target: Block, offset: int, source: int, nbytes: int) -> None:
-        queue = self._queue
+    def write(self, target: Block, offset: int, host: memoryview) -> None:
+        queue, source, nbytes = self._queue, address_of(ffi.from_buffer(host)), len(host)
         for done in range(0, nbytes, _SLOT_BYTES):
             size = min(_SLOT_BYTES, nbytes - done)
             at = self._reserve(size)
-            ctypes.memmove(self._address + at, source + done, size)
+            self._copier.copy(self._address + at, source + done, size, host)
             with queue.lock:
                 batch = queue.open()
                 self._serials[self._slot] = batch.serial
                 batch.transfer(self._block, at, target, offset + done, size)
-                if size >= _PROMPT_BYTES:
-                    queue.submit()
-                else:
-                    queue.submit_if_full()
+                queue.submit_if_full()
 
-    def read(self, source: Block, offset: int, target: int, nbytes: int) -> None:
-        queue = self._queue
-        pieces: deque[tuple[int, int, int, int]] = deque()
+    def read(self, source: Block, offset: int, host: memoryview) -> None:
+        queue, target, nbytes = self._queue, address_of(ffi.from_buffer(host)), len(host)
+        pieces: deque[tuple[int, int, int, int, memoryview]] = deque()
         for done in range(0, nbytes, _SLOT_BYTES):
             if len(pieces) == _SLOTS:
                 self._receive(*pieces.popleft())
@@ -66,7 +55,7 @@ class Ring:
                 self._serials[self._slot] = batch.serial
                 batch.transfer(source, offset + done, self._block, at, size)
                 batch.show_host()
-                pieces.append((batch.serial, target + done, at, size))
+                pieces.append((batch.serial, target + done, at, size, host))
                 queue.submit()
         for piece in pieces:
             self._receive(*piece)
@@ -81,12 +70,9 @@ class Ring:
         self._filled += round_up(size, 64)
         return at
 
-    def _receive(self, serial: int, target: int, at: int, size: int) -> None:
+    def _receive(self, serial: int, target: int, at: int, size: int, host: memoryview) -> None:
         self._queue.wait(serial)
-        ctypes.memmove(target, self._address + at, size)
-
-
-_Move = Callable[[Ring, Block, int, int, int], None]
+        self._copier.copy(target, self._address + at, size, host)
 
 
 class Staging:
@@ -96,47 +82,25 @@ class Staging:
         self._queue, self._types = queue, types
         self._blocks: list[Block] = []
         self._idle: deque[Ring] = deque()
-        self._helpers = ThreadPoolExecutor(_THREADS, "loomc-staging")
+        self._copier = Copier()
 
-    def write(self, buffer: VulkanBuffer, data: memoryview, offset: int) -> None:
-        self._share(Ring.write, buffer, data, offset)
-
-    def read(self, buffer: VulkanBuffer, out: memoryview, offset: int) -> None:
-        self._share(Ring.read, buffer, out, offset)
-
-    def destroy(self) -> None:
-        self._helpers.shutdown(wait=False)
-        for block in self._blocks:
-            block.destroy()
-
-    def _share(self, move: _Move, buffer: VulkanBuffer, host: memoryview, offset: int) -> None:
-        threads = max(1, min(_THREADS, len(host) // _SLOT_BYTES))
-        share = round_up(-(-len(host) // threads), 4096)
-        shared: list[Future[None]] = []
-        try:
-            for start in range(share, len(host), share):
-                part = move, buffer, host[start : start + share], offset + start
-                try:
-                    shared.append(self._helpers.submit(self._move, *part))
-                except RuntimeError:
-                    # Executors take no work once the interpreter has begun to exit.
-                    self._move(*part)
-            self._move(move, buffer, host[:share], offset)
-        finally:
-            if shared:
-                wait(shared)
-        for each in shared:
-            each.result()
-
-    def _move(self, move: _Move, buffer: VulkanBuffer, host: memoryview, offset: int) -> None:
-        with self._queue.visit():
+    def move(
+        self, way: Callable[[Ring, Block, int, memoryview], None], buffer: VulkanBuffer, host: memoryview, offset: int
+    ) -> None:
+        """`way` is `Ring.write` or `Ring.read`."""
+        with self._queue.visit:
             try:
                 ring = self._idle.pop()
             except IndexError:
                 block = Block(self._queue.device, self._types, _SLOTS * _SLOT_BYTES, host=True)
                 self._blocks.append(block)
-                ring = Ring(self._queue, block)
+                ring = Ring(self._queue, block, self._copier)
             try:
-                move(ring, buffer.block, buffer.offset + offset, address_of(ffi.from_buffer(host)), len(host))
+                way(ring, buffer.block, buffer.offset + offset, host)
             finally:
                 self._idle.append(ring)
+
+    def destroy(self) -> None:
+        self._copier.close()
+        for block in self._blocks:
+            block.destroy()

@@ -59,12 +59,18 @@ class Grammar:
         """The token type of each keyword and punctuation mark that the grammar spells out."""
         return {terminal.pattern.value: terminal.name for terminal in self.lark.terminals}
 
-    def parse(self, tokens: Sequence[Token], start: str = "start") -> Any:
-        """The last token must be of type END."""
-        feed: Any = self.lark.parse_interactive("", start).parser_state.feed_token
-        index = 0
+    def parse(self, tokens: Sequence[Token], start: str = "start", offers: dict[int, list[Token]] | None = None) -> Any:
+        """The last token must be of type END.
+
+        `offers` has optional tokens, by the index of the one that they come before. Those that fit are taken from it.
+        """
+        state: Any = self.lark.parse_interactive("", start).parser_state
+        feed, index = state.feed_token, 0
         try:
-            for index, token in enumerate(tokens):  # noqa: B007
+            for index, token in enumerate(tokens):
+                if offers and index in offers and _fits(state, [each.type for each in (*offers[index], token)]):
+                    for each in offers.pop(index):
+                        feed(each)
                 result = feed(token, token.type == END)
         except UnexpectedToken:
             expected = self._expected(tokens[:index], start)
@@ -76,18 +82,7 @@ class Grammar:
         state: Any = self.lark.parse_interactive("", start).parser_state
         for token in before:
             state.feed_token(token)
-        table = state.parse_conf.states
-        found = set()
-        for kind in table[state.position]:
-            stack = list(state.state_stack)
-            while kind in table[stack[-1]] and not kind.islower():
-                action, rule = table[stack[-1]][kind]
-                if str(action) == "Shift":
-                    found.add(kind)
-                    break
-                del stack[len(stack) - len(rule.expansion) :]
-                stack.append(table[stack[-1]][rule.origin.name][1])
-        return found
+        return {kind for kind in state.parse_conf.states[state.position] if not kind.islower() and _fits(state, [kind])}
 
     def _error(self, tokens: Sequence[Token], index: int, expected: set[str]) -> CompileError:
         words: list[str] = []
@@ -102,6 +97,22 @@ class Grammar:
         found = found or f"'{token.text[:40]}'"
         wanted = " or ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
         return CompileError(f"expected {wanted}, found {found}" if wanted else f"unexpected {found}", token.span)
+
+
+def _fits(state: Any, kinds: Sequence[str]) -> bool:
+    """Whether a parser in this state would shift tokens of these types, one after another."""
+    table, stack = state.parse_conf.states, list(state.state_stack)
+    for kind in kinds:
+        while True:
+            if kind not in table[stack[-1]]:
+                return False
+            action, target = table[stack[-1]][kind]
+            if str(action) == "Shift":
+                stack.append(target)
+                break
+            del stack[len(stack) - len(target.expansion) :]
+            stack.append(table[stack[-1]][target.origin.name][1])
+    return True
 
 
 def check_extent(tokens: Sequence[Token], brackets: int, span: Span) -> None:

@@ -14,6 +14,7 @@ from loomc.frontends.flow.parser import parse
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import TYPES
 from loomc.frontends.sources import read_source
+from loomc.frontends.typed.pragmas import Pragma
 
 #: The search by suffix gives up after this many folders.
 _MOST_FOLDERS = 5000
@@ -28,6 +29,8 @@ class Unit:
         self.statements: list[nodes.Statement] = []
         self.definitions: dict[str, nodes.Definition] = {}
         self.foreign: set[str] = set()
+        #: Those outside any function.
+        self.pragmas: list[Pragma] = []
         self.read_files = False
         self._seen = {os.path.realpath(each.name) for each in (source, *includes)}
         self._size = 0
@@ -57,9 +60,11 @@ class Unit:
             )
         for item in parse(source):
             has_blocks = isinstance(item, (nodes.Function, nodes.If, nodes.While, nodes.For))
-            for use in nodes.walk(item) if has_blocks else [item]:
-                if isinstance(use, nodes.Use):
-                    self._use(use, depth)
+            for node in nodes.walk(item) if has_blocks else [item]:
+                if isinstance(node, nodes.Use):
+                    self._use(node, depth)
+                elif isinstance(node, Pragma) and not isinstance(item, nodes.Function):
+                    self.pragmas.append(node)
             if isinstance(item, nodes.Extern):
                 self.foreign.update(item.names)
             elif isinstance(item, (nodes.Function, nodes.Pipeline, nodes.Struct)):
@@ -72,7 +77,7 @@ class Unit:
                 ):
                     raise CompileError(f"'{item.name}' is already defined", item.span)
                 self.definitions[item.name] = item
-            elif not isinstance(item, nodes.Use):
+            elif not isinstance(item, (nodes.Use, Pragma)):
                 if isinstance(item, nodes.Let):
                     self._lets.setdefault(item.name, []).append(len(self.statements))
                 self.statements.append(item)

@@ -14,6 +14,7 @@ from loomc.frontends.flow.kernels import FlowKernels
 from loomc.frontends.flow.loader import Unit
 from loomc.frontends.kernels import nodes
 from loomc.frontends.request import Request
+from loomc.frontends.typed.pragmas import refuse
 from loomc.frontends.typed.program import Program
 
 
@@ -21,6 +22,8 @@ def lower(request: Request, assemble: Callable[[ModuleOp], bytes]) -> ModuleOp:
     """`assemble` compiles a module to SPIR-V, for programs that ask for a kernel's bytes."""
     unit, program = Unit(request.source, request.includes), Program(request.report)
     request.repeatable = not unit.read_files
+    for pragma in unit.pragmas:
+        refuse(pragma, request.report)
     settable = apply_defines(unit, request)
     kernels = FlowKernels(unit, program, request)
     builds: dict[str, Callable[[], None]] = {}

@@ -10,9 +10,11 @@ from typing import Any
 
 from loomc import limits
 from loomc.diagnostics import CompileError, Note, Source
+from loomc.frontends.comments import Offers
 from loomc.frontends.flow.lexer import tokenize
 from loomc.frontends.kernels import nodes
 from loomc.frontends.parsing import END, Grammar, Token, climb
+from loomc.frontends.typed.pragmas import Pragma
 
 _LEVELS = ("||", "&&", " ".join(nodes.COMPARISONS), "|", "^", "&", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators.split()}
@@ -92,6 +94,9 @@ class _Actions:
         if not isinstance(made.root, nodes.Name):
             raise CompileError("only a variable, or a part of one, can be assigned to", target.span)
         return made
+
+    def pragma(self, children: Children) -> Pragma:
+        return Pragma(children[0].span, children[0].text)
 
     def jump(self, children: Children) -> nodes.Jump:
         return nodes.Jump(children[0].span, children[0].text, children[1] if children[1:] else None)
@@ -212,9 +217,12 @@ _GRAMMAR = Grammar(Path(__file__).with_name("grammar.lark"), _Actions(), _PHRASE
 
 
 def parse(source: Source) -> list[nodes.Item]:
-    items: list[nodes.Item] = _GRAMMAR.parse(tokenize(source, _GRAMMAR.literals))
+    """The pragmas that stand in no block come last."""
+    tokens = tokenize(source, _GRAMMAR.literals)
+    offers = Offers(source, tokens)
+    items: list[nodes.Item] = _GRAMMAR.parse(tokens, offers=offers.tokens)
     _check_structure(items)
-    return items
+    return [*items, *offers.refused()]
 
 
 def parse_expression(source: Source) -> nodes.Expression:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from loomc.diagnostics import Span
+from loomc.frontends.typed.pragmas import Pragma
 
 COMPARISONS = ("==", "!=", "<", ">", "<=", ">=")
 
@@ -154,6 +155,7 @@ class While(NamedTuple):
     span: Span
     condition: Expression
     body: list[Statement]
+    unroll: int | None = None
 
 
 class For(NamedTuple):
@@ -161,6 +163,7 @@ class For(NamedTuple):
     name: str
     source: Expression
     body: list[Statement]
+    unroll: int | None = None
 
 
 class Use(NamedTuple):
@@ -168,7 +171,7 @@ class Use(NamedTuple):
     path: str
 
 
-Statement = Let | Assign | Call | Jump | If | While | For | Use
+Statement = Let | Assign | Call | Jump | If | While | For | Use | Pragma
 
 
 class Param(NamedTuple):

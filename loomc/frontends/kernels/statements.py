@@ -13,6 +13,7 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.expressions import Binding, Expressions
 from loomc.frontends.kernels.intrinsics import as_whole
 from loomc.frontends.kernels.scopes import long_lived_names
+from loomc.frontends.typed.pragmas import Bound, apply_pragmas
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
 
 
@@ -64,7 +65,7 @@ class Statements(Expressions):
             return Ref(b.weaken(b.ir.var(zero, name), b.weak.get(like, ())))
 
     def block(self, statements: Sequence[nodes.Statement]) -> None:
-        for node in statements:
+        for node in apply_pragmas(statements, (nodes.While, nodes.For), self.b.report):
             self.b.span = node.span
             if isinstance(node, nodes.Let):
                 self._let(node)
@@ -77,9 +78,11 @@ class Statements(Expressions):
             elif isinstance(node, nodes.If):
                 self._if(node)
             elif isinstance(node, nodes.While):
-                self.b.loop(partial(self._while, node))
+                self.b.loop(partial(self._while, node), None, node.unroll)
             elif isinstance(node, nodes.For):
                 self._for(node)
+            elif isinstance(node, Bound):
+                self.b.bound(node)
 
     def _if(self, node: nodes.If) -> None:
         """In a branch that constants rule out, a constant index may be out of bounds, or a divisor zero."""
@@ -255,7 +258,7 @@ class Statements(Expressions):
                 b.store(counter, b.binary("+", position, step))
 
         b.span = node.span
-        b.loop(body, advance)
+        b.loop(body, advance, node.unroll)
 
     def _bounds(self, call: nodes.Call) -> tuple[Term, Term, Term]:
         b, args = self.b, [self.term(each) for each in call.args]

@@ -52,6 +52,7 @@ class Definition:
             raise CompileError(f"cannot read the source of '{code.co_name}'", code.co_filename, note)
         self.tree = ast.increment_lineno(tree, code.co_firstlineno - 1 - indented)
         self.text = Text(code.co_filename, lines)
+        self.lines = own
 
     def span(self, node: Any) -> Span:
         if isinstance(node, ast.FunctionDef):

@@ -11,6 +11,7 @@ from typing import Any
 from loomc.diagnostics import CompileError, Span
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python.catalogue import BOOLEAN, SHAPE, TUPLE, UNPACK, Catalogue, as_array, call, indices_of
+from loomc.frontends.python.comments import Placement
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import Statics
 from loomc.frontends.python.surface import DECLARATIONS, Const, Intrinsic
@@ -72,7 +73,8 @@ def translate_helper(catalogue: Catalogue, definition: Definition, name: str) ->
 
 def translate_body(catalogue: Catalogue, definition: Definition, constants: Mapping[str, Any]) -> list[nodes.Statement]:
     statics = Statics(definition, constants)
-    body = _Translator(catalogue, statics).block(definition.tree.body)
+    translator = _Translator(catalogue, statics)
+    body = [*translator.block(definition.tree.body), *translator.pragmas.refused]
     if guard := statics.guard():
         catalogue.guards.append(guard)
     return body
@@ -85,6 +87,7 @@ class _Translator:
         self.catalogue = catalogue
         self.statics = statics
         self.span = statics.definition.span
+        self.pragmas = Placement(statics.definition)
         self.temporaries = 0
         #: The names that have a part assigned to.
         self.updated = set()
@@ -100,7 +103,13 @@ class _Translator:
     # Statements
 
     def block(self, statements: Sequence[ast.stmt]) -> list[nodes.Statement]:
-        return [made for node in statements for made in self.statement(node)]
+        block: list[nodes.Statement] = []
+        for node in statements:
+            made = self.statement(node)
+            # A hint goes straight before its loop, after whatever prepares that.
+            at = len(made) - 1 if isinstance(node, ast.For) else 0
+            block += [*made[:at], *self.pragmas.before.get(node, ()), *made[at:], *self.pragmas.after.get(node, ())]
+        return block
 
     def statement(self, node: ast.stmt) -> list[nodes.Statement]:
         span = self.span(node)
@@ -171,6 +180,8 @@ class _Translator:
         clauses = []
         rest: list[ast.stmt] = [node]
         while len(rest) == 1 and isinstance(clause := rest[0], ast.If):
+            if clause is not node and (clause in self.pragmas.before or clause in self.pragmas.after):
+                break
             if not self.statics.holds(clause.test):
                 clauses.append((self.expression(clause.test, True), self.block(clause.body)))
             taken = self.statics.holds(clause.test) and self.statics.value(clause.test)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 from loomc import limits
@@ -11,6 +12,7 @@ from loomc.dialects import loom
 from loomc.dialects.core import Block, Op, Value
 from loomc.dialects.types import BOOL
 from loomc.frontends.typed.places import Places
+from loomc.frontends.typed.pragmas import Bound
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import Const, Term
 
@@ -188,9 +190,17 @@ class Body(Places):
         self._frames.pop()
         return result
 
-    def loop(self, body: Callable[[], None], continuing: Callable[[], Term | None] | None = None) -> None:
+    def bound(self, bound: Bound) -> None:
+        """A region that a jump ends is closed before that jump, since what follows it is dropped."""
+        self.span = bound.span
+        with self.ir.inside(self._exit.block, self._exit) if self._exit else nullcontext():
+            self.ir.add(loom.RegionOp, (), (), bound.which)
+
+    def loop(
+        self, body: Callable[[], None], continuing: Callable[[], Term | None] | None = None, unroll: int | None = None
+    ) -> None:
         """`continuing` runs after the body and may use its values. It gives a condition to break on, or None."""
-        op, frame = self.ir.add(loom.LoopOp, (), (), None, [Block()]), _Frame("loop")
+        op, frame = self.ir.add(loom.LoopOp, (), (), unroll, [Block()]), _Frame("loop")
         rest = continuing or (lambda: None)
 
         def whole_body() -> None:

@@ -11,6 +11,7 @@ from loomc.dialects import types
 from loomc.dialects.types import BOOL, Field, Pointer, Scalar, Struct, Type
 from loomc.frontends.request import Define, Request
 from loomc.frontends.typed.body import Body
+from loomc.frontends.typed.pragmas import Pragma, refuse
 from loomc.frontends.typed.program import Program, check_type
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, concrete
 from loomc.frontends.wgsl import nodes, words
@@ -45,7 +46,9 @@ class Declarations:
         for source in (*request.includes, request.source):
             declared = False
             for item in parse(source):
-                if isinstance(item, nodes.Directive):
+                if isinstance(item, Pragma):
+                    refuse(item, program.report)
+                elif isinstance(item, nodes.Directive):
                     if declared:
                         program.report.violation("a directive must come before all declarations", item.span)
                     filters.append(item)

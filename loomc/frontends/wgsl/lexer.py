@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from loomc import limits
 from loomc.diagnostics import CompileError, Source, Span
+from loomc.frontends.comments import after_comment
 from loomc.frontends.parsing import END, Token, check_extent, check_name, stray
 
 _LETTER = r"A-Za-z_\x80-\x84\x86-\u200d\u2010-\u2027\u202a-\U0010ffff"
@@ -21,7 +22,6 @@ _TOKEN = re.compile(
       | (?P<other> . | \Z ) )""",
     re.VERBOSE | re.DOTALL,
 )
-_COMMENT_EDGE = re.compile(r"/\*|\*/")
 
 _TYPES = {
     **dict.fromkeys(("true", "false"), "NUMBER"),
@@ -80,7 +80,7 @@ def tokenize(source: Source, literals: Mapping[str, str]) -> list[Token]:
         elif group == "number":
             tokens.append(Token("NUMBER", word, span))
         elif group == "comment":
-            position = _after_comment(span)
+            position = after_comment(span)
         elif word == "?":
             raise CompileError("unexpected character '?'", span, "for c ? a : b, write select(b, a, c)")
         elif word:
@@ -88,12 +88,3 @@ def tokenize(source: Source, literals: Mapping[str, str]) -> list[Token]:
         else:
             end = tokens[-1].span.end if tokens else 0
             return [*tokens, Token(END, "", Span(source, end, end))]
-
-
-def _after_comment(opening: Span) -> int:
-    depth = 1
-    for edge in _COMMENT_EDGE.finditer(opening.source.text, opening.end):
-        depth += 1 if edge[0] == "/*" else -1
-        if not depth:
-            return edge.end()
-    raise CompileError("this comment is never closed", opening)

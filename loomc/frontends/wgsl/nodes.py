@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from loomc.diagnostics import Span
 from loomc.frontends.parsing import Token
+from loomc.frontends.typed.pragmas import Pragma
 
 
 class Literal(NamedTuple):
@@ -133,9 +134,10 @@ class Loop(NamedTuple):
     update: Statement | None = None
     continuing: Block | None = None
     break_if: Expression | None = None
+    unroll: int | None = None
 
 
-Statement = Binding | Assign | Call | Jump | Assertion | Block | If | Switch | Loop
+Statement = Binding | Assign | Call | Jump | Assertion | Block | If | Switch | Loop | Pragma
 
 
 class Field(NamedTuple):

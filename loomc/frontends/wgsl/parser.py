@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from loomc.diagnostics import CompileError, Note, Source, Span
+from loomc.frontends.comments import Offers
 from loomc.frontends.parsing import END, Grammar, Token, climb
+from loomc.frontends.typed.pragmas import Pragma
 from loomc.frontends.wgsl import nodes
 from loomc.frontends.wgsl.lexer import tokenize
 
@@ -80,6 +82,9 @@ class _Actions:
 
     def ignore(self, children: Children) -> nodes.Assign:
         return nodes.Assign(children[-1].span, None, "", children[-1])
+
+    def pragma(self, children: Children) -> Pragma:
+        return Pragma(children[0].span, children[0].text)
 
     def jump(self, children: Children) -> nodes.Jump:
         return nodes.Jump(children[0].span, children[0].text, children[1] if len(children) > 1 else None)
@@ -174,5 +179,8 @@ _PHRASES = {
 _GRAMMAR = Grammar(Path(__file__).with_name("grammar.lark"), _Actions(), _PHRASES, _explain)
 
 
-def parse(source: Source) -> list[nodes.Declaration | nodes.Directive | nodes.Assertion]:
-    return list(_GRAMMAR.parse(tokenize(source, _GRAMMAR.literals)))
+def parse(source: Source) -> list[nodes.Declaration | nodes.Directive | nodes.Assertion | Pragma]:
+    """The pragmas that stand in no block come last."""
+    tokens = tokenize(source, _GRAMMAR.literals)
+    offers = Offers(source, tokens)
+    return [*_GRAMMAR.parse(tokens, offers=offers.tokens), *offers.refused()]

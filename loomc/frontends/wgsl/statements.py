@@ -12,6 +12,7 @@ from loomc.dialects import loom
 from loomc.dialects.types import Pointer, Scalar, Struct, Type
 from loomc.frontends.parsing import Token
 from loomc.frontends.typed.body import Build
+from loomc.frontends.typed.pragmas import Bound, apply_pragmas
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term, Unsupported, concrete
 from loomc.frontends.wgsl import nodes, words
 from loomc.frontends.wgsl.attributes import read_attributes, subgroup_severity, word
@@ -97,8 +98,11 @@ class Statements(Expressions):
         self.scopes[-1][name] = meaning, span
 
     def statements(self, statements: Sequence[nodes.Statement]) -> None:
-        for node in statements:
-            self.statement(node)
+        for node in apply_pragmas(statements, (nodes.Loop,), self.b.report):
+            if isinstance(node, Bound):
+                self.b.bound(node)
+            else:
+                self.statement(node)
 
     def block(self, node: nodes.Block) -> None:
         read_attributes(node.attributes, "a statement")
@@ -118,7 +122,7 @@ class Statements(Expressions):
             self.assertion(node)
         elif isinstance(node, nodes.Block):
             self.block(node)
-        else:
+        elif isinstance(node, (nodes.If, nodes.Switch, nodes.Loop)):
             read_attributes(node.attributes, "a statement")
             with self.scope(node.attributes):
                 if isinstance(node, nodes.If):
@@ -250,4 +254,4 @@ class Statements(Expressions):
                 return node.break_if and b.condition(self.term(node.break_if))
 
         b.span = node.span
-        b.loop(body, continuing if node.update or node.continuing else None)
+        b.loop(body, continuing if node.update or node.continuing else None, node.unroll)

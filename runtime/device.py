@@ -68,6 +68,9 @@ class Chip(NamedTuple):
 class Buffer:
     """Device memory. It is freed once it is unreachable and the work that uses it is done."""
 
+    #: On a device that makes shortcuts, it is equal for two buffers only if they are the same bytes of memory.
+    key = 0
+
     def __init__(self, device: Device, nbytes: int) -> None:
         self.device = device
         self.nbytes = nbytes
@@ -84,6 +87,9 @@ class Pipeline:
         """An invocation's "registers", and the "local_bytes" that it has in memory, where the driver tells."""
         return {}
 
+
+#: Dispatches with these immediates and counts of workgroups, or does nothing and returns False.
+Shortcut = Callable[[bytes, int, int, int], bool]
 
 #: "dispatch", "copy" or "clear", and the checked arguments of that method.
 Command = tuple[str, tuple[Any, ...]]
@@ -211,21 +217,12 @@ class Device(ABC):
 
     def dispatch(self, pipeline: Pipeline, buffers: Sequence[Buffer], immediates: bytes, groups: Triple) -> None:
         """Start a grid of workgroups without waiting for it. `buffers` follow the order of the signature."""
-        self._check_owner(pipeline, "pipeline")
+        self._check_buffers(pipeline, buffers)
         signature, limits = pipeline.signature, self.limits
-        if len(buffers) != len(signature.bindings):
-            raise ValueError(f"kernel '{signature.entry}' takes {len(signature.bindings)} buffers, not {len(buffers)}")
         if len(immediates) != signature.immediate_bytes:
             raise ValueError(
                 f"kernel '{signature.entry}' takes {signature.immediate_bytes} immediate bytes, not {len(immediates)}"
             )
-        for binding, buffer in zip(signature.bindings, buffers, strict=True):
-            if buffer.device is not self:
-                raise ValueError(f"the buffer for '{binding.name}' belongs to another device")
-            limit = limits.uniform_bytes if binding.uniform else limits.storage_bytes
-            if buffer.nbytes > limit:
-                name = "uniform_bytes" if binding.uniform else "storage_bytes"
-                raise DeviceError(f"'{binding.name}' needs {name} of {buffer.nbytes}, but {self.name} allows {limit}")
         x, y, z = map(operator.index, groups)
         most = limits.max_groups
         if x < 0 or y < 0 or z < 0:
@@ -234,6 +231,15 @@ class Device(ABC):
             if x > most[0] or y > most[1] or z > most[2]:
                 raise DeviceError(f"the grid needs max_groups of {(x, y, z)}, but {self.name} allows {most}")
             self._issue("dispatch", (pipeline, tuple(buffers), bytes(immediates), (x, y, z)))
+
+    def shortcut(self, pipeline: Pipeline, buffers: Sequence[Buffer]) -> Shortcut | None:
+        """A quicker `dispatch` for buffers with the keys of these, if the device has one.
+
+        It keeps no buffer alive, so the caller must hold such buffers while it calls it. Where it declines, as it
+        does for anything wrong or unusual, call `dispatch` and ask for a new one.
+        """
+        self._check_buffers(pipeline, buffers)
+        return self._shortcut(pipeline, buffers)
 
     def synchronize(self) -> None:
         """Wait until all work issued so far is done."""
@@ -291,6 +297,9 @@ class Device(ABC):
     @abstractmethod
     def _dispatch(self, pipeline: Any, buffers: Sequence[Any], immediates: bytes, groups: Triple) -> None: ...
 
+    def _shortcut(self, pipeline: Any, buffers: Sequence[Any]) -> Shortcut | None:
+        return None
+
     def _clear(self, buffer: Any) -> None:
         self._write(buffer, memoryview(bytes(buffer.nbytes)), 0)
 
@@ -334,6 +343,19 @@ class Device(ABC):
         self._check_open()
         if thing.device is not self:
             raise ValueError(f"the {noun} belongs to another device")
+
+    def _check_buffers(self, pipeline: Pipeline, buffers: Sequence[Buffer]) -> None:
+        self._check_owner(pipeline, "pipeline")
+        signature, limits = pipeline.signature, self.limits
+        if len(buffers) != len(signature.bindings):
+            raise ValueError(f"kernel '{signature.entry}' takes {len(signature.bindings)} buffers, not {len(buffers)}")
+        for binding, buffer in zip(signature.bindings, buffers, strict=True):
+            if buffer.device is not self:
+                raise ValueError(f"the buffer for '{binding.name}' belongs to another device")
+            limit = limits.uniform_bytes if binding.uniform else limits.storage_bytes
+            if buffer.nbytes > limit:
+                name = "uniform_bytes" if binding.uniform else "storage_bytes"
+                raise DeviceError(f"'{binding.name}' needs {name} of {buffer.nbytes}, but {self.name} allows {limit}")
 
     def _check_range(self, buffer: Buffer, offset: int, nbytes: int) -> int:
         if self.closed or buffer.device is not self:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +16,8 @@ if TYPE_CHECKING:
     from loomc.jit.devices import Device
 
 
-class Form:
-    """All that a parameter checks of an array. A device gives arrays that are alike the same one."""
+class _Form:
+    """All that a parameter checks of an array. Arrays that are alike share one."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         if dtype.hasobject or not dtype.isnative or not dtype.itemsize:
@@ -28,15 +29,20 @@ class Form:
         self.nbytes = self.size * dtype.itemsize
 
 
+_form_of = lru_cache(1024)(_Form)
+
+
 class DeviceArray:
     """A C-contiguous array that stays on its device. `Device.array`, `zeros` and `empty` make one."""
 
     def __init__(self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self._device = device
-        self._form = form = device._form(shape, dtype)
+        self._form = form = _form_of(shape, dtype)
         self._shape = shape
         self._dtype = dtype
         self._buffer = device._backend.allocate(form.nbytes)
+        #: Equal for two arrays only if a launch cannot tell them apart.
+        self._key = form, self._buffer.key
 
     @property
     def device(self) -> Device:

@@ -7,7 +7,6 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from loomc import runtime
 from loomc.frontends.python.surface import Intrinsic
-from loomc.jit.arrays import DeviceArray, Form
+from loomc.jit.arrays import DeviceArray
 from loomc.jit.layouts import as_dtype
 from loomc.runtime.device import Recording
 from loomc.runtime.devices import KINDS, open_device
-
-#: How many combinations of a shape and a dtype a device remembers.
-_FORMS = 1024
 
 _opened: dict[str, Device] = {}
 _lock = threading.RLock()
@@ -32,7 +28,6 @@ class Device:
 
     def __init__(self, backend: runtime.Device) -> None:
         self._backend = backend
-        self._form = lru_cache(_FORMS)(Form)
 
     @property
     def kind(self) -> str:

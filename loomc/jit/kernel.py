@@ -23,7 +23,7 @@ Grid = int | Sequence[int]
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
 
-_MOST_REMEMBERED = 1024
+_MOST_SHORTCUTS = 1024
 
 
 class Kernel:
@@ -46,10 +46,10 @@ class Kernel:
         self._whole = immediates["name"] if immediates and "members" in self._immediates else None
         self._names = [each.name for each in self._buffers] + [each["name"] for each in members]
         self._pack = _packer(members, self._signature.immediate_bytes)
-        self._count, self._width = len(self._buffers), self._signature.workgroup_size[0]
+        self._count, self._arity, self._width = len(self._buffers), len(self._names), self._signature.workgroup_size[0]
         self._pipelines: dict[object, Pipeline] = {}
-        #: A tree of the launches that have passed the checks, keyed by each array's form and then by `device`.
-        self._accepted: dict[object, Any] = {}
+        #: A tree of the launches that have passed the checks, by each array's key and then by `device`.
+        self._shortcuts: dict[object, Any] = {}
         self._remembered = 0
 
     @property
@@ -91,7 +91,7 @@ class Kernel:
         It returns at once if every buffer is a device array. Host values are copied in, and back if
         the kernel writes them.
         """
-        if named or len(args) != len(self._names):
+        if named or len(args) != self._arity:
             args = self._arrange(args, named)
         self._launch(args, groups, threads, device)
 
@@ -100,27 +100,26 @@ class Kernel:
     ) -> None:
         count = self._count
         if groups is None and type(threads) is int and threads >= 0:
-            grid = -(-threads // self._width), 1, 1
+            x, y, z = -(-threads // self._width), 1, 1
         else:
-            grid = self._grid(groups, threads)
+            x, y, z = self._grid(groups, threads)
         try:
             immediates = self._pack(*args[count:])
         except (struct.error, OverflowError, TypeError):
             immediates = self._pack_slowly(args[count:])
 
-        # The common case: device arrays just like some that have passed the checks.
-        buffers, node = [], self._accepted
+        # The common case: device arrays that have passed the checks together before.
+        node = self._shortcuts
         try:
             for arg in args[:count]:
-                node = node[arg._form]
-                buffers.append(arg._buffer)
-            pipeline = node[device]
+                node = node[arg._key]
+            shortcut = node[device]
         except (KeyError, AttributeError, TypeError):
             pass
         else:
-            pipeline.device.dispatch(pipeline, buffers, immediates, grid)
-            return
-        self._launch_checked(args[:count], immediates, grid, device)
+            if shortcut(immediates, x, y, z):
+                return
+        self._launch_checked(args[:count], immediates, (x, y, z), device)
 
     def _launch_checked(
         self, args: Sequence[Any], immediates: bytes, grid: Triple, wanted: Device | str | None
@@ -162,13 +161,14 @@ class Kernel:
             copy.download(backend)
 
     def _remember(self, arrays: Sequence[DeviceArray], wanted: Device | str | None, pipeline: Pipeline) -> None:
-        self._remembered += 1
-        if self._remembered > _MOST_REMEMBERED:
-            self._accepted, self._remembered = {}, 0
-        node = self._accepted
-        for each in arrays:
-            node = node.setdefault(each._form, {})
-        node[wanted] = pipeline
+        if shortcut := pipeline.device.shortcut(pipeline, [each._buffer for each in arrays]):
+            self._remembered += 1
+            if self._remembered > _MOST_SHORTCUTS:
+                self._shortcuts, self._remembered = {}, 0
+            node = self._shortcuts
+            for each in arrays:
+                node = node.setdefault(each._key, {})
+            node[wanted] = shortcut
 
     def _check_length(self, device: Device, nbytes: int) -> None:
         """wgpu pads some buffers, and only a kernel that loomc writes for it can allow for that."""

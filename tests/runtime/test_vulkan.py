@@ -25,6 +25,7 @@ from tests.runtime.kernels import (
 
 try:
     from loomc.runtime.devices.vulkan import api, commands, copier, instance, memory, queue
+    from loomc.runtime.devices.vulkan import device as vulkan_device
     from loomc.runtime.devices.vulkan.ranges import FreeRanges
 except DeviceUnavailable as error:
     pytest.skip(str(error), allow_module_level=True)
@@ -196,6 +197,46 @@ def test_vulkan_1_1(fresh, monkeypatch):
     assert device._adapter.newest_spirv() == (1, 3)
 
 
+def test_a_shortcut_dispatches_or_declines(fresh, monkeypatch):
+    device, x = fresh(), random_words(64)
+    step, buffers = load_step(device), [upload(device, x), upload(device, x)]
+    shortcut = device.shortcut(step, buffers)
+    assert shortcut(u32(2), 1, 1, 1)
+    assert not shortcut(u32(2), 0, 1, 1)
+    assert not shortcut(u32(2), 1, device.limits.max_groups[1] + 1, 1)
+    assert not shortcut(b"", 1, 1, 1)
+    assert device.record(lambda: shortcut(u32(2), 1, 1, 1)).commands == []
+    with pytest.raises(ValueError, match="takes 2 buffers"):
+        device.shortcut(step, buffers[:1])
+    monkeypatch.setattr(vulkan_device, "_MOST_CACHED_SETS", 1)
+    device.dispatch(step, buffers, u32(1), ONE)
+    assert not shortcut(u32(2), 1, 1, 1)
+    assert_array_equal(download(buffers[1]), x * 4)
+
+
+@pytest.mark.parametrize("words", [64, 5000, MIB // 2])
+def test_only_an_idle_device_is_written_without_a_command(fresh, words):
+    device, (first, second) = fresh(), (random_words(words, seed) for seed in range(2))
+    source, kept = device.allocate(4 * words), device.allocate(4 * words)
+    if not source.block.address:
+        pytest.skip("the host cannot map this device's memory")
+    device.write(source, first)
+    assert device._queue._serial == 0
+    device.copy(source, 0, kept, 0, source.nbytes)
+    device.write(source, second)
+    assert np.array_equal([download(kept), download(source)], [first, second])
+
+
+def test_device_memory_that_cannot_be_mapped(fresh, monkeypatch):
+    device = fresh()
+    with monkeypatch.context() as patch:
+        patch.setattr(memory, "lib", Driver(vkMapMemory=lambda *_: api.vk.VK_ERROR_MEMORY_MAP_FAILED))
+        buffers = [device.allocate(size) for size in (3, 256, 100_000, 5 * MIB)]
+    for buffer in buffers:
+        device.write(buffer, data := random_words(buffer.nbytes).view(np.uint8)[: buffer.nbytes])
+        assert np.array_equal(download(buffer, np.uint8), data)
+
+
 def test_threads_share_a_large_transfer(fresh, monkeypatch):
     monkeypatch.setattr(copier, "_THREADS", 3)
     device, data = fresh(), random_words(6 * MIB + 1).view(np.uint8)
@@ -222,6 +263,7 @@ def test_an_interrupted_transfer_leaves_no_thread_copying(fresh, monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             device.write(buffer, ~data)
         assert busy == []
+    device.write(buffer, data)
     assert np.array_equal(download(buffer), data)
 
 

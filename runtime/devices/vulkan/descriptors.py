@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from loomc.runtime.devices.vulkan.api import NULL, Handle, array, check, create, ffi, lib, struct, vk
 from loomc.runtime.devices.vulkan.commands import pointer, wide
@@ -76,9 +76,9 @@ class DescriptorSets:
     """Sets by layout and buffers. None is ever rewritten, so any may be in flight; all are destroyed together."""
 
     def __init__(self, device: Handle) -> None:
-        #: A tree, keyed by the layout, then by each buffer's key, then by None, whose leaves are what `get` returns.
-        self.known: dict[object, Any] = {}
-        #: The array behind each leaf.
+        #: What `get` returns, by the layout and the buffers' keys.
+        self._known: dict[tuple[object, ...], object] = {}
+        #: The array behind each of those.
         self.arrays: list[Handle] = []
         self._device = device
         self._pools: list[Handle] = []
@@ -87,10 +87,8 @@ class DescriptorSets:
 
     def get(self, layout: Layout, buffers: Sequence[VulkanBuffer]) -> object:
         """The argument for an array with a set for each group of the layout."""
-        node = self.known.setdefault(layout, {})
-        for each in buffers:
-            node = node.setdefault(each.key, {})
-        if not node:
+        key = layout, *[each.key for each in buffers]
+        if (found := self._known.get(key)) is None:
             sets = self._allocate(layout)
             # A descriptor's range cannot be empty.
             ranges = [(each.block.buffer, each.offset, each.nbytes or 1) for each in buffers]
@@ -98,8 +96,8 @@ class DescriptorSets:
             for group, template in layout.templates.items():
                 lib.vkUpdateDescriptorSetWithTemplate(self._device, sets[group], template, contents)
             self.arrays.append(sets)
-            node[None] = pointer(sets)
-        return node[None]
+            found = self._known[key] = pointer(sets)
+        return found
 
     def destroy(self) -> None:
         while self._pools:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from ctypes import ArgumentError
 from functools import partial
-from typing import Any
+from threading import get_ident
 
-from loomc.runtime.device import Buffer, Command, Device, Pipeline, Recording, Signature, Triple
+from loomc.runtime.device import Buffer, Command, Device, Pipeline, Recording, Shortcut, Signature, Triple
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.devices.vulkan.api import NULL, lib, version
 from loomc.runtime.devices.vulkan.cache import DiskCache
@@ -19,13 +18,11 @@ from loomc.runtime.devices.vulkan.instance import Instance
 from loomc.runtime.devices.vulkan.memory import Memory, VulkanBuffer
 from loomc.runtime.devices.vulkan.pipelines import Pipelines, VulkanPipeline
 from loomc.runtime.devices.vulkan.queue import BATCH_COMMANDS, Queue
-from loomc.runtime.devices.vulkan.staging import Ring, Staging
+from loomc.runtime.devices.vulkan.staging import Staging
 from loomc.runtime.errors import DeviceUnavailable
 
 #: With this many combinations of buffers cached, all are dropped, and those still in use are made again.
 _MOST_CACHED_SETS = 4096
-#: A write of up to this size needs no staging. Vulkan allows 64 KiB.
-_INLINE_BYTES = 64 << 10
 
 #: What outlives a batch, and must be destroyed with the device if it has not been before.
 _Owned = Encoder | DescriptorSets | Timer
@@ -66,7 +63,6 @@ class VulkanDevice(Device):
             raise
         self.name, self.is_gpu, self.limits = adapter.name, adapter.is_gpu, adapter.limits()
         self.chip, self.messages = adapter.chip(), instance.messages
-        self._max_groups = self.limits.max_groups
         commands = Commands(handle, adapter.family, adapter.version >= version(1, 3), validate)
         queue = self._queue = Queue(commands, adapter.is_gpu)
         self._memory = Memory(queue, adapter)
@@ -75,6 +71,8 @@ class VulkanDevice(Device):
         )
         self._staging = Staging(queue, adapter.memory_types)
         self._sets = DescriptorSets(handle)
+        #: Counts the times that the sets were dropped, each of which ends the shortcuts so far.
+        self._generation = 0
         self._owned: set[_Owned] = {self._sets}
         queue.teardown += [instance.close, partial(lib.vkDestroyDevice, handle, NULL)]
         queue.teardown += [each.destroy for each in (self._memory, self._pipelines, self._staging)]
@@ -87,61 +85,52 @@ class VulkanDevice(Device):
         """The device memory held from the driver, whether or not buffers occupy it."""
         return self._memory.reserved
 
-    def dispatch(self, pipeline: Any, buffers: Sequence[Any], immediates: bytes, groups: Triple) -> None:
-        # Cached sets prove that this layout has passed the checks with buffers just like these, on this device.
-        x, y, z = groups
-        most_x, most_y, most_z = self._max_groups
-        queue = self._queue
-        with queue.lock:
-            try:
-                node = self._sets.known[pipeline.layout]
-                for buffer in buffers:
-                    node = node[buffer.key]
-                if (
-                    0 < x <= most_x
-                    and 0 < y <= most_y
-                    and 0 < z <= most_z
-                    and type(immediates) is bytes
-                    and len(immediates) == pipeline.immediate_bytes
-                    and not self._recorders
-                ):
-                    batch = queue.batch or queue.open()
-                    batch.dispatch(pipeline, node[None], immediates, x, y, z)
-                    if batch.count >= BATCH_COMMANDS:
-                        queue.submit()
-                    return
-            except (KeyError, AttributeError, ArgumentError):
-                # New buffers, another kind of device's, or counts that are not of type `int`.
-                pass
-        super().dispatch(pipeline, buffers, immediates, groups)
-
     def _dispatch(
         self, pipeline: VulkanPipeline, buffers: Sequence[VulkanBuffer], immediates: bytes, groups: Triple
     ) -> None:
         queue = self._queue
         with queue.lock:
-            batch = queue.open()
-            if len(self._sets.arrays) >= _MOST_CACHED_SETS:
-                queue.defer(partial(_destroy, self._owned, [self._sets]))
-                self._sets = DescriptorSets(queue.device)
-                self._owned.add(self._sets)
-            batch.dispatch(pipeline, self._sets.get(pipeline.layout, buffers), immediates, *groups)
+            queue.open().dispatch(pipeline, self._sets_for(pipeline, buffers), immediates, *groups)
             queue.submit_if_full()
+
+    def _shortcut(self, pipeline: VulkanPipeline, buffers: Sequence[VulkanBuffer]) -> Shortcut:
+        queue, lock, recorders = self._queue, self._queue.lock, self._recorders
+        most_x, most_y, most_z = self.limits.max_groups
+        immediate_bytes = pipeline.signature.immediate_bytes
+        with lock:
+            queue.check()
+            sets, generation = self._sets_for(pipeline, buffers), self._generation
+
+        def dispatch(immediates: bytes, x: int, y: int, z: int) -> bool:
+            if 0 < x <= most_x and 0 < y <= most_y and 0 < z <= most_z and len(immediates) == immediate_bytes:
+                with lock:
+                    if generation == self._generation and not (recorders and get_ident() in recorders):
+                        batch = queue.batch or queue.open()
+                        batch.dispatch(pipeline, sets, immediates, x, y, z)
+                        if batch.count >= BATCH_COMMANDS:
+                            queue.submit()
+                        return True
+            return False
+
+        return dispatch
+
+    def _sets_for(self, pipeline: VulkanPipeline, buffers: Sequence[VulkanBuffer]) -> object:
+        if len(self._sets.arrays) >= _MOST_CACHED_SETS:
+            self._generation += 1
+            full, fresh = self._sets, DescriptorSets(self._queue.device)
+            self._owned.add(fresh)
+            self._sets = fresh
+            self._queue.defer(partial(_destroy, self._owned, [full]))
+        return self._sets.get(pipeline.layout, buffers)
 
     def _allocate(self, nbytes: int) -> Buffer:
         return self._memory.allocate(self, nbytes)
 
     def _write(self, buffer: VulkanBuffer, data: memoryview, offset: int) -> None:
-        if len(data) > _INLINE_BYTES or (len(data) | offset) & 3:
-            self._staging.move(Ring.write, buffer, data, offset)
-            return
-        queue = self._queue
-        with queue.lock:
-            queue.open().update(buffer, offset, data)
-            queue.submit_if_full()
+        self._staging.write(buffer, data, offset)
 
     def _read(self, buffer: VulkanBuffer, out: memoryview, offset: int) -> None:
-        self._staging.move(Ring.read, buffer, out, offset)
+        self._staging.read(buffer, out, offset)
 
     def _copy(
         self, source: VulkanBuffer, source_offset: int, target: VulkanBuffer, target_offset: int, nbytes: int

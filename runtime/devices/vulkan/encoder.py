@@ -21,6 +21,7 @@ _STORAGE = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_SHADER_WRITE_BIT
 _SHADER_WRITE = vk.VK_ACCESS_SHADER_WRITE_BIT
 _TRANSFER_WRITE = vk.VK_ACCESS_TRANSFER_WRITE_BIT
 _STORAGE_OR_UNIFORM = _STORAGE | vk.VK_ACCESS_UNIFORM_READ_BIT
+_HOST_ACCESS = vk.VK_ACCESS_HOST_READ_BIT | vk.VK_ACCESS_HOST_WRITE_BIT
 _ANY_ACCESS = _STORAGE_OR_UNIFORM | vk.VK_ACCESS_TRANSFER_READ_BIT | _TRANSFER_WRITE
 
 #: A transfer counts as one more command for each of these, so that a batch with much to move starts early.
@@ -51,7 +52,8 @@ class Encoder:
         # A wide barrier lengthens the gap between two dispatches, so they have narrow ones.
         self._to_storage = barrier(_COMPUTE, _SHADER_WRITE, _COMPUTE, _STORAGE)
         self._to_uniforms = barrier(_COMPUTE, _SHADER_WRITE, _COMPUTE, _STORAGE_OR_UNIFORM)
-        self._to_host = barrier(_TRANSFER, _TRANSFER_WRITE, vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT)
+        #: Ends every command buffer, since waiting on a fence does not by itself hand memory over to the host.
+        self.to_host = barrier(_EITHER, _SHADER_WRITE | _TRANSFER_WRITE, vk.VK_PIPELINE_STAGE_HOST_BIT, _HOST_ACCESS)
 
     def begin(self, reusable: bool = False) -> None:
         self.count = 0
@@ -63,6 +65,7 @@ class Encoder:
         check(lib.vkBeginCommandBuffer(self.handle, _REPEATEDLY if reusable else _ONCE), "begin a command buffer")
 
     def end(self) -> None:
+        self.to_host()
         check(lib.vkEndCommandBuffer(self.handle), "end a command buffer")
 
     def destroy(self) -> None:
@@ -114,10 +117,6 @@ class Encoder:
         # A fill takes whole words. The bytes that round it up are the buffer's own padding.
         lib.vkCmdFillBuffer(self.handle, buffer.block.buffer, buffer.offset, round_up(buffer.nbytes, 4), 0)
         self.count += 1
-
-    def show_host(self) -> None:
-        """Make earlier transfers visible to the host, which waiting on a fence does not do by itself."""
-        self._to_host()
 
     def timestamp(self, pool: Handle, query: int) -> None:
         """Note the time at which all earlier commands are done."""

@@ -1,7 +1,8 @@
 """Device memory: large blocks from the driver, and buffers as ranges within them.
 
-The host never touches a block, and the queue runs in order, so a dropped buffer's range can be handed out again at
-once: whatever uses it next runs after whatever used it last. Only a block's return to the driver waits for the queue.
+The queue runs in order, and the host touches a block only while the queue is idle, so a dropped buffer's range can be
+handed out again at once: whatever uses it next runs after whatever used it last. Only a block's return to the driver
+waits for the queue.
 """
 
 from __future__ import annotations
@@ -11,10 +12,11 @@ import itertools
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
+from typing import Literal
 
 from loomc.runtime.device import Buffer, Device
 from loomc.runtime.devices.vulkan.adapter import Adapter, MemoryType
-from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, round_up, struct, vk
+from loomc.runtime.devices.vulkan.api import NULL, Handle, address_of, check, create, ffi, lib, round_up, struct, vk
 from loomc.runtime.devices.vulkan.commands import wide
 from loomc.runtime.devices.vulkan.queue import Queue
 from loomc.runtime.devices.vulkan.ranges import FreeRanges
@@ -31,31 +33,42 @@ _ADDRESS_BITS = 48
 _block_numbers = itertools.count(1)
 
 _LOCAL = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
-_VISIBLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT
-_COHERENT = vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+_MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 _CACHED = vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 _TRANSFER = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 _BOUND = vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+
+#: "both" is the device's main memory, mapped if the host can reach all of that.
+Place = Literal["device", "host", "both"]
 
 
 class Block:
     """One allocation from the driver and a VkBuffer over all of it, on the device or, for staging, on the host."""
 
-    def __init__(self, device: Handle, types: Sequence[MemoryType], size: int, host: bool = False) -> None:
+    def __init__(self, device: Handle, types: Sequence[MemoryType], size: int, place: Place) -> None:
         self.device, self.size = device, size
         self.number = next(_block_numbers)
         self.memory: Handle = NULL
-        self.buffer = create(device, "Buffer", size=size, usage=_TRANSFER if host else _TRANSFER | _BOUND)
+        #: Where the host sees it, or 0, and its bytes there.
+        self.address, self.view = 0, memoryview(b"")
+        self.buffer = create(device, "Buffer", size=size, usage=_TRANSFER if place == "host" else _TRANSFER | _BOUND)
         self.argument = wide(self.buffer)
         try:
             needs = ffi.new("VkMemoryRequirements*")
             lib.vkGetBufferMemoryRequirements(device, self.buffer, needs)
-            chosen = _choose_type(types, needs.memoryTypeBits, host)
+            chosen = _choose_type(types, needs.memoryTypeBits, place)
             info = struct("MemoryAllocateInfo", allocationSize=needs.size, memoryTypeIndex=chosen)
             made = ffi.new("VkDeviceMemory*")
             check(lib.vkAllocateMemory(device, info, NULL, made), f"allocate {size} bytes")
             self.memory = made[0]
             check(lib.vkBindBufferMemory(device, self.buffer, self.memory, 0), f"allocate {size} bytes")
+            if place != "device" and types[chosen].flags & _MAPPABLE == _MAPPABLE:
+                mapped = ffi.new("void**")
+                result = lib.vkMapMemory(device, self.memory, 0, size, 0, mapped)
+                if place == "host":
+                    check(result, "map staging memory")
+                if not result:
+                    self.address, self.view = address_of(mapped[0]), memoryview(ffi.buffer(mapped[0], size))
         except DeviceError:
             self.destroy()
             raise
@@ -65,13 +78,14 @@ class Block:
         lib.vkFreeMemory(self.device, self.memory, NULL)
 
 
-def _choose_type(types: Sequence[MemoryType], allowed: int, host: bool) -> int:
+def _choose_type(types: Sequence[MemoryType], allowed: int, place: Place) -> int:
     # Vulkan guarantees a type of each sort. It lists plainer types first, and `max` keeps the first of equals.
-    needed = _VISIBLE | _COHERENT if host else _LOCAL
+    needed = _MAPPABLE if place == "host" else _LOCAL
     fitting = [index for index, each in enumerate(types) if allowed >> index & 1 and each.flags & needed == needed]
-    if host:
+    if place == "host":
         return max(fitting, key=lambda index: (types[index].flags & _CACHED, not types[index].flags & _LOCAL))
-    return max(fitting, key=lambda index: types[index].heap_bytes)
+    wished = _MAPPABLE if place == "both" else 0
+    return max(fitting, key=lambda index: (types[index].heap_bytes, types[index].flags & wished == wished))
 
 
 class VulkanBuffer(Buffer):
@@ -158,7 +172,7 @@ class Memory:
         # Some drivers overcommit, and then the process is killed or the device lost when the memory is touched.
         if self.reserved + size > self._capacity:
             raise OutOfMemory(f"cannot allocate {size} bytes: {self.reserved} of {self._capacity} are in use")
-        block = Block(self._queue.device, self._types, size)
+        block = Block(self._queue.device, self._types, size, "both" if size == _BLOCK_BYTES else "device")
         self._blocks[block.number] = block
         self.reserved += size
         return block

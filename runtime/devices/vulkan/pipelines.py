@@ -21,7 +21,6 @@ class VulkanPipeline(Pipeline):
     def __init__(self, device: Device, signature: Signature, layout: Layout, handle: Handle, owner: Pipelines) -> None:
         super().__init__(device, signature)
         self.layout, self.argument = layout, wide(handle)
-        self.immediate_bytes = signature.immediate_bytes
         #: Push constants come in whole words.
         self.padding = bytes(layout.immediate_bytes - signature.immediate_bytes)
         self._handle, self._owner = handle, owner

@@ -64,7 +64,7 @@ class _Visit:
 
 
 class Queue:
-    """The one queue of a device. Hold `lock` to use `batch`, `open`, `submit`, `submit_if_full` or `check`."""
+    """The one queue of a device. Hold `lock` for all but `wait`, `defer`, `visit` and `close`."""
 
     def __init__(self, commands: Commands, is_gpu: bool) -> None:
         self.device, self.commands = commands.device, commands
@@ -127,6 +127,7 @@ class Queue:
         self._submission.commandBufferCount = 1 if recorded is None else 2
         for _ in range(len(self._dropped)):
             batch.garbage.append(self._dropped.popleft())
+        batch.to_host()
         steps: list[tuple[Any, ...]] = [
             (lib.vkEndCommandBuffer, batch.handle),
             (lib.vkResetFences, self.device, 1, batch.fence),
@@ -138,6 +139,13 @@ class Queue:
         if result := next(filter(None, starmap(operator.call, steps)), 0):
             # Whatever the cause, work that later commands depend on is gone.
             raise self._lose(result)
+
+    def is_idle(self) -> bool:
+        """Whether all work so far is known to be done."""
+        self.check()
+        if self.batch is None and self._in_flight:
+            self._retire()
+        return self.batch is None and not self._in_flight
 
     def submit_if_full(self) -> None:
         if self.batch is not None and self.batch.count >= BATCH_COMMANDS:

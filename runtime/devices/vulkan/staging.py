@@ -1,4 +1,4 @@
-"""Moves bytes between the host and a buffer through rings of mapped memory."""
+"""Moves bytes between the host and a buffer: straight, in a command, or through rings of mapped memory."""
 
 from __future__ import annotations
 
@@ -7,13 +7,17 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from loomc.runtime.devices.vulkan.adapter import MemoryType
-from loomc.runtime.devices.vulkan.api import address_of, check, ffi, lib, round_up
+from loomc.runtime.devices.vulkan.api import address_of, ffi, round_up
 from loomc.runtime.devices.vulkan.copier import Copier
 from loomc.runtime.devices.vulkan.memory import Block, VulkanBuffer
 from loomc.runtime.devices.vulkan.queue import Queue
 
 _SLOTS = 3
 _SLOT_BYTES = 4 << 20
+#: A write of up to this size is too short to matter to other threads, so it holds the lock throughout.
+_SHORT_BYTES = 256 << 10
+#: Up to this size, a write is quicker within a command than through a ring.
+_INLINE_BYTES = 16 << 10
 
 
 class Ring:
@@ -21,9 +25,7 @@ class Ring:
 
     def __init__(self, queue: Queue, block: Block, copier: Copier) -> None:
         self._queue, self._block, self._copier = queue, block, copier
-        mapped = ffi.new("void**")
-        check(lib.vkMapMemory(queue.device, block.memory, 0, block.size, 0, mapped), "map staging memory")
-        self._address = address_of(mapped[0])
+        self._address = block.address
         # The page faults are taken now, and not spread over the next several transfers.
         ctypes.memset(self._address, 0, block.size)
         #: The last batch that used each slot.
@@ -54,7 +56,6 @@ class Ring:
                 batch = queue.open()
                 self._serials[self._slot] = batch.serial
                 batch.transfer(source, offset + done, self._block, at, size)
-                batch.show_host()
                 pieces.append((batch.serial, target + done, at, size, host))
                 queue.submit()
         for piece in pieces:
@@ -84,15 +85,35 @@ class Staging:
         self._idle: deque[Ring] = deque()
         self._copier = Copier()
 
-    def move(
+    def write(self, buffer: VulkanBuffer, data: memoryview, offset: int) -> None:
+        queue, block, start, nbytes = self._queue, buffer.block, buffer.offset + offset, len(data)
+        with queue.lock:
+            # With no work to stay behind, the host writes mapped memory itself, which saves a submission and a wait.
+            straight = block.address and queue.is_idle()
+            if straight and nbytes <= _SHORT_BYTES:
+                block.view[start : start + nbytes] = data
+                return
+            if nbytes <= _INLINE_BYTES and not (nbytes | offset) & 3:
+                queue.open().update(buffer, offset, data)
+                queue.submit_if_full()
+                return
+        if straight:
+            with queue.visit:
+                self._copier.copy(block.address + start, address_of(ffi.from_buffer(data)), nbytes, (data, buffer))
+        else:
+            self._through_ring(Ring.write, buffer, data, offset)
+
+    def read(self, buffer: VulkanBuffer, out: memoryview, offset: int) -> None:
+        self._through_ring(Ring.read, buffer, out, offset)
+
+    def _through_ring(
         self, way: Callable[[Ring, Block, int, memoryview], None], buffer: VulkanBuffer, host: memoryview, offset: int
     ) -> None:
-        """`way` is `Ring.write` or `Ring.read`."""
         with self._queue.visit:
             try:
                 ring = self._idle.pop()
             except IndexError:
-                block = Block(self._queue.device, self._types, _SLOTS * _SLOT_BYTES, host=True)
+                block = Block(self._queue.device, self._types, _SLOTS * _SLOT_BYTES, "host")
                 self._blocks.append(block)
                 ring = Ring(self._queue, block, self._copier)
             try:

@@ -143,7 +143,14 @@ def _their_seconds(cupy: Any, work: Callable[[], object]) -> float:
 
 
 def _copy(module: Any, x: Any, _: Any) -> Any:
-    return x.device.array(x) if module is ops else x.copy()
+    if module is ops:
+        return x.device.array(x)
+    if module is np:
+        return x.copy()
+    # CuPy's own copy is an element-wise kernel, at under half the bandwidth of the driver's.
+    result = module.empty_like(x)
+    result.data.copy_from_device_async(x.data, x.nbytes)
+    return result
 
 
 def _reduce(name: str) -> Callable[..., Any]:
@@ -213,7 +220,8 @@ def main() -> None:
     print(f"{device.name:36} {'us':>10} {'CuPy, us':>10} {'GB/s':>8} {'of copy':>8}")
     copy, wrong = 0.0, False
     for label, right, ours, theirs, traffic in figures(device, cupy, small):
-        copy = copy or traffic / ours
+        # The yardstick is the faster of the two copies.
+        copy = copy or traffic / min(ours, theirs or ours)
         rates = f" {traffic / ours / 1e9:8.0f} {traffic / ours / copy:8.0%}" if traffic else ""
         peer = "-" if theirs is None else f"{theirs * 1e6:.2f}"
         print(f"{label:36} {ours * 1e6:10.2f} {peer:>10}{rates}{'' if right else '  WRONG'}")

@@ -20,7 +20,7 @@ Shape = tuple[int, ...]
 F32, F64, I32, U32, I64, U64 = DTYPES = tuple(map(np.dtype, ("f4", "f8", "i4", "u4", "i8", "u8")))
 
 #: Kernels index with u32, and their last workgroups count a little past the end.
-_MOST_ELEMENTS = 1 << 31
+MOST_ELEMENTS = 1 << 31
 
 
 def is_number(value: object) -> TypeGuard[Number]:
@@ -35,7 +35,7 @@ def check_dtype(name: str, dtype: DTypeLike) -> DType:
 
 
 def check_size(name: str, shape: Shape) -> None:
-    if math.prod(shape) > _MOST_ELEMENTS:
+    if math.prod(shape) > MOST_ELEMENTS:
         raise ValueError(f"{name} takes arrays of up to 2**31 elements, not of the shape {shape}")
 
 

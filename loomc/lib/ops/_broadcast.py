@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
-from loomc import Device, DeviceArray
+from loomc import Device, DeviceArray, Kernel
 from loomc.lib.ops import _arguments as arguments
 from loomc.lib.ops._arguments import Number, Operand, Shape
 from loomc.lib.ops._kernels import DType, grid, kernel, pieces
@@ -18,6 +19,7 @@ _TILE = 1024
 #: The spreads of elementwise.flow, and the constants that hold each operand's.
 _WHOLE, _NUMBER, _SINGLE, _TILED, _REPEATED = range(5)
 _OPERANDS = "FIRST", "SECOND", "THIRD"
+_NO_NUMBERS = [(0,) * count for count in range(len(_OPERANDS) + 1)]
 
 
 def unify(name: str, operands: Sequence[Operand], device: Device) -> tuple[list[Value], DType]:
@@ -26,6 +28,33 @@ def unify(name: str, operands: Sequence[Operand], device: Device) -> tuple[list[
     if arrays := [each for each in values if isinstance(each, DeviceArray)]:
         return values, arguments.common_dtype(name, arrays)
     return values, arguments.check_dtype(name, arguments.default_dtype(*values))
+
+
+def launch_alike(entry: str, kinds: str, operands: Sequence[Operand], out: DeviceArray | None) -> DeviceArray | None:
+    """The short way, for device arrays of one shape and one dtype of these kinds. It gives None for anything else."""
+    first = operands[0]
+    if type(first) is not DeviceArray:
+        return None
+    device, shape, dtype = first.device, first.shape, first.dtype
+    for each in operands[1:] if out is None else (*operands[1:], out):
+        if each is not first and (
+            type(each) is not DeviceArray or each.dtype is not dtype or each.shape != shape or each.device is not device
+        ):
+            return None
+    if (plan := _plan(entry, kinds, dtype, shape)) is None:
+        return None
+    if out is None:
+        out = device.empty(shape, dtype)
+    plan[0](*operands, out, *_NO_NUMBERS[len(operands)], groups=plan[1])
+    return out
+
+
+@lru_cache(256)
+def _plan(entry: str, kinds: str, dtype: DType, shape: Shape) -> tuple[Kernel, tuple[int, int]] | None:
+    size = math.prod(shape)
+    if dtype not in arguments.DTYPES or dtype.kind not in kinds or not 0 < size <= arguments.MOST_ELEMENTS:
+        return None
+    return kernel("elementwise", entry, dtype, R=dtype), grid(pieces(size, _TILE))
 
 
 def launch(

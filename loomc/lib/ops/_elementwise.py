@@ -8,13 +8,15 @@ from numpy.typing import DTypeLike
 from loomc import DeviceArray
 from loomc.lib.ops import _arguments as arguments
 from loomc.lib.ops._arguments import F64, U32, Operand
-from loomc.lib.ops._broadcast import launch, unify
+from loomc.lib.ops._broadcast import launch, launch_alike, unify
 
 #: The outcomes of a comparison, as the kernel `compare` numbers them.
 _LESS, _EQUAL, _GREATER, _UNORDERED = 1, 2, 4, 8
 
 
 def _any(name: str, entry: str, out: DeviceArray | None, *operands: Operand) -> DeviceArray:
+    if (done := launch_alike(entry, "fiu", operands, out)) is not None:
+        return done
     device = arguments.device_of(name, *operands, out)
     values, dtype = unify(name, operands, device)
     return launch(name, entry, device, values, dtype, dtype, out)
@@ -22,6 +24,8 @@ def _any(name: str, entry: str, out: DeviceArray | None, *operands: Operand) -> 
 
 def _floats(name: str, entry: str, out: DeviceArray | None, *operands: Operand) -> DeviceArray:
     """As in NumPy, integers become float64."""
+    if (done := launch_alike(entry, "f", operands, out)) is not None:
+        return done
     device = arguments.device_of(name, *operands, out)
     values, dtype = unify(name, operands, device)
     if dtype.kind != "f":
@@ -30,6 +34,8 @@ def _floats(name: str, entry: str, out: DeviceArray | None, *operands: Operand) 
 
 
 def _integers(name: str, entry: str, out: DeviceArray | None, *operands: Operand) -> DeviceArray:
+    if (done := launch_alike(entry, "iu", operands, out)) is not None:
+        return done
     device = arguments.device_of(name, *operands, out)
     values, dtype = unify(name, operands, device)
     if dtype.kind == "f":

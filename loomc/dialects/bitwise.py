@@ -66,8 +66,8 @@ TrailingZeros = define("bitwise.trailing_zeros", 1, "iu", lambda t, a: _lowest_b
 LeadingBit = define("bitwise.leading_bit", 1, "iu", lambda t, a: (~a if a < 0 else a).bit_length() - 1)
 TrailingBit = define("bitwise.trailing_bit", 1, "iu", _lowest_bit)
 # The dot product of two words that each hold four bytes.
-Dot4I8 = define("bitwise.dot4_i8", 2, "u", _dot4(True), typing=fixed(U32, I32), commutative=True)
-Dot4U8 = define("bitwise.dot4_u8", 2, "u", _dot4(False), typing=fixed(U32, U32), commutative=True)
+Dot4I8 = define("bitwise.dot4_i8", 2, "u", _dot4(True), "OpSDot", fixed(U32, I32), commutative=True)
+Dot4U8 = define("bitwise.dot4_u8", 2, "u", _dot4(False), "OpUDot", fixed(U32, U32), commutative=True)
 # Z-order codes, x in the lowest bit: 16 bits an axis in two dimensions, 10 in three.
 MortonEncode = define("bitwise.morton_encode", 1, "u", _encode, lanewise=False,
                       typing=lambda given, wanted: U32 if given[0] in _POINTS else None)

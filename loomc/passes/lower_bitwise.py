@@ -23,15 +23,18 @@ _SPREADS = {
 
 @dataclass(frozen=True)
 class LowerBitwisePass(FunctionPass):
-    """Replaces every `bitwise` op with `loom` ops. Results do not change."""
+    """Replaces every `bitwise` op with `loom` ops. With `dot4`, for a target that has instructions
+    for them, the dot products of bytes stay. Results do not change.
+    """
 
     name = "lower-bitwise"
+    dot4: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
         b = Folder(function)
         for op in function.body.everything():
             lowering = _LOWERINGS.get(type(op))
-            if lowering:
+            if lowering and not (self.dot4 and lowering is _dot4):
                 b.before(op)
                 op.replace_with(b.convert(lowering(b, op.result.type, *op.args), op.result.type))
 

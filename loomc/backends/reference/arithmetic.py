@@ -11,7 +11,7 @@ import numpy as np
 from loomc.backends.reference.values import Array, dtype_of, from_bytes, to_bytes
 from loomc.dialects import arith, constants
 from loomc.dialects.core import types_of
-from loomc.dialects.types import scalar_of
+from loomc.dialects.types import Type, scalar_of
 
 
 def _safe_divisor(x: Array, y: Array) -> Array:
@@ -76,6 +76,26 @@ def _pack_halves(pair: Array) -> Any:
     return low | high << 16
 
 
+def _pack_bf16(pair: Array) -> Any:
+    bits = np.ascontiguousarray(pair).view(np.uint32)
+    low, high = np.where(np.isnan(pair), bits >> 16 | 0x40, np.rint(bits / 0x10000)).astype(np.uint32)
+    return low | high << 16
+
+
+def _dot4(byte: type[np.integer[Any]]) -> Callable[[Array, Array], Any]:
+    return lambda x, y: sum((x >> at).astype(byte).astype(np.int32) * (y >> at).astype(byte) for at in range(0, 32, 8))
+
+
+def _sum_error(x: Array, y: Array) -> Any:
+    larger, smaller = np.where(abs(x) > abs(y), x, y), np.where(abs(x) > abs(y), y, x)
+    return smaller - ((x + y) - larger) + 0
+
+
+def _product_error(x: Array, y: Array) -> Any:
+    (a, m), (b, n) = np.frexp(x), np.frexp(y)
+    return np.ldexp(_fma(a, b, -(a * b)), m + n)
+
+
 # fmt: off
 RULES: dict[str, Callable[..., Any]] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _div, "rem": _rem, "fma": _fma,
@@ -89,6 +109,10 @@ RULES: dict[str, Callable[..., Any]] = {
     "mantissa": lambda x: np.frexp(x)[0], "exponent": lambda x: np.frexp(x)[1],
     "pack_halves": _pack_halves,
     "unpack_halves": lambda x: np.stack([x, x >> 16]).astype(np.uint16).view(np.float16),
+    "dot4_i8": _dot4(np.int8), "dot4_u8": _dot4(np.uint8),
+    "round_f16": lambda x: x.astype(np.float16), "pack_bf16": _pack_bf16,
+    "unpack_bf16": lambda x: np.stack([x << 16, x >> 16 << 16]).view(np.float32),
+    "sum_error": _sum_error, "product_error": _product_error,
     **{kind.short: getattr(np, kind.short, None) or np.vectorize(getattr(math, kind.short))
        for kind in arith.TRANSCENDENTAL},
 }
@@ -104,9 +128,22 @@ def compute(op: arith.ArithOp, args: Sequence[Array]) -> Array:
     elif op.short in RULES:
         result = RULES[op.short](*args)
     else:
-        # An op that passes lower before any device sees it is folded once for each invocation.
-        width, given = max(arg.shape[-1] for arg in args), types_of(op.args)
-        columns = [np.broadcast_to(arg, (*arg.shape[:-1], width)).T.tolist() for arg in args]
-        rows = [arith.evaluate(type(op), shape, given, row) for row in zip(*columns, strict=True)]
-        result = np.array(rows, dtype_of(shape)).T
+        return _folded(op, args)
     return np.asarray(result).astype(dtype_of(shape), copy=False)
+
+
+def _folded(op: arith.ArithOp, args: Sequence[Array]) -> Array:
+    """An op that passes lower before any device sees it is folded once for each invocation.
+
+    The only aggregates that such ops have are arrays of i32.
+    """
+    shape, given, width = op.result.type, types_of(op.args), max(arg.shape[-1] for arg in args)
+
+    def column(held: Type, arg: Array) -> Any:
+        rows = np.broadcast_to(arg, (*arg.shape[:-1], width)).T
+        return (np.ascontiguousarray(rows).view(np.int32) if held.is_aggregate else rows).tolist()
+
+    rows = [arith.evaluate(type(op), shape, given, row) for row in zip(*map(column, given, args), strict=True)]
+    if shape.is_aggregate:
+        return np.array(rows, np.int32).view(np.uint8).T
+    return np.array(rows, dtype_of(shape)).T

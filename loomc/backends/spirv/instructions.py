@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from loomc.backends.spirv import numbers
 from loomc.backends.spirv.module import ModuleWriter, put
-from loomc.dialects import arith, loom
+from loomc.dialects import arith, bitwise, loom
 from loomc.dialects.core import Op, Value
 from loomc.dialects.types import I32, SCALARS, U32, Field, Type, scalar_of, struct, with_scalar
 
@@ -119,6 +119,12 @@ def _frexp(w: InstructionWriter, op: Op) -> int:
     return w.compute("OpCompositeExtract", op.result.type, both, int(isinstance(op, arith.Exponent)))
 
 
+def _dot4(w: InstructionWriter, op: Op) -> int:
+    assert isinstance(op, arith.ArithOp)
+    w.module.features.add("integer_dot")
+    return w.compute(op.spirv["u"], op.result.type, *w.ids_of(op.args), numbers.PACKED_BYTES)
+
+
 def _builtin(w: InstructionWriter, op: Op) -> int:
     variable = w.module.builtin(op.data)
     w.inputs[variable] = None
@@ -194,6 +200,8 @@ _WRITERS: dict[type[Op], Callable[[InstructionWriter, Op], int | None]] = {
     arith.Convert: _convert,
     arith.Mantissa: _frexp,
     arith.Exponent: _frexp,
+    bitwise.Dot4I8: _dot4,
+    bitwise.Dot4U8: _dot4,
     loom.ConstantOp: lambda w, op: None,
     loom.AccessOp: lambda w, op: None,
     loom.UniformOp: lambda w, op: w.id(op.args[0]),

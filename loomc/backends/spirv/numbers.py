@@ -31,7 +31,7 @@ OPCODES = {
     "OpGroupNonUniformFMin": 355, "OpGroupNonUniformSMax": 356, "OpGroupNonUniformUMax": 357,
     "OpGroupNonUniformFMax": 358, "OpGroupNonUniformBitwiseAnd": 359, "OpGroupNonUniformBitwiseOr": 360,
     "OpGroupNonUniformBitwiseXor": 361, "OpGroupNonUniformQuadBroadcast": 365, "OpGroupNonUniformQuadSwap": 366,
-    "OpAtomicFAddEXT": 6035,
+    "OpSDot": 4450, "OpUDot": 4451, "OpAtomicFAddEXT": 6035,
 }
 GLSL = {
     "RoundEven": 2, "Trunc": 3, "FAbs": 4, "SAbs": 5, "Floor": 8, "Ceil": 9, "Sin": 13, "Cos": 14, "Tan": 15,
@@ -56,12 +56,15 @@ CAPABILITIES = {
     "f16": 9, "f64": 10, "int64": 11, "int64_atomics": 12, "f32_atomics": 6033, "storage16": 4433,
     "uniform16": 4434, "immediate16": 4435, "subgroup_basic": 61, "subgroup_vote": 62, "subgroup_arithmetic": 63,
     "subgroup_ballot": 64, "subgroup_shuffle": 65, "subgroup_shuffle_relative": 66, "subgroup_quad": 68,
+    "integer_dot": 6019,
 }
 # fmt: on
 
 MAGIC = 0x07230203
 VERSION_1_3 = 0x00010300
 SHADER, LOGICAL, GLSL450, GL_COMPUTE, LOCAL_SIZE = 1, 0, 1, 5, 17
+#: The format of the operands of an integer dot product, and the capability that allows it.
+PACKED_BYTES, DOT_OF_PACKED_BYTES = 0, 6018
 
 SCOPES = {"storage": 1, "workgroup": 2, "subgroup": 3}
 ACQUIRE, RELEASE, ACQUIRE_RELEASE = 0x2, 0x4, 0x8

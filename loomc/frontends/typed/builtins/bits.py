@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial, reduce
 
-from loomc.dialects import arith, bitwise, constants
+from loomc.dialects import arith, bitwise, constants, precision
 from loomc.dialects.types import F32, I32, U32, Scalar, Type, scalar_of, vector, with_scalar
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins.numeric import direct, limit
@@ -19,7 +19,7 @@ direct("firstLeadingBit", bitwise.LeadingBit, "iu")
 direct("firstTrailingBit", bitwise.TrailingBit, "iu")
 builtin("dot4I8Packed", "u32 u32")(lambda b, x, y: b.op(bitwise.Dot4I8, x, y))
 builtin("dot4U8Packed", "u32 u32")(lambda b, x, y: b.op(bitwise.Dot4U8, x, y))
-builtin("pack2x16float", "vec2f")(lambda b, x: _pack_halves(b, x))
+builtin("pack2x16float", "vec2f")(lambda b, x: b.op(arith.PackHalves, _within_f16(b, x)))
 builtin("unpack2x16float", "u32")(lambda b, x: b.op(arith.UnpackHalves, x))
 builtin("rotateLeft", "T u32", "u")(lambda b, x, count: b.op(bitwise.RotateLeft, x, count))
 builtin("rotateRight", "T u32", "u")(lambda b, x, count: b.op(bitwise.RotateLeft, x, b.op(arith.Sub, 0, count)))
@@ -46,17 +46,16 @@ builtin("extractBits", "T u32 u32", "iu")(partial(_field, bitwise.ExtractBits))
 builtin("insertBits", "T T u32 u32", "iu")(partial(_field, bitwise.InsertBits))
 
 
-def _pack_halves(b: Body, pair: Term) -> Term:
-    if isinstance(pair, Const) and max(map(abs, pair.value)) > 65504:
-        b.forbid(f"{max(pair.value, key=abs)} does not fit in f16", pair)
-    return b.op(arith.PackHalves, pair)
+def _within_f16(b: Body, x: Term) -> Term:
+    if isinstance(x, Const) and abs(largest := max(constants.lanes(x.value), key=abs)) > 65504:
+        b.forbid(f"{largest} does not fit in f16", x)
+    return x
 
 
 @builtin("quantizeToF16", "T", "f")
 def _quantize(b: Body, x: Term) -> Term:
     x = b.coerce(x, with_scalar(x.type, F32), "the argument of quantizeToF16")
-    lanes = [b.part(b.op(arith.UnpackHalves, _pack_halves(b, b.vector([each] * 2))), 0) for each in b.parts(x) or [x]]
-    return b.vector(lanes) if x.type.count else lanes[0]
+    return b.op(precision.RoundF16, _within_f16(b, x))
 
 
 def _pack(b: Body, lanes: Term) -> Term:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from loomc.diagnostics import plural
-from loomc.dialects.types import F32, I32, U32, Matrix, Pointer, Scalar, Type, Vector, vector
+from loomc.dialects.types import F32, I32, U32, Matrix, Pointer, Scalar, Type, Vector, array, vector
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term, concrete
 
@@ -19,6 +19,7 @@ _FIXED: dict[str, Type] = {
     "vec4f": vector(F32, 4),
     "vec4i": vector(I32, 4),
     "vec4u": vector(U32, 4),
+    **{f"i32x{count}": array(I32, count) for count in (8, 16, 32)},
 }
 _KINDS = {"f": "float", "i": "signed integer", "u": "unsigned integer", "b": "bool"}
 _SHAPES = {"T": "scalars or vectors", "V": "vectors", "M": "matrices"}

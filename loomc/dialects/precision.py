@@ -1,0 +1,91 @@
+"""The `precision` dialect: numbers narrower than f32 in 32-bit words, and the rounding errors of floats.
+
+A word's first number is in its lowest bits. Words of f16 and of bytes are `loom.pack_halves` and
+`bitwise.dot4_i8`, which devices have instructions for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from xdsl.ir import Dialect
+
+from loomc.dialects import constants
+from loomc.dialects.arith import OPS, ArithOp, define, fixed, same
+from loomc.dialects.types import F16, F32, I32, U32, Scalar, Type, array, vector
+
+_FLOATS = vector(F32, 2)
+
+
+class Words(NamedTuple):
+    """The ops of one integer format."""
+
+    #: From an array of i32, each of which becomes the nearest value that the format has.
+    pack: type[ArithOp]
+    unpack: type[ArithOp]
+    dot: type[ArithOp]
+
+
+def _words(name: str, values: Sequence[int], code: Callable[[int], int]) -> Words:
+    """`values` has the number that each code stands for."""
+    bits = len(values).bit_length() - 1
+    numbers = array(I32, 32 // bits)
+
+    def pack(result: Type, given: Type, held: Any) -> int:
+        return sum(code(constants.part(given, held, index)) << index * bits for index in range(given.count))
+
+    def unpack(word: int) -> tuple[int, ...]:
+        return tuple([values[(word >> offset) % len(values)] for offset in range(0, 32, bits)])
+
+    def dot(scalar: Scalar, a: int, b: int) -> int:
+        return sum(x * y for x, y in zip(unpack(a), unpack(b), strict=True))
+
+    return Words(
+        define(f"precision.pack_{name}", 1, "-", pack, typing=fixed(numbers, U32), lanewise=False),
+        define(f"precision.unpack_{name}", 1, "u", lambda r, t, v: unpack(v), "", fixed(U32, numbers), lanewise=False),
+        define(f"precision.dot_{name}", 2, "u", dot, typing=fixed(U32, I32), commutative=True),
+    )
+
+
+def _pack_bf16(result: Type, given: Type, pair: Sequence[float]) -> int:
+    # Python's round takes a tie to the even side, and a carry out of the fraction steps the exponent.
+    low, high = (round(constants.from_bytes(U32, constants.to_bytes(F32, each)) / 0x10000) for each in pair)
+    return int(low | high << 16)
+
+
+def _unpack_bf16(result: Type, given: Type, word: int) -> Any:
+    return constants.from_bytes(result, constants.to_bytes(vector(U32, 2), ((word & 0xFFFF) << 16, word & 0xFFFF0000)))
+
+
+def _rounding_error(operation: Callable[[Any, Any], Any]) -> Callable[[Scalar, float, float], float]:
+    def fold(scalar: Scalar, a: float, b: float) -> float:
+        from fractions import Fraction
+
+        return float(operation(Fraction(a), Fraction(b)) - Fraction(constants.fit(scalar, operation(a, b))))
+
+    return fold
+
+
+def _made_of(*widths: int) -> Callable[[Sequence[Type], Type | None], Type | None]:
+    return lambda given, wanted: same(given, None) if given[0].scalar and given[0].scalar.bits in widths else None
+
+
+# Two's complement, from -8 to 7.
+INT4 = _words("i4", [*range(8), *range(-8, 0)], lambda number: min(max(number, -8), 7) & 15)
+# The low bit is set for a number that is not 0, and the high bit for a negative one.
+TERNARY = _words("ternary", [0, 1, 0, -1], lambda number: (number != 0) | (number < 0) << 1)
+# The bit is set for -1, and clear for 1, which 0 becomes.
+SIGN = _words("sign", [1, -1], lambda number: int(number < 0))
+
+# fmt: off
+# These two round to nearest, a tie to the even side, and past the largest number to an infinity. NaN stays NaN.
+RoundF16 = define("precision.round_f16", 1, "f", lambda t, a: constants.fit(F16, a), typing=_made_of(32))
+PackBf16 = define("precision.pack_bf16", 1, "f", _pack_bf16, typing=fixed(_FLOATS, U32), lanewise=False)
+UnpackBf16 = define("precision.unpack_bf16", 1, "u", _unpack_bf16, typing=fixed(U32, _FLOATS), lanewise=False)
+# The exact result less the rounded one. Where that overflows, or a product's error underflows, it is unspecified.
+SumError = define("precision.sum_error", 2, "f", _rounding_error(lambda a, b: a + b), typing=_made_of(32, 64))
+ProductError = define("precision.product_error", 2, "f", _rounding_error(lambda a, b: a * b), typing=_made_of(32, 64))
+# fmt: on
+
+Precision = Dialect("precision", [op for op in OPS.values() if op.name.startswith("precision.")])

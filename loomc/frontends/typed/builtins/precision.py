@@ -1,0 +1,43 @@
+"""Builtins on words of narrow numbers, and arithmetic that keeps its rounding error."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from loomc.dialects import arith, precision
+from loomc.dialects.core import Value
+from loomc.dialects.types import F16
+from loomc.frontends.typed.body import Body
+from loomc.frontends.typed.builtins.numeric import pair
+from loomc.frontends.typed.builtins.table import builtin
+from loomc.frontends.typed.terms import Term
+
+
+def _one_op(kind: type[arith.ArithOp], b: Body, *args: Term) -> Term:
+    return b.op(kind, *args)
+
+
+builtin("pack2x16bfloat", "vec2f")(partial(_one_op, precision.PackBf16))
+builtin("unpack2x16bfloat", "u32")(partial(_one_op, precision.UnpackBf16))
+
+for _words, _count, _format, _dot in (
+    (precision.INT4, 8, "I4", "I4"),
+    (precision.TERNARY, 16, "2ternary", "Ternary"),
+    (precision.SIGN, 32, "1sign", "Sign"),
+):
+    builtin(f"pack{_count}x{_format}", f"i32x{_count}")(partial(_one_op, _words.pack))
+    builtin(f"unpack{_count}x{_format}", "u32")(partial(_one_op, _words.unpack))
+    builtin(f"dot{_count}{_dot}Packed", "u32 u32")(partial(_one_op, _words.dot))
+
+
+def _error_free(kind: type[arith.ArithOp], error: type[arith.ArithOp], b: Body, x: Term, y: Term) -> Term:
+    if x.type.scalar is F16:
+        raise b.error("an error-free sum or product takes f32 or f64, not f16", "convert the operands to f32")
+    value = b.op(kind, x, y)
+    if isinstance(value, Value) and value.op:
+        value.op.data = arith.EXACT
+    return pair(b, "__rounded", value=value, error=b.op(error, x, y))
+
+
+builtin("twoSum", "T T", "f")(partial(_error_free, arith.Add, precision.SumError))
+builtin("twoProduct", "T T", "f")(partial(_error_free, arith.Mul, precision.ProductError))

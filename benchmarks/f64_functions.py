@@ -14,11 +14,13 @@ from problems import Array
 
 import loomc
 
-#: Each step feeds the next, and keeps its argument in an ordinary range.
-STEPS = {"exp": "exp(-x)", "log": "log(x + 2.0)", "sin": "sin(x + 2.5)"}
+#: Each step feeds the next, and keeps its argument in an ordinary range. `c` differs between invocations, so in the
+#: last one neighbours are in different quadrants.
+STEPS = {"exp": "exp(-x)", "log": "log(x + 2.0)", "sin": "sin(x + 2.5)", "sin, scattered": "sin(0.5 * x + c)"}
 
 _FLOW = """kernel fn k(start: [f64], mut end_: [f64], count: u32)
   let mut x = start[global_id().x]
+  let c = 100 * x
   for i in range(count)
     x = {step}
   end
@@ -26,7 +28,7 @@ _FLOW = """kernel fn k(start: [f64], mut end_: [f64], count: u32)
 end"""
 _CUDA = """extern "C" __global__ void k(const double* start, double* end, unsigned count) {{
   unsigned id = blockIdx.x * 256 + threadIdx.x;
-  double x = start[id];
+  double x = start[id], c = 100 * x;
   for (unsigned i = 0; i < count; i++) x = {step};
   end[id] = x;
 }}"""
@@ -64,16 +66,16 @@ def main() -> int:
     for name, step in STEPS.items():
         expected, cells = start[:256], []
         for _ in range(count):
-            expected = eval(step, vars(np), {"x": expected})
+            expected = eval(step, vars(np), {"x": expected, "c": 100 * start[:256]})
         for peer, prepare in (("loomc", through_loomc), ("cuda", through_cuda)):
             try:
                 run, results = prepare(step, start, count)
             except Lacking:
                 continue
             seconds = statistics.median([run() for _ in range(7)][2:])
-            np.testing.assert_allclose(results()[:256], expected, rtol=1e-11)
+            np.testing.assert_allclose(results()[:256], expected, rtol=1e-11, atol=1e-12)
             cells.append(f"{peer} {seconds / size / count * 1e12:8.2f}")
-        print(f"  {name}  {'  '.join(cells)}")
+        print(f"  {name:16}{'  '.join(cells)}")
     return 0
 
 

@@ -10,6 +10,7 @@ import pytest
 import loomc
 from loomc.backends.spirv_tools import disassemble, validate
 from loomc.cli.main import main
+from tests.test_f64_functions import fused
 from tools.f64_accuracy import BOUNDS
 
 SPECIAL = [0, -0.0, math.inf, -math.inf, math.nan, 0.5, -0.5, 1, -1, 1.5, 2, -2, 2.5, 3, -3, 2.0**-60, 2.0**40]
@@ -66,6 +67,16 @@ def test_arithmetic_is_within_its_bound(vulkan, expression):
         expected = ARITHMETIC[expression](a, b) if expression in ARITHMETIC else np.sqrt(a)
     assert_special_values_agree(found, expected)
     np.testing.assert_allclose(found, expected, rtol=2**-44)
+
+
+@pytest.mark.parametrize("symbol", "*/")
+def test_a_target_that_fuses_keeps_the_bound(symbol):
+    a, b = operands(2000)
+    with np.errstate(all="ignore"):
+        expected = ARITHMETIC[f"a {symbol} b"](a, b)
+    fused(f"kernel fn k(mut a: [f64], b: [f64])\n a[global_id().x] {symbol}= b[global_id().x]\nend", a, b, f64="df64")
+    assert_special_values_agree(a, expected)
+    np.testing.assert_allclose(a, expected, rtol=2**-44)
 
 
 @pytest.mark.parametrize("name", BOUNDS)

@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 
 import loomc
+from loomc.backends.reference import execute
 from loomc.backends.spirv_tools import disassemble
+from loomc.diagnostics import Report, Source
 from loomc.driver import f64
+from loomc.driver.compiler import Compilation
+from loomc.driver.options import Options
 from tools import f64_coefficients
 from tools.f64_accuracy import BOUNDS, arguments, errors, evaluate
 
@@ -28,6 +32,23 @@ def test_each_function_is_within_its_bound(vulkan, name, opt):
         args = args[:, ~((sizes > 0) & (sizes < 2.0**-960)).any(0)]
     found = errors(name, args, evaluate(name, args, vulkan, opt))
     assert args[:, found > BOUNDS[name]].T.tolist() == []
+
+
+def fused(text, *arrays, **options):
+    """Run a kernel as it is compiled for a target that fuses. The reference machine's fma does, and lavapipe's not."""
+    compilation = Compilation(Source("k.flow", text), "flow", Options(target="hopper", **options))
+    compilation.legalized()
+    (kernel,) = compilation.kernels()
+    buffers = {value: array.reshape(-1).view(np.uint8) for value, array in zip(kernel.args, arrays, strict=True)}
+    execute(kernel, buffers, (arrays[-1].size // 256 + 1, 1, 1), Report())
+
+
+@pytest.mark.parametrize("name", ["exp", "sin", "cos", "tan", "log2", "erfc"])
+def test_a_target_that_fuses_keeps_the_bounds(name):
+    args = arguments(name, 600, np.random.default_rng(1))
+    results = args[0].copy()
+    fused(f"kernel fn k(mut y: [f64])\n y[global_id().x] = {name}(y[global_id().x])\nend", results)
+    assert args[:, errors(name, args, results) > BOUNDS[name]].T.tolist() == []
 
 
 @pytest.mark.parametrize("fp", ["strict", "contract", "fast"])

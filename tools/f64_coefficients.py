@@ -74,6 +74,7 @@ def text() -> str:
         f"const TWO_OVER_PI = {literal(2 / pi)};",
         *pieces("LN2", ln2, [40, 53]),
         *pieces("HALF_PI", pi / 2, [33, 33, 33, 53]),
+        *pieces("FUSED_HALF_PI", pi / 2, [53, 33, 53]),
         "",
         "// atan(k / 4)",
         "const ARCTANGENTS = array(",

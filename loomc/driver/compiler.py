@@ -83,6 +83,8 @@ class Compilation:
         if not self._optimized:
             self._run(pipeline.normalize(self.options))
             checks.check_uniformity(module, self.report)
+            if self.options.f64 == "df64":
+                df64.refuse_error_terms(module)
             self._run(pipeline.optimize(self.options))
             self._optimized = True
         return module
@@ -93,13 +95,13 @@ class Compilation:
         """This changes the module that `optimized` returned."""
         module = self.optimized()
         if self._interfaces is None:
-            paired = self.options.f64 == "df64"
+            paired, fuses = self.options.f64 == "df64", self.options.machine.fuses
             if paired:
                 df64.check_constants(module, self.report)
-            if f64.link(module, df64.FUNCTIONS if paired else ()):
+            if f64.link(module, fuses, df64.FUNCTIONS if paired else ()):
                 self._run(pipeline.absorb_library(self.options))
             self._interfaces = {kernel: reflection.describe_kernel(kernel) for kernel in loom.kernels(module)}
-            if paired and df64.lower(module):
+            if paired and df64.lower(module, fuses):
                 self._run(pipeline.absorb_library(self.options))
                 for kernel, interface in self._interfaces.items():
                     interface["exact"] = reflection.is_exact(kernel)

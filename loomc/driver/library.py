@@ -17,6 +17,7 @@ from loomc.dialects.types import Type
 from loomc.driver import pipeline
 from loomc.frontends.request import Request
 from loomc.frontends.sources import read_source
+from loomc.passes.lower_precision import LowerPrecisionPass
 
 _read = cache(read_source)
 
@@ -24,10 +25,12 @@ _read = cache(read_source)
 class Library:
     """Collects calls, and then adds the functions that they need."""
 
-    def __init__(self, title: str, files: Sequence[Path]) -> None:
+    def __init__(self, title: str, files: Sequence[Path], fuses: bool) -> None:
+        """`fuses` promises that `fma` rounds once. The files have it as the constant FUSES."""
         #: No kernel's name has a dot.
         self._prefix = f"{title}."
         self._files = files
+        self._fuses = fuses
         self._needed: dict[str, list[Type]] = {}
 
     def call(self, b: Builder, name: str, args: Sequence[Value], result: Type) -> Value:
@@ -42,7 +45,8 @@ class Library:
 
         # The front end keeps only the functions that a kernel reaches.
         calls = "".join(f"{name}({''.join(f'{each}(),' for each in given)});" for name, given in self._needed.items())
-        root = Source("library", f"@compute @workgroup_size(1) fn root() {{ {calls} }}")
+        kernel = f"@compute @workgroup_size(1) fn root() {{ {calls} }}"
+        root = Source("library", f"const FUSES = {str(self._fuses).lower()}; {kernel}")
         library = wgsl.lower(Request(root, Report(strict=True), [*map(_read, self._files)], {}))
         loom.kernels(library)[0].remove()
         for op in loom.top_level(library).everything():
@@ -50,7 +54,7 @@ class Library:
                 op.data["name"] = self._prefix + op.symbol
             elif isinstance(op, loom.CallOp):
                 op.data = self._prefix + op.data
-        for each in pipeline.prepare_library():
+        for each in (LowerPrecisionPass(fuses=self._fuses), *pipeline.prepare_library()):
             each.apply(Context(), library)
         top = loom.top_level(module)
         top.take(loom.top_level(library).contents(), top.first)

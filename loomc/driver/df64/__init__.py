@@ -13,8 +13,8 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.diagnostics import Report
-from loomc.dialects import loom
+from loomc.diagnostics import CompileError, Report
+from loomc.dialects import loom, precision
 from loomc.dialects.types import F64, Type
 from loomc.driver import f64
 from loomc.driver.df64.rewrite import rewrite
@@ -25,6 +25,14 @@ _FOLDER = Path(__file__).parent
 #: What stands in for the files of `f64`.
 FUNCTIONS = (f64.FOLDER / "coefficients.wgsl", _FOLDER / "functions.wgsl")
 _SMALLEST = 2.0**-126
+
+
+def refuse_error_terms(module: ModuleOp) -> None:
+    """A pair's sums and products are not correctly rounded, so no pair holds their errors."""
+    for op in loom.top_level(module).everything():
+        if isinstance(op, (precision.SumError, precision.ProductError)) and op.result.type.scalar is F64:
+            problem = "an error-free sum or product of f64 cannot run on pairs of f32"
+            raise CompileError(problem, op.span, "it needs a device with f64")
 
 
 def check_constants(module: ModuleOp, report: Report) -> None:
@@ -47,9 +55,9 @@ def _doubles(shape: Type, value: Any) -> Iterator[float]:
             yield from _doubles(shape.part(index), each)
 
 
-def lower(module: ModuleOp) -> bool:
+def lower(module: ModuleOp, fuses: bool) -> bool:
     """Take f64 out of kernels whose calls are inlined, and say whether that left new calls."""
-    library = Library("df64", [_FOLDER / "pairs.wgsl"])
+    library = Library("df64", [_FOLDER / "pairs.wgsl"], fuses)
     variables = [op for op in module.ops if isinstance(op, loom.GlobalOp)]
     declared = {op.result: op.result.type for op in variables}
     for op in variables:

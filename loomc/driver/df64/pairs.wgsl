@@ -1,7 +1,7 @@
 // Arithmetic on a number that is held as the sum of two f32s. The op `add` is the function `df64_add`.
 //
-// Every operation here is exact, so nothing is fused or reordered. Nothing relies on fma, or on the
-// driver's division and square root being correctly rounded.
+// Every operation here is exact, so nothing is fused or reordered. Nothing relies on fma being fused, or on
+// the driver's division and square root being correctly rounded.
 
 // x + y, where x is the f32 nearest to the sum. Beside a zero, an infinity or NaN, y is zero.
 alias Pair = vec2f;
@@ -15,9 +15,8 @@ fn signed(x: f32, sign: u32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ sign
 
 // a + b without error.
 fn sum(a: f32, b: f32) -> Pair {
-  let s = a + b;
-  let b_share = s - a;
-  return Pair(s, (a - (s - b_share)) + (b - b_share));
+  let s = twoSum(a, b);
+  return Pair(s.value, s.error);
 }
 
 // The same, if a is zero or no smaller than b.
@@ -26,18 +25,10 @@ fn ordered_sum(a: f32, b: f32) -> Pair {
   return Pair(s, b - (s - a));
 }
 
-// Two halves of 12 bits, whose products are exact. A mask cannot overflow, as Veltkamp's split would.
-fn halves(a: f32) -> Pair {
-  let high = bitcast<f32>(bitcast<u32>(a) & 0xfffff000);
-  return Pair(high, a - high);
-}
-
-// a * b without error, by Dekker's method.
+// a * b without error.
 fn product(a: f32, b: f32) -> Pair {
-  let p = a * b;
-  let x = halves(a);
-  let y = halves(b);
-  return Pair(p, (((x.x * y.x - p) + x.x * y.y) + x.y * y.x) + x.y * y.y);
+  let p = twoProduct(a, b);
+  return Pair(p.value, p.error);
 }
 
 // Error terms lose a zero's sign and turn an infinity to NaN. For those, the result in plain f32 decides.
@@ -57,7 +48,7 @@ fn plus(a: Pair, b: Pair) -> Pair {
 
 fn times(a: Pair, b: Pair) -> Pair {
   let p = product(a.x, b.x);
-  return ordered_sum(p.x, p.y + (a.x * b.y + a.y * b.x));
+  return ordered_sum(p.x, p.y + fma(a.x, b.y, a.y * b.x));
 }
 
 fn df64_add(a: Pair, b: Pair) -> Pair { return settled(plus(a, b), a.x + b.x); }

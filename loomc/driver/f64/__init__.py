@@ -18,12 +18,12 @@ from loomc.driver.library import Library
 FOLDER = Path(__file__).parent
 
 
-def link(module: ModuleOp, files: Sequence[Path] = ()) -> bool:
+def link(module: ModuleOp, fuses: bool, files: Sequence[Path] = ()) -> bool:
     """Turn each such op into calls, add the functions that these need, and say whether there were any.
 
     `files` hold other functions to use, under the same names.
     """
-    library = Library("f64", files or sorted(FOLDER.glob("*.wgsl")))
+    library = Library("f64", files or sorted(FOLDER.glob("*.wgsl")), fuses)
     for function in loom.functions(module):
         b = Builder(function)
         for op in function.body.everything():

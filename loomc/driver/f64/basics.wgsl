@@ -1,8 +1,8 @@
 // The bits of a double, and arithmetic on pairs of doubles.
 //
-// Every operation in these files is exact, so nothing is fused or reordered, and nothing relies on
-// fma being fused. Infinities and NaN are told by their bits, since a driver may assume that float
-// comparisons never meet them.
+// Every operation in these files is exact, so nothing is fused or reordered, and only under FUSES does
+// anything rely on fma rounding once. Infinities and NaN are told by their bits, since a driver may assume
+// that float comparisons never meet them.
 
 // x + y, where y is at most about the last bit of x.
 alias Pair = vec2<f64>;
@@ -36,16 +36,14 @@ fn scaled(x: f64, k: i32) -> f64 { return x * power_of_two(k >> 1) * power_of_tw
 struct Whole { value: f64, low_bits: i32 }
 
 // The integer nearest to x, for |x| < 2^51. Adding 1.5 * 2^52 leaves no room for a fraction.
-fn nearest(x: f64) -> Whole {
-  let shifted = x + 0x1.8p52;
-  return Whole(shifted - 0x1.8p52, i32(low_word(shifted)));
-}
+fn nearest(x: f64) -> Whole { return unshifted(x + 0x1.8p52); }
+fn nearest_product(x: f64, y: f64) -> Whole { return unshifted(fma(x, y, 0x1.8p52)); }
+fn unshifted(shifted: f64) -> Whole { return Whole(shifted - 0x1.8p52, i32(low_word(shifted))); }
 
 // a + b without error.
 fn sum(a: f64, b: f64) -> Pair {
-  let s = a + b;
-  let b_share = s - a;
-  return Pair(s, (a - (s - b_share)) + (b - b_share));
+  let s = twoSum(a, b);
+  return Pair(s.value, s.error);
 }
 
 // The same, if a is zero or no smaller than b.
@@ -54,19 +52,16 @@ fn ordered_sum(a: f64, b: f64) -> Pair {
   return Pair(s, b - (s - a));
 }
 
-// Two halves of 26 bits, whose products are exact.
-fn halves(a: f64) -> Pair {
-  let stretched = a * (0x1p27 + 1);
-  let high = stretched - (stretched - a);
-  return Pair(high, a - high);
+// a - k * b without error, if k * b is exact and a is a multiple of its last bit.
+fn less_multiple(a: f64, k: f64, b: f64) -> Pair {
+  let s = fma(k, -b, a);
+  return Pair(s, fma(k, -b, a - s));
 }
 
-// a * b without error, by Dekker's method. Neither may be near the ends of the range.
+// a * b without error, unless that is near the ends of the range.
 fn product(a: f64, b: f64) -> Pair {
-  let p = a * b;
-  let x = halves(a);
-  let y = halves(b);
-  return Pair(p, fma(x.y, y.y, fma(x.y, y.x, fma(x.x, y.y, fma(x.x, y.x, -p)))));
+  let p = twoProduct(a, b);
+  return Pair(p.value, p.error);
 }
 
 fn add(a: Pair, b: Pair) -> Pair {

@@ -12,6 +12,9 @@ const HALF_PI_0 = 0x1.921fb54400000p+0lf;
 const HALF_PI_1 = 0x1.0b4611a600000p-34lf;
 const HALF_PI_2 = 0x1.3198a2e000000p-69lf;
 const HALF_PI_3 = 0x1.b839a252049c1p-104lf;
+const FUSED_HALF_PI_0 = 0x1.921fb54442d18p+0lf;
+const FUSED_HALF_PI_1 = 0x1.1a62633100000p-54lf;
+const FUSED_HALF_PI_2 = 0x1.1701b839a2520p-88lf;
 
 // atan(k / 4)
 const ARCTANGENTS = array(

@@ -11,7 +11,7 @@ fn exp_reduced(r: Pair) -> Pair {
 
 // e^x, for |x| up to about 1400.
 fn exp_of_pair(x: Pair) -> Power {
-  let k = nearest(x.x * LOG2_E.x);
+  let k = nearest_product(x.x, LOG2_E.x);
   let r = sum(fma(k.value, -LN2_0, x.x), fma(k.value, -LN2_1, x.y));
   return Power(exp_reduced(r), k.low_bits);
 }
@@ -24,11 +24,17 @@ fn exp_of_huge(x: f64) -> f64 {
 }
 
 fn f64_exp(x: f64) -> f64 {
-  if exponent(x) >= 10 { return exp_of_huge(x); }
-  let k = nearest(x * LOG2_E.x);
-  // If the first part is the smaller, both are so small that the sum's error cannot matter.
-  let r = ordered_sum(fma(k.value, -LN2_0, x), k.value * -LN2_1);
-  return rounded(Power(exp_reduced(r), k.low_bits));
+  let k = nearest_product(x, LOG2_E.x);
+  let leading = fma(k.value, -LN2_0, x);
+  let r = fma(k.value, -LN2_1, leading);
+  let head = ordered_sum(1, leading);
+  let near_one = head.x + fma(r * r, exp_rest(r), fma(k.value, -LN2_1, head.y));
+  // Below 708 the result is normal, so k goes straight into its exponent.
+  var result = from_words(high_word(near_one) + (u32(k.low_bits) << 20), low_word(near_one));
+  if (high_word(x) & ~SIGN) >= 0x40862000 {
+    result = select(scaled(near_one, k.low_bits), exp_of_huge(x), exponent(x) >= 10);
+  }
+  return result;
 }
 
 fn f64_exp2(x: f64) -> f64 {

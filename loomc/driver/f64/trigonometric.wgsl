@@ -27,14 +27,21 @@ fn reduce_huge(x: f64) -> Angle {
   }
 }
 
-// For a finite x.
+// The second part of r may pass the last bit of the first, but only where both are tiny. It is NaN if x is not finite.
 fn reduce(x: f64) -> Angle {
-  if exponent(x) >= 20 { return reduce_huge(x); }
-  // Cody and Waite's reduction. It takes 152 bits of pi, since up to 60 may cancel.
-  let k = nearest(x * TWO_OVER_PI);
-  let first = sum(fma(k.value, -HALF_PI_0, x), k.value * -HALF_PI_1);
-  let second = sum(first.x, k.value * -HALF_PI_2);
-  return Angle(ordered_sum(second.x, fma(k.value, -HALF_PI_3, first.y + second.y)), k.low_bits);
+  if exponent(x) >= 20 {
+    if !is_finite(x) { return Angle(Pair(nan()), 0); }
+    return reduce_huge(x);
+  }
+  // Cody and Waite's reduction. It takes some 140 bits of pi, since up to 60 may cancel.
+  let k = nearest_product(x, TWO_OVER_PI);
+  if FUSES {
+    let r = less_multiple(fma(k.value, -FUSED_HALF_PI_0, x), k.value, FUSED_HALF_PI_1);
+    return Angle(Pair(r.x, fma(k.value, -FUSED_HALF_PI_2, r.y)), k.low_bits);
+  }
+  let first = less_multiple(fma(k.value, -HALF_PI_0, x), k.value, HALF_PI_1);
+  let second = less_multiple(first.x, k.value, HALF_PI_2);
+  return Angle(Pair(second.x, fma(k.value, -HALF_PI_3, first.y + second.y)), k.low_bits);
 }
 
 fn sin_reduced(r: Pair) -> Pair {
@@ -44,13 +51,12 @@ fn sin_reduced(r: Pair) -> Pair {
 
 fn cos_reduced(r: Pair) -> Pair {
   let square = r.x * r.x;
-  let head = ordered_sum(1, -0.5 * square);
+  let head = less_multiple(1, square, 0.5);
   return Pair(head.x, fma(square * square, cos_rest(square), fma(-r.x, r.y, head.y)));
 }
 
 // sin(x + quadrants * pi / 2)
 fn shifted_sine(x: f64, quadrants: i32) -> f64 {
-  if !is_finite(x) { return nan(); }
   let angle = reduce(x);
   let quadrant = angle.quadrant + quadrants;
   var parts: Pair;
@@ -64,7 +70,6 @@ fn f64_cos(x: f64) -> f64 { return shifted_sine(x, 1); }
 
 fn f64_tan(x: f64) -> f64 {
   if exponent(x) < TINY { return x; }
-  if !is_finite(x) { return nan(); }
   let angle = reduce(x);
   let s = sin_reduced(angle.r);
   let c = cos_reduced(angle.r);

@@ -13,6 +13,7 @@ import loomc
 DType = np.dtype[Any]
 
 _FOLDER = Path(__file__).parent
+COMMON = _FOLDER / "common.flow"
 #: Every device allows this many workgroups in each dimension.
 _GRID_WIDTH = 65_535
 
@@ -32,7 +33,7 @@ def kernel(file: str, name: str, dtype: DType, **defines: DType | int) -> loomc.
         "SIGNED": dtype.kind != "u",
         **{key: _type_name(value) if isinstance(value, np.dtype) else value for key, value in defines.items()},
     }
-    return loomc.load(_FOLDER / f"{file}.flow", include=_FOLDER / "common.flow", entry=name, defines=values)[name]
+    return loomc.load(_FOLDER / f"{file}.flow", include=COMMON, entry=name, defines=values)[name]
 
 
 def pieces(count: int, size: int) -> int:

@@ -1,0 +1,134 @@
+"""Times matrix-vector products in each format of `loomc.lib.precision`, beside a copy and CuPy's in f16 and f32."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from peers import Lacking, import_cupy
+from problems import Array
+
+import loomc
+from loomc.lib import ops, precision
+from loomc.runtime import DeviceUnavailable
+
+_CALLS = 10
+#: NumPy checks this many rows, and `ops.matmul` on the unpacked matrix all of them.
+_CHECKED_ROWS = 256
+#: How far each format may move a product of uniform numbers: about twice what its step leads one to expect.
+_ERRORS = {"f32": 1e-5, "f16": 4e-4, "bf16": 3e-3, "int8": 8e-3, "int4": 0.15, "ternary": 0.5, "binary": 0.7}
+_COPY = """kernel fn copy(source: [vec4f], mut target: [vec4f])
+  let i = (workgroup_id().y * num_workgroups().x + workgroup_id().x) * 256 + local_index()
+  target[i] = source[i]
+end"""
+
+
+class Figure(NamedTuple):
+    label: str
+    seconds: float
+    #: The bytes of the matrix, with its scales. A copy's count twice.
+    traffic: int
+    right: bool
+
+
+def seconds_of(device: loomc.Device, work: Callable[[], object]) -> float:
+    work()
+    graph = device.record(lambda: [work() for _ in range(_CALLS)])
+    return statistics.median([device.time(graph.replay) for _ in range(6)][1:]) / _CALLS
+
+
+def within(found: Any, expected: Any, error: float) -> bool:
+    found, expected = np.asarray(found, float), np.asarray(expected, float)
+    return bool(np.linalg.norm(found - expected) <= error * np.linalg.norm(expected))
+
+
+def copy(matrix: loomc.DeviceArray) -> Figure:
+    kernel, target = loomc.compile(_COPY, lang="flow")["copy"], matrix.device.zeros(matrix.shape)
+    seconds = seconds_of(matrix.device, partial(kernel, matrix, target, groups=(64, matrix.size // (64 * 1024))))
+    return Figure("copy", seconds, 2 * matrix.nbytes, ops.min(ops.equal(matrix, target)) == 1)
+
+
+def products(matrix: loomc.DeviceArray, head: Array, x: Array) -> Iterator[Figure]:
+    """`head` is the matrix's first rows."""
+    device = matrix.device
+    for format, error in _ERRORS.items():
+        convert = precision.pack if "f" in format else precision.quantize
+        packed, vectors = convert(matrix, format), {format: device.array(x)}
+        if packed.block:
+            vectors[f"{format}, x packed too"] = convert(x, format, device=device)
+        for label, vector in vectors.items():
+            out = ops.full(len(matrix), np.nan, device=device)
+            seconds = seconds_of(device, partial(precision.matvec, packed, vector, out=out))
+            plain = precision.unpack(vector) if isinstance(vector, precision.PackedArray) else vector
+            right = within(out, ops.matmul(precision.unpack(packed), plain), 1e-5)
+            right &= within(out.numpy()[: len(head)], head @ plain.numpy(), error)
+            yield Figure(label, seconds, packed.nbytes, right)
+
+
+def sparse(matrix: loomc.DeviceArray, head: Array, x: Array) -> Figure:
+    device = matrix.device
+    adaptive = precision.AdaptiveMatrix(ops.where(ops.greater(matrix, 0.875), matrix, 0.0))
+    out = ops.full(len(matrix), np.nan, device=device)
+    seconds = seconds_of(device, partial(adaptive.matvec, device.array(x), out=out))
+    right = within(out.numpy()[: len(head)], np.where(head > 0.875, head, 0) @ x, 1e-5)
+    return Figure("sparse, 1 in 16", seconds, adaptive.nbytes, right and adaptive.format == "sparse")
+
+
+def through_cupy(shape: tuple[int, int], x: Array) -> Iterator[Figure]:
+    try:
+        cupy = import_cupy()
+    except Lacking:
+        return
+    start, end = cupy.cuda.Event(), cupy.cuda.Event()
+
+    def timed(work: Callable[[], object]) -> float:
+        start.record()
+        for _ in range(_CALLS):
+            work()
+        end.record()
+        end.synchronize()
+        return float(cupy.cuda.get_elapsed_time(start, end)) / 1e3 / _CALLS
+
+    floats = cupy.random.random(shape, np.float32)
+    for label, dtype in ("CuPy, f32", np.float32), ("CuPy, f16", np.float16):
+        matrix, vector = floats.astype(dtype), cupy.asarray(x, dtype)
+        seconds = statistics.median([timed(partial(cupy.dot, matrix, vector)) for _ in range(6)][1:])
+        right = within(matrix.dot(vector).get()[:_CHECKED_ROWS], matrix[:_CHECKED_ROWS].get().astype(float) @ x, 0.01)
+        yield Figure(label, seconds, matrix.nbytes, right)
+
+
+def figures(device: loomc.Device, shape: tuple[int, int]) -> Iterator[Figure]:
+    # An element depends on its index alone, so the smaller matrix is the top of the larger.
+    matrix, head = (ops.random((rows, shape[1]), -1, 1, seed=1, device=device) for rows in (shape[0], _CHECKED_ROWS))
+    x = np.random.default_rng(2).standard_normal(shape[1], np.float32)
+    yield copy(matrix)
+    yield from products(matrix, head.numpy().astype(float), x)
+    yield sparse(matrix, head.numpy().astype(float), x)
+    yield from through_cupy(shape, x)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--small", action="store_true", help="use sizes that suit a CPU")
+    shape = (256, 1024) if parser.parse_args().small else (32_768, 16_384)
+    try:
+        device = loomc.device()
+    except DeviceUnavailable as error:
+        sys.exit(f"error: {error}")
+    print(f"{device.name}, {shape[0]} x {shape[1]}\n{'':24} {'us':>10} {'GB/s':>8} {'of copy':>8}")
+    bandwidth, wrong = 0.0, False
+    for label, seconds, traffic, right in figures(device, shape):
+        rate = traffic / seconds
+        bandwidth = bandwidth or rate
+        print(f"{label:24} {seconds * 1e6:10.1f} {rate / 1e9:8.0f} {rate / bandwidth:8.0%}{'' if right else '  WRONG'}")
+        wrong |= not right
+    sys.exit(int(wrong))
+
+
+if __name__ == "__main__":
+    main()

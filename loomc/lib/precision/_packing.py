@@ -1,0 +1,148 @@
+"""Arrays of narrow numbers, and the ways to and from f32."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from loomc import Device, DeviceArray
+from loomc.lib import ops
+from loomc.lib.ops import _arguments as arguments
+from loomc.lib.ops._arguments import F32, U32, Operand, Shape
+from loomc.lib.ops._kernels import grid, pieces
+from loomc.lib.precision._formats import CHUNK_WORDS, FORMATS, Format, format_named, kernel
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PackedArray:
+    """Numbers of one format on a device, packed along their last axis. `pack` and `quantize` make one."""
+
+    format: str
+    shape: Shape
+    #: uint32, with each row filled up with clear bits to a multiple of 16 bytes.
+    words: DeviceArray
+    #: float32, one for each `block` numbers of a row. Both are None if the numbers stand for themselves.
+    scales: DeviceArray | None
+    block: int | None
+
+    @property
+    def device(self) -> Device:
+        return self.words.device
+
+    @property
+    def nbytes(self) -> int:
+        return self.words.nbytes + (0 if self.scales is None else self.scales.nbytes)
+
+    def __repr__(self) -> str:
+        return f"PackedArray(format={self.format!r}, shape={self.shape}, block={self.block})"
+
+
+def block_chunks(packed: PackedArray) -> int:
+    """The chunks that share a scale. Without scales they are a whole row."""
+    columns = packed.shape[-1]
+    return FORMATS[packed.format].chunks(min(packed.block or columns, columns))
+
+
+def scales_of(packed: PackedArray) -> DeviceArray:
+    """What to bind as its scales, which a kernel has a parameter for even where it reads none."""
+    return packed.device.empty(0) if packed.scales is None else packed.scales
+
+
+def floats(name: str, x: Operand, device: Device) -> DeviceArray:
+    """An array of float32 on a device. Real numbers on the host are rounded to it."""
+    if isinstance(x, PackedArray):
+        raise TypeError(f"{name} needs an array of floats here, not a packed one")
+    if isinstance(x, DeviceArray) and x.dtype != F32:
+        raise TypeError(f"{name} takes device arrays of float32, not {x.dtype}")
+    if not isinstance(x, (DeviceArray, np.ma.MaskedArray)):
+        given = np.asarray(x)
+        if given.dtype.kind not in "biuf":
+            raise TypeError(f"{name} takes real numbers, not {given.dtype}")
+        try:
+            with np.errstate(over="raise"):
+                x = given.astype(F32, copy=False)
+        except FloatingPointError:
+            raise OverflowError(f"{name} takes numbers that fit in float32, and one here does not") from None
+    return arguments.resident(name, x, device)
+
+
+def pack(x: Operand, format: str, *, check: bool = True, device: Device | str | None = None) -> PackedArray:
+    """The numbers themselves. A float format rounds them, and an integer format must hold them exactly.
+
+    `check` waits, and raises for a number that does not fit. Without it that becomes the nearest one.
+    """
+    return _encode("pack", x, format_named("pack", format), None, check, device)
+
+
+def quantize(
+    x: Operand, format: str, block: int = 128, *, check: bool = True, device: Device | str | None = None
+) -> PackedArray:
+    """The nearest integers of a format, after each `block` numbers of a row are divided by a scale of their own.
+
+    `check` waits, and raises for an infinity or NaN. Without it their whole block becomes NaN.
+    """
+    chosen = format_named("quantize", format)
+    if not chosen.integer:
+        raise ValueError(f"{format} has no scales: use pack, or quantize to an integer format")
+    if not isinstance(block, (int, np.integer)) or block < 1:
+        raise ValueError(f"the block of quantize must be a positive integer, not {block!r}")
+    return _encode("quantize", x, chosen, int(block), check, device)
+
+
+def _encode(
+    name: str, x: Operand, format: Format, block: int | None, check: bool, wanted: Device | str | None
+) -> PackedArray:
+    device = arguments.device_of(name, x, wanted=wanted)
+    values = floats(name, x, device)
+    if not values.shape:
+        raise ValueError(f"{name} needs an array with at least one dimension")
+    *leading, columns = values.shape
+    if block and block < columns and block % format.per_chunk:
+        raise ValueError(f"a block of {format.name} is a multiple of {format.per_chunk} or a whole row, not {block}")
+    row_words = CHUNK_WORDS * format.chunks(columns)
+    words = arguments.result(name, None, device, (*leading, row_words), U32)
+    scales = device.empty((*leading, pieces(columns, block))) if block else None
+    packed = PackedArray(format.name, values.shape, words, scales, block)
+    if not values.size:
+        return packed
+
+    block_words = CHUNK_WORDS * block_chunks(packed)
+    by_blocks = math.prod(leading) * pieces(row_words, block_words), block_words
+    layout, groups = (columns, row_words, block_words), grid(pieces(math.prod(by_blocks), 256))
+    peaks, sums, misfit = device.empty(0, U32), device.empty(0), device.zeros(1, U32)
+    if block:
+        peaks = arguments.result(name, None, device, by_blocks, U32)
+        kernel("packing", "find_peaks", format)(values, peaks, *layout, groups=groups)
+        peaks = ops.max(peaks, 1)
+    if block and format.highest == 1:
+        sums = arguments.result(name, None, device, (*by_blocks, 2), F32)
+        kernel("packing", "weigh", format)(values, peaks, sums, *layout, groups=groups)
+        sums = ops.sum(sums, 1)
+    launch = kernel("packing", "pack", format, SCALED=bool(block))
+    launch(values, peaks, sums, words, scales_of(packed), misfit, *layout, groups=groups)
+    if check and (found := misfit.numpy()[0]):
+        index = tuple(map(int, np.unravel_index(~found, values.shape)))
+        raise ValueError(f"{name} cannot make {format.name} of the number at {index}: {_why(format, block)}")
+    return packed
+
+
+def _why(format: Format, block: int | None) -> str:
+    if block:
+        return "it is not finite"
+    if not format.integer:
+        return f"it is beyond {format.highest:g}"
+    held = "-1 and 1" if format.bits == 1 else f"the integers from {format.lowest} to {format.highest}"
+    return f"that holds {held}; quantize scales other numbers"
+
+
+def unpack(packed: PackedArray, *, out: DeviceArray | None = None) -> DeviceArray:
+    """The numbers as float32, times their scales."""
+    if not isinstance(packed, PackedArray):
+        raise TypeError(f"unpack needs a PackedArray, not {type(packed).__name__}")
+    out = arguments.result("unpack", out, arguments.device_of("unpack", packed.words, out), packed.shape, F32)
+    layout = packed.shape[-1], packed.words.shape[-1], CHUNK_WORDS * block_chunks(packed)
+    launch = kernel("packing", "unpack", FORMATS[packed.format], SCALED=bool(packed.block))
+    launch(packed.words, scales_of(packed), out, *layout, groups=grid(pieces(out.size, 256)))
+    return out

@@ -1,0 +1,84 @@
+"""Products of packed arrays and vectors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from loomc import Device, DeviceArray
+from loomc.lib import ops
+from loomc.lib.ops import _arguments as arguments
+from loomc.lib.ops._arguments import F32, U32, Operand, Shape
+from loomc.lib.ops._kernels import grid, pieces
+from loomc.lib.precision._formats import FORMATS, Format, kernel
+from loomc.lib.precision._packing import PackedArray, block_chunks, floats, scales_of, unpack
+
+_THREADS = 128
+_ROWS = 8
+#: The most chunks that an invocation adds one after another. It bounds rounding errors, and shares out a long row.
+_STEPS = 32
+
+
+def lanes_for(work: int, most: int) -> int:
+    """How many invocations share the work of one row: a power of two that leaves each a few steps."""
+    return min(1 << max(pieces(work, 4) - 1, 0).bit_length(), most)
+
+
+def prepare(
+    name: str, shape: Shape, device: Device, x: Operand | PackedArray, out: DeviceArray | None
+) -> tuple[DeviceArray | PackedArray, DeviceArray]:
+    """The vector and the result, for a matrix of a shape on a device."""
+    arguments.device_of(name, x.words if isinstance(x, PackedArray) else x, out, wanted=device)
+    vector = x if isinstance(x, PackedArray) else floats(name, x, device)
+    if vector.shape != shape[-1:]:
+        raise ValueError(f"{name} cannot multiply the shapes {shape} and {vector.shape}")
+    return vector, arguments.result(name, out, device, shape[:-1], F32)
+
+
+def matvec(matrix: PackedArray, x: Operand | PackedArray, *, out: DeviceArray | None = None) -> DeviceArray:
+    """`matrix @ x` in float32, for a matrix or a stack of them. `x` holds floats, or is packed too."""
+    if not isinstance(matrix, PackedArray):
+        raise TypeError(f"the matrix of matvec must be a PackedArray, not {type(matrix).__name__}")
+    return _multiply(matrix, *prepare("matvec", matrix.shape, matrix.device, x, out))
+
+
+def dot(a: Operand | PackedArray, b: Operand | PackedArray, *, out: DeviceArray | None = None) -> Any:
+    """The dot product of two vectors, of which at least one is packed. It is a Python float unless there is `out`."""
+    packed, other = (a, b) if isinstance(a, PackedArray) else (b, a)
+    if not isinstance(packed, PackedArray):
+        raise TypeError("dot needs a PackedArray on at least one side; ops.matmul takes two arrays of floats")
+    if len(packed.shape) != 1:
+        raise ValueError(f"dot takes vectors, not the shape {packed.shape}; matvec takes a matrix")
+    result = _multiply(packed, *prepare("dot", packed.shape, packed.device, other, out))
+    return result.numpy().item() if out is None else result
+
+
+def _arranged(x: DeviceArray, format: Format) -> DeviceArray:
+    chunks = format.chunks(x.size)
+    quads = x.device.empty(chunks * format.per_chunk, U32)
+    kernel("products", "arrange", FORMATS["f32"])(x, quads, chunks, groups=grid(pieces(quads.size, 4 * 256)))
+    return quads
+
+
+def _multiply(matrix: PackedArray, x: DeviceArray | PackedArray, out: DeviceArray) -> DeviceArray:
+    if not matrix.words.size:
+        return ops.full(out.shape, 0, out=out)
+    format, columns, rows = FORMATS[matrix.format], matrix.shape[-1], math.prod(out.shape)
+    scales, defines = scales_of(matrix), {"SCALED": bool(matrix.block)}
+    if isinstance(x, PackedArray) and x.format == matrix.format:
+        operands, x_block = (x.words, scales_of(x)), block_chunks(x)
+        defines |= {"PAIRED": True, "X_SCALED": bool(x.block)}
+    else:
+        operands, x_block = (_arranged(unpack(x) if isinstance(x, PackedArray) else x, format), scales), 1
+
+    chunks = format.chunks(columns)
+    lanes, together = lanes_for(chunks, _THREADS), _ROWS if rows > 1 else 1
+    spans = pieces(chunks, lanes * _STEPS)
+    partial = out if spans == 1 else out.device.empty((spans, *out.shape))
+    layout = rows, chunks, lanes, lanes * _STEPS, block_chunks(matrix), x_block, -columns % format.per_chunk
+    groups = grid(spans * pieces(rows, together * _THREADS // lanes))
+    launch = kernel("products", "multiply", format, THREADS=_THREADS, ROWS=together, **defines)
+    launch(matrix.words, scales, *operands, partial, *layout, groups=groups)
+    if spans > 1:
+        ops.sum(partial, 0, out=out)
+    return out

@@ -1,0 +1,53 @@
+"""What the choice of a format needs to know of an array."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from loomc import Device
+from loomc.lib.ops import _arguments as arguments
+from loomc.lib.ops._arguments import F64, Operand
+from loomc.lib.ops._kernels import grid, pieces
+from loomc.lib.precision._formats import kernel
+from loomc.lib.precision._packing import floats
+
+_ITEMS = 16
+
+
+class Profile(NamedTuple):
+    size: int
+    #: These four are of the finite numbers, and NaN if there are none.
+    min: float
+    max: float
+    mean: float
+    variance: float
+    zeros: int
+    #: How many are infinite or NaN.
+    nonfinite: int
+    #: Whether all are integers.
+    integral: bool
+
+    @property
+    def sparsity(self) -> float:
+        """The share of zeros."""
+        return self.zeros / (self.size or 1)
+
+
+def profile(x: Operand, *, device: Device | str | None = None) -> Profile:
+    """Statistics of all the numbers, from one kernel that reads them once. It waits."""
+    values = floats("profile", x, arguments.device_of("profile", x, wanted=device))
+    tiles = values.device.empty((pieces(values.size, 256 * _ITEMS), 12))
+    kernel("profile", "profile", ITEMS=_ITEMS)(values, tiles, groups=grid(len(tiles)))
+    found = tiles.numpy().astype(F64)
+    low, high, shift, centre, _, counts, zeros, fractions, deviations, squares, *_ = found[found[:, 5] > 0].T
+    finite = int(counts.sum())
+    if not finite:
+        return Profile(values.size, math.nan, math.nan, math.nan, math.nan, 0, values.size, not values.size)
+    unit = 2**shift
+    means = (centre + deviations / counts) / unit
+    mean = (counts * means).sum() / finite
+    spread = (squares - deviations**2 / counts).clip(0) / unit**2 + counts * (means - mean) ** 2
+    figures = float(low.min()), float(high.max()), float(mean), float(spread.sum() / finite)
+    integral = finite == values.size and not fractions.any()
+    return Profile(values.size, *figures, int(zeros.sum()), values.size - finite, integral)

@@ -54,10 +54,10 @@ def launches(device: Device, cupy: Any, count: int) -> Iterator[Figure]:
 
     def chain(*calls: Any) -> Callable[[], None]:
         def work() -> None:
-            for pipeline, buffers, immediates in sequence:
-                device.dispatch(pipeline, buffers, immediates, grid)
+            for shortcut, immediates in sequence:
+                shortcut(immediates, 1, 1, 1)
 
-        sequence = calls * (count // len(calls))
+        sequence = [(device.shortcut(*call[:2]), call[2]) for call in calls] * (count // len(calls))
         return work
 
     theirs = None
@@ -71,7 +71,7 @@ def launches(device: Device, cupy: Any, count: int) -> Iterator[Figure]:
         theirs = median_seconds(launch, cupy.cuda.Device().synchronize) / count
     yield "dispatch, repeated", median_seconds(chain(first), device.synchronize) / count, theirs
     yield "dispatch, all arguments changing", median_seconds(chain(first, second), device.synchronize) / count, None
-    recording = device.record(chain(first))
+    recording = device.record(lambda: [device.dispatch(*first, grid) for _ in range(count)])
     yield "dispatch in a replay", median_seconds(lambda: device.replay(recording), device.synchronize) / count, None
     device.read(z, out := ones * 0)
     # The first call adds 2 and the second 3, so the three chains add 2, 2.5 and 2 a dispatch.

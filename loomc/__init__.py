@@ -22,6 +22,7 @@ __all__ = [
     "Kernel",
     "KernelWarning",
     "Module",
+    "autotune",
     "compile",
     "device",
     "jit",
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from loomc.jit.ir_builder import IrBuilder
     from loomc.jit.kernel import Kernel
     from loomc.jit.module import Module, compile, load
+    from loomc.jit.tuning import autotune
 
 # Each name is imported when it is first used, so that the command line does not pay for NumPy.
 _HOMES = {
@@ -47,6 +49,7 @@ _HOMES = {
     "jit.ir_builder": ("IrBuilder",),
     "jit.kernel": ("Kernel",),
     "jit.module": ("Module", "compile", "load"),
+    "jit.tuning": ("autotune",),
 }
 
 

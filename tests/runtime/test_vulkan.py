@@ -187,6 +187,14 @@ def test_validation_reports_a_missing_barrier(fresh, monkeypatch):
     device.messages.clear()
 
 
+def test_nvidia_binds_less_than_it_reports(fresh):
+    adapter = fresh()._adapter
+    adapter.properties.limits.maxStorageBufferRange = (1 << 32) - 1
+    for vendor, most in ((0x10DE, (1 << 31) - 1), (0x1002, (1 << 32) - 1)):
+        adapter.properties.vendorID = vendor
+        assert adapter.limits().storage_bytes == most
+
+
 def test_vulkan_1_1(fresh, monkeypatch):
     monkeypatch.setattr(instance, "_loader_version", lambda: api.version(1, 1))
     device, x = fresh(), random_words(64)

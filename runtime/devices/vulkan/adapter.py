@@ -90,6 +90,8 @@ _ROBUSTNESS = _Option("Robustness2FeaturesEXT", None, "VK_EXT_robustness2", {})
 _PLAIN_EXTENSIONS = ("VK_KHR_portability_subset", "VK_KHR_shader_float_controls", "VK_KHR_shader_non_semantic_info")
 _CORE_FEATURES = {"f64": "shaderFloat64", "int64": "shaderInt64", "int16": "shaderInt16"}
 _SUBGROUP_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "quad")
+#: NVIDIA's driver reports 4 GiB, but kernels give wrong results with a binding of 2 GiB or more.
+_NVIDIA, _NVIDIA_STORAGE_BYTES = 0x10DE, (1 << 31) - 1
 _RANKS = {
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: 0,
     vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: 1,
@@ -156,12 +158,13 @@ class Adapter:
     def limits(self) -> Limits:
         own = self.properties.limits
         local = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
+        is_nvidia = self.properties.vendorID == _NVIDIA
         return Limits(
             max_groups=tuple(own.maxComputeWorkGroupCount),
             max_workgroup_size=tuple(own.maxComputeWorkGroupSize),
             max_invocations=own.maxComputeWorkGroupInvocations,
             workgroup_bytes=own.maxComputeSharedMemorySize,
-            storage_bytes=own.maxStorageBufferRange,
+            storage_bytes=min(own.maxStorageBufferRange, _NVIDIA_STORAGE_BYTES if is_nvidia else 1 << 32),
             uniform_bytes=own.maxUniformBufferRange,
             immediate_bytes=own.maxPushConstantsSize,
             storage_bindings=min(own.maxPerStageDescriptorStorageBuffers, own.maxDescriptorSetStorageBuffers),

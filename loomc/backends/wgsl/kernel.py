@@ -142,7 +142,7 @@ class _Writer:
             self.names[op.result] = f"{args[0]}.m{op.args[1].constant}" if is_struct else f"{args[0]}[{args[1]}]"
         elif isinstance(op, loom.VarOp):
             self.lines.append(f"var {self.name(op.result)} = {to_stored(op.args[0].type, args[0])};")
-        else:
+        elif not isinstance(op, loom.RegionOp):
             scopes = ["subgroup"] if "subgroup" in op.data else op.data or ["workgroup"]
             self.lines += [f"{scope}Barrier();" for scope in scopes]
         return None

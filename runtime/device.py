@@ -140,6 +140,11 @@ class Device(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def is_recording(self) -> bool:
+        """Whether this thread is within `record`."""
+        return get_ident() in self._recorders
+
     def allocate(self, nbytes: int) -> Buffer:
         """A buffer with undefined contents.
 
@@ -336,7 +341,7 @@ class Device(ABC):
 
     def _check_immediate(self, action: str) -> None:
         self._check_open()
-        if get_ident() in self._recorders:
+        if self.is_recording:
             raise DeviceError(f"cannot {action} while recording: only dispatches, copies and clears can be recorded")
 
     def _check_owner(self, thing: Buffer | Pipeline | Recording, noun: str) -> None:

@@ -1,4 +1,4 @@
-"""Keeps builds on disk. Entries are whole files with a checksum, so processes need no lock."""
+"""Keeps builds, and the results of tuning, on disk. Entries are whole files with a checksum, so processes need no lock."""
 
 from __future__ import annotations
 
@@ -39,8 +39,8 @@ def entry_for(key: str) -> Path | None:
     return folder and folder / "builds" / key[0] / key[1:]
 
 
-def load(entry: Path, source_name: str) -> Build | None:
-    """The build in an entry, or None if it is missing or damaged."""
+def read(entry: Path) -> bytes | None:
+    """What an entry holds, or None if it is missing or damaged."""
     try:
         raw = entry.read_bytes()
     except OSError:
@@ -49,7 +49,20 @@ def load(entry: Path, source_name: str) -> Build | None:
         return None
     with suppress(OSError):
         entry.touch()
-    header, _, code = raw[32:].partition(b"\n")
+    return raw[32:]
+
+
+def write(entry: Path, body: bytes) -> None:
+    with suppress(OSError):
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(entry, sha256(entry.name.encode() + body).digest() + body)
+        _evict(entry.parent)
+
+
+def load(entry: Path, source_name: str) -> Build | None:
+    if (body := read(entry)) is None:
+        return None
+    header, _, code = body.partition(b"\n")
     found = {name: Artifact(code[start:end], reflection) for name, start, end, reflection in json.loads(header)}
     combined = found.pop(None, None)
     return Build(source_name, found, next(iter(found.values())) if len(found) == 1 else combined)
@@ -63,11 +76,7 @@ def store(entry: Path, build: Build) -> None:
     for name, artifact in artifacts:
         index.append((name, len(code), len(code) + len(artifact.spirv), artifact.reflection))
         code += artifact.spirv
-    body = json.dumps(index).encode() + b"\n" + code
-    with suppress(OSError):
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(entry, sha256(entry.name.encode() + body).digest() + body)
-        _evict(entry.parent)
+    write(entry, json.dumps(index).encode() + b"\n" + code)
 
 
 def _evict(shelf: Path) -> None:

@@ -106,6 +106,15 @@ def device(name: str | Device | None = None) -> Device:
         return _opened[name]
 
 
+def chosen_by(args: Sequence[object], wanted: Device | str | None) -> Device:
+    """Where a launch runs: on the device that was asked for, or that of its first device array, or the default."""
+    if wanted is None:
+        for arg in args:
+            if isinstance(arg, DeviceArray):
+                return arg._device
+    return device(wanted)
+
+
 def latest() -> runtime.Device | None:
     """The device that was opened last, where new kernels are likeliest to run."""
     with _lock:

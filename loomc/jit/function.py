@@ -109,15 +109,20 @@ class Function:
         **named: Any,
     ) -> None:
         """Launch it, as a `Kernel` is launched, with its arguments in its own order."""
+        if named or len(args) != len(self._names):
+            args = self._bind(self._signature, args, named)
+        kernel, arguments = self._resolve(args)
+        kernel._launch(arguments, groups, threads, device)
+
+    def _resolve(self, args: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
+        """The kernel for these arguments, and the arguments that it takes."""
         layout = self._layout
-        if named or len(args) != len(layout.params):
-            args = self._bind(args, named)
         key = self._key(args) if layout.constants or layout.generic else ()
         known, variant = self._last
         if variant is None or known != key or (variant.guards and not all([guard() for guard in variant.guards])):
             variant = self._variant(key, args)
         kernel = variant.kernel
-        kernel._launch(args if layout.direct else self._arranged(kernel, args), groups, threads, device)
+        return kernel, args if layout.direct else self._arranged(kernel, args)
 
     def compile(self, **variant: Any) -> Module:
         """The module for these values of its Const parameters, and these dtypes of its arrays that take any."""
@@ -143,12 +148,13 @@ class Function:
 
         return _background().submit(work)
 
-    def _bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
-        rest = self._names[len(args) :]
-        if len(rest) == len(named) and all(name in named for name in rest) and len(args) <= len(self._names):
+    def _bind(self, signature: inspect.Signature, args: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
+        names = list(signature.parameters)
+        rest = names[len(args) :]
+        if len(rest) == len(named) and all(name in named for name in rest) and len(args) <= len(names):
             return *args, *[named[name] for name in rest]
         try:
-            bound = self._signature.bind(*args, **named)
+            bound = signature.bind(*args, **named)
         except TypeError as error:
             raise TypeError(f"{self._name}: {error}") from None
         bound.apply_defaults()
@@ -250,7 +256,7 @@ def jit(
     *, workgroup: int | str | Sequence[int | str] = ..., cache: bool = ..., **options: Any
 ) -> Callable[[Callable[..., Any]], Function]: ...
 def jit(function: Any = None, /, *, workgroup: Any = 256, cache: bool = True, **options: Any) -> Any:
-    """Make a kernel of a function. The options are `opt`, `fp`, `f64`, `unchecked` and `strict`, as for `compile`.
+    """Make a kernel of a function. The options are `opt`, `target`, `fp`, `f64`, `unchecked` and `strict`.
 
     `workgroup` is its size in up to three dimensions, each a number or the name of a Const parameter.
     """

@@ -51,6 +51,7 @@ class Kernel:
         #: A tree of the launches that have passed the checks, by each array's key and then by `device`.
         self._shortcuts: dict[object, Any] = {}
         self._remembered = 0
+        self._variants: dict[tuple[str, ...], Kernel] = {}
 
     @property
     def name(self) -> str:
@@ -124,8 +125,22 @@ class Kernel:
     def _launch_checked(
         self, args: Sequence[Any], immediates: bytes, grid: Triple, wanted: Device | str | None
     ) -> None:
-        resident = [arg.device for arg in args if isinstance(arg, DeviceArray)]
-        device = resident[0] if resident and wanted is None else devices.device(wanted)
+        device = devices.chosen_by(args, wanted)
+        hosted: list[HostCopy] = []
+        pipeline, buffers, written = self._prepare(args, device, hosted)
+        if not hosted and (args or wanted):
+            self._remember(args, wanted, pipeline)
+        device._backend.dispatch(pipeline, buffers, immediates, grid)
+        for copy in written:
+            copy.download(device._backend)
+
+    def _prepare(
+        self, args: Sequence[Any], device: Device, hosted: list[HostCopy]
+    ) -> tuple[Pipeline, list[Buffer], list[HostCopy]]:
+        """Check the buffers' arguments, and upload those on the host. The last result is what must come back.
+
+        `hosted` has the host values that are on the device already, and gains the others.
+        """
         staged: list[HostCopy | DeviceArray] = []
         written: dict[HostCopy, str] = {}
         for parameter, arg in zip(self._buffers, args, strict=True):
@@ -139,7 +154,9 @@ class Kernel:
                     continue
                 copy = parameter.stage(arg)
                 self._check_length(device, copy.raw.size)
-                copy = next((each for each in staged if isinstance(each, HostCopy) and each.is_same_as(copy)), copy)
+                copy = next((each for each in hosted if each.is_same_as(copy)), copy)
+                if copy not in hosted:
+                    hosted.append(copy)
                 if parameter.binding.written and copy not in written:
                     if other := next((name for each, name in written.items() if each.overlaps(copy)), None):
                         raise Mismatch(ValueError, f"overlaps '{other}', and the kernel writes both")
@@ -148,17 +165,19 @@ class Kernel:
             except Mismatch as problem:
                 raise self._error(parameter.name, problem) from None
         pipeline, backend = self._pipeline(device), device._backend
-        if len(resident) == len(args) and (resident or wanted):
-            self._remember(args, wanted, pipeline)
-        buffers: dict[HostCopy | DeviceArray, Buffer] = {}
-        for parameter, each in zip(self._buffers, staged, strict=True):
-            if each not in buffers:
-                buffers[each] = (
-                    each._buffer if isinstance(each, DeviceArray) else each.upload(backend, parameter.binding.uniform)
-                )
-        backend.dispatch(pipeline, [buffers[each] for each in staged], immediates, grid)
-        for copy in written:
-            copy.download(backend)
+        buffers = [
+            each._buffer if isinstance(each, DeviceArray) else each.upload(backend, parameter.binding.uniform)
+            for parameter, each in zip(self._buffers, staged, strict=True)
+        ]
+        return pipeline, buffers, list(written)
+
+    def _without(self, passes: tuple[str, ...], device: Device) -> Kernel:
+        """The same kernel, compiled without some of the optional passes."""
+        if passes and passes not in self._variants:
+            assert self._origin is not None
+            origin = self._origin._replace(disable=passes)
+            self._variants[passes] = Kernel(self._name, origin.artifact(device._backend), origin)
+        return self._variants[passes] if passes else self
 
     def _remember(self, arrays: Sequence[DeviceArray], wanted: Device | str | None, pipeline: Pipeline) -> None:
         if shortcut := pipeline.device.shortcut(pipeline, [each._buffer for each in arrays]):

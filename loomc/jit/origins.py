@@ -39,7 +39,7 @@ class Builds:
 
     def __init__(self, job: Job, cached: bool, likely: Device | None) -> None:
         """The first build finds the errors and the interface. It suits the likely device, to save another."""
-        self.asked, self._cached = job.options, cached
+        self.job, self.asked, self.cached = job, job.options, cached
         options = self.suited(likely) if likely else self.asked
         found: list[Diagnostic] = []
         self.first = job._replace(options=options).build(found.append, cached)
@@ -63,7 +63,7 @@ class Builds:
             # The source's own warnings have been given.
             fresh = replace(options, target=self.asked.target, lacking=(), disable=()) != self.asked
             job = self._job._replace(options=options)
-            found = job.build(warn if fresh else lambda warning: None, self._cached and self.first.reusable)
+            found = job.build(warn if fresh else lambda warning: None, self.cached and self.first.reusable)
             self._known.append((options, found))
         return found
 
@@ -79,14 +79,22 @@ class Origin(NamedTuple):
 
     builds: Builds
     name: str
+    #: The optional passes that tuning has left out.
+    disable: tuple[str, ...] = ()
+
+    def options(self, device: Device) -> Options:
+        suited = self.builds.suited(device)
+        return replace(suited, disable=suited.disable + self.disable)
+
+    def artifact(self, device: Device) -> Artifact:
+        return self.builds.get(self.options(device)).kernels[self.name]
 
     def load(self, device: Any) -> Pipeline:
-        builds, name = self
-        options = builds.suited(device)
+        builds, name, options = self.builds, self.name, self.options(device)
         if device.kind == "reference":
             signature = signature_of(builds.first.kernels[name])
             return cast(Pipeline, device.load_ir(builds.ir(name, options, False), signature))
-        artifact = builds.get(options).kernels[name]
+        artifact = self.artifact(device)
         signature = signature_of(artifact)
         if device.kind == "wgpu":
             from loomc.backends import wgsl

@@ -142,14 +142,18 @@ class HostCopy:
         self.value = value
         self.raw = raw
         self.layout = layout
+        self.buffer: Buffer | None = None
 
     def upload(self, device: Device, uniform: bool) -> Buffer:
-        # A uniform may be read in whole 16-byte rows.
-        self.buffer = device.allocate(-(-self.raw.size // 16) * 16 if uniform else self.raw.size)
-        device.write(self.buffer, self.raw)
+        """It is done once, however many parameters share the value."""
+        if self.buffer is None:
+            # A uniform may be read in whole 16-byte rows.
+            self.buffer = device.allocate(-(-self.raw.size // 16) * 16 if uniform else self.raw.size)
+            device.write(self.buffer, self.raw)
         return self.buffer
 
     def download(self, device: Device) -> None:
+        assert self.buffer is not None
         device.read(self.buffer, self.raw)
         if self.layout is not None:
             layouts.unpack(self.layout, self.raw, self.value)

@@ -1,0 +1,120 @@
+"""Finds the fastest variant of a launch: first among the user's values, then among the optimiser's passes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from loomc.diagnostics import CompileError
+from loomc.driver import options
+from loomc.jit.devices import Device
+from loomc.jit.kernel import Grid
+from loomc.jit.races import Runner, Track
+from loomc.jit.subjects import Config, FunctionSubject, KernelSubject
+from loomc.runtime import DeviceError, DeviceLost, OutOfMemory
+
+TunedGrid = Grid | Callable[[Config], Grid] | None
+
+#: A pass is left out only for a gain that is more than noise.
+_WORTHWHILE = 0.97
+
+
+class Call(NamedTuple):
+    args: tuple[Any, ...]
+    groups: TunedGrid
+    threads: TunedGrid
+    device: Device
+
+    def grid(self, config: Config) -> tuple[Grid | None, Grid | None]:
+        """Its `groups` and `threads` with these values."""
+        _, groups, threads, _ = self
+        return groups(config) if callable(groups) else groups, threads(config) if callable(threads) else threads
+
+
+#: The number of a config, and the passes that are left out.
+_Variant = tuple[int, tuple[str, ...]]
+
+
+class Outcome(NamedTuple):
+    config: int
+    disabled: tuple[str, ...]
+    seconds: float | None = None
+    refusal: str | None = None
+
+
+class Search:
+    def __init__(self, subject: KernelSubject | FunctionSubject, configs: Sequence[Config], call: Call) -> None:
+        self._subject, self._configs, self._call = subject, configs, call
+        self._track = Track(call.device)
+        #: Variants with the same binary and grid are one runner.
+        self._runners: dict[Hashable, Runner] = {}
+        self._entered: dict[_Variant, Hashable] = {}
+        self._seconds: dict[Hashable, float] = {}
+        self._refused: dict[_Variant, Exception] = {}
+
+    def run(self) -> list[Outcome]:
+        """Every variant that was tried: the choice, and then the others from the fastest."""
+        field = self._admit([(number, ()) for number in range(len(self._configs))])
+        if not field:
+            raise next(iter(self._refused.values()))
+        self._check_workgroups()
+        best = field[0]
+        # The reference device's times say nothing of a kernel.
+        if self._call.device.kind != "reference":
+            seconds = self._race(field)
+            best = self._drop_passes(min(field, key=seconds.__getitem__))
+        found = [Outcome(*variant, self._seconds.get(runner)) for variant, runner in self._entered.items()]
+        found.sort(key=lambda each: (each[:2] != best, each.seconds or 0))
+        return found + [Outcome(*variant, None, str(error)) for variant, error in self._refused.items()]
+
+    def _drop_passes(self, plain: _Variant) -> _Variant:
+        """Each pass is left out alone, and then all those whose absence helped."""
+        singles = self._admit([(plain[0], (name,)) for name in options.OPTIONAL_PASSES])
+        singles = [each for each in singles if self._entered[each] != self._entered[plain]]
+        if not singles:
+            return plain
+        seconds = self._race([plain, *singles])
+        gains = [each for each in singles if seconds[each] < seconds[plain] * _WORTHWHILE]
+        if len(gains) > 1:
+            gains += self._admit([(plain[0], tuple(name for _, (name,) in gains))])
+            seconds = self._race(gains)
+        return min(gains, key=seconds.__getitem__, default=plain)
+
+    def _admit(self, variants: Sequence[_Variant]) -> list[_Variant]:
+        """Those that compile, and that the device takes."""
+        for variant in variants:
+            try:
+                self._entered[variant] = self._enter(*variant)
+            except (DeviceLost, OutOfMemory):
+                raise
+            except (CompileError, DeviceError) as error:
+                self._refused[variant] = error
+        return [each for each in variants if each in self._entered]
+
+    def _enter(self, number: int, disabled: tuple[str, ...]) -> Hashable:
+        call = self._call
+        kernel, args = self._subject.variant(number, call.args)
+        kernel = kernel._without(disabled, call.device)
+        assert kernel._origin is not None
+        grid = kernel._grid(*call.grid(self._configs[number]))
+        identity = kernel._origin.artifact(call.device._backend).spirv, grid
+        if identity not in self._runners:
+            self._runners[identity] = self._track.enter(kernel, args, grid)
+        return identity
+
+    def _check_workgroups(self) -> None:
+        sizes = {runner.pipeline.signature.workgroup_size for runner in self._runners.values()}
+        if len(sizes) > 1 and self._call.groups is not None and not callable(self._call.groups):
+            raise ValueError(
+                f"the variants of {self._subject.name} differ in workgroup size, so one number of groups cannot suit "
+                "them all: give threads=, or a function of the tuned values as groups="
+            )
+
+    def _race(self, variants: Sequence[_Variant]) -> dict[_Variant, float]:
+        """The seconds of each in this race. Only times from one race are compared."""
+        distinct = list(dict.fromkeys(self._entered[each] for each in variants))
+        seconds = dict(zip(distinct, self._track.race([self._runners[each] for each in distinct]), strict=True))
+        for runner, taken in seconds.items():
+            self._seconds[runner] = min(taken, self._seconds.get(runner, math.inf))
+        return {each: seconds[self._entered[each]] for each in variants}

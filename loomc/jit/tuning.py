@@ -1,0 +1,170 @@
+"""`loomc.autotune`: a kernel that chooses its fastest variant for each size of problem, and remembers it."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+import threading
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loomc.diagnostics import CompileError
+from loomc.driver import cache
+from loomc.jit import devices
+from loomc.jit.arrays import DeviceArray
+from loomc.jit.devices import Device
+from loomc.jit.function import Function
+from loomc.jit.kernel import Grid, Kernel, triple
+from loomc.jit.search import Call, Outcome, Search, TunedGrid
+from loomc.jit.subjects import Config, FunctionSubject, KernelSubject
+from loomc.runtime import DeviceError
+
+#: How many choices of one kernel stay in memory. The disk has the rest.
+_CHOICES = 256
+
+
+class Trial(NamedTuple):
+    """One variant, and how it did."""
+
+    values: Mapping[str, Any]
+    #: The passes of the optimiser that it leaves out.
+    disabled: tuple[str, ...]
+    #: None if it was not timed.
+    seconds: float | None
+    #: Why it could not be compiled or launched, if so.
+    refusal: str | None
+
+
+class Tuned:
+    """What `loomc.autotune` makes. It is called as its kernel is, without the values that are tuned."""
+
+    def __init__(self, kernel: Kernel | Function, configs: Sequence[Config]) -> None:
+        if not isinstance(kernel, (Kernel, Function)):
+            raise TypeError(f"autotune takes a kernel, or goes above @loomc.jit, and this is a {type(kernel).__name__}")
+        self.__doc__ = kernel.__doc__ if isinstance(kernel, Function) else None
+        self._configs = configs
+        self._subject = (
+            KernelSubject(kernel, configs) if isinstance(kernel, Kernel) else FunctionSubject(kernel, configs)
+        )
+        self._known: dict[Hashable, list[Outcome]] = {}
+        self._tuning = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<tuned kernel {self._subject.name}>"
+
+    def __call__(
+        self,
+        /,
+        *args: Any,
+        groups: TunedGrid = None,
+        threads: TunedGrid = None,
+        device: Device | str | None = None,
+        **named: Any,
+    ) -> None:
+        """Launch the fastest variant. `groups` or `threads` may be a function of the dict of tuned values."""
+        args = self._subject.bind(args, named)
+        call = Call(args, groups, threads, devices.chosen_by(args, device))
+        choice = self._outcomes(call)[0]
+        kernel, arguments = self._subject.variant(choice.config, args)
+        groups, threads = call.grid(self._configs[choice.config])
+        kernel._without(choice.disabled, call.device)._launch(arguments, groups, threads, call.device)
+
+    def tune(
+        self,
+        /,
+        *args: Any,
+        groups: TunedGrid = None,
+        threads: TunedGrid = None,
+        device: Device | str | None = None,
+        **named: Any,
+    ) -> list[Trial]:
+        """The variants for such a call, with the one that it would launch first. This makes no launch itself."""
+        args = self._subject.bind(args, named)
+        outcomes = self._outcomes(Call(args, groups, threads, devices.chosen_by(args, device)))
+        return [Trial(dict(self._configs[each.config]), *each[1:]) for each in outcomes]
+
+    def _outcomes(self, call: Call) -> list[Outcome]:
+        sizes = _grid_class("groups", call.groups), _grid_class("threads", call.threads), *map(_size_class, call.args)
+        key = call.device, self._subject.key(call.args), sizes
+        if found := self._known.get(key):
+            return found
+        with self._tuning:
+            if key not in self._known:
+                if len(self._known) >= _CHOICES:
+                    del self._known[next(iter(self._known))]
+                self._known[key] = self._recall(call, sizes)
+            return self._known[key]
+
+    def _recall(self, call: Call, sizes: object) -> list[Outcome]:
+        entry = self._entry(call, sizes)
+        if entry and (stored := cache.read(entry)):
+            return [Outcome(config, tuple(disabled), *rest) for config, disabled, *rest in json.loads(stored)]
+        if call.device._backend.is_recording:
+            raise DeviceError(f"cannot tune {self._subject.name} while recording: call its tune method beforehand")
+        outcomes = Search(self._subject, self._configs, call).run()
+        if entry and outcomes[0].seconds is not None:
+            cache.write(entry, json.dumps(outcomes).encode())
+        return outcomes
+
+    def _entry(self, call: Call, sizes: object) -> Path | None:
+        """The first variant that compiles stands for the source, the options and the constants that are not tuned."""
+        backend = call.device._backend
+        machine = backend.kind, backend.name, backend.chip, backend.limits, sorted(backend.features)
+        configs = re.sub(r" at 0x\w+", "", repr([dict(each) for each in self._configs]))
+        for number in range(len(self._configs)):
+            try:
+                origin = self._subject.variant(number, call.args)[0]._origin
+            except CompileError:
+                continue
+            if origin and origin.builds.cached:
+                return cache.entry_for(cache.key_for(origin.builds.job.key, origin.name, configs, machine, sizes))
+            break
+        return None
+
+
+def autotune(*configs: Config, **choices: Iterable[Any]) -> Callable[[Kernel | Function], Tuned]:
+    """Tune a kernel over the optimiser's passes and over these values, which must all give a right result.
+
+    The names are Const parameters of a `@loomc.jit` function, or defines of a module's kernel. Every combination
+    of `choices` is tried with each of `configs`, which are dicts of values that go together.
+    """
+    for each in configs:
+        if not isinstance(each, Mapping):
+            raise TypeError(f"autotune takes dicts of values, not a {type(each).__name__}: use autotune(...)(kernel)")
+        if each.keys() != configs[0].keys() or each.keys() & choices:
+            raise ValueError("the dicts of autotune must all have the same names, and none that is also a keyword")
+    lists = []
+    for name, values in choices.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise TypeError(f"autotune needs a list of values for '{name}', not {values!r}")
+        lists.append([(name, value) for value in values])
+        if not lists[-1]:
+            raise ValueError(f"autotune has no values for '{name}'")
+    combined = [
+        MappingProxyType({**config, **dict(chosen)})
+        for config in configs or [{}]
+        for chosen in itertools.product(*lists)
+    ]
+    return lambda kernel: Tuned(kernel, combined)
+
+
+@lru_cache(1024)
+def _magnitudes(extents: tuple[int, ...]) -> tuple[int, ...]:
+    """Sizes are of one class if they round up to the same power of two."""
+    return tuple([(each - 1).bit_length() if each else -1 for each in extents])
+
+
+def _size_class(arg: object) -> Hashable:
+    if isinstance(arg, (DeviceArray, np.ndarray)):
+        return arg.dtype, _magnitudes(arg.shape)
+    return _magnitudes((len(arg),)) if isinstance(arg, (list, bytes, bytearray)) else None
+
+
+def _grid_class(name: str, grid: Grid | Callable[[Config], Grid] | None) -> Hashable:
+    return None if grid is None else "computed" if callable(grid) else _magnitudes(triple(name, grid))

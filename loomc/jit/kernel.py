@@ -149,11 +149,11 @@ class Kernel:
                     if arg.device is not device:
                         raise Mismatch(ValueError, f"is on {arg.device!r}, but the launch is on {device!r}")
                     parameter.accept(arg)
-                    self._check_length(device, arg.nbytes)
+                    self._check_length(device, parameter, arg.nbytes)
                     staged.append(arg)
                     continue
                 copy = parameter.stage(arg)
-                self._check_length(device, copy.raw.size)
+                self._check_length(device, parameter, copy.raw.size)
                 copy = next((each for each in hosted if each.is_same_as(copy)), copy)
                 if copy not in hosted:
                     hosted.append(copy)
@@ -189,8 +189,10 @@ class Kernel:
                 node = node.setdefault(each._key, {})
             node[wanted] = shortcut
 
-    def _check_length(self, device: Device, nbytes: int) -> None:
+    def _check_length(self, device: Device, parameter: BufferParameter, nbytes: int) -> None:
         """wgpu pads some buffers, and only a kernel that loomc writes for it can allow for that."""
+        if nbytes % 4 and self._origin and not parameter.binding.uniform and "storage16" not in device.features:
+            raise Mismatch(ValueError, f"has {nbytes} bytes, and without 16-bit storage it needs a multiple of 4")
         if self._origin is None and device.kind == "wgpu" and (nbytes % 4 or not nbytes):
             from loomc.jit.foreign import reads_lengths
 

@@ -17,6 +17,8 @@ from loomc.runtime.device import Binding, Device, Pipeline, Signature
 if TYPE_CHECKING:
     from loomc.dialects.loom import FuncOp
 
+_HALF_FEATURES = {"f16", "storage16", "uniform16", "immediate16"}
+
 
 def signature_of(artifact: Artifact) -> Signature:
     entry = artifact.reflection["entry_points"][0]
@@ -96,6 +98,13 @@ class Origin(NamedTuple):
             return cast(Pipeline, device.load_ir(builds.ir(name, options, False), signature))
         artifact = self.artifact(device)
         signature = signature_of(artifact)
+        if "f16" in signature.features and (signature.features - device.features) & _HALF_FEATURES:
+            lacks = min((signature.features - device.features) & _HALF_FEATURES)
+            warn(Diagnostic("warning", f"{device.name} has no {lacks}, so kernel '{name}' emulates f16", None))
+            lacking = options.lacking + ("storage16",) * ("storage16" not in device.features)
+            options = replace(options, f16="emulated", lacking=lacking)
+            artifact = builds.get(options).kernels[name]
+            signature = signature_of(artifact)
         if device.kind == "wgpu":
             from loomc.backends import wgsl
 

@@ -35,7 +35,7 @@ class Options:
     target: str | None = None
     #: "emulated" computes f16 in f32, for a device without it.
     f16: str = "native"
-    #: The `Target` flags, "dot4" and "fuses", that the device does not live up to.
+    #: The `Target` flags, "dot4" and "fuses", that the device does not live up to, and "storage16".
     lacking: tuple[str, ...] = ()
     #: Those of `OPTIONAL_PASSES` to leave out.
     disable: tuple[str, ...] = ()

@@ -9,6 +9,8 @@ from loomc.passes.build_ssa import BuildSsaPass
 from loomc.passes.check_bounds import CheckBoundsPass
 from loomc.passes.cse import CsePass
 from loomc.passes.dce import DcePass
+from loomc.passes.emulate_f16 import EmulateF16Pass
+from loomc.passes.flatten_halves import FlattenHalvesPass
 from loomc.passes.flatten_uniforms import FlattenUniformsPass
 from loomc.passes.fuse_fma import FuseFmaPass
 from loomc.passes.inline import InlinePass
@@ -62,6 +64,13 @@ def absorb_library(options: Options) -> list[ModulePass]:
     return [InlinePass(), *_TO_REGISTERS, *([SimplifyPass(), CsePass(), DcePass()] if options.opt else [])]
 
 
+def _emulate_f16(options: Options) -> list[ModulePass]:
+    """These come after the checks and guards, which go by the declared types."""
+    if options.f16 == "native":
+        return []
+    return [FlattenHalvesPass(storage="storage16" in options.lacking), EmulateF16Pass(), LowerPrecisionPass()]
+
+
 def legalize(options: Options) -> list[ModulePass]:
     """Makes hardware give the results that the IR defines."""
     checks = [] if options.unchecked else [CheckBoundsPass()]
@@ -72,6 +81,7 @@ def legalize(options: Options) -> list[ModulePass]:
         *checks,
         FlattenUniformsPass(),
         LegalizeArithmeticPass(),
+        *_emulate_f16(options),
         LowerSwitchesPass(),
     ]
     return [*passes, CsePass(), DcePass()] if options.opt else passes

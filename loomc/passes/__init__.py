@@ -13,6 +13,8 @@ NAMES = (
     "check-bounds",
     "cse",
     "dce",
+    "emulate-f16",
+    "flatten-halves",
     "flatten-uniforms",
     "fuse-fma",
     "inline",

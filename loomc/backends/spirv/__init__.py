@@ -16,10 +16,13 @@ class Binary(NamedTuple):
     features: list[str]
 
 
-def emit(kernels: Sequence[loom.FuncOp]) -> Binary:
+def emit(kernels: Sequence[loom.FuncOp], computes_f16: bool = True) -> Binary:
+    """Kernels that only convert f16 on its way to and from buffers need no f16 of the device."""
     module = ModuleWriter(coherent=any(map(_shares_storage, kernels)))
     for kernel in kernels:
         KernelWriter(module, kernel).write()
+    if not computes_f16:
+        module.features.discard("f16")
     return Binary(module.assemble(), sorted(module.features))
 
 

@@ -211,7 +211,7 @@ def cases_of(scalar):
     """Every op that takes this scalar type, with each type that it can give."""
     found = []
     for name, kind in OPS.items():
-        if scalar.kind not in kind.kinds or (kind in arith.TRANSCENDENTAL and scalar is F64):
+        if scalar.kind not in kind.kinds or kind in (arith.TRANSCENDENTAL if scalar is F64 else arith.BEYOND_GLSL):
             continue
         for others in dict.fromkeys((scalar, U32, I32)):
             leading = {"select": (BOOL, scalar, scalar), "insert_bits": (scalar, scalar)}.get(name, (scalar,))
@@ -225,8 +225,8 @@ def test_every_op_has_a_formula():
     # These take or give whole vectors. `test_wgsl_builtins.py` checks their folds and the devices.
     on_vectors = {bitwise.MortonEncode, bitwise.MortonDecode, arith.PackHalves, arith.UnpackHalves}
     checked = {OPS[case.name] for scalar in SCALARS.values() for case in cases_of(scalar)}
-    # `test_f64_functions.py` checks those that only f64 has.
-    assert checked | on_vectors | {*arith.ONLY_F64} == {*OPS.values()}
+    # `test_f64_functions.py` and `test_f32_functions.py` check those that loomc always links.
+    assert checked | on_vectors | {*arith.BEYOND_GLSL} == {*OPS.values()}
 
 
 @cache

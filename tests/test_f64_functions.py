@@ -76,11 +76,6 @@ def test_the_coefficients_are_what_the_script_writes():
     assert Path(f64.__file__).with_name("coefficients.wgsl").read_text() == f64_coefficients.text()
 
 
-def test_a_function_that_only_f64_has_says_so():
-    with pytest.raises(loomc.CompileError, match="the argument of erf must be f64, not f32"):
-        loomc.compile("fn p: erf", lang="flow")
-
-
 TWO_SUM = {
     "wgsl": """
         // @no_fma

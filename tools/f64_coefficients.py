@@ -1,10 +1,12 @@
-"""Write the constants and polynomials of the f64 functions.
+"""Write the constants and polynomials of the f64 functions, or those of the few for f32.
 
 python -m tools.f64_coefficients > loomc/driver/f64/coefficients.wgsl
+python -m tools.f64_coefficients --f32 > loomc/driver/f32/coefficients.wgsl
 """
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 
 import mpmath
@@ -15,8 +17,8 @@ DIGIT_BITS = 24
 LEADING_ZEROS, DIGITS = 3, 50
 
 
-def literal(value: mpf) -> str:
-    return float(value).hex() + "lf"
+def literal(value: mpf, scalar: str = "f64") -> str:
+    return float(value).hex() + "lf" if scalar == "f64" else f"{float(value):.9e}f"
 
 
 def pair(value: mpf) -> str:
@@ -39,22 +41,28 @@ def series(term: Callable[[int], mpf]) -> Callable[[mpf], mpf]:
     return lambda x: mpmath.fsum(each * x**n for n, each in enumerate(taylor))
 
 
+def erf_rest(x: mpf) -> mpf:
+    return mpmath.erf(mpmath.sqrt(x)) / mpmath.sqrt(x) - 1
+
+
 def erfc_rest(t: mpf) -> mpf:
     x = 4 * (1 + t) / (1 - t)
     return (1 + 2 * x) * mpmath.exp(x * x) * mpmath.erfc(x) - 1
 
 
-def polynomial(name: str, meaning: str, function: Callable[[mpf], mpf], low: mpf, high: mpf, terms: int) -> list[str]:
+def polynomial(
+    name: str, meaning: str, function: Callable[[mpf], mpf], low: mpf, high: mpf, terms: int, scalar: str = "f64"
+) -> list[str]:
     """Interpolation at Chebyshev's nodes, which is within a small factor of the best fit of its degree."""
     nodes = [(low + high) / 2 + (high - low) / 2 * mpmath.cospi(mpf(2 * k + 1) / (2 * terms)) for k in range(terms)]
     powers = mpmath.matrix([[x**n for n in range(terms)] for x in nodes])
     highest, *others = reversed(list(mpmath.lu_solve(powers, mpmath.matrix([function(x) for x in nodes]))))
-    steps = [f"  p = fma(p, x, {literal(each)});" for each in others]
+    steps = [f"  p = fma(p, x, {literal(each, scalar)});" for each in others]
     return [
         "",
         f"// {meaning}",
-        f"fn {name}(x: f64) -> f64 {{",
-        f"  var p = {literal(highest)};",
+        f"fn {name}(x: {scalar}) -> {scalar} {{",
+        f"  var p = {literal(highest, scalar)};",
         *steps,
         "  return p;",
         "}",
@@ -100,8 +108,7 @@ def text() -> str:
          series(lambda n: mpf(2) / (2 * n + 7)), 0, s, 8),
         ("atan_rest", "(atan u - u) / u^3, for x = u^2",
          series(lambda n: mpf(-1) ** (n + 1) / (2 * n + 3)), 0, 1.001 / mpf(64), 7),
-        ("erf_rest", "erf(z) / z - 1, for x = z^2",
-         lambda x: mpmath.erf(mpmath.sqrt(x)) / mpmath.sqrt(x) - 1, 0, mpf(1) / 4, 10),
+        ("erf_rest", "erf(z) / z - 1, for x = z^2", erf_rest, 0, mpf(1) / 4, 10),
         ("erfc_rest", "(1 + 2 z) e^(z^2) erfc(z) - 1, for x = (z - 4) / (z + 4)",
          erfc_rest, mpf(-7) / 9, mpf(7) / 9, 24),
     ]
@@ -111,5 +118,20 @@ def text() -> str:
     return "\n".join(lines) + "\n"
 
 
+@mpmath.workprec(300)
+def f32_text() -> str:
+    # fmt: off
+    fits = [
+        ("exp_rest", "(e^x - 1 - x) / x^2", series(lambda n: 1 / mpmath.factorial(n + 2)), mpf(-1), mpf(1), 8),
+        ("log_rest", "(2 atanh s - 2 s) / s^3, for x = s^2", series(lambda n: mpf(2) / (2 * n + 3)), 0, mpf(1) / 9, 4),
+        ("erf_rest", "erf(z) / z - 1, for x = z^2", erf_rest, 0, mpf(1), 7),
+        ("erfc_rest", "(1 + 2 z) e^(z^2) erfc(z) - 1, for x = (z - 4) / (z + 4)",
+         erfc_rest, mpf(-7) / 9, mpf(4) / 9, 10),
+    ]
+    # fmt: on
+    lines = [line for fit in fits for line in polynomial(*fit, "f32")]
+    return "\n".join(["// Written by tools/f64_coefficients.py.", *lines]) + "\n"
+
+
 if __name__ == "__main__":
-    print(text(), end="")
+    print(f32_text() if "--f32" in sys.argv[1:] else text(), end="")

@@ -80,10 +80,6 @@ def _selection(given: Sequence[Type], wanted: Type | None) -> Type | None:
     return given[1] if given[1] is given[2] and given[0] is with_scalar(given[1], BOOL) else None
 
 
-def _wide(given: Sequence[Type], wanted: Type | None) -> Type | None:
-    return given[0] if scalar_of(given[0]).bits == 64 else None
-
-
 def _conversion(given: Sequence[Type], wanted: Type | None) -> Type | None:
     return wanted if wanted and wanted.kind != "-" and wanted.count == given[0].count else None
 
@@ -235,12 +231,9 @@ TRANSCENDENTAL = tuple(
                  "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
 )
 
-#: It lacks these altogether, so they exist only for f64, where loomc has its own.
-ONLY_F64 = tuple(
-    define(name, 1, "f", _plain(getattr(math, name)), "", _wide)
-    for name in ("expm1", "log1p", "erf", "erfc")
-)
-TRANSCENDENTAL += ONLY_F64
+#: It lacks these altogether, so loomc links its own for every width.
+BEYOND_GLSL = tuple(define(name, 1, "f", _plain(getattr(math, name))) for name in ("expm1", "log1p", "erf", "erfc"))
+TRANSCENDENTAL += BEYOND_GLSL
 
 Convert = define("convert", 1, "iufb", _convert, "", _conversion, lanewise=False)
 Bitcast = define("bitcast", 1, "iuf", _bitcast, "OpBitcast", _reinterpretation, lanewise=False)

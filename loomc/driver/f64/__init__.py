@@ -10,8 +10,7 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.dialects import arith, loom
-from loomc.dialects.builder import Builder
+from loomc.dialects import arith
 from loomc.dialects.types import F64
 from loomc.driver.library import Library
 
@@ -24,13 +23,5 @@ def link(module: ModuleOp, fuses: bool, files: Sequence[Path] = ()) -> bool:
     `files` hold other functions to use, under the same names.
     """
     library = Library("f64", files or sorted(FOLDER.glob("*.wgsl")), fuses)
-    for function in loom.functions(module):
-        b = Builder(function)
-        for op in function.body.everything():
-            if isinstance(op, arith.TRANSCENDENTAL) and op.result.type.scalar is F64:
-                shape = op.result.type
-                b.before(op)
-                rows = list(zip(*map(b.parts, op.args), strict=True)) if shape.count else [op.args]
-                lanes = [library.call(b, f"f64_{op.short}", row, F64) for row in rows]
-                op.replace_with(b.construct(shape, lanes) if shape.count else lanes[0])
+    library.replace(module, arith.TRANSCENDENTAL, (F64,))
     return library.link(module)

@@ -7,7 +7,7 @@ from functools import cache, partial, reduce
 
 from loomc.dialects import arith, constants
 from loomc.dialects.arith import Add, Div, Lt, Max, Min, Mul, Select, Sub
-from loomc.dialects.types import BOOL, F64, I32, Field, Matrix, scalar_of, struct, with_scalar
+from loomc.dialects.types import BOOL, I32, Field, Matrix, scalar_of, struct, with_scalar
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins.table import builtin
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Term
@@ -20,15 +20,6 @@ def direct(name: str, kind: type[arith.ArithOp], kinds: str) -> None:
 
 for _kind in (*arith.TRANSCENDENTAL, arith.Floor, arith.Ceil, arith.Trunc, arith.Round, arith.Sqrt, arith.Fma):
     direct(_kind.short, _kind, "fa")
-
-
-def _only_f64(kind: type[arith.ArithOp], b: Body, x: Term) -> Term:
-    wide = x if x.type.abstract else b.coerce(x, with_scalar(x.type, F64), f"the argument of {kind.short}")
-    return b.op(kind, wide)
-
-
-for _kind in arith.ONLY_F64:
-    builtin(_kind.short, "T", "fa")(partial(_only_f64, _kind))
 direct("inverseSqrt", arith.Rsqrt, "fa")
 direct("min", Min, "iufa")
 direct("max", Max, "iufa")

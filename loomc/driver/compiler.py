@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from loomc.backends import reflection, spirv
 from loomc.diagnostics import CompileError, Report, Source
 from loomc.dialects import loom
-from loomc.driver import df64, f64, pipeline
+from loomc.driver import df64, f32, f64, pipeline
 from loomc.driver.artifacts import Artifact
 from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack, paused_collector
@@ -98,7 +98,7 @@ class Compilation:
             paired, fuses = self.options.f64 == "df64", self.options.machine.fuses
             if paired:
                 df64.check_constants(module, self.report)
-            if f64.link(module, fuses, df64.FUNCTIONS if paired else ()):
+            if f32.link(module) | f64.link(module, fuses, df64.FUNCTIONS if paired else ()):
                 self._run(pipeline.absorb_library(self.options))
             self._interfaces = {kernel: reflection.describe_kernel(kernel) for kernel in loom.kernels(module)}
             if paired and df64.lower(module, fuses):
@@ -106,6 +106,8 @@ class Compilation:
                 for kernel, interface in self._interfaces.items():
                     interface["exact"] = reflection.is_exact(kernel)
             self._run(pipeline.legalize(self.options))
+            for kernel, interface in self._interfaces.items() if self.options.f16 == "emulated" else ():
+                interface["workgroup_bytes"] = reflection.describe_kernel(kernel)["workgroup_bytes"]
         return module
 
     @deep_stack
@@ -115,7 +117,7 @@ class Compilation:
         kernels = [only] if only else self.kernels()
         self.legalized()
         assert self._interfaces is not None
-        code, features = spirv.emit(kernels)
+        code, features = spirv.emit(kernels, computes_f16=self.options.f16 == "native")
         return Artifact(code, {"features": features, "entry_points": [self._interfaces[each] for each in kernels]})
 
     def _run(self, passes: Sequence[ModulePass]) -> None:

@@ -1,0 +1,112 @@
+"""Retypes the host's memory as 32-bit words, and computes the address of each access."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from xdsl.dialects.builtin import ModuleOp
+
+from loomc.diagnostics import CompileError
+from loomc.dialects import arith, loom
+from loomc.dialects.arith import Add, And, Bitcast, Shl, Shr
+from loomc.dialects.builder import Builder
+from loomc.dialects.core import Op, Value
+from loomc.dialects.types import F16, U32, Pointer, Scalar, Sequential, Type, array, round_up, scalar_of, vector
+from loomc.passes.support.folding import Folder
+
+_HALVES, _WORDS, _ROW = vector(F16, 2), vector(U32, 2), vector(U32, 4)
+
+
+def flatten(module: ModuleOp, chosen: Callable[[Pointer], bool]) -> None:
+    """Each chosen global becomes an array of u32, or if it is a uniform, of rows of four."""
+    flat: dict[Value, Value] = {}
+    for variable in loom.top_level(module).contents():
+        if isinstance(variable, loom.GlobalOp) and chosen(held := loom.pointer_type(variable.result)):
+            unit = _ROW if held.space == "uniform" else U32
+            count = round_up(held.pointee.size, unit.size) // unit.size if held.pointee.sized else 0
+            replacement = loom.GlobalOp((), (held.to(array(unit, count)),), variable.data, (), variable.span)
+            variable.block.insert(replacement, variable)
+            flat[variable.result] = replacement.result
+    for function in loom.functions(module) if flat else ():
+        b, steps = Folder(function), []
+        for op in function.body.everything():
+            if op.args and isinstance(op.args[0].type, Pointer) and (root := loom.root_of(op.args[0])) in flat:
+                if isinstance(op, loom.AccessOp):
+                    steps.append(op)
+                else:
+                    b.before(op)
+                    _rewrite(b, op, flat[root], _offset(b, op.args[0]))
+        for step in steps:
+            step.remove()
+    for old, new in flat.items():
+        assert old.op is not None
+        old.op.replace_with(new)
+
+
+def _offset(b: Builder, pointer: Value) -> Value:
+    offset = b.zero(U32)
+    for step in loom.path_of(pointer):
+        whole, index = loom.pointer_type(step.args[0]).pointee, step.args[1]
+        if isinstance(whole, Sequential):
+            offset = b.op(Add, offset, b.op(arith.Mul, index, whole.stride))
+        else:
+            offset = b.op(Add, offset, whole.offset(index.constant))
+    return offset
+
+
+def _word(b: Builder, words: Value, offset: Value) -> Value:
+    """A pointer to the word that holds a byte."""
+    if loom.pointer_type(words).space == "uniform":
+        return b.access(b.access(words, b.op(Shr, offset, 4)), b.op(And, b.op(Shr, offset, 2), 3))
+    return b.access(words, b.op(Shr, offset, 2))
+
+
+def _rewrite(b: Builder, op: Op, words: Value, offset: Value) -> None:
+    held = loom.pointer_type(op.args[0]).pointee
+    if isinstance(op, loom.LoadOp):
+        scalar = scalar_of(held)
+        lanes = [_load(b, words, b.op(Add, offset, i * scalar.size), scalar) for i in range(held.count or 1)]
+        op.replace_with(b.construct(held, lanes) if held.count else lanes[0])
+    elif isinstance(op, loom.StoreOp):
+        _store(b, words, offset, held, b.parts(op.args[1]) or [op.args[1]])
+        op.remove()
+    elif isinstance(op, loom.LengthOp):
+        assert isinstance(held, Sequential)
+        size = b.op(arith.Max, b.op(Shl, b.pure(loom.LengthOp, (words,), U32), 2), offset)
+        op.replace_with(b.op(arith.Div, b.op(arith.Sub, size, offset), held.stride))
+    elif (op.outputs or op.args[1:])[0].type is U32:
+        op.set_args([_word(b, words, offset), *op.args[1:]])
+    else:
+        problem = "without 16-bit storage, a buffer that holds f16 can have atomics on u32 only"
+        raise CompileError(problem, op.span, "move the others to a buffer of their own")
+
+
+def _load(b: Builder, words: Value, offset: Value, scalar: Scalar) -> Value:
+    bits = b.load(_word(b, words, offset))
+    if scalar is F16:
+        return b.pick(b.op(Bitcast, bits, to=_HALVES), b.op(And, b.op(Shr, offset, 1), 1))
+    if scalar.size == 8:
+        bits = b.construct(_WORDS, [bits, b.load(_word(b, words, b.op(Add, offset, 4)))])
+    return b.op(Bitcast, bits, to=scalar)
+
+
+def _store(b: Builder, words: Value, offset: Value, shape: Type, lanes: list[Value]) -> None:
+    if shape.scalar is F16:
+        pairs = [b.construct(_HALVES, pair) for pair in zip(lanes[::2], lanes[1::2], strict=False)]
+        whole = [b.op(Bitcast, pair, to=U32) for pair in pairs]
+        if len(lanes) % 2:
+            _store_half(b, words, b.op(Add, offset, 4 * len(whole)), lanes[-1])
+    elif scalar_of(shape).size == 8:
+        whole = [word for lane in lanes for word in b.parts(b.op(Bitcast, lane, to=_WORDS))]
+    else:
+        whole = [b.op(Bitcast, lane, to=U32) for lane in lanes]
+    for index, word in enumerate(whole):
+        b.store(_word(b, words, b.op(Add, offset, 4 * index)), word)
+
+
+def _store_half(b: Builder, words: Value, offset: Value, half: Value) -> None:
+    """Another invocation may be storing the word's other half."""
+    place, shift = _word(b, words, offset), b.op(Shl, b.op(And, offset, 2), 3)
+    bits = b.op(Bitcast, b.construct(_HALVES, [half, b.zero(F16)]), to=U32)
+    for operation, operand in ("and", b.op(Shr, 0xFFFF0000, shift)), ("or", b.op(Shl, bits, shift)):
+        b.add(loom.AtomicOp, (place, operand), (U32,), (operation, "relaxed"))

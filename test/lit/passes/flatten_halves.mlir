@@ -1,0 +1,33 @@
+// RUN: loomc-opt -p flatten-halves %s | filecheck %s
+// RUN: loomc-opt -p 'flatten-halves{storage=false}' %s | filecheck %s --check-prefix KEPT
+
+// CHECK: name = halves{{.*}} : ptr<storage, array<u32>>
+// CHECK: name = pairs{{.*}} : ptr<storage, array<u32, 8>>
+// CHECK: name = factor{{.*}} : ptr<uniform, array<vec4<u32>, 1>, read>
+// CHECK: name = floats{{.*}} : ptr<storage, array<f32, 8>>
+// KEPT:  name = halves{{.*}} : ptr<storage, array<f16>>
+// KEPT:  name = factor{{.*}} : ptr<uniform, array<vec4<u32>, 1>, read>
+%halves = loom.global<name = halves, group = 0, binding = 0> : ptr<storage, array<f16>>
+%pairs = loom.global<name = pairs, group = 0, binding = 1> : ptr<storage, array<vec2<f16>, 8>>
+%factor = loom.global<name = factor, group = 0, binding = 2> : ptr<uniform, f16, read>
+%floats = loom.global<name = floats, group = 0, binding = 3> : ptr<storage, array<f32, 8>>
+
+// A pair fills its word, and a lone half does not.
+// CHECK-LABEL: name = stores
+// CHECK:       loom.store
+// CHECK:       loom.atomic<[and, relaxed]>
+// CHECK-NEXT:  loom.atomic<[or, relaxed]>
+// CHECK-NOT:   loom.store
+loom.func<name = stores, workgroup_size = [8, 1, 1]>(%halves, %pairs, %factor, %floats) {
+  %i = loom.builtin<local_invocation_index> : u32
+  %p = loom.access(%halves, %i) : ptr<storage, f16>
+  %q = loom.access(%pairs, %i) : ptr<storage, vec2<f16>>
+  %x = loom.load(%p) : f16
+  %y = loom.load(%factor) : f16
+  %count = loom.length(%halves) : u32
+  %n = loom.convert(%count) : f16
+  %pair = loom.construct(%x, %n) : vec2<f16>
+  loom.store(%q, %pair)
+  loom.store(%p, %y)
+  loom.return
+}

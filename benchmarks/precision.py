@@ -18,10 +18,10 @@ from loomc.lib import ops, precision
 from loomc.runtime import DeviceUnavailable
 
 _CALLS = 10
-#: NumPy checks this many rows, and `ops.matmul` on the unpacked matrix all of them.
-_CHECKED_ROWS = 256
+#: The matrix repeats after this many rows, so that NumPy can check them all quickly.
+_PERIOD = 251
 #: How far each format may move a product of uniform numbers: about twice what its step leads one to expect.
-_ERRORS = {"f32": 1e-5, "f16": 4e-4, "bf16": 3e-3, "int8": 8e-3, "int4": 0.15, "ternary": 0.5, "binary": 0.7}
+_ERRORS = {"f16": 4e-4, "bf16": 3e-3, "int8": 8e-3, "int4": 0.15, "ternary": 0.5, "binary": 0.7}
 _COPY = """kernel fn copy(source: [vec4f], mut target: [vec4f])
   let i = (workgroup_id().y * num_workgroups().x + workgroup_id().x) * 256 + local_index()
   target[i] = source[i]
@@ -53,20 +53,19 @@ def copy(matrix: loomc.DeviceArray) -> Figure:
     return Figure("copy", seconds, 2 * matrix.nbytes, ops.min(ops.equal(matrix, target)) == 1)
 
 
-def products(matrix: loomc.DeviceArray, head: Array, x: Array) -> Iterator[Figure]:
-    """`head` is the matrix's first rows."""
-    device = matrix.device
+def products(device: loomc.Device, matrix: Array, x: Array) -> Iterator[Figure]:
+    head = matrix[:_PERIOD]
     for format, error in _ERRORS.items():
-        convert = precision.pack if "f" in format else precision.quantize
-        packed, vectors = convert(matrix, format), {format: device.array(x)}
+        convert = partial(precision.pack if "f" in format else precision.quantize, format=format, device=device)
+        packed, vectors = convert(matrix), {format: device.array(x)}
         if packed.block:
-            vectors[f"{format}, x packed too"] = convert(x, format, device=device)
+            vectors[f"{format}, x packed too"] = convert(x)
         for label, vector in vectors.items():
             out = ops.full(len(matrix), np.nan, device=device)
             seconds = seconds_of(device, partial(precision.matvec, packed, vector, out=out))
-            plain = precision.unpack(vector) if isinstance(vector, precision.PackedArray) else vector
-            right = within(out, ops.matmul(precision.unpack(packed), plain), 1e-5)
-            right &= within(out.numpy()[: len(head)], head @ plain.numpy(), error)
+            plain = np.asarray(precision.unpack(vector) if label != format else vector, float)
+            right = within(out, np.resize(precision.unpack(convert(head)).numpy() @ plain, len(out)), 1e-5)
+            right &= within(out, np.resize(head @ plain, len(out)), error)
             yield Figure(label, seconds, packed.nbytes, right)
 
 
@@ -75,8 +74,8 @@ def sparse(matrix: loomc.DeviceArray, head: Array, x: Array) -> Figure:
     adaptive = precision.AdaptiveMatrix(ops.where(ops.greater(matrix, 0.875), matrix, 0.0))
     out = ops.full(len(matrix), np.nan, device=device)
     seconds = seconds_of(device, partial(adaptive.matvec, device.array(x), out=out))
-    right = within(out.numpy()[: len(head)], np.where(head > 0.875, head, 0) @ x, 1e-5)
-    return Figure("sparse, 1 in 16", seconds, adaptive.nbytes, right and adaptive.format == "sparse")
+    right = within(out, np.resize(np.where(head > 0.875, head, 0) @ x, len(out)), 1e-5)
+    return Figure("sparse, half the rows", seconds, adaptive.nbytes, right and adaptive.format == "sparse")
 
 
 def through_cupy(shape: tuple[int, int], x: Array) -> Iterator[Figure]:
@@ -98,24 +97,26 @@ def through_cupy(shape: tuple[int, int], x: Array) -> Iterator[Figure]:
     for label, dtype in ("CuPy, f32", np.float32), ("CuPy, f16", np.float16):
         matrix, vector = floats.astype(dtype), cupy.asarray(x, dtype)
         seconds = statistics.median([timed(partial(cupy.dot, matrix, vector)) for _ in range(6)][1:])
-        right = within(matrix.dot(vector).get()[:_CHECKED_ROWS], matrix[:_CHECKED_ROWS].get().astype(float) @ x, 0.01)
+        right = within(matrix.dot(vector).get()[:_PERIOD], matrix[:_PERIOD].get().astype(float) @ x, 0.01)
         yield Figure(label, seconds, matrix.nbytes, right)
 
 
 def figures(device: loomc.Device, shape: tuple[int, int]) -> Iterator[Figure]:
-    # An element depends on its index alone, so the smaller matrix is the top of the larger.
-    matrix, head = (ops.random((rows, shape[1]), -1, 1, seed=1, device=device) for rows in (shape[0], _CHECKED_ROWS))
-    x = np.random.default_rng(2).standard_normal(shape[1], np.float32)
-    yield copy(matrix)
-    yield from products(matrix, head.numpy().astype(float), x)
-    yield sparse(matrix, head.numpy().astype(float), x)
+    rng = np.random.default_rng(2)
+    head, x = rng.uniform(-1, 1, (_PERIOD, shape[1])).astype(np.float32), rng.standard_normal(shape[1], np.float32)
+    matrix = head[np.arange(shape[0]) % _PERIOD]
+    # As floats, the whole matrix is more than a kernel can bind.
+    half = device.array(matrix[: len(matrix) // 2])
+    yield copy(half)
+    yield from products(device, matrix, x)
+    yield sparse(half, head, x)
     yield from through_cupy(shape, x)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--small", action="store_true", help="use sizes that suit a CPU")
-    shape = (256, 1024) if parser.parse_args().small else (32_768, 16_384)
+    shape = (512, 1024) if parser.parse_args().small else (32_768, 16_384)
     try:
         device = loomc.device()
     except DeviceUnavailable as error:

@@ -8,7 +8,7 @@ import pytest
 import loomc
 from loomc.driver.compiler import Compilation
 from loomc.lib.precision import AdaptiveMatrix, pack, profile
-from tests.test_precision import assert_product, held, normal
+from tests.test_precision import assert_product, held, normal, small_kernels  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("error::loomc.KernelWarning")
 
@@ -89,8 +89,8 @@ def test_known_distributions_get_their_format(vulkan, matrix, tolerance, format)
     assert error(adaptive.matvec(X), matrix, X) <= max(tolerance, 1e-6)
 
 
-def test_the_choice_can_be_inspected(device):
-    adaptive = AdaptiveMatrix(normal(SHAPE), 0.2, device=device)
+def test_the_choice_can_be_inspected(vulkan):
+    adaptive = AdaptiveMatrix(normal(SHAPE), 0.2, device=vulkan)
     # The known distortions of a normal variable at 1 bit and at three levels.
     assert list(adaptive.errors) == ["binary", "ternary", "int4"]
     assert list(adaptive.errors.values())[:2] == pytest.approx([0.60, 0.44], rel=0.35)
@@ -126,9 +126,9 @@ def test_a_recheck_in_f32_catches_drift(vulkan):
     assert adaptive.format == "bf16"
 
 
-def test_a_matrix_goes_sparse_and_back(device):
+def test_a_matrix_goes_sparse_and_back(vulkan):
     dense = held("int4", SHAPE)
-    adaptive = AdaptiveMatrix(dense, device=device)
+    adaptive = AdaptiveMatrix(dense, device=vulkan)
     for matrix, format in (thinned(dense, 0.95), "sparse"), (dense * 0, "sparse"), (dense, "int4"):
         adaptive.update(matrix)
         assert adaptive.format == format

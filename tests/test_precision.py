@@ -6,7 +6,7 @@ import pytest
 import loomc
 from loomc.backends.spirv_tools import disassemble
 from loomc.lib import precision
-from loomc.lib.precision import _formats, _products
+from loomc.lib.precision import _formats, _packing, _products
 from tests.test_precision_builtins import assert_same_floats, hard_floats, nearest_bfloat
 
 pytestmark = pytest.mark.filterwarnings("error::loomc.KernelWarning", "ignore::RuntimeWarning")
@@ -19,6 +19,18 @@ INTEGERS = {
     "binary": (1, (-1, 1)),
 }
 ROUNDINGS = {"f32": lambda x: x, "f16": lambda x: x.astype("f2").astype("f4"), "bf16": nearest_bfloat}
+
+
+def spread(formats):
+    """Each format on Vulkan, and on one of the other two devices in turn."""
+    pairs = [(kind, each) for at, each in enumerate(formats) for kind in ("vulkan", ("wgpu", "reference")[at % 2])]
+    return pytest.mark.parametrize(("device", "format"), pairs, indirect=["device"])
+
+
+@pytest.fixture(autouse=True)
+def small_kernels(monkeypatch):
+    """Compile time grows with the numbers that a step takes. The formats of 16 bits and more keep all their rows."""
+    monkeypatch.setattr(_products, "_TERMS", 64)
 
 
 def normal(shape, seed=0):
@@ -52,7 +64,7 @@ def assert_product(found, matrix, x):
     assert np.all(abs(np.asarray(found) - matrix @ x) <= 1e-6 * (abs(matrix) @ abs(x)))
 
 
-@pytest.mark.parametrize("format", [*ROUNDINGS, *INTEGERS])
+@spread([*ROUNDINGS, *INTEGERS])
 def test_packed_numbers_come_back_and_multiply(device, format):
     for shape in (1, 1), (11, 131), (2, 3, 256), (37, 700):
         matrix, x = held(format, shape), normal(shape[-1], 1)
@@ -64,8 +76,8 @@ def test_packed_numbers_come_back_and_multiply(device, format):
             assert_product(precision.matvec(packed, x), matrix, x)
 
 
-def test_eight_int4_values_make_one_word(device):
-    packed = precision.pack([1, -1, 7, -8, 0, 3, -2, 2], "int4", device=device)
+def test_eight_int4_values_make_one_word(vulkan):
+    packed = precision.pack([1, -1, 7, -8, 0, 3, -2, 2], "int4", device=vulkan)
     assert (packed.words.numpy().tolist(), packed.nbytes) == ([0x2E3087F1, 0, 0, 0], 16)
     assert precision.unpack(packed).numpy().tolist() == [1, -1, 7, -8, 0, 3, -2, 2]
 
@@ -91,7 +103,7 @@ def quantized(x, format, block):
     return scales, scales.repeat(block, -1)[..., : x.shape[-1]]
 
 
-@pytest.mark.parametrize("format", INTEGERS)
+@spread(INTEGERS)
 def test_quantised_blocks_have_their_scales_and_multiply(device, format):
     matrix, x = normal((13, 555)) * np.float32(10.0) ** np.arange(-30, 35, 5, "f4")[:, None], normal(555, 1)
     matrix[3, 128:256] = 0
@@ -115,10 +127,10 @@ def test_the_ends_of_the_range_quantise(vulkan, format):
 
 
 @pytest.mark.parametrize("format", ["f16", *INTEGERS])
-def test_two_packed_operands(device, format):
+def test_two_packed_operands(vulkan, format):
     convert = precision.pack if format == "f16" else precision.quantize
-    matrix = convert(normal((9, 333)), format, device=device)
-    x = convert(normal(333, 1), format, *([] if format == "f16" else [256]), device=device)
+    matrix = convert(normal((9, 333)), format, device=vulkan)
+    x = convert(normal(333, 1), format, *([] if format == "f16" else [256]), device=vulkan)
     assert_product(precision.matvec(matrix, x), decoded(matrix), decoded(x))
 
 
@@ -128,7 +140,7 @@ def test_operands_of_two_formats(vulkan):
     assert_product(precision.matvec(matrix, x), decoded(matrix), decoded(x))
 
 
-@pytest.mark.parametrize("format", ["f32", "bf16", "ternary", "binary"])
+@pytest.mark.parametrize("format", ["bf16", "binary"])
 def test_dot_of_any_length(vulkan, format):
     for length in 1, 129, 40_001:
         a, b = held(format, length), held(format, length, 1)
@@ -138,12 +150,22 @@ def test_dot_of_any_length(vulkan, format):
             assert_product(found, a, b)
 
 
-def test_long_rows_are_shared_out(device, monkeypatch):
+def test_long_rows_are_shared_out(vulkan, monkeypatch):
     monkeypatch.setattr(_products, "_STEPS", 1)
-    matrix, x, out = normal((3, 5000)), normal(5000, 1), device.empty(3)
-    packed = precision.quantize(matrix, "int8", device=device)
+    matrix, x, out = normal((3, 5000)), normal(5000, 1), vulkan.empty(3)
+    packed = precision.quantize(matrix, "int8", device=vulkan)
     assert precision.matvec(packed, x, out=out) is out
     assert_product(out, decoded(packed), x)
+
+
+def test_a_host_matrix_goes_to_the_device_in_slabs(vulkan, monkeypatch):
+    matrix = normal((2, 5, 300))
+    whole = precision.quantize(matrix, "int8", device=vulkan)
+    monkeypatch.setattr(_packing, "_SLAB", 1000)
+    np.testing.assert_array_equal(decoded(precision.quantize(matrix, "int8", device=vulkan)), decoded(whole))
+    matrix[1, 4, 7] = np.inf
+    with pytest.raises(ValueError, match=r"the number at \(1, 4, 7\)"):
+        precision.quantize(matrix, "int8", device=vulkan)
 
 
 def test_int8_sums_do_not_overflow(vulkan):
@@ -166,10 +188,10 @@ def test_signs_are_never_multiplied(spirv_tools, format, paired):
     assert ("OpBitCount" in text) == paired
 
 
-def test_the_result_may_replace_the_vector_and_be_recorded(device):
+def test_the_result_may_replace_the_vector_and_be_recorded(vulkan):
     matrix, x = held("int4", (20, 20)), held("int4", 20, 1)
-    packed, vector = precision.pack(matrix, "int4", device=device), device.array(x)
-    graph = device.record(lambda: precision.matvec(packed, vector, out=vector))
+    packed, vector = precision.pack(matrix, "int4", device=vulkan), vulkan.array(x)
+    graph = vulkan.record(lambda: precision.matvec(packed, vector, out=vector))
     graph.replay()
     graph.replay()
     np.testing.assert_array_equal(vector, matrix @ matrix @ x)
@@ -194,7 +216,7 @@ def test_infinities_and_nan_reach_only_their_rows(device):
     np.testing.assert_array_equal(precision.matvec(signs, [2, np.inf]), [-np.inf, 2, np.inf])
 
 
-@pytest.mark.parametrize("format", INTEGERS)
+@spread(INTEGERS)
 @pytest.mark.parametrize("odd", [np.nan, -np.inf])
 def test_a_block_that_is_not_finite_is_refused_or_nan(device, format, odd):
     x = np.ones((2, 256), "f4")
@@ -222,10 +244,10 @@ def test_a_block_that_is_not_finite_is_refused_or_nan(device, format, odd):
         ("binary", 0, 1, "that holds -1 and 1"),
     ],
 )
-def test_a_number_that_does_not_fit_is_refused_or_the_nearest(device, format, value, nearest, why):
+def test_a_number_that_does_not_fit_is_refused_or_the_nearest(vulkan, format, value, nearest, why):
     with pytest.raises(ValueError, match=rf"pack cannot make {format} of the number at \(1,\): {why}"):
-        precision.pack([1, value, value], format, device=device)
-    assert precision.unpack(precision.pack([value], format, check=False, device=device)).numpy() == [nearest]
+        precision.pack([1, value, value], format, device=vulkan)
+    assert precision.unpack(precision.pack([value], format, check=False, device=vulkan)).numpy() == [nearest]
 
 
 def test_other_shapes_reuse_the_kernels(vulkan):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,10 @@ from loomc.lib import ops
 from loomc.lib.ops import _arguments as arguments
 from loomc.lib.ops._arguments import F64, Operand, Shape
 from loomc.lib.precision._formats import FORMATS, Format
-from loomc.lib.precision._packing import PackedArray, floats, pack, quantize, unpack
+from loomc.lib.precision._packing import HostArray, PackedArray, floats, pack, quantize, unpack
 from loomc.lib.precision._products import matvec, prepare
 from loomc.lib.precision._profile import Profile, profile
 from loomc.lib.precision._sparse import SparseMatrix
-
-HostArray = np.ndarray[Any, np.dtype[Any]]
 
 #: The share of zeros above which a matrix is kept sparse.
 _SPARSE = 0.8

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +15,11 @@ from loomc.lib.ops import _arguments as arguments
 from loomc.lib.ops._arguments import F32, U32, Operand, Shape
 from loomc.lib.ops._kernels import grid, pieces
 from loomc.lib.precision._formats import CHUNK_WORDS, FORMATS, Format, format_named, kernel
+
+HostArray = np.ndarray[Any, np.dtype[Any]]
+
+#: How many numbers of a host array are on the device at a time.
+_SLAB = 1 << 24
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,21 +57,25 @@ def scales_of(packed: PackedArray) -> DeviceArray:
     return packed.device.empty(0) if packed.scales is None else packed.scales
 
 
-def floats(name: str, x: Operand, device: Device) -> DeviceArray:
-    """An array of float32 on a device. Real numbers on the host are rounded to it."""
+def _real(name: str, x: object) -> HostArray:
     if isinstance(x, PackedArray):
         raise TypeError(f"{name} needs an array of floats here, not a packed one")
-    if isinstance(x, DeviceArray) and x.dtype != F32:
-        raise TypeError(f"{name} takes device arrays of float32, not {x.dtype}")
-    if not isinstance(x, (DeviceArray, np.ma.MaskedArray)):
-        given = np.asarray(x)
-        if given.dtype.kind not in "biuf":
-            raise TypeError(f"{name} takes real numbers, not {given.dtype}")
+    given = np.asanyarray(x)
+    if given.dtype.kind not in "biuf":
+        raise TypeError(f"{name} takes real numbers, not {given.dtype}")
+    return given
+
+
+def floats(name: str, x: Operand, device: Device) -> DeviceArray:
+    """An array of float32 on a device. Real numbers on the host are rounded to it."""
+    if not isinstance(x, DeviceArray):
         try:
             with np.errstate(over="raise"):
-                x = given.astype(F32, copy=False)
+                x = _real(name, x).astype(F32, copy=False)
         except FloatingPointError:
             raise OverflowError(f"{name} takes numbers that fit in float32, and one here does not") from None
+    elif x.dtype != F32:
+        raise TypeError(f"{name} takes device arrays of float32, not {x.dtype}")
     return arguments.resident(name, x, device)
 
 
@@ -95,37 +106,49 @@ def _encode(
     name: str, x: Operand, format: Format, block: int | None, check: bool, wanted: Device | str | None
 ) -> PackedArray:
     device = arguments.device_of(name, x, wanted=wanted)
-    values = floats(name, x, device)
-    if not values.shape:
+    source = x if isinstance(x, DeviceArray) else _real(name, x)
+    if not source.shape:
         raise ValueError(f"{name} needs an array with at least one dimension")
-    *leading, columns = values.shape
+    *leading, columns = source.shape
     if block and block < columns and block % format.per_chunk:
         raise ValueError(f"a block of {format.name} is a multiple of {format.per_chunk} or a whole row, not {block}")
-    row_words = CHUNK_WORDS * format.chunks(columns)
-    words = arguments.result(name, None, device, (*leading, row_words), U32)
+    words = arguments.result(name, None, device, (*leading, CHUNK_WORDS * format.chunks(columns)), U32)
     scales = device.empty((*leading, pieces(columns, block))) if block else None
-    packed = PackedArray(format.name, values.shape, words, scales, block)
-    if not values.size:
-        return packed
+    packed = PackedArray(format.name, source.shape, words, scales, block)
+    for first_row, slab in _slabs(source):
+        misfit = _fill(name, packed, first_row, floats(name, slab, device))
+        if check and (found := misfit.numpy()[0]):
+            index = tuple(map(int, np.unravel_index(first_row * columns + int(~found), source.shape)))
+            raise ValueError(f"{name} cannot make {format.name} of the number at {index}: {_why(format, block)}")
+    return packed
 
-    block_words = CHUNK_WORDS * block_chunks(packed)
-    by_blocks = math.prod(leading) * pieces(row_words, block_words), block_words
+
+def _slabs(x: DeviceArray | HostArray) -> Sequence[tuple[int, DeviceArray | HostArray]]:
+    """Runs of rows, each with the number of its first. A matrix that fits a device packed need not fit as floats."""
+    if isinstance(x, DeviceArray) or not x.size:
+        return [(0, x)] if x.size else []
+    rows, step = x.reshape(-1, x.shape[-1]), max(_SLAB // x.shape[-1], 1)
+    return [(first, rows[first : first + step]) for first in range(0, len(rows), step)]
+
+
+def _fill(name: str, packed: PackedArray, first_row: int, values: DeviceArray) -> DeviceArray:
+    """Pack some rows. The result has the complement of their first index that does not fit, or else 0."""
+    format, device, columns = FORMATS[packed.format], packed.device, packed.shape[-1]
+    row_words, block_words = packed.words.shape[-1], CHUNK_WORDS * block_chunks(packed)
+    by_blocks = values.size // columns * pieces(row_words, block_words), block_words
     layout, groups = (columns, row_words, block_words), grid(pieces(math.prod(by_blocks), 256))
     peaks, sums, misfit = device.empty(0, U32), device.empty(0), device.zeros(1, U32)
-    if block:
+    if packed.block:
         peaks = arguments.result(name, None, device, by_blocks, U32)
         kernel("packing", "find_peaks", format)(values, peaks, *layout, groups=groups)
         peaks = ops.max(peaks, 1)
-    if block and format.highest == 1:
+    if packed.block and format.highest == 1:
         sums = arguments.result(name, None, device, (*by_blocks, 2), F32)
         kernel("packing", "weigh", format)(values, peaks, sums, *layout, groups=groups)
         sums = ops.sum(sums, 1)
-    launch = kernel("packing", "pack", format, SCALED=bool(block))
-    launch(values, peaks, sums, words, scales_of(packed), misfit, *layout, groups=groups)
-    if check and (found := misfit.numpy()[0]):
-        index = tuple(map(int, np.unravel_index(~found, values.shape)))
-        raise ValueError(f"{name} cannot make {format.name} of the number at {index}: {_why(format, block)}")
-    return packed
+    launch = kernel("packing", "pack", format, SCALED=bool(packed.block))
+    launch(values, peaks, sums, packed.words, scales_of(packed), misfit, *layout, first_row, groups=groups)
+    return misfit
 
 
 def _why(format: Format, block: int | None) -> str:

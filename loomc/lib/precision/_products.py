@@ -14,7 +14,8 @@ from loomc.lib.precision._formats import FORMATS, Format, kernel
 from loomc.lib.precision._packing import PackedArray, block_chunks, floats, scales_of, unpack
 
 _THREADS = 128
-_ROWS = 8
+#: An invocation takes up to this many rows together, and in each step up to this many numbers that meet floats.
+_ROWS, _TERMS = 8, 256
 #: The most chunks that an invocation adds one after another. It bounds rounding errors, and shares out a long row.
 _STEPS = 32
 
@@ -66,13 +67,14 @@ def _multiply(matrix: PackedArray, x: DeviceArray | PackedArray, out: DeviceArra
     format, columns, rows = FORMATS[matrix.format], matrix.shape[-1], math.prod(out.shape)
     scales, defines = scales_of(matrix), {"SCALED": bool(matrix.block)}
     if isinstance(x, PackedArray) and x.format == matrix.format:
-        operands, x_block = (x.words, scales_of(x)), block_chunks(x)
+        operands, x_block, together = (x.words, scales_of(x)), block_chunks(x), _ROWS
         defines |= {"PAIRED": True, "X_SCALED": bool(x.block)}
     else:
         operands, x_block = (_arranged(unpack(x) if isinstance(x, PackedArray) else x, format), scales), 1
+        together = min(_ROWS, pieces(_TERMS, format.per_chunk))
 
     chunks = format.chunks(columns)
-    lanes, together = lanes_for(chunks, _THREADS), _ROWS if rows > 1 else 1
+    lanes, together = lanes_for(chunks, _THREADS), together if rows > 1 else 1
     spans = pieces(chunks, lanes * _STEPS)
     partial = out if spans == 1 else out.device.empty((spans, *out.shape))
     layout = rows, chunks, lanes, lanes * _STEPS, block_chunks(matrix), x_block, -columns % format.per_chunk

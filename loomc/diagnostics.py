@@ -50,7 +50,8 @@ class Span(NamedTuple):
     end: int
 
     def to(self, last: Span) -> Span:
-        return Span(self.source, self.start, last.end)
+        # The parsers call this for most nodes, and a named tuple's own constructor takes twice as long.
+        return tuple.__new__(Span, (self[0], self[1], last[2]))
 
     @property
     def text(self) -> str:

@@ -25,6 +25,11 @@ from loomc.dialects.types import Concrete, Type
 _UNKNOWN = UnknownLoc()
 
 
+def _alias(name: str) -> Any:
+    """xDSL's name for a field. Ours is the plain attribute, since passes read it far more often."""
+    return property(attrgetter(name), lambda self, value: setattr(self, name, value))
+
+
 class Value(SSAValue[Type], metaclass=Concrete):
     #: The op that makes it. None for a block argument.
     op: Op | None = None
@@ -35,7 +40,8 @@ class Value(SSAValue[Type], metaclass=Concrete):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
     if not TYPE_CHECKING:
-        type = property(attrgetter("_type"))
+        type = None
+        _type = _alias("type")
 
     @property
     def label(self) -> str | None:
@@ -47,7 +53,7 @@ class Value(SSAValue[Type], metaclass=Concrete):
             self._name = name.rstrip("_0123456789") or None if "_" in name else name
 
     def retype(self, new: Type) -> None:
-        self._type = new
+        cast(Any, self).type = new
 
     def users(self) -> list[Op]:
         found: list[Any] = []
@@ -65,9 +71,9 @@ class Value(SSAValue[Type], metaclass=Concrete):
         while use is not None:
             following = use._next_use
             user: Any = use._operation
-            operands = list(user._operands)
+            operands = list(user.args)
             operands[use._index] = new
-            user._operands = tuple(operands)
+            user.args = tuple(operands)
             new.add_use(use)
             use = following
         self.first_use = None
@@ -79,7 +85,7 @@ class Result(Value, OpResult[Type]):
     op: Op
 
     def __init__(self, type: Type, op: Op, index: int) -> None:
-        self._type = type
+        self.type = type  # type: ignore[misc]
         self.op = op
         self.index = index
         self.first_use = None
@@ -89,7 +95,7 @@ class Parameter(Value, BlockArgument[Type]):
     block: Block
 
     def __init__(self, type: Type, block: Block, index: int) -> None:
-        self._type = type
+        self.type = type  # type: ignore[misc]
         self.block = block
         self.index = index
         self.first_use = None
@@ -111,7 +117,9 @@ class Block(XdslBlock):
         """Turn a block that xDSL made into one of ours, in place."""
         parsed.__class__ = Block
         for argument in parsed.args:
+            given = argument.type
             argument.__class__ = Parameter
+            argument._type = given
         return cast(Block, parsed)
 
     @property
@@ -159,8 +167,9 @@ class Block(XdslBlock):
         op: Any = self._first_op
         while op is not None:
             found.append(op)
-            for block in op.blocks:
-                block._gather(found)
+            if op.blocks:
+                for block in op.blocks:
+                    block._gather(found)
             op = op._next_op
 
     def insert(self, op: Op, before: Op | None = None) -> None:
@@ -203,14 +212,16 @@ class Op(Operation, metaclass=Concrete):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
+    args: tuple[Value, ...]
+    outputs: tuple[Value, ...]
+    #: The first of its outputs. An op without any lacks this.
+    result: Value
     if TYPE_CHECKING:
-        args: tuple[Value, ...]
-        outputs: tuple[Value, ...]
         following: Op | None
         block: Block
     else:
-        args = property(attrgetter("_operands"))
-        outputs = property(attrgetter("results"))
+        _operands = _alias("args")
+        results = property(attrgetter("outputs"), lambda self, values: self._set_outputs(tuple(values)))
         following = property(attrgetter("_next_op"))
         block = property(attrgetter("parent"))
 
@@ -222,12 +233,14 @@ class Op(Operation, metaclass=Concrete):
         blocks: Sequence[Block] = (),
         span: Span | None = None,
     ) -> None:
-        this: Any = self
         self._link(args)
         if len(types) == 1:
-            this.results = (Result(types[0], self, 0),)
+            self.result = result = Result(types[0], self, 0)
+            self.outputs = (result,)
+        elif types:
+            self._set_outputs(tuple([Result(each, self, index) for index, each in enumerate(types)]))
         else:
-            this.results = tuple([Result(each, self, index) for index, each in enumerate(types)])
+            self.outputs = ()
         self.data = data
         self.span = span
         self.attributes = {}
@@ -244,15 +257,18 @@ class Op(Operation, metaclass=Concrete):
             if first is not None:
                 first._prev_use = use
             uses.append(use)
-        this._operands = tuple(args)
+        self.args = tuple(args)
         this._operand_uses = uses
 
-    @property
-    def result(self) -> Value:
-        return self.outputs[0]
+    def _set_outputs(self, outputs: tuple[Value, ...]) -> None:
+        self.outputs = outputs
+        if outputs:
+            self.result = outputs[0]
+        elif hasattr(self, "result"):
+            del self.result
 
     def set_args(self, args: Sequence[Value]) -> None:
-        for value, use in zip(self._operands, self._operand_uses, strict=True):
+        for value, use in zip(self.args, self._operand_uses, strict=True):
             value.remove_use(use)
         self._link(args)
 
@@ -264,12 +280,11 @@ class Op(Operation, metaclass=Concrete):
             self.add_region(Region(block))
 
     def add_result(self, type: Type) -> Value:
-        this: Any = self
-        this.results += (Result(type, self, len(self.results)),)
+        self._set_outputs((*self.outputs, Result(type, self, len(self.outputs))))
         return self.outputs[-1]
 
     def keep_results(self, keep: Sequence[bool]) -> None:
-        self.results = _renumbered(self.results, keep)
+        self._set_outputs(_renumbered(self.outputs, keep))
 
     def keep_args(self, keep: Sequence[bool]) -> None:
         self.set_args([arg for arg, kept in zip(self.args, keep, strict=True) if kept])

@@ -11,13 +11,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lark import Lark, UnexpectedToken
+from lark import Lark
 
 from loomc import limits
 from loomc.diagnostics import CompileError, Span
 from loomc.paths import cache_directory
 
 END = "$END"
+_STARTS = ["start", "fragment"]
 
 
 class Token:
@@ -31,6 +32,8 @@ class Token:
 
 #: Given the tokens, the index of the one that does not fit and the types that would, a better error or None.
 Explainer = Callable[[Sequence[Token], int, set[str]], "CompileError | None"]
+#: For each state, by a token's type or a rule's name: the next state, or a rule's length, action and name.
+_Table = dict[int, dict[str, Any]]
 
 
 class Grammar:
@@ -52,37 +55,54 @@ class Grammar:
         cache = str(folder / f"{self.path.parent.name}.tables") if folder else False
         text = self.path.read_text(encoding="utf-8")
         actions: Any = self.actions
-        return Lark(text, parser="lalr", lexer="basic", start=["start", "fragment"], transformer=actions, cache=cache)
+        return Lark(text, parser="lalr", lexer="basic", start=_STARTS, transformer=actions, cache=cache)
 
     @cached_property
     def literals(self) -> dict[str, str]:
         """The token type of each keyword and punctuation mark that the grammar spells out."""
         return {terminal.pattern.value: terminal.name for terminal in self.lark.terminals}
 
+    @cached_property
+    def _tables(self) -> dict[str, tuple[int, int, _Table]]:
+        """For each start symbol: the first state, the last, and lark's table in plain values."""
+        parsers: dict[str, Any] = {
+            start: self.lark.parse_interactive("", start).parser_state.parse_conf for start in _STARTS
+        }
+        shared = parsers["start"]
+        rules = {
+            id(rule): (len(rule.expansion), build, str(rule.origin.name)) for rule, build in shared.callbacks.items()
+        }
+        table = {
+            state: {str(kind): to if isinstance(to, int) else rules[id(to)] for kind, (_, to) in row.items()}
+            for state, row in shared.states.items()
+        }
+        return {start: (each.start_state, each.end_state, table) for start, each in parsers.items()}
+
     def parse(self, tokens: Sequence[Token], start: str = "start", offers: dict[int, list[Token]] | None = None) -> Any:
         """The last token must be of type END.
 
         `offers` has optional tokens, by the index of the one that they come before. Those that fit are taken from it.
         """
-        state: Any = self.lark.parse_interactive("", start).parser_state
-        feed, index = state.feed_token, 0
-        try:
-            for index, token in enumerate(tokens):
-                if offers and index in offers and _fits(state, [each.type for each in (*offers[index], token)]):
-                    for each in offers.pop(index):
-                        feed(each)
-                result = feed(token, token.type == END)
-        except UnexpectedToken:
-            expected = self._expected(tokens[:index], start)
-            raise self.explain(tokens, index, expected) or self._error(tokens, index, expected) from None
-        return result
+        first, last, table = self._tables[start]
+        states: list[int] = [first]
+        values: list[Any] = []
+        for index, token in enumerate(tokens):
+            if offers and index in offers and _fits(table, states, [each.type for each in (*offers[index], token)]):
+                for each in offers.pop(index):
+                    _feed(table, states, values, each, last)
+            if not _feed(table, states, values, token, last):
+                expected = self._expected(tokens[:index], start)
+                raise self.explain(tokens, index, expected) or self._error(tokens, index, expected)
+        return values[-1]
 
     def _expected(self, before: Sequence[Token], start: str) -> set[str]:
         """The token types that could come next. LALR's own list is only a rough one."""
-        state: Any = self.lark.parse_interactive("", start).parser_state
+        first, last, table = self._tables[start]
+        states: list[int] = [first]
+        values: list[Any] = []
         for token in before:
-            state.feed_token(token)
-        return {kind for kind in state.parse_conf.states[state.position] if not kind.islower() and _fits(state, [kind])}
+            _feed(table, states, values, token, last)
+        return {kind for kind in table[states[-1]] if not kind.islower() and _fits(table, states, [kind])}
 
     def _error(self, tokens: Sequence[Token], index: int, expected: set[str]) -> CompileError:
         words: list[str] = []
@@ -99,19 +119,38 @@ class Grammar:
         return CompileError(f"expected {wanted}, found {found}" if wanted else f"unexpected {found}", token.span)
 
 
-def _fits(state: Any, kinds: Sequence[str]) -> bool:
-    """Whether a parser in this state would shift tokens of these types, one after another."""
-    table, stack = state.parse_conf.states, list(state.state_stack)
+def _feed(table: _Table, states: list[int], values: list[Any], token: Token, last: int) -> bool:
+    """Take one token, or return False if it does not fit. lark's own loop takes twice as long."""
+    kind, state = token.type, states[-1]
+    while (action := table[state].get(kind)) is not None:
+        if type(action) is int:
+            states.append(action)
+            values.append(token)
+            return True
+        size, build, name = action
+        if size == 1:
+            values[-1] = build([values[-1]])
+            state = states[-1] = table[states[-2]][name]
+        else:
+            start = len(values) - size
+            values[start:] = (build(values[start:]),)
+            del states[start + 1 :]
+            states.append(state := table[states[-1]][name])
+        if state == last:
+            return kind == END
+    return False
+
+
+def _fits(table: _Table, states: Sequence[int], kinds: Sequence[str]) -> bool:
+    """Whether a parser in these states would take tokens of these types, one after another."""
+    stack = list(states)
     for kind in kinds:
-        while True:
-            if kind not in table[stack[-1]]:
+        while type(action := table[stack[-1]].get(kind)) is not int:
+            if action is None:
                 return False
-            action, target = table[stack[-1]][kind]
-            if str(action) == "Shift":
-                stack.append(target)
-                break
-            del stack[len(stack) - len(target.expansion) :]
-            stack.append(table[stack[-1]][target.origin.name][1])
+            del stack[len(stack) - action[0] :]
+            stack.append(table[stack[-1]][action[2]])
+        stack.append(action)
     return True
 
 

@@ -22,6 +22,8 @@ class Request:
     checking: bool = False
     #: Cleared by a front end that reads other files or prints, so that its result is not cached.
     repeatable: bool = True
+    #: The includes are loomc's own and never change, so they are parsed once, and what no kernel needs is not checked.
+    trusted: bool = False
 
     def wanted(self, kernels: Iterable[str]) -> list[str]:
         names = list(kernels)

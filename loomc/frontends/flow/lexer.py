@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from loomc.diagnostics import CompileError, Source, Span
 from loomc.frontends.parsing import END, Token, check_extent, check_name, stray
 
-_LETTER = r"A-Za-z_\x80-\U0010ffff"
+#: What no word holds. Python takes milliseconds to compile a class that lists the rest of Unicode instead.
+_NO_LETTER = r"\x00-/:-@\[-^`{-\x7f"
 _TOKEN = re.compile(
     rf"""(?:[ \t\f]++ | //[^\n]*+)*+
-    (?: (?P<word> [{_LETTER}][{_LETTER}0-9]*+ )
+    (?: (?P<word> [^{_NO_LETTER}0-9][^{_NO_LETTER}]*+ )
       | (?P<NUMBER> 0[xX]\w*+ | [0-9]++(?:\.[0-9]*+)?(?:[eE][+-]?[0-9]++)?\w*+ )
       | (?P<STRING> "(?:[^"\\\n] | \\[^\n])*+" )
       | (?P<mark> && | \|\| | \|> | -> | (?:<<|>>|[-+*/%&|^<>=!])=? | [~()\[\]{{}},.:;] )

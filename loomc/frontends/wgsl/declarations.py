@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from functools import cache
 
 from loomc import limits
 from loomc.diagnostics import CompileError, Note, Span, suggest
@@ -19,6 +20,8 @@ from loomc.frontends.wgsl.attributes import read_attributes, subgroup_severity
 from loomc.frontends.wgsl.expressions import Callee, Expressions, Meaning, Override
 from loomc.frontends.wgsl.parser import parse
 from loomc.frontends.wgsl.statements import check_identifier
+
+_parse_once = cache(parse)
 
 
 def stage_of(node: nodes.Declaration) -> nodes.Attribute | None:
@@ -45,7 +48,7 @@ class Declarations:
         filters = []
         for source in (*request.includes, request.source):
             declared = False
-            for item in parse(source):
+            for item in (_parse_once if request.trusted and source is not request.source else parse)(source):
                 if isinstance(item, Pragma):
                     refuse(item, program.report)
                 elif isinstance(item, nodes.Directive):

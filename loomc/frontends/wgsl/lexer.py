@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from loomc import limits
 from loomc.diagnostics import CompileError, Source, Span
 from loomc.frontends.comments import after_comment
 from loomc.frontends.parsing import END, Token, check_extent, check_name, stray
 
-_LETTER = r"A-Za-z_\x80-\x84\x86-\u200d\u2010-\u2027\u202a-\U0010ffff"
+#: What no word holds. Python takes milliseconds to compile a class that lists the rest of Unicode instead.
+_NO_LETTER = r"\x00-/:-@\[-^`{-\x7f\x85\u200e\u200f\u2028\u2029"
 _TOKEN = re.compile(
     rf"""(?:[ \t\n\v\f\x85\u200e\u200f\u2028\u2029]++ | //[^\n\v\f\x85\u2028\u2029]*+)*+
-    (?: (?P<word> [{_LETTER}][{_LETTER}0-9]*+ )
+    (?: (?P<word> [^{_NO_LETTER}0-9][^{_NO_LETTER}]*+ )
       | (?P<number> 0[xX][0-9a-fA-F]*+(?:\.[0-9a-fA-F]*+)?(?:[pP][+-]?[0-9]++)?\w*+
                   | (?:[0-9]++(?:\.[0-9]*+)? | \.[0-9]++)(?:[eE][+-]?[0-9]++)?\w*+ )
       | (?P<comment> /\* )
@@ -43,11 +45,10 @@ def tokenize(source: Source, literals: Mapping[str, str]) -> list[Token]:
     opened: list[tuple[Token, int]] = []
     brackets = braces = position = 0
     while True:
-        match = _TOKEN.match(text, position)
-        assert match is not None and match.lastgroup
+        match: Any = _TOKEN.match(text, position)
         group = match.lastgroup
         start, position = match.span(group)
-        word, span = text[start:position], Span(source, start, position)
+        word, span = text[start:position], tuple.__new__(Span, (source, start, position))
         if not len(tokens) & 1023:
             check_extent(tokens, brackets, span)
         if group == "word":

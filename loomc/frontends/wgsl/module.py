@@ -41,9 +41,15 @@ class _Module:
         if request.entry in graphics or (graphics and len(graphics) == len(stages)):
             stage = stages[request.entry if request.entry in graphics else graphics[0]]
             raise CompileError(f"@{stage.name} shaders are not supported: loomc compiles compute kernels", stage.span)
-        for name in scope.nodes:
-            if name not in graphics:
-                self._declaration(name)
+        names = [name for name in (stages if request.trusted else scope.nodes) if name not in graphics]
+        seen = set(names)
+        for name in names:
+            self._declaration(name)
+            if request.trusted:
+                # A function's uses are known once its body is lowered.
+                fresh = [each for each in scope.uses[name] if each not in seen]
+                seen.update(fresh)
+                names += fresh
         for assertion in scope.assertions:
             scope.expressions().assertion(assertion)
         overrides = [name for name, node in scope.nodes.items() if getattr(node, "keyword", "") == "override"]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -12,6 +14,9 @@ SUBCOMMANDS = ("check", "devices")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        # The process is the command, so Python's last search for garbage, through all of xDSL, would be wasted.
+        atexit.register(gc.freeze)
     args = list(sys.argv[1:] if argv is None else argv)
     name = args.pop(0) if args and args[0] in SUBCOMMANDS else "compile"
     command = import_module(f"loomc.cli.{name}")

@@ -197,6 +197,19 @@ def test_a_flow_constant_is_tuned(vulkan, clock):
     assert y[0] == 2
 
 
+def test_a_generated_kernel_is_tuned_over_passes_only(vulkan):
+    ir = loomc.IrBuilder("square", workgroup_size=8)
+    entry = ir.block("entry")
+    x = ir.load_input(entry)
+    ir.store_output(entry, ir.fmul(entry, x, x))
+    ir.term_return(entry)
+    kernel, out = ir.compile()["square"], vulkan.zeros(8)
+    loomc.autotune()(kernel)(floats(8), out, groups=1)
+    assert np.array_equal(out, floats(8) ** 2)
+    with pytest.raises(TypeError, match="no defines to tune"):
+        loomc.autotune(N=[1])(kernel)
+
+
 def test_a_graph_takes_a_kernel_that_has_been_tuned(device):
     kernel, y = tuned(WIDTH=[4, 8]), device.array(floats(8))
     with pytest.raises(DeviceError, match="cannot tune main while recording"):

@@ -38,11 +38,12 @@ class KernelSubject:
         return self._variants[number], args
 
     def _compile(self, defines: Config) -> Kernel:
-        job = self._builds.job
-        if job.lower:
+        job, first = self._builds.job, self._builds.first
+        # A front end that runs the user's code might make another kernel a second time.
+        if repr(defines) == repr(job.options.defines) and (len(first.kernels) == 1 or first.snapshot):
             return self._kernel
         # The module's other kernels need not be compiled again, and may not take these values.
-        entry = self.name if len(self._builds.first.kernels) > 1 else job.options.entry
+        entry = self.name if len(first.kernels) > 1 else job.options.entry
         options = replace(job.options, defines=defines, entry=entry)
         kernel = build_module(job._replace(options=options), self._builds.cached)[self.name]
         if kernel.parameters != self._kernel.parameters:

@@ -44,13 +44,12 @@ fn reduce(x: f64) -> Angle {
   return Angle(Pair(second.x, fma(k.value, -HALF_PI_3, first.y + second.y)), k.low_bits);
 }
 
-fn sin_reduced(r: Pair) -> Pair {
-  let square = r.x * r.x;
-  return Pair(r.x, fma(r.x * square, sin_rest(square), fma(-0.5 * square, r.y, r.y)));
+// These two take the square of r.x, so that invocations in different quadrants share it.
+fn sin_reduced(r: Pair, square: f64) -> Pair {
+  return Pair(r.x, fma(square, fma(r.x, sin_rest(square), -0.5 * r.y), r.y));
 }
 
-fn cos_reduced(r: Pair) -> Pair {
-  let square = r.x * r.x;
+fn cos_reduced(r: Pair, square: f64) -> Pair {
   let head = less_multiple(1, square, 0.5);
   return Pair(head.x, fma(square * square, cos_rest(square), fma(-r.x, r.y, head.y)));
 }
@@ -59,8 +58,9 @@ fn cos_reduced(r: Pair) -> Pair {
 fn shifted_sine(x: f64, quadrants: i32) -> f64 {
   let angle = reduce(x);
   let quadrant = angle.quadrant + quadrants;
+  let square = angle.r.x * angle.r.x;
   var parts: Pair;
-  if (quadrant & 1) == 0 { parts = sin_reduced(angle.r); } else { parts = cos_reduced(angle.r); }
+  if (quadrant & 1) == 0 { parts = sin_reduced(angle.r, square); } else { parts = cos_reduced(angle.r, square); }
   return negated_if(parts.x + parts.y, (quadrant & 2) != 0);
 }
 
@@ -71,8 +71,9 @@ fn f64_cos(x: f64) -> f64 { return shifted_sine(x, 1); }
 fn f64_tan(x: f64) -> f64 {
   if exponent(x) < TINY { return x; }
   let angle = reduce(x);
-  let s = sin_reduced(angle.r);
-  let c = cos_reduced(angle.r);
+  let square = angle.r.x * angle.r.x;
+  let s = sin_reduced(angle.r, square);
+  let c = cos_reduced(angle.r, square);
   let sine = ordered_sum(s.x, s.y);
   let cosine = ordered_sum(c.x, c.y);
   let odd = (angle.quadrant & 1) != 0;

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import statistics
 import sys
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from loomc.lib import ops, precision
 from loomc.runtime import DeviceUnavailable
 
 _CALLS = 10
+#: A GPU may lower its clock while the host prepares a matrix, so it works this long before it is timed.
+_WARM_UP_SECONDS = 0.5
 #: The matrix repeats after this many rows, so that NumPy can check them all quickly.
 _PERIOD = 251
 #: How far each format may move a product of uniform numbers: about twice what its step leads one to expect.
@@ -39,6 +42,9 @@ class Figure(NamedTuple):
 def seconds_of(device: loomc.Device, work: Callable[[], object]) -> float:
     work()
     graph = device.record(lambda: [work() for _ in range(_CALLS)])
+    start = time.perf_counter()
+    while time.perf_counter() - start < _WARM_UP_SECONDS:
+        device.time(graph.replay)
     return statistics.median([device.time(graph.replay) for _ in range(6)][1:]) / _CALLS
 
 

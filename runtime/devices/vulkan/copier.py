@@ -12,9 +12,9 @@ from queue import SimpleQueue
 
 _THREADS = max(1, min(4, (os.cpu_count() or 1) // 2))
 #: Less than this is not worth waking a thread for.
-_PART_BYTES = 192 << 10
+_PART_BYTES = 384 << 10
 #: What the caller copies while a helper wakes up.
-_LEAD_BYTES = 128 << 10
+_LEAD_BYTES = 256 << 10
 
 
 class _Part:

@@ -46,7 +46,7 @@ class Block:
     """One allocation from the driver and a VkBuffer over all of it, on the device or, for staging, on the host."""
 
     def __init__(self, device: Handle, types: Sequence[MemoryType], size: int, place: Place) -> None:
-        self.device, self.size = device, size
+        self.device, self.size, self.place = device, size, place
         self.number = next(_block_numbers)
         self.memory: Handle = NULL
         #: Where the host sees it, or 0, and its bytes there.
@@ -152,19 +152,19 @@ class Memory:
             self._collect()
             size = _padded(nbytes)
             if size > _SHARED_BYTES:
-                block, offset = self._block(min(round_up(size, _BLOCK_UNIT), max(size, self._largest))), 0
+                block, offset = self._block(min(round_up(size, _BLOCK_UNIT), max(size, self._largest)), "device"), 0
             elif (address := self._free.take(size)) is not None:
                 number, offset = divmod(address, 1 << _ADDRESS_BITS)
                 block = self._blocks[number]
             else:
-                block, offset = self._block(_BLOCK_BYTES), 0
+                block, offset = self._block(_BLOCK_BYTES, "both"), 0
                 self._free.give(block.number << _ADDRESS_BITS | size, block.size - size)
             if self._spare:
                 self._trim()
             return VulkanBuffer(device, nbytes, self, block, offset)
 
-    def _block(self, size: int) -> Block:
-        fitting = [each for each in self._spare if size <= each.size <= size + size // 4]
+    def _block(self, size: int, place: Place) -> Block:
+        fitting = [each for each in self._spare if each.place == place and size <= each.size <= size + size // 4]
         if fitting:
             block = min(fitting, key=lambda each: each.size)
             self._spare.remove(block)
@@ -172,7 +172,7 @@ class Memory:
         # Some drivers overcommit, and then the process is killed or the device lost when the memory is touched.
         if self.reserved + size > self._capacity:
             raise OutOfMemory(f"cannot allocate {size} bytes: {self.reserved} of {self._capacity} are in use")
-        block = Block(self._queue.device, self._types, size, "both" if size == _BLOCK_BYTES else "device")
+        block = Block(self._queue.device, self._types, size, place)
         self._blocks[block.number] = block
         self.reserved += size
         return block

@@ -32,6 +32,8 @@ BUILTINS: dict[str, Type] = {
     "num_subgroups": U32,
 }
 
+INSIDE = "inside"
+
 #: How many operands each atomic takes after its pointer.
 ATOMICS = dict.fromkeys(("store", "exchange", "add", "sub", "min", "max", "and", "or", "xor"), 1)
 ATOMICS |= {"load": 0, "compare_exchange": 2}
@@ -90,6 +92,8 @@ class GlobalOp(Op):
     `data` has its `name`, for a buffer its `group` and `binding`, and for a private variable maybe
     its `initial` value. Private and workgroup variables otherwise start as zeros. `untyped` marks a
     buffer of 32-bit words that the host may fill with any type.
+
+    One with an operand is a view: the same storage buffer as that global, under another type.
     """
 
     name = "loom.global"
@@ -102,6 +106,8 @@ class GlobalOp(Op):
             return "has a group and a binding if, and only if, it is a buffer"
         if "initial" in self.data and not _holds(held.pointee, self.data["initial"]):
             return f"has an initial value that is no {held.pointee}"
+        if self.args and (len(self.args) > 1 or {held.space, pointer_type(self.args[0]).space} != {"storage"}):
+            return "can only be a view of one storage buffer"
         return None
 
 
@@ -110,7 +116,8 @@ class FuncOp(Op):
 
     `data` has its `name`, maybe the type that it `returns`, maybe another name to `export` it
     under, and maybe `exact`, which asks for its own float arithmetic to be so. A kernel's
-    operands are the globals that the host binds, whether or not it uses them.
+    operands are the globals that the host binds, whether or not it uses them. It may be
+    `distinct`, if no buffer is bound twice, and list the slots of its `read_only` buffers.
     """
 
     name = "loom.func"
@@ -231,7 +238,7 @@ class AccessOp(Op):
     """A pointer to one part of what a pointer points to. A struct's index is a constant.
 
     An index may be out of bounds. Through such a pointer a load or an atomic gives zeros, and
-    nothing is stored.
+    nothing is stored. With the `data` "inside", it is in bounds wherever the pointer is used.
     """
 
     name = "loom.access"
@@ -242,6 +249,8 @@ class AccessOp(Op):
         index = self.args[1].constant
         if isinstance(base.pointee, Struct) and index is None:
             return "needs a constant index into a struct"
+        if self.data not in (None, INSIDE):
+            return "can only be marked <inside>"
         return _signature(self, [base, U32], [base.to(base.pointee.part(index or 0))])
 
 
@@ -349,7 +358,7 @@ class UniformOp(Op):
 class RegionOp(Op):
     """With the `data` "begin" or "end", a bound of the ops that the source asks to have scheduled for latency.
 
-    It does nothing. The scheduler removes it, and back ends skip it.
+    It does nothing. The scheduler removes it.
     """
 
     name = "loom.region"
@@ -472,6 +481,12 @@ def root_of(pointer: Value) -> Value:
     while isinstance(pointer.op, AccessOp):
         pointer = pointer.op.args[0]
     return pointer
+
+
+def buffer_of(pointer: Value) -> Value:
+    """Its root, or if that is a view, what it is a view of."""
+    root = root_of(pointer)
+    return root.op.args[0] if isinstance(root.op, GlobalOp) and root.op.args else root
 
 
 def path_of(pointer: Value) -> list[Op]:

@@ -14,9 +14,19 @@ FP_MODES = ("strict", "contract", "fast")
 F64_MODES = ("native", "df64")
 LANGUAGES = ("wgsl", "flow", "mlir")
 #: The passes that only make code faster.
-OPTIONAL_PASSES = ("unroll", "fuse-fma")
+OPTIONAL_PASSES: tuple[str, ...] = (
+    "hoist-parameters",
+    "unroll",
+    "narrow",
+    "fuse-fma",
+    "licm",
+    "partial-unroll",
+    "reduce-strength",
+    "prefetch",
+)
+OPTIONAL_PASSES += ("split-branches", "merge-checks", "spread-banks", "vectorize", "schedule", "sink", "mark-read-only")
 #: The options that the JIT and the benchmarks set, through a `Job`. Users cannot.
-PRIVATE = ("f16", "lacking", "disable")
+PRIVATE = ("f16", "lacking", "distinct", "disable")
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,8 @@ class Options:
     f16: str = "native"
     #: The `Target` flags, "dot4" and "fuses", that the device does not live up to, and "storage16".
     lacking: tuple[str, ...] = ()
+    #: No buffer that the kernel writes is bound twice.
+    distinct: bool = False
     #: Those of `OPTIONAL_PASSES` to leave out.
     disable: tuple[str, ...] = ()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from xdsl.passes import ModulePass
 
 from loomc.driver.options import Options
+from loomc.passes.assume_distinct import AssumeDistinctPass
 from loomc.passes.build_ssa import BuildSsaPass
 from loomc.passes.check_bounds import CheckBoundsPass
 from loomc.passes.cse import CsePass
@@ -13,17 +14,30 @@ from loomc.passes.emulate_f16 import EmulateF16Pass
 from loomc.passes.flatten_halves import FlattenHalvesPass
 from loomc.passes.flatten_uniforms import FlattenUniformsPass
 from loomc.passes.fuse_fma import FuseFmaPass
+from loomc.passes.hoist_parameters import HoistParametersPass
 from loomc.passes.inline import InlinePass
 from loomc.passes.legalize_arithmetic import LegalizeArithmeticPass
+from loomc.passes.licm import LicmPass
 from loomc.passes.localize_privates import LocalizePrivatesPass
 from loomc.passes.lower_bitwise import LowerBitwisePass
 from loomc.passes.lower_precision import LowerPrecisionPass
 from loomc.passes.lower_switches import LowerSwitchesPass
 from loomc.passes.mark_exact import MarkExactPass
+from loomc.passes.mark_read_only import MarkReadOnlyPass
+from loomc.passes.merge_checks import MergeChecksPass
+from loomc.passes.narrow import NarrowPass
+from loomc.passes.partial_unroll import PartialUnrollPass
+from loomc.passes.prefetch import PrefetchPass
+from loomc.passes.reduce_strength import ReduceStrengthPass
+from loomc.passes.schedule import SchedulePass
 from loomc.passes.simplify import SimplifyPass
+from loomc.passes.sink import SinkPass
 from loomc.passes.split_aggregates import SplitAggregatesPass
+from loomc.passes.split_branches import SplitBranchesPass
 from loomc.passes.split_copies import SplitCopiesPass
+from loomc.passes.spread_banks import SpreadBanksPass
 from loomc.passes.unroll import UnrollPass
+from loomc.passes.vectorize import VectorizePass
 from loomc.passes.zero_workgroup import ZeroWorkgroupPass
 
 _TO_REGISTERS = (SplitAggregatesPass(), BuildSsaPass())
@@ -47,10 +61,11 @@ def optimize(options: Options) -> list[ModulePass]:
     if options.opt == 0:
         return [*lowerings]
     simplify = SimplifyPass(fast=options.fp == "fast")
-    passes = [*lowerings, LocalizePrivatesPass(), *_TO_REGISTERS, simplify, DcePass()]
+    passes = [*lowerings, LocalizePrivatesPass(), *_TO_REGISTERS, HoistParametersPass(), simplify, DcePass()]
     # Unrolling makes indices constant, which frees arrays for SSA, whose values may bound further loops.
-    passes += [UnrollPass(), *_TO_REGISTERS, simplify] * (2 if options.opt == 2 else 0)
+    passes += [UnrollPass(options.machine.name), *_TO_REGISTERS, simplify] * (2 if options.opt == 2 else 0)
     # Dead users must go before fusion, which takes only products that have one user.
+    passes += [NarrowPass(), simplify] * (options.opt == 2)
     return _chosen([*passes, CsePass(), DcePass(), FuseFmaPass()], options)
 
 
@@ -72,16 +87,19 @@ def _emulate_f16(options: Options) -> list[ModulePass]:
 
 
 def legalize(options: Options) -> list[ModulePass]:
-    """Makes hardware give the results that the IR defines."""
-    checks = [] if options.unchecked else [CheckBoundsPass()]
-    # Bounds are checked on the declared types, before uniforms lose them.
-    passes = [
-        BuildSsaPass(lanes=True),
-        ZeroWorkgroupPass(),
-        *checks,
-        FlattenUniformsPass(),
-        LegalizeArithmeticPass(),
-        *_emulate_f16(options),
-        LowerSwitchesPass(),
-    ]
-    return [*passes, CsePass(), DcePass()] if options.opt else passes
+    """Tunes the code for the target, and makes hardware give the results that the IR defines."""
+    target, checked, tunes = options.machine.name, not options.unchecked, options.opt == 2
+    passes: list[ModulePass] = [AssumeDistinctPass()] if options.distinct else []
+    passes += [BuildSsaPass(lanes=True), ZeroWorkgroupPass()]
+    if tunes:
+        # Until bounds are checked, an access is one op that can safely run early.
+        passes += [LicmPass(target, checked), ReduceStrengthPass(target), PartialUnrollPass(target, checked=checked)]
+        passes += [PrefetchPass(target, checked=checked), SplitBranchesPass(), *[MergeChecksPass()] * checked]
+    passes += [CheckBoundsPass()] * checked
+    # From here on, memory loses the declared types that bounds are checked on.
+    passes += [SpreadBanksPass(target), *[VectorizePass()] * (options.f16 == "native")] if tunes else []
+    passes += [FlattenUniformsPass(), LegalizeArithmeticPass(), *_emulate_f16(options), LowerSwitchesPass()]
+    passes += [CsePass(), DcePass()] * bool(options.opt)
+    # Where the scheduler is off, it still takes the regions that ask for it.
+    schedule = SchedulePass(target, regions_only=not tunes or SchedulePass.name in options.machine.off)
+    return [*_chosen(passes, options), schedule, *_chosen([*[SinkPass(target)] * tunes, MarkReadOnlyPass()], options)]

@@ -8,6 +8,7 @@ from loomc.dialects import arith, loom
 from loomc.dialects.core import Op, Value
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Folder
+from loomc.passes.support.remarks import remark
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class FuseFmaPass(FunctionPass):
             product = _product(left, op) or _product(right, op)
             if product is None:
                 continue
+            remark(op, "fused a multiplication into an addition")
             b.before(op)
             x, y = product.args
             addend = right if product is left.op else left

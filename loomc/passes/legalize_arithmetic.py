@@ -10,7 +10,7 @@ from loomc.dialects.core import Op, Value
 from loomc.dialects.types import U32, U64, scalar_of, with_scalar
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Folder
-from loomc.passes.support.ranges import Ranges
+from loomc.passes.support.ranges import Ranges, clamped
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,9 @@ class _Legalizer:
             op.replace_with(b.op(Select, value, b.number(shape, 1), b.number(shape, 0)))
         elif value.type.kind == "f" and shape.kind != "f":
             lowest, highest = constants.convertible_range(scalar_of(value.type), scalar_of(shape))
+            bounds = clamped(value)
+            if bounds and lowest <= bounds[0] and bounds[1] <= highest:
+                return
             # `max` turns NaN into the lowest value, which for an unsigned type is the 0 that it should be.
             if lowest:
                 value = b.op(Select, b.op(Eq, value, value), value, 0)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from loomc import limits
 from loomc.dialects import loom
 from loomc.dialects.core import Block, Op, Value, types_of
-from loomc.dialects.types import Type
 from loomc.passes.split_aggregates import MOST_LEAVES
-from loomc.passes.support import regions
-from loomc.passes.support.base import FunctionPass
+from loomc.passes.support import pressure, regions
+from loomc.passes.support.base import TunedPass
 from loomc.passes.support.cloning import Cloner
-from loomc.passes.support.folding import Folder
+from loomc.passes.support.folding import Numberer
 from loomc.passes.support.induction import Induction
+from loomc.passes.support.remarks import remark
 
 _FEWEST_SHARED = 4
 #: Each copy that may break passes on every variable that the loop sets, so the code grows with the square of this.
@@ -23,12 +22,12 @@ _MOST_OPEN_RUNS = 64
 
 
 @dataclass(frozen=True)
-class UnrollPass(FunctionPass):
+class UnrollPass(TunedPass):
     """Replaces a loop that constants bound by copies of its body, innermost first.
 
     The copies may come to `budget` ops, or to `gainful_budget` if they save memory traffic: they
-    give a local array the constant indices that move it into registers, or share loads from a
-    buffer. Large loops that save none are left to the driver, which knows its register budget.
+    give local arrays the constant indices that move them into registers, of which the target has
+    enough, or share loads from a buffer. A loop with a hint is unrolled if it runs no more often than that.
     Unrolling stops when it has added `growth` ops to a function.
 
     It needs SSA form. Results do not change.
@@ -43,26 +42,11 @@ class UnrollPass(FunctionPass):
         _Unroller(self, function).block(function.body)
 
 
-class _Numberer(Folder):
-    """Makes each pure op once in a block, so that work which the copies share is not repeated."""
-
-    def __init__(self, function: loom.FuncOp) -> None:
-        super().__init__(function)
-        self.made: dict[tuple[object, ...], Value] = {}
-
-    def pure(self, kind: type[Op], args: Sequence[Value], result: Type, data: Any = None) -> Value:
-        key = self.block, kind, result, data, *args
-        known = self.made.get(key)
-        if known is None:
-            known = self.made[key] = super().pure(kind, args, result, data)
-        return known
-
-
 class _Unroller:
     def __init__(self, options: UnrollPass, function: loom.FuncOp) -> None:
         self.options = options
-        self.b = _Numberer(function)
-        self.room = options.growth
+        self.b = Numberer(function)
+        self.room, self.registers = options.growth, pressure.budget(function, options.machine)
 
     def block(self, block: Block) -> None:
         for op in block.contents():
@@ -73,23 +57,30 @@ class _Unroller:
                     self.loop(op)
 
     def loop(self, loop: loom.LoopOp) -> None:
-        if not loom.back_edges(loop):
+        if not loom.back_edges(loop) or loop.data == 1:
             return
         induction = Induction(loop)
         # A copy that may continue early is wrapped in a loop of its own, which would catch a break.
         for op in induction.uncertain:
             exits = [each for block in op.blocks for each in loom.loop_exits(block)] if op.blocks else [op]
             if not isinstance(op, loom.LoopOp) and any(isinstance(each, loom.BreakOp) for each in exits):
-                return
+                return remark(loop, "not unrolled: a break follows a continue")
         if induction.uncertain and regions.depth(loop) + regions.height(loop.body) + 2 > limits.REGION_DEPTH:
-            return
+            return remark(loop, "not unrolled: it is nested too deep")
         ops = [op for block in loop.blocks for op in block.everything()]
-        cost, frees_array = _estimate(loop, ops)
+        cost, freed = _estimate(loop, ops)
+        affordable = loop.data or max(self.options.budget, self.options.gainful_budget) // cost
         # The last run usually only finds that the loop is over.
-        most = 1 + min(max(self.options.budget, self.options.gainful_budget) // cost, max(0, self.room) // len(ops))
+        most = 1 + min(affordable, max(0, self.room) // len(ops))
         runs = induction.runs(most, _MOST_OPEN_RUNS)
-        if runs is None or not ((runs - 1) * cost <= self.options.budget or frees_array or _shares_loads(loop, ops)):
-            return
+        if runs is None:
+            return remark(loop, f"not unrolled: constants do not end it within {most - 1} runs")
+        if not loop.data and (runs - 1) * cost > self.options.budget:
+            if freed > self.registers:
+                return remark(loop, f"not unrolled: its arrays need {freed} registers")
+            if not freed and not _shares_loads(loop, ops):
+                return remark(loop, f"not unrolled: {(runs - 1) * cost} ops would save no memory traffic")
+        remark(loop, "unrolled in full")
         copies = self.expand(induction, runs)
         # Copies that fold away still cost compile time.
         self.room -= max(0, len(copies.body.everything()) - len(ops), (runs - 2) * len(ops))
@@ -147,22 +138,22 @@ class _Unroller:
         return None
 
 
-def _estimate(loop: loom.LoopOp, ops: list[Op]) -> tuple[int, bool]:
-    """How many ops one copy of a loop keeps, and whether the copies index a small local array by constants."""
+def _estimate(loop: loom.LoopOp, ops: list[Op]) -> tuple[int, int]:
+    """How many ops one copy of a loop keeps, and the words of the largest local array that it indexes by counters."""
     counters = {param for op in (loop, *ops) if isinstance(op, loom.LoopOp) for param in op.body.params}
     counted = {value for value in counters if value.type.kind in "iu"}
-    cost, frees_array = 1, False
+    cost, freed = 1, 0
     for op in ops:
         if isinstance(op, loom.AccessOp) or loom.accesses_memory(op):
             held = loom.pointer_type(op.args[0])
             if held.space == "function":
                 if isinstance(op, loom.AccessOp) and op.args[1] in counted and held.pointee.leaves <= MOST_LEAVES:
-                    frees_array = True
+                    freed = max(freed, -(-held.pointee.size // 4))
                 continue
         elif op.pure and not counted.isdisjoint(op.args) and all(a in counted or _is_static(a) for a in op.args):
             counted.add(op.result)
         cost += not isinstance(op, loom.Terminator)
-    return cost, frees_array
+    return cost, freed
 
 
 def _shares_loads(loop: loom.LoopOp, ops: list[Op]) -> bool:

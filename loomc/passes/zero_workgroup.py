@@ -15,6 +15,7 @@ from loomc.dialects.types import Atomic, Struct, Type
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.first_writes import read_before_written
 from loomc.passes.support.folding import Folder
+from loomc.passes.support.remarks import remark
 
 #: The way from a variable to a family of its scalars or vectors: a member's index, or None for any element.
 _Path = tuple[int | None, ...]
@@ -33,7 +34,8 @@ class ZeroWorkgroupPass(FunctionPass):
         unsafe = read_before_written(function, used) if used else set()
         families = defaultdict(list)
         for variable in used:
-            if variable in unsafe:
+            if variable in unsafe and variable.op:
+                remark(variable.op, "zeroed, since it is not provably written before it is read")
                 for path, count in _families(loom.pointer_type(variable).pointee):
                     families[count].append((variable, path))
         if not families:

@@ -38,7 +38,7 @@ def execute(
     each_lane = 8
     for op in kernel.block.everything():
         each_lane += sum(value.type.size or 8 for value in op.outputs)
-        if isinstance(op, (loom.VarOp, loom.GlobalOp)) and op.result not in buffers:
+        if isinstance(op, (loom.VarOp, loom.GlobalOp)) and loom.buffer_of(op.result) not in buffers:
             held = loom.pointer_type(op.result)
             each_lane += held.pointee.size * 12 // lanes if held.space == "workgroup" else held.pointee.size
     batch = max(1, min(_BATCH_INVOCATIONS, _BATCH_BYTES // each_lane) // lanes)
@@ -117,7 +117,7 @@ class _Machine:
     def get(self, value: Value) -> Any:
         if value not in self.known:
             assert isinstance(value.op, loom.GlobalOp)
-            self.known[value] = self.variable(value, value.op.data)
+            self.known[value] = self.get(*value.op.args) if value.op.args else self.variable(value, value.op.data)
         return self.known[value]
 
     def variable(self, value: Value, data: Mapping[str, Any]) -> Pointer:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from loomc.backends.spirv.kernel import KernelWriter
 from loomc.backends.spirv.module import ModuleWriter
 from loomc.dialects import loom
+from loomc.dialects.core import Value
 
 
 class Binary(NamedTuple):
@@ -18,12 +19,33 @@ class Binary(NamedTuple):
 
 def emit(kernels: Sequence[loom.FuncOp], computes_f16: bool = True) -> Binary:
     """Kernels that only convert f16 on its way to and from buffers need no f16 of the device."""
-    module = ModuleWriter(coherent=any(map(_shares_storage, kernels)))
+    module = ModuleWriter(_sharing(kernels))
     for kernel in kernels:
         KernelWriter(module, kernel).write()
     if not computes_f16:
         module.features.discard("f16")
     return Binary(module.assemble(), sorted(module.features))
+
+
+def _sharing(kernels: Sequence[loom.FuncOp]) -> dict[Value, list[str]]:
+    """The decorations of each storage buffer. Without any, a driver may assume that no other variable is its memory."""
+    coherent = any(map(_shares_storage, kernels))
+    users: dict[Value, list[loom.FuncOp]] = {}
+    for kernel in kernels:
+        for buffer in kernel.args:
+            if loom.pointer_type(buffer).space == "storage":
+                users.setdefault(buffer, []).append(kernel)
+    found = {}
+    for buffer, own in users.items():
+        assert buffer.op is not None
+        slot, declared = (buffer.op.data["group"], buffer.op.data["binding"]), not loom.pointer_type(buffer).writable
+        if all(slot in kernel.data["read_only"] if "read_only" in kernel.data else declared for kernel in own):
+            found[buffer] = ["NonWritable"]
+        else:
+            viewed = any(isinstance(user, loom.GlobalOp) for user in buffer.users())
+            aliased = viewed or not all(kernel.data.get("distinct") for kernel in own)
+            found[buffer] = ["Aliased"] * aliased + ["Coherent"] * coherent
+    return found
 
 
 def _shares_storage(kernel: loom.FuncOp) -> bool:

@@ -11,6 +11,8 @@ from loomc.dialects import loom
 from loomc.dialects.core import Block, Op, Value
 from loomc.dialects.types import scalar_of
 
+_DONT_UNROLL = 2
+
 
 class _Join:
     """A block that several may branch to, each bringing values for `params`."""
@@ -70,8 +72,6 @@ class KernelWriter(InstructionWriter):
                 self.branch(op, exits)
             elif isinstance(op, loom.LoopOp):
                 self.loop(op)
-            elif isinstance(op, loom.RegionOp):
-                continue
             elif not isinstance(op, loom.Terminator):
                 self.instruction(op)
             elif type(op) in exits:
@@ -118,7 +118,7 @@ class KernelWriter(InstructionWriter):
             self.define(param, self.compute("OpPhi", param.type, first, entered, 0, 0))
             holes.append(len(self.words) - 2)
         body = fresh()
-        put(self.words, "OpLoopMerge", merge.label, continuing.label, 0)
+        put(self.words, "OpLoopMerge", merge.label, continuing.label, _DONT_UNROLL if op.data == 1 else 0)
         put(self.words, "OpBranch", body)
         self.start(body)
         self.block(op.body, merge, {loom.BreakOp: merge, loom.ContinueOp: continuing})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from loomc.backends.spirv import numbers
@@ -42,8 +43,9 @@ def literal(scalar: Scalar, value: Any) -> tuple[int, ...]:
 class ModuleWriter:
     """Declares each thing when it is first asked for, so the same IR always gives the same words."""
 
-    def __init__(self, coherent: bool) -> None:
-        self.coherent = coherent
+    def __init__(self, sharing: Mapping[Value, Sequence[str]]) -> None:
+        """`sharing` has the decorations of each storage buffer, which its views get too."""
+        self.sharing = sharing
         self.features: set[str] = set()
         self.entry_points: list[int] = []
         self.modes: list[int] = []
@@ -63,7 +65,7 @@ class ModuleWriter:
         put(self.names, "OpName", target, *text(name))
 
     def decorate(self, target: int, decoration: str, *operands: int) -> None:
-        put(self.decorations, "OpDecorate", target, numbers.DECORATIONS[decoration], *operands)
+        put(self.decorations, "OpDecorate", target, (numbers.DECORATIONS | {"Aliased": 20})[decoration], *operands)
 
     def _declare(self, key: object, instruction: str, before: tuple[int, ...], *after: int) -> int:
         """The id of a declaration. It stands between the operands `before` and `after`."""
@@ -175,8 +177,8 @@ class ModuleWriter:
         if "binding" in data:
             self.decorate(made, "DescriptorSet", data["group"])
             self.decorate(made, "Binding", data["binding"])
-        if held.space == "storage" and (self.coherent or not held.writable):
-            self.decorate(made, "Coherent" if held.writable else "NonWritable")
+        for decoration in self.sharing.get(loom.buffer_of(variable), ()):
+            self.decorate(made, decoration)
         return made
 
     def _block(self, variable: Value) -> int:

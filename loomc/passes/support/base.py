@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from loomc.dialects import loom
+from loomc.targets import TARGETS, Target
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,18 @@ class FunctionPass(ModulePass):
 
     @abstractmethod
     def run(self, function: loom.FuncOp) -> None: ...
+
+
+@dataclass(frozen=True)
+class TunedPass(FunctionPass):
+    """One that goes by the registers, latencies or banks of a target."""
+
+    target: str = "generic"
+
+    def __post_init__(self) -> None:
+        if self.target not in TARGETS:
+            raise ValueError(f"there is no target '{self.target}'")
+
+    @property
+    def machine(self) -> Target:
+        return TARGETS[self.target]

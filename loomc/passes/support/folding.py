@@ -47,6 +47,21 @@ class Folder(Builder):
         return rule(self, result, *args) if rule and data is None else None
 
 
+class Numberer(Folder):
+    """Makes each pure op once in a block. Clear `made` before building at an earlier place."""
+
+    def __init__(self, function: loom.FuncOp) -> None:
+        super().__init__(function)
+        self.made: dict[tuple[object, ...], Value] = {}
+
+    def pure(self, kind: type[Op], args: Sequence[Value], result: Type, data: Any = None) -> Value:
+        key = self.block, kind, result, data, *args
+        known = self.made.get(key)
+        if known is None:
+            known = self.made[key] = super().pure(kind, args, result, data)
+        return known
+
+
 def number_of(value: Value) -> Any:
     """The number in every lane of a constant, or None."""
     held = value.constant

@@ -8,7 +8,7 @@ from typing import Any
 
 from loomc.dialects import arith, constants, loom
 from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import Scalar, scalar_of
+from loomc.dialects.types import Scalar, Type, scalar_of
 from loomc.passes.support.induction import Induction
 
 #: Both ends are included. Of a vector, it covers every lane.
@@ -34,8 +34,25 @@ class Ranges:
         known: Interval | None = self._facts.get(value)
         return known or _whole(scalar_of(value.type))
 
-    def below_length(self, index: Value, array: Value) -> bool:
-        return bool(self._facts.get((index, loom.root_of(array))))
+    def inherit(self, new: Value, old: Value) -> None:
+        """Note that a value which a visitor has made equals another."""
+        (low, high), (least, most) = self.of(old), self.of(new)
+        if new.constant is None and max(low, least) <= min(high, most):
+            self._learn(new, (max(low, least), min(high, most)))
+
+    def doubtful(self, pointer: Value) -> list[Op]:
+        """The `access` ops on the way to a pointer whose index is not provably in range."""
+        return [step for step in loom.path_of(pointer) if not step.data and not self._is_inside(*step.args)]
+
+    def survey(self) -> dict[Op, list[Op]]:
+        """Walk the function, and give what is doubtful for each access to memory."""
+        found: dict[Op, list[Op]] = {}
+        self.walk(lambda op: found.update({op: self.doubtful(op.args[0])}) if loom.accesses_memory(op) else None)
+        return found
+
+    def _is_inside(self, array: Value, index: Value) -> bool:
+        count = loom.pointer_type(array).pointee.count
+        return self.of(index)[1] < count if count else bool(self._facts.get((index, loom.root_of(array))))
 
     def walk(self, visit: Callable[[Op], None]) -> None:
         """Call `visit` on each op that has no blocks. It may replace the op, and add ops before it."""
@@ -129,7 +146,9 @@ class Ranges:
             return _hull(self.of(op.args[1]), self.of(op.args[2]))
         if isinstance(op, arith.Convert):
             source = op.args[0].type.kind
-            return (0, 1) if source == "b" else None if source == "f" else self.of(op.args[0])
+            if source == "f":
+                return _truncated(op.args[0], op.result.type)
+            return (0, 1) if source == "b" else self.of(op.args[0])
         scalar = scalar_of(op.result.type)
         if isinstance(op, arith.Popcount):
             return 0, scalar.bits
@@ -166,6 +185,27 @@ def orderings(condition: Value, truth: bool, depth: int = _CONDITION_DEPTH) -> l
     if isinstance(op, arith.Eq) == truth:
         return [(a, b, 0), (b, a, 0)]
     return [(b, a, 1)] if a.type.kind == "u" and b.constant == 0 else []
+
+
+def clamped(value: Value, depth: int = 4) -> tuple[float, float] | None:
+    """The bounds that `min` and `max` with constants put on a float, if they leave it no way to be NaN."""
+    op = value.op
+    if isinstance(op, (arith.Floor, arith.Ceil, arith.Trunc, arith.Round)) and depth:
+        inner = clamped(op.args[0], depth - 1)
+        return inner and (inner[0] - bool(inner[0] % 1), inner[1] + bool(inner[1] % 1))
+    if not isinstance(op, (arith.Min, arith.Max)) or op.args[1].constant is None or not depth:
+        return None
+    low, high = clamped(op.args[0], depth - 1) or (-math.inf, math.inf)
+    lanes, pick = constants.lanes(op.args[1].constant), min if isinstance(op, arith.Min) else max
+    return pick(low, min(lanes)), pick(high, max(lanes))
+
+
+def _truncated(value: Value, shape: Type) -> Interval | None:
+    bounds = clamped(value)
+    if bounds is None:
+        return None
+    low, high = (constants.convert(scalar_of(value.type), scalar_of(shape), each) for each in bounds)
+    return low, high
 
 
 def _whole(scalar: Scalar) -> Interval:

@@ -23,6 +23,11 @@ def depth(op: Op) -> int:
     return levels
 
 
+def can_nest(op: Op, levels: int) -> bool:
+    """Whether an op may be put this many regions deeper."""
+    return depth(op) + levels + max(map(height, op.blocks), default=0) < limits.REGION_DEPTH
+
+
 def splice(op: Op, block: Block, leaving: type[Op] = loom.YieldOp) -> None:
     """Replace an op by one of its blocks, whose `leaving` terminator gives the results."""
     *inner, last = block.contents()

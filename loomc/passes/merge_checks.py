@@ -1,0 +1,105 @@
+"""Makes one bounds check serve several neighbouring accesses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from loomc.dialects import arith, loom
+from loomc.dialects.core import Block, Op, Value, types_of
+from loomc.dialects.types import BOOL, U32
+from loomc.passes.support.aliases import Aliases
+from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.folding import Numberer
+from loomc.passes.support.lengths import Lengths
+from loomc.passes.support.neighbours import Group, groups_in, indices_at_anchor
+from loomc.passes.support.ranges import Ranges
+from loomc.passes.support.regions import can_nest
+from loomc.passes.support.remarks import remark
+from loomc.passes.support.sums import offset_by, signed
+from loomc.passes.vectorize import vectors_in
+
+
+@dataclass(frozen=True)
+class MergeChecksPass(FunctionPass):
+    """Gathers loads, or stores, at constant distances from each other under one test that all are in bounds. The
+    other side of that branch repeats them, for `check-bounds` to guard one by one.
+
+    A branch costs more than a few predicates, so it takes `fewest` accesses, or fewer that make a vector.
+    It needs calls inlined. Results do not change.
+    """
+
+    name = "merge-checks"
+    fewest: int = 4
+
+    def run(self, function: loom.FuncOp) -> None:
+        ops = function.body.everything()
+        aliases = Aliases(function, ops)
+        blocks = [function.body, *(block for op in ops for block in op.blocks)]
+        groups = [
+            group
+            for block in blocks
+            for group in groups_in(block, aliases, ("storage", "workgroup"))
+            if (len(group.members) >= self.fewest or vectors_in(group, aliases)) and can_nest(group.anchor, 2)
+        ]
+        if not groups:
+            return
+        doubtful = Ranges(function).survey()
+        merger = _Merger(function, aliases, doubtful)
+        for group in groups:
+            if any(doubtful[member] for member in group.members):
+                merger.merge(group)
+        # Until now, the sums that have been worked out could name the results of these.
+        for old, new in merger.replaced:
+            old.replace_with(*new)
+
+
+class _Merger:
+    def __init__(self, function: loom.FuncOp, aliases: Aliases, doubtful: dict[Op, list[Op]]) -> None:
+        self.b = Numberer(function)
+        self.aliases, self.doubtful, self.lengths = aliases, doubtful, Lengths(self.b)
+        self.replaced: list[tuple[Op, list[Value]]] = []
+
+    def merge(self, group: Group) -> None:
+        b = self.b
+        b.before(group.anchor)
+        b.made.clear()
+        indices = {member: indices_at_anchor(b, group, member, self.aliases) for member in group.members}
+        inside = self.test(indices)
+        if inside.constant is False:
+            return
+        remark(group.anchor, f"one check serves {len(indices)} accesses")
+        results = [result for member in indices for result in member.outputs]
+        branch = b.add(loom.IfOp, (inside,), types_of(results), None, (Block(), Block()))
+        for block, mark in zip(branch.blocks, (loom.INSIDE, None), strict=True):
+            with b.inside(block):
+                copies = [self.copy(member, own, mark) for member, own in indices.items()]
+                b.add(loom.YieldOp, [result for copy in copies for result in copy.outputs])
+        outputs = iter(branch.outputs)
+        self.replaced += [(member, [next(outputs) for _ in member.outputs]) for member in indices]
+
+    def test(self, indices: dict[Op, list[Value]]) -> Value:
+        b, sums = self.b, self.aliases.sums
+        #: For each length and family of indices: one of them, and the others' distances from it.
+        spans: dict[object, tuple[Value, Value, list[int]]] = {}
+        for member, own in indices.items():
+            for step, index in zip(loom.path_of(member.args[0]), own, strict=True):
+                if step in self.doubtful[member]:
+                    length, total = self.lengths.of(step.args[0]), sums.of(index)
+                    family = total.terms, total.constant >> 28 if not total.factors else 0
+                    _, near, distances = spans.setdefault((length, family), (length, index, []))
+                    distances.append(signed(total.constant - sums.of(near).constant))
+        inside = b.constant(BOOL, True)
+        for length, near, distances in spans.values():
+            width = b.constant(U32, max(distances) - min(distances))
+            room = b.op(arith.Sub, b.op(arith.Max, length, width), width) if width.constant else length
+            inside = b.op(arith.And, b.op(arith.Lt, offset_by(b, near, min(distances)), room), inside)
+        return inside
+
+    def copy(self, member: Op, indices: list[Value], mark: str | None) -> Op:
+        b = self.b
+        b.span = member.span
+        pointer = loom.root_of(member.args[0])
+        for step, index in zip(loom.path_of(member.args[0]), indices, strict=True):
+            promise = mark or step.data
+            pointer = b.pure(loom.AccessOp, (pointer, index), step.result.type, promise)
+        return b.add(type(member), (pointer, *member.args[1:]), types_of(member.outputs))

@@ -1,0 +1,233 @@
+"""Unrolls loops whose number of runs is known only at run time, and takes their bounds checks out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+from loomc.dialects import arith, loom
+from loomc.dialects.arith import Add, And, Div, Lt, Min, Select, Sub
+from loomc.dialects.core import Block, Op, Value, types_of
+from loomc.dialects.types import U32
+from loomc.passes.support import pressure
+from loomc.passes.support.base import TunedPass
+from loomc.passes.support.cloning import Cloner
+from loomc.passes.support.counters import Counters, Entry, is_simple, loops_in
+from loomc.passes.support.folding import Numberer
+from loomc.passes.support.induction import Induction
+from loomc.passes.support.lengths import Lengths
+from loomc.passes.support.ranges import Ranges, orderings
+from loomc.passes.support.regions import can_nest
+from loomc.passes.support.remarks import remark
+from loomc.passes.support.sums import is_word, offset_by, signed
+
+#: The loads of one round may fill this many registers.
+_LOADED_WORDS = 32
+_SHORT = 17
+#: Whatever the source asks for, the copies of a loop come to no more ops than this.
+_HINTED_OPS = 20_000
+
+
+@dataclass(frozen=True)
+class PartialUnrollPass(TunedPass):
+    """Puts before a counted loop that loads from memory another, which does up to `factor` runs at a time, so that
+    their loads are in flight together. It stops short of the end, and of the first run in which an index that moves
+    with the counter is out of bounds, so these need no checks if `checked`. The old loop does the rest.
+
+    The copies may come to `budget` ops, and must leave the loaded values registers. A loop that asks for a number
+    of copies gets that many, each with its own exits if the loop is not a counted one.
+
+    It needs calls inlined, and bounds not yet checked. Results do not change.
+    """
+
+    name = "partial-unroll"
+    factor: int = 8
+    budget: int = 256
+    growth: int = 20_000
+    checked: bool = True
+
+    def run(self, function: loom.FuncOp) -> None:
+        loops = loops_in(function.body.everything())
+        if not loops:
+            return
+        b, live, room = Numberer(function), pressure.Pressure(function), self.growth
+        lengths, registers = Lengths(b), pressure.budget(function, self.machine)
+        doubtful = Ranges(function).survey() if self.checked else {}
+        for loop in reversed(loops):
+            ops = [op for block in loop.blocks for op in block.everything()]
+            if loop.data == 1 or (not loop.data and loops_in(ops)):
+                continue
+            counted = _counted(loop, ops)
+            if loop.data:
+                factor = min(loop.data, min(_HINTED_OPS, room) // len(ops))
+            elif isinstance(counted, str):
+                remark(loop, f"not unrolled: {counted}")
+                continue
+            else:
+                factor = self._factor(loop, ops, registers - live.within(loop), room)
+            if factor < 2:
+                continue
+            room -= factor * len(ops)
+            b.before(loop)
+            b.made.clear()
+            if isinstance(counted, str):
+                remark(loop, f"unrolled {factor} times, with each copy's exits: {counted}")
+                _repeat(b, loop, factor)
+            else:
+                _Rounds(b, counted, lengths, doubtful).build(factor)
+            # The driver should not unroll it again.
+            loop.data = 1
+
+    def _factor(self, loop: loom.LoopOp, ops: list[Op], registers: int, room: int) -> int:
+        loads = [op for op in ops if isinstance(op, loom.LoadOp) and loom.pointer_type(op.args[0]).space != "function"]
+        loaded = sum(pressure.words(op.result) for op in loads)
+        if not loaded or Induction(loop).runs(_SHORT, 0):
+            remark(loop, f"not unrolled: {'it is short, and drivers see that' if loaded else 'it loads nothing'}")
+            return 1
+        cost = sum(not isinstance(op, (loom.AccessOp, loom.ExtractOp, loom.Terminator)) for op in ops)
+        by_size, by_registers = min(self.budget, room) // cost, min(_LOADED_WORDS, registers) // loaded
+        most = min(self.factor, by_size, by_registers)
+        if most < 2:
+            remark(loop, f"not unrolled: {'its body is too large' if by_size < 2 else 'registers would run out'}")
+            return 1
+        return 1 << most.bit_length() - 1
+
+
+class _Counted(NamedTuple):
+    """A loop that goes on while `small + gap <= large`, of which one is fixed."""
+
+    counters: Counters
+    guard: Op
+    small: Value
+    large: Value
+    gap: int
+
+
+def _counted(loop: loom.LoopOp, ops: list[Op]) -> _Counted | str:
+    """Or why it is not one."""
+    if any(isinstance(op, (loom.BarrierOp, loom.SubgroupOp)) for op in ops):
+        return "invocations must go through it together"
+    if not is_simple(loop) or not can_nest(loop, 3):
+        return "it continues early"
+    guard = next(op for op in loop.body.contents() if not op.pure)
+    exits = [op for op in ops if isinstance(op, loom.ReturnOp)] + loom.loop_exits(loop.body)[:-1]
+    if not isinstance(guard, loom.IfOp) or len(exits) != 1 or exits[0].block not in guard.blocks:
+        return "it has an exit other than a test at its top"
+    leaves = exits[0].block is guard.blocks[0]
+    onward, test = guard.blocks[leaves], guard.args[0].op
+    if guard.outputs or len(onward.contents()) > 1 or not isinstance(test, (arith.Lt, arith.Le)):
+        return "its test is not one comparison"
+    counters = Counters(loop)
+    moving = [arg for arg in test.args if arg in counters.varying]
+    if not is_word(test.args[0]) or len(moving) != 1 or moving[0] not in counters.linear:
+        return "its test does not compare a counter with a fixed bound"
+    return _Counted(counters, guard, *orderings(test.result, not leaves)[0])
+
+
+class _Rounds:
+    def __init__(self, b: Numberer, counted: _Counted, lengths: Lengths, doubtful: Mapping[Op, list[Op]]) -> None:
+        self.b, self.counted, self.lengths, self.loop = b, counted, lengths, counted.counters.loop
+        body, counters = self.loop.body, counted.counters
+        steps = {step: None for op in body.contents() for step in doubtful.get(op, ()) if step.block is body}
+        #: The steps whose checks are taken out.
+        self.steps = [step for step in steps if counters.is_regular(step.args[1])]
+        self.entry = Entry(b, counters, [counted.guard.args[0], *(step.args[1] for step in self.steps)])
+
+    def build(self, factor: int) -> None:
+        b, loop, entry = self.b, self.loop, self.entry
+        b.span = loop.span
+        _, guard, small, large, gap = self.counted
+        first = entry.first(guard.args[0])
+        goes_on = first if isinstance(guard.blocks[0].terminator, loom.YieldOp) else b.op(arith.Not, first)
+        distance = b.op(Sub, b.op(Sub, *(b.convert(entry.first(each), U32) for each in (large, small))), gap)
+        stride = b.op(Sub, entry.stride(small), entry.stride(large))
+        if stride.constant and distance.constant is not None:
+            factor = min(factor, distance.constant // stride.constant + 1)
+        if factor < 2 or goes_on.constant is False:
+            return
+        hoisted = f", and took out {len(self.steps)} bounds checks" if self.steps else ""
+        remark(loop, f"unrolled {factor} times{hoisted}")
+        # A loop that is over within a round need not pay for the divisions that count the rounds.
+        enough = b.op(arith.Le, stride, b.op(Div, distance, factor - 1))
+        branch = b.when(b.op(And, goes_on, enough), loop.args)
+        with b.inside(branch.blocks[0]):
+            rounds = b.op(Div, self.safe_runs({stride: distance}), factor)
+            b.add(loom.YieldOp, self.unrolled(rounds, factor))
+        loop.set_args(branch.outputs)
+
+    def safe_runs(self, limits: dict[Value, Value]) -> Value:
+        """How many runs surely happen, with their indices in bounds. `limits` says how far each stride may go."""
+        b, entry, sums = self.b, self.entry, self.counted.counters.sums
+        #: Of indices at constant distances from each other, only the outermost two matter.
+        families: dict[object, tuple[Value, Value, list[int]]] = {}
+        for step in self.steps:
+            length, total = self.lengths.of(step.args[0]), sums.of(step.args[1])
+            key = length, total.terms, total.constant + (1 << 27) >> 28
+            _, index, distances = families.setdefault(key, (length, step.args[1], []))
+            distances.append(signed(total.constant - sums.of(index).constant))
+        tests = []
+        for length, index, distances in families.values():
+            low, high = (offset_by(b, entry.first(index), each(distances)) for each in (min, max))
+            tests += [b.op(Lt, high, length), b.op(arith.Le, low, high)]
+            stride, room = entry.stride(index), b.op(Sub, b.op(Sub, length, high), 1)
+            if stride.constant is not None and signed(stride.constant) < 0:
+                stride, room = b.op(Sub, 0, stride), low
+            if stride.constant != 0:
+                limits[stride] = b.op(Min, limits.get(stride, room), room)
+        last = reduce(lambda x, y: b.op(Min, x, y), [b.op(Div, room, stride) for stride, room in limits.items()])
+        runs = b.op(Add, last, 1)
+        return b.op(Select, reduce(lambda x, y: b.op(And, x, y), tests), runs, 0) if tests else runs
+
+    def unrolled(self, rounds: Value, factor: int) -> Sequence[Value]:
+        b, loop = self.b, self.loop
+        types = types_of(loop.args)
+        main = b.add(loom.LoopOp, [*loop.args, rounds], types, 1, [Block([*types, U32])])
+        *values, left = main.body.params
+        ops = [op for op in loop.body.contents() if op is not self.counted.guard]
+        for step in self.steps:
+            step.data = loom.INSIDE
+        with b.inside(main.body):
+            b.exit_if(b.op(arith.Eq, left, 0), loom.BreakOp, values)
+            cloner, last = Cloner(b), None
+            for _ in range(factor):
+                cloner.bind(loop.body.params, values)
+                last = cloner.run(ops)
+                assert last is not None
+                if not isinstance(last, loom.ContinueOp):
+                    cloner.finish(last)
+                    break
+                values = cloner.copies(last.args)
+            else:
+                b.add(loom.ContinueOp, [*values, b.op(Sub, left, 1)])
+        for step in self.steps:
+            step.data = None
+        return main.outputs
+
+
+def _repeat(b: Numberer, loop: loom.LoopOp, factor: int) -> None:
+    """Chain copies of the body. One that continues early starts the first copy again, as any run may."""
+    blocks = [Block(types_of(block.params)) for block in loop.blocks]
+    loop.block.insert(whole := loom.LoopOp(loop.args, types_of(loop.outputs), 1, blocks, loop.span), loop)
+    cloner = Cloner(b)
+
+    def copy(block: Block, values: Sequence[Value]) -> Op:
+        cloner.bind(block.params, values)
+        last = cloner.run(block.contents())
+        assert last is not None
+        return last
+
+    with b.inside(whole.body):
+        last = copy(loop.body, whole.body.params)
+        for _ in range(factor - 1):
+            if isinstance(last, loom.ContinueOp) and len(blocks) == 2:
+                last = copy(loop.blocks[1], cloner.copies(last.args))
+            if not isinstance(last, (loom.ContinueOp, loom.NextOp)):
+                break
+            last = copy(loop.body, cloner.copies(last.args))
+        cloner.finish(last)
+    for block in blocks[1:]:
+        with b.inside(block):
+            cloner.finish(copy(loop.blocks[1], block.params))
+    loop.replace_with(*whole.outputs)

@@ -1,0 +1,154 @@
+"""Starts the loads of a loop's next run during this one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from loomc.dialects import arith, loom
+from loomc.dialects.builder import Builder
+from loomc.dialects.core import Block, Op, Value
+from loomc.dialects.types import BOOL
+from loomc.passes.support import pressure
+from loomc.passes.support.aliases import Aliases, Area
+from loomc.passes.support.base import TunedPass
+from loomc.passes.support.cloning import Cloner
+from loomc.passes.support.counters import is_simple, loops_in, sources
+from loomc.passes.support.folding import Folder
+from loomc.passes.support.regions import can_nest
+from loomc.passes.support.remarks import remark
+
+#: The conditions under which a load runs, each with the value that it must have.
+_Path = tuple[tuple[Value, bool], ...]
+
+
+@dataclass(frozen=True)
+class PrefetchPass(TunedPass):
+    """In a loop with at least `work` ops to hide their latency behind, makes each load from a storage buffer one run
+    early and passes its value on as a parameter, if the counters alone decide where it reads and whether it does.
+
+    If `checked`, the last run loads too, for nothing, which costs less than a branch. The loop must leave the buffer
+    alone, and have registers to spare. It needs calls inlined, and bounds not yet
+    checked. Results do not change.
+    """
+
+    name = "prefetch"
+    work: int = 64
+    checked: bool = True
+
+    def run(self, function: loom.FuncOp) -> None:
+        ops = function.body.everything()
+        loops = [loop for loop in loops_in(ops) if loop.data != 1 and is_simple(loop) and can_nest(loop, 4)]
+        live, aliases = None, None
+        for loop in reversed(loops):
+            inner = loop.body.everything()
+            # A loop within it may run for any time.
+            if len(inner) < self.work and not loops_in(inner):
+                continue
+            live, aliases = live or pressure.Pressure(function), aliases or Aliases(function, ops)
+            ahead = _Ahead(loop, inner, aliases, aliases.changes_within(inner), self.checked)
+            held = sum(pressure.words(op.result) for loads in ahead.loads.values() for op in loads)
+            room = pressure.budget(function, self.machine) - live.within(loop)
+            if held and held > min(room, pressure.budget(function, self.machine) // 4):
+                remark(loop, f"no prefetch: its loads would hold {held} registers")
+            elif held:
+                remark(loop, f"{sum(map(len, ahead.loads.values()))} loads start a run early")
+                ahead.rewrite(Folder(function))
+            elif ahead.obstacle:
+                remark(loop, f"no prefetch: {ahead.obstacle}")
+
+
+class _Ahead:
+    def __init__(self, loop: loom.LoopOp, ops: list[Op], aliases: Aliases, changed: set[Area], checked: bool) -> None:
+        self.checked = checked
+        self.loop, self.ops, self.aliases, self.changed = loop, ops, aliases, changed
+        nexts = dict(zip(loop.body.params, loop.body.terminator.args, strict=True))
+        #: The values that cannot be worked out a run early.
+        self.late: set[Value] = set()
+        while True:
+            for op in ops:
+                if not op.pure or not self.late.isdisjoint(op.args):
+                    self.late.update(op.outputs, *(block.params for block in op.blocks))
+            more = [param for param, value in nexts.items() if value in self.late and param not in self.late]
+            if not more:
+                break
+            self.late.update(more)
+        self.nexts = {param: value for param, value in nexts.items() if param not in self.late}
+        self.loads: defaultdict[_Path, list[Op]] = defaultdict(list)
+        self.obstacle = ""
+        self._survey(loop.body, ())
+
+    def _survey(self, block: Block, path: _Path) -> None:
+        for op in block.contents():
+            if isinstance(op, loom.LoadOp) and loom.pointer_type(op.args[0]).space == "storage":
+                if self.aliases.area(op.args[0]) in self.changed:
+                    self.obstacle = "the loop may write what it loads"
+                elif op.args[0] in self.late:
+                    self.obstacle = "an address depends on more than the counters"
+                else:
+                    self.loads[path].append(op)
+            elif op.blocks and isinstance(op, loom.IfOp) and op.args[0] not in self.late:
+                for inner, truth in zip(op.blocks, (True, False), strict=True):
+                    if isinstance(inner.terminator, loom.YieldOp):
+                        self._survey(inner, (*path, (op.args[0], truth)))
+                ways = [inner is op.blocks[0] for inner in op.blocks if not _may_leave(inner)]
+                if not ways:
+                    return
+                path += ((op.args[0], ways[0]),) if len(ways) == 1 and not self.checked else ()
+            elif any(map(_may_leave, op.blocks)) if isinstance(op, loom.BranchOp) else _returns(op):
+                return
+
+    def rewrite(self, b: Builder) -> None:
+        loop, edge = self.loop, self.loop.body.terminator
+        old = [op for loads in self.loads.values() for op in loads]
+        b.before(loop)
+        firsts = self._fetch(b, dict(zip(loop.body.params, loop.args, strict=True)))
+        b.before(self._place(old))
+        stepper = Cloner(b)
+        stepper.run(sources(self.nexts.values(), self.ops))
+        following = self._fetch(b, dict(zip(self.nexts, stepper.copies(self.nexts.values()), strict=True)))
+        loop.set_args([*loop.args, *firsts])
+        edge.set_args([*edge.args, *following])
+        for op in old:
+            op.replace_with(loop.body.add_param(op.result.type))
+
+    def _place(self, loads: list[Op]) -> Op:
+        """Where the next loads go: after the last use of these if that is early, so that they share registers."""
+        body, order = self.loop.body, {op: position for position, op in enumerate(self.ops)}
+        last = max((user for op in loads for user in op.result.users()), key=order.__getitem__, default=loads[0])
+        late = order[last] > len(order) // 2 and not loops_in(self.ops[order[last] :])
+        op = max(loads, key=order.__getitem__) if late else last
+        while op.block is not body:
+            op = op.block.holder
+        return op.following or op
+
+    def _fetch(self, b: Builder, params: dict[Value, Value]) -> Sequence[Value]:
+        """The loads of the run that has these parameters."""
+        cloner = Cloner(b)
+        found: list[Value] = []
+        cloner.bind(params, params.values())
+        needed = [value for path in self.loads for value, _ in path]
+        needed += [op.args[0] for loads in self.loads.values() for op in loads]
+        cloner.run(sources(needed, self.ops))
+        for path, loads in self.loads.items():
+            runs = b.constant(BOOL, True)
+            for value, truth in path:
+                (copy,) = cloner.copies([value])
+                runs = b.op(arith.And, copy if truth else b.op(arith.Not, copy), runs)
+            branch = None if runs.constant else b.when(runs, [b.zero(op.result.type) for op in loads])
+            with b.inside(*((branch.blocks[0], None) if branch else (b.block, b.anchor))):
+                cloner.run(loads)
+                values = cloner.copies(op.result for op in loads)
+                if branch:
+                    b.add(loom.YieldOp, values)
+            found += branch.outputs if branch else values
+        return found
+
+
+def _returns(op: Op) -> bool:
+    return any(isinstance(each, loom.ReturnOp) for block in op.blocks for each in block.everything())
+
+
+def _may_leave(block: Block) -> bool:
+    return bool(loom.loop_exits(block)) or any(isinstance(op, loom.ReturnOp) for op in block.everything())

@@ -1,0 +1,84 @@
+"""Which accesses to memory may meet.
+
+Two storage buffers may be one buffer that is bound twice, unless their kernel is marked `distinct`. They never
+overlap in part.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from loomc.dialects import loom
+from loomc.dialects.core import Op, Value
+from loomc.dialects.types import Sequential
+from loomc.passes.support.sums import Sum, Sums, Terms, combine, signed
+
+#: Memory whose accesses meet no others': a variable, a distinct buffer, or "storage" for all buffers.
+Area = Value | str
+
+
+class Address(NamedTuple):
+    root: Value
+    #: In bytes from the start of the root, for an access that is in bounds.
+    offset: Sum
+    terms: Terms
+    size: int
+
+
+class Aliases:
+    """It needs calls inlined."""
+
+    def __init__(self, function: loom.FuncOp, ops: Iterable[Op]) -> None:
+        """`ops` is everything in the function."""
+        self.sums = Sums()
+        self._distinct = bool(function.data.get("distinct"))
+        self._addresses: dict[Value, Address] = {}
+        written = {self.area(op.args[0]): None for op in ops if loom.writes_memory(op)}
+        #: The areas of each shared space that the kernel writes.
+        self._written = {
+            space: [area for area in written if (area if isinstance(area, str) else _space(area)) == space]
+            for space in ("storage", "workgroup")
+        }
+
+    def area(self, pointer: Value) -> Area:
+        return "storage" if _space(pointer) == "storage" and not self._distinct else loom.buffer_of(pointer)
+
+    def changes(self, op: Op) -> list[Area]:
+        """The areas that an op without blocks writes, or where it lets other invocations' writes show."""
+        if isinstance(op, loom.StoreOp):
+            return [self.area(op.args[0])]
+        if isinstance(op, loom.AtomicOp):
+            spaces = self._written if op.data[1] == "ordered" else [_space(op.args[0])]
+            return [self.area(op.args[0]), *(area for space in spaces for area in self._written[space])]
+        if isinstance(op, loom.BarrierOp):
+            return self._written["workgroup"] + (self._written["storage"] if "storage" in op.data else [])
+        return []
+
+    def changes_within(self, ops: Iterable[Op]) -> set[Area]:
+        return {area for op in ops if op.effectful for area in self.changes(op)}
+
+    def address(self, pointer: Value) -> Address:
+        known = self._addresses.get(pointer)
+        if known is None:
+            parts, fixed = [], 0
+            for step in loom.path_of(pointer):
+                whole, index = loom.pointer_type(step.args[0]).pointee, step.args[1]
+                if isinstance(whole, Sequential):
+                    parts.append((self.sums.of(index), whole.stride))
+                else:
+                    fixed += whole.offset(index.constant)
+            offset, size = combine(parts, fixed), loom.pointer_type(pointer).pointee.size
+            known = self._addresses[pointer] = Address(loom.buffer_of(pointer), offset, offset.terms, size)
+        return known
+
+    def may_meet(self, one: Value, other: Value) -> bool:
+        """Whether two pointers of one invocation, in one run of every loop, may reach the same byte."""
+        if self.area(one) != self.area(other):
+            return False
+        a, b = self.address(one), self.address(other)
+        return a.terms != b.terms or -b.size < signed(b.offset.constant - a.offset.constant) < a.size
+
+
+def _space(pointer: Value) -> str:
+    return loom.pointer_type(pointer).space

@@ -1,0 +1,102 @@
+"""The values of a loop that stay the same, and those that move by the same amount in every run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from loomc.dialects import arith, loom
+from loomc.dialects.builder import Builder
+from loomc.dialects.core import Op, Value
+from loomc.dialects.types import U32
+from loomc.passes.support.cloning import Cloner
+from loomc.passes.support.sums import Sum, Sums, combine, is_word
+
+
+def is_simple(loop: loom.LoopOp) -> bool:
+    """Whether it has one block, and goes round only from the end of that."""
+    return len(loop.blocks) == 1 and loom.back_edges(loop) == [loop.body.terminator]
+
+
+def loops_in(ops: Iterable[Op]) -> list[loom.LoopOp]:
+    return [op for op in ops if isinstance(op, loom.LoopOp)]
+
+
+def sources(values: Iterable[Value], ops: list[Op]) -> list[Op]:
+    """Those of a list of ops, in order, that some values are computed from."""
+    needed, found = set(values), []
+    for op in reversed(ops):
+        if op.pure and op.result in needed:
+            needed.update(op.args)
+            found.append(op)
+    return found[::-1]
+
+
+class Counters:
+    """Of a simple loop."""
+
+    def __init__(self, loop: loom.LoopOp) -> None:
+        self.loop, self.ops, self.sums = loop, loop.body.everything(), Sums()
+        #: The values that may differ from one run to the next.
+        self.varying: set[Value] = set(loop.body.params)
+        for op in self.ops:
+            if not op.pure or not self.varying.isdisjoint(op.args):
+                self.varying.update(op.outputs, *(block.params for block in op.blocks))
+        #: What each counter adds to itself.
+        self.steps: dict[Value, Sum] = {}
+        for param, following in zip(loop.body.params, loop.body.terminator.args, strict=True):
+            if is_word(param):
+                step = combine([(self.sums.of(following), 1), (Sum({param: 1}, 0), -1)])
+                if self.varying.isdisjoint(step.factors):
+                    self.steps[param] = step
+        #: The counters, and their sums and multiples.
+        self.linear: set[Value] = set(self.steps)
+        for op in self.ops:
+            if op.pure and op.result in self.varying and is_word(op.result) and self._keeps_pace(op):
+                self.linear.add(op.result)
+
+    def _keeps_pace(self, op: Op) -> bool:
+        moving = [arg for arg in op.args if arg in self.varying]
+        if not self.linear.issuperset(moving):
+            return False
+        if isinstance(op, arith.Shl):
+            return op.args[1] not in moving
+        return isinstance(op, (arith.Add, arith.Sub, arith.Convert)) or (isinstance(op, arith.Mul) and len(moving) == 1)
+
+    def is_regular(self, value: Value) -> bool:
+        return value in self.linear or value not in self.varying
+
+
+class Entry:
+    """Builds, before a loop, the first values and the strides of some of its regular values."""
+
+    def __init__(self, b: Builder, counters: Counters, values: Iterable[Value]) -> None:
+        loop = counters.loop
+        self._cloner = Cloner(b)
+        self._cloner.bind(loop.body.params, loop.args)
+        ops = sources([*values, *(each for step in counters.steps.values() for each in step.factors)], counters.ops)
+        self._cloner.run(ops)
+        self._zero = b.zero(U32)
+        self._strides = {
+            param: combine([(Sum({self.first(each): 1}, 0), by) for each, by in step.factors.items()], step.constant)
+            .build(b)
+            for param, step in counters.steps.items()
+        }  # fmt: skip
+        for op in ops:
+            if op.result in counters.linear:
+                self._strides[op.result] = self._derive(b, op, counters)
+
+    def _derive(self, b: Builder, op: Op, counters: Counters) -> Value:
+        assert isinstance(op, arith.ArithOp)
+        if isinstance(op, arith.Convert):
+            return self.stride(op.args[0])
+        if isinstance(op, (arith.Add, arith.Sub)):
+            return b.op(type(op), *map(self.stride, op.args))
+        moving, fixed = op.args if op.args[0] in counters.varying else op.args[::-1]
+        return b.op(type(op), self.stride(moving), b.convert(self.first(fixed), U32))
+
+    def first(self, value: Value) -> Value:
+        return self._cloner.values.get(value, value)
+
+    def stride(self, value: Value) -> Value:
+        """What it gains in a run, as a u32 that wraps."""
+        return self._strides.get(value, self._zero)

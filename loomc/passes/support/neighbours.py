@@ -1,0 +1,116 @@
+"""Finds the loads, and the stores, of a block that lie at constant distances from each other and can run together."""
+
+from __future__ import annotations
+
+from loomc.dialects import loom
+from loomc.dialects.builder import Builder
+from loomc.dialects.core import Block, Op, Value
+from loomc.dialects.types import Sequential
+from loomc.passes.support.aliases import Aliases, Area
+from loomc.passes.support.sums import Terms, offset_by, signed
+
+#: Bringing accesses together keeps their values in registers, so a group holds at most this much, and is closed
+#: once this many other ops have gone by.
+_MOST_BYTES = 256
+_WIDEST_GAP = 48
+#: Offsets within a group are far too small to wrap an index that is in bounds.
+_FARTHEST = 1 << 28
+
+
+class Group:
+    def __init__(self, area: Area) -> None:
+        self.area = area
+        #: In program order.
+        self.members: list[Op] = []
+        self.size = self.latest = 0
+        #: Of loads: the pointers that may be written through after the first.
+        self.passed: list[Value] = []
+
+    @property
+    def anchor(self) -> Op:
+        """Where they can all run: loads at the first, and stores at the last."""
+        return self.members[0 if isinstance(self.members[0], loom.LoadOp) else -1]
+
+
+def groups_in(block: Block, aliases: Aliases, spaces: tuple[str, ...]) -> list[Group]:
+    """Those with several members. A group's accesses may move to its anchor whether or not other groups' do."""
+    found: list[Group] = []
+    active: dict[object, Group] = {}
+    for position, op in enumerate(block.contents()):
+        if op.pure:
+            continue
+        active = {key: group for key, group in active.items() if position - group.latest <= _WIDEST_GAP}
+        if not isinstance(op, (loom.LoadOp, loom.StoreOp)):
+            if active and not _is_inert(op, aliases, {group.area for group in active.values()}):
+                active.clear()
+            continue
+        pointer, writes = op.args[0], isinstance(op, loom.StoreOp)
+        held, area = loom.pointer_type(pointer), aliases.area(pointer)
+        for key, group in list(active.items()):
+            if group.area != area:
+                continue
+            if isinstance(group.members[0], loom.LoadOp):
+                group.passed += [pointer] * writes
+            elif any(aliases.may_meet(pointer, each.args[0]) for each in group.members):
+                del active[key]
+        if held.space not in spaces or held.pointee.is_aggregate:
+            continue
+        key = type(op), loom.root_of(pointer), _shape(pointer, aliases)
+        own = active.get(key)
+        if own is None or not _takes(own, pointer, aliases):
+            own = Group(area)
+            # Stores that came earlier may yet move past a load.
+            stores = (each for group in active.values() if group.area == area for each in group.members)
+            own.passed = [] if writes else [each.args[0] for each in stores if isinstance(each, loom.StoreOp)]
+            active[key] = own
+            found.append(own)
+        own.members.append(op)
+        own.size += held.pointee.size
+        own.latest = position
+    return [group for group in found if len(group.members) > 1]
+
+
+def _is_inert(op: Op, aliases: Aliases, areas: set[Area]) -> bool:
+    """Whether it is a small branch that accesses to these areas can cross."""
+    if not isinstance(op, loom.IfOp):
+        return False
+    for each in (each for block in op.blocks for each in block.contents()):
+        touches = isinstance(each, (loom.LoadOp, loom.StoreOp))
+        if not (each.pure or isinstance(each, loom.YieldOp) or (touches and aliases.area(each.args[0]) not in areas)):
+            return False
+    return True
+
+
+def _shape(pointer: Value, aliases: Aliases) -> tuple[tuple[int, Terms], ...]:
+    """The stride and the terms of each index that is not a constant."""
+    steps = [(loom.pointer_type(step.args[0]).pointee, aliases.sums.of(step.args[1])) for step in loom.path_of(pointer)]
+    return tuple(
+        [(whole.stride, sum_.terms) for whole, sum_ in steps if sum_.factors and isinstance(whole, Sequential)]
+    )
+
+
+def _takes(group: Group, pointer: Value, aliases: Aliases) -> bool:
+    if group.size >= _MOST_BYTES or any(aliases.may_meet(pointer, each) for each in group.passed):
+        return False
+    ours, theirs = (_constants(each, aliases) for each in (pointer, group.members[0].args[0]))
+    return all(abs(signed(one - other)) < _FARTHEST for one, other in zip(ours, theirs, strict=True))
+
+
+def _constants(pointer: Value, aliases: Aliases) -> list[int]:
+    totals = [aliases.sums.of(step.args[1]) for step in loom.path_of(pointer)]
+    return [total.constant for total in totals if total.factors]
+
+
+def indices_at_anchor(b: Builder, group: Group, member: Op, aliases: Aliases) -> list[Value]:
+    """A member's indices, made from the anchor's, since its own may come later."""
+    sums = aliases.sums
+    known = iter([step.args[1] for step in loom.path_of(group.anchor.args[0]) if sums.of(step.args[1]).factors])
+    found = []
+    for step in loom.path_of(member.args[0]):
+        total = sums.of(step.args[1])
+        if total.factors:
+            near = next(known)
+            found.append(offset_by(b, near, total.constant - sums.of(near).constant))
+        else:
+            found.append(total.build(b))
+    return found

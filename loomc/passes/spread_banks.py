@@ -44,14 +44,14 @@ class SpreadBanksPass(TunedPass):
         # Whatever their order, each starts within 16 bytes of the last one's end.
         used = sum(round_up(loom.pointer_type(each).pointee.size, 16) for each in variables)
         room = next((each for each in _CAPACITIES if each >= used), used) - used
-        lanes, sums = Lanes(function, self.machine), Sums()
+        lanes = Lanes(function, self.machine)
         chosen: dict[Value, tuple[Value, Layout]] = {}
         for variable, ops in accesses.items():
             counts, element = _shape(variable)
             if not counts or not ops or any(len(loom.path_of(op.args[0])) < len(counts) for op in ops):
                 continue
-            indices = [(op, _flat(op, counts, sums)) for op in ops]
-            traffic = Traffic(indices, counts, array(element).stride, lanes, sums, self.machine.banks)
+            indices = [(op, _flat(op, counts, lanes.sums)) for op in ops]
+            traffic = Traffic(indices, counts, array(element).stride, lanes)
             assert variable.op is not None
             if layout := _best(variable.op, traffic, room):
                 held = loom.pointer_type(variable)

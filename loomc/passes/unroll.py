@@ -17,6 +17,7 @@ from loomc.passes.support.induction import Induction
 from loomc.passes.support.remarks import remark
 
 _FEWEST_SHARED = 4
+_TILE_RUNS = 16
 #: Each copy that may break passes on every variable that the loop sets, so the code grows with the square of this.
 _MOST_OPEN_RUNS = 64
 
@@ -27,7 +28,8 @@ class UnrollPass(TunedPass):
 
     The copies may come to `budget` ops, or to `gainful_budget` if they save memory traffic: they
     give local arrays the constant indices that move them into registers, of which the target has
-    enough, or share loads from a buffer. A loop with a hint is unrolled if it runs no more often than that.
+    enough, or share loads from a buffer. A short loop over a tile in workgroup memory may take eight times `budget`,
+    since its reads then overlap its arithmetic. A loop with a hint is unrolled if it runs no more often than that.
     Unrolling stops when it has added `growth` ops to a function.
 
     It needs SSA form. Results do not change.
@@ -78,7 +80,8 @@ class _Unroller:
         if not loop.data and (runs - 1) * cost > self.options.budget:
             if freed > self.registers:
                 return remark(loop, f"not unrolled: its arrays need {freed} registers")
-            if not freed and not _shares_loads(loop, ops):
+            tiled = runs <= _TILE_RUNS + 1 and (runs - 1) * cost <= 8 * self.options.budget and _reads_tile(ops)
+            if not freed and not tiled and not _shares_loads(loop, ops):
                 return remark(loop, f"not unrolled: {(runs - 1) * cost} ops would save no memory traffic")
         remark(loop, "unrolled in full")
         copies = self.expand(induction, runs)
@@ -154,6 +157,13 @@ def _estimate(loop: loom.LoopOp, ops: list[Op]) -> tuple[int, int]:
             counted.add(op.result)
         cost += not isinstance(op, loom.Terminator)
     return cost, freed
+
+
+def _reads_tile(ops: list[Op]) -> bool:
+    """Whether straight-line code reads workgroup memory, and touches no other that is shared."""
+    spaces = {(type(op), loom.pointer_type(op.args[0]).space) for op in ops if loom.accesses_memory(op)}
+    straight = sum(bool(op.blocks) or isinstance(op, loom.BarrierOp) for op in ops) == 1
+    return straight and {each for each in spaces if each[1] in ("storage", "workgroup")} == {(loom.LoadOp, "workgroup")}
 
 
 def _shares_loads(loop: loom.LoopOp, ops: list[Op]) -> bool:

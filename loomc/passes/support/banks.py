@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from loomc.dialects import arith, constants, loom
 from loomc.dialects.core import Op, Value
 from loomc.passes.support.induction import fold
+from loomc.passes.support.ranges import Ranges
 from loomc.passes.support.sums import Sum, Sums
 from loomc.targets import Target
 
@@ -56,6 +57,8 @@ class Lanes:
         self._builtins: dict[str, list[Any]] = {"local_invocation_id": ids, "global_invocation_id": ids}
         self._builtins["local_invocation_index"] = self._builtins["subgroup_invocation_id"] = list(range(self.count))
         self._known: dict[Value, list[Any]] = {}
+        self.banks, self.sums, self.ranges = target.banks, Sums(), Ranges(kernel)
+        self.ranges.walk(lambda op: None)
 
     def of(self, value: Value, depth: int = _DEPTH) -> list[Any]:
         if value not in self._known:
@@ -89,10 +92,9 @@ class _Pattern(NamedTuple):
 class Traffic:
     """The accesses to one array, each with its index into the flattened array."""
 
-    def __init__(
-        self, indices: Sequence[tuple[Op, Sum]], counts: list[int], stride: int, lanes: Lanes, sums: Sums, banks: int
-    ) -> None:
-        self._counts, self._stride, self._banks = counts, stride, banks
+    def __init__(self, indices: Sequence[tuple[Op, Sum]], counts: list[int], stride: int, lanes: Lanes) -> None:
+        self._counts, self._stride, self._banks = counts, stride, lanes.banks
+        sums, ranges = lanes.sums, lanes.ranges
         self._widths = [width for width in (4, 2) if width * stride <= _VECTOR_BYTES]
         families: defaultdict[object, list[tuple[Sum, int]]] = defaultdict(list)
         for op, total in indices:
@@ -102,8 +104,11 @@ class Traffic:
             factors, (first, *rest) = members[0][0].factors, sorted({total.constant for total, _ in members})
             columns = [[factor * each for each in lanes.of(value)] for value, factor in factors.items()]
             own = [sum(row) for row in zip([first] * lanes.count, *columns, strict=True)]
-            steps = [abs(factor) << sums.zeros(Sum({value: 1}, 0)) for value, factor in factors.items()]
-            others = [own[0] + (step << k) for step in steps for k in range(6) if step << k < math.prod(counts)]
+            others = [
+                own[0] + (abs(factor) << bit)
+                for value, factor in factors.items()
+                for bit in range(sums.zeros(Sum({value: 1}, 0)), min(ranges.of(value)[1].bit_length(), 12))
+            ]
             distances = [each - first for each in rest[:3]]
             self._patterns.append(_Pattern(own, others, distances, sum(weight for _, weight in members)))
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from loomc.dialects import arith
+from loomc.dialects import arith, loom
 from loomc.passes import zero_workgroup
-from loomc.passes.support import folding, ranges
+from loomc.passes.support import aliases, folding, ranges
 from loomc.runtime import DeviceUnavailable
 from tests.conftest import lacking
 from tools.fuzz import compare
@@ -34,10 +34,11 @@ def test_a_seed_decides_its_program():
     "plant",
     [
         lambda patch: patch.setitem(folding._RULES, arith.Add, lambda b, shape, x, y: x if y.constant == 3 else None),
-        lambda patch: patch.setattr(ranges.Ranges, "below_length", lambda *_: True),
+        lambda patch: patch.setattr(ranges.Ranges, "doubtful", lambda *_: []),
         lambda patch: patch.setattr(zero_workgroup, "read_before_written", lambda *_: set()),
+        lambda patch: patch.setattr(aliases.Aliases, "area", lambda self, pointer: loom.buffer_of(pointer)),
     ],
-    ids=["wrong-fold", "missing-bounds-check", "missing-zeros"],
+    ids=["wrong-fold", "missing-bounds-check", "missing-zeros", "missed-alias"],
 )
 def test_a_planted_fault_is_caught(plant, monkeypatch):
     plant(monkeypatch)

@@ -18,7 +18,7 @@ from loomc.driver.workspace import deep_stack
 from loomc.frontends.sources import make_source
 from loomc.runtime.device import Binding, Device, Pipeline, Signature
 from tools.fuzz import interface
-from tools.fuzz.interface import BATCH, BOUND, GROUPS, Words
+from tools.fuzz.interface import BATCH, GROUPS, Words
 from tools.fuzz.programs import generate
 
 #: What stands in for the leftovers that a GPU has in workgroup memory.
@@ -71,10 +71,10 @@ class Bench:
 
     def outcomes(self, text: str, seed: int) -> Outcomes:
         given, source = interface.inputs(seed), make_source(f"{seed}.wgsl", text)
-        plain, optimized = (Compilation(source, "wgsl", Options(opt=level, strict=True)) for level in (0, 2))
-        bindings = [Binding(name, 0, index, name == "params", index > 1) for index, name in enumerate(BOUND)]
         # WebGPU forbids binding one buffer twice.
-        bindings = bindings[:-1] if self.naga else bindings
+        bound = interface.PLAIN if self.naga else interface.bound(seed)
+        plain, optimized = (Compilation(source, "wgsl", each) for each in (Options(0, strict=True), _tuned(seed)))
+        bindings = [Binding(name, 0, index, name == "params", index > 1) for index, name in enumerate(bound)]
         signature = Signature("main", interface.workgroup_size(seed), 0, tuple(bindings), 0, frozenset())
 
         def compiled(device: Device, compilation: Compilation) -> Words:
@@ -84,11 +84,11 @@ class Bench:
 
         def legalized() -> Words:
             optimized.legalized()
-            return _interpret(optimized, given, _LEFTOVERS, may_stray=False)
+            return _interpret(optimized, given, bound, _LEFTOVERS, may_stray=False)
 
         ways: dict[str, Callable[[], Words]] = {
             # This one comes first, while the module is still as the front end made it.
-            "reference": lambda: _interpret(plain, given, 0, may_stray=not self.naga),
+            "reference": lambda: _interpret(plain, given, bound, 0, may_stray=not self.naga),
             # What the driver gets at -O2. It tells faults in passes from faults further down, and it sees
             # a missing bounds check or missing zeros even where the device happens to hide them.
             "legalized": legalized,
@@ -112,6 +112,12 @@ class Bench:
         return outcomes
 
 
+def _tuned(seed: int) -> Options:
+    """Batches take turns through targets with many registers and few. None counts on what a device may lack."""
+    target = ("generic", "hopper", "generic", "lavapipe")[seed // BATCH % 4]
+    return Options(strict=True, target=target, lacking=("dot4", "fuses"), distinct=interface.is_distinct(seed))
+
+
 def judge(outcomes: Outcomes) -> tuple[list[str], str] | None:
     """The odd ones out and what is odd about them, or None if all agree."""
     results = {name: each for name, each in outcomes.items() if not isinstance(each, str)}
@@ -130,13 +136,15 @@ def judge(outcomes: Outcomes) -> tuple[list[str], str] | None:
     return odd, f"word {at[1]} is {found[at]:#x} for {odd[0]} and {expected[at]:#x} for {', '.join(majority)}"
 
 
-def _interpret(compilation: Compilation, given: dict[str, Words], leftovers: int, may_stray: bool) -> Words:
+def _interpret(
+    compilation: Compilation, given: dict[str, Words], bound: Sequence[str], leftovers: int, may_stray: bool
+) -> Words:
     buffers, report = {name: words.copy() for name, words in given.items()}, Report()
     (kernel,) = compilation.kernels()
     memory = {
-        op.result: buffers[BOUND[op.data["binding"]]].view(np.uint8)
+        op.result: buffers[bound[op.data["binding"]]].view(np.uint8)
         for op in kernel.block.contents()
-        if isinstance(op, loom.GlobalOp) and "binding" in op.data
+        if isinstance(op, loom.GlobalOp) and op.data.get("binding", len(bound)) < len(bound)
     }
     with deep_stack:
         reference.execute(kernel, memory, (GROUPS, 1, 1), report, leftovers)

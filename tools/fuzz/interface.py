@@ -21,6 +21,9 @@ LANES = 32
 SOURCE_WORDS = 64
 #: Each invocation of each program has this many words of `dst` to itself.
 OWN_WORDS = 4
+#: And this many of `field`, which ends part of the way through a vector after the last row.
+ROW = 24
+ROWS_END = BATCH * LANES * ROW
 ATOMICS = ("Add", "Sub", "Max", "Min", "And", "Or", "Xor")
 EDGES = (0, 1, 2, 3, 7, 8, 31, 32, 33, 255, 0xFFFF, 0x7FFFFFFF, 0x80000000, 0x80000001, 0xFFFFFFFE, 0xFFFFFFFF)
 
@@ -46,11 +49,17 @@ _HEADER = f"""{declare(CELL)}
 @group(0) @binding(3) var<storage, read_write> cells: array<Cell>;
 @group(0) @binding(4) var<storage, read_write> counters: array<atomic<u32>>;
 @group(0) @binding(5) var<storage, read_write> twin: array<u32>;
+@group(0) @binding(6) var<storage, read_write> field: array<u32>;
+@group(0) @binding(7) var<storage, read_write> mirror: array<u32>;
+@group(0) @binding(8) var<storage, read> lens: array<u32>;
+struct Quad {{ a: u32, b: i32, c: vec2u }}
+@group(0) @binding(9) var<storage, read_write> quads: array<Quad>;
 var<private> lane: u32; var<private> noise: vec3<u32>; var<private> digest: u32;
 """
-#: The buffer that each binding is given. `twin` is `dst` again.
-BOUND = ("src", "params", "dst", "cells", "counters", "dst")
-OUTPUTS = ("dst", "cells", "counters")
+#: The bindings that naga gets, and the buffer that each of the others may be again.
+PLAIN = ("src", "params", "dst", "cells", "counters")
+ALIASES = {"twin": "dst", "field": "field", "mirror": "field", "lens": "field", "quads": "quads"}
+OUTPUTS = ("dst", "cells", "counters", "twin", "field", "mirror", "quads")
 
 
 class Program(NamedTuple):
@@ -63,6 +72,16 @@ class Program(NamedTuple):
 
 def workgroup_size(seed: int) -> tuple[int, int, int]:
     return _SIZES[seed // BATCH % len(_SIZES)]
+
+
+def is_distinct(seed: int) -> bool:
+    """Whether no buffer is bound twice for a seed's batch."""
+    return seed // BATCH % 3 == 0
+
+
+def bound(seed: int) -> list[str]:
+    """The buffer that each binding is given."""
+    return [*PLAIN, *(ALIASES if is_distinct(seed) else ALIASES.values())]
 
 
 def kernel_text(programs: Sequence[Program]) -> str:
@@ -128,6 +147,9 @@ def inputs(seed: int) -> dict[str, Words]:
         "dst": words(BATCH * LANES * OWN_WORDS),
         "cells": records(CELL, BATCH * LANES),
         "counters": words(BATCH * len(ATOMICS)),
+        "twin": words(BATCH * LANES * OWN_WORDS),
+        **{name: words(ROWS_END + 7) for name in ("field", "mirror", "lens")},
+        "quads": words(ROWS_END // 6 * 4),
     }
 
 
@@ -135,4 +157,4 @@ def results(buffers: dict[str, Words]) -> Words:
     """A row of words for each program of the batch. WGSL leaves the sign of a zero open, so it is dropped."""
     cells, floats = buffers["cells"].reshape(BATCH * LANES, -1), _float_words(CELL)
     cells[:, floats] = np.where(cells[:, floats] == 1 << 31, 0, cells[:, floats])
-    return np.hstack([buffers[name].reshape(BATCH, -1) for name in OUTPUTS])
+    return np.hstack([np.pad(buffers[each], (0, -buffers[each].size % BATCH)).reshape(BATCH, -1) for each in OUTPUTS])

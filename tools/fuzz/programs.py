@@ -8,22 +8,22 @@ from loomc.dialects.types import U32, Pointer, Type, array, pointer
 from tools.fuzz import interface
 from tools.fuzz.expressions import Function, Variable
 from tools.fuzz.interface import ATOMICS, BATCH, CELL, LANES, OWN_WORDS, PARAMS, Program
-from tools.fuzz.statements import Statements
+from tools.fuzz.traffic import Traffic
 
 
 def generate(seed: int, extended: bool = False) -> Program:
     """With `extended`, it also has what WGSL leaves open or lacks: indices out of bounds, 64-bit
-    types, and one buffer bound twice.
+    types, one buffer bound twice, and the regular traffic that is tuned.
     """
     return _Generator(seed, extended).program()
 
 
-class _Generator(Statements):
+class _Generator(Traffic):
     def program(self) -> Program:
         random, seed = self.random, self.seed
         self.size = interface.workgroup_size(seed)
         self.team = math.prod(self.size)
-        self.declarations: list[str] = []
+        self.declarations = []
         self.module_scope()
         for _ in range(random.choice([0, 1, 1, 2])):
             self.function()
@@ -44,6 +44,8 @@ class _Generator(Statements):
         self.room = random.randint(3, 9)
         if self.chance(0.25):
             self.teamwork()
+        if self.extended and self.chance(0.5):
+            self.traffic()
         self.exits = frozenset(["return"])
         while self.room > 0:
             self.statement()

@@ -50,6 +50,8 @@ TARGETS = {
         replace(_VOLTA, name="hopper", latencies=Latencies(4, 8, 18, 29, 480)),
         replace(_VOLTA, name="nvk", fuses=False),
         Target("rdna", 256, 131072, Latencies(5, 22, 10, 40, 500), dot4=True),
+        # naga refuses two variables with one binding, and wants access modes as the source declares them.
+        replace(GENERIC, name="wgpu", off=frozenset(["merge-checks", "vectorize", "mark-read-only"])),
         Target("lavapipe", 64, 65536, Latencies(4, 4, 14, 20, 20), subgroup_size=8, banks=1),
     )
 }
@@ -70,6 +72,8 @@ _GENERATIONS = (
 
 
 class _Device(Protocol):
+    kind: str
+
     @property
     def chip(self) -> tuple[int, int, str]: ...
 
@@ -77,6 +81,8 @@ class _Device(Protocol):
 def for_device(device: _Device) -> str:
     """The name of the target that suits a device."""
     vendor, number, driver = device.chip
+    if device.kind == "wgpu":
+        return "wgpu"
     if driver == "llvmpipe":
         return "lavapipe"
     if vendor == _NVIDIA:

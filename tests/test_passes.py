@@ -100,6 +100,7 @@ def buffers_in(kernel):
     used = {arg for op in kernel.block.everything() if op.block is not kernel.block for arg in op.args}
     mine = {arg for op in kernel.body.everything() for arg in op.args}
     buffers = [op for op in kernel.block.contents() if isinstance(op, loom.GlobalOp) and "binding" in op.data]
+    buffers = [op for op in buffers if not op.args]
     return {op.data["name"]: op.result for op in buffers if op.data["group"] == 0 or op.result in used & mine}
 
 
@@ -113,7 +114,7 @@ def random_inputs(kernel, rng, tame=False):
     inputs = {}
     for name, value in buffers_in(kernel).items():
         held = loom.pointer_type(value).pointee
-        element, count = (held.element, held.count or 8) if isinstance(held, types.Array) else (held, 1)
+        element, count = (held.element, held.count or rng.choice([3, 8, 21])) if isinstance(held, types.Array) else (held, 1)
         raw = random_bytes(element, count, rng, tame)
         # A uniform is bound in whole rows of 16 bytes.
         inputs[name] = np.pad(raw, (0, -raw.size % 16)) if loom.pointer_type(value).space == "uniform" else raw

@@ -16,6 +16,8 @@
 // CHECK-NEXT:   loom.barrier<[workgroup, storage]>
 // CHECK-NEXT:   %first = loom.subgroup<[elect, error]> : bool
 // CHECK-NEXT:   %same = loom.uniform(%old) : u32
+// CHECK-NEXT:   loom.region<begin>
+// CHECK-NEXT:   loom.region<end>
 // CHECK-NEXT:   %called = loom.call<control>(%first, %same) : u32
 // CHECK-NEXT:   loom.store(%p, %called)
 // CHECK-NEXT:   loom.return
@@ -32,6 +34,8 @@ loom.func<name = memory, export = main, workgroup_size = [8, 4, 2]>(%io) {
   loom.barrier<[workgroup, storage]>
   %first = loom.subgroup<[elect, error]> : bool
   %same = loom.uniform(%old) : u32
+  loom.region<begin>
+  loom.region<end>
   %called = loom.call<control>(%first, %same) : u32
   loom.store(%p, %called)
   loom.return

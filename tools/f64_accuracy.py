@@ -78,7 +78,9 @@ def arguments(name: str, points: int, rng: np.random.Generator) -> np.ndarray:
     if name == "pow":
         bases = np.abs(np.concatenate([anywhere, near_one, within(4)]))
         powers = rng.uniform(-745, 710, bases.size) / np.log(np.where(bases == 1, 2, bases))
-        found = [np.append(bases, within(10)), np.append(powers, np.rint(within(60)))]
+        # Exponents below 8 take a shorter way, which errs most for bases near the square root of 2.
+        usual = np.abs(np.concatenate([scales(-125, 125), np.sqrt(2) + within(0.05)]))
+        found = [np.r_[bases, within(10), usual], np.r_[powers, np.rint(within(60)), within(9), 8 - np.abs(within(1))]]
     elif name == "atan2":
         found = [np.concatenate([scales(-1074, 1023.9), scales(-40, 40), within(2), within(2)]) for _ in range(2)]
     elif name in ("sin", "cos", "tan"):

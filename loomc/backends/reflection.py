@@ -15,18 +15,22 @@ def describe_kernel(kernel: loom.FuncOp) -> Json:
     """It needs calls inlined, and the globals as the source declared them."""
     ops = kernel.body.everything()
     written = {loom.root_of(op.args[0]) for op in ops if loom.writes_memory(op)}
-    shared = 0
-    for variable in loom.globals_used(kernel, "workgroup"):
-        held = loom.pointer_type(variable).pointee
-        shared = round_up(shared, held.align) + held.size
     return {
         "name": kernel.exported,
         "workgroup_size": list(kernel.workgroup_size),
-        "workgroup_bytes": shared,
+        "workgroup_bytes": workgroup_bytes(kernel),
         "bindings": [_binding(buffer, buffer in written) for buffer in buffers_of(kernel)],
         "immediates": next((_variable(each) for each in kernel.args if each not in buffers_of(kernel)), None),
         "exact": is_exact(kernel),
     }
+
+
+def workgroup_bytes(kernel: loom.FuncOp) -> int:
+    shared = 0
+    for variable in loom.globals_used(kernel, "workgroup"):
+        held = loom.pointer_type(variable).pointee
+        shared = round_up(shared, held.align) + held.size
+    return shared
 
 
 def is_exact(kernel: loom.FuncOp) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import sys
 from pathlib import Path
 
 from loomc import __version__
@@ -44,6 +45,7 @@ def parser() -> argparse.ArgumentParser:
     add("--unchecked", action="store_true", help="leave out bounds checks")
     add_source_flags(made)
     add("--validate", action="store_true", help="check the output with spirv-val")
+    add("--stats", action="store_true", help="say what each pass did or declined, and how long it took")
     add("--no-cache", action="store_true", help="neither read nor write the cache of builds")
     add("--version", action="version", version=f"loomc {__version__}")
     return made
@@ -80,7 +82,18 @@ def run(arguments: argparse.Namespace) -> int:
             raise CompileError(f"cannot make the folder: {error.strerror}", output) from None
     for path, content in outputs.items():
         write_output(path, content)
+    if arguments.stats:
+        print(_statistics(job), file=sys.stderr)
     return 0
+
+
+def _statistics(job: Job) -> str:
+    """From a compilation of its own, since the output may have come from the cache."""
+    from loomc.driver.statistics import Statistics
+
+    with job.compiling(lambda warning: None) as compilation:
+        statistics = compilation.statistics = Statistics(job.options.machine)
+        return statistics.render(compilation.legalized())
 
 
 def _ir_text(job: Job) -> bytes:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -18,6 +19,11 @@ from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack, paused_collector
 from loomc.frontends.request import Request
 from loomc.passes import checks
+
+if TYPE_CHECKING:
+    from loomc.driver.statistics import Statistics
+
+_T = TypeVar("_T")
 
 
 class Compilation:
@@ -40,6 +46,8 @@ class Compilation:
         self.options = options
         self.report = Report(options.strict)
         self.request = Request(source, self.report, includes, options.defines, options.entry)
+        #: Set this to have each step measured.
+        self.statistics: Statistics | None = None
         self._module: ModuleOp | None = None
         self._optimized = False
         self._interfaces: dict[loom.FuncOp, dict[str, Any]] | None = None
@@ -53,7 +61,7 @@ class Compilation:
     @paused_collector
     def lowered(self) -> ModuleOp:
         if self._module is None:
-            self._module = self._lower(self.request) if self._lower else self._front_end()
+            self._module = self._step("front end", self._front_end)
             self._verify(f"the {self.language} front end")
         return self._module
 
@@ -61,6 +69,8 @@ class Compilation:
         return loom.kernels(self.lowered())
 
     def _front_end(self) -> ModuleOp:
+        if self._lower:
+            return self._lower(self.request)
         if self.language == "wgsl":
             from loomc.frontends import wgsl
 
@@ -106,6 +116,8 @@ class Compilation:
                 for kernel, interface in self._interfaces.items():
                     interface["exact"] = reflection.is_exact(kernel)
             self._run(pipeline.legalize(self.options))
+            for kernel, interface in self._interfaces.items():
+                interface["workgroup_bytes"] = reflection.workgroup_bytes(kernel)
             for kernel, interface in self._interfaces.items() if self.options.f16 == "emulated" else ():
                 interface["workgroup_bytes"] = reflection.describe_kernel(kernel)["workgroup_bytes"]
         return module
@@ -121,10 +133,13 @@ class Compilation:
         return Artifact(code, {"features": features, "entry_points": [self._interfaces[each] for each in kernels]})
 
     def _run(self, passes: Sequence[ModulePass]) -> None:
-        context = Context()
+        context, module = Context(), self.lowered()
         for each in passes:
-            each.apply(context, self.lowered())
+            self._step(each.name, partial(each.apply, context, module))
             self._verify(each.name)
+
+    def _step(self, name: str, work: Callable[[], _T]) -> _T:
+        return self.statistics.measure(name, work, self._module) if self.statistics else work()
 
     def _verify(self, culprit: str) -> None:
         if self.paranoid:

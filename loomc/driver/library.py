@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -42,13 +42,13 @@ class Library:
         self._needed[name] = types_of(args)
         return b.add(loom.CallOp, args, (result,), self._prefix + name).result
 
-    def replace(self, module: ModuleOp, kinds: tuple[type[ArithOp], ...], scalars: Sequence[Scalar]) -> None:
-        """Turn the ops of some kinds on some scalars into a call for each lane, as of `f64_exp`, in the last scalar."""
+    def replace(self, module: ModuleOp, wanted: Callable[[ArithOp], bool], scalars: Sequence[Scalar]) -> None:
+        """Turn the wanted ops on some scalars into a call for each lane, as of `f64_exp`, in the last scalar."""
         wide = scalars[-1]
         for function in loom.functions(module):
             b = Builder(function)
             for op in function.body.everything():
-                if isinstance(op, kinds) and (shape := op.result.type).scalar in scalars:
+                if isinstance(op, ArithOp) and (shape := op.result.type).scalar in scalars and wanted(op):
                     b.before(op)
                     args = [b.convert(each, with_scalar(shape, wide)) for each in op.args]
                     rows = list(zip(*map(b.parts, args), strict=True)) if shape.count else [tuple(args)]
@@ -65,7 +65,7 @@ class Library:
         calls = "".join(f"{name}({''.join(f'{each}(),' for each in given)});" for name, given in self._needed.items())
         kernel = f"@compute @workgroup_size(1) fn root() {{ {calls} }}"
         root = Source("library", f"const FUSES = {str(self._fuses).lower()}; {kernel}")
-        library = wgsl.lower(Request(root, Report(strict=True), [*map(_read, self._files)], {}))
+        library = wgsl.lower(Request(root, Report(strict=True), [*map(_read, self._files)], {}, trusted=True))
         loom.kernels(library)[0].remove()
         for op in loom.top_level(library).everything():
             if isinstance(op, loom.FuncOp):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from time import perf_counter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -13,6 +13,8 @@ from loomc.diagnostics import Span
 from loomc.dialects import loom
 from loomc.passes.support import pressure, remarks
 from loomc.targets import Target
+
+_T = TypeVar("_T")
 
 
 class _Row(NamedTuple):
@@ -28,18 +30,18 @@ class Statistics:
         self._rows: list[_Row] = []
         self._remarks: Counter[tuple[str, int, str, str]] = Counter()
 
-    def measure(self, step: str, work: Callable[[], ModuleOp]) -> ModuleOp:
+    def measure(self, step: str, work: Callable[[], _T], module: ModuleOp | None) -> _T:
+        """`work` changes a module, or if there is none yet, makes it."""
         token, start = remarks.listener.set(lambda span, text: self._note(span, step, text)), perf_counter()
         try:
-            module = work()
+            made = work()
         finally:
             remarks.listener.reset(token)
-        seconds, functions = perf_counter() - start, loom.functions(module)
+        seconds, functions = perf_counter() - start, loom.functions(module or cast(ModuleOp, made))
         ops = sum(len(function.body.everything()) for function in functions)
-        self._rows.append(
-            _Row(step, seconds, ops, max((pressure.Pressure(each).peak for each in functions), default=0))
-        )
-        return module
+        live = max((pressure.Pressure(each).peak for each in functions), default=0)
+        self._rows.append(_Row(step, seconds, ops, live))
+        return made
 
     def _note(self, span: Span | None, step: str, text: str) -> None:
         name, line = (span.source.name, span.source.position(span.start)[0]) if span else ("", 0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Block, Op
+from loomc.dialects.core import Block, Op, Value
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.counters import sources
 from loomc.passes.support.remarks import remark
@@ -41,7 +41,7 @@ class SplitBranchesPass(FunctionPass):
 def _early(block: Block) -> list[Op]:
     """The first loads of a block, after the ops that they need, if something other than its `yield` follows."""
     ops, loads = block.contents(), list[Op]()
-    loaded = set()
+    loaded: set[Value] = set()
     for op in ops:
         if isinstance(op, loom.LoadOp) and loom.pointer_type(op.args[0]).space == "storage":
             if op.args[0] not in loaded and not op.result.type.is_aggregate:

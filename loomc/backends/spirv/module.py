@@ -65,7 +65,7 @@ class ModuleWriter:
         put(self.names, "OpName", target, *text(name))
 
     def decorate(self, target: int, decoration: str, *operands: int) -> None:
-        put(self.decorations, "OpDecorate", target, (numbers.DECORATIONS | {"Aliased": 20})[decoration], *operands)
+        put(self.decorations, "OpDecorate", target, numbers.DECORATIONS[decoration], *operands)
 
     def _declare(self, key: object, instruction: str, before: tuple[int, ...], *after: int) -> int:
         """The id of a declaration. It stands between the operands `before` and `after`."""

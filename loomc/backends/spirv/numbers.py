@@ -41,7 +41,7 @@ GLSL = {
     "UnpackHalf2x16": 62, "FindUMsb": 75, "NMin": 79, "NMax": 80,
 }
 DECORATIONS = {
-    "Block": 2, "ArrayStride": 6, "BuiltIn": 11, "Coherent": 23, "NonWritable": 24, "Binding": 33,
+    "Block": 2, "ArrayStride": 6, "BuiltIn": 11, "Aliased": 20, "Coherent": 23, "NonWritable": 24, "Binding": 33,
     "DescriptorSet": 34, "Offset": 35, "NoContraction": 42,
 }
 BUILTINS = {

@@ -19,5 +19,5 @@ FOLDER = Path(__file__).parent
 def link(module: ModuleOp) -> bool:
     """Turn each such op into calls, add the functions that these need, and say whether there were any."""
     library = Library("f32", sorted(FOLDER.glob("*.wgsl")), exact=False)
-    library.replace(module, arith.BEYOND_GLSL, (F16, F32))
+    library.replace(module, lambda op: isinstance(op, arith.BEYOND_GLSL), (F16, F32))
     return library.link(module)

@@ -20,6 +20,7 @@ fn nan() -> f64 { return from_words(0x7ff80000, 0); }
 fn is_negative(x: f64) -> bool { return high_word(x) >= SIGN; }
 fn is_finite(x: f64) -> bool { return (high_word(x) & EXPONENT) != EXPONENT; }
 fn is_zero(x: f64) -> bool { return ((high_word(x) & ~SIGN) | low_word(x)) == 0; }
+fn is_positive_and_finite(x: f64) -> bool { return high_word(x) < EXPONENT && !is_zero(x); }
 fn is_nan(x: f64) -> bool { return ((high_word(x) & ~SIGN) | u32(low_word(x) != 0)) > EXPONENT; }
 
 // The e for which 2^e <= |x| < 2^(e + 1). It is -1023 for zeros and subnormals, and 1024 past the finite.
@@ -32,6 +33,16 @@ fn power_of_two(k: i32) -> f64 { return from_words(u32(k + 1023) << 20, 0); }
 
 // x * 2^k, for k of up to twice that range. If x is near 1, only the second product rounds.
 fn scaled(x: f64, k: i32) -> f64 { return x * power_of_two(k >> 1) * power_of_two(k - (k >> 1)); }
+
+// The first 21 bits of a positive, normal f32. Moving bits is quicker than converting.
+fn widened(x: f32) -> f64 { return from_words((bitcast<u32>(x) >> 3) + 0x38000000, 0); }
+
+// 1 / x to about the last bit, for x near 1. A division spends as much again on rounding and on range.
+fn rough_reciprocal(x: f64) -> f64 {
+  let guess = widened(1 / bitcast<f32>((high_word(x) - 0x38000000) << 3));
+  let e = fma(-x, guess, 1);
+  return fma(fma(e, e, e), guess, guess);
+}
 
 struct Whole { value: f64, low_bits: i32 }
 

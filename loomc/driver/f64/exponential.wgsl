@@ -23,14 +23,16 @@ fn exp_of_huge(x: f64) -> f64 {
   return select(select(infinity(), 0, is_negative(x)), x, is_nan(x));
 }
 
+// x * 2^k, if both that and x are normal, as e^x is below 708.
+fn scaled_normally(x: f64, k: i32) -> f64 { return from_words(high_word(x) + (u32(k) << 20), low_word(x)); }
+
 fn f64_exp(x: f64) -> f64 {
   let k = nearest_product(x, LOG2_E.x);
   let leading = fma(k.value, -LN2_0, x);
   let r = fma(k.value, -LN2_1, leading);
   let head = ordered_sum(1, leading);
   let near_one = head.x + fma(r * r, exp_rest(r), fma(k.value, -LN2_1, head.y));
-  // Below 708 the result is normal, so k goes straight into its exponent.
-  var result = from_words(high_word(near_one) + (u32(k.low_bits) << 20), low_word(near_one));
+  var result = scaled_normally(near_one, k.low_bits);
   if (high_word(x) & ~SIGN) >= 0x40862000 {
     result = select(scaled(near_one, k.low_bits), exp_of_huge(x), exponent(x) >= 10);
   }
@@ -59,19 +61,17 @@ fn split(x: f64) -> Split {
   return Split(from_words(high_word(normal) - (u32(steps) << 20), low_word(normal)), f64(k + steps));
 }
 
-fn has_plain_logarithm(x: f64) -> bool { return high_word(x) < EXPONENT && !is_zero(x); }
-
 // The logarithm of a zero, a negative number, an infinity or NaN.
 fn special_logarithm(x: f64) -> f64 {
   return select(select(x, nan(), is_negative(x)), negated_if(infinity(), true), is_zero(x));
 }
 
 fn f64_log(x: f64) -> f64 {
-  if !has_plain_logarithm(x) { return special_logarithm(x); }
+  if !is_positive_and_finite(x) { return special_logarithm(x); }
   let parts = split(x);
   // log(1 + f) = 2 atanh s = f - f^2 / 2 + s (f^2 / 2 + s^2 rest), in which f is exact and s only corrects.
   let f = parts.m - 1;
-  let s = f / (parts.m + 1);
+  let s = f * rough_reciprocal(parts.m + 1);
   let half_square = 0.5 * f * f;
   let correction = fma(s, fma(s * s, log_rest(s * s), half_square), parts.k * LN2_1) - half_square;
   let head = ordered_sum(parts.k * LN2_0, f);
@@ -96,13 +96,42 @@ fn precise_log(x: f64) -> Pair {
 fn log_of_pair(x: Pair) -> f64 { return add(precise_log(x.x), Pair(x.y / x.x, 0)).x; }
 
 fn f64_log2(x: f64) -> f64 {
-  if !has_plain_logarithm(x) { return special_logarithm(x); }
+  if !is_positive_and_finite(x) { return special_logarithm(x); }
   let parts = split(x);
   return add(Pair(parts.k, 0), multiply(log_near_one(parts.m), LOG2_E)).x;
 }
 
-// The special cases are those of C.
+// log x to 2^-59, for a positive, finite x. The second part may be as large as 0.004.
+fn quick_log(x: f64) -> Pair {
+  let parts = split(x);
+  let f = parts.m - 1;
+  let reciprocal = rough_reciprocal(parts.m + 1);
+  let s = f * reciprocal;
+  // What s lacks of f / (2 + f), doubled.
+  let p = product(s, f);
+  let lack = ((fma(s, -2, f) - p.x) - p.y) * (2 * reciprocal);
+  let square = s * s;
+  let rest = fma(square, fma(s, log_rest(square), lack), fma(parts.k, LN2_1, lack));
+  let head = ordered_sum(parts.k * LN2_0, 2 * s);
+  return Pair(head.x, head.y + rest);
+}
+
+// A small exponent magnifies the logarithm's error little, so a third of the work does.
 fn f64_pow(x: f64, y: f64) -> f64 {
+  if exponent(y) >= 3 || high_word(x) - ((1023u - 120) << 20) >= 240u << 20 { return any_power(x, y); }
+  let logarithm = quick_log(x);
+  let power = product(logarithm.x, y);
+  let lesser = fma(logarithm.y, y, power.y);
+  let k = nearest_product(power.x + lesser, LOG2_E.x);
+  let leading = fma(k.value, -LN2_0, power.x);
+  let trailing = fma(k.value, -LN2_1, lesser);
+  let r = leading + trailing;
+  let head = ordered_sum(1, leading);
+  return scaled_normally(head.x + fma(r * r, exp_rest(r), head.y + trailing), k.low_bits);
+}
+
+// The special cases are those of C.
+fn any_power(x: f64, y: f64) -> f64 {
   let base = negated_if(x, is_negative(x));
   let is_unit = high_word(base) == 0x3ff00000 && low_word(base) == 0;
   if is_zero(y) || (is_unit && !is_negative(x)) { return 1; }
@@ -110,12 +139,12 @@ fn f64_pow(x: f64, y: f64) -> f64 {
   let whole = exponent(y) >= 52 || (exponent(y) >= 0 && trunc(y) == y);
   let odd = whole && exponent(y) < 53 && trunc(0.5 * y) != 0.5 * y;
   var magnitude: f64 = 1;
-  if has_plain_logarithm(base) && is_negative(x) && !whole {
+  if is_positive_and_finite(base) && is_negative(x) && !whole {
     return nan();
   } else if !is_unit {
     // Unless the result turns out to be in range, all that matters is whether it grows.
     magnitude = select(infinity(), 0, (exponent(base) < 0) != is_negative(y));
-    if has_plain_logarithm(base) && exponent(y) < 64 {
+    if is_positive_and_finite(base) && exponent(y) < 64 {
       let power = multiply(precise_log(base), Pair(y, 0));
       if exponent(power.x) < 10 { magnitude = rounded(exp_of_pair(power)); }
     }
@@ -140,7 +169,7 @@ fn f64_expm1(x: f64) -> f64 {
 
 fn f64_log1p(x: f64) -> f64 {
   if exponent(x) < -54 { return x; }
-  if !has_plain_logarithm(1 + x) { return special_logarithm(1 + x); }
+  if !is_positive_and_finite(1 + x) { return special_logarithm(1 + x); }
   return log_of_pair(sum(1, x));
 }
 

@@ -1,0 +1,39 @@
+// Square roots for targets whose fma rounds once, in half the operations that NVIDIA's driver takes.
+//
+// Before its last rounding, each result is within 2^-100 of the exact one. So it is IEEE's result, but where
+// the exact one lies that close to a tie.
+
+// The root of x and that root's reciprocal, each over the power of two that `shift` adds to a high word.
+struct Root { value: f64, reciprocal: f64, shift: u32 }
+
+// For a positive, finite x.
+fn root_parts(x: f64) -> Root {
+  let subnormal = high_word(x) < 0x00100000;
+  let normal = select(x, x * 0x1p54, subnormal);
+  // x = m * 4^k, with m from 1/2 to 2.
+  let kept = high_word(normal) & 0x1fffff;
+  let m = from_words(kept + 0x3fe00000, low_word(normal));
+  let guess = widened(inverseSqrt(bitcast<f32>((kept << 3) + 0x3f000000)));
+  // Halley's step takes 19 bits to 56.
+  let e = fma(m, -(guess * guess), 1);
+  let y = fma(fma(e, 0.375, 0.5), guess * e, guess);
+  let rough = m * y;
+  let root = fma(fma(rough, -rough, m), from_words(high_word(y) - 0x100000, low_word(y)), rough);
+  let shift = ((high_word(normal) >> 1) & 0x3ff00000) - select(511u << 20, 538u << 20, subnormal);
+  return Root(root, fma(fma(-root, y, 1), y, y), shift);
+}
+
+fn f64_sqrt(x: f64) -> f64 {
+  let root = root_parts(x);
+  let plain = from_words(high_word(root.value) + root.shift, low_word(root.value));
+  let special = from_words(select(high_word(x), 0x7ff80000, is_negative(x) && !is_zero(x)), low_word(x));
+  return select(special, plain, is_positive_and_finite(x));
+}
+
+// 1 / sqrt(x), with both roundings.
+fn f64_rsqrt(x: f64) -> f64 {
+  let root = root_parts(x);
+  let plain = from_words(high_word(root.reciprocal) - root.shift, low_word(root.reciprocal));
+  let swaps = is_zero(x) || (high_word(x) == EXPONENT && low_word(x) == 0);
+  return select(from_words(select(0x7ff80000, high_word(x) ^ EXPONENT, swaps), 0), plain, is_positive_and_finite(x));
+}

@@ -37,7 +37,9 @@ class Target:
 
 
 GENERIC = Target("generic", 128, 65536, Latencies(4, 16, 20, 30, 400))
-_VOLTA = Target("volta", 255, 65536, Latencies(4, 8, 18, 19, 400), fuses=True, dot4=True)
+#: The driver does these itself.
+_NVIDIA_OFF = frozenset(["reduce-strength", "sink"])
+_VOLTA = Target("volta", 255, 65536, Latencies(4, 8, 18, 19, 400), fuses=True, dot4=True, off=_NVIDIA_OFF)
 
 TARGETS = {
     each.name: each
@@ -48,7 +50,7 @@ TARGETS = {
         replace(_VOLTA, name="ampere", latencies=Latencies(4, 48, 18, 23, 470)),
         replace(_VOLTA, name="ada", latencies=Latencies(4, 48, 18, 30, 540)),
         replace(_VOLTA, name="hopper", latencies=Latencies(4, 8, 18, 29, 480)),
-        replace(_VOLTA, name="nvk", fuses=False),
+        replace(_VOLTA, name="nvk", fuses=False, off=frozenset()),
         Target("rdna", 256, 131072, Latencies(5, 22, 10, 40, 500), dot4=True),
         # naga refuses two variables with one binding, and wants access modes as the source declares them.
         replace(GENERIC, name="wgpu", off=frozenset(["merge-checks", "vectorize", "mark-read-only"])),

@@ -43,12 +43,50 @@ def fused(text, *arrays, **options):
     execute(kernel, buffers, (arrays[-1].size // 256 + 1, 1, 1), Report())
 
 
-@pytest.mark.parametrize("name", ["exp", "sin", "cos", "tan", "log2", "erfc"])
+@pytest.mark.parametrize("name", ["exp", "sin", "cos", "tan", "log", "log2", "erfc"])
 def test_a_target_that_fuses_keeps_the_bounds(name):
     args = arguments(name, 600, np.random.default_rng(1))
     results = args[0].copy()
     fused(f"kernel fn k(mut y: [f64])\n y[global_id().x] = {name}(y[global_id().x])\nend", results)
     assert args[:, errors(name, args, results) > BOUNDS[name]].T.tolist() == []
+
+
+def test_pow_keeps_its_bound_on_a_target_that_fuses():
+    args = arguments("pow", 600, np.random.default_rng(1))
+    x, y = args.copy()
+    fused("kernel fn k(y: [f64], mut x: [f64])\n let i = global_id().x\n x[i] = pow(x[i], y[i])\nend", y, x)
+    assert args[:, errors("pow", args, x) > BOUNDS["pow"]].T.tolist() == []
+
+
+def test_powers_that_a_double_holds_are_exact(vulkan):
+    bases, powers = np.mgrid[1:90, 0:8].reshape(2, -1)
+    assert evaluate("pow", np.array([bases, powers], float), vulkan).tolist() == (bases**powers).tolist()
+    assert evaluate("pow", np.array([bases**2, bases * 0 + 0.5]), vulkan).tolist() == bases.tolist()
+
+
+ROOTS = (
+    "kernel fn k(mut x: [f64], mut y: [f64])\n let i = global_id().x\n y[i] = 1 / sqrt(x[i])\n x[i] = sqrt(x[i])\nend"
+)
+
+
+@pytest.mark.parametrize("where", ["emulated", "device"])
+def test_roots_on_a_target_that_fuses_are_numpys(where, vulkan):
+    rng = np.random.default_rng(2)
+    x = np.r_[arguments("log", 3000, rng)[0], np.arange(99.0) ** 2, rng.uniform(0, 4, 3000)]
+    if where == "device" and flushes_subnormals(vulkan):
+        x = x[~(np.abs(x) < 2.0**-1022)]
+    with np.errstate(all="ignore"):
+        root, reciprocal = np.sqrt(x), 1 / np.sqrt(x)
+    y = x.copy()
+    if where == "emulated":
+        fused(ROOTS, x, y)
+    else:
+        loomc.compile(ROOTS, lang="flow")["k"](x, y, threads=x.size, device=vulkan)
+    assert list(map(repr, x)) == list(map(repr, root))
+    # A root just below a power of two has a reciprocal that is all but a tie.
+    ties = np.frexp(root)[0] == 1 - 2**-53
+    assert list(map(repr, y[~ties])) == list(map(repr, reciprocal[~ties]))
+    np.testing.assert_allclose(y[ties], reciprocal[ties], rtol=2**-52)
 
 
 @pytest.mark.parametrize("fp", ["strict", "contract", "fast"])

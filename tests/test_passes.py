@@ -114,7 +114,9 @@ def random_inputs(kernel, rng, tame=False):
     inputs = {}
     for name, value in buffers_in(kernel).items():
         held = loom.pointer_type(value).pointee
-        element, count = (held.element, held.count or rng.choice([3, 8, 21])) if isinstance(held, types.Array) else (held, 1)
+        element, count = (
+            (held.element, held.count or rng.choice([3, 8, 21])) if isinstance(held, types.Array) else (held, 1)
+        )
         raw = random_bytes(element, count, rng, tame)
         # A uniform is bound in whole rows of 16 bytes.
         inputs[name] = np.pad(raw, (0, -raw.size % 16)) if loom.pointer_type(value).space == "uniform" else raw

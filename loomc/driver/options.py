@@ -14,17 +14,22 @@ FP_MODES = ("strict", "contract", "fast")
 F64_MODES = ("native", "df64")
 LANGUAGES = ("wgsl", "flow", "mlir")
 #: The passes that only make code faster.
-OPTIONAL_PASSES: tuple[str, ...] = (
+OPTIONAL_PASSES = (
     "hoist-parameters",
     "unroll",
     "narrow",
     "fuse-fma",
     "licm",
-    "partial-unroll",
     "reduce-strength",
+    "partial-unroll",
     "prefetch",
+    "split-branches",
+    "merge-checks",
+    "spread-banks",
+    "vectorize",
+    "schedule",
+    "sink",
 )
-OPTIONAL_PASSES += ("split-branches", "merge-checks", "spread-banks", "vectorize", "schedule", "sink", "mark-read-only")
 #: The options that the JIT and the benchmarks set, through a `Job`. Users cannot.
 PRIVATE = ("f16", "lacking", "distinct", "disable")
 

@@ -11,12 +11,11 @@ from loomc.passes.support.aliases import Aliases
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Numberer
 from loomc.passes.support.lengths import Lengths
-from loomc.passes.support.neighbours import Group, groups_in, indices_at_anchor
+from loomc.passes.support.neighbours import Group, groups_in, indices_at_anchor, vectors_in
 from loomc.passes.support.ranges import Ranges
 from loomc.passes.support.regions import can_nest
 from loomc.passes.support.remarks import remark
 from loomc.passes.support.sums import offset_by, signed
-from loomc.passes.vectorize import vectors_in
 
 
 @dataclass(frozen=True)
@@ -24,12 +23,11 @@ class MergeChecksPass(FunctionPass):
     """Gathers loads, or stores, at constant distances from each other under one test that all are in bounds. The
     other side of that branch repeats them, for `check-bounds` to guard one by one.
 
-    A branch costs more than a few predicates, so it takes `fewest` accesses, or fewer that make a vector.
-    It needs calls inlined. Results do not change.
+    A branch costs more than the predicates that it replaces, so this is done only where `vectorize` will then join
+    the accesses. It needs calls inlined. Results do not change.
     """
 
     name = "merge-checks"
-    fewest: int = 4
 
     def run(self, function: loom.FuncOp) -> None:
         ops = function.body.everything()
@@ -38,8 +36,8 @@ class MergeChecksPass(FunctionPass):
         groups = [
             group
             for block in blocks
-            for group in groups_in(block, aliases, ("storage", "workgroup"))
-            if (len(group.members) >= self.fewest or vectors_in(group, aliases)) and can_nest(group.anchor, 2)
+            for group in groups_in(block, aliases)
+            if vectors_in(group, aliases) and can_nest(group.anchor, 2)
         ]
         if not groups:
             return

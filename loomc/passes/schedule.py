@@ -19,8 +19,6 @@ _SPECIAL = (arith.Div, arith.Rem, arith.Sqrt, arith.Rsqrt, *arith.TRANSCENDENTAL
 _FREE = (loom.ExtractOp, loom.ConstructOp, loom.AccessOp, loom.UniformOp, arith.Bitcast)
 #: More registers mean fewer invocations at a time, in these steps. A driver needs a few beside the kernel's own.
 _STEPS, _RESERVED = (32, 64, 128, 256), 8
-#: A new order must save this share of the cycles, or the source's stays.
-_LEAST_GAIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,27 +27,28 @@ class SchedulePass(TunedPass):
     of latencies behind it, and falls back on the source's order while registers are short. Short means past the
     step of occupancy that the kernel is on already, or within a `region`, past the target's budget.
 
-    Drivers order arithmetic well, so without `everywhere` it takes only regions and code that loads from buffers.
-    With `regions_only` it takes regions alone. It needs calls inlined. Results do not change.
+    Drivers order arithmetic well, so outside a region the order changes only to overlap loads from buffers, and with
+    `regions_only`, not at all. It needs calls inlined. Results do not change.
     """
 
     name = "schedule"
-    everywhere: bool = False
     regions_only: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
         ops = function.body.everything()
-        stretches, within = [], False
+        stretches, within = [], 0
         for stretch, marker in _stretches(function.body):
-            if len(stretch) > 2 and (within or (not self.regions_only and (self.everywhere or _loads(stretch) > 1))):
+            if len(stretch) > 2 and (within or (not self.regions_only and _loads(stretch) > 1)):
                 stretches.append((stretch, within))
-            within = marker.data == "begin" if isinstance(marker, loom.RegionOp) else within
+            if isinstance(marker, loom.RegionOp):
+                within += 1 if marker.data == "begin" else -1
         if stretches:
             live, aliases = pressure.Pressure(function), Aliases(function, ops)
             most = pressure.budget(function, self.machine) - _RESERVED
             step = next((each - _RESERVED for each in _STEPS if each - _RESERVED >= live.peak), most)
             for stretch, asked in stretches:
-                _Graph(stretch, aliases, live, self.machine.latencies).reorder(most if asked else min(step, most))
+                graph = _Graph(stretch, aliases, live, latencies := self.machine.latencies)
+                graph.reorder(*((most, 1) if asked else (min(step, most), latencies.memory // 2)))
         for op in ops:
             if isinstance(op, loom.RegionOp):
                 op.remove()
@@ -139,10 +138,13 @@ class _Graph:
             if each != later:
                 self.waiting[each].setdefault(later, 0)
 
-    def reorder(self, registers: int) -> None:
-        order = self._listed(registers)
-        (old, was), (new, peak) = self._cost(list(range(len(self.ops)))), self._cost(order)
-        if new > old * (1 - _LEAST_GAIN):
+    def reorder(self, registers: int, least_gain: int) -> None:
+        """The source's order stays, unless another saves this many cycles."""
+        old, was = self._cost(list(range(len(self.ops))))
+        if old < 3 * least_gain:
+            return
+        new, peak = self._cost(order := self._listed(registers))
+        if old - new < least_gain:
             return
         if peak > max(was, registers + _RESERVED // 2):
             remark(self.ops[0], f"kept the order: a faster one needs {peak} registers")

@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Op, Value
-from loomc.dialects.types import U32, Scalar, Sequential, Type, array, scalar_of, vector, with_scalar
+from loomc.dialects.types import U32, Sequential, Type, array, vector, with_scalar
 from loomc.passes.support.aliases import Aliases
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Numberer
-from loomc.passes.support.neighbours import Group, groups_in, indices_at_anchor
+from loomc.passes.support.neighbours import Group, common_scalar, groups_in, held_by, indices_at_anchor, vectors_in
 from loomc.passes.support.remarks import remark
 from loomc.passes.support.sums import offset_by, signed
-
-_WIDTHS = (16, 8, 4)
 
 
 @dataclass(frozen=True)
@@ -35,46 +33,13 @@ class VectorizePass(FunctionPass):
         aliases, b = Aliases(function, ops), Numberer(function)
         replaced: list[tuple[Op, list[Value]]] = []
         for block in [function.body, *(block for op in ops for block in op.blocks)]:
-            for group in groups_in(block, aliases, ("storage",)):
+            for group in groups_in(block, aliases):
                 if found := vectors_in(group, aliases):
                     replaced += _join(b, group, found, aliases)
                 else:
                     remark(group.anchor, f"{len(group.members)} accesses stay apart: no aligned run is provable")
         for old, new in replaced:
             old.replace_with(*new)
-
-
-def _held(member: Op) -> Type:
-    return loom.pointer_type(member.args[0]).pointee
-
-
-def vectors_in(group: Group, aliases: Aliases) -> list[list[Op]]:
-    """Each run of a group's members that makes one vector, in the order of their addresses."""
-    first = aliases.address(group.members[0].args[0])
-    if loom.pointer_type(first.root).space != "storage":
-        return []
-    aligned = 1 << aliases.sums.zeros(first.offset._replace(constant=0))
-    at = {aliases.address(member.args[0]).offset.constant: member for member in group.members}
-    found, taken = [], -math.inf
-    for start in sorted(at):
-        for width in _WIDTHS if start >= taken else ():
-            run, end = [], start
-            while end < start + width and end in at:
-                run.append(at[end])
-                end += _held(at[end]).size
-            sizes = {scalar_of(_held(each)).size for each in run}
-            fits = end == start + width and len(run) > 1 and len(sizes) == 1 and width <= 4 * min(sizes)
-            if fits and width <= aligned and start % width == 0 and _scalar(run):
-                found.append(run)
-                taken = end
-                break
-    return found
-
-
-def _scalar(run: list[Op]) -> Scalar | None:
-    """Of the vector. Words of several types travel as u32."""
-    scalars = {scalar_of(_held(each)) for each in run}
-    return scalars.pop() if len(scalars) == 1 else U32 if scalars.pop().size == 4 else None
 
 
 def _view(buffer: Value, element: Type) -> Value:
@@ -112,7 +77,7 @@ def _join(b: Numberer, group: Group, runs: list[list[Op]], aliases: Aliases) -> 
     #: The first position and byte offset of each width. Drivers fold constant distances from it into the address.
     firsts: dict[int, tuple[Value, int]] = {}
     for run in runs:
-        scalar, width = _scalar(run), sum(_held(each).size for each in run)
+        scalar, width = common_scalar(run), sum(held_by(each).size for each in run)
         assert scalar is not None
         shape, address = vector(scalar, width // scalar.size), aliases.address(run[0].args[0])
         if width not in firsts:
@@ -121,13 +86,13 @@ def _join(b: Numberer, group: Group, runs: list[list[Op]], aliases: Aliases) -> 
         index = offset_by(b, position, signed(address.offset.constant - offset) // width)
         pointer = b.access(_view(address.root, shape), index)
         if isinstance(run[0], loom.StoreOp):
-            values = [b.op(arith.Bitcast, each.args[1], to=with_scalar(_held(each), scalar)) for each in run]
+            values = [b.op(arith.Bitcast, each.args[1], to=with_scalar(held_by(each), scalar)) for each in run]
             b.store(pointer, b.construct(shape, [x for v in values for x in (b.parts(v) if v.type.count else [v])]))
             replaced += [(each, []) for each in run]
             continue
         lanes = iter(b.parts(b.load(pointer)))
         for each in run:
-            held = _held(each)
+            held = held_by(each)
             parts = [next(lanes) for _ in range(held.count or 1)]
             value = b.construct(with_scalar(held, scalar), parts) if held.count else parts[0]
             replaced.append((each, [b.op(arith.Bitcast, value, to=held)]))

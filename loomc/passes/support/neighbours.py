@@ -1,11 +1,13 @@
-"""Finds the loads, and the stores, of a block that lie at constant distances from each other and can run together."""
+"""Finds a block's loads, and stores, of a buffer that lie at constant distances from each other and can run together."""
 
 from __future__ import annotations
+
+import math
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import Sequential
+from loomc.dialects.types import U32, Scalar, Sequential, Type, scalar_of
 from loomc.passes.support.aliases import Aliases, Area
 from loomc.passes.support.sums import Terms, offset_by, signed
 
@@ -15,6 +17,8 @@ _MOST_BYTES = 256
 _WIDEST_GAP = 48
 #: Offsets within a group are far too small to wrap an index that is in bounds.
 _FARTHEST = 1 << 28
+#: Of vectors, in bytes.
+_WIDTHS = (16, 8, 4)
 
 
 class Group:
@@ -32,7 +36,7 @@ class Group:
         return self.members[0 if isinstance(self.members[0], loom.LoadOp) else -1]
 
 
-def groups_in(block: Block, aliases: Aliases, spaces: tuple[str, ...]) -> list[Group]:
+def groups_in(block: Block, aliases: Aliases) -> list[Group]:
     """Those with several members. A group's accesses may move to its anchor whether or not other groups' do."""
     found: list[Group] = []
     active: dict[object, Group] = {}
@@ -53,7 +57,7 @@ def groups_in(block: Block, aliases: Aliases, spaces: tuple[str, ...]) -> list[G
                 group.passed += [pointer] * writes
             elif any(aliases.may_meet(pointer, each.args[0]) for each in group.members):
                 del active[key]
-        if held.space not in spaces or held.pointee.is_aggregate:
+        if held.space != "storage" or held.pointee.is_aggregate:
             continue
         key = type(op), loom.root_of(pointer), _shape(pointer, aliases)
         own = active.get(key)
@@ -114,3 +118,34 @@ def indices_at_anchor(b: Builder, group: Group, member: Op, aliases: Aliases) ->
         else:
             found.append(total.build(b))
     return found
+
+
+def held_by(member: Op) -> Type:
+    return loom.pointer_type(member.args[0]).pointee
+
+
+def vectors_in(group: Group, aliases: Aliases) -> list[list[Op]]:
+    """Each run of a group's members that makes one vector, in the order of their addresses."""
+    first = aliases.address(group.members[0].args[0])
+    aligned = 1 << aliases.sums.zeros(first.offset._replace(constant=0))
+    at = {aliases.address(member.args[0]).offset.constant: member for member in group.members}
+    found, taken = [], -math.inf
+    for start in sorted(at):
+        for width in _WIDTHS if start >= taken else ():
+            run, end = [], start
+            while end < start + width and end in at:
+                run.append(at[end])
+                end += held_by(at[end]).size
+            sizes = {scalar_of(held_by(each)).size for each in run}
+            fits = end == start + width and len(run) > 1 and len(sizes) == 1 and width <= 4 * min(sizes)
+            if fits and width <= aligned and start % width == 0 and common_scalar(run):
+                found.append(run)
+                taken = end
+                break
+    return found
+
+
+def common_scalar(run: list[Op]) -> Scalar | None:
+    """Of the vector. Words of several types travel as u32."""
+    scalars = {scalar_of(held_by(each)) for each in run}
+    return scalars.pop() if len(scalars) == 1 else U32 if scalars.pop().size == 4 else None

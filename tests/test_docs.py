@@ -23,7 +23,7 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("kind", ["vulkan", "wgpu", "reference"])
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/python.md", "docs/precision.md"])
 def test_python_blocks_run_as_one_script(request, page, kind, tmp_path):
     request.getfixturevalue(kind)
     script = tmp_path / "script.py"

@@ -1,0 +1,1 @@
+"""Sessions: many threads share one backend through one dispatcher."""

@@ -32,7 +32,8 @@ def prepare(kernels: Sequence[Kernel], options: argparse.Namespace) -> dict[str,
 
     def one(kernel: Kernel) -> tuple[Problem, Entries]:
         problem, entries = kernel.prepare(options.small), dict[str, Future[bytes] | None]()
-        wgsl, asked = kernel.source("wgsl"), Options(defines=problem.defines, target=options.target)
+        # As a launch from Python compiles it, once it sees that no buffer is bound twice.
+        wgsl, asked = kernel.source("wgsl"), Options(defines=problem.defines, target=options.target, distinct=True)
         contested = kernel.name in KERNELS
         for peer in options.peers if contested else ["loomc"]:
             if peer in SELF_CONTAINED or peer in kernel.unable:

@@ -110,13 +110,11 @@ def run(kernel, inputs):
     return memory, [each.message for each in report.warnings]
 
 
-def random_inputs(kernel, rng, tame=False):
+def random_inputs(kernel, rng, tame=False, length=8):
     inputs = {}
     for name, value in buffers_in(kernel).items():
         held = loom.pointer_type(value).pointee
-        element, count = (
-            (held.element, held.count or rng.choice([3, 8, 21])) if isinstance(held, types.Array) else (held, 1)
-        )
+        element, count = (held.element, held.count or length) if isinstance(held, types.Array) else (held, 1)
         raw = random_bytes(element, count, rng, tame)
         # A uniform is bound in whole rows of 16 bytes.
         inputs[name] = np.pad(raw, (0, -raw.size % 16)) if loom.pointer_type(value).space == "uniform" else raw
@@ -125,8 +123,8 @@ def random_inputs(kernel, rng, tame=False):
 
 @pytest.mark.parametrize("name", passes.NAMES)
 def test_every_pass_has_a_lit_file_that_it_changes(name):
-    assert re.search(rf"RUN: loomc-opt -p {name}\b.* filecheck", lit_file(name).read_text())
-    assert print_module(transformed(name, name)) != print_module(transformed(name))
+    spec = re.search(rf"RUN: loomc-opt -p ({name}\b\S*) .* filecheck", lit_file(name).read_text())[1]
+    assert print_module(transformed(name, spec)) != print_module(transformed(name))
 
 
 @pytest.mark.parametrize(("name", "spec"), list(lit_runs()))
@@ -135,8 +133,8 @@ def test_results_agree_before_and_after(name, spec):
     tame, rng, wrote = name == "fuse-fma" or "fast" in spec, np.random.default_rng(1), False
     assert before.keys() == after.keys()
     for symbol, kernel in before.items():
-        for _ in range(6):
-            inputs = random_inputs(kernel, rng, tame)
+        for length in (8, 8, 8, 8, 2, 22, 46):
+            inputs = random_inputs(kernel, rng, tame, length)
             (expected, _), (found, _) = run(kernel, inputs), run(after[symbol], inputs)
             for buffer, raw in expected.items():
                 np.testing.assert_array_equal(found[buffer], raw, f"{buffer} in {symbol}")

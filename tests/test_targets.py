@@ -9,6 +9,9 @@ import pytest
 import loomc
 from loomc import targets
 from loomc.cli.main import main
+from loomc.diagnostics import Source
+from loomc.driver.compiler import Compilation
+from loomc.driver.options import Options
 from loomc.jit import devices
 from loomc.runtime.device import Chip
 
@@ -33,7 +36,8 @@ def loaded(vulkan, monkeypatch):
 
 
 def binary(entry, target):
-    return loomc.compile(SOURCE, entry=entry, target=target).spirv
+    options = Options(entry=entry, target=target, distinct=True)
+    return Compilation(Source("k.wgsl", SOURCE), "wgsl", options).artifact().spirv
 
 
 @pytest.mark.parametrize(
@@ -62,7 +66,8 @@ def binary(entry, target):
     ],
 )
 def test_a_device_has_its_target(chip, name):
-    assert targets.for_device(SimpleNamespace(chip=chip)) == name
+    assert targets.for_device(SimpleNamespace(kind="vulkan", chip=chip)) == name
+    assert targets.for_device(SimpleNamespace(kind="wgpu", chip=chip)) == "wgpu"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Keeps builds, and the results of tuning, on disk. Entries are whole files with a checksum, so processes need no lock."""
+"""Keeps builds and tunings on disk. Entries are whole files with a checksum, so processes need no lock."""
 
 from __future__ import annotations
 

@@ -90,7 +90,7 @@ def legalize(options: Options) -> list[ModulePass]:
     """Tunes the code for the target, and makes hardware give the results that the IR defines."""
     target, checked, tunes = options.machine.name, not options.unchecked, options.opt == 2
     passes: list[ModulePass] = [AssumeDistinctPass()] if options.distinct else []
-    passes += [BuildSsaPass(lanes=True), ZeroWorkgroupPass()]
+    passes += [BuildSsaPass(lanes=True), ZeroWorkgroupPass(), MarkReadOnlyPass()]
     if tunes:
         # Until bounds are checked, an access is one op that can safely run early.
         passes += [LicmPass(target, checked), ReduceStrengthPass(target), PartialUnrollPass(target, checked=checked)]
@@ -102,4 +102,4 @@ def legalize(options: Options) -> list[ModulePass]:
     passes += [CsePass(), DcePass()] * bool(options.opt)
     # Where the scheduler is off, it still takes the regions that ask for it.
     schedule = SchedulePass(target, regions_only=not tunes or SchedulePass.name in options.machine.off)
-    return [*_chosen(passes, options), schedule, *_chosen([*[SinkPass(target)] * tunes, MarkReadOnlyPass()], options)]
+    return [*_chosen(passes, options), schedule, *_chosen([SinkPass(target)] if tunes else [], options)]

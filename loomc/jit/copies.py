@@ -45,6 +45,8 @@ def copy(device: Device, source: Buffer, target: Buffer) -> None:
     if backend.kind == "vulkan" and backend.is_gpu and KERNEL_BYTES <= nbytes <= backend.limits.storage_bytes:
         groups = -(-nbytes // _GROUP_BYTES)
         rows = -(-groups // _ROW_GROUPS)
-        backend.dispatch(_kernel()._pipeline(device), [source, target], b"", (-(-groups // rows), rows, 1))
+        backend.dispatch(
+            _kernel()._pipeline(device, distinct=True), [source, target], b"", (-(-groups // rows), rows, 1)
+        )
         done = nbytes - nbytes % 16
     backend.copy(source, done, target, done, nbytes - done)

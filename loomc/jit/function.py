@@ -143,7 +143,7 @@ class Function:
 
         def work() -> Module:
             module = self.compile(**variant)
-            module[self._definition.tree.name]._pipeline(devices.device(device))
+            module[self._definition.tree.name]._pipeline(devices.device(device), distinct=True)
             return module
 
         return _background().submit(work)

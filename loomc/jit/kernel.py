@@ -164,7 +164,8 @@ class Kernel:
                 staged.append(copy)
             except Mismatch as problem:
                 raise self._error(parameter.name, problem) from None
-        pipeline, backend = self._pipeline(device), device._backend
+        changed = [each for each, parameter in zip(staged, self._buffers, strict=True) if parameter.binding.written]
+        pipeline, backend = self._pipeline(device, all(staged.count(each) == 1 for each in changed)), device._backend
         buffers = [
             each._buffer if isinstance(each, DeviceArray) else each.upload(backend, parameter.binding.uniform)
             for parameter, each in zip(self._buffers, staged, strict=True)
@@ -175,7 +176,7 @@ class Kernel:
         """The same kernel, compiled without some of the optional passes."""
         if passes and passes not in self._variants:
             assert self._origin is not None
-            origin = self._origin._replace(disable=passes)
+            origin = self._origin._replace(disable=passes, distinct=True)
             self._variants[passes] = Kernel(self._name, origin.artifact(device._backend), origin)
         return self._variants[passes] if passes else self
 
@@ -203,12 +204,17 @@ class Kernel:
                     "it needs a multiple of 4 bytes, and at least 4",
                 )
 
-    def _pipeline(self, device: Device) -> Pipeline:
-        if device not in self._pipelines:
-            backend = device._backend
-            origin = self._origin
-            self._pipelines[device] = origin.load(backend) if origin else backend.load(self._code, self._signature)
-        return self._pipelines[device]
+    def _pipeline(self, device: Device, distinct: bool = False) -> Pipeline:
+        """A `distinct` one may be faster, and is wrong if a buffer that it writes is bound twice."""
+        origin, backend = self._origin, device._backend
+        key = device, distinct and origin is not None and device.kind != "reference"
+        if key not in self._pipelines:
+            self._pipelines[key] = (
+                origin._replace(distinct=distinct).load(backend)
+                if origin
+                else backend.load(self._code, self._signature)
+            )
+        return self._pipelines[key]
 
     def _error(self, name: str, problem: Mismatch) -> Exception:
         return problem.error(f"argument '{name}' of {self._name} {problem}")

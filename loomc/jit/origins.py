@@ -42,7 +42,7 @@ class Builds:
     def __init__(self, job: Job, cached: bool, likely: Device | None) -> None:
         """The first build finds the errors and the interface. It suits the likely device, to save another."""
         self.job, self.asked, self.cached = job, job.options, cached
-        options = self.suited(likely) if likely else self.asked
+        options = replace(self.suited(likely), distinct=True) if likely else self.asked
         found: list[Diagnostic] = []
         self.first = job._replace(options=options).build(found.append, cached)
         for warning in found:
@@ -53,7 +53,7 @@ class Builds:
     def suited(self, device: Device) -> Options:
         """A target that was asked for stays, but for what would be wrong on the device."""
         own = targets.for_device(device)
-        name = self.asked.target or own
+        name = own if own == "wgpu" else self.asked.target or own
         wanted = targets.TARGETS[name]
         lacking = ("dot4",) * (wanted.dot4 and "integer_dot" not in device.features)
         lacking += ("fuses",) * (wanted.fuses and not targets.TARGETS[own].fuses)
@@ -63,7 +63,7 @@ class Builds:
         found = next((build for known, build in self._known if known == options), None)
         if found is None:
             # The source's own warnings have been given.
-            fresh = replace(options, target=self.asked.target, lacking=(), disable=()) != self.asked
+            fresh = replace(options, target=self.asked.target, lacking=(), distinct=False, disable=()) != self.asked
             job = self._job._replace(options=options)
             found = job.build(warn if fresh else lambda warning: None, self.cached and self.first.reusable)
             self._known.append((options, found))
@@ -83,10 +83,12 @@ class Origin(NamedTuple):
     name: str
     #: The optional passes that tuning has left out.
     disable: tuple[str, ...] = ()
+    #: Whether it is for launches that bind no written buffer twice.
+    distinct: bool = False
 
     def options(self, device: Device) -> Options:
         suited = self.builds.suited(device)
-        return replace(suited, disable=suited.disable + self.disable)
+        return replace(suited, distinct=self.distinct, disable=suited.disable + self.disable)
 
     def artifact(self, device: Device) -> Artifact:
         return self.builds.get(self.options(device)).kernels[self.name]

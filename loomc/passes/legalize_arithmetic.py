@@ -7,17 +7,21 @@ from dataclasses import dataclass
 from loomc.dialects import arith, constants, loom
 from loomc.dialects.arith import And, Eq, Or, Select, Shl, Shr
 from loomc.dialects.core import Op, Value
-from loomc.dialects.types import U32, U64, scalar_of, with_scalar
+from loomc.dialects.types import F16, F32, U32, U64, scalar_of, with_scalar
+from loomc.passes.lower_precision import round_f16
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Folder
 from loomc.passes.support.ranges import Ranges, clamped
+
+_MOVES = (loom.ExtractOp, loom.ConstructOp, arith.Bitcast, arith.Neg, arith.Abs, Select, And, Or, Shl, Shr)
+_MOST_MOVES = 8
 
 
 @dataclass(frozen=True)
 class LegalizeArithmeticPass(FunctionPass):
     """Guards integer division, shifts and float-to-integer conversion, unless the operands' ranges
     make that needless, and rewrites what Vulkan lacks: conversions of bool, the remainder of
-    negative numbers, bit counts on 64 bits, and on some drivers the rounding of f64 ties.
+    negative numbers, bit counts on 64 bits, and on some drivers the rounding of f64 ties and to f16.
 
     Afterwards each op is one instruction. Results do not change.
     """
@@ -27,6 +31,20 @@ class LegalizeArithmeticPass(FunctionPass):
     def run(self, function: loom.FuncOp) -> None:
         legalizer = _Legalizer(function)
         legalizer.ranges.walk(legalizer.visit)
+
+
+def _is_widened(halves: Value) -> bool:
+    """Whether f16 values may be converted back after being only moved about, in registers or in local memory."""
+    pending = {halves: None}
+    for _ in range(_MOST_MOVES):
+        users = [user for value in pending for user in value.users()]
+        for user in users:
+            if isinstance(user, (arith.Convert, arith.UnpackHalves, loom.Terminator, loom.LoopOp, loom.VarOp)):
+                return True
+            if isinstance(user, loom.StoreOp) and loom.pointer_type(user.args[0]).space in ("function", "private"):
+                return True
+        pending = {user.result: None for user in users if isinstance(user, _MOVES)}
+    return bool(pending)
 
 
 class _Legalizer:
@@ -41,6 +59,8 @@ class _Legalizer:
         scalar = scalar_of(op.result.type)
         if isinstance(op, arith.Convert):
             self.conversion(op)
+        elif isinstance(op, arith.PackHalves):
+            self.narrowing(op)
         elif isinstance(op, (Shl, Shr)):
             if self.ranges.of(op.args[1])[1] >= scalar.bits:
                 op.set_args([op.args[0], self.b.op(And, op.args[1], scalar.bits - 1)])
@@ -89,10 +109,18 @@ class _Legalizer:
             bounds = clamped(value)
             if bounds and lowest <= bounds[0] and bounds[1] <= highest:
                 return
-            # `max` turns NaN into the lowest value, which for an unsigned type is the 0 that it should be.
+            # `min` and `max` turn NaN into 0. NVIDIA's driver drops some tests of whether a value equals itself.
+            within = b.op(arith.Min, b.op(arith.Max, value, 0), highest)
             if lowest:
-                value = b.op(Select, b.op(Eq, value, value), value, 0)
-            op.set_args([b.op(arith.Min, b.op(arith.Max, value, lowest), highest)])
+                within = b.op(arith.Add, within, b.op(arith.Max, b.op(arith.Min, value, 0), lowest))
+            op.set_args([within])
+        elif value.type.scalar is F32 and shape.scalar is F16:
+            self.narrowing(op)
+
+    def narrowing(self, op: Op) -> None:
+        """NVIDIA's driver drops a conversion to f16 together with one back, rounding and all."""
+        if _is_widened(op.result):
+            op.set_args([round_f16(self.b, op.args[0].type, op.args[0])])
 
     def by_halves(self, op: arith.ArithOp) -> Value:
         b, shape = self.b, op.result.type

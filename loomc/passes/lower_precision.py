@@ -104,7 +104,7 @@ def _rounded(b: Builder, bits: Value, dropped: int) -> Value:
     return b.op(And, b.op(Select, is_nan, b.op(Or, bits, _QUIET), nearest), ~mask)
 
 
-def _round_f16(b: Builder, shape: Type, x: Value) -> Value:
+def round_f16(b: Builder, shape: Type, x: Value) -> Value:
     """Drivers choose how their own conversions round, and what they give for an overflow."""
     words = with_scalar(shape, U32)
     bits = b.op(Bitcast, x, to=words)
@@ -168,7 +168,7 @@ _LOWERINGS: dict[type[Op], Callable[..., Value]] = {
     **dict(zip(precision.INT4, (_pack_i4, _unpack_i4, _dot_i4), strict=True)),
     **dict(zip(precision.TERNARY, (_pack_ternary, _unpack_ternary, _dot_ternary), strict=True)),
     **dict(zip(precision.SIGN, (_pack_sign, _unpack_sign, _dot_sign), strict=True)),
-    precision.RoundF16: _round_f16,
+    precision.RoundF16: round_f16,
     precision.PackBf16: _pack_bf16,
     precision.UnpackBf16: _unpack_bf16,
     precision.SumError: _sum_error,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from loomc.dialects import arith, constants, loom
 from loomc.dialects.core import Op, Value
-from loomc.passes.support.induction import fold
+from loomc.passes.support.induction import fold_all
 from loomc.passes.support.ranges import Ranges
 from loomc.passes.support.sums import Sum, Sums
 from loomc.targets import Target
@@ -72,7 +72,7 @@ class Lanes:
                 found = self.of(loop.args[value.index], depth - 1)
             elif depth and isinstance(op, (arith.ArithOp, loom.ExtractOp, loom.ConstructOp)):
                 columns = [self.of(each, depth - 1) for each in op.args]
-                found = [fold(op, list(row)) for row in zip(*columns, strict=True)]
+                found = fold_all(op, columns)
             self._known[value] = [constants.zero(value.type)] * self.count if not found or None in found else found
         return self._known[value]
 

@@ -6,13 +6,14 @@ Indices and conditions that depend on the local id alone are worked out for ever
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from itertools import product
 from typing import Any
 
 from loomc.dialects import loom
 from loomc.dialects.core import Block, Op, Value
 from loomc.dialects.types import Type
-from loomc.passes.support.induction import fold
+from loomc.passes.support.induction import fold_all
 from loomc.passes.support.uniformity import Uniformity
 
 _DEPTH = 24
@@ -46,7 +47,7 @@ class _FirstWrites:
             "local_invocation_id": self.ids,
             "local_invocation_index": sorted(self.everyone),
         }
-        self.varying = Uniformity(kernel).varying
+        self.kernel = kernel
         self.unsafe = {each for each in variables if loom.pointer_type(each).pointee.size > _LARGEST}
         self.totals = {
             each: len(_scalar_offsets(loom.pointer_type(each).pointee)) for each in variables if each not in self.unsafe
@@ -56,6 +57,13 @@ class _FirstWrites:
         self.visible: dict[Value, frozenset[int]] = {}
         self.tables: dict[Value, list[Any] | None] = {}
         self.effort = 0
+
+    @cached_property
+    def varying(self) -> dict[Value, Op]:
+        return Uniformity(self.kernel).varying
+
+    def is_decided(self, root: Value) -> bool:
+        return root in self.unsafe or len(self.visible.get(root, ())) == self.totals[root]
 
     def table(self, value: Value, depth: int = _DEPTH) -> list[Any] | None:
         """The value in each invocation, if the local id decides it."""
@@ -70,7 +78,7 @@ class _FirstWrites:
                 columns = [column for arg in op.args if (column := self.table(arg, depth - 1))]
                 if len(columns) == len(op.args):
                     self.effort += len(self.ids)
-                    found = [fold(op, list(row)) for row in zip(*columns, strict=True)]
+                    found = fold_all(op, columns)
             self.tables[value] = None if found is None or None in found else found
         return self.tables[value]
 
@@ -92,6 +100,9 @@ class _FirstWrites:
     def block(self, block: Block, lanes: frozenset[int], together: bool) -> frozenset[int]:
         """`lanes` surely run the block if any invocation does. Returns those of them that surely go on after it."""
         for op in block.contents():
+            if op.blocks and all(map(self.is_decided, self.totals)):
+                # Nothing in the rest of this block can read what is unwritten.
+                return frozenset()
             if isinstance(op, loom.BranchOp):
                 lanes = self.branch(op, lanes, together)
             elif isinstance(op, loom.LoopOp):
@@ -112,7 +123,7 @@ class _FirstWrites:
     def access(self, op: Op, lanes: frozenset[int]) -> None:
         root = loom.root_of(op.args[0])
         visible = self.visible.get(root, frozenset())
-        if root not in self.totals or root in self.unsafe or len(visible) == self.totals[root]:
+        if root not in self.totals or self.is_decided(root):
             return
         if op.outputs:
             reads = self.touched(op.args[0], self.everyone)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from loomc.dialects import arith, constants, loom
 from loomc.dialects.core import Op, Value, types_of
+from loomc.dialects.types import BOOL, U32, scalar_of
 
 _FOLDABLE = (arith.ArithOp, loom.ExtractOp, loom.ConstructOp)
 _DECIDING: dict[type[Op], bool] = {arith.And: False, arith.Or: True}
@@ -22,6 +24,15 @@ def fold(op: Op, values: list[Any]) -> Any:
     if isinstance(op, loom.ExtractOp):
         return constants.part(op.args[0].type, values[0], op.data)
     return tuple(values) if isinstance(op, loom.ConstructOp) else None
+
+
+def fold_all(op: Op, columns: list[list[Any]]) -> list[Any]:
+    """`fold` for each row of some columns of constants."""
+    shape = op.result.type
+    if isinstance(op, arith.ArithOp) and op.lanewise and op.args[-1].type is U32 and shape in (U32, BOOL):
+        found = map(partial(type(op).fold, scalar_of(op.args[0].type)), *columns)
+        return [each & 0xFFFF_FFFF for each in found] if shape is U32 else list(found)
+    return [fold(op, list(row)) for row in zip(*columns, strict=True)]
 
 
 class Induction:
@@ -86,6 +97,15 @@ class Induction:
         pairs = zip(loop.body.params, loop.args, strict=True)
         state = {param: first.constant for param, first in pairs if param in needed}
         slices = [[op for op in block.contents() if op.pure and op.result in needed] for block in loop.blocks]
+
+        # A parameter is given the benefit of the doubt, and what is neither that nor foldable from such is not.
+        possible = {param for block in loop.blocks for param in block.params}
+        for op in (op for ops in slices for op in ops):
+            given = [arg in possible or arg.constant is not None for arg in op.args]
+            if isinstance(op, _FOLDABLE) and (any(given) if type(op) in _DECIDING else all(given)):
+                possible.add(op.result)
+        if not any(test in possible or test.constant is not None for test in tests.values()):
+            return None
 
         def known(value: Value) -> Any:
             return state.get(value, value.constant)

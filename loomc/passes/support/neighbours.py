@@ -1,4 +1,4 @@
-"""Finds a block's loads, and stores, of a buffer that lie at constant distances from each other and can run together."""
+"""Finds a block's loads, and stores, that lie at constant distances in a buffer and can run together."""
 
 from __future__ import annotations
 

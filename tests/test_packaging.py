@@ -15,8 +15,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 SOURCES = [*(ROOT / "loomc").rglob("*.py"), *(ROOT / "loomc" / "runtime").rglob("*.py")]
 
-#: Each folder may import only from its own row and later ones.
-LAYERS = [["cli"], ["lib"], ["jit"], ["runtime"], ["driver"], ["frontends"], ["backends"], ["passes"], ["dialects"]]
+#: Each folder may import only from itself and later ones.
+LAYERS = ["cli", "host", "lib", "jit", "runtime", "driver", "frontends", "backends", "passes", "dialects"]
 
 
 def module_of(path):
@@ -29,7 +29,7 @@ def test_the_package_list_is_complete():
 
 
 def test_imports_point_down():
-    rank = {name: index for index, row in enumerate(LAYERS) for name in row}
+    rank = {name: index for index, name in enumerate(LAYERS)}
     wrong = []
     for path in SOURCES:
         own = module_of(path)[1]

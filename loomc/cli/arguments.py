@@ -27,19 +27,16 @@ def _define(text: str) -> tuple[str, Define]:
     return name, {"true": True, "false": False}.get(value, value)
 
 
+def add_define_flags(parser: argparse.ArgumentParser, purpose: str) -> None:
+    add = parser.add_argument
+    add("-D", dest="defines", metavar="NAME=VALUE", type=_define, action="append", default=[], help=purpose)
+    add("--include", metavar="FILE", action="append", default=[], help="put a library before the source")
+
+
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--entry", metavar="NAME", help="take only this kernel")
-    add(
-        "-D",
-        dest="defines",
-        metavar="NAME=VALUE",
-        type=_define,
-        action="append",
-        default=[],
-        help="set a WGSL override or a .flow constant",
-    )
-    add("--include", metavar="FILE", action="append", default=[], help="put a library before the source")
+    add_define_flags(parser, "set a WGSL override or a .flow constant")
     add("--strict", action="store_true", help="refuse what the WGSL specification forbids, instead of warning")
 
 

@@ -10,7 +10,7 @@ from importlib import import_module
 
 from loomc.cli.console import guarded
 
-SUBCOMMANDS = ("check", "devices")
+SUBCOMMANDS = ("check", "devices", "run")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -329,6 +329,8 @@ class Interpreter:
                 function = self.unit.definitions.get(name)
                 if isinstance(function, nodes.Function) and not nodes.is_kernel(function):
                     return lambda *args: self.call(function, args, node.span)
+                if function and nodes.is_kernel(function):
+                    return values.KernelName(name)
                 raise CompileError(f"unknown name '{name}'", node.span, suggest(name, [*frame, *names])) from None
             if isinstance(value, CompileError):
                 raise CompileError(value.diagnostic.message, node.span)

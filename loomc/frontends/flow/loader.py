@@ -25,6 +25,7 @@ class Unit:
 
     def __init__(self, source: Source, includes: Sequence[Source]) -> None:
         self.source = source
+        self.sources: list[Source] = []
         #: Every module's top-level statements, each module's where it is first used.
         self.statements: list[nodes.Statement] = []
         self.definitions: dict[str, nodes.Definition] = {}
@@ -53,6 +54,7 @@ class Unit:
         return text if isinstance(text, str) and text in TYPES else None
 
     def _add(self, source: Source, depth: int) -> None:
+        self.sources.append(source)
         self._size += len(source.text)
         if self._size > limits.SOURCE_BYTES:
             raise CompileError(
@@ -89,7 +91,7 @@ class Unit:
         if depth > limits.CALL_DEPTH:
             raise CompileError(f"modules use each other more than {limits.CALL_DEPTH} deep", use.span)
         importer = Path(os.path.abspath(use.span.source.name)).parent
-        found = next((each for each in _Search(importer).candidates(relative) if os.path.isfile(each)), None)
+        found = next((each for each in Search(importer).candidates(relative) if os.path.isfile(each)), None)
         if found is None:
             raise CompileError(
                 f"cannot find the module '{use.path}'",
@@ -103,7 +105,7 @@ class Unit:
             self._add(read_source(shown, use.span), depth + 1)
 
 
-class _Search:
+class Search:
     def __init__(self, importer: Path) -> None:
         self.folders = [importer, *importer.parents]
 
@@ -118,11 +120,15 @@ class _Search:
             yield self.root / "stdlib" / relative
         for folder in self.folders[1:]:
             yield folder / relative
-        if self.root:
-            # Existing programs were moved without mending their paths, so take the nearest file that ends right.
-            suffix = Path(*[part for part in relative.parts if part != ".."])
-            folders = [Path(folder) for folder, _, _ in islice(os.walk(self.root), _MOST_FOLDERS)]
-            for folder in sorted(
-                folders, key=lambda each: (-len(Path(os.path.commonpath([each, self.folders[0]])).parts), each)
-            ):
-                yield folder / suffix
+        # Existing programs were moved without mending their paths.
+        yield from self.by_suffix(relative)
+
+    def by_suffix(self, relative: Path) -> Iterator[Path]:
+        """The places in the project whose paths end this way, the nearest first."""
+        suffix = Path(*[part for part in relative.parts if part != ".."])
+        return (folder / suffix for folder in self._nearest)
+
+    @cached_property
+    def _nearest(self) -> list[Path]:
+        folders = [Path(folder) for folder, _, _ in islice(os.walk(self.root), _MOST_FOLDERS)] if self.root else []
+        return sorted(folders, key=lambda each: (-len(Path(os.path.commonpath([each, self.folders[0]])).parts), each))

@@ -61,3 +61,15 @@ def lower(request: Request, assemble: Callable[[ModuleOp], bytes]) -> ModuleOp:
         if name in builds:
             builds[name]()
     return program.module
+
+
+def lower_one(unit: Unit, definition: nodes.Function | nodes.Pipeline, request: Request) -> ModuleOp:
+    """A kernel of a program that is running. What its constants print has been printed already."""
+    program = Program(request.report)
+    kernels = FlowKernels(unit, program, request)
+    kernels.constants.quiet = True
+    if isinstance(definition, nodes.Pipeline):
+        kernels.pipeline(definition)
+    else:
+        kernels.kernel(definition)
+    return program.module

@@ -8,17 +8,54 @@ from __future__ import annotations
 
 import math
 import operator
+import struct
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from ctypes import c_float
 from typing import Any, NamedTuple
 
 from loomc import limits
 from loomc.dialects import arith, constants
-from loomc.dialects.types import I64, SCALARS, Scalar
+from loomc.dialects.types import I64, SCALARS, U64, Scalar
+
+#: Up to here, f32 holds every integer.
+EXACT_FLOATS = 1 << 24
 
 
 class Fault(Exception):
-    """An error in a running program. The interpreter gives it its place."""
+    """An error in a running program: a message, and any notes. The interpreter gives it its place."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Remote(ABC):
+    """An array whose elements are somewhere else."""
+
+    kind = "array"
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def item(self, index: int) -> Any: ...
+
+    @abstractmethod
+    def items(self) -> list[Any]:
+        """All of them, only to be read."""
+
+    @abstractmethod
+    def mutable(self) -> list[Any]:
+        """All of them, as a list that is the array from now on."""
+
+
+class KernelName:
+    """A `kernel fn` or a pipeline, as a value."""
+
+    kind = "kernel"
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
 
 class Record(NamedTuple):
@@ -54,6 +91,25 @@ def f32(value: float) -> float:
     return c_float(value).value
 
 
+def from_u64(value: int) -> int:
+    return value if value <= I64.highest else sized(U64, value)
+
+
+def to_bits(value: float) -> int:
+    """An f32's bits. A NaN's are moved by hand, since converting one may change them."""
+    if value == value:
+        return int.from_bytes(struct.pack("<f", f32(value)), "little")
+    wide = int.from_bytes(struct.pack("<d", value), "little")
+    return wide >> 63 << 31 | 0x7F800000 | wide >> 29 & 0x7FFFFF
+
+
+def from_bits(bits: int) -> float:
+    value: float = struct.unpack("<f", bits.to_bytes(4, "little"))[0]
+    if value != value:
+        (value,) = struct.unpack("<d", (bits >> 31 << 63 | 0x7FF << 52 | (bits & 0x7FFFFF) << 29).to_bytes(8, "little"))
+    return value
+
+
 def wrap(value: int) -> int:
     return value if I64.lowest <= value <= I64.highest else int(constants.fit(I64, value))
 
@@ -86,6 +142,15 @@ def expect(value: Any, wanted: type) -> Any:
     if type(value) is not wanted:
         raise Fault(f"expected {article(wanted())}, not {article(value)}")
     return value
+
+
+def array(value: Any) -> list[Any]:
+    """An array's elements, only to be read."""
+    return value if type(value) is list else value.items() if isinstance(value, Remote) else expect(value, list)
+
+
+def mutable(value: Any) -> list[Any]:
+    return value if type(value) is list else value.mutable() if isinstance(value, Remote) else expect(value, list)
 
 
 def article(value: object) -> str:

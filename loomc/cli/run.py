@@ -1,0 +1,70 @@
+"""`loomc run FILE.flow`: run a program."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from loomc.cli.arguments import add_define_flags
+from loomc.cli.console import show
+from loomc.diagnostics import CompileError
+from loomc.driver.options import Options
+from loomc.frontends.sources import read_source
+
+_PERMISSIONS = ("--allow-read", "--allow-write")
+
+
+class _Parser(argparse.ArgumentParser):
+    def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+        """A permission takes a path only after `=`, so that it never swallows the program's name."""
+        words = list(args or ())
+        end = words.index("--") if "--" in words else len(words)
+        if empty := next((each for each in words[:end] if each.endswith("=") and each[:-1] in _PERMISSIONS), None):
+            self.error(f"{empty} needs a path")
+        parsed = self.parse_intermixed_args([each + "=" * (each in _PERMISSIONS) for each in words[:end]], namespace)
+        parsed.arguments += words[end + 1 :]
+        return parsed
+
+
+def parser() -> argparse.ArgumentParser:
+    made = _Parser(
+        prog="loomc run", description="Run a .flow program. LOOMC_DEVICE picks the device.", allow_abbrev=False
+    )
+    add = made.add_argument
+    add("file", metavar="FILE")
+    add(
+        "arguments",
+        metavar="ARG",
+        nargs="*",
+        default=[],
+        help="what args() gives; put -- before any that starts with -",
+    )
+    for flag in _PERMISSIONS:
+        verb = flag.removeprefix("--allow-")
+        add(flag, metavar="PATH", nargs="?", action="append", help=f"let it {verb} files; with =PATH, only those there")
+    add_define_flags(made, "set a top-level let")
+    return made
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from loomc.driver.workspace import deep_stack, paused_collector
+    from loomc.frontends.flow.loader import Unit
+    from loomc.host import program
+    from loomc.host.context import Host
+    from loomc.host.permissions import Permissions
+
+    if arguments.file.lower().endswith((".wgsl", ".spv", ".mlir")):
+        raise CompileError(
+            "only a .flow program can be run", arguments.file, "launch this kernel from one with gpu_run"
+        )
+    with deep_stack, paused_collector:
+        unit = Unit(read_source(arguments.file), [read_source(each) for each in arguments.include])
+    allowed = [None if "" in (paths or ()) else paths or () for paths in (arguments.allow_read, arguments.allow_write)]
+    options = Options(defines=dict(arguments.defines))
+    try:
+        return program.run(Host(unit, options, Permissions(*allowed), arguments.arguments, None, show))
+    finally:
+        # An error's message must come after what the program printed.
+        sys.stdout.flush()

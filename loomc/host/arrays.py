@@ -1,0 +1,118 @@
+"""Moves a program's arrays between lists, NumPy and the device."""
+
+from __future__ import annotations
+
+import array
+from typing import Any
+
+import numpy as np
+
+import loomc
+from loomc.frontends.flow import values
+from loomc.frontends.flow.values import Fault, Remote
+
+HostArray = np.ndarray[Any, np.dtype[Any]]
+F32 = np.dtype(np.float32)
+
+
+class GpuArray(Remote):
+    """An array that stays on the device until the program looks at an element, and goes back if it changes one."""
+
+    def __init__(self, data: loomc.DeviceArray) -> None:
+        self.replace(data)
+
+    def replace(self, data: loomc.DeviceArray) -> None:
+        """Take what a kernel has written."""
+        #: None after a change on the host, when `_items` alone is right.
+        self.data: loomc.DeviceArray | None = data
+        self._copy: HostArray | None = None
+        self._items: list[Any] | None = None
+
+    def __len__(self) -> int:
+        return len(self.items()) if self.data is None else self.data.size
+
+    def numpy(self) -> HostArray:
+        assert self.data is not None
+        if self._copy is None:
+            self._copy = self.data.numpy().reshape(-1)
+        return self._copy
+
+    def item(self, index: int) -> Any:
+        if self._items is not None:
+            return self._items[index]
+        value = self.numpy().item(index)
+        plain = type(value) is float and value == value and self.numpy().dtype == F32
+        return value if plain else from_numpy(self.numpy()[index : index + 1])[0]
+
+    def items(self) -> list[Any]:
+        if self._items is None:
+            self._items = from_numpy(self.numpy())
+        return self._items
+
+    def mutable(self) -> list[Any]:
+        items = self.items()
+        self.data = self._copy = None
+        return items
+
+
+def from_numpy(data: HostArray) -> list[Any]:
+    """Integers stay exact. Other floats are rounded to f32."""
+    data = data.reshape(-1)
+    if data.dtype.kind in "iu":
+        whole: list[int] = data.tolist()
+        return whole if data.dtype != np.uint64 else [values.from_u64(each) for each in whole]
+    with np.errstate(over="ignore", invalid="ignore"):
+        data = data.astype(F32, copy=False)
+        items: list[float] = data.tolist()
+    # Converting a NaN may change its bits.
+    for index in np.flatnonzero(np.isnan(data)).tolist():
+        items[index] = values.from_bits(data.view(np.uint32).item(index))
+    return items
+
+
+def to_numpy(value: Any, dtype: np.dtype[Any] = F32) -> HostArray:
+    """The result may be shared, so do not change it. A number that an integer type cannot hold is refused."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if isinstance(value, GpuArray) and value.data is not None and (dtype.kind == "f" or value.data.dtype == dtype):
+            return value.numpy().astype(dtype, copy=False)
+        items = values.array(value)
+        try:
+            wide = np.frombuffer(array.array("d", items))
+        except TypeError:
+            index = next(index for index, each in enumerate(items) if not isinstance(each, (int, float)))
+            raise Fault(f"expected numbers, but element {index} is {values.article(items[index])}") from None
+        if dtype.kind != "f":
+            return _integers(items, wide, dtype)
+        data = wide.astype(dtype)
+    if dtype == F32:
+        for index in np.flatnonzero(np.isnan(data)).tolist():
+            data.view(np.uint32)[index] = values.to_bits(items[index])
+    return data
+
+
+def _integers(items: list[Any], wide: HostArray, dtype: np.dtype[Any]) -> HostArray:
+    bounds = np.iinfo(dtype)
+    # Past 2^53, `wide` is too coarse to tell.
+    doubtful = ~(
+        (wide == np.trunc(wide)) & (wide >= max(bounds.min, -(2**53) + 1)) & (wide <= min(bounds.max, 2**53 - 1))
+    )
+    data = np.where(doubtful, 0, wide).astype(dtype)
+    for index in np.flatnonzero(doubtful).tolist():
+        item = items[index]
+        if not bounds.min <= item <= bounds.max or item != int(item):
+            raise Fault(f"element {index} is {values.show(item)}, which {dtype.kind}{bounds.bits} cannot hold")
+        data[index] = int(item)
+    return data
+
+
+def to_device(device: loomc.Device, value: Any, dtype: np.dtype[Any] = F32) -> loomc.DeviceArray:
+    """The result may be the array's own memory."""
+    if not isinstance(value, GpuArray):
+        return device.array(to_numpy(value, dtype))
+    if value.data is not None and value.data.dtype == dtype:
+        return value.data
+    if value.data is not None and dtype.kind == "f" and np.float16 not in (dtype, value.data.dtype):
+        from loomc.lib import ops
+
+        return ops.astype(value.data, dtype)
+    return device.array(to_numpy(value, dtype))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from threading import get_ident
@@ -15,6 +16,9 @@ Triple = tuple[int, int, int]
 
 #: A C-contiguous object with the buffer protocol, which has no static type before Python 3.12.
 HostData = Any
+
+#: The counts of workgroups, as an indirect dispatch reads them.
+GRID = struct.Struct("<3I")
 
 
 class Binding(NamedTuple):
@@ -70,6 +74,8 @@ class Buffer:
 
     #: On a device that makes shortcuts, it is equal for two buffers only if they are the same bytes of memory.
     key = 0
+    #: Its bytes as the host sees them, if `allocate_mapped` made it.
+    host: memoryview | None = None
 
     def __init__(self, device: Device, nbytes: int) -> None:
         self.device = device
@@ -88,10 +94,18 @@ class Pipeline:
         return {}
 
 
+class Fence:
+    """A point in a device's queue. This one is for a device that finishes each operation before it returns."""
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether the work before it is done, after at most `timeout` seconds. 0 polls, and None has no limit."""
+        return True
+
+
 #: Dispatches with these immediates and counts of workgroups, or does nothing and returns False.
 Shortcut = Callable[[bytes, int, int, int], bool]
 
-#: "dispatch", "copy" or "clear", and the checked arguments of that method.
+#: "dispatch", "dispatch_indirect", "copy" or "clear", and the checked arguments of that method.
 Command = tuple[str, tuple[Any, ...]]
 
 
@@ -126,6 +140,8 @@ class Device(ABC):
     features: frozenset[str]
     limits: Limits
     chip = Chip()
+    #: Whether `_stamps` gives any.
+    _has_clock = False
 
     def __init__(self) -> None:
         self.closed = False
@@ -157,6 +173,18 @@ class Device(ABC):
         if nbytes < 0:
             raise ValueError(f"cannot allocate {nbytes} bytes")
         return self._allocate(nbytes)
+
+    def allocate_mapped(self, nbytes: int) -> Buffer | None:
+        """A buffer in host memory, which kernels use where it is; or None if the device has no such thing.
+
+        The host uses `buffer.host` only while no work that uses the buffer is pending, and keeps no slice of it
+        beyond the life of the buffer or the device. Nothing needs flushing.
+        """
+        self._check_open()
+        nbytes = operator.index(nbytes)
+        if nbytes < 0:
+            raise ValueError(f"cannot allocate {nbytes} bytes")
+        return self._allocate_mapped(nbytes)
 
     def write(self, buffer: Buffer, data: HostData, offset: int = 0) -> None:
         """Copy host data into a buffer. The caller may change `data` as soon as this returns."""
@@ -222,20 +250,36 @@ class Device(ABC):
 
     def dispatch(self, pipeline: Pipeline, buffers: Sequence[Buffer], immediates: bytes, groups: Triple) -> None:
         """Start a grid of workgroups without waiting for it. `buffers` follow the order of the signature."""
-        self._check_buffers(pipeline, buffers)
-        signature, limits = pipeline.signature, self.limits
-        if len(immediates) != signature.immediate_bytes:
-            raise ValueError(
-                f"kernel '{signature.entry}' takes {signature.immediate_bytes} immediate bytes, not {len(immediates)}"
-            )
+        self.check_buffers(pipeline, buffers)
+        check_immediates(pipeline, immediates)
+        if grid := self.check_grid(groups):
+            self._issue("dispatch", (pipeline, tuple(buffers), bytes(immediates), grid))
+
+    def dispatch_indirect(
+        self, pipeline: Pipeline, buffers: Sequence[Buffer], immediates: bytes, grid: Buffer, offset: int
+    ) -> None:
+        """Dispatch the three u32 counts that `grid` holds at `offset` once earlier work is done.
+
+        The host never sees them, so whoever writes them must keep to `limits.max_groups`.
+        """
+        self.check_buffers(pipeline, buffers)
+        check_immediates(pipeline, immediates)
+        offset = self._check_range(grid, offset, GRID.size)
+        if offset % 4:
+            raise ValueError(f"the counts of an indirect dispatch must start at a multiple of 4 bytes, not {offset}")
+        self._issue("dispatch_indirect", (pipeline, tuple(buffers), bytes(immediates), grid, offset))
+
+    def check_grid(self, groups: Sequence[int]) -> Triple | None:
+        """The three counts if they can be dispatched, or None if the grid is empty."""
         x, y, z = map(operator.index, groups)
-        most = limits.max_groups
+        most = self.limits.max_groups
         if x < 0 or y < 0 or z < 0:
             raise ValueError(f"cannot dispatch {(x, y, z)} workgroups")
-        if x and y and z:
-            if x > most[0] or y > most[1] or z > most[2]:
-                raise DeviceError(f"the grid needs max_groups of {(x, y, z)}, but {self.name} allows {most}")
-            self._issue("dispatch", (pipeline, tuple(buffers), bytes(immediates), (x, y, z)))
+        if not (x and y and z):
+            return None
+        if x > most[0] or y > most[1] or z > most[2]:
+            raise DeviceError(f"the grid needs max_groups of {(x, y, z)}, but {self.name} allows {most}")
+        return x, y, z
 
     def shortcut(self, pipeline: Pipeline, buffers: Sequence[Buffer]) -> Shortcut | None:
         """A quicker `dispatch` for buffers with the keys of these, if the device has one.
@@ -243,7 +287,7 @@ class Device(ABC):
         It keeps no buffer alive, so the caller must hold such buffers while it calls it. Where it declines, as it
         does for anything wrong or unusual, call `dispatch` and ask for a new one.
         """
-        self._check_buffers(pipeline, buffers)
+        self.check_buffers(pipeline, buffers)
         return self._shortcut(pipeline, buffers)
 
     def synchronize(self) -> None:
@@ -251,10 +295,24 @@ class Device(ABC):
         self._check_immediate("synchronize")
         self._synchronize()
 
+    def fence(self) -> Fence:
+        """Start all work issued so far, and give what tells when that is done."""
+        self._check_immediate("make a fence")
+        return self._fence()
+
+    def stamps(self, work: Callable[[], object]) -> tuple[int, int] | None:
+        """Wait for what `work` issues, and give its start and end in nanoseconds, if the device has a clock."""
+        self._check_immediate("time work")
+        return self._stamps(work)
+
     def time(self, work: Callable[[], object]) -> float:
         """The seconds from the start to the end of what `work` issues, by the device's clock if it has one."""
         self._check_immediate("time work")
-        return self._time(work)
+        if not self._has_clock:
+            self._synchronize()
+        start = perf_counter()
+        stamps = self._stamps(work)
+        return (stamps[1] - stamps[0]) * 1e-9 if stamps else perf_counter() - start
 
     def record(self, work: Callable[[], object]) -> Recording:
         """Keep, and do not run, the dispatches, copies, clears and replays that `work` issues on this thread."""
@@ -265,6 +323,11 @@ class Device(ABC):
             work()
         finally:
             self._recorders.pop(get_ident(), None)
+        return self._record(commands)
+
+    def assemble(self, commands: Sequence[Command]) -> Recording:
+        """A quicker `record`, for a caller that has checked the commands and will not change them."""
+        self._check_open()
         return self._record(commands)
 
     def replay(self, recording: Recording) -> None:
@@ -302,6 +365,17 @@ class Device(ABC):
     @abstractmethod
     def _dispatch(self, pipeline: Any, buffers: Sequence[Any], immediates: bytes, groups: Triple) -> None: ...
 
+    def _allocate_mapped(self, nbytes: int) -> Buffer | None:
+        return None
+
+    def _dispatch_indirect(
+        self, pipeline: Any, buffers: Sequence[Any], immediates: bytes, grid: Any, offset: int
+    ) -> None:
+        counts = bytearray(GRID.size)
+        self._read(grid, memoryview(counts), offset)
+        if groups := self.check_grid(GRID.unpack(counts)):
+            self._dispatch(pipeline, buffers, immediates, groups)
+
     def _shortcut(self, pipeline: Any, buffers: Sequence[Any]) -> Shortcut | None:
         return None
 
@@ -311,12 +385,14 @@ class Device(ABC):
     def _synchronize(self) -> None:  # noqa: B027
         """Nothing, for a device that finishes each operation before it returns."""
 
-    def _time(self, work: Callable[[], object]) -> float:
+    def _fence(self) -> Fence:
         self._synchronize()
-        start = perf_counter()
+        return Fence()
+
+    def _stamps(self, work: Callable[[], object]) -> tuple[int, int] | None:
         work()
         self._synchronize()
-        return perf_counter() - start
+        return None
 
     def _record(self, commands: Sequence[Command]) -> Recording:
         return Recording(self, commands)
@@ -349,7 +425,7 @@ class Device(ABC):
         if thing.device is not self:
             raise ValueError(f"the {noun} belongs to another device")
 
-    def _check_buffers(self, pipeline: Pipeline, buffers: Sequence[Buffer]) -> None:
+    def check_buffers(self, pipeline: Pipeline, buffers: Sequence[Buffer]) -> None:
         self._check_owner(pipeline, "pipeline")
         signature, limits = pipeline.signature, self.limits
         if len(buffers) != len(signature.bindings):
@@ -369,6 +445,14 @@ class Device(ABC):
         if offset < 0 or nbytes < 0 or offset + nbytes > buffer.nbytes:
             raise ValueError(f"{nbytes} bytes at offset {offset} do not fit in a buffer of {buffer.nbytes} bytes")
         return offset
+
+
+def check_immediates(pipeline: Pipeline, immediates: bytes) -> None:
+    signature = pipeline.signature
+    if len(immediates) != signature.immediate_bytes:
+        raise ValueError(
+            f"kernel '{signature.entry}' takes {signature.immediate_bytes} immediate bytes, not {len(immediates)}"
+        )
 
 
 def _bytes_of(data: HostData) -> memoryview:

@@ -8,11 +8,24 @@ from __future__ import annotations
 import re
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from loomc.runtime.device import Binding, Buffer, Description, Device, Limits, Pipeline, Recording, Signature, Triple
+from loomc.runtime.device import (
+    GRID,
+    Binding,
+    Buffer,
+    Description,
+    Device,
+    Fence,
+    Limits,
+    Pipeline,
+    Recording,
+    Signature,
+    Triple,
+)
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, OutOfMemory
 
@@ -38,7 +51,7 @@ _FEATURES = {
     "timestamp-query-inside-encoders": "",
 }
 _RANKS = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
-_USAGE = "STORAGE|UNIFORM|COPY_SRC|COPY_DST"
+_USAGE = "STORAGE|UNIFORM|INDIRECT|COPY_SRC|COPY_DST"
 #: WebGPU wants room for one element of an array, whatever its type, even in a buffer that stands for an empty one.
 _EMPTY_BYTES = 256
 #: Large transfers go in pieces, which bounds the staging memory that wgpu takes for them.
@@ -67,6 +80,20 @@ class WgpuPipeline(Pipeline):
         self.variants: dict[tuple[Any, ...], WgpuPipeline] = {}
 
 
+class WgpuFence(Fence):
+    def __init__(self, device: WgpuDevice, promise: Any) -> None:
+        # The package has no public wait with a timeout.
+        self.settled: threading.Event = promise._thread_event
+        self._device, self._promise = device, promise
+
+    def wait(self, timeout: float | None = None) -> bool:
+        done = self.settled.wait(None if timeout is None else min(timeout, threading.TIMEOUT_MAX))
+        with self._device._calling("wait for work"):
+            if done:
+                self._promise.sync_wait()
+        return done
+
+
 class WgpuDevice(Device):
     """Runs SPIR-V or WGSL through naga. `index` counts adapters from the best."""
 
@@ -91,7 +118,10 @@ class WgpuDevice(Device):
         self._lock = threading.RLock()
         self._encoder: Any = None
         self._replaying = False
-        self._finalizer = weakref.finalize(self, _finish, self._device)
+        self._has_clock = "timestamp-query-inside-encoders" in self._enabled
+        #: wgpu calls back into each of these, so they must live until it has.
+        self._promises: deque[Any] = deque()
+        self._finalizer = weakref.finalize(self, _finish, self._device, self._promises)
 
     def check(self, signature: Signature) -> None:
         if signature.exact:
@@ -200,6 +230,19 @@ class WgpuDevice(Device):
     def _dispatch(
         self, pipeline: WgpuPipeline, buffers: Sequence[WgpuBuffer], immediates: bytes, groups: Triple
     ) -> None:
+        self._start(pipeline, buffers, immediates, lambda compute: compute.dispatch_workgroups(*groups))
+
+    def _dispatch_indirect(
+        self, pipeline: WgpuPipeline, buffers: Sequence[WgpuBuffer], immediates: bytes, grid: WgpuBuffer, offset: int
+    ) -> None:
+        with self._calling(f"dispatch kernel '{pipeline.signature.entry}'"):
+            # WebGPU forbids reading the counts from a buffer that the kernel may write.
+            counts = self._snapshot(grid.handle, offset, GRID.size)
+            self._start(pipeline, buffers, immediates, lambda compute: compute.dispatch_workgroups_indirect(counts, 0))
+
+    def _start(
+        self, pipeline: WgpuPipeline, buffers: Sequence[WgpuBuffer], immediates: bytes, start: Callable[[Any], None]
+    ) -> None:
         bound = list(zip(pipeline.signature.bindings, buffers, strict=True))
         if pipeline.write and (padded := [((at.group, at.binding), of.padding) for at, of in bound if of.padding]):
             key = tuple(padded)
@@ -226,16 +269,23 @@ class WgpuDevice(Device):
             if immediates:
                 size = _words(len(immediates))
                 compute.set_immediates(0, immediates.ljust(size, b"\0"), 0, size)
-            compute.dispatch_workgroups(*groups)
+            start(compute)
             compute.end()
 
     def _synchronize(self) -> None:
         with self._calling("wait for work"):
             self._device.queue.on_submitted_work_done_sync()
 
-    def _time(self, work: Callable[[], object]) -> float:
-        if "timestamp-query-inside-encoders" not in self._enabled:
-            return super()._time(work)
+    def _fence(self) -> Fence:
+        with self._calling("make a fence"):
+            while self._promises and WgpuFence(self, self._promises[0]).settled.is_set():
+                self._promises.popleft()
+            self._promises.append(self._device.queue.on_submitted_work_done_async())
+            return WgpuFence(self, self._promises[-1])
+
+    def _stamps(self, work: Callable[[], object]) -> tuple[int, int] | None:
+        if not self._has_clock:
+            return super()._stamps(work)
         with self._encoding("time work"):
             queries = self._device.create_query_set(type="timestamp", count=2)
             stamps = self._device.create_buffer(size=16, usage="QUERY_RESOLVE|COPY_SRC")
@@ -248,7 +298,8 @@ class WgpuDevice(Device):
             start, end = self._device.queue.read_buffer(stamps).cast("Q")
             # The package has no wrapper for this.
             period = wgpu_native.lib.wgpuQueueGetTimestampPeriod(self._device.queue._internal)
-        return float((end - start) * period * 1e-9)
+        began = round(start * period)
+        return began, began + round((end - start) * period)
 
     def _replay(self, recording: Recording) -> None:
         with self._encoding("replay a recording"):
@@ -340,10 +391,11 @@ def _limits(own: Mapping[str, int], immediates: bool) -> Limits:
     )
 
 
-def _finish(device: Any) -> None:
+def _finish(device: Any, promises: deque[Any]) -> None:
     with suppress(RuntimeError, wgpu.GPUError):
         device.queue.on_submitted_work_done_sync()
     device.destroy()
+    promises.clear()
 
 
 def _words(nbytes: int) -> int:

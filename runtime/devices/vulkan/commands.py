@@ -26,6 +26,7 @@ class Commands:
         self.bind_sets = self._function("vkCmdBindDescriptorSets")
         self.push_constants = self._function("vkCmdPushConstants")
         self.dispatch = self._function("vkCmdDispatch")
+        self.dispatch_indirect = self._function("vkCmdDispatchIndirect")
         self.copy_buffer = self._function("vkCmdCopyBuffer")
         self._barrier = self._function("vkCmdPipelineBarrier2" if synchronization2 else "vkCmdPipelineBarrier")
         self._barriers: dict[tuple[int, ...], Handle] = {}

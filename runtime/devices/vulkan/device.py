@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from threading import get_ident
 
-from loomc.runtime.device import Buffer, Command, Device, Pipeline, Recording, Shortcut, Signature, Triple
+from loomc.runtime.device import Buffer, Command, Device, Fence, Pipeline, Recording, Shortcut, Signature, Triple
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.devices.vulkan.api import NULL, lib, version
 from loomc.runtime.devices.vulkan.cache import DiskCache
@@ -63,6 +63,7 @@ class VulkanDevice(Device):
             raise
         self.name, self.is_gpu, self.limits = adapter.name, adapter.is_gpu, adapter.limits()
         self.chip, self.messages = adapter.chip(), instance.messages
+        self._has_clock = bool(adapter.timestamp_bits)
         commands = Commands(handle, adapter.family, adapter.version >= version(1, 3), validate)
         queue = self._queue = Queue(commands, adapter.is_gpu)
         self._memory = Memory(queue, adapter)
@@ -91,6 +92,19 @@ class VulkanDevice(Device):
         queue = self._queue
         with queue.lock:
             queue.open().dispatch(pipeline, self._sets_for(pipeline, buffers), immediates, *groups)
+            queue.submit_if_full()
+
+    def _dispatch_indirect(
+        self,
+        pipeline: VulkanPipeline,
+        buffers: Sequence[VulkanBuffer],
+        immediates: bytes,
+        grid: VulkanBuffer,
+        offset: int,
+    ) -> None:
+        queue = self._queue
+        with queue.lock:
+            queue.open().dispatch_indirect(pipeline, self._sets_for(pipeline, buffers), immediates, grid, offset)
             queue.submit_if_full()
 
     def _shortcut(self, pipeline: VulkanPipeline, buffers: Sequence[VulkanBuffer]) -> Shortcut:
@@ -126,6 +140,9 @@ class VulkanDevice(Device):
     def _allocate(self, nbytes: int) -> Buffer:
         return self._memory.allocate(self, nbytes)
 
+    def _allocate_mapped(self, nbytes: int) -> Buffer:
+        return self._memory.allocate_mapped(self, nbytes)
+
     def _write(self, buffer: VulkanBuffer, data: memoryview, offset: int) -> None:
         self._staging.write(buffer, data, offset)
 
@@ -152,10 +169,13 @@ class VulkanDevice(Device):
         self._memory.collect()
         self._queue.wait()
 
-    def _time(self, work: Callable[[], object]) -> float:
+    def _fence(self) -> Fence:
+        return self._queue.fence()
+
+    def _stamps(self, work: Callable[[], object]) -> tuple[int, int] | None:
         queue, bits = self._queue, self._adapter.timestamp_bits
         if not bits:
-            return super()._time(work)
+            return super()._stamps(work)
         with queue.visit:
             timer = Timer(queue.device)
             self._owned.add(timer)
@@ -167,10 +187,12 @@ class VulkanDevice(Device):
                 queue.open().timestamp(timer.pool, 1)
             queue.wait()
             with queue.visit:
-                ticks = timer.ticks() % (1 << bits)
+                start, end = timer.ticks()
         finally:
             queue.defer(partial(_destroy, self._owned, [timer]))
-        return float(ticks * self._adapter.properties.limits.timestampPeriod * 1e-9)
+        period = self._adapter.properties.limits.timestampPeriod
+        began = round(start * period)
+        return began, began + round((end - start) % (1 << bits) * period)
 
     def _record(self, commands: Sequence[Command]) -> Recording:
         queue = self._queue
@@ -184,6 +206,9 @@ class VulkanDevice(Device):
                 if name == "dispatch":
                     pipeline, buffers, immediates, groups = args
                     encoder.dispatch(pipeline, sets.get(pipeline.layout, buffers), immediates, *groups)
+                elif name == "dispatch_indirect":
+                    pipeline, buffers, *rest = args
+                    encoder.dispatch_indirect(pipeline, sets.get(pipeline.layout, buffers), *rest)
                 else:
                     getattr(encoder, name)(*args)
             encoder.end()

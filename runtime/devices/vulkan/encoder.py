@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ctypes import c_uint64
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,12 +16,14 @@ if TYPE_CHECKING:
 _COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
 _TRANSFER = vk.VK_PIPELINE_STAGE_TRANSFER_BIT
 _EITHER = _COMPUTE | _TRANSFER
+_INDIRECT = vk.VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT
 _BIND_POINT = vk.VK_PIPELINE_BIND_POINT_COMPUTE
 _SHADER = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _STORAGE = vk.VK_ACCESS_SHADER_READ_BIT | vk.VK_ACCESS_SHADER_WRITE_BIT
 _SHADER_WRITE = vk.VK_ACCESS_SHADER_WRITE_BIT
 _TRANSFER_WRITE = vk.VK_ACCESS_TRANSFER_WRITE_BIT
 _STORAGE_OR_UNIFORM = _STORAGE | vk.VK_ACCESS_UNIFORM_READ_BIT
+_COUNTS_READ = vk.VK_ACCESS_INDIRECT_COMMAND_READ_BIT
 _HOST_ACCESS = vk.VK_ACCESS_HOST_READ_BIT | vk.VK_ACCESS_HOST_WRITE_BIT
 _ANY_ACCESS = _STORAGE_OR_UNIFORM | vk.VK_ACCESS_TRANSFER_READ_BIT | _TRANSFER_WRITE
 
@@ -52,6 +55,9 @@ class Encoder:
         # A wide barrier lengthens the gap between two dispatches, so they have narrow ones.
         self._to_storage = barrier(_COMPUTE, _SHADER_WRITE, _COMPUTE, _STORAGE)
         self._to_uniforms = barrier(_COMPUTE, _SHADER_WRITE, _COMPUTE, _STORAGE_OR_UNIFORM)
+        # The second of these keeps later writes behind the reading of the counts.
+        self._to_counts = barrier(_EITHER, _SHADER_WRITE | _TRANSFER_WRITE, _INDIRECT, _COUNTS_READ)
+        self._from_counts = barrier(_INDIRECT, 0, _EITHER, 0)
         #: Ends every command buffer, since waiting on a fence does not by itself hand memory over to the host.
         self.to_host = barrier(_EITHER, _SHADER_WRITE | _TRANSFER_WRITE, vk.VK_PIPELINE_STAGE_HOST_BIT, _HOST_ACCESS)
 
@@ -72,6 +78,18 @@ class Encoder:
         lib.vkDestroyCommandPool(self.device, self._pool, NULL)
 
     def dispatch(self, pipeline: VulkanPipeline, sets: object, immediates: bytes, x: int, y: int, z: int) -> None:
+        self._prepare(pipeline, sets, immediates)
+        self._commands.dispatch(self._target, x, y, z)
+
+    def dispatch_indirect(
+        self, pipeline: VulkanPipeline, sets: object, immediates: bytes, grid: VulkanBuffer, offset: int
+    ) -> None:
+        self._to_counts()
+        self._prepare(pipeline, sets, immediates)
+        self._commands.dispatch_indirect(self._target, grid.block.argument, c_uint64(grid.offset + offset))
+        self._from_counts()
+
+    def _prepare(self, pipeline: VulkanPipeline, sets: object, immediates: bytes) -> None:
         commands, target, layout = self._commands, self._target, pipeline.layout
         if not self._after_dispatch:
             self._to_anything()
@@ -91,7 +109,6 @@ class Encoder:
         if immediates != self._immediates:
             padded, self._immediates = immediates + pipeline.padding, immediates
             commands.push_constants(target, layout.argument, _SHADER, 0, layout.immediate_bytes, padded)
-        commands.dispatch(target, x, y, z)
         self.count += 1
 
     def copy(
@@ -136,12 +153,12 @@ class Timer:
         self._device = device
         self.pool = create(device, "QueryPool", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
 
-    def ticks(self) -> int:
-        """From the first to the second. Both must have been submitted."""
+    def ticks(self) -> tuple[int, int]:
+        """Both must have been submitted."""
         stamps = ffi.new("uint64_t[2]")
         flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
         check(lib.vkGetQueryPoolResults(self._device, self.pool, 0, 2, 16, stamps, 8, flags), "read timestamps")
-        return int(stamps[1] - stamps[0])
+        return stamps[0], stamps[1]
 
     def destroy(self) -> None:
         lib.vkDestroyQueryPool(self._device, self.pool, NULL)

@@ -10,7 +10,8 @@ from __future__ import annotations
 import gc
 import itertools
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Literal
 
@@ -37,13 +38,14 @@ _MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_
 _CACHED = vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 _TRANSFER = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 _BOUND = vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+_USAGE = _TRANSFER | _BOUND | vk.VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT
 
 #: "both" is the device's main memory, mapped if the host can reach all of that.
 Place = Literal["device", "host", "both"]
 
 
 class Block:
-    """One allocation from the driver and a VkBuffer over all of it, on the device or, for staging, on the host."""
+    """One allocation from the driver and a VkBuffer over all of it, on the device or on the host."""
 
     def __init__(self, device: Handle, types: Sequence[MemoryType], size: int, place: Place) -> None:
         self.device, self.size, self.place = device, size, place
@@ -51,7 +53,7 @@ class Block:
         self.memory: Handle = NULL
         #: Where the host sees it, or 0, and its bytes there.
         self.address, self.view = 0, memoryview(b"")
-        self.buffer = create(device, "Buffer", size=size, usage=_TRANSFER if place == "host" else _TRANSFER | _BOUND)
+        self.buffer = create(device, "Buffer", size=size, usage=_USAGE)
         self.argument = wide(self.buffer)
         try:
             needs = ffi.new("VkMemoryRequirements*")
@@ -66,7 +68,7 @@ class Block:
                 mapped = ffi.new("void**")
                 result = lib.vkMapMemory(device, self.memory, 0, size, 0, mapped)
                 if place == "host":
-                    check(result, "map staging memory")
+                    check(result, "map host memory")
                 if not result:
                     self.address, self.view = address_of(mapped[0]), memoryview(ffi.buffer(mapped[0], size))
         except DeviceError:
@@ -101,6 +103,19 @@ class VulkanBuffer(Buffer):
         self._dropped.append((self.block, self.offset, self.nbytes))
 
 
+class MappedBuffer(VulkanBuffer):
+    """The host does not use it in queue order, so it has a block to itself, which is never used again."""
+
+    host: memoryview
+
+    def __init__(self, device: Device, nbytes: int, memory: Memory, block: Block, drop: Callable[[], None]) -> None:
+        super().__init__(device, nbytes, memory, block, 0)
+        self.host, self._drop = block.view[:nbytes], drop
+
+    def __del__(self) -> None:
+        self._drop()
+
+
 class Memory:
     def __init__(self, queue: Queue, adapter: Adapter) -> None:
         self.dropped: deque[tuple[Block, int, int]] = deque()
@@ -110,6 +125,7 @@ class Memory:
         self._capacity = adapter.limits().memory_bytes
         self._largest = min(adapter.largest_buffer(), self._capacity)
         self._blocks: dict[int, Block] = {}
+        self._mapped: dict[Block, memoryview] = {}
         self._free = FreeRanges()
         #: Empty blocks, the oldest first, kept because the driver takes milliseconds to make one.
         self._spare: list[Block] = []
@@ -128,6 +144,16 @@ class Memory:
             self._queue.wait()
             return self._place(device, nbytes)
 
+    def allocate_mapped(self, device: Device, nbytes: int) -> MappedBuffer:
+        if nbytes > self._largest:
+            raise OutOfMemory(f"cannot map {nbytes} bytes: a buffer on {device.name} holds at most {self._largest}")
+        queue = self._queue
+        with queue.visit:
+            block = Block(queue.device, self._types, _padded(nbytes), "host")
+            buffer = MappedBuffer(device, nbytes, self, block, partial(queue.defer, partial(self._unmap, block)))
+            self._mapped[block] = buffer.host
+        return buffer
+
     def collect(self, keep: int | None = None) -> None:
         """Take back dropped buffers, and give up spare blocks beyond `keep` bytes, by default an eighth of memory."""
         with self._queue.lock:
@@ -136,6 +162,8 @@ class Memory:
                 self._trim(keep)
 
     def destroy(self) -> None:
+        for block in list(self._mapped):
+            self._unmap(block)
         while self._blocks:
             self._blocks.popitem()[1].destroy()
         self.reserved = 0
@@ -194,6 +222,12 @@ class Memory:
             block = self._spare.pop(0)
             excess -= block.size
             self._queue.defer(partial(self._release, block))
+
+    def _unmap(self, block: Block) -> None:
+        # A later use of the view then raises, where it would have crashed.
+        with suppress(BufferError):
+            self._mapped.pop(block).release()
+        block.destroy()
 
     def _release(self, block: Block) -> None:
         self._blocks.pop(block.number).destroy()

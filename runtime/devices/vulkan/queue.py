@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import threading
 import time
@@ -12,6 +13,7 @@ from itertools import starmap
 from queue import SimpleQueue
 from typing import Any
 
+from loomc.runtime.device import Fence
 from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, result_name, struct, vk
 from loomc.runtime.devices.vulkan.commands import Commands
 from loomc.runtime.devices.vulkan.encoder import Encoder
@@ -63,8 +65,16 @@ class _Visit:
         self.threads.discard(threading.get_ident())
 
 
+class VulkanFence(Fence):
+    def __init__(self, queue: Queue, serial: int) -> None:
+        self._queue, self._serial = queue, serial
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self._queue.wait(self._serial, timeout)
+
+
 class Queue:
-    """The one queue of a device. Hold `lock` for all but `wait`, `defer`, `visit` and `close`."""
+    """The one queue of a device. Hold `lock` for all but `fence`, `wait`, `defer`, `visit` and `close`."""
 
     def __init__(self, commands: Commands, is_gpu: bool) -> None:
         self.device, self.commands = commands.device, commands
@@ -151,8 +161,17 @@ class Queue:
         if self.batch is not None and self.batch.count >= BATCH_COMMANDS:
             self.submit()
 
-    def wait(self, serial: int | None = None) -> None:
-        """Wait for one batch and those before it, or for all so far. Other threads go on meanwhile."""
+    def fence(self) -> Fence:
+        with self.lock:
+            self.check()
+            self.submit()
+            return VulkanFence(self, self._serial)
+
+    def wait(self, serial: int | None = None, timeout: float | None = None) -> bool:
+        """Wait for one batch and those before it, or for all so far, and say whether they were done in time.
+
+        Other threads go on meanwhile.
+        """
         thread, batch = threading.get_ident(), None
         try:
             with self.lock:
@@ -163,9 +182,9 @@ class Queue:
                 batch = next((each for each in reversed(self._in_flight) if each.serial <= last), None)
                 if batch is None:
                     self._retire()
-                    return
+                    return True
                 batch.waiters.add(thread)
-            result = self._await(batch)
+            result = self._await(batch, timeout)
         finally:
             if batch is not None:
                 batch.waiters.discard(thread)
@@ -173,6 +192,7 @@ class Queue:
             self._check_progress(result)
             self.check()
             self._retire()
+        return bool(result != vk.VK_TIMEOUT)
 
     def defer(self, destroy: Callable[[], None]) -> None:
         """Call `destroy` once all work so far is done. This takes no lock, so a finaliser may call it."""
@@ -196,12 +216,13 @@ class Queue:
         self.batch = None
         return DeviceLost(self._lost)
 
-    def _await(self, batch: Batch) -> int:
-        spin_until = time.perf_counter() + self._spin_seconds
+    def _await(self, batch: Batch, timeout: float | None = None) -> int:
+        start, limit = time.perf_counter(), math.inf if timeout is None else timeout
         while True:
-            timeout = 0 if time.perf_counter() < spin_until else _SLICE_NANOSECONDS
-            result: int = lib.vkWaitForFences(self.device, 1, batch.fence, 1, timeout)
-            if result != vk.VK_TIMEOUT:
+            spent = time.perf_counter() - start
+            pause = 0 if spent < self._spin_seconds else int(max(min((limit - spent) * 1e9, _SLICE_NANOSECONDS), 0))
+            result: int = lib.vkWaitForFences(self.device, 1, batch.fence, 1, pause)
+            if result != vk.VK_TIMEOUT or spent >= limit:
                 return result
 
     def _check_progress(self, result: int) -> None:

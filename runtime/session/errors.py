@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable
@@ -82,14 +81,12 @@ class Status:
         error.category, error.fatal = next(row[1:] for row in _KINDS if isinstance(cause, row[0]))
         error.code = getattr(cause, "code", None) if isinstance(cause, DeviceError) else None
         error.__cause__ = cause
-        # A future may keep its error for long, and the locals of a traceback would keep device memory with it.
-        link: BaseException | None = cause
-        while link is not None:
-            traceback.clear_frames(link.__traceback__)
-            link = link.__context__
         if error.fatal:
             error.state = "failed"
-            self.fault = self.fault or error
+            # A copy, since the one that is raised gathers its callers' frames.
+            kept = replace(error)
+            kept.__cause__ = cause
+            self.fault = self.fault or kept
         return error
 
     def ended(self, invocation: int | None = None) -> SessionError:

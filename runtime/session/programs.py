@@ -53,7 +53,8 @@ class Program(ABC):
     def grid(self, groups: Any, threads: Any) -> Triple: ...
 
     @abstractmethod
-    def load(self, device: Device) -> Pipeline: ...
+    def load(self, device: Device, distinct: bool) -> Pipeline:
+        """A `distinct` one may be faster, and is wrong if a buffer that it writes is bound twice."""
 
     @abstractmethod
     def check_sizes(self, device: Device, sizes: Sequence[int]) -> None:
@@ -192,7 +193,7 @@ class _Binary(Program):
         x, y, z = (*counts, 1, 1)[:3]
         return x, y, z
 
-    def load(self, device: Device) -> Pipeline:
+    def load(self, device: Device, distinct: bool) -> Pipeline:
         return device.load(self._code, self.signature)
 
     def check_sizes(self, device: Device, sizes: Sequence[int]) -> None:

@@ -1,6 +1,52 @@
 """Runs compiled kernels. It takes binaries and their signatures, and knows no compiler."""
 
-from loomc.runtime.device import Device
-from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, OutOfMemory
+from __future__ import annotations
 
-__all__ = ["Device", "DeviceError", "DeviceLost", "DeviceUnavailable", "OutOfMemory"]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from loomc.runtime.device import Device
+from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, LoomError, OutOfMemory, OverBudget
+
+__all__ = [
+    "Backend",
+    "Device",
+    "DeviceError",
+    "DeviceLost",
+    "DeviceUnavailable",
+    "Loom",
+    "LoomError",
+    "Mailbox",
+    "OutOfMemory",
+    "OverBudget",
+    "Policy",
+    "Pool",
+    "Program",
+    "Session",
+    "SessionError",
+    "Stack",
+    "Words",
+]
+
+if TYPE_CHECKING:
+    from loomc.runtime.loom import Loom
+    from loomc.runtime.mailbox import Mailbox
+    from loomc.runtime.pool import Pool
+    from loomc.runtime.program import Program
+    from loomc.runtime.session import Backend, Policy, Session, SessionError
+    from loomc.runtime.stack import Stack
+    from loomc.runtime.words import Words
+
+# These are imported when they are first used, so that the command line does not pay for NumPy.
+_HOMES = {name: name.lower() for name in ("Loom", "Mailbox", "Pool", "Program", "Stack", "Words")}
+_HOMES |= dict.fromkeys(("Backend", "Policy", "Session", "SessionError"), "session")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return globals().setdefault(name, getattr(import_module(f"{__name__}.{_HOMES[name]}"), name))
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,4 +1,4 @@
-"""What a device raises when it cannot do as asked. A malformed call raises ValueError instead."""
+"""What the runtime raises when it cannot do as asked. A malformed call raises ValueError or TypeError instead."""
 
 
 class DeviceError(RuntimeError):
@@ -15,3 +15,11 @@ class OutOfMemory(DeviceError):
 
 class DeviceLost(DeviceError):
     """The device failed for good, and the contents of its buffers with it. Open a new one."""
+
+
+class LoomError(RuntimeError):
+    """A loom, program, mailbox or stack cannot do this as it stands: it is closed, parked, failed or deadlocked."""
+
+
+class OverBudget(LoomError):
+    """The cap on looms or a memory budget would be exceeded. Nothing was changed."""

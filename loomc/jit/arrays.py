@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from loomc.jit import copies
 from loomc.jit.layouts import HostArray, Mismatch, numbers
+from loomc.runtime.words import Words, of_array
 
 if TYPE_CHECKING:
     from loomc.jit.devices import Device
@@ -83,11 +84,16 @@ class DeviceArray:
             raise ValueError("a device array can only be copied to the host")
         return np.asarray(self.numpy(), dtype)
 
-    def assign(self, values: ArrayLike | DeviceArray) -> None:
+    def assign(self, values: ArrayLike | DeviceArray | Words) -> None:
         """Overwrite it with an array of the same shape, from the host or from this device."""
         if type(values) is np.ndarray and values.dtype is self._dtype and values.shape == self._shape:
             self._write(values)
             return
+        if isinstance(values, Words) and values._binder.device is self._buffer.device:
+            alike = values._on_host() == (self._shape, self._dtype)
+            if alike and (own := of_array(self._device._binder, self)) is not None:
+                own.assign(values, convert=True)
+                return
         source = values if isinstance(values, DeviceArray) and values.device is self._device else np.asarray(values)
         if source.shape != self._shape:
             raise ValueError(f"cannot assign the shape {source.shape} to the shape {self._shape}")

@@ -7,6 +7,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,10 @@ from loomc import runtime
 from loomc.frontends.python.surface import Intrinsic
 from loomc.jit.arrays import DeviceArray
 from loomc.jit.layouts import as_dtype
+from loomc.runtime.binder import Binder
 from loomc.runtime.device import Recording
 from loomc.runtime.devices import KINDS, open_device
+from loomc.runtime.words import Words
 
 _opened: dict[str, Device] = {}
 _lock = threading.RLock()
@@ -41,6 +44,13 @@ class Device:
     def features(self) -> frozenset[str]:
         return self._backend.features
 
+    @cached_property
+    def _binder(self) -> Binder:
+        """`loomc.runtime.Pool` looks for this."""
+        from loomc.jit.binder import JitBinder
+
+        return JitBinder(self)
+
     def __repr__(self) -> str:
         return repr(self._backend)
 
@@ -56,11 +66,15 @@ class Device:
         self._backend.clear(result._buffer)
         return result
 
-    def array(self, values: ArrayLike | DeviceArray, dtype: DTypeLike | Intrinsic | None = None) -> DeviceArray:
+    def array(self, values: ArrayLike | DeviceArray | Words, dtype: DTypeLike | Intrinsic | None = None) -> DeviceArray:
         """A copy of an array on this device."""
         if dtype is None and type(values) is np.ndarray and values.dtype.kind in "fiu" and values.dtype.isnative:
             result = DeviceArray(self, values.shape, values.dtype)
             result._write(values)
+            return result
+        if dtype is None and isinstance(values, Words):
+            result = self.empty(*values._on_host())
+            result.assign(values)
             return result
         wanted = None if dtype is None else as_dtype(dtype)
         source = values if isinstance(values, DeviceArray) and wanted is None else np.asarray(values, wanted)

@@ -1,0 +1,84 @@
+"""Shows the runtime's looms the kernels and arrays of the JIT, and compiles the kernels that they need."""
+
+from __future__ import annotations
+
+import struct
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from loomc.jit.arrays import DeviceArray
+from loomc.jit.devices import Device
+from loomc.jit.kernel import Kernel
+from loomc.runtime.binder import Binder
+from loomc.runtime.device import Buffer, Pipeline
+
+_CONVERT = Path(__file__).with_name("convert.flow")
+#: As convert.flow numbers them.
+_FORMATS = ("f32", "f16", "bf16", "int8", "int4", "ternary", "binary")
+
+
+class JitBinder(Binder):
+    def __init__(self, device: Device) -> None:
+        super().__init__(device._backend)
+        self._outer = device
+        self._least: weakref.WeakKeyDictionary[Pipeline, list[int]] = weakref.WeakKeyDictionary()
+        self._converters: dict[tuple[str, str], Pipeline] = {}
+        self._last: Pipeline | None = None
+
+    def bind(self, kernel: Any, args: Sequence[Any], named: dict[str, Any]) -> tuple[Pipeline, bytes]:
+        if isinstance(kernel, Pipeline):
+            return super().bind(kernel, args, named)
+        if not isinstance(kernel, Kernel):
+            kernel, args = _resolved(kernel, args, named)
+            named = {}
+        pipeline = kernel._pipeline(self._outer)
+        if pipeline is not self._last:
+            if pipeline not in self._least:
+                self._least[pipeline] = [each.fixed for each in kernel._buffers]
+            self._last = pipeline
+        if len(args) == 1 and type(args[0]) is bytes and not named:
+            return pipeline, args[0]
+        if named or len(args) != len(kernel._scalars):
+            if len(args) > len(kernel._scalars):
+                names = ", ".join(kernel.parameters[kernel._count :]) or "none"
+                raise TypeError(f"on a loom, {kernel.name} takes only its scalars ({names}), not {len(args)} arguments")
+            args = kernel._arrange([None] * kernel._count + list(args), named)[kernel._count :]
+        try:
+            return pipeline, kernel._pack(*args)
+        except (struct.error, OverflowError, TypeError):
+            return pipeline, kernel._pack_slowly(args)
+
+    def least_bytes(self, pipeline: Pipeline) -> Sequence[int]:
+        return self._least.get(pipeline) or super().least_bytes(pipeline)
+
+    def buffer_of(self, values: object) -> Buffer | None:
+        return values._buffer if isinstance(values, DeviceArray) else None
+
+    def converter(self, source: str, target: str) -> Pipeline:
+        if (source, target) not in self._converters:
+            from loomc.jit.module import load
+
+            module = load(_CONVERT, defines={"SOURCE": _FORMATS.index(source), "TARGET": _FORMATS.index(target)})
+            self._converters[source, target] = module["convert"]._pipeline(self._outer)
+        return self._converters[source, target]
+
+
+def _resolved(function: Any, args: Sequence[Any], named: dict[str, Any]) -> tuple[Kernel, Sequence[Any]]:
+    """The kernel of a `@loomc.jit` function, and its scalars, from the arguments that are not arrays."""
+    from loomc.jit.function import Function
+
+    if not isinstance(function, Function):
+        raise TypeError(f"a loom takes a module's kernel or a @loomc.jit function, not {type(function).__name__}")
+    layout, parameters = function._layout, list(function._signature.parameters.values())
+    if layout.shaped:
+        raise TypeError(f"a loom's buffers are flat, but {function._name} has an array of several dimensions")
+    others = [each for index, each in enumerate(parameters) if index not in layout.arrays]
+    given = iter(function._bind(function._signature.replace(parameters=others), args, named))
+    # An array that takes any dtype is compiled for f32.
+    whole = [np.empty(0, np.float32) if index in layout.arrays else next(given) for index in range(len(parameters))]
+    kernel, arranged = function._resolve(whole)
+    return kernel, arranged[kernel._count :]

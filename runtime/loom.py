@@ -1,0 +1,296 @@
+"""A loom: five buffers, and the dispatches that are recorded on them."""
+
+from __future__ import annotations
+
+import math
+import time
+import weakref
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from loomc.runtime import words
+from loomc.runtime.device import Buffer, Command, Pipeline, check_immediates
+from loomc.runtime.errors import LoomError
+from loomc.runtime.members import Member, at_least
+from loomc.runtime.program import Program
+from loomc.runtime.words import Words
+
+if TYPE_CHECKING:
+    from loomc.runtime.owner import Owner
+
+#: In the order of their bindings.
+BUFFERS = ("registers", "metrics", "globals", "control", "heap")
+REGISTERS = 32
+_HEAP = BUFFERS.index("heap")
+#: The words of metrics, and of control, for each instance.
+STATUS_WORDS = 8
+_MOST_BOUND = 256
+
+Grid = int | Sequence[int]
+
+
+class Shape(NamedTuple):
+    instances: int
+    reg_size: int
+    globals_size: int
+    precision: str
+
+    def sizes(self) -> list[int]:
+        """The bytes of each buffer at boot."""
+        status = STATUS_WORDS * self.instances
+        return [4 * each for each in (self.instances * REGISTERS * self.reg_size, status, self.globals_size, status, 0)]
+
+
+def shape_of(instances: int, reg_size: int, globals_size: int, precision: str) -> Shape:
+    if precision not in words.PRECISIONS:
+        raise ValueError(f"the precision must be one of {', '.join(words.PRECISIONS)}, not {precision!r}")
+    sizes = at_least(0, "reg_size", reg_size), at_least(0, "globals_size", globals_size)
+    return Shape(at_least(1, "instances", instances), *sizes, precision)
+
+
+class Loom(Member):
+    """`Pool.boot` makes one. Any thread may use it."""
+
+    _noun = "loom"
+
+    def __init__(self, owner: Owner, shape: Shape) -> None:
+        super().__init__(owner)
+        self._shape, self._binder, self._lock = shape, self._pool._binder, self._pool._lock
+        device = self._device = self._binder.device
+        self._buffers = [device.allocate(size) for size in shape.sizes()]
+        for buffer in self._buffers:
+            device.clear(buffer)
+        self._shares_heap = False
+        #: The smallest heap that the kernels dispatched so far can take.
+        self._least_heap = 0
+        self._bound: dict[Pipeline, tuple[Buffer, ...]] = {}
+        self._pending: list[Command] = []
+        self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
+        self._parked_at: float | None = None
+        self._pace, self._launched_at, self._dispatches = 0.0, -math.inf, 0
+
+    def __repr__(self) -> str:
+        state = "closed " if self._closed else "parked " if self.parked else ""
+        return "<{}loom: {} instances, registers of {}, {} globals, {}>".format(state, *self._shape)
+
+    @property
+    def registers(self) -> Words:
+        return self._words("registers", self.precision)
+
+    @property
+    def metrics(self) -> Words:
+        return self._words("metrics", "f32")
+
+    @property
+    def globals(self) -> Words:
+        return self._words("globals", self.precision)
+
+    @property
+    def control(self) -> Words:
+        return self._words("control", "f32")
+
+    @property
+    def heap(self) -> Words:
+        return self._words("heap", self.precision)
+
+    @property
+    def precision(self) -> str:
+        return self._shape.precision
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self._buffers[: _HEAP if self._shares_heap else None])
+
+    @property
+    def parked(self) -> bool:
+        return self._parked_at is not None
+
+    @property
+    def dispatches(self) -> int:
+        """How many it has launched."""
+        return self._dispatches
+
+    @property
+    def pace(self) -> float:
+        """The least seconds from one launch to the next."""
+        return self._pace
+
+    @pace.setter
+    def pace(self, seconds: float) -> None:
+        self._check()
+        if not 0 <= seconds < math.inf:
+            raise ValueError(f"a pace must be finite and at least 0, not {seconds}")
+        self._pace = float(seconds)
+
+    def register(self, instance: int, number: int) -> Words:
+        instances, size = self._shape.instances, self._shape.reg_size
+        if not (0 <= instance < instances and 0 <= number < REGISTERS):
+            raise IndexError(
+                f"there is no register {number} of instance {instance}: the last is {REGISTERS - 1} of {instances - 1}"
+            )
+        start = (REGISTERS * instance + number) * size
+        return self.registers[start : start + size]
+
+    def set_heap(self, values: ArrayLike | Words) -> None:
+        """Replace the heap, also in programs that are built. A device array is not copied: it becomes the heap."""
+        self._check()
+        shared = words.of_array(self._binder, values)
+        if shared is not None and words.needs_conversion(shared.precision, self.precision):
+            raise TypeError(f"a heap of {self.precision} can share an array of uint32, not of float32")
+        if shared is not None:
+            self._replace_heap(4 * len(shared), shared._find(), self.precision)
+        elif isinstance(values, Words):
+            self._replace_heap(4 * values._size_as(self.precision), values, self.precision)
+        else:
+            numbers = np.asarray(values)
+            self._replace_heap(4 * words.words_for(numbers.size, self.precision), numbers, self.precision)
+
+    def dispatch(
+        self, kernel: Any, /, *args: Any, groups: Grid | Words | None = None, threads: Grid | None = None, **named: Any
+    ) -> None:
+        """Add a dispatch to the next program. The loom supplies the kernel's buffers, and the caller its scalars.
+
+        `groups` may be three words of this loom's control, which the device reads as u32 when it gets there.
+        """
+        pipeline, immediates = self._binder.bind(kernel, args, named)
+        check_immediates(pipeline, immediates)
+        with self._lock:
+            if self._closed or self._parked_at is not None:
+                self._check_active()
+            buffers = self._bound.get(pipeline) or self._bind(pipeline)
+            if threads is None and isinstance(groups, Words):
+                if groups._loom is not self or len(groups) != 3 or groups._find() is not self.control._find():
+                    raise ValueError("the counts of an indirect dispatch are three words of the loom's own control")
+                place = groups._find(), 4 * groups._start
+                self._pending.append(("dispatch_indirect", (pipeline, buffers, immediates, *place)))
+                return
+            counts = (groups, 1, 1) if threads is None and type(groups) is int else _grid(pipeline, groups, threads)
+            if grid := self._device.check_grid(counts):
+                self._pending.append(("dispatch", (pipeline, buffers, immediates, grid)))
+
+    def build(self) -> Program:
+        """Take the dispatches so far as a program, which can run any number of times."""
+        with self._lock:
+            self._check()
+            program = Program(self, self._pending)
+            self._pending = []
+            return program
+
+    def park(self) -> None:
+        """Keep its data, but run nothing. The pool may then close it, to reuse it or when it is short of room."""
+        with self._lock:
+            self._check()
+            if not self.parked:
+                self._parked_at = time.monotonic()
+                self._pool._announce("park", self)
+
+    def unpark(self) -> None:
+        with self._lock:
+            self._check()
+            if self.parked:
+                self._parked_at = None
+                self._pool._announce("unpark", self)
+
+    def _words(self, name: str, precision: str) -> Words:
+        find = partial(self._buffer, BUFFERS.index(name))
+        return Words(self._binder, find, 0, find().nbytes // 4, precision, self)
+
+    def _buffer(self, index: int) -> Buffer:
+        buffers = self._buffers
+        self._check()
+        return buffers[index]
+
+    def _bind(self, pipeline: Pipeline) -> tuple[Buffer, ...]:
+        kernel, slots = f"kernel '{pipeline.signature.entry}'", _slots(pipeline)
+        buffers = tuple(self._buffers[each] for each in slots)
+        self._device.check_buffers(pipeline, buffers)
+        for slot, buffer, least in zip(slots, buffers, self._binder.least_bytes(pipeline), strict=True):
+            if slot == _HEAP and not buffer.nbytes:
+                raise LoomError(f"{kernel} uses the heap, which has not been set")
+            if buffer.nbytes < least:
+                raise ValueError(f"{kernel} needs {least} bytes of {BUFFERS[slot]}, and the loom has {buffer.nbytes}")
+            if slot == _HEAP:
+                self._least_heap = max(self._least_heap, least, 4)
+        if len(self._bound) >= _MOST_BOUND:
+            self._bound.clear()
+        self._bound[pipeline] = buffers
+        return buffers
+
+    def _replace_heap(self, size: int, values: Buffer | ArrayLike | Words, precision: str) -> None:
+        with self._lock:
+            self._check()
+            self._pool._check_immediate()
+            assert self._owner is not None
+            if size < self._least_heap:
+                raise ValueError(f"the loom's kernels need a heap of {self._least_heap} bytes, not {size}")
+            if size > self._device.limits.storage_bytes:
+                raise ValueError(f"a heap of {size} bytes is more than {self._device.name} can bind")
+            old = self._buffers[_HEAP]
+            if isinstance(values, Buffer):
+                heap = values
+            else:
+                growth = size - (0 if self._shares_heap else old.nbytes)
+                heap = self._owner._admit(growth, partial(self._device.allocate, size), sparing=self)
+                words.over(self._binder, heap, precision).assign(values)
+            self._buffers[_HEAP], self._shares_heap = heap, heap is values
+            self._bound.clear()
+            self._pending = _rebound(self._pending, old, heap) or self._pending
+            for program in self._programs:
+                if commands := _rebound(program._commands, old, heap):
+                    program._replace(commands)
+
+    def _check_active(self) -> None:
+        self._check()
+        if self.parked:
+            raise LoomError("the loom is parked: unpark it first")
+
+    def _delay(self) -> float:
+        """The seconds until its pace allows a launch."""
+        return max(self._launched_at + self._pace - time.monotonic(), 0)
+
+    def _release(self) -> None:
+        for program in list(self._programs):
+            program.close()
+        self._buffers, self._pending, self._bound = [], [], {}
+
+
+def _slots(pipeline: Pipeline) -> list[int]:
+    """The loom's buffer for each binding: that of its name if all have such names, and else that of its number."""
+    kernel, bindings = f"kernel '{pipeline.signature.entry}'", pipeline.signature.bindings
+    if all(each.name in BUFFERS for each in bindings):
+        return [BUFFERS.index(each.name) for each in bindings]
+    for each in bindings:
+        if each.group or each.binding >= len(BUFFERS):
+            place = f"binding {each.binding} of group {each.group}"
+            raise ValueError(f"{kernel} has '{each.name}' at {place}, and a loom has bindings 0 to 4 of group 0")
+        if each.name in BUFFERS and each.name != BUFFERS[each.binding]:
+            raise ValueError(
+                f"{kernel} has '{each.name}' at the binding of {BUFFERS[each.binding]}: "
+                f"move it, or name all of its buffers from {', '.join(BUFFERS)}"
+            )
+    return [each.binding for each in bindings]
+
+
+def _grid(pipeline: Pipeline, groups: Any, threads: Any) -> list[int]:
+    if (groups is None) == (threads is None):
+        raise TypeError(f"a dispatch of '{pipeline.signature.entry}' needs either groups= or threads=")
+    name, given = ("groups", groups) if threads is None else ("threads", threads)
+    counts = [at_least(0, name, each) for each in (given if np.ndim(given) else [given])]
+    if not 1 <= len(counts) <= 3:
+        raise ValueError(f"{name} must be one to three counts, not {given!r}")
+    sizes = (1, 1, 1) if threads is None else pipeline.signature.workgroup_size
+    return [-(-count // size) for count, size in zip([*counts, 1, 1], sizes, strict=False)]
+
+
+def _rebound(commands: Sequence[Command], old: Buffer, new: Buffer) -> list[Command] | None:
+    """The commands with one buffer in place of another, if any of them uses that."""
+    if not any(old in args[1] for _, args in commands):
+        return None
+    return [
+        (name, (pipeline, tuple(new if each is old else each for each in buffers), *rest))
+        for name, (pipeline, buffers, *rest) in commands
+    ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from loomc.jit import devices
 from loomc.jit.kernel import Kernel
 from loomc.jit.origins import Builds, Origin
 from loomc.jit.recent import Recent
+
+if TYPE_CHECKING:
+    from loomc.runtime.session.programs import Configuration
 
 Path = str | os.PathLike[str]
 
@@ -49,6 +52,12 @@ class Module(Mapping[str, Kernel]):
     def _whole(self) -> Artifact:
         """As the options ask for it, whichever devices are open."""
         return (self._builds.get(self._builds.asked) if self._builds else self._build).whole(_ADVICE)
+
+    def _configuration(self) -> Configuration:
+        """`Session.load` looks for this."""
+        from loomc.jit.sessions import configuration
+
+        return configuration(self)
 
     def __getitem__(self, name: str) -> Kernel:
         if name in self._kernels:

@@ -89,7 +89,7 @@ class BufferParameter:
             TypeError, f"is {layouts.describe(self.layout)}, so it needs {wanted}, not an array of {array.dtype}"
         )
 
-    def accept(self, array: DeviceArray) -> None:
+    def accept(self, array: HostArray | DeviceArray) -> None:
         if not self.holds_bytes(array):
             if array.dtype.names or self.scalars == {array.dtype}:
                 raise Mismatch(
@@ -155,6 +155,10 @@ class HostCopy:
     def download(self, device: Device) -> None:
         assert self.buffer is not None
         device.read(self.buffer, self.raw)
+        self.restore()
+
+    def restore(self) -> None:
+        """Bring the value up to date with `raw`."""
         if self.layout is not None:
             layouts.unpack(self.layout, self.raw, self.value)
         elif not self.value.flags.c_contiguous:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
@@ -18,6 +19,9 @@ from loomc.passes.support.counters import is_simple, loops_in, sources
 from loomc.passes.support.folding import Folder
 from loomc.passes.support.regions import can_nest
 from loomc.passes.support.remarks import remark
+
+#: The analysis gives up on longer chains of parameters, and of conditions.
+_MOST_SWEEPS, _MOST_CONDITIONS = 4, 8
 
 #: The conditions under which a load runs, each with the value that it must have.
 _Path = tuple[tuple[Value, bool], ...]
@@ -40,7 +44,7 @@ class PrefetchPass(TunedPass):
     def run(self, function: loom.FuncOp) -> None:
         ops = function.body.everything()
         loops = [loop for loop in loops_in(ops) if loop.data != 1 and is_simple(loop) and can_nest(loop, 4)]
-        live, aliases = None, None
+        live, aliases, b = None, None, Folder(function)
         for loop in reversed(loops):
             inner = loop.body.everything()
             # A loop within it may run for any time.
@@ -54,7 +58,7 @@ class PrefetchPass(TunedPass):
                 remark(loop, f"no prefetch: its loads would hold {held} registers")
             elif held:
                 remark(loop, f"{sum(map(len, ahead.loads.values()))} loads start a run early")
-                ahead.rewrite(Folder(function))
+                ahead.rewrite(b)
             elif ahead.obstacle:
                 remark(loop, f"no prefetch: {ahead.obstacle}")
 
@@ -66,14 +70,14 @@ class _Ahead:
         nexts = dict(zip(loop.body.params, loop.body.terminator.args, strict=True))
         #: The values that cannot be worked out a run early.
         self.late: set[Value] = set()
-        while True:
+        for sweep in count():
             for op in ops:
                 if not op.pure or not self.late.isdisjoint(op.args):
                     self.late.update(op.outputs, *(block.params for block in op.blocks))
             more = [param for param, value in nexts.items() if value in self.late and param not in self.late]
             if not more:
                 break
-            self.late.update(more)
+            self.late.update(more if sweep < _MOST_SWEEPS else nexts)
         self.nexts = {param: value for param, value in nexts.items() if param not in self.late}
         self.loads: defaultdict[_Path, list[Op]] = defaultdict(list)
         self.obstacle = ""
@@ -81,6 +85,8 @@ class _Ahead:
 
     def _survey(self, block: Block, path: _Path) -> None:
         for op in block.contents():
+            if len(path) > _MOST_CONDITIONS:
+                return
             if isinstance(op, loom.LoadOp) and loom.pointer_type(op.args[0]).space == "storage":
                 if self.aliases.area(op.args[0]) in self.changed:
                     self.obstacle = "the loop may write what it loads"

@@ -84,7 +84,9 @@ def _stretches(block: Block) -> list[tuple[list[Op], Op]]:
         else:
             found.append((run, op))
             run = []
-        for inner in op.blocks:
+        # The other side of a merged check runs only at the end of a buffer.
+        merged = isinstance(op, loom.IfOp) and any(each.data == loom.INSIDE for each in op.blocks[0].contents())
+        for inner in op.blocks[: 1 if merged else None]:
             found += _stretches(inner)
     return found
 

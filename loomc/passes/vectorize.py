@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Op, Value
-from loomc.dialects.types import U32, Sequential, Type, array, vector, with_scalar
+from loomc.dialects.types import U32, Sequential, Type, array, scalar_of, vector, with_scalar
 from loomc.passes.support.aliases import Aliases
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Numberer
@@ -30,26 +30,31 @@ class VectorizePass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         ops = function.body.everything()
-        aliases, b = Aliases(function, ops), Numberer(function)
+        aliases, b, views = Aliases(function, ops), Numberer(function), _Views(function)
         replaced: list[tuple[Op, list[Value]]] = []
         for block in [function.body, *(block for op in ops for block in op.blocks)]:
             for group in groups_in(block, aliases):
                 if found := vectors_in(group, aliases):
-                    replaced += _join(b, group, found, aliases)
+                    replaced += _join(b, group, found, aliases, views)
                 else:
                     remark(group.anchor, f"{len(group.members)} accesses stay apart: no aligned run is provable")
         for old, new in replaced:
             old.replace_with(*new)
 
 
-def _view(buffer: Value, element: Type) -> Value:
-    held = loom.pointer_type(buffer).to(array(element))
-    found = next((op for op in buffer.users() if isinstance(op, loom.GlobalOp) and op.result.type is held), None)
-    if found is None:
-        assert buffer.op is not None
-        found = loom.GlobalOp((buffer,), (held,), dict(buffer.op.data), (), buffer.op.span)
-        buffer.op.block.insert(found, buffer.op.following)
-    return found.result
+class _Views:
+    def __init__(self, function: loom.FuncOp) -> None:
+        made = [op for op in function.block.contents() if isinstance(op, loom.GlobalOp) and op.args]
+        self._known: dict[tuple[Value, Type], Value] = {(op.args[0], op.result.type): op.result for op in made}
+
+    def of(self, buffer: Value, element: Type) -> Value:
+        held = loom.pointer_type(buffer).to(array(element))
+        if (buffer, held) not in self._known:
+            assert buffer.op is not None
+            view = loom.GlobalOp((buffer,), (held,), dict(buffer.op.data), (), buffer.op.span)
+            buffer.op.block.insert(view, buffer.op.following)
+            self._known[buffer, held] = view.result
+        return self._known[buffer, held]
 
 
 def _position(b: Builder, group: Group, member: Op, width: int, aliases: Aliases) -> Value:
@@ -68,12 +73,15 @@ def _position(b: Builder, group: Group, member: Op, width: int, aliases: Aliases
     return b.op(arith.Div, total, width // unit)
 
 
-def _join(b: Numberer, group: Group, runs: list[list[Op]], aliases: Aliases) -> list[tuple[Op, list[Value]]]:
+def _join(
+    b: Numberer, group: Group, runs: list[list[Op]], aliases: Aliases, views: _Views
+) -> list[tuple[Op, list[Value]]]:
     """Returns what replaces each member."""
     b.before(group.anchor)
     b.made.clear()
     remark(group.anchor, f"joined {sum(map(len, runs))} accesses into {len(runs)}")
     replaced: list[tuple[Op, list[Value]]] = []
+    loaded: list[tuple[list[Op], Value]] = []
     #: The first position and byte offset of each width. Drivers fold constant distances from it into the address.
     firsts: dict[int, tuple[Value, int]] = {}
     for run in runs:
@@ -84,13 +92,16 @@ def _join(b: Numberer, group: Group, runs: list[list[Op]], aliases: Aliases) -> 
             firsts[width] = _position(b, group, run[0], width, aliases), address.offset.constant
         position, offset = firsts[width]
         index = offset_by(b, position, signed(address.offset.constant - offset) // width)
-        pointer = b.access(_view(address.root, shape), index)
+        view = views.of(address.root, shape)
+        pointer = b.pure(loom.AccessOp, (view, index), loom.pointer_type(view).to(shape), loom.INSIDE)
         if isinstance(run[0], loom.StoreOp):
             values = [b.op(arith.Bitcast, each.args[1], to=with_scalar(held_by(each), scalar)) for each in run]
             b.store(pointer, b.construct(shape, [x for v in values for x in (b.parts(v) if v.type.count else [v])]))
             replaced += [(each, []) for each in run]
-            continue
-        lanes = iter(b.parts(b.load(pointer)))
+        else:
+            loaded.append((run, b.load(pointer)))
+    for run, whole in loaded:
+        lanes, scalar = iter(b.parts(whole)), scalar_of(whole.type)
         for each in run:
             held = held_by(each)
             parts = [next(lanes) for _ in range(held.count or 1)]

@@ -7,8 +7,9 @@ from itertools import accumulate
 
 from loomc.dialects import loom
 from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import Pointer
 from loomc.targets import Target
+
+_ELSEWHERE = (loom.ConstantOp, loom.LengthOp, loom.AccessOp)
 
 
 def budget(function: loom.FuncOp, target: Target) -> int:
@@ -20,9 +21,9 @@ def budget(function: loom.FuncOp, target: Target) -> int:
 def words(value: Value) -> int:
     """Constants, conditions and what the host passes have room elsewhere. So do arrays in memory."""
     shape, op = value.type, value.op
-    if value.constant is not None or shape.kind == "b" or isinstance(shape, Pointer) or isinstance(op, loom.LengthOp):
+    if shape.kind == "b" or isinstance(op, _ELSEWHERE) or (isinstance(op, loom.LoadOp) and reads_parameter(op)):
         return 0
-    return 0 if op is not None and reads_parameter(op) else -(-shape.size // 4)
+    return (shape.size + 3) // 4
 
 
 def reads_parameter(op: Op) -> bool:
@@ -66,7 +67,7 @@ class Pressure:
             born[param] = self._clock
         for op in block.contents():
             self._clock = starts[op] = self._clock + 1
-            for value in operands(op):
+            for value in op.args if op.pure else operands(op):
                 at = born.get(value)
                 if at is not None:
                     outside = loops and at < starts[loops[-1]]
@@ -74,7 +75,7 @@ class Pressure:
             for inner in op.blocks:
                 self._block(inner, [*loops, op] if isinstance(op, loom.LoopOp) else loops)
             self.ends[op] = self._clock
-            for value in op.outputs:
+            for value in () if isinstance(op, loom.ConstantOp) else op.outputs:
                 born[value] = self._clock
 
     def within(self, first: Op, last: Op | None = None) -> int:

@@ -55,7 +55,7 @@ class Ranges:
         return self.of(index)[1] < count if count else bool(self._facts.get((index, loom.root_of(array))))
 
     def walk(self, visit: Callable[[Op], None]) -> None:
-        """Call `visit` on each op that has no blocks. It may replace the op, and add ops before it."""
+        """Call `visit` on each op but constants and those with blocks. It may replace the op, and add ops before it."""
         self._block(self.function.body, visit)
 
     def _block(self, block: Block, visit: Callable[[Op], None]) -> None:
@@ -68,7 +68,7 @@ class Ranges:
                     mark = len(self._undo)
                     self._block(inner, visit)
                     self._forget(mark)
-            else:
+            elif not isinstance(op, loom.ConstantOp):
                 found = self._infer(op) if op.pure and op.result.type.kind in "iu" else None
                 if found:
                     self._facts[op.result] = _wrapped(found, scalar_of(op.result.type))

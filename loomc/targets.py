@@ -39,6 +39,9 @@ class Target:
 GENERIC = Target("generic", 128, 65536, Latencies(4, 16, 20, 30, 400))
 #: The driver does these itself.
 _NVIDIA_OFF = frozenset(["reduce-strength", "sink"])
+#: A CPU has no banks, gathers each lane's element by itself, and reorders as it runs.
+_CPU_OFF = _NVIDIA_OFF | {"partial-unroll", "prefetch", "split-branches", "schedule"}
+_CPU_OFF |= {"merge-checks", "spread-banks", "vectorize"}
 _VOLTA = Target("volta", 255, 65536, Latencies(4, 8, 18, 19, 400), fuses=True, dot4=True, off=_NVIDIA_OFF)
 
 TARGETS = {
@@ -54,7 +57,7 @@ TARGETS = {
         Target("rdna", 256, 131072, Latencies(5, 22, 10, 40, 500), dot4=True),
         # naga refuses two variables with one binding, and wants access modes as the source declares them.
         replace(GENERIC, name="wgpu", off=frozenset(["merge-checks", "vectorize", "mark-read-only"])),
-        Target("lavapipe", 64, 65536, Latencies(4, 4, 14, 20, 20), subgroup_size=8, banks=1),
+        Target("lavapipe", 64, 65536, Latencies(4, 4, 14, 20, 20), subgroup_size=8, banks=1, off=_CPU_OFF),
     )
 }
 

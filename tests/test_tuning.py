@@ -32,7 +32,10 @@ def shuffled(x, y, shift):
 @pytest.mark.parametrize("shift", [0, 1])
 @pytest.mark.parametrize("length", [64, 59])
 def test_vectors_hold_across_the_end_and_for_a_buffer_bound_twice(device, tmp_path, recwarn, shift, length):
-    module, x = loomc.compile(SHUFFLE.replace("SHIFT", str(shift))), np.arange(length, dtype=np.float32)
+    module, x = (
+        loomc.compile(SHUFFLE.replace("SHIFT", str(shift)), target="generic"),
+        np.arange(length, dtype=np.float32),
+    )
     (path := tmp_path / "k.spv").write_bytes(module.spirv)
     for kernel in [module["main"], *[loomc.load(path)["main"]] * (device.kind == "vulkan")]:
         apart, both = np.zeros(length - 1, np.float32), device.array(x)

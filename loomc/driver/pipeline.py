@@ -43,9 +43,9 @@ from loomc.passes.zero_workgroup import ZeroWorkgroupPass
 _TO_REGISTERS = (SplitAggregatesPass(), BuildSsaPass())
 
 
-def _chosen(passes: list[ModulePass], options: Options) -> list[ModulePass]:
+def _chosen(passes: list[ModulePass], options: Options, kept: tuple[ModulePass, ...] = ()) -> list[ModulePass]:
     off = options.machine.off
-    return [each for each in passes if each.name not in off]
+    return [each for each in passes if each.name not in off or each in kept]
 
 
 def normalize(options: Options) -> list[ModulePass]:
@@ -89,17 +89,18 @@ def _emulate_f16(options: Options) -> list[ModulePass]:
 def legalize(options: Options) -> list[ModulePass]:
     """Tunes the code for the target, and makes hardware give the results that the IR defines."""
     target, checked, tunes = options.machine.name, not options.unchecked, options.opt == 2
+    # These two still do what the source asks for where they are off.
+    unroll = PartialUnrollPass(target, checked=checked, hinted_only=PartialUnrollPass.name in options.machine.off)
+    schedule = SchedulePass(target, regions_only=not tunes or SchedulePass.name in options.machine.off)
     passes: list[ModulePass] = [AssumeDistinctPass()] if options.distinct else []
     passes += [BuildSsaPass(lanes=True), ZeroWorkgroupPass(), MarkReadOnlyPass()]
     if tunes:
         # Until bounds are checked, an access is one op that can safely run early.
-        passes += [LicmPass(target, checked), ReduceStrengthPass(target), PartialUnrollPass(target, checked=checked)]
+        passes += [LicmPass(target, checked), ReduceStrengthPass(target), unroll]
         passes += [PrefetchPass(target, checked=checked), SplitBranchesPass(), *[MergeChecksPass()] * checked]
     passes += [CheckBoundsPass()] * checked
     # From here on, memory loses the declared types that bounds are checked on.
     passes += [SpreadBanksPass(target), *[VectorizePass()] * (options.f16 == "native")] if tunes else []
     passes += [FlattenUniformsPass(), LegalizeArithmeticPass(), *_emulate_f16(options), LowerSwitchesPass()]
     passes += [CsePass(), DcePass()] * bool(options.opt)
-    # Where the scheduler is off, it still takes the regions that ask for it.
-    schedule = SchedulePass(target, regions_only=not tunes or SchedulePass.name in options.machine.off)
-    return [*_chosen(passes, options), schedule, *_chosen([SinkPass(target)] if tunes else [], options)]
+    return _chosen([*passes, schedule, *[SinkPass(target)] * tunes], options, kept=(unroll, schedule))

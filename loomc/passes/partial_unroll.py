@@ -37,7 +37,7 @@ class PartialUnrollPass(TunedPass):
     with the counter is out of bounds, so these need no checks if `checked`. The old loop does the rest.
 
     The copies may come to `budget` ops, and must leave the loaded values registers. A loop that asks for a number
-    of copies gets that many, each with its own exits if the loop is not a counted one.
+    of copies gets that many, each with its own exits if the loop is not a counted one. `hinted_only` leaves the others.
 
     It needs calls inlined, and bounds not yet checked. Results do not change.
     """
@@ -47,9 +47,10 @@ class PartialUnrollPass(TunedPass):
     budget: int = 256
     growth: int = 20_000
     checked: bool = True
+    hinted_only: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
-        loops = loops_in(function.body.everything())
+        loops = [loop for loop in loops_in(function.body.everything()) if loop.data or not self.hinted_only]
         if not loops:
             return
         b, live, room = Numberer(function), pressure.Pressure(function), self.growth

@@ -113,8 +113,8 @@ class Bench:
 
 
 def _tuned(seed: int) -> Options:
-    """Batches take turns through targets with many registers and few. None counts on what a device may lack."""
-    target = ("generic", "hopper", "generic", "lavapipe")[seed // BATCH % 4]
+    """Batches take turns through the targets that tune most. None counts on what a device may lack."""
+    target = ("generic", "hopper", "generic", "rdna")[seed // BATCH % 4]
     return Options(strict=True, target=target, lacking=("dot4", "fuses"), distinct=interface.is_distinct(seed))
 
 

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from loomc.runtime import words
 from loomc.runtime.device import Buffer, Command, Pipeline, check_immediates
 from loomc.runtime.errors import LoomError
+from loomc.runtime.indirect import Guard
 from loomc.runtime.members import Member, at_least
 from loomc.runtime.program import Program
 from loomc.runtime.words import Words
@@ -70,6 +71,7 @@ class Loom(Member):
         self._bound: dict[Pipeline, tuple[Buffer, ...]] = {}
         self._pending: list[Command] = []
         self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
+        self._guard: Guard | None = None
         self._parked_at: float | None = None
         self._pace, self._launched_at, self._dispatches = 0.0, -math.inf, 0
 
@@ -163,10 +165,7 @@ class Loom(Member):
                 self._check_active()
             buffers = self._bound.get(pipeline) or self._bind(pipeline)
             if threads is None and isinstance(groups, Words):
-                if groups._loom is not self or len(groups) != 3 or groups._find() is not self.control._find():
-                    raise ValueError("the counts of an indirect dispatch are three words of the loom's own control")
-                place = groups._find(), 4 * groups._start
-                self._pending.append(("dispatch_indirect", (pipeline, buffers, immediates, *place)))
+                self._pending += self._indirect(pipeline, buffers, immediates, groups)
                 return
             counts = (groups, 1, 1) if threads is None and type(groups) is int else _grid(pipeline, groups, threads)
             if grid := self._device.check_grid(counts):
@@ -220,6 +219,27 @@ class Loom(Member):
         self._bound[pipeline] = buffers
         return buffers
 
+    def _indirect(self, pipeline: Pipeline, buffers: tuple[Buffer, ...], immediates: bytes, at: Words) -> list[Command]:
+        control = self.control._find()
+        if at._loom is not self or len(at) != 3 or at._find() is not control:
+            raise ValueError("the counts of an indirect dispatch are three words of the loom's own control")
+        if self._guard is None and (kernel := self._binder.guard()):
+            self._pool._check_immediate()
+            self._guard = Guard(self._device, kernel, control)
+        if self._guard is None:
+            return [("dispatch_indirect", (pipeline, buffers, immediates, control, 4 * at._start))]
+        return self._guard.commands(pipeline, buffers, immediates, at._start)
+
+    def _count(self, commands: Sequence[Command]) -> int:
+        """The caller's dispatches among some commands."""
+        return len(commands) - (sum(name == "dispatch_indirect" for name, _ in commands) if self._guard else 0)
+
+    def _check_results(self) -> None:
+        """Call it when a launch is done."""
+        with self._lock:
+            if self._guard:
+                self._guard.check()
+
     def _replace_heap(self, size: int, values: Buffer | ArrayLike | Words, precision: str) -> None:
         with self._lock:
             self._check()
@@ -255,7 +275,7 @@ class Loom(Member):
     def _release(self) -> None:
         for program in list(self._programs):
             program.close()
-        self._buffers, self._pending, self._bound = [], [], {}
+        self._buffers, self._pending, self._bound, self._guard = [], [], {}, None
 
 
 def _slots(pipeline: Pipeline) -> list[int]:

@@ -113,6 +113,21 @@ class Pool(Owner):
         self, wanted: int, instances: int = 1, reg_size: int = 0, globals_size: int = 0, precision: str = "f32"
     ) -> list[Loom]:
         """Call it once a frame, for up to `wanted` looms of one shape. It follows the demand, but not its spikes."""
+        team, refusal = self._scale(wanted, instances, reg_size, globals_size, precision)
+        if refusal:
+            warnings.warn(refusal, RuntimeWarning, stacklevel=2)
+        return team
+
+    def close(self) -> None:
+        """Close all that it owns, cancel the tasks that have not begun, and end its workers. The device stays open."""
+        self._workers.stop()
+        super().close()
+        self._workers.join()
+
+    def _scale(
+        self, wanted: int, instances: int, reg_size: int, globals_size: int, precision: str
+    ) -> tuple[list[Loom], str | None]:
+        """The looms, and why there are fewer than there should be, if so."""
         shape, wanted = shape_of(instances, reg_size, globals_size, precision), at_least(0, "wanted", wanted)
         with self._lock:
             self._check()
@@ -127,14 +142,8 @@ class Pool(Owner):
             except OverBudget as error:
                 if not team:
                     raise
-                warnings.warn(f"{len(team)} looms do the work of {wanted}: {error}", RuntimeWarning, stacklevel=2)
-            return team[:wanted]
-
-    def close(self) -> None:
-        """Close all that it owns, cancel the tasks that have not begun, and end its workers. The device stays open."""
-        self._workers.stop()
-        super().close()
-        self._workers.join()
+                return team[:wanted], f"there are only {len(team)} of {wanted} looms: {error}"
+            return team[:wanted], None
 
     def _release(self) -> None:
         super()._release()

@@ -18,14 +18,14 @@ class Program:
     """`Loom.build` makes one. Each dispatch keeps its scalars, and sees the effects of those before it."""
 
     def __init__(self, loom: Loom, commands: Sequence[Command]) -> None:
-        self._loom, self._commands = loom, commands
+        self._loom, self._commands, self._count = loom, commands, loom._count(commands)
         self._recording: Recording | None = loom._device.assemble(commands)
         self._fence: Fence | None = None
         self._closed = False
         loom._programs.add(self)
 
     def __len__(self) -> int:
-        return len(self._commands)
+        return self._count
 
     def __repr__(self) -> str:
         return "<closed program>" if self._closed else f"<program of {len(self)} dispatches>"
@@ -42,7 +42,9 @@ class Program:
 
     def poll(self) -> bool:
         """Whether the last launch is done."""
-        return self._last().wait(0)
+        if done := self._last().wait(0):
+            self._loom._check_results()
+        return done
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait for the last launch. After a TimeoutError it goes on, and can be waited for again."""
@@ -78,13 +80,14 @@ class Program:
             device.replay(self._recording)
             self._fence = device.fence()
             loom._launched_at = time.monotonic()
-            loom._dispatches += len(self._commands)
+            loom._dispatches += self._count
             return True
 
     def _wait(self, deadline: Deadline) -> None:
         fence = self._last()
         while not fence.wait(min(deadline.left(), SLICE_SECONDS)):
             deadline.slice("the program is still running")
+        self._loom._check_results()
 
     def _replace(self, commands: Sequence[Command]) -> None:
         self._commands, self._recording = commands, None

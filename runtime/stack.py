@@ -274,10 +274,13 @@ class Stack(Owner):
 
     def _is_done(self) -> bool:
         try:
-            return not self._runs and (self._fence is None or self._fence.wait(0))
-        except DeviceError as error:
+            if self._fence is not None and self._fence.wait(0):
+                self._fence = None
+                for loom in self._own_looms():
+                    loom._check_results()
+        except (DeviceError, LoomError) as error:
             self._fail(error)
-            return False
+        return not self._runs and self._fence is None
 
     def _fail(self, error: BaseException) -> None:
         self._error, self._waits_for = self._error or error, None

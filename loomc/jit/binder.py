@@ -13,10 +13,12 @@ import numpy as np
 from loomc.jit.arrays import DeviceArray
 from loomc.jit.devices import Device
 from loomc.jit.kernel import Kernel
+from loomc.jit.module import load
 from loomc.runtime.binder import Binder
 from loomc.runtime.device import Buffer, Pipeline
 
 _CONVERT = Path(__file__).with_name("convert.flow")
+_GUARD = Path(__file__).with_name("guard.flow")
 #: As convert.flow numbers them.
 _FORMATS = ("f32", "f16", "bf16", "int8", "int4", "ternary", "binary")
 
@@ -35,7 +37,8 @@ class JitBinder(Binder):
         if not isinstance(kernel, Kernel):
             kernel, args = _resolved(kernel, args, named)
             named = {}
-        pipeline = kernel._pipeline(self._outer)
+        # A loom never binds a buffer twice.
+        pipeline = kernel._pipeline(self._outer, distinct=True)
         if pipeline is not self._last:
             if pipeline not in self._least:
                 self._least[pipeline] = [each.fixed for each in kernel._buffers]
@@ -60,11 +63,12 @@ class JitBinder(Binder):
 
     def converter(self, source: str, target: str) -> Pipeline:
         if (source, target) not in self._converters:
-            from loomc.jit.module import load
-
             module = load(_CONVERT, defines={"SOURCE": _FORMATS.index(source), "TARGET": _FORMATS.index(target)})
-            self._converters[source, target] = module["convert"]._pipeline(self._outer)
+            self._converters[source, target] = module["convert"]._pipeline(self._outer, distinct=True)
         return self._converters[source, target]
+
+    def guard(self) -> Pipeline:
+        return load(_GUARD)["guard"]._pipeline(self._outer, distinct=True)
 
 
 def _resolved(function: Any, args: Sequence[Any], named: dict[str, Any]) -> tuple[Kernel, Sequence[Any]]:

@@ -1,0 +1,106 @@
+"""The builtins of the pool's threads.
+
+A task's arguments are checked at once, on the program's thread, and a worker gets only the runtime's objects.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from loomc.frontends.flow import values
+from loomc.frontends.flow.values import Fault, expect, whole
+from loomc.host import arrays
+from loomc.host.engine import Engine, count
+from loomc.host.loom_mail import Task, receiving, sending
+from loomc.paths import write_whole
+from loomc.runtime.workers import cpu_count
+
+
+def table(engine: Engine) -> dict[str, Callable[..., Any]]:
+    host, handles = engine.host, engine.handles
+
+    def reading(path: Any) -> Task:
+        allowed = host.permissions.to_read(path)
+
+        def read() -> list[float]:
+            try:
+                values.check_length(allowed.stat().st_size)
+                return arrays.from_numpy(np.frombuffer(allowed.read_bytes(), np.uint8).astype(np.float32))
+            except OSError as error:
+                raise Fault(f"cannot read {path}: {error.strerror}") from None
+
+        return read
+
+    def writing(path: Any, data: Any) -> Task:
+        allowed, raw = host.permissions.to_write(path), arrays.to_numpy(data, np.dtype(np.uint8)).tobytes()
+
+        def write() -> float:
+            try:
+                write_whole(allowed, raw)
+            except OSError as error:
+                raise Fault(f"cannot write {path}: {error.strerror}") from None
+            return count(len(raw))
+
+        return write
+
+    def compiling(kernel: Any) -> Task:
+        loaded, device = host.kernels.load(kernel), host.device
+
+        def load() -> float:
+            loaded.kernel._pipeline(device, distinct=True)
+            return 1.0
+
+        return load
+
+    kinds: dict[str, Callable[..., Task]] = {
+        "read": reading,
+        "write": writing,
+        "compile": compiling,
+        "mail_send": partial(sending, engine),
+        "mail_recv": partial(receiving, engine),
+    }
+
+    def start(kind: Any, *args: Any) -> float:
+        if expect(kind, str) not in kinds:
+            raise Fault(f"there is no task '{kind}': choose from {', '.join(kinds)}")
+        try:
+            inspect.signature(kinds[kind]).bind(*args)
+        except TypeError as error:
+            raise Fault(f"the task '{kind}': {error}") from None
+        future = engine.pool.submit(kinds[kind](*args))
+        if kind == "write":
+            # The program does not end with a file still to be written.
+            host.at_exit(partial(wait, [future]))
+        return handles.add(future)
+
+    def finish(handle: Any) -> Any:
+        future = handles.remove(handle, Future, "task")
+        try:
+            return future.result()
+        finally:
+            host.kernels.forget_paths()
+
+    def finish_all(given: Any) -> list[Any]:
+        tasks = list(values.array(given))
+        wait([handles.get(each, Future, "task") for each in tasks])
+        return [finish(each) for each in tasks]
+
+    def threads(wanted: Any = 0) -> float:
+        engine.pool.threads = whole(wanted) or cpu_count()
+        return count(engine.pool.threads)
+
+    return {
+        "threads": threads,
+        "cpu_count": lambda: count(cpu_count()),
+        "async": start,
+        "async_read": lambda path: start("read", path),
+        "async_poll": lambda handle: float(handles.get(handle, Future, "task").done()),
+        "await": finish,
+        "await_all": finish_all,
+    }

@@ -149,7 +149,7 @@ class DeviceBackend(Backend):
         return stamps
 
     def map(self, nbytes: int) -> Array:
-        buffer = self._device and self._device.allocate_mapped(nbytes)
+        buffer = self._device.allocate_mapped(nbytes) if self._device else None
         assert buffer is not None and buffer.host is not None
         memory = np.frombuffer(buffer.host, np.uint8)
         self._mapped[id(memory)] = buffer

@@ -80,9 +80,12 @@ class Dispatcher:
         # Unlike an Event, these may be rung by a finaliser, and survive Ctrl-C.
         self._bell: SimpleQueue[None] = SimpleQueue()
         self._alarm: SimpleQueue[None] = SimpleQueue()
+        #: Held while the watchdog works. Ctrl-C in Thread.join can make a thread that lives pass for ended.
+        self._watching = threading.Lock()
+        self._watching.acquire()
         self._process = os.getpid()
         self._worker = threading.Thread(target=self._serve, name="loomc-session-dispatcher", daemon=True)
-        self._watchdog = threading.Thread(target=self._watch, name="loomc-session-watchdog", daemon=True)
+        self._watchdog = threading.Thread(target=self._supervise, name="loomc-session-watchdog", daemon=True)
 
     def start(self) -> None:
         self._watchdog.start()
@@ -132,12 +135,14 @@ class Dispatcher:
     def close(self, finish: bool, timeout: float | None = None) -> None:
         """Take no more requests, finish or fail those that wait, and release the backend.
 
-        This takes no lock, since the collector may call it on any thread.
+        This leaves the queue's lock alone, since the collector may call it on a thread that holds that.
         """
         try:
             self._end(finish, timeout)
-            if self._watchdog.ident and threading.current_thread() not in (self._worker, self._watchdog):
-                self._watchdog.join()
+            is_own = threading.current_thread() in (self._worker, self._watchdog)
+            if self._watchdog.ident and not is_own and os.getpid() == self._process:
+                with self._watching:
+                    self._watchdog.join()
         except BaseException:
             self._end(False, timeout)
             raise
@@ -145,7 +150,8 @@ class Dispatcher:
     def _end(self, finish: bool, timeout: float | None) -> None:
         self._last.timeout = timeout
         self._status.closed = True
-        self._cut_short |= not finish
+        if not finish:
+            self._cut_short = True
         self._bell.put(None)
         self._alarm.put(None)
 
@@ -198,12 +204,19 @@ class Dispatcher:
         if not abandoned:
             _settle(request, outcome)
 
-    def _watch(self) -> None:
+    def _supervise(self) -> None:
         try:
             self._worker.start()
+            self._watch()
         except RuntimeError as cause:
+            # The system has no thread to spare.
             self._status.error(cause)
-            self._finished = True
+        finally:
+            self._fail_waiting()
+            self._watching.release()
+
+    def _watch(self) -> None:
+        """Return when the dispatcher has ended, or is given up. It still releases the backend if it gets back."""
         give_up = math.inf
         while not self._finished:
             if self._cut_short or self._status.fault:
@@ -213,16 +226,12 @@ class Dispatcher:
                 left = min(give_up, self._deadline if self._running else math.inf) - monotonic()
                 abandoned = self._abandon(monotonic() < give_up) if left <= 0 else None
             if left <= 0:
-                # The dispatcher still releases the backend, if it ever gets back.
                 if abandoned:
                     _settle(*abandoned)
-                self._fail_waiting()
                 return
             with suppress(Empty):
                 self._alarm.get(timeout=min(left, threading.TIMEOUT_MAX / 2))
-        self._fail_waiting()
-        if self._worker.ident:
-            self._worker.join()
+        self._worker.join()
 
     def _abandon(self, timed_out: bool) -> tuple[Request, SessionError] | None:
         request, self._running = self._running, None

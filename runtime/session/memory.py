@@ -81,11 +81,12 @@ class MappedArray:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._region.form.shape
+        return tuple(self._region.form.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._region.form.dtype
+        dtype: np.dtype[Any] = self._region.form.dtype
+        return dtype
 
     @property
     def direct(self) -> bool:

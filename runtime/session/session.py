@@ -208,7 +208,12 @@ class Session:
         with self._checking():
             element = np.dtype(dtype)
             region = Region((*(operator.index(each) for each in np.ravel(shape)), *element.shape), element.base)
-        self._call(lambda backend: self._link.map(region))
+        try:
+            self._call(lambda backend: self._link.map(region))
+        except KeyboardInterrupt:
+            # The request may have started, and nobody will hold its array.
+            self._unmap(region, wait=False)
+            raise
         return MappedArray(self, region)
 
     def report(self) -> str:
@@ -316,7 +321,7 @@ def _contents(value: Any) -> Any:
     return value[...] if isinstance(value, MappedArray) else value
 
 
-def _expected(invocation: Invocation, given: Sequence[Any], returned: Any) -> Mapping[str, Any]:
+def _expected(invocation: Invocation, given: Sequence[Any], returned: Any) -> dict[str, Any]:
     """The outputs of a reference function, from what it returned or else from the arguments that it updated."""
     bindings = invocation.program.signature.bindings
     updated = {binding.name: value for binding, value in zip(bindings, given, strict=False) if binding.written}
@@ -326,4 +331,4 @@ def _expected(invocation: Invocation, given: Sequence[Any], returned: Any) -> Ma
         return dict.fromkeys(updated, returned)
     if not isinstance(returned, Mapping):
         raise TypeError(f"the reference must return a dict with {', '.join(updated)}, or update its arguments")
-    return returned
+    return dict(returned)

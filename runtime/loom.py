@@ -207,13 +207,17 @@ class Loom(Member):
         kernel, slots = f"kernel '{pipeline.signature.entry}'", _slots(pipeline)
         buffers = tuple(self._buffers[each] for each in slots)
         self._device.check_buffers(pipeline, buffers)
-        for slot, buffer, least in zip(slots, buffers, self._binder.least_bytes(pipeline), strict=True):
-            if slot == _HEAP and not buffer.nbytes:
+        needs = zip(pipeline.signature.bindings, slots, buffers, self._binder.least_bytes(pipeline), strict=True)
+        for binding, slot, buffer, least in needs:
+            # Existing binaries list binding 4 without using it, and get an empty array.
+            if slot == _HEAP and (binding.written or binding.name == "heap"):
+                least = max(least, 4)
+            if slot == _HEAP and least and not buffer.nbytes:
                 raise LoomError(f"{kernel} uses the heap, which has not been set")
             if buffer.nbytes < least:
                 raise ValueError(f"{kernel} needs {least} bytes of {BUFFERS[slot]}, and the loom has {buffer.nbytes}")
             if slot == _HEAP:
-                self._least_heap = max(self._least_heap, least, 4)
+                self._least_heap = max(self._least_heap, least)
         if len(self._bound) >= _MOST_BOUND:
             self._bound.clear()
         self._bound[pipeline] = buffers

@@ -42,8 +42,10 @@ class Scheduler:
             if len(self._frames) >= _FRAMES_IN_FLIGHT:
                 return Outcome.BUSY
             outcomes = [each._turn() for each in stacks]
+            # This also finds a lost device where every stack is waiting.
+            fence = self._pool._binder.device.fence()
             if Outcome.MOVED in outcomes:
-                self._frames.append(self._pool._binder.device.fence())
+                self._frames.append(fence)
                 return Outcome.MOVED
         except DeviceError as error:
             self._frames.clear()

@@ -1,0 +1,69 @@
+"""A precision per loom, and conversion on the way through a mailbox."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+
+def fields(numbers, bits):
+    """Two's complement integers as words, the first in the lowest bits."""
+    rows = (np.int64(numbers) & (1 << bits) - 1).reshape(-1, 32 // bits)
+    return (rows << bits * np.arange(32 // bits)).sum(1)
+
+
+def examples(precision):
+    rng = np.random.default_rng(5)
+    x = rng.standard_normal(64).astype(np.float32)
+    if precision == "f16":
+        return x, x.astype(np.float16).view(np.uint32), x.astype(np.float16)
+    if precision == "bf16":
+        bits = x.view(np.uint32)
+        upper = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+        return x, fields(upper, 16), (upper << 16).view(np.float32)
+    if precision == "binary":
+        return np.sign(x), fields(x < 0, 1), np.sign(x)
+    bits, lowest, highest = {"int8": (8, -128, 127), "int4": (4, -8, 7), "ternary": (2, -1, 1)}[precision]
+    x = np.array([lowest, highest, *rng.integers(lowest, highest + 1, 62)])
+    return x, fields(x, bits), x
+
+
+@pytest.mark.parametrize("precision", ["f16", "bf16", "int8", "int4", "ternary", "binary"])
+def test_numbers_are_packed_and_unpacked(plain, precision):
+    numbers, words, stored = examples(precision)
+    made = plain.boot(globals_size=len(words) + 2, precision=precision)
+    made.globals[1:-1] = numbers
+    assert made.globals.bits.numpy().tolist() == [0, *words, 0]
+    assert_array_equal(made.globals[1:-1], stored)
+
+
+@pytest.mark.parametrize(
+    ("precision", "number"), [("f16", 65520.0), ("bf16", 3.4e38), ("int8", 128), ("int4", 0.5), ("binary", 0)]
+)
+def test_a_number_that_does_not_fit_is_refused(plain, precision, number):
+    with pytest.raises(ValueError, match=f"element 1 is .*, which {precision} cannot hold"):
+        plain.boot(globals_size=1, precision=precision).globals[:] = [1, number]
+
+
+def test_precision_across_mailbox(pool):
+    sender, receiver = pool.boot(globals_size=5, precision="f16"), pool.boot(globals_size=4, precision="int8")
+    halves = np.float16([1.5, 2.5, -3.25, 300, -300, np.nan, np.inf, 126.6, -0.0, 7])
+    sender.globals.bits[:] = halves.view(np.uint32)
+    receiver.globals.bits[:] = 0x01010101
+    box = pool.mailbox(5, 1, convert=True)
+    box.send(sender.globals)
+    assert box.receive(receiver.globals) == 3
+    expected = np.clip(np.rint(np.nan_to_num(halves)), -128, 127)
+    assert receiver.globals.bits.numpy().view(np.int8).tolist() == [*expected, 0, 0, 1, 1, 1, 1]
+
+
+def test_a_mismatch_is_refused_and_the_message_kept(plain):
+    sender, box = plain.boot(globals_size=2, precision="f16"), plain.mailbox(2, 1)
+    wrong, right = (plain.boot(globals_size=2, precision=each) for each in ("int8", "f16"))
+    sender.globals.bits[:] = [3, 4]
+    box.send(sender.globals)
+    with pytest.raises(ValueError, match="is f16, not int8, and the mailbox does not convert"):
+        box.receive(wrong.globals)
+    with pytest.raises(TypeError, match="hold int8, not f16"):
+        wrong.globals[:] = sender.globals
+    box.receive(right.globals)
+    assert right.globals.bits.numpy().tolist() == [3, 4]

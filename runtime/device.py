@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from threading import get_ident
 from time import perf_counter
 from typing import Any, NamedTuple, Self
@@ -41,6 +41,23 @@ class Signature(NamedTuple):
     features: frozenset[str]
     #: Whether results depend on float operations staying unfused and in order.
     exact: bool = False
+
+    @classmethod
+    def reflected(cls, entry: Mapping[str, Any], features: Sequence[str]) -> Signature:
+        """For one of the entry points in a reflection."""
+        x, y, z = map(operator.index, entry["workgroup_size"])
+        return cls(
+            entry["name"],
+            (x, y, z),
+            entry["workgroup_bytes"],
+            tuple(
+                Binding(each["name"], each["group"], each["binding"], each["space"] == "uniform", each["written"])
+                for each in entry["bindings"]
+            ),
+            -(-entry["immediates"]["layout"]["size"] // 4) * 4 if entry["immediates"] else 0,
+            frozenset(features),
+            entry["exact"],
+        )
 
 
 class Limits(NamedTuple):

@@ -20,7 +20,7 @@ from loomc.jit.origins import Builds, Origin
 from loomc.jit.recent import Recent
 
 if TYPE_CHECKING:
-    from loomc.runtime.session.programs import Configuration
+    from loomc.runtime.session.configuration import Configuration
 
 Path = str | os.PathLike[str]
 

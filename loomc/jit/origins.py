@@ -12,7 +12,7 @@ from loomc.driver.artifacts import Artifact, Build
 from loomc.driver.job import Job
 from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack
-from loomc.runtime.device import Binding, Device, Pipeline, Signature
+from loomc.runtime.device import Device, Pipeline, Signature
 
 if TYPE_CHECKING:
     from loomc.dialects.loom import FuncOp
@@ -21,19 +21,7 @@ _HALF_FEATURES = {"f16", "storage16", "uniform16", "immediate16"}
 
 
 def signature_of(artifact: Artifact) -> Signature:
-    entry = artifact.reflection["entry_points"][0]
-    return Signature(
-        entry["name"],
-        tuple(entry["workgroup_size"]),
-        entry["workgroup_bytes"],
-        tuple(
-            Binding(each["name"], each["group"], each["binding"], each["space"] == "uniform", each["written"])
-            for each in entry["bindings"]
-        ),
-        -(-entry["immediates"]["layout"]["size"] // 4) * 4 if entry["immediates"] else 0,
-        frozenset(artifact.reflection["features"]),
-        entry["exact"],
-    )
+    return Signature.reflected(artifact.reflection["entry_points"][0], artifact.reflection["features"])
 
 
 class Builds:

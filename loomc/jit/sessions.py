@@ -14,7 +14,7 @@ from loomc.jit.layouts import HostArray, Mismatch
 from loomc.jit.parameters import HostCopy
 from loomc.runtime.device import Device, Pipeline, Triple
 from loomc.runtime.errors import DeviceError
-from loomc.runtime.session.programs import Configuration, Json, Program
+from loomc.runtime.session.configuration import Configuration, Json, Routine
 
 if TYPE_CHECKING:
     from loomc.jit.module import Module
@@ -27,8 +27,8 @@ def configuration(module: Module) -> Configuration:
         except CompileError as error:
             raise DeviceError(str(error)) from error
 
-    programs = {name: _Program(kernel) for name, kernel in module.items()}
-    return Configuration(programs, whole, _reference if module._builds else None)
+    routines = {name: _Routine(kernel) for name, kernel in module.items()}
+    return Configuration(routines, whole, _reference if module._builds else None)
 
 
 def _reference() -> Device:
@@ -37,7 +37,7 @@ def _reference() -> Device:
     return ReferenceDevice()
 
 
-class _Program(Program):
+class _Routine(Routine):
     def __init__(self, kernel: Kernel) -> None:
         self.name, self.signature, self._kernel = kernel.name, kernel._signature, kernel
 

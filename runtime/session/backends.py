@@ -11,7 +11,7 @@ import numpy as np
 from loomc.runtime.device import Buffer, Device, Pipeline, Triple
 from loomc.runtime.devices import KINDS, open_device
 from loomc.runtime.errors import DeviceUnavailable
-from loomc.runtime.session.programs import Array, Configuration
+from loomc.runtime.session.configuration import Array, Configuration
 
 
 class Launch(NamedTuple):
@@ -111,22 +111,22 @@ class DeviceBackend(Backend):
     def configure(self, configuration: Configuration) -> None:
         self.reset()
         device = self._device = self._device or configuration.open_reference()
-        self._pipelines = {(name, True): each.load(device, True) for name, each in configuration.programs.items()}
+        self._pipelines = {(name, True): each.load(device, True) for name, each in configuration.routines.items()}
         self._configuration = configuration
 
     def run(self, launch: Launch) -> tuple[int, int] | None:
         device, configuration = self._device, self._configuration
         assert device is not None and configuration is not None
-        program, keys = configuration.programs[launch.kernel], [id(each) for each in launch.buffers]
-        program.check_sizes(device, [each.size for each in launch.buffers])
+        routine, keys = configuration.routines[launch.kernel], [id(each) for each in launch.buffers]
+        routine.check_sizes(device, [each.size for each in launch.buffers])
         written = {id(raw): raw for raw, writes in zip(launch.buffers, launch.written, strict=True) if writes}
         variant = launch.kernel, all(keys.count(key) == 1 for key in written)
         if variant not in self._pipelines:
-            self._pipelines[variant] = program.load(device, variant[1])
+            self._pipelines[variant] = routine.load(device, variant[1])
 
         buffers = {key: self._mapped[key] for key in keys if key in self._mapped}
         shares_memory = bool(buffers)
-        for binding, raw in zip(program.signature.bindings, launch.buffers, strict=True):
+        for binding, raw in zip(routine.signature.bindings, launch.buffers, strict=True):
             if id(raw) not in buffers:
                 # A uniform may be read in whole 16-byte rows.
                 buffers[id(raw)] = device.allocate(-(-raw.size // 16) * 16 if binding.uniform else raw.size)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from loomc.runtime.session.programs import Array
+from loomc.runtime.session.configuration import Array
 from loomc.runtime.session.values import leaves
 
 #: How many of an array's mismatches a comparison spells out.

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from loomc.runtime.session.backends import Backend, Launch
+from loomc.runtime.session.configuration import Payload, Routine
 from loomc.runtime.session.memory import MappedArray
-from loomc.runtime.session.programs import Payload, Program
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,28 +35,28 @@ class Result:
 class Invocation:
     """Making one checks the arguments and copies them, and touches no backend."""
 
-    def __init__(self, program: Program, given: Sequence[Any], groups: Any, threads: Any, core: int | None) -> None:
-        """`given` are the arguments in the program's order."""
-        bindings = program.signature.bindings
-        self.program, self.core = program, core
+    def __init__(self, routine: Routine, given: Sequence[Any], groups: Any, threads: Any, core: int | None) -> None:
+        """`given` are the arguments in the routine's order."""
+        bindings = routine.signature.bindings
+        self.routine, self.core = routine, core
         self.written = [each.written for each in bindings]
-        self.groups = program.grid(groups, threads)
-        self.immediates = program.pack(given[len(bindings) :])
+        self.groups = routine.grid(groups, threads)
+        self.immediates = routine.pack(given[len(bindings) :])
         self.buffers: list[Payload | MappedArray] = []
         payloads: list[Payload] = []
         for index, value in enumerate(self._copies(given[: len(bindings)])):
             if isinstance(value, MappedArray):
-                program.accept(index, value._region.form)
+                routine.accept(index, value._region.form)
                 self.buffers.append(value)
             else:
-                payload = program.stage(index, value)
+                payload = routine.stage(index, value)
                 payloads.append(next((each for each in payloads if each.is_same_as(payload)), payload))
                 self.buffers.append(payloads[-1])
         for (i, first), (j, second) in combinations(enumerate(given[: len(bindings)]), 2):
             apart = (self.written[i] or self.written[j]) and self.buffers[i] is not self.buffers[j]
             if apart and _overlap(first, second):
                 raise ValueError(
-                    f"argument '{bindings[j].name}' of {program.name} overlaps '{bindings[i].name}', and the kernel "
+                    f"argument '{bindings[j].name}' of {routine.name} overlaps '{bindings[i].name}', and the kernel "
                     "writes one of them: pass one object for one buffer, or a copy for two"
                 )
 
@@ -75,14 +75,14 @@ class Invocation:
 
     def run(self, backend: Backend, timed: bool) -> tuple[dict[str, Any], tuple[int, int] | None]:
         """The outputs, and the device's timestamps."""
-        program = self.program
+        routine = self.routine
         raw = [each._region.raw if isinstance(each, MappedArray) else each.raw for each in self.buffers]
-        entry = program.signature.entry
+        entry = routine.signature.entry
         stamps = backend.run(
-            Launch(program.name, entry, raw, self.written, self.immediates, self.groups, self.core, timed)
+            Launch(routine.name, entry, raw, self.written, self.immediates, self.groups, self.core, timed)
         )
         outputs = {}
-        for binding, each in zip(program.signature.bindings, self.buffers, strict=True):
+        for binding, each in zip(routine.signature.bindings, self.buffers, strict=True):
             if binding.written and isinstance(each, MappedArray):
                 outputs[binding.name] = each
             elif binding.written and not isinstance(each, MappedArray):

@@ -10,9 +10,9 @@ import numpy as np
 from loomc.runtime.errors import DeviceError, DeviceUnavailable
 from loomc.runtime.session import backends
 from loomc.runtime.session.backends import Backend, DeviceBackend
+from loomc.runtime.session.configuration import Configuration
 from loomc.runtime.session.errors import Refusal, Status
 from loomc.runtime.session.memory import Region
-from loomc.runtime.session.programs import Configuration
 from loomc.runtime.session.telemetry import Telemetry
 
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from loomc.runtime.session.backends import Backend
+from loomc.runtime.session.configuration import Array
 from loomc.runtime.session.errors import Refusal
-from loomc.runtime.session.programs import Array
 
 if TYPE_CHECKING:
     from loomc.runtime.session.session import Session

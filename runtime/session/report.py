@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from loomc.runtime.session.comparison import Comparison
-from loomc.runtime.session.programs import Array
+from loomc.runtime.session.configuration import Array
 
 _DIGEST_BYTES = 16
 

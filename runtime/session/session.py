@@ -23,12 +23,12 @@ import numpy as np
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.session.backends import Backend
 from loomc.runtime.session.comparison import Comparison, Policy, compare
+from loomc.runtime.session.configuration import Json, configuration_of
 from loomc.runtime.session.dispatcher import Dispatcher, Request, log
 from loomc.runtime.session.errors import Refusal, SessionError, State, Status
 from loomc.runtime.session.invocation import Invocation, Result
 from loomc.runtime.session.link import Epoch, Link
 from loomc.runtime.session.memory import MappedArray, Region
-from loomc.runtime.session.programs import Json, configuration_of
 from loomc.runtime.session.report import Report, digest
 from loomc.runtime.session.telemetry import Span, Telemetry, Timing
 from loomc.runtime.session.values import leaves
@@ -180,25 +180,25 @@ class Session:
             if not isinstance(policy, Policy):
                 raise TypeError(f"policy must be a Policy, such as Policy.exact(), not {policy!r}")
             epoch, invocation, id = self._bind(kernel, args, named, groups, threads, id, core)
-            program = invocation.program
+            routine = invocation.routine
             if not any(invocation.written):
-                raise ValueError(f"{program.name} writes nothing, so there is nothing to compare")
+                raise ValueError(f"{routine.name} writes nothing, so there is nothing to compare")
             oracle = epoch.reference if reference is None else None
             args, named = copy.deepcopy((args, named), {_identity(each): each[...] for each, _ in invocation.mapped()})
         result: Result = self._dispatcher.call(self._request(epoch, invocation, id))
         try:
             returned = None if reference is None else reference(*args, **named)
             with self._checking(result.id):
-                given = program.arrange(args, named)
+                given = routine.arrange(args, named)
                 if oracle is not None:
-                    expected = Invocation(program, given, groups, threads, core).run(oracle, False)[0]
+                    expected = Invocation(routine, given, groups, threads, core).run(oracle, False)[0]
                 else:
                     expected = _expected(invocation, given, returned)
                 actual = {name: _contents(value) for name, value in result.outputs.items()}
-                comparison = compare(program.name, policy, actual, expected)
+                comparison = compare(routine.name, policy, actual, expected)
         except Exception as error:
             problem = f"there is no verdict, after a {type(error).__name__}"
-            self._report.add(epoch.number, id, Comparison(program.name, policy, 0, 0, (problem,)))
+            self._report.add(epoch.number, id, Comparison(routine.name, policy, 0, 0, (problem,)))
             raise
         self._report.add(epoch.number, id, comparison)
         return comparison
@@ -260,14 +260,14 @@ class Session:
             if epoch is None:
                 self._dispatcher.check(id)
                 raise Refusal("session", "no configuration is loaded")
-            program = epoch.configuration.program(kernel)
-            invocation = Invocation(program, program.arrange(args, named), groups, threads, core)
+            routine = epoch.configuration.routine(kernel)
+            invocation = Invocation(routine, routine.arrange(args, named), groups, threads, core)
             if any(each._session is not self for each, _ in invocation.mapped()):
                 raise Refusal("session", "a mapped array belongs to another session")
         return epoch, invocation, id
 
     def _request(self, epoch: Epoch, invocation: Invocation, id: int | None) -> Request:
-        thread, kernel, mapped = threading.current_thread(), invocation.program.name, invocation.mapped()
+        thread, kernel, mapped = threading.current_thread(), invocation.routine.name, invocation.mapped()
         deterministic, trace, perf = self._seed is None, self.trace, self.perf
         submitted, checksum, number = perf_counter_ns(), 0, 0
         started: int | None = None
@@ -323,7 +323,7 @@ def _contents(value: Any) -> Any:
 
 def _expected(invocation: Invocation, given: Sequence[Any], returned: Any) -> dict[str, Any]:
     """The outputs of a reference function, from what it returned or else from the arguments that it updated."""
-    bindings = invocation.program.signature.bindings
+    bindings = invocation.routine.signature.bindings
     updated = {binding.name: value for binding, value in zip(bindings, given, strict=False) if binding.written}
     if returned is None:
         return updated

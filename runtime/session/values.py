@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from loomc.runtime.session.programs import Array
+from loomc.runtime.session.configuration import Array
 
 
 def leaves(path: str, value: Any) -> Iterator[tuple[str, Array]]:

@@ -262,8 +262,8 @@ def test_an_invocation_never_runs_in_a_later_epoch():
     with simulated() as (session, simulator):
         late = []
         # A load comes while the arguments are being checked, as one from another thread might.
-        program = session._link.epoch.configuration.programs["add"]
-        program.pack = lambda scalars: late.append(session.load(module())) or bytes(4)
+        routine = session._link.epoch.configuration.routines["add"]
+        routine.pack = lambda scalars: late.append(session.load(module())) or bytes(4)
         with refused("session", "for epoch 1, which has ended"):
             submit(session)
         assert (late, simulator.launches) == ([2], [])

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from loomc.runtime.device import Binding, Device, Pipeline, Signature, Triple
+from loomc.runtime.device import Device, Pipeline, Signature, Triple
 from loomc.runtime.session.errors import Refusal
 
 Array = np.ndarray[Any, Any]
@@ -29,7 +29,7 @@ class Payload(Protocol):
         """Whether a kernel should see both as one buffer."""
 
 
-class Program(ABC):
+class Routine(ABC):
     """One kernel. Its checks raise TypeError or ValueError, and name the argument."""
 
     name: str
@@ -66,12 +66,12 @@ class Configuration:
 
     def __init__(
         self,
-        programs: Mapping[str, Program],
+        routines: Mapping[str, Routine],
         whole: Callable[[], tuple[bytes, Json]],
         reference: Callable[[], Device] | None = None,
     ) -> None:
         """`whole` gives the binary of all the kernels, which may take a compilation that a device does not need."""
-        self.programs = programs
+        self.routines = routines
         self._whole = whole
         self._reference = reference
 
@@ -84,13 +84,13 @@ class Configuration:
     def reflection(self) -> Json:
         return self._whole()[1]
 
-    def program(self, name: str) -> Program:
-        if isinstance(name, str) and name in self.programs:
-            return self.programs[name]
+    def routine(self, name: str) -> Routine:
+        if isinstance(name, str) and name in self.routines:
+            return self.routines[name]
         # An emitter's kernel goes by its file's name, and its entry point is "main".
-        exported = [each for each in self.programs.values() if each.signature.entry == name]
+        exported = [each for each in self.routines.values() if each.signature.entry == name]
         if len(exported) != 1:
-            raise Refusal("discovery", f"there is no kernel {name!r}: the configuration has {', '.join(self.programs)}")
+            raise Refusal("discovery", f"there is no kernel {name!r}: the configuration has {', '.join(self.routines)}")
         return exported[0]
 
     def open_reference(self) -> Device:
@@ -117,29 +117,12 @@ def configuration_of(module: Any, reflection: Json | None) -> Configuration:
     if not code or len(code) % 4 or view.itemsize not in (1, 4):
         raise ValueError(f"a binary is one or more 32-bit words, not {len(code)} bytes in items of {view.itemsize}")
     try:
-        programs = [_Binary(code, entry, reflection["features"]) for entry in reflection["entry_points"]]
+        routines = [_Binary(code, entry, reflection["features"]) for entry in reflection["entry_points"]]
     except (LookupError, TypeError, ValueError) as problem:
         raise Refusal("discovery", f"the reflection is malformed: {type(problem).__name__}: {problem}") from None
-    if not programs:
+    if not routines:
         raise Refusal("discovery", "the reflection lists no kernel")
-    return Configuration({each.name: each for each in programs}, lambda: (code, reflection))
-
-
-def signature_of(entry: Json, features: Sequence[str]) -> Signature:
-    """For one of the entry points in a reflection."""
-    x, y, z = map(operator.index, entry["workgroup_size"])
-    return Signature(
-        entry["name"],
-        (x, y, z),
-        entry["workgroup_bytes"],
-        tuple(
-            Binding(each["name"], each["group"], each["binding"], each["space"] == "uniform", each["written"])
-            for each in entry["bindings"]
-        ),
-        -(-entry["immediates"]["layout"]["size"] // 4) * 4 if entry["immediates"] else 0,
-        frozenset(features),
-        entry["exact"],
-    )
+    return Configuration({each.name: each for each in routines}, lambda: (code, reflection))
 
 
 class _Bytes:
@@ -154,11 +137,11 @@ class _Bytes:
         return self.value is other.value
 
 
-class _Binary(Program):
+class _Binary(Routine):
     """A kernel that came without the compiler. It takes only bytes, so that no type goes unchecked unnoticed."""
 
     def __init__(self, code: bytes, entry: Json, features: Sequence[str]) -> None:
-        self.name, self.signature, self._code = entry["name"], signature_of(entry, features), code
+        self.name, self.signature, self._code = entry["name"], Signature.reflected(entry, features), code
         self._least = [_least_bytes(each["layout"]) for each in entry["bindings"]]
 
     def arrange(self, args: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:

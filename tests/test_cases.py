@@ -23,7 +23,7 @@ def header(path, name):
 def test_gives_the_stated_words(path, opt, device):
     expected = header(path, "dst")
     src, dst = np.array(header(path, "src"), np.uint32), np.zeros(len(expected), np.uint32)
-    module = loomc.load(path, opt=opt, strict=True)
+    module = loomc.load(path, opt=opt, strict=True, target="generic")
     launch = partial(module["main"], src.tobytes(), dst, groups=header(path, "groups"), device=device)
     if device.kind == "wgpu" and path.stem == "f64_transcendentals":
         with pytest.raises(DeviceError, match="needs exact arithmetic"):

@@ -13,7 +13,7 @@ import pytest
 
 import loomc
 from loomc.driver import cache
-from loomc.jit import copies
+from loomc.jit import copies, devices
 from loomc.jit import module as modules
 from loomc.runtime import DeviceError, DeviceUnavailable, OutOfMemory
 from tests.conftest import lacking
@@ -272,6 +272,7 @@ def test_a_live_module_is_reused_until_it_is_pushed_out(monkeypatch):
 def entries(tmp_path, monkeypatch):
     monkeypatch.setenv("LOOMC_CACHE", str(tmp_path))
     monkeypatch.setattr(modules, "_live", modules.Recent(0))
+    monkeypatch.setattr(devices, "_opened", {})
     return lambda: sorted(tmp_path.glob("builds/*/*"))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -84,7 +85,9 @@ class Compilation:
         return mlir.lower(self.request)
 
     def _compile_emitted(self, module: ModuleOp) -> bytes:
-        return Compilation(self.request.source, self.language, self.options, (), lambda _: module).artifact().spirv
+        """The program sees these bytes, so they must not depend on the device that it is being compiled for."""
+        options = replace(self.options, target=None, f16="native", lacking=(), distinct=False, disable=())
+        return Compilation(self.request.source, self.language, options, (), lambda _: module).artifact().spirv
 
     @deep_stack
     @paused_collector

@@ -24,3 +24,8 @@ KERNEL_OPS = 500_000
 FLOW_STEPS = 20_000_000
 FLOW_CALL_DEPTH = 200
 FLOW_VALUE_LENGTH = 1 << 24
+
+# One under `loomc run`, which may take any number of steps.
+FLOW_RUN_CALL_DEPTH = 10_000
+#: A file that it reads as CSV or as f32s.
+FLOW_FILE_BYTES = 1 << 30

@@ -14,10 +14,11 @@ SUBCOMMANDS = ("check", "devices", "run")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is None:
-        # The process is the command, so Python's last search for garbage, through all of xDSL, would be wasted.
-        atexit.register(gc.freeze)
     args = list(sys.argv[1:] if argv is None else argv)
     name = args.pop(0) if args and args[0] in SUBCOMMANDS else "compile"
+    if argv is None and name != "run":
+        # The process is the command, so Python's last search for garbage, through all of xDSL, would be wasted.
+        # A program's kernels need that search, to be freed while their modules are whole.
+        atexit.register(gc.freeze)
     command = import_module(f"loomc.cli.{name}")
     return guarded(lambda: command.run(command.parser().parse_args(args)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from loomc.cli.arguments import add_define_flags
@@ -17,7 +17,7 @@ _PERMISSIONS = ("--allow-read", "--allow-write")
 
 
 class _Parser(argparse.ArgumentParser):
-    def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+    def parse_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
         """A permission takes a path only after `=`, so that it never swallows the program's name."""
         words = list(args or ())
         end = words.index("--") if "--" in words else len(words)

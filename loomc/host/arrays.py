@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import array
+import copy
 from typing import Any
 
 import numpy as np
 
 import loomc
+from loomc import limits
 from loomc.frontends.flow import values
 from loomc.frontends.flow.values import Fault, Remote
+from loomc.host import algorithms
+from loomc.jit.arrays import _form_of
+from loomc.lib import ops
 
 HostArray = np.ndarray[Any, np.dtype[Any]]
 F32 = np.dtype(np.float32)
+#: Shared, so that a file's bytes do not take an object each.
+_BYTES = [float(each) for each in range(256)]
 
 
 class GpuArray(Remote):
@@ -44,8 +51,19 @@ class GpuArray(Remote):
         plain = type(value) is float and value == value and self.numpy().dtype == F32
         return value if plain else from_numpy(self.numpy()[index : index + 1])[0]
 
+    def part(self, which: slice) -> list[Any] | Remote:
+        if self.data is None:
+            return self.items()[which]
+        places = range(len(self))[which]
+        if self.data.dtype.itemsize < 4:
+            return from_numpy(self.numpy()[which])
+        return GpuArray(algorithms.joined((self.data, places.start, len(places))))
+
     def items(self) -> list[Any]:
         if self._items is None:
+            if len(self) > limits.FLOW_VALUE_LENGTH:
+                most = f"{limits.FLOW_VALUE_LENGTH:,}"
+                raise Fault(f"this needs the array on the host, where one can have at most {most} elements")
             self._items = from_numpy(self.numpy())
         return self._items
 
@@ -68,6 +86,10 @@ def from_numpy(data: HostArray) -> list[Any]:
     for index in np.flatnonzero(np.isnan(data)).tolist():
         items[index] = values.from_bits(data.view(np.uint32).item(index))
     return items
+
+
+def from_bytes(raw: bytes) -> list[float]:
+    return [_BYTES[each] for each in raw]
 
 
 def to_numpy(value: Any, dtype: np.dtype[Any] = F32) -> HostArray:
@@ -111,8 +133,27 @@ def to_device(device: loomc.Device, value: Any, dtype: np.dtype[Any] = F32) -> l
         return device.array(to_numpy(value, dtype))
     if value.data is not None and value.data.dtype == dtype:
         return value.data
-    if value.data is not None and dtype.kind == "f" and np.float16 not in (dtype, value.data.dtype):
-        from loomc.lib import ops
-
-        return ops.astype(value.data, dtype)
+    data = value.data
+    if data is None or min(dtype.itemsize, data.dtype.itemsize) < 4:
+        return device.array(to_numpy(value, dtype))
+    if dtype.kind == "f" or (data.dtype.kind == "f" and _are_integers(data, dtype)):
+        return ops.astype(data, dtype)
     return device.array(to_numpy(value, dtype))
+
+
+def _are_integers(data: loomc.DeviceArray, dtype: np.dtype[Any]) -> bool:
+    """Whether an integer type holds all of some floats."""
+    bounds = np.iinfo(dtype)
+    return not data.size or (
+        bounds.min <= float(ops.min(data))
+        and float(ops.max(data)) <= bounds.max
+        and not ops.max(ops.not_equal(ops.floor(data), data))
+    )
+
+
+def reshaped(data: loomc.DeviceArray, shape: tuple[int, ...]) -> loomc.DeviceArray:
+    """The same memory in another shape of the same size."""
+    view = copy.copy(data)
+    view._shape, view._form = shape, _form_of(shape, data.dtype)
+    view._key = view._form, *data._key[1:]
+    return view

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
@@ -9,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import loomc
 from loomc import runtime
-from loomc.diagnostics import Diagnostic, Span
+from loomc.diagnostics import CompileError, Diagnostic, KernelWarning, Span
 from loomc.driver.options import Options
-from loomc.frontends.flow.interpreter import Interpreter
+from loomc.frontends.flow.execution.interpreter import Interpreter
 from loomc.frontends.flow.loader import Unit
 from loomc.frontends.flow.values import Fault
 from loomc.host.handles import Handles
@@ -20,6 +21,8 @@ from loomc.paths import write_whole
 
 if TYPE_CHECKING:
     from loomc.host.kernels import Kernels
+
+_MOST_WARNINGS = 3
 
 
 class Host:
@@ -38,7 +41,7 @@ class Host:
         self.unit, self.options, self.permissions, self.arguments = unit, options, permissions, arguments
         self.handles = Handles()
         self._wanted, self._report = device, report
-        self._warned: set[Span | None] = set()
+        self._warned: dict[Span | None, set[str]] = {}
         self._exits = ExitStack()
 
     @cached_property
@@ -55,20 +58,42 @@ class Host:
 
         return Kernels(self)
 
-    def write(self, path: Any, data: bytes) -> None:
+    def write(self, path: Any, data: bytes) -> float:
         try:
             write_whole(self.permissions.to_write(path), data)
         except BrokenPipeError:
             raise
         except OSError as error:
             raise Fault(f"cannot write {path}: {error.strerror}") from None
+        self.files_changed()
+        return 0.0
+
+    def files_changed(self) -> None:
         if "kernels" in vars(self):
             self.kernels.forget_paths()
 
     def warn(self, message: str) -> None:
-        if self.machine.span not in self._warned:
-            self._warned.add(self.machine.span)
+        """A call in a loop warns only of its first few troubles."""
+        said = self._warned.setdefault(self.machine.span, set())
+        if message not in said and len(said) < _MOST_WARNINGS:
+            said.add(message)
             self._report(Diagnostic("warning", message, self.machine.span))
+
+    def pass_on(self, warning: Warning | str) -> None:
+        """Show one of Python's warnings. A kernel's is a whole message already, with its own place."""
+        if not isinstance(warning, KernelWarning):
+            self.warn(str(warning))
+        elif str(warning) not in (said := self._warned.setdefault(None, set())):
+            said.add(str(warning))
+            print(warning, file=sys.stderr)
+
+    def finish(self) -> None:
+        """Wait for the device, so that a failure of the last launches is not lost."""
+        try:
+            if "device" in vars(self):
+                self.device.synchronize()
+        except runtime.DeviceError as error:
+            raise CompileError(str(error), self.unit.source.name) from None
 
     def at_exit(self, function: Callable[[], object]) -> None:
         self._exits.callback(function)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +24,7 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.request import Request
 from loomc.frontends.sources import read_bytes
 from loomc.host import arrays
-from loomc.jit.foreign import read_binary
+from loomc.jit.foreign import read_binary, reads_lengths
 from loomc.jit.layouts import Layout
 from loomc.jit.module import Module, build_module
 from loomc.jit.recent import Recent
@@ -42,11 +42,23 @@ class Loaded:
     def __init__(self, host: Host, kernel: loomc.Kernel, typed: bool) -> None:
         self.kernel, self.typed = kernel, typed
         self._host = host
+        self._layouts = [each["layout"] for each in kernel._scalars]
         self._words = struct.Struct(f"<{kernel._signature.immediate_bytes // 4}f")
 
     @cached_property
     def pipeline(self) -> Pipeline:
         return self.kernel._pipeline(self._host.device)
+
+    @cached_property
+    def is_unchecked(self) -> bool:
+        """Whether it is a binary that cannot know where its arrays end."""
+        return self.kernel._origin is None and not reads_lengths(self.kernel._code)
+
+    def scalars(self, given: Sequence[Any]) -> list[Any]:
+        """A typed kernel's scalars, as the Python API takes them."""
+        if len(given) != len(self._layouts):
+            raise Fault(f"{self.kernel.name} takes {plural(len(self._layouts), 'scalar')}, not {len(given)}")
+        return list(map(as_argument, given, self._layouts))
 
     def pack(self, numbers: Any) -> bytes:
         """The push constants. Without types, those that are missing are 0 and those left over are dropped."""
@@ -58,9 +70,7 @@ class Loaded:
             except (struct.error, TypeError):
                 pass
             return arrays.to_numpy(numbers).tobytes()[: self._words.size].ljust(self._words.size, b"\0")
-        if len(numbers) != len(kernel._scalars):
-            raise Fault(f"{kernel.name} takes {plural(len(kernel._scalars), 'scalar')}, not {len(numbers)}")
-        given = [_plain(each, member["layout"]) for each, member in zip(numbers, kernel._scalars, strict=True)]
+        given = self.scalars(numbers)
         try:
             return kernel._pack(*given)
         except (struct.error, OverflowError, TypeError):
@@ -70,16 +80,18 @@ class Loaded:
                 raise Fault(str(error)) from None
 
 
-def _plain(value: Any, layout: Layout) -> Any:
+def as_argument(value: Any, layout: Layout) -> Any:
     """A value as the Python API takes it. Programs count in floats, so a whole one serves as an integer."""
+    if type(value) is int:
+        return value
     if type(value) is float:
         return int(value) if layout["type"][0] in "iu" and value.is_integer() else value
     if isinstance(value, values.Record) and "members" in layout:
         layouts = {each["name"]: each["layout"] for each in layout["members"]}
-        return {name: _plain(each, layouts.get(name, layout)) for name, each in value.fields.items()}
+        return {name: as_argument(each, layouts.get(name, layout)) for name, each in value.fields.items()}
     if isinstance(value, (list, values.Remote, values.Record)) and "element" in layout:
         parts = value.fields.values() if isinstance(value, values.Record) else values.array(value)
-        return [_plain(each, layout["element"]) for each in parts]
+        return [as_argument(each, layout["element"]) for each in parts]
     return values.number(value)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -9,21 +10,26 @@ from loomc.dialects import constants
 from loomc.dialects.types import BOOL, F32, I64, Scalar
 from loomc.frontends.flow import values
 from loomc.frontends.flow.loader import Unit
-from loomc.frontends.flow.values import Fault, Record, Sized
+from loomc.frontends.flow.values import UNSET, Fault, KernelOnly, Record, Remote, Sized
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import GENERATORS, TYPES
 
 #: The types that only a running program has.
-_KINDS = {"string": str, "array": list, "map": dict}
+_KINDS = ("string", "array", "map")
+_FEW_ARRAYS = 16
 
 
 class Annotations:
-    def __init__(self, unit: Unit, evaluate: Callable[[nodes.Expression], Any], spend: Callable[[int], None]) -> None:
+    def __init__(
+        self, unit: Unit, evaluate: Callable[[nodes.Expression], Any], spend: Callable[[int], None], compiling: bool
+    ) -> None:
         self.unit, self.evaluate, self.spend = unit, evaluate, spend
+        self._place = "code that runs at compile time" if compiling else "code outside kernels"
+        self._sweep_at = _FEW_ARRAYS
         #: By id, the arrays that nothing changes. Giving one a type makes a copy.
         self.fixed: dict[int, list[Any]] = {}
         #: By id, each array that has been given a type, with that of its elements.
-        self._typed: dict[int, tuple[list[Any], nodes.Type]] = {}
+        self.typed: dict[int, tuple[list[Any], nodes.Type]] = {}
 
     def fix(self, value: Any) -> None:
         pending = [value]
@@ -42,7 +48,7 @@ class Annotations:
         if isinstance(shape, Scalar) and (shape.kind != "f" or shape is F32):
             return shape
         if shape or name in GENERATORS:
-            raise Fault(f"code that runs at compile time has no {name}: its numbers are f32s and integers")
+            raise KernelOnly(f"{self._place} has no {name}: its numbers are f32s and integers")
         return None
 
     def convert(self, name: str, *args: Any) -> Any:
@@ -59,7 +65,7 @@ class Annotations:
         return values.sized(scalar, constants.convert(F32 if type(value) is float else I64, scalar, value))
 
     def declared(self, value: Any, wanted: nodes.Type | None, role: str) -> Any:
-        if wanted is None:
+        if wanted is None or value is UNSET:
             return value
         made = self._array(value, wanted, role) if isinstance(wanted, nodes.ArrayType) else self._named(value, wanted)
         if made is None:
@@ -69,30 +75,60 @@ class Annotations:
 
     def element(self, container: Any, value: Any) -> Any:
         """A value as an array takes it."""
-        typed = self._typed.get(id(container))
+        typed = self.typed.get(id(container))
         return self.declared(value, typed[1], "an element of this array") if typed else value
 
+    def store(self, container: Any, index: Any, value: Any) -> None:
+        if type(value) is int and type(container) is list:
+            value = values.replacing(values.element(container, index), value)
+        values.set_element(container, index, self.element(container, value))
+
+    def keeping_types(self, name: str, builtin: Callable[..., Any]) -> Callable[..., Any]:
+        """A builtin that gives what it adds to an array the type of that array's elements."""
+        if name == "push":
+            return lambda items, value: builtin(items, self.element(items, value))
+        if name == "extend":
+            return lambda items, more: builtin(
+                items, [self.element(items, each) for each in values.array(more)] if id(items) in self.typed else more
+            )
+        return builtin
+
+    def construct(self, struct: nodes.Struct, *args: Any) -> Record:
+        pairs = zip(struct.params, args, strict=True)
+        return Record(struct.name, {f.name: self.declared(arg, f.type, f"member '{f.name}'") for f, arg in pairs})
+
     def _array(self, value: Any, wanted: nodes.ArrayType, role: str) -> Any:
-        if type(value) is not list:
+        if not isinstance(value, (list, Remote)):
             return None
         if wanted.length and len(value) != self.evaluate(wanted.length):
             raise Fault(f"{role} must be {wanted.span.text}, not an array of length {len(value)}")
-        if id(value) in self._typed and self._typed[id(value)][1].span.text == wanted.element.span.text:
+        if isinstance(value, Remote):
+            # Checking its elements would fetch them. A kernel's launch checks them instead.
+            return value
+        if id(value) in self.typed and self.typed[id(value)][1].span.text == wanted.element.span.text:
             return value
         self.spend(len(value))
         elements = [self.declared(each, wanted.element, f"each element of {role}") for each in value]
         if id(value) in self.fixed:
             return elements
         value[:] = elements
-        self._typed[id(value)] = value, wanted.element
+        self.typed[id(value)] = value, wanted.element
+        if len(self.typed) > self._sweep_at:
+            self._sweep()
         return value
+
+    def _sweep(self) -> None:
+        """Forget the arrays that only `typed` keeps alive. A list can have no weak reference."""
+        for key in [key for key, entry in self.typed.items() if sys.getrefcount(entry[0]) <= 2]:
+            del self.typed[key]
+        self._sweep_at = 2 * len(self.typed) + _FEW_ARRAYS
 
     def _named(self, value: Any, wanted: nodes.NamedType) -> Any:
         name = wanted.text
         if isinstance(self.unit.definitions.get(name), nodes.Struct):
             return value if isinstance(value, Record) and value.title == name else None
         if name in _KINDS:
-            return value if type(value) is _KINDS[name] else None
+            return value if values.kind_of(value) == name else None
         scalar = {"float": F32, "int": I64}.get(name) or self.scalar(name)
         if scalar is None:
             raise Fault(f"unknown type '{wanted.span.text}'")

@@ -19,7 +19,7 @@ from loomc.frontends.kernels import nodes
 _MUTATORS = ("push", "pop", "extend", "map_set", "map_remove")
 #: Builtins that give an element of their first argument, and those that give a new array of its elements.
 _PICKING = ("first", "last", "pop", "map_get", "map_remove")
-_COPYING = ("clone", "slice", "reverse", "map_values", "filter")
+_COPYING = ("clone", "slice", "reverse", "map_values", "filter", "array_extract", "unique", "sort_by", "mat_transpose")
 
 #: A top-level name stands for its value and every part of that. A span stands for what is made or defined there.
 Referent = str | Span
@@ -65,15 +65,19 @@ def find_changes(unit: Unit) -> dict[str, Span]:
 
 
 def _reached(unit: Unit, roots: Sequence[nodes.Item]) -> set[Span]:
-    """The places of some items, and of every definition that they may call."""
+    """The places of some items, and of every definition that they may call. A launch is no call."""
     found, pending = {each.span for each in roots}, list(roots)
     while pending:
         for node in nodes.walk(pending.pop()):
             callee = unit.definitions.get(node.text) if isinstance(node, (nodes.Name, nodes.Member)) else None
-            if callee and callee.span not in found:
+            if callee and callee.span not in found and not _is_launched(callee):
                 found.add(callee.span)
                 pending.append(callee)
     return found
+
+
+def _is_launched(definition: nodes.Definition | None) -> bool:
+    return isinstance(definition, nodes.Function) and nodes.is_kernel(definition)
 
 
 class _References:
@@ -88,6 +92,7 @@ class _References:
             if isinstance(each, nodes.Let) and isinstance(each.value, (nodes.Literal, nodes.Unary, nodes.Binary))
         }
         self._params = {each.span: each.params for each in unit.definitions.values()}
+        self._kernels = {each.span for each in unit.definitions.values() if _is_launched(each)}
         self._cells: defaultdict[object, set[Referent]] = defaultdict(set)
         #: The statements to look at again when a cell grows.
         self._readers: defaultdict[object, set[int]] = defaultdict(set)
@@ -193,6 +198,9 @@ class _References:
     def _apply(self, functions: Iterable[Any], *args: set[Referent]) -> set[Referent]:
         found: set[Referent] = set()
         for function in functions:
+            if function in self._kernels:
+                for param, arg in zip(self._params[function], args, strict=False):
+                    self._change(arg if param.mutable else set(), set(), param.span)
             for param, arg in zip(self._params.get(function, ()), args, strict=False):
                 self._add((function, param.name), arg)
             found |= self._read(("result", function))
@@ -204,15 +212,23 @@ class _References:
             return self._made(span, *args)
         if definition is not None:
             return self._apply([definition.span], *args)
-        if name not in library.BUILTINS:
-            return self._apply(self._value(node.callee, scope), *args)
         first, last = (args[0], args[-1]) if args else (set(), set())
+        if name in ("gpu_launch", "gpu_run"):
+            return self._apply(first, *args[1 + (name == "gpu_launch") :]) | {span}
+        # A variable that holds a function hides a builtin.
+        called = self._apply(self._value(node.callee, scope), *args)
+        return called | self._builtin(node, args, first, last) if name in library.BUILTINS else called
+
+    def _builtin(
+        self, node: nodes.Call, args: list[set[Referent]], first: set[Referent], last: set[Referent]
+    ) -> set[Referent]:
+        name, span = node.name, node.span
         if name in _MUTATORS:
             self._change(first, self._inside(last) if name == "extend" else set() if name in _PICKING else last, span)
         if name in _PICKING:
             return self._inside(first)
-        if name == "filter":
-            self._apply(last, self._inside(first))
+        if name in ("filter", "sort_by"):
+            self._apply(last, self._inside(first), self._inside(first))
         if name in _COPYING:
             return self._made(span, self._inside(first))
         if name == "map_each":

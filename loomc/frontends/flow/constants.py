@@ -14,20 +14,12 @@ from loomc.dialects.types import F32, Array, Scalar, Struct, Type
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.changes import find_changes
 from loomc.frontends.flow.emitters import print_at_compile_time
-from loomc.frontends.flow.interpreter import Interpreter, is_host_builtin
+from loomc.frontends.flow.execution.interpreter import Interpreter
 from loomc.frontends.flow.loader import Unit
 from loomc.frontends.kernels import nodes
 from loomc.frontends.request import Request
 from loomc.frontends.typed.operators import Operators
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
-
-
-class _Lazily(dict[str, Any]):
-    def __init__(self, compute: Callable[[str], Any]) -> None:
-        self.compute = compute
-
-    def __missing__(self, name: str) -> Any:
-        return self.setdefault(name, self.compute(name))
 
 
 class Constants:
@@ -59,7 +51,7 @@ class Constants:
                 if (
                     isinstance(node, nodes.Call)
                     and node.name not in self.unit.definitions
-                    and is_host_builtin(node.name)
+                    and library.is_host_builtin(node.name)
                 ):
                     return True
                 if isinstance(node, nodes.Name) and node.text in self.lets and node.text not in seen:
@@ -96,7 +88,7 @@ class Constants:
                 self.request.repeatable = False
                 print_at_compile_time(text)
 
-        return Interpreter(self.unit, library.BUILTINS, _Lazily(value_of), output)
+        return Interpreter(self.unit, library.BUILTINS, {}, output, compute=value_of)
 
     def _on_host(self, let: nodes.Let) -> Any:
         """A name as the interpreter sees it: with the value that kernels see, if they can."""

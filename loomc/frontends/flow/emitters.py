@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
-from functools import partial
-from pathlib import PurePosixPath
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -14,18 +13,16 @@ from loomc.diagnostics import Report, Span
 from loomc.dialects import loom
 from loomc.dialects.types import I64, U64
 from loomc.frontends.flow import library, values
-from loomc.frontends.flow.interpreter import UNSET, Interpreter, MissingValue, Unavailable
+from loomc.frontends.flow.builder import EMITS, Builder, Import, predefined
+from loomc.frontends.flow.execution.failures import MissingValue, Unavailable
+from loomc.frontends.flow.execution.interpreter import Interpreter
 from loomc.frontends.flow.loader import Unit
-from loomc.frontends.flow.values import Fault
-from loomc.frontends.graphs import FUNCTIONS, Graph, GraphError, import_graph
-from loomc.frontends.graphs.graph import SETTINGS, TYPE_CODES, small_count
+from loomc.frontends.flow.values import UNSET
+from loomc.frontends.graphs import Graph
+from loomc.frontends.graphs.graph import SETTINGS
 from loomc.frontends.kernels import nodes
-from loomc.frontends.kernels.intrinsics import TYPES
 from loomc.frontends.request import Request
 from loomc.frontends.typed.program import Program
-
-_EMITS = ("ir_emit_spirv", "ir_write_spv")
-_CALL_STEPS = 25
 
 
 def print_at_compile_time(text: str) -> None:
@@ -40,13 +37,14 @@ class _Emitted(NamedTuple):
     own: bool
 
 
-class Emitters:
+class Emitters(Builder):
     def __init__(self, unit: Unit, program: Program, request: Request, assemble: Callable[[ModuleOp], bytes]) -> None:
+        super().__init__()
         self.unit, self.program, self.request, self.assemble = unit, program, request, assemble
         self.calls = {
             name: _called(each.body) for name, each in unit.definitions.items() if isinstance(each, nodes.Function)
         }
-        self.emitting = self._callers_of(_EMITS)
+        self.emitting = self._callers_of(EMITS)
         self.top_level_emits = not self.emitting.isdisjoint(_called(unit.statements))
         called = {
             name
@@ -67,6 +65,12 @@ class Emitters:
         #: The parameters of the functions that loomc called, which -D can set.
         self.parameters: list[str] = []
 
+    @cached_property
+    def machine(self) -> Interpreter:
+        # Programs time their own emitters. The clock stands still, so that the output stays the same.
+        builtins = library.BUILTINS | self.builtins() | {"now_ms": lambda: 0.0}
+        return Interpreter(self.unit, builtins, predefined(), print_at_compile_time)
+
     def _callers_of(self, names: Iterable[str]) -> set[str]:
         callers: dict[str, list[str]] = {}
         for caller, callees in self.calls.items():
@@ -84,20 +88,7 @@ class Emitters:
         if not self.top_level_emits and not self.roots:
             return {}
         self.request.repeatable = False
-        builtins = {f"ir_{name}": partial(self._on_graph, function) for name, function in FUNCTIONS.items()}
-        builtins |= dict.fromkeys(_EMITS, partial(self._guarded, self._emit))
-        builtins |= {
-            "ir_new": partial(self._guarded, self._new),
-            "ir_get_buf": partial(self._guarded, self._last_bytes),
-        }
-        # Programs time their own emitters. The clock stands still, so that the output stays the same.
-        builtins["now_ms"] = partial(self._guarded, lambda: 0.0)
-        names: dict[str, Any] = {f"IR_TYPE_{name}": float(code) for name, (code, _) in TYPE_CODES.items()}
-        names |= {"IR_TYPE_VOID": 4.0, "ir_uint_bindings": [], "ir_uses_uint64": [0.0]}
-        names |= {name: name for name in TYPES}
-        self.machine = Interpreter(self.unit, library.BUILTINS | builtins, names, print_at_compile_time)
-        self._reset()
-        self._last: Callable[[Program], loom.FuncOp] | None = None
+        self._last: Import | None = None
         self._function: str | None = None
         self._run_top_level()
         self._own = True
@@ -128,13 +119,6 @@ class Emitters:
             assert isinstance(where, Span)
             self.request.report.warn(f"{message}, so the program stops here", where, "any later kernel is left out")
 
-    def _reset(self) -> None:
-        self.machine.globals.update({name: default for name, (default, _, _) in SETTINGS.items()})
-        self.graph = Graph(self._here)
-
-    def _here(self) -> Span | None:
-        return self.machine.span
-
     def _call(self, function: nodes.Function) -> None:
         """Call an emitter with a path, and with any further arguments from -D."""
         args: list[Any] = [f"{_short_name(function)}.spv"][: len(function.params)]
@@ -142,7 +126,9 @@ class Emitters:
             given = self.request.defines.get(param.name)
             self.parameters.append(param.name)
             args.append(UNSET if given is None else given if isinstance(given, str) else _as_number(given))
-        self._reset()
+        for name, (default, _, _) in SETTINGS.items():
+            self.machine.set(name, default)
+        self.graph = Graph(self.here)
         self._function = function.name
         try:
             self.machine.call(function, args, function.span)
@@ -154,49 +140,21 @@ class Emitters:
                 f"'{function.name}' is not fully checked: {error.diagnostic.message}", function.span
             )
 
-    def _guarded(self, function: Callable[..., Any], *args: Any) -> Any:
-        self.machine.spend(_CALL_STEPS, self._here())
-        try:
-            result = function(*args)
-        except GraphError as error:
-            raise Fault(str(error)) from None
-        return 0.0 if result is None else result
-
-    def _on_graph(self, function: Callable[..., Any], *args: Any) -> Any:
-        return self._guarded(function, self.graph, *args)
-
-    def _new(self, name: Any = None, inputs: Any = None) -> None:
-        self.graph = Graph(self._here)
-        if inputs is not None:
-            self.machine.globals["ir_input_count"] = inputs
-
-    def _emit(self, path: Any) -> None:
-        name = PurePosixPath(values.expect(path, str).replace("\\", "/")).name
-        while name.endswith(".spv"):
-            name = name.removesuffix(".spv")
-        name = "".join(char if char.isprintable() else "_" for char in name[:200]) or "main"
-        settings = [
-            small_count(self.machine.globals[each], each, most, least) for each, (_, least, most) in SETTINGS.items()
-        ]
-        # An endless loop around an emit is stopped by the work that the kernels take.
-        self.machine.spend(100 * self.graph.size + 5000, self._here())
-        self._last = partial(
-            import_graph, graph=self.graph, name=name, inputs=settings[0], shared=settings[1], workgroup=settings[2]
-        )
-        kernel = self._last(self.program)
+    def emit(self, path: str, kernel: Import) -> None:
+        self._last = kernel
+        made = kernel(self.program)
         if path in self.emitted:
             # The later kernel replaces the earlier one, as its file would.
-            kernel.data["name"] = self.emitted[path].kernel.symbol
+            made.data["name"] = self.emitted[path].kernel.symbol
             self.emitted[path].kernel.remove()
-        self.emitted[path] = _Emitted(kernel, self._function, self._own)
+        self.emitted[path] = _Emitted(made, self._function, self._own)
 
-    def _last_bytes(self) -> list[float]:
+    def last_binary(self) -> bytes:
         if self._last is None:
-            return []
-        self.machine.spend(2000 * self.graph.size + 50_000, self._here())
+            return b""
         program = Program(Report())
         self._last(program)
-        return [float(byte) for byte in self.assemble(program.module)]
+        return self.assemble(program.module)
 
 
 def _called(root: object) -> set[str]:

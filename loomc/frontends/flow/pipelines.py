@@ -9,7 +9,6 @@ from loomc.diagnostics import CompileError, Note, suggest
 from loomc.dialects.types import scalar_of
 from loomc.frontends.flow import library
 from loomc.frontends.flow.bindings import open_names
-from loomc.frontends.flow.interpreter import is_host_builtin
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.expressions import Binding, Module
 from loomc.frontends.kernels.inference import Inferring
@@ -17,8 +16,8 @@ from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Ref, Term
 
 #: The stages that are an operator. Any other function of one element is a stage too.
-_STAGES = {"add": "+", "offset": "+", "subtract": "-", "multiply": "*", "scale": "*", "divide": "/", "mod": "%"}
-_WHOLE_ARRAY_STAGES = ("ema", "decay", "scan", "prefix_sum", "sum", "mean", "count", "normalize", "sort")
+OPERATOR_STAGES = {"add": "+", "offset": "+", "subtract": "-", "multiply": "*", "scale": "*", "divide": "/", "mod": "%"}
+WHOLE_ARRAY_STAGES = ("ema", "decay", "scan", "prefix_sum", "sum", "mean", "count", "normalize", "sort")
 
 
 class Piping(Statements):
@@ -44,10 +43,10 @@ class Piping(Statements):
 
     def unknown_function(self, node: nodes.Call, as_stage: bool) -> CompileError:
         name, span = node.name, node.callee.span
-        if name == "print" or name in library.BUILTINS or is_host_builtin(name):
+        if name == "print" or name in library.BUILTINS or library.is_host_builtin(name):
             return CompileError(f"'{name}' cannot be used in a kernel", span)
         if as_stage:
-            known = [*_STAGES, "negate", "map", *intrinsics.NAMES, *self.module.definitions]
+            known = [*OPERATOR_STAGES, "negate", "map", *intrinsics.NAMES, *self.module.definitions]
             return CompileError(f"unknown stage '{name}'", span, suggest(name, known))
         return super().unknown_function(node, as_stage)
 
@@ -74,13 +73,13 @@ class Piping(Statements):
             self.names = outer
             return element
         if definition is None:
-            if name in _WHOLE_ARRAY_STAGES or (name in ("min", "max") and not stage.args):
+            if name in WHOLE_ARRAY_STAGES or (name in ("min", "max") and not stage.args):
                 raise CompileError(
                     f"the stage '{name}' needs the whole array, so it cannot be part of one kernel", stage.span
                 )
-            if name in _STAGES:
+            if name in OPERATOR_STAGES:
                 self.expect(stage, len(stage.args), 1)
-                return self.operate(_STAGES[name], element, self.term(stage.args[0]), stage.span)
+                return self.operate(OPERATOR_STAGES[name], element, self.term(stage.args[0]), stage.span)
             if name == "negate":
                 self.expect(stage, len(stage.args), 0)
                 self.b.span = stage.span

@@ -10,16 +10,20 @@ import math
 import operator
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from ctypes import c_float
 from typing import Any, NamedTuple
 
 from loomc import limits
 from loomc.dialects import arith, constants
 from loomc.dialects.types import I64, SCALARS, U64, Scalar
+from loomc.frontends.kernels import nodes
 
 #: Up to here, f32 holds every integer.
 EXACT_FLOATS = 1 << 24
+#: The value of a parameter that was given none, which is an error only if it is used.
+UNSET = object()
+_LOWEST, _HIGHEST = int(I64.lowest), int(I64.highest)
 
 
 class Fault(Exception):
@@ -27,6 +31,10 @@ class Fault(Exception):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+class KernelOnly(Fault):
+    """The program used a type that only kernels have."""
 
 
 class Remote(ABC):
@@ -41,12 +49,45 @@ class Remote(ABC):
     def item(self, index: int) -> Any: ...
 
     @abstractmethod
+    def part(self, which: slice) -> list[Any] | Remote:
+        """A copy of a run of them."""
+
+    @abstractmethod
     def items(self) -> list[Any]:
         """All of them, only to be read."""
 
     @abstractmethod
     def mutable(self) -> list[Any]:
         """All of them, as a list that is the array from now on."""
+
+
+class Function:
+    """A function as a value. `code` takes the depth of the call first, which `call` finds for a builtin."""
+
+    kind = "function"
+
+    def __init__(
+        self,
+        node: nodes.Function | nodes.Lambda,
+        code: Callable[..., Any],
+        call: Callable[[Function, Sequence[Any]], Any],
+        captured: dict[str, Any],
+    ) -> None:
+        self.node, self.code, self._call, self.captured = node, code, call, captured
+
+    def __call__(self, *args: Any) -> Any:
+        return self._call(self, args)
+
+
+class Stage(NamedTuple):
+    """One `|>` of a running program, with the values of its arguments."""
+
+    node: nodes.Call
+    args: tuple[Any, ...]
+
+    @classmethod
+    def of(cls, node: nodes.Call, *args: Any) -> Stage:
+        return cls(node, args)
 
 
 class KernelName:
@@ -63,6 +104,11 @@ class Record(NamedTuple):
 
     title: str
     fields: dict[str, Any]
+
+
+def outcome(value: Any, error: str | None = None) -> Record:
+    """What `try` gives."""
+    return Record("result", {"ok": float(error is None), "value": value, "error": error or ""})
 
 
 class Sized(int):
@@ -87,8 +133,22 @@ def like(value: int, *operands: Any) -> int:
     return sized(scalars[0], value) if scalars else wrap(value)
 
 
+def replacing(old: Any, new: Any) -> Any:
+    """A plain integer takes the type of the one that it replaces."""
+    return like(new, old) if type(new) is int and isinstance(old, Sized) else new
+
+
+def of_literal(given: bool | int | float | str) -> Any:
+    return given if isinstance(given, str) else wrap(given) if type(given) is int else f32(given)
+
+
 def f32(value: float) -> float:
     return c_float(value).value
+
+
+def counted(count: int) -> float:
+    """A count as a float, unless f32 would round it."""
+    return float(count) if f32(count) == count else count
 
 
 def from_u64(value: int) -> int:
@@ -111,7 +171,7 @@ def from_bits(bits: int) -> float:
 
 
 def wrap(value: int) -> int:
-    return value if I64.lowest <= value <= I64.highest else int(constants.fit(I64, value))
+    return value if _LOWEST <= value <= _HIGHEST else int(constants.fit(I64, value))
 
 
 def kind_of(value: object) -> str:
@@ -123,9 +183,15 @@ def kind_of(value: object) -> str:
     return names.get(type(value)) or getattr(value, "kind", "function")
 
 
+def _refusal(message: str, *given: Any) -> Fault:
+    """Only kernels compute with vectors."""
+    is_vector = any(isinstance(each, Record) and each.title in ("vec2", "vec3", "vec4") for each in given)
+    return (KernelOnly if is_vector else Fault)(message)
+
+
 def number(value: Any) -> float:
     if type(value) is not float and not isinstance(value, int):
-        raise Fault(f"expected a number, not {article(value)}")
+        raise _refusal(f"expected a number, not {article(value)}", value)
     return value
 
 
@@ -133,14 +199,14 @@ def whole(value: Any) -> int:
     """A number as an index, a count or bits: its fraction is dropped."""
     if type(value) is int:
         return value
-    if not math.isfinite(number(value)):
+    if not math.isfinite(value if type(value) is float else number(value)):
         raise Fault(f"expected a finite number, not {show(value)}")
     return int(value)
 
 
 def expect(value: Any, wanted: type) -> Any:
     if type(value) is not wanted:
-        raise Fault(f"expected {article(wanted())}, not {article(value)}")
+        raise _refusal(f"expected {article(wanted())}, not {article(value)}", value)
     return value
 
 
@@ -151,6 +217,16 @@ def array(value: Any) -> list[Any]:
 
 def mutable(value: Any) -> list[Any]:
     return value if type(value) is list else value.mutable() if isinstance(value, Remote) else expect(value, list)
+
+
+def filled(value: Any) -> list[Any]:
+    if not array(value):
+        raise Fault("this array is empty")
+    return array(value)
+
+
+def iterable(value: Any) -> Iterable[Any]:
+    return value if type(value) is str else array(value)
 
 
 def article(value: object) -> str:
@@ -177,9 +253,18 @@ def show(value: Any) -> str:
     """A value as `print` and `str` give it."""
     if type(value) is str:
         return value
+    if type(value) is float:
+        return _float_text(value)
     pieces: list[str] = []
     _show(value, pieces, 0)
+    check_length(sum(map(len, pieces)))
     return "".join(pieces)
+
+
+def show_rounded(value: Any, digits: int) -> str:
+    if isinstance(value, int):
+        return f"{value}.{'0' * digits}".removesuffix(".")
+    return f"{value:.{digits}f}" if math.isfinite(number(value)) else show(value)
 
 
 def _show(value: Any, pieces: list[str], depth: int) -> None:
@@ -187,6 +272,8 @@ def _show(value: Any, pieces: list[str], depth: int) -> None:
         raise Fault("this value is too large or too deep to show")
     if type(value) is float:
         pieces.append(_float_text(value))
+    elif isinstance(value, Remote):
+        _show(value.items(), pieces, depth)
     elif isinstance(value, (list, dict, Record)):
         named = value.fields if isinstance(value, Record) else value
         opener, closer = (
@@ -203,7 +290,7 @@ def _show(value: Any, pieces: list[str], depth: int) -> None:
         pieces.append(closer)
     else:
         pieces.append(
-            str(value)[:4096] if isinstance(value, (str, int)) else "none" if value is None else f"<{kind_of(value)}>"
+            str(value) if isinstance(value, (str, int)) else "none" if value is None else f"<{kind_of(value)}>"
         )
 
 
@@ -220,7 +307,7 @@ def _float_text(value: float) -> str:
 
 
 def _mismatch(verb: str, a: object, b: object) -> Fault:
-    return Fault(f"cannot {verb} {article(a)} and {article(b)}")
+    return _refusal(f"cannot {verb} {article(a)} and {article(b)}", a, b)
 
 
 def _arithmetic(
@@ -231,10 +318,14 @@ def _arithmetic(
             return c_float(on_floats(a, b)).value
         if type(a) is int and type(b) is int:
             return wrap(on_ints(a, b))
+        if type(a) is int and type(b) is float:
+            return c_float(on_floats(c_float(a).value, b)).value
+        if type(a) is float and type(b) is int:
+            return c_float(on_floats(a, c_float(b).value)).value
+        if type(a) is str and type(b) is str and verb == "add" and len(a) + len(b) <= limits.FLOW_VALUE_LENGTH:
+            return a + b
         if isinstance(a, int) and isinstance(b, int):
             return like(on_ints(a, b), a, b)
-        if type(a) in (int, float) and type(b) in (int, float):
-            return f32(on_floats(f32(a), f32(b)))
         if verb == "add" and (type(a) is str or type(b) is str):
             left, right = show(a), show(b)
             check_length(len(left) + len(right))
@@ -328,7 +419,7 @@ UNARY: dict[str, Callable[[Any], Any]] = {
 
 
 def position(sequence: Any, index: Any) -> int:
-    if type(sequence) is not list and type(sequence) is not str:
+    if not isinstance(sequence, (list, str, Remote)):
         raise Fault(f"cannot index {article(sequence)}")
     if not 0 <= (at := whole(index)) < len(sequence):
         raise Fault(f"index {show(index)} is out of bounds for {article(sequence)} of length {len(sequence)}")
@@ -336,19 +427,22 @@ def position(sequence: Any, index: Any) -> int:
 
 
 def element(container: Any, index: Any) -> Any:
-    return container.get(show(index)) if type(container) is dict else container[position(container, index)]
+    if type(container) is dict:
+        return container.get(index if type(index) is str else show(index))
+    at = position(container, index)
+    return container[at] if type(container) is list or type(container) is str else container.item(at)
 
 
 def set_element(container: Any, index: Any, value: Any) -> None:
     if type(container) is dict:
         container[show(index)] = value
     else:
-        expect(container, list)[position(container, index)] = value
+        mutable(container)[position(container, index)] = value
 
 
 def field(record: Any, name: str) -> Any:
     if type(record) is dict:
         return record.get(name)
     if not isinstance(record, Record) or name not in record.fields:
-        raise Fault(f"{article(record)} has no field '{name}'")
+        raise _refusal(f"{article(record)} has no field '{name}'", record)
     return record.fields[name]

@@ -1,0 +1,363 @@
+"""Translates expressions to Python statements, one operation a line, so that none is nested and each has a place."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Container, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from loomc.diagnostics import CompileError, Source, Span, plural
+from loomc.frontends.flow import library, values
+from loomc.frontends.flow.execution import kinds, shortcuts
+from loomc.frontends.flow.execution.failures import MissingValue
+from loomc.frontends.flow.execution.kinds import Kind
+from loomc.frontends.flow.execution.shortcuts import Case, Operand
+from loomc.frontends.flow.execution.writer import Site, Writer, mangle
+from loomc.frontends.flow.parser import parse_expression
+from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.intrinsics import GENERATORS, TYPES
+
+if TYPE_CHECKING:
+    from loomc.frontends.flow.execution.interpreter import Interpreter
+
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+?)(?::\.(\d{1,2}))?\}")
+
+
+class Scope(NamedTuple):
+    """The names that some code binds for itself. The top level has none."""
+
+    names: Container[str] = ()
+    #: The uses that may come before the name is bound, and then mean the top level's. None is all of them.
+    open: Container[nodes.Name] | None = ()
+    kinds: Mapping[str, Kind] = {}
+    #: The parameters that were given no value.
+    unset: Container[str] = ()
+    is_top_level: bool = False
+
+
+class Expressions:
+    def __init__(self, machine: Interpreter, scope: Scope, within: Site | None = None) -> None:
+        self.machine, self.scope = machine, scope
+        self.out = Writer(Site(None))
+        #: The nodes so far, each of which counts as a step.
+        self.steps = 0
+        self.temporaries = 0
+        #: Whether the code may run often enough to repay the time that Python takes to compile shortcuts.
+        self.is_hot = not scope.is_top_level
+        #: The print whose placeholder is being translated.
+        self._within = within
+
+    # Writing
+
+    def at(self, span: Span | None, diagnosis: str = "") -> None:
+        self.out.site = self._within._replace(diagnosis=diagnosis) if self._within else Site(span, "", diagnosis)
+
+    def temporary(self) -> str:
+        self.temporaries += 1
+        return f"t{self.temporaries}"
+
+    def computed(self, text: str, kind: Kind = None) -> Operand:
+        name = self.temporary()
+        self.out.line(f"{name} = {text}")
+        return Operand(name, kind)
+
+    def applied(self, function: Callable[..., Any], *args: Operand) -> str:
+        return f"{self.machine.constant(function)}({', '.join(each.text for each in args)})"
+
+    def cases(self, cases: Sequence[Case], general: str) -> None:
+        """Write the first of some shortcuts whose conditions hold, or else the general statement."""
+        keyword = "if"
+        for checks, code in cases if self.is_hot else ():
+            if not checks:
+                general = code
+                break
+            self.out.line(f"{keyword} {' and '.join(checks)}: {code}")
+            keyword = "elif"
+        self.out.line(general if keyword == "if" else f"else: {general}")
+
+    def failing(self, span: Span, message: str, *notes: str, error: type[CompileError] = CompileError) -> Operand:
+        return self.raising(span, partial(error, message, None, *notes))
+
+    def raising(self, span: Span, make: Callable[[], CompileError]) -> Operand:
+        self.at(span)
+        self.out.line(f"raise {self.applied(make)}")
+        return Operand(self.machine.constant(None))
+
+    # Values and conditions
+
+    def value(self, node: nodes.Expression) -> Operand:
+        return self._as_value(self._expression(node))
+
+    def each(self, operands: Sequence[nodes.Expression]) -> list[Operand]:
+        return [self.value(each) for each in operands]
+
+    def test(self, node: nodes.Expression) -> str:
+        """A Python condition, for the next line."""
+        return self._as_test(self._expression(node), node.span)
+
+    def _as_value(self, operand: Operand) -> Operand:
+        if operand.site is None:
+            return operand
+        self.out.site = operand.site
+        return self.computed(f"1.0 if {operand.text} else 0.0", float)
+
+    def _as_test(self, operand: Operand, span: Span) -> str:
+        self.at(span)
+        self.out.site = operand.site or self.out.site
+        if operand.kind in (bool, int, float):
+            return operand.text
+        return f"({operand.text} if type({operand.text}) is float else {self.applied(values.truthy, operand)})"
+
+    def _truth(self, text: str) -> Operand:
+        return Operand(text, bool, site=self.out.site)
+
+    def _expression(self, node: nodes.Expression) -> Operand:
+        self.steps += 1
+        if isinstance(node, nodes.Name):
+            return self.read(node)
+        if isinstance(node, nodes.Literal):
+            given = values.of_literal(node.value)
+            return Operand(self.machine.constant(given), str) if type(given) is str else shortcuts.literal(given)
+        if isinstance(node, nodes.Call):
+            return self.call(node)
+        if isinstance(node, nodes.Binary):
+            return self._chain(node)
+        if isinstance(node, nodes.Unary):
+            return self._unary(node)
+        if isinstance(node, nodes.Index):
+            return self.element(self.value(node.base), self.value(node.position), node.span)
+        if isinstance(node, nodes.Member):
+            record = self.value(node.base)
+            self.at(node.span)
+            return self.computed(self.applied(values.field, record, Operand(self.machine.constant(node.text))))
+        if isinstance(node, nodes.Array):
+            return self.computed(f"[{', '.join(each.text for each in self.each(node.elements))}]", list)
+        if isinstance(node, nodes.Conditional):
+            result = self.temporary()
+            for header, branch in ((f"if {self.test(node.condition)}", node.then), ("else", node.otherwise)):
+                with self.out.block(header):
+                    self.out.line(f"{result} = {self.value(branch).text}")
+            return Operand(result)
+        if isinstance(node, nodes.Lambda):
+            return self._lambda(node)
+        return self._pipe(node)
+
+    # Names
+
+    def may_be_unbound(self, node: nodes.Name) -> bool:
+        return bool(self._within) or self.scope.open is None or node in self.scope.open
+
+    def read(self, node: nodes.Name) -> Operand:
+        name, machine = node.text, self.machine
+        local, outer, kind = mangle("v", name), mangle("g", name), machine.kinds.get(name)
+        self.at(node.span)
+        if name in machine.unit.definitions and not isinstance(machine.unit.definitions[name], nodes.Struct):
+            outer, kind = self.applied(partial(machine.variable_or_function, name)), None
+        if name not in self.scope.names:
+            # It is copied, since a call further on in the expression may assign to it.
+            return self.computed(outer, kind)
+        if name in self.scope.unset:
+            with self.out.block(f"if {local} is UNSET"):
+                message = f"the parameter '{name}' has no value"
+                self.failing(node.span, message, f"give it one with -D {name}=VALUE", error=MissingValue)
+        if not self.may_be_unbound(node):
+            return Operand(local, self.scope.kinds.get(name))
+        self.out.unbound.add(local)
+        return self.computed(f"{outer} if {local} is UNBOUND else {local}")
+
+    def _peek(self, name: str) -> str:
+        """A variable's value so far, which may be `UNBOUND`."""
+        if name not in self.scope.names:
+            return self.applied(partial(self.machine.peek, name))
+        self.out.unbound.add(mangle("v", name))
+        return mangle("v", name)
+
+    def _lambda(self, node: nodes.Lambda) -> Operand:
+        """It takes a copy of each variable around it that it mentions."""
+        mentioned = {each.text for each in nodes.walk(node.body) if isinstance(each, nodes.Name)}
+        for each in nodes.walk(node.body):
+            if isinstance(each, nodes.Call) and each.name == "print":
+                mentioned.update(re.findall(r"\w+", each.span.text))
+        around = self.machine.variables if self.scope.is_top_level else self.scope.names
+        captured = sorted(name for name in mentioned - {param.name for param in node.params} if name in around)
+        make = self.machine.closure(node, captured, self.scope.unset, self._within)
+        self.steps += len(captured)
+        return self.computed(self.applied(make, *(Operand(self._peek(name)) for name in captured)))
+
+    # Operators
+
+    def _unary(self, node: nodes.Unary) -> Operand:
+        if node.operator == "!":
+            return self._truth(self.computed(f"not {self.test(node.operand)}").text)
+        operand, function = self.value(node.operand), values.UNARY[node.operator]
+        if operand.number is not None and node.operator == "-":
+            return shortcuts.literal(function(operand.number))
+        self.at(node.span)
+        plain = operand.kind is float and node.operator == "-"
+        kind = operand.kind if operand.kind in (int, float) else None
+        return self.computed(f"-{operand.text}" if plain else self.applied(function, operand), kind)
+
+    def _chain(self, node: nodes.Binary) -> Operand:
+        spine, result = node.spine(), self.temporary()
+        self.steps += len(spine)
+        left, mark = self._expression(spine[0].left), self.temporaries
+        for link in spine:
+            if link.operator in ("&&", "||"):
+                self.out.line(f"{result} = {self._as_test(left, link.span)}")
+                with self.out.block(f"if {result}" if link.operator == "&&" else f"if not {result}"):
+                    self.out.line(f"{result} = {self.test(link.right)}")
+                left = self._truth(result)
+            else:
+                left = self._as_value(left)
+                left = self.binary(link.operator, left, self.value(link.right), link.span, result)
+            if left.text == result:
+                self.temporaries = mark
+        return left
+
+    def binary(self, operator: str, a: Operand, b: Operand, span: Span, result: str) -> Operand:
+        general = self.applied(self.machine.operators[operator], a, b)
+        if operator in nodes.COMPARISONS:
+            self.at(span, general)
+            return self._truth(shortcuts.comparison(operator, a, b, general))
+        self.at(span)
+        self.cases(shortcuts.arithmetic(operator, result, a, b), f"{result} = {general}")
+        return Operand(result, kinds.of_binary(operator, a.kind, b.kind))
+
+    def element(self, container: Operand, index: Operand, span: Span) -> Operand:
+        result, general = self.temporary(), self.applied(values.element, container, index)
+        self.at(span, general)
+        self.cases(shortcuts.load(result, container, index), f"{result} = {general}")
+        return Operand(result)
+
+    # Calls
+
+    def call(self, node: nodes.Call) -> Operand:
+        name, machine = node.name, self.machine
+        definition = machine.unit.definitions.get(name)
+        if definition is not None:
+            return self._defined(node, definition)
+        is_variable = name in self.scope.names or name in machine.variables
+        if name not in machine.builtins and (name in TYPES or name in GENERATORS or machine.unit.type_name(name)):
+            return self._through(partial(machine.annotations.convert, name), node)
+        if name == "try" and len(node.args) == 1:
+            return self._try(node.args[0])
+        if name == "print":
+            return self._print(node)
+        if name not in machine.builtins:
+            if isinstance(node.callee, nodes.Name) and not is_variable:
+                return self.raising(node.callee.span, partial(machine.unknown_function, name))
+            return self._indirect(self.value(node.callee), self.each(node.args), node.span)
+        args = self.each(node.args)
+        if not is_variable or (self.scope.kinds if name in self.scope.names else machine.kinds).get(name):
+            return self._builtin(node, args)
+        # A variable hides a builtin only while it holds a function, so that `let len = len(a)` does no harm.
+        held = self.computed(self._peek(name))
+        with self.out.block(f"if callable({held.text})"):
+            self.out.line(f"{held.text} = {self._indirect(held, args, node.span).text}")
+        with self.out.block("else"):
+            self.out.line(f"{held.text} = {self._builtin(node, args).text}")
+        return held
+
+    def _through(self, function: Callable[..., Any], node: nodes.Call) -> Operand:
+        args = self.each(node.args)
+        self.at(node.span)
+        return self.computed(self.applied(function, *args))
+
+    def _invoke(self, code: str, args: Sequence[Operand], span: Span) -> Operand:
+        self.at(span)
+        return self.computed(f"{code}({', '.join(['d + 1', *(each.text for each in args)])})")
+
+    def _indirect(self, function: Operand, args: Sequence[Operand], span: Span) -> Operand:
+        return self._invoke(self.applied(self.machine.code_of, function, Operand(str(len(args)))), args, span)
+
+    def _defined(self, node: nodes.Call, definition: nodes.Definition) -> Operand:
+        name, machine, count = node.name, self.machine, len(node.args)
+        if nodes.is_kernel(definition) and not machine.world:
+            return self.failing(node.callee.span, f"'{name}' is a kernel, so it cannot run at compile time")
+        wanted = len(definition.params) + isinstance(definition, nodes.Pipeline)
+        if count != wanted and isinstance(definition, nodes.Struct):
+            return self.failing(node.span, f"{name} needs {plural(wanted, 'field')}, not {count}")
+        if count != wanted:
+            return self.failing(node.span, f"'{name}' takes {plural(wanted, 'argument')}, not {count}")
+        if isinstance(definition, nodes.Struct):
+            return self._through(partial(machine.annotations.construct, definition), node)
+        if isinstance(definition, nodes.Pipeline):
+            return self._pipe(nodes.Pipe(node.span, node.args[0], [node._replace(args=node.args[1:])]))
+        if machine.world and nodes.is_kernel(definition):
+            return self._through(partial(machine.world.launch, values.KernelName(name)), node)
+        return self._invoke(machine.function(definition), self.each(node.args), node.span)
+
+    def _builtin(self, node: nodes.Call, args: Sequence[Operand]) -> Operand:
+        name, machine = node.name, self.machine
+        if complaint := library.wrong_arity(name, machine.builtins[name], len(args)):
+            return self.failing(node.span, complaint)
+        result, is_ordinary = self.temporary(), name in library.BUILTINS
+        self.at(node.span)
+        if not is_ordinary or name in library.CALLING:
+            self._announce()
+        general = f"{result} = {self.applied(machine.builtin(name), *args)}"
+        self.cases(shortcuts.builtin(name, result, args), general)
+        return Operand(result, kinds.of_builtin(name, [each.kind for each in args]))
+
+    def _announce(self) -> None:
+        """Tell the interpreter where the program is, for a builtin that asks or calls back."""
+        self.out.line(f"M.span = {self.machine.constant(self.out.site.span)}; M.depth = d")
+
+    def _try(self, attempt: nodes.Expression) -> Operand:
+        result = self.temporary()
+        with self.out.block("try"):
+            self.out.line(f"{result} = {self.applied(values.outcome, self.value(attempt))}")
+        self.out.line("except Exception as error:")
+        self.out.line(f" if ({result} := M.caught(error)) is None: raise")
+        return Operand(result)
+
+    def _pipe(self, node: nodes.Pipe) -> Operand:
+        if not self.machine.world:
+            return self.failing(node.span, "a pipeline cannot run at compile time")
+        source, stages = self.value(node.source), self.stages(node.stages)
+        self.at(node.span)
+        self._announce()
+        return self.computed(self.applied(self.machine.world.pipe, source, stages))
+
+    def stages(self, stages: Sequence[nodes.Call]) -> Operand:
+        """A list of each stage with its arguments' values. Pipelines are written out."""
+        listed = self.computed("[]")
+        for stage in stages:
+            args, definition = self.each(stage.args), self.machine.unit.definitions.get(stage.name)
+            if not isinstance(definition, nodes.Pipeline):
+                self.out.line(f"{listed.text}.append({self.applied(partial(values.Stage.of, stage), *args)})")
+            elif len(args) == len(definition.params):
+                self.out.line(
+                    f"{listed.text} += {self._invoke(self.machine.function(definition), args, stage.span).text}"
+                )
+            else:
+                wanted = plural(len(definition.params), "argument")
+                self.failing(stage.span, f"'{stage.name}' takes {wanted}, not {len(args)}")
+        return listed
+
+    def _print(self, node: nodes.Call) -> Operand:
+        first = node.args[0] if len(node.args) == 1 else None
+        if not isinstance(first, nodes.Literal) or not isinstance(first.value, str):
+            return self._through(partial(self.machine.print, " "), node)
+        pieces, end = [], 0
+        for match in _PLACEHOLDER.finditer(first.value):
+            pieces += [Operand(self.machine.constant(first.value[end : match.start()]))]
+            pieces += [self._placeholder(match, first.span)]
+            end = match.end()
+        pieces.append(Operand(self.machine.constant(first.value[end:])))
+        self.at(node.span)
+        return self.computed(self.applied(partial(self.machine.print, ""), *pieces))
+
+    def _placeholder(self, match: re.Match[str], span: Span) -> Operand:
+        """The text for `{expression}` or `{expression:.digits}`. Other braces stand for themselves."""
+        try:
+            expression = parse_expression(Source("", match[1] or ""))
+        except CompileError:
+            return Operand(self.machine.constant(match[0] if match[1] else match[0][0]))
+        outer, self._within = self._within, self._within or Site(span, match[0])
+        value = self.value(expression)
+        self.at(span)
+        self._within = outer
+        digits = [Operand(str(int(match[2])))] if match[2] else []
+        return self.computed(self.applied(values.show_rounded if digits else values.show, value, *digits))

@@ -1,0 +1,67 @@
+"""The ordinary builtins of .flow, which touch nothing outside the program: numbers, strings, arrays and maps."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from loomc.diagnostics import plural
+from loomc.frontends.flow.library import containers, numbers, statistics, strings
+from loomc.frontends.flow.library.containers import count_from
+
+__all__ = ["BUILTINS", "CALLING", "Builtin", "cost", "count_from", "is_host_builtin", "wrong_arity"]
+
+Builtin = Callable[..., Any]
+
+BUILTINS: dict[str, Builtin] = numbers.BUILTINS | strings.BUILTINS | containers.BUILTINS | statistics.BUILTINS
+#: Those that call a function which they are given.
+CALLING = frozenset(["map_each", "filter", "reduce", "sort_by"])
+
+#: Those whose time does not grow with their arguments, and those whose time does not grow with the first.
+_FREE = {"len", "count", "push", "pop", "first", "last", "char_at", "ord", "type_of", "is_none"}
+_FREE |= {"map_get", "map_set", "map_has", "map_remove"}
+_PARTIAL = ("slice", "substr", "extend", "array_extract")
+
+_HOST_PREFIXES = ("loom_", "vm_", "gpu_", "read_", "write_", "append_", "file_", "http_", "tcp_", "window_", "gguf_")
+_HOST_PREFIXES_OF_DATA = ("json_", "regex_", "base64_", "hex_", "print_", "diff_", "random", "now")
+_HOST_NAMES = {"tap", "emit", "exec", "env", "args", "argc", "exit", "time", "sleep", "os_name", "timestamp"}
+_HOST_NAMES |= {"is_dir", "is_directory", "is_file", "list_dir", "delete_file", "load_data", "save_data"}
+_HOST_NAMES |= {
+    "is_match",
+    "capture_groups",
+    "add_seconds",
+    "add_minutes",
+    "add_hours",
+    "add_days",
+    "canonicalize_path",
+}
+
+
+def is_host_builtin(name: str) -> bool:
+    """Whether a name is one that a program can have only under `loomc run`, if at all."""
+    return name.startswith(_HOST_PREFIXES + _HOST_PREFIXES_OF_DATA) or name in _HOST_NAMES
+
+
+def cost(name: str, args: Sequence[Any], result: Any) -> int:
+    """The steps that a call counts as at compile time."""
+    sized = () if name in _FREE else (*args[name in _PARTIAL :], result)
+    return sum([len(each) >> 5 * (type(each) is str) for each in sized if type(each) in (str, list, dict)])
+
+
+@lru_cache(1024)
+def _arity(function: Builtin) -> tuple[int, float]:
+    params = [each for each in inspect.signature(function).parameters.values() if each.kind != each.KEYWORD_ONLY]
+    plain = [each for each in params if each.kind != each.VAR_POSITIONAL]
+    return sum(each.default is each.empty for each in plain), len(plain) if plain == params else math.inf
+
+
+def wrong_arity(name: str, function: Builtin, count: int) -> str | None:
+    least, most = _arity(function)
+    if least <= count <= most:
+        return None
+    if most == math.inf:
+        return f"{name} takes at least {plural(least, 'argument')}, not {count}"
+    return f"{name} takes {f'{least} to ' * (least < most)}{plural(int(most), 'argument')}, not {count}"

@@ -1,0 +1,174 @@
+"""The builtins for files."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from loomc import limits
+from loomc.diagnostics import CompileError
+from loomc.frontends.flow import values
+from loomc.frontends.flow.library import Builtin
+from loomc.frontends.flow.parser import parse
+from loomc.frontends.flow.values import Fault, array, article, check_length, counted, expect, show
+from loomc.frontends.kernels import nodes
+from loomc.frontends.sources import make_source
+from loomc.host import arrays, sheets
+from loomc.host.context import Host
+
+_QUOTED = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t", "\0": "\\0"})
+
+
+def read(host: Host, path: Any, most: int = limits.FLOW_FILE_BYTES) -> bytes:
+    try:
+        with host.permissions.to_read(path).open("rb") as file:
+            # A pipe has no size.
+            if os.fstat(file.fileno()).st_size <= most and len(raw := file.read(most + 1)) <= most:
+                return raw
+    except OSError as error:
+        raise Fault(f"cannot read {path}: {error.strerror}") from None
+    raise Fault(f"{path} is too large: this reads at most {most:,} bytes")
+
+
+def _encoding(raw: bytes) -> str:
+    """JSON's rule serves any text: a byte order mark, or else where the zero bytes are."""
+    return json.detect_encoding(raw).removesuffix("-sig")
+
+
+def _decoded(path: str, raw: bytes) -> str:
+    encoding = _encoding(raw)
+    try:
+        return raw.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = raw[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise Fault(f"{path}:{line}: this is not {encoding.upper()} text", "save the file as UTF-8") from None
+
+
+def _read_text(host: Host, path: Any) -> str:
+    return _decoded(path, read(host, path, limits.FLOW_VALUE_LENGTH))
+
+
+def read_numbers(host: Host, path: Any, column: Any) -> arrays.HostArray:
+    raw = read(host, path)
+    plain = sheets.plain_numbers(raw) if column is None else None
+    return np.array(_sheet(host, path, raw).numbers(column), arrays.F32) if plain is None else plain
+
+
+def _sheet(host: Host, path: str, raw: bytes) -> sheets.Sheet:
+    if raw.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise Fault(f"{path} is a workbook or an archive, not CSV", "export it as CSV")
+    try:
+        text = _decoded(path, raw)
+    except Fault:
+        if _encoding(raw) != "utf-8" or b"\0" in raw:
+            raise
+        host.warn(f"{path} is not UTF-8, so it is read as Windows-1252")
+        text = raw.decode("cp1252", "replace")
+    return sheets.Sheet(path, text, host.warn)
+
+
+def _read_lines(host: Host, path: Any) -> list[str]:
+    text = _read_text(host, path).replace("\r\n", "\n").replace("\r", "\n")
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def _append(host: Host, path: Any, text: Any) -> float:
+    data = show(text).encode()
+    with host.permissions.to_write(path).open("ab") as file:
+        file.write(data)
+    return 0.0
+
+
+def _delete(host: Host, path: Any) -> float:
+    host.permissions.to_write(path, entry=True).unlink()
+    host.files_changed()
+    return 0.0
+
+
+def _csv(rows: Any) -> bytes:
+    """Maps and structs go under a header of all their keys. Any other row is an array, or one value."""
+    rows = [each.fields if isinstance(each, values.Record) else each for each in array(rows)]
+    if rows and any(type(each) is dict for each in rows):
+        header = list(dict.fromkeys(key for each in rows for key in expect(each, dict)))
+        return sheets.written([header, *([each.get(key) for key in header] for each in rows)])
+    return sheets.written(array(each) if values.kind_of(each) == "array" else [each] for each in rows)
+
+
+def _literal(value: Any, inner: bool = False) -> str:
+    if type(value) is str:
+        return f'"{value.translate(_QUOTED)}"'
+    if isinstance(value, (int, float)) and math.isfinite(value):
+        return show(value) + ".0" * (type(value) is float and value.is_integer())
+    if values.kind_of(value) != "array" or inner:
+        raise Fault(f"a data file holds finite numbers, strings and arrays of them, not {article(value)}")
+    return f"[{', '.join(_literal(each, True) for each in array(value))}]"
+
+
+def _data(table: Any) -> bytes:
+    """A .od file is .flow with nothing but `let`s of literals."""
+    lines = [f"let {key} = {_literal(value)}\n" for key, value in expect(table, dict).items()]
+    for key, line in zip(table, lines, strict=True):
+        try:
+            readable = key.isidentifier() and parse(make_source("", line))
+        except CompileError:
+            readable = False
+        if not readable:
+            raise Fault(f"the key '{key}' is not a name, so a data file cannot hold it")
+    return "".join(lines).encode()
+
+
+def _value(node: Any, item: nodes.Item) -> Any:
+    if isinstance(node, nodes.Array):
+        return [_value(each, item) for each in node.elements]
+    if isinstance(node, nodes.Unary) and node.operator == "-":
+        return values.UNARY["-"](_value(node.operand, item))
+    if not isinstance(node, nodes.Literal):
+        raise CompileError("a data file can have only lets of numbers, strings and arrays", item.span)
+    return values.of_literal(node.value)
+
+
+def _load_data(host: Host, path: Any) -> dict[str, Any]:
+    items = parse(make_source(path, _read_text(host, path)))
+    return {each.span.text: _value(each.value if isinstance(each, nodes.Let) else None, each) for each in items}
+
+
+def builtins(host: Host) -> dict[str, Builtin]:
+    readable = host.permissions.to_read
+
+    def writer(encode: Callable[[Any], bytes]) -> Builtin:
+        return lambda path, value: host.write(path, encode(value))
+
+    def asking(question: Callable[[Any], bool]) -> Builtin:
+        return lambda path: float(path != "" and question(readable(path)))
+
+    def read_csv(path: Any) -> list[dict[str, Any]]:
+        records = _sheet(host, path, read(host, path)).records()
+        check_length(len(records))
+        return records
+
+    return {
+        "read_file": partial(_read_text, host),
+        "read_lines": partial(_read_lines, host),
+        "read_bytes": lambda path: arrays.from_bytes(read(host, path, limits.FLOW_VALUE_LENGTH)),
+        "read_csv": read_csv,
+        "load_data": partial(_load_data, host),
+        "write_file": writer(lambda text: show(text).encode()),
+        "write_bytes": writer(lambda data: arrays.to_numpy(data, np.dtype(np.uint8)).tobytes()),
+        "write_csv": writer(_csv),
+        "save_data": writer(_data),
+        "append_file": partial(_append, host),
+        "delete_file": partial(_delete, host),
+        "file_exists": asking(os.path.exists),
+        "is_file": asking(os.path.isfile),
+        **dict.fromkeys(("is_dir", "is_directory"), asking(os.path.isdir)),
+        "file_size": lambda path: counted(readable(path).stat().st_size),
+        "file_mtime": lambda path: int(readable(path).stat().st_mtime),
+        "list_dir": lambda path: sorted(os.listdir(readable(path))),
+        "canonicalize_path": lambda path: os.path.realpath(readable(path), strict=True),
+    }

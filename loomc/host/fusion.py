@@ -1,0 +1,94 @@
+"""Gathers the stages of a running program's pipeline into one kernel, with their arguments as its push constants."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from loomc.frontends.flow.values import Fault, Function, Stage, article
+from loomc.frontends.kernels import nodes
+from loomc.host import arrays
+from loomc.host.arrays import GpuArray
+from loomc.host.context import Host
+from loomc.host.kernels import Loaded
+
+#: Every device has room for 32 f32s.
+_MOST_SCALARS = 24
+#: A kernel multiplies out a constant whole exponent up to this, so that a negative base works.
+_MOST_EXPONENT = 64
+
+
+class Fusion:
+    def __init__(self, host: Host, compiled: dict[str, Loaded]) -> None:
+        self._host, self._compiled = host, compiled
+        self._clear()
+
+    def _clear(self) -> None:
+        self._stages: list[nodes.Call] = []
+        self._params: dict[str, tuple[nodes.Param, Any]] = {}
+        #: The stages as text, which tells their kernel from every other.
+        self._key: list[object] = []
+
+    def add(self, value: Any, stage: Stage) -> Any:
+        """Gives the array that the stages so far start from. It is another if they could not take this one."""
+        captured = {name: each for arg in stage.args for name, each in self._captured(arg).items()}
+        if self._params.keys() & captured.keys() or len(self._params) + len(stage.args) + len(captured) > _MOST_SCALARS:
+            value = self.apply(value)
+        for name, each in captured.items():
+            self._params[name] = nodes.Param(stage.node.span, name, False, None), each
+        self._key += [stage.node.name, *captured]
+        args = [self._argument(stage, index) for index in range(len(stage.args))]
+        self._stages.append(stage.node._replace(args=args))
+        return value
+
+    def _captured(self, function: Any) -> dict[str, Any]:
+        """The numbers around a lambda that it uses. The compiler sees to the other top-level names."""
+        if not isinstance(function, Function) or not isinstance(function.node, nodes.Lambda):
+            return {}
+        found, machine = {}, self._host.machine
+        own = {param.name for param in function.node.params}
+        for node in nodes.walk(function.node.body):
+            if isinstance(node, nodes.Name) and node.text not in own:
+                value = function.captured.get(node.text, machine.peek(node.text))
+                if isinstance(value, (int, float)):
+                    found[node.text] = value
+                elif value is not machine.peek(node.text) or isinstance(value, Function):
+                    raise Fault(
+                        f"a stage runs on the device, so it cannot use '{node.text}', which is {article(value)}"
+                    )
+        return found
+
+    def _argument(self, stage: Stage, index: int) -> nodes.Expression:
+        node, value = stage.node.args[index], stage.args[index]
+        if isinstance(value, Function):
+            is_named = isinstance(value.node, nodes.Function)
+            self._key.append(("fn", value.node.span.text, is_named))
+            return nodes.Name(node.span, value.node.name) if isinstance(value.node, nodes.Function) else value.node
+        if not isinstance(value, (int, float)):
+            raise Fault(f"a stage's argument must be a number or a function, not {article(value)}")
+        if isinstance(node, nodes.Literal) or (
+            stage.node.name == "pow" and abs(value) <= _MOST_EXPONENT and not value % 1
+        ):
+            self._key.append(value)
+            return nodes.Literal(node.span, value)
+        definition = self._host.unit.definitions.get(stage.node.name)
+        declared = definition.params[index + 1 : index + 2] if definition else []
+        name = f"argument_{len(self._params)}_"
+        self._params[name] = nodes.Param(node.span, name, False, declared[0].type if declared else None), value
+        self._key.append((name,))
+        return nodes.Name(node.span, name)
+
+    def apply(self, value: Any) -> Any:
+        """Run the stages so far, and start again."""
+        if not self._stages:
+            return value
+        host, key = self._host, repr(self._key)
+        if key not in self._compiled:
+            params = [param for param, _ in self._params.values()]
+            self._compiled[key] = host.kernels.compile(
+                nodes.Pipeline(self._stages[0].span, "stream", params, self._stages), key
+            )
+        loaded, source = self._compiled[key], arrays.to_device(host.device, value)
+        out = host.device.empty(source.size)
+        loaded.kernel(source, out, *loaded.scalars([each for _, each in self._params.values()]), threads=out.size)
+        self._clear()
+        return GpuArray(out)

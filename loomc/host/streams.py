@@ -1,0 +1,156 @@
+"""Streams: arrays that come from files and go to them, and the `|>` operator outside kernels."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from loomc.diagnostics import CompileError, plural, suggest
+from loomc.frontends.flow import library, values
+from loomc.frontends.flow.pipelines import OPERATOR_STAGES
+from loomc.frontends.flow.values import Fault, Stage, f32, number, show
+from loomc.host import algorithms, arrays, files
+from loomc.host.arrays import F32, GpuArray, HostArray
+from loomc.host.context import Host
+from loomc.host.fusion import Fusion
+from loomc.host.gpu import Gpu
+from loomc.host.kernels import Loaded
+
+_TEXT = (".csv", ".tsv", ".txt", "")
+
+
+class Streams:
+    def __init__(self, host: Host) -> None:
+        self._host, self._kernels = host, dict[str, Loaded]()
+        gpu = Gpu(host)
+        #: The stages that need the whole array.
+        self._whole: dict[str, library.Builtin] = {
+            **{name: gpu.reduction(name) for name in ("sum", "mean", "min", "max")},
+            **dict.fromkeys(("scan", "prefix_sum"), gpu.unary("cumsum")),
+            "sort": gpu.unary("sort"),
+            "count": library.BUILTINS["len"],
+            "ema": gpu.ema,
+            "decay": lambda x, keep: GpuArray(algorithms.recurrence(gpu.array(x), 1.0, f32(number(keep)))),
+        }
+
+    def pipe(self, value: Any, stages: list[Stage]) -> Any:
+        """Each run of stages that work an element at a time is one kernel."""
+        fusion = Fusion(self._host, self._kernels)
+        for stage in stages:
+            name = stage.node.name
+            is_whole = name in self._whole and name not in self._host.unit.definitions
+            is_whole &= not (name in ("min", "max") and stage.args)
+            try:
+                if not isinstance(value, (list, GpuArray)):
+                    value = self._on_host(value, stage)
+                elif is_whole:
+                    value = _called(self._whole[name], fusion.apply(value), stage)
+                else:
+                    value = fusion.add(value, stage)
+            except Fault as fault:
+                raise CompileError(str(fault), stage.node.span, *fault.args[1:]) from None
+        return fusion.apply(value)
+
+    def _on_host(self, value: Any, stage: Stage) -> Any:
+        name, machine = stage.node.name, self._host.machine
+        if name in machine.unit.definitions:
+            return _called(partial(_call, machine.function_value(name)), value, stage)
+        own: dict[str, library.Builtin] = {name: values.BINARY[operator] for name, operator in OPERATOR_STAGES.items()}
+        own |= {"negate": values.UNARY["-"], "map": lambda x, function: _call(function, x)}
+        if name not in own and name not in machine.builtins:
+            raise Fault(f"unknown stage '{name}'", suggest(name, [*own, *machine.builtins, *machine.unit.definitions]))
+        return _called(own.get(name) or machine.builtin(name), value, stage)
+
+
+def _call(function: Any, *args: Any) -> Any:
+    if not isinstance(function, values.Function):
+        raise Fault(f"expected a function, not {values.article(function)}")
+    return function(*args)
+
+
+def _called(function: Callable[..., Any], value: Any, stage: Stage) -> Any:
+    if library.wrong_arity("", function, 1 + len(stage.args)):
+        raise Fault(f"the stage '{stage.node.name}' cannot take {plural(len(stage.args), 'argument')}")
+    return function(value, *stage.args)
+
+
+def _is_npy(path: Any) -> bool:
+    suffix = Path(values.expect(path, str)).suffix.lower()
+    if suffix != ".npy" and suffix not in _TEXT:
+        raise Fault(f"a stream's file must be .csv or .npy, not {suffix}")
+    return suffix == ".npy"
+
+
+def _read_npy(host: Host, path: Any, column: Any) -> HostArray:
+    try:
+        data: HostArray = np.lib.format.open_memmap(host.permissions.to_read(path), "r")
+    except OSError as error:
+        raise Fault(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, EOFError, OverflowError, SyntaxError) as error:
+        raise Fault(f"{path} is not a .npy file of numbers, or is cut short: {error}") from None
+    if data.dtype.kind not in "fiub":
+        raise Fault(f"{path} holds {data.dtype}, and a stream needs real numbers")
+    if column is not None:
+        if data.ndim != 2 or not 0 <= values.whole(column) < data.shape[1]:
+            raise Fault(f"{path} has the shape {data.shape}, so it has no column {show(column)}")
+        data = data[:, values.whole(column)]
+    with np.errstate(over="ignore"):
+        narrow = np.array(data, F32, order="C").reshape(-1)
+    if np.isinf(narrow).sum() != np.isinf(data).sum():
+        raise Fault(f"{path} has a number that is too large for a float")
+    return narrow
+
+
+def _read_csv(host: Host, path: Any, column: Any = None) -> GpuArray:
+    return GpuArray(host.device.array(files.read_numbers(host, path, column)))
+
+
+def _tap(host: Host, path: Any, column: Any = None) -> GpuArray:
+    return (
+        GpuArray(host.device.array(_read_npy(host, path, column))) if _is_npy(path) else _read_csv(host, path, column)
+    )
+
+
+def _read_binary(host: Host, path: Any) -> GpuArray:
+    raw = files.read(host, path)
+    if len(raw) % 4:
+        raise Fault(f"{path} has {len(raw):,} bytes, which is no whole number of f32s")
+    return GpuArray(host.device.array(np.frombuffer(raw, "<f4")))
+
+
+def _numbers(value: Any) -> HostArray:
+    """Integers that a kernel wrote stay integers."""
+    if isinstance(value, GpuArray) and value.data is not None:
+        return value.numpy()
+    return arrays.to_numpy([value] if isinstance(value, (int, float)) else value)
+
+
+def _as_csv(value: Any) -> bytes:
+    lines = _numbers(value).astype(str).tolist()
+    return "".join([f"{line.removesuffix('.0')}\n" for line in lines]).encode()
+
+
+def _as_npy(value: Any) -> bytes:
+    file = io.BytesIO()
+    np.save(file, _numbers(value))
+    return file.getvalue()
+
+
+def builtins(host: Host) -> dict[str, library.Builtin]:
+    def writer(encode: Callable[[Any], bytes]) -> library.Builtin:
+        return lambda value, path: host.write(path, encode(value))
+
+    return {
+        "tap": partial(_tap, host),
+        "emit": lambda value, path: writer(_as_npy if _is_npy(path) else _as_csv)(value, path),
+        "random_stream": Gpu(host).random,
+        "gpu_load_csv": partial(_read_csv, host),
+        "gpu_load_binary": partial(_read_binary, host),
+        "gpu_save_csv": writer(_as_csv),
+        "gpu_save_binary": writer(lambda value: arrays.to_numpy(value).astype("<f4", copy=False).tobytes()),
+    }

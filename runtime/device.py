@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from threading import get_ident
 from time import perf_counter
 from typing import Any, NamedTuple, Self
@@ -129,7 +129,7 @@ Command = tuple[str, tuple[Any, ...]]
 class Recording:
     """Commands to replay. It keeps their buffers and pipelines alive."""
 
-    def __init__(self, device: Device, commands: Sequence[Command]) -> None:
+    def __init__(self, device: Device, commands: Iterable[Command]) -> None:
         self.device = device
         self.commands = commands
 
@@ -342,8 +342,8 @@ class Device(ABC):
             self._recorders.pop(get_ident(), None)
         return self._record(commands)
 
-    def assemble(self, commands: Sequence[Command]) -> Recording:
-        """A quicker `record`, for a caller that has checked the commands and will not change them."""
+    def assemble(self, commands: Iterable[Command]) -> Recording:
+        """A quicker `record`, for a caller that has checked the commands and can give them again unchanged."""
         self._check_open()
         return self._record(commands)
 
@@ -411,7 +411,7 @@ class Device(ABC):
         self._synchronize()
         return None
 
-    def _record(self, commands: Sequence[Command]) -> Recording:
+    def _record(self, commands: Iterable[Command]) -> Recording:
         return Recording(self, commands)
 
     def _replay(self, recording: Any) -> None:

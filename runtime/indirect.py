@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import struct
 
-from loomc.runtime.device import Buffer, Command, Device, Pipeline
+from loomc.runtime.chain import Bound
+from loomc.runtime.device import Buffer, Device, Pipeline, Triple
 from loomc.runtime.errors import LoomError
 
 _IMMEDIATES = struct.Struct("<4I")
@@ -15,22 +16,19 @@ _IMMEDIATES = struct.Struct("<4I")
 
 class Guard:
     def __init__(self, device: Device, pipeline: Pipeline, control: Buffer) -> None:
-        self._device, self._pipeline, self._control = device, pipeline, control
-        self._counts = device.allocate(control.nbytes)
+        self._device, self.counts = device, device.allocate(control.nbytes)
         #: How many dispatches were skipped. If it is mapped, looking at it waits for nothing.
         self._skipped = device.allocate_mapped(4) or device.allocate(4)
         if self._skipped.host is None:
             device.clear(self._skipped)
         else:
             self._skipped.host[:] = bytes(4)
+        self._bound = Bound(pipeline, (control, self.counts, self._skipped))
         self._reported = 0
 
-    def commands(self, pipeline: Pipeline, buffers: tuple[Buffer, ...], immediates: bytes, word: int) -> list[Command]:
-        limits = _IMMEDIATES.pack(word, *self._device.limits.max_groups)
-        return [
-            ("dispatch", (self._pipeline, (self._control, self._counts, self._skipped), limits, (1, 1, 1))),
-            ("dispatch_indirect", (pipeline, buffers, immediates, self._counts, 4 * word)),
-        ]
+    def dispatch(self, word: int) -> tuple[Bound, bytes, Triple]:
+        """It copies the counts that start at a word of control to the same place in `counts`, or else zeros."""
+        return self._bound, _IMMEDIATES.pack(word, *self._device.limits.max_groups), (1, 1, 1)
 
     def check(self) -> None:
         """Raise if a dispatch has been skipped since the last call."""

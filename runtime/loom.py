@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from loomc.runtime import words
-from loomc.runtime.device import Buffer, Command, Pipeline, check_immediates
+from loomc.runtime.chain import Bound, Chain
+from loomc.runtime.device import Buffer, Pipeline, check_immediates
 from loomc.runtime.errors import LoomError
 from loomc.runtime.indirect import Guard
 from loomc.runtime.members import Member, at_least
@@ -68,8 +69,8 @@ class Loom(Member):
         self._shares_heap = False
         #: The smallest heap that the kernels dispatched so far can take.
         self._least_heap = 0
-        self._bound: dict[Pipeline, tuple[Buffer, ...]] = {}
-        self._pending: list[Command] = []
+        self._bound: dict[Pipeline, Bound] = {}
+        self._pending, self._most_groups = Chain(), device.limits.max_groups[0]
         self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
         self._guard: Guard | None = None
         self._parked_at: float | None = None
@@ -159,24 +160,16 @@ class Loom(Member):
         `groups` may be three words of this loom's control, which the device reads as u32 when it gets there.
         """
         pipeline, immediates = self._binder.bind(kernel, args, named)
-        check_immediates(pipeline, immediates)
-        with self._lock:
-            if self._closed or self._parked_at is not None:
-                self._check_active()
-            buffers = self._bound.get(pipeline) or self._bind(pipeline)
-            if threads is None and isinstance(groups, Words):
-                self._pending += self._indirect(pipeline, buffers, immediates, groups)
-                return
-            counts = (groups, 1, 1) if threads is None and type(groups) is int else _grid(pipeline, groups, threads)
-            if grid := self._device.check_grid(counts):
-                self._pending.append(("dispatch", (pipeline, buffers, immediates, grid)))
+        if groups is None or threads is not None:
+            groups = _grid(pipeline, groups, threads)
+        self._add(pipeline, immediates, groups)
 
     def build(self) -> Program:
         """Take the dispatches so far as a program, which can run any number of times."""
         with self._lock:
             self._check()
             program = Program(self, self._pending)
-            self._pending = []
+            self._pending = Chain()
             return program
 
     def park(self) -> None:
@@ -203,7 +196,21 @@ class Loom(Member):
         self._check()
         return buffers[index]
 
-    def _bind(self, pipeline: Pipeline) -> tuple[Buffer, ...]:
+    def _add(self, pipeline: Pipeline, immediates: bytes, groups: Grid | Words) -> None:
+        if len(immediates) != pipeline.signature.immediate_bytes:
+            check_immediates(pipeline, immediates)
+        with self._lock:
+            if self._closed or self._parked_at is not None:
+                self._check_active()
+            bound = self._bound.get(pipeline) or self._bind(pipeline)
+            if type(groups) is int and 0 < groups <= self._most_groups:
+                self._pending.items += bound, immediates, (groups, 1, 1)
+            elif isinstance(groups, Words):
+                self._add_indirect(bound, immediates, groups)
+            elif grid := self._device.check_grid(_grid(pipeline, groups, None)):
+                self._pending.items += bound, immediates, grid
+
+    def _bind(self, pipeline: Pipeline) -> Bound:
         kernel, slots = f"kernel '{pipeline.signature.entry}'", _slots(pipeline)
         buffers = tuple(self._buffers[each] for each in slots)
         self._device.check_buffers(pipeline, buffers)
@@ -220,10 +227,9 @@ class Loom(Member):
                 self._least_heap = max(self._least_heap, least)
         if len(self._bound) >= _MOST_BOUND:
             self._bound.clear()
-        self._bound[pipeline] = buffers
-        return buffers
+        return self._bound.setdefault(pipeline, Bound(pipeline, buffers))
 
-    def _indirect(self, pipeline: Pipeline, buffers: tuple[Buffer, ...], immediates: bytes, at: Words) -> list[Command]:
+    def _add_indirect(self, bound: Bound, immediates: bytes, at: Words) -> None:
         control = self.control._find()
         if at._loom is not self or len(at) != 3 or at._find() is not control:
             raise ValueError("the counts of an indirect dispatch are three words of the loom's own control")
@@ -231,12 +237,18 @@ class Loom(Member):
             self._pool._check_immediate()
             self._guard = Guard(self._device, kernel, control)
         if self._guard is None:
-            return [("dispatch_indirect", (pipeline, buffers, immediates, control, 4 * at._start))]
-        return self._guard.commands(pipeline, buffers, immediates, at._start)
+            self._pending.items += bound, immediates, (control, 4 * at._start)
+        else:
+            self._pending.items += (
+                *self._guard.dispatch(at._start),
+                bound,
+                immediates,
+                (self._guard.counts, 4 * at._start),
+            )
 
-    def _count(self, commands: Sequence[Command]) -> int:
-        """The caller's dispatches among some commands."""
-        return len(commands) - (sum(name == "dispatch_indirect" for name, _ in commands) if self._guard else 0)
+    def _count(self, chain: Chain) -> int:
+        """The caller's dispatches in a chain, without the guard's."""
+        return len(chain) - (chain.count_indirect() if self._guard else 0)
 
     def _check_results(self) -> None:
         """Call it when a launch is done."""
@@ -262,10 +274,10 @@ class Loom(Member):
                 words.over(self._binder, heap, precision).assign(values)
             self._buffers[_HEAP], self._shares_heap = heap, heap is values
             self._bound.clear()
-            self._pending = _rebound(self._pending, old, heap) or self._pending
+            self._pending = self._pending.rebound(old, heap) or self._pending
             for program in self._programs:
-                if commands := _rebound(program._commands, old, heap):
-                    program._replace(commands)
+                if chain := program._chain.rebound(old, heap):
+                    program._replace(chain)
 
     def _check_active(self) -> None:
         self._check()
@@ -279,7 +291,7 @@ class Loom(Member):
     def _release(self) -> None:
         for program in list(self._programs):
             program.close()
-        self._buffers, self._pending, self._bound, self._guard = [], [], {}, None
+        self._buffers, self._pending, self._bound, self._guard = [], Chain(), {}, None
 
 
 def _slots(pipeline: Pipeline) -> list[int]:
@@ -308,13 +320,3 @@ def _grid(pipeline: Pipeline, groups: Any, threads: Any) -> list[int]:
         raise ValueError(f"{name} must be one to three counts, not {given!r}")
     sizes = (1, 1, 1) if threads is None else pipeline.signature.workgroup_size
     return [-(-count // size) for count, size in zip([*counts, 1, 1], sizes, strict=False)]
-
-
-def _rebound(commands: Sequence[Command], old: Buffer, new: Buffer) -> list[Command] | None:
-    """The commands with one buffer in place of another, if any of them uses that."""
-    if not any(old in args[1] for _, args in commands):
-        return None
-    return [
-        (name, (pipeline, tuple(new if each is old else each for each in buffers), *rest))
-        for name, (pipeline, buffers, *rest) in commands
-    ]

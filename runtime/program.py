@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
-from loomc.runtime.device import Command, Fence, Recording
+from loomc.runtime.chain import Chain
+from loomc.runtime.device import Fence, Recording
 from loomc.runtime.errors import LoomError
 from loomc.runtime.members import SLICE_SECONDS, Deadline
 
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 class Program:
     """`Loom.build` makes one. Each dispatch keeps its scalars, and sees the effects of those before it."""
 
-    def __init__(self, loom: Loom, commands: Sequence[Command]) -> None:
-        self._loom, self._commands, self._count = loom, commands, loom._count(commands)
-        self._recording: Recording | None = loom._device.assemble(commands)
+    def __init__(self, loom: Loom, chain: Chain) -> None:
+        self._loom, self._chain, self._count = loom, chain, loom._count(chain)
+        self._recording: Recording | None = loom._device.assemble(chain)
         self._fence: Fence | None = None
         self._closed = False
         loom._programs.add(self)
@@ -59,7 +59,7 @@ class Program:
     def close(self) -> None:
         """Free it, once its launches are done. Closing its loom does the same."""
         with self._loom._lock:
-            self._closed, self._commands, self._recording, self._fence = True, (), None, None
+            self._closed, self._chain, self._recording, self._fence = True, Chain(), None, None
 
     def _launch(self, deadline: Deadline) -> None:
         while not self._try_launch():
@@ -74,7 +74,7 @@ class Program:
             if loom._delay():
                 return False
             if self._recording is None:
-                self._recording = device.assemble(self._commands)
+                self._recording = device.assemble(self._chain)
             # If Ctrl-C comes next, the fence of an earlier launch must not pass for this one's.
             self._fence = None
             device.replay(self._recording)
@@ -89,8 +89,8 @@ class Program:
             deadline.slice("the program is still running")
         self._loom._check_results()
 
-    def _replace(self, commands: Sequence[Command]) -> None:
-        self._commands, self._recording = commands, None
+    def _replace(self, chain: Chain) -> None:
+        self._chain, self._recording = chain, None
 
     def _last(self) -> Fence:
         with self._loom._lock:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loomc.runtime.device import Command, Fence
+from loomc.runtime.chain import Chain
+from loomc.runtime.device import Fence
 from loomc.runtime.errors import DeviceError, LoomError
 from loomc.runtime.loom import BUFFERS, Loom
 from loomc.runtime.mailbox import Mailbox, check_delivery
@@ -207,19 +208,19 @@ class Stack(Owner):
     def _own_looms(self) -> list[Loom]:
         return [each for each in self._members if isinstance(each, Loom)]
 
-    def _queue(self, programs: tuple[Program, ...]) -> None:
-        drained = [] if programs else self._own_looms()
-        pieces = [piece for each in programs for piece in self._split(each._loom, each._commands, each)]
-        pieces += [piece for each in drained for piece in self._split(each, each._pending, None)]
+    def _queue(self, programs: Sequence[Program]) -> None:
+        drained, pieces = [] if programs else self._own_looms(), []
+        for program in programs:
+            fits = len(program._chain) <= self._quota
+            pieces += [program] if fits else self._split(program._loom, program._chain)
+        for loom in drained:
+            pieces += self._split(loom, loom._pending)
         self._runs.append(self._perform(pieces))
         for loom in drained:
-            loom._pending = []
+            loom._pending = Chain()
 
-    def _split(self, loom: Loom, commands: Sequence[Command], whole: Program | None) -> list[Program]:
-        quota = self._quota
-        if whole is not None and len(commands) <= quota:
-            return [whole]
-        return [Program(loom, commands[first : first + quota]) for first in range(0, len(commands), quota)]
+    def _split(self, loom: Loom, chain: Chain) -> list[Program]:
+        return [Program(loom, each) for each in chain.pieces(self._quota)]
 
     def _perform(self, pieces: list[Program]) -> Iterator[str | None]:
         for link in list(self._inputs):

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from loomc.frontends.flow.values import Fault, expect, number, whole
 from loomc.host.context import Host
 from loomc.runtime import Loom, Mailbox, OverBudget, Pool, Stack, Words
+from loomc.runtime.device import Pipeline
+
+if TYPE_CHECKING:
+    from loomc.host.kernels import Loaded
 
 #: What a builtin gives in place of a handle that it could not make.
 REFUSED = -1.0
@@ -40,6 +44,11 @@ class Engine:
         except OverBudget as error:
             self.host.warn(str(error))
             return REFUSED
+
+
+def pipeline_of(host: Host, loaded: Loaded) -> Pipeline:
+    """A kernel as looms dispatch it."""
+    return host.device._binder.bind(loaded.kernel, (b"",), {})[0]
 
 
 def shape(instances: Any, reg_size: Any, globals_size: Any, precision: Any) -> tuple[int, int, int, str]:

@@ -16,7 +16,7 @@ import numpy as np
 from loomc.frontends.flow import values
 from loomc.frontends.flow.values import Fault, expect, whole
 from loomc.host import arrays
-from loomc.host.engine import Engine, count
+from loomc.host.engine import Engine, count, pipeline_of
 from loomc.host.loom_mail import Task, receiving, sending
 from loomc.paths import write_whole
 from loomc.runtime.workers import cpu_count
@@ -50,10 +50,10 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
         return write
 
     def compiling(kernel: Any) -> Task:
-        loaded, device = host.kernels.load(kernel), host.device
+        loaded = host.kernels.load(kernel)
 
         def load() -> float:
-            loaded.kernel._pipeline(device, distinct=True)
+            pipeline_of(host, loaded)
             return 1.0
 
         return load

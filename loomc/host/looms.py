@@ -14,12 +14,14 @@ from loomc.frontends.flow import values
 from loomc.frontends.flow.values import Fault, number, whole
 from loomc.host import arrays, loom_mail, loom_stacks, loom_tasks, octopress
 from loomc.host.context import Host
-from loomc.host.engine import REFUSED, Engine, count, part, seconds, shape
+from loomc.host.engine import REFUSED, Engine, count, part, pipeline_of, seconds, shape
 from loomc.runtime import Loom, LoomError, Program, Words
 from loomc.runtime.loom import STATUS_WORDS
 from loomc.runtime.words import BITS, PRECISIONS, of_array, words_for
 
 Builtin = Callable[..., Any]
+
+_LIVE_KERNELS = 256
 
 #: Every `loom_` builtin is also `vm_` and the same name. These have one more.
 _ALIASES = {
@@ -36,7 +38,7 @@ _ALIASES = {
 def builtins(host: Host) -> dict[str, Builtin]:
     engine = Engine(host)
     looms = _Looms(engine)
-    table = _pool(engine) | looms.table() | loom_mail.table(engine) | loom_stacks.table(engine, looms.record)
+    table = _pool(engine) | looms.table() | loom_mail.table(engine) | loom_stacks.table(engine, looms.dispatch)
     table |= loom_tasks.table(engine)
     table |= {alias: table[name] for name, aliases in _ALIASES.items() for alias in aliases.split()}
     guarded = {name: _guarded(each) for name, each in table.items()}
@@ -64,8 +66,9 @@ def _pool(engine: Engine) -> dict[str, Builtin]:
         return engine.make(engine.pool.boot, *shape(instances, reg_size, globals_size, precision))
 
     def auto_spawn(first: Any, second: Any, third: Any = None, precision: Any = "f32") -> float:
-        sizes = (1, first, second) if third is None else (first, second, third)
-        return engine.make(engine.pool.acquire, *shape(*sizes, precision))
+        if third is None:
+            first, second, third = 1, first, second
+        return engine.make(engine.pool.acquire, *shape(first, second, third, precision))
 
     def warm(looms: Any, instances: Any, reg_size: Any, globals_size: Any) -> float:
         for booted in range(whole(looms)):
@@ -118,6 +121,7 @@ def _pool(engine: Engine) -> dict[str, Builtin]:
 class _Looms:
     def __init__(self, engine: Engine) -> None:
         self._host, self._handles, self._loom = engine.host, engine.handles, engine.loom
+        self._pipeline = functools.lru_cache(_LIVE_KERNELS)(partial(pipeline_of, engine.host))
         self._began = time.perf_counter()
 
     def table(self) -> dict[str, Builtin]:
@@ -135,7 +139,7 @@ class _Looms:
             "read_control": lambda vm, offset, words: _read(part(loom(vm).control, offset, words)),
             "poll_status": lambda vm, at: _read(part(loom(vm).metrics, STATUS_WORDS * whole(at), 1))[0],
             "copy": self._copy,
-            "dispatch": lambda vm, kernel, scalars, groups: self.record(loom(vm), kernel, scalars, groups),
+            "dispatch": self.dispatch,
             "dispatch_indirect": self._dispatch_indirect,
             "build": lambda vm: self._handles.add(loom(vm).build()),
             "launch": lambda handle: program(handle).launch(),
@@ -150,18 +154,20 @@ class _Looms:
             "elapsed_us": lambda: values.f32((time.perf_counter() - self._began) * 1e6),
         }
 
-    def record(self, loom: Loom, kernel: Any, scalars: Any, groups: Any) -> None:
+    def dispatch(self, vm: Any, kernel: Any, scalars: Any, groups: Any) -> None:
+        """Other builtins give it a loom in place of a handle, and words in place of counts."""
+        loom = vm if type(vm) is Loom else self._handles.get(vm, Loom, "loom")
         loaded = self._host.kernels.load(kernel)
-        if not isinstance(groups, Words):
+        if type(groups) is not int and type(groups) is not Words:
             groups = list(map(whole, groups)) if type(groups) is list else whole(groups)
-        loom.dispatch(loaded.kernel, loaded.pack(scalars), groups=groups)
+        loom._add(self._pipeline(loaded), loaded.pack(scalars), groups)
 
     def _program(self, handle: Any) -> Program:
         return self._handles.get(handle, Program, "program")
 
     def _dispatch_indirect(self, vm: Any, kernel: Any, scalars: Any, offset: Any) -> None:
         loom = self._loom(vm)
-        self.record(loom, kernel, scalars, part(loom.control, offset, 3))
+        self.dispatch(loom, kernel, scalars, part(loom.control, offset, 3))
 
     def _write(self, room: Words, data: Any) -> None:
         if isinstance(data, arrays.GpuArray) and _goes_as_it_is(data, room.precision) and len(data) <= len(room):
@@ -208,7 +214,7 @@ class _Looms:
 
     def _prefetch(self, kernel: Any) -> None:
         try:
-            self._host.kernels.load(kernel).kernel._pipeline(self._host.device, distinct=True)
+            self._pipeline(self._host.kernels.load(kernel))
         except Fault as fault:
             self._host.warn(f"cannot prefetch: {fault}")
 

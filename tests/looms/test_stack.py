@@ -157,7 +157,8 @@ def test_priorities_order_a_frame_and_quotas_share_it(plain, reference, step, mo
     submissions, replay = [], reference._backend.replay
 
     def spy(recording):
-        submissions.append((recording.commands[0][1][2][4], len(recording.commands)))
+        added = [immediates[4] for _, (_, _, immediates, _) in recording.commands]
+        submissions.append((added[0], len(added)))
         replay(recording)
 
     monkeypatch.setattr(reference._backend, "replay", spy)

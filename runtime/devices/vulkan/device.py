@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from threading import get_ident
 
 from loomc.runtime.device import Buffer, Command, Device, Fence, Pipeline, Recording, Shortcut, Signature, Triple
@@ -29,7 +29,7 @@ _Owned = Encoder | DescriptorSets | Timer
 
 
 class VulkanRecording(Recording):
-    def __init__(self, device: Device, commands: Sequence[Command], encoder: Encoder, drop: Callable[[], None]) -> None:
+    def __init__(self, device: Device, commands: Iterable[Command], encoder: Encoder, drop: Callable[[], None]) -> None:
         super().__init__(device, commands)
         self.encoder = encoder
         self._drop = drop
@@ -194,7 +194,7 @@ class VulkanDevice(Device):
         began = round(start * period)
         return began, began + round((end - start) % (1 << bits) * period)
 
-    def _record(self, commands: Sequence[Command]) -> Recording:
+    def _record(self, commands: Iterable[Command]) -> Recording:
         queue = self._queue
         with queue.visit:
             encoder, sets = Encoder(queue.commands), DescriptorSets(queue.device)
@@ -202,13 +202,15 @@ class VulkanDevice(Device):
             drop = partial(queue.defer, partial(_destroy, self._owned, [encoder, sets]))
             recording = VulkanRecording(self, commands, encoder, drop)
             encoder.begin(reusable=True)
+            # A long chain has few combinations, and this finds one in half the time that the sets take.
+            sets_for = cache(sets.get)
             for name, args in commands:
                 if name == "dispatch":
-                    pipeline, buffers, immediates, groups = args
-                    encoder.dispatch(pipeline, sets.get(pipeline.layout, buffers), immediates, *groups)
+                    pipeline, buffers, immediates, (x, y, z) = args
+                    encoder.dispatch(pipeline, sets_for(pipeline.layout, buffers), immediates, x, y, z)
                 elif name == "dispatch_indirect":
                     pipeline, buffers, *rest = args
-                    encoder.dispatch_indirect(pipeline, sets.get(pipeline.layout, buffers), *rest)
+                    encoder.dispatch_indirect(pipeline, sets_for(pipeline.layout, buffers), *rest)
                 else:
                     getattr(encoder, name)(*args)
             encoder.end()

@@ -51,7 +51,7 @@ class Pool(Owner):
         share = self._binder.device.limits.memory_bytes * _BUDGET_PERCENT // 100
         super().__init__(None, share or None if budget is None else at_least(0, "a budget", budget))
         self._max_looms, self._on_event = at_least(0, "max_looms", max_looms), on_event
-        #: One lock guards all that the pool owns. No thread waits for the device's work while it holds it.
+        #: One lock guards all that the pool owns. Waits for programs, stacks and mail let go of it.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         #: The looms that wait for mail with no timeout.

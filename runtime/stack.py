@@ -175,9 +175,9 @@ class Stack(Owner):
 
     def run(self, *programs: Program, timeout: float | None = None) -> None:
         """Submit and wait."""
-        Deadline(timeout)
+        deadline = Deadline(timeout)
         self.submit(*programs)
-        self.wait(timeout)
+        self.wait(None if deadline.endless else deadline.left())
 
     def checkpoint(self) -> dict[str, NDArray[np.uint32]]:
         """The words of all its looms, on the host, under names such as "0.globals". Mail is not included."""

@@ -9,7 +9,7 @@ from loomc.frontends.flow.values import truthy, whole
 from loomc.host.engine import REFUSED, Engine, count, part, seconds
 from loomc.runtime import Mailbox
 
-#: The most slots of a mailbox that is given only its capacity.
+#: The slots of a mailbox that is given only one size.
 _SLOTS = 16
 
 #: A call whose arguments have been checked. Any thread may make it.

@@ -88,7 +88,8 @@ def _pool(engine: Engine) -> dict[str, Builtin]:
         return [known.get(each) or known.setdefault(each, engine.handles.add(each)) for each in team]
 
     def shutdown_all() -> None:
-        engine.pool._release()
+        with engine.pool._lock:
+            engine.pool._release()
 
     def info() -> dict[str, Any]:
         pool, idle = engine.pool, parked()

@@ -24,6 +24,9 @@ from problems import KERNELS, Kernel, Problem
 from loomc import targets
 from loomc.driver.options import OPTIONAL_PASSES, Options
 
+#: The ceilings come first, and an idle GPU takes about a second to reach its full clock rate.
+_CEILING_PACE = Pace(15, 0.1)
+
 
 def prepare(kernels: Sequence[Kernel], options: argparse.Namespace) -> dict[str, tuple[Problem, Entries]]:
     """All problems and binaries, made side by side and finished, so that nothing competes with the timing."""
@@ -130,7 +133,7 @@ def main() -> int:
     figures: report.Figures = {"target": options.target, "ceilings": {}, "kernels": {}, "mean_speed": None}
     ran, right = False, True
     for name, kernel in ceilings.items():
-        contest = Contest(kernel, *prepared.pop(kernel.name), pace)
+        contest = Contest(kernel, *prepared.pop(kernel.name), pace if options.small else _CEILING_PACE)
         if not contest.right:
             print(report.kernel_table(kernel.name, report.kernel_figures(contest, {})), flush=True)
             right = False

@@ -19,7 +19,7 @@ from loomc.lib import ops, precision
 from loomc.runtime import DeviceUnavailable
 
 _CALLS = 10
-#: A GPU may lower its clock while the host prepares a matrix, so it works this long before it is timed.
+#: A GPU lowers its clock while the host prepares a matrix, so it works this long before it is timed.
 _WARM_UP_SECONDS = 0.5
 #: The matrix repeats after this many rows, so that NumPy can check them all quickly.
 _PERIOD = 251

@@ -195,6 +195,16 @@ def test_nvidia_binds_less_than_it_reports(fresh):
         assert adapter.limits().storage_bytes == most
 
 
+def test_one_instance_keeps_the_drivers_loaded(fresh, monkeypatch):
+    devices, destroyed = [fresh(), fresh()], []
+    monkeypatch.setattr(instance.Instance, "_pinned", False)
+    driver = Driver(vkDestroyInstance=lambda *args: destroyed.append(api.lib.vkDestroyInstance(*args)))
+    monkeypatch.setattr(instance, "lib", driver)
+    for count, device in enumerate(devices):
+        device.close()
+        assert len(destroyed) == count
+
+
 def test_vulkan_1_1(fresh, monkeypatch):
     monkeypatch.setattr(instance, "_loader_version", lambda: api.version(1, 1))
     device, x = fresh(), random_words(64)

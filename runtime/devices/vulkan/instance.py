@@ -28,10 +28,14 @@ _PORTABILITY = "VK_KHR_portability_enumeration"
 
 
 class Instance:
+    #: Whether an instance has been left alive to keep the drivers loaded.
+    _pinned = False
+
     def __init__(self, validate: bool = False) -> None:
         #: The warnings and errors of the validation layer.
         self.messages: list[str] = []
         self._messenger = ffi.new("VkDebugUtilsMessengerEXT*")
+        self._found = False
         self.version = _loader_version()
         offered = listed(lib.vkEnumerateInstanceExtensionProperties, "VkExtensionProperties", NULL)
         # The loader hides drivers that are layered on another API, such as MoltenVK, unless they are asked for.
@@ -74,12 +78,18 @@ class Instance:
         except DeviceError as error:
             raise DeviceUnavailable(f"no Vulkan driver found a device ({error})") from None
         found = [Adapter(handle, self.version) for handle in handles]
+        self._found = any(each.usable for each in found)
         return sorted((each for each in found if each.usable), key=lambda each: each.rank)
 
     def close(self) -> None:
         if self._messenger[0]:
             self._function("vkDestroyDebugUtilsMessengerEXT")(self.handle, self._messenger[0], NULL)
-        lib.vkDestroyInstance(self.handle, NULL)
+        # The loader unloads the drivers with the last instance. NVIDIA's leaves a hook that each thread that has used
+        # it calls as it ends, which would then crash. So one instance is never destroyed.
+        if self._found and not Instance._pinned:
+            Instance._pinned = True
+        else:
+            lib.vkDestroyInstance(self.handle, NULL)
 
     def _function(self, name: str) -> Any:
         return ffi.cast(f"PFN_{name}", lib.vkGetInstanceProcAddr(self.handle, name.encode()))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 from collections.abc import Iterable
 from typing import Any
 
 from loomc.cli.arguments import add_define_flags
 from loomc.cli.console import show
-from loomc.diagnostics import CompileError
+from loomc.diagnostics import CompileError, Diagnostic
 from loomc.driver.options import Options
 from loomc.frontends.sources import read_source
 
@@ -48,6 +49,11 @@ def parser() -> argparse.ArgumentParser:
     return made
 
 
+def _report(warning: Diagnostic) -> None:
+    sys.stdout.flush()
+    show(warning)
+
+
 def run(arguments: argparse.Namespace) -> int:
     from loomc.driver.workspace import deep_stack, paused_collector
     from loomc.frontends.flow.loader import Unit
@@ -63,8 +69,10 @@ def run(arguments: argparse.Namespace) -> int:
         unit = Unit(read_source(arguments.file), [read_source(each) for each in arguments.include])
     allowed = [None if "" in (paths or ()) else paths or () for paths in (arguments.allow_read, arguments.allow_write)]
     options = Options(defines=dict(arguments.defines))
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() in ("ascii", "ansi_x3.4-1968"):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
-        return program.run(Host(unit, options, Permissions(*allowed), arguments.arguments, None, show))
+        return program.run(Host(unit, options, Permissions(*allowed), arguments.arguments, None, _report))
     finally:
         # An error's message must come after what the program printed.
         sys.stdout.flush()

@@ -6,6 +6,7 @@ import json
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -80,8 +81,15 @@ def _read_lines(host: Host, path: Any) -> list[str]:
 
 def _append(host: Host, path: Any, text: Any) -> float:
     data = show(text).encode()
-    with host.permissions.to_write(path).open("ab") as file:
-        file.write(data)
+    with host.permissions.to_write(path).open("ab", buffering=0) as file:
+        size, rest = os.fstat(file.fileno()).st_size, memoryview(data)
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError:
+            with suppress(OSError):
+                file.truncate(size)
+            raise
     return 0.0
 
 

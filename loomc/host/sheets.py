@@ -38,6 +38,8 @@ _STYLES = {
 }
 #: A number with a currency, a unit or brackets.
 _DECORATED = re.compile(r"[-+(\u2212]?\s?[$\u20ac\u00a3\u00a5]?\s?[-+]?[0-9][0-9., \u00a0]*[%$\u20ac\u00a3)-]?")
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
+_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _CODE = re.compile(r"0[0-9]+|[0-9]{19,}")
 
 
@@ -46,7 +48,8 @@ def _is_number(cell: str) -> bool:
 
 
 def _is_title(cell: str) -> bool:
-    return cell.lower() not in _MISSING and not _is_number(cell) and not _DECORATED.fullmatch(cell)
+    is_value = cell.lower() in _MISSING or _is_number(cell) or _DECORATED.fullmatch(cell) or _ERROR.fullmatch(cell)
+    return not is_value
 
 
 def _filled(row: Sequence[str]) -> int:
@@ -89,6 +92,8 @@ class Sheet:
             raise Fault(f"{name}:{line}: {error}", "check the quotes in that row") from None
         self._skip_titles()
         self._square()
+        if self.rows[1:] and _TOTAL.fullmatch(next(filter(None, self.rows[-1]))):
+            warn(f"{name}:{self.lines[-1]}: this row looks like a total, and it is read like any other")
 
     def _fault(self, row: int, message: str, *notes: str | None) -> Fault:
         return Fault(f"{self.name}:{self.lines[row]}: {message}", *notes)
@@ -101,8 +106,17 @@ class Sheet:
         while count + 1 < len(sample):
             row, below = sample[count], sample[count + 1]
             heads_table = all(_is_title(each) for each in below if each) and not all(map(_is_title, sample[-1]))
-            is_comment = row[0].startswith("#") and row[0] != "#" and (len(row) != len(sample[-1]) or heads_table)
-            is_alone = _filled(row) == 1 and _is_title(max(row)) and (usual > 2 or len(row) < usual or heads_table)
+            is_comment = (
+                row[0][:1] == "#" != row[0] and _is_title(row[0]) and (len(row) != len(sample[-1]) or heads_table)
+            )
+            # In a single column only a blank line tells a title from a header above a bad value.
+            is_apart = usual > 1 or self.lines[count + 1] > self.lines[count] + 1
+            is_alone = (
+                is_apart
+                and _filled(row) == 1
+                and _is_title(max(row))
+                and (usual > 2 or len(row) < usual or heads_table)
+            )
             if not (is_comment or is_alone):
                 break
             count += 1
@@ -203,8 +217,10 @@ class Sheet:
         if (numbers := self._converted(cells)) is None:
             row = self._odd_one(cells)
             raise self._fault(row, f"'{cells[row][:40]}' is not a number" if cells[row] else "this cell is empty")
-        if len(first) == 1 and self.lines[-1] - self.lines[has_header - (len(self.lines) == 1)] >= max(1, len(cells)):
-            self.warn(f"{self.name}: blank lines between the numbers are skipped")
+        if has_header and column is None and re.search(r"\d[.,]\d", first[at]):
+            self.warn(f"{self.name}:{self.lines[0]}: '{first[at][:40]}' is taken for a header, and not for a number")
+        if len(first) == 1 and self.lines[-1] - self.lines[0] >= len(self.rows):
+            self.warn(f"{self.name}: its blank lines are skipped, though they may be missing values")
         return list(numbers.values())
 
     def _place(self, column: Any) -> int:

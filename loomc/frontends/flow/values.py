@@ -255,6 +255,8 @@ def show(value: Any) -> str:
         return value
     if type(value) is float:
         return _float_text(value)
+    if type(value) is int:
+        return str(value)
     pieces: list[str] = []
     _show(value, pieces, 0)
     check_length(sum(map(len, pieces)))
@@ -356,11 +358,16 @@ def _float_remainder(a: float, b: float) -> float:
     return math.fmod(a, b) if b and math.isfinite(a) else math.nan
 
 
+def _word(value: Any) -> int:
+    """As an f32, the largest u32 is rounded up to 2^32."""
+    return 0xFFFFFFFF if value == 4294967296.0 and type(value) is float else whole(value) & 0xFFFFFFFF
+
+
 def _bits(function: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
     def apply(a: Any, b: Any) -> Any:
         if isinstance(a, Sized) or isinstance(b, Sized):
             return like(function(whole(a), whole(b)), a, b)
-        result = function(whole(a) & 0xFFFFFFFF, whole(b) & 0xFFFFFFFF) & 0xFFFFFFFF
+        result = function(_word(a), _word(b)) & 0xFFFFFFFF
         return result if type(a) is int and type(b) is int else f32(result)
 
     return apply

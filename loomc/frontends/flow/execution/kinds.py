@@ -44,13 +44,14 @@ def of_builtin(name: str, args: Sequence[Kind]) -> Kind:
 
 
 def bindings(statements: Sequence[nodes.Statement]) -> Iterator[Binding]:
-    pending = list(statements)
+    """In source order."""
+    pending = list(reversed(statements))
     while pending:
         node = pending.pop()
         if isinstance(node, nodes.If):
-            pending += [each for _, body in node.clauses for each in body] + node.otherwise
+            pending += reversed([each for _, body in node.clauses for each in body] + node.otherwise)
         elif isinstance(node, (nodes.While, nodes.For)):
-            pending += node.body
+            pending += reversed(node.body)
         if isinstance(node, (nodes.Let, nodes.For)) or (
             isinstance(node, nodes.Assign) and isinstance(node.target, nodes.Name)
         ):
@@ -82,7 +83,7 @@ class Inference:
 
     def solve(self, statements: Sequence[nodes.Statement], unknown: Container[str]) -> Mapping[str, Kind]:
         """Guess each name's kind from its first value, and withdraw guesses until all that are left hold."""
-        found = [each for each in bindings(statements) if each.name not in unknown][::-1]
+        found = [each for each in bindings(statements) if each.name not in unknown]
         for each in found:
             if not isinstance(each, nodes.Assign) and each.name not in self.kinds:
                 self.kinds[each.name] = self._bound(each)

@@ -33,8 +33,13 @@ _OF_FLOAT = {
     "floor": ("0.0 < {0} < 1e30", "{out} = {0} // 1.0"),
     "sqrt": ("{0} >= 0.0", "F[0] = sqrt({0}); {out} = F[0]"),
 }
+_OF_MAP = {
+    "map_get": "{out} = {0}.get({1})",
+    "map_has": "{out} = 1.0 if {1} in {0} else 0.0",
+    "map_set": "{0}[{1}] = {2}; {out} = 0.0",
+}
 #: What the code here needs. `F`, which rounds what is stored in it to f32, and `TYPED` are the interpreter's own.
-NAMES = {each.__name__: each for each in (type, float, int, list, len, abs, math.sqrt, values.wrap)}
+NAMES = {each.__name__: each for each in (type, float, int, list, dict, len, abs, math.sqrt, values.wrap)}
 
 
 def literal(number: float) -> Operand:
@@ -77,7 +82,8 @@ def arithmetic(operator: str, out: str, a: Operand, b: Operand) -> list[Case]:
             # Python compares small integers faster.
             fits = f"{-(2**30) + 1} < {out} < {2**30 - 1} or {I64.lowest} <= {out} <= {I64.highest}"
             cases.append((checks, f"{out} = {a.text} {operator} {b.text}; {out} = {out} if {fits} else wrap({out})"))
-    return cases
+    # An int is likelier to meet another.
+    return cases[::-1] if int in (a.kind, b.kind) else cases
 
 
 def comparison(operator: str, a: Operand, b: Operand, general: str) -> str:
@@ -101,13 +107,19 @@ def _position(array: Operand, index: Operand) -> tuple[list[str], str] | None:
 def load(out: str, array: Operand, index: Operand) -> list[Case]:
     """Python raises for an index that is too large, or is no number."""
     found = _position(array, index)
-    return [(found[0], f"{out} = {array.text}[{found[1]}]")] if found else []
+    cases = [(found[0], f"{out} = {array.text}[{found[1]}]")] if found else []
+    return cases + _keyed(array, index, f"{out} = {array.text}.get({index.text})")
+
+
+def _keyed(table: Operand, key: Operand, code: str) -> list[Case]:
+    """Only where the key is known to be a string, so that code for arrays stays short."""
+    return [([f"type({table.text}) is dict"], code)] if key.kind is str and table.kind is None else []
 
 
 def store(array: Operand, index: Operand, value: Operand) -> list[Case]:
     found = _position(array, index)
     if not found:
-        return []
+        return _keyed(array, index, f"{array.text}[{index.text}] = {value.text}")
     checks, place = [*found[0], "not TYPED"], f"{array.text}[{found[1]}]"
     # A plain int takes the type of the element that it replaces.
     if value.kind in (None, int):
@@ -125,6 +137,8 @@ def builtin(name: str, out: str, args: Sequence[Operand]) -> list[Case]:
         cases.append((checks, f"{out} = {first}"))
     if name == "len" and (checks := _are(list, *args)) is not None:
         cases.append((checks, f"{out} = len({first}) + 0.0"))
+    if name in _OF_MAP:
+        cases += _keyed(args[0], args[1], _OF_MAP[name].format(*(each.text for each in args), out=out))
     if name == "push" and (checks := _are(list, args[0])) is not None:
         checks += ["not TYPED", f"len({first}) < {limits.FLOW_VALUE_LENGTH}"]
         cases.append((checks, f"{first}.append({args[1].text}); {out} = 0.0"))

@@ -111,25 +111,30 @@ class Statements(Expressions):
             self.failing(target.span, "a struct's fields cannot change")
             return
         name = target.text
-        value = self.value(nodes.Binary(node.span, node.operator, target, node.value) if node.operator else node.value)
+        source = nodes.Binary(node.span, node.operator, target, node.value) if node.operator else node.value
+        value = self.value(source)
+        # A result that was computed from the old value has its type already.
+        is_update = (
+            isinstance(source, nodes.Binary) and isinstance(source.left, nodes.Name) and source.left.text == name
+        )
         self.at(node.span)
         value = self._typed(value, self._types.get(name, self.machine.types.get(name)), f"the value of '{name}'")
         local = mangle("v", name)
         if name not in self.scope.names:
-            self._replace(mangle("g", name), self.machine.kinds.get(name), value, target.span)
+            self._replace(mangle("g", name), is_update or bool(self.machine.kinds.get(name)), value, target.span)
         elif not self.may_be_unbound(target):
-            self._replace(local, self.scope.kinds.get(name), value, target.span)
+            self._replace(local, is_update or bool(self.scope.kinds.get(name)), value, target.span)
         else:
             self.out.unbound.add(local)
             for header, variable in ((f"if {local} is UNBOUND", mangle("g", name)), ("else", local)):
                 with self.out.block(header):
-                    self._replace(variable, None, value, target.span)
+                    self._replace(variable, is_update, value, target.span)
 
-    def _replace(self, variable: str, kind: type | None, value: Operand, span: Span) -> None:
+    def _replace(self, variable: str, keeps_type: bool, value: Operand, span: Span) -> None:
         self.at(span, ASSIGNING)
         # Reading a top-level name shows that it has been declared.
         old = self.computed(variable) if variable[0] == "g" else Operand(variable)
-        if kind or value.kind not in (None, int):
+        if keeps_type or value.kind not in (None, int):
             self.out.line(f"{variable} = {value.text}")
         else:
             plain = f"type({value.text}) is not int or type({old.text}) is int"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -25,24 +26,18 @@ _FREE = {"len", "count", "push", "pop", "first", "last", "char_at", "ord", "type
 _FREE |= {"map_get", "map_set", "map_has", "map_remove"}
 _PARTIAL = ("slice", "substr", "extend", "array_extract")
 
-_HOST_PREFIXES = ("loom_", "vm_", "gpu_", "read_", "write_", "append_", "file_", "http_", "tcp_", "window_", "gguf_")
-_HOST_PREFIXES_OF_DATA = ("json_", "regex_", "base64_", "hex_", "print_", "diff_", "random", "now")
-_HOST_NAMES = {"tap", "emit", "exec", "env", "args", "argc", "exit", "time", "sleep", "os_name", "timestamp"}
-_HOST_NAMES |= {"is_dir", "is_directory", "is_file", "list_dir", "delete_file", "load_data", "save_data"}
-_HOST_NAMES |= {
-    "is_match",
-    "capture_groups",
-    "add_seconds",
-    "add_minutes",
-    "add_hours",
-    "add_days",
-    "canonicalize_path",
-}
+_HOST_BUILTIN = re.compile(
+    r"""(loom|vm|gpu|octopress|read|write|append|file|print|json|regex|base64|hex|diff|http|tcp|window|gguf)_.*
+    | tap | emit | exec | env | args | argc | exit | os_name | random | random_stream | sleep | time | now | now_ms
+    | is_(dir|directory|file|match) | list_dir | delete_file | canonicalize_path | (load|save)_data
+    | capture_groups | timestamp | add_(seconds|minutes|hours|days)""",
+    re.VERBOSE,
+)
 
 
 def is_host_builtin(name: str) -> bool:
     """Whether a name is one that a program can have only under `loomc run`, if at all."""
-    return name.startswith(_HOST_PREFIXES + _HOST_PREFIXES_OF_DATA) or name in _HOST_NAMES
+    return bool(_HOST_BUILTIN.fullmatch(name))
 
 
 def cost(name: str, args: Sequence[Any], result: Any) -> int:

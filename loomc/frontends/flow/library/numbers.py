@@ -84,6 +84,10 @@ def _parsed(text: str) -> float:
     raise Fault(f"'{text[:40]}' is not a number")
 
 
+def _to_float(value: Any) -> float:
+    return value if type(value) is float else f32(_parsed(value) if type(value) is str else number(value))
+
+
 def _to_int(value: Any) -> int:
     if type(value) is not str:
         return wrap(whole(value))
@@ -127,7 +131,7 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "max_val": _greatest,
     "clamp": lambda x, low, high: _least(_greatest(x, low), high),
     "int": _to_int,
-    "float": lambda x: x if type(x) is float else f32(_parsed(x) if type(x) is str else number(x)),
+    "float": _to_float,
     "type_of": kind_of,
     "is_none": lambda value: float(value is None),
     "is_nan": lambda x: float(math.isnan(number(x))),

@@ -23,6 +23,13 @@ def _substring(text: Any, start: Any, length: Any) -> Any:
     return expect(text, str)[max(0, whole(start)) : max(0, whole(start) + whole(length))]
 
 
+def _split(text: Any, separator: Any) -> Any:
+    if type(text) is list and separator == "," and all(type(each) is str for each in text):
+        # Existing programs write split(map_keys(m), ","), as if the keys came joined.
+        return list(text)
+    return expect(text, str).split(separator) if expect(separator, str) else list(expect(text, str))
+
+
 def _join(items: Any, separator: Any) -> str:
     pieces = [show(each) for each in array(items)]
     check_length(sum(map(len, pieces)) + len(pieces) * len(expect(separator, str)))
@@ -91,9 +98,7 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "ord": lambda text: float(ord(text[position(expect(text, str), 0)])),
     "char_at": lambda text, index: text[position(expect(text, str), index)],
     "substr": _substring,
-    "split": lambda text, separator: (
-        expect(text, str).split(separator) if expect(separator, str) else list(expect(text, str))
-    ),
+    "split": _split,
     "join": _join,
     "replace": _replace,
     "repeat": _repeat,

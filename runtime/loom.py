@@ -6,7 +6,7 @@ import math
 import time
 import weakref
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from loomc.runtime import words
 from loomc.runtime.chain import Bound, Chain
-from loomc.runtime.device import Buffer, Pipeline, check_immediates
+from loomc.runtime.device import Buffer, Pipeline, Triple, check_immediates
 from loomc.runtime.errors import LoomError
 from loomc.runtime.indirect import Guard
 from loomc.runtime.members import Member, at_least
@@ -204,7 +204,7 @@ class Loom(Member):
                 self._check_active()
             bound = self._bound.get(pipeline) or self._bind(pipeline)
             if type(groups) is int and 0 < groups <= self._most_groups:
-                self._pending.items += bound, immediates, (groups, 1, 1)
+                self._pending.items += bound, immediates, _row(groups)
             elif isinstance(groups, Words):
                 self._add_indirect(bound, immediates, groups)
             elif grid := self._device.check_grid(_grid(pipeline, groups, None)):
@@ -292,6 +292,12 @@ class Loom(Member):
         for program in list(self._programs):
             program.close()
         self._buffers, self._pending, self._bound, self._guard = [], Chain(), {}, None
+
+
+@lru_cache(1024)
+def _row(groups: int) -> Triple:
+    """Dispatches share these, so that recording one gives the collector nothing to do."""
+    return groups, 1, 1
 
 
 def _slots(pipeline: Pipeline) -> list[int]:

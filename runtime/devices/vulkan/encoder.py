@@ -78,18 +78,7 @@ class Encoder:
         lib.vkDestroyCommandPool(self.device, self._pool, NULL)
 
     def dispatch(self, pipeline: VulkanPipeline, sets: object, immediates: bytes, x: int, y: int, z: int) -> None:
-        self._prepare(pipeline, sets, immediates)
-        self._commands.dispatch(self._target, x, y, z)
-
-    def dispatch_indirect(
-        self, pipeline: VulkanPipeline, sets: object, immediates: bytes, grid: VulkanBuffer, offset: int
-    ) -> None:
-        self._to_counts()
-        self._prepare(pipeline, sets, immediates)
-        self._commands.dispatch_indirect(self._target, grid.block.argument, c_uint64(grid.offset + offset))
-        self._from_counts()
-
-    def _prepare(self, pipeline: VulkanPipeline, sets: object, immediates: bytes) -> None:
+        """With an `x` of 0, it does all but start the kernel."""
         commands, target, layout = self._commands, self._target, pipeline.layout
         if not self._after_dispatch:
             self._to_anything()
@@ -109,7 +98,17 @@ class Encoder:
         if immediates != self._immediates:
             padded, self._immediates = immediates + pipeline.padding, immediates
             commands.push_constants(target, layout.argument, _SHADER, 0, layout.immediate_bytes, padded)
+        if x:
+            commands.dispatch(target, x, y, z)
         self.count += 1
+
+    def dispatch_indirect(
+        self, pipeline: VulkanPipeline, sets: object, immediates: bytes, grid: VulkanBuffer, offset: int
+    ) -> None:
+        self._to_counts()
+        self.dispatch(pipeline, sets, immediates, 0, 0, 0)
+        self._commands.dispatch_indirect(self._target, grid.block.argument, c_uint64(grid.offset + offset))
+        self._from_counts()
 
     def copy(
         self, source: VulkanBuffer, source_offset: int, target: VulkanBuffer, target_offset: int, nbytes: int

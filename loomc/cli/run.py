@@ -28,6 +28,12 @@ class _Parser(argparse.ArgumentParser):
         parsed.arguments += words[end + 1 :]
         return parsed
 
+    def format_usage(self) -> str:
+        return super().format_usage().replace(" [PATH]", "[=PATH]")
+
+    def format_help(self) -> str:
+        return super().format_help().replace(" [PATH]", "[=PATH]")
+
 
 def parser() -> argparse.ArgumentParser:
     made = _Parser(

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from loomc import DeviceArray
 from loomc.frontends.flow.values import Fault, Function, Stage, article
 from loomc.frontends.kernels import nodes
 from loomc.host import arrays
+from loomc.host.algorithms import joined
 from loomc.host.arrays import GpuArray
 from loomc.host.context import Host
 from loomc.host.kernels import Loaded
@@ -88,7 +90,17 @@ class Fusion:
                 nodes.Pipeline(self._stages[0].span, "stream", params, self._stages), key
             )
         loaded, source = self._compiled[key], arrays.to_device(host.device, value)
-        out = host.device.empty(source.size)
-        loaded.kernel(source, out, *loaded.scalars([each for _, each in self._params.values()]), threads=out.size)
+        scalars = loaded.scalars([each for _, each in self._params.values()])
         self._clear()
-        return GpuArray(out)
+
+        def through(data: DeviceArray) -> DeviceArray:
+            out = host.device.empty(data.size)
+            loaded.kernel(data, out, *scalars, threads=out.size)
+            return out
+
+        # A pipeline's kernel numbers its elements along one row of workgroups, which some devices keep short.
+        most = host.backend.limits.max_groups[0] * loaded.kernel.workgroup_size[0]
+        if source.size <= most:
+            return GpuArray(through(source))
+        pieces = [through(joined((source, at, min(most, source.size - at)))) for at in range(0, source.size, most)]
+        return GpuArray(joined(*((each, 0, each.size) for each in pieces)))

@@ -101,7 +101,8 @@ class Gpu:
             raise Fault("a range's step cannot be 0")
         # Counted in f32, so that the range from 0 to 1 by 0.1 has 10 elements whichever way 0.1 was rounded.
         steps = (number(end) - number(start)) / step
-        count = _count(max(0, -whole(-(f32(steps) if abs(steps) < 1 << 20 else steps) // 1)))
+        steps = f32(steps) if abs(whole(steps)) < 1 << 20 else steps
+        count = _count(max(0, math.ceil(steps)))
         data = ops.arange(float(start), start + (count - 0.5) * step, float(step), np.float32, device=self.host.device)
         return GpuArray(data)
 

@@ -70,6 +70,12 @@ class Loaded:
             except (struct.error, TypeError):
                 pass
             return arrays.to_numpy(numbers).tobytes()[: self._words.size].ljust(self._words.size, b"\0")
+        if len(numbers) == len(self._layouts):
+            # `contextlib.suppress` costs as much as the packing.
+            try:
+                return kernel._pack(*numbers)
+            except (struct.error, OverflowError, TypeError):
+                pass
         given = self.scalars(numbers)
         try:
             return kernel._pack(*given)

@@ -55,6 +55,8 @@ class _Bound:
         element = self.layout.get("element", self.layout)
         has_parts = type(value) is list and bool(value) and isinstance(value[0], (list, Record))
         self.is_flat = not kernel.typed or not (has_parts or "members" in element)
+        if self.is_flat and kernel.typed and parameter._padded and len(value):
+            raise Fault(f"its elements are {layouts.describe(element)}, so it cannot be flat numbers")
         if not kernel.typed:
             self.data = arrays.to_device(host.device, value)
             # Existing binaries use each thread's element without a check, so the last workgroup needs room.

@@ -149,7 +149,7 @@ class Sheet:
         )
         return {marks[0] for marks in fits if len(marks) == 1}
 
-    def _converted(self, cells: dict[int, str]) -> dict[int, float] | None:
+    def _converted(self, cells: dict[int, str], rounded: Callable[[str], object]) -> dict[int, float] | None:
         """A column's cells, by row, as numbers. None if they are not all numbers in one style."""
         marks = [mark for mark, (pattern, _) in _STYLES.items() if all(map(pattern.fullmatch, cells.values()))]
         doubtful = next((row for row, cell in cells.items() if "," in cell or "." in cell), None)
@@ -166,7 +166,7 @@ class Sheet:
         numbers, plain = {}, _STYLES[marks[0]][1]
         for row, cell in cells.items():
             try:
-                numbers[row] = from_text(cell.translate(plain))
+                numbers[row] = from_text(cell.translate(plain), rounded)
             except Fault as fault:
                 raise self._fault(row, str(fault)) from None
         return numbers
@@ -195,7 +195,10 @@ class Sheet:
         cells = {row: cell for row, cell in enumerate(texts, 1) if cell.lower() not in _MISSING}
         if not cells or any(map(_CODE.fullmatch, cells.values())):
             return texts
-        if (numbers := self._converted(cells)) is not None:
+        losses: list[str] = []
+        if (numbers := self._converted(cells, losses.append)) is not None:
+            if losses:
+                self.warn(f"{self.name}: in column '{name}', {losses[0]}")
             return [numbers.get(row) for row in range(1, len(self.rows))]
         if 2 * sum(not _is_title(cell) for cell in cells.values()) > len(cells):
             row = self._odd_one(cells)
@@ -214,7 +217,7 @@ class Sheet:
         has_header = type(column) is str or _is_title(first[at])
         has_header |= any(_is_title(top) and _is_number(bottom) for top, bottom in zip(first, last, strict=False))
         cells = {index: row[at] for index, row in enumerate(self.rows) if index or not has_header}
-        if (numbers := self._converted(cells)) is None:
+        if (numbers := self._converted(cells, lambda message: None)) is None:
             row = self._odd_one(cells)
             raise self._fault(row, f"'{cells[row][:40]}' is not a number" if cells[row] else "this cell is empty")
         if has_header and column is None and re.search(r"\d[.,]\d", first[at]):

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from loomc import limits
@@ -50,13 +51,13 @@ def _replace(text: Any, pattern: Any, replacement: Any) -> str:
     return result
 
 
-def from_text(digits: str) -> float:
-    """A number that was read from data. It is a float, unless it is an integer that f32 would round."""
-    if len(digits) < 21 and digits.lstrip("+-").isdecimal() and abs(exact := int(digits)) < 1 << 63:
-        return values.counted(exact)
+def from_text(digits: str, rounded: Callable[[str], object]) -> float:
+    """A number that was read from data. `rounded` is told of an integer that f32 does not hold."""
     value = f32(float(digits))
     if math.isinf(value) and "inf" not in digits.lower():
         raise Fault(f"{digits[:40]} is too large for a float")
+    if abs(value) >= values.EXACT_FLOATS and digits.lstrip("+-").isdecimal() and value != int(digits):
+        rounded(f"{digits} is rounded to {value:.0f}, since a float has 24 bits")
     return value
 
 
@@ -71,7 +72,7 @@ def _nested(value: Any, leaf: Callable[[Any], Any], depth: int = 0) -> Any:
     return leaf(value)
 
 
-def _parse(text: Any) -> Any:
+def _parse(host: Host, text: Any) -> Any:
     # The parser recurses in C, so the depth is checked first.
     depth = 0
     for token in re.finditer(r'"(?:[^"\\]|\\.)*+"?|[][{}]', expect(text, str)):
@@ -79,7 +80,8 @@ def _parse(text: Any) -> Any:
         if depth > limits.TYPE_DEPTH:
             raise Fault(f"JSON can be nested at most {limits.TYPE_DEPTH} deep")
     try:
-        parsed = json.loads(text, parse_int=from_text, parse_float=from_text)
+        read = partial(from_text, rounded=host.warn)
+        parsed = json.loads(text, parse_int=read, parse_float=read)
     except json.JSONDecodeError as error:
         raise Fault(f"this is not JSON: {error}") from None
     return _nested(parsed, lambda value: float(value) if isinstance(value, bool) else value)
@@ -127,8 +129,8 @@ def builtins(host: Host) -> dict[str, Builtin]:
         "regex_split": _split,
         "regex_replace": _replace,
         "capture_groups": lambda text, pattern: list(match.groups("")) if (match := _search(text, pattern)) else [],
-        "json_parse": _parse,
-        "json_parse_array": lambda text: expect(_parse(text), list),
+        "json_parse": partial(_parse, host),
+        "json_parse_array": lambda text: expect(_parse(host, text), list),
         "json_stringify": lambda value: json.dumps(
             _nested(value, _json_leaf), ensure_ascii=False, separators=(",", ":")
         ),

@@ -92,6 +92,13 @@ def test_doubtful_data_is_refused_with_its_line(run, text, call, message):
     assert message in run.error(f'{call}("a.csv")')
 
 
+def test_an_integer_that_is_rounded_is_warned_of(run):
+    Path("a.csv").write_text("n\n16777217\n33554432")
+    assert run('let r = read_csv("a.csv")\nprint(r[0].n / r[1].n, json_parse("16777219"))') == ["0.5 16777220"]
+    assert "in column 'n', 16777217 is rounded to 16777216" in run.warnings
+    assert "16777219 is rounded to 16777220" in run.warnings
+
+
 def test_what_is_written_reads_back(run):
     data = np.random.default_rng(1).integers(0, 2**32, 500, np.uint32)
     data[0] = 0x7F800001

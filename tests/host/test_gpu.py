@@ -162,6 +162,12 @@ def test_a_binary_from_an_earlier_run(run, vulkan):
     assert "the output is binding 2" in run.error('gpu_run("k.spv", [1], [1], 1)', vulkan)
 
 
+def test_a_stream_may_be_longer_than_a_row_of_workgroups(run, reference, monkeypatch):
+    backend = reference._backend
+    monkeypatch.setattr(backend, "limits", backend.limits._replace(max_groups=(1, 1, 1)))
+    assert run("print(range(-300, 300) |> map(abs))") == [str([abs(each) for each in range(-300, 300)])]
+
+
 def test_stages_fuse_and_are_compiled_once(run, monkeypatch):
     compiled, compile = [], Kernels.compile
     monkeypatch.setattr(Kernels, "compile", lambda self, *args: compiled.append(args) or compile(self, *args))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loomc.diagnostics import CompileError, Source, Span, plural
@@ -153,7 +153,9 @@ class Expressions:
         local, outer, kind = mangle("v", name), mangle("g", name), machine.kinds.get(name)
         self.at(node.span)
         if name in machine.unit.definitions and not isinstance(machine.unit.definitions[name], nodes.Struct):
-            outer, kind = self.applied(partial(machine.variable_or_function, name)), None
+            find = partial(machine.variable_or_function, name)
+            # A loop may name a kernel for each dispatch, and only a variable could change what that means.
+            outer, kind = self.applied(find if name in machine.variables else cache(find)), None
         if name not in self.scope.names:
             # It is copied, since a call further on in the expression may assign to it.
             return self.computed(outer, kind)
@@ -323,7 +325,7 @@ class Expressions:
     def stages(self, stages: Sequence[nodes.Call]) -> Operand:
         """A list of each stage with its arguments' values. Pipelines are written out."""
         listed = self.computed("[]")
-        for stage in stages:
+        for stage in map(self._unmapped, stages):
             args, definition = self.each(stage.args), self.machine.unit.definitions.get(stage.name)
             if not isinstance(definition, nodes.Pipeline):
                 self.out.line(f"{listed.text}.append({self.applied(partial(values.Stage.of, stage), *args)})")
@@ -335,6 +337,14 @@ class Expressions:
                 wanted = plural(len(definition.params), "argument")
                 self.failing(stage.span, f"'{stage.name}' takes {wanted}, not {len(args)}")
         return listed
+
+    def _unmapped(self, stage: nodes.Call) -> nodes.Call:
+        """`map(sqrt)` is the stage `sqrt`, though a builtin is no value."""
+        function = stage.args[0] if stage.name == "map" and len(stage.args) == 1 else None
+        if not isinstance(function, nodes.Name) or "map" in self.machine.unit.definitions:
+            return stage
+        is_variable = function.text in self.scope.names or function.text in self.machine.variables
+        return stage if is_variable else nodes.Call(stage.span, function, [])
 
     def _print(self, node: nodes.Call) -> Operand:
         first = node.args[0] if len(node.args) == 1 else None

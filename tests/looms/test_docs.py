@@ -1,4 +1,4 @@
-"""The examples in the runtime's pages run."""
+"""The examples in the runtime's pages run, and so does its benchmark."""
 
 import runpy
 
@@ -17,3 +17,10 @@ def test_the_flow_block_runs(tmp_path, monkeypatch):
     (text,) = blocks(ROOT / "docs" / "run-looms.md", "flow")
     (script := tmp_path / "script.flow").write_text(text)
     assert "assert" in text and main(["run", str(script)]) == 0
+
+
+def test_the_benchmark_checks_its_chains(monkeypatch, capsys):
+    monkeypatch.setenv("LOOMC_DEVICE", "reference")
+    monkeypatch.setattr("sys.argv", ["runtime_looms.py", "--small"])
+    runpy.run_path(str(ROOT / "benchmarks" / "runtime_looms.py"), run_name="__main__")
+    assert "build 200 dispatches from .flow" in capsys.readouterr().out

@@ -51,6 +51,7 @@ class Compilation:
         self.statistics: Statistics | None = None
         self._module: ModuleOp | None = None
         self._optimized = False
+        self._verified: object = None
         self._interfaces: dict[loom.FuncOp, dict[str, Any]] | None = None
 
     def check(self) -> None:
@@ -148,6 +149,14 @@ class Compilation:
         if self.paranoid:
             from loomc.dialects.verifier import verify
 
+            # Most passes find nothing to change, which is several times quicker to see than to verify.
+            state = [
+                (op, op.parent, op.args, op.data, [each.type for each in op.outputs])
+                for op in loom.top_level(self.lowered()).everything()
+            ]
+            if state == self._verified:
+                return
+            self._verified = state
             try:
                 verify(self.lowered())
             except CompileError as error:

@@ -23,6 +23,7 @@ _NOT_OUTPUTS = (".flow", ".wgsl", ".py", ".ptx")
 
 _OTHERS = """other commands:
   loomc check FILE...   report errors and warnings, and write nothing
+  loomc run FILE.flow   run a program, and launch its kernels
   loomc devices         list the devices that kernels can run on"""
 
 

@@ -32,6 +32,8 @@ class Target:
     fuses: bool = False
     #: Whether it has an instruction for the dot product of four bytes.
     dot4: bool = False
+    #: Whether its driver takes a fixed-size array's length for the most runs of a loop that indexes it.
+    guesses_runs: bool = False
     #: The passes that help nowhere on it.
     off: frozenset[str] = frozenset()
 
@@ -57,7 +59,16 @@ TARGETS = {
         Target("rdna", 256, 131072, Latencies(5, 22, 10, 40, 500), dot4=True),
         # naga refuses two variables with one binding, and wants access modes as the source declares them.
         replace(GENERIC, name="wgpu", off=frozenset(["merge-checks", "vectorize", "mark-read-only"])),
-        Target("lavapipe", 64, 65536, Latencies(4, 4, 14, 20, 20), subgroup_size=8, banks=1, off=_CPU_OFF),
+        Target(
+            "lavapipe",
+            64,
+            65536,
+            Latencies(4, 4, 14, 20, 20),
+            subgroup_size=8,
+            banks=1,
+            guesses_runs=True,
+            off=_CPU_OFF,
+        ),
     )
 }
 

@@ -7,8 +7,13 @@ import pytest
 
 import loomc
 from loomc import targets
+from loomc.backends.reference import execute
 from loomc.backends.spirv_tools import disassemble
 from loomc.cli.main import main
+from loomc.diagnostics import Report, Source
+from loomc.dialects import loom
+from loomc.driver.compiler import Compilation
+from loomc.driver.options import Options
 
 KERNELS = Path(__file__).parents[1] / "benchmarks" / "kernels"
 
@@ -109,3 +114,82 @@ def test_stats_say_by_line_what_was_done_and_declined(tmp_path, capsys):
     steps = {line.split()[0] for line in said.split("\n\n")[1].splitlines()}
     assert {"unroll", "schedule", "total"} <= steps and "sink" not in steps
     assert (tmp_path / "k.spv").read_bytes() == loomc.load(path, target="hopper").spirv
+
+
+WORDS = """@group(0) @binding(0) var<storage, read> a: array<u32>;
+@group(0) @binding(1) var<storage, read_write> o: array<u32>;
+var<workgroup> w: array<u32, 4>;
+@compute @workgroup_size(1) fn main(@builtin(global_invocation_id) id: vec3u) { var s = 0u; BODY }"""
+
+
+def tuned(body, **options):
+    compilation = Compilation(Source("k.wgsl", WORDS.replace("BODY", body)), "wgsl", Options(**options))
+    compilation.legalized()
+    return compilation.kernels()[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        # An exit that is reached and not taken, and one after the load.
+        ("for (var k = 0u; k < a[0]; k++) { if k == 1 { if s > 999 { break; } } s += a[k]; WORK }", 3 + 5 + 7),
+        ("var k = 0u; loop { s += a[k]; WORK k++; if k == arrayLength(&a) { break; } }", 3 + 5 + 7),
+        ("for (var k = 0u; k < arrayLength(&a); k++) { s += a[k]; WORK }", 3 + 5 + 7),
+    ],
+)
+def test_an_unchecked_prefetch_reads_what_the_source_does(body, expected):
+    kernel = tuned(body.replace("WORK", "for (var j = 0u; j < s; j++) { w[0] ^= j; }") + " o[0] = s;", unchecked=True)
+    buffers, report = [np.uint32([3, 5, 7]), np.zeros(1, np.uint32)], Report()
+    execute(
+        kernel, {arg: each.view(np.uint8) for arg, each in zip(kernel.args, buffers, strict=True)}, (1, 1, 1), report
+    )
+    assert (buffers[1][0], report.warnings) == (expected, [])
+
+
+def test_rounds_keep_the_proofs_of_the_loop():
+    kernel = tuned("for (var i = id.x; i < arrayLength(&a); i += 64) { s += a[i]; } o[0] = s;")
+    loads = [op for op in kernel.body.everything() if isinstance(op, loom.LoadOp)]
+    assert [type(op.block.holder) for op in loads] == [loom.LoopOp] * 9
+
+
+def test_a_value_that_is_needed_after_a_write_is_not_read_only():
+    before = "let x = a[id.x]; if id.y == 0 { o[id.x + 64] = x; } o[id.x] = 0;"
+    assert tuned(before).data["read_only"] == ((0, 0),)
+    assert tuned(before + " o[id.x + 64] = x + 1;").data["read_only"] == ()
+
+
+def test_analyses_outlive_the_ops_that_passes_replace():
+    narrowed = """var i = id.x % 64;
+    for (var k = 0u; k < o[0]; k++) { o[(i * 2 | 1) % 64] = k; i += (id.x % 64 + 64) / 8; o[(i + k * 16) % 16] = 1; }"""
+    lengths = """for (var i = 0u; i < id.x; i++) { s += a[i]; }
+    for (var i = 0u; i < arrayLength(&a); i++) { s += a[i + 1]; } o[0] = s;"""
+    for kernel in (tuned(narrowed), tuned(lengths, disable=("licm",))):
+        assert any(isinstance(op, loom.StoreOp) for op in kernel.body.everything())
+
+
+@pytest.mark.parametrize("opt", [0, 2])
+def test_a_loop_goes_on_past_a_small_arrays_end(vulkan, opt):
+    body = "w[1] = a[0]; for (var k = 0u; k < o[1]; k++) { s += w[k] + 1; o[0] = s; }"
+    o = np.uint32([0, 9])
+    loomc.compile(WORDS.replace("BODY", body), opt=opt)["main"](np.uint32([100]), o, groups=1, device=vulkan)
+    assert o[0] == 109
+
+
+def test_a_uniform_cannot_be_written_through_another_argument(device):
+    text = """@group(0) @binding(0) var<uniform> u: vec4u; @group(0) @binding(1) var<storage, read_write> o: vec4u;
+    @compute @workgroup_size(1) fn main() { o.x = 5; o.y = u.x; }"""
+    both = device.zeros(4, np.uint32)
+    with pytest.raises(ValueError, match="argument 'u' of main is a uniform"):
+        loomc.compile(text)["main"](both, both, groups=1)
+
+
+def test_large_doubles_round_and_truncate(vulkan):
+    text = """kernel fn k(x: [f64], mut y: [vec4<f64>])
+      let v = x[global_id().x]
+      y[global_id().x] = vec4(trunc(v), round(v), v % 3, f64(i64(v)))
+    end"""
+    x = np.array([0.3, 0.5, 1.5, 2.5, 2**24 + 0.5, 333333333.25, 1e9, 1e9 + 1.5, 2**51 + 0.5, 2**52 - 0.5])
+    x = np.r_[x, -x]
+    y = np.empty((x.size, 4))
+    loomc.compile(text, lang="flow")["k"](x, y, threads=x.size, device=vulkan)
+    np.testing.assert_array_equal(y.T, [np.trunc(x), np.rint(x), np.fmod(x, 3), np.trunc(x)])

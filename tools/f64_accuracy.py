@@ -98,7 +98,11 @@ def arguments(name: str, points: int, rng: np.random.Generator) -> np.ndarray:
     else:
         mixed = np.concatenate([anywhere, near_one, within(4), scales(-34, 34)])
         found = [np.abs(mixed) + (name == "acosh") if name in ("log", "log2", "acosh") else mixed]
-    special = product(_signed(_MAGNITUDES), repeat=2) if len(found) == 2 else zip(_signed(_MAGNITUDES + _EDGES))
+    special = (
+        product(_signed(_MAGNITUDES), _signed([*_MAGNITUDES, 2**26 + 1, 2**25 + 0.5]))
+        if len(found) == 2
+        else zip(_signed(_MAGNITUDES + _EDGES))
+    )
     return np.concatenate([np.array(list(special)).T, found], 1)
 
 

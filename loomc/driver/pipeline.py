@@ -98,9 +98,9 @@ def legalize(options: Options) -> list[ModulePass]:
         # Until bounds are checked, an access is one op that can safely run early.
         passes += [LicmPass(target, checked), ReduceStrengthPass(target), unroll]
         passes += [PrefetchPass(target, checked=checked), SplitBranchesPass(), *[MergeChecksPass()] * checked]
-    passes += [CheckBoundsPass()] * checked
+    passes += [CheckBoundsPass(keep_rolled=options.machine.guesses_runs)] * checked
     # From here on, memory loses the declared types that bounds are checked on.
-    passes += [SpreadBanksPass(target), *[VectorizePass()] * (options.f16 == "native")] if tunes else []
+    passes += [SpreadBanksPass(target), VectorizePass()] if tunes and options.f16 == "native" else []
     passes += [FlattenUniformsPass(), LegalizeArithmeticPass(), *_emulate_f16(options), LowerSwitchesPass()]
     passes += [CsePass(), DcePass()] * bool(options.opt)
     return _chosen([*passes, schedule, *[SinkPass(target)] * tunes], options, kept=(unroll, schedule))

@@ -165,6 +165,10 @@ class Kernel:
             except Mismatch as problem:
                 raise self._error(parameter.name, problem) from None
         changed = [each for each, parameter in zip(staged, self._buffers, strict=True) if parameter.binding.written]
+        for each, parameter in zip(staged, self._buffers, strict=True):
+            if parameter.binding.uniform and each in changed:
+                clash = Mismatch(ValueError, "is a uniform, so the kernel cannot also write it as another argument")
+                raise self._error(parameter.name, clash)
         pipeline, backend = self._pipeline(device, all(staged.count(each) == 1 for each in changed)), device._backend
         buffers = [
             each._buffer if isinstance(each, DeviceArray) else each.upload(backend, parameter.binding.uniform)

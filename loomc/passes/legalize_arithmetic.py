@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from loomc.dialects import arith, constants, loom
 from loomc.dialects.arith import And, Eq, Or, Select, Shl, Shr
 from loomc.dialects.core import Op, Value
-from loomc.dialects.types import F16, F32, U32, U64, scalar_of, with_scalar
+from loomc.dialects.types import F16, F32, F64, U32, U64, scalar_of, with_scalar
 from loomc.passes.lower_precision import round_f16
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Folder
@@ -21,7 +21,7 @@ _MOST_MOVES = 8
 class LegalizeArithmeticPass(FunctionPass):
     """Guards integer division, shifts and float-to-integer conversion, unless the operands' ranges
     make that needless, and rewrites what Vulkan lacks: conversions of bool, the remainder of
-    negative numbers, bit counts on 64 bits, and on some drivers the rounding of f64 ties and to f16.
+    negative numbers, bit counts on 64 bits, and on some drivers the rounding of f64 and to f16.
 
     Afterwards each op is one instruction. Results do not change.
     """
@@ -64,22 +64,32 @@ class _Legalizer:
         elif isinstance(op, (Shl, Shr)):
             if self.ranges.of(op.args[1])[1] >= scalar.bits:
                 op.set_args([op.args[0], self.b.op(And, op.args[1], scalar.bits - 1)])
+        elif isinstance(op, (arith.Round, arith.Trunc, arith.Rem)) and scalar is F64:
+            op.replace_with(self.from_floors(op))
         elif isinstance(op, (arith.Div, arith.Rem)):
             if scalar.kind != "f":
                 self.division(op)
-        elif isinstance(op, arith.Round) and scalar.bits == 64:
-            self.rounding(op)
         elif isinstance(op, (arith.Popcount, arith.Reverse, arith.Msb)) and scalar.bits == 64:
             op.replace_with(self.b.convert(self.by_halves(op), op.result.type))
 
-    def rounding(self, op: Op) -> None:
-        """lavapipe rounds an f64 tie the wrong way. Half of a tie is never one."""
+    def from_floors(self, op: Op) -> Value:
+        """Mesa 22's lavapipe truncates and rounds an f64 only below 2^24, and rounds a tie the wrong way."""
         b, x = self.b, op.args[0]
-        tie = b.op(Eq, b.op(arith.Abs, b.op(arith.Sub, x, b.op(arith.Trunc, x))), 0.5)
-        scale = b.op(Select, tie, b.number(x.type, 0.5), 1)
-        op.replace_with(
-            b.op(arith.Mul, b.op(arith.Round, b.op(arith.Mul, x, scale)), b.op(Select, tie, b.number(x.type, 2), 1))
-        )
+        if isinstance(op, arith.Trunc):
+            return self.truncated(x)
+        if isinstance(op, arith.Rem):
+            whole = self.truncated(b.op(arith.Div, *op.args, data=op.data))
+            return b.op(arith.Sub, x, b.op(arith.Mul, whole, op.args[1], data=op.data), data=op.data)
+        size = b.op(arith.Abs, x)
+        below, half = b.op(arith.Floor, size), b.op(arith.Mul, b.op(arith.Floor, size), 0.5)
+        fraction, odd = b.op(arith.Sub, size, below, data=op.data), b.op(arith.Lt, b.op(arith.Floor, half), half)
+        rises = b.op(Or, b.op(arith.Lt, 0.5, fraction), b.op(And, b.op(Eq, fraction, 0.5), odd))
+        away = b.op(Eq, rises, b.op(arith.Lt, 0, x))
+        return b.op(Select, away, b.op(arith.Ceil, x), b.op(arith.Floor, x))
+
+    def truncated(self, x: Value) -> Value:
+        b = self.b
+        return b.op(Select, b.op(arith.Lt, x, 0), b.op(arith.Ceil, x), b.op(arith.Floor, x))
 
     def division(self, op: Op) -> None:
         b, (x, y) = self.b, op.args
@@ -107,6 +117,9 @@ class _Legalizer:
         elif value.type.kind == "f" and shape.kind != "f":
             lowest, highest = constants.convertible_range(scalar_of(value.type), scalar_of(shape))
             bounds = clamped(value)
+            if value.type.scalar is F64 and any(isinstance(user, arith.Convert) for user in op.result.users()):
+                # Mesa turns a conversion there and back into its own truncation.
+                op.set_args([value := self.truncated(value)])
             if bounds and lowest <= bounds[0] and bounds[1] <= highest:
                 return
             # `min` and `max` turn NaN into 0. NVIDIA's driver drops some tests of whether a value equals itself.

@@ -18,7 +18,7 @@ _MOST_COMPARED = 128
 class MarkReadOnlyPass(FunctionPass):
     """Lists in a kernel's `read_only` the group and binding of each storage buffer that it does not write, if the
     driver may then cache and reorder its loads even when another binding is the same buffer. That holds if no load
-    follows a write that it may meet, and each is used up by the time of such a write.
+    follows a write that it may meet, and no load's value is needed after such a write.
 
     It needs calls inlined. Results do not change.
     """
@@ -41,63 +41,71 @@ def _writes_storage(op: Op) -> bool:
     return loom.writes_memory(op) and loom.pointer_type(op.args[0]).space == "storage"
 
 
+def _loop_writes_storage(loop: Op) -> bool:
+    return any(_writes_storage(op) for block in loop.blocks for op in block.everything())
+
+
 class _Hazards:
     def __init__(self, aliases: Aliases, unsafe: set[Value]) -> None:
         self.aliases, self.unsafe = aliases, unsafe
         self.writes: list[Op] = []
         #: Whether a write may have come from another run of a loop, or from another invocation.
         self.anywhere = False
-        #: The loads that a driver could still put off.
-        self.loose: dict[Op, None] = {}
+        #: The loads that no write has met since, and in order, those that one has.
+        self.fresh: dict[Op, None] = {}
+        self.stale: dict[Op, None] = {}
+        #: What has been computed for some op with an effect.
         self.settled: set[Value] = set()
 
     def block(self, block: Block) -> None:
         for op in block.contents():
             if op.pure:
                 continue
+            if not isinstance(op, loom.YieldOp):
+                self.settle(op)
             if isinstance(op, loom.LoadOp):
                 self.load(op)
-                continue
-            if not isinstance(op, (loom.YieldOp, loom.VarOp)):
-                self.settle(op)
-            if _writes_storage(op):
-                for load in [each for each in self.loose if len(self.loose) > _MOST_COMPARED or self.meet(each, op)]:
-                    self.spoil(load)
+            elif _writes_storage(op):
+                for load in [each for each in self.fresh if len(self.fresh) > _MOST_COMPARED or self.meet(each, op)]:
+                    self.stale[load] = self.fresh.pop(load)
                 self.writes.append(op)
-            elif isinstance(op, loom.LoopOp):
-                self.anywhere |= any(_writes_storage(each) for inner in op.blocks for each in inner.everything())
+            elif isinstance(op, loom.LoopOp) and not self.anywhere and _loop_writes_storage(op):
+                self.anywhere, self.stale, self.fresh = True, self.stale | self.fresh, {}
             if isinstance(op, loom.AtomicOp) or (isinstance(op, loom.BarrierOp) and "storage" in op.data):
                 self.anywhere |= bool(self.writes)
             for inner in op.blocks:
-                before = len(self.writes)
+                writes, stale = len(self.writes), len(self.stale)
                 self.block(inner)
                 if isinstance(inner.terminator, loom.ReturnOp) and not self.anywhere:
-                    del self.writes[before:]
+                    del self.writes[writes:]
+                    self.fresh.update(self.stale.popitem() for _ in range(len(self.stale) - stale))
 
     def load(self, op: Op) -> None:
         if loom.pointer_type(op.args[0]).space != "storage" or loom.buffer_of(op.args[0]) in self.unsafe:
             return
-        self.loose[op] = None
         if self.anywhere or len(self.writes) > _MOST_COMPARED or any(self.meet(op, each) for each in self.writes):
             self.spoil(op)
+        else:
+            self.fresh[op] = None
 
     def meet(self, load: Op, write: Op) -> bool:
         return self.aliases.may_meet(load.args[0], write.args[0])
 
     def spoil(self, load: Op) -> None:
-        del self.loose[load]
         if (buffer := loom.buffer_of(load.args[0])) not in self.unsafe:
             remark(load, "its buffer is not marked read-only: if bound twice, a write might reach this load")
             self.unsafe.add(buffer)
 
     def settle(self, op: Op) -> None:
-        """The loads that an op's operands come from have happened by the time that it runs."""
+        """A driver could put off a load that an op's operands come from until now, or repeat it."""
         pending = list(op.args)
         while pending:
             value = pending.pop()
-            if value not in self.settled and (source := value.op) is not None:
+            source = value.op
+            if source is not None and source in self.stale:
+                self.spoil(source)
+            elif source is not None and value not in self.settled and (source.pure or source.blocks):
                 self.settled.add(value)
-                self.loose.pop(source, None)
                 pending += source.args
                 if isinstance(source, loom.BranchOp):
                     pending += [end.args[value.index] for end in loom.yields(source)]

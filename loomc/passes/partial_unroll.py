@@ -14,20 +14,21 @@ from loomc.dialects.types import U32
 from loomc.passes.support import pressure
 from loomc.passes.support.base import TunedPass
 from loomc.passes.support.cloning import Cloner
-from loomc.passes.support.counters import Counters, Entry, is_simple, loops_in
+from loomc.passes.support.counters import Counters, Entry, is_simple, loops_in, only_guard
 from loomc.passes.support.folding import Numberer
 from loomc.passes.support.induction import Induction
 from loomc.passes.support.lengths import Lengths
 from loomc.passes.support.ranges import Ranges, orderings
-from loomc.passes.support.regions import can_nest
+from loomc.passes.support.regions import can_nest, loops_around
 from loomc.passes.support.remarks import remark
 from loomc.passes.support.sums import is_word, offset_by, signed
 
 #: The loads of one round may fill this many registers.
 _LOADED_WORDS = 32
+#: A loop that constants end within this many runs is left to `unroll` and the driver.
 _SHORT = 17
-#: Whatever the source asks for, the copies of a loop come to no more ops than this.
-_HINTED_OPS = 20_000
+#: A hint may add this many ops, even when others have used up the function's growth.
+_ALWAYS_HINTED = 512
 
 
 @dataclass(frozen=True)
@@ -50,26 +51,29 @@ class PartialUnrollPass(TunedPass):
     hinted_only: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
-        loops = [loop for loop in loops_in(function.body.everything()) if loop.data or not self.hinted_only]
+        every = loops_in(function.body.everything())
+        outer = {around for loop in every for around in loops_around(loop)[:1]}
+        loops = [loop for loop in every if loop.data or not self.hinted_only]
         if not loops:
             return
         b, live, room = Numberer(function), pressure.Pressure(function), self.growth
         lengths, registers = Lengths(b), pressure.budget(function, self.machine)
         doubtful = Ranges(function).survey() if self.checked else {}
         for loop in reversed(loops):
+            if loop.data == 1 or (not loop.data and loop in outer):
+                continue
             ops = [op for block in loop.blocks for op in block.everything()]
-            if loop.data == 1 or (not loop.data and loops_in(ops)):
-                continue
+            if loop.data and (factor := min(loop.data, max(room, _ALWAYS_HINTED) // len(ops))) < loop.data:
+                remark(loop, f"the hint asks for {loop.data} copies, and there is room for {max(factor, 1)}")
+                if factor < 2:
+                    continue
             counted = _counted(loop, ops)
-            if loop.data:
-                factor = min(loop.data, min(_HINTED_OPS, room) // len(ops))
-            elif isinstance(counted, str):
-                remark(loop, f"not unrolled: {counted}")
-                continue
-            else:
-                factor = self._factor(loop, ops, registers - live.within(loop), room)
-            if factor < 2:
-                continue
+            if not loop.data:
+                if isinstance(counted, str):
+                    remark(loop, f"not unrolled: {counted}")
+                    continue
+                if (factor := self._factor(loop, ops, registers - live.within(loop), room)) < 2:
+                    continue
             room -= factor * len(ops)
             b.before(loop)
             b.made.clear()
@@ -112,11 +116,9 @@ def _counted(loop: loom.LoopOp, ops: list[Op]) -> _Counted | str:
         return "invocations must go through it together"
     if not is_simple(loop) or not can_nest(loop, 3):
         return "it continues early"
-    guard = next(op for op in loop.body.contents() if not op.pure)
-    exits = [op for op in ops if isinstance(op, loom.ReturnOp)] + loom.loop_exits(loop.body)[:-1]
-    if not isinstance(guard, loom.IfOp) or len(exits) != 1 or exits[0].block not in guard.blocks:
+    if not (found := only_guard(loop, ops)):
         return "it has an exit other than a test at its top"
-    leaves = exits[0].block is guard.blocks[0]
+    guard, leaves = found
     onward, test = guard.blocks[leaves], guard.args[0].op
     if guard.outputs or len(onward.contents()) > 1 or not isinstance(test, (arith.Lt, arith.Le)):
         return "its test is not one comparison"
@@ -134,6 +136,11 @@ class _Rounds:
         steps = {step: None for op in body.contents() for step in doubtful.get(op, ()) if step.block is body}
         #: The steps whose checks are taken out.
         self.steps = [step for step in steps if counters.is_regular(step.args[1])]
+        paths = {op: loom.path_of(op.args[0]) for op in counters.ops if op in doubtful}
+        unproven, own = {step for op in paths for step in doubtful[op]}, set(counters.ops)
+        #: Those, and the steps that the old loop's test and counters prove, of which the rounds have neither.
+        self.inside = [step for path in paths.values() for step in path if step in own and step not in unproven]
+        self.inside = [step for step in self.inside if not step.data] + self.steps
         self.entry = Entry(b, counters, [counted.guard.args[0], *(step.args[1] for step in self.steps)])
 
     def build(self, factor: int) -> None:
@@ -187,7 +194,7 @@ class _Rounds:
         main = b.add(loom.LoopOp, [*loop.args, rounds], types, 1, [Block([*types, U32])])
         *values, left = main.body.params
         ops = [op for op in loop.body.contents() if op is not self.counted.guard]
-        for step in self.steps:
+        for step in self.inside:
             step.data = loom.INSIDE
         with b.inside(main.body):
             b.exit_if(b.op(arith.Eq, left, 0), loom.BreakOp, values)
@@ -202,7 +209,7 @@ class _Rounds:
                 values = cloner.copies(last.args)
             else:
                 b.add(loom.ContinueOp, [*values, b.op(Sub, left, 1)])
-        for step in self.steps:
+        for step in self.inside:
             step.data = None
         return main.outputs
 

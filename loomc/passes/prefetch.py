@@ -15,7 +15,7 @@ from loomc.passes.support import pressure
 from loomc.passes.support.aliases import Aliases, Area
 from loomc.passes.support.base import TunedPass
 from loomc.passes.support.cloning import Cloner
-from loomc.passes.support.counters import is_simple, loops_in, sources
+from loomc.passes.support.counters import is_simple, loops_in, only_guard, sources
 from loomc.passes.support.folding import Folder
 from loomc.passes.support.regions import can_nest
 from loomc.passes.support.remarks import remark
@@ -65,7 +65,6 @@ class PrefetchPass(TunedPass):
 
 class _Ahead:
     def __init__(self, loop: loom.LoopOp, ops: list[Op], aliases: Aliases, changed: set[Area], checked: bool) -> None:
-        self.checked = checked
         self.loop, self.ops, self.aliases, self.changed = loop, ops, aliases, changed
         nexts = dict(zip(loop.body.params, loop.body.terminator.args, strict=True))
         #: The values that cannot be worked out a run early.
@@ -81,12 +80,19 @@ class _Ahead:
         self.nexts = {param: value for param, value in nexts.items() if param not in self.late}
         self.loads: defaultdict[_Path, list[Op]] = defaultdict(list)
         self.obstacle = ""
-        self._survey(loop.body, ())
+        path = () if checked else self._only_exit()
+        if path is None:
+            self.obstacle = "without bounds checks, it needs one exit, at its top"
+        else:
+            self._survey(loop.body, path)
+
+    def _only_exit(self) -> _Path | None:
+        """The condition on which a run goes past the loop's first branch, if nothing else can end the loop."""
+        guard, leaves = only_guard(self.loop, self.ops) or (None, False)
+        return ((guard.args[0], not leaves),) if guard and guard.args[0] not in self.late else None
 
     def _survey(self, block: Block, path: _Path) -> None:
         for op in block.contents():
-            if len(path) > _MOST_CONDITIONS:
-                return
             if isinstance(op, loom.LoadOp) and loom.pointer_type(op.args[0]).space == "storage":
                 if self.aliases.area(op.args[0]) in self.changed:
                     self.obstacle = "the loop may write what it loads"
@@ -94,16 +100,10 @@ class _Ahead:
                     self.obstacle = "an address depends on more than the counters"
                 else:
                     self.loads[path].append(op)
-            elif op.blocks and isinstance(op, loom.IfOp) and op.args[0] not in self.late:
+            elif isinstance(op, loom.IfOp) and op.args[0] not in self.late and len(path) < _MOST_CONDITIONS:
                 for inner, truth in zip(op.blocks, (True, False), strict=True):
                     if isinstance(inner.terminator, loom.YieldOp):
                         self._survey(inner, (*path, (op.args[0], truth)))
-                ways = [inner is op.blocks[0] for inner in op.blocks if not _may_leave(inner)]
-                if not ways:
-                    return
-                path += ((op.args[0], ways[0]),) if len(ways) == 1 and not self.checked else ()
-            elif any(map(_may_leave, op.blocks)) if isinstance(op, loom.BranchOp) else _returns(op):
-                return
 
     def rewrite(self, b: Builder) -> None:
         loop, edge = self.loop, self.loop.body.terminator
@@ -150,11 +150,3 @@ class _Ahead:
                     b.add(loom.YieldOp, values)
             found += branch.outputs if branch else values
         return found
-
-
-def _returns(op: Op) -> bool:
-    return any(isinstance(each, loom.ReturnOp) for block in op.blocks for each in block.everything())
-
-
-def _may_leave(block: Block) -> bool:
-    return bool(loom.loop_exits(block)) or any(isinstance(op, loom.ReturnOp) for op in block.everything())

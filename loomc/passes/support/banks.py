@@ -11,6 +11,7 @@ from loomc.dialects import arith, constants, loom
 from loomc.dialects.core import Op, Value
 from loomc.passes.support.induction import fold_all
 from loomc.passes.support.ranges import Ranges
+from loomc.passes.support.regions import loops_around
 from loomc.passes.support.sums import Sum, Sums
 from loomc.targets import Target
 
@@ -98,7 +99,7 @@ class Traffic:
         self._widths = [width for width in (4, 2) if width * stride <= _VECTOR_BYTES]
         families: defaultdict[object, list[tuple[Sum, int]]] = defaultdict(list)
         for op, total in indices:
-            families[type(op), total.terms].append((total, 8 ** _loops_around(op)))
+            families[type(op), total.terms].append((total, 8 ** len(loops_around(op))))
         self._patterns = []
         for members in sorted(families.values(), key=lambda each: -sum(weight for _, weight in each))[:_MOST_PATTERNS]:
             factors, (first, *rest) = members[0][0].factors, sorted({total.constant for total, _ in members})
@@ -154,10 +155,3 @@ class Traffic:
         for row in dict.fromkeys(pattern.distances[0] for pattern in self._patterns if pattern.distances):
             if row > 1 and row.bit_count() == 1:
                 yield from (Layout("interleaved", row, width) for width in self._widths if count % (row * width) == 0)
-
-
-def _loops_around(op: Op) -> int:
-    count = 0
-    while not isinstance(op := op.block.holder, loom.FuncOp):
-        count += isinstance(op, loom.LoopOp)
-    return count

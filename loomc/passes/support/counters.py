@@ -17,6 +17,18 @@ def is_simple(loop: loom.LoopOp) -> bool:
     return len(loop.blocks) == 1 and loom.back_edges(loop) == [loop.body.terminator]
 
 
+def only_guard(loop: loom.LoopOp, ops: list[Op]) -> tuple[Op, bool] | None:
+    """The `if` that starts a simple loop and is its one way out, with the condition on which it leaves.
+
+    `ops` is everything in the loop.
+    """
+    guard = next(op for op in loop.body.contents() if not op.pure)
+    exits = [op for op in ops if isinstance(op, loom.ReturnOp)] + loom.loop_exits(loop.body)[:-1]
+    if not isinstance(guard, loom.IfOp) or len(exits) != 1 or exits[0].block not in guard.blocks:
+        return None
+    return guard, exits[0].block is guard.blocks[0]
+
+
 def loops_in(ops: Iterable[Op]) -> list[loom.LoopOp]:
     return [op for op in ops if isinstance(op, loom.LoopOp)]
 

@@ -22,6 +22,8 @@ class Lengths:
         if root not in self._known:
             with b.at_top():
                 held = loom.pointer_type(root).pointee
-                array = root if array is root else b.access(root, held.count - 1)
-                self._known[root] = b.pure(loom.LengthOp, (array,), U32)
+                # `pure` might find an equal op further down, which is not visible from here.
+                if array is not root:
+                    array = b.add(loom.AccessOp, (root, b.constant(U32, held.count - 1)), (array.type,)).result
+                self._known[root] = b.add(loom.LengthOp, (array,), (U32,)).result
         return self._known[root]

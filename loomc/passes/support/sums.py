@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from loomc.dialects import arith, constants, loom
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Value
+from loomc.dialects.core import Op, Value
 from loomc.dialects.types import I32, U32
 
 #: A value with more terms than this, or deeper ones, is one term itself.
@@ -63,6 +63,7 @@ class Sums:
     def __init__(self) -> None:
         self._sums: dict[Value, Sum] = {}
         self._zeros: dict[Value, int] = {}
+        self._edges: dict[Op, list[Op]] = {}
 
     def of(self, value: Value, depth: int = _DEPTH) -> Sum:
         if value.constant is not None:
@@ -118,8 +119,13 @@ class Sums:
         if not isinstance(loop, loom.LoopOp) or len(loop.blocks) != 1:
             return 0
         own = Sum({value: 1}, 0)
-        steps = [combine([(self.of(edge.args[value.index]), 1), (own, -1)]) for edge in loom.back_edges(loop)]
-        return min([zeros(loop.args[value.index]), *(self.zeros(step, depth) for step in steps)])
+        if loop not in self._edges:
+            self._edges[loop] = loom.back_edges(loop)
+        # These sums are not kept, since a pass that walks forward may yet replace their terms.
+        ahead = Sums()
+        ahead._zeros, ahead._edges = self._zeros, self._edges
+        steps = [combine([(ahead.of(edge.args[value.index]), 1), (own, -1)]) for edge in self._edges[loop]]
+        return min([zeros(loop.args[value.index]), *(ahead.zeros(step, depth) for step in steps)])
 
 
 def offset_by(b: Builder, index: Value, distance: int) -> Value:

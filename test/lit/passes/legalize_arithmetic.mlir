@@ -32,9 +32,11 @@ loom.func<name = shift, returns = :u64> (%x: u64, %n: u32) {
 
 // CHECK-LABEL: name = saturation
 // CHECK:       loom.constant<2147483520.0>
-// CHECK:       loom.select
-// CHECK-NEXT:  loom.max
+// CHECK:       loom.max
 // CHECK-NEXT:  loom.min
+// CHECK-NEXT:  loom.min
+// CHECK-NEXT:  loom.max
+// CHECK-NEXT:  loom.add
 // CHECK-NEXT:  loom.convert
 loom.func<name = saturation, returns = :i32> (%x: f32) {
   %r = loom.convert(%x) : i32

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import loomc
@@ -23,6 +25,31 @@ if TYPE_CHECKING:
     from loomc.host.kernels import Kernels
 
 _MOST_WARNINGS = 3
+
+
+def write_to_output(path: Path, data: bytes) -> bool:
+    """If a path names the standard output or error, write there in turn. Either may be a file that has more in it."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        is_same = False
+        with suppress(OSError):
+            is_same = os.path.samestat(path.stat(), os.fstat(stream.fileno()))
+        if is_same:
+            stream.flush()
+            stream.buffer.write(data)
+            stream.flush()
+            return True
+    return False
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """The caller has checked the permission. Any thread may call it."""
+    try:
+        if not write_to_output(path, data):
+            write_whole(path, data)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Fault(f"cannot write {path}: {error.strerror}") from None
 
 
 class Host:
@@ -43,6 +70,8 @@ class Host:
         self._wanted, self._report = device, report
         self._warned: dict[Span | None, set[str]] = {}
         self._exits = ExitStack()
+        #: What `finish` calls, to raise the errors of work that the program did not wait for.
+        self.last_checks: list[Callable[[], object]] = []
 
     @cached_property
     def device(self) -> loomc.Device:
@@ -59,12 +88,7 @@ class Host:
         return Kernels(self)
 
     def write(self, path: Any, data: bytes) -> float:
-        try:
-            write_whole(self.permissions.to_write(path), data)
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise Fault(f"cannot write {path}: {error.strerror}") from None
+        replace_file(self.permissions.to_write(path), data)
         self.files_changed()
         return 0.0
 
@@ -89,6 +113,8 @@ class Host:
 
     def finish(self) -> None:
         """Wait for the device, so that a failure of the last launches is not lost."""
+        for check in self.last_checks:
+            check()
         try:
             if "device" in vars(self):
                 self.device.synchronize()

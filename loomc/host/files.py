@@ -21,7 +21,7 @@ from loomc.frontends.flow.values import Fault, array, article, check_length, cou
 from loomc.frontends.kernels import nodes
 from loomc.frontends.sources import make_source
 from loomc.host import arrays, sheets
-from loomc.host.context import Host
+from loomc.host.context import Host, write_to_output
 
 _QUOTED = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t", "\0": "\\0"})
 
@@ -80,8 +80,10 @@ def _read_lines(host: Host, path: Any) -> list[str]:
 
 
 def _append(host: Host, path: Any, text: Any) -> float:
-    data = show(text).encode()
-    with host.permissions.to_write(path).open("ab", buffering=0) as file:
+    data, allowed = show(text).encode(), host.permissions.to_write(path)
+    if write_to_output(allowed, data):
+        return 0.0
+    with allowed.open("ab", buffering=0) as file:
         size, rest = os.fstat(file.fileno()).st_size, memoryview(data)
         try:
             while rest:

@@ -6,6 +6,7 @@ A task's arguments are checked at once, on the program's thread, and a worker ge
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
@@ -13,17 +14,32 @@ from typing import Any
 
 import numpy as np
 
+from loomc.diagnostics import CompileError, Span
 from loomc.frontends.flow import values
 from loomc.frontends.flow.values import Fault, expect, whole
 from loomc.host import arrays
+from loomc.host.context import replace_file
 from loomc.host.engine import Engine, count, pipeline_of
 from loomc.host.loom_mail import Task, receiving, sending
-from loomc.paths import write_whole
 from loomc.runtime.workers import cpu_count
 
 
 def table(engine: Engine) -> dict[str, Callable[..., Any]]:
     host, handles = engine.host, engine.handles
+    #: The writes that have not been awaited, and the call that began each.
+    writes: dict[Future[Any], Span | None] = {}
+
+    def check_writes() -> None:
+        for future, span in writes.items():
+            try:
+                future.result()
+            except Fault as fault:
+                raise CompileError(str(fault), span) from None
+
+    def end_writes() -> None:
+        """After Ctrl-C only those that have begun, since the others may be behind a long wait for mail."""
+        is_interrupted = isinstance(sys.exception(), KeyboardInterrupt)
+        wait([each for each in writes if not (is_interrupted and each.cancel())])
 
     def reading(path: Any) -> Task:
         allowed = host.permissions.to_read(path)
@@ -41,10 +57,7 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
         allowed, raw = host.permissions.to_write(path), arrays.to_numpy(data, np.dtype(np.uint8)).tobytes()
 
         def write() -> float:
-            try:
-                write_whole(allowed, raw)
-            except OSError as error:
-                raise Fault(f"cannot write {path}: {error.strerror}") from None
+            replace_file(allowed, raw)
             return count(len(raw))
 
         return write
@@ -75,8 +88,11 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
             raise Fault(f"the task '{kind}': {error}") from None
         future = engine.pool.submit(kinds[kind](*args))
         if kind == "write":
-            # The program does not end with a file still to be written.
-            host.at_exit(partial(wait, [future]))
+            if check_writes not in host.last_checks:
+                # The program does not end with a file still to be written, nor end well if one was not.
+                host.at_exit(end_writes)
+                host.last_checks.append(check_writes)
+            writes[future] = host.machine.span
         return handles.add(future)
 
     def finish(handle: Any) -> Any:
@@ -84,6 +100,8 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
         try:
             return future.result()
         finally:
+            if future.done():
+                writes.pop(future, None)
             host.kernels.forget_paths()
 
     def finish_all(given: Any) -> list[Any]:

@@ -20,6 +20,7 @@ from loomc.host.arrays import HostArray
 from loomc.host.text import from_text
 
 _DELIMITERS = "\t;|,"
+_NEEDS_QUOTES = re.compile(f'[{_DELIMITERS}"\r\n]')
 _SAMPLE_ROWS = 200
 _MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "null", "none"])
 _GROUP_MARKS = " '\u2019\u00a0\u202f"
@@ -257,8 +258,10 @@ def plain_numbers(raw: bytes) -> HostArray | None:
 
 
 def written(rows: Iterable[Iterable[Any]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        ["" if each is None else show(each) for each in row] for row in rows
-    )
-    return text.getvalue().encode()
+    def cell(value: Any) -> str:
+        """Python's writer leaves a carriage return bare, and whatever else a reader may take for the delimiter."""
+        text = "" if value is None else show(value)
+        return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+    lines = (list(map(cell, row)) for row in rows)
+    return "".join(('""' if cells == [""] else ",".join(cells)) + "\n" for cells in lines).encode()

@@ -6,6 +6,7 @@ import io
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -91,7 +92,7 @@ def _read_npy(host: Host, path: Any, column: Any) -> HostArray:
         data: HostArray = np.lib.format.open_memmap(host.permissions.to_read(path), "r")
     except OSError as error:
         raise Fault(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, EOFError, OverflowError, SyntaxError) as error:
+    except (ValueError, EOFError, OverflowError, SyntaxError, TypeError, TokenError) as error:
         raise Fault(f"{path} is not a .npy file of numbers, or is cut short: {error}") from None
     if data.dtype.kind not in "fiub":
         raise Fault(f"{path} holds {data.dtype}, and a stream needs real numbers")
@@ -124,14 +125,23 @@ def _read_binary(host: Host, path: Any) -> GpuArray:
 
 
 def _numbers(value: Any) -> HostArray:
-    """Integers that a kernel wrote stay integers."""
+    """Integers stay integers if a kernel wrote them, or if f32 would round one."""
     if isinstance(value, GpuArray) and value.data is not None:
         return value.numpy()
-    return arrays.to_numpy([value] if isinstance(value, (int, float)) else value)
+    items = [value] if isinstance(value, (int, float)) else values.array(value)
+    numbers = arrays.to_numpy(items)
+    large = np.flatnonzero(abs(numbers) >= values.EXACT_FLOATS).tolist()
+    if all(isinstance(items[at], float) or items[at] == numbers.item(at) for at in large):
+        return numbers
+    if not all(isinstance(each, int) or (each.is_integer() and abs(each) < 2**63) for each in items):
+        return np.array(items, np.float64)
+    return arrays.to_numpy(items, np.dtype(np.int64 if max(items) < 2**63 else np.uint64))
 
 
 def _as_csv(value: Any) -> bytes:
-    lines = _numbers(value).astype(str).tolist()
+    numbers = _numbers(value)
+    is_mixed = numbers.dtype == np.float64 and (type(value) is list or value.data is None)
+    lines = map(show, values.array(value)) if is_mixed else numbers.astype(str).tolist()
     return "".join([f"{line.removesuffix('.0')}\n" for line in lines]).encode()
 
 

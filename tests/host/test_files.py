@@ -6,6 +6,7 @@ import runpy
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 
 from loomc import limits
 from loomc.cli.main import main
+from loomc.frontends.flow import library
 from loomc.frontends.flow.values import Fault
 from loomc.host.handles import Handles
 
@@ -129,6 +131,10 @@ def test_npy_files(run):
     assert run('print(tap("a.npy"), tap("a.npy", 2))') == ["[0, 1, 2, 3, 4, 5] [2, 5]"]
     Path("a.npy").write_bytes(Path("a.npy").read_bytes()[:-1])
     assert "cut short" in run.error('tap("a.npy")')
+    raw = Path("a.npy").read_bytes()
+    for old, new in ((b"(2, 3)", b"((2, 3"), (b"'descr'", b"1234567")):
+        Path("a.npy").write_bytes(raw.replace(old, new))
+        assert "not a .npy file of numbers" in run.error('tap("a.npy")')
     np.save("a.npy", np.array([{}]))
     assert "not a .npy file of numbers" in run.error('tap("a.npy")')
 
@@ -224,3 +230,78 @@ def test_the_example(command, monkeypatch):
         smooth[k] = 0.1 * smooth[k] + 0.9 * smooth[k - 1]
     assert (status, output.split()[0]) == (0, "200")
     np.testing.assert_allclose(np.load("out.npy"), (smooth - smooth.min()) / np.ptp(smooth), atol=1e-4)
+
+
+@pytest.mark.parametrize("mode", ["a", "w"])
+def test_the_standard_output_is_written_in_turn_even_if_it_is_a_file(run, monkeypatch, mode):
+    Path("log").write_text("old\n")
+    with open("log", mode) as log, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", log)
+        os.symlink("log", "stdout")
+        run('print("a")\nemit([1], "stdout")\nprint("b")\nappend_file("stdout", "c\\n")\nprint("d")')
+    assert Path("log").read_text().split() == ["old"] * (mode == "a") + ["a", "1", "b", "c", "d"]
+
+
+@pytest.mark.parametrize("threads", ["", "loom_threads(1)"])
+def test_a_failed_write_is_an_error_even_if_it_is_not_awaited(run, threads):
+    write = 'loom_async("write", "no/a", [1])'
+    assert ":1: error: cannot write no/a" in run.error(f"{write}\nexit(0)" if not threads else f"{threads}\n{write}")
+    assert run(f"{threads}\nprint(try(loom_await({write})).ok)") == ["0"]
+
+
+def test_ctrl_c_does_not_wait_for_a_write_that_has_not_begun(run, monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    monkeypatch.setitem(library.BUILTINS, "interrupt", interrupt)
+    began = time.monotonic()
+    with pytest.raises(KeyboardInterrupt):
+        run("""
+            loom_threads(1)
+            loom_async("mail_recv", loom_mailbox(1, 1), loom_boot(1, 0, 1), 0, 30000)
+            loom_async("write", "a", [1])
+            interrupt()
+        """)
+    assert time.monotonic() - began < 20
+    assert not os.listdir()
+
+
+def test_large_ints_are_emitted_exactly(run):
+    run("""
+        for name in ["a.csv", "a.npy"]
+          emit([4000000001, -2.0], name)
+          emit([16777217, 0.1], "mixed_" + name)
+          emit([1, 2], "small_" + name)
+        end
+    """)
+    assert Path("a.csv").read_text() == "4000000001\n-2\n"
+    assert Path("mixed_a.csv").read_text() == "16777217\n0.1\n"
+    assert np.load("a.npy").tolist() == [4000000001, -2]
+    assert np.load("mixed_a.npy").tolist() == [16777217, float(np.float32(0.1))]
+    assert np.load("small_a.npy").dtype == np.float32
+
+
+@pytest.mark.parametrize("mark", [";", "|", "\t", "\r"])
+def test_a_written_cell_is_not_taken_for_two(run, mark):
+    cell = f"x{mark}y".encode("unicode_escape").decode()
+    assert run(f'write_csv("a.csv", ["name", "{cell}", "{cell}"])\nprint(len(read_csv("a.csv")))') == ["2"]
+    with open("a.csv", newline="") as file:
+        assert list(csv.reader(file)) == [["name"], [f"x{mark}y"], [f"x{mark}y"]]
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_every_builtin_for_files_needs_its_permission(command, writes):
+    readers = """read_file read_lines read_bytes read_csv load_data list_dir file_exists file_size file_mtime is_file
+        is_dir is_directory canonicalize_path tap gpu_load_csv gpu_load_binary octopress_load octopress_stream_open
+        loom_async_read"""
+    calls = [f'{name}("a")' for name in readers.split()] + ['tap("a.npy")', 'loom_async("read", "a")']
+    if writes:
+        calls = [f'{name}("a", [1])' for name in ("write_file", "write_bytes", "write_csv", "append_file")]
+        calls += [f'{name}([1], "a")' for name in ("emit", "gpu_save_csv", "gpu_save_binary")]
+        calls += ['save_data("a", map())', 'delete_file("a")', 'loom_async("write", "a", [1])']
+        calls += ['octopress_save(octopress_encode([1], 0), "a")']
+    Path("a").write_text("7")
+    wanted, other = ("--allow-write", "--allow-read")[:: 1 if writes else -1]
+    _, output, _ = command("\n".join(f"print(try({each}).error)" for each in calls), "p.flow", other)
+    assert [line.split()[-1] for line in output.splitlines()] == [wanted] * len(calls)
+    assert Path("a").read_text() == "7"

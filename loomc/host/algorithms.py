@@ -35,6 +35,13 @@ def _mapped(name: str, x: DeviceArray, *scalars: float) -> DeviceArray:
     return out
 
 
+def ramp(device: loomc.Device, count: int, start: float, step: float) -> DeviceArray:
+    """`ops.arange` rounds the step to the first element's precision, as NumPy does, and so drifts."""
+    out = device.empty(count)
+    _launch("ramp", count, out, start, step)
+    return out
+
+
 def reverse(x: DeviceArray) -> DeviceArray:
     return _mapped("reversed", x)
 

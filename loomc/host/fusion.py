@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from loomc import DeviceArray
+from loomc.frontends.flow.execution import kinds
 from loomc.frontends.flow.values import Fault, Function, Stage, article
 from loomc.frontends.kernels import nodes
 from loomc.host import arrays
@@ -17,6 +20,23 @@ from loomc.host.kernels import Loaded
 _MOST_SCALARS = 24
 #: A kernel multiplies out a constant whole exponent up to this, so that a negative base works.
 _MOST_EXPONENT = 64
+
+
+def _kind_among(known: Mapping[str, tuple[kinds.Kind]], name: nodes.Name) -> tuple[kinds.Kind] | None:
+    return known.get(name.text)
+
+
+def _with_literals(node: Any, numbers: Mapping[str, int]) -> Any:
+    """An expression, or a list of them, with numbers in place of some names."""
+    if isinstance(node, nodes.Name):
+        return nodes.Literal(node.span, numbers[node.text]) if node.text in numbers else node
+    if isinstance(node, nodes.Call):
+        return node._replace(args=_with_literals(node.args, numbers))
+    if isinstance(node, list):
+        return [_with_literals(each, numbers) for each in node]
+    if isinstance(node, nodes.Expression):
+        return type(node)(*(_with_literals(each, numbers) for each in node))
+    return node
 
 
 class Fusion:
@@ -33,12 +53,18 @@ class Fusion:
     def add(self, value: Any, stage: Stage) -> Any:
         """Gives the array that the stages so far start from. It is another if they could not take this one."""
         captured = {name: each for arg in stage.args for name, each in self._captured(arg).items()}
+        # A push constant is a float, so an int that may be divided as one is compiled in.
+        integers = {name: int(each) for name, each in captured.items() if isinstance(each, int)}
+        if not (integers and any(self._divides(each.node) for each in stage.args if isinstance(each, Function))):
+            integers = {}
+        captured = {name: each for name, each in captured.items() if name not in integers}
         if self._params.keys() & captured.keys() or len(self._params) + len(stage.args) + len(captured) > _MOST_SCALARS:
             value = self.apply(value)
         for name, each in captured.items():
             self._params[name] = nodes.Param(stage.node.span, name, False, None), each
-        self._key += [stage.node.name, *captured]
+        self._key += [stage.node.name, *captured, integers]
         args = [self._argument(stage, index) for index in range(len(stage.args))]
+        args = _with_literals(args, integers) if integers else args
         self._stages.append(stage.node._replace(args=args))
         return value
 
@@ -59,6 +85,27 @@ class Fusion:
                     )
         return found
 
+    def _divides(self, function: nodes.Definition | nodes.Lambda | None) -> bool:
+        """Whether a stage's function, or one that it calls, has a division that may be of ints."""
+        if not isinstance(function, (nodes.Function, nodes.Lambda)):
+            return False
+        definitions, reached = self._host.unit.definitions, [function]
+        floats = {param.name for param in function.params[:1]}
+        for each in reached:
+            body = each.body if isinstance(each, nodes.Function) else []
+            element = dict.fromkeys(floats - kinds.declared_in(body) if each is function else (), (float,))
+            inference = kinds.Inference(lambda name: name not in definitions, partial(_kind_among, element))
+            inference.kinds = dict(inference.solve(body, [param.name for param in each.params]))
+            for node in nodes.walk(each.body):
+                if isinstance(node, nodes.Assign) and node.operator:
+                    node = nodes.Binary(node.span, node.operator, node.target, node.value)
+                if isinstance(node, nodes.Binary) and node.operator == "/" and inference.of(node) is not float:
+                    return True
+                called = definitions.get(node.name) if isinstance(node, nodes.Call) else None
+                if isinstance(called, nodes.Function) and not any(called is other for other in reached):
+                    reached.append(called)
+        return False
+
     def _argument(self, stage: Stage, index: int) -> nodes.Expression:
         node, value = stage.node.args[index], stage.args[index]
         if isinstance(value, Function):
@@ -67,13 +114,14 @@ class Fusion:
             return nodes.Name(node.span, value.node.name) if isinstance(value.node, nodes.Function) else value.node
         if not isinstance(value, (int, float)):
             raise Fault(f"a stage's argument must be a number or a function, not {article(value)}")
-        if isinstance(node, nodes.Literal) or (
-            stage.node.name == "pow" and abs(value) <= _MOST_EXPONENT and not value % 1
-        ):
-            self._key.append(value)
-            return nodes.Literal(node.span, value)
         definition = self._host.unit.definitions.get(stage.node.name)
         declared = definition.params[index + 1 : index + 2] if definition else []
+        is_exponent = stage.node.name == "pow" and abs(value) <= _MOST_EXPONENT and not value % 1
+        is_divided = isinstance(value, int) and not (declared and declared[0].type) and self._divides(definition)
+        if isinstance(node, nodes.Literal) or is_exponent or is_divided:
+            value = int(value) if isinstance(value, int) else value
+            self._key.append(value)
+            return nodes.Literal(node.span, value)
         name = f"argument_{len(self._params)}_"
         self._params[name] = nodes.Param(node.span, name, False, declared[0].type if declared else None), value
         self._key.append((name,))

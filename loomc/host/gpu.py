@@ -102,9 +102,10 @@ class Gpu:
         # Counted in f32, so that the range from 0 to 1 by 0.1 has 10 elements whichever way 0.1 was rounded.
         steps = (number(end) - number(start)) / step
         steps = f32(steps) if abs(whole(steps)) < 1 << 20 else steps
-        count = _count(max(0, math.ceil(steps)))
-        data = ops.arange(float(start), start + (count - 0.5) * step, float(step), np.float32, device=self.host.device)
-        return GpuArray(data)
+        count = math.ceil(steps)
+        if count != steps and float in map(type, (start, end, step)) and f32(start + (count - 1) * step) == end:
+            count -= 1
+        return GpuArray(algorithms.ramp(self.host.device, _count(max(0, count)), f32(start), f32(step)))
 
     def random(self, count: Any, low: Any = 0.0, high: Any = 1.0) -> GpuArray:
         seed, device = random.getrandbits(64), self.host.device

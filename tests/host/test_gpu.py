@@ -236,3 +236,46 @@ def test_random_numbers_are_in_range_and_differ(run):
     assert a.min() >= 2
     assert a.max() < 3
     assert (a != b).any()
+
+
+def test_a_range_does_not_drift(run):
+    assert run("""
+        let a = gpu_range(1000, 2000, 0.1)
+        print("{len(a)} {last(a):.2} {int(last(gpu_range(100000000, 100000801)))} {len(gpu_range(100, 100.3, 0.1))}")
+    """) == ["10000 1999.90 100000800 3"]
+
+
+def test_a_stage_divides_ints_as_the_host_does_and_a_pipeline_takes_floats(run, monkeypatch):
+    compiled, compile = [], Kernels.compile
+    monkeypatch.setattr(Kernels, "compile", lambda self, *args: compiled.append(args) or compile(self, *args))
+    assert run("""
+        fn shifted(x, n)
+          return x + n / 2
+        end
+        fn halved(k): scale(k / 2)
+        for n in [7, 9]
+          print([0] |> shifted(n), [0] |> map(fn(x) shifted(x, n) end), [63] |> map(fn(x) x / n end), [1] |> halved(n))
+        end
+        print(1.0 |> halved(7), 1 |> halved(7))
+    """) == ["[3] [3] [9] [3.5]", "[4] [4] [7] [4.5]", "3.5 3"]
+    assert len(compiled) == 6
+
+
+def test_a_parameter_hides_a_function_or_a_kernel_of_its_name(run):
+    assert run("""
+        fn f(x)
+          return x + 1
+        end
+        kernel fn k(mut a: [f32])
+          a[0] = 1
+        end
+        kernel fn other(mut a: [f32])
+          a[0] = 2
+        end
+        fn apply(f, k, a)
+          k(a)
+          print(f(10), a, [10] |> f)
+        end
+        apply(fn(x) x * 5 end, other, [0])
+        apply(0, 0, [0])
+    """) == ["50 [2] [50]", "11 [1] [11]"]

@@ -324,3 +324,20 @@ def test_the_compiler_knows_which_builtins_it_lacks(run):
     run("")
     own = [name for name in run.host.machine.builtins.keys() - library.BUILTINS if name[:3] not in ("ir_", "vec")]
     assert [name for name in own if not library.is_host_builtin(name)] == []
+
+
+def test_a_sum_is_rounded_once(run):
+    assert run("""
+        let a = array_new(1000, 1.0)
+        a[0] = 16777216.0
+        a[1] = 2.0
+        print(sum(a), sum([4000000001, 2]), sum([1, 2]) / 2, sum([]))
+    """) == [f"{2**24 + 1000} 4000000003 1.5 0"]
+
+
+def test_int_neither_wraps_nor_loses_digits(run):
+    assert run('print(int("+123456789012345678"), int(1e30), int(-1e30), int(" 2.9 "))') == [
+        f"123456789012345678 {2**63 - 1} {-(2**63)} 2"
+    ]
+    assert "does not fit in an int" in run.error(f'int("{2**63}")')
+    assert "expected an array" in run.error("array_extract(0, 1, -1)")

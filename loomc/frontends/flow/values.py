@@ -89,6 +89,15 @@ class Stage(NamedTuple):
     def of(cls, node: nodes.Call, *args: Any) -> Stage:
         return cls(node, args)
 
+    @classmethod
+    def of_variable(cls, node: nodes.Call, held: Any, *args: Any) -> Stage:
+        """A stage whose name is also a variable's. If that holds a function, it is mapped."""
+        if not isinstance(held, Function):
+            return cls(node, args)
+        if args:
+            raise Fault(f"the stage '{node.name}' is a variable, so it cannot take arguments", "call it within map")
+        return cls(nodes.Call(node.span, nodes.Name(node.span, "map"), [node.callee]), (held,))
+
 
 class KernelName:
     """A `kernel fn` or a pipeline, as a value."""
@@ -97,6 +106,15 @@ class KernelName:
 
     def __init__(self, name: str) -> None:
         self.name = name
+
+
+def is_callable(value: Any) -> bool:
+    return isinstance(value, (Function, KernelName))
+
+
+def stage_argument(value: Any, source: Any) -> Any:
+    """What a pipeline's parameter without a type holds: a float, as in a kernel, unless the pipeline is on an int."""
+    return f32(value) if isinstance(value, int) and not isinstance(source, int) else value
 
 
 class Record(NamedTuple):

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from loomc.frontends.flow.execution.interpreter import Interpreter
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+?)(?::\.(\d{1,2}))?\}")
+#: The last parameter of a pipeline's code: what flows into it. It is no name that a program can write.
+SOURCE = "\N{RIGHTWARDS ARROW}"
 
 
 class Scope(NamedTuple):
@@ -237,8 +239,12 @@ class Expressions:
     def call(self, node: nodes.Call) -> Operand:
         name, machine = node.name, self.machine
         definition = machine.unit.definitions.get(name)
+        if isinstance(definition, nodes.Function):
+            return self._unless_hidden(node, partial(self._defined, node, definition))
+        if isinstance(definition, nodes.Pipeline) and machine.world and len(node.args) == len(definition.params) + 1:
+            return self._pipe(nodes.Pipe(node.span, node.args[0], [node._replace(args=node.args[1:])]))
         if definition is not None:
-            return self._defined(node, definition)
+            return self._defined(node, definition, self.each(node.args))
         is_variable = name in self.scope.names or name in machine.variables
         if name not in machine.builtins and (name in TYPES or name in GENERATORS or machine.unit.type_name(name)):
             return self._through(partial(machine.annotations.convert, name), node)
@@ -250,15 +256,23 @@ class Expressions:
             if isinstance(node.callee, nodes.Name) and not is_variable:
                 return self.raising(node.callee.span, partial(machine.unknown_function, name))
             return self._indirect(self.value(node.callee), self.each(node.args), node.span)
+        return self._unless_hidden(node, partial(self._builtin, node))
+
+    def _may_hold_function(self, node: nodes.Call) -> bool:
+        name, scope, machine = node.name, self.scope, self.machine
+        is_variable = isinstance(node.callee, nodes.Name) and (name in scope.names or name in machine.variables)
+        return is_variable and not (scope.kinds if name in scope.names else machine.kinds).get(name)
+
+    def _unless_hidden(self, node: nodes.Call, call: Callable[[Sequence[Operand]], Operand]) -> Operand:
+        """A variable hides a function or a builtin only while it holds one, so `let len = len(a)` does no harm."""
         args = self.each(node.args)
-        if not is_variable or (self.scope.kinds if name in self.scope.names else machine.kinds).get(name):
-            return self._builtin(node, args)
-        # A variable hides a builtin only while it holds a function, so that `let len = len(a)` does no harm.
-        held = self.computed(self._peek(name))
-        with self.out.block(f"if callable({held.text})"):
+        if not self._may_hold_function(node):
+            return call(args)
+        held = self.computed(self._peek(node.name))
+        with self.out.block(f"if {self.applied(values.is_callable, held)}"):
             self.out.line(f"{held.text} = {self._indirect(held, args, node.span).text}")
         with self.out.block("else"):
-            self.out.line(f"{held.text} = {self._builtin(node, args).text}")
+            self.out.line(f"{held.text} = {call(args).text}")
         return held
 
     def _through(self, function: Callable[..., Any], node: nodes.Call) -> Operand:
@@ -273,7 +287,7 @@ class Expressions:
     def _indirect(self, function: Operand, args: Sequence[Operand], span: Span) -> Operand:
         return self._invoke(self.applied(self.machine.code_of, function, Operand(str(len(args)))), args, span)
 
-    def _defined(self, node: nodes.Call, definition: nodes.Definition) -> Operand:
+    def _defined(self, node: nodes.Call, definition: nodes.Definition, args: Sequence[Operand]) -> Operand:
         name, machine, count = node.name, self.machine, len(node.args)
         if nodes.is_kernel(definition) and not machine.world:
             return self.failing(node.callee.span, f"'{name}' is a kernel, so it cannot run at compile time")
@@ -282,13 +296,12 @@ class Expressions:
             return self.failing(node.span, f"{name} needs {plural(wanted, 'field')}, not {count}")
         if count != wanted:
             return self.failing(node.span, f"'{name}' takes {plural(wanted, 'argument')}, not {count}")
+        self.at(node.span)
         if isinstance(definition, nodes.Struct):
-            return self._through(partial(machine.annotations.construct, definition), node)
-        if isinstance(definition, nodes.Pipeline):
-            return self._pipe(nodes.Pipe(node.span, node.args[0], [node._replace(args=node.args[1:])]))
+            return self.computed(self.applied(partial(machine.annotations.construct, definition), *args))
         if machine.world and nodes.is_kernel(definition):
-            return self._through(partial(machine.world.launch, values.KernelName(name)), node)
-        return self._invoke(machine.function(definition), self.each(node.args), node.span)
+            return self.computed(self.applied(partial(machine.world.launch, values.KernelName(name)), *args))
+        return self._invoke(machine.function(definition), args, node.span)
 
     def _builtin(self, node: nodes.Call, args: Sequence[Operand]) -> Operand:
         name, machine = node.name, self.machine
@@ -317,22 +330,29 @@ class Expressions:
     def _pipe(self, node: nodes.Pipe) -> Operand:
         if not self.machine.world:
             return self.failing(node.span, "a pipeline cannot run at compile time")
-        source, stages = self.value(node.source), self.stages(node.stages)
+        source = self.value(node.source)
+        stages = self.stages(node.stages, source)
         self.at(node.span)
         self._announce()
         return self.computed(self.applied(self.machine.world.pipe, source, stages))
 
-    def stages(self, stages: Sequence[nodes.Call]) -> Operand:
+    def stages(self, stages: Sequence[nodes.Call], source: Operand) -> Operand:
         """A list of each stage with its arguments' values. Pipelines are written out."""
         listed = self.computed("[]")
         for stage in map(self._unmapped, stages):
             args, definition = self.each(stage.args), self.machine.unit.definitions.get(stage.name)
             if not isinstance(definition, nodes.Pipeline):
-                self.out.line(f"{listed.text}.append({self.applied(partial(values.Stage.of, stage), *args)})")
+                held = [Operand(self._peek(stage.name))] if self._may_hold_function(stage) else []
+                make = partial(values.Stage.of_variable if held else values.Stage.of, stage)
+                self.at(stage.span)
+                self.out.line(f"{listed.text}.append({self.applied(make, *held, *args)})")
             elif len(args) == len(definition.params):
-                self.out.line(
-                    f"{listed.text} += {self._invoke(self.machine.function(definition), args, stage.span).text}"
-                )
+                args = [
+                    arg if param.type else self.computed(self.applied(values.stage_argument, arg, source))
+                    for param, arg in zip(definition.params, args, strict=True)
+                ]
+                written = self._invoke(self.machine.function(definition), [*args, source], stage.span)
+                self.out.line(f"{listed.text} += {written.text}")
             else:
                 wanted = plural(len(definition.params), "argument")
                 self.failing(stage.span, f"'{stage.name}' takes {wanted}, not {len(args)}")

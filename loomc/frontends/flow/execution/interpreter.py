@@ -13,7 +13,7 @@ from loomc.frontends.flow import library, values
 from loomc.frontends.flow.annotations import Annotations
 from loomc.frontends.flow.bindings import open_names
 from loomc.frontends.flow.execution import kinds, shortcuts
-from loomc.frontends.flow.execution.expressions import Expressions, Scope
+from loomc.frontends.flow.execution.expressions import SOURCE, Expressions, Scope
 from loomc.frontends.flow.execution.failures import ForKernels, Locator, Stopped, Unavailable
 from loomc.frontends.flow.execution.kinds import Kind
 from loomc.frontends.flow.execution.statements import Callee, Statements
@@ -169,7 +169,7 @@ class Interpreter:
         return make
 
     def _translate(self, node: nodes.Function | nodes.Pipeline, unset: Container[str]) -> Callable[..., Any]:
-        params = [param.name for param in node.params]
+        params = [param.name for param in node.params] + [SOURCE] * isinstance(node, nodes.Pipeline)
         scope = Scope(params)
         if isinstance(node, nodes.Function):
             own, uses = kinds.declared_in(node.body) | set(params), open_names(node)

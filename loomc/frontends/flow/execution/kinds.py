@@ -98,29 +98,29 @@ class Inference:
 
     def _bound(self, node: Binding) -> Kind:
         if isinstance(node, nodes.Let):
-            return None if node.type or node.value is None else self._of(node.value)
+            return None if node.type or node.value is None else self.of(node.value)
         if isinstance(node, nodes.Assign):
-            value = self._of(node.value)
-            return of_binary(node.operator, self._of(node.target), value) if node.operator else value
+            value = self.of(node.value)
+            return of_binary(node.operator, self.of(node.target), value) if node.operator else value
         if isinstance(node.source, nodes.Call) and node.source.name == "range" and self.is_ordinary("range"):
-            limits = {self._of(each) for each in node.source.args}
+            limits = {self.of(each) for each in node.source.args}
             return float if float in limits else int if limits == {int} else None
         return None
 
-    def _of(self, node: nodes.Expression) -> Kind:
+    def of(self, node: nodes.Expression) -> Kind:
         if isinstance(node, nodes.Literal):
             return float if isinstance(node.value, bool) else type(node.value)
         if isinstance(node, nodes.Name):
             return (self.outer(node) or (self.kinds.get(node.text),))[0]
         if isinstance(node, nodes.Binary):
             spine = node.spine()
-            kind = self._of(spine[0].left)
+            kind = self.of(spine[0].left)
             for link in spine:
-                kind = of_binary(link.operator, kind, self._of(link.right))
+                kind = of_binary(link.operator, kind, self.of(link.right))
             return kind
         if isinstance(node, nodes.Unary):
-            kind = float if node.operator == "!" else self._of(node.operand)
+            kind = float if node.operator == "!" else self.of(node.operand)
             return kind if kind in (int, float) else None
         if isinstance(node, nodes.Call) and self.is_ordinary(node.name):
-            return of_builtin(node.name, [self._of(each) for each in node.args[:1]])
+            return of_builtin(node.name, [self.of(each) for each in node.args[:1]])
         return list if isinstance(node, nodes.Array) else None

@@ -10,7 +10,7 @@ from typing import Any
 from loomc.diagnostics import Span
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.execution import shortcuts
-from loomc.frontends.flow.execution.expressions import Expressions
+from loomc.frontends.flow.execution.expressions import SOURCE, Expressions
 from loomc.frontends.flow.execution.failures import ASSIGNING, ForKernels
 from loomc.frontends.flow.execution.shortcuts import Operand
 from loomc.frontends.flow.execution.writer import mangle
@@ -40,8 +40,10 @@ class Statements(Expressions):
             if isinstance(node, nodes.Function):
                 self._block(node.body)
                 self._return(Operand("None"))
+            elif isinstance(node, nodes.Lambda):
+                self._return(self.value(node.body))
             else:
-                self._return(self.value(node.body) if isinstance(node, nodes.Lambda) else self.stages(node.stages))
+                self._return(self.stages(node.stages, Operand(mangle("v", SOURCE))))
 
     @contextmanager
     def _metered(self, span: Span | None, steps: int) -> Iterator[None]:

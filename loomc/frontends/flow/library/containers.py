@@ -68,8 +68,9 @@ def _slice(sequence: Any, start: Any, end: Any) -> Any:
 
 
 def _extract(items: Any, start: Any, length: Any) -> Any:
-    if whole(start) < 0 or not 0 <= whole(length) <= _length(items) - whole(start):
-        raise Fault(f"{show(length)} elements from {show(start)} are out of bounds for a length of {len(items)}")
+    size = whole(_length(items))
+    if whole(start) < 0 or not 0 <= whole(length) <= size - whole(start):
+        raise Fault(f"{show(length)} elements from {show(start)} are out of bounds for a length of {size}")
     return _slice(items, start, whole(start) + whole(length))
 
 

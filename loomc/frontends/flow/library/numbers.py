@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
+from loomc.dialects.types import I64
 from loomc.frontends.flow.values import (
     BINARY,
     Fault,
@@ -23,6 +25,8 @@ from loomc.frontends.flow.values import (
     whole,
     wrap,
 )
+
+_INTEGER = re.compile(r"\s*[-+]?\d{1,100}\s*")
 
 
 def _ieee(function: Callable[..., float], *args: Any) -> float:
@@ -89,10 +93,15 @@ def _to_float(value: Any) -> float:
 
 
 def _to_int(value: Any) -> int:
+    """A float saturates, as in a kernel."""
+    if type(value) is float:
+        return int(min(max(whole(value), I64.lowest), I64.highest))
     if type(value) is not str:
         return wrap(whole(value))
-    digits = value.strip().removeprefix("-")
-    return wrap(int(value) if len(digits) < 20 and digits.isdecimal() else whole(_parsed(value)))
+    result = int(value) if _INTEGER.fullmatch(value) else whole(_parsed(value))
+    if wrap(result) != result:
+        raise Fault(f"'{value[:40]}' does not fit in an int")
+    return result
 
 
 def _shifted(operator: str) -> Callable[[Any, Any], Any]:

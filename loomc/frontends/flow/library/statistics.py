@@ -1,18 +1,23 @@
-"""The builtins that sum up arrays of numbers. All but `sum` work in double precision and round once."""
+"""The builtins that sum up arrays of numbers. They work in double precision and round once."""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
-from loomc.frontends.flow.values import BINARY, Fault, array, f32, filled, number, show, whole
+from loomc.frontends.flow.values import Fault, array, counted, f32, filled, number, show, whole, wrap
 
 
 def _numbers(items: Any) -> list[float]:
     return [number(each) for each in array(items)]
+
+
+def _sum(items: Any) -> float:
+    """That of ints is exact, and so is an int where f32 would round it."""
+    total = sum(_numbers(items))
+    return counted(wrap(total)) if isinstance(total, int) else f32(total)
 
 
 def _mean(numbers: list[float]) -> float:
@@ -72,7 +77,7 @@ def _transpose(items: Any, rows: Any, columns: Any) -> list[Any]:
 
 
 BUILTINS: dict[str, Callable[..., Any]] = {
-    "sum": lambda items: reduce(BINARY["+"], _numbers(items), 0.0),
+    "sum": _sum,
     "mean": lambda items: f32(_mean(_numbers(items))),
     "median": lambda items: _quantile(items, 0.5),
     "quantile": _quantile,

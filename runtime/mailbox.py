@@ -27,7 +27,7 @@ class Mailbox(Member):
     def __init__(self, owner: Owner, slot_size: int, slots: int, convert: bool, senders: Sequence[Loom] | None) -> None:
         super().__init__(owner)
         self._slot_size, self._slots, self._convert = slot_size, slots, convert
-        self._senders = None if senders is None else list(senders)
+        self._senders = senders
         binder = self._pool._binder
         self._ring: Words | None = words.over(binder, binder.device.allocate(4 * slot_size * slots), words.BITS)
         #: The length and the precision of the message in each slot that has been used.

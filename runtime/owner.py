@@ -71,6 +71,9 @@ class Owner(Member):
         looms may send, and a wait that none of them can end raises LoomError.
         """
         slot_size, slots = at_least(1, "slot_size", slot_size), at_least(1, "slots", slots)
+        senders = None if senders is None else list(senders)
+        if not all(isinstance(each, Loom) for each in senders or ()):
+            raise TypeError("a mailbox's senders are looms")
         return self._add(4 * slot_size * slots, partial(Mailbox, self, slot_size, slots, convert, senders))
 
     def stack(self, *, budget: int | None = None, priority: int = 0, quota: int = 256) -> Stack:

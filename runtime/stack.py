@@ -87,7 +87,7 @@ class Stack(Owner):
         They are by default the globals of the main looms. The consumer owns the new mailbox.
         """
         with self._pool._lock:
-            self._check_peer(consumer)
+            self._check_peer(consumer, Stack)
             source = self.main.globals if source is None else source
             target = consumer.main.globals if target is None else target
             check_delivery(source, target, convert)
@@ -105,7 +105,7 @@ class Stack(Owner):
     def send_to(self, mailbox: Mailbox, source: Words | None = None) -> None:
         """Add an output. Stacks that share one can be joined on its depth."""
         with self._pool._lock:
-            self._check_peer(mailbox)
+            self._check_peer(mailbox, Mailbox)
             source = self.main.globals if source is None else source
             mailbox._check_message(source)
             fed = [(each, link) for each in self._pool._stacks() for link in each._inputs if link.mailbox is mailbox]
@@ -117,7 +117,7 @@ class Stack(Owner):
     def receive_from(self, mailbox: Mailbox, target: Words | None = None) -> None:
         """Add an input. It replaces one whose sources are all closed, and whose messages are all taken."""
         with self._pool._lock:
-            self._check_peer(mailbox)
+            self._check_peer(mailbox, Mailbox)
             target = self.main.globals if target is None else target
             mailbox._check_words(target)
             sources = [each for each in self._pool._stacks() if any(out.mailbox is mailbox for out in each._outputs)]
@@ -192,6 +192,8 @@ class Stack(Owner):
         for name, words in state.items():
             if saved[name].dtype != np.uint32 or not (name.endswith("heap") or saved[name].shape == (len(words),)):
                 raise ValueError(f"the checkpoint's '{name}' is not {len(words)} words of uint32")
+            if name.endswith("heap") and words._loom and saved[name].nbytes < words._loom._least_heap:
+                raise ValueError(f"the checkpoint's '{name}' is smaller than the loom's kernels need")
         for name, words in state.items():
             if name.endswith("heap") and words._loom:
                 words._loom._replace_heap(saved[name].nbytes, saved[name], BITS)
@@ -297,7 +299,9 @@ class Stack(Owner):
             which = "the stack" if self._error else "a stack within the stack"
             raise LoomError(f"{which} has failed: {str(error) or type(error).__name__}") from error
 
-    def _check_peer(self, other: Stack | Mailbox) -> None:
+    def _check_peer(self, other: Stack | Mailbox, kind: type[Stack | Mailbox]) -> None:
+        if not isinstance(other, kind):
+            raise TypeError(f"expected a {kind._noun}, not {type(other).__name__}")
         self._check()
         other._check()
         if other._pool is not self._pool:

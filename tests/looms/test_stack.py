@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import loomc
 from loomc.runtime import LoomError, OverBudget, Pool
 from tests.runtime.kernels import random_words
 
@@ -219,3 +220,25 @@ def test_hot_swap(pool, step, tmp_path):
     sink.wait()
     assert sink.main.globals.numpy().tolist() == [30, 22, 23, 24]
     assert new.main.heap.numpy().tolist() == [8, 9]
+
+
+def test_a_refused_checkpoint_changes_nothing(pool):
+    @loomc.jit
+    def fetch(globals: loomc.Array[loomc.f32], heap: loomc.Array[loomc.f32]):
+        globals[0] = heap[0]
+
+    (stack,) = stacks(pool, 1)
+    without_heap = stack.checkpoint()
+    stack.main.set_heap([3])
+    stack.main.dispatch(fetch, threads=1)
+    stack.run()
+    with pytest.raises(ValueError, match="heap"):
+        stack.restore(without_heap)
+    assert stack.main.globals.numpy()[0] == 3
+
+
+def test_a_link_to_the_wrong_kind_of_thing_is_refused(pool):
+    a, b = stacks(pool, 2)
+    for wrong in (lambda: a.chain(b.main), lambda: a.send_to(b), lambda: pool.mailbox(1, 1, senders=[a])):
+        with pytest.raises(TypeError):
+            wrong()

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import io
+import os
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -77,8 +79,14 @@ def run(arguments: argparse.Namespace) -> int:
     options = Options(defines=dict(arguments.defines))
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() in ("ascii", "ansi_x3.4-1968"):
         sys.stdout.reconfigure(encoding="utf-8")
+    host = Host(unit, options, Permissions(*allowed), arguments.arguments, None, _report)
     try:
-        return program.run(Host(unit, options, Permissions(*allowed), arguments.arguments, None, _report))
+        return program.run(host)
+    except KeyboardInterrupt:
+        if host.is_busy():
+            # Python's exit would wait for thousands of launches whose results nobody will read.
+            atexit.register(os._exit, 130)
+        raise
     finally:
         # An error's message must come after what the program printed.
         sys.stdout.flush()

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from loomc.host.kernels import Kernels
 
 _MOST_WARNINGS = 3
+_MOMENT_SECONDS = 0.2
 
 
 def write_to_output(path: Path, data: bytes) -> bool:
@@ -120,6 +121,13 @@ class Host:
                 self.device.synchronize()
         except runtime.DeviceError as error:
             raise CompileError(str(error), self.unit.source.name) from None
+
+    def is_busy(self) -> bool:
+        """Whether the device has more than a moment's work left."""
+        try:
+            return "device" in vars(self) and not self.backend.fence().wait(_MOMENT_SECONDS)
+        except runtime.DeviceError:
+            return False
 
     def at_exit(self, function: Callable[[], object]) -> None:
         self._exits.callback(function)

@@ -192,14 +192,29 @@ def test_arguments_defines_and_the_exit_status(command):
     assert "no such constant" in command(program, "p.flow", "-D", "M=1")[2]
 
 
-def test_ctrl_c_ends_a_program_quietly(tmp_path):
-    (tmp_path / "p.flow").write_text('print_raw("started\\n")\nwhile 1\nlet r = try(sleep(1))\nend')
+def test_ctrl_c_ends_a_program_quietly_without_the_work_that_it_has_queued(tmp_path, vulkan, monkeypatch):
+    monkeypatch.setenv("LOOMC_DEVICE", "vulkan")
+    (tmp_path / "p.flow").write_text(r"""
+        kernel fn slow(mut a: [f32])
+          for i in range(0, 60000)
+            a[global_id().x] = sin(a[global_id().x] + 1)
+          end
+        end
+        let a = gpu_fill(0, 8192)
+        for i in range(0, 200)
+          slow(a)
+        end
+        print_raw("started\n")
+        while 1
+          let r = try(sleep(1))
+        end
+    """)
     command = [sys.executable, "-m", "loomc", "run", tmp_path / "p.flow"]
     restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=restore) as process:
         assert process.stdout.readline() == b"started\n"
         process.send_signal(signal.SIGINT)
-        assert (process.communicate(timeout=60), process.returncode) == ((b"", b""), 130)
+        assert (process.communicate(timeout=20), process.returncode) == ((b"", b""), 130)
 
 
 def test_a_handle_is_never_given_again():

@@ -279,3 +279,13 @@ def test_a_parameter_hides_a_function_or_a_kernel_of_its_name(run):
         apply(fn(x) x * 5 end, other, [0])
         apply(0, 0, [0])
     """) == ["50 [2] [50]", "11 [1] [11]"]
+    assert "the program changes 'T'" in run.error("""
+        let T = [1.0]
+        fn f(a)
+        end
+        fn apply(f)
+          f(T)
+        end
+        apply(fn(a) push(a, 2.0) end)
+        print([0] |> map(fn(x) len(T) end))
+    """)

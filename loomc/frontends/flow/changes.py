@@ -211,7 +211,8 @@ class _References:
         if isinstance(definition, nodes.Struct) or (definition is None and name in ("try", "array_new")):
             return self._made(span, *args)
         if definition is not None:
-            return self._apply([definition.span], *args)
+            # A variable that holds a function hides it.
+            return self._apply({definition.span, *self._value(node.callee, scope)}, *args)
         first, last = (args[0], args[-1]) if args else (set(), set())
         if name in ("gpu_launch", "gpu_run"):
             return self._apply(first, *args[1 + (name == "gpu_launch") :]) | {span}

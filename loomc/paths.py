@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -19,11 +21,28 @@ def cache_directory() -> Path | None:
     return folder
 
 
+def write_to_output(path: Path, data: bytes) -> bool:
+    """If a path names the standard output or error, write there in turn. Either may be a file that has more in it."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        is_same = False
+        with suppress(OSError):
+            is_same = os.path.samestat(path.stat(), os.fstat(stream.fileno()))
+        if is_same:
+            stream.flush()
+            stream.buffer.write(data)
+            stream.flush()
+            return True
+    return False
+
+
 def write_whole(path: Path, data: bytes) -> None:
     """Replace a file in one step, so that a reader or a crash sees the old bytes or the new."""
-    if path.exists() and not path.is_file():
-        # A device or a pipe, such as /dev/stdout, must be written to and not replaced.
-        path.write_bytes(data)
+    if write_to_output(path, data):
+        return
+    if path.exists() and (not path.is_file() or path.parent.resolve() == Path("/dev/fd").resolve()):
+        # A device, a pipe or a file that the shell has opened must be written to and not replaced.
+        with path.open("ab") as stream:
+            stream.write(data)
         return
     path = Path(os.path.realpath(path))
     draft = path.with_name(f".loomc-{os.urandom(8).hex()}.tmp")

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import stat
+import subprocess
 import sys
 from pathlib import Path
 
@@ -139,6 +140,14 @@ def test_an_output_keeps_its_link_and_its_mode_and_is_never_an_input(capsys):
     assert "would overwrite an input" in capsys.readouterr().err
     assert main([SAXPY, "-o", put("used.flow", "let n = 1")]) == 1
     assert Path("used.flow").read_text() == "let n = 1"
+
+
+@pytest.mark.parametrize("redirection", ["/dev/stdout >>", "/dev/fd/3 3>>"])
+def test_an_output_that_the_shell_opened_keeps_what_it_held(redirection):
+    put("log", "before\n")
+    subprocess.run(f'"{sys.executable}" -m loomc "{SAXPY}" --emit json -o {redirection} log', shell=True, check=True)
+    first, rest = Path("log").read_text().split("\n", 1)
+    assert (first, json.loads(rest)["entry_points"][0]["name"]) == ("before", "saxpy")
 
 
 @pytest.mark.parametrize("args", [[], [SAXPY, "-O7"], [SAXPY, "-D", "N"], [SAXPY, "--emit", "exe"], ["check"]])

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,25 +27,10 @@ _MOST_WARNINGS = 3
 _MOMENT_SECONDS = 0.2
 
 
-def write_to_output(path: Path, data: bytes) -> bool:
-    """If a path names the standard output or error, write there in turn. Either may be a file that has more in it."""
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        is_same = False
-        with suppress(OSError):
-            is_same = os.path.samestat(path.stat(), os.fstat(stream.fileno()))
-        if is_same:
-            stream.flush()
-            stream.buffer.write(data)
-            stream.flush()
-            return True
-    return False
-
-
 def replace_file(path: Path, data: bytes) -> None:
     """The caller has checked the permission. Any thread may call it."""
     try:
-        if not write_to_output(path, data):
-            write_whole(path, data)
+        write_whole(path, data)
     except BrokenPipeError:
         raise
     except OSError as error:

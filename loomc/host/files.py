@@ -21,7 +21,8 @@ from loomc.frontends.flow.values import Fault, array, article, check_length, cou
 from loomc.frontends.kernels import nodes
 from loomc.frontends.sources import make_source
 from loomc.host import arrays, sheets
-from loomc.host.context import Host, write_to_output
+from loomc.host.context import Host
+from loomc.paths import write_to_output
 
 _QUOTED = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t", "\0": "\\0"})
 

@@ -200,7 +200,7 @@ class Statements(Expressions):
 
     def loop(self, first: Callable[[], None] = lambda: None) -> None:
         """`first` writes what the body starts with."""
-        name, runs = self.name("i"), self.random.randint(1, 4)
+        name, runs = self.name("run"), self.random.randint(1, 4)
         start, test, step, below = self.counting(name, runs)
         held = I32 if start.startswith("i32") or start.endswith("i") else U32
         counter, exits = Variable(name, held, "", below), self.exits | {"break", "continue"}

@@ -1,5 +1,7 @@
 """A quick, seeded run of the differential tester. `python -m tools.fuzz` is the long one."""
 
+from contextlib import closing
+
 import pytest
 
 from loomc.dialects import arith, loom
@@ -7,8 +9,10 @@ from loomc.passes import zero_workgroup
 from loomc.passes.support import aliases, folding, ranges
 from loomc.runtime import DeviceUnavailable
 from tests.conftest import lacking
-from tools.fuzz import compare
+from tools.fuzz import compare, interface
 from tools.fuzz.programs import generate
+from tools.fuzz.shrink import shrink
+from tools.fuzz.workers import Referee, Settings
 
 pytestmark = pytest.mark.usefixtures("spirv_tools", "validated_vulkan")
 
@@ -24,6 +28,21 @@ def test_loomc_agrees_with_naga():
 def test_levels_agree_on_wild_indices_wide_types_and_aliased_buffers():
     found = compare.run(first=1000, count=32, naga=False)
     assert [(each.seeds, each.odd, each.detail) for each in found] == []
+
+
+def test_shrinking_keeps_the_fault_its_blocks_and_what_prevents_races():
+    kept = "lane = lid;\nif a {\n  fault();\n}\nworkgroupBarrier();\n"
+    text = "fn f() {\n  x;\n}\nlane = lid;\nif a {\n  y;\n  fault();\n}\nif b { z; }\nworkgroupBarrier();\n"
+    assert shrink(text, lambda cut: "fault" in cut) == kept
+
+
+def test_a_referee_tells_a_sound_program_from_a_broken_one_and_outlives_a_crash():
+    text = interface.kernel_text([generate(1000, extended=True)])
+    with closing(Referee(Settings(extended=True, verify=False, on_device=False), [1000])) as referee:
+        assert referee.odd(text + "oops") == ["reference", "legalized"]
+        referee._worker.process.kill()
+        assert referee.odd(text)[0].endswith("(crash)")
+        assert referee.odd(text) == []
 
 
 def test_a_seed_decides_its_program():

@@ -12,11 +12,13 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple
 
 from loomc.driver.compiler import Compilation
-from tools.fuzz.compare import Bench, Disagreement
+from tools.fuzz.compare import Bench, Disagreement, judge
 from tools.fuzz.interface import kernel_text
 from tools.fuzz.programs import generate
 
 _PATIENCE_SECONDS = 120
+#: Cutting a line often makes a loop endless, so an edited program gets less.
+_EDITED_SECONDS = 10
 #: Drivers keep something of every pipeline, so a worker is replaced after this many batches.
 _LIFETIME = 500
 #: No program comes twice and each runs for microseconds, so caches, threads and wide vectors only cost time.
@@ -43,8 +45,9 @@ def _serve(pipe: Connection, settings: Settings, stage: Any) -> None:
         Bench(not settings.extended, settings.on_device, lambda way: setattr(stage, "value", way.encode()))
     ) as bench:
         pipe.send(None)
-        while seeds := pipe.recv():
-            pipe.send(bench.check(seeds))
+        while True:
+            seeds, text = pipe.recv()
+            pipe.send(bench.check(seeds) if text is None else judge(bench.outcomes(text, seeds[0])))
 
 
 class _Worker:
@@ -59,15 +62,50 @@ class _Worker:
         self.seeds: Sequence[int] = ()
         self.started, self.served = time.monotonic(), 0
 
-    def give(self, seeds: Sequence[int]) -> None:
+    def give(self, seeds: Sequence[int], text: str | None = None) -> None:
+        """A text takes the place of the seeds' programs, and gets their inputs."""
         self.seeds, self.started = seeds, time.monotonic()
         self.served += 1
-        self.pipe.send(seeds)
+        self.pipe.send((seeds, text))
+
+    def culprit(self, fate: str) -> str:
+        return f"{self.stage.value.decode()} ({fate})"
 
     def stop(self) -> None:
         self.process.kill()
         self.process.join()
         self.pipe.close()
+
+
+class Referee:
+    """Judges edited texts of one batch, in a worker that it replaces as needed."""
+
+    def __init__(self, settings: Settings, seeds: Sequence[int]) -> None:
+        self._settings, self._seeds = settings, seeds
+        self._worker: _Worker | None = None
+
+    def odd(self, text: str) -> list[str]:
+        if self._worker is None:
+            self._worker = _Worker(self._settings)
+            try:
+                self._worker.pipe.recv()
+            except (EOFError, OSError):
+                raise SystemExit("a worker could not open its devices") from None
+        worker, fate = self._worker, "hang"
+        try:
+            worker.give(self._seeds, text)
+            if worker.pipe.poll(_EDITED_SECONDS):
+                verdict = worker.pipe.recv()
+                return list(verdict[0]) if verdict else []
+        except (EOFError, OSError):
+            fate = "crash"
+        self.close()
+        return [worker.culprit(fate)]
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.stop()
+        self._worker = None
 
 
 def check_all(
@@ -93,8 +131,7 @@ def check_all(
                 raise SystemExit("a worker could not open its devices")
             if fate:
                 text = kernel_text([generate(seed, settings.extended) for seed in seeds])
-                culprit = f"{worker.stage.value.decode()} ({fate})"
-                yield seeds, [Disagreement(list(seeds), [culprit], "the worker did not answer", text)]
+                yield seeds, [Disagreement(list(seeds), [worker.culprit(fate)], "the worker did not answer", text)]
             elif seeds:
                 yield seeds, found
             more = bool(pending) and time.monotonic() < deadline

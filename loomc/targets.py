@@ -34,6 +34,8 @@ class Target:
     dot4: bool = False
     #: Whether its driver takes a fixed-size array's length for the most runs of a loop that indexes it.
     guesses_runs: bool = False
+    #: Whether its driver compares an i32 that was widened to i64 wrongly with a constant.
+    miscompares_widened: bool = False
     #: The passes that help nowhere on it.
     off: frozenset[str] = frozenset()
 
@@ -67,6 +69,7 @@ TARGETS = {
             subgroup_size=8,
             banks=1,
             guesses_runs=True,
+            miscompares_widened=True,
             off=_CPU_OFF,
         ),
     )

@@ -528,3 +528,20 @@ def test_the_interval_of_a_value_holds_it_in_every_run(template, scalar):
     assert {
         slot: both for slot, both in reached.items() if both[0] < claimed[slot][0] or both[1] > claimed[slot][1]
     } == {}
+
+
+@pytest.mark.parametrize("opt", [0, 2])
+def test_a_widened_i32_keeps_its_sign_and_its_order(vulkan, opt):
+    source = """
+        @group(0) @binding(0) var<storage> given: array<i32>;
+        @group(0) @binding(1) var<storage, read_write> found: array<array<i64, 7>>;
+        @compute @workgroup_size(8) fn main(@builtin(local_invocation_index) i: u32) {
+            var x = i64(given[i]);
+            let pair = vec2<i64>(vec2(given[i], 1)) < vec2(0);
+            found[i] = array(x, i64(0 < x), i64(x <= 0), i64(x < 3), sign(x), i64(pair.x), i64(u64(given[i]) >> 40));
+        }"""
+    given, found = np.array([0, 1, -1, 3, -5, 2**31 - 1, -(2**30), -(2**31)], np.int32), np.zeros((8, 7), np.int64)
+    loomc.compile(source, lang="wgsl", opt=opt)["main"](given, found, groups=1, device=vulkan)
+    x = given.astype(np.int64)
+    expected = [x, x > 0, x <= 0, x < 3, np.sign(x), x < 0, (x >> 40) & 0xFFFFFF]
+    np.testing.assert_array_equal(found, np.stack(expected, axis=1))

@@ -101,6 +101,7 @@ def legalize(options: Options) -> list[ModulePass]:
     passes += [CheckBoundsPass(keep_rolled=options.machine.guesses_runs)] * checked
     # From here on, memory loses the declared types that bounds are checked on.
     passes += [SpreadBanksPass(target), VectorizePass()] if tunes and options.f16 == "native" else []
-    passes += [FlattenUniformsPass(), LegalizeArithmeticPass(), *_emulate_f16(options), LowerSwitchesPass()]
+    passes += [FlattenUniformsPass(), LegalizeArithmeticPass(options.machine.miscompares_widened)]
+    passes += [*_emulate_f16(options), LowerSwitchesPass()]
     passes += [CsePass(), DcePass()] * bool(options.opt)
     return _chosen([*passes, schedule, *[SinkPass(target)] * tunes], options, kept=(unroll, schedule))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from loomc.dialects import arith, constants, loom
 from loomc.dialects.arith import And, Eq, Or, Select, Shl, Shr
 from loomc.dialects.core import Op, Value
-from loomc.dialects.types import F16, F32, F64, U32, U64, scalar_of, with_scalar
+from loomc.dialects.types import F16, F32, F64, I32, I64, U32, U64, scalar_of, with_scalar
 from loomc.passes.lower_precision import round_f16
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Folder
@@ -28,8 +28,11 @@ class LegalizeArithmeticPass(FunctionPass):
 
     name = "legalize-arithmetic"
 
+    #: Widen an i32 without the instruction that extends its sign.
+    biased_widening: bool = False
+
     def run(self, function: loom.FuncOp) -> None:
-        legalizer = _Legalizer(function)
+        legalizer = _Legalizer(function, self.biased_widening)
         legalizer.ranges.walk(legalizer.visit)
 
 
@@ -48,8 +51,8 @@ def _is_widened(halves: Value) -> bool:
 
 
 class _Legalizer:
-    def __init__(self, function: loom.FuncOp) -> None:
-        self.b = Folder(function)
+    def __init__(self, function: loom.FuncOp, biased_widening: bool) -> None:
+        self.b, self.biased_widening = Folder(function), biased_widening
         self.ranges = Ranges(function)
 
     def visit(self, op: Op) -> None:
@@ -129,6 +132,9 @@ class _Legalizer:
             op.set_args([within])
         elif value.type.scalar is F32 and shape.scalar is F16:
             self.narrowing(op)
+        elif self.biased_widening and value.type.scalar is I32 and shape.scalar in (I64, U64):
+            biased = b.op(arith.Xor, b.convert(value, with_scalar(shape, U32)), 2**31)
+            op.replace_with(b.op(arith.Sub, b.convert(biased, shape), 2**31))
 
     def narrowing(self, op: Op) -> None:
         """NVIDIA's driver drops a conversion to f16 together with one back, rounding and all."""

@@ -545,3 +545,19 @@ def test_a_widened_i32_keeps_its_sign_and_its_order(vulkan, opt):
     x = given.astype(np.int64)
     expected = [x, x > 0, x <= 0, x < 3, np.sign(x), x < 0, (x >> 40) & 0xFFFFFF]
     np.testing.assert_array_equal(found, np.stack(expected, axis=1))
+
+
+@pytest.mark.parametrize(("real", "digits"), [(F32, 24), (F64, 53)])
+@pytest.mark.parametrize(("wide", "bits"), [(U64, 64), (I64, 63)])
+def test_the_low_word_of_a_saturated_conversion(vulkan, real, digits, wide, bits):
+    source = f"""
+        @group(0) @binding(0) var<storage> given: array<{real}>;
+        @group(0) @binding(1) var<storage, read_write> found: array<u32>;
+        @compute @workgroup_size(8) fn main(@builtin(local_invocation_index) i: u32) {{
+            found[i] = u32({wide}(given[i]));
+        }}"""
+    given = np.array([0, 7.5, -3, 2**32 + 512, 2**63, 2**64, 1e30, -1e30], dtype(real))
+    found = np.zeros(8, np.uint32)
+    loomc.compile(source, lang="wgsl")["main"](given, found, groups=1, device=vulkan)
+    lowest, highest = 0 if wide is U64 else -(2**63), 2**bits - 2 ** (bits - digits)
+    assert found.tolist() == [min(max(int(each), lowest), highest) % 2**32 for each in given]

@@ -464,6 +464,14 @@ class Device(ABC):
         return offset
 
 
+def upload(device: Device, data: HostData, uniform: bool) -> Buffer:
+    """A new buffer with some host data. A uniform may be read in whole 16-byte rows, so it gets room for them."""
+    nbytes = _bytes_of(data).nbytes
+    buffer = device.allocate(-(-nbytes // 16) * 16 if uniform else nbytes)
+    device.write(buffer, data)
+    return buffer
+
+
 def check_immediates(pipeline: Pipeline, immediates: bytes) -> None:
     signature = pipeline.signature
     if len(immediates) != signature.immediate_bytes:

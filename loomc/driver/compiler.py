@@ -122,8 +122,6 @@ class Compilation:
             self._run(pipeline.legalize(self.options))
             for kernel, interface in self._interfaces.items():
                 interface["workgroup_bytes"] = reflection.workgroup_bytes(kernel)
-            for kernel, interface in self._interfaces.items() if self.options.f16 == "emulated" else ():
-                interface["workgroup_bytes"] = reflection.describe_kernel(kernel)["workgroup_bytes"]
         return module
 
     @deep_stack

@@ -78,12 +78,9 @@ class Loaded:
                 pass
         given = self.scalars(numbers)
         try:
-            return kernel._pack(*given)
-        except (struct.error, OverflowError, TypeError):
-            try:
-                return kernel._pack_slowly(given)
-            except (TypeError, ValueError) as error:
-                raise Fault(str(error)) from None
+            return kernel._pack_any(given)
+        except (TypeError, ValueError) as error:
+            raise Fault(str(error)) from None
 
 
 def as_argument(value: Any, layout: Layout) -> Any:

@@ -47,7 +47,7 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
         def read() -> list[float]:
             try:
                 values.check_length(allowed.stat().st_size)
-                return arrays.from_numpy(np.frombuffer(allowed.read_bytes(), np.uint8).astype(np.float32))
+                return arrays.from_bytes(allowed.read_bytes())
             except OSError as error:
                 raise Fault(f"cannot read {path}: {error.strerror}") from None
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from loomc.frontends.flow import values
+from loomc.frontends.flow.library import Builtin
 from loomc.frontends.flow.values import Fault, number, whole
 from loomc.host import arrays, loom_mail, loom_stacks, loom_tasks, octopress
 from loomc.host.context import Host
@@ -18,8 +19,6 @@ from loomc.host.engine import REFUSED, Engine, count, part, pipeline_of, seconds
 from loomc.runtime import Loom, LoomError, Program, Words
 from loomc.runtime.loom import STATUS_WORDS
 from loomc.runtime.words import BITS, PRECISIONS, of_array, words_for
-
-Builtin = Callable[..., Any]
 
 _LIVE_KERNELS = 256
 

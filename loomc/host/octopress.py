@@ -109,8 +109,7 @@ def table(host: Host) -> dict[str, Callable[..., Any]]:
         return {name: values.f32(each) for name, each in figures.items()} | {"recommended_method": float(best)}
 
     def save(compressed: Any, path: Any) -> float:
-        host.write(path, of_array(compressed).data)
-        return 0.0
+        return host.write(path, of_array(compressed).data)
 
     def open_stream(path: Any) -> float:
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -50,10 +49,7 @@ class JitBinder(Binder):
                 names = ", ".join(kernel.parameters[kernel._count :]) or "none"
                 raise TypeError(f"on a loom, {kernel.name} takes only its scalars ({names}), not {len(args)} arguments")
             args = kernel._arrange([None] * kernel._count + list(args), named)[kernel._count :]
-        try:
-            return pipeline, kernel._pack(*args)
-        except (struct.error, OverflowError, TypeError):
-            return pipeline, kernel._pack_slowly(args)
+        return pipeline, kernel._pack_any(args)
 
     def least_bytes(self, pipeline: Pipeline) -> Sequence[int]:
         return self._least.get(pipeline) or super().least_bytes(pipeline)

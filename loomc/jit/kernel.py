@@ -267,6 +267,13 @@ class Kernel:
         width, height, depth = self._signature.workgroup_size
         return -(-x // width), -(-y // height), -(-z // depth)
 
+    def _pack_any(self, values: Sequence[Any]) -> bytes:
+        """`_launch` has this written out, to save a call."""
+        try:
+            return self._pack(*values)
+        except (struct.error, OverflowError, TypeError):
+            return self._pack_slowly(values)
+
     def _pack_slowly(self, values: Sequence[Any]) -> bytes:
         raw = bytearray(self._signature.immediate_bytes)
         for member, value in zip(self._scalars, values, strict=True):

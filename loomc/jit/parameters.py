@@ -14,7 +14,7 @@ from loomc.jit import layouts
 from loomc.jit.arrays import DeviceArray, bytes_of
 from loomc.jit.layouts import HostArray, Layout, Mismatch
 from loomc.runtime import Device
-from loomc.runtime.device import Binding, Buffer
+from loomc.runtime.device import Binding, Buffer, upload
 
 
 class BufferParameter:
@@ -147,9 +147,7 @@ class HostCopy:
     def upload(self, device: Device, uniform: bool) -> Buffer:
         """It is done once, however many parameters share the value."""
         if self.buffer is None:
-            # A uniform may be read in whole 16-byte rows.
-            self.buffer = device.allocate(-(-self.raw.size // 16) * 16 if uniform else self.raw.size)
-            device.write(self.buffer, self.raw)
+            self.buffer = upload(device, self.raw, uniform)
         return self.buffer
 
     def download(self, device: Device) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -64,10 +63,7 @@ class _Routine(Routine):
             raise self._kernel._error(parameter.name, problem) from None
 
     def pack(self, scalars: Sequence[Any]) -> bytes:
-        try:
-            return self._kernel._pack(*scalars)
-        except (struct.error, OverflowError, TypeError):
-            return self._kernel._pack_slowly(scalars)
+        return self._kernel._pack_any(scalars)
 
     def grid(self, groups: Any, threads: Any) -> Triple:
         return self._kernel._grid(groups, threads)

@@ -79,8 +79,8 @@ def _flat(op: Op, counts: list[int], sums: Sums) -> Sum:
 
 def _best(variable: Op, traffic: Traffic, room: int) -> Layout | None:
     layout, now = min(traffic.layouts(room), key=traffic.cycles, default=PLAIN), traffic.cycles(PLAIN)
-    if traffic.cycles(layout) <= now * (1 - _LEAST_GAIN):
-        cycles = f"from {now:.1f} cycles an access to {traffic.cycles(layout):.1f}"
+    if (then := traffic.cycles(layout)) <= now * (1 - _LEAST_GAIN):
+        cycles = f"from {now:.1f} cycles an access to {then:.1f}"
         remark(variable, f"rows of {layout.row} {layout.kind} by {layout.size}: {cycles}")
         return layout
     if now > traffic.cycles(None):

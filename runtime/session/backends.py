@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loomc.runtime.device import Buffer, Device, Pipeline, Triple
+from loomc.runtime.device import Buffer, Device, Pipeline, Triple, upload
 from loomc.runtime.devices import KINDS, open_device
 from loomc.runtime.errors import DeviceUnavailable
 from loomc.runtime.session.configuration import Array, Configuration
@@ -128,9 +128,7 @@ class DeviceBackend(Backend):
         shares_memory = bool(buffers)
         for binding, raw in zip(routine.signature.bindings, launch.buffers, strict=True):
             if id(raw) not in buffers:
-                # A uniform may be read in whole 16-byte rows.
-                buffers[id(raw)] = device.allocate(-(-raw.size // 16) * 16 if binding.uniform else raw.size)
-                device.write(buffers[id(raw)], raw)
+                buffers[id(raw)] = upload(device, raw, binding.uniform)
 
         def work() -> None:
             device.dispatch(self._pipelines[variant], [buffers[key] for key in keys], launch.immediates, launch.groups)

@@ -78,9 +78,9 @@ class Pressure:
             for value in () if isinstance(op, loom.ConstantOp) else op.outputs:
                 born[value] = self._clock
 
-    def within(self, first: Op, last: Op | None = None) -> int:
-        """The most that are live in an op, or from one to another."""
-        return max(self._live[self.starts[first] : self.ends[last or first] + 1])
+    def within(self, op: Op) -> int:
+        """The most that are live in an op."""
+        return max(self._live[self.starts[op] : self.ends[op] + 1])
 
     def before(self, op: Op) -> int:
         return self._live[self.starts[op] - 1]

@@ -19,6 +19,8 @@ WORKGROUP_INVOCATIONS = 1 << 16
 REGION_DEPTH = 255
 CALL_DEPTH = 255
 KERNEL_OPS = 500_000
+#: Every index into a table of neighbours then fits a u32.
+LATTICE_SITES = 1 << 29
 
 # A .flow program that runs at compile time.
 FLOW_STEPS = 20_000_000

@@ -8,12 +8,13 @@ import pytest
 from loomc.diagnostics import CompileError, Source
 from loomc.dialects import loom, types
 from loomc.dialects.bitwise import Bitwise
+from loomc.dialects.lattice import Lattice
 from loomc.dialects.precision import Precision
 from loomc.dialects.text import parse_module, print_module
 from loomc.dialects.verifier import verify
 
 LIT = Path(__file__).parents[1] / "test" / "lit" / "dialects"
-SAMPLES = [LIT / f"{name}.mlir" for name in ("arithmetic", "structure", "types")]
+SAMPLES = [LIT / f"{name}.mlir" for name in ("arithmetic", "lattice", "structure", "types")]
 
 
 def parse(text):
@@ -22,7 +23,7 @@ def parse(text):
 
 def test_the_lit_files_show_every_op():
     shown = {op.name for path in SAMPLES for op in loom.top_level(parse(path.read_text())).everything()}
-    assert shown == {op.name for dialect in (loom.Loom, Bitwise, Precision) for op in dialect.operations}
+    assert shown == {op.name for dialect in (loom.Loom, Bitwise, Precision, Lattice) for op in dialect.operations}
 
 
 def test_the_lit_files_show_every_scalar_and_space():
@@ -60,6 +61,8 @@ IN_A_FUNCTION = {
     "%r = loom.convert(%v) : u32": "loom.convert cannot make u32 from vec2<f32>",
     "%r = loom.bitcast(%x) : f64": "loom.bitcast cannot make f64 from f32",
     "%r = bitwise.morton_encode(%n) : u32": "bitwise.morton_encode cannot make u32 from u32",
+    "%r = lattice.neighbor(%n, %n) : u32": "lattice.neighbor needs <forward> or <backward>",
+    "%r = lattice.parity(%x) : u32": "lattice.parity needs operands (u32), not (f32)",
     "%r = loom.constant<-1> : u32": "loom.constant has a value that is no u32",
     "%r = loom.constant<0.1> : f32": "loom.constant has a value that is no f32",
     "%r = loom.constant<[1]> : vec2<u32>": "loom.constant has a value that is no vec2<u32>",

@@ -37,7 +37,8 @@ def lit_file(name):
 
 def lit_runs():
     """The pass and the pipeline of each RUN line that reads its own file."""
-    for name in passes.NAMES:
+    # A lattice op has no result until its lowering says which lattice it is on: test_lattice_builtins.py runs that.
+    for name in sorted({*passes.NAMES} - {"lower-lattice"}):
         text = lit_file(name).read_text() if lit_file(name).exists() else ""
         for spec in re.findall(r"RUN: loomc-opt -p '?([^ ']+)'? %s", text):
             yield pytest.param(name, spec, id=spec)

@@ -485,5 +485,6 @@ def test_subgroup_operations(scalar, device):
 
 def test_every_builtin_is_tested():
     tested = " ".join(case.expression for cases in TABLES.values() for case in cases) + Path(__file__).read_text()
-    tested += Path(__file__).with_name("test_precision_builtins.py").read_text()
+    for others in ("test_precision_builtins.py", "test_lattice_builtins.py"):
+        tested += Path(__file__).with_name(others).read_text()
     assert BUILTINS.keys() - {*ATOMICS, *f64_accuracy.BOUNDS, *re.findall(r"(?<![.\w])(\w+)\(", tested)} == set()

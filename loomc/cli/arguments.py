@@ -11,6 +11,7 @@ from loomc.driver.job import Job
 from loomc.driver.options import Options, language_of
 from loomc.frontends.request import Define
 from loomc.frontends.sources import read_source
+from loomc.geometry import LEXICOGRAPHIC, NEIGHBOR_MODES, SCHEMES
 
 _INTEGER = re.compile(r"([-+]?(?:0[xX][0-9a-fA-F]{1,32}|[0-9]{1,40}))(?:l?[iu])?")
 _FLOAT = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)(?:l?f|h)?")
@@ -27,6 +28,12 @@ def _define(text: str) -> tuple[str, Define]:
     return name, {"true": True, "false": False}.get(value, value)
 
 
+def _extents(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[0-9]{1,10}([x,][0-9]{1,10})*", text):
+        raise argparse.ArgumentTypeError(f"expected extents such as 16x8x8x8, not '{text}'")
+    return tuple(map(int, re.split("[x,]", text)))
+
+
 def add_define_flags(parser: argparse.ArgumentParser, purpose: str) -> None:
     add = parser.add_argument
     add("-D", dest="defines", metavar="NAME=VALUE", type=_define, action="append", default=[], help=purpose)
@@ -38,11 +45,18 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
     add("--entry", metavar="NAME", help="take only this kernel")
     add_define_flags(parser, "set a WGSL override or a .flow constant")
     add("--strict", action="store_true", help="refuse what the WGSL specification forbids, instead of warning")
+    add("--lattice", metavar="TxXxYxZ", type=_extents, help="the one to four extents that lattice builtins go by")
+    add("--ordering", default=LEXICOGRAPHIC, metavar="ORDER", help=f"of its sites: {', '.join(SCHEMES)}, or as in tzyx")
+    add("--neighbors", choices=NEIGHBOR_MODES, help="compute them or read them (default: inline, given --lattice)")
+    parser.set_defaults(misuse=parser.error)
 
 
 def job_for(path: str, arguments: argparse.Namespace, **options: Any) -> Job:
     if path.endswith(".spv"):
         raise CompileError("this is compiled already", path, "run it from Python with loomc.load")
-    source = read_source(path)
-    chosen = Options(strict=arguments.strict, entry=arguments.entry, defines=dict(arguments.defines), **options)
-    return Job(source, language_of(path), chosen, [read_source(each) for each in arguments.include])
+    options |= {name: getattr(arguments, name) for name in ("strict", "entry", "lattice", "ordering", "neighbors")}
+    try:
+        chosen = Options(defines=dict(arguments.defines), **options)
+    except ValueError as error:
+        arguments.misuse(str(error))
+    return Job(read_source(path), language_of(path), chosen, [read_source(each) for each in arguments.include])

@@ -64,7 +64,7 @@ def pointer_type(pointer: Value) -> Pointer:
     return cast(Pointer, pointer.type)
 
 
-def _signature(op: Op, args: Sequence[Type], results: Sequence[Type]) -> str | None:
+def signature_problem(op: Op, args: Sequence[Type], results: Sequence[Type]) -> str | None:
     def listed(types: Sequence[Type]) -> str:
         return f"({', '.join(map(str, types))})"
 
@@ -185,7 +185,7 @@ class ConstantOp(Op):
     def problem(self) -> str | None:
         if not _holds(self.result.type, self.data):
             return f"has a value that is no {self.result.type}"
-        return _signature(self, [], [self.result.type])
+        return signature_problem(self, [], [self.result.type])
 
 
 class BuiltinOp(Op):
@@ -195,7 +195,7 @@ class BuiltinOp(Op):
     pure = True
 
     def problem(self) -> str | None:
-        return _signature(self, [], [BUILTINS[self.data]])
+        return signature_problem(self, [], [BUILTINS[self.data]])
 
 
 class ConstructOp(Op):
@@ -208,7 +208,7 @@ class ConstructOp(Op):
         made = self.result.type
         if not made.count or len(self.args) != made.count:
             return f"needs one operand for each part of {made}"
-        return _signature(self, [made.part(index) for index in range(made.count)], [made])
+        return signature_problem(self, [made.part(index) for index in range(made.count)], [made])
 
 
 class ExtractOp(Op):
@@ -221,7 +221,7 @@ class ExtractOp(Op):
         whole = self.args[0].type
         if not 0 <= self.data < whole.count:
             return f"asks for part {self.data} of {whole}"
-        return _signature(self, [whole], [whole.part(self.data)])
+        return signature_problem(self, [whole], [whole.part(self.data)])
 
 
 class VarOp(Op):
@@ -231,7 +231,7 @@ class VarOp(Op):
 
     def problem(self) -> str | None:
         held = self.args[0].type
-        return _signature(self, [held], [held.derive(Pointer, "function", True)])
+        return signature_problem(self, [held], [held.derive(Pointer, "function", True)])
 
 
 class AccessOp(Op):
@@ -251,7 +251,7 @@ class AccessOp(Op):
             return "needs a constant index into a struct"
         if self.data not in (None, INSIDE):
             return "can only be marked <inside>"
-        return _signature(self, [base, U32], [base.to(base.pointee.part(index or 0))])
+        return signature_problem(self, [base, U32], [base.to(base.pointee.part(index or 0))])
 
 
 class LengthOp(Op):
@@ -264,7 +264,7 @@ class LengthOp(Op):
         base = pointer_type(self.args[0])
         if not isinstance(base.pointee, Array) or base.pointee.sized:
             return "needs a pointer to a runtime-sized array"
-        return _signature(self, [base], [U32])
+        return signature_problem(self, [base], [U32])
 
 
 class LoadOp(Op):
@@ -274,7 +274,7 @@ class LoadOp(Op):
         base = pointer_type(self.args[0])
         if not base.pointee.constructible:
             return f"cannot load {base.pointee}"
-        return _signature(self, [base], [base.pointee])
+        return signature_problem(self, [base], [base.pointee])
 
 
 class StoreOp(Op):
@@ -285,7 +285,7 @@ class StoreOp(Op):
         base = pointer_type(self.args[0])
         if not base.writable:
             return "stores through a read-only pointer"
-        return _signature(self, [base, base.pointee], [])
+        return signature_problem(self, [base, base.pointee], [])
 
 
 class AtomicOp(Op):
@@ -307,7 +307,7 @@ class AtomicOp(Op):
             return "needs a pointer to a number in storage or workgroup memory"
         if ordering not in ("relaxed", "ordered"):
             return f"has the unknown ordering {ordering}"
-        return _signature(self, [base] + [held] * ATOMICS[operation], [] if operation == "store" else [held])
+        return signature_problem(self, [base] + [held] * ATOMICS[operation], [] if operation == "store" else [held])
 
 
 class BarrierOp(Op):
@@ -322,7 +322,7 @@ class BarrierOp(Op):
     def problem(self) -> str | None:
         if not isinstance(self.data, tuple) or set(self.data) - {"workgroup", "storage", "subgroup"}:
             return "needs a list from workgroup, storage and subgroup"
-        return _signature(self, [], [])
+        return signature_problem(self, [], [])
 
 
 class SubgroupOp(Op):
@@ -338,11 +338,11 @@ class SubgroupOp(Op):
         operation, _ = self.data
         kinds, count = SUBGROUP_OPS[operation]
         if not count:
-            return _signature(self, [], [BOOL])
+            return signature_problem(self, [], [BOOL])
         given = self.args[0].type
         if given.kind not in kinds:
             return f"cannot take {given}"
-        return _signature(self, [given, U32][:count], [vector(U32, 4) if operation == "ballot" else given])
+        return signature_problem(self, [given, U32][:count], [vector(U32, 4) if operation == "ballot" else given])
 
 
 class UniformOp(Op):
@@ -352,7 +352,7 @@ class UniformOp(Op):
     pure = True
 
     def problem(self) -> str | None:
-        return _signature(self, [self.result.type], [self.result.type])
+        return signature_problem(self, [self.result.type], [self.result.type])
 
 
 class RegionOp(Op):
@@ -365,7 +365,7 @@ class RegionOp(Op):
     effectful = True
 
     def problem(self) -> str | None:
-        return _signature(self, [], []) if self.data in ("begin", "end") else "is either <begin> or <end>"
+        return signature_problem(self, [], []) if self.data in ("begin", "end") else "is either <begin> or <end>"
 
 
 class BranchOp(Op):
@@ -384,7 +384,7 @@ class IfOp(BranchOp):
     def problem(self) -> str | None:
         if len(self.blocks) != 2 or any(block.params for block in self.blocks):
             return "needs two regions without parameters"
-        return _signature(self, [BOOL], types_of(self.outputs))
+        return signature_problem(self, [BOOL], types_of(self.outputs))
 
 
 class SwitchOp(BranchOp):
@@ -401,7 +401,7 @@ class SwitchOp(BranchOp):
             return "needs an integer selector and distinct cases"
         if not all(_holds(selector, value) for value in values):
             return f"has a case that is no {selector}"
-        return _signature(self, [selector], types_of(self.outputs))
+        return signature_problem(self, [selector], types_of(self.outputs))
 
 
 class LoopOp(Op):
@@ -423,7 +423,7 @@ class LoopOp(Op):
             return "needs a body, and at most one more region"
         if self.data is not None and (type(self.data) is not int or self.data < 1):
             return "can only be marked with a positive number of runs to unroll"
-        return _signature(self, types_of(self.body.params), types_of(self.outputs))
+        return signature_problem(self, types_of(self.body.params), types_of(self.outputs))
 
 
 class Terminator(Op):

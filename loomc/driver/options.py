@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from loomc.diagnostics import CompileError
+from loomc.geometry import LEXICOGRAPHIC, NEIGHBOR_MODES, extents_of, geometry_of
 from loomc.targets import GENERIC, TARGETS, Target
 
 LEVELS = (0, 1, 2)
@@ -48,6 +49,11 @@ class Options:
     defines: Mapping[str, bool | int | float | str] = field(default_factory=dict)
     #: One of `TARGETS`. None is the generic one, until the JIT knows the device.
     target: str | None = None
+    #: The extents of the lattice that the `lattice` dialect asks about, and how its sites are numbered.
+    lattice: tuple[int, ...] | None = None
+    ordering: str = LEXICOGRAPHIC
+    #: One of `NEIGHBOR_MODES`. None is "inline" if there are extents, and else "table".
+    neighbors: str | None = None
     #: "emulated" computes f16 in f32, for a device without it.
     f16: str = "native"
     #: The `Target` flags, "dot4" and "fuses", that the device does not live up to, and "storage16".
@@ -67,6 +73,13 @@ class Options:
         for name, choices in (("opt", LEVELS), ("fp", FP_MODES), ("f64", F64_MODES), ("target", (None, *TARGETS))):
             if getattr(self, name) not in choices:
                 raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {getattr(self, name)!r}")
+        if self.neighbors is not None and not (isinstance(self.neighbors, str) and self.neighbors in NEIGHBOR_MODES):
+            raise ValueError("neighbors must be 'inline' or 'table'; the table itself is an argument of the launch")
+        if self.lattice is not None:
+            object.__setattr__(self, "lattice", extents_of(self.lattice))
+            geometry_of(self.lattice, self.ordering)
+        elif self.neighbors == "inline" or self.ordering != LEXICOGRAPHIC:
+            raise ValueError("inline neighbours and an ordering need the lattice's extents")
 
 
 def language_of(name: str) -> str:

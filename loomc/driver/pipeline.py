@@ -20,6 +20,7 @@ from loomc.passes.legalize_arithmetic import LegalizeArithmeticPass
 from loomc.passes.licm import LicmPass
 from loomc.passes.localize_privates import LocalizePrivatesPass
 from loomc.passes.lower_bitwise import LowerBitwisePass
+from loomc.passes.lower_lattice import LowerLatticePass
 from loomc.passes.lower_precision import LowerPrecisionPass
 from loomc.passes.lower_switches import LowerSwitchesPass
 from loomc.passes.mark_exact import MarkExactPass
@@ -57,9 +58,13 @@ def normalize(options: Options) -> list[ModulePass]:
 
 def optimize(options: Options) -> list[ModulePass]:
     """What every device gains from. The reference device runs the result."""
-    lowerings = [LowerPrecisionPass(fuses=options.machine.fuses), LowerBitwisePass(dot4=options.machine.dot4)]
+    lowerings: list[ModulePass] = [
+        LowerLatticePass(options.lattice or (), options.ordering, table=options.neighbors == "table"),
+        LowerPrecisionPass(fuses=options.machine.fuses),
+        LowerBitwisePass(dot4=options.machine.dot4),
+    ]
     if options.opt == 0:
-        return [*lowerings]
+        return lowerings
     simplify = SimplifyPass(fast=options.fp == "fast")
     passes = [*lowerings, LocalizePrivatesPass(), *_TO_REGISTERS, HoistParametersPass(), simplify, DcePass()]
     # Unrolling makes indices constant, which frees arrays for SSA, whose values may bound further loops.

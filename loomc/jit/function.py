@@ -21,6 +21,7 @@ from loomc.frontends.python.catalogue import Catalogue, as_array, scalar_name
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.surface import ArrayOf, Const
 from loomc.frontends.python.translator import annotation_of, parameters_of, translate_body, translate_helper
+from loomc.geometry import TABLES
 from loomc.jit import devices
 from loomc.jit.arrays import DeviceArray
 from loomc.jit.devices import Device
@@ -84,10 +85,13 @@ class Function:
         self._name = function.__name__
         self._definition = Definition(function)
         self._signature = inspect.signature(function, follow_wrapped=False)
+        self._options = make_options(options, ("entry", "defines"))
+        self._tabled = self._options.neighbors == "table"
+        if self._tabled:
+            self._signature = _with_tables(self._signature)
         self._names = list(self._signature.parameters)
         self._workgroup: list[Any] = sizes
         self._cache = cache
-        self._options = make_options(options, ("entry", "defines"))
         self._variants: Recent[_Variant] = Recent(VARIANTS)
         self._last: tuple[Hashable, _Variant | None] = None, None
         self._compiling = threading.Lock()
@@ -122,7 +126,7 @@ class Function:
         if variant is None or known != key or (variant.guards and not all([guard() for guard in variant.guards])):
             variant = self._variant(key, args)
         kernel = variant.kernel
-        return kernel, args if layout.direct else self._arranged(kernel, args)
+        return kernel, args if layout.direct and not self._tabled else self._arranged(kernel, args)
 
     def compile(self, **variant: Any) -> Module:
         """The module for these values of its Const parameters, and these dtypes of its arrays that take any."""
@@ -178,7 +182,9 @@ class Function:
     def _arranged(self, kernel: Kernel, args: Sequence[Any]) -> list[Any]:
         """The kernel's arguments, which end with the extents of its arrays of several dimensions."""
         layout = self._layout
-        found = [args[index] for index in layout.order]
+        found, own = [args[index] for index in layout.order], len(layout.arrays)
+        if self._tabled:
+            found[own:own] = [args[self._names.index(table.name)] for table in kernel._buffers[own:]]
         for at, dimensions in layout.shaped_buffers:
             parameter, value = kernel._buffers[at], found[at]
             try:
@@ -238,7 +244,17 @@ class Function:
             span.source, "python", self._options, (), lower, _without_places([kernel, *catalogue.definitions.values()])
         )
         module = build_module(job, self._cache)
+        if len(module[kernel.name]._buffers) > len(layout.arrays) and not self._tabled:
+            note = 'give loomc.jit the extents as lattice=(...), or neighbors="table"'
+            raise CompileError(f"{self._name} uses lattice builtins, and has no lattice", span, note)
         return _Variant(module, module[kernel.name], catalogue.guards)
+
+
+def _with_tables(signature: inspect.Signature) -> inspect.Signature:
+    """A lattice's tables follow the function's own parameters. A call needs only those that the kernel reads."""
+    added = [name for name in TABLES if name not in signature.parameters]
+    tables = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in added]
+    return signature.replace(parameters=sorted([*signature.parameters.values(), *tables], key=lambda each: each.kind))
 
 
 def _without_places(tree: Any) -> str:
@@ -256,7 +272,7 @@ def jit(
     *, workgroup: int | str | Sequence[int | str] = ..., cache: bool = ..., **options: Any
 ) -> Callable[[Callable[..., Any]], Function]: ...
 def jit(function: Any = None, /, *, workgroup: Any = 256, cache: bool = True, **options: Any) -> Any:
-    """Make a kernel of a function. The options are `opt`, `target`, `fp`, `f64`, `unchecked` and `strict`.
+    """Make a kernel of a function. The options are those of `loomc.compile`, but `entry`, `defines` and `include`.
 
     `workgroup` is its size in up to three dimensions, each a number or the name of a Const parameter.
     """

@@ -95,7 +95,7 @@ def compile(text: str, lang: str = "wgsl", **options: Any) -> Module:
     """Compile source text.
 
     The options mirror the command line: `defines`, `include`, `entry`, `opt`, `target`, `fp`, `f64`,
-    `unchecked`, `strict` and `cache`.
+    `unchecked`, `strict`, `lattice`, `ordering`, `neighbors` and `cache`.
     """
     if not isinstance(text, str):
         raise TypeError(f"the source must be a str, not {type(text).__name__}; to compile a file, use loomc.load")

@@ -24,6 +24,7 @@ NAMES = (
     "licm",
     "localize-privates",
     "lower-bitwise",
+    "lower-lattice",
     "lower-precision",
     "lower-switches",
     "mark-exact",

@@ -16,7 +16,7 @@ from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.python.catalogue import BOOLEAN, CLASSIFIERS, FLOAT, SHAPE, TUPLE, UNPACK, indices_of
 from loomc.frontends.request import Request
-from loomc.frontends.typed.builtins import BUILTINS
+from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
 
@@ -86,7 +86,7 @@ class _Lowering(Statements):
             return self._tuple(self._extents(array) or self._local_shape(array))
         if name not in (TUPLE, UNPACK, BOOLEAN, FLOAT, "pow", "int", *CLASSIFIERS):
             result = super().call(node, first)
-            counts = name in intrinsics.INPUTS or name == "workgroup_size"
+            counts = name in intrinsics.INPUTS or name == "workgroup_size" or intrinsics.SHARED.get(name) in lattice.OPS
             return arithmetic.signed(b, result) if result and counts else result
         args = [self.unshared(each) if name == TUPLE else self.term(each) for each in node.args]
         b.span = node.span

@@ -1,4 +1,4 @@
-"""Divides a sum by a constant, term by term."""
+"""Divides by a constant: a sum term by term, or a bounded number by multiplying."""
 
 from __future__ import annotations
 
@@ -49,3 +49,24 @@ def remainder(b: Builder, total: Sum, divisor: int, ranges: Ranges) -> Value | N
     if whole.factors or (whole.constant and len(rest.factors) == 1):
         return b.op(arith.Rem, rest.build(b), divisor) if divisor <= U32.highest else None
     return None
+
+
+def divide_below(b: Builder, x: Value, divisor: int, bound: int) -> Value:
+    """`x / divisor` for a u32 below `bound`, by products that fit 32 bits, unless an odd factor is in the thousands."""
+    most, twos = bound - 1, (divisor & -divisor).bit_length() - 1
+    if most < divisor:
+        return b.zero(U32)
+    if twos or divisor == 1:
+        x = b.op(arith.Shr, x, twos)
+        return x if divisor >> twos == 1 else divide_below(b, x, divisor >> twos, (most >> twos) + 1)
+    for shift in range(32):
+        factor, excess = -(-(1 << shift) // divisor), -(1 << shift) % divisor
+        if most * excess < 1 << shift and most * factor <= U32.highest:
+            return b.op(arith.Shr, b.op(arith.Mul, x, factor), shift)
+    # A step of long division: each unit of the high part holds the divisor some times, and leaves a remainder.
+    smaller, shift = min(((most >> shift) * ((1 << shift) % divisor) + (1 << shift), shift) for shift in range(32))
+    if 2 * smaller > bound:
+        return b.op(arith.Div, x, divisor)
+    (times, left), high = divmod(1 << shift, divisor), b.op(arith.Shr, x, shift)
+    rest = b.op(arith.Add, b.op(arith.Mul, high, left), b.op(arith.And, x, (1 << shift) - 1))
+    return b.op(arith.Add, b.op(arith.Mul, high, times), divide_below(b, rest, divisor, smaller))

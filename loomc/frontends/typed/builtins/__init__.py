@@ -4,7 +4,7 @@ Most are written out in terms of simpler ops. Since the builder folds those, one
 both for constant evaluation and for code.
 """
 
-from loomc.frontends.typed.builtins import bits, memory, numeric, precision
+from loomc.frontends.typed.builtins import bits, lattice, memory, numeric, precision
 from loomc.frontends.typed.builtins.table import BUILTINS, call
 
-__all__ = ["BUILTINS", "bits", "call", "memory", "numeric", "precision"]
+__all__ = ["BUILTINS", "bits", "call", "lattice", "memory", "numeric", "precision"]

@@ -6,6 +6,7 @@ from xdsl.passes import ModulePass
 
 from loomc.driver.options import Options
 from loomc.passes.assume_distinct import AssumeDistinctPass
+from loomc.passes.avoid_faults import AvoidFaultsPass
 from loomc.passes.build_ssa import BuildSsaPass
 from loomc.passes.check_bounds import CheckBoundsPass
 from loomc.passes.cse import CsePass
@@ -107,6 +108,6 @@ def legalize(options: Options) -> list[ModulePass]:
     # From here on, memory loses the declared types that bounds are checked on.
     passes += [SpreadBanksPass(target), VectorizePass()] if tunes and options.f16 == "native" else []
     passes += [FlattenUniformsPass(), LegalizeArithmeticPass(options.machine.miscompares_widened)]
-    passes += [*_emulate_f16(options), LowerSwitchesPass()]
+    passes += [*_emulate_f16(options), LowerSwitchesPass(), AvoidFaultsPass()]
     passes += [CsePass(), DcePass()] * bool(options.opt)
     return _chosen([*passes, schedule, *[SinkPass(target)] * tunes], options, kept=(unroll, schedule))

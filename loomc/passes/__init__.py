@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 
 NAMES = (
     "assume-distinct",
+    "avoid-faults",
     "build-ssa",
     "check-bounds",
     "cse",

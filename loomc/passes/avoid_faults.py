@@ -1,0 +1,101 @@
+"""Rewrites the shapes of valid code that NVIDIA's Vulkan driver gets wrong."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from loomc.dialects import arith, loom
+from loomc.dialects.builder import Builder
+from loomc.dialects.core import Op, Value
+from loomc.dialects.types import F32, U32, U64, Array, Vector, with_scalar
+from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.regions import loops_around
+
+
+@dataclass(frozen=True)
+class AvoidFaultsPass(FunctionPass):
+    """Each rewrite's docstring names the fault, as seen with driver 580. They cost little, so every target has them.
+
+    It needs bounds checked and arithmetic legalised. Results do not change.
+    """
+
+    name = "avoid-faults"
+
+    def run(self, function: loom.FuncOp) -> None:
+        b = Builder(function)
+        for op in function.body.everything():
+            b.before(op)
+            if isinstance(op, loom.LoopOp):
+                _carry_flags_as_words(b, op)
+            elif isinstance(op, loom.AccessOp):
+                _index_only_element(b, op)
+            elif isinstance(op, loom.StoreOp):
+                _store_whole_vector(b, op)
+            elif isinstance(op, (arith.Div, arith.Rem)):
+                _divide_by_lanes(b, op)
+            elif isinstance(op, arith.Convert):
+                _convert_by_words(b, op)
+
+
+def _is_local(pointer: Value) -> bool:
+    return loom.pointer_type(pointer).space in ("function", "private")
+
+
+def _carry_flags_as_words(b: Builder, loop: loom.LoopOp) -> None:
+    """Its compiler crashes on some bools that a loop carries, if the next value comes from before the loop."""
+    edges = [loop.blocks[1].terminator] if len(loop.blocks) == 2 else loom.back_edges(loop)
+    edges = [edge for edge in edges if not isinstance(edge, loom.UnreachableOp)]
+
+    def is_fresh(value: Value) -> bool:
+        return value.constant is not None or (isinstance(value.op, arith.ArithOp) and loop in loops_around(value.op))
+
+    for index, param in enumerate(loop.body.params):
+        if param.type.kind != "b" or all(is_fresh(edge.args[index]) for edge in edges):
+            continue
+        shape = with_scalar(param.type, U32)
+        for edge in (loop, *edges):
+            b.before(edge)
+            word = b.op(arith.Select, edge.args[index], b.number(shape, 1), b.zero(shape))
+            edge.set_args([*edge.args[:index], word, *edge.args[index + 1 :]])
+        users = param.users()
+        param.retype(shape)
+        with b.inside(loop.body, loop.body.first):
+            flag = b.op(arith.Ne, param, 0)
+        for user in users:
+            user.set_args([flag if arg is param else arg for arg in user.args])
+
+
+def _index_only_element(b: Builder, op: Op) -> None:
+    """A local array of one element, which came from a uniform, reads as zero at an index that is not constant."""
+    whole = loom.pointer_type(op.args[0]).pointee
+    if isinstance(whole, Array) and whole.count == 1 and op.args[1].constant is None and _is_local(op.args[0]):
+        op.set_args([op.args[0], b.zero(U32)])
+
+
+def _store_whole_vector(b: Builder, op: Op) -> None:
+    """A constant that is stored in one lane of a local table of constant vectors is seen by earlier loads too."""
+    path, value = loom.path_of(op.args[0]), op.args[1]
+    if len(path) < 2 or not _is_local(op.args[0]) or any(step.args[1].constant is None for step in path):
+        return
+    pointer, lane = path[-1].args
+    if isinstance(shape := loom.pointer_type(pointer).pointee, Vector):
+        lanes = enumerate(b.parts(b.load(pointer)))
+        op.set_args([pointer, b.construct(shape, [value if at == lane.constant else old for at, old in lanes])])
+
+
+def _divide_by_lanes(b: Builder, op: arith.ArithOp) -> None:
+    """Dividing a vector of equal integers by a constant can give zero in its later lanes."""
+    if op.result.type.count and op.result.type.kind != "f":
+        pairs = zip(*map(b.parts, op.args), strict=True)
+        op.replace_with(b.construct(op.result.type, [b.op(type(op), x, y) for x, y in pairs]))
+
+
+def _convert_by_words(b: Builder, op: Op) -> None:
+    """It takes the low word of `u64(x)` for `u32(x)`, which saturates. Each step here is exact."""
+    x, wide = op.args[0], op.result.type
+    if x.type.scalar is F32 and wide.scalar is U64:
+        narrow = with_scalar(wide, U32)
+        high = b.op(arith.Floor, b.op(arith.Mul, x, 2.0**-32))
+        low = b.op(arith.Sub, x, b.op(arith.Mul, high, 2.0**32))
+        high, low = (b.convert(b.convert(each, narrow), wide) for each in (high, low))
+        op.replace_with(b.op(arith.Or, b.op(arith.Shl, high, b.number(narrow, 32)), low))

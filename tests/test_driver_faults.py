@@ -1,0 +1,67 @@
+"""Valid kernels that NVIDIA's driver gets wrong, or crashes on, unless `avoid-faults` rewrites them."""
+
+import numpy as np
+import pytest
+
+import loomc
+
+pytestmark = [pytest.mark.parametrize("opt", [0, 2]), pytest.mark.filterwarnings("ignore:.*out-of-bounds")]
+
+GIVEN = np.array([0x0F2D35F9, 0x80000001, 0xFFFF, 3, 0, 1, 2, 0xFFFFFFFE], np.uint32)
+NUMBERS = list(enumerate(GIVEN.tolist()))
+UNIFORM = 0xD75E32EB
+
+
+def run(body, device, opt, declarations=""):
+    source = f"""{declarations}
+        struct Params {{ word: u32 }}
+        @group(0) @binding(0) var<uniform> params: Params;
+        @group(0) @binding(1) var<storage, read_write> data: array<u32>;
+        @compute @workgroup_size(8) fn main(@builtin(local_invocation_id) id: vec3u) {{
+            let i = id.x; let x = data[i]; _ = params; {body}
+        }}"""
+    data = GIVEN.copy()
+    loomc.compile(source, opt=opt)["main"]({"word": UNIFORM}, data, groups=1, device=device)
+    return data.tolist()
+
+
+def test_a_loop_carries_a_bool_from_before_it(device, opt):
+    body = """
+        var flag = false;
+        let small = f32(x & 7) == 3.0;
+        for (var run = (x >> 6) & 1; run <= 3; run += 2) {
+            flag = small;
+            data[arrayLength(&data) + i] += min(run, 33);
+        }
+        data[i] = 3 * u32(flag);"""
+    assert run(body, device, opt) == [3 * (x & 7 == 3) for _, x in NUMBERS]
+
+
+def test_nested_loops_carry_a_bool_from_before_them(device, opt):
+    body = """
+        var flag = true;
+        for (var outer = 0u; outer < 3; outer++) {
+            let large = min(x, outer) >= x - 4;
+            var run = params.word & 1;
+            while run <= 2 && run > 0 { run += 2; flag = large; }
+        }
+        data[i] = u32(flag);"""
+    assert run(body, device, opt) == [int(min(x, 2) >= (x - 4) % 2**32) for _, x in NUMBERS]
+
+
+def test_an_array_of_one_uniform_is_indexed(device, opt):
+    body = "let one = array<u32, 1>(params.word); data[i] = 3 * one[i * 2];"
+    assert run(body, device, opt) == [3 * UNIFORM % 2**32] + [0] * 7
+
+
+def test_a_table_of_constants_is_changed_after_it_is_read(device, opt):
+    table = "var<private> table = array(vec4u(2, 0, 9, 8), vec4u(0, 9, 3, 7), vec4u(1, 1, 6, 5));"
+    body = "data[i] = table[i % 3].w; workgroupBarrier(); table[2].w = 3;"
+    assert run(body, device, opt, table) == [(8, 7, 5)[i % 3] for i in range(8)]
+    again = f"{body} data[i] += 16 * table[x % 3].w;"
+    assert run(again, device, opt, table) == [(8, 7, 5)[i % 3] + 16 * (8, 7, 3)[x % 3] for i, x in NUMBERS]
+
+
+def test_a_vector_of_equal_integers_is_divided(device, opt):
+    body = "data[i] = (max(vec2(i, x), vec2(3, 65535)) * (vec2(x) / vec2(7, 7))).y;"
+    assert run(body, device, opt) == [max(x, 65535) * (x // 7) % 2**32 for _, x in NUMBERS]

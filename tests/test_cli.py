@@ -118,13 +118,16 @@ def test_an_unwritable_output(capsys, monkeypatch):
     assert main([SAXPY, "-o", "no/such/folder.spv"]) == 1
     assert capsys.readouterr().err == "no/such/folder.spv: error: cannot write the output: No such file or directory\n"
 
-    def full_disk(path, data):
-        with open(path, "wb") as file:
-            file.write(data[:8])
-        raise OSError(28, "No space left on device")
+    class FullDisk(io.FileIO):
+        def write(self, data):
+            super().write(data[:8])
+            raise OSError(28, "No space left on device")
 
     put("out.spv", "old")
-    monkeypatch.setattr(Path, "write_bytes", full_disk)
+    real = Path.open
+    monkeypatch.setattr(
+        Path, "open", lambda path, mode="r", **more: FullDisk(path, mode) if mode == "wb" else real(path, mode, **more)
+    )
     assert main([SAXPY, "-o", "out.spv", "--no-cache"]) == 1
     assert "No space left" in capsys.readouterr().err
     assert (os.listdir(), Path("out.spv").read_text()) == (["out.spv"], "old")

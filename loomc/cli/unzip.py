@@ -1,0 +1,55 @@
+"""`loomc unzip`: give back the file that `loomc zip` compressed."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import time
+
+from loomc.cli.zip import SUFFIX, base_parser, output_of, reported, size, summarise
+from loomc.diagnostics import CompileError
+from loomc.lib import octozip
+
+
+def parser() -> argparse.ArgumentParser:
+    description = f"Decompress an {SUFFIX} file. Arrays that were saved from Python become .npz, or one of them .npy."
+    made = base_parser("unzip", description, f"IN without {SUFFIX}")
+    made.add_argument("--list", action="store_true", help="list the arrays, and write nothing")
+    made.add_argument("--test", action="store_true", help="decode and check everything, and write nothing")
+    return made
+
+
+def _list(archive: octozip.Archive) -> None:
+    for name, entry in archive.items():
+        shown = name if name.isprintable() else ascii(name)
+        sizes = f"{size(entry.nbytes):>10} {entry.nbytes / max(entry.stored_bytes, 1):7.2f}x"
+        print(
+            f"{sizes}  {shown}: {entry.format or entry.dtype} {entry.shape}"
+            + f", within {entry.bound:.3g}" * bool(entry.bound)
+        )
+
+
+def _default(path: str, archive: octozip.Archive) -> str:
+    stem, suffix = os.path.splitext(path)
+    if suffix != SUFFIX:
+        raise CompileError(f"the name does not end in {SUFFIX}, so the output needs one", path, "give it with -o")
+    return stem if archive._directory.is_file else stem + ".npz"
+
+
+def run(arguments: argparse.Namespace) -> int:
+    path, started = arguments.input, time.monotonic()
+    with reported(arguments, path), octozip.open(path, device=arguments.device) as archive:
+        if arguments.list:
+            _list(archive)
+        if arguments.test:
+            archive.verify()
+            output = "checked"
+        elif arguments.list:
+            return 0
+        else:
+            output = output_of(arguments, arguments.output or _default(path, archive))
+            with reported(arguments, output) as progress:
+                octozip.unzip_file(path, output, device=arguments.device, progress=progress)
+        if not arguments.quiet:
+            summarise(archive, path, output, started)
+    return 0

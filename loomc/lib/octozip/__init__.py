@@ -1,0 +1,9 @@
+"""Compression whose encoding and decoding are kernels. `docs/octozip.md` describes it."""
+
+from loomc.lib.octozip._archive import Archive, Entry, open
+from loomc.lib.octozip._arrays import compress, save
+from loomc.lib.octozip._files import unzip_file, zip_file
+from loomc.lib.octozip._format import FormatError
+from loomc.lib.octozip._streams import Encoded, Stream
+
+__all__ = ["Archive", "Encoded", "Entry", "FormatError", "Stream", "compress", "open", "save", "unzip_file", "zip_file"]

@@ -1,0 +1,195 @@
+"""An open .octozip file, and its arrays."""
+
+from __future__ import annotations
+
+import hashlib
+import operator
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from io import BufferedReader, BytesIO
+from pathlib import Path
+from typing import Any, Self, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+import loomc
+from loomc import Device, DeviceArray
+from loomc.jit.arrays import bytes_of
+from loomc.lib.octozip._decoder import BATCH_BYTES, batches
+from loomc.lib.octozip._format import FormatError, Stored, codec_of, read_directory
+from loomc.lib.octozip._layouts import Bytes, DType
+from loomc.lib.octozip._reader import THREADS, ReadAhead, Reader
+from loomc.lib.octozip._streams import Encoded, Stream, flat
+from loomc.lib.octozip._targets import Target, check_target, device_of, new_array, place_of
+from loomc.paths import replacing
+
+PathLike = str | os.PathLike[str]
+_Out = TypeVar("_Out", bound=Target)
+
+
+class Entry:
+    """One array of an archive. `blocks`, an index or a slice, chooses a flat part of it and reads no other."""
+
+    def __init__(self, reader: Reader, device: Device | str | None, stored: Stored) -> None:
+        self._reader, self._device, self._stored = reader, device, stored
+        array = stored.array
+        self.name, self.dtype, self.shape, self.nbytes = array.name, array.dtype, array.shape, array.nbytes
+        #: What the dtype cannot say, such as "bf16" or "Q4_0".
+        self.format = array.format
+        #: The greatest error that an element may have.
+        self.bound = array.bound
+        self.metadata, self.block_bytes = array.metadata, array.block_bytes
+        self.stored_bytes = int(stored.blocks["size"].sum())
+
+    def __repr__(self) -> str:
+        return f"<Entry {self.name!r}: {self.format or self.dtype} {self.shape}>"
+
+    @cached_property
+    def codecs(self) -> tuple[str, ...]:
+        return tuple(map(codec_of, self._stored.blocks["recipe"].tolist()))
+
+    def _chosen(self, blocks: int | slice | None) -> tuple[Stored, tuple[int, ...], DType]:
+        if blocks is None:
+            return self._stored, self.shape, self.dtype
+        count = len(self._stored.blocks)
+        if isinstance(blocks, slice):
+            start, stop, step = blocks.indices(count)
+            if step != 1:
+                raise ValueError("a slice of blocks cannot have a step")
+        elif -count <= operator.index(blocks) < count:
+            start = operator.index(blocks) % count
+            stop = start + 1
+        else:
+            raise IndexError(f"{self.name!r} has no block {blocks}: it has {count}")
+        part = self._stored.part(start, stop)
+        return part, *flat(part)
+
+    def numpy(self, blocks: int | slice | None = None) -> NDArray[Any]:
+        part, shape, dtype = self._chosen(blocks)
+        result = np.empty(shape, dtype)
+        for batch, encoded in ReadAhead(self._reader, batches([part])):
+            batch.decode_to_host(loomc.device(self._device), encoded, bytes_of(result)[batch.start :][: batch.nbytes])
+        return result
+
+    @overload
+    def decode(self, out: None = None, *, blocks: int | slice | None = None) -> DeviceArray: ...
+
+    @overload
+    def decode(self, out: _Out, *, blocks: int | slice | None = None) -> _Out: ...
+
+    def decode(self, out: Target | None = None, *, blocks: int | slice | None = None) -> Target:
+        """Into a new device array, or into a device array or a loom's words of the same size, on their device."""
+        part, shape, dtype = self._chosen(blocks)
+        if out is None:
+            out = new_array(loomc.device(self._device), shape, dtype)
+        else:
+            check_target(out, part.nbytes, dtype, self.format)
+            if part.nbytes > BATCH_BYTES:
+                # Damage in a late batch must not leave the caller's memory half overwritten.
+                for _ in ReadAhead(self._reader, batches([part])):
+                    pass
+        buffer, offset, _ = place_of(out)
+        for batch, encoded in ReadAhead(self._reader, batches([part])):
+            batch.decode_from_host(device_of(out), encoded, buffer, offset + batch.start)
+        return out
+
+
+class Archive(Mapping[str, Entry]):
+    """Named arrays, in the order in which they were stored. `open` and `compress` make one."""
+
+    def __init__(self, file: BufferedReader | BytesIO, path: str, device: Device | str | None) -> None:
+        self._reader, self._device = Reader(file, path), device
+        try:
+            self._directory = directory = read_directory(file, path)
+        except BaseException:
+            file.close()
+            raise
+        self._entries = {each.array.name: Entry(self._reader, device, each) for each in directory.arrays}
+        self.metadata = directory.metadata
+        #: The SHA-256 of the arrays' bytes in order, before any loss.
+        self.source_hash = directory.source_hash.hex()
+        self.nbytes = sum(each.nbytes for each in directory.arrays)
+        self.stored_bytes = file.seek(0, os.SEEK_END)
+        self.ratio = self.nbytes / self.stored_bytes
+
+    def __getitem__(self, name: str) -> Entry:
+        return self._entries[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        return f"<Archive {self._reader.path!r}: {len(self)} arrays, {self.ratio:.2f}x>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        with self._reader.lock:
+            self._reader.file.close()
+
+    def _named(self, names: Iterable[str] | None) -> list[Stored]:
+        return [
+            self[name]._stored for name in ([names] if isinstance(names, str) else self if names is None else names)
+        ]
+
+    def stream(
+        self, names: Iterable[str] | None = None, *, blocks: int | None = None, ahead: int = THREADS, priority: int = 0
+    ) -> Stream:
+        """Whole arrays, or flat runs of so many blocks, with up to `ahead` reads of 16 MiB under way."""
+        for name, count in (("blocks", 1 if blocks is None else blocks), ("ahead", ahead)):
+            if operator.index(count) < 1:
+                raise ValueError(f"{name} must be at least 1, not {count}")
+        return Stream(self._reader, loomc.device(self._device), self._named(names), blocks, ahead, priority)
+
+    def upload(self, names: Iterable[str] | None = None, *, on_host: bool = False) -> Encoded:
+        """Keep arrays encoded in the device's memory, or in host memory from which the device fetches them."""
+        return Encoded(self._reader, loomc.device(self._device), self._named(names), on_host)
+
+    def _contents(self) -> Iterator[Bytes]:
+        """All the decoded bytes in order. At their end, those that lost nothing must have the source's hash."""
+        digest, arrays = hashlib.sha256(), self._directory.arrays
+        exact = not any(each.array.bound for each in arrays)
+        for batch, encoded in ReadAhead(self._reader, batches(arrays)):
+            decoded = np.empty(batch.nbytes, np.uint8)
+            batch.decode_to_host(loomc.device(self._device), encoded, decoded)
+            for part, offset in zip(batch.parts, batch.offsets, strict=True):
+                raw = decoded[offset : offset + part.nbytes]
+                if exact:
+                    digest.update(raw.data)
+                yield raw
+        if exact and digest.hexdigest() != self.source_hash:
+            raise FormatError(self._reader.path, "what was decoded does not have the source's hash")
+
+    def verify(self) -> None:
+        """Decode everything, and raise FormatError unless every checksum holds, and without loss the source's hash."""
+        for _ in self._contents():
+            pass
+
+    def save(self, path: PathLike) -> None:
+        """Replace a file with a copy of this archive, in one step and durably."""
+        with replacing(Path(path), durable=True) as file:
+            for offset in range(0, self.stored_bytes, BATCH_BYTES):
+                piece = np.empty(min(BATCH_BYTES, self.stored_bytes - offset), np.uint8)
+                self._reader.read_into(piece, offset)
+                file.write(piece.data)
+
+
+def open(path: PathLike, *, device: Device | str | None = None) -> Archive:
+    """Check a file's header and directory. Its blocks are read and checked as they are asked for."""
+    return Archive(seekable(path), os.fspath(path), device)
+
+
+def seekable(path: PathLike) -> BufferedReader:
+    # Opening a pipe would wait for its other end.
+    if Path(path).exists() and not Path(path).is_file() and not Path(path).is_dir():
+        raise FormatError(os.fspath(path), "this is a pipe or a device, and a regular file is needed")
+    return Path(path).open("rb")

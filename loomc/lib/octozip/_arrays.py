@@ -1,0 +1,129 @@
+"""Compresses arrays that are on the host, on a device or in a loom."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from io import BytesIO
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from loomc import Device, DeviceArray
+from loomc.jit.arrays import bytes_of
+from loomc.lib.octozip._archive import Archive, PathLike
+from loomc.lib.octozip._format import Description
+from loomc.lib.octozip._layouts import Bytes, DType, layout_of
+from loomc.lib.octozip._targets import Target, device_of, place_of
+from loomc.lib.octozip._writer import Options, Source, checked_metadata, write
+from loomc.paths import replacing
+from loomc.runtime import Words
+
+Arrays = Mapping[str, ArrayLike | Target]
+Metadata = Mapping[str, Any]
+
+#: A loom's words are stored as these dtypes, with the precision as their format where the dtype does not say it.
+_PRECISIONS = {
+    "f32": ("f4", None),
+    "u32": ("u4", None),
+    "f16": ("f2", None),
+    "bf16": ("u2", "bf16"),
+    "int8": ("i1", None),
+}
+
+
+def _described(name: str, dtype: DType, shape: tuple[int, ...], form: str | None, metadata: Metadata) -> Description:
+    return Description(name, dtype, shape, form, checked_metadata(metadata), layout_of(dtype, shape, form))
+
+
+def _on_device(name: str, memory: Target, metadata: Metadata) -> Source:
+    buffer, start, nbytes = place_of(memory)
+
+    def read(offset: int, length: int) -> Bytes:
+        raw = np.empty(length, np.uint8)
+        buffer.device.read(buffer, raw, start + offset)
+        return raw
+
+    if isinstance(memory, DeviceArray):
+        return Source(_described(name, memory.dtype, memory.shape, None, metadata), read)
+    code, form = _PRECISIONS.get(memory.precision, ("u1", memory.precision))
+    return Source(_described(name, np.dtype(code), (nbytes // np.dtype(code).itemsize,), form, metadata), read)
+
+
+def _on_host(name: str, values: ArrayLike, metadata: Metadata) -> Source:
+    if isinstance(values, np.ma.MaskedArray):
+        raise TypeError(f"array {name!r} has a mask, which would be lost: store its data and its mask as two arrays")
+    array = np.frombuffer(values, np.uint8) if isinstance(values, bytes) else np.asarray(values)
+    form = None
+    if array.dtype.name == "bfloat16":
+        array, form = array.view(np.uint16), "bf16"
+    dtype, size = array.dtype, array.dtype.itemsize
+    titled = len(dtype.fields or ()) != len(dtype.names or ())
+    if dtype.hasobject or titled or np.lib.format.descr_to_dtype(np.lib.format.dtype_to_descr(dtype)) != dtype:
+        raise TypeError(f"array {name!r} has the dtype {dtype}, which cannot be stored")
+
+    def read(offset: int, length: int) -> Bytes:
+        elements = array.reshape(-1) if array.flags.c_contiguous else array.flat
+        # A copy, so that what is hashed, encoded and compared is the same even while another thread writes.
+        part = np.array(elements[offset // size : -(-(offset + length) // size)].view(f"V{size}"))
+        return bytes_of(part)[offset % size :][:length]
+
+    return Source(_described(name, dtype, array.shape, form, metadata), read)
+
+
+def _write(
+    file: BinaryIO,
+    arrays: Arrays,
+    options: Options,
+    metadata: Metadata | None,
+    array_metadata: Mapping[str, Metadata] | None,
+    device: Device | str | None,
+) -> None:
+    if not isinstance(arrays, Mapping) or not all(isinstance(name, str) for name in arrays):
+        raise TypeError("arrays must be a dict from names to arrays")
+    each = array_metadata or {}
+    if unknown := [name for name in each if name not in arrays]:
+        raise ValueError(f"there is metadata for {unknown[0]!r}, which is not one of the arrays")
+    sources = []
+    for name, values in arrays.items():
+        if isinstance(values, (DeviceArray, Words)):
+            sources.append(_on_device(name, values, each.get(name, {})))
+            device = device or device_of(values)
+        else:
+            sources.append(_on_host(name, values, each.get(name, {})))
+    write(file, sources, options, checked_metadata(metadata), device)
+
+
+def save(
+    path: PathLike,
+    arrays: Arrays,
+    *,
+    abs_error: float | None = None,
+    rel_error: float | None = None,
+    block_size: int | None = None,
+    metadata: Metadata | None = None,
+    array_metadata: Mapping[str, Metadata] | None = None,
+    device: Device | str | None = None,
+) -> None:
+    """Replace a file in one step and durably, so that a crash at any moment leaves the old one or the new."""
+    options = Options(abs_error, rel_error, block_size)
+    with replacing(Path(path), durable=True) as file:
+        _write(file, arrays, options, metadata, array_metadata, device)
+
+
+def compress(
+    arrays: Arrays,
+    *,
+    abs_error: float | None = None,
+    rel_error: float | None = None,
+    block_size: int | None = None,
+    metadata: Metadata | None = None,
+    array_metadata: Mapping[str, Metadata] | None = None,
+    device: Device | str | None = None,
+) -> Archive:
+    """As `save`, into host memory."""
+    file = BytesIO()
+    _write(file, arrays, Options(abs_error, rel_error, block_size), metadata, array_metadata, device)
+    resident = (device_of(each) for each in arrays.values() if isinstance(each, (DeviceArray, Words)))
+    return Archive(file, "<memory>", device or next(resident, None))

@@ -1,0 +1,123 @@
+"""Encodes a batch of one array's blocks. Each codec has a trial on the device, and a block keeps its smallest."""
+
+from __future__ import annotations
+
+import math
+import warnings
+import zlib
+
+import numpy as np
+
+from loomc import Device
+from loomc.lib.octozip._decoder import SLACK, Batch, aligned
+from loomc.lib.octozip._format import BLOCK, QUANTISED, Blocks, Description, Stored, head_words, pieces
+from loomc.lib.octozip._kernels import launch
+from loomc.lib.octozip._layouts import Bytes, Layout
+from loomc.runtime.device import Buffer
+
+_LANES = 128
+
+
+def _step(layout: Layout, bound: float) -> tuple[int, int]:
+    """Twice the bound, rounded down to 7 bits: so many last places of the floats that have this exponent."""
+    bias = (1 << 8 * layout.width - layout.mantissa - 2) - 1
+    # A larger error could reach an infinity.
+    fraction, power = math.frexp(min(bound, 2.0 ** (bias - 3)))
+    return int(fraction * 128), power - 6 + bias + layout.mantissa
+
+
+def _part_bound(array: Description) -> float:
+    """The two parts of a complex number share its bound."""
+    return array.bound * 0.7071 if array.dtype.kind == "c" else array.bound
+
+
+class Trials:
+    """The work starts at once, and `finish` waits for it."""
+
+    def __init__(self, device: Device, array: Description, first: int, raw: Bytes) -> None:
+        self._device, self._array, self._first, self._raw = device, array, first, raw
+        self._count, self._words = pieces(len(raw), array.block_bytes), array.block_bytes // 4
+        backend, layout = device._backend, array.layout
+        self._data, self._out, self._choices = self._each(self._words), self._each(self._words), self._each(3)
+        self._halves = self._each(4 * self._words + 4 * _LANES)
+        self._head = head_words(array.block_bytes // (layout.width or 1))
+        self._heads, self._recipes = self._each(self._head), self._each(1)
+        backend.write(self._data, raw)
+        backend.write(self._data, bytes(-len(raw) % 4), len(raw))
+        backend.clear(self._choices)
+        backend.clear(self._heads)
+        if layout.width and (layout.width < 8 or array.bound or "int64" in device.features):
+            if bound := _part_bound(array):
+                self._predict(*_step(layout, bound))
+            self._predict(0, 0)
+        self._pack(self._data, plain=True)
+
+    def _each(self, words: int) -> Buffer:
+        return self._device._backend.allocate(4 * words * self._count)
+
+    def _predict(self, step: int, exponent: int) -> None:
+        device, (width, mantissa, row, _, _), count = self._device, self._array.layout, self._count
+        setting = len(self._raw), self._words, width, mantissa, row, step, exponent, self._head
+        values = self._words * max(4 // width, 1)
+        analysed, numbers, wide, residuals = map(self._each, (1, values, values, self._words))
+        launch(device, "analyse", [self._data, self._heads, analysed], setting, count, width == 8)
+        # The last bits of a float follow no map, so floats get a fractal trial only once they are quantised.
+        for fractal in (False, True) if step or not mantissa else (False,):
+            buffers = [self._data, analysed, self._heads, numbers, wide, residuals, self._recipes]
+            launch(device, "predict", buffers, [*setting, fractal], count, width == 8)
+            self._pack(residuals, plain=False)
+
+    def _pack(self, source: Buffer, plain: bool) -> None:
+        layout = self._array.layout
+        packing = len(self._raw), self._words, layout.width, self._head, plain, *layout.starts
+        buffers = [source, self._recipes, self._heads, self._halves, self._out, self._choices]
+        launch(self._device, "pack", buffers, packing, self._count)
+
+    def finish(self) -> tuple[Blocks, Bytes]:
+        """The blocks, with offsets from 0, and their bytes. They have been decoded and compared with the input."""
+        choices, slots = np.empty((self._count, 3), np.uint32), np.empty((self._count, 4 * self._words), np.uint8)
+        self._device._backend.read(self._choices, choices)
+        self._device._backend.read(self._out, slots)
+        blocks, encoded = _joined(choices, slots)
+        if wrong := self._wrong_blocks(blocks, encoded):
+            message = f"{self._device.name} encoded {len(wrong)} blocks of {self._array.name!r} wrongly"
+            warnings.warn(f"{message}, so they are stored as they are", RuntimeWarning, stacklevel=2)
+            for index in wrong:
+                own = self._raw[index * slots.shape[1] :][: slots.shape[1]]
+                slots[index] = np.pad(own, (0, slots.shape[1] - len(own)))
+                choices[index] = 0, 0, pieces(len(own), 4)
+            blocks, encoded = _joined(choices, slots)
+        return blocks, encoded[:-SLACK]
+
+    def _wrong_blocks(self, blocks: Blocks, encoded: Bytes) -> list[int]:
+        array, decoded = self._array, np.empty_like(self._raw)
+        Batch([Stored(array, blocks, self._first)]).decode_to_host(self._device, encoded, decoded)
+        wrong = []
+        for index, recipe in enumerate(blocks["recipe"].tolist()):
+            part = slice(index * array.block_bytes, (index + 1) * array.block_bytes)
+            if recipe & QUANTISED:
+                fits = _within(array.layout, self._raw[part], decoded[part], _part_bound(array))
+            else:
+                fits = np.array_equal(self._raw[part], decoded[part])
+            if not fits:
+                wrong.append(index)
+        return wrong
+
+
+def _within(layout: Layout, given: Bytes, decoded: Bytes, bound: float) -> bool:
+    """What is not finite must keep its bits."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        near = np.abs(layout.floats(given) - layout.floats(decoded)) <= bound
+    return bool(np.all(near | (given.view(f"u{layout.width}") == decoded.view(f"u{layout.width}"))))
+
+
+def _joined(choices: np.ndarray[tuple[int, ...], np.dtype[np.uint32]], slots: Bytes) -> tuple[Blocks, Bytes]:
+    """The used part of each slot, aligned with zeros, and then the decoder's slack."""
+    lengths = np.minimum(4 * choices[:, 2], slots.shape[1]).tolist()
+    encoded, blocks, offset = np.zeros(sum(map(aligned, lengths)) + SLACK, np.uint8), np.empty(len(slots), BLOCK), 0
+    for index, length in enumerate(lengths):
+        own = encoded[offset : offset + aligned(length)]
+        own[:length] = slots[index, :length]
+        blocks[index] = offset, len(own), zlib.crc32(own.data), choices[index, 0], choices[index, 1]
+        offset += len(own)
+    return blocks, encoded

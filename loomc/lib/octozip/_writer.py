@@ -1,0 +1,104 @@
+"""Writes arrays as an .octozip file, a batch at a time."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+import loomc
+from loomc.lib.octozip import _format
+from loomc.lib.octozip._decoder import BATCH_BYTES
+from loomc.lib.octozip._encoder import Trials
+from loomc.lib.octozip._format import LEAST_BLOCK_WORDS, MOST_BLOCK_WORDS, Description, Directory, Stored
+from loomc.lib.octozip._layouts import Bytes
+
+#: Called with the bytes that are done, and with all that there are.
+Progress = Callable[[int, int], object]
+
+
+class Source(NamedTuple):
+    array: Description
+    #: Gives its bytes from an offset and a length.
+    read: Callable[[int, int], Bytes]
+
+    def chunks(self, size: int) -> Iterator[Bytes]:
+        for offset in range(0, self.array.nbytes, size):
+            yield self.read(offset, min(size, self.array.nbytes - offset))
+
+
+class Options:
+    def __init__(self, abs_error: float | None, rel_error: float | None, block_size: int | None) -> None:
+        for name, error in (("absolute", abs_error), ("relative", rel_error)):
+            if error is not None and not 0 <= error < math.inf:
+                raise ValueError(f"the {name} error must be finite and not negative, and it is {error}")
+        self.abs_error, self.rel_error = abs_error, rel_error
+        self.words = MOST_BLOCK_WORDS if block_size is None else operator.index(block_size)
+        if not LEAST_BLOCK_WORDS <= self.words <= MOST_BLOCK_WORDS:
+            raise ValueError(f"a block has {LEAST_BLOCK_WORDS} to {MOST_BLOCK_WORDS:,} words, not {block_size}")
+
+    def completed(self, source: Source) -> Description:
+        """With its bound and the size of its blocks, which hold whole elements unless one is too large for that."""
+        array, layout = source.array, source.array.layout
+        unit = math.lcm(layout.record, array.dtype.itemsize or 1, 4)
+        unit = unit if unit <= 4 * self.words else math.lcm(layout.record, 4)
+        size = min(4 * self.words // unit, max(_format.pieces(array.nbytes, unit), 1)) * unit
+        layout = layout._replace(row=layout.row if 2 * layout.row * layout.width <= size else 0)
+        return array._replace(layout=layout, bound=self._bound(source), block_bytes=size)
+
+    def _bound(self, source: Source) -> float:
+        layout = source.array.layout
+        if not layout.mantissa:
+            return 0.0
+        bounds = [] if self.abs_error is None else [float(self.abs_error)]
+        if self.rel_error is not None:
+            low, high = math.inf, -math.inf
+            for values in map(layout.floats, source.chunks(BATCH_BYTES // 4)):
+                finite = np.isfinite(values)
+                low = float(values.min(initial=low, where=finite))
+                high = float(values.max(initial=high, where=finite))
+            bounds.append(float(self.rel_error) * min(high - low, sys.float_info.max) if low < high else 0.0)
+        return min(*bounds, sys.float_info.max) if bounds else 0.0
+
+
+def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Fails before any work is done for what JSON cannot hold."""
+    try:
+        _format.as_json(result := dict(metadata or {}))
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"metadata must be a dict that JSON can hold: {error}") from None
+    return result
+
+
+def write(
+    file: BinaryIO,
+    sources: Sequence[Source],
+    options: Options,
+    metadata: dict[str, Any],
+    device: loomc.Device | str | None,
+    is_file: bool = False,
+    progress: Progress | None = None,
+) -> None:
+    digest, stored = hashlib.sha256(), []
+    done, total = 0, sum(each.array.nbytes for each in sources)
+    file.write(bytes(_format.HEADER_BYTES))
+    for source in sources:
+        array, tables = options.completed(source), [np.empty(0, _format.BLOCK)]
+        count = BATCH_BYTES // array.block_bytes
+        for index, raw in enumerate(source.chunks(count * array.block_bytes)):
+            trials = Trials(loomc.device(device), array, index * count, raw)
+            digest.update(raw.data)
+            blocks, encoded = trials.finish()
+            blocks["offset"] += file.tell()
+            file.write(encoded.data)
+            tables.append(blocks)
+            done += len(raw)
+            if progress:
+                progress(done, total)
+        stored.append(Stored(array, np.concatenate(tables)))
+    _format.write_directory(file, Directory(stored, metadata, digest.digest(), is_file))

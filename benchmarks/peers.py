@@ -125,7 +125,7 @@ def compile_wgsl(path: Path, options: Options) -> bytes:
         build = Job(read_source(str(path)), "wgsl", options).build(lambda warning: None, cached=False)
     except Exception as error:
         raise RuntimeError(f"{type(error).__name__}: {error}") from None
-    return build.kernels["main"].spirv
+    return build.kernels["main"].code
 
 
 def compile_glsl(source: str, defines: Mapping[str, int]) -> bytes:

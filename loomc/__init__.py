@@ -25,6 +25,7 @@ __all__ = [
     "autotune",
     "compile",
     "device",
+    "from_dlpack",
     "jit",
     "load",
 ]
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from loomc.jit.arrays import DeviceArray
     from loomc.jit.devices import Device, Graph, device
     from loomc.jit.function import jit
+    from loomc.jit.guests import from_dlpack
     from loomc.jit.ir_builder import IrBuilder
     from loomc.jit.kernel import Kernel
     from loomc.jit.module import Module, compile, load
@@ -46,6 +48,7 @@ _HOMES = {
     "frontends.python.surface": ("Array", "Const"),
     "jit.arrays": ("DeviceArray",),
     "jit.devices": ("Device", "Graph", "device"),
+    "jit.guests": ("from_dlpack",),
     "jit.ir_builder": ("IrBuilder",),
     "jit.kernel": ("Kernel",),
     "jit.module": ("Module", "compile", "load"),

@@ -12,6 +12,8 @@ TYPE_BYTES = (1 << 32) - 1
 CONSTANT_ELEMENTS = 65_000
 #: Bytes of one function, private or workgroup variable, or of one value.
 VARIABLE_BYTES = 1 << 20
+#: Bytes of all that an invocation keeps in memory on a CUDA device.
+PTX_LOCAL_BYTES = 500 << 10
 #: SPIR-V allows 16,383 members in a struct and as many cases in a switch.
 MEMBERS = 16_383
 WORKGROUP_INVOCATIONS = 1 << 16

@@ -88,6 +88,8 @@ _GENERATIONS = (
     (0x2400, "ampere"),
     (0x2680, "ada"),
 )
+#: The same by compute capability, which is what CUDA tells.
+_CAPABILITIES = ((0, "volta"), (75, "turing"), (80, "ampere"), (89, "ada"), (90, "hopper"), (120, "ada"))
 
 
 class _Device(Protocol):
@@ -102,6 +104,8 @@ def for_device(device: _Device) -> str:
     vendor, number, driver = device.chip
     if device.kind == "wgpu":
         return "wgpu"
+    if device.kind == "cuda":
+        return next(name for start, name in reversed(_CAPABILITIES) if number >= start)
     if driver == "llvmpipe":
         return "lavapipe"
     if vendor == _NVIDIA:

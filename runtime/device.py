@@ -80,7 +80,7 @@ class Limits(NamedTuple):
 class Chip(NamedTuple):
     """What compiles and runs a kernel, where it reaches the driver as it is."""
 
-    #: These two are PCI numbers.
+    #: These two are PCI numbers, but a CUDA device gives its compute capability as `device`: 90 for 9.0.
     vendor: int = 0
     device: int = 0
     driver: str = ""
@@ -93,6 +93,10 @@ class Buffer:
     key = 0
     #: Its bytes as the host sees them, if `allocate_mapped` made it.
     host: memoryview | None = None
+    #: Where it starts, on a device that can share memory with other libraries. Two such buffers may overlap.
+    address = 0
+    #: Whether it is the memory of a library that allows no change to it.
+    read_only = False
 
     def __init__(self, device: Device, nbytes: int) -> None:
         self.device = device
@@ -208,7 +212,7 @@ class Device(ABC):
         if self._recorders:
             self._check_immediate("write host data")
         view = _bytes_of(data)
-        offset = self._check_range(buffer, offset, len(view))
+        offset = self._check_range(_writable(buffer), offset, len(view))
         if len(view):
             self._write(buffer, view, offset)
 
@@ -225,15 +229,16 @@ class Device(ABC):
     def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, nbytes: int) -> None:
         nbytes = operator.index(nbytes)
         source_offset = self._check_range(source, source_offset, nbytes)
-        target_offset = self._check_range(target, target_offset, nbytes)
-        if source is target and abs(source_offset - target_offset) < nbytes:
+        target_offset = self._check_range(_writable(target), target_offset, nbytes)
+        distance = source.address + source_offset - target.address - target_offset
+        if (source is target or source.address) and abs(distance) < nbytes:
             raise ValueError("the source and the target of a copy overlap")
         if nbytes:
             self._issue("copy", (source, source_offset, target, target_offset, nbytes))
 
     def clear(self, buffer: Buffer) -> None:
         """Set every byte to zero."""
-        self._check_owner(buffer, "buffer")
+        self._check_owner(_writable(buffer), "buffer")
         if buffer.nbytes:
             self._issue("clear", (buffer,))
 
@@ -450,6 +455,8 @@ class Device(ABC):
         for binding, buffer in zip(signature.bindings, buffers, strict=True):
             if buffer.device is not self:
                 raise ValueError(f"the buffer for '{binding.name}' belongs to another device")
+            if binding.written and buffer.read_only:
+                raise ValueError(f"'{binding.name}' is written by the kernel, but it is read-only")
             limit = limits.uniform_bytes if binding.uniform else limits.storage_bytes
             if buffer.nbytes > limit:
                 name = "uniform_bytes" if binding.uniform else "storage_bytes"
@@ -478,6 +485,12 @@ def check_immediates(pipeline: Pipeline, immediates: bytes) -> None:
         raise ValueError(
             f"kernel '{signature.entry}' takes {signature.immediate_bytes} immediate bytes, not {len(immediates)}"
         )
+
+
+def _writable(buffer: Buffer) -> Buffer:
+    if buffer.read_only:
+        raise ValueError("the array is read-only")
+    return buffer
 
 
 def _bytes_of(data: HostData) -> memoryview:

@@ -1,5 +1,6 @@
 import os
 import shutil
+from importlib import import_module
 
 import pytest
 
@@ -9,6 +10,18 @@ from loomc.runtime import DeviceUnavailable
 from loomc.runtime.devices.vulkan import VulkanDevice
 
 Compilation.paranoid = True
+
+
+def _has_cuda():
+    try:
+        return bool(import_module("loomc.runtime.devices.cuda").describe())
+    except DeviceUnavailable:
+        return False
+
+
+#: The cuda device joins the others where there is an NVIDIA GPU.
+CUDA = ["cuda"] * _has_cuda()
+KINDS = ["vulkan", "wgpu", "reference", *CUDA]
 
 
 def lacking(what):
@@ -60,6 +73,19 @@ def wgpu():
         lacking(f"wgpu ({error})")
 
 
-@pytest.fixture(params=["vulkan", "wgpu", "reference"])
+@pytest.fixture
+def cuda():
+    if not CUDA:
+        pytest.skip("it needs an NVIDIA GPU")
+    return loomc.device("cuda")
+
+
+@pytest.fixture(params=["vulkan", *CUDA])
+def native(request):
+    """The devices whose drivers get loomc's code as it is."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=KINDS)
 def device(request):
     return request.getfixturevalue(request.param)

@@ -83,14 +83,14 @@ def test_a_profile_of_no_finite_numbers(device, x):
     ],
     ids=lambda value: "" if isinstance(value, np.ndarray) else str(value),
 )
-def test_known_distributions_get_their_format(vulkan, matrix, tolerance, format):
-    adaptive = AdaptiveMatrix(matrix, tolerance, device=vulkan)
+def test_known_distributions_get_their_format(native, matrix, tolerance, format):
+    adaptive = AdaptiveMatrix(matrix, tolerance, device=native)
     assert adaptive.format == format
     assert error(adaptive.matvec(X), matrix, X) <= max(tolerance, 1e-6)
 
 
-def test_the_choice_can_be_inspected(vulkan):
-    adaptive = AdaptiveMatrix(normal(SHAPE), 0.2, device=vulkan)
+def test_the_choice_can_be_inspected(native):
+    adaptive = AdaptiveMatrix(normal(SHAPE), 0.2, device=native)
     # The known distortions of a normal variable at 1 bit and at three levels.
     assert list(adaptive.errors) == ["binary", "ternary", "int4"]
     assert list(adaptive.errors.values())[:2] == pytest.approx([0.60, 0.44], rel=0.35)
@@ -110,25 +110,25 @@ def with_outliers():
 QUIET = np.where(np.arange(SHAPE[1]) % 128, X, 0)
 
 
-def test_a_sample_that_a_format_fails_raises_it(vulkan):
-    assert AdaptiveMatrix(with_outliers(), 0.05, device=vulkan).format in ("ternary", "int4", "int8")
-    adaptive = AdaptiveMatrix(with_outliers(), 0.05, sample=QUIET, device=vulkan)
+def test_a_sample_that_a_format_fails_raises_it(native):
+    assert AdaptiveMatrix(with_outliers(), 0.05, device=native).format in ("ternary", "int4", "int8")
+    adaptive = AdaptiveMatrix(with_outliers(), 0.05, sample=QUIET, device=native)
     assert adaptive.errors["int8"] > 0.05
     assert adaptive.format == "bf16"
     assert error(adaptive.matvec(QUIET), with_outliers(), QUIET) <= 0.05
 
 
-def test_a_recheck_in_f32_catches_drift(vulkan):
+def test_a_recheck_in_f32_catches_drift(native):
     matrix = with_outliers()
-    adaptive = AdaptiveMatrix(matrix, 0.05, recheck=3, device=vulkan)
+    adaptive = AdaptiveMatrix(matrix, 0.05, recheck=3, device=native)
     errors = [error(adaptive.matvec(QUIET), matrix, QUIET) for _ in range(6)]
     assert min(errors[:2]) > 0.05 > errors[3] > 1e-6 > max(errors[2], errors[5])
     assert adaptive.format == "bf16"
 
 
-def test_a_matrix_goes_sparse_and_back(vulkan):
+def test_a_matrix_goes_sparse_and_back(native):
     dense = held("int4", SHAPE)
-    adaptive = AdaptiveMatrix(dense, device=vulkan)
+    adaptive = AdaptiveMatrix(dense, device=native)
     for matrix, format in (thinned(dense, 0.95), "sparse"), (dense * 0, "sparse"), (dense, "int4"):
         adaptive.update(matrix)
         assert adaptive.format == format
@@ -147,10 +147,10 @@ def test_sparse_rows_of_any_length(device, shape):
     assert_product(adaptive.matvec(pack(x, "f32", device=device)), matrix, x)
 
 
-def test_matrices_that_are_empty_or_not_finite_stay_f32(vulkan):
-    adaptive = AdaptiveMatrix([[1, np.inf], [1, 2]], 0.5, device=vulkan)
+def test_matrices_that_are_empty_or_not_finite_stay_f32(native):
+    adaptive = AdaptiveMatrix([[1, np.inf], [1, 2]], 0.5, device=native)
     assert (adaptive.format, adaptive.matvec([1, 1]).numpy().tolist()) == ("f32", [np.inf, 3])
-    assert AdaptiveMatrix(np.zeros((2, 0)), device=vulkan).matvec([]).numpy().tolist() == [0, 0]
+    assert AdaptiveMatrix(np.zeros((2, 0)), device=native).matvec([]).numpy().tolist() == [0, 0]
 
 
 @pytest.mark.parametrize(
@@ -165,9 +165,9 @@ def test_matrices_that_are_empty_or_not_finite_stay_f32(vulkan):
         (lambda on: AdaptiveMatrix([[0]], device=on).matvec([1, 2]), "cannot multiply the shapes"),
     ],
 )
-def test_a_wrong_call_says_why(vulkan, call, message):
+def test_a_wrong_call_says_why(native, call, message):
     with pytest.raises(ValueError, match=message):
-        call(vulkan)
+        call(native)
 
 
 @loomc.jit(workgroup=1, cache=False)
@@ -176,11 +176,11 @@ def row_sum(x: loomc.Array, out: loomc.Array[loomc.f32]):
         out[0] += loomc.f32(value)
 
 
-def test_a_likely_precision_compiles_ahead_and_the_others_on_first_use(vulkan, monkeypatch):
-    row_sum.precompile(device=vulkan, x=np.float16).result()
+def test_a_likely_precision_compiles_ahead_and_the_others_on_first_use(native, monkeypatch):
+    row_sum.precompile(device=native, x=np.float16).result()
     compiled, start = [], Compilation.__init__
     monkeypatch.setattr(Compilation, "__init__", lambda *args, **named: compiled.append(1) or start(*args, **named))
     for dtype, compiles in ("f2", False), ("f4", True), ("f4", False):
         out, before = np.zeros(1, "f4"), len(compiled)
-        row_sum(np.arange(100, dtype=dtype), out, groups=1, device=vulkan)
+        row_sum(np.arange(100, dtype=dtype), out, groups=1, device=native)
         assert (out[0], len(compiled) > before) == (4950, compiles)

@@ -531,7 +531,7 @@ def test_the_interval_of_a_value_holds_it_in_every_run(template, scalar):
 
 
 @pytest.mark.parametrize("opt", [0, 2])
-def test_a_widened_i32_keeps_its_sign_and_its_order(vulkan, opt):
+def test_a_widened_i32_keeps_its_sign_and_its_order(native, opt):
     source = """
         @group(0) @binding(0) var<storage> given: array<i32>;
         @group(0) @binding(1) var<storage, read_write> found: array<array<i64, 7>>;
@@ -541,7 +541,7 @@ def test_a_widened_i32_keeps_its_sign_and_its_order(vulkan, opt):
             found[i] = array(x, i64(0 < x), i64(x <= 0), i64(x < 3), sign(x), i64(pair.x), i64(u64(given[i]) >> 40));
         }"""
     given, found = np.array([0, 1, -1, 3, -5, 2**31 - 1, -(2**30), -(2**31)], np.int32), np.zeros((8, 7), np.int64)
-    loomc.compile(source, lang="wgsl", opt=opt)["main"](given, found, groups=1, device=vulkan)
+    loomc.compile(source, lang="wgsl", opt=opt)["main"](given, found, groups=1, device=native)
     x = given.astype(np.int64)
     expected = [x, x > 0, x <= 0, x < 3, np.sign(x), x < 0, (x >> 40) & 0xFFFFFF]
     np.testing.assert_array_equal(found, np.stack(expected, axis=1))
@@ -549,7 +549,7 @@ def test_a_widened_i32_keeps_its_sign_and_its_order(vulkan, opt):
 
 @pytest.mark.parametrize(("real", "digits"), [(F32, 24), (F64, 53)])
 @pytest.mark.parametrize(("wide", "bits"), [(U64, 64), (I64, 63)])
-def test_the_low_word_of_a_saturated_conversion(vulkan, real, digits, wide, bits):
+def test_the_low_word_of_a_saturated_conversion(native, real, digits, wide, bits):
     source = f"""
         @group(0) @binding(0) var<storage> given: array<{real}>;
         @group(0) @binding(1) var<storage, read_write> found: array<u32>;
@@ -558,6 +558,6 @@ def test_the_low_word_of_a_saturated_conversion(vulkan, real, digits, wide, bits
         }}"""
     given = np.array([0, 7.5, -3, 2**32 + 512, 2**63, 2**64, 1e30, -1e30], dtype(real))
     found = np.zeros(8, np.uint32)
-    loomc.compile(source, lang="wgsl")["main"](given, found, groups=1, device=vulkan)
+    loomc.compile(source, lang="wgsl")["main"](given, found, groups=1, device=native)
     lowest, highest = 0 if wide is U64 else -(2**63), 2**bits - 2 ** (bits - digits)
     assert found.tolist() == [min(max(int(each), lowest), highest) % 2**32 for each in given]

@@ -86,19 +86,19 @@ def test_the_users_data_sees_one_launch(device, resident, aliased):
     assert aliased or np.array_equal(x, floats(37))
 
 
-def test_every_trial_starts_from_the_users_data_with_its_aliasing(vulkan, clock):
-    y = vulkan.array(floats(8))
+def test_every_trial_starts_from_the_users_data_with_its_aliasing(native, clock):
+    y = native.array(floats(8))
     tuned(WIDTH=[4, 8]).tune(y, y, threads=8)
     assert len(clock.runners) > 4
     assert all(each.buffers[0] is each.buffers[1] is not y._buffer for each in clock.runners)
-    vulkan._backend.read(clock.runners[-1].buffers[1], last := floats(8))
+    native._backend.read(clock.runners[-1].buffers[1], last := floats(8))
     assert np.array_equal(last, 7 * floats(8))
 
 
-def test_the_fastest_variant_is_launched(vulkan, clock):
+def test_the_fastest_variant_is_launched(native, clock):
     clock.favour(16)
     source = STEP.replace("y[id.x] = total", "y[id.x] = f32(WIDTH)")
-    kernel, y = tuned(source, WIDTH=[4, 16, 32]), vulkan.zeros(4)
+    kernel, y = tuned(source, WIDTH=[4, 16, 32]), native.zeros(4)
     kernel(y, y, threads=4)
     assert y.numpy().tolist() == [16] * 4
     trials = [each for each in kernel.tune(y, y, threads=4) if not each.disabled]
@@ -113,7 +113,7 @@ def test_the_fastest_variant_is_launched(vulkan, clock):
         ({"unroll": 0.2, "fuse-fma": 0.1}, ("unroll", "fuse-fma")),
     ],
 )
-def test_a_pass_is_left_out_where_that_gains(vulkan, clock, monkeypatch, gains, disabled):
+def test_a_pass_is_left_out_where_that_gains(native, clock, monkeypatch, gains, disabled):
     left_out, load = {}, Origin.load
 
     def spy(origin, device):
@@ -122,22 +122,22 @@ def test_a_pass_is_left_out_where_that_gains(vulkan, clock, monkeypatch, gains, 
 
     monkeypatch.setattr(Origin, "load", spy)
     clock.cost = lambda pipeline: 1 - sum(gains[each] for each in left_out[pipeline])
-    kernel, y = tuned(STEP.replace("* 2;", "* y[(id.x + u32(k)) / 100];")), vulkan.array(np.zeros(8, np.float32))
+    kernel, y = tuned(STEP.replace("* 2;", "* y[(id.x + u32(k)) / 100];")), native.array(np.zeros(8, np.float32))
     assert kernel.tune(y, y, threads=8)[0].disabled == disabled
-    ((_, (pipeline, *_)),) = vulkan.record(lambda: kernel(y, y, threads=8))._recording.commands
+    ((_, (pipeline, *_)),) = native.record(lambda: kernel(y, y, threads=8))._recording.commands
     assert left_out[pipeline] == disabled
 
 
-def test_equal_binaries_are_timed_once(vulkan, clock):
+def test_equal_binaries_are_timed_once(native, clock):
     source = STEP.replace("for (var k = 0; k < 3; k++) { total += x[id.x] * 2; }", "total += x[id.x];")
-    trials = tuned(source, UNUSED=[1, 2, 3]).tune(floats(8), floats(8), threads=8, device=vulkan)
+    trials = tuned(source, UNUSED=[1, 2, 3]).tune(floats(8), floats(8), threads=8, device=native)
     assert len(trials) == 5
     assert len({each.pipeline for each in clock.runners}) == 1
 
 
-def test_a_choice_is_remembered_by_size_class_and_on_disk(vulkan, clock, tmp_path):
+def test_a_choice_is_remembered_by_size_class_and_on_disk(native, clock, tmp_path):
     def choice(kernel, count):
-        y = vulkan.zeros(count)
+        y = native.zeros(count)
         return kernel.tune(y, y, threads=count)[0].values["WIDTH"]
 
     clock.favour(4)
@@ -154,15 +154,15 @@ def test_a_choice_is_remembered_by_size_class_and_on_disk(vulkan, clock, tmp_pat
     assert choice(tuned(WIDTH=[4, 16]), 100) == 16
 
 
-def test_each_device_has_its_own_choice(vulkan, wgpu, clock):
+def test_each_device_has_its_own_choice(native, wgpu, clock):
     kernel = tuned(WIDTH=[4, 16])
-    for device, width in ((vulkan, 16), (wgpu, 4)):
+    for device, width in ((native, 16), (wgpu, 4)):
         clock.favour(width)
         assert kernel.tune(floats(8), floats(8), threads=8, device=device)[0].values == {"WIDTH": width}
 
 
-def test_an_uncached_kernel_leaves_nothing_on_disk(vulkan, tmp_path):
-    loomc.autotune(WIDTH=[4, 8])(loomc.compile(STEP, cache=False)["main"])(floats(8), vulkan.zeros(8), threads=8)
+def test_an_uncached_kernel_leaves_nothing_on_disk(native, tmp_path):
+    loomc.autotune(WIDTH=[4, 8])(loomc.compile(STEP, cache=False)["main"])(floats(8), native.zeros(8), threads=8)
     assert list(tmp_path.glob("builds/*/*")) == []
 
 
@@ -190,20 +190,20 @@ def test_a_function_is_called_without_its_tuned_constants(device):
         kernel(x, 1, EACH=1, threads=10, device=device)
 
 
-def test_a_flow_constant_is_tuned(vulkan, clock):
+def test_a_flow_constant_is_tuned(native, clock):
     clock.favour(2)
     module = loomc.compile("let N = 8\nkernel(N) fn k(mut y: [u32])\n y[0] = N\nend", lang="flow")
-    loomc.autotune(N=range(1, 4))(module["k"])(y := np.zeros(1, np.uint32), threads=1, device=vulkan)
+    loomc.autotune(N=range(1, 4))(module["k"])(y := np.zeros(1, np.uint32), threads=1, device=native)
     assert y[0] == 2
 
 
-def test_a_generated_kernel_is_tuned_over_passes_only(vulkan):
+def test_a_generated_kernel_is_tuned_over_passes_only(native):
     ir = loomc.IrBuilder("square", workgroup_size=8)
     entry = ir.block("entry")
     x = ir.load_input(entry)
     ir.store_output(entry, ir.fmul(entry, x, x))
     ir.term_return(entry)
-    kernel, out = ir.compile()["square"], vulkan.zeros(8)
+    kernel, out = ir.compile()["square"], native.zeros(8)
     loomc.autotune()(kernel)(floats(8), out, groups=1)
     assert np.array_equal(out, floats(8) ** 2)
     with pytest.raises(TypeError, match="no defines to tune"):
@@ -234,6 +234,6 @@ def test_a_graph_takes_a_kernel_that_has_been_tuned(device):
         (lambda y: loomc.autotune(by=[1])(shift), TypeError, "no Const parameter 'by'"),
     ],
 )
-def test_misuse(vulkan, call, error, message):
+def test_misuse(native, call, error, message):
     with pytest.raises(error, match=message):
-        call(vulkan.zeros(8))
+        call(native.zeros(8))

@@ -60,9 +60,9 @@ def assert_special_values_agree(found, expected):
 
 
 @pytest.mark.parametrize("expression", [*ARITHMETIC, "sqrt(a)"])
-def test_arithmetic_is_within_its_bound(vulkan, expression):
+def test_arithmetic_is_within_its_bound(native, expression):
     a, b = operands(20_000)
-    found = evaluate(vulkan, expression, a, b)
+    found = evaluate(native, expression, a, b)
     with np.errstate(all="ignore"):
         expected = ARITHMETIC[expression](a, b) if expression in ARITHMETIC else np.sqrt(a)
     assert_special_values_agree(found, expected)
@@ -80,9 +80,9 @@ def test_a_target_that_fuses_keeps_the_bound(symbol):
 
 
 @pytest.mark.parametrize("name", BOUNDS)
-def test_each_function_is_within_its_bound(vulkan, name):
+def test_each_function_is_within_its_bound(native, name):
     args = operands(150)[: 2 if name in ("pow", "atan2") else 1]
-    found = evaluate(vulkan, f"{name}({', '.join('ab'[: len(args)])})", *args)
+    found = evaluate(native, f"{name}({', '.join('ab'[: len(args)])})", *args)
     with np.errstate(all="ignore"):
         expected = (getattr(np, name, None) or np.vectorize(getattr(math, name)))(*args)
     assert_special_values_agree(found, expected)
@@ -99,40 +99,40 @@ def test_each_function_is_within_its_bound(vulkan, name):
 
 
 @pytest.mark.parametrize("name", ["floor", "ceil", "round", "trunc", "abs"])
-def test_rounding_is_exact(vulkan, name):
+def test_rounding_is_exact(native, name):
     a = np.append(operands(500)[0], held(np.arange(-40, 40) / 4 + [[2.0**30], [2.0**-40], [-(2.0**-40)]]))
-    found, expected = evaluate(vulkan, f"{name}(a)", a), getattr(np, name)(a)
+    found, expected = evaluate(native, f"{name}(a)", a), getattr(np, name)(a)
     assert_special_values_agree(found, expected)
     np.testing.assert_array_equal(found, expected)
 
 
-def test_comparisons_see_the_second_part(vulkan):
+def test_comparisons_see_the_second_part(native):
     a, b = operands(500)
     random = slice(len(SPECIAL) ** 2, None)
     b[random] = held(a[random] * (1 + b[random] * 2**-47))
-    found = evaluate(vulkan, "u32(a < b) + 2 * u32(a <= b) + 4 * u32(a == b) + 8 * u32(a != b)", a, b, result="u32")
+    found = evaluate(native, "u32(a < b) + 2 * u32(a <= b) + 4 * u32(a == b) + 8 * u32(a != b)", a, b, result="u32")
     np.testing.assert_array_equal(found, (a < b) + 2 * (a <= b) + 4 * (a == b) + 8 * (a != b))
-    np.testing.assert_array_equal(evaluate(vulkan, "min(a, b)", a, b), np.fmin(a, b))
-    np.testing.assert_array_equal(evaluate(vulkan, "max(a, b)", a, b), np.fmax(a, b))
+    np.testing.assert_array_equal(evaluate(native, "min(a, b)", a, b), np.fmin(a, b))
+    np.testing.assert_array_equal(evaluate(native, "max(a, b)", a, b), np.fmax(a, b))
 
 
-def test_a_double_is_rounded_to_a_pairs_digits_and_range(vulkan):
+def test_a_double_is_rounded_to_a_pairs_digits_and_range(native):
     a = np.random.default_rng(0).standard_normal(1000) * 1e9
-    np.testing.assert_allclose(evaluate(vulkan, "a", a), a, rtol=2**-48)
+    np.testing.assert_allclose(evaluate(native, "a", a), a, rtol=2**-48)
     edges = np.array([1 - 2.0**-53, 2.0**-40 - 2, 1e39, -1e300, 1e-39, -5e-324])
-    assert evaluate(vulkan, "a", edges).tolist() == [1 - 2.0**-53, 2.0**-40 - 2, math.inf, -math.inf, 0, 0]
+    assert evaluate(native, "a", edges).tolist() == [1 - 2.0**-53, 2.0**-40 - 2, math.inf, -math.inf, 0, 0]
 
 
 @pytest.mark.parametrize("scalar", ["i32", "u32", "i64", "u64"])
-def test_integers_convert_and_saturate(vulkan, scalar):
+def test_integers_convert_and_saturate(native, scalar):
     limits = np.iinfo(f"{scalar[0]}{int(scalar[1:]) // 8}")
     random = np.random.default_rng(1).integers(max(limits.min, -(2**47)), min(limits.max, 2**47), 500, limits.dtype)
     whole = np.append(random, np.array([0, 1, limits.min, limits.max], limits.dtype))
-    np.testing.assert_array_equal(evaluate(vulkan, "f64(a)", whole, given=scalar), whole.astype(float))
+    np.testing.assert_array_equal(evaluate(native, "f64(a)", whole, given=scalar), whole.astype(float))
     a = np.append(held(random * 0.37), [math.nan, 1e30, -1e30, math.inf, -0.9, 2.0**31 - 2.0**-10])
     highest = limits.max if limits.bits == 32 else int(math.nextafter(limits.max, 0))
     expected = [0 if math.isnan(each) else int(min(max(each, limits.min), highest)) for each in a.tolist()]
-    assert evaluate(vulkan, f"{scalar}(a)", a, result=scalar).tolist() == expected
+    assert evaluate(native, f"{scalar}(a)", a, result=scalar).tolist() == expected
 
 
 LAYOUTS = """
@@ -160,7 +160,7 @@ var<private> weights = vec3(0.1lf, 0.2lf, 0.7lf);
 
 
 @pytest.mark.parametrize("opt", [0, 2])
-def test_every_address_space_keeps_its_layout(vulkan, opt):
+def test_every_address_space_keeps_its_layout(native, opt):
     kernel, rng = paired(LAYOUTS, opt=opt), np.random.default_rng(5)
     at, mass, turn, pulls = (rng.random(shape) + 1 for shape in [(2, 3), 2, (2, 2, 3), (2, 3)])
     bodies = np.zeros((2, 16))
@@ -170,20 +170,20 @@ def test_every_address_space_keeps_its_layout(vulkan, opt):
     expected[:, :3] = at + pulls * 0.3 + turn[:, 0] * 0.6 + turn[:, 1] * 0.9
     expected[:, 3] = 2 * mass[::-1]
     expected[[0, 1], [12, 13]] = np.linalg.norm(expected[:, :3], axis=1)
-    kernel(bodies.view(np.uint8), pulls, doubles.view(np.uint32), 0.3, (0.6, 0.9), groups=1, device=vulkan)
+    kernel(bodies.view(np.uint8), pulls, doubles.view(np.uint32), 0.3, (0.6, 0.9), groups=1, device=native)
     np.testing.assert_allclose(bodies, expected, rtol=2**-44)
     assert doubles.tolist() == [[-6, 2 + 2.0**-39], [14, 0.5]]
 
 
-def test_a_device_without_f64_falls_back_with_a_warning(vulkan, monkeypatch):
+def test_a_device_without_f64_falls_back_with_a_warning(native, monkeypatch):
     @loomc.jit
     def grow(x: loomc.Array[loomc.f64]):
         x[loomc.global_id().x] = math.exp(x[loomc.global_id().x])
 
-    monkeypatch.setattr(vulkan._backend, "features", vulkan.features - {"f64"})
+    monkeypatch.setattr(native._backend, "features", native.features - {"f64"})
     x = np.linspace(-3, 3, 50)
     with pytest.warns(loomc.KernelWarning, match="has no f64, so kernel 'grow' runs on pairs"):
-        grow(x, threads=len(x), device=vulkan)
+        grow(x, threads=len(x), device=native)
     np.testing.assert_allclose(x, np.exp(np.linspace(-3, 3, 50)), rtol=2**-44)
 
 

@@ -13,6 +13,7 @@ import loomc
 from loomc import limits, passes
 from loomc.cli import opt
 from loomc.cli.main import main
+from tests.conftest import KINDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,7 +23,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("kind", ["vulkan", "wgpu", "reference"])
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/python.md", "docs/precision.md"])
 def test_python_blocks_run_as_one_script(request, page, kind, tmp_path):
     request.getfixturevalue(kind)

@@ -48,13 +48,13 @@ def test_each_is_within_its_bound(device, dtype):
         assert x[np.isfinite(rounded) & ~(abs(results - exact) <= allowed) & ~special].tolist() == [], name
 
 
-def test_python_names_them_as_math_does(vulkan):
+def test_python_names_them_as_math_does(native):
     @loomc.jit(workgroup=1)
     def gelu(x: loomc.Array[loomc.f32]):
         x[0] = 0.5 * x[0] * (1 + math.erf(x[0] / math.sqrt(2)))
 
     x = np.ones(1, "f4")
-    gelu(x, groups=1, device=vulkan)
+    gelu(x, groups=1, device=native)
     assert x[0] == pytest.approx(0.5 * (1 + math.erf(0.5**0.5)), rel=1e-6)
 
 

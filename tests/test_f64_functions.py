@@ -24,13 +24,13 @@ def flushes_subnormals(device):
 
 @pytest.mark.parametrize("opt", [0, 2])
 @pytest.mark.parametrize("name", BOUNDS)
-def test_each_function_is_within_its_bound(vulkan, name, opt):
+def test_each_function_is_within_its_bound(native, name, opt):
     args = arguments(name, 600, np.random.default_rng(opt))
-    if flushes_subnormals(vulkan):
+    if flushes_subnormals(native):
         # The driver flushes subnormals, which also costs the lowest normal numbers their error terms.
         sizes = np.abs([*args, evaluate(name, args, "reference")])
         args = args[:, ~((sizes > 0) & (sizes < 2.0**-960)).any(0)]
-    found = errors(name, args, evaluate(name, args, vulkan, opt))
+    found = errors(name, args, evaluate(name, args, native, opt))
     assert args[:, found > BOUNDS[name]].T.tolist() == []
 
 
@@ -58,10 +58,10 @@ def test_pow_keeps_its_bound_on_a_target_that_fuses():
     assert args[:, errors("pow", args, x) > BOUNDS["pow"]].T.tolist() == []
 
 
-def test_powers_that_a_double_holds_are_exact(vulkan):
+def test_powers_that_a_double_holds_are_exact(native):
     bases, powers = np.mgrid[1:90, 0:8].reshape(2, -1)
-    assert evaluate("pow", np.array([bases, powers], float), vulkan).tolist() == (bases**powers).tolist()
-    assert evaluate("pow", np.array([bases**2, bases * 0 + 0.5]), vulkan).tolist() == bases.tolist()
+    assert evaluate("pow", np.array([bases, powers], float), native).tolist() == (bases**powers).tolist()
+    assert evaluate("pow", np.array([bases**2, bases * 0 + 0.5]), native).tolist() == bases.tolist()
 
 
 ROOTS = (
@@ -70,10 +70,10 @@ ROOTS = (
 
 
 @pytest.mark.parametrize("where", ["emulated", "device"])
-def test_roots_on_a_target_that_fuses_are_numpys(where, vulkan):
+def test_roots_on_a_target_that_fuses_are_numpys(where, native):
     rng = np.random.default_rng(2)
     x = np.r_[arguments("log", 3000, rng)[0], np.arange(99.0) ** 2, rng.uniform(0, 4, 3000)]
-    if where == "device" and flushes_subnormals(vulkan):
+    if where == "device" and flushes_subnormals(native):
         x = x[~(np.abs(x) < 2.0**-1022)]
     with np.errstate(all="ignore"):
         root, reciprocal = np.sqrt(x), 1 / np.sqrt(x)
@@ -81,7 +81,7 @@ def test_roots_on_a_target_that_fuses_are_numpys(where, vulkan):
     if where == "emulated":
         fused(ROOTS, x, y)
     else:
-        loomc.compile(ROOTS, lang="flow")["k"](x, y, threads=x.size, device=vulkan)
+        loomc.compile(ROOTS, lang="flow")["k"](x, y, threads=x.size, device=native)
     assert list(map(repr, x)) == list(map(repr, root))
     # A root just below a power of two has a reciprocal that is all but a tie.
     ties = np.frexp(root)[0] == 1 - 2**-53
@@ -90,7 +90,7 @@ def test_roots_on_a_target_that_fuses_are_numpys(where, vulkan):
 
 
 @pytest.mark.parametrize("fp", ["strict", "contract", "fast"])
-def test_vectors_and_constants_in_a_kernel_with_a_librarys_name(vulkan, fp):
+def test_vectors_and_constants_in_a_kernel_with_a_librarys_name(native, fp):
     text = """
     @group(0) @binding(0) var<storage, read_write> v: array<vec4<f64>>;
     @compute @workgroup_size(1) fn f64_exp() {
@@ -98,7 +98,7 @@ def test_vectors_and_constants_in_a_kernel_with_a_librarys_name(vulkan, fp):
     }"""
     v = np.random.default_rng(0).random((4, 4))
     expected = np.exp(v[:3]) * 0.5232147853951389 + v[:3] ** v[3, 0]
-    loomc.compile(text, fp=fp)["f64_exp"](v, groups=1, device=vulkan)
+    loomc.compile(text, fp=fp)["f64_exp"](v, groups=1, device=native)
     np.testing.assert_allclose(v[:3], expected, rtol=1e-15)
 
 
@@ -148,11 +148,11 @@ def k(v: loomc.Array[loomc.vec2f]):
 
 
 @pytest.mark.parametrize("lang", ["wgsl", "flow", "python"])
-def test_one_function_can_keep_its_arithmetic(vulkan, spirv_tools, lang):
+def test_one_function_can_keep_its_arithmetic(native, spirv_tools, lang):
     module = k.compile() if lang == "python" else loomc.compile(TWO_SUM[lang], lang=lang, fp="fast")
     v = np.random.default_rng(0).standard_normal((64, 2), np.float32)
     expected = v.sum(1, float) - v.sum(1)
-    module["k"](v, groups=1, device=vulkan)
+    module["k"](v, groups=1, device=native)
     assert v[:, 0].tolist() == expected.tolist()
     assert " Fma " in disassemble(module.spirv)
 

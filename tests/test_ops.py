@@ -341,9 +341,9 @@ def test_matmul_in_large_tiles_and_slices(device, monkeypatch):
     same(ops.matmul(device.array(a), b), a @ b)
 
 
-def test_matmul_in_f64(vulkan):
+def test_matmul_in_f64(native):
     a, b = sample((67, 21), "f8"), sample((21, 130), "f8")
-    np.testing.assert_allclose(ops.matmul(vulkan.array(a), b), a @ b, rtol=0, atol=1e-13)
+    np.testing.assert_allclose(ops.matmul(native.array(a), b), a @ b, rtol=0, atol=1e-13)
 
 
 # Lengths, recording and errors
@@ -362,21 +362,21 @@ def test_grids_fold_into_two_dimensions(device, monkeypatch):
     check_histogram(device, x, 8, (0, 8))
 
 
-def test_long_arrays(vulkan):
+def test_long_arrays(native):
     x = RNG.integers(0, 8, (65_537, 257), "u1").astype("f4")
-    same(ops.sum(vulkan.array(x), 1), x.sum(1))
+    same(ops.sum(native.array(x), 1), x.sum(1))
     x = sample(3_220_001, "i4")
-    same(ops.cumsum(vulkan.array(x)), np.cumsum(x))
+    same(ops.cumsum(native.array(x)), np.cumsum(x))
     x = sample(470_001)
-    same(ops.sort(vulkan.array(x)), np.sort(x))
+    same(ops.sort(native.array(x)), np.sort(x))
     a, b = whole((2, 70_001)), whole((70_001, 3))
-    same(ops.matmul(vulkan.array(a), b), a @ b)
+    same(ops.matmul(native.array(a), b), a @ b)
 
 
-def test_more_elements_than_one_row_of_workgroups_covers(vulkan):
+def test_more_elements_than_one_row_of_workgroups_covers(native):
     count = 65_535 * 1024 + 77
     try:
-        x = ops.arange(count, device=vulkan)
+        x = ops.arange(count, device=native)
     except DeviceError as error:
         pytest.skip(str(error))
     assert ops.sum(ops.add(x, x)) == count * (count - 1)
@@ -413,9 +413,9 @@ def test_host_arrays_go_to_the_default_device(monkeypatch, reference):
     same(found, 2 * x.T)
 
 
-def test_arrays_must_share_a_device(vulkan, reference):
+def test_arrays_must_share_a_device(native, reference):
     with pytest.raises(ValueError, match="add needs its arrays on one device"):
-        ops.add(vulkan.zeros(3), reference.zeros(3))
+        ops.add(native.zeros(3), reference.zeros(3))
 
 
 @pytest.mark.parametrize(

@@ -76,8 +76,8 @@ def test_packed_numbers_come_back_and_multiply(device, format):
             assert_product(precision.matvec(packed, x), matrix, x)
 
 
-def test_eight_int4_values_make_one_word(vulkan):
-    packed = precision.pack([1, -1, 7, -8, 0, 3, -2, 2], "int4", device=vulkan)
+def test_eight_int4_values_make_one_word(native):
+    packed = precision.pack([1, -1, 7, -8, 0, 3, -2, 2], "int4", device=native)
     assert (packed.words.numpy().tolist(), packed.nbytes) == ([0x2E3087F1, 0, 0, 0], 16)
     assert precision.unpack(packed).numpy().tolist() == [1, -1, 7, -8, 0, 3, -2, 2]
 
@@ -119,64 +119,64 @@ def test_quantised_blocks_have_their_scales_and_multiply(device, format):
 
 
 @pytest.mark.parametrize("format", INTEGERS)
-def test_the_ends_of_the_range_quantise(vulkan, format):
+def test_the_ends_of_the_range_quantise(native, format):
     greatest = np.finfo("f4").max
     x = np.float32([[greatest, -greatest], [0.3, -0.3], [1e-30, -1e-30]])
-    np.testing.assert_allclose(precision.unpack(precision.quantize(x, format, device=vulkan)), x, rtol=1e-6)
-    assert not precision.unpack(precision.quantize(np.float32([1e-44, 0]), format, device=vulkan)).numpy().any()
+    np.testing.assert_allclose(precision.unpack(precision.quantize(x, format, device=native)), x, rtol=1e-6)
+    assert not precision.unpack(precision.quantize(np.float32([1e-44, 0]), format, device=native)).numpy().any()
 
 
 @pytest.mark.parametrize("format", ["f16", *INTEGERS])
-def test_two_packed_operands(vulkan, format):
+def test_two_packed_operands(native, format):
     convert = precision.pack if format == "f16" else precision.quantize
-    matrix = convert(normal((9, 333)), format, device=vulkan)
-    x = convert(normal(333, 1), format, *([] if format == "f16" else [256]), device=vulkan)
+    matrix = convert(normal((9, 333)), format, device=native)
+    x = convert(normal(333, 1), format, *([] if format == "f16" else [256]), device=native)
     assert_product(precision.matvec(matrix, x), decoded(matrix), decoded(x))
 
 
-def test_operands_of_two_formats(vulkan):
-    matrix = precision.quantize(normal((9, 333)), "int4", device=vulkan)
-    x = precision.quantize(normal(333, 1), "int8", device=vulkan)
+def test_operands_of_two_formats(native):
+    matrix = precision.quantize(normal((9, 333)), "int4", device=native)
+    x = precision.quantize(normal(333, 1), "int8", device=native)
     assert_product(precision.matvec(matrix, x), decoded(matrix), decoded(x))
 
 
 @pytest.mark.parametrize("format", ["bf16", "binary"])
-def test_dot_of_any_length(vulkan, format):
+def test_dot_of_any_length(native, format):
     for length in 1, 129, 40_001:
         a, b = held(format, length), held(format, length, 1)
-        left, right = (precision.pack(each, format, device=vulkan) for each in (a, b))
+        left, right = (precision.pack(each, format, device=native) for each in (a, b))
         for found in precision.dot(left, right), precision.dot(a, right):
             assert isinstance(found, float)
             assert_product(found, a, b)
 
 
-def test_long_rows_are_shared_out(vulkan, monkeypatch):
+def test_long_rows_are_shared_out(native, monkeypatch):
     monkeypatch.setattr(_products, "_STEPS", 1)
-    matrix, x, out = normal((3, 5000)), normal(5000, 1), vulkan.empty(3)
-    packed = precision.quantize(matrix, "int8", device=vulkan)
+    matrix, x, out = normal((3, 5000)), normal(5000, 1), native.empty(3)
+    packed = precision.quantize(matrix, "int8", device=native)
     assert precision.matvec(packed, x, out=out) is out
     assert_product(out, decoded(packed), x)
 
 
-def test_a_host_matrix_goes_to_the_device_in_slabs(vulkan, monkeypatch):
+def test_a_host_matrix_goes_to_the_device_in_slabs(native, monkeypatch):
     matrix = normal((2, 5, 300))
-    whole = precision.quantize(matrix, "int8", device=vulkan)
+    whole = precision.quantize(matrix, "int8", device=native)
     monkeypatch.setattr(_packing, "_SLAB", 1000)
-    np.testing.assert_array_equal(decoded(precision.quantize(matrix, "int8", device=vulkan)), decoded(whole))
+    np.testing.assert_array_equal(decoded(precision.quantize(matrix, "int8", device=native)), decoded(whole))
     matrix[1, 4, 7] = np.inf
     with pytest.raises(ValueError, match=r"the number at \(1, 4, 7\)"):
-        precision.quantize(matrix, "int8", device=vulkan)
+        precision.quantize(matrix, "int8", device=native)
 
 
-def test_int8_sums_do_not_overflow(vulkan):
+def test_int8_sums_do_not_overflow(native):
     # The sum is 2^32, past every integer type of the operands and i32.
-    vector = precision.pack(np.full(1 << 18, -128), "int8", device=vulkan)
+    vector = precision.pack(np.full(1 << 18, -128), "int8", device=native)
     assert precision.dot(vector, vector) == 2**32
 
 
-def test_f16_sums_are_in_f32(vulkan):
+def test_f16_sums_are_in_f32(native):
     # In f16 the first would stop at 2048, and the second overflow.
-    matrix = precision.pack(np.repeat([[1], [60000]], 100_000, 1), "f16", device=vulkan)
+    matrix = precision.pack(np.repeat([[1], [60000]], 100_000, 1), "f16", device=native)
     np.testing.assert_allclose(precision.matvec(matrix, np.ones(100_000)), [1e5, 6e9], rtol=1e-6)
 
 
@@ -188,10 +188,10 @@ def test_signs_are_never_multiplied(spirv_tools, format, paired):
     assert ("OpBitCount" in text) == paired
 
 
-def test_the_result_may_replace_the_vector_and_be_recorded(vulkan):
+def test_the_result_may_replace_the_vector_and_be_recorded(native):
     matrix, x = held("int4", (20, 20)), held("int4", 20, 1)
-    packed, vector = precision.pack(matrix, "int4", device=vulkan), vulkan.array(x)
-    graph = vulkan.record(lambda: precision.matvec(packed, vector, out=vector))
+    packed, vector = precision.pack(matrix, "int4", device=native), native.array(x)
+    graph = native.record(lambda: precision.matvec(packed, vector, out=vector))
     graph.replay()
     graph.replay()
     np.testing.assert_array_equal(vector, matrix @ matrix @ x)
@@ -244,17 +244,17 @@ def test_a_block_that_is_not_finite_is_refused_or_nan(device, format, odd):
         ("binary", 0, 1, "that holds -1 and 1"),
     ],
 )
-def test_a_number_that_does_not_fit_is_refused_or_the_nearest(vulkan, format, value, nearest, why):
+def test_a_number_that_does_not_fit_is_refused_or_the_nearest(native, format, value, nearest, why):
     with pytest.raises(ValueError, match=rf"pack cannot make {format} of the number at \(1,\): {why}"):
-        precision.pack([1, value, value], format, device=vulkan)
-    assert precision.unpack(precision.pack([value], format, check=False, device=vulkan)).numpy() == [nearest]
+        precision.pack([1, value, value], format, device=native)
+    assert precision.unpack(precision.pack([value], format, check=False, device=native)).numpy() == [nearest]
 
 
-def test_other_shapes_reuse_the_kernels(vulkan):
-    precision.matvec(precision.quantize(normal((5, 100)), "int8", device=vulkan), normal(100))
+def test_other_shapes_reuse_the_kernels(native):
+    precision.matvec(precision.quantize(normal((5, 100)), "int8", device=native), normal(100))
     compiled = _formats.kernel.cache_info().misses
     for shape in (2, 1), (300, 17), (7, 3000):
-        precision.matvec(precision.quantize(normal(shape), "int8", 32, device=vulkan), normal(shape[1]))
+        precision.matvec(precision.quantize(normal(shape), "int8", 32, device=native), normal(shape[1]))
     assert _formats.kernel.cache_info().misses == compiled
 
 
@@ -283,6 +283,6 @@ def test_other_shapes_reuse_the_kernels(vulkan):
         (lambda p: precision.dot(p, [1, 2, 3]), ValueError, "dot takes vectors"),
     ],
 )
-def test_a_wrong_call_says_why(vulkan, call, error, message):
+def test_a_wrong_call_says_why(native, call, error, message):
     with pytest.raises(error, match=message):
-        call(precision.pack(np.ones((2, 3)), "f16", device=vulkan))
+        call(precision.pack(np.ones((2, 3)), "f16", device=native))

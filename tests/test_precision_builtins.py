@@ -215,9 +215,9 @@ def k(n: loomc.Array[loomc.i32], x: loomc.Array[loomc.f32]):
 
 
 @pytest.mark.parametrize("lang", ["flow", "python"])
-def test_the_other_front_ends_have_them(vulkan, lang):
+def test_the_other_front_ends_have_them(native, lang):
     n, x = np.array([1, 0, 0, 0, 0, 0, 3, -7], "i4"), np.array([1 + 2**-7 + 2**-10, 2**-30], "f4")
-    (k if lang == "python" else loomc.compile(FLOW, lang="flow")["k"])(n, x, groups=1, device=vulkan)
+    (k if lang == "python" else loomc.compile(FLOW, lang="flow")["k"])(n, x, groups=1, device=native)
     assert n[:4].tolist() == [-7, 1 + 9 + 49, 3, -32]
     assert x.tolist() == [1 + 2**-7, 2**-30]
 

@@ -176,14 +176,14 @@ def test_arrays_of_several_dimensions(device):
         blur(0.5, grid.ravel(), out, threads=1, device=device)
 
 
-def test_an_index_past_one_axis_does_not_reach_the_next_row(vulkan):
+def test_an_index_past_one_axis_does_not_reach_the_next_row(native):
     @loomc.jit(workgroup=4)
     def kernel(grid: Array[i32, 2]):
         i = loomc.global_id().x
         grid[0, i] = grid[1, i - 1] + 10
 
     grid = np.int32([[1, 2], [3, 4]])
-    kernel(grid, groups=1, device=vulkan)
+    kernel(grid, groups=1, device=native)
     assert grid.tolist() == [[10, 13], [3, 4]]
 
 

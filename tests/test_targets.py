@@ -37,7 +37,7 @@ def loaded(vulkan, monkeypatch):
 
 def binary(entry, target):
     options = Options(entry=entry, target=target, distinct=True)
-    return Compilation(Source("k.wgsl", SOURCE), "wgsl", options).artifact().spirv
+    return Compilation(Source("k.wgsl", SOURCE), "wgsl", options).artifact().code
 
 
 @pytest.mark.parametrize(

@@ -66,11 +66,11 @@ def test_naga_takes_a_binary_for_the_wgpu_target(wgpu, tmp_path):
 
 
 @pytest.mark.parametrize("target", targets.TARGETS)
-def test_every_target_transposes(vulkan, target):
+def test_every_target_transposes(native, target):
     source = np.random.default_rng(0).random((45, 70), np.float32)
     result = np.zeros((70, 45), np.float32)
     kernel = loomc.load(KERNELS / "transpose.wgsl", target=target)["main"]
-    kernel(source, result, {"rows": 45, "columns": 70}, groups=(3, 2), device=vulkan)
+    kernel(source, result, {"rows": 45, "columns": 70}, groups=(3, 2), device=native)
     np.testing.assert_array_equal(result, source.T)
 
 
@@ -80,16 +80,16 @@ def test_the_reflection_counts_the_padding():
 
 
 @pytest.mark.parametrize(("count", "length"), [(0, 9), (7, 9), (8, 8), (29, 40), (40, 29), (40, 3)])
-def test_an_unrolled_loop_stops_at_its_count_and_at_the_buffers_end(vulkan, count, length):
+def test_an_unrolled_loop_stops_at_its_count_and_at_the_buffers_end(native, count, length):
     text = "kernel(1) fn k(x: [u32], mut y: [u32], n: u32)\n for i in range(n)\n y[0] = y[0] * 3 + x[i + 1]\n end\nend"
     x, y, expected = np.arange(1, length + 1, dtype=np.uint32), np.ones(1, np.uint32), 1
     for i in range(count):
         expected = (expected * 3 + (i + 2 if i + 1 < length else 0)) % 2**32
-    loomc.compile(text, lang="flow", target="generic")["k"](x, y, count, groups=1, device=vulkan)
+    loomc.compile(text, lang="flow", target="generic")["k"](x, y, count, groups=1, device=native)
     assert y[0] == expected
 
 
-def test_conversions_survive_the_drivers_shortcuts(vulkan):
+def test_conversions_survive_the_drivers_shortcuts(native):
     text = """enable f16;
     @group(0) @binding(0) var<storage, read_write> x: array<f32>;
     @compute @workgroup_size(1) fn main() {
@@ -100,7 +100,7 @@ def test_conversions_survive_the_drivers_shortcuts(vulkan):
       x[4] = f32(i32(round(x[4])));
     }"""
     x = np.float32([600.015625] * 3 + [np.nan, -7.25, 1])
-    loomc.compile(text)["main"](x, groups=1, device=vulkan)
+    loomc.compile(text)["main"](x, groups=1, device=native)
     assert x.tolist() == [600, 600, 600, 0, -7, 1]
 
 
@@ -168,10 +168,10 @@ def test_analyses_outlive_the_ops_that_passes_replace():
 
 
 @pytest.mark.parametrize("opt", [0, 2])
-def test_a_loop_goes_on_past_a_small_arrays_end(vulkan, opt):
+def test_a_loop_goes_on_past_a_small_arrays_end(native, opt):
     body = "w[1] = a[0]; for (var k = 0u; k < o[1]; k++) { s += w[k] + 1; o[0] = s; }"
     o = np.uint32([0, 9])
-    loomc.compile(WORDS.replace("BODY", body), opt=opt)["main"](np.uint32([100]), o, groups=1, device=vulkan)
+    loomc.compile(WORDS.replace("BODY", body), opt=opt)["main"](np.uint32([100]), o, groups=1, device=native)
     assert o[0] == 109
 
 
@@ -183,7 +183,7 @@ def test_a_uniform_cannot_be_written_through_another_argument(device):
         loomc.compile(text)["main"](both, both, groups=1)
 
 
-def test_large_doubles_round_and_truncate(vulkan):
+def test_large_doubles_round_and_truncate(native):
     text = """kernel fn k(x: [f64], mut y: [vec4<f64>])
       let v = x[global_id().x]
       y[global_id().x] = vec4(trunc(v), round(v), v % 3, f64(i64(v)))
@@ -191,5 +191,5 @@ def test_large_doubles_round_and_truncate(vulkan):
     x = np.array([0.3, 0.5, 1.5, 2.5, 2**24 + 0.5, 333333333.25, 1e9, 1e9 + 1.5, 2**51 + 0.5, 2**52 - 0.5])
     x = np.r_[x, -x]
     y = np.empty((x.size, 4))
-    loomc.compile(text, lang="flow")["k"](x, y, threads=x.size, device=vulkan)
+    loomc.compile(text, lang="flow")["k"](x, y, threads=x.size, device=native)
     np.testing.assert_array_equal(y.T, [np.trunc(x), np.rint(x), np.fmod(x, 3), np.trunc(x)])

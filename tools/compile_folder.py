@@ -1,6 +1,6 @@
-"""Compile every shader under a folder, validate the SPIR-V, and report the share that pass.
+"""Compile every shader under a folder, validate the SPIR-V or PTX, and report the share that pass.
 
-    python tools/compile_folder.py FOLDER [--at-least PERCENT] [--strict] [-O LEVEL] [--include FILE]
+    python tools/compile_folder.py FOLDER [--at-least PERCENT] [--strict] [-O LEVEL] [--include FILE] [--ptx]
 
 An override without a default is set to 4.
 """
@@ -16,7 +16,8 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from loomc.backends.spirv_tools import validate
+from loomc.backends import spirv_tools
+from loomc.backends.ptx import ptxas
 from loomc.diagnostics import CompileError
 from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options, language_of
@@ -26,16 +27,18 @@ _WITHOUT_DEFAULT = re.compile(r"^[^/\n]*?\boverride\s+(\w+)\s*:\s*(\w+)\s*;", re
 
 
 def attempt(arguments: argparse.Namespace, path: Path) -> str | None:
-    """Why a file does not compile to valid SPIR-V, or None if it does."""
+    """Why a file does not compile to valid code, or None if it does."""
     Compilation.paranoid = arguments.verify
     try:
         source = read_source(path)
         defines = {name: 1 if kind == "bool" else 4 for name, kind in _WITHOUT_DEFAULT.findall(source.text)}
-        options = Options(opt=arguments.opt, strict=arguments.strict, defines=defines)
+        options = Options(
+            opt=arguments.opt, strict=arguments.strict, defines=defines, backend="ptx" if arguments.ptx else "spirv"
+        )
         includes = [read_source(each) for each in arguments.include]
         compilation = Compilation(source, language_of(path.name), options, includes)
         for kernel in compilation.kernels():
-            validate(compilation.artifact(kernel).spirv)
+            (ptxas if arguments.ptx else spirv_tools).validate(compilation.artifact(kernel).code)
     except CompileError as error:
         return str(error) if error.diagnostic.where else f"{path}: {error}"
     except Exception:
@@ -52,8 +55,10 @@ def main() -> int:
     parser.add_argument("--include", action="append", default=[], metavar="FILE")
     parser.add_argument("--strict", action="store_true")
     parser.add_argument("--verify", action="store_true", help="verify the IR after every pass")
+    parser.add_argument("--ptx", action="store_true", help="write PTX, and check it with ptxas")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="take only every Nth file")
     arguments = parser.parse_args()
-    paths = sorted(arguments.folder.rglob(f"*{arguments.suffix}"))
+    paths = sorted(arguments.folder.rglob(f"*{arguments.suffix}"))[:: max(1, arguments.every)]
     if not paths:
         parser.error(f"no {arguments.suffix} files under {arguments.folder}")
     start = time.perf_counter()

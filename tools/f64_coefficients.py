@@ -127,6 +127,8 @@ def f32_text() -> str:
         ("erf_rest", "erf(z) / z - 1, for x = z^2", erf_rest, 0, mpf(1), 7),
         ("erfc_rest", "(1 + 2 z) e^(z^2) erfc(z) - 1, for x = (z - 4) / (z + 4)",
          erfc_rest, mpf(-7) / 9, mpf(4) / 9, 10),
+        ("atan_rest", "(atan u - u) / u^3, for x = u^2",
+         lambda x: (mpmath.atan(mpmath.sqrt(x)) / mpmath.sqrt(x) - 1) / x, 0, mpf(1), 9),
     ]
     # fmt: on
     lines = [line for fit in fits for line in polynomial(*fit, "f32")]

@@ -18,19 +18,21 @@ def describe_kernel(kernel: loom.FuncOp) -> Json:
     return {
         "name": kernel.exported,
         "workgroup_size": list(kernel.workgroup_size),
-        "workgroup_bytes": workgroup_bytes(kernel),
+        "workgroup_bytes": workgroup_layout(kernel)[1],
         "bindings": [_binding(buffer, buffer in written) for buffer in buffers_of(kernel)],
         "immediates": next((_variable(each) for each in kernel.args if each not in buffers_of(kernel)), None),
         "exact": is_exact(kernel),
     }
 
 
-def workgroup_bytes(kernel: loom.FuncOp) -> int:
-    shared = 0
+def workgroup_layout(kernel: loom.FuncOp) -> tuple[dict[Value, int], int]:
+    """The offset of each workgroup variable if they lie end to end, and the bytes of them all."""
+    offsets, end = {}, 0
     for variable in loom.globals_used(kernel, "workgroup"):
         held = loom.pointer_type(variable).pointee
-        shared = round_up(shared, held.align) + held.size
-    return shared
+        offsets[variable] = round_up(end, held.align)
+        end = offsets[variable] + held.size
+    return offsets, end
 
 
 def is_exact(kernel: loom.FuncOp) -> bool:

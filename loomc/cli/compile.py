@@ -17,9 +17,9 @@ from loomc.driver.job import Job
 from loomc.driver.options import F64_MODES, FP_MODES, LEVELS
 from loomc.targets import TARGETS
 
-FORMATS = ("spv", "spvasm", "mlir", "json")
+FORMATS = ("spv", "spvasm", "mlir", "ptx", "json")
 #: A file of these kinds may be a source, such as a module that the input uses, and would not hold what its name says.
-_NOT_OUTPUTS = (".flow", ".wgsl", ".py", ".ptx")
+_NOT_OUTPUTS = (".flow", ".wgsl", ".py")
 
 _OTHERS = """other commands:
   loomc check FILE...   report errors and warnings, and write nothing
@@ -30,7 +30,7 @@ _OTHERS = """other commands:
 def parser() -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(
         prog="loomc",
-        description="Compile a .flow or WGSL file to SPIR-V.",
+        description="Compile a .flow or WGSL file to SPIR-V or PTX.",
         epilog=_OTHERS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -45,7 +45,7 @@ def parser() -> argparse.ArgumentParser:
     add("--f64", choices=F64_MODES, default="native", help="df64 computes f64 on pairs of f32 (default: native)")
     add("--unchecked", action="store_true", help="leave out bounds checks")
     add_source_flags(made)
-    add("--validate", action="store_true", help="check the output with spirv-val")
+    add("--validate", action="store_true", help="check the output with spirv-val, or PTX with ptxas")
     add("--stats", action="store_true", help="say what each pass did or declined, and how long it took")
     add("--no-cache", action="store_true", help="neither read nor write the cache of builds")
     add("--version", action="version", version=f"loomc {__version__}")
@@ -54,10 +54,10 @@ def parser() -> argparse.ArgumentParser:
 
 def run(arguments: argparse.Namespace) -> int:
     options = {name: getattr(arguments, name) for name in ("opt", "target", "fp", "f64", "unchecked")}
-    job = job_for(arguments.file, arguments, **options)
     output: str | None = arguments.output
     suffix = Path(output or "").suffix.removeprefix(".")
     form = arguments.emit or (suffix if suffix in FORMATS else "spv")
+    job = job_for(arguments.file, arguments, backend="ptx" if form == "ptx" else "spirv", **options)
     output = output or (f"{Path(arguments.file).stem}.spv" if form == "spv" else "-")
     separate = output.endswith(("/", os.sep)) or os.path.isdir(output)
     if form == "mlir":
@@ -105,11 +105,16 @@ def _ir_text(job: Job) -> bytes:
 
 
 def _render(artifact: Artifact, form: str, validate: bool) -> bytes:
-    if validate or form == "spvasm":
+    if form == "ptx":
+        if validate:
+            from loomc.backends.ptx import ptxas
+
+            ptxas.validate(artifact.code)
+    elif validate or form == "spvasm":
         from loomc.backends import spirv_tools
 
         if validate:
-            spirv_tools.validate(artifact.spirv)
+            spirv_tools.validate(artifact.code)
         if form == "spvasm":
-            return spirv_tools.disassemble(artifact.spirv).encode()
-    return (json.dumps(artifact.reflection, indent=2) + "\n").encode() if form == "json" else artifact.spirv
+            return spirv_tools.disassemble(artifact.code).encode()
+    return (json.dumps(artifact.reflection, indent=2) + "\n").encode() if form == "json" else artifact.code

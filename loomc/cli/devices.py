@@ -19,7 +19,7 @@ def run(arguments: argparse.Namespace) -> int:
             "GPU" if each.is_gpu else "CPU",
             f"{each.name}, {each.driver}",
         )
-        for each in list_devices()
+        for each in sorted(list_devices(), key=lambda each: (each.kind == "wgpu", not each.is_gpu))
     ]
     for name, processor, details in (*rows, ("reference", "CPU", "NumPy reference")):
         print(f"{name:<11}{processor}  {details}")

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 
 class Artifact(NamedTuple):
-    spirv: bytes
+    #: SPIR-V, or the text of PTX.
+    code: bytes
     reflection: dict[str, Any]
 
 

@@ -74,8 +74,8 @@ def store(entry: Path, build: Build) -> None:
         artifacts.append((None, build.combined))
     index, code = [], bytearray()
     for name, artifact in artifacts:
-        index.append((name, len(code), len(code) + len(artifact.spirv), artifact.reflection))
-        code += artifact.spirv
+        index.append((name, len(code), len(code) + len(artifact.code), artifact.reflection))
+        code += artifact.code
     write(entry, json.dumps(index).encode() + b"\n" + code)
 
 

@@ -87,8 +87,8 @@ class Compilation:
 
     def _compile_emitted(self, module: ModuleOp) -> bytes:
         """The program sees these bytes, so they must not depend on the device that it is being compiled for."""
-        options = replace(self.options, target=None, f16="native", lacking=(), distinct=False, disable=())
-        return Compilation(self.request.source, self.language, options, (), lambda _: module).artifact().spirv
+        options = replace(self.options.for_any_device(None), f16="native")
+        return Compilation(self.request.source, self.language, options, (), lambda _: module).artifact().code
 
     @deep_stack
     @paused_collector
@@ -112,7 +112,7 @@ class Compilation:
             paired, fuses = self.options.f64 == "df64", self.options.machine.fuses
             if paired:
                 df64.check_constants(module, self.report)
-            if f32.link(module) | f64.link(module, fuses, df64.FUNCTIONS if paired else ()):
+            if f32.link(module, self.options.backend) | f64.link(module, fuses, df64.FUNCTIONS if paired else ()):
                 self._run(pipeline.absorb_library(self.options))
             self._interfaces = {kernel: reflection.describe_kernel(kernel) for kernel in loom.kernels(module)}
             if paired and df64.lower(module, fuses):
@@ -121,7 +121,7 @@ class Compilation:
                     interface["exact"] = reflection.is_exact(kernel)
             self._run(pipeline.legalize(self.options))
             for kernel, interface in self._interfaces.items():
-                interface["workgroup_bytes"] = reflection.workgroup_bytes(kernel)
+                interface["workgroup_bytes"] = reflection.workgroup_layout(kernel)[1]
         return module
 
     @deep_stack
@@ -131,8 +131,16 @@ class Compilation:
         kernels = [only] if only else self.kernels()
         self.legalized()
         assert self._interfaces is not None
-        code, features = spirv.emit(kernels, computes_f16=self.options.f16 == "native")
-        return Artifact(code, {"features": features, "entry_points": [self._interfaces[each] for each in kernels]})
+        options, entries = self.options, [self._interfaces[each] for each in kernels]
+        if options.backend == "ptx":
+            from loomc.backends import ptx
+
+            # Every device that takes PTX has every feature.
+            entries = [entry | {"symbol": ptx.symbol(each)} for entry, each in zip(entries, kernels, strict=True)]
+            code, features = ptx.emit(kernels, options.fp == "fast", "alignment" not in options.lacking), list[str]()
+        else:
+            code, features = spirv.emit(kernels, computes_f16=options.f16 == "native")
+        return Artifact(code, {"features": features, "entry_points": entries})
 
     def _run(self, passes: Sequence[ModulePass]) -> None:
         context, module = Context(), self.lowered()

@@ -32,7 +32,7 @@ OPTIONAL_PASSES = (
     "sink",
 )
 #: The options that the JIT and the benchmarks set, through a `Job`. Users cannot.
-PRIVATE = ("f16", "lacking", "distinct", "disable")
+PRIVATE = ("backend", "f16", "lacking", "distinct", "disable")
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,12 @@ class Options:
     ordering: str = LEXICOGRAPHIC
     #: One of `NEIGHBOR_MODES`. None is "inline" if there are extents, and else "table".
     neighbors: str | None = None
+    #: "spirv" or "ptx".
+    backend: str = "spirv"
     #: "emulated" computes f16 in f32, for a device without it.
     f16: str = "native"
-    #: The `Target` flags, "dot4" and "fuses", that the device does not live up to, and "storage16".
+    #: The `Target` flags, "dot4" and "fuses", that the device does not live up to; "storage16"; and for PTX,
+    #: "alignment", if a buffer may start at any scalar.
     lacking: tuple[str, ...] = ()
     #: No buffer that the kernel writes is bound twice.
     distinct: bool = False
@@ -65,9 +68,13 @@ class Options:
 
     @property
     def machine(self) -> Target:
-        named = TARGETS[self.target] if self.target else GENERIC
+        named = TARGETS[self.target] if self.target else TARGETS["hopper"] if self.backend == "ptx" else GENERIC
         fuses, dot4 = named.fuses and "fuses" not in self.lacking, named.dot4 and "dot4" not in self.lacking
         return replace(named, fuses=fuses, dot4=dot4, off=named.off | set(self.disable))
+
+    def for_any_device(self, target: str | None) -> Options:
+        """Without what the JIT sets for a device that gives the same results."""
+        return replace(self, target=target, backend="spirv", lacking=(), distinct=False, disable=())
 
     def __post_init__(self) -> None:
         for name, choices in (("opt", LEVELS), ("fp", FP_MODES), ("f64", F64_MODES), ("target", (None, *TARGETS))):

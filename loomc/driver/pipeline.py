@@ -107,7 +107,10 @@ def legalize(options: Options) -> list[ModulePass]:
     passes += [CheckBoundsPass(keep_rolled=options.machine.guesses_runs)] * checked
     # From here on, memory loses the declared types that bounds are checked on.
     passes += [SpreadBanksPass(target), VectorizePass()] if tunes and options.f16 == "native" else []
-    passes += [FlattenUniformsPass(), LegalizeArithmeticPass(options.machine.miscompares_widened)]
-    passes += [*_emulate_f16(options), LowerSwitchesPass(), AvoidFaultsPass()]
+    arithmetic = LegalizeArithmeticPass(options.machine.miscompares_widened)
+    if options.backend == "ptx":
+        passes.append(arithmetic)
+    else:
+        passes += [FlattenUniformsPass(), arithmetic, *_emulate_f16(options), LowerSwitchesPass(), AvoidFaultsPass()]
     passes += [CsePass(), DcePass()] * bool(options.opt)
     return _chosen([*passes, schedule, *[SinkPass(target)] * tunes], options, kept=(unroll, schedule))

@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from loomc.jit import copies
+from loomc.jit import copies, dlpack
 from loomc.jit.layouts import HostArray, Mismatch, numbers
+from loomc.runtime.device import Buffer
 from loomc.runtime.words import Words, of_array
 
 if TYPE_CHECKING:
     from loomc.jit.devices import Device
+
+#: A device's own buffers start at a multiple of this many bytes, and kernels count on that unless they are told.
+ALIGNMENT = 16
 
 
 class _Form:
@@ -36,12 +40,14 @@ _form_of = lru_cache(1024)(_Form)
 class DeviceArray:
     """A C-contiguous array that stays on its device. `Device.array`, `zeros` and `empty` make one."""
 
-    def __init__(self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    def __init__(
+        self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any], buffer: Buffer | None = None
+    ) -> None:
         self._device = device
         self._form = form = _form_of(shape, dtype)
         self._shape = shape
         self._dtype = dtype
-        self._buffer = device._backend.allocate(form.nbytes)
+        self._buffer = buffer or device._backend.allocate(form.nbytes)
         #: Equal for two arrays only if a launch cannot tell them apart.
         self._key = form, self._buffer.key
 
@@ -83,6 +89,31 @@ class DeviceArray:
         if copy is False:
             raise ValueError("a device array can only be copied to the host")
         return np.asarray(self.numpy(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        backend: Any = self._device._backend
+        return (dlpack.CUDA, backend.ordinal) if backend.kind == "cuda" else (dlpack.OTHER, 0)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """Share it with PyTorch, CuPy or JAX, whose `stream` then waits for the launches so far."""
+        backend: Any = self._device._backend
+        if dl_device == (dlpack.CPU, 0) and copy is not False:
+            return self.numpy().__dlpack__(max_version=max_version)
+        if backend.kind != "cuda" or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError(f"an array on {self._device!r} cannot be shared there: only the cuda device shares")
+        array = self._device.array(self) if copy else self
+        backend.lend(array._buffer)
+        if stream not in (None, -1):
+            backend.precede(stream)
+        shared = dlpack.Shared(array._buffer.address, self._shape, self._dtype, array._buffer.read_only, array)
+        return dlpack.give(shared, backend.ordinal, max_version)
 
     def assign(self, values: ArrayLike | DeviceArray | Words) -> None:
         """Overwrite it with an array of the same shape, from the host or from this device."""

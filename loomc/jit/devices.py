@@ -7,6 +7,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -152,9 +153,14 @@ def _best() -> Device:
     reasons = []
     for kind in KINDS:
         try:
-            return device(kind)
+            found = device(kind)
         except runtime.DeviceUnavailable as error:
             reasons.append(str(error))
+            continue
+        # A machine with an NVIDIA GPU may have no Vulkan driver but one for its CPU.
+        with suppress(runtime.DeviceUnavailable):
+            return found if found._backend.is_gpu else device("cuda")
+        return found
     warnings.warn(
         f"loomc is using its NumPy reference device, which is slow: {reasons[0]}", RuntimeWarning, stacklevel=3
     )

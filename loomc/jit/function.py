@@ -22,7 +22,7 @@ from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.surface import ArrayOf, Const
 from loomc.frontends.python.translator import annotation_of, parameters_of, translate_body, translate_helper
 from loomc.geometry import TABLES
-from loomc.jit import devices
+from loomc.jit import devices, guests
 from loomc.jit.arrays import DeviceArray
 from loomc.jit.devices import Device
 from loomc.jit.kernel import Grid, Kernel
@@ -68,6 +68,8 @@ class _Layout:
         ]
         #: Where the arrays of several dimensions are among the kernel's buffers, and how many they have.
         self.shaped_buffers = [(self.order.index(index), count) for index, count in self.shaped.items()]
+        #: Whether the kernel or its arguments depend on the dtypes or shapes of arrays.
+        self.inspects = bool(self.generic or self.shaped)
         #: Whether the arguments are the kernel's as they stand.
         self.direct = self.order == list(range(len(self.params))) and not self.shaped
 
@@ -115,6 +117,11 @@ class Function:
         """Launch it, as a `Kernel` is launched, with its arguments in its own order."""
         if named or len(args) != len(self._names):
             args = self._bind(self._signature, args, named)
+        if self._layout.inspects and any(map(guests.is_guest, args)):
+            with guests.visiting(self._name, self._names, args) as views:
+                kernel, arguments = self._resolve(views)
+                kernel._launch(arguments, groups, threads, device)
+            return
         kernel, arguments = self._resolve(args)
         kernel._launch(arguments, groups, threads, device)
 

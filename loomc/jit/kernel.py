@@ -11,8 +11,8 @@ import numpy as np
 
 from loomc.diagnostics import plural, suggest
 from loomc.driver.artifacts import Artifact
-from loomc.jit import devices, layouts
-from loomc.jit.arrays import DeviceArray
+from loomc.jit import devices, guests, layouts
+from loomc.jit.arrays import ALIGNMENT, DeviceArray
 from loomc.jit.devices import Device
 from loomc.jit.layouts import Mismatch
 from loomc.jit.origins import Origin, signature_of
@@ -34,7 +34,7 @@ class Kernel:
         reflection = artifact.reflection["entry_points"][0]
         immediates = reflection["immediates"]
         self._name = name
-        self._code = artifact.spirv
+        self._code = artifact.code
         self._origin = origin
         self._signature = signature_of(artifact)
         self._buffers = list(map(BufferParameter, reflection["bindings"], self._signature.bindings))
@@ -120,7 +120,11 @@ class Kernel:
         else:
             if shortcut(immediates, x, y, z):
                 return
-        self._launch_checked(args[:count], immediates, (x, y, z), device)
+        if any(map(guests.is_guest, args[:count])):
+            with guests.visiting(self._name, self._names, args[:count]) as views:
+                self._launch((*views, *args[count:]), groups, threads, device)
+        else:
+            self._launch_checked(args[:count], immediates, (x, y, z), device)
 
     def _launch_checked(
         self, args: Sequence[Any], immediates: bytes, grid: Triple, wanted: Device | str | None
@@ -150,7 +154,7 @@ class Kernel:
                         raise Mismatch(ValueError, f"is on {arg.device!r}, but the launch is on {device!r}")
                     parameter.accept(arg)
                     self._check_length(device, parameter, arg.nbytes)
-                    staged.append(arg)
+                    staged.append(self._unify(arg, parameter, staged))
                     continue
                 copy = parameter.stage(arg)
                 self._check_length(device, parameter, copy.raw.size)
@@ -169,12 +173,29 @@ class Kernel:
             if parameter.binding.uniform and each in changed:
                 clash = Mismatch(ValueError, "is a uniform, so the kernel cannot also write it as another argument")
                 raise self._error(parameter.name, clash)
-        pipeline, backend = self._pipeline(device, all(staged.count(each) == 1 for each in changed)), device._backend
+        distinct = all(staged.count(each) == 1 for each in changed)
+        aligned = not any(each._buffer.address % ALIGNMENT for each in staged if isinstance(each, DeviceArray))
+        pipeline, backend = self._pipeline(device, distinct, aligned), device._backend
         buffers = [
             each._buffer if isinstance(each, DeviceArray) else each.upload(backend, parameter.binding.uniform)
             for parameter, each in zip(self._buffers, staged, strict=True)
         ]
         return pipeline, buffers, list(written)
+
+    def _unify(
+        self, array: DeviceArray, parameter: BufferParameter, staged: Sequence[HostCopy | DeviceArray]
+    ) -> DeviceArray:
+        """The first argument that is the same memory. Kernels allow for that, but not for a part of it."""
+        mine, found = array._buffer, array
+        for other, earlier in zip(staged, self._buffers, strict=False):
+            if not isinstance(other, DeviceArray) or not (mine.address or other._buffer is mine):
+                continue
+            distance, size = mine.address - other._buffer.address, other._buffer.nbytes
+            if (distance, size) == (0, mine.nbytes):
+                found = other
+            elif -mine.nbytes < distance < size and (parameter.binding.written or earlier.binding.written):
+                raise Mismatch(ValueError, f"overlaps '{earlier.name}' in part, and the kernel writes one")
+        return found
 
     def _without(self, passes: tuple[str, ...], device: Device) -> Kernel:
         """The same kernel, compiled without some of the optional passes."""
@@ -208,13 +229,13 @@ class Kernel:
                     "it needs a multiple of 4 bytes, and at least 4",
                 )
 
-    def _pipeline(self, device: Device, distinct: bool = False) -> Pipeline:
+    def _pipeline(self, device: Device, distinct: bool = False, aligned: bool = True) -> Pipeline:
         """A `distinct` one may be faster, and is wrong if a buffer that it writes is bound twice."""
         origin, backend = self._origin, device._backend
-        key = device, distinct and origin is not None and device.kind != "reference"
+        key = device, distinct and origin is not None and device.kind != "reference", aligned
         if key not in self._pipelines:
             self._pipelines[key] = (
-                origin._replace(distinct=distinct).load(backend)
+                origin._replace(distinct=distinct, aligned=aligned).load(backend)
                 if origin
                 else backend.load(self._code, self._signature)
             )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,7 +44,13 @@ class Module(Mapping[str, Kernel]):
 
     @property
     def spirv(self) -> bytes:
-        return self._whole().spirv
+        return self._whole().code
+
+    @property
+    def ptx(self) -> str:
+        if self._builds is None:
+            raise TypeError(f"{self._build.source_name} is SPIR-V, which loomc does not turn into PTX")
+        return self._builds.get(replace(self._builds.asked, backend="ptx")).whole(_ADVICE).code.decode()
 
     @property
     def reflection(self) -> dict[str, Any]:

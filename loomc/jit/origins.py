@@ -45,20 +45,21 @@ class Builds:
         wanted = targets.TARGETS[name]
         lacking = ("dot4",) * (wanted.dot4 and "integer_dot" not in device.features)
         lacking += ("fuses",) * (wanted.fuses and not targets.TARGETS[own].fuses)
-        return replace(self.asked, target=self.asked.target if wanted is targets.GENERIC else name, lacking=lacking)
+        target = self.asked.target if wanted is targets.GENERIC else name
+        return replace(self.asked, target=target, lacking=lacking, backend="ptx" if device.kind == "cuda" else "spirv")
 
     def get(self, options: Options) -> Build:
         found = next((build for known, build in self._known if known == options), None)
         if found is None:
             # The source's own warnings have been given.
-            fresh = replace(options, target=self.asked.target, lacking=(), distinct=False, disable=()) != self.asked
+            fresh = options.for_any_device(self.asked.target) != self.asked
             job = self._job._replace(options=options)
             found = job.build(warn if fresh else lambda warning: None, self.cached and self.first.reusable)
             self._known.append((options, found))
         return found
 
     def ir(self, name: str, options: Options, legal: bool) -> FuncOp:
-        """Only the devices that do not take SPIR-V need a kernel's IR, so it is made again on request."""
+        """Only the reference and wgpu devices need a kernel's IR, so it is made again on request."""
         with self._job._replace(options=options).compiling(lambda warning: None) as compilation:
             (compilation.legalized if legal else compilation.optimized)()
             return next(kernel for kernel in compilation.kernels() if kernel.symbol == name)
@@ -73,10 +74,13 @@ class Origin(NamedTuple):
     disable: tuple[str, ...] = ()
     #: Whether it is for launches that bind no written buffer twice.
     distinct: bool = False
+    #: Whether it is for launches whose buffers all start at multiples of 16 bytes, as a device's own do.
+    aligned: bool = True
 
     def options(self, device: Device) -> Options:
         suited = self.builds.suited(device)
-        return replace(suited, distinct=self.distinct, disable=suited.disable + self.disable)
+        lacking = suited.lacking + ("alignment",) * (not self.aligned)
+        return replace(suited, distinct=self.distinct, disable=suited.disable + self.disable, lacking=lacking)
 
     def artifact(self, device: Device) -> Artifact:
         return self.builds.get(self.options(device)).kernels[self.name]
@@ -88,6 +92,10 @@ class Origin(NamedTuple):
             return cast(Pipeline, device.load_ir(builds.ir(name, options, False), signature))
         artifact = self.artifact(device)
         signature = signature_of(artifact)
+        if device.kind == "cuda":
+            symbol = artifact.reflection["entry_points"][0]["symbol"]
+            device.check(signature)
+            return cast(Pipeline, device.load(artifact.code, signature._replace(entry=symbol)))
         if "f16" in signature.features and (signature.features - device.features) & _HALF_FEATURES:
             lacks = min((signature.features - device.features) & _HALF_FEATURES)
             warn(Diagnostic("warning", f"{device.name} has no {lacks}, so kernel '{name}' emulates f16", None))
@@ -105,4 +113,4 @@ class Origin(NamedTuple):
             problem = f"{device.name} has no f64, so kernel '{name}' runs on pairs of f32"
             warn(Diagnostic("warning", f"{problem}, with about 14 digits and the range of f32", None))
             artifact = builds.get(replace(options, f64="df64")).kernels[name]
-        return cast(Pipeline, device.load(artifact.spirv, signature_of(artifact)))
+        return cast(Pipeline, device.load(artifact.code, signature_of(artifact)))

@@ -98,7 +98,7 @@ class Search:
         kernel = kernel._without(disabled, call.device)
         assert kernel._origin is not None
         grid = kernel._grid(*call.grid(self._configs[number]))
-        identity = kernel._origin._replace(distinct=True).artifact(call.device._backend).spirv, grid
+        identity = kernel._origin._replace(distinct=True).artifact(call.device._backend).code, grid
         if identity not in self._runners:
             self._runners[identity] = self._track.enter(kernel, args, grid)
         return identity

@@ -19,6 +19,7 @@ class KernelSubject:
         if kernel._origin is None:
             raise TypeError(f"{kernel.name} comes from a .spv file, so it cannot be compiled again to tune it")
         self.name, self._kernel, self._builds = kernel.name, kernel, kernel._origin.builds
+        self.names = kernel.parameters
         if configs[0] and self._builds.job.lower:
             raise TypeError(f"{kernel.name} was not compiled from a file or a text, so it has no defines to tune")
         self._defines = [make_options({"defines": {**self._builds.asked.defines, **each}}).defines for each in configs]
@@ -65,6 +66,7 @@ class FunctionSubject:
                 raise TypeError(f"{self.name} has no Const parameter '{name}' to tune; {hint}")
         kept = [each for name, each in function._signature.parameters.items() if name not in self._tuned]
         self._signature, self._arity = function._signature.replace(parameters=kept), len(kept)
+        self.names = tuple(self._signature.parameters)
         self._places = [[(at, each[name]) for at, name in enumerate(names) if name in each] for each in configs]
 
     def bind(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:

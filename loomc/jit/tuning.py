@@ -16,7 +16,7 @@ import numpy as np
 
 from loomc.diagnostics import CompileError
 from loomc.driver import cache
-from loomc.jit import devices
+from loomc.jit import devices, guests
 from loomc.jit.arrays import DeviceArray
 from loomc.jit.devices import Device
 from loomc.jit.function import Function
@@ -69,6 +69,10 @@ class Tuned:
     ) -> None:
         """Launch the fastest variant. `groups` or `threads` may be a function of the dict of tuned values."""
         args = self._subject.bind(args, named)
+        if any(map(guests.is_guest, args)):
+            with guests.visiting(self._subject.name, self._subject.names, args) as views:
+                self(*views, groups=groups, threads=threads, device=device)
+            return
         call = Call(args, groups, threads, devices.chosen_by(args, device))
         choice = self._outcomes(call)[0]
         kernel, arguments = self._subject.variant(choice.config, args)
@@ -85,8 +89,8 @@ class Tuned:
         **named: Any,
     ) -> list[Trial]:
         """The variants for such a call, with the one that it would launch first. This makes no launch itself."""
-        args = self._subject.bind(args, named)
-        outcomes = self._outcomes(Call(args, groups, threads, devices.chosen_by(args, device)))
+        with guests.visiting(self._subject.name, self._subject.names, self._subject.bind(args, named)) as views:
+            outcomes = self._outcomes(Call(views, groups, threads, devices.chosen_by(views, device)))
         return [Trial(dict(self._configs[each.config]), *each[1:]) for each in outcomes]
 
     def _outcomes(self, call: Call) -> list[Outcome]:

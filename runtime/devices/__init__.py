@@ -9,7 +9,7 @@ from loomc.runtime.device import Description, Device
 from loomc.runtime.errors import DeviceError, DeviceUnavailable
 
 #: The class of each kind, in the module of that name. The module also has `describe()`.
-KINDS = {"vulkan": "VulkanDevice", "wgpu": "WgpuDevice"}
+KINDS = {"vulkan": "VulkanDevice", "cuda": "CudaDevice", "wgpu": "WgpuDevice"}
 
 
 def open_device(kind: str, index: int | None = None) -> Device:

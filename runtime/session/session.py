@@ -51,7 +51,7 @@ class Session:
         trace: bool = False,
         perf: bool = False,
     ) -> None:
-        """Connect to "vulkan", "vulkan:1", "wgpu", "reference" or a `Backend` by its name."""
+        """Connect to "vulkan", "vulkan:1", "cuda", "wgpu", "reference" or a `Backend` by its name."""
         if not isinstance(backend, str):
             raise TypeError(f"a session opens its own device, so it needs a name such as 'vulkan', not {backend!r}")
         if deterministic and seed is not None:

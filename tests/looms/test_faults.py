@@ -14,7 +14,7 @@ from tests.looms.test_stack import stacks
 from tests.runtime.test_vulkan import Driver
 
 
-def test_device_loss(vulkan, step, cores, monkeypatch):
+def test_device_loss(native, step, cores, monkeypatch):
     with VulkanDevice() as backend, Pool(loomc.Device(backend), threads=2) as pool:
         made, empty, full = pool.boot(globals_size=4), pool.mailbox(4, 1), pool.mailbox(4, 1)
         first, second = stacks(pool, 2)
@@ -53,13 +53,13 @@ def test_exhausted_memory(plain, reference, no_grace, monkeypatch):
     assert [made, plain.boot(globals_size=99)] == plain.looms
 
 
-def test_a_timeout_leaves_the_work_to_finish(vulkan, step, monkeypatch):
-    with Pool(vulkan) as pool:
+def test_a_timeout_leaves_the_work_to_finish(native, step, monkeypatch):
+    with Pool(native) as pool:
         (stack,), made = stacks(pool, 1, quota=1), pool.boot(globals_size=1, precision="u32")
         for target in (made, *[stack.main] * 5):
             target.dispatch(step, 1, 1, groups=1)
         chain = made.build()
-        vulkan.synchronize()
+        native.synchronize()
         with monkeypatch.context() as patch:
             busy = Driver(vkWaitForFences=lambda *_: api.vk.VK_TIMEOUT, vkGetFenceStatus=lambda *_: api.vk.VK_NOT_READY)
             patch.setattr(queue, "lib", busy)

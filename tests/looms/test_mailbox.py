@@ -116,14 +116,14 @@ def test_a_wait_ends_when_the_senders_or_the_mailbox_close(plain):
         blocked.result(60)
 
 
-def test_what_does_not_fit_is_refused(plain, vulkan):
+def test_what_does_not_fit_is_refused(plain, native):
     made, box = plain.boot(globals_size=8), plain.mailbox(4, 1)
     for wrong, message in ((made.globals, "1 to 4 words, not 8"), (made.globals[:0], "not 0")):
         with pytest.raises(ValueError, match=message):
             box.send(wrong)
     with pytest.raises(TypeError, match="a loom's words"):
         box.send([1.0])
-    with Pool(vulkan) as other, pytest.raises(ValueError, match="different devices"):
+    with Pool(native) as other, pytest.raises(ValueError, match="different devices"):
         box.send(other.boot(globals_size=1).globals)
     with pytest.raises(ValueError, match="slots must be at least 1"):
         plain.mailbox(4, 0)

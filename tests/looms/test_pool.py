@@ -15,9 +15,9 @@ from loomc.runtime import LoomError, OverBudget, Pool, workers
 BASE = 64
 
 
-def test_the_default_budget_is_85_percent_of_the_device(vulkan, plain):
-    with Pool(vulkan) as pool:
-        assert pool.budget == int(vulkan._backend.limits.memory_bytes * 0.85)
+def test_the_default_budget_is_85_percent_of_the_device(native, plain):
+    with Pool(native) as pool:
+        assert pool.budget == int(native._backend.limits.memory_bytes * 0.85)
         with pytest.raises(OverBudget):
             pool.boot(globals_size=pool.budget // 4)
     assert plain.budget is None
@@ -63,17 +63,17 @@ def test_park_unpark_reuse(pool, step):
     assert made.globals.numpy().tolist() == [9, 11, 13]
 
 
-def test_acquire_takes_the_smallest_parked_loom_that_will_do(vulkan):
-    with Pool(vulkan, max_looms=3) as pool:
+def test_acquire_takes_the_smallest_parked_loom_that_will_do(native):
+    with Pool(native, max_looms=3) as pool:
         small, middle, large = (pool.boot(globals_size=size) for size in (10, 100, 1000))
         middle.globals[:] = 1
         for each in (small, middle, large):
             each.park()
-        reserved = vulkan._backend.reserved_bytes
+        reserved = native._backend.reserved_bytes
         taken = pool.acquire(globals_size=50)
         assert pool.looms == [small, large, taken] and middle.closed
         assert taken.globals.numpy().tolist() == [0] * 50
-        assert vulkan._backend.reserved_bytes == reserved
+        assert native._backend.reserved_bytes == reserved
 
 
 def test_parked_looms_go_only_when_old_and_under_pressure(plain):

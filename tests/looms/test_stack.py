@@ -141,16 +141,16 @@ def test_stack_vram_budget(plain):
     assert free.boot(globals_size=134).nbytes == 600
 
 
-def test_many_small_stacks_share_the_devices_blocks(vulkan):
+def test_many_small_stacks_share_the_devices_blocks(native):
     rng, live = np.random.default_rng(2), []
-    with Pool(vulkan) as pool:
+    with Pool(native) as pool:
         live += stacks(pool, 1)
-        reserved = vulkan._backend.reserved_bytes
+        reserved = native._backend.reserved_bytes
         for _ in range(150):
             live += stacks(pool, 1, int(rng.integers(1, 2000)))
             if len(live) > 20:
                 live.pop(rng.integers(len(live))).close()
-        assert vulkan._backend.reserved_bytes <= reserved
+        assert native._backend.reserved_bytes <= reserved
 
 
 def test_priorities_order_a_frame_and_quotas_share_it(plain, reference, step, monkeypatch):

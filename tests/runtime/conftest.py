@@ -6,6 +6,7 @@ import pytest
 
 from loomc.runtime import DeviceUnavailable
 from loomc.runtime.devices import open_device
+from tests.conftest import CUDA
 
 
 def _missing(reason):
@@ -41,7 +42,7 @@ def cache_folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-@pytest.fixture(scope="package", params=["vulkan", "wgpu"])
+@pytest.fixture(scope="package", params=["vulkan", "wgpu", *CUDA])
 def shared_device(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LOOMC_CACHE", str(tmp_path_factory.mktemp("cache")))
@@ -58,6 +59,12 @@ def device(shared_device):
     yield shared_device
     shared_device.synchronize()
     _assert_silent(shared_device)
+
+
+@pytest.fixture
+def takes_spirv(device):
+    if device.kind == "cuda":
+        pytest.skip("its kernels are SPIR-V")
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Small GLSL kernels, so that the device tests depend on no compiler of ours."""
+"""Small kernels in GLSL and PTX, so that the device tests depend on no compiler of ours."""
 
 from __future__ import annotations
 
@@ -46,10 +46,38 @@ layout(push_constant) uniform P { uint a; };
 void main() { if (i < y.length()) y[i] = y[i] * a + x[i]; }
 """
 STEP_SIGNATURE = signature(storage("x", 0), storage("y", 1, True), immediate_bytes=4)
+STEP_PTX = b"""
+.version 6.4
+.target sm_70
+.address_size 64
+.visible .entry main(.param .u64 x, .param .u64 x_bytes, .param .u64 y, .param .u64 y_bytes, .param .u32 a)
+{
+  .reg .pred %p<1>;
+  .reg .b32 %r<6>;
+  .reg .b64 %rd<6>;
+  mov.u32 %r0, %ctaid.x;
+  mov.u32 %r1, %tid.x;
+  mad.lo.u32 %r2, %r0, 64, %r1;
+  mad.wide.u32 %rd0, %r2, 4, 0;
+  ld.param.u64 %rd1, [y_bytes];
+  setp.lt.u64 %p0, %rd0, %rd1;
+  @!%p0 ret;
+  ld.param.u64 %rd2, [x];
+  ld.param.u64 %rd3, [y];
+  add.u64 %rd4, %rd2, %rd0;
+  add.u64 %rd5, %rd3, %rd0;
+  ld.global.u32 %r3, [%rd4];
+  ld.global.u32 %r4, [%rd5];
+  ld.param.u32 %r5, [a];
+  mad.lo.u32 %r4, %r4, %r5, %r3;
+  st.global.u32 [%rd5], %r4;
+  ret;
+}
+"""
 
 
 def load_step(device):
-    return device.load(glsl(STEP), STEP_SIGNATURE)
+    return device.load(STEP_PTX if device.kind == "cuda" else glsl(STEP), STEP_SIGNATURE)
 
 
 def u32(value):

@@ -46,7 +46,7 @@ def test_every_operation_sees_the_earlier_ones(device):
     assert_array_equal([download(each) for each in buffers], models)
 
 
-def test_sparse_bindings_uniforms_and_three_dimensions(device):
+def test_sparse_bindings_uniforms_and_three_dimensions(device, takes_spirv):
     source = """
     layout(set = 2, binding = 7) buffer Out { uint o[]; };
     layout(set = 0, binding = 3) uniform U { uvec4 scale; };
@@ -64,7 +64,7 @@ def test_sparse_bindings_uniforms_and_three_dimensions(device):
     assert_array_equal(download(out), x * 24)
 
 
-def test_a_kernel_without_bindings_between_two_with(device):
+def test_a_kernel_without_bindings_between_two_with(device, takes_spirv):
     x = random_words(64)
     step, buffers = load_step(device), [upload(device, x), upload(device, x)]
     device.dispatch(step, buffers, u32(2), ONE)
@@ -80,7 +80,7 @@ def test_one_buffer_bound_twice(device):
     assert_array_equal(download(buffer), x * 3)
 
 
-def test_a_binding_that_is_declared_writable_but_only_read(device):
+def test_a_binding_that_is_declared_writable_but_only_read(device, takes_spirv):
     x = random_words(64)
     y = upload(device, x)
     device.dispatch(
@@ -90,7 +90,7 @@ def test_a_binding_that_is_declared_writable_but_only_read(device):
 
 
 @pytest.mark.parametrize("size", [0, 1, 2, 4, 6, 12, 260])
-def test_array_length(device, size):
+def test_array_length(device, takes_spirv, size):
     source = """
     layout(binding = 0) readonly buffer X { uint x[]; };
     layout(binding = 1) buffer N { uint n; };
@@ -110,7 +110,7 @@ def test_array_length(device, size):
         ("float16_t", np.float16, {"f16", "storage16"}),
     ],
 )
-def test_features_are_enabled(device, element, dtype, features):
+def test_features_are_enabled(device, takes_spirv, element, dtype, features):
     if not features <= device.features:
         pytest.skip(f"the device lacks {features}")
     source = f"layout(binding = 0) buffer X {{ {element} x[]; }}; void main() {{ x[i] = x[i] + x[i]; }}"
@@ -120,7 +120,7 @@ def test_features_are_enabled(device, element, dtype, features):
     assert_array_equal(download(buffer, dtype), x + x)
 
 
-def test_immediates_need_not_fill_a_word(device):
+def test_immediates_need_not_fill_a_word(device, takes_spirv):
     x = random_words(64)
     pipeline = device.load(glsl(STEP), STEP_SIGNATURE._replace(immediate_bytes=2))
     buffers = [upload(device, x * 0), upload(device, x)]
@@ -170,7 +170,7 @@ def test_bad_arguments_are_refused_also_when_warm(device, fresh):
     assert_array_equal(download(buffers[1]), random_words(64, 0) + random_words(64, 1))
 
 
-def test_too_large_a_binding_is_named(device):
+def test_too_large_a_binding_is_named(device, takes_spirv):
     pipeline = device.load(glsl("void main() {}"), signature(Binding("settings", 0, 0, True, False)))
     if device.limits.uniform_bytes > 1 << 26:
         pytest.skip("uniform buffers may be very large here")
@@ -190,12 +190,12 @@ def test_too_large_a_binding_is_named(device):
         ({"entry": "other"}, "no compute entry point 'other'; it has: main"),
     ],
 )
-def test_load_names_what_is_missing(device, changes, message):
+def test_load_names_what_is_missing(device, takes_spirv, changes, message):
     with pytest.raises(DeviceError, match=message):
         device.load(glsl(STEP), STEP_SIGNATURE._replace(**changes))
 
 
-def test_load_refuses_what_is_not_whole_spirv(device):
+def test_load_refuses_what_is_not_whole_spirv(device, takes_spirv):
     code = glsl(STEP)
     for damaged, message in [
         (b"", "not a SPIR-V"),

@@ -25,7 +25,7 @@ def python(script, **environment):
 
 
 def test_importing_loads_no_driver():
-    script = "import sys, loomc.runtime.devices; print({'vulkan', 'wgpu', 'cffi'} & set(sys.modules))"
+    script = "import sys, loomc.runtime.devices; print({'vulkan', 'cuda.bindings', 'wgpu', 'cffi'} & set(sys.modules))"
     assert python(script) == "set()"
 
 
@@ -33,19 +33,20 @@ def test_importing_loads_no_driver():
 def test_nothing_is_available(hide, tmp_path):
     script = f"""
 import sys
-sys.modules['wgpu'] = None
+sys.modules['wgpu'] = sys.modules['cuda'] = None
 {hide}
 from loomc.runtime import DeviceUnavailable
 from loomc.runtime.devices import list_devices, open_device
 print(list_devices())
-for kind in 'vulkan', 'wgpu':
+for kind in 'vulkan', 'cuda', 'wgpu':
     try:
         open_device(kind)
     except DeviceUnavailable:
         print(kind)
 """
     nowhere = str(tmp_path / "none.json")
-    assert python(script, VK_DRIVER_FILES=nowhere, VK_ICD_FILENAMES=nowhere).split() == ["[]", "vulkan", "wgpu"]
+    said = python(script, VK_DRIVER_FILES=nowhere, VK_ICD_FILENAMES=nowhere)
+    assert said.split() == ["[]", "vulkan", "cuda", "wgpu"]
 
 
 def test_the_default_device_is_listed_first(device):
@@ -57,7 +58,7 @@ def test_the_default_device_is_listed_first(device):
 
 
 def test_an_unknown_kind():
-    with pytest.raises(DeviceUnavailable, match="'abacus': choose from vulkan, wgpu"):
+    with pytest.raises(DeviceUnavailable, match="'abacus': choose from vulkan, cuda, wgpu"):
         open_device("abacus")
 
 

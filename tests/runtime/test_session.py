@@ -13,6 +13,7 @@ import pytest
 
 import loomc
 from loomc.runtime.session import Policy, Session, backends
+from tests.conftest import KINDS
 from tests.runtime.conftest import _assert_silent, _open
 from tests.runtime.test_session_backends import module, on_threads, refused, simulated, words
 
@@ -48,7 +49,7 @@ def particles():
     return loomc.compile(_WGSL)
 
 
-@pytest.fixture(scope="module", params=["vulkan", "wgpu", "reference"])
+@pytest.fixture(scope="module", params=KINDS)
 def shared(request):
     device = None if request.param == "reference" else _open(request.param)
     with pytest.MonkeyPatch.context() as patch:
@@ -100,13 +101,13 @@ def test_structs_are_packed_as_a_launch_packs_them(session):
     assert session.compare("shift", *arguments, groups=1, policy=Policy.exact()).count == 12
 
 
-def test_mapped_arrays_are_direct_on_vulkan_and_copied_elsewhere(session, kind):
+def test_mapped_arrays_are_direct_on_vulkan_and_cuda_and_copied_elsewhere(session, kind):
     with session.map((2, 4), np.uint32) as x, session.map(8, np.uint32) as y:
         x[1] = 1, 2, 3, 4
         for _ in range(3):
             session.invoke_async("add", x, y, 1, groups=1)
         assert np.asarray(y).tolist() == [3, 3, 3, 3, 6, 9, 12, 15]
-        assert y.direct == ("host_memory" in session.services) == (kind == "vulkan")
+        assert y.direct == ("host_memory" in session.services) == (kind in ("vulkan", "cuda"))
         assert (x.shape, x.dtype, len(x)) == ((2, 4), np.uint32, 2)
         kept = y[4:]
         with pytest.raises(IndexError):

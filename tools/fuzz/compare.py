@@ -78,7 +78,7 @@ class Bench:
         signature = Signature("main", interface.workgroup_size(seed), 0, tuple(bindings), 0, frozenset())
 
         def compiled(device: Device, compilation: Compilation) -> Words:
-            code = compilation.artifact().spirv
+            code = compilation.artifact().code
             spirv_tools.validate(code)
             return _dispatch(device, device.load(code, signature), given)
 

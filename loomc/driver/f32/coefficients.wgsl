@@ -48,3 +48,17 @@ fn erfc_rest(x: f32) -> f32 {
   p = fma(p, x, 2.329951191e-01f);
   return p;
 }
+
+// (atan u - u) / u^3, for x = u^2
+fn atan_rest(x: f32) -> f32 {
+  var p = -2.386997317e-03f;
+  p = fma(p, x, 1.350777143e-02f);
+  p = fma(p, x, -3.587153898e-02f);
+  p = fma(p, x, 6.250169445e-02f);
+  p = fma(p, x, -8.656880430e-02f);
+  p = fma(p, x, 1.103376412e-01f);
+  p = fma(p, x, -1.427856875e-01f);
+  p = fma(p, x, 1.999973933e-01f);
+  p = fma(p, x, -3.333333173e-01f);
+  return p;
+}

@@ -1,0 +1,99 @@
+"""The capsules of DLPack, by which libraries share arrays without a copy."""
+
+from __future__ import annotations
+
+import ctypes
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loomc.jit.layouts import Mismatch
+
+CPU, CUDA, CUDA_HOST, OTHER, CUDA_MANAGED = 1, 2, 3, 12, 13
+_VERSION = (1, 0)
+_READ_ONLY = 1
+_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_size_t),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Shared(NamedTuple):
+    """A C-contiguous array in a GPU's memory."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    read_only: bool
+    #: What keeps the memory.
+    owner: object
+
+
+def _inside(capsule: object) -> tuple[_Tensor, int]:
+    name = _name_of(capsule)
+    if name == b"dltensor":
+        return _Tensor.from_address(_pointer_of(capsule, name)), 0
+    whole = _Versioned.from_address(_pointer_of(capsule, b"dltensor_versioned"))
+    if whole.version[0] != _VERSION[0]:
+        raise Mismatch(TypeError, f"uses DLPack {whole.version[0]}, and loomc reads {_VERSION[0]}")
+    return whole.tensor, whole.flags
+
+
+def take(value: Any, stream: int) -> Shared:
+    """Its library makes `stream` wait for the work on it so far. The capsule stays unused, so it frees the array."""
+    try:
+        try:
+            capsule = value.__dlpack__(stream=stream, max_version=_VERSION)
+        except TypeError:
+            capsule = value.__dlpack__(stream=stream)
+    except (BufferError, RuntimeError) as error:
+        raise Mismatch(ValueError, f"cannot be shared: {error}") from None
+    tensor, flags = _inside(capsule)
+    if tensor.code not in _KINDS or tensor.lanes != 1 or tensor.bits % 8 or (tensor.code, tensor.bits) == (5, 32):
+        raise Mismatch(TypeError, f"has the type {value.dtype}, which NumPy lacks: view it as integers of that size")
+    shape, step = tuple(tensor.shape[: tensor.ndim]), 1
+    for axis in reversed(range(tensor.ndim)) if tensor.strides and all(shape) else ():
+        if shape[axis] > 1 and tensor.strides[axis] != step:
+            raise Mismatch(ValueError, "is not C-contiguous")
+        step *= shape[axis]
+    dtype = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
+    return Shared(tensor.data + tensor.byte_offset, shape, dtype, bool(flags & _READ_ONLY), capsule)
+
+
+def give(shared: Shared, ordinal: int, max_version: tuple[int, int] | None) -> object:
+    """NumPy makes the capsule, with its deleter in C. It never looks at the memory, which it takes for the host's."""
+    layout = {"shape": shared.shape, "typestr": shared.dtype.str, "data": (shared.address, shared.read_only)}
+    view: Any = np.asarray(SimpleNamespace(__array_interface__=layout | {"version": 3}, owner=shared.owner))
+    capsule = view.__dlpack__(max_version=max_version)
+    tensor, _ = _inside(capsule)
+    tensor.device_type, tensor.device_id = CUDA, ordinal
+    return capsule

@@ -1,0 +1,96 @@
+"""The arrays of PyTorch, CuPy, JAX and other libraries, as arguments."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from loomc.jit import devices, dlpack
+from loomc.jit.arrays import ALIGNMENT, DeviceArray
+from loomc.jit.layouts import HostArray, Mismatch
+
+_OWN = (DeviceArray, np.ndarray, int, float)
+
+
+def is_guest(value: object) -> bool:
+    return not isinstance(value, _OWN) and hasattr(value, "__dlpack__")
+
+
+def _library(value: object) -> str:
+    names = {each.__module__.partition(".")[0] for each in type(value).__mro__}
+    return next((name.removesuffix("lib") for name in ("torch", "cupy", "jax", "jaxlib") if name in names), "")
+
+
+def _view(value: Any) -> DeviceArray | HostArray:
+    """The same memory, on the host or on the cuda device that has it."""
+    kind, ordinal = value.__dlpack_device__()
+    if kind in (dlpack.CPU, dlpack.CUDA_HOST):
+        try:
+            found = np.from_dlpack(value)
+        except (BufferError, RuntimeError) as error:
+            raise Mismatch(ValueError, f"cannot be shared: {error}") from None
+        found.flags.writeable &= _library(value) != "jax"
+        return found
+    if kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
+        raise Mismatch(TypeError, "is neither on the host nor on a CUDA device")
+    device = devices.device(f"cuda:{ordinal}")
+    backend: Any = device._backend
+    shared = dlpack.take(value, backend.stream)
+    if shared.address % min(shared.dtype.itemsize, 8):
+        raise Mismatch(ValueError, f"starts at an address that is no multiple of {shared.dtype.itemsize}")
+    nbytes, read_only = shared.dtype.itemsize * math.prod(shared.shape), shared.read_only or _library(value) == "jax"
+    buffer = backend.borrow(shared.address, nbytes, shared.owner, read_only)
+    return DeviceArray(device, shared.shape, shared.dtype, buffer)
+
+
+def from_dlpack(array: Any) -> DeviceArray:
+    """Another library's array on an NVIDIA GPU, as an array of the cuda device that shares its memory."""
+    if isinstance(array, DeviceArray):
+        return array
+    if not hasattr(array, "__dlpack__"):
+        raise TypeError(f"from_dlpack needs an array with __dlpack__, not a {type(array).__name__}")
+    try:
+        found = _view(array)
+    except Mismatch as problem:
+        raise problem.error(f"the array {problem}") from None
+    if not isinstance(found, DeviceArray):
+        raise ValueError("the array is on the host, so a device needs a copy of it: use device.array")
+    if found._buffer.address % ALIGNMENT:
+        raise ValueError(f"the array starts at an address that is no multiple of {ALIGNMENT}: give it a copy")
+    return found
+
+
+@contextmanager
+def visiting(kernel: str, names: Sequence[str], args: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    """The arguments of a launch, with views in place of the guests."""
+    found = list(args)
+    for at, value in enumerate(args):
+        try:
+            found[at] = _view(value) if is_guest(value) else value
+        except Mismatch as problem:
+            raise problem.error(f"argument '{names[at]}' of {kernel} {problem}") from None
+    yield tuple(found)
+    pairs = zip(args, found, strict=True)
+    _hand_back([(value, view) for value, view in pairs if view is not value and isinstance(view, DeviceArray)])
+
+
+def _hand_back(pairs: Sequence[tuple[Any, DeviceArray]]) -> None:
+    """Make what each array's library does next come after the launch."""
+    for value, array in pairs:
+        backend: Any = array.device._backend
+        library = _library(value)
+        if backend.is_recording or library == "jax":
+            continue
+        if library == "torch":
+            backend.precede(sys.modules["torch"].cuda.current_stream(value.device).cuda_stream)
+        elif library == "cupy":
+            backend.precede(sys.modules["cupy"].cuda.get_current_stream(backend.ordinal).ptr)
+        else:
+            backend.synchronize()
+        # Whatever reuses its memory comes after the launch now, so nothing need hold it.
+        array._buffer.holder = None  # type: ignore[attr-defined]

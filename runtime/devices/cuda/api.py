@@ -1,0 +1,46 @@
+"""The driver's functions, and its failures as exceptions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, OutOfMemory
+
+try:
+    from cuda.bindings import driver
+except ImportError:
+    raise DeviceUnavailable("the cuda device needs a package: pip install 'loomc[cuda]'") from None
+
+cu: Any = driver
+
+#: After one of these, every call in the process fails.
+_FATAL = ("ILLEGAL_", "MISALIGNED_", "LAUNCH_FAILED", "LAUNCH_TIMEOUT", "HARDWARE_", "ECC_", "INVALID_PC")
+
+
+def check(outcome: tuple[Any, ...]) -> Any:
+    """What a call gives beside its status."""
+    status = outcome[0]
+    if status:
+        name = status.name.removeprefix("CUDA_ERROR_")
+        kind = OutOfMemory if name == "OUT_OF_MEMORY" else DeviceLost if name.startswith(_FATAL) else DeviceError
+        raise kind(f"the CUDA driver reports {status.name}")
+    return outcome[1] if len(outcome) > 1 else None
+
+
+def is_done(outcome: tuple[Any, ...]) -> bool:
+    """For the calls that ask about a stream or an event."""
+    if outcome[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
+        return False
+    check(outcome)
+    return True
+
+
+def start() -> int:
+    """Load the driver, and count its devices."""
+    try:
+        check(cu.cuInit(0))
+        return int(check(cu.cuDeviceGetCount()))
+    except DeviceError as error:
+        raise DeviceUnavailable(f"CUDA cannot start: {error}") from None
+    except (RuntimeError, OSError):
+        raise DeviceUnavailable("there is no CUDA driver") from None

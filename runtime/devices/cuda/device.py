@@ -1,0 +1,236 @@
+"""The device interface on CUDA."""
+
+from __future__ import annotations
+
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from itertools import groupby
+from threading import get_ident
+from typing import Any
+
+import numpy as np
+
+from loomc.runtime.device import Buffer, Command, Device, Fence, Pipeline, Recording, Shortcut, Signature, Triple
+from loomc.runtime.devices.cuda.adapter import FEATURES, Adapter
+from loomc.runtime.devices.cuda.api import check, cu, start
+from loomc.runtime.devices.cuda.kernels import CudaPipeline, packed
+from loomc.runtime.devices.cuda.memory import CudaBuffer, Memory
+from loomc.runtime.devices.cuda.queue import Event, Queue
+from loomc.runtime.errors import DeviceUnavailable
+
+#: The numbers that stand for the default stream, which the device's own takes turns with unasked.
+_DEFAULT_STREAMS = (0, 1)
+
+
+class CudaRecording(Recording):
+    def __init__(self, device: Device, commands: Iterable[Command], queue: Queue) -> None:
+        super().__init__(device, commands)
+        self._queue = queue
+        #: Graphs, and between them the arguments of indirect dispatches, whose counts the host must read.
+        self.steps: list[Any] = []
+
+    def __del__(self) -> None:
+        for step in self.steps:
+            self._queue.drop(step)
+
+
+class CudaDevice(Device):
+    """Runs PTX whose parameters are each buffer's address and size, and then the scalars.
+
+    `index` is CUDA's own number for a GPU.
+    """
+
+    kind = "cuda"
+    is_gpu = True
+    features = FEATURES
+    _has_clock = True
+
+    def __init__(self, index: int | None = None) -> None:
+        super().__init__()
+        self.ordinal, count = index or 0, start()
+        if not 0 <= self.ordinal < count:
+            raise DeviceUnavailable(f"there is no CUDA device {self.ordinal}: there are {count}")
+        adapter = Adapter(self.ordinal)
+        if problem := adapter.problem():
+            raise DeviceUnavailable(problem)
+        self.name, self.chip, self.limits = adapter.name, adapter.chip, adapter.limits()
+        queue = self._queue = Queue(adapter.handle)
+        # This also runs at exit, before the interpreter frees anything that work in flight could be using.
+        self._finalizer = weakref.finalize(self, queue.close)
+        self._replaying, self._timing = threading.Lock(), threading.Lock()
+        with queue:
+            self._memory = Memory(queue, self.ordinal, self.limits.memory_bytes)
+            #: The last start that was timed, and its time. Events tell only short distances exactly.
+            self._epoch = self._stamp(), time.monotonic_ns()
+
+    @property
+    def reserved_bytes(self) -> int:
+        """The device memory held from the driver, whether or not buffers occupy it."""
+        return self._memory.reserved
+
+    @property
+    def stream(self) -> int:
+        """The number of the stream that its work is on."""
+        return int(self._queue.stream)
+
+    def borrow(self, address: int, nbytes: int, owner: object, read_only: bool) -> CudaBuffer:
+        """A buffer over memory of this GPU. It keeps `owner` until the work that uses it is done."""
+        with self._queue:
+            self._queue.collect()
+        buffer = CudaBuffer(self, nbytes, address, owner, self._queue.drop)
+        buffer.read_only, buffer.key = read_only, -address if read_only else address
+        return buffer
+
+    def lend(self, buffer: CudaBuffer) -> None:
+        """Let other streams use a buffer's memory for as long as the buffer lives."""
+        self._check_owner(buffer, "buffer")
+        self._memory.lend(buffer)
+
+    def precede(self, stream: int) -> None:
+        """Make what another stream is given from now on wait for the work so far."""
+        if stream not in _DEFAULT_STREAMS:
+            with self._queue:
+                event = self._queue.mark()
+                check(cu.cuStreamWaitEvent(cu.CUstream(stream), event.handle, 0))
+
+    def _allocate(self, nbytes: int) -> Buffer:
+        return self._memory.allocate(self, nbytes)
+
+    def _allocate_mapped(self, nbytes: int) -> Buffer:
+        return self._memory.allocate_mapped(self, nbytes)
+
+    def _write(self, buffer: CudaBuffer, data: memoryview, offset: int) -> None:
+        source = np.frombuffer(data, np.uint8).ctypes.data
+        with self._queue:
+            check(cu.cuMemcpyHtoDAsync(buffer.address + offset, source, len(data), self._queue.stream))
+            # The driver has taken pageable memory by now, but it reads memory that it knows later.
+            known = not cu.cuPointerGetAttribute(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, source)[0]
+        if known:
+            self._queue.wait()
+
+    def _read(self, buffer: CudaBuffer, out: memoryview, offset: int) -> None:
+        target, stream = np.frombuffer(out, np.uint8).ctypes.data, self._queue.stream
+        self._queue.wait()
+        with self._queue:
+            check(cu.cuMemcpyDtoHAsync(target, buffer.address + offset, len(out), stream))
+            check(cu.cuStreamSynchronize(stream))
+
+    def _copy(self, *args: Any) -> None:
+        with self._queue:
+            _copy(self._queue.stream, *args)
+
+    def _clear(self, buffer: CudaBuffer) -> None:
+        with self._queue:
+            _clear(self._queue.stream, buffer)
+
+    def _load(self, code: bytes, signature: Signature) -> Pipeline:
+        return CudaPipeline(self, signature, self._queue, bytes(code))
+
+    def _dispatch(self, pipeline: CudaPipeline, buffers: Sequence[Buffer], immediates: bytes, groups: Triple) -> None:
+        with self._queue:
+            pipeline.launch(self._queue.stream, packed(buffers) + immediates, *groups)
+
+    def _shortcut(self, pipeline: CudaPipeline, buffers: Sequence[Buffer]) -> Shortcut:
+        queue, recorders, head, launch = self._queue, self._recorders, packed(buffers), pipeline.launch
+        (most_x, most_y, most_z), immediate_bytes = self.limits.max_groups, pipeline.signature.immediate_bytes
+
+        def dispatch(immediates: bytes, x: int, y: int, z: int) -> bool:
+            fits = 0 < x <= most_x and 0 < y <= most_y and 0 < z <= most_z and len(immediates) == immediate_bytes
+            if not fits or queue.closed or (recorders and get_ident() in recorders):
+                return False
+            with queue:
+                launch(queue.stream, head + immediates, x, y, z)
+            return True
+
+        return dispatch
+
+    def _synchronize(self) -> None:
+        with self._queue:
+            self._memory.collect()
+        self._queue.wait()
+
+    def _fence(self) -> Fence:
+        with self._queue:
+            return self._queue.mark()
+
+    def _stamp(self) -> Any:
+        event = self._queue.own(check(cu.cuEventCreate(0)), cu.cuEventDestroy)
+        check(cu.cuEventRecord(event, self._queue.stream))
+        return event
+
+    def _stamps(self, work: Callable[[], object]) -> tuple[int, int]:
+        queue, events = self._queue, []
+        try:
+            with queue:
+                events.append(self._stamp())
+            work()
+            with queue:
+                events.append(self._stamp())
+            Event(queue, events[1], []).wait()
+            with self._timing, queue:
+                earlier, then = self._epoch
+                began = then + _nanoseconds(earlier, events[0])
+                found = began, began + _nanoseconds(*events)
+                self._epoch, events[0] = (events[0], began), earlier
+            return found
+        finally:
+            for each in events:
+                queue.drop(each)
+
+    def _record(self, commands: Iterable[Command]) -> Recording:
+        recording = CudaRecording(self, commands, self._queue)
+        for indirect, run in groupby(commands, lambda command: command[0] == "dispatch_indirect"):
+            if indirect:
+                recording.steps += [args for _, args in run]
+            else:
+                recording.steps.append(self._capture(run))
+        return recording
+
+    def _capture(self, commands: Iterable[Command]) -> Any:
+        queue, pack = self._queue, cache(packed)
+        with queue:
+            queue.collect()
+            stream, graph = check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)), None
+            try:
+                check(cu.cuStreamBeginCapture(stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))
+                try:
+                    for name, args in commands:
+                        if name == "dispatch":
+                            pipeline, buffers, immediates, groups = args
+                            pipeline.launch(stream, pack(buffers) + immediates, *groups)
+                        else:
+                            (_copy if name == "copy" else _clear)(stream, *args)
+                finally:
+                    graph = check(cu.cuStreamEndCapture(stream))
+                return queue.own(check(cu.cuGraphInstantiate(graph, 0)), cu.cuGraphExecDestroy)
+            finally:
+                if graph is not None:
+                    cu.cuGraphDestroy(graph)
+                cu.cuStreamDestroy(stream)
+
+    def _replay(self, recording: CudaRecording) -> None:
+        with self._replaying:
+            for step in recording.steps:
+                if isinstance(step, tuple):
+                    self._dispatch_indirect(*step)
+                else:
+                    with self._queue:
+                        check(cu.cuGraphLaunch(step, self._queue.stream))
+
+    def _close(self) -> None:
+        self._finalizer()
+
+
+def _copy(stream: Any, source: Buffer, source_offset: int, target: Buffer, target_offset: int, nbytes: int) -> None:
+    check(cu.cuMemcpyAsync(target.address + target_offset, source.address + source_offset, nbytes, stream))
+
+
+def _clear(stream: Any, buffer: Buffer) -> None:
+    check(cu.cuMemsetD8Async(buffer.address, 0, buffer.nbytes, stream))
+
+
+def _nanoseconds(start: Any, end: Any) -> int:
+    return round(float(check(cu.cuEventElapsedTime(start, end))) * 1e6)

@@ -1,0 +1,134 @@
+"""A device's stream: entering its context, waiting for it, and freeing what its work may still use."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from loomc.runtime.device import Fence
+from loomc.runtime.devices.cuda.api import check, cu, is_done
+from loomc.runtime.errors import DeviceError
+
+#: A wait polls, so that Ctrl-C and timeouts can end it. It starts to sleep after this long.
+_SPIN_SECONDS, _LONGEST_SLEEP = 2e-3, 1e-3
+_CLOSING_SECONDS = 10
+_UNTIMED = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
+
+
+class Queue:
+    """Calls to the driver go within `with queue:`, which leaves the thread's own context as it was.
+
+    The context is the one that PyTorch, CuPy and JAX use, and the stream takes turns with their default one.
+    """
+
+    def __init__(self, gpu: Any) -> None:
+        self.context = check(cu.cuDevicePrimaryCtxRetain(gpu))
+        self.closed = False
+        #: An item for each thread that is within. Closing waits for them.
+        self.visitors: list[None] = []
+        #: What must be freed with the device if it has not been before: each handle, and the function that does it.
+        self._owned: dict[int, Callable[[], object]] = {}
+        #: Finalisers only add to this, since they can run in the middle of anything.
+        self._dropped: deque[object] = deque()
+        self._waiting: deque[tuple[Event, list[object]]] = deque()
+        self._collecting = threading.Lock()
+        self._spare: list[Any] = []
+        with self:
+            self.stream = self.own(check(cu.cuStreamCreate(0)), cu.cuStreamDestroy)
+
+    def __enter__(self) -> None:
+        self.visitors.append(None)
+        if self.closed:
+            self.visitors.pop()
+            raise DeviceError("the device is closed")
+        cu.cuCtxPushCurrent(self.context)
+
+    def __exit__(self, *_: object) -> None:
+        cu.cuCtxPopCurrent()
+        self.visitors.pop()
+
+    def own(self, handle: Any, free: Callable[[Any], object]) -> Any:
+        self._owned[id(handle)] = lambda: free(handle)
+        return handle
+
+    def free(self, handle: object) -> None:
+        """Anything that it does not own is only let go."""
+        if action := self._owned.pop(id(handle), None):
+            action()
+
+    def disown(self, handle: object) -> None:
+        del self._owned[id(handle)]
+
+    def drop(self, handle: object) -> None:
+        """Free it, some time after the work so far is done."""
+        if not self.closed:
+            self._dropped.append(handle)
+
+    def collect(self) -> None:
+        if (self._dropped or self._waiting) and self._collecting.acquire(blocking=False):
+            try:
+                if dropped := [self._dropped.popleft() for _ in range(len(self._dropped))]:
+                    self._waiting.append((self.mark(), dropped))
+                while self._waiting and is_done(cu.cuEventQuery(self._waiting[0][0].handle)):
+                    for each in self._waiting.popleft()[1]:
+                        self.free(each)
+            finally:
+                self._collecting.release()
+
+    def mark(self) -> Event:
+        """The end of the work so far."""
+        try:
+            handle = self._spare.pop()
+        except IndexError:
+            handle = self.own(check(cu.cuEventCreate(_UNTIMED)), cu.cuEventDestroy)
+        check(cu.cuEventRecord(handle, self.stream))
+        return Event(self, handle, self._spare)
+
+    def wait(self) -> None:
+        with self:
+            self.collect()
+            event = None if is_done(cu.cuStreamQuery(self.stream)) else self.mark()
+        if event:
+            event.wait()
+        with self:
+            self.collect()
+
+    def close(self) -> None:
+        self.closed, deadline = True, time.monotonic() + _CLOSING_SECONDS
+        # Ctrl-C can leave an item behind for good.
+        while self.visitors and time.monotonic() < deadline:
+            time.sleep(_LONGEST_SLEEP)
+        cu.cuCtxPushCurrent(self.context)
+        cu.cuStreamSynchronize(self.stream)
+        while self._owned:
+            self._owned.popitem()[1]()
+        self._dropped.clear()
+        self._waiting.clear()
+        cu.cuCtxPopCurrent()
+        # The context stays, since an array that another library holds may outlive the device.
+
+
+class Event(Fence):
+    def __init__(self, queue: Queue, handle: Any, spare: list[Any]) -> None:
+        self._queue, self.handle, self._spare = queue, handle, spare
+
+    def __del__(self) -> None:
+        self._spare.append(self.handle)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        start, limit = time.monotonic(), math.inf if timeout is None else timeout
+        while not self._is_done():
+            waited = time.monotonic() - start
+            if waited >= limit:
+                return False
+            if waited > _SPIN_SECONDS:
+                time.sleep(min(waited / 64, _LONGEST_SLEEP, limit - waited))
+        return True
+
+    def _is_done(self) -> bool:
+        with self._queue:
+            return is_done(cu.cuEventQuery(self.handle))

@@ -12,6 +12,7 @@ found() {
 missing=""
 command -v spirv-val >/dev/null || missing="$missing spirv-tools"
 command -v glslangValidator >/dev/null || missing="$missing glslang-tools"
+command -v mpirun >/dev/null || missing="$missing openmpi-bin"
 found /usr/share/vulkan/icd.d/lvp_icd*.json /usr/local/share/vulkan/icd.d/lvp_icd*.json ||
     missing="$missing mesa-vulkan-drivers libvulkan1"
 found /usr/share/vulkan/explicit_layer.d/*khronos_validation.json \

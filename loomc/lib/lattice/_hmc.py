@@ -1,0 +1,94 @@
+"""Hybrid Monte Carlo for Wilson's action, without quarks."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from loomc.lib.lattice import _arguments as arguments
+from loomc.lib.lattice._field import GaugeField, Placement, dynamics
+from loomc.lib.lattice._numbering import Dims
+
+
+class Trajectory(NamedTuple):
+    accepted: bool
+    delta_h: float
+    #: Of the links that the chain has after it.
+    plaquette: float
+
+
+class HMC(GaugeField):
+    """A gauge field that is also a Markov chain. `beta`, `length`, `steps` and `integrator` may change at any time.
+
+    Its random numbers depend on the seed, the count of trajectories and the sites' coordinates alone.
+    """
+
+    def __init__(
+        self,
+        links: ArrayLike | str,
+        beta: float,
+        dims: Dims | None = None,
+        *,
+        length: float = 1.0,
+        steps: int = 20,
+        integrator: str = "omelyan",
+        seed: int = 0,
+        trajectories: int = 0,
+        **options: Unpack[Placement],
+    ) -> None:
+        self.beta, self.length, self.steps, self.integrator = dynamics(beta, length, steps, integrator)
+        self._trajectories = arguments.whole(trajectories, "trajectories")
+        super().__init__(links, dims, seed=seed, **options)
+
+    @property
+    def trajectories(self) -> int:
+        """How many it has made, accepted or not."""
+        return self._trajectories
+
+    def assign(self, links: ArrayLike) -> None:
+        arguments.check_group(self._shaped(links, "the links"))
+        super().assign(links)
+
+    def state(self) -> dict[str, Any]:
+        """Arrays, numbers and strings, from which `HMC(**state)` goes on as this chain would."""
+        return {"links": self.numpy(), **self._sites.arguments(), "precision": self._precision, **self._parameters()}
+
+    def _parameters(self) -> dict[str, Any]:
+        beta, length, steps, integrator = dynamics(self.beta, self.length, self.steps, self.integrator)
+        motion = {"beta": beta, "length": length, "steps": steps, "integrator": integrator}
+        return {**motion, "seed": self._seed, "trajectories": self._trajectories}
+
+    def trajectory(self, *, metropolis: bool = True) -> Trajectory:
+        """Draw momenta, integrate, and accept or reject. Without `metropolis` it accepts, which is for thermalising."""
+        self._team.agree("their parameters", (self._parameters(), metropolis))
+        checked, before = dynamics(self.beta, self.length, self.steps, self.integrator), self._traces()
+        domains, number, accepted = self._team.domains.values(), self._trajectories, False
+        for domain in domains:
+            domain.spare().assign(domain.links())
+        try:
+            self._draw("refresh", number)
+            delta_h = self._integrate(*checked, reunitarize=True)
+            if not math.isfinite(delta_h):
+                raise FloatingPointError(f"delta H is {delta_h} in trajectory {number}: take more steps")
+            accepted = not metropolis or delta_h <= 0 or self._chance(number) < math.exp(-delta_h)
+            self._trajectories = number + 1
+        finally:
+            # An error or Ctrl-C leaves the chain as it was before the trajectory.
+            if not accepted or self._trajectories == number:
+                self._changed()
+                for domain in domains:
+                    domain.links().assign(domain.spare())
+                self._known = before
+        return Trajectory(accepted, delta_h, self.plaquette())
+
+    def run(self, count: int, *, metropolis: bool = True) -> np.recarray[Any, Any]:
+        """Make so many trajectories. The result has a record for each, with the fields of `Trajectory`."""
+        made = [self.trajectory(metropolis=metropolis) for _ in range(arguments.whole(count, "the count"))]
+        return np.array(made, list(zip(Trajectory._fields, (bool, float, float), strict=True))).view(np.recarray)
+
+    def _chance(self, trajectory: int) -> float:
+        """NumPy promises that the raw words of a bit generator never change."""
+        return (int(np.random.Philox(key=self._seed, counter=trajectory).random_raw()) >> 11) / (1 << 53)

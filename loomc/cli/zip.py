@@ -70,7 +70,7 @@ def size(nbytes: float) -> str:
 @contextmanager
 def reported(arguments: argparse.Namespace, output: str) -> Iterator[Callable[[int, int], None]]:
     """Gives what shows progress on a terminal, and turns warnings and failures into messages."""
-    started = shown = time.monotonic()
+    started, shown = time.monotonic(), -math.inf
     visible = sys.stderr.isatty() and not arguments.quiet
 
     def draw(line: str) -> None:
@@ -80,7 +80,7 @@ def reported(arguments: argparse.Namespace, output: str) -> Iterator[Callable[[i
     def progress(done: int, total: int) -> None:
         nonlocal shown
         if (now := time.monotonic()) > shown + 0.1:
-            shown, rate = now, done / (now - started)
+            shown, rate = now, done / max(now - started, 1e-3)
             draw(f"{done / total:4.0%} of {size(total)}, {size(rate)}/s, {(total - done) / rate:.0f} s left")
 
     try:

@@ -100,7 +100,8 @@ def _safetensors(file: BinaryIO) -> Iterator[Found]:
 
 
 def _gguf(file: BinaryIO) -> Iterator[Found]:
-    size = os.fstat(file.fileno()).st_size
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
 
     def take(codes: str) -> Any:
         values = struct.unpack("<" + codes, file.read(struct.calcsize("<" + codes)))

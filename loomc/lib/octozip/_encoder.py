@@ -69,7 +69,8 @@ class Trials:
 
     def _pack(self, source: Buffer, plain: bool) -> None:
         layout = self._array.layout
-        packing = len(self._raw), self._words, layout.width, self._head, plain, *layout.starts
+        turn = plain and 8 * layout.width - layout.mantissa == 9
+        packing = len(self._raw), self._words, layout.width, self._head, plain, turn, *layout.starts
         buffers = [source, self._recipes, self._heads, self._halves, self._out, self._choices]
         launch(self._device, "pack", buffers, packing, self._count)
 

@@ -28,7 +28,7 @@ Counts = NDArray[np.int64]
 # These are common.flow's.
 RAW, REPEAT, PACKED, ENTROPY = range(4)
 PREDICTED, QUANTISED, FRACTAL, VERTICAL = 4, 8, 16, 32
-_ORDER_SHIFT, _SIZE_SHIFT, _RECIPE_BITS = 6, 8, 10
+_ORDER_SHIFT, _SIZE_SHIFT, _RECIPE_BITS, _TURN_SHIFT = 6, 8, 10, 16
 _HEAD, _SPAN, _MOST_LANES, _LANE_WORDS = 8, 64, 128, 512
 
 
@@ -242,7 +242,7 @@ def _check_blocks(stored: Stored) -> None:
             parameter == 0,
             (parameter > 0) & (parameter <= words),
             (parameter == 1) | (parameter == 2) | (parameter == 4),
-            (lanes <= _MOST_LANES) & (words <= lanes * _LANE_WORDS) & (parameter >> 8 + MOST_PLANES == 0),
+            (lanes <= _MOST_LANES) & (words <= lanes * _LANE_WORDS) & (parameter >> _TURN_SHIFT <= 1),
         ],
     )
     least = 4 * (heads + np.choose(coder, [words, parameter, 1, lanes]))

@@ -14,9 +14,9 @@ def no_warnings():
 
 
 @pytest.fixture
-def squeeze(vulkan):
+def squeeze(native):
     """Compresses one array, and gives its entry."""
-    return lambda values, **options: octozip.compress({"x": values}, device=vulkan, **options)["x"]
+    return lambda values, **options: octozip.compress({"x": values}, device=native, **options)["x"]
 
 
 @pytest.fixture

@@ -20,11 +20,11 @@ VALUES = field(100, 256).astype(np.float32)
 
 
 @pytest.fixture
-def archive(vulkan, path):
+def archive(native, path):
     """Its first array has a block for each row."""
     arrays = {"x": VALUES, "odd": np.arange(1027, dtype=np.uint8), "none": np.zeros(0), "last": np.arange(5)}
-    octozip.save(path, arrays, block_size=256, device=vulkan)
-    with octozip.open(path, device=vulkan) as opened:
+    octozip.save(path, arrays, block_size=256, device=native)
+    with octozip.open(path, device=native) as opened:
         yield opened
 
 
@@ -68,16 +68,16 @@ def test_many_batches_give_what_one_does(small_batches, archive, path):
     assert all(decoded[encoded.offsets[name] :].startswith(raw) for name, raw in expected.items())
 
 
-def test_damage_leaves_the_target_alone(small_batches, archive, path, vulkan):
+def test_damage_leaves_the_target_alone(small_batches, archive, path, native):
     damage(path, 99)
-    out = vulkan.zeros(VALUES.shape)
+    out = native.zeros(VALUES.shape)
     with pytest.raises(octozip.FormatError):
         archive["x"].decode(out)
     assert not out.numpy().any()
 
 
-def test_decoding_into_a_loom(archive, vulkan):
-    with Pool(vulkan) as pool:
+def test_decoding_into_a_loom(archive, native):
+    with Pool(native) as pool:
         words = pool.boot(globals_size=600).globals
         words[:] = 9
         archive["x"].decode(words[3:515], blocks=slice(4, 6))
@@ -87,31 +87,31 @@ def test_decoding_into_a_loom(archive, vulkan):
         with pytest.raises(TypeError, match="cannot decode float32 into f16"):
             archive["x"].decode(pool.boot(globals_size=256, precision="f16").globals, blocks=0)
         with pytest.raises(TypeError, match="cannot decode float32 into int32"):
-            archive["x"].decode(vulkan.empty(256, np.int32), blocks=0)
+            archive["x"].decode(native.empty(256, np.int32), blocks=0)
         with pytest.raises(TypeError, match="not ndarray"):
             archive["x"].decode(np.empty_like(VALUES))
 
 
-def test_looms_and_device_arrays_are_sources(vulkan):
+def test_looms_and_device_arrays_are_sources(native):
     bits = bfloat16(VALUES[:8].ravel())
-    with Pool(vulkan) as pool:
+    with Pool(native) as pool:
         first, second = (pool.boot(globals_size=1024, precision="bf16").globals for _ in range(2))
         first.bits[:] = bits.view(np.uint32)
-        archive = octozip.compress({"loom": first, "array": vulkan.array(VALUES[0])}, abs_error=0.02)
-        assert archive["loom"].format == "bf16" and archive["array"].decode().device is vulkan
+        archive = octozip.compress({"loom": first, "array": native.array(VALUES[0])}, abs_error=0.02)
+        assert archive["loom"].format == "bf16" and archive["array"].decode().device is native
         back = archive["loom"].decode(second).bits.numpy().view(np.uint16)
     assert 0 < np.abs(widened(back) - widened(bits)).max() <= 0.02
 
 
-def test_too_little_memory_is_found_before_any_work(archive, vulkan, monkeypatch):
-    monkeypatch.setattr(vulkan._backend, "limits", vulkan._backend.limits._replace(memory_bytes=50_000))
+def test_too_little_memory_is_found_before_any_work(archive, native, monkeypatch):
+    monkeypatch.setattr(native._backend, "limits", native._backend.limits._replace(memory_bytes=50_000))
     with pytest.raises(OutOfMemory, match=r"102,400 bytes do not fit .* decode them by blocks"):
         archive["x"].decode()
     assert np.array_equal(archive["x"].decode(blocks=3).numpy(), VALUES[3])
 
 
-def test_a_target_may_be_larger_than_a_binding(small_batches, archive, vulkan, monkeypatch):
-    monkeypatch.setattr(vulkan._backend, "limits", vulkan._backend.limits._replace(storage_bytes=50_000))
+def test_a_target_may_be_larger_than_a_binding(small_batches, archive, native, monkeypatch):
+    monkeypatch.setattr(native._backend, "limits", native._backend.limits._replace(storage_bytes=50_000))
     assert np.array_equal(archive["x"].decode().numpy(), VALUES)
 
 
@@ -152,11 +152,11 @@ def test_the_stream_of_higher_priority_is_read_first(archive, monkeypatch):
 
 
 @pytest.mark.parametrize("on_host", [False, True])
-def test_encoded_blocks_decode_in_a_graph_without_the_file(archive, vulkan, on_host):
+def test_encoded_blocks_decode_in_a_graph_without_the_file(archive, native, on_host):
     encoded = archive.upload("x", on_host=on_host)
     archive.close()
-    out = vulkan.zeros(encoded.nbytes // 4, np.uint32)
-    graph = vulkan.record(lambda: encoded.decode(out))
+    out = native.zeros(encoded.nbytes // 4, np.uint32)
+    graph = native.record(lambda: encoded.decode(out))
     assert not out.numpy().any()
     graph.replay()
     assert out.numpy().tobytes() == VALUES.tobytes()

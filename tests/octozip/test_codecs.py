@@ -36,27 +36,27 @@ def ratio(entry):
     return entry.nbytes / entry.stored_bytes
 
 
-def test_roundtrip(vulkan, path):
+def test_roundtrip(native, path):
     arrays = {"noise": np.random.default_rng(0).integers(0, 256, 5001, np.uint8), "field": field(50, 60).astype("f4")}
-    octozip.compress(arrays, device=vulkan).save(path)
+    octozip.compress(arrays, device=native).save(path)
     assert oracle.read(path.read_bytes()) == {name: each.tobytes() for name, each in arrays.items()}
-    with octozip.open(path, device=vulkan) as archive:
+    with octozip.open(path, device=native) as archive:
         assert archive["noise"].codecs == ("holder",)
         assert archive.source_hash == hashlib.sha256(b"".join(map(np.ndarray.tobytes, arrays.values()))).hexdigest()
         assert [each.numpy().tobytes() for each in archive.values()] == [each.tobytes() for each in arrays.values()]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_every_dtype_and_size_comes_back(vulkan, path, dtype):
+def test_every_dtype_and_size_comes_back(native, path, dtype):
     random, size = np.random.default_rng(1), np.dtype(dtype).itemsize
     arrays = {"bits": random.integers(0, 256, 777 * size, np.uint8).view(dtype)}
     for shape in [(), (0,), (1,), (3,), (129,), (2, 0, 2), (41, 3), (23, 67), (5, 131)]:
         count = int(np.prod(shape))
         wave = 60 + 50 * np.sin(np.arange(count) / 30) + random.integers(0, 2, count)
         arrays[str(shape)] = (wave if np.dtype(dtype).kind in "fc" else wave.astype(int)).astype(dtype).reshape(shape)
-    octozip.save(path, arrays, block_size=300, device=vulkan)
+    octozip.save(path, arrays, block_size=300, device=native)
     assert oracle.read(path.read_bytes()) == {name: each.tobytes() for name, each in arrays.items()}
-    with octozip.open(path, device=vulkan) as archive:
+    with octozip.open(path, device=native) as archive:
         for name, given in arrays.items():
             back = archive[name].numpy()
             assert (back.dtype, back.shape, back.tobytes()) == (given.dtype, given.shape, given.tobytes())
@@ -97,12 +97,12 @@ def test_a_sparse_pattern_is_found_and_a_broken_one_is_not(squeeze):
     assert entry.codecs != ("repeat",) and np.array_equal(entry.numpy(), values)
 
 
-def test_holder_fallback(vulkan):
-    archive = octozip.compress({"x": np.random.default_rng(3).integers(0, 256, 600_000, np.uint8)}, device=vulkan)
+def test_holder_fallback(native):
+    archive = octozip.compress({"x": np.random.default_rng(3).integers(0, 256, 600_000, np.uint8)}, device=native)
     assert set(archive["x"].codecs) == {"holder"} and 0.99 < archive.ratio < 1
 
 
-def test_noise_ends_its_trials_after_a_sample(squeeze, vulkan, monkeypatch):
+def test_noise_ends_its_trials_after_a_sample(squeeze, native, monkeypatch):
     seen = []
 
     def launch(device, name, buffers, *rest):
@@ -118,9 +118,9 @@ def test_noise_ends_its_trials_after_a_sample(squeeze, vulkan, monkeypatch):
     assert [bool(each[0]) for each in seen] == [False, True]
 
 
-def test_delta_blocks_hold_the_differences(vulkan, path):
+def test_delta_blocks_hold_the_differences(native, path):
     walk = np.cumsum(np.random.default_rng(5).integers(-8, 8, 2000), dtype=np.int32)
-    octozip.save(path, {"x": walk}, device=vulkan)
+    octozip.save(path, {"x": walk}, device=native)
     data = path.read_bytes()
     ((at, size, _, recipe, parameter),) = oracle.parts(data)[1]
     assert oracle.residuals(data[at : at + size], recipe, parameter, len(walk)) == [0, *np.diff(walk)]
@@ -160,7 +160,7 @@ def test_the_longest_loops_end(squeeze):
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "c8"])
-def test_the_bound_holds_for_every_element(vulkan, path, dtype):
+def test_the_bound_holds_for_every_element(native, path, dtype):
     random, kind = np.random.default_rng(8), np.finfo(dtype)
     shapes = [field(20, 30).ravel(), takagi(512) / 3e4, random.uniform(-1, 1, 500), random.normal(size=400) ** 9 / 1e6]
     scales = [1, 100, float(kind.max) / 4, float(kind.tiny), float(kind.smallest_subnormal) * 50]
@@ -172,7 +172,7 @@ def test_the_bound_holds_for_every_element(vulkan, path, dtype):
                 for offset in (0, 2.5)
             }
         bound = scale * 10 ** random.uniform(-4, 0.5) or scale
-        octozip.save(path, arrays, abs_error=bound, device=vulkan)
+        octozip.save(path, arrays, abs_error=bound, device=native)
         for name, raw in oracle.read(path.read_bytes()).items():
             given, back = arrays[name], np.frombuffer(raw, dtype)
             finite = np.isfinite(given)

@@ -21,9 +21,9 @@ from tests.octozip.samples import FIXTURE, bfloat16, field, fixture_arrays, wide
 
 
 @pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch, vulkan):
+def in_a_folder(tmp_path, monkeypatch, native):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(loomc, "device", lambda name=None, real=loomc.device: real(name or vulkan))
+    monkeypatch.setattr(loomc, "device", lambda name=None, real=loomc.device: real(name or native))
 
 
 def npy(values, version=None):

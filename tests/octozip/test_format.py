@@ -52,8 +52,8 @@ def test_every_truncation_is_refused():
         read_all(DATA + b"\0")
 
 
-def test_every_flipped_bit_is_refused(vulkan, path):
-    octozip.save(path, {"x": np.arange(300, dtype=np.int32)}, block_size=256, device=vulkan)
+def test_every_flipped_bit_is_refused(native, path):
+    octozip.save(path, {"x": np.arange(300, dtype=np.int32)}, block_size=256, device=native)
     data = path.read_bytes()
     for bit in range(8 * len(data)):
         damaged = bytearray(data)
@@ -118,7 +118,7 @@ def test_false_claims_with_right_checksums_are_refused(change, message):
         read_all(oracle.forged(DATA, setting(*change)))
 
 
-def test_forged_blocks_write_only_their_own_bytes(vulkan, path):
+def test_forged_blocks_write_only_their_own_bytes(native, path):
     random = np.random.default_rng(0)
 
     def scramble(header, table, content, body):
@@ -129,24 +129,24 @@ def test_forged_blocks_write_only_their_own_bytes(vulkan, path):
     expected = oracle.read(DATA)
     for _ in range(20):
         path.write_bytes(oracle.forged(DATA, scramble))
-        with octozip.open(path, device=vulkan) as archive:
+        with octozip.open(path, device=native) as archive:
             encoded = archive.upload()
             decoded = encoded.decode().numpy().tobytes()
             for name in [name for name in archive if expected[name]][::2]:
                 assert decoded[encoded.offsets[name] :].startswith(expected[name])
 
 
-def test_a_forged_block_fails_the_source_hash(vulkan, path):
-    octozip.save(path, {"x": np.arange(99, dtype=np.uint8)}, device=vulkan)
+def test_a_forged_block_fails_the_source_hash(native, path):
+    octozip.save(path, {"x": np.arange(99, dtype=np.uint8)}, device=native)
     path.write_bytes(oracle.forged(path.read_bytes(), lambda header, table, content, body: body.__setitem__(80, 9)))
-    with octozip.open(path, device=vulkan) as archive, pytest.raises(octozip.FormatError, match="source's hash"):
+    with octozip.open(path, device=native) as archive, pytest.raises(octozip.FormatError, match="source's hash"):
         archive.verify()
 
 
-def test_offsets_pass_4_gib(vulkan, path):
+def test_offsets_pass_4_gib(native, path):
     """The blocks before the last are holes in a sparse file, and are not read."""
     count, size, last = (1 << 14) + 2, 1 << 18, np.random.default_rng(1).integers(0, 256, 1 << 18, np.uint8)
-    small = octozip.compress({"x": last}, device=vulkan)._directory
+    small = octozip.compress({"x": last}, device=native)._directory
     blocks = np.repeat(small.arrays[0].blocks, count)
     blocks["offset"] += size * np.arange(count, dtype=np.uint64)
     array = small.arrays[0].array._replace(shape=(count, size))
@@ -154,5 +154,5 @@ def test_offsets_pass_4_gib(vulkan, path):
         file.seek(int(blocks["offset"][-1]))
         file.write(last.data)
         _format.write_directory(file, small._replace(arrays=[_format.Stored(array, blocks)]))
-    with octozip.open(path, device=vulkan) as archive:
+    with octozip.open(path, device=native) as archive:
         assert archive.stored_bytes > archive.nbytes > 1 << 32 and np.array_equal(archive["x"].numpy(-1), last)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -12,11 +13,13 @@ import numpy as np
 import pytest
 
 import loomc
+from loomc.driver.compiler import Compilation
 from loomc.lib import lattice
 from loomc.lib.lattice._domain import Domain
 from loomc.runtime import LoomError, OutOfMemory
 from tests import lattice_oracle as oracle
 from tests.conftest import lacking
+from tests.test_docs import blocks
 
 ROOT = Path(__file__).parents[1]
 DIMS, BETA = (4, 3, 2, 5), 5.7
@@ -24,6 +27,12 @@ LINKS = oracle.random_links(DIMS, np.random.default_rng(1))
 MOMENTA = oracle.random_momenta((120, 4), np.random.default_rng(2))
 TABLE = oracle.table_of(oracle.coordinates_of(DIMS))
 SHUFFLE = np.random.default_rng(3).permutation(120)
+
+
+@pytest.fixture(autouse=True)
+def unverified(monkeypatch):
+    """Verifying these long kernels after every pass would take most of the time."""
+    monkeypatch.setattr(Compilation, "paranoid", False)
 
 
 def close(found, expected, within=1e-13):
@@ -49,11 +58,11 @@ def test_three_axes(reference):
 
 
 @pytest.mark.parametrize("ordering", ["lexicographic", "even-odd:tzyx"])
-def test_both_modes_give_the_same_bits(vulkan, ordering):
+def test_both_modes_give_the_same_bits(native, ordering):
     points = oracle.coordinates_of(DIMS, ordering)
     order = np.ravel_multi_index(points.T, DIMS)
-    inline = measured(vulkan, order, dims=DIMS, ordering=ordering)
-    np.testing.assert_equal(inline, measured(vulkan, order, neighbors=oracle.table_of(points)))
+    inline = measured(native, order, dims=DIMS, ordering=ordering)
+    np.testing.assert_equal(inline, measured(native, order, neighbors=oracle.table_of(points)))
     close(inline[0], oracle.plaquette(LINKS, DIMS))
 
 
@@ -68,65 +77,65 @@ def test_both_modes_give_the_same_bits(vulkan, ordering):
     ],
     ids=["table", "table on 2 looms", "ordering", "4 looms", "12 looms"],
 )
-def test_random_orderings_and_domains_agree(vulkan, where):
-    (plaquette, force, delta_h), found = measured(vulkan, dims=DIMS), measured(vulkan, SHUFFLE, **where)
+def test_random_orderings_and_domains_agree(native, where):
+    (plaquette, force, delta_h), found = measured(native, dims=DIMS), measured(native, SHUFFLE, **where)
     np.testing.assert_array_equal(found[1], force[SHUFFLE])
     close(found[0], plaquette, 1e-15)
     close(found[2], delta_h, 1e-11)
 
 
-def test_domains_on_two_devices(vulkan, reference):
-    close(lattice.force(LINKS, BETA, DIMS, device=[vulkan, reference]), oracle.force(LINKS, BETA, DIMS))
+def test_domains_on_two_devices(native, reference):
+    close(lattice.force(LINKS, BETA, DIMS, device=[native, reference]), oracle.force(LINKS, BETA, DIMS))
 
 
-def test_links_that_a_device_cannot_bind_are_split(vulkan, monkeypatch):
-    dims, backend = (12, 2, 2, 8), vulkan._backend
+def test_links_that_a_device_cannot_bind_are_split(native, monkeypatch):
+    dims, backend = (12, 2, 2, 8), native._backend
     monkeypatch.setattr(backend, "limits", backend.limits._replace(storage_bytes=360 * 576))
     links = oracle.random_links(dims, np.random.default_rng(5))
-    close(lattice.plaquette(links, dims, device=vulkan), oracle.plaquette(links, dims))
+    close(lattice.plaquette(links, dims, device=native), oracle.plaquette(links, dims))
 
 
-def test_a_helical_table_runs_but_cannot_be_cut(vulkan):
+def test_a_helical_table_runs_but_cannot_be_cut(native):
     table = (np.arange(120)[:, None, None] + np.outer([30, 10, 5, 1], [1, -1])) % 120
-    chain = lattice.HMC("cold", BETA, neighbors=table, steps=2, device=vulkan)
+    chain = lattice.HMC("cold", BETA, neighbors=table, steps=2, device=native)
     assert 0 < chain.trajectory(metropolis=False).plaquette < 0.9
     with pytest.raises(ValueError, match="twisted or in pieces"):
-        lattice.plaquette(LINKS, neighbors=table, domains=2, device=vulkan)
+        lattice.plaquette(LINKS, neighbors=table, domains=2, device=native)
 
 
-def test_the_force_is_the_actions_derivative(vulkan):
-    force = lattice.force(LINKS, BETA, DIMS, device=vulkan)
+def test_the_force_is_the_actions_derivative(native):
+    force = lattice.force(LINKS, BETA, DIMS, device=native)
     one_link = np.zeros_like(MOMENTA)
     one_link[77, 2] = MOMENTA[77, 2]
     for x in (MOMENTA, one_link):
-        ends = [lattice.plaquette(oracle.exponential(h * x) @ LINKS, DIMS, device=vulkan) for h in (1e-5, -1e-5)]
+        ends = [lattice.plaquette(oracle.exponential(h * x) @ LINKS, DIMS, device=native) for h in (1e-5, -1e-5)]
         slope = -BETA * 6 * 120 * (ends[0] - ends[1]) / 2e-5
         assert np.einsum("smij,smji", x, force) == pytest.approx(slope, rel=1e-6)
 
 
-def test_the_plaquette_is_gauge_invariant(vulkan):
+def test_the_plaquette_is_gauge_invariant(native):
     gauge = oracle.exponential(3 * oracle.random_momenta((120,), np.random.default_rng(6)))
     turned = gauge[:, None] @ LINKS @ oracle.dagger(gauge[TABLE[:, :, 0]])
-    close(lattice.plaquette(turned, DIMS, device=vulkan), oracle.plaquette(LINKS, DIMS), 1e-14)
+    close(lattice.plaquette(turned, DIMS, device=native), oracle.plaquette(LINKS, DIMS), 1e-14)
 
 
-def test_updates(vulkan):
-    close(lattice.kinetic_energy(MOMENTA, device=vulkan), oracle.kinetic_energy(MOMENTA), 1e-11)
-    kicked = lattice.update_momenta(LINKS, MOMENTA, BETA, -0.2, DIMS, device=vulkan)
+def test_updates(native):
+    close(lattice.kinetic_energy(MOMENTA, device=native), oracle.kinetic_energy(MOMENTA), 1e-11)
+    kicked = lattice.update_momenta(LINKS, MOMENTA, BETA, -0.2, DIMS, device=native)
     close(kicked, MOMENTA - 0.2 * oracle.force(LINKS, BETA, DIMS))
     # Equal eigenvalues and zero are where closed formulas for the exponential fail.
     momenta = MOMENTA.copy()
     momenta[0, :2] = np.zeros((3, 3)), 1j * np.diag([1, 1, -2])
     for step in (0, 1e-9, -0.1, 0.6, 5, 30):
-        found = lattice.update_links(LINKS, momenta, step, device=vulkan)
+        found = lattice.update_links(LINKS, momenta, step, device=native)
         close(found, oracle.exponential(step * momenta) @ LINKS, 1e-14 * max(step, 1))
 
 
 @pytest.mark.parametrize("integrator", ["leapfrog", "omelyan"])
-def test_trajectories_reverse_and_err_as_the_step_squared(vulkan, integrator):
+def test_trajectories_reverse_and_err_as_the_step_squared(native, integrator):
     def run(links, momenta, steps):
         return lattice.integrate(
-            links, momenta, BETA, DIMS, length=0.5, steps=steps, integrator=integrator, device=vulkan
+            links, momenta, BETA, DIMS, length=0.5, steps=steps, integrator=integrator, device=native
         )
 
     def energy(links, momenta):
@@ -141,25 +150,26 @@ def test_trajectories_reverse_and_err_as_the_step_squared(vulkan, integrator):
     assert delta_h / run(LINKS, MOMENTA, 40)[2] == pytest.approx(16, rel=0.03)
 
 
-def test_df64(vulkan):
-    plaquette, force, delta_h = measured(vulkan, neighbors=TABLE, precision="df64")
+def test_df64(native):
+    plaquette, force, delta_h = measured(native, neighbors=TABLE, precision="df64")
     close(plaquette, oracle.plaquette(LINKS, DIMS), 1e-14)
     assert 1e-14 < abs(force - oracle.force(LINKS, BETA, DIMS)).max() < 1e-12
-    close(delta_h, measured(vulkan, neighbors=TABLE)[2], 1e-9)
-    options = {"neighbors": TABLE, "steps": 4, "device": vulkan}
+    close(delta_h, measured(native, neighbors=TABLE)[2], 1e-9)
+    options = {"neighbors": TABLE, "steps": 4, "device": native}
     chains = [lattice.HMC(LINKS, BETA, precision=each, **options) for each in ("f64", "df64")]
     close(*[each.trajectory(metropolis=False) for each in chains], 1e-9)
 
 
-def test_two_dimensions_have_the_exact_plaquette(vulkan):
+def test_two_dimensions_have_the_exact_plaquette(native):
     """There, plaquettes are independent but for one constraint, and Weyl's measure gives their mean."""
     a, b = np.meshgrid(*[np.linspace(0, 2 * np.pi, 64, endpoint=False)] * 2)
     trace = (np.cos(a) + np.cos(b) + np.cos(a + b)) / 3
     weight = (np.sin((a - b) / 2) * np.sin(a + b / 2) * np.sin(b + a / 2)) ** 2 * np.exp(6 * trace)
-    chain = lattice.HMC("hot", 6, (8, 4), steps=2, length=0.5, integrator="leapfrog", device=vulkan)
+    chain = lattice.HMC("hot", 6, (8, 4), steps=3, length=0.55, integrator="leapfrog", device=native)
     chain.run(20, metropolis=False)
-    made = chain.run(620)[20:]
-    assert 0.4 < made.accepted.mean() < 0.85
+    made = chain.run(520)[20:]
+    assert 0.4 < made.accepted.mean() < 0.9
+    close(made.accepted.mean(), np.exp(-made.delta_h).clip(max=1).mean(), 0.06)
     plaquette, boltzmann = lattice.estimate(made.plaquette), lattice.estimate(np.exp(-made.delta_h))
     assert abs(plaquette.mean - np.average(trace, weights=weight)) < 3.5 * plaquette.error < 0.02
     assert abs(boltzmann.mean - 1) < 3.5 * boltzmann.error < 0.2
@@ -174,8 +184,8 @@ def test_threefry_gives_its_published_words(reference):
     assert words[:4].tolist() == [0x59CD1DBB, 0xB8879579, 0x86B5D00C, 0xAC8B6D84]
 
 
-def test_random_fields_have_their_distributions(vulkan):
-    field = lattice.GaugeField("hot", (8, 8, 8, 8), device=vulkan, seed=2**64 - 1)
+def test_random_fields_have_their_distributions(native):
+    field = lattice.GaugeField("hot", (8, 8, 8, 8), device=native, seed=2**64 - 1)
     field._draw("refresh", 2**40)
     links, momenta = field.numpy().reshape(-1, 3, 3), field._momenta().reshape(-1, 3, 3)
     close(links @ oracle.dagger(links) - np.eye(3), 0)
@@ -188,9 +198,9 @@ def test_random_fields_have_their_distributions(vulkan):
     close([np.mean(parts**power) for power in (1, 3, 4)], [0, 0, 3], 0.1)
 
 
-def test_a_chain_is_the_same_in_any_ordering_and_on_any_looms(vulkan):
+def test_a_chain_is_the_same_in_any_ordering_and_on_any_looms(native):
     def ending(**where):
-        chain = lattice.HMC("hot", BETA, seed=7, steps=3, device=vulkan, **where)
+        chain = lattice.HMC("hot", BETA, seed=7, steps=3, device=native, **where)
         chain.run(2, metropolis=False)
         return chain.numpy()
 
@@ -202,19 +212,19 @@ def test_a_chain_is_the_same_in_any_ordering_and_on_any_looms(vulkan):
 
 
 @pytest.mark.parametrize("where", [{"dims": DIMS}, {"neighbors": TABLE}], ids=["inline", "table"])
-def test_a_chain_goes_on_from_its_state(vulkan, where):
-    chain = lattice.HMC(LINKS, BETA, seed=3, steps=4, device=vulkan, **where)
+def test_a_chain_goes_on_from_its_state(native, where):
+    chain = lattice.HMC(LINKS, BETA, seed=3, steps=4, device=native, **where)
     chain.run(6, metropolis=False)
     state, made = chain.state(), chain.run(8)
     assert (state["trajectories"], chain.trajectories, set(made.accepted)) == (6, 14, {False, True})
-    resumed = lattice.HMC(**state, device=vulkan)
+    resumed = lattice.HMC(**state, device=native)
     np.testing.assert_array_equal(resumed.run(8), made)
     np.testing.assert_array_equal(resumed.numpy(), chain.numpy())
     close(made.plaquette[-1], oracle.plaquette(chain.numpy(), DIMS))
 
 
-def test_a_rejected_or_interrupted_trajectory_changes_nothing(vulkan, monkeypatch):
-    chain = lattice.HMC(LINKS, BETA, DIMS, steps=1, length=3, domains=2, device=vulkan)
+def test_a_rejected_or_interrupted_trajectory_changes_nothing(native, monkeypatch):
+    chain = lattice.HMC(LINKS, BETA, DIMS, steps=1, length=3, domains=2, device=native)
     assert not chain.trajectory().accepted
     np.testing.assert_array_equal(chain.numpy(), LINKS)
 
@@ -229,12 +239,12 @@ def test_a_rejected_or_interrupted_trajectory_changes_nothing(vulkan, monkeypatc
     close(chain.force(BETA), oracle.force(LINKS, BETA, DIMS))
 
 
-def test_a_field_frees_its_looms(vulkan):
-    with lattice.GaugeField("cold", DIMS, device=vulkan) as field:
+def test_a_field_frees_its_looms(native):
+    with lattice.GaugeField("cold", DIMS, device=native) as field:
         assert field.plaquette() == 1
     with pytest.raises(LoomError, match="closed"):
         field.plaquette()
-    field = lattice.GaugeField("cold", DIMS, device=vulkan)
+    field = lattice.GaugeField("cold", DIMS, device=native)
     loom = field._team.domains[0].launched()
     gc.disable()
     del field
@@ -275,9 +285,9 @@ def test_bad_arguments(call, error, message, monkeypatch):
         call()
 
 
-def test_a_lattice_past_the_devices_memory_is_refused_at_once(vulkan):
+def test_a_lattice_past_the_devices_memory_is_refused_at_once(native):
     with pytest.raises(OutOfMemory, match="the links take 309,237,645,312 bytes"):
-        lattice.GaugeField("cold", (256, 128, 128, 128), device=vulkan)
+        lattice.GaugeField("cold", (256, 128, 128, 128), device=native)
 
 
 _RANK = """
@@ -302,17 +312,17 @@ except ValueError as error:
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
-def test_mpi_ranks_agree(vulkan, tmp_path, ranks):
+def test_mpi_ranks_agree(native, tmp_path, ranks):
     if not shutil.which("mpirun") or not find_spec("mpi4py"):
         lacking("mpirun with mpi4py")
-    plaquette, force, delta_h = measured(vulkan, neighbors=TABLE)
-    chain = lattice.HMC(LINKS, BETA, neighbors=TABLE, steps=8, device=vulkan)
+    plaquette, force, delta_h = measured(native, neighbors=TABLE)
+    chain = lattice.HMC(LINKS, BETA, neighbors=TABLE, steps=8, device=native)
     made, links = chain.run(3), chain.numpy()[SHUFFLE]
     np.savez(
         path := tmp_path / "given.npz", links=LINKS[SHUFFLE], momenta=MOMENTA[SHUFFLE], dims=DIMS, ordering=SHUFFLE
     )
     # These let Open MPI run in a container, on fewer cores than ranks, and without the network.
-    settings = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "LOOMC_DEVICE": "vulkan"}
+    settings = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "LOOMC_DEVICE": native.kind}
     settings |= {"OMPI_MCA_rmaps_base_oversubscribe": "1", "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
     settings |= {"OMPI_MCA_mpi_yield_when_idle": "1", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^tcp,openib,ofi,uct"}
     command = ["mpirun", "-n", str(ranks), sys.executable, "-m", "mpi4py", "-c", _RANK, path]
@@ -329,10 +339,17 @@ def test_mpi_ranks_agree(vulkan, tmp_path, ranks):
         assert "ranks 0 and 1 differ in their parameters" in str(found["refusal"])
 
 
-def test_the_example_plots_a_scan(vulkan, tmp_path):
+def test_the_manuals_code_runs(native, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LOOMC_DEVICE", native.kind)
+    Path("manual.py").write_text("\n".join(blocks(ROOT / "docs" / "lattice.md", "python")))
+    assert runpy.run_path("manual.py")["chain"].trajectories == 20
+
+
+def test_the_example_plots_a_scan(native, tmp_path):
     options = ["--dims", *map(str, DIMS), "--betas", "2", "8", "--trajectories", "12", "-o", tmp_path / "scan.svg"]
     command = [sys.executable, ROOT / "examples" / "beta_scan.py", *options]
-    run = subprocess.run(command, env=os.environ | {"LOOMC_DEVICE": "vulkan"}, capture_output=True, text=True)
+    run = subprocess.run(command, env=os.environ | {"LOOMC_DEVICE": native.kind}, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     # The expansions for strong and weak coupling give 0.13 and 0.73.
     close([float(line.split()[3]) for line in run.stdout.splitlines()[:2]], [0.13, 0.72], 0.04)

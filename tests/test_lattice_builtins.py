@@ -107,10 +107,10 @@ def test_inline_orderings(reference, dims, ordering):
 
 
 @pytest.mark.parametrize("dims", [(9,), (4, 3), (2, 3, 4)])
-def test_tables_of_fewer_axes_in_any_order(vulkan, dims):
+def test_tables_of_fewer_axes_in_any_order(native, dims):
     points = np.random.default_rng(1).permutation(coordinates_of(dims))
     kernel = kernel_in("wgsl", lattice=dims, neighbors="table")
-    np.testing.assert_array_equal(surveyed(kernel, points, vulkan, tables=True), expected_of(points))
+    np.testing.assert_array_equal(surveyed(kernel, points, native, tables=True), expected_of(points))
 
 
 @pytest.mark.parametrize("dims", [(192, 96, 96, 96), (127, 131, 137, 139), (3, 7, 25_000_001), (178_956_970, 3)])
@@ -130,7 +130,7 @@ def test_large_extents_divide_exactly(reference, dims):
     np.testing.assert_array_equal(out.T[: len(dims)], np.unravel_index(sites, dims))
 
 
-def test_a_python_kernel_takes_only_the_tables_that_it_reads(vulkan):
+def test_a_python_kernel_takes_only_the_tables_that_it_reads(native):
     def hop(out: loomc.Array[loomc.i32], mu: loomc.i32):
         site = loomc.global_id().x
         if site < len(out):
@@ -138,12 +138,12 @@ def test_a_python_kernel_takes_only_the_tables_that_it_reads(vulkan):
 
     table, out = table_of(coordinates_of((2, 3, 2, 2))).astype(np.uint32), np.zeros(24, np.int32)
     kernel = loomc.jit(neighbors="table")(hop)
-    kernel(out, 1, neighbors=table, threads=24, device=vulkan)
+    kernel(out, 1, neighbors=table, threads=24, device=native)
     np.testing.assert_array_equal(out, table[:, 1, 1] - np.arange(24))
     with pytest.raises(TypeError, match="argument 'neighbors' of hop"):
-        kernel(out, 1, threads=24, device=vulkan)
+        kernel(out, 1, threads=24, device=native)
     with pytest.raises(loomc.CompileError, match="hop uses lattice builtins, and has no lattice"):
-        loomc.jit(hop)(out, 1, threads=24, device=vulkan)
+        loomc.jit(hop)(out, 1, threads=24, device=native)
 
 
 @pytest.mark.parametrize(
@@ -193,3 +193,10 @@ def test_the_command_line(tmp_path, capfd):
         with pytest.raises(SystemExit, match="2"):
             main([str(path), *flags])
         assert "extents" in capfd.readouterr().err.splitlines()[-1]
+
+
+def test_a_running_program_has_a_lattice(native, tmp_path, capfd, monkeypatch):
+    monkeypatch.setenv("LOOMC_DEVICE", native.kind)
+    (path := tmp_path / "survey.flow").write_text(f"{FLOW}\nlet out = array_new(78, 0)\nsurvey(out)\nprint(out)")
+    assert main(["run", str(path), "--lattice", "2x3", "--ordering", "xt"]) == 0
+    assert json.loads(capfd.readouterr().out) == expected_of(coordinates_of((2, 3), "xt")).ravel().tolist()

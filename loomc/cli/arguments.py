@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from loomc.diagnostics import CompileError
 from loomc.driver.job import Job
@@ -45,18 +46,29 @@ def add_source_flags(parser: argparse.ArgumentParser) -> None:
     add("--entry", metavar="NAME", help="take only this kernel")
     add_define_flags(parser, "set a WGSL override or a .flow constant")
     add("--strict", action="store_true", help="refuse what the WGSL specification forbids, instead of warning")
+    add_lattice_flags(parser)
+
+
+def add_lattice_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--lattice", metavar="TxXxYxZ", type=_extents, help="the one to four extents that lattice builtins go by")
     add("--ordering", default=LEXICOGRAPHIC, metavar="ORDER", help=f"of its sites: {', '.join(SCHEMES)}, or as in tzyx")
     add("--neighbors", choices=NEIGHBOR_MODES, help="compute them or read them (default: inline, given --lattice)")
     parser.set_defaults(misuse=parser.error)
 
 
+def options_from(arguments: argparse.Namespace, **options: Any) -> Options:
+    """With the defines and the lattice. Flags that do not go together are a wrong command line."""
+    options |= {name: getattr(arguments, name) for name in ("lattice", "ordering", "neighbors")}
+    try:
+        return Options(defines=dict(arguments.defines), **options)
+    except ValueError as error:
+        misuse: Callable[[str], NoReturn] = arguments.misuse
+        misuse(str(error))
+
+
 def job_for(path: str, arguments: argparse.Namespace, **options: Any) -> Job:
     if path.endswith(".spv"):
         raise CompileError("this is compiled already", path, "run it from Python with loomc.load")
-    options |= {name: getattr(arguments, name) for name in ("strict", "entry", "lattice", "ordering", "neighbors")}
-    try:
-        chosen = Options(defines=dict(arguments.defines), **options)
-    except ValueError as error:
-        arguments.misuse(str(error))
+    chosen = options_from(arguments, strict=arguments.strict, entry=arguments.entry, **options)
     return Job(read_source(path), language_of(path), chosen, [read_source(each) for each in arguments.include])

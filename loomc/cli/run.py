@@ -10,10 +10,9 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from loomc.cli.arguments import add_define_flags
+from loomc.cli.arguments import add_define_flags, add_lattice_flags, options_from
 from loomc.cli.console import show
 from loomc.diagnostics import CompileError, Diagnostic
-from loomc.driver.options import Options
 from loomc.frontends.sources import read_source
 
 _PERMISSIONS = ("--allow-read", "--allow-write")
@@ -54,6 +53,7 @@ def parser() -> argparse.ArgumentParser:
         verb = flag.removeprefix("--allow-")
         add(flag, metavar="PATH", nargs="?", action="append", help=f"let it {verb} files; with =PATH, only those there")
     add_define_flags(made, "set a top-level let")
+    add_lattice_flags(made)
     return made
 
 
@@ -76,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
     with deep_stack, paused_collector:
         unit = Unit(read_source(arguments.file), [read_source(each) for each in arguments.include])
     allowed = [None if "" in (paths or ()) else paths or () for paths in (arguments.allow_read, arguments.allow_write)]
-    options = Options(defines=dict(arguments.defines))
+    options = options_from(arguments)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() in ("ascii", "ansi_x3.4-1968"):
         sys.stdout.reconfigure(encoding="utf-8")
     host = Host(unit, options, Permissions(*allowed), arguments.arguments, None, _report)

@@ -22,7 +22,7 @@ from loomc.geometry import LEXICOGRAPHIC
 from loomc.lib.lattice import _arguments as arguments
 from loomc.lib.lattice._numbering import Array, Dims, Numbering, Ordering
 from loomc.lib.lattice._sites import Sites
-from loomc.paths import write_whole
+from loomc.paths import replacing
 
 _ROWS = {"4D_SU3_GAUGE": 2, "4D_SU3_GAUGE_3x3": 3}
 _FLOATS = re.compile(r"IEEE(32|64)(BIG|LITTLE)?")
@@ -110,7 +110,8 @@ def write_nersc(
     text = "".join(["BEGIN_HEADER\n", *(f"{key} = {value}\n" for key, value in lines.items()), "END_HEADER\n"]).encode()
     if len(text) > _HEADER_BYTES:
         raise ValueError(f"a NERSC header can have at most {_HEADER_BYTES:,} bytes")
-    write_whole(Path(path), b"".join([text, stored.view(np.uint8).data]))
+    with replacing(Path(path), durable=True) as file:
+        file.writelines([text, stored.view(np.uint8).data])
 
 
 def _field(header: Mapping[str, str], key: str, pattern: str) -> str:

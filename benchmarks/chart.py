@@ -12,6 +12,7 @@ from typing import Any
 #: Each peer's name and colour, in the order of the bars.
 _STYLES = {
     "loomc": ("loomc", "#d9480f"),
+    "ptx": ("loomc, PTX", "#f2a477"),
     "cuda": ("CUDA", "#2b6a4d"),
     "glslang": ("glslang", "#4c78a8"),
     "tint": ("Tint", "#9db8d9"),
@@ -35,8 +36,9 @@ def draw(figures: Mapping[str, Any], output: Path) -> None:
             speed = entries[peer]["speed"]
             legend[peer] = axes.bar(x, speed, width * 0.92, color=_STYLES[peer][1])
             if peer == "loomc":
-                # No peer's bar is higher than 1.
-                axes.text(x, max(speed, 1), f"{speed:.2f}", color=_STYLES[peer][1], ha="center", va="bottom")
+                # No rival's bar is higher than 1.
+                top = max(speed, 1, entries.get("ptx", {}).get("speed") or 0)
+                axes.text(x, top, f"{speed:.2f}", color=_STYLES[peer][1], ha="center", va="bottom")
     axes.axhline(1, color="#555555", linewidth=0.8, linestyle="--", zorder=0)
     axes.set_xticks(range(len(kernels)), list(kernels))
     axes.tick_params(axis="x", length=0)

@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from environment import Lacking
-from peers import SELF_CONTAINED, Resident, SpirvTrial, Trial
+from peers import SELF_CONTAINED, BinaryTrial, Resident, Trial
 from problems import Kernel, Problem
 
 _MOST_DISPATCHES = 1000
 
-#: By label, a SPIR-V binary in the making, or None for one of `SELF_CONTAINED`.
+#: By label, a binary in the making, or None for one of `SELF_CONTAINED`.
 Entries = Mapping[str, Future[bytes] | None]
 
 
@@ -72,7 +72,8 @@ class Contest:
 
     def _load(self, entries: Entries) -> dict[str, Trial]:
         """The driver compiles the binaries side by side."""
-        resident, loading, trials = None, dict[bytes, Future[SpirvTrial]](), {}
+        resident = cache(partial(Resident, self.kernel, self.problem))
+        loading, trials = dict[bytes, Future[BinaryTrial]](), {}
         starts: dict[str, Callable[[], Trial]] = {}
         with ThreadPoolExecutor() as threads:
             for label, binary in entries.items():
@@ -82,9 +83,9 @@ class Contest:
                     if binary is None:
                         starts[label] = partial(SELF_CONTAINED[label], self.kernel, self.problem)
                         continue
-                    code, resident = binary.result(), resident or Resident(self.kernel, self.problem)
-                    if code not in loading:
-                        loading[code] = threads.submit(SpirvTrial, code, resident)
+                    if (code := binary.result()) not in loading:
+                        kind = "cuda" if label == "ptx" else "vulkan"
+                        loading[code] = threads.submit(BinaryTrial, code, resident(kind))
                     starts[label] = loading[code].result
             for label, start in starts.items():
                 with self._blaming(label):

@@ -38,10 +38,10 @@ class Trial(Protocol):
 
 
 class Resident:
-    """A problem on the Vulkan device, which any number of binaries can take turns on."""
+    """A problem on one of loomc's devices, which any number of binaries can take turns on."""
 
-    def __init__(self, kernel: Kernel, problem: Problem) -> None:
-        self.device = device = vulkan_device()
+    def __init__(self, kernel: Kernel, problem: Problem, kind: str) -> None:
+        self.device = device = device_of(kind)
         if missing := kernel.features - device.features:
             raise Lacking(f"{device.name} lacks {', '.join(sorted(missing))}")
         self.signature, self.groups = _signature(kernel, problem), problem.groups
@@ -62,7 +62,7 @@ class Resident:
         return self._found
 
 
-class SpirvTrial:
+class BinaryTrial:
     def __init__(self, code: bytes, resident: Resident) -> None:
         self._resident, self._device = resident, resident.device
         self._pipeline = self._device.load(code, resident.signature)
@@ -109,14 +109,14 @@ class CudaTrial:
         return float(self._cupy.cuda.get_elapsed_time(start, end)) / 1e3
 
 
-#: The peers that run what they compile. The others give SPIR-V.
+#: The peers that run what they compile. The others give SPIR-V, but for loomc's PTX.
 SELF_CONTAINED: dict[str, Callable[[Kernel, Problem], Trial]] = {
     "naga": functools.partial(WebGpuTrial, "wgpu"),
     "tint": functools.partial(WebGpuTrial, "wgpudawn"),
     "cuda": CudaTrial,
 }
 RIVALS = ("naga", "tint", "glslang", "cuda")
-PEERS = ("loomc", *RIVALS)
+PEERS = ("loomc", "ptx", *RIVALS)
 
 
 def compile_wgsl(path: Path, options: Options) -> bytes:
@@ -147,9 +147,9 @@ def upload(device: Device, array: Array) -> Buffer:
 
 
 @functools.cache
-def vulkan_device() -> Device:
+def device_of(kind: str) -> Device:
     try:
-        return open_device("vulkan")
+        return open_device(kind)
     except DeviceUnavailable as error:
         raise Lacking(str(error)) from None
 

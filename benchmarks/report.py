@@ -78,7 +78,7 @@ def summary(figures: Figures) -> str:
     kernels, rates = figures["kernels"], figures["ceilings"]
     peers = [peer for peer in PEERS if any(peer in each["entries"] for each in kernels.values())]
     text = []
-    if "loomc" in peers:
+    if {"loomc", "ptx"} & set(peers):
         lines = [["ms", *peers, "speed", "roofline", "registers", "local"]]
         for name, each in kernels.items():
             entries = each["entries"]
@@ -87,6 +87,10 @@ def summary(figures: Figures) -> str:
     if figures["mean_speed"]:
         count = sum(bool(_figure(each, "loomc", "speed")) for each in kernels.values())
         text.append(f"loomc's speed over the best peer's, geometric mean of {count}: {figures['mean_speed']:.3f}")
+    pairs = [_ratio(_figure(each, "cuda", "seconds"), _figure(each, "ptx", "seconds")) for each in kernels.values()]
+    if speeds := list(filter(None, pairs)):
+        mean = statistics.geometric_mean(speeds)
+        text.append(f"Its speed through PTX over CUDA's, geometric mean of {len(speeds)}: {mean:.3f}")
     text += _pass_table(kernels)
     units = {"bytes": "GB/s", "f32": "GFLOP/s in f32", "f64": "GFLOP/s in f64"}
     if rates:

@@ -18,7 +18,7 @@ import report
 import roofline
 from contest import Contest, Entries, Pace
 from environment import Lacking, sized_parser
-from peers import PEERS, SELF_CONTAINED, compile_glsl, compile_wgsl, vulkan_device
+from peers import PEERS, SELF_CONTAINED, compile_glsl, compile_wgsl, device_of
 from problems import KERNELS, Kernel, Problem
 
 from loomc import targets
@@ -33,16 +33,20 @@ def prepare(kernels: Sequence[Kernel], options: argparse.Namespace) -> dict[str,
     # A process that has opened a driver must not fork.
     processes = ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn"))
 
+    target, ptx_target = (options.target or own_target(kind) for kind in ("vulkan", "cuda"))
+
     def one(kernel: Kernel) -> tuple[Problem, Entries]:
         problem, entries = kernel.prepare(options.small), dict[str, Future[bytes] | None]()
         # As a launch from Python compiles it, once it sees that no buffer is bound twice.
-        wgsl, asked = kernel.source("wgsl"), Options(defines=problem.defines, target=options.target, distinct=True)
+        wgsl, asked = kernel.source("wgsl"), Options(defines=problem.defines, target=target, distinct=True)
         contested = kernel.name in KERNELS
         for peer in options.peers if contested else ["loomc"]:
             if peer in SELF_CONTAINED or peer in kernel.unable:
                 entries[peer] = None
             elif peer == "glslang":
                 entries[peer] = threads.submit(compile_glsl, kernel.source("comp").read_text(), problem.defines)
+            elif peer == "ptx":
+                entries[peer] = processes.submit(compile_wgsl, wgsl, replace(asked, backend="ptx", target=ptx_target))
             else:
                 entries[peer] = processes.submit(compile_wgsl, wgsl, asked)
         for name in options.passes if contested else ():
@@ -116,21 +120,21 @@ def parse_arguments() -> argparse.Namespace:
     return options
 
 
-def own_target() -> str:
+def own_target(kind: str) -> str:
     try:
-        return targets.for_device(vulkan_device())
+        return targets.for_device(device_of(kind))
     except Lacking:
         return targets.GENERIC.name
 
 
 def main() -> int:
     options = parse_arguments()
-    options.target = options.target or own_target()
     pace, given = Pace(options.batches, options.batch_ms / 1e3), {name for name, _ in options.spirv}
     kernels = [KERNELS[name] for name in dict.fromkeys(options.only or KERNELS) if options.peers or name in given]
     ceilings = roofline.CEILINGS if options.roofline and kernels else {}
     prepared = prepare([*kernels, *ceilings.values()], options)
-    figures: report.Figures = {"target": options.target, "ceilings": {}, "kernels": {}, "mean_speed": None}
+    target = options.target or own_target("vulkan")
+    figures: report.Figures = {"target": target, "ceilings": {}, "kernels": {}, "mean_speed": None}
     ran, right = False, True
     for name, kernel in ceilings.items():
         contest = Contest(kernel, *prepared.pop(kernel.name), pace if options.small else _CEILING_PACE)

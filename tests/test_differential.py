@@ -25,8 +25,8 @@ def test_loomc_agrees_with_naga():
     assert [(each.seeds, each.odd, each.detail) for each in found] == []
 
 
-def test_levels_agree_on_wild_indices_wide_types_and_aliased_buffers():
-    found = compare.run(first=1000, count=32, naga=False)
+def test_levels_agree_on_wild_indices_wide_types_and_aliased_buffers(native):
+    found = compare.run(first=1000, count=32, naga=False, device=native.kind)
     assert [(each.seeds, each.odd, each.detail) for each in found] == []
 
 
@@ -38,7 +38,7 @@ def test_shrinking_keeps_the_fault_its_blocks_and_what_prevents_races():
 
 def test_a_referee_tells_a_sound_program_from_a_broken_one_and_outlives_a_crash():
     text = interface.kernel_text([generate(1000, extended=True)])
-    with closing(Referee(Settings(extended=True, verify=False, on_device=False), [1000])) as referee:
+    with closing(Referee(Settings(extended=True, verify=False, device=None), [1000])) as referee:
         assert referee.odd(text + "oops") == ["reference", "legalized"]
         referee._worker.process.kill()
         assert referee.odd(text)[0].endswith("(crash)")
@@ -61,5 +61,5 @@ def test_a_seed_decides_its_program():
 )
 def test_a_planted_fault_is_caught(plant, monkeypatch):
     plant(monkeypatch)
-    bench = compare.Bench(naga=False, on_device=False)
+    bench = compare.Bench(naga=False, device=None)
     assert any("legalized" in each.odd for seeds in compare.batches(0, 100) for each in bench.check(seeds))

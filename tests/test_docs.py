@@ -35,6 +35,11 @@ def test_python_blocks_run_as_one_script(request, page, kind, tmp_path):
     assert run.returncode == 0, run.stderr
 
 
+def test_the_example_on_a_tensor_runs(request, cuda, tmp_path):
+    pytest.importorskip("torch", reason="it is a large download")
+    test_python_blocks_run_as_one_script(request, "docs/cuda.md", "cuda", tmp_path)
+
+
 @pytest.mark.parametrize(
     ("language", "text"),
     [(language, text) for page in PAGES for language in ("flow", "mlir") for text in blocks(page, language)],

@@ -34,7 +34,8 @@ def _view(value: Any) -> DeviceArray | HostArray:
             found = np.from_dlpack(value)
         except (BufferError, RuntimeError) as error:
             raise Mismatch(ValueError, f"cannot be shared: {error}") from None
-        found.flags.writeable &= _library(value) != "jax"
+        if _library(value) == "jax":
+            found.flags.writeable = False
         return found
     if kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
         raise Mismatch(TypeError, "is neither on the host nor on a CUDA device")

@@ -26,7 +26,7 @@ def saved(path, *args, status=0):
 
 def test_every_kernel_and_twin_agrees_with_numpy(fresh, tmp_path):
     fresh()
-    figures, _ = saved(tmp_path / "all.json", "--peers", "loomc,glslang,cuda")
+    figures, _ = saved(tmp_path / "all.json", "--peers", "loomc,ptx,glslang,cuda")
     kernels = figures["kernels"]
     assert set(kernels) == {path.stem for path in (FOLDER / "kernels").glob("*.wgsl")}
     for name, each in kernels.items():
@@ -34,9 +34,10 @@ def test_every_kernel_and_twin_agrees_with_numpy(fresh, tmp_path):
         assert ("glslang" in each["entries"]) == (FOLDER / "kernels" / f"{name}.comp").exists()
     assert "in double" in kernels["quadrature"]["left_out"]["glslang"]
     speeds = [
-        min(entry["seconds"] for peer, entry in entries.items() if peer != "loomc") / entries["loomc"]["seconds"]
+        min(entry["seconds"] for peer, entry in entries.items() if peer in ("glslang", "cuda"))
+        / entries["loomc"]["seconds"]
         for each in kernels.values()
-        if len(entries := each["entries"]) > 1
+        if (entries := each["entries"]).keys() - {"loomc", "ptx"}
     ]
     assert figures["mean_speed"] == pytest.approx(statistics.geometric_mean(speeds))
 

@@ -1,6 +1,6 @@
-"""Run random WGSL programs on the reference device, on Vulkan at -O0 and -O2, and through naga.
+"""Run random WGSL programs on the reference device, on a driver at -O0 and -O2, and through naga.
 
-    python -m tools.fuzz --count N --seed S [--jobs J] [--seconds T] [--extended | --passes-only] [--verify]
+    python -m tools.fuzz --count N --seed S [--jobs J] [--seconds T] [--extended | --passes-only] [--device D]
 
 Program k has the seed S + k. Each disagreement is printed, and its program is saved.
 
@@ -36,6 +36,7 @@ def main() -> int:
     parser.add_argument(
         "--passes-only", action="store_true", help="extended programs on the reference device alone, which is faster"
     )
+    parser.add_argument("--device", choices=("vulkan", "cuda"), default="vulkan")
     parser.add_argument("--verify", action="store_true", help="verify the IR after every pass")
     parser.add_argument("--save", type=Path, default=Path(gettempdir(), "loomc-fuzz"), metavar="FOLDER")
     arguments = parser.parse_args()
@@ -43,7 +44,8 @@ def main() -> int:
         parser.error("--count and --jobs must be positive, and --seed not negative")
     start, done = time.monotonic(), 0
     tally: Counter[str] = Counter()
-    settings = Settings(arguments.extended or arguments.passes_only, arguments.verify, not arguments.passes_only)
+    device = None if arguments.passes_only else arguments.device
+    settings = Settings(arguments.extended or arguments.passes_only, arguments.verify, device)
     work = batches(arguments.seed, arguments.count)
     for seeds, found in check_all(work, settings, arguments.jobs, start + arguments.seconds):
         done += len(seeds)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack
 from loomc.frontends.sources import make_source
 from loomc.runtime.device import Binding, Device, Pipeline, Signature
+from loomc.runtime.devices import open_device
 from tools.fuzz import interface
 from tools.fuzz.interface import BATCH, GROUPS, Words
 from tools.fuzz.programs import generate
@@ -39,25 +41,20 @@ class Disagreement(NamedTuple):
 class Bench:
     """The devices of one process. Without `naga`, it runs the extended programs.
 
-    Without `on_device` it needs no driver, and only interprets the IR before and after the passes.
+    `device` is "vulkan" or "cuda". With None it needs no driver, and only interprets the IR around the passes.
     `announce` hears of each way of running before it starts, so that a crash can be laid at its door.
     """
 
     def __init__(
-        self, naga: bool, on_device: bool = True, announce: Callable[[str], object] = lambda way: None
+        self, naga: bool, device: str | None = "vulkan", announce: Callable[[str], object] = lambda way: None
     ) -> None:
-        from loomc.runtime.devices.vulkan import VulkanDevice
-
-        self.vulkan = VulkanDevice() if on_device else None
+        self.device = open_device(device) if device else None
+        self.backend = "ptx" if device == "cuda" else "spirv"
         self.announce = announce
-        self.naga = None
-        if naga:
-            from loomc.runtime.devices.wgpu import WgpuDevice
-
-            self.naga = WgpuDevice()
+        self.naga: Any = open_device("wgpu") if naga else None
 
     def close(self) -> None:
-        for device in filter(None, (self.vulkan, self.naga)):
+        for device in filter(None, (self.device, self.naga)):
             device.close()
 
     def check(self, seeds: Sequence[int]) -> list[Disagreement]:
@@ -73,13 +70,15 @@ class Bench:
         given, source = interface.inputs(seed), make_source(f"{seed}.wgsl", text)
         # WebGPU forbids binding one buffer twice.
         bound = interface.PLAIN if self.naga else interface.bound(seed)
-        plain, optimized = (Compilation(source, "wgsl", each) for each in (Options(0, strict=True), _tuned(seed)))
+        levels = Options(0, strict=True), _tuned(seed)
+        plain, optimized = (Compilation(source, "wgsl", replace(each, backend=self.backend)) for each in levels)
         bindings = [Binding(name, 0, index, name == "params", index > 1) for index, name in enumerate(bound)]
         signature = Signature("main", interface.workgroup_size(seed), 0, tuple(bindings), 0, frozenset())
 
         def compiled(device: Device, compilation: Compilation) -> Words:
             code = compilation.artifact().code
-            spirv_tools.validate(code)
+            if self.backend == "spirv":
+                spirv_tools.validate(code)
             return _dispatch(device, device.load(code, signature), given)
 
         def legalized() -> Words:
@@ -93,8 +92,8 @@ class Bench:
             # a missing bounds check or missing zeros even where the device happens to hide them.
             "legalized": legalized,
         }
-        if vulkan := self.vulkan:
-            ways |= {"O0": lambda: compiled(vulkan, plain), "O2": lambda: compiled(vulkan, optimized)}
+        if device := self.device:
+            ways |= {"O0": lambda: compiled(device, plain), "O2": lambda: compiled(device, optimized)}
         if naga := self.naga:
             ways["naga"] = lambda: _dispatch(
                 naga, naga.load_wgsl(interface.with_explicit_zeros(text), signature), given
@@ -171,7 +170,7 @@ def batches(first: int, count: int) -> list[range]:
     return [range(max(start, first), min(start + BATCH, first + count)) for start in starts]
 
 
-def run(first: int, count: int, naga: bool) -> list[Disagreement]:
+def run(first: int, count: int, naga: bool, device: str = "vulkan") -> list[Disagreement]:
     """Check a run of seeds in this process."""
-    with closing(Bench(naga)) as bench:
+    with closing(Bench(naga, device)) as bench:
         return [found for seeds in batches(first, count) for found in bench.check(seeds)]

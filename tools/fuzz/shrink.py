@@ -1,6 +1,6 @@
 """Cuts a random program down to the lines that a disagreement needs.
 
-    python -m tools.fuzz.shrink SEED [SEED ...] [--extended] [--seconds T]
+    python -m tools.fuzz.shrink SEED [SEED ...] [--extended] [--device D] [--seconds T]
 
 Several seeds are one batch that fails only together. The smallest program is printed.
 """
@@ -52,13 +52,14 @@ def main() -> int:
     )
     parser.add_argument("seeds", type=int, nargs="+", metavar="SEED")
     parser.add_argument("--extended", action="store_true", help="as it was given to tools.fuzz")
+    parser.add_argument("--device", choices=("vulkan", "cuda"), default="vulkan")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="try no more cuts after this long")
     arguments = parser.parse_args()
     seeds, deadline = sorted(set(arguments.seeds)), time.monotonic() + arguments.seconds
     if seeds[0] < 0 or seeds[0] // BATCH != seeds[-1] // BATCH:
         parser.error("the seeds must be of one batch, and not negative")
     text = kernel_text([generate(seed, arguments.extended) for seed in seeds])
-    with closing(Referee(Settings(arguments.extended, verify=False, on_device=True), seeds)) as referee:
+    with closing(Referee(Settings(arguments.extended, verify=False, device=arguments.device), seeds)) as referee:
         odd = referee.odd(text)
         if not odd:
             print("every way of running it agrees", file=sys.stderr)

@@ -25,6 +25,7 @@ _LIFETIME = 500
 _DRIVER_SETTINGS = {
     "MESA_SHADER_CACHE_DISABLE": "true",
     "__GL_SHADER_DISK_CACHE": "0",
+    "CUDA_CACHE_DISABLE": "1",
     "LP_NUM_THREADS": "1",
     "LP_NATIVE_VECTOR_WIDTH": "128",
     "LOOMC_CACHE": "",
@@ -34,7 +35,7 @@ _DRIVER_SETTINGS = {
 class Settings(NamedTuple):
     extended: bool
     verify: bool
-    on_device: bool
+    device: str | None
 
 
 def _serve(pipe: Connection, settings: Settings, stage: Any) -> None:
@@ -42,7 +43,7 @@ def _serve(pipe: Connection, settings: Settings, stage: Any) -> None:
         os.environ.setdefault(name, value)
     Compilation.paranoid = settings.verify
     with closing(
-        Bench(not settings.extended, settings.on_device, lambda way: setattr(stage, "value", way.encode()))
+        Bench(not settings.extended, settings.device, lambda way: setattr(stage, "value", way.encode()))
     ) as bench:
         pipe.send(None)
         while True:

@@ -38,15 +38,15 @@ class InstructionWriter:
     def _declare_parameters(self) -> None:
         read_only = self.kernel.data.get("read_only", ())
         for index, buffer in enumerate(buffers_of(self.kernel)):
-            address, self._sizes[buffer], data = f"buffer{index}", f"bytes{index}", _data(buffer)
+            address, self._sizes[buffer], data = f"$buffer{index}", f"$bytes{index}", _data(buffer)
             self.parameters += [f".param .u64 {address}", f".param .u64 {self._sizes[buffer]}"]
             constant = loom.pointer_type(buffer).space == "uniform" or (data["group"], data["binding"]) in read_only
             base = self.c.make("cvta.to.global.u64", U64, self.c.once("ld.param.u64", U64, f"[{address}]"))
             self._places[buffer] = Place("global.nc" if constant else "global", base)
         for each in self.kernel.args:
             if (held := loom.pointer_type(each)).space == "immediate":
-                self.parameters.append(f".param .align {WIDEST} .b8 scalars[{round_up(held.pointee.size, 4)}]")
-                self._places[each] = Place("param", "scalars")
+                self.parameters.append(f".param .align {WIDEST} .b8 $scalars[{round_up(held.pointee.size, 4)}]")
+                self._places[each] = Place("param", "$scalars")
 
     def _declare_variables(self) -> None:
         offsets, _ = workgroup_layout(self.kernel)
@@ -59,8 +59,15 @@ class InstructionWriter:
             self._places |= {each: Place("shared", "$workgroup", offset) for each, offset in offsets.items()}
         for each in loom.globals_used(self.kernel, "private"):
             shape = loom.pointer_type(each).pointee
-            self._places[each] = self.memory.variable("local", shape)
-            self.memory.initialize(shape, self._places[each], _data(each).get("initial", constants.zero(shape)))
+            self._start_as(each, _data(each).get("initial", constants.zero(shape)))
+
+    def _start_as(self, variable: Value, constant: Any) -> None:
+        shape = loom.pointer_type(variable).pointee
+        if _is_written(variable):
+            self._places[variable] = self.memory.variable("local", shape)
+            self.memory.initialize(shape, self._places[variable], constant)
+        else:
+            self._places[variable] = self.memory.tables.place(shape, constant)
 
     def held(self, value: Value) -> Held:
         if value not in self.values:
@@ -117,8 +124,8 @@ class InstructionWriter:
 
     def _variable(self, op: Op) -> None:
         initial = op.args[0]
-        if initial.constant is not None and not _is_written(op.result):
-            self._places[op.result] = self.memory.tables.place(initial.type, initial.constant)
+        if initial.constant is not None:
+            self._start_as(op.result, initial.constant)
         elif is_large(initial.type) and not _is_written(op.result) and isinstance(held := self.held(initial), Place):
             self._places[op.result] = held
         else:

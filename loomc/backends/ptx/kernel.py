@@ -23,6 +23,7 @@ from loomc.dialects.core import Block, Op, Value
 from loomc.dialects.types import BOOL, U32, scalar_of
 from loomc.passes.support.uniformity import Uniformity
 
+_RESERVED = ("_", "A7", "WARP_SZ", "function_name", "inlined_at")
 #: What `left` holds. It is 0 for an invocation that is on no way out.
 _LEFT: dict[type[Op], int] = {loom.ContinueOp: 1, loom.BreakOp: 2, loom.ReturnOp: 3}
 
@@ -193,7 +194,7 @@ class KernelWriter(InstructionWriter):
 def symbol(kernel: loom.FuncOp) -> str:
     """Its entry's name. PTX has ASCII names only, and reserves a few."""
     name = re.sub(r"[^A-Za-z0-9_]", lambda found: f"${ord(found[0]):x}$", kernel.exported)
-    return f"${name}$" if name in ("_", "WARP_SZ") or name[0].isdigit() else name
+    return f"${name}$" if name in _RESERVED or name[0].isdigit() else name
 
 
 def _votes(op: Op) -> bool:

@@ -79,7 +79,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 def on_device(device: loomc.Device, work: Callable[[], object]) -> float:
     work()
-    graph, until = device.record(work), time.perf_counter() + _WARM_UP_SECONDS
+    graph, until = device.record(work), time.perf_counter() + _WARM_UP_SECONDS * device._backend.is_gpu
     while time.perf_counter() < until:
         device.time(graph.replay)
     return min(device.time(graph.replay) for _ in range(3))
@@ -127,10 +127,10 @@ def main() -> None:
     parser.add_argument("--side", type=int, help="made arrays have the square of this many elements")
     arguments = parser.parse_args()
     device, zstd, zfp = loomc.device(), optional("zstandard"), optional("zfpy")
-    least_bytes = 1 << (20 if arguments.small else 29)
+    least_bytes = 1 << (12 if arguments.small else 29)
     source, target = device.zeros(least_bytes // 4), device.empty(least_bytes // 4)
     rate = least_bytes / on_device(device, lambda: target.assign(source)) / 1e9
-    print(f"{device.name}: a copy of {least_bytes >> 20} MiB writes {rate:.4g} GB/s")
+    print(f"{device.name}: a copy of {least_bytes:,} bytes writes {rate:.4g} GB/s")
     print(f"| Data | Error | {' | '.join(_COLUMNS)} | Blocks |\n{'|---' * (len(_COLUMNS) + 3)}|")
     # The first use of each width compiles kernels.
     octozip.compress({kind: np.arange(1000, dtype=kind) for kind in ("f4", "f8")}, device=device)

@@ -57,9 +57,11 @@ def test_random_access_reads_no_other_block(archive, path):
         entry.numpy(slice(0, 9, 2))
 
 
-def test_many_batches_give_what_one_does(small_batches, archive, path):
-    expected = oracle.read(path.read_bytes())
-    assert expected["x"] == VALUES.tobytes()
+@pytest.mark.parametrize("block_size", [256, 257, 333])
+def test_many_batches_give_what_one_does(small_batches, native, block_size):
+    arrays = {"x": VALUES[:37], "odd": np.arange(9027, dtype=np.uint8), "none": np.zeros(0), "last": np.arange(5)}
+    archive = octozip.compress(arrays, block_size=block_size, device=native)
+    expected = {name: each.tobytes() for name, each in arrays.items()}
     archive.verify()
     assert {name: each.decode().numpy().tobytes() for name, each in archive.items()} == expected
     assert {name: each.numpy().tobytes() for name, each in archive.stream()} == expected

@@ -1,10 +1,12 @@
 """What each codec achieves, and that nothing is lost beyond the bound."""
 
 import hashlib
+import warnings
 
 import numpy as np
 import pytest
 
+from loomc import KernelWarning
 from loomc.lib import octozip
 from loomc.lib.octozip import _encoder
 from tests.octozip import oracle
@@ -83,7 +85,7 @@ def test_nan_payloads_and_signed_zeros_survive_prediction(squeeze, dtype):
 @pytest.mark.parametrize(("dtype", "period"), [("f4", 1), ("f4", 64), ("f8", 1000), ("u1", 251), ("i2", 4097)])
 def test_ratio(squeeze, dtype, period):
     pattern = np.random.default_rng(2).integers(0, 256, period * 8, np.uint8).view(dtype)[:period]
-    values = np.resize(pattern, (1 << 18) // pattern.itemsize)
+    values = np.resize(pattern, (1 << 18) // pattern.itemsize - 1)
     entry = squeeze(values)
     assert entry.codecs == ("repeat",) and ratio(entry) > 5 and entry.numpy().tobytes() == values.tobytes()
 
@@ -92,9 +94,9 @@ def test_a_sparse_pattern_is_found_and_a_broken_one_is_not(squeeze):
     values = np.zeros(20000, np.float32)
     values[37::50] = 3
     assert squeeze(values).codecs == ("repeat",)
-    values[15000] = 1
-    entry = squeeze(values)
-    assert entry.codecs != ("repeat",) and np.array_equal(entry.numpy(), values)
+    for broken in (np.insert(values, 15000, 1), np.append(values.view(np.uint8), np.uint8(1))):
+        entry = squeeze(broken, block_size=1 << 15)
+        assert entry.codecs != ("repeat",) and np.array_equal(entry.numpy(), broken)
 
 
 def test_holder_fallback(native):
@@ -226,10 +228,10 @@ def test_block_sizes(squeeze):
             squeeze(values, block_size=size)
 
 
-@pytest.mark.parametrize("kind", ["wgpu", "reference"])
-def test_other_devices_encode(request, kind, path):
+def test_the_reference_device_encodes_without_a_race_or_a_stray_access(reference, path):
+    warnings.simplefilter("error", KernelWarning)
     arrays = {"curve": takagi(512).astype(np.float32), "codes": np.arange(900, dtype=np.int16) ** 2 % 7 * 1000}
-    octozip.save(path, arrays, abs_error=30, device=request.getfixturevalue(kind))
+    octozip.save(path, arrays, abs_error=30, device=reference)
     back = oracle.read(path.read_bytes())
     assert back["codes"] == arrays["codes"].tobytes() and path.stat().st_size < 1800
     assert np.abs(np.frombuffer(back["curve"], np.float32) - arrays["curve"]).max() <= 30

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import runpy
 import struct
 import sys
 import tracemalloc
@@ -18,6 +19,7 @@ from loomc.cli.main import main
 from loomc.lib import octozip
 from loomc.lib.octozip import _containers, _decoder, _writer
 from tests.octozip.samples import FIXTURE, bfloat16, field, fixture_arrays, widened
+from tests.test_docs import ROOT, blocks
 
 
 @pytest.fixture(autouse=True)
@@ -96,6 +98,8 @@ def test_npy(version):
         content = npy(given, version) + b"more"
         back, entries = round_trip(content)
         assert back == content and entries["array"].dtype == given.dtype and entries["array"].nbytes == given.nbytes
+    named = np.zeros(3, [("温度" if version == (3, 0) else "été", "f4")])
+    assert round_trip(npy(named, version))[1]["array"].dtype == named.dtype
     content = npy(np.array([{}, 1]), version)
     assert round_trip(content) == (content, {})
 
@@ -234,3 +238,19 @@ def test_memory_is_bounded_and_progress_is_shown(monkeypatch, capsys):
         tracemalloc.stop()
     assert peak < 4 << 20 and Path("out").read_bytes() == Path("in").read_bytes()
     assert "% of 12.6 MB" in capsys.readouterr().err
+
+
+def test_the_manual_runs():
+    page = ROOT / "docs" / "octozip.md"
+    exec(blocks(page, "python")[0], {})
+    Path("model.safetensors").write_bytes(SMALL["safetensors"])
+    np.save("field.npy", field(20, 20))
+    lines = [line.split() for line in blocks(page, "text")[0].splitlines()]
+    assert [main(line[1:]) for line in lines] == [0] * 4
+
+
+def test_the_benchmark_runs(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    monkeypatch.setattr(sys, "argv", ["octozip.py", "--small", "--side", "32"])
+    runpy.run_path(ROOT / "benchmarks" / "octozip.py", run_name="__main__")
+    assert "| Takagi curve, f32 | 0.001 |" in capsys.readouterr().out

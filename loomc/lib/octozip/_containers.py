@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import struct
@@ -20,6 +21,7 @@ Found = tuple[int, Description]
 
 #: The limit of the safetensors format itself.
 _MOST_HEADER = 100_000_000
+_MOST_NPY_HEADER = 65535
 _MOST_AXES = 64
 
 _SAFETENSORS = {
@@ -71,12 +73,15 @@ def _array(name: str, dtype: Any, shape: Any, form: str | None = None, **metadat
 
 def _npy(file: BinaryIO) -> Iterator[Found]:
     version = np.lib.format.read_magic(file)
-    start = file.tell()
-    if version != (1, 0) and int.from_bytes(file.read(4), "little") > _MOST_HEADER:
+    if version not in ((1, 0), (2, 0), (3, 0)):
+        raise ValueError(f"its version {version[0]}.{version[1]} is not known")
+    length = int.from_bytes(file.read(2 if version == (1, 0) else 4), "little")
+    if length > _MOST_NPY_HEADER:
         raise ValueError("its header is too long")
-    file.seek(start)
-    read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-    shape, transposed, dtype = read(file)
+    # NumPy's public readers take Latin-1 only, and the header's strings may hold escapes.
+    text = file.read(length).decode("utf-8" if version == (3, 0) else "latin-1").encode("latin-1", "backslashreplace")
+    header = io.BytesIO(struct.pack("<I", len(text)) + text)
+    shape, transposed, dtype = np.lib.format.read_array_header_2_0(header, max_header_size=len(text))
     if dtype.hasobject:
         return
     if dtype.shape or len(dtype.fields or ()) != len(dtype.names or ()):

@@ -34,7 +34,9 @@ class Batch:
 
     def _jobs(self, part: Stored) -> np.ndarray[tuple[int, ...], np.dtype[np.uint32]]:
         """A `Job` of decode.flow for each block."""
-        layout, blocks, offset = part.array.layout, part.blocks, aligned(self.nbytes)
+        layout, blocks = part.array.layout, part.blocks
+        # The first part may go on from the batch before, so the batch itself need not be aligned.
+        offset = aligned(self.start + self.nbytes) - self.start if self.offsets else 0
         counts, heads, words = part.extents()
         sizes, recipes = blocks["size"].astype(np.int64), blocks["recipe"]
         residuals = words * (recipes & PREDICTED != 0)

@@ -17,6 +17,7 @@ from loomc.lib.octozip._archive import Archive, Entry, PathLike, open, seekable
 from loomc.lib.octozip._containers import segments
 from loomc.lib.octozip._format import FormatError
 from loomc.lib.octozip._layouts import Bytes
+from loomc.lib.octozip._reader import CHANGED, Reader
 from loomc.lib.octozip._writer import Options, Progress, Source, checked_metadata, write
 from loomc.paths import replacing
 
@@ -39,16 +40,13 @@ def zip_file(
 ) -> None:
     """Compress any file. The arrays of .npy, .safetensors and GGUF keep their names, dtypes and shapes."""
     options, path = Options(abs_error, rel_error, block_size), os.fspath(source)
-    changed = FormatError(path, "the file changed while it was being read")
     with seekable(source) as file:
         _check_apart(source, target)
-        before = os.fstat(file.fileno())
+        before, reader = os.fstat(file.fileno()), Reader(file, path)
 
         def read(start: int, offset: int, length: int) -> Bytes:
             raw = np.empty(length, np.uint8)
-            file.seek(start + offset)
-            if file.readinto(raw.data) != length:
-                raise changed
+            reader.read_into(raw, start + offset)
             return raw
 
         sources = [Source(array, partial(read, start)) for start, array in segments(file, path, before.st_size)]
@@ -59,7 +57,7 @@ def zip_file(
             write(out, sources, options, checked_metadata(metadata), device, is_file=True, progress=progress)
             file.seek(before.st_size)
             if file.read(1) or os.fstat(file.fileno()).st_mtime_ns != before.st_mtime_ns:
-                raise changed
+                raise FormatError(path, CHANGED)
 
 
 def unzip_file(

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
-from io import BufferedIOBase
+from io import BufferedIOBase, BytesIO
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from loomc.lib.octozip._format import FormatError
 from loomc.lib.octozip._layouts import Bytes
 
 THREADS = 4
+CHANGED = "the file changed while it was being read"
 
 
 class Reader:
@@ -27,12 +28,29 @@ class Reader:
         self.file, self.path, self.lock = file, path, threading.Lock()
 
     def read_into(self, out: Bytes, offset: int) -> None:
+        try:
+            count = self._fill(out.data, offset)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self.path) from None
+        if count != len(out):
+            raise FormatError(self.path, CHANGED)
+
+    def _fill(self, out: memoryview, offset: int) -> int:
         with self.lock:
             if self.file.closed:
                 raise ValueError(f"{self.path} is closed")
-            self.file.seek(offset)
-            if self.file.readinto(out.data) != len(out):
-                raise FormatError(self.path, "the file has been cut short since it was opened")
+            if isinstance(self.file, BytesIO) or not hasattr(os, "preadv"):
+                self.file.seek(offset)
+                return self.file.readinto(out)
+            # Reads that name their place can run side by side, also in a forked process, and may outlast `close`.
+            descriptor = os.dup(self.file.fileno())
+        try:
+            done = 0
+            while done < len(out) and (count := os.preadv(descriptor, [out[done:]], offset + done)):
+                done += count
+            return done
+        finally:
+            os.close(descriptor)
 
     def read(self, batch: Batch) -> Bytes:
         """Its blocks as they lie in the file. No kernel sees one whose checksum is wrong."""

@@ -245,22 +245,22 @@ def glsl(tmp_path):
 
 
 @pytest.mark.parametrize("block", ["buffer B { float a[]; }", "uniform B { float a[8]; }"])
-def test_std140_arrays_are_padded(native, glsl, block):
+def test_std140_arrays_are_padded(vulkan, glsl, block):
     kernel = glsl(f"layout(std140, binding = 1) {block}; void main() {{ o[0] = a[1]; o[1] = a.length(); }}")["main"]
     padded = np.zeros(8, kernel.dtype("a"))
     padded[:, 0] = floats(8)
-    assert run(kernel, floats(8), device=native) == run(kernel, native.array(padded), device=native) == [1, 8]
+    assert run(kernel, floats(8), device=vulkan) == run(kernel, vulkan.array(padded), device=vulkan) == [1, 8]
 
 
-def test_a_binarys_write_through_modf_is_copied_back(native, glsl):
+def test_a_binarys_write_through_modf_is_copied_back(vulkan, glsl):
     module = glsl("layout(binding = 1) buffer E { float e[]; }; void main() { o[0] = modf(2.5 + o[1], e[0]); }")
     whole = floats(1)
-    assert (run(module["main"], whole, device=native)[0], whole[0]) == np.modf(2.5)
+    assert (run(module["main"], whole, device=vulkan)[0], whole[0]) == np.modf(2.5)
 
 
-def test_a_block_named_after_its_member_takes_that_members_value(native, glsl):
+def test_a_block_named_after_its_member_takes_that_members_value(vulkan, glsl):
     module = glsl("layout(binding = 1) uniform U { float x; }; void main() { o[0] = x; }")
-    assert run(module["main"], x=2.0, device=native) == [2, 0]
+    assert run(module["main"], x=2.0, device=vulkan) == [2, 0]
 
 
 @pytest.mark.parametrize(

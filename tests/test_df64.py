@@ -175,15 +175,15 @@ def test_every_address_space_keeps_its_layout(native, opt):
     assert doubles.tolist() == [[-6, 2 + 2.0**-39], [14, 0.5]]
 
 
-def test_a_device_without_f64_falls_back_with_a_warning(native, monkeypatch):
+def test_a_device_without_f64_falls_back_with_a_warning(vulkan, monkeypatch):
     @loomc.jit
     def grow(x: loomc.Array[loomc.f64]):
         x[loomc.global_id().x] = math.exp(x[loomc.global_id().x])
 
-    monkeypatch.setattr(native._backend, "features", native.features - {"f64"})
+    monkeypatch.setattr(vulkan._backend, "features", vulkan.features - {"f64"})
     x = np.linspace(-3, 3, 50)
     with pytest.warns(loomc.KernelWarning, match="has no f64, so kernel 'grow' runs on pairs"):
-        grow(x, threads=len(x), device=native)
+        grow(x, threads=len(x), device=vulkan)
     np.testing.assert_allclose(x, np.exp(np.linspace(-3, 3, 50)), rtol=2**-44)
 
 

@@ -69,7 +69,7 @@ loom_set_heap(a, [1, 2, 3])
     assert "p.flow:5:1: warning: only 2 of these 3 numbers fit" in err
 
 
-def test_a_binary_gets_f32_push_constants_and_bits_survive(run, native, monkeypatch):
+def test_a_binary_gets_f32_push_constants_and_bits_survive(run, vulkan, monkeypatch):
     monkeypatch.setenv("LOOMC_DEVICE", "vulkan")
     source = "kernel(1) fn f(registers: [u32], b: [u32], mut c: [u32], n: f32)\n c[0] = u32(n)\n c[1] = 0x7F800001\nend"
     Path("f.spv").write_bytes(loomc.compile(source, lang="flow").spirv)

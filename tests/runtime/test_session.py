@@ -123,7 +123,8 @@ def test_a_comparison_with_the_reference_device_starts_from_the_same_mapped_cont
 
 
 def test_a_binary_takes_and_gives_bytes(session, kind):
-    binary = np.frombuffer(module().spirv, np.uint32), module().reflection
+    code = module().ptx.encode() if kind == "cuda" else module().spirv
+    binary = np.frombuffer(code + bytes(-len(code) % 4), np.uint32), module().reflection
     if kind == "reference":
         with refused("discovery", "not SPIR-V"):
             session.load(*binary)

@@ -30,6 +30,8 @@ class InstructionWriter:
         self.memory = Memory(self.c, tables, aligned)
         self.values: dict[Value, Held] = {}
         self.parameters: list[str] = []
+        #: The shared memory that a launch must provide.
+        self.dynamic_bytes = 0
         self._places: dict[Value, Place] = {}
         self._sizes: dict[Value, str] = {}
         self._declare_parameters()
@@ -49,12 +51,13 @@ class InstructionWriter:
                 self._places[each] = Place("param", "$scalars")
 
     def _declare_variables(self) -> None:
-        offsets, _ = workgroup_layout(self.kernel)
+        offsets, nbytes = workgroup_layout(self.kernel)
         shapes = {each: loom.pointer_type(each).pointee for each in offsets}
         # ptxas knows that separate variables never meet.
         if sum(round_up(shape.size, WIDEST) for shape in shapes.values()) <= _STATIC_BYTES:
             self._places |= {each: self.memory.variable("shared", shape) for each, shape in shapes.items()}
         else:
+            self.dynamic_bytes = nbytes
             self.memory.tables.declare(f".extern .shared .align {WIDEST} .b8 $workgroup[];\n")
             self._places |= {each: Place("shared", "$workgroup", offset) for each, offset in offsets.items()}
         for each in loom.globals_used(self.kernel, "private"):

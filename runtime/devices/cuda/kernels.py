@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import re
 import struct
 import threading
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from loomc.runtime.errors import DeviceError
 _BINDING = struct.Struct("<QQ")
 #: The words of `extra` that say where a launch's parameters are, and how long.
 _PARAMETERS, _THEIR_SIZE = 1, 2
+_DYNAMIC = rb"// Dynamic shared memory: (\d+)\n\.visible \.entry %b\("
 _ATTRIBUTES = cu.CUfunction_attribute
 
 
@@ -33,7 +35,8 @@ class CudaPipeline(Pipeline):
                 raise DeviceError(f"the code has no entry '{signature.entry}'")
             self._function = check(outcome)
             # A kernel declares its workgroup memory, unless that is too large and its launch must give it.
-            self._shared = 0 if self._ask("SHARED_SIZE_BYTES") else signature.workgroup_bytes
+            asked = re.search(_DYNAMIC % re.escape(signature.entry.encode()), code)
+            self._shared = int(asked[1]) if asked else 0
             most = _ATTRIBUTES.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             if self._shared:
                 check(cu.cuFuncSetAttribute(self._function, most, self._shared))

@@ -31,7 +31,8 @@ var<workgroup> large: array<u32, 20000>;
   if x[i] > 3 { x[i] = subgroupBroadcastFirst(i); }
 }
 
-// CHECK-LABEL: .entry dynamic(
+// CHECK-LABEL: Dynamic shared memory: 80000
+// CHECK-NEXT:  .entry dynamic(
 // CHECK-NOT:   .shared .align
 // CHECK:       $workgroup
 // CHECK:       .pragma "nounroll";

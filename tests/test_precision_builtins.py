@@ -240,8 +240,8 @@ def test_bytes_use_the_dot_instruction_where_there_is_one(device, spirv_tools, t
 @pytest.mark.parametrize(
     ("call", "f64", "message"),
     [
-        ("pack8xi4(vec4(1, 2, 3, 4))", "vulkan", "argument 1 of pack8xi4 must be array<i32, 8>"),
-        ("two_sum(f16(x[0]), 1).error", "vulkan", "takes f32 or f64, not f16"),
+        ("pack8xi4(vec4(1, 2, 3, 4))", "native", "argument 1 of pack8xi4 must be array<i32, 8>"),
+        ("two_sum(f16(x[0]), 1).error", "native", "takes f32 or f64, not f16"),
         ("two_sum(x[0], 1).error", "df64", "an error-free sum or product of f64 cannot run on pairs"),
     ],
 )

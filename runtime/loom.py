@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from loomc.runtime import words
 from loomc.runtime.chain import Bound, Chain
@@ -261,10 +261,7 @@ class Loom(Member):
             self._check()
             self._pool._check_immediate()
             assert self._owner is not None
-            if size < self._least_heap:
-                raise ValueError(f"the loom's kernels need a heap of {self._least_heap} bytes, not {size}")
-            if size > self._device.limits.storage_bytes:
-                raise ValueError(f"a heap of {size} bytes is more than {self._device.name} can bind")
+            self._check_heap(size)
             old = self._buffers[_HEAP]
             if isinstance(values, Buffer):
                 heap = values
@@ -278,6 +275,27 @@ class Loom(Member):
             for program in self._programs:
                 if chain := program._chain.rebound(old, heap):
                     program._replace(chain)
+
+    def _check_heap(self, size: int) -> None:
+        if size < self._least_heap:
+            raise ValueError(f"the loom's kernels need a heap of {self._least_heap} bytes, not {size}")
+        if size > self._device.limits.storage_bytes:
+            raise ValueError(f"a heap of {size} bytes is more than {self._device.name} can bind")
+
+    def _check_fit(self, name: str, saved: Mapping[str, NDArray[Any]]) -> None:
+        """Only a heap of its own may change its size."""
+        for each, buffer in zip(BUFFERS, self._buffers, strict=True):
+            count = saved[each].size if each == "heap" and not self._shares_heap else buffer.nbytes // 4
+            if saved[each].dtype != np.uint32 or saved[each].shape != (count,):
+                raise ValueError(f"the checkpoint's '{name}.{each}' is not {count} words of uint32")
+        self._check_heap(saved["heap"].nbytes)
+
+    def _restore(self, saved: Mapping[str, NDArray[Any]]) -> None:
+        for each, buffer in zip(BUFFERS, self._buffers, strict=True):
+            if saved[each].nbytes == buffer.nbytes:
+                self._words(each, words.BITS).assign(saved[each])
+            else:
+                self._replace_heap(saved[each].nbytes, saved[each], words.BITS)
 
     def _check_active(self) -> None:
         self._check()

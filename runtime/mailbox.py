@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from loomc.runtime import words
 from loomc.runtime.errors import LoomError
 from loomc.runtime.members import Deadline, Member
@@ -115,6 +118,19 @@ class Mailbox(Member):
     def _payload(self, slot: int) -> Words:
         assert self._ring is not None
         return self._ring._view(slot * self._slot_size, *self._headers[slot])
+
+    def _waiting(self) -> list[Words]:
+        return [self._payload(each % self._slots) for each in range(self._received, self._sent)]
+
+    def _restore(self, mail: Sequence[tuple[ArrayLike, str]], sent: int) -> None:
+        """Each message is its bits and its precision."""
+        self._sent = self._received = sent - len(mail)
+        for bits, precision in mail:
+            slot = self._sent % self._slots
+            self._headers[slot] = np.size(bits), precision
+            self._payload(slot).bits.assign(bits)
+            self._sent += 1
+        self._pool._changed.notify_all()
 
     def _pause(self, deadline: Deadline, problem: str) -> None:
         # Making a fence raises if the device is lost, and the other side may then never come.

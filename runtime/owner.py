@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from functools import partial
 from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING, TypeVar
 
-from loomc.runtime.errors import OutOfMemory, OverBudget
+from loomc.runtime.errors import LoomError, OutOfMemory, OverBudget
 from loomc.runtime.loom import Loom, Shape, shape_of
 from loomc.runtime.mailbox import Mailbox
 from loomc.runtime.members import Member, at_least
@@ -25,6 +25,9 @@ _M = TypeVar("_M", bound=Member)
 
 class Owner(Member):
     """Sizes are added up from the members when they are needed, so no failure can leave a count wrong."""
+
+    #: Only a stack has any.
+    _runs: Sized = ()
 
     def __init__(self, owner: Owner | None, budget: int | None) -> None:
         super().__init__(owner)
@@ -159,6 +162,10 @@ class Owner(Member):
         from loomc.runtime.stack import Stack
 
         return [each for each in self._walk() if isinstance(each, Stack)]
+
+    def _check_idle(self) -> None:
+        if any(each._runs for each in (self, *self._stacks())):
+            raise LoomError(f"the {self._noun} has runs that are not done: wait for them first")
 
     def _release(self) -> None:
         # A stack goes after those that it sends to, and then the other members go, the newest first.

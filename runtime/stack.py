@@ -19,7 +19,7 @@ from loomc.runtime.members import Deadline
 from loomc.runtime.owner import Owner
 from loomc.runtime.program import Program
 from loomc.runtime.scheduler import Outcome
-from loomc.runtime.words import BITS, Words
+from loomc.runtime.words import Words
 
 MAX_DEPTH = 4
 
@@ -185,26 +185,22 @@ class Stack(Owner):
 
     def restore(self, checkpoint: Mapping[str, NDArray[Any]]) -> None:
         """Take the checkpoint of a stack whose looms have the same sizes."""
-        state = self._state()
-        if set(state) != set(checkpoint):
-            raise ValueError(f"the checkpoint is not of {len(self.looms)} looms")
-        saved = {name: np.asarray(checkpoint[name]) for name in state}
-        for name, words in state.items():
-            if saved[name].dtype != np.uint32 or not (name.endswith("heap") or saved[name].shape == (len(words),)):
-                raise ValueError(f"the checkpoint's '{name}' is not {len(words)} words of uint32")
-            if name.endswith("heap") and words._loom and saved[name].nbytes < words._loom._least_heap:
-                raise ValueError(f"the checkpoint's '{name}' is smaller than the loom's kernels need")
-        for name, words in state.items():
-            if name.endswith("heap") and words._loom:
-                words._loom._replace_heap(saved[name].nbytes, saved[name], BITS)
-            else:
-                words.bits.assign(saved[name])
+        with self._pool._lock:
+            if set(self._state()) != set(checkpoint):
+                raise ValueError(f"the checkpoint is not of {len(self.looms)} looms")
+            saved = [
+                (loom, {name: np.asarray(checkpoint[f"{at}.{name}"]) for name in BUFFERS})
+                for at, loom in enumerate(self.looms)
+            ]
+            for at, (loom, buffers) in enumerate(saved):
+                loom._check_fit(str(at), buffers)
+            for loom, buffers in saved:
+                loom._restore(buffers)
 
     def _state(self) -> dict[str, Words]:
         with self._pool._lock:
             self._check()
-            if any(each._runs for each in (self, *self._stacks())):
-                raise LoomError("the stack has runs that are not done: wait for them first")
+            self._check_idle()
             return {f"{at}.{name}": getattr(loom, name) for at, loom in enumerate(self.looms) for name in BUFFERS}
 
     def _own_looms(self) -> list[Loom]:

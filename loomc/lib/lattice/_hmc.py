@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -55,6 +56,23 @@ class HMC(GaugeField):
     def state(self) -> dict[str, Any]:
         """Arrays, numbers and strings, from which `HMC(**state)` goes on as this chain would."""
         return {"links": self.numpy(), **self._sites.arguments(), "precision": self._precision, **self._parameters()}
+
+    def _restoring(self, state: dict[str, Any]) -> Callable[[], None]:
+        """What makes this chain go on from a `state` of the same lattice. Nothing changes until it is called."""
+        own = {**self._sites.arguments(), "precision": self._precision}
+        for key in sorted((own.keys() | state.keys()) - self._parameters().keys() - {"links"}):
+            if not np.array_equal(np.asarray(own.get(key)), np.asarray(state.get(key))):
+                raise ValueError(f"the chain differs from the checkpoint's in its {key}")
+        motion = dynamics(state["beta"], state["length"], state["steps"], state["integrator"])
+        counts = arguments.whole(state["seed"], "the seed"), arguments.whole(state["trajectories"], "trajectories")
+        arguments.check_group(self._shaped(state["links"], "the links"))
+
+        def restore() -> None:
+            GaugeField.assign(self, state["links"])
+            self.beta, self.length, self.steps, self.integrator = motion
+            self._seed, self._trajectories = counts
+
+        return restore
 
     def _parameters(self) -> dict[str, Any]:
         beta, length, steps, integrator = dynamics(self.beta, self.length, self.steps, self.integrator)

@@ -2,8 +2,26 @@
 
 from loomc.lib.octozip._archive import Archive, Entry, open
 from loomc.lib.octozip._arrays import compress, save
+from loomc.lib.octozip._cache import cached, invalidate, is_stale
+from loomc.lib.octozip._checkpoints import checkpoint, resume
 from loomc.lib.octozip._files import unzip_file, zip_file
 from loomc.lib.octozip._format import FormatError
 from loomc.lib.octozip._streams import Encoded, Stream
 
-__all__ = ["Archive", "Encoded", "Entry", "FormatError", "Stream", "compress", "open", "save", "unzip_file", "zip_file"]
+__all__ = [
+    "Archive",
+    "Encoded",
+    "Entry",
+    "FormatError",
+    "Stream",
+    "cached",
+    "checkpoint",
+    "compress",
+    "invalidate",
+    "is_stale",
+    "open",
+    "resume",
+    "save",
+    "unzip_file",
+    "zip_file",
+]

@@ -1,0 +1,221 @@
+"""Checkpoints: a program's state as one archive, whose metadata has the state's tree and names the arrays in it."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import loomc
+from loomc import Device, DeviceArray
+from loomc.jit.arrays import bytes_of
+from loomc.lib.lattice import HMC
+from loomc.lib.octozip._archive import PathLike, open
+from loomc.lib.octozip._arrays import _PRECISIONS, save
+from loomc.lib.octozip._format import FormatError
+from loomc.runtime import Words, snapshot
+from loomc.runtime.members import Member
+
+VERSION = 1
+MOST_DEPTH = 64
+_MEMBERS = ("loom", "mailbox", "stack", "pool")
+#: What lives on a device, and so is resumed in place.
+_Resident = Member | DeviceArray | HMC
+#: The keys and indices that lead to a value.
+_Place = tuple[str | int, ...]
+
+
+def _name(place: _Place) -> str:
+    return ".".join(map(str, place))
+
+
+def _residents(value: Any, place: _Place = ()) -> Iterator[tuple[_Place, _Resident]]:
+    if len(place) > MOST_DEPTH:
+        raise ValueError(f"'{place[0]}' holds itself, or nests more than {MOST_DEPTH} deep")
+    if isinstance(value, _Resident):
+        yield place, value
+    elif isinstance(value, (Mapping, list, tuple)):
+        for key, each in value.items() if isinstance(value, Mapping) else enumerate(value):
+            if not isinstance(each, (int, float, str)):
+                yield from _residents(each, (*place, key))
+
+
+def _found_in(state: Mapping[str, Any]) -> dict[_Place, _Resident]:
+    if not isinstance(state, Mapping):
+        raise TypeError(f"a state is a dict, such as {{'loom': loom, 'step': 0}}, not {type(state).__name__}")
+    return dict(_residents(state))
+
+
+def _members(residents: Mapping[_Place, _Resident]) -> list[Member]:
+    return [each for each in residents.values() if isinstance(each, Member)]
+
+
+def _device(residents: Mapping[_Place, _Resident]) -> Device | None:
+    """One that the state is on already."""
+    for each in residents.values():
+        if isinstance(each, HMC):
+            return next(iter(each._team.domains.values())).device
+        found = each.device if isinstance(each, DeviceArray) else getattr(each._pool._binder, "_outer", None)
+        if isinstance(found, Device):
+            return found
+    return None
+
+
+class Snapshot:
+    """A state as it was at one moment, on the host. Any thread may save it later."""
+
+    def __init__(self, state: Mapping[str, Any], device: Device | str | None = None) -> None:
+        residents = _found_in(state)
+        self._device = device or _device(residents)
+        self._arrays: dict[str, NDArray[Any]] = {}
+        self._kept: dict[object, str] = {}
+        with snapshot.at_rest(_members(residents)):
+            self._tree = self._node(state, ())
+
+    def save(self, path: PathLike) -> None:
+        save(path, self._arrays, metadata={"checkpoint": VERSION, "state": self._tree}, device=self._device)
+
+    def _keep(self, name: str, array: NDArray[Any]) -> str:
+        while name in self._arrays:
+            name += "'"
+        self._arrays[name] = array
+        return name
+
+    def _keep_words(self, name: str, words: Words) -> str:
+        """A heap that looms share is stored once."""
+        key = words._find(), words._start
+        if key not in self._kept:
+            dtype, _ = _PRECISIONS.get(words.precision, ("u1", None))
+            self._kept[key] = self._keep(name, words.bits.numpy().view(dtype))
+        return self._kept[key]
+
+    def _node(self, value: Any, place: _Place) -> Any:
+        """JSON's own values stand for themselves, except that every object says what kind of value it is."""
+        if isinstance(value, Member):
+            return snapshot.describe(value, _name(place), self._keep_words)
+        if isinstance(value, HMC):
+            return {"kind": "HMC", "state": self._node(value.state(), place)}
+        if isinstance(value, DeviceArray):
+            return {"kind": "device array", "array": self._keep(_name(place), value.numpy())}
+        if type(value) in (np.ndarray, np.memmap, np.recarray) or isinstance(value, np.generic):
+            kind = "scalar" if isinstance(value, np.generic) else "records" if type(value) is np.recarray else "array"
+            return {"kind": kind, "array": self._keep(_name(place), np.array(value))}
+        if type(value) is float and not math.isfinite(value):
+            return {"kind": "float", "bits": struct.pack(">d", value).hex()}
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        if type(value) in (list, tuple):
+            items = [self._node(each, (*place, at)) for at, each in enumerate(value)]
+            return items if type(value) is list else {"kind": "tuple", "items": items}
+        if isinstance(value, Mapping) and all(type(key) is str for key in value):
+            return {"kind": "dict", "items": {key: self._node(each, (*place, key)) for key, each in value.items()}}
+        what = "a dict whose keys are not all strings" if isinstance(value, Mapping) else type(value).__name__
+        raise TypeError(f"a checkpoint cannot hold {what}" + f", which '{_name(place)}' is" * bool(place))
+
+
+def checkpoint(path: PathLike, state: Mapping[str, Any], *, device: Device | str | None = None) -> None:
+    """Replace a file with a state, in one step and durably, so that a crash leaves the old checkpoint or the new.
+
+    The state is a dict of looms, mailboxes, stacks, pools, HMC chains, arrays, and Python's plain values.
+    """
+    Snapshot(state, device).save(path)
+
+
+class _Resumption:
+    """Makes a state from its tree, and gathers the changes to what is resumed in place."""
+
+    def __init__(self, arrays: dict[str, NDArray[Any]], residents: dict[_Place, _Resident], device: Device) -> None:
+        self._arrays, self._device = arrays, device
+        self.unused = dict(residents)
+        self.members = snapshot.Restoration(lambda name: arrays[name].view(np.uint32).reshape(-1))
+        self.steps: list[Callable[[], None]] = []
+
+    def value(self, node: Any, place: _Place) -> Any:
+        if isinstance(node, list):
+            return [self.value(each, (*place, at)) for at, each in enumerate(node)]
+        if not isinstance(node, dict):
+            return node
+        match kind := node["kind"]:
+            case "dict":
+                return {key: self.value(each, (*place, key)) for key, each in node["items"].items()}
+            case "tuple":
+                return tuple(self.value(node["items"], place))
+            case "float":
+                return struct.unpack(">d", bytes.fromhex(node["bits"]))[0]
+            case "array" | "records" | "scalar":
+                array = self._arrays[node["array"]]
+                return array[()] if kind == "scalar" else array.view(np.recarray) if kind == "records" else array
+            case "device array":
+                return self._device_array(self._arrays[node["array"]], place)
+            case "HMC":
+                return self._chain(self.value(node["state"], place), place)
+            case _ if kind in _MEMBERS:
+                if not isinstance(member := self.unused.pop(place, None), Member):
+                    raise ValueError(f"'{_name(place)}' is a {kind} in the checkpoint: give one to resume it into")
+                self.members.add(member, _name(place), node)
+                return member
+        raise KeyError(kind)
+
+    def _device_array(self, saved: NDArray[Any], place: _Place) -> DeviceArray:
+        own = self.unused.get(place)
+        if not isinstance(own, DeviceArray):
+            return self._device.array(saved, saved.dtype)
+        if (own.dtype, own.shape) != (saved.dtype, saved.shape):
+            found = f"{own.dtype} {own.shape}, and in the checkpoint it is {saved.dtype} {saved.shape}"
+            raise ValueError(f"'{_name(place)}' is {found}")
+        self.steps.append(partial(own.assign, saved))
+        del self.unused[place]
+        return own
+
+    def _chain(self, state: dict[str, Any], place: _Place) -> HMC:
+        own = self.unused.get(place)
+        if not isinstance(own, HMC):
+            return HMC(**state, device=self._device)
+        self.steps.append(own._restoring(state))
+        del self.unused[place]
+        return own
+
+
+def _read(path: PathLike, device: Device) -> tuple[Any, dict[str, NDArray[Any]]]:
+    with open(path, device=device) as archive:
+        if (version := archive.metadata.get("checkpoint")) != VERSION:
+            newer = f"the checkpoint has version {version}, and this loomc reads version {VERSION}"
+            raise FormatError(os.fspath(path), "this is not a checkpoint" if version is None else newer)
+        arrays, digest = {name: entry.numpy() for name, entry in archive.items()}, hashlib.sha256()
+    for each in arrays.values():
+        digest.update(bytes_of(each).data)
+    if digest.hexdigest() != archive.source_hash:
+        raise FormatError(os.fspath(path), "what was decoded does not have the source's hash")
+    return archive.metadata.get("state"), arrays
+
+
+def resume(
+    path: PathLike, state: Mapping[str, Any] | None = None, *, device: Device | str | None = None
+) -> dict[str, Any]:
+    """Give back the state that `checkpoint` saved. If the file is damaged or does not fit, nothing changes.
+
+    What `state` has on a device is overwritten in place, and is in the result. All else in the result is new.
+    """
+    residents = _found_in({} if state is None else state)
+    chosen = loomc.device(device or _device(residents))
+    tree, arrays = _read(path, chosen)
+    resumption = _Resumption(arrays, residents, chosen)
+    with snapshot.at_rest(_members(residents)):
+        try:
+            if type(result := resumption.value(tree, ())) is not dict:
+                raise KeyError("state")
+        except (LookupError, TypeError, AttributeError, RecursionError, OverflowError, struct.error) as error:
+            raise FormatError(os.fspath(path), f"the checkpoint's state is wrong: {error!r}") from None
+        for place, each in resumption.unused.items():
+            raise ValueError(f"the checkpoint has no {type(each).__name__} at '{_name(place)}'")
+        resumption.members.apply()
+        for step in resumption.steps:
+            step()
+    return result

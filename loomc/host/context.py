@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,14 +27,21 @@ _MOST_WARNINGS = 3
 _MOMENT_SECONDS = 0.2
 
 
-def replace_file(path: Path, data: bytes) -> None:
-    """The caller has checked the permission. Any thread may call it."""
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """A failure names the path, and not the draft that was to take its place."""
     try:
-        write_whole(path, data)
+        yield
     except BrokenPipeError:
         raise
     except OSError as error:
         raise Fault(f"cannot write {path}: {error.strerror}") from None
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """The caller has checked the permission. Any thread may call it."""
+    with writing_to(path):
+        write_whole(path, data)
 
 
 class Host:

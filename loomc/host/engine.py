@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -21,6 +23,8 @@ REFUSED = -1.0
 class Engine:
     def __init__(self, host: Host) -> None:
         self.host, self.handles = host, host.handles
+        #: For each file that tasks write, the end of the latest.
+        self._writes: dict[str, threading.Event] = {}
 
     @cached_property
     def pool(self) -> Pool:
@@ -44,6 +48,21 @@ class Engine:
         except OverBudget as error:
             self.host.warn(str(error))
             return REFUSED
+
+    def in_turn(self, path: str, write: Callable[[], Any]) -> Callable[[], Any]:
+        """The same write, after those to its file that were asked for before. So an old state never replaces a new."""
+        file = os.path.realpath(path)
+        earlier, self._writes[file] = self._writes.get(file), (done := threading.Event())
+
+        def write_in_turn() -> Any:
+            try:
+                if earlier:
+                    earlier.wait()
+                return write()
+            finally:
+                done.set()
+
+        return write_in_turn
 
 
 def pipeline_of(host: Host, loaded: Loaded) -> Pipeline:

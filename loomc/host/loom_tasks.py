@@ -18,9 +18,12 @@ from loomc.diagnostics import CompileError, Span
 from loomc.frontends.flow import values
 from loomc.frontends.flow.values import Fault, expect, whole
 from loomc.host import arrays
+from loomc.host.archives import decompressing, decompressing_to, saving
+from loomc.host.checkpoints import checkpointing
 from loomc.host.context import replace_file
 from loomc.host.engine import Engine, count, pipeline_of
 from loomc.host.loom_mail import Task, receiving, sending
+from loomc.runtime import DeviceError
 from loomc.runtime.workers import cpu_count
 
 
@@ -33,7 +36,7 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
         for future, span in writes.items():
             try:
                 future.result()
-            except Fault as fault:
+            except (Fault, DeviceError, ValueError) as fault:
                 raise CompileError(str(fault), span) from None
 
     def end_writes() -> None:
@@ -60,7 +63,7 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
             replace_file(allowed, raw)
             return count(len(raw))
 
-        return write
+        return engine.in_turn(path, write)
 
     def compiling(kernel: Any) -> Task:
         loaded = host.kernels.load(kernel)
@@ -77,6 +80,10 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
         "compile": compiling,
         "mail_send": partial(sending, engine),
         "mail_recv": partial(receiving, engine),
+        "octozip_save": partial(saving, engine),
+        "octozip_decompress": partial(decompressing, engine),
+        "octozip_decompress_to": partial(decompressing_to, engine),
+        "octozip_checkpoint": partial(checkpointing, engine),
     }
 
     def start(kind: Any, *args: Any) -> float:
@@ -87,7 +94,7 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
         except TypeError as error:
             raise Fault(f"the task '{kind}': {error}") from None
         future = engine.pool.submit(kinds[kind](*args))
-        if kind == "write":
+        if kind in ("write", "octozip_save", "octozip_checkpoint"):
             if check_writes not in host.last_checks:
                 # The program does not end with a file still to be written, nor end well if one was not.
                 host.at_exit(end_writes)

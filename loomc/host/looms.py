@@ -13,7 +13,7 @@ import numpy as np
 from loomc.frontends.flow import values
 from loomc.frontends.flow.library import Builtin
 from loomc.frontends.flow.values import Fault, number, whole
-from loomc.host import arrays, loom_mail, loom_stacks, loom_tasks, octopress
+from loomc.host import archives, arrays, checkpoints, loom_mail, loom_stacks, loom_tasks, octopress
 from loomc.host.context import Host
 from loomc.host.engine import REFUSED, Engine, count, part, pipeline_of, seconds, shape
 from loomc.runtime import Loom, LoomError, Program, Words
@@ -40,10 +40,13 @@ def builtins(host: Host) -> dict[str, Builtin]:
     table = _pool(engine) | looms.table() | loom_mail.table(engine) | loom_stacks.table(engine, looms.dispatch)
     table |= loom_tasks.table(engine)
     table |= {alias: table[name] for name, aliases in _ALIASES.items() for alias in aliases.split()}
-    guarded = {name: _guarded(each) for name, each in table.items()}
-    return {prefix + name: each for name, each in guarded.items() for prefix in ("loom_", "vm_")} | octopress.table(
-        host
-    )
+    prefixed = {
+        "loom_": table,
+        "vm_": table,
+        "octozip_": archives.table(engine) | checkpoints.table(engine),
+        "octopress_": octopress.table(host),
+    }
+    return {prefix + name: _guarded(each) for prefix, own in prefixed.items() for name, each in own.items()}
 
 
 def _guarded(builtin: Builtin) -> Builtin:

@@ -1,14 +1,13 @@
-"""The `octopress_*` builtins, with which existing programs compress arrays without loss.
+"""The `octopress_*` builtins, with which existing programs reach OctoZip.
 
-A compressed array is 32-bit words, each in a float's place: a mark, the method and the count of numbers, and then for
-each block its length in bytes, its CRC-32, and its bytes filled up to a whole word. A file holds the same words.
+They pass a compressed array around as 32-bit words, each in a float's place: a count of bytes, and then those of an
+.octozip file. The method that a program asks for is only recorded, since every block takes its smallest exact codec.
 """
 
 from __future__ import annotations
 
-import struct
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -16,87 +15,64 @@ import numpy as np
 from loomc.frontends.flow import values
 from loomc.frontends.flow.values import Fault, whole
 from loomc.host import arrays
-from loomc.host.arrays import HostArray
-from loomc.host.context import Host
+from loomc.host.archives import ALONE, Blocks, Opened, to_store, to_value
+from loomc.host.context import Host, writing_to
 from loomc.host.engine import REFUSED, count
+from loomc.lib import octozip
 
-_RAW, _DELTA = 0, 1
-_MARK = b"LOCP"
-_HEADER, _BLOCK_HEADER = struct.Struct("<4sII"), struct.Struct("<II")
+_RAW, _DELTA, _FRACTAL = range(3)
 _BLOCK = 4096
-_DAMAGED = "this is not compressed data, or it is damaged"
 
 
-def _encode(numbers: HostArray, method: int) -> bytes:
-    if method not in (_RAW, _DELTA):
-        raise Fault(
-            f"the method must be 0 (raw) or 1 (delta), not {method}" + ": fractal is not supported" * (method == 2)
-        )
-    parts = [_HEADER.pack(_MARK, method, len(numbers))]
-    for first in range(0, len(numbers), _BLOCK):
-        words = numbers[first : first + _BLOCK].view(np.uint32)
-        raw = words.tobytes()
-        if method == _DELTA:
-            # Differences of bit patterns lose nothing, and their bytes of one rank are much alike.
-            raw = zlib.compress(np.diff(words, prepend=np.uint32(0)).view(np.uint8).reshape(-1, 4).T.tobytes())
-        parts += _BLOCK_HEADER.pack(len(raw), zlib.crc32(raw)), raw, bytes(-len(raw) % 4)
-    return b"".join(parts)
+def _as_words(archive: octozip.Archive) -> list[Any]:
+    words = np.zeros(values.check_length(1 + (archive.stored_bytes + 3) // 4), np.uint32)
+    words[0] = archive.stored_bytes
+    archive._reader.read_into(words[1:].view(np.uint8)[: archive.stored_bytes], 0)
+    return arrays.from_numpy(words.view(np.float32))
+
+
+def _info(archive: octozip.Archive, cursor: int = 0) -> dict[str, Any]:
+    method = archive.metadata.get("method")
+    numbers = sum(each.nbytes // (each.dtype.itemsize or 1) for each in archive.values())
+    known = method if method in (_RAW, _FRACTAL) else _DELTA
+    return {"method": float(known), "count": count(numbers), "cursor": count(cursor)}
 
 
 class _Stream:
-    def __init__(self, data: bytes) -> None:
-        if len(data) < _HEADER.size or len(data) % 4:
-            raise Fault(_DAMAGED)
-        mark, self.method, self.count = _HEADER.unpack_from(data)
-        if mark != _MARK or self.method not in (_RAW, _DELTA):
-            raise Fault(_DAMAGED)
-        self.data = data
+    def __init__(self, archive: octozip.Archive) -> None:
+        self.archive = archive
         self.reset()
 
     def reset(self) -> None:
-        self.cursor, self._at = 0, _HEADER.size
+        self.blocks, self.cursor = Blocks(self.archive), 0
 
-    def __iter__(self) -> Iterator[HostArray]:
-        return self
-
-    def __next__(self) -> HostArray:
-        if not (size := min(self.count - self.cursor, _BLOCK)):
-            raise StopIteration
-        try:
-            length, checksum = _BLOCK_HEADER.unpack_from(self.data, self._at)
-            start = self._at + _BLOCK_HEADER.size
-            raw = self.data[start : start + length]
-            intact = zlib.crc32(raw) == checksum
-            if self.method == _DELTA:
-                raw = zlib.decompressobj().decompress(raw, 4 * size + 1)
-        except (struct.error, zlib.error):
-            raise Fault(_DAMAGED) from None
-        if not intact or len(raw) != 4 * size:
-            raise Fault(_DAMAGED)
-        self.cursor, self._at = self.cursor + size, start + length + -length % 4
-        if self.method == _RAW:
-            return np.frombuffer(raw, np.float32)
-        steps = np.frombuffer(raw, np.uint8).reshape(4, -1).T.copy().view(np.uint32)
-        return np.cumsum(steps, dtype=np.uint32).view(np.float32)
+    def take(self) -> Any:
+        if self.blocks.stream.done:
+            return 0.0
+        self.cursor += len(block := self.blocks.take())
+        return block
 
 
 def table(host: Host) -> dict[str, Callable[..., Any]]:
     def stream(handle: Any) -> _Stream:
         return host.handles.get(handle, _Stream, "stream")
 
-    def of_array(compressed: Any) -> _Stream:
-        return _Stream(arrays.to_numpy(compressed).tobytes())
+    def compress(data: Any, method: int) -> octozip.Archive:
+        if method not in (_RAW, _DELTA, _FRACTAL):
+            raise Fault(f"the method must be 0 (raw), 1 (delta) or 2 (fractal), not {method}")
+        stored = {ALONE: to_store(data)}
+        return octozip.compress(stored, block_size=_BLOCK, metadata={"method": method}, device=host.device)
 
-    def of_file(path: Any) -> _Stream:
-        return _Stream(host.permissions.to_read(path).read_bytes())
+    def of_words(compressed: Any) -> octozip.Archive:
+        raw = arrays.to_numpy(compressed).tobytes()
+        return octozip.Archive(BytesIO(raw[4:][: int.from_bytes(raw[:4], "little")]), "the array", host.device)
 
-    def as_array(data: bytes) -> list[Any]:
-        return arrays.from_numpy(np.frombuffer(data, np.float32))
+    def of_file(path: Any) -> octozip.Archive:
+        return octozip.open(host.permissions.to_read(path), device=host.device)
 
-    def decode(compressed: Any) -> list[Any]:
-        blocks = of_array(compressed)
-        values.check_length(blocks.count)
-        return [each for block in blocks for each in arrays.from_numpy(block)]
+    def decode(compressed: Any) -> Any:
+        entry, _ = Opened(of_words(compressed)).choose(None)
+        return to_value(entry, entry.decode())
 
     def analyze(data: Any) -> dict[str, Any]:
         numbers = arrays.to_numpy(data)
@@ -105,43 +81,42 @@ def table(host: Host) -> dict[str, Callable[..., Any]]:
         with np.errstate(all="ignore"):
             wide = numbers.astype(np.float64)
             figures = {"min": wide.min(), "max": wide.max(), "mean": wide.mean(), "variance": wide.var()}
-        best = min((_RAW, _DELTA), key=lambda method: len(_encode(numbers, method)))
+        codecs = compress(data, _RAW)[ALONE].codecs
+        best = {"holder": _RAW, "fractal": _FRACTAL}.get(max(sorted(set(codecs)), key=codecs.count), _DELTA)
         return {name: values.f32(each) for name, each in figures.items()} | {"recommended_method": float(best)}
 
-    def save(compressed: Any, path: Any) -> float:
-        return host.write(path, of_array(compressed).data)
+    def save(compressed: Any, path: Any) -> None:
+        archive, allowed = of_words(compressed), host.permissions.to_write(path)
+        with writing_to(allowed):
+            archive.save(allowed)
+        host.files_changed()
+
+    def load(path: Any) -> list[Any]:
+        with of_file(path) as archive:
+            return _as_words(archive)
+
+    def info(given: Any) -> dict[str, Any]:
+        with of_file(given) if isinstance(given, str) else of_words(given) as archive:
+            return _info(archive)
 
     def open_stream(path: Any) -> float:
         try:
-            return host.handles.add(of_file(path))
+            archive = of_file(path)
         except FileNotFoundError:
             return REFUSED
-
-    def next_block(handle: Any) -> Any:
-        block = next(stream(handle), None)
-        return 0.0 if block is None else arrays.from_numpy(block)
-
-    def info(opened: _Stream) -> dict[str, Any]:
-        return {"method": float(opened.method), "count": count(opened.count), "cursor": count(opened.cursor)}
-
-    def reset(handle: Any) -> float:
-        stream(handle).reset()
-        return 0.0
-
-    def close(handle: Any) -> float:
-        host.handles.remove(handle, _Stream, "stream")
-        return 0.0
+        host.at_exit(archive.close)
+        return host.handles.add(_Stream(archive))
 
     return {
-        "octopress_encode": lambda data, method: as_array(_encode(arrays.to_numpy(data), whole(method))),
-        "octopress_decode": decode,
-        "octopress_analyze": analyze,
-        "octopress_info": lambda compressed: info(of_array(compressed)),
-        "octopress_save": save,
-        "octopress_load": lambda path: as_array(of_file(path).data),
-        "octopress_stream_open": open_stream,
-        "octopress_stream_next": next_block,
-        "octopress_stream_info": lambda handle: info(stream(handle)),
-        "octopress_stream_reset": reset,
-        "octopress_stream_close": close,
+        "encode": lambda data, method: _as_words(compress(data, whole(method))),
+        "decode": decode,
+        "analyze": analyze,
+        "info": info,
+        "save": save,
+        "load": load,
+        "stream_open": open_stream,
+        "stream_next": lambda handle: stream(handle).take(),
+        "stream_info": lambda handle: _info(stream(handle).archive, stream(handle).cursor),
+        "stream_reset": lambda handle: stream(handle).reset(),
+        "stream_close": lambda handle: host.handles.remove(handle, _Stream, "stream").archive.close(),
     }

@@ -1,6 +1,10 @@
+import re
+from pathlib import Path
+
 import pytest
 
 import loomc
+from loomc.cli.main import main
 from loomc.runtime import Pool, owner, workers
 
 #: `step` is g = g * a + b in u32. Two of them do not commute, so any reordering shows.
@@ -30,6 +34,28 @@ kernel(1) fn by_number(mut a: [f32], mut b: [f32], mut c: [f32], mut d: [f32], e
   d[len(d) - 1] = e[3]
 end
 """
+STEP = """
+kernel(4) fn step(mut globals: [f32], a: f32, b: f32)
+  if global_id().x < len(globals)
+    globals[global_id().x] = globals[global_id().x] * a + b
+  end
+end
+fn show(value)
+  print("{value}")
+end
+"""
+
+
+def flow_runner(capsys):
+    """It gives what a program prints and what it reports. Each line that starts with `?` prints its expression."""
+
+    def run_text(text, *flags, status=0):
+        Path("p.flow").write_text(re.sub(r"^\? (.*)", r"show(\1)", text, flags=re.MULTILINE) + STEP)
+        ended, (out, err) = main(["run", "p.flow", *flags]), capsys.readouterr()
+        assert ended == status, err
+        return out.splitlines(), err
+
+    return run_text
 
 
 @pytest.fixture(scope="package")

@@ -1,4 +1,4 @@
-"""The `loom_*`, `vm_*` and `octopress_*` builtins of `loomc run`."""
+"""The `loom_*` and `vm_*` builtins of `loomc run`."""
 
 import os
 import re
@@ -11,33 +11,16 @@ import loomc
 from loomc.cli.main import main
 from loomc.host import looms
 from loomc.host.context import Host
+from tests.looms.conftest import flow_runner
 
 ROOT = Path(__file__).parents[2]
-STEP = """
-kernel(4) fn step(mut globals: [f32], a: f32, b: f32)
-  if global_id().x < len(globals)
-    globals[global_id().x] = globals[global_id().x] * a + b
-  end
-end
-fn show(value)
-  print("{value}")
-end
-"""
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
-    """Gives what a program prints and what it reports. Each line that starts with `?` prints its expression."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LOOMC_DEVICE", "reference")
-
-    def run_text(text, *flags, status=0):
-        Path("p.flow").write_text(re.sub(r"^\? (.*)", r"show(\1)", text, flags=re.MULTILINE) + STEP)
-        ended, (out, err) = main(["run", "p.flow", *flags]), capsys.readouterr()
-        assert ended == status, err
-        return out.splitlines(), err
-
-    return run_text
+    return flow_runner(capsys)
 
 
 def test_buffers_programs_and_copies(run):
@@ -174,30 +157,6 @@ loom_async("write", "out.bin", [1, 2])
     assert Path("out.bin").read_bytes() == bytes([1, 2])
 
 
-def test_octopress_loses_nothing(run):
-    out, _ = run(
-        """
-let mut data = [-0.0, 0.1]
-for i in range(0, 5000)
-  push(data, float(i) * 0.5)
-end
-let packed = octopress_encode(data, map_get(octopress_analyze(data), "recommended_method"))
-octopress_save(packed, "d.ocp")
-? len(packed) < len(data) / 10
-? octopress_decode(octopress_load("d.ocp"))
-? octopress_decode(octopress_encode([0.1, -2.0], 0))
-let blocks = octopress_stream_open("d.ocp")
-? [len(octopress_stream_next(blocks)), octopress_stream_next(blocks)[0], octopress_stream_next(blocks)]
-packed[7] = 1.0
-? [try(octopress_decode(packed)).ok, octopress_stream_open("missing.ocp")]
-""",
-        "--allow-read",
-        "--allow-write",
-    )
-    assert np.float32(out[1][1:-1].split(", ")).tolist() == np.float32([0, 0.1, *np.arange(5000) / 2]).tolist()
-    assert [out[0], *out[2:]] == ["1", "[0.1, -2]", "[4096, 2047, 0]", "[0, -1]"]
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -220,7 +179,6 @@ packed[7] = 1.0
         ('loom_async("sleep")', "no task 'sleep'"),
         ('loom_async("read")', "missing a required argument"),
         ('loom_async_read("p.flow")', "needs --allow-read"),
-        ("octopress_encode([1], 2)", "fractal is not supported"),
     ],
 )
 def test_errors_are_located(run, text, message):
@@ -242,4 +200,4 @@ def test_the_sieve(native, monkeypatch, capsys):
 def test_every_builtin_is_documented():
     page = (ROOT / "docs" / "run-looms.md").read_text()
     names = {name for name in looms.builtins(Host(*[None] * 6)) if not name.startswith("vm_")}
-    assert {name for name in names if not re.search(rf"\b(loom_|vm_)?{name.removeprefix('loom_')}\b", page)} == set()
+    assert {name for name in names if not re.search(rf"\b{name.partition('_')[2]}\b", page)} == set()

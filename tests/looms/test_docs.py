@@ -2,6 +2,8 @@
 
 import runpy
 
+import pytest
+
 from loomc.cli.main import main
 from tests.test_docs import ROOT, blocks
 
@@ -12,11 +14,12 @@ def test_the_python_blocks_run_as_one_script(tmp_path, monkeypatch):
     assert runpy.run_path(str(script))["pool"].closed
 
 
-def test_the_flow_block_runs(tmp_path, monkeypatch):
-    monkeypatch.setenv("LOOMC_DEVICE", "reference")
-    (text,) = blocks(ROOT / "docs" / "run-looms.md", "flow")
+@pytest.mark.parametrize("text", blocks(ROOT / "docs" / "run-looms.md", "flow"), ids=("looms", "checkpoint"))
+def test_the_flow_blocks_run(text, tmp_path, monkeypatch, vulkan):
+    monkeypatch.setenv("LOOMC_DEVICE", "vulkan")
+    monkeypatch.chdir(tmp_path)
     (script := tmp_path / "script.flow").write_text(text)
-    assert "assert" in text and main(["run", str(script)]) == 0
+    assert "assert" in text and main(["run", str(script), "--allow-read", "--allow-write"]) == 0
 
 
 def test_the_benchmark_checks_its_chains(monkeypatch, capsys):

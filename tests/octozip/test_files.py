@@ -242,7 +242,8 @@ def test_memory_is_bounded_and_progress_is_shown(monkeypatch, capsys):
 
 def test_the_manual_runs():
     page = ROOT / "docs" / "octozip.md"
-    exec(blocks(page, "python")[0], {})
+    Path("script.py").write_text("\n".join(blocks(page, "python")))
+    runpy.run_path("script.py")
     Path("model.safetensors").write_bytes(SMALL["safetensors"])
     np.save("field.npy", field(20, 20))
     lines = [line.split() for line in blocks(page, "text")[0].splitlines()]

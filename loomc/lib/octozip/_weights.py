@@ -1,0 +1,130 @@
+"""Stores quantised matrices as arrays of an archive, and makes floats of them again on the device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+import loomc
+from loomc import Device, DeviceArray
+from loomc.lib.octozip._archive import Archive, Entry, PathLike
+from loomc.lib.octozip._arrays import Metadata, save
+from loomc.lib.octozip._format import FormatError, pieces
+from loomc.lib.octozip._quantizer import Calibration, Problem, coarseness_for
+from loomc.lib.octozip._targets import new_array
+from loomc.lib.octozip._writer import checked_metadata
+from loomc.lib.ops._kernels import COMMON, grid
+
+VERSION = 1
+_PARTS = ("codes", "scales", "residual")
+_REALS = {np.dtype(np.float32): "f32", np.dtype(np.float16): "f16"}
+
+
+def save_quantized(
+    path: PathLike,
+    arrays: Mapping[str, ArrayLike],
+    calibrations: Mapping[str, Calibration],
+    *,
+    bits: float = 3.0,
+    metadata: Metadata | None = None,
+    device: Device | str | None = None,
+) -> None:
+    """As `save`, but the matrices that have a calibration are rounded, so that together they take `bits` a weight."""
+    if not 1 <= bits <= 8:
+        raise ValueError(f"bits must be from 1 to 8, not {bits}")
+    checked_metadata(metadata)
+    for name in calibrations:
+        if name not in arrays:
+            raise ValueError(f"there is a calibration for {name!r}, which is not one of the arrays")
+        if taken := [each for each in _PARTS if f"{name}.{each}" in arrays]:
+            raise ValueError(f"{name!r} needs the name '{name}.{taken[0]}', which another array has")
+
+    def problem(name: str) -> Problem:
+        """It is made twice, since those of a whole model would not fit in memory."""
+        return Problem(name, arrays[name], calibrations[name])
+
+    chosen = coarseness_for([problem(name).sample() for name in calibrations], bits)
+    coarseness = dict(zip(calibrations, chosen, strict=True))
+    stored: dict[str, ArrayLike] = {}
+    notes: dict[str, Metadata] = {}
+    for name in arrays:
+        if name not in calibrations:
+            stored[name] = arrays[name]
+            continue
+        codes, residual, scales = problem(name).solve(coarseness[name])
+        whole_words = (0, 0), (0, -codes.shape[1] % 4)
+        stored |= {f"{name}.codes": np.pad(codes, whole_words), f"{name}.scales": scales}
+        if residual.any():
+            stored[f"{name}.residual"] = np.pad(residual, whole_words)
+        notes[f"{name}.codes"] = {"quantized": VERSION}
+    save(path, stored, metadata=metadata, array_metadata=notes, device=device)
+
+
+@cache
+def _kernel(real: str, has_residual: bool) -> loomc.Kernel:
+    defines: dict[str, Any] = {"T": real, "WIDTH": int(real[1:]), "RESIDUAL": has_residual}
+    return loomc.load(Path(__file__).with_name("weights.flow"), include=COMMON, defines=defines)["dequantize"]
+
+
+def _parts(archive: Archive, name: str) -> tuple[Entry, Entry, Entry | None]:
+    path, (codes, scales, residual) = archive._reader.path, (archive.get(f"{name}.{each}") for each in _PARTS)
+    if codes is None or "quantized" not in codes.metadata:
+        raise KeyError(f"{path} has no quantised matrix {name!r}")
+    if (version := codes.metadata["quantized"]) != VERSION:
+        raise FormatError(
+            path, f"{name!r} has version {version} of quantisation, and this loomc reads version {VERSION}"
+        )
+    if (
+        scales is None
+        or (codes.dtype.str, len(codes.shape), scales.dtype.str, len(scales.shape)) != ("|i1", 2, "<f4", 1)
+        or not codes.nbytes
+        or codes.shape[1] != 4 * pieces(scales.shape[0] - codes.shape[0], 4)
+        or (residual and (residual.dtype, residual.shape) != (codes.dtype, codes.shape))
+    ):
+        raise FormatError(path, f"the arrays of the quantised matrix {name!r} do not fit together")
+    return codes, scales, residual
+
+
+def _words(entry: Entry, device: Device, start: int, stop: int) -> tuple[DeviceArray, int]:
+    """The blocks that hold some rows, and the word at which those start."""
+    size, first, end = entry.block_bytes, start * entry.shape[1], stop * entry.shape[1]
+    low, high = first // size, pieces(end, size)
+    words = new_array(device, ((min(high * size, entry.nbytes) - low * size) // 4,), np.dtype(np.uint32))
+    return entry.decode(words, blocks=slice(low, high)), first % size // 4
+
+
+def dequantize(
+    archive: Archive, name: str, dtype: DTypeLike | None = None, *, out: DeviceArray | None = None
+) -> DeviceArray:
+    """A matrix from `save_quantized` as a device array of float32 or float16. It does not wait for the device."""
+    codes, scales, residual = _parts(archive, name)
+    shape = rows, columns = codes.shape[0], scales.shape[0] - codes.shape[0]
+    if out is not None and not isinstance(out, DeviceArray):
+        raise TypeError(f"out must be a device array, not {type(out).__name__}")
+    real = np.dtype(dtype if dtype is not None else np.float32 if out is None else out.dtype)
+    if real not in _REALS:
+        raise TypeError(f"a quantised matrix becomes float32 or float16, not {real}")
+    out = new_array(loomc.device(archive._device), shape, real) if out is None else out
+    if (out.dtype, out.shape) != (real, shape):
+        raise ValueError(f"{name!r} needs {real} {shape}, and out is {out.dtype} {out.shape}")
+
+    device, row_bytes = out.device, columns * real.itemsize
+    factors, kernel = scales.decode(device.empty(scales.shape, np.float32)), _kernel(_REALS[real], bool(residual))
+    # A matrix that no kernel could bind is made in parts, each of whole words.
+    most = device._backend.limits.storage_bytes
+    step = rows if out.nbytes <= most else max(most // (8 * codes.shape[1]), 1) * 2
+    for start in range(0, rows, step):
+        count = min(step, rows - start)
+        part = out if count == rows else device.empty((count, columns), real)
+        low = _words(codes, device, start, start + count)
+        high = _words(residual, device, start, start + count) if residual else low
+        groups = grid(pieces(count * codes.shape[1] // 4, 256))
+        kernel(low[0], high[0], factors, part, low[1], high[1], start, count, rows, columns, groups=groups)
+        if part is not out:
+            device._backend.copy(part._buffer, 0, out._buffer, start * row_bytes, part.nbytes)
+    return out

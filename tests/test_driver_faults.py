@@ -60,6 +60,9 @@ def test_a_table_of_constants_is_changed_after_it_is_read(device, opt):
     assert run(body, device, opt, table) == [(8, 7, 5)[i % 3] for i in range(8)]
     again = f"{body} data[i] += 16 * table[x % 3].w;"
     assert run(again, device, opt, table) == [(8, 7, 5)[i % 3] + 16 * (8, 7, 3)[x % 3] for i, x in NUMBERS]
+    looped = "data[i] = table[i % 3].w; for (var k = 0u; k < 2; k++) { table[k + 1][k + 2] = k; }"
+    found = run(f"{looped} data[i] += 16 * table[i % 3].w;", device, opt, table)
+    assert found == [(8 + 16 * 8, 7 + 16 * 7, 5 + 16 * 1)[i % 3] for i in range(8)]
 
 
 def test_a_vector_of_equal_integers_is_divided(device, opt):

@@ -9,6 +9,7 @@ from loomc.dialects.builder import Builder
 from loomc.dialects.core import Op, Value
 from loomc.dialects.types import F32, U32, U64, Array, Vector, with_scalar
 from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.folding import Folder
 from loomc.passes.support.regions import loops_around
 
 
@@ -22,7 +23,7 @@ class AvoidFaultsPass(FunctionPass):
     name = "avoid-faults"
 
     def run(self, function: loom.FuncOp) -> None:
-        b = Builder(function)
+        b = Folder(function)
         for op in function.body.everything():
             b.before(op)
             if isinstance(op, loom.LoopOp):
@@ -73,18 +74,22 @@ def _index_only_element(b: Builder, op: Op) -> None:
 
 
 def _store_whole_vector(b: Builder, op: Op) -> None:
-    """A constant that is stored in one lane of a local table of constant vectors is seen by earlier loads too."""
-    path, value = loom.path_of(op.args[0]), op.args[1]
-    if len(path) < 2 or not _is_local(op.args[0]) or any(step.args[1].constant is None for step in path):
+    """A constant that is stored in one lane of a local table of constant vectors is seen by earlier loads too.
+
+    The driver's own unrolling can make any index or value constant.
+    """
+    step, value = op.args[0].op, op.args[1]
+    if not isinstance(step, loom.AccessOp) or not _is_local(step.result):
         return
-    pointer, lane = path[-1].args
+    pointer, lane = step.args
     if isinstance(shape := loom.pointer_type(pointer).pointee, Vector):
         lanes = enumerate(b.parts(b.load(pointer)))
-        op.set_args([pointer, b.construct(shape, [value if at == lane.constant else old for at, old in lanes])])
+        new = [b.op(arith.Select, b.op(arith.Eq, lane, at), value, old) for at, old in lanes]
+        op.set_args([pointer, b.construct(shape, new)])
 
 
 def _divide_by_lanes(b: Builder, op: arith.ArithOp) -> None:
-    """Dividing a vector of equal integers by a constant can give zero in its later lanes."""
+    """A product with a vector of equal integers over a constant can be zero in its later lanes."""
     if op.result.type.count and op.result.type.kind != "f":
         pairs = zip(*map(b.parts, op.args), strict=True)
         op.replace_with(b.construct(op.result.type, [b.op(type(op), x, y) for x, y in pairs]))

@@ -63,6 +63,8 @@ def test_a_timeout_leaves_the_work_to_finish(native, step, monkeypatch):
         with monkeypatch.context() as patch:
             busy = Driver(vkWaitForFences=lambda *_: api.vk.VK_TIMEOUT, vkGetFenceStatus=lambda *_: api.vk.VK_NOT_READY)
             patch.setattr(queue, "lib", busy)
+            if native.kind == "cuda":
+                patch.setattr("loomc.runtime.devices.cuda.queue.Event._is_done", lambda self: False)
             for run in (chain.run, stack.run):
                 with pytest.raises(TimeoutError, match="still running"):
                     run(timeout=0.02)

@@ -76,10 +76,11 @@ class Bench:
         signature = Signature("main", interface.workgroup_size(seed), 0, tuple(bindings), 0, frozenset())
 
         def compiled(device: Device, compilation: Compilation) -> Words:
-            code = compilation.artifact().code
+            code, reflection = compilation.artifact()
             if self.backend == "spirv":
                 spirv_tools.validate(code)
-            return _dispatch(device, device.load(code, signature), given)
+            used = tuple(bindings[each["binding"]] for each in reflection["entry_points"][0]["bindings"])
+            return _dispatch(device, device.load(code, signature._replace(bindings=used)), given)
 
         def legalized() -> Words:
             optimized.legalized()

@@ -85,9 +85,9 @@ def on_device(device: loomc.Device, work: Callable[[], object]) -> float:
     return min(device.time(graph.replay) for _ in range(3))
 
 
-def decoding_rate(device: loomc.Device, archive: octozip.Archive, least_bytes: int) -> float:
-    """From encoded blocks in the device's memory. A small archive is there several times over."""
-    encoded = archive.upload(list(archive) * -(-least_bytes // archive.nbytes))
+def decoding_rate(device: loomc.Device, archive: octozip.Archive, names: list[str]) -> float:
+    """From encoded blocks in the device's memory."""
+    encoded = archive.upload(names)
     out = device.empty(encoded.nbytes // 4, np.uint32)
     rate = encoded.nbytes / on_device(device, lambda: encoded.decode(out))
     name = max(archive, key=lambda each: archive[each].nbytes)
@@ -103,9 +103,11 @@ def measure(device: loomc.Device, case: Case, folder: Path, least_bytes: int, zs
     with octozip.open(packed, device=device) as archive:
         archive.verify()
         figures |= {"ratio": archive.ratio, "zip GB/s": len(original) / took / 1e9}
-        figures["decode GB/s"] = decoding_rate(device, archive, least_bytes) / 1e9
-        took = seconds(lambda: (sum(1 for _ in archive.stream()), device.synchronize()))
-        figures["stream GB/s"] = len(original) / took / 1e9
+        # A small archive is decoded several times over.
+        names = list(archive) * max(least_bytes // archive.nbytes, 1)
+        figures["decode GB/s"] = decoding_rate(device, archive, names) / 1e9
+        took = seconds(lambda: (sum(1 for _ in archive.stream(names)), device.synchronize()))
+        figures["stream GB/s"] = sum(archive[name].nbytes for name in names) / took / 1e9
         codecs = Counter(codec for entry in archive.values() for codec in entry.codecs)
         if case.path.suffix == ".npy":
             values, entry = np.load(case.path), archive["array"]

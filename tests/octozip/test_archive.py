@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from loomc.lib import octozip
-from loomc.lib.octozip import _archive, _decoder, _reader, _streams, _writer
+from loomc.lib.octozip import _ahead, _archive, _decoder, _streams, _writer
 from loomc.runtime import OutOfMemory, Pool
 from tests.octozip import oracle
 from tests.octozip.samples import bfloat16, field, widened
@@ -142,9 +142,9 @@ def test_a_stream_reads_ahead_and_ends_at_damage(archive, path):
 
 
 def test_the_stream_of_higher_priority_is_read_first(archive, monkeypatch):
-    monkeypatch.setattr(_reader, "THREADS", 1)
-    queue, gate, order, read = _reader._Queue(), threading.Event(), [], archive._reader.read
-    monkeypatch.setattr(_reader, "_queue", lambda process: queue)
+    monkeypatch.setattr(_ahead, "THREADS", 1)
+    queue, gate, order, read = _ahead._Queue(), threading.Event(), [], archive._reader.read
+    monkeypatch.setattr(_ahead, "_queue", lambda process: queue)
     monkeypatch.setattr(archive._reader, "read", lambda batch: order.append(batch.parts[0].array.name) or read(batch))
     queue.submit(9, gate.wait)
     background, urgent = archive.stream("odd", blocks=1), archive.stream("last", priority=1)

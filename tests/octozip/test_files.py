@@ -236,7 +236,7 @@ def test_memory_is_bounded_and_progress_is_shown(monkeypatch, capsys):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 4 << 20 and Path("out").read_bytes() == Path("in").read_bytes()
+    assert peak < 6 << 20 and Path("out").read_bytes() == Path("in").read_bytes()
     assert "% of 12.6 MB" in capsys.readouterr().err
 
 

@@ -17,10 +17,11 @@ from numpy.typing import NDArray
 import loomc
 from loomc import Device, DeviceArray
 from loomc.jit.arrays import bytes_of
-from loomc.lib.octozip._decoder import BATCH_BYTES, batches
+from loomc.lib.octozip._ahead import THREADS, Ahead
+from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, batches
 from loomc.lib.octozip._format import FormatError, Stored, codec_of, read_directory
 from loomc.lib.octozip._layouts import Bytes, DType
-from loomc.lib.octozip._reader import THREADS, ReadAhead, Reader
+from loomc.lib.octozip._reader import Reader
 from loomc.lib.octozip._streams import Encoded, Stream, flat
 from loomc.lib.octozip._targets import Target, check_target, device_of, new_array, place_of
 from loomc.paths import replacing
@@ -69,8 +70,13 @@ class Entry:
     def numpy(self, blocks: int | slice | None = None) -> NDArray[Any]:
         part, shape, dtype = self._chosen(blocks)
         result = np.empty(shape, dtype)
-        for batch, encoded in ReadAhead(self._reader, batches([part])):
-            batch.decode_to_host(loomc.device(self._device), encoded, bytes_of(result)[batch.start :][: batch.nbytes])
+
+        def decode(batch: Batch) -> None:
+            out = bytes_of(result)[batch.start :][: batch.nbytes]
+            batch.decode_to_host(loomc.device(self._device), self._reader.read(batch), out)
+
+        for _ in Ahead(decode, batches([part])):
+            pass
         return result
 
     @overload
@@ -88,10 +94,10 @@ class Entry:
             check_target(out, part.nbytes, dtype, self.format)
             if part.nbytes > BATCH_BYTES:
                 # Damage in a late batch must not leave the caller's memory half overwritten.
-                for _ in ReadAhead(self._reader, batches([part])):
+                for _ in Ahead(self._reader.read, batches([part])):
                     pass
         buffer, offset, _ = place_of(out)
-        for batch, encoded in ReadAhead(self._reader, batches([part])):
+        for batch, encoded in Ahead(self._reader.read, batches([part])):
             batch.decode_from_host(device_of(out), encoded, buffer, offset + batch.start)
         return out
 
@@ -158,9 +164,13 @@ class Archive(Mapping[str, Entry]):
         """All the decoded bytes in order. At their end, those that lost nothing must have the source's hash."""
         digest, arrays = hashlib.sha256(), self._directory.arrays
         exact = not any(each.array.bound for each in arrays)
-        for batch, encoded in ReadAhead(self._reader, batches(arrays)):
-            decoded = np.empty(batch.nbytes, np.uint8)
+
+        def decode(batch: Batch) -> Bytes:
+            encoded, decoded = self._reader.read(batch), np.empty(batch.nbytes, np.uint8)
             batch.decode_to_host(loomc.device(self._device), encoded, decoded)
+            return decoded
+
+        for batch, decoded in Ahead(decode, batches(arrays)):
             for part, offset in zip(batch.parts, batch.offsets, strict=True):
                 raw = decoded[offset : offset + part.nbytes]
                 if exact:

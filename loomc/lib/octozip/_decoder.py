@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loomc import Device
 from loomc.lib.octozip._format import ALIGNMENT, PREDICTED, VERTICAL, Stored, pieces
@@ -32,7 +33,7 @@ class Batch:
         self.kinds: set[bool] = set()
         self.jobs = np.concatenate([self._jobs(part) for part in parts])
 
-    def _jobs(self, part: Stored) -> np.ndarray[tuple[int, ...], np.dtype[np.uint32]]:
+    def _jobs(self, part: Stored) -> NDArray[np.uint32]:
         """A `Job` of decode.flow for each block."""
         layout, blocks = part.array.layout, part.blocks
         # The first part may go on from the batch before, so the batch itself need not be aligned.

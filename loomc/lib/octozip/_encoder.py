@@ -7,6 +7,7 @@ import warnings
 import zlib
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loomc import Device
 from loomc.lib.octozip._decoder import SLACK, Batch, aligned
@@ -14,6 +15,9 @@ from loomc.lib.octozip._format import BLOCK, QUANTISED, Blocks, Description, Sto
 from loomc.lib.octozip._kernels import launch
 from loomc.lib.octozip._layouts import Bytes, Layout
 from loomc.runtime.device import Buffer
+
+#: A `Choice` of pack.flow for each block.
+Choices = NDArray[np.uint32]
 
 _LANES = 128
 
@@ -31,11 +35,9 @@ def _part_bound(array: Description) -> float:
     return array.bound * 0.7071 if array.dtype.kind == "c" else array.bound
 
 
-class Trials:
-    """The work starts at once, and `finish` waits for it."""
-
-    def __init__(self, device: Device, array: Description, first: int, raw: Bytes) -> None:
-        self._device, self._array, self._first, self._raw = device, array, first, raw
+class _Trials:
+    def __init__(self, device: Device, array: Description, raw: Bytes) -> None:
+        self._device, self._array, self._raw = device, array, raw
         self._count, self._words = pieces(len(raw), array.block_bytes), array.block_bytes // 4
         backend, layout = device._backend, array.layout
         self._data, self._out, self._choices = self._each(self._words), self._each(self._words), self._each(3)
@@ -74,45 +76,41 @@ class Trials:
         buffers = [source, self._recipes, self._heads, self._halves, self._out, self._choices]
         launch(self._device, "pack", buffers, packing, self._count)
 
-    def finish(self) -> tuple[Blocks, Bytes]:
-        """The blocks, with offsets from 0, and their bytes. They have been decoded and compared with the input."""
+    def results(self) -> tuple[Choices, Bytes]:
         choices, slots = np.empty((self._count, 3), np.uint32), np.empty((self._count, 4 * self._words), np.uint8)
         self._device._backend.read(self._choices, choices)
         self._device._backend.read(self._out, slots)
+        return choices, slots
+
+
+def encode(device: Device, array: Description, first: int, raw: Bytes) -> tuple[Blocks, Bytes]:
+    """The blocks from `first` on, with offsets from 0, and their bytes. They have been decoded and compared."""
+    choices, slots = _Trials(device, array, raw).results()
+    blocks, encoded = _joined(choices, slots)
+    decoded, size, wrong = np.empty_like(raw), array.block_bytes, 0
+    Batch([Stored(array, blocks, first)]).decode_to_host(device, encoded, decoded)
+    for index, recipe in enumerate(blocks["recipe"].tolist()):
+        given, back = raw[index * size :][:size], decoded[index * size :][:size]
+        if not (_within(array, given, back) if recipe & QUANTISED else np.array_equal(given, back)):
+            slots[index, : len(given)], slots[index, len(given) :] = given, 0
+            choices[index] = 0, 0, pieces(len(given), 4)
+            wrong += 1
+    if wrong:
+        message = f"{device.name} encoded {wrong} blocks of {array.name!r} wrongly, so they are stored as they are"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
         blocks, encoded = _joined(choices, slots)
-        if wrong := self._wrong_blocks(blocks, encoded):
-            message = f"{self._device.name} encoded {len(wrong)} blocks of {self._array.name!r} wrongly"
-            warnings.warn(f"{message}, so they are stored as they are", RuntimeWarning, stacklevel=2)
-            for index in wrong:
-                own = self._raw[index * slots.shape[1] :][: slots.shape[1]]
-                slots[index] = np.pad(own, (0, slots.shape[1] - len(own)))
-                choices[index] = 0, 0, pieces(len(own), 4)
-            blocks, encoded = _joined(choices, slots)
-        return blocks, encoded[:-SLACK]
-
-    def _wrong_blocks(self, blocks: Blocks, encoded: Bytes) -> list[int]:
-        array, decoded = self._array, np.empty_like(self._raw)
-        Batch([Stored(array, blocks, self._first)]).decode_to_host(self._device, encoded, decoded)
-        wrong = []
-        for index, recipe in enumerate(blocks["recipe"].tolist()):
-            part = slice(index * array.block_bytes, (index + 1) * array.block_bytes)
-            if recipe & QUANTISED:
-                fits = _within(array.layout, self._raw[part], decoded[part], _part_bound(array))
-            else:
-                fits = np.array_equal(self._raw[part], decoded[part])
-            if not fits:
-                wrong.append(index)
-        return wrong
+    return blocks, encoded[:-SLACK]
 
 
-def _within(layout: Layout, given: Bytes, decoded: Bytes, bound: float) -> bool:
+def _within(array: Description, given: Bytes, decoded: Bytes) -> bool:
     """What is not finite must keep its bits."""
+    layout, bound = array.layout, _part_bound(array)
     with np.errstate(invalid="ignore", over="ignore"):
         near = np.abs(layout.floats(given) - layout.floats(decoded)) <= bound
     return bool(np.all(near | (given.view(f"u{layout.width}") == decoded.view(f"u{layout.width}"))))
 
 
-def _joined(choices: np.ndarray[tuple[int, ...], np.dtype[np.uint32]], slots: Bytes) -> tuple[Blocks, Bytes]:
+def _joined(choices: Choices, slots: Bytes) -> tuple[Blocks, Bytes]:
     """The used part of each slot, aligned with zeros, and then the decoder's slack."""
     lengths = np.minimum(4 * choices[:, 2], slots.shape[1]).tolist()
     encoded, blocks, offset = np.zeros(sum(map(aligned, lengths)) + SLACK, np.uint8), np.empty(len(slots), BLOCK), 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import threading
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,8 @@ from loomc.runtime.device import Buffer
 
 _FOLDER = Path(__file__).parent
 _FILES = {"unpack": "decode", "restore": "decode", "analyse": "predict", "predict": "predict", "pack": "pack"}
+#: Threads that need a kernel at the same time wait for the first to compile it.
+_compiling = threading.Lock()
 
 
 @cache
@@ -26,4 +29,6 @@ def launch(
 ) -> None:
     """The scalars are 32-bit integers, with those of structs written out. No written buffer may come twice."""
     immediates = struct.pack(f"<{len(scalars)}I", *(each % (1 << 32) for each in scalars))
-    device._backend.dispatch(_kernel(name, wide)._pipeline(device, distinct=True), buffers, immediates, (blocks, 1, 1))
+    with _compiling:
+        pipeline = _kernel(name, wide)._pipeline(device, distinct=True)
+    device._backend.dispatch(pipeline, buffers, immediates, (blocks, 1, 1))

@@ -8,10 +8,11 @@ from typing import Self
 import numpy as np
 
 from loomc import Device, DeviceArray
+from loomc.lib.octozip._ahead import Ahead
 from loomc.lib.octozip._decoder import BATCH_BYTES, SLACK, Batch, aligned, batches
 from loomc.lib.octozip._format import Stored
 from loomc.lib.octozip._layouts import Bytes, DType
-from loomc.lib.octozip._reader import ReadAhead, Reader
+from loomc.lib.octozip._reader import Reader
 from loomc.lib.octozip._targets import Target, check_target, device_of, new_array, place_of
 from loomc.runtime.device import Buffer, upload
 
@@ -40,7 +41,7 @@ class Stream(Iterator[tuple[str, DeviceArray]]):
 
         self._device, self._whole, self._parts = device, blocks is None, parts()
         self._next = next(self._parts, None)
-        self._reads = ReadAhead(reader, (batch for part in parts() for batch in batches([part])), ahead, priority)
+        self._reads = Ahead(reader.read, (batch for part in parts() for batch in batches([part])), ahead, priority)
 
     @property
     def done(self) -> bool:
@@ -94,7 +95,7 @@ class Encoded:
         self._on_host = on_host
         self._batches: list[tuple[Batch, Buffer | Bytes, Buffer]] = []
         most = max(min(_RESIDENT_BATCH_BYTES, backend.limits.storage_bytes // 5), BATCH_BYTES)
-        for batch, encoded in ReadAhead(reader, batches(arrays, most), ahead=2):
+        for batch, encoded in Ahead(reader.read, batches(arrays, most), count=2):
             held = backend.allocate_mapped(len(encoded)) if on_host else upload(backend, encoded, False)
             if on_host and held is not None and held.host is not None:
                 held.host[:] = encoded.data

@@ -13,8 +13,9 @@ import numpy as np
 
 import loomc
 from loomc.lib.octozip import _format
+from loomc.lib.octozip._ahead import THREADS, Ahead
 from loomc.lib.octozip._decoder import BATCH_BYTES
-from loomc.lib.octozip._encoder import Trials
+from loomc.lib.octozip._encoder import encode
 from loomc.lib.octozip._format import LEAST_BLOCK_WORDS, MOST_BLOCK_WORDS, Description, Directory, Stored
 from loomc.lib.octozip._layouts import Bytes
 
@@ -84,21 +85,26 @@ def write(
     is_file: bool = False,
     progress: Progress | None = None,
 ) -> None:
-    digest, stored = hashlib.sha256(), []
-    done, total = 0, sum(each.array.nbytes for each in sources)
+    arrays = [options.completed(source) for source in sources]
+    tables = {array.name: [np.empty(0, _format.BLOCK)] for array in arrays}
+    digest, done, total = hashlib.sha256(), 0, sum(array.nbytes for array in arrays)
+
+    def batches() -> Iterator[tuple[Description, int, Bytes]]:
+        for array, source in zip(arrays, sources, strict=True):
+            count = BATCH_BYTES // array.block_bytes
+            for index, raw in enumerate(source.chunks(count * array.block_bytes)):
+                yield array, index * count, raw
+
     file.write(bytes(_format.HEADER_BYTES))
-    for source in sources:
-        array, tables = options.completed(source), [np.empty(0, _format.BLOCK)]
-        count = BATCH_BYTES // array.block_bytes
-        for index, raw in enumerate(source.chunks(count * array.block_bytes)):
-            trials = Trials(loomc.device(device), array, index * count, raw)
-            digest.update(raw.data)
-            blocks, encoded = trials.finish()
-            blocks["offset"] += file.tell()
-            file.write(encoded.data)
-            tables.append(blocks)
-            done += len(raw)
-            if progress:
-                progress(done, total)
-        stored.append(Stored(array, np.concatenate(tables)))
+    # One thread is left for the streams that may be running.
+    encodings = Ahead(lambda batch: encode(loomc.device(device), *batch), batches(), THREADS - 1)
+    for (array, _, raw), (blocks, encoded) in encodings:
+        digest.update(raw.data)
+        blocks["offset"] += file.tell()
+        file.write(encoded.data)
+        tables[array.name].append(blocks)
+        done += len(raw)
+        if progress:
+            progress(done, total)
+    stored = [Stored(array, np.concatenate(tables[array.name])) for array in arrays]
     _format.write_directory(file, Directory(stored, metadata, digest.digest(), is_file))

@@ -17,6 +17,7 @@ from problems import KERNELS, Kernel
 
 import loomc
 from loomc.lib import lattice
+from loomc.lib.lattice._domain import PRECISIONS
 from loomc.runtime import DeviceUnavailable
 
 _CALLS = 10
@@ -89,11 +90,11 @@ def speeds(device: loomc.Device, small: bool, precisions: list[str]) -> bool:
     print(f"{dims[0]}^4; ceilings of {rates['bytes'] / 1e9:.0f} GB/s and {rates['f64'] / 1e12:.2f} TFLOP/s in f64")
     # Entries take turns, so that a drift of the clock rate affects all alike.
     turns = [[each.batch() / _CALLS for each in entries] for _ in range(2 if small else 8)][1:]
-    print(f"{'':28} {'ms':>8} {'of roofline':>12}")
+    print(f"{'':32} {'ms':>8} {'of roofline':>12}")
     for each, seconds in zip(entries, map(statistics.median, zip(*turns, strict=True)), strict=True):
         traffic, flops = _WORK[each.kernel]
         least, bound = max((traffic / rates["bytes"], "memory"), (flops / rates["f64"], "arithmetic"))
-        print(f"{each.label:28} {seconds * 1e3:8.3f} {least * len(links) / seconds:12.0%}  {bound}")
+        print(f"{each.label:32} {seconds * 1e3:8.3f} {least * len(links) / seconds:12.0%}  {bound}")
     return right
 
 
@@ -118,7 +119,7 @@ def physics(device: loomc.Device, small: bool, precision: str, count: int) -> bo
 
 def main() -> None:
     parser = sized_parser(__doc__)
-    parser.add_argument("--precision", nargs="+", choices=("f64", "df64"), default=["f64"])
+    parser.add_argument("--precision", nargs="+", choices=PRECISIONS, default=["f64"])
     parser.add_argument("--physics", type=int, metavar="N", help="measure the plaquette over N trajectories instead")
     options = parser.parse_args()
     if options.physics is not None and options.physics < 2:

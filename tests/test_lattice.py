@@ -51,10 +51,13 @@ def test_plaquette_and_force_match_numpy(device):
     close(lattice.force(LINKS, BETA, neighbors=TABLE, device=device), oracle.force(LINKS, BETA, DIMS))
 
 
-def test_three_axes(reference):
+def test_three_axes_and_fused_arithmetic(reference):
     links = oracle.random_links((2, 3, 4), np.random.default_rng(4))
-    close(lattice.plaquette(links, (2, 3, 4), device=reference), oracle.plaquette(links, (2, 3, 4)))
-    close(lattice.force(links, 9, (2, 3, 4), device=reference), oracle.force(links, 9, (2, 3, 4)))
+    table = oracle.table_of(oracle.coordinates_of((2, 3, 4)))
+    field = lattice.GaugeField("cold", neighbors=table, precision="f64-fused", device=reference)
+    field.assign(links)
+    close(field.plaquette(), oracle.plaquette(links, (2, 3, 4)))
+    close(field.force(9), oracle.force(links, 9, (2, 3, 4)))
 
 
 @pytest.mark.parametrize("ordering", ["lexicographic", "even-odd:tzyx"])
@@ -151,11 +154,13 @@ def test_trajectories_reverse_and_err_as_the_step_squared(native, integrator):
 
 
 def test_df64(native):
-    plaquette, force, delta_h = measured(native, neighbors=TABLE, precision="df64")
+    # The validation layer is slow on kernels of this length.
+    device = loomc.device(native.kind)
+    plaquette, force, delta_h = measured(device, neighbors=TABLE, precision="df64")
     close(plaquette, oracle.plaquette(LINKS, DIMS), 1e-14)
     assert 1e-14 < abs(force - oracle.force(LINKS, BETA, DIMS)).max() < 1e-12
     close(delta_h, measured(native, neighbors=TABLE)[2], 1e-9)
-    options = {"neighbors": TABLE, "steps": 4, "device": native}
+    options = {"neighbors": TABLE, "steps": 4, "device": device}
     chains = [lattice.HMC(LINKS, BETA, precision=each, **options) for each in ("f64", "df64")]
     close(*[each.trajectory(metropolis=False) for each in chains], 1e-9)
 
@@ -223,6 +228,14 @@ def test_a_chain_goes_on_from_its_state(native, where):
     close(made.plaquette[-1], oracle.plaquette(chain.numpy(), DIMS))
 
 
+def test_a_chain_has_the_same_bits_on_another_device(native, reference):
+    chain = lattice.HMC("hot", BETA, neighbors=TABLE, steps=2, device=native)
+    chain.trajectory(metropolis=False)
+    moved = lattice.HMC(**chain.state(), device=reference)
+    assert moved.trajectory(metropolis=False) == chain.trajectory(metropolis=False)
+    np.testing.assert_array_equal(moved.numpy(), chain.numpy())
+
+
 def test_a_rejected_or_interrupted_trajectory_changes_nothing(native, monkeypatch):
     chain = lattice.HMC(LINKS, BETA, DIMS, steps=1, length=3, domains=2, device=native)
     assert not chain.trajectory().accepted
@@ -265,7 +278,7 @@ def test_a_field_frees_its_looms(native):
         (lambda: lattice.plaquette(LINKS, neighbors=TABLE + 1), lattice.TableError, "wrong at site 29"),
         (lambda: lattice.plaquette(LINKS, DIMS[::-1], neighbors=TABLE), ValueError, r"the extents \(4, 3, 2, 5\)"),
         (lambda: lattice.plaquette(LINKS, DIMS, neighbors=TABLE, ordering="morton"), lattice.TableError, "at site 0"),
-        (lambda: lattice.plaquette(LINKS, DIMS, precision="f32"), ValueError, "one of 'f64', 'df64'"),
+        (lambda: lattice.plaquette(LINKS, DIMS, precision="f32"), ValueError, "one of 'f64', 'f64-fused', 'df64'"),
         (lambda: lattice.plaquette(LINKS, DIMS, domains=7), ValueError, "cannot be cut into 7 domains"),
         (lambda: lattice.plaquette(LINKS, DIMS, domains=(5, 1, 1, 1)), ValueError, "cannot be cut into"),
         (lambda: lattice.plaquette(LINKS, DIMS, comm="world"), TypeError, "a communicator of mpi4py"),

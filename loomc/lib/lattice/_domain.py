@@ -14,7 +14,7 @@ from loomc.lib.lattice._partition import TILE, Block, padded
 from loomc.lib.ops._kernels import grid, pieces
 from loomc.runtime import Loom, Pool, Words
 
-PRECISIONS = ("f64", "df64")
+PRECISIONS = ("f64", "f64-fused", "df64")
 #: The complex numbers of a link, and of a momentum as su3.flow keeps it.
 LINK, MOMENTUM = 9, 4
 
@@ -22,7 +22,6 @@ _FOLDER = Path(__file__).parent
 _ASK_FOR_NEIGHBORS = ("plaquette", "kick")
 #: A loom has eight words of control for each instance, and a domain needs a word for each site that it lists.
 _SITES_AN_INSTANCE, _REGISTERS = 8, 32
-TUNE: dict[str, dict[str, Any]] = {}
 
 
 class Recipe(NamedTuple):
@@ -46,7 +45,7 @@ def _kernel(name: str, recipe: Recipe, strict: bool) -> loomc.Kernel:
         _FOLDER / "gauge.flow",
         include=[_FOLDER / "su3.flow", _FOLDER / "random.flow"],
         entry=name,
-        defines={"AXES": recipe.axes, "ROLLED": recipe.precision == "df64", **TUNE.get(name, {})},
+        defines={"AXES": recipe.axes, "FUSED": recipe.precision != "f64"},
         f64="df64" if recipe.precision == "df64" else "native",
         unchecked=True,
         **options,

@@ -20,12 +20,13 @@ class Sites:
         if dims is None and (neighbors is None or ordering is not None):
             raise TypeError("an ordering needs dims=" if neighbors is not None else "give dims= or neighbors=")
         self._named = named = None if dims is None else Numbering(dims, ordering)
-        if named and len(named.dims) < 2:
-            raise ValueError("a gauge field needs two to four axes")
         if named and links is not None and links.shape[:2] != (named.volume, len(named.dims)):
             wanted = named.volume, len(named.dims), 3, 3
             raise ValueError(f"dims={named.dims} needs links of the shape {wanted}, not {links.shape}")
-        self.axes = len(named.dims) if named else 4 if links is None else links.shape[1]
+        shape = np.shape(neighbors) if links is None and neighbors is not None else getattr(links, "shape", ())
+        self.axes = len(named.dims) if named else shape[1] if len(shape) > 2 else 4
+        if self.axes < 2:
+            raise ValueError("a gauge field needs two to four axes")
         self._table = None
         if neighbors is not None:
             volume = named.volume if named else None if links is None else len(links)

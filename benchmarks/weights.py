@@ -73,13 +73,12 @@ def q4_0(weights: dict[str, Array], last: str) -> tuple[dict[str, Array], int]:
 
 
 def quantized(
-    weights: dict[str, Array], calibrations: dict[str, octozip.Calibration], bits: float
+    path: Path, weights: dict[str, Array], calibrations: dict[str, octozip.Calibration], bits: float
 ) -> tuple[dict[str, Array], int]:
-    with tempfile.TemporaryDirectory() as folder:
-        octozip.save_quantized(path := Path(folder, "model.octozip"), weights, calibrations, bits=bits)
-        with octozip.open(path) as archive:
-            decoded = {name: octozip.dequantize(archive, name).numpy() for name in calibrations}
-            return decoded | {name: archive[name].numpy() for name in weights.keys() - decoded}, archive.stored_bytes
+    octozip.save_quantized(path, weights, calibrations, bits=bits)
+    with octozip.open(path) as archive:
+        decoded = {name: octozip.dequantize(archive, name).numpy() for name in calibrations}
+        return decoded | {name: archive[name].numpy() for name in weights.keys() - decoded}, archive.stored_bytes
 
 
 def main() -> None:
@@ -92,6 +91,7 @@ def main() -> None:
     )
     parser.add_argument("--tokens", type=int, default=8192, help="for calibration, and for each evaluation")
     parser.add_argument("--window", type=int, default=256, help="the tokens of one context")
+    parser.add_argument("--output", type=Path, help="keep the first quantised model in this file")
     arguments = parser.parse_args()
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
@@ -139,9 +139,11 @@ def main() -> None:
         ),
         (f"`bits={first:g}`, no inputs either", {name: octozip.Calibration() for name in calibrations}, first),
     ]
-    for label, given, bits in cases:
-        rounded, nbytes = quantized(weights, given, bits)
-        report(label, losses(rounded), nbytes)
+    with tempfile.TemporaryDirectory() as folder:
+        for at, (label, given, bits) in enumerate(cases):
+            path = arguments.output if arguments.output and not at else Path(folder, "model.octozip")
+            rounded, nbytes = quantized(path, weights, given, bits)
+            report(label, losses(rounded), nbytes)
 
 
 if __name__ == "__main__":

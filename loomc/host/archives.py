@@ -21,6 +21,7 @@ from loomc.host.engine import Engine, count, part
 from loomc.host.loom_mail import Task
 from loomc.lib import octozip
 from loomc.lib.octozip._cache import default_path
+from loomc.lib.octozip._weights import is_quantized
 
 #: The name of an array that is compressed alone.
 ALONE = "array"
@@ -53,17 +54,26 @@ class Opened:
             raise Fault(f"the archive has no array '{which}'")
         return self.archive[which], None
 
+    def decoding(self, which: Any) -> Task:
+        if isinstance(which, str) and which not in self.archive and is_quantized(self.archive, which):
+            return lambda: _flat(octozip.dequantize(self.archive, which))
+        entry, block = self.choose(which)
+        _check_real(entry)
+        return lambda: _to_value(entry, entry.decode(blocks=block))
+
 
 class Blocks:
     """An archive's blocks in order, and the last that was taken."""
 
     def __init__(self, archive: octozip.Archive, priority: int = 0) -> None:
+        for entry in archive.values():
+            _check_real(entry)
         self._archive, self.stream = archive, archive.stream(blocks=1, priority=priority)
         self.last: GpuArray | None = None
 
     def take(self) -> GpuArray:
         name, block = next(self.stream)
-        self.last = to_value(self._archive[name], block)
+        self.last = _to_value(self._archive[name], block)
         return self.last
 
 
@@ -80,11 +90,18 @@ def to_store(data: Any) -> DeviceArray | HostArray:
     return wide.astype(np.uint32) if wide.min() >= 0 and wide.max() < 1 << 32 else wide
 
 
-def to_value(entry: octozip.Entry, decoded: DeviceArray) -> GpuArray:
-    if decoded.dtype.kind not in "biuf":
-        raise Fault(f"'{entry.name}' holds {entry.dtype}, and a program's arrays hold real numbers")
+def _check_real(entry: octozip.Entry) -> None:
+    if entry.dtype.kind not in "biuf" or not entry.dtype.isnative:
+        raise Fault(f"'{entry.name}' holds {entry.dtype}, and a program's arrays hold little-endian real numbers")
+
+
+def _to_value(entry: octozip.Entry, decoded: DeviceArray) -> GpuArray:
     if entry.format == "bf16":
         decoded = decoded.device.array((decoded.numpy().astype(np.uint32) << 16).view(np.float32))
+    return _flat(decoded)
+
+
+def _flat(decoded: DeviceArray) -> GpuArray:
     return GpuArray(arrays.reshaped(decoded, (decoded.size,)))
 
 
@@ -113,8 +130,7 @@ def saving(engine: Engine, handle: Any, path: Any) -> Task:
 
 
 def decompressing(engine: Engine, handle: Any, which: Any = None) -> Task:
-    entry, block = opened(engine.host, handle).choose(which)
-    return lambda: to_value(entry, entry.decode(blocks=block))
+    return opened(engine.host, handle).decoding(which)
 
 
 def decompressing_to(engine: Engine, handle: Any, which: Any, vm: Any, offset: Any) -> Task:

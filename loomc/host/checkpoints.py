@@ -66,7 +66,7 @@ def _from_state(value: Any) -> Any:
             return arrays.from_numpy(value)
         case np.integer() if scalar := SCALARS.get(f"{value.dtype.kind}{8 * value.itemsize}"):
             return values.sized(scalar, int(value))
-        case bool() | float():
+        case bool() | float() | np.floating() | np.bool_():
             return values.from_bits(values.to_bits(float(value)))
         case int() if value != values.wrap(value):
             raise Fault(f"the checkpoint has {value}, which an int cannot hold")

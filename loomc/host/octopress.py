@@ -15,7 +15,7 @@ import numpy as np
 from loomc.frontends.flow import values
 from loomc.frontends.flow.values import Fault, whole
 from loomc.host import arrays
-from loomc.host.archives import ALONE, Blocks, Opened, to_store, to_value
+from loomc.host.archives import ALONE, Blocks, Opened, to_store
 from loomc.host.context import Host, writing_to
 from loomc.host.engine import REFUSED, count
 from loomc.lib import octozip
@@ -70,10 +70,6 @@ def table(host: Host) -> dict[str, Callable[..., Any]]:
     def of_file(path: Any) -> octozip.Archive:
         return octozip.open(host.permissions.to_read(path), device=host.device)
 
-    def decode(compressed: Any) -> Any:
-        entry, _ = Opened(of_words(compressed)).choose(None)
-        return to_value(entry, entry.decode())
-
     def analyze(data: Any) -> dict[str, Any]:
         numbers = arrays.to_numpy(data)
         if not len(numbers):
@@ -109,7 +105,7 @@ def table(host: Host) -> dict[str, Callable[..., Any]]:
 
     return {
         "encode": lambda data, method: _as_words(compress(data, whole(method))),
-        "decode": decode,
+        "decode": lambda compressed: Opened(of_words(compressed)).decoding(None)(),
         "analyze": analyze,
         "info": info,
         "save": save,

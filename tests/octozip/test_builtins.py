@@ -93,14 +93,20 @@ def test_blocks_are_numbered_through_a_file_from_python(run, native):
         "steps": np.cumsum(noise % 4, dtype="u4"),
     }
     octozip.save("d.octozip", arrays, block_size=256, device=native)
+    octozip.save("odd.octozip", {"big": np.ones(1, ">f4"), "complex": np.ones(1, "c8")}, device=native)
+    octozip.save_quantized("q.octozip", {"w": [[1, -2], [0.5, 3]]}, {"w": octozip.Calibration()}, device=native)
     header = b'{"w":{"dtype":"BF16","shape":[2],"data_offsets":[0,4]}}'
     Path("w.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + halves.tobytes())
     out, _ = run("""
 let handle = octozip_load("d.octozip")
 ? map_each([0, 1, 2, 3], fn(i) octozip_block_type(handle, i) end)
 ? octozip_decompress(octozip_cached("w.safetensors"), "w")
+? octozip_decompress(octozip_load("q.octozip"), "w")
+let odd = octozip_load("odd.octozip")
+? [try(octozip_decompress(odd, 0)).ok, try(octozip_decompress(odd, 1)).ok, try(octozip_stream(odd)).ok]
 """)
-    assert out == ["[2, 3, 3, 1]", "[1, -2]"]
+    assert [*out[:2], out[3]] == ["[2, 3, 3, 1]", "[1, -2]", "[0, 0, 0]"]
+    assert numbers(out[2]) == pytest.approx([1, -2, 0.5, 3], abs=0.01)
 
 
 def test_cache_invalidation(run):

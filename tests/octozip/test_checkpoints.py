@@ -37,8 +37,8 @@ def bits(loom):
     return {name: getattr(loom, name).bits.numpy().tolist() for name in BUFFERS}
 
 
-def test_a_kill_at_every_line_of_a_save_loses_at_most_that_save(pool, native, path):
-    command = [sys.executable, "-m", "tests.octozip.killed", path, native.kind]
+def test_a_kill_at_every_line_of_a_save_loses_at_most_that_save(vulkan, path):
+    command = [sys.executable, "-m", "tests.octozip.killed", path, "vulkan"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert done.returncode == 0, done.stderr
     began = [int(each) for each in done.stdout.split()]
@@ -46,11 +46,13 @@ def test_a_kill_at_every_line_of_a_save_loses_at_most_that_save(pool, native, pa
     # Up to the rename a kill leaves the old checkpoint, and from then on the new one.
     assert gains == sorted(gains) and set(gains) == {0, 1} and gains.count(0) > 25
 
-    state = octozip.resume(path, {"loom": pool.boot(globals_size=len(killed.START), precision="u32")})
+    with Pool(vulkan) as pool:
+        state = octozip.resume(path, {"loom": pool.boot(globals_size=len(killed.START), precision="u32")})
+        resumed = state["loom"].globals.numpy()
     uninterrupted = killed.START
     for number in range(1, began[-1] + 2):
         uninterrupted = uninterrupted * np.uint32(killed.FACTOR) + np.uint32(number)
-    assert state["step"] == number and (state["loom"].globals.numpy() == uninterrupted).all()
+    assert state["step"] == number and (resumed == uninterrupted).all()
 
 
 def test_every_bit_of_every_precision_comes_back(pool, path):
@@ -105,6 +107,21 @@ def test_stacks_move_to_another_device_with_their_waiting_mail(request, pool, st
     assert found == [[sent] * 4, [own] * 4, [taken, taken, own, own]]
 
 
+def test_hot_swap(pool, step, path):
+    stacks, run = pipeline(pool, step)
+    first, old = stacks.values()
+    run(first, 1), run(first, 2), run(old, 3)
+    octozip.checkpoint(path, {"stack": old})
+    old.close()
+    new = pool.stack()
+    new.stack().boot(globals_size=4, precision="u32")
+    new.boot(globals_size=4, precision="u32")
+    first.chain(new, first.main.globals[:2], slots=3)
+    octozip.resume(path, {"stack": new})
+    run(new, 4)
+    assert new.main.globals.numpy().tolist() == [(1 * 7 + 2) * 7 + 4] * 2 + [3 * 7 + 4] * 2
+
+
 def test_a_program_that_is_built_runs_on_what_was_resumed(pool, native, path):
     add_heap = loomc.compile(SOURCE, lang="flow")["add_heap"]
     shared, looms = native.array(np.float32([1, 2])), [pool.boot(globals_size=2) for _ in range(3)]
@@ -151,22 +168,25 @@ def test_a_checkpoint_is_of_one_moment_while_a_thread_runs(pool, step, path):
         thread.join()
 
 
-def test_an_hmc_run_goes_on_bit_for_bit(native, path):
-    chain = lattice.HMC("hot", 5.7, (2, 2, 4, 2), steps=3, seed=(1 << 64) - 1, device=native)
+def test_an_hmc_run_goes_on_bit_for_bit_on_another_device_too(native, path):
+    chain = lattice.HMC("hot", 5.7, (4, 2), steps=3, seed=(1 << 64) - 1, device=native)
     history = chain.run(2)
     octozip.checkpoint(path, {"chain": chain, "history": history})
     rest = chain.run(3)
     assert rest.accepted.any()
 
-    blank = lattice.HMC("cold", 1.0, (2, 2, 4, 2), device=native)
+    blank = lattice.HMC("cold", 1.0, (4, 2), device=native)
     for state in (octozip.resume(path, device=native), octozip.resume(path, {"chain": blank})):
         assert (state["history"].plaquette == history.plaquette).all()
         assert state["chain"].run(3).tobytes() == rest.tobytes()
         assert state["chain"].numpy().tobytes() == chain.numpy().tobytes()
     assert state["chain"] is blank
 
+    moved = octozip.resume(path, {"chain": lattice.HMC("cold", 1.0, (4, 2), device="reference")}, device=native)
+    assert moved["chain"].run(3).plaquette == pytest.approx(rest.plaquette, abs=1e-14)
+    assert moved["chain"].numpy().tobytes() == chain.numpy().tobytes()
     with pytest.raises(ValueError, match="differs from the checkpoint's in its dims"):
-        octozip.resume(path, {"chain": lattice.HMC("cold", 1.0, (2, 4, 2, 2), device="reference")}, device=native)
+        octozip.resume(path, {"chain": lattice.HMC("cold", 1.0, (2, 4), device="reference")}, device=native)
 
 
 def plain_values():

@@ -9,41 +9,33 @@ from contextlib import suppress
 from pathlib import Path
 
 from loomc import Device
+from loomc.driver import cache
 from loomc.lib.octozip._archive import Archive, PathLike, open, seekable
 from loomc.lib.octozip._files import zip_file
 from loomc.lib.octozip._format import MAGIC, FormatError
 from loomc.lib.octozip._writer import Options, Progress
-from loomc.paths import cache_directory, write_whole
 
 #: File times tick this coarsely at worst, so a file that changed more recently could change again under the same time.
 _TICK_SECONDS = 2.0
 
 
-def _stamp(status: os.stat_result) -> str:
-    """Any write changes it, since the time of the last change cannot be set back."""
-    return f"{status.st_dev} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-
-
-def _note(source: PathLike) -> Path | None:
-    """The file that has the stamp and the hash with which a source last matched an archive."""
-    folder = cache_directory()
-    return folder and folder / f"source-{hashlib.sha256(os.fsencode(os.path.realpath(source))).hexdigest()}"
+def _note(status: os.stat_result, source_hash: str) -> Path | None:
+    """The entry of loomc's cache that says that a file had this hash. No write can leave its ctime as it was."""
+    stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, source_hash
+    return cache.entry_for(hashlib.sha256(repr(stamp).encode()).hexdigest())
 
 
 def is_stale(archive: Archive, source: PathLike) -> bool:
     """Whether a file's bytes differ from those that an archive was made of. One that is untouched is read only once."""
     with seekable(source) as file:
-        began, status, note = time.time(), os.fstat(file.fileno()), _note(source)
-        match = f"{_stamp(status)} {archive.source_hash}".encode()
-        with suppress(OSError):
-            if note and note.read_bytes() == match:
-                return False
+        began, status = time.time(), os.fstat(file.fileno())
+        if (note := _note(status, archive.source_hash)) and cache.read(note) is not None:
+            return False
         if status.st_size != archive.nbytes or hashlib.file_digest(file, "sha256").hexdigest() != archive.source_hash:
             return True
-    # Windows has the time of creation in place of that of the last change.
+    # On Windows, ctime is the time of creation.
     if note and os.name == "posix" and began - status.st_ctime > _TICK_SECONDS:
-        with suppress(OSError):
-            write_whole(note, match)
+        cache.write(note, b"")
     return False
 
 

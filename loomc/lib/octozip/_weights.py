@@ -71,10 +71,15 @@ def _kernel(real: str, has_residual: bool) -> loomc.Kernel:
     return loomc.load(Path(__file__).with_name("weights.flow"), include=COMMON, defines=defines)["dequantize"]
 
 
+def is_quantized(archive: Archive, name: str) -> bool:
+    return f"{name}.codes" in archive and "quantized" in archive[f"{name}.codes"].metadata
+
+
 def _parts(archive: Archive, name: str) -> tuple[Entry, Entry, Entry | None]:
-    path, (codes, scales, residual) = archive._reader.path, (archive.get(f"{name}.{each}") for each in _PARTS)
-    if codes is None or "quantized" not in codes.metadata:
+    path = archive._reader.path
+    if not is_quantized(archive, name):
         raise KeyError(f"{path} has no quantised matrix {name!r}")
+    codes, scales, residual = archive[f"{name}.codes"], archive.get(f"{name}.scales"), archive.get(f"{name}.residual")
     if (version := codes.metadata["quantized"]) != VERSION:
         raise FormatError(
             path, f"{name!r} has version {version} of quantisation, and this loomc reads version {VERSION}"

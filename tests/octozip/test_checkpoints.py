@@ -183,7 +183,7 @@ def test_an_hmc_run_goes_on_bit_for_bit_on_another_device_too(native, path):
     assert state["chain"] is blank
 
     moved = octozip.resume(path, {"chain": lattice.HMC("cold", 1.0, (4, 2), device="reference")}, device=native)
-    assert moved["chain"].run(3).plaquette == pytest.approx(rest.plaquette, abs=1e-14)
+    assert moved["chain"].run(3).tobytes() == rest.tobytes()
     assert moved["chain"].numpy().tobytes() == chain.numpy().tobytes()
     with pytest.raises(ValueError, match="differs from the checkpoint's in its dims"):
         octozip.resume(path, {"chain": lattice.HMC("cold", 1.0, (2, 4), device="reference")}, device=native)

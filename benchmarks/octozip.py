@@ -62,7 +62,10 @@ def made(side: int) -> Iterator[tuple[str, Array, tuple[float | None, ...]]]:
     waves = np.sin(19 * x + 3 * y) * np.cos(13 * y) + np.exp(-20 * ((x - 0.4) ** 2 + (y - 0.6) ** 2))
     yield "waves, 2D f32", waves.astype(np.float32), (None, 1e-3)
     yield "waves, 2D f64", waves, (None, 1e-6)
-    yield "smooth random field, 3D f32", random_field((edge,) * 3, 11 / 6, edge / 16), (None, 1e-3)
+    smooth = random_field((edge,) * 3, 11 / 6, edge / 16)
+    yield "smooth random field, 3D f32", smooth, (None, 1e-3)
+    half = smooth[: edge // 2, ::2, ::2]
+    yield "its gradient on a coarser grid, 3D x 3 f32", np.stack(np.gradient(half), -1), (1e-3,)
     yield "turbulent field, 3D f32", random_field((edge,) * 3, 11 / 6, edge), (None, 1e-3)
     yield "Takagi curve, f32", takagi(count, 0.75), (1e-3,)
     yield "normal noise, f16", random.standard_normal(2 * count, np.float32).astype(np.float16), (None,)

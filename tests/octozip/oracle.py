@@ -6,7 +6,6 @@ import math
 import struct
 import zlib
 from bisect import bisect_right
-from itertools import accumulate
 
 import numpy as np
 
@@ -86,21 +85,20 @@ def attractor(maps, r, j):
 
 def residuals(data, recipe, parameter, count):
     """Those of a predicted block, as signed numbers."""
-    head, size = 32 + (recipe >> 4 & 1) * 8 * (math.ceil(count / 64) + 1), 1 << (recipe >> 8)
+    head, size = 32 + (recipe >> 4 & 1) * 8 * (math.ceil(count / 64) + 1), 1 << (recipe >> 5 & 3)
     raw = coded(data[head:], recipe & 3, parameter, math.ceil(count * size / 4), size, range(size))
     return [-1 - (r >> 1) if r % 2 else r >> 1 for r in np.frombuffer(raw, f"<u{size}", count).tolist()]
 
 
-def block(data, recipe, parameter, nbytes, width, mantissa, row, record, planes):
+def block(data, recipe, parameter, nbytes, width, mantissa, strides, record, planes):
     if not recipe & 4:
         return coded(data, recipe & 3, parameter, math.ceil(nbytes / 4), record, planes)[:nbytes]
     count, bits = math.ceil(nbytes / width), 64 if width == 8 else 32
     base, step, exponent, hole, hole_bits = struct.unpack_from("<QIIQQ", data)
     sums = residuals(data, recipe, parameter, count)
-    for i in range(row, count if recipe & 32 else 0):
-        sums[i] += sums[i - row]
-    for _ in range(recipe >> 6 & 3):
-        sums = list(accumulate(sums))
+    for axis, stride in enumerate([1, *strides]):
+        for i in list(range(stride, count)) * (recipe >> 8 + 2 * axis & 3):
+            sums[i] += sums[i - stride]
     maps = recipe & 16 and list(
         zip(*struct.iter_unpack("<iHh", data[32:][: 8 * math.ceil(count / 64) + 8]), strict=True)
     )

@@ -52,4 +52,7 @@ def fixture_arrays():
         "lossy holes": holed.astype(np.float32),
         "lossy halves": bowl.astype(np.float16),
         "lossy doubles": bowl + 1e9,
+        "axes": (
+            np.arange(6)[:, None, None, None] ** 2 * (x**2 * y)[4:9, :9, None] * [3, -5] + noise(2, 9).astype(int)
+        ).astype("i4"),
     }

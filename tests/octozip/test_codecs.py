@@ -147,6 +147,15 @@ def test_smooth_fields_meet_their_ratios(squeeze):
     assert ratio(entry) > 8 and np.abs(entry.numpy() - values.astype(float)).max() <= entry.bound
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c8"])
+def test_fields_of_vectors_are_predicted_along_every_axis(native, path, dtype):
+    z, y, x = np.ogrid[0:2:9j, 0:5:30j, 0:5:31j]
+    values = np.stack([np.sin(x + z) * np.cos(y), np.cos(x - y) * np.sin(z), np.sin(x + y + z)], -1).astype(dtype)
+    octozip.save(path, {"x": values}, abs_error=0.002, device=native)
+    back = np.frombuffer(oracle.read(path.read_bytes())["x"], dtype).reshape(values.shape)
+    assert np.abs(back - values).max() <= 0.002 and values.nbytes / path.stat().st_size > 8
+
+
 def test_fractal_blocks_win_on_a_self_affine_curve_only(squeeze):
     curve = takagi(1 << 14).astype(np.float32)
     entry = squeeze(curve, rel_error=1e-3)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loomc import Device
-from loomc.lib.octozip._format import ALIGNMENT, PREDICTED, VERTICAL, Stored, pieces
+from loomc.lib.octozip._format import ALIGNMENT, PREDICTED, STRIDED, Stored, pieces
 from loomc.lib.octozip._kernels import launch
 from loomc.lib.octozip._layouts import Bytes
 from loomc.runtime.device import Buffer, upload
@@ -41,14 +42,14 @@ class Batch:
         counts, heads, words = part.extents()
         sizes, recipes = blocks["size"].astype(np.int64), blocks["recipe"]
         residuals = words * (recipes & PREDICTED != 0)
-        columns = counts * pieces(layout.width, 4) * (recipes & VERTICAL != 0)
+        columns = counts * pieces(layout.width, 4) * (recipes & STRIDED != 0)
         sources = (self.stored_bytes + np.cumsum(sizes) - sizes) // 4
-        fields = (
+        fields: tuple[Any, ...] = (
             *(sources, sources + heads, words, recipes, blocks["parameter"]),
             (offset + part.array.block_bytes * np.arange(len(blocks))) // 4,
             self.residual_words + np.cumsum(residuals) - residuals,
             self.column_words + np.cumsum(columns) - columns,
-            *(counts, layout.width, layout.mantissa, layout.row, *layout.starts),
+            *(counts, layout.width, layout.mantissa, *layout.all_strides, *layout.starts),
         )
         jobs = np.empty((len(blocks), len(fields)), np.uint32)
         for index, field in enumerate(fields):

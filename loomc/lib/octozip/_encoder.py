@@ -58,14 +58,15 @@ class _Trials:
         return self._device._backend.allocate(4 * words * self._count)
 
     def _predict(self, step: int, exponent: int) -> None:
-        device, (width, mantissa, row, _, _), count = self._device, self._array.layout, self._count
-        setting = len(self._raw), self._words, width, mantissa, row, step, exponent, self._head
+        device, layout, count = self._device, self._array.layout, self._count
+        width, mantissa = layout.width, layout.mantissa
+        setting = len(self._raw), self._words, width, mantissa, *layout.all_strides, step, exponent, self._head
         values = self._words * max(4 // width, 1)
-        analysed, numbers, wide, residuals = map(self._each, (1, values, values, self._words))
+        analysed, numbers, residuals = map(self._each, (1, 2 * values, self._words))
         launch(device, "analyse", [self._data, self._heads, analysed], setting, count, width == 8)
         # The last bits of a float follow no map, so floats get a fractal trial only once they are quantised.
         for fractal in (False, True) if step or not mantissa else (False,):
-            buffers = [self._data, analysed, self._heads, numbers, wide, residuals, self._recipes]
+            buffers = [self._data, analysed, self._heads, numbers, residuals, self._recipes]
             launch(device, "predict", buffers, [*setting, fractal], count, width == 8)
             self._pack(residuals, plain=False)
 

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loomc.lib.octozip._layouts import MANTISSAS, MOST_PLANES, MOST_RECORD, DType, Layout
+from loomc.lib.octozip._layouts import MANTISSAS, MOST_PLANES, MOST_RECORD, MOST_STRIDES, DType, Layout
 
 MAGIC, VERSION = b"OZIP", 1
 #: Magic, version, file size, directory's offset, blocks, decoded bytes, source hash, directory's CRC. Its own follows.
@@ -27,8 +27,10 @@ Counts = NDArray[np.int64]
 
 # These are common.flow's.
 RAW, REPEAT, PACKED, ENTROPY = range(4)
-PREDICTED, QUANTISED, FRACTAL, VERTICAL = 4, 8, 16, 32
-_ORDER_SHIFT, _SIZE_SHIFT, _RECIPE_BITS, _TURN_SHIFT = 6, 8, 10, 16
+PREDICTED, QUANTISED, FRACTAL = 4, 8, 16
+_SIZE_SHIFT, _ORDER_SHIFT, _TURN_SHIFT = 5, 8, 16
+#: The orders along all axes but the first.
+STRIDED = 0xFC << _ORDER_SHIFT
 _HEAD, _SPAN, _MOST_LANES, _LANE_WORDS = 8, 64, 128, 512
 
 
@@ -210,16 +212,18 @@ def _description(item: dict[str, Any]) -> Description:
     shape = _counts(item, "shape")
     _require(math.prod(filter(None, shape)) * (dtype.itemsize or 1) < 1 << 63, "its shape is too large")
     given = _typed(item, "layout", dict)
-    width, mantissa, row, record = (_typed(given, key, int) for key in Layout._fields[:4])
-    planes = _counts(given, "planes")
+    width, mantissa, record = (_typed(given, key, int) for key in ("width", "mantissa", "record"))
+    strides, planes = _counts(given, "strides"), _counts(given, "planes")
     _require(width in (0, 1, 2, 4, 8) and mantissa in (0, *MANTISSAS.get(width, ())), "no number has its layout")
-    _require(0 <= row <= 2 * MOST_BLOCK_WORDS and 0 < record <= MOST_RECORD, "its rows or records are too long")
+    short = all(0 < each <= 2 * MOST_BLOCK_WORDS for each in strides)
+    _require(short and len(strides) <= MOST_STRIDES, "no block has room for its strides")
+    _require(0 < record <= MOST_RECORD, f"a record cannot have {record:,} bytes")
     in_order = planes[:1] == (0,) and list(planes) == sorted(set(planes)) and planes[-1] < record
     _require(in_order and len(planes) <= MOST_PLANES, "its planes do not divide a record")
     bound, size = _typed(item, "bound", float, int), _typed(item, "block_bytes", int)
     _require(0 <= bound <= float(np.finfo(float).max), "its bound is not a finite size")
     _require(0 < size <= 4 * MOST_BLOCK_WORDS and size % max(width, 4) == 0, f"a block cannot have {size:,} bytes")
-    layout = Layout(width, mantissa, row, record, planes)
+    layout = Layout(width, mantissa, strides, record, planes)
     form, metadata = _typed(item, "format", str, type(None)), _typed(item, "metadata", dict)
     array = Description(item["name"], dtype, shape, form, metadata, layout, float(bound), size)
     _require(width < 8 or array.nbytes % 8 == 0, "it does not hold whole numbers")
@@ -232,10 +236,10 @@ def _check_blocks(stored: Stored) -> None:
     size, recipe, parameter = (stored.blocks[key].astype(np.int64) for key in ("size", "recipe", "parameter"))
     _, heads, words = stored.extents()
     coder, lanes = recipe & 3, parameter & 255
-    allowed = (1 << _RECIPE_BITS) - 1
-    allowed &= ~(QUANTISED * (not (array.bound and layout.mantissa)) | VERTICAL * (not layout.row))
+    allowed = (4 << _SIZE_SHIFT) - 1 | (4 << 2 * len(layout.strides)) - 1 << _ORDER_SHIFT
+    allowed &= ~0 if array.bound and layout.mantissa else ~QUANTISED
     known = np.where(recipe & PREDICTED, 1 << (recipe >> _SIZE_SHIFT & 3) <= layout.width, recipe < PREDICTED)
-    known &= (recipe & ~allowed == 0) & ((recipe & FRACTAL == 0) | (recipe & (VERTICAL | 3 << _ORDER_SHIFT) == 0))
+    known &= (recipe & ~allowed == 0) & ((recipe & FRACTAL == 0) | (recipe >> _ORDER_SHIFT == 0))
     known &= np.choose(
         coder,
         [

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ Bytes = NDArray[np.uint8]
 
 MOST_RECORD = 256
 MOST_PLANES = 8
+MOST_STRIDES = 3
 #: The bits of mantissa that floats of each width may have. bfloat16 has 7.
 MANTISSAS = {2: (10, 7), 4: (23,), 8: (52,)}
 
@@ -21,11 +24,22 @@ class Layout(NamedTuple):
     width: int
     #: 0 for integers.
     mantissa: int
-    #: The numbers from one row to the next, or 0.
-    row: int
+    #: The numbers from one to the next along some axes, other than that on which they are neighbours.
+    strides: tuple[int, ...]
     #: The bytes after which the planes repeat, and where each plane starts within those.
     record: int
     planes: tuple[int, ...]
+
+    @property
+    def all_strides(self) -> tuple[int, ...]:
+        """As a kernel's `Strides`."""
+        return (*self.strides, *[0] * MOST_STRIDES)[:MOST_STRIDES]
+
+    def for_blocks(self, nbytes: int) -> Layout:
+        """With the longest strides that a block has room for."""
+        return self._replace(
+            strides=tuple(each for each in self.strides if 2 * each * self.width <= nbytes)[-MOST_STRIDES:]
+        )
 
     @property
     def starts(self) -> tuple[int, int, int]:
@@ -41,12 +55,12 @@ class Layout(NamedTuple):
             return narrow.astype(np.float64)
 
 
-def numbers(width: int, mantissa: int = 0, row: int = 0) -> Layout:
-    return Layout(width, mantissa, row, width, tuple(range(width)))
+def numbers(width: int, mantissa: int = 0, strides: tuple[int, ...] = ()) -> Layout:
+    return Layout(width, mantissa, strides, width, tuple(range(width)))
 
 
 def records(size: int, planes: tuple[int, ...]) -> Layout:
-    return Layout(0, 0, 0, size, planes)
+    return Layout(0, 0, (), size, planes)
 
 
 #: For bytes of no known type. It finds the structure of elements of 1, 2 and 4 bytes.
@@ -55,10 +69,10 @@ UNKNOWN = numbers(4)
 
 def layout_of(dtype: DType, shape: tuple[int, ...], form: str | None) -> Layout:
     size, axes = dtype.itemsize, [each for each in shape if each > 1]
-    row = axes[-1] if len(axes) > 1 else 0
     if dtype.kind == "c":
-        size, row = size // 2, 2
+        size, axes = size // 2, [*axes, 2]
     if dtype.kind not in "biufcmM" or not dtype.isnative or size > 8:
         record = size if 0 < size <= MOST_PLANES else 4 if size % 8 else 8
         return records(record, tuple(range(record)))
-    return numbers(size, 7 if form == "bf16" else MANTISSAS[size][0] if dtype.kind in "fc" else 0, row)
+    mantissa = 7 if form == "bf16" else MANTISSAS[size][0] if dtype.kind in "fc" else 0
+    return numbers(size, mantissa, tuple(accumulate(axes[:0:-1], operator.mul)))

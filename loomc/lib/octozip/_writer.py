@@ -49,8 +49,7 @@ class Options:
         unit = math.lcm(layout.record, array.dtype.itemsize or 1, 4)
         unit = unit if unit <= 4 * self.words else math.lcm(layout.record, 4)
         size = min(4 * self.words // unit, max(_format.pieces(array.nbytes, unit), 1)) * unit
-        layout = layout._replace(row=layout.row if 2 * layout.row * layout.width <= size else 0)
-        return array._replace(layout=layout, bound=self._bound(source), block_bytes=size)
+        return array._replace(layout=layout.for_blocks(size), bound=self._bound(source), block_bytes=size)
 
     def _bound(self, source: Source) -> float:
         layout = source.array.layout

@@ -1,4 +1,4 @@
-"""Valid kernels that NVIDIA's driver gets wrong, or crashes on, unless `avoid-faults` rewrites them."""
+"""Valid kernels that NVIDIA's drivers get wrong, or crash on, unless loomc writes them another way."""
 
 import numpy as np
 import pytest
@@ -68,3 +68,8 @@ def test_a_table_of_constants_is_changed_after_it_is_read(device, opt):
 def test_a_vector_of_equal_integers_is_divided(device, opt):
     body = "data[i] = (max(vec2(i, x), vec2(3, 65535)) * (vec2(x) / vec2(7, 7))).y;"
     assert run(body, device, opt) == [max(x, 65535) * (x // 7) % 2**32 for _, x in NUMBERS]
+
+
+def test_a_value_is_inverted_where_a_test_has_fixed_it(device, opt):
+    body = "if i == 3 { data[i] = ~i & params.word; } else if i == 5 { data[i] = (i ^ 0xffffffff) | x; }"
+    assert run(body, device, opt)[3:6] == [~3 & UNIFORM, 0, (~5 | 1) % 2**32]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Op, Value
+from loomc.dialects.core import Op, Parameter, Value
 from loomc.dialects.types import F32, U32, U64, Array, Vector, with_scalar
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Folder
@@ -42,16 +42,39 @@ def _is_local(pointer: Value) -> bool:
     return loom.pointer_type(pointer).space in ("function", "private")
 
 
+def _repeats(loop: loom.LoopOp) -> list[Op]:
+    """The ops that start its body again."""
+    edges = [loop.blocks[1].terminator] if len(loop.blocks) == 2 else loom.back_edges(loop)
+    return [edge for edge in edges if not isinstance(edge, loom.UnreachableOp)]
+
+
+def _comes_from_before(pending: list[Value], loop: Op) -> bool:
+    """Whether one of some values may only have been handed on since before a loop, and is no constant."""
+    seen = set(loop.blocks[0].params)
+    while pending:
+        value = pending.pop()
+        if value in seen or value.constant is not None:
+            continue
+        seen.add(value)
+        source = value.block.holder if isinstance(value, Parameter) else value.op
+        assert source is not None
+        if isinstance(source, loom.FuncOp) or loop not in (source, *loops_around(source)):
+            return True
+        givers = loom.yields(source) if isinstance(source, loom.BranchOp) else []
+        if isinstance(source, loom.LoopOp):
+            if value.op is not None:
+                givers = [each for each in loom.loop_exits(source.body) if isinstance(each, loom.BreakOp)]
+            else:
+                givers = [source, *_repeats(source)] if value in source.body.params else loom.back_edges(source)
+        pending += [each.args[value.index] for each in givers]
+    return False
+
+
 def _carry_flags_as_words(b: Builder, loop: loom.LoopOp) -> None:
     """Its compiler crashes on some bools that a loop carries, if the next value comes from before the loop."""
-    edges = [loop.blocks[1].terminator] if len(loop.blocks) == 2 else loom.back_edges(loop)
-    edges = [edge for edge in edges if not isinstance(edge, loom.UnreachableOp)]
-
-    def is_fresh(value: Value) -> bool:
-        return value.constant is not None or (isinstance(value.op, arith.ArithOp) and loop in loops_around(value.op))
-
+    edges = _repeats(loop)
     for index, param in enumerate(loop.body.params):
-        if param.type.kind != "b" or all(is_fresh(edge.args[index]) for edge in edges):
+        if param.type.kind != "b" or not _comes_from_before([edge.args[index] for edge in edges], loop):
             continue
         shape = with_scalar(param.type, U32)
         for edge in (loop, *edges):

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 import shutil
 from pathlib import Path
 
@@ -156,6 +157,28 @@ SHAPES = {
 @pytest.mark.parametrize("name", SHAPES)
 def test_values_in_memory(agree, name, opt):
     agree(shader(*SHAPES[name]), opt)
+
+
+EQUAL = {
+    "its complement": "if x == 3 { data[i] = ~x & y; } if x == 0 { data[i] = ~x | y; }",
+    "a mask of ones": "var m = 0u; for (var k = 0; k < 32; k++) { m += m + 1; } if x == 3 { data[i] = (x ^ m) + y; }",
+    "its upper half": "let w = x + 0x40004200; if w == 0x40004203 { data[i] = u32(unpack2x16float(w).y); }",
+    "its upper word": "let w = u64(x) * 0x200000001; if w == 0x600000003 { data[i] = bitcast<vec2u>(w).y + y; }",
+    "a case": "switch x { case 3 { data[i] = ~x & y; } case 0 { data[i] = u32(~u64(x) >> 8); } default {} }",
+}
+
+
+@pytest.mark.parametrize("opt", [0, 2])
+@pytest.mark.parametrize("name", EQUAL)
+def test_a_value_is_whole_where_it_equals_a_constant(agree, name, opt):
+    source = shader(f"let x = data[i] % 4; let y = data[i + 64]; {EQUAL[name]}")
+    assert not re.search(r"setp\.(eq|ne)\.", loomc.compile(source, opt=opt).ptx)
+    agree(source, opt)
+
+
+def test_a_variable_that_is_never_written_keeps_the_sign_of_zero():
+    source = shader("data[i] = bitcast<u32>(zero);", "var<private> zero = -0.0f;")
+    assert f"= {{{1 << 31}}};" in loomc.compile(source, opt=0).ptx
 
 
 def divergent_statements(rng, depth, in_loop):

@@ -83,11 +83,6 @@ class Lane(NamedTuple):
             floats = 1 if name == "ldexp" else len(args)
             made = self.compute(name, F32, *[convert(c, F16, F32, x) for x in args[:floats]], *args[floats:])
             return made if name in ("eq", "ne", "lt", "le", "exponent") else convert(c, F32, F16, made)
-        if name == "xor" and t is not BOOL and (ones := str(constants.fit(t, -1))) in args:
-            name, args = "not", (args[args[0] == ones],)
-        if name == "not" and t is not BOOL:
-            # Under a test of `x == 3`, ptxas 13.0 makes `3 & y` of `~x & y`.
-            return c.do("sub", t, -1, *args)
         if name in ("and", "or", "xor", "not", "shl"):
             return c.logic(name, t, *args)
         if t is BOOL:

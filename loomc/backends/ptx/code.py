@@ -59,6 +59,12 @@ class Code:
         return self.make(f"{name}.{BITS[scalar]}", scalar, *operands)
 
     def test(self, comparison: str, scalar: Scalar, x: Operand, y: Operand) -> str:
+        """Where a branch shows that `x == 3`, ptxas 13.0 puts 3 for `~x` and for the upper half of `x` too. It draws
+        no such conclusion from `x - 3 < 1`, so that is how integers are tested for equality.
+        """
+        if comparison in ("eq", "ne") and scalar.kind != "f":
+            comparison, scalar = "lt" if comparison == "eq" else "ge", U64 if scalar.bits == 64 else U32
+            x, y = x if str(y) == "0" else self.do("sub", scalar, x, y), 1
         return self.make(f"setp.{comparison}.{SUFFIX[scalar]}", BOOL, x, y)
 
     def select(self, scalar: Scalar, condition: str, x: Operand, y: Operand) -> str:

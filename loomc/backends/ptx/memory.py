@@ -81,7 +81,7 @@ class Tables:
         key = shape, constants.key(value)
         if key not in self._places:
             name, raw = f"$table{len(self._places)}", bytearray(-(-shape.size // 4) * 4)
-            for scalar, number, at in _numbers(shape, value) if value else ():
+            for scalar, number, at in _numbers(shape, value) if value != constants.ZERO else ():
                 raw[at : at + scalar.size] = constants.to_bytes(U32 if scalar is BOOL else scalar, number)
             words = f" = {{{', '.join(map(str, memoryview(raw).cast('I')))}}}" if any(raw) else ""
             self.declarations.append(f".global .align {WIDEST} .u32 {name}[{len(raw) // 4}]{words};\n")

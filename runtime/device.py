@@ -230,11 +230,28 @@ class Device(ABC):
         nbytes = operator.index(nbytes)
         source_offset = self._check_range(source, source_offset, nbytes)
         target_offset = self._check_range(_writable(target), target_offset, nbytes)
-        distance = source.address + source_offset - target.address - target_offset
-        if (source is target or source.address) and abs(distance) < nbytes:
-            raise ValueError("the source and the target of a copy overlap")
+        _check_apart(source, source_offset, target, target_offset, nbytes)
         if nbytes:
             self._issue("copy", (source, source_offset, target, target_offset, nbytes))
+
+    def copy_during(self, source: Buffer, target: Buffer, offset: int, work: Callable[[], object]) -> None:
+        """Copy a whole buffer to an offset in another, beside what `work` issues if the device can.
+
+        The copy comes after earlier work and before later work. `work` must not use the target or write the source.
+        """
+        self._check_immediate("copy beside other work")
+        self._check_owner(source, "buffer")
+        offset = self._check_range(_writable(target), offset, source.nbytes)
+        _check_apart(source, 0, target, offset, source.nbytes)
+        if source.nbytes:
+            self._copy_during(source, target, offset, source.nbytes, work)
+        else:
+            work()
+
+    def free_bytes(self) -> int | None:
+        """About how much more can be allocated, by the driver's count where there is one, or None if unknown."""
+        self._check_open()
+        return self._free_bytes()
 
     def clear(self, buffer: Buffer) -> None:
         """Set every byte to zero."""
@@ -390,6 +407,13 @@ class Device(ABC):
     def _allocate_mapped(self, nbytes: int) -> Buffer | None:
         return None
 
+    def _copy_during(self, source: Any, target: Any, offset: int, nbytes: int, work: Callable[[], object]) -> None:
+        self._copy(source, 0, target, offset, nbytes)
+        work()
+
+    def _free_bytes(self) -> int | None:
+        return None
+
     def _dispatch_indirect(
         self, pipeline: Any, buffers: Sequence[Any], immediates: bytes, grid: Any, offset: int
     ) -> None:
@@ -485,6 +509,12 @@ def check_immediates(pipeline: Pipeline, immediates: bytes) -> None:
         raise ValueError(
             f"kernel '{signature.entry}' takes {signature.immediate_bytes} immediate bytes, not {len(immediates)}"
         )
+
+
+def _check_apart(source: Buffer, source_offset: int, target: Buffer, target_offset: int, nbytes: int) -> None:
+    distance = source.address + source_offset - target.address - target_offset
+    if (source is target or source.address) and abs(distance) < nbytes:
+        raise ValueError("the source and the target of a copy overlap")
 
 
 def _writable(buffer: Buffer) -> Buffer:

@@ -309,3 +309,54 @@ def test_float_atomics_work_in_workgroup_memory(device):
             out[i] = sums[i]
 
     assert run(total, floats(64), device=device) == floats(32, 2).sum(0).tolist()
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+def test_put_overwrites_a_run_and_nothing_else(device, on_host):
+    array, other = device.empty((2, 4), np.uint16, on_host=on_host), device.empty(3, np.uint16, on_host=on_host)
+    array.assign(np.zeros((2, 4), np.uint16))
+    other.assign([7, 8, 9])
+    array.put(np.uint16([1, 2, 3]), 1)
+    array.put(other, 5)
+    other.assign([0, 0, 0])
+    assert array.numpy().tolist() == [[0, 1, 2, 3], [0, 7, 8, 9]]
+    with pytest.raises(ValueError, match="3 elements from 6 on do not fit in an array of 8"):
+        array.put(other, 6)
+    with pytest.raises(ValueError, match="from -1 on"):
+        array.put(other, -1)
+    with pytest.raises(TypeError, match="float64 into one of uint16"):
+        array.put(np.zeros(1))
+    with pytest.raises(ValueError, match="overlap"):
+        array.put(array, during=list)
+
+
+def test_a_copy_beside_launches_is_after_earlier_work_and_before_later_work(device):
+    add = loomc.compile(
+        "kernel fn add(x: [u32], mut y: [u32])\n y[global_id().x] = 3 * y[global_id().x] + x[global_id().x]\nend",
+        lang="flow",
+    )["add"]
+    count = 1 << (22 if device.is_gpu else 10)
+    parts = np.random.default_rng(0).integers(0, 1 << 32, (7, count), np.uint32)
+    pinned = [device.empty(count, np.uint32, on_host=True) for _ in parts]
+    for array, part in zip(pinned, parts, strict=True):
+        array.assign(part)
+    total, slots = device.zeros(count, np.uint32), [device.array(parts[0]), device.empty(count, np.uint32)]
+    for source in [*pinned[1:-1], parts[-1]]:
+        slots[1].put(source, during=lambda: add(slots[0], total, threads=count))
+        slots.reverse()
+    add(slots[0], total, threads=count)
+    assert np.array_equal(total.numpy(), sum(part * np.uint32(3**k) for k, part in enumerate(parts[::-1])))
+
+    with pytest.raises(ZeroDivisionError):
+        total.put(pinned[2], during=lambda: 1 / 0)
+    assert np.array_equal(total.numpy(), parts[2])
+    with pytest.raises(loomc.runtime.DeviceError, match="while recording"):
+        device.record(lambda: total.put(pinned[0], during=list))
+
+
+def test_free_bytes_are_within_the_memory_or_unknown(device):
+    if device.kind in ("wgpu", "reference"):
+        assert device.free_bytes is None
+    else:
+        held = device.empty(64 << 20, np.uint8)
+        assert 0 < device.free_bytes <= device._backend.limits.memory_bytes - held.nbytes

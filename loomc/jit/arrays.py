@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -41,12 +43,20 @@ class DeviceArray:
     """A C-contiguous array that stays on its device. `Device.array`, `zeros` and `empty` make one."""
 
     def __init__(
-        self, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any], buffer: Buffer | None = None
+        self,
+        device: Device,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        buffer: Buffer | None = None,
+        *,
+        on_host: bool = False,
     ) -> None:
         self._device = device
         self._form = form = _form_of(shape, dtype)
         self._shape = shape
         self._dtype = dtype
+        if on_host:
+            buffer = device._backend.allocate_mapped(form.nbytes)
         self._buffer = buffer or device._backend.allocate(form.nbytes)
         #: Equal for two arrays only if a launch cannot tell them apart.
         self._key = form, self._buffer.key
@@ -108,6 +118,8 @@ class DeviceArray:
             return self.numpy().__dlpack__(max_version=max_version)
         if backend.kind != "cuda" or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError(f"an array on {self._device!r} cannot be shared there: only the cuda device shares")
+        if self._buffer.host is not None and not copy:
+            raise BufferError("an array that is on_host can only be shared as a copy")
         array = self._device.array(self) if copy else self
         backend.lend(array._buffer)
         if stream not in (None, -1):
@@ -139,10 +151,38 @@ class DeviceArray:
         elif source is not self:
             copies.copy(self._device, source._buffer, self._buffer)
 
-    def _write(self, values: HostArray) -> None:
-        contiguous = np.ascontiguousarray(values)
-        # Not every dtype can be seen through the buffer protocol.
-        self._device._backend.write(self._buffer, contiguous if self._dtype.kind in "fiu" else bytes_of(contiguous))
+    def put(
+        self, values: HostArray | DeviceArray, start: int = 0, *, during: Callable[[], object] | None = None
+    ) -> None:
+        """Overwrite the elements from `start` on, counted flat, with those of an array of the same dtype.
+
+        The launches that `during` makes may run beside the copy, so they must not use this array or write `values`.
+        """
+        backend, start = self._device._backend, operator.index(start)
+        source = values if isinstance(values, DeviceArray) and values.device is self._device else np.asarray(values)
+        if source.dtype != self._dtype:
+            raise TypeError(f"cannot put an array of {source.dtype} into one of {self._dtype}")
+        if not 0 <= start <= self.size - source.size:
+            raise ValueError(f"{source.size} elements from {start} on do not fit in an array of {self.size}")
+        offset = start * self._dtype.itemsize
+        if not isinstance(source, DeviceArray):
+            # The host does this copy, so it is beside the launches if they are already under way.
+            if during:
+                during()
+            self._write(source, offset)
+        elif during:
+            backend.copy_during(source._buffer, self._buffer, offset, during)
+        else:
+            backend.copy(source._buffer, 0, self._buffer, offset, source.nbytes)
+
+    def _write(self, values: HostArray, offset: int = 0) -> None:
+        backend, contiguous = self._device._backend, np.ascontiguousarray(values)
+        if (host := self._buffer.host) is not None:
+            backend.synchronize()
+            np.frombuffer(host, np.uint8, contiguous.nbytes, offset)[:] = bytes_of(contiguous)
+        else:
+            # Not every dtype can be seen through the buffer protocol.
+            backend.write(self._buffer, contiguous if self._dtype.kind in "fiu" else bytes_of(contiguous), offset)
 
 
 def _converted(values: Any, dtype: np.dtype[Any]) -> HostArray:

@@ -45,6 +45,15 @@ class Device:
     def features(self) -> frozenset[str]:
         return self._backend.features
 
+    @property
+    def is_gpu(self) -> bool:
+        return self._backend.is_gpu
+
+    @property
+    def free_bytes(self) -> int | None:
+        """About how much more its arrays can take now, or None if the device does not tell."""
+        return self._backend.free_bytes()
+
     @cached_property
     def _binder(self) -> Binder:
         """`loomc.runtime.Pool` looks for this."""
@@ -55,12 +64,15 @@ class Device:
     def __repr__(self) -> str:
         return repr(self._backend)
 
-    def empty(self, shape: int | Sequence[int], dtype: DTypeLike | Intrinsic = np.float32) -> DeviceArray:
+    def empty(
+        self, shape: int | Sequence[int], dtype: DTypeLike | Intrinsic = np.float32, *, on_host: bool = False
+    ) -> DeviceArray:
+        """With `on_host`, it lies in host memory that the device reads directly, if the device has such a thing."""
         counts: Any = shape
         if type(shape) is int or not (type(shape) is tuple or isinstance(shape, Sequence) or np.ndim(shape)):
             counts = (shape,)
         extents, element = tuple(map(operator.index, counts)), as_dtype(dtype)
-        return DeviceArray(self, extents + element.shape, element.base)
+        return DeviceArray(self, extents + element.shape, element.base, on_host=on_host)
 
     def zeros(self, shape: int | Sequence[int], dtype: DTypeLike | Intrinsic = np.float32) -> DeviceArray:
         result = self.empty(shape, dtype)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -93,13 +94,47 @@ class Encoded:
             self.offsets[each.array.name] = self.nbytes
             self.nbytes += aligned(each.nbytes)
         self._on_host = on_host
-        self._batches: list[tuple[Batch, Buffer | Bytes, Buffer]] = []
+        #: Each has its blocks, their place in what `fetch` fills, and its jobs.
+        self._batches: list[tuple[Batch, Buffer | Bytes, int, Buffer]] = []
+        #: The room that `fetch` needs.
+        self.stored_bytes = 0
+        self._fetched_jobs: dict[int, Buffer] = {}
         most = max(min(_RESIDENT_BATCH_BYTES, backend.limits.storage_bytes // 5), BATCH_BYTES)
         for batch, encoded in Ahead(reader.read, batches(arrays, most), count=2):
             held = backend.allocate_mapped(len(encoded)) if on_host else upload(backend, encoded, False)
             if on_host and held is not None and held.host is not None:
                 held.host[:] = encoded.data
-            self._batches.append((batch, encoded if held is None else held, upload(backend, batch.jobs, False)))
+            jobs = upload(backend, batch.jobs, False)
+            self._batches.append((batch, encoded if held is None else held, self.stored_bytes, jobs))
+            self.stored_bytes += aligned(len(encoded))
+
+    def fetch(self, room: DeviceArray, during: Callable[[], object] = lambda: None) -> None:
+        """Copy the blocks to the start of a device array, beside the launches that `during` makes."""
+        backend, buffer = self._device._backend, self._room(room, self.stored_bytes)
+        for _, held, place, _ in self._batches:
+            if isinstance(held, Buffer):
+                during = partial(backend.copy_during, held, buffer, place, during)
+            else:
+                backend.write(buffer, held, place)
+        during()
+
+    def decode_fetched(self, room: DeviceArray, out: DeviceArray) -> None:
+        """As `decode`, but from where `fetch` has put the blocks, and to the start of an array that may be longer."""
+        encoded, target = self._room(room, self.stored_bytes), self._room(out, self.nbytes)
+        if encoded is target:
+            raise ValueError("blocks cannot be decoded into the array that holds them")
+        for batch, _, place, _ in self._batches:
+            if place not in self._fetched_jobs:
+                jobs = batch.jobs.copy()
+                jobs[:, :2] += place // 4
+                self._fetched_jobs[place] = upload(self._device._backend, jobs, False)
+            batch.decode(self._device, encoded, self._fetched_jobs[place], target, batch.start)
+
+    def _room(self, array: DeviceArray, nbytes: int) -> Buffer:
+        check_target(array, max(nbytes, array.nbytes), np.dtype(np.uint32), None)
+        if array.device is not self._device:
+            raise ValueError(f"the blocks are for {self._device!r}, but the array is on {array.device!r}")
+        return array._buffer
 
     def decode(self, out: Target | None = None) -> Target:
         """Into `nbytes` of uint32, uint8 or a loom's bits. The bytes between arrays are undefined."""
@@ -109,7 +144,7 @@ class Encoded:
         if device_of(out) is not device:
             raise ValueError(f"the blocks are for {device!r}, but out is on {device_of(out)!r}")
         buffer, offset, _ = place_of(out)
-        for batch, held, jobs in self._batches:
+        for batch, held, _, jobs in self._batches:
             if not isinstance(held, Buffer):
                 encoded = upload(backend, held, False)
             elif self._on_host:

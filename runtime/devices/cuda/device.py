@@ -93,8 +93,7 @@ class CudaDevice(Device):
         """Make what another stream is given from now on wait for the work so far."""
         if stream not in _DEFAULT_STREAMS:
             with self._queue:
-                event = self._queue.mark()
-                check(cu.cuStreamWaitEvent(cu.CUstream(stream), event.handle, 0))
+                self._queue.order(self._queue.stream, cu.CUstream(stream))
 
     def _allocate(self, nbytes: int) -> Buffer:
         return self._memory.allocate(self, nbytes)
@@ -121,6 +120,22 @@ class CudaDevice(Device):
     def _copy(self, *args: Any) -> None:
         with self._queue:
             _copy(self._queue.stream, *args)
+
+    def _copy_during(
+        self, source: CudaBuffer, target: CudaBuffer, offset: int, nbytes: int, work: Callable[[], object]
+    ) -> None:
+        queue, lane = self._queue, self._queue.lane
+        try:
+            with queue:
+                queue.order(queue.stream, lane)
+                _copy(lane, source, 0, target, offset, nbytes)
+            work()
+        finally:
+            with queue:
+                queue.order(lane, queue.stream)
+
+    def _free_bytes(self) -> int:
+        return self._memory.free_bytes()
 
     def _clear(self, buffer: CudaBuffer) -> None:
         with self._queue:

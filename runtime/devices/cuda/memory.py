@@ -48,6 +48,15 @@ class Memory:
         with self._queue:
             return int(check(cu.cuMemPoolGetAttribute(self._pool, asked)))
 
+    def free_bytes(self) -> int:
+        """The driver's, and those that the pool keeps idle."""
+        with self._queue:
+            self.collect()
+            status, free, _ = cu.cuMemGetInfo()
+            check((status,))
+            used = check(cu.cuMemPoolGetAttribute(self._pool, cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT))
+        return int(free) + self.reserved - int(used)
+
     def collect(self) -> None:
         """The pool hands a range out again only to work that comes after its last use."""
         while self._freed:

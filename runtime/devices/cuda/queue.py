@@ -39,6 +39,8 @@ class Queue:
         self._spare: list[Any] = []
         with self:
             self.stream = self.own(check(cu.cuStreamCreate(0)), cu.cuStreamDestroy)
+            #: For copies beside the stream's work.
+            self.lane = self.own(check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)), cu.cuStreamDestroy)
 
     def __enter__(self) -> None:
         self.visitors.append(None)
@@ -79,13 +81,18 @@ class Queue:
             finally:
                 self._collecting.release()
 
-    def mark(self) -> Event:
+    def order(self, first: Any, then: Any) -> None:
+        """Make what one stream is given from now on wait for another's work so far."""
+        event = self.mark(first)
+        check(cu.cuStreamWaitEvent(then, event.handle, 0))
+
+    def mark(self, stream: Any = None) -> Event:
         """The end of the work so far."""
         try:
             handle = self._spare.pop()
         except IndexError:
             handle = self.own(check(cu.cuEventCreate(_UNTIMED)), cu.cuEventDestroy)
-        check(cu.cuEventRecord(handle, self.stream))
+        check(cu.cuEventRecord(handle, self.stream if stream is None else stream))
         return Event(self, handle, self._spare)
 
     def wait(self) -> None:
@@ -104,6 +111,7 @@ class Queue:
             time.sleep(_LONGEST_SLEEP)
         cu.cuCtxPushCurrent(self.context)
         cu.cuStreamSynchronize(self.stream)
+        cu.cuStreamSynchronize(self.lane)
         while self._owned:
             self._owned.popitem()[1]()
         self._dropped.clear()

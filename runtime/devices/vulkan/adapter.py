@@ -119,6 +119,10 @@ class Adapter:
         computing = [index for index, each in enumerate(families) if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
         self.usable = bool(computing) and self.version >= version(1, 1)
         self.family = computing[0] if computing else 0
+        sorts = vk.VK_QUEUE_GRAPHICS_BIT | vk.VK_QUEUE_COMPUTE_BIT | vk.VK_QUEUE_TRANSFER_BIT
+        copying = [i for i, each in enumerate(families) if each.queueFlags & sorts == vk.VK_QUEUE_TRANSFER_BIT]
+        #: The family that computes, and then that of a copy engine, if there is one.
+        self.families = (self.family, *copying[:1])
         self.timestamp_bits: int = families[self.family].timestampValidBits
         offered = listed(lib.vkEnumerateDeviceExtensionProperties, "VkExtensionProperties", handle, NULL)
         self._extensions = {text(each.extensionName) for each in offered}
@@ -155,6 +159,19 @@ class Adapter:
             return int(self._query("Maintenance4Properties").maxBufferSize)
         return int(self._query("Maintenance3Properties").maxMemoryAllocationSize)
 
+    def free_bytes(self) -> int | None:
+        """What the driver would still give this process of the largest heap, if it tells."""
+        if "VK_EXT_memory_budget" not in self._extensions:
+            return None
+        budget = struct("PhysicalDeviceMemoryBudgetPropertiesEXT")
+        query = struct("PhysicalDeviceMemoryProperties2", pNext=budget)
+        lib.vkGetPhysicalDeviceMemoryProperties2(self.handle, query)
+        heaps = query.memoryProperties.memoryHeaps[0 : query.memoryProperties.memoryHeapCount]
+        _, index = max(
+            (each.size, i) for i, each in enumerate(heaps) if each.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT
+        )
+        return max(int(budget.heapBudget[index] - budget.heapUsage[index]), 0)
+
     def limits(self) -> Limits:
         own = self.properties.limits
         local = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT
@@ -175,7 +192,7 @@ class Adapter:
         )
 
     def open(self, robust: bool) -> tuple[Handle, frozenset[str]]:
-        """A logical device with one queue, and the names of its features."""
+        """A logical device with a queue of each of `families`, and the names of its features."""
         extensions = [each for each in _PLAIN_EXTENSIONS if each in self._extensions]
         chain, chained = NULL, {}
         for option in (*_OPTIONS, _ROBUSTNESS) if robust else _OPTIONS:
@@ -196,14 +213,15 @@ class Adapter:
         if robust and not query.features.robustBufferAccess:
             raise DeviceUnavailable(f"{self.name} has no robust buffer access")
 
-        queue = struct(
-            "DeviceQueueCreateInfo", queueFamilyIndex=self.family, queueCount=1, pQueuePriorities=array("float", [1])
-        )
+        queues = [
+            struct("DeviceQueueCreateInfo", queueFamilyIndex=each, queueCount=1, pQueuePriorities=array("float", [1]))
+            for each in self.families
+        ]
         info = struct(
             "DeviceCreateInfo",
             pNext=chain,
-            queueCreateInfoCount=1,
-            pQueueCreateInfos=queue,
+            queueCreateInfoCount=len(queues),
+            pQueueCreateInfos=array("VkDeviceQueueCreateInfo", [each[0] for each in queues]),
             enabledExtensionCount=len(extensions),
             ppEnabledExtensionNames=strings(extensions),
             pEnabledFeatures=ffi.new("VkPhysicalDeviceFeatures*", {**core, "robustBufferAccess": robust}),

@@ -15,6 +15,7 @@ from loomc.runtime.devices.vulkan.commands import Commands
 from loomc.runtime.devices.vulkan.descriptors import DescriptorSets
 from loomc.runtime.devices.vulkan.encoder import Encoder, Timer
 from loomc.runtime.devices.vulkan.instance import Instance
+from loomc.runtime.devices.vulkan.lane import Lane
 from loomc.runtime.devices.vulkan.memory import Memory, VulkanBuffer
 from loomc.runtime.devices.vulkan.pipelines import Pipelines, VulkanPipeline
 from loomc.runtime.devices.vulkan.queue import BATCH_COMMANDS, Queue
@@ -64,8 +65,9 @@ class VulkanDevice(Device):
         self.name, self.is_gpu, self.limits = adapter.name, adapter.is_gpu, adapter.limits()
         self.chip, self.messages = adapter.chip(), instance.messages
         self._has_clock = bool(adapter.timestamp_bits)
-        commands = Commands(handle, adapter.family, adapter.version >= version(1, 3), validate)
-        queue = self._queue = Queue(commands, adapter.is_gpu)
+        commands = [Commands(handle, each, adapter.version >= version(1, 3), validate) for each in adapter.families]
+        queue = self._queue = Queue(commands[0], adapter.is_gpu)
+        self._lane = Lane(queue, commands[-1])
         self._memory = Memory(queue, adapter)
         self._pipelines = Pipelines(
             queue, DiskCache(adapter.identity() + bytes([robust])), "statistics" in self.features
@@ -76,7 +78,7 @@ class VulkanDevice(Device):
         self._generation = 0
         self._owned: set[_Owned] = {self._sets}
         queue.teardown += [instance.close, partial(lib.vkDestroyDevice, handle, NULL)]
-        queue.teardown += [each.destroy for each in (self._memory, self._pipelines, self._staging)]
+        queue.teardown += [each.destroy for each in (self._memory, self._pipelines, self._staging, self._lane)]
         queue.teardown.append(partial(_destroy, self._owned))
         # This also runs at exit, before the interpreter frees anything that work in flight could be using.
         self._finalizer = weakref.finalize(self, queue.close)
@@ -155,6 +157,17 @@ class VulkanDevice(Device):
         with self._queue.lock:
             self._queue.open().copy(source, source_offset, target, target_offset, nbytes)
             self._queue.submit_if_full()
+
+    def _copy_during(
+        self, source: VulkanBuffer, target: VulkanBuffer, offset: int, nbytes: int, work: Callable[[], object]
+    ) -> None:
+        self._lane.copy(source, target, offset, nbytes, work)
+
+    def _free_bytes(self) -> int:
+        with self._queue.visit:
+            told = self._adapter.free_bytes()
+        unreserved = self.limits.memory_bytes - self._memory.reserved
+        return self._memory.spare_bytes() + (unreserved if told is None else min(told, unreserved))
 
     def _clear(self, buffer: VulkanBuffer) -> None:
         with self._queue.lock:

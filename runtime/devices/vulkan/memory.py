@@ -17,7 +17,19 @@ from typing import Literal
 
 from loomc.runtime.device import Buffer, Device
 from loomc.runtime.devices.vulkan.adapter import Adapter, MemoryType
-from loomc.runtime.devices.vulkan.api import NULL, Handle, address_of, check, create, ffi, lib, round_up, struct, vk
+from loomc.runtime.devices.vulkan.api import (
+    NULL,
+    Handle,
+    address_of,
+    array,
+    check,
+    create,
+    ffi,
+    lib,
+    round_up,
+    struct,
+    vk,
+)
 from loomc.runtime.devices.vulkan.commands import wide
 from loomc.runtime.devices.vulkan.queue import Queue
 from loomc.runtime.devices.vulkan.ranges import FreeRanges
@@ -47,13 +59,24 @@ Place = Literal["device", "host", "both"]
 class Block:
     """One allocation from the driver and a VkBuffer over all of it, on the device or on the host."""
 
-    def __init__(self, device: Handle, types: Sequence[MemoryType], size: int, place: Place) -> None:
+    def __init__(
+        self, device: Handle, types: Sequence[MemoryType], size: int, place: Place, families: Sequence[int] = ()
+    ) -> None:
+        """`families` are those of the queues that use it, if there are several."""
         self.device, self.size, self.place = device, size, place
         self.number = next(_block_numbers)
         self.memory: Handle = NULL
         #: Where the host sees it, or 0, and its bytes there.
         self.address, self.view = 0, memoryview(b"")
-        self.buffer = create(device, "Buffer", size=size, usage=_USAGE)
+        self.buffer = create(
+            device,
+            "Buffer",
+            size=size,
+            usage=_USAGE,
+            sharingMode=vk.VK_SHARING_MODE_CONCURRENT if len(families) > 1 else vk.VK_SHARING_MODE_EXCLUSIVE,
+            queueFamilyIndexCount=len(families),
+            pQueueFamilyIndices=array("uint32_t", families),
+        )
         self.argument = wide(self.buffer)
         try:
             needs = ffi.new("VkMemoryRequirements*")
@@ -121,7 +144,7 @@ class Memory:
         self.dropped: deque[tuple[Block, int, int]] = deque()
         #: The bytes of all blocks held from the driver.
         self.reserved = 0
-        self._queue, self._types = queue, adapter.memory_types
+        self._queue, self._types, self._families = queue, adapter.memory_types, adapter.families
         self._capacity = adapter.limits().memory_bytes
         self._largest = min(adapter.largest_buffer(), self._capacity)
         self._blocks: dict[int, Block] = {}
@@ -149,7 +172,7 @@ class Memory:
             raise OutOfMemory(f"cannot map {nbytes} bytes: a buffer on {device.name} holds at most {self._largest}")
         queue = self._queue
         with queue.visit:
-            block = Block(queue.device, self._types, _padded(nbytes), "host")
+            block = Block(queue.device, self._types, _padded(nbytes), "host", self._families)
             buffer = MappedBuffer(device, nbytes, self, block, partial(queue.defer, partial(self._unmap, block)))
             self._mapped[block] = buffer.host
         return buffer
@@ -160,6 +183,11 @@ class Memory:
             self._collect()
             if self._spare:
                 self._trim(keep)
+
+    def spare_bytes(self) -> int:
+        """Those of the empty blocks, which `allocate` uses or gives up before it fails."""
+        self.collect()
+        return sum(each.size for each in self._spare)
 
     def destroy(self) -> None:
         for block in list(self._mapped):
@@ -200,7 +228,7 @@ class Memory:
         # Some drivers overcommit, and then the process is killed or the device lost when the memory is touched.
         if self.reserved + size > self._capacity:
             raise OutOfMemory(f"cannot allocate {size} bytes: {self.reserved} of {self._capacity} are in use")
-        block = Block(self._queue.device, self._types, size, place)
+        block = Block(self._queue.device, self._types, size, place, self._families)
         self._blocks[block.number] = block
         self.reserved += size
         return block

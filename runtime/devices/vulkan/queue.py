@@ -74,7 +74,7 @@ class VulkanFence(Fence):
 
 
 class Queue:
-    """The one queue of a device. Hold `lock` for all but `fence`, `wait`, `defer`, `visit` and `close`."""
+    """The main queue of a device. Hold `lock` for all but `fence`, `wait`, `defer`, `visit` and `close`."""
 
     def __init__(self, commands: Commands, is_gpu: bool) -> None:
         self.device, self.commands = commands.device, commands
@@ -86,7 +86,7 @@ class Queue:
         self.teardown: list[Callable[[], None]] = []
         made = ffi.new("VkQueue*")
         lib.vkGetDeviceQueue(self.device, commands.family, 0, made)
-        self._handle = made[0]
+        self.handle = made[0]
         self._buffers = ffi.new("VkCommandBuffer[2]")
         self._submission = struct("SubmitInfo", pCommandBuffers=self._buffers)
         self._serial = 0
@@ -141,14 +141,14 @@ class Queue:
         steps: list[tuple[Any, ...]] = [
             (lib.vkEndCommandBuffer, batch.handle),
             (lib.vkResetFences, self.device, 1, batch.fence),
-            (lib.vkQueueSubmit, self._handle, 1, self._submission, batch.fence[0]),
+            (lib.vkQueueSubmit, self.handle, 1, self._submission, batch.fence[0]),
             (self._in_flight.append, batch),
             (setattr, self, "batch", None),
         ]
         # The steps run up to the first error code with no bytecode between them, so Ctrl-C cannot drop a batch.
         if result := next(filter(None, starmap(operator.call, steps)), 0):
             # Whatever the cause, work that later commands depend on is gone.
-            raise self._lose(result)
+            raise self.lose(result)
 
     def is_idle(self) -> bool:
         """Whether all work so far is known to be done."""
@@ -211,7 +211,7 @@ class Queue:
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
-    def _lose(self, result: int) -> DeviceLost:
+    def lose(self, result: int) -> DeviceLost:
         self._lost = f"the device is lost: {result_name(result)}"
         self.batch = None
         return DeviceLost(self._lost)
@@ -227,7 +227,7 @@ class Queue:
 
     def _check_progress(self, result: int) -> None:
         if result == vk.VK_ERROR_DEVICE_LOST:
-            raise self._lose(result)
+            raise self.lose(result)
         check(result, "wait for work")
 
     def _retire(self) -> None:

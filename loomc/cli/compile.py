@@ -24,6 +24,7 @@ _NOT_OUTPUTS = (".flow", ".wgsl", ".py")
 _OTHERS = """other commands:
   loomc check FILE...   report errors and warnings, and write nothing
   loomc run FILE.flow   run a program, and launch its kernels
+  loomc chat MODEL      talk to a language model
   loomc zip FILE        compress a file; `loomc unzip` gives it back
   loomc devices         list the devices that kernels can run on"""
 

@@ -10,7 +10,7 @@ from importlib import import_module
 
 from loomc.cli.console import guarded
 
-SUBCOMMANDS = ("check", "devices", "run", "unzip", "zip")
+SUBCOMMANDS = ("chat", "check", "devices", "run", "unzip", "zip")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

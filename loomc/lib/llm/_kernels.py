@@ -1,0 +1,38 @@
+"""Compiles the kernels on first use."""
+
+from __future__ import annotations
+
+from functools import cache
+from pathlib import Path
+
+import loomc
+from loomc.lib.llm._tensors import Format
+
+_FOLDER = Path(__file__).parent
+#: These are as in multiply.flow and layers.flow.
+STORE, ADD, GATE, GATED = range(4)
+SPLITS = 8
+#: The most tokens that a product takes together.
+TILE = 8
+
+
+@cache
+def kernel(device: loomc.Device, file: str, name: str, form: Format | None = None, **defines: int) -> loomc.Kernel:
+    """A kernel of one of the .flow files here, for weights of a format if it reads any."""
+    included = ["common"]
+    if form:
+        included += ["records", form.file]
+        defines |= {"UNITS": form.units, "BODY": form.body, "REST": form.rest, "REST_FIRST": form.rest_first}
+        defines |= {"BRAIN": True} if form.name == "BF16" else {}
+    # A driver must not reorder the sums of one variant otherwise than those of another. wgpu cannot be told so.
+    fp = "contract" if device.kind == "wgpu" else "strict"
+    include = [_FOLDER / f"{each}.flow" for each in included]
+    return loomc.load(_FOLDER / f"{file}.flow", include=include, entry=name, defines=defines, fp=fp)[name]
+
+
+def pieces(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def aligned(nbytes: int) -> int:
+    return pieces(nbytes, 16) * 16

@@ -1,0 +1,190 @@
+"""A loaded model, as its user sees it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any, Self
+
+import loomc
+from loomc.lib import octozip
+from loomc.lib.llm._description import Description
+from loomc.lib.llm._engine import Engine
+from loomc.lib.llm._generation import Generation, Sampler, Statistics
+from loomc.lib.llm._plan import driver_bytes, parse_size, plan_for
+from loomc.lib.llm._sources import open_model
+from loomc.lib.llm._tensors import Floats, ModelError
+from loomc.lib.llm._tokenizer import Messages, Tokenizer
+
+PathLike = str | os.PathLike[str]
+
+#: As a draft, this means the model itself in that format.
+_COPY = "q4_0"
+_PROBE = "The quick brown fox, 1234567 times:\n\tjumps über 狐狸!"
+
+
+@contextmanager
+def _as_model_errors() -> Iterator[None]:
+    try:
+        yield
+    except octozip.FormatError as error:
+        raise ModelError(error.path, error.problem) from None
+
+
+class Model:
+    """A language model on a device. `load` makes one. It is for one thread at a time."""
+
+    def __init__(self, device: loomc.Device, engine: Engine, draft: Engine | None) -> None:
+        self._engines: tuple[Engine, Engine | None] | None = engine, draft
+        self._description = model = engine.model
+        self.device = device
+        #: The most tokens that a prompt and its answer may have.
+        self.context = engine.plan.context
+        self.vocabulary_size = model.vocabulary
+        self.layers, self.streamed_layers = model.layers, len(engine.plan.streamed)
+        #: What crosses to the device for each pass.
+        self.streamed_bytes = engine.streamed_bytes
+        #: The part of the budget that it uses.
+        self.device_bytes = driver_bytes(device) + sum(each.plan.nbytes for each in (engine, draft) if each)
+        #: Those of the latest answer.
+        self.statistics = Statistics()
+
+    def __repr__(self) -> str:
+        return f"<Model {self._description.path!r} on {self.device!r}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Give up its memory."""
+        self._engines = None
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return self._description.tokenizer()
+
+    def encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(text)
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        return self._tokenizer.decode(self._checked(tokens))
+
+    def logits(self, tokens: Iterable[int]) -> Floats:
+        """A row for each token, with the scores of the next."""
+        prompt = self._prompt(tokens, 0)
+        with _as_model_errors():
+            return self._open()[0].logits(prompt, len(prompt))
+
+    def generate(
+        self,
+        tokens: Iterable[int],
+        *,
+        max_tokens: int | None = None,
+        temperature: float = 0.7,
+        top_k: int = 40,
+        top_p: float = 0.95,
+        seed: int | None = None,
+        escalate: float | None = None,
+        stop: Collection[int] | None = None,
+    ) -> Iterator[int]:
+        """The tokens that follow, as they come, up to one of `stop`: by default those that end the model's answers."""
+        prompt, (engine, draft) = self._prompt(tokens, 1), self._open()
+        if max_tokens is not None and operator.index(max_tokens) < 0:
+            raise ValueError(f"max_tokens must not be negative, not {max_tokens}")
+        if escalate is not None and not (draft and escalate >= 0):
+            raise ValueError(f"escalate must not be {escalate}" if draft else "escalate needs a model with a draft")
+        sampler, stops = Sampler(temperature, top_k, top_p, seed), self._tokenizer.stops if stop is None else set(stop)
+        self.statistics = Statistics()
+        return _guarded(Generation(engine, draft, sampler, escalate, self.statistics).run(prompt, max_tokens, stops))
+
+    def chat(self, messages: str | Messages, **options: Any) -> Iterator[str]:
+        """The text of the answer to a message or a conversation, as it comes. The options are those of `generate`."""
+        messages = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
+        for each in messages:
+            if not isinstance(each, Mapping) or not all(isinstance(each.get(key), str) for key in ("role", "content")):
+                raise TypeError(f"a message is a dict with the strings 'role' and 'content', not {each!r:.80}")
+        tokenizer = self._tokenizer
+        prompt = tokenizer.prompt(messages)
+        return tokenizer.pieces(self.generate(prompt, **options), () if tokenizer.has_template else prompt)
+
+    def _open(self) -> tuple[Engine, Engine | None]:
+        if self._engines is None:
+            raise ValueError("the model is closed")
+        return self._engines
+
+    def _checked(self, tokens: Iterable[int]) -> list[int]:
+        checked = list(map(operator.index, tokens))
+        if wrong := [each for each in checked if not 0 <= each < self.vocabulary_size]:
+            raise ModelError(self._description.path, f"it has no token {wrong[0]}: there are {self.vocabulary_size:,}")
+        return checked
+
+    def _prompt(self, tokens: Iterable[int], room: int) -> list[int]:
+        prompt, model = self._checked(tokens), self._description
+        if not prompt:
+            raise ModelError(model.path, "the prompt is empty")
+        if len(prompt) + room > self.context:
+            problem = f"the prompt has {len(prompt):,} tokens, and the context holds {self.context:,}"
+            longer = f"; the model allows a context of {model.context:,}" * (model.context > self.context)
+            raise ModelError(model.path, problem + " with the answer" * room + longer)
+        return prompt
+
+
+def _guarded(tokens: Iterator[int]) -> Iterator[int]:
+    with _as_model_errors():
+        yield from tokens
+
+
+def _check_draft(model: Description, draft: Description) -> None:
+    ours, theirs = model.tokenizer(), draft.tokenizer()
+    some = range(0, min(model.vocabulary, draft.vocabulary) * 9 // 10, 7)
+    if ours.encode(_PROBE, False) != theirs.encode(_PROBE, False) or ours.decode(some) != theirs.decode(some):
+        raise ModelError(draft.path, "a draft must have the same tokens as its model, and this one does not")
+
+
+def load(
+    model: PathLike,
+    *,
+    vram: int | str | None = None,
+    context: int | None = None,
+    draft: PathLike | None = None,
+    device: loomc.Device | str | None = None,
+    progress: Callable[[int, int], object] | None = None,
+) -> Model:
+    """Load a GGUF or .octozip file, a folder of safetensors, or a model of Hugging Face's by its name.
+
+    `vram` bounds the device memory. `draft` is a smaller model with the same tokens, or "q4_0" for a copy of this one.
+    """
+    if context is not None and operator.index(context) < 1:
+        raise ValueError(f"context must be at least 1, not {context}")
+    budget = math.inf if vram is None else parse_size(vram)
+    device = loomc.device(device)
+    budget, taken = min(budget, math.inf if (free := device.free_bytes) is None else free), driver_bytes(device)
+    with _as_model_errors():
+        main = open_model(os.fspath(model), device)
+        plan = plan_for(main, budget, taken, context)
+        layers, done = main.layers, itertools.count(1)
+
+        def advance() -> None:
+            if progress:
+                progress(next(done), layers)
+
+        if draft is None:
+            return Model(device, Engine(main, device, plan, False, advance), None)
+        is_copy = isinstance(draft, str) and draft.lower() == _COPY
+        small = main if is_copy else open_model(os.fspath(draft), device)
+        if not is_copy:
+            _check_draft(main, small)
+        length = context or min(plan.context, small.context)
+        small_plan = plan_for(small, budget, taken, length, is_copy, is_draft=True)
+        plan = plan_for(main, budget, taken + small_plan.nbytes, length)
+        layers += small.layers
+        guesser = Engine(small, device, small_plan, is_copy, advance)
+        return Model(device, Engine(main, device, plan, False, advance), guesser)

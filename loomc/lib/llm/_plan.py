@@ -1,0 +1,168 @@
+"""Shares out a budget of device memory: how long the context is, and which layers stay resident."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import loomc
+from loomc.lib.llm._description import Description
+from loomc.lib.llm._kernels import SPLITS, TILE, pieces
+from loomc.lib.llm._streaming import is_encoded
+from loomc.lib.llm._tensors import ModelError, Tensor
+from loomc.lib.llm._weights import CHUNK_BYTES, parted_layout, raw_layout
+
+_MIB = 1 << 20
+#: The tokens of a prompt that are taken in one pass.
+BATCH = 128
+_USUAL_CONTEXT, _SHORT_CONTEXT = 4096, 512
+#: Every Vulkan device can bind this much, and launch enough workgroups for so many rows.
+_PART_BYTES, _PART_ROWS = 128 * _MIB, 1 << 17
+#: What a GPU's driver takes for itself, and loses in blocks that are partly used.
+_DRIVER_BYTES, _CUDA_BYTES = 256 * _MIB, 704 * _MIB
+#: The most that OctoZip decodes with one dispatch.
+_DECODED_BYTES = 256 * _MIB
+
+
+class Plan(NamedTuple):
+    context: int
+    #: The layers that are not resident, and how many of them the device has room for at once.
+    streamed: list[int]
+    rooms: int
+    #: Whether they cross as OctoZip's blocks.
+    encoded: bool
+    #: The device memory that it takes, without the driver's own.
+    nbytes: int
+
+
+def parse_size(size: int | str) -> int:
+    """A count of bytes. K, M, G and T are powers of 1024, but in KB, MB, GB and TB of 1000."""
+    found = re.fullmatch(r"(\d{1,20}\.?\d{0,20}|\.\d{1,20}) ?(?:([kmgt])(i?b)?|b?)", str(size).strip().lower())
+    if not found:
+        raise ValueError(f"expected a size such as 6GiB or 500MB, not {size!r}")
+    return int(float(found[1]) * (1000 if found[3] == "b" else 1024) ** " kmgt".index(found[2] or " "))
+
+
+def shown(nbytes: float) -> str:
+    """Rounded up, so that it can be given as a budget."""
+    power = min(max(int(nbytes).bit_length() - 1, 10) // 10, 3)
+    return f"{math.ceil(100 * nbytes / 1024**power) / 100:.2f} {' KMG'[power]}iB"
+
+
+def driver_bytes(device: loomc.Device) -> int:
+    return (_CUDA_BYTES if device.kind == "cuda" else _DRIVER_BYTES) * device.is_gpu
+
+
+def host_bytes() -> float:
+    """How much host memory may be pinned: three quarters of what is available."""
+    available = math.inf
+    with suppress(AttributeError, ValueError, OSError):
+        available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 0.75
+    with suppress(OSError, IndexError):
+        available = 1024 * int(re.findall(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())[0])
+    with suppress(OSError, ValueError):
+        available = min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return 0.75 * available
+
+
+def scratch_shapes(model: Description, context: int) -> dict[str, tuple[int, int]]:
+    """The arrays of f32 that a pass works in."""
+    batch, queries = min(BATCH, pieces(context, TILE) * TILE), model.heads * model.head
+    return {
+        "state": (batch, model.width),
+        "normed": (batch, model.width),
+        "products": (batch, queries + 2 * model.kv_heads * model.head),
+        "queries": (batch, queries),
+        "partial": (batch, model.heads * SPLITS * (model.head + 2)),
+        "attended": (batch, queries),
+        "hidden": (batch, model.hidden),
+        "logits": (1, model.vocabulary),
+        "many_logits": (TILE, model.vocabulary),
+        "turns": (context, model.head),
+    }
+
+
+def output_parts(model: Description) -> list[Tensor]:
+    output = model.output
+    step = min(max(_PART_BYTES // output.format.nbytes(model.width) - 1, 1), _PART_ROWS)
+    return [output.rows(start, min(start + step, model.vocabulary)) for start in range(0, model.vocabulary, step)]
+
+
+def _cost(nbytes: int) -> int:
+    """An allocator rounds a large array up, and leaves gaps between small ones."""
+    return nbytes + (2 * _MIB if nbytes > 16 * _MIB else nbytes // 4 + 256)
+
+
+def staging_bytes(model: Description) -> int:
+    return min(CHUNK_BYTES, pieces(max(each.nbytes for each in model.tensors.values()), 16) * 16)
+
+
+class _Planner:
+    def __init__(self, model: Description, quantized: bool, may_stream: bool) -> None:
+        self._model, self._quantized, self._may_stream = model, quantized, may_stream
+        layers = [model.matrices(each) for each in range(model.layers)]
+        self._resident = [_cost(parted_layout(each, quantized).nbytes) for each in layers]
+        self._raw = [raw_layout(each).nbytes for each in layers]
+        self._encoded = all(map(is_encoded, layers))
+
+    def cache_bytes(self, context: int) -> int:
+        return 2 * self._model.layers * _cost(2 * context * self._model.kv_heads * self._model.head)
+
+    def _fixed(self, context: int) -> int:
+        model = self._model
+        arrays = [4 * rows * columns for rows, columns in scratch_shapes(model, context).values()]
+        arrays += [parted_layout([each], self._quantized).nbytes for each in output_parts(model)]
+        arrays += [4 * each.shape[0] for each in model.tensors.values() if len(each.shape) == 1]
+        arrays += [staging_bytes(model), 16 + 4 * BATCH * model.width]
+        arrays += [max(each.scratch for each in model.tensors.values())]
+        return sum(map(_cost, arrays)) + self.cache_bytes(context)
+
+    def plans(self, context: int) -> Iterator[Plan]:
+        """From the fastest to the smallest."""
+        fixed, count, largest = self._fixed(context), len(self._raw), max(self._raw)
+        yield Plan(context, [], 0, False, fixed + sum(self._resident))
+        if not self._may_stream:
+            return
+        # Blocks that do not shrink gain a little, and they need somewhere to be decoded.
+        decoding = _cost(largest) + 2 * _cost(min(largest, _DECODED_BYTES)) + 2 * (largest // 128)
+        ways = [(2, True)] * self._encoded + [(2, False), (1, False)]
+        for rooms, encoded in ways:
+            for streaming in range(rooms + 1, count + 1):
+                # They are spread evenly, so that the resident layers' work hides behind transfers too.
+                streamed = [k * count // streaming for k in range(streaming)]
+                resident = sum(self._resident) - sum(self._resident[each] for each in streamed)
+                # The device has page tables for pinned memory.
+                tables = sum(self._raw[each] for each in streamed) // 512
+                nbytes = fixed + resident + tables + rooms * _cost(largest) + decoding * encoded
+                yield Plan(context, streamed, rooms, encoded, nbytes)
+
+
+def plan_for(
+    model: Description, budget: float, taken: int, context: int | None, quantized: bool = False, is_draft: bool = False
+) -> Plan:
+    """`taken` is the part of the budget that the driver and other models have."""
+    if context is not None and context > model.context:
+        raise ModelError(model.path, f"a context of {context:,} tokens is more than the model's {model.context:,}")
+    planner, room = _Planner(model, quantized, not is_draft), budget - taken
+    length = context or min(model.context, _USUAL_CONTEXT)
+    while True:
+        plan = next((each for each in planner.plans(length) if each.nbytes <= room), None)
+        # A context that was not asked for gives way to the weights, until it has a quarter of the budget.
+        content = plan and (not plan.streamed or planner.cache_bytes(length) <= room / 4)
+        if context or content or length <= _SHORT_CONTEXT:
+            break
+        length = max(length // 2, _SHORT_CONTEXT)
+    if plan is None:
+        least = taken + min(each.nbytes for each in planner.plans(length))
+        weights = "the whole draft" if is_draft else "one layer, the output matrix"
+        raise ModelError(
+            model.path,
+            f"a budget of {shown(budget)} is too small: {weights} and a context of {length:,} tokens "
+            f"need {shown(least)}" + f", with {shown(taken)} for the driver and any draft" * bool(taken),
+        )
+    return plan

@@ -1,0 +1,83 @@
+"""Turns text and conversations into tokens, and tokens into text."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from loomc.lib.llm._tensors import ModelError
+
+Messages = Sequence[Mapping[str, str]]
+
+_TEMPLATE_SECONDS = 10
+#: Tokens that end an answer in any model that has them, though its file may name only one.
+_STOPS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|endoftext|>")
+
+
+class Tokenizer:
+    def __init__(
+        self, path: str, parts: Mapping[str, Any], template: str | None, first: str, last: str, stops: Iterable[int]
+    ) -> None:
+        """`parts` are those of a tokenizer.json. `first` and `last` are the texts of the tokens around a document."""
+        import tokenizers
+
+        try:
+            whole = {**parts, "truncation": None, "padding": None}
+            self._compiled = tokenizers.Tokenizer.from_str(json.dumps(whole)).compile()
+        except Exception as error:
+            raise ModelError(path, f"the tokenizer is damaged: {error}") from None
+        self._path, self._template, self._first, self._last = path, template, first, last
+        named = (self._compiled.token_to_id(each) for each in (last, *_STOPS) if each)
+        self.stops = {*stops, *(each for each in named if each is not None)}
+
+    def encode(self, text: str, whole: bool = True) -> list[int]:
+        """A whole text starts with the token for that, if the model has one."""
+        try:
+            text.encode()
+        except UnicodeError:
+            raise ModelError(self._path, "the text is not valid Unicode") from None
+        return list(self._compiled.encode(text, add_special_tokens=whole).ids)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self._compiled.decode(list(tokens)))
+
+    def pieces(self, tokens: Iterable[int], before: Sequence[int] = ()) -> Iterator[str]:
+        """The text of tokens as they come, in whole characters."""
+        window = list(before[-1:])
+        known, shown = len(window), self.decode(window)
+        for token in tokens:
+            window.append(token)
+            text = self.decode(window)
+            if len(text) > len(shown) and not text.endswith("\ufffd"):
+                yield text[len(shown) :]
+                # The last piece stays, since the space before a word is dropped at the start of a text.
+                window = window[known:]
+                known, shown = len(window), self.decode(window)
+        if rest := self.decode(window)[len(shown) :]:
+            yield rest
+
+    @property
+    def has_template(self) -> bool:
+        return bool(self._template)
+
+    def prompt(self, messages: Messages) -> list[int]:
+        """A conversation up to the start of the next answer. Without a template, its texts are simply joined."""
+        if not self._template:
+            return self.encode("".join(each["content"] for each in messages))
+        names = {"messages": list(map(dict, messages)), "bos_token": self._first, "eos_token": self._last}
+        command = [sys.executable, "-P", str(Path(__file__).with_name("_template.py"))]
+        request = json.dumps([self._template, names]).encode()
+        try:
+            done = subprocess.run(command, input=request, capture_output=True, timeout=_TEMPLATE_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise ModelError(self._path, f"the chat template takes more than {_TEMPLATE_SECONDS} s") from None
+        if done.returncode:
+            reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise ModelError(self._path, f"the chat template fails: {reason or 'it was stopped'}")
+        text = json.loads(done.stdout)
+        # Some templates write the first token, and some leave that to the tokenizer.
+        return self.encode(text, whole=not (self._first and text.startswith(self._first)))

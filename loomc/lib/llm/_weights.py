@@ -1,0 +1,172 @@
+"""Packed matrices in a device's memory: where they lie, how they get there, and their products."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+import loomc
+from loomc import DeviceArray
+from loomc.lib.llm._kernels import TILE, aligned, kernel, pieces
+from loomc.lib.llm._tensors import FORMATS, Format, Tensor
+
+#: The most bytes of a file that are in one piece on their way to the device.
+CHUNK_BYTES = 8 << 20
+READERS = 8
+
+_T = TypeVar("_T")
+
+
+class Matrix(NamedTuple):
+    """Records within an array of words. records.flow describes the two layouts."""
+
+    format: Format
+    rows: int
+    columns: int
+    #: The bytes before its first record, and before the rests of its records. A raw one has None for those.
+    start: int
+    rests: int | None
+
+    def follows(self, other: Matrix) -> bool:
+        """Whether the two can be taken as one."""
+        form, weights = other.format, other.rows * other.columns
+        if (self.format, self.columns) != (form, other.columns):
+            return False
+        if other.rests is None:
+            return self.start == other.start + form.nbytes(weights)
+        records = form.records(weights)
+        return (self.start, self.rests) == (
+            other.start + 16 * form.body * records,
+            other.rests + 2 * form.rest * records,
+        )
+
+
+class Layout(NamedTuple):
+    matrices: list[Matrix]
+    nbytes: int
+
+
+def raw_layout(tensors: Sequence[Tensor]) -> Layout:
+    """Each as it is in the file, from a multiple of 16 bytes, which is also how OctoZip decodes them together."""
+    matrices, start = [], 0
+    for each in tensors:
+        matrices.append(Matrix(each.format, each.shape[0], each.shape[1], start, None))
+        start += aligned(each.nbytes)
+    return Layout(matrices, start)
+
+
+def parted_layout(tensors: Sequence[Tensor], quantized: bool) -> Layout:
+    """All their bodies, and then all their rests."""
+    formats = [FORMATS["Q4_0"] if quantized else each.format for each in tensors]
+    counts = [form.records(each.shape[0] * each.shape[1]) for form, each in zip(formats, tensors, strict=True)]
+    matrices, start, rests = [], 0, sum(16 * form.body * count for form, count in zip(formats, counts, strict=True))
+    for each, form, count in zip(tensors, formats, counts, strict=True):
+        matrices.append(Matrix(form, each.shape[0], each.shape[1], start, rests))
+        start, rests = start + 16 * form.body * count, rests + 4 * pieces(form.rest * count, 2)
+    return Layout(matrices, aligned(rests))
+
+
+def chunks(tensor: Tensor) -> Iterator[tuple[int, int]]:
+    """Runs of its bytes, each but the last with a multiple of 8 records, and so of 16 bytes."""
+    step = tensor.format.nbytes(8 * 32 * tensor.format.units)
+    step *= CHUNK_BYTES // step
+    return ((start, min(start + step, tensor.nbytes)) for start in range(0, tensor.nbytes, step))
+
+
+def read_words(tensor: Tensor, start: int, stop: int) -> NDArray[np.uint32]:
+    raw = tensor.read(start, stop)
+    return (np.pad(raw, (0, -len(raw) % 16)) if len(raw) % 16 else raw).view(np.uint32)
+
+
+def in_order(tasks: Iterable[Callable[[], _T]], threads: int) -> Iterator[_T]:
+    """The results of tasks, of which so many run ahead."""
+    with ThreadPoolExecutor(threads) as pool:
+        started: deque[Future[_T]] = deque()
+        for task in tasks:
+            started.append(pool.submit(task))
+            if len(started) > threads:
+                yield started.popleft().result()
+        while started:
+            yield started.popleft().result()
+
+
+def readers(tensors: Sequence[Tensor]) -> int:
+    """Reading from an archive takes scratch memory on the device, so one thread does it."""
+    return 1 if any(each.scratch for each in tensors) else READERS
+
+
+def upload(room: DeviceArray, tensors: Sequence[Tensor], layout: Layout) -> DeviceArray:
+    """A new array with a parted layout. The bytes pass through `room`, which has CHUNK_BYTES."""
+    device = room.device
+    words = device.empty(layout.nbytes // 4, np.uint32)
+    parts = [(each, at, *span) for each, at in zip(tensors, layout.matrices, strict=True) for span in chunks(each)]
+    reads = (partial(read_words, tensor, start, stop) for tensor, _, start, stop in parts)
+    for (tensor, matrix, start, stop), raw in zip(parts, in_order(reads, readers(tensors)), strict=True):
+        source, target = tensor.format, matrix.format
+        if source == target and not source.rest:
+            words.put(raw, (matrix.start + start) // 4)
+            continue
+        room.put(raw)
+        # A record of the source may make several of the target.
+        size, each = source.nbytes(32 * source.units), source.units // target.units
+        done, count = start // size * each, (stop - start) // size * each
+        places = matrix.start // 4 + done * 4 * target.body, (matrix.rests or 0) // 4 + done * target.rest // 2
+        name, threads = ("arrange", count) if source == target else ("quantize", pieces(count, 2))
+        kernel(device, "packing", name, source, RAW=True)(room, room, words, count, *places, threads=threads)
+    return words
+
+
+class Tiling(NamedTuple):
+    """The constants of multiply.flow."""
+
+    THREADS: int
+    LANES: int
+    ROWS: int
+    TOKENS: int
+
+
+def _tilings(device: loomc.Device, columns: int) -> tuple[Tiling, Tiling]:
+    """For one token and for more. The two must have the same lanes."""
+    if not device.is_gpu:
+        return Tiling(32, 4, 4, 1), Tiling(32, 4, 8, 4)
+    lanes = 32 if columns >= 512 else 8
+    return Tiling(128, lanes, 4, 1), Tiling(128, lanes, 4, TILE)
+
+
+class Products:
+    """Multiplies by matrices. The bits of a result depend neither on the size of a batch nor on the layout."""
+
+    def __init__(self, device: loomc.Device, width: int) -> None:
+        self._device, self._tilings = device, _tilings(device, width)
+
+    def __call__(
+        self,
+        words: DeviceArray,
+        matrices: Sequence[Matrix],
+        x: DeviceArray,
+        out: DeviceArray,
+        tokens: int,
+        ending: int,
+        column: int = 0,
+    ) -> None:
+        """The results of the matrices follow one another in each row of `out`, from a column on."""
+        joined = [matrices[0]]
+        for each in matrices[1:]:
+            if each.follows(joined[-1]):
+                joined[-1] = joined[-1]._replace(rows=joined[-1].rows + each.rows)
+            else:
+                joined.append(each)
+        tiling = self._tilings[tokens > 1]
+        sizes = tiling._asdict()
+        for form, rows, columns, start, rests in joined:
+            multiply = kernel(self._device, "multiply", "multiply", form, RAW=rests is None and form.rest > 0, **sizes)
+            scalars = start // 16, (rests or 0) // 2, rows, columns // 32, tokens, column, out.shape[1], ending
+            groups = pieces(tokens, tiling.TOKENS), pieces(rows, tiling.THREADS // tiling.LANES * tiling.ROWS)
+            multiply(words, words, x, out, *scalars, groups=groups)
+            column += rows

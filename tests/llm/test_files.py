@@ -3,11 +3,11 @@
 import json
 import struct
 
-import huggingface_hub
 import numpy as np
 import pytest
 
 from loomc.lib import llm, octozip
+from loomc.lib.llm._sources import open_model
 from tests.llm.oracle import TOKENS, Tiny, assert_close, some_tokens, values_of
 
 PROMPT = some_tokens(12)
@@ -54,6 +54,8 @@ def test_a_gguf_file_in_parts(vulkan, tiny, tmp_path):
 
 
 def test_names_on_hugging_face(vulkan, tiny, halves, tmp_path, monkeypatch):
+    import huggingface_hub
+
     halves.write_folder(tmp_path / "plain")
     (tmp_path / "packed").mkdir()
     tiny.write(tmp_path / "packed" / "m-Q4_0.gguf")
@@ -136,8 +138,6 @@ def test_damaged_safetensors(vulkan, halves, tmp_path):
 
 
 def test_a_file_that_is_cut_anywhere_is_refused_and_one_with_a_damaged_header_never_crashes(path, tmp_path):
-    from loomc.lib.llm._sources import open_model
-
     sound, damaged, rng = path.read_bytes(), tmp_path / "m.gguf", np.random.default_rng(0)
     header = sound.index(b"blk.3.ffn_norm.weight") + 50
     for size in [*range(0, 30, 3), *rng.integers(0, header, 20), header + 99, len(sound) - 1]:

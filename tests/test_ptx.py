@@ -176,6 +176,15 @@ def test_a_value_is_whole_where_it_equals_a_constant(agree, name, opt):
     agree(source, opt)
 
 
+@pytest.mark.parametrize("t", ["i32", "u32", "i64", "u64"])
+def test_a_switch_tells_each_value_from_its_neighbours(agree, t):
+    most = f"{t}({2 ** (int(t[1:]) - 1) - 1})" if t[0] == "i" else f"~{t}(0)"
+    near = f"select({most}, {t}(0), i < 16) + {t}(i % 16) - 8"
+    cases = [f"~{most}", f"{most}, 3, 4", "6", f"{most} - 2, 2"]
+    arms = " ".join(f"case {case} {{ data[i] = {at} + 8 * subgroupAdd(i); }}" for at, case in enumerate(cases))
+    agree(shader(f"switch {near} {{ {arms} default {{ data[i] = subgroupAdd(i); }} }}", size=32), 2)
+
+
 def test_a_variable_that_is_never_written_keeps_the_sign_of_zero():
     source = shader("data[i] = bitcast<u32>(zero);", "var<private> zero = -0.0f;")
     assert f"= {{{1 << 31}}};" in loomc.compile(source, opt=0).ptx

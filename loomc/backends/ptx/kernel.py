@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 from loomc import limits
@@ -20,7 +21,7 @@ from loomc.backends.ptx.subgroups import Warp
 from loomc.diagnostics import CompileError
 from loomc.dialects import loom
 from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import BOOL, U32, scalar_of
+from loomc.dialects.types import BOOL, U32, Scalar, scalar_of
 from loomc.passes.support.uniformity import Uniformity
 
 _RESERVED = ("_", "A7", "WARP_SZ", "function_name", "inlined_at")
@@ -150,20 +151,29 @@ class KernelWriter(InstructionWriter):
             masks = [taken, c.logic("xor", U32, mask, taken) if scope.tracked else mask]
             c.put("bra", labels[1], guard=f"!{selector}")
         else:
-            tests = [(arm, c.test("eq", t, selector, value)) for arm, case in enumerate(op.data) for value in case]
+            runs = _runs(op.data, t)
             if scope.tracked:
-                chosen = str(len(op.data))
-                for arm, test in tests:
-                    chosen = c.select(U32, test, arm, chosen)
-                mask = c.make("match.any.sync.b32", U32, c.logic("mov", U32, chosen), mask)
+                chosen = c.logic("mov", U32, runs[0][1])
+                for start, arm in runs[1:]:
+                    chosen = c.select(U32, c.test("ge", t, selector, start), arm, chosen)
+                mask = c.make("match.any.sync.b32", U32, chosen, mask)
             masks = [mask] * len(labels)
-            for arm, test in tests:
-                c.put("bra", labels[arm], guard=test)
-            c.put("bra", labels[-1])
+            self._bisect(selector, t, [(start, labels[arm]) for start, arm in runs])
         for block, label, own in zip(op.blocks, labels, masks, strict=True):
             c.mark(label)
             self._block(block, scope._replace(end=merge), own)
         c.mark(merge.label)
+
+    def _bisect(self, selector: str, t: Scalar, runs: Sequence[tuple[int, str]]) -> None:
+        """Go to the label of the last run that starts at or below the selector."""
+        c = self.c
+        while half := len(runs) // 2:
+            upper = c.label()
+            c.put("bra", upper, guard=c.test("ge", t, selector, runs[half][0]))
+            self._bisect(selector, t, runs[:half])
+            c.mark(upper)
+            runs = runs[half:]
+        c.put("bra", runs[0][1])
 
     def _loop(self, op: loom.LoopOp, scope: _Scope, mask: str) -> None:
         c, params = self.c, op.body.params
@@ -196,6 +206,13 @@ def symbol(kernel: loom.FuncOp) -> str:
     """Its entry's name. PTX has ASCII names only, and reserves a few."""
     name = re.sub(r"[^A-Za-z0-9_]", lambda found: f"${ord(found[0]):x}$", kernel.exported)
     return f"${name}$" if name in _RESERVED or name[0].isdigit() else name
+
+
+def _runs(cases: Sequence[Sequence[int]], t: Scalar) -> list[tuple[int, int]]:
+    """All of a selector's values, as runs that take one arm: where each starts, and its arm."""
+    arms = {value: arm for arm, case in enumerate(cases) for value in case}
+    starts = sorted({t.lowest, *arms, *(value + 1 for value in arms if value < t.highest)})
+    return [(next(run), arm) for arm, run in groupby(starts, lambda start: arms.get(start, len(cases)))]
 
 
 def _votes(op: Op) -> bool:

@@ -141,6 +141,32 @@ def test_an_unknown_library_s_array_is_waited_for(cuda, kernels):
     assert_array_equal(y.numpy(), np.full(256, 2))
 
 
+def test_bytes_for_a_struct_must_start_where_its_scalars_can(cuda):
+    source = """struct Pair { small: u32, large: f64 }
+        @group(0) @binding(0) var<storage, read_write> pair: Pair;
+        @compute @workgroup_size(1) fn main() { pair = Pair(0, 1); }"""
+    kernel, whole = loomc.compile(source)["main"], cuda.zeros(4, "f8")
+
+    def at(start):
+        buffer = cuda._backend.borrow(whole._buffer.address + start, 16, whole, False)
+        return Guest(loomc.DeviceArray(cuda, (16,), np.dtype("u1"), buffer))
+
+    kernel(at(8), groups=1)
+    assert whole.numpy().tolist() == [0, 0, 1, 0]
+    for start in (1, 4):
+        with pytest.raises(ValueError, match="'pair' of main starts at an address that is no multiple of 8"):
+            kernel(at(start), groups=1)
+
+
+def test_an_array_without_one_device_is_named(kernels):
+    class Sharded(Guest):
+        def __dlpack_device__(self):
+            raise BufferError("it is sharded")
+
+    with pytest.raises(ValueError, match="argument 'x' of add cannot be shared: it is sharded"):
+        kernels["add"](Sharded(np.zeros(4, "f4")), np.zeros(4, "f4"), groups=1)
+
+
 def test_a_tensor_is_updated_in_place(torch, kernels):
     x, y = torch.randn(2, 256, device="cuda")
     expected = x + y

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -68,15 +70,22 @@ def _inside(capsule: object) -> tuple[_Tensor, int]:
     return whole.tensor, whole.flags
 
 
+@contextmanager
+def refusals() -> Iterator[None]:
+    """Makes a library's refusal to share an array into a fault of that argument."""
+    try:
+        yield
+    except (BufferError, RuntimeError) as error:
+        raise Mismatch(ValueError, f"cannot be shared: {error}") from None
+
+
 def take(value: Any, stream: int) -> Shared:
     """Its library makes `stream` wait for the work on it so far. The capsule stays unused, so it frees the array."""
-    try:
+    with refusals():
         try:
             capsule = value.__dlpack__(stream=stream, max_version=_VERSION)
         except TypeError:
             capsule = value.__dlpack__(stream=stream)
-    except (BufferError, RuntimeError) as error:
-        raise Mismatch(ValueError, f"cannot be shared: {error}") from None
     tensor, flags = _inside(capsule)
     if tensor.code not in _KINDS or tensor.lanes != 1 or tensor.bits % 8 or (tensor.code, tensor.bits) == (5, 32):
         raise Mismatch(TypeError, f"has the type {value.dtype}, which NumPy lacks: view it as integers of that size")

@@ -28,12 +28,11 @@ def _library(value: object) -> str:
 
 def _view(value: Any) -> DeviceArray | HostArray:
     """The same memory, on the host or on the cuda device that has it."""
-    kind, ordinal = value.__dlpack_device__()
+    with dlpack.refusals():
+        kind, ordinal = value.__dlpack_device__()
     if kind in (dlpack.CPU, dlpack.CUDA_HOST):
-        try:
+        with dlpack.refusals():
             found = np.from_dlpack(value)
-        except (BufferError, RuntimeError) as error:
-            raise Mismatch(ValueError, f"cannot be shared: {error}") from None
         if _library(value) == "jax":
             found.flags.writeable = False
         return found
@@ -42,8 +41,6 @@ def _view(value: Any) -> DeviceArray | HostArray:
     device = devices.device(f"cuda:{ordinal}")
     backend: Any = device._backend
     shared = dlpack.take(value, backend.stream)
-    if shared.address % min(shared.dtype.itemsize, 8):
-        raise Mismatch(ValueError, f"starts at an address that is no multiple of {shared.dtype.itemsize}")
     nbytes, read_only = shared.dtype.itemsize * math.prod(shared.shape), shared.read_only or _library(value) == "jax"
     buffer = backend.borrow(shared.address, nbytes, shared.owner, read_only)
     return DeviceArray(device, shared.shape, shared.dtype, buffer)

@@ -24,6 +24,7 @@ class BufferParameter:
         self.untyped: bool = reflection["untyped"]
         self.binding = binding
         self.scalars = set(layouts.scalars_in(self.layout))
+        self._widest = max(each.itemsize for each in self.scalars)
         self.fixed, self.stride = layouts.extent(self.layout)
         #: What repeats in it: the element of its runtime-sized array, or else the whole.
         tail = self.layout["members"][-1]["layout"] if self.stride and "members" in self.layout else self.layout
@@ -98,6 +99,9 @@ class BufferParameter:
                 )
             raise self._wrong_type(array)
         self.check_size(array.nbytes)
+        # Another library's bytes may start anywhere, and a misaligned access ends CUDA for the whole process.
+        if isinstance(array, DeviceArray) and array._buffer.address % self._widest:
+            raise Mismatch(ValueError, f"starts at an address that is no multiple of {self._widest}")
 
     def stage(self, value: Any) -> HostCopy:
         is_bytes = isinstance(value, (bytes, bytearray))

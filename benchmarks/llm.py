@@ -11,6 +11,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -168,9 +169,25 @@ def stream(arguments: argparse.Namespace) -> None:
             sys.exit("the tokens differ")
 
 
-def surprises(logits: Any, tokens: list[int]) -> Any:
+def logits(arguments: argparse.Namespace) -> None:
+    """Compare the tokens of the start of a text, and the logits after them."""
+    text = arguments.text.read_text()[:400]
+    with tempfile.TemporaryDirectory() as folder:
+        options = "-p", text, "--no-escape", "--save-logits", "--logits-output-dir", folder
+        run("llama-debug", "-m", arguments.model, *options)
+        scores, numbers = sorted(Path(folder).glob("*.bin"), key=lambda each: each.name.endswith("-tokens.bin"))
+        theirs, their_tokens = np.fromfile(scores, np.float32), np.fromfile(numbers, np.int32).tolist()
+    with llm.load(arguments.model, device=arguments.devices[0]) as model:
+        if (tokens := model.encode(text)) != their_tokens:
+            sys.exit("the tokens differ")
+        errors = model.logits(tokens)[-1] - theirs
+    print(f"after {len(tokens)} tokens: off by at most {abs(errors).max():.4f} in a range of {np.ptp(theirs):.1f}", end="")
+    print(f", and by {np.linalg.norm(errors) / np.linalg.norm(theirs):.1e} of the norm")
+
+
+def surprises(rows: Any, tokens: list[int]) -> Any:
     """Minus the logarithm of each token's probability."""
-    shifted = logits - logits.max(axis=1, keepdims=True)
+    shifted = rows - rows.max(axis=1, keepdims=True)
     return np.log(np.exp(shifted).sum(axis=1, dtype=np.float64)) - shifted[np.arange(len(tokens)), tokens]
 
 
@@ -190,8 +207,8 @@ def scored(model: llm.Model, arguments: argparse.Namespace) -> tuple[Any, list[i
 def perplexity(arguments: argparse.Namespace) -> None:
     """Perplexity on a text. With a draft, also that of escalating from it at several entropies."""
     with llm.load(arguments.model, device=arguments.devices[0]) as model:
-        logits, tokens = scored(model, arguments)
-    ours = math.exp(surprises(logits, tokens).mean())
+        rows, tokens = scored(model, arguments)
+    ours = math.exp(surprises(rows, tokens).mean())
     print(f"loomc: {ours:.4f}", flush=True)
     if arguments.draft:
         with llm.load(arguments.draft, device=arguments.devices[0]) as model:
@@ -200,8 +217,8 @@ def perplexity(arguments: argparse.Namespace) -> None:
         chances /= chances.sum(axis=1, keepdims=True)
         entropies = -(chances * np.log(chances + 1e-30)).sum(axis=1)
         for nats in (0, 1, 2, 3, math.inf):
-            mixed = np.where(entropies[:, None] >= nats, logits, guesses)
-            same = (mixed.argmax(axis=1) == logits.argmax(axis=1)).mean()
+            mixed = np.where(entropies[:, None] >= nats, rows, guesses)
+            same = (mixed.argmax(axis=1) == rows.argmax(axis=1)).mean()
             print(f"escalating at {nats}: {(entropies >= nats).mean():.0%} of tokens", end=", ")
             print(f"perplexity {math.exp(surprises(mixed, tokens).mean()):.2f}, the model's first choice {same:.1%}")
     options = "-f", arguments.text, "-c", arguments.context, "--chunks", arguments.chunks
@@ -235,7 +252,7 @@ def main() -> None:
     made.add_argument("shape", choices=SHAPES)
     made.add_argument("model", type=Path)
     made.set_defaults(run=lambda arguments: write_random(arguments.model, arguments.shape))
-    for each in (speed, stream, perplexity, speculate):
+    for each in (speed, stream, logits, perplexity, speculate):
         made = commands.add_parser(each.__name__, help=each.__doc__)
         made.set_defaults(run=each)
         made.add_argument("model")
@@ -247,8 +264,9 @@ def main() -> None:
             made.add_argument("--draft", default="q4_0" if each is speculate else None)
         if each is stream:
             made.add_argument("--compare", action="store_true", help="then load it again without a budget")
-        if each is perplexity:
+        if each in (logits, perplexity):
             made.add_argument("text", type=Path)
+        if each is perplexity:
             made.add_argument("--context", type=int, default=256)
             made.add_argument("--chunks", type=int, default=2)
     arguments = parser.parse_args()

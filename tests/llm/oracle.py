@@ -109,7 +109,8 @@ class Tiny:
         writer = gguf.GGUFWriter(path, self.architecture, **options)
         for key, value in (self.settings() | dict(settings)).items():
             if value is not None:
-                writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+                kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+                writer.add_key_value(key, value, kind)
         for name, tensor in (self.tensors | dict(tensors)).items():
             if tensor is not None:
                 writer.add_tensor(name, tensor[1], raw_dtype=Type[tensor[0]])

@@ -79,7 +79,7 @@ def write_random(path: Path, shape: str) -> None:
     writer.write_ti_data_to_file()
     writer.close()
     start = writer.ggml_pad(path.stat().st_size, writer.data_alignment)
-    with path.open("r+b") as file, ThreadPoolExecutor(8) as pool:
+    with path.open("r+b") as file, ThreadPoolExecutor(4) as pool:
         file.truncate(start + end)
         list(pool.map(lambda each: os.pwrite(file.fileno(), each[0], start + each[1]), writes))
 
@@ -153,10 +153,12 @@ def stream(arguments: argparse.Namespace) -> None:
         print(f"{model.device!r}: {model.streamed_layers} of {model.layers} layers streamed", end="; ")
         print(f"a context of {model.context}; loaded in {time.perf_counter() - start:.1f} s", flush=True)
         streamed, _, rate = rates(model, prompt, arguments.tokens)
+        checking = rates(model, list(range(8)), 1)[1]
     moved, planned = model.streamed_bytes, model.device_bytes
     link = link_speed(model.device)
     print(f"{rate:.2f} tokens a second, of {moved / 1e9:.2f} GB each: {rate * moved / 1e9:.1f} GB/s", end=", ")
     print(f"{rate * moved / link:.0%} of the link's {link / 1e9:.1f}")
+    print(f"a pass over 8 tokens, as for a draft's guesses, takes {8 * rate / checking:.2f} times as long")
     print(
         f"memory: {planned >> 20} MiB planned, and at most {max(readings, default='unknown')} by the driver", flush=True
     )
@@ -181,7 +183,9 @@ def logits(arguments: argparse.Namespace) -> None:
         if (tokens := model.encode(text)) != their_tokens:
             sys.exit("the tokens differ")
         errors = model.logits(tokens)[-1] - theirs
-    print(f"after {len(tokens)} tokens: off by at most {abs(errors).max():.4f} in a range of {np.ptp(theirs):.1f}", end="")
+    print(
+        f"after {len(tokens)} tokens: off by at most {abs(errors).max():.4f} in a range of {np.ptp(theirs):.1f}", end=""
+    )
     print(f", and by {np.linalg.norm(errors) / np.linalg.norm(theirs):.1e} of the norm")
 
 

@@ -315,6 +315,7 @@ def test_float_atomics_work_in_workgroup_memory(device):
 def test_put_overwrites_a_run_and_nothing_else(device, on_host):
     array, other = device.empty((2, 4), np.uint16, on_host=on_host), device.empty(3, np.uint16, on_host=on_host)
     array.assign(np.zeros((2, 4), np.uint16))
+    assert array.on_host == (on_host and device.kind in ("vulkan", "cuda"))
     other.assign([7, 8, 9])
     array.put(np.uint16([1, 2, 3]), 1)
     array.put(other, 5)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import io
 import math
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -102,6 +103,8 @@ def _load(arguments: argparse.Namespace) -> Model:
             line = f"loading layer {done} of {total}" * (done < total)
             print(f"\r{line:<40}\r", end="", file=sys.stderr, flush=True)
 
+    if arguments.quiet or not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     chosen = {name: getattr(arguments, name) for name in ("vram", "context", "draft", "device")}
     model = llm.load(arguments.model, progress=progress, **chosen)
     if not arguments.quiet:

@@ -81,6 +81,11 @@ class DeviceArray:
     def nbytes(self) -> int:
         return self._buffer.nbytes
 
+    @property
+    def on_host(self) -> bool:
+        """Whether it lies in pinned host memory."""
+        return self._buffer.host is not None
+
     def __len__(self) -> int:
         if not self._shape:
             raise TypeError("an array without dimensions has no length")
@@ -118,7 +123,7 @@ class DeviceArray:
             return self.numpy().__dlpack__(max_version=max_version)
         if backend.kind != "cuda" or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError(f"an array on {self._device!r} cannot be shared there: only the cuda device shares")
-        if self._buffer.host is not None and not copy:
+        if self.on_host and not copy:
             raise BufferError("an array that is on_host can only be shared as a copy")
         array = self._device.array(self) if copy else self
         backend.lend(array._buffer)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from loomc.lib import llm, octozip
-from loomc.lib.llm import _engine, _generation, _plan
+from loomc.lib.llm import _engine, _generation, _plan, _streaming
 from tests.llm.oracle import TOKENS, Tiny, assert_close, some_tokens
 
 PROMPT = some_tokens(6)
@@ -108,6 +108,12 @@ def test_every_budget_down_to_the_least_gives_the_same_bits(native, path, pinned
     assert llm.load(path, device=native, vram=re.search(r"need ([\d.]+ \w+)", str(refusal.value))[1]).context == 160
 
 
+def test_a_device_without_pinned_memory_streams_from_the_file(wgpu, tiny, path):
+    model = streamed(path, wgpu, 3)
+    assert {type(each) for each in model._engines[0]._conveyor._feeds} == {_streaming.Feed}
+    assert_close(model.logits(PROMPT[:1]), tiny.logits(PROMPT[:1]))
+
+
 def test_a_plan_counts_all_that_is_allocated(native, path, monkeypatch):
     budget, sizes, allocate = streamed(path, native, 4).device_bytes, [], native._backend.allocate
     monkeypatch.setattr(native._backend, "allocate", lambda nbytes: sizes.append(nbytes) or allocate(nbytes))
@@ -147,7 +153,8 @@ def test_a_draft_changes_no_answer(native, path, tmp_path, options):
     assert answer(twin, 20, **options) == expected
     assert (twin.statistics.passes, twin.statistics.drafted, twin.statistics.accepted) == (3, 16, 16)
     stranger = llm.load(path, device=native, draft=Tiny(seed=1, layers=1).write(tmp_path / "draft.gguf"))
-    assert answer(stranger, 20, **options) == expected and stranger.statistics.accepted < 10
+    assert answer(stranger, 20, **options) == expected
+    assert stranger.statistics.accepted < 10 and stranger.statistics.drafted < 3 * stranger.statistics.passes
 
 
 def test_a_low_precision_copy_guesses_and_escalates(native, tmp_path):

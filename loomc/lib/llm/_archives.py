@@ -58,7 +58,7 @@ def open_archive(path: str, device: loomc.Device) -> Description:
                 file.write(header.numpy(slice(64 * start, 64 * start + 64)).data)
             file.flush()
             settings, listed = _gguf.read_header(path, file)
-        settings.architecture("general.architecture")
+        _gguf.architecture(settings)
         return _gguf.describe(settings, {each.name: _tensor(path, archive, *each[:3]) for each in listed})
     folder = Path(path).parent
     if not (folder / _folders.CONFIG).is_file():

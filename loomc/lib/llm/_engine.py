@@ -18,6 +18,9 @@ from loomc.lib.llm._streaming import Conveyor, feed_of
 from loomc.lib.llm._tensors import Floats, ModelError
 from loomc.lib.llm._weights import Matrix, Products, parted_layout, raw_layout, upload
 
+#: About how many times slower a GPU's link is than its memory.
+_LINK_COST = 30
+
 
 class _Layer(NamedTuple):
     #: None for a layer that is streamed.
@@ -78,6 +81,9 @@ class Engine:
         self._conveyor = Conveyor(device, feeds, plan.rooms) if feeds else None
         #: What crosses the link for each pass.
         self.streamed_bytes = sum(each.nbytes for each in feeds)
+        #: The time of a pass, in that of reading a byte of the device's memory.
+        self.cost = _LINK_COST * self.streamed_bytes + sum(words.nbytes for words, _ in self._output)
+        self.cost += sum(each.words.nbytes for each in self._layers if each.words is not None)
 
     def _layer(self, index: int, words: DeviceArray | None, matrices: list[Matrix]) -> _Layer:
         model, device = self.model, self._device

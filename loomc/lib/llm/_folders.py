@@ -65,11 +65,14 @@ def check_architecture(folder: Path) -> None:
     _settings(folder / CONFIG).architecture("model_type")
 
 
-def open_folder(folder: Path) -> Description:
+def open_folder(folder: Path, chosen: str | None = None) -> Description:
+    """`chosen` is a file with all the weights, or one of the shards."""
     check_architecture(folder)
     names = [WEIGHTS]
     if (folder / INDEX).is_file():
         names = sorted({Path(str(each)).name for each in _settings(folder / INDEX).get("weight_map", dict).values()})
+    if chosen and chosen not in names:
+        names = [chosen]
     if missing := [name for name in names if not (folder / name).is_file()]:
         raise ModelError(str(folder), f"the folder has no {missing[0]}")
     tensors = {name: each for file in names for name, each in _safetensors(str(folder / file)).items()}

@@ -74,6 +74,7 @@ class Generation:
     sample: Sampler
     escalate: float | None
     statistics: Statistics
+    _misses: int = 0
 
     def run(self, prompt: list[int], most: int | None, stops: Container[int]) -> Iterator[int]:
         tokens, statistics, context = list(prompt), self.statistics, self.engine.plan.context
@@ -106,7 +107,7 @@ class Generation:
                 self.statistics.accepted += 1
                 return [self.sample(logits, len(tokens))]
         elif self.draft:
-            while len(guesses) < min(TILE, most) - 1:
+            for _ in range(min(self._worth_guessing(self.draft), most - 1)):
                 guesses.append(self.sample(self._guess(self.draft, tokens + guesses), len(tokens) + len(guesses)))
         chosen: list[int] = []
         for logits in self.engine.logits(tokens + guesses, len(guesses) + 1):
@@ -116,7 +117,14 @@ class Generation:
         self.statistics.passes += 1
         self.statistics.drafted += len(guesses)
         self.statistics.accepted += len(chosen) - 1
+        self._misses += len(chosen) <= len(guesses)
         return chosen
+
+    def _worth_guessing(self, draft: Engine) -> int:
+        """A guess saves a pass if it and all before it stand, and is made if that is likely to pay for it."""
+        done = self.statistics
+        chance = (done.accepted + 4) / (done.accepted + self._misses + 4)
+        return max(sum(chance**count * self.engine.cost >= draft.cost for count in range(1, TILE)), 1)
 
     def _guess(self, draft: Engine, tokens: list[int]) -> Floats:
         """Models of one family pad their vocabularies to different sizes."""

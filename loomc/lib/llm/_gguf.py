@@ -103,10 +103,17 @@ def read_header(path: str, file: str | BinaryIO) -> tuple[Settings, list[Listed]
     return Settings(path, values), header.listed
 
 
+def architecture(settings: Settings) -> str:
+    name = settings.architecture("general.architecture")
+    if settings.get(f"{name}.expert_count", int, 0):
+        raise settings.refuse("a mixture of experts")
+    return name
+
+
 def _part(path: str) -> tuple[Settings, dict[str, Tensor]]:
     file, (settings, listed) = File(path), read_header(path, path)
     if "general.architecture" in settings.values:
-        settings.architecture("general.architecture")
+        architecture(settings)
     tensors, end = {}, 0
     for each in sorted(listed, key=lambda each: each.offset):
         if each.offset < end:
@@ -129,13 +136,11 @@ def open_gguf(path: str) -> Description:
 
 
 def describe(settings: Settings, tensors: dict[str, Tensor]) -> Description:
-    name = settings.architecture("general.architecture")
+    name = architecture(settings)
     key: Callable[[str], str] = f"{name}.{{}}".format
     width, heads = settings.count(key("embedding_length")), settings.count(key("attention.head_count"))
     head = settings.count(key("attention.key_length"), width // heads)
     context = settings.count(key("context_length"))
-    if settings.get(key("expert_count"), int, 0):
-        raise settings.refuse("a mixture of experts")
     if settings.count(key("rope.dimension_count"), head) != head:
         raise settings.refuse("a rotary embedding of part of a head")
     scaling = settings.get(key("rope.scaling.type"), str, "linear")

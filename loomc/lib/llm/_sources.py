@@ -29,7 +29,7 @@ def open_model(name: str, device: loomc.Device) -> Description:
     if start.startswith(_gguf.MAGIC):
         return _gguf.open_gguf(name)
     if path.suffix == ".safetensors":
-        return _folders.open_folder(path.parent)
+        return _folders.open_folder(path.parent, path.name)
     if path.suffix == ".octozip" or start.startswith(b"OZIP"):
         return open_archive(name, device)
     raise ModelError(name, "this is not a GGUF or .octozip file")

@@ -19,7 +19,7 @@ Work = Callable[[], object]
 
 
 class Feed:
-    """A layer that is read from its file each time, for lack of host memory."""
+    """A layer that is read from its file each time, for lack of pinned memory."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         self._tensors = tensors
@@ -77,9 +77,11 @@ def is_encoded(tensors: Sequence[Tensor]) -> bool:
 
 
 def feed_of(device: loomc.Device, tensors: Sequence[Tensor], may_pin: bool, encoded: bool) -> Feed:
-    if may_pin:
-        with suppress(OutOfMemory):
-            return EncodedFeed(tensors) if encoded else PinnedFeed(device, tensors)
+    with suppress(OutOfMemory):
+        if may_pin and encoded:
+            return EncodedFeed(tensors)
+        if may_pin and device.empty(0, on_host=True).on_host:
+            return PinnedFeed(device, tensors)
     return Feed(tensors)
 
 

@@ -176,6 +176,15 @@ def test_a_value_is_whole_where_it_equals_a_constant(agree, name, opt):
     agree(source, opt)
 
 
+def test_an_absolute_value_need_not_be_at_least_zero(agree):
+    source = shader("""let low = i32(i << 31); let nan = bitcast<f32>(0x7fc00000 * (i & 1));
+        let tests = array(abs(low) >= 0, abs(i64(i) << 63) >= 0, abs(low) / 4 > 0, abs(nan) >= 0, exp2(nan) > -1);
+        data[i] = u32(tests[i / 2 % 5]);
+        if abs(nan) > -1 { data[i + 64] = 0; }""")
+    assert not re.search(r"abs\.s|setp\.l[te]\.f", loomc.compile(source).ptx)
+    agree(source, 2)
+
+
 @pytest.mark.parametrize("t", ["i32", "u32", "i64", "u64"])
 def test_a_switch_tells_each_value_from_its_neighbours(agree, t):
     most = f"{t}({2 ** (int(t[1:]) - 1) - 1})" if t[0] == "i" else f"~{t}(0)"

@@ -14,6 +14,7 @@ _ROUNDINGS = {"floor": "rmi", "ceil": "rpi", "trunc": "rzi", "round": "rni"}
 _BIT_COUNTS = {"popcount": "popc.b32", "reverse_bits": "brev.b32", "msb": "bfind.u32"}
 _DOTS = {"dot4_i8": "dp4a.s32.s32", "dot4_u8": "dp4a.u32.u32"}
 _APPROXIMATIONS = {"exp2": "ex2", "log2": "lg2", "sin": "sin", "cos": "cos"}
+_OPPOSITES = {"lt": "geu", "le": "gtu"}
 #: What sm_70 does in f16 itself. The rest is done in f32, which is wide enough to round only once.
 _IN_F16 = ("add", "sub", "mul", "fma")
 
@@ -88,6 +89,12 @@ class Lane(NamedTuple):
         if t is BOOL:
             differ = c.logic("xor", BOOL, *args)
             return differ if name == "ne" else c.logic("not", BOOL, differ)
+        if name in _OPPOSITES and t.kind == "f":
+            # ptxas 13.0 takes `abs(x) >= 0` and `exp(x) > -1` to hold even for NaN, but not in this form.
+            return c.logic("not", BOOL, c.test(_OPPOSITES[name], t, *args))
+        if name == "abs" and t.kind == "i":
+            # It also takes an `abs` never to be negative, which that of the lowest integer is.
+            return c.do("max", t, *args, c.do("neg", t, *args))
         if name in ("eq", "ne", "lt", "le"):
             return c.test("neu" if name == "ne" and t.kind == "f" else name, t, *args)
         if name in ("neg", "abs", "min", "max"):

@@ -176,6 +176,12 @@ def test_a_value_is_whole_where_it_equals_a_constant(agree, name, opt):
     agree(source, opt)
 
 
+def test_a_bool_that_only_some_have_loaded_is_loaded_again(agree):
+    source = shader("let both = data[i] % 3 == 1 && on; data[i] = u32(both) + 2 * u32(on);", "var<private> on = true;")
+    assert not re.search(r"@%p\d+ setp", loomc.compile(source, opt=0).ptx)
+    agree(source, 0)
+
+
 def test_an_absolute_value_need_not_be_at_least_zero(agree):
     source = shader("""let low = i32(i << 31); let nan = bitcast<f32>(0x7fc00000 * (i & 1));
         let tests = array(abs(low) >= 0, abs(i64(i) << 63) >= 0, abs(low) / 4 > 0, abs(nan) >= 0, exp2(nan) > -1);

@@ -135,6 +135,9 @@ class KernelWriter(InstructionWriter):
         shape = loom.pointer_type(access.args[0]).pointee
         if not isinstance(end, loom.YieldOp) or end.args != access.outputs or is_large(shape):
             return False
+        if shape.has_bool:
+            # ptxas 13.0 lets a guarded load and test of a word stand for a later load of it that has no guard.
+            return False
         place, guard = self.place(access.args[0]), self.scalar(op.args[0])
         if isinstance(access, loom.StoreOp):
             self.memory.store(shape, place, self.lanes(access.args[1]), guard)

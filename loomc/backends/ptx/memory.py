@@ -147,7 +147,7 @@ class Memory:
             words = [c.register(U32) for _ in lanes] if scalar is BOOL else lanes
             c.put(f"ld.{suffix}", braced(words), str(at), guard=guard)
             for flag, word in zip(lanes, words, strict=True) if scalar is BOOL else ():
-                c.put("setp.ne.u32", flag, word, 0, guard=guard)
+                c.put("setp.ne.u32", flag, word, 0)
 
     def store(self, shape: Type, place: Place, value: Held, guard: str | None = None) -> None:
         c = self.c

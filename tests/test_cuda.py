@@ -206,6 +206,7 @@ def test_a_slice_may_start_at_any_element(torch, kernels):
         (lambda y: y.double(), TypeError, "needs an array of float32"),
         (lambda y: y.bfloat16(), TypeError, "bfloat16, which NumPy lacks"),
         (lambda y: y.clone().requires_grad_(), ValueError, "cannot be shared: .*detach"),
+        (lambda y: y.cfloat().conj().imag[:1], ValueError, "is a negated view"),
         (lambda y: y[4:], ValueError, "overlaps 'x' in part"),
     ],
 )

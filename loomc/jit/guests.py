@@ -28,6 +28,8 @@ def _library(value: object) -> str:
 
 def _view(value: Any) -> DeviceArray | HostArray:
     """The same memory, on the host or on the cuda device that has it."""
+    if _library(value) == "torch" and value.is_neg():
+        raise Mismatch(ValueError, "is a negated view, which DLPack cannot say: pass tensor.resolve_neg()")
     with dlpack.refusals():
         kind, ordinal = value.__dlpack_device__()
     if kind in (dlpack.CPU, dlpack.CUDA_HOST):

@@ -62,6 +62,15 @@ def entry(field: lattice.GaugeField, label: str, kernel: str) -> Entry:
     return Entry(f"{_TITLES[kernel]}, {label}", kernel, partial(domain.device.time, loom.build().launch))
 
 
+def turn(entry: Entry, seconds: float) -> float:
+    """The median time of a launch. The first batch pays for the change from another entry's context."""
+    entry.batch()
+    end, batches = time.perf_counter() + seconds, [entry.batch()]
+    while time.perf_counter() < end:
+        batches.append(entry.batch())
+    return statistics.median(batches) / _CALLS
+
+
 def speeds(device: loomc.Device, small: bool, precisions: list[str]) -> bool:
     problem, entries = KERNELS["plaquette"].prepare(small), []
     links, table = problem.inputs[0].view(np.complex128), problem.inputs[1]
@@ -88,10 +97,10 @@ def speeds(device: loomc.Device, small: bool, precisions: list[str]) -> bool:
 
     rates = {name: ceiling(device, roofline.CEILINGS[name], small) for name in ("bytes", "f64")}
     print(f"{dims[0]}^4; ceilings of {rates['bytes'] / 1e9:.0f} GB/s and {rates['f64'] / 1e12:.2f} TFLOP/s in f64")
-    # Entries take turns, so that a drift of the clock rate affects all alike.
-    turns = [[each.batch() / _CALLS for each in entries] for _ in range(2 if small else 8)][1:]
+    # Entries take turns, so that a drift of the clock rate affects all alike. Each keeps its best turn.
+    turns = [[turn(each, 0 if small else 0.1) for each in entries] for _ in range(1 if small else 3)]
     print(f"{'':32} {'ms':>8} {'of roofline':>12}")
-    for each, seconds in zip(entries, map(statistics.median, zip(*turns, strict=True)), strict=True):
+    for each, seconds in zip(entries, np.min(turns, axis=0), strict=True):
         traffic, flops = _WORK[each.kernel]
         least, bound = max((traffic / rates["bytes"], "memory"), (flops / rates["f64"], "arithmetic"))
         print(f"{each.label:32} {seconds * 1e3:8.3f} {least * len(links) / seconds:12.0%}  {bound}")
@@ -99,11 +108,11 @@ def speeds(device: loomc.Device, small: bool, precisions: list[str]) -> bool:
 
 
 def physics(device: loomc.Device, small: bool, precision: str, count: int) -> bool:
-    side, right = 4 if small else 16, True
+    (side, settling), right = (4, 20) if small else (16, 200), True
     for beta, known in _KNOWN.items():
         with lattice.HMC("hot", beta, (side,) * 4, precision=precision, device=device, seed=round(10 * beta)) as hmc:
-            hmc.run(count // 10, metropolis=False)
-            hmc.run(count // 10)
+            hmc.run(settling // 2, metropolis=False)
+            hmc.run(settling)
             start, made = time.perf_counter(), hmc.run(count)
             seconds = (time.perf_counter() - start) / count
         plaquette, weight = lattice.estimate(made.plaquette), lattice.estimate(np.exp(-made.delta_h))

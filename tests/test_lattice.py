@@ -228,6 +228,14 @@ def test_a_chain_goes_on_from_its_state(native, where):
     close(made.plaquette[-1], oracle.plaquette(chain.numpy(), DIMS))
 
 
+def test_a_chain_follows_its_parameters(native):
+    chain = lattice.HMC(LINKS, BETA, DIMS, steps=2, device=native)
+    for name, value in ("beta", 3), ("steps", 3), ("length", 0.5), ("integrator", "leapfrog"), ("beta", 3):
+        setattr(chain, name, value)
+        fresh = lattice.HMC(**chain.state(), device=native)
+        assert chain.trajectory(metropolis=False) == fresh.trajectory(metropolis=False)
+
+
 def test_a_chain_has_the_same_bits_on_another_device(native, reference):
     chain = lattice.HMC("hot", BETA, neighbors=TABLE, steps=2, device=native)
     chain.trajectory(metropolis=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import loomc
 from loomc.lib.lattice._numbering import Array
 from loomc.lib.lattice._partition import TILE, Block, padded
 from loomc.lib.ops._kernels import grid, pieces
-from loomc.runtime import Loom, Pool, Words
+from loomc.runtime import Loom, Pool, Program, Words
 
 PRECISIONS = ("f64", "f64-fused", "df64")
 #: The complex numbers of a link, and of a momentum as su3.flow keeps it.
@@ -73,6 +74,7 @@ class Domain:
         self._loom = self._pool.boot(instances, size, self._room + self._sent * self._link_words, "u32")
         self._spare: Loom | None = None
         self._pending = False
+        self._kept: tuple[Hashable, Program] | None = None
         if block.table is not None:
             self._loom.set_heap(block.table.reshape(-1))
         if borders:
@@ -101,6 +103,14 @@ class Domain:
             self._pending = False
             self._loom.build().launch()
         return self._loom
+
+    def replay(self, key: Hashable, work: Callable[[], None]) -> None:
+        """Launch what `work` dispatches. Until the key changes, that is not recorded again."""
+        loom = self.launched()
+        if self._kept is None or self._kept[0] != key:
+            work()
+            self._kept, self._pending = (key, loom.build()), False
+        self._kept[1].launch()
 
     def total(self, groups: int) -> float:
         """Of the sums that the last kernel left."""

@@ -152,9 +152,7 @@ class GaugeField:
         self._changed()
         self._team.dispatch("drift", step=step)
 
-    def _integrate(self, beta: float, length: float, steps: int, integrator: str, reunitarize: bool = False) -> float:
-        """Move the links and the momenta, and give the change in the energy."""
-        traces, kinetic = self._traces(), self._team.total("kinetic")
+    def _move(self, beta: float, length: float, steps: int, integrator: str) -> None:
         (first, *kicks), step = INTEGRATORS[integrator], length / steps
         self._kick(beta, first * step)
         for left in reversed(range(steps * len(kicks))):
@@ -162,8 +160,14 @@ class GaugeField:
             # A step's last kick is joined with the next one's first.
             kick = kicks[-1 - left % len(kicks)] + first * (left > 0 and left % len(kicks) == 0)
             self._kick(beta, kick * step)
+
+    def _integrate(self, beta: float, length: float, steps: int, integrator: str, reunitarize: bool = False) -> float:
+        """Move the links and the momenta, and give the change in the energy."""
+        traces, kinetic = self._traces(), self._team.total("kinetic")
+        motion = beta, length, steps, integrator
+        self._team.replay(motion, lambda: self._move(*motion))
+        self._changed()
         if reunitarize:
-            self._changed()
             self._team.dispatch("reunitarize")
         return (self._team.total("kinetic") - kinetic) - beta / 3 * (self._traces() - traces)
 

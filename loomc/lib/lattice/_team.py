@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,6 +82,13 @@ class Team:
     def dispatch(self, name: str, **scalars: Any) -> None:
         for domain in self.domains.values():
             domain.dispatch(name, **scalars)
+
+    def replay(self, key: Hashable, work: Callable[[], None]) -> None:
+        """Do `work`, which the key stands for. Without halos to exchange it is one program, which can be kept."""
+        if self._partition:
+            work()
+        else:
+            self.domains[0].replay(key, work)
 
     def total(self, name: str) -> float:
         """Every rank adds the same numbers in the same order, so all decide alike."""

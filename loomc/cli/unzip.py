@@ -38,6 +38,8 @@ def _default(path: str, archive: octozip.Archive) -> str:
 
 def run(arguments: argparse.Namespace) -> int:
     path, started = arguments.input, time.monotonic()
+    if arguments.output is not None and (arguments.list or arguments.test):
+        parser().error("--list and --test write nothing, so they take no -o")
     with reported(arguments, path), octozip.open(path, device=arguments.device) as archive:
         if arguments.list:
             _list(archive)

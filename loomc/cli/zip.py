@@ -57,6 +57,8 @@ def parser() -> argparse.ArgumentParser:
 
 def output_of(arguments: argparse.Namespace, default: str) -> str:
     """A file that was not named is never replaced."""
+    if arguments.output is not None and not os.path.basename(arguments.output):
+        raise CompileError("the output needs a file's name, not only a folder's", arguments.output)
     if arguments.output is None and os.path.lexists(default):
         raise CompileError("this exists already", default, "to replace it, name it with -o")
     return default if arguments.output is None else "/dev/stdout" if arguments.output == "-" else arguments.output

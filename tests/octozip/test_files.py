@@ -191,6 +191,7 @@ def test_saved_arrays_become_numpy_files(capsys):
         ("zip pipe -o out", "pipe: error: this is a pipe or a device"),
         ("zip plain -o no/out", "no/out: error: cannot write the output: No such file or directory"),
         ("zip plain -o .", ".: error: cannot write the output: Is a directory"),
+        ("zip plain -o new/", "new/: error: the output needs a file's name"),
         ("zip plain -o ./plain", "plain: error: the output would replace the input"),
         ("zip plain -o out --device none", "plain: error: there is no device 'none'"),
         ("unzip plain -o out", "plain: error: this is not an .octozip file"),

@@ -32,6 +32,7 @@ class Batch:
         self.nbytes = self.stored_bytes = self.residual_words = self.column_words = 0
         #: Whether predicted blocks have numbers of 8 bytes, of fewer, or both.
         self.kinds: set[bool] = set()
+        self.many_planes = any(max(len(each.planes), each.width) > 4 for each in (part.array.layout for part in parts))
         self.jobs = np.concatenate([self._jobs(part) for part in parts])
 
     def _jobs(self, part: Stored) -> NDArray[np.uint32]:
@@ -69,7 +70,7 @@ class Batch:
         direct = not (self.nbytes | offset | out.nbytes) % 4 and out.nbytes <= backend.limits.storage_bytes
         target, first = (out, offset // 4) if direct else (backend.allocate(aligned(self.nbytes)), 0)
         residuals = backend.allocate(4 * self.residual_words + 4)
-        launch(device, "unpack", [encoded, jobs, target, residuals], [first], len(self.jobs))
+        launch(device, "unpack", [encoded, jobs, target, residuals], [first], len(self.jobs), self.many_planes)
         for wide in self.kinds:
             columns = backend.allocate(4 * self.column_words + 4)
             launch(device, "restore", [encoded, jobs, residuals, columns, target], [first], len(self.jobs), wide)

@@ -27,7 +27,10 @@ def _kernel(name: str, wide: bool) -> loomc.Kernel:
 def launch(
     device: loomc.Device, name: str, buffers: Sequence[Buffer], scalars: Sequence[int], blocks: int, wide: bool = False
 ) -> None:
-    """The scalars are 32-bit integers, with those of structs written out. No written buffer may come twice."""
+    """The scalars are 32-bit integers, with those of structs written out. No written buffer may come twice.
+
+    A `wide` kernel is for elements of 8 bytes, or for records of more than 4 planes.
+    """
     immediates = struct.pack(f"<{len(scalars)}I", *(each % (1 << 32) for each in scalars))
     with _compiling:
         pipeline = _kernel(name, wide)._pipeline(device, distinct=True)

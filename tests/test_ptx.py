@@ -4,6 +4,7 @@ import math
 import random
 import re
 import shutil
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -291,3 +292,27 @@ def test_ldexp_and_frexp_reach_the_subnormals(cuda, dtype):
     with np.errstate(all="ignore"):
         assert found.tobytes() == np.stack([np.ldexp(x, n), np.frexp(x)[0]], 1).tobytes()
     assert exponents.tolist() == np.frexp(x)[1].tolist()
+
+
+@pytest.mark.parametrize("opt", [0, 2])
+@pytest.mark.parametrize("scalar", ["u32", "i32", "u64", "i64"])
+def test_division_by_constants(cuda, scalar, opt):
+    limits, rng = np.iinfo(dtype := f"{scalar[0]}{int(scalar[1:]) // 8}"), np.random.default_rng(0)
+    divisors = [1, 2, 3, 7, 10, 641, 1 << 20, limits.max // 2 + 2, limits.max, -3, -8, limits.min + 1]
+    divisors = [each for each in divisors if each >= limits.min]
+    x = np.array([limits.min, limits.max, limits.max - 1, *range(23), *divisors], dtype)
+    x = np.append(x, rng.integers(limits.min, limits.max, 256 - x.size, dtype))
+    rows = "".join(f"y[{k}][i] = vec2(x[i] / {each}, x[i] % {each});" for k, each in enumerate(divisors))
+    source = f"""@group(0) @binding(0) var<storage> x: array<{scalar}>;
+        @group(0) @binding(1) var<storage, read_write> y: array<array<vec2<{scalar}>, 256>>;
+        @compute @workgroup_size(256) fn main(@builtin(local_invocation_index) i: u32) {{ {rows} }}"""
+    if scalar == "u64":
+        source = re.sub(r"([/%] \d+)", r"\1lu", source)
+    found = np.zeros((len(divisors), 256, 2), dtype)
+    loomc.compile(source, opt=opt)["main"](x, found, groups=1, device=cuda)
+    quotients = [[int(Fraction(n, each)) for n in x.tolist()] for each in divisors]
+    assert found[..., 0].tolist() == quotients
+    assert found[..., 1].tolist() == [
+        [n - q * each for n, q in zip(x.tolist(), row, strict=True)]
+        for each, row in zip(divisors, quotients, strict=True)
+    ]

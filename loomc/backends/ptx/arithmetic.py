@@ -72,6 +72,20 @@ def regroup(c: Code, source: Scalar, target: Scalar, lanes: list[str]) -> list[s
     return found
 
 
+def divide(c: Code, t: Scalar, x: str, divisor: int) -> str:
+    """By Granlund and Montgomery's product, since ptxas would work out even a constant's reciprocal at run time."""
+    word, size = U64 if t.bits == 64 else U32, abs(divisor)
+    if t.kind == "i":
+        whole = divide(c, word, Lane(c).compute("abs", t, x), size)
+        flips = c.test("lt" if divisor > 0 else "ge", t, x, 0)
+        return c.select(t, flips, c.do("sub", t, 0, whole), whole)
+    shift = (size - 1).bit_length()
+    if size.bit_count() < 2:
+        return c.do("shr", t, x, shift) if size > 1 else x
+    high = c.do("mul.hi", t, x, (((1 << shift) - size << t.bits) // size) + 1)
+    return c.do("shr", t, c.do("add", t, high, c.do("shr", t, c.do("sub", t, x, high), 1)), shift - 1)
+
+
 class Lane(NamedTuple):
     c: Code
     exact: bool = False
@@ -105,6 +119,9 @@ class Lane(NamedTuple):
             return c.make(_BIT_COUNTS[name], t, *args)
         if name in _DOTS:
             return c.make(_DOTS[name], t, *args, 0)
+        if name in ("div", "rem") and not args[1].startswith("%"):
+            whole = divide(c, t, args[0], int(args[1]))
+            return whole if name == "div" else c.do("sub", t, args[0], c.do("mul.lo", t, whole, args[1]))
         return c.do("mul.lo" if name == "mul" else name, t, *args)
 
     def _float(self, name: str, t: Scalar, *args: str) -> str:

@@ -167,7 +167,7 @@ class InstructionWriter:
         # A stride is even, so the count fits 32 bits before the rest of the division.
         twos = (array.stride & -array.stride).bit_length() - 1
         count = c.make("cvt.u32.u64", U32, c.do("shr", U64, size, twos))
-        return [count if array.stride >> twos == 1 else c.do("div", U32, count, array.stride >> twos)]
+        return [arithmetic.divide(c, U32, count, array.stride >> twos)]
 
     def _atomic(self, op: Op) -> Held | None:
         (operation, ordering), c, place = op.data, self.c, self.place(op.args[0])

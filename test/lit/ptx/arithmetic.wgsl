@@ -44,3 +44,8 @@ enable f16;
 // CHECK:       fma.rn.f64
 // CHECK-NOT:   call
 @compute @workgroup_size(1) fn doubles() { d[0] = exp(d[0]); }
+
+// CHECK-LABEL: .entry sevenths(
+// CHECK-NOT:   div.
+// CHECK:       mul.hi.u32 {{%r\d+}}, {{%r\d+}}, 613566757;
+@compute @workgroup_size(1) fn sevenths() { n[0] /= 7; }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from loomc.runtime.devices.vulkan.api import NULL, Handle, array, check, create, ffi, lib, struct, vk
 from loomc.runtime.devices.vulkan.commands import Commands
@@ -41,7 +42,7 @@ class Lane:
     def copy(
         self, source: VulkanBuffer, target: VulkanBuffer, offset: int, nbytes: int, work: Callable[[], object]
     ) -> None:
-        queue, started = self._queue, False
+        queue, started = self._queue, list[bool]()
         try:
             with queue.lock:
                 queue.check()
@@ -53,34 +54,36 @@ class Lane:
                 errand.copy(source, 0, target, offset, nbytes)
                 check(lib.vkEndCommandBuffer(errand.handle), "end a command buffer")
                 queue.submit()
-                self._submit(queue.handle, signal=errand.may_start)
-                started = True
-                self._submit(self._handle, errand.may_start, errand, errand.done)
+                queue.run_together(
+                    _submission(queue.handle, signal=errand.may_start),
+                    _submission(self._handle, errand.may_start, errand, errand.done),
+                    (started.append, True),
+                )
             work()
         finally:
             if started:
                 with queue.lock:
                     queue.check()
                     queue.submit()
-                    self._submit(queue.handle, wait=errand.done)
+                    queue.run_together(_submission(queue.handle, wait=errand.done))
                     # Whoever waits for the queue needs a batch that comes after the copy.
                     queue.open()
                     queue.defer(partial(self._spare.append, errand))
 
-    def _submit(self, to: Handle, wait: Handle = NULL, work: Encoder | None = None, signal: Handle = NULL) -> None:
-        info = struct(
-            "SubmitInfo",
-            waitSemaphoreCount=wait != NULL,
-            pWaitSemaphores=wait,
-            pWaitDstStageMask=array("VkPipelineStageFlags", [vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT]),
-            commandBufferCount=work is not None,
-            pCommandBuffers=array("VkCommandBuffer", [work.handle]) if work else NULL,
-            signalSemaphoreCount=signal != NULL,
-            pSignalSemaphores=signal,
-        )
-        if result := lib.vkQueueSubmit(to, 1, info, NULL):
-            raise self._queue.lose(result)
-
     def destroy(self) -> None:
         for each in self._errands:
             each.destroy()
+
+
+def _submission(to: Handle, wait: Handle = NULL, work: Encoder | None = None, signal: Handle = NULL) -> tuple[Any, ...]:
+    info = struct(
+        "SubmitInfo",
+        waitSemaphoreCount=wait != NULL,
+        pWaitSemaphores=wait,
+        pWaitDstStageMask=array("VkPipelineStageFlags", [vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT]),
+        commandBufferCount=work is not None,
+        pCommandBuffers=array("VkCommandBuffer", [work.handle]) if work else NULL,
+        signalSemaphoreCount=signal != NULL,
+        pSignalSemaphores=signal,
+    )
+    return lib.vkQueueSubmit, to, 1, info, NULL

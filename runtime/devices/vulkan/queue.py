@@ -138,17 +138,19 @@ class Queue:
         for _ in range(len(self._dropped)):
             batch.garbage.append(self._dropped.popleft())
         batch.to_host()
-        steps: list[tuple[Any, ...]] = [
+        self.run_together(
             (lib.vkEndCommandBuffer, batch.handle),
             (lib.vkResetFences, self.device, 1, batch.fence),
             (lib.vkQueueSubmit, self.handle, 1, self._submission, batch.fence[0]),
             (self._in_flight.append, batch),
             (setattr, self, "batch", None),
-        ]
-        # The steps run up to the first error code with no bytecode between them, so Ctrl-C cannot drop a batch.
+        )
+
+    def run_together(self, *steps: tuple[Any, ...]) -> None:
+        """Make calls up to the first error code with no bytecode between them, so Ctrl-C cannot drop a batch."""
         if result := next(filter(None, starmap(operator.call, steps)), 0):
             # Whatever the cause, work that later commands depend on is gone.
-            raise self.lose(result)
+            raise self._lose(result)
 
     def is_idle(self) -> bool:
         """Whether all work so far is known to be done."""
@@ -211,7 +213,7 @@ class Queue:
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
-    def lose(self, result: int) -> DeviceLost:
+    def _lose(self, result: int) -> DeviceLost:
         self._lost = f"the device is lost: {result_name(result)}"
         self.batch = None
         return DeviceLost(self._lost)
@@ -227,7 +229,7 @@ class Queue:
 
     def _check_progress(self, result: int) -> None:
         if result == vk.VK_ERROR_DEVICE_LOST:
-            raise self.lose(result)
+            raise self._lose(result)
         check(result, "wait for work")
 
     def _retire(self) -> None:

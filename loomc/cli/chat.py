@@ -125,7 +125,7 @@ def _rates(model: Model) -> str:
         # The first token came with the prompt, and the one that stops an answer is not among them.
         line += f", {(done.tokens - (done.ending != 'stop')) / done.seconds:.1f} a second"
         if model.streamed_layers:
-            line += f", streaming {model.streamed_bytes * done.passes / done.seconds / 1e9:.1f} GB/s"
+            line += f", streaming {model.streamed_bytes * done.passes / done.seconds / 1e9:.3g} GB/s"
     return line + f"; {done.accepted} of the draft's {done.drafted} stood" * bool(done.drafted)
 
 
@@ -175,6 +175,8 @@ def _converse(model: Model, arguments: argparse.Namespace, opening: Conversation
                 raise
             if isinstance(error, CompileError):
                 show(error.diagnostic)
+                if conversation != opening:
+                    print("The conversation so far is kept, and /clear starts again.", file=sys.stderr)
 
 
 def run(arguments: argparse.Namespace) -> int:

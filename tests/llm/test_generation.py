@@ -179,7 +179,7 @@ def test_a_draft_needs_the_same_tokens_and_room_for_all_of_it(vulkan, tiny, path
     other = tiny.write(tmp_path / "other.gguf", {"tokenizer.ggml.tokens": TOKENS[::-1][2:] + TOKENS[-2:]})
     with pytest.raises(llm.ModelError, match=r"other\.gguf: a draft must have the same tokens"):
         llm.load(path, device=vulkan, draft=other)
-    with pytest.raises(llm.ModelError, match="too small: the whole draft"):
+    with pytest.raises(llm.ModelError, match=r"too small: .*the whole draft"):
         llm.load(path, device=vulkan, draft=path, vram=streamed(path, vulkan, 3).device_bytes)
 
 
@@ -188,6 +188,7 @@ def test_a_context_that_was_not_asked_for_gives_way(vulkan, tmp_path):
     full = llm.load(path, device=vulkan)
     assert (full.context, llm.load(path, device=vulkan, vram=full.device_bytes - 1).context) == (4096, 2048)
     assert llm.load(path, device=vulkan, vram=full.device_bytes - 1, context=4096).streamed_layers == 3
+    assert llm.load(path, device=vulkan, vram=full.device_bytes, draft="q4_0").context == 1024
 
 
 @pytest.mark.parametrize(

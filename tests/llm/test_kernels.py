@@ -1,5 +1,7 @@
 """Formats and logits, against the gguf package and NumPy."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from gguf import GGMLQuantizationType, quants
@@ -23,9 +25,9 @@ def product(device, words, matrices, x):
     return out.numpy()
 
 
-def uploaded(device, tensors, quantized=False):
+def uploaded(device, tensors, quantized=False, room=4096):
     layout = _weights.parted_layout(tensors, quantized)
-    return _weights.upload(device.empty(1024, np.uint32), tensors, layout), layout.matrices
+    return _weights.upload(device.empty(room // 4, np.uint32), tensors, layout), layout.matrices
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -48,6 +50,17 @@ def test_a_format_gives_the_same_right_product_in_every_layout_and_batch(native,
         assert_close(batch, x @ values_of(kind, np.concatenate(raws)).T, 2e-6)
         assert np.array_equal(batch[:1], found)
         assert np.array_equal(product(native, words, _weights.raw_layout(tensors).matrices, x), batch)
+
+
+def test_a_gpus_tilings_on_any_device(vulkan, monkeypatch):
+    tilings = _weights._tilings(SimpleNamespace(is_gpu=True), 4096)
+    monkeypatch.setattr(_weights, "_tilings", lambda *_: tilings)
+    rng = np.random.default_rng(0)
+    raw, x = random_matrix(rng, "Q4_0", 19, 4256), rng.standard_normal((11, 4256)).astype(np.float32)
+    parted = uploaded(vulkan, [tensor_of("Q4_0", raw)], room=1 << 16)
+    batch = product(vulkan, *parted, x)
+    assert_close(batch, x @ values_of("Q4_0", raw).T, 2e-6)
+    assert np.array_equal(product(vulkan, *parted, x[9:10]), batch[9:10])
 
 
 @pytest.mark.parametrize("kind", ["F16", "Q6_K"])

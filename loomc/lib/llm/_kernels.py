@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import loomc
 from loomc.lib.llm._tensors import Format
@@ -27,7 +28,9 @@ def kernel(device: loomc.Device, file: str, name: str, form: Format | None = Non
     # A driver must not reorder the sums of one variant otherwise than those of another. wgpu cannot be told so.
     fp = "contract" if device.kind == "wgpu" else "strict"
     include = [_FOLDER / f"{each}.flow" for each in included]
-    return loomc.load(_FOLDER / f"{file}.flow", include=include, entry=name, defines=defines, fp=fp)[name]
+    # A product's indices follow from shapes that have been checked, and checking them again costs it up to a fifth.
+    options: dict[str, Any] = {"fp": fp, "unchecked": name == "multiply", "include": include}
+    return loomc.load(_FOLDER / f"{file}.flow", entry=name, defines=defines, **options)[name]
 
 
 def pieces(count: int, size: int) -> int:

@@ -16,7 +16,7 @@ from loomc.lib import octozip
 from loomc.lib.llm._description import Description
 from loomc.lib.llm._engine import Engine
 from loomc.lib.llm._generation import Generation, Sampler, Statistics
-from loomc.lib.llm._plan import driver_bytes, parse_size, plan_for
+from loomc.lib.llm._plan import driver_bytes, parse_size, plans_for
 from loomc.lib.llm._sources import open_model
 from loomc.lib.llm._tensors import Floats, ModelError
 from loomc.lib.llm._tokenizer import Messages, Tokenizer
@@ -166,25 +166,21 @@ def load(
         raise ValueError(f"context must be at least 1, not {context}")
     budget = math.inf if vram is None else parse_size(vram)
     device = loomc.device(device)
-    budget, taken = min(budget, math.inf if (free := device.free_bytes) is None else free), driver_bytes(device)
+    if (free := device.free_bytes) is not None:
+        budget = min(budget, free)
     with _as_model_errors():
-        main = open_model(os.fspath(model), device)
-        plan = plan_for(main, budget, taken, context)
-        layers, done = main.layers, itertools.count(1)
+        main, small = open_model(os.fspath(model), device), None
+        if isinstance(draft, str) and draft.lower() == _COPY:
+            small = main
+        elif draft is not None:
+            small = open_model(os.fspath(draft), device)
+            _check_draft(main, small)
+        plan, small_plan = plans_for(main, small, budget, driver_bytes(device), context)
+        layers, done = main.layers + (small.layers if small else 0), itertools.count(1)
 
         def advance() -> None:
             if progress:
                 progress(next(done), layers)
 
-        if draft is None:
-            return Model(device, Engine(main, device, plan, False, advance), None)
-        is_copy = isinstance(draft, str) and draft.lower() == _COPY
-        small = main if is_copy else open_model(os.fspath(draft), device)
-        if not is_copy:
-            _check_draft(main, small)
-        length = context or min(plan.context, small.context)
-        small_plan = plan_for(small, budget, taken, length, is_copy, is_draft=True)
-        plan = plan_for(main, budget, taken + small_plan.nbytes, length)
-        layers += small.layers
-        guesser = Engine(small, device, small_plan, is_copy, advance)
+        guesser = Engine(small, device, small_plan, small is main, advance) if small and small_plan else None
         return Model(device, Engine(main, device, plan, False, advance), guesser)

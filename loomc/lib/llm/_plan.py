@@ -103,8 +103,8 @@ def staging_bytes(model: Description) -> int:
 
 
 class _Planner:
-    def __init__(self, model: Description, quantized: bool, may_stream: bool) -> None:
-        self._model, self._quantized, self._may_stream = model, quantized, may_stream
+    def __init__(self, model: Description, quantized: bool) -> None:
+        self._model, self._quantized = model, quantized
         layers = [model.matrices(each) for each in range(model.layers)]
         self._resident = [_cost(parted_layout(each, quantized).nbytes) for each in layers]
         self._raw = [raw_layout(each).nbytes for each in layers]
@@ -126,8 +126,6 @@ class _Planner:
         """From the fastest to the smallest."""
         fixed, count, largest = self._fixed(context), len(self._raw), max(self._raw)
         yield Plan(context, [], 0, False, fixed + sum(self._resident))
-        if not self._may_stream:
-            return
         # Blocks that do not shrink gain a little, and they need somewhere to be decoded.
         decoding = _cost(largest) + 2 * _cost(min(largest, _DECODED_BYTES)) + 2 * (largest // 128)
         ways = [(2, True)] * self._encoded + [(2, False), (1, False)]
@@ -142,27 +140,29 @@ class _Planner:
                 yield Plan(context, streamed, rooms, encoded, nbytes)
 
 
-def plan_for(
-    model: Description, budget: float, taken: int, context: int | None, quantized: bool = False, is_draft: bool = False
-) -> Plan:
-    """`taken` is the part of the budget that the driver and other models have."""
-    if context is not None and context > model.context:
-        raise ModelError(model.path, f"a context of {context:,} tokens is more than the model's {model.context:,}")
-    planner, room = _Planner(model, quantized, not is_draft), budget - taken
-    length = context or min(model.context, _USUAL_CONTEXT)
+def plans_for(
+    model: Description, draft: Description | None, budget: float, driver: int, context: int | None
+) -> tuple[Plan, Plan | None]:
+    """For a model and its draft, which is resident. A draft that is the model itself is its copy in Q4_0."""
+    shortest = min(model, draft or model, key=lambda each: each.context)
+    if context is not None and context > shortest.context:
+        problem = f"a context of {context:,} tokens is more than the model's {shortest.context:,}"
+        raise ModelError(shortest.path, problem)
+    planner, drafter = _Planner(model, False), draft and _Planner(draft, draft is model)
+    length = context or min(shortest.context, _USUAL_CONTEXT)
     while True:
-        plan = next((each for each in planner.plans(length) if each.nbytes <= room), None)
+        draft_plan = next(drafter.plans(length)) if drafter else None
+        taken = driver + (draft_plan.nbytes if draft_plan else 0)
+        plan = next((each for each in planner.plans(length) if taken + each.nbytes <= budget), None)
         # A context that was not asked for gives way to the weights, until it has a quarter of the budget.
-        content = plan and (not plan.streamed or planner.cache_bytes(length) <= room / 4)
+        caches = sum(each.cache_bytes(length) for each in (planner, drafter) if each)
+        content = plan and (not plan.streamed or caches <= (budget - driver) / 4)
         if context or content or length <= _SHORT_CONTEXT:
             break
         length = max(length // 2, _SHORT_CONTEXT)
     if plan is None:
         least = taken + min(each.nbytes for each in planner.plans(length))
-        weights = "the whole draft" if is_draft else "one layer, the output matrix"
-        raise ModelError(
-            model.path,
-            f"a budget of {shown(budget)} is too small: {weights} and a context of {length:,} tokens "
-            f"need {shown(least)}" + f", with {shown(taken)} for the driver and any draft" * bool(taken),
-        )
-    return plan
+        parts = "one layer, the output matrix" + ", the whole draft" * bool(draft) + ", the driver" * bool(driver)
+        problem = f"{parts} and a context of {length:,} tokens need {shown(least)}"
+        raise ModelError(model.path, f"a budget of {shown(budget)} is too small: {problem}")
+    return plan, draft_plan

@@ -129,13 +129,14 @@ class Tiling(NamedTuple):
     LANES: int
     ROWS: int
     TOKENS: int
+    RUN: int = 1
 
 
 def _tilings(device: loomc.Device, columns: int) -> tuple[Tiling, Tiling]:
     """For one token and for more. The two must have the same lanes."""
     if not device.is_gpu:
         return Tiling(32, 4, 4, 1), Tiling(32, 4, 8, 4)
-    lanes = 32 if columns >= 512 else 8
+    lanes = 64 if columns >= 2048 else 32 if columns >= 512 else 8
     return Tiling(128, lanes, 4, 1), Tiling(128, lanes, 4, TILE)
 
 

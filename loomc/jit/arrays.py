@@ -97,7 +97,11 @@ class DeviceArray:
     def numpy(self) -> HostArray:
         """A copy on the host, once earlier launches are done."""
         result = np.empty(self._shape, self._dtype)
-        self._device._backend.read(self._buffer, bytes_of(result))
+        if (host := self._buffer.host) is not None:
+            self._device.synchronize()
+            bytes_of(result)[:] = np.frombuffer(host, np.uint8)
+        else:
+            self._device._backend.read(self._buffer, bytes_of(result))
         return result
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:

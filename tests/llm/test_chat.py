@@ -102,7 +102,8 @@ def test_a_conversation_remembers_until_it_is_cleared(path, capsys, monkeypatch)
 
 
 def test_on_a_terminal_an_error_or_ctrl_c_does_not_end_the_conversation(tmp_path):
-    path = Tiny(context=4096).write(tmp_path / "m.gguf", {"tokenizer.ggml.token_type": [1] * len(TOKENS)})
+    endless = {"tokenizer.ggml.tokens": [*TOKENS[:-1], "<|more|>"], "tokenizer.ggml.eos_token_id": None}
+    path = Tiny(context=4096).write(tmp_path / "m.gguf", endless)
     keyboard, terminal = pty.openpty()
     command = [sys.executable, "-m", "loomc", "chat", path, "--context", "3000", "--top-k", "1"]
     with subprocess.Popen(command, stdin=terminal, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

@@ -73,3 +73,15 @@ def test_a_vector_of_equal_integers_is_divided(device, opt):
 def test_a_value_is_inverted_where_a_test_has_fixed_it(device, opt):
     body = "if i == 3 { data[i] = ~i & params.word; } else if i == 5 { data[i] = (i ^ 0xffffffff) | x; }"
     assert run(body, device, opt)[3:6] == [~3 & UNIFORM, 0, (~5 | 1) % 2**32]
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "loop { if r == 2 { break; } n++; if (x & 2) == 0 { continue; } n += 16; continuing { r++; break if r > 2; } }",
+        "var done = false; while !done { if r == 2 { break; } n++; if (x & 2) != 0 { n += 16; } r++; done = r > 2; }",
+    ],
+)
+def test_a_counter_starts_just_below_zero(device, opt, loop):
+    found = run(f"var r = 4294967294u; var n = 0u; {loop} data[i] = n;", device, opt)
+    assert found == [17 if x & 2 else 1 for _, x in NUMBERS]

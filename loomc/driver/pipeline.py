@@ -109,7 +109,7 @@ def legalize(options: Options) -> list[ModulePass]:
     passes += [SpreadBanksPass(target), VectorizePass()] if tunes and options.f16 == "native" else []
     arithmetic = LegalizeArithmeticPass(options.machine.miscompares_widened)
     if options.backend == "ptx":
-        passes.append(arithmetic)
+        passes += [arithmetic, AvoidFaultsPass(ptx=True)]
     else:
         passes += [FlattenUniformsPass(), arithmetic, *_emulate_f16(options), LowerSwitchesPass(), AvoidFaultsPass()]
     passes += [CsePass(), DcePass()] * bool(options.opt)

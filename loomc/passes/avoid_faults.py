@@ -1,16 +1,20 @@
-"""Rewrites the shapes of valid code that NVIDIA's Vulkan driver gets wrong."""
+"""Rewrites the shapes of valid code that NVIDIA's driver gets wrong."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Op, Parameter, Value
-from loomc.dialects.types import F32, U32, U64, Array, Vector, with_scalar
+from loomc.dialects.types import F32, I32, U32, U64, Array, Vector, with_scalar
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Folder
 from loomc.passes.support.regions import loops_around
+
+_SIGN = 1 << 31
 
 
 @dataclass(frozen=True)
@@ -22,11 +26,18 @@ class AvoidFaultsPass(FunctionPass):
 
     name = "avoid-faults"
 
+    #: Avoid only the fault that CUDA's compiler shares.
+    ptx: bool = False
+
     def run(self, function: loom.FuncOp) -> None:
         b = Folder(function)
         for op in function.body.everything():
             b.before(op)
-            if isinstance(op, loom.LoopOp):
+            if isinstance(op, (arith.Lt, arith.Le)):
+                _compare_as_signed(b, op)
+            elif self.ptx:
+                continue
+            elif isinstance(op, loom.LoopOp):
                 _carry_flags_as_words(b, op)
             elif isinstance(op, loom.AccessOp):
                 _index_only_element(b, op)
@@ -48,33 +59,61 @@ def _repeats(loop: loom.LoopOp) -> list[Op]:
     return [edge for edge in edges if not isinstance(edge, loom.UnreachableOp)]
 
 
-def _comes_from_before(pending: list[Value], loop: Op) -> bool:
-    """Whether one of some values may only have been handed on since before a loop, and is no constant."""
-    seen = set(loop.blocks[0].params)
+def _origins(values: Sequence[Value], loop: Op) -> Iterator[Value]:
+    """What some values in a loop are, but for being handed on or stepped by a constant."""
+    pending, seen = list(values), set[Value]()
     while pending:
         value = pending.pop()
-        if value in seen or value.constant is not None:
+        if value in seen:
             continue
         seen.add(value)
-        source = value.block.holder if isinstance(value, Parameter) else value.op
-        assert source is not None
-        if isinstance(source, loom.FuncOp) or loop not in (source, *loops_around(source)):
-            return True
-        givers = loom.yields(source) if isinstance(source, loom.BranchOp) else []
-        if isinstance(source, loom.LoopOp):
+        source = _source(value)
+        if value in loop.blocks[0].params or not _is_within(source, loop):
+            yield value
+        elif isinstance(source, (arith.Add, arith.Sub)) and source.args[1].constant is not None:
+            pending.append(source.args[0])
+        elif isinstance(source, loom.BranchOp):
+            pending += [each.args[value.index] for each in loom.yields(source)]
+        elif isinstance(source, loom.LoopOp):
+            givers = [source, *_repeats(source)] if value in source.body.params else loom.back_edges(source)
             if value.op is not None:
                 givers = [each for each in loom.loop_exits(source.body) if isinstance(each, loom.BreakOp)]
-            else:
-                givers = [source, *_repeats(source)] if value in source.body.params else loom.back_edges(source)
-        pending += [each.args[value.index] for each in givers]
-    return False
+            pending += [each.args[value.index] for each in givers]
+
+
+def _source(value: Value) -> Op:
+    return value.block.holder if isinstance(value, Parameter) else cast(Op, value.op)
+
+
+def _is_within(op: Op, loop: Op) -> bool:
+    return not isinstance(op, loom.FuncOp) and loop in (op, *loops_around(op))
+
+
+def _compare_as_signed(b: Builder, op: arith.ArithOp) -> None:
+    """It counts the runs of a loop as if an unsigned counter were signed, which matters where it starts on the other
+    side of 2^31 from its bound.
+    """
+    known = [each for each in op.args if each.constant is not None]
+    if op.args[0].type is not U32 or len(known) != 1:
+        return
+    bound, counter = known[0].constant, op.args[op.args[0] is known[0]]
+    for loop in loops_around(op):
+        far = {
+            param
+            for param, start in zip(loop.blocks[0].params, loop.args, strict=True)
+            if param.type is U32 and start.constant is not None and (start.constant ^ bound) & _SIGN
+        }
+        if far and not far.isdisjoint(_origins([counter], loop)):
+            op.set_args([b.convert(b.op(arith.Xor, each, _SIGN), I32) for each in op.args])
+            return
 
 
 def _carry_flags_as_words(b: Builder, loop: loom.LoopOp) -> None:
     """Its compiler crashes on some bools that a loop carries, if the next value comes from before the loop."""
     edges = _repeats(loop)
     for index, param in enumerate(loop.body.params):
-        if param.type.kind != "b" or not _comes_from_before([edge.args[index] for edge in edges], loop):
+        origins = _origins([edge.args[index] for edge in edges], loop) if param.type.kind == "b" else ()
+        if all(each.constant is not None or _is_within(_source(each), loop) for each in origins):
             continue
         shape = with_scalar(param.type, U32)
         for edge in (loop, *edges):

@@ -90,3 +90,24 @@ loom.func<name = to_u64, returns = :u64> (%n: u32) {
   %wide = loom.convert(%large) : u64
   loom.return(%wide)
 }
+
+// CHECK-LABEL: name = counter_across_the_sign
+// CHECK:       loom.xor
+// CHECK-NEXT:  loom.convert{{.*}} : i32
+// CHECK-NEXT:  loom.lt
+loom.func<name = counter_across_the_sign, returns = :u32> (%x: u32) {
+  %start = loom.constant<4294967293> : u32
+  %one = loom.constant<1> : u32
+  %total = loom.loop(%start, %x) : u32 (%i: u32, %sum: u32) {
+    %next = loom.add(%i, %one) : u32
+    %done = loom.lt(%next, %one) : bool
+    loom.if(%done) {
+      loom.break(%sum)
+    } {
+      loom.yield
+    }
+    %more = loom.add(%sum, %i) : u32
+    loom.continue(%next, %more)
+  }
+  loom.return(%total)
+}

@@ -108,10 +108,10 @@ def speeds(device: loomc.Device, small: bool, precisions: list[str]) -> bool:
 
 
 def physics(device: loomc.Device, small: bool, precision: str, count: int) -> bool:
-    (side, settling), right = (4, 20) if small else (16, 200), True
+    (side, settling), right = (4, 10) if small else (16, max(count // 10, 100)), True
     for beta, known in _KNOWN.items():
         with lattice.HMC("hot", beta, (side,) * 4, precision=precision, device=device, seed=round(10 * beta)) as hmc:
-            hmc.run(settling // 2, metropolis=False)
+            hmc.run(settling, metropolis=False)
             hmc.run(settling)
             start, made = time.perf_counter(), hmc.run(count)
             seconds = (time.perf_counter() - start) / count

@@ -176,11 +176,11 @@ def row_sum(x: loomc.Array, out: loomc.Array[loomc.f32]):
         out[0] += loomc.f32(value)
 
 
-def test_a_likely_precision_compiles_ahead_and_the_others_on_first_use(native, monkeypatch):
-    row_sum.precompile(device=native, x=np.float16).result()
+def test_a_likely_precision_compiles_ahead_and_the_others_on_first_use(vulkan, monkeypatch):
+    row_sum.precompile(device=vulkan, x=np.float16).result()
     compiled, start = [], Compilation.__init__
     monkeypatch.setattr(Compilation, "__init__", lambda *args, **named: compiled.append(1) or start(*args, **named))
     for dtype, compiles in ("f2", False), ("f4", True), ("f4", False):
         out, before = np.zeros(1, "f4"), len(compiled)
-        row_sum(np.arange(100, dtype=dtype), out, groups=1, device=native)
+        row_sum(np.arange(100, dtype=dtype), out, groups=1, device=vulkan)
         assert (out[0], len(compiled) > before) == (4950, compiles)

@@ -157,7 +157,7 @@ def test_a_backend_is_found_by_name_and_gets_the_connection():
 
 @pytest.mark.parametrize("name", ["nowhere", "", "vulkan:x", "reference:1"])
 def test_an_unknown_backend_lists_the_known_ones(name):
-    with refused("discovery", "choose from vulkan, wgpu, .*reference, .*sim") as caught:
+    with refused("discovery", "choose from vulkan, cuda, wgpu, .*reference, .*sim") as caught:
         Session(name)
     assert (caught.value.backend, caught.value.state) == (name, "connecting")
 

@@ -129,7 +129,6 @@ class Tiling(NamedTuple):
     LANES: int
     ROWS: int
     TOKENS: int
-    RUN: int = 1
 
 
 def _tilings(device: loomc.Device, columns: int) -> tuple[Tiling, Tiling]:

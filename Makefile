@@ -2,21 +2,24 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint system suite fuzz clean
+.PHONY: demo test lint lit system suite fuzz clean
 
 demo: $(VENV)/.base
 	@mkdir -p build
 	$(BIN)/loomc examples/saxpy.flow -o build/saxpy.spv
 	$(BIN)/python examples/demo.py
 
-test: system lint
-	$(BIN)/lit -q test/lit
+test: system $(VENV)/.dev
+	@$(MAKE) --no-print-directory -j2 lint lit
 	$(BIN)/python -m pytest -q -n auto
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+lit: $(VENV)/.dev
+	$(BIN)/lit -q test/lit
 
 system:
 	@sh tools/system-packages.sh
@@ -34,7 +37,7 @@ $(VENV)/.base: pyproject.toml
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.base
-	$(BIN)/python -m pip install -q -e ".[dev]"
+	$(BIN)/python -m pip install -q --no-compile -e ".[dev]"
 	@touch $@
 
 clean:

@@ -12,8 +12,8 @@ import numpy as np
 from environment import Lacking, small_and_cupy
 from peers import compile_glsl, upload
 
-from loomc.runtime import Device, DeviceUnavailable
-from loomc.runtime.device import Binding, Signature
+from loomc.runtime import DeviceUnavailable
+from loomc.runtime.device import Binding, Device, Signature
 from loomc.runtime.devices import open_device
 
 _GLSL = """#version 450

@@ -5,12 +5,10 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from loomc.runtime.device import Device
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, LoomError, OutOfMemory, OverBudget
 
 __all__ = [
     "Backend",
-    "Device",
     "DeviceError",
     "DeviceLost",
     "DeviceUnavailable",

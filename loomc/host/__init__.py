@@ -21,7 +21,7 @@ Handles
     `host.handles.add(thing)` gives a number above 0 that is never used again. `get(handle, Type, "loom")` and
     `remove(handle, Type, "loom")` refuse one that is stale or of another type.
 The device
-    `host.device` is the `loomc.Device`, and `host.backend` is the `loomc.runtime.Device` under it.
+    `host.device` is the `loomc.Device`, and `host.backend` is the `runtime.device.Device` under it.
 Kernels
     `host.kernels.load(value)` takes a path, a `kernel fn`, or an array of SPIR-V bytes, and needs no permission.
     It is cached. The result has `pipeline`, and `pack(numbers)`, which gives the push constants.

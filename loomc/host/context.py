@@ -19,6 +19,7 @@ from loomc.frontends.flow.values import Fault
 from loomc.host.handles import Handles
 from loomc.host.permissions import Permissions
 from loomc.paths import write_whole
+from loomc.runtime.device import Device
 
 if TYPE_CHECKING:
     from loomc.host.kernels import Kernels
@@ -70,7 +71,7 @@ class Host:
         return loomc.device(self._wanted)
 
     @property
-    def backend(self) -> runtime.Device:
+    def backend(self) -> Device:
         return self.device._backend
 
     @cached_property

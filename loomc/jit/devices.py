@@ -19,6 +19,7 @@ from loomc.frontends.python.surface import Intrinsic
 from loomc.jit.arrays import DeviceArray
 from loomc.jit.layouts import as_dtype
 from loomc.runtime.binder import Binder
+from loomc.runtime.device import Device as Backend
 from loomc.runtime.device import Recording
 from loomc.runtime.devices import KINDS, open_device
 from loomc.runtime.words import Words
@@ -30,7 +31,7 @@ _lock = threading.RLock()
 class Device:
     """Where kernels run. Work on it is done in the order in which it is issued. `loomc.device` gives one."""
 
-    def __init__(self, backend: runtime.Device) -> None:
+    def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
     @property
@@ -142,7 +143,7 @@ def chosen_by(args: Sequence[object], wanted: Device | str | None) -> Device:
     return device(wanted)
 
 
-def latest() -> runtime.Device | None:
+def latest() -> Backend | None:
     """The device that was opened last, where new kernels are likeliest to run."""
     with _lock:
         return next((each._backend for each in reversed(_opened.values())), None)

@@ -13,8 +13,7 @@ import numpy as np
 from loomc.jit import layouts
 from loomc.jit.arrays import DeviceArray, bytes_of
 from loomc.jit.layouts import HostArray, Layout, Mismatch
-from loomc.runtime import Device
-from loomc.runtime.device import Binding, Buffer, upload
+from loomc.runtime.device import Binding, Buffer, Device, upload
 
 
 class BufferParameter:

@@ -34,7 +34,7 @@ try:
     from wgpu.backends import wgpu_native
     from wgpu.backends.wgpu_native import extras
 except (ImportError, OSError) as error:
-    raise DeviceUnavailable("the wgpu device needs the `wgpu` package: pip install 'loomc[wgpu]'") from error
+    raise DeviceUnavailable("the wgpu device needs a package: pip install wgpu") from error
 
 #: Our names for what each feature of wgpu brings.
 _FEATURES = {

@@ -9,7 +9,7 @@ from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, Out
 try:
     from cuda.bindings import driver
 except ImportError:
-    raise DeviceUnavailable("the cuda device needs a package: pip install 'loomc[cuda]'") from None
+    raise DeviceUnavailable("the cuda device needs a package: pip install cuda-bindings") from None
 
 cu: Any = driver
 

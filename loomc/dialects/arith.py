@@ -98,12 +98,17 @@ def define(
     *,
     commutative: bool = False,
     lanewise: bool = True,
+    doc: str = "",
 ) -> type[ArithOp]:
-    """Make an op. `spirv` lists an instruction for each of `kinds`, or one for them all."""
+    """Make an op. `spirv` lists an instruction for each of `kinds`, or one for them all.
+
+    `doc` says what its name does not.
+    """
     short = name.rpartition(".")[2]
     instructions = spirv.split()
     fields = {
         "name": name if "." in name else f"loom.{name}",
+        "__doc__": doc,
         "short": short,
         "arity": arity,
         "kinds": kinds,
@@ -179,19 +184,20 @@ def _bitcast(result: Type, given: Type, value: Any) -> Any:
 
 
 _HALVES, _FLOATS = vector(F16, 2), vector(F32, 2)
+_SKIPS_NAN = "If one operand is NaN, it gives the other."
+_ORDERED = "False with a NaN."
 
 # fmt: off
 Add = define("add", 2, "iuf", _plain(operator.add), "OpIAdd OpIAdd OpFAdd", commutative=True)
 Sub = define("sub", 2, "iuf", _plain(operator.sub), "OpISub OpISub OpFSub")
 Mul = define("mul", 2, "iuf", _plain(operator.mul), "OpIMul OpIMul OpFMul", commutative=True)
-Div = define("div", 2, "iuf", _divide, "OpSDiv OpUDiv OpFDiv")
-Rem = define("rem", 2, "iuf", _remainder, "OpSRem OpUMod OpFRem")
+Div = define("div", 2, "iuf", _divide, "OpSDiv OpUDiv OpFDiv", doc="An integer quotient is rounded toward zero.")
+Rem = define("rem", 2, "iuf", _remainder, "OpSRem OpUMod OpFRem", doc="It has the dividend's sign.")
 Neg = define("neg", 1, "if", _plain(operator.neg), "OpSNegate OpFNegate")
 Abs = define("abs", 1, "if", _plain(abs), "SAbs FAbs")
-# If one float operand is NaN, these give the other.
-Min = define("min", 2, "iuf", _plain(min), "SMin UMin NMin", commutative=True)
-Max = define("max", 2, "iuf", _plain(max), "SMax UMax NMax", commutative=True)
-Fma = define("fma", 3, "f", _fma, "Fma")
+Min = define("min", 2, "iuf", _plain(min), "SMin UMin NMin", commutative=True, doc=_SKIPS_NAN)
+Max = define("max", 2, "iuf", _plain(max), "SMax UMax NMax", commutative=True, doc=_SKIPS_NAN)
+Fma = define("fma", 3, "f", _fma, "Fma", doc="`a * b + c`, rounded once on a device that fuses.")
 
 And = define("and", 2, "iub", _plain(operator.and_), "OpBitwiseAnd OpBitwiseAnd OpLogicalAnd", commutative=True)
 Or = define("or", 2, "iub", _plain(operator.or_), "OpBitwiseOr OpBitwiseOr OpLogicalOr", commutative=True)
@@ -201,28 +207,29 @@ Shl = define("shl", 2, "iu", lambda t, a, n: a << n % t.bits, "OpShiftLeftLogica
 Shr = define("shr", 2, "iu", lambda t, a, n: a >> n % t.bits, "OpShiftRightArithmetic OpShiftRightLogical", then(U32))
 Popcount = define("popcount", 1, "iu", lambda t, a: bits_of(t, a).bit_count(), "OpBitCount")
 Reverse = define("reverse_bits", 1, "iu", lambda t, a: int(f"{bits_of(t, a):0{t.bits}b}"[::-1], 2), "OpBitReverse")
-# The position of the highest set bit, or all ones for 0.
-Msb = define("msb", 1, "u", lambda t, a: a.bit_length() - 1, "FindUMsb")
+Msb = define("msb", 1, "u", lambda t, a: a.bit_length() - 1, "FindUMsb",
+             doc="The position of the highest set bit, or all ones for 0.")
 
-# With a NaN operand `ne` is true and the others are false.
 Eq = define("eq", 2, "iufb", _plain(operator.eq), "OpIEqual OpIEqual OpFOrdEqual OpLogicalEqual",
-            _comparison, commutative=True)
+            _comparison, commutative=True, doc=_ORDERED)
 Ne = define("ne", 2, "iufb", _plain(operator.ne), "OpINotEqual OpINotEqual OpFUnordNotEqual OpLogicalNotEqual",
-            _comparison, commutative=True)
-Lt = define("lt", 2, "iuf", _plain(operator.lt), "OpSLessThan OpULessThan OpFOrdLessThan", _comparison)
-Le = define("le", 2, "iuf", _plain(operator.le), "OpSLessThanEqual OpULessThanEqual OpFOrdLessThanEqual", _comparison)
-Select = define("select", 3, "iufb", lambda t, c, a, b: a if c else b, "OpSelect", _selection)
+            _comparison, commutative=True, doc="True with a NaN.")
+Lt = define("lt", 2, "iuf", _plain(operator.lt), "OpSLessThan OpULessThan OpFOrdLessThan", _comparison, doc=_ORDERED)
+Le = define("le", 2, "iuf", _plain(operator.le), "OpSLessThanEqual OpULessThanEqual OpFOrdLessThanEqual",
+            _comparison, doc=_ORDERED)
+Select = define("select", 3, "iufb", lambda t, c, a, b: a if c else b, "OpSelect", _selection,
+                doc="The second operand where the first is true, and else the third.")
 
 Floor = define("floor", 1, "f", _whole(math.floor), "Floor")
 Ceil = define("ceil", 1, "f", _whole(math.ceil), "Ceil")
 Trunc = define("trunc", 1, "f", _whole(math.trunc), "Trunc")
-Round = define("round", 1, "f", _whole(round), "RoundEven")
+Round = define("round", 1, "f", _whole(round), "RoundEven", doc="A tie goes to the even side.")
 Sqrt = define("sqrt", 1, "f", _plain(math.sqrt), "Sqrt")
 Rsqrt = define("rsqrt", 1, "f", lambda t, a: 1 / math.sqrt(a), "InverseSqrt")
 Ldexp = define("ldexp", 2, "f", _plain(math.ldexp), "Ldexp", then(I32))
-# The two halves of C's frexp.
-Mantissa = define("mantissa", 1, "f", lambda t, a: math.frexp(a)[0])
-Exponent = define("exponent", 1, "f", lambda t, a: math.frexp(a)[1], "", lambda given, _: with_scalar(given[0], I32))
+Mantissa = define("mantissa", 1, "f", lambda t, a: math.frexp(a)[0], doc="The fraction that C's `frexp` gives.")
+Exponent = define("exponent", 1, "f", lambda t, a: math.frexp(a)[1], "", lambda given, _: with_scalar(given[0], I32),
+                  doc="The exponent that C's `frexp` gives.")
 
 #: GLSL.std.450 has these for f16 and f32 only.
 TRANSCENDENTAL = tuple(
@@ -235,11 +242,13 @@ TRANSCENDENTAL = tuple(
 BEYOND_GLSL = tuple(define(name, 1, "f", _plain(getattr(math, name))) for name in ("expm1", "log1p", "erf", "erfc"))
 TRANSCENDENTAL += BEYOND_GLSL
 
-Convert = define("convert", 1, "iufb", _convert, "", _conversion, lanewise=False)
-Bitcast = define("bitcast", 1, "iuf", _bitcast, "OpBitcast", _reinterpretation, lanewise=False)
-# Two f32 to and from the bits of two f16, on devices with or without f16.
+Convert = define("convert", 1, "iufb", _convert, "", _conversion, lanewise=False,
+                 doc="To any type with as many lanes, by value.")
+Bitcast = define("bitcast", 1, "iuf", _bitcast, "OpBitcast", _reinterpretation, lanewise=False,
+                 doc="To any type of numbers with the same size, by bits.")
 PackHalves = define("pack_halves", 1, "f", lambda r, t, v: _bitcast(U32, _HALVES, _convert(_HALVES, t, v)),
-                    "PackHalf2x16", fixed(_FLOATS, U32), lanewise=False)
+                    "PackHalf2x16", fixed(_FLOATS, U32), lanewise=False,
+                    doc="To the bits of two f16, on devices with or without f16.")
 UnpackHalves = define("unpack_halves", 1, "u", lambda r, t, v: _bitcast(_HALVES, t, v),
-                      "UnpackHalf2x16", fixed(U32, _FLOATS), lanewise=False)
+                      "UnpackHalf2x16", fixed(U32, _FLOATS), lanewise=False, doc="From those bits.")
 # fmt: on

@@ -56,23 +56,27 @@ def _decode(result: Type, given: Type, code: int) -> tuple[int, ...]:
 _POINTS = (vector(U32, 2), vector(U32, 3))
 
 # fmt: off
-# A field is (offset, count), cut to the width. Signed extraction extends the field's sign.
-ExtractBits = define("bitwise.extract_bits", 3, "iu", _extract, typing=then(U32))
-InsertBits = define("bitwise.insert_bits", 4, "iu", _insert, typing=then(U32, leading=2))
+ExtractBits = define("bitwise.extract_bits", 3, "iu", _extract, typing=then(U32),
+                     doc="The field at an offset and a count, cut to the width. A signed one has its sign extended.")
+InsertBits = define("bitwise.insert_bits", 4, "iu", _insert, typing=then(U32, leading=2),
+                    doc="The first operand, with the low bits of the second in such a field.")
 RotateLeft = define("bitwise.rotate_left", 2, "u", _rotate, typing=then(U32))
 LeadingZeros = define("bitwise.leading_zeros", 1, "iu", lambda t, a: t.bits - bits_of(t, a).bit_length())
 TrailingZeros = define("bitwise.trailing_zeros", 1, "iu", lambda t, a: _lowest_bit(t, a) if a else t.bits)
-# All ones if there is no such bit. Of a negative number, the leading bit is the highest 0.
-LeadingBit = define("bitwise.leading_bit", 1, "iu", lambda t, a: (~a if a < 0 else a).bit_length() - 1)
-TrailingBit = define("bitwise.trailing_bit", 1, "iu", _lowest_bit)
-# The dot product of two words that each hold four bytes.
-Dot4I8 = define("bitwise.dot4_i8", 2, "u", _dot4(True), "OpSDot", fixed(U32, I32), commutative=True)
-Dot4U8 = define("bitwise.dot4_u8", 2, "u", _dot4(False), "OpUDot", fixed(U32, U32), commutative=True)
-# Z-order codes, x in the lowest bit: 16 bits an axis in two dimensions, 10 in three.
+LeadingBit = define("bitwise.leading_bit", 1, "iu", lambda t, a: (~a if a < 0 else a).bit_length() - 1,
+                    doc="The position of the highest 1, or of a negative number's highest 0. All ones if none.")
+TrailingBit = define("bitwise.trailing_bit", 1, "iu", _lowest_bit,
+                     doc="The position of the lowest 1. All ones if none.")
+Dot4I8 = define("bitwise.dot4_i8", 2, "u", _dot4(True), "OpSDot", fixed(U32, I32), commutative=True,
+                doc="The dot product of two words that each hold four signed bytes.")
+Dot4U8 = define("bitwise.dot4_u8", 2, "u", _dot4(False), "OpUDot", fixed(U32, U32), commutative=True,
+                doc="The same of unsigned bytes.")
 MortonEncode = define("bitwise.morton_encode", 1, "u", _encode, lanewise=False,
-                      typing=lambda given, wanted: U32 if given[0] in _POINTS else None)
+                      typing=lambda given, wanted: U32 if given[0] in _POINTS else None,
+                      doc="The Z-order code, x in the lowest bit: 16 bits an axis in two dimensions, 10 in three.")
 MortonDecode = define("bitwise.morton_decode", 1, "u", _decode, lanewise=False,
-                      typing=lambda given, wanted: wanted if given[0] is U32 and wanted in _POINTS else None)
+                      typing=lambda given, wanted: wanted if given[0] is U32 and wanted in _POINTS else None,
+                      doc="The point of such a code, in two or three dimensions.")
 # fmt: on
 
 Bitwise = Dialect("bitwise", [op for op in OPS.values() if op.name.startswith("bitwise.")])

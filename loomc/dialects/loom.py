@@ -165,7 +165,7 @@ class CallOp(Op):
 
 
 class ConstantOp(Op):
-    """`data` is the value, as `constants` describes it."""
+    """`data` is the value: a number, a bool, or a list of its parts, which for an aggregate of zeros may be empty."""
 
     name = "loom.constant"
     pure = True
@@ -268,6 +268,8 @@ class LengthOp(Op):
 
 
 class LoadOp(Op):
+    """The value that its operand points to."""
+
     name = "loom.load"
 
     def problem(self) -> str | None:
@@ -278,6 +280,8 @@ class LoadOp(Op):
 
 
 class StoreOp(Op):
+    """Writes its second operand where its first points."""
+
     name = "loom.store"
     effectful = True
 
@@ -379,6 +383,8 @@ class BranchOp(Op):
 
 
 class IfOp(BranchOp):
+    """Runs its first block if its operand is true, and else its second. That block's `yield` gives the results."""
+
     name = "loom.if"
 
     def problem(self) -> str | None:
@@ -388,7 +394,7 @@ class IfOp(BranchOp):
 
 
 class SwitchOp(BranchOp):
-    """`data` lists the selector values of each block but the last, which is the default."""
+    """Like `if`, on an integer. `data` lists the values of each block but the last, which is the default."""
 
     name = "loom.switch"
 
@@ -455,6 +461,8 @@ class NextOp(Terminator):
 
 
 class ReturnOp(Terminator):
+    """Leaves the function, with its result if it has one."""
+
     name = "loom.return"
 
 

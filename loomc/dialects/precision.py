@@ -21,13 +21,12 @@ _FLOATS = vector(F32, 2)
 class Words(NamedTuple):
     """The ops of one integer format."""
 
-    #: From an array of i32, each of which becomes the nearest value that the format has.
     pack: type[ArithOp]
     unpack: type[ArithOp]
     dot: type[ArithOp]
 
 
-def _words(name: str, values: Sequence[int], code: Callable[[int], int]) -> Words:
+def _words(name: str, values: Sequence[int], code: Callable[[int], int], layout: str) -> Words:
     """`values` has the number that each code stands for."""
     bits = len(values).bit_length() - 1
     numbers = array(I32, 32 // bits)
@@ -41,8 +40,9 @@ def _words(name: str, values: Sequence[int], code: Callable[[int], int]) -> Word
     def dot(scalar: Scalar, a: int, b: int) -> int:
         return sum(x * y for x, y in zip(unpack(a), unpack(b), strict=True))
 
+    packing = f"Each number becomes the nearest that the format has. {layout}"
     return Words(
-        define(f"precision.pack_{name}", 1, "-", pack, typing=fixed(numbers, U32), lanewise=False),
+        define(f"precision.pack_{name}", 1, "-", pack, typing=fixed(numbers, U32), lanewise=False, doc=packing),
         define(f"precision.unpack_{name}", 1, "u", lambda r, t, v: unpack(v), "", fixed(U32, numbers), lanewise=False),
         define(f"precision.dot_{name}", 2, "u", dot, typing=fixed(U32, I32), commutative=True),
     )
@@ -71,21 +71,24 @@ def _made_of(*widths: int) -> Callable[[Sequence[Type], Type | None], Type | Non
     return lambda given, wanted: same(given, None) if given[0].scalar and given[0].scalar.bits in widths else None
 
 
-# Two's complement, from -8 to 7.
-INT4 = _words("i4", [*range(8), *range(-8, 0)], lambda number: min(max(number, -8), 7) & 15)
-# The low bit is set for a number that is not 0, and the high bit for a negative one.
-TERNARY = _words("ternary", [0, 1, 0, -1], lambda number: (number != 0) | (number < 0) << 1)
-# The bit is set for -1, and clear for 1, which 0 becomes.
-SIGN = _words("sign", [1, -1], lambda number: int(number < 0))
+_NEAREST = "It rounds to nearest, a tie to the even side, and past the largest number to an infinity. NaN stays NaN."
+_ERROR = "The exact result less the rounded one. Where that overflows, or a product's error underflows, unspecified."
 
 # fmt: off
-# These two round to nearest, a tie to the even side, and past the largest number to an infinity. NaN stays NaN.
-RoundF16 = define("precision.round_f16", 1, "f", lambda t, a: constants.fit(F16, a), typing=_made_of(32))
-PackBf16 = define("precision.pack_bf16", 1, "f", _pack_bf16, typing=fixed(_FLOATS, U32), lanewise=False)
+INT4 = _words("i4", [*range(8), *range(-8, 0)], lambda number: min(max(number, -8), 7) & 15,
+              "Two's complement, from -8 to 7.")
+TERNARY = _words("ternary", [0, 1, 0, -1], lambda number: (number != 0) | (number < 0) << 1,
+                 "The low bit is set for a number that is not 0, and the high bit for a negative one.")
+SIGN = _words("sign", [1, -1], lambda number: int(number < 0),
+              "The bit is set for -1, and clear for 1, which 0 becomes.")
+
+RoundF16 = define("precision.round_f16", 1, "f", lambda t, a: constants.fit(F16, a), typing=_made_of(32), doc=_NEAREST)
+PackBf16 = define("precision.pack_bf16", 1, "f", _pack_bf16, typing=fixed(_FLOATS, U32), lanewise=False, doc=_NEAREST)
 UnpackBf16 = define("precision.unpack_bf16", 1, "u", _unpack_bf16, typing=fixed(U32, _FLOATS), lanewise=False)
-# The exact result less the rounded one. Where that overflows, or a product's error underflows, it is unspecified.
-SumError = define("precision.sum_error", 2, "f", _rounding_error(lambda a, b: a + b), typing=_made_of(32, 64))
-ProductError = define("precision.product_error", 2, "f", _rounding_error(lambda a, b: a * b), typing=_made_of(32, 64))
+SumError = define("precision.sum_error", 2, "f", _rounding_error(lambda a, b: a + b), typing=_made_of(32, 64),
+                  doc=_ERROR)
+ProductError = define("precision.product_error", 2, "f", _rounding_error(lambda a, b: a * b), typing=_made_of(32, 64),
+                      doc=_ERROR)
 # fmt: on
 
 Precision = Dialect("precision", [op for op in OPS.values() if op.name.startswith("precision.")])

@@ -1,8 +1,10 @@
 """The textual form, which is the same for every op.
 
-op    ::= name (`<` data `>`)? (`(` values `)`)? (`:` types)? region*
-data  ::= item | key `=` item (`,` key `=` item)*
-item  ::= number | `true` | `false` | word | string | `[` items `]` | `:` type
+- An op is `name<data>(operands) : result types {region}...`, less the parts that it lacks.
+- Its `data` is one item, or `key = item` pairs with commas between them.
+- An item is a number, `true`, `false`, a word, a string, `[items]` or `: type`.
+- A type is a scalar such as `f32`, `vec3<f32>`, `mat2x4<f32>`, `array<T, N>`, `array<T>` of a run-time length,
+  `atomic<u32>`, `ptr<space, T>`, `ptr<space, T, read>` or `struct<Name, size, alignment, {member: T at offset, ...}>`.
 """
 
 from __future__ import annotations

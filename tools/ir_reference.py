@@ -1,0 +1,133 @@
+"""Writes the manual's pages on the dialects and the passes, from their definitions and docstrings."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import inspect
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from loomc import passes
+from loomc.dialects import arith, bitwise, lattice, loom, precision, syntax
+from loomc.dialects.types import BOOL, F32, I32, U32, array, vector
+from loomc.driver import pipeline
+from loomc.driver.options import LEVELS, OPTIONAL_PASSES, Options
+from loomc.targets import TARGETS
+
+_NOTICE = (
+    "`python -m tools.ir_reference docs` writes this page from the source. What it describes may change in any release."
+)
+_KINDS = {"i": "signed", "u": "unsigned", "f": "float", "b": "bool"}
+_SAMPLES = (F32, U32, I32, BOOL, vector(F32, 2), vector(U32, 2), *(array(I32, count) for count in (8, 16, 32)))
+_STAGES = {"Normalise": pipeline.normalize, "Optimise": pipeline.optimize, "Legalise": pipeline.legalize}
+
+
+def _text(thing: object) -> str:
+    return inspect.cleandoc(thing.__doc__ or "")
+
+
+def _listed(names: Iterable[object]) -> str:
+    return ", ".join(f"`{each}`" for each in names)
+
+
+def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    titles = list(header)
+    lines = [f"| {' | '.join(' '.join(cell.split()) for cell in row)} |" for row in (titles, *rows)]
+    return "\n".join([lines[0], "|---" * len(titles) + "|", *lines[1:]])
+
+
+def _example(op: type[arith.ArithOp]) -> str:
+    """The first types that it takes, with a result of another type if it can have one."""
+    for given in itertools.product(_SAMPLES, repeat=op.arity):
+        if given[op is arith.Select].kind in op.kinds:
+            for wanted in (each for each in _SAMPLES if each is not given[0]):
+                if result := op.typing(given, wanted):
+                    return f"`({', '.join(map(str, given))}) : {result}`"
+    raise ValueError(f"{op.name} takes none of the sample types")
+
+
+def _arithmetic(dialect: str) -> str:
+    rows = [
+        (
+            f"`{op.name}`",
+            _example(op),
+            ", ".join(_KINDS[kind] for kind in op.kinds if kind in _KINDS),
+            ", ".join(dict.fromkeys(op.spirv.values())),
+            _text(op),
+        )
+        for op in arith.OPS.values()
+        if op.name.startswith(f"{dialect}.")
+    ]
+    return _table(("Op", "For example", "Elements", "SPIR-V", "Meaning"), rows)
+
+
+def _structure(ops: Iterable[type]) -> str:
+    rows = [(f"`{op.name}`", _text(op)) for op in ops if not issubclass(op, arith.ArithOp)]
+    return _table(("Op", "Meaning"), rows)
+
+
+def dialects_page() -> Iterator[str]:
+    yield from ("# Dialects", f"{_NOTICE}\n[Architecture](architecture.md#the-ir) has a whole kernel in this IR.")
+    yield from ("## Syntax", _text(syntax))
+    yield from ("## `loom`", _text(loom), _structure(loom.Loom.operations))
+    yield _table(
+        ("", ""), [(f"`{name}`", _listed(getattr(loom, name))) for name in ("BUILTINS", "ATOMICS", "SUBGROUP_OPS")]
+    )
+    yield from ("### Arithmetic", _text(arith), _text(arith.ArithOp), _arithmetic("loom"))
+    yield "SPIR-V names without `Op` are from GLSL.std.450. An op without one is lowered, or linked from a library."
+    yield from ("## `bitwise`", _text(bitwise), _arithmetic("bitwise"))
+    yield from ("## `precision`", _text(precision), _arithmetic("precision"))
+    yield from ("## `lattice`", _text(lattice), _structure(lattice.Lattice.operations))
+
+
+def _pass(name: str) -> Iterator[str]:
+    found = passes.find(name)
+    yield from (f"### `{name}`", f"{_text(sys.modules[found.__module__])}\n\n{_text(found)}")
+    facts = []
+    if fields := dataclasses.fields(found):
+        facts.append(f"Options: {_listed(f'{each.name}={each.default!r}' for each in fields)}.")
+    if name in OPTIONAL_PASSES:
+        off = [target.name for target in TARGETS.values() if name in target.off]
+        facts.append("It is only for speed" + (f", and is off for {_listed(off)}." if off else "."))
+    if facts:
+        yield " ".join(facts)
+
+
+def passes_page() -> Iterator[str]:
+    yield from ("# Passes", f"{_NOTICE}\n[`loomc-opt`](cli.md#loomc-opt) runs any of them alone.", "## Order")
+    yield "This is for SPIR-V and the generic target, with the default options."
+    for title, stage in _STAGES.items():
+        orders = {f"`-O{level}`": _listed(each.name for each in stage(Options(opt=level))) for level in LEVELS}
+        rows = [(", ".join(levels), order) for order, levels in itertools.groupby(orders, orders.get)]
+        yield from (f"**{title}.** {_text(stage)}", _table(("Level", "Passes"), rows))
+    usual = {each.name for each in pipeline.legalize(Options())}
+    for_ptx = {each.name for each in pipeline.legalize(Options(backend="ptx", target="generic"))}
+    for_f16 = {each.name for each in pipeline.legalize(Options(f16="emulated"))}
+    yield (
+        f"PTX goes without {_listed(sorted(usual - for_ptx))}. "
+        f"A device without f16 adds {_listed(sorted(for_f16 - usual))}."
+    )
+    yield "## Each pass"
+    for name in passes.NAMES:
+        yield from _pass(name)
+
+
+def pages() -> dict[str, str]:
+    made = {"dialects.md": dialects_page(), "passes.md": passes_page()}
+    return {name: "\n\n".join(parts) + "\n" for name, parts in made.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    folder.mkdir(exist_ok=True)
+    for name, text in pages().items():
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

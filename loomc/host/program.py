@@ -56,17 +56,22 @@ class _World:
         return lacking and f"'{name}' is out of scope: loomc run has no {lacking}"
 
 
+def builtins(host: Host) -> dict[str, library.Builtin]:
+    table = dict(library.BUILTINS)
+    for name in TABLES:
+        table |= import_module(f"loomc.host.{name}").builtins(host)
+    return table
+
+
 def run(host: Host) -> int:
     """Gives the exit status."""
-    unit, builtins = host.unit, dict(library.BUILTINS)
-    for name in TABLES:
-        builtins |= import_module(f"loomc.host.{name}").builtins(host)
+    unit, table = host.unit, builtins(host)
     with deep_stack, warnings.catch_warnings():
         warnings.simplefilter("always", KernelWarning)
         warnings.showwarning = lambda warning, *_: host.pass_on(warning)
         request = Request(unit.source, Report(), (), host.options.defines)
         request.check_defines(apply_defines(unit, request), "constant")
-        host.machine = Interpreter(unit, builtins, predefined(), print, _World(host))
+        host.machine = Interpreter(unit, table, predefined(), print, _World(host))
         try:
             try:
                 all(map(host.machine.run, unit.statements))

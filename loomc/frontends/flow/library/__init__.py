@@ -13,7 +13,7 @@ from loomc.diagnostics import plural
 from loomc.frontends.flow.library import containers, numbers, statistics, strings
 from loomc.frontends.flow.library.containers import count_from
 
-__all__ = ["BUILTINS", "CALLING", "Builtin", "cost", "count_from", "is_host_builtin", "wrong_arity"]
+__all__ = ["BUILTINS", "CALLING", "Builtin", "arity", "cost", "count_from", "is_host_builtin", "wrong_arity"]
 
 Builtin = Callable[..., Any]
 
@@ -47,14 +47,14 @@ def cost(name: str, args: Sequence[Any], result: Any) -> int:
 
 
 @lru_cache(1024)
-def _arity(function: Builtin) -> tuple[int, float]:
+def arity(function: Builtin) -> tuple[int, float]:
     params = [each for each in inspect.signature(function).parameters.values() if each.kind != each.KEYWORD_ONLY]
     plain = [each for each in params if each.kind != each.VAR_POSITIONAL]
     return sum(each.default is each.empty for each in plain), len(plain) if plain == params else math.inf
 
 
 def wrong_arity(name: str, function: Builtin, count: int) -> str | None:
-    least, most = _arity(function)
+    least, most = arity(function)
     if least <= count <= most:
         return None
     if most == math.inf:

@@ -69,4 +69,4 @@ def test_links_lead_somewhere():
 def test_every_limit_and_pass_is_listed():
     figures = {f"{value:,}" for name, value in vars(limits).items() if name.isupper() and "BYTES" not in name}
     assert figures <= set(re.findall(r"\d[\d,]*", (ROOT / "docs" / "limits.md").read_text()))
-    assert set(passes.NAMES) <= set(re.findall(r"`([a-z0-9-]+)`", (ROOT / "docs" / "architecture.md").read_text()))
+    assert set(passes.NAMES) <= set(re.findall(r"`([a-z0-9-]+)`", (ROOT / "docs" / "passes.md").read_text()))

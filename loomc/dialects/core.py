@@ -317,6 +317,13 @@ class Op(Operation, metaclass=Concrete):
             old.replace_with(new)
         self.remove()
 
+    def everything(self) -> list[Op]:
+        """All the ops that it holds, in program order."""
+        found: list[Op] = []
+        for block in self.blocks:
+            block._gather(found)
+        return found
+
     def rest(self) -> list[Op]:
         """The ops after it in its block."""
         found = []

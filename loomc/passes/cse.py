@@ -57,9 +57,8 @@ class _Eliminator:
                 key = op.args[0], self.writes[self.area(op.args[0])], self.writes[_EVERYTHING]
             else:
                 if isinstance(op, loom.LoopOp):
-                    for inner in op.blocks:
-                        for each in inner.everything():
-                            self.note_writes(each)
+                    for each in op.everything():
+                        self.note_writes(each)
                 self.note_writes(op)
                 for inner in op.blocks:
                     self.block(inner)

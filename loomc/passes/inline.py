@@ -84,11 +84,7 @@ class _Inliner(Cloner):
         self.functions = functions
 
     def expand(self, symbol: str, args: list[Value]) -> list[Value]:
-        body = self.functions[symbol].body
-        self.bind(body.params, args)
-        last = self.run(body.contents())
-        assert last is not None
-        return self.copies(last.args)
+        return self.copies(self.enter(self.functions[symbol].body, args).args)
 
     def copy(self, op: Op, args: list[Value]) -> None:
         if isinstance(op, loom.CallOp):

@@ -41,7 +41,7 @@ class LicmPass(TunedPass):
             self._hoist(b, loop, aliases, budget - live.within(loop))
 
     def _hoist(self, b: Numberer, loop: loom.LoopOp, aliases: Aliases, room: int) -> None:
-        inner = [op for block in loop.blocks for op in block.everything()]
+        inner = loop.everything()
         changed = aliases.changes_within(inner)
         varying = {param for block in loop.blocks for param in block.params}
         varying.update(value for op in inner if op.block not in loop.blocks for value in op.outputs)

@@ -25,17 +25,16 @@ class LowerSwitchesPass(FunctionPass):
     def run(self, function: loom.FuncOp) -> None:
         b = Builder(function)
         for op in function.body.everything():
-            exits = (
-                [each for block in op.blocks for each in loom.loop_exits(block)]
-                if isinstance(op, loom.SwitchOp)
-                else []
-            )
-            if any(isinstance(each, loom.BreakOp) for each in exits):
+            if isinstance(op, loom.SwitchOp) and _breaks(op):
                 b.before(op)
                 blocks = op.blocks if len(op.blocks) > 1 else [_never_run(op), *op.blocks]
                 tree = _split(b, op, op.data or [()], blocks)
                 op.set_blocks(())
                 op.replace_with(*tree.outputs)
+
+
+def _breaks(switch: Op) -> bool:
+    return any(isinstance(each, loom.BreakOp) for block in switch.blocks for each in loom.loop_exits(block))
 
 
 def _never_run(switch: Op) -> Block:

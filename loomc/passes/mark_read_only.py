@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from loomc.dialects import loom
 from loomc.dialects.core import Block, Op, Value
-from loomc.passes.support.aliases import Aliases
+from loomc.passes.support.aliases import Aliases, reads_buffer
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.remarks import remark
 
@@ -41,10 +41,6 @@ def _writes_storage(op: Op) -> bool:
     return loom.writes_memory(op) and loom.pointer_type(op.args[0]).space == "storage"
 
 
-def _loop_writes_storage(loop: Op) -> bool:
-    return any(_writes_storage(op) for block in loop.blocks for op in block.everything())
-
-
 class _Hazards:
     def __init__(self, aliases: Aliases, unsafe: set[Value]) -> None:
         self.aliases, self.unsafe = aliases, unsafe
@@ -69,7 +65,7 @@ class _Hazards:
                 for load in [each for each in self.fresh if len(self.fresh) > _MOST_COMPARED or self.meet(each, op)]:
                     self.stale[load] = self.fresh.pop(load)
                 self.writes.append(op)
-            elif isinstance(op, loom.LoopOp) and not self.anywhere and _loop_writes_storage(op):
+            elif isinstance(op, loom.LoopOp) and not self.anywhere and any(map(_writes_storage, op.everything())):
                 self.anywhere, self.stale, self.fresh = True, self.stale | self.fresh, {}
             if isinstance(op, loom.AtomicOp) or (isinstance(op, loom.BarrierOp) and "storage" in op.data):
                 self.anywhere |= bool(self.writes)
@@ -81,7 +77,7 @@ class _Hazards:
                     self.fresh.update(self.stale.popitem() for _ in range(len(self.stale) - stale))
 
     def load(self, op: Op) -> None:
-        if loom.pointer_type(op.args[0]).space != "storage" or loom.buffer_of(op.args[0]) in self.unsafe:
+        if not reads_buffer(op) or loom.buffer_of(op.args[0]) in self.unsafe:
             return
         if self.anywhere or len(self.writes) > _MOST_COMPARED or any(self.meet(op, each) for each in self.writes):
             self.spoil(op)

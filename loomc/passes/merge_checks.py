@@ -10,12 +10,12 @@ from loomc.dialects.types import BOOL, U32
 from loomc.passes.support.aliases import Aliases
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Numberer
-from loomc.passes.support.lengths import Lengths
+from loomc.passes.support.lengths import Lengths, families
 from loomc.passes.support.neighbours import Group, groups_in, indices_at_anchor, vectors_in
 from loomc.passes.support.ranges import Ranges
-from loomc.passes.support.regions import can_nest
+from loomc.passes.support.regions import all_blocks, can_nest
 from loomc.passes.support.remarks import remark
-from loomc.passes.support.sums import offset_by, signed
+from loomc.passes.support.sums import offset_by
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,10 @@ class MergeChecksPass(FunctionPass):
     name = "merge-checks"
 
     def run(self, function: loom.FuncOp) -> None:
-        ops = function.body.everything()
-        aliases = Aliases(function, ops)
-        blocks = [function.body, *(block for op in ops for block in op.blocks)]
+        aliases = Aliases(function, function.body.everything())
         groups = [
             group
-            for block in blocks
+            for block in all_blocks(function)
             for group in groups_in(block, aliases)
             if vectors_in(group, aliases) and can_nest(group.anchor, 2)
         ]
@@ -76,21 +74,19 @@ class _Merger:
         self.replaced += [(member, [next(outputs) for _ in member.outputs]) for member in indices]
 
     def test(self, indices: dict[Op, list[Value]]) -> Value:
-        b, sums = self.b, self.aliases.sums
-        #: For each length and family of indices: one of them, and the others' distances from it.
-        spans: dict[object, tuple[Value, Value, list[int]]] = {}
-        for member, own in indices.items():
-            for step, index in zip(loom.path_of(member.args[0]), own, strict=True):
-                if step in self.doubtful[member]:
-                    length, total = self.lengths.of(step.args[0]), sums.of(index)
-                    family = total.terms, total.constant >> 28 if not total.factors else 0
-                    _, near, distances = spans.setdefault((length, family), (length, index, []))
-                    distances.append(signed(total.constant - sums.of(near).constant))
+        b = self.b
+        doubtful = (
+            (self.lengths.of(step.args[0]), index)
+            for member, own in indices.items()
+            for step, index in zip(loom.path_of(member.args[0]), own, strict=True)
+            if step in self.doubtful[member]
+        )
+        found = families(doubtful, self.aliases.sums, lambda total: 0 if total.factors else total.constant >> 28)
         inside = b.constant(BOOL, True)
-        for length, near, distances in spans.values():
-            width = b.constant(U32, max(distances) - min(distances))
+        for length, index, low, high in found:
+            width = b.constant(U32, high - low)
             room = b.op(arith.Sub, b.op(arith.Max, length, width), width) if width.constant else length
-            inside = b.op(arith.And, b.op(arith.Lt, offset_by(b, near, min(distances)), room), inside)
+            inside = b.op(arith.And, b.op(arith.Lt, offset_by(b, index, low), room), inside)
         return inside
 
     def copy(self, member: Op, indices: list[Value], mark: str | None) -> Op:

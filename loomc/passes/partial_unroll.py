@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from loomc.dialects import arith, loom
@@ -17,7 +17,7 @@ from loomc.passes.support.cloning import Cloner
 from loomc.passes.support.counters import Counters, Entry, is_simple, loops_in, only_guard
 from loomc.passes.support.folding import Numberer
 from loomc.passes.support.induction import Induction
-from loomc.passes.support.lengths import Lengths
+from loomc.passes.support.lengths import Lengths, families
 from loomc.passes.support.ranges import Ranges, orderings
 from loomc.passes.support.regions import can_nest, loops_around
 from loomc.passes.support.remarks import remark
@@ -62,7 +62,7 @@ class PartialUnrollPass(TunedPass):
         for loop in reversed(loops):
             if loop.data == 1 or (not loop.data and loop in outer):
                 continue
-            ops = [op for block in loop.blocks for op in block.everything()]
+            ops = loop.everything()
             if loop.data and (factor := min(loop.data, max(room, _ALWAYS_HINTED) // len(ops))) < loop.data:
                 remark(loop, f"the hint asks for {loop.data} copies, and there is room for {max(factor, 1)}")
                 if factor < 2:
@@ -168,25 +168,19 @@ class _Rounds:
     def safe_runs(self, limits: dict[Value, Value]) -> Value:
         """How many runs surely happen, with their indices in bounds. `limits` says how far each stride may go."""
         b, entry, sums = self.b, self.entry, self.counted.counters.sums
-        #: Of indices at constant distances from each other, only the outermost two matter.
-        families: dict[object, tuple[Value, Value, list[int]]] = {}
-        for step in self.steps:
-            length, total = self.lengths.of(step.args[0]), sums.of(step.args[1])
-            key = length, total.terms, total.constant + (1 << 27) >> 28
-            _, index, distances = families.setdefault(key, (length, step.args[1], []))
-            distances.append(signed(total.constant - sums.of(index).constant))
+        indices = ((self.lengths.of(step.args[0]), step.args[1]) for step in self.steps)
         tests = []
-        for length, index, distances in families.values():
-            low, high = (offset_by(b, entry.first(index), each(distances)) for each in (min, max))
+        for length, index, *distances in families(indices, sums, lambda total: total.constant + (1 << 27) >> 28):
+            low, high = (offset_by(b, entry.first(index), each) for each in distances)
             tests += [b.op(Lt, high, length), b.op(arith.Le, low, high)]
             stride, room = entry.stride(index), b.op(Sub, b.op(Sub, length, high), 1)
             if stride.constant is not None and signed(stride.constant) < 0:
                 stride, room = b.op(Sub, 0, stride), low
             if stride.constant != 0:
                 limits[stride] = b.op(Min, limits.get(stride, room), room)
-        last = reduce(lambda x, y: b.op(Min, x, y), [b.op(Div, room, stride) for stride, room in limits.items()])
+        last = reduce(partial(b.op, Min), [b.op(Div, room, stride) for stride, room in limits.items()])
         runs = b.op(Add, last, 1)
-        return b.op(Select, reduce(lambda x, y: b.op(And, x, y), tests), runs, 0) if tests else runs
+        return b.op(Select, reduce(partial(b.op, And), tests), runs, 0) if tests else runs
 
     def unrolled(self, rounds: Value, factor: int) -> Sequence[Value]:
         b, loop = self.b, self.loop
@@ -219,23 +213,16 @@ def _repeat(b: Numberer, loop: loom.LoopOp, factor: int) -> None:
     blocks = [Block(types_of(block.params)) for block in loop.blocks]
     loop.block.insert(whole := loom.LoopOp(loop.args, types_of(loop.outputs), 1, blocks, loop.span), loop)
     cloner = Cloner(b)
-
-    def copy(block: Block, values: Sequence[Value]) -> Op:
-        cloner.bind(block.params, values)
-        last = cloner.run(block.contents())
-        assert last is not None
-        return last
-
     with b.inside(whole.body):
-        last = copy(loop.body, whole.body.params)
+        last = cloner.enter(loop.body, whole.body.params)
         for _ in range(factor - 1):
             if isinstance(last, loom.ContinueOp) and len(blocks) == 2:
-                last = copy(loop.blocks[1], cloner.copies(last.args))
+                last = cloner.enter(loop.blocks[1], cloner.copies(last.args))
             if not isinstance(last, (loom.ContinueOp, loom.NextOp)):
                 break
-            last = copy(loop.body, cloner.copies(last.args))
+            last = cloner.enter(loop.body, cloner.copies(last.args))
         cloner.finish(last)
     for block in blocks[1:]:
         with b.inside(block):
-            cloner.finish(copy(loop.blocks[1], block.params))
+            cloner.finish(cloner.enter(loop.blocks[1], block.params))
     loop.replace_with(*whole.outputs)

@@ -12,7 +12,7 @@ from loomc.dialects.builder import Builder
 from loomc.dialects.core import Block, Op, Value
 from loomc.dialects.types import BOOL
 from loomc.passes.support import pressure
-from loomc.passes.support.aliases import Aliases, Area
+from loomc.passes.support.aliases import Aliases, Area, reads_buffer
 from loomc.passes.support.base import TunedPass
 from loomc.passes.support.cloning import Cloner
 from loomc.passes.support.counters import is_simple, loops_in, only_guard, sources
@@ -33,8 +33,8 @@ class PrefetchPass(TunedPass):
     early and passes its value on as a parameter, if the counters alone decide where it reads and whether it does.
 
     If `checked`, the last run loads too, for nothing, which costs less than a branch. The loop must leave the buffer
-    alone, and have registers to spare. It needs calls inlined, and bounds not yet
-    checked. Results do not change.
+    alone, and have registers to spare. It needs calls inlined, and bounds not yet checked.
+    Results do not change.
     """
 
     name = "prefetch"
@@ -93,7 +93,7 @@ class _Ahead:
 
     def _survey(self, block: Block, path: _Path) -> None:
         for op in block.contents():
-            if isinstance(op, loom.LoadOp) and loom.pointer_type(op.args[0]).space == "storage":
+            if reads_buffer(op):
                 if self.aliases.area(op.args[0]) in self.changed:
                     self.obstacle = "the loop may write what it loads"
                 elif op.args[0] in self.late:

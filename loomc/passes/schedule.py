@@ -10,7 +10,7 @@ from loomc.dialects import arith, loom
 from loomc.dialects.core import Block, Op, Value
 from loomc.dialects.types import F64
 from loomc.passes.support import pressure
-from loomc.passes.support.aliases import Aliases, Area
+from loomc.passes.support.aliases import Aliases, Area, reads_buffer
 from loomc.passes.support.base import TunedPass
 from loomc.passes.support.remarks import remark
 from loomc.targets import Latencies
@@ -55,15 +55,11 @@ class SchedulePass(TunedPass):
 
 
 def _contents(op: Op) -> list[Op]:
-    return [op, *(each for block in op.blocks for each in block.everything())] if op.blocks else [op]
+    return [op, *op.everything()] if op.blocks else [op]
 
 
 def _loads(stretch: list[Op]) -> int:
-    return sum(any(map(_reads_buffer, _contents(op))) for op in stretch if not op.pure)
-
-
-def _reads_buffer(op: Op) -> bool:
-    return isinstance(op, loom.LoadOp) and loom.pointer_type(op.args[0]).space == "storage"
+    return sum(any(map(reads_buffer, _contents(op))) for op in stretch if not op.pure)
 
 
 def _is_movable(op: Op, depth: int = 3) -> bool:
@@ -93,7 +89,7 @@ def _stretches(block: Block) -> list[tuple[list[Op], Op]]:
 
 def _latency(op: Op, latencies: Latencies) -> int:
     if op.blocks:
-        return max(_latency(each, latencies) for each in _contents(op)[1:] if not each.blocks)
+        return max(_latency(each, latencies) for each in op.everything() if not each.blocks)
     if loom.accesses_memory(op):
         by_space = {"storage": latencies.memory, "workgroup": latencies.workgroup}
         return by_space.get(loom.pointer_type(op.args[0]).space, latencies.arithmetic) if op.outputs else 1

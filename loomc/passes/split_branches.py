@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Block, Op, Value
+from loomc.passes.support.aliases import reads_buffer
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.counters import sources
+from loomc.passes.support.regions import all_blocks
 from loomc.passes.support.remarks import remark
 
 #: The ops that lead to the loads now run whether or not the branch is taken, so they must be few.
@@ -27,7 +29,7 @@ class SplitBranchesPass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         b = Builder(function)
-        for block in [function.body, *(block for op in function.body.everything() for block in op.blocks)]:
+        for block in all_blocks(function):
             row: list[tuple[Op, list[Op]]] = []
             for op in block.contents():
                 if isinstance(op, loom.IfOp) and len(loom.yields(op)) == 2:
@@ -43,7 +45,7 @@ def _early(block: Block) -> list[Op]:
     ops, loads = block.contents(), list[Op]()
     loaded: set[Value] = set()
     for op in ops:
-        if isinstance(op, loom.LoadOp) and loom.pointer_type(op.args[0]).space == "storage":
+        if reads_buffer(op):
             if op.args[0] not in loaded and not op.result.type.is_aggregate:
                 loads.append(op)
         elif not op.pure and not isinstance(op, loom.LoadOp):

@@ -14,6 +14,7 @@ from loomc.passes.support.base import TunedPass
 from loomc.passes.support.division import quotient, remainder
 from loomc.passes.support.folding import Folder
 from loomc.passes.support.ranges import Ranges
+from loomc.passes.support.regions import remove_unused
 from loomc.passes.support.remarks import remark
 from loomc.passes.support.sums import Sum, Sums, combine
 
@@ -124,6 +125,4 @@ def _rewrite(function: loom.FuncOp, chosen: dict[Value, tuple[Value, Layout]]) -
         op.set_args([pointer, *op.args[1:]])
 
     ranges.walk(visit)
-    for op in reversed(function.body.everything()):
-        if op.pure and op.result.first_use is None:
-            op.remove()
+    remove_unused(function.body)

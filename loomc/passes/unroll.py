@@ -69,7 +69,7 @@ class _Unroller:
                 return remark(loop, "not unrolled: a break follows a continue")
         if induction.uncertain and regions.depth(loop) + regions.height(loop.body) + 2 > limits.REGION_DEPTH:
             return remark(loop, "not unrolled: it is nested too deep")
-        ops = [op for block in loop.blocks for op in block.everything()]
+        ops = loop.everything()
         cost, freed = _estimate(loop, ops)
         affordable = loop.data or max(self.options.budget, self.options.gainful_budget) // cost
         # The last run usually only finds that the loop is over.
@@ -104,9 +104,7 @@ class _Unroller:
                 values = None if values is None else self.copy_body(induction, cloner, values)
             if values is not None:
                 b.add(loom.UnreachableOp)
-        for op in reversed(copies.body.everything()):
-            if op.pure and op.result.first_use is None:
-                op.remove()
+        regions.remove_unused(copies.body)
         loop.replace_with(*copies.outputs)
         return copies
 
@@ -133,8 +131,7 @@ class _Unroller:
             return None
         if len(loop.blocks) == 1:
             return values
-        cloner.bind(loop.blocks[1].params, values)
-        last = cloner.run(loop.blocks[1].contents())
+        last = cloner.enter(loop.blocks[1], values)
         if isinstance(last, loom.NextOp):
             return cloner.copies(last.args)
         cloner.finish(last)

@@ -13,6 +13,7 @@ from loomc.passes.support.aliases import Aliases
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Numberer
 from loomc.passes.support.neighbours import Group, common_scalar, groups_in, held_by, indices_at_anchor, vectors_in
+from loomc.passes.support.regions import all_blocks
 from loomc.passes.support.remarks import remark
 from loomc.passes.support.sums import offset_by, signed
 
@@ -29,10 +30,9 @@ class VectorizePass(FunctionPass):
     name = "vectorize"
 
     def run(self, function: loom.FuncOp) -> None:
-        ops = function.body.everything()
-        aliases, b, views = Aliases(function, ops), Numberer(function), _Views(function)
+        aliases, b, views = Aliases(function, function.body.everything()), Numberer(function), _Views(function)
         replaced: list[tuple[Op, list[Value]]] = []
-        for block in [function.body, *(block for op in ops for block in op.blocks)]:
+        for block in all_blocks(function):
             for group in groups_in(block, aliases):
                 if found := vectors_in(group, aliases):
                     replaced += _join(b, group, found, aliases, views)

@@ -18,8 +18,6 @@ from loomc.dialects import arith, constants, loom
 from loomc.dialects.core import Block, Op, Value
 from loomc.dialects.types import Sequential, round_up
 
-__all__ = ["SUBGROUP_SIZE", "execute"]
-
 #: Workgroups run in batches that take about this much memory, and at most this many invocations.
 _BATCH_BYTES = 128 << 20
 _BATCH_INVOCATIONS = 1 << 15

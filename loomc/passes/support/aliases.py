@@ -80,5 +80,9 @@ class Aliases:
         return a.terms != b.terms or -b.size < signed(b.offset.constant - a.offset.constant) < a.size
 
 
+def reads_buffer(op: Op) -> bool:
+    return isinstance(op, loom.LoadOp) and _space(op.args[0]) == "storage"
+
+
 def _space(pointer: Value) -> str:
     return loom.pointer_type(pointer).space

@@ -49,6 +49,13 @@ class Cloner:
                 self.copy(op, args)
         return None
 
+    def enter(self, block: Block, values: Iterable[Value]) -> Op:
+        """`run` a whole block, with these values for its parameters."""
+        self.bind(block.params, values)
+        last = self.run(block.contents())
+        assert last is not None
+        return last
+
     def copy(self, op: Op, args: list[Value]) -> None:
         blocks = [Block(types_of(block.params)) for block in op.blocks]
         copy = self.builder.add(type(op), args, types_of(op.outputs), op.data, blocks)

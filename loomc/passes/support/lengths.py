@@ -1,11 +1,15 @@
-"""The lengths of arrays, as values."""
+"""The lengths of arrays, as values, and the indices that one test against a length can serve."""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Value
 from loomc.dialects.types import U32
+from loomc.passes.support.sums import Sum, Sums, signed
 
 
 class Lengths:
@@ -27,3 +31,25 @@ class Lengths:
                     array = b.add(loom.AccessOp, (root, b.constant(U32, held.count - 1)), (array.type,)).result
                 self._known[root] = b.add(loom.LengthOp, (array,), (U32,)).result
         return self._known[root]
+
+
+class Family(NamedTuple):
+    """Indices at constant distances from each other, of which only the outermost two need a test against a length."""
+
+    length: Value
+    #: One of them, and the least and the greatest distance from it.
+    member: Value
+    low: int
+    high: int
+
+
+def families(indices: Iterable[tuple[Value, Value]], sums: Sums, zone: Callable[[Sum], int]) -> list[Family]:
+    """Each index comes after its array's length. `zone` parts those whose constants are too far apart."""
+    found: dict[object, Family] = {}
+    for length, index in indices:
+        total = sums.of(index)
+        key = length, total.terms, zone(total)
+        _, member, low, high = found.get(key, Family(length, index, 0, 0))
+        distance = signed(total.constant - sums.of(member).constant)
+        found[key] = Family(length, member, min(low, distance), max(high, distance))
+    return list(found.values())

@@ -1,4 +1,4 @@
-"""Edits to the structure of control flow that keep its meaning."""
+"""The nesting of control flow, and edits to it that keep its meaning."""
 
 from __future__ import annotations
 
@@ -8,6 +8,18 @@ from loomc.dialects.core import Block, Op, types_of
 
 #: Each `break` that is turned into an `else` nests the rest one level deeper.
 _MOST_BREAKS = 16
+
+
+def all_blocks(function: loom.FuncOp) -> list[Block]:
+    """Its body and the blocks within that, in program order."""
+    return [function.body, *(block for op in function.body.everything() for block in op.blocks)]
+
+
+def remove_unused(block: Block) -> None:
+    """Remove the pure ops, here and within, whose results nothing needs."""
+    for op in reversed(block.everything()):
+        if op.pure and op.result.first_use is None:
+            op.remove()
 
 
 def height(block: Block) -> int:

@@ -13,11 +13,11 @@ import numpy as np
 
 from loomc import DeviceArray
 from loomc.frontends.flow import values
-from loomc.frontends.flow.values import Fault, number, whole
+from loomc.frontends.flow.values import Fault, counted, number, whole
 from loomc.host import arrays
 from loomc.host.arrays import GpuArray, HostArray
 from loomc.host.context import Host, writing_to
-from loomc.host.engine import Engine, count, part
+from loomc.host.engine import Engine, part
 from loomc.host.loom_mail import Task
 from loomc.lib import octozip
 from loomc.lib.octozip._cache import default_path
@@ -124,7 +124,7 @@ def saving(engine: Engine, handle: Any, path: Any) -> Task:
     def save() -> float:
         with writing_to(allowed):
             archive.save(allowed)
-        return count(archive.stored_bytes)
+        return counted(archive.stored_bytes)
 
     return engine.in_turn(path, save)
 
@@ -142,7 +142,7 @@ def decompressing_to(engine: Engine, handle: Any, which: Any, vm: Any, offset: A
 
     def decompress() -> float:
         try:
-            return count(len(entry.decode(room, blocks=block)))
+            return counted(len(entry.decode(room, blocks=block)))
         except TypeError as error:
             raise Fault(str(error)) from None
 
@@ -212,8 +212,8 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
             entry, _ = find(handle).choose(which)
             sizes = {"bytes": entry.nbytes, "stored_bytes": entry.stored_bytes, "blocks": len(entry.codecs)}
             rest = {"name": entry.name, "type": entry.format or str(entry.dtype), "bound": values.f32(entry.bound)}
-            rest["shape"] = list(map(count, entry.shape))
-        return {name: count(each) for name, each in sizes.items()} | rest
+            rest["shape"] = list(map(counted, entry.shape))
+        return {name: counted(each) for name, each in sizes.items()} | rest
 
     def free(handle: Any) -> None:
         archives.remove(found := find(handle))
@@ -250,7 +250,7 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
         "decompress": lambda handle, which=None: decompressing(engine, handle, which)(),
         "decompress_to": lambda handle, which, vm, offset: decompressing_to(engine, handle, which, vm, offset)(),
         "ratio": lambda handle: values.f32(find(handle).archive.ratio),
-        "block_count": lambda handle: count(find(handle).blocks),
+        "block_count": lambda handle: counted(find(handle).blocks),
         "block_type": block_type,
         "info": info,
         "free": free,

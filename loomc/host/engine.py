@@ -89,8 +89,3 @@ def seconds(milliseconds: Any) -> float | None:
     if not number(milliseconds) >= 0:
         raise Fault("a timeout must be at least 0 milliseconds")
     return float(milliseconds / 1000)
-
-
-def count(value: int) -> float | int:
-    """As a float, which is what programs count in, unless that would round it."""
-    return float(value) if value <= 1 << 24 else value

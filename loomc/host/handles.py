@@ -20,7 +20,7 @@ class Handles:
     def add(self, thing: object) -> float:
         self._last += 1
         self._things[self._last] = thing
-        return float(self._last) if self._last <= values.EXACT_FLOATS else self._last
+        return values.counted(self._last)
 
     def get(self, handle: Any, kind: type[_T], noun: str) -> _T:
         if not isinstance(handle, (int, float)):

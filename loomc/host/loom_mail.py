@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from loomc.frontends.flow.values import truthy, whole
-from loomc.host.engine import REFUSED, Engine, count, part, seconds
+from loomc.frontends.flow.values import counted, truthy, whole
+from loomc.host.engine import REFUSED, Engine, part, seconds
 from loomc.runtime import Mailbox
 
 #: The slots of a mailbox that is given only one size.
@@ -29,8 +29,8 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
         "mail_recv": lambda box, vm, offset, timeout=0: receiving(engine, box, vm, offset, timeout)(),
         "mail_try_recv": lambda box, vm, offset: receiving(engine, box, vm, offset)(),
         "mail_poll": lambda box: float(engine.mailbox(box).depth > 0),
-        "mail_depth": lambda box: count(engine.mailbox(box).depth),
-        "mail_seq": lambda box: count(engine.mailbox(box).sent),
+        "mail_depth": lambda box: counted(engine.mailbox(box).depth),
+        "mail_seq": lambda box: counted(engine.mailbox(box).sent),
     }
 
 
@@ -55,7 +55,7 @@ def receiving(engine: Engine, box: Any, vm: Any, offset: Any, timeout: Any = 0) 
 
     def receive() -> float:
         try:
-            return count(mailbox.receive(room, limit))
+            return counted(mailbox.receive(room, limit))
         except TimeoutError:
             return 0.0
 

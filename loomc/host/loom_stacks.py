@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from loomc.frontends.flow.values import Fault, expect, truthy, whole
-from loomc.host.engine import REFUSED, Engine, count, part, shape
+from loomc.frontends.flow.values import Fault, counted, expect, truthy, whole
+from loomc.host.engine import REFUSED, Engine, part, shape
 from loomc.runtime import Loom, LoomError, Stack, Words
 
 
@@ -85,8 +85,8 @@ def table(engine: Engine, record: Callable[[Loom, Any, Any, Any], None]) -> dict
         "stack_wait": lambda handle: state(handle, Stack.wait),
         "stack_poll": lambda handle: state(handle, Stack.poll),
         "stack_error": error,
-        "stack_vram": lambda handle: count(stack(handle).nbytes),
-        "stack_vm_count": lambda handle: count(len(stack(handle).looms)),
+        "stack_vram": lambda handle: counted(stack(handle).nbytes),
+        "stack_vm_count": lambda handle: counted(len(stack(handle).looms)),
         "stack_checkpoint": lambda handle: handles.add(_Checkpoint(stack(handle).checkpoint())),
         "stack_restore": restore,
         "checkpoint_free": free,

@@ -16,12 +16,12 @@ import numpy as np
 
 from loomc.diagnostics import CompileError, Span
 from loomc.frontends.flow import values
-from loomc.frontends.flow.values import Fault, expect, whole
+from loomc.frontends.flow.values import Fault, counted, expect, whole
 from loomc.host import arrays
 from loomc.host.archives import decompressing, decompressing_to, saving
 from loomc.host.checkpoints import checkpointing
 from loomc.host.context import replace_file
-from loomc.host.engine import Engine, count, pipeline_of
+from loomc.host.engine import Engine, pipeline_of
 from loomc.host.loom_mail import Task, receiving, sending
 from loomc.runtime import DeviceError
 from loomc.runtime.workers import cpu_count
@@ -61,7 +61,7 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
 
         def write() -> float:
             replace_file(allowed, raw)
-            return count(len(raw))
+            return counted(len(raw))
 
         return engine.in_turn(path, write)
 
@@ -118,11 +118,11 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
 
     def threads(wanted: Any = 0) -> float:
         engine.pool.threads = whole(wanted) or cpu_count()
-        return count(engine.pool.threads)
+        return counted(engine.pool.threads)
 
     return {
         "threads": threads,
-        "cpu_count": lambda: count(cpu_count()),
+        "cpu_count": lambda: counted(cpu_count()),
         "async": start,
         "async_read": lambda path: start("read", path),
         "async_poll": lambda handle: float(handles.get(handle, Future, "task").done()),

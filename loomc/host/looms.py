@@ -12,10 +12,10 @@ import numpy as np
 
 from loomc.frontends.flow import values
 from loomc.frontends.flow.library import Builtin
-from loomc.frontends.flow.values import Fault, number, whole
+from loomc.frontends.flow.values import Fault, counted, number, whole
 from loomc.host import archives, arrays, checkpoints, loom_mail, loom_stacks, loom_tasks, octopress
 from loomc.host.context import Host
-from loomc.host.engine import REFUSED, Engine, count, part, pipeline_of, seconds, shape
+from loomc.host.engine import REFUSED, Engine, part, pipeline_of, seconds, shape
 from loomc.runtime import Loom, LoomError, Program, Words
 from loomc.runtime.loom import STATUS_WORDS
 from loomc.runtime.words import BITS, PRECISIONS, of_array, words_for
@@ -97,7 +97,7 @@ def _pool(engine: Engine) -> dict[str, Builtin]:
         pool, idle = engine.pool, parked()
         figures = {"active": len(pool.looms) - idle, "parked": idle, "max_vms": pool.max_looms}
         figures |= {"vram_used": pool.nbytes, "vram_budget": pool.budget or 0, "threads": pool.threads}
-        return {name: count(each) for name, each in figures.items()}
+        return {name: counted(each) for name, each in figures.items()}
 
     def parked() -> int:
         return sum(each.parked for each in engine.pool.looms)
@@ -114,9 +114,9 @@ def _pool(engine: Engine) -> dict[str, Builtin]:
         "shutdown_all": shutdown_all,
         "max_vms": lambda limit: setattr(engine.pool, "max_looms", whole(limit)),
         "vram_budget": lambda nbytes: setattr(engine.pool, "budget", whole(nbytes)),
-        "vram_used": lambda: count(engine.pool.nbytes),
-        "vm_count": lambda: count(len(engine.pool.looms)),
-        "pool_size": lambda: count(parked()),
+        "vram_used": lambda: counted(engine.pool.nbytes),
+        "vm_count": lambda: counted(len(engine.pool.looms)),
+        "pool_size": lambda: counted(parked()),
         "pool_info": info,
     }
 
@@ -207,9 +207,9 @@ class _Looms:
     def _status(self, vm: Any) -> dict[str, Any]:
         loom = self._loom(vm)
         sizes = loom._shape._asdict() | {"heap_size": len(loom.heap), "vram": loom.nbytes}
-        figures = {name: count(each) for name, each in sizes.items() if name != "precision"}
+        figures = {name: counted(each) for name, each in sizes.items() if name != "precision"}
         state = {
-            "dispatches": count(loom.dispatches),
+            "dispatches": counted(loom.dispatches),
             "pace": values.f32(loom.pace * 1e6),
             "parked": float(loom.parked),
         }

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from loomc.frontends.flow import values
-from loomc.frontends.flow.values import Fault, whole
+from loomc.frontends.flow.values import Fault, counted, whole
 from loomc.host import arrays
 from loomc.host.archives import ALONE, Blocks, Opened, to_store
 from loomc.host.context import Host, writing_to
-from loomc.host.engine import REFUSED, count
+from loomc.host.engine import REFUSED
 from loomc.lib import octozip
 
 _RAW, _DELTA, _FRACTAL = range(3)
@@ -35,7 +35,7 @@ def _info(archive: octozip.Archive, cursor: int = 0) -> dict[str, Any]:
     method = archive.metadata.get("method")
     numbers = sum(each.nbytes // (each.dtype.itemsize or 1) for each in archive.values())
     known = method if method in (_RAW, _FRACTAL) else _DELTA
-    return {"method": float(known), "count": count(numbers), "cursor": count(cursor)}
+    return {"method": float(known), "count": counted(numbers), "cursor": counted(cursor)}
 
 
 class _Stream:

@@ -335,6 +335,14 @@ def test_a_sum_is_rounded_once(run):
     """) == [f"{2**24 + 1000} 4000000003 1.5 0"]
 
 
+@pytest.mark.parametrize("size", [2**24, 2**24 + 2, 2**30])
+def test_a_large_count_keeps_its_digits(run, size):
+    with open("sparse", "wb") as file:
+        file.truncate(size)
+    program = f'print(file_size("sparse"), sum([{size}, 0]), sum([-{size}]), sum([{size}]) - 1)'
+    assert run(program) == [f"{size} {size} {-size} {size - 1}"]
+
+
 def test_int_neither_wraps_nor_loses_digits(run):
     assert run('print(int("+123456789012345678"), int(1e30), int(-1e30), int(" 2.9 "))') == [
         f"123456789012345678 {2**63 - 1} {-(2**63)} 2"

@@ -165,8 +165,8 @@ def f32(value: float) -> float:
 
 
 def counted(count: int) -> float:
-    """A count as a float, unless f32 would round it."""
-    return float(count) if f32(count) == count else count
+    """A float, which is what programs count in, unless it is too large for one to print and step exactly."""
+    return float(count) if abs(count) <= EXACT_FLOATS else count
 
 
 def from_u64(value: int) -> int:

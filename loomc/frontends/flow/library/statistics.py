@@ -15,7 +15,7 @@ def _numbers(items: Any) -> list[float]:
 
 
 def _sum(items: Any) -> float:
-    """That of ints is exact, and so is an int where f32 would round it."""
+    """That of ints is exact, so a large one is an int."""
     total = sum(_numbers(items))
     return counted(wrap(total)) if isinstance(total, int) else f32(total)
 

@@ -16,6 +16,7 @@ from loomc import limits
 from loomc.diagnostics import CompileError
 from loomc.frontends.flow import values
 from loomc.frontends.flow.library import Builtin
+from loomc.frontends.flow.operators import UNARY
 from loomc.frontends.flow.parser import parse
 from loomc.frontends.flow.values import Fault, array, article, check_length, counted, expect, show
 from loomc.frontends.kernels import nodes
@@ -138,7 +139,7 @@ def _value(node: Any, item: nodes.Item) -> Any:
     if isinstance(node, nodes.Array):
         return [_value(each, item) for each in node.elements]
     if isinstance(node, nodes.Unary) and node.operator == "-":
-        return values.UNARY["-"](_value(node.operand, item))
+        return UNARY["-"](_value(node.operand, item))
     if not isinstance(node, nodes.Literal):
         raise CompileError("a data file can have only lets of numbers, strings and arrays", item.span)
     return values.of_literal(node.value)

@@ -13,6 +13,7 @@ import numpy as np
 
 from loomc.diagnostics import CompileError, plural, suggest
 from loomc.frontends.flow import library, values
+from loomc.frontends.flow.operators import BINARY, UNARY
 from loomc.frontends.flow.pipelines import OPERATOR_STAGES
 from loomc.frontends.flow.values import Fault, Stage, f32, number, show
 from loomc.host import algorithms, arrays, files
@@ -60,18 +61,12 @@ class Streams:
     def _on_host(self, value: Any, stage: Stage) -> Any:
         name, machine = stage.node.name, self._host.machine
         if name in machine.unit.definitions:
-            return _called(partial(_call, machine.function_value(name)), value, stage)
-        own: dict[str, library.Builtin] = {name: values.BINARY[operator] for name, operator in OPERATOR_STAGES.items()}
-        own |= {"negate": values.UNARY["-"], "map": lambda x, function: _call(function, x)}
+            return values.as_function(machine.function_value(name))(value, *stage.args)
+        own: dict[str, library.Builtin] = {name: BINARY[operator] for name, operator in OPERATOR_STAGES.items()}
+        own |= {"negate": UNARY["-"], "map": lambda x, function: values.as_function(function)(x)}
         if name not in own and name not in machine.builtins:
             raise Fault(f"unknown stage '{name}'", suggest(name, [*own, *machine.builtins, *machine.unit.definitions]))
         return _called(own.get(name) or machine.builtin(name), value, stage)
-
-
-def _call(function: Any, *args: Any) -> Any:
-    if not isinstance(function, values.Function):
-        raise Fault(f"expected a function, not {values.article(function)}")
-    return function(*args)
 
 
 def _called(function: Callable[..., Any], value: Any, stage: Stage) -> Any:

@@ -1,4 +1,4 @@
-"""The values of a running .flow program, and its operators.
+"""The values of a running .flow program.
 
 A float is a Python float that f32 holds exactly, and an int is an i64 unless it is `Sized`.
 Strings, arrays and maps are Python's own.
@@ -7,7 +7,6 @@ Strings, arrays and maps are Python's own.
 from __future__ import annotations
 
 import math
-import operator
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +14,7 @@ from ctypes import c_float
 from typing import Any, NamedTuple
 
 from loomc import limits
-from loomc.dialects import arith, constants
+from loomc.dialects import constants
 from loomc.dialects.types import I64, SCALARS, U64, Scalar
 from loomc.frontends.kernels import nodes
 
@@ -201,7 +200,7 @@ def kind_of(value: object) -> str:
     return names.get(type(value)) or getattr(value, "kind", "function")
 
 
-def _refusal(message: str, *given: Any) -> Fault:
+def refusal(message: str, *given: Any) -> Fault:
     """Only kernels compute with vectors."""
     is_vector = any(isinstance(each, Record) and each.title in ("vec2", "vec3", "vec4") for each in given)
     return (KernelOnly if is_vector else Fault)(message)
@@ -209,7 +208,7 @@ def _refusal(message: str, *given: Any) -> Fault:
 
 def number(value: Any) -> float:
     if type(value) is not float and not isinstance(value, int):
-        raise _refusal(f"expected a number, not {article(value)}", value)
+        raise refusal(f"expected a number, not {article(value)}", value)
     return value
 
 
@@ -224,7 +223,13 @@ def whole(value: Any) -> int:
 
 def expect(value: Any, wanted: type) -> Any:
     if type(value) is not wanted:
-        raise _refusal(f"expected {article(wanted())}, not {article(value)}", value)
+        raise refusal(f"expected {article(wanted())}, not {article(value)}", value)
+    return value
+
+
+def as_function(value: Any) -> Function:
+    if not isinstance(value, Function):
+        raise Fault(f"expected a function, not {article(value)}")
     return value
 
 
@@ -294,24 +299,24 @@ def _show(value: Any, pieces: list[str], depth: int) -> None:
         pieces.append(_float_text(value))
     elif isinstance(value, Remote):
         _show(value.items(), pieces, depth)
-    elif isinstance(value, (list, dict, Record)):
-        named = value.fields if isinstance(value, Record) else value
-        opener, closer = (
-            (f"{value.title}(", ")")
-            if isinstance(value, Record)
-            else "[]"
-            if named is value and type(value) is list
-            else "{}"
-        )
-        pieces.append(opener)
-        for index, each in enumerate(named):
-            pieces.append(", " * bool(index) + (f"{each}: " if isinstance(named, dict) else ""))
-            _show(named[each] if isinstance(named, dict) else each, pieces, depth + 1)
-        pieces.append(closer)
+    elif isinstance(value, Record):
+        _show_parts(f"{value.title}(", value.fields, ")", pieces, depth)
+    elif isinstance(value, dict):
+        _show_parts("{", value, "}", pieces, depth)
+    elif isinstance(value, list):
+        _show_parts("[", value, "]", pieces, depth)
+    elif isinstance(value, (str, int)):
+        pieces.append(str(value))
     else:
-        pieces.append(
-            str(value) if isinstance(value, (str, int)) else "none" if value is None else f"<{kind_of(value)}>"
-        )
+        pieces.append("none" if value is None else f"<{kind_of(value)}>")
+
+
+def _show_parts(opener: str, parts: list[Any] | dict[str, Any], closer: str, pieces: list[str], depth: int) -> None:
+    pieces.append(opener)
+    for index, each in enumerate(parts):
+        pieces.append(", " * bool(index) + (f"{each}: " if isinstance(parts, dict) else ""))
+        _show(parts[each] if isinstance(parts, dict) else each, pieces, depth + 1)
+    pieces.append(closer)
 
 
 def _float_text(value: float) -> str:
@@ -324,123 +329,6 @@ def _float_text(value: float) -> str:
 
     shortest = next(text for digits in range(9) if f32(float(text := f"{value:.{digits}e}")) == value)
     return f"{Decimal(shortest):f}"
-
-
-def _mismatch(verb: str, a: object, b: object) -> Fault:
-    return _refusal(f"cannot {verb} {article(a)} and {article(b)}", a, b)
-
-
-def _arithmetic(
-    verb: str, on_floats: Callable[[float, float], float], on_ints: Callable[[int, int], int]
-) -> Callable[[Any, Any], Any]:
-    def apply(a: Any, b: Any) -> Any:
-        if type(a) is float and type(b) is float:
-            return c_float(on_floats(a, b)).value
-        if type(a) is int and type(b) is int:
-            return wrap(on_ints(a, b))
-        if type(a) is int and type(b) is float:
-            return c_float(on_floats(c_float(a).value, b)).value
-        if type(a) is float and type(b) is int:
-            return c_float(on_floats(a, c_float(b).value)).value
-        if type(a) is str and type(b) is str and verb == "add" and len(a) + len(b) <= limits.FLOW_VALUE_LENGTH:
-            return a + b
-        if isinstance(a, int) and isinstance(b, int):
-            return like(on_ints(a, b), a, b)
-        if verb == "add" and (type(a) is str or type(b) is str):
-            left, right = show(a), show(b)
-            check_length(len(left) + len(right))
-            return left + right
-        raise _mismatch(verb, a, b)
-
-    return apply
-
-
-def _dividing(kind: type[arith.ArithOp]) -> Callable[[int, int], int]:
-    def apply(a: int, b: int) -> int:
-        if not b:
-            raise Fault("integer division by zero")
-        scalar = next((each.scalar for each in (a, b) if isinstance(each, Sized)), I64)
-        for each in (a, b):
-            if not scalar.lowest <= each <= scalar.highest:
-                raise Fault(f"{each} does not fit in {scalar}")
-        return int(kind.fold(scalar, a, b))
-
-    return apply
-
-
-def _float_quotient(a: float, b: float) -> float:
-    return a / b if b else a * math.copysign(math.inf, b)
-
-
-def _float_remainder(a: float, b: float) -> float:
-    return math.fmod(a, b) if b and math.isfinite(a) else math.nan
-
-
-def _word(value: Any) -> int:
-    """As an f32, the largest u32 is rounded up to 2^32."""
-    return 0xFFFFFFFF if value == 4294967296.0 and type(value) is float else whole(value) & 0xFFFFFFFF
-
-
-def _bits(function: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
-    def apply(a: Any, b: Any) -> Any:
-        if isinstance(a, Sized) or isinstance(b, Sized):
-            return like(function(whole(a), whole(b)), a, b)
-        result = function(_word(a), _word(b)) & 0xFFFFFFFF
-        return result if type(a) is int and type(b) is int else f32(result)
-
-    return apply
-
-
-def _shift(function: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
-    plain = _bits(lambda a, count: function(a, count % 32))
-
-    def apply(a: Any, count: Any) -> Any:
-        if isinstance(a, Sized):
-            return like(function(a, whole(count) % a.scalar.bits), a)
-        return plain(a, int(count) if isinstance(count, Sized) else count)
-
-    return apply
-
-
-def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], float]:
-    def apply(a: Any, b: Any) -> float:
-        if not (isinstance(a, (int, float)) and isinstance(b, (int, float))) and not (
-            type(a) is str and type(b) is str
-        ):
-            raise _mismatch("compare", a, b)
-        return 1.0 if compare(a, b) else 0.0
-
-    return apply
-
-
-def equal(a: Any, b: Any) -> bool:
-    """Numbers and strings are equal by value, and everything else only to itself."""
-    return bool(a == b) if isinstance(a, (int, float, str)) else a is b
-
-
-BINARY: dict[str, Callable[[Any, Any], Any]] = {
-    "+": _arithmetic("add", operator.add, operator.add),
-    "-": _arithmetic("subtract", operator.sub, operator.sub),
-    "*": _arithmetic("multiply", operator.mul, operator.mul),
-    "/": _arithmetic("divide", _float_quotient, _dividing(arith.Div)),
-    "%": _arithmetic("divide", _float_remainder, _dividing(arith.Rem)),
-    "&": _bits(operator.and_),
-    "|": _bits(operator.or_),
-    "^": _bits(operator.xor),
-    "<<": _shift(operator.lshift),
-    ">>": _shift(operator.rshift),
-    "<": _ordering(operator.lt),
-    ">": _ordering(operator.gt),
-    "<=": _ordering(operator.le),
-    ">=": _ordering(operator.ge),
-    "==": lambda a, b: float(equal(a, b)),
-    "!=": lambda a, b: float(not equal(a, b)),
-}
-UNARY: dict[str, Callable[[Any], Any]] = {
-    "-": lambda a: like(-a, a) if isinstance(a, int) else -number(a),
-    "!": lambda a: float(not truthy(a)),
-    "~": lambda a: BINARY["^"](a, -1),
-}
 
 
 def position(sequence: Any, index: Any) -> int:
@@ -469,5 +357,5 @@ def field(record: Any, name: str) -> Any:
     if type(record) is dict:
         return record.get(name)
     if not isinstance(record, Record) or name not in record.fields:
-        raise _refusal(f"{article(record)} has no field '{name}'", record)
+        raise refusal(f"{article(record)} has no field '{name}'", record)
     return record.fields[name]

@@ -14,6 +14,7 @@ from loomc.frontends.flow.execution.failures import MissingValue
 from loomc.frontends.flow.execution.kinds import Kind
 from loomc.frontends.flow.execution.shortcuts import Case, Operand
 from loomc.frontends.flow.execution.writer import Site, Writer, mangle
+from loomc.frontends.flow.operators import UNARY
 from loomc.frontends.flow.parser import parse_expression
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import GENERATORS, TYPES
@@ -194,7 +195,7 @@ class Expressions:
     def _unary(self, node: nodes.Unary) -> Operand:
         if node.operator == "!":
             return self._truth(self.computed(f"not {self.test(node.operand)}").text)
-        operand, function = self.value(node.operand), values.UNARY[node.operator]
+        operand, function = self.value(node.operand), UNARY[node.operator]
         if operand.number is not None and node.operator == "-":
             return shortcuts.literal(function(operand.number))
         self.at(node.span)

@@ -19,6 +19,7 @@ from loomc.frontends.flow.execution.kinds import Kind
 from loomc.frontends.flow.execution.statements import Callee, Statements
 from loomc.frontends.flow.execution.writer import Site, demangle, mangle
 from loomc.frontends.flow.loader import Unit
+from loomc.frontends.flow.operators import BINARY
 from loomc.frontends.flow.values import UNSET, Fault, Function, Record, Stage
 from loomc.frontends.kernels import intrinsics, nodes
 
@@ -67,7 +68,7 @@ class Interpreter:
         self.unit, self.builtins, self.output, self.world = unit, builtins, output, world
         self.annotations = Annotations(unit, self.evaluate, self.spend, world is None)
         self.most_depth = limits.FLOW_RUN_CALL_DEPTH if world else limits.FLOW_CALL_DEPTH
-        self.operators = values.BINARY | ({} if world else {"+": self._metered_add})
+        self.operators = BINARY | ({} if world else {"+": self._metered_add})
         #: The place and the depth of the last call of a builtin that is not an ordinary one.
         self.span: Span | None = None
         self.depth = 0
@@ -215,7 +216,7 @@ class Interpreter:
         return result
 
     def _metered_add(self, a: Any, b: Any) -> Any:
-        result = values.BINARY["+"](a, b)
+        result = BINARY["+"](a, b)
         if type(result) is str:
             self.spend(len(result) >> 6)
         return result

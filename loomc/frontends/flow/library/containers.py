@@ -8,17 +8,16 @@ from functools import cmp_to_key, reduce
 from itertools import count, takewhile
 from typing import Any
 
+from loomc.frontends.flow.operators import equal
 from loomc.frontends.flow.values import (
     EXACT_FLOATS,
     Fault,
-    Function,
     Remote,
     array,
-    article,
+    as_function,
     check_length,
     counted,
     element,
-    equal,
     expect,
     f32,
     filled,
@@ -85,12 +84,6 @@ def _unique(items: Any) -> list[Any]:
     return list(found.values())
 
 
-def _function(value: Any) -> Function:
-    if not isinstance(value, Function):
-        raise Fault(f"expected a function, not {article(value)}")
-    return value
-
-
 def _in_order(items: list[Any], keys: list[Any]) -> list[Any]:
     """The keys are all strings or all numbers. NaNs come last."""
     if not all(type(each) is str for each in keys):
@@ -101,7 +94,7 @@ def _in_order(items: list[Any], keys: list[Any]) -> list[Any]:
 def _sort_by(items: Any, function: Any) -> list[Any]:
     """The function gives an element's key, or compares two elements as a difference does."""
     items = list(array(items))
-    if len(_function(function).node.params) == 2:
+    if len(as_function(function).node.params) == 2:
         return sorted(items, key=cmp_to_key(lambda a, b: number(function(a, b))))  # type: ignore[arg-type, return-value]
     return _in_order(items, [function(each) for each in items])
 
@@ -152,9 +145,9 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "array_new": lambda count, value: [value] * check_length(max(0, whole(count))),
     "range": _range,
     "range_array": _range,
-    "map_each": lambda items, function: [_function(function)(each) for each in list(array(items))],
-    "filter": lambda items, keep: [each for each in list(array(items)) if truthy(_function(keep)(each))],
-    "reduce": lambda items, first, function: reduce(_function(function), list(array(items)), first),
+    "map_each": lambda items, function: [as_function(function)(each) for each in list(array(items))],
+    "filter": lambda items, keep: [each for each in list(array(items)) if truthy(as_function(keep)(each))],
+    "reduce": lambda items, first, function: reduce(as_function(function), list(array(items)), first),
     "map": lambda: {},
     "map_get": lambda table, key: expect(table, dict).get(show(key)),
     "map_set": _map_set,

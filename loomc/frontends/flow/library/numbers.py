@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from loomc.dialects.types import I64
+from loomc.frontends.flow.operators import BINARY
 from loomc.frontends.flow.values import (
-    BINARY,
     Fault,
     Sized,
     f32,

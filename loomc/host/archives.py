@@ -1,9 +1,8 @@
-"""The `octozip_*` builtins: a table over `loomc.lib.octozip`. This file has those of archives and their streams."""
+"""The `octozip_*` builtins: a table over `loomc.lib.octozip`. This file has those of archives."""
 
 from __future__ import annotations
 
 import itertools
-import time
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import partial
@@ -17,8 +16,7 @@ from loomc.frontends.flow.values import Fault, counted, number, whole
 from loomc.host import arrays
 from loomc.host.arrays import GpuArray, HostArray
 from loomc.host.context import Host, writing_to
-from loomc.host.engine import Engine, part
-from loomc.host.loom_mail import Task
+from loomc.host.engine import Engine, Task, part
 from loomc.lib import octozip
 from loomc.lib.octozip._cache import default_path
 from loomc.lib.octozip._weights import is_quantized
@@ -58,23 +56,8 @@ class Opened:
         if isinstance(which, str) and which not in self.archive and is_quantized(self.archive, which):
             return lambda: _flat(octozip.dequantize(self.archive, which))
         entry, block = self.choose(which)
-        _check_real(entry)
-        return lambda: _to_value(entry, entry.decode(blocks=block))
-
-
-class Blocks:
-    """An archive's blocks in order, and the last that was taken."""
-
-    def __init__(self, archive: octozip.Archive, priority: int = 0) -> None:
-        for entry in archive.values():
-            _check_real(entry)
-        self._archive, self.stream = archive, archive.stream(blocks=1, priority=priority)
-        self.last: GpuArray | None = None
-
-    def take(self) -> GpuArray:
-        name, block = next(self.stream)
-        self.last = _to_value(self._archive[name], block)
-        return self.last
+        check_real(entry)
+        return lambda: to_value(entry, entry.decode(blocks=block))
 
 
 def to_store(data: Any) -> DeviceArray | HostArray:
@@ -90,12 +73,12 @@ def to_store(data: Any) -> DeviceArray | HostArray:
     return wide.astype(np.uint32) if wide.min() >= 0 and wide.max() < 1 << 32 else wide
 
 
-def _check_real(entry: octozip.Entry) -> None:
+def check_real(entry: octozip.Entry) -> None:
     if entry.dtype.kind not in "biuf" or not entry.dtype.isnative:
         raise Fault(f"'{entry.name}' holds {entry.dtype}, and a program's arrays hold little-endian real numbers")
 
 
-def _to_value(entry: octozip.Entry, decoded: DeviceArray) -> GpuArray:
+def to_value(entry: octozip.Entry, decoded: DeviceArray) -> GpuArray:
     if entry.format == "bf16":
         decoded = decoded.device.array((decoded.numpy().astype(np.uint32) << 16).view(np.float32))
     return _flat(decoded)
@@ -220,22 +203,6 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
         handles.remove(handle, Opened, "compressed archive")
         found.archive.close()
 
-    def blocks(handle: Any) -> Blocks:
-        return handles.get(handle, Blocks, "stream")
-
-    def advance(handle: Any) -> float:
-        if not blocks(handle).stream.ready:
-            # A program that asks again at once would keep the reading threads from running.
-            time.sleep(0)
-            return 0.0
-        blocks(handle).take()
-        return 1.0
-
-    def last(handle: Any) -> Any:
-        if blocks(handle).last is None:
-            raise Fault("the stream has no block until octozip_next has given 1")
-        return blocks(handle).last
-
     def save(handle: Any, path: Any) -> Any:
         host.files_changed()
         return saving(engine, handle, path)()
@@ -254,9 +221,4 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
         "block_type": block_type,
         "info": info,
         "free": free,
-        "stream": lambda handle, priority=0: handles.add(Blocks(find(handle).archive, whole(priority))),
-        "next": advance,
-        "stream_block": last,
-        "stream_done": lambda handle: float(blocks(handle).stream.done),
-        "stream_close": lambda handle: handles.remove(handle, Blocks, "stream").stream.close(),
     }

@@ -14,8 +14,7 @@ from loomc.frontends.flow.values import Fault, Record, Sized
 from loomc.host import arrays
 from loomc.host.arrays import GpuArray
 from loomc.host.context import writing_to
-from loomc.host.engine import Engine
-from loomc.host.loom_mail import Task
+from loomc.host.engine import Engine, Task
 from loomc.lib import octozip
 from loomc.lib.octozip._checkpoints import MOST_DEPTH, Snapshot
 from loomc.runtime.members import Member

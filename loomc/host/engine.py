@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 #: What a builtin gives in place of a handle that it could not make.
 REFUSED = -1.0
+#: A call whose arguments have been checked. Any thread may make it.
+Task = Callable[[], Any]
 
 
 class Engine:
@@ -49,7 +51,7 @@ class Engine:
             self.host.warn(str(error))
             return REFUSED
 
-    def in_turn(self, path: str, write: Callable[[], Any]) -> Callable[[], Any]:
+    def in_turn(self, path: str, write: Task) -> Task:
         """The same write, after those to its file that were asked for before. So an old state never replaces a new."""
         file = os.path.realpath(path)
         earlier, self._writes[file] = self._writes.get(file), (done := threading.Event())

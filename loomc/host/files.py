@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -28,14 +28,19 @@ from loomc.paths import write_to_output
 _QUOTED = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t", "\0": "\\0"})
 
 
-def read(host: Host, path: Any, most: int = limits.FLOW_FILE_BYTES) -> bytes:
+@contextmanager
+def reading_from(path: str) -> Iterator[None]:
     try:
-        with host.permissions.to_read(path).open("rb") as file:
-            # A pipe has no size.
-            if os.fstat(file.fileno()).st_size <= most and len(raw := file.read(most + 1)) <= most:
-                return raw
+        yield
     except OSError as error:
         raise Fault(f"cannot read {path}: {error.strerror}") from None
+
+
+def read(host: Host, path: Any, most: int = limits.FLOW_FILE_BYTES) -> bytes:
+    with reading_from(path), host.permissions.to_read(path).open("rb") as file:
+        # A pipe has no size.
+        if os.fstat(file.fileno()).st_size <= most and len(raw := file.read(most + 1)) <= most:
+            return raw
     raise Fault(f"{path} is too large: this reads at most {most:,} bytes")
 
 

@@ -6,14 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from loomc.frontends.flow.values import counted, truthy, whole
-from loomc.host.engine import REFUSED, Engine, part, seconds
+from loomc.host.engine import REFUSED, Engine, Task, part, seconds
 from loomc.runtime import Mailbox
 
 #: The slots of a mailbox that is given only one size.
 _SLOTS = 16
-
-#: A call whose arguments have been checked. Any thread may make it.
-Task = Callable[[], Any]
 
 
 def table(engine: Engine) -> dict[str, Callable[..., Any]]:

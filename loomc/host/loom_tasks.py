@@ -9,7 +9,6 @@ import inspect
 import sys
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,86 +19,98 @@ from loomc.frontends.flow.values import Fault, counted, expect, whole
 from loomc.host import arrays
 from loomc.host.archives import decompressing, decompressing_to, saving
 from loomc.host.checkpoints import checkpointing
-from loomc.host.context import replace_file
-from loomc.host.engine import Engine, pipeline_of
-from loomc.host.loom_mail import Task, receiving, sending
+from loomc.host.context import Host, replace_file
+from loomc.host.engine import Engine, Task, pipeline_of
+from loomc.host.files import reading_from
+from loomc.host.loom_mail import receiving, sending
 from loomc.runtime import DeviceError
 from loomc.runtime.workers import cpu_count
 
 
-def table(engine: Engine) -> dict[str, Callable[..., Any]]:
-    host, handles = engine.host, engine.handles
-    #: The writes that have not been awaited, and the call that began each.
-    writes: dict[Future[Any], Span | None] = {}
+def _reading(engine: Engine, path: Any) -> Task:
+    allowed = engine.host.permissions.to_read(path)
 
-    def check_writes() -> None:
-        for future, span in writes.items():
+    def read() -> list[float]:
+        with reading_from(path):
+            values.check_length(allowed.stat().st_size)
+            return arrays.from_bytes(allowed.read_bytes())
+
+    return read
+
+
+def _writing(engine: Engine, path: Any, data: Any) -> Task:
+    allowed, raw = engine.host.permissions.to_write(path), arrays.to_numpy(data, np.dtype(np.uint8)).tobytes()
+
+    def write() -> float:
+        replace_file(allowed, raw)
+        return counted(len(raw))
+
+    return engine.in_turn(path, write)
+
+
+def _compiling(engine: Engine, kernel: Any) -> Task:
+    loaded = engine.host.kernels.load(kernel)
+
+    def load() -> float:
+        pipeline_of(engine.host, loaded)
+        return 1.0
+
+    return load
+
+
+_KINDS: dict[str, Callable[..., Task]] = {
+    "read": _reading,
+    "write": _writing,
+    "compile": _compiling,
+    "mail_send": sending,
+    "mail_recv": receiving,
+    "octozip_save": saving,
+    "octozip_decompress": decompressing,
+    "octozip_decompress_to": decompressing_to,
+    "octozip_checkpoint": checkpointing,
+}
+
+
+class _Writes:
+    """The program does not end with a file still to be written, nor end well if one was not."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        #: Those that have not been awaited, and the call that began each.
+        self.open: dict[Future[Any], Span | None] = {}
+
+    def add(self, future: Future[Any]) -> None:
+        if self._check not in self._host.last_checks:
+            self._host.at_exit(self._end)
+            self._host.last_checks.append(self._check)
+        self.open[future] = self._host.machine.span
+
+    def _check(self) -> None:
+        for future, span in self.open.items():
             try:
                 future.result()
             except (Fault, DeviceError, ValueError) as fault:
                 raise CompileError(str(fault), span) from None
 
-    def end_writes() -> None:
+    def _end(self) -> None:
         """After Ctrl-C only those that have begun, since the others may be behind a long wait for mail."""
         is_interrupted = isinstance(sys.exception(), KeyboardInterrupt)
-        wait([each for each in writes if not (is_interrupted and each.cancel())])
+        wait([each for each in self.open if not (is_interrupted and each.cancel())])
 
-    def reading(path: Any) -> Task:
-        allowed = host.permissions.to_read(path)
 
-        def read() -> list[float]:
-            try:
-                values.check_length(allowed.stat().st_size)
-                return arrays.from_bytes(allowed.read_bytes())
-            except OSError as error:
-                raise Fault(f"cannot read {path}: {error.strerror}") from None
-
-        return read
-
-    def writing(path: Any, data: Any) -> Task:
-        allowed, raw = host.permissions.to_write(path), arrays.to_numpy(data, np.dtype(np.uint8)).tobytes()
-
-        def write() -> float:
-            replace_file(allowed, raw)
-            return counted(len(raw))
-
-        return engine.in_turn(path, write)
-
-    def compiling(kernel: Any) -> Task:
-        loaded = host.kernels.load(kernel)
-
-        def load() -> float:
-            pipeline_of(host, loaded)
-            return 1.0
-
-        return load
-
-    kinds: dict[str, Callable[..., Task]] = {
-        "read": reading,
-        "write": writing,
-        "compile": compiling,
-        "mail_send": partial(sending, engine),
-        "mail_recv": partial(receiving, engine),
-        "octozip_save": partial(saving, engine),
-        "octozip_decompress": partial(decompressing, engine),
-        "octozip_decompress_to": partial(decompressing_to, engine),
-        "octozip_checkpoint": partial(checkpointing, engine),
-    }
+def table(engine: Engine) -> dict[str, Callable[..., Any]]:
+    host, handles, writes = engine.host, engine.handles, _Writes(engine.host)
 
     def start(kind: Any, *args: Any) -> float:
-        if expect(kind, str) not in kinds:
-            raise Fault(f"there is no task '{kind}': choose from {', '.join(kinds)}")
+        if expect(kind, str) not in _KINDS:
+            raise Fault(f"there is no task '{kind}': choose from {', '.join(_KINDS)}")
         try:
-            inspect.signature(kinds[kind]).bind(*args)
+            inspect.signature(_KINDS[kind]).bind(engine, *args)
         except TypeError as error:
             raise Fault(f"the task '{kind}': {error}") from None
-        future = engine.pool.submit(kinds[kind](*args))
+        future = engine.pool.submit(_KINDS[kind](engine, *args))
         if kind in ("write", "octozip_save", "octozip_checkpoint"):
-            if check_writes not in host.last_checks:
-                # The program does not end with a file still to be written, nor end well if one was not.
-                host.at_exit(end_writes)
-                host.last_checks.append(check_writes)
-            writes[future] = host.machine.span
+            writes.add(future)
         return handles.add(future)
 
     def finish(handle: Any) -> Any:
@@ -108,7 +119,7 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
             return future.result()
         finally:
             if future.done():
-                writes.pop(future, None)
+                writes.open.pop(future, None)
             host.kernels.forget_paths()
 
     def finish_all(given: Any) -> list[Any]:

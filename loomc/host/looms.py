@@ -13,7 +13,7 @@ import numpy as np
 from loomc.frontends.flow import values
 from loomc.frontends.flow.library import Builtin
 from loomc.frontends.flow.values import Fault, counted, number, whole
-from loomc.host import archives, arrays, checkpoints, loom_mail, loom_stacks, loom_tasks, octopress
+from loomc.host import archive_streams, archives, arrays, checkpoints, loom_mail, loom_stacks, loom_tasks, octopress
 from loomc.host.context import Host
 from loomc.host.engine import REFUSED, Engine, part, pipeline_of, seconds, shape
 from loomc.runtime import Loom, LoomError, Program, Words
@@ -43,7 +43,7 @@ def builtins(host: Host) -> dict[str, Builtin]:
     prefixed = {
         "loom_": table,
         "vm_": table,
-        "octozip_": archives.table(engine) | checkpoints.table(engine),
+        "octozip_": archives.table(engine) | archive_streams.table(host) | checkpoints.table(engine),
         "octopress_": octopress.table(host),
     }
     return {prefix + name: _guarded(each) for prefix, own in prefixed.items() for name, each in own.items()}

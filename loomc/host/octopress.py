@@ -15,7 +15,8 @@ import numpy as np
 from loomc.frontends.flow import values
 from loomc.frontends.flow.values import Fault, counted, whole
 from loomc.host import arrays
-from loomc.host.archives import ALONE, Blocks, Opened, to_store
+from loomc.host.archive_streams import Blocks
+from loomc.host.archives import ALONE, Opened, to_store
 from loomc.host.context import Host, writing_to
 from loomc.host.engine import REFUSED
 from loomc.lib import octozip

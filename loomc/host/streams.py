@@ -84,9 +84,8 @@ def _is_npy(path: Any) -> bool:
 
 def _read_npy(host: Host, path: Any, column: Any) -> HostArray:
     try:
-        data: HostArray = np.lib.format.open_memmap(host.permissions.to_read(path), "r")
-    except OSError as error:
-        raise Fault(f"cannot read {path}: {error.strerror}") from None
+        with files.reading_from(path):
+            data: HostArray = np.lib.format.open_memmap(host.permissions.to_read(path), "r")
     except (ValueError, EOFError, OverflowError, SyntaxError, TypeError, TokenError) as error:
         raise Fault(f"{path} is not a .npy file of numbers, or is cut short: {error}") from None
     if data.dtype.kind not in "fiub":

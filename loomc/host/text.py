@@ -61,9 +61,13 @@ def from_text(digits: str, rounded: Callable[[str], object]) -> float:
     return value
 
 
-def _nested(value: Any, leaf: Callable[[Any], Any], depth: int = 0) -> Any:
+def _check_depth(depth: int) -> None:
     if depth > limits.TYPE_DEPTH:
         raise Fault(f"JSON can be nested at most {limits.TYPE_DEPTH} deep")
+
+
+def _nested(value: Any, leaf: Callable[[Any], Any], depth: int = 0) -> Any:
+    _check_depth(depth)
     if isinstance(value, (dict, Record)):
         members = value.fields if isinstance(value, Record) else value
         return {key: _nested(each, leaf, depth + 1) for key, each in members.items()}
@@ -77,8 +81,7 @@ def _parse(host: Host, text: Any) -> Any:
     depth = 0
     for token in re.finditer(r'"(?:[^"\\]|\\.)*+"?|[][{}]', expect(text, str)):
         depth += (token[0] in "[{") - (token[0] in "]}")
-        if depth > limits.TYPE_DEPTH:
-            raise Fault(f"JSON can be nested at most {limits.TYPE_DEPTH} deep")
+        _check_depth(depth)
     try:
         read = partial(from_text, rounded=host.warn)
         parsed = json.loads(text, parse_int=read, parse_float=read)

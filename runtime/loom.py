@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +16,7 @@ from loomc.runtime import words
 from loomc.runtime.chain import Bound, Chain
 from loomc.runtime.device import Buffer, Pipeline, Triple, check_immediates
 from loomc.runtime.errors import LoomError
+from loomc.runtime.grids import Grid, workgroups
 from loomc.runtime.indirect import Guard
 from loomc.runtime.members import Member, at_least
 from loomc.runtime.program import Program
@@ -31,8 +32,6 @@ _HEAP = BUFFERS.index("heap")
 #: The words of metrics, and of control, for each instance.
 STATUS_WORDS = 8
 _MOST_BOUND = 256
-
-Grid = int | Sequence[int]
 
 
 class Shape(NamedTuple):
@@ -335,12 +334,5 @@ def _slots(pipeline: Pipeline) -> list[int]:
     return [each.binding for each in bindings]
 
 
-def _grid(pipeline: Pipeline, groups: Any, threads: Any) -> list[int]:
-    if (groups is None) == (threads is None):
-        raise TypeError(f"a dispatch of '{pipeline.signature.entry}' needs either groups= or threads=")
-    name, given = ("groups", groups) if threads is None else ("threads", threads)
-    counts = [at_least(0, name, each) for each in (given if np.ndim(given) else [given])]
-    if not 1 <= len(counts) <= 3:
-        raise ValueError(f"{name} must be one to three counts, not {given!r}")
-    sizes = (1, 1, 1) if threads is None else pipeline.signature.workgroup_size
-    return [-(-count // size) for count, size in zip([*counts, 1, 1], sizes, strict=False)]
+def _grid(pipeline: Pipeline, groups: Any, threads: Any) -> Triple:
+    return workgroups(pipeline.signature.entry, pipeline.signature.workgroup_size, groups, threads)

@@ -25,10 +25,11 @@ from loomc.geometry import TABLES
 from loomc.jit import devices, guests
 from loomc.jit.arrays import DeviceArray
 from loomc.jit.devices import Device
-from loomc.jit.kernel import Grid, Kernel
+from loomc.jit.kernel import Kernel
 from loomc.jit.layouts import Mismatch, as_dtype, flatten
 from loomc.jit.module import Module, build_module, make_options
 from loomc.jit.recent import Recent
+from loomc.runtime.grids import Grid
 
 #: How many specialisations of one function stay alive. The disk cache has the rest.
 VARIANTS = 64

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,8 +17,7 @@ from loomc.jit.layouts import Mismatch
 from loomc.jit.origins import Origin, signature_of
 from loomc.jit.parameters import BufferParameter, HostCopy
 from loomc.runtime.device import Buffer, Pipeline, Triple
-
-Grid = int | Sequence[int]
+from loomc.runtime.grids import Grid, workgroups
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
 
@@ -280,13 +278,7 @@ class Kernel:
         return (*args, *(named[name] for name in names[len(args) :]))
 
     def _grid(self, groups: Grid | None, threads: Grid | None) -> Triple:
-        if (groups is None) == (threads is None):
-            raise TypeError(f"a launch of {self._name} needs either groups= or threads=")
-        if threads is None:
-            return triple("groups", groups)
-        x, y, z = triple("threads", threads)
-        width, height, depth = self._signature.workgroup_size
-        return -(-x // width), -(-y // height), -(-z // depth)
+        return workgroups(self._name, self._signature.workgroup_size, groups, threads)
 
     def _pack_any(self, values: Sequence[Any]) -> bytes:
         """`_launch` has this written out, to save a call."""
@@ -306,26 +298,6 @@ class Kernel:
                 raise self._error(member["name"], problem) from None
             raw[member["offset"] : member["offset"] + packed.size] = packed.tobytes()
         return bytes(raw)
-
-
-def triple(name: str, given: Any) -> Triple:
-    """One to three counts as three."""
-    if type(given) is int and given >= 0:
-        return given, 1, 1
-    if type(given) is tuple and 1 < len(given) < 4:
-        x, y, z = given if len(given) == 3 else (*given, 1)
-        if type(x) is type(y) is type(z) is int and x | y | z >= 0:
-            return x, y, z
-    try:
-        counts = [
-            operator.index(each) for each in (given if isinstance(given, (tuple, list)) or np.ndim(given) else [given])
-        ]
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, or up to three of them, not {given!r}") from None
-    if not 1 <= len(counts) <= 3 or min(counts) < 0:
-        raise ValueError(f"{name} must be one to three counts that are not negative, not {given!r}")
-    x, y, z = (*counts, 1, 1)[:3]
-    return x, y, z
 
 
 def _packer(members: Sequence[Mapping[str, Any]], size: int) -> Callable[..., bytes]:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from loomc.diagnostics import CompileError
 from loomc.driver import options
 from loomc.jit.devices import Device
-from loomc.jit.kernel import Grid
 from loomc.jit.races import Runner, Track
 from loomc.jit.subjects import Config, FunctionSubject, KernelSubject
 from loomc.runtime import DeviceError, DeviceLost, OutOfMemory
+from loomc.runtime.grids import Grid
 
 TunedGrid = Grid | Callable[[Config], Grid] | None
 

@@ -20,10 +20,11 @@ from loomc.jit import devices, guests
 from loomc.jit.arrays import DeviceArray
 from loomc.jit.devices import Device
 from loomc.jit.function import Function
-from loomc.jit.kernel import Grid, Kernel, triple
+from loomc.jit.kernel import Kernel
 from loomc.jit.search import Call, Outcome, Search, TunedGrid
 from loomc.jit.subjects import Config, FunctionSubject, KernelSubject
 from loomc.runtime import DeviceError
+from loomc.runtime.grids import Grid, triple
 
 #: How many choices of one kernel stay in memory. The disk has the rest.
 _CHOICES = 256

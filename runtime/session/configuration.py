@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from loomc.runtime.device import Device, Pipeline, Signature, Triple
+from loomc.runtime.grids import triple
 from loomc.runtime.session.errors import Refusal
 
 Array = np.ndarray[Any, Any]
@@ -170,11 +171,9 @@ class _Binary(Routine):
         return bytes(packed).ljust(size, b"\0")
 
     def grid(self, groups: Any, threads: Any) -> Triple:
-        counts = [operator.index(each) for each in np.ravel(groups)] if groups is not None else []
-        if threads is not None or not 1 <= len(counts) <= 3 or min(counts) < 0:
+        if groups is None or threads is not None:
             raise TypeError(f"{self.name} was loaded as a binary, so it needs groups=, as one to three counts")
-        x, y, z = (*counts, 1, 1)[:3]
-        return x, y, z
+        return triple("groups", groups)
 
     def load(self, device: Device, distinct: bool) -> Pipeline:
         return device.load(self._code, self.signature)

@@ -21,6 +21,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from loomc.runtime.errors import DeviceError
+from loomc.runtime.grids import Grid
 from loomc.runtime.session.backends import Backend
 from loomc.runtime.session.comparison import Comparison, Policy, compare
 from loomc.runtime.session.configuration import Json, configuration_of
@@ -34,7 +35,6 @@ from loomc.runtime.session.telemetry import Span, Telemetry, Timing
 from loomc.runtime.session.values import leaves
 
 T = TypeVar("T")
-Grid = int | Sequence[int]
 
 
 class Session:

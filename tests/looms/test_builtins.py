@@ -171,7 +171,7 @@ loom_async("write", "out.bin", [1, 2])
         ("loom_boot(0, 1, 1)", "instances must be at least 1"),
         ('loom_boot(1, 1, 1, "f8")', "the precision must be one of"),
         ("loom_boot(1, 1)", "loom_boot "),
-        ("loom_dispatch(vm, step, [1, 2], -1)", "groups must be at least 0"),
+        ("loom_dispatch(vm, step, [1, 2], -1)", "groups must be one to three counts that are not negative"),
         ("loom_dispatch(vm, step, [1], 1)", "takes 2 scalars"),
         ('loom_copy(vm, 0, loom_boot(1, 0, 1, "f16"), 0, 1)', "cannot copy f32 to f16"),
         ("loom_vram_budget(1)", "over a budget"),

@@ -1,0 +1,44 @@
+"""Reads the `groups=` and `threads=` of a launch or a dispatch."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from loomc.runtime.device import Triple
+
+Grid = int | Sequence[int]
+
+
+def workgroups(kernel: str, workgroup_size: Triple, groups: Any, threads: Any) -> Triple:
+    """`groups`, or enough of them for `threads` invocations."""
+    if (groups is None) == (threads is None):
+        raise TypeError(f"kernel '{kernel}' needs either groups= or threads=")
+    if threads is None:
+        return triple("groups", groups)
+    x, y, z = triple("threads", threads)
+    width, height, depth = workgroup_size
+    return -(-x // width), -(-y // height), -(-z // depth)
+
+
+def triple(name: str, given: Any) -> Triple:
+    """One to three counts as three."""
+    if type(given) is int and given >= 0:
+        return given, 1, 1
+    if type(given) is tuple and 1 < len(given) < 4:
+        x, y, z = given if len(given) == 3 else (*given, 1)
+        if type(x) is type(y) is type(z) is int and x | y | z >= 0:
+            return x, y, z
+    try:
+        counts = [
+            operator.index(each) for each in (given if isinstance(given, (tuple, list)) or np.ndim(given) else [given])
+        ]
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, or up to three of them, not {given!r}") from None
+    if not 1 <= len(counts) <= 3 or min(counts) < 0:
+        raise ValueError(f"{name} must be one to three counts that are not negative, not {given!r}")
+    x, y, z = (*counts, 1, 1)[:3]
+    return x, y, z

@@ -189,11 +189,7 @@ class Device(ABC):
         device can bind, which no other buffer shares. On Vulkan that is one byte, so an array of any wider element
         has length 0.
         """
-        self._check_open()
-        nbytes = operator.index(nbytes)
-        if nbytes < 0:
-            raise ValueError(f"cannot allocate {nbytes} bytes")
-        return self._allocate(nbytes)
+        return self._allocate(self._check_size(nbytes))
 
     def allocate_mapped(self, nbytes: int) -> Buffer | None:
         """A buffer in host memory, which kernels use where it is; or None if the device has no such thing.
@@ -201,11 +197,7 @@ class Device(ABC):
         The host uses `buffer.host` only while no work that uses the buffer is pending, and keeps no slice of it
         beyond the life of the buffer or the device. Nothing needs flushing.
         """
-        self._check_open()
-        nbytes = operator.index(nbytes)
-        if nbytes < 0:
-            raise ValueError(f"cannot allocate {nbytes} bytes")
-        return self._allocate_mapped(nbytes)
+        return self._allocate_mapped(self._check_size(nbytes))
 
     def write(self, buffer: Buffer, data: HostData, offset: int = 0) -> None:
         """Copy host data into a buffer. The caller may change `data` as soon as this returns."""
@@ -485,6 +477,13 @@ class Device(ABC):
             if buffer.nbytes > limit:
                 name = "uniform_bytes" if binding.uniform else "storage_bytes"
                 raise DeviceError(f"'{binding.name}' needs {name} of {buffer.nbytes}, but {self.name} allows {limit}")
+
+    def _check_size(self, nbytes: int) -> int:
+        self._check_open()
+        nbytes = operator.index(nbytes)
+        if nbytes < 0:
+            raise ValueError(f"cannot allocate {nbytes} bytes")
+        return nbytes
 
     def _check_range(self, buffer: Buffer, offset: int, nbytes: int) -> int:
         if self.closed or buffer.device is not self:

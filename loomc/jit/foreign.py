@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import operator
 import shutil
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from loomc.backends import spirv_tools
@@ -16,6 +15,7 @@ from loomc.diagnostics import CompileError
 from loomc.dialects import types
 from loomc.dialects.types import round_up
 from loomc.driver.artifacts import Artifact, Build
+from loomc.jit.foreign_constants import Constants
 
 Json = dict[str, Any]
 
@@ -34,52 +34,6 @@ _DECORATIONS = {code: name for name, code in numbers.DECORATIONS.items()} | {
 _SPACES = {code: name for name, code in numbers.STORAGE_CLASSES.items()} | {0: "opaque"}
 _WORKGROUP_SIZE, _LOCAL_SIZE_ID = 25, 38
 _ATOMICS = range(numbers.OPCODES["OpAtomicLoad"], numbers.OPCODES["OpAtomicXor"] + 1)
-_EXTRACT = 81
-
-
-def _quotient(left: int, right: int) -> int:
-    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
-
-
-#: What a specialisation constant may be computed with, by opcode. These read their operands as unsigned.
-_UNSIGNED: dict[int, Callable[..., int]] = {
-    113: operator.pos,
-    126: operator.neg,
-    128: operator.add,
-    130: operator.sub,
-    132: operator.mul,
-    134: operator.floordiv,
-    137: operator.mod,
-    164: operator.eq,
-    165: operator.ne,
-    166: operator.or_,
-    167: operator.and_,
-    168: operator.not_,
-    169: lambda test, yes, no: yes if test else no,
-    170: operator.eq,
-    171: operator.ne,
-    172: operator.gt,
-    174: operator.ge,
-    176: operator.lt,
-    178: operator.le,
-    194: operator.rshift,
-    196: lambda value, count: value << min(count, 64),
-    197: operator.or_,
-    198: operator.xor,
-    199: operator.and_,
-    200: operator.invert,
-}
-_SIGNED: dict[int, Callable[..., int]] = {
-    114: operator.pos,
-    135: _quotient,
-    138: lambda left, right: left - _quotient(left, right) * right,
-    139: operator.mod,
-    173: operator.gt,
-    175: operator.ge,
-    177: operator.lt,
-    179: operator.le,
-    195: operator.rshift,
-}
 
 
 def read_binary(name: str, code: bytes) -> Build:
@@ -136,8 +90,7 @@ class _Reader:
         self.reach: defaultdict[int, dict[int, bool]] = defaultdict(dict)
         self._roots: dict[int, int] = {}
         self._function = 0
-        self._constant_types: dict[int, int] = {}
-        self._numbers: dict[int, int] = {}
+        self._constants = Constants(name, self.definitions)
         for opcode, operands in _instructions(code):
             read = self._code if self._function else self._declaration
             read(_NAMES.get(opcode, ""), opcode, operands)
@@ -159,7 +112,7 @@ class _Reader:
             self.definitions[operands[0]] = kind, operands[1:]
         elif kind.startswith("OpConstant"):
             self.definitions[operands[1]] = kind, operands[2:]
-            self._constant_types[operands[1]] = operands[0]
+            self._constants.types[operands[1]] = operands[0]
         elif kind == "OpVariable":
             self.variables[operands[1]] = _SPACES.get(operands[2], ""), self.definitions[operands[0]][1][1]
             self._roots[operands[1]] = operands[1]
@@ -191,37 +144,6 @@ class _Reader:
         reach.update({roots[each]: False for each in read if each in roots and roots[each] not in reach})
         reach.update({roots[each]: True for each in written if each in roots})
 
-    def _number(self, constant: int) -> int:
-        """An integer or a bool as unsigned, with every specialisation constant at its default."""
-        if constant not in self._numbers:
-            self._numbers[constant] = self._evaluate(*self.definitions[constant]) % (1 << self._bits(constant))
-        return self._numbers[constant]
-
-    def _bits(self, constant: int) -> int:
-        kind, operands = self.definitions[self._constant_types[constant]]
-        return min(operands[0], 64) if kind == "OpTypeInt" else 1
-
-    def _evaluate(self, kind: str, operands: tuple[int, ...]) -> int:
-        if kind != "OpConstantOp":
-            return int(kind == "OpConstantTrue") + sum(word << 32 * at for at, word in enumerate(operands))
-        opcode, *args = operands
-        if opcode == _EXTRACT:
-            part, *path = args
-            while path and self.definitions[part][0] == "OpConstantComposite":
-                part = self.definitions[part][1][path.pop(0)]
-            if not path:
-                return self._number(part)
-        elif opcode in _UNSIGNED:
-            return _UNSIGNED[opcode](*map(self._number, args))
-        elif opcode in _SIGNED:
-            signs = [1 << self._bits(each) - 1 for each in args]
-            return _SIGNED[opcode](
-                *[(self._number(each) ^ sign) - sign for each, sign in zip(args, signs, strict=True)]
-            )
-        raise CompileError(
-            "a size is computed from specialisation constants in a way that loomc cannot follow", self.name
-        )
-
     def describe(self, function: int, name: str) -> Json:
         used: dict[int, bool] = {}
         pending = [function]
@@ -248,7 +170,7 @@ class _Reader:
         for target, marks in self.decorations.items():
             if marks.get("BuiltIn") == _WORKGROUP_SIZE and isinstance(target, int):
                 by_id, size = True, self.definitions[target][1]
-        x, y, z = map(self._number, size) if by_id else size
+        x, y, z = map(self._constants.number, size) if by_id else size
         return {
             "name": name,
             "workgroup_size": [x, y, z],
@@ -330,7 +252,7 @@ class _Reader:
             "OpTypeArray": "array",
             "OpTypeRuntimeArray": "array",
         }[kind]
-        count = None if not operands[1:] else self._number(operands[1]) if kind == "array" else operands[1]
+        count = None if not operands[1:] else self._constants.number(operands[1]) if kind == "array" else operands[1]
         given = marks.get("MatrixStride") if kind == "matrix" else self.decorations[held].get("ArrayStride")
         stride = given or round_up(element["size"], element["align"])
         if element["type"] == "struct":

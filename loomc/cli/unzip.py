@@ -6,7 +6,7 @@ import argparse
 import os
 import time
 
-from loomc.cli.zip import SUFFIX, base_parser, output_of, reported, size, summarise
+from loomc.cli.archives import SUFFIX, base_parser, output_of, reported, size, summarise
 from loomc.diagnostics import CompileError
 from loomc.lib import octozip
 

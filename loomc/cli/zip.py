@@ -1,24 +1,14 @@
-"""`loomc zip`: compress a file. It also has what `loomc unzip` shares with it."""
+"""`loomc zip`: compress a file."""
 
 from __future__ import annotations
 
 import argparse
 import math
 import os
-import sys
 import time
-import warnings
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
-from loomc.cli.console import show
-from loomc.diagnostics import CompileError, Diagnostic, plural
+from loomc.cli.archives import SUFFIX, base_parser, output_of, reported, summarise
 from loomc.lib import octozip
-from loomc.runtime import DeviceError
-
-SUFFIX = ".octozip"
 
 
 def _error(text: str) -> float:
@@ -36,15 +26,6 @@ def _block_size(text: str) -> int:
     return int(text)
 
 
-def base_parser(name: str, description: str, default: str) -> argparse.ArgumentParser:
-    made = argparse.ArgumentParser(prog=f"loomc {name}", description=description, allow_abbrev=False)
-    made.add_argument("input", metavar="IN")
-    made.add_argument("-o", dest="output", metavar="OUT", help=f"a file, or - for standard output (default: {default})")
-    made.add_argument("--device", metavar="NAME", help="one that `loomc devices` lists")
-    made.add_argument("-q", "--quiet", action="store_true", help="show no progress and no summary")
-    return made
-
-
 def parser() -> argparse.ArgumentParser:
     description = "Compress a file, without loss unless an error is given. .npy, .safetensors and GGUF are known."
     made = base_parser("zip", description, f"IN{SUFFIX}")
@@ -53,64 +34,6 @@ def parser() -> argparse.ArgumentParser:
     add("--rel-error", metavar="E", type=_error, help="the same, as a share of its array's range")
     add("--block-size", metavar="WORDS", type=_block_size, help="32-bit words in a block, 256 to 65536 (the default)")
     return made
-
-
-def output_of(arguments: argparse.Namespace, default: str) -> str:
-    """A file that was not named is never replaced."""
-    if arguments.output is not None and not os.path.basename(arguments.output):
-        raise CompileError("the output needs a file's name, not only a folder's", arguments.output)
-    if arguments.output is None and os.path.lexists(default):
-        raise CompileError("this exists already", default, "to replace it, name it with -o")
-    return default if arguments.output is None else "/dev/stdout" if arguments.output == "-" else arguments.output
-
-
-def size(nbytes: float) -> str:
-    power = min(int(math.log10(max(nbytes, 1))) // 3, 4)
-    return f"{nbytes / 1000**power:.1f} {' kMGT'[power]}B" if power else plural(int(nbytes), "byte")
-
-
-@contextmanager
-def reported(arguments: argparse.Namespace, output: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives what shows progress on a terminal, and turns warnings and failures into messages."""
-    started, shown = time.monotonic(), -math.inf
-    visible = sys.stderr.isatty() and not arguments.quiet
-
-    def draw(line: str) -> None:
-        if visible:
-            print(f"\r{line:<60}\r", end="", file=sys.stderr, flush=True)
-
-    def progress(done: int, total: int) -> None:
-        nonlocal shown
-        if (now := time.monotonic()) > shown + 0.1:
-            shown, rate = now, done / max(now - started, 1e-3)
-            draw(f"{done / total:4.0%} of {size(total)}, {size(rate)}/s, {(total - done) / rate:.0f} s left")
-
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: show(Diagnostic("warning", str(message)))
-            yield progress
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        if error.filename is not None and Path(error.filename) == Path(arguments.input):
-            raise CompileError(f"cannot read the file: {error.strerror}", arguments.input) from None
-        raise CompileError(f"cannot write the output: {error.strerror}", output) from None
-    except octozip.FormatError as error:
-        raise CompileError(error.problem, error.path) from None
-    except (ValueError, DeviceError) as error:
-        raise CompileError(str(error), arguments.input) from None
-    finally:
-        draw("")
-
-
-def summarise(archive: octozip.Archive, source: str, target: str, started: float) -> None:
-    codecs = Counter(codec for entry in archive.values() for codec in entry.codecs)
-    bound = max((entry.bound for entry in archive.values()), default=0)
-    loss = f"each float within {bound:.3g}" if bound else "lossless"
-    sizes = f"{size(archive.nbytes)} in {size(archive.stored_bytes)}, {archive.ratio:.3f}x"
-    blocks = ", ".join(f"{count:,} {codec}" for codec, count in codecs.most_common()) or "none"
-    print(f"{source} -> {target}: {sizes}, {loss}, {time.monotonic() - started:.1f} s", file=sys.stderr)
-    print(f"{plural(len(archive), 'array')}; blocks: {blocks}", file=sys.stderr)
 
 
 def run(arguments: argparse.Namespace) -> int:

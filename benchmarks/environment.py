@@ -3,12 +3,35 @@
 from __future__ import annotations
 
 import argparse
+import sys
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
+
+import loomc
+from loomc.runtime import DeviceUnavailable
 
 
 class Lacking(Exception):
     """This machine cannot run a peer."""
+
+
+def default_device() -> loomc.Device:
+    try:
+        return loomc.device()
+    except DeviceUnavailable as error:
+        sys.exit(f"error: {error}")
+
+
+def cuda_seconds(cupy: Any, work: Callable[[], object], count: int = 1) -> float:
+    """By the device's clock, for `count` calls of something that launches through CuPy."""
+    start, end = cupy.cuda.Event(), cupy.cuda.Event()
+    start.record()
+    for _ in range(count):
+        work()
+    end.record()
+    end.synchronize()
+    return float(cupy.cuda.get_elapsed_time(start, end)) / 1e3
 
 
 def import_cupy() -> Any:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import argparse
 import statistics
 import sys
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from peers import Lacking, import_cupy
+from environment import Lacking, cuda_seconds, default_device, import_cupy, sized_parser
 from problems import Array
 
 import loomc
@@ -45,24 +44,13 @@ def through_loomc(step: str, start: Array, count: int) -> Timed:
 def through_cuda(step: str, start: Array, count: int) -> Timed:
     cupy = import_cupy()
     kernel, x, y = cupy.RawKernel(_CUDA.format(step=step), "k"), cupy.asarray(start), cupy.asarray(start)
-
-    def run() -> float:
-        before, after = cupy.cuda.Event(), cupy.cuda.Event()
-        before.record()
-        kernel((start.size // 256,), (256,), (x, y, np.uint32(count)))
-        after.record()
-        after.synchronize()
-        return float(cupy.cuda.get_elapsed_time(before, after)) / 1e3
-
-    return run, y.get
+    return partial(cuda_seconds, cupy, lambda: kernel((start.size // 256,), (256,), (x, y, np.uint32(count)))), y.get
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--small", action="store_true", help="use sizes that suit a CPU")
-    size, count = (1 << 12, 100) if parser.parse_args().small else (1 << 22, 1000)
+    size, count = (1 << 12, 100) if sized_parser(__doc__).parse_args().small else (1 << 22, 1000)
     start = np.random.default_rng().random(size)
-    print(f"{loomc.device().name}: picoseconds a call")
+    print(f"{default_device().name}: picoseconds a call")
     for name, step in STEPS.items():
         expected, cells = start[:256], []
         for _ in range(count):

@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import roofline
-from environment import Lacking, sized_parser
+from environment import Lacking, default_device, sized_parser
 from peers import CudaTrial
 from problems import KERNELS, Kernel
 
 import loomc
 from loomc.lib import lattice
 from loomc.lib.lattice._domain import PRECISIONS
-from loomc.runtime import DeviceUnavailable
 
 _CALLS = 10
 #: The mean plaquettes on 16^4 that a run must find, and how nearly.
@@ -133,10 +132,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.physics is not None and options.physics < 2:
         parser.error("--physics needs at least 2 trajectories")
-    try:
-        device = loomc.device()
-    except DeviceUnavailable as error:
-        sys.exit(f"error: {error}")
+    device = default_device()
     print(f"{device.name} ({device.kind})")
     if options.physics:
         right = all([physics(device, options.small, each, options.physics) for each in options.precision])

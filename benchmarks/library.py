@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from environment import small_and_cupy
+from environment import cuda_seconds, default_device, small_and_cupy
 from overheads import REPEATS, median_seconds
 
 import loomc
 from loomc.lib import ops
-from loomc.runtime import DeviceUnavailable
 
 _SAXPY = Path(__file__).parents[1] / "examples" / "saxpy.flow"
 _CUDA = """extern "C" __global__ void saxpy(const float* x, float* y, float a, unsigned n) {
@@ -131,15 +130,8 @@ def _seconds(device: loomc.Device, work: Callable[[], object]) -> float:
 
 
 def _their_seconds(cupy: Any, work: Callable[[], object]) -> float:
-    samples, start, end = [], cupy.cuda.Event(), cupy.cuda.Event()
-    for _ in range(4):
-        start.record()
-        for _ in range(_CALLS):
-            work()
-        end.record()
-        end.synchronize()
-        samples.append(cupy.cuda.get_elapsed_time(start, end) / 1e3)
-    return float(statistics.median(samples[1:])) / _CALLS
+    samples = [cuda_seconds(cupy, work, _CALLS) for _ in range(4)]
+    return statistics.median(samples[1:]) / _CALLS
 
 
 def _copy(module: Any, x: Any, _: Any) -> Any:
@@ -213,10 +205,7 @@ def figures(device: loomc.Device, cupy: Any, small: bool) -> Iterator[Figure]:
 
 def main() -> None:
     small, cupy = small_and_cupy(__doc__)
-    try:
-        device = loomc.device()
-    except DeviceUnavailable as error:
-        sys.exit(f"error: {error}")
+    device = default_device()
     print(f"{device.name:36} {'us':>10} {'CuPy, us':>10} {'GB/s':>8} {'of copy':>8}")
     copy, wrong = 0.0, False
     for label, right, ours, theirs, traffic in figures(device, cupy, small):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from environment import sized_parser
+from environment import default_device, sized_parser
 from numpy.typing import NDArray
 
 import loomc
@@ -131,7 +131,7 @@ def main() -> None:
     parser.add_argument("files", metavar="FILE", nargs="*", type=Path, help="measure these too, without loss")
     parser.add_argument("--side", type=int, help="made arrays have the square of this many elements")
     arguments = parser.parse_args()
-    device, zstd, zfp = loomc.device(), optional("zstandard"), optional("zfpy")
+    device, zstd, zfp = default_device(), optional("zstandard"), optional("zfpy")
     least_bytes = 1 << (12 if arguments.small else 29)
     source, target = device.zeros(least_bytes // 4), device.empty(least_bytes // 4)
     rate = least_bytes / on_device(device, lambda: target.assign(source)) / 1e9

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import statistics
 import sys
 import time
@@ -11,12 +10,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from peers import Lacking, import_cupy
+from environment import Lacking, cuda_seconds, default_device, import_cupy, sized_parser
 from problems import Array
 
 import loomc
 from loomc.lib import ops, precision
-from loomc.runtime import DeviceUnavailable
 
 _CALLS = 10
 #: A GPU lowers its clock while the host prepares a matrix, so it works this long before it is timed.
@@ -89,20 +87,11 @@ def through_cupy(shape: tuple[int, int], x: Array) -> Iterator[Figure]:
         cupy = import_cupy()
     except Lacking:
         return
-    start, end = cupy.cuda.Event(), cupy.cuda.Event()
-
-    def timed(work: Callable[[], object]) -> float:
-        start.record()
-        for _ in range(_CALLS):
-            work()
-        end.record()
-        end.synchronize()
-        return float(cupy.cuda.get_elapsed_time(start, end)) / 1e3 / _CALLS
-
     floats = cupy.random.random(shape, np.float32)
     for label, dtype in ("CuPy, f32", np.float32), ("CuPy, f16", np.float16):
         matrix, vector = floats.astype(dtype), cupy.asarray(x, dtype)
-        seconds = statistics.median([timed(partial(cupy.dot, matrix, vector)) for _ in range(6)][1:])
+        samples = [cuda_seconds(cupy, partial(cupy.dot, matrix, vector), _CALLS) for _ in range(6)]
+        seconds = statistics.median(samples[1:]) / _CALLS
         right = within(matrix.dot(vector).get()[:_PERIOD], matrix[:_PERIOD].get().astype(float) @ x, 0.01)
         yield Figure(label, seconds, matrix.nbytes, right)
 
@@ -120,13 +109,8 @@ def figures(device: loomc.Device, shape: tuple[int, int]) -> Iterator[Figure]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--small", action="store_true", help="use sizes that suit a CPU")
-    shape = (512, 1024) if parser.parse_args().small else (32_768, 16_384)
-    try:
-        device = loomc.device()
-    except DeviceUnavailable as error:
-        sys.exit(f"error: {error}")
+    shape = (512, 1024) if sized_parser(__doc__).parse_args().small else (32_768, 16_384)
+    device = default_device()
     print(f"{device.name}, {shape[0]} x {shape[1]}\n{'':24} {'us':>10} {'GB/s':>8} {'of copy':>8}")
     bandwidth, wrong = 0.0, False
     for label, seconds, traffic, right in figures(device, shape):

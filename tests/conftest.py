@@ -29,6 +29,11 @@ def lacking(what):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not available")
 
 
+def need(device, *features):
+    if missing := set(features) - device.features:
+        pytest.skip(f"the device lacks {', '.join(sorted(missing))}")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["LOOMC_CACHE"] = str(tmp_path_factory.mktemp("cache"))

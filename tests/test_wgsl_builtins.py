@@ -10,16 +10,12 @@ import pytest
 
 import loomc
 from loomc.frontends.typed.builtins import BUILTINS
+from tests.conftest import need
 from tools import f64_accuracy
 
 ROWS, CONSTANT_ROWS = 16, 3
 DTYPES = {"f16": "f2", "f32": "f4", "f64": "f8", "i32": "i4", "u32": "u4", "i64": "i8", "u64": "u8", "bool": "?"}
 FEATURES = {"f16": {"f16", "storage16"}, "f64": {"f64"}, "i64": {"int64"}, "u64": {"int64"}}
-
-
-def need(device, *features):
-    if missing := set(features) - device.features:
-        pytest.skip(f"the device lacks {', '.join(sorted(missing))}")
 
 
 class Case(NamedTuple):

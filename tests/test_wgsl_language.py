@@ -5,6 +5,7 @@ import pytest
 
 import loomc
 from loomc.cli.main import main
+from tests.conftest import need
 
 OUT = "@group(0) @binding(0) var<storage, read_write> out: array<u32>;\n"
 MAIN = "@compute @workgroup_size(1) fn main()"
@@ -15,11 +16,6 @@ def run(source, device, count, *args, groups=1, **options):
     out = np.zeros(count, np.uint32)
     loomc.compile(source + OUT, strict=True, **options)["main"](out, *args, groups=groups, device=device)
     return out.tolist()
-
-
-def need(device, *features):
-    if missing := set(features) - device.features:
-        pytest.skip(f"the device lacks {', '.join(sorted(missing))}")
 
 
 #: The size of a struct S and the offsets of some of its f32s, by the specification's section on memory layout.

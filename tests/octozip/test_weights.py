@@ -1,6 +1,7 @@
 """Quantised matrices keep their products, at the size that was asked for."""
 
 import struct
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,18 @@ def by_the_format(archive, name):
 
 def relative(found, expected):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
+
+
+def test_plain_rounding_takes_no_room_for_pairs_of_columns(through):
+    weights = np.random.default_rng(1).standard_normal((2, 3000))
+    through({"w": weights[:, :99]}, {"w": calibration()})
+    tracemalloc.start()
+    try:
+        back, _ = through({"w": weights}, {"w": calibration()})
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 3000**2 and relative(back["w"], weights) < 0.2
 
 
 @pytest.mark.parametrize("bits", [2, 3, 6])

@@ -128,8 +128,23 @@ class Problem:
             if sums is not None and len(sums) != size:
                 raise ValueError(f"{name!r} has the shape {weights.shape}, and its {what} have {len(sums)} numbers")
 
-        has_inputs = inputs is not None and bool(inputs.any())
-        moments = np.eye(weights.shape[1]) if inputs is None or not has_inputs else inputs.astype(np.float64)
+        self.order = np.arange(weights.shape[1])
+        self.columns: Floats = np.ones(weights.shape[1], np.float32)
+        #: How much of each column's error, in steps, goes into each earlier one. Without inputs there is none.
+        self.feedback: Floats | None = None
+        pivot = self._plan_feedback(inputs) if inputs is not None and inputs.any() else None
+
+        spread = float(np.abs(weights).mean(dtype=np.float64)) or 1.0
+        self.rows, self.cost = np.full(len(weights), spread), None
+        if gradients is not None and gradients.any():
+            care = np.sqrt((gradients + _GRADIENT_DAMPING * gradients.mean()) / calibration._gradient_count)
+            self.rows *= _geometric_mean(care) / care
+            if pivot is not None:
+                self.cost = spread * _geometric_mean(care) * pivot / calibration._input_count**0.5
+
+    def _plan_feedback(self, inputs: Floats) -> float:
+        """It gives the typical pivot."""
+        moments = inputs.astype(np.float64)
         powers = np.diagonal(moments).copy()
         moments[np.diag_indices_from(moments)] += _INPUT_DAMPING * (powers + np.median(powers[powers > 0]))
         # The strongest inputs are rounded first, while there are others to make up for them.
@@ -137,21 +152,15 @@ class Problem:
         factor = np.linalg.cholesky(moments[np.ix_(self.order, self.order)])
         pivots = np.diagonal(factor)
         self.columns = _short(np.clip(_geometric_mean(pivots) / pivots, 1 / _COLUMN_RANGE, _COLUMN_RANGE))
-        #: How much of each column's error, in steps, goes into each earlier one.
         self.feedback = np.ascontiguousarray((factor * self.columns[:, None] / (pivots * self.columns)).T, np.float32)
-
-        spread = float(np.abs(weights).mean(dtype=np.float64)) or 1.0
-        self.rows, self.cost = np.full(len(weights), spread), None
-        if gradients is not None and gradients.any():
-            care = np.sqrt((gradients + _GRADIENT_DAMPING * gradients.mean()) / calibration._gradient_count)
-            self.rows *= _geometric_mean(care) / care
-            if has_inputs:
-                self.cost = spread * _geometric_mean(care) * _geometric_mean(pivots) / calibration._input_count**0.5
+        return _geometric_mean(pivots)
 
     def sample(self) -> Sample:
         rng = np.random.default_rng(0)
         rows, columns = (rng.integers(0, each, _SAMPLE) for each in self.matrix.shape)
-        spreads = np.sqrt(np.maximum(np.einsum("ij,ij->i", self.feedback, self.feedback) - 1, 0) / 12)
+        spreads = np.zeros_like(self.columns)
+        if self.feedback is not None:
+            spreads = np.sqrt(np.maximum(np.einsum("ij,ij->i", self.feedback, self.feedback) - 1, 0) / 12)
         weights = self.matrix[rows, self.order[columns]] / (self.rows[rows] * self.columns[columns])
         return Sample(self.matrix.size, weights, spreads[columns] * rng.standard_normal(_SAMPLE), self.cost)
 
@@ -160,17 +169,22 @@ class Problem:
         least = np.maximum(np.abs(wanted).max(0) / _MOST_UNROUNDED, _LEAST_ROW)
         rows = _short(np.maximum(self.rows * coarseness, least))
         wanted /= rows
-        # Once a column is rounded, its place in `wanted` holds its error.
-        codes = np.empty(wanted.shape, np.int16)
-        for stop in range(len(wanted), 0, -_GROUP):
-            start = max(stop - _GROUP, 0)
-            targets = wanted[start:stop] + self.feedback[start:stop, stop:] @ wanted[stop:]
-            for at in reversed(range(start, stop)):
-                target = targets[at - start] + self.feedback[at, at + 1 : stop] @ wanted[at + 1 : stop]
-                codes[at] = np.rint(target).clip(-_MOST_CODE, _MOST_CODE)
-                wanted[at] -= codes[at]
+        codes = np.rint(wanted) if self.feedback is None else _rounded(wanted, self.feedback)
         back = np.argsort(self.order)
         return Quantized(*_split(np.ascontiguousarray(codes[back].T)), np.concatenate([rows, self.columns[back]]))
+
+
+def _rounded(wanted: Floats, feedback: Floats) -> NDArray[Any]:
+    """Once a column is rounded, its place in `wanted` holds its error."""
+    codes = np.empty(wanted.shape, np.int16)
+    for stop in range(len(wanted), 0, -_GROUP):
+        start = max(stop - _GROUP, 0)
+        targets = wanted[start:stop] + feedback[start:stop, stop:] @ wanted[stop:]
+        for at in reversed(range(start, stop)):
+            target = targets[at - start] + feedback[at, at + 1 : stop] @ wanted[at + 1 : stop]
+            codes[at] = np.rint(target).clip(-_MOST_CODE, _MOST_CODE)
+            wanted[at] -= codes[at]
+    return codes
 
 
 def coarseness_for(samples: Sequence[Sample], bits: float) -> list[float]:

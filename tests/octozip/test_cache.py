@@ -9,6 +9,7 @@ import pytest
 
 from loomc.lib import octozip
 from loomc.lib.octozip import _cache
+from tests.octozip import oracle
 
 FIELD = np.sin(np.arange(3000, dtype=np.float32) / 99)
 
@@ -79,7 +80,11 @@ def test_a_broken_archive_is_replaced_and_any_other_file_is_not(source, load, na
     path = Path(f"{source}.octozip")
     path.write_bytes(path.read_bytes()[:-1])
     assert load()[1]
-    for write in (lambda: path.write_text("notes"), lambda: octozip.checkpoint(path, {"step": 1}, device=native)):
+    for write in (
+        lambda: path.write_text("notes"),
+        lambda: octozip.checkpoint(path, {"step": 1}, device=native),
+        lambda: path.write_bytes(oracle.forged(path.read_bytes(), lambda header, *_: header.__setitem__(1, 2))),
+    ):
         write()
         kept = path.read_bytes()
         for call in (load, lambda: octozip.invalidate(path)):

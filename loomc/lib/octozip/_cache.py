@@ -12,7 +12,7 @@ from loomc import Device
 from loomc.driver import cache
 from loomc.lib.octozip._archive import Archive, PathLike, open, seekable
 from loomc.lib.octozip._files import zip_file
-from loomc.lib.octozip._format import MAGIC, FormatError
+from loomc.lib.octozip._format import MAGIC, FormatError, OtherVersion
 from loomc.lib.octozip._writer import Options, Progress
 
 #: File times tick this coarsely at worst, so a file that changed more recently could change again under the same time.
@@ -47,6 +47,8 @@ def _check_disposable(path: PathLike) -> None:
     try:
         with open(path) as archive:
             is_copy = archive._directory.is_file
+    except OtherVersion as error:
+        raise FormatError(error.path, f"{error.problem}, so it is left as it is") from None
     except FormatError:
         return
     if not is_copy:

@@ -45,6 +45,10 @@ class FormatError(ValueError):
         return f"{self.path}: {self.problem}"
 
 
+class OtherVersion(FormatError):
+    """A file may be sound, for the release that wrote it."""
+
+
 class Description(NamedTuple):
     """What the directory says of an array."""
 
@@ -142,7 +146,8 @@ def read_directory(file: BinaryIO, path: str) -> Directory:
     if struct.pack("<I", zlib.crc32(header[:-4])) != header[-4:]:
         raise FormatError(path, "the header is damaged: its checksum is wrong")
     if version != VERSION:
-        raise FormatError(path, f"the file has version {version} of the format, and this loomc reads version {VERSION}")
+        problem = f"the file has version {version} of the format, and this loomc reads version {VERSION}"
+        raise OtherVersion(path, problem)
     if actual != size:
         problem = "is cut short" if actual < size else "has more at its end"
         raise FormatError(path, f"the file {problem}: it has {actual:,} bytes, and its header says {size:,}")

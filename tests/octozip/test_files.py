@@ -165,6 +165,19 @@ def test_default_names_replace_nothing(capsys):
     assert capsys.readouterr().err == ""
 
 
+def test_a_private_file_stays_private():
+    Path("in").touch(0o600)
+    round_trip(b"secret")
+    assert [os.stat(name).st_mode & 0o777 for name in ("packed", "out")] == [0o600] * 2
+
+
+@pytest.mark.parametrize("name", ["a\0b", "a" * 65532], ids=len)
+def test_a_name_that_npz_cannot_hold_is_refused(name, capsys):
+    octozip.save("in", {name: [1]})
+    assert main(["unzip", "in", "-o", "out"]) == 1 and "cannot have an array named 'a" in capsys.readouterr().err
+    assert os.listdir() == ["in"]
+
+
 def test_standard_output(capfdbinary):
     Path("in").write_bytes(b"abc" * 99)
     assert main(["zip", "in", "-o", "-"]) == 0

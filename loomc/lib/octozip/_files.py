@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import reprlib
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 
@@ -22,9 +24,17 @@ from loomc.lib.octozip._writer import Options, Progress, Source, checked_metadat
 from loomc.paths import replacing
 
 
-def _check_apart(source: PathLike, target: PathLike) -> None:
+@contextmanager
+def _output(source: PathLike, target: PathLike) -> Iterator[BinaryIO]:
+    """A new file gives others no access that its source denies them."""
     if Path(target).exists() and Path(target).samefile(source):
         raise ValueError(f"the output would replace the input, {os.fspath(source)}")
+    with replacing(Path(target), durable=True) as out:
+        # Not every file system has permissions.
+        with suppress(OSError):
+            if os.name == "posix":
+                os.fchmod(out.fileno(), os.fstat(out.fileno()).st_mode & (os.stat(source).st_mode | 0o700) & 0o777)
+        yield out
 
 
 def zip_file(
@@ -41,7 +51,6 @@ def zip_file(
     """Compress any file. The arrays of .npy, .safetensors and GGUF keep their names, dtypes and shapes."""
     options, path = Options(abs_error, rel_error, block_size), os.fspath(source)
     with seekable(source) as file:
-        _check_apart(source, target)
         before, reader = os.fstat(file.fileno()), Reader(file, path)
 
         def read(start: int, offset: int, length: int) -> Bytes:
@@ -53,7 +62,7 @@ def zip_file(
         if (abs_error or rel_error) and not any(each.array.layout.mantissa for each in sources):
             message = f"{path} has no known arrays of little-endian floats, so it is stored without loss"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        with replacing(Path(target), durable=True) as out:
+        with _output(source, target) as out:
             write(out, sources, options, checked_metadata(metadata), device, is_file=True, progress=progress)
             file.seek(before.st_size)
             if file.read(1) or os.fstat(file.fileno()).st_mtime_ns != before.st_mtime_ns:
@@ -65,22 +74,28 @@ def unzip_file(
 ) -> None:
     """Give back the file that was compressed. Arrays from `save` become an .npz file, or one of them an .npy file."""
     with open(source, device=device) as archive:
-        _check_apart(source, target)
         is_file, is_npy = archive._directory.is_file, Path(target).suffix == ".npy"
         if is_npy and not is_file and len(archive) != 1:
             raise ValueError(f"an .npy file holds one array, and {os.fspath(source)} has {len(archive)}: write .npz")
         chunks = _chunks(archive, progress)
-        with replacing(Path(target), durable=True) as out:
+        with _output(source, target) as out:
             if not is_file and is_npy:
                 _write_npy(out, next(iter(archive.values())), chunks)
             elif not is_file:
                 with zipfile.ZipFile(out, "w") as members:
                     for name, entry in archive.items():
-                        with members.open(f"{name}.npy", "w", force_zip64=True) as member:
+                        with members.open(_member(name), "w", force_zip64=True) as member:
                             _write_npy(member, entry, chunks)
             # Whatever has been taken, the hash is checked only once they run out.
             for chunk in chunks:
                 out.write(chunk.data)
+
+
+def _member(name: str) -> str:
+    """zipfile would cut a name at a NUL, and fail on a long one."""
+    if "\0" in name or len(name.encode()) > 65535 - len(".npy"):
+        raise ValueError(f"an .npz file cannot have an array named {reprlib.repr(name)}")
+    return f"{name}.npy"
 
 
 def _chunks(archive: Archive, progress: Progress | None) -> Iterator[Bytes]:

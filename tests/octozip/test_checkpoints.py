@@ -310,8 +310,15 @@ def test_a_refused_checkpoint_keeps_the_last(pool, step, path):
         (circle, ValueError, "holds itself"),
         ([print], TypeError, r"cannot hold builtin_function_or_method, which 'x\.0' is"),
         ({1: 2}, TypeError, "keys are not all strings"),
-        (np.array([None]), TypeError, "cannot be stored"),
+        (np.array([None]), TypeError, "cannot hold an array of object, which 'x' is"),
     ]:
         with pytest.raises(error, match=message):
             octozip.checkpoint(path, {"x": value})
     assert path.read_bytes() == b"old"
+
+
+def test_scalars_cost_no_launches_of_their_own(native, path, monkeypatch):
+    losses, launches, dispatch = [np.float32(each / 7) for each in range(100)], [], native._backend.dispatch
+    monkeypatch.setattr(native._backend, "dispatch", lambda *args: launches.append(1) or dispatch(*args))
+    octozip.checkpoint(path, {"losses": losses}, device=native)
+    assert octozip.resume(path, device=native) == {"losses": losses} and len(launches) == 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 import os
 import struct
@@ -188,11 +187,11 @@ def _read(path: PathLike, device: Device) -> tuple[Any, dict[str, NDArray[Any]]]
         if (version := archive.metadata.get("checkpoint")) != VERSION:
             newer = f"the checkpoint has version {version}, and this loomc reads version {VERSION}"
             raise FormatError(os.fspath(path), "this is not a checkpoint" if version is None else newer)
-        arrays, digest = {name: entry.numpy() for name, entry in archive.items()}, hashlib.sha256()
-    for each in arrays.values():
-        digest.update(bytes_of(each).data)
-    if digest.hexdigest() != archive.source_hash:
-        raise FormatError(os.fspath(path), "what was decoded does not have the source's hash")
+        arrays = {name: np.empty(entry.shape, entry.dtype) for name, entry in archive.items()}
+        rooms, left = (bytes_of(each) for each in arrays.values() if each.nbytes), np.empty(0, np.uint8)
+        for chunk in archive._contents():
+            room = left if len(left) else next(rooms)
+            room[: len(chunk)], left = chunk, room[len(chunk) :]
     return archive.metadata.get("state"), arrays
 
 

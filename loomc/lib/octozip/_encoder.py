@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from loomc import Device
 from loomc.lib.octozip._decoder import SLACK, Batch, aligned
-from loomc.lib.octozip._format import BLOCK, QUANTISED, Blocks, Description, Stored, head_words, pieces
+from loomc.lib.octozip._format import ALIGNMENT, BLOCK, QUANTISED, Blocks, Description, Stored, head_words, pieces
 from loomc.lib.octozip._kernels import launch
 from loomc.lib.octozip._layouts import Bytes, Layout
 from loomc.runtime.device import Buffer
@@ -86,6 +86,11 @@ class _Trials:
 
 def encode(device: Device, array: Description, first: int, raw: Bytes) -> tuple[Blocks, Bytes]:
     """The blocks from `first` on, with offsets from 0, and their bytes. They have been decoded and compared."""
+    if len(raw) <= ALIGNMENT:
+        # No block is smaller than this one's holder, so a scalar costs no launches.
+        slot = np.frombuffer(raw.tobytes().ljust(ALIGNMENT, b"\0"), np.uint8)
+        blocks, encoded = _joined(np.array([[0, 0, ALIGNMENT // 4]], np.uint32), slot[None])
+        return blocks, encoded[:-SLACK]
     choices, slots = _Trials(device, array, raw).results()
     blocks, encoded = _joined(choices, slots)
     decoded, size, wrong = np.empty_like(raw), array.block_bytes, 0

@@ -105,6 +105,12 @@ def test_looms_and_device_arrays_are_sources(native):
     assert 0 < np.abs(widened(back) - widened(bits)).max() <= 0.02
 
 
+def test_records_keep_the_bytes_between_their_fields(squeeze):
+    raw = np.arange(160, dtype=np.uint8)
+    records = raw.view(np.dtype("i1,f8", align=True))
+    assert squeeze(records[::2]).numpy().tobytes() == raw.reshape(-1, 16)[::2].tobytes()
+
+
 def test_too_little_memory_is_found_before_any_work(archive, native, monkeypatch):
     monkeypatch.setattr(native._backend, "limits", native._backend.limits._replace(memory_bytes=50_000))
     with pytest.raises(OutOfMemory, match=r"102,400 bytes do not fit .* decode them by blocks"):
@@ -185,6 +191,8 @@ def test_encoded_blocks_are_fetched_beside_other_work_and_decoded_from_there(arc
     [
         (VALUES, {}, TypeError, "a dict from names to arrays"),
         ({"x": [None]}, {}, TypeError, "'x' has the dtype object"),
+        ({"x": np.zeros(1, [("a", ("f4", 2), 3)])}, {}, TypeError, "cannot be stored"),
+        ({"x": np.zeros(1, [("a", [(("title", "b"), "f4")])])}, {}, TypeError, "cannot be stored"),
         ({"x": np.ma.array([1], mask=[1])}, {}, TypeError, "has a mask"),
         ({}, {"abs_error": -1}, ValueError, "absolute error must be finite"),
         ({}, {"rel_error": np.nan}, ValueError, "relative error must be finite"),

@@ -100,6 +100,8 @@ def test_npy(version):
         assert back == content and entries["array"].dtype == given.dtype and entries["array"].nbytes == given.nbytes
     named = np.zeros(3, [("温度" if version == (3, 0) else "été", "f4")])
     assert round_trip(npy(named, version))[1]["array"].dtype == named.dtype
+    for fields in ([("a", ("f4", 2), 3)], [("a", [(("title", "b"), "f4")])]):
+        assert round_trip(content := npy(np.ones(3, fields), version))[0] == content
     content = npy(np.array([{}, 1]), version)
     assert round_trip(content) == (content, {})
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from loomc import Device, DeviceArray
 from loomc.jit.arrays import bytes_of
 from loomc.lib.octozip._archive import Archive, PathLike
-from loomc.lib.octozip._format import Description
+from loomc.lib.octozip._format import Description, is_storable
 from loomc.lib.octozip._layouts import Bytes, DType, layout_of
 from loomc.lib.octozip._targets import Target, device_of, place_of
 from loomc.lib.octozip._writer import Options, Source, checked_metadata, write
@@ -34,6 +34,10 @@ _PRECISIONS = {
 
 
 def _described(name: str, dtype: DType, shape: tuple[int, ...], form: str | None, metadata: Metadata) -> Description:
+    if dtype.name == "bfloat16":
+        dtype, form = np.dtype(np.uint16), "bf16"
+    if not is_storable(dtype):
+        raise TypeError(f"array {name!r} has the dtype {dtype}, which cannot be stored")
     return Description(name, dtype, shape, form, checked_metadata(metadata), layout_of(dtype, shape, form))
 
 
@@ -55,21 +59,16 @@ def _on_host(name: str, values: ArrayLike, metadata: Metadata) -> Source:
     if isinstance(values, np.ma.MaskedArray):
         raise TypeError(f"array {name!r} has a mask, which would be lost: store its data and its mask as two arrays")
     array = np.frombuffer(values, np.uint8) if isinstance(values, bytes) else np.asarray(values)
-    form = None
-    if array.dtype.name == "bfloat16":
-        array, form = array.view(np.uint16), "bf16"
-    dtype, size = array.dtype, array.dtype.itemsize
-    titled = len(dtype.fields or ()) != len(dtype.names or ())
-    if dtype.hasobject or titled or np.lib.format.descr_to_dtype(np.lib.format.dtype_to_descr(dtype)) != dtype:
-        raise TypeError(f"array {name!r} has the dtype {dtype}, which cannot be stored")
+    size = array.dtype.itemsize
 
     def read(offset: int, length: int) -> Bytes:
-        elements = array.reshape(-1) if array.flags.c_contiguous else array.flat
         # A copy, so that what is hashed, encoded and compared is the same even while another thread writes.
-        part = np.array(elements[offset // size : -(-(offset + length) // size)].view(f"V{size}"))
+        if array.flags.c_contiguous:
+            return bytes_of(array)[offset : offset + length].copy()
+        part = array.view(f"V{size}").flat[offset // size : -(-(offset + length) // size)]
         return bytes_of(part)[offset % size :][:length]
 
-    return Source(_described(name, dtype, array.shape, form, metadata), read)
+    return Source(_described(name, array.dtype, array.shape, None, metadata), read)
 
 
 def _write(

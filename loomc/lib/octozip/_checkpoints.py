@@ -18,7 +18,7 @@ from loomc.jit.arrays import bytes_of
 from loomc.lib.lattice import HMC
 from loomc.lib.octozip._archive import PathLike, open
 from loomc.lib.octozip._arrays import _PRECISIONS, save
-from loomc.lib.octozip._format import FormatError
+from loomc.lib.octozip._format import FormatError, is_storable
 from loomc.runtime import Words, snapshot
 from loomc.runtime.members import Member
 
@@ -82,6 +82,8 @@ class Snapshot:
         save(path, self._arrays, metadata={"checkpoint": VERSION, "state": self._tree}, device=self._device)
 
     def _keep(self, name: str, array: NDArray[Any]) -> str:
+        if not is_storable(array.dtype):
+            raise TypeError(f"a checkpoint cannot hold an array of {array.dtype}, which '{name}' is")
         while name in self._arrays:
             name += "'"
         self._arrays[name] = array

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from loomc.lib.octozip._format import Description
+from loomc.lib.octozip._format import Description, is_storable
 from loomc.lib.octozip._layouts import UNKNOWN, layout_of, records
 
 #: An array and its offset in the file.
@@ -84,7 +84,7 @@ def _npy(file: BinaryIO) -> Iterator[Found]:
     shape, transposed, dtype = np.lib.format.read_array_header_2_0(header, max_header_size=len(text))
     if dtype.hasobject:
         return
-    if dtype.shape or len(dtype.fields or ()) != len(dtype.names or ()):
+    if not is_storable(dtype):
         dtype = np.dtype(f"V{dtype.itemsize}")
     yield (
         file.tell(),

@@ -208,12 +208,25 @@ def _arrays(listed: list[Any], blocks: Blocks) -> list[Stored]:
     return list(arrays.values())
 
 
-def _description(item: dict[str, Any]) -> Description:
+def _dtype(descr: Any) -> DType:
     try:
-        dtype = np.lib.format.descr_to_dtype(_typed(item, "dtype", str, list))
+        dtype = np.lib.format.descr_to_dtype(descr)
     except (TypeError, IndexError, KeyError, OverflowError, SyntaxError):
         raise ValueError("its dtype is not one of NumPy's") from None
     _require(not dtype.hasobject and not dtype.shape, "its dtype is not one of plain data")
+    return dtype
+
+
+def is_storable(dtype: DType) -> bool:
+    """Whether a directory would give it back. JSON has no tuples, which titles and subarrays of subarrays need."""
+    try:
+        return _dtype(json.loads(as_json(np.lib.format.dtype_to_descr(dtype)))) == dtype
+    except (TypeError, ValueError):
+        return False
+
+
+def _description(item: dict[str, Any]) -> Description:
+    dtype = _dtype(_typed(item, "dtype", str, list))
     shape = _counts(item, "shape")
     _require(math.prod(filter(None, shape)) * (dtype.itemsize or 1) < 1 << 63, "its shape is too large")
     given = _typed(item, "layout", dict)

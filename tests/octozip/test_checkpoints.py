@@ -1,10 +1,15 @@
 """A run that is resumed from a checkpoint goes on as if it had never stopped."""
 
+import copy
+import itertools
+import multiprocessing
+import os
 import random
+import signal
 import struct
-import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +17,15 @@ import pytest
 
 import loomc
 from loomc.lib import lattice, octozip
+from loomc.lib.octozip import _writer
+from loomc.lib.octozip._checkpoints import Snapshot
 from loomc.runtime import LoomError, OverBudget, Pool
 from loomc.runtime.loom import BUFFERS
 from loomc.runtime.words import PRECISIONS
 from tests.looms.conftest import SOURCE
-from tests.octozip import killed
 
 FIXTURE = Path(__file__).with_name("checkpoint1.octozip")
+SAVING = {"replacing", "write", "write_directory"}
 NAN = struct.unpack(">d", bytes.fromhex("fff8000000000123"))[0]
 
 
@@ -37,22 +44,60 @@ def bits(loom):
     return {name: getattr(loom, name).bits.numpy().tolist() for name in BUFFERS}
 
 
-def test_a_kill_at_every_line_of_a_save_loses_at_most_that_save(vulkan, path):
-    command = [sys.executable, "-m", "tests.octozip.killed", path, "vulkan"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
-    assert done.returncode == 0, done.stderr
-    began = [int(each) for each in done.stdout.split()]
-    gains = np.diff(began[1:]).tolist()
+def is_killed_in(save, moment):
+    """Whether a forked process met SIGKILL, which comes once it has reached so many lines of what writes a file."""
+    seen = set()
+
+    def trace(frame, event, _):
+        seen.add((frame.f_code, frame.f_lineno))
+        if len(seen) > moment:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return trace
+
+    def child():
+        sys.settrace(lambda frame, *_: trace if frame.f_code.co_name in SAVING else None)
+        save()
+
+    (process := multiprocessing.get_context("fork").Process(target=child)).start()
+    process.join()
+    assert process.exitcode in (0, -signal.SIGKILL)
+    return process.exitcode != 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_kill_at_every_line_of_a_save_loses_at_most_that_save(pool, step, path, monkeypatch):
+    """Each life resumes, takes a step, and is killed one line further into its save than the last."""
+    encode, encoded = _writer.encode, {}
+
+    def encode_once(device, array, first, raw):
+        if (key := (array.name, raw.tobytes())) not in encoded:
+            encoded[key] = encode(device, array, first, raw)
+        return copy.deepcopy(encoded[key])
+
+    monkeypatch.setattr(_writer, "encode", encode_once)
+    # No codec can shrink these, so they reach the file before the save ends.
+    uninterrupted = np.random.default_rng(1).integers(0, 1 << 32, 5000, np.uint32)
+    loom, began = pool.boot(globals_size=5000, precision="u32"), []
+    loom.globals[:] = uninterrupted
+    octozip.checkpoint(path, {"loom": loom, "step": 0})
+    for moment in itertools.count():
+        loom.globals[:] = 0
+        began.append(octozip.resume(path, {"loom": loom})["step"])
+        loom.dispatch(step, 1664525, began[-1] + 1, threads=5000)
+        loom.build().launch()
+        snapshot = Snapshot({"loom": loom, "step": began[-1] + 1})
+        # A forked process cannot use the device, so this one encodes the blocks for it.
+        snapshot.save(os.devnull)
+        if not is_killed_in(partial(snapshot.save, path), moment):
+            break
+    gains = np.diff(began).tolist()
     # Up to the rename a kill leaves the old checkpoint, and from then on the new one.
     assert gains == sorted(gains) and set(gains) == {0, 1} and gains.count(0) > 25
 
-    with Pool(vulkan) as pool:
-        state = octozip.resume(path, {"loom": pool.boot(globals_size=len(killed.START), precision="u32")})
-        resumed = state["loom"].globals.numpy()
-    uninterrupted = killed.START
+    state = octozip.resume(path, {"loom": pool.boot(globals_size=5000, precision="u32")})
     for number in range(1, began[-1] + 2):
-        uninterrupted = uninterrupted * np.uint32(killed.FACTOR) + np.uint32(number)
-    assert state["step"] == number and (resumed == uninterrupted).all()
+        uninterrupted = uninterrupted * np.uint32(1664525) + np.uint32(number)
+    assert state["step"] == number and (state["loom"].globals.numpy() == uninterrupted).all()
 
 
 def test_every_bit_of_every_precision_comes_back(pool, path):

@@ -97,7 +97,9 @@ def test_npy(version):
     for given in (values, values.T, values.astype(">f4"), np.zeros(9, "i2,f4"), np.float32(3)[...], np.zeros((0, 2))):
         content = npy(given, version) + b"more"
         back, entries = round_trip(content)
-        assert back == content and entries["array"].dtype == given.dtype and entries["array"].nbytes == given.nbytes
+        name, stored = ("array.T", given.T) if np.isfortran(given) else ("array", given)
+        assert back == content and list(entries) == [name]
+        assert (entries[name].dtype, entries[name].shape) == (stored.dtype, stored.shape)
     named = np.zeros(3, [("温度" if version == (3, 0) else "été", "f4")])
     assert round_trip(npy(named, version))[1]["array"].dtype == named.dtype
     for fields in ([("a", ("f4", 2), 3)], [("a", [(("title", "b"), "f4")])]):

@@ -62,13 +62,13 @@ _GGUF_RECORDS = {
 }
 
 
-def _array(name: str, dtype: Any, shape: Any, form: str | None = None, **metadata: Any) -> Description:
+def _array(name: str, dtype: Any, shape: Any, form: str | None = None) -> Description:
     dtype, shape = np.dtype(dtype), tuple(shape)
     if len(shape) > _MOST_AXES or not all(type(each) is int and each >= 0 for each in shape):
         raise ValueError(f"{name!r} has an impossible shape")
     # NumPy refuses a shape that is too large, even with a zero in it.
     np.broadcast_to(np.empty((), dtype), shape)
-    return Description(name, dtype, shape, form, metadata, layout_of(dtype, shape, form))
+    return Description(name, dtype, shape, form, {}, layout_of(dtype, shape, form))
 
 
 def _npy(file: BinaryIO) -> Iterator[Found]:
@@ -86,10 +86,8 @@ def _npy(file: BinaryIO) -> Iterator[Found]:
         return
     if not is_storable(dtype):
         dtype = np.dtype(f"V{dtype.itemsize}")
-    yield (
-        file.tell(),
-        _array("array", dtype, shape[::-1], transposed=True) if transposed else _array("array", dtype, shape),
-    )
+    # Under the usual name, a square array's transpose would be taken for it.
+    yield file.tell(), _array("array.T", dtype, shape[::-1]) if transposed else _array("array", dtype, shape)
 
 
 def _safetensors(file: BinaryIO) -> Iterator[Found]:

@@ -70,10 +70,13 @@ def test_many_batches_give_what_one_does(small_batches, native, block_size):
     assert all(decoded[encoded.offsets[name] :].startswith(raw) for name, raw in expected.items())
 
 
-def test_damage_leaves_the_target_alone(small_batches, archive, path, native):
-    damage(path, 99)
-    out = native.zeros(VALUES.shape)
-    with pytest.raises(octozip.FormatError):
+@pytest.mark.parametrize("count", [1700, 9000])
+def test_damage_leaves_the_target_alone(small_batches, path, native, count):
+    """The smaller array has fewer bytes than a batch, and still its last block is in a second."""
+    octozip.save(path, {"x": VALUES.ravel()[:count]}, block_size=256, device=native)
+    damage(path, -1)
+    out = native.zeros(count)
+    with octozip.open(path) as archive, pytest.raises(octozip.FormatError):
         archive["x"].decode(out)
     assert not out.numpy().any()
 

@@ -88,16 +88,17 @@ class Entry:
     def decode(self, out: Target | None = None, *, blocks: int | slice | None = None) -> Target:
         """Into a new device array, or into a device array or a loom's words of the same size, on their device."""
         part, shape, dtype = self._chosen(blocks)
+        planned = list(batches([part]))
         if out is None:
             out = new_array(loomc.device(self._device), shape, dtype)
         else:
             check_target(out, part.nbytes, dtype, self.format)
-            if part.nbytes > BATCH_BYTES:
+            if len(planned) > 1:
                 # Damage in a late batch must not leave the caller's memory half overwritten.
-                for _ in Ahead(self._reader.read, batches([part])):
+                for _ in Ahead(self._reader.read, planned):
                     pass
         buffer, offset, _ = place_of(out)
-        for batch, encoded in Ahead(self._reader.read, batches([part])):
+        for batch, encoded in Ahead(self._reader.read, planned):
             batch.decode_from_host(device_of(out), encoded, buffer, offset + batch.start)
         return out
 

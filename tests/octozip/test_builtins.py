@@ -159,6 +159,17 @@ end
     assert ", 3, [0.3], 4, " in whole[0] and str(4000000000 * 3**5 % 2**32) in whole[0]
 
 
+def test_a_programs_checkpoint_of_version_1_resumes(run):
+    Path("c.octozip").write_bytes(Path(__file__).with_name("program1.octozip").read_bytes())
+    out, _ = run("""
+struct Progress(steps, seed, notes, losses)
+let vm = loom_boot(1, 0, 2)
+let at = octozip_resume("c.octozip", vm)
+? [loom_read(vm, 0, 2), at.steps, at.seed * 2, at.notes[0] == "x", at.notes[1], len(at.losses), at.losses[69]]
+""")
+    assert out == [f"[[1.5, -2], 3, {2 * 4000000000 % 2**32}, 1, [0.25, 0.25], 70, 69.5]"]
+
+
 def test_tasks_save_the_state_of_their_start_and_in_order(run, cores, monkeypatch):  # noqa: F811
     save, delays = Snapshot.save, [0, 0.2]
     monkeypatch.setattr(Snapshot, "save", lambda *args: time.sleep(delays.pop()) or save(*args))

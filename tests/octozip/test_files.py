@@ -18,7 +18,8 @@ import loomc
 from loomc.cli.main import main
 from loomc.lib import octozip
 from loomc.lib.octozip import _containers, _decoder, _writer
-from tests.octozip.samples import FIXTURE, bfloat16, field, fixture_arrays, widened
+from tests.octozip import oracle
+from tests.octozip.samples import FIXTURE, FIXTURE_ERROR, bfloat16, field, fixture_arrays, noise, takagi, widened
 from tests.test_docs import ROOT, blocks
 
 
@@ -106,6 +107,40 @@ def test_npy(version):
         assert round_trip(content := npy(np.ones(3, fields), version))[0] == content
     content = npy(np.array([{}, 1]), version)
     assert round_trip(content) == (content, {})
+
+
+def fixture_files():
+    """What gguf1.octozip was made of, and safetensors1.octozip within FIXTURE_ERROR, in blocks of 4,800 words."""
+    records = noise(40 * 144, 8).reshape(40, 144) >> (np.arange(144) % 18 < 2).astype(np.uint64) * 6
+    tensors = {
+        "Q4_0": (2, [1024, 10], (records & 0x93).astype("u1")),
+        "Q4_K": (12, [256, 20], (records[:20] & 0x81).astype("u1")),
+        "bf16": (30, [100, 100], (noise(10000, 2) * 41 << 7).astype("<u2")),
+        "fields of 2": (25, [1100], (noise(1100, 11) >> (np.arange(1100) < 1024).astype(np.uint64) * 9).astype("<i2")),
+        "fields of 4": (26, [99], noise(99, 19).astype("<i4")),
+        "walk": (26, [99], np.cumsum(noise(99, 8).astype(int) - 128).astype("<i4")),
+        "ramp": (27, [999], np.cumsum(np.resize([0, 70, -3, 9], 999)).astype("<i8")),
+    }
+    curve = takagi(2048) / 1024
+    floats = {"b": ("BF16", bfloat16(curve[::4] / 16)), "c": ("C64", (curve[:99] * (2 + 1j)).astype("c8"))}
+    return (
+        gguf(**{name: (kind, axes, each.tobytes()) for name, (kind, axes, each) in tensors.items()}),
+        floats | {"d": ("F64", curve)},
+    )
+
+
+def test_files_that_version_1_zipped_come_back():
+    exact, floats = fixture_files()
+    assert main(["unzip", str(FIXTURE.with_name("gguf1.octozip")), "-o", "out"]) == 0
+    assert Path("out").read_bytes() == exact
+
+    path = FIXTURE.with_name("safetensors1.octozip")
+    expected = oracle.read(path.read_bytes())
+    assert main(["unzip", str(path), "-o", "out"]) == 0 and Path("out").read_bytes() == b"".join(expected.values())
+    assert safetensors(**floats).startswith(expected["<bytes at 0>"])
+    for name, (kind, given) in floats.items():
+        back, real = np.frombuffer(expected[name], given.dtype), widened if kind == "BF16" else np.asarray
+        assert 0 < np.abs(real(back) - real(given)).max() <= FIXTURE_ERROR
 
 
 def test_a_lossy_npy_keeps_its_header_and_its_bound(capsys):

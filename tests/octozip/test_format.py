@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -34,6 +35,26 @@ def test_version_1_decodes_to_the_same_bits_on_every_device(device):
                 np.testing.assert_allclose(back, given[name], rtol=0, atol=FIXTURE_ERROR)
             else:
                 assert expected[name] == given[name].tobytes()
+
+
+def test_the_fixtures_have_every_kind_of_block():
+    found = defaultdict(set)
+    for path in FIXTURE.parent.glob("*.octozip"):
+        _, table, content = oracle.parts(path.read_bytes())
+        rows = iter(table)
+        for name, raw in oracle.read(path.read_bytes()).items():
+            (array,) = (each for each in content["arrays"] if each["name"] == name)
+            for _, (*_, recipe, parameter) in zip(range(0, len(raw), array["block_bytes"]), rows, strict=False):
+                found["coders"].add((recipe & 3, bool(recipe & 4)))
+                found["fields"].add(parameter if recipe & 3 == 2 else 1)
+                found["residuals"].add(recipe >> 5 & 3)
+                found["quantised"].add(recipe & 8 and array["layout"]["mantissa"])
+                found["fractal"].add(recipe & 16 and array["layout"]["width"])
+                found["axes"].update(axis for axis in range(4) if recipe >> 8 + 2 * axis & 3)
+                found["records"].add(recipe == 3 and array["layout"]["record"])
+    assert len(found["coders"]) == 8 and found["fields"] == {1, 2, 4} and found["quantised"] == {0, 7, 10, 23, 52}
+    assert found["residuals"] == found["axes"] == {0, 1, 2, 3}
+    assert found["fractal"] >= {4, 8} and found["records"] >= {2, 4, 18, 144}
 
 
 def read_all(data):

@@ -68,7 +68,8 @@ def test_records_and_views(squeeze):
     records = np.zeros(500, np.dtype([("a", "u1"), ("b", "f8", (2,)), ("c", [("d", "i2")])], align=True))
     records["b"], records["a"] = field(500, 2), np.arange(500) % 7
     large = np.arange(3000, dtype="u2").view("V2000")
-    for given in (records, large, field(40, 30).T, np.arange(5000)[::-3], np.broadcast_to(np.float32(2), (70, 70))):
+    views = field(40, 30).T, np.arange(5000)[::-3], np.broadcast_to(np.float32(2), (70, 70))
+    for given in (records, large, *views, field(2, 3).reshape(*[1] * 62, 2, 3).T):
         back = squeeze(given, block_size=256).numpy()
         assert back.dtype == given.dtype and np.array_equal(back, given)
 

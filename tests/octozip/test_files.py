@@ -104,7 +104,8 @@ def test_npy(version):
     named = np.zeros(3, [("温度" if version == (3, 0) else "été", "f4")])
     assert round_trip(npy(named, version))[1]["array"].dtype == named.dtype
     for fields in ([("a", ("f4", 2), 3)], [("a", [(("title", "b"), "f4")])]):
-        assert round_trip(content := npy(np.ones(3, fields), version))[0] == content
+        content = npy(np.ones(3, fields), version)
+        assert round_trip(content)[0] == content
     content = npy(np.array([{}, 1]), version)
     assert round_trip(content) == (content, {})
 
@@ -229,8 +230,9 @@ def test_saved_arrays_become_numpy_files(capsys):
     with np.load("all.npz") as loaded:
         assert list(loaded) == list(fixture_arrays()) and np.array_equal(loaded["rows"], fixture_arrays()["rows"])
     assert main(["unzip", str(FIXTURE), "-o", "all.npy"]) == 1 and "holds one array" in capsys.readouterr().err
-    octozip.save("one.octozip", {"x": np.arange(7)})
-    assert main(["unzip", "one.octozip", "-o", "x.npy"]) == 0 and np.load("x.npy").tolist() == list(range(7))
+    octozip.save("one.octozip", {"x": np.arange(7, dtype="i4").view([("温度", "i4")])})
+    assert main(["unzip", "one.octozip", "-o", "x.npy"]) == 0
+    assert np.load("x.npy", mmap_mode="r")["温度"].tolist() == list(range(7))
     assert main(["unzip", str(FIXTURE), "--list", "--test"]) == 0
     assert "lossy holes: float32 (20, 32), within 0.01\n" in capsys.readouterr().out
 

@@ -65,7 +65,7 @@ def _on_host(name: str, values: ArrayLike, metadata: Metadata) -> Source:
         # A copy, so that what is hashed, encoded and compared is the same even while another thread writes.
         if array.flags.c_contiguous:
             return bytes_of(array)[offset : offset + length].copy()
-        part = array.view(f"V{size}").flat[offset // size : -(-(offset + length) // size)]
+        part = array.squeeze().view(f"V{size}").flat[offset // size : -(-(offset + length) // size)]
         return bytes_of(part)[offset % size :][:length]
 
     return Source(_described(name, array.dtype, array.shape, None, metadata), read)

@@ -108,8 +108,10 @@ def _chunks(archive: Archive, progress: Progress | None) -> Iterator[Bytes]:
 
 
 def _write_npy(file: IO[bytes], entry: Entry, chunks: Iterator[Bytes]) -> None:
-    header = {"descr": np.lib.format.dtype_to_descr(entry.dtype), "fortran_order": False, "shape": entry.shape}
-    np.lib.format.write_array_header_2_0(file, header)
+    # NumPy's public writers take Latin-1 only, and a field may have any name.
+    header = ascii({"descr": np.lib.format.dtype_to_descr(entry.dtype), "fortran_order": False, "shape": entry.shape})
+    header += " " * (-(len(header) + 13) % np.lib.format.ARRAY_ALIGN) + "\n"
+    file.write(np.lib.format.magic(2, 0) + len(header).to_bytes(4, "little") + header.encode())
     left = entry.nbytes
     while left:
         left -= file.write(next(chunks).data)

@@ -220,7 +220,7 @@ def _dtype(descr: Any) -> DType:
 def is_storable(dtype: DType) -> bool:
     """Whether a directory would give it back. JSON has no tuples, which titles and subarrays of subarrays need."""
     try:
-        return _dtype(json.loads(as_json(np.lib.format.dtype_to_descr(dtype)))) == dtype
+        return not dtype.hasobject and _dtype(json.loads(as_json(np.lib.format.dtype_to_descr(dtype)))) == dtype
     except (TypeError, ValueError):
         return False
 

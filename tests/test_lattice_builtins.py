@@ -107,10 +107,13 @@ def test_inline_orderings(reference, dims, ordering):
 
 
 @pytest.mark.parametrize("dims", [(9,), (4, 3), (2, 3, 4)])
-def test_tables_of_fewer_axes_in_any_order(native, dims):
+@pytest.mark.filterwarnings("error")
+def test_tables_of_fewer_axes_in_any_order(native, reference, dims):
+    """The reference device would warn if an axis that the lattice lacks were looked up past a table's end."""
     points = np.random.default_rng(1).permutation(coordinates_of(dims))
     kernel = kernel_in("wgsl", lattice=dims, neighbors="table")
-    np.testing.assert_array_equal(surveyed(kernel, points, native, tables=True), expected_of(points))
+    for device in (native, reference):
+        np.testing.assert_array_equal(surveyed(kernel, points, device, tables=True), expected_of(points))
 
 
 @pytest.mark.parametrize("dims", [(192, 96, 96, 96), (127, 131, 137, 139), (3, 7, 25_000_001), (178_956_970, 3)])

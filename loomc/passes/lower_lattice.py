@@ -8,7 +8,7 @@ from functools import partial, reduce
 
 from loomc.diagnostics import CompileError, Note
 from loomc.dialects import lattice, loom
-from loomc.dialects.arith import Add, And, Eq, Le, Lt, Mul, Select, Shr, Sub, Xor
+from loomc.dialects.arith import Add, And, Eq, Le, Lt, Min, Mul, Select, Shr, Sub, Xor
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Op, Value
 from loomc.dialects.types import U32, array, pointer
@@ -165,9 +165,12 @@ class _Tables:
         kernel.set_args([*kernel.args, table.result])
         return table.result
 
-    def _entry(self, name: str, site: Value, place: Value, width: int) -> Value:
+    def _entry(self, name: str, site: Value, axis: Value, width: int, column: int, otherwise: Value) -> Value:
+        """The table has `width` entries for each site and axis. An axis that it lacks must not read past its end."""
         b = self.b
-        return b.load(b.access(self.tables[name], b.op(Add, b.op(Mul, site, width), place)))
+        place = b.op(Add, b.op(Mul, b.op(Min, axis, self.axes - 1), width), column)
+        found = b.load(b.access(self.tables[name], b.op(Add, b.op(Mul, site, width * self.axes), place)))
+        return b.op(Select, b.op(Lt, axis, self.axes), found, otherwise)
 
     def volume(self) -> Value:
         length = self.b.pure(loom.LengthOp, (self.tables[NEIGHBORS],), U32)
@@ -177,9 +180,7 @@ class _Tables:
         return _parity(self.b, [self.coordinate(site, self.b.constant(U32, axis)) for axis in range(self.axes)])
 
     def coordinate(self, site: Value, axis: Value) -> Value:
-        return self.b.op(Select, self.b.op(Lt, axis, self.axes), self._entry(COORDINATES, site, axis, self.axes), 0)
+        return self._entry(COORDINATES, site, axis, 1, 0, self.b.zero(U32))
 
     def neighbor(self, site: Value, axis: Value, backward: bool) -> Value:
-        b = self.b
-        found = self._entry(NEIGHBORS, site, b.op(Add, b.op(Mul, axis, 2), int(backward)), 2 * self.axes)
-        return b.op(Select, b.op(Lt, axis, self.axes), found, site)
+        return self._entry(NEIGHBORS, site, axis, 2, int(backward), site)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import reprlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -67,9 +68,9 @@ def extents_of(given: Any) -> tuple[int, ...]:
     try:
         extents = tuple(map(operator.index, given if isinstance(given, Iterable) else [given]))
     except TypeError:
-        raise TypeError(f"a lattice's extents are one to four integers, not {given!r}") from None
+        raise TypeError(f"a lattice's extents are one to four integers, not {reprlib.repr(given)}") from None
     if not 1 <= len(extents) <= len(AXES) or min(extents) < 1:
-        raise ValueError(f"a lattice has one to four positive extents, not {given!r}")
+        raise ValueError(f"a lattice has one to four positive extents, not {reprlib.repr(given)}")
     if math.prod(extents) > LATTICE_SITES:
         raise ValueError(f"a lattice can have at most {LATTICE_SITES:,} sites, not {math.prod(extents):,}")
     return extents

@@ -83,6 +83,10 @@ def replacing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
         if path.exists():
             draft.chmod(path.stat().st_mode)
         draft.replace(path)
+    except OSError as error:
+        if error.filename == os.fspath(draft):
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        raise
     finally:
         draft.unlink(missing_ok=True)
     if durable:

@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -35,6 +36,12 @@ def unverified(monkeypatch):
     monkeypatch.setattr(Compilation, "paranoid", False)
 
 
+@pytest.fixture
+def plain(native):
+    """Without the validation layer, which is slow on long kernels and on thousands of launches."""
+    return loomc.device(native.kind)
+
+
 def close(found, expected, within=1e-13):
     np.testing.assert_allclose(found, expected, rtol=0, atol=within)
 
@@ -51,9 +58,18 @@ def test_plaquette_and_force_match_numpy(device):
     close(lattice.force(LINKS, BETA, neighbors=TABLE, device=device), oracle.force(LINKS, BETA, DIMS))
 
 
+@pytest.mark.parametrize("dims", [(1, 1, 1, 1), (2, 1, 3, 2)])
+def test_extents_of_one_and_two(native, dims):
+    links, table = oracle.random_links(dims, np.random.default_rng(7)), oracle.table_of(oracle.coordinates_of(dims))
+    for domains in (1, dims):
+        field = lattice.GaugeField(np.asfortranarray(links), neighbors=table, domains=domains, device=native)
+        close(field.plaquette(), oracle.plaquette(links, dims))
+        close(field.force(BETA), oracle.force(links, BETA, dims))
+
+
 def test_three_axes_and_fused_arithmetic(reference):
     links = oracle.random_links((2, 3, 4), np.random.default_rng(4))
-    table = oracle.table_of(oracle.coordinates_of((2, 3, 4)))
+    table = oracle.table_of(oracle.coordinates_of((2, 3, 4))).reshape(24, 6)
     field = lattice.GaugeField("cold", neighbors=table, precision="f64-fused", device=reference)
     field.assign(links)
     close(field.plaquette(), oracle.plaquette(links, (2, 3, 4)))
@@ -134,6 +150,15 @@ def test_updates(native):
         close(found, oracle.exponential(step * momenta) @ LINKS, 1e-14 * max(step, 1))
 
 
+@pytest.mark.parametrize("entry", [np.nan, np.inf, 0.5])
+def test_the_first_bad_momentum_is_named(reference, entry):
+    momenta = MOMENTA.copy()
+    momenta[0] *= 1e9
+    momenta[[9, 70], 2, 1, 0] = entry
+    with pytest.raises(ValueError, match="at site 9, mu = 2, is not traceless and anti-Hermitian"):
+        lattice.kinetic_energy(momenta, device=reference)
+
+
 @pytest.mark.parametrize("integrator", ["leapfrog", "omelyan"])
 def test_trajectories_reverse_and_err_as_the_step_squared(native, integrator):
     def run(links, momenta, steps):
@@ -153,24 +178,28 @@ def test_trajectories_reverse_and_err_as_the_step_squared(native, integrator):
     assert delta_h / run(LINKS, MOMENTA, 40)[2] == pytest.approx(16, rel=0.03)
 
 
-def test_df64(native):
-    # The validation layer is slow on kernels of this length.
-    device = loomc.device(native.kind)
-    plaquette, force, delta_h = measured(device, neighbors=TABLE, precision="df64")
+def test_df64(native, plain, monkeypatch):
+    expected = measured(native, neighbors=TABLE)[2]
+    chain = lattice.HMC("hot", BETA, neighbors=TABLE, steps=4, device=native).trajectory(metropolis=False)
+    if plain.name.startswith("llvmpipe"):
+        # The arithmetic is strict, so it is the same in rolled loops, which compile several times as fast.
+        monkeypatch.setattr(loomc, "load", partial(loomc.load, opt=1))
+    options = {"neighbors": TABLE, "precision": "df64"}
+    plaquette, force, delta_h = measured(plain, **options)
     close(plaquette, oracle.plaquette(LINKS, DIMS), 1e-14)
     assert 1e-14 < abs(force - oracle.force(LINKS, BETA, DIMS)).max() < 1e-12
-    close(delta_h, measured(native, neighbors=TABLE)[2], 1e-9)
-    options = {"neighbors": TABLE, "steps": 4, "device": device}
-    chains = [lattice.HMC(LINKS, BETA, precision=each, **options) for each in ("f64", "df64")]
-    close(*[each.trajectory(metropolis=False) for each in chains], 1e-9)
+    close(delta_h, expected, 1e-9)
+    close(
+        lattice.HMC("hot", BETA, steps=4, domains=2, device=plain, **options).trajectory(metropolis=False), chain, 1e-9
+    )
 
 
-def test_two_dimensions_have_the_exact_plaquette(native):
+def test_two_dimensions_have_the_exact_plaquette(plain):
     """There, plaquettes are independent but for one constraint, and Weyl's measure gives their mean."""
     a, b = np.meshgrid(*[np.linspace(0, 2 * np.pi, 64, endpoint=False)] * 2)
     trace = (np.cos(a) + np.cos(b) + np.cos(a + b)) / 3
     weight = (np.sin((a - b) / 2) * np.sin(a + b / 2) * np.sin(b + a / 2)) ** 2 * np.exp(6 * trace)
-    chain = lattice.HMC("hot", 6, (8, 4), steps=3, length=0.55, integrator="leapfrog", device=native)
+    chain = lattice.HMC("hot", 6, (8, 4), steps=3, length=0.55, integrator="leapfrog", device=plain)
     chain.run(20, metropolis=False)
     made = chain.run(520)[20:]
     assert 0.4 < made.accepted.mean() < 0.9
@@ -289,9 +318,10 @@ def test_a_field_frees_its_looms(native):
         (lambda: lattice.plaquette(LINKS, DIMS, precision="f32"), ValueError, "one of 'f64', 'f64-fused', 'df64'"),
         (lambda: lattice.plaquette(LINKS, DIMS, domains=7), ValueError, "cannot be cut into 7 domains"),
         (lambda: lattice.plaquette(LINKS, DIMS, domains=(5, 1, 1, 1)), ValueError, "cannot be cut into"),
+        (lambda: lattice.plaquette(LINKS, DIMS, domains=2.0), TypeError, "a count of domains must be an integer"),
+        (lambda: lattice.plaquette(LINKS, TABLE.ravel().tolist()), ValueError, r"extents, not \[30, .{,20}\.\.\.\]$"),
         (lambda: lattice.plaquette(LINKS, DIMS, comm="world"), TypeError, "a communicator of mpi4py"),
         (lambda: lattice.force(LINKS, np.nan, DIMS), ValueError, "beta must be finite"),
-        (lambda: lattice.kinetic_energy(1j * MOMENTA), ValueError, "at site 0, mu = 0, is not traceless and anti-H"),
         (lambda: lattice.update_links(LINKS, MOMENTA[1:], 0.1), ValueError, "the momenta must have the shape"),
         (lambda: lattice.HMC(2 * LINKS, BETA, DIMS), ValueError, r"is not in SU\(3\)"),
         (lambda: lattice.HMC("warm", BETA, DIMS), ValueError, "one of 'cold', 'hot'"),
@@ -314,26 +344,27 @@ def test_a_lattice_past_the_devices_memory_is_refused_at_once(native):
 _RANK = """
 import sys
 import numpy as np
-from mpi4py.MPI import COMM_WORLD as comm
+from mpi4py.MPI import COMM_WORLD as world
 from loomc.lib import lattice
 
 given = np.load(sys.argv[1])
-links, where = given["links"], {"dims": given["dims"], "ordering": given["ordering"], "comm": comm}
-found = {"plaquette": lattice.plaquette(links, **where), "force": lattice.force(links, 5.7, domains=4, **where)}
-found["delta_h"] = lattice.integrate(links, given["momenta"], 5.7, steps=3, length=0.3, **where)[2]
-chain = lattice.HMC("cold", 5.7, steps=8, **where)
-chain.assign(links[chain.sites])
-found |= {"made": chain.run(3), "links": chain.numpy(), "sites": chain.sites, "own": chain.numpy(local=True)}
-chain.beta += comm.rank
-try:
-    chain.trajectory()
-except ValueError as error:
-    np.savez(f"{sys.argv[1]}.{comm.rank}.npz", refusal=str(error), **found)
+for comm in (world, world.Split(world.rank // 2)):
+    links, where = given["links"], {"dims": given["dims"], "ordering": given["ordering"], "comm": comm}
+    found = {"plaquette": lattice.plaquette(links, **where), "force": lattice.force(links, 5.7, domains=4, **where)}
+    found["delta_h"] = lattice.integrate(links, given["momenta"], 5.7, steps=3, length=0.3, **where)[2]
+    chain = lattice.HMC("cold", 5.7, steps=8, **where)
+    chain.assign(links[chain.sites])
+    found |= {"made": chain.run(3), "links": chain.numpy(), "sites": chain.sites, "own": chain.numpy(local=True)}
+    chain.beta += comm.rank
+    try:
+        chain.trajectory()
+    except ValueError as error:
+        np.savez(f"{sys.argv[1]}.{comm.size}.{world.rank}.npz", refusal=str(error), **found)
 """
 
 
-@pytest.mark.parametrize("ranks", [2, 4])
-def test_mpi_ranks_agree(native, tmp_path, ranks):
+def test_mpi_ranks_agree(native, tmp_path):
+    """Four ranks work together, and then as two pairs."""
     if not shutil.which("mpirun") or not find_spec("mpi4py"):
         lacking("mpirun with mpi4py")
     plaquette, force, delta_h = measured(native, neighbors=TABLE)
@@ -346,12 +377,13 @@ def test_mpi_ranks_agree(native, tmp_path, ranks):
     settings = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "LOOMC_DEVICE": native.kind}
     settings |= {"OMPI_MCA_rmaps_base_oversubscribe": "1", "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
     settings |= {"OMPI_MCA_mpi_yield_when_idle": "1", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^tcp,openib,ofi,uct"}
-    command = ["mpirun", "-n", str(ranks), sys.executable, "-m", "mpi4py", "-c", _RANK, path]
+    command = ["mpirun", "-n", "4", sys.executable, "-m", "mpi4py", "-c", _RANK, path]
     run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, timeout=300)
     assert run.returncode == 0, run.stderr
 
-    results = [dict(np.load(f"{path}.{rank}.npz")) for rank in range(ranks)]
-    assert sorted(np.concatenate([found["sites"] for found in results])) == list(range(120))
+    results = [dict(np.load(f"{path}.{ranks}.{rank}.npz")) for ranks in (4, 2) for rank in range(4)]
+    for team in (results[:4], results[4:6], results[6:]):
+        assert sorted(np.concatenate([found["sites"] for found in team])) == list(range(120))
     for found in results:
         close(found["plaquette"], plaquette, 1e-15)
         close([found["delta_h"], *found["made"]["delta_h"]], [delta_h, *made.delta_h], 1e-11)
@@ -367,12 +399,13 @@ def test_the_manuals_code_runs(native, tmp_path, monkeypatch):
     assert runpy.run_path("manual.py")["chain"].trajectories == 20
 
 
-def test_the_example_plots_a_scan(native, tmp_path):
+def test_the_example_plots_a_scan(native, tmp_path, monkeypatch, capsys):
     options = ["--dims", *map(str, DIMS), "--betas", "2", "8", "--trajectories", "12", "-o", tmp_path / "scan.svg"]
-    command = [sys.executable, ROOT / "examples" / "beta_scan.py", *options]
-    run = subprocess.run(command, env=os.environ | {"LOOMC_DEVICE": native.kind}, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
+    monkeypatch.setenv("LOOMC_DEVICE", native.kind)
+    monkeypatch.setattr(sys, "argv", ["beta_scan.py", *map(str, options)])
+    runpy.run_path(str(ROOT / "examples" / "beta_scan.py"), run_name="__main__")
+    printed = capsys.readouterr()
     # The expansions for strong and weak coupling give 0.13 and 0.73.
-    close([float(line.split()[3]) for line in run.stdout.splitlines()[:2]], [0.13, 0.72], 0.04)
-    assert "100%" in run.stderr
+    close([float(line.split()[3]) for line in printed.out.splitlines()[:2]], [0.13, 0.72], 0.04)
+    assert "100%" in printed.err
     assert "Mean plaquette" in (tmp_path / "scan.svg").read_text()

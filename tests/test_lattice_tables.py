@@ -27,11 +27,10 @@ def test_t_is_direction_0_and_z_runs_fastest():
     assert lattice.neighbor_table((3, 4, 5, 6))[:8].tolist() == [120, 240, 30, 90, 6, 24, 1, 5]
 
 
-def test_orderings_as_permutations():
+def test_an_ordering_as_a_permutation():
     order = np.random.default_rng(1).permutation(120)
     expected = oracle.table_of(oracle.coordinates_of(DIMS)[order])
     np.testing.assert_array_equal(lattice.neighbor_table(DIMS, order), expected.ravel())
-    np.testing.assert_array_equal(lattice.neighbor_table(DIMS, (0, 3, 2, 1)), lattice.neighbor_table(DIMS, "tzyx"))
 
 
 @pytest.mark.parametrize(
@@ -39,10 +38,9 @@ def test_orderings_as_permutations():
     [
         ("hilbert", "there is no ordering 'hilbert'"),
         ("ttyz", "there is no ordering 'ttyz'"),
-        ((0, 1, 1, 3), "not a permutation: it lacks 2"),
+        ((0, 3, 2, 1), "a name, such as 'zyxt', or a permutation of the 120 sites"),
         (np.arange(1, 121), "not a permutation: it lacks 0"),
         (np.arange(120.0), "not float64"),
-        (np.arange(7), r"in the shape \(7,\)"),
     ],
 )
 def test_wrong_orderings(ordering, message):
@@ -129,6 +127,7 @@ def archive(links, code=">d", rows=3, sites=None, **changes):
         (">f", 2, {"FLOATING_POINT": None}),
         (">f", 3, {"FLOATING_POINT": "IEEE32"}),
         ("<f", 3, {"FLOATING_POINT": "IEEE32"}),
+        ("<d", 3, {"FLOATING_POINT": "IEEE64SMALL", "DATATYPE": "4D_SU3_GAUGE_3X3"}),
     ],
 )
 def test_reading(tmp_path, links, code, rows, changes):
@@ -138,14 +137,21 @@ def test_reading(tmp_path, links, code, rows, changes):
     np.testing.assert_allclose(found, links, rtol=0, atol=2e-7 if code[1] == "f" else 0 if rows == 3 else 1e-14)
 
 
+def test_a_header_from_windows(tmp_path, links):
+    head, end, data = archive(links).partition(b"END_HEADER\n")
+    (tmp_path / "u").write_bytes((head + end).replace(b"\n", b"\r\n") + data)
+    np.testing.assert_array_equal(lattice.read_nersc(tmp_path / "u").links, links)
+
+
 @pytest.mark.parametrize(("rows", "bits"), [(3, 64), (2, 64), (3, 32), (2, 32)])
 def test_writing(tmp_path, links, rows, bits):
     order = np.ravel_multi_index(oracle.coordinates_of(DIMS, "even-odd").T, DIMS)
-    given = {"SEQUENCE_NUMBER": 7, "CHECKSUM": "stale"}
+    given = {"SEQUENCE_NUMBER": 7, "CHECKSUM": "stale", "CRC32HASH": "stale"}
     lattice.write_nersc(tmp_path / "u", links[order], DIMS, "even-odd", rows=rows, bits=bits, header=given)
     head, data = (tmp_path / "u").read_bytes().split(b"END_HEADER\n")
     wanted_head, wanted = archive(links, ">d" if bits == 64 else ">f", rows, SEQUENCE_NUMBER=7).split(b"END_HEADER\n")
     assert data == wanted
+    assert b"stale" not in head
     header = dict(line.split(" = ") for line in head.decode().splitlines()[1:])
     for key, value in (line.split(" = ") for line in wanted_head.decode().splitlines()[1:]):
         assert header[key] == value or ("." in value and abs(float(header[key]) - float(value)) < 1e-7)
@@ -191,6 +197,8 @@ def test_a_refused_write_keeps_the_old_file(tmp_path, links):
         with pytest.raises(ValueError, match=message):
             lattice.write_nersc(path, given, DIMS, **options)
     assert path.read_bytes() == b"old"
+    with pytest.raises(FileNotFoundError, match="absent/u'"):
+        lattice.write_nersc(tmp_path / "absent" / "u", links, DIMS)
 
 
 @pytest.mark.parametrize("memory", [0, 0.9])
@@ -202,6 +210,13 @@ def test_errors_allow_for_autocorrelation(memory):
     _, errors, taus = np.mean([lattice.estimate(chain) for chain in chains.T], axis=0)
     assert errors == pytest.approx(1 / (1 - memory) / len(chains) ** 0.5, rel=0.05)
     assert taus == pytest.approx((1 + memory) / (1 - memory) / 2, rel=0.08)
+
+
+@pytest.mark.parametrize("scale", [2.0**-700, 2.0**700])
+def test_an_estimate_scales_with_its_series(scale):
+    series = np.random.default_rng(5).random(100)
+    mean, error, tau = lattice.estimate(series)
+    assert lattice.estimate(scale * series) == (scale * mean, scale * error, tau)
 
 
 def test_estimates_of_short_series():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import numbers
-import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -38,7 +37,7 @@ def finite(value: Any, what: str) -> float:
 def whole(value: Any, what: str, least: int = 0) -> int:
     if not isinstance(value, numbers.Integral):
         raise TypeError(f"{what} must be an integer, not {type(value).__name__}")
-    if not least <= operator.index(value) < 1 << 64:
+    if not least <= int(value) < 1 << 64:
         raise ValueError(f"{what} must be at least {least} and under 2**64, not {value}")
     return int(value)
 
@@ -81,8 +80,8 @@ def to_parts(momenta: Array) -> Array:
         with np.errstate(all="ignore"):
             parts[part, :, :3] = given[:, :, (0, 0, 1), (1, 2, 2)]
             parts[part, :, 3].real, parts[part, :, 3].imag = given[:, :, 0, 0].imag, given[:, :, 1, 1].imag
-            near = abs(from_parts(parts[part]) - given).max((2, 3)) <= _TOLERANCE * abs(given).max() + 1e-12
-        _refuse(~near, part.start, "the momentum {} is not traceless and anti-Hermitian")
+            error = abs(from_parts(parts[part]) - given).max((2, 3)) - _TOLERANCE * abs(given).max((2, 3))
+        _refuse(~(error <= 1e-12), part.start, "the momentum {} is not traceless and anti-Hermitian")
     return parts
 
 

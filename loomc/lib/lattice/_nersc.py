@@ -25,7 +25,9 @@ from loomc.lib.lattice._sites import Sites
 from loomc.paths import replacing
 
 _ROWS = {"4D_SU3_GAUGE": 2, "4D_SU3_GAUGE_3x3": 3}
-_FLOATS = re.compile(r"IEEE(32|64)(BIG|LITTLE)?")
+_FLOATS = re.compile(r"IEEE(32|64)(BIG|LITTLE|SMALL)?")
+#: What other programs add to a header, and would be wrong for other links.
+_OTHER_SUMS = ("CRC32HASH", "SCIDAC_CHECKSUMA", "SCIDAC_CHECKSUMB")
 _HEADER = re.compile(rb"\s*BEGIN_HEADER[ \t\r]*\n(.*?)^[ \t]*END_HEADER[ \t\r]*\n", re.DOTALL | re.MULTILINE)
 _HEADER_BYTES = 1 << 16
 #: Our axis for each of a file's.
@@ -85,7 +87,7 @@ def write_nersc(
     numbering = Sites(dims, ordering, None, given).placed()
     if len(numbering.dims) != 4:
         raise ValueError(f"a NERSC file has four axes, not {len(numbering.dims)}")
-    if rows not in (2, 3) or bits not in (32, 64):
+    if arguments.whole(rows, "rows") not in (2, 3) or arguments.whole(bits, "bits") not in (32, 64):
         raise ValueError(f"a NERSC file has 2 or 3 rows of 32 or 64 bits, not {rows} of {bits}")
     arguments.check_group(given)
     stored = given[_places(numbering)[:, None], _AXES, :rows].astype(f">c{bits // 4}", order="C")
@@ -99,10 +101,11 @@ def write_nersc(
         "CHECKSUM": f"{_checksum(stored):x}",
         "FLOATING_POINT": f"IEEE{bits}BIG",
     }
-    lines |= {key: value for key, value in {**_LABELS, **(header or {})}.items() if key not in lines}
+    further = {**_LABELS, **(header or {})}
+    lines |= {key: value for key, value in further.items() if key not in lines and key not in _OTHER_SUMS}
     for key, value in lines.items():
         if (
-            not re.fullmatch(r"[\w.-]+", key)
+            not re.fullmatch(r"[\w.-]+", str(key))
             or not str(value).replace("\t", " ").isprintable()
             or "END_HEADER" in f"{key} {value}"
         ):
@@ -125,10 +128,10 @@ def _field(header: Mapping[str, str], key: str, pattern: str) -> str:
 def _layout(header: Mapping[str, str]) -> tuple[tuple[int, ...], int, list[np.dtype[np.generic]]]:
     """The extents, the rows of a link, and what its numbers may be: programs differ on a name without a byte order."""
     dims = tuple(int(_field(header, f"DIMENSION_{at}", r"0*[1-9][0-9]{0,9}")) for at in (4, 1, 2, 3))
-    rows = _ROWS[_field(header, "DATATYPE", "|".join(_ROWS))]
+    rows = _ROWS[_field(header, "DATATYPE", "4D_SU3_GAUGE(_3[xX]3)?").replace("X", "x")]
     floats = _FLOATS.fullmatch(_field({"FLOATING_POINT": "IEEE32", **header}, "FLOATING_POINT", _FLOATS.pattern))
     assert floats is not None
-    orders = {"BIG": ">", "LITTLE": "<"}.get(floats[2], "><")
+    orders = {"BIG": ">", "LITTLE": "<", "SMALL": "<"}.get(floats[2], "><")
     return dims, rows, [np.dtype(f"{order}c{int(floats[1]) // 4}") for order in orders]
 
 

@@ -93,14 +93,14 @@ def _checked(ordering: Ordering, dims: tuple[int, ...]) -> str | Array:
     if isinstance(ordering, str):
         return ordering
     given, volume = np.asarray(ordering), math.prod(dims)
-    if given.dtype.kind not in "iu" or given.shape not in ((volume,), (len(dims),)):
+    if given.dtype.kind not in "iu" or given.shape != (volume,):
         raise ValueError(
-            f"an ordering is a name, or a permutation of the {len(dims)} axes or of the {volume} sites, "
+            f"an ordering is a name, such as '{AXES[: len(dims)][::-1]}', or a permutation of the {volume} sites, "
             f"not {given.dtype} in the shape {given.shape}"
         )
-    if (missing := np.flatnonzero(~np.isin(np.arange(len(given)), given))).size:
+    if (missing := np.flatnonzero(~np.isin(np.arange(volume), given))).size:
         raise ValueError(f"the ordering is not a permutation: it lacks {missing[0]}")
-    return given.astype(np.int32) if len(given) == volume else "".join(AXES[axis] for axis in given)
+    return given.astype(np.int32)
 
 
 def _spelled(geometry: Geometry, numbers: Array) -> Array:

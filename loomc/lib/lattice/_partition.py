@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from loomc.lib.lattice._arguments import whole
 from loomc.lib.lattice._numbering import Array, Dims, Numbering
 
 #: As in su3.flow.
@@ -59,12 +60,9 @@ def best_grid(dims: Dims, count: int) -> Grid | None:
 
 
 def grid_of(dims: Dims, domains: int | Dims) -> Grid:
-    if np.ndim(domains):
-        grid: Grid | None = tuple(map(operator.index, np.asarray(domains)))
-        fits = grid and len(grid) == len(dims) and all(0 < cuts <= n for cuts, n in zip(grid, dims, strict=True))
-    else:
-        fits = grid = best_grid(dims, operator.index(np.asarray(domains)))
-    if not grid or not fits:
+    counts = tuple(whole(each, "a count of domains", 1) for each in np.ravel(domains).tolist())
+    grid = counts if np.ndim(domains) else best_grid(dims, counts[0])
+    if not grid or len(grid) != len(dims) or any(map(operator.gt, grid, dims)):
         raise ValueError(f"a lattice of {' x '.join(map(str, dims))} cannot be cut into {domains} domains")
     return grid
 

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import zlib
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from loomc.lib.lattice._numbering import Array, Dims, Numbering, Ordering, walked
 from loomc.lib.lattice._tables import check_equal, checked_table
+
+
+def _axes_of(neighbors: Any) -> int:
+    """A flat table does not tell, and has four."""
+    row = np.shape(neighbors)[1:]
+    return math.prod(row) // 2 if row else 4
 
 
 class Sites:
@@ -23,8 +31,7 @@ class Sites:
         if named and links is not None and links.shape[:2] != (named.volume, len(named.dims)):
             wanted = named.volume, len(named.dims), 3, 3
             raise ValueError(f"dims={named.dims} needs links of the shape {wanted}, not {links.shape}")
-        shape = np.shape(neighbors) if links is None and neighbors is not None else getattr(links, "shape", ())
-        self.axes = len(named.dims) if named else shape[1] if len(shape) > 2 else 4
+        self.axes = len(named.dims) if named else _axes_of(neighbors) if links is None else links.shape[1]
         if self.axes < 2:
             raise ValueError("a gauge field needs two to four axes")
         self._table = None

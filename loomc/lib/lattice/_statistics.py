@@ -23,11 +23,14 @@ def estimate(series: ArrayLike) -> Estimate:
     given = np.asarray(series)
     if given.dtype.kind not in "biuf" or given.ndim != 1 or len(given) < 2 or not np.isfinite(given).all():
         raise ValueError("an estimate needs a row of at least two finite real numbers")
-    count, mean = len(given), float(given.mean(dtype=np.float64))
+    given = given.astype(np.float64)
+    count, mean = len(given), float(given.mean())
     if (given == given[0]).all():
         return Estimate(float(given[0]), 0.0, 0.5)
     lags = np.arange(count // 2 + 1)
-    power = abs(np.fft.rfft(given.astype(np.float64) - mean, 2 * count)) ** 2
+    # The squares of numbers such as exp(-delta H) may leave the range of floats.
+    scale = abs(given - mean).max()
+    power = abs(np.fft.rfft((given - mean) / scale, 2 * count)) ** 2
     gamma = np.fft.irfft(power)[lags] / (count - lags)
     taus, windows = np.maximum(0.5 + np.cumsum(gamma[1:]) / gamma[0], 0.5 + 1e-12), lags[1:]
     # The window ends where the noise that a further lag adds outweighs the tail that is cut off.
@@ -36,4 +39,4 @@ def estimate(series: ArrayLike) -> Estimate:
     last = ends[0] if ends.size else -1
     # Subtracting the sample's own mean biases the sum low by this factor.
     tau = float(taus[last] * (1 + (2 * windows[last] + 1) / count))
-    return Estimate(mean, float(np.sqrt(2 * tau * gamma[0] / count)), tau)
+    return Estimate(mean, float(scale * np.sqrt(2 * tau * gamma[0] / count)), tau)

@@ -131,6 +131,35 @@ def test_numbers_reach_f64_without_passing_through_f32(device):
     np.testing.assert_allclose(out, expected, rtol=1e-15)
 
 
+class Step(NamedTuple):
+    dt: float
+    count: int
+
+
+class Body(NamedTuple):
+    position: loomc.vec2d
+
+
+def test_float_is_as_wide_as_the_kernels_data(native):
+    @loomc.jit(workgroup=1)
+    def scale(x: Array, a: float, step: Step):
+        shift: float = 0.7
+        x[0] = x[0] * a / step.dt - shift
+
+    @loomc.jit(workgroup=1)
+    def move(bodies: Array[Body], speeds: Array[float], dt: float):
+        bodies[0].position.x = f64(dt) * speeds[0]
+
+    for dtype in (np.float32, np.float64):
+        x = np.ones(1, dtype)
+        scale(x, 0.1, Step(0.3, 1), threads=1, device=native)
+        assert float(x[0]) == pytest.approx(0.1 / 0.3 - 0.7, rel=4 * float(np.finfo(dtype).eps), abs=0)
+    bodies = np.zeros(1, [("position", "f8", 2)])
+    move(bodies, np.array([0.3]), 0.1, threads=1, device=native)
+    assert bodies["position"][0, 0] == 0.1 * 0.3
+    assert "f64" not in str(scale.compile(x=np.float32).reflection)
+
+
 def test_signed_and_unsigned_mix(device):
     @loomc.jit(workgroup=4)
     def kernel(seeds: Array[u32], out: Array[u32, 2], n: u32):
@@ -300,7 +329,12 @@ def test_it_works_in_a_notebook(reference, monkeypatch):
         ("x[0] = loomc.sqr(2.0)", "loomc.sqr", "did you mean 'sqrt'?"),
         ("x[0] = z; z = 1", "z", "'z' is used before it is assigned"),
         ("x[0] = x[1:][0]", "1:", "a slice cannot be used"),
-        ("x[0] = x[0.5]", "x[0.5]", "an index must be an integer"),
+        ("x[0] = x[0.5]", "x[0.5]", "convert it with int(...)"),
+        ("x[loomc.global_id()] = 1", "x[loomc.global_id()]", "one of its lanes, such as .x"),
+        ("y[0] = y[0, 1]", "y[0, 1]", "annotate it as loomc.Array[loomc.f64, 2]"),
+        ("force = np.zeros(3)", "np.zeros", "loomc.local(loomc.f32, 3)"),
+        ("x[0] = np.random.rand()", "np.random.rand", "loomc.lib.ops.random"),
+        ("x[0] = TABLE[len(x)]", "TABLE", "pass it as an argument"),
         ("x[0] = x.sum()", "x.sum", "a method"),
         ("x[0] = x[0] or 1.0", "x[0]", "'and' and 'or' take bools"),
         ("x[0] = TABLE[0]", "TABLE", "cannot use an outer NumPy array"),
@@ -443,9 +477,21 @@ def results_follow_their_use(o, a, u, b):
     o[3] = a[0] if a[1] > 0 else 0.1
 
 
+def thirds(n):
+    return n / 3, 0.1
+
+
+def floats_that_meet_no_other(o, a, u, b):
+    o[0], o[1] = thirds(a[0])
+    steps = [a[0] / 9, a[1] * 0.3]
+    o[2] = steps[a[2]] + 2.0 ** -a[0]
+    o[3] = int((a[0] + 2**24) / 1) + (a[0] * 0.1 > 0.7)
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        floats_that_meet_no_other,
         centred_counter,
         counter_to_an_unsigned_bound,
         maxima,

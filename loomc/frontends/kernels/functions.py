@@ -14,7 +14,7 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Hints, Inferring
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.program import Program, check_type
-from loomc.frontends.typed.terms import Const, Ref, Term, concrete
+from loomc.frontends.typed.terms import Const, Ref, Term
 
 DEFAULT_WORKGROUP = 256
 #: Each round of inference follows one more link in a chain of weak variables.
@@ -187,7 +187,7 @@ class Kernels:
         def params(hints: Hints) -> list[Type]:
             given = [(param, arg.pointer.type if isinstance(arg, Ref) else arg.type) for param, arg in passed]
             return [
-                concrete(types.with_scalar(shape, hints[param.span])) if param.span in hints else shape
+                self.program.concrete(types.with_scalar(shape, hints[param.span])) if param.span in hints else shape
                 for param, shape in given
             ]
 

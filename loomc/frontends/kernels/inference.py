@@ -149,11 +149,11 @@ class Inferring(Body):
 
     def cast(self, term: Term, scalar: Scalar) -> Term:
         if isinstance(term, Value) and term in self.weak:
-            if term.type.scalar is scalar:
-                return self.ir.pure(arith.Convert, (term,), term.type)
             # In f64(t), a `t` that came from literals should never have been rounded to f32.
             if scalar is F64 and term.type.kind == "f":
                 self.hint(term, scalar)
+            if term.type.scalar is scalar:
+                return self.ir.pure(arith.Convert, (term,), term.type)
         return super().cast(term, scalar)
 
     def op(self, kind: type[arith.ArithOp], *operands: Term | float, to: Type | None = None) -> Term:

@@ -40,7 +40,9 @@ class Promoting(Inferring):
     def common_scalar(self, terms: Sequence[Term]) -> Scalar | None:
         scalars = {term.type.scalar for term in terms}
         kinds = {term.type.kind for term in terms if not term.type.abstract}
-        return F32 if ABSTRACT_FLOAT in scalars and kinds and kinds <= {"i", "u"} else super().common_scalar(terms)
+        if ABSTRACT_FLOAT in scalars and kinds and kinds <= {"i", "u"}:
+            return self.program.real
+        return super().common_scalar(terms)
 
     def coerce(self, term: Term, target: Type, role: str = "this") -> Term:
         if not Inferring.fits(self, term, target) and self.fits(term, target):
@@ -89,7 +91,7 @@ class Promoting(Inferring):
         if isinstance(term, Const):
             return self.cast(term, ABSTRACT_FLOAT)
         hint = self.hints.get(span, ABSTRACT_FLOAT)
-        converted = self.value(self.cast(term, F32 if hint.abstract else hint))
+        converted = self.value(self.cast(term, self.program.real if hint.abstract else hint))
         return self.weaken(converted, [span] * hint.abstract)
 
 

@@ -20,11 +20,13 @@ from loomc.frontends.python.surface import Array, ArrayOf, Intrinsic
 #: Calls that the translation makes, under names that no program can spell.
 TUPLE, UNPACK, SHAPE, BOOLEAN, FLOAT = "(tuple)", "(unpack)", "(shape)", "(bool)", "(float)"
 CLASSIFIERS = ("(isnan)", "(isinf)", "(isfinite)")
+#: The annotation `float`, which is f32 or f64 as the kernel's parameters decide.
+FLOAT_TYPE = "(float type)"
 
 _NUMPY_TYPES = {
     np.dtype(f"{name[0]}{int(name[1:]) // 8}"): name for name in ("f16", "f32", "f64", "i32", "u32", "i64", "u64")
 }
-_PLAIN_TYPES = {int: "i32", float: "f32", bool: "bool"}
+_PLAIN_TYPES = {int: "i32", float: FLOAT_TYPE, bool: "bool"}
 _FUNCTIONS: dict[Any, str] = {
     **{vars(module)[name]: name for module in (math, np) for name in intrinsics.NAMES if name in vars(module)},
     **{abs: "abs", min: "min", max: "max", len: "len", range: "range", round: "round", pow: "pow", float: FLOAT},
@@ -34,6 +36,21 @@ _FUNCTIONS: dict[Any, str] = {
 }
 for _other_meaning in (np.select, np.min, np.max, np.dot, np.transpose):
     _FUNCTIONS.pop(_other_meaning, None)
+#: What to write in place of functions that kernels lack, by their names.
+_INSTEAD = {
+    name: advice
+    for names, advice in {
+        "zeros empty ones full zeros_like empty_like": "loomc.local(loomc.f32, 3) is a local array of zeros",
+        "array asarray": "write a list, or a vector such as loomc.vec3f(x, y, z)",
+        "dot matmul": "for vectors and matrices, write a @ b; for arrays, write a loop",
+        "norm hypot": "for a vector, use loomc.length",
+        "sum mean prod min max argmin argmax": "write a loop, or call loomc.lib.ops outside the kernel",
+        "random rand randn randint uniform normal": "pass an array from loomc.lib.ops.random",
+        "where": "write x if condition else y",
+        "print": "store the value in an array, and print that after the launch",
+    }.items()
+    for name in names.split()
+}
 
 
 def call(span: Span, name: str, *args: nodes.Expression) -> nodes.Call:
@@ -108,7 +125,8 @@ class Catalogue:
         known: Definition | None = getattr(thing, "_definition", None)
         function = known.function if known else thing
         if not isinstance(function, FunctionType) or function.__module__.partition(".")[0] in ("numpy", "loomc"):
-            raise CompileError(f"{_shown(thing)} cannot be called in a kernel", span)
+            advice = _INSTEAD.get(getattr(thing, "__name__", ""))
+            raise CompileError(f"{_shown(thing)} cannot be called in a kernel", span, advice)
         definition, exact = known or Definition(function), bool(known) and thing._options.fp == "strict"
         name = self._define(thing, span, lambda name: self._translate(self, definition, name)._replace(exact=exact))
         return name, inspect.signature(function, follow_wrapped=False)
@@ -136,6 +154,9 @@ class Catalogue:
                 if hasattr(value, "_fields")
                 else nodes.Array(span, elements)
             )
+        if isinstance(value, np.ndarray):
+            note = "pass it as an argument, or make it a tuple"
+            raise CompileError("a kernel cannot use an outer NumPy array", span, note)
         raise CompileError(
             f"a kernel cannot use {_shown(value)} as a value", span, "it has numbers, bools, and tuples of them"
         )

@@ -8,13 +8,13 @@ from xdsl.dialects.builtin import ModuleOp
 
 from loomc.diagnostics import CompileError, Span, plural, suggest
 from loomc.dialects import arith, loom, types
-from loomc.dialects.types import BOOL, I32, U32, Array, Field, Struct, Type
+from loomc.dialects.types import BOOL, F64, I32, U32, Array, Field, Struct, Type
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.functions import Kernels
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
-from loomc.frontends.python.catalogue import BOOLEAN, CLASSIFIERS, FLOAT, SHAPE, TUPLE, UNPACK, indices_of
+from loomc.frontends.python.catalogue import BOOLEAN, CLASSIFIERS, FLOAT, FLOAT_TYPE, SHAPE, TUPLE, UNPACK, indices_of
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.program import Program
@@ -137,10 +137,9 @@ class _Lowering(Statements):
 
     def _extents(self, array: Term | Ref) -> list[Term]:
         """The shape of an array parameter that has several dimensions. For anything else, nothing."""
-        variable = array.pointer.op if isinstance(array, Ref) else None
-        if not isinstance(variable, loom.GlobalOp) or "binding" not in variable.data:
+        if (name := _parameter_name(array)) is None:
             return []
-        name, scalars = variable.data["name"], Ref(loom.kernels(self.b.program.module)[0].args[-1])
+        scalars = Ref(loom.kernels(self.b.program.module)[0].args[-1])
         return [
             self.b.load(self.b.member(scalars, extent_name(name, axis)))
             for axis in range(self.module.dimensions.get(name, 0))
@@ -168,10 +167,19 @@ class _Lowering(Statements):
             return super().expression(node)
         found, indices = self.expression(node.base), [self.term(each) for each in indices_of(node.position)]
         self.b.span = node.span
+        for index in indices:
+            if index.type.kind not in "iu" or index.type.count:
+                note = "take one of its lanes, such as .x" if index.type.count else "convert it with int(...)"
+                raise self.b.error(
+                    f"an index must be an integer, not {index.type}", None if index.type.is_aggregate else note
+                )
         if extents := self._extents(found):
             if len(indices) < len(extents):
                 raise self.b.error(f"this array needs {len(extents)} indices at once, as in a[i, j]")
             indices[: len(extents)] = [self._flat_index(indices[: len(extents)], extents)]
+        elif len(indices) > 1 and _parameter_name(found) and isinstance(found.type.part(0), types.Scalar):
+            note = f"annotate it as loomc.Array[loomc.{found.type.part(0)}, {len(indices)}]"
+            raise self.b.error(f"this array has one dimension, not {len(indices)}", note)
         for index in indices:
             found = self.element(found, index)
         return found
@@ -194,8 +202,6 @@ class _Lowering(Statements):
         flat: Term = Const(U32, 0)
         inside: Term = Const(BOOL, True)
         for index, extent in zip(indices, extents, strict=True):
-            if index.type.kind not in "iu" or index.type.count:
-                raise b.error(f"an index must be an integer, not {index.type}")
             if isinstance(index, Const) and index.value < 0:
                 index = b.binary("+", extent, index)
             wide = types.U64 if index.type.size == 8 and not index.type.abstract else U32
@@ -212,6 +218,12 @@ class _Lowering(Statements):
         return self.b.infer("array", self.b.parts(self.b.load(found))) if str(found.type) == _TUPLE else found
 
 
+def _parameter_name(array: Term | Ref) -> str | None:
+    """The kernel's parameter that an array is, if it is one."""
+    variable = array.pointer.op if isinstance(array, Ref) else None
+    return variable.data["name"] if isinstance(variable, loom.GlobalOp) and "binding" in variable.data else None
+
+
 def _shown(shape: Type) -> str:
     return f"a tuple of {shape.count}" if str(shape) == _TUPLE else str(shape)
 
@@ -225,3 +237,22 @@ class _PythonKernels(Kernels):
     ) -> None:
         super().__init__(definitions, program)
         self.dimensions = dimensions
+
+    def kernel(self, node: nodes.Function) -> None:
+        """Beside f64 data, a plain float that was rounded to f32 would lose digits in silence."""
+        if self._have_f64(node.params):
+            self.program.real = F64
+        super().kernel(node)
+
+    def _have_f64(self, params: Sequence[nodes.Param]) -> bool:
+        pending, seen = list(params), set()
+        while pending:
+            names = {each.text for each in nodes.walk(pending.pop()) if isinstance(each, nodes.NamedType)} - seen
+            seen |= names
+            for name in names:
+                if isinstance(struct := self.definitions.get(name), nodes.Struct):
+                    pending += struct.params
+        return any(intrinsics.TYPES[name].scalar is F64 for name in seen & intrinsics.TYPES.keys())
+
+    def type_name(self, name: str) -> str:
+        return str(self.program.real) if name == FLOAT_TYPE else name

@@ -10,7 +10,7 @@ from loomc.dialects.core import Parameter, Value
 from loomc.dialects.types import U32, U64, Atomic, Scalar, Sequential, Struct, Vector, pointer
 from loomc.frontends.typed.operators import Operators
 from loomc.frontends.typed.program import check_variable
-from loomc.frontends.typed.terms import Const, ConstantError, Ref, Term, concrete
+from loomc.frontends.typed.terms import Const, ConstantError, Ref, Term
 
 
 class Places(Operators):
@@ -73,7 +73,7 @@ class Places(Operators):
         """A pointer to a copy of an aggregate, made once however often it is indexed."""
         if isinstance(term, Const):
             if term.table is None:
-                fixed = self.retype(term, concrete(term.type))
+                fixed = self.retype(term, self.program.concrete(term.type))
                 held = pointer("private", fixed.type, writable=False)
                 term.table = self.program.variable("table", held, self.span, initial=fixed.value)
             return term.table

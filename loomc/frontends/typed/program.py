@@ -12,9 +12,9 @@ from loomc import limits
 from loomc.diagnostics import CompileError, Report, Span
 from loomc.dialects import loom
 from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import Pointer, Type
+from loomc.dialects.types import F32, Pointer, Type
 from loomc.frontends.typed.pragmas import Pragmas
-from loomc.frontends.typed.terms import ConstantError
+from loomc.frontends.typed.terms import ConstantError, concrete
 
 
 class Program:
@@ -25,6 +25,11 @@ class Program:
         self._last_global: Op | None = None
         self._pragmas = Pragmas(report)
         self._symbols: dict[str, int] = {}
+        #: The type of a float when nothing asks for another.
+        self.real = F32
+
+    def concrete(self, shape: Type) -> Type:
+        return concrete(shape, self.real)
 
     def variable(self, name: str, held: Pointer, span: Span | None, **data: Any) -> Value:
         if held.space in ("private", "workgroup"):

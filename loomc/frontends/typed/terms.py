@@ -54,15 +54,15 @@ class Unsupported(CompileError):
     """Valid source that is not compute code. It is an error only if a kernel needs it."""
 
 
-def concrete(shape: Type) -> Type:
+def concrete(shape: Type, real: Scalar = F32) -> Type:
     """The type that a value takes when nothing asks for another."""
     if not shape.abstract:
         return shape
     if isinstance(shape, Sequential):
-        return concrete(shape.element).derive(type(shape), shape.count)
+        return concrete(shape.element, real).derive(type(shape), shape.count)
     if isinstance(shape, Struct):
-        return struct(shape.title, [Field(member.name, concrete(member.type)) for member in shape.members])
-    return I32 if shape is ABSTRACT_INT else F32
+        return struct(shape.title, [Field(member.name, concrete(member.type, real)) for member in shape.members])
+    return I32 if shape is ABSTRACT_INT else real
 
 
 def converts(source: Type, target: Type) -> bool:

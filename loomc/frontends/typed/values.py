@@ -12,7 +12,7 @@ from loomc.dialects.builder import Builder
 from loomc.dialects.core import Value
 from loomc.dialects.types import F64, Scalar, Type, scalar_of, vector, with_scalar
 from loomc.frontends.typed.program import Program, check_variable
-from loomc.frontends.typed.terms import ABSTRACT_INT, Const, ConstantError, Term, concrete, conversion_hint, converts
+from loomc.frontends.typed.terms import ABSTRACT_INT, Const, ConstantError, Term, conversion_hint, converts
 
 _MAY_OVERFLOW = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Neg)
 
@@ -46,7 +46,7 @@ class Values:
         """A term as an IR value, of its concrete type."""
         if not isinstance(term, Const):
             return term
-        term = self.retype(term, concrete(term.type))
+        term = self.retype(term, self.program.concrete(term.type))
         check_variable(term.type, self.span)
         if not term.type.is_aggregate:
             return self.ir.constant(term.type, term.value)
@@ -55,7 +55,7 @@ class Values:
         return self._aggregates[term]
 
     def concretize(self, term: Term) -> Term:
-        return self.retype(term, concrete(term.type)) if isinstance(term, Const) else term
+        return self.retype(term, self.program.concrete(term.type)) if isinstance(term, Const) else term
 
     def fits(self, term: Term, target: Type) -> bool:
         """Whether `coerce` would take it."""

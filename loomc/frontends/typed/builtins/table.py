@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from loomc.diagnostics import plural
 from loomc.dialects.types import F32, I32, U32, Matrix, Pointer, Scalar, Type, Vector, array, vector
 from loomc.frontends.typed.body import Body
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term, concrete
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
 
 Build = Callable[..., "Term | None"]
 _B = TypeVar("_B", bound=Build)
@@ -82,7 +82,7 @@ def _unify(b: Body, name: str, entry: Builtin, args: list[Term], generic: list[i
     if scalar is ABSTRACT_INT and "i" not in entry.kinds:
         scalar = ABSTRACT_FLOAT if "f" in entry.kinds else U32
     if "a" not in entry.kinds or not all(isinstance(each, Const) for each in args):
-        scalar = concrete(scalar).scalar or scalar
+        scalar = b.program.concrete(scalar).scalar or scalar
     principal = entry.params[generic[0]]
     lanes = max(term.type.count for term in terms)
 

@@ -74,10 +74,16 @@ def test_full(device, value, dtype):
 def test_arange(device):
     for bounds in [(0,), (1,), (5, 2), (2049,), (10, -7, -3), (-(2**31), 2**31 - 1, 2**32 - 2)]:
         same(ops.arange(*bounds, device=device), np.arange(*bounds).astype("i4"))
-    for bounds in [(0.3, 200.0, 0.1), (1.0, -1.0, -0.3), (-0.0, 2.0)]:
-        same(ops.arange(*bounds, device=device), np.arange(*bounds, dtype="f4"), ulps=1)
-        same(ops.arange(*bounds, dtype="f8", device=device), np.arange(*bounds), ulps=1)
+    for bounds in [(0.3, 200.0, 0.1), (1.0, -1.0, -0.3), (-0.0, 2.0), (1000.0, 1001.0, 1e-4), (0.5, 0.6)]:
+        same(ops.arange(*bounds, device=device), np.arange(*bounds).astype("f4"))
+        same(ops.arange(*bounds, dtype="f8", device=device), np.arange(*bounds))
     same(ops.arange(9, 0, -2, "u4", device=device), np.uint32([9, 7, 5, 3, 1]))
+
+
+def test_arange_without_f64(reference, monkeypatch):
+    monkeypatch.setattr(reference._backend, "features", reference.features - {"f64"})
+    for bounds in [(1000.0, 1001.0, 1e-4), (-0.0, 2.0), (0.5, 0.6)]:
+        same(ops.arange(*bounds, device=reference), np.arange(*bounds).astype("f4"))
 
 
 def threefry(count, seed):
@@ -411,6 +417,28 @@ def test_host_arrays_go_to_the_default_device(monkeypatch, reference):
     found = ops.add(x.T, x.T.astype(">f4"))
     assert found.device is reference
     same(found, 2 * x.T)
+
+
+def test_another_librarys_array_is_copied_only_from_the_host(reference):
+    class Guest:
+        def __init__(self, kind):
+            self.__dlpack_device__ = lambda: (kind, 0)
+
+        def __dlpack__(self, **options):
+            return np.ones(3, "f4").__dlpack__(**options)
+
+        def __array__(self, dtype=None, copy=None):
+            return np.ones(3, "f4")
+
+    same(ops.add(reference.zeros(3), Guest(1)), np.ones(3, "f4"))
+    with pytest.raises(TypeError, match=r"add needs .* loomc\.from_dlpack"):
+        ops.add(reference.zeros(3), Guest(2))
+
+
+def test_out_may_be_a_view_of_an_operand(native):
+    a = whole((130, 130))
+    on = native.array(a.ravel())
+    same(ops.matmul(on.reshape(a.shape), a, out=on.reshape(a.shape)), a @ a)
 
 
 def test_arrays_must_share_a_device(native, reference):

@@ -36,7 +36,7 @@ def _mapped(name: str, x: DeviceArray, *scalars: float) -> DeviceArray:
 
 
 def ramp(device: loomc.Device, count: int, start: float, step: float) -> DeviceArray:
-    """`ops.arange` rounds the step to the first element's precision, as NumPy does, and so drifts."""
+    """`start + i * step` in f32. Unlike `ops.arange` it takes a count, so the step may be 0."""
     out = device.empty(count)
     _launch("ramp", count, out, start, step)
     return out

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from numbers import Number
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from loomc.jit import copies, dlpack
-from loomc.jit.layouts import HostArray, Mismatch, numbers
+from loomc.jit.conversions import converted
+from loomc.jit.layouts import HostArray, Mismatch
 from loomc.runtime.device import Buffer
 from loomc.runtime.words import Words, of_array
 
@@ -21,6 +23,9 @@ if TYPE_CHECKING:
 
 #: A device's own buffers start at a multiple of this many bytes, and kernels count on that unless they are told.
 ALIGNMENT = 16
+
+#: What an array can be made from. A mapping is a struct.
+Values: TypeAlias = "ArrayLike | DeviceArray | Words | Mapping[str, Any] | Sequence[Mapping[str, Any]]"
 
 
 class _Form:
@@ -74,6 +79,10 @@ class DeviceArray:
         return self._dtype
 
     @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
     def size(self) -> int:
         return self._form.size
 
@@ -93,6 +102,46 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self._shape}, dtype={self._dtype}, device={self._device.name!r})"
+
+    def __bool__(self) -> bool:
+        return bool(self._only("a truth value"))
+
+    def __int__(self) -> int:
+        return int(self._only("an int"))
+
+    def __float__(self) -> float:
+        return float(self._only("a float"))
+
+    def __eq__(self, other: object) -> bool:
+        """Python would compare identities, so `x == 0` would be False whatever `x` holds."""
+        if isinstance(other, (DeviceArray, np.ndarray, np.generic, Number, list, tuple)):
+            raise TypeError("a device array has no operators: use loomc.lib.ops.equal or loomc.lib.ops.not_equal")
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
+    def _only(self, wanted: str) -> Any:
+        if self.size != 1:
+            raise ValueError(f"only an array of one element has {wanted}, and this has the shape {self._shape}")
+        return self.numpy().item()
+
+    def reshape(self, shape: int | Sequence[int], *more: int) -> DeviceArray:
+        """The same memory in another shape. One extent may be -1, for whatever is left."""
+        given: Any = (shape, *more) if more else shape
+        extents = np.broadcast_to(0, self._shape).reshape(given).shape
+        return DeviceArray(self._device, extents, self._dtype, self._buffer)
+
+    def copy(self) -> DeviceArray:
+        """A copy on the same device."""
+        return self._device.array(self)
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: object) -> DeviceArray:
+        return self.copy()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a device array cannot be pickled: pickle its numpy()")
 
     def numpy(self) -> HostArray:
         """A copy on the host, once earlier launches are done."""
@@ -136,7 +185,7 @@ class DeviceArray:
         shared = dlpack.Shared(array._buffer.address, self._shape, self._dtype, array._buffer.read_only, array)
         return dlpack.give(shared, backend.ordinal, max_version)
 
-    def assign(self, values: ArrayLike | DeviceArray | Words) -> None:
+    def assign(self, values: Values) -> None:
         """Overwrite it with an array of the same shape, from the host or from this device."""
         if type(values) is np.ndarray and values.dtype is self._dtype and values.shape == self._shape:
             self._write(values)
@@ -146,18 +195,19 @@ class DeviceArray:
             if alike and (own := of_array(self._device._binder, self)) is not None:
                 own.assign(values, convert=True)
                 return
-        source = values if isinstance(values, DeviceArray) and values.device is self._device else np.asarray(values)
+        try:
+            is_here = isinstance(values, DeviceArray) and values.device is self._device
+            source: Any = values if is_here else converted(values, self._dtype)
+        except Mismatch as problem:
+            raise problem.error(f"the array to assign {problem}") from None
         if source.shape != self._shape:
-            raise ValueError(f"cannot assign the shape {source.shape} to the shape {self._shape}")
-        if not isinstance(source, DeviceArray):
-            try:
-                converted = source if source.dtype == self._dtype else _converted(values, self._dtype)
-            except Mismatch as problem:
-                raise problem.error(f"the array to assign {problem}") from None
-            self._write(converted)
+            hint = "" if source.shape or self._dtype.names else ": to fill it, use loomc.lib.ops.full with out="
+            raise ValueError(f"cannot assign the shape {source.shape} to the shape {self._shape}{hint}")
+        if not is_here:
+            self._write(source)
         elif source.dtype != self._dtype:
             raise TypeError(f"cannot assign a device array of {source.dtype} to one of {self._dtype}")
-        elif source is not self:
+        elif source._buffer is not self._buffer:
             copies.copy(self._device, source._buffer, self._buffer)
 
     def put(
@@ -194,21 +244,31 @@ class DeviceArray:
             backend.write(self._buffer, contiguous if self._dtype.kind in "fiu" else bytes_of(contiguous), offset)
 
 
-def _converted(values: Any, dtype: np.dtype[Any]) -> HostArray:
-    """Values as an array of a type, unless that would change them by more than rounding a float."""
-    if dtype.kind in "iuf":
-        return numbers(values, dtype)
-    given = np.asarray(values)
-    if not dtype.names:
-        return given.astype(dtype, casting="same_kind")
-    if set(given.dtype.names or ()) != set(dtype.names):
-        raise Mismatch(TypeError, f"needs the members {', '.join(dtype.names)}")
-    result = np.zeros(given.shape, dtype)
-    for name in dtype.names:
-        if given.dtype[name].shape != dtype[name].shape:
-            raise Mismatch(ValueError, f"needs the shape {dtype[name].shape} in member '{name}'")
-        result[name] = _converted(given[name], dtype[name].base)
-    return result
+def _refusal(problem: str) -> Callable[..., NoReturn]:
+    def refuse(*_: object) -> NoReturn:
+        raise TypeError(problem)
+
+    return refuse
+
+
+def _explain_missing_operators() -> None:
+    """They are set here, and not in the class, so that a type checker still knows that they are missing."""
+    binary = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "matmul": "matmul"}
+    binary |= {"floordiv": "floor_divide", "mod": "remainder"}
+    others = {"neg": "negative", "abs": "abs"}
+    others |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+    for method, function in (binary | {f"r{name}": each for name, each in binary.items()} | others).items():
+        setattr(
+            DeviceArray, f"__{method}__", _refusal(f"a device array has no operators: use loomc.lib.ops.{function}")
+        )
+    for method, problem in {
+        "getitem": "a device array cannot be indexed outside a kernel: index its numpy()",
+        "setitem": "a device array cannot be indexed outside a kernel: use its assign or put, or loomc.lib.ops.full",
+    }.items():
+        setattr(DeviceArray, f"__{method}__", _refusal(problem))
+
+
+_explain_missing_operators()
 
 
 def bytes_of(contiguous: HostArray) -> HostArray:

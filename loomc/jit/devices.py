@@ -6,18 +6,19 @@ import operator
 import os
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from loomc import runtime
 from loomc.frontends.python.surface import Intrinsic
-from loomc.jit.arrays import DeviceArray
-from loomc.jit.layouts import as_dtype
+from loomc.jit.arrays import DeviceArray, Values
+from loomc.jit.conversions import converted
+from loomc.jit.layouts import HostArray, Mismatch, as_dtype
 from loomc.runtime.binder import Binder
 from loomc.runtime.device import Device as Backend
 from loomc.runtime.device import Recording
@@ -80,8 +81,8 @@ class Device:
         self._backend.clear(result._buffer)
         return result
 
-    def array(self, values: ArrayLike | DeviceArray | Words, dtype: DTypeLike | Intrinsic | None = None) -> DeviceArray:
-        """A copy of an array on this device."""
+    def array(self, values: Values, dtype: DTypeLike | Intrinsic | None = None) -> DeviceArray:
+        """A copy of an array on this device. A float may round to the dtype, and any other change is refused."""
         if dtype is None and type(values) is np.ndarray and values.dtype.kind in "fiu" and values.dtype.isnative:
             result = DeviceArray(self, values.shape, values.dtype)
             result._write(values)
@@ -90,8 +91,16 @@ class Device:
             result = self.empty(*values._on_host())
             result.assign(values)
             return result
-        wanted = None if dtype is None else as_dtype(dtype)
-        source = values if isinstance(values, DeviceArray) and wanted is None else np.asarray(values, wanted)
+        if dtype is None and isinstance(values, Mapping):
+            raise TypeError("an array of a struct needs a dtype, such as a kernel's dtype(name)")
+        source: HostArray | DeviceArray
+        if isinstance(values, DeviceArray) and (dtype is None or as_dtype(dtype) == values.dtype):
+            source = values
+        else:
+            try:
+                source = np.asarray(values) if dtype is None else converted(values, as_dtype(dtype))
+            except Mismatch as problem:
+                raise problem.error(f"the array {problem}") from None
         result = self.empty(source.shape, source.dtype.newbyteorder("="))
         result.assign(source)
         return result

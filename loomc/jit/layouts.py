@@ -107,12 +107,12 @@ def _views(layout: Layout, raw: HostArray, offset: int, shape: tuple[int, ...], 
     return np.ndarray(shape, SCALARS[layout["type"]], raw, offset, strides)
 
 
-def _field(value: Any, name: str, names: list[str]) -> Any:
+def field(value: Any, name: str, names: list[str]) -> Any:
     """One member of a dict, a named tuple, a structured array, or lists of these."""
     if hasattr(value, "_asdict"):
         value = value._asdict()
     elif isinstance(value, (list, tuple)):
-        return [_field(each, name, names) for each in value]
+        return [field(each, name, names) for each in value]
     given = list(value) if isinstance(value, Mapping) else getattr(getattr(value, "dtype", None), "names", None)
     if given is None:
         raise Mismatch(TypeError, f"needs a dict or a structured array with {', '.join(names)}")
@@ -126,12 +126,12 @@ def _length(layout: Layout, value: Any) -> int:
     """How many elements a value has for the runtime-sized array of a layout."""
     if "members" in layout:
         names = [each["name"] for each in layout["members"]]
-        return _length(layout["members"][-1]["layout"], _field(value, names[-1], names))
+        return _length(layout["members"][-1]["layout"], field(value, names[-1], names))
     element = layout["element"]
     # An array of structs may come as a dict of arrays.
     while isinstance(value, Mapping) and "members" in element:
         names = [each["name"] for each in element["members"]]
-        value, element = _field(value, names[0], names), element["members"][0]["layout"]
+        value, element = field(value, names[0], names), element["members"][0]["layout"]
     if not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0:
         raise Mismatch(TypeError, f"needs an array, not {type(value).__name__}")
     if not isinstance(value, np.ndarray):
@@ -188,7 +188,7 @@ def numbers(value: Any, dtype: np.dtype[Any]) -> HostArray:
 def _fill(target: Any, value: Any) -> None:
     if isinstance(target, dict):
         for name, part in target.items():
-            member = _field(value, name, list(target))
+            member = field(value, name, list(target))
             try:
                 _fill(part, member)
             except Mismatch as problem:
@@ -230,7 +230,7 @@ def check_updatable(layout: Layout, value: Any) -> None:
         names = [each["name"] for each in layout["members"]]
         for each in layout["members"]:
             try:
-                check_updatable(each["layout"], _field(whole, each["name"], names))
+                check_updatable(each["layout"], field(whole, each["name"], names))
             except Mismatch as problem:
                 raise Mismatch(problem.error, f"{problem}, in member '{each['name']}'") from None
         return

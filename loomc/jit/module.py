@@ -89,6 +89,8 @@ class Module(Mapping[str, Kernel]):
 def load(path: Path, **options: Any) -> Module:
     """Compile a file, with the options of `compile`, or take a .spv file as it is."""
     name = os.fspath(path)
+    if "\n" in name and not os.path.exists(name):
+        raise ValueError("load needs a file's path; to compile source text, use loomc.compile")
     if name.lower().endswith(".spv") and "lang" not in options:
         from loomc.jit.foreign import read_binary
 
@@ -121,8 +123,8 @@ def _from_source(
 def make_options(given: Mapping[str, Any], excluded: Sequence[str] = ()) -> Options:
     known = [name for name in Options.__dataclass_fields__ if name not in (*excluded, *PRIVATE)]
     if unknown := given.keys() - known:
-        near = suggest(min(unknown), [*known, "include", "cache"])
-        raise TypeError(f"there is no option '{min(unknown)}'" + (f"; {near}" if near else ""))
+        near = suggest(min(unknown), [*known, "include", "cache"]) or f"the compiler's are {', '.join(known)}"
+        raise TypeError(f"there is no option '{min(unknown)}'; {near}")
     defines = {}
     for name, value in (given.get("defines") or {}).items():
         plain = defines[str(name)] = value.item() if isinstance(value, np.generic) else value

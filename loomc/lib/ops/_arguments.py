@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 import loomc
 from loomc import Device, DeviceArray
+from loomc.jit.guests import is_guest, is_on_host
 from loomc.lib.ops._kernels import DType
 
 Operand = DeviceArray | ArrayLike
@@ -61,6 +62,8 @@ def device_of(name: str, *values: object, wanted: Device | str | None = None) ->
             if found is not None and value.device is not found:
                 raise ValueError(f"{name} needs its arrays on one device, not on {found!r} and {value.device!r}")
             found = value.device
+        elif is_guest(value) and not is_on_host(value):
+            raise TypeError(f"{name} needs another library's device array to be shared first, by loomc.from_dlpack")
     return found or loomc.device()
 
 

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from loomc import Device, DeviceArray
 from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import F32, Number
+from loomc.lib.ops._arguments import F32, F64, Number
 from loomc.lib.ops._kernels import DType, grid, kernel, pieces
 
 _TILE = 1024
@@ -79,11 +79,26 @@ def arange(
     if not count:
         return out
     element = out.dtype
+    if element.kind == "f":
+        return _float_range(out, float(start), float(step))
     last = arguments.number("arange", start + (count - 1) * step, element)
     first = arguments.number("arange", start, element)
     second = arguments.number("arange", start + step, element) if count > 1 else last
-    # As in NumPy, the step is the difference of the first two elements. An integer's may wrap.
+    # The step may not fit in the dtype, and then wraps.
     return ramp(out, element, first, np.diff(np.array([first, second], element)).item(), 1, second)
+
+
+def _float_range(out: DeviceArray, start: float, step: float) -> DeviceArray:
+    """NumPy's float64 elements, each rounded once. Steps that are taken in float32 drift, even past the stop."""
+    second = start + step
+    # As in NumPy, the step is the difference of the first two elements.
+    step = second - start
+    if "f64" in out.device.features or out.dtype == F64:
+        return ramp(out, F64, start, step, 1, second)
+    values = start + np.arange(out.size) * step
+    values[:2] = (start, second)[: out.size]
+    out.assign(values.astype(out.dtype))
+    return out
 
 
 def random(

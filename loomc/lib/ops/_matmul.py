@@ -32,7 +32,7 @@ def matmul(a: Operand, b: Operand, *, out: DeviceArray | None = None) -> DeviceA
     out = arguments.result("matmul", out, device, stack + rows + columns, dtype)
     if not a.size or not b.size:
         return fill(out, 0)
-    target = device.empty(out.shape, dtype) if out is a or out is b else out
+    target = device.empty(out.shape, dtype) if out._buffer in (a._buffer, b._buffer) else out
     _multiply(a, b, target, math.prod(stack), math.prod(rows), math.prod(columns), a.shape[-1])
     out.assign(target)
     return out

@@ -31,7 +31,7 @@ class SparseMatrix:
         return self._starts.nbytes + self._entries.nbytes
 
     def multiply(self, x: DeviceArray, out: DeviceArray) -> DeviceArray:
-        partial = out if self._spans[1] == 1 and out is not x else out.device.empty(self._spans)
+        partial = out if self._spans[1] == 1 and out._buffer is not x._buffer else out.device.empty(self._spans)
         lanes = lanes_for(len(self._entries) // partial.size, 32)
         groups = grid(pieces(partial.size, 256 // lanes))
         kernel("sparse", "multiply")(self._starts, self._entries, x, partial, lanes, groups=groups)

@@ -1,0 +1,132 @@
+"""Device arrays where they stand in for NumPy's."""
+
+import copy
+import operator
+import pickle
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import loomc
+from loomc.lib import ops
+
+PARTICLE = np.dtype({"names": ["position", "id"], "formats": [("f8", 2), "u4"], "offsets": [0, 16], "itemsize": 32})
+
+
+class Particle(NamedTuple):
+    id: int
+    position: tuple[float, float]
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([1, 2**64 - 1], "u8"),
+        (np.array([-1, 2**31 - 1]), "i4"),
+        (np.array([-0.0, 3.0, 2.0**63]), "u8"),
+        (np.array([0.1, np.inf]), "f4"),
+        (np.array([1, 0]), "?"),
+        ([0.1, 1j], "c8"),
+        ([], "u4"),
+        (7, "i2"),
+        (range(3), "f2"),
+        ([((1, 2), 3), ((4, 5), 6)], PARTICLE),
+        (((1, 2), 3), PARTICLE),
+        ([], PARTICLE),
+    ],
+)
+def test_values_that_fit_convert_as_in_numpy(reference, values, dtype):
+    np.testing.assert_array_equal(reference.array(values, dtype).numpy(), np.array(values, dtype), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "error", "message"),
+    [
+        (np.array([2**40, 1]), "u4", ValueError, "does not fit in uint32"),
+        (np.array([-1]), "u8", ValueError, "does not fit in uint64"),
+        (np.array([2.0**31]), "i4", ValueError, "does not fit in int32"),
+        (np.array([2.0**63]), "i8", ValueError, "does not fit in int64"),
+        (np.array([1.5]), "i4", TypeError, "needs integers"),
+        (np.array([np.nan, np.inf]), "i4", TypeError, "needs integers"),
+        ([1e300], "f4", ValueError, "does not fit in float32"),
+        ([1e300j], "c8", ValueError, "does not fit in complex64"),
+        (np.array([1j]), "f4", TypeError, "needs numbers"),
+        ([2], "?", ValueError, "does not fit in bool"),
+        ([[1], [1, 2]], "f4", ValueError, "rows of different lengths"),
+        (np.ones((2, 3)), ("f4", 4), ValueError, r"ends in \(4,\), not \(2, 3\)"),
+        ({"position": (1, 2), "id": -1}, PARTICLE, ValueError, "does not fit in uint32, in member 'id'"),
+        ({"position": 1, "id": 1}, PARTICLE, ValueError, r"ends in \(2,\), not \(\), in member 'position'"),
+        ({"position": [(1, 2)], "id": [1, 2]}, PARTICLE, ValueError, r"shape \(1,\), not \(2,\), in member 'id'"),
+        ({"id": 1}, PARTICLE, TypeError, "lacks the member 'position'"),
+        ((1, 2, 3), PARTICLE, ValueError, "not a tuple of 3"),
+        (np.ones(4), PARTICLE, TypeError, "needs a dict or a structured array"),
+    ],
+)
+def test_values_that_would_change_are_refused(reference, values, dtype, error, message):
+    with pytest.raises(error, match=message):
+        reference.array(values, dtype)
+
+
+def test_members_go_by_name(reference):
+    expected = np.array([((1, 2), 3)], PARTICLE)
+    swapped = np.array([(3, (1, 2))], [("id", "i8"), ("position", "f4", 2)])
+    for values in ([{"id": 3, "position": (1, 2)}], {"id": [3], "position": [(1, 2)]}, [Particle(3, (1, 2))], swapped):
+        np.testing.assert_array_equal(reference.array(values, PARTICLE).numpy(), expected, strict=True)
+
+
+def test_a_vectors_lanes_are_the_last_axis(reference):
+    rows = np.arange(6).reshape(3, 2)
+    np.testing.assert_array_equal(reference.array(rows, ("f4", 2)).numpy(), rows.astype("f4"), strict=True)
+
+
+def test_truth_and_numbers_are_the_only_elements(reference):
+    for value in (0.0, 2.5):
+        for shape in ((), (1,), (1, 1)):
+            array = reference.array(np.full(shape, value))
+            assert (bool(array), int(array), float(array)) == (bool(value), int(value), value)
+    for count in (0, 2):
+        with pytest.raises(ValueError, match="only an array of one element has a truth value"):
+            bool(reference.zeros(count))
+
+
+def test_copies_are_apart_and_reshaped_arrays_are_not(device):
+    values = np.arange(6, dtype="f4")
+    array = device.array(values)
+    copies, view = [array.copy(), copy.copy(array), *copy.deepcopy([array])], array.reshape(-1, 3)
+    assert (view.shape, view.ndim, view.reshape((3, 2)).shape) == ((2, 3), 2, (3, 2))
+    view.assign(-values.reshape(2, 3))
+    array.assign(view.reshape(6))
+    assert array.numpy().tolist() == (-values).tolist()
+    assert [each.numpy().tolist() for each in copies] == [values.tolist()] * 3
+    with pytest.raises(ValueError, match="cannot reshape array of size 6"):
+        array.reshape(4)
+
+
+def test_a_kernel_sees_an_array_and_its_view_as_one(native):
+    @loomc.jit(workgroup=1)
+    def twice(flat: loomc.Array[loomc.f32], grid: loomc.Array[loomc.f32, 2]):
+        flat[3] = grid[1, 1] + 1
+        flat[0] = grid[1, 1] + 1
+
+    array = native.zeros(4)
+    twice(array, array.reshape(2, 2), threads=1)
+    assert array.numpy().tolist() == [2, 0, 0, 1]
+
+
+def test_what_is_missing_names_what_to_use(reference):
+    x = reference.zeros(3)
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "matmul", "eq", "ne", "lt", "le", "gt", "ge"):
+        for operands in ((x, x), (x, 0), (2.0, x)):
+            with pytest.raises(TypeError, match="has no operators") as caught:
+                getattr(operator, name)(*operands)
+            assert str(caught.value).rpartition(".")[2] in ops.__all__
+    with pytest.raises(TypeError, match="index its numpy"):
+        x[0]
+    with pytest.raises(TypeError, match="use its assign"):
+        x[:] = 0
+    with pytest.raises(ValueError, match=r"ops\.full with out="):
+        x.assign(0)
+    with pytest.raises(TypeError, match="pickle its numpy"):
+        pickle.dumps(x)
+    assert x not in (None, "auto") and {x: 1}[x] == 1

@@ -245,7 +245,7 @@ class _PythonKernels(Kernels):
         super().kernel(node)
 
     def _have_f64(self, params: Sequence[nodes.Param]) -> bool:
-        pending, seen = list(params), set()
+        pending, seen = list(params), set[str]()
         while pending:
             names = {each.text for each in nodes.walk(pending.pop()) if isinstance(each, nodes.NamedType)} - seen
             seen |= names

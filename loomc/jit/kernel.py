@@ -166,12 +166,13 @@ class Kernel:
                 staged.append(copy)
             except Mismatch as problem:
                 raise self._error(parameter.name, problem) from None
-        changed = [each for each, parameter in zip(staged, self._buffers, strict=True) if parameter.binding.written]
-        for each, parameter in zip(staged, self._buffers, strict=True):
+        identities = list(map(id, staged))
+        changed = [each for each, parameter in zip(identities, self._buffers, strict=True) if parameter.binding.written]
+        for each, parameter in zip(identities, self._buffers, strict=True):
             if parameter.binding.uniform and each in changed:
                 clash = Mismatch(ValueError, "is a uniform, so the kernel cannot also write it as another argument")
                 raise self._error(parameter.name, clash)
-        distinct = all(staged.count(each) == 1 for each in changed)
+        distinct = all(identities.count(each) == 1 for each in changed)
         aligned = not any(each._buffer.address % ALIGNMENT for each in staged if isinstance(each, DeviceArray))
         pipeline, backend = self._pipeline(device, distinct, aligned), device._backend
         buffers = [

@@ -1,23 +1,17 @@
 """Scans the coupling of SU(3) gauge theory with hybrid Monte Carlo, and plots the mean plaquette."""
 
 import argparse
-import sys
-from pathlib import Path
 
 import numpy as np
+from common import command_line, need, new_figure, run, save
 
 from loomc.lib import lattice
-from loomc.runtime import DeviceError
-
-try:
-    from matplotlib.figure import Figure
-    from tqdm import tqdm
-except ImportError as error:
-    sys.exit(f"error: this example needs {error.name}: pip install 'loomc[examples]'")
 
 
 def scan(options: argparse.Namespace) -> list[lattice.Estimate]:
     """Each coupling starts from the last one's links."""
+    from tqdm import tqdm
+
     found, settling = [], max(options.trajectories // 4, 1)
     hmc = lattice.HMC("hot", options.betas[0], options.dims, steps=options.steps, precision=options.precision)
     with hmc, tqdm(total=len(options.betas) * (settling + options.trajectories), unit="trajectory") as progress:
@@ -35,7 +29,7 @@ def scan(options: argparse.Namespace) -> list[lattice.Estimate]:
 
 
 def plot(options: argparse.Namespace, found: list[lattice.Estimate]) -> None:
-    figure = Figure(figsize=(6, 4), layout="constrained")
+    figure = new_figure(6, 4)
     axes = figure.subplots()
     strong, weak = np.linspace(0, 5.5), np.linspace(5.5, max(9, *options.betas))
     axes.plot(strong, strong / 18 + strong**2 / 216, "--", label="Strong coupling, second order")
@@ -44,29 +38,23 @@ def plot(options: argparse.Namespace, found: list[lattice.Estimate]) -> None:
     axes.errorbar(options.betas, means, errors, fmt="ko", markersize=3, label=" x ".join(map(str, options.dims)))
     axes.set(xlabel="beta", ylabel="Mean plaquette")
     axes.legend()
-    figure.savefig(options.output)
+    save(figure, options.output)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = command_line(__doc__, picture="beta_scan.png")
     add = parser.add_argument
     add("--dims", type=int, nargs=4, default=[4] * 4, metavar="N", help="nt, nx, ny and nz (default: 4 each)")
     add("--betas", type=float, nargs="+", default=[1, 2, 3, 4, 5, 5.4, 5.7, 6, 6.5, 7, 8], metavar="BETA")
     add("--trajectories", type=int, default=100, metavar="N", help="to measure at each beta (default: 100)")
     add("--steps", type=int, default=10, metavar="N", help="in a trajectory (default: 10)")
     add("--precision", choices=("f64", "df64"), default="f64")
-    add("-o", dest="output", type=Path, default=Path("beta_scan.png"), help="the plot (default: beta_scan.png)")
     options = parser.parse_args()
     if options.trajectories < 2:
         parser.error("--trajectories must be at least 2")
-    if options.output.suffix not in (".png", ".svg", ".pdf") or not options.output.parent.is_dir():
-        parser.error("-o must name a .png, .svg or .pdf file in a folder that exists")
-    try:
-        plot(options, scan(options))
-    except (ValueError, OSError, FloatingPointError, DeviceError) as error:
-        sys.exit(f"error: {error}")
-    print(f"wrote {options.output}")
+    need("tqdm")
+    plot(options, scan(options))
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from loomc.runtime.device import Buffer, Device, Pipeline
 from loomc.runtime.errors import DeviceError
+
+
+class Need(NamedTuple):
+    """What a kernel asks of one buffer."""
+
+    least_bytes: int = 0
+    #: It is declared to hold f32 and nothing else.
+    floats: bool = False
 
 
 class Binder:
@@ -23,9 +31,9 @@ class Binder:
             raise TypeError("a pipeline takes its scalars as one bytes object")
         return kernel, args[0] if args else b""
 
-    def least_bytes(self, pipeline: Pipeline) -> Sequence[int]:
-        """For each binding of a pipeline from `bind`, the smallest buffer that will do."""
-        return [0] * len(pipeline.signature.bindings)
+    def needs(self, pipeline: Pipeline) -> Sequence[Need]:
+        """One for each binding of a pipeline from `bind`."""
+        return [Need()] * len(pipeline.signature.bindings)
 
     def buffer_of(self, values: object) -> Buffer | None:
         """The memory of a device array, which also has a `dtype`. Anything else gives None."""

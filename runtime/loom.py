@@ -213,8 +213,13 @@ class Loom(Member):
         kernel, slots = f"kernel '{pipeline.signature.entry}'", _slots(pipeline)
         buffers = tuple(self._buffers[each] for each in slots)
         self._device.check_buffers(pipeline, buffers)
-        needs = zip(pipeline.signature.bindings, slots, buffers, self._binder.least_bytes(pipeline), strict=True)
-        for binding, slot, buffer, least in needs:
+        needs = zip(pipeline.signature.bindings, slots, buffers, self._binder.needs(pipeline), strict=True)
+        for binding, slot, buffer, (least, floats) in needs:
+            if floats and BUFFERS[slot] not in ("metrics", "control") and words.needs_conversion("f32", self.precision):
+                raise TypeError(
+                    f"{kernel} takes the {BUFFERS[slot]} as f32, but the loom holds {self.precision}: "
+                    "declare them as u32, and unpack the words"
+                )
             # Existing binaries list binding 4 without using it, and get an empty array.
             if slot == _HEAP and (binding.written or binding.name == "heap"):
                 least = max(least, 4)

@@ -13,7 +13,7 @@ from loomc.jit.arrays import DeviceArray
 from loomc.jit.devices import Device
 from loomc.jit.kernel import Kernel
 from loomc.jit.module import load
-from loomc.runtime.binder import Binder
+from loomc.runtime.binder import Binder, Need
 from loomc.runtime.device import Buffer, Pipeline
 
 _CONVERT = Path(__file__).with_name("convert.flow")
@@ -26,7 +26,7 @@ class JitBinder(Binder):
     def __init__(self, device: Device) -> None:
         super().__init__(device._backend)
         self._outer = device
-        self._least: weakref.WeakKeyDictionary[Pipeline, list[int]] = weakref.WeakKeyDictionary()
+        self._needs: weakref.WeakKeyDictionary[Pipeline, list[Need]] = weakref.WeakKeyDictionary()
         self._converters: dict[tuple[str, str], Pipeline] = {}
         self._last: Pipeline | None = None
 
@@ -39,8 +39,11 @@ class JitBinder(Binder):
         # A loom never binds a buffer twice.
         pipeline = kernel._pipeline(self._outer, distinct=True)
         if pipeline is not self._last:
-            if pipeline not in self._least:
-                self._least[pipeline] = [each.fixed for each in kernel._buffers]
+            if pipeline not in self._needs:
+                self._needs[pipeline] = [
+                    Need(each.fixed, not each.untyped and each.scalars == {np.dtype(np.float32)})
+                    for each in kernel._buffers
+                ]
             self._last = pipeline
         if len(args) == 1 and type(args[0]) is bytes and not named:
             return pipeline, args[0]
@@ -51,8 +54,8 @@ class JitBinder(Binder):
             args = kernel._arrange([None] * kernel._count + list(args), named)[kernel._count :]
         return pipeline, kernel._pack_any(args)
 
-    def least_bytes(self, pipeline: Pipeline) -> Sequence[int]:
-        return self._least.get(pipeline) or super().least_bytes(pipeline)
+    def needs(self, pipeline: Pipeline) -> Sequence[Need]:
+        return self._needs.get(pipeline) or super().needs(pipeline)
 
     def buffer_of(self, values: object) -> Buffer | None:
         return values._buffer if isinstance(values, DeviceArray) else None

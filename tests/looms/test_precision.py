@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import loomc
+
 
 def fields(numbers, bits):
     """Two's complement integers as words, the first in the lowest bits."""
@@ -67,3 +69,21 @@ def test_a_mismatch_is_refused_and_the_message_kept(plain):
         wrong.globals[:] = sender.globals
     box.receive(right.globals)
     assert right.globals.bits.numpy().tolist() == [3, 4]
+
+
+@pytest.mark.parametrize("precision", ["f16", "bf16", "int8", "int4", "ternary", "binary"])
+def test_a_kernel_cannot_take_narrow_words_as_floats(plain, precision):
+    @loomc.jit(workgroup=1)
+    def double(globals: loomc.Array[loomc.f32]):
+        globals[0] *= 2
+
+    @loomc.jit(workgroup=1)
+    def count(globals: loomc.Array[loomc.u32], metrics: loomc.Array[loomc.f32]):
+        metrics[0] = len(globals)
+
+    loom = plain.boot(globals_size=3, precision=precision)
+    with pytest.raises(TypeError, match=f"takes the globals as f32, but the loom holds {precision}"):
+        loom.dispatch(double, groups=1)
+    loom.dispatch(count, groups=1)
+    loom.build().run()
+    assert loom.metrics.numpy()[0] == 3

@@ -92,7 +92,7 @@ def compare(device: loomc.Device, side: int, output: Path) -> None:
     time = milliseconds(lambda: reorder(start, scratch, side, THREADS, MEMORY, threads=start.size))
     print(f"putting the grid in Morton order takes {time:.4f} ms more, once")
     check(
-        f"the worst error after {STEPS} steps, of rows against NumPy or the others against rows", np.max(errors), 1e-5
+        f"the worst error after {STEPS} steps, against NumPy or rows", np.max(errors), 1e-5
     )
 
     x, y = (sum((np.arange(256) >> 2 * bit + axis & 1) << bit for bit in range(4)) for axis in (0, 1))

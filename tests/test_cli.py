@@ -210,3 +210,9 @@ def test_another_encoding_is_refused_where_it_shows(capsys):
     Path("k.flow").write_bytes(FLOW.encode("latin-1"))
     assert main(["k.flow"]) == 1
     assert capsys.readouterr().err.startswith("k.flow:1:20: error: this is not UTF-8 text")
+
+
+@pytest.mark.parametrize(("word", "hint"), [("chek", "did you mean 'check'?"), ("compress", "run, unzip, zip")])
+def test_an_unknown_command_names_the_known(word, hint, capsys):
+    assert main([word, SAXPY]) == 2
+    assert hint in capsys.readouterr().err

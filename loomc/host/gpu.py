@@ -146,6 +146,7 @@ class Gpu:
         backend = self.host.backend
         memory = counted(backend.limits.memory_bytes)
         known = {"mem_total": memory, "total_memory": memory} if memory else {}
+        known["shader_float16_support"] = float("f16" in backend.features)
         return {"name": backend.name, "device_name": backend.name, "kind": backend.kind, "available": 1.0, **known}
 
     def start_timer(self) -> float:

@@ -289,3 +289,10 @@ def test_a_parameter_hides_a_function_or_a_kernel_of_its_name(run):
         apply(fn(a) push(a, 2.0) end)
         print([0] |> map(fn(x) len(T) end))
     """)
+
+
+def test_info_says_whether_there_is_f16(run, reference, monkeypatch):
+    text = 'print(map_get(gpu_info(), "shader_float16_support") == 1)'
+    has = run(text)
+    monkeypatch.setattr(reference._backend, "features", reference.features - {"f16"})
+    assert (has, run(text)) == (run("print(1 == 1)"), run("print(0 == 1)"))

@@ -216,3 +216,11 @@ def test_another_encoding_is_refused_where_it_shows(capsys):
 def test_an_unknown_command_names_the_known(word, hint, capsys):
     assert main([word, SAXPY]) == 2
     assert hint in capsys.readouterr().err
+
+
+def test_check_takes_a_programs_streams_and_still_reads_their_other_stages(capsys):
+    assert main(["check", *map(str, EXAMPLES.glob("*.flow"))]) == 0
+    program = 'stream x = tap("x.csv")\nstream y = x |> subtract(min(x))\nstream z = y |> ema(0.1) |> {}(2)\n'
+    assert main(["check", put("right.flow", program.format("scale"))]) == 0
+    assert main(["check", put("wrong.flow", program.format("scal"))]) == 1
+    assert "wrong.flow:3:29: error: unknown stage 'scal'" in capsys.readouterr().err

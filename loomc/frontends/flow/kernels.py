@@ -25,7 +25,7 @@ class FlowKernels(Kernels):
     def __init__(self, unit: Unit, program: Program, request: Request) -> None:
         super().__init__(unit.definitions, program)
         self.constants = Constants(unit, request, self._fold)
-        self.unit = unit
+        self.unit, self._checking = unit, request.checking
         self._values: dict[str, Term | Ref] = {}
 
     def names(self) -> Iterable[str]:
@@ -83,6 +83,8 @@ class FlowKernels(Kernels):
         ]
         for name in late:
             if self.constants.lets[name.text].kind == "stream":
+                if self._checking:
+                    return
                 raise CompileError(
                     f"a stage's argument cannot use the whole stream '{name.text}'",
                     name.span,
@@ -109,6 +111,7 @@ class FlowKernels(Kernels):
         def build(b: Inferring) -> None:
             source, target, *args = read(b)
             lower = Piping(self, b)
+            lower.only_checks = self._checking
             lower.names = {param.name: Binding(arg, param.span) for param, arg in zip(node.params, args, strict=True)}
             index = b.part(b.ir.builtin("global_invocation_id"), 0)
             count = intrinsics.call_shared(b, "min", [lower.length(each) for each in (source, target)], "min")

@@ -24,6 +24,8 @@ class Piping(Statements):
     def __init__(self, module: Module, b: Inferring) -> None:
         super().__init__(module, b)
         self._pipelines: list[str] = []
+        #: A pipeline that is only checked may be a program's, so stages that need the whole array are passed over.
+        self.only_checks = False
 
     def function(self, node: nodes.Function, args: Sequence[Term | Ref]) -> None:
         for name, bound_at in open_names(node).items():
@@ -74,9 +76,10 @@ class Piping(Statements):
             return element
         if definition is None:
             if name in WHOLE_ARRAY_STAGES or (name in ("min", "max") and not stage.args):
-                raise CompileError(
-                    f"the stage '{name}' needs the whole array, so it cannot be part of one kernel", stage.span
-                )
+                if self.only_checks:
+                    return element
+                problem = f"the stage '{name}' needs the whole array, so it cannot be part of one kernel"
+                raise CompileError(problem, stage.span, "it works in a stream of a program, under loomc run")
             if name in OPERATOR_STAGES:
                 self.expect(stage, len(stage.args), 1)
                 return self.operate(OPERATOR_STAGES[name], element, self.term(stage.args[0]), stage.span)

@@ -147,7 +147,7 @@ def link_speed(device: loomc.Device) -> float:
 
 def stream(arguments: argparse.Namespace) -> None:
     """Generate under a budget, and compare the rate with the link's and the tokens with a resident run's."""
-    device_name, prompt, start = arguments.devices[0], [1, 300, 301, 302], time.perf_counter()
+    device_name, prompt, start = arguments.devices[0], [1, 100, 101, 102], time.perf_counter()
     with watched_memory() as readings:
         model = llm.load(arguments.model, vram=arguments.vram, device=device_name)
         print(f"{model.device!r}: {model.streamed_layers} of {model.layers} layers streamed", end="; ")

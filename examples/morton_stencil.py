@@ -91,9 +91,7 @@ def compare(device: loomc.Device, side: int, output: Path) -> None:
     scratch = device.empty((side, side))
     time = milliseconds(lambda: reorder(start, scratch, side, THREADS, MEMORY, threads=start.size))
     print(f"putting the grid in Morton order takes {time:.4f} ms more, once")
-    check(
-        f"the worst error after {STEPS} steps, against NumPy or rows", np.max(errors), 1e-5
-    )
+    check(f"the worst error after {STEPS} steps, against NumPy or rows", np.max(errors), 1e-5)
 
     x, y = (sum((np.arange(256) >> 2 * bit + axis & 1) << bit for bit in range(4)) for axis in (0, 1))
     curve.plot(x, y, "C1.-")

@@ -1,6 +1,9 @@
+import gc
 import os
 import shutil
+import subprocess
 from importlib import import_module
+from importlib.util import find_spec
 
 import pytest
 
@@ -9,7 +12,10 @@ from loomc.driver.compiler import Compilation
 from loomc.runtime import DeviceUnavailable
 from loomc.runtime.devices.vulkan import VulkanDevice
 
-Compilation.paranoid = True
+_LIBRARIES = tuple(
+    f"tests/{name}"
+    for name in ("docs/", "llm/", "octozip/", "test_adaptive", "test_lattice.", "test_ops", "test_precision.")
+)
 
 
 def _has_cuda():
@@ -34,9 +40,35 @@ def need(device, *features):
         pytest.skip(f"the device lacks {', '.join(sorted(missing))}")
 
 
+def run_mpi(arguments, **environment):
+    """On this machine alone, whoever the user is and however few its cores."""
+    if not shutil.which("mpirun") or not find_spec("mpi4py"):
+        lacking("mpirun with mpi4py")
+    settings = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", **environment}
+    settings |= {"OMPI_MCA_rmaps_base_oversubscribe": "1", "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
+    settings |= {"OMPI_MCA_mpi_yield_when_idle": "1", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^tcp,openib,ofi,uct"}
+    return subprocess.run(
+        ["mpirun", *arguments], env=os.environ | settings, capture_output=True, text=True, timeout=300
+    )
+
+
+def pytest_collection_finish():
+    # Or else each full collection, which many tests ask for, would search every module and every test's parameters.
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ["LOOMC_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """It is new for each run, and its workers share it."""
+    folder = tmp_path_factory.getbasetemp()
+    os.environ["LOOMC_CACHE"] = str((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache")
+
+
+@pytest.fixture(autouse=True)
+def verified(request, monkeypatch):
+    """The IR is verified after every pass, except in the tests of libraries, where that would take most of the time."""
+    monkeypatch.setattr(Compilation, "paranoid", not request.node.nodeid.startswith(_LIBRARIES))
 
 
 @pytest.fixture(scope="session")

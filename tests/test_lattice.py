@@ -1,26 +1,20 @@
 """SU(3) physics on a device, against NumPy and against what the theory demands."""
 
 import gc
-import os
 import runpy
-import shutil
-import subprocess
 import sys
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import loomc
-from loomc.driver.compiler import Compilation
 from loomc.lib import lattice
 from loomc.lib.lattice._domain import Domain
 from loomc.runtime import LoomError, OutOfMemory
 from tests import lattice_oracle as oracle
-from tests.conftest import lacking
-from tests.test_docs import blocks
+from tests.conftest import run_mpi
 
 ROOT = Path(__file__).parents[1]
 DIMS, BETA = (4, 3, 2, 5), 5.7
@@ -28,12 +22,6 @@ LINKS = oracle.random_links(DIMS, np.random.default_rng(1))
 MOMENTA = oracle.random_momenta((120, 4), np.random.default_rng(2))
 TABLE = oracle.table_of(oracle.coordinates_of(DIMS))
 SHUFFLE = np.random.default_rng(3).permutation(120)
-
-
-@pytest.fixture(autouse=True)
-def unverified(monkeypatch):
-    """Verifying these long kernels after every pass would take most of the time."""
-    monkeypatch.setattr(Compilation, "paranoid", False)
 
 
 @pytest.fixture
@@ -365,8 +353,6 @@ for comm in (world, world.Split(world.rank // 2)):
 
 def test_mpi_ranks_agree(native, tmp_path):
     """Four ranks work together, and then as two pairs."""
-    if not shutil.which("mpirun") or not find_spec("mpi4py"):
-        lacking("mpirun with mpi4py")
     plaquette, force, delta_h = measured(native, neighbors=TABLE)
     chain = lattice.HMC(LINKS, BETA, neighbors=TABLE, steps=8, device=native)
     made, links = chain.run(3), chain.numpy()[SHUFFLE]
@@ -374,11 +360,7 @@ def test_mpi_ranks_agree(native, tmp_path):
         path := tmp_path / "given.npz", links=LINKS[SHUFFLE], momenta=MOMENTA[SHUFFLE], dims=DIMS, ordering=SHUFFLE
     )
     # These let Open MPI run in a container, on fewer cores than ranks, and without the network.
-    settings = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1", "LOOMC_DEVICE": native.kind}
-    settings |= {"OMPI_MCA_rmaps_base_oversubscribe": "1", "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
-    settings |= {"OMPI_MCA_mpi_yield_when_idle": "1", "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^tcp,openib,ofi,uct"}
-    command = ["mpirun", "-n", "4", sys.executable, "-m", "mpi4py", "-c", _RANK, path]
-    run = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, timeout=300)
+    run = run_mpi(["-n", "4", sys.executable, "-m", "mpi4py", "-c", _RANK, path], LOOMC_DEVICE=native.kind)
     assert run.returncode == 0, run.stderr
 
     results = [dict(np.load(f"{path}.{ranks}.{rank}.npz")) for ranks in (4, 2) for rank in range(4)]
@@ -392,16 +374,10 @@ def test_mpi_ranks_agree(native, tmp_path):
         assert "ranks 0 and 1 differ in their parameters" in str(found["refusal"])
 
 
-def test_the_manuals_code_runs(native, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("LOOMC_DEVICE", native.kind)
-    Path("manual.py").write_text("\n".join(blocks(ROOT / "docs" / "lattice.md", "python")))
-    assert runpy.run_path("manual.py")["chain"].trajectories == 20
-
-
 def test_the_example_plots_a_scan(native, tmp_path, monkeypatch, capsys):
     options = ["--dims", *map(str, DIMS), "--betas", "2", "8", "--trajectories", "12", "-o", tmp_path / "scan.svg"]
     monkeypatch.setenv("LOOMC_DEVICE", native.kind)
+    monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.setattr(sys, "argv", ["beta_scan.py", *map(str, options)])
     runpy.run_path(str(ROOT / "examples" / "beta_scan.py"), run_name="__main__")
     printed = capsys.readouterr()

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import runpy
 import signal
 import subprocess
 import sys
@@ -226,14 +225,6 @@ def test_a_handle_is_never_given_again():
         handles.get(first, list, "list")
     with pytest.raises(Fault, match="2 is not the handle of a list"):
         handles.get(second, list, "list")
-
-
-def test_the_benchmark_agrees_with_python(monkeypatch, capsys):
-    folder = EXAMPLES.with_name("benchmarks")
-    monkeypatch.syspath_prepend(folder)
-    monkeypatch.setattr(sys, "argv", ["interpreter.py", "--small"])
-    runpy.run_path(str(folder / "interpreter.py"), run_name="__main__")
-    assert capsys.readouterr().out.count("| `") == 4
 
 
 def test_the_example(command, monkeypatch):

@@ -1,13 +1,6 @@
 import pytest
 
-from loomc.driver.compiler import Compilation
 from tests.llm.oracle import Tiny
-
-
-@pytest.fixture(autouse=True)
-def unverified(monkeypatch):
-    """Verifying these long kernels after every pass would take most of the tests' time."""
-    monkeypatch.setattr(Compilation, "paranoid", False)
 
 
 @pytest.fixture(scope="package")

@@ -16,7 +16,6 @@ from loomc.lib.llm import _tokenizer
 from loomc.lib.llm._description import Settings
 from loomc.lib.llm._vocabulary import tokenizer_of
 from tests.llm.oracle import TOKENS, Tiny
-from tests.test_docs import ROOT, blocks
 
 START, END = len(TOKENS) - 2, len(TOKENS) - 1
 
@@ -147,11 +146,3 @@ def test_the_command_names_the_extra_that_it_needs(monkeypatch, capsys):
     monkeypatch.setattr(chat, "find_spec", lambda name: name != "gguf")
     assert main(["chat", "m.gguf"]) == 1
     assert "needs gguf\nnote: pip install 'loomc[llm]'" in capsys.readouterr().err
-
-
-def test_the_page_runs(tiny, tmp_path, monkeypatch):
-    tiny.write(tmp_path / "model.gguf")
-    monkeypatch.chdir(tmp_path)
-    (script,) = blocks(ROOT / "docs" / "llm.md", "python")
-    assert "assert" in script
-    exec(script, {})

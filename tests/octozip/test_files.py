@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import os
-import runpy
 import struct
 import sys
 import tracemalloc
@@ -20,7 +19,6 @@ from loomc.lib import octozip
 from loomc.lib.octozip import _containers, _decoder, _writer
 from tests.octozip import oracle
 from tests.octozip.samples import FIXTURE, FIXTURE_ERROR, bfloat16, field, fixture_arrays, noise, takagi, widened
-from tests.test_docs import ROOT, blocks
 
 
 @pytest.fixture(autouse=True)
@@ -293,20 +291,3 @@ def test_memory_is_bounded_and_progress_is_shown(monkeypatch, capsys):
         tracemalloc.stop()
     assert peak < 6 << 20 and Path("out").read_bytes() == Path("in").read_bytes()
     assert "% of 12.6 MB" in capsys.readouterr().err
-
-
-def test_the_manual_runs():
-    page = ROOT / "docs" / "octozip.md"
-    Path("script.py").write_text("\n".join(blocks(page, "python")))
-    runpy.run_path("script.py")
-    Path("model.safetensors").write_bytes(SMALL["safetensors"])
-    np.save("field.npy", field(20, 20))
-    lines = [line.split() for line in blocks(page, "text")[0].splitlines()]
-    assert [main(line[1:]) for line in lines] == [0] * 4
-
-
-def test_the_benchmark_runs(monkeypatch, capsys):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    monkeypatch.setattr(sys, "argv", ["octozip.py", "--small", "--side", "32"])
-    runpy.run_path(ROOT / "benchmarks" / "octozip.py", run_name="__main__")
-    assert "| Takagi curve, f32 | 0.001 |" in capsys.readouterr().out

@@ -73,10 +73,3 @@ def test_webgpu_peers_and_the_chart(fresh, tmp_path):
     if "needs matplotlib" in done.stderr:
         pytest.skip("matplotlib is not installed")
     assert "histogram" in chart.read_text() and "naga" in chart.read_text()
-
-
-def test_overheads(fresh):
-    fresh()
-    done = run("overheads.py", "--small")
-    assert done.returncode == 0, done.stderr
-    assert "dispatch in a replay" in done.stdout

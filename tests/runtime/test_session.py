@@ -6,7 +6,6 @@ import re
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -266,14 +265,3 @@ def test_two_runs_of_a_threaded_program_give_one_report_which_depends_on_every_o
     assert re.search(r"^epoch 2 add: 100 done, 0 failed, checksum [0-9a-f]{32}$", report, re.MULTILINE)
     assert "epoch 1 id 21: FAIL add under exact(): 2 of 2 differ\n  y[0] is 42, expected 41; y[1] is 43" in report
     assert report.endswith("FAIL: 2 of 40 comparisons passed, 0 invocations failed")
-
-
-def test_the_manual_runs(vulkan, tmp_path, monkeypatch):
-    root = Path(__file__).parents[2]
-    (tmp_path / "examples").symlink_to(root / "examples")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(backends, "_registered", {})
-    page = (root / "docs" / "sessions.md").read_text()
-    script = "\n".join(re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
-    assert "assert" in script
-    exec(script, {})

@@ -11,7 +11,7 @@ demo: $(VENV)/.base
 
 test: system $(VENV)/.dev
 	@$(MAKE) --no-print-directory -j2 lint lit
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from loomc.cli.console import show
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 Conversation = list[dict[str, str]]
 
-_PACKAGES = ("gguf", "tokenizers", "jinja2")
+_PACKAGES = ("gguf", "huggingface_hub", "jinja2", "tokenizers")
 _SAMPLING = ("max_tokens", "temperature", "top_k", "top_p", "seed", "escalate")
 
 
@@ -73,7 +74,9 @@ def parser() -> argparse.ArgumentParser:
 
 def _check_packages() -> None:
     if missing := [each for each in _PACKAGES if not find_spec(each)]:
-        raise CompileError(f"loomc chat needs {', '.join(missing)}", None, "pip install 'loomc[llm]'")
+        raise CompileError(
+            f"loomc chat needs {', '.join(missing)}", None, "run pip install '.[llm]' in a clone of loomc"
+        )
 
 
 @contextmanager
@@ -107,6 +110,8 @@ def _load(arguments: argparse.Namespace) -> Model:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     chosen = {name: getattr(arguments, name) for name in ("vram", "context", "draft", "device")}
     model = llm.load(arguments.model, progress=progress, **chosen)
+    # A tokenizer that is refused must end the command, and not fail each message in turn.
+    model.encode("")
     if not arguments.quiet:
         streamed = f"{model.streamed_layers} streamed ({shown(model.streamed_bytes)} a pass)"
         layers = f"{plural(model.layers, 'layer')}, {streamed if model.streamed_layers else 'all resident'}"
@@ -183,6 +188,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.escalate is not None and arguments.draft is None:
         parser().error("--escalate needs --draft")
     _check_packages()
+    for name, mode in {"stdin": "r", "stdout": "w", "stderr": "w"}.items():
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
     for stream in (sys.stdin, sys.stdout):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

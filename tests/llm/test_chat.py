@@ -135,6 +135,21 @@ def test_the_command_reports_errors(path, arguments, message, capsys):
     assert message in err and not out
 
 
+def test_a_tokenizer_is_refused_before_the_first_message(tiny, tmp_path, capsys):
+    assert main(["chat", str(tiny.write(tmp_path / "m.gguf", {"tokenizer.ggml.pre": "tekken"}))]) == 1
+    assert "'tekken' is not supported" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("closed", "expected"), [("stdin", ""), ("stdout", ""), ("stderr", "ok\n")])
+def test_a_closed_stream_is_as_an_empty_one(path, closed, expected, capsys, monkeypatch):
+    monkeypatch.setattr(llm.Model, "chat", lambda *_: "ok")
+    monkeypatch.setattr(sys, "stdin", io.StringIO("Hi\n"))
+    monkeypatch.setattr(sys, closed, None)
+    assert main(["chat", str(path)]) == 0
+    getattr(sys, closed).close()
+    assert capsys.readouterr().out == expected
+
+
 @pytest.mark.parametrize("flags", ["--vram lots", "--temperature -1", "--max-tokens 1.5", "--top-p 0", "--escalate 1"])
 def test_wrong_usage(flags, capsys):
     with pytest.raises(SystemExit, match="2"):
@@ -145,4 +160,4 @@ def test_wrong_usage(flags, capsys):
 def test_the_command_names_the_extra_that_it_needs(monkeypatch, capsys):
     monkeypatch.setattr(chat, "find_spec", lambda name: name != "gguf")
     assert main(["chat", "m.gguf"]) == 1
-    assert "needs gguf\nnote: pip install 'loomc[llm]'" in capsys.readouterr().err
+    assert "needs gguf\nnote: run pip install '.[llm]' in a clone" in capsys.readouterr().err

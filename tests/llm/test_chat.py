@@ -59,6 +59,11 @@ def test_a_prompt_starts_with_one_first_token(start):
     assert [tokens[each] for each in words.prompt([{"role": "user", "content": "a"}])] == ["<s>", "▁a", "</s>"]
 
 
+def test_a_template_has_the_names_and_tags_that_transformers_gives_it():
+    template = "{{ tools is none }} {{ documents is none }} {% generation %}{{ messages[0].role }}{% endgeneration %}"
+    assert tokenizer(template).prompt([{"role": "user", "content": ""}]) == list(b"True True user")
+
+
 @pytest.mark.parametrize(
     ("template", "message"),
     [

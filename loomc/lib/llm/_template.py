@@ -12,11 +12,24 @@ import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from jinja2.ext import Extension
+from jinja2.nodes import Node
+from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 _MEMORY_BYTES = 1 << 30
 #: How much longer than its messages a prompt may be.
 _MOST_ADDED = 1 << 20
+
+
+class _Generation(Extension):
+    """A block that marks the model's own words for training, and writes them as they are."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> list[Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
 def _refuse(message: str) -> NoReturn:
@@ -36,12 +49,12 @@ def main() -> None:
     request = sys.stdin.buffer.read()
     template, names = json.loads(request)
     environment = ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _Generation]
     )
     environment.filters["tojson"] = _to_json
     environment.globals.update(raise_exception=_refuse, strftime_now=lambda form: time.strftime(form))
     try:
-        text = environment.from_string(template).render(**names, add_generation_prompt=True)
+        text = environment.from_string(template).render(**names, add_generation_prompt=True, tools=None, documents=None)
         if len(text) > 2 * len(request) + _MOST_ADDED:
             _refuse(f"it writes {len(text):,} characters")
     except MemoryError:

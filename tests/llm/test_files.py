@@ -30,6 +30,22 @@ def test_a_folder_in_shards_with_llama_3_scaling(native, halves, tmp_path):
     assert model.encode("<|im_start|> the") == [259, 258]
 
 
+@pytest.mark.parametrize("start", ["", "<|im_start|>", "\ufeff<|im_start|>"])
+def test_a_folders_prompt_starts_once_and_is_left_open(halves, tmp_path, start):
+    folder = halves.write_folder(tmp_path / "m")
+    marks = {each: {"id": each, "ids": [TOKENS.index(each)], "tokens": [each]} for each in TOKENS[-2:]}
+    first, last = ({"SpecialToken": {"id": each, "type_id": 0}} for each in marks)
+    a, b = ({"Sequence": {"id": each, "type_id": 0}} for each in "AB")
+    around = {"type": "TemplateProcessing", "single": [first, a, last], "pair": [first, a, b], "special_tokens": marks}
+    parts = json.loads((folder / "tokenizer.json").read_text())
+    (folder / "tokenizer.json").write_text(json.dumps(parts | {"post_processor": around}))
+    (folder / "special_tokens_map.json").write_text('{"eos_token": {"content": "<|im_end|>"}}')
+    (folder / "chat_template.jinja").write_text(start + "{{ messages[0].content + eos_token }}>", "utf-8")
+    words = open_model(str(folder), None).tokenizer()
+    assert words.encode("x") == [259, ord("x")]
+    assert words.prompt([{"role": "user", "content": "x"}]) == [259, ord("x"), 260, ord(">")]
+
+
 def test_an_archive_of_safetensors_or_of_quantised_matrices_in_its_folder(native, halves, tmp_path):
     folder, expected = halves.write_folder(tmp_path / "m"), halves.logits(PROMPT, halved=True)
     octozip.zip_file(folder / "model.safetensors", folder / "m.octozip", device=native)

@@ -17,9 +17,9 @@ from loomc.lib.llm._tokenizer import Tokenizer
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 _TOKENIZER, _TOKENIZER_CONFIG, _TEMPLATE = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
-_GENERATION = "generation_config.json"
+_GENERATION, _SPECIAL = "generation_config.json", "special_tokens_map.json"
 #: All that is read but the weights.
-FILES = (CONFIG, INDEX, _TOKENIZER, _TOKENIZER_CONFIG, _TEMPLATE, _GENERATION)
+FILES = (CONFIG, INDEX, _TOKENIZER, _TOKENIZER_CONFIG, _TEMPLATE, _GENERATION, _SPECIAL)
 
 #: The limit of the safetensors format itself.
 _MOST_HEADER = 100_000_000
@@ -34,8 +34,8 @@ _INNER = {
 def _parsed(path: str, text: bytes) -> Settings:
     try:
         return Settings(path, json.loads(text))
-    except (ValueError, RecursionError):
-        raise ModelError(path, "its JSON is damaged") from None
+    except (ValueError, RecursionError) as error:
+        raise ModelError(path, f"its JSON is damaged: {error}") from None
 
 
 def _settings(path: Path, needed: bool = True) -> Settings:
@@ -135,16 +135,16 @@ def describe(path: str, folder: Path, tensors: dict[str, Tensor]) -> Description
 
 
 def _tokenizer(folder: Path, config: Settings) -> Tokenizer:
-    own, generation = _settings(folder / _TOKENIZER_CONFIG, False), _settings(folder / _GENERATION, False)
+    own, generation, special = (_settings(folder / each, False) for each in (_TOKENIZER_CONFIG, _GENERATION, _SPECIAL))
     template: Any = own.get("chat_template", (str, list), None)
     if (folder / _TEMPLATE).is_file():
-        template = (folder / _TEMPLATE).read_text("utf-8", "replace")
+        template = (folder / _TEMPLATE).read_text("utf-8-sig", "replace")
     elif isinstance(template, list):
         named = [Settings(own.path, each) for each in template]
         template = next((each.get("template", str) for each in named if each.get("name", str) == "default"), None)
 
     def token(key: str) -> str:
-        value = own.get(key, (str, dict), "")
+        value = own.get(key, (str, dict), "") or special.get(key, (str, dict), "")
         return str(value.get("content", "") if isinstance(value, dict) else value)
 
     ends = [each.get("eos_token_id", (int, list), []) for each in (config, generation)]

@@ -33,6 +33,9 @@ class Tokenizer:
         self._path, self._template, self._first, self._last = path, template, first, last
         named = (self._compiled.token_to_id(each) for each in (last, *_STOPS) if each)
         self.stops = {*stops, *(each for each in named if each is not None)}
+        # A tokenizer that was saved for training also ends each text, and a prompt must stay open.
+        bare, wrapped = (list(self._compiled.encode("a", add_special_tokens=each).ids) for each in (False, True))
+        self._start = wrapped[: wrapped.index(bare[0])] if bare else []
 
     def encode(self, text: str, whole: bool = True) -> list[int]:
         """A whole text starts with the token for that, if the model has one."""
@@ -40,7 +43,7 @@ class Tokenizer:
             text.encode()
         except UnicodeError:
             raise ModelError(self._path, "the text is not valid Unicode") from None
-        return list(self._compiled.encode(text, add_special_tokens=whole).ids)
+        return self._start * whole + list(self._compiled.encode(text, add_special_tokens=False).ids)
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._compiled.decode(list(tokens)))
@@ -78,6 +81,6 @@ class Tokenizer:
         if done.returncode:
             reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             raise ModelError(self._path, f"the chat template fails: {reason or 'it was stopped'}")
-        text = json.loads(done.stdout)
+        tokens = self.encode(json.loads(done.stdout), whole=False)
         # Some templates write the first token, and some leave that to the tokenizer.
-        return self.encode(text, whole=not (self._first and text.startswith(self._first)))
+        return tokens if tokens[: len(self._start)] == self._start else self._start + tokens

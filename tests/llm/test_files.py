@@ -74,6 +74,7 @@ def test_names_on_hugging_face(vulkan, tiny, halves, tmp_path, monkeypatch):
 
     halves.write_folder(tmp_path / "plain")
     (tmp_path / "packed").mkdir()
+    (tmp_path / "packed" / "config.json").write_text('{"model_type": "llama"}')
     tiny.write(tmp_path / "packed" / "m-Q4_0.gguf")
     halves.write(tmp_path / "packed" / "m-F16.gguf")
 

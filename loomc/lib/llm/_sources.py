@@ -39,12 +39,12 @@ def _download(name: str, repository: str, tag: str | None) -> str:
     import huggingface_hub as hub
 
     try:
-        if tag is None:
-            folder = Path(hub.snapshot_download(repository, allow_patterns=list(_folders.FILES)))
-            if (folder / _folders.CONFIG).is_file():
-                _folders.check_architecture(folder)
-                return str(hub.snapshot_download(repository, allow_patterns=[*_folders.FILES, "model*.safetensors"]))
-        files = _gguf_files(repository)
+        listed = _files(repository)
+        files = sorted(each for each in listed if each.endswith(".gguf"))
+        # Many a repository of GGUF files has a config.json too.
+        if tag is None and (not files or _folders.WEIGHTS in listed or _folders.INDEX in listed):
+            _folders.check_architecture(Path(hub.snapshot_download(repository, allow_patterns=list(_folders.FILES))))
+            return str(hub.snapshot_download(repository, allow_patterns=[*_folders.FILES, "model*.safetensors"]))
         firsts = [each for each in files if not re.search(r"-(?!00001)\d{5}-of-\d{5}\.gguf$", each)]
         pattern = rf"(^|[-._/]){re.escape(tag or '')}((-00001-of-\d+)?\.gguf)?$"
         chosen = [each for each in firsts if tag is None or re.search(pattern, each, re.IGNORECASE)]
@@ -61,16 +61,15 @@ def _download(name: str, repository: str, tag: str | None) -> str:
         raise ModelError(name, f"there is no such file, and Hugging Face does not give it: {reason}") from None
 
 
-def _gguf_files(repository: str) -> list[str]:
+def _files(repository: str) -> list[str]:
     """Those of the repository, or without a connection those that have been downloaded."""
     import huggingface_hub as hub
 
     try:
-        files = hub.list_repo_files(repository)
+        return list(hub.list_repo_files(repository))
     except Exception as error:
         cached = [each for each in hub.scan_cache_dir().repos if each.repo_id == repository]
         if not cached or "main" not in cached[0].refs:
             raise error from None
         folder = cached[0].refs["main"].snapshot_path
-        files = [each.relative_to(folder).as_posix() for each in folder.rglob("*")]
-    return sorted(each for each in files if each.endswith(".gguf"))
+        return [each.relative_to(folder).as_posix() for each in folder.rglob("*")]

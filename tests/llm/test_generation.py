@@ -82,6 +82,7 @@ def test_sampling_has_the_right_distribution(options, expected):
         ([1], {"top_p": 0}, "top_p"),
         ([1], {"top_k": -1}, "top_k"),
         ([1], {"max_tokens": -1}, "max_tokens"),
+        ([1], {"stop": ["\n"]}, "tokens, not text"),
         ([1], {"escalate": 1}, "needs a model with a draft"),
     ],
 )

@@ -143,13 +143,17 @@ def describe(settings: Settings, tensors: dict[str, Tensor]) -> Description:
     context = settings.count(key("context_length"))
     if settings.count(key("rope.dimension_count"), head) != head:
         raise settings.refuse("a rotary embedding of part of a head")
+    if settings.real(key("rope.scaling.attn_factor"), 1) != 1:
+        raise settings.refuse("a rotary embedding that scales attention")
+    if not settings.get(key("attention.causal"), bool, True):
+        raise settings.refuse("attention to later tokens")
     scaling = settings.get(key("rope.scaling.type"), str, "linear")
     if scaling not in ("none", "linear"):
         raise settings.refuse(f"the rotary scaling {scaling!r:.60}")
     turns = frequencies(settings, head, settings.real(key("rope.freq_base"), 10000))
     if scaling == "linear":
-        numbers = (settings.get(key(each), (int, float), 0) for each in ("rope.scaling.factor", "rope.scale_linear"))
-        turns /= next(filter(None, numbers), 1)
+        factors = map(key, ("rope.scaling.factor", "rope.scale_linear"))
+        turns /= next((settings.real(each) for each in factors if settings.values.get(each, 0) != 0), 1)
     if (divisors := tensors.get("rope_freqs.weight")) and divisors.shape == turns.shape:
         with np.errstate(all="ignore"):
             turns /= tensors.pop("rope_freqs.weight").floats()

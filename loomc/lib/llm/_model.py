@@ -102,6 +102,8 @@ class Model:
         if escalate is not None and not (draft and escalate >= 0):
             raise ValueError(f"escalate must not be {escalate}" if draft else "escalate needs a model with a draft")
         sampler, stops = Sampler(temperature, top_k, top_p, seed), self._tokenizer.stops if stop is None else set(stop)
+        if any(isinstance(each, str) for each in stops):
+            raise ValueError(f"stop takes tokens, not text such as {stop!r:.80}")
         self.statistics = Statistics()
         return _guarded(Generation(engine, draft, sampler, escalate, self.statistics).run(prompt, max_tokens, stops))
 

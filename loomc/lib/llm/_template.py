@@ -25,7 +25,7 @@ _MOST_ADDED = 1 << 20
 class _Generation(Extension):
     """A block that marks the model's own words for training, and writes them as they are."""
 
-    tags = {"generation"}  # noqa: RUF012
+    tags = {"generation"}
 
     def parse(self, parser: Parser) -> list[Node]:
         next(parser.stream)

@@ -75,9 +75,9 @@ def test_a_copy_is_rounded_as_gguf_rounds_to_q4_0(native, kind, monkeypatch):
     assert_close(found, x @ values_of("Q4_0", rounded).T, 0.02 if kind == "Q6_K" else 0.005)
 
 
-def test_logits_are_numpys(device, tiny, path):
-    tokens = some_tokens(5)
-    with llm.load(path, device=device) as model:
+def test_logits_are_numpys(device, tmp_path):
+    tiny, tokens = Tiny(layers=1), some_tokens(5)
+    with llm.load(tiny.write(tmp_path / "m.gguf"), device=device) as model:
         assert_close(model.logits(tokens), tiny.logits(tokens))
 
 

@@ -181,12 +181,12 @@ def test_encoded_blocks_are_fetched_beside_other_work_and_decoded_from_there(arc
     monkeypatch.setattr(_streams, "_RESIDENT_BATCH_BYTES", 0)
     encoded, calls = archive.upload("x", on_host=on_host), []
     assert len(encoded._batches) > 1
-    room, out = native.zeros(encoded._room_bytes + 4, np.uint8), native.zeros(encoded.nbytes + 4, np.uint8)
-    encoded._fetch(room, during=lambda: calls.append(1))
-    encoded._decode_fetched(room, out)
+    room, out = native.zeros(encoded.stored_bytes + 4, np.uint8), native.zeros(encoded.nbytes + 4, np.uint8)
+    encoded.fetch(room, during=lambda: calls.append(1))
+    encoded.decode_fetched(room, out)
     assert out.numpy().tobytes() == VALUES.tobytes() + bytes(4) and calls == [1]
     with pytest.raises(ValueError, match="bytes into 8"):
-        encoded._fetch(native.zeros(8, np.uint8), calls.clear)
+        encoded.fetch(native.zeros(8, np.uint8))
 
 
 @pytest.mark.parametrize(

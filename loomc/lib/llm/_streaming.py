@@ -61,14 +61,14 @@ class EncodedFeed(Feed):
         super().__init__(tensors)
         stored = [each.stored for each in tensors if each.stored]
         self._encoded = stored[0][0].upload([name for _, name in stored], on_host=True)
-        self.nbytes = self._encoded._room_bytes
+        self.nbytes = self._encoded.stored_bytes
 
     def fetch(self, room: DeviceArray, during: Work) -> None:
-        self._encoded._fetch(room, during)
+        self._encoded.fetch(room, during)
 
     def open(self, room: DeviceArray, spare: DeviceArray | None) -> DeviceArray:
         assert spare is not None
-        self._encoded._decode_fetched(room, spare)
+        self._encoded.decode_fetched(room, spare)
         return spare
 
 

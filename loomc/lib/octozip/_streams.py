@@ -94,10 +94,10 @@ class Encoded:
             self.offsets[each.array.name] = self.nbytes
             self.nbytes += aligned(each.nbytes)
         self._on_host = on_host
-        #: Each has its blocks, their place in what `_fetch` fills, and its jobs.
+        #: Each has its blocks, their place in what `fetch` fills, and its jobs.
         self._batches: list[tuple[Batch, Buffer | Bytes, int, Buffer]] = []
-        #: The room that `_fetch` needs.
-        self._room_bytes = 0
+        #: The room that `fetch` needs.
+        self.stored_bytes = 0
         self._fetched_jobs: dict[int, Buffer] = {}
         most = max(min(_RESIDENT_BATCH_BYTES, backend.limits.storage_bytes // 5), BATCH_BYTES)
         for batch, encoded in Ahead(reader.read, batches(arrays, most), count=2):
@@ -105,12 +105,12 @@ class Encoded:
             if on_host and held is not None and held.host is not None:
                 held.host[:] = encoded.data
             jobs = upload(backend, batch.jobs, False)
-            self._batches.append((batch, encoded if held is None else held, self._room_bytes, jobs))
-            self._room_bytes += aligned(len(encoded))
+            self._batches.append((batch, encoded if held is None else held, self.stored_bytes, jobs))
+            self.stored_bytes += aligned(len(encoded))
 
-    def _fetch(self, room: DeviceArray, during: Callable[[], object]) -> None:
+    def fetch(self, room: DeviceArray, during: Callable[[], object] = lambda: None) -> None:
         """Copy the blocks to the start of a device array, beside the launches that `during` makes."""
-        backend, buffer = self._device._backend, self._room(room, self._room_bytes)
+        backend, buffer = self._device._backend, self._room(room, self.stored_bytes)
         for _, held, place, _ in self._batches:
             if isinstance(held, Buffer):
                 during = partial(backend.copy_during, held, buffer, place, during)
@@ -118,9 +118,9 @@ class Encoded:
                 backend.write(buffer, held, place)
         during()
 
-    def _decode_fetched(self, room: DeviceArray, out: DeviceArray) -> None:
-        """As `decode`, but from where `_fetch` has put the blocks, and to the start of an array that may be longer."""
-        encoded, target = self._room(room, self._room_bytes), self._room(out, self.nbytes)
+    def decode_fetched(self, room: DeviceArray, out: DeviceArray) -> None:
+        """As `decode`, but from where `fetch` has put the blocks, and to the start of an array that may be longer."""
+        encoded, target = self._room(room, self.stored_bytes), self._room(out, self.nbytes)
         if encoded is target:
             raise ValueError("blocks cannot be decoded into the array that holds them")
         for batch, _, place, _ in self._batches:

@@ -224,3 +224,9 @@ def test_check_takes_a_programs_streams_and_still_reads_their_other_stages(capsy
     assert main(["check", put("right.flow", program.format("scale"))]) == 0
     assert main(["check", put("wrong.flow", program.format("scal"))]) == 1
     assert "wrong.flow:3:29: error: unknown stage 'scal'" in capsys.readouterr().err
+
+
+def test_closed_streams_change_no_status(monkeypatch):
+    for name in ("stdin", "stdout", "stderr"):
+        monkeypatch.setattr(sys, name, None)
+    assert (main(["check", put("a.wgsl", "fn")]), main([SAXPY, "--emit", "json"])) == (1, 0)

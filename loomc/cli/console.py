@@ -32,6 +32,10 @@ def write_output(path: str, content: bytes) -> None:
 
 def guarded(command: Callable[[], int]) -> int:
     """Run a command, and turn each way that it can fail into a message and an exit status."""
+    for name, mode in {"stdin": "r", "stdout": "w", "stderr": "w"}.items():
+        # Python gives None for a stream that was closed when it started.
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
     try:
         return command()
     except CompileError as error:

@@ -504,6 +504,9 @@ def floats_that_meet_no_other(o, a, u, b):
     ],
 )
 def test_mixed_types_mean_what_they_do_in_python(device, function, monkeypatch):
+    if device.kind == "wgpu" and function in (floats_that_meet_no_other, powers):
+        pytest.skip("a power in f64 needs exact arithmetic")
+
     @loomc.jit(workgroup=1)
     def apply(o: Array[f64], a: Array[i32], u: Array[u32], b: Array[loomc.i64]):
         function(o, a, u, b)

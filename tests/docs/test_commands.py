@@ -38,7 +38,7 @@ _REWRITES = {
     r"compile_time.py.*": r"\g<0> --runs 1 --lines 2",
     r"--physics N --precision P": "--physics 2 --precision f64",
     r"octozip.py FILE...": "octozip.py field.npy --side 32",
-    r"benchmarks/(?!chart|compile_time|llm|run.py|weights).*": r"\g<0> --small",
+    r"^python benchmarks/(?!chart|compile_time|llm|run.py|weights).*": r"\g<0> --small",
     r"write 7b": "write small",
     r"(?<!small )\b(7b|70b|F16|Q4_0).gguf|llm.py (\w+) FILE": lambda found: re.sub(r"\S+$", "model.gguf", found[0]),
     r" --devices vulkan cuda": "",

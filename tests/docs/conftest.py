@@ -6,7 +6,7 @@ import pytest
 
 import loomc
 from tests.docs.manual import ROOT
-from tests.llm.oracle import Tiny
+from tests.llm.oracle import TOKENS, Tiny
 
 _SCALE = """
 @group(0) @binding(0) var<storage, read_write> x: array<f32>;
@@ -27,6 +27,7 @@ def operands(tmp_path_factory):
     folder = tmp_path_factory.mktemp("operands")
     Tiny(context=640).write(folder / "model.gguf")
     Tiny(layers=1, context=640).write(folder / "small.gguf")
+    Tiny(kind="F32", layers=1, tied=True).write_folder(folder / "folder", vocab_size=len(TOKENS))
     field = np.sin(np.arange(400, dtype=np.float32) / 50)
     np.save(folder / "field.npy", field)
     header = b'{"w": {"dtype": "F32", "shape": [400], "data_offsets": [0, 1600]}}'

@@ -44,7 +44,7 @@ _REWRITES = {
     r" --devices vulkan cuda": "",
     r"llm.py (stream|speculate) .*": r"\g<0> --tokens 2",
     r"llm.py perplexity .*": r"\g<0> --context 16",
-    r"weights.py MODEL(.*)": r"weights.py HuggingFaceTB/SmolLM2-135M-Instruct\1 --tokens 64 --window 32",
+    r"weights.py MODEL(.*)": r"weights.py folder\1 --tokens 64 --window 32",
     r"--count 20000": "--count 2 --jobs 1",
     r"shrink SEED": "shrink 1",
     r"tools.f64_accuracy": r"\g<0> exp --points 100 --jobs 1",

@@ -27,7 +27,9 @@ class Tokenizer:
 
         try:
             whole = {**parts, "truncation": None, "padding": None}
-            self._compiled = tokenizers.Tokenizer.from_str(json.dumps(whole)).compile()
+            loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(whole))
+            # Releases before 1.0, which transformers may ask for, have no such step.
+            self._compiled = loaded.compile() if hasattr(loaded, "compile") else loaded
         except Exception as error:
             raise ModelError(path, f"the tokenizer is damaged: {error}") from None
         self._path, self._template, self._first, self._last = path, template, first, last

@@ -361,3 +361,24 @@ def test_free_bytes_are_within_the_memory_or_unknown(device):
     else:
         held = device.empty(64 << 20, np.uint8)
         assert 0 < device.free_bytes <= device._backend.limits.memory_bytes - held.nbytes
+
+
+@pytest.mark.parametrize("length", [1, 3])
+def test_a_struct_that_ends_in_an_array_stays_on_the_device(device, length):
+    body = "m.count = arrayLength(&m.items); m.items[0].y += 5; out[0] = m.items[m.count - 1].x;"
+    kernel = wgsl("struct Queue { count: u32, items: array<vec2f> }", "Queue", body)
+    dtype, items, out = kernel.dtype("m", length), floats(length, 2), device.zeros(1)
+    # WGSL aligns a vec2f to 8 bytes.
+    assert (dtype.fields["items"][1], dtype.itemsize) == (8, 8 + 8 * length)
+    queue = device.array({"count": 0, "items": items}, dtype)
+    device.record(lambda: kernel(out, queue, groups=1)).replay()
+    items[0, 1] += 5
+    assert (queue.numpy()["count"], float(out)) == (length, items[-1, 0])
+    assert np.array_equal(queue.numpy()["items"], items)
+    packed = np.dtype([("count", "u4"), ("items", "f4", (length, 2))])
+    for wrong in (device.zeros(2, dtype), device.zeros((), packed)):
+        with pytest.raises(TypeError, match=r"one element of the kernel's dtype\('m', length\)"):
+            kernel(out, wrong, groups=1)
+    for arguments in (["m"], ["m", -1], ["out", 3]):
+        with pytest.raises(ValueError, match="ends in an array of any length"):
+            kernel.dtype(*arguments)

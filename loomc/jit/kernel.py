@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -63,11 +64,21 @@ class Kernel:
     def workgroup_size(self) -> Triple:
         return self._signature.workgroup_size
 
-    def dtype(self, parameter: str) -> np.dtype[Any]:
-        """The NumPy type, padding included, of a buffer's element, or of the whole buffer if it is no array."""
+    def dtype(self, parameter: str, length: int | None = None) -> np.dtype[Any]:
+        """The NumPy type, padding included, of a buffer's element, or of the whole buffer if it is no array.
+
+        `length` is for a struct that ends in a runtime-sized array, and counts that array's elements.
+        """
         layout = next((each.layout for each in self._buffers if each.name == parameter), None)
         if layout is None:
             raise KeyError(f"{self._name} has no buffer '{parameter}'")
+        shown = f"'{parameter}' of {self._name} is {layouts.describe(layout)}"
+        if layouts.is_open(layout):
+            if length is None or operator.index(length) < 0:
+                raise ValueError(f"{shown}, which ends in an array of any length: use dtype('{parameter}', length)")
+            layout = layouts.closed(layout, operator.index(length))
+        elif length is not None:
+            raise ValueError(f"{shown}, and only a struct that ends in an array of any length takes a length")
         return layouts.dtype_of(
             layout["element"] if layout["type"] == "array" else layout,
             layout.get("stride") if layout["type"] == "array" else None,

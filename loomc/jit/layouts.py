@@ -68,8 +68,6 @@ def data_size(layout: Layout) -> int:
 
 def dtype_of(layout: Layout, room: int | None = None) -> np.dtype[Any]:
     """`room` is the stride of the array that holds it, which makes a vec3 four lanes wide."""
-    if layout["size"] is None:
-        raise TypeError(f"{describe(layout)} ends in an array of any length, so pass it as a dict")
     if "members" in layout:
         members = layout["members"]
         names, offsets = ([each[key] for each in members] for key in ("name", "offset"))
@@ -80,6 +78,18 @@ def dtype_of(layout: Layout, room: int | None = None) -> np.dtype[Any]:
         return np.dtype((scalar, (lanes,))) if lanes > 1 else scalar
     inner = dtype_of(layout["element"], layout["stride"])
     return np.dtype((inner.base, ((room or layout["size"]) // layout["stride"], *inner.shape)))
+
+
+def is_open(layout: Layout) -> bool:
+    """Whether it is a struct that ends in a runtime-sized array."""
+    return layout["size"] is None and "members" in layout
+
+
+def closed(layout: Layout, length: int) -> Layout:
+    """An open struct whose last member has this many elements."""
+    *others, last = layout["members"]
+    tail = {**last["layout"], "count": length, "size": length * last["layout"]["stride"]}
+    return {**layout, "members": [*others, {**last, "layout": tail}], "size": last["offset"] + tail["size"]}
 
 
 def extent(layout: Layout) -> tuple[int, int]:

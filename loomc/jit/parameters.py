@@ -45,6 +45,9 @@ class BufferParameter:
                 return False
         if dtype == np.uint8 and "members" in element:
             return True
+        if dtype.names and layouts.is_open(element):
+            length = max(dtype.itemsize - self.fixed, 0) // self.stride
+            return array.size == 1 and _matches(layouts.closed(element, length), dtype)
         if dtype.names:
             return _matches(element, dtype)
         scalar = np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" and dtype.isnative else dtype
@@ -92,10 +95,10 @@ class BufferParameter:
     def accept(self, array: HostArray | DeviceArray) -> None:
         if not self.holds_bytes(array):
             if array.dtype.names or self.scalars == {array.dtype}:
-                raise Mismatch(
-                    TypeError,
-                    f"is not laid out as {layouts.describe(self.layout)}: use the kernel's dtype('{self.name}')",
-                )
+                wanted = f"the kernel's dtype('{self.name}')"
+                if layouts.is_open(self.layout):
+                    wanted = f"one element of the kernel's dtype('{self.name}', length)"
+                raise Mismatch(TypeError, f"is not laid out as {layouts.describe(self.layout)}: use {wanted}")
             raise self._wrong_type(array)
         self.check_size(array.nbytes)
         # Another library's bytes may start anywhere, and a misaligned access ends CUDA for the whole process.

@@ -68,6 +68,22 @@ def test_values_that_would_change_are_refused(reference, values, dtype, error, m
         reference.array(values, dtype)
 
 
+@pytest.mark.parametrize("kind", [bytes, bytearray])
+@pytest.mark.parametrize("dtype", ["u4", "f8", "2f4", "f4,u4"])
+def test_bytes_are_memory(reference, kind, dtype):
+    raw = kind(range(16))
+    expected = np.frombuffer(raw, dtype)
+    assert np.array_equal(reference.array(raw, dtype).numpy(), expected)
+    assert reference.array(raw).numpy().tolist() == list(raw)
+    array = reference.zeros((1, len(expected)), dtype)
+    array.assign(raw)
+    assert np.array_equal(array.numpy()[0], expected)
+    with pytest.raises(ValueError, match="cannot assign 8 bytes to an array of 16"):
+        array.assign(raw[:8])
+    with pytest.raises(ValueError, match="has 3 bytes"):
+        reference.array(raw[:3], dtype)
+
+
 def test_members_go_by_name(reference):
     expected = np.array([((1, 2), 3)], PARTICLE)
     swapped = np.array([(3, (1, 2))], [("id", "i8"), ("position", "f4", 2)])

@@ -200,7 +200,10 @@ class DeviceArray:
             source: Any = values if is_here else converted(values, self._dtype)
         except Mismatch as problem:
             raise problem.error(f"the array to assign {problem}") from None
-        if source.shape != self._shape:
+        if isinstance(values, (bytes, bytearray)):
+            if len(values) != self.nbytes:
+                raise ValueError(f"cannot assign {len(values)} bytes to an array of {self.nbytes}")
+        elif source.shape != self._shape:
             hint = "" if source.shape or self._dtype.names else ": to fill it, use loomc.lib.ops.full with out="
             raise ValueError(f"cannot assign the shape {source.shape} to the shape {self._shape}{hint}")
         if not is_here:

@@ -10,7 +10,14 @@ from loomc.jit.layouts import HostArray, Mismatch, field, numbers
 
 
 def converted(values: Any, dtype: np.dtype[Any]) -> HostArray:
-    """If the dtype has axes of its own, as a vector's has, they must be the last axes of the values."""
+    """If the dtype has axes of its own, as a vector's has, they must be the last axes of the values.
+
+    Bytes are the elements' memory, as they are in a launch.
+    """
+    if isinstance(values, (bytes, bytearray)):
+        if not dtype.itemsize or len(values) % dtype.itemsize:
+            raise Mismatch(ValueError, f"has {len(values)} bytes, and each element takes {dtype.itemsize}")
+        return np.frombuffer(values, dtype)
     element = dtype.base
     result = _records(values, element) if element.names else _scalars(values, element)
     if dtype.shape and result.shape[-len(dtype.shape) :] != dtype.shape:

@@ -93,6 +93,8 @@ class Device:
             return result
         if dtype is None and isinstance(values, Mapping):
             raise TypeError("an array of a struct needs a dtype, such as a kernel's dtype(name)")
+        if dtype is None and isinstance(values, (bytes, bytearray)):
+            dtype = np.uint8
         source: HostArray | DeviceArray
         if isinstance(values, DeviceArray) and (dtype is None or as_dtype(dtype) == values.dtype):
             source = values

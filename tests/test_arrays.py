@@ -145,4 +145,15 @@ def test_what_is_missing_names_what_to_use(reference):
         x.assign(0)
     with pytest.raises(TypeError, match="pickle its numpy"):
         pickle.dumps(x)
+    with pytest.raises(TypeError, match=r"ops\.multiply"):
+        x**2
     assert x not in (None, "auto") and {x: 1}[x] == 1
+
+
+def test_a_device_array_is_no_const(reference):
+    @loomc.jit
+    def fill(x: loomc.Array, value: loomc.Const):
+        x[0] = value
+
+    with pytest.raises(TypeError, match="'value' of fill is a Const, so it cannot be a DeviceArray"):
+        fill(reference.zeros(1), reference.zeros(()), threads=1)

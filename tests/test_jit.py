@@ -230,7 +230,7 @@ def test_a_graph_replays_on_present_contents(device, saxpy):
     x.assign(np.ones(8, np.float32))
     graph.replay()
     assert y.numpy().tolist() == ((4 * floats(8) + 2) * 2).tolist()
-    with pytest.raises(DeviceError, match="while recording"):
+    with pytest.raises(DeviceError, match=r"argument 'x' of saxpy is a host value, .* while recording"):
         device.record(lambda: saxpy(floats(8), y, 1, threads=8))
 
 

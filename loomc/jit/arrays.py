@@ -265,6 +265,7 @@ def _explain_missing_operators() -> None:
             DeviceArray, f"__{method}__", _refusal(f"a device array has no operators: use loomc.lib.ops.{function}")
         )
     for method, problem in {
+        "pow": "a device array has no operators: use a kernel, or loomc.lib.ops.multiply",
         "getitem": "a device array cannot be indexed outside a kernel: index its numpy()",
         "setitem": "a device array cannot be indexed outside a kernel: use its assign or put, or loomc.lib.ops.full",
     }.items():

@@ -182,7 +182,7 @@ class Function:
         """Tells apart what `==` does not: 1, 1.0 and True, and the two zeros."""
         if isinstance(value, (tuple, list)):
             return type(value), *[self._frozen(each, index) for each in value]
-        if not isinstance(value, Hashable):
+        if isinstance(value, DeviceArray) or not isinstance(value, Hashable):
             name = self._layout.params[index].arg
             raise TypeError(f"argument '{name}' of {self._name} is a Const, so it cannot be a {type(value).__name__}")
         return type(value), value if value != 0 else repr(value)

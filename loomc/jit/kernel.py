@@ -17,7 +17,7 @@ from loomc.jit.devices import Device
 from loomc.jit.layouts import Mismatch
 from loomc.jit.origins import Origin, signature_of
 from loomc.jit.parameters import BufferParameter, HostCopy
-from loomc.runtime.device import Buffer, Pipeline, Triple
+from loomc.runtime.device import Buffer, DeviceError, Pipeline, Triple
 from loomc.runtime.grids import Grid, workgroups
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
@@ -165,6 +165,9 @@ class Kernel:
                     self._check_length(device, parameter, arg.nbytes)
                     staged.append(self._unify(arg, parameter, staged))
                     continue
+                if device._backend.is_recording:
+                    problem = "is a host value, which cannot be copied while recording: make it a device array first"
+                    raise Mismatch(DeviceError, problem)
                 copy = parameter.stage(arg)
                 self._check_length(device, parameter, copy.raw.size)
                 copy = next((each for each in hosted if each.is_same_as(copy)), copy)

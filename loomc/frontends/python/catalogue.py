@@ -46,6 +46,9 @@ _INSTEAD = {
         "norm hypot": "for a vector, use loomc.length",
         "sum mean prod min max argmin argmax": "write a loop, or call loomc.lib.ops outside the kernel",
         "random rand randn randint uniform normal": "pass an array from loomc.lib.ops.random",
+        "divmod remainder fmod floor_divide": "write a // b and a % b, which round down",
+        "square cbrt": "write a power with **",
+        "zip reversed": "loop over a range, and index with its counter",
         "where": "write x if condition else y",
         "print": "store the value in an array, and print that after the launch",
     }.items()

@@ -24,6 +24,18 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.And: "&&", ast.Or: "||", ast.USub: "-", ast.Not: "!", ast.Invert: "~",
 }
 # fmt: on
+_COMPREHENSION = "a comprehension", "write out the list, or fill one such as [0.0] * 3 in a loop"
+#: The names of syntax that kernels lack, and what to write instead.
+_MISSING: dict[type[ast.AST], tuple[str, str | None]] = {
+    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), _COMPREHENSION),
+    ast.Dict: ("a dict", "use a NamedTuple"),
+    ast.Set: ("a set", None),
+    ast.Lambda: ("a lambda", "write a def outside the kernel"),
+    ast.NamedExpr: ("':='", "assign on a line of its own"),
+    ast.Starred: ("'*' before a sequence", "write out its elements"),
+    ast.JoinedStr: ("a string", None),
+    ast.Slice: ("a slice", "index one element at a time"),
+}
 
 
 def annotation_of(definition: Definition, name: str) -> Any:
@@ -97,8 +109,9 @@ class _Translator:
                     node = node.value
                 self.updated.add(node.id if isinstance(node, ast.Name) else "")
 
-    def refusal(self, node: Any, what: str = "this") -> CompileError:
-        return CompileError(f"{what} cannot be used in a kernel", self.span(node))
+    def refusal(self, node: Any, what: str | None = None) -> CompileError:
+        what, advice = (what, None) if what else _MISSING.get(type(node), ("this", None))
+        return CompileError(f"{what} cannot be used in a kernel", self.span(node), advice)
 
     # Statements
 
@@ -284,7 +297,7 @@ class _Translator:
         if isinstance(node, ast.Tuple) and node.elts:
             return call(span, TUPLE, *map(self.expression, node.elts))
         if isinstance(node, ast.Slice):
-            raise self.refusal(node, "a slice")
+            raise self.refusal(node)
         if self.statics.holds(node) and not isinstance(getattr(node, "ctx", None), ast.Store):
             value = self.statics.value(node)
             return self.catalogue.constant(bool(value) if as_condition else value, span)

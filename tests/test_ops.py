@@ -482,3 +482,9 @@ def test_arrays_must_share_a_device(native, reference):
 def test_refusals(reference, call, error, message):
     with pytest.raises(error, match=message):
         call(reference.zeros(3), reference.zeros(3, "i4"))
+
+
+def test_scalar_types_are_dtypes(reference):
+    x = ops.arange(5, dtype=loomc.u32, device=reference)
+    same(ops.astype(x, loomc.f64), np.arange(5.0))
+    same(ops.cumsum(x, dtype=loomc.u32), np.arange(5).cumsum(dtype="u4"))

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 import loomc
 from loomc import Device, DeviceArray
 from loomc.jit.guests import is_guest, is_on_host
+from loomc.jit.layouts import as_dtype
 from loomc.lib.ops._kernels import DType
 
 Operand = DeviceArray | ArrayLike
@@ -29,7 +30,7 @@ def is_number(value: object) -> TypeGuard[Number]:
 
 
 def check_dtype(name: str, dtype: DTypeLike) -> DType:
-    checked = np.dtype(dtype)
+    checked = as_dtype(dtype)
     if checked not in DTYPES:
         raise TypeError(f"{name} takes float32, float64, int32, uint32, int64 or uint64, not {checked}")
     return checked

@@ -17,7 +17,8 @@ from loomc.jit.devices import Device
 from loomc.jit.layouts import Mismatch
 from loomc.jit.origins import Origin, signature_of
 from loomc.jit.parameters import BufferParameter, HostCopy
-from loomc.runtime.device import Buffer, DeviceError, Pipeline, Triple
+from loomc.runtime import DeviceError
+from loomc.runtime.device import Buffer, Pipeline, Triple
 from loomc.runtime.grids import Grid, workgroups
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}

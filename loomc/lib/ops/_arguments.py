@@ -11,12 +11,14 @@ from numpy.typing import ArrayLike, DTypeLike
 
 import loomc
 from loomc import Device, DeviceArray
+from loomc.frontends.python.surface import Intrinsic
 from loomc.jit.guests import is_guest, is_on_host
 from loomc.jit.layouts import as_dtype
 from loomc.lib.ops._kernels import DType
 
 Operand = DeviceArray | ArrayLike
 Number = int | float
+AnyDType = DTypeLike | Intrinsic
 Shape = tuple[int, ...]
 
 F32, F64, I32, U32, I64, U64 = DTYPES = tuple(map(np.dtype, ("f4", "f8", "i4", "u4", "i8", "u8")))
@@ -29,7 +31,7 @@ def is_number(value: object) -> TypeGuard[Number]:
     return isinstance(value, (int, float, np.integer, np.floating, np.bool_))
 
 
-def check_dtype(name: str, dtype: DTypeLike) -> DType:
+def check_dtype(name: str, dtype: AnyDType) -> DType:
     checked = as_dtype(dtype)
     if checked not in DTYPES:
         raise TypeError(f"{name} takes float32, float64, int32, uint32, int64 or uint64, not {checked}")
@@ -106,7 +108,7 @@ def result(name: str, out: DeviceArray | None, device: Device, shape: Shape, dty
     return out
 
 
-def sum_dtype(name: str, element: DType, wanted: DTypeLike | None) -> DType:
+def sum_dtype(name: str, element: DType, wanted: AnyDType | None) -> DType:
     """As in NumPy, integers are summed in 64 bits unless the caller says otherwise."""
     if wanted is None:
         return {I32: I64, U32: U64}.get(element, element)

@@ -7,11 +7,10 @@ import operator
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from loomc import Device, DeviceArray
 from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import F32, F64, Number
+from loomc.lib.ops._arguments import F32, F64, AnyDType, Number
 from loomc.lib.ops._kernels import DType, grid, kernel, pieces
 
 _TILE = 1024
@@ -20,7 +19,7 @@ _TILE = 1024
 def _target(
     name: str,
     shape: int | Sequence[int],
-    dtype: DTypeLike | None,
+    dtype: AnyDType | None,
     default: DType,
     device: Device | str | None,
     out: DeviceArray | None,
@@ -47,7 +46,7 @@ def ramp(out: DeviceArray, dtype: DType, first: Number, step: Number, pinned: in
 def full(
     shape: int | Sequence[int],
     value: Number,
-    dtype: DTypeLike | None = None,
+    dtype: AnyDType | None = None,
     *,
     device: Device | str | None = None,
     out: DeviceArray | None = None,
@@ -61,7 +60,7 @@ def arange(
     start: Number,
     stop: Number | None = None,
     step: Number = 1,
-    dtype: DTypeLike | None = None,
+    dtype: AnyDType | None = None,
     *,
     device: Device | str | None = None,
     out: DeviceArray | None = None,
@@ -105,7 +104,7 @@ def random(
     shape: int | Sequence[int],
     low: Number | None = None,
     high: Number | None = None,
-    dtype: DTypeLike | None = None,
+    dtype: AnyDType | None = None,
     *,
     seed: int,
     device: Device | str | None = None,

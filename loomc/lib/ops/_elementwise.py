@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from loomc import DeviceArray
 from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import F64, U32, Operand
+from loomc.lib.ops._arguments import F64, U32, AnyDType, Operand
 from loomc.lib.ops._broadcast import launch, launch_alike, unify
 
 #: The outcomes of a comparison, as the kernel `compare` numbers them.
@@ -55,7 +54,7 @@ def _compare(name: str, accepted: int, out: DeviceArray | None, *operands: Opera
     return launch(name, "compare", device, values, dtype, U32, out, accepted)
 
 
-def astype(x: Operand, dtype: DTypeLike, *, out: DeviceArray | None = None) -> DeviceArray:
+def astype(x: Operand, dtype: AnyDType, *, out: DeviceArray | None = None) -> DeviceArray:
     """A converted copy. A float that an integer cannot hold gives the nearest that it can, and NaN gives 0."""
     device = arguments.device_of("astype", x, out)
     array = arguments.resident("astype", x, device)

@@ -7,11 +7,10 @@ import operator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from loomc import DeviceArray
 from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import F64, Number, Operand, Shape
+from loomc.lib.ops._arguments import F64, AnyDType, Number, Operand, Shape
 from loomc.lib.ops._creation import fill
 from loomc.lib.ops._elementwise import divide
 from loomc.lib.ops._kernels import grid, kernel, pieces
@@ -92,7 +91,7 @@ def _extreme(
 def sum(
     x: Operand,
     axis: int | None = None,
-    dtype: DTypeLike | None = None,
+    dtype: AnyDType | None = None,
     *,
     out: DeviceArray | None = None,
     keepdims: bool = False,
@@ -107,7 +106,7 @@ def sum(
 def mean(
     x: Operand,
     axis: int | None = None,
-    dtype: DTypeLike | None = None,
+    dtype: AnyDType | None = None,
     *,
     out: DeviceArray | None = None,
     keepdims: bool = False,

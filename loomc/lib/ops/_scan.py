@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from numpy.typing import DTypeLike
-
 from loomc import DeviceArray
 from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import Operand
+from loomc.lib.ops._arguments import AnyDType, Operand
 from loomc.lib.ops._kernels import grid, kernel, pieces
 
 _THREADS = 256
@@ -28,7 +26,7 @@ def scan(x: DeviceArray, out: DeviceArray) -> DeviceArray:
     return out
 
 
-def cumsum(x: Operand, *, dtype: DTypeLike | None = None, out: DeviceArray | None = None) -> DeviceArray:
+def cumsum(x: Operand, *, dtype: AnyDType | None = None, out: DeviceArray | None = None) -> DeviceArray:
     """The running sums of the flattened array."""
     array = arguments.resident("cumsum", x, arguments.device_of("cumsum", x, out))
     element = arguments.sum_dtype("cumsum", array.dtype, dtype)

@@ -49,6 +49,9 @@ class _Bound:
     """An array on the device for one launch. Its numbers lie end to end, unless its elements have parts."""
 
     def __init__(self, host: Host, kernel: Loaded, parameter: BufferParameter, value: Any, threads: int) -> None:
+        if kernel.typed and "members" in parameter.layout:
+            shown = layouts.describe(parameter.layout)
+            raise Fault(f"it is the struct {shown}, and a program can bind only arrays: launch the kernel from Python")
         if not _is_array(value):
             raise Fault(f"expected an array, not {article(value)}")
         self.host, self.value, self.layout = host, value, parameter.layout

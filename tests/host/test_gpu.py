@@ -296,3 +296,9 @@ def test_info_says_whether_there_is_f16(run, reference, monkeypatch):
     has = run(text)
     monkeypatch.setattr(reference._backend, "features", reference.features - {"f16"})
     assert (has, run(text)) == (run("print(1 == 1)"), run("print(0 == 1)"))
+
+
+def test_a_buffer_that_is_a_struct_is_refused(run, tmp_path):
+    variable = "struct Q { n: f32 } @group(0) @binding(0) var<storage, read_write> q: Q;"
+    (tmp_path / "q.wgsl").write_text(variable + "@compute @workgroup_size(1) fn main() { q.n = 1; }")
+    assert "'q' of main: it is the struct Q" in run.error('gpu_launch("q.wgsl", 1, [1.0])')

@@ -1,6 +1,9 @@
 """A quick, seeded run of the differential tester. `python -m tools.fuzz` is the long one."""
 
+import subprocess
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -63,3 +66,16 @@ def test_a_planted_fault_is_caught(plant, monkeypatch):
     plant(monkeypatch)
     bench = compare.Bench(naga=False, device=None)
     assert any("legalized" in each.odd for seeds in compare.batches(0, 100) for each in bench.check(seeds))
+
+
+def test_a_missing_driver_ends_the_fuzzer_with_a_message(monkeypatch):
+    for name in "VK_DRIVER_FILES", "VK_ICD_FILENAMES":
+        monkeypatch.setenv(name, "/nonexistent")
+    run = subprocess.run(
+        [sys.executable, "-m", "tools.fuzz", "--extended", "--count", "1"],
+        cwd=Path(__file__).parent.parent,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 1
+    assert run.stderr.startswith("error: ") and "Vulkan" in run.stderr and "Traceback" not in run.stderr

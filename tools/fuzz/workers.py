@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple
 
 from loomc.driver.compiler import Compilation
+from loomc.runtime import DeviceUnavailable
 from tools.fuzz.compare import Bench, Disagreement, judge
 from tools.fuzz.interface import kernel_text
 from tools.fuzz.programs import generate
@@ -42,9 +43,11 @@ def _serve(pipe: Connection, settings: Settings, stage: Any) -> None:
     for name, value in _DRIVER_SETTINGS.items():
         os.environ.setdefault(name, value)
     Compilation.paranoid = settings.verify
-    with closing(
-        Bench(not settings.extended, settings.device, lambda way: setattr(stage, "value", way.encode()))
-    ) as bench:
+    try:
+        bench = Bench(not settings.extended, settings.device, lambda way: setattr(stage, "value", way.encode()))
+    except DeviceUnavailable as error:
+        raise SystemExit(f"error: {error}") from None
+    with closing(bench):
         pipe.send(None)
         while True:
             seeds, text = pipe.recv()

@@ -76,6 +76,33 @@ def test_a_value_is_inverted_where_a_test_has_fixed_it(device, opt):
 
 
 @pytest.mark.parametrize(
+    "inverse",
+    [
+        "~i",
+        "i ^ 0xffffffff",
+        "0xffffffff - i",
+        "u32(-i32(i) - 1)",
+        "u32(-(i32(i) + 1))",
+        "u32(-i32(i)) - 1",
+        "i ^ 0xffff ^ 0xffff0000",
+        "5 - i - 6",
+        "i * 0xffffffff - 1",
+        "(~id).x",
+        "(vec2(x, i) ^ vec2(7, 0xffffffff)).y",
+    ],
+)
+def test_an_inverse_is_carried_past_a_test_that_fixes_its_operand(device, opt, inverse):
+    body = f"""
+        var word = x;
+        if x % 3 != 1 {{
+            word = {inverse};
+            if i != 4 {{ data[i] = word; if i != 4 {{ data[i] = word; }} }}
+        }}
+        data[i] = word * 31 + x;"""
+    assert run(body, device, opt) == [((~i if x % 3 != 1 else x) * 31 + x) % 2**32 for i, x in NUMBERS]
+
+
+@pytest.mark.parametrize(
     "loop",
     [
         "loop { if r == 2 { break; } n++; if (x & 2) == 0 { continue; } n += 16; continuing { r++; break if r > 2; } }",

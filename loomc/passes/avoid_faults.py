@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import cast
 
-from loomc.dialects import arith, loom
+from loomc.dialects import arith, constants, loom
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Op, Parameter, Value
-from loomc.dialects.types import F32, I32, U32, U64, Array, Vector, with_scalar
+from loomc.dialects.types import F32, I32, U32, U64, Array, Type, Vector, scalar_of, with_scalar
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Folder
 from loomc.passes.support.regions import loops_around
 
 _SIGN = 1 << 31
+#: The ops that can come to `~x`, as the two of `-x - 1` do, and the longest chain of them that is followed.
+_SPELLINGS = arith.Not, arith.Neg, arith.Xor, arith.Add, arith.Sub, arith.Mul
+_STEPS = 4
+#: A chain that inverts only these is taken for `~x` too, which does no harm.
+_SAMPLES = 0, 1, 0x1234
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class AvoidFaultsPass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         b = Folder(function)
+        zero = cache(lambda shape: _hidden_zero(b, shape))
         for op in function.body.everything():
             b.before(op)
             if isinstance(op, (arith.Lt, arith.Le)):
@@ -47,6 +54,8 @@ class AvoidFaultsPass(FunctionPass):
                 _divide_by_lanes(b, op)
             elif isinstance(op, arith.Convert):
                 _convert_by_words(b, op)
+            elif isinstance(op, _SPELLINGS):
+                _invert_a_copy(b, op, zero)
 
 
 def _is_local(pointer: Value) -> bool:
@@ -166,3 +175,44 @@ def _convert_by_words(b: Builder, op: Op) -> None:
         low = b.op(arith.Sub, x, b.op(arith.Mul, high, 2.0**32))
         high, low = (b.convert(b.convert(each, narrow), wide) for each in (high, low))
         op.replace_with(b.op(arith.Or, b.op(arith.Shl, high, b.number(narrow, 32)), low))
+
+
+def _invert_a_copy(b: Builder, op: Op, zero: Callable[[Type], Value]) -> None:
+    """Where a branch has shown that `x` is a constant, it takes that constant for `~x`.
+
+    It makes `~x` of the other spellings too, so the operand is hidden from it behind a zero that it cannot know.
+    """
+    shape = op.result.type
+    if shape.kind in "iu" and any(_inverts(op.result, lane) for lane in range(shape.count or 1)):
+        op.set_args([each if each.constant is not None else b.op(arith.Xor, each, zero(shape)) for each in op.args])
+
+
+def _inverts(value: Value, lane: int) -> bool:
+    """Whether a lane of an integer is `~x` for some `x`, to judge by a few samples of `x`."""
+    steps: list[tuple[arith.ArithOp, Value]] = []
+    while len(steps) < _STEPS and isinstance(op := value.op, (*_SPELLINGS, arith.Convert)):
+        unknown = [each for each in op.args if each.constant is None]
+        if len(unknown) != 1 or unknown[0].type.kind not in "iu":
+            break
+        value = unknown[0]
+        steps.insert(0, (op, value))
+        if all(_follow(steps, x, lane) == constants.fit(scalar_of(steps[-1][0].result.type), ~x) for x in _SAMPLES):
+            return True
+    return False
+
+
+def _follow(steps: Sequence[tuple[arith.ArithOp, Value]], number: int, lane: int) -> object:
+    """What a chain of ops, each with its one operand that is not constant, makes of a number in a lane."""
+    found: object = constants.fit(scalar_of(steps[0][1].type), number)
+    for op, x in steps:
+        args = [found if each is x else each.constant[lane] if each.type.count else each.constant for each in op.args]
+        found = arith.evaluate(type(op), scalar_of(op.result.type), [scalar_of(each.type) for each in op.args], args)
+    return found
+
+
+def _hidden_zero(b: Builder, shape: Type) -> Value:
+    """A grid that runs has workgroups."""
+    with b.at_top():
+        empty = b.op(arith.Eq, b.extract(b.builtin("num_workgroups"), 0), 0)
+        zero = b.op(arith.Select, empty, b.number(scalar_of(shape), 1), b.zero(scalar_of(shape)))
+        return b.construct(shape, [zero] * shape.count) if shape.count else zero

@@ -111,3 +111,22 @@ loom.func<name = counter_across_the_sign, returns = :u32> (%x: u32) {
   }
   loom.return(%total)
 }
+
+// CHECK-LABEL: name = inverses
+// CHECK:       loom.builtin<num_workgroups>
+// CHECK:       %[[ZERO:\w+]] = loom.select
+// CHECK-NEXT:  %[[COPY:\w+]] = loom.xor(%p{{\w*}}, %[[ZERO]])
+// CHECK-NEXT:  %plain = loom.not(%[[COPY]])
+// CHECK-NEXT:  %negative = loom.neg(%q{{\w*}})
+// CHECK-NEXT:  %[[OTHER:\w+]] = loom.xor(%negative, %[[ZERO]])
+// CHECK-NEXT:  %spelled = loom.sub(%[[OTHER]], %unit)
+// CHECK-NEXT:  %near = loom.add(%negative, %unit)
+loom.func<name = inverses, returns = :vec3<i32>> (%p: i32, %q: i32) {
+  %unit = loom.constant<1> : i32
+  %plain = loom.not(%p) : i32
+  %negative = loom.neg(%q) : i32
+  %spelled = loom.sub(%negative, %unit) : i32
+  %near = loom.add(%negative, %unit) : i32
+  %all = loom.construct(%plain, %spelled, %near) : vec3<i32>
+  loom.return(%all)
+}

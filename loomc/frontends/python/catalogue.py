@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 import typing
 from collections.abc import Callable
 from types import FunctionType
@@ -14,12 +13,12 @@ import numpy as np
 from loomc import limits
 from loomc.diagnostics import CompileError, Span
 from loomc.frontends.kernels import intrinsics, nodes
+from loomc.frontends.python.functions.table import INSTEAD, NAN
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.surface import Array, ArrayOf, Intrinsic
 
 #: Calls that the translation makes, under names that no program can spell.
-TUPLE, UNPACK, SHAPE, BOOLEAN, FLOAT = "(tuple)", "(unpack)", "(shape)", "(bool)", "(float)"
-CLASSIFIERS = ("(isnan)", "(isinf)", "(isfinite)")
+TUPLE, UNPACK, SHAPE, BOOLEAN = "(tuple)", "(unpack)", "(shape)", "(bool)"
 #: The annotation `float`, which is f32 or f64 as the kernel's parameters decide.
 FLOAT_TYPE = "(float type)"
 
@@ -27,33 +26,6 @@ _NUMPY_TYPES = {
     np.dtype(f"{name[0]}{int(name[1:]) // 8}"): name for name in ("f16", "f32", "f64", "i32", "u32", "i64", "u64")
 }
 _PLAIN_TYPES = {int: "i32", float: FLOAT_TYPE, bool: "bool"}
-_FUNCTIONS: dict[Any, str] = {
-    **{vars(module)[name]: name for module in (math, np) for name in intrinsics.NAMES if name in vars(module)},
-    **{abs: "abs", min: "min", max: "max", len: "len", range: "range", round: "round", pow: "pow", float: FLOAT},
-    **{vars(module)[name[1:-1]]: name for module in (math, np) for name in CLASSIFIERS},
-    int: "int",
-    **{math.fabs: "abs", np.minimum: "min", np.maximum: "max", np.clip: "clamp", np.rint: "round", np.power: "pow"},
-}
-for _other_meaning in (np.select, np.min, np.max, np.dot, np.transpose):
-    _FUNCTIONS.pop(_other_meaning, None)
-#: What to write in place of functions that kernels lack, by their names.
-_INSTEAD = {
-    name: advice
-    for names, advice in {
-        "zeros empty ones full zeros_like empty_like": "loomc.local(loomc.f32, 3) is a local array of zeros",
-        "array asarray": "write a list, or a vector such as loomc.vec3f(x, y, z)",
-        "dot matmul": "for vectors and matrices, write a @ b; for arrays, write a loop",
-        "norm hypot": "for a vector, use loomc.length",
-        "sum mean prod min max argmin argmax": "write a loop, or call loomc.lib.ops outside the kernel",
-        "random rand randn randint uniform normal": "pass an array from loomc.lib.ops.random",
-        "divmod remainder fmod floor_divide": "write a // b and a % b, which round down",
-        "square cbrt": "write a power with **",
-        "zip reversed": "loop over a range, and index with its counter",
-        "where": "write x if condition else y",
-        "print": "store the value in an array, and print that after the launch",
-    }.items()
-    for name in names.split()
-}
 
 
 def call(span: Span, name: str, *args: nodes.Expression) -> nodes.Call:
@@ -121,14 +93,14 @@ class Catalogue:
         """The name to call, and for the user's own functions and structs, their signature."""
         if isinstance(thing, Intrinsic):
             return thing.name, None
-        if callable(thing) and isinstance(thing, typing.Hashable) and thing in _FUNCTIONS:
-            return _FUNCTIONS[thing], None
+        if thing is len or thing is range:
+            return thing.__name__, None
         if name := self._type_name(thing, span):
             return name, None if name in intrinsics.TYPES else inspect.signature(thing)
         known: Definition | None = getattr(thing, "_definition", None)
         function = known.function if known else thing
         if not isinstance(function, FunctionType) or function.__module__.partition(".")[0] in ("numpy", "loomc"):
-            advice = _INSTEAD.get(getattr(thing, "__name__", ""))
+            advice = INSTEAD.get(getattr(thing, "__name__", ""))
             raise CompileError(f"{_shown(thing)} cannot be called in a kernel", span, advice)
         definition, exact = known or Definition(function), bool(known) and thing._options.fp == "strict"
         name = self._define(thing, span, lambda name: self._translate(self, definition, name)._replace(exact=exact))
@@ -139,10 +111,10 @@ class Catalogue:
             plain = self.constant(value.item(), span)
             return call(span, name, plain) if (name := scalar_name(value.dtype)) else plain
         if isinstance(value, (int, float)):
-            if value != value or (isinstance(value, int) and not -(1 << 63) <= value < 1 << 64):
-                raise CompileError(
-                    f"a kernel cannot have the constant {value if value != value else 'integer above 64 bits'}", span
-                )
+            if value != value:
+                return call(span, NAN)
+            if isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
+                raise CompileError("a kernel cannot have the constant integer above 64 bits", span)
             return nodes.Literal(
                 span, value if isinstance(value, bool) else int(value) if isinstance(value, int) else float(value)
             )

@@ -11,10 +11,11 @@ from loomc.dialects import arith, loom, types
 from loomc.dialects.types import BOOL, F64, I32, U32, Array, Field, Struct, Type
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.functions import Kernels
-from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
-from loomc.frontends.python.catalogue import BOOLEAN, CLASSIFIERS, FLOAT, FLOAT_TYPE, SHAPE, TUPLE, UNPACK, indices_of
+from loomc.frontends.python.catalogue import BOOLEAN, FLOAT_TYPE, SHAPE, TUPLE, UNPACK, indices_of
+from loomc.frontends.python.functions import operators
+from loomc.frontends.python.functions.lowering import Lowering
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.program import Program
@@ -37,8 +38,7 @@ def lower(
     return program.module
 
 
-class _Lowering(Statements):
-    b: Promoting
+class _Lowering(Lowering):
     module: _PythonKernels
 
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:
@@ -53,10 +53,10 @@ class _Lowering(Statements):
         if operator not in ("&", "|", "^", "==", "!="):
             left, right = (b.cast(each, I32) if each.type.kind == "b" else each for each in (left, right))
         if operator == "**":
-            return arithmetic.power(b, left, right, span)
+            return operators.power(self, left, right, span)
         left, right = arithmetic.promote(b, operator, left, right, span)
         if operator in ("//", "%"):
-            return arithmetic.floor_divide(b, left, right, operator == "%", sides)
+            return operators.floor_divide(self, left, right, operator == "%", sides)
         return super().operate(operator, left, right, span, sides)
 
     def compares_by_value(self, signed: Term) -> bool:
@@ -84,7 +84,7 @@ class _Lowering(Statements):
             array = self.expression(node.args[0])
             b.span = node.span
             return self._tuple(self._extents(array) or self._local_shape(array))
-        if name not in (TUPLE, UNPACK, BOOLEAN, FLOAT, "pow", "int", *CLASSIFIERS):
+        if name not in (TUPLE, UNPACK, BOOLEAN):
             result = super().call(node, first)
             counts = name in intrinsics.INPUTS or name == "workgroup_size" or intrinsics.SHARED.get(name) in lattice.OPS
             return arithmetic.signed(b, result) if result and counts else result
@@ -92,16 +92,6 @@ class _Lowering(Statements):
         b.span = node.span
         if name == TUPLE:
             return self._tuple(args)
-        if name == "int":
-            self.expect(node, len(args), 1)
-            return args[0] if args[0].type.kind in "iu" else intrinsics.OWN[name][1](b, args[0])
-        if name == "pow":
-            self.expect(node, len(args), 2)
-            return self.operate("**", args[0], args[1], node.span)
-        if name == FLOAT or name in CLASSIFIERS:
-            self.expect(node._replace(callee=nodes.Name(node.span, name[1:-1])), len(args), 1)
-            number = b.as_float(args[0], node.span)
-            return number if name == FLOAT else arithmetic.classify(b, name[1:-1], number)
         if name == BOOLEAN:
             if args[0].type is not BOOL:
                 raise b.error(f"outside a condition, 'and' and 'or' take bools, not {args[0].type}")

@@ -12,6 +12,7 @@ from loomc.diagnostics import CompileError, Span
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python.catalogue import BOOLEAN, SHAPE, TUPLE, UNPACK, Catalogue, as_array, call, indices_of
 from loomc.frontends.python.comments import Placement
+from loomc.frontends.python.functions.arguments import translate_call
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import Statics
 from loomc.frontends.python.surface import DECLARATIONS, Const, Intrinsic
@@ -356,6 +357,8 @@ class _Translator:
         span, where = self.span(node), self.span(node.func)
         if not self.statics.holds(node.func):
             raise self.refusal(node.func, "a method, or a function in a variable,")
+        if made := translate_call(node, self.statics, self.expression):
+            return made
         name, signature = self.catalogue.callee(self.statics.value(node.func), where)
         if name in DECLARATIONS:
             raise CompileError(f"loomc.{name}(...) must be assigned straight to a name", span)

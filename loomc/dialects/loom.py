@@ -34,6 +34,9 @@ BUILTINS: dict[str, Type] = {
 
 INSIDE = "inside"
 
+#: The Python exceptions that a run-time check can raise.
+ERRORS = ("IndexError", "OverflowError", "ValueError", "ZeroDivisionError")
+
 #: How many operands each atomic takes after its pointer.
 ATOMICS = dict.fromkeys(("store", "exchange", "add", "sub", "min", "max", "and", "or", "xor"), 1)
 ATOMICS |= {"load": 0, "compare_exchange": 2}
@@ -372,6 +375,23 @@ class RegionOp(Op):
         return signature_problem(self, [], []) if self.data in ("begin", "end") else "is either <begin> or <end>"
 
 
+class RequireOp(Op):
+    """A run-time check. If its operand is false, the launch fails, and the host raises an error at its next wait.
+
+    `data` is (error, message), with one of `ERRORS`. The invocation goes on, so later ops cannot count on the
+    operand, but from then on it may leave any loop early and its results are unspecified.
+    """
+
+    name = "loom.require"
+    effectful = True
+
+    def problem(self) -> str | None:
+        error, message = self.data
+        if error not in ERRORS or not isinstance(message, str):
+            return f"needs one of {', '.join(ERRORS)}, and a message"
+        return signature_problem(self, [BOOL], [])
+
+
 class BranchOp(Op):
     """Runs one of its blocks, whose `yield` gives the results."""
 
@@ -534,7 +554,7 @@ def yields(branch: Op) -> list[Op]:
 
 _STRUCTURE: list[type[Op]] = [GlobalOp, FuncOp, CallOp, ConstantOp, BuiltinOp, ConstructOp, ExtractOp]
 _STRUCTURE += [VarOp, AccessOp, LengthOp, LoadOp, StoreOp, AtomicOp, BarrierOp, SubgroupOp, UniformOp, RegionOp]
-_STRUCTURE += [IfOp, SwitchOp, LoopOp, YieldOp, BreakOp, ContinueOp, NextOp, ReturnOp, UnreachableOp]
+_STRUCTURE += [RequireOp, IfOp, SwitchOp, LoopOp, YieldOp, BreakOp, ContinueOp, NextOp, ReturnOp, UnreachableOp]
 
 Loom = Dialect(
     "loom", [*_STRUCTURE, *(op for op in arith.OPS.values() if op.name.startswith("loom."))], [TypeSyntax, DataAttr]

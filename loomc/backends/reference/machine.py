@@ -216,7 +216,7 @@ class _Machine:
             return subgroup(op.data[0], args, mask)
         if isinstance(op, loom.BarrierOp):
             return self.barrier(op, mask)
-        if isinstance(op, loom.RegionOp):
+        if isinstance(op, (loom.RegionOp, loom.RequireOp)):
             return None
         return self.access(op, args[0], args[1:], mask)
 

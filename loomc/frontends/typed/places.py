@@ -1,4 +1,4 @@
-"""The typed builder's memory: variables, indexing, members, loads and stores."""
+"""The typed builder's memory: variables, indexing, members, loads and stores, and run-time checks."""
 
 from __future__ import annotations
 
@@ -17,6 +17,15 @@ class Places(Operators):
     @cached_property
     def _spilled(self) -> dict[Value, Value]:
         return {}
+
+    def require(self, condition: Term, error: type[Exception], message: str) -> None:
+        """Fail the launch with `error` at this span, unless a bool holds, or every lane of a vector of them."""
+        for lane in self.parts(condition) if condition.type.count else [condition]:
+            if isinstance(lane, Const) and (lane.value or self.unevaluated):
+                continue
+            if self._builder is None:
+                raise ConstantError(message, self.span)
+            self.ir.add(loom.RequireOp, (self.value(lane),), (), (error.__name__, message))
 
     def variable(self, initial: Term, name: str | None = None) -> Ref:
         if not initial.type.constructible:

@@ -18,6 +18,7 @@ from loomc.driver.workspace import deep_stack
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python import semantics
 from loomc.frontends.python.catalogue import Catalogue, as_array, scalar_name
+from loomc.frontends.python.indexing import extent_name
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.surface import ArrayOf, Const
 from loomc.frontends.python.translator import annotation_of, parameters_of, translate_body, translate_helper
@@ -235,7 +236,7 @@ class Function:
         dimensions = {layout.params[index].arg: count for index, count in layout.shaped.items()}
         extent = nodes.NamedType(span, "i32", None)
         params += [
-            nodes.Param(span, semantics.extent_name(name, axis), False, extent)
+            nodes.Param(span, extent_name(name, axis), False, extent)
             for name, count in dimensions.items()
             for axis in range(count)
         ]

@@ -11,6 +11,7 @@ from loomc.passes.build_ssa import BuildSsaPass
 from loomc.passes.check_bounds import CheckBoundsPass
 from loomc.passes.cse import CsePass
 from loomc.passes.dce import DcePass
+from loomc.passes.drop_requires import DropRequiresPass
 from loomc.passes.emulate_f16 import EmulateF16Pass
 from loomc.passes.flatten_halves import FlattenHalvesPass
 from loomc.passes.flatten_uniforms import FlattenUniformsPass
@@ -54,7 +55,7 @@ def normalize(options: Options) -> list[ModulePass]:
     """One function for each kernel, in SSA form, with the source's control flow: what the checks need."""
     exact = MarkExactPass(everywhere=options.fp == "strict")
     # Functions are put in SSA form before they are copied, and again after for what their pointers reach.
-    return [exact, SplitCopiesPass(), *_TO_REGISTERS, InlinePass(), *_TO_REGISTERS]
+    return [DropRequiresPass(), exact, SplitCopiesPass(), *_TO_REGISTERS, InlinePass(), *_TO_REGISTERS]
 
 
 def optimize(options: Options) -> list[ModulePass]:

@@ -15,6 +15,7 @@ NAMES = (
     "check-bounds",
     "cse",
     "dce",
+    "drop-requires",
     "emulate-f16",
     "flatten-halves",
     "flatten-uniforms",

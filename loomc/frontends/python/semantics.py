@@ -7,26 +7,20 @@ from collections.abc import Mapping, Sequence
 from xdsl.dialects.builtin import ModuleOp
 
 from loomc.diagnostics import CompileError, Span, plural, suggest
-from loomc.dialects import arith, loom, types
-from loomc.dialects.types import BOOL, F64, I32, U32, Array, Field, Struct, Type
+from loomc.dialects import types
+from loomc.dialects.types import BOOL, F64, I32, U32, Field, Type
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.functions import Kernels
 from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
-from loomc.frontends.python.catalogue import BOOLEAN, FLOAT_TYPE, SHAPE, TUPLE, UNPACK, indices_of
+from loomc.frontends.python.catalogue import BOOLEAN, FLOAT_TYPE, SHAPE, TUPLE, UNPACK
 from loomc.frontends.python.functions import operators
 from loomc.frontends.python.functions.lowering import Lowering
+from loomc.frontends.python.indexing import TUPLE_TITLE, Indexing, shown
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.program import Program
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
-
-_TUPLE = "tuple"
-
-
-def extent_name(array: str, axis: int) -> str:
-    """The scalar parameter in which a launch passes the length of an axis."""
-    return f"{array}.shape[{axis}]"
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
 
 
 def lower(
@@ -38,7 +32,7 @@ def lower(
     return program.module
 
 
-class _Lowering(Lowering):
+class _Lowering(Indexing, Lowering):
     module: _PythonKernels
 
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:
@@ -83,7 +77,7 @@ class _Lowering(Lowering):
         if name == SHAPE:
             array = self.expression(node.args[0])
             b.span = node.span
-            return self._tuple(self._extents(array) or self._local_shape(array))
+            return self._tuple(self.shape(array))
         if name not in (TUPLE, UNPACK, BOOLEAN):
             result = super().call(node, first)
             counts = name in intrinsics.INPUTS or name == "workgroup_size" or intrinsics.SHARED.get(name) in lattice.OPS
@@ -99,7 +93,7 @@ class _Lowering(Lowering):
         whole, index, count = args
         assert isinstance(index, Const) and isinstance(count, Const)
         if whole.type.count != count.value:
-            raise b.error(f"cannot unpack {_shown(whole.type)} into {plural(count.value, 'name')}")
+            raise b.error(f"cannot unpack {shown(whole.type)} into {plural(count.value, 'name')}")
         return b.part(whole, index.value)
 
     def builtin(self, node: nodes.Call, name: str, args: list[Term]) -> Term | None:
@@ -123,99 +117,22 @@ class _Lowering(Lowering):
         if not all(isinstance(each, Const) for each in elements):
             elements = [self.b.concretize(each) for each in elements]
             fields = [Field(str(index), each.type) for index, each in enumerate(elements)]
-        return self.b.compose(types.struct(_TUPLE, fields), elements)
-
-    def _extents(self, array: Term | Ref) -> list[Term]:
-        """The shape of an array parameter that has several dimensions. For anything else, nothing."""
-        if (name := _parameter_name(array)) is None:
-            return []
-        scalars = Ref(loom.kernels(self.b.program.module)[0].args[-1])
-        return [
-            self.b.load(self.b.member(scalars, extent_name(name, axis)))
-            for axis in range(self.module.dimensions.get(name, 0))
-        ]
-
-    def _local_shape(self, array: Term | Ref) -> list[Term]:
-        extents, held = [self.length(array)], array.type.part(0)
-        while isinstance(held, Array):
-            extents.append(Const(ABSTRACT_INT, held.count))
-            held = held.element
-        return extents
-
-    def length(self, array: Term | Ref) -> Term:
-        if str(array.type) == _TUPLE:
-            return Const(ABSTRACT_INT, array.type.count)
-        extents = self._extents(array)
-        return extents[0] if extents else arithmetic.signed(self.b, super().length(array))
+        return self.b.compose(types.struct(TUPLE_TITLE, fields), elements)
 
     def expression(self, node: nodes.Expression) -> Term | Ref:
         if isinstance(node, nodes.Name) and node.text not in self.names:
             raise CompileError(
                 f"'{node.text}' is used before it is assigned", node.span, suggest(node.text, self.names)
             )
-        if not isinstance(node, nodes.Index):
-            return super().expression(node)
-        found, indices = self.expression(node.base), [self.term(each) for each in indices_of(node.position)]
-        self.b.span = node.span
-        for index in indices:
-            if index.type.kind not in "iu" or index.type.count:
-                note = "take one of its lanes, such as .x" if index.type.count else "convert it with int(...)"
-                raise self.b.error(
-                    f"an index must be an integer, not {index.type}", None if index.type.is_aggregate else note
-                )
-        if extents := self._extents(found):
-            if len(indices) < len(extents):
-                raise self.b.error(f"this array needs {len(extents)} indices at once, as in a[i, j]")
-            indices[: len(extents)] = [self._flat_index(indices[: len(extents)], extents)]
-        elif len(indices) > 1 and _parameter_name(found) and isinstance(found.type.part(0), types.Scalar):
-            note = f"annotate it as loomc.Array[loomc.{found.type.part(0)}, {len(indices)}]"
-            raise self.b.error(f"this array has one dimension, not {len(indices)}", note)
-        for index in indices:
-            found = self.element(found, index)
-        return found
-
-    def element(self, base: Term | Ref, index: Term) -> Term | Ref:
-        b = self.b
-        if isinstance(index, Const) and index.type.kind == "i" and not index.type.count and index.value < 0:
-            index = b.binary("+", self.length(base), index)
-        if isinstance(base.type, Struct) and base.type.title == _TUPLE:
-            if isinstance(index, Const) and not 0 <= index.value < base.type.count:
-                raise b.error(f"this index is out of bounds for {_shown(base.type)}")
-            if isinstance(index, Const):
-                return b.member(base, str(index.value))
-            base = b.infer("array", b.parts(b.load(base)))
-        return b.index(base, index)
-
-    def _flat_index(self, indices: Sequence[Term], extents: Sequence[Term]) -> Term:
-        """The position in C order, or one that is out of bounds if any index is."""
-        b = self.b
-        flat: Term = Const(U32, 0)
-        inside: Term = Const(BOOL, True)
-        for index, extent in zip(indices, extents, strict=True):
-            if isinstance(index, Const) and index.value < 0:
-                index = b.binary("+", extent, index)
-            wide = types.U64 if index.type.size == 8 and not index.type.abstract else U32
-            inside = b.op(arith.And, b.op(arith.Lt, b.cast(index, wide), b.cast(extent, wide)), inside)
-            flat = b.op(arith.Add, b.op(arith.Mul, flat, b.cast(extent, U32)), b.cast(index, U32))
-        return b.op(arith.Select, inside, flat, U32.highest)
+        return super().expression(node)
 
     def iterable(self, source: nodes.Expression) -> Term | Ref:
         found = super().iterable(source)
-        if self._extents(found):
+        if self.extents(found):
             raise CompileError(
                 "cannot loop over an array of several dimensions", source.span, "loop over range(len(...))"
             )
-        return self.b.infer("array", self.b.parts(self.b.load(found))) if str(found.type) == _TUPLE else found
-
-
-def _parameter_name(array: Term | Ref) -> str | None:
-    """The kernel's parameter that an array is, if it is one."""
-    variable = array.pointer.op if isinstance(array, Ref) else None
-    return variable.data["name"] if isinstance(variable, loom.GlobalOp) and "binding" in variable.data else None
-
-
-def _shown(shape: Type) -> str:
-    return f"a tuple of {shape.count}" if str(shape) == _TUPLE else str(shape)
+        return self.b.infer("array", self.b.parts(self.b.load(found))) if str(found.type) == TUPLE_TITLE else found
 
 
 class _PythonKernels(Kernels):

@@ -27,7 +27,8 @@ def _standard_stream(path: Path) -> TextIO | None:
     """The standard output or error, if a path names one. Either may be a file that has more in it."""
     for stream in filter(None, (sys.stdout, sys.stderr)):
         with suppress(OSError):
-            if os.path.samestat(path.stat(), os.fstat(stream.fileno())):
+            # On Windows, pipes and devices such as NUL all have the inode 0.
+            if (status := path.stat()).st_ino and os.path.samestat(status, os.fstat(stream.fileno())):
                 return stream
     return None
 
@@ -56,10 +57,11 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 @contextmanager
-def replacing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
+def replacing(path: Path, durable: bool = False, source: os.stat_result | None = None) -> Iterator[BinaryIO]:
     """A seekable file that takes a path's place in one step, unless an exception ends its writing.
 
-    A durable one is on the disk before that step, and the step is too when this returns.
+    A durable one is on the disk before that step, and the step is too when this returns. Nobody gains access
+    to it whom the old file kept out, or whom the file with the status `source` keeps out.
     """
     if not _is_replaceable(path):
         with _spooled(path) as spool:
@@ -67,12 +69,19 @@ def replacing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
         return
     path = Path(os.path.realpath(path))
     draft = path.with_name(f".loomc-{os.urandom(8).hex()}.tmp")
-    if path.exists():
+    old = path.stat() if path.exists() else None
+    if old:
         # Renaming would get round a file's own write protection.
         path.open("ab").close()
+    mode = 0o600 if old else 0o666 & (source.st_mode | 0o700 if source else 0o777)
     try:
-        nameless = _nameless(path.parent) if durable else None
+        if not (nameless := _nameless(path.parent, mode) if durable else None):
+            draft.touch(mode, exist_ok=False)
         with nameless or draft.open("wb") as file:
+            if old:
+                _inherit_access(file.fileno(), old)
+            if source:
+                restrict_access(file.fileno(), source)
             yield file
             if durable:
                 file.flush()
@@ -80,8 +89,6 @@ def replacing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
             if nameless:
                 # Without a descriptor for the folder, Python calls link(), which does not follow the one in /proc.
                 os.link(f"/proc/self/fd/{file.fileno()}", draft, src_dir_fd=file.fileno())
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
         draft.replace(path)
     except OSError as error:
         if error.filename == os.fspath(draft):
@@ -99,11 +106,38 @@ def replacing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
                 os.close(folder)
 
 
-def _nameless(folder: Path) -> BinaryIO | None:
+def _inherit_access(descriptor: int, old: os.stat_result) -> None:
+    if os.name == "posix":
+        for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+            with suppress(OSError):
+                os.fchown(descriptor, owner, group)
+        _set_mode(descriptor, _allowed(descriptor, old) & old.st_mode)
+
+
+def restrict_access(descriptor: int, source: os.stat_result) -> None:
+    """Take from others whatever access to an open file another file denies them."""
+    if os.name == "posix":
+        _set_mode(descriptor, _allowed(descriptor, source) & os.fstat(descriptor).st_mode)
+
+
+def _allowed(descriptor: int, model: os.stat_result) -> int:
+    """The most permissions that a file may have. The members of another group than the model's count as anybody."""
+    if os.fstat(descriptor).st_gid == model.st_gid:
+        return 0o700 | model.st_mode & 0o077
+    return 0o700 | (model.st_mode & model.st_mode >> 3 & 0o007) * 0o011
+
+
+def _set_mode(descriptor: int, mode: int) -> None:
+    # Not every file system has permissions.
+    with suppress(OSError):
+        os.fchmod(descriptor, mode)
+
+
+def _nameless(folder: Path, mode: int) -> BinaryIO | None:
     """Where there is such a thing, a file that vanishes if the process is killed before naming it."""
     if hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"):
         with suppress(OSError):
-            return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666), "wb")
+            return open(os.open(folder, os.O_TMPFILE | os.O_WRONLY, mode), "wb")
     return None
 
 

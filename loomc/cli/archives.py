@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import math
 import os
+import shutil
 import sys
+import tempfile
 import time
 import warnings
 from collections import Counter
@@ -36,7 +38,20 @@ def output_of(arguments: argparse.Namespace, default: str) -> str:
         raise CompileError("the output needs a file's name, not only a folder's", arguments.output)
     if arguments.output is None and os.path.lexists(default):
         raise CompileError("this exists already", default, "to replace it, name it with -o")
-    return default if arguments.output is None else "/dev/stdout" if arguments.output == "-" else arguments.output
+    return default if arguments.output is None else arguments.output
+
+
+@contextmanager
+def file_for(output: str) -> Iterator[str]:
+    """The path to write. What is meant for standard output is gathered in a file, and sent once it is whole."""
+    if output != "-":
+        yield output
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        yield (path := os.path.join(folder, "output"))
+        with open(path, "rb") as file:
+            shutil.copyfileobj(file, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
 
 
 def size(nbytes: float) -> str:

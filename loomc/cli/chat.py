@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import io
 import math
 import os
 import sys
@@ -92,6 +91,8 @@ def _reported(path: str) -> Iterator[None]:
         if error.filename is None:
             raise CompileError(str(error.strerror or error)) from None
         raise CompileError(f"cannot read the file: {error.strerror}", str(error.filename)) from None
+    except UnicodeDecodeError as error:
+        raise CompileError(f"the standard input is not {error.encoding.upper()} text") from None
     except DeviceError as error:
         raise CompileError(str(error), path) from None
 
@@ -187,9 +188,6 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.escalate is not None and arguments.draft is None:
         parser().error("--escalate needs --draft")
     _check_packages()
-    for stream in (sys.stdin, sys.stdout):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
     opening = [] if arguments.system is None else [{"role": "system", "content": arguments.system}]
     with _reported(arguments.model), _load(arguments) as model:
         if arguments.prompt is None:

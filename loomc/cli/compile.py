@@ -10,7 +10,8 @@ from pathlib import Path
 
 from loomc import __version__
 from loomc.cli.arguments import add_source_flags, job_for
-from loomc.cli.console import show, write_output
+from loomc.cli.console import show
+from loomc.cli.outputs import check_outputs, write_output
 from loomc.diagnostics import CompileError
 from loomc.driver.artifacts import Artifact
 from loomc.driver.job import Job
@@ -18,8 +19,6 @@ from loomc.driver.options import F64_MODES, FP_MODES, LEVELS
 from loomc.targets import TARGETS
 
 FORMATS = ("spv", "spvasm", "mlir", "ptx", "json")
-#: A file of these kinds may be a source, such as a module that the input uses, and would not hold what its name says.
-_NOT_OUTPUTS = (".flow", ".wgsl", ".py")
 
 _OTHERS = """other commands:
   loomc check FILE...   report errors and warnings, and write nothing
@@ -73,11 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
         else:
             artifacts = {output: build.whole("pick one with --entry NAME, or write them all with -o DIR/")}
         outputs = {path: _render(each, form, arguments.validate) for path, each in artifacts.items()}
-    for path in outputs:
-        if any(os.path.isfile(path) and os.path.samefile(path, each) for each in (arguments.file, *arguments.include)):
-            raise CompileError("the output would overwrite an input", path)
-        if (kind := Path(path).suffix.lower()) in _NOT_OUTPUTS:
-            raise CompileError(f"loomc does not write {kind} files", path, f"it writes {', '.join(FORMATS)}")
+    check_outputs(outputs, job)
     if separate:
         try:
             os.makedirs(output, exist_ok=True)

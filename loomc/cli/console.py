@@ -1,14 +1,15 @@
-"""Messages, output files and exit statuses."""
+"""Messages, the standard streams and exit statuses."""
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from loomc.diagnostics import CompileError, Diagnostic
-from loomc.paths import write_whole
 
 
 def show(diagnostic: Diagnostic) -> None:
@@ -16,26 +17,24 @@ def show(diagnostic: Diagnostic) -> None:
     print(diagnostic._replace(where=diagnostic.where or "loomc").render(colour), file=sys.stderr)
 
 
-def write_output(path: str, content: bytes) -> None:
-    """Write a file whole or not at all. "-" is standard output."""
-    try:
-        if path == "-":
-            sys.stdout.buffer.write(content)
-            sys.stdout.buffer.flush()
-        else:
-            write_whole(Path(path), content)
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise CompileError(f"cannot write the output: {error.strerror}", path) from None
+def _prepare_streams() -> None:
+    """What is redirected is UTF-8, as files are, and not in a code page that lacks most letters."""
+    for name, mode in {"stdin": "r", "stdout": "w", "stderr": "w"}.items():
+        stream = getattr(sys, name)
+        # Python gives None for a stream that was closed when it started.
+        if stream is None:
+            setattr(sys, name, Path(os.devnull).open(mode, encoding="utf-8"))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+            # A stream that has been read from keeps its encoding.
+            with suppress(io.UnsupportedOperation):
+                stream.reconfigure(encoding="utf-8-sig" if mode == "r" else "utf-8", errors=stream.errors)
+        elif isinstance(stream, io.TextIOWrapper) and mode == "w":
+            stream.reconfigure(errors="backslashreplace")
 
 
 def guarded(command: Callable[[], int]) -> int:
     """Run a command, and turn each way that it can fail into a message and an exit status."""
-    for name, mode in {"stdin": "r", "stdout": "w", "stderr": "w"}.items():
-        # Python gives None for a stream that was closed when it started.
-        if getattr(sys, name) is None:
-            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+    _prepare_streams()
     try:
         return command()
     except CompileError as error:

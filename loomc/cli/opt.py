@@ -12,13 +12,14 @@ from xdsl.passes import PassPipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
 from loomc import limits, passes
-from loomc.cli.console import guarded, show, write_output
+from loomc.cli.console import guarded, show
+from loomc.cli.outputs import STDIN, check_outputs, write_output
 from loomc.diagnostics import CompileError
 from loomc.dialects.text import print_module
 from loomc.dialects.verifier import verify
 from loomc.driver.job import Job
 from loomc.driver.options import Options, language_of
-from loomc.frontends.sources import make_source, read_source
+from loomc.frontends.sources import decode, make_source, read_source
 
 
 def parser() -> argparse.ArgumentParser:
@@ -57,10 +58,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(arguments: argparse.Namespace, pipeline: PassPipeline) -> int:
     if arguments.file == "-":
-        text = sys.stdin.buffer.read(limits.SOURCE_BYTES + 1).decode(errors="replace")
-        job = Job(make_source("<stdin>", text), "mlir", Options())
+        text = decode(STDIN, sys.stdin.buffer.read(limits.SOURCE_BYTES + 1))
+        job = Job(make_source(STDIN, text), "mlir", Options())
     else:
         job = Job(read_source(arguments.file), language_of(arguments.file), Options())
+    check_outputs([arguments.output], job)
     with job.compiling(show) as compilation:
         compilation.request.checking = True
         module = compilation.lowered()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import atexit
-import io
 import os
 import sys
 from collections.abc import Iterable
@@ -77,8 +76,6 @@ def run(arguments: argparse.Namespace) -> int:
         unit = Unit(read_source(arguments.file), [read_source(each) for each in arguments.include])
     allowed = [None if "" in (paths or ()) else paths or () for paths in (arguments.allow_read, arguments.allow_write)]
     options = options_from(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() in ("ascii", "ansi_x3.4-1968"):
-        sys.stdout.reconfigure(encoding="utf-8")
     host = Host(unit, options, Permissions(*allowed), arguments.arguments, None, _report)
     try:
         return program.run(host)

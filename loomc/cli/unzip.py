@@ -6,7 +6,7 @@ import argparse
 import os
 import time
 
-from loomc.cli.archives import SUFFIX, base_parser, output_of, reported, size, summarise
+from loomc.cli.archives import SUFFIX, base_parser, file_for, output_of, reported, size, summarise
 from loomc.diagnostics import CompileError
 from loomc.lib import octozip
 
@@ -50,8 +50,8 @@ def run(arguments: argparse.Namespace) -> int:
             return 0
         else:
             output = output_of(arguments, arguments.output or _default(path, archive))
-            with reported(arguments, output) as progress:
-                octozip.unzip_file(path, output, device=arguments.device, progress=progress)
+            with reported(arguments, output) as progress, file_for(output) as target:
+                octozip.unzip_file(path, target, device=arguments.device, progress=progress)
         if not arguments.quiet:
             summarise(archive, path, output, started)
     return 0

@@ -7,7 +7,7 @@ import math
 import os
 import time
 
-from loomc.cli.archives import SUFFIX, base_parser, output_of, reported, summarise
+from loomc.cli.archives import SUFFIX, base_parser, file_for, output_of, reported, summarise
 from loomc.lib import octozip
 
 
@@ -39,10 +39,10 @@ def parser() -> argparse.ArgumentParser:
 def run(arguments: argparse.Namespace) -> int:
     output, started = output_of(arguments, arguments.input + SUFFIX), time.monotonic()
     chosen = {name: getattr(arguments, name) for name in ("abs_error", "rel_error", "block_size", "device")}
-    with reported(arguments, output) as progress:
-        octozip.zip_file(arguments.input, output, progress=progress, **chosen)
+    with reported(arguments, output) as progress, file_for(output) as path:
+        octozip.zip_file(arguments.input, path, progress=progress, **chosen)
         # What went to a pipe, or after other output, cannot be opened again.
-        if not arguments.quiet and os.path.isfile(output) and not output.startswith(("/dev/std", "/dev/fd/")):
-            with octozip.open(output) as archive:
+        if not arguments.quiet and os.path.isfile(path) and not path.startswith(("/dev/std", "/dev/fd/")):
+            with octozip.open(path) as archive:
                 summarise(archive, arguments.input, output, started)
     return 0

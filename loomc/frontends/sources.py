@@ -1,19 +1,12 @@
-"""Reads source files, however an editor saved them."""
+"""Reads source files, and turns bytes into text."""
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 
 from loomc import limits
-from loomc.diagnostics import CompileError, Source, Span
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+from loomc.diagnostics import CompileError, Place, Source, Span
 
 
 def read_bytes(name: str, wanted_at: Span | None = None) -> bytes:
@@ -29,12 +22,12 @@ def read_bytes(name: str, wanted_at: Span | None = None) -> bytes:
 
 def read_source(path: str | os.PathLike[str], wanted_at: Span | None = None) -> Source:
     name = os.fspath(path)
-    return make_source(name, _decode(name, read_bytes(name, wanted_at)))
+    return make_source(name, decode(name, read_bytes(name, wanted_at)))
 
 
 def make_source(name: str, text: str) -> Source:
     _check_size(name, len(text))
-    return Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+    return Source(name, _with_newlines(text))
 
 
 def _check_size(name: str, size: int) -> None:
@@ -42,15 +35,16 @@ def _check_size(name: str, size: int) -> None:
         raise CompileError(f"the source is larger than {limits.SOURCE_BYTES >> 20} MiB", name)
 
 
-def _decode(name: str, raw: bytes) -> str:
-    encoding = next((each for mark, each in _MARKS if raw.startswith(mark)), None)
-    if encoding is None:
-        # Every program starts with an ASCII character, so UTF-16 without a mark shows as a zero byte.
-        encoding = "utf-16-le" if raw[1:2] == b"\0" else "utf-16-be" if raw[:1] == b"\0" else "utf-8"
+def decode(name: str, raw: bytes) -> str:
+    """The text of any file of a user's, which is in UTF-8, UTF-16 or UTF-32."""
     try:
-        return raw.decode(encoding)
+        return raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
-        before = make_source(name, raw[: error.start].decode(encoding, "replace")).text
-        source = make_source(name, raw.decode(encoding, "replace"))
-        where = Span(source, len(before), len(before) + 1)
-        raise CompileError(f"this is not {encoding.upper()} text", where, "save the file as UTF-8") from None
+        before = _with_newlines(error.object[: error.start].decode(error.encoding))
+        place = Place(name, before.count("\n") + 1, len(before) - before.rfind("\n"))
+        problem = f"this is not {error.encoding.upper()} text"
+        raise CompileError(problem, Span(place, 0, 0), "save the file as UTF-8") from None
+
+
+def _with_newlines(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -113,6 +113,7 @@ class Archive(Mapping[str, Entry]):
         except BaseException:
             file.close()
             raise
+        self._status = None if isinstance(file, BytesIO) else os.fstat(file.fileno())
         self._entries = {each.array.name: Entry(self._reader, device, each) for each in directory.arrays}
         self.metadata = directory.metadata
         #: The SHA-256 of the arrays' bytes in order, before any loss.
@@ -187,7 +188,7 @@ class Archive(Mapping[str, Entry]):
 
     def save(self, path: PathLike) -> None:
         """Replace a file with a copy of this archive, in one step and durably."""
-        with replacing(Path(path), durable=True) as file:
+        with replacing(Path(path), durable=True, source=self._status) as file:
             for offset in range(0, self.stored_bytes, BATCH_BYTES):
                 piece = np.empty(min(BATCH_BYTES, self.stored_bytes - offset), np.uint8)
                 self._reader.read_into(piece, offset)

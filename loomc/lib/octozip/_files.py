@@ -7,7 +7,7 @@ import reprlib
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, BinaryIO
@@ -24,17 +24,10 @@ from loomc.lib.octozip._writer import Options, Progress, Source, checked_metadat
 from loomc.paths import replacing
 
 
-@contextmanager
-def _output(source: PathLike, target: PathLike) -> Iterator[BinaryIO]:
-    """A new file gives others no access that its source denies them."""
+def _output(source: PathLike, target: PathLike) -> AbstractContextManager[BinaryIO]:
     if Path(target).exists() and Path(target).samefile(source):
         raise ValueError(f"the output would replace the input, {os.fspath(source)}")
-    with replacing(Path(target), durable=True) as out:
-        # Not every file system has permissions.
-        with suppress(OSError):
-            if os.name == "posix":
-                os.fchmod(out.fileno(), os.fstat(out.fileno()).st_mode & (os.stat(source).st_mode | 0o700) & 0o777)
-        yield out
+    return replacing(Path(target), durable=True, source=os.stat(source))
 
 
 def zip_file(

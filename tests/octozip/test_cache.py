@@ -1,6 +1,5 @@
 """The cache makes an archive once, and again whenever it would not give the source back."""
 
-import hashlib
 import os
 from pathlib import Path
 
@@ -8,7 +7,6 @@ import numpy as np
 import pytest
 
 from loomc.lib import octozip
-from loomc.lib.octozip import _cache
 from tests.octozip import oracle
 
 FIELD = np.sin(np.arange(3000, dtype=np.float32) / 99)
@@ -54,25 +52,40 @@ def test_cache_invalidation(source, load):
     assert load()[1]
 
 
-def test_a_source_at_rest_is_hashed_once(source, load, monkeypatch):
-    hashed, digest = [], hashlib.file_digest
-    monkeypatch.setattr(hashlib, "file_digest", lambda *args: hashed.append(1) or digest(*args))
-    monkeypatch.setattr(_cache, "_TICK_SECONDS", 1e9)
-    load(), load(), load()
-    assert len(hashed) == 2
-    monkeypatch.setattr(_cache, "_TICK_SECONDS", 0)
-    load(), load(), load()
-    assert len(hashed) == 3
-    change_last_number(source)
-    assert load()[0][-1] == 7
+def test_a_write_through_a_memory_map_is_noticed(source, load, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: 1e10)
+    mapped = np.load(source, "r+")
+    for value in (5, 6, 7):
+        mapped[0] = value
+        assert [load()[0][0], load()[0][0]] == [value, value]
 
 
-def test_other_options_make_another_archive(source, load, native):
-    octozip.zip_file(source, f"{source}.octozip", device=native)
-    assert not load()[1]
-    octozip.zip_file(source, f"{source}.octozip", abs_error=0.1, device=native)
+def test_other_options_make_another_archive(load):
     assert [load()[1], load(abs_error=0.1)[1], load(abs_error=0.1)[1], load(abs_error=0.01)[1]] == [1, 1, 0, 1]
     assert load(block_size=256)[1] and (load()[0] == FIELD).all()
+
+
+@pytest.mark.parametrize("metadata", [None, {"options": {"mine": 1}}])
+def test_a_users_own_archive_may_serve_and_is_never_replaced(source, load, native, metadata):
+    path = Path(f"{source}.octozip")
+    octozip.zip_file(source, path, metadata=metadata, device=native)
+    kept = path.read_bytes()
+    assert not load()[1]
+    for call in (lambda: load(abs_error=0.1), lambda: octozip.invalidate(path), lambda: [np.save(source, [1]), load()]):
+        with pytest.raises(octozip.FormatError, match="not made by the cache"):
+            call()
+    assert path.read_bytes() == kept
+    path.write_bytes(kept[:-1])
+    with pytest.raises(octozip.FormatError, match=r"cut short.*left as it is"):
+        load()
+    assert path.read_bytes() == kept[:-1]
+
+
+def test_a_cache_becomes_as_private_as_its_source(source, load):
+    load()
+    source.chmod(0o600)
+    assert not load()[1]
+    assert os.stat(f"{source}.octozip").st_mode & 0o777 == 0o600
 
 
 def test_a_broken_archive_is_replaced_and_any_other_file_is_not(source, load, native):

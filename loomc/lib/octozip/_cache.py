@@ -4,55 +4,61 @@ from __future__ import annotations
 
 import hashlib
 import os
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from loomc import Device
-from loomc.driver import cache
 from loomc.lib.octozip._archive import Archive, PathLike, open, seekable
 from loomc.lib.octozip._files import zip_file
-from loomc.lib.octozip._format import MAGIC, FormatError, OtherVersion
+from loomc.lib.octozip._format import HEADER_BYTES, MAGIC, FormatError, OtherVersion, source_hash_in
 from loomc.lib.octozip._writer import Options, Progress
+from loomc.paths import restrict_access
 
-#: File times tick this coarsely at worst, so a file that changed more recently could change again under the same time.
-_TICK_SECONDS = 2.0
+_OPTIONS = {"abs_error", "rel_error", "block_size"}
 
 
-def _note(status: os.stat_result, source_hash: str) -> Path | None:
-    """The entry of loomc's cache that says that a file had this hash. No write can leave its ctime as it was."""
-    stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, source_hash
-    return cache.entry_for(hashlib.sha256(repr(stamp).encode()).hexdigest())
+def _hash(source: PathLike) -> str:
+    with seekable(source) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def is_stale(archive: Archive, source: PathLike) -> bool:
-    """Whether a file's bytes differ from those that an archive was made of. One that is untouched is read only once."""
+    """Whether a file's bytes differ from those that an archive was made of.
+
+    The file is read every time, since a write through a memory map need not move any of its times.
+    """
     with seekable(source) as file:
-        began, status = time.time(), os.fstat(file.fileno())
-        if (note := _note(status, archive.source_hash)) and cache.read(note) is not None:
-            return False
-        if status.st_size != archive.nbytes or hashlib.file_digest(file, "sha256").hexdigest() != archive.source_hash:
-            return True
-    # On Windows, ctime is the time of creation.
-    if note and os.name == "posix" and began - status.st_ctime > _TICK_SECONDS:
-        cache.write(note, b"")
-    return False
+        size = os.fstat(file.fileno()).st_size
+    return size != archive.nbytes or _hash(source) != archive.source_hash
 
 
-def _check_disposable(path: PathLike) -> None:
-    """A damaged archive is, and so is that of a file, which can be made again. Raises if there is no such file."""
+def _is_cache(archive: Archive) -> bool:
+    options = archive.metadata.get("options")
+    is_marked = len(archive.metadata) == 1 and isinstance(options, dict) and options.keys() <= _OPTIONS
+    return is_marked and archive._directory.is_file
+
+
+def _kept(path: PathLike, reason: str) -> FormatError:
+    return FormatError(os.fspath(path), f"{reason}, so it is left as it is; move it, or give the cache another path")
+
+
+def _check_disposable(path: PathLike, source: PathLike | None = None) -> None:
+    """One that `cached` made is. A damaged one may be anybody's, so it makes way only for the bytes that it held."""
     with seekable(path) as file:
-        if not MAGIC.startswith(file.read(len(MAGIC))):
-            raise FormatError(os.fspath(path), "this is not an .octozip file, so it is left as it is")
+        header = file.read(HEADER_BYTES)
+    if not MAGIC.startswith(header[: len(MAGIC)]):
+        raise _kept(path, "this is not an .octozip file")
     try:
         with open(path) as archive:
-            is_copy = archive._directory.is_file
+            is_cache = _is_cache(archive)
     except OtherVersion as error:
-        raise FormatError(error.path, f"{error.problem}, so it is left as it is") from None
-    except FormatError:
+        raise _kept(path, error.problem) from None
+    except FormatError as error:
+        if source is not None and len(header) == HEADER_BYTES and source_hash_in(header) != _hash(source):
+            raise _kept(path, f"{error.problem}; it is no copy of {os.fspath(source)} as that is now") from None
         return
-    if not is_copy:
-        raise FormatError(os.fspath(path), "this has arrays that were saved, not a file's copy, so it is left as it is")
+    if not is_cache:
+        raise _kept(path, "this archive was not made by the cache")
 
 
 def default_path(source: PathLike) -> str:
@@ -69,24 +75,26 @@ def cached(
     device: Device | str | None = None,
     progress: Progress | None = None,
 ) -> Archive:
-    """Open a file's archive, first making it if it is missing, or is of other bytes or other options."""
+    """Open a file's archive, first making it if it is missing, or if it made one of other bytes or other options."""
     path, options = default_path(source) if path is None else path, Options(abs_error, rel_error, block_size)
     errors = {"abs_error": abs_error, "rel_error": rel_error}
     wanted = {name: float(each) for name, each in errors.items() if each is not None}
     wanted |= {} if block_size is None else {"block_size": options.words}
-    with suppress(FileNotFoundError):
-        _check_disposable(path)
     with suppress(FileNotFoundError, FormatError):
         archive, is_good = open(path, device=device), False
         try:
             # One from `loomc zip` has no options on record, and serves if it lost nothing.
             is_exact = not any(each.bound for each in archive.values())
-            is_alike = archive.metadata.get("options", {} if is_exact else None) == wanted
-            if is_good := is_alike and not is_stale(archive, source):
+            made_with = archive.metadata["options"] if _is_cache(archive) else {} if is_exact else None
+            if is_good := archive._directory.is_file and made_with == wanted and not is_stale(archive, source):
+                if _is_cache(archive):
+                    restrict_access(archive._reader.file.fileno(), os.stat(source))
                 return archive
         finally:
             if not is_good:
                 archive.close()
+    with suppress(FileNotFoundError):
+        _check_disposable(path, source)
     zip_file(
         source,
         path,
@@ -101,7 +109,7 @@ def cached(
 
 
 def invalidate(path: PathLike) -> bool:
-    """Delete a file's archive, so that `cached` makes it again. It gives whether there was one."""
+    """Delete an archive that `cached` made, so that it is made again. It gives whether there was one."""
     try:
         _check_disposable(path)
         Path(path).unlink()

@@ -134,6 +134,11 @@ def write_directory(file: BinaryIO, directory: Directory) -> None:
     file.write(header + struct.pack("<I", zlib.crc32(header)))
 
 
+def source_hash_in(header: bytes) -> str:
+    """What a header says, though the rest of its file may be damaged."""
+    return bytes(_HEADER.unpack_from(header)[6]).hex()
+
+
 def read_directory(file: BinaryIO, path: str) -> Directory:
     actual = file.seek(0, os.SEEK_END)
     file.seek(0)

@@ -296,7 +296,7 @@ def test_use_finds_modules_and_loads_each_once(tmp_path, capsys):
         "stdlib/tools/moved.flow": "use base\nlet MOVED = 100",
         "app/shared/above.flow": "let ABOVE = 10",
         "app/kernels/beside.flow": "use base\nuse main\n" + DOUBLE + 'emit_double("other.spv")',
-        "app/kernels/main.flow": 'use beside\nuse "shared/above"\nuse "../../../tools/moved.flow"\n'
+        "app/kernels/main.flow": 'use beside\nuse "shared/above"\nuse "tools/moved.flow"\n'
         'use "../compiler/ir"\nprint("{loads + ABOVE + MOVED}")\nemit_double("mine.spv")',
     }
     for name, text in files.items():

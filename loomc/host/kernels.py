@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ import loomc
 from loomc.diagnostics import CompileError, plural
 from loomc.driver.job import Job
 from loomc.frontends.flow import values
-from loomc.frontends.flow.loader import Search
+from loomc.frontends.flow.loader import folders_of
 from loomc.frontends.flow.module import lower_one
 from loomc.frontends.flow.values import Fault, KernelName
 from loomc.frontends.kernels import nodes
@@ -61,7 +61,7 @@ class Loaded:
         return list(map(as_argument, given, self._layouts))
 
     def pack(self, numbers: Any) -> bytes:
-        """The push constants. Without types, those that are missing are 0 and those left over are dropped."""
+        """The push constants. A binary declares only those up to the last that it reads, so more may be given."""
         numbers, kernel = values.array(numbers), self.kernel
         if not self.typed:
             try:
@@ -69,7 +69,9 @@ class Loaded:
                     return self._words.pack(*numbers)
             except (struct.error, TypeError):
                 pass
-            return arrays.to_numpy(numbers).tobytes()[: self._words.size].ljust(self._words.size, b"\0")
+            if 4 * len(numbers) < self._words.size:
+                raise Fault(f"{kernel.name} takes {plural(self._words.size // 4, 'push constant')}, not {len(numbers)}")
+            return arrays.rounded(numbers).tobytes()[: self._words.size]
         if len(numbers) == len(self._layouts):
             # `contextlib.suppress` costs as much as the packing.
             try:
@@ -172,18 +174,8 @@ class Kernels:
         return Loaded(self._host, kernel, not untyped)
 
     def _find(self, name: str) -> str:
-        path = Path(name)
-        search = Search(Path(os.path.abspath(self._host.unit.source.name)).parent)
-        places = [path] if path.is_absolute() else [path, *(folder / path for folder in search.folders)]
+        places = [Path(name), *(folder / name for folder in folders_of(self._host.unit.source))]
         if found := next(filter(os.path.isfile, places), None):
             return str(found)
-        if not path.is_absolute() and (found := next(filter(os.path.isfile, _moved(search, path)), None)):
-            self._host.warn(f"there is no {name}, so this is {os.path.relpath(found)}")
-            return str(found)
-        raise Fault(f"cannot find the kernel {name}")
-
-
-def _moved(search: Search, path: Path) -> Iterator[Path]:
-    """Existing programs name kernels that have moved, so look for ever shorter ends of the path."""
-    for first in range(len(path.parts)):
-        yield from search.by_suffix(Path(*path.parts[first:]))
+        note = "a path is tried from the current folder, and from the program's and each above it"
+        raise Fault(f"cannot find the kernel {name}", None if os.path.isabs(name) else note)

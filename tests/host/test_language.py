@@ -138,10 +138,6 @@ def test_a_variable_hides_a_builtin_only_while_it_holds_a_function(run):
     """) == ["104 7"]
 
 
-def test_several_lets_on_a_line(run):
-    assert run("let a = 1  let mut b = [a] let c = 3\nprint(a, b, c)") == ["1 [1] 3"]
-
-
 def test_names_that_python_would_confuse(run):
     assert run(
         'let \ufb01 = 1\nlet fi = 2\nlet None = 3\nlet d = "v_x t1 <state>"\nprint("{\ufb01} {fi} {None} {d}")'

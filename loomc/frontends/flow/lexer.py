@@ -65,10 +65,6 @@ def tokenize(source: Source, literals: Mapping[str, str]) -> list[Token]:
             # A pipe at the start of a line goes on from the line before.
             tokens.pop()
             first -= 2
-        elif text == "let" and not brackets and len(tokens) > first + 2 and tokens[first].text == "let":
-            # Existing programs put several lets on a line.
-            tokens.append(Token("_NL", "\n", span))
-            first = len(tokens)
         elif len(tokens) == first + 1 and kind in ("NAME", "STRING") and tokens[first].text in _CONTEXTUAL:
             tokens[first].type = _CONTEXTUAL[tokens[first].text]
         elif text == "fn" and not brackets and len(tokens) > first and _opens_kernel(tokens, first):

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
 
 from loomc import limits
@@ -15,9 +13,6 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import TYPES
 from loomc.frontends.sources import read_source
 from loomc.frontends.typed.pragmas import Pragma
-
-#: The search by suffix gives up after this many folders.
-_MOST_FOLDERS = 5000
 
 
 class Unit:
@@ -90,8 +85,9 @@ class Unit:
             return
         if depth > limits.CALL_DEPTH:
             raise CompileError(f"modules use each other more than {limits.CALL_DEPTH} deep", use.span)
-        importer = Path(os.path.abspath(use.span.source.name)).parent
-        found = next((each for each in Search(importer).candidates(relative) if os.path.isfile(each)), None)
+        own, *above = folders_of(use.span.source)
+        stdlib = [each / "stdlib" for each in (own, *above) if os.path.isdir(each / "stdlib")][:1]
+        found = next(filter(os.path.isfile, (each / relative for each in (own, *stdlib, *above))), None)
         if found is None:
             raise CompileError(
                 f"cannot find the module '{use.path}'",
@@ -105,30 +101,6 @@ class Unit:
             self._add(read_source(shown, use.span), depth + 1)
 
 
-class Search:
-    def __init__(self, importer: Path) -> None:
-        self.folders = [importer, *importer.parents]
-
-    @cached_property
-    def root(self) -> Path | None:
-        """The top of the project: the nearest folder that has a stdlib."""
-        return next((folder for folder in self.folders if os.path.isdir(folder / "stdlib")), None)
-
-    def candidates(self, relative: Path) -> Iterator[Path]:
-        yield self.folders[0] / relative
-        if self.root:
-            yield self.root / "stdlib" / relative
-        for folder in self.folders[1:]:
-            yield folder / relative
-        # Existing programs were moved without mending their paths.
-        yield from self.by_suffix(relative)
-
-    def by_suffix(self, relative: Path) -> Iterator[Path]:
-        """The places in the project whose paths end this way, the nearest first."""
-        suffix = Path(*[part for part in relative.parts if part != ".."])
-        return (folder / suffix for folder in self._nearest)
-
-    @cached_property
-    def _nearest(self) -> list[Path]:
-        folders = [Path(folder) for folder, _, _ in islice(os.walk(self.root), _MOST_FOLDERS)] if self.root else []
-        return sorted(folders, key=lambda each: (-len(Path(os.path.commonpath([each, self.folders[0]])).parts), each))
+def folders_of(source: Source) -> Sequence[Path]:
+    """A file's folder, and each above it."""
+    return Path(os.path.abspath(source.name)).parents

@@ -64,7 +64,7 @@ def to_store(data: Any) -> DeviceArray | HostArray:
     """As f32, like a loom's words, unless that would change one of its integers."""
     if isinstance(data, GpuArray) and data.data is not None:
         return data.data
-    floats = arrays.to_numpy(data)
+    floats = arrays.rounded(data)
     large = np.flatnonzero(np.abs(floats) >= values.EXACT_FLOATS).tolist()
     items = values.array(data)
     if all(floats.item(each) == items[each] for each in large):

@@ -11,7 +11,7 @@ import numpy as np
 import loomc
 from loomc import limits
 from loomc.frontends.flow import values
-from loomc.frontends.flow.values import Fault, Remote
+from loomc.frontends.flow.values import Exact, Fault, Remote
 from loomc.host import algorithms
 from loomc.jit.arrays import _form_of
 from loomc.lib import ops
@@ -93,7 +93,37 @@ def from_bytes(raw: bytes) -> list[float]:
 
 
 def to_numpy(value: Any, dtype: np.dtype[Any] = F32) -> HostArray:
-    """The result may be shared, so do not change it. A number that an integer type cannot hold is refused."""
+    """The result may be shared, so do not change it.
+
+    A number that an integer type cannot hold is refused, and so is an `Exact` that would lose digits.
+    """
+    data = rounded(value, dtype)
+    if dtype.kind == "f" and not is_resident(value):
+        _refuse_rounding(values.array(value), data, Exact)
+    return data
+
+
+def to_words(value: Any) -> HostArray:
+    """As f32s that are only to be kept or moved, so no integer may be rounded."""
+    data = rounded(value)
+    if not is_resident(value) or value.data.dtype.kind != "f":
+        _refuse_rounding(value.numpy() if is_resident(value) else values.array(value), data, (int, np.integer))
+    return data
+
+
+def is_resident(value: Any) -> bool:
+    return isinstance(value, GpuArray) and value.data is not None
+
+
+def _refuse_rounding(items: Any, data: HostArray, kinds: type | tuple[type, ...]) -> None:
+    for index in np.flatnonzero(np.abs(data) >= 2 << np.finfo(data.dtype).nmant).tolist():
+        if isinstance(item := items[index], kinds) and data.item(index) != int(item):  # type: ignore[call-overload]
+            problem = f"element {index} is {item}, which f{8 * data.itemsize} would round to {data.item(index):.0f}"
+            raise Fault(problem, "if that does no harm, round the array first with |> float")
+
+
+def rounded(value: Any, dtype: np.dtype[Any] = F32) -> HostArray:
+    """As `to_numpy`, but a float type takes any number."""
     with np.errstate(over="ignore", invalid="ignore"):
         if isinstance(value, GpuArray) and value.data is not None and (dtype.kind == "f" or value.data.dtype == dtype):
             return value.numpy().astype(dtype, copy=False)

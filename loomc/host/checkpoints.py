@@ -10,7 +10,7 @@ import numpy as np
 from loomc import DeviceArray
 from loomc.dialects.types import SCALARS
 from loomc.frontends.flow import values
-from loomc.frontends.flow.values import Fault, Record, Sized
+from loomc.frontends.flow.values import Exact, Fault, Record, Sized
 from loomc.host import arrays
 from loomc.host.arrays import GpuArray
 from loomc.host.context import writing_to
@@ -29,7 +29,7 @@ def _members(engine: Engine, given: Any) -> list[Member]:
 
 
 def _to_state(value: Any, depth: int = 1) -> Any:
-    """A struct is the tuple of its title and its fields, and an integer with a type is a NumPy scalar."""
+    """A struct is the tuple of its title and fields, an `Exact` a tuple of one, and a `Sized` a NumPy scalar."""
     if depth > MOST_DEPTH:
         raise Fault(f"the value holds itself, or nests more than {MOST_DEPTH} deep")
     if isinstance(value, GpuArray):
@@ -42,6 +42,8 @@ def _to_state(value: Any, depth: int = 1) -> Any:
         return {key: _to_state(each, depth + 1) for key, each in value.items()}
     if isinstance(value, Record):
         return value.title, _to_state(value.fields, depth + 1)
+    if type(value) is Exact:
+        return (int(value),)
     if isinstance(value, Sized):
         return np.dtype(f"{value.scalar.kind}{value.scalar.bits // 8}").type(value)
     if value is None or isinstance(value, (int, float, str)):
@@ -58,6 +60,8 @@ def _from_state(value: Any) -> Any:
             return {key: _from_state(each) for key, each in value.items()}
         case tuple((str(title), dict(fields))):
             return Record(title, _from_state(fields))
+        case tuple((int(digits),)):
+            return values.exact(digits)
         case DeviceArray() if value.dtype.kind in "biuf":
             return GpuArray(value)
         case np.ndarray() if value.dtype.kind in "biuf":

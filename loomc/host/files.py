@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 from collections.abc import Callable, Iterator
@@ -20,7 +19,7 @@ from loomc.frontends.flow.operators import UNARY
 from loomc.frontends.flow.parser import parse
 from loomc.frontends.flow.values import Fault, array, article, check_length, counted, expect, show
 from loomc.frontends.kernels import nodes
-from loomc.frontends.sources import make_source
+from loomc.frontends.sources import decode, make_source
 from loomc.host import arrays, sheets
 from loomc.host.context import Host
 from loomc.paths import write_to_output
@@ -44,41 +43,31 @@ def read(host: Host, path: Any, most: int = limits.FLOW_FILE_BYTES) -> bytes:
     raise Fault(f"{path} is too large: this reads at most {most:,} bytes")
 
 
-def _encoding(raw: bytes) -> str:
-    """JSON's rule serves any text: a byte order mark, or else where the zero bytes are."""
-    return json.detect_encoding(raw).removesuffix("-sig")
-
-
 def _decoded(path: str, raw: bytes) -> str:
-    encoding = _encoding(raw)
     try:
-        return raw.decode(encoding).removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        line = raw[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise Fault(f"{path}:{line}: this is not {encoding.upper()} text", "save the file as UTF-8") from None
+        return decode(path, raw)
+    except CompileError as error:
+        _, message, where, notes = error.diagnostic
+        raise Fault(f"{where}: {message}", *notes) from None
 
 
 def _read_text(host: Host, path: Any) -> str:
     return _decoded(path, read(host, path, limits.FLOW_VALUE_LENGTH))
 
 
-def read_numbers(host: Host, path: Any, column: Any) -> arrays.HostArray:
+def read_numbers(host: Host, path: Any, column: Any) -> arrays.HostArray | list[Any]:
+    """A list if some have more digits than f32."""
     raw = read(host, path)
-    plain = sheets.plain_numbers(raw) if column is None else None
-    return np.array(_sheet(host, path, raw).numbers(column), arrays.F32) if plain is None else plain
+    if column is None and (plain := sheets.plain_numbers(raw)) is not None:
+        return plain
+    numbers = _sheet(host, path, raw).numbers(column)
+    return numbers if values.Exact in map(type, numbers) else np.array(numbers, arrays.F32)
 
 
 def _sheet(host: Host, path: str, raw: bytes) -> sheets.Sheet:
     if raw.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise Fault(f"{path} is a workbook or an archive, not CSV", "export it as CSV")
-    try:
-        text = _decoded(path, raw)
-    except Fault:
-        if _encoding(raw) != "utf-8" or b"\0" in raw:
-            raise
-        host.warn(f"{path} is not UTF-8, so it is read as Windows-1252")
-        text = raw.decode("cp1252", "replace")
-    return sheets.Sheet(path, text, host.warn)
+    return sheets.Sheet(path, _decoded(path, raw), host.warn)
 
 
 def _read_lines(host: Host, path: Any) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from loomc import DeviceArray
 from loomc.frontends.flow.execution import kinds
-from loomc.frontends.flow.values import Fault, Function, Stage, article
+from loomc.frontends.flow.values import Exact, Fault, Function, Stage, article, f32
 from loomc.frontends.kernels import nodes
 from loomc.host import arrays
 from loomc.host.algorithms import joined
@@ -20,6 +20,11 @@ from loomc.host.kernels import Loaded
 _MOST_SCALARS = 24
 #: A kernel multiplies out a constant whole exponent up to this, so that a negative base works.
 _MOST_EXPONENT = 64
+
+
+def _plain(value: Any) -> Any:
+    """A kernel's float has no further digits."""
+    return f32(value) if type(value) is Exact else value
 
 
 def _kind_among(known: Mapping[str, tuple[kinds.Kind]], name: nodes.Name) -> tuple[kinds.Kind] | None:
@@ -52,6 +57,9 @@ class Fusion:
 
     def add(self, value: Any, stage: Stage) -> Any:
         """Gives the array that the stages so far start from. It is another if they could not take this one."""
+        if not self._stages and stage.node.name in ("float", "f32") and not arrays.is_resident(value):
+            value = GpuArray(self._host.device.array(arrays.rounded(value)))
+        stage = stage._replace(args=tuple(map(_plain, stage.args)))
         captured = {name: each for arg in stage.args for name, each in self._captured(arg).items()}
         # A push constant is a float, so an int that may be divided as one is compiled in.
         integers = {name: int(each) for name, each in captured.items() if isinstance(each, int)}
@@ -78,7 +86,7 @@ class Fusion:
             if isinstance(node, nodes.Name) and node.text not in own:
                 value = function.captured.get(node.text, machine.peek(node.text))
                 if isinstance(value, (int, float)):
-                    found[node.text] = value
+                    found[node.text] = _plain(value)
                 elif value is not machine.peek(node.text) or isinstance(value, Function):
                     raise Fault(
                         f"a stage runs on the device, so it cannot use '{node.text}', which is {article(value)}"

@@ -6,13 +6,13 @@ import math
 import random
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from loomc import DeviceArray
 from loomc.frontends.flow.library import BUILTINS, Builtin
-from loomc.frontends.flow.values import Fault, counted, f32, number, show, whole
+from loomc.frontends.flow.values import Exact, Fault, counted, f32, number, show, whole
 from loomc.host import algorithms, arrays
 from loomc.host.arrays import GpuArray
 from loomc.host.context import Host
@@ -55,6 +55,12 @@ class Gpu:
     def array(self, value: Any) -> DeviceArray:
         return arrays.to_device(self.host.device, value)
 
+    def unchanged(self, value: Any) -> DeviceArray:
+        """For a builtin that only moves the numbers, or takes them as indices."""
+        if arrays.is_resident(value) and value.data.dtype.kind == "f":
+            return self.array(value)
+        return self.host.device.array(arrays.to_words(value))
+
     def alike(self, *given: Any) -> list[Any]:
         """Arrays of one length. All but one may be a number, which stands for every element."""
         if all(isinstance(each, (int, float)) for each in given):
@@ -66,13 +72,16 @@ class Gpu:
         return operands
 
     def unary(self, name: str) -> Builtin:
-        return lambda x: GpuArray(_UNARY[name](self.array(x)))
+        operand = self.unchanged if name in ("sort", "reverse") else self.array
+        return lambda x: GpuArray(_UNARY[name](operand(x)))
 
     def binary(self, name: str) -> Builtin:
         return lambda a, b: GpuArray(_BINARY[name](*self.alike(a, b)))
 
     def reduce(self, name: str, x: Any) -> float:
         """The sum and the extremes of the integers that a kernel has written are exact."""
+        if type(x) is list and name in ("sum", "mean", "min", "max") and Exact in map(type, x):
+            return cast(float, BUILTINS[name](x))
         data = x.data if isinstance(x, GpuArray) else None
         is_exact = name in ("min", "max") or (name == "sum" and "int64" in self.host.device.features)
         if data is None or data.dtype.kind == "f" or not is_exact:
@@ -128,16 +137,16 @@ class Gpu:
         return arrays.reshaped(data, (rows, columns))
 
     def scatter(self, x: Any, indices: Any, length: Any) -> GpuArray:
-        data, places = self.alike(GpuArray(self.array(x)), GpuArray(self.array(indices)))
+        data, places = self.alike(GpuArray(self.unchanged(x)), GpuArray(self.unchanged(indices)))
         return GpuArray(algorithms.scatter(data, places, _count(length)))
 
     def largest(self, x: Any, count: Any) -> GpuArray:
-        data = self.array(x)
+        data = self.unchanged(x)
         descending = ops.negative(ops.sort(ops.negative(data)))
         return GpuArray(algorithms.joined((descending, 0, min(_count(count), data.size))))
 
     def concat(self, a: Any, b: Any) -> GpuArray:
-        return GpuArray(algorithms.joined(*((each, 0, each.size) for each in (self.array(a), self.array(b)))))
+        return GpuArray(algorithms.joined(*((each, 0, each.size) for each in map(self.unchanged, (a, b)))))
 
     def ema(self, x: Any, alpha: Any) -> GpuArray:
         return GpuArray(algorithms.recurrence(self.array(x), _scalar(alpha), 1 - _scalar(alpha)))
@@ -177,10 +186,10 @@ def builtins(host: Host) -> dict[str, Builtin]:
         "dot": lambda a, b: gpu.reduce("sum", GpuArray(ops.multiply(*gpu.alike(a, b)))),
         "count": BUILTINS["len"],
         "concat": gpu.concat,
-        "gather": lambda x, indices: GpuArray(algorithms.gather(gpu.array(x), gpu.array(indices))),
+        "gather": lambda x, indices: GpuArray(algorithms.gather(gpu.unchanged(x), gpu.unchanged(indices))),
         "scatter": gpu.scatter,
         "topk": gpu.largest,
-        "topk_indices": lambda x, count: GpuArray(algorithms.largest(gpu.array(x), _count(count))),
+        "topk_indices": lambda x, count: GpuArray(algorithms.largest(gpu.unchanged(x), _count(count))),
         "ema": gpu.ema,
         "matmul": gpu.matmul,
         "info": gpu.info,

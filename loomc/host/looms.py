@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from loomc.diagnostics import plural
 from loomc.frontends.flow import values
 from loomc.frontends.flow.library import Builtin
 from loomc.frontends.flow.values import Fault, counted, number, whole
@@ -179,9 +180,8 @@ class _Looms:
             return
         numbers, most = _numbers(data, room.precision), len(room) * PRECISIONS[room.precision].per_word
         if len(numbers) > most:
-            # Existing programs do this, and go on.
-            self._host.warn(f"only {most} of these {len(numbers)} numbers fit, and the rest are dropped")
-        room[: words_for(min(len(numbers), most), room.precision)] = numbers[:most]
+            raise Fault(f"cannot write {plural(len(numbers), 'number')} where there is room for {most}")
+        room[: words_for(len(numbers), room.precision)] = numbers
 
     def _set_heap(self, vm: Any, data: Any) -> None:
         loom, source = self._loom(vm), None
@@ -228,7 +228,7 @@ def _goes_as_it_is(data: arrays.GpuArray, precision: str) -> bool:
 
 
 def _numbers(data: Any, precision: str) -> arrays.HostArray:
-    return arrays.to_numpy(data, np.dtype(np.uint32 if precision == BITS else np.float32))
+    return arrays.to_numpy(data, np.dtype(np.uint32)) if precision == BITS else arrays.to_words(data)
 
 
 def _read(words: Words) -> list[Any]:

@@ -72,7 +72,7 @@ def table(host: Host) -> dict[str, Callable[..., Any]]:
         return octozip.open(host.permissions.to_read(path), device=host.device)
 
     def analyze(data: Any) -> dict[str, Any]:
-        numbers = arrays.to_numpy(data)
+        numbers = arrays.rounded(data)
         if not len(numbers):
             raise Fault("cannot analyze an empty array")
         with np.errstate(all="ignore"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -15,12 +16,15 @@ from typing import Any
 import numpy as np
 
 from loomc.diagnostics import plural, suggest
-from loomc.frontends.flow.values import Fault, show, whole
+from loomc.frontends.flow.values import EXACT_FLOATS, Fault, show, whole
 from loomc.host.arrays import HostArray
-from loomc.host.text import from_text
+from loomc.host.text import from_text, to_text
 
 _DELIMITERS = "\t;|,"
 _NEEDS_QUOTES = re.compile(f'[{_DELIMITERS}"\r\n]')
+#: Text that a spreadsheet would run, with the apostrophes that may have been put before it to prevent that.
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20])")
+_NEGATIVE = re.compile(r"-(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _SAMPLE_ROWS = 200
 _MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "null", "none"])
 _GROUP_MARKS = " '\u2019\u00a0\u202f"
@@ -53,8 +57,19 @@ def _is_title(cell: str) -> bool:
     return not is_value
 
 
+def _text(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell
+
+
 def _filled(row: Sequence[str]) -> int:
     return len(row) - row.count("")
+
+
+def _add_up(parts: Sequence[float], total: float, written: str) -> bool:
+    """Whether numbers have a sum, allowing for their rounding to f32 and to the decimals that the sum shows."""
+    decimals = re.search(r"[.,]([0-9]+)$", written)
+    slack = len(parts) * 0.5 * 0.1 ** len(decimals[1]) if decimals else 0
+    return math.isclose(sum(parts), total, abs_tol=slack + 1e-6 * sum(map(abs, parts)))
 
 
 def _delimiter(text: str) -> str:
@@ -93,8 +108,11 @@ class Sheet:
             raise Fault(f"{name}:{line}: {error}", "check the quotes in that row") from None
         self._skip_titles()
         self._square()
-        if self.rows[1:] and _TOTAL.fullmatch(next(filter(None, self.rows[-1]))):
-            warn(f"{name}:{self.lines[-1]}: this row looks like a total, and it is read like any other")
+        self._has_total = len(self.rows) > 1 and bool(_TOTAL.fullmatch(next(filter(None, self.rows[-1]))))
+
+    def _warn_of_total(self, fate: str = "read like any other") -> None:
+        if self._has_total:
+            self.warn(f"{self.name}:{self.lines[-1]}: this row looks like a total, and it is {fate}")
 
     def _fault(self, row: int, message: str, *notes: str | None) -> Fault:
         return Fault(f"{self.name}:{self.lines[row]}: {message}", *notes)
@@ -150,7 +168,7 @@ class Sheet:
         )
         return {marks[0] for marks in fits if len(marks) == 1}
 
-    def _converted(self, cells: dict[int, str], rounded: Callable[[str], object]) -> dict[int, float] | None:
+    def _converted(self, cells: dict[int, str]) -> dict[int, float] | None:
         """A column's cells, by row, as numbers. None if they are not all numbers in one style."""
         marks = [mark for mark, (pattern, _) in _STYLES.items() if all(map(pattern.fullmatch, cells.values()))]
         doubtful = next((row for row, cell in cells.items() if "," in cell or "." in cell), None)
@@ -167,7 +185,7 @@ class Sheet:
         numbers, plain = {}, _STYLES[marks[0]][1]
         for row, cell in cells.items():
             try:
-                numbers[row] = from_text(cell.translate(plain), rounded)
+                numbers[row] = from_text(cell.translate(plain))
             except Fault as fault:
                 raise self._fault(row, str(fault)) from None
         return numbers
@@ -188,18 +206,17 @@ class Sheet:
             raise self._fault(self.rows.index(header, 1), "this row repeats the header")
         if any(map(_is_number, header)):
             self.warn(f"{self.name}:{self.lines[0]}: this row is taken for the header, though it has numbers")
+        self._warn_of_total()
+        header = list(map(_text, header))
         columns = [self._column(name, at) for at, name in enumerate(header)]
         return [dict(zip(header, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def _column(self, name: str, at: int) -> list[Any]:
-        texts = [row[at] for row in self.rows[1:]]
-        cells = {row: cell for row, cell in enumerate(texts, 1) if cell.lower() not in _MISSING}
+        texts = [_text(row[at]) for row in self.rows[1:]]
+        cells = {index: row[at] for index, row in enumerate(self.rows) if index and row[at].lower() not in _MISSING}
         if not cells or any(map(_CODE.fullmatch, cells.values())):
             return texts
-        losses: list[str] = []
-        if (numbers := self._converted(cells, losses.append)) is not None:
-            if losses:
-                self.warn(f"{self.name}: in column '{name}', {losses[0]}")
+        if (numbers := self._converted(cells)) is not None:
             return [numbers.get(row) for row in range(1, len(self.rows))]
         if 2 * sum(not _is_title(cell) for cell in cells.values()) > len(cells):
             row = self._odd_one(cells)
@@ -218,17 +235,21 @@ class Sheet:
         has_header = type(column) is str or _is_title(first[at])
         has_header |= any(_is_title(top) and _is_number(bottom) for top, bottom in zip(first, last, strict=False))
         cells = {index: row[at] for index, row in enumerate(self.rows) if index or not has_header}
-        if (numbers := self._converted(cells, lambda message: None)) is None:
+        if (numbers := self._converted(cells)) is None:
             row = self._odd_one(cells)
             raise self._fault(row, f"'{cells[row][:40]}' is not a number" if cells[row] else "this cell is empty")
         if has_header and column is None and re.search(r"\d[.,]\d", first[at]):
             self.warn(f"{self.name}:{self.lines[0]}: '{first[at][:40]}' is taken for a header, and not for a number")
         if len(first) == 1 and self.lines[-1] - self.lines[0] >= len(self.rows):
             self.warn(f"{self.name}: its blank lines are skipped, though they may be missing values")
-        return list(numbers.values())
+        found = list(numbers.values())
+        # A stream has no labels by which a program could leave the total out.
+        is_total = self._has_total and len(found) > 1 and _add_up(found[:-1], found[-1], list(cells.values())[-1])
+        self._warn_of_total("left out" if is_total else "read like any other")
+        return found[:-1] if is_total else found
 
     def _place(self, column: Any) -> int:
-        first = self.rows[0]
+        first = list(map(_text, self.rows[0]))
         shown = ", ".join(first[:10])
         if column is None and len(first) > 1:
             note = "give a name or a place after the path; for decimal commas, start the file with sep=;"
@@ -251,16 +272,20 @@ def plain_numbers(raw: bytes) -> HostArray | None:
         return None
     try:
         with np.errstate(over="raise"):
-            numbers = np.fromiter(map(float, body.rstrip().split(b"\n")), np.float64).astype(np.float32)
+            numbers = np.fromiter(map(float, cells := body.rstrip().split(b"\n")), np.float64).astype(np.float32)
     except (ValueError, FloatingPointError):
         return None
-    return numbers if np.isfinite(numbers).all() else None
+    large = np.flatnonzero(np.abs(numbers) >= EXACT_FLOATS).tolist()
+    has_long_integer = any(not cells[each].partition(b".")[2].strip(b"0") for each in large)
+    return numbers if np.isfinite(numbers).all() and not has_long_integer else None
 
 
 def written(rows: Iterable[Iterable[Any]]) -> bytes:
     def cell(value: Any) -> str:
         """Python's writer leaves a carriage return bare, and whatever else a reader may take for the delimiter."""
-        text = "" if value is None else show(value)
+        text = "" if value is None else to_text(value)
+        if type(value) is str and _FORMULA.match(text) and not _NEGATIVE.fullmatch(text):
+            text = "'" + text
         return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
     lines = (list(map(cell, row)) for row in rows)

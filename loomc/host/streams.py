@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from loomc import limits
 from loomc.diagnostics import CompileError, plural, suggest
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.operators import BINARY, UNARY
@@ -22,6 +23,7 @@ from loomc.host.context import Host
 from loomc.host.fusion import Fusion
 from loomc.host.gpu import Gpu
 from loomc.host.kernels import Loaded
+from loomc.host.text import to_text
 
 _TEXT = (".csv", ".tsv", ".txt", "")
 
@@ -82,7 +84,7 @@ def _is_npy(path: Any) -> bool:
     return suffix == ".npy"
 
 
-def _read_npy(host: Host, path: Any, column: Any) -> HostArray:
+def _read_npy(host: Host, path: Any, column: Any) -> HostArray | list[Any]:
     try:
         with files.reading_from(path):
             data: HostArray = np.lib.format.open_memmap(host.permissions.to_read(path), "r")
@@ -98,17 +100,47 @@ def _read_npy(host: Host, path: Any, column: Any) -> HostArray:
         narrow = np.array(data, F32, order="C").reshape(-1)
     if np.isinf(narrow).sum() != np.isinf(data).sum():
         raise Fault(f"{path} has a number that is too large for a float")
-    return narrow
+    return _with_digits(path, data.reshape(-1), narrow)
 
 
-def _read_csv(host: Host, path: Any, column: Any = None) -> GpuArray:
-    return GpuArray(host.device.array(files.read_numbers(host, path, column)))
+def _with_digits(path: str, data: HostArray, narrow: HostArray) -> HostArray | list[Any]:
+    """Integers keep their digits. So do the whole numbers among doubles, if nothing else there needs rounding."""
+    if data.itemsize < 4 or data.dtype.newbyteorder("=") == F32:
+        return narrow
+    large = np.abs(narrow) >= values.EXACT_FLOATS
+    if data.dtype.kind == "f":
+        large &= np.abs(data) <= 2**53
+        if not np.array_equal(np.where(large, np.rint(data), narrow), data, equal_nan=True):
+            return narrow
+    if not large.any():
+        return narrow
+    _check_kept(path, len(data))
+    items = arrays.from_numpy(narrow)
+    for index in np.flatnonzero(large).tolist():
+        items[index] = values.exact(int(data[index]))
+    return items
 
 
-def _tap(host: Host, path: Any, column: Any = None) -> GpuArray:
-    return (
-        GpuArray(host.device.array(_read_npy(host, path, column))) if _is_npy(path) else _read_csv(host, path, column)
-    )
+def _check_kept(path: str, count: int) -> None:
+    if count > limits.FLOW_VALUE_LENGTH:
+        problem = f"{path} has whole numbers that are too long for f32"
+        raise Fault(f"{problem}, and a stream of such numbers can have at most {limits.FLOW_VALUE_LENGTH:,}")
+
+
+def _stream(host: Host, path: str, numbers: HostArray | list[Any]) -> GpuArray | list[Any]:
+    """Numbers that have more digits than f32 stay on the host."""
+    if not isinstance(numbers, list):
+        return GpuArray(host.device.array(numbers))
+    _check_kept(path, len(numbers))
+    return numbers
+
+
+def _read_csv(host: Host, path: Any, column: Any = None) -> GpuArray | list[Any]:
+    return _stream(host, path, files.read_numbers(host, path, column))
+
+
+def _tap(host: Host, path: Any, column: Any = None) -> GpuArray | list[Any]:
+    return _stream(host, path, (_read_npy if _is_npy(path) else files.read_numbers)(host, path, column))
 
 
 def _read_binary(host: Host, path: Any) -> GpuArray:
@@ -123,7 +155,7 @@ def _numbers(value: Any) -> HostArray:
     if isinstance(value, GpuArray) and value.data is not None:
         return value.numpy()
     items = [value] if isinstance(value, (int, float)) else values.array(value)
-    numbers = arrays.to_numpy(items)
+    numbers = arrays.rounded(items)
     large = np.flatnonzero(abs(numbers) >= values.EXACT_FLOATS).tolist()
     if all(isinstance(items[at], float) or items[at] == numbers.item(at) for at in large):
         return numbers
@@ -135,7 +167,10 @@ def _numbers(value: Any) -> HostArray:
 def _as_csv(value: Any) -> bytes:
     numbers = _numbers(value)
     is_mixed = numbers.dtype == np.float64 and (type(value) is list or value.data is None)
-    lines = map(show, values.array(value)) if is_mixed else numbers.astype(str).tolist()
+    lines = list(map(to_text, values.array(value))) if is_mixed else numbers.astype(str).tolist()
+    if numbers.dtype == F32:
+        for index in np.flatnonzero(np.abs(numbers) > values.EXACT_FLOATS).tolist():
+            lines[index] = to_text(numbers.item(index))
     return "".join([f"{line.removesuffix('.0')}\n" for line in lines]).encode()
 
 
@@ -156,5 +191,5 @@ def builtins(host: Host) -> dict[str, library.Builtin]:
         "gpu_load_csv": partial(_read_csv, host),
         "gpu_load_binary": partial(_read_binary, host),
         "gpu_save_csv": writer(_as_csv),
-        "gpu_save_binary": writer(lambda value: arrays.to_numpy(value).astype("<f4", copy=False).tobytes()),
+        "gpu_save_binary": writer(lambda value: arrays.to_words(value).astype("<f4", copy=False).tobytes()),
     }

@@ -8,7 +8,6 @@ import math
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 from loomc import limits
@@ -18,6 +17,7 @@ from loomc.frontends.flow.values import Fault, Record, Remote, check_length, exp
 from loomc.host.context import Host
 
 _SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400}
+_WHOLE = re.compile(r"([-+]?[0-9]+)(?:\.0*)?")
 _GROUP = re.compile(r"\$(?:\$|(\d+)|\{(\w+)\})")
 
 
@@ -51,14 +51,24 @@ def _replace(text: Any, pattern: Any, replacement: Any) -> str:
     return result
 
 
-def from_text(digits: str, rounded: Callable[[str], object]) -> float:
-    """A number that was read from data. `rounded` is told of an integer that f32 does not hold."""
+def from_text(digits: str) -> Any:
+    """A number in a file. One that is written as a whole number keeps every digit."""
     value = f32(float(digits))
     if math.isinf(value) and "inf" not in digits.lower():
         raise Fault(f"{digits[:40]} is too large for a float")
-    if abs(value) >= values.EXACT_FLOATS and digits.lstrip("+-").isdecimal() and value != int(digits):
-        rounded(f"{digits} is rounded to {value:.0f}, since a float has 24 bits")
-    return value
+    if abs(value) < values.EXACT_FLOATS or not (written := _WHOLE.fullmatch(digits)):
+        return value
+    kept = values.exact(wanted := int(written[1]))
+    if kept != wanted and int(show(value)) != wanted:
+        raise Fault(f"{digits[:40]} has more digits than 64 bits hold", "to have it rounded, write it with an exponent")
+    return kept
+
+
+def to_text(value: Any) -> str:
+    """A value for a file. `show` fills a large float up with zeros, which `from_text` would take for its digits."""
+    if type(value) is not float or not values.EXACT_FLOATS < abs(value) < math.inf:
+        return show(value)
+    return f"{value:.0f}" if abs(value) < 1e17 else repr(float(show(value)))
 
 
 def _check_depth(depth: int) -> None:
@@ -76,15 +86,14 @@ def _nested(value: Any, leaf: Callable[[Any], Any], depth: int = 0) -> Any:
     return leaf(value)
 
 
-def _parse(host: Host, text: Any) -> Any:
+def _parse(text: Any) -> Any:
     # The parser recurses in C, so the depth is checked first.
     depth = 0
     for token in re.finditer(r'"(?:[^"\\]|\\.)*+"?|[][{}]', expect(text, str)):
         depth += (token[0] in "[{") - (token[0] in "]}")
         _check_depth(depth)
     try:
-        read = partial(from_text, rounded=host.warn)
-        parsed = json.loads(text, parse_int=read, parse_float=read)
+        parsed = json.loads(text, parse_int=from_text, parse_float=from_text)
     except json.JSONDecodeError as error:
         raise Fault(f"this is not JSON: {error}") from None
     return _nested(parsed, lambda value: float(value) if isinstance(value, bool) else value)
@@ -92,7 +101,7 @@ def _parse(host: Host, text: Any) -> Any:
 
 def _json_leaf(value: Any) -> Any:
     if type(value) is float and math.isfinite(value):
-        return json.loads(show(value))
+        return json.loads(to_text(value))
     if value is not None and not isinstance(value, (str, int)):
         raise Fault(f"JSON cannot hold {show(value)}")
     return value
@@ -132,8 +141,8 @@ def builtins(host: Host) -> dict[str, Builtin]:
         "regex_split": _split,
         "regex_replace": _replace,
         "capture_groups": lambda text, pattern: list(match.groups("")) if (match := _search(text, pattern)) else [],
-        "json_parse": partial(_parse, host),
-        "json_parse_array": lambda text: expect(_parse(host, text), list),
+        "json_parse": _parse,
+        "json_parse_array": lambda text: expect(_parse(text), list),
         "json_stringify": lambda value: json.dumps(
             _nested(value, _json_leaf), ensure_ascii=False, separators=(",", ":")
         ),

@@ -35,7 +35,7 @@ def command(run, capsys):
     [
         'name,id,price\n"Zo\u00eb, B",007,1234.5\nAl,12,\n'.encode(),
         '\ufeffname,id,price\r\n\r\n"Zo\u00eb, B",007,"1,234.50"\r\n,,\r\nAl,12,N/A'.encode(),
-        "name;id;price\rZo\u00eb, B;007;1.234,5\rAl;12;\r".encode("cp1252"),
+        "name;id;price\rZo\u00eb, B;007;1.234,5\rAl;12;\r".encode(),
         "name\tid\tprice\t\nZo\u00eb, B\t007\t1234,5\t\nAl\t12\t\t\n".encode("utf-16"),
         "sep=|\nname | id | price\nZo\u00eb, B | 007 | 1.2345E+03\nAl | 12 |\n".encode(),
         'Prices\n\nname,id,price\n"Zo\u00eb, B",007,1234.5\nAl,12,\n'.encode(),
@@ -60,6 +60,7 @@ def test_csv_as_it_is_saved(run, raw):
         ("about 0.5\n1.5\n-2\n", "", "is taken for a header"),
         ("t,x\n0,1.5\n1,-2", ', "x"', ""),
         ("a,1.5\nTotal,-2", ", 1", "a.csv:2: this row looks like a total"),
+        ("a,1.5\nb,-2\nTotal,-0.5", ", 1", "a.csv:3: this row looks like a total, and it is left out"),
         ("a;1,5\nb;-2", ", 1", ""),
     ],
 )
@@ -91,13 +92,6 @@ def test_a_stream_takes_one_column(run, text, column, warning):
 def test_doubtful_data_is_refused_with_its_line(run, text, call, message):
     Path("a.csv").write_text(text)
     assert message in run.error(f'{call}("a.csv")')
-
-
-def test_an_integer_that_is_rounded_is_warned_of(run):
-    Path("a.csv").write_text("n\n16777217\n33554432")
-    assert run('let r = read_csv("a.csv")\nprint(r[0].n / r[1].n, json_parse("16777219"))') == ["0.5 16777220"]
-    assert "in column 'n', 16777217 is rounded to 16777216" in run.warnings
-    assert "16777219 is rounded to 16777220" in run.warnings
 
 
 def test_what_is_written_reads_back(run):

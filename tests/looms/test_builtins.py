@@ -28,7 +28,7 @@ def test_buffers_programs_and_copies(run):
 let a = vm_boot(2.0, 2.0, 4.0)
 let b = loom_boot(1, 0, 3)
 loom_write(a, 1.0, [1.0, 2.0, 3.0])
-vm_write_register(a, 1.0, 3.0, [7.0, 8.0, 9.0])
+vm_write_register(a, 1.0, 3.0, [7.0, 8.0])
 vm_write_metrics(a, 8.0, [5.0])
 let mut scalars = [2.0, 1.0]
 loom_dispatch(a, step, scalars, 1.0)
@@ -49,7 +49,7 @@ loom_set_heap(a, [1, 2, 3])
 ? [map_get(loom_status(a), "dispatches"), map_get(loom_status(a), "pace"), map_get(loom_vm_info(a), "heap_size")]
 """)
     assert out == ["1", "[1, 1]", "[31, 71, 111, 151]", "[0, 111, 151]", "[7, 8, 0]", "[0, 5]", "[4, 250, 3]"]
-    assert "p.flow:5:1: warning: only 2 of these 3 numbers fit" in err
+    assert not err
 
 
 def test_a_binary_gets_f32_push_constants_and_bits_survive(run, vulkan, monkeypatch):

@@ -12,6 +12,7 @@ from loomc import limits
 from loomc.dialects import arith
 from loomc.dialects.types import I64
 from loomc.frontends.flow.values import (
+    Exact,
     Fault,
     Sized,
     article,
@@ -45,6 +46,9 @@ def _arithmetic(
             return c_float(on_floats(a, c_float(b).value)).value
         if type(a) is str and type(b) is str and verb == "add" and len(a) + len(b) <= limits.FLOW_VALUE_LENGTH:
             return a + b
+        if Exact in (types := {type(a), type(b)}) and types <= {Exact, int, float}:
+            is_whole = float not in types and on_floats is not _float_quotient
+            return like(on_ints(a, b), a, b) if is_whole else f32(on_floats(a, b))
         if isinstance(a, int) and isinstance(b, int):
             return like(on_ints(a, b), a, b)
         if verb == "add" and (type(a) is str or type(b) is str):
@@ -87,7 +91,7 @@ def _bits(function: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
         if isinstance(a, Sized) or isinstance(b, Sized):
             return like(function(whole(a), whole(b)), a, b)
         result = function(_word(a), _word(b)) & 0xFFFFFFFF
-        return result if type(a) is int and type(b) is int else f32(result)
+        return like(result, a, b) if isinstance(a, int) and isinstance(b, int) else f32(result)
 
     return apply
 

@@ -1,6 +1,6 @@
 """The values of a running .flow program.
 
-A float is a Python float that f32 holds exactly, and an int is an i64 unless it is `Sized`.
+A float is a Python float that f32 holds exactly, unless it is `Exact`. An int is an i64, unless it is `Sized`.
 Strings, arrays and maps are Python's own.
 """
 
@@ -113,7 +113,8 @@ def is_callable(value: Any) -> bool:
 
 def stage_argument(value: Any, source: Any) -> Any:
     """What a pipeline's parameter without a type holds: a float, as in a kernel, unless the pipeline is on an int."""
-    return f32(value) if isinstance(value, int) and not isinstance(source, int) else value
+    is_on_int = isinstance(source, int) and type(source) is not Exact
+    return f32(value) if isinstance(value, int) and not is_on_int else value
 
 
 class Record(NamedTuple):
@@ -142,12 +143,26 @@ def sized(scalar: Scalar, value: int) -> int:
     return made
 
 
-def like(value: int, *operands: Any) -> int:
+class Exact(int):
+    """A whole number from data that is too long for f32, such as 20240131. It is a float that has kept its digits.
+
+    A plain int would not do, since `/` would then truncate in just those rows whose numbers happen to be large.
+    """
+
+
+def exact(value: int) -> Any:
+    """A whole number as a float, with all its digits if they fit in 64 bits."""
+    return Exact(value) if abs(value) > EXACT_FLOATS and _LOWEST <= value <= U64.highest else f32(value)
+
+
+def like(value: int, *operands: Any) -> Any:
     """An integer result, in the type of its operands."""
     scalars = list(dict.fromkeys(each.scalar for each in operands if isinstance(each, Sized)))
     if len(scalars) > 1:
         raise Fault(f"these need one type, not {scalars[0]} and {scalars[1]}")
-    return sized(scalars[0], value) if scalars else wrap(value)
+    if scalars:
+        return sized(scalars[0], value)
+    return exact(value) if Exact in map(type, operands) else wrap(value)
 
 
 def replacing(old: Any, new: Any) -> Any:
@@ -192,7 +207,7 @@ def wrap(value: int) -> int:
 
 
 def kind_of(value: object) -> str:
-    names = {float: "float", int: "int", str: "string", list: "array", dict: "map", type(None): "none"}
+    names = {float: "float", Exact: "float", int: "int", str: "string", list: "array", dict: "map", type(None): "none"}
     if isinstance(value, Record):
         return value.title
     if isinstance(value, Sized):

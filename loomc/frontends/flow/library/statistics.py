@@ -7,16 +7,18 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from loomc.frontends.flow.values import Fault, array, counted, f32, filled, number, show, whole, wrap
+from loomc.frontends.flow.values import Exact, Fault, array, counted, exact, f32, filled, number, show, whole, wrap
 
 
 def _numbers(items: Any) -> list[float]:
     return [number(each) for each in array(items)]
 
 
-def _sum(items: Any) -> float:
+def _sum(items: Any) -> Any:
     """That of ints is exact, so a large one is an int."""
-    total = sum(_numbers(items))
+    total = sum(numbers := _numbers(items))
+    if Exact in map(type, numbers) and not total % 1:
+        return exact(int(total))
     return counted(wrap(total)) if isinstance(total, int) else f32(total)
 
 

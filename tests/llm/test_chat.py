@@ -1,6 +1,7 @@
 """Tokenizers, templates and the command."""
 
 import io
+import itertools
 import os
 import pty
 import signal
@@ -45,6 +46,53 @@ def test_sentence_pieces_merge_by_score_and_fall_back_on_bytes():
     assert [tokens[each] for each in found] == ["<s>", "▁a", "bc", "▁", "ab", "<0xC3>", "<0xA9>"]
     assert list(words.pieces(found)) == ["a", "bc", " ", "ab", "é"] and 2 in words.stops
     assert list(words.pieces(found[3:5], before=found[:3])) == [" ", "ab"]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("smaug-bpe", "12 1 2"), ("falcon3", "12 1 2"), ("megrez", "1 2 1 2"), ("refact", "1 2 1 2"), ("olmo", "12 12")],
+)
+def test_an_alias_cuts_as_its_family(name, expected):
+    test_digits_are_cut_as_each_family_cuts_them(name, expected)
+
+
+def test_a_stray_byte_spoils_only_itself():
+    words, _ = sentence_pieces()
+    alphabet = [b"\xff", b"\xe7\x8b", b"\xa9", b"x", "é".encode(), "狐".encode()]
+    for parts in itertools.product(alphabet, repeat=3):
+        raw = b"".join(parts)
+        found = [3 + each for each in raw]
+        assert words.decode(found) == "".join(words.pieces(found)) == raw.decode(errors="replace")
+
+
+def with_tokens(added, template=None, **changes):
+    kinds = [1] * len(TOKENS) + [kind for _, kind in added]
+    return tokenizer(template, tokens=TOKENS + [text for text, _ in added], token_type=kinds, **changes)
+
+
+@pytest.mark.parametrize(
+    ("texts", "ending"),
+    [
+        ("<|end|> <end_of_turn> <EOT> <|file_sep|> </s> <|user|>", "<|end|> <end_of_turn> <EOT> <|file_sep|> </s>"),
+        ("<|end|> <|return|> <|call|>", "<|return|> <|call|>"),
+        ("</s> <|tool_response> <turn|>", "<|tool_response> <turn|>"),
+    ],
+)
+def test_the_tokens_that_end_an_answer(texts, ending):
+    words = with_tokens([(each, 3) for each in texts.split()])
+    assert [each for at, each in enumerate(texts.split(), len(TOKENS)) if at in words.stops] == ending.split()
+
+
+def test_an_end_of_turn_that_the_template_writes_is_one_token():
+    assert with_tokens([], "<|im_end|>").prompt([]) == [END]
+
+
+def test_tokens_may_share_a_text():
+    first = len(TOKENS)
+    words = with_tokens([("a", 1), ("<|x|>", 3), ("<|x|>", 3), ("<|x|>", 1), ("<|im_end|>", 3)], eos_token_id=first + 1)
+    assert words.decode([97, first, first + 1, first + 2, first + 3]) == "aa<|x|>"
+    assert words.encode("a<|x|>") == [first, first + 2]
+    assert {END, first + 1, first + 4} <= words.stops
 
 
 def test_text_streams_in_whole_characters():

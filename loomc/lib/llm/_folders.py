@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from loomc.diagnostics import CompileError
+from loomc.frontends.sources import read_source
 from loomc.lib.llm._description import EMBEDDINGS, MATRICES, OUTPUT, OUTPUT_NORM, Description, Settings, frequencies
 from loomc.lib.llm._tensors import File, ModelError, Tensor
 from loomc.lib.llm._tokenizer import Tokenizer
@@ -138,7 +140,10 @@ def _tokenizer(folder: Path, config: Settings) -> Tokenizer:
     own, generation, special = (_settings(folder / each, False) for each in (_TOKENIZER_CONFIG, _GENERATION, _SPECIAL))
     template: Any = own.get("chat_template", (str, list), None)
     if (folder / _TEMPLATE).is_file():
-        template = (folder / _TEMPLATE).read_text("utf-8-sig", "replace")
+        try:
+            template = read_source(folder / _TEMPLATE).text
+        except CompileError as error:
+            raise ModelError(str(error.diagnostic.where), error.diagnostic.message) from None
     elif isinstance(template, list):
         named = [Settings(own.path, each) for each in template]
         template = next((each.get("template", str) for each in named if each.get("name", str) == "default"), None)

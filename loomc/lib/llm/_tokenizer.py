@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import subprocess
 import sys
@@ -9,20 +10,29 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from loomc.lib.llm._stops import stop_texts
 from loomc.lib.llm._tensors import ModelError
 
 Messages = Sequence[Mapping[str, str]]
 
 _TEMPLATE_SECONDS = 10
-#: Tokens that end an answer in any model that has them, though its file may name only one.
-_STOPS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|endoftext|>")
 
 
 class Tokenizer:
     def __init__(
-        self, path: str, parts: Mapping[str, Any], template: str | None, first: str, last: str, stops: Iterable[int]
+        self,
+        path: str,
+        parts: Mapping[str, Any],
+        template: str | None,
+        first: str,
+        last: str,
+        stops: Iterable[int],
+        twins: Mapping[int, int | None] | None = None,
     ) -> None:
-        """`parts` are those of a tokenizer.json. `first` and `last` are the texts of the tokens around a document."""
+        """`parts` are those of a tokenizer.json. `first` and `last` are the texts of the tokens around a document.
+
+        Those parts give a text one token. `twins` has for each other the token whose text it shows, if it shows any.
+        """
         import tokenizers
 
         try:
@@ -33,11 +43,19 @@ class Tokenizer:
         except Exception as error:
             raise ModelError(path, f"the tokenizer is damaged: {error}") from None
         self._path, self._template, self._first, self._last = path, template, first, last
-        named = (self._compiled.token_to_id(each) for each in (last, *_STOPS) if each)
+        self._twins = {each["id"]: None for each in parts.get("added_tokens") or () if each["special"]} | {
+            **(twins or {})
+        }
+        named = map(self._compiled.token_to_id, stop_texts(self) | ({last} - {""}))
         self.stops = {*stops, *(each for each in named if each is not None)}
+        self._byte_tokens = [self._compiled.token_to_id(f"<0x{each:02X}>") for each in range(256)]
+        self._bytes = {token: byte for byte, token in enumerate(self._byte_tokens) if token is not None}
         # A tokenizer that was saved for training also ends each text, and a prompt must stay open.
         bare, wrapped = (list(self._compiled.encode("a", add_special_tokens=each).ids) for each in (False, True))
         self._start = wrapped[: wrapped.index(bare[0])] if bare else []
+
+    def __contains__(self, text: object) -> bool:
+        return self._compiled.token_to_id(text) is not None
 
     def encode(self, text: str, whole: bool = True) -> list[int]:
         """A whole text starts with the token for that, if the model has one."""
@@ -48,7 +66,17 @@ class Tokenizer:
         return self._start * whole + list(self._compiled.encode(text, add_special_tokens=False).ids)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._compiled.decode(list(tokens)))
+        shown = [twin for each in tokens if (twin := self._twins.get(each, each)) is not None]
+        runs = itertools.groupby(shown, self._bytes.__contains__)
+        mended = [each for are_bytes, run in runs for each in (self._as_characters(run) if are_bytes else run)]
+        return str(self._compiled.decode(mended, skip_special_tokens=False))
+
+    def _as_characters(self, run: Iterable[int]) -> list[int]:
+        """Tokens of single bytes, with U+FFFD for each stray one. The library would give up on the whole run."""
+        given = list(run)
+        text = bytes(self._bytes[each] for each in given).decode(errors="replace")
+        mended = [self._byte_tokens[each] for each in text.encode()]
+        return given if None in mended else mended
 
     def pieces(self, tokens: Iterable[int], before: Sequence[int] = ()) -> Iterator[str]:
         """The text of tokens as they come, in whole characters."""

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from loomc.lib.llm._description import Settings
+from loomc.lib.llm._stops import stop_texts
 from loomc.lib.llm._tensors import ModelError
 from loomc.lib.llm._tokenizer import Tokenizer
 
 Parts = dict[str, Any]
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
+_ADDED = (_UNKNOWN, _CONTROL, _USER_DEFINED)
 _SPACE = "\u2581"
 
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-_LLAMA3 = ("llama3", "llama-v3", "llama-bpe")
-_QWEN2 = ("qwen2", "deepseek-r1-qwen")
 
 
 def _bytes(splits: bool) -> Parts:
@@ -26,13 +26,33 @@ def _words(digits: str) -> Parts:
     return {"type": "Split", "pattern": {"Regex": _WORDS % digits}, "behavior": "Isolated", "invert": False}
 
 
-#: How text is cut up before it is merged, by the name in the file.
-_CUTS = {
-    "gpt-2": [_bytes(True)],
-    "smollm": [{"type": "Digits", "individual_digits": True}, _bytes(True)],
-    **{name: [_words(r"\p{N}{1,3}"), _bytes(False)] for name in _LLAMA3},
-    **{name: [_words(r"\p{N}"), _bytes(False)] for name in _QWEN2},
+class _Cut(NamedTuple):
+    """How text is cut up before it is merged."""
+
+    steps: list[Parts]
+    #: Whether a word that is a token is taken whole, whatever the merges would make of it.
+    whole_words: bool = False
+    #: What holds unless the file says otherwise: that a text gets a first token, and that it is normalised to NFC.
+    starts: bool = False
+    composes: bool = False
+
+
+_GPT2 = [_bytes(True)]
+_SMOLLM = [{"type": "Digits", "individual_digits": True}, _bytes(True)]
+_LLAMA3 = [_words(r"\p{N}{1,3}"), _bytes(False)]
+_QWEN2 = [_words(r"\p{N}"), _bytes(False)]
+_FAMILIES = {
+    "gpt-2 phi-2 mpt olmo jais trillion granite-docling gigachat a.x-4.0 mellum exaone4": _Cut(_GPT2),
+    "modern-bert roberta-bpe jina-es jina-de jina-v1-en jina-v2-es jina-v2-de jina-v2-code": _Cut(_GPT2),
+    "smollm starcoder refact command-r codeshell exaone minerva-7b mellum2": _Cut(_SMOLLM),
+    "llama3 llama-v3 llama-bpe falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano": _Cut(_LLAMA3, True, starts=True),
+    "smaug-bpe dbrx chatglm-bpe": _Cut(_LLAMA3),
+    "glm4 glm5": _Cut(_LLAMA3, True),
+    "qwen2 deepseek-r1-qwen": _Cut(_QWEN2, composes=True),
+    "stablelm2 megrez kormo f2llmv2 domyn-edge hunyuan solar-open grok-2": _Cut(_QWEN2),
 }
+#: By the name in the file. llama.cpp names a cut after each model that brought it.
+_CUTS = {name: cut for names, cut in _FAMILIES.items() for name in names.split()}
 
 
 def _list(settings: Settings, name: str, kind: type, count: int | None = None) -> list[Any]:
@@ -44,15 +64,21 @@ def _list(settings: Settings, name: str, kind: type, count: int | None = None) -
     return items
 
 
+def _cut(settings: Settings) -> _Cut:
+    if (name := settings.get("tokenizer.ggml.pre", str, "default")) not in _CUTS:
+        known = "only those that cut text as GPT-2, SmolLM, Llama 3 or Qwen2 does are"
+        raise ModelError(settings.path, f"the pre-tokenizer {name!r:.60} is not supported: {known}")
+    return _CUTS[name]
+
+
 def _byte_pairs(settings: Settings, vocabulary: dict[str, int]) -> Parts:
-    cut = settings.get("tokenizer.ggml.pre", str, "default")
-    if cut not in _CUTS:
-        raise ModelError(settings.path, f"the pre-tokenizer {cut!r:.60} is not supported: only {', '.join(_CUTS)} are")
+    cut = _cut(settings)
+    composes = settings.get("tokenizer.ggml.normalizer.nfc", bool, cut.composes)
     merges = [each.split(" ") for each in _list(settings, "merges", str)]
     return {
-        "normalizer": {"type": "NFC"} if cut in _QWEN2 else None,
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": _CUTS[cut]},
-        "model": {"type": "BPE", "vocab": vocabulary, "merges": merges, "ignore_merges": cut in _LLAMA3},
+        "normalizer": {"type": "NFC"} if composes else None,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": cut.steps},
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": merges, "ignore_merges": cut.whole_words},
         "decoder": _bytes(True),
     }
 
@@ -88,6 +114,22 @@ def _starting_with(token: str, number: int) -> Parts:
     }
 
 
+def _numbered(tokens: list[str], kinds: list[int]) -> tuple[dict[str, int], dict[int, int | None]]:
+    """The token that each text encodes to, and a `Tokenizer`'s twins.
+
+    Of the tokens that share a text, the last added one stands for it, or else the last.
+    """
+    order = sorted(range(len(tokens)), key=lambda number: kinds[number] in _ADDED)
+    vocabulary = {tokens[number]: number for number in order}
+    twins = {
+        number: None if kinds[number] in (_UNKNOWN, _CONTROL) else vocabulary[token]
+        for number, token in enumerate(tokens)
+        if vocabulary[token] != number
+    }
+    # The library wants a text for every number. No merge leads to these, and no text has a noncharacter.
+    return vocabulary | {f"\uffff{number}": number for number in twins}, twins
+
+
 def tokenizer_of(settings: Settings) -> Tokenizer:
     model = settings.get("tokenizer.ggml.model", str)
     if model not in ("gpt2", "llama"):
@@ -95,7 +137,14 @@ def tokenizer_of(settings: Settings) -> Tokenizer:
     tokens = _list(settings, "tokens", str)
     typed = "tokenizer.ggml.token_type" in settings.values
     kinds = _list(settings, "token_type", int, len(tokens)) if typed else [_NORMAL] * len(tokens)
-    vocabulary = {token: number for number, token in enumerate(tokens)}
+    template = settings.get("tokenizer.chat_template", str, None)
+    ends = stop_texts(set(tokens))
+    # Some files call these ordinary tokens, and a prompt would then have them in pieces.
+    kinds = [
+        _CONTROL if kind == _NORMAL and token in ends and token in (template or "") else kind
+        for token, kind in zip(tokens, kinds, strict=True)
+    ]
+    vocabulary, twins = _numbered(tokens, kinds)
     if model == "gpt2":
         parts = _byte_pairs(settings, vocabulary)
     else:
@@ -104,18 +153,19 @@ def tokenizer_of(settings: Settings) -> Tokenizer:
     parts["added_tokens"] = [
         {"id": number, "content": token, "special": kind != _USER_DEFINED, **plain}
         for number, (token, kind) in enumerate(zip(tokens, kinds, strict=True))
-        if kind in (_UNKNOWN, _CONTROL, _USER_DEFINED) and token
+        if kind in _ADDED and token and vocabulary[token] == number
     ]
 
-    def named(name: str, default: int = -1) -> str:
+    def numbered(name: str, default: int = -1) -> int:
         key = f"tokenizer.ggml.{name}_token_id"
         if (number := settings.get(key, int, default)) >= len(tokens):
             raise ModelError(settings.path, f"the setting {key!r} is beyond the vocabulary")
-        return str(tokens[number]) if number >= 0 else ""
+        return int(number)
 
-    first, last = (named("bos", 1), named("eos", 2)) if model == "llama" else (named("bos"), named("eos"))
-    usual = model == "llama" or settings.values.get("tokenizer.ggml.pre") in _LLAMA3
-    starts = first and settings.get("tokenizer.ggml.add_bos_token", bool, usual)
-    parts |= {"version": "1.0", "post_processor": _starting_with(first, vocabulary[first]) if starts else None}
-    stops = [vocabulary[token] for token in (named("eot"), named("eom")) if token]
-    return Tokenizer(settings.path, parts, settings.get("tokenizer.chat_template", str, None), first, last, stops)
+    bos, eos = (numbered("bos", 1), numbered("eos", 2)) if model == "llama" else (numbered("bos"), numbered("eos"))
+    first, last = (tokens[each] if each >= 0 else "" for each in (bos, eos))
+    starts = first and settings.get("tokenizer.ggml.add_bos_token", bool, model == "llama" or _cut(settings).starts)
+    parts |= {"version": "1.0", "post_processor": _starting_with(first, bos) if starts else None}
+    stops = [eos, *map(numbered, ("eot", "eom", "fim_pad", "fim_rep", "fim_sep"))]
+    stops += [number for number in twins if tokens[number] in ends]
+    return Tokenizer(settings.path, parts, template, first, last, [each for each in stops if each >= 0], twins)

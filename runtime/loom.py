@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from loomc.masks import unmasked
 from loomc.runtime import words
 from loomc.runtime.chain import Bound, Chain
 from loomc.runtime.device import Buffer, Pipeline, Triple, check_immediates
@@ -148,7 +149,7 @@ class Loom(Member):
         elif isinstance(values, Words):
             self._replace_heap(4 * values._size_as(self.precision), values, self.precision)
         else:
-            numbers = np.asarray(values)
+            numbers = unmasked(values, "the heap")
             self._replace_heap(4 * words.words_for(numbers.size, self.precision), numbers, self.precision)
 
     def dispatch(

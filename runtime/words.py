@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from loomc.masks import unmasked
 from loomc.runtime.binder import Binder
 from loomc.runtime.device import Buffer
 
@@ -182,7 +183,7 @@ def of_array(binder: Binder, values: Any) -> Words | None:
 
 def _checked(values: Any, name: str) -> NDArray[Any]:
     """As float32, or for bits as uint32."""
-    given, precision = np.asarray(values), PRECISIONS[name]
+    given, precision = unmasked(values, "the array"), PRECISIONS[name]
     if given.dtype.kind not in "biuf":
         raise TypeError(f"words hold real numbers, not {given.dtype}")
     dtype = np.uint32 if name == BITS else np.float32

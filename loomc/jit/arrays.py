@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from loomc.jit import copies, dlpack
 from loomc.jit.conversions import converted
 from loomc.jit.layouts import HostArray, Mismatch
+from loomc.masks import unmasked
 from loomc.runtime.device import Buffer
 from loomc.runtime.words import Words, of_array
 
@@ -221,7 +222,8 @@ class DeviceArray:
         The launches that `during` makes may run beside the copy, so they must not use this array or write `values`.
         """
         backend, start = self._device._backend, operator.index(start)
-        source = values if isinstance(values, DeviceArray) and values.device is self._device else np.asarray(values)
+        is_here = isinstance(values, DeviceArray) and values.device is self._device
+        source = values if is_here else unmasked(values, "the array to put")
         if source.dtype != self._dtype:
             raise TypeError(f"cannot put an array of {source.dtype} into one of {self._dtype}")
         if not 0 <= start <= self.size - source.size:

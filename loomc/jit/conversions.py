@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loomc.jit.layouts import HostArray, Mismatch, field, numbers
+from loomc.jit.layouts import HostArray, Mismatch, field, numbers, refuse_masks
 
 
 def converted(values: Any, dtype: np.dtype[Any]) -> HostArray:
@@ -18,6 +18,7 @@ def converted(values: Any, dtype: np.dtype[Any]) -> HostArray:
         if not dtype.itemsize or len(values) % dtype.itemsize:
             raise Mismatch(ValueError, f"has {len(values)} bytes, and each element takes {dtype.itemsize}")
         return np.frombuffer(values, dtype)
+    refuse_masks(values)
     element = dtype.base
     result = _records(values, element) if element.names else _scalars(values, element)
     if dtype.shape and result.shape[-len(dtype.shape) :] != dtype.shape:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from loomc.frontends.python.surface import Intrinsic
+from loomc.masks import MASKED, has_mask
 
 Layout = Mapping[str, Any]
 HostArray = np.ndarray[Any, Any]
@@ -25,6 +26,11 @@ class Mismatch(Exception):
     def __init__(self, error: type[Exception], message: str) -> None:
         super().__init__(message)
         self.error = error
+
+
+def refuse_masks(value: object) -> None:
+    if has_mask(value):
+        raise Mismatch(TypeError, MASKED)
 
 
 def as_dtype(given: Any) -> np.dtype[Any]:
@@ -102,16 +108,18 @@ def extent(layout: Layout) -> tuple[int, int]:
     return last["offset"], last["layout"]["stride"]
 
 
-def _views(layout: Layout, raw: HostArray, offset: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+def views(
+    layout: Layout, raw: HostArray, offset: int = 0, shape: tuple[int, ...] = (), strides: tuple[int, ...] = ()
+) -> Any:
     """NumPy views of the data in `raw`, without its padding: an array, or for a struct a dict of these."""
     if "members" in layout:
         return {
-            each["name"]: _views(each["layout"], raw, offset + each["offset"], shape, strides)
+            each["name"]: views(each["layout"], raw, offset + each["offset"], shape, strides)
             for each in layout["members"]
         }
     if "element" in layout:
         count = layout["count"] or (raw.size - offset) // layout["stride"]
-        return _views(layout["element"], raw, offset, (*shape, count), (*strides, layout["stride"]))
+        return views(layout["element"], raw, offset, (*shape, count), (*strides, layout["stride"]))
     if 0 in shape:
         return np.empty(shape, SCALARS[layout["type"]])
     return np.ndarray(shape, SCALARS[layout["type"]], raw, offset, strides)
@@ -215,9 +223,10 @@ def _fill(target: Any, value: Any) -> None:
 
 def pack(layout: Layout, value: Any) -> HostArray:
     """The bytes of a value that is laid out otherwise: numbers, lists, dicts and arrays, nested as the layout is."""
+    refuse_masks(value)
     fixed, stride = extent(layout)
     raw = np.zeros(fixed + (stride and stride * _length(layout, value)), np.uint8)
-    _fill(_views(layout, raw, 0, (), ()), value)
+    _fill(views(layout, raw), value)
     return raw
 
 
@@ -274,4 +283,4 @@ def _row(source: Any, index: int) -> Any:
 
 def unpack(layout: Layout, raw: HostArray, value: Any) -> None:
     """The reverse of `pack`, into the array or dict that was packed."""
-    _drain(_views(layout, raw, 0, (), ()), value)
+    _drain(views(layout, raw), value)

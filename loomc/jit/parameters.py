@@ -106,6 +106,7 @@ class BufferParameter:
             raise Mismatch(ValueError, f"starts at an address that is no multiple of {self._widest}")
 
     def stage(self, value: Any) -> HostCopy:
+        layouts.refuse_masks(value)
         is_bytes = isinstance(value, (bytes, bytearray))
         if is_bytes:
             value = np.frombuffer(value, np.uint8)

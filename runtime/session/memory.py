@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from loomc.masks import MASKED, has_mask
 from loomc.runtime.session.backends import Backend
 from loomc.runtime.session.configuration import Array
 from loomc.runtime.session.errors import Refusal
@@ -103,6 +104,8 @@ class MappedArray:
         return self._access(lambda array: array[index].copy(), False)
 
     def __setitem__(self, index: Any, values: Any) -> None:
+        if has_mask(values):
+            raise TypeError(f"the array {MASKED}")
         given = values[...] if isinstance(values, MappedArray) else values
         self._access(lambda array: array.__setitem__(index, given), True)
 

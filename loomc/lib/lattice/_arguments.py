@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from loomc.lib.lattice._numbering import Array
+from loomc.masks import unmasked
 
 #: How far a matrix may be from the group or the algebra. One that has been kept in f32 passes.
 _TOLERANCE = 1e-5
@@ -18,7 +19,7 @@ _CHUNK = 1 << 12
 
 
 def matrices(given: ArrayLike, what: str) -> Array:
-    found = np.asarray(given)
+    found = unmasked(given, what)
     if found.dtype.kind != "c":
         raise TypeError(f"{what} must be complex128, not {found.dtype}")
     if found.shape[1:] not in ((2, 3, 3), (3, 3, 3), (4, 3, 3)) or not len(found):

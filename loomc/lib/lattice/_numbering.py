@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from loomc.geometry import AXES, EVEN_ODD, LEXICOGRAPHIC, Geometry, extents_of, geometry_of
+from loomc.masks import unmasked
 
 Array = NDArray[Any]
 Dims = Sequence[int]
@@ -92,7 +93,7 @@ def walked(table: Array) -> Numbering | None:
 def _checked(ordering: Ordering, dims: tuple[int, ...]) -> str | Array:
     if isinstance(ordering, str):
         return ordering
-    given, volume = np.asarray(ordering), math.prod(dims)
+    given, volume = unmasked(ordering, "the ordering"), math.prod(dims)
     if given.dtype.kind not in "iu" or given.shape != (volume,):
         raise ValueError(
             f"an ordering is a name, such as '{AXES[: len(dims)][::-1]}', or a permutation of the {volume} sites, "

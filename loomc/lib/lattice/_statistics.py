@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from loomc.masks import unmasked
+
 #: How many times its own estimate the slowest mode's time is taken to be. Wolff suggests 1 to 2.
 _CAUTION = 2.0
 
@@ -20,7 +22,7 @@ class Estimate(NamedTuple):
 
 def estimate(series: ArrayLike) -> Estimate:
     """By Wolff's Gamma method. The error can be trusted if the series is some hundreds of times `tau` long."""
-    given = np.asarray(series)
+    given = unmasked(series, "the series")
     if given.dtype.kind not in "biuf" or given.ndim != 1 or len(given) < 2 or not np.isfinite(given).all():
         raise ValueError("an estimate needs a row of at least two finite real numbers")
     given = given.astype(np.float64)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from loomc.geometry import AXES, LEXICOGRAPHIC
 from loomc.lib.lattice._numbering import Array, Dims, Numbering, Ordering
 from loomc.limits import LATTICE_SITES
+from loomc.masks import unmasked
 
 _WAYS = ("forward", "backward")
 
@@ -73,7 +74,7 @@ def check_equal(table: Array, numbering: Numbering) -> None:
 
 
 def _shaped(neighbors: ArrayLike, axes: int, volume: int | None) -> Array:
-    given = np.asarray(neighbors)
+    given = unmasked(neighbors, "the table")
     if not 1 <= axes <= len(AXES):
         raise ValueError(f"a lattice has one to four axes, not {axes}")
     if given.dtype.kind not in "iu":

@@ -17,6 +17,7 @@ from loomc.lib.octozip._format import Description, is_storable
 from loomc.lib.octozip._layouts import Bytes, DType, layout_of
 from loomc.lib.octozip._targets import Target, device_of, place_of
 from loomc.lib.octozip._writer import Options, Source, checked_metadata, write
+from loomc.masks import unmasked
 from loomc.paths import replacing
 from loomc.runtime import Words
 
@@ -56,9 +57,7 @@ def _on_device(name: str, memory: Target, metadata: Metadata) -> Source:
 
 
 def _on_host(name: str, values: ArrayLike, metadata: Metadata) -> Source:
-    if isinstance(values, np.ma.MaskedArray):
-        raise TypeError(f"array {name!r} has a mask, which would be lost: store its data and its mask as two arrays")
-    array = np.frombuffer(values, np.uint8) if isinstance(values, bytes) else np.asarray(values)
+    array = np.frombuffer(values, np.uint8) if isinstance(values, bytes) else unmasked(values, f"array {name!r}")
     size = array.dtype.itemsize
 
     def read(offset: int, length: int) -> Bytes:

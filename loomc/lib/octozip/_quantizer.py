@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from loomc.masks import unmasked
+
 Floats = NDArray[np.floating[Any]]
 
 #: A few inputs say little of the directions that they miss, so each moment gains this share of a typical one.
@@ -29,7 +31,7 @@ _MOST_WEIGHT = 2.0**60
 
 
 def _rows(values: ArrayLike, what: str) -> Floats:
-    given = np.asarray(values)
+    given = unmasked(values, what)
     if given.dtype.kind not in "biuf" and given.dtype.name != "bfloat16":
         raise TypeError(f"{what} must be real numbers, not {given.dtype}")
     with np.errstate(over="ignore"):

@@ -15,6 +15,7 @@ from loomc.frontends.python.surface import Intrinsic
 from loomc.jit.guests import is_guest, is_on_host
 from loomc.jit.layouts import as_dtype
 from loomc.lib.ops._kernels import DType
+from loomc.masks import unmasked
 
 Operand = DeviceArray | ArrayLike
 Number = int | float
@@ -73,7 +74,7 @@ def device_of(name: str, *values: object, wanted: Device | str | None = None) ->
 def resident(name: str, value: Operand, device: Device) -> DeviceArray:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} cannot take a masked array")
-    array = value if isinstance(value, DeviceArray) else np.asarray(value)
+    array = value if isinstance(value, DeviceArray) else unmasked(value, f"an array for {name}")
     check_dtype(name, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
     check_size(name, array.shape)
     return array if isinstance(array, DeviceArray) else device.array(array)

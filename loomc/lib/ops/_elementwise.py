@@ -8,6 +8,7 @@ from loomc import DeviceArray
 from loomc.lib.ops import _arguments as arguments
 from loomc.lib.ops._arguments import F64, U32, AnyDType, Operand
 from loomc.lib.ops._broadcast import launch, launch_alike, unify
+from loomc.masks import unmasked
 
 #: The outcomes of a comparison, as the kernel `compare` numbers them.
 _LESS, _EQUAL, _GREATER, _UNORDERED = 1, 2, 4, 8
@@ -186,7 +187,7 @@ def clip(x: Operand, low: Operand | None, high: Operand | None, *, out: DeviceAr
 def where(condition: Operand, x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """x where the condition is not 0, and y elsewhere. The condition has a dtype of its own."""
     device = arguments.device_of("where", condition, x, y, out)
-    if not isinstance(condition, DeviceArray) and np.asarray(condition).dtype == bool:
+    if not isinstance(condition, DeviceArray) and unmasked(condition, "the condition").dtype == bool:
         condition = np.asanyarray(condition, U32)
     mask = arguments.resident("where", condition, device)
     values, dtype = unify("where", [x, y], device)

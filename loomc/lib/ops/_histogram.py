@@ -10,6 +10,7 @@ from loomc.lib.ops import _reductions as reductions
 from loomc.lib.ops._arguments import DTYPES, F64, U32, Number, Operand
 from loomc.lib.ops._creation import fill, ramp
 from loomc.lib.ops._kernels import grid, kernel, pieces
+from loomc.masks import unmasked
 
 _ROUNDS = 16
 _TILE = 1024 * _ROUNDS
@@ -33,7 +34,7 @@ def _equal_edges(x: DeviceArray, bins: int, limits: tuple[Number, Number] | None
 
 
 def _given_edges(x: DeviceArray, bins: Operand) -> DeviceArray:
-    edges = np.asarray(bins)
+    edges = unmasked(bins, "the array of edges")
     if edges.dtype.kind not in "iuf" or edges.ndim != 1 or edges.size < 2:
         raise ValueError("the bins of histogram must be a count, or two or more edges in one dimension")
     if not (edges[:-1] <= edges[1:]).all():

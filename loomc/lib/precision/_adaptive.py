@@ -17,6 +17,7 @@ from loomc.lib.precision._packing import HostArray, PackedArray, floats, pack, q
 from loomc.lib.precision._products import matvec, prepare
 from loomc.lib.precision._profile import Profile, profile
 from loomc.lib.precision._sparse import SparseMatrix
+from loomc.masks import unmasked
 
 #: The share of zeros above which a matrix is kept sparse.
 _SPARSE = 0.8
@@ -133,7 +134,7 @@ def _unpacked(x: DeviceArray | PackedArray) -> DeviceArray:
 def _vectors(sample: Operand | None, columns: int) -> HostArray:
     if sample is None:
         return np.random.default_rng(_SEED).standard_normal((_RANDOM_VECTORS, columns), np.float32)
-    vectors = np.atleast_2d(np.asanyarray(sample))
+    vectors = np.atleast_2d(unmasked(sample, "the sample"))
     if vectors.shape[1:] != (columns,) or not len(vectors):
         raise ValueError(f"the sample must be one or more vectors of {columns} numbers, not the shape {vectors.shape}")
     if not np.isfinite(vectors).all():

@@ -15,6 +15,7 @@ from loomc.lib.ops import _arguments as arguments
 from loomc.lib.ops._arguments import F32, U32, Operand, Shape
 from loomc.lib.ops._kernels import grid, pieces
 from loomc.lib.precision._formats import CHUNK_WORDS, FORMATS, Format, format_named, kernel
+from loomc.masks import unmasked
 
 HostArray = np.ndarray[Any, np.dtype[Any]]
 
@@ -60,7 +61,7 @@ def scales_of(packed: PackedArray) -> DeviceArray:
 def _real(name: str, x: object) -> HostArray:
     if isinstance(x, PackedArray):
         raise TypeError(f"{name} needs an array of floats here, not a packed one")
-    given = np.asanyarray(x)
+    given = unmasked(x, f"the array for {name}")
     if given.dtype.kind not in "biuf":
         raise TypeError(f"{name} takes real numbers, not {given.dtype}")
     return given

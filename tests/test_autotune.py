@@ -98,7 +98,7 @@ def test_every_trial_starts_from_the_users_data_with_its_aliasing(native, clock)
 def test_the_fastest_variant_is_launched(native, clock):
     clock.favour(16)
     source = STEP.replace("y[id.x] = total", "y[id.x] = f32(WIDTH)")
-    kernel, y = tuned(source, WIDTH=[4, 16, 32]), native.zeros(4)
+    kernel, y = tuned(source, WIDTH=[4, 16, 32], may_differ="y"), native.zeros(4)
     kernel(y, y, threads=4)
     assert y.numpy().tolist() == [16] * 4
     trials = [each for each in kernel.tune(y, y, threads=4) if not each.disabled]
@@ -126,6 +126,65 @@ def test_a_pass_is_left_out_where_that_gains(native, clock, monkeypatch, gains, 
     assert kernel.tune(y, y, threads=8)[0].disabled == disabled
     ((_, (pipeline, *_)),) = native.record(lambda: kernel(y, y, threads=8))._recording.commands
     assert left_out[pipeline] == disabled
+
+
+def test_a_pass_stays_where_the_result_depends_on_it(native, clock, monkeypatch):
+    results, plain = races.Track.results, []
+
+    def spoilt(track, runner):
+        found = results(track, runner)
+        found["y"].raw[3] += runner.pipeline is not plain[0]
+        return found
+
+    monkeypatch.setattr(races.Track, "results", spoilt)
+    clock.cost = lambda pipeline: plain.append(pipeline) or 1 + (pipeline is plain[0])
+    best, *others = tuned().tune(floats(8) + 1, floats(8), threads=8, device=native)
+    assert best.disabled == () and "it changes the result: y[0] is 6.0 and 24.0" in others[-1].refusal
+
+
+AGREEMENT = """
+override N: u32;
+@group(0) @binding(0) var<storage> x: array<f32>;
+struct Out { count: atomic<u32>, total: atomic<f32>, y: array<f32> }
+@group(0) @binding(1) var<storage, read_write> out: Out;
+@compute @workgroup_size(1) fn main() {
+  let n = arrayLength(&x);
+  for (var k = 0u; k < n; k++) { let i = select(k, n - 1 - k, N == 2); %s; }
+}
+"""
+NOISE = np.random.default_rng(1).standard_normal(300).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("statement", "x", "problem"),
+    [
+        ("out.y[0] += x[i]", NOISE - NOISE.mean(), None),
+        ("atomicAdd(&out.total, x[i] * x[i])", NOISE, None),
+        ("out.y[i] = select(x[i] / 3, x[i] * 0.1 / 0.3, N == 2)", [*NOISE, np.nan, np.inf], None),
+        ("if x[i] > 0 { out.y[atomicAdd(&out.count, 1)] = x[i]; }", NOISE, None),
+        ("if x[i] > 0 && k >= 9 * N { out.y[atomicAdd(&out.count, 1)] = x[i]; }", NOISE, "out.count is"),
+        ("out.y[k] = x[i]; atomicAdd(&out.count, 1)", NOISE, r"out.y\[0\] is"),
+        ("if k + N <= n { out.y[i] = x[i]; }", [*NOISE * 1e-9, 3e38], r"y\[0\] is .* and 0.0, and 1 of 301 numbers"),
+        ("if k + N <= n { atomicAdd(&out.total, x[i]); }", np.ones(300), "total is 300.0 and 299.0"),
+        ("out.y[i] = sqrt(x[i] - f32(N))", [1.5], "is 0.7.* and nan"),
+    ],
+)
+def test_variants_must_agree_but_for_rounding_and_the_order_of_atomics(native, statement, x, problem):
+    kernel = loomc.autotune(N=[1, 2])(loomc.compile(AGREEMENT % statement, defines={"N": 1})["main"])
+    x = np.array(x, np.float32)
+    out = {"count": 0, "total": 0.0, "y": np.zeros_like(x)}
+    if problem is None:
+        assert not any(each.refusal for each in kernel.tune(x, out, groups=1, device=native))
+        return
+    with pytest.raises(ValueError, match=f"disagree: with {{'N': 1}} and {{'N': 2}}, .*{problem}"):
+        kernel(x, out, groups=1, device=native)
+    assert not out["y"].any()
+
+
+def test_a_grid_that_suits_one_variant_only_is_refused(device):
+    kernel = loomc.autotune(WIDTH=[2], EACH=[4, 1])(shift)
+    with pytest.raises(ValueError, match=r"x\[.* 12 of 32 numbers differ"):
+        kernel(np.full((16, 2), 1000, np.float32), 0.05, threads=4, device=device)
 
 
 def test_equal_binaries_are_timed_once(native, clock):
@@ -193,7 +252,7 @@ def test_a_function_is_called_without_its_tuned_constants(device):
 def test_a_flow_constant_is_tuned(native, clock):
     clock.favour(2)
     module = loomc.compile("let N = 8\nkernel(N) fn k(mut y: [u32])\n y[0] = N\nend", lang="flow")
-    loomc.autotune(N=range(1, 4))(module["k"])(y := np.zeros(1, np.uint32), threads=1, device=native)
+    loomc.autotune(N=range(1, 4), may_differ=["y"])(module["k"])(y := np.zeros(1, np.uint32), threads=1, device=native)
     assert y[0] == 2
 
 
@@ -227,6 +286,7 @@ def test_a_graph_takes_a_kernel_that_has_been_tuned(device):
         (lambda y: tuned(WIDTH=[4, 8])(np.zeros(8), y, threads=8), TypeError, "'x' of main .* float64"),
         (lambda y: tuned(WITH=[4, 8])(y, y, threads=8), loomc.CompileError, "did you mean 'WIDTH'"),
         (lambda y: tuned(WIDTH=4), TypeError, "a list of values for 'WIDTH'"),
+        (lambda y: tuned(WIDTH=[4], may_differ="z"), TypeError, "no argument 'z' that may differ"),
         (lambda y: tuned(WIDTH=[]), ValueError, "no values for 'WIDTH'"),
         (lambda y: loomc.autotune({"A": 1}, {"B": 1}), ValueError, "the same names"),
         (lambda y: loomc.autotune(shift), TypeError, r"use autotune\(...\)\(kernel\)"),

@@ -1,4 +1,4 @@
-"""Times variants of one launch against each other, on copies of whatever they write."""
+"""Runs variants of one launch, to time and to compare them, on copies of whatever they write."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from loomc.jit import copies
+from loomc.jit.agreement import Contents
 from loomc.jit.devices import Device
 from loomc.jit.kernel import Kernel
-from loomc.jit.parameters import HostCopy
+from loomc.jit.parameters import BufferParameter, HostCopy
 from loomc.runtime.device import Buffer, Pipeline, Triple
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 3, 30
@@ -25,6 +28,7 @@ class Runner(NamedTuple):
     grid: Triple
     #: The user's buffers that it writes copies of.
     originals: list[Buffer]
+    parameters: Sequence[BufferParameter]
 
 
 class Track:
@@ -49,7 +53,7 @@ class Track:
         buffers = [self._copies[each] if each in written else each for each in buffers]
         # Recording makes the checks of a dispatch, and runs nothing.
         backend.record(lambda: backend.dispatch(pipeline, buffers, immediates, grid))
-        return Runner(pipeline, buffers, immediates, grid, written)
+        return Runner(pipeline, buffers, immediates, grid, written, kernel._buffers)
 
     def race(self, runners: Sequence[Runner]) -> list[float]:
         """The least seconds of each. They take turns, so that a clock that is speeding up favours none."""
@@ -60,8 +64,29 @@ class Track:
             best = [min(known, self._time(runner)) for known, runner in zip(best, runners, strict=True)]
         return best
 
-    def _time(self, runner: Runner) -> float:
-        backend = self._device._backend
+    def inputs(self, runner: Runner) -> list[Contents]:
+        """What each of its parameters holds before the launch."""
+        self._reset(runner)
+        return list(map(self._read, runner.parameters, runner.buffers))
+
+    def results(self, runner: Runner) -> dict[str, Contents]:
+        """What the parameters that it writes hold after the launch."""
+        self._reset(runner)
+        self._dispatch(runner)
+        pairs = zip(runner.parameters, runner.buffers, strict=True)
+        return {each.name: self._read(each, buffer) for each, buffer in pairs if each.binding.written}
+
+    def _read(self, parameter: BufferParameter, buffer: Buffer) -> Contents:
+        self._device._backend.read(buffer, raw := np.empty(buffer.nbytes, np.uint8))
+        return Contents(parameter.name, parameter.layout, raw)
+
+    def _reset(self, runner: Runner) -> None:
         for each in runner.originals:
             copies.copy(self._device, each, self._copies[each])
-        return backend.time(lambda: backend.dispatch(runner.pipeline, runner.buffers, runner.immediates, runner.grid))
+
+    def _dispatch(self, runner: Runner) -> None:
+        self._device._backend.dispatch(runner.pipeline, runner.buffers, runner.immediates, runner.grid)
+
+    def _time(self, runner: Runner) -> float:
+        self._reset(runner)
+        return self._device._backend.time(lambda: self._dispatch(runner))

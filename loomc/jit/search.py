@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from loomc.diagnostics import CompileError
 from loomc.driver import options
+from loomc.jit.agreement import Contents, Judge, depends_on_order
 from loomc.jit.devices import Device
 from loomc.jit.races import Runner, Track
 from loomc.jit.subjects import Config, FunctionSubject, KernelSubject
@@ -44,8 +47,14 @@ class Outcome(NamedTuple):
 
 
 class Search:
-    def __init__(self, subject: KernelSubject | FunctionSubject, configs: Sequence[Config], call: Call) -> None:
-        self._subject, self._configs, self._call = subject, configs, call
+    def __init__(
+        self,
+        subject: KernelSubject | FunctionSubject,
+        configs: Sequence[Config],
+        call: Call,
+        may_differ: Collection[str],
+    ) -> None:
+        self._subject, self._configs, self._call, self._may_differ = subject, configs, call, may_differ
         self._track = Track(call.device)
         #: Variants with the same binary and grid are one runner.
         self._runners: dict[Hashable, Runner] = {}
@@ -59,6 +68,7 @@ class Search:
         if not field:
             raise next(iter(self._refused.values()))
         self._check_workgroups()
+        self._check_results(field)
         best = field[0]
         # The reference device's times say nothing of a kernel.
         if self._call.device.kind != "reference":
@@ -79,7 +89,13 @@ class Search:
         if len(gains) > 1:
             gains += self._admit([(plain[0], tuple(name for _, (name,) in gains))])
             seconds = self._race(gains)
-        return min(gains, key=seconds.__getitem__, default=plain)
+        # The user did not ask for these variants, so one that gives another result is only passed over.
+        for each in sorted(gains, key=seconds.__getitem__):
+            if not (difference := self._difference(plain, self._results(plain), each)):
+                return each
+            del self._entered[each]
+            self._refused[each] = ValueError(f"it changes the result: {difference}")
+        return plain
 
     def _admit(self, variants: Sequence[_Variant]) -> list[_Variant]:
         """Those that compile, and that the device takes."""
@@ -110,6 +126,42 @@ class Search:
                 f"the variants of {self._subject.name} differ in workgroup size, so one number of groups cannot suit "
                 "them all: give threads=, or a function of the tuned values as groups="
             )
+
+    def _check_results(self, field: Sequence[_Variant]) -> None:
+        first, *others = {self._entered[each]: each for each in field}.values()
+        expected = self._results(first) if others else {}
+        for other in others:
+            if difference := self._difference(first, expected, other):
+                values = " and ".join(str(dict(self._configs[number])) for number, _ in (first, other))
+                raise ValueError(
+                    f"the variants of {self._subject.name} disagree: with {values}, {difference}. "
+                    "If a buffer may depend on the tuned values, name it in autotune's may_differ"
+                )
+
+    def _results(self, variant: _Variant) -> dict[str, Contents]:
+        return self._track.results(self._runners[self._entered[variant]])
+
+    def _difference(self, first: _Variant, expected: dict[str, Contents], second: _Variant) -> str | None:
+        """How the second variant's results differ from the first's, if by more than is legitimate."""
+        found = self._results(second)
+        same = {name for name in expected.keys() & found if np.array_equal(expected[name].raw, found[name].raw)}
+        if not (doubtful := (expected.keys() | found) - same - set(self._may_differ)):
+            return None
+        inputs = self._track.inputs(self._runners[self._entered[first]])
+        judge = Judge(inputs)
+        for before in (each for each in inputs if each.name in doubtful):
+            ours, theirs = (before._replace(raw=each.get(before.name, before).raw) for each in (expected, found))
+            difference = judge.difference(ours, theirs)
+            if difference and not (
+                judge.is_permutation(ours, theirs) and any(map(self._depends_on_order, (first, second)))
+            ):
+                return difference
+        return None
+
+    def _depends_on_order(self, variant: _Variant) -> bool:
+        origin = self._subject.variant(variant[0], self._call.args)[0]._origin
+        assert origin is not None
+        return depends_on_order(origin.builds.ir(origin.name, origin.options(self._call.device._backend), False))
 
     def _race(self, variants: Sequence[_Variant]) -> dict[_Variant, float]:
         """The seconds of each in this race. Only times from one race are compared."""

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loomc.diagnostics import CompileError
+from loomc.diagnostics import CompileError, suggest
 from loomc.driver import cache
 from loomc.jit import devices, guests
 from loomc.jit.arrays import DeviceArray
@@ -38,14 +38,14 @@ class Trial(NamedTuple):
     disabled: tuple[str, ...]
     #: None if it was not timed.
     seconds: float | None
-    #: Why it could not be compiled or launched, if so.
+    #: Why it could not be compiled, launched or chosen, if so.
     refusal: str | None
 
 
 class Tuned:
     """What `loomc.autotune` makes. It is called as its kernel is, without the values that are tuned."""
 
-    def __init__(self, kernel: Kernel | Function, configs: Sequence[Config]) -> None:
+    def __init__(self, kernel: Kernel | Function, configs: Sequence[Config], may_differ: Sequence[str] = ()) -> None:
         if not isinstance(kernel, (Kernel, Function)):
             raise TypeError(f"autotune takes a kernel, or goes above @loomc.jit, and this is a {type(kernel).__name__}")
         self.__doc__ = kernel.__doc__ if isinstance(kernel, Function) else None
@@ -53,6 +53,11 @@ class Tuned:
         self._subject = (
             KernelSubject(kernel, configs) if isinstance(kernel, Kernel) else FunctionSubject(kernel, configs)
         )
+        for name in may_differ:
+            if name not in self._subject.names:
+                hint = suggest(name, self._subject.names) or f"it takes {', '.join(self._subject.names)}"
+                raise TypeError(f"{self._subject.name} has no argument '{name}' that may differ; {hint}")
+        self._may_differ = may_differ
         self._known: dict[Hashable, list[Outcome]] = {}
         self._tuning = threading.Lock()
 
@@ -112,7 +117,7 @@ class Tuned:
             return [Outcome(config, tuple(disabled), *rest) for config, disabled, *rest in json.loads(stored)]
         if call.device._backend.is_recording:
             raise DeviceError(f"cannot tune {self._subject.name} while recording: call its tune method beforehand")
-        outcomes = Search(self._subject, self._configs, call).run()
+        outcomes = Search(self._subject, self._configs, call, self._may_differ).run()
         if entry and outcomes[0].seconds is not None:
             cache.write(entry, json.dumps(outcomes).encode())
         return outcomes
@@ -128,16 +133,21 @@ class Tuned:
             except CompileError:
                 continue
             if origin and origin.builds.cached:
-                return cache.entry_for(cache.key_for(origin.builds.job.key, origin.name, configs, machine, sizes))
+                return cache.entry_for(
+                    cache.key_for(origin.builds.job.key, origin.name, configs, self._may_differ, machine, sizes)
+                )
             break
         return None
 
 
-def autotune(*configs: Config, **choices: Iterable[Any]) -> Callable[[Kernel | Function], Tuned]:
-    """Tune a kernel over the optimiser's passes and over these values, which must all give a right result.
+def autotune(
+    *configs: Config, may_differ: str | Iterable[str] = (), **choices: Iterable[Any]
+) -> Callable[[Kernel | Function], Tuned]:
+    """Tune a kernel over the optimiser's passes and over these values, which must all give the same result.
 
     The names are Const parameters of a `@loomc.jit` function, or defines of a module's kernel. Every combination
-    of `choices` is tried with each of `configs`, which are dicts of values that go together.
+    of `choices` is tried with each of `configs`, which are dicts of values that go together. `may_differ` names
+    the buffers, such as scratch memory, whose contents are allowed to depend on them.
     """
     for each in configs:
         if not isinstance(each, Mapping):
@@ -156,7 +166,8 @@ def autotune(*configs: Config, **choices: Iterable[Any]) -> Callable[[Kernel | F
         for config in configs or [{}]
         for chosen in itertools.product(*lists)
     ]
-    return lambda kernel: Tuned(kernel, combined)
+    exempt = [may_differ] if isinstance(may_differ, str) else sorted(may_differ)
+    return lambda kernel: Tuned(kernel, combined, exempt)
 
 
 @lru_cache(1024)

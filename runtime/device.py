@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import operator
 import struct
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from threading import get_ident
 from time import perf_counter
 from typing import Any, NamedTuple, Self
 
-from loomc.runtime.errors import DeviceError
+from loomc import forks
+from loomc.runtime.backlog import Backlog, Mark
+from loomc.runtime.errors import FORKED, DeviceError
 
 Triple = tuple[int, int, int]
 
@@ -75,6 +80,8 @@ class Limits(NamedTuple):
     #: These two are 0 where the device does not tell.
     subgroup_size: int
     memory_bytes: int
+    #: The iterations that all of a subgroup's loops have between them before the driver ends them, or 0 for any number.
+    loop_iterations: int = 0
 
 
 class Chip(NamedTuple):
@@ -114,6 +121,10 @@ class Pipeline:
         """An invocation's "registers", and the "local_bytes" that it has in memory, where the driver tells."""
         return {}
 
+    def command(self, name: str, buffers: tuple[Any, ...], *rest: Any) -> Command:
+        """What a "dispatch" or a "dispatch_indirect" with these checked arguments comes to."""
+        return name, (self, buffers, *rest)
+
 
 class Fence:
     """A point in a device's queue. This one is for a device that finishes each operation before it returns."""
@@ -123,10 +134,19 @@ class Fence:
         return True
 
 
+class _BacklogFence(Fence):
+    def __init__(self, mark: Mark) -> None:
+        self._mark = mark
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self._mark.wait(timeout)
+
+
 #: Dispatches with these immediates and counts of workgroups, or does nothing and returns False.
 Shortcut = Callable[[bytes, int, int, int], bool]
 
-#: "dispatch", "dispatch_indirect", "copy" or "clear", and the checked arguments of that method.
+#: "dispatch", "dispatch_indirect", "copy" or "clear", and the checked arguments of that method; or "steer", and a
+#: function that issues work and reads its results to decide what to issue next.
 Command = tuple[str, tuple[Any, ...]]
 
 
@@ -136,6 +156,10 @@ class Recording:
     def __init__(self, device: Device, commands: Iterable[Command]) -> None:
         self.device = device
         self.commands = commands
+
+
+class _Steered(Recording):
+    """One that needs the host between its commands, so that they are issued afresh each time."""
 
 
 class Description(NamedTuple):
@@ -163,10 +187,17 @@ class Device(ABC):
     chip = Chip()
     #: Whether `_stamps` gives any.
     _has_clock = False
+    #: Whether its memory is the host's, as that of an integrated GPU or a CPU is.
+    shares_memory = False
+    #: Whether any of its pipelines has a `command` of its own.
+    _has_closures = False
 
     def __init__(self) -> None:
         self.closed = False
         self._recorders: dict[int, list[Command]] = {}
+        self._backlog = Backlog()
+        weakref.finalize(self, self._backlog.stop)
+        forks.in_child(self, type(self)._forked)
 
     def __repr__(self) -> str:
         return f"<{self.kind} device {self.name!r}>"
@@ -199,6 +230,13 @@ class Device(ABC):
         """
         return self._allocate_mapped(self._check_size(nbytes))
 
+    def constant(self, data: bytes) -> Buffer:
+        """A new buffer with these contents, which kernels only read. Unlike `write`, this works within `record`."""
+        buffer = self.allocate(len(data))
+        self._write(buffer, memoryview(data), 0)
+        buffer.read_only = True
+        return buffer
+
     def write(self, buffer: Buffer, data: HostData, offset: int = 0) -> None:
         """Copy host data into a buffer. The caller may change `data` as soon as this returns."""
         if self._recorders:
@@ -206,6 +244,8 @@ class Device(ABC):
         view = _bytes_of(data)
         offset = self._check_range(_writable(buffer), offset, len(view))
         if len(view):
+            if self._backlog.jobs:
+                self._backlog.wait()
             self._write(buffer, view, offset)
 
     def read(self, buffer: Buffer, out: HostData, offset: int = 0) -> None:
@@ -216,6 +256,7 @@ class Device(ABC):
         if len(view):
             if view.readonly:
                 raise ValueError("cannot read into read-only host data")
+            self._backlog.wait()
             self._read(buffer, view, offset)
 
     def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, nbytes: int) -> None:
@@ -236,6 +277,7 @@ class Device(ABC):
         offset = self._check_range(_writable(target), offset, source.nbytes)
         _check_apart(source, 0, target, offset, source.nbytes)
         if source.nbytes:
+            self._backlog.wait()
             self._copy_during(source, target, offset, source.nbytes, work)
         else:
             work()
@@ -284,7 +326,7 @@ class Device(ABC):
         self.check_buffers(pipeline, buffers)
         check_immediates(pipeline, immediates)
         if grid := self.check_grid(groups):
-            self._issue("dispatch", (pipeline, tuple(buffers), bytes(immediates), grid))
+            self._issue(*pipeline.command("dispatch", tuple(buffers), bytes(immediates), grid))
 
     def dispatch_indirect(
         self, pipeline: Pipeline, buffers: Sequence[Buffer], immediates: bytes, grid: Buffer, offset: int
@@ -298,7 +340,7 @@ class Device(ABC):
         offset = self._check_range(grid, offset, GRID.size)
         if offset % 4:
             raise ValueError(f"the counts of an indirect dispatch must start at a multiple of 4 bytes, not {offset}")
-        self._issue("dispatch_indirect", (pipeline, tuple(buffers), bytes(immediates), grid, offset))
+        self._issue(*pipeline.command("dispatch_indirect", tuple(buffers), bytes(immediates), grid, offset))
 
     def check_grid(self, groups: Sequence[int]) -> Triple | None:
         """The three counts if they can be dispatched, or None if the grid is empty."""
@@ -319,30 +361,37 @@ class Device(ABC):
         does for anything wrong or unusual, call `dispatch` and ask for a new one.
         """
         self.check_buffers(pipeline, buffers)
-        return self._shortcut(pipeline, buffers)
+        name, args = pipeline.command("dispatch", tuple(buffers))
+        return self._shortcut(*args) if name == "dispatch" else None
 
     def synchronize(self) -> None:
         """Wait until all work issued so far is done."""
         self._check_immediate("synchronize")
+        self._backlog.wait()
         self._synchronize()
 
     def fence(self) -> Fence:
         """Start all work issued so far, and give what tells when that is done."""
         self._check_immediate("make a fence")
+        if self._backlog.jobs:
+            self._backlog.add(self._synchronize)
+            return _BacklogFence(self._backlog.mark())
+        self._backlog.raise_failure()
         return self._fence()
 
     def stamps(self, work: Callable[[], object]) -> tuple[int, int] | None:
         """Wait for what `work` issues, and give its start and end in nanoseconds, if the device has a clock."""
         self._check_immediate("time work")
-        return self._stamps(work)
+        self._backlog.wait()
+        return self._stamps(lambda: (work(), self._backlog.wait()))
 
     def time(self, work: Callable[[], object]) -> float:
         """The seconds from the start to the end of what `work` issues, by the device's clock if it has one."""
         self._check_immediate("time work")
         if not self._has_clock:
-            self._synchronize()
+            self.synchronize()
         start = perf_counter()
-        stamps = self._stamps(work)
+        stamps = self.stamps(work)
         return (stamps[1] - stamps[0]) * 1e-9 if stamps else perf_counter() - start
 
     def record(self, work: Callable[[], object]) -> Recording:
@@ -354,26 +403,38 @@ class Device(ABC):
             work()
         finally:
             self._recorders.pop(get_ident(), None)
-        return self._record(commands)
+        return self._keep(commands)
 
     def assemble(self, commands: Iterable[Command]) -> Recording:
         """A quicker `record`, for a caller that has checked the commands and can give them again unchanged."""
         self._check_open()
-        return self._record(commands)
+        if not self._has_closures:
+            return self._record(commands)
+        return self._keep(
+            [
+                args[0].command(name, *args[1:]) if isinstance(args[0], Pipeline) else (name, args)
+                for name, args in commands
+            ]
+        )
 
     def replay(self, recording: Recording) -> None:
         """Start the recorded commands, on the buffers' present contents, without waiting for them."""
         self._check_owner(recording, "recording")
         outer = self._recorders.get(get_ident())
-        if outer is None:
-            self._replay(recording)
-        else:
+        if outer is not None:
             outer.extend(recording.commands)
+        elif isinstance(recording, _Steered):
+            self._backlog.add(partial(Device._replay, self, recording))
+        else:
+            self._issue("replay", (recording,))
 
     def close(self) -> None:
         """Finish all work and free everything. Closing twice is harmless; any other use raises DeviceError."""
         if not self.closed:
+            with suppress(DeviceError):
+                self._backlog.wait()
             self.closed = True
+            self._backlog.close()
             self._close()
 
     @abstractmethod
@@ -442,16 +503,28 @@ class Device(ABC):
     def _close(self) -> None:  # noqa: B027
         """Nothing, for a device that holds only Python objects."""
 
+    def _forked(self) -> None:
+        """In a forked child, refuse all use, and leave what the driver holds to the parent."""
+        self.closed = self._backlog.abandoned = True
+
+    def _steer(self, job: Callable[[], object]) -> None:
+        job()
+
+    def _keep(self, commands: list[Command]) -> Recording:
+        return _Steered(self, commands) if any(name == "steer" for name, _ in commands) else self._record(commands)
+
     def _issue(self, name: str, args: tuple[Any, ...]) -> None:
         commands = self._recorders.get(get_ident())
-        if commands is None:
-            getattr(self, "_" + name)(*args)
-        else:
+        if commands is not None:
             commands.append((name, args))
+        elif self._backlog.is_ahead() if self._backlog.jobs else name == "steer":
+            self._backlog.add(partial(getattr(self, "_" + name), *args))
+        else:
+            getattr(self, "_" + name)(*args)
 
     def _check_open(self) -> None:
         if self.closed:
-            raise DeviceError("the device is closed")
+            raise DeviceError(FORKED if self._backlog.abandoned else "the device is closed")
 
     def _check_immediate(self, action: str) -> None:
         self._check_open()

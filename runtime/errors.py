@@ -1,5 +1,10 @@
 """What the runtime raises when it cannot do as asked. A malformed call raises ValueError or TypeError instead."""
 
+FORKED = (
+    "a device does not survive fork, and a child cannot open one once its parent has: "
+    "start the child with multiprocessing's 'spawn' method, or fork before the first use of a device"
+)
+
 
 class DeviceError(RuntimeError):
     """The device lacks a feature, a limit is exceeded, or the driver reports a failure."""

@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Self
 
-from loomc.runtime.errors import LoomError
+from loomc.runtime.errors import DeviceError, LoomError
 
 if TYPE_CHECKING:
     from loomc.runtime.owner import Owner
@@ -63,6 +63,8 @@ class Member(ABC):
     def _check(self) -> None:
         if self._closed:
             raise LoomError(f"the {self._noun} is closed")
+        if self._pool._inherited:
+            raise DeviceError(f"a {self._noun} does not survive fork: make a new pool in the child")
 
 
 class Deadline:

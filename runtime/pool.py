@@ -11,6 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from loomc import forks
 from loomc.runtime.binder import HasBinder, binder_of
 from loomc.runtime.device import Device
 from loomc.runtime.errors import LoomError, OverBudget
@@ -37,6 +38,8 @@ class Pool(Owner):
     """
 
     _noun = "pool"
+    #: Whether this is a forked child of the process that made it.
+    _inherited = False
 
     def __init__(
         self,
@@ -52,7 +55,7 @@ class Pool(Owner):
         super().__init__(None, share or None if budget is None else at_least(0, "a budget", budget))
         self._max_looms, self._on_event = at_least(0, "max_looms", max_looms), on_event
         #: One lock guards all that the pool owns. Waits for programs, stacks and mail let go of it.
-        self._lock = threading.RLock()
+        self._lock = forks.rlock()
         self._changed = threading.Condition(self._lock)
         #: The looms that wait for mail with no timeout.
         self._receiving: list[tuple[Loom | None, Mailbox]] = []
@@ -62,6 +65,7 @@ class Pool(Owner):
         self.threads = threads
         weakref.finalize(self, self._workers.stop)
         _open.add(self)
+        forks.in_child(self, Pool._forked)
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self._closed}pool of {len(self.looms)} looms on {self._binder.device!r}>"
@@ -144,6 +148,11 @@ class Pool(Owner):
                     raise
                 return team[:wanted], f"there are only {len(team)} of {wanted} looms: {error}"
             return team[:wanted], None
+
+    def _forked(self) -> None:
+        """Its members may be in the middle of what another thread was doing, or wait for it."""
+        self._inherited = True
+        _open.discard(self)
 
     def _release(self) -> None:
         super()._release()

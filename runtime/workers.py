@@ -15,6 +15,9 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from loomc import forks
+from loomc.runtime.errors import DeviceError
+
 #: Closing waits this long for the tasks that have begun.
 _GRACE_SECONDS = 1.0
 
@@ -32,7 +35,7 @@ class Workers:
         self._threads: list[threading.Thread] = []
         #: None tells one thread to end.
         self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        self._lock = threading.RLock()
+        self._lock = forks.rlock()
 
     def resize(self, count: int) -> None:
         """Threads that are to go first finish the tasks so far."""
@@ -53,7 +56,7 @@ class Workers:
             # A worker does its own subtasks, since all the others may be waiting for theirs.
             if self.size and threading.current_thread() not in self._threads:
                 self._tasks.put((future, task))
-                return future
+                return forks.future(future, DeviceError)
         _run(future, task, Exception)
         return future
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import gc
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import ContextDecorator
+
+from loomc import forks
 
 #: Enough frames for every nesting in `limits` at once. Python's frames do not use the C stack.
 _FRAMES = 200_000
@@ -17,7 +18,7 @@ class _Setting(ContextDecorator):
 
     def __init__(self, change: Callable[[], Callable[[], None]]) -> None:
         self._change = change
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
         self._users = 0
 
     def __enter__(self) -> None:

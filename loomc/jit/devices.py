@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import os
-import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from loomc import runtime
+from loomc import forks, runtime
 from loomc.frontends.python.surface import Intrinsic
 from loomc.jit.arrays import DeviceArray, Values
 from loomc.jit.conversions import converted
@@ -26,7 +25,7 @@ from loomc.runtime.devices import KINDS, open_device
 from loomc.runtime.words import Words
 
 _opened: dict[str, Device] = {}
-_lock = threading.RLock()
+_lock = forks.rlock()
 
 
 class Device:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,17 @@ def _library(value: object) -> str:
     return next((name.removesuffix("lib") for name in ("torch", "cupy", "jax", "jaxlib") if name in names), "")
 
 
+def _on_its_gpu(value: Any) -> AbstractContextManager[Any]:
+    """PyTorch shares a tensor only while its GPU is the current one, and CuPy orders it on the current one's stream."""
+    library = _library(value)
+    found: AbstractContextManager[Any] = nullcontext()
+    if library == "torch":
+        found = sys.modules["torch"].cuda.device(value.device)
+    elif library == "cupy":
+        found = value.device
+    return found
+
+
 def _view(value: Any) -> DeviceArray | HostArray:
     """The same memory, on the host or on the cuda device that has it."""
     if _library(value) == "torch" and value.is_neg():
@@ -46,7 +57,8 @@ def _view(value: Any) -> DeviceArray | HostArray:
         raise Mismatch(TypeError, "is neither on the host nor on a CUDA device")
     device = devices.device(f"cuda:{ordinal}")
     backend: Any = device._backend
-    shared = dlpack.take(value, backend.stream)
+    with _on_its_gpu(value):
+        shared = dlpack.take(value, backend.stream)
     nbytes, read_only = shared.dtype.itemsize * math.prod(shared.shape), shared.read_only or _library(value) == "jax"
     buffer = backend.borrow(shared.address, nbytes, shared.owner, read_only)
     return DeviceArray(device, shared.shape, shared.dtype, buffer)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable
 from typing import Generic, TypeVar
+
+from loomc import forks
 
 _T = TypeVar("_T")
 
@@ -15,7 +16,7 @@ class Recent(Generic[_T]):
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self._entries: dict[Hashable, _T] = {}
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
 
     def get(self, key: Hashable) -> _T | None:
         with self._lock:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 
 import numpy as np
 
-from loomc import limits
+from loomc import forks, limits
 from loomc.backends import reference
 from loomc.backends.reflection import buffers_of
 from loomc.backends.spirv.numbers import CAPABILITIES
@@ -57,7 +56,10 @@ class ReferenceDevice(Device):
 
     def __init__(self) -> None:
         super().__init__()
-        self._running = threading.Lock()
+        self._running = forks.lock()
+
+    def _forked(self) -> None:
+        """It has no driver, so a forked child goes on with copies of its arrays."""
 
     def load_ir(self, kernel: loom.FuncOp, signature: Signature) -> Pipeline:
         self.check(signature)

@@ -5,6 +5,7 @@ wgpu translates SPIR-V again with naga, which drops `NoContraction`, so this dev
 
 from __future__ import annotations
 
+import ctypes
 import re
 import threading
 import weakref
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from loomc import forks
 from loomc.runtime.device import (
     GRID,
     Binding,
@@ -26,6 +28,7 @@ from loomc.runtime.device import (
     Signature,
     Triple,
 )
+from loomc.runtime.devices import drivers
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, OutOfMemory
 
@@ -41,7 +44,7 @@ _FEATURES = {
     "shader-f16": "f16 storage16 uniform16",
     "shader-f64": "f64",
     "shader-int64": "int64",
-    "shader-int64-atomic-all-ops": "int64_atomics",
+    "shader-int64-atomic-all-ops": "int64_atomics workgroup_int64_atomics",
     "shader-float32-atomic": "f32_atomics",
     "subgroup": "subgroup_basic subgroup_vote subgroup_arithmetic subgroup_ballot subgroup_shuffle "
     "subgroup_shuffle_relative subgroup_quad",
@@ -50,6 +53,7 @@ _FEATURES = {
     "timestamp-query": "",
     "timestamp-query-inside-encoders": "",
 }
+_FAILURES = RuntimeError, wgpu.GPUError, wgpu.GPUPipelineError
 _RANKS = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
 _USAGE = "STORAGE|UNIFORM|INDIRECT|COPY_SRC|COPY_DST"
 #: WebGPU wants room for one element of an array, whatever its type, even in a buffer that stands for an empty one.
@@ -63,17 +67,19 @@ Padding = Mapping[tuple[int, int], int]
 
 
 class WgpuBuffer(Buffer):
-    def __init__(self, device: Device, nbytes: int, handle: Any) -> None:
+    def __init__(self, device: WgpuDevice, nbytes: int, handle: Any) -> None:
         super().__init__(device, nbytes)
+        device.holders.add(self)
         self.handle = handle
         self.padding: int = handle.size - nbytes
 
 
 class WgpuPipeline(Pipeline):
     def __init__(
-        self, device: Device, signature: Signature, handle: Any, groups: list[Any], writable: set[Binding]
+        self, device: WgpuDevice, signature: Signature, handle: Any, groups: list[Any], writable: set[Binding]
     ) -> None:
         super().__init__(device, signature)
+        device.holders.add(self)
         self.handle, self.groups, self.writable = handle, groups, writable
         #: Writes the kernel again for padded buffers, if it can be, and what has been compiled of that.
         self.write: Callable[[Padding], str] | None = None
@@ -87,8 +93,9 @@ class WgpuFence(Fence):
         self._device, self._promise = device, promise
 
     def wait(self, timeout: float | None = None) -> bool:
+        self._device._check_open()
         done = self.settled.wait(None if timeout is None else min(timeout, threading.TIMEOUT_MAX))
-        with self._device._calling("wait for work"):
+        with self._device._lock, self._device._calling("wait for work"):
             if done:
                 self._promise.sync_wait()
         return done
@@ -114,8 +121,12 @@ class WgpuDevice(Device):
             raise DeviceUnavailable(f"wgpu cannot open {adapter.info['device']}: {error}") from None
         self.name, self.is_gpu = adapter.info["device"], adapter.info["adapter_type"] != "CPU"
         self.features = frozenset(name for each in self._enabled for name in _FEATURES[each].split())
-        self.limits = _limits(self._device.limits, "immediates" in self._enabled)
-        self._lock = threading.RLock()
+        self.shares_memory = adapter.info["adapter_type"] in ("CPU", "IntegratedGPU")
+        iterations = drivers.loop_iterations(self.name, adapter.info["description"])
+        self.limits = _limits(self._device.limits, "immediates" in self._enabled)._replace(loop_iterations=iterations)
+        self._lock = forks.rlock()
+        #: Its buffers and pipelines, whose handles wgpu frees when they are unreachable.
+        self.holders: weakref.WeakSet[Buffer | Pipeline] = weakref.WeakSet()
         self._encoder: Any = None
         self._replaying = False
         self._has_clock = "timestamp-query-inside-encoders" in self._enabled
@@ -147,7 +158,7 @@ class WgpuDevice(Device):
     def _compile(self, code: str | bytes, signature: Signature, constants: dict[str, float]) -> WgpuPipeline:
         writable = {each for each in signature.bindings if each.written}
         storage = {(each.group, each.binding): each for each in signature.bindings if not each.uniform}
-        with self._calling(f"compile kernel '{signature.entry}'"):
+        with self._lock, self._calling(f"compile kernel '{signature.entry}'"):
             module = self._device.create_shader_module(code=code)
             stage = {"module": module, "entry_point": signature.entry, "constants": constants}
             while True:
@@ -178,13 +189,13 @@ class WgpuDevice(Device):
         largest = self._device.limits["max-buffer-size"]
         if _words(nbytes) > largest:
             raise OutOfMemory(f"cannot allocate {nbytes} bytes: a buffer on {self.name} holds at most {largest}")
-        with self._calling(f"allocate {nbytes} bytes"):
+        with self._lock, self._calling(f"allocate {nbytes} bytes"):
             return WgpuBuffer(
                 self, nbytes, self._device.create_buffer(size=_words(nbytes) or _EMPTY_BYTES, usage=_USAGE)
             )
 
     def _write(self, buffer: WgpuBuffer, data: memoryview, offset: int) -> None:
-        with self._calling("write a buffer"):
+        with self._lock, self._calling("write a buffer"):
             # WebGPU moves whole words, so the bytes beside an unaligned range are read and written back.
             head, tail = bytearray(offset % 4), bytearray(-(offset + len(data)) % 4)
             if head:
@@ -200,7 +211,7 @@ class WgpuDevice(Device):
 
     def _read(self, buffer: WgpuBuffer, out: memoryview, offset: int) -> None:
         skip = offset % 4
-        with self._calling("read a buffer"):
+        with self._lock, self._calling("read a buffer"):
             self._submit()
             for done in range(0, len(out), _PIECE_BYTES):
                 size = min(_PIECE_BYTES, len(out) - done)
@@ -211,7 +222,7 @@ class WgpuDevice(Device):
         self, source: WgpuBuffer, source_offset: int, target: WgpuBuffer, target_offset: int, nbytes: int
     ) -> None:
         whole = _words(nbytes) if target_offset + nbytes == target.nbytes else nbytes
-        with self._encoding("copy between buffers"):
+        with self._lock, self._encoding("copy between buffers"):
             if (source_offset | target_offset | whole) % 4:
                 passing = memoryview(bytearray(nbytes))
                 self._read(source, passing, source_offset)
@@ -224,7 +235,7 @@ class WgpuDevice(Device):
                 self._open().copy_buffer_to_buffer(handle, source_offset, target.handle, target_offset, whole)
 
     def _clear(self, buffer: WgpuBuffer) -> None:
-        with self._encoding("clear a buffer"):
+        with self._lock, self._encoding("clear a buffer"):
             self._open().clear_buffer(buffer.handle)
 
     def _dispatch(
@@ -235,7 +246,7 @@ class WgpuDevice(Device):
     def _dispatch_indirect(
         self, pipeline: WgpuPipeline, buffers: Sequence[WgpuBuffer], immediates: bytes, grid: WgpuBuffer, offset: int
     ) -> None:
-        with self._calling(f"dispatch kernel '{pipeline.signature.entry}'"):
+        with self._lock, self._calling(f"dispatch kernel '{pipeline.signature.entry}'"):
             # WebGPU forbids reading the counts from a buffer that the kernel may write.
             counts = self._snapshot(grid.handle, offset, GRID.size)
             self._start(pipeline, buffers, immediates, lambda compute: compute.dispatch_workgroups_indirect(counts, 0))
@@ -250,7 +261,7 @@ class WgpuDevice(Device):
                 pipeline.variants[key] = self._compile(pipeline.write(dict(padded)), pipeline.signature, {})
             pipeline = pipeline.variants[key]
         written = {buffer for binding, buffer in bound if binding in pipeline.writable}
-        with self._encoding(f"dispatch kernel '{pipeline.signature.entry}'"):
+        with self._lock, self._encoding(f"dispatch kernel '{pipeline.signature.entry}'"):
             entries: list[list[Any]] = [[] for _ in pipeline.groups]
             for binding, buffer in bound:
                 handle = buffer.handle
@@ -273,11 +284,13 @@ class WgpuDevice(Device):
             compute.end()
 
     def _synchronize(self) -> None:
-        with self._calling("wait for work"):
+        with self._lock, self._calling("wait for work"):
+            self._submit()
             self._device.queue.on_submitted_work_done_sync()
 
     def _fence(self) -> Fence:
-        with self._calling("make a fence"):
+        with self._lock, self._calling("make a fence"):
+            self._submit()
             while self._promises and WgpuFence(self, self._promises[0]).settled.is_set():
                 self._promises.popleft()
             self._promises.append(self._device.queue.on_submitted_work_done_async())
@@ -286,12 +299,12 @@ class WgpuDevice(Device):
     def _stamps(self, work: Callable[[], object]) -> tuple[int, int] | None:
         if not self._has_clock:
             return super()._stamps(work)
-        with self._encoding("time work"):
+        with self._lock, self._encoding("time work"):
             queries = self._device.create_query_set(type="timestamp", count=2)
             stamps = self._device.create_buffer(size=16, usage="QUERY_RESOLVE|COPY_SRC")
             extras.write_timestamp(self._open(), queries, 0)
         work()
-        with self._calling("time work"):
+        with self._lock, self._calling("time work"):
             extras.write_timestamp(self._open(), queries, 1)
             self._open().resolve_query_set(queries, 0, 2, stamps, 0)
             self._submit()
@@ -302,16 +315,20 @@ class WgpuDevice(Device):
         return began, began + round((end - start) * period)
 
     def _replay(self, recording: Recording) -> None:
-        with self._encoding("replay a recording"):
+        with self._lock, self._encoding("replay a recording"):
             self._replaying = True
-            try:
-                super()._replay(recording)
-            finally:
-                self._replaying = False
+            super()._replay(recording)
+            self._replaying = False
 
     def _close(self) -> None:
         with self._lock:
             self._finalizer()
+
+    def _forked(self) -> None:
+        super()._forked()
+        self._finalizer.detach()
+        # The child never frees these, since that would free the parent's memory on the GPU.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object([self, *self.holders]))
 
     def _snapshot(self, handle: Any, offset: int, size: int) -> Any:
         twin = self._device.create_buffer(size=size, usage=_USAGE)
@@ -338,19 +355,21 @@ class WgpuDevice(Device):
 
     @contextmanager
     def _calling(self, action: str) -> Iterator[None]:
-        """Hold the lock, and turn wgpu's exceptions into ours."""
-        with self._lock:
-            self._check_open()
-            try:
-                yield
-            except DeviceError:
+        """Turn wgpu's exceptions into ours. The caller takes the lock, which Ctrl-C could leave held in here."""
+        self._check_open()
+        try:
+            yield
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            # What was being encoded may have stopped in the middle of a pass.
+            self._encoder, self._replaying = None, False
+            if isinstance(error, DeviceError) or not isinstance(error, _FAILURES):
                 raise
-            except (RuntimeError, wgpu.GPUError, wgpu.GPUPipelineError) as error:
-                self._encoder = None
-                message = f"cannot {action}: {str(error).strip()}"
-                if "device is lost" in message.lower():
-                    raise DeviceLost(message) from None
-                raise (OutOfMemory if isinstance(error, wgpu.GPUOutOfMemoryError) else DeviceError)(message) from None
+            message = f"cannot {action}: {str(error).strip()}"
+            if "device is lost" in message.lower():
+                raise DeviceLost(message) from None
+            raise (OutOfMemory if isinstance(error, wgpu.GPUOutOfMemoryError) else DeviceError)(message) from None
 
 
 def describe() -> list[Description]:
@@ -367,6 +386,7 @@ def describe() -> list[Description]:
 
 
 def _adapters() -> list[Any]:
+    drivers.claim()
     # Whatever OpenGL reaches is listed under a better API too, or is too old for these kernels.
     found = [each for each in wgpu.gpu.enumerate_adapters_sync() if "GL" not in each.info["backend_type"]]
     return sorted(found, key=lambda each: _RANKS.get(each.info["adapter_type"], 2))

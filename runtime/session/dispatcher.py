@@ -23,6 +23,7 @@ from random import Random
 from time import monotonic
 from typing import Any
 
+from loomc import forks
 from loomc.runtime.session.errors import Refusal, SessionError, Status
 
 log = logging.getLogger("loomc.session")
@@ -73,7 +74,7 @@ class Dispatcher:
         self._status = status
         self._last = Request(release)
         self._schedule = Schedule(seed)
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
         self._running: Request | None = None
         self._deadline = math.inf
         self._cut_short = self._finished = False
@@ -98,8 +99,6 @@ class Dispatcher:
             raise self._status.ended(invocation)
 
     def submit(self, request: Request) -> Future[Any]:
-        # In a forked child the lock may be held for ever.
-        self.check(request.invocation)
         with self._lock:
             self.check(request.invocation)
             try:
@@ -109,7 +108,10 @@ class Dispatcher:
             # A ring without a request is harmless, and a request without a ring would wait for ever.
             self._bell.put(None)
             self._schedule.arrivals.append(request)
-        return request.future
+        return forks.future(request.future, self._refused)
+
+    def _refused(self, problem: str) -> SessionError:
+        return self._status.error(Refusal("session", problem))
 
     def call(self, request: Request) -> Any:
         """Submit and wait. Ctrl-C withdraws the request, unless it has started."""

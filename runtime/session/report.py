@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from loomc import forks
 from loomc.runtime.session.comparison import Comparison
 from loomc.runtime.session.configuration import Array
 
@@ -38,7 +38,7 @@ class Report:
         self._seed = seed
         policy = "deterministic, first in first out" if seed is None else f"random turns between threads, seed {seed}"
         self.heading = f"session on {backend}: {policy}"
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
         self._tallies: dict[tuple[int, str], _Tally] = {}
         self._comparisons: list[tuple[int, int, str, bool]] = []
 

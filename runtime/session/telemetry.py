@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 from itertools import pairwise
 from time import perf_counter_ns
 from typing import Any, NamedTuple
+
+from loomc import forks
 
 _HOST, _DEVICE = 1, 2
 #: Each track's process and thread number in the trace.
@@ -41,7 +42,7 @@ class Telemetry:
     def __init__(self, backend: str) -> None:
         self._backend = backend
         self._zero = perf_counter_ns()
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
         self._spans: list[Span] = []
         self._timings: dict[tuple[int, str], Timing] = {}
         #: When each epoch began, and when the one before it ended. Epoch 0 stands for no configuration.

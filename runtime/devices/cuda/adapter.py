@@ -8,6 +8,7 @@ from loomc.runtime.devices.cuda.api import check, cu, start
 _SUBGROUP = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "quad", "extended_types")
 FEATURES = frozenset(
     ["f16", "f64", "int8", "int16", "int64", "int64_atomics", "f32_atomics", "integer_dot"]
+    + ["workgroup_int64_atomics", "workgroup_f32_atomics"]
     + ["storage8", "storage16", "uniform16", "immediate16"]
     + [f"subgroup_{each}" for each in _SUBGROUP]
 )
@@ -25,6 +26,7 @@ class Adapter:
         self.name: str = check(cu.cuDeviceGetName(256, self.handle)).partition(b"\0")[0].decode(errors="replace")
         capability = 10 * self._ask("COMPUTE_CAPABILITY_MAJOR") + self._ask("COMPUTE_CAPABILITY_MINOR")
         self.chip = Chip(_NVIDIA, capability, "CUDA")
+        self.shares_memory = bool(self._ask("INTEGRATED"))
 
     def _ask(self, attribute: str) -> int:
         named = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{attribute}")

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
+from functools import cache
 from typing import Any
 
+from loomc.runtime.devices import drivers
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, OutOfMemory
 
 try:
@@ -13,6 +16,8 @@ except ImportError:
 
 cu: Any = driver
 
+#: CUDA 11.2 brought the memory pools that the device needs.
+_OLDEST_VERSION = 11020
 #: After one of these, every call in the process fails.
 _FATAL = ("ILLEGAL_", "MISALIGNED_", "LAUNCH_FAILED", "LAUNCH_TIMEOUT", "HARDWARE_", "ECC_", "INVALID_PC")
 
@@ -35,8 +40,25 @@ def is_done(outcome: tuple[Any, ...]) -> bool:
     return True
 
 
+def elapsed_milliseconds(start: Any, end: Any) -> float:
+    """The time between two events."""
+    found = ctypes.c_float()
+    check((cu.CUresult(_event_elapsed_time()(found, int(start), int(end))),))
+    return found.value
+
+
+@cache
+def _event_elapsed_time() -> Any:
+    """The package's own calls `cuEventElapsedTime_v2`, which drivers have only from CUDA 12.8 on."""
+    address = check(cu.cuGetProcAddress(b"cuEventElapsedTime", _OLDEST_VERSION, 0))
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_float), ctypes.c_void_p, ctypes.c_void_p)(
+        int(address)
+    )
+
+
 def start() -> int:
     """Load the driver, and count its devices."""
+    drivers.claim()
     try:
         check(cu.cuInit(0))
         return int(check(cu.cuDeviceGetCount()))

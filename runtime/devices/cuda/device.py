@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -13,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from loomc import forks
 from loomc.runtime.device import Buffer, Command, Device, Fence, Pipeline, Recording, Shortcut, Signature, Triple
 from loomc.runtime.devices.cuda.adapter import FEATURES, Adapter
-from loomc.runtime.devices.cuda.api import check, cu, start
+from loomc.runtime.devices.cuda.api import check, cu, elapsed_milliseconds, start
 from loomc.runtime.devices.cuda.kernels import CudaPipeline, packed
 from loomc.runtime.devices.cuda.memory import CudaBuffer, Memory
 from loomc.runtime.devices.cuda.queue import Event, Queue
-from loomc.runtime.errors import DeviceUnavailable
+from loomc.runtime.errors import FORKED, DeviceUnavailable
 
 #: The numbers that stand for the default stream, which the device's own takes turns with unasked.
 _DEFAULT_STREAMS = (0, 1)
@@ -28,13 +28,9 @@ _DEFAULT_STREAMS = (0, 1)
 class CudaRecording(Recording):
     def __init__(self, device: Device, commands: Iterable[Command], queue: Queue) -> None:
         super().__init__(device, commands)
-        self._queue = queue
         #: Graphs, and between them the arguments of indirect dispatches, whose counts the host must read.
         self.steps: list[Any] = []
-
-    def __del__(self) -> None:
-        for step in self.steps:
-            self._queue.drop(step)
+        weakref.finalize(self, _drop_all, queue, self.steps).atexit = False
 
 
 class CudaDevice(Device):
@@ -57,10 +53,11 @@ class CudaDevice(Device):
         if problem := adapter.problem():
             raise DeviceUnavailable(problem)
         self.name, self.chip, self.limits = adapter.name, adapter.chip, adapter.limits()
+        self.shares_memory = adapter.shares_memory
         queue = self._queue = Queue(adapter.handle)
         # This also runs at exit, before the interpreter frees anything that work in flight could be using.
         self._finalizer = weakref.finalize(self, queue.close)
-        self._replaying, self._timing = threading.Lock(), threading.Lock()
+        self._replaying, self._timing = forks.lock(), forks.lock()
         with queue:
             self._memory = Memory(queue, self.ordinal, self.limits.memory_bytes)
             #: The last start that was timed, and its time. Events tell only short distances exactly.
@@ -130,9 +127,13 @@ class CudaDevice(Device):
                 queue.order(queue.stream, lane)
                 _copy(lane, source, 0, target, offset, nbytes)
             work()
-        finally:
             with queue:
                 queue.order(lane, queue.stream)
+        except BaseException:
+            # Unlike a `finally`, this also makes up for a first try that Ctrl-C has cut short.
+            with queue:
+                queue.order(lane, queue.stream)
+            raise
 
     def _free_bytes(self) -> int:
         return self._memory.free_bytes()
@@ -238,6 +239,16 @@ class CudaDevice(Device):
     def _close(self) -> None:
         self._finalizer()
 
+    def _forked(self) -> None:
+        super()._forked()
+        self._finalizer.detach()
+        self._queue.closed = FORKED
+
+
+def _drop_all(queue: Queue, handles: Iterable[object]) -> None:
+    for each in handles:
+        queue.drop(each)
+
 
 def _copy(stream: Any, source: Buffer, source_offset: int, target: Buffer, target_offset: int, nbytes: int) -> None:
     check(cu.cuMemcpyAsync(target.address + target_offset, source.address + source_offset, nbytes, stream))
@@ -248,4 +259,4 @@ def _clear(stream: Any, buffer: Buffer) -> None:
 
 
 def _nanoseconds(start: Any, end: Any) -> int:
-    return round(float(check(cu.cuEventElapsedTime(start, end))) * 1e6)
+    return round(elapsed_milliseconds(start, end) * 1e6)

@@ -6,6 +6,7 @@ import ctypes
 import re
 import struct
 import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,12 +25,13 @@ _ATTRIBUTES = cu.CUfunction_attribute
 class CudaPipeline(Pipeline):
     def __init__(self, device: Device, signature: Signature, queue: Queue, code: bytes) -> None:
         super().__init__(device, signature)
-        self._queue, self._module = queue, None
+        self._queue = queue
         if b".entry" not in code or b"\0" in code.rstrip(b"\0"):
             raise DeviceError("the cuda device takes PTX, and this is not: a .spv kernel needs the vulkan device")
         with queue:
             queue.collect()
             self._module = queue.own(check(cu.cuModuleLoadData(code + b"\0")), cu.cuModuleUnload)
+            weakref.finalize(self, queue.drop, self._module).atexit = False
             outcome = cu.cuModuleGetFunction(self._module, signature.entry.encode())
             if outcome[0] == cu.CUresult.CUDA_ERROR_NOT_FOUND:
                 raise DeviceError(f"the code has no entry '{signature.entry}'")
@@ -46,9 +48,6 @@ class CudaPipeline(Pipeline):
         self._extra = (ctypes.c_void_p * len(words))(*words)
         self._rest = 0, ctypes.addressof(self._extra) if size else 0
         self._packing = threading.Lock()
-
-    def __del__(self) -> None:
-        self._queue.drop(self._module)
 
     def _ask(self, attribute: str) -> int:
         named = getattr(_ATTRIBUTES, f"CU_FUNC_ATTRIBUTE_{attribute}")

@@ -20,11 +20,14 @@ _LEAST_BYTES = 16
 
 
 class CudaBuffer(Buffer):
+    holder: object = None
+
     def __init__(self, device: Device, nbytes: int, address: int, holder: object, release: Any) -> None:
         """`release(holder)` is called once it is unreachable."""
         super().__init__(device, nbytes)
         self.address = self.key = address
-        self.holder, self.release = holder, release
+        self.release = release
+        self.holder = holder
 
     def __del__(self) -> None:
         if self.holder is not None:
@@ -106,9 +109,9 @@ class Memory:
     def lend(self, buffer: CudaBuffer) -> None:
         """Its memory now lasts as long as the buffer, even beyond the device, and until all streams are done."""
         if buffer.release == self._freed.append:
-            self._queue.disown(buffer.holder)
-            weakref.finalize(buffer, _free_lent, self._queue.context, buffer.holder).atexit = False
-            buffer.holder = buffer.release = None
+            pointer, buffer.holder, buffer.release = buffer.holder, None, None
+            self._queue.disown(pointer)
+            weakref.finalize(buffer, _free_lent, self._queue.context, pointer).atexit = False
 
 
 def _free_mapped(pointer: int, host: memoryview) -> None:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from threading import get_ident
 from typing import Any
 
 from loomc.runtime.device import Fence
@@ -20,16 +21,17 @@ _UNTIMED = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
 
 
 class Queue:
-    """Calls to the driver go within `with queue:`, which leaves the thread's own context as it was.
+    """Calls to the driver go within `with queue:`, which leaves the thread's own context as it was. It does not nest.
 
     The context is the one that PyTorch, CuPy and JAX use, and the stream takes turns with their default one.
     """
 
     def __init__(self, gpu: Any) -> None:
         self.context = check(cu.cuDevicePrimaryCtxRetain(gpu))
-        self.closed = False
-        #: An item for each thread that is within. Closing waits for them.
-        self.visitors: list[None] = []
+        #: Why it takes no more work, once it does not.
+        self.closed = ""
+        #: The threads that are within. Closing waits for them.
+        self.visitors: set[int] = set()
         #: What must be freed with the device if it has not been before: each handle, and the function that does it.
         self._owned: dict[int, Callable[[], object]] = {}
         #: Finalisers only add to this, since they can run in the middle of anything.
@@ -43,15 +45,15 @@ class Queue:
             self.lane = self.own(check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)), cu.cuStreamDestroy)
 
     def __enter__(self) -> None:
-        self.visitors.append(None)
+        self.visitors.add(get_ident())
         if self.closed:
-            self.visitors.pop()
-            raise DeviceError("the device is closed")
+            self.visitors.discard(get_ident())
+            raise DeviceError(self.closed)
         cu.cuCtxPushCurrent(self.context)
 
     def __exit__(self, *_: object) -> None:
         cu.cuCtxPopCurrent()
-        self.visitors.pop()
+        self.visitors.discard(get_ident())
 
     def own(self, handle: Any, free: Callable[[Any], object]) -> Any:
         self._owned[id(handle)] = lambda: free(handle)
@@ -71,15 +73,13 @@ class Queue:
             self._dropped.append(handle)
 
     def collect(self) -> None:
-        if (self._dropped or self._waiting) and self._collecting.acquire(blocking=False):
-            try:
+        if (self._dropped or self._waiting) and not self._collecting.locked():
+            with self._collecting:
                 if dropped := [self._dropped.popleft() for _ in range(len(self._dropped))]:
                     self._waiting.append((self.mark(), dropped))
                 while self._waiting and is_done(cu.cuEventQuery(self._waiting[0][0].handle)):
                     for each in self._waiting.popleft()[1]:
                         self.free(each)
-            finally:
-                self._collecting.release()
 
     def order(self, first: Any, then: Any) -> None:
         """Make what one stream is given from now on wait for another's work so far."""
@@ -105,8 +105,9 @@ class Queue:
             self.collect()
 
     def close(self) -> None:
-        self.closed, deadline = True, time.monotonic() + _CLOSING_SECONDS
-        # Ctrl-C can leave an item behind for good.
+        self.closed, deadline = "the device is closed", time.monotonic() + _CLOSING_SECONDS
+        # Ctrl-C can leave a thread listed that is no longer within.
+        self.visitors.discard(get_ident())
         while self.visitors and time.monotonic() < deadline:
             time.sleep(_LONGEST_SLEEP)
         cu.cuCtxPushCurrent(self.context)
@@ -121,11 +122,15 @@ class Queue:
 
 
 class Event(Fence):
+    handle: Any = None
+
     def __init__(self, queue: Queue, handle: Any, spare: list[Any]) -> None:
-        self._queue, self.handle, self._spare = queue, handle, spare
+        self._queue, self._spare = queue, spare
+        self.handle = handle
 
     def __del__(self) -> None:
-        self._spare.append(self.handle)
+        if self.handle is not None:
+            self._spare.append(self.handle)
 
     def wait(self, timeout: float | None = None) -> bool:
         start, limit = time.monotonic(), math.inf if timeout is None else timeout

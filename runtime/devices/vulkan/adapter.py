@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from loomc.runtime.device import Chip, Limits
+from loomc.runtime.devices import drivers
 from loomc.runtime.devices.vulkan.api import (
     NULL,
     Handle,
@@ -29,7 +30,7 @@ class _Option(NamedTuple):
     #: The Vulkan 1.x that made it core, if any, and the extension that offers it before that.
     core: int | None
     extension: str | None
-    #: The field behind each of our feature names.
+    #: The fields that each of our feature names needs.
     names: dict[str, str]
 
 
@@ -49,13 +50,19 @@ _OPTIONS = (
         "ShaderFloat16Int8Features", 2, "VK_KHR_shader_float16_int8", {"f16": "shaderFloat16", "int8": "shaderInt8"}
     ),
     _Option(
-        "ShaderAtomicInt64Features", 2, "VK_KHR_shader_atomic_int64", {"int64_atomics": "shaderBufferInt64Atomics"}
+        "ShaderAtomicInt64Features",
+        2,
+        "VK_KHR_shader_atomic_int64",
+        {"int64_atomics": "shaderBufferInt64Atomics", "workgroup_int64_atomics": "shaderSharedInt64Atomics"},
     ),
     _Option(
         "ShaderAtomicFloatFeaturesEXT",
         None,
         "VK_EXT_shader_atomic_float",
-        {"f32_atomics": "shaderBufferFloat32AtomicAdd"},
+        {
+            "f32_atomics": "shaderBufferFloat32Atomics shaderBufferFloat32AtomicAdd",
+            "workgroup_f32_atomics": "shaderSharedFloat32Atomics shaderSharedFloat32AtomicAdd",
+        },
     ),
     _Option(
         "ShaderSubgroupExtendedTypesFeatures",
@@ -92,9 +99,10 @@ _CORE_FEATURES = {"f64": "shaderFloat64", "int64": "shaderInt64", "int16": "shad
 _SUBGROUP_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "quad")
 #: NVIDIA's driver reports 4 GiB, but kernels give wrong results with a binding of 2 GiB or more.
 _NVIDIA, _NVIDIA_STORAGE_BYTES = 0x10DE, (1 << 31) - 1
+_INTEGRATED = vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU
 _RANKS = {
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: 0,
-    vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: 1,
+    _INTEGRATED: 1,
     vk.VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: 2,
     vk.VK_PHYSICAL_DEVICE_TYPE_OTHER: 3,
     vk.VK_PHYSICAL_DEVICE_TYPE_CPU: 4,
@@ -115,6 +123,7 @@ class Adapter:
         self.version: int = min(self.properties.apiVersion, instance_version)
         self.rank = _RANKS.get(self.properties.deviceType, 3)
         self.is_gpu: bool = self.properties.deviceType != vk.VK_PHYSICAL_DEVICE_TYPE_CPU
+        self.shares_memory: bool = not self.is_gpu or self.properties.deviceType == _INTEGRATED
         families = listed(lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", handle)
         computing = [index for index, each in enumerate(families) if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
         self.usable = bool(computing) and self.version >= version(1, 1)
@@ -160,16 +169,15 @@ class Adapter:
         return int(self._query("Maintenance3Properties").maxMemoryAllocationSize)
 
     def free_bytes(self) -> int | None:
-        """What the driver would still give this process of the largest heap, if it tells."""
+        """What the driver would still give this process of the heap that buffers come from, if it tells."""
         if "VK_EXT_memory_budget" not in self._extensions:
             return None
         budget = struct("PhysicalDeviceMemoryBudgetPropertiesEXT")
         query = struct("PhysicalDeviceMemoryProperties2", pNext=budget)
         lib.vkGetPhysicalDeviceMemoryProperties2(self.handle, query)
         heaps = query.memoryProperties.memoryHeaps[0 : query.memoryProperties.memoryHeapCount]
-        _, index = max(
-            (each.size, i) for i, each in enumerate(heaps) if each.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT
-        )
+        local = vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT
+        *_, index = max((each.flags & local, each.size, index) for index, each in enumerate(heaps))
         return max(int(budget.heapBudget[index] - budget.heapUsage[index]), 0)
 
     def limits(self) -> Limits:
@@ -188,7 +196,8 @@ class Adapter:
             uniform_bindings=min(own.maxPerStageDescriptorUniformBuffers, own.maxDescriptorSetUniformBuffers),
             groups_bound=own.maxBoundDescriptorSets,
             subgroup_size=self._query("SubgroupProperties").subgroupSize,
-            memory_bytes=max(each.heap_bytes for each in self.memory_types if each.flags & local),
+            memory_bytes=max((each.flags & local, each.heap_bytes) for each in self.memory_types)[1],
+            loop_iterations=drivers.loop_iterations(self.name, self.driver()),
         )
 
     def open(self, robust: bool) -> tuple[Handle, frozenset[str]]:
@@ -208,8 +217,9 @@ class Adapter:
         core = {field: getattr(query.features, field) for field in _CORE_FEATURES.values()}
         names = {name for name, field in _CORE_FEATURES.items() if core[field]} | self._subgroup_features()
         for option in _OPTIONS:
-            if option.struct in chained:
-                names |= {name for name, field in option.names.items() if getattr(chained[option.struct], field)}
+            for name, fields in option.names.items() if option.struct in chained else ():
+                if all(getattr(chained[option.struct], field) for field in fields.split()):
+                    names.add(name)
         if robust and not query.features.robustBufferAccess:
             raise DeviceUnavailable(f"{self.name} has no robust buffer access")
 

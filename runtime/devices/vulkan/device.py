@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from threading import get_ident
 
+from loomc.runtime import host_memory
 from loomc.runtime.device import Buffer, Command, Device, Fence, Pipeline, Recording, Shortcut, Signature, Triple
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.devices.vulkan.api import NULL, lib, version
@@ -33,10 +34,7 @@ class VulkanRecording(Recording):
     def __init__(self, device: Device, commands: Iterable[Command], encoder: Encoder, drop: Callable[[], None]) -> None:
         super().__init__(device, commands)
         self.encoder = encoder
-        self._drop = drop
-
-    def __del__(self) -> None:
-        self._drop()
+        weakref.finalize(self, drop).atexit = False
 
 
 class VulkanDevice(Device):
@@ -64,7 +62,7 @@ class VulkanDevice(Device):
             raise
         self.name, self.is_gpu, self.limits = adapter.name, adapter.is_gpu, adapter.limits()
         self.chip, self.messages = adapter.chip(), instance.messages
-        self._has_clock = bool(adapter.timestamp_bits)
+        self._has_clock, self.shares_memory = bool(adapter.timestamp_bits), adapter.shares_memory
         commands = [Commands(handle, each, adapter.version >= version(1, 3), validate) for each in adapter.families]
         queue = self._queue = Queue(commands[0], adapter.is_gpu)
         self._lane = Lane(queue, commands[-1])
@@ -110,7 +108,7 @@ class VulkanDevice(Device):
             queue.submit_if_full()
 
     def _shortcut(self, pipeline: VulkanPipeline, buffers: Sequence[VulkanBuffer]) -> Shortcut:
-        queue, lock, recorders = self._queue, self._queue.lock, self._recorders
+        queue, lock, recorders, backlog = self._queue, self._queue.lock, self._recorders, self._backlog.jobs
         most_x, most_y, most_z = self.limits.max_groups
         immediate_bytes = pipeline.signature.immediate_bytes
         with lock:
@@ -120,7 +118,7 @@ class VulkanDevice(Device):
         def dispatch(immediates: bytes, x: int, y: int, z: int) -> bool:
             if 0 < x <= most_x and 0 < y <= most_y and 0 < z <= most_z and len(immediates) == immediate_bytes:
                 with lock:
-                    if generation == self._generation and not (recorders and get_ident() in recorders):
+                    if generation == self._generation and not (backlog or (recorders and get_ident() in recorders)):
                         batch = queue.batch or queue.open()
                         batch.dispatch(pipeline, sets, immediates, x, y, z)
                         if batch.count >= BATCH_COMMANDS:
@@ -167,7 +165,11 @@ class VulkanDevice(Device):
         with self._queue.visit:
             told = self._adapter.free_bytes()
         unreserved = self.limits.memory_bytes - self._memory.reserved
-        return self._memory.spare_bytes() + (unreserved if told is None else min(told, unreserved))
+        free = unreserved if told is None else min(told, unreserved)
+        if self.shares_memory:
+            # The driver's heap is the host's memory, however much of that is taken.
+            free = int(min(free, host_memory.available_bytes()))
+        return self._memory.spare_bytes() + free
 
     def _clear(self, buffer: VulkanBuffer) -> None:
         with self._queue.lock:
@@ -235,6 +237,11 @@ class VulkanDevice(Device):
 
     def _close(self) -> None:
         self._finalizer()
+
+    def _forked(self) -> None:
+        super()._forked()
+        self._finalizer.detach()
+        self._queue.abandon()
 
 
 def _destroy(owned: set[_Owned], chosen: Sequence[_Owned] | None = None) -> None:

@@ -87,17 +87,20 @@ class Encoder:
             self._to_uniforms()
         else:
             self._to_storage()
-        # Python raises KeyboardInterrupt just after a call, so what is bound is noted just before.
+        # What is bound counts as unknown while it changes, since Ctrl-C may come on either side of the call.
         if pipeline.argument is not self._pipeline:
-            self._pipeline, self._immediates = pipeline.argument, b""
+            self._pipeline, self._immediates = None, b""
             commands.bind_pipeline(target, _BIND_POINT, pipeline.argument)
+            self._pipeline = pipeline.argument
         if sets is not self._sets:
-            self._sets = sets
+            self._sets = None
             if layout.groups:
                 commands.bind_sets(target, _BIND_POINT, layout.argument, 0, layout.groups, sets, 0, None)
+            self._sets = sets
         if immediates != self._immediates:
-            padded, self._immediates = immediates + pipeline.padding, immediates
+            padded, self._immediates = immediates + pipeline.padding, b""
             commands.push_constants(target, layout.argument, _SHADER, 0, layout.immediate_bytes, padded)
+            self._immediates = immediates
         if x:
             commands.dispatch(target, x, y, z)
         self.count += 1

@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from loomc.runtime.device import Description
+from loomc.runtime.devices import drivers
 from loomc.runtime.devices.vulkan.adapter import Adapter
 from loomc.runtime.devices.vulkan.api import (
     NULL,
@@ -32,6 +33,7 @@ class Instance:
     _pinned = False
 
     def __init__(self, validate: bool = False) -> None:
+        drivers.claim()
         #: The warnings and errors of the validation layer.
         self.messages: list[str] = []
         self._messenger = ffi.new("VkDebugUtilsMessengerEXT*")

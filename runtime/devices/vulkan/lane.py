@@ -42,7 +42,7 @@ class Lane:
     def copy(
         self, source: VulkanBuffer, target: VulkanBuffer, offset: int, nbytes: int, work: Callable[[], object]
     ) -> None:
-        queue, started = self._queue, list[bool]()
+        queue, started = self._queue, list[_Errand]()
         try:
             with queue.lock:
                 queue.check()
@@ -57,18 +57,27 @@ class Lane:
                 queue.run_together(
                     _submission(queue.handle, signal=errand.may_start),
                     _submission(self._handle, errand.may_start, errand, errand.done),
-                    (started.append, True),
+                    (started.append, errand),
                 )
             work()
-        finally:
-            if started:
-                with queue.lock:
-                    queue.check()
-                    queue.submit()
-                    queue.run_together(_submission(queue.handle, wait=errand.done))
-                    # Whoever waits for the queue needs a batch that comes after the copy.
-                    queue.open()
-                    queue.defer(partial(self._spare.append, errand))
+            self._rejoin(started)
+        except BaseException:
+            # Unlike a `finally`, this also makes up for a first try that Ctrl-C has cut short.
+            self._rejoin(started)
+            raise
+
+    def _rejoin(self, started: list[_Errand]) -> None:
+        """Make the queue's later work wait for the copy, if one has started and that has not been done."""
+        queue = self._queue
+        with queue.lock:
+            queue.check()
+            for errand in started[:]:
+                queue.submit()
+                queue.run_together(_submission(queue.handle, wait=errand.done), (started.clear,))
+                queue.open()
+                queue.defer(partial(self._spare.append, errand))
+            # Whoever waits for the queue needs a batch that comes after the copy.
+            queue.open()
 
     def destroy(self) -> None:
         for each in self._errands:

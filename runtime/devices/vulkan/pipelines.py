@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from contextlib import ExitStack
 from functools import partial
 
@@ -30,15 +31,13 @@ class VulkanPipeline(Pipeline):
         found = self._owner.statistics(self._handle)
         return {ours: found[theirs] & 0xFFFFFFFF for theirs, ours in _STATISTICS.items() if theirs in found}
 
-    def __del__(self) -> None:
-        self._owner.drop(self._handle)
-
 
 class Pipelines:
     def __init__(self, queue: Queue, cache: DiskCache, has_statistics: bool) -> None:
         self._flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if has_statistics else 0
         self._queue, self._device, self._cache = queue, queue.device, cache
         self._layouts: dict[tuple[Slots, int], Layout] = {}
+        #: Pointers to the handles. Each is listed before the driver fills it in, which is where Ctrl-C mostly comes.
         self._live: set[Handle] = set()
 
     def load(self, device: Device, code: bytes, signature: Signature) -> VulkanPipeline:
@@ -50,12 +49,12 @@ class Pipelines:
                     self._layouts[shape] = Layout(self._device, *shape)
             layout = self._layouts[shape]
             # The driver may take seconds, during which other threads can dispatch and compile.
-            handle = self._compile(code, signature.entry, layout)
-            self._live.add(handle)
-        return VulkanPipeline(device, signature, layout, handle, self)
-
-    def drop(self, handle: Handle) -> None:
-        self._queue.defer(partial(self._release, handle))
+            made = ffi.new("VkPipeline*")
+            self._live.add(made)
+            self._compile(code, signature.entry, layout, made)
+        pipeline = VulkanPipeline(device, signature, layout, made[0], self)
+        weakref.finalize(pipeline, self._queue.defer, partial(self._release, made)).atexit = False
+        return pipeline
 
     def statistics(self, handle: Handle) -> dict[str, int]:
         """The driver's whole numbers about a pipeline, under its own names."""
@@ -76,16 +75,16 @@ class Pipelines:
         return {text(each.name): each.value.u64 for each in found if each.format in whole}
 
     def destroy(self) -> None:
-        for handle in list(self._live):
-            self._release(handle)
+        for made in list(self._live):
+            self._release(made)
         for layout in self._layouts.values():
             layout.destroy()
 
-    def _release(self, handle: Handle) -> None:
-        self._live.remove(handle)
-        lib.vkDestroyPipeline(self._device, handle, NULL)
+    def _release(self, made: Handle) -> None:
+        self._live.remove(made)
+        lib.vkDestroyPipeline(self._device, made[0], NULL)
 
-    def _compile(self, code: bytes, entry: str, layout: Layout) -> Handle:
+    def _compile(self, code: bytes, entry: str, layout: Layout, made: Handle) -> None:
         device = self._device
         key = self._cache.key(code, repr((entry, layout.slots, layout.immediate_bytes)).encode())
         stored = self._cache.load(key)
@@ -101,11 +100,9 @@ class Pipelines:
                 "PipelineShaderStageCreateInfo", stage=vk.VK_SHADER_STAGE_COMPUTE_BIT, module=module, pName=name
             )
             info = struct("ComputePipelineCreateInfo", flags=self._flags, stage=stage[0], layout=layout.handle)
-            made = ffi.new("VkPipeline*")
             check(lib.vkCreateComputePipelines(device, cache, 1, info, NULL, made), f"compile kernel '{entry}'")
             if stored is None and (data := self._contents(cache)):
                 self._cache.store(key, data)
-        return made[0]
 
     def _contents(self, cache: Handle) -> bytes | None:
         size = ffi.new("size_t*")

@@ -13,11 +13,12 @@ from itertools import starmap
 from queue import SimpleQueue
 from typing import Any
 
+from loomc import forks
 from loomc.runtime.device import Fence
 from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, result_name, struct, vk
 from loomc.runtime.devices.vulkan.commands import Commands
 from loomc.runtime.devices.vulkan.encoder import Encoder
-from loomc.runtime.errors import DeviceError, DeviceLost
+from loomc.runtime.errors import FORKED, DeviceError, DeviceLost
 
 #: A submission costs as much as several commands, so this many share one.
 BATCH_COMMANDS = 256
@@ -79,7 +80,7 @@ class Queue:
     def __init__(self, commands: Commands, is_gpu: bool) -> None:
         self.device, self.commands = commands.device, commands
         self._spin_seconds = _SPIN_SECONDS if is_gpu else 0
-        self.lock = threading.Lock()
+        self.lock = forks.lock()
         #: The batch that takes commands, if one is open.
         self.batch: Batch | None = None
         #: What the background thread calls last, when the device is idle and no other thread is inside it.
@@ -96,7 +97,8 @@ class Queue:
         self._dropped: deque[Callable[[], None]] = deque()
         self.visit = _Visit(self)
         self._lost: str | None = None
-        self._closing = False
+        #: Why it takes no more work, once it does not.
+        self._closing = ""
         self._asleep = True
         # Unlike an Event, this may be rung by a finaliser that interrupts the thread that listens to it.
         self._bell: SimpleQueue[None] = SimpleQueue()
@@ -105,7 +107,7 @@ class Queue:
 
     def check(self) -> None:
         if self._closing:
-            raise DeviceError("the device is closed")
+            raise DeviceError(self._closing)
         if self._lost is not None:
             raise DeviceLost(self._lost)
 
@@ -122,10 +124,10 @@ class Queue:
             self._spare[-1].begin()
             self._serial += 1
             self._spare[-1].serial = self._serial
-            self.batch = self._spare.pop()
             if self._asleep:
-                self._asleep = False
                 self._bell.put(None)
+                self._asleep = False
+            self.batch = self._spare.pop()
         return self.batch
 
     def submit(self, recorded: Encoder | None = None) -> None:
@@ -203,15 +205,19 @@ class Queue:
     def close(self) -> None:
         """Have the background thread finish the work and tear the device down.
 
-        The collector may call this on that thread, with the lock held. In a forked child that thread does not exist,
-        and the parent's device is rightly left alone.
+        The collector may call this on that thread, with the lock held.
         """
-        self._closing = True
-        # Ctrl-C may have left a visit by this thread unfinished.
-        self.visit.threads.discard(threading.get_ident())
+        self._closing = "the device is closed"
+        # Ctrl-C may have left a visit or a wait by this thread unfinished.
+        for threads in (self.visit.threads, *(each.waiters for each in list(self._batches))):
+            threads.discard(threading.get_ident())
         self._bell.put(None)
         if threading.current_thread() is not self._thread:
             self._thread.join()
+
+    def abandon(self) -> None:
+        """In a forked child, keep every later call from reaching the driver."""
+        self._closing, self.batch = FORKED, None
 
     def _lose(self, result: int) -> DeviceLost:
         self._lost = f"the device is lost: {result_name(result)}"
@@ -234,7 +240,12 @@ class Queue:
 
     def _retire(self) -> None:
         """Recycle the batches that are done, and destroy what waited for them."""
-        while self._in_flight and not (batch := self._in_flight[0]).waiters:
+        while self._in_flight:
+            batch = self._in_flight[0]
+            # This thread is not waiting now, whatever Ctrl-C has left there.
+            batch.waiters.discard(threading.get_ident())
+            if batch.waiters:
+                break
             if status := lib.vkGetFenceStatus(self.device, batch.fence[0]):
                 self._check_progress(status)
                 return

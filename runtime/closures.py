@@ -1,0 +1,85 @@
+"""Pipelines that bind buffers of their own, after those that the caller binds."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import product
+from typing import Any
+
+from loomc.runtime.device import GRID, Binding, Buffer, Command, Device, Pipeline, Signature, Triple
+from loomc.runtime.errors import DeviceError
+
+#: What a resumable kernel's state starts with: whether an invocation has been suspended, whether the dispatch
+#: resumes, the first workgroup of the dispatch, and the size of the whole grid.
+_HEADER = struct.Struct("<2I3I3I")
+#: A grid is dispatched in parts whose state takes no more than this, if one workgroup's allows it.
+_STATE_BYTES = 8 << 20
+
+
+class Closure(Pipeline):
+    """Stands for a pipeline whose last buffer is always the same."""
+
+    def __init__(self, inner: Pipeline, buffer: Buffer | None) -> None:
+        super().__init__(inner.device, inner.signature._replace(bindings=inner.signature.bindings[:-1]))
+        self.inner, self._buffer = inner, buffer
+        self.device._has_closures = True
+
+    def statistics(self) -> dict[str, int]:
+        return self.inner.statistics()
+
+    def command(self, name: str, buffers: tuple[Any, ...], *rest: Any) -> Command:
+        return self.inner.command(name, (*buffers, self._buffer), *rest)
+
+
+class Resumable(Closure):
+    """A kernel that suspends itself before its driver would cut its loops short, and is dispatched until it is done.
+
+    Its last buffer holds a header, and from `offset` on `stride` bytes for each workgroup of a dispatch.
+    """
+
+    def __init__(self, inner: Pipeline, offset: int, stride: int) -> None:
+        super().__init__(inner, None)
+        self._offset, self._stride = offset, stride
+        device, needed = self.device, offset + stride
+        if needed > device.limits.storage_bytes:
+            problem = f"kernel '{self.signature.entry}' needs {needed} bytes for the variables of one workgroup"
+            raise DeviceError(f"{problem}, but {device.name} allows {device.limits.storage_bytes}")
+
+    def command(self, name: str, buffers: tuple[Any, ...], *rest: Any) -> Command:
+        return "steer", (partial(self._run if name == "dispatch" else self._run_indirect, buffers, *rest),)
+
+    def _run_indirect(self, buffers: Sequence[Buffer], immediates: bytes, grid: Buffer, offset: int) -> None:
+        counts = bytearray(GRID.size)
+        self.device.read(grid, counts, offset)
+        if groups := self.device.check_grid(GRID.unpack(counts)):
+            self._run(buffers, immediates, groups)
+
+    def _run(self, buffers: Sequence[Buffer], immediates: bytes, groups: Triple) -> None:
+        device, room = self.device, max(_STATE_BYTES // self._stride, 1)
+        x = min(groups[0], room)
+        y = min(groups[1], room // x)
+        z = min(groups[2], room // x // y)
+        state, suspended = device.allocate(self._offset + x * y * z * self._stride), bytearray(4)
+        for k, j, i in product(range(0, groups[2], z), range(0, groups[1], y), range(0, groups[0], x)):
+            part, resumes = (min(x, groups[0] - i), min(y, groups[1] - j), min(z, groups[2] - k)), False
+            while not resumes or any(suspended):
+                device.write(state, _HEADER.pack(False, resumes, i, j, k, *groups))
+                device.dispatch(self.inner, [*buffers, state], immediates, part)
+                device.read(state, suspended)
+                resumes = True
+
+
+def load_closed(
+    device: Device, load: Callable[[Signature], Pipeline], signature: Signature, own: Sequence[Mapping[str, Any]]
+) -> Pipeline:
+    """Load a kernel with the buffers that its reflection lists as its own: tables, and the state of its loops."""
+    slots = [Binding(each["name"], each["group"], each["binding"], False, "stride" in each) for each in own]
+    pipeline = load(signature._replace(bindings=(*signature.bindings, *slots)))
+    for each in reversed(own):
+        if "stride" in each:
+            pipeline = Resumable(pipeline, each["offset"], each["stride"])
+        else:
+            pipeline = Closure(pipeline, device.constant(bytes.fromhex(each["contents"])))
+    return pipeline

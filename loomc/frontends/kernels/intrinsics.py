@@ -7,7 +7,9 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from loomc.dialects import arith, types
+from loomc.dialects import arith, constants, types
+from loomc.dialects.arith import Add, Lt, Mul, Select
+from loomc.dialects.core import Value
 from loomc.dialects.types import F32, F64, I32, U32, Type
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed import builtins
@@ -43,7 +45,10 @@ INPUTS = {
     "subgroup_lane": "subgroup_invocation_id",
     **{name: name for name in ("workgroup_id", "num_workgroups", "subgroup_size", "subgroup_id", "num_subgroups")},
 }
-_LARGEST_POWER = 64
+#: The exponents for which a float is multiplied out, which keeps within the 4 ULP of `pow`.
+_SHORT_POWERS = range(-3, 7)
+#: log10(2) as a sum. Its first part has so few bits that a product with any exponent is exact.
+_LOG10_2 = 1233 / 4096, 4.605038981195214e-06
 
 
 def as_whole(term: Term) -> Term:
@@ -65,17 +70,55 @@ def _convert(abstract: types.Scalar, scalar: types.Scalar, b: Inferring, x: Term
     return b.cast(x, abstract if x.type.abstract else scalar)
 
 
-def power(b: Inferring, base: Term, exponent: Term) -> Term:
-    """A GPU's pow is undefined for a negative base, so a whole exponent is multiplied out."""
+def multiplied_out(b: Inferring, base: Term, times: int) -> Term:
+    result = base if times else b.construct(base.type, [Const(ABSTRACT_INT, 1)])
+    for bit in f"{times:b}"[1:]:
+        result = b.op(Mul, result, result)
+        result = b.op(Mul, result, base) if bit == "1" else result
+    return result
+
+
+def log10(b: Inferring, x: Term) -> Term:
+    """`k log10(2) + log10(m)` for `x = m 2^k` with `m` near 1, which is exact for the powers of ten."""
+    if isinstance(x, Const) and x.type.kind in "iuf" and not x.type.count and x.value > 0:
+        scalar = types.scalar_of(call_shared(b, "log", [x], "log10").type)
+        return Const(scalar, constants.fit(scalar, math.log10(x.value)))
+    if isinstance(x, Const) or x.type.kind != "f":
+        return b.op(Mul, call_shared(b, "log", [x], "log10"), math.log10(math.e))
+    if x.type.scalar is types.F16:
+        return b.cast(log10(b, b.cast(x, F32)), types.F16)
+    m, k = b.op(arith.Mantissa, x), b.op(arith.Exponent, x)
+    # Only positive normal numbers are sure to have these parts. The others stay whole.
+    normal = b.op(arith.And, b.op(Lt, b.op(Mul, x, 0.5), x), b.op(Lt, -1021 if x.type.scalar is F64 else -125, k))
+    low = b.op(Lt, m, math.sqrt(0.5))
+    m = b.op(Select, normal, b.op(Select, low, b.op(Mul, m, 2), m), x)
+    k = b.cast(b.op(Select, normal, b.op(arith.Sub, k, b.cast(low, I32)), 0), types.scalar_of(x.type))
+    small = b.op(Mul, b.op(arith.OPS["log"], m), math.log10(math.e))
+    result = b.op(Add, b.op(Mul, k, _LOG10_2[0]), b.op(Add, small, b.op(Mul, k, _LOG10_2[1])))
+    return b.weaken(b.value(result), b.weak.get(x, ()))
+
+
+def whole_power(b: Inferring, x: Value, times: int) -> Term:
+    """A float to a constant power. The hardware's `pow`, which `--fp fast` gives, takes no negative base."""
+    if x.type.scalar is types.F16 and times not in (-1, 0, 1, 2):
+        return b.cast(whole_power(b, b.value(b.cast(x, F32)), times), types.F16)
+    if times in _SHORT_POWERS:
+        # The reciprocal comes first, since the power may be out of range where its own is not.
+        return multiplied_out(b, b.op(arith.Div, 1, x) if times < 0 else x, abs(times))
+    size = b.op(arith.OPS["pow"], b.op(arith.Abs, x), times)
+    if times % 2 == 0:
+        return size
+    at_zero = x if times > 0 else b.op(arith.Div, 1, x)
+    return b.op(Select, b.op(arith.Eq, x, 0), at_zero, b.op(Select, b.op(Lt, x, 0), b.op(arith.Neg, size), size))
+
+
+def _power(b: Inferring, base: Term, exponent: Term) -> Term:
     times = as_whole(exponent)
-    if isinstance(times, Const) and times.type is ABSTRACT_INT and abs(times.value) <= _LARGEST_POWER:
-        rounds_once = isinstance(base, Const) and base.type.kind == "f"
-        if not rounds_once and (base.type.kind == "f" or (base.type.kind in "iu" and times.value >= 0)):
-            result = base if times.value else b.construct(base.type, [Const(ABSTRACT_INT, 1)])
-            for bit in f"{abs(times.value):b}"[1:]:
-                result = b.op(arith.Mul, result, result)
-                result = b.op(arith.Mul, result, base) if bit == "1" else result
-            return result if times.value >= 0 else b.op(arith.Div, 1, result)
+    if isinstance(times, Const) and times.type is ABSTRACT_INT:
+        if base.type.kind in "iu" and times.value >= 0:
+            return multiplied_out(b, base, times.value)
+        if base.type.kind == "f" and isinstance(base, Value):
+            return whole_power(b, base, times.value)
     return call_shared(b, "pow", [base, exponent], "pow")
 
 
@@ -109,8 +152,8 @@ OWN: dict[str, tuple[int, Callable[..., Term]]] = {
     "workgroup_size": (0, _workgroup_size),
     "int": (1, partial(_convert, ABSTRACT_INT, I32)),
     "float": (1, partial(_convert, ABSTRACT_FLOAT, F32)),
-    "pow": (2, power),
-    "log10": (1, lambda b, x: b.op(arith.Mul, call_shared(b, "log2", [x], "log10"), math.log10(2))),
+    "pow": (2, _power),
+    "log10": (1, log10),
     "clone": (1, lambda b, array: array),
     "array_new": (2, _array_new),
     "float_to_bits": (1, _float_to_bits),

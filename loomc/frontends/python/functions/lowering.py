@@ -1,50 +1,126 @@
-"""Lowers calls of the host's functions."""
+"""Lowers calls of the host's functions, and of the library that some of them are written in."""
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
+from types import FunctionType
+from typing import Any
 
-from loomc.dialects import arith
-from loomc.dialects.types import BOOL, F32, F64, U32, U64, with_scalar
-from loomc.frontends.kernels import intrinsics, nodes
+import numpy as np
+
+from loomc.diagnostics import CompileError, Span, plural
+from loomc.dialects.types import BOOL, F32, F64
+from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.python.arithmetic import Promoting
-from loomc.frontends.python.functions.table import CLASSIFIERS, FLOAT, NAN
-from loomc.frontends.typed.builtins.bits import bitcast
-from loomc.frontends.typed.terms import Const, Term
+from loomc.frontends.python.catalogue import Catalogue
+from loomc.frontends.python.functions.arguments import KEYWORD, NONE
+from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
+from loomc.frontends.python.functions.table import FUNCTIONS, HELPERS, name_of
+from loomc.frontends.python.sources import Definition
+from loomc.frontends.python.translator import translate_helper
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
+
+#: On the host, these could take any time, or wrap where a literal must not.
+_NOT_ON_HOST = (pow, math.factorial, math.perm, math.comb, np.power, np.add, np.subtract, np.multiply, np.left_shift)
+_LITERALS = {bool: BOOL, int: ABSTRACT_INT, float: ABSTRACT_FLOAT}
+
+
+@cache
+def _translated(helper: FunctionType) -> nodes.Function:
+    return translate_helper(Catalogue(translate_helper), Definition(helper), name_of(helper) or "")
 
 
 class Lowering(Statements):
     b: Promoting
 
+    def tuple_of(self, elements: Sequence[Term]) -> Term:
+        raise NotImplementedError
+
+    @property
+    def in_library(self) -> bool:
+        return hasattr(self, "node") and self.node.name in HELPERS
+
+    def helper(self, function: Helper, args: Sequence[Term], span: Span) -> Term:
+        """Its literals have the type of its arguments, whatever a plain float is in the kernel."""
+        program, real = self.b.program, self.b.program.real
+        program.real = next((each.type.scalar for each in args if each.type.scalar in (F32, F64)), None) or F32
+        try:
+            result = self.module.call(self.b, _translated(function), args, span)
+        finally:
+            program.real = real
+        assert result is not None
+        return result
+
     def call(self, node: nodes.Call, first: Sequence[Term] = ()) -> Term | None:
-        b, name = self.b, node.name
-        if name not in (FLOAT, NAN, "pow", "int", *CLASSIFIERS):
+        if node.name in HELPERS:
+            return self.helper(HELPERS[node.name], [self.term(each) for each in node.args], node.span)
+        if node.name not in FUNCTIONS:
             return super().call(node, first)
-        args = [self.term(each) for each in node.args]
-        b.span = node.span
-        if name == NAN:
-            raise b.error("a kernel cannot have the constant nan")
-        if name == "int":
-            self.expect(node, len(args), 1)
-            return args[0] if args[0].type.kind in "iu" else intrinsics.OWN[name][1](b, args[0])
-        if name == "pow":
-            self.expect(node, len(args), 2)
-            return self.operate("**", args[0], args[1], node.span)
-        self.expect(node._replace(callee=nodes.Name(node.span, name[1:-1])), len(args), 1)
-        number = b.as_float(args[0], node.span)
-        return number if name == FLOAT else classify(b, name[1:-1], number)
+        host, rule = FUNCTIONS[node.name]
+        call = Call(self, node.name.removeprefix("builtins."), node.span)
+        args: list[Term | None] = []
+        keywords: dict[str, Term | None] = {}
+        for each in node.args:
+            if isinstance(each, nodes.Call) and each.name.startswith(KEYWORD):
+                keywords[each.name.removeprefix(KEYWORD)] = self._operand(call, each.args[0])
+            else:
+                args.append(self._operand(call, each))
+        self.b.span = node.span
+        _check_arguments(call, rule, args, keywords)
+        return self._on_host(host, args, keywords) or rule(call, *args, **keywords)
+
+    def _operand(self, call: Call, node: nodes.Expression) -> Term | None:
+        if isinstance(node, nodes.Call) and node.name == NONE:
+            return None
+        found = self.expression(node)
+        self.b.span = node.span
+        if not found.type.sized:
+            advice = "write a loop, or call loomc.lib.ops outside the kernel"
+            raise CompileError(f"in a kernel, {call.name} cannot take a whole array parameter", node.span, advice)
+        return self.b.load(found)
+
+    def _on_host(self, host: Any, args: Sequence[Term | None], keywords: Mapping[str, Term | None]) -> Term | None:
+        """The result for literals, which keeps every digit. None where the host raises or gives NaN."""
+        given = [each for each in (*args, *keywords.values()) if each]
+        literal = all(isinstance(each, Const) and each.type in (ABSTRACT_INT, ABSTRACT_FLOAT) for each in given)
+        if not literal or host in _NOT_ON_HOST or (isinstance(host, type) and host not in (int, float)):
+            return None
+        try:
+            with np.errstate(all="ignore", divide="raise"):
+                result = host(*map(_value, args), **{name: _value(each) for name, each in keywords.items()})
+        except (ArithmeticError, TypeError, ValueError):
+            return None
+        parts = [np.asarray(each).item() for each in (result if isinstance(result, tuple) else [result])]
+        if any(each != each or (isinstance(each, int) and abs(each) > ABSTRACT_INT.highest) for each in parts):
+            return None
+        terms = [Const(_LITERALS[type(each)], each) for each in parts]
+        return self.tuple_of(terms) if isinstance(result, tuple) else terms[0]
 
 
-def classify(b: Promoting, test: str, number: Term) -> Term:
-    """isnan, isinf or isfinite. It reads the bits, since a driver may take `x != x` to be false."""
-    if number.type.kind != "f":
-        raise b.error(f"{test} needs a number, not {number.type}")
-    if isinstance(number, Const) and not number.type.count:
-        return Const(BOOL, getattr(math, test)(number.value))
-    wide = number.type.scalar is F64
-    scalar, infinity = (U64, 0x7FF << 52) if wide else (U32, 0xFF << 23)
-    bits = bitcast(b, with_scalar(number.type, scalar), number if wide else b.cast(number, F32))
-    magnitude = b.op(arith.And, bits, scalar.highest >> 1)
-    return b.binary({"isnan": ">", "isinf": "==", "isfinite": "<"}[test], magnitude, Const(scalar, infinity))
+def _value(term: Term | None) -> Any:
+    return term.value if isinstance(term, Const) else None
+
+
+def _check_arguments(call: Call, rule: Rule, args: Sequence[Term | None], keywords: Mapping[str, Term | None]) -> None:
+    if isinstance(rule, Elementwise):
+        if keywords:
+            raise call.error(f"cannot take the keyword '{next(iter(keywords))}' in a kernel")
+        if len(args) != rule.arity:
+            raise call.error(f"takes {plural(rule.arity, 'argument')}, not {len(args)}")
+    signature = _signature(rule)
+    try:
+        bound = signature.bind(call, *args, **keywords).arguments
+    except TypeError as error:
+        raise CompileError(f"cannot call {call.name} like this in a kernel: {error}", call.span) from None
+    for name, value in bound.items():
+        if (value is None and signature.parameters[name].default is not None) or (
+            type(value) is tuple and None in value
+        ):
+            raise call.error("cannot take None here")
+
+
+_signature = cache(inspect.signature)

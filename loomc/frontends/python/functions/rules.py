@@ -1,0 +1,286 @@
+"""The functions that have optional arguments, arguments of several types, or checks."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Sequence
+from functools import partial, reduce
+
+from loomc.dialects import arith, constants
+from loomc.dialects.arith import And, Eq, Le, Lt, Ne, Or, Select
+from loomc.dialects.types import F32, I32, Array, Scalar, scalar_of
+from loomc.frontends.python.functions import bits, operators
+from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
+from loomc.frontends.python.functions.library import floats, integers, special
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
+
+#: A function of a sequence is written out for each element.
+_MOST_ELEMENTS = 256
+#: Past this, an exponent or a count of places takes any float out of range.
+_MOST_PLACES = 4096
+_ZERO, _ONE = Const(ABSTRACT_INT, 0), Const(ABSTRACT_INT, 1)
+
+# Conversions
+
+
+def unchanged(call: Call, x: Term, /) -> Term:
+    return x
+
+
+def to_float(call: Call, x: Term, /) -> Term:
+    return call.b.as_float(call.numbers(x)[0], call.span)
+
+
+def to_int(call: Call, x: Term, /) -> Term:
+    (x,) = call.numbers(x)
+    return to_integer(I32, call, x) if x.type.kind == "f" else x
+
+
+def to_integer(scalar: Scalar, call: Call, x: Term, /) -> Term:
+    """A float must fit. Another integer wraps, as NumPy's do."""
+    b = call.b
+    if x.type.kind != "f":
+        return b.construct(scalar, [x]) if not x.type.count else b.cast(call.numbers(x)[0], scalar)
+    x = call.widened(x)
+    below = scalar.lowest - 1
+    # Where the float has no fractions, it cannot hold that bound either.
+    above_lowest = b.op(Lt, below, x) if constants.fit(scalar_of(x.type), below) == below else b.op(Le, below + 1, x)
+    call.require(b.op(Eq, x, x), ValueError, "cannot convert float NaN to integer")
+    advice = ": convert it with np.int64(...)" if scalar.bits == 32 else ""
+    fits = b.op(And, above_lowest, b.op(Lt, x, scalar.highest + 1))
+    call.require(fits, OverflowError, f"this float does not fit in {scalar}{advice}")
+    return b.cast(x, scalar)
+
+
+def whole(kind: type[arith.ArithOp], call: Call, x: Term) -> Term:
+    """Python's result is an integer, which has no negative zero. It stays a float here, to keep the range."""
+    return call.b.op(arith.Add, call.b.op(kind, x), 0)
+
+
+def _places(call: Call, count: Term) -> Term:
+    """As an i32, and limited to where it makes a difference."""
+    b, (count,) = call.b, call.integers(count)
+    count = b.op(arith.Min, count, _MOST_PLACES)
+    return b.cast(b.op(arith.Max, count, -_MOST_PLACES) if count.type.kind == "i" else count, I32)
+
+
+def _rounded(helper: Helper, call: Call, x: Term, places: Term) -> Term:
+    call.numbers(x, places)
+    (x,), places = call.alike(x), _places(call, places)
+    if x.type.kind != "f":
+        return call.like(call.library(integers.round_decimal, call.settled(x), places), [x])
+    wide = call.settled(call.widened(x))
+    fives = operators.float_power(call, Const(scalar_of(wide.type), 5.0), call.b.op(arith.Abs, places))
+    return call.like(call.library(helper, wide, places, fives), [x])
+
+
+def round_(call: Call, number: Term, ndigits: Term | None = None) -> Term:
+    if ndigits is None:
+        return Elementwise(1, partial(whole, arith.Round), unchanged)(call, number)
+    return _rounded(floats.round_decimal, call, number, ndigits)
+
+
+def numpy_round(call: Call, a: Term, decimals: Term = _ZERO) -> Term:
+    if isinstance(decimals, Const) and decimals.type is ABSTRACT_INT and not decimals.value:
+        return Elementwise(1, arith.Round, unchanged)(call, a)
+    return _rounded(floats.round_scaled, call, a, decimals)
+
+
+def nan_to_num(
+    call: Call, x: Term, *, nan: Term = _ZERO, posinf: Term | None = None, neginf: Term | None = None
+) -> Term:
+    if call.numbers(x)[0].type.kind != "f":
+        return x
+    (x,) = call.floats(x)
+    limits = partial(call.b.member, bits.finfo(call, x))
+    ends = [call.b.load(limits(name)) if given is None else given for given, name in ((posinf, "max"), (neginf, "min"))]
+    return call.library(floats.made_finite, *call.floats(x, nan, *ends))
+
+
+# Choices
+
+
+def extreme(name: str, on_floats: Helper, call: Call, a: Term, b: Term, /) -> Term:
+    """`name` is "min" or "max". A signed and an unsigned integer are compared by value."""
+    if a.type.kind == b.type.kind == "b":
+        call.numbers(a, b)
+        return call.b.op(And if name == "min" else Or, a, b)
+    if "f" in (a.type.kind, b.type.kind):
+        return Elementwise(2, on_floats, widens=False)(call, a, b)
+    return call.builtin(name, *call.numbers(a, b))
+
+
+minimum, maximum = partial(extreme, "min", floats.minimum), partial(extreme, "max", floats.maximum)
+
+
+def clip(
+    call: Call,
+    a: Term,
+    a_min: Term | None = None,
+    a_max: Term | None = None,
+    *,
+    min: Term | None = None,
+    max: Term | None = None,
+) -> Term:
+    if (a_min or a_max) and (min or max):
+        raise call.error("takes its limits either as a_min and a_max, or as min and max")
+    for limit, rule in ((a_min or min, maximum), (a_max or max, minimum)):
+        a = rule(call, a, limit) if limit else a
+    return a
+
+
+def where(call: Call, condition: Term, x: Term, y: Term, /) -> Term:
+    call.numbers(condition, x, y)
+    choices = (x, y) if x.type.kind == y.type.kind == "b" else call.alike(x, y)
+    return call.b.op(Select, call.truth(condition), *choices)
+
+
+def logical(kind: type[arith.ArithOp], call: Call, a: Term, b: Term, /) -> Term:
+    call.numbers(a, b)
+    return call.b.op(kind, call.truth(a), call.truth(b))
+
+
+def isclose(call: Call, a: Term, b: Term, *, rel_tol: Term | None = None, abs_tol: Term = _ZERO) -> Term:
+    wide = [call.widened(each) for each in call.floats(a, b)]
+    tolerances = [call.widened(each) for each in (rel_tol or Const(ABSTRACT_FLOAT, 1e-9), abs_tol)]
+    return call.library(floats.are_close, *call.floats(*wide, *tolerances))
+
+
+def numpy_isclose(
+    call: Call, a: Term, b: Term, rtol: Term | None = None, atol: Term | None = None, equal_nan: Term | None = None
+) -> Term:
+    numbers = call.floats(a, b, rtol or Const(ABSTRACT_FLOAT, 1e-5), atol or Const(ABSTRACT_FLOAT, 1e-8))
+    close = call.library(floats.is_close_to, *numbers)
+    if equal_nan is None:
+        return close
+    call.numbers(close, equal_nan)
+    both = call.b.op(And, *(bits.classify(">", call, each) for each in numbers[:2]))
+    return call.b.op(Or, close, call.b.op(And, both, call.truth(equal_nan)))
+
+
+# Powers and logarithms
+
+
+def log(call: Call, x: Term, base: Term | None = None, /) -> Term:
+    return (
+        Elementwise(1, arith.OPS["log"])(call, x) if base is None else Elementwise(2, special.logarithm)(call, x, base)
+    )
+
+
+def ldexp(call: Call, x: Term, exponent: Term, /) -> Term:
+    call.numbers(x, exponent)
+    (x,) = call.floats(x)
+    return call.like(call.b.op(arith.Ldexp, call.b.value(x), _places(call, exponent)), [x])
+
+
+def frexp(call: Call, x: Term) -> Term:
+    return call.caller.tuple_of([call.b.op(arith.Mantissa, x), call.b.op(arith.Exponent, x)])
+
+
+def hypot(call: Call, *sides: Term) -> Term:
+    if not sides:
+        return Const(ABSTRACT_FLOAT, 0.0)
+    b, numbers = call.b, call.floats(*sides)
+
+    def length(*lanes: Term) -> Term:
+        return call.caller.helper(floats.hypot, [b.infer("array", lanes)], call.span)
+
+    return call.like(call.lanewise(length, *(call.settled(call.widened(each)) for each in numbers)), numbers)
+
+
+def dist(call: Call, p: Term, q: Term, /) -> Term:
+    starts, ends = elements(call, p), elements(call, q)
+    if len(starts) != len(ends):
+        raise call.error(f"takes two points with as many coordinates, not {len(starts)} and {len(ends)}")
+    return hypot(call, *(call.operate("-", *call.floats(*pair)) for pair in zip(starts, ends, strict=True)))
+
+
+def pow_(call: Call, base: Term, exp: Term, mod: Term | None = None) -> Term:
+    if mod is None:
+        return call.operate("**", base, exp)
+    b, (base, exp, mod) = call.b, call.integers(base, exp, mod)
+    call.require(b.op(Ne, mod, 0), ValueError, "pow() 3rd argument cannot be 0")
+    rest, mod = call.alike(call.operate("%", base, mod), mod)
+    if exp.type.kind == "i" and not (isinstance(exp, Const) and builtins.min(constants.lanes(exp.value)) >= 0):
+        invertible = b.op(Or, b.op(Le, 0, exp), b.op(Eq, call.library(integers.gcd, rest, mod), 1))
+        call.require(invertible, ValueError, "base is not invertible for the given modulus")
+    exp = b.soften(exp, call.span._replace(end=call.span.start))
+    return call.like(call.library(integers.modular_power, call.settled(rest), exp, mod), [rest, mod])
+
+
+# Integers
+
+
+def divmod_(call: Call, a: Term, b: Term, /) -> Term:
+    return call.caller.tuple_of([call.operate(operator, a, b) for operator in ("//", "%")])
+
+
+def truncating(kind: type[arith.ArithOp], call: Call, a: Term, b: Term) -> Term:
+    """C's `/` or `%` of integers."""
+    operators.require_divisor(call, b)
+    return call.b.op(kind, a, b)
+
+
+def reciprocal(call: Call, x: Term) -> Term:
+    one = Const(scalar_of(x.type), constants.fit(scalar_of(x.type), 1))
+    return call.b.op(arith.Div, one, x) if x.type.kind == "f" else truncating(arith.Div, call, one, x)
+
+
+def isqrt(call: Call, n: Term) -> Term:
+    b = call.b
+    call.require_not_negative(n, "isqrt() argument must be nonnegative")
+    estimate = b.cast(b.op(arith.Sqrt, b.cast(call.settled(n), F32)), scalar_of(n.type))
+    return call.like(call.library(integers.isqrt, call.settled(n), estimate), [n])
+
+
+def count_ways(helper: Helper, call: Call, n: Term, k: Term) -> Term:
+    """The ways to take `k` of `n` things, for which the helper gives 0 if they are too many."""
+    b = call.b
+    for each in dict.fromkeys((n, k)):
+        call.require_not_negative(each, f"{call.name} is not defined for negative values")
+    ways, impossible = call.library(helper, n, b.op(arith.Min, n, k)), b.op(Lt, n, k)
+    advice = "convert its argument with np.int64(...), or for a float use math.gamma"
+    call.require(b.op(Or, impossible, b.op(Ne, ways, 0)), OverflowError, f"{call.name} does not fit: {advice}")
+    return b.op(Select, impossible, 0, ways)
+
+
+def perm(call: Call, n: Term, k: Term | None = None, /) -> Term:
+    return Elementwise(2, None, partial(count_ways, integers.falling_factorial))(call, n, k or n)
+
+
+def folded(helper: Helper, identity: int, call: Call, *numbers: Term) -> Term:
+    """`gcd` or `lcm` of any number of integers."""
+    first = [Const(ABSTRACT_INT, identity)] * (len(numbers) < 2)
+    return reduce(partial(Elementwise(2, None, helper), call), [*first, *numbers])
+
+
+# Sequences
+
+
+def elements(call: Call, sequence: Term) -> Sequence[Term]:
+    """Of a list, a tuple or a vector."""
+    if not sequence.type.count:
+        raise call.error(f"needs a list, a tuple or a vector here, not {sequence.type}")
+    if isinstance(sequence.type, Array) and sequence.type.count > _MOST_ELEMENTS:
+        raise call.error(f"takes at most {_MOST_ELEMENTS} elements", "write a loop")
+    return call.b.parts(sequence)
+
+
+def best(rule: Rule, call: Call, first: Term, /, *others: Term) -> Term:
+    """Python's `min` or `max`."""
+    return reduce(partial(rule, call), [first, *others] if others else elements(call, first))
+
+
+def sum_(call: Call, sequence: Term, /, start: Term = _ZERO) -> Term:
+    return reduce(partial(call.operate, "+"), elements(call, sequence), start)
+
+
+def prod(call: Call, sequence: Term, /, *, start: Term = _ONE) -> Term:
+    return reduce(partial(call.operate, "*"), elements(call, sequence), start)
+
+
+def quantified(kind: type[arith.ArithOp], call: Call, sequence: Term, /) -> Term:
+    """`all` or `any`."""
+    truths = [call.truth(each) for each in (elements(call, sequence) if sequence.type.count else [sequence])]
+    lanes = [lane for each in truths for lane in call.b.parts(each) or [each]]
+    return reduce(partial(call.b.op, kind), lanes)

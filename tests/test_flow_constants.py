@@ -113,7 +113,7 @@ def test_a_define_must_fit(let, given):
         ("let N = id(f32(3)) / 2", 1.5),
         ("let Real = f32\nlet N = Real(3) / 2", 1.5),
         ("let Real = f32\nfn h(x: Real)\n return x / Real(2)\nend\nlet N = h(3)", 1.5),
-        ("let R = round(2.5)\nlet N = id(R) * 10 + R", 22),
+        ("let R = round(2.5)\nlet N = id(R) * 10 + R", 33),
         ("let N = round(id(2.5))", 3),
     ],
 )

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from loomc.diagnostics import CompileError
 from loomc.dialects import types
 from loomc.dialects.types import F32
 from loomc.frontends.flow.constants import Constants, from_host
 from loomc.frontends.flow.loader import Unit
-from loomc.frontends.flow.pipelines import Piping
+from loomc.frontends.flow.top_level import TopLevel
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.expressions import Binding
 from loomc.frontends.kernels.functions import DEFAULT_WORKGROUP, Kernels
@@ -20,13 +21,25 @@ from loomc.frontends.typed.terms import Const, Ref, Term
 
 
 class FlowKernels(Kernels):
-    lowering = Piping
+    lowering = TopLevel
 
     def __init__(self, unit: Unit, program: Program, request: Request) -> None:
         super().__init__(unit.definitions, program)
         self.constants = Constants(unit, request, self._fold)
         self.unit, self._checking = unit, request.checking
         self._values: dict[str, Term | Ref] = {}
+        self.at_top_level, self.whole_floats = False, set[Term]()
+        self._instances_at = {False: self._instances, True: self._instances.copy()}
+
+    @contextmanager
+    def _top_level_rules(self) -> Iterator[None]:
+        """A function that both a stream and a `kernel fn` call is compiled for each."""
+        saved = self.at_top_level
+        self.at_top_level, self._instances = True, self._instances_at[True]
+        try:
+            yield
+        finally:
+            self.at_top_level, self._instances = saved, self._instances_at[saved]
 
     def names(self) -> Iterable[str]:
         return self.constants.lets
@@ -45,14 +58,15 @@ class FlowKernels(Kernels):
         if let.kind == "shared" and declared:
             return self.shared(let, declared)
         if let.value and self._is_plain(let):
-            term = lower.term(let.value)
+            with self._top_level_rules():
+                term = lower.term(let.value)
         else:
             lower.b.span = let.span
             term = from_host(lower.b, self.constants.run(let))
         return lower.b.coerce(term, declared, f"the value of '{let.name}'") if declared else term
 
     def _is_plain(self, let: nodes.Let) -> bool:
-        """Plain arithmetic follows a kernel's rules, and keeps every digit. The rest needs the interpreter."""
+        """Plain arithmetic has a kernel's types, and keeps every digit. The rest needs the interpreter."""
         names = [self.type_name(node.name) for node in nodes.walk(let) if isinstance(node, nodes.Call)]
         return all(
             isinstance(self.definitions[name], nodes.Struct) if name in self.definitions else name in intrinsics.NAMES
@@ -110,7 +124,7 @@ class FlowKernels(Kernels):
 
         def build(b: Inferring) -> None:
             source, target, *args = read(b)
-            lower = Piping(self, b)
+            lower = TopLevel(self, b)
             lower.only_checks = self._checking
             lower.names = {param.name: Binding(arg, param.span) for param, arg in zip(node.params, args, strict=True)}
             index = b.part(b.ir.builtin("global_invocation_id"), 0)
@@ -126,4 +140,5 @@ class FlowKernels(Kernels):
             b.branch(b.binary("<", index, count), element)
             b.finish()
 
-        self.infer(kernel, lambda hints: (), build)
+        with self._top_level_rules():
+            self.infer(kernel, lambda hints: (), build)

@@ -45,7 +45,7 @@ def _real(function: Callable[[float], float]) -> Callable[[Any], float]:
 
 
 def _rounding(function: Callable[[float], float]) -> Callable[[Any], Any]:
-    return lambda x: x if isinstance(x, int) or not math.isfinite(number(x)) else float(function(x))
+    return lambda x: x if isinstance(x, int) or not math.isfinite(number(x)) else math.copysign(function(x), x)
 
 
 def _logarithm(function: Callable[[float], float]) -> Callable[[Any], float]:
@@ -68,9 +68,9 @@ _least, _greatest = _extreme(min), _extreme(max)
 
 def _float_power(x: float, y: float) -> float:
     try:
-        return math.pow(x, y) if x or not y < 0 else math.inf
-    except OverflowError:
-        return -math.inf if x < 0 and y % 2 == 1 else math.inf
+        return math.pow(x, y) if x or not y < 0 else 1 / math.pow(x, -y)
+    except (OverflowError, ZeroDivisionError):
+        return math.copysign(math.inf, x) if y % 2 == 1 else math.inf
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -129,7 +129,7 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "floor": _rounding(math.floor),
     "ceil": _rounding(math.ceil),
     "trunc": _rounding(math.trunc),
-    "round": _rounding(lambda x: math.copysign(math.floor(abs(x) + 0.5), x)),
+    "round": _rounding(lambda x: math.floor(abs(x) + 0.5)),
     "fract": _real(lambda x: x % 1),
     "lerp": lambda a, b, t: BINARY["+"](number(a), BINARY["*"](BINARY["-"](b, a), t)),
     "abs": lambda x: like(abs(x), x) if isinstance(x, int) else abs(number(x)),

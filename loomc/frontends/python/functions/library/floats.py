@@ -171,13 +171,13 @@ def radians(x: float) -> float:
 
 
 def power(x: float, y: float) -> float:
-    """The hardware's `pow`, which `fp="fast"` gives, takes no negative base."""
+    """The hardware's `pow`, which `fp="fast"` gives, takes only a positive base."""
     whole = y == np.floor(y)
     return signed_power(x, y, whole, whole & (np.floor(y / 2) != y / 2))
 
 
 def signed_power(x: float, y: float, whole: bool, odd: bool) -> float:
-    size = _pow(_select(x, abs(x), whole), y)
+    size = _select(_pow(_select(x, abs(x), whole), y), 1.0, y == 0)
     return _select(size, math.copysign(size, x), odd)
 
 

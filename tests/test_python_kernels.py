@@ -332,7 +332,7 @@ def test_it_works_in_a_notebook(reference, monkeypatch):
         ("d = [x[k] for k in (0, 1)]", "[x[k] for k in (0, 1)]", "a comprehension cannot be used"),
         ("x[0] = (t := x[1]) * t", "t := x[1]", "':=' cannot be used"),
         ("a, *b = x[0], x[1]", "*b", "write out its elements"),
-        ("a, b = divmod(len(x), 3)", "divmod", "write a // b and a % b"),
+        ("a = np.mean(x)", "np.mean", "write a loop"),
         ("x[0] = x[0.5]", "x[0.5]", "convert it with int(...)"),
         ("x[loomc.global_id()] = 1", "x[loomc.global_id()]", "one of its lanes, such as .x"),
         ("y[0] = y[0, 1]", "y[0, 1]", "annotate it as loomc.Array[loomc.f64, 2]"),

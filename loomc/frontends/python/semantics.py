@@ -77,7 +77,7 @@ class _Lowering(Indexing, Lowering):
         if name == SHAPE:
             array = self.expression(node.args[0])
             b.span = node.span
-            return self._tuple(self.shape(array))
+            return self.tuple_of(self.shape(array))
         if name not in (TUPLE, UNPACK, BOOLEAN):
             result = super().call(node, first)
             counts = name in intrinsics.INPUTS or name == "workgroup_size" or intrinsics.SHARED.get(name) in lattice.OPS
@@ -85,7 +85,7 @@ class _Lowering(Indexing, Lowering):
         args = [self.unshared(each) if name == TUPLE else self.term(each) for each in node.args]
         b.span = node.span
         if name == TUPLE:
-            return self._tuple(args)
+            return self.tuple_of(args)
         if name == BOOLEAN:
             if args[0].type is not BOOL:
                 raise b.error(f"outside a condition, 'and' and 'or' take bools, not {args[0].type}")
@@ -110,7 +110,7 @@ class _Lowering(Indexing, Lowering):
     def unknown_function(self, node: nodes.Call, as_stage: bool) -> CompileError:
         return CompileError(f"{node.name} can only be looped over", node.span)
 
-    def _tuple(self, elements: Sequence[Term]) -> Term:
+    def tuple_of(self, elements: Sequence[Term]) -> Term:
         fields = [Field(str(index), each.type) for index, each in enumerate(elements)]
         if not all(field.type.constructible for field in fields):
             raise self.b.error("a tuple cannot hold an array parameter")

@@ -17,6 +17,7 @@ from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.surface import Intrinsic
 
 _PURE = (len, int, float, bool, min, max, abs, round, pow, sum, tuple, isinstance, *vars(math).values())
+_PURE += (np.finfo, np.iinfo)
 _FIXED_MODULES = ("loomc", "math", "numpy", "builtins")
 _PLAIN = (int, float, str, type(None), np.generic, np.dtype, Intrinsic)
 

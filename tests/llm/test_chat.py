@@ -87,6 +87,14 @@ def test_an_end_of_turn_that_the_template_writes_is_one_token():
     assert with_tokens([], "<|im_end|>").prompt([]) == [END]
 
 
+def test_a_special_tokens_text_in_a_message_stays_text():
+    template, message = "{{ messages[0].content }}{{ eos_token }}", "a<|im_end|></s>"
+    assert tokenizer(template).prompt([{"role": "user", "content": message}]) == [*message.encode(), END]
+    words, _ = sentence_pieces(template)
+    found = words.prompt([{"role": "user", "content": message}])
+    assert (words.decode(found), found.count(2)) == (message, 1)
+
+
 def test_tokens_may_share_a_text():
     first = len(TOKENS)
     words = with_tokens([("a", 1), ("<|x|>", 3), ("<|x|>", 3), ("<|x|>", 1), ("<|im_end|>", 3)], eos_token_id=first + 1)

@@ -16,6 +16,8 @@ from loomc.lib.llm._tensors import ModelError
 Messages = Sequence[Mapping[str, str]]
 
 _TEMPLATE_SECONDS = 10
+#: Noncharacters, which keep the text that they are put into from being taken for a special token.
+_BREAK = "\ufdd0\ufdef"
 
 
 class Tokenizer:
@@ -36,16 +38,18 @@ class Tokenizer:
         import tokenizers
 
         try:
-            whole = {**parts, "truncation": None, "padding": None}
+            # Special tokens are found before text is normalised.
+            steps = [{"type": "Replace", "pattern": {"String": _BREAK}, "content": ""}, parts.get("normalizer")]
+            normalizer = {"type": "Sequence", "normalizers": list(filter(None, steps))}
+            whole = {**parts, "normalizer": normalizer, "truncation": None, "padding": None}
             loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(whole))
             # Releases before 1.0, which transformers may ask for, have no such step.
             self._compiled = loaded.compile() if hasattr(loaded, "compile") else loaded
         except Exception as error:
             raise ModelError(path, f"the tokenizer is damaged: {error}") from None
         self._path, self._template, self._first, self._last = path, template, first, last
-        self._twins = {each["id"]: None for each in parts.get("added_tokens") or () if each["special"]} | {
-            **(twins or {})
-        }
+        self._special = {each["id"]: each["content"] for each in parts.get("added_tokens") or () if each["special"]}
+        self._twins = {**dict.fromkeys(self._special), **(twins or {})}
         named = map(self._compiled.token_to_id, stop_texts(self) | ({last} - {""}))
         self.stops = {*stops, *(each for each in named if each is not None)}
         self._byte_tokens = [self._compiled.token_to_id(f"<0x{each:02X}>") for each in range(256)]
@@ -97,11 +101,18 @@ class Tokenizer:
     def has_template(self) -> bool:
         return bool(self._template)
 
+    def _as_text(self, content: str) -> str:
+        """A message that mentions a special token must not end its own turn, or begin another's."""
+        for token in self._special.values():
+            content = content.replace(token, token[:1] + _BREAK + token[1:]) if len(token) > 1 else content
+        return content
+
     def prompt(self, messages: Messages) -> list[int]:
         """A conversation up to the start of the next answer. Without a template, its texts are simply joined."""
         if not self._template:
             return self.encode("".join(each["content"] for each in messages))
-        names = {"messages": list(map(dict, messages)), "bos_token": self._first, "eos_token": self._last}
+        plain = [{**each, "content": self._as_text(each["content"])} for each in messages]
+        names = {"messages": plain, "bos_token": self._first, "eos_token": self._last}
         command = [sys.executable, "-P", str(Path(__file__).with_name("_template.py"))]
         request = json.dumps([self._template, names]).encode()
         try:

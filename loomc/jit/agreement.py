@@ -86,14 +86,13 @@ class Judge:
 
     def _allowed(self, size: HostArray, change: HostArray) -> HostArray:
         """Half the digits of what the launch added to a number must agree, and fewer after a long sum."""
-        epsilon, written = self._epsilon, max(np.count_nonzero(change), 1)
+        epsilon, written = self._epsilon, int(np.count_nonzero(change)) or 1
         # An input that is far longer than the result may have been summed, and its terms may have cancelled.
-        summed = [each for each in self._floats if each.size >= 2 * written]
-        terms = max((each.size / written for each in summed), default=1.0)
-        cancelled = max((math.sqrt(each.size / written) * _typical(each) for each in summed), default=0.0)
-        relative = min(math.sqrt(epsilon) + epsilon * terms / 8, _MOST_RELATIVE)
+        sums = [(each.size / written, _typical(each)) for each in self._floats if each.size >= 2 * written]
+        cancelled = max(((_ULPS * math.sqrt(terms) + terms / 2) * term for terms, term in sums), default=0.0)
+        relative = min(math.sqrt(epsilon) + epsilon * max(sums, default=(1, 0))[0] / 8, _MOST_RELATIVE)
         added = np.fmin(size, change)
-        return np.asarray(relative * (added + _typical(added)) + _ULPS * epsilon * (size + cancelled))
+        return np.asarray(relative * (added + _typical(added)) + epsilon * (_ULPS * size + cancelled))
 
 
 def _typical(numbers: HostArray) -> float:

@@ -124,6 +124,8 @@ def test_the_ends_of_the_range_quantise(native, format):
     x = np.float32([[greatest, -greatest], [0.3, -0.3], [1e-30, -1e-30]])
     np.testing.assert_allclose(precision.unpack(precision.quantize(x, format, device=native)), x, rtol=1e-6)
     assert not precision.unpack(precision.quantize(np.float32([1e-44, 0]), format, device=native)).numpy().any()
+    small = np.float32([3, -3]) * np.finfo("f4").tiny
+    np.testing.assert_array_equal(precision.unpack(precision.quantize(small, format, device=native)), small)
 
 
 @pytest.mark.parametrize("format", ["f16", *INTEGERS])

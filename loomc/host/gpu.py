@@ -80,11 +80,12 @@ class Gpu:
 
     def reduce(self, name: str, x: Any) -> float:
         """The sum and the extremes of the integers that a kernel has written are exact."""
-        if type(x) is list and name in ("sum", "mean", "min", "max") and Exact in map(type, x):
-            return cast(float, BUILTINS[name](x))
         data = x.data if isinstance(x, GpuArray) else None
-        is_exact = name in ("min", "max") or (name == "sum" and "int64" in self.host.device.features)
-        if data is None or data.dtype.kind == "f" or not is_exact:
+        is_whole = data is not None and data.dtype.kind != "f"
+        has_digits = type(x) is list and name in ("sum", "mean", "min", "max") and Exact in map(type, x)
+        if has_digits or (is_whole and name == "sum" and "int64" not in self.host.device.features):
+            return cast(float, BUILTINS[name](x))
+        if data is None or not is_whole or name not in ("sum", "min", "max"):
             data = self.array(x)
         if not data.size and name not in ("sum", "product"):
             raise Fault("this array is empty")

@@ -51,6 +51,7 @@ def test_whole_numbers_keep_every_digit(run, read):
         ("(b - a) / b", np.float32(2 / 3)),
         ("-a / abs(b)", np.float32(-1 / 3)),
         ("min(x) / max(x)", np.float32(1 / 3)),
+        ("max([0.5, a])", 20240131),
         ("x |> sum", 80960524),
         ("int(a) / 100", 202401),
         ("a == 20240132", 0),

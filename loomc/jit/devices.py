@@ -17,7 +17,7 @@ from loomc import forks, runtime
 from loomc.frontends.python.surface import Intrinsic
 from loomc.jit.arrays import DeviceArray, Values
 from loomc.jit.conversions import converted
-from loomc.jit.layouts import HostArray, Mismatch, as_dtype
+from loomc.jit.layouts import HostArray, Mismatch, as_dtype, refuse_masks
 from loomc.runtime.binder import Binder
 from loomc.runtime.device import Device as Backend
 from loomc.runtime.device import Recording
@@ -99,6 +99,7 @@ class Device:
             source = values
         else:
             try:
+                refuse_masks(values)
                 source = np.asarray(values) if dtype is None else converted(values, as_dtype(dtype))
             except Mismatch as problem:
                 raise problem.error(f"the array {problem}") from None

@@ -10,6 +10,7 @@ from typing import Any
 from loomc.dialects.types import I64
 from loomc.frontends.flow.operators import BINARY
 from loomc.frontends.flow.values import (
+    Exact,
     Fault,
     Sized,
     f32,
@@ -58,6 +59,8 @@ def _extreme(choose: Callable[..., Any]) -> Callable[..., Any]:
             return choose(first, rest[0])
         numbers = [number(each) for each in ([first, *rest] if rest else filled(first))]
         best = choose((each for each in numbers if each == each), default=math.nan)
+        if type(best) is Exact:
+            return best
         return like(best, *numbers) if all(isinstance(each, int) for each in numbers) else f32(best)
 
     return apply

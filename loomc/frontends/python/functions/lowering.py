@@ -47,12 +47,15 @@ class Lowering(Statements):
     def helper(self, function: Helper, args: Sequence[Term], span: Span) -> Term:
         """Its literals have the type of its arguments, whatever a plain float is in the kernel."""
         program, real = self.b.program, self.b.program.real
-        program.real = next((each.type.scalar for each in args if each.type.scalar in (F32, F64)), None) or F32
+        first = args[0].type.part(0) if args[0].type.count else args[0].type
+        program.real = F64 if first is F64 else F32
         try:
-            result = self.module.call(self.b, _translated(function), args, span)
+            # No hint for the user's expression may reach into it, so it is called at a place of its own.
+            result = self.module.call(self.b, _translated(function), args, span._replace(end=span.start))
         finally:
-            program.real = real
+            program.real, self.b.span = real, span
         assert result is not None
+        self.b.weak.pop(result, None)
         return result
 
     def call(self, node: nodes.Call, first: Sequence[Term] = ()) -> Term | None:

@@ -54,7 +54,8 @@ def to_integer(scalar: Scalar, call: Call, x: Term, /) -> Term:
 
 def whole(kind: type[arith.ArithOp], call: Call, x: Term) -> Term:
     """Python's result is an integer, which has no negative zero. It stays a float here, to keep the range."""
-    return call.b.op(arith.Add, call.b.op(kind, x), 0)
+    result = call.b.op(kind, x)
+    return call.b.op(Select, call.b.op(Eq, result, 0), 0, result)
 
 
 def _places(call: Call, count: Term) -> Term:

@@ -138,16 +138,8 @@ def round_decimal(x: float, places: int, fives: float) -> float:
 
 
 def _product_above(a: float, b: float, near: float) -> float:
-    """`a * b - near`, from products that are exact."""
-    a_high, b_high = _upper_half(a), _upper_half(b)
-    a_low, b_low = a - a_high, b - b_high
-    return a_high * b_high - near + a_high * b_low + a_low * b_high + a_low * b_low
-
-
-def _upper_half(x: float) -> float:
-    fraction, exponent = math.frexp(x)
-    bits = (np.finfo(x).nmant + 1) // 2
-    return math.ldexp(np.rint(math.ldexp(fraction, bits)), exponent - bits)
+    """A number with the sign of the exact `a * b - near`, for positive numbers."""
+    return a - near / b if a != near / b else -remainder(near, b * ulp(a))
 
 
 def round_scaled(x: float, places: int, fives: float) -> float:
@@ -192,8 +184,9 @@ def cbrt(x: float) -> float:
     fraction, exponent = math.frexp(abs(x))
     near_one = math.ldexp(fraction, exponent % 3)
     root = math.exp2(math.log2(near_one) / 3)
-    # A root with few bits has an exact square, so that Newton's step keeps it if it is right already.
-    short = _upper_half(root)
+    # A second-order step starts from so few bits that their square is exact, and so finds a representable root exactly.
+    scale = 2.0 ** (np.finfo(x).nmant // 2)
+    short = np.rint(root * scale) / scale
     step = (near_one / (short * short) - short) / 3
     return math.copysign(math.ldexp(short + (step - step * step / short), exponent // 3), x)
 

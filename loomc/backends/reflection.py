@@ -20,9 +20,40 @@ def describe_kernel(kernel: loom.FuncOp) -> Json:
         "workgroup_size": list(kernel.workgroup_size),
         "workgroup_bytes": workgroup_layout(kernel)[1],
         "bindings": [_binding(buffer, buffer in written) for buffer in buffers_of(kernel)],
-        "immediates": next((_variable(each) for each in kernel.args if each not in buffers_of(kernel)), None),
+        "immediates": _declared_immediates(kernel),
         "exact": is_exact(kernel),
     }
+
+
+def describe_launch(kernel: loom.FuncOp) -> Json:
+    """What a hosted kernel needs beyond the interface of its source, as an entry point's private key "launch".
+
+    `words` has the offset of each push constant that the runtime fills in, and `status` its buffer's slot.
+    """
+    held = [loom.pointer_type(each).pointee for each in _immediates(kernel)]
+    status = next((_data(each) for each in kernel.args if _data(each)["name"] == loom.STATUS), None)
+    fields = ("error", "message", "file", "line", "column")
+    return {
+        "immediate_bytes": round_up(held[0].size, 4) if held else 0,
+        "words": dict(kernel.data.get("words", ())),
+        "status": status and [status["group"], status["binding"]],
+        "checks": [dict(zip(fields, each, strict=True)) for each in loom.checks_of(kernel)],
+        "signed_ids": kernel.data.get("signed_ids", False),
+    }
+
+
+def _immediates(kernel: loom.FuncOp) -> list[Value]:
+    return [each for each in kernel.args if loom.pointer_type(each).space == "immediate"]
+
+
+def _declared_immediates(kernel: loom.FuncOp) -> Json | None:
+    for each in _immediates(kernel):
+        held = loom.pointer_type(each).pointee
+        if not isinstance(held, Struct) or held.title != loom.LAUNCH:
+            return _variable(each)
+        if loom.DECLARED in held.indices:
+            return {"name": _data(each)["name"], "layout": describe_type(held.part(0))}
+    return None
 
 
 def workgroup_layout(kernel: loom.FuncOp) -> tuple[dict[Value, int], int]:

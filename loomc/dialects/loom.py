@@ -18,7 +18,7 @@ from loomc.diagnostics import Span
 from loomc.dialects import arith, constants
 from loomc.dialects.core import Block, Op, Value, types_of
 from loomc.dialects.syntax import DataAttr
-from loomc.dialects.types import BOOL, U32, Array, Atomic, Pointer, Scalar, Struct, Type, TypeSyntax, vector
+from loomc.dialects.types import BOOL, I32, U32, Array, Atomic, Pointer, Scalar, Struct, Type, TypeSyntax, vector
 
 BUILTINS: dict[str, Type] = {
     "global_invocation_id": vector(U32, 3),
@@ -36,6 +36,16 @@ INSIDE = "inside"
 
 #: The Python exceptions that a run-time check can raise.
 ERRORS = ("IndexError", "OverflowError", "ValueError", "ZeroDivisionError")
+
+#: What a hosted kernel has beyond its source's interface. Its push constants are a struct named `LAUNCH`, with the
+#: declared ones, the last global id that runs on each axis, and what the host adds to the numbers of its checks.
+LAUNCH, DECLARED, FIRST_CHECK = "loomc.Launch", "declared", "first_check"
+LAST_IDS = ("last_x", "last_y", "last_z")
+#: Its last buffer, where it reports a failed check.
+STATUS = "loomc.status"
+
+#: The error and the message of a `require`, and its file, line and column.
+Check = tuple[str, str, str, int, int]
 
 #: How many operands each atomic takes after its pointer.
 ATOMICS = dict.fromkeys(("store", "exchange", "add", "sub", "min", "max", "and", "or", "xor"), 1)
@@ -120,7 +130,9 @@ class FuncOp(Op):
     `data` has its `name`, maybe the type that it `returns`, maybe another name to `export` it
     under, and maybe `exact`, which asks for its own float arithmetic to be so. A kernel's
     operands are the globals that the host binds, whether or not it uses them. It may be
-    `distinct`, if no buffer is bound twice, and list the slots of its `read_only` buffers.
+    `distinct`, if no buffer is bound twice, and list the slots of its `read_only` buffers. It is
+    `trimmable` if its language lets a launch end within a workgroup, and has `signed_ids` if no
+    launch has more than 2^31 invocations along an axis.
     """
 
     name = "loom.func"
@@ -270,6 +282,19 @@ class LengthOp(Op):
         return signature_problem(self, [base], [U32])
 
 
+class WrapIndexOp(Op):
+    """The position that a signed index stands for among as many elements as its second operand says.
+
+    A negative index counts from the end. The position is out of bounds if the index is.
+    """
+
+    name = "loom.wrap_index"
+    pure = True
+
+    def problem(self) -> str | None:
+        return signature_problem(self, [I32, U32], [U32])
+
+
 class LoadOp(Op):
     """The value that its operand points to."""
 
@@ -390,6 +415,12 @@ class RequireOp(Op):
         if error not in ERRORS or not isinstance(message, str):
             return f"needs one of {', '.join(ERRORS)}, and a message"
         return signature_problem(self, [BOOL], [])
+
+    @property
+    def check(self) -> Check:
+        span = self.span
+        place = (span.source.name, *span.source.position(span.start)) if span else ("", 0, 0)
+        return self.data[0], self.data[1], *place
 
 
 class BranchOp(Op):
@@ -532,6 +563,12 @@ def globals_used(function: FuncOp, space: str) -> list[Value]:
     return [each for each in mentioned if pointer_type(each).space == space]
 
 
+def checks_of(kernel: FuncOp) -> tuple[Check, ...]:
+    """The checks that a kernel can fail, which are numbered from 1. It needs calls inlined."""
+    found = {op.check: None for op in kernel.body.everything() if isinstance(op, RequireOp)}
+    return tuple(kernel.data.get("checks", found))
+
+
 def loop_exits(block: Block) -> list[Op]:
     """The `break` and `continue` ops in a block that belong to no loop within it."""
     found: list[Op] = []
@@ -554,7 +591,8 @@ def yields(branch: Op) -> list[Op]:
 
 _STRUCTURE: list[type[Op]] = [GlobalOp, FuncOp, CallOp, ConstantOp, BuiltinOp, ConstructOp, ExtractOp]
 _STRUCTURE += [VarOp, AccessOp, LengthOp, LoadOp, StoreOp, AtomicOp, BarrierOp, SubgroupOp, UniformOp, RegionOp]
-_STRUCTURE += [RequireOp, IfOp, SwitchOp, LoopOp, YieldOp, BreakOp, ContinueOp, NextOp, ReturnOp, UnreachableOp]
+_STRUCTURE += [WrapIndexOp, RequireOp]
+_STRUCTURE += [IfOp, SwitchOp, LoopOp, YieldOp, BreakOp, ContinueOp, NextOp, ReturnOp, UnreachableOp]
 
 Loom = Dialect(
     "loom", [*_STRUCTURE, *(op for op in arith.OPS.values() if op.name.startswith("loom."))], [TypeSyntax, DataAttr]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from loomc.dialects import arith, loom
 from loomc.dialects.core import Block, Op, Value, types_of
-from loomc.dialects.types import BOOL, U32
+from loomc.dialects.types import BOOL
 from loomc.passes.support.aliases import Aliases
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Numberer
@@ -15,7 +15,6 @@ from loomc.passes.support.neighbours import Group, groups_in, indices_at_anchor,
 from loomc.passes.support.ranges import Ranges
 from loomc.passes.support.regions import all_blocks, can_nest
 from loomc.passes.support.remarks import remark
-from loomc.passes.support.sums import offset_by
 
 
 @dataclass(frozen=True)
@@ -83,10 +82,8 @@ class _Merger:
         )
         found = families(doubtful, self.aliases.sums, lambda total: 0 if total.factors else total.constant >> 28)
         inside = b.constant(BOOL, True)
-        for length, index, low, high in found:
-            width = b.constant(U32, high - low)
-            room = b.op(arith.Sub, b.op(arith.Max, length, width), width) if width.constant else length
-            inside = b.op(arith.And, b.op(arith.Lt, offset_by(b, index, low), room), inside)
+        for family in found:
+            inside = b.op(arith.And, family.has_room(b, family.member), inside)
         return inside
 
     def copy(self, member: Op, indices: list[Value], mark: str | None) -> Op:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import NamedTuple
 
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, And, Div, Lt, Min, Select, Sub
@@ -14,14 +13,14 @@ from loomc.dialects.types import U32
 from loomc.passes.support import pressure
 from loomc.passes.support.base import TunedPass
 from loomc.passes.support.cloning import Cloner
-from loomc.passes.support.counters import Counters, Entry, is_simple, loops_in, only_guard
+from loomc.passes.support.counters import Counted, Entry, counted, loops_in
 from loomc.passes.support.folding import Numberer
 from loomc.passes.support.induction import Induction
-from loomc.passes.support.lengths import Lengths, families
-from loomc.passes.support.ranges import Ranges, orderings
+from loomc.passes.support.lengths import Lengths, families, near
+from loomc.passes.support.ranges import Ranges
 from loomc.passes.support.regions import can_nest, loops_around
 from loomc.passes.support.remarks import remark
-from loomc.passes.support.sums import is_word, offset_by, signed
+from loomc.passes.support.sums import offset_by, signed
 
 #: The loads of one round may fill this many registers.
 _LOADED_WORDS = 32
@@ -67,21 +66,21 @@ class PartialUnrollPass(TunedPass):
                 remark(loop, f"the hint asks for {loop.data} copies, and there is room for {max(factor, 1)}")
                 if factor < 2:
                     continue
-            counted = _counted(loop, ops)
+            form = _unrollable(loop, ops)
             if not loop.data:
-                if isinstance(counted, str):
-                    remark(loop, f"not unrolled: {counted}")
+                if isinstance(form, str):
+                    remark(loop, f"not unrolled: {form}")
                     continue
                 if (factor := self._factor(loop, ops, registers - live.within(loop), room)) < 2:
                     continue
             room -= factor * len(ops)
             b.before(loop)
             b.made.clear()
-            if isinstance(counted, str):
-                remark(loop, f"unrolled {factor} times, with each copy's exits: {counted}")
+            if isinstance(form, str):
+                remark(loop, f"unrolled {factor} times, with each copy's exits: {form}")
                 _repeat(b, loop, factor)
             else:
-                _Rounds(b, counted, lengths, doubtful).build(factor)
+                _Rounds(b, form, lengths, doubtful).build(factor)
             # The driver should not unroll it again.
             loop.data = 1
 
@@ -100,37 +99,15 @@ class PartialUnrollPass(TunedPass):
         return 1 << most.bit_length() - 1
 
 
-class _Counted(NamedTuple):
-    """A loop that goes on while `small + gap <= large`, of which one is fixed."""
-
-    counters: Counters
-    guard: Op
-    small: Value
-    large: Value
-    gap: int
-
-
-def _counted(loop: loom.LoopOp, ops: list[Op]) -> _Counted | str:
-    """Or why it is not one."""
+def _unrollable(loop: loom.LoopOp, ops: list[Op]) -> Counted | str:
+    """Or why it is not."""
     if any(isinstance(op, (loom.BarrierOp, loom.SubgroupOp)) for op in ops):
         return "invocations must go through it together"
-    if not is_simple(loop) or not can_nest(loop, 3):
-        return "it continues early"
-    if not (found := only_guard(loop, ops)):
-        return "it has an exit other than a test at its top"
-    guard, leaves = found
-    onward, test = guard.blocks[leaves], guard.args[0].op
-    if guard.outputs or len(onward.contents()) > 1 or not isinstance(test, (arith.Lt, arith.Le)):
-        return "its test is not one comparison"
-    counters = Counters(loop)
-    moving = [arg for arg in test.args if arg in counters.varying]
-    if not is_word(test.args[0]) or len(moving) != 1 or moving[0] not in counters.linear:
-        return "its test does not compare a counter with a fixed bound"
-    return _Counted(counters, guard, *orderings(test.result, not leaves)[0])
+    return counted(loop, ops) if can_nest(loop, 3) else "it is nested too deep"
 
 
 class _Rounds:
-    def __init__(self, b: Numberer, counted: _Counted, lengths: Lengths, doubtful: Mapping[Op, list[Op]]) -> None:
+    def __init__(self, b: Numberer, counted: Counted, lengths: Lengths, doubtful: Mapping[Op, list[Op]]) -> None:
         self.b, self.counted, self.lengths, self.loop = b, counted, lengths, counted.counters.loop
         body, counters = self.loop.body, counted.counters
         steps = {step: None for op in body.contents() for step in doubtful.get(op, ()) if step.block is body}
@@ -170,7 +147,7 @@ class _Rounds:
         b, entry, sums = self.b, self.entry, self.counted.counters.sums
         indices = ((self.lengths.of(step.args[0]), step.args[1]) for step in self.steps)
         tests = []
-        for length, index, *distances in families(indices, sums, lambda total: total.constant + (1 << 27) >> 28):
+        for length, index, *distances in families(indices, sums, near):
             low, high = (offset_by(b, entry.first(index), each) for each in distances)
             tests += [b.op(Lt, high, length), b.op(arith.Le, low, high)]
             stride, room = entry.stride(index), b.op(Sub, b.op(Sub, length, high), 1)

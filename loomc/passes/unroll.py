@@ -11,6 +11,7 @@ from loomc.dialects.core import Block, Op, Value, types_of
 from loomc.passes.split_aggregates import MOST_LEAVES
 from loomc.passes.support import pressure, regions
 from loomc.passes.support.base import TunedPass
+from loomc.passes.support.checks import is_check
 from loomc.passes.support.cloning import Cloner
 from loomc.passes.support.folding import Numberer
 from loomc.passes.support.induction import Induction
@@ -152,7 +153,8 @@ def _estimate(loop: loom.LoopOp, ops: list[Op]) -> tuple[int, int]:
                 continue
         elif op.pure and not counted.isdisjoint(op.args) and all(a in counted or _is_static(a) for a in op.args):
             counted.add(op.result)
-        cost += not isinstance(op, loom.Terminator)
+        # Checks mostly fold away in the copies.
+        cost += not (isinstance(op, loom.Terminator) or is_check(op))
     return cost, freed
 
 

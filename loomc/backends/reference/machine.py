@@ -25,8 +25,8 @@ _BATCH_INVOCATIONS = 1 << 15
 
 def execute(
     kernel: loom.FuncOp, buffers: Mapping[Value, Array], groups: Sequence[int], report: Report, leftovers: int = 0
-) -> None:
-    """Run a grid. `buffers` has the bytes of each of the kernel's globals that the host binds.
+) -> loom.RequireOp | None:
+    """Run a grid, and give the first check that failed. `buffers` has the bytes of each global that the host binds.
 
     Out-of-bounds accesses, divergent barriers and races in workgroup memory become warnings.
     Workgroup memory starts filled with the byte `leftovers`, which legalised IR must not let show.
@@ -42,10 +42,14 @@ def execute(
     batch = max(1, min(_BATCH_INVOCATIONS, _BATCH_BYTES // each_lane) // lanes)
     total = math.prod(groups)
     reported: set[tuple[Op, str]] = set()
+    failure = None
     with np.errstate(all="ignore"):
         for first in range(0, total, batch):
             grid = _Grid(kernel.workgroup_size, groups, range(first, min(first + batch, total)))
-            _Machine(functions, buffers, grid, report, reported, leftovers).call(kernel, [], grid.real)
+            machine = _Machine(functions, buffers, grid, report, reported, leftovers)
+            machine.call(kernel, [], grid.real)
+            failure = failure or machine.failure
+    return failure
 
 
 class _Grid:
@@ -106,9 +110,10 @@ class _Machine:
         self.leftovers = leftovers
         self.known: dict[Value, Any] = {}
         self.shadows: list[Shadow] = []
+        self.failure: loom.RequireOp | None = None
 
     def warn(self, op: Op, kind: str, detail: str, *notes: Note) -> None:
-        if (op, kind) not in self.reported:
+        if (op, kind) not in self.reported and not self.failure:
             self.reported.add((op, kind))
             self.report.warn(f"{kind}: {detail}", op.span, *notes)
 
@@ -156,6 +161,15 @@ class _Machine:
                     return
                 mask = join.mask
                 self.bind(op.outputs, join.values)
+            elif isinstance(op, loom.RequireOp):
+                if (mask & ~args[0]).any():
+                    # An invocation ends where it fails.
+                    self.failure, mask = self.failure or op, mask & args[0]
+                    if not mask.any():
+                        return
+            elif self.failure and isinstance(op, (loom.BarrierOp, loom.SubgroupOp)):
+                # So do the others, where they might wait for it.
+                return
             else:
                 result = self.pure(op, args) if op.pure else self.effect(op, args, mask)
                 self.bind(op.outputs, (result,))
@@ -199,6 +213,8 @@ class _Machine:
             return values.extract(op.args[0].type, args[0], op.data)
         if isinstance(op, loom.UniformOp):
             return args[0]
+        if isinstance(op, loom.WrapIndexOp):
+            return args[0].astype(np.uint32) + args[1] * (args[0] < 0)
         base, whole = args[0], loom.pointer_type(op.args[0]).pointee
         if not isinstance(whole, Sequential):
             return base._replace(offsets=base.offsets + whole.offset(op.args[1].constant))
@@ -216,7 +232,7 @@ class _Machine:
             return subgroup(op.data[0], args, mask)
         if isinstance(op, loom.BarrierOp):
             return self.barrier(op, mask)
-        if isinstance(op, (loom.RegionOp, loom.RequireOp)):
+        if isinstance(op, loom.RegionOp):
             return None
         return self.access(op, args[0], args[1:], mask)
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Op, Value
 from loomc.dialects.types import U32
 from loomc.passes.support.cloning import Cloner
+from loomc.passes.support.ranges import orderings
 from loomc.passes.support.sums import Sum, Sums, combine, is_word
 
 
@@ -76,6 +78,37 @@ class Counters:
 
     def is_regular(self, value: Value) -> bool:
         return value in self.linear or value not in self.varying
+
+
+class Counted(NamedTuple):
+    """A loop that goes on while `small + gap <= large`, of which one is fixed."""
+
+    counters: Counters
+    guard: Op
+    small: Value
+    large: Value
+    gap: int
+
+    @property
+    def moving(self) -> Value:
+        return self.small if self.small in self.counters.varying else self.large
+
+
+def counted(loop: loom.LoopOp, ops: list[Op]) -> Counted | str:
+    """Or why it is not one. `ops` is everything in the loop."""
+    if not is_simple(loop):
+        return "it continues early"
+    if not (found := only_guard(loop, ops)):
+        return "it has an exit other than a test at its top"
+    guard, leaves = found
+    onward, test = guard.blocks[leaves], guard.args[0].op
+    if guard.outputs or len(onward.contents()) > 1 or not isinstance(test, (arith.Lt, arith.Le)):
+        return "its test is not one comparison"
+    counters = Counters(loop)
+    moving = [arg for arg in test.args if arg in counters.varying]
+    if not is_word(test.args[0]) or len(moving) != 1 or moving[0] not in counters.linear:
+        return "its test does not compare a counter with a fixed bound"
+    return Counted(counters, guard, *orderings(test.result, not leaves)[0])
 
 
 class Entry:

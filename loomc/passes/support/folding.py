@@ -35,6 +35,8 @@ class Folder(Builder):
                 return _construct(self, args, result)
             if kind is loom.ExtractOp and isinstance(args[0].op, (loom.ConstantOp, loom.ConstructOp)):
                 return self.extract(args[0], data)
+            if kind is loom.WrapIndexOp and (index := args[0].constant) is not None:
+                return self.op(Add, args[1], index) if index < 0 else self.constant(U32, index)
             return None
         if args[0].constant is not None:
             values = [arg.constant for arg in args]

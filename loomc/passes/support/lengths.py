@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from loomc.dialects import loom
+from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Value
 from loomc.dialects.types import U32
-from loomc.passes.support.sums import Sum, Sums, signed
+from loomc.passes.support.sums import Sum, Sums, offset_by, signed
 
 
 class Lengths:
@@ -41,6 +41,17 @@ class Family(NamedTuple):
     member: Value
     low: int
     high: int
+
+    def has_room(self, b: Builder, member: Value) -> Value:
+        """Whether they are all below the length, when the member is this u32."""
+        width = b.constant(U32, self.high - self.low)
+        room = b.op(arith.Sub, b.op(arith.Max, self.length, width), width) if width.constant else self.length
+        return b.op(arith.Lt, offset_by(b, member, self.low), room)
+
+
+def near(total: Sum) -> int:
+    """A zone for `families` that keeps small constants of either sign together."""
+    return total.constant + (1 << 27) >> 28
 
 
 def families(indices: Iterable[tuple[Value, Value]], sums: Sums, zone: Callable[[Sum], int]) -> list[Family]:

@@ -8,12 +8,17 @@ from typing import Any
 
 from loomc.dialects import arith, constants, loom
 from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import Scalar, Type, scalar_of
+from loomc.dialects.types import I32, Scalar, Sequential, Type, scalar_of
 from loomc.passes.support.induction import Induction
 
 #: Both ends are included. Of a vector, it covers every lane.
 Interval = tuple[int, int]
 
+#: A value, or for the length of a buffer, a tuple of that buffer.
+_Root = Value | tuple[Value]
+
+#: No device binds a buffer of this many bytes.
+_BUFFER_BYTES = 1 << 33
 #: How far into a condition made of `and`, `or` and `not` facts are sought.
 _CONDITION_DEPTH = 16
 
@@ -23,7 +28,7 @@ class Ranges:
 
     def __init__(self, function: loom.FuncOp) -> None:
         self.function = function
-        #: Values map to intervals, and (index, buffer) to True where the index is below the buffer's length.
+        #: Values map to intervals, and a pair of `_Root`s to the least that the second exceeds the first by.
         self._facts: dict[Any, Any] = {}
         self._undo: list[tuple[Any, Any]] = []
 
@@ -33,6 +38,58 @@ class Ranges:
             return (min(held), max(held)) if isinstance(held, tuple) else (held, held)
         known: Interval | None = self._facts.get(value)
         return known or _whole(scalar_of(value.type))
+
+    def tight(self, value: Value) -> Interval:
+        """Like `of`, with what has been learnt of its operand since it was computed."""
+        low, high = self.of(value)
+        for root, offset in self._roots(value)[1:]:
+            if isinstance(root, Value):
+                least, most = self.of(root)
+                low, high = max(low, least + offset), min(high, most + offset)
+        return low, high
+
+    def proves(self, condition: Value, depth: int = 4) -> bool:
+        """Whether a bool is surely true here."""
+        op = condition.op
+        if isinstance(op, (arith.And, arith.Or)) and depth:
+            return (all if isinstance(op, arith.And) else any)(self.proves(each, depth - 1) for each in op.args)
+        if not isinstance(op, (arith.Lt, arith.Le, arith.Ne)) or op.args[0].type.kind not in "iu":
+            return condition.constant is True
+        a, b = op.args
+        if isinstance(op, arith.Ne):
+            return self._is_ordered(a, b, 1) or self._is_ordered(b, a, 1) or bool(self._facts.get(("ne", a, b)))
+        return self._is_ordered(a, b, isinstance(op, arith.Lt))
+
+    def _is_ordered(self, small: Value, large: Value, gap: int) -> bool:
+        """Whether `small + gap <= large`."""
+        if self.tight(small)[1] + gap <= self.tight(large)[0]:
+            return True
+        return any(self._is_below(small, root, gap - offset) for root, offset in self._roots(large))
+
+    def _is_below(self, small: Value, large: _Root, gap: int) -> bool:
+        for root, offset in self._roots(small):
+            known = 0 if root == large else self._facts.get((root, large))
+            if known is not None and known >= gap + offset:
+                return True
+        return False
+
+    def _roots(self, value: Value) -> list[tuple[_Root, int]]:
+        """The value itself, and each simpler one that it equals after a constant is added, without wrapping."""
+        found: list[tuple[_Root, int]] = [(value, 0)]
+        offset = 0
+        while isinstance(op := value.op, (arith.Convert, arith.Add)) and op.args[0].type.kind in "iu":
+            scalar, added = value.type, op.args[1].constant if isinstance(op, arith.Add) else 0
+            if not isinstance(scalar, Scalar) or added is None or len(found) > _CONDITION_DEPTH:
+                break
+            added, _ = _signed((added, added), scalar)
+            low, high = self.of(op.args[0])
+            if low + added < scalar.lowest or high + added > scalar.highest:
+                break
+            value, offset = op.args[0], offset + added
+            found.append((value, offset))
+        if isinstance(value.op, loom.LengthOp):
+            found.append(((loom.root_of(value.op.args[0]),), offset))
+        return found
 
     def inherit(self, new: Value, old: Value) -> None:
         """Note that a value which a visitor has made equals another."""
@@ -52,7 +109,7 @@ class Ranges:
 
     def _is_inside(self, array: Value, index: Value) -> bool:
         count = loom.pointer_type(array).pointee.count
-        return self.of(index)[1] < count if count else bool(self._facts.get((index, loom.root_of(array))))
+        return self.tight(index)[1] < count if count else self._is_below(index, (loom.root_of(array),), 1)
 
     def walk(self, visit: Callable[[Op], None]) -> None:
         """Call `visit` on each op but constants and those with blocks. It may replace the op, and add ops before it."""
@@ -109,10 +166,14 @@ class Ranges:
             if low + gap <= high:
                 self._learn(small, (low, min(small_high, high - gap)))
                 self._learn(large, (max(large_low, low + gap), high))
-            bounds = large.op.args if isinstance(large.op, arith.Min) else (large,)
-            for bound in bounds:
-                if gap and isinstance(bound.op, loom.LengthOp):
-                    self._learn((small, loom.root_of(bound.op.args[0])), True)
+            root, offset = self._roots(small)[-1]
+            for bound in (large, *large.op.args) if isinstance(large.op, arith.Min) else (large,):
+                other, beyond = self._roots(bound)[-1]
+                known, distance = self._facts.get((root, other)), gap + offset - beyond
+                if known is None or known < distance:
+                    self._learn((root, other), distance)
+        if isinstance(condition.op, arith.Ne if truth else arith.Eq):
+            self._learn(("ne", *condition.op.args), True)
 
     def _induct(self, loop: loom.LoopOp) -> None:
         """Bound each parameter that moves one way only, and that a guard stops before it can wrap."""
@@ -142,6 +203,12 @@ class Ranges:
             return self._builtin(op)
         if isinstance(op, loom.ConstructOp):
             return _hull(*map(self.of, op.args))
+        if isinstance(op, loom.LengthOp):
+            array = loom.pointer_type(op.args[0]).pointee
+            assert isinstance(array, Sequential)
+            return 0, (_BUFFER_BYTES - 1) // array.stride
+        if isinstance(op, loom.WrapIndexOp):
+            return index if (index := self.tight(op.args[0]))[0] >= 0 else None
         if isinstance(op, arith.Select):
             return _hull(self.of(op.args[1]), self.of(op.args[2]))
         if isinstance(op, arith.Convert):
@@ -163,6 +230,10 @@ class Ranges:
                 return 0, math.prod(size) - 1
             if source.data == "local_invocation_id":
                 return 0, (max(size) if source is op else size[op.data]) - 1
+            if self.function.data.get("signed_ids") and source.data == "global_invocation_id":
+                return 0, I32.highest
+            if self.function.data.get("signed_ids") and source.data == "workgroup_id":
+                return 0, (I32.highest + 1) // (min(size) if source is op else size[op.data]) - 1
         return self.of(op.args[0]) if op.args and op.args[0].type.kind in "iu" else None
 
 

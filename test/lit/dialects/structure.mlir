@@ -16,6 +16,9 @@
 // CHECK-NEXT:   loom.barrier<[workgroup, storage]>
 // CHECK-NEXT:   %first = loom.subgroup<[elect, error]> : bool
 // CHECK-NEXT:   %same = loom.uniform(%old) : u32
+// CHECK-NEXT:   %signed = loom.convert(%i) : i32
+// CHECK-NEXT:   %at = loom.wrap_index(%signed, %n) : u32
+// CHECK-NEXT:   loom.require<[IndexError, "out of range"]>(%first)
 // CHECK-NEXT:   loom.region<begin>
 // CHECK-NEXT:   loom.region<end>
 // CHECK-NEXT:   %called = loom.call<control>(%first, %same) : u32
@@ -34,6 +37,9 @@ loom.func<name = memory, export = main, workgroup_size = [8, 4, 2]>(%io) {
   loom.barrier<[workgroup, storage]>
   %first = loom.subgroup<[elect, error]> : bool
   %same = loom.uniform(%old) : u32
+  %signed = loom.convert(%i) : i32
+  %at = loom.wrap_index(%signed, %n) : u32
+  loom.require<[IndexError, "out of range"]>(%first)
   loom.region<begin>
   loom.region<end>
   %called = loom.call<control>(%first, %same) : u32

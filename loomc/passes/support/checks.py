@@ -1,0 +1,23 @@
+"""Finds the ops that make up run-time checks."""
+
+from __future__ import annotations
+
+from loomc.dialects import arith, loom
+from loomc.dialects.core import Op
+
+
+def has_checks(function: loom.FuncOp) -> bool:
+    return any(isinstance(op, (loom.RequireOp, loom.WrapIndexOp)) for op in function.body.everything())
+
+
+def is_required(comparison: Op) -> bool:
+    return any(isinstance(user, loom.RequireOp) for user in comparison.result.users())
+
+
+def is_check(op: Op) -> bool:
+    """Whether the op is there only for an index that is negative or out of range, or for some other failure."""
+    return isinstance(op, (loom.RequireOp, loom.WrapIndexOp)) or (isinstance(op, arith.Lt) and is_required(op))
+
+
+def requires_in(op: Op) -> list[Op]:
+    return [each for each in op.everything() if isinstance(each, loom.RequireOp)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loomc.runtime.device import Triple
+from loomc.runtime.device import Cover, Triple
 
 Grid = int | Sequence[int]
 
@@ -21,13 +21,19 @@ def workgroups(kernel: str, workgroup_size: Triple, groups: Any, threads: Any) -
         return triple("groups", groups)
     x, y, z = triple("threads", threads)
     width, height, depth = workgroup_size
-    return -(-x // width), -(-y // height), -(-z // depth)
+    if not (x % width or y % height or z % depth):
+        return x // width, y // height, z // depth
+    cover = Cover((-(-x // width), -(-y // height), -(-z // depth)))
+    cover.threads = x, y, z
+    return cover
 
 
 def triple(name: str, given: Any) -> Triple:
     """One to three counts as three."""
     if type(given) is int and given >= 0:
         return given, 1, 1
+    if type(given) is Cover:
+        return given
     if type(given) is tuple and 1 < len(given) < 4:
         x, y, z = given if len(given) == 3 else (*given, 1)
         if type(x) is type(y) is type(z) is int and x | y | z >= 0:

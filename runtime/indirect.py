@@ -26,15 +26,15 @@ class Guard:
         self._bound = Bound(pipeline, (control, self.counts, self._skipped))
         self._reported = 0
 
-    def dispatch(self, word: int) -> tuple[Bound, bytes, Triple]:
+    def dispatch(self, word: int, most: Triple) -> tuple[Bound, bytes, Triple]:
         """It copies the counts that start at a word of control to the same place in `counts`, or else zeros."""
-        return self._bound, _IMMEDIATES.pack(word, *self._device.limits.max_groups), (1, 1, 1)
+        return self._bound, _IMMEDIATES.pack(word, *most), (1, 1, 1)
 
     def check(self) -> None:
         """Raise if a dispatch has been skipped since the last call."""
         word = self._skipped.host
         if word is None:
-            self._device.read(self._skipped, word := memoryview(bytearray(4)))
+            self._device.fetch(self._skipped, word := memoryview(bytearray(4)))
         if (skipped := int.from_bytes(word, "little")) != self._reported:
             self._reported = skipped
             raise LoomError(

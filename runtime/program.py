@@ -79,6 +79,8 @@ class Program:
             self._fence = None
             device.replay(self._recording)
             self._fence = device.fence()
+            if loom._status:
+                loom._status.watch(self._fence)
             loom._launched_at = time.monotonic()
             loom._dispatches += self._count
             return True

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from loomc.runtime.chain import Chain
 from loomc.runtime.device import Fence
 from loomc.runtime.errors import DeviceError, LoomError
+from loomc.runtime.failures import is_failure
 from loomc.runtime.loom import BUFFERS, Loom
 from loomc.runtime.mailbox import Mailbox, check_delivery
 from loomc.runtime.members import Deadline
@@ -277,7 +278,9 @@ class Stack(Owner):
                 self._fence = None
                 for loom in self._own_looms():
                     loom._check_results()
-        except (DeviceError, LoomError) as error:
+        except Exception as error:
+            if not isinstance(error, (DeviceError, LoomError)) and not is_failure(error):
+                raise
             self._fail(error)
         return not self._runs and self._fence is None
 

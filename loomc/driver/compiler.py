@@ -122,6 +122,8 @@ class Compilation:
             self._run(pipeline.legalize(self.options))
             for kernel, interface in self._interfaces.items():
                 interface["workgroup_bytes"] = reflection.workgroup_layout(kernel)[1]
+                if self.options.hosted:
+                    interface["launch"] = reflection.describe_launch(kernel)
         return module
 
     @deep_stack

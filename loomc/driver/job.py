@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loomc.diagnostics import Diagnostic, Source
 from loomc.driver import cache
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from loomc.frontends.request import Request
 
 Warn = Callable[[Diagnostic], object]
+#: A file, a line and a column.
+Position = tuple[str, int, int]
 
 
 class Job(NamedTuple):
@@ -29,6 +31,8 @@ class Job(NamedTuple):
     #: For a kernel that is not a file: what makes its IR, and a text that stands for it in cache keys.
     lower: Callable[[Request], ModuleOp] | None = None
     identity: str | None = None
+    #: Where each node of that is, which the identity leaves out so that a function may move and keep its builds.
+    places: tuple[Position, ...] = ()
 
     @property
     def key(self) -> str:
@@ -51,7 +55,7 @@ class Job(NamedTuple):
     def build(self, warn: Warn, cached: bool = True) -> Build:
         entry = cache.entry_for(self.key) if cached else None
         if entry and (found := cache.load(entry, self.source.name)):
-            return found
+            return self._located(found)
         with self.compiling(warn) as compilation:
             from loomc.driver.snapshots import Snapshot
 
@@ -63,6 +67,28 @@ class Job(NamedTuple):
                 combined = compilation.artifact() if len(kernels) > 1 else kernels[functions[0].symbol]
         reusable = compilation.request.repeatable and not compilation.report.warnings
         made = Build(self.source.name, kernels, combined, reusable, snapshot)
+        if checks := _checks_in(made):
+            self._number_places(checks)
         if entry and reusable:
             cache.store(entry, made)
         return made
+
+    def _number_places(self, checks: list[dict[str, Any]]) -> None:
+        """Note which node each check is at, or else some node on its line."""
+        numbers: dict[tuple[object, ...], int] = {place[:2]: number for number, place in enumerate(self.places)}
+        numbers |= {place: number for number, place in enumerate(self.places)}
+        for check in checks:
+            place = check["file"], check["line"], check["column"]
+            check["node"] = numbers.get(place, numbers.get(place[:2]))
+
+    def _located(self, cached: Build) -> Build:
+        """Move the checks of a build to where its source is now."""
+        for check in _checks_in(cached):
+            if check["node"] is not None:
+                check["file"], check["line"], check["column"] = self.places[check["node"]]
+        return cached
+
+
+def _checks_in(build: Build) -> list[dict[str, Any]]:
+    entries = (entry for each in build.kernels.values() for entry in each.reflection["entry_points"])
+    return [check for entry in entries if "launch" in entry for check in entry["launch"]["checks"]]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from loomc.diagnostics import CompileError, suggest
-from loomc.driver.job import Job
+from loomc.driver.job import Job, Position
 from loomc.driver.workspace import deep_stack
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python import semantics
@@ -89,7 +89,10 @@ class Function:
         self._name = function.__name__
         self._definition = Definition(function)
         self._signature = inspect.signature(function, follow_wrapped=False)
-        self._options = make_options(options, ("entry", "defines"))
+        if (bounds := options.get("bounds", "raise")) not in ("raise", "zero"):
+            raise ValueError(f"bounds must be 'raise' or 'zero', not {bounds!r}")
+        self._zero_bounds = bounds == "zero"
+        self._options = make_options({k: v for k, v in options.items() if k != "bounds"}, ("entry", "defines"))
         self._tabled = self._options.neighbors == "table"
         if self._tabled:
             self._signature = _with_tables(self._signature)
@@ -248,10 +251,14 @@ class Function:
         kernel = nodes.Function(
             span, definition.tree.name, params, None, translate_body(catalogue, definition, constants), sizes
         )
-        lower = functools.partial(semantics.lower, kernel, catalogue.definitions, dimensions)
-        job = Job(
-            span.source, "python", self._options, (), lower, _without_places([kernel, *catalogue.definitions.values()])
-        )
+        definitions = catalogue.definitions
+        if self._zero_bounds:
+            kernel = kernel._replace(zero_bounds=True)
+            helpers = {name: each for name, each in definitions.items() if isinstance(each, nodes.Function)}
+            definitions = definitions | {name: each._replace(zero_bounds=True) for name, each in helpers.items()}
+        lower = functools.partial(semantics.lower, kernel, definitions, dimensions)
+        tree = [kernel, *definitions.values()]
+        job = Job(span.source, "python", self._options, (), lower, _without_places(tree), _places(tree))
         module = build_module(job, self._cache)
         if len(module[kernel.name]._buffers) > len(layout.arrays) and not self._tabled:
             note = 'give loomc.jit the extents as lattice=(...), or neighbors="table"'
@@ -274,6 +281,11 @@ def _without_places(tree: Any) -> str:
     )
 
 
+def _places(tree: Any) -> tuple[Position, ...]:
+    spans = (node.span for node in nodes.walk(tree) if hasattr(node, "span"))
+    return tuple([(each.source.name, *each.source.position(each.start)) for each in spans])
+
+
 @overload
 def jit(function: Callable[..., Any], /) -> Function: ...
 @overload
@@ -283,7 +295,8 @@ def jit(
 def jit(function: Any = None, /, *, workgroup: Any = 256, cache: bool = True, **options: Any) -> Any:
     """Make a kernel of a function. The options are those of `loomc.compile`, but `entry`, `defines` and `include`.
 
-    `workgroup` is its size in up to three dimensions, each a number or the name of a Const parameter.
+    `workgroup` is its size in up to three dimensions, each a number or the name of a Const parameter. With
+    `bounds="zero"`, an index out of range reads zero and writes nothing, rather than raise IndexError.
     """
     if function is None:
         return functools.partial(Function, workgroup=workgroup, cache=cache, options=options)

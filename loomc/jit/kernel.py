@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,9 @@ from loomc.jit.layouts import Mismatch
 from loomc.jit.origins import Origin, signature_of
 from loomc.jit.parameters import BufferParameter, HostCopy
 from loomc.runtime import DeviceError
-from loomc.runtime.device import Buffer, Pipeline, Triple
+from loomc.runtime.device import Buffer, Cover, Pipeline, Triple
 from loomc.runtime.grids import Grid, workgroups
+from loomc.runtime.hosted import Hosted
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
 
@@ -97,7 +99,7 @@ class Kernel:
         device: Device | str | None = None,
         **named: Any,
     ) -> None:
-        """Launch `groups` workgroups, or enough of them for `threads` invocations.
+        """Launch `groups` workgroups, or `threads` invocations, rounded up if the kernel needs whole workgroups.
 
         It returns at once if every buffer is a device array. Host values are copied in, and back if
         the kernel writes them.
@@ -110,10 +112,12 @@ class Kernel:
         self, args: Sequence[Any], groups: Grid | None, threads: Grid | None, device: Device | str | None
     ) -> None:
         count = self._count
+        exact: Any
         if groups is None and type(threads) is int and threads >= 0:
-            x, y, z = -(-threads // self._width), 1, 1
+            x, y, z, exact = -(-threads // self._width), 1, 1, threads
         else:
-            x, y, z = self._grid(groups, threads)
+            x, y, z = grid = self._grid(groups, threads)
+            exact = grid.threads if type(grid) is Cover else None
         try:
             immediates = self._pack(*args[count:])
         except (struct.error, OverflowError, TypeError):
@@ -124,17 +128,17 @@ class Kernel:
         try:
             for arg in args[:count]:
                 node = node[arg._key]
-            shortcut = node[device]
+            shortcut, tail = node[device]
         except (KeyError, AttributeError, TypeError):
             pass
         else:
-            if shortcut(immediates, x, y, z):
+            if shortcut(immediates + tail(x, y, z, exact) if tail else immediates, x, y, z):
                 return
         if any(map(guests.is_guest, args[:count])):
             with guests.visiting(self._name, self._names, args[:count]) as views:
                 self._launch((*views, *args[count:]), groups, threads, device)
         else:
-            self._launch_checked(args[:count], immediates, (x, y, z), device)
+            self._launch_checked(args[:count], immediates, self._grid(groups, threads), device)
 
     def _launch_checked(
         self, args: Sequence[Any], immediates: bytes, grid: Triple, wanted: Device | str | None
@@ -144,9 +148,17 @@ class Kernel:
         pipeline, buffers, written = self._prepare(args, device, hosted)
         if not hosted and (args or wanted):
             self._remember(args, wanted, pipeline)
-        device._backend.dispatch(pipeline, buffers, immediates, grid)
-        for copy in written:
-            copy.download(device._backend)
+        backend = device._backend
+        apart = pipeline.apart() if written and isinstance(pipeline, Hosted) and pipeline.status else None
+        with apart or nullcontext(pipeline) as own:
+            backend.dispatch(own, buffers, immediates, grid)
+            for copy in written:
+                copy.download(backend)
+            # To read nothing is not to wait.
+            if apart and not any(copy.raw.size for copy in written):
+                backend.drain()
+        if written:
+            backend.raise_failures()
 
     def _prepare(
         self, args: Sequence[Any], device: Device, hosted: list[HostCopy]
@@ -227,7 +239,7 @@ class Kernel:
             node = self._shortcuts
             for each in arrays:
                 node = node.setdefault(each._key, {})
-            node[wanted] = shortcut
+            node[wanted] = shortcut, pipeline.tail if isinstance(pipeline, Hosted) else None
 
     def _check_length(self, device: Device, parameter: BufferParameter, nbytes: int) -> None:
         """wgpu pads some buffers, and only a kernel that loomc writes for it can allow for that."""

@@ -135,7 +135,7 @@ def make_options(given: Mapping[str, Any], excluded: Sequence[str] = ()) -> Opti
 
 def build_module(job: Job, cached: bool) -> Module:
     """Asking again for a module that is still live gives the same one, with its kernels already on their devices."""
-    key = cached and (job.key, job.source.name)
+    key = cached and (job.key, job.source.name, job.places)
     if key and (module := _live.get(key)):
         return module
     builds = Builds(job, cached, devices.latest())

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Literal
 
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable
+from loomc.runtime.failures import is_failure
 
-Category = Literal["transport", "discovery", "type", "session", "device"]
+Category = Literal["transport", "discovery", "type", "session", "device", "kernel"]
 State = Literal["connecting", "ready", "configured", "failed", "closed"]
 
 #: The category of what a backend raises, and whether it is fatal. The first row that fits applies.
@@ -48,6 +50,12 @@ class SessionError(RuntimeError):
         return f"{self.category} error: {self.message} ({where})"
 
 
+@cache
+def _also(builtin: type[BaseException]) -> type[SessionError]:
+    """A kernel's failure is a session's error, and still what a launch would have raised."""
+    return type(f"Session{builtin.__name__}", (SessionError, builtin), {"__module__": __name__})
+
+
 class Refusal(Exception):
     """A request that the session itself turns down, before its context is added."""
 
@@ -73,10 +81,14 @@ class Status:
 
     def error(self, cause: BaseException, invocation: int | None = None) -> SessionError:
         """The error to raise for a cause. A fatal one ends the session."""
-        error = SessionError(str(cause) or type(cause).__name__, "session", self.state, self.epoch, invocation)
+        kind = _also(type(cause)) if is_failure(cause) else SessionError
+        error = kind(str(cause) or type(cause).__name__, "session", self.state, self.epoch, invocation)
         error.backend, error.__suppress_context__ = self.backend, True
         if isinstance(cause, Refusal):
             error.category = cause.category
+            return error
+        if kind is not SessionError:
+            error.category, error.__cause__ = "kernel", cause
             return error
         error.category, error.fatal = next(row[1:] for row in _KINDS if isinstance(cause, row[0]))
         error.code = getattr(cause, "code", None) if isinstance(cause, DeviceError) else None

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from loomc.dialects import arith, loom, types
-from loomc.dialects.types import BOOL, U32, Array, Struct, Type
+from loomc.dialects.core import Value
+from loomc.dialects.types import BOOL, I32, I64, U32, U64, Array, Sequential, Type
 from loomc.frontends.kernels import expressions, nodes
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.python import arithmetic
@@ -37,10 +38,9 @@ class Indexing(Statements):
         if (name := _parameter_name(array)) is None:
             return []
         scalars = Ref(loom.kernels(self.b.program.module)[0].args[-1])
-        return [
-            self.b.load(self.b.member(scalars, extent_name(name, axis)))
-            for axis in range(self.module.dimensions.get(name, 0))
-        ]
+        given = [self.b.member(scalars, extent_name(name, axis)) for axis in range(self.module.dimensions.get(name, 0))]
+        # This tells the optimiser that none is negative.
+        return [self.b.op(arith.Max, self.b.load(each), 0) for each in given]
 
     def shape(self, array: Term | Ref) -> list[Term]:
         if extents := self.extents(array):
@@ -71,7 +71,8 @@ class Indexing(Statements):
         if extents := self.extents(found):
             if len(indices) < len(extents):
                 raise self.b.error(f"this array needs {len(extents)} indices at once, as in a[i, j]")
-            indices[: len(extents)] = [self._flat_index(indices[: len(extents)], extents)]
+            found = self.b.index(found, self._flat_index(found, indices[: len(extents)], extents))
+            del indices[: len(extents)]
         elif len(indices) > 1 and _parameter_name(found) and isinstance(found.type.part(0), types.Scalar):
             note = f"annotate it as loomc.Array[loomc.{found.type.part(0)}, {len(indices)}]"
             raise self.b.error(f"this array has one dimension, not {len(indices)}", note)
@@ -80,29 +81,79 @@ class Indexing(Statements):
         return found
 
     def element(self, base: Term | Ref, index: Term) -> Term | Ref:
+        """`base[index]`, for anything with one axis."""
         b = self.b
         if isinstance(index, Const) and index.type.kind == "i" and not index.type.count and index.value < 0:
-            index = b.binary("+", self.length(base), index)
-        if isinstance(base.type, Struct) and base.type.title == TUPLE_TITLE:
-            if isinstance(index, Const) and not 0 <= index.value < base.type.count:
+            index = self._from_end(index, self.length(base))
+        elif isinstance(index, Value) and index.type.kind in "iu" and not index.type.count:
+            if str(base.type) == TUPLE_TITLE:
+                base = b.infer("array", b.parts(b.load(base)))
+            if isinstance(base.type, Sequential):
+                index = self._position(index, self.length(base))
+        if isinstance(index, Const) and str(base.type) == TUPLE_TITLE:
+            if not 0 <= index.value < base.type.count:
                 raise b.error(f"this index is out of bounds for {shown(base.type)}")
-            if isinstance(index, Const):
-                return b.member(base, str(index.value))
-            base = b.infer("array", b.parts(b.load(base)))
-        return b.index(base, index)
+            return b.member(base, str(index.value))
+        found = b.index(base, index)
+        if isinstance(index, Value) or not base.type.count:
+            self._is_below(index, self.length(base), f"the index of {_named(base)} is out of range")
+        return found
 
-    def _flat_index(self, indices: Sequence[Term], extents: Sequence[Term]) -> Term:
+    def _from_end(self, index: Const, length: Term) -> Term:
+        """A constant negative index counts from the end under either rule."""
+        b = self.b
+        if isinstance(length, Const):
+            return b.binary("+", length, index)
+        return b.op(arith.Add, b.cast(length, U32), max(index.value, I32.lowest))
+
+    def _position(self, index: Value, length: Term) -> Term:
+        """An index that is known only at run time as a u32, which is out of range if the index is."""
+        b, counts_back = self.b, index.type.kind == "i" and not self.node.zero_bounds
+        if index.type.size == 8:
+            wide = b.cast(index, U64)
+            if counts_back:
+                from_end = b.op(arith.Add, wide, b.cast(b.cast(length, U32), U64))
+                wide = b.op(arith.Select, b.op(arith.Lt, b.cast(index, I64), 0), from_end, wide)
+            return b.cast(b.op(arith.Min, wide, U32.highest), U32)
+        if counts_back:
+            return b.ir.pure(loom.WrapIndexOp, [b.value(b.cast(index, I32)), b.value(b.cast(length, U32))], U32)
+        return b.cast(index, U32)
+
+    def _is_below(self, position: Term, length: Term, problem: str) -> Term:
+        """Whether a position is in range, which is required unless the function has asked for zeros."""
+        b = self.b
+        inside = b.op(arith.Lt, b.cast(position, U32), b.cast(length, U32))
+        if not self.node.zero_bounds:
+            b.require(inside, IndexError, problem)
+        return inside
+
+    def _flat_index(self, array: Term | Ref, indices: Sequence[Term], extents: Sequence[Term]) -> Term:
         """The position in C order, or one that is out of bounds if any index is."""
         b = self.b
         flat: Term = Const(U32, 0)
         inside: Term = Const(BOOL, True)
-        for index, extent in zip(indices, extents, strict=True):
-            if isinstance(index, Const) and index.value < 0:
-                index = b.binary("+", extent, index)
-            wide = types.U64 if index.type.size == 8 and not index.type.abstract else U32
-            inside = b.op(arith.And, b.op(arith.Lt, b.cast(index, wide), b.cast(extent, wide)), inside)
-            flat = b.op(arith.Add, b.op(arith.Mul, flat, b.cast(extent, U32)), b.cast(index, U32))
+        for axis, (index, extent) in enumerate(zip(indices, extents, strict=True)):
+            if isinstance(index, Value):
+                index = self._position(index, extent)
+            elif index.value < 0:
+                index = self._from_end(index, extent)
+            else:
+                index = Const(U32, min(index.value, U32.highest))
+            problem = f"the index on axis {axis} of {_named(array)} is out of range"
+            inside = b.op(arith.And, self._is_below(index, extent, problem), inside)
+            flat = b.op(arith.Add, b.op(arith.Mul, flat, b.cast(extent, U32)), index)
         return b.op(arith.Select, inside, flat, U32.highest)
+
+
+def _named(array: Term | Ref) -> str:
+    """For a message."""
+    if not isinstance(array, Ref) or array.temporary:
+        return "a table" if isinstance(array.type, Array) else f"a {array.type}"
+    root = loom.root_of(array.pointer)
+    name = root.op.data["name"] if isinstance(root.op, loom.GlobalOp) else root.label
+    if name is None or not name.isidentifier():
+        return "an array"
+    return f"'{name}'" if root is array.pointer else f"a part of '{name}'"
 
 
 def _parameter_name(array: Term | Ref) -> str | None:

@@ -52,7 +52,7 @@ class Resumable(Closure):
 
     def _run_indirect(self, buffers: Sequence[Buffer], immediates: bytes, grid: Buffer, offset: int) -> None:
         counts = bytearray(GRID.size)
-        self.device.read(grid, counts, offset)
+        self.device.fetch(grid, counts, offset)
         if groups := self.device.check_grid(GRID.unpack(counts)):
             self._run(buffers, immediates, groups)
 
@@ -67,7 +67,7 @@ class Resumable(Closure):
             while not resumes or any(suspended):
                 device.write(state, _HEADER.pack(False, resumes, i, j, k, *groups))
                 device.dispatch(self.inner, [*buffers, state], immediates, part)
-                device.read(state, suspended)
+                device.fetch(state, suspended)
                 resumes = True
 
 

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Self
 from loomc import forks
 from loomc.runtime.backlog import Backlog, Mark
 from loomc.runtime.errors import FORKED, DeviceError
+from loomc.runtime.failures import Status
 
 Triple = tuple[int, int, int]
 
@@ -24,6 +25,12 @@ HostData = Any
 
 #: The counts of workgroups, as an indirect dispatch reads them.
 GRID = struct.Struct("<3I")
+
+
+class Cover(tuple[int, int, int]):
+    """The counts of the workgroups that cover some `threads`, of which a kernel may run no more than those."""
+
+    threads: Triple
 
 
 class Binding(NamedTuple):
@@ -196,6 +203,9 @@ class Device(ABC):
         self.closed = False
         self._recorders: dict[int, list[Command]] = {}
         self._backlog = Backlog()
+        self._status: Status | None = None
+        #: Where kernels may have reported a failure.
+        self._watched: dict[Status, None] = {}
         weakref.finalize(self, self._backlog.stop)
         forks.in_child(self, type(self)._forked)
 
@@ -237,6 +247,19 @@ class Device(ABC):
         buffer.read_only = True
         return buffer
 
+    def status(self) -> Status:
+        """Where its kernels report a failed check, unless a launch has a place of its own."""
+        if self._status is None:
+            status = Status(self)
+            status.watch()
+            self._status = status
+        return self._status
+
+    def raise_failures(self) -> None:
+        """Raise, once, the error of a kernel that is known by now to have failed a check. Every wait ends with this."""
+        for status in list(self._watched):
+            status.check()
+
     def write(self, buffer: Buffer, data: HostData, offset: int = 0) -> None:
         """Copy host data into a buffer. The caller may change `data` as soon as this returns."""
         if self._recorders:
@@ -250,6 +273,12 @@ class Device(ABC):
 
     def read(self, buffer: Buffer, out: HostData, offset: int = 0) -> None:
         """Fill `out` from a buffer, once earlier work is done."""
+        self.fetch(buffer, out, offset)
+        if self._watched:
+            self.raise_failures()
+
+    def fetch(self, buffer: Buffer, out: HostData, offset: int = 0) -> None:
+        """Like `read`, but it leaves a kernel's failure for the next wait."""
         self._check_immediate("read into host data")
         view = _bytes_of(out)
         offset = self._check_range(buffer, offset, len(view))
@@ -352,7 +381,7 @@ class Device(ABC):
             return None
         if x > most[0] or y > most[1] or z > most[2]:
             raise DeviceError(f"the grid needs max_groups of {(x, y, z)}, but {self.name} allows {most}")
-        return x, y, z
+        return groups if type(groups) is Cover else (x, y, z)
 
     def shortcut(self, pipeline: Pipeline, buffers: Sequence[Buffer]) -> Shortcut | None:
         """A quicker `dispatch` for buffers with the keys of these, if the device has one.
@@ -366,6 +395,12 @@ class Device(ABC):
 
     def synchronize(self) -> None:
         """Wait until all work issued so far is done."""
+        self.drain()
+        if self._watched:
+            self.raise_failures()
+
+    def drain(self) -> None:
+        """Like `synchronize`, but it leaves a kernel's failure for the next wait."""
         self._check_immediate("synchronize")
         self._backlog.wait()
         self._synchronize()
@@ -383,7 +418,9 @@ class Device(ABC):
         """Wait for what `work` issues, and give its start and end in nanoseconds, if the device has a clock."""
         self._check_immediate("time work")
         self._backlog.wait()
-        return self._stamps(lambda: (work(), self._backlog.wait()))
+        stamps = self._stamps(lambda: (work(), self._backlog.wait()))
+        self.raise_failures()
+        return stamps
 
     def time(self, work: Callable[[], object]) -> float:
         """The seconds from the start to the end of what `work` issues, by the device's clock if it has one."""

@@ -17,7 +17,9 @@ from loomc.runtime import words
 from loomc.runtime.chain import Bound, Chain
 from loomc.runtime.device import Buffer, Pipeline, Triple, check_immediates
 from loomc.runtime.errors import LoomError
+from loomc.runtime.failures import Status
 from loomc.runtime.grids import Grid, workgroups
+from loomc.runtime.hosted import Hosted
 from loomc.runtime.indirect import Guard
 from loomc.runtime.members import Member, at_least
 from loomc.runtime.program import Program
@@ -33,6 +35,8 @@ _HEAP = BUFFERS.index("heap")
 #: The words of metrics, and of control, for each instance.
 STATUS_WORDS = 8
 _MOST_BOUND = 256
+#: No kernel has a limit of its own below this.
+_FEW_GROUPS = 1 << 20
 
 
 class Shape(NamedTuple):
@@ -70,9 +74,11 @@ class Loom(Member):
         #: The smallest heap that the kernels dispatched so far can take.
         self._least_heap = 0
         self._bound: dict[Pipeline, Bound] = {}
-        self._pending, self._most_groups = Chain(), device.limits.max_groups[0]
+        self._pending, self._most_groups = Chain(), min(device.limits.max_groups[0], _FEW_GROUPS)
         self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
         self._guard: Guard | None = None
+        #: Where its kernels report a failed check, so that another loom's wait does not raise it.
+        self._status: Status | None = None
         self._parked_at: float | None = None
         self._pace, self._launched_at, self._dispatches = 0.0, -math.inf, 0
 
@@ -208,6 +214,8 @@ class Loom(Member):
             elif isinstance(groups, Words):
                 self._add_indirect(bound, immediates, groups)
             elif grid := self._device.check_grid(_grid(pipeline, groups, None)):
+                if isinstance(pipeline, Hosted):
+                    pipeline.check_grid(grid)
                 self._pending.items += bound, immediates, grid
 
     def _bind(self, pipeline: Pipeline) -> Bound:
@@ -232,7 +240,11 @@ class Loom(Member):
                 self._least_heap = max(self._least_heap, least)
         if len(self._bound) >= _MOST_BOUND:
             self._bound.clear()
-        return self._bound.setdefault(pipeline, Bound(pipeline, buffers))
+        own = pipeline
+        if isinstance(pipeline, Hosted) and pipeline.status:
+            self._status = self._status or Status(self._device)
+            own = pipeline.reporting_to(self._status)
+        return self._bound.setdefault(pipeline, Bound(own, buffers))
 
     def _add_indirect(self, bound: Bound, immediates: bytes, at: Words) -> None:
         control = self.control._find()
@@ -244,8 +256,9 @@ class Loom(Member):
         if self._guard is None:
             self._pending.items += bound, immediates, (control, 4 * at._start)
         else:
+            most = (bound.pipeline if isinstance(bound.pipeline, Hosted) else self._device.limits).max_groups
             self._pending.items += (
-                *self._guard.dispatch(at._start),
+                *self._guard.dispatch(at._start, most),
                 bound,
                 immediates,
                 (self._guard.counts, 4 * at._start),
@@ -258,6 +271,8 @@ class Loom(Member):
     def _check_results(self) -> None:
         """Call it when a launch is done."""
         with self._lock:
+            if self._status:
+                self._status.check()
             if self._guard:
                 self._guard.check()
 

@@ -206,7 +206,7 @@ def test_arrays_of_several_dimensions(device):
 
 
 def test_an_index_past_one_axis_does_not_reach_the_next_row(native):
-    @loomc.jit(workgroup=4)
+    @loomc.jit(workgroup=4, bounds="zero")
     def kernel(grid: Array[i32, 2]):
         i = loomc.global_id().x
         grid[0, i] = grid[1, i - 1] + 10

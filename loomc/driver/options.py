@@ -20,6 +20,7 @@ OPTIONAL_PASSES = (
     "unroll",
     "narrow",
     "fuse-fma",
+    "version-checks",
     "licm",
     "reduce-strength",
     "partial-unroll",
@@ -32,7 +33,7 @@ OPTIONAL_PASSES = (
     "sink",
 )
 #: The options that the JIT and the benchmarks set, through a `Job`. Users cannot.
-PRIVATE = ("backend", "f16", "lacking", "distinct", "disable")
+PRIVATE = ("backend", "f16", "lacking", "distinct", "disable", "hosted")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Options:
     fp: str = "contract"
     #: "df64" computes f64 on pairs of f32.
     f64: str = "native"
-    #: Leave out bounds checks.
+    #: Leave out bounds checks, and every other check that a kernel makes as it runs.
     unchecked: bool = False
     #: Refuse what the WGSL specification forbids, even where its meaning is clear.
     strict: bool = False
@@ -65,6 +66,8 @@ class Options:
     distinct: bool = False
     #: Those of `OPTIONAL_PASSES` to leave out.
     disable: tuple[str, ...] = ()
+    #: It is for loomc's own runtime, so it reports failed checks and runs exactly the invocations that are asked for.
+    hosted: bool = False
 
     @property
     def machine(self) -> Target:
@@ -74,7 +77,7 @@ class Options:
 
     def for_any_device(self, target: str | None) -> Options:
         """Without what the JIT sets for a device that gives the same results."""
-        return replace(self, target=target, backend="spirv", lacking=(), distinct=False, disable=())
+        return replace(self, target=target, backend="spirv", lacking=(), distinct=False, disable=(), hosted=False)
 
     def __post_init__(self) -> None:
         for name, choices in (("opt", LEVELS), ("fp", FP_MODES), ("f64", F64_MODES), ("target", (None, *TARGETS))):

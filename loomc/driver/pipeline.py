@@ -12,6 +12,7 @@ from loomc.passes.check_bounds import CheckBoundsPass
 from loomc.passes.cse import CsePass
 from loomc.passes.dce import DcePass
 from loomc.passes.drop_requires import DropRequiresPass
+from loomc.passes.elide_checks import ElideChecksPass
 from loomc.passes.emulate_f16 import EmulateF16Pass
 from loomc.passes.flatten_halves import FlattenHalvesPass
 from loomc.passes.flatten_uniforms import FlattenUniformsPass
@@ -22,6 +23,7 @@ from loomc.passes.legalize_arithmetic import LegalizeArithmeticPass
 from loomc.passes.licm import LicmPass
 from loomc.passes.localize_privates import LocalizePrivatesPass
 from loomc.passes.lower_bitwise import LowerBitwisePass
+from loomc.passes.lower_checks import LowerChecksPass
 from loomc.passes.lower_lattice import LowerLatticePass
 from loomc.passes.lower_precision import LowerPrecisionPass
 from loomc.passes.lower_switches import LowerSwitchesPass
@@ -39,8 +41,10 @@ from loomc.passes.split_aggregates import SplitAggregatesPass
 from loomc.passes.split_branches import SplitBranchesPass
 from loomc.passes.split_copies import SplitCopiesPass
 from loomc.passes.spread_banks import SpreadBanksPass
+from loomc.passes.trim_workgroups import TrimWorkgroupsPass
 from loomc.passes.unroll import UnrollPass
 from loomc.passes.vectorize import VectorizePass
+from loomc.passes.version_checks import VersionChecksPass
 from loomc.passes.zero_workgroup import ZeroWorkgroupPass
 
 _TO_REGISTERS = (SplitAggregatesPass(), BuildSsaPass())
@@ -55,7 +59,10 @@ def normalize(options: Options) -> list[ModulePass]:
     """One function for each kernel, in SSA form, with the source's control flow: what the checks need."""
     exact = MarkExactPass(everywhere=options.fp == "strict")
     # Functions are put in SSA form before they are copied, and again after for what their pointers reach.
-    return [DropRequiresPass(), exact, SplitCopiesPass(), *_TO_REGISTERS, InlinePass(), *_TO_REGISTERS]
+    passes = [exact, SplitCopiesPass(), *_TO_REGISTERS, InlinePass(), *_TO_REGISTERS]
+    # Only loomc's own runtime looks for failed checks, and says where a grid ends.
+    reports = options.hosted and not options.unchecked
+    return [*[DropRequiresPass()] * (not reports), *passes, *[TrimWorkgroupsPass()] * options.hosted]
 
 
 def optimize(options: Options) -> list[ModulePass]:
@@ -68,11 +75,19 @@ def optimize(options: Options) -> list[ModulePass]:
     if options.opt == 0:
         return lowerings
     simplify = SimplifyPass(fast=options.fp == "fast")
-    passes = [*lowerings, LocalizePrivatesPass(), *_TO_REGISTERS, HoistParametersPass(), simplify, DcePass()]
+    passes = [
+        *lowerings,
+        LocalizePrivatesPass(),
+        *_TO_REGISTERS,
+        HoistParametersPass(),
+        simplify,
+        ElideChecksPass(),
+        DcePass(),
+    ]
     # Unrolling makes indices constant, which frees arrays for SSA, whose values may bound further loops.
     passes += [UnrollPass(options.machine.name), *_TO_REGISTERS, simplify] * (2 if options.opt == 2 else 0)
     # Dead users must go before fusion, which takes only products that have one user.
-    passes += [NarrowPass(), simplify] * (options.opt == 2)
+    passes += [NarrowPass(), ElideChecksPass(), simplify] * (options.opt == 2)
     return _chosen([*passes, CsePass(), DcePass(), FuseFmaPass()], options)
 
 
@@ -101,6 +116,8 @@ def legalize(options: Options) -> list[ModulePass]:
     schedule = SchedulePass(target, regions_only=not tunes or SchedulePass.name in options.machine.off)
     passes: list[ModulePass] = [AssumeDistinctPass()] if options.distinct else []
     passes += [BuildSsaPass(lanes=True), ZeroWorkgroupPass(), MarkReadOnlyPass()]
+    # The versions without checks are what the tuning passes can work on.
+    passes += [*[VersionChecksPass()] * tunes, LowerChecksPass()]
     if tunes:
         # Until bounds are checked, an access is one op that can safely run early.
         passes += [LicmPass(target, checked), ReduceStrengthPass(target), unroll]

@@ -110,3 +110,7 @@ def _hand_back(pairs: Sequence[tuple[Any, DeviceArray]]) -> None:
             backend.synchronize()
         # Whatever reuses its memory comes after the launch now, so nothing need hold it.
         array._buffer.holder = None  # type: ignore[attr-defined]
+    # Their libraries' own waits cannot raise a kernel's failure, so each launch raises one that is known by then.
+    for _, array in pairs[:1]:
+        if not array.device._backend.is_recording:
+            array.device._backend.raise_failures()

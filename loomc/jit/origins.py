@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -13,6 +14,7 @@ from loomc.driver.job import Job
 from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack
 from loomc.runtime.device import Device, Pipeline, Signature
+from loomc.runtime.hosted import load_hosted
 
 if TYPE_CHECKING:
     from loomc.dialects.loom import FuncOp
@@ -22,6 +24,10 @@ _HALF_FEATURES = {"f16", "storage16", "uniform16", "immediate16"}
 
 def signature_of(artifact: Artifact) -> Signature:
     return Signature.reflected(artifact.reflection["entry_points"][0], artifact.reflection["features"])
+
+
+def _load(artifact: Artifact, load: Callable[[Signature], Pipeline]) -> Pipeline:
+    return load_hosted(load, signature_of(artifact), artifact.reflection["entry_points"][0]["launch"])
 
 
 class Builds:
@@ -46,7 +52,8 @@ class Builds:
         lacking = ("dot4",) * (wanted.dot4 and "integer_dot" not in device.features)
         lacking += ("fuses",) * (wanted.fuses and not targets.TARGETS[own].fuses)
         target = self.asked.target if wanted is targets.GENERIC else name
-        return replace(self.asked, target=target, lacking=lacking, backend="ptx" if device.kind == "cuda" else "spirv")
+        backend = "ptx" if device.kind == "cuda" else "spirv"
+        return replace(self.asked, target=target, lacking=lacking, backend=backend, hosted=True)
 
     def get(self, options: Options) -> Build:
         found = next((build for known, build in self._known if known == options), None)
@@ -95,7 +102,7 @@ class Origin(NamedTuple):
         if device.kind == "cuda":
             symbol = artifact.reflection["entry_points"][0]["symbol"]
             device.check(signature)
-            return cast(Pipeline, device.load(artifact.code, signature._replace(entry=symbol)))
+            return _load(artifact, lambda whole: device.load(artifact.code, whole._replace(entry=symbol)))
         if "f16" in signature.features and (signature.features - device.features) & _HALF_FEATURES:
             lacks = min((signature.features - device.features) & _HALF_FEATURES)
             warn(Diagnostic("warning", f"{device.name} has no {lacks}, so kernel '{name}' emulates f16", None))
@@ -108,9 +115,9 @@ class Origin(NamedTuple):
 
             device.check(signature)
             write = partial(deep_stack(wgsl.emit), builds.ir(name, options, True))
-            return cast(Pipeline, device.load_padded(write, signature._replace(entry=wgsl.ENTRY)))
+            return _load(artifact, lambda whole: device.load_padded(write, whole._replace(entry=wgsl.ENTRY)))
         if signature.features - device.features == {"f64"}:
             problem = f"{device.name} has no f64, so kernel '{name}' runs on pairs of f32"
             warn(Diagnostic("warning", f"{problem}, with about 14 digits and the range of f32", None))
             artifact = builds.get(replace(options, f64="df64")).kernels[name]
-        return cast(Pipeline, device.load(artifact.code, signature_of(artifact)))
+        return _load(artifact, partial(device.load, artifact.code))

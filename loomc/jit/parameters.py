@@ -158,8 +158,9 @@ class HostCopy:
         return self.buffer
 
     def download(self, device: Device) -> None:
+        """It raises no failure of a kernel, so that the other arguments come back too."""
         assert self.buffer is not None
-        device.read(self.buffer, self.raw)
+        device.fetch(self.buffer, self.raw)
         self.restore()
 
     def restore(self) -> None:

@@ -8,13 +8,14 @@ import numpy as np
 
 from loomc import forks, limits
 from loomc.backends import reference
-from loomc.backends.reflection import buffers_of
+from loomc.backends.reflection import buffers_of, describe_launch
 from loomc.backends.spirv.numbers import CAPABILITIES
 from loomc.diagnostics import Report, warn
 from loomc.dialects import loom
 from loomc.driver.workspace import deep_stack
 from loomc.runtime.device import Buffer, Device, Limits, Pipeline, Signature, Triple
 from loomc.runtime.errors import DeviceError, OutOfMemory
+from loomc.runtime.hosted import load_hosted
 
 _WORD = (1 << 32) - 1
 
@@ -62,8 +63,14 @@ class ReferenceDevice(Device):
         """It has no driver, so a forked child goes on with copies of its arrays."""
 
     def load_ir(self, kernel: loom.FuncOp, signature: Signature) -> Pipeline:
+        """It makes a kernel's checks itself, but reports them as other devices do."""
         self.check(signature)
-        return _Program(self, signature, kernel)
+        launch = describe_launch(kernel)
+        if launch["checks"]:
+            last = max([(each.group, each.binding + 1) for each in signature.bindings], default=(0, 0))
+            launch["status"], launch["words"][loom.FIRST_CHECK] = last, launch["immediate_bytes"]
+            launch["immediate_bytes"] += 4
+        return load_hosted(lambda whole: _Program(self, whole, kernel), signature, launch)
 
     def _load(self, code: bytes, signature: Signature) -> Pipeline:
         raise DeviceError("the reference device runs kernels that loomc compiles from source, not SPIR-V")
@@ -83,8 +90,11 @@ class ReferenceDevice(Device):
     def _dispatch(self, pipeline: _Program, buffers: Sequence[_Bytes], immediates: bytes, groups: Triple) -> None:
         kernel, report = pipeline.kernel, Report()
         memory = dict.fromkeys(kernel.args, np.frombuffer(immediates, np.uint8))
-        memory.update(zip(buffers_of(kernel), (buffer.raw for buffer in buffers), strict=True))
+        memory.update(zip(buffers_of(kernel), (buffer.raw for buffer in buffers), strict=False))
         with self._running, deep_stack:
-            reference.execute(kernel, memory, groups, report)
+            failed = reference.execute(kernel, memory, groups, report)
+            if failed and not (status := buffers[-1].raw.view("<u4"))[0]:
+                first = int.from_bytes(immediates[-4:], "little")
+                status[0] = first + loom.checks_of(kernel).index(failed.check) + 1
         for warning in report.warnings:
             warn(warning)

@@ -16,6 +16,7 @@ NAMES = (
     "cse",
     "dce",
     "drop-requires",
+    "elide-checks",
     "emulate-f16",
     "flatten-halves",
     "flatten-uniforms",
@@ -26,6 +27,7 @@ NAMES = (
     "licm",
     "localize-privates",
     "lower-bitwise",
+    "lower-checks",
     "lower-lattice",
     "lower-precision",
     "lower-switches",
@@ -44,8 +46,10 @@ NAMES = (
     "split-branches",
     "split-copies",
     "spread-banks",
+    "trim-workgroups",
     "unroll",
     "vectorize",
+    "version-checks",
     "zero-workgroup",
 )
 

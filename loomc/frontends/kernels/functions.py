@@ -243,6 +243,7 @@ class Kernels:
             )
             interface.append(self.program.variable("scalars", held, kernel.span))
         kernel.set_args(interface)
+        kernel.data["trimmable"] = True
 
         def read(b: Inferring) -> list[Term | Ref]:
             values = {name: b.load(b.member(Ref(interface[-1]), name)) for name in scalars}

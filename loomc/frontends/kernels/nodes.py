@@ -192,6 +192,8 @@ class Function(NamedTuple):
     workgroup: list[Expression] | None = None
     #: Whether its float arithmetic must stay as it is written.
     exact: bool = False
+    #: In Python, whether an index out of range reads zero and writes nothing, rather than raise.
+    zero_bounds: bool = False
 
 
 class Pipeline(NamedTuple):

@@ -103,7 +103,8 @@ class Catalogue:
             advice = INSTEAD.get(getattr(thing, "__name__", ""))
             raise CompileError(f"{_shown(thing)} cannot be called in a kernel", span, advice)
         definition, exact = known or Definition(function), bool(known) and thing._options.fp == "strict"
-        name = self._define(thing, span, lambda name: self._translate(self, definition, name)._replace(exact=exact))
+        marks: dict[str, Any] = {"exact": exact, "zero_bounds": bool(known) and thing._zero_bounds}
+        name = self._define(thing, span, lambda name: self._translate(self, definition, name)._replace(**marks))
         return name, inspect.signature(function, follow_wrapped=False)
 
     def constant(self, value: Any, span: Span, depth: int = 0) -> nodes.Expression:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from xdsl.dialects.builtin import ModuleOp
 
 from loomc.diagnostics import CompileError, Span, plural, suggest
-from loomc.dialects import types
+from loomc.dialects import loom, types
 from loomc.dialects.types import BOOL, F64, I32, U32, Field, Type
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.functions import Kernels
@@ -150,6 +150,7 @@ class _PythonKernels(Kernels):
         if self._have_f64(node.params):
             self.program.real = F64
         super().kernel(node)
+        loom.kernels(self.program.module)[0].data["signed_ids"] = True
 
     def _have_f64(self, params: Sequence[nodes.Param]) -> bool:
         pending, seen = list(params), set[str]()

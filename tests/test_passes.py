@@ -38,7 +38,8 @@ def lit_file(name):
 def lit_runs():
     """The pass and the pipeline of each RUN line that reads its own file."""
     # A lattice op has no result until its lowering says which lattice it is on: test_lattice_builtins.py runs that.
-    for name in sorted({*passes.NAMES} - {"lower-lattice"}):
+    # Nor does the reference device run the heap: python/test_lists.py holds that pass to Python.
+    for name in sorted({*passes.NAMES} - {"lower-lattice", "lower-heap"}):
         text = lit_file(name).read_text() if lit_file(name).exists() else ""
         for spec in re.findall(r"RUN: loomc-opt -p '?([^ ']+)'? %s", text):
             yield pytest.param(name, spec, id=spec)

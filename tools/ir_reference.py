@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from loomc import passes
-from loomc.dialects import arith, bitwise, lattice, loom, precision, syntax
+from loomc.dialects import arith, bitwise, heap, lattice, loom, precision, syntax
 from loomc.dialects.types import BOOL, F32, I32, U32, array, vector
 from loomc.driver import pipeline
 from loomc.driver.options import LEVELS, OPTIONAL_PASSES, Options
@@ -81,6 +81,7 @@ def dialects_page() -> Iterator[str]:
     yield from ("## `bitwise`", _text(bitwise), _arithmetic("bitwise"))
     yield from ("## `precision`", _text(precision), _arithmetic("precision"))
     yield from ("## `lattice`", _text(lattice), _structure(lattice.Lattice.operations))
+    yield from ("## `heap`", _text(heap), _structure(heap.Heap.operations))
 
 
 def _pass(name: str) -> Iterator[str]:

@@ -26,7 +26,7 @@ def _packer(scalar: Scalar) -> Packer:
 def fit(scalar: Scalar, value: Any) -> Any:
     """The value as the type holds it: integers wrap, and floats round to nearest."""
     kind = scalar.kind
-    if kind == "u":
+    if kind in "ur":
         return value & scalar.highest
     if kind == "i":
         return (value - scalar.lowest & (1 << scalar.bits) - 1) + scalar.lowest

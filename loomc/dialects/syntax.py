@@ -4,7 +4,8 @@
 - Its `data` is one item, or `key = item` pairs with commas between them.
 - An item is a number, `true`, `false`, a word, a string, `[items]` or `: type`.
 - A type is a scalar such as `f32`, `vec3<f32>`, `mat2x4<f32>`, `array<T, N>`, `array<T>` of a run-time length,
-  `atomic<u32>`, `ptr<space, T>`, `ptr<space, T, read>` or `struct<Name, size, alignment, {member: T at offset, ...}>`.
+  `atomic<u32>`, `ptr<space, T>`, `ptr<space, T, read>`, `ref<ptr<...>>` or
+  `struct<Name, size, alignment, {member: T at offset, ...}>`.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from xdsl.printer import Printer
 
 from loomc.diagnostics import Source, Span
 from loomc.dialects import types
-from loomc.dialects.types import Array, Member, Pointer, Scalar, Struct, Type
+from loomc.dialects.types import Array, Member, Pointer, Reference, Scalar, Struct, Type
 
 _WORDS = {"true": True, "false": False, "inf": math.inf}
 _WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -48,7 +49,7 @@ def type_text(shown: Type) -> str:
         return f"array<{type_text(shown.element)}{f', {shown.count}' if shown.count else ''}>"
     if isinstance(shown, Pointer):
         return f"ptr<{shown.space}, {type_text(shown.pointee)}{'' if shown.writable else ', read'}>"
-    return str(shown)
+    return f"ref<{type_text(shown.target)}>" if isinstance(shown, Reference) else str(shown)
 
 
 def _item_text(item: Any) -> str:
@@ -172,7 +173,7 @@ def parse_type(parser: AttrParser) -> Type:
     word = parser.parse_identifier(context_msg=" (a type)")
     if word in types.SCALARS:
         return types.SCALARS[word]
-    if not re.fullmatch(r"vec[234]|mat[234]x[234]|atomic|array|ptr|struct", word):
+    if not re.fullmatch(r"vec[234]|mat[234]x[234]|atomic|array|ptr|ref|struct", word):
         parser.raise_error(f"unknown type '{word}'", start, start + len(word))
     with parser.in_angle_brackets():
         if word == "struct":
@@ -189,7 +190,11 @@ def parse_type(parser: AttrParser) -> Type:
         if word == "array":
             sized = parser.parse_optional_punctuation(",")
             return types.array(element, parser.parse_integer(False, False) if sized else 0)
-        if not isinstance(element, Scalar):
+        if word == "ref":
+            if not isinstance(element, Pointer):
+                parser.raise_error("ref needs a pointer type", start, parser.pos)
+            return types.reference(element)
+        if not isinstance(element, Scalar) or element.has_reference:
             parser.raise_error(f"{word} needs a scalar type", start, parser.pos)
         if word == "atomic":
             return types.atomic(element)

@@ -12,6 +12,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 
 from loomc.diagnostics import CompileError, Source, Span
 from loomc.dialects.bitwise import Bitwise
+from loomc.dialects.heap import Heap
 from loomc.dialects.lattice import Lattice
 from loomc.dialects.loom import Loom, top_level
 from loomc.dialects.precision import Precision
@@ -20,7 +21,7 @@ from loomc.dialects.verifier import verify
 
 def parse_module(source: Source) -> ModuleOp:
     context = Context()
-    for dialect in (Builtin, Loom, Bitwise, Precision, Lattice):
+    for dialect in (Builtin, Loom, Bitwise, Precision, Lattice, Heap):
         context.load_dialect(dialect)
     parser = None
     try:

@@ -53,6 +53,7 @@ class Type(TypeAttribute, Data[str], metaclass=Concrete):
     sized = True
     has_atomic = False
     has_bool = False
+    has_reference = False
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -139,6 +140,7 @@ class Sequential(Type):
         self.abstract = element.abstract
         self.has_atomic = element.has_atomic
         self.has_bool = element.has_bool
+        self.has_reference = element.has_reference
 
     def part(self, index: int) -> Type:
         return self.element
@@ -216,6 +218,7 @@ class Struct(Type):
         self.abstract = any(each.abstract for each in types)
         self.has_atomic = any(each.has_atomic for each in types)
         self.has_bool = any(each.has_bool for each in types)
+        self.has_reference = any(each.has_reference for each in types)
 
     def part(self, index: int) -> Type:
         return self.members[index].type
@@ -239,6 +242,17 @@ class Pointer(Type):
 
     def __str__(self) -> str:
         return f"ptr<{self.space}, {self.pointee}{'' if self.writable else ', read'}>"
+
+
+class Reference(Scalar):
+    """A word that stands for a pointer, and unlike one can be stored. The `heap` dialect makes and follows it."""
+
+    has_reference = True
+
+    def __init__(self, target: Pointer) -> None:
+        super().__init__(str(target.pointee), "r", 32)
+        self.target = target
+        self.depth = target.pointee.depth + 1
 
 
 BOOL = Scalar("bool", "b", 32)
@@ -275,6 +289,10 @@ def pointer(space: str, pointee: Type, writable: bool = True) -> Pointer:
     return pointee.derive(Pointer, space, writable)
 
 
+def reference(target: Pointer) -> Reference:
+    return target.derive(Reference)
+
+
 def placed_struct(title: str, members: tuple[Member, ...], size: int, align: int) -> Struct:
     key = (title, members, size, align)
     return _structs.get(key) or _structs.setdefault(key, Struct(*key))
@@ -304,6 +322,8 @@ def with_scalar(shape: Type, scalar: Scalar) -> Type:
     """A type of the same shape, made of another scalar."""
     if isinstance(shape, Sequential):
         return with_scalar(shape.element, scalar).derive(type(shape), shape.count)
+    if isinstance(shape, Reference):
+        return reference(shape.target.to(with_scalar(shape.target.pointee, scalar)))
     return scalar
 
 

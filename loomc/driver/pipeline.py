@@ -24,6 +24,7 @@ from loomc.passes.licm import LicmPass
 from loomc.passes.localize_privates import LocalizePrivatesPass
 from loomc.passes.lower_bitwise import LowerBitwisePass
 from loomc.passes.lower_checks import LowerChecksPass
+from loomc.passes.lower_heap import LowerHeapPass
 from loomc.passes.lower_lattice import LowerLatticePass
 from loomc.passes.lower_precision import LowerPrecisionPass
 from loomc.passes.lower_switches import LowerSwitchesPass
@@ -59,7 +60,7 @@ def normalize(options: Options) -> list[ModulePass]:
     """One function for each kernel, in SSA form, with the source's control flow: what the checks need."""
     exact = MarkExactPass(everywhere=options.fp == "strict")
     # Functions are put in SSA form before they are copied, and again after for what their pointers reach.
-    passes = [exact, SplitCopiesPass(), *_TO_REGISTERS, InlinePass(), *_TO_REGISTERS]
+    passes = [exact, SplitCopiesPass(), *_TO_REGISTERS, InlinePass(), *_TO_REGISTERS, LowerHeapPass()]
     # Only loomc's own runtime looks for failed checks, and says where a grid ends.
     reports = options.hosted and not options.unchecked
     return [*[DropRequiresPass()] * (not reports), *passes, *[TrimWorkgroupsPass()] * options.hosted]

@@ -28,6 +28,7 @@ NAMES = (
     "localize-privates",
     "lower-bitwise",
     "lower-checks",
+    "lower-heap",
     "lower-lattice",
     "lower-precision",
     "lower-switches",

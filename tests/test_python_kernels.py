@@ -309,7 +309,7 @@ def cell(text, monkeypatch):
     """Run code as a notebook does: its source is in `linecache` only."""
     name, lines = "<ipython-input-7-0c1f>", text.splitlines(keepends=True)
     monkeypatch.setitem(linecache.cache, name, (len(text), None, ["%matplotlib inline\n", *lines], name))
-    names = {"__name__": "__main__", "loomc": loomc, "np": np, "TABLE": np.ones(3)}
+    names = {"__name__": "__main__", "loomc": loomc, "np": np, "LARGE": np.ones(65_001)}
     exec(compile("\n" + text, name, "exec"), names)
     return names
 
@@ -338,10 +338,10 @@ def test_it_works_in_a_notebook(reference, monkeypatch):
         ("y[0] = y[0, 1]", "y[0, 1]", "annotate it as loomc.Array[loomc.f64, 2]"),
         ("force = np.zeros(3)", "np.zeros", "loomc.local(loomc.f32, 3)"),
         ("x[0] = np.random.rand()", "np.random.rand", "loomc.lib.ops.random"),
-        ("x[0] = TABLE[len(x)]", "TABLE", "pass it as an argument"),
+        ("x[0] = LARGE[len(x)]", "LARGE", "pass it as an argument"),
         ("x[0] = x.sum()", "x.sum", "a method"),
         ("x[0] = x[0] or 1.0", "x[0]", "'and' and 'or' take bools"),
-        ("x[0] = TABLE[0]", "TABLE", "cannot use an outer NumPy array"),
+        ("x[0] = LARGE[0]", "LARGE", "at most 65,000 real numbers"),
         ("print(x[0])", "print", "'print' cannot be called in a kernel"),
         ("a, b = loomc.global_id()", "a", "cannot unpack vec3<i32> into 2 names"),
         ("raise ValueError", "raise ValueError", "'raise' cannot be used"),
@@ -522,35 +522,6 @@ def test_mixed_types_mean_what_they_do_in_python(device, function, monkeypatch):
     monkeypatch.setitem(globals(), "f64", float)
     function(expected, *(each.tolist() for each in inputs))
     np.testing.assert_allclose(found, expected, rtol=1e-6 if function is powers else 1e-15)
-
-
-def chosen_list(o):
-    w, z = [0, 0], [1, 1]
-    bump(w if o[0] else z, 0)
-
-
-def listed_list(o):
-    w = [0, 0]
-    o[0] = [w, w][0][0]
-
-
-def same(values):
-    return values
-
-
-def returned_list(o):
-    w = [0, 0]
-    bump(same(w), 0)
-
-
-@pytest.mark.parametrize("function", [chosen_list, listed_list, returned_list])
-def test_a_list_is_never_copied_in_silence(function):
-    @loomc.jit
-    def apply(o: Array[i32]):
-        function(o)
-
-    with pytest.raises(loomc.CompileError, match="would copy it"):
-        apply.compile()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -93,10 +93,13 @@ class Expressions:
         return self.b.load(found)
 
     def unshared(self, node: nodes.Expression) -> Term:
-        """A value in a position that cannot hold a reference to an array."""
-        found = self.argument(node)
+        """A value in a position that cannot hold a place."""
+        return self.held(self.argument(node), node.span)
+
+    def held(self, found: Term | Ref, span: Span) -> Term:
+        """An argument as a value that can be kept in another."""
         if isinstance(found, Ref):
-            raise self.copied(node.span, "using it here")
+            raise self.copied(span, "using it here")
         return found
 
     def copied(self, span: Span, action: str) -> CompileError:

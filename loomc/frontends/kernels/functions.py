@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
 from loomc import limits
@@ -32,8 +33,10 @@ class _Instance(NamedTuple):
     follows: list[int]
     #: The positions of those that it may take below zero.
     signed: list[int]
-    #: Its own weak declarations that decide the type of a float result.
+    #: Its own weak declarations that decide the type of a result that is a float or a list.
     open: frozenset[Span]
+    #: Whether its result is known not to be negative.
+    natural: bool
 
 
 def _built_in(arg: Term | Ref) -> object:
@@ -139,18 +142,18 @@ class Kernels:
             problem = f"'{function.name}' takes {plural(len(function.params), 'argument')}, not {len(args)}"
             raise CompileError(problem, span, Note("it is defined here", function.span))
         b.span = span
-        args = [self._declared(b, param, arg) for param, arg in zip(function.params, args, strict=True)]
+        args = [self.passed(b, param, arg) for param, arg in zip(function.params, args, strict=True)]
         passed: list[Any] = [arg.pointer if isinstance(arg, Ref) else arg for arg in args if not _built_in(arg)]
         key = function.name, *map(_built_in, args)
-        key += tuple([(each.type, each in b.weak) for each in passed])
-        weak = [each in b.weak for each in passed]
+        weak, natural = [each in b.weak for each in passed], [b.is_natural(each) for each in passed]
+        key += tuple(zip([each.type for each in passed], weak, natural, strict=True))
         if key not in self._instances:
-            self._instances[key] = self._instantiate(function, args, weak, span, {})
-        if (hint := b.hints.get(span)) and hint.kind == "f" and (own := self._instances[key].open):
+            self._instances[key] = self._instantiate(function, args, weak, natural, span, {})
+        if (hint := b.hints.get(span)) and (own := self._instances[key].open):
             key += (hint,)
             if key not in self._instances:
-                self._instances[key] = self._instantiate(function, args, weak, span, dict.fromkeys(own, hint))
-        callee, constant, follows, signed, own = self._instances[key]
+                self._instances[key] = self._instantiate(function, args, weak, natural, span, dict.fromkeys(own, hint))
+        callee, constant, follows, signed, own, gives_natural = self._instances[key]
         for index in signed:
             b.keep_signed(passed[index])
         b.span = span
@@ -158,11 +161,14 @@ class Kernels:
         call = b.ir.add(loom.CallOp, values, callee.returns, callee.symbol)
         if not call.outputs:
             return constant
+        if gives_natural:
+            b.mark_natural(call.result)
         return b.weaken(
             call.result, frozenset([span] if own else []).union(*(b.weak[passed[index]] for index in follows))
         )
 
-    def _declared(self, b: Inferring, param: nodes.Param, arg: Term | Ref) -> Term | Ref:
+    def passed(self, b: Inferring, param: nodes.Param, arg: Term | Ref) -> Term | Ref:
+        """An argument as its parameter takes it."""
         if param.type is None:
             return arg
         wanted = self.top_level().type(param.type, buffer=True)
@@ -174,7 +180,13 @@ class Kernels:
         return b.coerce(arg, wanted, f"argument '{param.name}'")
 
     def _instantiate(
-        self, node: nodes.Function, args: Sequence[Term | Ref], weak: list[bool], span: Span, hints: Hints
+        self,
+        node: nodes.Function,
+        args: Sequence[Term | Ref],
+        weak: list[bool],
+        natural: list[bool],
+        span: Span,
+        hints: Hints,
     ) -> _Instance:
         if node.name in self._calling:
             raise CompileError(f"'{node.name}' calls itself, and a GPU has no stack for that", span)
@@ -187,7 +199,9 @@ class Kernels:
         def params(hints: Hints) -> list[Type]:
             given = [(param, arg.pointer.type if isinstance(arg, Ref) else arg.type) for param, arg in passed]
             return [
-                self.program.concrete(types.with_scalar(shape, hints[param.span])) if param.span in hints else shape
+                types.with_scalar(shape, types.scalar_of(self.program.concrete(hints[param.span])))
+                if param.span in hints
+                else shape
                 for param, shape in given
             ]
 
@@ -196,14 +210,18 @@ class Kernels:
             for (param, arg), value, is_weak in zip(passed, function.body.params, weak, strict=True):
                 undecided = is_weak and param.span not in b.hints
                 meanings[param.name] = Ref(value) if isinstance(arg, Ref) else b.weaken(value, [param.span] * undecided)
+            for value in compress(function.body.params, natural):
+                b.mark_natural(value)
             lower = self.lowering(self, b)
             lower.function(node, [meanings.get(param.name, arg) for param, arg in zip(node.params, args, strict=True)])
             result = lower.finish()
             deciding = b.weak.get(result, frozenset())
             follows = [index for index, (param, _) in enumerate(passed) if param.span in deciding]
             signed = [index for index, value in enumerate(function.body.params) if b.stays_signed(value)]
-            own = deciding - {param.span for param, _ in passed} if result and result.type.kind == "f" else frozenset()
-            return _Instance(function, result if isinstance(result, Const) else None, follows, signed, own)
+            is_open = result and (result.type.kind == "f" or result.type.has_reference)
+            own = deciding - {param.span for param, _ in passed} if is_open else frozenset()
+            constant = result if isinstance(result, Const) else None
+            return _Instance(function, constant, follows, signed, own, lower.returns_naturals)
 
         self._calling.append(node.name)
         try:

@@ -21,7 +21,8 @@ from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
 
 #: The hint ABSTRACT_FLOAT says only that it is some float.
-#: A declaration that must stay signed has the key ("signed", span).
+#: A declaration that must stay signed has the key ("signed", span), and a variable that may hold a negative number
+#: the key ("negative", span).
 Hints = dict[Span | tuple[str, Span], Scalar]
 
 
@@ -72,6 +73,13 @@ class Inferring(Body):
                 del self.hints[declaration]
                 self.hints["signed", declaration] = I32
 
+    def is_natural(self, term: Term) -> bool:
+        """Whether it is an integer that is known not to be negative, in a language that keeps track of that."""
+        return False
+
+    def mark_natural(self, term: Term) -> Term:
+        return term
+
     def compare_mixed(self, operator: str, left: Term, right: Term) -> Term:
         """Compare a signed and an unsigned integer by their values."""
         left, right = self.concretize(left), self.concretize(right)
@@ -103,16 +111,31 @@ class Inferring(Body):
         if hint and not hint.abstract:
             return value
         # Constants are shared, so weakness needs a value of its own.
-        return self.weaken(self.ir.pure(arith.Convert, (value,), value.type), [declaration])
+        return self.weaken(self.distinct(value), [declaration])
+
+    def distinct(self, value: Value) -> Value:
+        """A copy of a number, to be weak or not apart from the number's other uses."""
+        return self.ir.pure(arith.Convert, (value,), value.type) if value.type.kind in "iufb" else value
+
+    def settle(self, term: Term) -> Term:
+        """A weak value as one that keeps its type, whatever it meets."""
+        return self.distinct(term) if isinstance(term, Value) and term in self.weak else term
+
+    def soften_array(self, term: Const, declaration: Span) -> Const:
+        """`soften`, for an array of plain numbers."""
+        hint = self._hinted(term, declaration)
+        hinted = self.retype(term, with_scalar(term.type, hint)) if hint else term
+        fixed = self.retype(hinted, self.program.concrete(hinted.type))
+        made = Const(fixed.type, fixed.value)
+        if not (hint and not hint.abstract) and not self.settled:
+            self.weak[made] = frozenset([declaration])
+        return made
 
     def declare(self, initial: Term, declaration: Span, name: str) -> Ref:
         """A variable, which is weak if it starts as plain numbers, or an array of them."""
-        if not (isinstance(initial, Const) and isinstance(initial.type, Array) and initial.type.abstract):
-            return self.variable(self.soften(initial, declaration), name)
-        hint = self._hinted(initial, declaration)
-        made = self.variable(self.retype(initial, with_scalar(initial.type, hint)) if hint else initial, name)
-        self.weaken(made.pointer, [] if hint and not hint.abstract else [declaration])
-        return made
+        if isinstance(initial, Const) and isinstance(initial.type, Array) and initial.type.abstract:
+            return self.variable(self.soften_array(initial, declaration), name)
+        return self.variable(self.soften(initial, declaration), name)
 
     def weaken(self, value: Value, declarations: Sequence[Span] | frozenset[Span]) -> Value:
         if declarations and not self.settled:
@@ -153,7 +176,7 @@ class Inferring(Body):
             if scalar is F64 and term.type.kind == "f":
                 self.hint(term, scalar)
             if term.type.scalar is scalar:
-                return self.ir.pure(arith.Convert, (term,), term.type)
+                return self.distinct(term)
         return super().cast(term, scalar)
 
     def op(self, kind: type[arith.ArithOp], *operands: Term | float, to: Type | None = None) -> Term:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from loomc.diagnostics import CompileError, Note, Span
-from loomc.dialects import arith, loom, types
+from loomc.dialects import loom, types
 from loomc.dialects.core import Op, Value
 from loomc.dialects.types import U32, Array, Scalar, Sequential, Type
 from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.counting import Counter
 from loomc.frontends.kernels.expressions import Binding, Expressions
 from loomc.frontends.kernels.intrinsics import as_whole
 from loomc.frontends.kernels.scopes import long_lived_names
@@ -113,24 +114,33 @@ class Statements(Expressions):
         value: Term | Ref
         if node.value is None:
             assert declared is not None
-            value = self.module.shared(node, declared) if node.kind == "shared" else b.construct(declared, [])
+            value = self.module.shared(node, declared) if node.kind == "shared" else self.zeroed(declared, node.span)
         else:
             value = self.argument(node.value)
             if declared and value.type is not declared:
                 value = b.coerce(b.load(value), declared, f"the value of '{node.name}'")
         self.bind(node.name, value, node.span, node.kind != "let" or isinstance(value, Ref))
 
+    def zeroed(self, held: Type, span: Span) -> Term:
+        """The first value of a variable that is declared without one."""
+        return self.b.construct(held, [])
+
+    def place(self, node: nodes.Expression) -> Term | Ref:
+        """The target of an assignment."""
+        return self.expression(node)
+
+    def immutable(self, node: nodes.Assign) -> CompileError:
+        name, binding = node.name, self.names.get(node.name)
+        if binding is None:
+            return CompileError(f"a kernel cannot assign to the top-level name '{name}'", node.target.span)
+        note = Note("declare it with let mut", binding.span)
+        return CompileError(f"cannot assign to '{name}', which is immutable", node.target.span, note)
+
     def _assign(self, node: nodes.Assign) -> None:
         b, name = self.b, node.name
-        target, binding = self.expression(node.target), self.names.get(name)
+        target, binding = self.place(node.target), self.names.get(name)
         if not isinstance(target, Ref) or target.temporary or (binding and not binding.mutable):
-            if binding is None:
-                raise CompileError(f"a kernel cannot assign to the top-level name '{name}'", node.target.span)
-            raise CompileError(
-                f"cannot assign to '{name}', which is immutable",
-                node.target.span,
-                Note("declare it with let mut", binding.span),
-            )
+            raise self.immutable(node)
         if not loom.pointer_type(target.pointer).writable:
             raise CompileError(
                 f"cannot assign to '{name}', which is read-only",
@@ -140,18 +150,18 @@ class Statements(Expressions):
         b.span = node.target.span
         old = b.load(target) if node.operator else None
         value = self.argument(node.value)
+        if old is not None:
+            value = self.operate(node.operator, old, b.load(value), node.span, (node.target.span, node.value.span))
+        b.span = node.span
+        b.store(target, self.assignable(value, target, node.span))
+
+    def assignable(self, value: Term | Ref, target: Ref, span: Span) -> Term:
+        """A value as the language adapts it to the place that it is assigned to."""
         if isinstance(value, Ref):
             raise CompileError(
-                "in a kernel, one array cannot be made to refer to another", node.span, "to copy it, use clone(...)"
+                "in a kernel, one array cannot be made to refer to another", span, "to copy it, use clone(...)"
             )
-        if old is not None:
-            value = self.operate(node.operator, old, value, node.span, (node.target.span, node.value.span))
-        b.span = node.span
-        b.store(target, self.assignable(value, target.type))
-
-    def assignable(self, value: Term, target: Type) -> Term:
-        """A value as the language adapts it to the place that it is assigned to."""
-        return as_whole(value) if target.kind in "iu" else value
+        return as_whole(value) if target.type.kind in "iu" else value
 
     def _jump(self, node: nodes.Jump) -> None:
         b = self.b
@@ -162,13 +172,15 @@ class Statements(Expressions):
         elif node.value and self.node.workgroup is not None:
             raise CompileError("a kernel cannot return a value", node.value.span, "store it in an array parameter")
         else:
-            found = node.value and self.argument(node.value)
-            if isinstance(found, Ref) and not isinstance(loom.root_of(found.pointer).op, loom.VarOp):
-                raise self.copied(node.span, "returning it")
-            value = None if found is None else b.load(found)
+            value = node.value and self.returned(self.argument(node.value), node.span)
             b.span = node.span
             returns = self.returns if b.reachable else []
             returns.append((b.return_([]), value, node.span))
+
+    def returned(self, found: Term | Ref, span: Span) -> Term:
+        if isinstance(found, Ref) and not isinstance(loom.root_of(found.pointer).op, loom.VarOp):
+            raise self.copied(span, "returning it")
+        return self.b.load(found)
 
     def finish(self) -> Term | None:
         """Settle the function's result type. Returns a term of that type: the value itself, if there is just one."""
@@ -197,6 +209,7 @@ class Statements(Expressions):
                     if not (isinstance(results[0], Const) and len(terms) == 1):
                         op.set_args([b.value(results[-1])])
                         b.ir.function.data["returns"] = op.args[0].type
+        self.returns_naturals = bool(results) and all(map(b.is_natural, results))
         b.finish()
         if len(results) > 1:
             return (
@@ -225,18 +238,13 @@ class Statements(Expressions):
             if not isinstance(array.type, Sequential):
                 raise CompileError(f"cannot loop over {array.type}", source.span, "write range(0, n)")
             start, end, step = Const(ABSTRACT_INT, 0), self.length(array), Const(ABSTRACT_INT, 1)
-        counter = b.declare(start, node.span, node.name)
-        downwards = b.binary("<", step, Const(ABSTRACT_INT, 0)) if step.type.kind != "u" else Const(types.BOOL, False)
+        variable = b.declare(start, node.span, node.name)
+        b.span = source.span
+        counter = self.counter(variable, end, step)
 
         def body() -> None:
             b.span = source.span
-            position = b.load(counter)
-            if isinstance(downwards, Const):
-                b.break_unless(b.binary(">" if downwards.value else "<", position, end))
-            else:
-                b.break_unless(
-                    b.op(arith.Select, downwards, b.binary(">", position, end), b.binary("<", position, end))
-                )
+            position = counter.enter()
             item = position if array is None else b.index(array, position)
             is_row = isinstance(item, Ref) and isinstance(item.type, Array) and not item.temporary
             self.bind(node.name, item if is_row else b.load(item), node.span, node.name in self.assigned)
@@ -244,21 +252,13 @@ class Statements(Expressions):
 
         def advance() -> None:
             b.span = source.span
-            position = b.load(counter)
-            if isinstance(downwards, Const) and downwards.value and position.type.kind == "u":
-                # An unsigned counter stops at the end, rather than wrap below zero.
-                size = b.unary("-", step)
-                stride = (
-                    size
-                    if isinstance(size, Const) and size.value == 1
-                    else b.op(arith.Min, b.coerce(size, position.type), b.binary("-", position, end))
-                )
-                b.store(counter, b.binary("-", position, stride))
-            else:
-                b.store(counter, b.binary("+", position, step))
+            counter.advance()
 
         b.span = node.span
         b.loop(body, advance, node.unroll)
+
+    def counter(self, variable: Ref, end: Term, step: Term) -> Counter:
+        return Counter(self.b, variable, end, step)
 
     def _bounds(self, call: nodes.Call) -> tuple[Term, Term, Term]:
         b, args = self.b, [self.term(each) for each in call.args]
@@ -272,15 +272,17 @@ class Statements(Expressions):
             raise CompileError("a range's step cannot be 0", call.span)
         if any(each.type.kind in "iu" and not each.type.abstract for each in args):
             args = [as_whole(each) for each in args]
+        return self.range_bounds(*args)
+
+    def range_bounds(self, start: Term, end: Term, step: Term) -> tuple[Term, Term, Term]:
+        """A range's numbers, with the start in the counter's type."""
+        b, args = self.b, [start, end, step]
         if any(isinstance(each, Const) and each.value < 0 for each in args[:2]):
             args = [b.cast(each, types.I32) if each.type is U32 else each for each in args]
         scalar = b.common_scalar(args[:2] if args[2].type is ABSTRACT_INT else args)
         if scalar is None:
             listed = " and ".join(dict.fromkeys(str(each.type) for each in args if each.type is not ABSTRACT_INT))
-            raise CompileError(f"a range needs one type, not {listed}", call.span)
-        strong = any(self.decides_counter(each) for each in args)
+            raise b.error(f"a range needs one type, not {listed}")
+        strong = any(not each.type.abstract and each not in b.weak for each in args)
         start = b.made_of(args[0], scalar) if strong or scalar.abstract or scalar.kind == "f" else args[0]
         return start, args[1], args[2]
-
-    def decides_counter(self, bound: Term) -> bool:
-        return not bound.type.abstract and bound not in self.b.weak

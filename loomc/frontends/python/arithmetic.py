@@ -1,116 +1,250 @@
 """Python's operators, where they differ from those of the typed builder.
 
-An integer beside a float becomes that float, `/` gives a float, and `//` and `%` round down. As in
-C, a signed integer beside an unsigned one becomes unsigned, but comparisons are exact. Two float
-types never mix in silence, since that is how precision is lost.
+An integer beside a float becomes that float, and `/` gives a float. No implicit conversion changes an integer's value:
+a signed one that may be negative and an unsigned one meet in i64, and one that may not fit where it goes is checked at
+run time. f32 and f64 never mix in silence, since that is how precision is lost.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from functools import cached_property
 
 from loomc.diagnostics import Span
-from loomc.dialects import arith, loom
-from loomc.dialects.types import I32, I64, U32, U64, Scalar, Type, scalar_of, with_scalar
+from loomc.dialects import arith, constants, loom
+from loomc.dialects.core import Value
+from loomc.dialects.types import F16, F32, F64, I32, I64, U32, U64, Scalar, Type, scalar_of, with_scalar
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Inferring
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
+from loomc.frontends.python.references import Referring
+from loomc.frontends.python.signs import Signs
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, ConstantError, Ref, Term
+
+_ZERO = Const(ABSTRACT_INT, 0)
 
 
-class Promoting(Inferring):
+def _is_integer(shape: Type) -> bool:
+    return shape.kind in "iu" and not shape.abstract
+
+
+def _joined(scalars: Sequence[Scalar], negative: bool) -> Scalar:
+    """The type for integers of several types, given whether any may be negative."""
+    widest = max(scalars, key=lambda each: (each.bits, each.kind))
+    return I64 if negative and widest is U32 else widest
+
+
+class Promoting(Referring):
     """Wherever a number is wanted, a run-time integer converts to any float or other integer type."""
 
+    @cached_property
+    def signs(self) -> Signs:
+        return Signs(self.hints, self.settled)
+
+    def is_natural(self, term: Term) -> bool:
+        return self.signs.is_natural(term)
+
+    def mark_natural(self, term: Term) -> Term:
+        return self.signs.mark(term)
+
+    def finish(self) -> None:
+        self.signs.settle()
+        super().finish()
+
+    def is_signed(self, term: Term) -> bool:
+        """Whether it is signed for good, and not a weak one that may yet turn unsigned."""
+        return term.type.kind == "i" and not term.type.abstract and (term not in self.weak or self.stays_signed(term))
+
+    def hint(self, key: object, target: Type) -> None:
+        """A plain float is at least f32: in f16, a sum of ones would stop at 2048."""
+        super().hint(key, ABSTRACT_FLOAT if target.scalar is F16 else target)
+
     def fits(self, term: Term, target: Type) -> bool:
-        promotes = term.type.kind in "iu" and target.kind in "iuf" and target.count == term.type.count
-        return super().fits(term, target) or (promotes and not target.abstract)
+        promotes = term.type.kind in "iu" and target.kind in "iuf" and not target.abstract
+        widens = term.type.scalar is F16 and target.scalar is F32 and term.type.kind == target.kind
+        return super().fits(term, target) or ((promotes or widens) and target.count == term.type.count)
 
     def candidates(self, terms: Sequence[Term]) -> Sequence[Term]:
         def rank(term: Term) -> tuple[object, ...]:
-            shape = term.type
-            return shape.kind != "f", shape.abstract, term in self.weak, -shape.size // (shape.count or 1), shape.kind
+            shape, yields = term.type, term in self.weak or term.type.scalar is F16
+            return shape.kind != "f", shape.abstract, yields, -shape.size // (shape.count or 1), shape.kind
 
         return sorted(terms, key=rank)
+
+    def _common_integer(self, terms: Sequence[Term]) -> Scalar | None:
+        """The type in which signed and unsigned integers meet, if there are both."""
+        signed, unsigned = [*filter(self.is_signed, terms)], [each for each in terms if each.type.kind == "u"]
+        if not signed or not unsigned or not all(each.type.kind in "iu" for each in terms):
+            return None
+        natural = all(self.is_natural(each) for each in terms if each in signed or isinstance(each, Const))
+        return _joined([scalar_of(each.type) for each in (*signed, *unsigned)], not natural)
 
     def common_scalar(self, terms: Sequence[Term]) -> Scalar | None:
         scalars = {term.type.scalar for term in terms}
         kinds = {term.type.kind for term in terms if not term.type.abstract}
         if ABSTRACT_FLOAT in scalars and kinds and kinds <= {"i", "u"}:
             return self.program.real
-        return super().common_scalar(terms)
+        return self._common_integer(terms) or super().common_scalar(terms)
+
+    def common_type(self, terms: Sequence[Term]) -> Type | None:
+        if len({term.type.count for term in terms}) == 1 and (scalar := self._common_integer(terms)):
+            return with_scalar(terms[0].type, scalar)
+        return super().common_type(terms)
 
     def coerce(self, term: Term, target: Type, role: str = "this") -> Term:
-        if not Inferring.fits(self, term, target) and self.fits(term, target):
-            return self.cast(term, scalar_of(target))
-        return super().coerce(term, target, role)
+        if term.type is target or target.kind not in "iuf" or not self.fits(term, target):
+            return super().coerce(term, target, role)
+        if _is_integer(term.type) and _is_integer(target):
+            self._check_range(term, scalar_of(target))
+        if Inferring.fits(self, term, target):
+            return super().coerce(term, target, role)
+        converted = self.cast(term, scalar_of(target))
+        if term.type.scalar is F16 and isinstance(converted, Value) and self.span:
+            # Beside a weak float it gives a weak one, which a store can round again.
+            self.weaken(converted, [self.span])
+        return converted
 
-    def retype(self, term: Const, target: Type) -> Const:
-        if isinstance(term.value, float) and math.isinf(term.value) and target.kind == "f":
-            return Const(target, term.value)
-        return super().retype(term, target)
+    def _check_range(self, term: Term, target: Scalar) -> None:
+        source, problem = scalar_of(term.type), f"this {term.type} does not fit in {target}"
+        if isinstance(term, Const):
+            if not self.unevaluated and not all(constants.fit(target, v) == v for v in constants.lanes(term.value)):
+                raise ConstantError(problem, self.span, f"{target}(...) would wrap it")
+            return
+        problem += f": {target}(...) would wrap it"
+        if source.highest > target.highest:
+            self.require(self.op(arith.Le, term, target.highest), OverflowError, problem)
+        if source.lowest < target.lowest and not self.is_natural(term):
+            self.require(self.op(arith.Le, target.lowest, term), OverflowError, problem)
 
     def store(self, target: Ref, term: Term) -> None:
-        root = loom.root_of(target.pointer)
+        root, floats = loom.root_of(target.pointer), term.type.kind == target.type.kind == "f"
         if root in self.weak and target.type.kind in "iu" and term.type.kind == "f":
             # It started as `total = 0`, and Python would let it become a float.
             self.hint(root, ABSTRACT_FLOAT if term in self.weak else term.type)
+            term = self.cast(term, scalar_of(target.type))
+        elif root in self.weak and term.type.kind == "i" and term not in self.weak and not self.is_natural(term):
+            self.keep_signed(root)
+        elif floats and loom.pointer_type(root).space != "function" and not self.fits(term, target.type):
+            # An array rounds what is stored in it, as NumPy's does.
             term = self.cast(term, scalar_of(target.type))
         super().store(target, term)
 
     def first_binding(self, term: Term, declaration: Span) -> Term:
         hint = self.hints.get(declaration)
-        if hint and term.type.kind in "iu" and not term.type.abstract:
-            return self.as_float(term, declaration) if hint.kind == "f" else self.cast(term, hint)
+        if hint and _is_integer(term.type):
+            if hint.kind == "f":
+                return self.as_float(term, declaration)
+            self._grow(declaration, hint, term)
+            return self.cast(term, hint)
         return super().first_binding(term, declaration)
+
+    def _grow(self, declaration: Span, held: Scalar, term: Term, home: Value | None = None) -> None:
+        """Hint at a type for a variable that holds an integer as well as what it holds now."""
+        given = [scalar_of(term.type)] * (not term.type.abstract and term not in self.weak)
+        wanted = _joined([held, *given], False)
+        if wanted is U32:
+            holds_negative = home is not None and not self.signs.holds_naturals(home) and not self.settled
+            may_be_negative = (isinstance(term, Const) or self.is_signed(term)) and not self.is_natural(term)
+            wanted = _joined([wanted], holds_negative or may_be_negative or declaration in self._negative)
+        if wanted is not held:
+            self.hints[declaration] = wanted
+            self._assigned.add(declaration)
 
     def rebind(self, home: Ref, declaration: Span, term: Term) -> None:
         """An integer variable grows to hold what it is bound to, which may be a float."""
-        integers = {home.type.kind, term.type.kind} <= {"i", "u"} and home.type.count == term.type.count
-        if integers and not term.type.abstract and term not in self.weak:
-            held = scalar_of(home.type)
-            wanted = max(held, scalar_of(term.type), key=lambda each: (each.bits, each.kind))
-            if wanted is not held:
-                self.hints[declaration] = I64 if declaration in self._negative and wanted is U32 else wanted
+        held = home.type
+        if held.kind in "iu" and term.type.kind in "iuf" and held.count == term.type.count:
+            if term.type.kind == "f":
+                weak = term in self.weak or term.type.scalar is F16
+                self.hints[declaration] = ABSTRACT_FLOAT if weak else scalar_of(term.type)
                 self._assigned.add(declaration)
-            term = self.cast(term, held)
-        elif home.type.kind in "iu" and term.type.kind == "f" and home.type.count == term.type.count:
-            self.hints[declaration] = ABSTRACT_FLOAT if term in self.weak else scalar_of(term.type)
-            self._assigned.add(declaration)
-            term = self.cast(term, scalar_of(home.type))
+            else:
+                self._grow(declaration, scalar_of(held), term, home.pointer)
+            if self.hints.get(declaration, held.scalar) is not held.scalar:
+                # The next round has the right type, so until then any value of this one will do.
+                term = self.mark_natural(self.ir.convert(self.value(term), held)) if term.type.kind != "i" else term
         super().rebind(home, declaration, term)
 
     def as_float(self, term: Term, span: Span) -> Term:
-        """An integer as a float, of the type that it will meet."""
+        """An integer as a float, of the type that it will meet. A 64-bit one is an f64 until then."""
         if term.type.kind == "f" or term.type.is_aggregate:
             return term
         if isinstance(term, Const):
             return self.cast(term, ABSTRACT_FLOAT)
+        if scalar_of(term.type).bits == 64:
+            return self.weaken(self.value(self.cast(term, F64)), [span])
         hint = self.hints.get(span, ABSTRACT_FLOAT)
         converted = self.value(self.cast(term, self.program.real if hint.abstract else hint))
         return self.weaken(converted, [span] * hint.abstract)
+
+    def numbers(self, elements: Sequence[Term], site: Span) -> Term:
+        """An array. If nothing has decided the type of its elements, it is weak."""
+        if any(each.type.kind == "f" for each in elements):
+            elements = [self.as_float(each, site) if each.type.kind in "iu" else each for each in elements]
+        plain = all(each.type.abstract or each in self.weak for each in elements)
+        if not plain or all(isinstance(each, Const) for each in elements) or any(e.type.count for e in elements):
+            return self.infer("array", elements)
+        hint = self.hints.get(site)
+        if hint is None:
+            made = self.weaken(self.value(self.infer("array", elements)), [site])
+            if not all(map(self.is_natural, elements)):
+                self.keep_signed(made)
+            return made
+        elements = [self.as_float(each, site) if hint.abstract else self.coerce(each, hint) for each in elements]
+        return self.weaken(self.value(self.infer("array", elements)), [site] * hint.abstract)
 
 
 def promote(b: Promoting, operator: str, left: Term, right: Term, span: Span) -> tuple[Term, Term]:
     """The operands with the conversions that Python would make."""
     if "f" in (left.type.kind, right.type.kind) or operator == "/":
-        return b.as_float(left, span), b.as_float(right, span)
+        return _beside_float(b, left, right, span), _beside_float(b, right, left, span)
     if not {left.type.kind, right.type.kind} <= {"i", "u"} or operator in ("<<", ">>"):
         return left, right
+    left, right = _beside_integer(b, operator, left, right), _beside_integer(b, operator, right, left)
+    if left.type.kind == right.type.kind or left.type.abstract or right.type.abstract or operator in nodes.COMPARISONS:
+        return left, right
+    signed, unsigned = sorted((left, right), key=lambda each: each.type.kind)
+    if operator == "-" and b.signs.is_marked(signed):
+        b.keep_signed(signed)
+    if not b.is_signed(signed):
+        return left, right
+    scalars = [scalar_of(signed.type), scalar_of(unsigned.type)]
+    if operator == "&":
+        # The unsigned side masks the sign away.
+        scalar = _joined(scalars, False)
+        return b.cast(left, scalar), b.cast(right, scalar)
+    scalar = _joined(scalars, operator == "-" or not b.is_natural(signed))
+    return b.made_of(b.settle(left), scalar), b.made_of(b.settle(right), scalar)
 
-    def widened(term: Term, other: Term) -> Term:
-        too_large = isinstance(term, Const) and term.type is ABSTRACT_INT and term.value > I32.highest
-        if too_large and other.type.scalar is I32 and isinstance(term, Const):
-            return b.cast(term, U32 if term.value <= U32.highest and operator not in ("//", "%") else I64)
+
+def _beside_float(b: Promoting, term: Term, other: Term, span: Span) -> Term:
+    decided = other.type.scalar in (F32, F64) and other.type.kind == "f" and other not in b.weak
+    return b.cast(term, scalar_of(other.type)) if decided and _is_integer(term.type) else b.as_float(term, span)
+
+
+def _beside_integer(b: Promoting, operator: str, term: Term, other: Term) -> Term:
+    """A literal that the other side's 32 bits cannot hold has a type of its own."""
+    if not isinstance(term, Const) or term.type is not ABSTRACT_INT or other.type.scalar not in (I32, U32):
         return term
+    if other.type.scalar is I32 and I32.highest < term.value <= U32.highest:
+        return b.cast(term, I64 if operator in ("//", "%") else U32)
+    held = scalar_of(other.type)
+    if term.value < 0 and held is U32 and operator in ("&", *nodes.COMPARISONS):
+        return term
+    return term if held.lowest <= term.value <= held.highest else b.cast(term, I64)
 
-    left, right = widened(left, right), widened(right, left)
-    scalars = {scalar_of(term.type) for term in (left, right) if not term.type.abstract and term not in b.weak}
-    if scalars in ({I32, U32}, {I32, U64}, {I64, U64}) and operator not in nodes.COMPARISONS:
-        scalar = max(
-            scalars, key=lambda each: (each.bits, each is left.type.scalar if operator in ("//", "%") else each.kind)
-        )
-        return b.made_of(left, scalar), b.made_of(right, scalar)
-    return left, right
+
+def shift(b: Promoting, operator: str, value: Term, count: Term, span: Span) -> Term:
+    """A count of the whole width or more shifts every bit out, where the hardware would take it modulo the width."""
+    if not b.is_natural(count):
+        b.require(b.binary(">=", count, _ZERO), ValueError, "this shift count is negative")
+    if isinstance(value, Const) and value.type is ABSTRACT_INT:
+        value = b.soften(b.cast(value, U32) if value.value >> 31 == 1 else value, span)
+    last = scalar_of(value.type).bits - 1
+    count = b.settle(b.concretize(count))
+    shifted = b.binary(operator, value, b.op(arith.Min, count, last))
+    if operator == ">>" and value.type.kind == "i":
+        return shifted
+    return b.op(arith.Select, b.op(arith.Le, count, last), shifted, 0)
 
 
 def extreme_of_mixed(b: Promoting, name: str, signed: Term, unsigned: Term) -> Term:
@@ -123,4 +257,4 @@ def extreme_of_mixed(b: Promoting, name: str, signed: Term, unsigned: Term) -> T
 
 def signed(b: Promoting, count: Term) -> Term:
     """An id or a length, which Python expects to be able to subtract from."""
-    return count if count.type.abstract else b.coerce(count, with_scalar(count.type, I32))
+    return count if count.type.abstract else b.mark_natural(b.cast(count, I32))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import typing
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -13,12 +12,16 @@ import numpy as np
 from loomc import limits
 from loomc.diagnostics import CompileError, Span
 from loomc.frontends.kernels import intrinsics, nodes
+from loomc.frontends.python.annotations import evaluate_annotation
 from loomc.frontends.python.functions.table import INSTEAD, NAN
 from loomc.frontends.python.sources import Definition
+from loomc.frontends.python.statics import check_table
 from loomc.frontends.python.surface import Array, ArrayOf, Intrinsic
 
 #: Calls that the translation makes, under names that no program can spell.
 TUPLE, UNPACK, SHAPE, BOOLEAN = "(tuple)", "(unpack)", "(shape)", "(bool)"
+#: A new list of an array's elements, the array `[x] * n`, and an array in the type that its second argument names.
+LIST, REPEAT, TYPED = "(list)", "(repeat)", "(typed)"
 #: The annotation `float`, which is f32 or f64 as the kernel's parameters decide.
 FLOAT_TYPE = "(float type)"
 
@@ -35,6 +38,12 @@ def call(span: Span, name: str, *args: nodes.Expression) -> nodes.Call:
 def indices_of(node: nodes.Expression) -> list[nodes.Expression]:
     """The elements of a tuple that is written out, or else the one expression."""
     return node.args if isinstance(node, nodes.Call) and node.name == TUPLE else [node]
+
+
+def unlisted(node: nodes.Expression) -> nodes.Expression:
+    """Where nothing can keep a list that is written out, its elements will do."""
+    is_list = isinstance(node, nodes.Call) and node.name == LIST
+    return node.args[0] if isinstance(node, nodes.Call) and is_list and isinstance(node.args[0], nodes.Array) else node
 
 
 def scalar_name(dtype: Any) -> str | None:
@@ -81,8 +90,7 @@ class Catalogue:
             return scalar_name(thing) or (_PLAIN_TYPES.get(thing) if isinstance(thing, type) else None)
 
         def struct(name: str) -> nodes.Struct:
-            annotations = inspect.get_annotations(thing)
-            fields = [(each, _resolved(annotations.get(each), thing, span)) for each in thing._fields]
+            fields = [(each, evaluate_annotation(thing, each, span)) for each in thing._fields]
             return nodes.Struct(
                 span, name, [nodes.Param(span, each, False, self.type(held, span)) for each, held in fields]
             )
@@ -102,10 +110,16 @@ class Catalogue:
         if not isinstance(function, FunctionType) or function.__module__.partition(".")[0] in ("numpy", "loomc"):
             advice = INSTEAD.get(getattr(thing, "__name__", ""))
             raise CompileError(f"{_shown(thing)} cannot be called in a kernel", span, advice)
-        definition, exact = known or Definition(function), bool(known) and thing._options.fp == "strict"
-        marks: dict[str, Any] = {"exact": exact, "zero_bounds": bool(known) and thing._zero_bounds}
-        name = self._define(thing, span, lambda name: self._translate(self, definition, name)._replace(**marks))
-        return name, inspect.signature(function, follow_wrapped=False)
+
+        def translate(name: str) -> nodes.Function:
+            code = function.__code__
+            # A notebook that reloads a module gives its functions new code in place.
+            self.guards.append(lambda: function.__code__ is code)
+            definition = known if known and known.code is code else Definition(function)
+            made = self._translate(self, definition, name)
+            return made._replace(exact=thing._options.fp == "strict", zero_bounds=thing._zero_bounds) if known else made
+
+        return self._define(thing, span, translate), inspect.signature(function, follow_wrapped=False)
 
     def constant(self, value: Any, span: Span, depth: int = 0) -> nodes.Expression:
         if isinstance(value, np.generic):
@@ -131,23 +145,22 @@ class Catalogue:
                 else nodes.Array(span, elements)
             )
         if isinstance(value, np.ndarray):
-            note = "pass it as an argument, or make it a tuple"
-            raise CompileError("a kernel cannot use an outer NumPy array", span, note)
+            return self._table(value, span)
         raise CompileError(
             f"a kernel cannot use {_shown(value)} as a value", span, "it has numbers, bools, and tuples of them"
         )
 
+    def _table(self, array: np.ndarray[Any, Any], span: Span) -> nodes.Expression:
+        """Doubles are plain numbers, as a list's are, so that NumPy's default dtype goes with f32 data too."""
+        check_table(array, span)
+        if not array.ndim:
+            return self.constant(array[()], span)
+        plain, name = self.constant(array.tolist(), span), scalar_name(array.dtype.newbyteorder("="))
+        return plain if name in (None, "f64") else call(span, TYPED, plain, nodes.Name(span, str(name)))
+
 
 def as_array(annotation: Any) -> ArrayOf | None:
     return ArrayOf(None, 1) if annotation is Array else annotation if isinstance(annotation, ArrayOf) else None
-
-
-def _resolved(annotation: Any, owner: Any, span: Span) -> Any:
-    text = annotation.__forward_arg__ if isinstance(annotation, typing.ForwardRef) else annotation
-    try:
-        return eval(text, vars(inspect.getmodule(owner))) if isinstance(text, str) else annotation
-    except Exception as error:
-        raise CompileError(f"cannot evaluate the annotation '{text}' of {owner.__name__}: {error}", span) from None
 
 
 def _shown(thing: Any) -> str:

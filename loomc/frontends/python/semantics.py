@@ -6,17 +6,21 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.diagnostics import CompileError, Span, plural, suggest
-from loomc.dialects import loom, types
-from loomc.dialects.types import BOOL, F64, I32, U32, Field, Type
+from loomc.diagnostics import CompileError, Span, suggest
+from loomc.dialects import heap, loom
+from loomc.dialects.types import BOOL, F16, F64, I32
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.functions import Kernels
+from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
-from loomc.frontends.python.catalogue import BOOLEAN, FLOAT_TYPE, SHAPE, TUPLE, UNPACK
+from loomc.frontends.python.catalogue import BOOLEAN, FLOAT_TYPE, SHAPE
+from loomc.frontends.python.copies import Copies
 from loomc.frontends.python.functions import operators
 from loomc.frontends.python.functions.lowering import Lowering
-from loomc.frontends.python.indexing import TUPLE_TITLE, Indexing, shown
+from loomc.frontends.python.indexing import TUPLE_TITLE
+from loomc.frontends.python.lists import Lists
+from loomc.frontends.python.ranges import Ranges
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.program import Program
@@ -32,7 +36,7 @@ def lower(
     return program.module
 
 
-class _Lowering(Indexing, Lowering):
+class _Lowering(Copies, Lists, Ranges, Lowering):
     module: _PythonKernels
 
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:
@@ -48,15 +52,29 @@ class _Lowering(Indexing, Lowering):
             left, right = (b.cast(each, I32) if each.type.kind == "b" else each for each in (left, right))
         if operator == "**":
             return operators.power(self, left, right, span)
+        folds = isinstance(left, Const) and isinstance(right, Const) and left.type.abstract
+        if operator in ("<<", ">>") and {left.type.kind, right.type.kind} <= {"i", "u"} and not folds:
+            return arithmetic.shift(b, operator, left, right, span)
+        left, right = (self._summand(each, other, span) for each, other in ((left, right), (right, left)))
         left, right = arithmetic.promote(b, operator, left, right, span)
         if operator in ("//", "%"):
-            return operators.floor_divide(self, left, right, operator == "%", sides)
+            result = operators.floor_divide(self, left, right, operator == "%", sides)
+            natural = result.type.kind == "i" and b.is_natural(right) and (operator == "%" or b.is_natural(left))
+            return b.mark_natural(result) if natural else result
         return super().operate(operator, left, right, span, sides)
+
+    def _summand(self, term: Term, other: Term, span: Span) -> Term:
+        """The literal that a sum starts as is at least f32, in a loop or not."""
+        if other.type.scalar is not F16 or not isinstance(term, Const) or not term.type.abstract:
+            return term
+        sums = {each.name for each in nodes.walk(self.node.body) if isinstance(each, nodes.Let) and _is_update(each)}
+        starts = any(self.names[name].meaning is term for name in sums & self.names.keys())
+        return self.b.soften(self.b.as_float(term, span), span) if starts else term
 
     def compares_by_value(self, signed: Term) -> bool:
         if isinstance(signed, Const) and signed.type.abstract:
             return not signed.type.count and signed.value < 0
-        return signed not in self.b.weak or self.b.stays_signed(signed)
+        return self.b.is_signed(signed)
 
     def alternative(self, term: Term, earlier: Sequence[Term], span: Span) -> Term:
         b, both = self.b, [*earlier, term]
@@ -66,35 +84,24 @@ class _Lowering(Indexing, Lowering):
             b.hints.setdefault(span, ABSTRACT_FLOAT)
         return b.as_float(term, span) if b.hints.get(span, I32).kind == "f" else term
 
-    def decides_counter(self, bound: Term) -> bool:
-        return bound.type is not U32 and super().decides_counter(bound)
-
-    def assignable(self, value: Term, target: Type) -> Term:
-        return value
-
     def call(self, node: nodes.Call, first: Sequence[Term] = ()) -> Term | None:
         b, name = self.b, node.name
         if name == SHAPE:
             array = self.expression(node.args[0])
             b.span = node.span
-            return self.tuple_of(self.shape(array))
-        if name not in (TUPLE, UNPACK, BOOLEAN):
-            result = super().call(node, first)
-            counts = name in intrinsics.INPUTS or name == "workgroup_size" or intrinsics.SHARED.get(name) in lattice.OPS
-            return arithmetic.signed(b, result) if result and counts else result
-        args = [self.unshared(each) if name == TUPLE else self.term(each) for each in node.args]
-        b.span = node.span
-        if name == TUPLE:
-            return self.tuple_of(args)
+            return self.tuple_of([b.mark_natural(each) for each in self.shape(array)])
         if name == BOOLEAN:
-            if args[0].type is not BOOL:
-                raise b.error(f"outside a condition, 'and' and 'or' take bools, not {args[0].type}")
-            return args[0]
-        whole, index, count = args
-        assert isinstance(index, Const) and isinstance(count, Const)
-        if whole.type.count != count.value:
-            raise b.error(f"cannot unpack {shown(whole.type)} into {plural(count.value, 'name')}")
-        return b.part(whole, index.value)
+            value = self.term(node.args[0])
+            if value.type is not BOOL:
+                raise b.error(f"outside a condition, 'and' and 'or' take bools, not {value.type}")
+            return value
+        result = super().call(node, first)
+        counts = name in intrinsics.INPUTS or name in ("workgroup_size", "len")
+        return (
+            arithmetic.signed(b, result)
+            if result and (counts or intrinsics.SHARED.get(name) in lattice.OPS)
+            else result
+        )
 
     def builtin(self, node: nodes.Call, name: str, args: list[Term]) -> Term | None:
         if name in ("min", "max") and sorted(each.type.kind for each in args) == ["i", "u"]:
@@ -110,15 +117,6 @@ class _Lowering(Indexing, Lowering):
     def unknown_function(self, node: nodes.Call, as_stage: bool) -> CompileError:
         return CompileError(f"{node.name} can only be looped over", node.span)
 
-    def tuple_of(self, elements: Sequence[Term]) -> Term:
-        fields = [Field(str(index), each.type) for index, each in enumerate(elements)]
-        if not all(field.type.constructible for field in fields):
-            raise self.b.error("a tuple cannot hold an array parameter")
-        if not all(isinstance(each, Const) for each in elements):
-            elements = [self.b.concretize(each) for each in elements]
-            fields = [Field(str(index), each.type) for index, each in enumerate(elements)]
-        return self.b.compose(types.struct(TUPLE_TITLE, fields), elements)
-
     def expression(self, node: nodes.Expression) -> Term | Ref:
         if isinstance(node, nodes.Name) and node.text not in self.names:
             raise CompileError(
@@ -133,6 +131,12 @@ class _Lowering(Indexing, Lowering):
                 "cannot loop over an array of several dimensions", source.span, "loop over range(len(...))"
             )
         return self.b.infer("array", self.b.parts(self.b.load(found))) if str(found.type) == TUPLE_TITLE else found
+
+
+def _is_update(let: nodes.Let) -> bool:
+    return any(
+        isinstance(each, nodes.Name) and each.text == let.name for each in nodes.walk([let.value] * bool(let.value))
+    )
 
 
 class _PythonKernels(Kernels):
@@ -161,6 +165,12 @@ class _PythonKernels(Kernels):
                 if isinstance(struct := self.definitions.get(name), nodes.Struct):
                     pending += struct.params
         return any(intrinsics.TYPES[name].scalar is F64 for name in seen & intrinsics.TYPES.keys())
+
+    def passed(self, b: Inferring, param: nodes.Param, arg: Term | Ref) -> Term | Ref:
+        """A list goes as its reference, which the function may keep."""
+        arg = super().passed(b, param, arg)
+        source = arg.pointer.op if isinstance(arg, Ref) else None
+        return source.args[0] if isinstance(source, heap.DerefOp) else arg
 
     def type_name(self, name: str) -> str:
         return str(self.program.real) if name == FLOAT_TYPE else name

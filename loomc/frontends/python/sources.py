@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import ast
+import dis
 import inspect
 import linecache
-from types import FrameType, FunctionType
+import os
+import tokenize
+from collections.abc import Iterator
+from types import CodeType, FrameType, FunctionType
 from typing import Any
+from weakref import WeakValueDictionary
 
 from loomc.diagnostics import CompileError, Place, Source, Span
+from loomc.frontends.python.annotations import cells_of, pin
+
+_NAMING = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
+_COMPUTING = ("BINARY_OP", "LOAD_SMALL_INT")
+#: The text of each file that a live definition came from.
+_texts: WeakValueDictionary[str, Text] = WeakValueDictionary()
 
 
 class Text:
@@ -33,26 +44,25 @@ class Text:
 
 
 class Definition:
-    """A function's syntax tree, read when it is decorated, since its file may change later."""
+    """A function's syntax tree. Its file may have changed since it was imported, so the text is held to its code."""
 
     def __init__(self, function: FunctionType) -> None:
-        self.function = function
-        code = function.__code__
-        try:
-            lines, _ = inspect.findsource(code)
-            own = inspect.getblock(lines[code.co_firstlineno - 1 :])
-            indented = own[0][0].isspace()
-            # Parsing it alone, under an `if` that allows its indentation, spares the rest of a notebook's cell.
-            tree: Any = ast.parse("if 1:\n" * indented + "".join(own)).body[0]
-            tree = tree.body[0] if indented else tree
-        except (OSError, IndexError, SyntaxError):
-            tree = None
-        if not isinstance(tree, ast.FunctionDef) or tree.name != code.co_name:
-            note = "it must be a def in a file or a notebook's cell"
-            raise CompileError(f"cannot read the source of '{code.co_name}'", code.co_filename, note)
-        self.tree = ast.increment_lineno(tree, code.co_firstlineno - 1 - indented)
-        self.text = Text(code.co_filename, lines)
-        self.lines = own
+        self.function, self.code = function, function.__code__
+        name, trees = self.code.co_filename, []
+        linecache.checkcache(name)
+        # A helper is read at the first launch, and the file as it was when a kernel was defined may be the right one.
+        for text in (_texts.get(name), Text(name, linecache.getlines(name, function.__globals__))):
+            trees.append(text and _parse(self.code, text.lines))
+            if text and trees[-1] and _compiles_to(trees[-1][0], self.code):
+                self.text = _texts[name] = text
+                self.tree, self.lines = trees[-1]
+                pin(function)
+                return
+        if any(trees) or (text and text.lines and self.code.co_name.isidentifier() and os.path.isfile(name)):
+            problem = f"this file has changed since '{self.code.co_name}' was imported"
+            raise CompileError(problem, Span(Place(name, self.code.co_firstlineno, 1), 0, 0), "reload its module")
+        note = "it must be a def in a file or a notebook's cell"
+        raise CompileError(f"cannot read the source of '{self.code.co_name}'", name, note)
 
     def span(self, node: Any) -> Span:
         if isinstance(node, ast.FunctionDef):
@@ -63,13 +73,58 @@ class Definition:
 
     def cells(self) -> dict[str, Any]:
         """The present values of the variables that it takes from the functions around it."""
-        found = {}
-        for name, cell in zip(self.function.__code__.co_freevars, self.function.__closure__ or (), strict=True):
-            try:
-                found[name] = cell.cell_contents
-            except ValueError:
-                continue
-        return found
+        return cells_of(self.function)
+
+
+def _parse(code: CodeType, lines: list[str]) -> tuple[ast.FunctionDef, list[str]] | None:
+    """The `def` of a code object's name that starts on its first line, and that def's lines."""
+    try:
+        own = inspect.getblock(lines[code.co_firstlineno - 1 :])
+        indented = own[0][0].isspace()
+        # Parsing it alone, under an `if` that allows its indentation, spares the rest of a notebook's cell.
+        tree: Any = ast.parse("if 1:\n" * indented + "".join(own)).body[0]
+        tree = tree.body[0] if indented else tree
+    except (IndexError, SyntaxError, tokenize.TokenError):
+        return None
+    if not isinstance(tree, ast.FunctionDef) or tree.name != code.co_name:
+        return None
+    return ast.increment_lineno(tree, code.co_firstlineno - 1 - indented), list(own)
+
+
+def _compiles_to(tree: ast.FunctionDef, code: CodeType) -> bool:
+    """Compiled alone, a function gets other instructions for calls, and pytest rewrites assertions. So this compares
+    only what the instructions name and compute, and where in the text that ends.
+    """
+    asserted = {
+        line
+        for each in ast.walk(tree)
+        if isinstance(each, ast.Assert)
+        for line in range(each.lineno, (each.end_lineno or 0) + 1)
+    }
+
+    def traits(code: CodeType) -> Iterator[object]:
+        for each in dis.get_instructions(code):
+            place = each.positions
+            if isinstance(each.argval, CodeType):
+                yield from traits(each.argval)
+            elif place and place.lineno and place.lineno not in asserted:
+                end = place.end_lineno, place.end_col_offset
+                yield end
+                if each.argval is not None and (each.opcode in _NAMING or each.opname in _COMPUTING):
+                    yield end, repr(each.argval)
+                elif each.opname.startswith("UNARY_"):
+                    yield end, each.opname
+
+    around: Any = ast.parse(f"def around({', '.join(code.co_freevars)}): pass")
+    around.body[0].body = [tree]
+    try:
+        module = compile(around, code.co_filename, "exec", dont_inherit=True)
+    except SyntaxError:
+        return False
+    outer = next(each for each in module.co_consts if isinstance(each, CodeType))
+    own = [each for each in outer.co_consts if isinstance(each, CodeType) and each.co_name == code.co_name][-1]
+    arguments = [each.co_varnames[: each.co_argcount + each.co_kwonlyargcount] for each in (own, code)]
+    return arguments[0] == arguments[1] and set(traits(own)) == set(traits(code))
 
 
 class Callers:

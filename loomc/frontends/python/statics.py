@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from loomc.diagnostics import CompileError, suggest
+from loomc import limits
+from loomc.diagnostics import CompileError, Span, suggest
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.surface import Intrinsic
 
@@ -70,6 +71,11 @@ class Statics:
             self._watched[ast.unparse(node)] = node
         return result
 
+    def reads_table(self, node: ast.expr) -> bool:
+        """Whether it takes an element of a NumPy array."""
+        bases = [each.value for each in ast.walk(node) if isinstance(each, ast.Subscript)]
+        return any(isinstance(self._evaluate(each, self.constants), np.ndarray) for each in bases)
+
     def _evaluate(self, node: ast.expr, extra: Mapping[str, Any]) -> Any:
         code = compile(ast.Expression(node), self.definition.text.source.name, "eval")
         return eval(code, self.definition.function.__globals__, {**self.definition.cells(), **extra})
@@ -107,8 +113,7 @@ class Statics:
                 # It stands in a branch that was not taken.
                 continue
             if isinstance(value, np.ndarray):
-                note = f"pass it as an argument, or make it a tuple: tuple({text})"
-                raise CompileError("a kernel cannot use an outer NumPy array", self.definition.span(node), note)
+                check_table(value, self.definition.span(node))
             watched.append(f"({text})")
             values.append(_snapshot(value))
         if not watched:
@@ -132,6 +137,13 @@ class Statics:
         return unchanged
 
 
+def check_table(array: np.ndarray[Any, Any], span: Span) -> None:
+    """Every launch compares an outer array with the one that was compiled in, so it must be small."""
+    if array.size > limits.CONSTANT_ELEMENTS or array.dtype.kind not in "biuf" or np.ma.is_masked(array):
+        problem = f"an outer NumPy array must hold at most {limits.CONSTANT_ELEMENTS:,} real numbers, with no mask"
+        raise CompileError(problem, span, "pass it as an argument")
+
+
 def _is_plain(value: Any) -> bool:
     if isinstance(value, (tuple, list)):
         return all(map(_is_plain, value))
@@ -147,7 +159,7 @@ def _snapshot(value: Any) -> Any:
         if isinstance(value, list):
             return parts
         return value if all(map(operator.is_, parts, value)) else tuple.__new__(type(value), parts)
-    return value.copy() if isinstance(value, set) else value
+    return value.copy() if isinstance(value, (set, np.ndarray)) else value
 
 
 def _same(value: Any, snapshot: Any) -> bool:
@@ -158,6 +170,8 @@ def _same(value: Any, snapshot: Any) -> bool:
         return _same([*value, *value.values()], [*snapshot, *snapshot.values()])
     if type(value) is not type(snapshot) and not (isinstance(value, list) and isinstance(snapshot, list)):
         return False
+    if isinstance(value, np.ndarray):
+        return (value.dtype, value.shape, value.tobytes()) == (snapshot.dtype, snapshot.shape, snapshot.tobytes())
     if isinstance(value, (list, tuple)):
         return len(value) == len(snapshot) and (
             all(map(operator.is_, value, snapshot)) or all(map(_same, value, snapshot))

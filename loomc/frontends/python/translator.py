@@ -8,9 +8,24 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from loomc.diagnostics import CompileError, Span
 from loomc.frontends.kernels import nodes
-from loomc.frontends.python.catalogue import BOOLEAN, SHAPE, TUPLE, UNPACK, Catalogue, as_array, call, indices_of
+from loomc.frontends.python.annotations import evaluate_annotation
+from loomc.frontends.python.catalogue import (
+    BOOLEAN,
+    LIST,
+    REPEAT,
+    SHAPE,
+    TUPLE,
+    UNPACK,
+    Catalogue,
+    as_array,
+    call,
+    indices_of,
+    unlisted,
+)
 from loomc.frontends.python.comments import Placement
 from loomc.frontends.python.functions.arguments import translate_call
 from loomc.frontends.python.sources import Definition
@@ -41,15 +56,7 @@ _MISSING: dict[type[ast.AST], tuple[str, str | None]] = {
 
 def annotation_of(definition: Definition, name: str) -> Any:
     """A parameter's annotation, or that of "return". None if it has none."""
-    annotation = definition.function.__annotations__.get(name)
-    if not isinstance(annotation, str):
-        return annotation
-    try:
-        return eval(annotation, definition.function.__globals__, definition.cells())
-    except Exception as error:
-        raise CompileError(
-            f"cannot evaluate the annotation of '{name}': {error}", definition.span(definition.tree)
-        ) from None
+    return evaluate_annotation(definition.function, name, definition.span(definition.tree))
 
 
 def parameters_of(definition: Definition) -> list[ast.arg]:
@@ -180,10 +187,10 @@ class _Translator:
             start = nodes.Let(self.span(source), count.text, "mut", None, nodes.Literal(span, -1))
             step = nodes.Assign(span, count, "+", nodes.Literal(span, 1))
             body = [step, *self.bind(node.target, call(span, TUPLE, count, item)), *self.block(node.body)]
-            return [start, nodes.For(span, item.text, self.expression(source.args[0]), body)]
+            return [start, nodes.For(span, item.text, unlisted(self.expression(source.args[0])), body)]
         counter = node.target.id if isinstance(node.target, ast.Name) else self.temporary()
         unpacked = [] if isinstance(node.target, ast.Name) else self.bind(node.target, nodes.Name(span, counter))
-        return [nodes.For(span, counter, self.expression(source), unpacked + self.block(node.body))]
+        return [nodes.For(span, counter, unlisted(self.expression(source)), unpacked + self.block(node.body))]
 
     def callee(self, node: ast.expr) -> Any:
         """What an expression calls, if that is known at compile time."""
@@ -229,14 +236,6 @@ class _Translator:
                 )
             ]
         made = self.expression(value)
-        if (
-            isinstance(made, nodes.Array)
-            and isinstance(first, ast.Name)
-            and not targets[1:]
-            and self.is_new_list(value)
-        ):
-            # Another name, or a function, may change it.
-            return [self.let(first, made)._replace(kind="mut")]
         if len(targets) == 1:
             return self.bind(first, made)
         held = nodes.Name(made.span, self.temporary())
@@ -245,11 +244,6 @@ class _Translator:
             *(each for target in targets for each in self.bind(target, held)),
         ]
 
-    def is_new_list(self, node: ast.expr) -> bool:
-        return isinstance(node, ast.List) or (
-            isinstance(node, ast.BinOp) and isinstance(self.statics.value(node), list)
-        )
-
     def storage(self, node: ast.Call) -> nodes.Type:
         """The type in `shared(type, shape)` or `local(type, shape)`."""
         if node.keywords or not 1 <= len(node.args) <= 2 or not self.statics.holds(node.args[0]):
@@ -257,7 +251,7 @@ class _Translator:
                 "this takes a type and a shape, as in (loomc.f32, 64) or (loomc.f32, (8, 8))", self.span(node)
             )
         held = self.catalogue.type(self.statics.value(node.args[0]), self.span(node.args[0]))
-        shape = self.expression(node.args[1]) if node.args[1:] else nodes.Array(held.span, [])
+        shape = unlisted(self.expression(node.args[1])) if node.args[1:] else nodes.Array(held.span, [])
         extents = shape.elements if isinstance(shape, nodes.Array) else indices_of(shape)
         return reduce(lambda inner, extent: nodes.ArrayType(self.span(node), inner, extent), reversed(extents), held)
 
@@ -269,7 +263,7 @@ class _Translator:
             # Python computes the value before the target's indices.
             held = nodes.Name(value.span, self.temporary())
             return [
-                nodes.Let(value.span, held.text, "let", None, value),
+                _temporary(held, value),
                 nodes.Assign(span.to(value.span), self.expression(target), "", held),
             ]
         if not isinstance(target, (ast.Tuple, ast.List)):
@@ -280,7 +274,7 @@ class _Translator:
             parts: list[nodes.Expression] = value.args
         else:
             whole = nodes.Name(value.span, self.temporary())
-            made.append(nodes.Let(value.span, whole.text, "let", None, value))
+            made.append(_temporary(whole, value))
             parts = [
                 call(self.span(each), UNPACK, whole, nodes.Literal(span, index), nodes.Literal(span, count))
                 for index, each in enumerate(target.elts)
@@ -299,9 +293,12 @@ class _Translator:
             return call(span, TUPLE, *map(self.expression, node.elts))
         if isinstance(node, ast.Slice):
             raise self.refusal(node)
+        if isinstance(node, ast.IfExp) and self.statics.holds(node.test):
+            return self.expression(node.body if self.statics.value(node.test) else node.orelse, as_condition)
+        if not as_condition and (made := self.new_list(node)):
+            return call(span, LIST, made)
         if self.statics.holds(node) and not isinstance(getattr(node, "ctx", None), ast.Store):
-            value = self.statics.value(node)
-            return self.catalogue.constant(bool(value) if as_condition else value, span)
+            return self.catalogue.constant(bool(self.statics.value(node)), span) if as_condition else self.static(node)
         if isinstance(node, ast.Name):
             return nodes.Name(span, node.id)
         if isinstance(node, ast.BinOp):
@@ -319,21 +316,40 @@ class _Translator:
         if isinstance(node, ast.Compare):
             return self.comparison(node)
         if isinstance(node, ast.IfExp):
-            if self.statics.holds(node.test):
-                return self.expression(node.body if self.statics.value(node.test) else node.orelse)
             return nodes.Conditional(
                 span, self.expression(node.test, True), self.expression(node.body), self.expression(node.orelse)
             )
         if isinstance(node, ast.Subscript):
-            return nodes.Index(span, self.expression(node.value), self.expression(node.slice))
+            base = self.expression(node.value)
+            return nodes.Index(
+                span, unlisted(base) if isinstance(node.ctx, ast.Load) else base, self.expression(node.slice)
+            )
         if isinstance(node, ast.Attribute):
             base = self.expression(node.value)
             return call(span, SHAPE, base) if node.attr == "shape" else nodes.Member(span, base, node.attr)
-        if isinstance(node, ast.List):
-            return nodes.Array(span, [self.expression(each) for each in node.elts])
         if isinstance(node, ast.Call):
             return self.call(node)
         raise self.refusal(node)
+
+    def static(self, node: ast.expr) -> nodes.Expression:
+        span, value = self.span(node), self.statics.value(node)
+        if isinstance(value, np.float64) and self.statics.reads_table(node):
+            value = float(value)
+        made = self.catalogue.constant(value, span)
+        # A list from outside is a constant, but one that the expression makes belongs to the kernel.
+        return call(span, LIST, made) if isinstance(value, list) and value is not self.statics.value(node) else made
+
+    def new_list(self, node: ast.expr) -> nodes.Expression | None:
+        """The elements of `[a, b]`, `[a] * n` or `list(a)`."""
+        if isinstance(node, ast.List):
+            return nodes.Array(self.span(node), [self.expression(each) for each in node.elts])
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+            for one, count in ((node.left, node.right), (node.right, node.left)):
+                if isinstance(one, ast.List) and len(one.elts) == 1:
+                    return call(self.span(node), REPEAT, self.expression(count), self.expression(one.elts[0]))
+        if isinstance(node, ast.Call) and len(node.args) == 1 and not node.keywords and self.callee(node) is list:
+            return self.expression(node.args[0])
+        return None
 
     def effect_in(self, root: object) -> nodes.Call | None:
         """The first call that might change something."""
@@ -396,8 +412,7 @@ class _Translator:
 
 
 def _temporary(name: nodes.Name, value: nodes.Expression) -> nodes.Let:
-    """A new list gets its storage here, which the names that are bound to it share."""
-    return nodes.Let(name.span, name.text, "mut" if isinstance(value, nodes.Array) else "let", None, value)
+    return nodes.Let(name.span, name.text, "let", None, value)
 
 
 def _joined(span: Span, operator: str, operands: Sequence[nodes.Expression]) -> nodes.Expression:

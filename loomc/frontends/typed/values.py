@@ -82,7 +82,9 @@ class Values:
         if not isinstance(source, Scalar):
             return tuple([self._converted(source.part(i), target.part(i), each) for i, each in enumerate(value)])
         result = constants.convert(source, scalar_of(target), value)
-        lost = math.isinf(result) if target.kind == "f" else source is ABSTRACT_INT and result != value
+        lost = (
+            math.isinf(result) > math.isinf(value) if target.kind == "f" else source is ABSTRACT_INT and result != value
+        )
         if lost and target.kind != "b" and not self.unevaluated:
             raise ConstantError(f"{value} does not fit in {target}", self.span)
         return result

@@ -1,0 +1,150 @@
+"""Lists and tuples in Python kernels. A name, a list, a tuple or a result holds a list by reference."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loomc import limits
+from loomc.diagnostics import CompileError, Span, plural
+from loomc.dialects import types
+from loomc.dialects.types import Array, Field, Reference, Type
+from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.intrinsics import OWN
+from loomc.frontends.python.catalogue import LIST, REPEAT, TUPLE, TYPED, UNPACK
+from loomc.frontends.python.indexing import TUPLE_TITLE, Indexing, shown
+from loomc.frontends.python.references import leaf_of
+from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
+
+
+class Lists(Indexing):
+    def expression(self, node: nodes.Expression) -> Term | Ref:
+        found = self.place(node)
+        return self.b.follow(found) if isinstance(found.type, Reference) else found
+
+    def place(self, node: nodes.Expression) -> Term | Ref:
+        """For an element that is a list, where its reference is kept."""
+        if isinstance(node, nodes.Array):
+            return self._array(node)
+        if isinstance(node, nodes.Call) and node.name == UNPACK:
+            return self._unpack(node)
+        return super().expression(node)
+
+    def term(self, node: nodes.Expression) -> Term:
+        """A list that is only read needs no object, and keeps its constants."""
+        return super().term(node.args[0] if isinstance(node, nodes.Call) and node.name == LIST else node)
+
+    def element(self, base: Term | Ref, index: Term) -> Term | Ref:
+        return super().element(self.b.follow(base), index)
+
+    def held(self, found: Term | Ref, span: Span) -> Term:
+        if not isinstance(found, Ref):
+            return found
+        handle = None if self.extents(found) else self.b.reference_to(found)
+        if handle is None:
+            what = "an array of several dimensions" if self.extents(found) else "a row of an array"
+            problem = f"{what} can only be passed to a function, or bound to a name that stays in one block"
+            raise CompileError(problem, span, "index the array itself, or copy a row with loomc.clone(...)")
+        return handle
+
+    def returned(self, found: Term | Ref, span: Span) -> Term:
+        return self.held(found, span)
+
+    def assignable(self, value: Term | Ref, target: Ref, span: Span) -> Term:
+        """A list takes the reference of another. A row of an array takes its numbers, as in NumPy."""
+        return self.held(value, span) if isinstance(target.type, Reference) else self.b.load(value)
+
+    def zeroed(self, held: Type, span: Span) -> Term:
+        zeros = super().zeroed(held, span)
+        return self.b.allocate(zeros, span) if isinstance(held, Array) else zeros
+
+    def bind(self, name: str, meaning: Term | Ref, span: Span, mutable: bool) -> None:
+        b = self.b
+        b.span = span
+        if name not in self.long_lived:
+            meaning = b.follow(meaning)
+            if isinstance(meaning, Ref):
+                meaning.pointer.suggest_label(name)
+            mutable = isinstance(meaning, Ref) or (mutable and not isinstance(meaning.type, Array))
+        elif isinstance(meaning.type, (Array, Reference)):
+            meaning, mutable = self._as_list(self.held(meaning, span), span), True
+        super().bind(name, meaning, span, mutable)
+
+    def _as_list(self, term: Term, span: Span) -> Term:
+        """A table from outside can stand where a list does, if nothing changes it."""
+        return self.b.allocate(term, span, constant=True) if isinstance(term.type, Array) else term
+
+    def immutable(self, node: nodes.Assign) -> CompileError:
+        note = "loomc.clone(...) makes a list that the kernel can change"
+        return CompileError("a kernel cannot change a constant", node.target.span, note)
+
+    def call(self, node: nodes.Call, first: Sequence[Term] = ()) -> Term | None:
+        b = self.b
+        if node.name == TUPLE:
+            elements = [self.unshared(each) for each in node.args]
+            b.span = node.span
+            return self.tuple_of(elements)
+        if node.name == TYPED:
+            table, name = self.term(node.args[0]), node.args[1]
+            assert isinstance(name, nodes.Name)
+            return b.coerce(table, types.with_scalar(table.type, types.SCALARS[name.text]))
+        if node.name == REPEAT:
+            return self._repeat(node)
+        if node.name == LIST:
+            contents = self.term(node.args[0])
+            b.span = node.span
+            return self._list(contents, node.span)
+        result = super().call(node, first)
+        if node.name in ("clone", "array_new") and result is not None:
+            return self._clone(result, node.span)
+        return result
+
+    def _array(self, node: nodes.Array) -> Term:
+        elements = [self.unshared(each) for each in node.elements]
+        self.b.span = node.span
+        if any(isinstance(each.type, Reference) for each in elements):
+            return self.b.array([self._as_list(each, node.span) for each in elements])
+        return self.b.numbers(elements, node.span)
+
+    def _repeat(self, node: nodes.Call) -> Term:
+        """`[x] * n`, whose elements are all one list if `x` is a list."""
+        b, element = self.b, self.unshared(node.args[1])
+        count = self.count(node.args[0], "a list's length")
+        b.span = node.span
+        if isinstance(element, Const) or count > limits.CONSTANT_ELEMENTS:
+            return OWN["array_new"][1](b, Const(ABSTRACT_INT, count), element)
+        return b.array([element] * count) if element.type.has_reference else b.numbers([element] * count, node.span)
+
+    def _list(self, contents: Term, span: Span) -> Term:
+        b = self.b
+        if str(contents.type) == TUPLE_TITLE:
+            contents = b.infer("array", b.parts(contents))
+        if not isinstance(contents.type, types.Sequential):
+            raise b.error(f"cannot make a list of {shown(contents.type)}")
+        if not isinstance(contents.type, Array) or isinstance(contents.type.element, Array):
+            contents = b.array([self._as_list(each, span) for each in b.parts(contents)])
+        return b.allocate(contents, span)
+
+    def _clone(self, value: Term, span: Span) -> Term:
+        """A copy, whose rows are copies too."""
+        b = self.b
+        if not isinstance(value.type, Array):
+            return value
+        if value.type.has_reference and leaf_of(value.type):
+            value = b.array([self._clone(b.load(b.follow(each)), span) for each in b.parts(value)])
+        return b.allocate(value, span)
+
+    def tuple_of(self, elements: Sequence[Term]) -> Term:
+        if not all(isinstance(each, Const) for each in elements):
+            elements = [self.b.concretize(each) for each in elements]
+        fields = [Field(str(index), each.type) for index, each in enumerate(elements)]
+        return self.b.compose(types.struct(TUPLE_TITLE, fields), elements)
+
+    def _unpack(self, node: nodes.Call) -> Term | Ref:
+        b, (whole, index, count) = self.b, map(self.expression, node.args)
+        assert isinstance(index, Const) and isinstance(count, Const)
+        b.span = node.span
+        if whole.type.count != count.value:
+            raise b.error(f"cannot unpack {shown(whole.type)} into {plural(count.value, 'name')}")
+        if isinstance(whole, Ref) and isinstance(whole.type, Array):
+            return b.index(whole, Const(ABSTRACT_INT, index.value))
+        return b.part(b.load(whole), index.value)

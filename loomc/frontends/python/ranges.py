@@ -1,0 +1,71 @@
+"""`range` in Python kernels: a type for its counter that holds every value, and a check of its step."""
+
+from __future__ import annotations
+
+from loomc.dialects import arith
+from loomc.dialects.core import Value
+from loomc.dialects.types import I32, I64, U32, scalar_of
+from loomc.frontends.kernels.counting import Counter
+from loomc.frontends.kernels.statements import Statements
+from loomc.frontends.python.arithmetic import Promoting
+from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
+
+
+class Ranges(Statements):
+    b: Promoting
+
+    def range_bounds(self, start: Term, end: Term, step: Term) -> tuple[Term, Term, Term]:
+        b = self.b
+        if not isinstance(step, Const):
+            b.require(b.op(arith.Ne, step, 0), ValueError, "this range's step is 0")
+        if "f" in (start.type.kind, end.type.kind, step.type.kind):
+            return super().range_bounds(start, end, step)
+        if _is_negative(end) and start.type is U32 and isinstance(start, Value) and isinstance(start.op, arith.Sub):
+            # In `range(n - 1, -1, -1)`, an unsigned `n` may be 0.
+            start = b.cast(start, I32)
+        start, end, step = (self._typed(each) for each in (start, end, step))
+        # A u32 end leaves the counter weak, so that it is signed if the loop subtracts from it.
+        if any(self._decides(each) for each in (start, step)) or (self._decides(end) and end.type is not U32):
+            scalars = {scalar_of(each.type) for each in (start, end, step) if self._decides(each)}
+            scalar = max(scalars, key=lambda each: (each.bits, each.kind))
+            if scalar is U32 and (I32 in scalars or not all(map(b.is_natural, (start, end)))):
+                # An i32 counter is checked against a u32 end, but it cannot start from a u32.
+                scalar = I64 if start.type is U32 or (isinstance(end, Const) and end.type is U32) else I32
+            start = b.made_of(start, scalar)
+        return start, end, step
+
+    def _decides(self, bound: Term) -> bool:
+        return not bound.type.abstract and bound not in self.b.weak
+
+    def _typed(self, bound: Term) -> Term:
+        is_large = (
+            isinstance(bound, Const) and bound.type is ABSTRACT_INT and not I32.lowest <= bound.value <= I32.highest
+        )
+        return self.b.cast(bound, I64) if is_large else bound
+
+    def counter(self, variable: Ref, end: Term, step: Term) -> Counter:
+        b, first = self.b, self.b.load(variable)
+        if first.type.kind == "f":
+            return super().counter(variable, end, step)
+        if not b.is_natural(step) or _is_negative(end):
+            b.keep_signed(first)
+        if end.type is U32 and first in b.weak and not b.stays_signed(first):
+            b.hint(first, U32)
+        end, step = (each if each.type.abstract else b.coerce(each, first.type) for each in (end, step))
+        return _Counter(b, variable, end, step)
+
+
+class _Counter(Counter):
+    b: Promoting
+
+    def enter(self) -> Term:
+        b, position, end = self.b, super().enter(), self.end
+        start = self.variable.pointer.op
+        assert start is not None
+        stays_above = b.is_natural(end) or (isinstance(end, Const) and end.value == -1)
+        natural = b.is_natural(start.args[0]) and (b.is_natural(self.step) or stays_above)
+        return b.mark_natural(position) if natural or (_is_negative(self.step) and stays_above) else position
+
+
+def _is_negative(bound: Term) -> bool:
+    return isinstance(bound, Const) and bound.value < 0

@@ -61,7 +61,7 @@ class Resumable(Closure):
         x = min(groups[0], room)
         y = min(groups[1], room // x)
         z = min(groups[2], room // x // y)
-        state, suspended = device.allocate(self._offset + x * y * z * self._stride), bytearray(4)
+        state, suspended = device._allocate(self._offset + x * y * z * self._stride), bytearray(4)
         for k, j, i in product(range(0, groups[2], z), range(0, groups[1], y), range(0, groups[0], x)):
             part, resumes = (min(x, groups[0] - i), min(y, groups[1] - j), min(z, groups[2] - k)), False
             while not resumes or any(suspended):
@@ -72,7 +72,7 @@ class Resumable(Closure):
 
 
 def load_closed(
-    device: Device, load: Callable[[Signature], Pipeline], signature: Signature, own: Sequence[Mapping[str, Any]]
+    device: Device, load: Callable[[Signature], Pipeline], own: Sequence[Mapping[str, Any]], signature: Signature
 ) -> Pipeline:
     """Load a kernel with the buffers that its reflection lists as its own: tables, and the state of its loops."""
     slots = [Binding(each["name"], each["group"], each["binding"], False, "stride" in each) for each in own]

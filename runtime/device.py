@@ -417,8 +417,13 @@ class Device(ABC):
     def stamps(self, work: Callable[[], object]) -> tuple[int, int] | None:
         """Wait for what `work` issues, and give its start and end in nanoseconds, if the device has a clock."""
         self._check_immediate("time work")
+
+        def issue() -> None:
+            work()
+            self._backlog.wait()
+
         self._backlog.wait()
-        stamps = self._stamps(lambda: (work(), self._backlog.wait()))
+        stamps = self._stamps(issue)
         self.raise_failures()
         return stamps
 

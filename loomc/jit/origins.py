@@ -13,6 +13,7 @@ from loomc.driver.artifacts import Artifact, Build
 from loomc.driver.job import Job
 from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack
+from loomc.runtime.closures import load_closed
 from loomc.runtime.device import Device, Pipeline, Signature
 from loomc.runtime.hosted import load_hosted
 
@@ -20,14 +21,17 @@ if TYPE_CHECKING:
     from loomc.dialects.loom import FuncOp
 
 _HALF_FEATURES = {"f16", "storage16", "uniform16", "immediate16"}
+#: The features that loomc makes up for with the same results.
+_EMULATED = {"f32_atomics", "workgroup_f32_atomics"}
 
 
 def signature_of(artifact: Artifact) -> Signature:
     return Signature.reflected(artifact.reflection["entry_points"][0], artifact.reflection["features"])
 
 
-def _load(artifact: Artifact, load: Callable[[Signature], Pipeline]) -> Pipeline:
-    return load_hosted(load, signature_of(artifact), artifact.reflection["entry_points"][0]["launch"])
+def _load(device: Device, artifact: Artifact, load: Callable[[Signature], Pipeline]) -> Pipeline:
+    launch = artifact.reflection["entry_points"][0]["launch"]
+    return load_hosted(partial(load_closed, device, load, launch["own"]), signature_of(artifact), launch)
 
 
 class Builds:
@@ -51,6 +55,8 @@ class Builds:
         wanted = targets.TARGETS[name]
         lacking = ("dot4",) * (wanted.dot4 and "integer_dot" not in device.features)
         lacking += ("fuses",) * (wanted.fuses and not targets.TARGETS[own].fuses)
+        if device.kind in ("vulkan", "wgpu"):
+            lacking += (*sorted(_EMULATED - device.features), *["long_loops"] * bool(device.limits.loop_iterations))
         target = self.asked.target if wanted is targets.GENERIC else name
         backend = "ptx" if device.kind == "cuda" else "spirv"
         return replace(self.asked, target=target, lacking=lacking, backend=backend, hosted=True)
@@ -102,7 +108,7 @@ class Origin(NamedTuple):
         if device.kind == "cuda":
             symbol = artifact.reflection["entry_points"][0]["symbol"]
             device.check(signature)
-            return _load(artifact, lambda whole: device.load(artifact.code, whole._replace(entry=symbol)))
+            return _load(device, artifact, lambda whole: device.load(artifact.code, whole._replace(entry=symbol)))
         if "f16" in signature.features and (signature.features - device.features) & _HALF_FEATURES:
             lacks = min((signature.features - device.features) & _HALF_FEATURES)
             warn(Diagnostic("warning", f"{device.name} has no {lacks}, so kernel '{name}' emulates f16", None))
@@ -115,9 +121,9 @@ class Origin(NamedTuple):
 
             device.check(signature)
             write = partial(deep_stack(wgsl.emit), builds.ir(name, options, True))
-            return _load(artifact, lambda whole: device.load_padded(write, whole._replace(entry=wgsl.ENTRY)))
+            return _load(device, artifact, lambda whole: device.load_padded(write, whole._replace(entry=wgsl.ENTRY)))
         if signature.features - device.features == {"f64"}:
             problem = f"{device.name} has no f64, so kernel '{name}' runs on pairs of f32"
             warn(Diagnostic("warning", f"{problem}, with about 14 digits and the range of f32", None))
             artifact = builds.get(replace(options, f64="df64")).kernels[name]
-        return _load(artifact, partial(device.load, artifact.code))
+        return _load(device, artifact, partial(device.load, artifact.code))

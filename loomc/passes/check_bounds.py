@@ -11,7 +11,6 @@ from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Folder
 from loomc.passes.support.lengths import Lengths
 from loomc.passes.support.ranges import Ranges
-from loomc.passes.support.regions import loops_around
 from loomc.passes.support.remarks import remark
 
 
@@ -22,13 +21,9 @@ class CheckBoundsPass(FunctionPass):
 
     The guard is a branch, which drivers turn into a predicate. Clamping the index would hide from
     them that neighbouring accesses share an address, and costs more.
-
-    `keep_rolled` asks the driver not to unroll the loops around a guarded access to a fixed-size array. Mesa 22's
-    lavapipe ends them at the array's length when it does.
     """
 
     name = "check-bounds"
-    keep_rolled: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
         b, ranges = Folder(function), Ranges(function)
@@ -48,9 +43,6 @@ class CheckBoundsPass(FunctionPass):
                 op.replace_with(*zeros)
                 return
             remark(op, "guarded an index that is not provably in range")
-            if self.keep_rolled and any(loom.pointer_type(step.args[0]).pointee.count for step in doubtful):
-                for loop in loops_around(op):
-                    loop.data = 1
             guard = b.when(inside, zeros)
             for old, new in zip(op.outputs, guard.outputs, strict=True):
                 old.replace_with(new)

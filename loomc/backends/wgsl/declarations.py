@@ -10,7 +10,6 @@ from loomc.diagnostics import CompileError, Span
 from loomc.dialects import loom
 from loomc.dialects.core import Value
 from loomc.dialects.types import (
-    F32,
     U32,
     Atomic,
     Scalar,
@@ -49,15 +48,10 @@ class Declarations:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.uses_f16 = False
-        self._structs: dict[tuple[Type, frozenset[Type], bool], str] = {}
+        self._structs: dict[tuple[Type, frozenset[Type]], str] = {}
 
-    def type(self, shape: Type, atomics: frozenset[Type] = frozenset(), as_bits: bool = False) -> str:
-        """The scalars in `atomics` are declared atomic, which the IR does not need them to be.
-
-        With `as_bits` an atomic f32 is declared as a u32, since wgpu has none in workgroup memory.
-        """
-        if as_bits and (shape.element is F32 if isinstance(shape, Atomic) else shape is F32 and F32 in atomics):
-            return "atomic<u32>"
+    def type(self, shape: Type, atomics: frozenset[Type] = frozenset()) -> str:
+        """The scalars in `atomics` are declared atomic, which the IR does not need them to be."""
         if isinstance(shape, Scalar):
             self.uses_f16 |= shape.text == "f16"
             return f"atomic<{shape}>" if shape in atomics else shape.text
@@ -65,23 +59,21 @@ class Declarations:
             self.type(shape.element)
             return str(shape)
         if isinstance(shape, Sequential):
-            return f"array<{self._part(shape.element, atomics, as_bits)}{f', {shape.count}' if shape.count else ''}>"
+            return f"array<{self._part(shape.element, atomics)}{f', {shape.count}' if shape.count else ''}>"
         assert isinstance(shape, Struct)
-        parts = set(component_types(shape))
-        is_atomic = any(each in atomics or isinstance(each, Atomic) for each in parts)
-        key = shape, atomics.intersection(parts), as_bits and is_atomic
+        key = shape, atomics.intersection(component_types(shape))
         if key not in self._structs:
             ends = [member.offset for member in shape.members[1:]] + [shape.size]
             members = [
-                f"{f'@size({end - offset}) ' if held.sized else ''}m{index}: {self._part(held, atomics, as_bits)}"
+                f"{f'@size({end - offset}) ' if held.sized else ''}m{index}: {self._part(held, atomics)}"
                 for index, ((_, held, offset), end) in enumerate(zip(shape.members, ends, strict=True))
             ]
             self._structs[key] = f"S{len(self._structs)}"
             self.lines.append(f"struct {self._structs[key]} {{ @align({shape.align}) {', '.join(members)} }}")
         return self._structs[key]
 
-    def _part(self, shape: Type, atomics: frozenset[Type], as_bits: bool) -> str:
-        return self.type(stored(shape)) if shape.kind == "b" else self.type(shape, atomics, as_bits)
+    def _part(self, shape: Type, atomics: frozenset[Type]) -> str:
+        return self.type(stored(shape)) if shape.kind == "b" else self.type(shape, atomics)
 
     def construct(self, shape: Type, parts: Sequence[str]) -> str:
         if shape.is_aggregate:
@@ -114,5 +106,5 @@ class Declarations:
             initial = " = " + to_stored(
                 held.pointee, self.constant(held.pointee, data["initial"], None, variable.op.span)
             )
-        declared = self._part(held.pointee, atomics, held.space == "workgroup")
+        declared = self._part(held.pointee, atomics)
         self.lines.append(f"{slot}var<{held.space}{access}> {name}: {declared}{initial};")

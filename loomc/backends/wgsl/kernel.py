@@ -9,7 +9,7 @@ from loomc.backends.wgsl.arithmetic import expression
 from loomc.backends.wgsl.declarations import Declarations, from_stored, to_stored, unsupported
 from loomc.dialects import arith, loom
 from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import F32, Atomic, Sequential, Struct, Type, Vector, component_types
+from loomc.dialects.types import Atomic, Sequential, Struct, Type, Vector, component_types
 
 ENTRY = "main"
 
@@ -184,27 +184,9 @@ class _Writer:
             return slot
         if isinstance(op, loom.AtomicOp) or (held in atomics and not is_lane):
             operation = op.data[0] if isinstance(op, loom.AtomicOp) else "load" if op.outputs else "store"
-            scalar = held.element if isinstance(held, Atomic) else held
-            if scalar is F32 and loom.pointer_type(pointer).space == "workgroup":
-                return self.atomic_on_bits(op, operation, place, values)
             text = f"atomic{_camel(operation)}({', '.join([f'&{place}', *values])})"
         else:
             text = f"{place} = {to_stored(held, values[0])}" if values else from_stored(held, place)
         if not op.outputs:
             self.lines.append(f"{text};")
         return text if op.outputs else None
-
-    def atomic_on_bits(self, op: Op, operation: str, place: str, values: list[str]) -> str | None:
-        """An atomic on an f32 that is declared as a u32."""
-        if operation in ("add", "sub"):
-            old = f"{self.name(op.result)}_bits"
-            new = f"bitcast<u32>(bitcast<f32>({old}) {'+' if operation == 'add' else '-'} {values[0]})"
-            self.lines.append(f"var {old} = atomicLoad(&{place});")
-            self.lines.append(f"loop {{ let r = atomicCompareExchangeWeak(&{place}, {old}, {new});")
-            self.lines.append(f"if r.exchanged {{ break; }} {old} = r.old_value; }}")
-            return f"bitcast<f32>({old})"
-        text = f"atomic{_camel(operation)}({', '.join([f'&{place}', *(f'bitcast<u32>({each})' for each in values)])})"
-        if op.outputs:
-            return f"bitcast<f32>({text})"
-        self.lines.append(f"{text};")
-        return None

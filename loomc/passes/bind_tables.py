@@ -1,0 +1,48 @@
+"""Moves large constant tables into a buffer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from loomc.dialects import constants, loom, types
+from loomc.dialects.builder import Builder
+from loomc.dialects.types import Field, Type
+from loomc.passes.split_aggregates import MOST_LEAVES
+from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.relocation import add_buffer, relocate, with_words
+
+
+@dataclass(frozen=True)
+class BindTablesPass(FunctionPass):
+    """Moves each read-only private variable of more than `most` scalars and vectors into one more storage buffer,
+    whose contents the reflection gives. SPIR-V has no constant memory, so a driver may fill a copy of a table in each
+    invocation, and take minutes to compile that.
+
+    It is for kernels that loomc's runtime loads, and needs calls inlined. Results do not change.
+    """
+
+    name = "bind-tables"
+    most: int = MOST_LEAVES
+
+    def run(self, function: loom.FuncOp) -> None:
+        held = {each: loom.pointer_type(each) for each in loom.globals_used(function, "private")}
+        tables = [each for each in held if not held[each].writable and held[each].pointee.leaves > self.most]
+        if not tables:
+            return
+        fields = [Field(f"table{index}", with_words(held[each].pointee)) for index, each in enumerate(tables)]
+        whole = types.struct("Tables", fields)
+        contents = bytearray(types.round_up(whole.size, 4))
+        _pack(contents, 0, whole, tuple([each.op.data.get("initial", constants.ZERO) for each in tables if each.op]))
+        buffer, b = add_buffer(function, "tables", whole, False, contents=contents.hex()), Builder(function)
+        with b.at_top():
+            places = {each: b.access(buffer, index) for index, each in enumerate(tables)}
+        relocate(b, places)
+
+
+def _pack(contents: bytearray, offset: int, shape: Type, value: Any) -> None:
+    if not shape.is_aggregate:
+        contents[offset : offset + shape.size] = constants.to_bytes(shape, value)
+    else:
+        for index, each in enumerate(value):
+            _pack(contents, offset + shape.offset(index), shape.part(index), each)

@@ -1,0 +1,117 @@
+"""Moves a variable to other memory, which may hold its bools and its f32s as words."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from loomc.dialects import arith, loom, types
+from loomc.dialects.builder import Builder
+from loomc.dialects.core import Op, Value
+from loomc.dialects.types import BOOL, U32, Atomic, Matrix, Scalar, Sequential, Struct, Type
+
+#: An array with more scalars and vectors than this is copied by a loop.
+_MOST_UNROLLED = 4
+
+
+def with_words(shape: Type, scalar: Scalar = BOOL) -> Type:
+    """The type with u32 in place of a 32-bit scalar. Every size and offset stays as it was."""
+    return shape.derive(_with_words, scalar)
+
+
+def _with_words(shape: Type, scalar: Scalar) -> Type:
+    if isinstance(shape, Struct):
+        members = tuple([each._replace(type=with_words(each.type, scalar)) for each in shape.members])
+        return types.placed_struct(shape.title, members, shape.size, shape.align)
+    if isinstance(shape, Atomic):
+        return with_words(shape.element, scalar).derive(Atomic)
+    if isinstance(shape, Matrix) and shape.scalar is scalar:
+        return types.array(with_words(shape.element, scalar), shape.count)
+    if isinstance(shape, Sequential):
+        return with_words(shape.element, scalar).derive(type(shape), shape.count)
+    return U32 if shape is scalar else shape
+
+
+def add_global(kernel: loom.FuncOp, held: Type, data: Mapping[str, Any]) -> Value:
+    made = loom.GlobalOp((), (held,), dict(data), (), kernel.span)
+    kernel.block.insert(made, kernel)
+    return made.result
+
+
+def add_buffer(kernel: loom.FuncOp, name: str, held: Type, writable: bool, **own: Any) -> Value:
+    """A storage buffer that the runtime binds by itself, as `own` tells it to."""
+    slots = [each.op.data for each in kernel.args if each.op and each.op.data.get("group") == 0]
+    data = {"name": name, "group": 0, "binding": max((each["binding"] + 1 for each in slots), default=0), "own": own}
+    buffer = add_global(kernel, types.pointer("storage", held, writable), data)
+    kernel.set_args([*kernel.args, buffer])
+    if not writable and "read_only" in kernel.data:
+        kernel.data["read_only"] += ((0, data["binding"]),)
+    return buffer
+
+
+def relocate(b: Builder, places: Mapping[Value, Value]) -> None:
+    """Make a function use the pointer that each variable maps to, which must be visible wherever that is used."""
+    moved, replaced = dict(places), list[Op]()
+    for op in b.function.body.everything():
+        if not op.args or op.args[0] not in moved:
+            continue
+        b.before(op)
+        place = moved[op.args[0]]
+        if isinstance(op, loom.AccessOp):
+            moved[op.result] = b.access(place, op.args[1])
+            if (step := moved[op.result].op) is not None:
+                step.data = op.data
+            replaced.append(op)
+        elif isinstance(op, loom.LoadOp):
+            op.replace_with(load(b, place, op.result.type))
+        elif isinstance(op, loom.StoreOp):
+            store(b, place, op.args[1])
+            op.remove()
+        else:
+            op.set_args([place, *op.args[1:]])
+    for op in replaced:
+        op.remove()
+
+
+def recast(b: Builder, value: Value, shape: Type) -> Value:
+    """A scalar or a vector as its words, or the reverse."""
+    if value.type is shape:
+        return value
+    if value.type.kind == "b":
+        return b.op(arith.Select, value, b.number(shape, 1), b.zero(shape))
+    return b.op(arith.Ne, value, 0) if shape.kind == "b" else b.op(arith.Bitcast, value, to=shape)
+
+
+def _is_whole(place: Value, shape: Type) -> bool:
+    held = loom.pointer_type(place)
+    return not shape.is_aggregate or (held.pointee is shape and held.space not in types.HOST_SPACES)
+
+
+def load(b: Builder, place: Value, shape: Type) -> Value:
+    if _is_whole(place, shape):
+        return recast(b, b.load(place), shape)
+    return b.construct(shape, [load(b, b.access(place, index), shape.part(index)) for index in range(shape.count)])
+
+
+def store(b: Builder, place: Value, value: Value) -> None:
+    if _is_whole(place, value.type):
+        b.store(place, recast(b, value, loom.pointer_type(place).pointee))
+    else:
+        for index in range(value.type.count):
+            store(b, b.access(place, index), b.extract(value, index))
+
+
+def copy(b: Builder, target: Value, source: Value | None) -> None:
+    """Copy between two places, or with no source store zeros, in code that does not grow with their arrays."""
+    held = loom.pointer_type(target).pointee
+
+    def part(index: Value | int) -> None:
+        copy(b, b.access(target, index), source and b.access(source, index))
+
+    if not held.is_aggregate:
+        store(b, target, b.load(source) if source else b.zero(held))
+    elif isinstance(held, Sequential) and held.leaves > _MOST_UNROLLED:
+        b.count(b.zero(U32), held.count, 1, part)
+    else:
+        for index in range(held.count):
+            part(index)

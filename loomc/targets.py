@@ -32,7 +32,7 @@ class Target:
     fuses: bool = False
     #: Whether it has an instruction for the dot product of four bytes.
     dot4: bool = False
-    #: Whether its driver takes a fixed-size array's length for the most runs of a loop that indexes it.
+    #: Whether its driver miscounts the iterations of some loops when it unrolls them.
     guesses_runs: bool = False
     #: Whether its driver compares an i32 that was widened to i64 wrongly with a constant.
     miscompares_widened: bool = False
@@ -108,8 +108,9 @@ def for_device(device: _Device) -> str:
         return next(name for start, name in reversed(_CAPABILITIES) if number >= start)
     if driver == "llvmpipe":
         return "lavapipe"
-    if vendor == _NVIDIA:
-        if driver == "NVK":
-            return "nvk"
+    if driver == "NVK":
+        return "nvk"
+    # A driver on top of another API, such as Dozen, has the GPU's numbers but a compiler of its own.
+    if vendor == _NVIDIA and driver == "NVIDIA":
         return next(name for start, name in reversed(_GENERATIONS) if number >= start)
     return "rdna" if vendor == _AMD else GENERIC.name

@@ -108,7 +108,17 @@ def buffers_in(kernel):
 
 def run(kernel, inputs):
     memory, report = {name: raw.copy() for name, raw in inputs.items()}, Report()
-    execute(kernel, {value: memory[name] for name, value in buffers_in(kernel).items()}, (1, 1, 1), report)
+    own = {each: each.op.data["own"] for each in kernel.args if "own" in each.op.data}
+    bound = {value: memory[name] for name, value in buffers_in(kernel).items() if "own" not in value.op.data}
+    header = np.uint32([0, 0, 0, 0, 0, 1, 1, 1])
+    for value, data in own.items():
+        raw = bytes.fromhex(data["contents"]) if "contents" in data else header.tobytes() + bytes(data["stride"])
+        bound[value] = np.frombuffer(raw, np.uint8).copy()
+        header = bound[value].view(np.uint32) if "stride" in data else header
+    execute(kernel, bound, (1, 1, 1), report)
+    while header[0]:
+        header[:2] = 0, 1
+        execute(kernel, bound, (1, 1, 1), report)
     return memory, [each.message for each in report.warnings]
 
 

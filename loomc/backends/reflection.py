@@ -28,7 +28,8 @@ def describe_kernel(kernel: loom.FuncOp) -> Json:
 def describe_launch(kernel: loom.FuncOp) -> Json:
     """What a hosted kernel needs beyond the interface of its source, as an entry point's private key "launch".
 
-    `words` has the offset of each push constant that the runtime fills in, and `status` its buffer's slot.
+    `words` has the offset of each push constant that the runtime fills in, and `status` its buffer's slot. `own` has
+    the buffers that come after that one.
     """
     held = [loom.pointer_type(each).pointee for each in _immediates(kernel)]
     status = next((_data(each) for each in kernel.args if _data(each)["name"] == loom.STATUS), None)
@@ -38,6 +39,11 @@ def describe_launch(kernel: loom.FuncOp) -> Json:
         "words": dict(kernel.data.get("words", ())),
         "status": status and [status["group"], status["binding"]],
         "checks": [dict(zip(fields, each, strict=True)) for each in loom.checks_of(kernel)],
+        "own": [
+            {key: data[key] for key in ("name", "group", "binding")} | data["own"]
+            for data in map(_data, kernel.args)
+            if "own" in data
+        ],
         "signed_ids": kernel.data.get("signed_ids", False),
     }
 

@@ -33,6 +33,7 @@ BUILTINS: dict[str, Type] = {
 }
 
 INSIDE = "inside"
+UNINITIALIZED = "uninitialized"
 
 #: The Python exceptions that a run-time check can raise.
 ERRORS = ("IndexError", "OverflowError", "ValueError", "ZeroDivisionError")
@@ -240,7 +241,10 @@ class ExtractOp(Op):
 
 
 class VarOp(Op):
-    """A new variable each time it runs, which starts as its operand."""
+    """A new variable each time it runs, which starts as its operand.
+
+    With the `data` "uninitialized", the operand only gives its type: each part is stored before it is used.
+    """
 
     name = "loom.var"
 

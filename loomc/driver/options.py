@@ -60,7 +60,8 @@ class Options:
     #: "emulated" computes f16 in f32, for a device without it.
     f16: str = "native"
     #: The `Target` flags, "dot4" and "fuses", that the device does not live up to; "storage16"; and for PTX,
-    #: "alignment", if a buffer may start at any scalar.
+    #: "alignment", if a buffer may start at any scalar. A device may also lack "f64", "f32_atomics",
+    #: "workgroup_f32_atomics", and "long_loops".
     lacking: tuple[str, ...] = ()
     #: No buffer that the kernel writes is bound twice.
     distinct: bool = False

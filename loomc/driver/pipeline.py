@@ -7,13 +7,16 @@ from xdsl.passes import ModulePass
 from loomc.driver.options import Options
 from loomc.passes.assume_distinct import AssumeDistinctPass
 from loomc.passes.avoid_faults import AvoidFaultsPass
+from loomc.passes.bind_tables import BindTablesPass
 from loomc.passes.build_ssa import BuildSsaPass
 from loomc.passes.check_bounds import CheckBoundsPass
 from loomc.passes.cse import CsePass
 from loomc.passes.dce import DcePass
 from loomc.passes.drop_requires import DropRequiresPass
 from loomc.passes.elide_checks import ElideChecksPass
+from loomc.passes.emulate_atomics import EmulateAtomicsPass
 from loomc.passes.emulate_f16 import EmulateF16Pass
+from loomc.passes.expand_copies import ExpandCopiesPass
 from loomc.passes.flatten_halves import FlattenHalvesPass
 from loomc.passes.flatten_uniforms import FlattenUniformsPass
 from loomc.passes.fuse_fma import FuseFmaPass
@@ -42,11 +45,13 @@ from loomc.passes.split_aggregates import SplitAggregatesPass
 from loomc.passes.split_branches import SplitBranchesPass
 from loomc.passes.split_copies import SplitCopiesPass
 from loomc.passes.spread_banks import SpreadBanksPass
+from loomc.passes.suspend_loops import SuspendLoopsPass
 from loomc.passes.trim_workgroups import TrimWorkgroupsPass
 from loomc.passes.unroll import UnrollPass
 from loomc.passes.vectorize import VectorizePass
 from loomc.passes.version_checks import VersionChecksPass
 from loomc.passes.zero_workgroup import ZeroWorkgroupPass
+from loomc.targets import TARGETS
 
 _TO_REGISTERS = (SplitAggregatesPass(), BuildSsaPass())
 
@@ -109,6 +114,14 @@ def _emulate_f16(options: Options) -> list[ModulePass]:
     return [FlattenHalvesPass(storage="storage16" in options.lacking), EmulateF16Pass(), LowerPrecisionPass()]
 
 
+def _fit_driver(options: Options) -> list[ModulePass]:
+    """These come last: the other passes go by variables' initial values, and each adds loops that the next counts."""
+    if options.backend == "ptx":
+        return []
+    passes: list[ModulePass] = [ExpandCopiesPass(), *[BindTablesPass()] * options.hosted]
+    return passes + [SuspendLoopsPass()] * ("long_loops" in options.lacking)
+
+
 def legalize(options: Options) -> list[ModulePass]:
     """Tunes the code for the target, and makes hardware give the results that the IR defines."""
     target, checked, tunes = options.machine.name, not options.unchecked, options.opt == 2
@@ -123,13 +136,18 @@ def legalize(options: Options) -> list[ModulePass]:
         # Until bounds are checked, an access is one op that can safely run early.
         passes += [LicmPass(target, checked), ReduceStrengthPass(target), unroll]
         passes += [PrefetchPass(target, checked=checked), SplitBranchesPass(), *[MergeChecksPass()] * checked]
-    passes += [CheckBoundsPass(keep_rolled=options.machine.guesses_runs)] * checked
+    passes += [CheckBoundsPass()] * checked
+    passes += [EmulateAtomicsPass("f32_atomics" in options.lacking, "workgroup_f32_atomics" in options.lacking)]
     # From here on, memory loses the declared types that bounds are checked on.
     passes += [SpreadBanksPass(target), VectorizePass()] if tunes and options.f16 == "native" else []
-    arithmetic = LegalizeArithmeticPass(options.machine.miscompares_widened)
+    # The driver that limits loops has the faults of the `lavapipe` target, whichever target was asked for.
+    faulty = TARGETS["lavapipe"] if "long_loops" in options.lacking else options.machine
+    arithmetic = LegalizeArithmeticPass(faulty.miscompares_widened)
     if options.backend == "ptx":
         passes += [arithmetic, AvoidFaultsPass(ptx=True)]
     else:
-        passes += [FlattenUniformsPass(), arithmetic, *_emulate_f16(options), LowerSwitchesPass(), AvoidFaultsPass()]
+        passes += [FlattenUniformsPass(), arithmetic, *_emulate_f16(options), LowerSwitchesPass()]
+        passes += [AvoidFaultsPass(keep_rolled=faulty.guesses_runs)]
     passes += [CsePass(), DcePass()] * bool(options.opt)
-    return _chosen([*passes, schedule, *[SinkPass(target)] * tunes], options, kept=(unroll, schedule))
+    passes += [schedule, *[SinkPass(target)] * tunes, *_fit_driver(options)]
+    return _chosen(passes, options, kept=(unroll, schedule))

@@ -23,8 +23,8 @@ _NAMES = {code: name for name, code in numbers.OPCODES.items()}
 _NAMES |= {24: "OpTypeMatrix", 50: "OpConstant", 51: "OpConstantComposite", 57: "OpFunctionCall"}
 _NAMES |= {63: "OpCopyMemory", 66: "OpAccessChain", 83: "OpAccessChain", 331: "OpExecutionModeId"}
 _NAMES |= {12: "OpExtInst", 41: "OpConstantTrue", 42: "OpConstantFalse", 48: "OpConstantTrue", 49: "OpConstantFalse"}
-_NAMES |= {52: "OpConstantOp"}
-_FEATURES = {code: name for name, code in numbers.CAPABILITIES.items()}
+_NAMES |= {52: "OpConstantOp", 55: "OpFunctionParameter"}
+_FEATURES = {code: name for name, code in numbers.CAPABILITIES.items() if "atomics" not in name}
 _FEATURES |= {22: "int16", 39: "int8", 4448: "storage8", 6019: "integer_dot"}
 _DECORATIONS = {code: name for name, code in numbers.DECORATIONS.items()} | {
     3: "BufferBlock",
@@ -89,6 +89,8 @@ class _Reader:
         #: For each function, the variables and functions that it mentions, and whether it may write there.
         self.reach: defaultdict[int, dict[int, bool]] = defaultdict(dict)
         self._roots: dict[int, int] = {}
+        #: The type of each pointer.
+        self._pointers: dict[int, int] = {}
         self._function = 0
         self._constants = Constants(name, self.definitions)
         for opcode, operands in _instructions(code):
@@ -116,6 +118,7 @@ class _Reader:
         elif kind == "OpVariable":
             self.variables[operands[1]] = _SPACES.get(operands[2], ""), self.definitions[operands[0]][1][1]
             self._roots[operands[1]] = operands[1]
+            self._pointers[operands[1]] = operands[0]
         elif kind == "OpFunction":
             self._function = operands[1]
 
@@ -123,10 +126,16 @@ class _Reader:
         reach, roots = self.reach[self._function], self._roots
         read: tuple[int, ...] = ()
         written: tuple[int, ...] = ()
+        if opcode in _ATOMICS or kind == "OpAtomicFAddEXT":
+            self._atomic(operands[0 if kind == "OpAtomicStore" else 2])
         if kind == "OpFunctionEnd":
             self._function = 0
-        elif kind == "OpAccessChain" and operands[2] in roots:
-            roots[operands[1]] = roots[operands[2]]
+        elif kind == "OpAccessChain":
+            self._pointers[operands[1]] = operands[0]
+            if operands[2] in roots:
+                roots[operands[1]] = roots[operands[2]]
+        elif kind == "OpFunctionParameter":
+            self._pointers[operands[1]] = operands[0]
         elif kind in ("OpLoad", "OpArrayLength", "OpAtomicLoad"):
             read = operands[2:3]
         elif kind in ("OpStore", "OpAtomicStore", "OpCopyMemory"):
@@ -143,6 +152,15 @@ class _Reader:
                 reach.setdefault(operands[2], False)
         reach.update({roots[each]: False for each in read if each in roots and roots[each] not in reach})
         reach.update({roots[each]: True for each in written if each in roots})
+
+    def _atomic(self, pointer: int) -> None:
+        """One capability covers buffers and workgroup memory, but a device has a feature for each."""
+        if pointer not in self._pointers:
+            return
+        space, held = self.definitions[self._pointers[pointer]][1]
+        kind, (bits, *_) = self.definitions[held]
+        if name := {("OpTypeInt", 64): "int64_atomics", ("OpTypeFloat", 32): "f32_atomics"}.get((kind, bits)):
+            self.features.add("workgroup_" * (_SPACES.get(space) == "workgroup") + name)
 
     def describe(self, function: int, name: str) -> Json:
         used: dict[int, bool] = {}

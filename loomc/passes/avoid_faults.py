@@ -1,4 +1,4 @@
-"""Rewrites the shapes of valid code that NVIDIA's driver gets wrong."""
+"""Rewrites the shapes of valid code that drivers get wrong."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _SAMPLES = 0, 1, 0x1234
 
 @dataclass(frozen=True)
 class AvoidFaultsPass(FunctionPass):
-    """Each rewrite's docstring names the fault, as seen with driver 580. They cost little, so every target has them.
+    """Each rewrite's docstring names a fault of NVIDIA's driver 580. They cost little, so every target has them.
+
+    `keep_rolled` asks the driver to unroll no loop. Mesa 22's lavapipe miscounts the iterations of a loop that tests
+    its counter after stepping it, and ends one at the length of an array that it indexes past.
 
     It needs bounds checked and arithmetic legalised. Results do not change.
     """
@@ -34,6 +37,7 @@ class AvoidFaultsPass(FunctionPass):
 
     #: Avoid only the fault that CUDA's compiler shares.
     ptx: bool = False
+    keep_rolled: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
         b = Folder(function)
@@ -46,6 +50,7 @@ class AvoidFaultsPass(FunctionPass):
                 continue
             elif isinstance(op, loom.LoopOp):
                 _carry_flags_as_words(b, op)
+                op.data = 1 if self.keep_rolled else op.data
             elif isinstance(op, loom.AccessOp):
                 _index_only_element(b, op)
             elif isinstance(op, loom.StoreOp):

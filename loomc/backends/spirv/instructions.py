@@ -135,7 +135,8 @@ def _var(w: InstructionWriter, op: Op) -> int:
     made = w.module.fresh()
     typed = w.module.pointer("function", op.args[0].type)
     put(w.variables, "OpVariable", typed, made, numbers.STORAGE_CLASSES["function"])
-    put(w.words, "OpStore", made, w.id(op.args[0]))
+    if op.data != loom.UNINITIALIZED:
+        put(w.words, "OpStore", made, w.id(op.args[0]))
     return made
 
 
@@ -155,10 +156,10 @@ def _atomic(w: InstructionWriter, op: Op) -> int | None:
     order = {"load": numbers.ACQUIRE, "store": numbers.RELEASE}.get(operation, numbers.ACQUIRE_RELEASE)
     head = w.address(op.args[0]), w.number(numbers.SCOPES[space]), semantics(order)
     values = w.ids_of(op.args[1:])
-    if held.size == 8:
-        w.module.features.add("int64_atomics")
-    if held.kind == "f":
-        w.module.features.add("f32_atomics")
+    if held.size == 8 or held.kind == "f":
+        w.module.features.add(
+            "workgroup_" * (space == "workgroup") + ("f32" if held.kind == "f" else "int64") + "_atomics"
+        )
     if operation == "store":
         put(w.words, "OpAtomicStore", *head, *values)
         return None

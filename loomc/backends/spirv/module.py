@@ -197,9 +197,9 @@ class ModuleWriter:
         words = [numbers.MAGIC, numbers.VERSION_1_3, 0, self._bound, 0]
         needed = [numbers.CAPABILITIES[each] for each in self.features if each in numbers.CAPABILITIES]
         needed += [numbers.DOT_OF_PACKED_BYTES] * ("integer_dot" in self.features)
-        for capability in (numbers.SHADER, *sorted(needed)):
+        for capability in (numbers.SHADER, *sorted(set(needed))):
             put(words, "OpCapability", capability)
-        if "f32_atomics" in self.features:
+        if self.features & {"f32_atomics", "workgroup_f32_atomics"}:
             put(words, "OpExtension", *text("SPV_EXT_shader_atomic_float_add"))
         if "integer_dot" in self.features:
             put(words, "OpExtension", *text("SPV_KHR_integer_dot_product"))

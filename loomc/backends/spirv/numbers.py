@@ -56,7 +56,7 @@ CAPABILITIES = {
     "f16": 9, "f64": 10, "int64": 11, "int64_atomics": 12, "f32_atomics": 6033, "storage16": 4433,
     "uniform16": 4434, "immediate16": 4435, "subgroup_basic": 61, "subgroup_vote": 62, "subgroup_arithmetic": 63,
     "subgroup_ballot": 64, "subgroup_shuffle": 65, "subgroup_shuffle_relative": 66, "subgroup_quad": 68,
-    "integer_dot": 6019,
+    "integer_dot": 6019, "workgroup_int64_atomics": 12, "workgroup_f32_atomics": 6033,
 }
 # fmt: on
 

@@ -9,7 +9,6 @@ import pytest
 
 import loomc
 from loomc.cli.main import main
-from loomc.runtime import DeviceError
 
 CASES = Path(__file__).parent / "cases"
 
@@ -25,10 +24,6 @@ def test_gives_the_stated_words(path, opt, device):
     src, dst = np.array(header(path, "src"), np.uint32), np.zeros(len(expected), np.uint32)
     module = loomc.load(path, opt=opt, strict=True, target="generic")
     launch = partial(module["main"], src.tobytes(), dst, groups=header(path, "groups"), device=device)
-    if device.kind == "wgpu" and path.stem == "f64_transcendentals":
-        with pytest.raises(DeviceError, match="needs exact arithmetic"):
-            launch()
-        return
     launch()
     assert [hex(word) for word in dst] == [hex(word) for word in expected]
 

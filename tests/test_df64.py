@@ -11,7 +11,7 @@ import loomc
 from loomc.backends.spirv_tools import disassemble, validate
 from loomc.cli.main import main
 from tests.test_f64_functions import fused
-from tools.f64_accuracy import BOUNDS
+from tools.accuracy import BOUNDS
 
 SPECIAL = [0, -0.0, math.inf, -math.inf, math.nan, 0.5, -0.5, 1, -1, 1.5, 2, -2, 2.5, 3, -3, 2.0**-60, 2.0**40]
 ARITHMETIC = {"a + b": operator.add, "a - b": operator.sub, "a * b": operator.mul, "a / b": operator.truediv}

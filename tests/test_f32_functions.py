@@ -1,62 +1,110 @@
-"""expm1, log1p, erf and erfc in f32 and f16, against the C library's doubles."""
+"""Division and the functions of f32 and f16, against mpmath and IEEE's results."""
 
 import math
+from functools import cache
 
 import numpy as np
 import pytest
 
 import loomc
+from loomc.backends.reference import execute
+from loomc.diagnostics import Report, Source
 from loomc.driver import f32
-from tools import f64_coefficients
+from loomc.driver.compiler import Compilation
+from loomc.driver.options import Options
+from tools import accuracy, coefficients
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-FUNCTIONS = {"expm1": np.expm1, "log1p": np.log1p, "erf": np.vectorize(math.erf), "erfc": np.vectorize(math.erfc)}
-KERNEL = """let T = f32
-kernel fn k(x: [T], mut y: [vec4<T>])
-  let i = global_id().x
-  if i < len(x)
-    y[i] = vec4(expm1(x[i]), log1p(x[i]), erf(vec2(x[i])).y, erfc(x[i]))
-  end
-end"""
+NAMES = list(accuracy.bounds("f4"))
+#: What lavapipe cannot run, since its fma rounds twice. That of the reference machine rounds once.
+FUSING = {
+    "nvidia": Options(target="hopper"),
+    "flushing": Options(target="hopper", float_controls=("specials32",)),
+    "others": Options(target="hopper", lacking=("tight_approximations", "divides_f64")),
+}
 
 
-def bounds(x):
-    """In ULP. Vulkan allows exp(y) 3 + 2 |y|, and the rounding of x^2 costs erfc up to x^2 more."""
-    return {"expm1": 8 + 2 * abs(x), "log1p": 4, "erf": 4, "erfc": 10 + 3 * x * x}
+@pytest.fixture(autouse=True)
+def verified():
+    """The libraries are large, and `test_every_lane_is_computed` verifies their IR."""
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f2"])
-def test_each_is_within_its_bound(device, dtype):
-    rng = np.random.default_rng(0)
-    sizes = [0, 0.5, 1, 10.1, 88.72, 88.73, 3e38, np.inf, np.nan, *np.exp2(rng.uniform(-40, 40, 2000))]
-    sizes = np.concatenate([sizes, rng.uniform(0, 2, 4000), rng.uniform(0, 10, 2000), 1 - np.exp2(-np.arange(25.0))])
-    given = np.append(sizes, -sizes).astype(dtype)
-    found, x, limits = np.zeros((given.size, 4), dtype), given.astype(float), np.finfo(dtype)
-    kernel = loomc.compile(KERNEL, lang="flow", defines={"T": f"f{limits.bits}"})["k"]
-    kernel(given, found, threads=given.size, device=device)
-    for results, (name, function) in zip(found.T, FUNCTIONS.items(), strict=True):
-        exact = function(x)
-        rounded = exact.astype(dtype)
-        special = ~np.isfinite(rounded) | (x == 0)
-        # A driver may give the greatest f16 for one that overflows.
-        special &= ~(np.isinf(rounded) & np.isfinite(exact) & (dtype == "f2"))
-        assert list(map(repr, results[special])) == list(map(repr, rounded[special])), name
-        allowed = (bounds(x)[name] if dtype == "f4" else 1) * np.spacing(abs(rounded)).astype(float) + float(
-            limits.tiny
-        )
-        assert x[np.isfinite(rounded) & ~(abs(results - exact) <= allowed) & ~special].tolist() == [], name
+@cache
+def arguments(name, dtype):
+    return accuracy.arguments(name, 20_000 if name in accuracy.ROUNDED else 300, np.random.default_rng(0), dtype)
 
 
-def test_python_names_them_as_math_does(native):
+@cache
+def beyond(name, dtype, results):
+    """Devices mostly agree to the bit, so their results are judged once."""
+    args = arguments(name, dtype)
+    found = accuracy.errors(name, args, np.frombuffer(results, dtype))
+    return args[:, found > accuracy.bounds(dtype)[name]].T.tolist()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_is_within_its_bound(device, name):
+    assert beyond(name, "f4", accuracy.evaluate(name, arguments(name, "f4"), device).tobytes()) == []
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name"),
+    [("f2", name) for name in ("sin", "exp", "div", "rem", "ldexp")] + [("f8", name) for name in accuracy.ROUNDED],
+)
+def test_other_widths(device, dtype, name):
+    assert beyond(name, dtype, accuracy.evaluate(name, arguments(name, dtype), device).tobytes()) == []
+
+
+def as_compiled_for(options, name, args):
+    compilation = Compilation(Source("k.flow", accuracy.source(name, args)), "flow", options)
+    compilation.legalized()
+    (kernel,), results = compilation.kernels(), np.zeros_like(args[0])
+    buffers = {value: each.reshape(-1).view(np.uint8) for value, each in zip(kernel.args, (args, results), strict=True)}
+    execute(kernel, buffers, (results.size // 256 + 1, 1, 1), Report())
+    return results.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "name"),
+    [("nvidia", "f4", name) for name in NAMES]
+    + [("flushing", "f4", name) for name in ("exp", "pow")]
+    + [("others", dtype, name) for dtype in ("f4", "f8") for name in ("div", "sqrt", "rem")],
+)
+def test_targets_that_fuse_keep_the_bounds(kind, dtype, name):
+    assert beyond(name, dtype, as_compiled_for(FUSING[kind], name, arguments(name, dtype))) == []
+
+
+@pytest.mark.parametrize("opt", [0, 2])
+def test_every_lane_is_computed(device, opt, monkeypatch):
+    monkeypatch.setattr(Compilation, "paranoid", True)
+    text = "kernel(1) fn k(mut v: [vec2f])\n v[0] = sin(v[0]) / 3 + v[1] % 7\nend"
+    v = np.float32([[1e8, -1e30], [1e9, -1e20]])
+    wanted = np.sin(v[0].astype(float)) / 3 + np.fmod(v[1], 7)
+    loomc.compile(text, lang="flow", opt=opt)["k"](v, groups=1, device=device)
+    np.testing.assert_allclose(v[0], wanted, rtol=3e-7)
+
+
+def test_constants_give_what_variables_do(device):
+    """Where the host has no answer to fold, the library computes it from constants."""
+    calls = ["sin(big)", "big % 3", "exp(-big)", "exp(big)", "log(-big)", "log(zero)", "big / zero", "pow(zero, -1)"]
+    lines = [f" y[{at}] = {call}" for at, call in enumerate(calls)]
+    text = "\n".join(["kernel(1) fn k(mut y: [f32])", " let mut big = 1e8", " let mut zero = 0.0", *lines, "end"])
+    y = np.zeros(len(calls), np.float32)
+    loomc.compile(text, lang="flow")["k"](y, groups=1, device=device)
+    np.testing.assert_array_equal(y, np.float32([math.sin(1e8), 1, 0, np.inf, np.nan, -np.inf, np.inf, np.inf]))
+
+
+def test_python_kernels_are_accurate_too(device):
     @loomc.jit(workgroup=1)
-    def gelu(x: loomc.Array[loomc.f32]):
-        x[0] = 0.5 * x[0] * (1 + math.erf(x[0] / math.sqrt(2)))
+    def far(x: loomc.Array[loomc.f32]):
+        x[0], x[1], x[2], x[3] = math.sin(x[0]), math.sinh(x[1]), math.log(x[2]), x[3] / (x[3] * 2e30)
 
-    x = np.ones(1, "f4")
-    gelu(x, groups=1, device=native)
-    assert x[0] == pytest.approx(0.5 * (1 + math.erf(0.5**0.5)), rel=1e-6)
+    x = np.float32([1e8, 1e-5, 1.0001, 1e8])
+    wanted = [math.sin(x[0]), math.sinh(x[1]), math.log(x[2]), 0.5e-30]
+    far(x, groups=1, device=device)
+    np.testing.assert_allclose(x, wanted, rtol=3e-7)
 
 
 def test_the_coefficients_are_what_the_script_writes():
-    assert (f32.FOLDER / "coefficients.wgsl").read_text() == f64_coefficients.f32_text()
+    assert (f32.FOLDER / "coefficients.wgsl").read_text() == coefficients.f32_text()

@@ -12,8 +12,8 @@ from loomc.diagnostics import Report, Source
 from loomc.driver import f64
 from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options
-from tools import f64_coefficients
-from tools.f64_accuracy import BOUNDS, arguments, errors, evaluate
+from tools import coefficients
+from tools.accuracy import BOUNDS, arguments, errors, evaluate
 
 
 def flushes_subnormals(device):
@@ -111,7 +111,7 @@ def test_only_the_functions_that_are_used_are_linked():
 
 
 def test_the_coefficients_are_what_the_script_writes():
-    assert Path(f64.__file__).with_name("coefficients.wgsl").read_text() == f64_coefficients.text()
+    assert Path(f64.__file__).with_name("coefficients.wgsl").read_text() == coefficients.text()
 
 
 TWO_SUM = {

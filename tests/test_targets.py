@@ -35,8 +35,9 @@ def loaded(vulkan, monkeypatch):
     return codes
 
 
-def binary(entry, target):
-    options = Options(entry=entry, target=target, distinct=True)
+def binary(entry, target, device=None):
+    controls = tuple(targets.FLOAT_CONTROLS & device.features) if device else None
+    options = Options(entry=entry, target=target, distinct=True, float_controls=controls)
     return Compilation(Source("k.wgsl", SOURCE), "wgsl", options).artifact().code
 
 
@@ -78,7 +79,7 @@ def test_a_launch_takes_the_target_asked_for_or_the_devices(vulkan, loaded, monk
     monkeypatch.setattr(vulkan._backend, "chip", chip)
     loomc.compile(SOURCE, target=asked, cache=False)["product"](np.ones(2, np.float32), groups=1, device=vulkan)
     assert binary("product", "hopper") != binary("product", "generic")
-    assert loaded == [binary("product", expected)]
+    assert loaded == [binary("product", expected, vulkan)]
 
 
 @pytest.mark.parametrize("target", [None, "hopper"])

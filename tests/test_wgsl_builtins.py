@@ -11,7 +11,7 @@ import pytest
 import loomc
 from loomc.frontends.typed.builtins import BUILTINS
 from tests.conftest import need
-from tools import f64_accuracy
+from tools import accuracy
 
 ROWS, CONSTANT_ROWS = 16, 3
 DTYPES = {"f16": "f2", "f32": "f4", "f64": "f8", "i32": "i4", "u32": "u4", "i64": "i8", "u64": "u8", "bool": "?"}
@@ -483,4 +483,4 @@ def test_every_builtin_is_tested():
     tested = " ".join(case.expression for cases in TABLES.values() for case in cases) + Path(__file__).read_text()
     for others in ("test_precision_builtins.py", "test_lattice_builtins.py"):
         tested += Path(__file__).with_name(others).read_text()
-    assert BUILTINS.keys() - {*ATOMICS, *f64_accuracy.BOUNDS, *re.findall(r"(?<![.\w])(\w+)\(", tested)} == set()
+    assert BUILTINS.keys() - {*ATOMICS, *accuracy.BOUNDS, *re.findall(r"(?<![.\w])(\w+)\(", tested)} == set()

@@ -20,11 +20,17 @@ from loomc.dialects.types import BOOL, F16, F32, I32, U32, Scalar, Type, scalar_
 #: Its second argument is the result type asked for, which only conversions need.
 Typing = Callable[[Sequence[Type], "Type | None"], "Type | None"]
 
-EXACT = "exact"
+EXACT, ACCURATE, APPROXIMATE = "exact", "accurate", "approximate"
 
 
 class ArithOp(Op):
-    """`data` is None, or "exact": nothing may fuse, reorder or approximate this float op."""
+    """`data` is None, or one of these marks on a float op.
+
+    - "exact": nothing may fuse it or reorder it.
+    - "accurate": it has C's result over the whole range. That of a division, a remainder or a square root is correctly
+      rounded, and that of a function is within CUDA's bound. Unmarked f16 and f32 ops have only Vulkan's bounds.
+    - "approximate": it is a division that needs only the hardware's reciprocal, even where a better one is the default.
+    """
 
     pure = True
     short: ClassVar[str]
@@ -43,8 +49,9 @@ class ArithOp(Op):
         given = types_of(self.args)
         if len(given) != self.arity or len(self.outputs) != 1:
             return f"takes {self.arity} operands and has one result"
-        if self.data not in (None, EXACT):
-            return "can only be marked <exact>"
+        marks = [EXACT, *[ACCURATE] * isinstance(self, INEXACT), *[APPROXIMATE] * isinstance(self, Div)]
+        if self.data is not None and self.data not in marks:
+            return "can only be marked " + " or ".join(f"<{each}>" for each in marks)
         principal = given[1] if self.short == "select" else given[0]
         if principal.kind not in self.kinds or type(self).typing(given, self.result.type) is not self.result.type:
             return f"cannot make {self.result.type} from {', '.join(map(str, given))}"
@@ -241,6 +248,8 @@ TRANSCENDENTAL = tuple(
 #: It lacks these altogether, so loomc links its own for every width.
 BEYOND_GLSL = tuple(define(name, 1, "f", _plain(getattr(math, name))) for name in ("expm1", "log1p", "erf", "erfc"))
 TRANSCENDENTAL += BEYOND_GLSL
+#: The float ops for which hardware may miss IEEE's result, for some operands or for most.
+INEXACT = (Div, Rem, Sqrt, Rsqrt, Ldexp, Mantissa, Exponent, *TRANSCENDENTAL)
 
 Convert = define("convert", 1, "iufb", _convert, "", _conversion, lanewise=False,
                  doc="To any type with as many lanes, by value.")

@@ -3,78 +3,92 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from loomc.diagnostics import Report, Source
-from loomc.dialects import loom
-from loomc.dialects.arith import ArithOp
+from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Value, types_of
-from loomc.dialects.types import Scalar, Type, with_scalar
+from loomc.dialects.types import F16, Scalar, Type, scalar_of, with_scalar
 from loomc.driver import pipeline
+from loomc.driver.snapshots import Snapshot
 from loomc.frontends.request import Request
 from loomc.frontends.sources import read_source
-from loomc.passes.lower_precision import LowerPrecisionPass
-from loomc.passes.mark_exact import MarkExactPass
+from loomc.passes.lower_precision import LowerPrecisionPass, round_f16
 
 _read = cache(read_source)
 
 
 class Library:
-    """Collects calls, and then adds the functions that they need."""
+    """Collects calls, and then adds the functions that they need.
 
-    def __init__(self, title: str, files: Sequence[Path], fuses: bool = False, exact: bool = True) -> None:
-        """`fuses` promises that `fma` rounds once. The files have it as the constant FUSES.
+    Their arithmetic is exact, since their error analysis allows no change to it. But in a function whose name starts
+    with `rough_`, a division is approximate.
+    """
 
-        `exact` says that their error analysis allows no change to their arithmetic.
-        """
+    def __init__(self, title: str, files: Sequence[Path], fuses: bool = False, **facts: bool) -> None:
+        """`fuses` promises that `fma` rounds once. The files have it as the constant FUSES, and each fact likewise."""
         #: No kernel's name has a dot.
         self._prefix = f"{title}."
-        self._files = files
-        self._fuses, self._exact = fuses, exact
+        self._files = tuple(files)
+        self._facts = {"fuses": fuses, **facts}
         self._needed: dict[str, list[Type]] = {}
 
     def call(self, b: Builder, name: str, args: Sequence[Value], result: Type) -> Value:
         self._needed[name] = types_of(args)
         return b.add(loom.CallOp, args, (result,), self._prefix + name).result
 
-    def replace(self, module: ModuleOp, wanted: Callable[[ArithOp], bool], scalars: Sequence[Scalar]) -> None:
+    def replace(self, module: ModuleOp, wanted: Callable[[arith.ArithOp], bool], scalars: Sequence[Scalar]) -> None:
         """Turn the wanted ops on some scalars into a call for each lane, as of `f64_exp`, in the last scalar."""
-        wide = scalars[-1]
+
+        def widened(shape: Type) -> Type:
+            return with_scalar(shape, scalars[-1]) if shape.kind == "f" else shape
+
         for function in loom.functions(module):
             b = Builder(function)
             for op in function.body.everything():
-                if isinstance(op, ArithOp) and (shape := op.result.type).scalar in scalars and wanted(op):
+                if isinstance(op, arith.ArithOp) and op.args[0].type.scalar in scalars and wanted(op):
                     b.before(op)
-                    args = [b.convert(each, with_scalar(shape, wide)) for each in op.args]
+                    shape, args = widened(op.result.type), [b.convert(each, widened(each.type)) for each in op.args]
                     rows = list(zip(*map(b.parts, args), strict=True)) if shape.count else [tuple(args)]
-                    lanes = [self.call(b, f"{wide}_{op.short}", row, wide) for row in rows]
-                    op.replace_with(b.convert(b.construct(args[0].type, lanes) if shape.count else lanes[0], shape))
+                    lanes = [self.call(b, f"{scalars[-1]}_{op.short}", row, scalar_of(shape)) for row in rows]
+                    value = b.construct(shape, lanes) if shape.count else lanes[0]
+                    if op.result.type.scalar is F16:
+                        value = round_f16(b, shape, value)
+                    op.replace_with(b.convert(value, op.result.type))
 
     def link(self, module: ModuleOp) -> bool:
         """Says whether there were any calls."""
         if not self._needed:
             return False
-        from loomc.frontends import wgsl
-
+        needed = sorted(self._needed.items())
         # The front end keeps only the functions that a kernel reaches.
-        calls = "".join(f"{name}({''.join(f'{each}(),' for each in given)});" for name, given in self._needed.items())
-        kernel = f"@compute @workgroup_size(1) fn root() {{ {calls} }}"
-        root = Source("library", f"const FUSES = {str(self._fuses).lower()}; {kernel}")
-        library = wgsl.lower(Request(root, Report(strict=True), [*map(_read, self._files)], {}, trusted=True))
-        loom.kernels(library)[0].remove()
-        for op in loom.top_level(library).everything():
-            if isinstance(op, loom.FuncOp):
-                op.data["name"] = self._prefix + op.symbol
-            elif isinstance(op, loom.CallOp):
-                op.data = self._prefix + op.data
-        for each in (LowerPrecisionPass(fuses=self._fuses), *pipeline.prepare_library()):
-            if self._exact or not isinstance(each, MarkExactPass):
-                each.apply(Context(), library)
+        calls = "".join(f"{name}({''.join(f'{each}(),' for each in given)});" for name, given in needed)
+        facts = "".join(f"const {name.upper()} = {str(holds).lower()};" for name, holds in self._facts.items())
+        root = f"{facts} @compute @workgroup_size(1) fn main() {{ {calls} }}"
+        library = _compile(self._prefix, self._files, root, self._facts["fuses"]).copy()
         top = loom.top_level(module)
         top.take(loom.top_level(library).contents(), top.first)
         return True
+
+
+@lru_cache(64)
+def _compile(prefix: str, files: tuple[Path, ...], root: str, fuses: bool) -> Snapshot:
+    from loomc.frontends import wgsl
+
+    library = wgsl.lower(Request(Source("library", root), Report(strict=True), [*map(_read, files)], {}, trusted=True))
+    loom.kernels(library)[0].remove()
+    for function in loom.functions(library):
+        for op in function.body.everything():
+            if isinstance(op, loom.CallOp):
+                op.data = prefix + op.data
+            elif isinstance(op, arith.Div) and function.symbol.startswith("rough_"):
+                op.data = arith.APPROXIMATE
+        function.data["name"] = prefix + function.symbol
+    for each in (LowerPrecisionPass(fuses=fuses), *pipeline.prepare_library()):
+        each.apply(Context(), library)
+    return Snapshot(library)

@@ -18,6 +18,9 @@ class Snapshot:
         self._module = _duplicate(module)
 
     def __call__(self, request: Request) -> ModuleOp:
+        return self.copy()
+
+    def copy(self) -> ModuleOp:
         return _duplicate(self._module)
 
 

@@ -92,6 +92,7 @@ class _Reader:
         #: The type of each pointer.
         self._pointers: dict[int, int] = {}
         self._function = 0
+        self.may_contract = False
         self._constants = Constants(name, self.definitions)
         for opcode, operands in _instructions(code):
             read = self._code if self._function else self._declaration
@@ -100,6 +101,8 @@ class _Reader:
     def _declaration(self, kind: str, opcode: int, operands: tuple[int, ...]) -> None:
         if kind == "OpCapability" and operands[0] in _FEATURES:
             self.features.add(_FEATURES[operands[0]])
+        elif kind == "OpSourceExtension":
+            self.may_contract |= _text(operands) == numbers.MAY_CONTRACT
         elif kind == "OpEntryPoint" and operands[0] == numbers.GL_COMPUTE:
             self.entries.append((operands[1], _text(operands[2:])))
         elif kind.startswith("OpExecutionMode") and operands[1] in (numbers.LOCAL_SIZE, _LOCAL_SIZE_ID):
@@ -195,7 +198,7 @@ class _Reader:
             "workgroup_bytes": shared,
             "bindings": [bindings[slot] for slot in sorted(bindings)],
             "immediates": immediates,
-            "exact": any("NoContraction" in marks for marks in self.decorations.values()),
+            "exact": not self.may_contract and any("NoContraction" in marks for marks in self.decorations.values()),
         }
 
     def _bind(self, bindings: dict[tuple[int, int], Json], variable: int, space: str, held: int, written: bool) -> None:

@@ -13,6 +13,7 @@ from loomc.dialects.core import Op, Parameter, Value
 from loomc.dialects.types import F32, I32, U32, U64, Array, Type, Vector, scalar_of, with_scalar
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Folder
+from loomc.passes.support.hidden import hidden_zero
 from loomc.passes.support.regions import loops_around
 
 _SIGN = 1 << 31
@@ -41,7 +42,7 @@ class AvoidFaultsPass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         b = Folder(function)
-        zero = cache(lambda shape: _hidden_zero(b, shape))
+        zero = cache(lambda shape: hidden_zero(b, shape))
         for op in function.body.everything():
             b.before(op)
             if isinstance(op, (arith.Lt, arith.Le)):
@@ -213,11 +214,3 @@ def _follow(steps: Sequence[tuple[arith.ArithOp, Value]], number: int, lane: int
         args = [found if each is x else each.constant[lane] if each.type.count else each.constant for each in op.args]
         found = arith.evaluate(type(op), scalar_of(op.result.type), [scalar_of(each.type) for each in op.args], args)
     return found
-
-
-def _hidden_zero(b: Builder, shape: Type) -> Value:
-    """A grid that runs has workgroups."""
-    with b.at_top():
-        empty = b.op(arith.Eq, b.extract(b.builtin("num_workgroups"), 0), 0)
-        zero = b.op(arith.Select, empty, b.number(scalar_of(shape), 1), b.zero(scalar_of(shape)))
-        return b.construct(shape, [zero] * shape.count) if shape.count else zero

@@ -17,6 +17,7 @@ from loomc.dialects.core import Op, Value
 from loomc.passes.merge_returns import MergeReturnsPass
 from loomc.passes.support import regions
 from loomc.passes.support.cloning import Cloner
+from loomc.passes.support.folding import Folder
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,12 @@ class InlinePass(ModulePass):
 
     Drivers inline everything too, and with no calls left a pointer never crosses a function's
     boundary, which SPIR-V mostly forbids. A module without kernels keeps its functions.
+
+    With `folds`, constants are folded as the ops are copied, for where no `simplify` follows.
     """
 
     name = "inline"
+    folds: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         kernels = loom.kernels(op)
@@ -37,7 +41,7 @@ class InlinePass(ModulePass):
             MergeReturnsPass().run(functions[symbol])
         _check_growth(functions, calls)
         for kernel in kernels:
-            builder = Builder(kernel)
+            builder = (Folder if self.folds else Builder)(kernel)
             for call in calls[kernel.symbol]:
                 builder.before(call)
                 call.replace_with(*_Inliner(builder, functions).expand(call.data, list(call.args)))

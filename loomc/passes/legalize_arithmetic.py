@@ -10,7 +10,7 @@ from loomc.dialects.core import Op, Value
 from loomc.dialects.types import F16, F32, F64, I32, I64, U32, U64, scalar_of, with_scalar
 from loomc.passes.lower_precision import round_f16
 from loomc.passes.support.base import FunctionPass
-from loomc.passes.support.folding import Folder
+from loomc.passes.support.folding import Folder, number_of
 from loomc.passes.support.ranges import Ranges, clamped
 
 _MOVES = (loom.ExtractOp, loom.ConstructOp, arith.Bitcast, arith.Neg, arith.Abs, Select, And, Or, Shl, Shr)
@@ -64,6 +64,8 @@ class _Legalizer:
             self.conversion(op)
         elif isinstance(op, arith.PackHalves):
             self.narrowing(op)
+        elif isinstance(op, arith.Max) and scalar.kind == "f":
+            self.saturation(op)
         elif isinstance(op, (Shl, Shr)):
             if self.ranges.of(op.args[1])[1] >= scalar.bits:
                 op.set_args([op.args[0], self.b.op(And, op.args[1], scalar.bits - 1)])
@@ -89,6 +91,13 @@ class _Legalizer:
         rises = b.op(Or, b.op(arith.Lt, 0.5, fraction), b.op(And, b.op(Eq, fraction, 0.5), odd))
         away = b.op(Eq, rises, b.op(arith.Lt, 0, x))
         return b.op(Select, away, b.op(arith.Ceil, x), b.op(arith.Floor, x))
+
+    def saturation(self, op: Op) -> None:
+        """Drivers take `max(min(x, 1), 0)` for their own saturation, which makes 0 of NaN where this makes 1."""
+        b, inner = self.b, op.args[0].op
+        if isinstance(inner, arith.Min) and (number_of(inner.args[1]), number_of(op.args[1])) == (1, 0):
+            x = inner.args[0]
+            op.replace_with(b.op(Select, b.op(arith.Lt, x, 1), b.op(arith.Max, x, 0), 1))
 
     def truncated(self, x: Value) -> Value:
         b = self.b

@@ -14,7 +14,7 @@ _ROUNDING = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Rem, arith.Fma)
 class MarkExactPass(FunctionPass):
     """Marks float arithmetic as exact, so that neither a later pass nor the driver fuses or reorders it.
 
-    Without `everywhere`, it does so only in the functions that ask for it.
+    Without `everywhere`, it does so only in the functions that ask for it. An op with another mark keeps that.
     """
 
     name = "mark-exact"
@@ -22,5 +22,5 @@ class MarkExactPass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         for op in function.body.everything() if self.everywhere or function.data.get("exact") else ():
-            if isinstance(op, _ROUNDING) and op.result.type.kind == "f":
+            if isinstance(op, _ROUNDING) and op.result.type.kind == "f" and op.data is None:
                 op.data = arith.EXACT

@@ -41,8 +41,17 @@ def compute(c: Code, op: arith.ArithOp, args: Sequence[list[str]], fast: bool) -
         return [convert(c, given, wanted, lane) for lane in args[0]]
     if isinstance(op, arith.Select):
         return [c.select(wanted, *lanes) for lanes in zip(*args, strict=True)]
-    mode = Lane(c, exact=op.data == arith.EXACT, fast=fast)
+    if op.data == arith.APPROXIMATE:
+        return [_rough_quotient(c, given, *lanes) for lanes in zip(*args, strict=True)]
+    mode = Lane(c, exact=op.data is not None, fast=fast)
     return [mode.compute(op.short, given, *lanes) for lanes in zip(*args, strict=True)]
+
+
+def _rough_quotient(c: Code, t: Scalar, x: str, y: str) -> str:
+    if t is not F32:
+        return Lane(c).compute("div", t, x, y)
+    reciprocal = c.do("rcp.approx.ftz", t, y)
+    return reciprocal if x == c.constant(t, 1.0) else c.do("mul.rn", t, x, reciprocal)
 
 
 def convert(c: Code, source: Scalar, target: Scalar, x: str) -> str:

@@ -29,7 +29,11 @@ def _div(x: Array, y: Array) -> Any:
 
 def _fma(x: Array, y: Array, z: Array) -> Any:
     if x.dtype != np.float64:
-        return x.astype(np.float64) * y + z
+        # Rounding to odd first keeps the second rounding from mistaking the result for a tie.
+        product, addend = np.broadcast_arrays(x.astype(np.float64) * y, z.astype(np.float64))
+        total, error = product + addend, _sum_error(product, addend)
+        moves = np.isfinite(error) & (error != 0) & (total.view(np.uint64) % 2 == 0)
+        return np.where(moves, np.nextafter(total, np.copysign(np.inf, error)), total)
 
     def halves(value: Array) -> tuple[Array, Array]:
         scaled = value * (2.0**27 + 1)
@@ -96,6 +100,12 @@ def _product_error(x: Array, y: Array) -> Any:
     return np.ldexp(_fma(a, b, -(a * b)), m + n)
 
 
+def _in_doubles(name: str) -> Callable[..., Any]:
+    """NumPy's own f32 functions are a few ULP off."""
+    function = getattr(np, name, None) or np.vectorize(getattr(math, name))
+    return lambda *args: function(*[each.astype(np.float64) for each in args])
+
+
 # fmt: off
 RULES: dict[str, Callable[..., Any]] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _div, "rem": _rem, "fma": _fma,
@@ -113,8 +123,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "round_f16": lambda x: x.astype(np.float16), "pack_bf16": _pack_bf16,
     "unpack_bf16": lambda x: np.stack([x << 16, x >> 16 << 16]).view(np.float32),
     "sum_error": _sum_error, "product_error": _product_error,
-    **{kind.short: getattr(np, kind.short, None) or np.vectorize(getattr(math, kind.short))
-       for kind in arith.TRANSCENDENTAL},
+    **{kind.short: _in_doubles(kind.short) for kind in arith.TRANSCENDENTAL},
 }
 # fmt: on
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from loomc.backends.spirv.kernel import KernelWriter
@@ -17,14 +17,24 @@ class Binary(NamedTuple):
     features: list[str]
 
 
-def emit(kernels: Sequence[loom.FuncOp], computes_f16: bool = True) -> Binary:
-    """Kernels that only convert f16 on its way to and from buffers need no f16 of the device."""
-    module = ModuleWriter(_sharing(kernels))
-    for kernel in kernels:
-        KernelWriter(module, kernel).write()
+def emit(
+    kernels: Sequence[loom.FuncOp],
+    computes_f16: bool = True,
+    fast: bool = False,
+    controls: Collection[str] = (),
+    exact: bool = False,
+) -> Binary:
+    """Kernels that only convert f16 on its way to and from buffers need no f16 of the device.
+
+    `fast` lets the driver rewrite float arithmetic that is not exact. `controls` are the float controls to set.
+    `exact` says that the source asked for exact arithmetic.
+    """
+    module = ModuleWriter(_sharing(kernels), fast)
+    functions = [KernelWriter(module, kernel).write() for kernel in kernels]
     if not computes_f16:
         module.features.discard("f16")
-    return Binary(module.assemble(), sorted(module.features))
+    module.control_floats(functions, controls)
+    return Binary(module.assemble(exact), sorted(module.features))
 
 
 def _sharing(kernels: Sequence[loom.FuncOp]) -> dict[Value, list[str]]:

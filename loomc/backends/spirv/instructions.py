@@ -27,6 +27,8 @@ _SUBGROUP = {
     "shuffle_down": ("ShuffleDown", "shuffle_relative"),
     "quad_broadcast": ("QuadBroadcast", "quad"),
 }
+#: The float ops that drivers reassociate, or fold as if there were no NaN.
+_REWRITABLE = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Fma, arith.Eq, arith.Ne, arith.Lt, arith.Le)
 _SWAPS = ("quad_swap_x", "quad_swap_y", "quad_swap_diagonal")
 _SCANS = {"": 0, "inclusive": 1, "exclusive": 2}
 
@@ -95,7 +97,8 @@ class InstructionWriter:
 def _arithmetic(w: InstructionWriter, op: Op) -> int:
     assert isinstance(op, arith.ArithOp), f"{op.name} was not lowered"
     made = w.compute(op.spirv[op.args[op.short == "select"].type.kind], op.result.type, *w.ids_of(op.args))
-    if op.data == arith.EXACT:
+    # It is all that SPIR-V has against reassociation. `fuse-fma` has done the fusing that it also forbids.
+    if op.data == arith.EXACT or (isinstance(op, _REWRITABLE) and op.args[0].type.kind == "f" and not w.module.fast):
         w.module.decorate(made, "NoContraction")
     return made
 

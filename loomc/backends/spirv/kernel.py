@@ -29,7 +29,8 @@ class KernelWriter(InstructionWriter):
         self.kernel = kernel
         self.label = module.fresh()
 
-    def write(self) -> None:
+    def write(self) -> int:
+        """Gives the function's id."""
         module, kernel, first = self.module, self.kernel, self.label
         for variable in kernel.args:
             self.id(variable)
@@ -42,6 +43,7 @@ class KernelWriter(InstructionWriter):
         put(module.entry_points, "OpEntryPoint", numbers.GL_COMPUTE, function, *text(kernel.exported), *self.inputs)
         put(module.modes, "OpExecutionMode", function, numbers.LOCAL_SIZE, *kernel.workgroup_size)
         module.name(function, kernel.exported)
+        return function
 
     def start(self, label: int) -> None:
         self.label = label

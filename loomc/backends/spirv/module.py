@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 from loomc.backends.spirv import numbers
@@ -12,6 +13,8 @@ from loomc.dialects import constants, loom
 from loomc.dialects.core import Value
 from loomc.dialects.types import (
     F16,
+    F32,
+    F64,
     HOST_SPACES,
     U32,
     Atomic,
@@ -43,9 +46,11 @@ def literal(scalar: Scalar, value: Any) -> tuple[int, ...]:
 class ModuleWriter:
     """Declares each thing when it is first asked for, so the same IR always gives the same words."""
 
-    def __init__(self, sharing: Mapping[Value, Sequence[str]]) -> None:
+    def __init__(self, sharing: Mapping[Value, Sequence[str]], fast: bool) -> None:
         """`sharing` has the decorations of each storage buffer, which its views get too."""
-        self.sharing = sharing
+        self.sharing, self.fast = sharing, fast
+        #: The capabilities of the float controls that are set.
+        self._controls: set[int] = set()
         self.features: set[str] = set()
         self.entry_points: list[int] = []
         self.modes: list[int] = []
@@ -193,18 +198,32 @@ class ModuleWriter:
         self.decorate(self._ids[key], "Block")
         return self._ids[key]
 
-    def assemble(self) -> bytes:
+    def control_floats(self, functions: Sequence[int], controls: Collection[str]) -> None:
+        """Those of f16 go with any floats, since on NVIDIA they govern the subnormals of f32 too."""
+        widths = [16, 32, *[64] * (F64 in self._ids)] if self._ids.keys() & {F16, F32, F64} else []
+        for bits, (kind, (mode, capability)) in product(widths, numbers.FLOAT_CONTROLS.items()):
+            if f"{kind}{bits}" in controls:
+                self._controls.add(capability)
+                for function in functions:
+                    put(self.modes, "OpExecutionMode", function, mode, bits)
+
+    def assemble(self, exact: bool) -> bytes:
         words = [numbers.MAGIC, numbers.VERSION_1_3, 0, self._bound, 0]
         needed = [numbers.CAPABILITIES[each] for each in self.features if each in numbers.CAPABILITIES]
         needed += [numbers.DOT_OF_PACKED_BYTES] * ("integer_dot" in self.features)
-        for capability in (numbers.SHADER, *sorted(set(needed))):
+        for capability in (numbers.SHADER, *sorted({*needed, *self._controls})):
             put(words, "OpCapability", capability)
         if self.features & {"f32_atomics", "workgroup_f32_atomics"}:
             put(words, "OpExtension", *text("SPV_EXT_shader_atomic_float_add"))
         if "integer_dot" in self.features:
             put(words, "OpExtension", *text("SPV_KHR_integer_dot_product"))
+        if self._controls:
+            put(words, "OpExtension", *text("SPV_KHR_float_controls"))
         put(words, "OpExtInstImport", self.glsl, *text("GLSL.std.450"))
         put(words, "OpMemoryModel", numbers.LOGICAL, numbers.GLSL450)
-        for section in (self.entry_points, self.modes, self.names, self.decorations, self.declarations, self.code):
+        words += self.entry_points + self.modes
+        if not exact:
+            put(words, "OpSourceExtension", *text(numbers.MAY_CONTRACT))
+        for section in (self.names, self.decorations, self.declarations, self.code):
             words += section
         return struct.pack(f"<{len(words)}I", *words)

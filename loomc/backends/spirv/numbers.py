@@ -2,7 +2,8 @@
 
 # fmt: off
 OPCODES = {
-    "OpUndef": 1, "OpName": 5, "OpMemberName": 6, "OpExtension": 10, "OpExtInstImport": 11, "OpExtInst": 12,
+    "OpUndef": 1, "OpSourceExtension": 4, "OpName": 5, "OpMemberName": 6, "OpExtension": 10, "OpExtInstImport": 11,
+    "OpExtInst": 12,
     "OpMemoryModel": 14, "OpEntryPoint": 15, "OpExecutionMode": 16, "OpCapability": 17, "OpTypeVoid": 19,
     "OpTypeBool": 20, "OpTypeInt": 21, "OpTypeFloat": 22, "OpTypeVector": 23, "OpTypeArray": 28,
     "OpTypeRuntimeArray": 29, "OpTypeStruct": 30, "OpTypePointer": 32, "OpTypeFunction": 33, "OpConstantTrue": 41,
@@ -59,6 +60,11 @@ CAPABILITIES = {
     "integer_dot": 6019, "workgroup_int64_atomics": 12, "workgroup_f32_atomics": 6033,
 }
 # fmt: on
+
+#: The execution mode and the capability of SignedZeroInfNanPreserve and of DenormPreserve.
+FLOAT_CONTROLS = {"specials": (4461, 4466), "subnormals": (4459, 4464)}
+#: The source extension of a module whose `NoContraction` is there only against reassociation.
+MAY_CONTRACT = "loomc_may_contract"
 
 MAGIC = 0x07230203
 VERSION_1_3 = 0x00010300

@@ -1,7 +1,8 @@
 """Links loomc's own exp, log, pow and trigonometry for f64, for which Vulkan has no instructions.
 
 They are the WGSL files beside this one, where the op `exp` is the function `f64_exp`. Where `fma` rounds once,
-square roots that are not `exact` come from there too, for speed.
+square roots that are not accurate come from there too, for speed. So do remainders, and divisions and roots wherever
+the driver's may be inexact.
 """
 
 from __future__ import annotations
@@ -15,22 +16,37 @@ from loomc.dialects import arith, loom
 from loomc.dialects.types import F64
 from loomc.driver.library import Library
 from loomc.passes.support.folding import number_of
+from loomc.targets import Target
 
 FOLDER = Path(__file__).parent
+_FILES = sorted(FOLDER.glob("*.wgsl"))
 
 
-def link(module: ModuleOp, fuses: bool, files: Sequence[Path] = ()) -> bool:
-    """Turn each such op into calls, add the functions that these need, and say whether there were any.
+def link(module: ModuleOp, machine: Target, ptx: bool, fast: bool) -> bool:
+    """Turn each such op into calls, add the functions that these need, and say whether there were any."""
+    divides = machine.divides_f64 or ptx
 
-    `files` hold other functions to use, under the same names.
-    """
-    library = Library("f64", files or sorted(FOLDER.glob("*.wgsl")), fuses)
-    roots = (arith.Sqrt, arith.Rsqrt) if fuses and not files else ()
-    if roots:
+    def wanted(op: arith.ArithOp) -> bool:
+        careful = not fast or op.data is not None
+        if isinstance(op, (arith.Sqrt, arith.Rsqrt)):
+            return (machine.fuses and not op.data) or (careful and not divides)
+        if isinstance(op, (arith.Ldexp, arith.Mantissa, arith.Exponent)):
+            return op.data == arith.ACCURATE and not ptx
+        if isinstance(op, (arith.Div, arith.Rem)):
+            return careful and not (divides and isinstance(op, arith.Div))
+        return isinstance(op, arith.TRANSCENDENTAL)
+
+    if machine.fuses:
         _join_reciprocals(module)
-    library.replace(
-        module, lambda op: isinstance(op, arith.TRANSCENDENTAL) or (isinstance(op, roots) and not op.data), (F64,)
-    )
+    library = Library("f64", _FILES, machine.fuses, divides=divides)
+    library.replace(module, wanted, (F64,))
+    return library.link(module)
+
+
+def link_others(module: ModuleOp, machine: Target, files: Sequence[Path]) -> bool:
+    """The same for the functions alone, from other files that have them under the same names."""
+    library = Library("f64", files, machine.fuses)
+    library.replace(module, lambda op: isinstance(op, arith.TRANSCENDENTAL), (F64,))
     return library.link(module)
 
 

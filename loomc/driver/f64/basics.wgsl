@@ -1,8 +1,8 @@
 // The bits of a double, and arithmetic on pairs of doubles.
 //
 // Every operation in these files is exact, so nothing is fused or reordered, and only under FUSES does
-// anything rely on fma rounding once. Infinities and NaN are told by their bits, since a driver may assume
-// that float comparisons never meet them.
+// anything rely on fma rounding once, and only under DIVIDES on the driver's division and square root.
+// Infinities and NaN are told by their bits, since a driver may assume that float comparisons never meet them.
 
 // x + y, where y is at most about the last bit of x.
 alias Pair = vec2<f64>;
@@ -33,6 +33,9 @@ fn power_of_two(k: i32) -> f64 { return from_words(u32(k + 1023) << 20, 0); }
 
 // x * 2^k, for k of up to twice that range. If x is near 1, only the second product rounds.
 fn scaled(x: f64, k: i32) -> f64 { return x * power_of_two(k >> 1) * power_of_two(k - (k >> 1)); }
+
+// A subnormal's bits as an integer, which is |x| * 2^1074. Some drivers take a subnormal operand for zero.
+fn as_integer(x: f64) -> f64 { return from_words((high_word(x) & ~SIGN) | 0x43300000, low_word(x)) - 0x1p52; }
 
 // The first 21 bits of a positive, normal f32. Moving bits is quicker than converting.
 fn widened(x: f32) -> f64 { return from_words((bitcast<u32>(x) >> 3) + 0x38000000, 0); }
@@ -75,6 +78,13 @@ fn product(a: f64, b: f64) -> Pair {
   return Pair(p.value, p.error);
 }
 
+// c - a * b with one rounding, where the two nearly cancel.
+fn residual(c: f64, a: f64, b: f64) -> f64 {
+  if FUSES { return fma(-a, b, c); }
+  let p = product(a, b);
+  return (c - p.x) - p.y;
+}
+
 fn add(a: Pair, b: Pair) -> Pair {
   let s = sum(a.x, b.x);
   return sum(s.x, s.y + (a.y + b.y));
@@ -86,14 +96,15 @@ fn multiply(a: Pair, b: Pair) -> Pair {
 }
 
 fn divide(a: Pair, b: Pair) -> Pair {
-  let q = a.x / b.x;
+  let q = f64_div(a.x, b.x);
   let p = product(q, b.x);
   return ordered_sum(q, (((a.x - p.x) - p.y) + fma(-q, b.y, a.y)) / b.x);
 }
 
 fn square_root(a: Pair) -> Pair {
   if is_zero(a.x) { return Pair(); }
-  let r = sqrt(a.x);
+  var r = sqrt(a.x);
+  if !DIVIDES { r = f64_sqrt(a.x); }
   let p = product(r, r);
   return ordered_sum(r, (((a.x - p.x) - p.y) + a.y) / (2 * r));
 }

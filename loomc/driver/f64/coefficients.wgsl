@@ -1,4 +1,4 @@
-// Written by tools/f64_coefficients.py.
+// Written by tools/coefficients.py.
 
 const LN2 = Pair(0x1.62e42fefa39efp-1lf, 0x1.abc9e3b39803fp-56lf);
 const LOG2_E = Pair(0x1.71547652b82fep+0lf, 0x1.777d0ffda0d24p-56lf);

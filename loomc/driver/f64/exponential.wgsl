@@ -53,8 +53,7 @@ fn split(x: f64) -> Split {
   var normal = x;
   var k = 0;
   if exponent(x) == -1023 {
-    // Some drivers take a subnormal operand for zero. Its bits, as an integer, are x * 2^1074.
-    normal = from_words(high_word(x) | 0x43300000, low_word(x)) - 0x1p52;
+    normal = as_integer(x);
     k = -1074;
   }
   let steps = i32(high_word(normal) - 0x3fe6a09e) >> 20;

@@ -6,7 +6,7 @@ fn erf_near_zero(x: f64) -> Pair { return Pair(x, x * erf_rest(x * x)); }
 // erfc x, for x from 1/2 to 32.
 fn erfc_tail(x: f64) -> Power {
   let gaussian = exp_of_pair(-product(x, x));
-  let factor = divide(ordered_sum(1, erfc_rest((x - 4) / (x + 4))), sum(1, 2 * x));
+  let factor = divide(ordered_sum(1, erfc_rest(f64_div(x - 4, x + 4))), sum(1, 2 * x));
   return Power(multiply(ordered_sum(gaussian.near_one.x, gaussian.near_one.y), factor), gaussian.k);
 }
 

@@ -1,7 +1,7 @@
-// Square roots for targets whose fma rounds once, in half the operations that NVIDIA's driver takes.
+// Square roots, in half the operations that NVIDIA's driver takes.
 //
 // Before its last rounding, each result is within 2^-100 of the exact one. So it is IEEE's result, but where
-// the exact one lies that close to a tie.
+// the exact one lies that close to a tie. Without DIVIDES the driver has nothing better, so ties are settled too.
 
 // The root of x and that root's reciprocal, each over the power of two that `shift` adds to a high word.
 struct Root { value: f64, reciprocal: f64, shift: u32 }
@@ -9,7 +9,8 @@ struct Root { value: f64, reciprocal: f64, shift: u32 }
 // For a positive, finite x.
 fn root_parts(x: f64) -> Root {
   let subnormal = high_word(x) < 0x00100000;
-  let normal = select(x, x * 0x1p54, subnormal);
+  // The drivers that divide also keep subnormals.
+  let normal = select(x, select(as_integer(x), x * 0x1p54, DIVIDES), subnormal);
   // x = m * 4^k, with m from 1/2 to 2.
   let kept = high_word(normal) & 0x1fffff;
   let m = from_words(kept + 0x3fe00000, low_word(normal));
@@ -18,9 +19,15 @@ fn root_parts(x: f64) -> Root {
   let e = fma(m, -(guess * guess), 1);
   let y = fma(fma(e, 0.375, 0.5), guess * e, guess);
   let rough = m * y;
-  let root = fma(fma(rough, -rough, m), from_words(high_word(y) - 0x100000, low_word(y)), rough);
-  let shift = ((high_word(normal) >> 1) & 0x3ff00000) - select(511u << 20, 538u << 20, subnormal);
-  return Root(root, fma(fma(-root, y, 1), y, y), shift);
+  var root = fma(residual(m, rough, rough), from_words(high_word(y) - 0x100000, low_word(y)), rough);
+  if !DIVIDES {
+    // Tuckerman's test: m lies between the products of the right root with its two neighbours.
+    let above = root + root * 0x1.01p-53;
+    let below = root - root * 0x1.01p-53;
+    root = select(select(root, above, residual(m, root, above) > 0), below, residual(m, root, below) <= 0);
+  }
+  let shift = ((high_word(normal) >> 1) & 0x3ff00000) - select(511u << 20, select(1048u, 538u, DIVIDES) << 20, subnormal);
+  return Root(root, fma(residual(1, root, y), y, y), shift);
 }
 
 fn f64_sqrt(x: f64) -> f64 {

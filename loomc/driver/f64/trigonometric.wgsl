@@ -111,7 +111,7 @@ fn f64_atan2(y: f64, x: f64) -> f64 {
     let bottom = split(along);
     let gap = i32(top.k - bottom.k);
     // An angle this small is the ratio itself, which may be subnormal.
-    if gap < -60 && !is_negative(x) { return negated_if(scaled(top.m / bottom.m, max(gap, -2000)), is_negative(y)); }
+    if gap < -60 && !is_negative(x) { return negated_if(scaled(f64_div(top.m, bottom.m), max(gap, -2000)), is_negative(y)); }
     up = top.m * power_of_two(clamp(gap, -80, 80));
     along = bottom.m;
   }

@@ -28,6 +28,28 @@ loom.func<name = minus_product, returns = :f32> (%a: f32, %b: f32, %c: f32) {
   loom.return(%r)
 }
 
+// CHECK-LABEL: name = added_twice
+// CHECK-NEXT:  loom.fma
+// CHECK-NEXT:  loom.fma
+// CHECK-NEXT:  loom.return
+loom.func<name = added_twice, returns = :f32> (%a: f32, %b: f32) {
+  %p = loom.mul(%a, %b) : f32
+  %s = loom.add(%p, %a) : f32
+  %r = loom.add(%s, %p) : f32
+  loom.return(%r)
+}
+
+// CHECK-LABEL: name = negated_lane
+// CHECK-NOT:   loom.mul
+// CHECK:       loom.fma({{.*}}) : f32
+loom.func<name = negated_lane, returns = :f32> (%a: vec2<f32>, %b: vec2<f32>, %c: f32) {
+  %p = loom.mul(%a, %b) : vec2<f32>
+  %lane = loom.extract<1>(%p) : f32
+  %n = loom.neg(%lane) : f32
+  %r = loom.sub(%c, %n) : f32
+  loom.return(%r)
+}
+
 // CHECK-LABEL: name = keeps_exact_ops
 // CHECK-NOT:   loom.fma
 loom.func<name = keeps_exact_ops, returns = :f32> (%a: f32, %b: f32) {
@@ -38,10 +60,10 @@ loom.func<name = keeps_exact_ops, returns = :f32> (%a: f32, %b: f32) {
   loom.return(%r)
 }
 
-loom.func<name = keeps_a_shared_product, returns = :f32> (%a: f32, %b: f32) {
+loom.func<name = keeps_a_product_with_another_use, returns = :f32> (%a: f32, %b: f32) {
   %p = loom.mul(%a, %b) : f32
   %s = loom.add(%p, %a) : f32
-  %r = loom.add(%s, %p) : f32
+  %r = loom.max(%s, %p) : f32
   loom.return(%r)
 }
 

@@ -30,6 +30,16 @@ class Target:
     banks: int = 32
     #: Whether `Fma` is known to round once, in f32 and f64. Code that counts on it is wrong elsewhere.
     fuses: bool = False
+    #: Whether its f64 division and square root are known to be correctly rounded.
+    divides_f64: bool = False
+    #: Whether its f32 reciprocal is known to be within 1 ULP, and its `exp2` within 2, as PTX documents.
+    tight_approximations: bool = False
+    #: Those of `FLOAT_CONTROLS` that its driver has.
+    float_controls: frozenset[str] = frozenset()
+    #: Whether its driver takes `x * 0` for 0 and `x + 0` for `x`, whatever it is told.
+    folds_zeros: bool = False
+    #: Whether its driver never sees `NoContraction`.
+    loses_exactness: bool = False
     #: Whether it has an instruction for the dot product of four bytes.
     dot4: bool = False
     #: Whether its driver miscounts the iterations of some loops when it unrolls them.
@@ -40,6 +50,12 @@ class Target:
     off: frozenset[str] = frozenset()
 
 
+#: The device features by which floats of each width keep NaN, infinities and signed zeros, and keep subnormals.
+_SPECIALS = frozenset(["specials16", "specials32", "specials64"])
+FLOAT_CONTROLS = _SPECIALS | {"subnormals16", "subnormals32", "subnormals64"}
+#: The flags that make code wrong on a device that does not live up to them.
+PROMISES = ("fuses", "divides_f64", "tight_approximations")
+
 GENERIC = Target("generic", 128, 65536, Latencies(4, 16, 20, 30, 400))
 #: The driver does these itself.
 _NVIDIA_OFF = frozenset(["reduce-strength", "sink"])
@@ -47,6 +63,7 @@ _NVIDIA_OFF = frozenset(["reduce-strength", "sink"])
 _CPU_OFF = _NVIDIA_OFF | {"partial-unroll", "prefetch", "split-branches", "schedule"}
 _CPU_OFF |= {"merge-checks", "spread-banks", "vectorize"}
 _VOLTA = Target("volta", 255, 65536, Latencies(4, 8, 18, 19, 400), fuses=True, dot4=True, off=_NVIDIA_OFF)
+_VOLTA = replace(_VOLTA, divides_f64=True, tight_approximations=True, float_controls=_SPECIALS | {"subnormals16"})
 
 TARGETS = {
     each.name: each
@@ -57,10 +74,18 @@ TARGETS = {
         replace(_VOLTA, name="ampere", latencies=Latencies(4, 48, 18, 23, 470)),
         replace(_VOLTA, name="ada", latencies=Latencies(4, 48, 18, 30, 540)),
         replace(_VOLTA, name="hopper", latencies=Latencies(4, 8, 18, 29, 480)),
-        replace(_VOLTA, name="nvk", fuses=False, off=frozenset()),
-        Target("rdna", 256, 131072, Latencies(5, 22, 10, 40, 500), dot4=True),
+        replace(_VOLTA, name="nvk", fuses=False, divides_f64=False, tight_approximations=False, off=frozenset()),
+        Target(
+            "rdna", 256, 131072, Latencies(5, 22, 10, 40, 500), dot4=True, float_controls=_SPECIALS | {"subnormals32"}
+        ),
         # naga refuses two variables with one binding, and wants access modes as the source declares them.
-        replace(GENERIC, name="wgpu", off=frozenset(["merge-checks", "vectorize", "mark-read-only"])),
+        replace(
+            GENERIC,
+            name="wgpu",
+            loses_exactness=True,
+            folds_zeros=True,
+            off=frozenset(["merge-checks", "vectorize", "mark-read-only"]),
+        ),
         Target(
             "lavapipe",
             64,
@@ -68,6 +93,9 @@ TARGETS = {
             Latencies(4, 4, 14, 20, 20),
             subgroup_size=8,
             banks=1,
+            folds_zeros=True,
+            divides_f64=True,
+            float_controls=_SPECIALS,
             guesses_runs=True,
             miscompares_widened=True,
             off=_CPU_OFF,

@@ -20,11 +20,15 @@ from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack, paused_collector
 from loomc.frontends.request import Request
 from loomc.passes import checks
+from loomc.passes.mark_accurate import MarkAccuratePass
+from loomc.targets import Target
 
 if TYPE_CHECKING:
     from loomc.driver.statistics import Statistics
 
 _T = TypeVar("_T")
+#: WGSL asks only for the bounds that Vulkan gives, and IR has its own marks.
+_ACCURATE_LANGUAGES = ("flow", "python")
 
 
 class Compilation:
@@ -65,6 +69,8 @@ class Compilation:
         if self._module is None:
             self._module = self._step("front end", self._front_end)
             self._verify(f"the {self.language} front end")
+            if self.language in _ACCURATE_LANGUAGES:
+                self._run([MarkAccuratePass(everywhere=self.options.fp != "fast")])
         return self._module
 
     def kernels(self) -> list[loom.FuncOp]:
@@ -109,22 +115,33 @@ class Compilation:
         """This changes the module that `optimized` returned."""
         module = self.optimized()
         if self._interfaces is None:
-            paired, fuses = self.options.f64 == "df64", self.options.machine.fuses
+            paired, ptx, machine = self.options.f64 == "df64", self.options.backend == "ptx", self._machine()
+            # The libraries' exact arithmetic is no part of the interface, since `hide-operands` keeps it anywhere.
+            self._interfaces = {kernel: reflection.describe_kernel(kernel) for kernel in loom.kernels(module)}
             if paired:
                 df64.check_constants(module, self.report)
-            if f32.link(module, self.options.backend) | f64.link(module, fuses, df64.FUNCTIONS if paired else ()):
+                linked = f64.link_others(module, machine, df64.FUNCTIONS)
+            else:
+                linked = f64.link(module, machine, ptx, self.options.fp == "fast")
+            if linked:
                 self._run(pipeline.absorb_library(self.options))
-            self._interfaces = {kernel: reflection.describe_kernel(kernel) for kernel in loom.kernels(module)}
-            if paired and df64.lower(module, fuses):
+            if paired and df64.lower(module, machine.fuses):
                 self._run(pipeline.absorb_library(self.options))
                 for kernel, interface in self._interfaces.items():
                     interface["exact"] = reflection.is_exact(kernel)
-            self._run(pipeline.legalize(self.options))
+            self._run(pipeline.legalize(self.options, f32.LinkPass(machine, ptx)))
             for kernel, interface in self._interfaces.items():
                 interface["workgroup_bytes"] = reflection.workgroup_layout(kernel)[1]
                 if self.options.hosted:
                     interface["launch"] = reflection.describe_launch(kernel)
         return module
+
+    def _machine(self) -> Target:
+        """The target, with only the float controls that these kernels ask for."""
+        machine, kinds = self.options.machine, ["specials"] * (self.options.fp != "fast")
+        kinds += ["subnormals"] * all(kernel.data.get("subnormals", False) for kernel in self.kernels())
+        controls = frozenset(each for each in machine.float_controls if each.startswith(tuple(kinds)))
+        return replace(machine, float_controls=controls)
 
     @deep_stack
     @paused_collector
@@ -141,7 +158,8 @@ class Compilation:
             entries = [entry | {"symbol": ptx.symbol(each)} for entry, each in zip(entries, kernels, strict=True)]
             code, features = ptx.emit(kernels, options.fp == "fast", "alignment" not in options.lacking), list[str]()
         else:
-            code, features = spirv.emit(kernels, computes_f16=options.f16 == "native")
+            controls, exact = self._machine().float_controls, any(entry["exact"] for entry in entries)
+            code, features = spirv.emit(kernels, options.f16 == "native", options.fp == "fast", controls, exact)
         return Artifact(code, {"features": features, "entry_points": entries})
 
     def _run(self, passes: Sequence[ModulePass]) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
+from typing import Any
 
 from loomc.diagnostics import CompileError
 from loomc.geometry import LEXICOGRAPHIC, NEIGHBOR_MODES, extents_of, geometry_of
-from loomc.targets import GENERIC, TARGETS, Target
+from loomc.targets import GENERIC, PROMISES, TARGETS, Target
 
 LEVELS = (0, 1, 2)
 FP_MODES = ("strict", "contract", "fast")
@@ -33,7 +34,7 @@ OPTIONAL_PASSES = (
     "sink",
 )
 #: The options that the JIT and the benchmarks set, through a `Job`. Users cannot.
-PRIVATE = ("backend", "f16", "lacking", "distinct", "disable", "hosted")
+PRIVATE = ("backend", "f16", "lacking", "float_controls", "distinct", "disable", "hosted")
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,12 @@ class Options:
     backend: str = "spirv"
     #: "emulated" computes f16 in f32, for a device without it.
     f16: str = "native"
-    #: The `Target` flags, "dot4" and "fuses", that the device does not live up to; "storage16"; and for PTX,
+    #: The `Target` flags, "dot4" and `PROMISES`, that the device does not live up to; "storage16"; and for PTX,
     #: "alignment", if a buffer may start at any scalar. A device may also lack "f64", "f32_atomics",
     #: "workgroup_f32_atomics", and "long_loops".
     lacking: tuple[str, ...] = ()
+    #: The device's, in place of the target's.
+    float_controls: tuple[str, ...] | None = None
     #: No buffer that the kernel writes is bound twice.
     distinct: bool = False
     #: Those of `OPTIONAL_PASSES` to leave out.
@@ -73,12 +76,15 @@ class Options:
     @property
     def machine(self) -> Target:
         named = TARGETS[self.target] if self.target else TARGETS["hopper"] if self.backend == "ptx" else GENERIC
-        fuses, dot4 = named.fuses and "fuses" not in self.lacking, named.dot4 and "dot4" not in self.lacking
-        return replace(named, fuses=fuses, dot4=dot4, off=named.off | set(self.disable))
+        changes: dict[str, Any] = {flag: False for flag in ("dot4", *PROMISES) if flag in self.lacking}
+        if self.float_controls is not None:
+            changes["float_controls"] = frozenset(self.float_controls)
+        return replace(named, off=named.off | set(self.disable), **changes)
 
     def for_any_device(self, target: str | None) -> Options:
         """Without what the JIT sets for a device that gives the same results."""
-        return replace(self, target=target, backend="spirv", lacking=(), distinct=False, disable=(), hosted=False)
+        plain = replace(self, target=target, backend="spirv", lacking=(), float_controls=None)
+        return replace(plain, distinct=False, disable=(), hosted=False)
 
     def __post_init__(self) -> None:
         for name, choices in (("opt", LEVELS), ("fp", FP_MODES), ("f64", F64_MODES), ("target", (None, *TARGETS))):

@@ -20,6 +20,7 @@ from loomc.passes.expand_copies import ExpandCopiesPass
 from loomc.passes.flatten_halves import FlattenHalvesPass
 from loomc.passes.flatten_uniforms import FlattenUniformsPass
 from loomc.passes.fuse_fma import FuseFmaPass
+from loomc.passes.hide_operands import HideOperandsPass
 from loomc.passes.hoist_parameters import HoistParametersPass
 from loomc.passes.inline import InlinePass
 from loomc.passes.legalize_arithmetic import LegalizeArithmeticPass
@@ -98,8 +99,9 @@ def optimize(options: Options) -> list[ModulePass]:
 
 
 def prepare_library() -> list[ModulePass]:
-    """For the functions of `f64` and `df64`, whose error analysis allows no change to their arithmetic."""
-    return [MarkExactPass(), *_TO_REGISTERS, UnrollPass(budget=64, gainful_budget=256), *_TO_REGISTERS, DcePass()]
+    """For the functions of `f32`, `f64` and `df64`, whose error analysis allows no change to their arithmetic."""
+    unroll = UnrollPass(budget=64, gainful_budget=256)
+    return [MarkExactPass(), *_TO_REGISTERS, unroll, *_TO_REGISTERS, SimplifyPass(), DcePass()]
 
 
 def absorb_library(options: Options) -> list[ModulePass]:
@@ -122,8 +124,16 @@ def _fit_driver(options: Options) -> list[ModulePass]:
     return passes + [SuspendLoopsPass()] * ("long_loops" in options.lacking)
 
 
-def legalize(options: Options) -> list[ModulePass]:
-    """Tunes the code for the target, and makes hardware give the results that the IR defines."""
+def _hide_operands(options: Options) -> ModulePass:
+    careful, machine = options.fp != "fast", options.machine
+    return HideOperandsPass(bounds=careful, zeros=careful and machine.folds_zeros, exact=machine.loses_exactness)
+
+
+def legalize(options: Options, link: ModulePass) -> list[ModulePass]:
+    """Tunes the code for the target, and makes hardware give the results that the IR defines.
+
+    `link` adds the f32 library.
+    """
     target, checked, tunes = options.machine.name, not options.unchecked, options.opt == 2
     # These two still do what the source asks for where they are off.
     unroll = PartialUnrollPass(target, checked=checked, hinted_only=PartialUnrollPass.name in options.machine.off)
@@ -140,6 +150,8 @@ def legalize(options: Options) -> list[ModulePass]:
     passes += [EmulateAtomicsPass("f32_atomics" in options.lacking, "workgroup_f32_atomics" in options.lacking)]
     # From here on, memory loses the declared types that bounds are checked on.
     passes += [SpreadBanksPass(target), VectorizePass()] if tunes and options.f16 == "native" else []
+    # Until here a division or a function is one op, which tuning can move and copy.
+    passes += [link, InlinePass(folds=True)]
     # The driver that limits loops has the faults of the `lavapipe` target, whichever target was asked for.
     faulty = TARGETS["lavapipe"] if "long_loops" in options.lacking else options.machine
     arithmetic = LegalizeArithmeticPass(faulty.miscompares_widened)
@@ -147,7 +159,7 @@ def legalize(options: Options) -> list[ModulePass]:
         passes += [arithmetic, AvoidFaultsPass(ptx=True)]
     else:
         passes += [FlattenUniformsPass(), arithmetic, *_emulate_f16(options), LowerSwitchesPass()]
-        passes += [AvoidFaultsPass(keep_rolled=faulty.guesses_runs)]
+        passes += [AvoidFaultsPass(keep_rolled=faulty.guesses_runs), _hide_operands(options)]
     passes += [CsePass(), DcePass()] * bool(options.opt)
     passes += [schedule, *[SinkPass(target)] * tunes, *_fit_driver(options)]
     return _chosen(passes, options, kept=(unroll, schedule))

@@ -54,12 +54,17 @@ class Builds:
         name = own if own == "wgpu" else self.asked.target or own
         wanted = targets.TARGETS[name]
         lacking = ("dot4",) * (wanted.dot4 and "integer_dot" not in device.features)
-        lacking += ("fuses",) * (wanted.fuses and not targets.TARGETS[own].fuses)
+        lacking += tuple(
+            flag for flag in targets.PROMISES if getattr(wanted, flag) and not getattr(targets.TARGETS[own], flag)
+        )
         if device.kind in ("vulkan", "wgpu"):
             lacking += (*sorted(_EMULATED - device.features), *["long_loops"] * bool(device.limits.loop_iterations))
         target = self.asked.target if wanted is targets.GENERIC else name
         backend = "ptx" if device.kind == "cuda" else "spirv"
-        return replace(self.asked, target=target, lacking=lacking, backend=backend, hosted=True)
+        controls = tuple(sorted(targets.FLOAT_CONTROLS & device.features))
+        return replace(
+            self.asked, target=target, lacking=lacking, float_controls=controls, backend=backend, hosted=True
+        )
 
     def get(self, options: Options) -> Build:
         found = next((build for known, build in self._known if known == options), None)

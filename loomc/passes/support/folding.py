@@ -14,7 +14,7 @@ from loomc.dialects import arith, constants, loom
 from loomc.dialects.arith import Add, And, Eq, Le, Lt, Mul, Ne, Not, Or, Select, Sub
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Op, Value, types_of
-from loomc.dialects.types import BOOL, U32, Type, scalar_of, with_scalar
+from loomc.dialects.types import BOOL, F16, U32, Type, scalar_of, with_scalar
 
 Rule = Callable[..., "Value | None"]
 _RULES: dict[type[Op], Rule] = {}
@@ -45,6 +45,8 @@ class Folder(Builder):
                 return None if folded is None else self.constant(result, folded)
             if kind.commutative:
                 return self.pure(kind, args[::-1], result, data)
+        if data == arith.ACCURATE and kind is arith.Div:
+            return _by_power_of_two(self, *args)
         rule = _RULES.get(kind)
         return rule(self, result, *args) if rule and data is None else None
 
@@ -140,16 +142,22 @@ def _mul(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
     return None
 
 
+def _by_power_of_two(b: Folder, x: Value, y: Value) -> Value | None:
+    """A float quotient as a product that rounds alike. The range keeps the factor a normal number."""
+    number = number_of(y)
+    most = 2.0 ** (14 if y.type.scalar is F16 else 126)
+    exact = number is not None and abs(math.frexp(number)[0]) == 0.5 and 1 / most <= abs(number) <= most
+    return b.op(Mul, x, 1 / number) if exact else None
+
+
 @_rule(arith.Div)
 def _div(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
     number = number_of(y)
     if number is None:
         return None
     if shape.kind == "f":
-        # The range keeps the reciprocal a normal number in the narrowest format.
-        exact = abs(math.frexp(number)[0]) == 0.5 and 2**-14 <= abs(number) <= 2**14
         usable = b.fast and number and 0 < abs(constants.fit(scalar_of(shape), 1 / number)) < math.inf
-        return b.op(Mul, x, 1 / number) if exact or usable else None
+        return b.op(Mul, x, 1 / number) if usable else _by_power_of_two(b, x, y)
     if number in (0, 1):
         return x
     if shape.kind == "u" and number.bit_count() == 1:

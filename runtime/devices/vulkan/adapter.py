@@ -216,6 +216,7 @@ class Adapter:
 
         core = {field: getattr(query.features, field) for field in _CORE_FEATURES.values()}
         names = {name for name, field in _CORE_FEATURES.items() if core[field]} | self._subgroup_features()
+        names |= self._float_controls()
         for option in _OPTIONS:
             for name, fields in option.names.items() if option.struct in chained else ():
                 if all(getattr(chained[option.struct], field) for field in fields.split()):
@@ -239,6 +240,18 @@ class Adapter:
         made = ffi.new("VkDevice*")
         check(lib.vkCreateDevice(self.handle, info, NULL, made), f"open {self.name}")
         return made[0], frozenset(names)
+
+    def _float_controls(self) -> set[str]:
+        """Keeping subnormals counts only for a width that can be set apart from the others."""
+        if self.version < version(1, 2) and "VK_KHR_shader_float_controls" not in self._extensions:
+            return set()
+        has = self._query("FloatControlsProperties")
+        apart = {
+            vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY: (32,),
+            vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL: (16, 32, 64),
+        }.get(has.denormBehaviorIndependence, ())
+        specials = {f"specials{n}" for n in (16, 32, 64) if getattr(has, f"shaderSignedZeroInfNanPreserveFloat{n}")}
+        return specials | {f"subnormals{n}" for n in apart if getattr(has, f"shaderDenormPreserveFloat{n}")}
 
     def _subgroup_features(self) -> set[str]:
         subgroups = self._query("SubgroupProperties")

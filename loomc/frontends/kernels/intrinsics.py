@@ -46,7 +46,7 @@ INPUTS = {
     **{name: name for name in ("workgroup_id", "num_workgroups", "subgroup_size", "subgroup_id", "num_subgroups")},
 }
 #: The exponents for which a float is multiplied out, which keeps within the 4 ULP of `pow`.
-_SHORT_POWERS = range(-3, 7)
+SHORT_POWERS = range(-3, 7)
 #: log10(2) as a sum. Its first part has so few bits that a product with any exponent is exact.
 _LOG10_2 = 1233 / 4096, 4.605038981195214e-06
 
@@ -102,7 +102,7 @@ def whole_power(b: Inferring, x: Value, times: int) -> Term:
     """A float to a constant power. The hardware's `pow`, which `--fp fast` gives, takes no negative base."""
     if x.type.scalar is types.F16 and times not in (-1, 0, 1, 2):
         return b.cast(whole_power(b, b.value(b.cast(x, F32)), times), types.F16)
-    if times in _SHORT_POWERS:
+    if times in SHORT_POWERS:
         # The reciprocal comes first, since the power may be out of range where its own is not.
         return multiplied_out(b, b.op(arith.Div, 1, x) if times < 0 else x, abs(times))
     size = b.op(arith.OPS["pow"], b.op(arith.Abs, x), times)

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from loomc.diagnostics import CompileError, Span
-from loomc.dialects import arith
+from loomc.dialects import arith, constants
 from loomc.dialects.core import Value
-from loomc.dialects.types import F16, F32, I32, scalar_of
+from loomc.dialects.types import F16, F32, I32, I64, Scalar, scalar_of
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
-from loomc.frontends.typed.terms import Term
+from loomc.frontends.typed.terms import Const, Term
 
 #: A function of the library.
 Helper = Callable[..., Any]
@@ -29,6 +29,8 @@ class Caller(Protocol):
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term: ...
     def builtin(self, node: nodes.Call, name: str, args: list[Term]) -> Term | None: ...
     def helper(self, function: Helper, args: Sequence[Term], span: Span) -> Term: ...
+    def rounds_to_float(self) -> bool: ...
+    def unbounded(self, integer: Term, as_float: Callable[[Scalar], Term], check: Callable[[], None]) -> Term: ...
     def tuple_of(self, elements: Sequence[Term]) -> Term: ...
 
 
@@ -88,6 +90,8 @@ class Call:
         scalar = b.common_scalar(numbers)
         if scalar is None:
             raise self.error(f"needs arguments of one type, not {_listed(numbers)}", "convert one of them")
+        if scalar.abstract and any(map(_exceeds_i32, numbers)):
+            scalar = I64
         if scalar.abstract:
             return [b.soften(each, self.span) for each in numbers]
         return [b.made_of(each, scalar) for each in numbers]
@@ -112,8 +116,7 @@ class Call:
 
     def settled(self, term: Term) -> Value:
         """A copy whose type nothing can change. It is not a constant, which could not become NaN or overflow."""
-        value = self.b.value(term)
-        return self.b.ir.pure(arith.Convert, (value,), value.type)
+        return self.b.distinct(self.b.value(term))
 
     def lanewise(self, build: Callable[..., Term], *args: Term) -> Term:
         """Build something of scalars for each lane. A tuple of scalars becomes a tuple of vectors."""
@@ -133,6 +136,11 @@ class Call:
         kinds = "f" if args[0].type.kind == "f" else "iu"
         parts = [self.like(each, args) if each.type.kind in kinds else each for each in parts]
         return self.caller.tuple_of(parts) if result.type.is_aggregate else parts[0]
+
+
+def _exceeds_i32(term: Term) -> bool:
+    lanes = constants.lanes(term.value) if isinstance(term, Const) and term.type.kind == "i" else ()
+    return any(not I32.lowest <= each <= I32.highest for each in lanes)
 
 
 def _listed(terms: Sequence[Term]) -> str:

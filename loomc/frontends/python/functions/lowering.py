@@ -14,18 +14,20 @@ import numpy as np
 from loomc.diagnostics import CompileError, Span, plural
 from loomc.dialects.types import BOOL, F32, F64
 from loomc.frontends.kernels import nodes
-from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.python.catalogue import Catalogue
 from loomc.frontends.python.functions.arguments import KEYWORD, NONE
 from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
 from loomc.frontends.python.functions.table import FUNCTIONS, HELPERS, name_of
+from loomc.frontends.python.functions.wholes import Wholes
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.translator import translate_helper
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
 
 #: On the host, these could take any time, or wrap where a literal must not.
-_NOT_ON_HOST = (pow, math.factorial, math.perm, math.comb, np.power, np.add, np.subtract, np.multiply, np.left_shift)
+_NOT_ON_HOST = (pow, np.power, np.add, np.subtract, np.multiply, np.square, np.left_shift)
+#: These take long only for a large argument.
+_COUNTS, _LARGEST_COUNT = (math.factorial, math.perm, math.comb), 1000
 _LITERALS = {bool: BOOL, int: ABSTRACT_INT, float: ABSTRACT_FLOAT}
 
 
@@ -34,7 +36,7 @@ def _translated(helper: FunctionType) -> nodes.Function:
     return translate_helper(Catalogue(translate_helper), Definition(helper), name_of(helper) or "")
 
 
-class Lowering(Statements):
+class Lowering(Wholes):
     b: Promoting
 
     def tuple_of(self, elements: Sequence[Term]) -> Term:
@@ -91,6 +93,8 @@ class Lowering(Statements):
         given = [each for each in (*args, *keywords.values()) if each]
         literal = all(isinstance(each, Const) and each.type in (ABSTRACT_INT, ABSTRACT_FLOAT) for each in given)
         if not literal or host in _NOT_ON_HOST or (isinstance(host, type) and host not in (int, float)):
+            return None
+        if host in _COUNTS and any(_value(each) > _LARGEST_COUNT for each in given):
             return None
         try:
             with np.errstate(all="ignore", divide="raise"):

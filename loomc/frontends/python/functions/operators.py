@@ -9,8 +9,7 @@ import numpy as np
 from loomc.diagnostics import Span
 from loomc.dialects import arith, constants
 from loomc.dialects.arith import And, Eq, Lt, Ne, Select
-from loomc.dialects.core import Value
-from loomc.dialects.types import BOOL, I64, U32, scalar_of
+from loomc.dialects.types import BOOL, F32, F64, I32, I64, U32, U64, Scalar, scalar_of
 from loomc.frontends.kernels import intrinsics
 from loomc.frontends.python.functions.calls import Call, Caller
 from loomc.frontends.python.functions.library import floats, integers
@@ -77,29 +76,58 @@ def float_power(call: Call, base: Term, exponent: Term, /) -> Term:
     if isinstance(exponent, Const) and not exponent.type.count:
         if exponent.value == 0.5:
             return call.library(floats.half_power, x)
-        if float(exponent.value).is_integer():
+        if exponent.value in intrinsics.SHORT_POWERS:
             return intrinsics.whole_power(b, b.value(x), int(exponent.value))
     if exponent.type.kind == "f":
         return call.library(floats.power, x, y)
-    # As an f16 the exponent would be rounded, and a large one loses its parity as any float.
-    y = y if y.type.scalar is call.widened(x).type.scalar else b.cast(exponent, scalar_of(call.widened(x).type))
-    return call.library(floats.signed_power, x, y, Const(BOOL, True), b.op(Ne, b.op(And, exponent, 1), 0))
+    return call.like(_counted_power(call, call.widened(x), exponent), [x])
+
+
+def _counted_power(call: Call, x: Term, count: Term) -> Term:
+    """A float to an integer power, which as a float might lose its parity."""
+    b, count = call.b, call.settled(count)
+    odd = b.op(Ne, b.op(And, count, 1), 0)
+    return call.library(floats.signed_power, x, b.cast(count, scalar_of(x.type)), Const(BOOL, True), odd)
+
+
+def limited(call: Call, count: Term) -> Term:
+    """An exponent or a count of places as an i32, cut to where it takes any float out of range."""
+    b, (count,) = call.b, call.integers(count)
+    count = b.op(arith.Min, count, floats.HUGE_EXPONENT)
+    return b.cast(b.op(arith.Max, count, -floats.HUGE_EXPONENT) if count.type.kind == "i" else count, I32)
 
 
 def _integer_power(call: Call, base: Term, exponent: Term) -> Term:
-    b = call.b
+    b, known = call.b, base.value if isinstance(base, Const) and base.type is ABSTRACT_INT else None
+    if not exponent.type.abstract and scalar_of(exponent.type).bits == 64 and base.type.scalar is not U64:
+        base = b.cast(base, I64)
     if isinstance(exponent, Const) and not exponent.type.count:
         return intrinsics.multiplied_out(b, base, exponent.value)
-    doubles = isinstance(base, Const) and base.value == 2
-    if isinstance(exponent, Value) and scalar_of(exponent.type).bits == 64 and base.type.abstract:
-        base = b.cast(base, I64)
-    base, exponent = b.soften(base, call.span), b.concretize(exponent)
-    if exponent.type.kind == "i":
-        is_unit = b.op(Eq, call.builtin("abs", call.settled(base)), 1)
-        message = "an integer to a negative power is not an integer: make the base a float, as in 10.0 ** n"
-        call.require(b.op(arith.Or, b.op(arith.Le, 0, exponent), is_unit), ValueError, message)
-    if doubles:
-        shifted = b.op(arith.Shl, b.op(arith.Shr, base, Const(U32, 1)), b.cast(exponent, U32))
-        return b.op(Select, b.op(Lt, exponent, scalar_of(base.type).bits), shifted, 0)
+    base, count = b.soften(base, call.span), call.settled(exponent)
+
+    def check() -> None:
+        if count.type.kind == "i":
+            allowed = b.op(arith.Or, b.op(arith.Le, 0, count), b.op(Eq, call.builtin("abs", call.settled(base)), 1))
+            advice = "make the base a float, as in 10.0 ** n"
+            call.require(allowed, ValueError, f"an integer to a negative power is not an integer: {advice}")
+
+    def as_float(scalar: Scalar) -> Term:
+        wide = F64 if scalar is F64 else F32
+        if known == 2:
+            return b.op(arith.Ldexp, Const(wide, 1.0), limited(call, count))
+        return _counted_power(call, b.cast(Const(ABSTRACT_INT, known), wide), count)
+
     one = Const(scalar_of(base.type), 1)
-    return call.like(call.library(integers.power, call.settled(base), exponent, one), [base])
+    if known == 2:
+        result = b.op(Select, b.op(Lt, count, one.type.size * 8), b.op(arith.Shl, one, b.cast(count, U32)), 0)
+    elif known == -1:
+        result = b.op(Select, b.op(Eq, b.op(And, count, 1), 0), one, -1)
+    else:
+        result = call.library(integers.power, call.settled(base), count, one)
+    result = call.like(call.settled(result), [base])
+    if known in (-1, 1):
+        return result
+    if known is None:
+        check()
+        return result
+    return call.caller.unbounded(result, as_float, check)

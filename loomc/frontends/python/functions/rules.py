@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from loomc.dialects import arith, constants
 from loomc.dialects.arith import And, Eq, Le, Lt, Ne, Or, Select
-from loomc.dialects.types import F32, I32, Array, Scalar, scalar_of
+from loomc.dialects.types import F32, I32, I64, Array, Scalar, scalar_of
 from loomc.frontends.python.functions import bits, operators
 from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
 from loomc.frontends.python.functions.library import floats, integers, special
@@ -16,8 +16,6 @@ from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ter
 
 #: A function of a sequence is written out for each element.
 _MOST_ELEMENTS = 256
-#: Past this, an exponent or a count of places takes any float out of range.
-_MOST_PLACES = 4096
 _ZERO, _ONE = Const(ABSTRACT_INT, 0), Const(ABSTRACT_INT, 1)
 
 # Conversions
@@ -32,42 +30,49 @@ def to_float(call: Call, x: Term, /) -> Term:
 
 
 def to_int(call: Call, x: Term, /) -> Term:
-    (x,) = call.numbers(x)
-    return to_integer(I32, call, x) if x.type.kind == "f" else x
+    """A float becomes an i32, or an i64 if that is what the result meets."""
+    b, (x,) = call.b, call.numbers(x)
+    if x.type.kind != "f":
+        return x
+    site = call.span._replace(start=call.span.end)
+    if b.hints.get(site, I32).bits == 64 and b.hints[site].kind != "f":
+        return to_integer(I64, call, x)
+    result = b.weaken(b.value(to_integer(I32, call, x)), [site])
+    b.keep_signed(result)
+    return result
 
 
 def to_integer(scalar: Scalar, call: Call, x: Term, /) -> Term:
     """A float must fit. Another integer wraps, as NumPy's do."""
-    b = call.b
-    if x.type.kind != "f":
-        return b.construct(scalar, [x]) if not x.type.count else b.cast(call.numbers(x)[0], scalar)
-    x = call.widened(x)
-    below = scalar.lowest - 1
+    (x,) = call.numbers(x)
+    if x.type.kind == "f":
+        _require_fit(scalar, call, x)
+    return call.b.cast(x, scalar)
+
+
+def _require_fit(scalar: Scalar, call: Call, x: Term) -> None:
+    b, x, below = call.b, call.widened(x), scalar.lowest - 1
     # Where the float has no fractions, it cannot hold that bound either.
     above_lowest = b.op(Lt, below, x) if constants.fit(scalar_of(x.type), below) == below else b.op(Le, below + 1, x)
     call.require(b.op(Eq, x, x), ValueError, "cannot convert float NaN to integer")
     advice = ": convert it with np.int64(...)" if scalar.bits == 32 else ""
     fits = b.op(And, above_lowest, b.op(Lt, x, scalar.highest + 1))
     call.require(fits, OverflowError, f"this float does not fit in {scalar}{advice}")
-    return b.cast(x, scalar)
 
 
 def whole(kind: type[arith.ArithOp], call: Call, x: Term) -> Term:
-    """Python's result is an integer, which has no negative zero. It stays a float here, to keep the range."""
-    result = call.b.op(kind, x)
-    return call.b.op(Select, call.b.op(Eq, result, 0), 0, result)
-
-
-def _places(call: Call, count: Term) -> Term:
-    """As an i32, and limited to where it makes a difference."""
-    b, (count,) = call.b, call.integers(count)
-    count = b.op(arith.Min, count, _MOST_PLACES)
-    return b.cast(b.op(arith.Max, count, -_MOST_PLACES) if count.type.kind == "i" else count, I32)
+    """Python's result is an integer, which has no negative zero."""
+    b = call.b
+    rounded = b.op(kind, x)
+    result = b.op(Select, b.op(Eq, rounded, 0), 0, rounded)
+    if call.caller.rounds_to_float():
+        return result
+    return call.caller.unbounded(b.cast(rounded, I32), lambda _: result, partial(_require_fit, I32, call, rounded))
 
 
 def _rounded(helper: Helper, call: Call, x: Term, places: Term) -> Term:
     call.numbers(x, places)
-    (x,), places = call.alike(x), _places(call, places)
+    (x,), places = call.alike(x), operators.limited(call, places)
     if x.type.kind != "f":
         return call.like(call.library(integers.round_decimal, call.settled(x), places), [x])
     wide = call.settled(call.widened(x))
@@ -171,7 +176,7 @@ def log(call: Call, x: Term, base: Term | None = None, /) -> Term:
 def ldexp(call: Call, x: Term, exponent: Term, /) -> Term:
     call.numbers(x, exponent)
     (x,) = call.floats(x)
-    return call.like(call.b.op(arith.Ldexp, call.b.value(x), _places(call, exponent)), [x])
+    return call.like(call.b.op(arith.Ldexp, call.b.value(x), operators.limited(call, exponent)), [x])
 
 
 def frexp(call: Call, x: Term) -> Term:
@@ -234,15 +239,30 @@ def isqrt(call: Call, n: Term) -> Term:
     return call.like(call.library(integers.isqrt, call.settled(n), estimate), [n])
 
 
-def count_ways(helper: Helper, call: Call, n: Term, k: Term) -> Term:
-    """The ways to take `k` of `n` things, for which the helper gives 0 if they are too many."""
+def _ways(helper: Helper, call: Call, n: Term, k: Term) -> tuple[Term, Callable[[], None]]:
+    """The ways to take `k` of `n` things, and a check of them. The helper gives 0 if they are too many."""
     b = call.b
     for each in dict.fromkeys((n, k)):
         call.require_not_negative(each, f"{call.name} is not defined for negative values")
     ways, impossible = call.library(helper, n, b.op(arith.Min, n, k)), b.op(Lt, n, k)
-    advice = "convert its argument with np.int64(...), or for a float use math.gamma"
-    call.require(b.op(Or, impossible, b.op(Ne, ways, 0)), OverflowError, f"{call.name} does not fit: {advice}")
-    return b.op(Select, impossible, 0, ways)
+    problem = f"this {call.name} does not fit in {ways.type}: convert its argument with np.int64(...)"
+    check = partial(call.require, b.op(Or, impossible, b.op(Ne, ways, 0)), OverflowError, problem)
+    return b.op(Select, impossible, 0, ways), check
+
+
+def count_ways(helper: Helper, call: Call, n: Term, k: Term) -> Term:
+    ways, check = _ways(helper, call, n, k)
+    check()
+    return ways
+
+
+def factorial(call: Call, n: Term) -> Term:
+    b, (ways, check) = call.b, _ways(integers.falling_factorial, call, n, n)
+
+    def as_float(scalar: Scalar) -> Term:
+        return call.library(special.gamma, b.op(arith.Add, call.widened(b.cast(call.settled(n), scalar)), 1))
+
+    return call.caller.unbounded(ways, as_float, check)
 
 
 def perm(call: Call, n: Term, k: Term | None = None, /) -> Term:
@@ -264,12 +284,18 @@ def elements(call: Call, sequence: Term) -> Sequence[Term]:
         raise call.error(f"needs a list, a tuple or a vector here, not {sequence.type}")
     if isinstance(sequence.type, Array) and sequence.type.count > _MOST_ELEMENTS:
         raise call.error(f"takes at most {_MOST_ELEMENTS} elements", "write a loop")
-    return call.b.parts(sequence)
+    return [call.b.load(call.b.follow(each)) for each in call.b.parts(sequence)]
 
 
 def best(rule: Rule, call: Call, first: Term, /, *others: Term) -> Term:
     """Python's `min` or `max`."""
     return reduce(partial(rule, call), [first, *others] if others else elements(call, first))
+
+
+def reduced(rule: Rule, call: Call, a: Term, /) -> Term:
+    """One of NumPy's reductions, over every axis."""
+    parts = [reduced(rule, call, each) for each in elements(call, a)] if a.type.count else call.numbers(a)
+    return reduce(partial(rule, call), parts)
 
 
 def sum_(call: Call, sequence: Term, /, start: Term = _ZERO) -> Term:
@@ -278,6 +304,15 @@ def sum_(call: Call, sequence: Term, /, start: Term = _ZERO) -> Term:
 
 def prod(call: Call, sequence: Term, /, *, start: Term = _ONE) -> Term:
     return reduce(partial(call.operate, "*"), elements(call, sequence), start)
+
+
+def dot(call: Call, a: Term, b: Term, /) -> Term:
+    left, right = elements(call, a), elements(call, b)
+    if len(left) != len(right):
+        raise call.error(f"takes two sequences of one length, not {len(left)} and {len(right)}")
+    if any(each.type.count for each in (*left, *right)):
+        raise call.error("takes vectors, or lists of numbers", "for a matrix product, write a @ b")
+    return reduce(partial(call.operate, "+"), [call.operate("*", *pair) for pair in zip(left, right, strict=True)])
 
 
 def quantified(kind: type[arith.ArithOp], call: Call, sequence: Term, /) -> Term:

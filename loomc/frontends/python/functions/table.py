@@ -42,10 +42,6 @@ def _negative(call: Call, x: Term) -> Term:
     return call.b.op(arith.Sub, 0, x) if x.type.kind == "u" else call.b.op(arith.Neg, x)
 
 
-def _square(call: Call, x: Term) -> Term:
-    return call.b.op(arith.Mul, x, x)
-
-
 _ARCS = {name: "arc" + name[1:] for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")}
 
 #: Each rule, under the functions that it is for. A name without a module is both `math`'s and NumPy's.
@@ -111,7 +107,7 @@ _RULES: dict[str, Rule] = {
     # Powers, logarithms and angles
     "builtins.pow": rules.pow_,
     "math.pow np.float_power": operators.float_power,
-    "np.square": Elementwise(1, _square, _square),
+    "np.square": lambda call, x, /: call.operate("*", *call.numbers(x, x)),
     "cbrt": Elementwise(1, floats.cbrt),
     "math.hypot": rules.hypot,
     "np.hypot": Elementwise(2, rules.hypot),
@@ -132,7 +128,7 @@ _RULES: dict[str, Rule] = {
     "np.gcd": Elementwise(2, None, integers.gcd),
     "np.lcm": Elementwise(2, None, integers.lcm),
     "math.isqrt": Elementwise(1, None, rules.isqrt),
-    "math.factorial": lambda call, n, /: rules.perm(call, n),
+    "math.factorial": Elementwise(1, None, rules.factorial),
     "math.perm": rules.perm,
     "math.comb": Elementwise(2, None, partial(rules.count_ways, integers.binomial)),
     "np.bitwise_count": Elementwise(1, None, lambda call, n: call.builtin("countOneBits", call.builtin("abs", n))),
@@ -162,6 +158,11 @@ _RULES: dict[str, Rule] = {
     "math.prod": rules.prod,
     "builtins.all np.all": partial(rules.quantified, And),
     "builtins.any np.any": partial(rules.quantified, Or),
+    "np.sum": partial(rules.reduced, _operator("+")),
+    "np.prod": partial(rules.reduced, _operator("*")),
+    "np.min np.amin": partial(rules.reduced, rules.minimum),
+    "np.max np.amax": partial(rules.reduced, rules.maximum),
+    "np.dot math.sumprod": rules.dot,
     "np.cross": lambda call, a, b, /: call.builtin("cross", a, b),
 }
 
@@ -195,9 +196,9 @@ INSTEAD = {
     for names, advice in {
         "zeros empty ones full zeros_like empty_like": "loomc.local(loomc.f32, 3) is a local array of zeros",
         "array asarray": "write a list, or a vector such as loomc.vec3f(x, y, z)",
-        "dot matmul vdot inner sumprod": "for vectors and matrices, write a @ b; for arrays, write a loop",
+        "matmul vdot inner": "for vectors and matrices, write a @ b; for arrays, write a loop",
         "norm": "for a vector, use loomc.length",
-        "sum fsum mean prod min max amin amax argmin argmax std var cumsum sort sorted": (
+        "fsum mean argmin argmax std var cumsum sort sorted": (
             "write a loop, or call loomc.lib.ops outside the kernel"
         ),
         "random rand randn randint uniform normal": "pass an array from loomc.lib.ops.random",

@@ -14,6 +14,9 @@ from loomc.frontends.python.surface import intrinsic
 _select: Callable[[float, float, Any], float] = intrinsic("select")
 _pow: Callable[[float, float], float] = intrinsic("pow")
 
+#: Scaling by this power of two takes any float but zero out of range.
+HUGE_EXPONENT = 4096
+
 # Comparisons
 
 
@@ -163,14 +166,35 @@ def radians(x: float) -> float:
 
 
 def power(x: float, y: float) -> float:
-    """The hardware's `pow`, which `fp="fast"` gives, takes only a positive base."""
+    """C's `pow`, but exact where `y` is whole and the result is representable."""
     whole = y == np.floor(y)
     return signed_power(x, y, whole, whole & (np.floor(y / 2) != y / 2))
 
 
 def signed_power(x: float, y: float, whole: bool, odd: bool) -> float:
-    size = _select(_pow(_select(x, abs(x), whole), y), 1.0, y == 0)
+    """The hardware's `pow`, which `fp="fast"` gives, takes only a positive base."""
+    if whole and _has_short_power(x, y):
+        size = _multiplied_out(abs(x), int(max(min(y, HUGE_EXPONENT), -HUGE_EXPONENT)))
+    else:
+        size = _select(_pow(_select(x, abs(x), whole), y), 1.0, y == 0)
     return _select(size, math.copysign(size, x), odd)
+
+
+def _has_short_power(x: float, times: float) -> bool:
+    """Whether a significand has so few bits that its power may be representable, and is otherwise hardly rounded."""
+    count = int(np.fmin(abs(times), HUGE_EXPONENT))
+    bits = math.ldexp(math.frexp(x)[0], np.finfo(x).nmant // max(count, 1) + 1)
+    return bool((bits == np.floor(bits)) & (x != 0) & math.isfinite(x))
+
+
+def _multiplied_out(x: float, times: int) -> float:
+    fraction, exponent = math.frexp(x)
+    square, product, rest = 2 * fraction, 1.0, abs(times)
+    while rest:
+        product = _select(product, product * square, rest & 1 == 1)
+        square *= square
+        rest >>= 1
+    return math.ldexp(product if times >= 0 else 1 / product, (exponent - 1) * times)
 
 
 def half_power(x: float) -> float:

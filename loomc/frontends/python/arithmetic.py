@@ -103,6 +103,17 @@ class Promoting(Referring):
             self.weaken(converted, [self.span])
         return converted
 
+    def op(self, kind: type[arith.ArithOp], *operands: Term | float, to: Type | None = None) -> Term:
+        """Float constants may give an infinity or NaN, which is left to run time."""
+        try:
+            return super().op(kind, *operands, to=to)
+        except ConstantError:
+            constant = [each for each in operands if isinstance(each, Const) and each.type.kind == "f"]
+            if not constant or self._builder is None or self.span is None:
+                raise
+            late: dict[object, Term] = {each: self.value(self.soften(each, self.span)) for each in constant}
+            return super().op(kind, *(late.get(each, each) for each in operands), to=to)
+
     def _check_range(self, term: Term, target: Scalar) -> None:
         source, problem = scalar_of(term.type), f"this {term.type} does not fit in {target}"
         if isinstance(term, Const):

@@ -91,6 +91,10 @@ def _parse(code: CodeType, lines: list[str]) -> tuple[ast.FunctionDef, list[str]
     return ast.increment_lineno(tree, code.co_firstlineno - 1 - indented), list(own)
 
 
+def _is_keywords(constant: object) -> bool:
+    return isinstance(constant, tuple) and all(isinstance(each, str) for each in constant)
+
+
 def _compiles_to(tree: ast.FunctionDef, code: CodeType) -> bool:
     """Compiled alone, a function gets other instructions for calls, and pytest rewrites assertions. So this compares
     only what the instructions name and compute, and where in the text that ends.
@@ -108,6 +112,10 @@ def _compiles_to(tree: ast.FunctionDef, code: CodeType) -> bool:
             if isinstance(each.argval, CodeType):
                 yield from traits(each.argval)
             elif place and place.lineno and place.lineno not in asserted:
+                if each.opcode in dis.hasconst and _is_keywords(names := code.co_consts[each.arg or 0]):
+                    # Their place depends on whether the module imported the callee's owner.
+                    yield names
+                    continue
                 end = place.end_lineno, place.end_col_offset
                 yield end
                 if each.argval is not None and (each.opcode in _NAMING or each.opname in _COMPUTING):

@@ -1,6 +1,7 @@
 """Integers keep their values, ranges their lengths and sums their digits. Python's own numbers are the oracle."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -109,6 +110,23 @@ def test_a_wide_integer_divides_in_f64(device):
     assert (times[0], out[0]) == (1_700_000_050, pytest.approx(0.5, abs=1e-5))
 
 
+def rounded(a, b):
+    share = a / b
+    return int(share), math.floor(share), int(np.ceil(a / b)), round(a / b), int(a / 60), a == 16777216.0
+
+
+def test_a_quotient_of_integers_is_rounded_exactly(device):
+    @loomc.jit(workgroup=64)
+    def kernel(pairs: Array[i32, 2], out: Array[i32, 2]):
+        i = loomc.global_id().x
+        out[i, 0], out[i, 1], out[i, 2], out[i, 3], out[i, 4], out[i, 5] = rounded(pairs[i, 0], pairs[i, 1])
+
+    pairs = [*itertools.product([1_700_000_099, -1_700_000_099, 2**24 + 1, 5, -7, 0], [1, 2, -2, 60, 2**31 - 1])]
+    out = np.zeros((len(pairs), 6), np.int32)
+    kernel(np.int32(pairs), out, threads=len(pairs), device=device)
+    assert out.tolist() == [[*rounded(*each)] for each in pairs]
+
+
 @pytest.mark.parametrize("dtype", ["i4", "u4", "i8"])
 def test_a_range_runs_as_often_as_pythons(device, dtype):
     @loomc.jit(workgroup=64)
@@ -142,11 +160,14 @@ def test_ranges_of_mixed_types_and_a_step_of_zero(device):
             out[2] += k
         for k in range(0, n, 10**9):
             out[3] += k
+        for k in range(n // n, n % 10 + 2):
+            out[4] += k - 3
+        out[5] = max(step, n, -1)
 
-    n, out = 3 * 10**9 + 1, np.zeros(4, np.int64)
+    n, out = 3 * 10**9 + 1, np.zeros(6, np.int64)
     kernel(out, n, -(2**30), groups=1, device=device)
     ranges = range(0, 5 * 10**9, 2 * 10**9), range(n, -1, -(10**9)), range(n, 0, -(2**30)), range(0, n, 10**9)
-    assert out.tolist() == [*map(sum, ranges)]
+    assert out.tolist() == [*map(sum, ranges), sum(k - 3 for k in range(1, 3)), n]
     with pytest.raises(ValueError, match="step is 0"):
         kernel(out, n, 0, groups=1, device=device)
 

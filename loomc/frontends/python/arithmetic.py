@@ -16,6 +16,7 @@ from loomc.dialects.core import Value
 from loomc.dialects.types import F16, F32, F64, I32, I64, U32, U64, Scalar, Type, scalar_of, with_scalar
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Inferring
+from loomc.frontends.kernels.intrinsics import as_whole
 from loomc.frontends.python.references import Referring
 from loomc.frontends.python.signs import Signs
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, ConstantError, Ref, Term
@@ -206,6 +207,9 @@ class Promoting(Referring):
 
 def promote(b: Promoting, operator: str, left: Term, right: Term, span: Span) -> tuple[Term, Term]:
     """The operands with the conversions that Python would make."""
+    if operator in nodes.COMPARISONS and any(_is_integer(each.type) for each in (left, right)):
+        # An f32 would round the integer.
+        left, right = as_whole(left), as_whole(right)
     if "f" in (left.type.kind, right.type.kind) or operator == "/":
         return _beside_float(b, left, right, span), _beside_float(b, right, left, span)
     if not {left.type.kind, right.type.kind} <= {"i", "u"} or operator in ("<<", ">>"):
@@ -214,7 +218,7 @@ def promote(b: Promoting, operator: str, left: Term, right: Term, span: Span) ->
     if left.type.kind == right.type.kind or left.type.abstract or right.type.abstract or operator in nodes.COMPARISONS:
         return left, right
     signed, unsigned = sorted((left, right), key=lambda each: each.type.kind)
-    if operator == "-" and b.signs.is_marked(signed):
+    if operator == "-":
         b.keep_signed(signed)
     if not b.is_signed(signed):
         return left, right
@@ -260,6 +264,11 @@ def shift(b: Promoting, operator: str, value: Term, count: Term, span: Span) -> 
 
 def extreme_of_mixed(b: Promoting, name: str, signed: Term, unsigned: Term) -> Term:
     """`min`, which is signed, or `max`, which is unsigned, so that the result is always one of the two."""
+    signed = (
+        b.concretize(signed)
+        if isinstance(signed, Const) and min(constants.lanes(signed.value)) >= I32.lowest
+        else signed
+    )
     wide = 64 in (scalar_of(signed.type).bits, scalar_of(unsigned.type).bits)
     scalar = (I64 if wide else I32) if name == "min" else U64 if wide else U32
     wins = b.compare_mixed("<" if name == "min" else ">", signed, unsigned)

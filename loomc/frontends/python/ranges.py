@@ -31,8 +31,20 @@ class Ranges(Statements):
             if scalar is U32 and (I32 in scalars or not all(map(b.is_natural, (start, end)))):
                 # An i32 counter is checked against a u32 end, but it cannot start from a u32.
                 scalar = I64 if start.type is U32 or (isinstance(end, Const) and end.type is U32) else I32
-            start = b.made_of(start, scalar)
+            start = self._unsigned_start(start) if scalar is U32 else b.made_of(start, scalar)
         return start, end, step
+
+    def _unsigned_start(self, start: Term) -> Term:
+        """Python's counter is an int whatever the bounds are, so it is a u32 only if nothing subtracts from it."""
+        b, span = self.b, self.b.span
+        assert span is not None
+        if ("signed", span) in b.hints or b.settled:
+            return b.made_of(b.settle(start), I64)
+        if b.hints.get(span) is U32:
+            return b.made_of(start, U32)
+        # This round only finds out.
+        b.hints[span] = U32
+        return b.weaken(b.distinct(b.value(b.cast(b.made_of(start, U32), I32))), [span])
 
     def _decides(self, bound: Term) -> bool:
         return not bound.type.abstract and bound not in self.b.weak

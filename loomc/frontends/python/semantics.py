@@ -17,9 +17,9 @@ from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.python.catalogue import BOOLEAN, FLOAT_TYPE, SHAPE
 from loomc.frontends.python.copies import Copies
 from loomc.frontends.python.functions import operators
-from loomc.frontends.python.functions.lowering import Lowering
 from loomc.frontends.python.indexing import TUPLE_TITLE
 from loomc.frontends.python.lists import Lists
+from loomc.frontends.python.quotients import Quotients
 from loomc.frontends.python.ranges import Ranges
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
@@ -36,7 +36,7 @@ def lower(
     return program.module
 
 
-class _Lowering(Copies, Lists, Ranges, Lowering):
+class _Lowering(Copies, Lists, Ranges, Quotients):
     module: _PythonKernels
 
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:
@@ -56,12 +56,15 @@ class _Lowering(Copies, Lists, Ranges, Lowering):
         if operator in ("<<", ">>") and {left.type.kind, right.type.kind} <= {"i", "u"} and not folds:
             return arithmetic.shift(b, operator, left, right, span)
         left, right = (self._summand(each, other, span) for each, other in ((left, right), (right, left)))
-        left, right = arithmetic.promote(b, operator, left, right, span)
+        given, (left, right) = (left, right), arithmetic.promote(b, operator, left, right, span)
         if operator in ("//", "%"):
             result = operators.floor_divide(self, left, right, operator == "%", sides)
             natural = result.type.kind == "i" and b.is_natural(right) and (operator == "%" or b.is_natural(left))
             return b.mark_natural(result) if natural else result
-        return super().operate(operator, left, right, span, sides)
+        result = super().operate(operator, left, right, span, sides)
+        if operator == "/":
+            self.note_quotient(result, *given)
+        return result
 
     def _summand(self, term: Term, other: Term, span: Span) -> Term:
         """The literal that a sum starts as is at least f32, in a loop or not."""

@@ -28,18 +28,13 @@ class Signs:
     def __init__(self, hints: Hints, settled: bool) -> None:
         self._hints, self._settled = hints, settled
         self._known: dict[Value, bool] = {}
-        self._marked: set[Term] = set()
         self._assumed: list[Value] = []
 
     def mark(self, term: Term) -> Term:
         """Note that a value is natural."""
         if isinstance(term, Value) and term.constant is None:
             self._known[term] = True
-            self._marked.add(term)
         return term
-
-    def is_marked(self, term: Term) -> bool:
-        return term in self._marked
 
     def is_natural(self, term: Term) -> bool:
         if term.type.kind != "i":

@@ -1,0 +1,79 @@
+"""Rounds a quotient of two integers exactly, as in `int(seconds / 60)`.
+
+Python divides them in doubles, where no quotient of 32-bit integers is rounded across a whole number. In f32 one is.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from loomc.diagnostics import Span
+from loomc.dialects import arith
+from loomc.dialects.core import Value
+from loomc.dialects.types import I32, I64, U32, U64
+from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.expressions import Binding
+from loomc.frontends.python.functions.lowering import Lowering
+from loomc.frontends.python.functions.table import FUNCTIONS
+from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Term
+
+_ROUNDINGS: dict[Any, str] = {
+    **{vars(module)[name]: name for module in (math, np) for name in ("floor", "ceil", "trunc")},
+    **dict.fromkeys((round, np.round, np.rint), "round"),
+}
+_CONVERSIONS = {
+    **{int: I32, np.int32: I32, np.uint32: U32, np.int64: I64, np.uint64: U64},
+    **{str(each): each for each in (I32, U32, I64, U64)},
+}
+_ZERO, _ONE = Const(ABSTRACT_INT, 0), Const(ABSTRACT_INT, 1)
+
+
+class Quotients(Lowering):
+    @cached_property
+    def _ratios(self) -> dict[Term, tuple[Term, Term]]:
+        """The integers that each such float is the quotient of."""
+        return {}
+
+    def note_quotient(self, quotient: Term, dividend: Term, divisor: Term) -> None:
+        narrow = all(each.type in (I32, U32, ABSTRACT_INT) for each in (dividend, divisor))
+        if narrow and isinstance(quotient, Value):
+            self._ratios[quotient] = dividend, divisor
+
+    def call(self, node: nodes.Call, first: Sequence[Term] = ()) -> Term | None:
+        b, callee = self.b, FUNCTIONS[node.name][0] if node.name in FUNCTIONS else node.name
+        if len(node.args) != 1 or not (callee in _ROUNDINGS or callee in _CONVERSIONS):
+            return super().call(node, first)
+        number, span = self.expression(node.args[0]), node.span
+        if not isinstance(number, Value) or number not in self._ratios:
+            self.names[".number"] = Binding(number, span)
+            return super().call(node._replace(args=[nodes.Name(node.args[0].span, ".number")]), first)
+        whole = self._rounded(_ROUNDINGS.get(callee, "trunc"), *self._ratios[number], span)
+        if callee in _CONVERSIONS:
+            return b.coerce(b.settle(whole), _CONVERSIONS[callee])
+        if callee in (math.floor, math.ceil, math.trunc, round):
+            return whole
+        result = b.as_float(whole, span)
+        self._ratios[result] = whole, _ONE
+        return result
+
+    def _rounded(self, how: str, dividend: Term, divisor: Term, span: Span) -> Term:
+        if divisor is _ONE:
+            return dividend
+        b, floor, rest = self.b, *(self.operate(each, dividend, divisor, span) for each in ("//", "%"))
+        rises = b.binary("!=", rest, _ZERO)
+        if how == "floor":
+            return floor
+        if how == "trunc":
+            rises = b.op(arith.And, rises, b.binary("<", floor, _ZERO))
+        elif how == "round":
+            # The remainder has the divisor's sign.
+            below, above = rest, b.op(arith.Sub, b.coerce(divisor, rest.type), rest)
+            below, above = (b.op(arith.Abs, each) if each.type.kind == "i" else each for each in (below, above))
+            is_odd = b.op(arith.Ne, b.op(arith.And, floor, 1), 0)
+            rises = b.op(arith.Select, is_odd, b.op(arith.Le, above, below), b.op(arith.Lt, above, below))
+        return b.op(arith.Select, rises, b.op(arith.Add, floor, 1), floor)

@@ -11,7 +11,6 @@ import numpy as np
 
 import loomc
 from loomc import DeviceArray
-from loomc.frontends.flow.library import BUILTINS
 from loomc.frontends.flow.values import Fault, f32, show
 from loomc.lib import ops
 from loomc.lib.ops._kernels import grid, pieces
@@ -51,7 +50,7 @@ def rounded(x: DeviceArray) -> DeviceArray:
 
 
 def power(x: DeviceArray, exponent: float) -> DeviceArray:
-    return _mapped("power", x, exponent, BUILTINS["pow"](0.0, exponent), BUILTINS["pow"](-1.0, exponent))
+    return _mapped("power", x, exponent)
 
 
 def joined(*parts: tuple[DeviceArray, int, int]) -> DeviceArray:

@@ -76,3 +76,20 @@ def test_a_kernel_sees_the_value_that_the_program_prints(run, expression, expect
         print(N, out[0])
     """)
     assert lines == [f"{expected} {expected}"]
+
+
+def test_powers_and_logarithms_are_accurate_on_every_path(run, device):
+    lines = run(
+        """
+        let xs = [-1.37, 1.41, -0.0]
+        print(map_each(xs, fn(x) pow(x, 63) end))
+        print(xs |> pow(63))
+        print(gpu_pow(xs, 63))
+        print([1000, 0.01, 2] |> log10)
+        """,
+        device.kind,
+    )
+    found = [np.float32(line.strip("[]").split(", ")) for line in lines]
+    for each in found[:3]:
+        np.testing.assert_array_max_ulp(each, np.float32(np.float32([-1.37, 1.41, -0.0]).astype(float) ** 63), 4)
+    assert found[3].tolist() == np.float32([3, -2, np.log10(2)]).tolist()

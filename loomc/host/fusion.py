@@ -18,7 +18,7 @@ from loomc.host.kernels import Loaded
 
 #: Every device has room for 32 f32s.
 _MOST_SCALARS = 24
-#: A kernel multiplies out a constant whole exponent up to this, so that a negative base works.
+#: A whole exponent up to this is compiled in, since a kernel then takes a negative base even under `--fp fast`.
 _MOST_EXPONENT = 64
 
 

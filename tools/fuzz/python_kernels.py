@@ -7,9 +7,12 @@ from __future__ import annotations
 
 import argparse
 import linecache
+import multiprocessing
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -269,7 +272,7 @@ def program(seed: int) -> str:
     return _HEADER + "\n".join(writer.lines) + "\n" + _KERNEL.format(lanes=LANES, opt=2 if seed % 4 else 0)
 
 
-def disagreement(seed: int, devices: list[loomc.Device]) -> str | None:
+def disagreement(seed: int, devices: Sequence[loomc.Device | str]) -> str | None:
     """What went wrong with one program, if anything did."""
     text, name = program(seed), f"<program {seed}>"
     linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
@@ -280,7 +283,7 @@ def disagreement(seed: int, devices: list[loomc.Device]) -> str | None:
     expected = np.zeros((LANES, RESULTS), np.float32)
     for lane in range(LANES):
         names["main"](expected, lane, s.tolist(), u.tolist())
-    for device in devices:
+    for device in map(loomc.device, devices):
         found = np.zeros_like(expected)
         try:
             names["kernel"](found, s, u, threads=LANES, device=device)
@@ -296,17 +299,19 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m tools.fuzz.python_kernels", description=__doc__)
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0, help="the first program's")
+    parser.add_argument("--jobs", type=int, default=multiprocessing.cpu_count())
     parser.add_argument("--devices", nargs="+", default=["reference", "vulkan"])
     parser.add_argument("--show", action="store_true", help="print the first program, and run none")
     args = parser.parse_args()
     if args.show:
         print(program(args.seed))
         return 0
-    devices, failures = [loomc.device(each) for each in args.devices], 0
-    for seed in range(args.seed, args.seed + args.count):
-        if problem := disagreement(seed, devices):
-            failures += 1
-            print(f"seed {seed} {problem}", flush=True)
+    seeds, failures = range(args.seed, args.seed + args.count), 0
+    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
+        for seed, problem in zip(seeds, pool.map(partial(disagreement, devices=args.devices), seeds), strict=True):
+            if problem:
+                failures += 1
+                print(f"seed {seed} {problem}", flush=True)
     print(f"{failures} of {args.count} programs disagree")
     return int(failures > 0)
 

@@ -123,8 +123,9 @@ def _compiles_to(tree: ast.FunctionDef, code: CodeType) -> bool:
                 elif each.opname.startswith("UNARY_"):
                     yield end, each.opname
 
-    around: Any = ast.parse(f"def around({', '.join(code.co_freevars)}): pass")
-    around.body[0].body = [tree]
+    start = "pass" if code.co_name in code.co_freevars else f"global {code.co_name}"
+    around: Any = ast.parse(f"def around({', '.join(code.co_freevars)}): {start}")
+    around.body[0].body.append(tree)
     try:
         module = compile(around, code.co_filename, "exec", dont_inherit=True)
     except SyntaxError:

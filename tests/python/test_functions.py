@@ -250,9 +250,9 @@ def test_functions_of_integers(device, evaluate, dtype):
 
 def test_powers_of_integer_literals(native, evaluate):
     ns = np.arange(-3, 70, dtype=np.int32)
-    rows = ["(-1) ** n", "1**n", "2 ** abs(n)", "(-3) ** abs(n)", "0 ** abs(n)"]
+    rows = ["(-1) ** n", "1**n", "2 ** abs(n)", "(-3) ** abs(n)", "0 ** abs(n)", "loomc.pow(3, abs(n))"]
     for dtype in (np.int32, np.int64):
-        expected = [[int(eval(text, {"n": n})) % 2**64 for n in ns.tolist()] for text in rows]
+        expected = [[int(eval(text.removeprefix("loomc."), {"n": n})) % 2**64 for n in ns.tolist()] for text in rows]
         found = evaluate(native, rows, ns.astype(dtype), ns, ns)
         assert found.tolist() == np.array(expected, np.uint64).astype(dtype).tolist()
 

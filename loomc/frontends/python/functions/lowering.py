@@ -63,10 +63,12 @@ class Lowering(Wholes):
     def call(self, node: nodes.Call, first: Sequence[Term] = ()) -> Term | None:
         if node.name in HELPERS:
             return self.helper(HELPERS[node.name], [self.term(each) for each in node.args], node.span)
-        if node.name not in FUNCTIONS:
+        # `loomc.pow` is Python's too. Only the library calls the op itself.
+        name = "builtins.pow" if node.name == "pow" and not self.in_library else node.name
+        if name not in FUNCTIONS:
             return super().call(node, first)
-        host, rule = FUNCTIONS[node.name]
-        call = Call(self, node.name.removeprefix("builtins."), node.span)
+        host, rule = FUNCTIONS[name]
+        call = Call(self, name.removeprefix("builtins."), node.span)
         args: list[Term | None] = []
         keywords: dict[str, Term | None] = {}
         for each in node.args:

@@ -171,7 +171,7 @@ def main() -> int:
     devices = [default_device(), *([loomc.device("cuda")] if cupy else [])]
     print(f"{devices[0].name}: milliseconds a launch")
     for case in CASES:
-        x, y = np.random.default_rng(0).uniform(0.5, 1.5, (2, *[32 if small else case.side] * 2)).astype(np.float32)
+        x, y = np.random.default_rng(0).random((2, *[32 if small else case.side] * 2), np.float32) + 0.5
         peers = {device.kind: through_loomc(device, case, x, y) for device in devices}
         if cupy:
             peers["CUDA C"] = through_cupy(cupy, case, x, y)

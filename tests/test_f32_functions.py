@@ -68,7 +68,7 @@ def as_compiled_for(options, name, args):
 @pytest.mark.parametrize(
     ("kind", "dtype", "name"),
     [("nvidia", "f4", name) for name in NAMES]
-    + [("flushing", "f4", name) for name in ("exp", "pow")]
+    + [("flushing", "f4", name) for name in ("exp", "pow", "div", "tan")]
     + [("others", dtype, name) for dtype in ("f4", "f8") for name in ("div", "sqrt", "rem")],
 )
 def test_targets_that_fuse_keep_the_bounds(kind, dtype, name):

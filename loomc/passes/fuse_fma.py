@@ -8,7 +8,7 @@ from loomc.dialects import arith, loom
 from loomc.dialects.arith import Neg
 from loomc.dialects.core import Op, Value
 from loomc.passes.support.base import FunctionPass
-from loomc.passes.support.folding import Folder
+from loomc.passes.support.folding import Folder, number_of
 from loomc.passes.support.remarks import remark
 
 _STEPS = (Neg, loom.ExtractOp)
@@ -28,25 +28,41 @@ class FuseFmaPass(FunctionPass):
         b, ops = Folder(function), function.body.everything()
         products = {op for op in ops if isinstance(op, arith.Mul) and not op.data and _is_only_added(op)}
         for op in filter(_is_sum, ops) if products else ():
-            chains = [_chain(each) for each in op.args]
-            sides = [side for side, chain in enumerate(chains) if chain and chain[-1] in products]
-            if not sides:
-                continue
-            remark(op, "fused a multiplication into an addition")
-            # A product with no other user is sure to be saved.
-            side = max(sides, key=lambda side: all(each.result.has_one_use() for each in chains[side]))
-            b.before(op)
-            (x, y), addend = chains[side][-1].args, op.args[1 - side]
-            for step in chains[side][-2::-1]:
-                x, y = (
-                    (x, b.op(Neg, y)) if isinstance(step, Neg) else (b.extract(x, step.data), b.extract(y, step.data))
-                )
-            if isinstance(op, arith.Sub):
-                y, addend = (b.op(Neg, y), addend) if side else (y, b.op(Neg, addend))
-            op.replace_with(b.op(arith.Fma, x, y, addend))
-            for step in chains[side]:
-                if not step.result.users():
-                    step.remove()
+            _fuse(b, op, products)
+
+
+def _fuse(b: Folder, op: Op, products: set[Op]) -> None:
+    chains = [_chain(each) for each in op.args]
+    sides = [side for side, chain in enumerate(chains) if chain and chain[-1] in products]
+    if not sides:
+        return _sink_zero(b, op, products)
+    remark(op, "fused a multiplication into an addition")
+    # A product with no other user is sure to be saved.
+    side = max(sides, key=lambda side: all(each.result.has_one_use() for each in chains[side]))
+    b.before(op)
+    (x, y), addend = chains[side][-1].args, op.args[1 - side]
+    for step in chains[side][-2::-1]:
+        x, y = (x, b.op(Neg, y)) if isinstance(step, Neg) else (b.extract(x, step.data), b.extract(y, step.data))
+    if isinstance(op, arith.Sub):
+        y, addend = (b.op(Neg, y), addend) if side else (y, b.op(Neg, addend))
+    op.replace_with(b.op(arith.Fma, x, y, addend))
+    for step in chains[side]:
+        if not step.result.users():
+            step.remove()
+
+
+def _sink_zero(b: Folder, op: Op, products: set[Op]) -> None:
+    """`a * b + c * d + 0`, the first term of many a sum, takes two `fma`. The zero only makes -0 positive."""
+    inner, zero = op.args[0].op, op.args[1]
+    if not isinstance(op, arith.Add) or number_of(zero) != 0 or not isinstance(inner, arith.Fma) or inner.data:
+        return
+    chain = _chain(inner.args[2])
+    if inner.result.has_one_use() and inner.block is op.block and chain and chain[-1] in products:
+        b.before(inner)
+        addition = b.add(arith.Add, (inner.args[2], zero), (zero.type,))
+        inner.set_args([*inner.args[:2], addition.result])
+        op.replace_with(inner.result)
+        _fuse(b, addition, products)
 
 
 def _is_sum(op: Op) -> bool:

@@ -136,8 +136,8 @@ class Lane(NamedTuple):
     def _float(self, name: str, t: Scalar, *args: str) -> str:
         c = self.c
         if name in ("add", "sub", "mul"):
-            # ptxas fuses only instructions that name no rounding.
-            return c.do(name + ".rn" * self.exact, t, *args)
+            # ptxas fuses and reassociates only instructions that name no rounding.
+            return c.do(name + ".rn" * (self.exact or not self.fast), t, *args)
         if name in _ROUNDINGS:
             return c.do(f"cvt.{_ROUNDINGS[name]}.{SUFFIX[t]}", t, *args)
         if name in ("div", "sqrt") and t is F32 and self.fast and not self.exact:

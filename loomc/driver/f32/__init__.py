@@ -36,9 +36,10 @@ class LinkPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         machine, controls = self.machine, self.machine.float_controls
         tight = machine.fuses and machine.tight_approximations and (self.ptx or "specials32" in controls)
-        # NVIDIA's driver has one switch for the subnormals of f16 and f32, and offers it as that of f16.
-        subnormals = self.ptx or "subnormals32" in controls or (tight and "subnormals16" in controls)
-        library = Library("f32", _FILES, machine.fuses, subnormals=subnormals, tight=tight)
+        # NVIDIA's driver offers no control of f32 subnormals, but under that of f16 its products keep them.
+        scales = tight and not self.ptx and "subnormals16" in controls
+        subnormals = self.ptx or scales or "subnormals32" in controls
+        library = Library("f32", _FILES, machine.fuses, subnormals=subnormals, tight=tight, scales=scales)
         library.replace(op, self._wanted, (F16, F32))
         library.link(op)
 

@@ -4,8 +4,9 @@
 // promises, but for what these constants allow:
 //
 //   FUSES       fma rounds once.
-//   SUBNORMALS  Arithmetic keeps subnormals. Without it, they are read and made as bits.
+//   SUBNORMALS  A product keeps subnormals. Without it, they are made as bits, as they are always read.
 //   TIGHT       fma rounds once, comparisons respect NaN, and 1 / x, inverseSqrt and exp2 are NVIDIA's.
+//   SCALES      The driver spends six instructions on the range of a division, and none on that of inverseSqrt.
 
 const SIGN = 0x80000000u;
 const INFINITY = 0x7f800000u;
@@ -61,12 +62,19 @@ fn ordered_sum(a: f32, b: f32) -> Pair {
   return Pair(s, b - (s - a));
 }
 
-fn rough_reciprocal(x: f32) -> f32 { return 1 / x; }
+// 1 / x to 2^-21, for a positive x.
+fn rough_reciprocal(x: f32) -> f32 {
+  if !SCALES { return 1 / x; }
+  let r = inverseSqrt(x);
+  return r * r;
+}
 
-// These three are for operands and results well inside the range. The first is good to 1 ULP, and the others to 1/2.
+// These three are for results well inside the range, and a positive divisor. The first is good to 1 ULP, and the
+// others to little more than 1/2.
 fn reciprocal(x: f32) -> f32 {
-  if TIGHT { return rough_reciprocal(x); }
-  return quotient(1, x);
+  let r = rough_reciprocal(x);
+  if TIGHT && !SCALES { return r; }
+  return fma(residual(1, r, x), r, r);
 }
 
 fn quotient(x: f32, y: f32) -> f32 {

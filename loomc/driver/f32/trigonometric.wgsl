@@ -63,7 +63,7 @@ fn f32_tan(x: f32) -> f32 {
   let angle = reduce(x);
   let square = angle.r * angle.r;
   let tangent = fma(square * angle.r, tan_rest(square), angle.r);
-  return odd(x, select(tangent, -reciprocal(tangent), (angle.quadrant & 1) != 0));
+  return odd(x, select(tangent, flipped(reciprocal(abs(tangent)), sign_of(-tangent)), (angle.quadrant & 1) != 0));
 }
 
 // angle + a constant.

@@ -39,6 +39,20 @@ loom.func<name = added_twice, returns = :f32> (%a: f32, %b: f32) {
   loom.return(%r)
 }
 
+// CHECK-LABEL: name = first_term
+// CHECK-NEXT:  [[ZERO:%\w+]] = loom.constant
+// CHECK-NEXT:  [[INNER:%\w+]] = loom.fma({{%\w+}}, {{%\w+}}, [[ZERO]])
+// CHECK-NEXT:  loom.fma({{%\w+}}, {{%\w+}}, [[INNER]])
+// CHECK-NEXT:  loom.return
+loom.func<name = first_term, returns = :f32> (%a: f32, %b: f32) {
+  %zero = loom.constant<0.0> : f32
+  %p = loom.mul(%a, %a) : f32
+  %q = loom.mul(%b, %b) : f32
+  %s = loom.add(%p, %q) : f32
+  %r = loom.add(%s, %zero) : f32
+  loom.return(%r)
+}
+
 // CHECK-LABEL: name = negated_lane
 // CHECK-NOT:   loom.mul
 // CHECK:       loom.fma({{.*}}) : f32

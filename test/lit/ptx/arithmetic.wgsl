@@ -16,7 +16,7 @@ enable f16;
 // FAST:        sqrt.approx.f32
 @compute @workgroup_size(1) fn floats() { x[0] = exp(sqrt((x[0] * x[1] + x[2]) / x[3])); }
 
-// A named rounding keeps ptxas from fusing.
+// A named rounding keeps ptxas from fusing and from reassociating.
 // CHECK-LABEL: .entry exact(
 // CHECK:       mul.rn.f32
 // CHECK-NEXT:  add.rn.f32
@@ -33,7 +33,7 @@ enable f16;
 @compute @workgroup_size(1) fn guarded() { n[0] = ((n[0] / n[1]) >> u32(n[2])) + i32(x[0]); }
 
 // CHECK-LABEL: .entry halves(
-// CHECK:       mul.f16
+// CHECK:       mul.rn.f16
 // CHECK:       cvt.f32.f16
 // CHECK:       div.rn.f32
 // CHECK:       cvt.rn.f16.f32

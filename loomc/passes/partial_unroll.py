@@ -20,6 +20,7 @@ from loomc.passes.support.lengths import Lengths, families, near
 from loomc.passes.support.ranges import Ranges
 from loomc.passes.support.regions import can_nest, loops_around
 from loomc.passes.support.remarks import remark
+from loomc.passes.support.sizes import size_of
 from loomc.passes.support.sums import offset_by, signed
 
 #: The loads of one round may fill this many registers.
@@ -90,7 +91,7 @@ class PartialUnrollPass(TunedPass):
         if not loaded or Induction(loop).runs(_SHORT, 0):
             remark(loop, f"not unrolled: {'it is short, and drivers see that' if loaded else 'it loads nothing'}")
             return 1
-        cost = sum(not isinstance(op, (loom.AccessOp, loom.ExtractOp, loom.Terminator)) for op in ops)
+        cost = sum(size_of(op) for op in ops if not isinstance(op, (loom.AccessOp, loom.ExtractOp, loom.Terminator)))
         by_size, by_registers = min(self.budget, room) // cost, min(_LOADED_WORDS, registers) // loaded
         most = min(self.factor, by_size, by_registers)
         if most < 2:

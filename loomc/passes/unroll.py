@@ -16,6 +16,7 @@ from loomc.passes.support.cloning import Cloner
 from loomc.passes.support.folding import Numberer
 from loomc.passes.support.induction import Induction
 from loomc.passes.support.remarks import remark
+from loomc.passes.support.sizes import size_of
 
 _FEWEST_SHARED = 4
 _TILE_RUNS = 16
@@ -154,7 +155,7 @@ def _estimate(loop: loom.LoopOp, ops: list[Op]) -> tuple[int, int]:
         elif op.pure and not counted.isdisjoint(op.args) and all(a in counted or _is_static(a) for a in op.args):
             counted.add(op.result)
         # Checks mostly fold away in the copies.
-        cost += not (isinstance(op, loom.Terminator) or is_check(op))
+        cost += 0 if isinstance(op, loom.Terminator) or is_check(op) else size_of(op)
     return cost, freed
 
 

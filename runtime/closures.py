@@ -33,6 +33,20 @@ class Closure(Pipeline):
         return self.inner.command(name, (*buffers, self._buffer), *rest)
 
 
+class Spilled(Closure):
+    """A kernel that takes its immediates in its last buffer, since the device has no room for them."""
+
+    def __init__(self, inner: Pipeline, nbytes: int) -> None:
+        super().__init__(inner, None)
+        self.signature = self.signature._replace(immediate_bytes=nbytes)
+
+    def command(self, name: str, buffers: tuple[Any, ...], *rest: Any) -> Command:
+        if not rest:
+            # A shortcut keeps its buffers, so there can be none.
+            return "", ()
+        return self.inner.command(name, (*buffers, self.device.constant(rest[0])), b"", *rest[1:])
+
+
 class Resumable(Closure):
     """A kernel that suspends itself before its driver would cut its loops short, and is dispatched until it is done.
 
@@ -74,12 +88,14 @@ class Resumable(Closure):
 def load_closed(
     device: Device, load: Callable[[Signature], Pipeline], own: Sequence[Mapping[str, Any]], signature: Signature
 ) -> Pipeline:
-    """Load a kernel with the buffers that its reflection lists as its own: tables, and the state of its loops."""
+    """Load a kernel with the buffers that its reflection lists as its own: scalars, tables and its loops' state."""
     slots = [Binding(each["name"], each["group"], each["binding"], False, "stride" in each) for each in own]
     pipeline = load(signature._replace(bindings=(*signature.bindings, *slots)))
     for each in reversed(own):
         if "stride" in each:
             pipeline = Resumable(pipeline, each["offset"], each["stride"])
+        elif "immediates" in each:
+            pipeline = Spilled(pipeline, each["immediates"])
         else:
             pipeline = Closure(pipeline, device.constant(bytes.fromhex(each["contents"])))
     return pipeline

@@ -204,6 +204,7 @@ class Device(ABC):
         self._recorders: dict[int, list[Command]] = {}
         self._backlog = Backlog()
         self._status: Status | None = None
+        self._spare_statuses: list[Status] = []
         #: Where kernels may have reported a failure.
         self._watched: dict[Status, None] = {}
         weakref.finalize(self, self._backlog.stop)

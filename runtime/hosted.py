@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import struct
 from collections.abc import Callable, Iterator, Mapping
@@ -31,7 +30,6 @@ class Hosted(Pipeline):
         checks = [Check(declared.entry, *(each[key] for key in Check._fields[1:])) for each in launch["checks"]]
         #: Where it reports a failed check, if it has any checks.
         self.status = device.status() if checks else None
-        self._spare: list[Hosted] = []
         sizes = declared.workgroup_size
         #: The device's limits, and for a kernel whose ids are i32, what keeps them from overflowing.
         self.max_groups: Triple = device.limits.max_groups
@@ -57,21 +55,21 @@ class Hosted(Pipeline):
         return self.inner.command(name, (*buffers, self.status.buffer) if self.status else buffers, *rest)
 
     def reporting_to(self, status: Status) -> Hosted:
-        twin = copy.copy(self)
-        twin.status = status
+        twin = object.__new__(Hosted)
+        vars(twin).update(vars(self), status=status)
         return twin
 
     @contextmanager
     def apart(self) -> Iterator[Hosted]:
         """For a launch that is waited for within the block, and whose failure no other thread's wait may take."""
+        spare = self.device._spare_statuses
         try:
-            twin = self._spare.pop()
+            status = spare.pop()
         except IndexError:
-            twin = self.reporting_to(Status(self.device))
-        assert twin.status is not None
-        yield twin
-        failure = twin.status.take()
-        self._spare.append(twin)
+            status = Status(self.device)
+        yield self.reporting_to(status)
+        failure = status.take()
+        spare.append(status)
         if failure:
             # An earlier launch's comes first.
             self.device.raise_failures()

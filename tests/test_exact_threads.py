@@ -113,6 +113,17 @@ def test_scalars_keep_their_places(device, scalar, options):
         fill(x, value, threads=6, device=device)
 
 
+def test_scalars_may_fill_the_push_constants(device):
+    words = min(device._backend.limits.immediate_bytes, 1024) // 4
+    names = ", ".join(f"a{each}: u32" for each in range(words))
+    source = FLOW.replace("[u32]", f"[u32], {names}").replace("[0], 1", f"[0], a{words - 1}")
+    kernel, total = loomc.compile(source, lang="flow")["count"], device.zeros(1, u32)
+    for last in (1, 100):
+        kernel(total, *[last] * words, threads=5)
+    device.record(lambda: kernel(total, *[1000] * words, threads=7)).replay()
+    assert int(total) == 7505
+
+
 def test_the_ids_of_a_python_kernel_do_not_overflow(reference):
     with pytest.raises(OverflowError, match="ids of kernel 'count' are i32"):
         count(np.zeros(1, np.uint32), threads=2**31 + 1, device=reference)

@@ -201,6 +201,9 @@ def random_kernel(rng):
                 lines.append(f"{rng.choice(['t', f'y[{index(names)}]'])} = (3 * t + {' + '.join(values)}) % 1000")
                 continue
             inner = [f"    {each}" for each in block(names if kind == 3 else [*names, k, k], depth + 1)]
+            if kind > 3 and rng.random() < 0.3:
+                jump = rng.choice(["break", "return", *["continue"] * (kind > 4)])
+                inner += ["    if t % 5 == 0:", f"        {jump}", f"    t += {element([k, k])}"]
             if kind == 3:
                 lines += [f"if {rng.choice(['0 <', '0 <=', '1 <'])} {rng.choice(names)} < len(x) - 1:", *inner]
             elif kind == 4:

@@ -105,6 +105,16 @@ def test_a_launch_that_waits_keeps_its_failure_from_other_threads(native):
     assert not strays
 
 
+def test_a_failure_on_another_librarys_array_raises_at_a_later_launch_or_wait(cuda):
+    x = pytest.importorskip("cupy").zeros(1, np.float32)
+    for later in (cuda.synchronize, lambda: put(x, 0, threads=1)):
+        with pytest.raises(IndexError, match=place("put")):
+            put(x, 1, threads=1)
+            x.get()
+            later()
+    cuda.synchronize()
+
+
 @loomc.jit(workgroup=32)
 def poke(globals: Array[f32], at: i32):
     globals[at] = 1  # the line of poke

@@ -7,6 +7,7 @@ from xdsl.passes import ModulePass
 from loomc.driver.options import Options
 from loomc.passes.assume_distinct import AssumeDistinctPass
 from loomc.passes.avoid_faults import AvoidFaultsPass
+from loomc.passes.bind_immediates import BindImmediatesPass
 from loomc.passes.bind_tables import BindTablesPass
 from loomc.passes.build_ssa import BuildSsaPass
 from loomc.passes.check_bounds import CheckBoundsPass
@@ -17,6 +18,7 @@ from loomc.passes.elide_checks import ElideChecksPass
 from loomc.passes.emulate_atomics import EmulateAtomicsPass
 from loomc.passes.emulate_f16 import EmulateF16Pass
 from loomc.passes.expand_copies import ExpandCopiesPass
+from loomc.passes.expose_offsets import ExposeOffsetsPass
 from loomc.passes.flatten_halves import FlattenHalvesPass
 from loomc.passes.flatten_uniforms import FlattenUniformsPass
 from loomc.passes.fuse_fma import FuseFmaPass
@@ -120,7 +122,8 @@ def _fit_driver(options: Options) -> list[ModulePass]:
     """These come last: the other passes go by variables' initial values, and each adds loops that the next counts."""
     if options.backend == "ptx":
         return []
-    passes: list[ModulePass] = [ExpandCopiesPass(), *[BindTablesPass()] * options.hosted]
+    passes: list[ModulePass] = [ExpandCopiesPass(), *[BindImmediatesPass()] * ("immediates" in options.lacking)]
+    passes += [BindTablesPass()] * options.hosted
     return passes + [SuspendLoopsPass()] * ("long_loops" in options.lacking)
 
 
@@ -156,7 +159,7 @@ def legalize(options: Options, link: ModulePass) -> list[ModulePass]:
     faulty = TARGETS["lavapipe"] if "long_loops" in options.lacking else options.machine
     arithmetic = LegalizeArithmeticPass(faulty.miscompares_widened)
     if options.backend == "ptx":
-        passes += [arithmetic, AvoidFaultsPass(ptx=True)]
+        passes += [*[ExposeOffsetsPass()] * tunes, arithmetic, AvoidFaultsPass(ptx=True)]
     else:
         passes += [FlattenUniformsPass(), arithmetic, *_emulate_f16(options), LowerSwitchesPass()]
         passes += [AvoidFaultsPass(keep_rolled=faulty.guesses_runs), _hide_operands(options)]

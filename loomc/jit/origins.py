@@ -114,6 +114,10 @@ class Origin(NamedTuple):
             symbol = artifact.reflection["entry_points"][0]["symbol"]
             device.check(signature)
             return _load(device, artifact, lambda whole: device.load(artifact.code, whole._replace(entry=symbol)))
+        needed = artifact.reflection["entry_points"][0]["launch"]["immediate_bytes"]
+        if signature.immediate_bytes <= device.limits.immediate_bytes < needed:
+            options = replace(options, lacking=(*options.lacking, "immediates"))
+            artifact = builds.get(options).kernels[name]
         if "f16" in signature.features and (signature.features - device.features) & _HALF_FEATURES:
             lacks = min((signature.features - device.features) & _HALF_FEATURES)
             warn(Diagnostic("warning", f"{device.name} has no {lacks}, so kernel '{name}' emulates f16", None))

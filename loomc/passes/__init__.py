@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 NAMES = (
     "assume-distinct",
     "avoid-faults",
+    "bind-immediates",
     "bind-tables",
     "build-ssa",
     "check-bounds",
@@ -21,6 +22,7 @@ NAMES = (
     "emulate-atomics",
     "emulate-f16",
     "expand-copies",
+    "expose-offsets",
     "flatten-halves",
     "flatten-uniforms",
     "fuse-fma",

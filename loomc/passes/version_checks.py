@@ -25,8 +25,10 @@ from loomc.passes.support.regions import can_nest
 from loomc.passes.support.remarks import remark
 from loomc.passes.support.sums import Sums, offset_by, signed
 
-#: Straight-line code is copied if that saves this many ops of checks, and has at most `_OPS_PER_CHECK` for each.
-_FEWEST_SAVED, _OPS_PER_CHECK = 4, 24
+#: Straight-line code is copied if some of its indices are neighbours, or if that saves this many ops of checks.
+_FEWEST_SAVED = 16
+#: It may have this many ops for each that is saved.
+_OPS_PER_CHECK = 24
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,9 @@ class _Versioner:
         assumed = {each.op for each in assumptions}
         saved = len(assumed) + sum(isinstance(op, loom.RequireOp) and op.args[0].op in assumed for op in run)
         size = sum(1 + len(op.everything()) for op in run)
-        if saved < _FEWEST_SAVED or size > min(self.room, saved * _OPS_PER_CHECK):
+        found = _families(assumptions, Sums())
+        gains = saved >= _FEWEST_SAVED or any(each.low < each.high for each in found)
+        if not gains or size > min(self.room, saved * _OPS_PER_CHECK):
             return
         if not all(can_nest(op, 4) for op in (run[0], *(op for op in run if op.blocks))):
             return
@@ -178,7 +182,7 @@ class _Versioner:
         run[0].block.take(early, run[0])
         _repeat_accesses(b, run)
         b.before(run[0])
-        tests = [each.has_room(b, b.convert(each.member, U32)) for each in _families(assumptions, Sums())]
+        tests = [each.has_room(b, b.convert(each.member, U32)) for each in found]
         self.fork(reduce(partial(b.op, And), tests), run, _escaping(run), assumptions, marks=True)
 
     def fork(

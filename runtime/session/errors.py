@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
@@ -51,9 +52,9 @@ class SessionError(RuntimeError):
 
 
 @cache
-def _also(builtin: type[BaseException]) -> type[SessionError]:
+def _also(name: str) -> type[SessionError]:
     """A kernel's failure is a session's error, and still what a launch would have raised."""
-    return type(f"Session{builtin.__name__}", (SessionError, builtin), {"__module__": __name__})
+    return type(f"Session{name}", (SessionError, getattr(builtins, name)), {"__module__": __name__})
 
 
 class Refusal(Exception):
@@ -81,7 +82,7 @@ class Status:
 
     def error(self, cause: BaseException, invocation: int | None = None) -> SessionError:
         """The error to raise for a cause. A fatal one ends the session."""
-        kind = _also(type(cause)) if is_failure(cause) else SessionError
+        kind = _also(type(cause).__name__) if is_failure(cause) else SessionError
         error = kind(str(cause) or type(cause).__name__, "session", self.state, self.epoch, invocation)
         error.backend, error.__suppress_context__ = self.backend, True
         if isinstance(cause, Refusal):

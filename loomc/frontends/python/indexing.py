@@ -40,7 +40,7 @@ class Indexing(Statements):
         scalars = Ref(loom.kernels(self.b.program.module)[0].args[-1])
         given = [self.b.member(scalars, extent_name(name, axis)) for axis in range(self.module.dimensions.get(name, 0))]
         # This tells the optimiser that none is negative.
-        return [self.b.op(arith.Max, self.b.load(each), 0) for each in given]
+        return [self.b.op(arith.And, self.b.load(each), I32.highest) for each in given]
 
     def shape(self, array: Term | Ref) -> list[Term]:
         if extents := self.extents(array):

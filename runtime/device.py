@@ -196,6 +196,8 @@ class Device(ABC):
     _has_clock = False
     #: Whether its memory is the host's, as that of an integrated GPU or a CPU is.
     shares_memory = False
+    #: Whether the user lets its kernels compute on pairs of f32, should it lack f64.
+    allows_df64 = False
     #: Whether any of its pipelines has a `command` of its own.
     _has_closures = False
 

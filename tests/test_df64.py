@@ -116,11 +116,19 @@ def test_comparisons_see_the_second_part(native):
     np.testing.assert_array_equal(evaluate(native, "max(a, b)", a, b), np.fmax(a, b))
 
 
-def test_a_double_is_rounded_to_a_pairs_digits_and_range(native):
+def test_only_arithmetic_rounds_a_double_to_a_pairs_digits_and_range(native):
     a = np.random.default_rng(0).standard_normal(1000) * 1e9
-    np.testing.assert_allclose(evaluate(native, "a", a), a, rtol=2**-48)
+    np.testing.assert_allclose(evaluate(native, "a * b", a, np.ones(1000)), a, rtol=2**-48)
     edges = np.array([1 - 2.0**-53, 2.0**-40 - 2, 1e39, -1e300, 1e-39, -5e-324])
-    assert evaluate(native, "a", edges).tolist() == [1 - 2.0**-53, 2.0**-40 - 2, math.inf, -math.inf, 0, 0]
+    assert evaluate(native, "a * b", edges, np.ones(6)).tolist() == [
+        1 - 2.0**-53,
+        2.0**-40 - 2,
+        math.inf,
+        -math.inf,
+        0,
+        0,
+    ]
+    assert evaluate(native, "if b > 1 then a * b else a", edges, np.ones(6)).tolist() == edges.tolist()
 
 
 @pytest.mark.parametrize("scalar", ["i32", "u32", "i64", "u64"])
@@ -173,18 +181,6 @@ def test_every_address_space_keeps_its_layout(native, opt):
     kernel(bodies.view(np.uint8), pulls, doubles.view(np.uint32), 0.3, (0.6, 0.9), groups=1, device=native)
     np.testing.assert_allclose(bodies, expected, rtol=2**-44)
     assert doubles.tolist() == [[-6, 2 + 2.0**-39], [14, 0.5]]
-
-
-def test_a_device_without_f64_falls_back_with_a_warning(vulkan, monkeypatch):
-    @loomc.jit
-    def grow(x: loomc.Array[loomc.f64]):
-        x[loomc.global_id().x] = math.exp(x[loomc.global_id().x])
-
-    monkeypatch.setattr(vulkan._backend, "features", vulkan.features - {"f64"})
-    x = np.linspace(-3, 3, 50)
-    with pytest.warns(loomc.KernelWarning, match="has no f64, so kernel 'grow' runs on pairs"):
-        grow(x, threads=len(x), device=vulkan)
-    np.testing.assert_allclose(x, np.exp(np.linspace(-3, 3, 50)), rtol=2**-44)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import loomc
-from loomc.runtime import Pool, closures
+from loomc.driver.options import Options
+from loomc.runtime import DeviceError, Pool, closures
 from loomc.runtime.devices import drivers
 from tests.conftest import CUDA, need
+from tests.runtime.kernels import glsl
 
 
 @pytest.fixture(params=["vulkan", "wgpu", *CUDA])
@@ -174,3 +176,25 @@ def test_loops_that_the_driver_would_unroll_wrongly(device, opt):
 )
 def test_the_limit_goes_by_the_driver(name, driver, limit):
     assert drivers.loop_iterations(name, driver) == limit
+
+
+@pytest.mark.parametrize("made_by", ["loomc", "vulkan1.1", "vulkan1.3"])
+def test_a_binary_gets_its_iterations_or_an_error(device, tmp_path, made_by):
+    if device.kind == "cuda" or (device.kind, made_by) == ("wgpu", "vulkan1.3"):
+        pytest.skip("the device does not take this binary")
+    if made_by == "loomc":
+        kernel = compiled("for (var k = 0u; k < n; k++) { data[i] += 1; }")
+        code = kernel._origin.builds.get(Options()).kernels["main"].code
+    else:
+        source = """layout(binding = 0) buffer Data { uint data[]; }; layout(push_constant) uniform Scalars { uint n; };
+            void main() { for (uint k = 0; k < n; k++) { if (i >= 8) return; data[i] += 1; } }"""
+        code = glsl(source, made_by)
+    (tmp_path / "count.spv").write_bytes(code)
+    count, data = loomc.load(tmp_path / "count.spv")["main"], np.zeros(8, np.uint32)
+    count(data, 60_000, groups=1, device=device)
+    assert data.tolist() == [60_000] * 8
+    if device._backend.limits.loop_iterations:
+        with pytest.raises(DeviceError, match="'main' needs more than the 65,535 loop iterations"):
+            count(data.copy(), 600_000, groups=1, device=device)
+    count(data, 5, groups=1, device=device)
+    assert data.tolist() == [60_005] * 8

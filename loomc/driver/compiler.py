@@ -118,7 +118,10 @@ class Compilation:
             paired, ptx, machine = self.options.f64 == "df64", self.options.backend == "ptx", self._machine()
             # The libraries' exact arithmetic is no part of the interface, since `hide-operands` keeps it anywhere.
             self._interfaces = {kernel: reflection.describe_kernel(kernel) for kernel in loom.kernels(module)}
-            if paired:
+            if "f64" in self.options.lacking and not paired:
+                df64.refuse_arithmetic(module)
+                linked = df64.lower(module, machine.fuses)
+            elif paired:
                 df64.check_constants(module, self.report)
                 linked = f64.link_others(module, machine, df64.FUNCTIONS)
             else:
@@ -159,7 +162,9 @@ class Compilation:
             code, features = ptx.emit(kernels, options.fp == "fast", "alignment" not in options.lacking), list[str]()
         else:
             controls, exact = self._machine().float_controls, any(entry["exact"] for entry in entries)
-            code, features = spirv.emit(kernels, options.f16 == "native", options.fp == "fast", controls, exact)
+            # A hosted build is for one device, which is known to fuse if its machine does.
+            native, fuses = options.f16 == "native", options.machine.fuses and not options.hosted
+            code, features = spirv.emit(kernels, native, options.fp == "fast", controls, exact, fuses)
         return Artifact(code, {"features": features, "entry_points": entries})
 
     def _run(self, passes: Sequence[ModulePass]) -> None:

@@ -107,6 +107,10 @@ class Device:
         result.assign(source)
         return result
 
+    def allow_df64(self) -> None:
+        """If it lacks f64, run arithmetic on doubles as `f64="df64"` does from now on, in the libraries too."""
+        self._backend.allows_df64 = True
+
     def synchronize(self) -> None:
         """Wait until every launch so far is done."""
         self._backend.synchronize()

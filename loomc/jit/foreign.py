@@ -103,6 +103,7 @@ class _Reader:
             self.features.add(_FEATURES[operands[0]])
         elif kind == "OpSourceExtension":
             self.may_contract |= _text(operands) == numbers.MAY_CONTRACT
+            self.features.update(["fused_fma"] * (_text(operands) == numbers.FUSED_FMA))
         elif kind == "OpEntryPoint" and operands[0] == numbers.GL_COMPUTE:
             self.entries.append((operands[1], _text(operands[2:])))
         elif kind.startswith("OpExecutionMode") and operands[1] in (numbers.LOCAL_SIZE, _LOCAL_SIZE_ID):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import FunctionType
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from loomc import forks
 from loomc.diagnostics import CompileError, suggest
 from loomc.driver.job import Job, Position
 from loomc.driver.workspace import deep_stack
@@ -30,12 +30,14 @@ from loomc.jit.kernel import Kernel
 from loomc.jit.layouts import Mismatch, as_dtype, flatten
 from loomc.jit.module import Module, build_module, make_options
 from loomc.jit.recent import Recent
+from loomc.runtime import DeviceError
 from loomc.runtime.grids import Grid
 
 #: How many specialisations of one function stay alive. The disk cache has the rest.
 VARIANTS = 64
 
 _background = functools.cache(lambda: ThreadPoolExecutor(1, "loomc-compile"))
+forks.in_child(_background, lambda cached: cached.cache_clear())
 
 
 class _Variant(NamedTuple):
@@ -101,7 +103,7 @@ class Function:
         self._cache = cache
         self._variants: Recent[_Variant] = Recent(VARIANTS)
         self._last: tuple[Hashable, _Variant | None] = None, None
-        self._compiling = threading.Lock()
+        self._compiling = forks.lock()
 
     @functools.cached_property
     def _layout(self) -> _Layout:
@@ -162,7 +164,7 @@ class Function:
             module[self._definition.tree.name]._pipeline(devices.device(device), distinct=True)
             return module
 
-        return _background().submit(work)
+        return forks.future(_background().submit(work), DeviceError)
 
     def _bind(self, signature: inspect.Signature, args: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
         names = list(signature.parameters)

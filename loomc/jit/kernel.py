@@ -20,6 +20,7 @@ from loomc.jit.origins import Origin, signature_of
 from loomc.jit.parameters import BufferParameter, HostCopy
 from loomc.runtime import DeviceError
 from loomc.runtime.device import Buffer, Cover, Pipeline, Triple
+from loomc.runtime.devices.loop_probe import load_probed
 from loomc.runtime.grids import Grid, workgroups
 from loomc.runtime.hosted import Hosted
 
@@ -263,7 +264,7 @@ class Kernel:
             self._pipelines[key] = (
                 origin._replace(distinct=distinct, aligned=aligned).load(backend)
                 if origin
-                else backend.load(self._code, self._signature)
+                else load_probed(backend, self._code, self._signature)
             )
         return self._pipelines[key]
 

@@ -8,13 +8,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from loomc import targets
-from loomc.diagnostics import Diagnostic, warn
+from loomc.diagnostics import CompileError, Diagnostic, warn
 from loomc.driver.artifacts import Artifact, Build
 from loomc.driver.job import Job
 from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack
 from loomc.runtime.closures import load_closed
 from loomc.runtime.device import Device, Pipeline, Signature
+from loomc.runtime.errors import DeviceError
 from loomc.runtime.hosted import load_hosted
 
 if TYPE_CHECKING:
@@ -114,6 +115,10 @@ class Origin(NamedTuple):
             symbol = artifact.reflection["entry_points"][0]["symbol"]
             device.check(signature)
             return _load(device, artifact, lambda whole: device.load(artifact.code, whole._replace(entry=symbol)))
+        if "f64" in signature.features - device.features:
+            options = self._without_f64(device, options)
+            artifact = builds.get(options).kernels[name]
+            signature = signature_of(artifact)
         needed = artifact.reflection["entry_points"][0]["launch"]["immediate_bytes"]
         if signature.immediate_bytes <= device.limits.immediate_bytes < needed:
             options = replace(options, lacking=(*options.lacking, "immediates"))
@@ -131,8 +136,19 @@ class Origin(NamedTuple):
             device.check(signature)
             write = partial(deep_stack(wgsl.emit), builds.ir(name, options, True))
             return _load(device, artifact, lambda whole: device.load_padded(write, whole._replace(entry=wgsl.ENTRY)))
-        if signature.features - device.features == {"f64"}:
-            problem = f"{device.name} has no f64, so kernel '{name}' runs on pairs of f32"
-            warn(Diagnostic("warning", f"{problem}, with about 14 digits and the range of f32", None))
-            artifact = builds.get(replace(options, f64="df64")).kernels[name]
         return _load(device, artifact, partial(device.load, artifact.code))
+
+    def _without_f64(self, device: Device, options: Options) -> Options:
+        """Moving, comparing and converting doubles is exact anywhere. Pairs are not, so the user must ask for them."""
+        if device.allows_df64:
+            return replace(options, f64="df64")
+        options = replace(options, lacking=(*options.lacking, "f64"))
+        try:
+            self.builds.get(options)
+        except CompileError as error:
+            raise DeviceError(
+                f"kernel '{self.name}' needs f64, which {device.name} lacks. To compute on pairs of f32 instead, with "
+                "about 14 digits and the range of f32, compile it with f64='df64', or call the device's allow_df64().\n"
+                f"{error}"
+            ) from None
+        return options

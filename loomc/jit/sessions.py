@@ -12,6 +12,7 @@ from loomc.jit.kernel import Kernel
 from loomc.jit.layouts import HostArray, Mismatch
 from loomc.jit.parameters import HostCopy
 from loomc.runtime.device import Device, Pipeline, Triple
+from loomc.runtime.devices.loop_probe import load_probed
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.session.configuration import Configuration, Json, Routine
 
@@ -72,7 +73,7 @@ class _Routine(Routine):
         # The kernel's own table of pipelines would keep the session's device for as long as the module lives.
         origin = self._kernel._origin
         if origin is None:
-            return device.load(self._kernel._code, self.signature)
+            return load_probed(device, self._kernel._code, self.signature)
         try:
             return origin._replace(distinct=distinct).load(device)
         except CompileError as error:

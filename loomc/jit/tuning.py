@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import json
 import re
-import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from loomc import forks
 from loomc.diagnostics import CompileError, suggest
 from loomc.driver import cache
 from loomc.jit import devices, guests
@@ -59,7 +59,7 @@ class Tuned:
                 raise TypeError(f"{self._subject.name} has no argument '{name}' that may differ; {hint}")
         self._may_differ = may_differ
         self._known: dict[Hashable, list[Outcome]] = {}
-        self._tuning = threading.Lock()
+        self._tuning = forks.lock()
 
     def __repr__(self) -> str:
         return f"<tuned kernel {self._subject.name}>"

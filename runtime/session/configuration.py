@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from loomc.runtime.device import Device, Pipeline, Signature, Triple
+from loomc.runtime.devices.loop_probe import load_probed
 from loomc.runtime.grids import triple
 from loomc.runtime.session.errors import Refusal
 
@@ -176,7 +177,7 @@ class _Binary(Routine):
         return triple("groups", groups)
 
     def load(self, device: Device, distinct: bool) -> Pipeline:
-        return device.load(self._code, self.signature)
+        return load_probed(device, self._code, self.signature)
 
     def check_sizes(self, device: Device, sizes: Sequence[int]) -> None:
         for index, size in enumerate(sizes):

@@ -96,7 +96,7 @@ def test_wrong_arguments_are_refused_at_the_call(vulkan, path, tokens, options, 
 @pytest.mark.parametrize("pinned", [True, False])
 def test_every_budget_down_to_the_least_gives_the_same_bits(native, path, pinned, monkeypatch):
     if not pinned:
-        monkeypatch.setattr(_engine, "host_bytes", lambda: 0)
+        monkeypatch.setattr(_engine, "host_bytes", lambda *_: 0)
     model = llm.load(path, device=native)
     logits, tokens, plans = model.logits(PROMPT), answer(model, 4), []
     with pytest.raises(llm.ModelError, match="is too small: one layer") as refusal:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from loomc.backends.spirv.kernel import KernelWriter
 from loomc.backends.spirv.module import ModuleWriter
-from loomc.dialects import loom
+from loomc.dialects import arith, loom
 from loomc.dialects.core import Value
 
 
@@ -23,16 +23,21 @@ def emit(
     fast: bool = False,
     controls: Collection[str] = (),
     exact: bool = False,
+    fuses: bool = False,
 ) -> Binary:
     """Kernels that only convert f16 on its way to and from buffers need no f16 of the device.
 
     `fast` lets the driver rewrite float arithmetic that is not exact. `controls` are the float controls to set.
-    `exact` says that the source asked for exact arithmetic.
+    `exact` says that the source asked for exact arithmetic. With `fuses`, an exact `fma` counts on rounding once,
+    and the binary says so.
     """
     module = ModuleWriter(_sharing(kernels), fast)
     functions = [KernelWriter(module, kernel).write() for kernel in kernels]
     if not computes_f16:
         module.features.discard("f16")
+    ops = (op for kernel in kernels for op in kernel.body.everything())
+    if fuses and any(isinstance(op, arith.Fma) and op.data == arith.EXACT for op in ops):
+        module.features.add("fused_fma")
     module.control_floats(functions, controls)
     return Binary(module.assemble(exact), sorted(module.features))
 

@@ -224,6 +224,8 @@ class ModuleWriter:
         words += self.entry_points + self.modes
         if not exact:
             put(words, "OpSourceExtension", *text(numbers.MAY_CONTRACT))
+        if "fused_fma" in self.features:
+            put(words, "OpSourceExtension", *text(numbers.FUSED_FMA))
         for section in (self.names, self.decorations, self.declarations, self.code):
             words += section
         return struct.pack(f"<{len(words)}I", *words)

@@ -65,6 +65,8 @@ CAPABILITIES = {
 FLOAT_CONTROLS = {"specials": (4461, 4466), "subnormals": (4459, 4464)}
 #: The source extension of a module whose `NoContraction` is there only against reassociation.
 MAY_CONTRACT = "loomc_may_contract"
+#: That of a module which is wrong unless `Fma` rounds once.
+FUSED_FMA = "loomc_fused_fma"
 
 MAGIC = 0x07230203
 VERSION_1_3 = 0x00010300

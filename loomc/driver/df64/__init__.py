@@ -1,25 +1,26 @@
-"""Runs f64 on pairs of f32, for devices where f64 is slow or missing.
+"""Runs f64 where it is slow or missing.
 
-Memory that the host shares keeps its IEEE doubles, which a load splits and a store joins. Everywhere
-else a number stays a pair.
+A double is held as its two IEEE words, on which moving, comparing and converting it are exact. Arithmetic splits its
+operands into pairs of f32, and its result stays a pair until it is stored, or meets a double that is not one.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from loomc.diagnostics import CompileError, Report
-from loomc.dialects import loom, precision
-from loomc.dialects.types import F64, Type
+from loomc.dialects import constants, loom, precision
+from loomc.dialects.types import F64
 from loomc.driver import f64
+from loomc.driver.df64.computed import is_arithmetic
 from loomc.driver.df64.rewrite import rewrite
 from loomc.driver.df64.shapes import lowered, lowered_constant, pair_of
 from loomc.driver.library import Library
+from loomc.passes.lower_bitwise import LowerBitwisePass
 
 _FOLDER = Path(__file__).parent
 #: What stands in for the files of `f64`.
@@ -35,29 +36,26 @@ def refuse_error_terms(module: ModuleOp) -> None:
             raise CompileError(problem, op.span, "it needs a device with f64")
 
 
-def check_constants(module: ModuleOp, report: Report) -> None:
-    """Warn of each constant that a pair's range turns into zero or an infinity."""
+def refuse_arithmetic(module: ModuleOp) -> None:
+    """For a device without f64, where pairs have not been asked for."""
     for op in loom.top_level(module).everything():
-        held = [(arg.type, arg.constant) for arg in op.args if arg.constant is not None]
-        if isinstance(op, loom.GlobalOp) and "initial" in op.data:
-            held = [(loom.pointer_type(op.result).pointee, op.data["initial"])]
-        for number in (each for shape, value in held for each in _doubles(shape, value)):
+        if is_arithmetic(op):
+            raise CompileError("this is arithmetic on f64", op.span)
+
+
+def check_constants(module: ModuleOp, report: Report) -> None:
+    """Warn of each operand of arithmetic that a pair's range turns into zero or an infinity."""
+    for op in filter(is_arithmetic, loom.top_level(module).everything()):
+        held = [arg.constant for arg in op.args if arg.constant is not None and arg.type.scalar is F64]
+        for number in (each for value in held for each in constants.lanes(value)):
             if 0 < abs(number) < _SMALLEST or math.isinf(pair_of(number)[0]) != math.isinf(number):
                 becomes = "zero" if abs(number) < 1 else "an infinity"
                 report.warn(f"{number:g} is outside the range of df64, and counts as {becomes}", op.span)
 
 
-def _doubles(shape: Type, value: Any) -> Iterator[float]:
-    if shape is F64:
-        yield value
-    elif lowered(shape) is not shape:
-        for index, each in enumerate(value):
-            yield from _doubles(shape.part(index), each)
-
-
 def lower(module: ModuleOp, fuses: bool) -> bool:
     """Take f64 out of kernels whose calls are inlined, and say whether that left new calls."""
-    library = Library("df64", [_FOLDER / "pairs.wgsl"], fuses)
+    library = Library("df64", [_FOLDER / "pairs.wgsl", _FOLDER / "words.wgsl"], fuses)
     variables = [op for op in module.ops if isinstance(op, loom.GlobalOp)]
     declared = {op.result: op.result.type for op in variables}
     for op in variables:
@@ -66,4 +64,7 @@ def lower(module: ModuleOp, fuses: bool) -> bool:
         op.result.retype(lowered(op.result.type))
     for function in loom.functions(module):
         rewrite(function, library, declared)
-    return library.link(module)
+    if linked := library.link(module):
+        # The kernels' own ops of that dialect are lowered already, but for those that the target has.
+        LowerBitwisePass(dot4=True).apply(Context(), module)
+    return linked

@@ -157,7 +157,7 @@ fn wide(x: f32) -> vec2u {
   return select(words, wide_sum(~words, vec2(1, 0)), x < 0);
 }
 
-fn df64_to_words(a: Pair, lowest: Pair, highest: Pair) -> vec2u {
+fn df64_to_integer(a: Pair, lowest: Pair, highest: Pair) -> vec2u {
   let whole = df64_trunc(df64_min(df64_max(a, lowest), highest));
   return select(wide_sum(wide(whole.x), wide(whole.y)), vec2(0), magnitude(a.x) > INFINITY);
 }

@@ -1,34 +1,26 @@
-"""Rewrites a function's ops on f64 to work on pairs, mostly as calls of `pairs.wgsl`."""
+"""Rewrites a function's ops on f64 to work on words and on pairs, mostly as calls of `words.wgsl` and `pairs.wgsl`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any, cast
 
 from loomc.diagnostics import CompileError
 from loomc.dialects import arith, constants, loom, types
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Op, Value, types_of
-from loomc.dialects.types import F32, F64, U32, Pointer, Scalar, Type, scalar_of
-from loomc.driver.df64.shapes import PAIR, WORDS, is_f64_vector, lowered, lowered_constant, pair_of
+from loomc.dialects.core import Op, Parameter, Value
+from loomc.dialects.types import BOOL, F16, F32, F64, U32, Pointer, Scalar, Type, scalar_of
+from loomc.driver.df64.computed import computed, is_arithmetic, targets_of
+from loomc.driver.df64.shapes import PAIR, WORDS, is_f64_vector, lowered, lowered_constant
 from loomc.driver.library import Library
+from loomc.passes.support import relocation
 
 _MOVES = ("broadcast", "shuffle", "quad")
 
 
 def rewrite(function: loom.FuncOp, library: Library, declared: dict[Value, Type]) -> None:
     """`declared` has the types that the globals had."""
-    ops = function.body.everything()
-    before = [(op, [declared.get(each, each.type) for each in op.args], types_of(op.outputs)) for op in ops]
-    for op in ops:
-        if isinstance(op, loom.ConstantOp):
-            op.data = op.result.constant = lowered_constant(op.result.type, op.data)
-        for value in (*op.outputs, *(param for block in op.blocks for param in block.params)):
-            value.retype(lowered(value.type))
-    rewriter = _Rewriter(function, library)
-    for op, given, results in before:
-        if any(lowered(each) is not each for each in (*given, *results)):
-            rewriter.before(op)
-            rewriter.rewrite(op, given, results)
+    _Rewriter(function, library, declared).run()
 
 
 def _eight_bytes_of(scalar: Scalar) -> Type:
@@ -36,72 +28,127 @@ def _eight_bytes_of(scalar: Scalar) -> Type:
 
 
 class _Rewriter(Builder):
-    """Every value has its new type already. The types that are passed around are the old ones."""
+    """A double is in one of two forms, `WORDS` and `PAIR`. The values and types that are passed around are old ones."""
 
-    def __init__(self, function: loom.FuncOp, library: Library) -> None:
+    def __init__(self, function: loom.FuncOp, library: Library, declared: dict[Value, Type]) -> None:
+        self._ops, self._library, self._pairs = function.body.everything(), library, computed(function)
+        self._arithmetic = set(filter(is_arithmetic, self._ops))
+        #: The old type of each value that holds doubles, and the old value of each such constant.
+        self._declared = {value: shape for value, shape in declared.items() if value.type is not shape}
+        self._numbers: dict[Value, Any] = {}
+        #: What stands for the result of each op that has been replaced.
+        self._new: dict[Value, Value] = {}
+        self._converted: dict[Value, list[Value]] = {}
+        for op in self._ops:
+            for value in (*op.outputs, *(param for block in op.blocks for param in block.params)):
+                if lowered(shape := value.type) is not shape:
+                    self._declared[value] = shape
+                    value.retype(lowered(shape, self.form(value)))
+                    if isinstance(op, loom.ConstantOp):
+                        self._numbers[value] = op.data
+                        op.data = value.constant = lowered_constant(shape, op.data, self.form(value))
         super().__init__(function)
-        self._library = library
 
-    def call(self, name: str, args: Sequence[Value], result: Type = PAIR) -> Value:
-        return self._library.call(self, f"df64_{name}", args, result)
+    def run(self) -> None:
+        for op in self._ops:
+            self.before(op)
+            if any(each in self._declared for each in (*op.args, *op.outputs)):
+                self.rewrite(op)
+            elif any(each in self._new for each in op.args):
+                op.set_args([self._new.get(each, each) for each in op.args])
+        for value in reversed(self._new):
+            if value.op:
+                value.op.remove()
+
+    def form(self, value: Value) -> Type:
+        return PAIR if value in self._pairs else WORDS
+
+    def old(self, value: Value) -> Type:
+        return self._declared.get(value, value.type)
+
+    def call(self, form: Type, name: str, args: Sequence[Value], result: Type | None = None) -> Value:
+        return self._library.call(self, f"{'df64' if form is PAIR else 'words'}_{name}", args, result or form)
 
     def split(self, value: Value, shape: Type) -> list[Value]:
         return self.parts(self.extract(value, 0) if is_f64_vector(shape) else value) if shape.count else [value]
 
     def join(self, parts: Sequence[Value], shape: Type) -> Value:
-        made = lowered(shape)
-        if is_f64_vector(shape):
-            parts = [self.construct(made.part(0), parts)]
-        return self.construct(made, parts) if shape.count else parts[0]
+        if not is_f64_vector(shape):
+            return self.construct(shape, parts) if shape.count else parts[0]
+        made = lowered(shape, parts[0].type)
+        return self.construct(made, [self.construct(made.part(0), parts)])
 
-    def rewrite(self, op: Op, given: Sequence[Type], results: Sequence[Type]) -> None:
-        base = given[0] if given and isinstance(given[0], Pointer) else None
-        shared = base is not None and base.space in types.HOST_SPACES
-        if isinstance(op, loom.ConstructOp) and is_f64_vector(results[0]):
-            op.replace_with(self.join(op.args, results[0]))
-        elif isinstance(op, loom.ExtractOp) and is_f64_vector(given[0]):
-            op.set_args([self.extract(op.args[0], 0)])
-        elif isinstance(op, loom.AccessOp) and base and is_f64_vector(base.pointee):
-            op.set_args([self.access(op.args[0], 0), op.args[1]])
-        elif isinstance(op, loom.LoadOp) and shared:
-            lanes = [self.call("decode", [self.load(place)]) for place in self.places(op.args[0], results[0])]
-            op.replace_with(self.join(lanes, results[0]))
-        elif isinstance(op, loom.StoreOp) and shared:
-            for place, words in zip(
-                self.places(op.args[0], given[1]), self.to_words(op.args[1], given[1]), strict=True
-            ):
-                self.store(place, words)
+    def lanes(self, value: Value, form: Type) -> list[Value]:
+        """The new lanes of a scalar or a vector. A double changes its form once, where it is made."""
+        shape, new = self.old(value), self._new.get(value, value)
+        if shape.scalar is not F64 or self.form(value) is form:
+            return self.split(new, shape)
+        if value in self._numbers:
+            numbers = constants.lanes(self._numbers[value])
+            return [self.constant(form, lowered_constant(F64, each, form)) for each in numbers]
+        if value not in self._converted:
+            block = value.block if isinstance(value, Parameter) else cast(Op, value.op).block
+            with self.inside(block, value.op.following if value.op else block.first):
+                name = "decode" if form is PAIR else "encode"
+                self._converted[value] = [self.call(PAIR, name, [each], form) for each in self.split(new, shape)]
+        return self._converted[value]
+
+    def given(self, value: Value, form: Type) -> Value:
+        """The new value, with any doubles in one form."""
+        if value not in self._declared or self.form(value) is form:
+            return self._new.get(value, value)
+        return self.join(self.lanes(value, form), self.old(value))
+
+    def rewrite(self, op: Op) -> None:
+        given = self.old(op.args[0]) if op.args else None
+        result, form = (self.old(op.result), self.form(op.result)) if op.outputs else (BOOL, WORDS)
+        if isinstance(op, loom.ConstructOp) and is_f64_vector(result):
+            self._new[op.result] = self.join([self.given(each, form) for each in op.args], result)
+        elif isinstance(op, loom.ExtractOp) and given and is_f64_vector(given):
+            self._new[op.result] = self.lanes(op.args[0], form)[op.data]
+        elif isinstance(op, loom.LoadOp):
+            self._new[op.result] = relocation.load(self, op.args[0], op.result.type)
+        elif isinstance(op, loom.StoreOp):
+            relocation.store(self, op.args[0], self.given(op.args[1], WORDS))
             op.remove()
         elif isinstance(op, arith.Bitcast):
-            op.replace_with(self.from_words(self.to_words(op.args[0], given[0]), results[0]))
+            self._new[op.result] = self.from_words(self.to_words(op.args[0]), result)
         elif isinstance(op, arith.ArithOp):
-            rows = zip(*map(self.split, op.args, given), strict=True)
-            source, target = scalar_of(given[0]), scalar_of(results[0])
-            if isinstance(op, arith.Convert):
-                lanes = [self.converted(row[0], source, target) for row in rows]
-            else:
-                lanes = [self.call(op.short, row, lowered(target)) for row in rows]
-            op.replace_with(self.join(lanes, results[0]))
-        elif isinstance(op, loom.SubgroupOp) and op.data[0].startswith(_MOVES):
-            lanes = self.split(op.args[0], given[0])
-            moved = [self.add(loom.SubgroupOp, (lane, *op.args[1:]), (PAIR,), op.data).result for lane in lanes]
-            op.replace_with(self.join(moved, results[0]))
-        elif isinstance(op, (loom.SubgroupOp, loom.AtomicOp)):
-            what = "an atomic operation" if isinstance(op, loom.AtomicOp) else "subgroup arithmetic"
-            raise CompileError(f"{what} on f64 cannot run on pairs of f32", op.span, "it needs a device with f64")
+            self._new[op.result] = self.join(self.lanewise(op), result)
+        elif isinstance(op, loom.SubgroupOp):
+            if not op.data[0].startswith(_MOVES):
+                problem = "subgroup arithmetic on f64 cannot run on pairs of f32"
+                raise CompileError(problem, op.span, "it needs a device with f64")
+            rest = [self.given(each, WORDS) for each in op.args[1:]]
+            lanes = self.lanes(op.args[0], WORDS)
+            moved = [self.add(loom.SubgroupOp, (lane, *rest), (WORDS,), op.data).result for lane in lanes]
+            self._new[op.result] = self.join(moved, result)
+        else:
+            forms = [*map(self.form, targets)] if (targets := targets_of(op)) is not None else [WORDS] * len(op.args)
+            args = [*map(self.given, op.args, forms)]
+            if isinstance(op, loom.AccessOp) and isinstance(given, Pointer) and is_f64_vector(given.pointee):
+                args[0] = self.access(args[0], 0)
+            op.set_args(args)
 
-    def places(self, pointer: Value, shape: Type) -> list[Value]:
-        """Where each double is. Copies have been split, so the host's memory moves only numbers and vectors."""
-        return [self.access(self.access(pointer, 0), lane) for lane in range(shape.count)] or [pointer]
+    def lanewise(self, op: arith.ArithOp) -> list[Value]:
+        source, target = scalar_of(self.old(op.args[0])), scalar_of(self.old(op.result))
+        if target is F64 or op in self._arithmetic:
+            form = PAIR if op in self._arithmetic else self.form(op.result)
+        else:
+            form = PAIR if self._pairs.issuperset(op.args) else WORDS
+        rows = zip(*(self.lanes(each, form) for each in op.args), strict=True)
+        if isinstance(op, arith.Convert):
+            return [self.converted(row[0], source, target, form) for row in rows]
+        return [self.call(form, op.short, row, lowered(target, form)) for row in rows]
 
     def reinterpret(self, value: Value, shape: Type) -> Value:
         return value if value.type is shape else self.op(arith.Bitcast, value, to=shape)
 
-    def to_words(self, value: Value, shape: Type) -> list[Value]:
+    def to_words(self, value: Value) -> list[Value]:
         """Each 8 bytes of a number or a vector."""
-        lanes, scalar = self.split(value, shape), scalar_of(shape)
+        lanes, scalar = self.lanes(value, WORDS), scalar_of(self.old(value))
         if scalar is F64:
-            return [self.call("encode", [lane], WORDS) for lane in lanes]
+            return lanes
         piece = _eight_bytes_of(scalar)
         count = piece.count or 1
         pieces = [self.join(lanes[at : at + count], piece) for at in range(0, len(lanes), count)]
@@ -110,19 +157,28 @@ class _Rewriter(Builder):
     def from_words(self, words: Sequence[Value], shape: Type) -> Value:
         scalar = scalar_of(shape)
         if scalar is F64:
-            return self.join([self.call("decode", [each]) for each in words], shape)
+            return self.join(words, shape)
         piece = _eight_bytes_of(scalar)
         return self.join([lane for each in words for lane in self.split(self.reinterpret(each, piece), piece)], shape)
 
-    def converted(self, lane: Value, source: Scalar, target: Scalar) -> Value:
+    def converted(self, lane: Value, source: Scalar, target: Scalar, form: Type) -> Value:
         if source is target:
             return lane
         if source.kind in "iu":
-            return self.call(f"from_{source}", [self.reinterpret(lane, WORDS) if source.bits == 64 else lane])
+            return self.call(form, f"from_{source}", [self.reinterpret(lane, WORDS) if source.bits == 64 else lane])
         if target is F64:
-            return self.construct(PAIR, [self.convert(lane, F32), self.zero(F32)])
+            single = self.convert(lane, F32)
+            return (
+                self.construct(PAIR, [single, self.zero(F32)])
+                if form is PAIR
+                else self.call(form, "from_f32", [single])
+            )
         if target.kind in "fb":
-            return self.convert(self.extract(lane, 0), target)
-        ends = [float(constants.convert(F64, target, end)) for end in (-1e30, 1e30)]
-        words = self.call("to_words", [lane, *(self.constant(PAIR, pair_of(end)) for end in ends)], WORDS)
+            if form is PAIR:
+                return self.convert(self.extract(lane, 0), target)
+            if target is BOOL:
+                return self.call(form, "ne", [lane, self.zero(WORDS)], BOOL)
+            return self.convert(self.call(form, "to_f32", [lane, self.constant(BOOL, target is F16)], F32), target)
+        ends = [lowered_constant(F64, float(end), form) for end in constants.convertible_range(F64, target)]
+        words = self.call(form, "to_integer", [lane, *(self.constant(form, end) for end in ends)], WORDS)
         return self.reinterpret(words if target.bits == 64 else self.pure(loom.ExtractOp, (words,), U32, 0), target)

@@ -66,7 +66,7 @@ class Engine:
         for part in output_parts(model):
             layout = parted_layout([part], quantized)
             self._output.append((upload(room, [part], layout), layout.matrices))
-        self._layers, feeds, pinnable = [], [], host_bytes()
+        self._layers, feeds, pinnable = [], [], host_bytes(device, plan)
         for index in range(model.layers):
             tensors = model.matrices(index)
             if index in plan.streamed:

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import math
-import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
 import loomc
@@ -16,6 +13,7 @@ from loomc.lib.llm._kernels import SPLITS, TILE, pieces
 from loomc.lib.llm._streaming import is_encoded
 from loomc.lib.llm._tensors import ModelError, Tensor
 from loomc.lib.llm._weights import CHUNK_BYTES, parted_layout, raw_layout
+from loomc.runtime.host_memory import available_bytes
 
 _MIB = 1 << 20
 #: The tokens of a prompt that are taken in one pass.
@@ -58,16 +56,12 @@ def driver_bytes(device: loomc.Device) -> int:
     return (_CUDA_BYTES if device.kind == "cuda" else _DRIVER_BYTES) * device.is_gpu
 
 
-def host_bytes() -> float:
-    """How much host memory may be pinned: three quarters of what is available."""
-    available = math.inf
-    with suppress(AttributeError, ValueError, OSError):
-        available = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 0.75
-    with suppress(OSError, IndexError):
-        available = 1024 * int(re.findall(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text())[0])
-    with suppress(OSError, ValueError):
-        available = min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return 0.75 * available
+def host_bytes(device: loomc.Device, plan: Plan) -> float:
+    """How much host memory may be pinned: three quarters of what is available.
+
+    An integrated GPU is about to take its plan's bytes from the same memory.
+    """
+    return 0.75 * (available_bytes() - plan.nbytes * device._backend.shares_memory)
 
 
 def scratch_shapes(model: Description, context: int) -> dict[str, tuple[int, int]]:

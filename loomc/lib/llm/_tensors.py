@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import threading
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from loomc import forks
 from loomc.lib import octozip
 
 Bytes = NDArray[np.uint8]
@@ -108,7 +108,7 @@ class File:
     def __init__(self, path: str) -> None:
         if Path(path).exists() and not Path(path).is_file():
             raise ModelError(path, "this is not a regular file")
-        self.path, self._file, self._lock = path, Path(path).open("rb", buffering=0), threading.Lock()  # noqa: SIM115
+        self.path, self._file, self._lock = path, Path(path).open("rb", buffering=0), forks.lock()  # noqa: SIM115
         self.size = os.fstat(self._file.fileno()).st_size
         weakref.finalize(self, self._file.close)
 

@@ -12,6 +12,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
+from loomc import forks
+from loomc.runtime import DeviceError
+
 THREADS = 4
 
 _Item = TypeVar("_Item")
@@ -35,7 +38,7 @@ class _Queue:
         except RuntimeError:
             # Python starts no threads once it is exiting.
             self._serve()
-        return future
+        return forks.future(future, DeviceError)
 
     def _serve(self) -> None:
         with self._lock:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import struct
-import threading
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 import loomc
+from loomc import forks
 from loomc.runtime.device import Buffer
 
 _FOLDER = Path(__file__).parent
 _FILES = {"unpack": "decode", "restore": "decode", "analyse": "predict", "predict": "predict", "pack": "pack"}
 #: Threads that need a kernel at the same time wait for the first to compile it.
-_compiling = threading.Lock()
+_compiling = forks.lock()
 
 
 @cache

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import threading
 import zlib
 from io import BufferedIOBase, BytesIO
 
 import numpy as np
 
+from loomc import forks
 from loomc.lib.octozip._decoder import SLACK, Batch
 from loomc.lib.octozip._format import FormatError
 from loomc.lib.octozip._layouts import Bytes
@@ -18,7 +18,7 @@ CHANGED = "the file changed while it was being read"
 
 class Reader:
     def __init__(self, file: BufferedIOBase, path: str) -> None:
-        self.file, self.path, self.lock = file, path, threading.Lock()
+        self.file, self.path, self.lock = file, path, forks.lock()
 
     def read_into(self, out: Bytes, offset: int) -> None:
         try:

@@ -92,7 +92,7 @@ def _float_range(out: DeviceArray, start: float, step: float) -> DeviceArray:
     second = start + step
     # As in NumPy, the step is the difference of the first two elements.
     step = second - start
-    if "f64" in out.device.features or out.dtype == F64:
+    if "f64" in out.device.features:
         return ramp(out, F64, start, step, 1, second)
     values = start + np.arange(out.size) * step
     values[:2] = (start, second)[: out.size]

@@ -217,6 +217,8 @@ class Adapter:
         core = {field: getattr(query.features, field) for field in _CORE_FEATURES.values()}
         names = {name for name, field in _CORE_FEATURES.items() if core[field]} | self._subgroup_features()
         names |= self._float_controls()
+        # Vulkan does not promise it, and another driver for the same GPU, such as Dozen, may not fuse.
+        names.update(["fused_fma"] * (self.chip().driver == "NVIDIA"))
         for option in _OPTIONS:
             for name, fields in option.names.items() if option.struct in chained else ():
                 if all(getattr(chained[option.struct], field) for field in fields.split()):

@@ -1,0 +1,66 @@
+"""Finds the doubles that may be held as pairs, because a pair is all that they ever were."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from loomc.dialects import arith, constants, loom
+from loomc.dialects.core import Op, Value
+from loomc.dialects.types import F64
+from loomc.driver.df64.shapes import pair_of
+from loomc.passes.support.regions import loops_around
+
+#: The ops whose result is one of their operands, but for its sign.
+_CHOICES = (arith.Select, arith.Min, arith.Max, arith.Neg, arith.Abs)
+_EXACT = (*_CHOICES, arith.Eq, arith.Ne, arith.Lt, arith.Le, arith.Convert, arith.Bitcast)
+
+
+def is_arithmetic(op: Op) -> bool:
+    """Whether it does more with a double than move, compare or convert it."""
+    return isinstance(op, arith.ArithOp) and not isinstance(op, _EXACT) and op.args[0].type.scalar is F64
+
+
+def targets_of(op: Op) -> Sequence[Value] | None:
+    """The parameters or results that a loop or a terminator hands its operands to."""
+    if isinstance(op, loom.LoopOp):
+        return op.body.params
+    if isinstance(op, loom.YieldOp):
+        return op.block.holder.outputs
+    if not isinstance(op, (loom.BreakOp, loom.ContinueOp, loom.NextOp)):
+        return None
+    loop = loops_around(op)[0]
+    return loop.outputs if isinstance(op, loom.BreakOp) else loop.blocks[-isinstance(op, loom.ContinueOp)].params
+
+
+def computed(function: loom.FuncOp) -> set[Value]:
+    """The scalars and vectors that come only from arithmetic, and from constants that a pair holds exactly."""
+    ops = function.body.everything()
+    if not any(map(is_arithmetic, ops)):
+        return set()
+    found: set[Value] = set()
+    heirs: defaultdict[Value, list[Value]] = defaultdict(list)
+    for op in ops:
+        if (targets := targets_of(op)) is not None:
+            edges = list(zip(op.args, targets, strict=True))
+        elif isinstance(op, (*_CHOICES, loom.ConstructOp, loom.ExtractOp)):
+            edges = [(each, op.result) for each in op.args[isinstance(op, arith.Select) :]]
+        else:
+            edges = []
+            found.update(op.outputs if _makes_pair(op) else ())
+        for source, target in edges:
+            heirs[source].append(target)
+            found.add(target)
+    found = {each for each in found if each.type.scalar is F64 and not each.type.is_aggregate}
+    pending = [each for each in heirs if each not in found]
+    while pending:
+        lost = found.intersection(heirs[pending.pop()])
+        found -= lost
+        pending += lost
+    return found
+
+
+def _makes_pair(op: Op) -> bool:
+    if isinstance(op, loom.ConstantOp) and op.result.type.scalar is F64 and not op.result.type.is_aggregate:
+        return all(sum(pair_of(each)) == each and not 0 < abs(each) < 2.0**-100 for each in constants.lanes(op.data))
+    return is_arithmetic(op) or (isinstance(op, arith.Convert) and all(map(is_arithmetic, op.result.users())))

@@ -36,7 +36,7 @@ INSIDE = "inside"
 UNINITIALIZED = "uninitialized"
 
 #: The Python exceptions that a run-time check can raise.
-ERRORS = ("IndexError", "OverflowError", "ValueError", "ZeroDivisionError")
+ERRORS = ("IndexError", "OverflowError", "UnboundLocalError", "ValueError", "ZeroDivisionError")
 
 #: What a hosted kernel has beyond its source's interface. Its push constants are a struct named `LAUNCH`, with the
 #: declared ones, the last global id that runs on each axis, and what the host adds to the numbers of its checks.

@@ -26,7 +26,7 @@ class FuseFmaPass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         b, ops = Folder(function), function.body.everything()
-        products = {op for op in ops if isinstance(op, arith.Mul) and not op.data and _is_only_added(op)}
+        products = set[Op](op for op in ops if isinstance(op, arith.Mul) and not op.data and _is_only_added(op))
         for op in filter(_is_sum, ops) if products else ():
             _fuse(b, op, products)
 

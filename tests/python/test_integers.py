@@ -203,3 +203,19 @@ def test_a_sum_of_halves_is_an_f32(device):
     x, out = np.float16([2048, 1, 1, 1, 1]), np.zeros(5, np.float32)
     kernel(out, x, groups=1, device=device)
     assert (out.tolist(), x[0]) == ([2052] * 4 + [2049], 2052)
+
+
+def scaled_down(n, k):
+    return int(n / 10**k), math.floor(n / 10**k), math.ceil(n / 10**k), round(n / 10**k)
+
+
+def test_a_quotient_is_rounded_rightly_when_its_power_of_ten_would_wrap(device):
+    @loomc.jit(workgroup=35)
+    def kernel(n: i32, out: Array[i32, 2]):
+        k = loomc.global_id().x
+        out[k, 0], out[k, 1], out[k, 2], out[k, 3] = scaled_down(n, k)
+
+    out = np.zeros((35, 4), np.int32)
+    for n in (1_999_999_999, -1_987_654_321):
+        kernel(n, out, groups=1, device=device)
+        assert out.tolist() == [list(scaled_down(n, k)) for k in range(35)]

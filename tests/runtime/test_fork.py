@@ -34,10 +34,12 @@ def work():
 (worker := threading.Thread(target=work)).start()
 on_device = {
     "launch": lambda: module["count"](x, 1, groups=1), "read": x.numpy, "allocate": lambda: device.zeros(4),
-    "wait": device.synchronize, "replay": graph.replay, "fence": fence.wait, "default": lambda: loomc.device(kind).zeros(1),
+    "wait": device.synchronize, "replay": graph.replay, "fence": fence.wait,
+    "default": lambda: loomc.device(kind).zeros(1),
 }
 others = {
-    "loom": lambda: pool.boot(), "mail": lambda: loom.receive(box), "task": task.result, "submit": lambda: pool.submit(int),
+    "loom": lambda: pool.boot(), "mail": lambda: loom.receive(box), "task": task.result,
+    "submit": lambda: pool.submit(int),
     "session": lambda: session.invoke("count", np.zeros(1, np.uint32), 1, groups=1),
 }
 for _ in range(3):

@@ -33,6 +33,12 @@ class Indexing(Statements):
     b: Promoting
     module: Module
 
+    def tuple_of(self, elements: Sequence[Term]) -> Term:
+        if not all(isinstance(each, Const) for each in elements):
+            elements = [self.b.concretize(each) for each in elements]
+        fields = [types.Field(str(index), each.type) for index, each in enumerate(elements)]
+        return self.b.compose(types.struct(TUPLE_TITLE, fields), elements)
+
     def extents(self, array: Term | Ref) -> list[Term]:
         """The shape of an array parameter that has several dimensions. For anything else, nothing."""
         if (name := _parameter_name(array)) is None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from loomc import limits
 from loomc.diagnostics import CompileError, Span, plural
 from loomc.dialects import types
-from loomc.dialects.types import Array, Field, Reference, Type
+from loomc.dialects.types import Array, Reference, Type
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import OWN
 from loomc.frontends.python.catalogue import LIST, REPEAT, TUPLE, TYPED, UNPACK
@@ -132,12 +132,6 @@ class Lists(Indexing):
         if value.type.has_reference and leaf_of(value.type):
             value = b.array([self._clone(b.load(b.follow(each)), span) for each in b.parts(value)])
         return b.allocate(value, span)
-
-    def tuple_of(self, elements: Sequence[Term]) -> Term:
-        if not all(isinstance(each, Const) for each in elements):
-            elements = [self.b.concretize(each) for each in elements]
-        fields = [Field(str(index), each.type) for index, each in enumerate(elements)]
-        return self.b.compose(types.struct(TUPLE_TITLE, fields), elements)
 
     def _unpack(self, node: nodes.Call) -> Term | Ref:
         b, (whole, index, count) = self.b, map(self.expression, node.args)

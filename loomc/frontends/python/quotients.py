@@ -15,7 +15,7 @@ import numpy as np
 from loomc.diagnostics import Span
 from loomc.dialects import arith
 from loomc.dialects.core import Value
-from loomc.dialects.types import I32, I64, U32, U64
+from loomc.dialects.types import F32, I32, I64, U32, U64, Scalar, scalar_of
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.expressions import Binding
 from loomc.frontends.python.functions.lowering import Lowering
@@ -26,10 +26,9 @@ _ROUNDINGS: dict[Any, str] = {
     **{vars(module)[name]: name for module in (math, np) for name in ("floor", "ceil", "trunc")},
     **dict.fromkeys((round, np.round, np.rint), "round"),
 }
-_CONVERSIONS = {
-    **{int: I32, np.int32: I32, np.uint32: U32, np.int64: I64, np.uint64: U64},
-    **{str(each): each for each in (I32, U32, I64, U64)},
-}
+_CONVERSIONS: dict[Any, Scalar] = {int: I32, np.int32: I32, np.uint32: U32, np.int64: I64, np.uint64: U64}
+_CONVERSIONS |= {str(each): each for each in (I32, U32, I64, U64)}
+_FLOAT_OPS = {"floor": arith.Floor, "ceil": arith.Ceil, "trunc": arith.Trunc, "round": arith.Round}
 _ZERO, _ONE = Const(ABSTRACT_INT, 0), Const(ABSTRACT_INT, 1)
 
 
@@ -52,7 +51,7 @@ class Quotients(Lowering):
         if not isinstance(number, Value) or number not in self._ratios:
             self.names[".number"] = Binding(number, span)
             return super().call(node._replace(args=[nodes.Name(node.args[0].span, ".number")]), first)
-        whole = self._rounded(_ROUNDINGS.get(callee, "trunc"), *self._ratios[number], span)
+        whole = self._whole(_ROUNDINGS.get(callee, "trunc"), number, span)
         if callee in _CONVERSIONS:
             return b.coerce(b.settle(whole), _CONVERSIONS[callee])
         if callee in (math.floor, math.ceil, math.trunc, round):
@@ -60,6 +59,16 @@ class Quotients(Lowering):
         result = b.as_float(whole, span)
         self._ratios[result] = whole, _ONE
         return result
+
+    def _whole(self, how: str, quotient: Value, span: Span) -> Term:
+        """Where an operand such as `10 ** k` has wrapped, the float is the better guide."""
+        b, (dividend, divisor) = self.b, self._ratios[quotient]
+        sizes = [b.op(arith.Abs, b.cast(each, F32)) for each in (dividend, divisor) if self.is_unbounded(each)]
+        if not sizes:
+            return self._rounded(how, dividend, divisor, span)
+        fits = b.op(arith.Lt, b.op(arith.Max, sizes[0], sizes[-1]), 2.0**31)
+        exact = self._rounded(how, dividend, b.op(arith.Select, fits, b.concretize(divisor), 1), span)
+        return b.op(arith.Select, fits, exact, b.cast(b.op(_FLOAT_OPS[how], quotient), scalar_of(exact.type)))
 
     def _rounded(self, how: str, dividend: Term, divisor: Term, span: Span) -> Term:
         if divisor is _ONE:

@@ -21,6 +21,7 @@ from loomc.frontends.python.indexing import TUPLE_TITLE
 from loomc.frontends.python.lists import Lists
 from loomc.frontends.python.quotients import Quotients
 from loomc.frontends.python.ranges import Ranges
+from loomc.frontends.python.unbound import Unbound
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.program import Program
@@ -36,7 +37,7 @@ def lower(
     return program.module
 
 
-class _Lowering(Copies, Lists, Ranges, Quotients):
+class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
     module: _PythonKernels
 
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:

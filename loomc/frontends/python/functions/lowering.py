@@ -14,7 +14,6 @@ import numpy as np
 from loomc.diagnostics import CompileError, Span, plural
 from loomc.dialects.types import BOOL, F32, F64
 from loomc.frontends.kernels import nodes
-from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.python.catalogue import Catalogue
 from loomc.frontends.python.functions.arguments import KEYWORD, NONE
 from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
@@ -37,11 +36,6 @@ def _translated(helper: FunctionType) -> nodes.Function:
 
 
 class Lowering(Wholes):
-    b: Promoting
-
-    def tuple_of(self, elements: Sequence[Term]) -> Term:
-        raise NotImplementedError
-
     @property
     def in_library(self) -> bool:
         return hasattr(self, "node") and self.node.name in HELPERS

@@ -15,7 +15,7 @@ from loomc.dialects import arith
 from loomc.dialects.core import Value
 from loomc.dialects.types import I32, Scalar, scalar_of
 from loomc.frontends.kernels import nodes
-from loomc.frontends.kernels.statements import Statements
+from loomc.frontends.python.indexing import Indexing
 from loomc.frontends.typed.terms import Ref, Term
 
 
@@ -25,7 +25,7 @@ class _Unbounded(NamedTuple):
     check: Callable[[], None]
 
 
-class Wholes(Statements):
+class Wholes(Indexing):
     def function(self, node: nodes.Function, args: Sequence[Term | Ref]) -> None:
         self._unbounded: list[_Unbounded] = []
         self._kept_float = False
@@ -47,6 +47,9 @@ class Wholes(Statements):
         assert isinstance(integer, Value)
         self._unbounded.append(_Unbounded(integer, as_float, check))
         return integer
+
+    def is_unbounded(self, integer: Term) -> bool:
+        return any(each.integer is integer for each in self._unbounded)
 
     def finish(self) -> Term | None:
         result, b = super().finish(), self.b

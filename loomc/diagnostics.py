@@ -98,6 +98,10 @@ class CompileError(Exception):
         return self.diagnostic.render()
 
 
+class UnsuitedError(CompileError):
+    """The source is right, but the device that it was being compiled for cannot run it."""
+
+
 class KernelWarning(UserWarning):
     """Something that compiles or runs but is probably a mistake."""
 

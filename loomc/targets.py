@@ -56,7 +56,8 @@ FLOAT_CONTROLS = _SPECIALS | {"subnormals16", "subnormals32", "subnormals64"}
 #: The flags that make code wrong on a device that does not live up to them.
 PROMISES = ("fuses", "divides_f64", "tight_approximations")
 
-GENERIC = Target("generic", 128, 65536, Latencies(4, 16, 20, 30, 400))
+#: Its binaries may meet any driver, so it has the workarounds that cost next to nothing.
+GENERIC = Target("generic", 128, 65536, Latencies(4, 16, 20, 30, 400), folds_zeros=True, miscompares_widened=True)
 #: The driver does these itself.
 _NVIDIA_OFF = frozenset(["reduce-strength", "sink"])
 #: A CPU has no banks, gathers each lane's element by itself, and reorders as it runs.
@@ -80,11 +81,7 @@ TARGETS = {
         ),
         # naga refuses two variables with one binding, and wants access modes as the source declares them.
         replace(
-            GENERIC,
-            name="wgpu",
-            loses_exactness=True,
-            folds_zeros=True,
-            off=frozenset(["merge-checks", "vectorize", "mark-read-only"]),
+            GENERIC, name="wgpu", loses_exactness=True, off=frozenset(["merge-checks", "vectorize", "mark-read-only"])
         ),
         Target(
             "lavapipe",

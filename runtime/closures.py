@@ -71,7 +71,8 @@ class Resumable(Closure):
             self._run(buffers, immediates, groups)
 
     def _run(self, buffers: Sequence[Buffer], immediates: bytes, groups: Triple) -> None:
-        device, room = self.device, max(_STATE_BYTES // self._stride, 1)
+        device = self.device
+        room = max(min(_STATE_BYTES, device.limits.storage_bytes - self._offset) // self._stride, 1)
         x = min(groups[0], room)
         y = min(groups[1], room // x)
         z = min(groups[2], room // x // y)

@@ -443,11 +443,12 @@ class Device(ABC):
         """Keep, and do not run, the dispatches, copies, clears and replays that `work` issues on this thread."""
         self._check_immediate("start another recording")
         commands: list[Command] = []
+        thread = get_ident()
         try:
-            self._recorders[get_ident()] = commands
+            self._recorders[thread] = commands
             work()
         finally:
-            self._recorders.pop(get_ident(), None)
+            self._recorders.pop(thread, None)
         return self._keep(commands)
 
     def assemble(self, commands: Iterable[Command]) -> Recording:

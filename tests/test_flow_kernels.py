@@ -344,3 +344,10 @@ def test_a_counter_that_goes_below_zero_stays_signed_beside_a_length(device):
     end
     """
     assert one(device, body, "f32", size=4) == [-2, -1, 0, 1]
+
+
+def test_a_sum_of_f16s_that_starts_as_a_literal_does_not_stall(reference):
+    source = "kernel(1) fn k(mut x: [f16])\n let mut total = 0.0\n for v in x\n total += v\n end\n x[0] = total\nend"
+    x = np.ones(3000, np.float16)
+    loomc.compile(source, lang="flow")["k"](x, groups=1, device=reference)
+    assert x[0] == 3000

@@ -37,7 +37,7 @@ def loaded(vulkan, monkeypatch):
 
 def binary(entry, target, device=None):
     controls = tuple(targets.FLOAT_CONTROLS & device.features) if device else None
-    options = Options(entry=entry, target=target, distinct=True, float_controls=controls)
+    options = Options(entry=entry, target=target, distinct=True, float_controls=controls, hosted=bool(device))
     return Compilation(Source("k.wgsl", SOURCE), "wgsl", options).artifact().code
 
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import functools
 import inspect
 import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from xdsl.passes import ModulePass
+
 from loomc import passes
 from loomc.dialects import arith, bitwise, heap, lattice, loom, precision, syntax
 from loomc.dialects.types import BOOL, F32, I32, U32, array, vector
-from loomc.driver import pipeline
+from loomc.driver import f32, pipeline
 from loomc.driver.options import LEVELS, OPTIONAL_PASSES, Options
 from loomc.targets import TARGETS
 
@@ -22,7 +25,14 @@ _NOTICE = (
 )
 _KINDS = {"i": "signed", "u": "unsigned", "f": "float", "b": "bool"}
 _SAMPLES = (F32, U32, I32, BOOL, vector(F32, 2), vector(U32, 2), *(array(I32, count) for count in (8, 16, 32)))
-_STAGES = {"Normalise": pipeline.normalize, "Optimise": pipeline.optimize, "Legalise": pipeline.legalize}
+
+
+@functools.wraps(pipeline.legalize)
+def _legalize(options: Options) -> list[ModulePass]:
+    return pipeline.legalize(options, f32.LinkPass(options.machine, options.backend == "ptx"))
+
+
+_STAGES = {"Normalise": pipeline.normalize, "Optimise": pipeline.optimize, "Legalise": _legalize}
 
 
 def _text(thing: object) -> str:
@@ -104,9 +114,9 @@ def passes_page() -> Iterator[str]:
         orders = {f"`-O{level}`": _listed(each.name for each in stage(Options(opt=level))) for level in LEVELS}
         rows = [(", ".join(levels), order) for order, levels in itertools.groupby(orders, orders.get)]
         yield from (f"**{title}.** {_text(stage)}", _table(("Level", "Passes"), rows))
-    usual = {each.name for each in pipeline.legalize(Options())}
-    for_ptx = {each.name for each in pipeline.legalize(Options(backend="ptx", target="generic"))}
-    for_f16 = {each.name for each in pipeline.legalize(Options(f16="emulated"))}
+    usual = {each.name for each in _legalize(Options())}
+    for_ptx = {each.name for each in _legalize(Options(backend="ptx", target="generic"))}
+    for_f16 = {each.name for each in _legalize(Options(f16="emulated"))}
     yield (
         f"PTX goes without {_listed(sorted(usual - for_ptx))}. "
         f"A device without f16 adds {_listed(sorted(for_f16 - usual))}."

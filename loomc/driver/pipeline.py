@@ -123,7 +123,7 @@ def _fit_driver(options: Options) -> list[ModulePass]:
     if options.backend == "ptx":
         return []
     passes: list[ModulePass] = [ExpandCopiesPass(), *[BindImmediatesPass()] * ("immediates" in options.lacking)]
-    passes += [BindTablesPass()] * options.hosted
+    passes += [BindTablesPass(infinities=options.target == "wgpu")] * options.hosted
     return passes + [SuspendLoopsPass()] * ("long_loops" in options.lacking)
 
 

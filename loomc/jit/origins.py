@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from loomc import targets
-from loomc.diagnostics import CompileError, Diagnostic, warn
+from loomc.diagnostics import CompileError, Diagnostic, UnsuitedError, warn
 from loomc.driver.artifacts import Artifact, Build
 from loomc.driver.job import Job
 from loomc.driver.options import Options
@@ -43,7 +43,11 @@ class Builds:
         self.job, self.asked, self.cached = job, job.options, cached
         options = replace(self.suited(likely), distinct=True) if likely else self.asked
         found: list[Diagnostic] = []
-        self.first = job._replace(options=options).build(found.append, cached)
+        try:
+            self.first = job._replace(options=options).build(found.append, cached)
+        except UnsuitedError:
+            options, found = self.asked, []
+            self.first = job.build(found.append, cached)
         for warning in found:
             warn(warning)
         self._job = job._replace(lower=self.first.snapshot) if self.first.snapshot else job

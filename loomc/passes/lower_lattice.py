@@ -16,6 +16,7 @@ from loomc.geometry import AXES, COORDINATES, EVEN_ODD, LEXICOGRAPHIC, NEIGHBORS
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.division import divide_below
 from loomc.passes.support.folding import Numberer
+from loomc.passes.support.launch import scalar_names
 
 
 @dataclass(frozen=True)
@@ -153,8 +154,7 @@ class _Tables:
         variables = [each.op for each in kernel.args if each.op]
         for variable in variables:
             held = loom.pointer_type(variable.result)
-            members = getattr(held.pointee, "members", ()) if held.space == "immediate" else ()
-            if name in (variable.data["name"], *(each.name for each in members)):
+            if name in (variable.data["name"], *(scalar_names(held.pointee) if held.space == "immediate" else ())):
                 problem = f"this needs a table called '{name}', and the kernel has its own '{name}'"
                 raise CompileError(problem, user.span, Note("rename that one", variable.span))
         slots = [(each.data["group"], each.data["binding"]) for each in variables if "binding" in each.data]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from loomc.diagnostics import CompileError
+from loomc.diagnostics import UnsuitedError
 from loomc.dialects import arith, loom, types
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Op, Value
@@ -189,5 +189,5 @@ class _Suspender:
         fuel = (iterations - copying) // _LANES - reentry.uncharged
         if fuel < 1:
             problem = f"this kernel has too many loops for a driver that allows {iterations:,} iterations in all"
-            raise CompileError(problem, self.kernel.span, "use the lavapipe of Mesa 26 or later, or another device")
+            raise UnsuitedError(problem, self.kernel.span, "use the lavapipe of Mesa 26 or later, or another device")
         return fuel

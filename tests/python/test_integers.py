@@ -219,3 +219,18 @@ def test_a_quotient_is_rounded_rightly_when_its_power_of_ten_would_wrap(device):
     for n in (1_999_999_999, -1_987_654_321):
         kernel(n, out, groups=1, device=device)
         assert out.tolist() == [list(scaled_down(n, k)) for k in range(35)]
+
+
+def wrapped(place, offset):
+    return (place + loomc.u32(0) + offset % 8) % 8
+
+
+def test_a_helper_does_not_make_a_negative_argument_unsigned(device):
+    @loomc.jit(workgroup=1)
+    def kernel(out: Array[u32], place: u32):
+        for d in range(1, 3):
+            out[d] = wrapped(place, d) + 10 * wrapped(place, -d)
+
+    out = np.zeros(3, np.uint32)
+    kernel(out, 1, groups=1, device=device)
+    assert out.tolist() == [0, 2 + 10 * 0, 3 + 10 * 7]

@@ -302,3 +302,16 @@ def test_a_numpy_table_is_a_constant_of_its_dtype_until_it_changes(device):
         expected = [weights[1, 0] * 3 + 4, (keys[1:] * keys[:1])[0] % 1000, (keys >> 30).sum()]
         np.testing.assert_allclose(out, expected, rtol=1e-7)
         weights[1, 0], keys[0] = 7, 2**31
+
+
+def test_a_builtin_gives_a_list_that_can_be_changed(device):
+    @loomc.jit(workgroup=1)
+    def kernel(words: Array[loomc.u32]):
+        nibbles = loomc.unpack8xI4(words[0])
+        same = nibbles
+        same[1] = 5
+        words[0] = loomc.pack8xI4(nibbles)
+
+    words = np.uint32([0x1234_0671])
+    kernel(words, groups=1, device=device)
+    assert words[0] == 0x1234_0651

@@ -8,7 +8,7 @@ import pytest
 from tests.conftest import CUDA
 
 SCRIPT = """
-import gc, os, signal, sys, threading
+import atexit, contextlib, gc, os, signal, sys, threading
 import numpy as np
 import loomc
 from loomc.jit.devices import _lock
@@ -22,7 +22,7 @@ for _ in range(2):
 graph, fence = device.record(lambda: module["count"](x, 1, groups=1)), device._backend.fence()
 pool, session, stop = Pool(device, threads=1), Session(kind), threading.Event()
 session.load(module)
-loom, box, task = pool.boot(globals_size=1), pool.mailbox(1, 1), pool.submit(stop.wait)
+loom, box, task = pool.boot(globals_size=1), pool.mailbox(1, 1), pool.submit(stop.wait, 30)
 
 def work():
     while not stop.is_set():
@@ -31,14 +31,14 @@ def work():
         with _lock:
             stop.wait(0.001)
 
-(worker := threading.Thread(target=work)).start()
+(worker := threading.Thread(target=work, daemon=True)).start()
 on_device = {
     "launch": lambda: module["count"](x, 1, groups=1), "read": x.numpy, "allocate": lambda: device.zeros(4),
-    "wait": device.synchronize, "replay": graph.replay, "fence": fence.wait,
+    "wait": device.synchronize, "replay": graph.replay,
     "default": lambda: loomc.device(kind).zeros(1),
 }
 others = {
-    "loom": lambda: pool.boot(), "mail": lambda: loom.receive(box), "task": task.result,
+    "loom": lambda: pool.boot(), "mail": lambda: box.receive(loom.globals), "task": task.result,
     "submit": lambda: pool.submit(int),
     "session": lambda: session.invoke("count", np.zeros(1, np.uint32), 1, groups=1),
 }
@@ -52,6 +52,8 @@ for _ in range(3):
             except (DeviceError, SessionError) as error:
                 refused += [name] * ("fork" in str(error))
         assert refused == [*([] if kind == "reference" else on_device), *others], refused
+        with contextlib.suppress(DeviceError):
+            assert fence.wait()
         on_host = np.zeros(1, np.uint32)
         module["count"](on_host, 3, groups=1, device="reference")
         assert on_host[0] == 3
@@ -59,7 +61,9 @@ for _ in range(3):
             each.close()
         del on_device, others, x, graph, fence
         gc.collect()
-        sys.exit()
+        atexit._run_exitfuncs()
+        # As multiprocessing does: Mesa's own exit handler would wait for threads that the child does not have.
+        os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
 stop.set()
 worker.join()

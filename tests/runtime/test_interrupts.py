@@ -1,9 +1,8 @@
-"""Ctrl-C at any line of the runtime leaves a device as good as it was."""
+"""Ctrl-C at any point of the runtime leaves a device as good as it was."""
 
 import contextlib
 import gc
 import itertools
-import linecache
 import sys
 from pathlib import Path
 
@@ -16,52 +15,42 @@ from loomc.runtime.devices import open_device
 from tests.conftest import CUDA
 from tests.runtime.kernels import download, load_step, random_words, u32, upload
 
-# A finaliser that is interrupted cannot pass that on.
-pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-
 RUNTIME = str(Path(runtime.__file__).parent)
 MIB = 1 << 20
 
 
 class Interrupter:
-    """Raises KeyboardInterrupt at one line of the runtime in each use, each time at one that it has not had before."""
+    """Raises KeyboardInterrupt once in each use, each time at a point of the runtime that it has not had before.
+
+    Python takes a signal as a function starts, and after a call of a builtin one.
+    """
 
     def __init__(self):
         self.seen, self.struck = set(), True
 
     @contextlib.contextmanager
     def once(self):
-        self.struck, previous = False, sys.gettrace()
+        self.struck = False
         try:
             with contextlib.suppress(KeyboardInterrupt):
-                sys.settrace(self._call)
+                sys.setprofile(self._notice)
                 yield
         finally:
-            sys.settrace(previous)
+            sys.setprofile(None)
 
-    def _call(self, frame, event, arg):
-        if not frame.f_code.co_filename.startswith(RUNTIME):
-            return None
-        entered = set()
-
-        def line(frame, event, arg):
-            place = frame.f_code.co_filename, frame.f_lineno
-            # A `with` line is traced again as its block ends, where Python takes no signal.
-            leaving = place in entered and linecache.getline(*place).lstrip().startswith("with ")
-            entered.add(place)
-            caller = frame.f_back.f_code.co_name
-            if event == "line" and not leaving and not self.struck and (place, caller) not in self.seen:
-                self.seen.add((place, caller))
-                self.struck = True
-                raise KeyboardInterrupt
-            return line
-
-        return line
+    def _notice(self, frame, event, arg):
+        point = frame.f_code, frame.f_lasti, frame.f_back.f_code
+        if event in ("call", "c_return") and frame.f_code.co_filename.startswith(RUNTIME) and point not in self.seen:
+            self.seen.add(point)
+            self.struck = True
+            raise KeyboardInterrupt
 
 
 @pytest.fixture(params=["vulkan", "wgpu", *CUDA])
-def device(request):
+def device(request, monkeypatch):
     """It has no validation layer, since an interrupt may leave a small object for the driver to free."""
+    # A finaliser that is interrupted cannot pass that on, and pytest would keep its frames alive.
+    monkeypatch.setattr(sys, "unraisablehook", lambda unraisable: None)
     with open_device(request.param) as opened:
         yield opened
 

@@ -10,7 +10,7 @@ from loomc import limits
 from loomc.diagnostics import CompileError, Note, Span, plural
 from loomc.dialects import constants, loom, types
 from loomc.dialects.core import Block, Value
-from loomc.dialects.types import BOOL, F32, U32, Array, Field, Type
+from loomc.dialects.types import BOOL, F32, I32, U32, Array, Field, Type
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Hints, Inferring
 from loomc.frontends.kernels.statements import Statements
@@ -146,13 +146,17 @@ class Kernels:
         passed: list[Any] = [arg.pointer if isinstance(arg, Ref) else arg for arg in args if not _built_in(arg)]
         key = function.name, *map(_built_in, args)
         weak, natural = [each in b.weak for each in passed], [b.is_natural(each) for each in passed]
-        key += tuple(zip([each.type for each in passed], weak, natural, strict=True))
+        names = [param.span for param, arg in zip(function.params, args, strict=True) if not _built_in(arg)]
+        # No use in the callee may make an argument unsigned that can be negative here.
+        hints: Hints = {("signed", name): I32 for name, each in zip(names, passed, strict=True) if b.stays_signed(each)}
+        key += (*zip([each.type for each in passed], weak, natural, strict=True), *hints)
         if key not in self._instances:
-            self._instances[key] = self._instantiate(function, args, weak, natural, span, {})
+            self._instances[key] = self._instantiate(function, args, weak, natural, span, dict(hints))
         if (hint := b.hints.get(span)) and (own := self._instances[key].open):
             key += (hint,)
             if key not in self._instances:
-                self._instances[key] = self._instantiate(function, args, weak, natural, span, dict.fromkeys(own, hint))
+                hints.update(dict.fromkeys(own, hint))
+                self._instances[key] = self._instantiate(function, args, weak, natural, span, hints)
         callee, constant, follows, signed, own, gives_natural = self._instances[key]
         for index in signed:
             b.keep_signed(passed[index])

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from loomc.diagnostics import Span
 from loomc.dialects import arith, loom
 from loomc.dialects.core import Value
-from loomc.dialects.types import F64, I32, I64, U32, U64, Array, Scalar, Type, scalar_of, with_scalar
+from loomc.dialects.types import F16, F32, F64, I32, I64, U32, U64, Array, Scalar, Type, scalar_of, with_scalar
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
@@ -32,6 +32,10 @@ def _numbers(value: object) -> Iterator[int]:
             yield from _numbers(each)
     elif isinstance(value, int):
         yield value
+
+
+def _widens(given: Type, target: Type) -> bool:
+    return given.scalar is F16 and given.kind == "f" and target is with_scalar(given, F32)
 
 
 class Inferring(Body):
@@ -149,15 +153,16 @@ class Inferring(Body):
         return same_family and target.count == shape.count and not target.abstract
 
     def hint(self, key: object, target: Type) -> None:
+        """A plain float is at least f32: in f16, a sum of ones would stop at 2048."""
         for declaration in self.weak[key]:
             if self.hints.get(declaration, ABSTRACT_FLOAT) is ABSTRACT_FLOAT:
-                self.hints[declaration] = scalar_of(target)
+                self.hints[declaration] = ABSTRACT_FLOAT if target.scalar is F16 else scalar_of(target)
 
     def fits(self, term: Term, target: Type) -> bool:
-        return super().fits(term, target) or self._can_become(term, term.type, target)
+        return super().fits(term, target) or self._can_become(term, term.type, target) or _widens(term.type, target)
 
     def candidates(self, terms: Sequence[Term]) -> Sequence[Term]:
-        return sorted(terms, key=lambda term: term in self.weak)
+        return sorted(terms, key=lambda term: (term.type.scalar is F16, term in self.weak))
 
     def coerce(self, term: Term, target: Type, role: str = "this") -> Term:
         if term.type is not target and self._can_become(term, term.type, target):
@@ -166,6 +171,10 @@ class Inferring(Body):
             elif target.scalar is U64:
                 self.hint(term, I64)
             return self.cast(term, scalar_of(target))
+        if _widens(term.type, target):
+            converted = self.cast(term, F32)
+            # Beside a weak float it gives a weak one, which a store can round again.
+            return self.weaken(converted, [self.span]) if isinstance(converted, Value) and self.span else converted
         if term.type.kind == "b" and target.kind in "iuf" and target.count == term.type.count:
             return self.cast(term, scalar_of(target))
         return super().coerce(term, target, role)

@@ -55,14 +55,9 @@ class Promoting(Referring):
         """Whether it is signed for good, and not a weak one that may yet turn unsigned."""
         return term.type.kind == "i" and not term.type.abstract and (term not in self.weak or self.stays_signed(term))
 
-    def hint(self, key: object, target: Type) -> None:
-        """A plain float is at least f32: in f16, a sum of ones would stop at 2048."""
-        super().hint(key, ABSTRACT_FLOAT if target.scalar is F16 else target)
-
     def fits(self, term: Term, target: Type) -> bool:
         promotes = term.type.kind in "iu" and target.kind in "iuf" and not target.abstract
-        widens = term.type.scalar is F16 and target.scalar is F32 and term.type.kind == target.kind
-        return super().fits(term, target) or ((promotes or widens) and target.count == term.type.count)
+        return super().fits(term, target) or (promotes and target.count == term.type.count)
 
     def candidates(self, terms: Sequence[Term]) -> Sequence[Term]:
         def rank(term: Term) -> tuple[object, ...]:
@@ -98,11 +93,7 @@ class Promoting(Referring):
             self._check_range(term, scalar_of(target))
         if Inferring.fits(self, term, target):
             return super().coerce(term, target, role)
-        converted = self.cast(term, scalar_of(target))
-        if term.type.scalar is F16 and isinstance(converted, Value) and self.span:
-            # Beside a weak float it gives a weak one, which a store can round again.
-            self.weaken(converted, [self.span])
-        return converted
+        return self.cast(term, scalar_of(target))
 
     def op(self, kind: type[arith.ArithOp], *operands: Term | float, to: Type | None = None) -> Term:
         """Float constants may give an infinity or NaN, which is left to run time."""

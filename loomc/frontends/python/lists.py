@@ -9,7 +9,7 @@ from loomc.diagnostics import CompileError, Span, plural
 from loomc.dialects import types
 from loomc.dialects.types import Array, Reference, Type
 from loomc.frontends.kernels import nodes
-from loomc.frontends.kernels.intrinsics import OWN
+from loomc.frontends.kernels.intrinsics import OWN, SHARED
 from loomc.frontends.python.catalogue import LIST, REPEAT, TUPLE, TYPED, UNPACK
 from loomc.frontends.python.indexing import TUPLE_TITLE, Indexing, shown
 from loomc.frontends.python.references import leaf_of
@@ -94,9 +94,9 @@ class Lists(Indexing):
             b.span = node.span
             return self._list(contents, node.span)
         result = super().call(node, first)
-        if node.name in ("clone", "array_new") and result is not None:
-            return self._clone(result, node.span)
-        return result
+        # An array that a builtin gives is a new list.
+        is_builtin = node.name in OWN or node.name in SHARED or node.name == "clone"
+        return self._clone(result, node.span) if is_builtin and result is not None else result
 
     def _array(self, node: nodes.Array) -> Term:
         elements = [self.unshared(each) for each in node.elements]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from loomc.dialects import loom, types
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Value
-from loomc.dialects.types import U32, Field, Struct
+from loomc.dialects.types import U32, Field, Struct, Type
 
 
 def add_immediate(b: Builder, name: str) -> Value:
@@ -37,6 +37,13 @@ def add_immediate(b: Builder, name: str) -> Value:
             if old.op and old.first_use is None:
                 old.op.remove()
         return b.load(b.access(new.result, len(fields)))
+
+
+def scalar_names(immediates: Type) -> list[str]:
+    """Those of the members of a kernel's push constants that its source declares."""
+    if isinstance(immediates, Struct) and immediates.title == loom.LAUNCH:
+        return [name for each in immediates.members if each.name == loom.DECLARED for name in scalar_names(each.type)]
+    return [each.name for each in immediates.members] if isinstance(immediates, Struct) else []
 
 
 def add_status(kernel: loom.FuncOp) -> Value:

@@ -122,13 +122,16 @@ class Reentry:
             return self._visible.get(value, value)
         b, op = self.b, value.op
         if isinstance(op, loom.AccessOp):
-            self._visible[value] = b.pure(loom.AccessOp, [*map(self._use, op.args)], value.type, op.data)
+            made = b.pure(loom.AccessOp, [*map(self._use, op.args)], value.type, op.data)
         elif isinstance(op, loom.VarOp):
             self._hoist(op)
             return value
         else:
-            self._visible[value] = b.load(self._slot(value))
-        return self._visible[value]
+            made = b.load(self._slot(value))
+        # It becomes an operand of the segment's accesses, which a later segment may make again.
+        self._segmented.add(made)
+        self._visible[value] = self._visible[made] = made
+        return made
 
     def _hoist(self, variable: Op) -> None:
         b, initial = self.b, variable.args[0]

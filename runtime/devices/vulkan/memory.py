@@ -192,6 +192,8 @@ class Memory:
     def collect(self, keep: int | None = None) -> None:
         """Take back dropped buffers, and give up spare blocks beyond `keep` bytes, by default an eighth of memory."""
         with self._queue.lock:
+            # Ctrl-C may have lost the return of a block, so a full collection starts afresh.
+            self._changing |= keep == 0
             self._begin_change()
             self._collect()
             if self._spare:

@@ -307,10 +307,10 @@ def test_a_numpy_table_is_a_constant_of_its_dtype_until_it_changes(device):
 def test_a_builtin_gives_a_list_that_can_be_changed(device):
     @loomc.jit(workgroup=1)
     def kernel(words: Array[loomc.u32]):
-        nibbles = loomc.unpack8xI4(words[0])
+        nibbles = loomc.unpack8xi4(words[0])
         same = nibbles
         same[1] = 5
-        words[0] = loomc.pack8xI4(nibbles)
+        words[0] = loomc.pack8xi4(nibbles)
 
     words = np.uint32([0x1234_0671])
     kernel(words, groups=1, device=device)

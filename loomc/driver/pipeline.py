@@ -120,9 +120,10 @@ def _emulate_f16(options: Options) -> list[ModulePass]:
 
 def _fit_driver(options: Options) -> list[ModulePass]:
     """These come last: the other passes go by variables' initial values, and each adds loops that the next counts."""
+    spill: list[ModulePass] = [BindImmediatesPass()] * ("immediates" in options.lacking)
     if options.backend == "ptx":
-        return []
-    passes: list[ModulePass] = [ExpandCopiesPass(), *[BindImmediatesPass()] * ("immediates" in options.lacking)]
+        return spill
+    passes = [ExpandCopiesPass(), *spill]
     passes += [BindTablesPass(infinities=options.target == "wgpu")] * options.hosted
     return passes + [SuspendLoopsPass()] * ("long_loops" in options.lacking)
 

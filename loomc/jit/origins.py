@@ -115,6 +115,10 @@ class Origin(NamedTuple):
             return cast(Pipeline, device.load_ir(builds.ir(name, options, False), signature))
         artifact = self.artifact(device)
         signature = signature_of(artifact)
+        needed = artifact.reflection["entry_points"][0]["launch"]["immediate_bytes"]
+        if signature.immediate_bytes <= device.limits.immediate_bytes < needed:
+            options = replace(options, lacking=(*options.lacking, "immediates"))
+            artifact = builds.get(options).kernels[name]
         if device.kind == "cuda":
             symbol = artifact.reflection["entry_points"][0]["symbol"]
             device.check(signature)
@@ -123,10 +127,6 @@ class Origin(NamedTuple):
             options = self._without_f64(device, options)
             artifact = builds.get(options).kernels[name]
             signature = signature_of(artifact)
-        needed = artifact.reflection["entry_points"][0]["launch"]["immediate_bytes"]
-        if signature.immediate_bytes <= device.limits.immediate_bytes < needed:
-            options = replace(options, lacking=(*options.lacking, "immediates"))
-            artifact = builds.get(options).kernels[name]
         if "f16" in signature.features and (signature.features - device.features) & _HALF_FEATURES:
             lacks = min((signature.features - device.features) & _HALF_FEATURES)
             warn(Diagnostic("warning", f"{device.name} has no {lacks}, so kernel '{name}' emulates f16", None))

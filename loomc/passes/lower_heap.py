@@ -32,11 +32,9 @@ class LowerHeapPass(FunctionPass):
     constant where it can be, and is otherwise found at run time. No object holds more references than its type shows,
     so a pool never runs out.
 
-    ```text
-    %new = heap.alloc(%value)      %new = the first of 1 and 2 that is not %old
-                                   if %new == 1: store(%slot1, %value) else: store(%slot2, %value)
-    load(heap.deref(%old))         if %old == 1: load(%slot1) else: load(%slot2)
-    ```
+        %new = heap.alloc(%value)      %new = the first of 1 and 2 that is not %old
+                                       if %new == 1: store(%slot1, %value) else: store(%slot2, %value)
+        load(heap.deref(%old))         if %old == 1: load(%slot1) else: load(%slot2)
     """
 
     name = "lower-heap"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 
@@ -19,6 +20,16 @@ def claim() -> None:
     if _process not in (None, os.getpid()):
         raise DeviceError(FORKED)
     _process = os.getpid()
+
+
+def _skip_exit_handlers() -> None:
+    """Have a forked child end once Python has finished, since a driver's exit handler would hang or crash there."""
+    if _process is not None and hasattr(libc := ctypes.CDLL(None), "on_exit"):
+        libc.on_exit(libc._exit, None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_skip_exit_handlers)
 
 
 def loop_iterations(name: str, driver: str) -> int:

@@ -8,7 +8,7 @@ import pytest
 from tests.conftest import CUDA
 
 SCRIPT = """
-import atexit, contextlib, gc, os, signal, sys, threading
+import contextlib, gc, os, signal, sys, threading
 import numpy as np
 import loomc
 from loomc.jit.devices import _lock
@@ -61,9 +61,7 @@ for _ in range(3):
             each.close()
         del on_device, others, x, graph, fence
         gc.collect()
-        atexit._run_exitfuncs()
-        # As multiprocessing does: Mesa's own exit handler would wait for threads that the child does not have.
-        os._exit(0)
+        sys.exit()
     assert os.waitpid(child, 0)[1] == 0
 stop.set()
 worker.join()

@@ -71,6 +71,11 @@ def address_of(pointer: Handle) -> int:
     return int(ffi.cast("uintptr_t", pointer))
 
 
+def address_in(view: memoryview) -> int:
+    """No variable holds the export, since CPython 3.12 crashes if a traceback keeps one in a cycle."""
+    return int(ffi.cast("uintptr_t", ffi.from_buffer(view)))
+
+
 def text(characters: Handle) -> str:
     return str(ffi.string(characters).decode(errors="replace"))
 

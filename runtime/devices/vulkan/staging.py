@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from loomc.runtime.devices.vulkan.adapter import MemoryType
-from loomc.runtime.devices.vulkan.api import address_of, ffi, round_up
+from loomc.runtime.devices.vulkan.api import address_in, round_up
 from loomc.runtime.devices.vulkan.copier import Copier
 from loomc.runtime.devices.vulkan.memory import Block, VulkanBuffer
 from loomc.runtime.devices.vulkan.queue import Queue
@@ -33,7 +33,7 @@ class Ring:
         self._slot = self._filled = 0
 
     def write(self, target: Block, offset: int, host: memoryview) -> None:
-        queue, source, nbytes = self._queue, address_of(ffi.from_buffer(host)), len(host)
+        queue, source, nbytes = self._queue, address_in(host), len(host)
         for done in range(0, nbytes, _SLOT_BYTES):
             size = min(_SLOT_BYTES, nbytes - done)
             at = self._reserve(size)
@@ -45,7 +45,7 @@ class Ring:
                 queue.submit_if_full()
 
     def read(self, source: Block, offset: int, host: memoryview) -> None:
-        queue, target, nbytes = self._queue, address_of(ffi.from_buffer(host)), len(host)
+        queue, target, nbytes = self._queue, address_in(host), len(host)
         pieces: deque[tuple[int, int, int, int, memoryview]] = deque()
         for done in range(0, nbytes, _SLOT_BYTES):
             if len(pieces) == _SLOTS:
@@ -99,7 +99,7 @@ class Staging:
                 return
         if straight:
             with queue.visit:
-                self._copier.copy(block.address + start, address_of(ffi.from_buffer(data)), nbytes, (data, buffer))
+                self._copier.copy(block.address + start, address_in(data), nbytes, (data, buffer))
         else:
             self._through_ring(Ring.write, buffer, data, offset)
 

@@ -40,6 +40,8 @@ def launched(kernel, device):
 )
 @pytest.mark.parametrize("opt", [0, 2])
 def test_wgsl(device, declarations, body, opt):
+    if "var b" in body and device.kind == "vulkan" and "NVIDIA" in device.name:
+        pytest.skip("its driver refuses 16 KiB of local arrays")
     assert launched(wgsl(declarations, body, opt=opt), device) == EXPECTED
 
 

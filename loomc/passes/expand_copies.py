@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import cast
 
 from loomc.dialects import constants, loom, types
 from loomc.dialects.builder import Builder
@@ -69,6 +70,12 @@ class _Expander:
             place = self.places[op.result] = self.uninitialized(op.result.type)
             b.count(b.zero(U32), len(op.args), 1, lambda index: b.store(b.access(place, index), op.args[0]))
         elif isinstance(op, loom.VarOp) and self.is_placed(op.args[0]):
+            if (
+                isinstance(op.args[0].op, loom.ConstructOp)
+                and op.args[0].has_one_use()
+                and op.args[0].op.block is op.block
+            ):
+                return op.replace_with(cast(Value, self.places[op.args[0]]))
             op.replace_with(self.variable(op.args[0].type, self.places[op.args[0]]))
         elif isinstance(op, loom.StoreOp) and self.is_placed(op.args[1]):
             copy(b, op.args[0], self.places[op.args[1]])

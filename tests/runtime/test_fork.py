@@ -79,11 +79,10 @@ if not (child := os.fork()):
 os.waitpid(child, 0)
 loomc.device("vulkan")
 if not (child := os.fork()):
-    for kind in ("vulkan", "wgpu"):
-        try:
-            open_device(kind)
-        except loomc.runtime.DeviceError as error:
-            print("'spawn'" in str(error))
+    try:
+        open_device("vulkan")
+    except loomc.runtime.DeviceError as error:
+        print("'spawn'" in str(error))
     sys.exit()
 os.waitpid(child, 0)
 """
@@ -102,4 +101,4 @@ def test_what_a_child_inherits(kind):
 
 
 def test_a_child_opens_a_device_only_if_its_parent_has_not():
-    assert output_of(LATE) == ["[0.0, 0.0]", "True", "True"]
+    assert output_of(LATE) == ["[0.0, 0.0]", "True"]

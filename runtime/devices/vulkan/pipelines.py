@@ -12,6 +12,7 @@ from loomc.runtime.devices.vulkan.cache import DiskCache
 from loomc.runtime.devices.vulkan.commands import wide
 from loomc.runtime.devices.vulkan.descriptors import Layout, Slots
 from loomc.runtime.devices.vulkan.queue import Queue
+from loomc.runtime.errors import DeviceError
 
 #: What NVIDIA's driver, NVK and RADV call the statistics that have a name of ours.
 _STATISTICS = dict.fromkeys(("Register Count", "Number of GPRs", "VGPRs"), "registers")
@@ -100,7 +101,11 @@ class Pipelines:
                 "PipelineShaderStageCreateInfo", stage=vk.VK_SHADER_STAGE_COMPUTE_BIT, module=module, pName=name
             )
             info = struct("ComputePipelineCreateInfo", flags=self._flags, stage=stage[0], layout=layout.handle)
-            check(lib.vkCreateComputePipelines(device, cache, 1, info, NULL, made), f"compile kernel '{entry}'")
+            result = lib.vkCreateComputePipelines(device, cache, 1, info, NULL, made)
+            if result == vk.VK_ERROR_UNKNOWN:
+                cause = "NVIDIA's says this of a kernel with 16 KiB of local arrays, which the cuda device can run"
+                raise DeviceError(f"the driver cannot compile kernel '{entry}': VK_ERROR_UNKNOWN. {cause}")
+            check(result, f"compile kernel '{entry}'")
             if stored is None and (data := self._contents(cache)):
                 self._cache.store(key, data)
 

@@ -10,7 +10,7 @@ from typing import cast
 from loomc.dialects import arith, constants, loom
 from loomc.dialects.builder import Builder
 from loomc.dialects.core import Op, Parameter, Value
-from loomc.dialects.types import F32, I32, U32, U64, Array, Type, Vector, scalar_of, with_scalar
+from loomc.dialects.types import F32, I32, I64, U32, U64, Array, Type, Vector, scalar_of, with_scalar
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import Folder
 from loomc.passes.support.hidden import hidden_zero
@@ -61,6 +61,7 @@ class AvoidFaultsPass(FunctionPass):
             elif isinstance(op, arith.Convert):
                 _convert_by_words(b, op)
             elif isinstance(op, _SPELLINGS):
+                _hide_quotient(b, op, zero)
                 _invert_a_copy(b, op, zero)
 
 
@@ -181,6 +182,14 @@ def _convert_by_words(b: Builder, op: Op) -> None:
         low = b.op(arith.Sub, x, b.op(arith.Mul, high, 2.0**32))
         high, low = (b.convert(b.convert(each, narrow), wide) for each in (high, low))
         op.replace_with(b.op(arith.Or, b.op(arith.Shl, high, b.number(narrow, 32)), low))
+
+
+def _hide_quotient(b: Builder, op: Op, zero: Callable[[Type], Value]) -> None:
+    """It makes a remainder of `x - x / k * k` on i64, and in a difference of two of those may confuse them."""
+    quotient, k = op.args[0], op.args[-1]
+    is_product = isinstance(op, arith.Mul) and k.type.scalar is I64 and k.constant is not None
+    if is_product and isinstance(quotient.op, arith.Div):
+        op.set_args([b.op(arith.Xor, quotient, zero(k.type)), k])
 
 
 def _invert_a_copy(b: Builder, op: Op, zero: Callable[[Type], Value]) -> None:

@@ -130,3 +130,14 @@ loom.func<name = inverses, returns = :vec3<i32>> (%p: i32, %q: i32) {
   %all = loom.construct(%plain, %spelled, %near) : vec3<i32>
   loom.return(%all)
 }
+
+// CHECK-LABEL: name = remainder
+// CHECK:       %[[HIDDEN:\w+]] = loom.xor(%quotient,
+// CHECK-NEXT:  %whole = loom.mul(%[[HIDDEN]], %divisor)
+loom.func<name = remainder, returns = :i64> (%dividend: i64) {
+  %divisor = loom.constant<23> : i64
+  %quotient = loom.div(%dividend, %divisor) : i64
+  %whole = loom.mul(%quotient, %divisor) : i64
+  %rest = loom.sub(%dividend, %whole) : i64
+  loom.return(%rest)
+}

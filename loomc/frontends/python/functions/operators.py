@@ -36,9 +36,9 @@ def floor_divide(caller: Caller, left: Term, right: Term, remainder: bool, sides
     quotient, rest = b.binary("/", left, right, sides), b.binary("%", left, right)
     if quotient.type.kind == "u":
         return rest if remainder else quotient
-    opposed = b.op(
-        And, b.binary("!=", rest, _ZERO), b.binary("!=", b.binary("<", rest, _ZERO), b.binary("<", right, _ZERO))
-    )
+    opposed = b.binary("<", rest, _ZERO)
+    if not b.is_natural(right):
+        opposed = b.op(And, b.binary("!=", rest, _ZERO), b.binary("!=", opposed, b.binary("<", right, _ZERO)))
     if remainder:
         return b.op(Select, opposed, b.binary("+", rest, right), rest)
     return b.op(Select, opposed, b.op(arith.Sub, quotient, 1), quotient)

@@ -47,7 +47,7 @@ _REWRITES = {
     r"weights.py MODEL(.*)": r"weights.py folder\1 --tokens 64 --window 32",
     r"--count 20000": "--count 2 --jobs 1",
     r"shrink SEED": "shrink 1",
-    r"tools.accuracy": r"\g<0> exp --points 100 --jobs 1",
+    r"(tools.accuracy)(.*)": r"\1 exp\2 --points 100 --jobs 1",
     r"tools.mutate .*": r"\g<0> --seconds 0.3",
 }
 #: There is nothing to shrink where all agree.

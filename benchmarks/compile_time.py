@@ -16,10 +16,10 @@ from pathlib import Path
 from time import process_time
 from typing import NamedTuple
 
-from loomc.diagnostics import CompileError, Source
 from loomc.driver.job import Job
 from loomc.driver.options import Options
-from loomc.frontends.sources import read_source
+from loomc.support.diagnostics import CompileError, Source
+from loomc.support.sources import read_source
 
 _KERNELS = Path(__file__).parent / "kernels"
 #: The parts of xDSL that any compiler on it needs, and lark.

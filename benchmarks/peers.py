@@ -17,10 +17,10 @@ from webgpu import WebGpuTrial
 
 from loomc.driver.job import Job
 from loomc.driver.options import Options
-from loomc.frontends.sources import read_source
 from loomc.runtime import DeviceUnavailable
 from loomc.runtime.device import Binding, Buffer, Device, Recording, Signature
 from loomc.runtime.devices import open_device
+from loomc.support.sources import read_source
 
 
 class Trial(Protocol):

@@ -21,8 +21,8 @@ from environment import Lacking, sized_parser
 from peers import PEERS, SELF_CONTAINED, compile_glsl, compile_wgsl, device_of
 from problems import KERNELS, Kernel, Problem
 
-from loomc import targets
 from loomc.driver.options import OPTIONAL_PASSES, Options
+from loomc.support import targets
 
 #: The ceilings come first, and an idle GPU takes about a second to reach its full clock rate.
 _CEILING_PACE = Pace(15, 0.1)
@@ -38,7 +38,7 @@ def prepare(kernels: Sequence[Kernel], options: argparse.Namespace) -> dict[str,
     def one(kernel: Kernel) -> tuple[Problem, Entries]:
         problem, entries = kernel.prepare(options.small), dict[str, Future[bytes] | None]()
         # As a launch from Python compiles it, once it sees that no buffer is bound twice.
-        wgsl, asked = kernel.source("wgsl"), Options(defines=problem.defines, target=target, distinct=True)
+        wgsl, asked = kernel.source("wgsl"), Options(defines=problem.defines, target=target, noalias=True)
         contested = kernel.name in KERNELS
         for peer in options.peers if contested else ["loomc"]:
             if peer in SELF_CONTAINED or peer in kernel.unable:

@@ -31,7 +31,6 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from loomc.diagnostics import CompileError, KernelWarning
     from loomc.frontends.python.surface import Array, Const
     from loomc.jit.arrays import DeviceArray
     from loomc.jit.devices import Device, Graph, device
@@ -41,10 +40,11 @@ if TYPE_CHECKING:
     from loomc.jit.kernel import Kernel
     from loomc.jit.module import Module, compile, load
     from loomc.jit.tuning import autotune
+    from loomc.support.diagnostics import CompileError, KernelWarning
 
 # Each name is imported when it is first used, so that the command line does not pay for NumPy.
 _HOMES = {
-    "diagnostics": ("CompileError", "KernelWarning"),
+    "support.diagnostics": ("CompileError", "KernelWarning"),
     "frontends.python.surface": ("Array", "Const"),
     "jit.arrays": ("DeviceArray",),
     "jit.devices": ("Device", "Graph", "device"),

@@ -27,17 +27,17 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from loomc.runtime.loom import Loom
-    from loomc.runtime.mailbox import Mailbox
-    from loomc.runtime.pool import Pool
-    from loomc.runtime.program import Program
-    from loomc.runtime.session import Backend, Policy, Session, SessionError
-    from loomc.runtime.stack import Stack
-    from loomc.runtime.words import Words
+    from loomc.runtime.looms.loom import Loom
+    from loomc.runtime.looms.mailbox import Mailbox
+    from loomc.runtime.looms.pool import Pool
+    from loomc.runtime.looms.program import Program
+    from loomc.runtime.looms.stack import Stack
+    from loomc.runtime.looms.words import Words
+    from loomc.runtime.sessions import Backend, Policy, Session, SessionError
 
 # These are imported when they are first used, so that the command line does not pay for NumPy.
-_HOMES = {name: name.lower() for name in ("Loom", "Mailbox", "Pool", "Program", "Stack", "Words")}
-_HOMES |= dict.fromkeys(("Backend", "Policy", "Session", "SessionError"), "session")
+_HOMES = {name: f"looms.{name.lower()}" for name in ("Loom", "Mailbox", "Pool", "Program", "Stack", "Words")}
+_HOMES |= dict.fromkeys(("Backend", "Policy", "Session", "SessionError"), "sessions")
 
 
 def __getattr__(name: str) -> Any:

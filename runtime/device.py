@@ -13,10 +13,10 @@ from threading import get_ident
 from time import perf_counter
 from typing import Any, NamedTuple, Self
 
-from loomc import forks
 from loomc.runtime.backlog import Backlog, Mark
 from loomc.runtime.errors import FORKED, DeviceError
 from loomc.runtime.failures import Status
+from loomc.support import forks
 
 Triple = tuple[int, int, int]
 

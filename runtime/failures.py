@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from loomc import forks
 from loomc.runtime.errors import DeviceError
+from loomc.support import forks
 
 if TYPE_CHECKING:
     from loomc.runtime.device import Device, Fence

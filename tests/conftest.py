@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -12,10 +13,7 @@ from loomc.driver.compiler import Compilation
 from loomc.runtime import DeviceUnavailable
 from loomc.runtime.devices.vulkan import VulkanDevice
 
-_LIBRARIES = tuple(
-    f"tests/{name}"
-    for name in ("docs/", "llm/", "octozip/", "test_adaptive", "test_lattice.", "test_ops", "test_precision.")
-)
+ROOT = Path(__file__).parents[1]
 
 
 def _has_cuda():
@@ -68,7 +66,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def verified(request, monkeypatch):
     """The IR is verified after every pass, except in the tests of libraries, where that would take most of the time."""
-    monkeypatch.setattr(Compilation, "paranoid", not request.node.nodeid.startswith(_LIBRARIES))
+    monkeypatch.setattr(Compilation, "paranoid", not request.node.nodeid.startswith(("tests/docs/", "tests/lib/")))
 
 
 @pytest.fixture(scope="session")

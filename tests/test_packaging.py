@@ -8,15 +8,16 @@ import sys
 import sysconfig
 import tomllib
 import zipfile
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.conftest import ROOT
+
 SOURCES = [*(ROOT / "loomc").rglob("*.py"), *(ROOT / "loomc" / "runtime").rglob("*.py")]
 
 #: Each folder may import only from itself and later ones.
-LAYERS = ["cli", "host", "lib", "jit", "runtime", "driver", "frontends", "backends", "passes", "dialects"]
+LAYERS = ["cli", "script", "lib", "formats", "jit", "runtime", "driver", "frontends", "backends", "passes", "analysis"]
+LAYERS += ["dialects", "ir", "support"]
 
 
 def module_of(path):
@@ -36,7 +37,7 @@ def test_imports_point_down():
         for node in ast.walk(ast.parse(path.read_text())):
             parts = (node.module or "").split(".") if isinstance(node, ast.ImportFrom) else []
             if parts[:1] == ["loomc"] and parts[1:] and parts[1] in rank and own not in ("__init__", "__main__"):
-                knows_compiler = own == "runtime" and parts[1] != "runtime"
+                knows_compiler = own == "runtime" and parts[1] not in ("runtime", "support")
                 if knows_compiler or rank[parts[1]] < rank.get(own, len(LAYERS)):
                     wrong.append(f"{path}: {node.module}")
     assert wrong == []

@@ -18,10 +18,10 @@ from pathlib import Path
 
 from loomc.backends import spirv_tools
 from loomc.backends.ptx import ptxas
-from loomc.diagnostics import CompileError
 from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options, language_of
-from loomc.frontends.sources import read_source
+from loomc.support.diagnostics import CompileError
+from loomc.support.sources import read_source
 
 _WITHOUT_DEFAULT = re.compile(r"^[^/\n]*?\boverride\s+(\w+)\s*:\s*(\w+)\s*;", re.MULTILINE)
 

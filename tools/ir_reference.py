@@ -14,11 +14,12 @@ from pathlib import Path
 from xdsl.passes import ModulePass
 
 from loomc import passes
-from loomc.dialects import arith, bitwise, heap, lattice, loom, precision, syntax
-from loomc.dialects.types import BOOL, F32, I32, U32, array, vector
+from loomc.dialects import arith, bitwise, heap, lattice, loom, precision
 from loomc.driver import f32, pipeline
 from loomc.driver.options import LEVELS, OPTIONAL_PASSES, Options
-from loomc.targets import TARGETS
+from loomc.ir import syntax
+from loomc.ir.types import BOOL, F32, I32, U32, array, vector
+from loomc.support.targets import TARGETS
 
 _NOTICE = (
     "`python -m tools.ir_reference docs` writes this page from the source. What it describes may change in any release."

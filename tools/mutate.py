@@ -17,11 +17,11 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from loomc.diagnostics import CompileError
 from loomc.driver.compiler import Compilation
 from loomc.driver.job import Job
 from loomc.driver.options import Options
-from loomc.frontends.sources import make_source, read_source
+from loomc.support.diagnostics import CompileError
+from loomc.support.sources import make_source, read_source
 
 _PIECE = re.compile(r'//[^\n]*|"[^"\n]*"|\d[\w.]*|\w+|[^\S\n]+|[-+*/%&|<>=!]+|.|\n')
 _ODDITIES = [

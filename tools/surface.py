@@ -21,15 +21,15 @@ from loomc.frontends.flow import builder, library, pipelines
 from loomc.frontends.graphs.instructions import INSTRUCTIONS
 from loomc.frontends.kernels import intrinsics
 from loomc.frontends.typed import builtins
-from loomc.host import program
 from loomc.jit.function import Function, jit
 from loomc.jit.tuning import Trial, Tuned
-from loomc.runtime.session.backends import Launch
-from loomc.runtime.session.comparison import Comparison
-from loomc.runtime.session.configuration import Configuration
-from loomc.runtime.session.invocation import Result
-from loomc.runtime.session.memory import MappedArray
-from loomc.runtime.session.telemetry import Timing
+from loomc.runtime.sessions.backends import Launch
+from loomc.runtime.sessions.comparison import Comparison
+from loomc.runtime.sessions.configuration import Configuration
+from loomc.runtime.sessions.invocation import Result
+from loomc.runtime.sessions.memory import MappedArray
+from loomc.runtime.sessions.telemetry import Timing
+from loomc.script import program
 
 MODULES = ["loomc", "loomc.runtime", *(f"loomc.lib.{each.name}" for each in pkgutil.iter_modules(loomc.lib.__path__))]
 #: The classes that users call or derive from. They are given the others.

@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from loomc.dialects import arith, loom
-from loomc.dialects.core import Value
-from loomc.dialects.types import Atomic, Sequential, Struct, Type, round_up
+from loomc.ir.core import Value
+from loomc.ir.types import Atomic, Sequential, Struct, Type, round_up
 
 Json = dict[str, Any]
 
 
 def describe_kernel(kernel: loom.FuncOp) -> Json:
     """It needs calls inlined, and the globals as the source declared them."""
-    ops = kernel.body.everything()
+    ops = kernel.body.walk()
     written = {loom.root_of(op.args[0]) for op in ops if loom.writes_memory(op)}
     return {
         "name": kernel.exported,
@@ -73,7 +73,7 @@ def workgroup_layout(kernel: loom.FuncOp) -> tuple[dict[Value, int], int]:
 
 
 def is_exact(kernel: loom.FuncOp) -> bool:
-    return any(isinstance(op, arith.ArithOp) and op.data == arith.EXACT for op in kernel.body.everything())
+    return any(isinstance(op, arith.ArithOp) and op.data == arith.EXACT for op in kernel.body.walk())
 
 
 def buffers_of(kernel: loom.FuncOp) -> list[Value]:
@@ -112,6 +112,6 @@ def describe_type(held: Type) -> Json:
         members = [{"name": name, "offset": at, "layout": describe_type(each)} for name, each, at in held.members]
         return {"type": "struct", "size": size, "align": held.align, "name": held.title, "members": members}
     if isinstance(held, Sequential):
-        shape = {"count": held.count or None, "stride": held.stride, "element": describe_type(held.element)}
-        return {"type": type(held).__name__.lower(), "size": size, "align": held.align, **shape}
+        type_ = {"count": held.count or None, "stride": held.stride, "element": describe_type(held.element)}
+        return {"type": type(held).__name__.lower(), "size": size, "align": held.align, **type_}
     return {"type": str(held), "size": size, "align": held.align}

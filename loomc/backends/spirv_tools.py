@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import subprocess
 
-from loomc.diagnostics import CompileError
+from loomc.support.diagnostics import CompileError
 
 
 def _run(code: bytes, program: str, *flags: str) -> subprocess.CompletedProcess[bytes]:

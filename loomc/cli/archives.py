@@ -16,9 +16,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from loomc.cli.console import show
-from loomc.diagnostics import CompileError, Diagnostic, plural
 from loomc.lib import octozip
 from loomc.runtime import DeviceError
+from loomc.support.diagnostics import CompileError, Diagnostic, plural
 
 SUFFIX = ".octozip"
 

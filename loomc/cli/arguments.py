@@ -7,12 +7,12 @@ import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from loomc.diagnostics import CompileError
 from loomc.driver.job import Job
 from loomc.driver.options import Options, language_of
 from loomc.frontends.request import Define
-from loomc.frontends.sources import read_source
-from loomc.geometry import LEXICOGRAPHIC, NEIGHBOR_MODES, SCHEMES
+from loomc.support.diagnostics import CompileError
+from loomc.support.geometry import LEXICOGRAPHIC, NEIGHBOR_MODES, SCHEMES
+from loomc.support.sources import read_source
 
 _INTEGER = re.compile(r"([-+]?(?:0[xX][0-9a-fA-F]{1,32}|[0-9]{1,40}))(?:l?[iu])?")
 _FLOAT = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)(?:l?f|h)?")

@@ -13,8 +13,8 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from loomc.cli.console import show
-from loomc.diagnostics import CompileError, Diagnostic, plural
 from loomc.runtime import DeviceError
+from loomc.support.diagnostics import CompileError, Diagnostic, plural
 
 if TYPE_CHECKING:
     from loomc.lib.llm import Model

@@ -6,7 +6,7 @@ import argparse
 
 from loomc.cli.arguments import add_source_flags, job_for
 from loomc.cli.console import show
-from loomc.diagnostics import CompileError
+from loomc.support.diagnostics import CompileError
 
 
 def parser() -> argparse.ArgumentParser:

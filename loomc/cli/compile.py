@@ -12,11 +12,11 @@ from loomc import __version__
 from loomc.cli.arguments import add_source_flags, job_for
 from loomc.cli.console import show
 from loomc.cli.outputs import check_outputs, write_output
-from loomc.diagnostics import CompileError
 from loomc.driver.artifacts import Artifact
 from loomc.driver.job import Job
 from loomc.driver.options import F64_MODES, FP_MODES, LEVELS
-from loomc.targets import TARGETS
+from loomc.support.diagnostics import CompileError
+from loomc.support.targets import TARGETS
 
 FORMATS = ("spv", "spvasm", "mlir", "ptx", "json")
 
@@ -95,7 +95,7 @@ def _statistics(job: Job) -> str:
 
 
 def _ir_text(job: Job) -> bytes:
-    from loomc.dialects.text import print_module
+    from loomc.ir.text import print_module
 
     with job.compiling(show) as compilation:
         return print_module(compilation.optimized()).encode()

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from loomc.diagnostics import CompileError, Diagnostic
+from loomc.support.diagnostics import CompileError, Diagnostic
 
 
 def show(diagnostic: Diagnostic) -> None:

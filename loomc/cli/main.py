@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from loomc.cli.console import guarded, show
-from loomc.diagnostics import Diagnostic, suggest
+from loomc.support.diagnostics import Diagnostic, suggest
 
 SUBCOMMANDS = ("chat", "check", "devices", "run", "unzip", "zip")
 

@@ -11,15 +11,16 @@ from xdsl.context import Context
 from xdsl.passes import PassPipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
-from loomc import limits, passes
+from loomc import passes
 from loomc.cli.console import guarded, show
 from loomc.cli.outputs import STDIN, check_outputs, write_output
-from loomc.diagnostics import CompileError
-from loomc.dialects.text import print_module
-from loomc.dialects.verifier import verify
 from loomc.driver.job import Job
 from loomc.driver.options import Options, language_of
-from loomc.frontends.sources import decode, make_source, read_source
+from loomc.ir.text import print_module
+from loomc.ir.verifier import verify
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError
+from loomc.support.sources import decode, make_source, read_source
 
 
 def parser() -> argparse.ArgumentParser:

@@ -8,10 +8,10 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from loomc.diagnostics import CompileError
 from loomc.driver.job import Job
 from loomc.driver.workspace import deep_stack
-from loomc.paths import write_whole
+from loomc.support.diagnostics import CompileError
+from loomc.support.paths import write_whole
 
 STDIN = "<stdin>"
 #: A file of these kinds is somebody's source, and would not hold what its name says.

@@ -11,8 +11,8 @@ from typing import Any
 
 from loomc.cli.arguments import add_define_flags, add_lattice_flags, options_from
 from loomc.cli.console import show
-from loomc.diagnostics import CompileError, Diagnostic
-from loomc.frontends.sources import read_source
+from loomc.support.diagnostics import CompileError, Diagnostic
+from loomc.support.sources import read_source
 
 _PERMISSIONS = ("--allow-read", "--allow-write")
 
@@ -64,9 +64,9 @@ def _report(warning: Diagnostic) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from loomc.driver.workspace import deep_stack, paused_collector
     from loomc.frontends.flow.loader import Unit
-    from loomc.host import program
-    from loomc.host.context import Host
-    from loomc.host.permissions import Permissions
+    from loomc.script import program
+    from loomc.script.context import Host
+    from loomc.script.permissions import Permissions
 
     if arguments.file.lower().endswith((".wgsl", ".spv", ".mlir")):
         raise CompileError(

@@ -7,8 +7,8 @@ import os
 import time
 
 from loomc.cli.archives import SUFFIX, base_parser, file_for, output_of, reported, size, summarise
-from loomc.diagnostics import CompileError
 from loomc.lib import octozip
+from loomc.support.diagnostics import CompileError
 
 
 def parser() -> argparse.ArgumentParser:

@@ -12,9 +12,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from loomc.dialects import constants
-from loomc.dialects.core import Op, types_of
-from loomc.dialects.types import BOOL, F16, F32, I32, U32, Scalar, Type, scalar_of, vector, with_scalar
+from loomc.ir import constants
+from loomc.ir.core import Op, types_of
+from loomc.ir.types import BOOL, F16, F32, I32, U32, Scalar, Type, scalar_of, vector, with_scalar
 
 #: Gives the result type for these operand types, or None if they do not fit.
 #: Its second argument is the result type asked for, which only conversions need.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from xdsl.ir import Dialect
 
 from loomc.dialects.arith import OPS, bits_of, define, fixed, then
-from loomc.dialects.types import I32, U32, Scalar, Type, vector
+from loomc.ir.types import I32, U32, Scalar, Type, vector
 
 
 def _field(scalar: Scalar, offset: int, count: int) -> tuple[int, int]:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
-from loomc.diagnostics import Span
-from loomc.dialects import arith, constants, loom
-from loomc.dialects.core import Block, Op, Value, types_of
-from loomc.dialects.types import U32, Type, pointer
+from loomc.dialects import arith, loom
+from loomc.ir import constants
+from loomc.ir.core import Block, Op, Value, types_of
+from loomc.ir.types import U32, Type, pointer
+from loomc.support.diagnostics import Span
 
 _O = TypeVar("_O", bound=Op)
 
@@ -70,20 +71,20 @@ class Builder:
         """The value of an op without effects. A subclass may find it without making that op."""
         return self.add(kind, args, (result,), data).result
 
-    def constant(self, shape: Type, value: Any) -> Value:
-        key = shape, constants.key(value)
+    def constant(self, type_: Type, value: Any) -> Value:
+        key = type_, constants.key(value)
         known = self._constants.get(key)
         if known is None:
-            op = loom.ConstantOp((), (shape,), value)
+            op = loom.ConstantOp((), (type_,), value)
             self.function.body.insert(op, self.function.body.first)
             known = self._constants[key] = op.result
         return known
 
-    def number(self, shape: Type, value: float) -> Value:
-        return self.constant(shape, constants.splat(shape, value))
+    def number(self, type_: Type, value: float) -> Value:
+        return self.constant(type_, constants.splat(type_, value))
 
-    def zero(self, shape: Type) -> Value:
-        return self.constant(shape, constants.zero(shape))
+    def zero(self, type_: Type) -> Value:
+        return self.constant(type_, constants.zero(type_))
 
     def op(self, kind: type[arith.ArithOp], *operands: Operand, to: Type | None = None, data: Any = None) -> Value:
         """An arithmetic op. `to` is the result type of a conversion."""
@@ -100,16 +101,16 @@ class Builder:
     def builtin(self, name: str) -> Value:
         return self.pure(loom.BuiltinOp, (), loom.BUILTINS[name], name)
 
-    def construct(self, shape: Type, parts: Sequence[Value]) -> Value:
-        return self.pure(loom.ConstructOp, parts, shape)
+    def construct(self, type_: Type, parts: Sequence[Value]) -> Value:
+        return self.pure(loom.ConstructOp, parts, type_)
 
     def extract(self, whole: Value, index: int) -> Value:
-        shape = whole.type
+        type_ = whole.type
         if whole.constant is not None:
-            return self.constant(shape.part(index), constants.part(shape, whole.constant, index))
+            return self.constant(type_.part(index), constants.part(type_, whole.constant, index))
         if isinstance(whole.op, loom.ConstructOp):
             return whole.op.args[index]
-        return self.pure(loom.ExtractOp, (whole,), shape.part(index), index)
+        return self.pure(loom.ExtractOp, (whole,), type_.part(index), index)
 
     def parts(self, whole: Value) -> list[Value]:
         return [self.extract(whole, index) for index in range(whole.type.count)]

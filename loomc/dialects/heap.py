@@ -12,8 +12,8 @@ from typing import cast
 from xdsl.ir import Dialect
 
 from loomc.dialects import loom
-from loomc.dialects.core import Op, Value
-from loomc.dialects.types import Pointer, Reference, pointer, reference
+from loomc.ir.core import Op, Value
+from loomc.ir.types import Pointer, Reference, pointer, reference
 
 CONSTANT = "constant"
 

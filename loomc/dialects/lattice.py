@@ -10,9 +10,9 @@ from typing import ClassVar
 
 from xdsl.ir import Dialect
 
-from loomc.dialects.core import Op
 from loomc.dialects.loom import signature_problem
-from loomc.dialects.types import U32
+from loomc.ir.core import Op
+from loomc.ir.types import U32
 
 FORWARD, BACKWARD = DIRECTIONS = ("forward", "backward")
 

@@ -14,11 +14,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Dialect, OpTraits
 from xdsl.traits import IsTerminator
 
-from loomc.diagnostics import Span
-from loomc.dialects import arith, constants
-from loomc.dialects.core import Block, Op, Value, types_of
-from loomc.dialects.syntax import DataAttr
-from loomc.dialects.types import BOOL, I32, U32, Array, Atomic, Pointer, Scalar, Struct, Type, TypeSyntax, vector
+from loomc.dialects import arith
+from loomc.ir import constants
+from loomc.ir.core import Block, Op, Value, types_of
+from loomc.ir.syntax import DataAttr
+from loomc.ir.types import BOOL, I32, U32, Array, Atomic, Pointer, Scalar, Struct, Type, TypeSyntax, vector
+from loomc.support.diagnostics import Span
 
 BUILTINS: dict[str, Type] = {
     "global_invocation_id": vector(U32, 3),
@@ -89,15 +90,15 @@ def signature_problem(op: Op, args: Sequence[Type], results: Sequence[Type]) -> 
     return None
 
 
-def _holds(shape: Type, value: Any) -> bool:
-    if isinstance(shape, Scalar):
-        python_type = {"b": bool, "f": float}.get(shape.kind, int)
-        return type(value) is python_type and constants.fit(shape, value) == value
-    if not isinstance(value, tuple) or not shape.constructible:
+def _holds(type_: Type, value: Any) -> bool:
+    if isinstance(type_, Scalar):
+        python_type = {"b": bool, "f": float}.get(type_.kind, int)
+        return type(value) is python_type and constants.fit(type_, value) == value
+    if not isinstance(value, tuple) or not type_.constructible:
         return False
     if not value:
-        return shape.is_aggregate
-    return len(value) == shape.count and all(_holds(shape.part(i), each) for i, each in enumerate(value))
+        return type_.is_aggregate
+    return len(value) == type_.count and all(_holds(type_.part(i), each) for i, each in enumerate(value))
 
 
 class GlobalOp(Op):
@@ -131,7 +132,7 @@ class FuncOp(Op):
     `data` has its `name`, maybe the type that it `returns`, maybe another name to `export` it
     under, and maybe `exact`, which asks for its own float arithmetic to be so. A kernel's
     operands are the globals that the host binds, whether or not it uses them. It may be
-    `distinct`, if no buffer is bound twice, and list the slots of its `read_only` buffers. It is
+    `noalias`, if no buffer is bound twice, and list the slots of its `read_only` buffers. It is
     `trimmable` if its language lets a launch end within a workgroup, and has `signed_ids` if no
     launch has more than 2^31 invocations along an axis.
     """
@@ -563,13 +564,13 @@ def path_of(pointer: Value) -> list[Op]:
 
 def globals_used(function: FuncOp, space: str) -> list[Value]:
     """The globals of an address space that a function's own ops mention, in order of first use."""
-    mentioned = {arg: None for op in function.body.everything() for arg in op.args if isinstance(arg.op, GlobalOp)}
+    mentioned = {arg: None for op in function.body.walk() for arg in op.args if isinstance(arg.op, GlobalOp)}
     return [each for each in mentioned if pointer_type(each).space == space]
 
 
 def checks_of(kernel: FuncOp) -> tuple[Check, ...]:
     """The checks that a kernel can fail, which are numbered from 1. It needs calls inlined."""
-    found = {op.check: None for op in kernel.body.everything() if isinstance(op, RequireOp)}
+    found = {op.check: None for op in kernel.body.walk() if isinstance(op, RequireOp)}
     return tuple(kernel.data.get("checks", found))
 
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from xdsl.ir import Dialect
 
-from loomc.dialects import constants
 from loomc.dialects.arith import OPS, ArithOp, define, fixed, same
-from loomc.dialects.types import F16, F32, I32, U32, Scalar, Type, array, vector
+from loomc.ir import constants
+from loomc.ir.types import F16, F32, I32, U32, Scalar, Type, array, vector
 
 _FLOATS = vector(F32, 2)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from loomc.diagnostics import CompileError
+from loomc.support.diagnostics import CompileError
 
 if TYPE_CHECKING:
     from loomc.driver.snapshots import Snapshot

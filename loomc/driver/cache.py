@@ -11,7 +11,7 @@ from pathlib import Path
 
 import loomc
 from loomc.driver.artifacts import Artifact, Build
-from loomc.paths import cache_directory, write_whole
+from loomc.support.paths import cache_directory, write_whole
 
 #: Entries are spread over this many folders, so that keeping one within its share looks at few files.
 _SHELVES = 16

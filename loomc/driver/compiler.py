@@ -11,17 +11,17 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from loomc.analysis import convergence
 from loomc.backends import reflection, spirv
-from loomc.diagnostics import CompileError, Report, Source
 from loomc.dialects import loom
 from loomc.driver import df64, f32, f64, pipeline
 from loomc.driver.artifacts import Artifact
 from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack, paused_collector
 from loomc.frontends.request import Request
-from loomc.passes import checks
-from loomc.passes.mark_accurate import MarkAccuratePass
-from loomc.targets import Target
+from loomc.passes.canonical.mark_accurate import MarkAccuratePass
+from loomc.support.diagnostics import CompileError, Report, Source
+from loomc.support.targets import Target
 
 if TYPE_CHECKING:
     from loomc.driver.statistics import Statistics
@@ -102,7 +102,7 @@ class Compilation:
         module = self.lowered()
         if not self._optimized:
             self._run(pipeline.normalize(self.options))
-            checks.check_uniformity(module, self.report)
+            convergence.check_uniformity(module, self.report)
             if self.options.f64 == "df64":
                 df64.refuse_error_terms(module)
             self._run(pipeline.optimize(self.options))
@@ -118,7 +118,7 @@ class Compilation:
             paired, ptx, machine = self.options.f64 == "df64", self.options.backend == "ptx", self._machine()
             # The libraries' exact arithmetic is no part of the interface, since `hide-operands` keeps it anywhere.
             self._interfaces = {kernel: reflection.describe_kernel(kernel) for kernel in loom.kernels(module)}
-            if "f64" in self.options.lacking and not paired:
+            if "f64" in self.options.missing and not paired:
                 df64.refuse_arithmetic(module)
                 linked = df64.lower(module, machine.fuses)
             elif paired:
@@ -159,7 +159,7 @@ class Compilation:
 
             # Every device that takes PTX has every feature.
             entries = [entry | {"symbol": ptx.symbol(each)} for entry, each in zip(entries, kernels, strict=True)]
-            code, features = ptx.emit(kernels, options.fp == "fast", "alignment" not in options.lacking), list[str]()
+            code, features = ptx.emit(kernels, options.fp == "fast", "alignment" not in options.missing), list[str]()
         else:
             controls, exact = self._machine().float_controls, any(entry["exact"] for entry in entries)
             # A hosted build is for one device, which is known to fuse if its machine does.
@@ -178,12 +178,12 @@ class Compilation:
 
     def _verify(self, culprit: str) -> None:
         if self.paranoid:
-            from loomc.dialects.verifier import verify
+            from loomc.ir.verifier import verify
 
             # Most passes find nothing to change, which is several times quicker to see than to verify.
             state = [
                 (op, op.parent, op.args, op.data, [each.type for each in op.outputs])
-                for op in loom.top_level(self.lowered()).everything()
+                for op in loom.top_level(self.lowered()).walk()
             ]
             if state == self._verified:
                 return

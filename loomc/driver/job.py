@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from loomc.diagnostics import Diagnostic, Source
 from loomc.driver import cache
 from loomc.driver.artifacts import Build
 from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack, paused_collector
+from loomc.support.diagnostics import Diagnostic, Source
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp

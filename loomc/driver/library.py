@@ -9,16 +9,16 @@ from pathlib import Path
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.diagnostics import Report, Source
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Value, types_of
-from loomc.dialects.types import F16, Scalar, Type, scalar_of, with_scalar
 from loomc.driver import pipeline
 from loomc.driver.snapshots import Snapshot
 from loomc.frontends.request import Request
-from loomc.frontends.sources import read_source
-from loomc.passes.lower_precision import LowerPrecisionPass, round_f16
+from loomc.ir.core import Value, types_of
+from loomc.ir.types import F16, Scalar, Type, scalar_of, with_scalar
+from loomc.passes.lower.lower_precision import LowerPrecisionPass, round_f16
+from loomc.support.diagnostics import Report, Source
+from loomc.support.sources import read_source
 
 _read = cache(read_source)
 
@@ -45,20 +45,20 @@ class Library:
     def replace(self, module: ModuleOp, wanted: Callable[[arith.ArithOp], bool], scalars: Sequence[Scalar]) -> None:
         """Turn the wanted ops on some scalars into a call for each lane, as of `f64_exp`, in the last scalar."""
 
-        def widened(shape: Type) -> Type:
-            return with_scalar(shape, scalars[-1]) if shape.kind == "f" else shape
+        def widened(type_: Type) -> Type:
+            return with_scalar(type_, scalars[-1]) if type_.kind == "f" else type_
 
         for function in loom.functions(module):
             b = Builder(function)
-            for op in function.body.everything():
+            for op in function.body.walk():
                 if isinstance(op, arith.ArithOp) and op.args[0].type.scalar in scalars and wanted(op):
                     b.before(op)
-                    shape, args = widened(op.result.type), [b.convert(each, widened(each.type)) for each in op.args]
-                    rows = list(zip(*map(b.parts, args), strict=True)) if shape.count else [tuple(args)]
-                    lanes = [self.call(b, f"{scalars[-1]}_{op.short}", row, scalar_of(shape)) for row in rows]
-                    value = b.construct(shape, lanes) if shape.count else lanes[0]
+                    type_, args = widened(op.result.type), [b.convert(each, widened(each.type)) for each in op.args]
+                    rows = list(zip(*map(b.parts, args), strict=True)) if type_.count else [tuple(args)]
+                    lanes = [self.call(b, f"{scalars[-1]}_{op.short}", row, scalar_of(type_)) for row in rows]
+                    value = b.construct(type_, lanes) if type_.count else lanes[0]
                     if op.result.type.scalar is F16:
-                        value = round_f16(b, shape, value)
+                        value = round_f16(b, type_, value)
                     op.replace_with(b.convert(value, op.result.type))
 
     def link(self, module: ModuleOp) -> bool:
@@ -83,7 +83,7 @@ def _compile(prefix: str, files: tuple[Path, ...], root: str, fuses: bool) -> Sn
     library = wgsl.lower(Request(Source("library", root), Report(strict=True), [*map(_read, files)], {}, trusted=True))
     loom.kernels(library)[0].remove()
     for function in loom.functions(library):
-        for op in function.body.everything():
+        for op in function.body.walk():
             if isinstance(op, loom.CallOp):
                 op.data = prefix + op.data
             elif isinstance(op, arith.Div) and function.symbol.startswith("rough_"):

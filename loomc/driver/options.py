@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any
 
-from loomc.diagnostics import CompileError
-from loomc.geometry import LEXICOGRAPHIC, NEIGHBOR_MODES, extents_of, geometry_of
-from loomc.targets import GENERIC, PROMISES, TARGETS, Target
+from loomc.support.diagnostics import CompileError
+from loomc.support.geometry import LEXICOGRAPHIC, NEIGHBOR_MODES, extents_of, geometry_of
+from loomc.support.targets import GENERIC, PROMISES, TARGETS, Target
 
 LEVELS = (0, 1, 2)
 FP_MODES = ("strict", "contract", "fast")
@@ -19,7 +19,7 @@ LANGUAGES = ("wgsl", "flow", "mlir")
 OPTIONAL_PASSES = (
     "hoist-parameters",
     "unroll",
-    "narrow",
+    "simplify-ranges",
     "fuse-fma",
     "version-checks",
     "licm",
@@ -34,7 +34,7 @@ OPTIONAL_PASSES = (
     "sink",
 )
 #: The options that the JIT and the benchmarks set, through a `Job`. Users cannot.
-PRIVATE = ("backend", "f16", "lacking", "float_controls", "distinct", "disable", "hosted")
+PRIVATE = ("backend", "f16", "missing", "float_controls", "noalias", "disable", "hosted")
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,11 @@ class Options:
     #: The `Target` flags, "dot4" and `PROMISES`, that the device does not live up to; "storage16"; and for PTX,
     #: "alignment", if a buffer may start at any scalar. A device may also lack "f64", "f32_atomics",
     #: "workgroup_f32_atomics", and "long_loops".
-    lacking: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
     #: The device's, in place of the target's.
     float_controls: tuple[str, ...] | None = None
     #: No buffer that the kernel writes is bound twice.
-    distinct: bool = False
+    noalias: bool = False
     #: Those of `OPTIONAL_PASSES` to leave out.
     disable: tuple[str, ...] = ()
     #: It is for loomc's own runtime, so it reports failed checks and runs exactly the invocations that are asked for.
@@ -76,15 +76,15 @@ class Options:
     @property
     def machine(self) -> Target:
         named = TARGETS[self.target] if self.target else TARGETS["hopper"] if self.backend == "ptx" else GENERIC
-        changes: dict[str, Any] = {flag: False for flag in ("dot4", *PROMISES) if flag in self.lacking}
+        changes: dict[str, Any] = {flag: False for flag in ("dot4", *PROMISES) if flag in self.missing}
         if self.float_controls is not None:
             changes["float_controls"] = frozenset(self.float_controls)
         return replace(named, off=named.off | set(self.disable), **changes)
 
     def for_any_device(self, target: str | None) -> Options:
         """Without what the JIT sets for a device that gives the same results."""
-        plain = replace(self, target=target, backend="spirv", lacking=(), float_controls=None)
-        return replace(plain, distinct=False, disable=(), hosted=False)
+        plain = replace(self, target=target, backend="spirv", missing=(), float_controls=None)
+        return replace(plain, noalias=False, disable=(), hosted=False)
 
     def __post_init__(self) -> None:
         for name, choices in (("opt", LEVELS), ("fp", FP_MODES), ("f64", F64_MODES), ("target", (None, *TARGETS))):

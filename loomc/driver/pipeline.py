@@ -5,56 +5,56 @@ from __future__ import annotations
 from xdsl.passes import ModulePass
 
 from loomc.driver.options import Options
-from loomc.passes.assume_distinct import AssumeDistinctPass
-from loomc.passes.avoid_faults import AvoidFaultsPass
-from loomc.passes.bind_immediates import BindImmediatesPass
-from loomc.passes.bind_tables import BindTablesPass
-from loomc.passes.build_ssa import BuildSsaPass
-from loomc.passes.check_bounds import CheckBoundsPass
-from loomc.passes.cse import CsePass
-from loomc.passes.dce import DcePass
-from loomc.passes.drop_requires import DropRequiresPass
-from loomc.passes.elide_checks import ElideChecksPass
-from loomc.passes.emulate_atomics import EmulateAtomicsPass
-from loomc.passes.emulate_f16 import EmulateF16Pass
-from loomc.passes.expand_copies import ExpandCopiesPass
-from loomc.passes.expose_offsets import ExposeOffsetsPass
-from loomc.passes.flatten_halves import FlattenHalvesPass
-from loomc.passes.flatten_uniforms import FlattenUniformsPass
-from loomc.passes.fuse_fma import FuseFmaPass
-from loomc.passes.hide_operands import HideOperandsPass
-from loomc.passes.hoist_parameters import HoistParametersPass
-from loomc.passes.inline import InlinePass
-from loomc.passes.legalize_arithmetic import LegalizeArithmeticPass
-from loomc.passes.licm import LicmPass
-from loomc.passes.localize_privates import LocalizePrivatesPass
-from loomc.passes.lower_bitwise import LowerBitwisePass
-from loomc.passes.lower_checks import LowerChecksPass
-from loomc.passes.lower_heap import LowerHeapPass
-from loomc.passes.lower_lattice import LowerLatticePass
-from loomc.passes.lower_precision import LowerPrecisionPass
-from loomc.passes.lower_switches import LowerSwitchesPass
-from loomc.passes.mark_exact import MarkExactPass
-from loomc.passes.mark_read_only import MarkReadOnlyPass
-from loomc.passes.merge_checks import MergeChecksPass
-from loomc.passes.narrow import NarrowPass
-from loomc.passes.partial_unroll import PartialUnrollPass
-from loomc.passes.prefetch import PrefetchPass
-from loomc.passes.reduce_strength import ReduceStrengthPass
-from loomc.passes.schedule import SchedulePass
-from loomc.passes.simplify import SimplifyPass
-from loomc.passes.sink import SinkPass
-from loomc.passes.split_aggregates import SplitAggregatesPass
-from loomc.passes.split_branches import SplitBranchesPass
-from loomc.passes.split_copies import SplitCopiesPass
-from loomc.passes.spread_banks import SpreadBanksPass
-from loomc.passes.suspend_loops import SuspendLoopsPass
-from loomc.passes.trim_workgroups import TrimWorkgroupsPass
-from loomc.passes.unroll import UnrollPass
-from loomc.passes.vectorize import VectorizePass
-from loomc.passes.version_checks import VersionChecksPass
-from loomc.passes.zero_workgroup import ZeroWorkgroupPass
-from loomc.targets import TARGETS
+from loomc.passes.canonical.assume_noalias import AssumeNoaliasPass
+from loomc.passes.canonical.build_ssa import BuildSsaPass
+from loomc.passes.canonical.cse import CsePass
+from loomc.passes.canonical.dce import DcePass
+from loomc.passes.canonical.drop_requires import DropRequiresPass
+from loomc.passes.canonical.hoist_parameters import HoistParametersPass
+from loomc.passes.canonical.inline import InlinePass
+from loomc.passes.canonical.localize_privates import LocalizePrivatesPass
+from loomc.passes.canonical.mark_exact import MarkExactPass
+from loomc.passes.canonical.simplify import SimplifyPass
+from loomc.passes.canonical.split_aggregates import SplitAggregatesPass
+from loomc.passes.canonical.split_copies import SplitCopiesPass
+from loomc.passes.legalize.bind_immediates import BindImmediatesPass
+from loomc.passes.legalize.bind_tables import BindTablesPass
+from loomc.passes.legalize.check_bounds import CheckBoundsPass
+from loomc.passes.legalize.driver_workarounds import DriverWorkaroundsPass
+from loomc.passes.legalize.emulate_atomics import EmulateAtomicsPass
+from loomc.passes.legalize.emulate_f16 import EmulateF16Pass
+from loomc.passes.legalize.expand_copies import ExpandCopiesPass
+from loomc.passes.legalize.flatten_halves import FlattenHalvesPass
+from loomc.passes.legalize.flatten_uniforms import FlattenUniformsPass
+from loomc.passes.legalize.hide_operands import HideOperandsPass
+from loomc.passes.legalize.legalize_arithmetic import LegalizeArithmeticPass
+from loomc.passes.legalize.suspend_loops import SuspendLoopsPass
+from loomc.passes.legalize.zero_workgroup import ZeroWorkgroupPass
+from loomc.passes.lower.lower_bitwise import LowerBitwisePass
+from loomc.passes.lower.lower_checks import LowerChecksPass
+from loomc.passes.lower.lower_heap import LowerHeapPass
+from loomc.passes.lower.lower_lattice import LowerLatticePass
+from loomc.passes.lower.lower_precision import LowerPrecisionPass
+from loomc.passes.lower.lower_switches import LowerSwitchesPass
+from loomc.passes.lower.trim_workgroups import TrimWorkgroupsPass
+from loomc.passes.optimize.elide_checks import ElideChecksPass
+from loomc.passes.optimize.expose_offsets import ExposeOffsetsPass
+from loomc.passes.optimize.fuse_fma import FuseFmaPass
+from loomc.passes.optimize.licm import LicmPass
+from loomc.passes.optimize.mark_read_only import MarkReadOnlyPass
+from loomc.passes.optimize.merge_checks import MergeChecksPass
+from loomc.passes.optimize.partial_unroll import PartialUnrollPass
+from loomc.passes.optimize.prefetch import PrefetchPass
+from loomc.passes.optimize.reduce_strength import ReduceStrengthPass
+from loomc.passes.optimize.schedule import SchedulePass
+from loomc.passes.optimize.simplify_ranges import SimplifyRangesPass
+from loomc.passes.optimize.sink import SinkPass
+from loomc.passes.optimize.split_branches import SplitBranchesPass
+from loomc.passes.optimize.spread_banks import SpreadBanksPass
+from loomc.passes.optimize.unroll import UnrollPass
+from loomc.passes.optimize.vectorize import VectorizePass
+from loomc.passes.optimize.version_checks import VersionChecksPass
+from loomc.support.targets import TARGETS
 
 _TO_REGISTERS = (SplitAggregatesPass(), BuildSsaPass())
 
@@ -96,7 +96,7 @@ def optimize(options: Options) -> list[ModulePass]:
     # Unrolling makes indices constant, which frees arrays for SSA, whose values may bound further loops.
     passes += [UnrollPass(options.machine.name), *_TO_REGISTERS, simplify] * (2 if options.opt == 2 else 0)
     # Dead users must go before fusion, which takes only products that have one user.
-    passes += [NarrowPass(), ElideChecksPass(), simplify] * (options.opt == 2)
+    passes += [SimplifyRangesPass(), ElideChecksPass(), simplify] * (options.opt == 2)
     return _chosen([*passes, CsePass(), DcePass(), FuseFmaPass()], options)
 
 
@@ -115,17 +115,17 @@ def _emulate_f16(options: Options) -> list[ModulePass]:
     """These come after the checks and guards, which go by the declared types."""
     if options.f16 == "native":
         return []
-    return [FlattenHalvesPass(storage="storage16" in options.lacking), EmulateF16Pass(), LowerPrecisionPass()]
+    return [FlattenHalvesPass(storage="storage16" in options.missing), EmulateF16Pass(), LowerPrecisionPass()]
 
 
 def _fit_driver(options: Options) -> list[ModulePass]:
     """These come last: the other passes go by variables' initial values, and each adds loops that the next counts."""
-    spill: list[ModulePass] = [BindImmediatesPass()] * ("immediates" in options.lacking)
+    spill: list[ModulePass] = [BindImmediatesPass()] * ("immediates" in options.missing)
     if options.backend == "ptx":
         return spill
     passes = [ExpandCopiesPass(), *spill]
     passes += [BindTablesPass(infinities=options.target == "wgpu")] * options.hosted
-    return passes + [SuspendLoopsPass()] * ("long_loops" in options.lacking)
+    return passes + [SuspendLoopsPass()] * ("long_loops" in options.missing)
 
 
 def _hide_operands(options: Options) -> ModulePass:
@@ -142,7 +142,7 @@ def legalize(options: Options, link: ModulePass) -> list[ModulePass]:
     # These two still do what the source asks for where they are off.
     unroll = PartialUnrollPass(target, checked=checked, hinted_only=PartialUnrollPass.name in options.machine.off)
     schedule = SchedulePass(target, regions_only=not tunes or SchedulePass.name in options.machine.off)
-    passes: list[ModulePass] = [AssumeDistinctPass()] if options.distinct else []
+    passes: list[ModulePass] = [AssumeNoaliasPass()] if options.noalias else []
     passes += [BuildSsaPass(lanes=True), ZeroWorkgroupPass(), MarkReadOnlyPass()]
     # The versions without checks are what the tuning passes can work on.
     passes += [*[VersionChecksPass()] * tunes, LowerChecksPass()]
@@ -151,19 +151,19 @@ def legalize(options: Options, link: ModulePass) -> list[ModulePass]:
         passes += [LicmPass(target, checked), ReduceStrengthPass(target), unroll]
         passes += [PrefetchPass(target, checked=checked), SplitBranchesPass(), *[MergeChecksPass()] * checked]
     passes += [CheckBoundsPass()] * checked
-    passes += [EmulateAtomicsPass("f32_atomics" in options.lacking, "workgroup_f32_atomics" in options.lacking)]
+    passes += [EmulateAtomicsPass("f32_atomics" in options.missing, "workgroup_f32_atomics" in options.missing)]
     # From here on, memory loses the declared types that bounds are checked on.
     passes += [SpreadBanksPass(target), VectorizePass()] if tunes and options.f16 == "native" else []
     # Until here a division or a function is one op, which tuning can move and copy.
     passes += [link, InlinePass(folds=True)]
     # The driver that limits loops has the faults of the `lavapipe` target, whichever target was asked for.
-    faulty = TARGETS["lavapipe"] if "long_loops" in options.lacking else options.machine
+    faulty = TARGETS["lavapipe"] if "long_loops" in options.missing else options.machine
     arithmetic = LegalizeArithmeticPass(faulty.miscompares_widened)
     if options.backend == "ptx":
-        passes += [*[ExposeOffsetsPass()] * tunes, arithmetic, AvoidFaultsPass(ptx=True)]
+        passes += [*[ExposeOffsetsPass()] * tunes, arithmetic, DriverWorkaroundsPass(ptx=True)]
     else:
         passes += [FlattenUniformsPass(), arithmetic, *_emulate_f16(options), LowerSwitchesPass()]
-        passes += [AvoidFaultsPass(keep_rolled=faulty.guesses_runs), _hide_operands(options)]
+        passes += [DriverWorkaroundsPass(keep_rolled=faulty.guesses_runs), _hide_operands(options)]
     passes += [CsePass(), DcePass()] * bool(options.opt)
     passes += [schedule, *[SinkPass(target)] * tunes, *_fit_driver(options)]
     return _chosen(passes, options, kept=(unroll, schedule))

@@ -7,8 +7,8 @@ import copy
 from xdsl.dialects.builtin import ModuleOp
 
 from loomc.dialects import loom
-from loomc.dialects.core import Block, Op, Value
 from loomc.frontends.request import Request
+from loomc.ir.core import Block, Op, Value
 
 
 class Snapshot:

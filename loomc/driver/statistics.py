@@ -9,10 +9,11 @@ from typing import NamedTuple, TypeVar, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.diagnostics import Span
+from loomc.analysis import pressure
 from loomc.dialects import loom
-from loomc.passes.support import pressure, remarks
-from loomc.targets import Target
+from loomc.passes.support import remarks
+from loomc.support.diagnostics import Span
+from loomc.support.targets import Target
 
 _T = TypeVar("_T")
 
@@ -38,8 +39,8 @@ class Statistics:
         finally:
             remarks.listener.reset(token)
         seconds, functions = perf_counter() - start, loom.functions(module or cast(ModuleOp, made))
-        ops = sum(len(function.body.everything()) for function in functions)
-        live = max((pressure.Pressure(each).peak for each in functions), default=0)
+        ops = sum(len(function.body.walk()) for function in functions)
+        live = max((pressure.RegisterPressure(each).peak for each in functions), default=0)
         self._rows.append(_Row(step, seconds, ops, live))
         return made
 
@@ -50,9 +51,9 @@ class Statistics:
     def render(self, module: ModuleOp) -> str:
         """Given the module at the end."""
         for kernel in loom.kernels(module):
-            live, budget = pressure.Pressure(kernel), pressure.budget(kernel, self._target)
+            live, budget = pressure.RegisterPressure(kernel), pressure.budget(kernel, self._target)
             self._note(kernel.span, "result", f"{live.peak} live registers, of {budget} on {self._target.name}")
-            for op in kernel.body.everything():
+            for op in kernel.body.walk():
                 if isinstance(op, loom.LoopOp):
                     self._note(op.span, "result", f"a loop with {live.within(op)} live registers")
                 elif isinstance(op, loom.VarOp):

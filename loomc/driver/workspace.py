@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ContextDecorator
 
-from loomc import forks
+from loomc.support import forks
 
 #: Enough frames for every nesting in `limits` at once. Python's frames do not use the C stack.
 _FRAMES = 200_000

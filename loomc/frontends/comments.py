@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from loomc.diagnostics import CompileError, Source, Span
 from loomc.frontends.parsing import END, Token
 from loomc.frontends.typed.pragmas import MARK, Pragma
+from loomc.support.diagnostics import CompileError, Source, Span
 
 _OPENING = re.compile(r"/\*|//[^\n\v\f\x85\u2028\u2029]*")
 _EDGE = re.compile(r"/\*|\*/")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.diagnostics import CompileError
 from loomc.dialects import loom
-from loomc.dialects.text import parse_module
 from loomc.frontends.request import Request
+from loomc.ir.text import parse_module
+from loomc.support.diagnostics import CompileError
 
 
 def lower(request: Request) -> ModuleOp:

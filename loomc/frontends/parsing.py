@@ -13,9 +13,9 @@ from typing import Any
 
 from lark import Lark
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Span
-from loomc.paths import cache_directory
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Span
+from loomc.support.paths import cache_directory
 
 END = "$END"
 _STARTS = ["start", "fragment"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from loomc.diagnostics import CompileError, Report, Source, suggest
+from loomc.support.diagnostics import CompileError, Report, Source, suggest
 
 Define = bool | int | float | str
 

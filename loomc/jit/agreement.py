@@ -45,7 +45,7 @@ def depends_on_order(kernel: FuncOp) -> bool:
     """Whether it uses what an atomic gives, as to take the next place in a list."""
     from loomc.dialects.loom import AtomicOp
 
-    return any(isinstance(op, AtomicOp) and any(each.uses for each in op.results) for op in kernel.body.everything())
+    return any(isinstance(op, AtomicOp) and any(each.uses for each in op.results) for op in kernel.body.walk())
 
 
 class Judge:

@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from loomc.jit import copies, dlpack
 from loomc.jit.conversions import converted
 from loomc.jit.layouts import HostArray, Mismatch
-from loomc.masks import unmasked
 from loomc.runtime.device import Buffer
-from loomc.runtime.words import Words, of_array
+from loomc.runtime.looms.words import Words, of_array
+from loomc.support.masks import unmasked
 
 if TYPE_CHECKING:
     from loomc.jit.devices import Device

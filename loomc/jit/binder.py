@@ -13,8 +13,8 @@ from loomc.jit.arrays import DeviceArray
 from loomc.jit.devices import Device
 from loomc.jit.kernel import Kernel
 from loomc.jit.module import load
-from loomc.runtime.binder import Binder, Need
 from loomc.runtime.device import Buffer, Pipeline
+from loomc.runtime.looms.binder import Binder, Need
 
 _CONVERT = Path(__file__).with_name("convert.flow")
 _GUARD = Path(__file__).with_name("guard.flow")
@@ -37,7 +37,7 @@ class JitBinder(Binder):
             kernel, args = _resolved(kernel, args, named)
             named = {}
         # A loom never binds a buffer twice.
-        pipeline = kernel._pipeline(self._outer, distinct=True)
+        pipeline = kernel._pipeline(self._outer, noalias=True)
         if pipeline is not self._last:
             if pipeline not in self._needs:
                 self._needs[pipeline] = [
@@ -63,11 +63,11 @@ class JitBinder(Binder):
     def converter(self, source: str, target: str) -> Pipeline:
         if (source, target) not in self._converters:
             module = load(_CONVERT, defines={"SOURCE": _FORMATS.index(source), "TARGET": _FORMATS.index(target)})
-            self._converters[source, target] = module["convert"]._pipeline(self._outer, distinct=True)
+            self._converters[source, target] = module["convert"]._pipeline(self._outer, noalias=True)
         return self._converters[source, target]
 
     def guard(self) -> Pipeline:
-        return load(_GUARD)["guard"]._pipeline(self._outer, distinct=True)
+        return load(_GUARD)["guard"]._pipeline(self._outer, noalias=True)
 
 
 def _resolved(function: Any, args: Sequence[Any], named: dict[str, Any]) -> tuple[Kernel, Sequence[Any]]:

@@ -46,7 +46,7 @@ def copy(device: Device, source: Buffer, target: Buffer) -> None:
         groups = -(-nbytes // _GROUP_BYTES)
         rows = -(-groups // _ROW_GROUPS)
         backend.dispatch(
-            _kernel()._pipeline(device, distinct=True), [source, target], b"", (-(-groups // rows), rows, 1)
+            _kernel()._pipeline(device, noalias=True), [source, target], b"", (-(-groups // rows), rows, 1)
         )
         done = nbytes - nbytes % 16
     backend.copy(source, done, target, done, nbytes - done)

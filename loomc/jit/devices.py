@@ -13,16 +13,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from loomc import forks, runtime
+from loomc import runtime
 from loomc.frontends.python.surface import Intrinsic
 from loomc.jit.arrays import DeviceArray, Values
 from loomc.jit.conversions import converted
 from loomc.jit.layouts import HostArray, Mismatch, as_dtype, refuse_masks
-from loomc.runtime.binder import Binder
 from loomc.runtime.device import Device as Backend
 from loomc.runtime.device import Recording
 from loomc.runtime.devices import KINDS, open_device
-from loomc.runtime.words import Words
+from loomc.runtime.looms.binder import Binder
+from loomc.runtime.looms.words import Words
+from loomc.support import forks
 
 _opened: dict[str, Device] = {}
 _lock = forks.rlock()

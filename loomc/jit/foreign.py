@@ -11,11 +11,11 @@ from typing import Any
 from loomc.backends import spirv_tools
 from loomc.backends.reflection import describe_type
 from loomc.backends.spirv import numbers
-from loomc.diagnostics import CompileError
-from loomc.dialects import types
-from loomc.dialects.types import round_up
 from loomc.driver.artifacts import Artifact, Build
+from loomc.ir import types
+from loomc.ir.types import round_up
 from loomc.jit.foreign_constants import Constants
+from loomc.support.diagnostics import CompileError
 
 Json = dict[str, Any]
 

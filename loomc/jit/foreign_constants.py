@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Mapping
 
-from loomc.diagnostics import CompileError
+from loomc.support.diagnostics import CompileError
 
 _EXTRACT = 81
 

@@ -11,8 +11,6 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from loomc import forks
-from loomc.diagnostics import CompileError, suggest
 from loomc.driver.job import Job, Position
 from loomc.driver.workspace import deep_stack
 from loomc.frontends.kernels import nodes
@@ -22,7 +20,6 @@ from loomc.frontends.python.indexing import extent_name
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.surface import ArrayOf, Const
 from loomc.frontends.python.translator import annotation_of, parameters_of, translate_body, translate_helper
-from loomc.geometry import TABLES
 from loomc.jit import devices, guests
 from loomc.jit.arrays import DeviceArray
 from loomc.jit.devices import Device
@@ -32,6 +29,9 @@ from loomc.jit.module import Module, build_module, make_options
 from loomc.jit.recent import Recent
 from loomc.runtime import DeviceError
 from loomc.runtime.grids import Grid
+from loomc.support import forks
+from loomc.support.diagnostics import CompileError, suggest
+from loomc.support.geometry import TABLES
 
 #: How many specialisations of one function stay alive. The disk cache has the rest.
 VARIANTS = 64
@@ -161,7 +161,7 @@ class Function:
 
         def work() -> Module:
             module = self.compile(**variant)
-            module[self._definition.tree.name]._pipeline(devices.device(device), distinct=True)
+            module[self._definition.tree.name]._pipeline(devices.device(device), noalias=True)
             return module
 
         return forks.future(_background().submit(work), DeviceError)

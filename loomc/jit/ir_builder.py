@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.diagnostics import CompileError, suggest
 from loomc.driver.job import Job
 from loomc.frontends.graphs import FUNCTIONS, Graph, GraphError, import_graph
 from loomc.frontends.graphs.graph import SETTINGS, TYPE_CODES, small_count
@@ -18,6 +17,7 @@ from loomc.frontends.python.surface import intrinsic
 from loomc.frontends.request import Request
 from loomc.frontends.typed.program import Program
 from loomc.jit.module import Module, build_module, make_options
+from loomc.support.diagnostics import CompileError, suggest
 
 _CODES = {id(intrinsic(str(scalar))): code for code, scalar in TYPE_CODES.values()} | {id(bool): TYPE_CODES["BOOL"][0]}
 

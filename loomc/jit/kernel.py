@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from loomc.diagnostics import plural, suggest
 from loomc.driver.artifacts import Artifact
 from loomc.jit import devices, guests, layouts
 from loomc.jit.arrays import ALIGNMENT, DeviceArray
@@ -23,6 +22,7 @@ from loomc.runtime.device import Buffer, Cover, Pipeline, Triple
 from loomc.runtime.devices.loop_probe import load_probed
 from loomc.runtime.grids import Grid, workgroups
 from loomc.runtime.hosted import Hosted
+from loomc.support.diagnostics import plural, suggest
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
 
@@ -200,9 +200,9 @@ class Kernel:
             if parameter.binding.uniform and each in changed:
                 clash = Mismatch(ValueError, "is a uniform, so the kernel cannot also write it as another argument")
                 raise self._error(parameter.name, clash)
-        distinct = all(identities.count(each) == 1 for each in changed)
+        noalias = all(identities.count(each) == 1 for each in changed)
         aligned = not any(each._buffer.address % ALIGNMENT for each in staged if isinstance(each, DeviceArray))
-        pipeline, backend = self._pipeline(device, distinct, aligned), device._backend
+        pipeline, backend = self._pipeline(device, noalias, aligned), device._backend
         buffers = [
             each._buffer if isinstance(each, DeviceArray) else each.upload(backend, parameter.binding.uniform)
             for parameter, each in zip(self._buffers, staged, strict=True)
@@ -228,7 +228,7 @@ class Kernel:
         """The same kernel, compiled without some of the optional passes."""
         if passes and passes not in self._variants:
             assert self._origin is not None
-            origin = self._origin._replace(disable=passes, distinct=True)
+            origin = self._origin._replace(disable=passes, noalias=True)
             self._variants[passes] = Kernel(self._name, origin.artifact(device._backend), origin)
         return self._variants[passes] if passes else self
 
@@ -256,13 +256,13 @@ class Kernel:
                     "it needs a multiple of 4 bytes, and at least 4",
                 )
 
-    def _pipeline(self, device: Device, distinct: bool = False, aligned: bool = True) -> Pipeline:
-        """A `distinct` one may be faster, and is wrong if a buffer that it writes is bound twice."""
+    def _pipeline(self, device: Device, noalias: bool = False, aligned: bool = True) -> Pipeline:
+        """A `noalias` one may be faster, and is wrong if a buffer that it writes is bound twice."""
         origin, backend = self._origin, device._backend
-        key = device, distinct and origin is not None and device.kind != "reference", aligned
+        key = device, noalias and origin is not None and device.kind != "reference", aligned
         if key not in self._pipelines:
             self._pipelines[key] = (
-                origin._replace(distinct=distinct, aligned=aligned).load(backend)
+                origin._replace(noalias=noalias, aligned=aligned).load(backend)
                 if origin
                 else load_probed(backend, self._code, self._signature)
             )

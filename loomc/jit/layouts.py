@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from loomc.frontends.python.surface import Intrinsic
-from loomc.masks import MASKED, has_mask
+from loomc.support.masks import MASKED, has_mask
 
 Layout = Mapping[str, Any]
 HostArray = np.ndarray[Any, Any]

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from loomc.diagnostics import Source, suggest
 from loomc.driver.artifacts import Artifact, Build
 from loomc.driver.job import Job
 from loomc.driver.options import LANGUAGES, PRIVATE, Options, language_of
-from loomc.frontends.sources import make_source, read_bytes, read_source
 from loomc.jit import devices
 from loomc.jit.kernel import Kernel
 from loomc.jit.origins import Builds, Origin
 from loomc.jit.recent import Recent
+from loomc.support.diagnostics import Source, suggest
+from loomc.support.sources import make_source, read_bytes, read_source
 
 if TYPE_CHECKING:
-    from loomc.runtime.session.configuration import Configuration
+    from loomc.runtime.sessions.configuration import Configuration
 
 Path = str | os.PathLike[str]
 

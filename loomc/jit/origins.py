@@ -7,8 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from loomc import targets
-from loomc.diagnostics import CompileError, Diagnostic, UnsuitedError, warn
 from loomc.driver.artifacts import Artifact, Build
 from loomc.driver.job import Job
 from loomc.driver.options import Options
@@ -17,6 +15,8 @@ from loomc.runtime.closures import load_closed
 from loomc.runtime.device import Device, Pipeline, Signature
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.hosted import load_hosted
+from loomc.support import targets
+from loomc.support.diagnostics import CompileError, Diagnostic, UnsuitedError, warn
 
 if TYPE_CHECKING:
     from loomc.dialects.loom import FuncOp
@@ -41,7 +41,7 @@ class Builds:
     def __init__(self, job: Job, cached: bool, likely: Device | None) -> None:
         """The first build finds the errors and the interface. It suits the likely device, to save another."""
         self.job, self.asked, self.cached = job, job.options, cached
-        options = replace(self.suited(likely), distinct=True) if likely else self.asked
+        options = replace(self.suited(likely), noalias=True) if likely else self.asked
         found: list[Diagnostic] = []
         try:
             self.first = job._replace(options=options).build(found.append, cached)
@@ -58,17 +58,17 @@ class Builds:
         own = targets.for_device(device)
         name = own if own == "wgpu" else self.asked.target or own
         wanted = targets.TARGETS[name]
-        lacking = ("dot4",) * (wanted.dot4 and "integer_dot" not in device.features)
-        lacking += tuple(
+        missing = ("dot4",) * (wanted.dot4 and "integer_dot" not in device.features)
+        missing += tuple(
             flag for flag in targets.PROMISES if getattr(wanted, flag) and not getattr(targets.TARGETS[own], flag)
         )
         if device.kind in ("vulkan", "wgpu"):
-            lacking += (*sorted(_EMULATED - device.features), *["long_loops"] * bool(device.limits.loop_iterations))
+            missing += (*sorted(_EMULATED - device.features), *["long_loops"] * bool(device.limits.loop_iterations))
         target = self.asked.target if wanted is targets.GENERIC else name
         backend = "ptx" if device.kind == "cuda" else "spirv"
         controls = tuple(sorted(targets.FLOAT_CONTROLS & device.features))
         return replace(
-            self.asked, target=target, lacking=lacking, float_controls=controls, backend=backend, hosted=True
+            self.asked, target=target, missing=missing, float_controls=controls, backend=backend, hosted=True
         )
 
     def get(self, options: Options) -> Build:
@@ -96,14 +96,14 @@ class Origin(NamedTuple):
     #: The optional passes that tuning has left out.
     disable: tuple[str, ...] = ()
     #: Whether it is for launches that bind no written buffer twice.
-    distinct: bool = False
+    noalias: bool = False
     #: Whether it is for launches whose buffers all start at multiples of 16 bytes, as a device's own do.
     aligned: bool = True
 
     def options(self, device: Device) -> Options:
         suited = self.builds.suited(device)
-        lacking = suited.lacking + ("alignment",) * (not self.aligned)
-        return replace(suited, distinct=self.distinct, disable=suited.disable + self.disable, lacking=lacking)
+        missing = suited.missing + ("alignment",) * (not self.aligned)
+        return replace(suited, noalias=self.noalias, disable=suited.disable + self.disable, missing=missing)
 
     def artifact(self, device: Device) -> Artifact:
         return self.builds.get(self.options(device)).kernels[self.name]
@@ -117,7 +117,7 @@ class Origin(NamedTuple):
         signature = signature_of(artifact)
         needed = artifact.reflection["entry_points"][0]["launch"]["immediate_bytes"]
         if signature.immediate_bytes <= device.limits.immediate_bytes < needed:
-            options = replace(options, lacking=(*options.lacking, "immediates"))
+            options = replace(options, missing=(*options.missing, "immediates"))
             artifact = builds.get(options).kernels[name]
         if device.kind == "cuda":
             symbol = artifact.reflection["entry_points"][0]["symbol"]
@@ -130,8 +130,8 @@ class Origin(NamedTuple):
         if "f16" in signature.features and (signature.features - device.features) & _HALF_FEATURES:
             lacks = min((signature.features - device.features) & _HALF_FEATURES)
             warn(Diagnostic("warning", f"{device.name} has no {lacks}, so kernel '{name}' emulates f16", None))
-            lacking = options.lacking + ("storage16",) * ("storage16" not in device.features)
-            options = replace(options, f16="emulated", lacking=lacking)
+            missing = options.missing + ("storage16",) * ("storage16" not in device.features)
+            options = replace(options, f16="emulated", missing=missing)
             artifact = builds.get(options).kernels[name]
             signature = signature_of(artifact)
         if device.kind == "wgpu":
@@ -146,7 +146,7 @@ class Origin(NamedTuple):
         """Moving, comparing and converting doubles is exact anywhere. Pairs are not, so the user must ask for them."""
         if device.allows_df64:
             return replace(options, f64="df64")
-        options = replace(options, lacking=(*options.lacking, "f64"))
+        options = replace(options, missing=(*options.missing, "f64"))
         try:
             self.builds.get(options)
         except CompileError as error:

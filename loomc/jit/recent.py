@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
-from loomc import forks
+from loomc.support import forks
 
 _T = TypeVar("_T")
 

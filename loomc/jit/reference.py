@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loomc import forks, limits
 from loomc.backends import reference
 from loomc.backends.reflection import buffers_of, describe_launch
 from loomc.backends.spirv.numbers import CAPABILITIES
-from loomc.diagnostics import Report, warn
 from loomc.dialects import loom
 from loomc.driver.workspace import deep_stack
 from loomc.runtime.device import Buffer, Device, Limits, Pipeline, Signature, Triple
 from loomc.runtime.errors import DeviceError, OutOfMemory
 from loomc.runtime.hosted import load_hosted
+from loomc.support import forks, limits
+from loomc.support.diagnostics import Report, warn
 
 _WORD = (1 << 32) - 1
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loomc.diagnostics import CompileError
 from loomc.driver import options
 from loomc.jit.agreement import Contents, Judge, depends_on_order
 from loomc.jit.devices import Device
@@ -16,6 +15,7 @@ from loomc.jit.races import Runner, Track
 from loomc.jit.subjects import Config, FunctionSubject, KernelSubject
 from loomc.runtime import DeviceError, DeviceLost, OutOfMemory
 from loomc.runtime.grids import Grid
+from loomc.support.diagnostics import CompileError
 
 TunedGrid = Grid | Callable[[Config], Grid] | None
 
@@ -114,7 +114,7 @@ class Search:
         kernel = kernel._without(disabled, call.device)
         assert kernel._origin is not None
         grid = kernel._grid(*call.grid(self._configs[number]))
-        identity = kernel._origin._replace(distinct=True).artifact(call.device._backend).code, grid
+        identity = kernel._origin._replace(noalias=True).artifact(call.device._backend).code, grid
         if identity not in self._runners:
             self._runners[identity] = self._track.enter(kernel, args, grid)
         return identity
@@ -165,8 +165,8 @@ class Search:
 
     def _race(self, variants: Sequence[_Variant]) -> dict[_Variant, float]:
         """The seconds of each in this race. Only times from one race are compared."""
-        distinct = list(dict.fromkeys(self._entered[each] for each in variants))
-        seconds = dict(zip(distinct, self._track.race([self._runners[each] for each in distinct]), strict=True))
+        noalias = list(dict.fromkeys(self._entered[each] for each in variants))
+        seconds = dict(zip(noalias, self._track.race([self._runners[each] for each in noalias]), strict=True))
         for runner, taken in seconds.items():
             self._seconds[runner] = min(taken, self._seconds.get(runner, math.inf))
         return {each: seconds[self._entered[each]] for each in variants}

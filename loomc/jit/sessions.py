@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from loomc.diagnostics import CompileError
 from loomc.jit import devices
 from loomc.jit.arrays import DeviceArray
 from loomc.jit.kernel import Kernel
@@ -14,7 +13,8 @@ from loomc.jit.parameters import HostCopy
 from loomc.runtime.device import Device, Pipeline, Triple
 from loomc.runtime.devices.loop_probe import load_probed
 from loomc.runtime.errors import DeviceError
-from loomc.runtime.session.configuration import Configuration, Json, Routine
+from loomc.runtime.sessions.configuration import Configuration, Json, Routine
+from loomc.support.diagnostics import CompileError
 
 if TYPE_CHECKING:
     from loomc.jit.module import Module
@@ -69,13 +69,13 @@ class _Routine(Routine):
     def grid(self, groups: Any, threads: Any) -> Triple:
         return self._kernel._grid(groups, threads)
 
-    def load(self, device: Device, distinct: bool) -> Pipeline:
+    def load(self, device: Device, noalias: bool) -> Pipeline:
         # The kernel's own table of pipelines would keep the session's device for as long as the module lives.
         origin = self._kernel._origin
         if origin is None:
             return load_probed(device, self._kernel._code, self.signature)
         try:
-            return origin._replace(distinct=distinct).load(device)
+            return origin._replace(noalias=noalias).load(device)
         except CompileError as error:
             raise DeviceError(str(error)) from error
 

@@ -6,10 +6,10 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from loomc.diagnostics import suggest
 from loomc.jit.function import Function
 from loomc.jit.kernel import Kernel
 from loomc.jit.module import build_module, make_options
+from loomc.support.diagnostics import suggest
 
 Config = Mapping[str, Any]
 

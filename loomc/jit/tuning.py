@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loomc import forks
-from loomc.diagnostics import CompileError, suggest
 from loomc.driver import cache
 from loomc.jit import devices, guests
 from loomc.jit.arrays import DeviceArray
@@ -25,6 +23,8 @@ from loomc.jit.search import Call, Outcome, Search, TunedGrid
 from loomc.jit.subjects import Config, FunctionSubject, KernelSubject
 from loomc.runtime import DeviceError
 from loomc.runtime.grids import Grid, triple
+from loomc.support import forks
+from loomc.support.diagnostics import CompileError, suggest
 
 #: How many choices of one kernel stay in memory. The disk has the rest.
 _CHOICES = 256

@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from loomc import forks
 from loomc.runtime.device import (
     GRID,
     Binding,
@@ -31,6 +30,7 @@ from loomc.runtime.device import (
 from loomc.runtime.devices import drivers
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, OutOfMemory
+from loomc.support import forks
 
 try:
     import wgpu

@@ -6,7 +6,7 @@ import pytest
 
 import loomc
 from tests.docs.manual import ROOT
-from tests.llm.oracle import TOKENS, Tiny
+from tests.lib.llm.oracle import TOKENS, Tiny
 
 _SCALE = """
 @group(0) @binding(0) var<storage, read_write> x: array<f32>;

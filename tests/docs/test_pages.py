@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 
-from loomc import limits
+from loomc.support import limits
 from tests.docs.manual import PAGES, ROOT, commands, prose
 
 

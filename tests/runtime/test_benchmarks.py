@@ -4,13 +4,13 @@ import json
 import statistics
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.conftest import ROOT
 from tests.runtime.kernels import glsl
 
-FOLDER = Path(__file__).parents[2] / "benchmarks"
+FOLDER = ROOT / "benchmarks"
 BRIEFLY = "--small", "--batches", "1", "--batch-ms", "0.1"
 
 

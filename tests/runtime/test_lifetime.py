@@ -5,18 +5,18 @@ import os
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 from numpy.testing import assert_array_equal
 
 from loomc.runtime import DeviceError, DeviceUnavailable
 from loomc.runtime.devices import list_devices, open_device
+from tests.conftest import ROOT
 from tests.runtime.kernels import ONE, download, load_step, random_words, u32, upload
 
 
 def python(script, **environment):
-    root = str(Path(__file__).parents[2])
+    root = str(ROOT)
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([root, *sys.path]), **environment}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment, timeout=120)
     assert done.returncode == 0, done.stderr

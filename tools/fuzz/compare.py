@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loomc.backends import reference, spirv_tools
-from loomc.diagnostics import Report
 from loomc.dialects import loom
 from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack
-from loomc.frontends.sources import make_source
 from loomc.runtime.device import Binding, Device, Pipeline, Signature
 from loomc.runtime.devices import open_device
+from loomc.support.diagnostics import Report
+from loomc.support.sources import make_source
 from tools.fuzz import interface
 from tools.fuzz.interface import BATCH, GROUPS, Words
 from tools.fuzz.programs import generate
@@ -115,7 +115,7 @@ class Bench:
 def _tuned(seed: int) -> Options:
     """Batches take turns through the targets that tune most. None counts on what a device may lack."""
     target = ("generic", "hopper", "generic", "rdna")[seed // BATCH % 4]
-    return Options(strict=True, target=target, lacking=("dot4", "fuses"), distinct=interface.is_distinct(seed))
+    return Options(strict=True, target=target, missing=("dot4", "fuses"), noalias=interface.is_distinct(seed))
 
 
 def judge(outcomes: Outcomes) -> tuple[list[str], str] | None:

@@ -11,7 +11,7 @@ from functools import cache
 from random import Random
 from typing import NamedTuple
 
-from loomc.dialects.types import (
+from loomc.ir.types import (
     BOOL,
     F32,
     F64,

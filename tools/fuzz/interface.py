@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loomc.dialects.types import F32, I32, U32, Field, Struct, Type, array, matrix, struct, vector
+from loomc.ir.types import F32, I32, U32, Field, Struct, Type, array, matrix, struct, vector
 
 Words = np.ndarray[Any, np.dtype[np.uint32]]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from loomc.dialects.types import U32, Pointer, Type, array, pointer
+from loomc.ir.types import U32, Pointer, Type, array, pointer
 from tools.fuzz import interface
 from tools.fuzz.expressions import Function, Variable
 from tools.fuzz.interface import ATOMICS, BATCH, CELL, LANES, OWN_WORDS, PARAMS, Program

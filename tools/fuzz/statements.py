@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
-from loomc.dialects.types import BOOL, F32, I32, U32, Array, Struct, Type, array, matrix, vector
+from loomc.ir.types import BOOL, F32, I32, U32, Array, Struct, Type, array, matrix, vector
 from tools.fuzz.expressions import Expressions, Variable
 from tools.fuzz.interface import ATOMICS, BATCH
 

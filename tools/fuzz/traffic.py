@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from loomc.dialects.types import U32
+from loomc.ir.types import U32
 from tools.fuzz import interface
 from tools.fuzz.interface import BATCH, LANES, ROW, ROWS_END
 from tools.fuzz.statements import Statements

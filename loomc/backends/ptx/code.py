@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from loomc.dialects import constants
-from loomc.dialects.types import BOOL, F16, F32, F64, I32, I64, U32, U64, Scalar
+from loomc.ir import constants
+from loomc.ir.types import BOOL, F16, F32, F64, I32, I64, U32, U64, Scalar
 
 #: A register's name, or a number.
 Operand = str | int

@@ -10,9 +10,10 @@ from loomc.backends.ptx.code import BITS, SUFFIX, Code
 from loomc.backends.ptx.memory import WIDEST, Held, Memory, Place, Tables, is_large
 from loomc.backends.ptx.subgroups import WARP, Warp
 from loomc.backends.reflection import buffers_of, workgroup_layout
-from loomc.dialects import arith, constants, loom
-from loomc.dialects.core import Op, Value
-from loomc.dialects.types import I32, U32, U64, Sequential, round_up, scalar_of
+from loomc.dialects import arith, loom
+from loomc.ir import constants
+from loomc.ir.core import Op, Value
+from loomc.ir.types import I32, U32, U64, Sequential, round_up, scalar_of
 
 #: A kernel with more workgroup memory than this must have its launch provide it.
 _STATIC_BYTES = 48 << 10
@@ -52,25 +53,25 @@ class InstructionWriter:
 
     def _declare_variables(self) -> None:
         offsets, nbytes = workgroup_layout(self.kernel)
-        shapes = {each: loom.pointer_type(each).pointee for each in offsets}
+        value_types = {each: loom.pointer_type(each).pointee for each in offsets}
         # ptxas knows that separate variables never meet.
-        if sum(round_up(shape.size, WIDEST) for shape in shapes.values()) <= _STATIC_BYTES:
-            self._places |= {each: self.memory.variable("shared", shape) for each, shape in shapes.items()}
+        if sum(round_up(type_.size, WIDEST) for type_ in value_types.values()) <= _STATIC_BYTES:
+            self._places |= {each: self.memory.variable("shared", type_) for each, type_ in value_types.items()}
         else:
             self.dynamic_bytes = nbytes
             self.memory.tables.declare(f".extern .shared .align {WIDEST} .b8 $workgroup[];\n")
             self._places |= {each: Place("shared", "$workgroup", offset) for each, offset in offsets.items()}
         for each in loom.globals_used(self.kernel, "private"):
-            shape = loom.pointer_type(each).pointee
-            self._start_as(each, _data(each).get("initial", constants.zero(shape)))
+            type_ = loom.pointer_type(each).pointee
+            self._start_as(each, _data(each).get("initial", constants.zero(type_)))
 
     def _start_as(self, variable: Value, constant: Any) -> None:
-        shape = loom.pointer_type(variable).pointee
+        type_ = loom.pointer_type(variable).pointee
         if _is_written(variable):
-            self._places[variable] = self.memory.variable("local", shape)
-            self.memory.initialize(shape, self._places[variable], constant)
+            self._places[variable] = self.memory.variable("local", type_)
+            self.memory.initialize(type_, self._places[variable], constant)
         else:
-            self._places[variable] = self.memory.tables.place(shape, constant)
+            self._places[variable] = self.memory.tables.place(type_, constant)
 
     def held(self, value: Value) -> Held:
         if value not in self.values:

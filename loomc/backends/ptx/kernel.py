@@ -13,16 +13,16 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from loomc import limits
+from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.backends.ptx import subgroups
 from loomc.backends.ptx.instructions import InstructionWriter
 from loomc.backends.ptx.memory import Held, is_large
 from loomc.backends.ptx.subgroups import Warp
-from loomc.diagnostics import CompileError
 from loomc.dialects import loom
-from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import BOOL, U32, Scalar, scalar_of
-from loomc.passes.support.uniformity import Uniformity
+from loomc.ir.core import Block, Op, Value
+from loomc.ir.types import BOOL, U32, Scalar, scalar_of
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError
 
 _RESERVED = ("_", "A7", "WARP_SZ", "function_name", "inlined_at")
 #: What `left` holds. It is 0 for an invocation that is on no way out.
@@ -48,7 +48,7 @@ class KernelWriter(InstructionWriter):
         mask, end, tracked = subgroups.EVERYONE, _Exit(c.label(), ()), False
         if self._voting:
             mask = subgroups.launched(c, kernel.workgroup_size, *self.builtin("local_invocation_index"))
-            tracked = any(map(_votes, Uniformity(kernel, within_subgroup=True).divergent))
+            tracked = any(map(_votes, UniformityAnalysis(kernel, within_subgroup=True).divergent))
         self._left = c.logic("mov", U32, 0) if tracked else ""
         self._block(kernel.body, _Scope(end, {loom.ReturnOp: end}, tracked), mask)
         c.mark(end.label)
@@ -64,19 +64,19 @@ class KernelWriter(InstructionWriter):
     @cached_property
     def _voting(self) -> set[Op]:
         """The ops that need the mask, and those that hold one."""
-        return _with_holders([op for op in self.kernel.body.everything() if _votes(op)], self.kernel)
+        return _with_holders([op for op in self.kernel.body.walk() if _votes(op)], self.kernel)
 
     @cached_property
     def _leaving(self) -> set[Op]:
         """The branches and loops that may be left for somewhere further out."""
         found: set[Op] = set()
-        for op in self.kernel.body.everything():
+        for op in self.kernel.body.walk():
             if type(op) in _LEFT:
-                holder = op.block.holder
+                holder = op.block.parent_op()
                 passed = (loom.BranchOp, loom.LoopOp) if isinstance(op, loom.ReturnOp) else loom.BranchOp
                 while isinstance(holder, passed):
                     found.add(holder)
-                    holder = holder.block.holder
+                    holder = holder.block.parent_op()
         return found
 
     def _receive(self, values: Sequence[Value]) -> None:
@@ -132,18 +132,18 @@ class KernelWriter(InstructionWriter):
         *work, end = [each for each in op.blocks[0].contents() if not isinstance(each, loom.AccessOp)]
         if len(work) != 1 or not isinstance(access := work[0], (loom.LoadOp, loom.StoreOp)):
             return False
-        shape = loom.pointer_type(access.args[0]).pointee
-        if not isinstance(end, loom.YieldOp) or end.args != access.outputs or is_large(shape):
+        type_ = loom.pointer_type(access.args[0]).pointee
+        if not isinstance(end, loom.YieldOp) or end.args != access.outputs or is_large(type_):
             return False
-        if shape.has_bool:
+        if type_.has_bool:
             # ptxas 13.0 lets a guarded load and test of a word stand for a later load of it that has no guard.
             return False
         place, guard = self.place(access.args[0]), self.scalar(op.args[0])
         if isinstance(access, loom.StoreOp):
-            self.memory.store(shape, place, self.lanes(access.args[1]), guard)
+            self.memory.store(type_, place, self.lanes(access.args[1]), guard)
         else:
             self._pass(op.outputs, otherwise.args)
-            self.memory.load_into(self.lanes(op.result), shape, place, guard)
+            self.memory.load_into(self.lanes(op.result), type_, place, guard)
         return True
 
     def _branch(self, op: Op, scope: _Scope, mask: str) -> None:
@@ -227,5 +227,5 @@ def _with_holders(ops: Sequence[Op], kernel: Op) -> set[Op]:
     for op in ops:
         while op is not kernel and op not in found:
             found.add(op)
-            op = op.block.holder
+            op = op.block.parent_op()
     return found

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from loomc.backends.ptx.code import BITS, Code, braced
-from loomc.dialects import constants
-from loomc.dialects.types import BOOL, U32, U64, Scalar, Struct, Type, scalar_of
+from loomc.ir import constants
+from loomc.ir.types import BOOL, U32, U64, Scalar, Struct, Type, scalar_of
 
 #: An aggregate with more scalars and vectors than this stays in memory, so that code does not grow with it.
 _MOST_LEAVES = 64
@@ -37,32 +37,32 @@ class Place(NamedTuple):
 Held = list[str] | Place
 
 
-def is_large(shape: Type) -> bool:
-    return shape.leaves > _MOST_LEAVES
+def is_large(type_: Type) -> bool:
+    return type_.leaves > _MOST_LEAVES
 
 
-def leaves(shape: Type, offset: int = 0) -> Iterator[tuple[Type, int]]:
+def leaves(type_: Type, offset: int = 0) -> Iterator[tuple[Type, int]]:
     """Its scalars and vectors, with their offsets."""
-    if shape.is_aggregate:
-        for index in range(shape.count):
-            yield from leaves(shape.part(index), offset + shape.offset(index))
+    if type_.is_aggregate:
+        for index in range(type_.count):
+            yield from leaves(type_.part(index), offset + type_.offset(index))
     else:
-        yield shape, offset
+        yield type_, offset
 
 
-def scalars(shape: Type) -> list[Scalar]:
-    if isinstance(shape, Scalar):
-        return [shape]
-    return [scalar_of(leaf) for leaf, _ in leaves(shape) for _ in range(leaf.count or 1)]
+def scalars(type_: Type) -> list[Scalar]:
+    if isinstance(type_, Scalar):
+        return [type_]
+    return [scalar_of(leaf) for leaf, _ in leaves(type_) for _ in range(leaf.count or 1)]
 
 
-def _numbers(shape: Type, value: Any, offset: int = 0) -> Iterator[tuple[Scalar, Any, int]]:
+def _numbers(type_: Type, value: Any, offset: int = 0) -> Iterator[tuple[Scalar, Any, int]]:
     """The scalars of a constant, with their offsets."""
-    if isinstance(shape, Scalar):
-        yield shape, value, offset
+    if isinstance(type_, Scalar):
+        yield type_, value, offset
     else:
-        for index in range(shape.count):
-            yield from _numbers(shape.part(index), constants.part(shape, value, index), offset + shape.offset(index))
+        for index in range(type_.count):
+            yield from _numbers(type_.part(index), constants.part(type_, value, index), offset + type_.offset(index))
 
 
 class Tables:
@@ -76,12 +76,12 @@ class Tables:
         if declaration not in self.declarations:
             self.declarations.append(declaration)
 
-    def place(self, shape: Type, value: Any) -> Place:
+    def place(self, type_: Type, value: Any) -> Place:
         """They are global, since invocations that read different addresses of `.const` take turns."""
-        key = shape, constants.key(value)
+        key = type_, constants.key(value)
         if key not in self._places:
-            name, raw = f"$table{len(self._places)}", bytearray(-(-shape.size // 4) * 4)
-            for scalar, number, at in _numbers(shape, value) if value != constants.ZERO else ():
+            name, raw = f"$table{len(self._places)}", bytearray(-(-type_.size // 4) * 4)
+            for scalar, number, at in _numbers(type_, value) if value != constants.ZERO else ():
                 raw[at : at + scalar.size] = constants.to_bytes(U32 if scalar is BOOL else scalar, number)
             words = f" = {{{', '.join(map(str, memoryview(raw).cast('I')))}}}" if any(raw) else ""
             self.declarations.append(f".global .align {WIDEST} .u32 {name}[{len(raw) // 4}]{words};\n")
@@ -94,86 +94,86 @@ class Memory:
         self.c, self.tables, self._aligned = c, tables, aligned
         self.local_bytes = 0
 
-    def variable(self, space: str, shape: Type) -> Place:
+    def variable(self, space: str, type_: Type) -> Place:
         name = self.c.name(f"${space}")
-        self.c.declarations.append(f"  .{space} .align {WIDEST} .b8 {name}[{shape.size}];")
-        self.local_bytes += shape.size * (space == "local")
+        self.c.declarations.append(f"  .{space} .align {WIDEST} .b8 {name}[{type_.size}];")
+        self.local_bytes += type_.size * (space == "local")
         return Place(space, name)
 
-    def fresh(self, shape: Type) -> Held:
-        return self.variable("local", shape) if is_large(shape) else [self.c.register(t) for t in scalars(shape)]
+    def fresh(self, type_: Type) -> Held:
+        return self.variable("local", type_) if is_large(type_) else [self.c.register(t) for t in scalars(type_)]
 
-    def constant(self, shape: Type, value: Any) -> Held:
-        if is_large(shape):
-            return self.tables.place(shape, value)
-        return [self.c.constant(scalar, number) for scalar, number, _ in _numbers(shape, value)]
+    def constant(self, type_: Type, value: Any) -> Held:
+        if is_large(type_):
+            return self.tables.place(type_, value)
+        return [self.c.constant(scalar, number) for scalar, number, _ in _numbers(type_, value)]
 
-    def part(self, shape: Type, whole: Held, index: int) -> Held:
-        part = shape.part(index)
+    def part(self, type_: Type, whole: Held, index: int) -> Held:
+        part = type_.part(index)
         if isinstance(whole, Place):
-            place = whole.after(shape.offset(index))
+            place = whole.after(type_.offset(index))
             return place if is_large(part) else self.load(part, place)
         count = len(scalars(part))
-        start = sum(len(scalars(shape.part(i))) for i in range(index)) if isinstance(shape, Struct) else index * count
+        start = sum(len(scalars(type_.part(i))) for i in range(index)) if isinstance(type_, Struct) else index * count
         return whole[start : start + count]
 
-    def join(self, shape: Type, parts: Sequence[Held]) -> Held:
-        if not is_large(shape):
+    def join(self, type_: Type, parts: Sequence[Held]) -> Held:
+        if not is_large(type_):
             return [operand for part in parts if not isinstance(part, Place) for operand in part]
-        place = self.variable("local", shape)
+        place = self.variable("local", type_)
         for index, part in enumerate(parts):
-            self.store(shape.part(index), place.after(shape.offset(index)), part)
+            self.store(type_.part(index), place.after(type_.offset(index)), part)
         return place
 
-    def assign(self, shape: Type, target: Held, source: Held) -> None:
+    def assign(self, type_: Type, target: Held, source: Held) -> None:
         if isinstance(target, Place):
-            self.store(shape, target, source)
+            self.store(type_, target, source)
         else:
             assert not isinstance(source, Place)
-            for scalar, register, operand in zip(scalars(shape), target, source, strict=True):
+            for scalar, register, operand in zip(scalars(type_), target, source, strict=True):
                 self.c.move(scalar, register, operand)
 
-    def load(self, shape: Type, place: Place) -> Held:
-        found = self.fresh(shape)
+    def load(self, type_: Type, place: Place) -> Held:
+        found = self.fresh(type_)
         if isinstance(found, Place):
-            self.store(shape, found, place)
+            self.store(type_, found, place)
         else:
-            self.load_into(found, shape, place)
+            self.load_into(found, type_, place)
         return found
 
-    def load_into(self, registers: list[str], shape: Type, place: Place, guard: str | None = None) -> None:
+    def load_into(self, registers: list[str], type_: Type, place: Place, guard: str | None = None) -> None:
         c = self.c
-        for scalar, suffix, at, lanes in self._runs(shape, place, registers):
+        for scalar, suffix, at, lanes in self._runs(type_, place, registers):
             words = [c.register(U32) for _ in lanes] if scalar is BOOL else lanes
             c.put(f"ld.{suffix}", braced(words), str(at), guard=guard)
             for flag, word in zip(lanes, words, strict=True) if scalar is BOOL else ():
                 c.put("setp.ne.u32", flag, word, 0)
 
-    def store(self, shape: Type, place: Place, value: Held, guard: str | None = None) -> None:
+    def store(self, type_: Type, place: Place, value: Held, guard: str | None = None) -> None:
         c = self.c
         if isinstance(value, Place):
-            self._repeat(shape, place, value)
+            self._repeat(type_, place, value)
             return
-        for scalar, suffix, at, lanes in self._runs(shape, place, value):
+        for scalar, suffix, at, lanes in self._runs(type_, place, value):
             words = [c.select(U32, flag, 1, 0) for flag in lanes] if scalar is BOOL else lanes
             c.put(f"st.{suffix}", str(at), braced(words), guard=guard)
 
-    def initialize(self, shape: Type, place: Place, value: Any) -> None:
-        if is_large(shape) and not value:
-            self._repeat(shape, place, None)
+    def initialize(self, type_: Type, place: Place, value: Any) -> None:
+        if is_large(type_) and not value:
+            self._repeat(type_, place, None)
         else:
-            self.store(shape, place, self.constant(shape, value))
+            self.store(type_, place, self.constant(type_, value))
 
     def address(self, place: Place) -> str:
         """A register with its base."""
         named = not place.base.startswith("%")
         return self.c.once(f"mov.u{place.width.bits}", place.width, place.base) if named else place.base
 
-    def _runs(self, shape: Type, place: Place, operands: list[str]) -> Iterator[tuple[Scalar, str, Place, list[str]]]:
+    def _runs(self, type_: Type, place: Place, operands: list[str]) -> Iterator[tuple[Scalar, str, Place, list[str]]]:
         """The accesses that cover a value: each one's scalar, the end of its instruction, its place and its lanes."""
         rest = iter(operands)
         joined = self._aligned or not place.space.startswith("global")
-        for leaf, offset in leaves(shape):
+        for leaf, offset in leaves(type_):
             scalar, left = scalar_of(leaf), leaf.count or 1
             while left:
                 count = min(2 if left == 3 else left, WIDEST // scalar.size) if joined else 1
@@ -181,9 +181,9 @@ class Memory:
                 yield scalar, suffix, place.after(offset), list(islice(rest, count))
                 left, offset = left - count, offset + count * scalar.size
 
-    def _repeat(self, shape: Type, target: Place, source: Place | None) -> None:
+    def _repeat(self, type_: Type, target: Place, source: Place | None) -> None:
         """A loop that copies a value's bytes, or zeroes them. Only scalars and vectors go to and from buffers."""
-        c, step, top = self.c, min(shape.align, WIDEST), self.c.label()
+        c, step, top = self.c, min(type_.align, WIDEST), self.c.label()
         lanes, bits = max(1, step // 4), min(step, 4) * 8
         suffix = f"{f'.v{lanes}' * (lanes > 1)}.b{bits}"
         done = c.logic("mov", U32, 0)
@@ -198,4 +198,4 @@ class Memory:
             c.put(f"ld.{source.space}{suffix}", words, at(source))
         c.put(f"st.{target.space}{suffix}", at(target), words)
         c.put("add.u32", done, done, step)
-        c.put("bra", top, guard=c.test("lt", U32, done, shape.size))
+        c.put("bra", top, guard=c.test("lt", U32, done, type_.size))

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from loomc.diagnostics import CompileError
+from loomc.support.diagnostics import CompileError
 
 
 def validate(code: bytes) -> None:

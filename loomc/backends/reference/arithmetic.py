@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from loomc.backends.reference.values import Array, dtype_of, from_bytes, to_bytes
-from loomc.dialects import arith, constants
-from loomc.dialects.core import types_of
-from loomc.dialects.types import Type, scalar_of
+from loomc.dialects import arith
+from loomc.ir import constants
+from loomc.ir.core import types_of
+from loomc.ir.types import Type, scalar_of
 
 
 def _safe_divisor(x: Array, y: Array) -> Array:
@@ -129,16 +130,16 @@ RULES: dict[str, Callable[..., Any]] = {
 
 
 def compute(op: arith.ArithOp, args: Sequence[Array]) -> Array:
-    shape = op.result.type
+    type_ = op.result.type
     if isinstance(op, arith.Bitcast):
-        return from_bytes(shape, to_bytes(op.args[0].type, args[0]))
+        return from_bytes(type_, to_bytes(op.args[0].type, args[0]))
     if isinstance(op, arith.Convert):
         result = _convert(op, args[0])
     elif op.short in RULES:
         result = RULES[op.short](*args)
     else:
         return _folded(op, args)
-    return np.asarray(result).astype(dtype_of(shape), copy=False)
+    return np.asarray(result).astype(dtype_of(type_), copy=False)
 
 
 def _folded(op: arith.ArithOp, args: Sequence[Array]) -> Array:
@@ -146,13 +147,13 @@ def _folded(op: arith.ArithOp, args: Sequence[Array]) -> Array:
 
     The only aggregates that such ops have are arrays of i32.
     """
-    shape, given, width = op.result.type, types_of(op.args), max(arg.shape[-1] for arg in args)
+    type_, given, width = op.result.type, types_of(op.args), max(arg.shape[-1] for arg in args)
 
     def column(held: Type, arg: Array) -> Any:
         rows = np.broadcast_to(arg, (*arg.shape[:-1], width)).T
         return (np.ascontiguousarray(rows).view(np.int32) if held.is_aggregate else rows).tolist()
 
-    rows = [arith.evaluate(type(op), shape, given, row) for row in zip(*map(column, given, args), strict=True)]
-    if shape.is_aggregate:
+    rows = [arith.evaluate(type(op), type_, given, row) for row in zip(*map(column, given, args), strict=True)]
+    if type_.is_aggregate:
         return np.array(rows, np.int32).view(np.uint8).T
-    return np.array(rows, dtype_of(shape)).T
+    return np.array(rows, dtype_of(type_)).T

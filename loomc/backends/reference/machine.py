@@ -13,10 +13,11 @@ from loomc.backends.reference.arithmetic import compute
 from loomc.backends.reference.memory import Memory, Pointer, Shadow, Stray
 from loomc.backends.reference.subgroups import SUBGROUP_SIZE, subgroup
 from loomc.backends.reference.values import Array
-from loomc.diagnostics import Note, Report
-from loomc.dialects import arith, constants, loom
-from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import Sequential, round_up
+from loomc.dialects import arith, loom
+from loomc.ir import constants
+from loomc.ir.core import Block, Op, Value
+from loomc.ir.types import Sequential, round_up
+from loomc.support.diagnostics import Note, Report
 
 #: Workgroups run in batches that take about this much memory, and at most this many invocations.
 _BATCH_BYTES = 128 << 20
@@ -34,7 +35,7 @@ def execute(
     functions = {op.symbol: op for op in kernel.block.contents() if isinstance(op, loom.FuncOp)}
     lanes = round_up(math.prod(kernel.workgroup_size), SUBGROUP_SIZE)
     each_lane = 8
-    for op in kernel.block.everything():
+    for op in kernel.block.walk():
         each_lane += sum(value.type.size or 8 for value in op.outputs)
         if isinstance(op, (loom.VarOp, loom.GlobalOp)) and loom.buffer_of(op.result) not in buffers:
             held = loom.pointer_type(op.result)
@@ -249,7 +250,7 @@ class _Machine:
                 shadow.forget(np.unique(grid.group[mask]))
 
     def access(self, op: Op, pointer: Pointer, operands: list[Array], mask: Array) -> Array | None:
-        memory, shape, writes = pointer.memory, loom.pointer_type(op.args[0]).pointee, loom.writes_memory(op)
+        memory, type_, writes = pointer.memory, loom.pointer_type(op.args[0]).pointee, loom.writes_memory(op)
         for where, index, length in pointer.strays:
             if (mask & where).any():
                 lane = int((mask & where).argmax())
@@ -265,17 +266,17 @@ class _Machine:
         offsets, operands = of_lanes(pointer.offsets), [of_lanes(each) for each in operands]
         atomic = isinstance(op, loom.AtomicOp)
         if not writes or not lanes.size:
-            found = memory.read(shape, offsets)
+            found = memory.read(type_, offsets)
         elif atomic:
-            found = memory.update(op.data[0], shape, offsets, operands)
+            found = memory.update(op.data[0], type_, offsets, operands)
         else:
-            memory.write(shape, offsets, operands[0])
+            memory.write(type_, offsets, operands[0])
         if memory.shadow:
             kind = ("update" if atomic else "write") if writes else "atomic read" if atomic else "read"
-            race = memory.shadow.touch(kind, op, offsets, shape.size, lanes)
-            if race is None and kind == "write" and not shape.is_aggregate:
+            race = memory.shadow.touch(kind, op, offsets, type_.size, lanes)
+            if race is None and kind == "write" and not type_.is_aggregate:
                 # Invocations that store to one place at once race too, unless they store the same.
-                lost = (values.to_bytes(shape, memory.read(shape, offsets)) != values.to_bytes(shape, operands[0])).any(
+                lost = (values.to_bytes(type_, memory.read(type_, offsets)) != values.to_bytes(type_, operands[0])).any(
                     0
                 )
                 race = (int(lanes[lost.argmax()]), "write", op) if lost.any() else None

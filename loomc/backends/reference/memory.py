@@ -11,8 +11,8 @@ from loomc.backends.reference import values
 from loomc.backends.reference.arithmetic import RULES
 from loomc.backends.reference.subgroups import SUBGROUP_SIZE
 from loomc.backends.reference.values import Array
-from loomc.dialects.core import Op
-from loomc.dialects.types import Scalar, Type, component_types
+from loomc.ir.core import Op
+from loomc.ir.types import Scalar, Type, component_types
 
 _NOBODY, _SEVERAL = -1, -2
 #: Which earlier accesses by another invocation each kind of access races with.
@@ -76,29 +76,29 @@ class Memory:
         self.raw = raw
         self.shadow = shadow
 
-    def _cells(self, shape: Type, offsets: Array) -> tuple[Array, Array]:
+    def _cells(self, type_: Type, offsets: Array) -> tuple[Array, Array]:
         """A view of the memory, and the indices in it of the values at these offsets."""
-        if shape.is_aggregate:
-            return self.raw, offsets + np.arange(shape.size)[:, None]
-        dtype = values.stored_dtype(shape)
+        if type_.is_aggregate:
+            return self.raw, offsets + np.arange(type_.size)[:, None]
+        dtype = values.stored_dtype(type_)
         view = self.raw[: self.raw.size // dtype.itemsize * dtype.itemsize].view(dtype)
         indices = offsets // dtype.itemsize
-        return view, indices + np.arange(shape.count)[:, None] if shape.count else indices
+        return view, indices + np.arange(type_.count)[:, None] if type_.count else indices
 
-    def read(self, shape: Type, offsets: Array) -> Array:
-        view, indices = self._cells(shape, offsets)
-        return np.asarray(view[indices] != 0 if shape.kind == "b" else view[indices])
+    def read(self, type_: Type, offsets: Array) -> Array:
+        view, indices = self._cells(type_, offsets)
+        return np.asarray(view[indices] != 0 if type_.kind == "b" else view[indices])
 
-    def write(self, shape: Type, offsets: Array, value: Array) -> None:
-        view, indices = self._cells(shape, offsets)
-        if shape.is_aggregate:
-            filled = values.filled_bytes(shape)
+    def write(self, type_: Type, offsets: Array, value: Array) -> None:
+        view, indices = self._cells(type_, offsets)
+        if type_.is_aggregate:
+            filled = values.filled_bytes(type_)
             indices, value = indices[filled], value[filled]
         view[indices] = value
 
-    def update(self, operation: str, shape: Type, offsets: Array, operands: Sequence[Array]) -> Array:
+    def update(self, operation: str, type_: Type, offsets: Array, operands: Sequence[Array]) -> Array:
         """Apply an atomic for each invocation in turn, and return the values that they found."""
-        found = np.empty(offsets.size, values.dtype_of(shape))
+        found = np.empty(offsets.size, values.dtype_of(type_))
         order = np.argsort(offsets, kind="stable")
         starts = np.flatnonzero(np.diff(offsets[order], prepend=-1))
         counts = np.diff(starts, append=offsets.size)
@@ -106,19 +106,19 @@ class Memory:
             # Few addresses with many updates each: accumulate along each address.
             for turn in np.split(order, starts[1:]):
                 at = offsets[turn[:1]]
-                terms = np.append(self.read(shape, at), operands[0][turn])
+                terms = np.append(self.read(type_, at), operands[0][turn])
                 totals = cast(np.ufunc, RULES[operation]).accumulate(terms, dtype=found.dtype)
                 found[turn] = totals[:-1]
-                self.write(shape, at, totals[-1:])
+                self.write(type_, at, totals[-1:])
             return found
         for rank in range(counts.max()):
             starts, counts = starts[counts > rank], counts[counts > rank]
             turn = order[starts + rank]
-            old = found[turn] = self.read(shape, offsets[turn])
+            old = found[turn] = self.read(type_, offsets[turn])
             new = operands[-1][turn]
             if operation == "compare_exchange":
                 new = np.where(old == operands[0][turn], new, old)
-            self.write(shape, offsets[turn], RULES[operation](old, new) if operation in RULES else new)
+            self.write(type_, offsets[turn], RULES[operation](old, new) if operation in RULES else new)
         return found
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from loomc.dialects.types import SCALARS, Atomic, Type, Vector, scalar_of
+from loomc.ir.types import SCALARS, Atomic, Type, Vector, scalar_of
 
 Array = np.ndarray[Any, Any]
 
@@ -20,54 +20,54 @@ _DTYPES: dict[Type, np.dtype[Any]] = {
 }
 
 
-def dtype_of(shape: Type) -> np.dtype[Any]:
-    return _DTYPES[shape.element if isinstance(shape, Atomic) else scalar_of(shape)]
+def dtype_of(type_: Type) -> np.dtype[Any]:
+    return _DTYPES[type_.element if isinstance(type_, Atomic) else scalar_of(type_)]
 
 
-def stored_dtype(shape: Type) -> np.dtype[Any]:
+def stored_dtype(type_: Type) -> np.dtype[Any]:
     """In memory a bool takes a word."""
-    return np.dtype("u4") if shape.kind == "b" else dtype_of(shape)
+    return np.dtype("u4") if type_.kind == "b" else dtype_of(type_)
 
 
-def to_bytes(shape: Type, value: Array) -> Array:
-    if shape.is_aggregate:
+def to_bytes(type_: Type, value: Array) -> Array:
+    if type_.is_aggregate:
         return value
-    return np.ascontiguousarray(np.atleast_2d(value).T, stored_dtype(shape)).view(np.uint8).T
+    return np.ascontiguousarray(np.atleast_2d(value).T, stored_dtype(type_)).view(np.uint8).T
 
 
-def from_bytes(shape: Type, raw: Array) -> Array:
-    if shape.is_aggregate:
+def from_bytes(type_: Type, raw: Array) -> Array:
+    if type_.is_aggregate:
         return raw
-    lanes = np.ascontiguousarray(raw.T).view(stored_dtype(shape)).T.astype(dtype_of(shape), copy=False)
-    return lanes if isinstance(shape, Vector) else lanes[0]
+    lanes = np.ascontiguousarray(raw.T).view(stored_dtype(type_)).T.astype(dtype_of(type_), copy=False)
+    return lanes if isinstance(type_, Vector) else lanes[0]
 
 
-def construct(shape: Type, parts: Sequence[Array]) -> Array:
+def construct(type_: Type, parts: Sequence[Array]) -> Array:
     width = max(part.shape[-1] for part in parts)
-    if isinstance(shape, Vector):
+    if isinstance(type_, Vector):
         return np.stack([np.broadcast_to(part, width) for part in parts])
-    raw = np.zeros((shape.size, width), np.uint8)
+    raw = np.zeros((type_.size, width), np.uint8)
     for index, part in enumerate(parts):
-        raw[shape.offset(index) :][: shape.part(index).size] = to_bytes(shape.part(index), part)
+        raw[type_.offset(index) :][: type_.part(index).size] = to_bytes(type_.part(index), part)
     return raw
 
 
-def extract(shape: Type, value: Array, index: int) -> Array:
-    if isinstance(shape, Vector):
+def extract(type_: Type, value: Array, index: int) -> Array:
+    if isinstance(type_, Vector):
         return np.asarray(value[index])
-    return from_bytes(shape.part(index), value[shape.offset(index) :][: shape.part(index).size])
+    return from_bytes(type_.part(index), value[type_.offset(index) :][: type_.part(index).size])
 
 
-def constant(shape: Type, value: Any) -> Array:
-    if not shape.is_aggregate:
-        return np.array(value, dtype_of(shape))[..., None]
+def constant(type_: Type, value: Any) -> Array:
+    if not type_.is_aggregate:
+        return np.array(value, dtype_of(type_))[..., None]
     if not value:
-        return np.zeros((shape.size, 1), np.uint8)
-    return construct(shape, [constant(shape.part(index), each) for index, each in enumerate(value)])
+        return np.zeros((type_.size, 1), np.uint8)
+    return construct(type_, [constant(type_.part(index), each) for index, each in enumerate(value)])
 
 
-def filled_bytes(shape: Type) -> Array:
+def filled_bytes(type_: Type) -> Array:
     """The offsets within a type that are not padding."""
-    if not shape.is_aggregate:
-        return np.arange(shape.size)
-    return np.concatenate([shape.offset(index) + filled_bytes(shape.part(index)) for index in range(shape.count)])
+    if not type_.is_aggregate:
+        return np.arange(type_.size)
+    return np.concatenate([type_.offset(index) + filled_bytes(type_.part(index)) for index in range(type_.count)])

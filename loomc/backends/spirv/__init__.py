@@ -8,7 +8,7 @@ from typing import NamedTuple
 from loomc.backends.spirv.kernel import KernelWriter
 from loomc.backends.spirv.module import ModuleWriter
 from loomc.dialects import arith, loom
-from loomc.dialects.core import Value
+from loomc.ir.core import Value
 
 
 class Binary(NamedTuple):
@@ -35,7 +35,7 @@ def emit(
     functions = [KernelWriter(module, kernel).write() for kernel in kernels]
     if not computes_f16:
         module.features.discard("f16")
-    ops = (op for kernel in kernels for op in kernel.body.everything())
+    ops = (op for kernel in kernels for op in kernel.body.walk())
     if fuses and any(isinstance(op, arith.Fma) and op.data == arith.EXACT for op in ops):
         module.features.add("fused_fma")
     module.control_floats(functions, controls)
@@ -58,7 +58,7 @@ def _sharing(kernels: Sequence[loom.FuncOp]) -> dict[Value, list[str]]:
             found[buffer] = ["NonWritable"]
         else:
             viewed = any(isinstance(user, loom.GlobalOp) for user in buffer.users())
-            aliased = viewed or not all(kernel.data.get("distinct") for kernel in own)
+            aliased = viewed or not all(kernel.data.get("noalias") for kernel in own)
             found[buffer] = ["Aliased"] * aliased + ["Coherent"] * coherent
     return found
 
@@ -68,5 +68,5 @@ def _shares_storage(kernel: loom.FuncOp) -> bool:
     return any(
         (isinstance(op, loom.BarrierOp) and "storage" in op.data)
         or (isinstance(op, loom.AtomicOp) and op.data[1] == "ordered")
-        for op in kernel.body.everything()
+        for op in kernel.body.walk()
     )

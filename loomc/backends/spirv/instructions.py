@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from loomc.backends.spirv import numbers
 from loomc.backends.spirv.module import ModuleWriter, put
 from loomc.dialects import arith, bitwise, loom
-from loomc.dialects.core import Op, Value
-from loomc.dialects.types import I32, SCALARS, U32, Field, Type, scalar_of, struct, with_scalar
+from loomc.ir.core import Op, Value
+from loomc.ir.types import I32, SCALARS, U32, Field, Type, scalar_of, struct, with_scalar
 
 _CONVERSIONS = {"ff": "OpFConvert", "fi": "OpConvertFToS", "fu": "OpConvertFToU", "if": "OpConvertSToF"}
 _CONVERSIONS |= {"uf": "OpConvertUToF", "ii": "OpSConvert", "uu": "OpUConvert"}

@@ -8,8 +8,8 @@ from loomc.backends.spirv import numbers
 from loomc.backends.spirv.instructions import InstructionWriter
 from loomc.backends.spirv.module import ModuleWriter, literal, put, text
 from loomc.dialects import loom
-from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import scalar_of
+from loomc.ir.core import Block, Op, Value
+from loomc.ir.types import scalar_of
 
 _DONT_UNROLL = 2
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from loomc.backends.spirv import numbers
 from loomc.backends.spirv.numbers import OPCODES
-from loomc.dialects import constants, loom
-from loomc.dialects.core import Value
-from loomc.dialects.types import (
+from loomc.dialects import loom
+from loomc.ir import constants
+from loomc.ir.core import Value
+from loomc.ir.types import (
     F16,
     F32,
     F64,
@@ -82,29 +83,29 @@ class ModuleWriter:
     def unique(self, instruction: str, *operands: int) -> int:
         return self._declare((instruction, *operands), instruction, (), *operands)
 
-    def type(self, shape: Type, laid_out: bool = False) -> int:
+    def type(self, type_: Type, laid_out: bool = False) -> int:
         """Only the host's memory has a layout, so an aggregate there is another type than elsewhere."""
-        laid_out = laid_out and shape.is_aggregate
-        key = (shape, True) if laid_out else shape
+        laid_out = laid_out and type_.is_aggregate
+        key = (type_, True) if laid_out else type_
         known = self._ids.get(key)
         if known is not None:
             return known
-        if isinstance(shape, Atomic):
-            return self.type(shape.element)
-        if isinstance(shape, Scalar):
-            return self._scalar(shape)
-        if isinstance(shape, Vector):
-            return self._declare(key, "OpTypeVector", (), self.type(shape.element), shape.count)
-        if isinstance(shape, Struct):
-            return self._struct(key, shape, laid_out)
-        assert isinstance(shape, Sequential)
-        element = self.type(shape.element, laid_out)
-        if shape.count:
-            made = self._declare(key, "OpTypeArray", (), element, self.constant(U32, shape.count))
+        if isinstance(type_, Atomic):
+            return self.type(type_.element)
+        if isinstance(type_, Scalar):
+            return self._scalar(type_)
+        if isinstance(type_, Vector):
+            return self._declare(key, "OpTypeVector", (), self.type(type_.element), type_.count)
+        if isinstance(type_, Struct):
+            return self._struct(key, type_, laid_out)
+        assert isinstance(type_, Sequential)
+        element = self.type(type_.element, laid_out)
+        if type_.count:
+            made = self._declare(key, "OpTypeArray", (), element, self.constant(U32, type_.count))
         else:
             made = self._declare(key, "OpTypeRuntimeArray", (), element)
         if laid_out:
-            self.decorate(made, "ArrayStride", shape.stride)
+            self.decorate(made, "ArrayStride", type_.stride)
         return made
 
     def _scalar(self, scalar: Scalar) -> int:
@@ -116,10 +117,10 @@ class ModuleWriter:
             return self._declare(scalar, "OpTypeFloat", (), scalar.bits)
         return self._declare(scalar, "OpTypeInt", (), scalar.bits, int(scalar.kind == "i"))
 
-    def _struct(self, key: object, shape: Struct, laid_out: bool) -> int:
-        made = self._declare(key, "OpTypeStruct", (), *[self.type(each.type, laid_out) for each in shape.members])
-        self.name(made, shape.title)
-        for index, member in enumerate(shape.members):
+    def _struct(self, key: object, type_: Struct, laid_out: bool) -> int:
+        made = self._declare(key, "OpTypeStruct", (), *[self.type(each.type, laid_out) for each in type_.members])
+        self.name(made, type_.title)
+        for index, member in enumerate(type_.members):
             put(self.names, "OpMemberName", made, index, *text(member.name))
             if laid_out:
                 self._place(made, index, member.offset)
@@ -131,19 +132,19 @@ class ModuleWriter:
     def pointer(self, space: str, pointee: Type) -> int:
         return self.unique("OpTypePointer", numbers.STORAGE_CLASSES[space], self.type(pointee, space in HOST_SPACES))
 
-    def constant(self, shape: Type, value: Any) -> int:
-        key = "constant", shape, constants.key(value)
+    def constant(self, type_: Type, value: Any) -> int:
+        key = "constant", type_, constants.key(value)
         known = self._ids.get(key)
         if known is not None:
             return known
-        typed = (self.type(shape),)
-        if isinstance(shape, Scalar):
-            if shape.kind == "b":
+        typed = (self.type(type_),)
+        if isinstance(type_, Scalar):
+            if type_.kind == "b":
                 return self._declare(key, "OpConstantTrue" if value else "OpConstantFalse", typed)
-            return self._declare(key, "OpConstant", typed, *literal(shape, value))
+            return self._declare(key, "OpConstant", typed, *literal(type_, value))
         if not value:
             return self._declare(key, "OpConstantNull", typed)
-        parts = [self.constant(shape.part(index), each) for index, each in enumerate(value)]
+        parts = [self.constant(type_.part(index), each) for index, each in enumerate(value)]
         return self._declare(key, "OpConstantComposite", typed, *parts)
 
     def builtin(self, name: str) -> int:

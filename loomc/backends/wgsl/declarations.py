@@ -6,20 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from loomc.diagnostics import CompileError, Span
 from loomc.dialects import loom
-from loomc.dialects.core import Value
-from loomc.dialects.types import (
-    U32,
-    Atomic,
-    Scalar,
-    Sequential,
-    Struct,
-    Type,
-    Vector,
-    component_types,
-    with_scalar,
-)
+from loomc.ir.core import Value
+from loomc.ir.types import U32, Atomic, Scalar, Sequential, Struct, Type, Vector, component_types, with_scalar
+from loomc.support.diagnostics import CompileError, Span
 
 _SUFFIXES = {"u32": "u", "u64": "lu"}
 
@@ -28,20 +18,20 @@ def unsupported(what: str, span: Span | None) -> CompileError:
     return CompileError(f"the wgpu device cannot run {what}", span)
 
 
-def stored(shape: Type) -> Type:
+def stored(type_: Type) -> Type:
     """The type that a value has in a variable or an aggregate, where a bool is a u32.
 
     naga puts bools one byte apart, and NVIDIA's driver then writes four bytes for each, over its neighbours.
     """
-    return with_scalar(shape, U32) if shape.kind == "b" else shape
+    return with_scalar(type_, U32) if type_.kind == "b" else type_
 
 
-def to_stored(shape: Type, text: str) -> str:
-    return f"{stored(shape)}({text})" if shape.kind == "b" else text
+def to_stored(type_: Type, text: str) -> str:
+    return f"{stored(type_)}({text})" if type_.kind == "b" else text
 
 
-def from_stored(shape: Type, text: str) -> str:
-    return f"{shape}({text})" if shape.kind == "b" else text
+def from_stored(type_: Type, text: str) -> str:
+    return f"{type_}({text})" if type_.kind == "b" else text
 
 
 class Declarations:
@@ -50,51 +40,51 @@ class Declarations:
         self.uses_f16 = False
         self._structs: dict[tuple[Type, frozenset[Type]], str] = {}
 
-    def type(self, shape: Type, atomics: frozenset[Type] = frozenset()) -> str:
+    def type(self, type_: Type, atomics: frozenset[Type] = frozenset()) -> str:
         """The scalars in `atomics` are declared atomic, which the IR does not need them to be."""
-        if isinstance(shape, Scalar):
-            self.uses_f16 |= shape.text == "f16"
-            return f"atomic<{shape}>" if shape in atomics else shape.text
-        if isinstance(shape, (Vector, Atomic)):
-            self.type(shape.element)
-            return str(shape)
-        if isinstance(shape, Sequential):
-            return f"array<{self._part(shape.element, atomics)}{f', {shape.count}' if shape.count else ''}>"
-        assert isinstance(shape, Struct)
-        key = shape, atomics.intersection(component_types(shape))
+        if isinstance(type_, Scalar):
+            self.uses_f16 |= type_.text == "f16"
+            return f"atomic<{type_}>" if type_ in atomics else type_.text
+        if isinstance(type_, (Vector, Atomic)):
+            self.type(type_.element)
+            return str(type_)
+        if isinstance(type_, Sequential):
+            return f"array<{self._part(type_.element, atomics)}{f', {type_.count}' if type_.count else ''}>"
+        assert isinstance(type_, Struct)
+        key = type_, atomics.intersection(component_types(type_))
         if key not in self._structs:
-            ends = [member.offset for member in shape.members[1:]] + [shape.size]
+            ends = [member.offset for member in type_.members[1:]] + [type_.size]
             members = [
                 f"{f'@size({end - offset}) ' if held.sized else ''}m{index}: {self._part(held, atomics)}"
-                for index, ((_, held, offset), end) in enumerate(zip(shape.members, ends, strict=True))
+                for index, ((_, held, offset), end) in enumerate(zip(type_.members, ends, strict=True))
             ]
             self._structs[key] = f"S{len(self._structs)}"
-            self.lines.append(f"struct {self._structs[key]} {{ @align({shape.align}) {', '.join(members)} }}")
+            self.lines.append(f"struct {self._structs[key]} {{ @align({type_.align}) {', '.join(members)} }}")
         return self._structs[key]
 
-    def _part(self, shape: Type, atomics: frozenset[Type]) -> str:
-        return self.type(stored(shape)) if shape.kind == "b" else self.type(shape, atomics)
+    def _part(self, type_: Type, atomics: frozenset[Type]) -> str:
+        return self.type(stored(type_)) if type_.kind == "b" else self.type(type_, atomics)
 
-    def construct(self, shape: Type, parts: Sequence[str]) -> str:
-        if shape.is_aggregate:
-            parts = [to_stored(shape.part(index), each) for index, each in enumerate(parts)]
-        return f"{self.type(shape)}({', '.join(parts)})"
+    def construct(self, type_: Type, parts: Sequence[str]) -> str:
+        if type_.is_aggregate:
+            parts = [to_stored(type_.part(index), each) for index, each in enumerate(parts)]
+        return f"{self.type(type_)}({', '.join(parts)})"
 
-    def constant(self, shape: Type, value: Any, zero: str | None, span: Span | None) -> str:
+    def constant(self, type_: Type, value: Any, zero: str | None, span: Span | None) -> str:
         """WGSL has no literal for infinity, so that needs `zero`, an f32 that is not a constant."""
-        name = self.type(shape)
-        if not isinstance(shape, Scalar):
-            parts = [self.constant(shape.part(index), each, zero, span) for index, each in enumerate(value)]
-            return self.construct(shape, parts)
-        if shape.kind == "b":
+        name = self.type(type_)
+        if not isinstance(type_, Scalar):
+            parts = [self.constant(type_.part(index), each, zero, span) for index, each in enumerate(value)]
+            return self.construct(type_, parts)
+        if type_.kind == "b":
             return str(value).lower()
-        if shape.kind == "f" and math.isinf(value):
+        if type_.kind == "f" and math.isinf(value):
             if zero is None:
                 raise unsupported("a table or a private variable that starts with an infinity", span)
             return f"{name}({math.copysign(1, value)} / {zero})"
-        if shape.kind == "i":
+        if type_.kind == "i":
             return f"{name}({value + 1} - 1)" if value < 0 else f"{name}({value})"
-        return f"{value}{_SUFFIXES[name]}" if shape.kind == "u" else f"{name}({value!r})"
+        return f"{value}{_SUFFIXES[name]}" if type_.kind == "u" else f"{name}({value!r})"
 
     def variable(self, name: str, variable: Value, atomics: frozenset[Type]) -> None:
         assert variable.op is not None

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from loomc.backends.wgsl.arithmetic import expression
 from loomc.backends.wgsl.declarations import Declarations, from_stored, to_stored, unsupported
 from loomc.dialects import arith, loom
-from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import Atomic, Sequential, Struct, Type, Vector, component_types
+from loomc.ir.core import Block, Op, Value
+from loomc.ir.types import Atomic, Sequential, Struct, Type, Vector, component_types
 
 ENTRY = "main"
 
@@ -33,7 +33,7 @@ class _Writer:
         self.inputs: dict[str, None] = {}
         #: For each global, the plain scalar types that atomics work on in it.
         self.atomics: defaultdict[Value, frozenset[Type]] = defaultdict(frozenset)
-        for op in kernel.body.everything():
+        for op in kernel.body.walk():
             if isinstance(op, loom.AtomicOp) and not isinstance(held := loom.pointer_type(op.args[0]).pointee, Atomic):
                 self.atomics[loom.root_of(op.args[0])] |= {held}
 
@@ -80,7 +80,7 @@ class _Writer:
                 self.define(op.result, text)
 
     def leave(self, op: Op, loop: Op | None) -> None:
-        holder = op.block.holder
+        holder = op.block.parent_op()
         if isinstance(op, (loom.YieldOp, loom.NextOp)):
             self.send(holder.outputs if isinstance(op, loom.YieldOp) else holder.blocks[0].params, op.args)
         elif isinstance(op, (loom.BreakOp, loom.ContinueOp)) and loop:

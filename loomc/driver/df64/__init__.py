@@ -12,15 +12,16 @@ from pathlib import Path
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.diagnostics import CompileError, Report
-from loomc.dialects import constants, loom, precision
-from loomc.dialects.types import F64
+from loomc.dialects import loom, precision
 from loomc.driver import f64
 from loomc.driver.df64.computed import is_arithmetic
+from loomc.driver.df64.representation import lowered, lowered_constant, pair_of
 from loomc.driver.df64.rewrite import rewrite
-from loomc.driver.df64.shapes import lowered, lowered_constant, pair_of
 from loomc.driver.library import Library
-from loomc.passes.lower_bitwise import LowerBitwisePass
+from loomc.ir import constants
+from loomc.ir.types import F64
+from loomc.passes.lower.lower_bitwise import LowerBitwisePass
+from loomc.support.diagnostics import CompileError, Report
 
 _FOLDER = Path(__file__).parent
 #: What stands in for the files of `f64`.
@@ -30,7 +31,7 @@ _SMALLEST = 2.0**-126
 
 def refuse_error_terms(module: ModuleOp) -> None:
     """A pair's sums and products are not correctly rounded, so no pair holds their errors."""
-    for op in loom.top_level(module).everything():
+    for op in loom.top_level(module).walk():
         if isinstance(op, (precision.SumError, precision.ProductError)) and op.result.type.scalar is F64:
             problem = "an error-free sum or product of f64 cannot run on pairs of f32"
             raise CompileError(problem, op.span, "it needs a device with f64")
@@ -38,14 +39,14 @@ def refuse_error_terms(module: ModuleOp) -> None:
 
 def refuse_arithmetic(module: ModuleOp) -> None:
     """For a device without f64, where pairs have not been asked for."""
-    for op in loom.top_level(module).everything():
+    for op in loom.top_level(module).walk():
         if is_arithmetic(op):
             raise CompileError("this is arithmetic on f64", op.span)
 
 
 def check_constants(module: ModuleOp, report: Report) -> None:
     """Warn of each operand of arithmetic that a pair's range turns into zero or an infinity."""
-    for op in filter(is_arithmetic, loom.top_level(module).everything()):
+    for op in filter(is_arithmetic, loom.top_level(module).walk()):
         held = [arg.constant for arg in op.args if arg.constant is not None and arg.type.scalar is F64]
         for number in (each for value in held for each in constants.lanes(value)):
             if 0 < abs(number) < _SMALLEST or math.isinf(pair_of(number)[0]) != math.isinf(number):

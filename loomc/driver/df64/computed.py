@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from loomc.dialects import arith, constants, loom
-from loomc.dialects.core import Op, Value
-from loomc.dialects.types import F64
-from loomc.driver.df64.shapes import pair_of
+from loomc.dialects import arith, loom
+from loomc.driver.df64.representation import pair_of
+from loomc.ir import constants
+from loomc.ir.core import Op, Value
+from loomc.ir.types import F64
 from loomc.passes.support.regions import loops_around
 
 #: The ops whose result is one of their operands, but for its sign.
@@ -26,7 +27,7 @@ def targets_of(op: Op) -> Sequence[Value] | None:
     if isinstance(op, loom.LoopOp):
         return op.body.params
     if isinstance(op, loom.YieldOp):
-        return op.block.holder.outputs
+        return op.block.parent_op().outputs
     if not isinstance(op, (loom.BreakOp, loom.ContinueOp, loom.NextOp)):
         return None
     loop = loops_around(op)[0]
@@ -35,7 +36,7 @@ def targets_of(op: Op) -> Sequence[Value] | None:
 
 def computed(function: loom.FuncOp) -> set[Value]:
     """The scalars and vectors that come only from arithmetic, and from constants that a pair holds exactly."""
-    ops = function.body.everything()
+    ops = function.body.walk()
     if not any(map(is_arithmetic, ops)):
         return set()
     found: set[Value] = set()

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, cast
 
-from loomc.diagnostics import CompileError
-from loomc.dialects import arith, constants, loom, types
+from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Op, Parameter, Value
-from loomc.dialects.types import BOOL, F16, F32, F64, U32, Pointer, Scalar, Type, scalar_of
 from loomc.driver.df64.computed import computed, is_arithmetic, targets_of
-from loomc.driver.df64.shapes import PAIR, WORDS, is_f64_vector, lowered, lowered_constant
+from loomc.driver.df64.representation import PAIR, WORDS, is_f64_vector, lowered, lowered_constant
 from loomc.driver.library import Library
+from loomc.ir import constants, types
+from loomc.ir.core import Op, Parameter, Value
+from loomc.ir.types import BOOL, F16, F32, F64, U32, Pointer, Scalar, Type, scalar_of
 from loomc.passes.support import relocation
+from loomc.support.diagnostics import CompileError
 
 _MOVES = ("broadcast", "shuffle", "quad")
 
@@ -31,22 +32,22 @@ class _Rewriter(Builder):
     """A double is in one of two forms, `WORDS` and `PAIR`. The values and types that are passed around are old ones."""
 
     def __init__(self, function: loom.FuncOp, library: Library, declared: dict[Value, Type]) -> None:
-        self._ops, self._library, self._pairs = function.body.everything(), library, computed(function)
+        self._ops, self._library, self._pairs = function.body.walk(), library, computed(function)
         self._arithmetic = set(filter(is_arithmetic, self._ops))
         #: The old type of each value that holds doubles, and the old value of each such constant.
-        self._declared = {value: shape for value, shape in declared.items() if value.type is not shape}
+        self._declared = {value: type_ for value, type_ in declared.items() if value.type is not type_}
         self._numbers: dict[Value, Any] = {}
         #: What stands for the result of each op that has been replaced.
         self._new: dict[Value, Value] = {}
         self._converted: dict[Value, list[Value]] = {}
         for op in self._ops:
             for value in (*op.outputs, *(param for block in op.blocks for param in block.params)):
-                if lowered(shape := value.type) is not shape:
-                    self._declared[value] = shape
-                    value.retype(lowered(shape, self.form(value)))
+                if lowered(type_ := value.type) is not type_:
+                    self._declared[value] = type_
+                    value.retype(lowered(type_, self.form(value)))
                     if isinstance(op, loom.ConstantOp):
                         self._numbers[value] = op.data
-                        op.data = value.constant = lowered_constant(shape, op.data, self.form(value))
+                        op.data = value.constant = lowered_constant(type_, op.data, self.form(value))
         super().__init__(function)
 
     def run(self) -> None:
@@ -69,20 +70,20 @@ class _Rewriter(Builder):
     def call(self, form: Type, name: str, args: Sequence[Value], result: Type | None = None) -> Value:
         return self._library.call(self, f"{'df64' if form is PAIR else 'words'}_{name}", args, result or form)
 
-    def split(self, value: Value, shape: Type) -> list[Value]:
-        return self.parts(self.extract(value, 0) if is_f64_vector(shape) else value) if shape.count else [value]
+    def split(self, value: Value, type_: Type) -> list[Value]:
+        return self.parts(self.extract(value, 0) if is_f64_vector(type_) else value) if type_.count else [value]
 
-    def join(self, parts: Sequence[Value], shape: Type) -> Value:
-        if not is_f64_vector(shape):
-            return self.construct(shape, parts) if shape.count else parts[0]
-        made = lowered(shape, parts[0].type)
+    def join(self, parts: Sequence[Value], type_: Type) -> Value:
+        if not is_f64_vector(type_):
+            return self.construct(type_, parts) if type_.count else parts[0]
+        made = lowered(type_, parts[0].type)
         return self.construct(made, [self.construct(made.part(0), parts)])
 
     def lanes(self, value: Value, form: Type) -> list[Value]:
         """The new lanes of a scalar or a vector. A double changes its form once, where it is made."""
-        shape, new = self.old(value), self._new.get(value, value)
-        if shape.scalar is not F64 or self.form(value) is form:
-            return self.split(new, shape)
+        type_, new = self.old(value), self._new.get(value, value)
+        if type_.scalar is not F64 or self.form(value) is form:
+            return self.split(new, type_)
         if value in self._numbers:
             numbers = constants.lanes(self._numbers[value])
             return [self.constant(form, lowered_constant(F64, each, form)) for each in numbers]
@@ -90,7 +91,7 @@ class _Rewriter(Builder):
             block = value.block if isinstance(value, Parameter) else cast(Op, value.op).block
             with self.inside(block, value.op.following if value.op else block.first):
                 name = "decode" if form is PAIR else "encode"
-                self._converted[value] = [self.call(PAIR, name, [each], form) for each in self.split(new, shape)]
+                self._converted[value] = [self.call(PAIR, name, [each], form) for each in self.split(new, type_)]
         return self._converted[value]
 
     def given(self, value: Value, form: Type) -> Value:
@@ -141,8 +142,8 @@ class _Rewriter(Builder):
             return [self.converted(row[0], source, target, form) for row in rows]
         return [self.call(form, op.short, row, lowered(target, form)) for row in rows]
 
-    def reinterpret(self, value: Value, shape: Type) -> Value:
-        return value if value.type is shape else self.op(arith.Bitcast, value, to=shape)
+    def reinterpret(self, value: Value, type_: Type) -> Value:
+        return value if value.type is type_ else self.op(arith.Bitcast, value, to=type_)
 
     def to_words(self, value: Value) -> list[Value]:
         """Each 8 bytes of a number or a vector."""
@@ -154,12 +155,12 @@ class _Rewriter(Builder):
         pieces = [self.join(lanes[at : at + count], piece) for at in range(0, len(lanes), count)]
         return [self.reinterpret(each, WORDS) for each in pieces]
 
-    def from_words(self, words: Sequence[Value], shape: Type) -> Value:
-        scalar = scalar_of(shape)
+    def from_words(self, words: Sequence[Value], type_: Type) -> Value:
+        scalar = scalar_of(type_)
         if scalar is F64:
-            return self.join(words, shape)
+            return self.join(words, type_)
         piece = _eight_bytes_of(scalar)
-        return self.join([lane for each in words for lane in self.split(self.reinterpret(each, piece), piece)], shape)
+        return self.join([lane for each in words for lane in self.split(self.reinterpret(each, piece), piece)], type_)
 
     def converted(self, lane: Value, source: Scalar, target: Scalar, form: Type) -> Value:
         if source is target:

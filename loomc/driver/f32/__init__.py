@@ -14,9 +14,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from loomc.dialects import arith
-from loomc.dialects.types import F16, F32
 from loomc.driver.library import Library
-from loomc.targets import Target
+from loomc.ir.types import F16, F32
+from loomc.support.targets import Target
 
 FOLDER = Path(__file__).parent
 _FILES = sorted(FOLDER.glob("*.wgsl"))

@@ -13,10 +13,10 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from loomc.dialects import arith, loom
-from loomc.dialects.types import F64
 from loomc.driver.library import Library
+from loomc.ir.types import F64
 from loomc.passes.support.folding import number_of
-from loomc.targets import Target
+from loomc.support.targets import Target
 
 FOLDER = Path(__file__).parent
 _FILES = sorted(FOLDER.glob("*.wgsl"))
@@ -53,7 +53,7 @@ def link_others(module: ModuleOp, machine: Target, files: Sequence[Path]) -> boo
 def _join_reciprocals(module: ModuleOp) -> None:
     """The way to a root passes its reciprocal, so `1 / sqrt(x)` needs no division."""
     for function in loom.functions(module):
-        for op in function.body.everything():
+        for op in function.body.walk():
             if isinstance(op, arith.Div) and not op.data and op.result.type.scalar is F64:
                 root = op.args[1].op
                 if isinstance(root, arith.Sqrt) and not root.data and number_of(op.args[0]) == 1:

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from loomc.dialects import constants
-from loomc.dialects.types import BOOL, F32, I64, Scalar
 from loomc.frontends.flow import values
 from loomc.frontends.flow.loader import Unit
 from loomc.frontends.flow.values import UNSET, Fault, KernelOnly, Record, Remote, Sized
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import GENERATORS, TYPES
+from loomc.ir import constants
+from loomc.ir.types import BOOL, F32, I64, Scalar
 
 #: The types that only a running program has.
 _KINDS = ("string", "array", "map")
@@ -44,10 +44,10 @@ class Annotations:
     def scalar(self, name: str) -> Scalar | None:
         """The number type that a name stands for, or None if it is no builtin type."""
         name = self.unit.type_name(name) or name
-        shape = TYPES.get(name)
-        if isinstance(shape, Scalar) and (shape.kind != "f" or shape is F32):
-            return shape
-        if shape or name in GENERATORS:
+        type_ = TYPES.get(name)
+        if isinstance(type_, Scalar) and (type_.kind != "f" or type_ is F32):
+            return type_
+        if type_ or name in GENERATORS:
             raise KernelOnly(f"{self._place} has no {name}: its numbers are f32s and integers")
         return None
 

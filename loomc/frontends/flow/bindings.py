@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loomc.diagnostics import Span
 from loomc.frontends.kernels import nodes
+from loomc.support.diagnostics import Span
 
 
 def open_names(function: nodes.Function) -> dict[nodes.Name, Span | None]:

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from loomc.diagnostics import Span, plural
 from loomc.dialects import loom
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.execution.interpreter import Interpreter
@@ -17,6 +16,7 @@ from loomc.frontends.graphs import FUNCTIONS, Graph, GraphError, import_graph
 from loomc.frontends.graphs.graph import SETTINGS, TYPE_CODES, small_count
 from loomc.frontends.kernels.intrinsics import TYPES
 from loomc.frontends.typed.program import Program
+from loomc.support.diagnostics import Span, plural
 
 #: Adds the kernel that has been built to a program.
 Import = Callable[[Program], loom.FuncOp]

@@ -10,11 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from loomc.diagnostics import Span
 from loomc.frontends.flow import library
 from loomc.frontends.flow.bindings import open_names
 from loomc.frontends.flow.loader import Unit
 from loomc.frontends.kernels import nodes
+from loomc.support.diagnostics import Span
 
 _MUTATORS = ("push", "pop", "extend", "map_set", "map_remove")
 #: Builtins that give an element of their first argument, and those that give a new array of its elements.

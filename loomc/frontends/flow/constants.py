@@ -7,10 +7,6 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Note, Span
-from loomc.dialects import constants
-from loomc.dialects.types import F32, Array, Scalar, Struct, Type
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.changes import find_changes
 from loomc.frontends.flow.emitters import print_at_compile_time
@@ -20,6 +16,10 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.request import Request
 from loomc.frontends.typed.operators import Operators
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
+from loomc.ir import constants
+from loomc.ir.types import F32, Array, Scalar, Struct, Type
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Note, Span
 
 
 class Constants:
@@ -103,15 +103,15 @@ class Constants:
         return self.machine.evaluate(let.value)
 
 
-def _to_host(shape: Type, value: Any, let: nodes.Let) -> Any:
-    if isinstance(shape, (Array, Struct)):
-        parts = [_to_host(shape.part(i), constants.part(shape, value, i), let) for i in range(shape.count)]
-        if isinstance(shape, Array):
+def _to_host(type_: Type, value: Any, let: nodes.Let) -> Any:
+    if isinstance(type_, (Array, Struct)):
+        parts = [_to_host(type_.part(i), constants.part(type_, value, i), let) for i in range(type_.count)]
+        if isinstance(type_, Array):
             return parts
-        return values.Record(shape.title, {each.name: part for each, part in zip(shape.members, parts, strict=True)})
-    if not isinstance(shape, Scalar) or (shape.kind == "f" and shape not in (F32, ABSTRACT_FLOAT)):
-        raise CompileError(f"code that runs at compile time has no {shape}, so it cannot use '{let.name}'", let.span)
-    return values.f32(value) if shape.kind in "fb" else value if shape.abstract else values.sized(shape, value)
+        return values.Record(type_.title, {each.name: part for each, part in zip(type_.members, parts, strict=True)})
+    if not isinstance(type_, Scalar) or (type_.kind == "f" and type_ not in (F32, ABSTRACT_FLOAT)):
+        raise CompileError(f"code that runs at compile time has no {type_}, so it cannot use '{let.name}'", let.span)
+    return values.f32(value) if type_.kind in "fb" else value if type_.abstract else values.sized(type_, value)
 
 
 def from_host(b: Operators, value: Any, budget: list[int] | None = None, depth: int = 0) -> Term:

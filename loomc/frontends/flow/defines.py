@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from loomc.diagnostics import CompileError, Report
-from loomc.dialects.types import BOOL, Scalar, Type
 from loomc.frontends.flow.kernels import FlowKernels
 from loomc.frontends.flow.loader import Unit
 from loomc.frontends.kernels import nodes
@@ -14,6 +12,8 @@ from loomc.frontends.kernels.intrinsics import TYPES
 from loomc.frontends.request import Define, Request
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT
+from loomc.ir.types import BOOL, Scalar, Type
+from loomc.support.diagnostics import CompileError, Report
 
 _LITERALS = {bool: BOOL, int: ABSTRACT_INT, float: ABSTRACT_FLOAT}
 
@@ -42,29 +42,29 @@ def _value(let: nodes.Let, given: Define, unit: Unit, request: Request) -> nodes
         raise refusal("names a type")
     old = None if isinstance(let.value, nodes.Literal) else let.value
     try:
-        shape: Type | None = kernels.top_level().type(let.type) if let.type else kernels.evaluate(let).type
+        type_: Type | None = kernels.top_level().type(let.type) if let.type else kernels.evaluate(let).type
     except CompileError:
-        shape, old = _apparent_type(let, kernels.constants.lets, given), None
-    if shape is None:
+        type_, old = _apparent_type(let, kernels.constants.lets, given), None
+    if type_ is None:
         return nodes.Literal(let.span, str(given))
-    if not isinstance(shape, Scalar):
+    if not isinstance(type_, Scalar):
         raise refusal("is not one number")
-    what = "a number" if shape.kind == "f" else "a bool" if shape is BOOL else "an int" if shape.abstract else shape
+    what = "a number" if type_.kind == "f" else "a bool" if type_ is BOOL else "an int" if type_.abstract else type_
     if isinstance(given, str) or not abs(given) < (1 << 64 if isinstance(given, int) else math.inf):
         raise refusal(f"is {what}")
-    lowest, highest = (0, 1) if shape is BOOL else (shape.lowest, shape.highest)
-    if shape.kind != "f" and (given != int(given) or not lowest <= given <= highest):
+    lowest, highest = (0, 1) if type_ is BOOL else (type_.lowest, type_.highest)
+    if type_.kind != "f" and (given != int(given) or not lowest <= given <= highest):
         raise refusal(f"is {what}")
     literal = nodes.Literal(
-        let.span, float(given) if shape.kind == "f" else bool(given) if shape is BOOL else int(given)
+        let.span, float(given) if type_.kind == "f" else bool(given) if type_ is BOOL else int(given)
     )
-    if old and shape is ABSTRACT_INT:
+    if old and type_ is ABSTRACT_INT:
         # It may come from a length, which is an integer in a kernel and a float at compile time. This keeps both.
         nothing = nodes.Binary(let.span, "*", old, nodes.Literal(let.span, 0))
         return nodes.Binary(let.span, "+", nothing, literal)
-    if let.type or shape.abstract or shape is BOOL:
+    if let.type or type_.abstract or type_ is BOOL:
         return literal
-    return nodes.Call(let.span, nodes.Name(let.span, str(shape)), [literal])
+    return nodes.Call(let.span, nodes.Name(let.span, str(type_)), [literal])
 
 
 def _apparent_type(let: nodes.Let, lets: dict[str, nodes.Let], given: Define) -> Type | None:

@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.diagnostics import Report, Span
 from loomc.dialects import loom
-from loomc.dialects.types import I64, U64
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.builder import EMITS, Builder, Import, predefined
 from loomc.frontends.flow.execution.failures import MissingValue, Unavailable
@@ -23,6 +21,8 @@ from loomc.frontends.graphs.graph import SETTINGS
 from loomc.frontends.kernels import nodes
 from loomc.frontends.request import Request
 from loomc.frontends.typed.program import Program
+from loomc.ir.types import I64, U64
+from loomc.support.diagnostics import Report, Span
 
 
 def print_at_compile_time(text: str) -> None:

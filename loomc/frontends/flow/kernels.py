@@ -5,9 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from loomc.diagnostics import CompileError
-from loomc.dialects import types
-from loomc.dialects.types import F32
 from loomc.frontends.flow.constants import Constants, from_host
 from loomc.frontends.flow.loader import Unit
 from loomc.frontends.flow.top_level import TopLevel
@@ -18,6 +15,9 @@ from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.request import Request
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import Const, Ref, Term
+from loomc.ir import types
+from loomc.ir.types import F32
+from loomc.support.diagnostics import CompileError
 
 
 class FlowKernels(Kernels):
@@ -118,9 +118,9 @@ class FlowKernels(Kernels):
         arrays = [
             nodes.Param(node.span, name + "_" * (name in taken), name == "output", None) for name in ("input", "output")
         ]
-        shapes = [self.top_level().type(param.type) if param.type else F32 for param in node.params]
+        value_types = [self.top_level().type(param.type) if param.type else F32 for param in node.params]
         kernel = self.program.kernel(node.name, [DEFAULT_WORKGROUP], node.span)
-        read = self.interface(kernel, arrays + node.params, [types.array(F32)] * 2 + shapes)
+        read = self.interface(kernel, arrays + node.params, [types.array(F32)] * 2 + value_types)
 
         def build(b: Inferring) -> None:
             source, target, *args = read(b)

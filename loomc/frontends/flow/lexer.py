@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from loomc.diagnostics import CompileError, Source, Span
 from loomc.frontends.parsing import END, Token, check_extent, check_name, stray
+from loomc.support.diagnostics import CompileError, Source, Span
 
 #: What no word holds. Python takes milliseconds to compile a class that lists the rest of Unicode instead.
 _NO_LETTER = r"\x00-/:-@\[-^`{-\x7f"

@@ -6,13 +6,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Source
 from loomc.frontends.flow.parser import parse
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import TYPES
-from loomc.frontends.sources import read_source
 from loomc.frontends.typed.pragmas import Pragma
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Source
+from loomc.support.sources import read_source
 
 
 class Unit:

@@ -7,7 +7,6 @@ from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.diagnostics import CompileError
 from loomc.frontends.flow.defines import apply_defines
 from loomc.frontends.flow.emitters import Emitters
 from loomc.frontends.flow.kernels import FlowKernels
@@ -16,6 +15,7 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.request import Request
 from loomc.frontends.typed.pragmas import refuse
 from loomc.frontends.typed.program import Program
+from loomc.support.diagnostics import CompileError
 
 
 def lower(request: Request, assemble: Callable[[ModuleOp], bytes]) -> ModuleOp:

@@ -8,9 +8,7 @@ from collections.abc import Callable
 from ctypes import c_float
 from typing import Any
 
-from loomc import limits
 from loomc.dialects import arith
-from loomc.dialects.types import I64
 from loomc.frontends.flow.values import (
     Exact,
     Fault,
@@ -26,6 +24,8 @@ from loomc.frontends.flow.values import (
     whole,
     wrap,
 )
+from loomc.ir.types import I64
+from loomc.support import limits
 
 
 def _mismatch(verb: str, a: object, b: object) -> Fault:

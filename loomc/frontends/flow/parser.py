@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Note, Source
 from loomc.frontends.comments import Offers
 from loomc.frontends.flow.lexer import tokenize
 from loomc.frontends.kernels import nodes
 from loomc.frontends.parsing import END, Grammar, Token, climb
 from loomc.frontends.typed.pragmas import Pragma
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Note, Source
 
 _LEVELS = ("||", "&&", " ".join(nodes.COMPARISONS), "|", "^", "&", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators.split()}

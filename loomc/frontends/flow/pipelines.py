@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Note, suggest
-from loomc.dialects.types import scalar_of
 from loomc.frontends.flow import library
 from loomc.frontends.flow.bindings import open_names
 from loomc.frontends.kernels import intrinsics, nodes
@@ -14,6 +11,9 @@ from loomc.frontends.kernels.expressions import Binding, Module
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Ref, Term
+from loomc.ir.types import scalar_of
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Note, suggest
 
 #: The stages that are an operator. Any other function of one element is a stage too.
 OPERATOR_STAGES = {"add": "+", "offset": "+", "subtract": "-", "multiply": "*", "scale": "*", "divide": "/", "mod": "%"}

@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from loomc.diagnostics import Span
 from loomc.dialects import arith
 from loomc.frontends.flow.pipelines import Piping
 from loomc.frontends.kernels import expressions, nodes
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
+from loomc.support.diagnostics import Span
 
 _ROUNDINGS = ("floor", "ceil", "trunc", "round")
 

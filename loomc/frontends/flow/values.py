@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterable, Sequence
 from ctypes import c_float
 from typing import Any, NamedTuple
 
-from loomc import limits
-from loomc.dialects import constants
-from loomc.dialects.types import I64, SCALARS, U64, Scalar
 from loomc.frontends.kernels import nodes
+from loomc.ir import constants
+from loomc.ir.types import I64, SCALARS, U64, Scalar
+from loomc.support import limits
 
 #: Up to here, f32 holds every integer.
 EXACT_FLOATS = 1 << 24

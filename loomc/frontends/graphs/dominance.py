@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from loomc.diagnostics import CompileError, Note
 from loomc.frontends.graphs.graph import BasicBlock, Graph, Node
+from loomc.support.diagnostics import CompileError, Note
 
 
 def check_graph(graph: Graph) -> list[BasicBlock]:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from loomc import limits
-from loomc.diagnostics import Span, plural
-from loomc.dialects import constants
-from loomc.dialects.types import BOOL, F32, U32, U64, Scalar
 from loomc.frontends.graphs.instructions import INSTRUCTIONS, TYPES
+from loomc.ir import constants
+from loomc.ir.types import BOOL, F32, U32, U64, Scalar
+from loomc.support import limits
+from loomc.support.diagnostics import Span, plural
 
 #: The numbers by which `ir_select` and `ir_phi` name a type.
 TYPE_CODES = {"FLOAT": (1, F32), "UINT": (2, U32), "BOOL": (3, BOOL), "UINT64": (5, U64)}

@@ -5,16 +5,16 @@ from __future__ import annotations
 from functools import partial
 from typing import NamedTuple
 
-from loomc.diagnostics import CompileError, Note, Span
 from loomc.dialects import arith, loom
-from loomc.dialects.core import Block, Value
-from loomc.dialects.types import F32, U32, Field, array, pointer, struct
 from loomc.frontends.graphs.dominance import check_graph
 from loomc.frontends.graphs.graph import BasicBlock, Graph, Node
 from loomc.frontends.graphs.instructions import INSTRUCTIONS, Resources
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import Term
+from loomc.ir.core import Block, Value
+from loomc.ir.types import F32, U32, Field, array, pointer, struct
+from loomc.support.diagnostics import CompileError, Note, Span
 
 
 def import_graph(program: Program, graph: Graph, name: str, inputs: int, shared: int, workgroup: int) -> loom.FuncOp:
@@ -126,8 +126,8 @@ class _Importer:
 
     def visible(self, block: Block) -> bool:
         current = self.b.ir.block
-        while current is not block and not isinstance(current.holder, loom.FuncOp):
-            current = current.holder.block
+        while current is not block and not isinstance(current.parent_op(), loom.FuncOp):
+            current = current.parent_op().block
         return current is block
 
     def instructions(self, block: BasicBlock) -> None:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Value
-from loomc.dialects.types import BOOL, F32, U32, U64, Scalar
+from loomc.ir.core import Value
+from loomc.ir.types import BOOL, F32, U32, U64, Scalar
 
 #: In a signature: f is f32, u is u32, U is u64, b is bool, and k a number that is fixed at compile time.
 TYPES = {"f": F32, "u": U32, "U": U64, "b": BOOL}

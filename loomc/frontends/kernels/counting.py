@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from loomc.dialects import arith
-from loomc.dialects.types import BOOL, U32, U64, Scalar, scalar_of
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
+from loomc.ir.types import BOOL, U32, U64, Scalar, scalar_of
 
 _ZERO = Const(ABSTRACT_INT, 0)
 

@@ -6,15 +6,16 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from loomc.diagnostics import CompileError, Span, plural, suggest
-from loomc.dialects import arith, constants, types
-from loomc.dialects.types import BOOL, F32, U32, Array, Scalar, Sequential, Type
+from loomc.dialects import arith
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.kernels.intrinsics import GENERATORS, OWN, SHARED, TYPES, as_whole
 from loomc.frontends.typed import builtins
 from loomc.frontends.typed.program import check_type
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
+from loomc.ir import constants, types
+from loomc.ir.types import BOOL, F32, U32, Array, Scalar, Sequential, Type
+from loomc.support.diagnostics import CompileError, Span, plural, suggest
 
 _BIT_OPERATORS = ("&", "|", "^", "<<", ">>")
 

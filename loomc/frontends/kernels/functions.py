@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Note, Span, plural
-from loomc.dialects import constants, loom, types
-from loomc.dialects.core import Block, Value
-from loomc.dialects.types import BOOL, F32, I32, U32, Array, Field, Type
+from loomc.dialects import loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Hints, Inferring
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.program import Program, check_type
 from loomc.frontends.typed.terms import Const, Ref, Term
+from loomc.ir import constants, types
+from loomc.ir.core import Block, Value
+from loomc.ir.types import BOOL, F32, I32, U32, Array, Field, Type
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Note, Span, plural
 
 DEFAULT_WORKGROUP = 256
 #: Each round of inference follows one more link in a chain of weak variables.
@@ -203,10 +204,10 @@ class Kernels:
         def params(hints: Hints) -> list[Type]:
             given = [(param, arg.pointer.type if isinstance(arg, Ref) else arg.type) for param, arg in passed]
             return [
-                types.with_scalar(shape, types.scalar_of(self.program.concrete(hints[param.span])))
+                types.with_scalar(type_, types.scalar_of(self.program.concrete(hints[param.span])))
                 if param.span in hints
-                else shape
-                for param, shape in given
+                else type_
+                for param, type_ in given
             ]
 
         def build(b: Inferring) -> _Instance:
@@ -241,23 +242,23 @@ class Kernels:
     # Kernels
 
     def interface(
-        self, kernel: loom.FuncOp, params: Sequence[nodes.Param], shapes: Sequence[Type]
+        self, kernel: loom.FuncOp, params: Sequence[nodes.Param], value_types: Sequence[Type]
     ) -> Callable[[Inferring], list[Term | Ref]]:
         """Declare a kernel's buffers and push constants. What it returns reads them in the kernel's body."""
         buffers: dict[str, Value] = {}
         scalars: dict[str, Field] = {}
-        for param, shape in zip(params, shapes, strict=True):
-            if shape.has_bool and shape is not BOOL:
-                raise CompileError(f"the host cannot pass {shape}: use u32 for bool", param.span)
-            if isinstance(shape, Array):
-                held = types.pointer("storage", shape, param.mutable)
+        for param, type_ in zip(params, value_types, strict=True):
+            if type_.has_bool and type_ is not BOOL:
+                raise CompileError(f"the host cannot pass {type_}: use u32 for bool", param.span)
+            if isinstance(type_, Array):
+                held = types.pointer("storage", type_, param.mutable)
                 buffers[param.name] = self.program.variable(param.name, held, param.span, group=0, binding=len(buffers))
             elif param.mutable:
                 raise CompileError(
                     "only an array parameter can be mut", param.span, "to give back one number, use an array of one"
                 )
             else:
-                scalars[param.name] = Field(param.name, U32 if shape is BOOL else shape)
+                scalars[param.name] = Field(param.name, U32 if type_ is BOOL else type_)
         interface = list(buffers.values())
         if scalars:
             held = types.pointer(
@@ -269,8 +270,8 @@ class Kernels:
 
         def read(b: Inferring) -> list[Term | Ref]:
             values = {name: b.load(b.member(Ref(interface[-1]), name)) for name in scalars}
-            for param, shape in zip(params, shapes, strict=True):
-                if shape is BOOL:
+            for param, type_ in zip(params, value_types, strict=True):
+                if type_ is BOOL:
                     values[param.name] = b.cast(values[param.name], BOOL)
             return [Ref(buffers[each.name]) if each.name in buffers else values[each.name] for each in params]
 
@@ -282,16 +283,16 @@ class Kernels:
             raise CompileError(
                 "a kernel returns nothing" if node.returns else "a workgroup has at most three dimensions", node.span
             )
-        shapes = []
+        value_types = []
         for param in node.params:
             if param.type is None:
                 raise CompileError(
                     f"a kernel's parameter needs a type, as in {param.name}: [f32] or {param.name}: f32", param.span
                 )
-            shapes.append(top.type(param.type, buffer=True))
+            value_types.append(top.type(param.type, buffer=True))
         size = [top.count(each, "a workgroup's size") for each in sizes] or [DEFAULT_WORKGROUP]
         kernel = self.program.kernel(node.name, size, node.span)
-        read = self.interface(kernel, node.params, shapes)
+        read = self.interface(kernel, node.params, value_types)
 
         def build(b: Inferring) -> None:
             lower = self.lowering(self, b)

@@ -12,13 +12,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from loomc.diagnostics import Span
 from loomc.dialects import arith, loom
-from loomc.dialects.core import Value
-from loomc.dialects.types import F16, F32, F64, I32, I64, U32, U64, Array, Scalar, Type, scalar_of, with_scalar
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
+from loomc.ir.core import Value
+from loomc.ir.types import F16, F32, F64, I32, I64, U32, U64, Array, Scalar, Type, scalar_of, with_scalar
+from loomc.support.diagnostics import Span
 
 #: The hint ABSTRACT_FLOAT says only that it is some float.
 #: A declaration that must stay signed has the key ("signed", span), and a variable that may hold a negative number
@@ -146,11 +146,11 @@ class Inferring(Body):
             self.weak[value] = frozenset(declarations)
         return value
 
-    def _can_become(self, key: object, shape: Type, target: Type) -> bool:
-        same_family = {shape.kind, target.kind} in ({"f"}, {"i"}, {"u"}, {"i", "u"})
+    def _can_become(self, key: object, type_: Type, target: Type) -> bool:
+        same_family = {type_.kind, target.kind} in ({"f"}, {"i"}, {"u"}, {"i", "u"})
         if key not in self.weak or (target.kind == "u" and self.weak[key] & self._negative):
             return False
-        return same_family and target.count == shape.count and not target.abstract
+        return same_family and target.count == type_.count and not target.abstract
 
     def hint(self, key: object, target: Type) -> None:
         """A plain float is at least f32: in f16, a sum of ones would stop at 2048."""

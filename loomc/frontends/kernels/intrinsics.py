@@ -7,14 +7,15 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from loomc.dialects import arith, constants, types
+from loomc.dialects import arith
 from loomc.dialects.arith import Add, Lt, Mul, Select
-from loomc.dialects.core import Value
-from loomc.dialects.types import F32, F64, I32, U32, Type
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed import builtins
 from loomc.frontends.typed.program import check_type
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
+from loomc.ir import constants, types
+from loomc.ir.core import Value
+from loomc.ir.types import F32, F64, I32, U32, Type
 
 _SUFFIXES = {"f": F32, "d": F64, "h": types.F16, "i": I32, "u": U32}
 _SIZES = (2, 3, 4)
@@ -126,10 +127,10 @@ def _array_new(b: Inferring, count: Term, value: Term) -> Term:
     count = as_whole(count)
     if not isinstance(count, Const) or count.type.kind not in "iu" or count.type.count or count.value < 1:
         raise b.error("in a kernel, an array's length must be a positive constant")
-    shape = check_type(types.array(value.type, count.value), b.span)
+    type_ = check_type(types.array(value.type, count.value), b.span)
     if isinstance(value, Const) and str(value.value) in ("0", "0.0", "False"):
-        return b.construct(shape, [])
-    return b.construct(shape, [value] * min(count.value, 1 << 17))
+        return b.construct(type_, [])
+    return b.construct(type_, [value] * min(count.value, 1 << 17))
 
 
 def _bits_to_float(b: Inferring, bits: Term) -> Term:

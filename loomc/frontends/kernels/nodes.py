@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from loomc.diagnostics import Span
 from loomc.frontends.typed.pragmas import Pragma
+from loomc.support.diagnostics import Span
 
 COMPARISONS = ("==", "!=", "<", ">", "<=", ">=")
 

@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from loomc.diagnostics import CompileError, Note, Span
-from loomc.dialects import loom, types
-from loomc.dialects.core import Op, Value
-from loomc.dialects.types import U32, Array, Scalar, Sequential, Type
+from loomc.dialects import loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.counting import Counter
 from loomc.frontends.kernels.expressions import Binding, Expressions
@@ -16,6 +13,10 @@ from loomc.frontends.kernels.intrinsics import as_whole
 from loomc.frontends.kernels.scopes import long_lived_names
 from loomc.frontends.typed.pragmas import Bound, apply_pragmas
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
+from loomc.ir import types
+from loomc.ir.core import Op, Value
+from loomc.ir.types import U32, Array, Scalar, Sequential, Type
+from loomc.support.diagnostics import CompileError, Note, Span
 
 
 class Statements(Expressions):
@@ -192,19 +193,19 @@ class Statements(Expressions):
                 with b.ir.inside(op.block, op):
                     self.returns[index] = op, term and b.soften(term, node.span), span
             terms = [term for _, term, _ in self.returns if term is not None]
-        shape = self.type(node.returns) if node.returns else b.common_type(terms) if terms else None
-        if terms or shape:
+        type_ = self.type(node.returns) if node.returns else b.common_type(terms) if terms else None
+        if terms or type_:
             bare = next((span for _, term, span in self.returns if term is None), None)
             if bare or b.reachable:
                 raise CompileError(f"'{node.name}' returns a value on some paths but not on all", bare or node.span)
-            if shape is None:
+            if type_ is None:
                 listed = " and ".join(dict.fromkeys(str(term.type) for term in terms))
                 raise CompileError(f"'{node.name}' returns {listed}, and needs one type", node.span)
         results = []
         for op, term, b.span in self.returns:
-            if term is not None and shape is not None:
+            if term is not None and type_ is not None:
                 with b.ir.inside(op.block, op):
-                    results.append(b.coerce(term, shape, "the returned value"))
+                    results.append(b.coerce(term, type_, "the returned value"))
                     # A constant goes straight to the caller, and may not fit the type that it would get here.
                     if not (isinstance(results[0], Const) and len(terms) == 1):
                         op.set_args([b.value(results[-1])])

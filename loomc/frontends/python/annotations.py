@@ -14,7 +14,7 @@ from types import FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from loomc.diagnostics import CompileError, Span
+from loomc.support.diagnostics import CompileError, Span
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _STRINGS = (str, typing.ForwardRef)

@@ -10,22 +10,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 
-from loomc.diagnostics import Span
-from loomc.dialects import arith, constants, loom
-from loomc.dialects.core import Value
-from loomc.dialects.types import F16, F32, F64, I32, I64, U32, U64, Scalar, Type, scalar_of, with_scalar
+from loomc.dialects import arith, loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.kernels.intrinsics import as_whole
 from loomc.frontends.python.references import Referring
 from loomc.frontends.python.signs import Signs
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, ConstantError, Ref, Term
+from loomc.ir import constants
+from loomc.ir.core import Value
+from loomc.ir.types import F16, F32, F64, I32, I64, U32, U64, Scalar, Type, scalar_of, with_scalar
+from loomc.support.diagnostics import Span
 
 _ZERO = Const(ABSTRACT_INT, 0)
 
 
-def _is_integer(shape: Type) -> bool:
-    return shape.kind in "iu" and not shape.abstract
+def _is_integer(type_: Type) -> bool:
+    return type_.kind in "iu" and not type_.abstract
 
 
 def _joined(scalars: Sequence[Scalar], negative: bool) -> Scalar:
@@ -61,8 +62,8 @@ class Promoting(Referring):
 
     def candidates(self, terms: Sequence[Term]) -> Sequence[Term]:
         def rank(term: Term) -> tuple[object, ...]:
-            shape, yields = term.type, term in self.weak or term.type.scalar is F16
-            return shape.kind != "f", shape.abstract, yields, -shape.size // (shape.count or 1), shape.kind
+            type_, yields = term.type, term in self.weak or term.type.scalar is F16
+            return type_.kind != "f", type_.abstract, yields, -type_.size // (type_.count or 1), type_.kind
 
         return sorted(terms, key=rank)
 

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Span
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.python.annotations import evaluate_annotation
 from loomc.frontends.python.functions.table import INSTEAD, NAN
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import check_table
 from loomc.frontends.python.surface import Array, ArrayOf, Intrinsic
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Span
 
 #: Calls that the translation makes, under names that no program can spell.
 TUPLE, UNPACK, SHAPE, BOOLEAN = "(tuple)", "(unpack)", "(shape)", "(bool)"

@@ -8,9 +8,9 @@ from bisect import bisect
 from collections import defaultdict
 from typing import Any
 
-from loomc.diagnostics import Span
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.typed.pragmas import MARK, Pragma
+from loomc.support.diagnostics import Span
 
 _LAYOUT = (tokenize.COMMENT, tokenize.NL, tokenize.NEWLINE, tokenize.INDENT, tokenize.DEDENT, tokenize.ENDMARKER)
 

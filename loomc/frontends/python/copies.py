@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from loomc.diagnostics import CompileError, Note, Span
 from loomc.dialects import arith, loom
-from loomc.dialects.core import Op, Value
-from loomc.dialects.types import Matrix, Struct, Vector
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.terms import Const, Ref, Term
+from loomc.ir.core import Op, Value
+from loomc.ir.types import Matrix, Struct, Vector
+from loomc.support.diagnostics import CompileError, Note, Span
 
 
 class Copies(Statements):
@@ -32,7 +32,7 @@ class Copies(Statements):
 
     def finish(self) -> Term | None:
         result = super().finish()
-        ops = self.b.ir.function.body.everything() if self._copies else []
+        ops = self.b.ir.function.body.walk() if self._copies else []
         order = {op: at for at, op in enumerate(ops)}
         for variable, (name, span) in self._copies.items():
             if lost := _unread(variable, order):
@@ -54,7 +54,7 @@ def _overlap(a: Op, b: Op) -> bool:
 
 def _loops_around(op: Op) -> Iterator[Op]:
     while not isinstance(op, loom.FuncOp):
-        op = op.block.holder
+        op = op.block.parent_op()
         if isinstance(op, loom.LoopOp):
             yield op
 
@@ -84,7 +84,7 @@ def _unread(variable: Value, order: dict[Op, int]) -> list[Op]:
         if order[load] > order[store]:
             return True
         shared = set(_loops_around(store)).intersection(_loops_around(load))
-        rebound = {each.block.holder for each in bindings if order[each] < order[load]}
+        rebound = {each.block.parent_op() for each in bindings if order[each] < order[load]}
         return bool(shared - rebound - set(_loops_around(variable.op or store)))
 
     while read := {

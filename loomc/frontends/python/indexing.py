@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from loomc.dialects import arith, loom, types
-from loomc.dialects.core import Value
-from loomc.dialects.types import BOOL, I32, I64, U32, U64, Array, Sequential, Type
+from loomc.dialects import arith, loom
 from loomc.frontends.kernels import expressions, nodes
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.python.catalogue import indices_of
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
+from loomc.ir import types
+from loomc.ir.core import Value
+from loomc.ir.types import BOOL, I32, I64, U32, U64, Array, Sequential, Type
 
 #: A tuple is a struct of this name.
 TUPLE_TITLE = "tuple"

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Span, plural
-from loomc.dialects import types
-from loomc.dialects.types import Array, Reference, Type
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import OWN, SHARED
 from loomc.frontends.python.catalogue import LIST, REPEAT, TUPLE, TYPED, UNPACK
 from loomc.frontends.python.indexing import TUPLE_TITLE, Indexing, shown
 from loomc.frontends.python.references import leaf_of
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
+from loomc.ir import types
+from loomc.ir.types import Array, Reference, Type
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Span, plural
 
 
 class Lists(Indexing):

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from loomc.diagnostics import Span
 from loomc.dialects import arith
-from loomc.dialects.core import Value
-from loomc.dialects.types import F32, I32, I64, U32, U64, Scalar, scalar_of
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.expressions import Binding
 from loomc.frontends.python.functions.lowering import Lowering
 from loomc.frontends.python.functions.table import FUNCTIONS
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Term
+from loomc.ir.core import Value
+from loomc.ir.types import F32, I32, I64, U32, U64, Scalar, scalar_of
+from loomc.support.diagnostics import Span
 
 _ROUNDINGS: dict[Any, str] = {
     **{vars(module)[name]: name for module in (math, np) for name in ("floor", "ceil", "trunc")},

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from loomc.dialects import arith
-from loomc.dialects.core import Value
-from loomc.dialects.types import I32, I64, U32, scalar_of
 from loomc.frontends.kernels.counting import Counter
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
+from loomc.ir.core import Value
+from loomc.ir.types import I32, I64, U32, scalar_of
 
 
 class Ranges(Statements):

@@ -9,19 +9,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loomc.diagnostics import CompileError, Span
-from loomc.dialects import heap, loom, types
-from loomc.dialects.core import Value
-from loomc.dialects.types import Array, Reference, Scalar, Type, with_scalar
+from loomc.dialects import heap, loom
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
+from loomc.ir import types
+from loomc.ir.core import Value
+from loomc.ir.types import Array, Reference, Scalar, Type, with_scalar
+from loomc.support.diagnostics import CompileError, Span
 
 
-def leaf_of(shape: Type) -> Scalar | None:
+def leaf_of(type_: Type) -> Scalar | None:
     """The number that a list, or a list of lists, is made of."""
-    if isinstance(shape, Reference):
-        return leaf_of(shape.target.pointee)
-    return leaf_of(shape.element) if isinstance(shape, Array) else shape if isinstance(shape, Scalar) else None
+    if isinstance(type_, Reference):
+        return leaf_of(type_.target.pointee)
+    return leaf_of(type_.element) if isinstance(type_, Array) else type_ if isinstance(type_, Scalar) else None
 
 
 class Referring(Inferring):
@@ -60,17 +61,17 @@ class Referring(Inferring):
             return self.weaken(self.distinct(found), self.weak[whole])
         return found
 
-    def _may_become(self, key: object, shape: Type, target: Type) -> bool:
+    def _may_become(self, key: object, type_: Type, target: Type) -> bool:
         """Whether a weak list would have a type, given another type of number."""
-        own, other = leaf_of(shape), leaf_of(target)
-        if key not in self.weak or not own or not other or with_scalar(shape, other) is not target:
+        own, other = leaf_of(type_), leaf_of(target)
+        if key not in self.weak or not own or not other or with_scalar(type_, other) is not target:
             return False
         return other.kind in ("f" if own.kind == "f" else "iuf")
 
-    def _become(self, key: object, shape: Type, target: Type) -> Value:
+    def _become(self, key: object, type_: Type, target: Type) -> Value:
         """Hint at a list's type. What this returns stands in for a list of that type until the next round."""
         self.hint(key, leaf_of(target) or ABSTRACT_FLOAT)
-        self._unmended = self.error(f"this needs one type of list, not {shape} and {target}")
+        self._unmended = self.error(f"this needs one type of list, not {type_} and {target}")
         return self.ir.zero(target)
 
     def fits(self, term: Term, target: Type) -> bool:
@@ -112,8 +113,8 @@ class Referring(Inferring):
         super().finish()
 
 
-def _elementwise(shape: Type, target: Type) -> bool:
+def _elementwise(type_: Type, target: Type) -> bool:
     """Whether a list can be copied to a row of an array, one number at a time."""
-    if not isinstance(shape, Array) or not isinstance(target, Array) or shape.abstract or target.abstract:
+    if not isinstance(type_, Array) or not isinstance(target, Array) or type_.abstract or target.abstract:
         return False
-    return shape.count == target.count and bool(leaf_of(shape)) and not target.has_reference
+    return type_.count == target.count and bool(leaf_of(type_)) and not target.has_reference

@@ -6,9 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.diagnostics import CompileError, Span, suggest
 from loomc.dialects import heap, loom
-from loomc.dialects.types import BOOL, F16, F64, I32
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.functions import Kernels
 from loomc.frontends.kernels.inference import Inferring
@@ -26,6 +24,8 @@ from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
+from loomc.ir.types import BOOL, F16, F64, I32
+from loomc.support.diagnostics import CompileError, Span, suggest
 
 
 def lower(

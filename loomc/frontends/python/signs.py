@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from loomc.dialects import arith, constants, loom
-from loomc.dialects.core import Op, Value
-from loomc.dialects.types import I32
+from loomc.dialects import arith, loom
 from loomc.frontends.kernels.inference import Hints
 from loomc.frontends.typed.terms import Const, Term
+from loomc.ir import constants
+from loomc.ir.core import Op, Value
+from loomc.ir.types import I32
 
 #: The operands that must be natural for the result to be.
 _NEEDED: dict[type[Op], slice] = {

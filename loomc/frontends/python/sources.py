@@ -13,8 +13,8 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from loomc.diagnostics import CompileError, Place, Source, Span
 from loomc.frontends.python.annotations import cells_of, pin
+from loomc.support.diagnostics import CompileError, Place, Source, Span
 
 _NAMING = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
 _COMPUTING = ("BINARY_OP", "LOAD_SMALL_INT")

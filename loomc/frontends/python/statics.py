@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Span, suggest
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.surface import Intrinsic
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Span, suggest
 
 _PURE = (len, int, float, bool, min, max, abs, round, pow, sum, tuple, isinstance, *vars(math).values())
 _PURE += (np.finfo, np.iinfo)

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from loomc.diagnostics import CompileError, Span
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python.annotations import evaluate_annotation
 from loomc.frontends.python.catalogue import (
@@ -31,6 +30,7 @@ from loomc.frontends.python.functions.arguments import translate_call
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import Statics
 from loomc.frontends.python.surface import DECLARATIONS, Const, Intrinsic
+from loomc.support.diagnostics import CompileError, Span
 
 # fmt: off
 _OPERATORS: dict[type[ast.AST], str] = {

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loomc.diagnostics import Span
-from loomc.dialects.types import BOOL
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.terms import Const, Ref, Term
+from loomc.ir.types import BOOL
+from loomc.support.diagnostics import Span
 
 #: The names that are bound on every path to a point, or None if no path leads there.
 _Bound = frozenset[str] | None

@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Note
 from loomc.dialects import loom
-from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import BOOL
 from loomc.frontends.typed.places import Places
 from loomc.frontends.typed.pragmas import Bound
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import Const, Term
+from loomc.ir.core import Block, Op, Value
+from loomc.ir.types import BOOL
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Note
 
 Build = Callable[[], object]
 Clause = tuple[Callable[[], Term], Build]
@@ -136,15 +136,15 @@ class Body(Places):
             else:
                 self._fill(block, partial(arm, build, skipped))
         self.span = span
-        shape = self.common_type(terms)
-        if shape is None or not shape.constructible:
+        type_ = self.common_type(terms)
+        if type_ is None or not type_.constructible:
             raise self.error(f"the two values need one type, not {terms[0].type} and {terms[1].type}")
         if known is not None and all(isinstance(term, Const) for term in terms):
-            return self.coerce(terms[not known], shape)
+            return self.coerce(terms[not known], type_)
         op = self.ir.add(loom.IfOp, (self.value(condition),), (), None, blocks)
         for block, term in zip(blocks, terms, strict=True):
             with self.ir.inside(block, block.terminator):
-                value = self.value(self.coerce(term, shape))
+                value = self.value(self.coerce(term, type_))
             block.terminator.set_args([value])
         return op.add_result(value.type)
 
@@ -225,7 +225,7 @@ class Body(Places):
             op.set_blocks([op.body, Block()])
             self._fill(op.blocks[1], second_block, loom.NextOp)
             _Sharer(self, op, frame.continues[0]).run()
-        if self.reachable and not frame.breaks and not any(isinstance(o, loom.ReturnOp) for o in op.body.everything()):
+        if self.reachable and not frame.breaks and not any(isinstance(o, loom.ReturnOp) for o in op.body.walk()):
             self.report.violation("this loop never ends", op.span)
         self._join(bool(frame.breaks))
 
@@ -238,7 +238,7 @@ class Body(Places):
         self._frames.append(frame)
         goes_on = any([self._fill(block, build) for (_, build), block in zip(cases, blocks, strict=True)])
         self._frames.pop()
-        if all(exit.block.holder is op for exit in frame.breaks):
+        if all(exit.block.parent_op() is op for exit in frame.breaks):
             for exit in frame.breaks:
                 exit.block.insert(loom.YieldOp(span=exit.span))
                 exit.remove()
@@ -271,13 +271,13 @@ class _Sharer:
         self.ir, self.loop, self.first_continue = body.ir, loop, first_continue
         holder = first_continue
         while holder.block is not loop.body:
-            holder = holder.block.holder
+            holder = holder.block.parent_op()
         self.skipped = set(holder.rest())
         self.shared: dict[Value, Value] = {}
         self.start = loop.blocks[1].first
 
     def run(self) -> None:
-        for op in self.loop.blocks[1].everything():
+        for op in self.loop.blocks[1].walk():
             args = [self.share(arg, op) for arg in op.args]
             if args != list(op.args):
                 op.set_args(args)

@@ -5,25 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Span, plural
-from loomc.dialects import arith, constants
-from loomc.dialects.types import (
-    U32,
-    Matrix,
-    Scalar,
-    Struct,
-    Type,
-    Vector,
-    array,
-    matrix,
-    scalar_of,
-    vector,
-    with_scalar,
-)
+from loomc.dialects import arith
 from loomc.frontends.typed.program import check_type
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, ConstantError, Term
 from loomc.frontends.typed.values import Values
+from loomc.ir import constants
+from loomc.ir.types import U32, Matrix, Scalar, Struct, Type, Vector, array, matrix, scalar_of, vector, with_scalar
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Span, plural
 
 #: Each operator's op, and how an error speaks of it.
 _BINARY = {
@@ -168,35 +157,35 @@ class Operators(Values):
 
         return transform(b) if isinstance(right, Vector) else self.columns([transform(each) for each in self.parts(b)])
 
-    def construct(self, shape: Type, args: Sequence[Term]) -> Term:
+    def construct(self, type_: Type, args: Sequence[Term]) -> Term:
         """`T(args)`: a zero, a conversion, or a composite from its parts."""
-        if not shape.constructible:
-            raise self.error(f"a value cannot have the type {shape}")
+        if not type_.constructible:
+            raise self.error(f"a value cannot have the type {type_}")
         if not args:
-            return Const(shape, constants.zero(shape))
+            return Const(type_, constants.zero(type_))
         first = args[0].type
-        if len(args) == 1 and shape.scalar and first.scalar and with_scalar(first, shape.scalar) is shape:
-            return self.cast(args[0], shape.scalar)
-        if isinstance(shape, Scalar):
-            raise self.error(f"cannot convert {', '.join(str(each.type) for each in args)} to {shape}")
-        if isinstance(shape, Vector):
+        if len(args) == 1 and type_.scalar and first.scalar and with_scalar(first, type_.scalar) is type_:
+            return self.cast(args[0], type_.scalar)
+        if isinstance(type_, Scalar):
+            raise self.error(f"cannot convert {', '.join(str(each.type) for each in args)} to {type_}")
+        if isinstance(type_, Vector):
             lanes = [lane for each in args for lane in (self.parts(each) if isinstance(each.type, Vector) else [each])]
-            args = lanes * shape.count if len(lanes) == 1 else lanes
-        elif isinstance(shape, Matrix) and isinstance(first, Scalar):
-            rows = shape.element.count
-            if len(args) != rows * shape.count:
-                raise self.error(f"{shape} needs {rows * shape.count} numbers, not {len(args)}")
-            args = [self.construct(shape.element, args[at : at + rows]) for at in range(0, len(args), rows)]
-        if len(args) != shape.count:
-            noun = "member" if isinstance(shape, Struct) else "column" if isinstance(shape, Matrix) else "element"
-            raise self.error(f"{shape} needs {plural(shape.count, noun)}, not {len(args)}")
-        if shape.leaves > limits.CONSTANT_ELEMENTS:
+            args = lanes * type_.count if len(lanes) == 1 else lanes
+        elif isinstance(type_, Matrix) and isinstance(first, Scalar):
+            rows = type_.element.count
+            if len(args) != rows * type_.count:
+                raise self.error(f"{type_} needs {rows * type_.count} numbers, not {len(args)}")
+            args = [self.construct(type_.element, args[at : at + rows]) for at in range(0, len(args), rows)]
+        if len(args) != type_.count:
+            noun = "member" if isinstance(type_, Struct) else "column" if isinstance(type_, Matrix) else "element"
+            raise self.error(f"{type_} needs {plural(type_.count, noun)}, not {len(args)}")
+        if type_.leaves > limits.CONSTANT_ELEMENTS:
             raise self.error(f"a constructed value can have at most {limits.CONSTANT_ELEMENTS:,} elements")
 
         def role(index: int) -> str:
-            return f"member '{shape.members[index].name}'" if isinstance(shape, Struct) else f"each element of {shape}"
+            return f"member '{type_.members[index].name}'" if isinstance(type_, Struct) else f"each element of {type_}"
 
-        return self.compose(shape, [self.coerce(each, shape.part(i), role(i)) for i, each in enumerate(args)])
+        return self.compose(type_, [self.coerce(each, type_.part(i), role(i)) for i, each in enumerate(args)])
 
     def infer(self, generator: str, args: Sequence[Term]) -> Term:
         """`array(args)`, `vecN(args)` or `matCxR(args)`, with the element type that the arguments have."""
@@ -212,5 +201,5 @@ class Operators(Values):
         if scalar is None or (generator.startswith("mat") and scalar.kind != "f"):
             raise self.error(f"cannot make a {generator} from {listed or 'nothing'}")
         count = int(generator[3])
-        shape = vector(scalar, count) if generator.startswith("vec") else matrix(scalar, count, int(generator[5]))
-        return self.construct(shape, args)
+        type_ = vector(scalar, count) if generator.startswith("vec") else matrix(scalar, count, int(generator[5]))
+        return self.construct(type_, args)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from loomc.diagnostics import suggest
 from loomc.dialects import arith, loom
-from loomc.dialects.core import Parameter, Value
-from loomc.dialects.types import U32, U64, Atomic, Scalar, Sequential, Struct, Vector, pointer
 from loomc.frontends.typed.operators import Operators
 from loomc.frontends.typed.program import check_variable
 from loomc.frontends.typed.terms import Const, ConstantError, Ref, Term
+from loomc.ir.core import Parameter, Value
+from loomc.ir.types import U32, U64, Atomic, Scalar, Sequential, Struct, Vector, pointer
+from loomc.support.diagnostics import suggest
 
 
 class Places(Operators):
@@ -60,20 +60,20 @@ class Places(Operators):
             self.ir.store(target.pointer, value)
 
     def index(self, base: Term | Ref, index: Term) -> Term | Ref:
-        shape = base.type
-        if not isinstance(shape, Sequential):
-            raise self.error(f"cannot index {shape}")
+        type_ = base.type
+        if not isinstance(type_, Sequential):
+            raise self.error(f"cannot index {type_}")
         if not isinstance(index.type, Scalar) or index.type.kind not in "iu":
             raise self.error(f"an index must be an integer, not {index.type}")
         if isinstance(index, Const):
-            inside = 0 <= index.value < (shape.count or 1 << 32)
+            inside = 0 <= index.value < (type_.count or 1 << 32)
             if not inside and not self.unevaluated:
-                raise ConstantError(f"index {index.value} is out of bounds for {shape}", self.span)
+                raise ConstantError(f"index {index.value} is out of bounds for {type_}", self.span)
             return self._select(base, index.value if inside else 0)
         if index.type.bits == 64:
             index = self.op(arith.Min, self.cast(index, U64), U32.highest)
         position = self.value(self.cast(index, U32))
-        if isinstance(shape, Vector) and not (isinstance(base, Ref) and not base.lanes):
+        if isinstance(type_, Vector) and not (isinstance(base, Ref) and not base.lanes):
             return self.ir.pick(self.value(self.load(base)), position)
         place = base if isinstance(base, Ref) else Ref(self._in_memory(base), temporary=True)
         return Ref(self.ir.access(place.pointer, position), place.temporary)
@@ -105,14 +105,14 @@ class Places(Operators):
         return Ref(self.ir.access(base.pointer, base.lanes[index] if base.lanes else index), base.temporary)
 
     def member(self, base: Term | Ref, name: str) -> Term | Ref:
-        shape = base.type
-        if isinstance(shape, Struct):
-            if name not in shape.indices:
-                raise self.error(f"{shape} has no member '{name}'", suggest(name, shape.indices))
-            return self._select(base, shape.indices[name])
-        letters = ("rgba" if name[0] in "rgba" else "xyzw")[: shape.count]
-        if not isinstance(shape, Vector) or len(name) > 4 or not set(name) <= set(letters):
-            raise self.error(f"{shape} has no member '{name}'")
+        type_ = base.type
+        if isinstance(type_, Struct):
+            if name not in type_.indices:
+                raise self.error(f"{type_} has no member '{name}'", suggest(name, type_.indices))
+            return self._select(base, type_.indices[name])
+        letters = ("rgba" if name[0] in "rgba" else "xyzw")[: type_.count]
+        if not isinstance(type_, Vector) or len(name) > 4 or not set(name) <= set(letters):
+            raise self.error(f"{type_} has no member '{name}'")
         lanes = [letters.index(letter) for letter in name]
         if len(lanes) == 1:
             return self._select(base, lanes[0])

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from loomc.diagnostics import Report, Source, Span
+from loomc.support.diagnostics import Report, Source, Span
 
 _NO_FMA = re.compile(r"^[ \t]*//[ \t]*(@no_fma)\b.*", re.MULTILINE)
 #: What may stand between the comment and its function's name.

@@ -8,13 +8,13 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Report, Span
 from loomc.dialects import loom
-from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import F32, Pointer, Type
 from loomc.frontends.typed.pragmas import Pragmas
 from loomc.frontends.typed.terms import ConstantError, concrete
+from loomc.ir.core import Block, Op, Value
+from loomc.ir.types import F32, Pointer, Type
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Report, Span
 
 
 class Program:
@@ -28,8 +28,8 @@ class Program:
         #: The type of a float when nothing asks for another.
         self.real = F32
 
-    def concrete(self, shape: Type) -> Type:
-        return concrete(shape, self.real)
+    def concrete(self, type_: Type) -> Type:
+        return concrete(type_, self.real)
 
     def variable(self, name: str, held: Pointer, span: Span | None, **data: Any) -> Value:
         if held.space in ("private", "workgroup"):
@@ -57,17 +57,17 @@ class Program:
         return self.function(name, (), span, workgroup_size=(*size, 1, 1)[:3])
 
 
-def check_type(shape: Type, span: Span | None) -> Type:
-    if shape.depth > limits.TYPE_DEPTH:
+def check_type(type_: Type, span: Span | None) -> Type:
+    if type_.depth > limits.TYPE_DEPTH:
         raise CompileError(f"this type is nested more than {limits.TYPE_DEPTH} deep", span)
-    if shape.mentions > limits.TYPE_MENTIONS:
+    if type_.mentions > limits.TYPE_MENTIONS:
         raise CompileError(f"this type has more than {limits.TYPE_MENTIONS:,} nested members", span)
-    if shape.size > limits.TYPE_BYTES:
-        raise CompileError(f"this type takes {shape.size:,} bytes, and the limit is 4 GiB", span)
-    return shape
+    if type_.size > limits.TYPE_BYTES:
+        raise CompileError(f"this type takes {type_.size:,} bytes, and the limit is 4 GiB", span)
+    return type_
 
 
-def check_variable(shape: Type, span: Span | None) -> None:
-    if shape.size > limits.VARIABLE_BYTES:
-        problem = f"{shape} takes {shape.size:,} bytes, and outside a buffer the limit is {limits.VARIABLE_BYTES:,}"
+def check_variable(type_: Type, span: Span | None) -> None:
+    if type_.size > limits.VARIABLE_BYTES:
+        problem = f"{type_} takes {type_.size:,} bytes, and outside a buffer the limit is {limits.VARIABLE_BYTES:,}"
         raise CompileError(problem, span)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from loomc.diagnostics import CompileError
 from loomc.dialects import loom
-from loomc.dialects.core import Value
-from loomc.dialects.types import F32, I32, Field, Scalar, Sequential, Struct, Type, scalar_of, struct, vector
+from loomc.ir.core import Value
+from loomc.ir.types import F32, I32, Field, Scalar, Sequential, Struct, Type, scalar_of, struct, vector
+from loomc.support.diagnostics import CompileError
 
 ABSTRACT_INT = Scalar("abstract-int", "i", 64, abstract=True)
 ABSTRACT_FLOAT = Scalar("abstract-float", "f", 64, abstract=True)
@@ -54,15 +54,15 @@ class Unsupported(CompileError):
     """Valid source that is not compute code. It is an error only if a kernel needs it."""
 
 
-def concrete(shape: Type, real: Scalar = F32) -> Type:
+def concrete(type_: Type, real: Scalar = F32) -> Type:
     """The type that a value takes when nothing asks for another."""
-    if not shape.abstract:
-        return shape
-    if isinstance(shape, Sequential):
-        return concrete(shape.element, real).derive(type(shape), shape.count)
-    if isinstance(shape, Struct):
-        return struct(shape.title, [Field(member.name, concrete(member.type, real)) for member in shape.members])
-    return I32 if shape is ABSTRACT_INT else real
+    if not type_.abstract:
+        return type_
+    if isinstance(type_, Sequential):
+        return concrete(type_.element, real).derive(type(type_), type_.count)
+    if isinstance(type_, Struct):
+        return struct(type_.title, [Field(member.name, concrete(member.type, real)) for member in type_.members])
+    return I32 if type_ is ABSTRACT_INT else real
 
 
 def converts(source: Type, target: Type) -> bool:

@@ -6,13 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from loomc.diagnostics import CompileError, Note, Span
-from loomc.dialects import arith, constants, loom
+from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Value
-from loomc.dialects.types import F64, Scalar, Type, scalar_of, vector, with_scalar
 from loomc.frontends.typed.program import Program, check_variable
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, ConstantError, Term, conversion_hint, converts
+from loomc.ir import constants
+from loomc.ir.core import Value
+from loomc.ir.types import F64, Scalar, Type, scalar_of, vector, with_scalar
+from loomc.support.diagnostics import CompileError, Note, Span
 
 _MAY_OVERFLOW = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Neg)
 
@@ -105,19 +106,19 @@ class Values:
         return None
 
     def common_type(self, terms: Sequence[Term]) -> Type | None:
-        shapes = dict.fromkeys(each.type for each in self.candidates(terms))
-        return next((shape for shape in shapes if all(self.fits(term, shape) for term in terms)), None)
+        value_types = dict.fromkeys(each.type for each in self.candidates(terms))
+        return next((type_ for type_ in value_types if all(self.fits(term, type_) for term in terms)), None)
 
     def made_of(self, term: Term, scalar: Scalar) -> Term:
         return term if term.type.scalar is scalar else self.coerce(term, with_scalar(term.type, scalar))
 
-    def compose(self, shape: Type, parts: Sequence[Term]) -> Term:
+    def compose(self, type_: Type, parts: Sequence[Term]) -> Term:
         """A vector or an aggregate, from parts of the right types."""
         known = [part.value for part in parts if isinstance(part, Const)]
         if len(known) == len(parts):
-            return Const(shape, tuple(known))
-        check_variable(shape, self.span)
-        return self.ir.construct(shape, [self.value(part) for part in parts])
+            return Const(type_, tuple(known))
+        check_variable(type_, self.span)
+        return self.ir.construct(type_, [self.value(part) for part in parts])
 
     def part(self, whole: Term, index: int) -> Term:
         if isinstance(whole, Const):
@@ -155,12 +156,12 @@ class Values:
 
     def _evaluate(self, kind: type[arith.ArithOp], terms: list[Const], to: Type | None) -> Const:
         given, values = [term.type for term in terms], [term.value for term in terms]
-        shape = kind.typing(given, to)
-        assert shape is not None, f"{kind.name} cannot take {given}"
-        result = arith.evaluate(kind, shape, given, values)
-        if result is None or (shape.kind == "f" and any(map(math.isinf, constants.lanes(result)))):
-            problem = f"is not a finite {shape.scalar}"
-        elif shape.scalar is ABSTRACT_INT and kind in _MAY_OVERFLOW:
+        type_ = kind.typing(given, to)
+        assert type_ is not None, f"{kind.name} cannot take {given}"
+        result = arith.evaluate(kind, type_, given, values)
+        if result is None or (type_.kind == "f" and any(map(math.isinf, constants.lanes(result)))):
+            problem = f"is not a finite {type_.scalar}"
+        elif type_.scalar is ABSTRACT_INT and kind in _MAY_OVERFLOW:
             rows = zip(*map(constants.lanes, values), strict=True)
             exact = tuple([kind.fold(ABSTRACT_INT, *row) for row in rows])
             problem = "" if exact == constants.lanes(result) else "overflows 64 bits"
@@ -168,7 +169,7 @@ class Values:
             problem = ""
         if problem and not self.unevaluated:
             raise ConstantError(f"this constant expression {problem}", self.span)
-        return Const(shape, constants.zero(shape) if problem else result)
+        return Const(type_, constants.zero(type_) if problem else result)
 
     def cast(self, term: Term, scalar: Scalar) -> Term:
         """The explicit conversion of a scalar, a vector or a matrix."""

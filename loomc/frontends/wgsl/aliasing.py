@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from loomc.diagnostics import Report
 from loomc.dialects import loom
-from loomc.dialects.core import Op, Value
-from loomc.dialects.types import Pointer
+from loomc.ir.core import Op, Value
+from loomc.ir.types import Pointer
+from loomc.support.diagnostics import Report
 
 #: Each global and parameter that a function reaches, and whether it writes there.
 _Reach = dict[Value, bool]
@@ -20,7 +20,7 @@ def check_aliasing(callees_first: Iterable[loom.FuncOp], report: Report) -> None
     reaches: dict[str, _Reach] = {}
     for symbol, function in functions.items():
         reach = reaches[symbol] = {}
-        for op in function.body.everything():
+        for op in function.body.walk():
             if loom.accesses_memory(op):
                 touched = [(loom.root_of(op.args[0]), loom.writes_memory(op))]
             elif isinstance(op, loom.CallOp) and op.data in reaches:

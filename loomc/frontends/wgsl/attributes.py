@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loomc.diagnostics import CompileError, Report, Span, plural, suggest
 from loomc.frontends.wgsl import nodes
 from loomc.frontends.wgsl.words import GRAPHICS_STAGES
+from loomc.support.diagnostics import CompileError, Report, Span, plural, suggest
 
 _INTERFACE = ("builtin", "location", "interpolate", "invariant", "blend_src")
 

@@ -6,10 +6,6 @@ import math
 from collections.abc import Iterable
 from functools import cache
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Note, Span, suggest
-from loomc.dialects import types
-from loomc.dialects.types import BOOL, Field, Pointer, Scalar, Struct, Type
 from loomc.frontends.request import Define, Request
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.pragmas import Pragma, refuse
@@ -20,6 +16,10 @@ from loomc.frontends.wgsl.attributes import read_attributes, subgroup_severity
 from loomc.frontends.wgsl.expressions import Callee, Expressions, Meaning, Override
 from loomc.frontends.wgsl.parser import parse
 from loomc.frontends.wgsl.statements import check_identifier
+from loomc.ir import types
+from loomc.ir.types import BOOL, Field, Pointer, Scalar, Struct, Type
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Note, Span, suggest
 
 _parse_once = cache(parse)
 
@@ -173,11 +173,11 @@ class Declarations:
         attributes = read_attributes(node.attributes, "a function")
         params = [lower.type(param.type) for param in node.params]
         returns = [lower.type(node.returns)] if node.returns else []
-        for param, shape in zip(node.params, params, strict=True):
+        for param, type_ in zip(node.params, params, strict=True):
             if read_attributes(param.attributes, "a parameter") and "compute" not in attributes:
                 raise CompileError("only an entry point's parameters have attributes", param.attributes[0].span)
-            if not shape.constructible and not isinstance(shape, Pointer):
-                raise CompileError(f"a parameter cannot be {shape}", param.type.span, "pass a pointer to it")
+            if not type_.constructible and not isinstance(type_, Pointer):
+                raise CompileError(f"a parameter cannot be {type_}", param.type.span, "pass a pointer to it")
         if read_attributes(node.result_attributes, "a result"):
             self.program.report.violation("only an entry point's result has attributes", node.result_attributes[0].span)
         if node.returns and ("compute" in attributes or not returns[0].constructible):
@@ -197,10 +197,10 @@ class Declarations:
         if initial is None and node.type is None:
             raise CompileError(f"'{node.name}' needs a type or a value", node.span)
         shared = [each.span.text for each in node.template] == ["workgroup"]
-        shape = lower.type(node.type, shared) if node.type else concrete(initial.type if initial else BOOL)
+        type_ = lower.type(node.type, shared) if node.type else concrete(initial.type if initial else BOOL)
         if not 1 <= len(node.template) <= 2:
             raise CompileError(f"'{node.name}' needs an address space", node.span, "as in var<private> or var<storage>")
-        held = lower.pointer(node.template[0], node.template[1] if node.template[1:] else None, shape)
+        held = lower.pointer(node.template[0], node.template[1] if node.template[1:] else None, type_)
         if held.space == "function":
             raise CompileError("var<function> can only be used in a function", node.template[0].span)
         if len(data) != (2 if held.space in ("uniform", "storage") else 0):
@@ -213,7 +213,7 @@ class Declarations:
         if isinstance(initial, Const):
             if held.space != "private":
                 raise CompileError(f"a variable in {held.space} memory cannot have an initial value", node.span)
-            data["initial"] = lower.b.retype(initial, shape).value
+            data["initial"] = lower.b.retype(initial, type_).value
         return Ref(self.program.variable(node.name, held, node.span, **dict(sorted(data.items(), reverse=True))))
 
     def _override(self, node: nodes.Binding, lower: Expressions) -> Override:
@@ -229,17 +229,17 @@ class Declarations:
         lower.b.unevaluated = False
         if default is None and node.type is None:
             raise CompileError(f"'{node.name}' needs a type or a value", node.span)
-        shape = lower.type(node.type) if node.type else concrete(default.type if default else BOOL)
-        if not isinstance(shape, Scalar):
-            raise CompileError(f"an override must be a scalar, not {shape}", node.span)
+        type_ = lower.type(node.type) if node.type else concrete(default.type if default else BOOL)
+        if not isinstance(type_, Scalar):
+            raise CompileError(f"an override must be a scalar, not {type_}", node.span)
         lower.b.span = node.span
         if given is not None:
             self.uses[node.name].clear()
-            return Override(lower.b.retype(_defined(given, shape, node), shape))
+            return Override(lower.b.retype(_defined(given, type_, node), type_))
         if not isinstance(default, Const):
             self.missing.add(node.name)
             default = Const(ABSTRACT_INT, 1)
-        return Override(lower.b.retype(default, shape))
+        return Override(lower.b.retype(default, type_))
 
 
 def _defined(value: Define, scalar: Scalar, node: nodes.Binding) -> Const:

@@ -6,11 +6,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Note, Span, plural, suggest
-from loomc.dialects import loom, types
-from loomc.dialects.core import Value
-from loomc.dialects.types import F16, F32, Pointer, Scalar, Type, Vector
+from loomc.dialects import loom
 from loomc.frontends.typed import builtins
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import check_type
@@ -19,6 +15,11 @@ from loomc.frontends.wgsl import nodes, words
 from loomc.frontends.wgsl.attributes import word
 from loomc.frontends.wgsl.literals import read_literal
 from loomc.frontends.wgsl.parser import PRECEDENCE
+from loomc.ir import types
+from loomc.ir.core import Value
+from loomc.ir.types import F16, F32, Pointer, Scalar, Type, Vector
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Note, Span, plural, suggest
 
 
 class Override(NamedTuple):
@@ -289,10 +290,10 @@ class Expressions:
     def call(self, node: nodes.Call, discarded: bool = False) -> Term | None:
         b, callee = self.b, node.callee
         name, meaning = callee.text, self.find(callee)
-        shape = None
+        type_ = None
         if isinstance(meaning, Type) or (meaning is None and (name in words.TYPES or name in words.GENERATORS)):
             inferred = meaning is None and name in words.INFERABLE and callee.template is None
-            shape = None if inferred else self.type(callee)
+            type_ = None if inferred else self.type(callee)
         elif meaning is None and name == "bitcast":
             if len(callee.template or ()) != 1 or len(node.args) != 1:
                 raise CompileError("bitcast takes a type and a value, as in bitcast<u32>(x)", node.span)
@@ -310,8 +311,8 @@ class Expressions:
         must_use = True
         if isinstance(meaning, Callee):
             result, must_use = self._user_call(meaning, node, args), meaning.must_use
-        elif shape is not None:
-            result = b.construct(shape, args)
+        elif type_ is not None:
+            result = b.construct(type_, args)
         elif name in words.INFERABLE:
             result = b.infer(name, args)
         elif name == "bitcast":

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Source, Span
 from loomc.frontends.comments import after_comment
 from loomc.frontends.parsing import END, Token, check_extent, check_name, stray
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Source, Span
 
 #: What no word holds. Python takes milliseconds to compile a class that lists the rest of Unicode instead.
 _NO_LETTER = r"\x00-/:-@\[-^`{-\x7f\x85\u200e\u200f\u2028\u2029"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import re
 
-from loomc.diagnostics import CompileError, Span
-from loomc.dialects import constants
-from loomc.dialects.types import BOOL, F16, F32, F64, I32, I64, U32, U64
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const
+from loomc.ir import constants
+from loomc.ir.types import BOOL, F16, F32, F64, I32, I64, U32, U64
+from loomc.support.diagnostics import CompileError, Span
 
 _INTEGER = re.compile(r"(0[xX][0-9a-fA-F]+|0|[1-9][0-9]*)(|[iu]|l[iu])")
 _FLOAT = re.compile(r"((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)(|[fh]|lf)")

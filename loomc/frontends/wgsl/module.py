@@ -7,9 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.diagnostics import CompileError, Note
 from loomc.dialects import loom
-from loomc.dialects.core import Value
 from loomc.frontends.request import Request
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import Program
@@ -19,6 +17,8 @@ from loomc.frontends.wgsl.aliasing import check_aliasing
 from loomc.frontends.wgsl.declarations import Declarations, stage_of
 from loomc.frontends.wgsl.expressions import Callee
 from loomc.frontends.wgsl.statements import Statements
+from loomc.ir.core import Value
+from loomc.support.diagnostics import CompileError, Note
 
 
 def lower(request: Request) -> ModuleOp:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from loomc.diagnostics import Span
 from loomc.frontends.parsing import Token
 from loomc.frontends.typed.pragmas import Pragma
+from loomc.support.diagnostics import Span
 
 
 class Literal(NamedTuple):

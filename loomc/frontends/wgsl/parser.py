@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from loomc.diagnostics import CompileError, Note, Source, Span
 from loomc.frontends.comments import Offers
 from loomc.frontends.parsing import END, Grammar, Token, climb
 from loomc.frontends.typed.pragmas import Pragma
 from loomc.frontends.wgsl import nodes
 from loomc.frontends.wgsl.lexer import tokenize
+from loomc.support.diagnostics import CompileError, Note, Source, Span
 
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")
 #: C's order, which is also naga's. WGSL wants parentheses for most mixtures: see `expressions`.

@@ -6,10 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Note, Report, Span
 from loomc.dialects import loom
-from loomc.dialects.types import Pointer, Scalar, Struct, Type
 from loomc.frontends.parsing import Token
 from loomc.frontends.typed.body import Build
 from loomc.frontends.typed.pragmas import Bound, apply_pragmas
@@ -17,6 +14,9 @@ from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term, Unsuppor
 from loomc.frontends.wgsl import nodes, words
 from loomc.frontends.wgsl.attributes import read_attributes, subgroup_severity, word
 from loomc.frontends.wgsl.expressions import Expressions, Meaning
+from loomc.ir.types import Pointer, Scalar, Struct, Type
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Note, Report, Span
 
 #: Built-in values that give the position of another as one number.
 _LINEAR = {"workgroup_index": "workgroup_id", "global_invocation_index": "global_invocation_id"}
@@ -50,12 +50,12 @@ class Statements(Expressions):
     def _input(
         self, field: nodes.Field, kernel: loom.FuncOp, structs: dict[Type, nodes.Struct], seen: set[str]
     ) -> Term:
-        b, shape = self.b, self.type(field.type)
+        b, type_ = self.b, self.type(field.type)
         attribute = next((each for each in field.attributes if each.name == "builtin"), None)
         if attribute is None:
-            if not isinstance(shape, Struct):
+            if not isinstance(type_, Struct):
                 raise CompileError(f"a kernel's input '{field.name}' needs @builtin", field.span)
-            return b.compose(shape, [self._input(member, kernel, structs, seen) for member in structs[shape].members])
+            return b.compose(type_, [self._input(member, kernel, structs, seen) for member in structs[type_].members])
         name = word(attribute.args[0], [*loom.BUILTINS, *_LINEAR], "a built-in input of a compute kernel")
         if name in seen:
             raise CompileError(f"@builtin({name}) is given twice", attribute.span)
@@ -70,8 +70,8 @@ class Statements(Expressions):
                 extent = b.binary("*", extent, Const(extent.type, kernel.workgroup_size))
             (x, y, z), (width, height, _) = b.parts(value), b.parts(extent)
             value = b.binary("+", x, b.binary("*", width, b.binary("+", y, b.binary("*", height, z))))
-        if value.type is not shape:
-            raise CompileError(f"@builtin({name}) is {value.type}, not {shape}", field.type.span)
+        if value.type is not type_:
+            raise CompileError(f"@builtin({name}) is {value.type}, not {type_}", field.type.span)
         return value
 
     @contextmanager
@@ -144,9 +144,9 @@ class Statements(Expressions):
                 raise CompileError(
                     f"'{node.name}' needs {'a type or ' if node.keyword == 'var' else ''}a value", node.span
                 )
-            shape = self.type(node.type)
+            type_ = self.type(node.type)
             b.span = node.span
-            return b.variable(b.construct(shape, []), node.name)
+            return b.variable(b.construct(type_, []), node.name)
         if node.keyword == "const":
             return self.typed(self.constant(node.value, "a const's value"), node)
         term = self.typed(self.term(node.value), node)
@@ -215,12 +215,12 @@ class Statements(Expressions):
             raise CompileError(f"a switch needs an integer, not {selector.type}", node.selector.span)
         terms = {each.span: self.constant(each, "a case") for each in labels if not isinstance(each, Token)}
         integers = (term.type for term in (selector, *terms.values()) if term.type.kind in "iu" and not term.type.count)
-        shape = next((each for each in integers if not each.abstract), concrete(selector.type))
+        type_ = next((each for each in integers if not each.abstract), concrete(selector.type))
         values: dict[Span, int] = {}
         taken: dict[int, Span] = {}
         for span, term in terms.items():
             b.span = span
-            b.coerce(term, shape, "a case")
+            b.coerce(term, type_, "a case")
             values[span] = term.value
             if taken.setdefault(term.value, span) is not span:
                 raise CompileError(f"there is already a case {term.value}", span, Note("here", taken[term.value]))
@@ -229,7 +229,7 @@ class Statements(Expressions):
             chosen = None if defaults[0] in case.selectors else [values[each.span] for each in case.selectors]
             cases.append((chosen, partial(self.block, case.body)))
         b.span = node.selector.span
-        b.switch(b.value(b.coerce(selector, shape)), cases)
+        b.switch(b.value(b.coerce(selector, type_)), cases)
 
     def _loop(self, node: nodes.Loop) -> None:
         b = self.b

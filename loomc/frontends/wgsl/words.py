@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from loomc.dialects.types import F16, F32, I32, SCALARS, U32, Type, matrix, vector
+from loomc.ir.types import F16, F32, I32, SCALARS, U32, Type, matrix, vector
 
 _SIZES = (2, 3, 4)
 _SUFFIXES = {"f": F32, "h": F16, "i": I32, "u": U32}

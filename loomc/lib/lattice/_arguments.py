@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from loomc.lib.lattice._numbering import Array
-from loomc.masks import unmasked
+from loomc.support.masks import unmasked
 
 #: How far a matrix may be from the group or the algebra. One that has been kept in f32 passes.
 _TOLERANCE = 1e-5

@@ -18,11 +18,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from loomc.geometry import LEXICOGRAPHIC
 from loomc.lib.lattice import _arguments as arguments
 from loomc.lib.lattice._numbering import Array, Dims, Numbering, Ordering
 from loomc.lib.lattice._sites import Sites
-from loomc.paths import replacing
+from loomc.support.geometry import LEXICOGRAPHIC
+from loomc.support.paths import replacing
 
 _ROWS = {"4D_SU3_GAUGE": 2, "4D_SU3_GAUGE_3x3": 3}
 _FLOATS = re.compile(r"IEEE(32|64)(BIG|LITTLE|SMALL)?")

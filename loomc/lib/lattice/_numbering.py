@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from loomc.geometry import AXES, EVEN_ODD, LEXICOGRAPHIC, Geometry, extents_of, geometry_of
-from loomc.masks import unmasked
+from loomc.support.geometry import AXES, EVEN_ODD, LEXICOGRAPHIC, Geometry, extents_of, geometry_of
+from loomc.support.masks import unmasked
 
 Array = NDArray[Any]
 Dims = Sequence[int]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from loomc.masks import unmasked
+from loomc.support.masks import unmasked
 
 #: How many times its own estimate the slowest mode's time is taken to be. Wolff suggests 1 to 2.
 _CAUTION = 2.0

@@ -7,10 +7,10 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from loomc.geometry import AXES, LEXICOGRAPHIC
 from loomc.lib.lattice._numbering import Array, Dims, Numbering, Ordering
-from loomc.limits import LATTICE_SITES
-from loomc.masks import unmasked
+from loomc.support.geometry import AXES, LEXICOGRAPHIC
+from loomc.support.limits import LATTICE_SITES
+from loomc.support.masks import unmasked
 
 _WAYS = ("forward", "backward")
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loomc.diagnostics import CompileError
-from loomc.frontends.sources import read_source
 from loomc.lib.llm._description import EMBEDDINGS, MATRICES, OUTPUT, OUTPUT_NORM, Description, Settings, frequencies
 from loomc.lib.llm._tensors import File, ModelError, Tensor
 from loomc.lib.llm._tokenizer import Tokenizer
+from loomc.support.diagnostics import CompileError
+from loomc.support.sources import read_source
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 _TOKENIZER, _TOKENIZER_CONFIG, _TEMPLATE = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"

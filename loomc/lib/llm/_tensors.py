@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loomc import forks
 from loomc.lib import octozip
+from loomc.support import forks
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]

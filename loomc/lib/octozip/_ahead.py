@@ -12,8 +12,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
-from loomc import forks
 from loomc.runtime import DeviceError
+from loomc.support import forks
 
 THREADS = 4
 

@@ -24,7 +24,7 @@ from loomc.lib.octozip._layouts import Bytes, DType
 from loomc.lib.octozip._reader import Reader
 from loomc.lib.octozip._streams import Encoded, Stream, flat
 from loomc.lib.octozip._targets import Target, check_target, device_of, new_array, place_of
-from loomc.paths import replacing
+from loomc.support.paths import replacing
 
 PathLike = str | os.PathLike[str]
 _Out = TypeVar("_Out", bound=Target)

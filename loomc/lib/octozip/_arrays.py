@@ -17,9 +17,9 @@ from loomc.lib.octozip._format import Description, is_storable
 from loomc.lib.octozip._layouts import Bytes, DType, layout_of
 from loomc.lib.octozip._targets import Target, device_of, place_of
 from loomc.lib.octozip._writer import Options, Source, checked_metadata, write
-from loomc.masks import unmasked
-from loomc.paths import replacing
 from loomc.runtime import Words
+from loomc.support.masks import unmasked
+from loomc.support.paths import replacing
 
 Arrays = Mapping[str, ArrayLike | Target]
 Metadata = Mapping[str, Any]

@@ -12,7 +12,7 @@ from loomc.lib.octozip._archive import Archive, PathLike, open, seekable
 from loomc.lib.octozip._files import zip_file
 from loomc.lib.octozip._format import HEADER_BYTES, MAGIC, FormatError, OtherVersion, source_hash_in
 from loomc.lib.octozip._writer import Options, Progress
-from loomc.paths import restrict_access
+from loomc.support.paths import restrict_access
 
 _OPTIONS = {"abs_error", "rel_error", "block_size"}
 

@@ -19,8 +19,9 @@ from loomc.lib.lattice import HMC
 from loomc.lib.octozip._archive import PathLike, open
 from loomc.lib.octozip._arrays import _PRECISIONS, save
 from loomc.lib.octozip._format import FormatError, is_storable
-from loomc.runtime import Words, snapshot
-from loomc.runtime.members import Member
+from loomc.runtime import Words
+from loomc.runtime.looms import snapshot
+from loomc.runtime.looms.members import Member
 
 VERSION = 1
 MOST_DEPTH = 64

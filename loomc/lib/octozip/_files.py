@@ -21,7 +21,7 @@ from loomc.lib.octozip._format import FormatError
 from loomc.lib.octozip._layouts import Bytes
 from loomc.lib.octozip._reader import CHANGED, Reader
 from loomc.lib.octozip._writer import Options, Progress, Source, checked_metadata, write
-from loomc.paths import replacing
+from loomc.support.paths import replacing
 
 
 def _output(source: PathLike, target: PathLike) -> AbstractContextManager[BinaryIO]:

@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 
 import loomc
-from loomc import forks
 from loomc.runtime.device import Buffer
+from loomc.support import forks
 
 _FOLDER = Path(__file__).parent
 _FILES = {"unpack": "decode", "restore": "decode", "analyse": "predict", "predict": "predict", "pack": "pack"}
@@ -33,5 +33,5 @@ def launch(
     """
     immediates = struct.pack(f"<{len(scalars)}I", *(each % (1 << 32) for each in scalars))
     with _compiling:
-        pipeline = _kernel(name, wide)._pipeline(device, distinct=True)
+        pipeline = _kernel(name, wide)._pipeline(device, noalias=True)
     device._backend.dispatch(pipeline, buffers, immediates, (blocks, 1, 1))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from loomc.masks import unmasked
+from loomc.support.masks import unmasked
 
 Floats = NDArray[np.floating[Any]]
 

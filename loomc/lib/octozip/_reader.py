@@ -8,10 +8,10 @@ from io import BufferedIOBase, BytesIO
 
 import numpy as np
 
-from loomc import forks
 from loomc.lib.octozip._decoder import SLACK, Batch
 from loomc.lib.octozip._format import FormatError
 from loomc.lib.octozip._layouts import Bytes
+from loomc.support import forks
 
 CHANGED = "the file changed while it was being read"
 

@@ -10,7 +10,7 @@ from loomc import Device, DeviceArray
 from loomc.lib.octozip._layouts import DType
 from loomc.runtime import OutOfMemory, Words
 from loomc.runtime.device import Buffer
-from loomc.runtime.words import BITS
+from loomc.runtime.looms.words import BITS
 
 Target = DeviceArray | Words
 

@@ -15,7 +15,7 @@ from loomc.frontends.python.surface import Intrinsic
 from loomc.jit.guests import is_guest, is_on_host
 from loomc.jit.layouts import as_dtype
 from loomc.lib.ops._kernels import DType
-from loomc.masks import unmasked
+from loomc.support.masks import unmasked
 
 Operand = DeviceArray | ArrayLike
 Number = int | float

@@ -8,7 +8,7 @@ from loomc import DeviceArray
 from loomc.lib.ops import _arguments as arguments
 from loomc.lib.ops._arguments import F64, U32, AnyDType, Operand
 from loomc.lib.ops._broadcast import launch, launch_alike, unify
-from loomc.masks import unmasked
+from loomc.support.masks import unmasked
 
 #: The outcomes of a comparison, as the kernel `compare` numbers them.
 _LESS, _EQUAL, _GREATER, _UNORDERED = 1, 2, 4, 8

@@ -10,7 +10,7 @@ from loomc.lib.ops import _reductions as reductions
 from loomc.lib.ops._arguments import DTYPES, F64, U32, Number, Operand
 from loomc.lib.ops._creation import fill, ramp
 from loomc.lib.ops._kernels import grid, kernel, pieces
-from loomc.masks import unmasked
+from loomc.support.masks import unmasked
 
 _ROUNDS = 16
 _TILE = 1024 * _ROUNDS

@@ -17,7 +17,7 @@ from loomc.lib.precision._packing import HostArray, PackedArray, floats, pack, q
 from loomc.lib.precision._products import matvec, prepare
 from loomc.lib.precision._profile import Profile, profile
 from loomc.lib.precision._sparse import SparseMatrix
-from loomc.masks import unmasked
+from loomc.support.masks import unmasked
 
 #: The share of zeros above which a matrix is kept sparse.
 _SPARSE = 0.8

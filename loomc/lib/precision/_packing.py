@@ -15,7 +15,7 @@ from loomc.lib.ops import _arguments as arguments
 from loomc.lib.ops._arguments import F32, U32, Operand, Shape
 from loomc.lib.ops._kernels import grid, pieces
 from loomc.lib.precision._formats import CHUNK_WORDS, FORMATS, Format, format_named, kernel
-from loomc.masks import unmasked
+from loomc.support.masks import unmasked
 
 HostArray = np.ndarray[Any, np.dtype[Any]]
 

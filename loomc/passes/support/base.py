@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from loomc.dialects import loom
-from loomc.targets import TARGETS, Target
+from loomc.support.targets import TARGETS, Target
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from loomc.dialects import arith, loom
-from loomc.dialects.core import Op
+from loomc.ir.core import Op
 
 
 def has_checks(function: loom.FuncOp) -> bool:
-    return any(isinstance(op, (loom.RequireOp, loom.WrapIndexOp)) for op in function.body.everything())
+    return any(isinstance(op, (loom.RequireOp, loom.WrapIndexOp)) for op in function.body.walk())
 
 
 def is_required(comparison: Op) -> bool:
@@ -20,4 +20,4 @@ def is_check(op: Op) -> bool:
 
 
 def requires_in(op: Op) -> list[Op]:
-    return [each for each in op.everything() if isinstance(each, loom.RequireOp)]
+    return [each for each in op.nested_ops() if isinstance(each, loom.RequireOp)]

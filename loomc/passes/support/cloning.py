@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Block, Op, Value, types_of
+from loomc.ir.core import Block, Op, Value, types_of
 
 
 class Cloner:

@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
+from loomc.analysis.affine import AffineExpr
+from loomc.analysis.ranges import Interval, RangeAnalysis
 from loomc.dialects import arith
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Value
-from loomc.dialects.types import U32
-from loomc.passes.support.ranges import Interval, Ranges
-from loomc.passes.support.sums import Sum
+from loomc.ir.core import Value
+from loomc.ir.types import U32
 
 
-def _interval(total: Sum, ranges: Ranges) -> Interval:
+def _interval(total: AffineExpr, ranges: RangeAnalysis) -> Interval:
     """Of the sum in whole numbers, which do not wrap."""
     ends = [sorted(factor * end for end in ranges.of(value)) for value, factor in total.factors.items()]
     return total.constant + sum(low for low, _ in ends), total.constant + sum(high for _, high in ends)
 
 
-def _split(total: Sum, divisor: int) -> tuple[Sum, Sum]:
+def _split(total: AffineExpr, divisor: int) -> tuple[AffineExpr, AffineExpr]:
     """`whole` and `rest`, where the sum is `whole * divisor + rest`."""
     whole = {value: factor // divisor for value, factor in total.factors.items() if factor % divisor == 0}
     rest = {value: factor for value, factor in total.factors.items() if value not in whole}
-    return Sum(whole, total.constant // divisor), Sum(rest, total.constant % divisor)
+    return AffineExpr(whole, total.constant // divisor), AffineExpr(rest, total.constant % divisor)
 
 
-def _is_exact(ranges: Ranges, *totals: Sum) -> bool:
+def _is_exact(ranges: RangeAnalysis, *totals: AffineExpr) -> bool:
     return all(low >= 0 and high <= U32.highest for low, high in (_interval(each, ranges) for each in totals))
 
 
-def quotient(b: Builder, total: Sum, divisor: int, ranges: Ranges) -> Value | None:
+def quotient(b: Builder, total: AffineExpr, divisor: int, ranges: RangeAnalysis) -> Value | None:
     """An unsigned sum over a constant, if there is a simpler way to that than dividing it."""
     whole, rest = _split(total, divisor)
     if not _is_exact(ranges, total, rest):
@@ -38,7 +38,7 @@ def quotient(b: Builder, total: Sum, divisor: int, ranges: Ranges) -> Value | No
     return b.op(arith.Add, whole.build(b), b.op(arith.Div, rest.build(b), divisor)) if whole.constant else None
 
 
-def remainder(b: Builder, total: Sum, divisor: int, ranges: Ranges) -> Value | None:
+def remainder(b: Builder, total: AffineExpr, divisor: int, ranges: RangeAnalysis) -> Value | None:
     whole, rest = _split(total, divisor)
     # Wrapping leaves the remainder by a power of two as it is.
     if divisor.bit_count() != 1 and not _is_exact(ranges, total, rest):

@@ -10,17 +10,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from loomc.dialects import arith, constants, loom
+from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, And, Eq, Le, Lt, Mul, Ne, Not, Or, Select, Sub
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Op, Value, types_of
-from loomc.dialects.types import BOOL, F16, U32, Type, scalar_of, with_scalar
+from loomc.ir import constants
+from loomc.ir.core import Op, Value, types_of
+from loomc.ir.types import BOOL, F16, U32, Type, scalar_of, with_scalar
 
 Rule = Callable[..., "Value | None"]
 _RULES: dict[type[Op], Rule] = {}
 
 
-class Folder(Builder):
+class FoldingBuilder(Builder):
     def __init__(self, function: loom.FuncOp, fast: bool = False) -> None:
         super().__init__(function)
         self.fast = fast
@@ -51,7 +52,7 @@ class Folder(Builder):
         return rule(self, result, *args) if rule and data is None else None
 
 
-class Numberer(Folder):
+class CseBuilder(FoldingBuilder):
     """Makes each pure op once in a block. Clear `made` before building at an earlier place."""
 
     def __init__(self, function: loom.FuncOp) -> None:
@@ -94,27 +95,27 @@ def _is_zero(value: Value, sign: float) -> bool:
 
 
 @_rule(Add)
-def _add(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
-    if shape.kind == "f" and not b.fast:
+def _add(b: FoldingBuilder, type_: Type, x: Value, y: Value) -> Value | None:
+    if type_.kind == "f" and not b.fast:
         return x if _is_zero(y, -1) else None
     if number_of(y) == 0:
         return x
     if left := _with_constant(x, Add):
         if y.constant is not None:
             return b.op(Add, left[0], b.op(Add, left[1], y))
-        if shape.kind != "f":
+        if type_.kind != "f":
             return b.op(Add, b.op(Add, left[0], y), left[1])
-    if shape.kind != "f" and (right := _with_constant(y, Add)):
+    if type_.kind != "f" and (right := _with_constant(y, Add)):
         return b.op(Add, b.op(Add, x, right[0]), right[1])
     return None
 
 
 @_rule(Sub)
-def _sub(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
-    if shape.kind == "f":
+def _sub(b: FoldingBuilder, type_: Type, x: Value, y: Value) -> Value | None:
+    if type_.kind == "f":
         return x if _is_zero(y, 1) else None
     if x is y:
-        return b.zero(shape)
+        return b.zero(type_)
     if y.constant is not None:
         return b.op(Add, x, b.op(Sub, 0, y))
     if left := _with_constant(x, Add):
@@ -125,24 +126,24 @@ def _sub(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
 
 
 @_rule(Mul)
-def _mul(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
+def _mul(b: FoldingBuilder, type_: Type, x: Value, y: Value) -> Value | None:
     if y.constant is None:
         return None
     number = number_of(y)
     if number == 1:
         return x
-    if shape.kind == "f" and not b.fast:
+    if type_.kind == "f" and not b.fast:
         return None
     if number == 0:
         return y
     if product := _with_constant(x, Mul):
         return b.op(Mul, product[0], b.op(Mul, product[1], y))
-    if shape.kind != "f" and (total := _with_constant(x, Add)):
+    if type_.kind != "f" and (total := _with_constant(x, Add)):
         return b.op(Add, b.op(Mul, total[0], y), b.op(Mul, total[1], y))
     return None
 
 
-def _by_power_of_two(b: Folder, x: Value, y: Value) -> Value | None:
+def _by_power_of_two(b: FoldingBuilder, x: Value, y: Value) -> Value | None:
     """A float quotient as a product that rounds alike. The range keeps the factor a normal number."""
     number = number_of(y)
     most = 2.0 ** (14 if y.type.scalar is F16 else 126)
@@ -151,69 +152,69 @@ def _by_power_of_two(b: Folder, x: Value, y: Value) -> Value | None:
 
 
 @_rule(arith.Div)
-def _div(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
+def _div(b: FoldingBuilder, type_: Type, x: Value, y: Value) -> Value | None:
     number = number_of(y)
     if number is None:
         return None
-    if shape.kind == "f":
-        usable = b.fast and number and 0 < abs(constants.fit(scalar_of(shape), 1 / number)) < math.inf
+    if type_.kind == "f":
+        usable = b.fast and number and 0 < abs(constants.fit(scalar_of(type_), 1 / number)) < math.inf
         return b.op(Mul, x, 1 / number) if usable else _by_power_of_two(b, x, y)
     if number in (0, 1):
         return x
-    if shape.kind == "u" and number.bit_count() == 1:
-        return b.op(arith.Shr, x, b.number(with_scalar(shape, U32), number.bit_length() - 1))
+    if type_.kind == "u" and number.bit_count() == 1:
+        return b.op(arith.Shr, x, b.number(with_scalar(type_, U32), number.bit_length() - 1))
     return None
 
 
 @_rule(arith.Rem)
-def _rem(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
+def _rem(b: FoldingBuilder, type_: Type, x: Value, y: Value) -> Value | None:
     number = number_of(y)
-    if number is None or shape.kind == "f":
+    if number is None or type_.kind == "f":
         return None
     if number in (-1, 0, 1):
-        return b.zero(shape)
-    return b.op(And, x, number - 1) if shape.kind == "u" and number.bit_count() == 1 else None
+        return b.zero(type_)
+    return b.op(And, x, number - 1) if type_.kind == "u" and number.bit_count() == 1 else None
 
 
-def _all_ones(shape: Type) -> Any:
-    return constants.fit(scalar_of(shape), -1)
+def _all_ones(type_: Type) -> Any:
+    return constants.fit(scalar_of(type_), -1)
 
 
 @_rule(And)
-def _and(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
+def _and(b: FoldingBuilder, type_: Type, x: Value, y: Value) -> Value | None:
     number = number_of(y)
-    return x if x is y or number == _all_ones(shape) else y if number == 0 else None
+    return x if x is y or number == _all_ones(type_) else y if number == 0 else None
 
 
 @_rule(Or)
-def _or(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
+def _or(b: FoldingBuilder, type_: Type, x: Value, y: Value) -> Value | None:
     number = number_of(y)
-    return x if x is y or number == 0 else y if number == _all_ones(shape) else None
+    return x if x is y or number == 0 else y if number == _all_ones(type_) else None
 
 
 @_rule(arith.Xor)
-def _xor(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
-    return b.zero(shape) if x is y else x if number_of(y) == 0 else None
+def _xor(b: FoldingBuilder, type_: Type, x: Value, y: Value) -> Value | None:
+    return b.zero(type_) if x is y else x if number_of(y) == 0 else None
 
 
 @_rule(arith.Shl, arith.Shr)
-def _shift(b: Folder, shape: Type, x: Value, count: Value) -> Value | None:
+def _shift(b: FoldingBuilder, type_: Type, x: Value, count: Value) -> Value | None:
     number = number_of(count)
-    return x if number is not None and number % scalar_of(shape).bits == 0 else None
+    return x if number is not None and number % scalar_of(type_).bits == 0 else None
 
 
 @_rule(arith.Min, arith.Max)
-def _extreme(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
+def _extreme(b: FoldingBuilder, type_: Type, x: Value, y: Value) -> Value | None:
     return x if x is y else None
 
 
 @_rule(arith.Neg)
-def _neg(b: Folder, shape: Type, x: Value) -> Value | None:
+def _neg(b: FoldingBuilder, type_: Type, x: Value) -> Value | None:
     return x.op.args[0] if isinstance(x.op, arith.Neg) else None
 
 
 @_rule(Not)
-def _not(b: Folder, shape: Type, x: Value) -> Value | None:
+def _not(b: FoldingBuilder, type_: Type, x: Value) -> Value | None:
     op = x.op
     if isinstance(op, Not):
         return op.args[0]
@@ -225,34 +226,34 @@ def _not(b: Folder, shape: Type, x: Value) -> Value | None:
 
 
 @_rule(Eq)
-def _eq(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
-    return b.number(shape, True) if x is y and x.type.kind != "f" else None
+def _eq(b: FoldingBuilder, type_: Type, x: Value, y: Value) -> Value | None:
+    return b.number(type_, True) if x is y and x.type.kind != "f" else None
 
 
 @_rule(Ne)
-def _ne(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
-    return b.number(shape, False) if x is y and x.type.kind != "f" else None
+def _ne(b: FoldingBuilder, type_: Type, x: Value, y: Value) -> Value | None:
+    return b.number(type_, False) if x is y and x.type.kind != "f" else None
 
 
 @_rule(Lt)
-def _lt(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
-    return b.number(shape, False) if x is y or (x.type.kind == "u" and number_of(y) == 0) else None
+def _lt(b: FoldingBuilder, type_: Type, x: Value, y: Value) -> Value | None:
+    return b.number(type_, False) if x is y or (x.type.kind == "u" and number_of(y) == 0) else None
 
 
 @_rule(Le)
-def _le(b: Folder, shape: Type, x: Value, y: Value) -> Value | None:
+def _le(b: FoldingBuilder, type_: Type, x: Value, y: Value) -> Value | None:
     always = x.type.kind != "f" and (x is y or (x.type.kind == "u" and number_of(x) == 0))
-    return b.number(shape, True) if always else None
+    return b.number(type_, True) if always else None
 
 
 @_rule(Select)
-def _select(b: Folder, shape: Type, condition: Value, x: Value, y: Value) -> Value | None:
+def _select(b: FoldingBuilder, type_: Type, condition: Value, x: Value, y: Value) -> Value | None:
     known = number_of(condition)
     if known is not None or x is y:
         return x if known else y
     if isinstance(condition.op, Not):
         return b.op(Select, condition.op.args[0], y, x)
-    if shape.scalar is BOOL:
+    if type_.scalar is BOOL:
         if number_of(y) is False:
             return b.op(And, condition, x)
         if number_of(x) is True:
@@ -261,30 +262,30 @@ def _select(b: Folder, shape: Type, condition: Value, x: Value, y: Value) -> Val
 
 
 @_rule(arith.Convert)
-def _convert(b: Folder, shape: Type, x: Value) -> Value | None:
-    if x.type is shape:
+def _convert(b: FoldingBuilder, type_: Type, x: Value) -> Value | None:
+    if x.type is type_:
         return x
     if isinstance(x.op, arith.Convert):
         first = x.op.args[0]
         # An integer that is cut to its own width or less keeps only bits that it had at first.
-        if {first.type.kind, x.type.kind, shape.kind} <= {"i", "u"} and shape.size <= min(x.type.size, first.type.size):
-            return b.convert(first, shape)
+        if {first.type.kind, x.type.kind, type_.kind} <= {"i", "u"} and type_.size <= min(x.type.size, first.type.size):
+            return b.convert(first, type_)
     return None
 
 
 @_rule(arith.Bitcast)
-def _bitcast(b: Folder, shape: Type, x: Value) -> Value | None:
-    if x.type is shape or (shape.count == x.type.count and {shape.kind, x.type.kind} == {"i", "u"}):
-        return b.convert(x, shape)
-    return b.op(arith.Bitcast, x.op.args[0], to=shape) if isinstance(x.op, arith.Bitcast) else None
+def _bitcast(b: FoldingBuilder, type_: Type, x: Value) -> Value | None:
+    if x.type is type_ or (type_.count == x.type.count and {type_.kind, x.type.kind} == {"i", "u"}):
+        return b.convert(x, type_)
+    return b.op(arith.Bitcast, x.op.args[0], to=type_) if isinstance(x.op, arith.Bitcast) else None
 
 
-def _construct(b: Folder, parts: Sequence[Value], shape: Type) -> Value | None:
+def _construct(b: FoldingBuilder, parts: Sequence[Value], type_: Type) -> Value | None:
     first = parts[0].op
-    if isinstance(first, loom.ExtractOp) and first.args[0].type is shape:
+    if isinstance(first, loom.ExtractOp) and first.args[0].type is type_:
         ops = [part.op for part in parts]
         if all(isinstance(op, loom.ExtractOp) and (op.args, op.data) == (first.args, i) for i, op in enumerate(ops)):
             return first.args[0]
     elif all(part.constant is not None for part in parts):
-        return b.constant(shape, tuple([part.constant for part in parts]))
+        return b.constant(type_, tuple([part.constant for part in parts]))
     return None

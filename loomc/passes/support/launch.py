@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from loomc.dialects import loom, types
+from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Value
-from loomc.dialects.types import U32, Field, Struct, Type
+from loomc.ir import types
+from loomc.ir.core import Value
+from loomc.ir.types import U32, Field, Struct, Type
 
 
 def add_immediate(b: Builder, name: str) -> Value:
@@ -31,7 +32,7 @@ def add_immediate(b: Builder, name: str) -> Value:
     with b.at_top():
         if old:
             declared = new.result if is_extended else b.access(new.result, 0)
-            for op in kernel.body.everything():
+            for op in kernel.body.walk():
                 if old in op.args:
                     op.set_args([declared if each is old else each for each in op.args])
             if old.op and old.first_use is None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from loomc.analysis.affine import AffineAnalysis, AffineExpr, offset_by, signed
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Value
-from loomc.dialects.types import U32
-from loomc.passes.support.sums import Sum, Sums, offset_by, signed
+from loomc.ir.core import Value
+from loomc.ir.types import U32
 
 
 class Lengths:
@@ -49,18 +49,20 @@ class Family(NamedTuple):
         return b.op(arith.Lt, offset_by(b, member, self.low), room)
 
 
-def near(total: Sum) -> int:
+def near(total: AffineExpr) -> int:
     """A zone for `families` that keeps small constants of either sign together."""
     return total.constant + (1 << 27) >> 28
 
 
-def families(indices: Iterable[tuple[Value, Value]], sums: Sums, zone: Callable[[Sum], int]) -> list[Family]:
+def families(
+    indices: Iterable[tuple[Value, Value]], affine: AffineAnalysis, zone: Callable[[AffineExpr], int]
+) -> list[Family]:
     """Each index comes after its array's length. `zone` parts those whose constants are too far apart."""
     found: dict[object, Family] = {}
     for length, index in indices:
-        total = sums.of(index)
+        total = affine.of(index)
         key = length, total.terms, zone(total)
         _, member, low, high = found.get(key, Family(length, index, 0, 0))
-        distance = signed(total.constant - sums.of(member).constant)
+        distance = signed(total.constant - affine.of(member).constant)
         found[key] = Family(length, member, min(low, distance), max(high, distance))
     return list(found.values())

@@ -14,12 +14,13 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
-from loomc.dialects import arith, loom, types
+from loomc.analysis.trip_counts import TripCounts
+from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Block, Op, Value
-from loomc.dialects.types import I32, U32, Type
+from loomc.ir import types
+from loomc.ir.core import Block, Op, Value
+from loomc.ir.types import I32, U32, Type
 from loomc.passes.support.relocation import add_global
-from loomc.passes.support.trip_counts import TripCounts
 
 SUSPENDED = 1 << 31
 #: The label of no point, for an invocation that has nothing left to do.
@@ -34,7 +35,7 @@ class Reentry:
 
     def __init__(self, b: Builder, trips: TripCounts) -> None:
         self.b, self._trips = b, trips
-        ops = b.function.body.everything()
+        ops = b.function.body.walk()
         #: What must be kept while an invocation is suspended.
         self.variables: list[Value] = []
         #: The most iterations that it can take for which no fuel is charged.
@@ -98,9 +99,9 @@ class Reentry:
 
     # Values.
 
-    def _variable(self, shape: Type) -> Value:
+    def _variable(self, type_: Type) -> Value:
         with self.b.at_top():
-            self.variables.append(self.b.var(self.b.zero(shape)))
+            self.variables.append(self.b.var(self.b.zero(type_)))
         return self.variables[-1]
 
     def _slots_for(self, values: Sequence[Value]) -> list[Value]:
@@ -191,7 +192,7 @@ class Reentry:
             for op in ops:
                 op.remove()
             return
-        b, inner = self.b, [each for op in ops for each in (op, *op.everything())]
+        b, inner = self.b, [each for op in ops for each in (op, *op.nested_ops())]
         if self._stop and any(map(_is_collective, inner)):
             self._point(inner)
 
@@ -208,19 +209,19 @@ class Reentry:
 
     def _move(self, op: Op, loop: Op | None, onward: int) -> None:
         b = self.b
-        for each in (op, *op.everything()):
+        for each in (op, *op.nested_ops()):
             if (args := tuple(map(self._use, each.args))) != each.args:
                 each.set_args(args)
         if isinstance(op, loom.Terminator) and not isinstance(op, loom.ReturnOp):
-            holder = op.block.holder
+            parent = op.block.parent_op()
             if isinstance(op, loom.YieldOp):
-                self._send(op.args, holder.outputs)
+                self._send(op.args, parent.outputs)
             elif loop and isinstance(op, loom.BreakOp):
                 self._send(op.args, loop.outputs)
                 b.add(loom.BreakOp)
             elif loop and isinstance(op, (loom.ContinueOp, loom.NextOp)):
                 self._send(op.args, loop.blocks[-isinstance(op, loom.ContinueOp)].params)
-                if holder is not loop:
+                if parent is not loop:
                     b.store(self.at, b.number(U32, onward))
             op.remove()
             return
@@ -248,7 +249,7 @@ class Reentry:
         op.remove()
 
     def _loop(self, op: loom.LoopOp) -> None:
-        b, inner, onward = self.b, op.everything(), next(self._labels)
+        b, inner, onward = self.b, op.nested_ops(), next(self._labels)
         weight = 1 + sum(self._weight(each.contents()) for each in op.blocks)
         # One iteration each to find the way back in, to run the fuel out, and to leave.
         self.uncharged += 3 * weight

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from loomc import limits
 from loomc.dialects import loom
-from loomc.dialects.core import Block, Op, types_of
+from loomc.ir.core import Block, Op, types_of
+from loomc.support import limits
 
 #: Each `break` that is turned into an `else` nests the rest one level deeper.
 _MOST_BREAKS = 16
@@ -12,12 +12,12 @@ _MOST_BREAKS = 16
 
 def all_blocks(function: loom.FuncOp) -> list[Block]:
     """Its body and the blocks within that, in program order."""
-    return [function.body, *(block for op in function.body.everything() for block in op.blocks)]
+    return [function.body, *(block for op in function.body.walk() for block in op.blocks)]
 
 
 def remove_unused(block: Block) -> None:
     """Remove the pure ops, here and within, whose results nothing needs."""
-    for op in reversed(block.everything()):
+    for op in reversed(block.walk()):
         if op.pure and op.result.first_use is None:
             op.remove()
 
@@ -30,14 +30,14 @@ def height(block: Block) -> int:
 def depth(op: Op) -> int:
     """How many regions lie between an op and its function's body."""
     levels = 0
-    while not isinstance(op := op.block.holder, loom.FuncOp):
+    while not isinstance(op := op.block.parent_op(), loom.FuncOp):
         levels += 1
     return levels
 
 
 def loops_around(op: Op) -> list[Op]:
     found: list[Op] = []
-    while not isinstance(op := op.block.holder, loom.FuncOp):
+    while not isinstance(op := op.block.parent_op(), loom.FuncOp):
         found += [op] * isinstance(op, loom.LoopOp)
     return found
 

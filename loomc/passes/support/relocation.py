@@ -5,31 +5,32 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from loomc.dialects import arith, loom, types
+from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Op, Value
-from loomc.dialects.types import BOOL, U32, Atomic, Matrix, Scalar, Sequential, Struct, Type
+from loomc.ir import types
+from loomc.ir.core import Op, Value
+from loomc.ir.types import BOOL, U32, Atomic, Matrix, Scalar, Sequential, Struct, Type
 
 #: An array with more scalars and vectors than this is copied by a loop.
 _MOST_UNROLLED = 4
 
 
-def with_words(shape: Type, scalar: Scalar = BOOL) -> Type:
+def with_words(type_: Type, scalar: Scalar = BOOL) -> Type:
     """The type with u32 in place of a 32-bit scalar. Every size and offset stays as it was."""
-    return shape.derive(_with_words, scalar)
+    return type_.derive(_with_words, scalar)
 
 
-def _with_words(shape: Type, scalar: Scalar) -> Type:
-    if isinstance(shape, Struct):
-        members = tuple([each._replace(type=with_words(each.type, scalar)) for each in shape.members])
-        return types.placed_struct(shape.title, members, shape.size, shape.align)
-    if isinstance(shape, Atomic):
-        return with_words(shape.element, scalar).derive(Atomic)
-    if isinstance(shape, Matrix) and shape.scalar is scalar:
-        return types.array(with_words(shape.element, scalar), shape.count)
-    if isinstance(shape, Sequential):
-        return with_words(shape.element, scalar).derive(type(shape), shape.count)
-    return U32 if shape is scalar else shape
+def _with_words(type_: Type, scalar: Scalar) -> Type:
+    if isinstance(type_, Struct):
+        members = tuple([each._replace(type=with_words(each.type, scalar)) for each in type_.members])
+        return types.placed_struct(type_.title, members, type_.size, type_.align)
+    if isinstance(type_, Atomic):
+        return with_words(type_.element, scalar).derive(Atomic)
+    if isinstance(type_, Matrix) and type_.scalar is scalar:
+        return types.array(with_words(type_.element, scalar), type_.count)
+    if isinstance(type_, Sequential):
+        return with_words(type_.element, scalar).derive(type(type_), type_.count)
+    return U32 if type_ is scalar else type_
 
 
 def add_global(kernel: loom.FuncOp, held: Type, data: Mapping[str, Any]) -> Value:
@@ -52,7 +53,7 @@ def add_buffer(kernel: loom.FuncOp, name: str, held: Type, writable: bool, **own
 def relocate(b: Builder, places: Mapping[Value, Value]) -> None:
     """Make a function use the pointer that each variable maps to, which must be visible wherever that is used."""
     moved, replaced = dict(places), list[Op]()
-    for op in b.function.body.everything():
+    for op in b.function.body.walk():
         if not op.args or op.args[0] not in moved:
             continue
         b.before(op)
@@ -73,24 +74,24 @@ def relocate(b: Builder, places: Mapping[Value, Value]) -> None:
         op.remove()
 
 
-def recast(b: Builder, value: Value, shape: Type) -> Value:
+def recast(b: Builder, value: Value, type_: Type) -> Value:
     """A scalar or a vector as its words, or the reverse."""
-    if value.type is shape:
+    if value.type is type_:
         return value
     if value.type.kind == "b":
-        return b.op(arith.Select, value, b.number(shape, 1), b.zero(shape))
-    return b.op(arith.Ne, value, 0) if shape.kind == "b" else b.op(arith.Bitcast, value, to=shape)
+        return b.op(arith.Select, value, b.number(type_, 1), b.zero(type_))
+    return b.op(arith.Ne, value, 0) if type_.kind == "b" else b.op(arith.Bitcast, value, to=type_)
 
 
-def _is_whole(place: Value, shape: Type) -> bool:
+def _is_whole(place: Value, type_: Type) -> bool:
     held = loom.pointer_type(place)
-    return not shape.is_aggregate or (held.pointee is shape and held.space not in types.HOST_SPACES)
+    return not type_.is_aggregate or (held.pointee is type_ and held.space not in types.HOST_SPACES)
 
 
-def load(b: Builder, place: Value, shape: Type) -> Value:
-    if _is_whole(place, shape):
-        return recast(b, b.load(place), shape)
-    return b.construct(shape, [load(b, b.access(place, index), shape.part(index)) for index in range(shape.count)])
+def load(b: Builder, place: Value, type_: Type) -> Value:
+    if _is_whole(place, type_):
+        return recast(b, b.load(place), type_)
+    return b.construct(type_, [load(b, b.access(place, index), type_.part(index)) for index in range(type_.count)])
 
 
 def store(b: Builder, place: Value, value: Value) -> None:

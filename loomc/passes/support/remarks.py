@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 
-from loomc.diagnostics import Span
-from loomc.dialects.core import Op
+from loomc.ir.core import Op
+from loomc.support.diagnostics import Span
 
 listener: ContextVar[Callable[[Span | None, str], None] | None] = ContextVar("listener", default=None)
 

@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.diagnostics import CompileError
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, And, Bitcast, Shl, Shr
 from loomc.dialects.builder import Builder
-from loomc.dialects.core import Op, Value
-from loomc.dialects.types import F16, U32, Pointer, Scalar, Sequential, Type, array, round_up, scalar_of, vector
-from loomc.passes.support.folding import Folder
+from loomc.ir.core import Op, Value
+from loomc.ir.types import F16, U32, Pointer, Scalar, Sequential, Type, array, round_up, scalar_of, vector
+from loomc.passes.support.folding import FoldingBuilder
+from loomc.support.diagnostics import CompileError
 
 _HALVES, _WORDS, _ROW = vector(F16, 2), vector(U32, 2), vector(U32, 4)
 
@@ -28,8 +28,8 @@ def flatten(module: ModuleOp, chosen: Callable[[Pointer], bool]) -> None:
             variable.block.insert(replacement, variable)
             flat[variable.result] = replacement.result
     for function in loom.functions(module) if flat else ():
-        b, steps = Folder(function), []
-        for op in function.body.everything():
+        b, steps = FoldingBuilder(function), []
+        for op in function.body.walk():
             if op.args and isinstance(op.args[0].type, Pointer) and (root := loom.root_of(op.args[0])) in flat:
                 if isinstance(op, loom.AccessOp):
                     steps.append(op)
@@ -90,13 +90,13 @@ def _load(b: Builder, words: Value, offset: Value, scalar: Scalar) -> Value:
     return b.op(Bitcast, bits, to=scalar)
 
 
-def _store(b: Builder, words: Value, offset: Value, shape: Type, lanes: list[Value]) -> None:
-    if shape.scalar is F16:
+def _store(b: Builder, words: Value, offset: Value, type_: Type, lanes: list[Value]) -> None:
+    if type_.scalar is F16:
         pairs = [b.construct(_HALVES, pair) for pair in zip(lanes[::2], lanes[1::2], strict=False)]
         whole = [b.op(Bitcast, pair, to=U32) for pair in pairs]
         if len(lanes) % 2:
             _store_half(b, words, b.op(Add, offset, 4 * len(whole)), lanes[-1])
-    elif scalar_of(shape).size == 8:
+    elif scalar_of(type_).size == 8:
         whole = [word for lane in lanes for word in b.parts(b.op(Bitcast, lane, to=_WORDS))]
     else:
         whole = [b.op(Bitcast, lane, to=U32) for lane in lanes]

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from loomc import forks
 from loomc.runtime.device import Buffer, Command, Device, Fence, Pipeline, Recording, Shortcut, Signature, Triple
 from loomc.runtime.devices.cuda.adapter import FEATURES, Adapter
 from loomc.runtime.devices.cuda.api import check, cu, elapsed_milliseconds, start
@@ -20,6 +19,7 @@ from loomc.runtime.devices.cuda.kernels import CudaPipeline, packed
 from loomc.runtime.devices.cuda.memory import CudaBuffer, Memory
 from loomc.runtime.devices.cuda.queue import Event, Queue
 from loomc.runtime.errors import FORKED, DeviceUnavailable
+from loomc.support import forks
 
 #: The numbers that stand for the default stream, which the device's own takes turns with unasked.
 _DEFAULT_STREAMS = (0, 1)

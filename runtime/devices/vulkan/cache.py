@@ -10,7 +10,7 @@ import hashlib
 import os
 from contextlib import suppress
 
-from loomc.paths import cache_directory, write_whole
+from loomc.support.paths import cache_directory, write_whole
 
 _FORMAT = b"loomc pipeline cache 1"
 _DIGEST_BYTES = 32

@@ -7,7 +7,6 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from loomc.diagnostics import CompileError, Source, Span, plural
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.execution import kinds, shortcuts
 from loomc.frontends.flow.execution.failures import MissingValue
@@ -18,6 +17,7 @@ from loomc.frontends.flow.operators import UNARY
 from loomc.frontends.flow.parser import parse_expression
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import GENERATORS, TYPES
+from loomc.support.diagnostics import CompileError, Source, Span, plural
 
 if TYPE_CHECKING:
     from loomc.frontends.flow.execution.interpreter import Interpreter

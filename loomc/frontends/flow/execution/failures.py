@@ -7,9 +7,9 @@ from itertools import groupby, pairwise
 from types import FrameType
 from typing import Any, NamedTuple
 
-from loomc.diagnostics import CompileError, Note, Span, suggest
 from loomc.frontends.flow.execution.writer import PART, Site, demangle
 from loomc.frontends.flow.values import Fault, KernelOnly
+from loomc.support.diagnostics import CompileError, Note, Span, suggest
 
 #: The diagnosis of a line that reads a top-level name in order to assign to it.
 ASSIGNING = "assigning"

@@ -7,8 +7,6 @@ from functools import partial
 from types import FunctionType
 from typing import Any, Protocol
 
-from loomc import limits
-from loomc.diagnostics import CompileError, Span, plural, suggest
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.annotations import Annotations
 from loomc.frontends.flow.bindings import open_names
@@ -22,6 +20,8 @@ from loomc.frontends.flow.loader import Unit
 from loomc.frontends.flow.operators import BINARY
 from loomc.frontends.flow.values import UNSET, Fault, Function, Record, Stage
 from loomc.frontends.kernels import intrinsics, nodes
+from loomc.support import limits
+from loomc.support.diagnostics import CompileError, Span, plural, suggest
 
 #: What a local holds until it is bound.
 _UNBOUND = object()

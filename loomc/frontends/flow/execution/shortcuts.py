@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loomc import limits
-from loomc.dialects.types import I64
 from loomc.frontends.flow import values
 from loomc.frontends.flow.execution.kinds import Kind
 from loomc.frontends.flow.execution.writer import Site
+from loomc.ir.types import I64
+from loomc.support import limits
 
 
 class Operand(NamedTuple):

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from loomc.diagnostics import Span
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.execution import shortcuts
 from loomc.frontends.flow.execution.expressions import SOURCE, Expressions
@@ -15,6 +14,7 @@ from loomc.frontends.flow.execution.failures import ASSIGNING, ForKernels
 from loomc.frontends.flow.execution.shortcuts import Operand
 from loomc.frontends.flow.execution.writer import mangle
 from loomc.frontends.kernels import nodes
+from loomc.support.diagnostics import Span
 
 Callee = nodes.Function | nodes.Pipeline | nodes.Lambda
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from loomc.diagnostics import Span
+from loomc.support.diagnostics import Span
 
 #: Python allows 100 levels of indentation, and 20 of loops and handlers.
 _MOST_LEVELS, _MOST_LOOPS = 60, 14

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from loomc.diagnostics import plural
 from loomc.frontends.flow.library import containers, numbers, statistics, strings
 from loomc.frontends.flow.library.containers import count_from
+from loomc.support.diagnostics import plural
 
 __all__ = ["BUILTINS", "CALLING", "Builtin", "arity", "cost", "count_from", "is_host_builtin", "wrong_arity"]
 

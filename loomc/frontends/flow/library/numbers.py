@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from loomc.dialects.types import I64
 from loomc.frontends.flow.operators import BINARY
 from loomc.frontends.flow.values import (
     Exact,
@@ -26,6 +25,7 @@ from loomc.frontends.flow.values import (
     whole,
     wrap,
 )
+from loomc.ir.types import I64
 
 _INTEGER = re.compile(r"\s*[-+]?\d{1,100}\s*")
 

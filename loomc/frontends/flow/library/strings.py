@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from loomc.diagnostics import plural
 from loomc.frontends.flow.values import Fault, array, check_length, expect, number, position, show, whole
+from loomc.support.diagnostics import plural
 
 _DIRECTIVE = re.compile(r"%%|%[-+0 ]{0,3}\d{0,3}(?:\.\d{1,2})?[dfegsx]")
 

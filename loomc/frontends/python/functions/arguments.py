@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
-from loomc.diagnostics import CompileError
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python.functions.table import name_of
 from loomc.frontends.python.statics import Statics
+from loomc.support.diagnostics import CompileError
 
 #: Among the arguments, a call of NONE stands for `None`, and one of KEYWORD and a name holds that keyword's value.
 NONE, KEYWORD = "(none)", "="

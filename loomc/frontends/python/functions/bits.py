@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from loomc.dialects import arith, types
+from loomc.dialects import arith
 from loomc.dialects.arith import And, Eq, Lt, Or, Select
-from loomc.dialects.types import F16, F32, F64, U32, U64, Field, scalar_of, vector
 from loomc.frontends.python.functions.calls import Call
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
+from loomc.ir import types
+from loomc.ir.types import F16, F32, F64, U32, U64, Field, scalar_of, vector
 
 _SIGN = 1 << 31
 _QUIET_NAN = 0x7FC00000
@@ -77,9 +78,9 @@ def nan(call: Call) -> Term:
 
 
 def _info(title: str, scalar: types.Scalar, host: object, counts: str, numbers: str) -> Term:
-    shapes = {**dict.fromkeys(counts.split(), ABSTRACT_INT), **dict.fromkeys(numbers.split(), scalar)}
-    values = [(float if shape.kind == "f" else int)(getattr(host, name)) for name, shape in shapes.items()]
-    return Const(types.struct(title, [Field(name, shape) for name, shape in shapes.items()]), tuple(values))
+    value_types = {**dict.fromkeys(counts.split(), ABSTRACT_INT), **dict.fromkeys(numbers.split(), scalar)}
+    values = [(float if type_.kind == "f" else int)(getattr(host, name)) for name, type_ in value_types.items()]
+    return Const(types.struct(title, [Field(name, type_) for name, type_ in value_types.items()]), tuple(values))
 
 
 def finfo(call: Call, x: Term, /) -> Term:

@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from loomc.diagnostics import CompileError, Span
-from loomc.dialects import arith, constants
-from loomc.dialects.core import Value
-from loomc.dialects.types import F16, F32, I32, I64, Scalar, scalar_of
+from loomc.dialects import arith
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.typed.terms import Const, Term
+from loomc.ir import constants
+from loomc.ir.core import Value
+from loomc.ir.types import F16, F32, I32, I64, Scalar, scalar_of
+from loomc.support.diagnostics import CompileError, Span
 
 #: A function of the library.
 Helper = Callable[..., Any]

@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from loomc.diagnostics import CompileError, Span, plural
-from loomc.dialects.types import BOOL, F32, F64
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python.catalogue import Catalogue
 from loomc.frontends.python.functions.arguments import KEYWORD, NONE
@@ -22,6 +20,8 @@ from loomc.frontends.python.functions.wholes import Wholes
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.translator import translate_helper
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
+from loomc.ir.types import BOOL, F32, F64
+from loomc.support.diagnostics import CompileError, Span, plural
 
 #: On the host, these could take any time, or wrap where a literal must not.
 _NOT_ON_HOST = (pow, np.power, np.add, np.subtract, np.multiply, np.square, np.left_shift)

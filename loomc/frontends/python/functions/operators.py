@@ -6,14 +6,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loomc.diagnostics import Span
-from loomc.dialects import arith, constants
+from loomc.dialects import arith
 from loomc.dialects.arith import And, Eq, Lt, Ne, Select
-from loomc.dialects.types import BOOL, F32, F64, I32, I64, U32, U64, Scalar, scalar_of
 from loomc.frontends.kernels import intrinsics
 from loomc.frontends.python.functions.calls import Call, Caller
 from loomc.frontends.python.functions.library import floats, integers
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
+from loomc.ir import constants
+from loomc.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Scalar, scalar_of
+from loomc.support.diagnostics import Span
 
 _ZERO = Const(ABSTRACT_INT, 0)
 

@@ -6,13 +6,14 @@ import builtins
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from loomc.dialects import arith, constants
+from loomc.dialects import arith
 from loomc.dialects.arith import And, Eq, Le, Lt, Ne, Or, Select
-from loomc.dialects.types import F32, I32, I64, Array, Scalar, scalar_of
 from loomc.frontends.python.functions import bits, operators
 from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
 from loomc.frontends.python.functions.library import floats, integers, special
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
+from loomc.ir import constants
+from loomc.ir.types import F32, I32, I64, Array, Scalar, scalar_of
 
 #: A function of a sequence is written out for each element.
 _MOST_ELEMENTS = 256

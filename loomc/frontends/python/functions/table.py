@@ -12,13 +12,13 @@ import numpy as np
 
 from loomc.dialects import arith
 from loomc.dialects.arith import And, Ceil, Floor, Not, Or, Round, Trunc, Xor
-from loomc.dialects.types import I32, I64, U32, U64
 from loomc.frontends.kernels import intrinsics
 from loomc.frontends.python.functions import bits, operators, rules
 from loomc.frontends.python.functions.calls import Call, Elementwise, Form, Rule, is_helper
 from loomc.frontends.python.functions.library import floats, integers, special
 from loomc.frontends.python.functions.rules import unchanged
 from loomc.frontends.typed.terms import Term
+from loomc.ir.types import I32, I64, U32, U64
 
 #: The call that stands for a constant NaN.
 NAN = "math.nan"

@@ -10,13 +10,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from loomc.diagnostics import CompileError
 from loomc.dialects import arith
-from loomc.dialects.core import Value
-from loomc.dialects.types import I32, Scalar, scalar_of
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python.indexing import Indexing
 from loomc.frontends.typed.terms import Ref, Term
+from loomc.ir.core import Value
+from loomc.ir.types import I32, Scalar, scalar_of
+from loomc.support.diagnostics import CompileError
 
 
 class _Unbounded(NamedTuple):

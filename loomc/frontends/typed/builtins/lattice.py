@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 
 from loomc.dialects import lattice
-from loomc.dialects.types import U32, Scalar
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins.table import builtin
 from loomc.frontends.typed.terms import Const, Term
-from loomc.geometry import AXES
-from loomc.limits import LATTICE_SITES
+from loomc.ir.types import U32, Scalar
+from loomc.support.geometry import AXES
+from loomc.support.limits import LATTICE_SITES
 
 #: What each operand is, and the least constant that it cannot be.
 _OPERANDS = (("a site", LATTICE_SITES), ("an axis", len(AXES)))

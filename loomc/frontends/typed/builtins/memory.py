@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 
 from loomc.dialects import arith, loom
-from loomc.dialects.core import Value
-from loomc.dialects.types import BOOL, F32, U32, Array, Atomic, Scalar, vector
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins.numeric import pair
 from loomc.frontends.typed.builtins.table import builtin
 from loomc.frontends.typed.terms import Const, Ref, Term
+from loomc.ir.core import Value
+from loomc.ir.types import BOOL, F32, U32, Array, Atomic, Scalar, vector
 
 _FLOAT_ATOMICS = ("load", "store", "exchange", "add", "sub")
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from functools import cache, partial, reduce
 
-from loomc.dialects import arith, constants
+from loomc.dialects import arith
 from loomc.dialects.arith import Add, Div, Lt, Max, Min, Mul, Select, Sub
-from loomc.dialects.types import BOOL, I32, Field, Matrix, scalar_of, struct, with_scalar
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins.table import builtin
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Term
+from loomc.ir import constants
+from loomc.ir.types import BOOL, I32, Field, Matrix, scalar_of, struct, with_scalar
 
 
 def direct(name: str, kind: type[arith.ArithOp], kinds: str) -> None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import partial
 
 from loomc.dialects import arith, precision
-from loomc.dialects.core import Value
-from loomc.dialects.types import F16
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins.numeric import pair
 from loomc.frontends.typed.builtins.table import builtin
 from loomc.frontends.typed.terms import Term
+from loomc.ir.core import Value
+from loomc.ir.types import F16
 
 
 def _one_op(kind: type[arith.ArithOp], b: Body, *args: Term) -> Term:

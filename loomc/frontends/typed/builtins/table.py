@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from loomc.diagnostics import plural
-from loomc.dialects.types import F32, I32, U32, Matrix, Pointer, Scalar, Type, Vector, array, vector
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
+from loomc.ir.types import F32, I32, U32, Matrix, Pointer, Scalar, Type, Vector, array, vector
+from loomc.support.diagnostics import plural
 
 Build = Callable[..., "Term | None"]
 _B = TypeVar("_B", bound=Build)
@@ -86,12 +86,12 @@ def _unify(b: Body, name: str, entry: Builtin, args: list[Term], generic: list[i
     principal = entry.params[generic[0]]
     lanes = max(term.type.count for term in terms)
 
-    def shaped(param: str, shape: Type) -> bool:
-        if param == "M" or isinstance(shape, Matrix):
-            return param == "M" and isinstance(shape, Matrix)
-        if isinstance(shape, Scalar):
+    def shaped(param: str, type_: Type) -> bool:
+        if param == "M" or isinstance(type_, Matrix):
+            return param == "M" and isinstance(type_, Matrix)
+        if isinstance(type_, Scalar):
             return param in "SE" or (param == "T" and (not lanes or b.lenient))
-        return param != "S" and isinstance(shape, Vector) and shape.count == lanes
+        return param != "S" and isinstance(type_, Vector) and type_.count == lanes
 
     spreads = entry.params[generic[-1]] == "E" and not b.lenient and terms[0].type.count < lanes
     if scalar.kind not in entry.kinds or spreads or not all(shaped(entry.params[i], args[i].type) for i in generic):

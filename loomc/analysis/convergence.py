@@ -1,0 +1,50 @@
+"""Checks that need the IR, which every front end shares. They change nothing."""
+
+from __future__ import annotations
+
+from xdsl.dialects.builtin import ModuleOp
+
+from loomc.analysis.uniformity import UniformityAnalysis
+from loomc.dialects import loom
+from loomc.ir.core import Op
+from loomc.support.diagnostics import Note, Report
+
+_UNIFORM_OPERAND = ("shuffle_xor", "shuffle_up", "shuffle_down")
+
+
+def check_uniformity(module: ModuleOp, report: Report) -> None:
+    """Report barriers and subgroup operations that only some invocations may reach. Needs SSA form and no calls."""
+    for kernel in loom.kernels(module):
+        analyses: dict[bool, UniformityAnalysis] = {}
+        for op in kernel.body.walk():
+            if isinstance(op, loom.BarrierOp):
+                what, severity, within_subgroup = "barrier", "error", "subgroup" in op.data
+            elif isinstance(op, loom.SubgroupOp) and op.data[1] != "off":
+                what, severity, within_subgroup = "subgroup operation", op.data[1], True
+            elif isinstance(op, loom.UniformOp):
+                what, severity, within_subgroup = "uniform load", "error", False
+            else:
+                continue
+            if within_subgroup not in analyses:
+                analyses[within_subgroup] = UniformityAnalysis(kernel, within_subgroup)
+            analysis = analyses[within_subgroup]
+            say = report.violation if severity == "error" else report.warn
+            if isinstance(op, loom.UniformOp):
+                load = op.args[0].op
+                if load and loom.accesses_memory(load) and load.args[0] in analysis.varying:
+                    say(f"the pointer of this {what} must be uniform", op.span, _origin(analysis.varying[load.args[0]]))
+            elif op in analysis.divergent:
+                branch = analysis.divergent[op]
+                say(
+                    f"this {what} is in non-uniform control flow: some invocations may not reach it",
+                    op.span,
+                    Note("they can go different ways here", branch.span),
+                    _origin(analysis.varying[branch.args[0]]),
+                )
+            elif op.args and op.data[0] in _UNIFORM_OPERAND and op.args[1] in analysis.varying:
+                origin = _origin(analysis.varying[op.args[1]])
+                say("the second argument of this shuffle must be uniform", op.span, origin)
+
+
+def _origin(source: Op) -> Note:
+    return Note("because this value can differ between invocations", source.span)

@@ -1,0 +1,55 @@
+"""Upper bounds on the iterations of a function's loops."""
+
+from __future__ import annotations
+
+import math
+
+from loomc.analysis.induction import Induction
+from loomc.analysis.ranges import RangeAnalysis, orderings
+from loomc.dialects import arith, loom
+from loomc.ir import constants
+from loomc.ir.core import Block, Op
+from loomc.ir.types import Scalar
+
+#: A loop that does not step by a constant is simulated for at most this many iterations.
+_MOST_SIMULATED = 72
+
+
+class TripCounts:
+    def __init__(self, function: loom.FuncOp) -> None:
+        self._ranges = RangeAnalysis(function)
+        self._ranges.walk(lambda op: None)
+        self._totals: dict[Op, float] = {}
+
+    def within(self, block: Block) -> float:
+        """The most iterations that the loops in a block have between them, counting both sides of each branch."""
+        return sum(map(self.total, block.contents()))
+
+    def total(self, op: Op) -> float:
+        """The same for one op. It is infinite where there is no bound."""
+        if not op.blocks:
+            # Some back ends write this as a loop.
+            return isinstance(op, loom.AtomicOp) and op.data[0] == "compare_exchange"
+        if op not in self._totals:
+            inner = sum(map(self.within, op.blocks))
+            self._totals[op] = self._own(op) * (1 + inner) if isinstance(op, loom.LoopOp) else inner
+        return self._totals[op]
+
+    def _own(self, loop: loom.LoopOp) -> float:
+        """The most times that its body starts."""
+        induction, of, found = Induction(loop), self._ranges.of, math.inf
+        tests = [each for guard, leaves in induction.guards() for each in orderings(guard.args[0], not leaves)]
+        for param, first in zip(loop.body.params, loop.args, strict=True):
+            step, scalar = induction.steps[param].op if param in induction.steps else None, param.type
+            if not isinstance(step, arith.Add) or not isinstance(scalar, Scalar) or scalar.kind not in "iu":
+                continue
+            if induction.aliases.get(step.args[0], step.args[0]) is not param or not step.args[1].constant:
+                continue
+            half = 1 << scalar.bits - 1
+            stride = (constants.fit(scalar, step.args[1].constant) + half) % (2 * half) - half
+            for small, large, gap in tests:
+                if small is param and stride > 0 and (last := of(large)[1] - gap) + stride <= scalar.highest:
+                    found = min(found, max(last - of(first)[0], 0) // stride + 2)
+                elif large is param and stride < 0 and (last := of(small)[0] + gap) + stride >= scalar.lowest:
+                    found = min(found, max(of(first)[1] - last, 0) // -stride + 2)
+        return found if found < math.inf else induction.runs(_MOST_SIMULATED, _MOST_SIMULATED) or math.inf

@@ -1,0 +1,131 @@
+"""Which values may differ between invocations, and which code only some of them may reach.
+
+This is WGSL's uniformity analysis, made on a kernel after inlining and SSA construction so that
+every front end has it. A variable that is still in memory varies everywhere if it varies anywhere,
+until the block that declares it overwrites it whole.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from loomc.dialects import loom
+from loomc.ir.core import Block, Op, Value
+
+_UNIFORM_BUILTINS = {"workgroup_id", "num_workgroups", "subgroup_size", "num_subgroups"}
+_SUBGROUP_WIDE = {"all", "any", "ballot", "and", "or", "xor", "add", "mul", "min", "max"}
+_SUBGROUP_WIDE |= {"broadcast", "broadcast_first"}
+
+
+class UniformityAnalysis:
+    def __init__(self, kernel: loom.FuncOp, within_subgroup: bool = False) -> None:
+        self.within_subgroup = within_subgroup
+        #: Each value that varies, with the op that its variation comes from.
+        self.varying: dict[Value, Op] = {}
+        #: Each barrier, subgroup op and loop body that only some may reach, with the branch that decides it.
+        self.divergent: dict[Op, Op] = {}
+        self._returned: Op | None = None
+        self._loops: list[loom.LoopOp] = []
+        #: For each variable, the op that last set all of it; and for such ops, why what they began varies.
+        self._filled: dict[Value, Op] = {}
+        self._contents: dict[Op, Op] = {}
+        #: The values that vary if a value does. Following these at once saves a walk for each link of a chain.
+        self._flows: defaultdict[Value, dict[Value, None]] = defaultdict(dict)
+        settled = -1
+        while settled < (settled := len(self.varying) + len(self.divergent) + len(self._contents)):
+            self._returned = None
+            self._block(kernel.body, None)
+
+    def _taint(self, values: Iterable[Value], origin: Op | None) -> None:
+        pending = list(values) if origin else []
+        while pending and origin:
+            value = pending.pop()
+            if value not in self.varying:
+                self.varying[value] = origin
+                pending += self._flows.get(value, ())
+
+    def _pass(self, exit: Op, targets: Iterable[Value], split: Op | None) -> None:
+        for value, target in zip(exit.args, targets, strict=True):
+            self._flows[value][target] = None
+            self._taint([target], self.varying.get(value) or (split and self.varying[split.args[0]]))
+
+    def _block(self, block: Block, split: Op | None) -> Op | None:
+        """`split` is the branch that has parted the invocations.
+
+        Returns the branch, if any, by which only some of them leave for somewhere further out.
+        """
+        escape = None
+        for op in block.contents():
+            if isinstance(op, loom.BranchOp):
+                inner = split or (op if op.args[0] in self.varying else None)
+                for each in op.blocks:
+                    escape = self._block(each, inner) or escape
+            elif isinstance(op, loom.LoopOp):
+                escape = self._loop(op, split) or escape
+            elif isinstance(op, loom.Terminator):
+                escape = self._exit(op, split) or escape
+            else:
+                self._plain(op, split)
+            split = split or escape
+        return escape
+
+    def _loop(self, loop: loom.LoopOp, split: Op | None) -> Op | None:
+        self._pass(loop, loop.body.params, None)
+        earlier, self._returned = self._returned, None
+        self._loops.append(loop)
+        for block in loop.blocks:
+            self._block(block, split or self.divergent.get(loop))
+        self._loops.pop()
+        returned, self._returned = self._returned, self._returned or earlier
+        return returned
+
+    def _exit(self, op: Op, split: Op | None) -> Op | None:
+        if isinstance(op, loom.YieldOp):
+            self._pass(op, op.block.parent_op().outputs, split)
+        elif isinstance(op, loom.NextOp):
+            self._pass(op, self._loops[-1].body.params, split)
+        elif isinstance(op, loom.ContinueOp):
+            self._pass(op, self._loops[-1].blocks[-1].params, split)
+            if split:
+                self.divergent.setdefault(self._loops[-1], split)
+            return split
+        elif isinstance(op, loom.BreakOp):
+            self._pass(op, self._loops[-1].outputs, split)
+            return split
+        elif isinstance(op, loom.ReturnOp):
+            self._returned = self._returned or split
+            return split
+        return None
+
+    def _plain(self, op: Op, split: Op | None) -> None:
+        origin = next((self.varying[arg] for arg in op.args if arg in self.varying), None)
+        if isinstance(op, (loom.BarrierOp, loom.SubgroupOp)) and split:
+            self.divergent.setdefault(op, split)
+        root = loom.root_of(op.args[0]) if loom.accesses_memory(op) else None
+        if isinstance(op, loom.VarOp):
+            self._filled[op.result] = op
+            if origin:
+                self._contents.setdefault(op, origin)
+        elif root is not None and isinstance(root.op, loom.VarOp):
+            if isinstance(op, loom.LoadOp):
+                self._taint(op.outputs, origin or self._contents.get(self._filled[root]))
+                return
+            if op.args[0] is root and op.block is root.op.block:
+                self._filled[root] = op
+            if cause := origin or (split and self.varying[split.args[0]]):
+                self._contents.setdefault(self._filled[root], cause)
+        elif isinstance(op, loom.SubgroupOp):
+            self._taint(op.outputs, None if self.within_subgroup and op.data[0] in _SUBGROUP_WIDE else op)
+        elif not isinstance(op, loom.UniformOp):
+            for arg in op.args if op.outputs and not origin else ():
+                self._flows[arg][op.result] = None
+            self._taint(op.outputs, op if self._is_source(op) else origin)
+
+    def _is_source(self, op: Op) -> bool:
+        if isinstance(op, loom.BuiltinOp):
+            return op.data not in _UNIFORM_BUILTINS and not (self.within_subgroup and op.data == "subgroup_id")
+        if isinstance(op, loom.LoadOp):
+            held = loom.pointer_type(op.args[0])
+            return held.writable and held.space != "function"
+        return isinstance(op, (loom.AtomicOp, loom.CallOp))

@@ -1,0 +1,90 @@
+"""Constant values as plain Python data, and the rounding that each type gives them.
+
+A scalar is a bool, an int or a float, never NaN. A composite is a tuple of its parts, and `ZERO`
+stands for an aggregate of zeros of any size.
+"""
+
+from __future__ import annotations
+
+import math
+from struct import Struct as Packer
+from typing import Any
+
+from loomc.ir.types import Scalar, Type, Vector, scalar_of
+
+ZERO = ()
+
+_CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
+_PACKERS = {name: Packer("<" + code) for name, code in _CODES.items()}
+_PRECISION = {16: 11, 32: 24, 64: 53}
+
+
+def _packer(scalar: Scalar) -> Packer:
+    return _PACKERS[f"{scalar.kind}{scalar.bits}"]
+
+
+def fit(scalar: Scalar, value: Any) -> Any:
+    """The value as the type holds it: integers wrap, and floats round to nearest."""
+    kind = scalar.kind
+    if kind in "ur":
+        return value & scalar.highest
+    if kind == "i":
+        return (value - scalar.lowest & (1 << scalar.bits) - 1) + scalar.lowest
+    if kind == "b":
+        return bool(value)
+    packer = _packer(scalar)
+    try:
+        return packer.unpack(packer.pack(float(value)))[0]
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+
+
+def splat(type_: Type, value: Any) -> Any:
+    """A number as a constant of a scalar or vector type."""
+    value = fit(scalar_of(type_), value)
+    return (value,) * type_.count if type_.count else value
+
+
+def zero(type_: Type) -> Any:
+    return ZERO if type_.is_aggregate else splat(type_, 0)
+
+
+def part(type_: Type, value: Any, index: int) -> Any:
+    return value[index] if value else zero(type_.part(index))
+
+
+def lanes(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def key(value: Any) -> object:
+    """Something hashable that tells apart all values of one type, 0.0 and -0.0 too."""
+    if isinstance(value, tuple):
+        return tuple([key(each) for each in value])
+    return value or repr(value)
+
+
+def to_bytes(type_: Type, value: Any) -> bytes:
+    packer = _packer(scalar_of(type_))
+    return b"".join([packer.pack(lane) for lane in lanes(value)])
+
+
+def from_bytes(type_: Type, raw: bytes) -> Any:
+    values = tuple([each[0] for each in _packer(scalar_of(type_)).iter_unpack(raw)])
+    return values if isinstance(type_, Vector) else values[0]
+
+
+def convertible_range(source: Scalar, target: Scalar) -> tuple[int, int]:
+    """The least and the greatest integer of `target` that the float type `source` holds exactly."""
+    if source.bits == 16:
+        return max(target.lowest, -65504), 65504
+    dropped = max(0, target.highest.bit_length() - _PRECISION[source.bits])
+    return target.lowest, target.highest >> dropped << dropped
+
+
+def convert(source: Scalar, target: Scalar, value: Any) -> Any:
+    """WGSL's value conversion. A float that is out of an integer's range saturates."""
+    if source.kind == "f" and target.kind in "iu":
+        lowest, highest = convertible_range(source, target)
+        return int(min(max(value, lowest), highest))
+    return fit(target, int(value) if source.kind == "b" else value)

@@ -1,0 +1,223 @@
+"""The textual form, which is the same for every op.
+
+- An op is `name<data>(operands) : result types {region}...`, less the parts that it lacks.
+- Its `data` is one item, or `key = item` pairs with commas between them.
+- An item is a number, `true`, `false`, a word, a string, `[items]` or `: type`.
+- A type is a scalar such as `f32`, `vec3<f32>`, `mat2x4<f32>`, `array<T, N>`, `array<T>` of a run-time length,
+  `atomic<u32>`, `ptr<space, T>`, `ptr<space, T, read>`, `ref<ptr<...>>` or
+  `struct<Name, size, alignment, {member: T at offset, ...}>`.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from functools import lru_cache
+from typing import Any
+
+from xdsl.ir import Attribute, Data, Operation, Region, SSAValue
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+
+from loomc.ir import types
+from loomc.ir.types import Array, Member, Pointer, Reference, Scalar, Struct, Type
+from loomc.support.diagnostics import Source, Span
+
+_WORDS = {"true": True, "false": False, "inf": math.inf}
+_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class DataAttr(Data[Any]):
+    """An op's `data`, as xDSL's generic form shows it."""
+
+    name = "loom.data"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Any:
+        with parser.in_angle_brackets():
+            return _parse_data(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{_item_text(self.data)}>")
+
+
+def type_text(shown: Type) -> str:
+    if isinstance(shown, Struct):
+        members = (f"{_item_text(name)}: {type_text(each)} at {offset}" for name, each, offset in shown.members)
+        return f"struct<{_item_text(shown.title)}, {shown.size}, {shown.align}, {{{', '.join(members)}}}>"
+    if isinstance(shown, Array):
+        return f"array<{type_text(shown.element)}{f', {shown.count}' if shown.count else ''}>"
+    if isinstance(shown, Pointer):
+        return f"ptr<{shown.space}, {type_text(shown.pointee)}{'' if shown.writable else ', read'}>"
+    return f"ref<{type_text(shown.target)}>" if isinstance(shown, Reference) else str(shown)
+
+
+def _item_text(item: Any) -> str:
+    if isinstance(item, dict):
+        return ", ".join(f"{name} = {_item_text(value)}" for name, value in item.items())
+    if isinstance(item, tuple):
+        return f"[{', '.join(map(_item_text, item))}]"
+    if isinstance(item, Type):
+        return f":{type_text(item)}"
+    if isinstance(item, str):
+        if _WORD.fullmatch(item) and item not in _WORDS:
+            return item
+        escaped = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in item.encode())
+        return f'"{"".join(escaped)}"'
+    text = repr(item).lower()
+    return text.replace("e", ".0e") if isinstance(item, float) and "." not in text else text
+
+
+def print_op(printer: Printer, op: Operation, data: Any) -> None:
+    if data is not None:
+        printer.print_string(f"<{_item_text(data)}>")
+    if op.operands:
+        printer.print_operands(op.operands)
+    if op.results:
+        shown = [type_text(each) for each in op.result_types if isinstance(each, Type)]
+        printer.print_string(" : " + ", ".join(shown))
+    for region in op.regions:
+        printer.print_string(" ")
+        if region.block.args:
+            with printer.in_parens():
+                for index, param in enumerate(region.block.args):
+                    printer.print_string(", " if index else "")
+                    printer.print_ssa_value(param)
+                    assert isinstance(param.type, Type)
+                    printer.print_string(f": {type_text(param.type)}")
+            printer.print_string(" ")
+        printer.print_region(region, print_entry_block_args=False)
+
+
+@lru_cache(maxsize=1)
+def source_of(name: str, text: str) -> Source:
+    return Source(name, text)
+
+
+def parse_op(parser: Parser) -> tuple[Span, list[SSAValue], list[Type], dict[str, Attribute], list[Region]]:
+    """Everything after an op's name."""
+    text = parser.lexer.input.content
+    end = parser.pos
+    while text[end - 1].isspace():
+        end -= 1
+    start = end
+    while start and (text[start - 1].isalnum() or text[start - 1] in "._"):
+        start -= 1
+    span = Span(source_of(parser.lexer.input.name, text), start, end)
+
+    data: dict[str, Attribute] = {}
+    if parser.parse_optional_punctuation("<"):
+        data["data"] = DataAttr(_parse_data(parser))
+        parser.parse_punctuation(">")
+    args: list[SSAValue] = []
+    # Operands follow the name or the data at once; after a space, a parenthesis opens a block's parameters.
+    if not text[parser.pos - 1].isspace():
+        args = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, lambda: _parse_value(parser)) or []
+    results = []
+    if parser.parse_optional_punctuation(":"):
+        results = parser.parse_comma_separated_list(parser.Delimiter.NONE, lambda: parse_type(parser))
+
+    def parse_param() -> Parser.Argument:
+        name = parser.parse_argument(expect_type=False)
+        parser.parse_punctuation(":")
+        return name.resolve(parse_type(parser))
+
+    regions = []
+    while text[parser.pos : parser.pos + 1] in ("(", "{"):
+        params = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parse_param)
+        regions.append(parser.parse_region(params or []))
+    return span, args, results, data, regions
+
+
+def _parse_value(parser: Parser) -> SSAValue:
+    """A value that is already defined. xDSL's own methods want its type written out."""
+    name = parser.parse_unresolved_operand()
+    defined = parser.ssa_values.get(name.operand_name, ())
+    if name.index >= len(defined):
+        parser.raise_error("this value is not defined here", name.span)
+    return defined[name.index]
+
+
+def _parse_data(parser: AttrParser) -> Any:
+    first = _parse_item(parser)
+    if not parser.parse_optional_punctuation("="):
+        return first
+    record = {first: _parse_item(parser)}
+    while parser.parse_optional_punctuation(","):
+        name = parser.parse_identifier()
+        parser.parse_punctuation("=")
+        record[name] = _parse_item(parser)
+    return record
+
+
+def _parse_item(parser: AttrParser) -> Any:
+    if parser.parse_optional_punctuation(":"):
+        return parse_type(parser)
+    items = parser.parse_optional_comma_separated_list(parser.Delimiter.SQUARE, lambda: _parse_item(parser))
+    if items is not None:
+        return tuple(items)
+    if parser.parse_optional_punctuation("-"):
+        return -math.inf if parser.parse_optional_keyword("inf") else -parser.parse_number()
+    word = parser.parse_optional_identifier()
+    if word is not None:
+        return _WORDS.get(word, word)
+    number = parser.parse_optional_number()
+    if number is not None:
+        return number
+    raw = parser.parse_optional_bytes_literal()
+    return parser.parse_str_literal() if raw is None else raw.decode(errors="replace")
+
+
+def parse_type(parser: AttrParser) -> Type:
+    start = parser.pos
+    word = parser.parse_identifier(context_msg=" (a type)")
+    if word in types.SCALARS:
+        return types.SCALARS[word]
+    if not re.fullmatch(r"vec[234]|mat[234]x[234]|atomic|array|ptr|ref|struct", word):
+        parser.raise_error(f"unknown type '{word}'", start, start + len(word))
+    with parser.in_angle_brackets():
+        if word == "struct":
+            return _parse_struct(parser)
+        if word == "ptr":
+            space = parser.parse_identifier()
+            if space not in types.SPACES:
+                parser.raise_error(f"unknown address space '{space}'", start, parser.pos)
+            parser.parse_punctuation(",")
+            pointee = parse_type(parser)
+            read_only = parser.parse_optional_punctuation(",") and parser.parse_keyword("read")
+            return types.pointer(space, pointee, not read_only)
+        element = parse_type(parser)
+        if word == "array":
+            sized = parser.parse_optional_punctuation(",")
+            return types.array(element, parser.parse_integer(False, False) if sized else 0)
+        if word == "ref":
+            if not isinstance(element, Pointer):
+                parser.raise_error("ref needs a pointer type", start, parser.pos)
+            return types.reference(element)
+        if not isinstance(element, Scalar) or element.has_reference:
+            parser.raise_error(f"{word} needs a scalar type", start, parser.pos)
+        if word == "atomic":
+            return types.atomic(element)
+        if word.startswith("vec"):
+            return types.vector(element, int(word[3]))
+        return types.matrix(element, int(word[3]), int(word[5]))
+
+
+def _parse_struct(parser: AttrParser) -> Struct:
+    def parse_member() -> Member:
+        name = str(_parse_item(parser))
+        parser.parse_punctuation(":")
+        member_type = parse_type(parser)
+        parser.parse_keyword("at")
+        return Member(name, member_type, parser.parse_integer(False, False))
+
+    title = str(_parse_item(parser))
+    numbers = []
+    for _ in range(2):
+        parser.parse_punctuation(",")
+        numbers.append(parser.parse_integer(False, False))
+    parser.parse_punctuation(",")
+    members = parser.parse_comma_separated_list(parser.Delimiter.BRACES, parse_member)
+    if not members or not all(numbers[1:]):
+        parser.raise_error("a struct needs members and an alignment")
+    return types.placed_struct(title, tuple(members), *numbers)

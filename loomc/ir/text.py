@@ -1,0 +1,45 @@
+"""Reads and writes whole modules as text."""
+
+from __future__ import annotations
+
+from io import StringIO
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import Builtin, ModuleOp
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+
+from loomc.dialects.bitwise import Bitwise
+from loomc.dialects.heap import Heap
+from loomc.dialects.lattice import Lattice
+from loomc.dialects.loom import Loom, top_level
+from loomc.dialects.precision import Precision
+from loomc.ir.verifier import verify
+from loomc.support.diagnostics import CompileError, Source, Span
+
+
+def parse_module(source: Source) -> ModuleOp:
+    context = Context()
+    for dialect in (Builtin, Loom, Bitwise, Precision, Lattice, Heap):
+        context.load_dialect(dialect)
+    parser = None
+    try:
+        parser = Parser(context, source.text, source.name)
+        module = parser.parse_module()
+    except ParseError as error:
+        raise CompileError(error.msg.strip(), Span(source, error.span.start, error.span.end)) from None
+    except (RecursionError, DiagnosticException, AttributeError, LookupError, TypeError, ValueError) as error:
+        # xDSL's parser lets these through for some malformed input.
+        position = parser.pos if parser else 0
+        problem = "this is nested too deeply" if isinstance(error, RecursionError) else "this IR is malformed"
+        raise CompileError(problem, Span(source, position, position)) from None
+    top_level(module)
+    verify(module)
+    return module
+
+
+def print_module(module: ModuleOp, locations: bool = False, generic: bool = False) -> str:
+    stream = StringIO()
+    Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
+    return stream.getvalue() + "\n"

@@ -1,0 +1,99 @@
+"""Dead code elimination."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from loomc.dialects import loom
+from loomc.ir.core import Block, Op, Value
+from loomc.passes.support.base import FunctionPass
+
+
+@dataclass(frozen=True)
+class DcePass(FunctionPass):
+    """Removes the ops, results and loop parameters that no effect depends on, and the stores to
+    variables that nothing reads.
+
+    A loop without effects is assumed to end. Results do not change.
+    """
+
+    name = "dce"
+
+    def run(self, function: loom.FuncOp) -> None:
+        liveness = _Liveness(function)
+        liveness.sweep(function.body)
+
+
+class _Liveness:
+    def __init__(self, function: loom.FuncOp) -> None:
+        self.live: set[Op | Value] = set()
+        self.pending: list[Op | Value] = [function]
+        #: What must stay if an op or a value stays, beside operands and holders.
+        self.needs: defaultdict[Op | Value, list[Op | Value]] = defaultdict(list)
+        #: The values that a loop or a terminator passes its operands to.
+        self.targets: dict[Op, Sequence[Value]] = {}
+        self._survey(function.body, None)
+        self.live.add(function)
+        self._mark()
+
+    def _passes(self, op: Op, targets: Sequence[Value]) -> None:
+        self.targets[op] = targets
+        for value, target in zip(op.args, targets, strict=True):
+            self.needs[target].append(value)
+
+    def _survey(self, block: Block, loop: Op | None) -> None:
+        for op in block.contents():
+            if op.pure:
+                continue
+            if isinstance(op, loom.StoreOp) and isinstance((root := loom.root_of(op.args[0])).op, loom.VarOp):
+                self.needs[root].append(op)
+            elif op.effectful or isinstance(op, loom.ReturnOp):
+                self.pending.append(op)
+            elif isinstance(op, loom.YieldOp):
+                self._passes(op, block.parent_op().outputs)
+            elif isinstance(op, loom.NextOp):
+                self._passes(op, block.parent_op().blocks[0].params)
+            elif isinstance(op, (loom.BreakOp, loom.ContinueOp)):
+                assert loop is not None
+                self._passes(op, loop.outputs if isinstance(op, loom.BreakOp) else loop.blocks[-1].params)
+                self.needs[loop].append(op)
+            elif isinstance(op, loom.LoopOp):
+                self._passes(op, op.body.params)
+            for inner in op.blocks:
+                self._survey(inner, op if isinstance(op, loom.LoopOp) else loop)
+
+    def _mark(self) -> None:
+        live, pending, needs = self.live, self.pending, self.needs
+        blocks: set[Block] = set()
+        while pending:
+            item = pending.pop()
+            if item in live:
+                continue
+            live.add(item)
+            if item in needs:
+                pending += needs[item]
+            if isinstance(item, Value):
+                if item.op is not None and not isinstance(item.op, loom.GlobalOp):
+                    pending.append(item.op)
+                continue
+            if item not in self.targets:
+                pending += item.args
+            if item.block not in blocks:
+                blocks.add(item.block)
+                pending.append(item.block.parent_op())
+
+    def sweep(self, block: Block) -> None:
+        live = self.live
+        for op in block.contents():
+            if op not in live and not isinstance(op, loom.Terminator):
+                op.remove()
+                continue
+            if op in self.targets and not live.issuperset(self.targets[op]):
+                op.keep_args([target in live for target in self.targets[op]])
+            if op.blocks:
+                op.keep_results([result in live for result in op.outputs])
+                for inner in op.blocks:
+                    inner.keep_params([param in live for param in inner.params])
+                    self.sweep(inner)

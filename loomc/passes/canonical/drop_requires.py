@@ -1,0 +1,23 @@
+"""Leaves out the run-time checks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from loomc.dialects import loom
+from loomc.passes.support.base import FunctionPass
+
+
+@dataclass(frozen=True)
+class DropRequiresPass(FunctionPass):
+    """Removes every `require`, for unchecked code and for a binary whose host would not look for failures.
+
+    The results of a launch that would not have failed do not change.
+    """
+
+    name = "drop-requires"
+
+    def run(self, function: loom.FuncOp) -> None:
+        for op in function.body.walk():
+            if isinstance(op, loom.RequireOp):
+                op.remove()

@@ -1,0 +1,47 @@
+"""Reads what the host passes once, at the top."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from loomc.analysis.pressure import reads_parameter
+from loomc.dialects import loom
+from loomc.dialects.builder import Builder
+from loomc.ir.core import Value
+from loomc.ir.types import Array
+from loomc.passes.support.base import FunctionPass
+
+
+@dataclass(frozen=True)
+class HoistParametersPass(FunctionPass):
+    """Replaces the loads of each member of a uniform buffer or the push constants, other than an array's element, by
+    one at the top of the function. That costs a GPU nothing, and leaves the conditions and indices that use them
+    pure. Results do not change.
+    """
+
+    name = "hoist-parameters"
+
+    def run(self, function: loom.FuncOp) -> None:
+        b = Builder(function)
+        known: dict[tuple[object, ...], Value] = {}
+        with b.at_top():
+            top = b.anchor
+        assert top is not None
+        old = []
+        for op in filter(reads_parameter, function.body.walk()):
+            root, path = loom.root_of(op.args[0]), loom.path_of(op.args[0])
+            wholes = [loom.pointer_type(step.args[0]).pointee for step in path]
+            indices = [step.args[1].constant for step in path]
+            inside = all(index < whole.count for index, whole in zip(indices, wholes, strict=True))
+            if not inside or not isinstance(root.op, loom.GlobalOp) or any(isinstance(each, Array) for each in wholes):
+                continue
+            key = root, *indices
+            if key not in known:
+                b.before(top)
+                b.span, pointer = op.span, root
+                for index in indices:
+                    pointer = b.access(pointer, index)
+                known[key] = b.load(pointer)
+            old.append((op, known[key]))
+        for op, value in old:
+            op.replace_with(value)

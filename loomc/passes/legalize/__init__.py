@@ -1,0 +1,1 @@
+"""Passes that make a device and its driver give the results that the IR defines."""

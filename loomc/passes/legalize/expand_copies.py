@@ -1,0 +1,113 @@
+"""Turns copies of large arrays into loops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import cast
+
+from loomc.dialects import loom
+from loomc.dialects.builder import Builder
+from loomc.ir import constants, types
+from loomc.ir.core import Op, Value
+from loomc.ir.types import U32, Array, Type
+from loomc.passes.canonical.localize_privates import LocalizePrivatesPass
+from loomc.passes.canonical.split_aggregates import MOST_LEAVES
+from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.relocation import add_global, copy
+
+
+@dataclass(frozen=True)
+class ExpandCopiesPass(FunctionPass):
+    """Initialises and copies each aggregate of more than `most` scalars and vectors by a loop. A driver makes a store
+    of each element, and takes time that grows faster than the square of their number.
+
+        var a = array<f32, 4096>();        var<uninitialized> a;
+                                     ->    for i in 0..4096 { a[i] = 0; }
+
+    A constant that is not all zeros is copied from a table. It needs calls inlined, and comes after the passes that
+    go by a variable's initial value. Results do not change.
+    """
+
+    name = "expand-copies"
+    most: int = MOST_LEAVES
+
+    def run(self, function: loom.FuncOp) -> None:
+        privates = [loom.pointer_type(each) for each in loom.globals_used(function, "private")]
+        if any(each.writable and each.pointee.leaves > self.most for each in privates):
+            LocalizePrivatesPass().run(function)
+        _Expander(function, self.most).run()
+
+
+class _Expander:
+    def __init__(self, function: loom.FuncOp, most: int) -> None:
+        self.b, self.most = Builder(function), most
+        #: Where each large value lies unchanged, or None if it is all zeros.
+        self.places: dict[Value, Value | None] = {}
+
+    def run(self) -> None:
+        for op in self.b.function.body.walk():
+            self.b.before(op)
+            self.visit(op)
+        for value in reversed(self.places):
+            if value.op and value.first_use is None:
+                value.op.remove()
+
+    def is_placed(self, value: Value) -> bool:
+        if value.type.leaves <= self.most:
+            return False
+        if value.constant is not None and value not in self.places:
+            self.places[value] = None if value.constant == constants.ZERO else self.table(value)
+        return value in self.places
+
+    def table(self, value: Value) -> Value:
+        held = types.pointer("private", value.type, writable=False)
+        return add_global(self.b.function, held, {"name": "table", "initial": value.constant})
+
+    def visit(self, op: Op) -> None:
+        b = self.b
+        if isinstance(op, loom.LoadOp) and op.result.type.leaves > self.most and _is_only_copied(op.result):
+            self.places[op.result] = op.args[0] if _is_unchanged(op) else self.variable(op.result.type, op.args[0])
+        elif isinstance(op, loom.ConstructOp) and _is_repeated(op, self.most) and _is_only_copied(op.result):
+            place = self.places[op.result] = self.uninitialized(op.result.type)
+            b.count(b.zero(U32), len(op.args), 1, lambda index: b.store(b.access(place, index), op.args[0]))
+        elif isinstance(op, loom.VarOp) and self.is_placed(op.args[0]):
+            if (
+                isinstance(op.args[0].op, loom.ConstructOp)
+                and op.args[0].has_one_use()
+                and op.args[0].op.block is op.block
+            ):
+                return op.replace_with(cast(Value, self.places[op.args[0]]))
+            op.replace_with(self.variable(op.args[0].type, self.places[op.args[0]]))
+        elif isinstance(op, loom.StoreOp) and self.is_placed(op.args[1]):
+            copy(b, op.args[0], self.places[op.args[1]])
+            op.remove()
+        elif isinstance(op, loom.ExtractOp) and self.is_placed(op.args[0]) and (whole := self.places[op.args[0]]):
+            part = b.load(b.access(whole, op.data))
+            op.replace_with(part)
+            if part.op and part.type.leaves > self.most and _is_only_copied(part):
+                self.places[part] = part.op.args[0]
+
+    def uninitialized(self, type_: Type) -> Value:
+        b = self.b
+        return b.add(loom.VarOp, (b.zero(type_),), (types.pointer("function", type_),), loom.UNINITIALIZED).result
+
+    def variable(self, type_: Type, source: Value | None) -> Value:
+        copy(self.b, made := self.uninitialized(type_), source)
+        return made
+
+
+def _is_repeated(construct: Op, most: int) -> bool:
+    """Whether it makes a large array of copies of one small value."""
+    made = construct.result.type
+    return isinstance(made, Array) and made.element.leaves <= most < made.leaves and len(set(construct.args)) == 1
+
+
+def _is_only_copied(value: Value) -> bool:
+    return all(isinstance(user, (loom.VarOp, loom.StoreOp, loom.ExtractOp)) for user in value.users())
+
+
+def _is_unchanged(load: Op) -> bool:
+    """Whether the memory that it reads still holds its value wherever that is used."""
+    return not loom.pointer_type(load.args[0]).writable or (
+        load.result.users() == [load.following] and isinstance(load.following, loom.VarOp)
+    )

@@ -1,0 +1,37 @@
+"""Reads uniform buffers whose layout Vulkan would refuse as plain words."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from loomc.ir.types import Sequential, Struct, Type, component_types, round_up
+from loomc.passes.support.words import flatten
+
+
+@dataclass(frozen=True)
+class FlattenUniformsPass(ModulePass):
+    """Retypes a uniform buffer that breaks std140's 16-byte rules, as one with a `mat3x2` does, as an
+    array of `vec4<u32>`, and computes each load's address.
+
+    It needs copies split, calls inlined and bounds checked. Results do not change.
+    """
+
+    name = "flatten-uniforms"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        flatten(op, lambda held: held.space == "uniform" and not all(map(_is_std140, component_types(held.pointee))))
+
+
+def _is_std140(held: Type) -> bool:
+    if not isinstance(held, Struct):
+        return not (isinstance(held, Sequential) and held.is_aggregate and held.stride % 16)
+    free = 0
+    for _, member, offset in held.members:
+        if offset < free or (member.is_aggregate and offset % 16):
+            return False
+        free = round_up(offset + member.size, 16 if member.is_aggregate else 1)
+    return True

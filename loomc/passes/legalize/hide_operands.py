@@ -1,0 +1,68 @@
+"""Keeps drivers from folding float arithmetic in ways that change its results."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+from loomc.dialects import arith, loom
+from loomc.dialects.builder import Builder
+from loomc.ir import constants
+from loomc.ir.core import Value
+from loomc.ir.types import F16, F32, F64, U32, vector, with_scalar
+from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.hidden import hidden_zero
+
+_ROUNDING = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Fma)
+
+
+@dataclass(frozen=True)
+class HideOperandsPass(FunctionPass):
+    """Passes some float operands through an exclusive or with a zero that no driver can know. Results do not change.
+
+    - `bounds` hides the constant in a comparison that would always hold but for NaN, as `abs(x) >= 0` would.
+      NVIDIA's driver folds those whatever it is told.
+    - `zeros` hides the zero in the likes of `x * 0` and `x + 0`, and one operand of `x - x`, which lavapipe folds.
+    - `exact` hides the other operands of exact ops, for a translator that drops `NoContraction`.
+    """
+
+    name = "hide-operands"
+    bounds: bool = True
+    zeros: bool = True
+    exact: bool = True
+
+    def run(self, function: loom.FuncOp) -> None:
+        b = Builder(function)
+        zero = cache(lambda: hidden_zero(b, U32))
+        for op in function.body.walk():
+            if isinstance(op, arith.ArithOp) and op.args[0].type.kind == "f" and any(hides := self._choose(op)):
+                b.before(op)
+                op.set_args([_hidden(b, x, zero()) if hide else x for x, hide in zip(op.args, hides, strict=True)])
+
+    def _choose(self, op: arith.ArithOp) -> list[bool]:
+        if isinstance(op, (arith.Lt, arith.Le)) and self.bounds:
+            small, large = op.args
+            # A magnitude has no upper bound, and nothing is known of what was loaded.
+            floor = any(lane <= 0 for lane in _lanes(small)) and not isinstance(large.op, loom.LoadOp)
+            ceiling = any(lane >= 0 for lane in _lanes(large)) and not isinstance(small.op, (loom.LoadOp, arith.Abs))
+            return [floor, ceiling]
+        if not isinstance(op, _ROUNDING):
+            return []
+        if self.exact and op.data == arith.EXACT:
+            return [x.constant is None or 0 in _lanes(x) for x in op.args]
+        cancels = isinstance(op, (arith.Sub, arith.Div)) and op.args[0] is op.args[1]
+        return [self.zeros and (0 in _lanes(x) or (cancels and at == 1)) for at, x in enumerate(op.args)]
+
+
+def _lanes(value: Value) -> tuple[float, ...]:
+    return () if value.constant is None else constants.lanes(value.constant)
+
+
+def _hidden(b: Builder, x: Value, zero: Value) -> Value:
+    if x.type.scalar is F16:
+        return b.convert(_hidden(b, b.convert(x, with_scalar(x.type, F32)), zero), x.type)
+    if x.type.count and x.type.scalar is F64:
+        return b.construct(x.type, [_hidden(b, each, zero) for each in b.parts(x)])
+    words = vector(U32, 2) if x.type is F64 else with_scalar(x.type, U32)
+    mask = b.construct(words, [zero] * words.count) if words.count else zero
+    return b.op(arith.Bitcast, b.op(arith.Xor, b.op(arith.Bitcast, x, to=words), mask), to=x.type)

@@ -1,0 +1,84 @@
+"""Zeroes workgroup memory."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from loomc.analysis.first_writes import read_before_written
+from loomc.dialects import arith, loom
+from loomc.dialects.builder import Builder
+from loomc.ir.core import Value
+from loomc.ir.types import Atomic, Struct, Type
+from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.folding import FoldingBuilder
+from loomc.passes.support.remarks import remark
+
+#: The way from a variable to a family of its scalars or vectors: a member's index, or None for any element.
+_Path = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class ZeroWorkgroupPass(FunctionPass):
+    """Starts a kernel by zeroing, with all its invocations, each workgroup variable that it may read
+    before writing. It needs calls inlined. Results do not change.
+    """
+
+    name = "zero-workgroup"
+
+    def run(self, function: loom.FuncOp) -> None:
+        used = loom.globals_used(function, "workgroup") if function.is_kernel else []
+        unsafe = read_before_written(function, used) if used else set()
+        families = defaultdict(list)
+        for variable in used:
+            if variable in unsafe and variable.op:
+                remark(variable.op, "zeroed, since it is not provably written before it is read")
+                for path, count in _families(loom.pointer_type(variable).pointee):
+                    families[count].append((variable, path))
+        if not families:
+            return
+        b = FoldingBuilder(function)
+        b.before(next(op for op in function.body.contents() if not isinstance(op, loom.ConstantOp)))
+        b.span = function.span
+        lane, lanes = b.builtin("local_invocation_index"), math.prod(function.workgroup_size)
+        for count, members in families.items():
+            clear = partial(_clear, b, members, count)
+            if count > lanes:
+                b.count(lane, count, lanes, clear)
+            elif count == lanes:
+                clear(lane)
+            else:
+                with b.inside(b.when(b.op(arith.Lt, lane, count)).blocks[0]):
+                    clear(lane)
+                    b.add(loom.YieldOp)
+        b.add(loom.BarrierOp, data=("workgroup",))
+
+
+def _families(held: Type) -> Iterator[tuple[_Path, int]]:
+    if isinstance(held, Struct):
+        for index, member in enumerate(held.members):
+            yield from (((index, *path), count) for path, count in _families(member.type))
+    elif held.is_aggregate:
+        yield from (((None, *path), count * held.count) for path, count in _families(held.part(0)))
+    else:
+        yield (), 1
+
+
+def _clear(b: Builder, members: list[tuple[Value, _Path]], count: int, position: Value) -> None:
+    for address, path in members:
+        rest, span = position, count
+        for index in path:
+            if index is None:
+                span //= loom.pointer_type(address).pointee.count
+                address = b.access(address, b.op(arith.Div, rest, span))
+                rest = b.op(arith.Rem, rest, span)
+            else:
+                address = b.access(address, index)
+        held = loom.pointer_type(address).pointee
+        if isinstance(held, Atomic):
+            b.add(loom.AtomicOp, (address, b.zero(held.element)), (), ("store", "relaxed"))
+        else:
+            b.store(address, b.zero(held))

@@ -1,0 +1,203 @@
+"""Turns run-time checks into arithmetic, and a report to the host."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from loomc.analysis import pressure
+from loomc.analysis.counters import Counted, counted, loops_in
+from loomc.analysis.induction import Induction
+from loomc.dialects import arith, loom
+from loomc.ir import types
+from loomc.ir.core import Op, Value
+from loomc.ir.types import BOOL, U32
+from loomc.passes.canonical.build_ssa import BuildSsaPass
+from loomc.passes.canonical.dce import DcePass
+from loomc.passes.canonical.simplify import SimplifyPass
+from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.checks import has_checks, requires_in
+from loomc.passes.support.folding import FoldingBuilder
+from loomc.passes.support.launch import add_immediate, add_status
+from loomc.passes.support.regions import can_nest
+
+#: A loop that constants end within this many iterations needs no other way out.
+_SHORT = 64
+#: A workgroup asks whether any of it has failed once in this many iterations, since that takes barriers.
+_VOTE_PERIOD = 256
+_RELAXED_LOAD, _RELAXED_STORE = ("load", "relaxed"), ("store", "relaxed")
+
+
+@dataclass(frozen=True)
+class LowerChecksPass(FunctionPass):
+    """Writes out each `wrap_index`, and makes each `require` a select, which keeps in a register the number of the
+    first check that the invocation has failed. So a check is no branch, and loads still overlap across it.
+
+        require(%ok)      ->   %failed2 = select(%ok or %failed != 0, %failed, 3)
+        return            ->   if %failed2 != 0 and status == 0 { status = first_check + %failed2 }; return
+
+    The kernel gains the buffer `loom.STATUS` and the push constant `loom.FIRST_CHECK`, and lists its `checks`, each as
+    (error, message, file, line, column). A loop that might not end on the zeros that a failure leaves gets an exit
+    for invocations that have failed.
+
+    It needs calls inlined. The results of a launch that does not fail do not change.
+    """
+
+    name = "lower-checks"
+
+    def run(self, function: loom.FuncOp) -> None:
+        if not has_checks(function):
+            return
+        b, ops = FoldingBuilder(function), function.body.walk()
+        for op in ops:
+            if isinstance(op, loom.WrapIndexOp):
+                b.before(op)
+                index, position = op.args[0], b.convert(op.args[0], U32)
+                from_end = b.op(arith.Add, position, op.args[1])
+                op.replace_with(b.op(arith.Select, b.op(arith.Lt, index, 0), from_end, position))
+        if function.is_kernel and requires_in(function):
+            _Reporter(b).run()
+            for each in (BuildSsaPass(), SimplifyPass(), DcePass()):
+                each.run(function)
+
+
+class _Reporter:
+    def __init__(self, b: FoldingBuilder) -> None:
+        self.b, self.kernel = b, b.function
+        self.ops = self.kernel.body.walk()
+        b.span = self.kernel.span
+        self.first_check, self.status = add_immediate(b, loom.FIRST_CHECK), add_status(self.kernel)
+        with b.at_top():
+            self.failed = b.var(b.zero(U32), "failed")
+        self._ballot_box: Value | None = None
+
+    def run(self) -> None:
+        b, checks = self.b, loom.checks_of(self.kernel)
+        numbers = {check: number for number, check in enumerate(checks, 1)}
+        self.kernel.data["checks"] = checks
+        for loop in loops_in(self.ops):
+            self.bound(loop)
+        for op in self.ops:
+            if isinstance(op, loom.RequireOp):
+                b.before(op)
+                so_far = b.load(self.failed)
+                keeps = b.op(arith.Or, op.args[0], b.op(arith.Ne, so_far, 0))
+                b.store(self.failed, b.op(arith.Select, keeps, so_far, numbers[op.check]))
+                op.remove()
+            elif isinstance(op, loom.ReturnOp):
+                self.report(op)
+
+    def has_failed(self) -> Value:
+        return self.b.op(arith.Ne, self.b.load(self.failed), 0)
+
+    def report(self, exit: Op) -> None:
+        """An earlier launch's failure stays. The word may be in host memory, which need not have other atomics."""
+        b = self.b
+        b.before(exit)
+        with b.inside(b.when(self.has_failed()).blocks[0]):
+            earlier = b.add(loom.AtomicOp, (self.status,), (U32,), _RELAXED_LOAD).result
+            with b.inside(b.when(b.op(arith.Eq, earlier, 0)).blocks[0]):
+                code = b.op(arith.Add, self.first_check, b.load(self.failed))
+                b.add(loom.AtomicOp, (self.status, code), (), _RELAXED_STORE)
+                b.add(loom.YieldOp)
+            b.add(loom.YieldOp)
+
+    def bound(self, loop: loom.LoopOp) -> None:
+        """Exits where no check can have failed yet fold away."""
+        if not loom.back_edges(loop) or Induction(loop).runs(_SHORT, _SHORT):
+            return
+        b, ops = self.b, loop.nested_ops()
+        form = counted(loop, ops)
+        scopes = {_scope(op) for op in ops}
+        if "workgroup" in scopes:
+            if isinstance(form, str) or not _is_finite(form):
+                self.vote(loop)
+            return
+        # A loop that stays rolled may be the checked version of one that is known to go out of range.
+        if isinstance(form, str) or (loop.data == 1 and requires_in(loop)):
+            self.leave(loop, "subgroup" in scopes)
+        elif not (_is_finite(form) and _is_given([form.small, form.large, *_counters_first(form)])):
+            if "subgroup" in scopes or not can_nest(loop, 1):
+                self.leave(loop, "subgroup" in scopes)
+                return
+            # Nothing within it can change how long it runs, and a second exit would keep it from being unrolled.
+            b.before(loop)
+            guard = b.when(b.op(arith.Not, self.has_failed()), [b.zero(each.type) for each in loop.outputs])
+            for old, new in zip(loop.outputs, guard.outputs, strict=True):
+                old.replace_with(new)
+            guard.blocks[0].take([loop])
+            guard.blocks[0].insert(loom.YieldOp(loop.outputs, span=loop.span))
+
+    def leave(self, loop: loom.LoopOp, together: bool) -> None:
+        b = self.b
+        b.span = loop.span
+        with b.inside(loop.body, loop.body.first):
+            stop = self.has_failed()
+            if together:
+                stop = b.add(loom.SubgroupOp, (stop,), (BOOL,), ("any", "off")).result
+            b.exit_if(stop, loom.BreakOp, [b.zero(each.type) for each in loop.outputs])
+
+    def vote(self, loop: loom.LoopOp) -> None:
+        """A loop with barriers must be left by the whole workgroup at once."""
+        b = self.b
+        if self._ballot_box is None:
+            box = loom.GlobalOp((), (types.pointer("workgroup", U32),), {"name": "failed"}, (), loop.span)
+            self.kernel.block.insert(box, self.kernel)
+            self._ballot_box = box.result
+        b.before(loop)
+        iterations = b.var(b.zero(U32), "iterations")
+        with b.inside(loop.body, loop.body.first):
+            count = b.op(arith.Add, b.load(iterations), 1)
+            b.store(iterations, count)
+            with b.inside(b.when(b.op(arith.Eq, b.op(arith.Rem, count, _VOTE_PERIOD), 0)).blocks[0]):
+                for voters, word in ((b.constant(BOOL, True), 0), (self.has_failed(), 1)):
+                    b.add(loom.BarrierOp, data=("workgroup",))
+                    with b.inside(b.when(voters).blocks[0]):
+                        b.add(loom.AtomicOp, (self._ballot_box, b.constant(U32, word)), (), _RELAXED_STORE)
+                        b.add(loom.YieldOp)
+                b.add(loom.BarrierOp, data=("workgroup",))
+                seen = b.add(loom.AtomicOp, (self._ballot_box,), (U32,), _RELAXED_LOAD).result
+                stop = b.op(arith.Ne, b.pure(loom.UniformOp, (seen,), U32), 0)
+                b.exit_if(stop, loom.BreakOp, [b.zero(each.type) for each in loop.outputs])
+                b.add(loom.YieldOp)
+
+
+def _scope(op: Op) -> str | None:
+    """The invocations that must reach an op together."""
+    if isinstance(op, loom.BarrierOp) and "subgroup" not in op.data:
+        return "workgroup"
+    return "subgroup" if isinstance(op, (loom.BarrierOp, loom.SubgroupOp)) else None
+
+
+def _is_finite(form: Counted) -> bool:
+    """Whether it ends whatever its bounds are, but for a counter that steps over the end of its type."""
+    counters = form.counters
+    terms = counters.affine.of(form.moving).factors
+    steps = [counters.steps.get(term) for term in terms if term in counters.varying]
+    return all(step and step.constant and not step.factors for step in steps)
+
+
+def _counters_first(form: Counted) -> list[Value]:
+    loop = form.counters.loop
+    return [loop.args[param.index] for param in form.counters.steps]
+
+
+def _is_given(values: list[Value]) -> bool:
+    """Whether they come from the launch and from loops' counters alone, and so not from a load that has failed."""
+    seen = set(values)
+    for value in (pending := list(values)):
+        op = value.op
+        if op is None:
+            loop = value.owner.parent_op()
+            assert isinstance(loop, loom.LoopOp)
+            if len(loop.blocks) > 1:
+                return False
+            sources = [each.args[value.index] for each in (loop, *loom.back_edges(loop))]
+        elif op.pure:
+            sources = list(op.args)
+        elif isinstance(op, loom.GlobalOp) or pressure.reads_parameter(op):
+            continue
+        else:
+            return False
+        pending += [each for each in sources if each not in seen]
+        seen.update(sources)
+    return True

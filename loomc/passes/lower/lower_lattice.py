@@ -1,0 +1,186 @@
+"""Lowers the `lattice` dialect to arithmetic on coordinates, or to loads from tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial, reduce
+
+from loomc.dialects import lattice, loom
+from loomc.dialects.arith import Add, And, Eq, Le, Lt, Min, Mul, Select, Shr, Sub, Xor
+from loomc.dialects.builder import Builder
+from loomc.ir.core import Op, Value
+from loomc.ir.types import U32, array, pointer
+from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.division import divide_below
+from loomc.passes.support.folding import CseBuilder
+from loomc.passes.support.launch import scalar_names
+from loomc.support.diagnostics import CompileError, Note
+from loomc.support.geometry import AXES, COORDINATES, EVEN_ODD, LEXICOGRAPHIC, NEIGHBORS, Geometry, geometry_of
+
+
+@dataclass(frozen=True)
+class LowerLatticePass(FunctionPass):
+    """Replaces every `lattice` op with `loom` ops. Needs calls inlined.
+
+    With `extents` and without `table`, neighbours are computed for the `ordering`. Otherwise a kernel
+    gains the tables that it needs as its last buffers, and `extents` only say how many axes there are: four by default.
+    """
+
+    name = "lower-lattice"
+    extents: tuple[int, ...] = ()
+    ordering: str = LEXICOGRAPHIC
+    table: bool = False
+
+    def __post_init__(self) -> None:
+        if self.extents:
+            geometry_of(self.extents, self.ordering)
+
+    def run(self, function: loom.FuncOp) -> None:
+        ops = [op for op in function.body.walk() if isinstance(op, lattice.LatticeOp)]
+        if not ops:
+            return
+        b = CseBuilder(function)
+        lowering: _Inline | _Tables
+        if self.extents and not self.table:
+            lowering = _Inline(b, geometry_of(self.extents, self.ordering))
+        else:
+            lowering = _Tables(b, len(self.extents or AXES), ops)
+        for op in ops:
+            b.before(op)
+            if isinstance(op, lattice.NeighborOp):
+                found = lowering.neighbor(op.args[0], op.args[1], op.data == lattice.BACKWARD)
+            elif isinstance(op, lattice.CoordinateOp):
+                found = lowering.coordinate(*op.args)
+            else:
+                found = lowering.parity(*op.args) if isinstance(op, lattice.ParityOp) else lowering.volume()
+            op.replace_with(found)
+
+
+def _sum(b: Builder, terms: Iterable[Value]) -> Value:
+    return reduce(partial(b.op, Add), terms, b.zero(U32))
+
+
+def _parity(b: Builder, point: Iterable[Value]) -> Value:
+    return b.op(And, _sum(b, point), 1)
+
+
+class _Inline:
+    def __init__(self, b: Builder, geometry: Geometry) -> None:
+        self.b, self.geometry, self.digits = b, geometry, geometry.digits
+        self.even_odd = geometry.scheme == EVEN_ODD
+
+    def volume(self) -> Value:
+        return self.b.constant(U32, self.geometry.volume)
+
+    def parity(self, site: Value) -> Value:
+        b = self.b
+        if self.even_odd:
+            return b.convert(b.op(Le, self.geometry.even_sites, site), U32)
+        return _parity(b, self._point(site))
+
+    def coordinate(self, site: Value, axis: Value) -> Value:
+        return self._along(axis, self._point(self._number(site)).__getitem__, self.b.zero(U32))
+
+    def neighbor(self, site: Value, axis: Value, backward: bool) -> Value:
+        return self._along(axis, partial(self._step, site, backward), site)
+
+    def _along(self, axis: Value, value_for: Callable[[int], Value], otherwise: Value) -> Value:
+        """An axis that is not known yet may be once loops are unrolled, and the choice then folds."""
+        for each in range(len(self.geometry.extents)):
+            if axis.constant in (None, each):
+                otherwise = self.b.op(Select, self.b.op(Eq, axis, each), value_for(each), otherwise)
+        return otherwise
+
+    def _number(self, site: Value) -> Value:
+        """What the site's digits spell."""
+        b, geometry = self.b, self.geometry
+        if not self.even_odd:
+            return site
+        odd = self.parity(site)
+        pair = b.op(Mul, b.op(Sub, site, b.op(Mul, odd, geometry.even_sites)), 2)
+        return b.op(Add, pair, b.op(Xor, odd, _parity(b, self._point(pair))))
+
+    def _point(self, number: Value) -> list[Value]:
+        b, volume = self.b, self.geometry.volume
+        point = [b.zero(U32)] * len(self.geometry.extents)
+        for digit in self.digits:
+            above = divide_below(b, number, digit.radix, volume // digit.stride)
+            place = b.op(Sub, number, b.op(Mul, above, digit.radix))
+            point[digit.axis] = b.op(Add, point[digit.axis], b.op(Mul, place, digit.weight))
+            number = above
+        return point
+
+    def _step(self, site: Value, backward: bool, axis: int) -> Value:
+        b, extent = self.b, self.geometry.extents[axis]
+        own = [digit for digit in self.digits if digit.axis == axis]
+        if not own:
+            return site
+        number = self._number(site)
+        here = self._point(number)[axis]
+        wraps = b.op(Eq, here, 0 if backward else extent - 1)
+        if len(own) == 1:
+            jump = b.op(Select, wraps, b.constant(U32, -(extent - 1) * own[0].stride % (1 << 32)), own[0].stride)
+            number = b.op(Sub if backward else Add, number, jump)
+        else:
+            there = b.op(Select, wraps, extent - 1 if backward else 0, b.op(Sub if backward else Add, here, 1))
+            for digit in own:
+                old, new = (b.op(Shr, each, digit.weight.bit_length() - 1) for each in (here, there))
+                # Only the last of an axis's digits can be other than a bit.
+                if digit is not own[-1]:
+                    old, new = b.op(And, old, 1), b.op(And, new, 1)
+                number = b.op(Add, number, b.op(Mul, b.op(Sub, new, old), digit.stride))
+        if not self.even_odd:
+            return number
+        # The parity stays only on the step that wraps around an odd extent.
+        flips = b.op(Select, wraps, b.constant(U32, 1 - extent % 2), 1)
+        return b.op(Add, b.op(Shr, number, 1), b.op(Mul, b.op(Xor, self.parity(site), flips), self.geometry.even_sites))
+
+
+class _Tables:
+    """`neighbors[(site * axes + axis) * 2 + backward]` and `coordinates[site * axes + axis]`."""
+
+    def __init__(self, b: Builder, axes: int, ops: list[lattice.LatticeOp]) -> None:
+        self.b, self.axes = b, axes
+        users: dict[str, Op] = {}
+        for op in ops:
+            users.setdefault(NEIGHBORS if isinstance(op, (lattice.NeighborOp, lattice.VolumeOp)) else COORDINATES, op)
+        self.tables = {name: self._bind(name, users[name]) for name in (NEIGHBORS, COORDINATES) if name in users}
+
+    def _bind(self, name: str, user: Op) -> Value:
+        kernel = self.b.function
+        if not kernel.is_kernel:
+            raise CompileError("only a kernel can have a lattice's tables", user.span, "inline this function first")
+        variables = [each.op for each in kernel.args if each.op]
+        for variable in variables:
+            held = loom.pointer_type(variable.result)
+            if name in (variable.data["name"], *(scalar_names(held.pointee) if held.space == "immediate" else ())):
+                problem = f"this needs a table called '{name}', and the kernel has its own '{name}'"
+                raise CompileError(problem, user.span, Note("rename that one", variable.span))
+        slots = [(each.data["group"], each.data["binding"]) for each in variables if "binding" in each.data]
+        group, binding = max(slots, default=(0, -1))
+        data = {"name": name, "group": group, "binding": binding + 1}
+        table = loom.GlobalOp((), (pointer("storage", array(U32), False),), data, (), user.span)
+        kernel.block.insert(table, kernel)
+        kernel.set_args([*kernel.args, table.result])
+        return table.result
+
+    def _entry(self, name: str, site: Value, axis: Value, width: int, column: int, otherwise: Value) -> Value:
+        """The table has `width` entries for each site and axis. An axis that it lacks must not read past its end."""
+        b = self.b
+        place = b.op(Add, b.op(Mul, b.op(Min, axis, self.axes - 1), width), column)
+        found = b.load(b.access(self.tables[name], b.op(Add, b.op(Mul, site, width * self.axes), place)))
+        return b.op(Select, b.op(Lt, axis, self.axes), found, otherwise)
+
+    def volume(self) -> Value:
+        length = self.b.pure(loom.LengthOp, (self.tables[NEIGHBORS],), U32)
+        return divide_below(self.b, length, 2 * self.axes, 1 << 32)
+
+    def parity(self, site: Value) -> Value:
+        return _parity(self.b, [self.coordinate(site, self.b.constant(U32, axis)) for axis in range(self.axes)])
+
+    def coordinate(self, site: Value, axis: Value) -> Value:
+        return self._entry(COORDINATES, site, axis, 1, 0, self.b.zero(U32))
+
+    def neighbor(self, site: Value, axis: Value, backward: bool) -> Value:
+        return self._entry(NEIGHBORS, site, axis, 2, int(backward), site)

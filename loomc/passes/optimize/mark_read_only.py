@@ -1,0 +1,107 @@
+"""Finds the buffers that a driver may treat as constant."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from loomc.analysis.aliasing import AliasAnalysis, reads_buffer
+from loomc.dialects import loom
+from loomc.ir.core import Block, Op, Value
+from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.remarks import remark
+
+#: With more loads or writes than this at stake, they are taken to meet.
+_MOST_COMPARED = 128
+
+
+@dataclass(frozen=True)
+class MarkReadOnlyPass(FunctionPass):
+    """Lists in a kernel's `read_only` the group and binding of each storage buffer that it does not write, if the
+    driver may then cache and reorder its loads even when another binding is the same buffer. That holds if no load
+    follows a write that it may meet, and no load's value is needed after such a write.
+
+    It needs calls inlined. Results do not change.
+    """
+
+    name = "mark-read-only"
+
+    def run(self, function: loom.FuncOp) -> None:
+        buffers = [each for each in function.args if loom.pointer_type(each).space == "storage"]
+        if not buffers:
+            return
+        ops = function.body.walk()
+        unsafe = {loom.buffer_of(op.args[0]) for op in ops if loom.writes_memory(op)}
+        if not function.data.get("noalias") and not unsafe.issuperset(buffers):
+            _Hazards(AliasAnalysis(function, ops), unsafe).block(function.body)
+        safe = [each.op.data for each in buffers if each not in unsafe and each.op]
+        function.data["read_only"] = tuple([(data["group"], data["binding"]) for data in safe])
+
+
+def _writes_storage(op: Op) -> bool:
+    return loom.writes_memory(op) and loom.pointer_type(op.args[0]).space == "storage"
+
+
+class _Hazards:
+    def __init__(self, aliases: AliasAnalysis, unsafe: set[Value]) -> None:
+        self.aliases, self.unsafe = aliases, unsafe
+        self.writes: list[Op] = []
+        #: Whether a write may have come from another run of a loop, or from another invocation.
+        self.anywhere = False
+        #: The loads that no write has met since, and in order, those that one has.
+        self.fresh: dict[Op, None] = {}
+        self.stale: dict[Op, None] = {}
+        #: What has been computed for some op with an effect.
+        self.settled: set[Value] = set()
+
+    def block(self, block: Block) -> None:
+        for op in block.contents():
+            if op.pure:
+                continue
+            if not isinstance(op, loom.YieldOp):
+                self.settle(op)
+            if isinstance(op, loom.LoadOp):
+                self.load(op)
+            elif _writes_storage(op):
+                for load in [each for each in self.fresh if len(self.fresh) > _MOST_COMPARED or self.meet(each, op)]:
+                    self.stale[load] = self.fresh.pop(load)
+                self.writes.append(op)
+            elif isinstance(op, loom.LoopOp) and not self.anywhere and any(map(_writes_storage, op.nested_ops())):
+                self.anywhere, self.stale, self.fresh = True, self.stale | self.fresh, {}
+            if isinstance(op, loom.AtomicOp) or (isinstance(op, loom.BarrierOp) and "storage" in op.data):
+                self.anywhere |= bool(self.writes)
+            for inner in op.blocks:
+                writes, stale = len(self.writes), len(self.stale)
+                self.block(inner)
+                if isinstance(inner.terminator, loom.ReturnOp) and not self.anywhere:
+                    del self.writes[writes:]
+                    self.fresh.update(self.stale.popitem() for _ in range(len(self.stale) - stale))
+
+    def load(self, op: Op) -> None:
+        if not reads_buffer(op) or loom.buffer_of(op.args[0]) in self.unsafe:
+            return
+        if self.anywhere or len(self.writes) > _MOST_COMPARED or any(self.meet(op, each) for each in self.writes):
+            self.spoil(op)
+        else:
+            self.fresh[op] = None
+
+    def meet(self, load: Op, write: Op) -> bool:
+        return self.aliases.may_alias(load.args[0], write.args[0])
+
+    def spoil(self, load: Op) -> None:
+        if (buffer := loom.buffer_of(load.args[0])) not in self.unsafe:
+            remark(load, "its buffer is not marked read-only: if bound twice, a write might reach this load")
+            self.unsafe.add(buffer)
+
+    def settle(self, op: Op) -> None:
+        """A driver could put off a load that an op's operands come from until now, or repeat it."""
+        pending = list(op.args)
+        while pending:
+            value = pending.pop()
+            source = value.op
+            if source is not None and source in self.stale:
+                self.spoil(source)
+            elif source is not None and value not in self.settled and (source.pure or source.blocks):
+                self.settled.add(value)
+                pending += source.args
+                if isinstance(source, loom.BranchOp):
+                    pending += [end.args[value.index] for end in loom.yields(source)]

@@ -1,0 +1,69 @@
+"""Gives the loads at the start of a branch a branch of their own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from loomc.analysis.aliasing import reads_buffer
+from loomc.analysis.counters import sources
+from loomc.dialects import loom
+from loomc.dialects.builder import Builder
+from loomc.ir.core import Block, Op, Value
+from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.regions import all_blocks
+from loomc.passes.support.remarks import remark
+
+#: The ops that lead to the loads now run whether or not the branch is taken, so they must be few.
+_MOST_SPECULATED = 12
+
+
+@dataclass(frozen=True)
+class SplitBranchesPass(FunctionPass):
+    """Where several `if`s in a row each load from a buffer and then use the value, as the copies of an edge test do,
+    each waits for its load before the next starts. This splits them in two, so that `schedule` can put the loads first.
+
+    It needs bounds not yet checked, and arithmetic not yet legalised. Results do not change.
+    """
+
+    name = "split-branches"
+
+    def run(self, function: loom.FuncOp) -> None:
+        b = Builder(function)
+        for block in all_blocks(function):
+            row: list[tuple[Op, list[Op]]] = []
+            for op in block.contents():
+                if isinstance(op, loom.IfOp) and len(loom.yields(op)) == 2:
+                    row += [(op, early)] if (early := _early(op.blocks[0])) else []
+                elif op.blocks or isinstance(op, (loom.BarrierOp, loom.Terminator)):
+                    for branch, early in row if len(row) > 1 else ():
+                        _split(b, branch, early)
+                    row = []
+
+
+def _early(block: Block) -> list[Op]:
+    """The first loads of a block, after the ops that they need, if something other than its `yield` follows."""
+    ops, loads = block.contents(), list[Op]()
+    loaded: set[Value] = set()
+    for op in ops:
+        if reads_buffer(op):
+            if op.args[0] not in loaded and not op.result.type.is_aggregate:
+                loads.append(op)
+        elif not op.pure and not isinstance(op, loom.LoadOp):
+            break
+        if not op.pure or not loaded.isdisjoint(op.args):
+            loaded.update(op.outputs)
+    needed = sources([op.args[0] for op in loads], ops)
+    rest = len(ops) - 1 - len(needed) - len(loads)
+    return [*needed, *loads] if loads and rest and len(needed) <= _MOST_SPECULATED else []
+
+
+def _split(b: Builder, branch: Op, early: list[Op]) -> None:
+    loads = [op for op in early if not op.pure]
+    remark(branch, f"gave {len(loads)} loads a branch of their own")
+    branch.block.take([op for op in early if op.pure], branch)
+    b.before(branch)
+    first = b.when(branch.args[0], [b.zero(op.result.type) for op in loads])
+    for op, result in zip(loads, first.outputs, strict=True):
+        op.result.replace_with(result)
+    first.blocks[0].take(loads)
+    first.blocks[0].insert(loom.YieldOp([op.result for op in loads], span=branch.span))

@@ -1,0 +1,85 @@
+"""Runs a .flow program for its own sake."""
+
+from __future__ import annotations
+
+import warnings
+from importlib import import_module
+from typing import Any
+
+from loomc.driver.workspace import deep_stack
+from loomc.frontends.flow import library
+from loomc.frontends.flow.builder import predefined
+from loomc.frontends.flow.defines import apply_defines
+from loomc.frontends.flow.execution.interpreter import Interpreter
+from loomc.frontends.flow.values import KernelName, Stage
+from loomc.frontends.request import Request
+from loomc.runtime import DeviceError
+from loomc.script.context import Host
+from loomc.script.launches import launch
+from loomc.script.streams import Streams
+from loomc.script.system import Exit
+from loomc.support.diagnostics import KernelWarning, Report
+
+TABLES = ("system", "text", "files", "gpu", "launches", "streams", "emitting", "looms")
+
+#: What existing programs may call and loomc leaves out, by how the builtins' names start.
+_OUT_OF_SCOPE = {
+    "network access": ("http_", "tcp_", "udp_", "socket_", "web_"),
+    "foreign functions": ("mem_", "file_read_into_mem"),
+    "windows, sound or images": (
+        *("window_", "menu_", "gui_", "gdi_", "dialog_", "clipboard_", "audio_", "video_", "term_"),
+        *("read_image", "write_image", "vm_present", "loom_present"),
+    ),
+    "hardware monitors": ("nvml_", "cpu_"),
+    "builtins for language models": ("gguf_", "grammar_"),
+}
+
+
+class _World:
+    errors: tuple[type[Exception], ...] = (DeviceError, OSError, ValueError)
+
+    def __init__(self, host: Host) -> None:
+        self.host, self.streams = host, Streams(host)
+
+    def launch(self, kernel: KernelName, *args: Any) -> Any:
+        return launch(self.host, kernel, None, *args)
+
+    def pipe(self, source: Any, stages: list[Stage]) -> Any:
+        return self.streams.pipe(source, stages)
+
+    def refusal(self, name: str) -> str | None:
+        lacking = next((what for what, starts in _OUT_OF_SCOPE.items() if name.startswith(starts)), None)
+        if name in self.host.unit.foreign:
+            lacking = "foreign functions"
+        elif name in ("exec", "run_shell"):
+            lacking = "shell commands"
+        return lacking and f"'{name}' is out of scope: loomc run has no {lacking}"
+
+
+def builtins(host: Host) -> dict[str, library.Builtin]:
+    table = dict(library.BUILTINS)
+    for name in TABLES:
+        table |= import_module(f"loomc.script.{name}").builtins(host)
+    return table
+
+
+def run(host: Host) -> int:
+    """Gives the exit status."""
+    unit, table = host.unit, builtins(host)
+    with deep_stack, warnings.catch_warnings():
+        warnings.simplefilter("always", KernelWarning)
+        warnings.showwarning = lambda warning, *_: host.pass_on(warning)
+        request = Request(unit.source, Report(), (), host.options.defines)
+        request.check_defines(apply_defines(unit, request), "constant")
+        host.machine = Interpreter(unit, table, predefined(), print, _World(host))
+        try:
+            try:
+                all(map(host.machine.run, unit.statements))
+            except Exit as stop:
+                status = stop.status
+            else:
+                status = 0
+            host.finish()
+        finally:
+            host.close()
+    return status

@@ -1,0 +1,1 @@
+"""What every layer uses: diagnostics, limits, targets, and reading and replacing files."""

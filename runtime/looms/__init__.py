@@ -1,0 +1,1 @@
+"""Looms, and the mailboxes, stacks and pools that hold them."""

@@ -1,0 +1,359 @@
+"""A loom: five buffers, and the dispatches that are recorded on them."""
+
+from __future__ import annotations
+
+import math
+import time
+import weakref
+from collections.abc import Mapping
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from loomc.runtime.device import Buffer, Pipeline, Triple, check_immediates
+from loomc.runtime.errors import LoomError
+from loomc.runtime.failures import Status
+from loomc.runtime.grids import Grid, workgroups
+from loomc.runtime.hosted import Hosted
+from loomc.runtime.looms import words
+from loomc.runtime.looms.chain import Bound, Chain
+from loomc.runtime.looms.indirect import Guard
+from loomc.runtime.looms.members import Member, at_least
+from loomc.runtime.looms.program import Program
+from loomc.runtime.looms.words import Words
+from loomc.support.masks import unmasked
+
+if TYPE_CHECKING:
+    from loomc.runtime.looms.owner import Owner
+
+#: In the order of their bindings.
+BUFFERS = ("registers", "metrics", "globals", "control", "heap")
+REGISTERS = 32
+_HEAP = BUFFERS.index("heap")
+#: The words of metrics, and of control, for each instance.
+STATUS_WORDS = 8
+_MOST_BOUND = 256
+#: No kernel has a limit of its own below this.
+_FEW_GROUPS = 1 << 20
+
+
+class Shape(NamedTuple):
+    instances: int
+    reg_size: int
+    globals_size: int
+    precision: str
+
+    def sizes(self) -> list[int]:
+        """The bytes of each buffer at boot."""
+        status = STATUS_WORDS * self.instances
+        return [4 * each for each in (self.instances * REGISTERS * self.reg_size, status, self.globals_size, status, 0)]
+
+
+def shape_of(instances: int, reg_size: int, globals_size: int, precision: str) -> Shape:
+    if precision not in words.PRECISIONS:
+        raise ValueError(f"the precision must be one of {', '.join(words.PRECISIONS)}, not {precision!r}")
+    sizes = at_least(0, "reg_size", reg_size), at_least(0, "globals_size", globals_size)
+    return Shape(at_least(1, "instances", instances), *sizes, precision)
+
+
+class Loom(Member):
+    """`Pool.boot` makes one. Any thread may use it."""
+
+    _noun = "loom"
+
+    def __init__(self, owner: Owner, shape: Shape) -> None:
+        super().__init__(owner)
+        self._shape, self._binder, self._lock = shape, self._pool._binder, self._pool._lock
+        device = self._device = self._binder.device
+        self._buffers = [device.allocate(size) for size in shape.sizes()]
+        for buffer in self._buffers:
+            device.clear(buffer)
+        self._shares_heap = False
+        #: The smallest heap that the kernels dispatched so far can take.
+        self._least_heap = 0
+        self._bound: dict[Pipeline, Bound] = {}
+        self._pending, self._most_groups = Chain(), min(device.limits.max_groups[0], _FEW_GROUPS)
+        self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
+        self._guard: Guard | None = None
+        #: Where its kernels report a failed check, so that another loom's wait does not raise it.
+        self._status: Status | None = None
+        self._parked_at: float | None = None
+        self._pace, self._launched_at, self._dispatches = 0.0, -math.inf, 0
+
+    def __repr__(self) -> str:
+        state = "closed " if self._closed else "parked " if self.parked else ""
+        return "<{}loom: {} instances, registers of {}, {} globals, {}>".format(state, *self._shape)
+
+    @property
+    def registers(self) -> Words:
+        return self._words("registers", self.precision)
+
+    @property
+    def metrics(self) -> Words:
+        return self._words("metrics", "f32")
+
+    @property
+    def globals(self) -> Words:
+        return self._words("globals", self.precision)
+
+    @property
+    def control(self) -> Words:
+        return self._words("control", "f32")
+
+    @property
+    def heap(self) -> Words:
+        return self._words("heap", self.precision)
+
+    @property
+    def precision(self) -> str:
+        return self._shape.precision
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self._buffers[: _HEAP if self._shares_heap else None])
+
+    @property
+    def parked(self) -> bool:
+        return self._parked_at is not None
+
+    @property
+    def dispatches(self) -> int:
+        """How many it has launched."""
+        return self._dispatches
+
+    @property
+    def pace(self) -> float:
+        """The least seconds from one launch to the next."""
+        return self._pace
+
+    @pace.setter
+    def pace(self, seconds: float) -> None:
+        self._check()
+        if not 0 <= seconds < math.inf:
+            raise ValueError(f"a pace must be finite and at least 0, not {seconds}")
+        self._pace = float(seconds)
+
+    def register(self, instance: int, number: int) -> Words:
+        instances, size = self._shape.instances, self._shape.reg_size
+        if not (0 <= instance < instances and 0 <= number < REGISTERS):
+            raise IndexError(
+                f"there is no register {number} of instance {instance}: the last is {REGISTERS - 1} of {instances - 1}"
+            )
+        start = (REGISTERS * instance + number) * size
+        return self.registers[start : start + size]
+
+    def set_heap(self, values: ArrayLike | Words) -> None:
+        """Replace the heap, also in programs that are built. A device array is not copied: it becomes the heap."""
+        self._check()
+        shared = words.of_array(self._binder, values)
+        if shared is not None and words.needs_conversion(shared.precision, self.precision):
+            raise TypeError(f"a heap of {self.precision} can share an array of uint32, not of float32")
+        if shared is not None:
+            self._replace_heap(4 * len(shared), shared._find(), self.precision)
+        elif isinstance(values, Words):
+            self._replace_heap(4 * values._size_as(self.precision), values, self.precision)
+        else:
+            numbers = unmasked(values, "the heap")
+            self._replace_heap(4 * words.words_for(numbers.size, self.precision), numbers, self.precision)
+
+    def dispatch(
+        self, kernel: Any, /, *args: Any, groups: Grid | Words | None = None, threads: Grid | None = None, **named: Any
+    ) -> None:
+        """Add a dispatch to the next program. The loom supplies the kernel's buffers, and the caller its scalars.
+
+        `groups` may be three words of this loom's control, which the device reads as u32 when it gets there.
+        """
+        pipeline, immediates = self._binder.bind(kernel, args, named)
+        if groups is None or threads is not None:
+            groups = _grid(pipeline, groups, threads)
+        self._add(pipeline, immediates, groups)
+
+    def build(self) -> Program:
+        """Take the dispatches so far as a program, which can run any number of times."""
+        with self._lock:
+            self._check()
+            program = Program(self, self._pending)
+            self._pending = Chain()
+            return program
+
+    def park(self) -> None:
+        """Keep its data, but run nothing. The pool may then close it, to reuse it or when it is short of room."""
+        with self._lock:
+            self._check()
+            if not self.parked:
+                self._parked_at = time.monotonic()
+                self._pool._announce("park", self)
+
+    def unpark(self) -> None:
+        with self._lock:
+            self._check()
+            if self.parked:
+                self._parked_at = None
+                self._pool._announce("unpark", self)
+
+    def _words(self, name: str, precision: str) -> Words:
+        find = partial(self._buffer, BUFFERS.index(name))
+        return Words(self._binder, find, 0, find().nbytes // 4, precision, self)
+
+    def _buffer(self, index: int) -> Buffer:
+        buffers = self._buffers
+        self._check()
+        return buffers[index]
+
+    def _add(self, pipeline: Pipeline, immediates: bytes, groups: Grid | Words) -> None:
+        if len(immediates) != pipeline.signature.immediate_bytes:
+            check_immediates(pipeline, immediates)
+        with self._lock:
+            if self._closed or self._parked_at is not None:
+                self._check_active()
+            bound = self._bound.get(pipeline) or self._bind(pipeline)
+            if type(groups) is int and 0 < groups <= self._most_groups:
+                self._pending.items += bound, immediates, _row(groups)
+            elif isinstance(groups, Words):
+                self._add_indirect(bound, immediates, groups)
+            elif grid := self._device.check_grid(_grid(pipeline, groups, None)):
+                if isinstance(pipeline, Hosted):
+                    pipeline.check_grid(grid)
+                self._pending.items += bound, immediates, grid
+
+    def _bind(self, pipeline: Pipeline) -> Bound:
+        kernel, slots = f"kernel '{pipeline.signature.entry}'", _slots(pipeline)
+        buffers = tuple(self._buffers[each] for each in slots)
+        self._device.check_buffers(pipeline, buffers)
+        needs = zip(pipeline.signature.bindings, slots, buffers, self._binder.needs(pipeline), strict=True)
+        for binding, slot, buffer, (least, floats) in needs:
+            if floats and BUFFERS[slot] not in ("metrics", "control") and words.needs_conversion("f32", self.precision):
+                raise TypeError(
+                    f"{kernel} takes the {BUFFERS[slot]} as f32, but the loom holds {self.precision}: "
+                    "declare them as u32, and unpack the words"
+                )
+            # Existing binaries list binding 4 without using it, and get an empty array.
+            if slot == _HEAP and (binding.written or binding.name == "heap"):
+                least = max(least, 4)
+            if slot == _HEAP and least and not buffer.nbytes:
+                raise LoomError(f"{kernel} uses the heap, which has not been set")
+            if buffer.nbytes < least:
+                raise ValueError(f"{kernel} needs {least} bytes of {BUFFERS[slot]}, and the loom has {buffer.nbytes}")
+            if slot == _HEAP:
+                self._least_heap = max(self._least_heap, least)
+        if len(self._bound) >= _MOST_BOUND:
+            self._bound.clear()
+        own = pipeline
+        if isinstance(pipeline, Hosted) and pipeline.status:
+            self._status = self._status or Status(self._device)
+            own = pipeline.reporting_to(self._status)
+        return self._bound.setdefault(pipeline, Bound(own, buffers))
+
+    def _add_indirect(self, bound: Bound, immediates: bytes, at: Words) -> None:
+        control = self.control._find()
+        if at._loom is not self or len(at) != 3 or at._find() is not control:
+            raise ValueError("the counts of an indirect dispatch are three words of the loom's own control")
+        if self._guard is None and (kernel := self._binder.guard()):
+            self._pool._check_immediate()
+            self._guard = Guard(self._device, kernel, control)
+        if self._guard is None:
+            self._pending.items += bound, immediates, (control, 4 * at._start)
+        else:
+            most = (bound.pipeline if isinstance(bound.pipeline, Hosted) else self._device.limits).max_groups
+            self._pending.items += (
+                *self._guard.dispatch(at._start, most),
+                bound,
+                immediates,
+                (self._guard.counts, 4 * at._start),
+            )
+
+    def _count(self, chain: Chain) -> int:
+        """The caller's dispatches in a chain, without the guard's."""
+        return len(chain) - (chain.count_indirect() if self._guard else 0)
+
+    def _check_results(self) -> None:
+        """Call it when a launch is done."""
+        with self._lock:
+            if self._status:
+                self._status.check()
+            if self._guard:
+                self._guard.check()
+
+    def _replace_heap(self, size: int, values: Buffer | ArrayLike | Words, precision: str) -> None:
+        with self._lock:
+            self._check()
+            self._pool._check_immediate()
+            assert self._owner is not None
+            self._check_heap(size)
+            old = self._buffers[_HEAP]
+            if isinstance(values, Buffer):
+                heap = values
+            else:
+                growth = size - (0 if self._shares_heap else old.nbytes)
+                heap = self._owner._admit(growth, partial(self._device.allocate, size), sparing=self)
+                words.over(self._binder, heap, precision).assign(values)
+            self._buffers[_HEAP], self._shares_heap = heap, heap is values
+            self._bound.clear()
+            self._pending = self._pending.rebound(old, heap) or self._pending
+            for program in self._programs:
+                if chain := program._chain.rebound(old, heap):
+                    program._replace(chain)
+
+    def _check_heap(self, size: int) -> None:
+        if size < self._least_heap:
+            raise ValueError(f"the loom's kernels need a heap of {self._least_heap} bytes, not {size}")
+        if size > self._device.limits.storage_bytes:
+            raise ValueError(f"a heap of {size} bytes is more than {self._device.name} can bind")
+
+    def _check_fit(self, name: str, saved: Mapping[str, NDArray[Any]]) -> None:
+        """Only a heap of its own may change its size."""
+        for each, buffer in zip(BUFFERS, self._buffers, strict=True):
+            count = saved[each].size if each == "heap" and not self._shares_heap else buffer.nbytes // 4
+            if saved[each].dtype != np.uint32 or saved[each].shape != (count,):
+                raise ValueError(f"the checkpoint's '{name}.{each}' is not {count} words of uint32")
+        self._check_heap(saved["heap"].nbytes)
+
+    def _restore(self, saved: Mapping[str, NDArray[Any]]) -> None:
+        for each, buffer in zip(BUFFERS, self._buffers, strict=True):
+            if saved[each].nbytes == buffer.nbytes:
+                self._words(each, words.BITS).assign(saved[each])
+            else:
+                self._replace_heap(saved[each].nbytes, saved[each], words.BITS)
+
+    def _check_active(self) -> None:
+        self._check()
+        if self.parked:
+            raise LoomError("the loom is parked: unpark it first")
+
+    def _delay(self) -> float:
+        """The seconds until its pace allows a launch."""
+        return max(self._launched_at + self._pace - time.monotonic(), 0)
+
+    def _release(self) -> None:
+        for program in list(self._programs):
+            program.close()
+        self._buffers, self._pending, self._bound, self._guard = [], Chain(), {}, None
+
+
+@lru_cache(1024)
+def _row(groups: int) -> Triple:
+    """Dispatches share these, so that recording one gives the collector nothing to do."""
+    return groups, 1, 1
+
+
+def _slots(pipeline: Pipeline) -> list[int]:
+    """The loom's buffer for each binding: that of its name if all have such names, and else that of its number."""
+    kernel, bindings = f"kernel '{pipeline.signature.entry}'", pipeline.signature.bindings
+    if all(each.name in BUFFERS for each in bindings):
+        return [BUFFERS.index(each.name) for each in bindings]
+    for each in bindings:
+        if each.group or each.binding >= len(BUFFERS):
+            place = f"binding {each.binding} of group {each.group}"
+            raise ValueError(f"{kernel} has '{each.name}' at {place}, and a loom has bindings 0 to 4 of group 0")
+        if each.name in BUFFERS and each.name != BUFFERS[each.binding]:
+            raise ValueError(
+                f"{kernel} has '{each.name}' at the binding of {BUFFERS[each.binding]}: "
+                f"move it, or name all of its buffers from {', '.join(BUFFERS)}"
+            )
+    return [each.binding for each in bindings]
+
+
+def _grid(pipeline: Pipeline, groups: Any, threads: Any) -> Triple:
+    return workgroups(pipeline.signature.entry, pipeline.signature.workgroup_size, groups, threads)

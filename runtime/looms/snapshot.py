@@ -1,0 +1,121 @@
+"""What looms, mailboxes, stacks and pools hold, as plain data, and the way to put it back.
+
+A snapshot is a form, which JSON can hold, and arrays of words that the form names.
+Checkpoints store both, so a later release must take every form that an earlier one gave.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loomc.runtime.errors import OverBudget
+from loomc.runtime.looms.loom import BUFFERS, Loom
+from loomc.runtime.looms.mailbox import Mailbox
+from loomc.runtime.looms.members import Member
+from loomc.runtime.looms.owner import Owner
+from loomc.runtime.looms.stack import Stack
+from loomc.runtime.looms.words import PRECISIONS, Words
+
+Form = dict[str, Any]
+Bits = NDArray[np.uint32]
+
+
+@contextmanager
+def at_rest(members: Collection[Member]) -> Iterator[None]:
+    """Within it no other thread launches their programs or moves their mail, so what is read is of one moment."""
+    with ExitStack() as locks:
+        for pool in sorted({each._pool for each in members}, key=id):
+            locks.enter_context(pool._lock)
+            pool._check_immediate()
+        for member in members:
+            member._check()
+            if isinstance(member, Owner):
+                member._check_idle()
+        yield
+
+
+def describe(member: Member, name: str, keep: Callable[[str, Words], str]) -> Form:
+    """`keep` takes some words with a name for them, and gives the name under which it has them."""
+    if isinstance(member, Loom):
+        buffers = {each: keep(f"{name}.{each}", getattr(member, each)) for each in BUFFERS}
+        member._check_results()
+        return {**_outline(member), "dispatches": member.dispatches, "buffers": buffers}
+    if isinstance(member, Mailbox):
+        waiting = enumerate(member._waiting())
+        mail = [{"words": keep(f"{name}.{at}", each), "precision": each.precision} for at, each in waiting]
+        return {**_outline(member), "sent": member.sent, "mail": mail}
+    assert isinstance(member, Owner)
+    if isinstance(member, Stack):
+        member._check_healthy()
+    inner = [describe(each, f"{name}.{at}", keep) for at, each in enumerate(member._members)]
+    return {**_outline(member), "members": inner}
+
+
+def _outline(member: Member) -> Form:
+    """What must be the same in the member that is saved and in the one that is restored."""
+    if isinstance(member, Loom):
+        return {"kind": "loom", **member._shape._asdict()}
+    if isinstance(member, Mailbox):
+        return {"kind": "mailbox", "slot_size": member.slot_size, "slots": member._slots}
+    return {"kind": member._noun}
+
+
+class Restoration:
+    """Checks that snapshots fit their members, and changes nothing until `apply`."""
+
+    def __init__(self, find: Callable[[str], Bits]) -> None:
+        self._find = find
+        self._steps: list[Callable[[], None]] = []
+        #: The bytes that each loom's heap gains.
+        self._growth: dict[Loom, int] = {}
+        #: Saved heaps and buffers, each with the other. Looms must share heaps now as they did then.
+        self._heaps: dict[object, object] = {}
+
+    def add(self, member: Member, name: str, form: Form) -> None:
+        for key, own in _outline(member).items():
+            if form[key] != own:
+                raise ValueError(f"the {key} of '{name}' is {own!r}, and in the checkpoint it is {form[key]!r}")
+        if isinstance(member, Loom):
+            self._add_loom(member, name, form)
+        elif isinstance(member, Mailbox):
+            mail = [(self._find(each["words"]), each["precision"]) for each in form["mail"]]
+            fits = all(0 < len(words) <= member.slot_size and precision in PRECISIONS for words, precision in mail)
+            if not fits or len(mail) > min(member._slots, form["sent"]):
+                raise ValueError(f"the checkpoint's mail does not fit in '{name}'")
+            self._steps.append(partial(member._restore, mail, int(form["sent"])))
+        elif isinstance(member, Owner):
+            if isinstance(member, Stack):
+                member._check_healthy()
+            own = ", ".join(each._noun for each in member._members)
+            saved = ", ".join(each["kind"] for each in form["members"])
+            if own != saved:
+                raise ValueError(f"'{name}' holds [{own}], and in the checkpoint it holds [{saved}]")
+            for at, inner in enumerate(member._members):
+                self.add(inner, f"{name}.{at}", form["members"][at])
+
+    def _add_loom(self, loom: Loom, name: str, form: Form) -> None:
+        buffers = {each: self._find(form["buffers"][each]) for each in BUFFERS}
+        loom._check_fit(name, buffers)
+        saved, own = form["buffers"]["heap"], loom.heap._find()
+        if self._heaps.setdefault(saved, own) is not own or self._heaps.setdefault(own, saved) != saved:
+            raise ValueError(f"'{name}' does not share its heap with the same looms as in the checkpoint")
+        self._growth[loom] = max(buffers["heap"].nbytes - own.nbytes, 0)
+        self._steps += partial(loom._restore, buffers), partial(setattr, loom, "_dispatches", int(form["dispatches"]))
+
+    def apply(self) -> None:
+        needs: Counter[Owner] = Counter()
+        for loom, nbytes in self._growth.items():
+            assert loom._owner is not None
+            needs[loom._owner._payer()] += nbytes
+        for payer, nbytes in needs.items():
+            if payer.budget is not None and (total := payer._committed() + nbytes) > payer.budget:
+                raise OverBudget(f"the saved heaps would take the {payer._noun} over its budget, to {total} bytes")
+        for step in self._steps:
+            step()

@@ -1,0 +1,81 @@
+"""A quick, seeded run of the differential tester. `python -m tools.fuzz` is the long one."""
+
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from loomc.analysis import aliasing, ranges
+from loomc.dialects import arith, loom
+from loomc.passes.legalize import zero_workgroup
+from loomc.passes.support import folding
+from loomc.runtime import DeviceUnavailable
+from tests.conftest import ROOT, lacking
+from tools.fuzz import compare, interface
+from tools.fuzz.programs import generate
+from tools.fuzz.shrink import shrink
+from tools.fuzz.workers import Referee, Settings
+
+pytestmark = pytest.mark.usefixtures("spirv_tools", "validated_vulkan")
+
+
+def test_loomc_agrees_with_naga():
+    try:
+        found = compare.run(first=0, count=32, naga=True)
+    except DeviceUnavailable as error:
+        lacking(f"wgpu ({error})")
+    assert [(each.seeds, each.odd, each.detail) for each in found] == []
+
+
+def test_levels_agree_on_wild_indices_wide_types_and_aliased_buffers(native):
+    found = compare.run(first=1000, count=32, naga=False, device=native.kind)
+    assert [(each.seeds, each.odd, each.detail) for each in found] == []
+
+
+def test_shrinking_keeps_the_fault_its_blocks_and_what_prevents_races():
+    kept = "lane = lid;\nif a {\n  fault();\n}\nworkgroupBarrier();\n"
+    text = "fn f() {\n  x;\n}\nlane = lid;\nif a {\n  y;\n  fault();\n}\nif b { z; }\nworkgroupBarrier();\n"
+    assert shrink(text, lambda cut: "fault" in cut) == kept
+
+
+def test_a_referee_tells_a_sound_program_from_a_broken_one_and_outlives_a_crash():
+    text = interface.kernel_text([generate(1000, extended=True)])
+    with closing(Referee(Settings(extended=True, verify=False, device=None), [1000])) as referee:
+        assert referee.odd(text + "oops") == ["reference", "legalized"]
+        referee._worker.process.kill()
+        assert referee.odd(text)[0].endswith("(crash)")
+        assert referee.odd(text) == []
+
+
+def test_a_seed_decides_its_program():
+    assert generate(7, extended=True) == generate(7, extended=True) != generate(11, extended=True)
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        lambda patch: patch.setitem(folding._RULES, arith.Add, lambda b, shape, x, y: x if y.constant == 3 else None),
+        lambda patch: patch.setattr(ranges.RangeAnalysis, "unproven", lambda *_: []),
+        lambda patch: patch.setattr(zero_workgroup, "read_before_written", lambda *_: set()),
+        lambda patch: patch.setattr(aliasing.AliasAnalysis, "alias_class", lambda self, pointer: loom.buffer_of(pointer)),
+    ],
+    ids=["wrong-fold", "missing-bounds-check", "missing-zeros", "missed-alias"],
+)
+def test_a_planted_fault_is_caught(plant, monkeypatch):
+    plant(monkeypatch)
+    bench = compare.Bench(naga=False, device=None)
+    assert any("legalized" in each.odd for seeds in compare.batches(0, 100) for each in bench.check(seeds))
+
+
+def test_a_missing_driver_ends_the_fuzzer_with_a_message(monkeypatch):
+    for name in "VK_DRIVER_FILES", "VK_ICD_FILENAMES":
+        monkeypatch.setenv(name, "/nonexistent")
+    run = subprocess.run(
+        [sys.executable, "-m", "tools.fuzz", "--extended", "--count", "1"],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 1
+    assert run.stderr.startswith("error: ") and "Vulkan" in run.stderr and "Traceback" not in run.stderr

@@ -1,0 +1,124 @@
+"""What neither loomc nor a driver may do to float arithmetic by default, and what `fast` and WGSL leave to hardware."""
+
+import numpy as np
+import pytest
+
+import loomc
+from loomc import Array, f32
+from loomc.backends.spirv_tools import disassemble
+from loomc.driver.compiler import Compilation
+from loomc.driver.options import Options
+from loomc.support.diagnostics import Source
+
+#: Each expression, which both languages spell alike, with IEEE's result.
+SPECIAL = {
+    "T(abs(nan) >= 0)": 0,
+    "T(-abs(nan) <= 0)": 0,
+    "T(nan != nan)": 1,
+    "T(nan == nan)": 0,
+    "T(exp2(nan) > -1)": 0,
+    "T(nan * nan >= 0)": 0,
+    "T(!(nan < 1))": 1,
+    "select(nan, 1, nan > 1)": np.nan,
+    "max(min(nan, 1), 0)": 1,
+    "min(max(nan, 0), 1)": 0,
+    "nan * 0": np.nan,
+    "huge * 0": np.nan,
+    "huge - huge": np.nan,
+    "huge / huge": np.nan,
+    "-zero + 0": 0.0,
+    "0 - zero": 0.0,
+    "zero * -1": -0.0,
+}
+
+
+def kernel(lang, scalar, expressions, names):
+    lines = [f"let {name} = x[{at}]" for at, name in enumerate(names)]
+    lines += [f"y[{at}] = {each}" for at, each in enumerate(expressions)]
+    if lang == "flow":
+        return "\n".join([f"let T = {scalar}", "kernel(1) fn k(x: [T], mut y: [T])", *lines, "end"])
+    return f"""alias T = {scalar};
+        @group(0) @binding(0) var<storage> x: array<T>;
+        @group(0) @binding(1) var<storage, read_write> y: array<T>;
+        @compute @workgroup_size(1) fn k() {{ {"; ".join(lines)}; }}"""
+
+
+def results(device, lang, dtype, expressions, **values):
+    x, y = np.array([*values.values()], dtype), np.zeros(len(expressions), dtype)
+    loomc.compile(kernel(lang, f"f{8 * x.itemsize}", expressions, values), lang=lang)["k"](
+        x, y, groups=1, device=device
+    )
+    return dict(zip(expressions, map(repr, y.tolist()), strict=True))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("lang", ["wgsl", "flow"])
+def test_special_values_are_not_assumed_away(device, lang, dtype):
+    found = results(device, lang, dtype, SPECIAL, nan=np.nan, huge=np.inf, zero=0)
+    assert found == {text: repr(float(value)) for text, value in SPECIAL.items()}
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("lang", ["wgsl", "flow"])
+def test_nothing_is_reassociated(native, lang, dtype):
+    big = float(np.finfo(dtype).max)
+    wanted = {"(big + one) - big": "0.0", "one + 1e30 - 1e30": "0.0", "big * 4 * 0.25": "inf", "big * 3 / 3": "inf"}
+    assert results(native, lang, dtype, wanted, big=big, one=1) == wanted
+
+
+def test_kahans_sum_survives(native):
+    @loomc.jit(workgroup=1)
+    def compensated(out: Array[f32], x: Array[f32]):
+        total, lost = 0.0, 0.0
+        for value in x:
+            term = value - lost
+            larger = total + term
+            lost = (larger - total) - term
+            total = larger
+        out[0] = total
+
+    out = np.zeros(1, np.float32)
+    compensated(out, np.float32([1] + [1e-8] * 50_000), threads=1, device=native)
+    assert out[0] == pytest.approx(1.0005, abs=1e-6)
+
+
+def test_subnormals_are_kept_where_the_driver_can(native):
+    if native.kind == "vulkan" and native.is_gpu and not native.features & {"subnormals16", "subnormals32"}:
+        pytest.skip("the driver has no control over subnormals")
+    wanted = {"tiny * half": repr(2.0**-141), "floor(-tiny)": "-1.0", "T(tiny > 0)": "1.0", "tiny / 4": repr(2.0**-142)}
+    assert results(native, "flow", "f4", wanted, tiny=2.0**-140, half=0.5) == wanted
+
+
+def test_doubles_have_exact_quotients_and_remainders_in_wgsl_too(device):
+    wanted = {"a % a": "0.0", "a / a": "1.0", "big % a": repr(1e300 % 49), "sqrt(a)": "7.0"}
+    assert results(device, "wgsl", "f8", wanted, a=49, big=1e300) == wanted
+
+
+def assembly(lang, scalar, expression, **options):
+    source = Source("k", kernel(lang, scalar, [expression], ["a", "b"]))
+    return disassemble(Compilation(source, lang, Options(**options)).artifact().code)
+
+
+@pytest.mark.parametrize(
+    ("lang", "fp", "native"), [("wgsl", "contract", True), ("flow", "fast", True), ("flow", "contract", False)]
+)
+def test_hardware_approximates_only_for_wgsl_and_fast(spirv_tools, lang, fp, native):
+    text = assembly(lang, "f32", "sin(a) % b + a", fp=fp, target="hopper")
+    assert (" Sin " in text, "OpFRem" in text, "DenormPreserve" not in text) == (native,) * 3
+    assert ("NoContraction" in text, "SignedZeroInfNanPreserve" in text) == (fp != "fast",) * 2
+
+
+@pytest.mark.parametrize(("target", "trusted"), [("rdna", False), ("generic", False), ("hopper", True)])
+def test_only_a_driver_that_is_known_to_divides_doubles(spirv_tools, target, trusted):
+    assert ("OpFDiv %double" in assembly("wgsl", "f64", "a / b", target=target)) == trusted
+
+
+def test_wgpu_runs_a_binary_that_is_not_strict(wgpu, tmp_path):
+    source, path = Source("k", kernel("flow", "f32", ["a / b + a"], ["a", "b"])), tmp_path / "k.spv"
+    path.write_bytes(Compilation(source, "flow", Options(target="wgpu")).artifact().code)
+    y = np.zeros(1, np.float32)
+    loomc.load(path)["k"](np.float32([6, 3]), y, groups=1, device=wgpu)
+    assert y[0] == 8
+    path.write_bytes(Compilation(source, "flow", Options(target="wgpu", fp="strict")).artifact().code)
+    with pytest.raises(loomc.runtime.DeviceError, match="exact"):
+        loomc.load(path)["k"](np.float32([6, 3]), y, groups=1, device=wgpu)

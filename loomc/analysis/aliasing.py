@@ -1,4 +1,4 @@
-"""Which accesses to memory may meet.
+"""Alias analysis: which pointers may reach the same memory, and which memory an op may change.
 
 Two storage buffers may be one buffer that is bound twice, unless their kernel is marked `noalias`. They never
 overlap in part.
@@ -6,15 +6,16 @@ overlap in part.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from loomc.analysis.affine import AffineAnalysis, AffineExpr, Terms, combine, signed
 from loomc.dialects import loom
 from loomc.ir.core import Op, Value
-from loomc.ir.types import Sequential
+from loomc.ir.types import Pointer, Sequential
 
-#: Memory whose accesses meet no others': a variable, a noalias buffer, or "storage" for all buffers.
+#: Memory that no other class overlaps: one variable or buffer, or by its name a whole address space.
 AliasClass = Value | str
 
 
@@ -27,43 +28,46 @@ class Address(NamedTuple):
 
 
 class AliasAnalysis:
-    """It needs calls inlined."""
-
-    def __init__(self, function: loom.FuncOp, ops: Iterable[Op]) -> None:
-        """`ops` is everything in the function."""
+    def __init__(self, function: loom.FuncOp, ops: Sequence[Op] | None = None) -> None:
+        """`ops` is a walk of the function's body, if the caller has one."""
         self.affine = AffineAnalysis()
-        self._distinct = bool(function.data.get("noalias"))
+        self._function = function
+        self._ops = function.body.walk() if ops is None else ops
         self._addresses: dict[Value, Address] = {}
-        written = {self.alias_class(op.args[0]): None for op in ops if loom.writes_memory(op)}
-        #: The alias_classes of each shared space that the kernel writes.
-        self._written = {
-            space: [
-                alias_class
-                for alias_class in written
-                if (alias_class if isinstance(alias_class, str) else _space(alias_class)) == space
-            ]
-            for space in ("storage", "workgroup")
+        # A parameter or a dereferenced reference may point into any variable of its space.
+        unknown = [
+            op.result for op in self._ops if op.makes_pointer and not isinstance(op, (loom.AccessOp, loom.VarOp))
+        ]
+        self._whole_spaces = {
+            each.type.space for each in (*function.body.params, *unknown) if isinstance(each.type, Pointer)
         }
+        if not function.noalias:
+            self._whole_spaces.add("storage")
 
     def alias_class(self, pointer: Value) -> AliasClass:
-        return "storage" if _space(pointer) == "storage" and not self._distinct else loom.buffer_of(pointer)
+        space = loom.pointer_type(pointer).space
+        return space if space in self._whole_spaces else loom.buffer_of(pointer)
 
-    def changes(self, op: Op) -> list[AliasClass]:
-        """The alias_classes that an op without blocks writes, or where it lets other invocations' writes show."""
-        if isinstance(op, loom.StoreOp):
-            return [self.alias_class(op.args[0])]
-        if isinstance(op, loom.AtomicOp):
-            spaces = self._written if op.data[1] == "ordered" else [_space(op.args[0])]
-            return [
-                self.alias_class(op.args[0]),
-                *(alias_class for space in spaces for alias_class in self._written[space]),
-            ]
-        if isinstance(op, loom.BarrierOp):
-            return self._written["workgroup"] + (self._written["storage"] if "storage" in op.data else [])
-        return []
+    @cached_property
+    def _mutable(self) -> dict[AliasClass, str]:
+        """The classes that the function accesses and that something may write, with their address spaces."""
+        # A kernel's other invocations write only what it does, but those of a function may be anywhere.
+        ops = [op for op in self._ops if op.accesses_memory]
+        is_closed = self._function.is_kernel and not any(op.opaque for op in ops)
+        pointers = (each for op in ops for each in (op.pointers_written() if is_closed else op.pointers()))
+        return {self.alias_class(each): _space(each) for each in pointers if _may_change(each)}
 
-    def changes_within(self, ops: Iterable[Op]) -> set[AliasClass]:
-        return {alias_class for op in ops if op.effectful for alias_class in self.changes(op)}
+    def clobbers(self, op: Op) -> list[AliasClass]:
+        """The classes that an op may write, or where it lets other invocations' writes show. It ignores its blocks."""
+        if op.opaque:
+            return list(self._mutable)
+        found = [self.alias_class(each) for each in op.pointers_written()]
+        if spaces := op.ordered_spaces():
+            found += [each for each, space in self._mutable.items() if space in spaces]
+        return found
+
+    def clobbered_by(self, ops: Iterable[Op]) -> set[AliasClass]:
+        return {each for op in ops if op.has_side_effects for each in self.clobbers(op)}
 
     def address(self, pointer: Value) -> Address:
         known = self._addresses.get(pointer)
@@ -75,16 +79,28 @@ class AliasAnalysis:
                     parts.append((self.affine.of(index), whole.stride))
                 else:
                     fixed += whole.offset(index.constant)
-            offset, size = combine(parts, fixed), loom.pointer_type(pointer).pointee.size
+            offset, held = combine(parts, fixed), loom.pointer_type(pointer).pointee
+            size = held.size if held.sized else 1 << 32
             known = self._addresses[pointer] = Address(loom.buffer_of(pointer), offset, offset.terms, size)
         return known
 
     def may_alias(self, one: Value, other: Value) -> bool:
-        """Whether two pointers of one invocation, in one run of every loop, may reach the same byte."""
+        """Whether two pointers of one invocation, in one iteration of every loop, may reach the same byte."""
         if self.alias_class(one) != self.alias_class(other):
             return False
         a, b = self.address(one), self.address(other)
+        if not all(isinstance(each.root.op, (loom.VarOp, loom.GlobalOp)) for each in (a, b)):
+            return True
         return a.terms != b.terms or -b.size < signed(b.offset.constant - a.offset.constant) < a.size
+
+
+def written_globals(kernel: loom.FuncOp, ops: Iterable[Op]) -> set[Value]:
+    """The variables that some of a kernel's ops may write."""
+    effects = [op for op in ops if op.has_side_effects]
+    found = {loom.buffer_of(pointer) for op in effects for pointer in op.pointers_written()}
+    if any(op.opaque for op in effects):
+        found.update(kernel.args)
+    return {each for each in found if loom.pointer_type(each).writable}
 
 
 def reads_buffer(op: Op) -> bool:
@@ -93,3 +109,8 @@ def reads_buffer(op: Op) -> bool:
 
 def _space(pointer: Value) -> str:
     return loom.pointer_type(pointer).space
+
+
+def _may_change(pointer: Value) -> bool:
+    """A read-only buffer may be bound a second time, as one that is written."""
+    return loom.pointer_type(pointer).writable or _space(pointer) == "storage"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from loomc.analysis.affine import AffineAnalysis, AffineExpr
-from loomc.analysis.induction import fold_all
+from loomc.analysis.evaluation import fold_all
 from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
 from loomc.ir import constants
@@ -69,7 +69,7 @@ class Lanes:
             if value.constant is not None:
                 found = [value.constant] * self.count
             elif isinstance(op, loom.BuiltinOp):
-                found = self._builtins.get(op.data)
+                found = self._builtins.get(op.builtin)
             elif depth and isinstance(loop, loom.LoopOp) and value.owner is loop.body:
                 found = self.of(loop.args[value.index], depth - 1)
             elif depth and isinstance(op, (arith.ArithOp, loom.ExtractOp, loom.ConstructOp)):

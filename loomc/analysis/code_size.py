@@ -11,6 +11,6 @@ _FUNCTION, _DIVISION = 30, 8
 
 def size_of(op: Op) -> int:
     """In plain ops. An accurate one is a single op until its library is linked."""
-    if not isinstance(op, arith.ArithOp) or op.data != arith.ACCURATE:
+    if not isinstance(op, arith.ArithOp) or op.fp_mode != arith.ACCURATE:
         return 1
     return (_FUNCTION if isinstance(op, arith.TRANSCENDENTAL) else _DIVISION) * (op.result.type.count or 1)

@@ -1,4 +1,4 @@
-"""Checks that need the IR, which every front end shares. They change nothing."""
+"""Checks that the invocations which must take part in an op together all reach it."""
 
 from __future__ import annotations
 
@@ -9,29 +9,26 @@ from loomc.dialects import loom
 from loomc.ir.core import Op
 from loomc.support.diagnostics import Note, Report
 
+_NAMES = {loom.BarrierOp: "barrier", loom.SubgroupOp: "subgroup operation", loom.UniformOp: "uniform load"}
 _UNIFORM_OPERAND = ("shuffle_xor", "shuffle_up", "shuffle_down")
 
 
 def check_uniformity(module: ModuleOp, report: Report) -> None:
-    """Report barriers and subgroup operations that only some invocations may reach. Needs SSA form and no calls."""
+    """Report convergent ops that only some invocations may reach. Needs SSA form and no calls."""
     for kernel in loom.kernels(module):
         analyses: dict[bool, UniformityAnalysis] = {}
         for op in kernel.body.walk():
-            if isinstance(op, loom.BarrierOp):
-                what, severity, within_subgroup = "barrier", "error", "subgroup" in op.data
-            elif isinstance(op, loom.SubgroupOp) and op.data[1] != "off":
-                what, severity, within_subgroup = "subgroup operation", op.data[1], True
-            elif isinstance(op, loom.UniformOp):
-                what, severity, within_subgroup = "uniform load", "error", False
-            else:
+            scope, severity = op.convergence_scope(), op.severity if isinstance(op, loom.SubgroupOp) else "error"
+            if severity == "off" or not (scope or isinstance(op, loom.UniformOp)):
                 continue
+            what, within_subgroup = _NAMES.get(type(op), op.name), scope == "subgroup"
             if within_subgroup not in analyses:
                 analyses[within_subgroup] = UniformityAnalysis(kernel, within_subgroup)
             analysis = analyses[within_subgroup]
             say = report.violation if severity == "error" else report.warn
             if isinstance(op, loom.UniformOp):
                 load = op.args[0].op
-                if load and loom.accesses_memory(load) and load.args[0] in analysis.varying:
+                if load and load.accesses_memory and load.args[0] in analysis.varying:
                     say(f"the pointer of this {what} must be uniform", op.span, _origin(analysis.varying[load.args[0]]))
             elif op in analysis.divergent:
                 branch = analysis.divergent[op]
@@ -41,7 +38,9 @@ def check_uniformity(module: ModuleOp, report: Report) -> None:
                     Note("they can go different ways here", branch.span),
                     _origin(analysis.varying[branch.args[0]]),
                 )
-            elif op.args and op.data[0] in _UNIFORM_OPERAND and op.args[1] in analysis.varying:
+            elif (
+                isinstance(op, loom.SubgroupOp) and op.operation in _UNIFORM_OPERAND and op.args[1] in analysis.varying
+            ):
                 origin = _origin(analysis.varying[op.args[1]])
                 say("the second argument of this shuffle must be uniform", op.span, origin)
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from loomc.analysis.induction import fold_all
+from loomc.analysis.evaluation import fold_all
 from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.dialects import loom
 from loomc.ir.core import Block, Op, Value
@@ -73,7 +73,7 @@ class _FirstWrites:
         if value not in self.tables:
             found: list[Any] | None = None
             if isinstance(op, loom.BuiltinOp):
-                found = self.builtins.get(op.data)
+                found = self.builtins.get(op.builtin)
             elif op is not None and op.pure and op.args and depth and self.effort < _EFFORT:
                 columns = [column for arg in op.args if (column := self.table(arg, depth - 1))]
                 if len(columns) == len(op.args):
@@ -113,25 +113,29 @@ class _FirstWrites:
                 if any(isinstance(each, loom.ReturnOp) for each in op.body.walk()):
                     lanes = frozenset()
             elif isinstance(op, loom.BarrierOp):
-                if together and "workgroup" in op.data and "subgroup" not in op.data and self.effort < _EFFORT:
+                if together and "workgroup" in op.spaces and op.scope == "workgroup" and self.effort < _EFFORT:
                     self.effort += sum(len(writes) // 8 + 1 for writes in self.pending.values())
                     self.visible = {root: frozenset(at for _, at in writes) for root, writes in self.pending.items()}
-            elif loom.accesses_memory(op):
+            elif op.accesses_memory:
                 self.access(op, lanes)
         return lanes if isinstance(block.terminator, loom.YieldOp) else frozenset()
 
     def access(self, op: Op, lanes: frozenset[int]) -> None:
-        root = loom.root_of(op.args[0])
-        visible = self.visible.get(root, frozenset())
-        if root not in self.totals or self.is_decided(root):
-            return
-        if op.outputs:
-            reads = self.touched(op.args[0], self.everyone)
-            if reads is None or not visible.issuperset(at for _, at in reads):
-                self.unsafe.add(root)
-        elif writes := self.touched(op.args[0], lanes):
-            self.effort += (len(self.pending) + len(self.pending.get(root, ()))) // 16
-            self.pending = self.pending | {root: writes.union(self.pending.get(root, ()))}
+        if op.opaque:
+            self.unsafe.update([root for root in self.totals if not self.is_decided(root)])
+        read = op.pointers_read()
+        for pointer in op.pointers():
+            root = loom.root_of(pointer)
+            if root not in self.totals or self.is_decided(root):
+                continue
+            if pointer in read:
+                reads = self.touched(pointer, self.everyone)
+                if reads is None or not self.visible.get(root, frozenset()).issuperset(at for _, at in reads):
+                    self.unsafe.add(root)
+            # Any other op's trait says only that it may write.
+            elif isinstance(op, (loom.StoreOp, loom.AtomicOp)) and (writes := self.touched(pointer, lanes)):
+                self.effort += (len(self.pending) + len(self.pending.get(root, ()))) // 16
+                self.pending = self.pending | {root: writes.union(self.pending.get(root, ()))}
 
     def branch(self, op: loom.BranchOp, lanes: frozenset[int], together: bool) -> frozenset[int]:
         selectors = self.table(op.args[0])

@@ -59,7 +59,7 @@ def groups_in(block: Block, aliases: AliasAnalysis) -> list[Group]:
                 del active[key]
         if held.space != "storage" or held.pointee.is_aggregate:
             continue
-        key = type(op), loom.root_of(pointer), _shape(pointer, aliases)
+        key = type(op), loom.root_of(pointer), _strides(pointer, aliases)
         own = active.get(key)
         if own is None or not _takes(own, pointer, aliases):
             own = Group(alias_class)
@@ -89,7 +89,7 @@ def _is_inert(op: Op, aliases: AliasAnalysis, alias_classes: set[AliasClass]) ->
     return True
 
 
-def _shape(pointer: Value, aliases: AliasAnalysis) -> tuple[tuple[int, Terms], ...]:
+def _strides(pointer: Value, aliases: AliasAnalysis) -> tuple[tuple[int, Terms], ...]:
     """The stride and the terms of each index that is not a constant."""
     steps = [
         (loom.pointer_type(step.args[0]).pointee, aliases.affine.of(step.args[1])) for step in loom.path_of(pointer)

@@ -35,11 +35,9 @@ def reads_parameter(op: Op) -> bool:
     )
 
 
-def operands(op: Op) -> list[Value] | tuple[Value, ...]:
+def operands(op: Op) -> list[Value]:
     """An address is worked out where it is used, so it is the access that reads the indices."""
-    if loom.accesses_memory(op):
-        return [*op.args, *(step.args[1] for step in loom.path_of(op.args[0]))]
-    return op.args
+    return [*op.args, *(step.args[1] for pointer in op.pointers() for step in loom.path_of(pointer))]
 
 
 class RegisterPressure:
@@ -67,7 +65,7 @@ class RegisterPressure:
             born[param] = self._clock
         for op in block.contents():
             self._clock = starts[op] = self._clock + 1
-            for value in op.args if op.pure else operands(op):
+            for value in operands(op) if op.accesses_memory else op.args:
                 at = born.get(value)
                 if at is not None:
                     outside = loops and at < starts[loops[-1]]

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from loomc.analysis.induction import Induction
+from loomc.analysis.conditions import orderings
+from loomc.analysis.induction import InductionAnalysis
 from loomc.dialects import arith, loom
 from loomc.ir import constants
 from loomc.ir.core import Block, Op, Value
@@ -20,8 +21,8 @@ _Root = Value | tuple[Value]
 
 #: No device binds a buffer of this many bytes.
 _BUFFER_BYTES = 1 << 33
-#: How far into a condition made of `and`, `or` and `not` facts are sought.
-_CONDITION_DEPTH = 16
+#: A value is traced back through at most this many conversions and additions.
+_MOST_ROOTS = 16
 
 
 class RangeAnalysis:
@@ -80,7 +81,7 @@ class RangeAnalysis:
         offset = 0
         while isinstance(op := value.op, (arith.Convert, arith.Add)) and op.args[0].type.kind in "iu":
             scalar, added = value.type, op.args[1].constant if isinstance(op, arith.Add) else 0
-            if not isinstance(scalar, Scalar) or added is None or len(found) > _CONDITION_DEPTH:
+            if not isinstance(scalar, Scalar) or added is None or len(found) > _MOST_ROOTS:
                 break
             added, _ = _signed((added, added), scalar)
             low, high = self.of(op.args[0])
@@ -98,14 +99,15 @@ class RangeAnalysis:
         if new.constant is None and max(low, least) <= min(high, most):
             self._learn(new, (max(low, least), min(high, most)))
 
-    def unproven(self, pointer: Value) -> list[Op]:
-        """The `access` ops on the way to a pointer whose index is not provably in range."""
-        return [step for step in loom.path_of(pointer) if not step.data and not self._is_inbounds(*step.args)]
+    def unproven(self, op: Op) -> list[loom.AccessOp]:
+        """The `access` ops on the way to an op's pointers whose index is not provably in range."""
+        steps = (step for pointer in op.pointers() for step in loom.path_of(pointer))
+        return [step for step in steps if not step.inbounds and not self._is_inbounds(*step.args)]
 
-    def survey(self) -> dict[Op, list[Op]]:
-        """Walk the function, and give what is unproven for each access to memory."""
-        found: dict[Op, list[Op]] = {}
-        self.walk(lambda op: found.update({op: self.unproven(op.args[0])}) if loom.accesses_memory(op) else None)
+    def survey(self) -> dict[Op, list[loom.AccessOp]]:
+        """Walk the function, and give what is unproven for each op that accesses memory."""
+        found: dict[Op, list[loom.AccessOp]] = {}
+        self.walk(lambda op: found.update({op: self.unproven(op)}) if op.accesses_memory else None)
         return found
 
     def _is_inbounds(self, array: Value, index: Value) -> bool:
@@ -178,20 +180,14 @@ class RangeAnalysis:
 
     def _induct(self, loop: loom.LoopOp) -> None:
         """Bound each parameter that moves one way only, and that a guard stops before it can wrap."""
-        induction = Induction(loop)
-        tests = [each for guard, leaves in induction.guards() for each in orderings(guard.args[0], not leaves)]
-        for param, first in zip(loop.body.params, loop.args, strict=True):
-            step = induction.steps[param].op if param in induction.steps else None
-            if not isinstance(param.type, Scalar) or param.type.kind not in "iu" or step is None:
-                continue
-            if not step.args or induction.aliases.get(step.args[0], step.args[0]) is not param:
-                continue
-            low, high = self.of(first)
-            lowest, highest = _whole(param.type)
+        induction = InductionAnalysis(loop)
+        tests = induction.orderings()
+        for param, scalar, first, step in induction.recurrences():
+            (low, high), (lowest, highest) = self.of(first), _whole(scalar)
             if isinstance(step, (arith.Shr, arith.Div)) and low >= 0 and self.of(step.args[1])[0] >= 0:
                 self._facts[param] = 0, high
             elif isinstance(step, arith.Add):
-                least, most = _signed(self.of(step.args[1]), param.type)
+                least, most = _signed(self.of(step.args[1]), scalar)
                 for small, large, gap in tests:
                     if small is param and least >= 0 and self.of(large)[1] - gap + most <= highest:
                         self._facts[param] = low, highest
@@ -227,36 +223,15 @@ class RangeAnalysis:
         source = op.args[0].op if op.args else op
         if isinstance(source, loom.BuiltinOp) and self.function.is_kernel:
             size = self.function.workgroup_size
-            if source.data == "local_invocation_index":
+            if source.builtin == "local_invocation_index":
                 return 0, math.prod(size) - 1
-            if source.data == "local_invocation_id":
-                return 0, (max(size) if source is op else size[op.data]) - 1
-            if self.function.data.get("signed_ids") and source.data == "global_invocation_id":
+            if source.builtin == "local_invocation_id":
+                return 0, (size[op.index] if isinstance(op, loom.ExtractOp) else max(size)) - 1
+            if self.function.signed_ids and source.builtin == "global_invocation_id":
                 return 0, I32.highest
-            if self.function.data.get("signed_ids") and source.data == "workgroup_id":
-                return 0, (I32.highest + 1) // (min(size) if source is op else size[op.data]) - 1
+            if self.function.signed_ids and source.builtin == "workgroup_id":
+                return 0, (I32.highest + 1) // (size[op.index] if isinstance(op, loom.ExtractOp) else min(size)) - 1
         return self.of(op.args[0]) if op.args and op.args[0].type.kind in "iu" else None
-
-
-def orderings(condition: Value, truth: bool, depth: int = _CONDITION_DEPTH) -> list[tuple[Value, Value, int]]:
-    """Each (a, b, gap) for which `a + gap <= b` follows from a condition being true or false."""
-    op = condition.op
-    if op is None or not depth:
-        return []
-    if isinstance(op, arith.Not):
-        return orderings(op.args[0], not truth, depth - 1)
-    if isinstance(op, arith.And if truth else arith.Or):
-        # Chains lean left, so this follows them far and still does bounded work on shared operands.
-        return orderings(op.args[0], truth, depth - 1) + orderings(op.args[1], truth, depth // 2)
-    if not isinstance(op, (arith.Lt, arith.Le, arith.Eq, arith.Ne)) or op.args[0].type.kind not in "iu":
-        return []
-    a, b = op.args
-    if isinstance(op, (arith.Lt, arith.Le)):
-        strict = isinstance(op, arith.Lt)
-        return [(a, b, int(strict))] if truth else [(b, a, int(not strict))]
-    if isinstance(op, arith.Eq) == truth:
-        return [(a, b, 0), (b, a, 0)]
-    return [(b, a, 1)] if a.type.kind == "u" and b.constant == 0 else []
 
 
 def clamped(value: Value, depth: int = 4) -> tuple[float, float] | None:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 
-from loomc.analysis.induction import Induction
-from loomc.analysis.ranges import RangeAnalysis, orderings
+from loomc.analysis.induction import InductionAnalysis
+from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
 from loomc.ir import constants
 from loomc.ir.core import Block, Op
-from loomc.ir.types import Scalar
 
 #: A loop that does not step by a constant is simulated for at most this many iterations.
 _MOST_SIMULATED = 72
@@ -29,7 +28,7 @@ class TripCounts:
         """The same for one op. It is infinite where there is no bound."""
         if not op.blocks:
             # Some back ends write this as a loop.
-            return isinstance(op, loom.AtomicOp) and op.data[0] == "compare_exchange"
+            return isinstance(op, loom.AtomicOp) and op.operation == "compare_exchange"
         if op not in self._totals:
             inner = sum(map(self.within, op.blocks))
             self._totals[op] = self._own(op) * (1 + inner) if isinstance(op, loom.LoopOp) else inner
@@ -37,13 +36,10 @@ class TripCounts:
 
     def _own(self, loop: loom.LoopOp) -> float:
         """The most times that its body starts."""
-        induction, of, found = Induction(loop), self._ranges.of, math.inf
-        tests = [each for guard, leaves in induction.guards() for each in orderings(guard.args[0], not leaves)]
-        for param, first in zip(loop.body.params, loop.args, strict=True):
-            step, scalar = induction.steps[param].op if param in induction.steps else None, param.type
-            if not isinstance(step, arith.Add) or not isinstance(scalar, Scalar) or scalar.kind not in "iu":
-                continue
-            if induction.aliases.get(step.args[0], step.args[0]) is not param or not step.args[1].constant:
+        induction, of, found = InductionAnalysis(loop), self._ranges.of, math.inf
+        tests = induction.orderings()
+        for param, scalar, first, step in induction.recurrences():
+            if not isinstance(step, arith.Add) or not step.args[1].constant:
                 continue
             half = 1 << scalar.bits - 1
             stride = (constants.fit(scalar, step.args[1].constant) + half) % (2 * half) - half
@@ -52,4 +48,4 @@ class TripCounts:
                     found = min(found, max(last - of(first)[0], 0) // stride + 2)
                 elif large is param and stride < 0 and (last := of(small)[0] + gap) + stride >= scalar.lowest:
                     found = min(found, max(of(first)[1] - last, 0) // -stride + 2)
-        return found if found < math.inf else induction.runs(_MOST_SIMULATED, _MOST_SIMULATED) or math.inf
+        return found if found < math.inf else induction.trip_count(_MOST_SIMULATED, _MOST_SIMULATED) or math.inf

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Value
+from loomc.ir.core import Block, Op, Terminator, Value
 
 _UNIFORM_BUILTINS = {"workgroup_id", "num_workgroups", "subgroup_size", "num_subgroups"}
 _SUBGROUP_WIDE = {"all", "any", "ballot", "and", "or", "xor", "add", "mul", "min", "max"}
@@ -23,7 +23,7 @@ class UniformityAnalysis:
         self.within_subgroup = within_subgroup
         #: Each value that varies, with the op that its variation comes from.
         self.varying: dict[Value, Op] = {}
-        #: Each barrier, subgroup op and loop body that only some may reach, with the branch that decides it.
+        #: Each convergent op and loop body that only some may reach, with the branch that decides it.
         self.divergent: dict[Op, Op] = {}
         self._returned: Op | None = None
         self._loops: list[loom.LoopOp] = []
@@ -63,7 +63,7 @@ class UniformityAnalysis:
                     escape = self._block(each, inner) or escape
             elif isinstance(op, loom.LoopOp):
                 escape = self._loop(op, split) or escape
-            elif isinstance(op, loom.Terminator):
+            elif isinstance(op, Terminator):
                 escape = self._exit(op, split) or escape
             else:
                 self._plain(op, split)
@@ -100,32 +100,39 @@ class UniformityAnalysis:
 
     def _plain(self, op: Op, split: Op | None) -> None:
         origin = next((self.varying[arg] for arg in op.args if arg in self.varying), None)
-        if isinstance(op, (loom.BarrierOp, loom.SubgroupOp)) and split:
+        if op.convergent and split:
             self.divergent.setdefault(op, split)
-        root = loom.root_of(op.args[0]) if loom.accesses_memory(op) else None
         if isinstance(op, loom.VarOp):
             self._filled[op.result] = op
             if origin:
                 self._contents.setdefault(op, origin)
-        elif root is not None and isinstance(root.op, loom.VarOp):
-            if isinstance(op, loom.LoadOp):
-                self._taint(op.outputs, origin or self._contents.get(self._filled[root]))
-                return
-            if op.args[0] is root and op.block is root.op.block:
-                self._filled[root] = op
-            if cause := origin or (split and self.varying[split.args[0]]):
-                self._contents.setdefault(self._filled[root], cause)
+        elif op.accesses_memory:
+            self._access(op, origin, split)
         elif isinstance(op, loom.SubgroupOp):
-            self._taint(op.outputs, None if self.within_subgroup and op.data[0] in _SUBGROUP_WIDE else op)
+            self._taint(op.outputs, None if self.within_subgroup and op.operation in _SUBGROUP_WIDE else op)
         elif not isinstance(op, loom.UniformOp):
-            for arg in op.args if op.outputs and not origin else ():
-                self._flows[arg][op.result] = None
+            for arg in op.args if not origin else ():
+                self._flows[arg].update(dict.fromkeys(op.outputs))
             self._taint(op.outputs, op if self._is_source(op) else origin)
+
+    def _access(self, op: Op, origin: Op | None, split: Op | None) -> None:
+        for pointer in op.pointers_read():
+            held, root = loom.pointer_type(pointer), loom.root_of(pointer)
+            if root in self._filled:
+                origin = origin or self._contents.get(self._filled[root])
+            elif held.writable and held.space != "function":
+                origin = op
+        origin = op if op.outputs and (op.convergent or op.ordered_spaces()) else origin
+        for arg in op.args if not origin else ():
+            self._flows[arg].update(dict.fromkeys(op.outputs))
+        self._taint(op.outputs, origin)
+        for root in filter(self._filled.__contains__, map(loom.root_of, op.pointers_written())):
+            if isinstance(op, loom.StoreOp) and op.args[0] is root and root.op and op.block is root.op.block:
+                self._filled[root] = op
+            if cause := op if op.opaque else origin or (split and self.varying[split.args[0]]):
+                self._contents.setdefault(self._filled[root], cause)
 
     def _is_source(self, op: Op) -> bool:
         if isinstance(op, loom.BuiltinOp):
-            return op.data not in _UNIFORM_BUILTINS and not (self.within_subgroup and op.data == "subgroup_id")
-        if isinstance(op, loom.LoadOp):
-            held = loom.pointer_type(op.args[0])
-            return held.writable and held.space != "function"
-        return isinstance(op, (loom.AtomicOp, loom.CallOp))
+            return op.builtin not in _UNIFORM_BUILTINS and not (self.within_subgroup and op.builtin == "subgroup_id")
+        return not op.pure

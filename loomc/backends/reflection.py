@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from loomc.analysis.aliasing import written_globals
 from loomc.dialects import arith, loom
 from loomc.ir.core import Value
 from loomc.ir.types import Atomic, Sequential, Struct, Type, round_up
@@ -13,8 +14,7 @@ Json = dict[str, Any]
 
 def describe_kernel(kernel: loom.FuncOp) -> Json:
     """It needs calls inlined, and the globals as the source declared them."""
-    ops = kernel.body.walk()
-    written = {loom.root_of(op.args[0]) for op in ops if loom.writes_memory(op)}
+    written = written_globals(kernel, kernel.body.walk())
     return {
         "name": kernel.exported,
         "workgroup_size": list(kernel.workgroup_size),
@@ -32,19 +32,20 @@ def describe_launch(kernel: loom.FuncOp) -> Json:
     the buffers that come after that one.
     """
     held = [loom.pointer_type(each).pointee for each in _immediates(kernel)]
-    status = next((_data(each) for each in kernel.args if _data(each)["name"] == loom.STATUS), None)
+    variables = [loom.global_of(each) for each in kernel.args]
+    status = next((each for each in variables if each.symbol == loom.STATUS), None)
     fields = ("error", "message", "file", "line", "column")
     return {
         "immediate_bytes": round_up(held[0].size, 4) if held else 0,
-        "words": dict(kernel.data.get("words", ())),
-        "status": status and [status["group"], status["binding"]],
+        "words": dict(kernel.words),
+        "status": status and [status.group, status.binding],
         "checks": [dict(zip(fields, each, strict=True)) for each in loom.checks_of(kernel)],
         "own": [
-            {key: data[key] for key in ("name", "group", "binding")} | data["own"]
-            for data in map(_data, kernel.args)
-            if "own" in data
+            {"name": each.symbol, "group": each.group, "binding": each.binding, **dict(each.supplied)}
+            for each in variables
+            if each.supplied
         ],
-        "signed_ids": kernel.data.get("signed_ids", False),
+        "signed_ids": kernel.signed_ids,
     }
 
 
@@ -58,7 +59,7 @@ def _declared_immediates(kernel: loom.FuncOp) -> Json | None:
         if not isinstance(held, Struct) or held.title != loom.LAUNCH:
             return _variable(each)
         if loom.DECLARED in held.indices:
-            return {"name": _data(each)["name"], "layout": describe_type(held.part(0))}
+            return {"name": loom.global_of(each).symbol, "layout": describe_type(held.part(0))}
     return None
 
 
@@ -73,33 +74,28 @@ def workgroup_layout(kernel: loom.FuncOp) -> tuple[dict[Value, int], int]:
 
 
 def is_exact(kernel: loom.FuncOp) -> bool:
-    return any(isinstance(op, arith.ArithOp) and op.data == arith.EXACT for op in kernel.body.walk())
+    return any(isinstance(op, arith.ArithOp) and op.fp_mode == arith.EXACT for op in kernel.body.walk())
 
 
 def buffers_of(kernel: loom.FuncOp) -> list[Value]:
     """A kernel's buffers, by group and then by binding."""
     buffers = [each for each in kernel.args if loom.pointer_type(each).space != "immediate"]
-    return sorted(buffers, key=lambda each: (_data(each)["group"], _data(each)["binding"]))
-
-
-def _data(variable: Value) -> Any:
-    assert variable.op is not None
-    return variable.op.data
+    return sorted(buffers, key=lambda each: loom.global_of(each).slot or ())
 
 
 def _variable(variable: Value) -> Json:
-    return {"name": _data(variable)["name"], "layout": describe_type(loom.pointer_type(variable).pointee)}
+    return {"name": loom.global_of(variable).symbol, "layout": describe_type(loom.pointer_type(variable).pointee)}
 
 
 def _binding(buffer: Value, written: bool) -> Json:
-    held, data = loom.pointer_type(buffer), _data(buffer)
+    held, op = loom.pointer_type(buffer), loom.global_of(buffer)
     return {
-        "group": data["group"],
-        "binding": data["binding"],
+        "group": op.group,
+        "binding": op.binding,
         "space": held.space,
         "access": "read_write" if held.writable else "read",
         "written": written,
-        "untyped": data.get("untyped", False),
+        "untyped": op.untyped,
         **_variable(buffer),
     }
 

@@ -12,8 +12,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+from xdsl.utils.exceptions import VerifyException
+
 from loomc.ir import constants
 from loomc.ir.core import Op, types_of
+from loomc.ir.effects import Pure, traits_def
+from loomc.ir.properties import Property
 from loomc.ir.types import BOOL, F16, F32, I32, U32, Scalar, Type, scalar_of, vector, with_scalar
 
 #: Gives the result type for these operand types, or None if they do not fit.
@@ -24,7 +28,7 @@ EXACT, ACCURATE, APPROXIMATE = "exact", "accurate", "approximate"
 
 
 class ArithOp(Op):
-    """`data` is None, or one of these marks on a float op.
+    """An op whose class is one row of a table. A float op may have one of these as its `fp_mode`.
 
     - "exact": nothing may fuse it or reorder it.
     - "accurate": it has C's result over the whole range. That of a division, a remainder or a square root is correctly
@@ -32,7 +36,9 @@ class ArithOp(Op):
     - "approximate": it is a division that needs only the hardware's reciprocal, even where a better one is the default.
     """
 
-    pure = True
+    traits = traits_def(Pure())
+    fp_mode: Property[str | None] = Property((EXACT, ACCURATE, APPROXIMATE), None, positional=True)
+    #: Its name, less any "loom.".
     short: ClassVar[str]
     arity: ClassVar[int]
     #: The kinds of element that its last operand of the result's shape may have.
@@ -45,19 +51,19 @@ class ArithOp(Op):
     #: The SPIR-V instruction for each kind. Names without "Op" are from GLSL.std.450.
     spirv: ClassVar[dict[str, str]]
 
-    def problem(self) -> str | None:
-        given = types_of(self.args)
-        if len(given) != self.arity or len(self.outputs) != 1:
-            return f"takes {self.arity} operands and has one result"
-        marks = [EXACT, *[ACCURATE] * isinstance(self, INEXACT), *[APPROXIMATE] * isinstance(self, Div)]
-        if self.data is not None and self.data not in marks:
-            return "can only be marked " + " or ".join(f"<{each}>" for each in marks)
-        principal = given[1] if self.short == "select" else given[0]
+    def check(self) -> None:
+        given, mode = types_of(self.args), self.fp_mode
+        self.expect(
+            (len(given), len(self.outputs)) == (self.arity, 1), f"takes {self.arity} operands and has one result"
+        )
+        fits = isinstance(self, INEXACT) if mode == ACCURATE else mode != APPROXIMATE or isinstance(self, Div)
+        self.expect(fits, f"cannot be {mode}")
+        principal = given[isinstance(self, Select)]
         if principal.kind not in self.kinds or type(self).typing(given, self.result.type) is not self.result.type:
-            return f"cannot make {self.result.type} from {', '.join(map(str, given))}"
-        return None
+            raise VerifyException(f"cannot make {self.result.type} from {', '.join(map(str, given))}")
 
 
+#: Each op that `define` has made, by its short name.
 OPS: dict[str, type[ArithOp]] = {}
 
 
@@ -107,16 +113,15 @@ def define(
     lanewise: bool = True,
     doc: str = "",
 ) -> type[ArithOp]:
-    """Make an op. `spirv` lists an instruction for each of `kinds`, or one for them all.
+    """Make an op, of the `loom` dialect unless its name says otherwise.
 
-    `doc` says what its name does not.
+    `spirv` lists an instruction for each of `kinds`, or one for them all. `doc` says what its name does not.
     """
-    short = name.rpartition(".")[2]
     instructions = spirv.split()
     fields = {
         "name": name if "." in name else f"loom.{name}",
         "__doc__": doc,
-        "short": short,
+        "short": name,
         "arity": arity,
         "kinds": kinds,
         "typing": staticmethod(typing),
@@ -126,8 +131,8 @@ def define(
         "spirv": dict(zip(kinds, instructions * len(kinds), strict=False)),
     }
     metaclass: Any = type(ArithOp)
-    OPS[short] = metaclass(short.title().replace("_", "") + "Op", (ArithOp,), fields)
-    return OPS[short]
+    OPS[name] = metaclass(name.rpartition(".")[2].title().replace("_", "") + "Op", (ArithOp,), fields)
+    return OPS[name]
 
 
 def evaluate(op: type[ArithOp], result: Type, given: Sequence[Type], values: Sequence[Any]) -> Any:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from xdsl.ir import Dialect
-
-from loomc.dialects.arith import OPS, bits_of, define, fixed, then
+from loomc.dialects.arith import bits_of, define, fixed, then
 from loomc.ir.types import I32, U32, Scalar, Type, vector
 
 
@@ -78,5 +76,3 @@ MortonDecode = define("bitwise.morton_decode", 1, "u", _decode, lanewise=False,
                       typing=lambda given, wanted: wanted if given[0] is U32 and wanted in _POINTS else None,
                       doc="The point of such a code, in two or three dimensions.")
 # fmt: on
-
-Bitwise = Dialect("bitwise", [op for op in OPS.values() if op.name.startswith("bitwise.")])

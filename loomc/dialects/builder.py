@@ -1,52 +1,33 @@
-"""Makes ops at an insertion point, and stamps each with a source location."""
+"""Builds the ops of the `loom` dialect."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
 
 from loomc.dialects import arith, loom
 from loomc.ir import constants
-from loomc.ir.core import Block, Op, Value, types_of
+from loomc.ir.builder import OpBuilder
+from loomc.ir.core import Block, Op, Terminator, Value, types_of
+from loomc.ir.properties import Props
 from loomc.ir.types import U32, Type, pointer
-from loomc.support.diagnostics import Span
-
-_O = TypeVar("_O", bound=Op)
 
 #: A value, or a number that takes the type of the values beside it.
 Operand = Value | int | float
 
 
-class Builder:
+class Builder(OpBuilder):
     """Builds within one function, whose constants it keeps unique and at the top."""
 
     def __init__(self, function: loom.FuncOp) -> None:
+        super().__init__(function.body, function.span)
         self.function = function
-        self.block = function.body
-        self.anchor: Op | None = None
-        self.span: Span | None = function.span
         self._constants: dict[tuple[Type, object], Value] = {}
         op = function.body.first
         while isinstance(op, loom.ConstantOp):
-            self._constants.setdefault((op.result.type, constants.key(op.data)), op.result)
+            self._constants.setdefault((op.result.type, constants.key(op.value)), op.result)
             op = op.following
-
-    def before(self, op: Op) -> None:
-        """Build before an op from now on, at its source location."""
-        self.block, self.anchor, self.span = op.block, op, op.span
-
-    def after(self, op: Op) -> None:
-        self.block, self.anchor, self.span = op.block, op.following, op.span
-
-    @contextmanager
-    def inside(self, block: Block, anchor: Op | None = None) -> Iterator[None]:
-        saved = self.block, self.anchor
-        self.block, self.anchor = block, anchor
-        try:
-            yield
-        finally:
-            self.block, self.anchor = saved
 
     def at_top(self) -> AbstractContextManager[None]:
         """Build at the start of the function, where a value is visible everywhere."""
@@ -55,27 +36,11 @@ class Builder:
             first = first.following
         return self.inside(self.function.body, first)
 
-    def add(
-        self,
-        kind: type[_O],
-        args: Sequence[Value] = (),
-        types: Sequence[Type] = (),
-        data: Any = None,
-        blocks: Sequence[Block] = (),
-    ) -> _O:
-        op = kind(args, types, data, blocks, self.span)
-        self.block.insert(op, self.anchor)
-        return op
-
-    def pure(self, kind: type[Op], args: Sequence[Value], result: Type, data: Any = None) -> Value:
-        """The value of an op without effects. A subclass may find it without making that op."""
-        return self.add(kind, args, (result,), data).result
-
     def constant(self, type_: Type, value: Any) -> Value:
         key = type_, constants.key(value)
         known = self._constants.get(key)
         if known is None:
-            op = loom.ConstantOp((), (type_,), value)
+            op = loom.ConstantOp((), (type_,), (value,))
             self.function.body.insert(op, self.function.body.first)
             known = self._constants[key] = op.result
         return known
@@ -86,20 +51,22 @@ class Builder:
     def zero(self, type_: Type) -> Value:
         return self.constant(type_, constants.zero(type_))
 
-    def op(self, kind: type[arith.ArithOp], *operands: Operand, to: Type | None = None, data: Any = None) -> Value:
+    def op(
+        self, kind: type[arith.ArithOp], *operands: Operand, to: Type | None = None, fp_mode: str | None = None
+    ) -> Value:
         """An arithmetic op. `to` is the result type of a conversion."""
         peers = operands[1:] if kind is arith.Select else operands
         like = next(each.type for each in peers if isinstance(each, Value))
         args = [each if isinstance(each, Value) else self.number(like, each) for each in operands]
         result = kind.typing(types_of(args), to)
         assert result is not None, f"{kind.name} cannot take {types_of(args)}"
-        return self.pure(kind, args, result, data)
+        return self.pure(kind, args, result, (fp_mode,) if fp_mode else ())
 
     def convert(self, value: Value, to: Type) -> Value:
         return value if value.type is to else self.pure(arith.Convert, (value,), to)
 
     def builtin(self, name: str) -> Value:
-        return self.pure(loom.BuiltinOp, (), loom.BUILTINS[name], name)
+        return self.pure(loom.BuiltinOp, (), loom.BUILTINS[name], (name,))
 
     def construct(self, type_: Type, parts: Sequence[Value]) -> Value:
         return self.pure(loom.ConstructOp, parts, type_)
@@ -110,7 +77,7 @@ class Builder:
             return self.constant(type_.part(index), constants.part(type_, whole.constant, index))
         if isinstance(whole.op, loom.ConstructOp):
             return whole.op.args[index]
-        return self.pure(loom.ExtractOp, (whole,), type_.part(index), index)
+        return self.pure(loom.ExtractOp, (whole,), type_.part(index), (index,))
 
     def parts(self, whole: Value) -> list[Value]:
         return [self.extract(whole, index) for index in range(whole.type.count)]
@@ -129,11 +96,13 @@ class Builder:
         variable.suggest_label(label)
         return variable
 
-    def access(self, base: Value, index: Value | int) -> Value:
+    def access(self, base: Value, index: Value | int, inbounds: bool = False) -> Value:
+        """A pointer to one part of what a pointer points to."""
         if isinstance(index, int):
             index = self.constant(U32, index)
         held = loom.pointer_type(base)
-        return self.pure(loom.AccessOp, (base, index), held.to(held.pointee.part(index.constant or 0)))
+        part = held.to(held.pointee.part(index.constant or 0))
+        return self.pure(loom.AccessOp, (base, index), part, (True,) if inbounds else ())
 
     def load(self, address: Value) -> Value:
         return self.add(loom.LoadOp, (address,), (loom.pointer_type(address).pointee,)).result
@@ -141,20 +110,43 @@ class Builder:
     def store(self, address: Value, value: Value) -> None:
         self.add(loom.StoreOp, (address, value))
 
+    def atomic(self, operation: str, address: Value, *values: Value, ordering: str = "relaxed") -> Op:
+        results = [loom.atomic_type(address)] * (operation != "store")
+        return self.add(loom.AtomicOp, (address, *values), results, operation=operation, ordering=ordering)
+
+    def barrier(self, spaces: tuple[str, ...] = ("workgroup",), scope: str = "workgroup") -> None:
+        self.add(loom.BarrierOp, spaces=spaces, scope=scope)
+
+    def branch(self, condition: Value, results: Sequence[Type] = ()) -> loom.IfOp:
+        """An `if` whose two blocks the caller fills."""
+        return self.add(loom.IfOp, (condition,), results, (), (Block(), Block()))
+
+    def loop(self, firsts: Sequence[Value] = (), results: Sequence[Type] = (), props: Props = ()) -> loom.LoopOp:
+        """A loop whose body the caller fills. Its parameters start as `firsts`."""
+        return self.add(loom.LoopOp, firsts, results, props, (Block(types_of(firsts)),))
+
     def when(self, condition: Value, otherwise: Sequence[Value] = ()) -> Op:
         """An `if` whose first block the caller fills. Its second block yields `otherwise`."""
-        op = self.add(loom.IfOp, (condition,), types_of(otherwise), None, (Block(), Block()))
+        op = self.branch(condition, types_of(otherwise))
         with self.inside(op.blocks[1]):
             self.add(loom.YieldOp, otherwise)
         return op
 
-    def exit_if(self, condition: Value, kind: type[loom.Terminator], args: Sequence[Value] = ()) -> Op:
+    def guard(self, condition: Value, op: Op) -> None:
+        """Put an op under an `if`. Where the condition is false, its results are zeros."""
+        guard = self.when(condition, [self.zero(result.type) for result in op.outputs])
+        for old, new in zip(op.outputs, guard.outputs, strict=True):
+            old.replace_with(new)
+        guard.blocks[0].take([op])
+        guard.blocks[0].insert(loom.YieldOp(op.outputs, span=op.span))
+
+    def exit_if(self, condition: Value, kind: type[Terminator], args: Sequence[Value] = ()) -> Op:
         with self.inside(self.when(condition).blocks[0]):
             return self.add(kind, args)
 
     def count(self, start: Value, end: int, step: int, body: Callable[[Value], None]) -> None:
         """A loop that builds `body` for each u32 from `start` up to `end`."""
-        loop = self.add(loom.LoopOp, (start,), (), None, (Block([U32]),))
+        loop = self.loop([start])
         index = loop.body.params[0]
         with self.inside(loop.body):
             self.exit_if(self.op(arith.Le, end, index), loom.BreakOp)

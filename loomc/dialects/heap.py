@@ -9,13 +9,11 @@ from __future__ import annotations
 
 from typing import cast
 
-from xdsl.ir import Dialect
-
 from loomc.dialects import loom
 from loomc.ir.core import Op, Value
+from loomc.ir.effects import Allocates, Pure, traits_def
+from loomc.ir.properties import Property
 from loomc.ir.types import Pointer, Reference, pointer, reference
-
-CONSTANT = "constant"
 
 
 def target_of(handle: Value) -> Pointer:
@@ -24,41 +22,36 @@ def target_of(handle: Value) -> Pointer:
 
 
 class AllocOp(Op):
-    """A reference to a new object, which starts as its operand.
-
-    With the `data` "constant", it is an error if a store may reach the object.
-    """
+    """A reference to a new object, which starts as its operand."""
 
     name = "heap.alloc"
+    traits = traits_def(Allocates())
+    #: It is an error if a store may reach the object.
+    constant: Property[bool] = Property(bool, False)
 
-    def problem(self) -> str | None:
-        if self.data not in (None, CONSTANT):
-            return "can only be marked <constant>"
+    def check(self) -> None:
         held = self.args[0].type
-        return loom.signature_problem(self, [held], [reference(pointer("function", held))])
+        self.expect_types([held], [reference(pointer("function", held))])
 
 
 class ReferOp(Op):
     """A reference to the whole of a global."""
 
     name = "heap.refer"
-    pure = True
+    traits = traits_def(Pure())
 
-    def problem(self) -> str | None:
-        if not isinstance(self.args[0].op, loom.GlobalOp):
-            return "needs a global"
+    def check(self) -> None:
+        self.expect(isinstance(self.args[0].op, loom.GlobalOp), "needs a global")
         held = loom.pointer_type(self.args[0])
-        return loom.signature_problem(self, [held], [reference(held)])
+        self.expect_types([held], [reference(held)])
 
 
 class DerefOp(Op):
     """A pointer to what a reference refers to."""
 
     name = "heap.deref"
-    pure = True
+    traits = traits_def(Pure())
+    makes_pointer = True
 
-    def problem(self) -> str | None:
-        return loom.signature_problem(self, [self.args[0].type], [target_of(self.args[0])])
-
-
-Heap = Dialect("heap", [AllocOp, ReferOp, DerefOp])
+    def check(self) -> None:
+        self.expect_types([self.args[0].type], [target_of(self.args[0])])

@@ -8,32 +8,28 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from xdsl.ir import Dialect
-
-from loomc.dialects.loom import signature_problem
 from loomc.ir.core import Op
+from loomc.ir.effects import Pure, traits_def
+from loomc.ir.properties import Property
 from loomc.ir.types import U32
 
 FORWARD, BACKWARD = DIRECTIONS = ("forward", "backward")
 
 
 class LatticeOp(Op):
-    pure = True
+    traits = traits_def(Pure())
     arity: ClassVar[int]
-    choices: ClassVar[tuple[str | None, ...]] = (None,)
 
-    def problem(self) -> str | None:
-        if self.data not in self.choices:
-            return f"needs {' or '.join(f'<{each}>' if each else 'no data' for each in self.choices)}"
-        return signature_problem(self, [U32] * self.arity, [U32])
+    def check(self) -> None:
+        self.expect_types([U32] * self.arity, [U32])
 
 
 class NeighborOp(LatticeOp):
-    """Of a site and an axis: the site one step along it, in the direction that `data` names."""
+    """Of a site and an axis: the site one step along it."""
 
     name = "lattice.neighbor"
     arity = 2
-    choices = DIRECTIONS
+    direction: Property[str] = Property(DIRECTIONS, positional=True)
 
 
 class CoordinateOp(LatticeOp):
@@ -55,6 +51,3 @@ class VolumeOp(LatticeOp):
 
     name = "lattice.volume"
     arity = 0
-
-
-Lattice = Dialect("lattice", [NeighborOp, CoordinateOp, ParityOp, VolumeOp])

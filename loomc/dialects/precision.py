@@ -9,9 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from xdsl.ir import Dialect
-
-from loomc.dialects.arith import OPS, ArithOp, define, fixed, same
+from loomc.dialects.arith import ArithOp, define, fixed, same
 from loomc.ir import constants
 from loomc.ir.types import F16, F32, I32, U32, Scalar, Type, array, vector
 
@@ -90,5 +88,3 @@ SumError = define("precision.sum_error", 2, "f", _rounding_error(lambda a, b: a 
 ProductError = define("precision.product_error", 2, "f", _rounding_error(lambda a, b: a * b), typing=_made_of(32, 64),
                       doc=_ERROR)
 # fmt: on
-
-Precision = Dialect("precision", [op for op in OPS.values() if op.name.startswith("precision.")])

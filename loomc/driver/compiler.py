@@ -19,6 +19,7 @@ from loomc.driver.artifacts import Artifact
 from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack, paused_collector
 from loomc.frontends.request import Request
+from loomc.ir.core import top_level
 from loomc.passes.canonical.mark_accurate import MarkAccuratePass
 from loomc.support.diagnostics import CompileError, Report, Source
 from loomc.support.targets import Target
@@ -142,7 +143,7 @@ class Compilation:
     def _machine(self) -> Target:
         """The target, with only the float controls that these kernels ask for."""
         machine, kinds = self.options.machine, ["specials"] * (self.options.fp != "fast")
-        kinds += ["subnormals"] * all(kernel.data.get("subnormals", False) for kernel in self.kernels())
+        kinds += ["subnormals"] * all(kernel.subnormals for kernel in self.kernels())
         controls = frozenset(each for each in machine.float_controls if each.startswith(tuple(kinds)))
         return replace(machine, float_controls=controls)
 
@@ -182,8 +183,8 @@ class Compilation:
 
             # Most passes find nothing to change, which is several times quicker to see than to verify.
             state = [
-                (op, op.parent, op.args, op.data, [each.type for each in op.outputs])
-                for op in loom.top_level(self.lowered()).walk()
+                (op, op.parent, op.args, op.props, [each.type for each in op.outputs])
+                for op in top_level(self.lowered()).walk()
             ]
             if state == self._verified:
                 return

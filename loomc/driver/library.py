@@ -14,7 +14,7 @@ from loomc.dialects.builder import Builder
 from loomc.driver import pipeline
 from loomc.driver.snapshots import Snapshot
 from loomc.frontends.request import Request
-from loomc.ir.core import Value, types_of
+from loomc.ir.core import Value, top_level, types_of
 from loomc.ir.types import F16, Scalar, Type, scalar_of, with_scalar
 from loomc.passes.lower.lower_precision import LowerPrecisionPass, round_f16
 from loomc.support.diagnostics import Report, Source
@@ -40,7 +40,7 @@ class Library:
 
     def call(self, b: Builder, name: str, args: Sequence[Value], result: Type) -> Value:
         self._needed[name] = types_of(args)
-        return b.add(loom.CallOp, args, (result,), self._prefix + name).result
+        return b.add(loom.CallOp, args, (result,), callee=self._prefix + name).result
 
     def replace(self, module: ModuleOp, wanted: Callable[[arith.ArithOp], bool], scalars: Sequence[Scalar]) -> None:
         """Turn the wanted ops on some scalars into a call for each lane, as of `f64_exp`, in the last scalar."""
@@ -71,8 +71,8 @@ class Library:
         facts = "".join(f"const {name.upper()} = {str(holds).lower()};" for name, holds in self._facts.items())
         root = f"{facts} @compute @workgroup_size(1) fn main() {{ {calls} }}"
         library = _compile(self._prefix, self._files, root, self._facts["fuses"]).copy()
-        top = loom.top_level(module)
-        top.take(loom.top_level(library).contents(), top.first)
+        top = top_level(module)
+        top.take(top_level(library).contents(), top.first)
         return True
 
 
@@ -85,10 +85,10 @@ def _compile(prefix: str, files: tuple[Path, ...], root: str, fuses: bool) -> Sn
     for function in loom.functions(library):
         for op in function.body.walk():
             if isinstance(op, loom.CallOp):
-                op.data = prefix + op.data
+                op.callee = prefix + op.callee
             elif isinstance(op, arith.Div) and function.symbol.startswith("rough_"):
-                op.data = arith.APPROXIMATE
-        function.data["name"] = prefix + function.symbol
+                op.fp_mode = arith.APPROXIMATE
+        function.symbol = prefix + function.symbol
     for each in (LowerPrecisionPass(fuses=fuses), *pipeline.prepare_library()):
         each.apply(Context(), library)
     return Snapshot(library)

@@ -141,7 +141,7 @@ def legalize(options: Options, link: ModulePass) -> list[ModulePass]:
     target, checked, tunes = options.machine.name, not options.unchecked, options.opt == 2
     # These two still do what the source asks for where they are off.
     unroll = PartialUnrollPass(target, checked=checked, hinted_only=PartialUnrollPass.name in options.machine.off)
-    schedule = SchedulePass(target, regions_only=not tunes or SchedulePass.name in options.machine.off)
+    schedule = SchedulePass(target, marked_only=not tunes or SchedulePass.name in options.machine.off)
     passes: list[ModulePass] = [AssumeNoaliasPass()] if options.noalias else []
     passes += [BuildSsaPass(lanes=True), ZeroWorkgroupPass(), MarkReadOnlyPass()]
     # The versions without checks are what the tuning passes can work on.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xdsl.dialects.builtin import ModuleOp
 
-from loomc.dialects import loom
+from loomc.dialects import loom, registry
 from loomc.frontends.request import Request
 from loomc.ir.text import parse_module
 from loomc.support.diagnostics import CompileError
@@ -14,7 +14,7 @@ def lower(request: Request) -> ModuleOp:
     if request.includes:
         raise CompileError("IR cannot include other files", request.source.name)
     request.check_defines([], "constant")
-    module = parse_module(request.source)
+    module = parse_module(request.source, registry.dialects())
     wanted = request.wanted(kernel.symbol for kernel in loom.kernels(module))
     if not wanted and not request.checking:
         raise CompileError("there is no kernel to compile", request.source.name)

@@ -39,6 +39,18 @@ def fit(scalar: Scalar, value: Any) -> Any:
         return math.inf if value > 0 else -math.inf
 
 
+def is_of(type_: Type, value: Any) -> bool:
+    """Whether a value is a constant of a type."""
+    if isinstance(type_, Scalar):
+        python_type = {"b": bool, "f": float}.get(type_.kind, int)
+        return type(value) is python_type and fit(type_, value) == value
+    if not isinstance(value, tuple) or not type_.constructible:
+        return False
+    if not value:
+        return type_.is_aggregate
+    return len(value) == type_.count and all(is_of(type_.part(i), each) for i, each in enumerate(value))
+
+
 def splat(type_: Type, value: Any) -> Any:
     """A number as a constant of a scalar or vector type."""
     value = fit(scalar_of(type_), value)

@@ -7,27 +7,25 @@ checked methods takes several times as long.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr, UnknownLoc
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, UnknownLoc
 from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, OpTraits, Region, SSAValue, Use
 from xdsl.ir import Block as XdslBlock
 from xdsl.parser import Parser
 from xdsl.printer import Printer
+from xdsl.traits import IsTerminator, MemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from loomc.ir import syntax
-from loomc.ir.types import Concrete, Type
+from loomc.ir.effects import SHARED_SPACES, UNDERSTOOD, Barrier, Convergent, Observable, Pure, Reads, Writes, traits_def
+from loomc.ir.properties import HasProperties, Props
+from loomc.ir.types import Concrete, Pointer, Type
 from loomc.support.diagnostics import Place, Span
 
 _UNKNOWN = UnknownLoc()
-
-
-def _alias(name: str) -> Any:
-    """xDSL's name for a field. Ours is the plain attribute, since passes read it far more often."""
-    return property(attrgetter(name), lambda self, value: setattr(self, name, value))
 
 
 class Value(SSAValue[Type], metaclass=Concrete):
@@ -41,7 +39,8 @@ class Value(SSAValue[Type], metaclass=Concrete):
     __hash__ = object.__hash__
     if not TYPE_CHECKING:
         type = None
-        _type = _alias("type")
+        # xDSL's name for the field. Ours is a plain attribute, since passes read it far more often.
+        _type = property(attrgetter("type"), lambda self, value: setattr(self, "type", value))
 
     @property
     def label(self) -> str | None:
@@ -194,17 +193,48 @@ class Block(XdslBlock):
             self.insert(op, before)
 
 
-class Op(Operation, metaclass=Concrete):
-    """An op of any of loomc's dialects: `name<data>(args) : result types {blocks}`."""
+class Op(HasProperties, Operation, metaclass=Concrete):
+    """An op of any of loomc's dialects: `name<properties>(args) : result types {blocks}`.
+
+    A subclass sets `name`, lists its effects in `traits`, declares each `Property`, and overrides `check`.
+    """
 
     traits: ClassVar[OpTraits] = OpTraits(tuple)
-    #: Whether its results depend on its operands alone, and it has no other effect.
-    pure: ClassVar[bool] = False
-    #: Whether it must run even if nothing uses its results.
-    effectful: ClassVar[bool] = False
+    #: Whether it stands in a module rather than in a function.
+    is_top_level: ClassVar[bool] = False
+    has_regions: ClassVar[bool] = False
+    #: Whether its result may be a pointer. The alias analysis knows each op that makes one.
+    makes_pointer: ClassVar[bool] = False
 
-    #: Whatever is fixed at compile time. Each op's docstring says what it holds.
-    data: Any = None
+    # These sum up the traits once for each class, since passes ask about every op.
+    #: Whether it has one result, which depends on its operands alone, and no effect.
+    pure: ClassVar[bool] = False
+    #: Whether it declares nothing, and so may have every effect.
+    opaque: ClassVar[bool] = True
+    #: Whether it must run even if nothing uses its results. The ops that it holds speak for themselves.
+    has_side_effects: ClassVar[bool] = True
+    #: Whether it may read or write memory.
+    accesses_memory: ClassVar[bool] = True
+    #: Whether it may need other invocations to reach it at the same time.
+    convergent: ClassVar[bool] = True
+    _reads: ClassVar[list[Reads]] = []
+    _writes: ClassVar[list[Writes]] = []
+    _barrier: ClassVar[Barrier | None] = None
+    _convergent: ClassVar[Convergent | None] = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        declared = [each for each in cls.traits if isinstance(each, MemoryEffect)]
+        cls._reads = sorted(cls.get_traits_of_type(Reads), key=attrgetter("operand"))
+        cls._writes = sorted(cls.get_traits_of_type(Writes), key=attrgetter("operand"))
+        cls._barrier, cls._convergent = cls.get_trait(Barrier), cls.get_trait(Convergent)
+        # xDSL's other effects do not say which memory they are on.
+        cls.opaque = not declared or not all(isinstance(each, UNDERSTOOD) for each in declared)
+        cls.pure = cls.has_trait(Pure) and len(declared) == 1
+        cls.has_side_effects = cls.opaque or bool(cls._writes or cls._barrier) or cls.has_trait(Observable)
+        cls.accesses_memory = cls.opaque or bool(cls._reads or cls._writes)
+        cls.convergent = cls.opaque or cls._convergent is not None
+
     span: Span | None = None
     blocks: tuple[Block, ...] = ()
     parent: Block | None
@@ -220,7 +250,7 @@ class Op(Operation, metaclass=Concrete):
         following: Op | None
         block: Block
     else:
-        _operands = _alias("args")
+        _operands = property(attrgetter("args"), lambda self, values: setattr(self, "args", tuple(values)))
         results = property(attrgetter("outputs"), lambda self, values: self._set_outputs(tuple(values)))
         following = property(attrgetter("_next_op"))
         block = property(attrgetter("parent"))
@@ -229,7 +259,7 @@ class Op(Operation, metaclass=Concrete):
         self,
         args: Sequence[Value] = (),
         types: Sequence[Type] = (),
-        data: Any = None,
+        props: Props = (),
         blocks: Sequence[Block] = (),
         span: Span | None = None,
     ) -> None:
@@ -241,7 +271,7 @@ class Op(Operation, metaclass=Concrete):
             self._set_outputs(tuple([Result(each, self, index) for index, each in enumerate(types)]))
         else:
             self.outputs = ()
-        self.data = data
+        self.props = props
         self.span = span
         self.attributes = {}
         self.parent = self._prev_op = self._next_op = None
@@ -333,20 +363,82 @@ class Op(Operation, metaclass=Concrete):
             op = op.following
         return found
 
-    def problem(self) -> str | None:
-        """What is wrong with its operands, results, data or blocks, if anything."""
+    # Its effects.
+
+    def pointers_read(self) -> list[Value]:
+        """The operands that it may read through. An opaque op may read other memory too."""
+        return self._pointers(self._reads)
+
+    def pointers_written(self) -> list[Value]:
+        """The operands that it may write through. An opaque op may write other memory too."""
+        return self._pointers(self._writes)
+
+    def pointers(self) -> list[Value]:
+        """The operands that it may read or write through."""
+        if not (self._reads and self._writes):
+            return self._pointers(self._reads or self._writes)
+        return list(dict.fromkeys(self.pointers_read() + self.pointers_written()))
+
+    def _pointers(self, accesses: Sequence[Reads | Writes]) -> list[Value]:
+        if self.opaque:
+            return [each for each in self.args if isinstance(each.type, Pointer)]
+        return [self.args[each.operand] for each in accesses if not each.when or each.when(self)]
+
+    def ordered_spaces(self) -> Collection[str]:
+        """The address spaces that it may be a barrier for."""
+        return SHARED_SPACES if self.opaque else self._barrier.spaces(self) if self._barrier else ()
+
+    def convergence_scope(self) -> str | None:
+        """Which invocations it says must reach it together: the "workgroup" or the "subgroup"."""
+        return self._convergent.scope(self) if self._convergent else None
+
+    # Its rules.
+
+    def check(self) -> None:
+        """Raise a `VerifyException` if its operands, results or blocks are wrong. Its properties have their types."""
+
+    def expect(self, holds: object, problem: str) -> None:
+        if not holds:
+            raise VerifyException(problem)
+
+    def expect_types(self, args: Sequence[Type], results: Sequence[Type]) -> None:
+        """Check the types of its operands and of its results."""
+        for what, wanted, given in ("operands", args, self.args), ("results", results, self.outputs):
+            if types_of(given) != list(wanted):
+                listed = (", ".join(map(str, each)) for each in (wanted, types_of(given)))
+                raise VerifyException("needs {} ({}), not ({})".format(what, *listed))
+
+    def defines(self) -> str | None:
+        """The symbol by which other ops refer to it."""
         return None
+
+    def refers_to(self) -> str | None:
+        return None
+
+    def verify_reference(self, target: Op | None) -> None:
+        """Check it against the op that defines the symbol which it refers to."""
 
     # xDSL's view of the op.
 
+    def verify_(self) -> None:
+        for each, value in zip(self.declared, self.props or self._defaults, strict=True):
+            if problem := each.complaint(value):
+                raise VerifyException(problem)
+        try:
+            self.check()
+            self.expect(not self.pure or len(self.outputs) == 1, "is pure, so it needs exactly one result")
+            self.expect(all(isinstance(each.type, Pointer) for each in self.pointers()), "needs a pointer")
+        except (AttributeError, LookupError, TypeError, ValueError):
+            # An op's rules may take for granted that it has the operands which they speak of.
+            raise VerifyException("has the wrong operands, results or properties") from None
+
     @property
     def properties(self) -> dict[str, Attribute]:
-        return {} if self.data is None else {"data": syntax.DataAttr(self.data)}
+        return {each.key: syntax.PropertyAttr(value) for each, value in self.given()}
 
     @properties.setter
     def properties(self, new: Mapping[str, Attribute]) -> None:
-        attribute = new.get("data")
-        self.data = attribute.data if isinstance(attribute, syntax.DataAttr) else None
+        self.props = self.props_by_key(syntax.property_values(new))
 
     @property
     def location(self) -> Any:
@@ -362,28 +454,51 @@ class Op(Operation, metaclass=Concrete):
 
     @classmethod
     def create(cls, **parts: Any) -> Self:
-        data = parts.get("properties", {}).get("data")
-        op = cls(parts.get("operands", ()), parts.get("result_types", ()), data and data.data)
+        props = parts.get("props") or cls.props_by_key(syntax.property_values(parts.get("properties", {})))
+        op = cls(parts.get("operands", ()), parts.get("result_types", ()), props)
         op.location = parts.get("location")
         for region in parts.get("regions", ()):
             op.add_region(region)
-        op.blocks = tuple([Block.adopt(block) for region in op.regions for block in region.blocks])
-        return op
+        return op._with_blocks_adopted()
+
+    def clone(self, *args: Any, **options: Any) -> Self:
+        copy = super().clone(*args, **options)
+        copy.span = self.span
+        return copy._with_blocks_adopted()
+
+    def _with_blocks_adopted(self) -> Self:
+        self.blocks = tuple([Block.adopt(block) for region in self.regions for block in region.blocks])
+        return self
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        span, args, types, data, regions = syntax.parse_op(parser)
-        op = cls.create(operands=args, result_types=types, regions=regions, properties=data)
+        span, args, types, props, regions = syntax.parse_op(parser, cls)
+        op = cls.create(operands=args, result_types=types, regions=regions, props=props)
         op.span = span
         return op
 
     def print(self, printer: Printer) -> None:
-        syntax.print_op(printer, self, self.data)
+        syntax.print_op(printer, self, self.given())
 
-    def verify_(self) -> None:
-        problem = self.problem()
-        if problem:
-            raise VerifyException(problem)
+
+class Terminator(Op):
+    """An op that ends a block, and passes its operands on to where control goes."""
+
+    traits = traits_def(IsTerminator(), Observable())
+
+    def destination(self) -> Sequence[Type]:
+        """The types that it must pass on. It raises a `VerifyException` if control has nowhere to go."""
+        return types_of(self.args)
+
+    def check(self) -> None:
+        self.expect(self.following is None and not self.outputs, "must end its block, and has no results")
+        self.expect(not any(isinstance(arg.type, Pointer) for arg in self.args), "cannot pass on a pointer")
+        self.expect_types(self.destination(), ())
+
+
+def top_level(module: ModuleOp) -> Block:
+    """The block that holds a module's globals and functions."""
+    return Block.adopt(module.body.block)
 
 
 def _renumbered(values: Sequence[Any], keep: Sequence[bool]) -> Any:

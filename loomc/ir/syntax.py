@@ -1,7 +1,7 @@
 """The textual form, which is the same for every op.
 
-- An op is `name<data>(operands) : result types {region}...`, less the parts that it lacks.
-- Its `data` is one item, or `key = item` pairs with commas between them.
+- An op is `name<properties>(operands) : result types {region}...`, less the parts that it lacks.
+- Its properties have commas between them. Each is a bare item, `key = item`, or the key alone for a flag that is set.
 - An item is a number, `true`, `false`, a word, a string, `[items]` or `: type`.
 - A type is a scalar such as `f32`, `vec3<f32>`, `mat2x4<f32>`, `array<T, N>`, `array<T>` of a run-time length,
   `atomic<u32>`, `ptr<space, T>`, `ptr<space, T, read>`, `ref<ptr<...>>` or
@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -20,61 +21,74 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
 from loomc.ir import types
-from loomc.ir.types import Array, Member, Pointer, Reference, Scalar, Struct, Type
+from loomc.ir.properties import HasProperties, Property, Props
+from loomc.ir.types import Member, Pointer, Scalar, Struct, Type
 from loomc.support.diagnostics import Source, Span
 
 _WORDS = {"true": True, "false": False, "inf": math.inf}
-_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-class DataAttr(Data[Any]):
-    """An op's `data`, as xDSL's generic form shows it."""
+class TypeSyntax(Type):
+    """What xDSL's parser calls to make a `!loom.type<...>`. It hands back the interned type."""
 
-    name = "loom.data"
+    def __new__(cls, parsed: Type) -> Any:
+        return parsed
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Any:
         with parser.in_angle_brackets():
-            return _parse_data(parser)
+            return parse_type(parser)
+
+
+class PropertyAttr(Data[Any]):
+    """The value of a property, as xDSL's generic form shows it and its passes compare it."""
+
+    name = "loom.value"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Any:
+        with parser.in_angle_brackets():
+            return _parse_item(parser)
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{_item_text(self.data)}>")
 
+    # To Python, 0.0 equals -0.0.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PropertyAttr) and _item_text(self.data) == _item_text(other.data)
 
-def type_text(shown: Type) -> str:
-    if isinstance(shown, Struct):
-        members = (f"{_item_text(name)}: {type_text(each)} at {offset}" for name, each, offset in shown.members)
-        return f"struct<{_item_text(shown.title)}, {shown.size}, {shown.align}, {{{', '.join(members)}}}>"
-    if isinstance(shown, Array):
-        return f"array<{type_text(shown.element)}{f', {shown.count}' if shown.count else ''}>"
-    if isinstance(shown, Pointer):
-        return f"ptr<{shown.space}, {type_text(shown.pointee)}{'' if shown.writable else ', read'}>"
-    return f"ref<{type_text(shown.target)}>" if isinstance(shown, Reference) else str(shown)
+    def __hash__(self) -> int:
+        return hash(self.data)
+
+
+def property_values(properties: Mapping[str, Attribute]) -> dict[str, Any]:
+    return {key: each.data if isinstance(each, PropertyAttr) else each for key, each in properties.items()}
 
 
 def _item_text(item: Any) -> str:
-    if isinstance(item, dict):
-        return ", ".join(f"{name} = {_item_text(value)}" for name, value in item.items())
     if isinstance(item, tuple):
         return f"[{', '.join(map(_item_text, item))}]"
     if isinstance(item, Type):
-        return f":{type_text(item)}"
+        return f":{item.spelled()}"
     if isinstance(item, str):
-        if _WORD.fullmatch(item) and item not in _WORDS:
-            return item
-        escaped = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in item.encode())
-        return f'"{"".join(escaped)}"'
+        return types.quoted(item)
     text = repr(item).lower()
     return text.replace("e", ".0e") if isinstance(item, float) and "." not in text else text
 
 
-def print_op(printer: Printer, op: Operation, data: Any) -> None:
-    if data is not None:
-        printer.print_string(f"<{_item_text(data)}>")
+def _property_text(declared: Property[Any], value: Any) -> str:
+    if declared.positional:
+        return _item_text(value)
+    return declared.key if value is True else f"{declared.key} = {_item_text(value)}"
+
+
+def print_op(printer: Printer, op: Operation, properties: Sequence[tuple[Property[Any], Any]]) -> None:
+    if properties:
+        printer.print_string(f"<{', '.join(_property_text(*each) for each in properties)}>")
     if op.operands:
         printer.print_operands(op.operands)
     if op.results:
-        shown = [type_text(each) for each in op.result_types if isinstance(each, Type)]
+        shown = [each.spelled() for each in op.result_types if isinstance(each, Type)]
         printer.print_string(" : " + ", ".join(shown))
     for region in op.regions:
         printer.print_string(" ")
@@ -84,7 +98,7 @@ def print_op(printer: Printer, op: Operation, data: Any) -> None:
                     printer.print_string(", " if index else "")
                     printer.print_ssa_value(param)
                     assert isinstance(param.type, Type)
-                    printer.print_string(f": {type_text(param.type)}")
+                    printer.print_string(f": {param.type.spelled()}")
             printer.print_string(" ")
         printer.print_region(region, print_entry_block_args=False)
 
@@ -94,7 +108,7 @@ def source_of(name: str, text: str) -> Source:
     return Source(name, text)
 
 
-def parse_op(parser: Parser) -> tuple[Span, list[SSAValue], list[Type], dict[str, Attribute], list[Region]]:
+def parse_op(parser: Parser, kind: type[HasProperties]) -> tuple[Span, list[SSAValue], list[Type], Props, list[Region]]:
     """Everything after an op's name."""
     text = parser.lexer.input.content
     end = parser.pos
@@ -105,10 +119,7 @@ def parse_op(parser: Parser) -> tuple[Span, list[SSAValue], list[Type], dict[str
         start -= 1
     span = Span(source_of(parser.lexer.input.name, text), start, end)
 
-    data: dict[str, Attribute] = {}
-    if parser.parse_optional_punctuation("<"):
-        data["data"] = DataAttr(_parse_data(parser))
-        parser.parse_punctuation(">")
+    props = _parse_properties(parser, kind)
     args: list[SSAValue] = []
     # Operands follow the name or the data at once; after a space, a parenthesis opens a block's parameters.
     if not text[parser.pos - 1].isspace():
@@ -126,7 +137,7 @@ def parse_op(parser: Parser) -> tuple[Span, list[SSAValue], list[Type], dict[str
     while text[parser.pos : parser.pos + 1] in ("(", "{"):
         params = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parse_param)
         regions.append(parser.parse_region(params or []))
-    return span, args, results, data, regions
+    return span, args, results, props, regions
 
 
 def _parse_value(parser: Parser) -> SSAValue:
@@ -138,16 +149,24 @@ def _parse_value(parser: Parser) -> SSAValue:
     return defined[name.index]
 
 
-def _parse_data(parser: AttrParser) -> Any:
-    first = _parse_item(parser)
-    if not parser.parse_optional_punctuation("="):
-        return first
-    record = {first: _parse_item(parser)}
-    while parser.parse_optional_punctuation(","):
-        name = parser.parse_identifier()
-        parser.parse_punctuation("=")
-        record[name] = _parse_item(parser)
-    return record
+def _parse_properties(parser: Parser, kind: type[HasProperties]) -> Props:
+    by_key = {each.key: each for each in kind.declared}
+    positional = (each for each in kind.declared if each.positional)
+
+    def parse_one() -> tuple[str, Any]:
+        start, item = parser.pos, _parse_item(parser)
+        declared = by_key.get(item)
+        if parser.parse_optional_punctuation("="):
+            item = _parse_item(parser)
+        elif declared and declared.kind is bool:
+            item = True
+        else:
+            declared = next(positional, None)
+        if declared is None:
+            parser.raise_error(f"this op has no such property; it has {', '.join(by_key) or 'none'}", start, parser.pos)
+        return declared.name, item
+
+    return kind.props_of(**dict(parser.parse_optional_comma_separated_list(parser.Delimiter.ANGLE, parse_one) or ()))
 
 
 def _parse_item(parser: AttrParser) -> Any:

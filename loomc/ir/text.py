@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from io import StringIO
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, ModuleOp
+from xdsl.ir import Dialect
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 
-from loomc.dialects.bitwise import Bitwise
-from loomc.dialects.heap import Heap
-from loomc.dialects.lattice import Lattice
-from loomc.dialects.loom import Loom, top_level
-from loomc.dialects.precision import Precision
+from loomc.ir.core import top_level
 from loomc.ir.verifier import verify
 from loomc.support.diagnostics import CompileError, Source, Span
 
 
-def parse_module(source: Source) -> ModuleOp:
+def parse_module(source: Source, dialects: Iterable[Dialect]) -> ModuleOp:
     context = Context()
-    for dialect in (Builtin, Loom, Bitwise, Precision, Lattice, Heap):
+    for dialect in (Builtin, *dialects):
         context.load_dialect(dialect)
     parser = None
     try:

@@ -32,6 +32,14 @@ def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
+def quoted(name: str) -> str:
+    """A name as the IR's text has it: bare if it is a plain word, and otherwise a string."""
+    if name.isascii() and name.isidentifier() and name not in ("true", "false", "inf"):
+        return name
+    escaped = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in name.encode())
+    return f'"{"".join(escaped)}"'
+
+
 class Type(TypeAttribute, Data[str], metaclass=Concrete):
     name = "loom.type"
 
@@ -84,24 +92,16 @@ class Type(TypeAttribute, Data[str], metaclass=Concrete):
     def __repr__(self) -> str:
         return str(self)
 
+    def spelled(self) -> str:
+        """As the IR's text has it, which leaves nothing out."""
+        return str(self)
+
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Any:
-        from loomc.ir.syntax import parse_type
-
-        with parser.in_angle_brackets():
-            return parse_type(parser)
+        raise NotImplementedError("`syntax.TypeSyntax` parses every type")
 
     def print_parameter(self, printer: Printer) -> None:
-        from loomc.ir.syntax import type_text
-
-        printer.print_string(f"<{type_text(self)}>")
-
-
-class TypeSyntax(Type):
-    """What xDSL's parser calls to make a `!loom.type<...>`. It hands back the interned type."""
-
-    def __new__(cls, parsed: Type) -> Any:
-        return parsed
+        printer.print_string(f"<{self.spelled()}>")
 
 
 class Scalar(Type):
@@ -182,6 +182,9 @@ class Array(Sequential):
     def __str__(self) -> str:
         return f"array<{self.element}, {self.count}>" if self.count else f"array<{self.element}>"
 
+    def spelled(self) -> str:
+        return f"array<{self.element.spelled()}{f', {self.count}' if self.count else ''}>"
+
 
 class Atomic(Type):
     has_atomic = True
@@ -229,6 +232,10 @@ class Struct(Type):
     def __str__(self) -> str:
         return self.title
 
+    def spelled(self) -> str:
+        members = (f"{quoted(name)}: {each.spelled()} at {offset}" for name, each, offset in self.members)
+        return f"struct<{quoted(self.title)}, {self.size}, {self.align}, {{{', '.join(members)}}}>"
+
 
 class Pointer(Type):
     def __init__(self, pointee: Type, space: str, writable: bool) -> None:
@@ -243,6 +250,9 @@ class Pointer(Type):
     def __str__(self) -> str:
         return f"ptr<{self.space}, {self.pointee}{'' if self.writable else ', read'}>"
 
+    def spelled(self) -> str:
+        return f"ptr<{self.space}, {self.pointee.spelled()}{'' if self.writable else ', read'}>"
+
 
 class Reference(Scalar):
     """A word that stands for a pointer, and unlike one can be stored. The `heap` dialect makes and follows it."""
@@ -253,6 +263,9 @@ class Reference(Scalar):
         super().__init__(str(target.pointee), "r", 32)
         self.target = target
         self.depth = target.pointee.depth + 1
+
+    def spelled(self) -> str:
+        return f"ref<{self.target.spelled()}>"
 
 
 BOOL = Scalar("bool", "b", 32)

@@ -1,22 +1,22 @@
-"""Checks a module: each op's own rules, and the scopes and exits that xDSL's `verify` does not know."""
+"""Checks a module: each op's own rules, and the scopes and symbols that xDSL's `verify` does not know."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
+from xdsl.utils.exceptions import VerifyException
 
-from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Value, types_of
+from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.ir.types import Pointer, Type
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError
 
 
 def verify(module: ModuleOp) -> None:
-    _Verifier(module).run()
+    """Raise a `CompileError` at the first op that breaks a rule of the IR."""
+    _Verifier().run(module)
 
 
 def _fail(op: Operation, problem: str) -> CompileError:
@@ -24,98 +24,60 @@ def _fail(op: Operation, problem: str) -> CompileError:
 
 
 class _Verifier:
-    def __init__(self, module: ModuleOp) -> None:
-        self.module = module
+    def __init__(self) -> None:
         self.visible: set[Value] = set()
-        self.functions: dict[str, loom.FuncOp] = {}
-        self.calls: dict[str, list[str]] = {}
+        self.symbols: dict[str, Op] = {}
+        #: Each op that refers to a symbol, with that symbol and the one that holds the op.
+        self.references: list[tuple[Op, str, str]] = []
 
-    def run(self) -> None:
-        for op in self.module.ops:
-            if not isinstance(op, (loom.GlobalOp, loom.FuncOp)):
+    def run(self, module: ModuleOp) -> None:
+        for op in module.ops:
+            if not isinstance(op, Op) or not op.is_top_level:
                 raise _fail(op, "cannot stand outside a function")
-            self._check(op)
-            self.visible.update(op.outputs)
-            if isinstance(op, loom.FuncOp) and self.functions.setdefault(op.symbol, op) is not op:
-                raise _fail(op, f"defines '{op.symbol}' again")
-        for function in self.functions.values():
-            self.function = function
-            self._block(self.function.body, None, 0)
+            self._op(op, op, 0)
+            if (name := op.defines()) and self.symbols.setdefault(name, op) is not op:
+                raise _fail(op, f"defines '{name}' again")
+        order: TopologicalSorter[str] = TopologicalSorter()
+        for op, name, user in self.references:
+            order.add(user, name)
+            try:
+                op.verify_reference(self.symbols.get(name))
+            except VerifyException as problem:
+                raise _fail(op, str(problem)) from None
         try:
-            TopologicalSorter(self.calls).prepare()
+            order.prepare()
         except CycleError as cycle:
-            raise _fail(self.functions[cycle.args[1][0]], "calls itself") from None
+            raise _fail(self.symbols[cycle.args[1][0]], "calls itself") from None
 
-    def _check(self, op: Op) -> None:
+    def _op(self, op: Op, top: Op, depth: int) -> None:
         if not self.visible.issuperset(op.args):
             raise _fail(op, "uses a value that is not visible here")
         values = [*op.outputs, *(param for block in op.blocks for param in block.params)]
         if not all(isinstance(value.type, Type) and not value.type.abstract for value in values):
             raise _fail(op, "has a type that the IR does not allow")
-        has_regions = isinstance(op, (loom.FuncOp, loom.BranchOp, loom.LoopOp))
-        if len(op.blocks) != len(op.regions) or (op.blocks and not has_regions):
+        if len(op.blocks) != len(op.regions) or (op.blocks and not op.has_regions):
             raise _fail(op, "has the wrong regions")
         try:
-            problem = op.problem()
-        except (AttributeError, LookupError, TypeError, ValueError):
-            problem = "has the wrong operands, results or data"
-        if problem:
-            raise _fail(op, problem)
+            op.verify_()
+        except VerifyException as problem:
+            raise _fail(op, str(problem)) from None
+        if not op.makes_pointer and any(isinstance(each.type, Pointer) for each in op.outputs):
+            raise _fail(op, "cannot give a pointer")
+        if name := op.refers_to():
+            self.references.append((op, name, top.defines() or ""))
+        for block in op.blocks:
+            self._block(block, top, depth)
+        self.visible.update(op.outputs)
 
-    def _block(self, block: Block, loop: Op | None, depth: int) -> None:
-        """`loop` is the loop whose body holds this block, if an exit may target it."""
+    def _block(self, block: Block, top: Op, depth: int) -> None:
         ops = block.contents()
         if depth > limits.REGION_DEPTH:
             raise _fail(block.parent_op(), f"is nested more than {limits.REGION_DEPTH} deep")
-        if not ops or not isinstance(ops[-1], loom.Terminator):
+        if not ops or not isinstance(ops[-1], Terminator):
             raise _fail(block.parent_op(), "has a region that does not end in a terminator")
-        defined = list(block.params)
-        self.visible.update(defined)
+        self.visible.update(block.params)
         for op in ops:
-            if not isinstance(op, Op) or isinstance(op, (loom.GlobalOp, loom.FuncOp)):
+            if not isinstance(op, Op) or op.is_top_level:
                 raise _fail(op, "cannot stand inside a function")
-            self._check(op)
-            if isinstance(op, loom.Terminator):
-                self._terminator(op, loop)
-            elif isinstance(op, loom.CallOp):
-                self._call(op)
-            for index, inner in enumerate(op.blocks):
-                target = loop if isinstance(op, loom.BranchOp) else None if index else op
-                self._block(inner, target, depth + 1)
-            defined += op.outputs
-            self.visible.update(op.outputs)
-        self.visible.difference_update(defined)
-
-    def _call(self, op: Op) -> None:
-        callee = self.functions.get(op.data) if isinstance(op.data, str) else None
-        if callee is None or callee.is_kernel:
-            raise _fail(op, f"needs a function, and '{op.data}' is none")
-        self.calls.setdefault(self.function.symbol, []).append(op.data)
-        self._passes(op, types_of(callee.body.params))
-        if types_of(op.outputs) != callee.returns:
-            raise _fail(op, f"has other results than '{op.data}' returns")
-
-    def _terminator(self, op: Op, loop: Op | None) -> None:
-        parent = op.block.parent_op()
-        if op.following is not None or op.outputs:
-            raise _fail(op, "must end its block, and has no results")
-        if any(isinstance(arg.type, Pointer) for arg in op.args):
-            raise _fail(op, "cannot pass on a pointer")
-        if isinstance(op, loom.YieldOp):
-            if not isinstance(parent, loom.BranchOp):
-                raise _fail(op, "must end a region of an if or a switch")
-            self._passes(op, types_of(parent.outputs))
-        elif isinstance(op, loom.NextOp):
-            if not isinstance(parent, loom.LoopOp) or op.block is parent.body:
-                raise _fail(op, "must end the second region of a loop")
-            self._passes(op, types_of(parent.body.params))
-        elif isinstance(op, loom.ReturnOp):
-            self._passes(op, self.function.returns)
-        elif isinstance(op, (loom.BreakOp, loom.ContinueOp)):
-            if loop is None:
-                raise _fail(op, "must be in the body of a loop")
-            self._passes(op, types_of(loop.outputs if isinstance(op, loom.BreakOp) else loop.blocks[-1].params))
-
-    def _passes(self, op: Op, wanted: Iterable[Type]) -> None:
-        if types_of(op.args) != list(wanted):
-            raise _fail(op, f"needs operands ({', '.join(map(str, wanted))})")
+            self._op(op, top, depth + 1)
+        self.visible.difference_update(block.params, *(op.outputs for op in ops))

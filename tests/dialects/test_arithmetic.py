@@ -26,7 +26,9 @@ from loomc.support.diagnostics import Report, Source
 ROWS = 256
 INTEGERS = (I32, U32, I64, U64)
 #: `test_precision_builtins.py` checks the others.
-OPS = {name: kind for name, kind in arith.OPS.items() if not kind.name.startswith("precision.")}
+OPS = {
+    name.removeprefix("bitwise."): kind for name, kind in arith.OPS.items() if not kind.name.startswith("precision.")
+}
 FEATURES = {F16: {"f16", "storage16"}, F64: {"f64"}, I64: {"int64"}, U64: {"int64"}}
 
 
@@ -361,7 +363,9 @@ class Algebra:
 
     def __init__(self, shape, fast):
         rng, scalar = random.Random(str(shape)), shape.scalar
-        function = loom.FuncOp(data={"name": "f"}, blocks=[Block([shape, shape, with_scalar(shape, BOOL)])])
+        function = loom.FuncOp(
+            props=loom.FuncOp.props_of(symbol="f"), blocks=[Block([shape, shape, with_scalar(shape, BOOL)])]
+        )
         self.plain, self.folder = Builder(function), folding.FoldingBuilder(function, fast)
         self.x, self.y, self.c = function.body.params
         # Fast rules keep only the results of arithmetic that does not round.
@@ -387,7 +391,7 @@ class Algebra:
 
     def apply(self, kind, args, result):
         rows = zip(*map(self.values, args), strict=True)
-        return [formula(kind.short, types_of(args), result, row) for row in rows]
+        return [formula(kind.name.partition(".")[2], types_of(args), result, row) for row in rows]
 
     def candidates(self):
         """Each op that has a rule, on leaves and on the ops that rules look into."""
@@ -453,7 +457,7 @@ def test_algebraic_rules_keep_results():
 
 @pytest.mark.parametrize("order", [(0, 1), (1, 0), (0, 0)])
 def test_a_vector_is_its_own_lanes_only_in_order(order):
-    function = loom.FuncOp(data={"name": "f"}, blocks=[Block([vector(U32, 2)])])
+    function = loom.FuncOp(props=loom.FuncOp.props_of(symbol="f"), blocks=[Block([vector(U32, 2)])])
     b, whole = folding.FoldingBuilder(function), function.body.params[0]
     assert (b.construct(whole.type, [b.extract(whole, lane) for lane in order]) is whole) == (order == (0, 1))
 
@@ -471,7 +475,7 @@ def test_the_interval_of_an_op_holds_its_results(scalar):
         if interval := rule(a, b, scalar):
             low, high = ranges._wrapped(interval, scalar)
             for row in product(xs, ys):
-                if not low <= formula(kind.short, [scalar], scalar, row) <= high:
+                if not low <= formula(kind.name.partition(".")[2], [scalar], scalar, row) <= high:
                     wrong[kind.short] = a, b, row
     assert wrong == {}
 

@@ -22,6 +22,10 @@ _FRAMES = {
 }
 
 
+def mark_of(op):
+    return op.bound if isinstance(op, loom.ScheduleMarkerOp) else 1 if op.nounroll else op.unroll or None
+
+
 @pytest.fixture
 def build(tmp_path):
     """Compiles a kernel whose body starts on line 3, giving its module, its marks in order, and its warnings."""
@@ -40,7 +44,7 @@ def build(tmp_path):
                 module, job = loomc.compile(text, lang=lang), Job(Source("k", text), lang, Options())
         with job.compiling(lambda warning: None) as compilation:
             ops = compilation.lowered().walk()
-            marks = [op.data for op in ops if isinstance(op, (loom.LoopOp, loom.RegionOp))]
+            marks = [mark_of(op) for op in ops if isinstance(op, (loom.LoopOp, loom.ScheduleMarkerOp))]
         return module, marks, [str(each.message).split("\n")[0].split(":", 1)[1] for each in caught]
 
     return build

@@ -4,11 +4,9 @@ import re
 
 import pytest
 
-from loomc.dialects import loom
-from loomc.dialects.bitwise import Bitwise
-from loomc.dialects.lattice import Lattice
-from loomc.dialects.precision import Precision
+from loomc.dialects import loom, registry
 from loomc.ir import types
+from loomc.ir.core import top_level
 from loomc.ir.text import parse_module, print_module
 from loomc.ir.verifier import verify
 from loomc.support.diagnostics import CompileError, Source
@@ -19,12 +17,12 @@ SAMPLES = [LIT / f"{name}.mlir" for name in ("arithmetic", "lattice", "structure
 
 
 def parse(text):
-    return parse_module(Source("a.mlir", text))
+    return parse_module(Source("a.mlir", text), registry.dialects())
 
 
 def test_the_lit_files_show_every_op():
-    shown = {op.name for path in SAMPLES for op in loom.top_level(parse(path.read_text())).walk()}
-    assert shown == {op.name for dialect in (loom.Loom, Bitwise, Precision, Lattice) for op in dialect.operations}
+    shown = {op.name for path in SAMPLES for op in top_level(parse(path.read_text())).walk()}
+    assert shown == {name for name in registry.OPS if not name.startswith("heap.")}
 
 
 def test_the_lit_files_show_every_scalar_and_space():
@@ -36,8 +34,8 @@ def test_the_lit_files_show_every_scalar_and_space():
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
 def test_ops_and_their_locations_survive_printing(path, generic):
     def described(module):
-        ops = loom.top_level(module).walk()
-        return [(op.name, repr(op.data), [each.type for each in (*op.args, *op.outputs)], str(op.span)) for op in ops]
+        ops = top_level(module).walk()
+        return [(op.name, repr(op.props), [each.type for each in (*op.args, *op.outputs)], str(op.span)) for op in ops]
 
     module = parse(path.read_text())
     assert described(parse(print_module(module, locations=True, generic=generic))) == described(module)
@@ -55,20 +53,24 @@ loom.func<name = f> (%c: bool, %n: u32, %x: f32, %v: vec2<f32>, %p: ptr<function
 IN_A_FUNCTION = {
     "%r = loom.add(%n) : u32": "loom.add takes 2 operands and has one result",
     "%r = loom.add(%c, %c) : bool": "loom.add cannot make bool from bool, bool",
-    "%r = loom.add<fast>(%x, %x) : f32": "loom.add can only be marked <exact>",
+    "%r = loom.add<fast>(%x, %x) : f32": "loom.add needs one of exact, accurate, approximate as its fp_mode",
+    "%r = loom.add<accurate>(%x, %x) : f32": "loom.add cannot be accurate",
     "%r = loom.neg(%n) : u32": "loom.neg cannot make u32 from u32",
     "%r = loom.lt(%v, %v) : bool": "loom.lt cannot make bool from vec2<f32>, vec2<f32>",
     "%r = loom.select(%c, %v, %v) : vec2<f32>": "loom.select cannot make vec2<f32> from bool, vec2<f32>, vec2<f32>",
     "%r = loom.convert(%v) : u32": "loom.convert cannot make u32 from vec2<f32>",
     "%r = loom.bitcast(%x) : f64": "loom.bitcast cannot make f64 from f32",
     "%r = bitwise.morton_encode(%n) : u32": "bitwise.morton_encode cannot make u32 from u32",
-    "%r = lattice.neighbor(%n, %n) : u32": "lattice.neighbor needs <forward> or <backward>",
+    "%r = lattice.neighbor(%n, %n) : u32": "lattice.neighbor needs its direction",
     "%r = lattice.parity(%x) : u32": "lattice.parity needs operands (u32), not (f32)",
     "%r = loom.constant<-1> : u32": "loom.constant has a value that is no u32",
     "%r = loom.constant<0.1> : f32": "loom.constant has a value that is no f32",
     "%r = loom.constant<[1]> : vec2<u32>": "loom.constant has a value that is no vec2<u32>",
     "%r = loom.builtin<workgroup_id> : u32": "loom.builtin needs results (vec3<u32>), not (u32)",
-    "%r = loom.builtin<position> : u32": "loom.builtin has the wrong operands, results or data",
+    "%r = loom.extract<first>(%v) : f32": "loom.extract needs an integer as its index",
+    "%r = loom.extract<0, 1>(%v) : f32": "this op has no such property; it has index",
+    "%r = loom.extract<0> : f32": "loom.extract has the wrong operands, results or properties",
+    "loom.loop<unroll = 1> { loom.break }": "loom.loop can only unroll 2 or more iterations",
     "%r = loom.construct(%x) : vec2<f32>": "loom.construct needs one operand for each part of vec2<f32>",
     "%r = loom.extract<2>(%v) : f32": "loom.extract asks for part 2 of vec2<f32>",
     "%r = loom.var(%n) : u32": "loom.var needs results (ptr<function, u32>), not (u32)",
@@ -77,21 +79,19 @@ IN_A_FUNCTION = {
     "%r = loom.load(%io) : array<u32>": "loom.load cannot load array<u32>",
     "loom.store(%io, %n)": "loom.store stores through a read-only pointer",
     "loom.store(%p, %x)": "loom.store needs operands (ptr<function, u32>, u32), not (ptr<function, u32>, f32)",
-    "%r = loom.atomic<[load, relaxed]>(%p) : u32": (
-        "loom.atomic needs a pointer to a number in storage or workgroup memory"
-    ),
-    "%r = loom.atomic<[load, strong]>(%w) : u32": "loom.atomic has the unknown ordering strong",
-    "loom.barrier<[private]>": "loom.barrier needs a list from workgroup, storage and subgroup",
-    "%r = loom.subgroup<[xor, off]>(%x) : f32": "loom.subgroup cannot take f32",
+    "%r = loom.atomic<load>(%p) : u32": ("loom.atomic needs a pointer to a number in storage or workgroup memory"),
+    "%r = loom.atomic<load, strong>(%w) : u32": "loom.atomic needs one of relaxed, ordered as its ordering",
+    "loom.barrier<[private]>": "loom.barrier needs a list from storage and workgroup",
+    "%r = loom.subgroup<xor, off>(%x) : f32": "loom.subgroup cannot take f32",
     "%r = loom.uniform(%x) : u32": "loom.uniform needs operands (u32), not (f32)",
     "loom.call<h>": "loom.call needs a function, and 'h' is none",
     "loom.call<k>": "loom.call needs a function, and 'k' is none",
-    "%r = loom.call<g>(%x) : u32": "loom.call needs operands (u32)",
-    "loom.call<g>(%n)": "loom.call has other results than 'g' returns",
+    "%r = loom.call<g>(%x) : u32": "loom.call needs operands (u32), not (f32)",
+    "loom.call<g>(%n)": "loom.call needs results (u32), not ()",
     "loom.if(%c) { loom.yield }": "loom.if needs two regions without parameters",
     "loom.if(%n) { loom.yield } { loom.yield }": "loom.if needs operands (bool), not (u32)",
     "loom.if(%c) { loom.yield } { loom.store(%p, %n) }": "loom.if has a region that does not end in a terminator",
-    "%r = loom.if(%c) : u32 { loom.yield(%n) } { loom.yield }": "loom.yield needs operands (u32)",
+    "%r = loom.if(%c) : u32 { loom.yield(%n) } { loom.yield }": "loom.yield needs operands (u32), not ()",
     "loom.if(%c) { loom.yield(%p) } { loom.yield }": "loom.yield cannot pass on a pointer",
     "loom.switch<[[1]]>(%n) { loom.yield }": "loom.switch needs a region for each case and one for the default",
     "loom.switch<[[1, 1]]>(%n) { loom.yield } { loom.yield }": (
@@ -102,10 +102,10 @@ IN_A_FUNCTION = {
     "loom.loop(%n) { loom.break }": "loom.loop needs operands (), not (u32)",
     "loom.loop { loom.yield }": "loom.yield must end a region of an if or a switch",
     "loom.loop { loom.next }": "loom.next must end the second region of a loop",
-    "loom.loop { loom.break(%n) }": "loom.break needs operands ()",
-    "loom.loop { loom.continue } (%i: u32) { loom.next }": "loom.continue needs operands (u32)",
+    "loom.loop { loom.break(%n) }": "loom.break needs operands (), not (u32)",
+    "loom.loop { loom.continue } (%i: u32) { loom.next }": "loom.continue needs operands (u32), not ()",
     "loom.if(%c) { loom.continue } { loom.yield }": "loom.continue must be in the body of a loop",
-    "loom.if(%c) { loom.return(%n) } { loom.yield }": "loom.return needs operands ()",
+    "loom.if(%c) { loom.return(%n) } { loom.yield }": "loom.return needs operands (), not (u32)",
     "loom.return": "loom.return must end its block, and has no results",
     "%r = loom.not(%n) : u32 { loom.yield }": "loom.not has the wrong regions",
     "loom.func<name = h> { loom.return }": "loom.func cannot stand inside a function",
@@ -113,9 +113,7 @@ IN_A_FUNCTION = {
 
 AT_THE_TOP = {
     "%r = loom.constant<1> : u32": "loom.constant cannot stand outside a function",
-    "%r = loom.global<name = r> : ptr<function, u32>": (
-        "loom.global needs a name, and an address space other than function"
-    ),
+    "%r = loom.global<name = r> : ptr<function, u32>": ("loom.global needs an address space other than function"),
     "%r = loom.global<name = r> : ptr<storage, u32>": (
         "loom.global has a group and a binding if, and only if, it is a buffer"
     ),

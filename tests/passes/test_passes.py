@@ -15,12 +15,12 @@ from xdsl.passes import PassPipeline
 import loomc
 from loomc import passes
 from loomc.backends.reference import execute
-from loomc.dialects import loom
+from loomc.dialects import loom, registry
 from loomc.dialects.builder import Builder
 from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options
 from loomc.ir import types
-from loomc.ir.core import Block
+from loomc.ir.core import Block, top_level
 from loomc.ir.text import parse_module, print_module
 from loomc.ir.verifier import verify
 from loomc.support.diagnostics import Report, Source
@@ -46,7 +46,7 @@ def lit_runs():
 
 
 def transformed(name, spec=""):
-    module = parse_module(Source(name, lit_file(name).read_text()))
+    module = parse_module(Source(name, lit_file(name).read_text()), registry.dialects())
     known = {each: lambda each=each: passes.find(each) for each in passes.NAMES}
     for each in PassPipeline.parse_spec(known, spec).passes:
         each.apply(Context(), module)
@@ -70,16 +70,18 @@ def random_bytes(held, count, rng, tame):
 def add_driver(function):
     """A kernel in which each invocation calls a function, with arguments and a result in buffers."""
     top, params = function.block, [param.type for param in function.body.params]
-    kernel = loom.FuncOp(data={"name": f"drive {function.symbol}", "workgroup_size": (LANES, 1, 1)}, blocks=[Block()])
+    kernel = loom.FuncOp(
+        props=loom.FuncOp.props_of(symbol=f"drive {function.symbol}", workgroup_size=(LANES, 1, 1)), blocks=[Block()]
+    )
     top.insert(kernel)
     b = Builder(kernel)
     lane, slots = b.builtin("local_invocation_index"), []
     for index, held in enumerate([*params, *function.returns]):
-        data = {"name": f"slot {index}", "group": 1, "binding": index}
-        buffer = loom.GlobalOp((), [types.pointer("storage", types.array(held, LANES))], data)
+        props = loom.GlobalOp.props_of(symbol=f"slot {index}", group=1, binding=index)
+        buffer = loom.GlobalOp((), [types.pointer("storage", types.array(held, LANES))], props)
         top.insert(buffer, kernel)
         slots.append(b.access(buffer.result, lane))
-    call = b.add(loom.CallOp, [b.load(slot) for slot in slots[: len(params)]], function.returns, function.symbol)
+    call = b.add(loom.CallOp, [b.load(slot) for slot in slots[: len(params)]], function.returns, callee=function.symbol)
     for result in call.outputs:
         b.store(slots[-1], result)
     b.add(loom.ReturnOp)
@@ -101,15 +103,15 @@ def entries(module):
 def buffers_in(kernel):
     used = {arg for op in kernel.block.walk() if op.block is not kernel.block for arg in op.args}
     mine = {arg for op in kernel.body.walk() for arg in op.args}
-    buffers = [op for op in kernel.block.contents() if isinstance(op, loom.GlobalOp) and "binding" in op.data]
+    buffers = [op for op in kernel.block.contents() if isinstance(op, loom.GlobalOp) and op.slot]
     buffers = [op for op in buffers if not op.args]
-    return {op.data["name"]: op.result for op in buffers if op.data["group"] == 0 or op.result in used & mine}
+    return {op.symbol: op.result for op in buffers if op.group == 0 or op.result in used & mine}
 
 
 def run(kernel, inputs):
     memory, report = {name: raw.copy() for name, raw in inputs.items()}, Report()
-    own = {each: each.op.data["own"] for each in kernel.args if "own" in each.op.data}
-    bound = {value: memory[name] for name, value in buffers_in(kernel).items() if "own" not in value.op.data}
+    own = {each: dict(each.op.supplied) for each in kernel.args if each.op.supplied}
+    bound = {value: memory[name] for name, value in buffers_in(kernel).items() if not value.op.supplied}
     header = np.uint32([0, 0, 0, 0, 0, 1, 1, 1])
     for value, data in own.items():
         raw = bytes.fromhex(data["contents"]) if "contents" in data else header.tobytes() + bytes(data["stride"])
@@ -156,7 +158,7 @@ def test_results_agree_before_and_after(name, spec):
 
 @pytest.mark.parametrize("name", passes.NAMES)
 def test_new_ops_have_locations(name):
-    ops = loom.top_level(transformed(name, name)).walk()
+    ops = top_level(transformed(name, name)).walk()
     assert [op.name for op in ops if op.span is None and not isinstance(op, loom.ConstantOp)] == []
 
 

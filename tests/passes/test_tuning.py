@@ -153,8 +153,8 @@ def test_rounds_keep_the_proofs_of_the_loop():
 
 def test_a_value_that_is_needed_after_a_write_is_not_read_only():
     before = "let x = a[id.x]; if id.y == 0 { o[id.x + 64] = x; } o[id.x] = 0;"
-    assert tuned(before).data["read_only"] == ((0, 0),)
-    assert tuned(before + " o[id.x + 64] = x + 1;").data["read_only"] == ()
+    assert tuned(before).read_only == ((0, 0),)
+    assert tuned(before + " o[id.x + 64] = x + 1;").read_only == ()
 
 
 def test_analyses_outlive_the_ops_that_passes_replace():

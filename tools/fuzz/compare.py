@@ -142,9 +142,9 @@ def _interpret(
     buffers, report = {name: words.copy() for name, words in given.items()}, Report()
     (kernel,) = compilation.kernels()
     memory = {
-        op.result: buffers[bound[op.data["binding"]]].view(np.uint8)
+        op.result: buffers[bound[op.binding]].view(np.uint8)
         for op in kernel.block.contents()
-        if isinstance(op, loom.GlobalOp) and op.data.get("binding", len(bound)) < len(bound)
+        if isinstance(op, loom.GlobalOp) and 0 <= op.binding < len(bound)
     }
     with deep_stack:
         reference.execute(kernel, memory, (GROUPS, 1, 1), report, leftovers)

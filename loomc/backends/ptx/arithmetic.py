@@ -13,7 +13,7 @@ from loomc.ir.types import BOOL, F16, F32, F64, I32, U32, U64, Scalar, scalar_of
 
 _ROUNDINGS = {"floor": "rmi", "ceil": "rpi", "trunc": "rzi", "round": "rni"}
 _BIT_COUNTS = {"popcount": "popc.b32", "reverse_bits": "brev.b32", "msb": "bfind.u32"}
-_DOTS = {"dot4_i8": "dp4a.s32.s32", "dot4_u8": "dp4a.u32.u32"}
+_DOTS = {"bitwise.dot4_i8": "dp4a.s32.s32", "bitwise.dot4_u8": "dp4a.u32.u32"}
 _APPROXIMATIONS = {"exp2": "ex2", "log2": "lg2", "sin": "sin", "cos": "cos"}
 _OPPOSITES = {"lt": "geu", "le": "gtu"}
 #: What sm_70 does in f16 itself. The rest is done in f32, which is wide enough to round only once.
@@ -42,9 +42,9 @@ def compute(c: Code, op: arith.ArithOp, args: Sequence[list[str]], fast: bool) -
         return [convert(c, given, wanted, lane) for lane in args[0]]
     if isinstance(op, arith.Select):
         return [c.select(wanted, *lanes) for lanes in zip(*args, strict=True)]
-    if op.data == arith.APPROXIMATE:
+    if op.fp_mode == arith.APPROXIMATE:
         return [_rough_quotient(c, given, *lanes) for lanes in zip(*args, strict=True)]
-    mode = Lane(c, exact=op.data is not None, fast=fast)
+    mode = Lane(c, exact=op.fp_mode is not None, fast=fast)
     return [mode.compute(op.short, given, *lanes) for lanes in zip(*args, strict=True)]
 
 

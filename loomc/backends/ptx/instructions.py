@@ -39,11 +39,11 @@ class InstructionWriter:
         self._declare_variables()
 
     def _declare_parameters(self) -> None:
-        read_only = self.kernel.data.get("read_only", ())
+        read_only = self.kernel.read_only or ()
         for index, buffer in enumerate(buffers_of(self.kernel)):
-            address, self._sizes[buffer], data = f"$buffer{index}", f"$bytes{index}", _data(buffer)
+            address, self._sizes[buffer] = f"$buffer{index}", f"$bytes{index}"
             self.parameters += [f".param .u64 {address}", f".param .u64 {self._sizes[buffer]}"]
-            constant = loom.pointer_type(buffer).space == "uniform" or (data["group"], data["binding"]) in read_only
+            constant = loom.pointer_type(buffer).space == "uniform" or loom.global_of(buffer).slot in read_only
             base = self.c.make("cvta.to.global.u64", U64, self.c.once("ld.param.u64", U64, f"[{address}]"))
             self._places[buffer] = Place("global.nc" if constant else "global", base)
         for each in self.kernel.args:
@@ -62,8 +62,7 @@ class InstructionWriter:
             self.memory.tables.declare(f".extern .shared .align {WIDEST} .b8 $workgroup[];\n")
             self._places |= {each: Place("shared", "$workgroup", offset) for each, offset in offsets.items()}
         for each in loom.globals_used(self.kernel, "private"):
-            type_ = loom.pointer_type(each).pointee
-            self._start_as(each, _data(each).get("initial", constants.zero(type_)))
+            self._start_as(each, loom.global_of(each).initial_value)
 
     def _start_as(self, variable: Value, constant: Any) -> None:
         type_ = loom.pointer_type(variable).pointee
@@ -93,7 +92,7 @@ class InstructionWriter:
         if isinstance(op, arith.ArithOp):
             made = arithmetic.compute(self.c, op, [self.lanes(each) for each in op.args], self._fast)
         elif isinstance(op, loom.ExtractOp):
-            made = memory.part(op.args[0].type, self.held(op.args[0]), op.data)
+            made = memory.part(op.args[0].type, self.held(op.args[0]), op.index)
         elif isinstance(op, loom.ConstructOp):
             made = memory.join(op.result.type, [self.held(each) for each in op.args])
         elif isinstance(op, loom.LoadOp):
@@ -105,7 +104,7 @@ class InstructionWriter:
         elif isinstance(op, loom.AtomicOp):
             made = self._atomic(op)
         elif isinstance(op, loom.BuiltinOp):
-            made = self.builtin(op.data)
+            made = self.builtin(op.builtin)
         elif isinstance(op, loom.LengthOp):
             made = self._length(op.args[0])
         elif isinstance(op, loom.UniformOp):
@@ -114,7 +113,7 @@ class InstructionWriter:
             made = Warp(self.c, mask).compute(op, [self.lanes(each) for each in op.args])
         elif isinstance(op, loom.BarrierOp):
             # Each also orders its invocations' accesses to every kind of memory.
-            self.c.put(*(("bar.warp.sync", mask) if "subgroup" in op.data else ("bar.sync", "0")))
+            self.c.put(*(("bar.warp.sync", mask) if op.scope == "subgroup" else ("bar.sync", "0")))
         else:
             assert isinstance(op, (loom.ConstantOp, loom.AccessOp)), f"{op.name} was not lowered"
         if made is not None:
@@ -170,8 +169,8 @@ class InstructionWriter:
         count = c.make("cvt.u32.u64", U32, c.do("shr", U64, size, twos))
         return [arithmetic.divide(c, U32, count, array.stride >> twos)]
 
-    def _atomic(self, op: Op) -> Held | None:
-        (operation, ordering), c, place = op.data, self.c, self.place(op.args[0])
+    def _atomic(self, op: loom.AtomicOp) -> Held | None:
+        operation, ordering, c, place = op.operation, op.ordering, self.c, self.place(op.args[0])
         t, operands = scalar_of((op.outputs or op.args[1:])[0].type), [self.scalar(each) for each in op.args[1:]]
         order = _ORDERS.get(operation, "acq_rel") if ordering == "ordered" else "relaxed"
         where = f"{order}.{'cta.shared' if place.space == 'shared' else 'gpu.global'}"
@@ -207,13 +206,8 @@ class InstructionWriter:
         return [str({"subgroup_size": WARP, "num_subgroups": -(-math.prod(size) // WARP)}[name])]
 
 
-def _data(variable: Value) -> Any:
-    assert variable.op is not None
-    return variable.op.data
-
-
 def _is_written(pointer: Value) -> bool:
     return any(
-        _is_written(user.result) if isinstance(user, loom.AccessOp) else loom.writes_memory(user)
+        _is_written(user.result) if isinstance(user, loom.AccessOp) else pointer in user.pointers_written()
         for user in pointer.users()
     )

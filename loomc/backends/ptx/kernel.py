@@ -19,8 +19,8 @@ from loomc.backends.ptx.instructions import InstructionWriter
 from loomc.backends.ptx.memory import Held, is_large
 from loomc.backends.ptx.subgroups import Warp
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Value
-from loomc.ir.types import BOOL, U32, Scalar, scalar_of
+from loomc.ir.core import Block, Op, Terminator, Value
+from loomc.ir.types import U32, Scalar, scalar_of
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError
 
@@ -99,7 +99,7 @@ class KernelWriter(InstructionWriter):
 
     def _block(self, block: Block, scope: _Scope, mask: str) -> None:
         for op in block.contents():
-            if isinstance(op, loom.Terminator):
+            if isinstance(op, Terminator):
                 self._exit(op, scope)
             elif not op.blocks:
                 self.instruction(op, mask)
@@ -149,12 +149,12 @@ class KernelWriter(InstructionWriter):
     def _branch(self, op: Op, scope: _Scope, mask: str) -> None:
         c, selector, t = self.c, self.scalar(op.args[0]), scalar_of(op.args[0].type)
         merge, labels = _Exit(c.label(), op.outputs), [c.label() for _ in op.blocks]
-        if t is BOOL:
+        if not isinstance(op, loom.SwitchOp):
             taken = Warp(c, mask).ballot(selector) if scope.tracked else mask
             masks = [taken, c.logic("xor", U32, mask, taken) if scope.tracked else mask]
             c.put("bra", labels[1], guard=f"!{selector}")
         else:
-            runs = _runs(op.data, t)
+            runs = _runs(op.cases, t)
             if scope.tracked:
                 chosen = c.logic("mov", U32, runs[0][1])
                 for start, arm in runs[1:]:
@@ -188,7 +188,7 @@ class KernelWriter(InstructionWriter):
         if scope.tracked:
             mask = c.logic("mov", U32, mask)
         c.mark(top.label)
-        if op.data == 1:
+        if op.nounroll:
             c.put('.pragma "nounroll"')
         exits = scope.exits | {loom.BreakOp: after, loom.ContinueOp: bottom}
         self._block(op.body, _Scope(bottom, exits, scope.tracked), mask)
@@ -219,7 +219,7 @@ def _runs(cases: Sequence[Sequence[int]], t: Scalar) -> list[tuple[int, int]]:
 
 
 def _votes(op: Op) -> bool:
-    return isinstance(op, loom.SubgroupOp) or (isinstance(op, loom.BarrierOp) and "subgroup" in op.data)
+    return op.convergence_scope() == "subgroup"
 
 
 def _with_holders(ops: Sequence[Op], kernel: Op) -> set[Op]:

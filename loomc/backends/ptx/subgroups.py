@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from loomc.backends.ptx.arithmetic import Lane, regroup
 from loomc.backends.ptx.code import Code, Operand
+from loomc.dialects import loom
 from loomc.ir import constants
-from loomc.ir.core import Op
 from loomc.ir.types import BOOL, F16, I32, U32, Scalar, scalar_of
 
 WARP = 32
@@ -29,8 +29,8 @@ class Warp:
     def ballot(self, condition: str) -> str:
         return self.c.make("vote.sync.ballot.b32", U32, condition, self.mask)
 
-    def compute(self, op: Op, args: Sequence[list[str]]) -> list[str]:
-        c, operation = self.c, op.data[0]
+    def compute(self, op: loom.SubgroupOp, args: Sequence[list[str]]) -> list[str]:
+        c, operation = self.c, op.operation
         if operation == "elect":
             return [c.test("eq", U32, self._below(), 0)]
         if operation == "ballot":

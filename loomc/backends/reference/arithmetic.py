@@ -120,7 +120,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "mantissa": lambda x: np.frexp(x)[0], "exponent": lambda x: np.frexp(x)[1],
     "pack_halves": _pack_halves,
     "unpack_halves": lambda x: np.stack([x, x >> 16]).astype(np.uint16).view(np.float16),
-    "dot4_i8": _dot4(np.int8), "dot4_u8": _dot4(np.uint8),
+    "bitwise.dot4_i8": _dot4(np.int8), "bitwise.dot4_u8": _dot4(np.uint8),
     "round_f16": lambda x: x.astype(np.float16), "pack_bf16": _pack_bf16,
     "unpack_bf16": lambda x: np.stack([x << 16, x >> 16 << 16]).view(np.float32),
     "sum_error": _sum_error, "product_error": _product_error,

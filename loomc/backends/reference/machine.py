@@ -14,8 +14,7 @@ from loomc.backends.reference.memory import Memory, Pointer, Shadow, Stray
 from loomc.backends.reference.subgroups import SUBGROUP_SIZE, subgroup
 from loomc.backends.reference.values import Array
 from loomc.dialects import arith, loom
-from loomc.ir import constants
-from loomc.ir.core import Block, Op, Value
+from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.ir.types import Sequential, round_up
 from loomc.support.diagnostics import Note, Report
 
@@ -121,11 +120,11 @@ class _Machine:
     def get(self, value: Value) -> Any:
         if value not in self.known:
             assert isinstance(value.op, loom.GlobalOp)
-            self.known[value] = self.get(*value.op.args) if value.op.args else self.variable(value, value.op.data)
+            self.known[value] = self.get(*value.op.args) if value.op.args else self.variable(value.op)
         return self.known[value]
 
-    def variable(self, value: Value, data: Mapping[str, Any]) -> Pointer:
-        held, grid, name = loom.pointer_type(value), self.grid, data["name"]
+    def variable(self, op: loom.GlobalOp) -> Pointer:
+        value, held, grid, name = op.result, loom.pointer_type(op.result), self.grid, op.symbol
         if value in self.buffers:
             return Pointer(Memory(name, self.buffers[value]), np.zeros(1, np.int64))
         if held.space == "workgroup":
@@ -133,7 +132,7 @@ class _Machine:
             self.shadows.append(Shadow(held.pointee, stride, grid.groups))
             raw = np.full(grid.groups * stride, self.leftovers, np.uint8)
             return Pointer(Memory(name, raw, self.shadows[-1]), grid.group * stride)
-        initial = values.constant(held.pointee, data.get("initial", constants.zero(held.pointee)))
+        initial = values.constant(held.pointee, op.initial_value)
         return self.copies(name, values.to_bytes(held.pointee, initial), grid.real.size if held.writable else 1)
 
     def copies(self, name: str, raw: Array, count: int) -> Pointer:
@@ -153,7 +152,7 @@ class _Machine:
     def block(self, block: Block, mask: Array, exits: _Exits) -> None:
         for op in block.contents():
             args = [self.get(arg) for arg in op.args]
-            if isinstance(op, loom.Terminator):
+            if isinstance(op, Terminator):
                 assert type(op) in exits, "control reached loom.unreachable"
                 exits[type(op)].add(mask, args)
             elif op.blocks or isinstance(op, loom.CallOp):
@@ -168,7 +167,7 @@ class _Machine:
                     self.failure, mask = self.failure or op, mask & args[0]
                     if not mask.any():
                         return
-            elif self.failure and isinstance(op, (loom.BarrierOp, loom.SubgroupOp)):
+            elif self.failure and op.convergent:
                 # So do the others, where they might wait for it.
                 return
             else:
@@ -178,12 +177,12 @@ class _Machine:
     def structure(self, op: Op, args: list[Any], mask: Array, exits: _Exits) -> _Join:
         after = _Join()
         if isinstance(op, loom.CallOp):
-            return self.call(self.functions[op.data], args, mask)
+            return self.call(self.functions[op.callee], args, mask)
         if isinstance(op, loom.BranchOp):
             tests = (
-                [args[0]]
-                if isinstance(op, loom.IfOp)
-                else [np.isin(args[0], np.array(case, args[0].dtype)) for case in op.data]
+                [np.isin(args[0], np.array(case, args[0].dtype)) for case in op.cases]
+                if isinstance(op, loom.SwitchOp)
+                else [args[0]]
             )
             for block, test in zip(op.blocks, [*tests, True], strict=True):
                 taking = mask & test
@@ -205,13 +204,13 @@ class _Machine:
         if isinstance(op, arith.ArithOp):
             return compute(op, args)
         if isinstance(op, loom.ConstantOp):
-            return self.known[op.result] if op.result in self.known else values.constant(op.result.type, op.data)
+            return self.known[op.result] if op.result in self.known else values.constant(op.result.type, op.value)
         if isinstance(op, loom.BuiltinOp):
-            return self.grid.builtins[op.data]
+            return self.grid.builtins[op.builtin]
         if isinstance(op, loom.ConstructOp):
             return values.construct(op.result.type, args)
         if isinstance(op, loom.ExtractOp):
-            return values.extract(op.args[0].type, args[0], op.data)
+            return values.extract(op.args[0].type, args[0], op.index)
         if isinstance(op, loom.UniformOp):
             return args[0]
         if isinstance(op, loom.WrapIndexOp):
@@ -230,27 +229,27 @@ class _Machine:
         if isinstance(op, loom.VarOp):
             return self.copies(op.result.label or "a local array", values.to_bytes(op.args[0].type, args[0]), mask.size)
         if isinstance(op, loom.SubgroupOp):
-            return subgroup(op.data[0], args, mask)
+            return subgroup(op.operation, args, mask)
         if isinstance(op, loom.BarrierOp):
             return self.barrier(op, mask)
-        if isinstance(op, loom.RegionOp):
+        if isinstance(op, loom.ScheduleMarkerOp):
             return None
         return self.access(op, args[0], args[1:], mask)
 
-    def barrier(self, op: Op, mask: Array) -> None:
+    def barrier(self, op: loom.BarrierOp, mask: Array) -> None:
         grid = self.grid
-        width = SUBGROUP_SIZE if "subgroup" in op.data else grid.lanes
+        width = SUBGROUP_SIZE if op.scope == "subgroup" else grid.lanes
         absent = (grid.real & ~mask).reshape(-1, width) & mask.reshape(-1, width).any(1, keepdims=True)
         if absent.any():
             self.warn(op, "divergent barrier", f"{grid.name(int(absent.argmax()))} does not reach it with the others")
-        for shadow in self.shadows if "workgroup" in op.data else ():
-            if "subgroup" in op.data:
+        for shadow in self.shadows if "workgroup" in op.spaces else ():
+            if op.scope == "subgroup":
                 shadow.forget_within(np.asarray(mask.reshape(-1, width).any(1)))
             else:
                 shadow.forget(np.unique(grid.group[mask]))
 
     def access(self, op: Op, pointer: Pointer, operands: list[Array], mask: Array) -> Array | None:
-        memory, type_, writes = pointer.memory, loom.pointer_type(op.args[0]).pointee, loom.writes_memory(op)
+        memory, type_, writes = pointer.memory, loom.pointer_type(op.args[0]).pointee, bool(op.pointers_written())
         for where, index, length in pointer.strays:
             if (mask & where).any():
                 lane = int((mask & where).argmax())
@@ -267,8 +266,8 @@ class _Machine:
         atomic = isinstance(op, loom.AtomicOp)
         if not writes or not lanes.size:
             found = memory.read(type_, offsets)
-        elif atomic:
-            found = memory.update(op.data[0], type_, offsets, operands)
+        elif isinstance(op, loom.AtomicOp):
+            found = memory.update(op.operation, type_, offsets, operands)
         else:
             memory.write(type_, offsets, operands[0])
         if memory.shadow:

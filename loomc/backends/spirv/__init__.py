@@ -36,7 +36,7 @@ def emit(
     if not computes_f16:
         module.features.discard("f16")
     ops = (op for kernel in kernels for op in kernel.body.walk())
-    if fuses and any(isinstance(op, arith.Fma) and op.data == arith.EXACT for op in ops):
+    if fuses and any(isinstance(op, arith.Fma) and op.fp_mode == arith.EXACT for op in ops):
         module.features.add("fused_fma")
     module.control_floats(functions, controls)
     return Binary(module.assemble(exact), sorted(module.features))
@@ -52,13 +52,12 @@ def _sharing(kernels: Sequence[loom.FuncOp]) -> dict[Value, list[str]]:
                 users.setdefault(buffer, []).append(kernel)
     found = {}
     for buffer, own in users.items():
-        assert buffer.op is not None
-        slot, declared = (buffer.op.data["group"], buffer.op.data["binding"]), not loom.pointer_type(buffer).writable
-        if all(slot in kernel.data["read_only"] if "read_only" in kernel.data else declared for kernel in own):
+        slot, declared = loom.global_of(buffer).slot, not loom.pointer_type(buffer).writable
+        if all(declared if kernel.read_only is None else slot in kernel.read_only for kernel in own):
             found[buffer] = ["NonWritable"]
         else:
             viewed = any(isinstance(user, loom.GlobalOp) for user in buffer.users())
-            aliased = viewed or not all(kernel.data.get("noalias") for kernel in own)
+            aliased = viewed or not all(kernel.noalias for kernel in own)
             found[buffer] = ["Aliased"] * aliased + ["Coherent"] * coherent
     return found
 
@@ -66,7 +65,7 @@ def _sharing(kernels: Sequence[loom.FuncOp]) -> dict[Value, list[str]]:
 def _shares_storage(kernel: loom.FuncOp) -> bool:
     """Whether invocations may read what others have stored in a buffer."""
     return any(
-        (isinstance(op, loom.BarrierOp) and "storage" in op.data)
-        or (isinstance(op, loom.AtomicOp) and op.data[1] == "ordered")
+        (isinstance(op, loom.BarrierOp) and "storage" in op.spaces)
+        or (isinstance(op, loom.AtomicOp) and op.ordering == "ordered")
         for op in kernel.body.walk()
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from loomc.backends.spirv import numbers
 from loomc.backends.spirv.module import ModuleWriter, put
@@ -98,7 +99,7 @@ def _arithmetic(w: InstructionWriter, op: Op) -> int:
     assert isinstance(op, arith.ArithOp), f"{op.name} was not lowered"
     made = w.compute(op.spirv[op.args[op.short == "select"].type.kind], op.result.type, *w.ids_of(op.args))
     # It is all that SPIR-V has against reassociation. `fuse-fma` has done the fusing that it also forbids.
-    if op.data == arith.EXACT or (isinstance(op, _REWRITABLE) and op.args[0].type.kind == "f" and not w.module.fast):
+    if op.fp_mode == arith.EXACT or (isinstance(op, _REWRITABLE) and op.args[0].type.kind == "f" and not w.module.fast):
         w.module.decorate(made, "NoContraction")
     return made
 
@@ -128,17 +129,17 @@ def _dot4(w: InstructionWriter, op: Op) -> int:
     return w.compute(op.spirv["u"], op.result.type, *w.ids_of(op.args), numbers.PACKED_BYTES)
 
 
-def _builtin(w: InstructionWriter, op: Op) -> int:
-    variable = w.module.builtin(op.data)
+def _builtin(w: InstructionWriter, op: loom.BuiltinOp) -> int:
+    variable = w.module.builtin(op.builtin)
     w.inputs[variable] = None
     return w.compute("OpLoad", op.result.type, variable)
 
 
-def _var(w: InstructionWriter, op: Op) -> int:
+def _var(w: InstructionWriter, op: loom.VarOp) -> int:
     made = w.module.fresh()
     typed = w.module.pointer("function", op.args[0].type)
     put(w.variables, "OpVariable", typed, made, numbers.STORAGE_CLASSES["function"])
-    if op.data != loom.UNINITIALIZED:
+    if not op.uninitialized:
         put(w.words, "OpStore", made, w.id(op.args[0]))
     return made
 
@@ -148,8 +149,8 @@ def _length(w: InstructionWriter, op: Op) -> int:
     return w.compute("OpArrayLength", U32, w.id(loom.root_of(op.args[0])), path[0].args[1].constant if path else 0)
 
 
-def _atomic(w: InstructionWriter, op: Op) -> int | None:
-    operation, ordering = op.data
+def _atomic(w: InstructionWriter, op: loom.AtomicOp) -> int | None:
+    operation, ordering = op.operation, op.ordering
     space = loom.pointer_type(op.args[0]).space
     held = (op.outputs or op.args[1:])[0].type
 
@@ -174,16 +175,16 @@ def _atomic(w: InstructionWriter, op: Op) -> int | None:
     return w.compute("OpAtomic" + _typed_name(operation, held.kind), held, *head, *values)
 
 
-def _barrier(w: InstructionWriter, op: Op) -> None:
-    if "subgroup" in op.data:
+def _barrier(w: InstructionWriter, op: loom.BarrierOp) -> None:
+    if op.scope == "subgroup":
         w.module.features.add("subgroup_basic")
-    scope = w.number(numbers.SCOPES["subgroup" if "subgroup" in op.data else "workgroup"])
-    memory = sum(bit for space, bit in numbers.MEMORY.items() if space in op.data)
+    scope = w.number(numbers.SCOPES[op.scope])
+    memory = sum(bit for space, bit in numbers.MEMORY.items() if space in op.spaces)
     put(w.words, "OpControlBarrier", scope, scope, w.number(memory and memory | numbers.ACQUIRE_RELEASE))
 
 
-def _subgroup(w: InstructionWriter, op: Op) -> int:
-    operation, result, operands = op.data[0], op.result.type, w.ids_of(op.args)
+def _subgroup(w: InstructionWriter, op: loom.SubgroupOp) -> int:
+    operation, result, operands = op.operation, op.result.type, w.ids_of(op.args)
     if operation in _SUBGROUP:
         name, feature = _SUBGROUP[operation]
     elif operation in _SWAPS:
@@ -200,7 +201,7 @@ def _subgroup(w: InstructionWriter, op: Op) -> int:
     return w.compute("OpGroupNonUniform" + name, result, w.number(numbers.SCOPES["subgroup"]), *operands)
 
 
-_WRITERS: dict[type[Op], Callable[[InstructionWriter, Op], int | None]] = {
+_WRITERS: dict[type[Op], Callable[[InstructionWriter, Any], int | None]] = {
     arith.Convert: _convert,
     arith.Mantissa: _frexp,
     arith.Exponent: _frexp,
@@ -211,7 +212,7 @@ _WRITERS: dict[type[Op], Callable[[InstructionWriter, Op], int | None]] = {
     loom.UniformOp: lambda w, op: w.id(op.args[0]),
     loom.BuiltinOp: _builtin,
     loom.ConstructOp: lambda w, op: w.compute("OpCompositeConstruct", op.result.type, *w.ids_of(op.args)),
-    loom.ExtractOp: lambda w, op: w.compute("OpCompositeExtract", op.result.type, w.id(op.args[0]), op.data),
+    loom.ExtractOp: lambda w, op: w.compute("OpCompositeExtract", op.result.type, w.id(op.args[0]), op.index),
     loom.VarOp: _var,
     loom.LengthOp: _length,
     loom.LoadOp: lambda w, op: w.compute("OpLoad", op.result.type, w.address(op.args[0])),

@@ -8,7 +8,7 @@ from loomc.backends.spirv import numbers
 from loomc.backends.spirv.instructions import InstructionWriter
 from loomc.backends.spirv.module import ModuleWriter, literal, put, text
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Value
+from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.ir.types import scalar_of
 
 _DONT_UNROLL = 2
@@ -74,7 +74,7 @@ class KernelWriter(InstructionWriter):
                 self.branch(op, exits)
             elif isinstance(op, loom.LoopOp):
                 self.loop(op)
-            elif not isinstance(op, loom.Terminator):
+            elif not isinstance(op, Terminator):
                 self.instruction(op)
             elif type(op) in exits:
                 self.jump(exits[type(op)], op.args)
@@ -94,8 +94,9 @@ class KernelWriter(InstructionWriter):
                 merge.edges.append((self.label, self.ids_of(empty.terminator.args)))
             instruction, targets = "OpBranchConditional", [labels.get(block, merge.label) for block in op.blocks]
         else:
+            assert isinstance(op, loom.SwitchOp)
             instruction, targets = "OpSwitch", [labels[op.blocks[-1]]]
-            for values, block in zip(op.data, op.blocks, strict=False):
+            for values, block in zip(op.cases, op.blocks, strict=False):
                 for value in values:
                     targets += (*literal(scalar_of(selector.type), value), labels[block])
                 if not values:
@@ -120,7 +121,7 @@ class KernelWriter(InstructionWriter):
             self.define(param, self.compute("OpPhi", param.type, first, entered, 0, 0))
             holes.append(len(self.words) - 2)
         body = fresh()
-        put(self.words, "OpLoopMerge", merge.label, continuing.label, _DONT_UNROLL if op.data == 1 else 0)
+        put(self.words, "OpLoopMerge", merge.label, continuing.label, _DONT_UNROLL if op.nounroll else 0)
         put(self.words, "OpBranch", body)
         self.start(body)
         self.block(op.body, merge, {loom.BreakOp: merge, loom.ContinueOp: continuing})

@@ -166,8 +166,7 @@ class ModuleWriter:
     def variable(self, variable: Value) -> int:
         if variable in self._ids:
             return self._ids[variable]
-        assert variable.op is not None
-        held, data = loom.pointer_type(variable), variable.op.data
+        held, op = loom.pointer_type(variable), loom.global_of(variable)
         storage_class = numbers.STORAGE_CLASSES[held.space]
         if held.space in HOST_SPACES:
             typed = self.unique("OpTypePointer", storage_class, self._block(variable))
@@ -177,12 +176,12 @@ class ModuleWriter:
             typed = self.pointer(held.space, held.pointee)
         initial = []
         if held.space == "private":
-            initial.append(self.constant(held.pointee, data.get("initial", constants.zero(held.pointee))))
+            initial.append(self.constant(held.pointee, op.initial_value))
         made = self._declare(variable, "OpVariable", (typed,), storage_class, *initial)
-        self.name(made, data["name"])
-        if "binding" in data:
-            self.decorate(made, "DescriptorSet", data["group"])
-            self.decorate(made, "Binding", data["binding"])
+        self.name(made, op.symbol)
+        if op.slot:
+            self.decorate(made, "DescriptorSet", op.group)
+            self.decorate(made, "Binding", op.binding)
         for decoration in self.sharing.get(loom.buffer_of(variable), ()):
             self.decorate(made, decoration)
         return made

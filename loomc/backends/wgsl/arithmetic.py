@@ -17,7 +17,7 @@ _FORMS = {
     "neg": "-{0}", "not": "~{0}", "select": "select({2}, {1}, {0})", "rsqrt": "inverseSqrt({0})",
     "popcount": "countOneBits({0})", "reverse_bits": "reverseBits({0})", "msb": "firstLeadingBit({0})",
     "pack_halves": "pack2x16float({0})", "unpack_halves": "unpack2x16float({0})",
-    "dot4_i8": "dot4I8Packed({0}, {1})", "dot4_u8": "dot4U8Packed({0}, {1})",
+    "bitwise.dot4_i8": "dot4I8Packed({0}, {1})", "bitwise.dot4_u8": "dot4U8Packed({0}, {1})",
 }
 _ON_BOOL = {"not": "!{0}", "xor": "{0} != {1}"}
 # fmt: on

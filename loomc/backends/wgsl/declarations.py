@@ -87,14 +87,11 @@ class Declarations:
         return f"{value}{_SUFFIXES[name]}" if type_.kind == "u" else f"{name}({value!r})"
 
     def variable(self, name: str, variable: Value, atomics: frozenset[Type]) -> None:
-        assert variable.op is not None
-        held, data = loom.pointer_type(variable), variable.op.data
-        slot = f"@group({data['group']}) @binding({data['binding']}) " if "binding" in data else ""
+        held, op = loom.pointer_type(variable), loom.global_of(variable)
+        slot = f"@group({op.group}) @binding({op.binding}) " if op.slot else ""
         access = ", read_write" if held.space == "storage" and held.writable else ""
         initial = ""
-        if "initial" in data:
-            initial = " = " + to_stored(
-                held.pointee, self.constant(held.pointee, data["initial"], None, variable.op.span)
-            )
+        if op.initial is not None:
+            initial = " = " + to_stored(held.pointee, self.constant(held.pointee, op.initial, None, op.span))
         declared = self._part(held.pointee, atomics)
         self.lines.append(f"{slot}var<{held.space}{access}> {name}: {declared}{initial};")

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from loomc.backends.wgsl.arithmetic import expression
 from loomc.backends.wgsl.declarations import Declarations, from_stored, to_stored, unsupported
 from loomc.dialects import arith, loom
-from loomc.ir.core import Block, Op, Value
+from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.ir.types import Atomic, Sequential, Struct, Type, Vector, component_types
 
 ENTRY = "main"
@@ -70,7 +70,7 @@ class _Writer:
     def block(self, block: Block, loop: Op | None) -> None:
         self.receive(block.params)
         for op in block.contents():
-            if isinstance(op, loom.Terminator):
+            if isinstance(op, Terminator):
                 self.leave(op, loop)
             elif op.blocks:
                 self.declare(op.outputs)
@@ -100,10 +100,10 @@ class _Writer:
             self.nested(f"if {self.name(op.args[0])}", op.blocks[0], loop)
             self.nested("} else", op.blocks[1], loop)
             self.lines.append("}")
-        else:
+        elif isinstance(op, loom.SwitchOp):
             self.lines.append(f"switch {self.name(op.args[0])} {{")
             cases = [
-                ", ".join(self.module.constant(op.args[0].type, v, None, op.span) for v in case) for case in op.data
+                ", ".join(self.module.constant(op.args[0].type, v, None, op.span) for v in case) for case in op.cases
             ]
             for case, block in zip([*cases, "default"], op.blocks, strict=True):
                 if case:
@@ -120,14 +120,14 @@ class _Writer:
         if isinstance(op, arith.ArithOp):
             return expression(op, args)
         if isinstance(op, loom.ConstantOp):
-            return self.module.constant(op.result.type, op.data, "zero", self.kernel.span)
+            return self.module.constant(op.result.type, op.value, "zero", self.kernel.span)
         if isinstance(op, loom.BuiltinOp):
-            return self.builtin(op.data)
+            return self.builtin(op.builtin)
         if isinstance(op, loom.ConstructOp):
             return self.module.construct(op.result.type, args)
         if isinstance(op, loom.ExtractOp):
             whole = op.args[0].type
-            part = f"{args[0]}.m{op.data}" if isinstance(whole, Struct) else f"{args[0]}[{op.data}]"
+            part = f"{args[0]}.m{op.index}" if isinstance(whole, Struct) else f"{args[0]}[{op.index}]"
             return from_stored(op.result.type, part) if whole.is_aggregate else part
         if isinstance(op, loom.UniformOp):
             return args[0]
@@ -135,27 +135,27 @@ class _Writer:
             return self.length(op.args[0], args[0])
         if isinstance(op, loom.SubgroupOp):
             return self.subgroup(op, args)
-        if loom.accesses_memory(op):
+        if op.accesses_memory:
             return self.access(op, args)
         if isinstance(op, loom.AccessOp):
             is_struct = isinstance(loom.pointer_type(op.args[0]).pointee, Struct)
             self.names[op.result] = f"{args[0]}.m{op.args[1].constant}" if is_struct else f"{args[0]}[{args[1]}]"
         elif isinstance(op, loom.VarOp):
             self.lines.append(f"var {self.name(op.result)} = {to_stored(op.args[0].type, args[0])};")
-        elif not isinstance(op, loom.RegionOp):
-            scopes = ["subgroup"] if "subgroup" in op.data else op.data or ["workgroup"]
+        elif isinstance(op, loom.BarrierOp):
+            scopes = ["subgroup"] if op.scope == "subgroup" else op.spaces or ["workgroup"]
             self.lines += [f"{scope}Barrier();" for scope in scopes]
         return None
 
     def length(self, array: Value, place: str) -> str:
-        buffer, held = loom.root_of(array).op, loom.pointer_type(array).pointee
-        assert buffer is not None and isinstance(held, Sequential)
-        padding = self.padding.get((buffer.data["group"], buffer.data["binding"]), 0)
+        buffer, held = loom.global_of(loom.root_of(array)), loom.pointer_type(array).pointee
+        assert isinstance(held, Sequential)
+        padding = self.padding.get((buffer.group, buffer.binding), 0)
         excess = padding // held.stride
         return f"arrayLength(&{place})" + (f" - {excess}u" if excess else "")
 
-    def subgroup(self, op: Op, args: list[str]) -> str:
-        operation = op.data[0]
+    def subgroup(self, op: loom.SubgroupOp, args: list[str]) -> str:
+        operation = op.operation
         if operation == "elect":
             return "{0} == subgroupBroadcastFirst({0})".format(self.builtin("subgroup_invocation_id"))
         if operation.endswith("broadcast"):
@@ -175,7 +175,7 @@ class _Writer:
             else held.is_aggregate and atomics.intersection(component_types(held))
         ):
             raise unsupported("atomics on a vector's lane, or on memory that is also copied whole", op.span)
-        if isinstance(op, loom.AtomicOp) and op.data[0] == "compare_exchange":
+        if isinstance(op, loom.AtomicOp) and op.operation == "compare_exchange":
             # WGSL's may fail although the value matches, so try again until it decides.
             self.declare(op.outputs)
             slot = f"{self.name(op.result)}_slot"
@@ -183,7 +183,7 @@ class _Writer:
             self.lines.append(f"{slot} = r.old_value; if r.exchanged || r.old_value != {values[0]} {{ break; }} }}")
             return slot
         if isinstance(op, loom.AtomicOp) or (held in atomics and not is_lane):
-            operation = op.data[0] if isinstance(op, loom.AtomicOp) else "load" if op.outputs else "store"
+            operation = op.operation if isinstance(op, loom.AtomicOp) else "load" if op.outputs else "store"
             text = f"atomic{_camel(operation)}({', '.join([f'&{place}', *values])})"
         else:
             text = f"{place} = {to_stored(held, values[0])}" if values else from_stored(held, place)

@@ -46,8 +46,8 @@ class _Rewriter(Builder):
                     self._declared[value] = type_
                     value.retype(lowered(type_, self.form(value)))
                     if isinstance(op, loom.ConstantOp):
-                        self._numbers[value] = op.data
-                        op.data = value.constant = lowered_constant(type_, op.data, self.form(value))
+                        self._numbers[value] = op.value
+                        op.value = value.constant = lowered_constant(type_, op.value, self.form(value))
         super().__init__(function)
 
     def run(self) -> None:
@@ -106,7 +106,7 @@ class _Rewriter(Builder):
         if isinstance(op, loom.ConstructOp) and is_f64_vector(result):
             self._new[op.result] = self.join([self.given(each, form) for each in op.args], result)
         elif isinstance(op, loom.ExtractOp) and given and is_f64_vector(given):
-            self._new[op.result] = self.lanes(op.args[0], form)[op.data]
+            self._new[op.result] = self.lanes(op.args[0], form)[op.index]
         elif isinstance(op, loom.LoadOp):
             self._new[op.result] = relocation.load(self, op.args[0], op.result.type)
         elif isinstance(op, loom.StoreOp):
@@ -117,12 +117,12 @@ class _Rewriter(Builder):
         elif isinstance(op, arith.ArithOp):
             self._new[op.result] = self.join(self.lanewise(op), result)
         elif isinstance(op, loom.SubgroupOp):
-            if not op.data[0].startswith(_MOVES):
+            if not op.operation.startswith(_MOVES):
                 problem = "subgroup arithmetic on f64 cannot run on pairs of f32"
                 raise CompileError(problem, op.span, "it needs a device with f64")
             rest = [self.given(each, WORDS) for each in op.args[1:]]
             lanes = self.lanes(op.args[0], WORDS)
-            moved = [self.add(loom.SubgroupOp, (lane, *rest), (WORDS,), op.data).result for lane in lanes]
+            moved = [self.add(loom.SubgroupOp, (lane, *rest), (WORDS,), op.props).result for lane in lanes]
             self._new[op.result] = self.join(moved, result)
         else:
             forms = [*map(self.form, targets)] if (targets := targets_of(op)) is not None else [WORDS] * len(op.args)
@@ -182,4 +182,4 @@ class _Rewriter(Builder):
             return self.convert(self.call(form, "to_f32", [lane, self.constant(BOOL, target is F16)], F32), target)
         ends = [lowered_constant(F64, float(end), form) for end in constants.convertible_range(F64, target)]
         words = self.call(form, "to_integer", [lane, *(self.constant(form, end) for end in ends)], WORDS)
-        return self.reinterpret(words if target.bits == 64 else self.pure(loom.ExtractOp, (words,), U32, 0), target)
+        return self.reinterpret(words if target.bits == 64 else self.pure(loom.ExtractOp, (words,), U32, (0,)), target)

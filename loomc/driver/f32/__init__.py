@@ -44,6 +44,6 @@ class LinkPass(ModulePass):
         library.link(op)
 
     def _wanted(self, op: arith.ArithOp) -> bool:
-        if op.data == arith.ACCURATE:
+        if op.fp_mode == arith.ACCURATE:
             return not (self.ptx and op.short in _IN_PTX)
         return isinstance(op, arith.BEYOND_GLSL) or (self.ptx and op.short in _BEYOND_PTX)

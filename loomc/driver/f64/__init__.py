@@ -27,11 +27,11 @@ def link(module: ModuleOp, machine: Target, ptx: bool, fast: bool) -> bool:
     divides = machine.divides_f64 or ptx
 
     def wanted(op: arith.ArithOp) -> bool:
-        careful = not fast or op.data is not None
+        careful = not fast or op.fp_mode is not None
         if isinstance(op, (arith.Sqrt, arith.Rsqrt)):
-            return (machine.fuses and not op.data) or (careful and not divides)
+            return (machine.fuses and not op.fp_mode) or (careful and not divides)
         if isinstance(op, (arith.Ldexp, arith.Mantissa, arith.Exponent)):
-            return op.data == arith.ACCURATE and not ptx
+            return op.fp_mode == arith.ACCURATE and not ptx
         if isinstance(op, (arith.Div, arith.Rem)):
             return careful and not (divides and isinstance(op, arith.Div))
         return isinstance(op, arith.TRANSCENDENTAL)
@@ -54,9 +54,9 @@ def _join_reciprocals(module: ModuleOp) -> None:
     """The way to a root passes its reciprocal, so `1 / sqrt(x)` needs no division."""
     for function in loom.functions(module):
         for op in function.body.walk():
-            if isinstance(op, arith.Div) and not op.data and op.result.type.scalar is F64:
+            if isinstance(op, arith.Div) and not op.fp_mode and op.result.type.scalar is F64:
                 root = op.args[1].op
-                if isinstance(root, arith.Sqrt) and not root.data and number_of(op.args[0]) == 1:
+                if isinstance(root, arith.Sqrt) and not root.fp_mode and number_of(op.args[0]) == 1:
                     joined = arith.Rsqrt(root.args, [op.result.type], span=op.span)
                     op.block.insert(joined, op)
                     op.replace_with(joined.result)

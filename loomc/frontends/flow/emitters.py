@@ -145,7 +145,7 @@ class Emitters(Builder):
         made = kernel(self.program)
         if path in self.emitted:
             # The later kernel replaces the earlier one, as its file would.
-            made.data["name"] = self.emitted[path].kernel.symbol
+            made.symbol = self.emitted[path].kernel.symbol
             self.emitted[path].kernel.remove()
         self.emitted[path] = _Emitted(made, self._function, self._own)
 

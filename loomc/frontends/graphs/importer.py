@@ -26,7 +26,7 @@ def import_graph(program: Program, graph: Graph, name: str, inputs: int, shared:
         graph.term_return(graph.blocks[0])
     nodes = [node for block in check_graph(graph) for node in block.nodes]
     kernel = program.kernel(name, [workgroup], span)
-    kernel.data["export"] = "main"
+    kernel.export = "main"
     body = Body(program, kernel)
     resources = _Resources(body, nodes, inputs, shared, span)
     _Importer(body, resources).run(graph.blocks[0], _Exits(None))

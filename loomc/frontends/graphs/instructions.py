@@ -37,9 +37,7 @@ class Resources:
 
     def atomic(self, operation: str, binding: int, index: Value, *values: Value) -> Value | None:
         address = self.ir.access(self.buffer(binding), index)
-        op = self.ir.add(
-            loom.AtomicOp, (address, *values), () if operation == "store" else (U32,), (operation, "ordered")
-        )
+        op = self.ir.atomic(operation, address, *values, ordering="ordered")
         return op.result if op.outputs else None
 
     def _view(self, value: Value, as_type: Any) -> Value:
@@ -128,4 +126,4 @@ _define("buf_atomic_iadd", "kuu>u", lambda r, *args: r.atomic("add", *args), wor
 _define("buf_atomic_and", "kuu>u", lambda r, *args: r.atomic("and", *args), words=True)
 _define("shared_load", "u>f", lambda r, index: r.ir.load(r.ir.access(r.shared(), index)))
 _define("shared_store", "uf", lambda r, index, value: r.ir.store(r.ir.access(r.shared(), index), value))
-_define("barrier", "", lambda r: r.ir.add(loom.BarrierOp, data=("workgroup",)))
+_define("barrier", "", lambda r: r.ir.barrier())

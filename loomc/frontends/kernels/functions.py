@@ -163,7 +163,7 @@ class Kernels:
             b.keep_signed(passed[index])
         b.span = span
         values = [b.value(b.coerce(each, param.type)) for each, param in zip(passed, callee.body.params, strict=True)]
-        call = b.ir.add(loom.CallOp, values, callee.returns, callee.symbol)
+        call = b.ir.add(loom.CallOp, values, callee.returns, callee=callee.symbol)
         if not call.outputs:
             return constant
         if gives_natural:
@@ -199,7 +199,7 @@ class Kernels:
             raise CompileError(f"calls are nested more than {limits.CALL_DEPTH} deep", span)
         passed = [(param, arg) for param, arg in zip(node.params, args, strict=True) if not _built_in(arg)]
         # The dot keeps its symbol apart from every kernel's.
-        function = self.program.function(f"fn.{node.name}", (), node.span, **({"exact": True} if node.exact else {}))
+        function = self.program.function(f"fn.{node.name}", (), node.span, exact=node.exact)
 
         def params(hints: Hints) -> list[Type]:
             given = [(param, arg.pointer.type if isinstance(arg, Ref) else arg.type) for param, arg in passed]
@@ -266,7 +266,7 @@ class Kernels:
             )
             interface.append(self.program.variable("scalars", held, kernel.span))
         kernel.set_args(interface)
-        kernel.data["trimmable"] = True
+        kernel.trimmable = True
 
         def read(b: Inferring) -> list[Term | Ref]:
             values = {name: b.load(b.member(Ref(interface[-1]), name)) for name in scalars}

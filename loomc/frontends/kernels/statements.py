@@ -209,7 +209,7 @@ class Statements(Expressions):
                     # A constant goes straight to the caller, and may not fit the type that it would get here.
                     if not (isinstance(results[0], Const) and len(terms) == 1):
                         op.set_args([b.value(results[-1])])
-                        b.ir.function.data["returns"] = op.args[0].type
+                        b.ir.function.return_type = op.args[0].type
         self.returns_naturals = bool(results) and all(map(b.is_natural, results))
         b.finish()
         if len(results) > 1:

@@ -157,7 +157,7 @@ def _named(array: Term | Ref) -> str:
     if not isinstance(array, Ref) or array.temporary:
         return "a table" if isinstance(array.type, Array) else f"a {array.type}"
     root = loom.root_of(array.pointer)
-    name = root.op.data["name"] if isinstance(root.op, loom.GlobalOp) else root.label
+    name = root.op.symbol if isinstance(root.op, loom.GlobalOp) else root.label
     if name is None or not name.isidentifier():
         return "an array"
     return f"'{name}'" if root is array.pointer else f"a part of '{name}'"
@@ -166,7 +166,7 @@ def _named(array: Term | Ref) -> str:
 def _parameter_name(array: Term | Ref) -> str | None:
     """The kernel's parameter that an array is, if it is one."""
     variable = array.pointer.op if isinstance(array, Ref) else None
-    return variable.data["name"] if isinstance(variable, loom.GlobalOp) and "binding" in variable.data else None
+    return variable.symbol if isinstance(variable, loom.GlobalOp) and variable.slot else None
 
 
 def shown(shape: Type) -> str:

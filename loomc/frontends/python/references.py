@@ -35,7 +35,7 @@ class Referring(Inferring):
             contents = self.soften_array(contents, site)
         held = self.value(contents)
         made = types.reference(types.pointer("function", held.type))
-        op = self.ir.add(heap.AllocOp, (held,), (made,), heap.CONSTANT if constant else None)
+        op = self.ir.add(heap.AllocOp, (held,), (made,), constant=constant)
         return self.weaken(op.result, self.weak.get(contents, ()))
 
     def follow(self, found: Term | Ref) -> Term | Ref:

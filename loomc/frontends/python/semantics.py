@@ -158,7 +158,7 @@ class _PythonKernels(Kernels):
         if self._have_f64(node.params):
             self.program.real = F64
         super().kernel(node)
-        loom.kernels(self.program.module)[0].data["signed_ids"] = True
+        loom.kernels(self.program.module)[0].signed_ids = True
 
     def _have_f64(self, params: Sequence[nodes.Param]) -> bool:
         pending, seen = list(params), set[str]()

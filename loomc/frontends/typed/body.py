@@ -11,7 +11,7 @@ from loomc.frontends.typed.places import Places
 from loomc.frontends.typed.pragmas import Bound
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import Const, Term
-from loomc.ir.core import Block, Op, Value
+from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.ir.types import BOOL
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note
@@ -44,20 +44,20 @@ class Body(Places):
         self._frames: list[_Frame] = []
         self._depth = 0
 
-    def _terminate(self, kind: type[loom.Terminator], args: Sequence[Value] = ()) -> Op:
+    def _terminate(self, kind: type[Terminator], args: Sequence[Value] = ()) -> Op:
         op = self.ir.add(kind, args)
         self._exit = self._exit or op
         self.reachable = False
         return op
 
-    def _close(self, ending: type[loom.Terminator]) -> None:
+    def _close(self, ending: type[Terminator]) -> None:
         if self._exit is None:
             self.ir.add(ending)
         else:
             for dead in self._exit.rest():
                 dead.remove()
 
-    def _fill(self, block: Block, build: Build | None, ending: type[loom.Terminator] = loom.YieldOp) -> bool:
+    def _fill(self, block: Block, build: Build | None, ending: type[Terminator] = loom.YieldOp) -> bool:
         """Build a nested block, and say whether control can reach its end."""
         if self._depth >= limits.REGION_DEPTH - 8:
             raise self.error("control flow is nested too deeply here")
@@ -86,7 +86,7 @@ class Body(Places):
         return self.value(self.coerce(term, BOOL, "a condition"))
 
     def branch(self, condition: Term, then: Build | None, otherwise: Build | None = None) -> None:
-        op = self.ir.add(loom.IfOp, (self.condition(condition),), (), None, (Block(), Block()))
+        op = self.ir.branch(self.condition(condition))
         self._join(self._fill(op.blocks[0], then) | self._fill(op.blocks[1], otherwise))
 
     def chain(self, clauses: Sequence[Clause], otherwise: Build | None) -> None:
@@ -141,7 +141,7 @@ class Body(Places):
             raise self.error(f"the two values need one type, not {terms[0].type} and {terms[1].type}")
         if known is not None and all(isinstance(term, Const) for term in terms):
             return self.coerce(terms[not known], type_)
-        op = self.ir.add(loom.IfOp, (self.value(condition),), (), None, blocks)
+        op = self.ir.add(loom.IfOp, (self.value(condition),), blocks=blocks)
         for block, term in zip(blocks, terms, strict=True):
             with self.ir.inside(block, block.terminator):
                 value = self.value(self.coerce(term, type_))
@@ -194,13 +194,17 @@ class Body(Places):
         """A region that a jump ends is closed before that jump, since what follows it is dropped."""
         self.span = bound.span
         with self.ir.inside(self._exit.block, self._exit) if self._exit else nullcontext():
-            self.ir.add(loom.RegionOp, (), (), bound.which)
+            self.ir.add(loom.ScheduleMarkerOp, bound=bound.which)
 
     def loop(
         self, body: Callable[[], None], continuing: Callable[[], Term | None] | None = None, unroll: int | None = None
     ) -> None:
         """`continuing` runs after the body and may use its values. It gives a condition to break on, or None."""
-        op, frame = self.ir.add(loom.LoopOp, (), (), unroll, [Block()]), _Frame("loop")
+        op, frame = self.ir.loop(), _Frame("loop")
+        if unroll == 1:
+            op.keep_rolled()
+        elif unroll:
+            op.unroll = unroll
         rest = continuing or (lambda: None)
 
         def whole_body() -> None:
@@ -233,8 +237,11 @@ class Body(Places):
         """Each case has its selector values, or None if it is the default."""
         blocks = [Block() for _ in cases]
         ordered = sorted(zip(cases, blocks, strict=True), key=lambda pair: pair[0][0] is None)
-        data = tuple([tuple(values) for (values, _), _ in ordered if values is not None])
-        op, frame = self.ir.add(loom.SwitchOp, (selector,), (), data, [block for _, block in ordered]), _Frame("switch")
+        values_of = tuple([tuple(values) for (values, _), _ in ordered if values is not None])
+        op, frame = (
+            self.ir.add(loom.SwitchOp, (selector,), blocks=[block for _, block in ordered], cases=values_of),
+            _Frame("switch"),
+        )
         self._frames.append(frame)
         goes_on = any([self._fill(block, build) for (_, build), block in zip(cases, blocks, strict=True)])
         self._frames.pop()
@@ -252,7 +259,7 @@ class Body(Places):
         """Only a loop can be broken out of, so wrap a switch in one. `continue` gets past it by a flag."""
         ir = self.ir
         flag = ir.var(ir.zero(BOOL), "continued") if frame.continues else None
-        once = ir.add(loom.LoopOp, (), (), None, [Block()])
+        once = ir.loop()
         once.body.take([switch])
         once.body.insert(loom.BreakOp(span=switch.span))
         if flag is not None:

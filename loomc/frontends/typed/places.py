@@ -25,7 +25,7 @@ class Places(Operators):
                 continue
             if self._builder is None:
                 raise ConstantError(message, self.span)
-            self.ir.add(loom.RequireOp, (self.value(lane),), (), (error.__name__, message))
+            self.ir.add(loom.RequireOp, (self.value(lane),), error=error.__name__, message=message)
 
     def variable(self, initial: Term, name: str | None = None) -> Ref:
         if not initial.type.constructible:

@@ -14,7 +14,9 @@ _HEADER = re.compile(r"(?:\s|//.*|@\w+|kernel\b|\((?:[^()]|\([^()]*\))*\))*+fn\s
 #: How the pragmas that stand among statements start.
 MARK = re.compile(r"@(unroll_hint|ilp_region)\b")
 #: Any remark may follow.
-_WELL_FORMED = re.compile(r"@unroll_hint\s+(?P<runs>[1-9][0-9]{0,8})\b(?!\.[0-9])|@ilp_region\s+(?P<bound>begin|end)\b")
+_WELL_FORMED = re.compile(
+    r"@unroll_hint\s+(?P<count>[1-9][0-9]{0,8})\b(?!\.[0-9])|@ilp_region\s+(?P<bound>begin|end)\b"
+)
 _FORMS = {"unroll_hint": "a whole number from 1, of at most nine digits", "ilp_region": "begin or end"}
 
 
@@ -51,10 +53,10 @@ def apply_pragmas(statements: Sequence[Any], loops: tuple[type[Any], ...], repor
             hint = None
         elif not (form := _read(node, report)):
             continue
-        elif form["runs"] and hint:
+        elif form["count"] and hint:
             report.warn("there is already an @unroll_hint here", node.span)
-        elif form["runs"]:
-            hint = node.span, int(form["runs"])
+        elif form["count"]:
+            hint = node.span, int(form["count"])
         elif form["bound"] == "begin":
             opened.append(len(applied))
             applied.append(Bound(node.span, "begin"))

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from loomc.dialects import loom
 from loomc.frontends.typed.pragmas import Pragmas
 from loomc.frontends.typed.terms import ConstantError, concrete
-from loomc.ir.core import Block, Op, Value
+from loomc.ir.core import Block, Op, Value, top_level
 from loomc.ir.types import F32, Pointer, Type
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Report, Span
@@ -21,7 +21,7 @@ class Program:
     def __init__(self, report: Report) -> None:
         self.report = report
         self.module = ModuleOp([])
-        self._top = loom.top_level(self.module)
+        self._top = top_level(self.module)
         self._last_global: Op | None = None
         self._pragmas = Pragmas(report)
         self._symbols: dict[str, int] = {}
@@ -31,20 +31,21 @@ class Program:
     def concrete(self, type_: Type) -> Type:
         return concrete(type_, self.real)
 
-    def variable(self, name: str, held: Pointer, span: Span | None, **data: Any) -> Value:
+    def variable(self, name: str, held: Pointer, span: Span | None, **properties: Any) -> Value:
         if held.space in ("private", "workgroup"):
             check_variable(held.pointee, span)
-        op = loom.GlobalOp((), (held,), {"name": name, **data}, (), span)
+        op = loom.GlobalOp((), (held,), loom.GlobalOp.props_of(symbol=name, **properties), (), span)
         self._top.insert(op, self._last_global.following if self._last_global else self._top.first)
         self._last_global = op
         return op.result
 
-    def function(self, name: str, params: Sequence[Type], span: Span | None, **data: Any) -> loom.FuncOp:
+    def function(self, name: str, params: Sequence[Type], span: Span | None, **properties: Any) -> loom.FuncOp:
         """A function with an empty body. It gets a numbered symbol if its name is taken."""
         if span and self._pragmas.is_exact(span):
-            data["exact"] = True
+            properties["exact"] = True
         earlier = self._symbols[name] = self._symbols.get(name, -1) + 1
-        op = loom.FuncOp((), (), {"name": f"{name}.{earlier}" if earlier else name, **data}, [Block(params)], span)
+        props = loom.FuncOp.props_of(symbol=f"{name}.{earlier}" if earlier else name, **properties)
+        op = loom.FuncOp((), (), props, [Block(params)], span)
         self._top.insert(op)
         return op
 

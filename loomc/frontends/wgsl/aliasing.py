@@ -21,12 +21,10 @@ def check_aliasing(callees_first: Iterable[loom.FuncOp], report: Report) -> None
     for symbol, function in functions.items():
         reach = reaches[symbol] = {}
         for op in function.body.walk():
-            if loom.accesses_memory(op):
-                touched = [(loom.root_of(op.args[0]), loom.writes_memory(op))]
-            elif isinstance(op, loom.CallOp) and op.data in reaches:
-                touched = _through_call(op, functions[op.data], reaches[op.data], report)
+            if isinstance(op, loom.CallOp) and op.callee in reaches:
+                touched = _through_call(op, functions[op.callee], reaches[op.callee], report)
             else:
-                continue
+                touched = [(loom.root_of(each), each in op.pointers_written()) for each in op.pointers()]
             for root, written in touched:
                 if not isinstance(root.op, loom.VarOp):
                     reach[root] = reach.get(root, False) or written
@@ -38,7 +36,7 @@ def _through_call(call: Op, callee: loom.FuncOp, reach: _Reach, report: Report) 
     for name, written in reach.items():
         root = loom.root_of(arguments.get(name, name))
         if root in touched and (written or touched[root]):
-            label = root.op.data["name"] if isinstance(root.op, loom.GlobalOp) else root.label
+            label = root.op.symbol if isinstance(root.op, loom.GlobalOp) else root.label
             what = f"'{label}'" if label else "one variable"
             report.violation(f"'{callee.symbol}' would reach {what} by two names, and it writes to one", call.span)
         touched[root] = touched.get(root, False) or written

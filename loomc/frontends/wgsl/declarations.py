@@ -192,7 +192,9 @@ class Declarations:
 
     def _variable(self, node: nodes.Binding, lower: Expressions) -> Ref:
         attributes = read_attributes(node.attributes, "a variable")
-        data: dict[str, object] = {name: lower.integer(each.args[0], f"@{name}") for name, each in attributes.items()}
+        properties: dict[str, object] = {
+            name: lower.integer(each.args[0], f"@{name}") for name, each in attributes.items()
+        }
         initial = node.value and lower.typed(lower.constant(node.value, "a global's initial value", True), node)
         if initial is None and node.type is None:
             raise CompileError(f"'{node.name}' needs a type or a value", node.span)
@@ -203,7 +205,7 @@ class Declarations:
         held = lower.pointer(node.template[0], node.template[1] if node.template[1:] else None, type_)
         if held.space == "function":
             raise CompileError("var<function> can only be used in a function", node.template[0].span)
-        if len(data) != (2 if held.space in ("uniform", "storage") else 0):
+        if len(properties) != (2 if held.space in ("uniform", "storage") else 0):
             need = (
                 "needs both @group and @binding"
                 if held.space in ("uniform", "storage")
@@ -213,8 +215,8 @@ class Declarations:
         if isinstance(initial, Const):
             if held.space != "private":
                 raise CompileError(f"a variable in {held.space} memory cannot have an initial value", node.span)
-            data["initial"] = lower.b.retype(initial, type_).value
-        return Ref(self.program.variable(node.name, held, node.span, **dict(sorted(data.items(), reverse=True))))
+            properties["initial"] = lower.b.retype(initial, type_).value
+        return Ref(self.program.variable(node.name, held, node.span, **properties))
 
     def _override(self, node: nodes.Binding, lower: Expressions) -> Override:
         attributes, keys = read_attributes(node.attributes, "an override"), [node.name]

@@ -345,7 +345,7 @@ class Expressions:
             b.span = place.span
             values.append(b.value(b.coerce(arg, wanted, f"argument '{param.name}' of '{name}'")))
         b.span = node.span
-        call = b.ir.add(loom.CallOp, values, callee.returns, name)
+        call = b.ir.add(loom.CallOp, values, callee.returns, callee=name)
         return call.result if call.outputs else None
 
 

@@ -95,7 +95,7 @@ class _Module:
                 self.program.report.violation("a workgroup's sizes must have one type", size.span)
             function = self.program.kernel(node.name, extents, node.span, size.span)
         else:
-            returns = {"returns": callee.returns[0]} if callee.returns else {}
+            returns = {"return_type": callee.returns[0]} if callee.returns else {}
             function = self.program.function(node.name, callee.params, node.span, **returns)
         self.functions[node.name] = function
         body = Body(self.program, function)
@@ -142,8 +142,8 @@ class _Module:
             node, meaning = scope.nodes[name], scope.resolve(name)
             if not isinstance(meaning, Ref) or loom.pointer_type(meaning.pointer).space in ("private", "workgroup"):
                 continue
-            data = meaning.pointer.op.data if meaning.pointer.op else {}
-            slot = f"@group({data['group']}) @binding({data['binding']})" if "binding" in data else "immediate memory"
+            bound = loom.global_of(meaning.pointer).slot
+            slot = "@group({}) @binding({})".format(*bound) if bound else "immediate memory"
             other = slots.setdefault(slot, node)
             if other is not node:
                 problem = f"'{kernel}' uses both '{other.name}' and '{name}', which share {slot}"

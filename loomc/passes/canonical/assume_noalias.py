@@ -18,4 +18,4 @@ class AssumeNoaliasPass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         if function.is_kernel:
-            function.data["noalias"] = True
+            function.noalias = True

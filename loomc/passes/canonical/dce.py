@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Value
+from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.passes.support.base import FunctionPass
 
 
@@ -30,7 +30,7 @@ class _Liveness:
     def __init__(self, function: loom.FuncOp) -> None:
         self.live: set[Op | Value] = set()
         self.pending: list[Op | Value] = [function]
-        #: What must stay if an op or a value stays, beside operands and holders.
+        #: What must stay if an op or a value stays, beside operands and parents.
         self.needs: defaultdict[Op | Value, list[Op | Value]] = defaultdict(list)
         #: The values that a loop or a terminator passes its operands to.
         self.targets: dict[Op, Sequence[Value]] = {}
@@ -49,8 +49,6 @@ class _Liveness:
                 continue
             if isinstance(op, loom.StoreOp) and isinstance((root := loom.root_of(op.args[0])).op, loom.VarOp):
                 self.needs[root].append(op)
-            elif op.effectful or isinstance(op, loom.ReturnOp):
-                self.pending.append(op)
             elif isinstance(op, loom.YieldOp):
                 self._passes(op, block.parent_op().outputs)
             elif isinstance(op, loom.NextOp):
@@ -61,6 +59,8 @@ class _Liveness:
                 self.needs[loop].append(op)
             elif isinstance(op, loom.LoopOp):
                 self._passes(op, op.body.params)
+            elif op.has_side_effects and not isinstance(op, loom.UnreachableOp):
+                self.pending.append(op)
             for inner in op.blocks:
                 self._survey(inner, op if isinstance(op, loom.LoopOp) else loop)
 
@@ -87,7 +87,7 @@ class _Liveness:
     def sweep(self, block: Block) -> None:
         live = self.live
         for op in block.contents():
-            if op not in live and not isinstance(op, loom.Terminator):
+            if op not in live and not isinstance(op, Terminator):
                 op.remove()
                 continue
             if op in self.targets and not live.issuperset(self.targets[op]):

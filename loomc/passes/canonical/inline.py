@@ -14,8 +14,7 @@ from loomc.dialects.builder import Builder
 from loomc.ir.core import Op, Value
 from loomc.passes.canonical.merge_returns import MergeReturnsPass
 from loomc.passes.support import regions
-from loomc.passes.support.cloning import Cloner
-from loomc.passes.support.folding import FoldingBuilder
+from loomc.passes.support.folding import FoldingBuilder, FoldingCloner
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError
 
@@ -44,33 +43,33 @@ class InlinePass(ModulePass):
             builder = (FoldingBuilder if self.folds else Builder)(kernel)
             for call in calls[kernel.symbol]:
                 builder.before(call)
-                call.replace_with(*_Inliner(builder, functions).expand(call.data, list(call.args)))
+                call.replace_with(*_Inliner(builder, functions).expand(call.callee, list(call.args)))
         for function in functions.values():
             if kernels and not function.is_kernel:
                 function.remove()
 
 
-def _reachable_calls(kernels: list[loom.FuncOp], functions: dict[str, loom.FuncOp]) -> dict[str, list[Op]]:
-    calls: dict[str, list[Op]] = {}
+def _reachable_calls(kernels: list[loom.FuncOp], functions: dict[str, loom.FuncOp]) -> dict[str, list[loom.CallOp]]:
+    calls: dict[str, list[loom.CallOp]] = {}
     pending = [kernel.symbol for kernel in kernels]
     while pending:
         symbol = pending.pop()
         if symbol not in calls:
             calls[symbol] = [op for op in functions[symbol].body.walk() if isinstance(op, loom.CallOp)]
-            pending += [call.data for call in calls[symbol]]
+            pending += [call.callee for call in calls[symbol]]
     return calls
 
 
-def _check_growth(functions: dict[str, loom.FuncOp], calls: dict[str, list[Op]]) -> None:
+def _check_growth(functions: dict[str, loom.FuncOp], calls: dict[str, list[loom.CallOp]]) -> None:
     """Refuse a kernel that would be too large or too deep, before any of it is copied."""
     sizes: dict[str, int] = {}
     heights: dict[str, int] = {}
     chains: dict[str, int] = {}
-    callees = {symbol: [call.data for call in made] for symbol, made in calls.items()}
+    callees = {symbol: [call.callee for call in made] for symbol, made in calls.items()}
     for symbol in TopologicalSorter(callees).static_order():
         function = functions[symbol]
         sizes[symbol] = len(function.body.walk()) + sum(sizes[each] for each in callees[symbol])
-        nested = [regions.depth(call) + heights[call.data] for call in calls[symbol]]
+        nested = [regions.depth(call) + heights[call.callee] for call in calls[symbol]]
         heights[symbol] = max([regions.height(function.body), *nested])
         chains[symbol] = 1 + max((chains[each] for each in callees[symbol]), default=0)
         for size, limit, what in (
@@ -82,7 +81,7 @@ def _check_growth(functions: dict[str, loom.FuncOp], calls: dict[str, list[Op]])
                 raise CompileError(f"with its calls inlined, '{symbol}' has more than {limit:,} {what}", function.span)
 
 
-class _Inliner(Cloner):
+class _Inliner(FoldingCloner):
     def __init__(self, builder: Builder, functions: dict[str, loom.FuncOp]) -> None:
         super().__init__(builder)
         self.functions = functions
@@ -90,8 +89,8 @@ class _Inliner(Cloner):
     def expand(self, symbol: str, args: list[Value]) -> list[Value]:
         return self.copies(self.enter(self.functions[symbol].body, args).args)
 
-    def copy(self, op: Op, args: list[Value]) -> None:
-        if isinstance(op, loom.CallOp):
-            self.bind(op.outputs, self.expand(op.data, args))
-        else:
-            super().copy(op, args)
+    def clone(self, op: Op, args: list[Value]) -> Op | None:
+        if not isinstance(op, loom.CallOp):
+            return super().clone(op, args)
+        self.bind(op.outputs, self.expand(op.callee, args))
+        return None

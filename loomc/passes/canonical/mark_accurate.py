@@ -21,7 +21,7 @@ class MarkAccuratePass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         if self.everywhere and function.is_kernel:
-            function.data["subnormals"] = True
-        for op in function.body.walk() if self.everywhere or function.data.get("exact") else ():
+            function.subnormals = True
+        for op in function.body.walk() if self.everywhere or function.exact else ():
             if isinstance(op, arith.INEXACT) and op.args[0].type.kind == "f":
-                op.data = arith.ACCURATE
+                op.fp_mode = arith.ACCURATE

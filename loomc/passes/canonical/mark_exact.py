@@ -21,6 +21,6 @@ class MarkExactPass(FunctionPass):
     everywhere: bool = True
 
     def run(self, function: loom.FuncOp) -> None:
-        for op in function.body.walk() if self.everywhere or function.data.get("exact") else ():
-            if isinstance(op, _ROUNDING) and op.result.type.kind == "f" and op.data is None:
-                op.data = arith.EXACT
+        for op in function.body.walk() if self.everywhere or function.exact else ():
+            if isinstance(op, _ROUNDING) and op.result.type.kind == "f" and not op.props:
+                op.fp_mode = arith.EXACT

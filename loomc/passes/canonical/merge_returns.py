@@ -37,7 +37,7 @@ class _Merger:
     def run(self) -> None:
         b, function = self.b, self.function
         ops = [op for op in function.body.contents() if not isinstance(op, loom.ConstantOp)]
-        self.wrapper = b.add(loom.LoopOp, (), function.returns, None, [Block()])
+        self.wrapper = b.loop((), function.returns)
         b.add(loom.ReturnOp, self.wrapper.outputs)
         self.wrapper.body.take(ops)
         self._block(self.wrapper.body, self.wrapper)

@@ -39,7 +39,7 @@ def _block(b: FoldingBuilder, block: Block) -> None:
             continue
         b.before(op)
         if op.pure:
-            simpler = b.simpler(type(op), op.args, op.result.type, op.data)
+            simpler = b.simpler(type(op), op.args, op.result.type, op.props)
             if simpler is not None:
                 op.replace_with(simpler)
         elif isinstance(op, loom.LoadOp):
@@ -56,7 +56,7 @@ def _table_lookup(b: FoldingBuilder, load: Op) -> None:
     if not isinstance(table, loom.GlobalOp):
         return
     type_ = loom.pointer_type(table.result).pointee
-    value = table.data.get("initial", constants.zero(type_))
+    value = table.initial_value
     for step in loom.path_of(load.args[0]):
         index = step.args[1].constant
         if index is None or index >= type_.count:

@@ -8,7 +8,8 @@ from loomc.dialects import loom
 from loomc.dialects.builder import Builder
 from loomc.ir.types import round_up
 from loomc.passes.support.base import FunctionPass
-from loomc.passes.support.relocation import add_buffer, relocate
+from loomc.passes.support.interface import add_buffer
+from loomc.passes.support.relocation import relocate
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from loomc.ir.core import Value
 from loomc.ir.types import Field, Type
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support.base import FunctionPass
-from loomc.passes.support.relocation import add_buffer, relocate, with_words
+from loomc.passes.support.interface import add_buffer
+from loomc.passes.support.relocation import relocate, with_words
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class BindTablesPass(FunctionPass):
         fields = [Field(f"table{index}", with_words(held[each].pointee)) for index, each in enumerate(tables)]
         whole = types.struct("Tables", fields)
         contents = bytearray(types.round_up(whole.size, 4))
-        _pack(contents, 0, whole, tuple([each.op.data.get("initial", constants.ZERO) for each in tables if each.op]))
+        _pack(contents, 0, whole, tuple([loom.global_of(each).initial_value for each in tables]))
         buffer, b = add_buffer(function, "tables", whole, False, contents=contents.hex()), Builder(function)
         with b.at_top():
             places = {each: b.access(buffer, index) for index, each in enumerate(tables)}
@@ -46,7 +47,7 @@ class BindTablesPass(FunctionPass):
 
     def _moves(self, table: Value) -> bool:
         is_large = loom.pointer_type(table).pointee.leaves > self.most
-        return is_large or (self.infinities and table.op is not None and _has_infinity(table.op.data.get("initial", 0)))
+        return is_large or (self.infinities and _has_infinity(loom.global_of(table).initial_value))
 
 
 def _has_infinity(value: Any) -> bool:

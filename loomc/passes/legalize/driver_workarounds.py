@@ -52,7 +52,8 @@ class DriverWorkaroundsPass(FunctionPass):
                 continue
             elif isinstance(op, loom.LoopOp):
                 _carry_flags_as_words(b, op)
-                op.data = 1 if self.keep_rolled else op.data
+                if self.keep_rolled:
+                    op.keep_rolled()
             elif isinstance(op, loom.AccessOp):
                 _index_only_element(b, op)
             elif isinstance(op, loom.StoreOp):

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Block, Op, Value
+from loomc.ir.core import Value
 from loomc.ir.types import F32, U32
 from loomc.passes.support.base import FunctionPass
-from loomc.passes.support.relocation import add_global, recast, relocate, with_words
+from loomc.passes.support.interface import add_global
+from loomc.passes.support.relocation import recast, relocate, with_words
 
 _ARITHMETIC = {"add": arith.Add, "sub": arith.Sub}
 
@@ -39,7 +40,7 @@ class EmulateAtomicsPass(FunctionPass):
             op
             for op in function.body.walk()
             if isinstance(op, loom.AtomicOp)
-            and (op.outputs or op.args[1:])[0].type is F32
+            and loom.atomic_type(op.args[0]) is F32
             and loom.pointer_type(op.args[0]).space in spaces
         ]
         if not atomics:
@@ -48,7 +49,7 @@ class EmulateAtomicsPass(FunctionPass):
         for variable in dict.fromkeys(loom.root_of(op.args[0]) for op in atomics):
             assert variable.op is not None
             held = loom.pointer_type(variable)
-            places[variable] = add_global(function, held.to(with_words(held.pointee, F32)), variable.op.data)
+            places[variable] = add_global(function, held.to(with_words(held.pointee, F32)), variable.op.props)
         function.set_args([places.get(each, each) for each in function.args])
         b = Builder(function)
         relocate(b, places)
@@ -57,17 +58,17 @@ class EmulateAtomicsPass(FunctionPass):
             op.replace_with(*[recast(b, each, F32) for each in _on_bits(b, op)])
 
 
-def _on_bits(b: Builder, op: Op) -> tuple[Value, ...]:
-    (operation, ordering), (place, *values) = op.data, op.args
+def _on_bits(b: Builder, op: loom.AtomicOp) -> tuple[Value, ...]:
+    operation, ordering, (place, *values) = op.operation, op.ordering, op.args
     if operation not in _ARITHMETIC:
         words = [recast(b, each, U32) for each in values]
-        return b.add(loom.AtomicOp, (place, *words), [U32] * len(op.outputs), op.data).outputs
-    first = b.add(loom.AtomicOp, (place,), (U32,), ("load", "relaxed")).result
-    loop = b.add(loom.LoopOp, (first,), (U32,), None, (Block([U32]),))
+        return b.atomic(operation, place, *words, ordering=ordering).outputs
+    first = b.atomic("load", place).result
+    loop = b.loop([first], [U32])
     with b.inside(loop.body):
         seen = loop.body.params[0]
         new = recast(b, b.op(_ARITHMETIC[operation], recast(b, seen, F32), values[0]), U32)
-        old = b.add(loom.AtomicOp, (place, seen, new), (U32,), ("compare_exchange", ordering)).result
+        old = b.atomic("compare_exchange", place, seen, new, ordering=ordering).result
         b.exit_if(b.op(arith.Eq, old, seen), loom.BreakOp, (old,))
         b.add(loom.ContinueOp, (old,))
     return loop.outputs

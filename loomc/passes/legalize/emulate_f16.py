@@ -12,7 +12,7 @@ from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.dialects.precision import RoundF16
 from loomc.ir import types
-from loomc.ir.core import Op, Value, types_of
+from loomc.ir.core import Op, Value, top_level, types_of
 from loomc.ir.types import F16, F32, U32, Pointer, Sequential, Struct, Type, vector
 
 _FLOATS = vector(F32, 2)
@@ -32,7 +32,7 @@ class EmulateF16Pass(ModulePass):
     name = "emulate-f16"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        before = {each: (types_of(each.args), types_of(each.outputs)) for each in loom.top_level(op).walk()}
+        before = {each: (types_of(each.args), types_of(each.outputs)) for each in top_level(op).walk()}
         for each in before:
             for value in (*each.outputs, *(param for block in each.blocks for param in block.params)):
                 value.retype(widened(value.type))
@@ -72,7 +72,7 @@ def _rewrite(b: Builder, op: Op, given: list[Type], results: list[Type]) -> None
         if isinstance(op, arith.Convert):
             value = b.convert(op.args[0], op.result.type)
         else:
-            value = b.add(type(op), op.args, (op.result.type,), op.data).result
+            value = b.add(type(op), op.args, (op.result.type,), op.props).result
         op.replace_with(b.op(RoundF16, value) if results[0].scalar is F16 else value)
 
 

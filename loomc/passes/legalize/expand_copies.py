@@ -13,7 +13,8 @@ from loomc.ir.types import U32, Array, Type
 from loomc.passes.canonical.localize_privates import LocalizePrivatesPass
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support.base import FunctionPass
-from loomc.passes.support.relocation import add_global, copy
+from loomc.passes.support.interface import add_global
+from loomc.passes.support.relocation import copy
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class _Expander:
 
     def table(self, value: Value) -> Value:
         held = types.pointer("private", value.type, writable=False)
-        return add_global(self.b.function, held, {"name": "table", "initial": value.constant})
+        return add_global(self.b.function, held, symbol="table", initial=value.constant)
 
     def visit(self, op: Op) -> None:
         b = self.b
@@ -82,14 +83,14 @@ class _Expander:
             copy(b, op.args[0], self.places[op.args[1]])
             op.remove()
         elif isinstance(op, loom.ExtractOp) and self.is_placed(op.args[0]) and (whole := self.places[op.args[0]]):
-            part = b.load(b.access(whole, op.data))
+            part = b.load(b.access(whole, op.index))
             op.replace_with(part)
             if part.op and part.type.leaves > self.most and _is_only_copied(part):
                 self.places[part] = part.op.args[0]
 
     def uninitialized(self, type_: Type) -> Value:
         b = self.b
-        return b.add(loom.VarOp, (b.zero(type_),), (types.pointer("function", type_),), loom.UNINITIALIZED).result
+        return b.add(loom.VarOp, (b.zero(type_),), (types.pointer("function", type_),), uninitialized=True).result
 
     def variable(self, type_: Type, source: Value | None) -> Value:
         copy(self.b, made := self.uninitialized(type_), source)

@@ -48,7 +48,7 @@ class HideOperandsPass(FunctionPass):
             return [floor, ceiling]
         if not isinstance(op, _ROUNDING):
             return []
-        if self.exact and op.data == arith.EXACT:
+        if self.exact and op.fp_mode == arith.EXACT:
             return [x.constant is None or 0 in _lanes(x) for x in op.args]
         cancels = isinstance(op, (arith.Sub, arith.Div)) and op.args[0] is op.args[1]
         return [self.zeros and (0 in _lanes(x) or (cancels and at == 1)) for at, x in enumerate(op.args)]

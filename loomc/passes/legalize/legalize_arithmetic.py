@@ -8,7 +8,7 @@ from loomc.analysis.ranges import RangeAnalysis, clamped
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import And, Eq, Or, Select, Shl, Shr
 from loomc.ir import constants
-from loomc.ir.core import Op, Value
+from loomc.ir.core import Op, Terminator, Value
 from loomc.ir.types import F16, F32, F64, I32, I64, U32, U64, scalar_of, with_scalar
 from loomc.passes.lower.lower_precision import round_f16
 from loomc.passes.support.base import FunctionPass
@@ -43,7 +43,7 @@ def _is_widened(halves: Value) -> bool:
     for _ in range(_MOST_MOVES):
         users = [user for value in pending for user in value.users()]
         for user in users:
-            if isinstance(user, (arith.Convert, arith.UnpackHalves, loom.Terminator, loom.LoopOp, loom.VarOp)):
+            if isinstance(user, (arith.Convert, arith.UnpackHalves, Terminator, loom.LoopOp, loom.VarOp)):
                 return True
             if isinstance(user, loom.StoreOp) and loom.pointer_type(user.args[0]).space in ("function", "private"):
                 return True
@@ -78,17 +78,17 @@ class _Legalizer:
         elif isinstance(op, (arith.Popcount, arith.Reverse, arith.Msb)) and scalar.bits == 64:
             op.replace_with(self.b.convert(self.by_halves(op), op.result.type))
 
-    def from_floors(self, op: Op) -> Value:
+    def from_floors(self, op: arith.ArithOp) -> Value:
         """Mesa 22's lavapipe truncates and rounds an f64 only below 2^24, and rounds a tie the wrong way."""
         b, x = self.b, op.args[0]
         if isinstance(op, arith.Trunc):
             return self.truncated(x)
         if isinstance(op, arith.Rem):
-            whole = self.truncated(b.op(arith.Div, *op.args, data=op.data))
-            return b.op(arith.Sub, x, b.op(arith.Mul, whole, op.args[1], data=op.data), data=op.data)
+            whole = self.truncated(b.op(arith.Div, *op.args, fp_mode=op.fp_mode))
+            return b.op(arith.Sub, x, b.op(arith.Mul, whole, op.args[1], fp_mode=op.fp_mode), fp_mode=op.fp_mode)
         size = b.op(arith.Abs, x)
         below, half = b.op(arith.Floor, size), b.op(arith.Mul, b.op(arith.Floor, size), 0.5)
-        fraction, odd = b.op(arith.Sub, size, below, data=op.data), b.op(arith.Lt, b.op(arith.Floor, half), half)
+        fraction, odd = b.op(arith.Sub, size, below, fp_mode=op.fp_mode), b.op(arith.Lt, b.op(arith.Floor, half), half)
         rises = b.op(Or, b.op(arith.Lt, 0.5, fraction), b.op(And, b.op(Eq, fraction, 0.5), odd))
         away = b.op(Eq, rises, b.op(arith.Lt, 0, x))
         return b.op(Select, away, b.op(arith.Ceil, x), b.op(arith.Floor, x))

@@ -14,8 +14,9 @@ from loomc.ir.types import I32, U32, Field, Type
 from loomc.passes.canonical.localize_privates import LocalizePrivatesPass
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.interface import add_buffer
 from loomc.passes.support.reentry import FINISHED, SUSPENDED, Reentry
-from loomc.passes.support.relocation import add_buffer, copy, relocate, with_words
+from loomc.passes.support.relocation import copy, relocate, with_words
 from loomc.support.diagnostics import UnsuitedError
 
 #: The words of the header that the runtime reads and writes: where each of its fields starts, and their number.
@@ -122,9 +123,9 @@ class _Suspender:
             b.add(loom.YieldOp)
         b.add(loom.ReturnOp)
 
-        declarations = [each.op for each in large if each.op]
+        declarations = [each.op for each in large if isinstance(each.op, loom.VarOp)]
         for op in declarations:
-            if op.data != loom.UNINITIALIZED:
+            if not op.uninitialized:
                 b.after(op)
                 b.store(op.result, op.args[0])
         relocate(b, places)
@@ -172,9 +173,9 @@ class _Suspender:
     def shift_grid(self, header: Value) -> None:
         """A dispatch may be one part of the grid, since the state of all of it could be too large."""
         b, triple = self.b, types.vector(U32, 3)
-        reads = [op for op in self.ops if isinstance(op, loom.BuiltinOp) and op.data in _GRID_BUILTINS]
+        reads = [op for op in self.ops if isinstance(op, loom.BuiltinOp) and op.builtin in _GRID_BUILTINS]
         found = {}
-        for name in dict.fromkeys(op.data for op in reads):
+        for name in dict.fromkeys(op.builtin for op in reads):
             first = _GRID if name == "num_workgroups" else _ORIGIN
             found[name] = b.construct(triple, [b.load(b.access(header, first + axis)) for axis in range(3)])
             if name == "global_invocation_id":
@@ -182,7 +183,7 @@ class _Suspender:
             if name != "num_workgroups":
                 found[name] = b.op(arith.Add, found[name], b.builtin(name))
         for op in reads:
-            op.replace_with(found[op.data])
+            op.replace_with(found[op.builtin])
 
     def fuel(self, iterations: int, reentry: Reentry, saved: list[Value]) -> int:
         """Each invocation of a subgroup may spend its iterations while the others wait."""

@@ -54,7 +54,7 @@ class ZeroWorkgroupPass(FunctionPass):
                 with b.inside(b.when(b.op(arith.Lt, lane, count)).blocks[0]):
                     clear(lane)
                     b.add(loom.YieldOp)
-        b.add(loom.BarrierOp, data=("workgroup",))
+        b.barrier()
 
 
 def _families(held: Type) -> Iterator[tuple[_Path, int]]:
@@ -79,6 +79,6 @@ def _clear(b: Builder, members: list[tuple[Value, _Path]], count: int, position:
                 address = b.access(address, index)
         held = loom.pointer_type(address).pointee
         if isinstance(held, Atomic):
-            b.add(loom.AtomicOp, (address, b.zero(held.element)), (), ("store", "relaxed"))
+            b.atomic("store", address, b.zero(held.element))
         else:
             b.store(address, b.zero(held))

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loomc.analysis import pressure
-from loomc.analysis.counters import Counted, counted, loops_in
-from loomc.analysis.induction import Induction
+from loomc.analysis.induction import ExitTest, InductionAnalysis
 from loomc.dialects import arith, loom
 from loomc.ir import types
 from loomc.ir.core import Op, Value
@@ -17,14 +16,13 @@ from loomc.passes.canonical.simplify import SimplifyPass
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.checks import has_checks, requires_in
 from loomc.passes.support.folding import FoldingBuilder
-from loomc.passes.support.launch import add_immediate, add_status
-from loomc.passes.support.regions import can_nest
+from loomc.passes.support.interface import add_binding, add_global, add_immediate
+from loomc.passes.support.regions import can_nest, loops_in
 
 #: A loop that constants end within this many iterations needs no other way out.
 _SHORT = 64
 #: A workgroup asks whether any of it has failed once in this many iterations, since that takes barriers.
 _VOTE_PERIOD = 256
-_RELAXED_LOAD, _RELAXED_STORE = ("load", "relaxed"), ("store", "relaxed")
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,8 @@ class _Reporter:
         self.b, self.kernel = b, b.function
         self.ops = self.kernel.body.walk()
         b.span = self.kernel.span
-        self.first_check, self.status = add_immediate(b, loom.FIRST_CHECK), add_status(self.kernel)
+        self.first_check = add_immediate(b, loom.FIRST_CHECK)
+        self.status = add_binding(self.kernel, loom.STATUS, types.pointer("storage", U32))
         with b.at_top():
             self.failed = b.var(b.zero(U32), "failed")
         self._ballot_box: Value | None = None
@@ -73,7 +72,7 @@ class _Reporter:
     def run(self) -> None:
         b, checks = self.b, loom.checks_of(self.kernel)
         numbers = {check: number for number, check in enumerate(checks, 1)}
-        self.kernel.data["checks"] = checks
+        self.kernel.checks = checks
         for loop in loops_in(self.ops):
             self.bound(loop)
         for op in self.ops:
@@ -81,7 +80,7 @@ class _Reporter:
                 b.before(op)
                 so_far = b.load(self.failed)
                 keeps = b.op(arith.Or, op.args[0], b.op(arith.Ne, so_far, 0))
-                b.store(self.failed, b.op(arith.Select, keeps, so_far, numbers[op.check]))
+                b.store(self.failed, b.op(arith.Select, keeps, so_far, numbers[op.failure]))
                 op.remove()
             elif isinstance(op, loom.ReturnOp):
                 self.report(op)
@@ -94,38 +93,33 @@ class _Reporter:
         b = self.b
         b.before(exit)
         with b.inside(b.when(self.has_failed()).blocks[0]):
-            earlier = b.add(loom.AtomicOp, (self.status,), (U32,), _RELAXED_LOAD).result
+            earlier = b.atomic("load", self.status).result
             with b.inside(b.when(b.op(arith.Eq, earlier, 0)).blocks[0]):
                 code = b.op(arith.Add, self.first_check, b.load(self.failed))
-                b.add(loom.AtomicOp, (self.status, code), (), _RELAXED_STORE)
+                b.atomic("store", self.status, code)
                 b.add(loom.YieldOp)
             b.add(loom.YieldOp)
 
     def bound(self, loop: loom.LoopOp) -> None:
         """Exits where no check can have failed yet fold away."""
-        if not loom.back_edges(loop) or Induction(loop).runs(_SHORT, _SHORT):
+        b, induction = self.b, InductionAnalysis(loop)
+        if not loom.back_edges(loop) or induction.trip_count(_SHORT, _SHORT):
             return
-        b, ops = self.b, loop.nested_ops()
-        form = counted(loop, ops)
-        scopes = {_scope(op) for op in ops}
+        test, scopes = induction.exit_test(), {op.convergence_scope() for op in loop.nested_ops()}
+        is_finite = not isinstance(test, str) and _is_finite(induction, test)
         if "workgroup" in scopes:
-            if isinstance(form, str) or not _is_finite(form):
+            if not is_finite:
                 self.vote(loop)
-            return
-        # A loop that stays rolled may be the checked version of one that is known to go out of range.
-        if isinstance(form, str) or (loop.data == 1 and requires_in(loop)):
+        # The checked version of a loop runs when an index is known to go out of range.
+        elif isinstance(test, str) or (loop.fallback and requires_in(loop)):
             self.leave(loop, "subgroup" in scopes)
-        elif not (_is_finite(form) and _is_given([form.small, form.large, *_counters_first(form)])):
+        elif not (is_finite and _is_given([test.small, test.large, *(loop.args[i.index] for i in induction.steps)])):
             if "subgroup" in scopes or not can_nest(loop, 1):
                 self.leave(loop, "subgroup" in scopes)
-                return
-            # Nothing within it can change how long it runs, and a second exit would keep it from being unrolled.
-            b.before(loop)
-            guard = b.when(b.op(arith.Not, self.has_failed()), [b.zero(each.type) for each in loop.outputs])
-            for old, new in zip(loop.outputs, guard.outputs, strict=True):
-                old.replace_with(new)
-            guard.blocks[0].take([loop])
-            guard.blocks[0].insert(loom.YieldOp(loop.outputs, span=loop.span))
+            else:
+                # Nothing within it can change how long it runs, and a second exit would keep it from being unrolled.
+                b.before(loop)
+                b.guard(b.op(arith.Not, self.has_failed()), loop)
 
     def leave(self, loop: loom.LoopOp, together: bool) -> None:
         b = self.b
@@ -133,16 +127,14 @@ class _Reporter:
         with b.inside(loop.body, loop.body.first):
             stop = self.has_failed()
             if together:
-                stop = b.add(loom.SubgroupOp, (stop,), (BOOL,), ("any", "off")).result
+                stop = b.add(loom.SubgroupOp, (stop,), (BOOL,), operation="any", severity="off").result
             b.exit_if(stop, loom.BreakOp, [b.zero(each.type) for each in loop.outputs])
 
     def vote(self, loop: loom.LoopOp) -> None:
         """A loop with barriers must be left by the whole workgroup at once."""
         b = self.b
         if self._ballot_box is None:
-            box = loom.GlobalOp((), (types.pointer("workgroup", U32),), {"name": "failed"}, (), loop.span)
-            self.kernel.block.insert(box, self.kernel)
-            self._ballot_box = box.result
+            self._ballot_box = add_global(self.kernel, types.pointer("workgroup", U32), symbol="failed")
         b.before(loop)
         iterations = b.var(b.zero(U32), "iterations")
         with b.inside(loop.body, loop.body.first):
@@ -150,39 +142,26 @@ class _Reporter:
             b.store(iterations, count)
             with b.inside(b.when(b.op(arith.Eq, b.op(arith.Rem, count, _VOTE_PERIOD), 0)).blocks[0]):
                 for voters, word in ((b.constant(BOOL, True), 0), (self.has_failed(), 1)):
-                    b.add(loom.BarrierOp, data=("workgroup",))
+                    b.barrier()
                     with b.inside(b.when(voters).blocks[0]):
-                        b.add(loom.AtomicOp, (self._ballot_box, b.constant(U32, word)), (), _RELAXED_STORE)
+                        b.atomic("store", self._ballot_box, b.constant(U32, word))
                         b.add(loom.YieldOp)
-                b.add(loom.BarrierOp, data=("workgroup",))
-                seen = b.add(loom.AtomicOp, (self._ballot_box,), (U32,), _RELAXED_LOAD).result
+                b.barrier()
+                seen = b.atomic("load", self._ballot_box).result
                 stop = b.op(arith.Ne, b.pure(loom.UniformOp, (seen,), U32), 0)
                 b.exit_if(stop, loom.BreakOp, [b.zero(each.type) for each in loop.outputs])
                 b.add(loom.YieldOp)
 
 
-def _scope(op: Op) -> str | None:
-    """The invocations that must reach an op together."""
-    if isinstance(op, loom.BarrierOp) and "subgroup" not in op.data:
-        return "workgroup"
-    return "subgroup" if isinstance(op, (loom.BarrierOp, loom.SubgroupOp)) else None
-
-
-def _is_finite(form: Counted) -> bool:
-    """Whether it ends whatever its bounds are, but for a counter that steps over the end of its type."""
-    counters = form.counters
-    terms = counters.affine.of(form.moving).factors
-    steps = [counters.steps.get(term) for term in terms if term in counters.varying]
+def _is_finite(induction: InductionAnalysis, test: ExitTest) -> bool:
+    """Whether it ends whatever its bounds are, but for an induction variable that steps over the end of its type."""
+    terms = induction.affine.of(test.moving).factors
+    steps = [induction.steps.get(term) for term in terms if term in induction.varying]
     return all(step and step.constant and not step.factors for step in steps)
 
 
-def _counters_first(form: Counted) -> list[Value]:
-    loop = form.counters.loop
-    return [loop.args[param.index] for param in form.counters.steps]
-
-
 def _is_given(values: list[Value]) -> bool:
-    """Whether they come from the launch and from loops' counters alone, and so not from a load that has failed."""
+    """Whether they come from the launch and from induction variables alone, and so not from a load that has failed."""
     seen = set(values)
     for value in (pending := list(values)):
         op = value.op

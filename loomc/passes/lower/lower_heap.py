@@ -11,7 +11,7 @@ from loomc.analysis.points_to import PointsTo, of_type
 from loomc.dialects import arith, heap, loom
 from loomc.dialects.builder import Builder
 from loomc.ir import types
-from loomc.ir.core import Block, Op, Value, types_of
+from loomc.ir.core import Op, Value, types_of
 from loomc.ir.types import BOOL, U32, Array, Pointer, Reference, Struct, Type
 from loomc.passes.canonical.build_ssa import BuildSsaPass
 from loomc.passes.canonical.split_aggregates import SplitAggregatesPass
@@ -63,7 +63,7 @@ def _promote(function: loom.FuncOp) -> bool:
     regions.remove_unused(function.body)
     b, found = Builder(function), False
     for op in function.body.walk():
-        if isinstance(op, _MAKERS) and not op.data and all(isinstance(u, heap.DerefOp) for u in op.result.users()):
+        if isinstance(op, _MAKERS) and not op.props and all(isinstance(u, heap.DerefOp) for u in op.result.users()):
             b.before(op)
             pointer = b.var(op.args[0], op.result.label) if isinstance(op, heap.AllocOp) else op.args[0]
             for user in op.result.users():
@@ -101,8 +101,8 @@ class _Pools:
     def lower(self) -> int:
         """Returns how deeply the references were nested."""
         for op in self.function.body.walk():
-            if loom.writes_memory(op):
-                self._check_write(op)
+            for pointer in op.pointers_written():
+                self._check_write(op, pointer)
         live = self.analysis.live_at_allocations()
         for op in self.makers:
             if isinstance(op, heap.AllocOp):
@@ -123,9 +123,9 @@ class _Pools:
         regions.remove_unused(self.function.body)
         return depth
 
-    def _check_write(self, op: Op) -> None:
-        for each in sorted(self.analysis.objects(op.args[0]), key=lambda each: self.order.get(each, 0)):
-            if isinstance(each.op, heap.AllocOp) and each.op.data == heap.CONSTANT:
+    def _check_write(self, op: Op, pointer: Value) -> None:
+        for each in sorted(self.analysis.objects(pointer), key=lambda each: self.order.get(each, 0)):
+            if isinstance(each.op, heap.AllocOp) and each.op.constant:
                 note = Note("it may be this one, of which loomc.clone makes a copy that can change", each.op.span)
                 raise CompileError("this may change a constant array", op.span, note)
 
@@ -183,7 +183,7 @@ class _Pools:
     def _search(self, rivals: Sequence[Value]) -> Value:
         """Build the first reference that is none of some others."""
         b = self.b
-        loop = b.add(loom.LoopOp, (b.constant(U32, 1),), (U32,), None, (Block([U32]),))
+        loop = b.loop([b.constant(U32, 1)], [U32])
         slot = loop.body.params[0]
         with b.inside(loop.body):
             # The rivals become u32s with every other reference.
@@ -204,17 +204,17 @@ class _Pools:
         def copy(place: _Slots, index: Value) -> Sequence[Value]:
             pointer = place.pointer
             if place.length > 1:
-                pointer = b.pure(loom.AccessOp, (pointer, index), root.type, loom.INSIDE)
+                pointer = b.access(pointer, index, inbounds=True)
             for step in steps:
-                pointer = b.pure(loom.AccessOp, (pointer, step.args[1]), step.result.type, step.data)
-            return b.add(type(op), (pointer, *op.args[1:]), types_of(op.outputs), op.data).outputs
+                pointer = b.pure(loom.AccessOp, (pointer, step.args[1]), step.result.type, step.props)
+            return b.add(type(op), (pointer, *op.args[1:]), types_of(op.outputs), op.props).outputs
 
         def choose(places: Sequence[_Slots]) -> Sequence[Value]:
             if not places:
                 return [b.zero(each.type) for each in op.outputs]
             index = b.op(arith.Sub, handle, places[0].first)
             found = b.op(arith.Lt, index, places[0].length)
-            branch = b.add(loom.IfOp, (found,), types_of(op.outputs), None, (Block(), Block()))
+            branch = b.branch(found, types_of(op.outputs))
             with b.inside(branch.blocks[0]):
                 b.add(loom.YieldOp, copy(places[0], index))
             with b.inside(branch.blocks[1]):

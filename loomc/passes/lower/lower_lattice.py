@@ -14,7 +14,7 @@ from loomc.ir.types import U32, array, pointer
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.division import divide_below
 from loomc.passes.support.folding import CseBuilder
-from loomc.passes.support.launch import scalar_names
+from loomc.passes.support.interface import add_binding, scalar_names
 from loomc.support.diagnostics import CompileError, Note
 from loomc.support.geometry import AXES, COORDINATES, EVEN_ODD, LEXICOGRAPHIC, NEIGHBORS, Geometry, geometry_of
 
@@ -49,7 +49,7 @@ class LowerLatticePass(FunctionPass):
         for op in ops:
             b.before(op)
             if isinstance(op, lattice.NeighborOp):
-                found = lowering.neighbor(op.args[0], op.args[1], op.data == lattice.BACKWARD)
+                found = lowering.neighbor(op.args[0], op.args[1], op.direction == lattice.BACKWARD)
             elif isinstance(op, lattice.CoordinateOp):
                 found = lowering.coordinate(*op.args)
             else:
@@ -151,19 +151,12 @@ class _Tables:
         kernel = self.b.function
         if not kernel.is_kernel:
             raise CompileError("only a kernel can have a lattice's tables", user.span, "inline this function first")
-        variables = [each.op for each in kernel.args if each.op]
-        for variable in variables:
+        for variable in map(loom.global_of, kernel.args):
             held = loom.pointer_type(variable.result)
-            if name in (variable.data["name"], *(scalar_names(held.pointee) if held.space == "immediate" else ())):
+            if name in (variable.symbol, *(scalar_names(held.pointee) if held.space == "immediate" else ())):
                 problem = f"this needs a table called '{name}', and the kernel has its own '{name}'"
                 raise CompileError(problem, user.span, Note("rename that one", variable.span))
-        slots = [(each.data["group"], each.data["binding"]) for each in variables if "binding" in each.data]
-        group, binding = max(slots, default=(0, -1))
-        data = {"name": name, "group": group, "binding": binding + 1}
-        table = loom.GlobalOp((), (pointer("storage", array(U32), False),), data, (), user.span)
-        kernel.block.insert(table, kernel)
-        kernel.set_args([*kernel.args, table.result])
-        return table.result
+        return add_binding(kernel, name, pointer("storage", array(U32), False))
 
     def _entry(self, name: str, site: Value, axis: Value, width: int, column: int, otherwise: Value) -> Value:
         """The table has `width` entries for each site and axis. An axis that it lacks must not read past its end."""

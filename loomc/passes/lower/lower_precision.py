@@ -128,14 +128,14 @@ def _unpack_bf16(b: Builder, type_: Type, word: Value) -> Value:
 
 def _sum_error(b: Builder, type_: Type, x: Value, y: Value) -> Value:
     """Knuth's two-sum."""
-    add, sub = partial(b.op, Add, data=EXACT), partial(b.op, Sub, data=EXACT)
+    add, sub = partial(b.op, Add, fp_mode=EXACT), partial(b.op, Sub, fp_mode=EXACT)
     total = add(x, y)
     share = sub(total, x)
     return add(sub(x, sub(total, share)), sub(y, share))
 
 
 def _fused_product_error(b: Builder, type_: Type, x: Value, y: Value) -> Value:
-    return b.op(arith.Fma, x, y, b.op(arith.Neg, b.op(Mul, x, y, data=EXACT)), data=EXACT)
+    return b.op(arith.Fma, x, y, b.op(arith.Neg, b.op(Mul, x, y, fp_mode=EXACT)), fp_mode=EXACT)
 
 
 def _leading_half(b: Builder, x: Value) -> Value:
@@ -157,10 +157,10 @@ def _leading_half(b: Builder, x: Value) -> Value:
 def _product_error(b: Builder, type_: Type, x: Value, y: Value) -> Value:
     """Each partial product is exact, so it does not matter whether `fma` rounds it."""
     x_high, y_high = _leading_half(b, x), _leading_half(b, y)
-    x_low, y_low = b.op(Sub, x, x_high, data=EXACT), b.op(Sub, y, y_high, data=EXACT)
-    error = b.op(arith.Neg, b.op(Mul, x, y, data=EXACT))
+    x_low, y_low = b.op(Sub, x, x_high, fp_mode=EXACT), b.op(Sub, y, y_high, fp_mode=EXACT)
+    error = b.op(arith.Neg, b.op(Mul, x, y, fp_mode=EXACT))
     for factors in ((x_high, y_high), (x_high, y_low), (x_low, y_high), (x_low, y_low)):
-        error = b.op(arith.Fma, *factors, error, data=EXACT)
+        error = b.op(arith.Fma, *factors, error, fp_mode=EXACT)
     return error
 
 

@@ -28,7 +28,7 @@ class LowerSwitchesPass(FunctionPass):
             if isinstance(op, loom.SwitchOp) and _breaks(op):
                 b.before(op)
                 blocks = op.blocks if len(op.blocks) > 1 else [_never_run(op), *op.blocks]
-                tree = _split(b, op, op.data or [()], blocks)
+                tree = _split(b, op, op.cases or [()], blocks)
                 op.set_blocks(())
                 op.replace_with(*tree.outputs)
 
@@ -54,4 +54,4 @@ def _split(b: Builder, switch: Op, cases: Sequence[Sequence[int]], blocks: Seque
         if len(blocks[part]) > 1:
             with b.inside(arms[-1]):
                 b.add(loom.YieldOp, _split(b, switch, cases[part], blocks[part]).outputs)
-    return b.add(loom.IfOp, (condition,), types_of(switch.outputs), None, arms)
+    return b.add(loom.IfOp, (condition,), types_of(switch.outputs), blocks=arms)

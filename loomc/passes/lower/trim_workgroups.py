@@ -9,7 +9,7 @@ from loomc.ir.core import Op
 from loomc.ir.types import BOOL
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder
-from loomc.passes.support.launch import add_immediate
+from loomc.passes.support.interface import add_immediate
 
 #: With any other builtin, a kernel may share out its work by the size of a workgroup or of the grid.
 _INDEPENDENT = ("global_invocation_id", "workgroup_id")
@@ -28,7 +28,7 @@ class TrimWorkgroupsPass(FunctionPass):
     name = "trim-workgroups"
 
     def run(self, function: loom.FuncOp) -> None:
-        if not function.data.get("trimmable") or any(map(_cooperates, function.body.walk())):
+        if not function.trimmable or any(map(_cooperates, function.body.walk())):
             return
         b = FoldingBuilder(function)
         axes = [axis for axis, size in enumerate(function.workgroup_size) if size > 1]
@@ -44,7 +44,5 @@ class TrimWorkgroupsPass(FunctionPass):
 
 def _cooperates(op: Op) -> bool:
     if isinstance(op, loom.BuiltinOp):
-        return op.data not in _INDEPENDENT
-    if loom.accesses_memory(op):
-        return loom.pointer_type(op.args[0]).space == "workgroup"
-    return isinstance(op, (loom.BarrierOp, loom.SubgroupOp))
+        return op.builtin not in _INDEPENDENT
+    return op.convergent or any(loom.pointer_type(each).space == "workgroup" for each in op.pointers())

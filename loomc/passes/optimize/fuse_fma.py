@@ -26,7 +26,7 @@ class FuseFmaPass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         b, ops = FoldingBuilder(function), function.body.walk()
-        products = set[Op](op for op in ops if isinstance(op, arith.Mul) and not op.data and _is_only_added(op))
+        products = set[Op](op for op in ops if isinstance(op, arith.Mul) and not op.props and _is_only_added(op))
         for op in filter(_is_sum, ops) if products else ():
             _fuse(b, op, products)
 
@@ -42,7 +42,11 @@ def _fuse(b: FoldingBuilder, op: Op, products: set[Op]) -> None:
     b.before(op)
     (x, y), addend = chains[side][-1].args, op.args[1 - side]
     for step in chains[side][-2::-1]:
-        x, y = (x, b.op(Neg, y)) if isinstance(step, Neg) else (b.extract(x, step.data), b.extract(y, step.data))
+        x, y = (
+            (b.extract(x, step.index), b.extract(y, step.index))
+            if isinstance(step, loom.ExtractOp)
+            else (x, b.op(Neg, y))
+        )
     if isinstance(op, arith.Sub):
         y, addend = (b.op(Neg, y), addend) if side else (y, b.op(Neg, addend))
     op.replace_with(b.op(arith.Fma, x, y, addend))
@@ -54,7 +58,7 @@ def _fuse(b: FoldingBuilder, op: Op, products: set[Op]) -> None:
 def _sink_zero(b: FoldingBuilder, op: Op, products: set[Op]) -> None:
     """`a * b + c * d + 0`, the first term of many a sum, takes two `fma`. The zero only makes -0 positive."""
     inner, zero = op.args[0].op, op.args[1]
-    if not isinstance(op, arith.Add) or number_of(zero) != 0 or not isinstance(inner, arith.Fma) or inner.data:
+    if not isinstance(op, arith.Add) or number_of(zero) != 0 or not isinstance(inner, arith.Fma) or inner.props:
         return
     chain = _chain(inner.args[2])
     if inner.result.has_one_use() and inner.block is op.block and chain and chain[-1] in products:
@@ -66,7 +70,7 @@ def _sink_zero(b: FoldingBuilder, op: Op, products: set[Op]) -> None:
 
 
 def _is_sum(op: Op) -> bool:
-    return isinstance(op, (arith.Add, arith.Sub)) and not op.data and op.result.type.kind == "f"
+    return isinstance(op, (arith.Add, arith.Sub)) and not op.props and op.result.type.kind == "f"
 
 
 def _is_only_added(op: Op) -> bool:

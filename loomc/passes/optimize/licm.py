@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from loomc.analysis import pressure
 from loomc.analysis.affine import AffineAnalysis, AffineExpr
 from loomc.analysis.aliasing import AliasAnalysis
-from loomc.analysis.counters import loops_in
 from loomc.dialects import arith, loom
-from loomc.ir.core import Op, Value
+from loomc.ir.core import Op, Terminator, Value
 from loomc.ir.types import U32
 from loomc.passes.support.base import TunedPass
 from loomc.passes.support.folding import CseBuilder
+from loomc.passes.support.regions import loops_in
 from loomc.passes.support.remarks import remark
 
 _FREE = (loom.AccessOp, loom.ExtractOp, loom.ConstructOp)
@@ -20,8 +20,9 @@ _FREE = (loom.AccessOp, loom.ExtractOp, loom.ConstructOp)
 
 @dataclass(frozen=True)
 class LicmPass(TunedPass):
-    """Moves out of a loop the work that is the same in every run: pure ops, loads of memory that the loop leaves
-    alone, and the fixed terms of an index. It stops where the registers would run out, and leaves what is in a branch.
+    """Moves out of a loop the work that is the same in every iteration: pure ops, loads of memory that the loop
+    leaves alone, and the invariant terms of an index. It stops where the registers would run out, and leaves what is
+    in a branch.
 
     A load that follows an exit moves only if `checked`, since it might then be out of bounds. It needs calls inlined,
     and bounds not yet checked. Results do not change.
@@ -42,7 +43,7 @@ class LicmPass(TunedPass):
 
     def _hoist(self, b: CseBuilder, loop: loom.LoopOp, aliases: AliasAnalysis, room: int) -> None:
         inner = loop.nested_ops()
-        changed = aliases.changes_within(inner)
+        changed = aliases.clobbered_by(inner)
         varying = {param for block in loop.blocks for param in block.params}
         varying.update(value for op in inner if op.block not in loop.blocks for value in op.outputs)
         fixed: list[Op] = []
@@ -50,11 +51,11 @@ class LicmPass(TunedPass):
         for op in [op for block in loop.blocks for op in block.contents()]:
             if isinstance(op, loom.LoadOp):
                 safe = certain or self.checked or pressure.reads_parameter(op)
-                promised = any(step.data for step in loom.path_of(op.args[0]))
+                promised = any(step.inbounds for step in loom.path_of(op.args[0]))
                 movable = safe and not promised and aliases.alias_class(op.args[0]) not in changed
             else:
                 movable = op.pure
-                certain = certain and not op.blocks and not isinstance(op, loom.Terminator)
+                certain = certain and not op.blocks and not isinstance(op, Terminator)
             if movable and varying.isdisjoint(op.args):
                 fixed.append(op)
             else:

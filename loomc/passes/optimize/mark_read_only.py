@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product, starmap
 
-from loomc.analysis.aliasing import AliasAnalysis, reads_buffer
+from loomc.analysis.aliasing import AliasAnalysis, written_globals
 from loomc.dialects import loom
 from loomc.ir.core import Block, Op, Value
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.remarks import remark
 
-#: With more loads or writes than this at stake, they are taken to meet.
+#: With more loads or writes than this at stake, they are taken to alias.
 _MOST_COMPARED = 128
 
 
@@ -18,7 +19,7 @@ _MOST_COMPARED = 128
 class MarkReadOnlyPass(FunctionPass):
     """Lists in a kernel's `read_only` the group and binding of each storage buffer that it does not write, if the
     driver may then cache and reorder its loads even when another binding is the same buffer. That holds if no load
-    follows a write that it may meet, and no load's value is needed after such a write.
+    follows a write that it may alias, and no load's value is needed after such a write.
 
     It needs calls inlined. Results do not change.
     """
@@ -30,22 +31,26 @@ class MarkReadOnlyPass(FunctionPass):
         if not buffers:
             return
         ops = function.body.walk()
-        unsafe = {loom.buffer_of(op.args[0]) for op in ops if loom.writes_memory(op)}
-        if not function.data.get("noalias") and not unsafe.issuperset(buffers):
+        unsafe = written_globals(function, ops)
+        if not function.noalias and not unsafe.issuperset(buffers):
             _Hazards(AliasAnalysis(function, ops), unsafe).block(function.body)
-        safe = [each.op.data for each in buffers if each not in unsafe and each.op]
-        function.data["read_only"] = tuple([(data["group"], data["binding"]) for data in safe])
+        safe = [loom.global_of(each) for each in buffers if each not in unsafe]
+        function.read_only = tuple([(each.group, each.binding) for each in safe])
+
+
+def _in_storage(pointers: list[Value]) -> list[Value]:
+    return [each for each in pointers if loom.pointer_type(each).space == "storage"]
 
 
 def _writes_storage(op: Op) -> bool:
-    return loom.writes_memory(op) and loom.pointer_type(op.args[0]).space == "storage"
+    return op.opaque or bool(op.has_side_effects and _in_storage(op.pointers_written()))
 
 
 class _Hazards:
     def __init__(self, aliases: AliasAnalysis, unsafe: set[Value]) -> None:
         self.aliases, self.unsafe = aliases, unsafe
         self.writes: list[Op] = []
-        #: Whether a write may have come from another run of a loop, or from another invocation.
+        #: Whether a write may have come from another iteration of a loop, or from another invocation.
         self.anywhere = False
         #: The loads that no write has met since, and in order, those that one has.
         self.fresh: dict[Op, None] = {}
@@ -59,15 +64,19 @@ class _Hazards:
                 continue
             if not isinstance(op, loom.YieldOp):
                 self.settle(op)
-            if isinstance(op, loom.LoadOp):
-                self.load(op)
+            if op.accesses_memory and not op.ordered_spaces():
+                self.read(op)
+            repeats = isinstance(op, loom.LoopOp) and not self.anywhere and any(map(_writes_storage, op.nested_ops()))
+            if op.opaque or repeats:
+                self.anywhere, self.stale, self.fresh = True, self.stale | self.fresh, {}
             elif _writes_storage(op):
-                for load in [each for each in self.fresh if len(self.fresh) > _MOST_COMPARED or self.meet(each, op)]:
+                for load in [
+                    each for each in self.fresh if len(self.fresh) > _MOST_COMPARED or self.conflict(each, op)
+                ]:
                     self.stale[load] = self.fresh.pop(load)
                 self.writes.append(op)
-            elif isinstance(op, loom.LoopOp) and not self.anywhere and any(map(_writes_storage, op.nested_ops())):
-                self.anywhere, self.stale, self.fresh = True, self.stale | self.fresh, {}
-            if isinstance(op, loom.AtomicOp) or (isinstance(op, loom.BarrierOp) and "storage" in op.data):
+            # An atomic in workgroup memory may signal a write to a buffer too.
+            if (spaces := op.ordered_spaces()) and (op.accesses_memory or "storage" in spaces):
                 self.anywhere |= bool(self.writes)
             for inner in op.blocks:
                 writes, stale = len(self.writes), len(self.stale)
@@ -76,21 +85,22 @@ class _Hazards:
                     del self.writes[writes:]
                     self.fresh.update(self.stale.popitem() for _ in range(len(self.stale) - stale))
 
-    def load(self, op: Op) -> None:
-        if not reads_buffer(op) or loom.buffer_of(op.args[0]) in self.unsafe:
+    def read(self, op: Op) -> None:
+        if self.unsafe.issuperset(map(loom.buffer_of, _in_storage(op.pointers_read()))):
             return
-        if self.anywhere or len(self.writes) > _MOST_COMPARED or any(self.meet(op, each) for each in self.writes):
+        if self.anywhere or len(self.writes) > _MOST_COMPARED or any(self.conflict(op, each) for each in self.writes):
             self.spoil(op)
         else:
             self.fresh[op] = None
 
-    def meet(self, load: Op, write: Op) -> bool:
-        return self.aliases.may_alias(load.args[0], write.args[0])
+    def conflict(self, load: Op, write: Op) -> bool:
+        return any(starmap(self.aliases.may_alias, product(load.pointers_read(), write.pointers_written())))
 
     def spoil(self, load: Op) -> None:
-        if (buffer := loom.buffer_of(load.args[0])) not in self.unsafe:
-            remark(load, "its buffer is not marked read-only: if bound twice, a write might reach this load")
-            self.unsafe.add(buffer)
+        for buffer in map(loom.buffer_of, _in_storage(load.pointers_read())):
+            if buffer not in self.unsafe:
+                remark(load, "its buffer is not marked read-only: if bound twice, a write might reach this load")
+                self.unsafe.add(buffer)
 
     def settle(self, op: Op) -> None:
         """A driver could put off a load that an op's operands come from until now, or repeat it."""

@@ -8,7 +8,7 @@ from loomc.analysis.aliasing import AliasAnalysis
 from loomc.analysis.neighbours import Group, groups_in, indices_at_anchor, vectors_in
 from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
-from loomc.ir.core import Block, Op, Value, types_of
+from loomc.ir.core import Op, Value, types_of
 from loomc.ir.types import BOOL
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import CseBuilder
@@ -49,7 +49,7 @@ class MergeChecksPass(FunctionPass):
 
 
 class _Merger:
-    def __init__(self, function: loom.FuncOp, aliases: AliasAnalysis, unproven: dict[Op, list[Op]]) -> None:
+    def __init__(self, function: loom.FuncOp, aliases: AliasAnalysis, unproven: dict[Op, list[loom.AccessOp]]) -> None:
         self.b = CseBuilder(function)
         self.aliases, self.unproven, self.lengths = aliases, unproven, Lengths(self.b)
         self.replaced: list[tuple[Op, list[Value]]] = []
@@ -59,15 +59,15 @@ class _Merger:
         b.before(group.anchor)
         b.made.clear()
         indices = {member: indices_at_anchor(b, group, member, self.aliases) for member in group.members}
-        inside = self.test(indices)
-        if inside.constant is False:
+        inbounds = self.test(indices)
+        if inbounds.constant is False:
             return
         remark(group.anchor, f"one check serves {len(indices)} accesses")
         results = [result for member in indices for result in member.outputs]
-        branch = b.add(loom.IfOp, (inside,), types_of(results), None, (Block(), Block()))
-        for block, mark in zip(branch.blocks, (loom.INSIDE, None), strict=True):
+        branch = b.branch(inbounds, types_of(results))
+        for block, proven in zip(branch.blocks, (True, False), strict=True):
             with b.inside(block):
-                copies = [self.copy(member, own, mark) for member, own in indices.items()]
+                copies = [self.copy(member, own, proven) for member, own in indices.items()]
                 b.add(loom.YieldOp, [result for copy in copies for result in copy.outputs])
         outputs = iter(branch.outputs)
         self.replaced += [(member, [next(outputs) for _ in member.outputs]) for member in indices]
@@ -81,16 +81,15 @@ class _Merger:
             if step in self.unproven[member]
         )
         found = families(unproven, self.aliases.affine, lambda total: 0 if total.factors else total.constant >> 28)
-        inside = b.constant(BOOL, True)
+        inbounds = b.constant(BOOL, True)
         for family in found:
-            inside = b.op(arith.And, family.has_room(b, family.member), inside)
-        return inside
+            inbounds = b.op(arith.And, family.has_room(b, family.member), inbounds)
+        return inbounds
 
-    def copy(self, member: Op, indices: list[Value], mark: str | None) -> Op:
+    def copy(self, member: Op, indices: list[Value], proven: bool) -> Op:
         b = self.b
         b.span = member.span
         pointer = loom.root_of(member.args[0])
         for step, index in zip(loom.path_of(member.args[0]), indices, strict=True):
-            promise = mark or step.data
-            pointer = b.pure(loom.AccessOp, (pointer, index), step.result.type, promise)
+            pointer = b.access(pointer, index, proven or step.inbounds)
         return b.add(type(member), (pointer, *member.args[1:]), types_of(member.outputs))

@@ -1,4 +1,4 @@
-"""Starts the loads of a loop's next run during this one."""
+"""Starts the loads of a loop's next iteration during this one."""
 
 from __future__ import annotations
 
@@ -9,15 +9,14 @@ from itertools import count
 
 from loomc.analysis import pressure
 from loomc.analysis.aliasing import AliasAnalysis, AliasClass, reads_buffer
-from loomc.analysis.counters import is_simple, loops_in, only_guard, sources
+from loomc.analysis.induction import InductionAnalysis
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir.core import Block, Op, Value
 from loomc.ir.types import BOOL
 from loomc.passes.support.base import TunedPass
-from loomc.passes.support.cloning import Cloner
-from loomc.passes.support.folding import FoldingBuilder
-from loomc.passes.support.regions import can_nest
+from loomc.passes.support.folding import FoldingBuilder, FoldingCloner
+from loomc.passes.support.regions import backward_slice, can_nest, loops_in
 from loomc.passes.support.remarks import remark
 
 #: The analysis gives up on longer chains of parameters, and of conditions.
@@ -29,11 +28,12 @@ _Path = tuple[tuple[Value, bool], ...]
 
 @dataclass(frozen=True)
 class PrefetchPass(TunedPass):
-    """In a loop with at least `work` ops to hide their latency behind, makes each load from a storage buffer one run
-    early and passes its value on as a parameter, if the counters alone decide where it reads and whether it does.
+    """In a loop with at least `work` ops to hide their latency behind, makes each load from a storage buffer one
+    iteration early and passes its value on as a parameter. The induction variables alone must decide where it reads,
+    and whether it does.
 
-    If `checked`, the last run loads too, for nothing, which costs less than a branch. The loop must leave the buffer
-    alone, and have registers to spare. It needs calls inlined, and bounds not yet checked.
+    If `checked`, the last iteration loads too, for nothing, which costs less than a branch. The loop must leave the
+    buffer alone, and have registers to spare. It needs calls inlined, and bounds not yet checked.
     Results do not change.
     """
 
@@ -43,21 +43,24 @@ class PrefetchPass(TunedPass):
 
     def run(self, function: loom.FuncOp) -> None:
         ops = function.body.walk()
-        loops = [loop for loop in loops_in(ops) if loop.data != 1 and is_simple(loop) and can_nest(loop, 4)]
+        loops = [loop for loop in loops_in(ops) if not loop.nounroll and can_nest(loop, 4)]
         live, aliases, b = None, None, FoldingBuilder(function)
         for loop in reversed(loops):
-            inner = loop.body.walk()
+            induction = InductionAnalysis(loop)
+            if not induction.is_simple:
+                continue
+            inner = induction.ops
             # A loop within it may run for any time.
             if len(inner) < self.work and not loops_in(inner):
                 continue
             live, aliases = live or pressure.RegisterPressure(function), aliases or AliasAnalysis(function, ops)
-            ahead = _Ahead(loop, inner, aliases, aliases.changes_within(inner), self.checked)
+            ahead = _Ahead(induction, aliases, aliases.clobbered_by(inner), self.checked)
             held = sum(pressure.words(op.result) for loads in ahead.loads.values() for op in loads)
             room = pressure.budget(function, self.machine) - live.within(loop)
             if held and held > min(room, pressure.budget(function, self.machine) // 4):
                 remark(loop, f"no prefetch: its loads would hold {held} registers")
             elif held:
-                remark(loop, f"{sum(map(len, ahead.loads.values()))} loads start a run early")
+                remark(loop, f"{sum(map(len, ahead.loads.values()))} loads start an iteration early")
                 ahead.rewrite(b)
             elif ahead.obstacle:
                 remark(loop, f"no prefetch: {ahead.obstacle}")
@@ -65,11 +68,11 @@ class PrefetchPass(TunedPass):
 
 class _Ahead:
     def __init__(
-        self, loop: loom.LoopOp, ops: list[Op], aliases: AliasAnalysis, changed: set[AliasClass], checked: bool
+        self, induction: InductionAnalysis, aliases: AliasAnalysis, changed: set[AliasClass], checked: bool
     ) -> None:
+        loop, ops, nexts = induction.loop, induction.ops, induction.next_values
         self.loop, self.ops, self.aliases, self.changed = loop, ops, aliases, changed
-        nexts = dict(zip(loop.body.params, loop.body.terminator.args, strict=True))
-        #: The values that cannot be worked out a run early.
+        #: The values that cannot be worked out an iteration early.
         self.late: set[Value] = set()
         for sweep in count():
             for op in ops:
@@ -82,15 +85,15 @@ class _Ahead:
         self.nexts = {param: value for param, value in nexts.items() if param not in self.late}
         self.loads: defaultdict[_Path, list[Op]] = defaultdict(list)
         self.obstacle = ""
-        path = () if checked else self._only_exit()
+        path = () if checked else self._only_exit(induction)
         if path is None:
             self.obstacle = "without bounds checks, it needs one exit, at its top"
         else:
             self._survey(loop.body, path)
 
-    def _only_exit(self) -> _Path | None:
-        """The condition on which a run goes past the loop's first branch, if nothing else can end the loop."""
-        guard, leaves = only_guard(self.loop, self.ops) or (None, False)
+    def _only_exit(self, induction: InductionAnalysis) -> _Path | None:
+        """The condition on which an iteration goes past the loop's first branch, if nothing else can end the loop."""
+        guard, leaves = induction.only_guard() or (None, False)
         return ((guard.args[0], not leaves),) if guard and guard.args[0] not in self.late else None
 
     def _survey(self, block: Block, path: _Path) -> None:
@@ -99,7 +102,7 @@ class _Ahead:
                 if self.aliases.alias_class(op.args[0]) in self.changed:
                     self.obstacle = "the loop may write what it loads"
                 elif op.args[0] in self.late:
-                    self.obstacle = "an address depends on more than the counters"
+                    self.obstacle = "an address depends on more than the induction variables"
                 else:
                     self.loads[path].append(op)
             elif isinstance(op, loom.IfOp) and op.args[0] not in self.late and len(path) < _MOST_CONDITIONS:
@@ -113,8 +116,8 @@ class _Ahead:
         b.before(loop)
         firsts = self._fetch(b, dict(zip(loop.body.params, loop.args, strict=True)))
         b.before(self._place(old))
-        stepper = Cloner(b)
-        stepper.run(sources(self.nexts.values(), self.ops))
+        stepper = FoldingCloner(b)
+        stepper.run(backward_slice(self.nexts.values(), self.ops))
         following = self._fetch(b, dict(zip(self.nexts, stepper.copies(self.nexts.values()), strict=True)))
         loop.set_args([*loop.args, *firsts])
         edge.set_args([*edge.args, *following])
@@ -132,13 +135,13 @@ class _Ahead:
         return op.following or op
 
     def _fetch(self, b: Builder, params: dict[Value, Value]) -> Sequence[Value]:
-        """The loads of the run that has these parameters."""
-        cloner = Cloner(b)
+        """The loads of the iteration that has these parameters."""
+        cloner = FoldingCloner(b)
         found: list[Value] = []
         cloner.bind(params, params.values())
         needed = [value for path in self.loads for value, _ in path]
         needed += [op.args[0] for loads in self.loads.values() for op in loads]
-        cloner.run(sources(needed, self.ops))
+        cloner.run(backward_slice(needed, self.ops))
         for path, loads in self.loads.items():
             runs = b.constant(BOOL, True)
             for value, truth in path:

@@ -25,32 +25,32 @@ _STEPS, _RESERVED = (32, 64, 128, 256), 8
 class SchedulePass(TunedPass):
     """A list scheduler. Between one barrier, loop or exit and the next, it issues first the op with the longest chain
     of latencies behind it, and falls back on the source's order while registers are short. Short means past the
-    step of occupancy that the kernel is on already, or within a `region`, past the target's budget.
+    step of occupancy that the kernel is on already, or between `schedule_marker` ops, past the target's budget.
 
-    Drivers order arithmetic well, so outside a region the order changes only to overlap loads from buffers, and with
-    `regions_only`, not at all. It needs calls inlined. Results do not change.
+    Drivers order arithmetic well, so outside markers the order changes only to overlap loads from buffers, and with
+    `marked_only`, not at all. It needs calls inlined. Results do not change.
     """
 
     name = "schedule"
-    regions_only: bool = False
+    marked_only: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
         ops = function.body.walk()
-        stretches, within = [], 0
-        for stretch, marker in _stretches(function.body):
-            if len(stretch) > 2 and (within or (not self.regions_only and _loads(stretch) > 1)):
-                stretches.append((stretch, within))
-            if isinstance(marker, loom.RegionOp):
-                within += 1 if marker.data == "begin" else -1
-        if stretches:
+        regions, within = [], 0
+        for region, marker in _regions(function.body):
+            if len(region) > 2 and (within or (not self.marked_only and _loads(region) > 1)):
+                regions.append((region, within))
+            if isinstance(marker, loom.ScheduleMarkerOp):
+                within += 1 if marker.bound == "begin" else -1
+        if regions:
             live, aliases = pressure.RegisterPressure(function), AliasAnalysis(function, ops)
             most = pressure.budget(function, self.machine) - _RESERVED
             step = next((each - _RESERVED for each in _STEPS if each - _RESERVED >= live.peak), most)
-            for stretch, asked in stretches:
-                graph = _Graph(stretch, aliases, live, latencies := self.machine.latencies)
+            for region, asked in regions:
+                graph = _Graph(region, aliases, live, latencies := self.machine.latencies)
                 graph.reorder(*((most, 1) if asked else (min(step, most), latencies.memory // 2)))
         for op in ops:
-            if isinstance(op, loom.RegionOp):
+            if isinstance(op, loom.ScheduleMarkerOp):
                 op.remove()
 
 
@@ -58,8 +58,8 @@ def _contents(op: Op) -> list[Op]:
     return [op, *op.nested_ops()] if op.blocks else [op]
 
 
-def _loads(stretch: list[Op]) -> int:
-    return sum(any(map(reads_buffer, _contents(op))) for op in stretch if not op.pure)
+def _loads(region: list[Op]) -> int:
+    return sum(any(map(reads_buffer, _contents(op))) for op in region if not op.pure)
 
 
 def _is_movable(op: Op, depth: int = 3) -> bool:
@@ -67,11 +67,11 @@ def _is_movable(op: Op, depth: int = 3) -> bool:
     if isinstance(op, loom.IfOp):
         inner = (each for block in op.blocks for each in block.contents())
         return depth > 0 and all(isinstance(each, loom.YieldOp) or _is_movable(each, depth - 1) for each in inner)
-    return (op.pure and not isinstance(op, loom.ConstantOp)) or loom.accesses_memory(op)
+    return (op.pure and not isinstance(op, loom.ConstantOp)) or (op.accesses_memory and not op.convergent)
 
 
-def _stretches(block: Block) -> list[tuple[list[Op], Op]]:
-    """The runs of movable ops, here and within, in program order, each with the op that ends it."""
+def _regions(block: Block) -> list[tuple[list[Op], Op]]:
+    """The scheduling regions, which are runs of movable ops, in program order, each with the op that ends it."""
     found, run = [], []
     for op in block.contents():
         movable = _is_movable(op)
@@ -81,18 +81,20 @@ def _stretches(block: Block) -> list[tuple[list[Op], Op]]:
             found.append((run, op))
             run = []
         # The other side of a merged check runs only at the end of a buffer.
-        merged = isinstance(op, loom.IfOp) and any(each.data == loom.INSIDE for each in op.blocks[0].contents())
+        merged = isinstance(op, loom.IfOp) and any(
+            isinstance(each, loom.AccessOp) and each.inbounds for each in op.blocks[0].contents()
+        )
         for inner in op.blocks[: 1 if merged else None]:
-            found += _stretches(inner)
+            found += _regions(inner)
     return found
 
 
 def _latency(op: Op, latencies: Latencies) -> int:
     if op.blocks:
         return max(_latency(each, latencies) for each in op.nested_ops() if not each.blocks)
-    if loom.accesses_memory(op):
+    if pointers := op.pointers():
         by_space = {"storage": latencies.memory, "workgroup": latencies.workgroup}
-        return by_space.get(loom.pointer_type(op.args[0]).space, latencies.arithmetic) if op.outputs else 1
+        return by_space.get(loom.pointer_type(pointers[0]).space, latencies.arithmetic) if op.outputs else 1
     if isinstance(op, _FREE) or not op.outputs:
         return 0
     if isinstance(op, _SPECIAL):
@@ -101,7 +103,7 @@ def _latency(op: Op, latencies: Latencies) -> int:
 
 
 class _Graph:
-    """The ops of a stretch, by their place in it, and what each must follow."""
+    """The ops of a scheduling region, by their place in it, and what each must follow."""
 
     def __init__(
         self, ops: list[Op], aliases: AliasAnalysis, live: pressure.RegisterPressure, latencies: Latencies
@@ -110,7 +112,7 @@ class _Graph:
         self.latency = [_latency(op, latencies) for op in ops]
         #: For each op, the later ones that wait for it, and for how long.
         self.waiting: list[dict[int, int]] = [{} for _ in ops]
-        #: For each op, its operands that die within the stretch.
+        #: For each op, its operands that die within the region.
         self.reads: list[list[Value]] = []
         makers = {value: index for index, op in enumerate(ops) for value in op.outputs}
         first, end = live.starts[ops[0]], live.ends[ops[-1]]
@@ -125,11 +127,10 @@ class _Graph:
                 if value in makers:
                     self.waiting[makers[value]][index] = self.latency[makers[value]]
             for each in () if op.pure else inner:
-                if isinstance(each, loom.LoadOp):
-                    alias_class = aliases.alias_class(each.args[0])
+                for alias_class in map(aliases.alias_class, each.pointers_read()):
                     self._order([writers[alias_class]] if alias_class in writers else [], index)
                     readers[alias_class].append(index)
-                for alias_class in aliases.changes(each):
+                for alias_class in aliases.clobbers(each):
                     self._order([*readers.pop(alias_class, ()), writers.get(alias_class, index)], index)
                     writers[alias_class] = index
 

@@ -85,7 +85,7 @@ def _rematerialize(ops: list[Op], live: pressure.RegisterPressure) -> None:
         for user in users:
             at = live.starts[user]
             if at - latest > _FAR and not _extra(op, at, live):
-                copy = type(op)(op.args, [op.result.type], op.data, (), op.span)
+                copy = type(op)(op.args, [op.result.type], op.props, (), op.span)
                 user.block.insert(copy, user)
                 value = copy.result
             latest = at

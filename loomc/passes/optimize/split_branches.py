@@ -5,12 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loomc.analysis.aliasing import reads_buffer
-from loomc.analysis.counters import sources
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Block, Op, Value
+from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.passes.support.base import FunctionPass
-from loomc.passes.support.regions import all_blocks
+from loomc.passes.support.regions import all_blocks, backward_slice
 from loomc.passes.support.remarks import remark
 
 #: The ops that lead to the loads now run whether or not the branch is taken, so they must be few.
@@ -34,7 +33,7 @@ class SplitBranchesPass(FunctionPass):
             for op in block.contents():
                 if isinstance(op, loom.IfOp) and len(loom.yields(op)) == 2:
                     row += [(op, early)] if (early := _early(op.blocks[0])) else []
-                elif op.blocks or isinstance(op, (loom.BarrierOp, loom.Terminator)):
+                elif op.blocks or op.convergence_scope() == "workgroup" or isinstance(op, Terminator):
                     for branch, early in row if len(row) > 1 else ():
                         _split(b, branch, early)
                     row = []
@@ -52,7 +51,7 @@ def _early(block: Block) -> list[Op]:
             break
         if not op.pure or not loaded.isdisjoint(op.args):
             loaded.update(op.outputs)
-    needed = sources([op.args[0] for op in loads], ops)
+    needed = backward_slice([op.args[0] for op in loads], ops)
     rest = len(ops) - 1 - len(needed) - len(loads)
     return [*needed, *loads] if loads and rest and len(needed) <= _MOST_SPECULATED else []
 

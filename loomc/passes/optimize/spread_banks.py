@@ -40,16 +40,17 @@ class SpreadBanksPass(TunedPass):
         if not variables:
             return
         accesses: dict[Value, list[Op]] = {each: [] for each in variables}
-        for op in filter(loom.accesses_memory, function.body.walk()):
-            accesses.get(loom.root_of(op.args[0]), []).append(op)
+        for op in function.body.walk():
+            for pointer in op.pointers() if op.accesses_memory else ():
+                accesses.get(loom.root_of(pointer), []).append(op)
         # Whatever their order, each starts within 16 bytes of the last one's end.
         used = sum(round_up(loom.pointer_type(each).pointee.size, 16) for each in variables)
         room = next((each for each in _CAPACITIES if each >= used), used) - used
         lanes = Lanes(function, self.machine)
         chosen: dict[Value, tuple[Value, Layout]] = {}
         for variable, ops in accesses.items():
-            counts, element = _shape(variable)
-            if not counts or not ops or any(len(loom.path_of(op.args[0])) < len(counts) for op in ops):
+            counts, element = _dimensions(variable)
+            if not counts or not ops or not all(_reaches_element(op, counts) for op in ops):
                 continue
             indices = [(op, _flat(op, counts, lanes.affine)) for op in ops]
             traffic = Traffic(indices, counts, array(element).stride, lanes)
@@ -58,19 +59,24 @@ class SpreadBanksPass(TunedPass):
                 held = loom.pointer_type(variable)
                 spread = held.to(array(element, layout.length(math.prod(counts))))
                 room -= round_up(spread.pointee.size, 16) - round_up(held.pointee.size, 16)
-                made = loom.GlobalOp((), (spread,), variable.op.data, (), variable.op.span)
+                made = loom.GlobalOp((), (spread,), variable.op.props, (), variable.op.span)
                 variable.op.block.insert(made, variable.op)
                 chosen[variable] = made.result, layout
         if chosen:
             _rewrite(function, chosen)
 
 
-def _shape(variable: Value) -> tuple[list[int], Type]:
+def _dimensions(variable: Value) -> tuple[list[int], Type]:
     counts, held = [], loom.pointer_type(variable).pointee
     while isinstance(held, Array):
         counts.append(held.count)
         held = held.element
     return counts, held
+
+
+def _reaches_element(op: Op, counts: list[int]) -> bool:
+    """Whether its one pointer comes first, and is to an element or a part of one."""
+    return op.pointers() == [op.args[0]] and len(loom.path_of(op.args[0])) >= len(counts)
 
 
 def _flat(op: Op, counts: list[int], affine: AffineAnalysis) -> AffineExpr:
@@ -115,9 +121,9 @@ def _rewrite(function: loom.FuncOp, chosen: dict[Value, tuple[Value, Layout]]) -
         return _Index(b, whole), _Index(b, rest)
 
     def visit(op: Op) -> None:
-        if not loom.accesses_memory(op) or (old := loom.root_of(op.args[0])) not in chosen:
+        if not op.pointers() or (old := loom.root_of(op.args[0])) not in chosen:
             return
-        (variable, layout), (counts, _) = chosen[old], _shape(old)
+        (variable, layout), (counts, _) = chosen[old], _dimensions(old)
         b.before(op)
         pointer = b.access(variable, layout.place(_Index(b, _flat(op, counts, affine).build(b)), divide).value)
         for step in loom.path_of(op.args[0])[len(counts) :]:

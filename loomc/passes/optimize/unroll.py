@@ -1,4 +1,4 @@
-"""Unrolls loops whose number of runs is known."""
+"""Unrolls loops whose trip count is known."""
 
 from __future__ import annotations
 
@@ -7,22 +7,21 @@ from dataclasses import dataclass
 
 from loomc.analysis import pressure
 from loomc.analysis.code_size import size_of
-from loomc.analysis.induction import Induction
+from loomc.analysis.induction import InductionAnalysis
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Value, types_of
+from loomc.ir.core import Block, Op, Terminator, Value, types_of
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support import regions
 from loomc.passes.support.base import TunedPass
 from loomc.passes.support.checks import is_check
-from loomc.passes.support.cloning import Cloner
-from loomc.passes.support.folding import CseBuilder
+from loomc.passes.support.folding import CseBuilder, FoldingCloner
 from loomc.passes.support.remarks import remark
 from loomc.support import limits
 
 _FEWEST_SHARED = 4
-_TILE_RUNS = 16
+_TILE_ITERATIONS = 16
 #: Each copy that may break passes on every variable that the loop sets, so the code grows with the square of this.
-_MOST_OPEN_RUNS = 64
+_MOST_OPEN_ITERATIONS = 64
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class UnrollPass(TunedPass):
     The copies may come to `budget` ops, or to `gainful_budget` if they save memory traffic: they
     give local arrays the constant indices that move them into registers, of which the target has
     enough, or share loads from a buffer. A short loop over a tile in workgroup memory may take eight times `budget`,
-    since its reads then overlap its arithmetic. A loop with a hint is unrolled if it runs no more often than that.
+    since its reads then overlap its arithmetic. A loop with a hint is unrolled if its trip count is at most that.
     Unrolling stops when it has added `growth` ops to a function.
 
     It needs SSA form. Results do not change.
@@ -62,9 +61,9 @@ class _Unroller:
                     self.loop(op)
 
     def loop(self, loop: loom.LoopOp) -> None:
-        if not loom.back_edges(loop) or loop.data == 1:
+        if not loom.back_edges(loop) or loop.nounroll:
             return
-        induction = Induction(loop)
+        induction = InductionAnalysis(loop)
         # A copy that may continue early is wrapped in a loop of its own, which would catch a break.
         for op in induction.uncertain:
             exits = [each for block in op.blocks for each in loom.loop_exits(block)] if op.blocks else [op]
@@ -74,36 +73,36 @@ class _Unroller:
             return remark(loop, "not unrolled: it is nested too deep")
         ops = loop.nested_ops()
         cost, freed = _estimate(loop, ops)
-        affordable = loop.data or max(self.options.budget, self.options.gainful_budget) // cost
-        # The last run usually only finds that the loop is over.
+        affordable = loop.unroll or max(self.options.budget, self.options.gainful_budget) // cost
+        # The last iteration usually only finds that the loop is over.
         most = 1 + min(affordable, max(0, self.room) // len(ops))
-        runs = induction.runs(most, _MOST_OPEN_RUNS)
-        if runs is None:
-            return remark(loop, f"not unrolled: constants do not end it within {most - 1} runs")
-        if not loop.data and (runs - 1) * cost > self.options.budget:
+        trips = induction.trip_count(most, _MOST_OPEN_ITERATIONS)
+        if trips is None:
+            return remark(loop, f"not unrolled: constants do not end it within {most - 1} iterations")
+        if not loop.unroll and (trips - 1) * cost > self.options.budget:
             if freed > self.registers:
                 return remark(loop, f"not unrolled: its arrays need {freed} registers")
-            tiled = runs <= _TILE_RUNS + 1 and (runs - 1) * cost <= 8 * self.options.budget and _reads_tile(ops)
+            tiled = trips <= _TILE_ITERATIONS + 1 and (trips - 1) * cost <= 8 * self.options.budget and _reads_tile(ops)
             if not freed and not tiled and not _shares_loads(loop, ops):
-                return remark(loop, f"not unrolled: {(runs - 1) * cost} ops would save no memory traffic")
+                return remark(loop, f"not unrolled: {(trips - 1) * cost} ops would save no memory traffic")
         remark(loop, "unrolled in full")
-        copies = self.expand(induction, runs)
+        copies = self.expand(induction, trips)
         # Copies that fold away still cost compile time.
-        self.room -= max(0, len(copies.body.walk()) - len(ops), (runs - 2) * len(ops))
+        self.room -= max(0, len(copies.body.walk()) - len(ops), (trips - 2) * len(ops))
         self.block(copies.body)
         regions.dissolve(copies)
 
-    def expand(self, induction: Induction, runs: int) -> loom.LoopOp:
+    def expand(self, induction: InductionAnalysis, trips: int) -> loom.LoopOp:
         """Replace a loop by one that runs once, through every copy of the body."""
         b, loop = self.b, induction.loop
         b.before(loop)
         b.made.clear()
-        copies = b.add(loom.LoopOp, (), types_of(loop.outputs), None, [Block()])
-        cloner = Cloner(b)
+        copies = b.loop((), types_of(loop.outputs))
+        cloner = FoldingCloner(b)
         cloner.exits = dict.fromkeys(loom.back_edges(loop), loom.BreakOp)
         values: Sequence[Value] | None = loop.args
         with b.inside(copies.body):
-            for _ in range(runs):
+            for _ in range(trips):
                 values = None if values is None else self.copy_body(induction, cloner, values)
             if values is not None:
                 b.add(loom.UnreachableOp)
@@ -111,17 +110,19 @@ class _Unroller:
         loop.replace_with(*copies.outputs)
         return copies
 
-    def copy_body(self, induction: Induction, cloner: Cloner, values: Sequence[Value]) -> Sequence[Value] | None:
-        """Copy one run of a loop. Returns the next run's parameters, or None if this one leaves."""
+    def copy_body(
+        self, induction: InductionAnalysis, cloner: FoldingCloner, values: Sequence[Value]
+    ) -> Sequence[Value] | None:
+        """Copy one iteration of a loop. Returns the next one's parameters, or None if this one leaves."""
         b, loop = self.b, induction.loop
         cloner.bind(loop.body.params, values)
         last = cloner.run(induction.certain)
         if last is None:
-            once = b.add(loom.LoopOp, (), types_of(loop.blocks[-1].params), None, [Block()])
+            once = b.loop((), types_of(loop.blocks[-1].params))
             with b.inside(once.body):
                 cloner.finish(cloner.run(induction.uncertain))
             # What every `continue` passes is known here, and may be a constant that the next guard needs.
-            agreed = induction.aliases if len(loop.blocks) == 2 else induction.steps
+            agreed = induction.forwarded if len(loop.blocks) == 2 else induction.next_values
             early = {*loop.body.params, *(value for op in induction.certain for value in op.outputs)}
             values = [
                 cloner.values[agreed[param]] if agreed.get(param) in early else result
@@ -142,13 +143,13 @@ class _Unroller:
 
 
 def _estimate(loop: loom.LoopOp, ops: list[Op]) -> tuple[int, int]:
-    """How many ops one copy of a loop keeps, and the words of the largest local array that it indexes by counters."""
-    counters = {param for op in (loop, *ops) if isinstance(op, loom.LoopOp) for param in op.body.params}
-    counted = {value for value in counters if value.type.kind in "iu"}
+    """How many ops one copy of a loop keeps, and the words of the largest local array that unrolling frees."""
+    params = {param for op in (loop, *ops) if isinstance(op, loom.LoopOp) for param in op.body.params}
+    counted = {value for value in params if value.type.kind in "iu"}
     cost, freed = 1, 0
     for op in ops:
-        if isinstance(op, loom.AccessOp) or loom.accesses_memory(op):
-            held = loom.pointer_type(op.args[0])
+        if pointers := op.args[:1] if isinstance(op, loom.AccessOp) else op.pointers():
+            held = loom.pointer_type(pointers[0])
             if held.space == "function":
                 if isinstance(op, loom.AccessOp) and op.args[1] in counted and held.pointee.leaves <= MOST_LEAVES:
                     freed = max(freed, -(-held.pointee.size // 4))
@@ -156,43 +157,43 @@ def _estimate(loop: loom.LoopOp, ops: list[Op]) -> tuple[int, int]:
         elif op.pure and not counted.isdisjoint(op.args) and all(a in counted or _is_static(a) for a in op.args):
             counted.add(op.result)
         # Checks mostly fold away in the copies.
-        cost += 0 if isinstance(op, loom.Terminator) or is_check(op) else size_of(op)
+        cost += 0 if isinstance(op, Terminator) or is_check(op) else size_of(op)
     return cost, freed
 
 
 def _reads_tile(ops: list[Op]) -> bool:
     """Whether straight-line code reads workgroup memory, and touches no other that is shared."""
-    spaces = {(type(op), loom.pointer_type(op.args[0]).space) for op in ops if loom.accesses_memory(op)}
-    straight = sum(bool(op.blocks) or isinstance(op, loom.BarrierOp) for op in ops) == 1
+    spaces = {(type(op), loom.pointer_type(each).space) for op in ops for each in op.pointers()}
+    straight = sum(bool(op.blocks) or op.convergence_scope() == "workgroup" for op in ops) == 1
     return straight and {each for each in spaces if each[1] in ("storage", "workgroup")} == {(loom.LoadOp, "workgroup")}
 
 
 def _shares_loads(loop: loom.LoopOp, ops: list[Op]) -> bool:
-    """Whether a good part of a loop's loads from buffers is the same in every run, or that holds for
-    a loop within it that this one's counter bounds.
+    """Whether a good part of a loop's loads from buffers is the same in every iteration, or that holds for
+    a loop within it that this one's induction variable bounds.
     """
     changing = {param for block in loop.blocks for param in block.params}
     loads = repeated = 0
     for op in ops:
         if op.blocks or not changing.isdisjoint(op.args):
             changing.update(op.outputs, *(block.params for block in op.blocks))
-        if loom.accesses_memory(op) and loom.pointer_type(op.args[0]).space == "storage":
+        if any(loom.pointer_type(each).space == "storage" for each in op.pointers()):
             if not isinstance(op, loom.LoadOp):
                 return False
             loads += 1
             repeated += op.result not in changing
     for op in loop.body.contents():
         if isinstance(op, loom.LoopOp):
-            inner = Induction(op)
+            inner = InductionAnalysis(op)
             bounds = {*op.args, *inner.inputs(guard.args[0] for guard, _ in inner.guards())}
-            outer = Induction(loop).inputs(bounds)
+            outer = InductionAnalysis(loop).inputs(bounds)
             if not outer.isdisjoint(loop.body.params) and _shares_loads(op, op.body.walk()):
                 return True
     return repeated >= max(_FEWEST_SHARED, loads // 8)
 
 
 def _is_static(value: Value, depth: int = 6) -> bool:
-    """Whether it is made of constants and loop counters alone."""
+    """Whether it is made of constants and loops' parameters alone."""
     if value.op is None or value.constant is not None:
         return True
     op = value.op

@@ -51,7 +51,7 @@ class _Views:
         held = loom.pointer_type(buffer).to(array(element))
         if (buffer, held) not in self._known:
             assert buffer.op is not None
-            view = loom.GlobalOp((buffer,), (held,), dict(buffer.op.data), (), buffer.op.span)
+            view = loom.GlobalOp((buffer,), (held,), buffer.op.props, (), buffer.op.span)
             buffer.op.block.insert(view, buffer.op.following)
             self._known[buffer, held] = view.result
         return self._known[buffer, held]
@@ -93,7 +93,7 @@ def _join(
         position, offset = firsts[width]
         index = offset_by(b, position, signed(address.offset.constant - offset) // width)
         view = views.of(address.root, type_)
-        pointer = b.pure(loom.AccessOp, (view, index), loom.pointer_type(view).to(type_), loom.INSIDE)
+        pointer = b.access(view, index, inbounds=True)
         if isinstance(run[0], loom.StoreOp):
             values = [b.op(arith.Bitcast, each.args[1], to=with_scalar(held_by(each), scalar)) for each in run]
             b.store(pointer, b.construct(type_, [x for v in values for x in (b.parts(v) if v.type.count else [v])]))

@@ -9,7 +9,7 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from loomc.analysis.affine import AffineAnalysis, offset_by, signed
-from loomc.analysis.counters import Counted, Entry, counted, sources
+from loomc.analysis.induction import ExitTest, InductionAnalysis
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import And, Div, Le, Lt, Sub
 from loomc.ir.core import Block, Op, Value, types_of
@@ -19,10 +19,10 @@ from loomc.passes.canonical.dce import DcePass
 from loomc.passes.optimize.elide_checks import ElideChecksPass
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.checks import has_checks, is_check
-from loomc.passes.support.cloning import Cloner
-from loomc.passes.support.folding import FoldingBuilder
+from loomc.passes.support.folding import FoldingBuilder, FoldingCloner
 from loomc.passes.support.lengths import Family, families, near
-from loomc.passes.support.regions import can_nest
+from loomc.passes.support.preheader import Preheader
+from loomc.passes.support.regions import backward_slice, can_nest
 from loomc.passes.support.remarks import remark
 
 #: Straight-line code is copied if some of its indices are neighbours, or if that saves this many ops of checks.
@@ -42,7 +42,7 @@ class VersionChecksPass(FunctionPass):
             require(j < len(x))    ->   else:
             total += x[j]                   the loop as it was, not to be unrolled
 
-    Invocations may go different ways, so barriers and subgroup ops stay outside. The copies may come to `growth` ops.
+    Invocations may go different ways, so convergent ops stay outside. The copies may come to `growth` ops.
     It needs calls inlined, and bounds not yet checked. Results do not change.
     """
 
@@ -78,11 +78,11 @@ def _assumptions(ops: Iterable[Op]) -> list[_Assumption]:
     return found
 
 
-class _Assuming(Cloner):
+class _Assuming(FoldingCloner):
     """Copies ops as they are when some assumptions hold."""
 
     def __init__(self, b: FoldingBuilder, assumptions: Sequence[_Assumption], marks: bool) -> None:
-        """With `marks`, an access by such an index is marked as inside."""
+        """With `marks`, an access by such an index is marked `inbounds`."""
         super().__init__(b)
         self._assumed = {each.op: None for each in assumptions}
         # Some of these may come before the ops to copy.
@@ -92,20 +92,14 @@ class _Assuming(Cloner):
         for op, _, length in assumptions if marks else ():
             self._below[op.args[0] if isinstance(op, Lt) else op.result].append(length)
 
-    def run(self, ops: Iterable[Op]) -> Op | None:
-        b = self.builder
-        for op in ops:
-            args = self.copies(op.args)
-            b.span = op.span
-            if op in self._assumed:
-                if isinstance(op, loom.WrapIndexOp):
-                    self.values[op.result] = b.convert(args[0], U32)
-            elif isinstance(op, loom.RequireOp) and op.args[0].op in self._assumed:
-                continue
-            elif isinstance(op, loom.AccessOp) and self._is_inbounds(op):
-                self.values[op.result] = b.pure(loom.AccessOp, args, op.result.type, loom.INSIDE)
-            elif last := super().run([op]):
-                return last
+    def clone(self, op: Op, args: list[Value]) -> Op | None:
+        if op in self._assumed:
+            if isinstance(op, loom.WrapIndexOp):
+                self.values[op.result] = self.builder.convert(args[0], U32)
+        elif isinstance(op, loom.AccessOp) and self._is_inbounds(op):
+            self.values[op.result] = self.builder.access(args[0], args[1], inbounds=True)
+        elif not (isinstance(op, loom.RequireOp) and op.args[0].op in self._assumed):
+            return super().clone(op, args)
         return None
 
     def _is_inbounds(self, access: Op) -> bool:
@@ -133,25 +127,28 @@ class _Versioner:
 
     def loop(self, loop: loom.LoopOp) -> Op:
         """Gives the version in which to look further."""
-        b, ops = self.b, loop.nested_ops()
-        form = counted(loop, ops)
-        if isinstance(form, str) or any(map(_is_collective, ops)) or len(ops) > self.room or not can_nest(loop, 4):
+        b, induction = self.b, InductionAnalysis(loop)
+        test, ops = induction.exit_test(), induction.ops
+        if isinstance(test, str) or any(op.convergent for op in ops) or len(ops) > self.room or not can_nest(loop, 4):
             return loop
-        counters, body = form.counters, loop.body.contents()
+        body = loop.body.contents()
         # What is computed before the loop can be tested there too.
         earlier = [op.args[0].op for op in body if isinstance(op, loom.RequireOp) and op.args[0].op not in body]
         assumptions = [
             each
             for each in _assumptions([*filter(None, earlier), *body])
-            if counters.is_regular(each.subscript) and each.length not in counters.varying
+            if induction.is_regular(each.subscript) and each.length not in induction.varying
         ]
         if not assumptions:
             return loop
         self.room -= len(ops)
         remark(loop, f"one test before the loop stands for {len(assumptions)} ops of checks")
         b.before(loop)
-        branch = self.fork(_within_throughout(b, form, assumptions), [loop], loop.outputs, assumptions, marks=False)
-        loop.data = 1
+        branch = self.fork(
+            _within_throughout(b, induction, test, assumptions), [loop], loop.outputs, assumptions, marks=False
+        )
+        loop.keep_rolled()
+        loop.fallback = True
         return next(op for op in branch.blocks[0].contents() if isinstance(op, loom.LoopOp))
 
     def straight(self, run: list[Op]) -> None:
@@ -176,7 +173,7 @@ class _Versioner:
         tested = [value for each in assumptions for value in (each.subscript, each.length)]
         # What the test or later code needs stays in sight, rather than come out of the branch as an unknown value.
         needed = [*tested, *(each for each in _escaping(run) if each not in late)]
-        early = sources(needed, run)
+        early = backward_slice(needed, run)
         moved = set(early)
         run = [op for op in run if op not in moved]
         run[0].block.take(early, run[0])
@@ -189,7 +186,7 @@ class _Versioner:
         self, test: Value, ops: list[Op], results: Sequence[Value], assumptions: Sequence[_Assumption], marks: bool
     ) -> Op:
         b = self.b
-        branch = b.add(loom.IfOp, (test,), types_of(results), None, (Block(), Block()))
+        branch = b.branch(test, types_of(results))
         with b.inside(branch.blocks[0]):
             cloner = _Assuming(b, assumptions, marks)
             cloner.run(ops)
@@ -205,15 +202,13 @@ class _Versioner:
         return branch
 
 
-def _is_collective(op: Op) -> bool:
-    return isinstance(op, (loom.BarrierOp, loom.SubgroupOp))
-
-
 def _is_straight(op: Op) -> bool:
     if isinstance(op, loom.BranchOp):
         inner = (each for block in op.blocks for each in block.contents())
         return all(isinstance(each, loom.YieldOp) or _is_straight(each) for each in inner)
-    return (op.pure and not isinstance(op, loom.ConstantOp)) or loom.accesses_memory(op) or is_check(op)
+    return (
+        (op.pure and not isinstance(op, loom.ConstantOp)) or (op.accesses_memory and not op.convergent) or is_check(op)
+    )
 
 
 def _runs(block: Block) -> list[list[Op]]:
@@ -230,7 +225,7 @@ def _runs(block: Block) -> list[list[Op]]:
             pending = []
         if pending is not None:
             pending.append(op)
-            if is_check(op) or loom.accesses_memory(op):
+            if is_check(op) or op.accesses_memory:
                 found[-1] += pending
                 pending = []
     return found
@@ -248,7 +243,7 @@ def _repeat_accesses(b: FoldingBuilder, run: list[Op]) -> None:
         if isinstance(op, loom.AccessOp) and (users := [each for each in op.result.users() if each not in own]):
             assert place is not None
             b.before(place)
-            place = b.add(loom.AccessOp, op.args, (op.result.type,), op.data)
+            place = b.add(loom.AccessOp, op.args, (op.result.type,), op.props)
             for user in users:
                 user.set_args([place.result if each is op.result else each for each in user.args])
 
@@ -257,20 +252,22 @@ def _families(assumptions: Sequence[_Assumption], affine: AffineAnalysis) -> lis
     return families(((each.length, each.subscript) for each in assumptions), affine, near)
 
 
-def _within_throughout(b: FoldingBuilder, form: Counted, assumptions: Sequence[_Assumption]) -> Value:
+def _within_throughout(
+    b: FoldingBuilder, induction: InductionAnalysis, test: ExitTest, assumptions: Sequence[_Assumption]
+) -> Value:
     """Whether the assumptions hold in every iteration of a loop, as a value before it."""
-    found = _families(assumptions, form.counters.affine)
-    entry = Entry(b, form.counters, [form.small, form.large, *(value for each in found for value in each[:2])])
-    small, large = (b.convert(entry.first(each), U32) for each in (form.small, form.large))
-    distance = b.op(Sub, b.op(Sub, large, small), form.gap)
-    step = b.op(Sub, entry.stride(form.small), entry.stride(form.large))
-    # The count of iterations is right only if the counter moves, and its last step does not wrap.
-    scalar = scalar_of(form.small.type)
-    headroom = b.op(Sub, scalar.highest, large) if form.moving is form.small else b.op(Sub, small, scalar.lowest)
-    tests = [b.op(arith.Ne, step, 0), b.op(Le, b.op(Sub, step, form.gap), headroom)]
+    found = _families(assumptions, induction.affine)
+    preheader = Preheader(b, induction, [test.small, test.large, *(value for each in found for value in each[:2])])
+    small, large = (b.convert(preheader.first(each), U32) for each in (test.small, test.large))
+    distance = b.op(Sub, b.op(Sub, large, small), test.gap)
+    step = b.op(Sub, preheader.stride(test.small), preheader.stride(test.large))
+    # The count of iterations is right only if the induction variable moves, and its last step does not wrap.
+    scalar = scalar_of(test.small.type)
+    headroom = b.op(Sub, scalar.highest, large) if test.moving is test.small else b.op(Sub, small, scalar.lowest)
+    tests = [b.op(arith.Ne, step, 0), b.op(Le, b.op(Sub, step, test.gap), headroom)]
     for family in found:
-        family = family._replace(length=entry.first(family.length))
-        first, stride = b.convert(entry.first(family.member), U32), entry.stride(family.member)
+        family = family._replace(length=preheader.first(family.length))
+        first, stride = b.convert(preheader.first(family.member), U32), preheader.stride(family.member)
         tests.append(family.has_room(b, first))
         if stride.constant == 0:
             continue

@@ -1,4 +1,4 @@
-"""A builder that folds constants and applies algebra as it goes.
+"""Builders, and a cloner, that fold constants and apply algebra as they go.
 
 Integer sums are kept as `(x + y) + constant`, so that neighbouring addresses share their base.
 Unless `fast` is set, no rule changes a float result.
@@ -14,7 +14,9 @@ from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, And, Eq, Le, Lt, Mul, Ne, Not, Or, Select, Sub
 from loomc.dialects.builder import Builder
 from loomc.ir import constants
+from loomc.ir.cloning import Cloner
 from loomc.ir.core import Op, Value, types_of
+from loomc.ir.properties import Props
 from loomc.ir.types import BOOL, F16, U32, Type, scalar_of, with_scalar
 
 Rule = Callable[..., "Value | None"]
@@ -26,16 +28,16 @@ class FoldingBuilder(Builder):
         super().__init__(function)
         self.fast = fast
 
-    def pure(self, kind: type[Op], args: Sequence[Value], result: Type, data: Any = None) -> Value:
-        return self.simpler(kind, args, result, data) or super().pure(kind, args, result, data)
+    def pure(self, kind: type[Op], args: Sequence[Value], result: Type, props: Props = ()) -> Value:
+        return self.simpler(kind, args, result, props) or super().pure(kind, args, result, props)
 
-    def simpler(self, kind: type[Op], args: Sequence[Value], result: Type, data: Any) -> Value | None:
+    def simpler(self, kind: type[Op], args: Sequence[Value], result: Type, props: Props) -> Value | None:
         """Another way to this op's value, or None if it is as simple as it gets."""
         if not issubclass(kind, arith.ArithOp):
             if kind is loom.ConstructOp:
                 return _construct(self, args, result)
             if kind is loom.ExtractOp and isinstance(args[0].op, (loom.ConstantOp, loom.ConstructOp)):
-                return self.extract(args[0], data)
+                return self.extract(args[0], *props)
             if kind is loom.WrapIndexOp and (index := args[0].constant) is not None:
                 return self.op(Add, args[1], index) if index < 0 else self.constant(U32, index)
             return None
@@ -45,11 +47,11 @@ class FoldingBuilder(Builder):
                 folded = arith.evaluate(kind, result, types_of(args), values)
                 return None if folded is None else self.constant(result, folded)
             if kind.commutative:
-                return self.pure(kind, args[::-1], result, data)
-        if data == arith.ACCURATE and kind is arith.Div:
+                return self.pure(kind, args[::-1], result, props)
+        if props == (arith.ACCURATE,) and kind is arith.Div:
             return _by_power_of_two(self, *args)
         rule = _RULES.get(kind)
-        return rule(self, result, *args) if rule and data is None else None
+        return rule(self, result, *args) if rule and not props else None
 
 
 class CseBuilder(FoldingBuilder):
@@ -59,12 +61,35 @@ class CseBuilder(FoldingBuilder):
         super().__init__(function)
         self.made: dict[tuple[object, ...], Value] = {}
 
-    def pure(self, kind: type[Op], args: Sequence[Value], result: Type, data: Any = None) -> Value:
-        key = self.block, kind, result, data, *args
+    def pure(self, kind: type[Op], args: Sequence[Value], result: Type, props: Props = ()) -> Value:
+        key = self.block, kind, result, props, *args
         known = self.made.get(key)
         if known is None:
-            known = self.made[key] = super().pure(kind, args, result, data)
+            known = self.made[key] = super().pure(kind, args, result, props)
         return known
+
+
+class FoldingCloner(Cloner):
+    """Copies pure ops through a builder that may fold them. A branch on a constant leaves only the block that runs."""
+
+    builder: Builder
+
+    def clone(self, op: Op, args: list[Value]) -> Op | None:
+        if op.pure:
+            old = op.result
+            if old.constant is not None:
+                self.values[old] = self.builder.constant(old.type, old.constant)
+            else:
+                new = self.values[old] = self.builder.pure(type(op), args, old.type, op.props)
+                new.suggest_label(old.label)
+        elif isinstance(op, loom.BranchOp) and args[0].constant is not None:
+            last = self.run(op.chosen(args[0].constant).contents())
+            if not isinstance(last, loom.YieldOp):
+                return last
+            self.bind(op.outputs, self.copies(last.args))
+        else:
+            super().clone(op, args)
+        return None
 
 
 def number_of(value: Value) -> Any:
@@ -86,7 +111,7 @@ def _rule(*kinds: type[Op]) -> Callable[[Rule], Rule]:
 def _with_constant(value: Value, kind: type[Op]) -> tuple[Value, ...] | None:
     """The operands of `x op constant`, if the value is that."""
     op = value.op
-    return op.args if type(op) is kind and op.args[1].constant is not None and op.data is None else None
+    return op.args if type(op) is kind and op.args[1].constant is not None and not op.props else None
 
 
 def _is_zero(value: Value, sign: float) -> bool:
@@ -284,7 +309,7 @@ def _construct(b: FoldingBuilder, parts: Sequence[Value], type_: Type) -> Value 
     first = parts[0].op
     if isinstance(first, loom.ExtractOp) and first.args[0].type is type_:
         ops = [part.op for part in parts]
-        if all(isinstance(op, loom.ExtractOp) and (op.args, op.data) == (first.args, i) for i, op in enumerate(ops)):
+        if all(isinstance(op, loom.ExtractOp) and (op.args, op.index) == (first.args, i) for i, op in enumerate(ops)):
             return first.args[0]
     elif all(part.constant is not None for part in parts):
         return b.constant(type_, tuple([part.constant for part in parts]))

@@ -18,9 +18,9 @@ from loomc.analysis.trip_counts import TripCounts
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir import types
-from loomc.ir.core import Block, Op, Value
+from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.ir.types import I32, U32, Type
-from loomc.passes.support.relocation import add_global
+from loomc.passes.support.interface import add_global
 
 SUSPENDED = 1 << 31
 #: The label of no point, for an invocation that has nothing left to do.
@@ -50,7 +50,7 @@ class Reentry:
         with b.at_top():
             self.at, self.fuel, self._phase = b.var(b.zero(U32), "at"), b.var(b.zero(I32), "fuel"), b.var(b.zero(U32))
             #: The number of barriers that lie before the first suspension in the workgroup.
-            self._stop = self._shared_word() if self._open and any(map(_is_collective, ops)) else None
+            self._stop = self._shared_word() if self._open and any(op.convergent for op in ops) else None
 
     def rewrite(self, start: Op) -> None:
         """The ops before `start` run in every dispatch, and their values are visible everywhere."""
@@ -92,9 +92,9 @@ class Reentry:
 
     def _shared_word(self) -> Value:
         b = self.b
-        word = add_global(b.function, types.pointer("workgroup", types.atomic(U32)), {"name": "stop"})
-        b.add(loom.AtomicOp, (word, b.number(U32, _NEVER)), (), ("store", "relaxed"))
-        b.add(loom.BarrierOp, data=("workgroup",))
+        word = add_global(b.function, types.pointer("workgroup", types.atomic(U32)), symbol="stop")
+        b.atomic("store", word, b.number(U32, _NEVER))
+        b.barrier()
         return word
 
     # Values.
@@ -123,7 +123,7 @@ class Reentry:
             return self._visible.get(value, value)
         b, op = self.b, value.op
         if isinstance(op, loom.AccessOp):
-            made = b.pure(loom.AccessOp, [*map(self._use, op.args)], value.type, op.data)
+            made = b.pure(loom.AccessOp, [*map(self._use, op.args)], value.type, op.props)
         elif isinstance(op, loom.VarOp):
             self._hoist(op)
             return value
@@ -134,13 +134,13 @@ class Reentry:
         self._visible[value] = self._visible[made] = made
         return made
 
-    def _hoist(self, variable: Op) -> None:
+    def _hoist(self, variable: loom.VarOp) -> None:
         b, initial = self.b, variable.args[0]
-        if variable.data != loom.UNINITIALIZED:
+        if not variable.uninitialized:
             with b.inside(variable.block, variable):
                 b.store(variable.result, initial)
         variable.set_args([b.zero(initial.type)])
-        variable.data = loom.UNINITIALIZED
+        variable.uninitialized = True
         with b.at_top():
             b.block.take([variable], b.anchor)
         self._segmented.remove(variable.result)
@@ -156,7 +156,7 @@ class Reentry:
         block = self.b.when(condition).blocks[0]
         with self.b.inside(block):
             build()
-            if not isinstance(block.terminator, loom.Terminator):
+            if not isinstance(block.terminator, Terminator):
                 self.b.add(loom.YieldOp)
 
     def _is_at(self, label: int) -> Value:
@@ -193,7 +193,7 @@ class Reentry:
                 op.remove()
             return
         b, inner = self.b, [each for op in ops for each in (op, *op.nested_ops())]
-        if self._stop and any(map(_is_collective, inner)):
+        if self._stop and any(op.convergent for op in inner):
             self._point(inner)
 
         def build() -> None:
@@ -212,7 +212,7 @@ class Reentry:
         for each in (op, *op.nested_ops()):
             if (args := tuple(map(self._use, each.args))) != each.args:
                 each.set_args(args)
-        if isinstance(op, loom.Terminator) and not isinstance(op, loom.ReturnOp):
+        if isinstance(op, Terminator) and not isinstance(op, loom.ReturnOp):
             parent = op.block.parent_op()
             if isinstance(op, loom.YieldOp):
                 self._send(op.args, parent.outputs)
@@ -241,7 +241,7 @@ class Reentry:
         if selector in self._segmented or selector in self._slots:
             selector = b.load(self._slot(selector))
         self._slots_for(op.outputs)
-        made = b.add(type(op), (selector,), (), op.data, [Block() for _ in op.blocks])
+        made = b.add(type(op), (selector,), (), op.props, [Block() for _ in op.blocks])
         for old, new in zip(op.blocks, made.blocks, strict=True):
             with b.inside(new):
                 self._sequence(self._contents(old), loop, onward)
@@ -255,7 +255,7 @@ class Reentry:
         self.uncharged += 3 * weight
         self._slots_for([*op.outputs, *(param for block in op.blocks[1:] for param in block.params)])
         jumps = any(each.block is not op.body for each in loom.back_edges(op))
-        with b.inside(b.add(loom.LoopOp, data=op.data, blocks=[Block()]).body):
+        with b.inside(b.loop(props=op.props).body):
             self._sequence(self._contents(op.body), op, onward)
             if jumps:
                 self._set_at(self._is_at(onward), 0)
@@ -273,24 +273,18 @@ class Reentry:
         """A place to stop at. If the ops around it are collective, all stop there once any has stopped anywhere."""
         b, label = self.b, next(self._labels)
         self._set_at(self._is_at(label), 0)
-        if self._stop is None or not any(map(_is_collective, around)):
+        if self._stop is None or not any(op.convergent for op in around):
             assert exhausted is not None
             self._set_at(b.op(arith.And, self._is_at(0), exhausted), label | SUSPENDED)
             return
-        stop, has_barrier = (
-            self._stop,
-            any(isinstance(op, loom.BarrierOp) and "subgroup" not in op.data for op in around),
-        )
+        stop, has_barrier = self._stop, any(op.convergence_scope() == "workgroup" for op in around)
 
         def check() -> None:
             if exhausted is not None:
                 self._publish(exhausted)
             if has_barrier:
-                b.add(loom.BarrierOp, data=("workgroup",))
-            first, phase = (
-                b.add(loom.AtomicOp, (stop, b.zero(U32)), (U32,), ("or", "relaxed")).result,
-                b.load(self._phase),
-            )
+                b.barrier()
+            first, phase = b.atomic("or", stop, b.zero(U32)).result, b.load(self._phase)
             # An invocation that is quicker past the barrier may have stopped already, but in a later phase.
             stops = b.op(arith.Le, first, phase)
             self._set_at(stops, label | SUSPENDED)
@@ -302,11 +296,7 @@ class Reentry:
     def _publish(self, stopping: Value) -> None:
         b, stop = self.b, self._stop
         assert stop is not None
-        self._when(stopping, lambda: b.add(loom.AtomicOp, (stop, b.load(self._phase)), (U32,), ("min", "relaxed")))
-
-
-def _is_collective(op: Op) -> bool:
-    return isinstance(op, (loom.BarrierOp, loom.SubgroupOp))
+        self._when(stopping, lambda: b.atomic("min", stop, b.load(self._phase)))
 
 
 def _does_something(op: Op) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, types_of
+from loomc.ir.core import Block, Op, Value, types_of
 from loomc.support import limits
 
 #: Each `break` that is turned into an `else` nests the rest one level deeper.
@@ -13,6 +15,20 @@ _MOST_BREAKS = 16
 def all_blocks(function: loom.FuncOp) -> list[Block]:
     """Its body and the blocks within that, in program order."""
     return [function.body, *(block for op in function.body.walk() for block in op.blocks)]
+
+
+def loops_in(ops: Iterable[Op]) -> list[loom.LoopOp]:
+    return [op for op in ops if isinstance(op, loom.LoopOp)]
+
+
+def backward_slice(values: Iterable[Value], ops: list[Op]) -> list[Op]:
+    """Those of a list of ops, in order, that some values are computed from."""
+    needed, found = set(values), []
+    for op in reversed(ops):
+        if op.pure and op.result in needed:
+            needed.update(op.args)
+            found.append(op)
+    return found[::-1]
 
 
 def remove_unused(block: Block) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
@@ -33,43 +32,24 @@ def _with_words(type_: Type, scalar: Scalar) -> Type:
     return U32 if type_ is scalar else type_
 
 
-def add_global(kernel: loom.FuncOp, held: Type, data: Mapping[str, Any]) -> Value:
-    made = loom.GlobalOp((), (held,), dict(data), (), kernel.span)
-    kernel.block.insert(made, kernel)
-    return made.result
-
-
-def add_buffer(kernel: loom.FuncOp, name: str, held: Type, writable: bool, **own: Any) -> Value:
-    """A storage buffer that the runtime binds by itself, as `own` tells it to."""
-    slots = [each.op.data for each in kernel.args if each.op and each.op.data.get("group") == 0]
-    data = {"name": name, "group": 0, "binding": max((each["binding"] + 1 for each in slots), default=0), "own": own}
-    buffer = add_global(kernel, types.pointer("storage", held, writable), data)
-    kernel.set_args([*kernel.args, buffer])
-    if not writable and "read_only" in kernel.data:
-        kernel.data["read_only"] += ((0, data["binding"]),)
-    return buffer
-
-
 def relocate(b: Builder, places: Mapping[Value, Value]) -> None:
     """Make a function use the pointer that each variable maps to, which must be visible wherever that is used."""
     moved, replaced = dict(places), list[Op]()
     for op in b.function.body.walk():
-        if not op.args or op.args[0] not in moved:
+        if moved.keys().isdisjoint(op.args):
             continue
         b.before(op)
-        place = moved[op.args[0]]
+        args = [moved.get(each, each) for each in op.args]
         if isinstance(op, loom.AccessOp):
-            moved[op.result] = b.access(place, op.args[1])
-            if (step := moved[op.result].op) is not None:
-                step.data = op.data
+            moved[op.result] = b.access(args[0], args[1], op.inbounds)
             replaced.append(op)
         elif isinstance(op, loom.LoadOp):
-            op.replace_with(load(b, place, op.result.type))
+            op.replace_with(load(b, args[0], op.result.type))
         elif isinstance(op, loom.StoreOp):
-            store(b, place, op.args[1])
+            store(b, *args)
             op.remove()
         else:
-            op.set_args([place, *op.args[1:]])
+            op.set_args(args)
     for op in replaced:
         op.remove()
 

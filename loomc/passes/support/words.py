@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, And, Bitcast, Shl, Shr
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Op, Value
+from loomc.ir.core import Op, Value, top_level
 from loomc.ir.types import F16, U32, Pointer, Scalar, Sequential, Type, array, round_up, scalar_of, vector
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.support.diagnostics import CompileError
@@ -20,11 +20,11 @@ _HALVES, _WORDS, _ROW = vector(F16, 2), vector(U32, 2), vector(U32, 4)
 def flatten(module: ModuleOp, chosen: Callable[[Pointer], bool]) -> None:
     """Each chosen global becomes an array of u32, or if it is a uniform, of rows of four."""
     flat: dict[Value, Value] = {}
-    for variable in loom.top_level(module).contents():
+    for variable in top_level(module).contents():
         if isinstance(variable, loom.GlobalOp) and chosen(held := loom.pointer_type(variable.result)):
             unit = _ROW if held.space == "uniform" else U32
             count = round_up(held.pointee.size, unit.size) // unit.size if held.pointee.sized else 0
-            replacement = loom.GlobalOp((), (held.to(array(unit, count)),), variable.data, (), variable.span)
+            replacement = loom.GlobalOp((), (held.to(array(unit, count)),), variable.props, (), variable.span)
             variable.block.insert(replacement, variable)
             flat[variable.result] = replacement.result
     for function in loom.functions(module) if flat else ():
@@ -109,4 +109,4 @@ def _store_half(b: Builder, words: Value, offset: Value, half: Value) -> None:
     place, shift = _word(b, words, offset), b.op(Shl, b.op(And, offset, 2), 3)
     bits = b.op(Bitcast, b.construct(_HALVES, [half, b.zero(F16)]), to=U32)
     for operation, operand in ("and", b.op(Shr, 0xFFFF0000, shift)), ("or", b.op(Shl, bits, shift)):
-        b.add(loom.AtomicOp, (place, operand), (U32,), (operation, "relaxed"))
+        b.atomic(operation, place, operand)

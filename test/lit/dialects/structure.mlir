@@ -4,7 +4,7 @@
 // CHECK:      %io = loom.global<name = io, group = 0, binding = 0> : ptr<storage, array<u32>>
 %io = loom.global<name = io, group = 0, binding = 0> : ptr<storage, array<u32>>
 
-// CHECK:      loom.func<name = memory, export = main, workgroup_size = [8, 4, 2]>(%io) {
+// CHECK:      loom.func<name = memory, workgroup_size = [8, 4, 2], export = main>(%io) {
 // CHECK-NEXT:   %id = loom.builtin<global_invocation_id> : vec3<u32>
 // CHECK-NEXT:   %i = loom.extract<0>(%id) : u32
 // CHECK-NEXT:   %n = loom.length(%io) : u32
@@ -12,20 +12,20 @@
 // CHECK-NEXT:   %v = loom.var(%pair) : ptr<function, vec2<u32>>
 // CHECK-NEXT:   %p = loom.access(%io, %i) : ptr<storage, u32>
 // CHECK-NEXT:   %held = loom.load(%p) : u32
-// CHECK-NEXT:   %old = loom.atomic<[compare_exchange, ordered]>(%p, %held, %n) : u32
+// CHECK-NEXT:   %old = loom.atomic<compare_exchange, ordered>(%p, %held, %n) : u32
 // CHECK-NEXT:   loom.barrier<[workgroup, storage]>
-// CHECK-NEXT:   %first = loom.subgroup<[elect, error]> : bool
+// CHECK-NEXT:   %first = loom.subgroup<elect> : bool
 // CHECK-NEXT:   %same = loom.uniform(%old) : u32
 // CHECK-NEXT:   %signed = loom.convert(%i) : i32
 // CHECK-NEXT:   %at = loom.wrap_index(%signed, %n) : u32
-// CHECK-NEXT:   loom.require<[IndexError, "out of range"]>(%first)
-// CHECK-NEXT:   loom.region<begin>
-// CHECK-NEXT:   loom.region<end>
+// CHECK-NEXT:   loom.require<IndexError, "out of range">(%first)
+// CHECK-NEXT:   loom.schedule_marker<begin>
+// CHECK-NEXT:   loom.schedule_marker<end>
 // CHECK-NEXT:   %called = loom.call<control>(%first, %same) : u32
 // CHECK-NEXT:   loom.store(%p, %called)
 // CHECK-NEXT:   loom.return
 // CHECK-NEXT: }
-loom.func<name = memory, export = main, workgroup_size = [8, 4, 2]>(%io) {
+loom.func<name = memory, workgroup_size = [8, 4, 2], export = main>(%io) {
   %id = loom.builtin<global_invocation_id> : vec3<u32>
   %i = loom.extract<0>(%id) : u32
   %n = loom.length(%io) : u32
@@ -33,15 +33,15 @@ loom.func<name = memory, export = main, workgroup_size = [8, 4, 2]>(%io) {
   %v = loom.var(%pair) : ptr<function, vec2<u32>>
   %p = loom.access(%io, %i) : ptr<storage, u32>
   %held = loom.load(%p) : u32
-  %old = loom.atomic<[compare_exchange, ordered]>(%p, %held, %n) : u32
+  %old = loom.atomic<compare_exchange, ordered>(%p, %held, %n) : u32
   loom.barrier<[workgroup, storage]>
-  %first = loom.subgroup<[elect, error]> : bool
+  %first = loom.subgroup<elect> : bool
   %same = loom.uniform(%old) : u32
   %signed = loom.convert(%i) : i32
   %at = loom.wrap_index(%signed, %n) : u32
-  loom.require<[IndexError, "out of range"]>(%first)
-  loom.region<begin>
-  loom.region<end>
+  loom.require<IndexError, "out of range">(%first)
+  loom.schedule_marker<begin>
+  loom.schedule_marker<end>
   %called = loom.call<control>(%first, %same) : u32
   loom.store(%p, %called)
   loom.return

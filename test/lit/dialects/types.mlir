@@ -6,14 +6,14 @@
 // CHECK-NEXT: %table = loom.global<name = table, initial = [[1, -2], [3, 4]]> : ptr<private, array<vec2<i32>, 2>, read>
 // CHECK-NEXT: %counter = loom.global<name = counter> : ptr<workgroup, atomic<u32>>
 // CHECK-NEXT: %view = loom.global<name = view, group = 1, binding = 2> : ptr<uniform, mat4x3<f32>, read>
-// CHECK-NEXT: %words = loom.global<name = words, group = 0, binding = 0, untyped = true> : ptr<storage, array<u32>>
+// CHECK-NEXT: %words = loom.global<name = words, group = 0, binding = 0, untyped> : ptr<storage, array<u32>>
 // CHECK-NEXT: %scale = loom.global<name = scale> : ptr<immediate, vec4<f16>, read>
 %scalars = loom.global<name = scalars> : ptr<private, struct<S, 16, 4, {b: bool at 0, i: i32 at 4, u: u32 at 8, f: f32 at 12}>>
 %wide = loom.global<name = wide> : ptr<private, struct<"\C3\A9 1", 32, 8, {i: i64 at 0, u: u64 at 8, f: f64 at 16, "true": f16 at 24}>>
 %table = loom.global<name = table, initial = [[1, -2], [3, 4]]> : ptr<private, array<vec2<i32>, 2>, read>
 %counter = loom.global<name = counter> : ptr<workgroup, atomic<u32>>
 %view = loom.global<name = view, group = 1, binding = 2> : ptr<uniform, mat4x3<f32>, read>
-%words = loom.global<name = words, group = 0, binding = 0, untyped = true> : ptr<storage, array<u32>>
+%words = loom.global<name = words, group = 0, binding = 0, untyped> : ptr<storage, array<u32>>
 %scale = loom.global<name = scale> : ptr<immediate, vec4<f16>, read>
 
 // CHECK:      loom.func<name = constants> (%p: ptr<function, vec3<u32>>) {

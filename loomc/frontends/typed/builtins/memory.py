@@ -38,7 +38,7 @@ def _atomic(operation: str, b: Body, address: Value, *operands: Term) -> Term | 
     if scalar is F32 and operation not in _FLOAT_ATOMICS:
         raise b.error(f"there is no atomic {operation.replace('_', '-')} for f32")
     values = [b.value(b.coerce(each, scalar, "the atomic's operand")) for each in operands]
-    op = b.ir.add(loom.AtomicOp, (address, *values), () if operation == "store" else (scalar,), (operation, "relaxed"))
+    op = b.ir.atomic(operation, address, *values)
     if operation == "compare_exchange":
         exchanged = b.op(arith.Eq, op.result, values[0])
         return pair(b, "__atomic_compare_exchange_result", old_value=op.result, exchanged=exchanged)
@@ -50,13 +50,13 @@ for _operation, _count in loom.ATOMICS.items():
     builtin(_name, "P" + " ?" * _count, must_use=False)(partial(_atomic, _operation))
 
 
-def barrier(spaces: tuple[str, ...], b: Body) -> None:
-    b.ir.add(loom.BarrierOp, data=spaces)
+def barrier(spaces: tuple[str, ...], b: Body, scope: str = "workgroup") -> None:
+    b.ir.barrier(spaces, scope)
 
 
 builtin("workgroupBarrier", "", must_use=False)(partial(barrier, ("workgroup",)))
 builtin("storageBarrier", "", must_use=False)(partial(barrier, ("storage",)))
-builtin("subgroupBarrier", "", must_use=False)(partial(barrier, ("subgroup", "workgroup")))
+builtin("subgroupBarrier", "", must_use=False)(partial(barrier, ("workgroup",), scope="subgroup"))
 # A kernel has no textures for it to order, but it still waits for the workgroup.
 builtin("textureBarrier", "", must_use=False)(partial(barrier, ()))
 
@@ -92,7 +92,7 @@ def _subgroup(operation: str, b: Body, *args: Term) -> Term:
             operation = "shuffle"
         values.append(b.value(b.cast(lane, U32)))
     result = vector(U32, 4) if operation == "ballot" else values[0].type if values else BOOL
-    return b.ir.add(loom.SubgroupOp, values, (result,), (operation, b.subgroup_severity)).result
+    return b.ir.add(loom.SubgroupOp, values, (result,), operation=operation, severity=b.subgroup_severity).result
 
 
 for _operation, (_kinds, _count) in loom.SUBGROUP_OPS.items():

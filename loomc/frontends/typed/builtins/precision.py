@@ -34,8 +34,8 @@ def _error_free(kind: type[arith.ArithOp], error: type[arith.ArithOp], b: Body, 
     if x.type.scalar is F16:
         raise b.error("an error-free sum or product takes f32 or f64, not f16", "convert the operands to f32")
     value = b.op(kind, x, y)
-    if isinstance(value, Value) and value.op:
-        value.op.data = arith.EXACT
+    if isinstance(value, Value) and isinstance(value.op, arith.ArithOp):
+        value.op.fp_mode = arith.EXACT
     return pair(b, "__rounded", value=value, error=b.op(error, x, y))
 
 

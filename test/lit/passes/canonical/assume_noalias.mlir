@@ -4,7 +4,7 @@
 %out = loom.global<name = out, group = 0, binding = 1> : ptr<storage, array<u32>>
 
 // CHECK-LABEL: name = copy
-// CHECK-SAME:  noalias = true
+// CHECK-SAME:  noalias
 loom.func<name = copy, workgroup_size = [1, 1, 1]>(%a, %out) {
   %lane = loom.builtin<local_invocation_index> : u32
   %0 = loom.access(%out, %lane) : ptr<storage, u32>

@@ -49,7 +49,7 @@ loom.func<name = keeps_loads_of_what_may_change, returns = :array<u32, 5>> (%x: 
   %s = loom.load(%a) : u32
   loom.barrier<[storage]>
   %t = loom.load(%a) : u32
-  %old = loom.atomic<[add, relaxed]>(%a, %x) : u32
+  %old = loom.atomic<add>(%a, %x) : u32
   %u = loom.load(%a) : u32
   %sum = loom.call<commuted>(%x, %x) : u32
   %v = loom.load(%a) : u32
@@ -76,9 +76,9 @@ loom.func<name = keeps_a_load_that_a_later_run_changes, returns = :u32> (%x: u32
 // CHECK:       loom.subgroup
 // CHECK-COUNT-2: loom.not
 loom.func<name = keeps_subgroup_ops_and_what_is_out_of_scope, returns = :u32> (%c: bool, %x: u32) {
-  %all = loom.subgroup<[add, off]>(%x) : u32
+  %all = loom.subgroup<add, off>(%x) : u32
   %r = loom.if(%c) : u32 {
-    %some = loom.subgroup<[add, off]>(%x) : u32
+    %some = loom.subgroup<add, off>(%x) : u32
     %n = loom.not(%all) : u32
     loom.yield(%some)
   } {

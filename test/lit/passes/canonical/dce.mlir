@@ -55,7 +55,7 @@ loom.func<name = keeps_effects> (%c: bool, %x: u32) {
   loom.barrier<[storage]>
   loom.if(%c) { loom.return } { loom.yield }
   loom.store(%out, %x)
-  %old = loom.atomic<[add, relaxed]>(%out, %x) : u32
+  %old = loom.atomic<add>(%out, %x) : u32
   %r = loom.call<unused>(%c, %x) : u32
   loom.return
 }

@@ -6,7 +6,7 @@
 loom.func<name = halve, returns = :u32> (%x: u32) {
   %two = loom.constant<2> : u32
   %fits = loom.le(%x, %x) : bool
-  loom.require<[ValueError, "it is too large"]>(%fits)
+  loom.require<ValueError, "it is too large">(%fits)
   %half = loom.div(%x, %two) : u32
   loom.return(%half)
 }

@@ -30,7 +30,7 @@ loom.func<name = leaves_the_rest, returns = :f32> (%i: i32, %y: f32) {
 // CHECK-LABEL: name = strict
 // ASKED-LABEL: name = strict
 // ASKED-NEXT:  loom.exp<accurate>
-loom.func<name = strict, returns = :f32, exact = true> (%x: f32) {
+loom.func<name = strict, returns = :f32, exact> (%x: f32) {
   %r = loom.exp(%x) : f32
   loom.return(%r)
 }

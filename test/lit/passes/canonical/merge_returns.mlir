@@ -42,7 +42,7 @@ loom.func<name = has_one_exit, returns = :u32> (%x: u32) {
 }
 
 loom.func<name = is_a_kernel, workgroup_size = [1, 1, 1]> {
-  %c = loom.subgroup<[elect, off]> : bool
+  %c = loom.subgroup<elect, off> : bool
   loom.if(%c) { loom.return } { loom.yield }
   loom.return
 }

@@ -5,7 +5,7 @@
 %few = loom.global<name = few, initial = [7, 9]> : ptr<private, array<u32, 2>, read>
 
 // A bool takes a word. The small table stays where it is.
-// CHECK:      [[TABLES:%\w+]] = loom.global<name = tables, group = 0, binding = 1, own = {{.*}}010000000000000001000000
+// CHECK:      [[TABLES:%\w+]] = loom.global<name = tables, group = 0, binding = 1, supplied = {{.*}}010000000000000001000000
 // CHECK:      loom.func<name = pick, {{.*}}>(%out, [[TABLES]])
 // CHECK:      loom.access([[TABLES]],
 // CHECK-NOT:  %flags

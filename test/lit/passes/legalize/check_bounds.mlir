@@ -32,7 +32,7 @@ loom.func<name = store_tests_every_index> (%i: u32, %j: u32) {
 // CHECK-NEXT:  loom.atomic
 loom.func<name = atomic, returns = :u32> (%i: u32) {
   %p = loom.access(%io, %i) : ptr<storage, u32>
-  %r = loom.atomic<[add, relaxed]>(%p, %i) : u32
+  %r = loom.atomic<add>(%p, %i) : u32
   loom.return(%r)
 }
 

@@ -15,8 +15,8 @@
 // A pair fills its word, and a lone half does not.
 // CHECK-LABEL: name = stores
 // CHECK:       loom.store
-// CHECK:       loom.atomic<[and, relaxed]>
-// CHECK-NEXT:  loom.atomic<[or, relaxed]>
+// CHECK:       loom.atomic<and>
+// CHECK-NEXT:  loom.atomic<or>
 // CHECK-NOT:   loom.store
 loom.func<name = stores, workgroup_size = [8, 1, 1]>(%halves, %pairs, %factor, %floats) {
   %i = loom.builtin<local_invocation_index> : u32

@@ -2,7 +2,7 @@
 
 %out = loom.global<name = out, group = 0, binding = 0> : ptr<storage, array<u32>>
 
-// CHECK:       [[STATE:%\w+]] = loom.global<name = state, group = 0, binding = 1, own =
+// CHECK:       [[STATE:%\w+]] = loom.global<name = state, group = 0, binding = 1, supplied =
 // CHECK-LABEL: name = long
 // CHECK-SAME:  (%out, [[STATE]])
 // CHECK:       loom.loop {

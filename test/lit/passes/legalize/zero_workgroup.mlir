@@ -26,11 +26,11 @@ loom.func<name = several_elements_each, workgroup_size = [3, 1, 1]> {
 
 // CHECK-LABEL: name = fewer_elements_than_invocations
 // CHECK:       loom.if
-// CHECK-NEXT:  loom.atomic<[store, relaxed]>(%total,
+// CHECK-NEXT:  loom.atomic<store>(%total,
 // CHECK:       loom.barrier
 loom.func<name = fewer_elements_than_invocations, workgroup_size = [8, 1, 1]>(%out) {
   %i = loom.builtin<local_invocation_index> : u32
-  %old = loom.atomic<[add, relaxed]>(%total, %i) : u32
+  %old = loom.atomic<add>(%total, %i) : u32
   loom.store(%out, %old)
   loom.return
 }

@@ -10,7 +10,7 @@
 // CHECK-NOT:   loom.if
 // CHECK:       loom.store
 // CHECK:       loom.if
-// CHECK:       loom.atomic<[store, relaxed]>
+// CHECK:       loom.atomic<store>
 loom.func<name = no_branch, workgroup_size = [8, 1, 1]>(%x) {
   %lane = loom.builtin<local_invocation_index> : u32
   %i = loom.convert(%lane) : i32
@@ -18,7 +18,7 @@ loom.func<name = no_branch, workgroup_size = [8, 1, 1]>(%x) {
   %n = loom.length(%x) : u32
   %at = loom.wrap_index(%back, %n) : u32
   %inside = loom.lt(%at, %n) : bool
-  loom.require<[IndexError, "out of range"]>(%inside)
+  loom.require<IndexError, "out of range">(%inside)
   %p = loom.access(%x, %at) : ptr<storage, u32>
   loom.store(%p, %lane)
   loom.return
@@ -35,7 +35,7 @@ loom.func<name = search, workgroup_size = [8, 1, 1]>(%x) {
   %n = loom.length(%x) : u32
   loom.loop(%zero) (%i: u32) {
     %inside = loom.lt(%i, %n) : bool
-    loom.require<[IndexError, "out of range"]>(%inside)
+    loom.require<IndexError, "out of range">(%inside)
     %p = loom.access(%x, %i) : ptr<storage, u32>
     %found = loom.load(%p) : u32
     %done = loom.eq(%found, %one) : bool

@@ -8,7 +8,7 @@
 // CHECK:       loom.if
 // CHECK-NEXT:  loom.return
 // CHECK:       loom.store
-loom.func<name = independent, workgroup_size = [8, 1, 2], trimmable = true>(%out) {
+loom.func<name = independent, workgroup_size = [8, 1, 2], trimmable>(%out) {
   %seven = loom.constant<7> : u32
   loom.store(%out, %seven)
   loom.return
@@ -16,14 +16,14 @@ loom.func<name = independent, workgroup_size = [8, 1, 2], trimmable = true>(%out
 
 // CHECK-LABEL: name = with_a_barrier
 // CHECK-NOT:   loom.if
-loom.func<name = with_a_barrier, workgroup_size = [8, 1, 1], trimmable = true>(%out) {
+loom.func<name = with_a_barrier, workgroup_size = [8, 1, 1], trimmable>(%out) {
   loom.barrier<[storage]>
   loom.return
 }
 
 // CHECK-LABEL: name = strides_by_the_grid
 // CHECK-NOT:   loom.if
-loom.func<name = strides_by_the_grid, workgroup_size = [8, 1, 1], trimmable = true>(%out) {
+loom.func<name = strides_by_the_grid, workgroup_size = [8, 1, 1], trimmable>(%out) {
   %groups = loom.builtin<num_workgroups> : vec3<u32>
   %x = loom.extract<0>(%groups) : u32
   loom.store(%out, %x)

@@ -21,7 +21,7 @@ loom.func<name = proven_by_a_branch, workgroup_size = [16, 1, 1]>(%x) {
     %next = loom.add(%i, %one) : i32
     %at = loom.wrap_index(%next, %n) : u32
     %inside = loom.lt(%at, %n) : bool
-    loom.require<[IndexError, "out of range"]>(%inside)
+    loom.require<IndexError, "out of range">(%inside)
     %p = loom.access(%x, %at) : ptr<storage, u32>
     loom.store(%p, %seven)
     loom.yield
@@ -47,7 +47,7 @@ loom.func<name = one_too_far, workgroup_size = [16, 1, 1]>(%x) {
     %next = loom.add(%i, %one) : i32
     %at = loom.wrap_index(%next, %n) : u32
     %inside = loom.lt(%at, %n) : bool
-    loom.require<[IndexError, "out of range"]>(%inside)
+    loom.require<IndexError, "out of range">(%inside)
     %p = loom.access(%x, %at) : ptr<storage, u32>
     loom.store(%p, %seven)
     loom.yield
@@ -72,13 +72,13 @@ loom.func<name = tested_twice, workgroup_size = [2, 1, 1]>(%y) {
   %n = loom.length(%y) : u32
   %at = loom.wrap_index(%before, %n) : u32
   %inside = loom.lt(%at, %n) : bool
-  loom.require<[IndexError, "out of range"]>(%inside)
+  loom.require<IndexError, "out of range">(%inside)
   %p = loom.access(%y, %at) : ptr<storage, u32>
   %old = loom.load(%p) : u32
   %new = loom.add(%old, %one) : u32
   %again = loom.wrap_index(%before, %n) : u32
   %still = loom.lt(%again, %n) : bool
-  loom.require<[IndexError, "out of range"]>(%still)
+  loom.require<IndexError, "out of range">(%still)
   %q = loom.access(%y, %again) : ptr<storage, u32>
   loom.store(%q, %new)
   loom.return

@@ -8,8 +8,8 @@
 // CHECK-LABEL: name = one_test_for_a_vector
 // CHECK:       loom.length(%a)
 // CHECK:       loom.if({{.*}}) : u32, u32
-// CHECK:       loom.access<inside>
-// CHECK:       loom.access<inside>
+// CHECK:       loom.access<inbounds>
+// CHECK:       loom.access<inbounds>
 // CHECK:       loom.yield
 // CHECK:       loom.access(%a
 // CHECK:       loom.access(%a
@@ -35,9 +35,9 @@ loom.func<name = one_test_for_a_vector, workgroup_size = [1, 1, 1]>(%a, %out, %p
 
 // CHECK-LABEL: name = stores
 // CHECK:       loom.if
-// CHECK:       loom.access<inside>
+// CHECK:       loom.access<inbounds>
 // CHECK-NEXT:  loom.store
-// CHECK:       loom.access<inside>
+// CHECK:       loom.access<inbounds>
 // CHECK-NEXT:  loom.store
 loom.func<name = stores, workgroup_size = [1, 1, 1]>(%out, %p) {
   %14 = loom.constant<1> : u32

@@ -5,11 +5,11 @@
 %p = loom.global<name = p, group = 0, binding = 2> : ptr<uniform, struct<P, 48, 16, {n: u32 at 0, stride: u32 at 4, table: array<vec4<u32>, 2> at 16}>, read>
 
 // CHECK-LABEL: name = rounds_need_no_checks
-// CHECK:       loom.loop<1>
-// CHECK:       loom.access<inside>
-// CHECK:       loom.access<inside>
+// CHECK:       loom.loop<nounroll>
+// CHECK:       loom.access<inbounds>
+// CHECK:       loom.access<inbounds>
 // CHECK:       loom.continue
-// CHECK:       loom.loop<1>
+// CHECK:       loom.loop<nounroll>
 // CHECK:       loom.access(
 // CHECK:       loom.continue
 loom.func<name = rounds_need_no_checks, workgroup_size = [1, 1, 1]>(%a, %out, %p) {
@@ -40,9 +40,9 @@ loom.func<name = rounds_need_no_checks, workgroup_size = [1, 1, 1]>(%a, %out, %p
 }
 
 // CHECK-LABEL: name = falling_with_a_stride
-// CHECK:       loom.loop<1>
-// CHECK:       loom.access<inside>
-// CHECK:       loom.loop<1>
+// CHECK:       loom.loop<nounroll>
+// CHECK:       loom.access<inbounds>
+// CHECK:       loom.loop<nounroll>
 loom.func<name = falling_with_a_stride, workgroup_size = [1, 1, 1]>(%a, %out, %p) {
   %12 = loom.constant<-1> : i32
   %13 = loom.constant<1> : u32
@@ -78,7 +78,7 @@ loom.func<name = falling_with_a_stride, workgroup_size = [1, 1, 1]>(%a, %out, %p
 }
 
 // CHECK-LABEL: name = hint_keeps_the_exits
-// CHECK:       loom.loop<1>
+// CHECK:       loom.loop<nounroll>
 // CHECK:       loom.load
 // CHECK:       loom.break
 // CHECK:       loom.load
@@ -89,7 +89,7 @@ loom.func<name = hint_keeps_the_exits, workgroup_size = [1, 1, 1]>(%a, %out) {
   %30 = loom.constant<1> : u32
   %31 = loom.constant<2> : u32
   %32 = loom.constant<0> : u32
-  %i_5 = loom.loop<2>(%32) : u32 (%i_6: u32) {
+  %i_5 = loom.loop<unroll = 2>(%32) : u32 (%i_6: u32) {
     %33 = loom.access(%a, %i_6) : ptr<storage, u32, read>
     %34 = loom.load(%33) : u32
     %35 = loom.lt(%34, %31) : bool

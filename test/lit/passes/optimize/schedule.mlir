@@ -76,10 +76,10 @@ loom.func<name = not_past_a_barrier, workgroup_size = [1, 1, 1]>(%out) {
 }
 
 // CHECK-LABEL: name = a_region_is_scheduled_and_removed
-// CHECK-NOT:   loom.region
+// CHECK-NOT:   loom.schedule_marker
 // CHECK-NOT:   loom.mul
 // CHECK:       loom.div
-// CHECK-NOT:   loom.region
+// CHECK-NOT:   loom.schedule_marker
 // CHECK:       loom.return
 loom.func<name = a_region_is_scheduled_and_removed, workgroup_size = [1, 1, 1]>(%out, %p) {
   %34 = loom.constant<2> : u32
@@ -91,13 +91,13 @@ loom.func<name = a_region_is_scheduled_and_removed, workgroup_size = [1, 1, 1]>(
   %n = loom.load(%39) : u32
   %40 = loom.access(%p, %37) : ptr<uniform, u32, read>
   %s = loom.load(%40) : u32
-  loom.region<begin>
+  loom.schedule_marker<begin>
   %41 = loom.mul(%n, %n) : u32
   %42 = loom.mul(%41, %36) : u32
   %x_2 = loom.add(%42, %36) : u32
   %43 = loom.div(%s, %35) : u32
   %y_1 = loom.add(%43, %34) : u32
-  loom.region<end>
+  loom.schedule_marker<end>
   %44 = loom.access(%out, %38) : ptr<storage, u32>
   %45 = loom.xor(%x_2, %y_1) : u32
   loom.store(%44, %45)

@@ -8,7 +8,7 @@
 // CHECK-NOT:   loom.wrap_index
 // CHECK:       loom.if
 // CHECK-NOT:   loom.wrap_index
-// CHECK-COUNT-2: loom.access<inside>
+// CHECK-COUNT-2: loom.access<inbounds>
 // CHECK:       } {
 // CHECK:       loom.wrap_index
 // CHECK:       loom.require
@@ -21,13 +21,13 @@ loom.func<name = neighbours, workgroup_size = [32, 1, 1]>(%x, %out) {
   %0 = loom.add(%i, %left) : i32
   %1 = loom.wrap_index(%0, %n) : u32
   %2 = loom.lt(%1, %n) : bool
-  loom.require<[IndexError, "out of range"]>(%2)
+  loom.require<IndexError, "out of range">(%2)
   %3 = loom.access(%x, %1) : ptr<storage, u32>
   %4 = loom.load(%3) : u32
   %5 = loom.add(%i, %right) : i32
   %6 = loom.wrap_index(%5, %n) : u32
   %7 = loom.lt(%6, %n) : bool
-  loom.require<[IndexError, "out of range"]>(%7)
+  loom.require<IndexError, "out of range">(%7)
   %8 = loom.access(%x, %6) : ptr<storage, u32>
   %9 = loom.load(%8) : u32
   %sum = loom.add(%4, %9) : u32
@@ -42,7 +42,7 @@ loom.func<name = neighbours, workgroup_size = [32, 1, 1]>(%x, %out) {
 // CHECK-NEXT:  loom.loop(
 // CHECK-NOT:   loom.wrap_index
 // CHECK-NOT:   loom.require
-// CHECK:       loom.loop<1>
+// CHECK:       loom.loop<nounroll, fallback>
 // CHECK:       loom.wrap_index
 // CHECK:       loom.require
 loom.func<name = counted, workgroup_size = [32, 1, 1]>(%x, %out) {
@@ -64,7 +64,7 @@ loom.func<name = counted, workgroup_size = [32, 1, 1]>(%x, %out) {
     }
     %at = loom.wrap_index(%k, %n) : u32
     %inside = loom.lt(%at, %n) : bool
-    loom.require<[IndexError, "out of range"]>(%inside)
+    loom.require<IndexError, "out of range">(%inside)
     %p = loom.access(%x, %at) : ptr<storage, u32>
     %value = loom.load(%p) : u32
     %grown = loom.add(%total, %value) : u32
@@ -86,7 +86,7 @@ loom.func<name = alone, workgroup_size = [2, 1, 1]>(%x) {
   %n = loom.length(%x) : u32
   %at = loom.wrap_index(%back, %n) : u32
   %inside = loom.lt(%at, %n) : bool
-  loom.require<[IndexError, "out of range"]>(%inside)
+  loom.require<IndexError, "out of range">(%inside)
   %p = loom.access(%x, %at) : ptr<storage, u32>
   loom.store(%p, %lane)
   loom.return

@@ -1,11 +1,15 @@
-"""What a hosted kernel takes from its host, beyond what its source declares."""
+"""Gives a kernel globals, buffers and push constants beyond those that its source declares."""
 
 from __future__ import annotations
+
+from typing import Any
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
 from loomc.ir import types
+from loomc.ir.builder import OpBuilder
 from loomc.ir.core import Value
+from loomc.ir.properties import Props
 from loomc.ir.types import U32, Field, Struct, Type
 
 
@@ -24,20 +28,19 @@ def add_immediate(b: Builder, name: str) -> Value:
     else:
         fields = [Field(loom.DECLARED, held)] if held else []
     extended = types.struct(loom.LAUNCH, [*fields, Field(name, U32)])
-    kernel.data["words"] = (*kernel.data.get("words", ()), (name, extended.offset(len(fields))))
+    kernel.words += ((name, extended.offset(len(fields))),)
     pointer = types.pointer("immediate", extended, False)
-    new = loom.GlobalOp((), (pointer,), dict(old.op.data) if old and old.op else {"name": "launch"}, (), kernel.span)
-    kernel.block.insert(new, kernel)
-    kernel.set_args([*(each for each in kernel.args if each is not old), new.result])
+    new = add_global(kernel, pointer, loom.global_of(old).props if old else loom.GlobalOp.props_of(symbol="launch"))
+    kernel.set_args([*(each for each in kernel.args if each is not old), new])
     with b.at_top():
         if old:
-            declared = new.result if is_extended else b.access(new.result, 0)
+            declared = new if is_extended else b.access(new, 0)
             for op in kernel.body.walk():
                 if old in op.args:
                     op.set_args([declared if each is old else each for each in op.args])
             if old.op and old.first_use is None:
                 old.op.remove()
-        return b.load(b.access(new.result, len(fields)))
+        return b.load(b.access(new, len(fields)))
 
 
 def scalar_names(immediates: Type) -> list[str]:
@@ -47,16 +50,25 @@ def scalar_names(immediates: Type) -> list[str]:
     return [each.name for each in immediates.members] if isinstance(immediates, Struct) else []
 
 
-def add_status(kernel: loom.FuncOp) -> Value:
-    """Give a kernel a last buffer, of one u32."""
-    slots = [(each.op.data["group"], each.op.data["binding"]) for each in kernel.args if _is_buffer(each) and each.op]
-    group, binding = max(slots, default=(0, -1))
-    data = {"name": loom.STATUS, "group": group, "binding": binding + 1}
-    status = loom.GlobalOp((), (types.pointer("storage", U32),), data, (), kernel.span)
-    kernel.block.insert(status, kernel)
-    kernel.set_args([*kernel.args, status.result])
-    return status.result
+def add_global(kernel: loom.FuncOp, held: Type, props: Props = (), **named: Any) -> Value:
+    """A global for a kernel, with the properties of another or with named ones."""
+    b = OpBuilder(kernel.block)
+    b.before(kernel)
+    return b.add(loom.GlobalOp, (), (held,), props, **named).result
 
 
-def _is_buffer(variable: Value) -> bool:
-    return loom.pointer_type(variable).space != "immediate"
+def add_binding(kernel: loom.FuncOp, name: str, held: Type) -> Value:
+    """Give a kernel a last buffer."""
+    group, binding = max(filter(None, (loom.global_of(each).slot for each in kernel.args)), default=(0, -1))
+    kernel.set_args([*kernel.args, add_global(kernel, held, symbol=name, group=group, binding=binding + 1)])
+    return kernel.args[-1]
+
+
+def add_buffer(kernel: loom.FuncOp, name: str, held: Type, writable: bool, **supplied: Any) -> Value:
+    """A storage buffer in group 0 that the runtime binds by itself, as `supplied` tells it to."""
+    binding = max((each.binding + 1 for each in map(loom.global_of, kernel.args) if each.group == 0), default=0)
+    pointer, how = types.pointer("storage", held, writable), tuple(supplied.items())
+    kernel.set_args([*kernel.args, add_global(kernel, pointer, symbol=name, group=0, binding=binding, supplied=how)])
+    if not writable and kernel.read_only is not None:
+        kernel.read_only += ((0, binding),)
+    return kernel.args[-1]

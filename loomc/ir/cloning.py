@@ -1,18 +1,19 @@
-"""Copies ops through a builder, which may fold them on the way."""
+"""Copies ops through a builder."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 
-from loomc.dialects import loom
-from loomc.dialects.builder import Builder
-from loomc.ir.core import Block, Op, Value, types_of
+from xdsl.dialects.builtin import ModuleOp
+
+from loomc.ir.builder import OpBuilder
+from loomc.ir.core import Block, Op, Terminator, Value, top_level, types_of
 
 
 class Cloner:
-    """Keeps the copy of each value in `values`. A branch on a constant leaves only the block that runs."""
+    """Keeps the copy of each value in `values`. A value without one stands for itself."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: OpBuilder) -> None:
         self.builder = builder
         self.values: dict[Value, Value] = {}
         #: Terminators to copy as another kind.
@@ -29,24 +30,11 @@ class Cloner:
         """Copy ops up to the first terminator that is reached, and return that one uncopied."""
         builder, known = self.builder, self.values
         for op in ops:
-            if isinstance(op, loom.Terminator):
+            if isinstance(op, Terminator):
                 return op
-            args = [known.get(each, each) for each in op.args]
             builder.span = op.span
-            if op.pure:
-                old = op.outputs[0]
-                if old.constant is not None:
-                    known[old] = builder.constant(old.type, old.constant)
-                else:
-                    new = known[old] = builder.pure(type(op), args, old.type, op.data)
-                    new.suggest_label(old.label)
-            elif isinstance(op, loom.BranchOp) and args[0].constant is not None:
-                last = self.run(op.chosen(args[0].constant).contents())
-                if not isinstance(last, loom.YieldOp):
-                    return last
-                self.bind(op.outputs, self.copies(last.args))
-            else:
-                self.copy(op, args)
+            if last := self.clone(op, [known.get(each, each) for each in op.args]):
+                return last
         return None
 
     def enter(self, block: Block, values: Iterable[Value]) -> Op:
@@ -56,14 +44,16 @@ class Cloner:
         assert last is not None
         return last
 
-    def copy(self, op: Op, args: list[Value]) -> None:
+    def clone(self, op: Op, args: list[Value]) -> Op | None:
+        """Copy one op, with these operands. A subclass that copies only part of it returns any terminator reached."""
         blocks = [Block(types_of(block.params)) for block in op.blocks]
-        copy = self.builder.add(type(op), args, types_of(op.outputs), op.data, blocks)
+        copy = self.builder.add(type(op), args, types_of(op.outputs), op.props, blocks)
         for old, new in zip(op.blocks, blocks, strict=True):
             self._adopt(old.params, new.params)
             with self.builder.inside(new):
                 self.finish(self.run(old.contents()))
         self._adopt(op.outputs, copy.outputs)
+        return None
 
     def _adopt(self, originals: Iterable[Value], copies: Iterable[Value]) -> None:
         for old, new in zip(originals, copies, strict=True):
@@ -74,3 +64,10 @@ class Cloner:
         assert terminator is not None
         self.builder.span = terminator.span
         self.builder.add(self.exits.get(terminator, type(terminator)), self.copies(terminator.args))
+
+
+def clone_module(module: ModuleOp) -> ModuleOp:
+    """What xDSL's `module.clone()` gives, several times faster."""
+    copy = ModuleOp([])
+    Cloner(OpBuilder(top_level(copy))).run(top_level(module).contents())
+    return copy

@@ -71,6 +71,8 @@ def __getattr__(name: str) -> Any:
     if name.isidentifier() and not name.startswith("_"):
         if find_spec(f"{__name__}.{name}"):
             return import_module(f"{__name__}.{name}")
+        if name not in _kernel_names():
+            import_module("loomc.driver.plugins").load()
         if name in _kernel_names():
             return globals().setdefault(name, import_module("loomc.frontends.python.surface").intrinsic(name))
     raise AttributeError(f"module 'loomc' has no attribute '{name}'")

@@ -15,10 +15,11 @@ from xdsl.passes import ModulePass
 
 from loomc import passes
 from loomc.dialects import arith, bitwise, heap, lattice, loom, precision
-from loomc.driver import f32, pipeline
+from loomc.driver import pipeline
 from loomc.driver.options import LEVELS, OPTIONAL_PASSES, Options
 from loomc.ir import syntax
 from loomc.ir.types import BOOL, F32, I32, U32, array, vector
+from loomc.passes.lower import link_f32 as f32
 from loomc.support.targets import TARGETS
 
 _NOTICE = (

@@ -8,17 +8,20 @@ import os
 import sys
 from pathlib import Path
 
-from loomc import __version__
+from loomc import __version__, backends
 from loomc.cli.arguments import add_source_flags, job_for
 from loomc.cli.console import show
 from loomc.cli.outputs import check_outputs, write_output
+from loomc.driver import plugins
 from loomc.driver.artifacts import Artifact
 from loomc.driver.job import Job
 from loomc.driver.options import F64_MODES, FP_MODES, LEVELS
 from loomc.support.diagnostics import CompileError
 from loomc.support.targets import TARGETS
 
-FORMATS = ("spv", "spvasm", "mlir", "ptx", "json")
+#: The back end of each format.
+FORMATS = {"spv": "spirv", "spvasm": "spirv", "mlir": "spirv", "ptx": "ptx", "json": "spirv"}
+_EMIT = f"what to write: {', '.join(FORMATS)}, or a plug-in's back end (default: by OUT's suffix, else spv)"
 
 _OTHERS = """other commands:
   loomc check FILE...   report errors and warnings, and write nothing
@@ -26,6 +29,16 @@ _OTHERS = """other commands:
   loomc chat MODEL      talk to a language model
   loomc zip FILE        compress a file; `loomc unzip` gives it back
   loomc devices         list the devices that kernels can run on"""
+
+
+def _format(name: str) -> str:
+    if name not in FORMATS:
+        plugins.load()
+        if name not in backends.ADDED:
+            raise argparse.ArgumentTypeError(
+                f"invalid choice: '{name}' (choose from {', '.join([*FORMATS, *backends.ADDED])})"
+            )
+    return name
 
 
 def parser() -> argparse.ArgumentParser:
@@ -40,7 +53,7 @@ def parser() -> argparse.ArgumentParser:
     add("file", metavar="FILE")
     add("-o", dest="output", metavar="OUT", help="a file, - for standard output, or DIR/ for a file a kernel")
     add("-O", dest="opt", type=int, choices=LEVELS, default=2, help="how much to optimise (default: 2)")
-    add("--emit", choices=FORMATS, help="what to write (default: by OUT's suffix, else spv)")
+    add("--emit", type=_format, metavar="FORMAT", help=_EMIT)
     add("--target", choices=TARGETS, metavar="T", help=f"tune for one of {', '.join(TARGETS)} (default: generic)")
     add("--fp", choices=FP_MODES, default="contract", help="what may change float results (default: contract)")
     add("--f64", choices=F64_MODES, default="native", help="df64 computes f64 on pairs of f32 (default: native)")
@@ -58,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
     output: str | None = arguments.output
     suffix = Path(output or "").suffix.removeprefix(".")
     form = arguments.emit or (suffix if suffix in FORMATS else "spv")
-    job = job_for(arguments.file, arguments, backend="ptx" if form == "ptx" else "spirv", **options)
+    job = job_for(arguments.file, arguments, backend=FORMATS.get(form, form), **options)
     output = output or (f"{Path(arguments.file).stem}.spv" if form == "spv" else "-")
     separate = output.endswith(("/", os.sep)) or os.path.isdir(output)
     if form == "mlir":
@@ -90,7 +103,7 @@ def _statistics(job: Job) -> str:
     from loomc.driver.statistics import Statistics
 
     with job.compiling(lambda warning: None) as compilation:
-        statistics = compilation.statistics = Statistics(job.options.machine)
+        statistics = compilation.statistics = Statistics(compilation.options.machine)
         return statistics.render(compilation.legalized())
 
 
@@ -102,16 +115,10 @@ def _ir_text(job: Job) -> bytes:
 
 
 def _render(artifact: Artifact, form: str, validate: bool) -> bytes:
-    if form == "ptx":
-        if validate:
-            from loomc.backends.ptx import ptxas
-
-            ptxas.validate(artifact.code)
-    elif validate or form == "spvasm":
+    if validate:
+        backends.find(FORMATS.get(form, form)).validate(artifact.code)
+    if form == "spvasm":
         from loomc.backends import spirv_tools
 
-        if validate:
-            spirv_tools.validate(artifact.code)
-        if form == "spvasm":
-            return spirv_tools.disassemble(artifact.code).encode()
+        return spirv_tools.disassemble(artifact.code).encode()
     return (json.dumps(artifact.reflection, indent=2) + "\n").encode() if form == "json" else artifact.code

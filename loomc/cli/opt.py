@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from xdsl.context import Context
-from xdsl.passes import PassPipeline
+from xdsl.passes import ModulePass, PassPipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
 from loomc import passes
 from loomc.cli.console import guarded, show
 from loomc.cli.outputs import STDIN, check_outputs, write_output
+from loomc.driver import plugins
 from loomc.driver.job import Job
 from loomc.driver.options import Options, language_of
 from loomc.ir.text import print_module
-from loomc.ir.verifier import verify
 from loomc.support import limits
-from loomc.support.diagnostics import CompileError
 from loomc.support.sources import decode, make_source, read_source
 
 
@@ -47,17 +45,18 @@ def parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     flags = parser()
-    arguments = flags.parse_args(argv)
+    return guarded(partial(_run, flags, flags.parse_args(argv)))
+
+
+def _run(flags: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+    plugins.load()
     try:
-        pipeline = PassPipeline.parse_spec(
-            {name: partial(passes.find, name) for name in passes.NAMES}, arguments.passes
-        )
+        known: dict[str, Callable[[], type[ModulePass]]] = {
+            name: partial(passes.find, name) for name in (*passes.NAMES, *passes.ADDED)
+        }
+        pipeline = PassPipeline.parse_spec(known, arguments.passes)
     except (ValueError, ArgSpecParseError) as error:
         flags.error(str(error))
-    return guarded(partial(_run, arguments, pipeline))
-
-
-def _run(arguments: argparse.Namespace, pipeline: PassPipeline) -> int:
     if arguments.file == "-":
         text = decode(STDIN, sys.stdin.buffer.read(limits.SOURCE_BYTES + 1))
         job = Job(make_source(STDIN, text), "mlir", Options())
@@ -66,13 +65,7 @@ def _run(arguments: argparse.Namespace, pipeline: PassPipeline) -> int:
     check_outputs([arguments.output], job)
     with job.compiling(show) as compilation:
         compilation.request.checking = True
+        compilation.run(pipeline.passes, verified=True)
         module = compilation.lowered()
-        for each in pipeline.passes:
-            each.apply(Context(), module)
-            try:
-                verify(module)
-            except CompileError as error:
-                error.add(f"the pass {each.name} left this, which is a fault in loomc")
-                raise
         write_output(arguments.output, print_module(module, arguments.locations, arguments.generic).encode())
     return 0

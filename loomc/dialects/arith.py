@@ -117,6 +117,8 @@ def define(
 
     `spirv` lists an instruction for each of `kinds`, or one for them all. `doc` says what its name does not.
     """
+    if name in OPS:
+        raise ValueError(f"there is already an op '{OPS[name].name}'")
     instructions = spirv.split()
     fields = {
         "name": name if "." in name else f"loom.{name}",

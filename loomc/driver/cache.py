@@ -9,7 +9,6 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
-import loomc
 from loomc.driver.artifacts import Artifact, Build
 from loomc.support.paths import cache_directory, write_whole
 
@@ -18,16 +17,19 @@ _SHELVES = 16
 MOST_BYTES = 256 << 20
 
 
+def stamps_of(path: str | Path) -> list[str]:
+    """The name, size and time of a file, or of each one under a folder."""
+    paths = [os.fspath(path)] * os.path.isfile(path)
+    for folder, subfolders, files in os.walk(path):
+        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+        paths += [os.path.join(folder, name) for name in sorted(files)]
+    return [f"{os.path.basename(each)} {(status := os.stat(each)).st_size} {status.st_mtime_ns}" for each in paths]
+
+
 @cache
 def _compiler_identity() -> str:
     """Changes with the version, and with any edit to the compiler in a checkout."""
-    stamps = [loomc.__version__]
-    for folder, subfolders, files in os.walk(Path(loomc.__file__).parent):
-        subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
-        for name in sorted(files):
-            status = os.stat(os.path.join(folder, name))
-            stamps.append(f"{name} {status.st_size} {status.st_mtime_ns}")
-    return " ".join(stamps)
+    return " ".join(stamps_of(Path(__file__).parents[1]))
 
 
 def key_for(*inputs: object) -> str:

@@ -4,25 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, TypeVar
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from loomc.analysis import convergence
-from loomc.backends import reflection, spirv
+from loomc import backends
+from loomc.analysis.convergence import check_uniformity
+from loomc.backends import reflection
+from loomc.backends.interface import Settings
 from loomc.dialects import loom
-from loomc.driver import df64, f32, f64, pipeline
+from loomc.driver import pipeline, plugins
 from loomc.driver.artifacts import Artifact
 from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack, paused_collector
 from loomc.frontends.request import Request
 from loomc.ir.core import top_level
+from loomc.ir.verifier import verify
 from loomc.passes.canonical.mark_accurate import MarkAccuratePass
+from loomc.passes.support.base import PassContext
 from loomc.support.diagnostics import CompileError, Report, Source
-from loomc.support.targets import Target
 
 if TYPE_CHECKING:
     from loomc.driver.statistics import Statistics
@@ -30,6 +32,16 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 #: WGSL asks only for the bounds that Vulkan gives, and IR has its own marks.
 _ACCURATE_LANGUAGES = ("flow", "python")
+
+
+def _read_library(root: Source, files: Sequence[Source]) -> ModuleOp:
+    from loomc.frontends import wgsl
+
+    return wgsl.lower(Request(root, Report(strict=True), files, {}, trusted=True))
+
+
+def pass_context(report: Report) -> PassContext:
+    return PassContext(report, _read_library)
 
 
 class Compilation:
@@ -47,9 +59,11 @@ class Compilation:
         lower: Callable[[Request], ModuleOp] | None = None,
     ) -> None:
         """`lower` stands in for the language's front end."""
+        plugins.load()
         self.language = language
         self._lower = lower
-        self.options = options
+        self.backend = backends.find(options.backend)
+        self.options = replace(options, target=options.target or self.backend.default_target)
         self.report = Report(options.strict)
         self.request = Request(source, self.report, includes, options.defines, options.entry)
         #: Set this to have each step measured.
@@ -57,7 +71,7 @@ class Compilation:
         self._module: ModuleOp | None = None
         self._optimized = False
         self._verified: object = None
-        self._interfaces: dict[loom.FuncOp, dict[str, Any]] | None = None
+        self._interfaces: dict[loom.FuncOp, reflection.Json] | None = None
 
     def check(self) -> None:
         """Find every error that compiling would, but for those that only say what else to pass."""
@@ -70,9 +84,12 @@ class Compilation:
         if self._module is None:
             self._module = self._step("front end", self._front_end)
             self._verify(f"the {self.language} front end")
-            if self.language in _ACCURATE_LANGUAGES:
-                self._run([MarkAccuratePass(everywhere=self.options.fp != "fast")])
+            self._mark_accurate()
         return self._module
+
+    def _mark_accurate(self) -> None:
+        if self.language in _ACCURATE_LANGUAGES:
+            self.run([MarkAccuratePass(everywhere=self.options.fp != "fast")])
 
     def kernels(self) -> list[loom.FuncOp]:
         return loom.kernels(self.lowered())
@@ -102,50 +119,45 @@ class Compilation:
     def optimized(self) -> ModuleOp:
         module = self.lowered()
         if not self._optimized:
-            self._run(pipeline.normalize(self.options))
-            convergence.check_uniformity(module, self.report)
-            if self.options.f64 == "df64":
-                df64.refuse_error_terms(module)
-            self._run(pipeline.optimize(self.options))
+            self._extend("start")
+            self.run(pipeline.normalize(self.options))
+            check_uniformity(module, self.report)
+            self._extend("before-optimize")
+            self.run(pipeline.optimize(self.options))
+            self._extend("after-optimize")
             self._optimized = True
         return module
 
     @deep_stack
     @paused_collector
     def legalized(self) -> ModuleOp:
-        """This changes the module that `optimized` returned."""
+        """The module as the back end takes it. This changes the one that `optimized` returned."""
         module = self.optimized()
         if self._interfaces is None:
-            paired, ptx, machine = self.options.f64 == "df64", self.options.backend == "ptx", self._machine()
             # The libraries' exact arithmetic is no part of the interface, since `hide-operands` keeps it anywhere.
             self._interfaces = {kernel: reflection.describe_kernel(kernel) for kernel in loom.kernels(module)}
-            if "f64" in self.options.missing and not paired:
-                df64.refuse_arithmetic(module)
-                linked = df64.lower(module, machine.fuses)
-            elif paired:
-                df64.check_constants(module, self.report)
-                linked = f64.link_others(module, machine, df64.FUNCTIONS)
-            else:
-                linked = f64.link(module, machine, ptx, self.options.fp == "fast")
-            if linked:
-                self._run(pipeline.absorb_library(self.options))
-            if paired and df64.lower(module, machine.fuses):
-                self._run(pipeline.absorb_library(self.options))
-                for kernel, interface in self._interfaces.items():
-                    interface["exact"] = reflection.is_exact(kernel)
-            self._run(pipeline.legalize(self.options, f32.LinkPass(machine, ptx)))
-            for kernel, interface in self._interfaces.items():
-                interface["workgroup_bytes"] = reflection.workgroup_layout(kernel)[1]
-                if self.options.hosted:
-                    interface["launch"] = reflection.describe_launch(kernel)
+            if self.backend.legalizes:
+                self._legalize(self._interfaces)
+            for op in top_level(module).walk():
+                if not self.backend.supports(op):
+                    problem = f"the {self.backend.name} back end has no instruction for {op.name}"
+                    raise CompileError(problem, op.span, "the plug-in that makes this op must lower it")
         return module
 
-    def _machine(self) -> Target:
-        """The target, with only the float controls that these kernels ask for."""
-        machine, kinds = self.options.machine, ["specials"] * (self.options.fp != "fast")
-        kinds += ["subnormals"] * all(kernel.subnormals for kernel in self.kernels())
-        controls = frozenset(each for each in machine.float_controls if each.startswith(tuple(kinds)))
-        return replace(machine, float_controls=controls)
+    def _legalize(self, interfaces: dict[loom.FuncOp, reflection.Json]) -> None:
+        self.run(pipeline.link(self.options, self.backend, self.settings.machine))
+        if self.options.f64 == "df64":
+            for kernel, interface in interfaces.items():
+                interface["exact"] = reflection.is_exact(kernel)
+        self.run(pipeline.legalize(self.options, self.backend, self.settings))
+        for kernel, interface in interfaces.items():
+            interface["workgroup_bytes"] = reflection.workgroup_layout(kernel)[1]
+            if self.options.hosted:
+                interface["launch"] = reflection.describe_launch(kernel)
+
+    @cached_property
+    def settings(self) -> Settings:
+        return pipeline.settings_for(self.options, self.backend, all(each.subnormals for each in self.kernels()))
 
     @deep_stack
     @paused_collector
@@ -154,33 +166,37 @@ class Compilation:
         kernels = [only] if only else self.kernels()
         self.legalized()
         assert self._interfaces is not None
-        options, entries = self.options, [self._interfaces[each] for each in kernels]
-        if options.backend == "ptx":
-            from loomc.backends import ptx
+        entries = [self._interfaces[each] for each in kernels]
+        code, features = self.backend.emit(kernels, self.settings, any(entry["exact"] for entry in entries))
+        for entry, kernel in zip(entries, kernels, strict=True):
+            entry |= {"symbol": symbol} if (symbol := self.backend.symbol(kernel)) else {}
+        return Artifact(code, {"features": list(features), "entry_points": entries})
 
-            # Every device that takes PTX has every feature.
-            entries = [entry | {"symbol": ptx.symbol(each)} for entry, each in zip(entries, kernels, strict=True)]
-            code, features = ptx.emit(kernels, options.fp == "fast", "alignment" not in options.missing), list[str]()
-        else:
-            controls, exact = self._machine().float_controls, any(entry["exact"] for entry in entries)
-            # A hosted build is for one device, which is known to fuse if its machine does.
-            native, fuses = options.f16 == "native", options.machine.fuses and not options.hosted
-            code, features = spirv.emit(kernels, native, options.fp == "fast", controls, exact, fuses)
-        return Artifact(code, {"features": features, "entry_points": entries})
+    def _extend(self, point: str) -> None:
+        """Run the passes that plug-ins have put at a point. What they make is as accurate as the source's language."""
+        if passes := pipeline.extensions(point):
+            self.run(passes, verified=True)
+            self._mark_accurate()
 
-    def _run(self, passes: Sequence[ModulePass]) -> None:
-        context, module = Context(), self.lowered()
+    def run(self, passes: Sequence[ModulePass], verified: bool = False) -> None:
+        """Run passes on the module. If `verified`, it is an error when one leaves invalid IR."""
+        context, module = pass_context(self.report), self.lowered()
         for each in passes:
             self._step(each.name, partial(each.apply, context, module))
-            self._verify(each.name)
+            if not verified:
+                self._verify(each.name)
+                continue
+            try:
+                verify(module)
+            except CompileError as error:
+                error.add(f"the pass {each.name} left this, which is a fault in that pass")
+                raise
 
     def _step(self, name: str, work: Callable[[], _T]) -> _T:
         return self.statistics.measure(name, work, self._module) if self.statistics else work()
 
     def _verify(self, culprit: str) -> None:
         if self.paranoid:
-            from loomc.ir.verifier import verify
-
             # Most passes find nothing to change, which is several times quicker to see than to verify.
             state = [
                 (op, op.parent, op.args, op.props, [each.type for each in op.outputs])

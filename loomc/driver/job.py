@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from loomc.driver import cache
+from loomc.driver import cache, plugins
 from loomc.driver.artifacts import Build
 from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack, paused_collector
@@ -37,7 +37,7 @@ class Job(NamedTuple):
     @property
     def key(self) -> str:
         texts = self.identity or [each.text for each in (self.source, *self.includes)]
-        return cache.key_for(self.language, self.options, texts)
+        return cache.key_for(self.language, self.options, texts, plugins.identity())
 
     @contextmanager
     def compiling(self, warn: Warn) -> Iterator[Compilation]:

@@ -49,14 +49,14 @@ class Options:
     strict: bool = False
     entry: str | None = None
     defines: Mapping[str, bool | int | float | str] = field(default_factory=dict)
-    #: One of `TARGETS`. None is the generic one, until the JIT knows the device.
+    #: One of `TARGETS`. None is the back end's default, until the JIT knows the device.
     target: str | None = None
     #: The extents of the lattice that the `lattice` dialect asks about, and how its sites are numbered.
     lattice: tuple[int, ...] | None = None
     ordering: str = LEXICOGRAPHIC
     #: One of `NEIGHBOR_MODES`. None is "inline" if there are extents, and else "table".
     neighbors: str | None = None
-    #: "spirv" or "ptx".
+    #: The name of a back end.
     backend: str = "spirv"
     #: "emulated" computes f16 in f32, for a device without it.
     f16: str = "native"
@@ -75,8 +75,11 @@ class Options:
 
     @property
     def machine(self) -> Target:
-        named = TARGETS[self.target] if self.target else TARGETS["hopper"] if self.backend == "ptx" else GENERIC
+        named = TARGETS[self.target] if self.target else GENERIC
         changes: dict[str, Any] = {flag: False for flag in ("dot4", *PROMISES) if flag in self.missing}
+        if "long_loops" in self.missing:
+            # The driver that limits loops has the faults of the `lavapipe` target, whichever target was asked for.
+            changes |= {"miscounts_iterations": True, "miscompares_widened": True}
         if self.float_controls is not None:
             changes["float_controls"] = frozenset(self.float_controls)
         return replace(named, off=named.off | set(self.disable), **changes)

@@ -425,6 +425,10 @@ class Op(HasProperties, Operation, metaclass=Concrete):
             if problem := each.complaint(value):
                 raise VerifyException(problem)
         try:
+            self.expect(
+                self.opaque or all(cast(Pointer, each.type).writable for each in self.pointers_written()),
+                "stores through a read-only pointer",
+            )
             self.check()
             self.expect(not self.pure or len(self.outputs) == 1, "is pure, so it needs exactly one result")
             self.expect(all(isinstance(each.type, Pointer) for each in self.pointers()), "needs a pointer")

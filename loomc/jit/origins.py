@@ -135,7 +135,7 @@ class Origin(NamedTuple):
             artifact = builds.get(options).kernels[name]
             signature = signature_of(artifact)
         if device.kind == "wgpu":
-            from loomc.backends import wgsl
+            from loomc.backends.wgsl import kernel as wgsl
 
             device.check(signature)
             write = partial(deep_stack(wgsl.emit), builds.ir(name, options, True))

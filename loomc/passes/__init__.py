@@ -17,9 +17,13 @@ GROUPS = {
     for module in iter_modules([Path(__file__).with_name(group)])
 }
 NAMES = tuple(sorted(GROUPS))
+#: Those that plug-ins have added.
+ADDED: dict[str, type[ModulePass]] = {}
 
 
 def find(name: str) -> type[ModulePass]:
+    if name in ADDED:
+        return ADDED[name]
     module = import_module(f"{__name__}.{GROUPS[name]}.{name.replace('-', '_')}")
     found: type[ModulePass] = getattr(module, name.title().replace("-", "") + "Pass")
     return found

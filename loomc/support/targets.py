@@ -43,7 +43,7 @@ class Target:
     #: Whether it has an instruction for the dot product of four bytes.
     dot4: bool = False
     #: Whether its driver miscounts the iterations of some loops when it unrolls them.
-    guesses_runs: bool = False
+    miscounts_iterations: bool = False
     #: Whether its driver compares an i32 that was widened to i64 wrongly with a constant.
     miscompares_widened: bool = False
     #: The passes that help nowhere on it.
@@ -93,7 +93,7 @@ TARGETS = {
             folds_zeros=True,
             divides_f64=True,
             float_controls=_SPECIALS,
-            guesses_runs=True,
+            miscounts_iterations=True,
             miscompares_widened=True,
             off=_CPU_OFF,
         ),

@@ -8,9 +8,9 @@ import pytest
 
 import loomc
 from loomc.backends.reference import execute
-from loomc.driver import f32
 from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options
+from loomc.passes.lower import link_f32
 from loomc.support.diagnostics import Report, Source
 from tools import accuracy, coefficients
 
@@ -107,4 +107,4 @@ def test_python_kernels_are_accurate_too(device):
 
 
 def test_the_coefficients_are_what_the_script_writes():
-    assert (f32.FOLDER / "coefficients.wgsl").read_text() == coefficients.f32_text()
+    assert (link_f32.FOLDER / "coefficients.wgsl").read_text() == coefficients.f32_text()

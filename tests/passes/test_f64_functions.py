@@ -8,9 +8,9 @@ import pytest
 import loomc
 from loomc.backends.reference import execute
 from loomc.backends.spirv_tools import disassemble
-from loomc.driver import f64
 from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options
+from loomc.passes.lower import link_f64
 from loomc.support.diagnostics import Report, Source
 from tools import coefficients
 from tools.accuracy import BOUNDS, arguments, errors, evaluate
@@ -111,7 +111,7 @@ def test_only_the_functions_that_are_used_are_linked():
 
 
 def test_the_coefficients_are_what_the_script_writes():
-    assert Path(f64.__file__).with_name("coefficients.wgsl").read_text() == coefficients.text()
+    assert Path(link_f64.__file__).with_name("coefficients.wgsl").read_text() == coefficients.text()
 
 
 TWO_SUM = {

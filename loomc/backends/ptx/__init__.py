@@ -3,18 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from xdsl.passes import ModulePass
+
+from loomc.backends.interface import Backend, Binary, Settings
+from loomc.backends.ptx import ptxas
 from loomc.backends.ptx.kernel import KernelWriter, symbol
 from loomc.backends.ptx.memory import Tables
 from loomc.dialects import loom
-
-__all__ = ["emit", "symbol"]
+from loomc.passes.legalize.driver_workarounds import DriverWorkaroundsPass
+from loomc.passes.optimize.expose_offsets import ExposeOffsetsPass
+from loomc.support.targets import FLOAT_CONTROLS, Target
 
 _HEADER = "// Written by loomc.\n.version 6.4\n.target sm_70\n.address_size 64\n"
 
 
-def emit(kernels: Sequence[loom.FuncOp], fast: bool = False, aligned: bool = True) -> bytes:
-    """`fast` lets f32 division and roots be approximate. Unless `aligned`, a buffer may start at any scalar."""
-    tables = Tables()
-    entries = [KernelWriter(kernel, tables, fast, aligned).write() for kernel in kernels]
-    return "\n".join([_HEADER, *tables.declarations, *entries]).encode()
+class PtxBackend(Backend):
+    name = "ptx"
+    default_target = "hopper"
+    accurate_ops = ("div", "sqrt", "ldexp", "mantissa", "exponent")
+    missing_ops = ("asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
+
+    def machine(self, target: Target) -> Target:
+        return replace(target, divides_f64=True, float_controls=FLOAT_CONTROLS)
+
+    def lowering(self, settings: Settings) -> list[ModulePass]:
+        offsets = [ExposeOffsetsPass()] * (settings.opt == 2)
+        return [*offsets, *super().lowering(settings), DriverWorkaroundsPass(ptx=True)]
+
+    def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
+        """Every device that takes PTX has every feature."""
+        tables, aligned = Tables(), "alignment" not in settings.missing
+        entries = [KernelWriter(kernel, tables, settings.fast, aligned).write() for kernel in kernels]
+        return Binary("\n".join([_HEADER, *tables.declarations, *entries]).encode())
+
+    def symbol(self, kernel: loom.FuncOp) -> str:
+        return symbol(kernel)
+
+    def validate(self, code: bytes) -> None:
+        ptxas.validate(code)
+
+
+BACKEND = PtxBackend()

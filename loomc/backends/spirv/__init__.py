@@ -2,44 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
+from xdsl.passes import ModulePass
+
+from loomc.backends import spirv_tools
+from loomc.backends.interface import Backend, Binary, Settings
 from loomc.backends.spirv.kernel import KernelWriter
 from loomc.backends.spirv.module import ModuleWriter
 from loomc.dialects import arith, loom
 from loomc.ir.core import Value
+from loomc.passes.legalize.bind_tables import BindTablesPass
+from loomc.passes.legalize.driver_workarounds import DriverWorkaroundsPass
+from loomc.passes.legalize.emulate_f16 import EmulateF16Pass
+from loomc.passes.legalize.expand_copies import ExpandCopiesPass
+from loomc.passes.legalize.flatten_halves import FlattenHalvesPass
+from loomc.passes.legalize.flatten_uniforms import FlattenUniformsPass
+from loomc.passes.legalize.hide_operands import HideOperandsPass
+from loomc.passes.legalize.suspend_loops import SuspendLoopsPass
+from loomc.passes.lower.lower_precision import LowerPrecisionPass
+from loomc.passes.lower.lower_switches import LowerSwitchesPass
 
 
-class Binary(NamedTuple):
-    code: bytes
-    #: What a device must have to load it.
-    features: list[str]
+class SpirvBackend(Backend):
+    name = "spirv"
+
+    def lowering(self, settings: Settings) -> list[ModulePass]:
+        machine, careful = settings.machine, not settings.fast
+        passes = [FlattenUniformsPass(), *super().lowering(settings)]
+        if settings.emulates_f16:
+            # These come after the checks and guards, which go by the declared types.
+            passes += [
+                FlattenHalvesPass(storage="storage16" in settings.missing),
+                EmulateF16Pass(),
+                LowerPrecisionPass(),
+            ]
+        passes += [LowerSwitchesPass(), DriverWorkaroundsPass(keep_rolled=machine.miscounts_iterations)]
+        zeros = careful and machine.folds_zeros
+        return [*passes, HideOperandsPass(bounds=careful, zeros=zeros, exact=machine.loses_exactness)]
+
+    def finishing(self, settings: Settings) -> list[ModulePass]:
+        # The other passes go by variables' initial values, and each of these adds loops that the next counts.
+        passes = [ExpandCopiesPass(), *super().finishing(settings)]
+        passes += [BindTablesPass(infinities=settings.machine.name == "wgpu")] * settings.hosted
+        return passes + [SuspendLoopsPass()] * ("long_loops" in settings.missing)
+
+    def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
+        module = ModuleWriter(_sharing(kernels), settings.fast)
+        functions = [KernelWriter(module, kernel).write() for kernel in kernels]
+        if settings.emulates_f16:
+            # Converting f16 on its way to and from buffers needs no f16 of the device.
+            module.features.discard("f16")
+        # An exact `fma` counts on rounding once. A hosted build's one device is known to fuse if its machine does.
+        ops = (op for kernel in kernels for op in kernel.body.walk())
+        must_say = settings.machine.fuses and not settings.hosted
+        if must_say and any(isinstance(op, arith.Fma) and op.fp_mode == arith.EXACT for op in ops):
+            module.features.add("fused_fma")
+        module.control_floats(functions, settings.machine.float_controls)
+        return Binary(module.assemble(exact), sorted(module.features))
+
+    def validate(self, code: bytes) -> None:
+        spirv_tools.validate(code)
 
 
-def emit(
-    kernels: Sequence[loom.FuncOp],
-    computes_f16: bool = True,
-    fast: bool = False,
-    controls: Collection[str] = (),
-    exact: bool = False,
-    fuses: bool = False,
-) -> Binary:
-    """Kernels that only convert f16 on its way to and from buffers need no f16 of the device.
-
-    `fast` lets the driver rewrite float arithmetic that is not exact. `controls` are the float controls to set.
-    `exact` says that the source asked for exact arithmetic. With `fuses`, an exact `fma` counts on rounding once,
-    and the binary says so.
-    """
-    module = ModuleWriter(_sharing(kernels), fast)
-    functions = [KernelWriter(module, kernel).write() for kernel in kernels]
-    if not computes_f16:
-        module.features.discard("f16")
-    ops = (op for kernel in kernels for op in kernel.body.walk())
-    if fuses and any(isinstance(op, arith.Fma) and op.fp_mode == arith.EXACT for op in ops):
-        module.features.add("fused_fma")
-    module.control_floats(functions, controls)
-    return Binary(module.assemble(exact), sorted(module.features))
+BACKEND = SpirvBackend()
 
 
 def _sharing(kernels: Sequence[loom.FuncOp]) -> dict[Value, list[str]]:

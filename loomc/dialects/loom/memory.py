@@ -133,7 +133,6 @@ class StoreOp(Op):
 
     def check(self) -> None:
         base = pointer_type(self.args[0])
-        self.expect(base.writable, "stores through a read-only pointer")
         self.expect_types([base, base.pointee], [])
 
 

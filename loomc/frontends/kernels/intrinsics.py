@@ -27,8 +27,13 @@ TYPES: dict[str, Type] = {
 }
 GENERATORS = {*(f"vec{n}" for n in _SIZES), *(f"mat{c}x{r}" for c in _SIZES for r in _SIZES)}
 
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<!\dx)(?=[A-Z])", "_", name).lower()
+
+
 #: Each name for one of WGSL's builtins. `len` stands in for arrayLength.
-SHARED = {re.sub(r"(?<!\dx)(?=[A-Z])", "_", name).lower(): name for name in builtins.BUILTINS}
+SHARED = {snake_case(name): name for name in builtins.BUILTINS}
 del SHARED["array_length"], SHARED["texture_barrier"]
 SHARED |= {
     "barrier": "workgroupBarrier",

@@ -10,9 +10,10 @@ from loomc.dialects import arith, bitwise, loom, precision
 from loomc.dialects.arith import EXACT, Add, And, Bitcast, Lt, Mul, Or, Select, Shl, Shr, Sub, Xor
 from loomc.dialects.builder import Builder
 from loomc.ir.core import Op, Value
-from loomc.ir.types import F32, I32, U32, Type, vector, with_scalar
+from loomc.ir.types import F32, F64, I32, U32, Type, vector, with_scalar
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder
+from loomc.support.diagnostics import CompileError
 
 _SIGN, _INFINITY, _QUIET = 0x80000000, 0x7F800000, 0x00400000
 #: As the bits of an f32: the least normal f16, and the first power of two past the greatest.
@@ -24,11 +25,13 @@ class LowerPrecisionPass(FunctionPass):
     """Replaces every `precision` op with `loom` and `bitwise` ops, so it runs before `lower-bitwise`.
 
     With `fuses`, which promises that `fma` rounds once, a product's error is one `fma`. Without, it
-    is Dekker's sum of partial products. Results do not change.
+    is Dekker's sum of partial products. With `df64`, the error of an f64 operation is refused, since
+    a pair's sums and products are not correctly rounded. Results do not change.
     """
 
     name = "lower-precision"
     fuses: bool = False
+    df64: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
         b = FoldingBuilder(function)
@@ -36,6 +39,9 @@ class LowerPrecisionPass(FunctionPass):
             fused = self.fuses and isinstance(op, precision.ProductError)
             lowering = _fused_product_error if fused else _LOWERINGS.get(type(op))
             if lowering:
+                if self.df64 and op.result.type.scalar is F64:
+                    problem = "an error-free sum or product of f64 cannot run on pairs of f32"
+                    raise CompileError(problem, op.span, "it needs a device with f64")
                 b.before(op)
                 op.replace_with(lowering(b, op.result.type, *op.args))
 

@@ -1,8 +1,9 @@
-"""The base of the passes that take one function at a time."""
+"""What passes are built on: their context, and the base of those that take one function at a time."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -10,11 +11,24 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from loomc.dialects import loom
+from loomc.support.diagnostics import Report, Source
 from loomc.support.targets import TARGETS, Target
+
+
+class PassContext(Context):
+    """What the driver lends to passes. They lie below the front ends, and so cannot import one."""
+
+    def __init__(self, report: Report, read_wgsl: Callable[[Source, Sequence[Source]], ModuleOp]) -> None:
+        super().__init__()
+        self.report = report
+        #: Lowers a WGSL source, with the libraries that it may call.
+        self.read_wgsl = read_wgsl
 
 
 @dataclass(frozen=True)
 class FunctionPass(ModulePass):
+    """A pass that takes one function at a time. A subclass is a frozen dataclass, whose fields are its options."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in loom.functions(op):
             self.run(function)

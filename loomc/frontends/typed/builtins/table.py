@@ -7,14 +7,14 @@ from typing import NamedTuple, TypeVar
 
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
-from loomc.ir.types import F32, I32, U32, Matrix, Pointer, Scalar, Type, Vector, array, vector
+from loomc.ir.types import F32, I32, SCALARS, U32, Matrix, Pointer, Scalar, Type, Vector, array, vector
 from loomc.support.diagnostics import plural
 
 Build = Callable[..., "Term | None"]
 _B = TypeVar("_B", bound=Build)
 
 _FIXED: dict[str, Type] = {
-    "u32": U32,
+    **SCALARS,
     "vec2f": vector(F32, 2),
     "vec4f": vector(F32, 4),
     "vec4i": vector(I32, 4),

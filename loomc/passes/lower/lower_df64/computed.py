@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from loomc.dialects import arith, loom
-from loomc.driver.df64.representation import pair_of
 from loomc.ir import constants
 from loomc.ir.core import Op, Value
 from loomc.ir.types import F64
+from loomc.passes.lower.lower_df64.representation import pair_of
 from loomc.passes.support.regions import loops_around
 
 #: The ops whose result is one of their operands, but for its sign.

@@ -8,17 +8,33 @@ from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.driver import pipeline
-from loomc.driver.snapshots import Snapshot
-from loomc.frontends.request import Request
+from loomc.ir.cloning import clone_module
 from loomc.ir.core import Value, top_level, types_of
 from loomc.ir.types import F16, Scalar, Type, scalar_of, with_scalar
+from loomc.passes.canonical.build_ssa import BuildSsaPass
+from loomc.passes.canonical.dce import DcePass
+from loomc.passes.canonical.mark_exact import MarkExactPass
+from loomc.passes.canonical.simplify import SimplifyPass
+from loomc.passes.canonical.split_aggregates import SplitAggregatesPass
 from loomc.passes.lower.lower_precision import LowerPrecisionPass, round_f16
-from loomc.support.diagnostics import Report, Source
+from loomc.passes.optimize.unroll import UnrollPass
+from loomc.passes.support.base import PassContext
+from loomc.support.diagnostics import Source
 from loomc.support.sources import read_source
+
+_TO_REGISTERS = (SplitAggregatesPass(), BuildSsaPass())
+#: None of these changes a function's arithmetic, on which its error analysis rests.
+_PREPARATION: tuple[ModulePass, ...] = (
+    MarkExactPass(),
+    *_TO_REGISTERS,
+    UnrollPass(budget=64, gainful_budget=256),
+    *_TO_REGISTERS,
+)
+_PREPARATION += (SimplifyPass(), DcePass())
 
 _read = cache(read_source)
 
@@ -61,7 +77,7 @@ class Library:
                         value = round_f16(b, type_, value)
                     op.replace_with(b.convert(value, op.result.type))
 
-    def link(self, module: ModuleOp) -> bool:
+    def link(self, ctx: Context, module: ModuleOp) -> bool:
         """Says whether there were any calls."""
         if not self._needed:
             return False
@@ -70,17 +86,22 @@ class Library:
         calls = "".join(f"{name}({''.join(f'{each}(),' for each in given)});" for name, given in needed)
         facts = "".join(f"const {name.upper()} = {str(holds).lower()};" for name, holds in self._facts.items())
         root = f"{facts} @compute @workgroup_size(1) fn main() {{ {calls} }}"
-        library = _compile(self._prefix, self._files, root, self._facts["fuses"]).copy()
+        assert isinstance(ctx, PassContext)
+        library = clone_module(_compile(ctx.read_wgsl, self._prefix, self._files, root, self._facts["fuses"]))
         top = top_level(module)
         top.take(top_level(library).contents(), top.first)
         return True
 
 
 @lru_cache(64)
-def _compile(prefix: str, files: tuple[Path, ...], root: str, fuses: bool) -> Snapshot:
-    from loomc.frontends import wgsl
-
-    library = wgsl.lower(Request(Source("library", root), Report(strict=True), [*map(_read, files)], {}, trusted=True))
+def _compile(
+    read_wgsl: Callable[[Source, Sequence[Source]], ModuleOp],
+    prefix: str,
+    files: tuple[Path, ...],
+    root: str,
+    fuses: bool,
+) -> ModuleOp:
+    library = read_wgsl(Source("library", root), [*map(_read, files)])
     loom.kernels(library)[0].remove()
     for function in loom.functions(library):
         for op in function.body.walk():
@@ -89,6 +110,6 @@ def _compile(prefix: str, files: tuple[Path, ...], root: str, fuses: bool) -> Sn
             elif isinstance(op, arith.Div) and function.symbol.startswith("rough_"):
                 op.fp_mode = arith.APPROXIMATE
         function.symbol = prefix + function.symbol
-    for each in (LowerPrecisionPass(fuses=fuses), *pipeline.prepare_library()):
+    for each in (LowerPrecisionPass(fuses=fuses), *_PREPARATION):
         each.apply(Context(), library)
-    return Snapshot(library)
+    return library

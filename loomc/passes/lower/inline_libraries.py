@@ -1,0 +1,33 @@
+"""Inlines the functions that have just been linked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from loomc.dialects import loom
+from loomc.passes.canonical.build_ssa import BuildSsaPass
+from loomc.passes.canonical.cse import CsePass
+from loomc.passes.canonical.dce import DcePass
+from loomc.passes.canonical.inline import InlinePass
+from loomc.passes.canonical.simplify import SimplifyPass
+from loomc.passes.canonical.split_aggregates import SplitAggregatesPass
+
+
+@dataclass(frozen=True)
+class InlineLibrariesPass(ModulePass):
+    """If a module has functions beside its kernels, inlines them, rebuilds SSA form, and with `simplify` cleans up
+    after them. Most modules link nothing, and so pay for none of that. Results do not change.
+    """
+
+    name = "inline-libraries"
+    simplify: bool = True
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if loom.functions(op) != loom.kernels(op):
+            cleanup = (SimplifyPass(), CsePass(), DcePass()) * self.simplify
+            for each in (InlinePass(), SplitAggregatesPass(), BuildSsaPass(), *cleanup):
+                each.apply(ctx, op)

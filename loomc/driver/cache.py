@@ -1,21 +1,17 @@
-"""Keeps builds and tunings on disk. Entries are whole files with a checksum, so processes need no lock."""
+"""The keys and the format of builds in the disk cache."""
 
 from __future__ import annotations
 
 import json
 import os
-from contextlib import suppress
 from functools import cache
-from hashlib import sha256
 from pathlib import Path
 
 import loomc
 from loomc.driver.artifacts import Artifact, Build
-from loomc.support.paths import cache_directory, write_whole
+from loomc.support.cache import digest, locate, read, write
 
-#: Entries are spread over this many folders, so that keeping one within its share looks at few files.
-_SHELVES = 16
-MOST_BYTES = 256 << 20
+__all__ = ["entry_for", "key_for", "load", "read", "store", "write"]
 
 
 @cache
@@ -31,32 +27,11 @@ def _compiler_identity() -> str:
 
 
 def key_for(*inputs: object) -> str:
-    return sha256(ascii((_compiler_identity(), inputs)).encode()).hexdigest()
+    return digest(ascii((_compiler_identity(), inputs)).encode()).hex()
 
 
 def entry_for(key: str) -> Path | None:
-    folder = cache_directory()
-    return folder and folder / "builds" / key[0] / key[1:]
-
-
-def read(entry: Path) -> bytes | None:
-    """What an entry holds, or None if it is missing or damaged."""
-    try:
-        raw = entry.read_bytes()
-    except OSError:
-        return None
-    if raw[:32] != sha256(entry.name.encode() + raw[32:]).digest():
-        return None
-    with suppress(OSError):
-        entry.touch()
-    return raw[32:]
-
-
-def write(entry: Path, body: bytes) -> None:
-    with suppress(OSError):
-        entry.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(entry, sha256(entry.name.encode() + body).digest() + body)
-        _evict(entry.parent)
+    return locate("builds", key)
 
 
 def load(entry: Path, source_name: str) -> Build | None:
@@ -77,14 +52,3 @@ def store(entry: Path, build: Build) -> None:
         index.append((name, len(code), len(code) + len(artifact.code), artifact.reflection))
         code += artifact.code
     write(entry, json.dumps(index).encode() + b"\n" + code)
-
-
-def _evict(shelf: Path) -> None:
-    """Delete the entries that were used longest ago, until the shelf is within its share."""
-    room = MOST_BYTES // _SHELVES
-    for status, path in sorted(
-        ((path.stat(), path) for path in shelf.iterdir()), key=lambda pair: -pair[0].st_mtime_ns
-    ):
-        room -= max(status.st_size, 4096)
-        if room < 0:
-            path.unlink(missing_ok=True)

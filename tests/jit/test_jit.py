@@ -292,7 +292,7 @@ def test_the_disk_cache_is_versioned_and_bounded(entries, monkeypatch):
     monkeypatch.setattr(cache, "_compiler_identity", lambda: "another release")
     loomc.compile(ADD)
     assert len(entries()) == 2
-    monkeypatch.setattr(cache, "MOST_BYTES", 16 * 5000)
+    monkeypatch.setattr("loomc.support.cache.MOST_BYTES", 16 * 5000)
     for number in range(60):
         loomc.compile(f"{ADD} // {number}")
     assert 0 < len(entries()) <= 16

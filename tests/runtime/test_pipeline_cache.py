@@ -3,16 +3,10 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 from numpy.testing import assert_array_equal
 
-from loomc.runtime import DeviceUnavailable
+from loomc.support import cache
 from tests.runtime.kernels import ONE, download, load_step, random_words, u32, upload
-
-try:
-    from loomc.runtime.devices.vulkan.cache import DiskCache
-except DeviceUnavailable as error:
-    pytest.skip(str(error), allow_module_level=True)
 
 
 def assert_runs(device):
@@ -24,7 +18,7 @@ def assert_runs(device):
 
 def test_a_second_device_reuses_the_entry(fresh, cache_folder):
     assert_runs(fresh())
-    (path,) = (cache_folder / "pipelines").iterdir()
+    (path,) = cache_folder.glob("pipelines/*/*")
     os.utime(path, (1, 1))
     written = path.stat().st_ino
     assert_runs(fresh())
@@ -34,13 +28,13 @@ def test_a_second_device_reuses_the_entry(fresh, cache_folder):
 def test_a_damaged_entry_is_rebuilt(fresh, cache_folder):
     device = fresh()
     assert_runs(device)
-    (path,) = (cache_folder / "pipelines").iterdir()
+    (path,) = cache_folder.glob("pipelines/*/*")
     whole = path.read_bytes()
     for damaged in (b"", whole[:-1], whole[:-1] + bytes([whole[-1] ^ 1])):
         path.write_bytes(damaged)
-        assert DiskCache(b"").load(path.name) is None
+        assert cache.read(path) is None
         assert_runs(device)
-        assert DiskCache(b"").load(path.name)
+        assert cache.read(path)
 
 
 def test_no_cache_and_a_blocked_cache(fresh, cache_folder, monkeypatch):
@@ -51,29 +45,35 @@ def test_no_cache_and_a_blocked_cache(fresh, cache_folder, monkeypatch):
     assert_runs(fresh())
 
 
-def test_keys_tell_drivers_and_parts_apart():
-    old, new = DiskCache(b"driver 1"), DiskCache(b"driver 2")
-    assert len({old.key(b"ab", b"c"), old.key(b"a", b"bc"), new.key(b"ab", b"c")}) == 3
+def test_keys_tell_parts_apart():
+    assert cache.digest(b"ab", b"c") != cache.digest(b"a", b"bc")
 
 
-def test_the_entries_used_longest_ago_go_first(cache_folder):
-    cache, data = DiskCache(b""), bytes(100_000)
-    for age, key in enumerate("abcde"):
-        cache.store(key, data)
-        os.utime(cache_folder / "pipelines" / key, (age, age))
-    cache.load("a")
-    DiskCache(b"", most_bytes=350_000).store("f", data)
-    assert sorted(each.name for each in (cache_folder / "pipelines").iterdir()) == ["a", "e", "f"]
+def test_a_robust_device_has_entries_of_its_own(fresh, cache_folder):
+    assert_runs(fresh())
+    assert_runs(fresh(robust=True))
+    assert len(list(cache_folder.glob("pipelines/*/*"))) == 2
+
+
+def test_the_entries_used_longest_ago_go_first(monkeypatch):
+    entries, data = {name: cache.locate("pipelines", f"0{name}") for name in "abcdef"}, bytes(100_000)
+    for age, name in enumerate("abcde"):
+        cache.write(entries[name], data)
+        os.utime(entries[name], (age, age))
+    cache.read(entries["a"])
+    monkeypatch.setattr(cache, "MOST_BYTES", 16 * 350_000)
+    cache.write(entries["f"], data)
+    assert [name for name, entry in entries.items() if entry.exists()] == ["a", "e", "f"]
 
 
 def test_independent_writers_never_show_a_mixture():
     versions = [bytes([number]) * 50_000 for number in range(4)]
 
     def work(data):
-        cache = DiskCache(b"")
+        entry = cache.locate("pipelines", "0123")
         for _ in range(50):
-            cache.store("key", data)
-            assert cache.load("key") in versions
+            cache.write(entry, data)
+            assert cache.read(entry) in versions
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(work, versions))

@@ -11,7 +11,6 @@ from loomc.runtime import host_memory
 from loomc.runtime.device import Buffer, Command, Device, Fence, Pipeline, Recording, Shortcut, Signature, Triple
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.devices.vulkan.api import NULL, lib, version
-from loomc.runtime.devices.vulkan.cache import DiskCache
 from loomc.runtime.devices.vulkan.commands import Commands
 from loomc.runtime.devices.vulkan.descriptors import DescriptorSets
 from loomc.runtime.devices.vulkan.encoder import Encoder, Timer
@@ -67,9 +66,7 @@ class VulkanDevice(Device):
         queue = self._queue = Queue(commands[0], adapter.is_gpu)
         self._lane = Lane(queue, commands[-1])
         self._memory = Memory(queue, adapter)
-        self._pipelines = Pipelines(
-            queue, DiskCache(adapter.identity() + bytes([robust])), "statistics" in self.features
-        )
+        self._pipelines = Pipelines(queue, adapter.identity() + bytes([robust]), "statistics" in self.features)
         self._staging = Staging(queue, adapter.memory_types)
         self._sets = DescriptorSets(handle)
         #: Counts the times that the sets were dropped, each of which ends the shortcuts so far.

@@ -8,15 +8,17 @@ from functools import partial
 
 from loomc.runtime.device import Device, Pipeline, Signature
 from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, round_up, struct, text, vk
-from loomc.runtime.devices.vulkan.cache import DiskCache
 from loomc.runtime.devices.vulkan.commands import wide
 from loomc.runtime.devices.vulkan.descriptors import Layout, Slots
 from loomc.runtime.devices.vulkan.queue import Queue
 from loomc.runtime.errors import DeviceError
+from loomc.support import cache as disk
 
 #: What NVIDIA's driver, NVK and RADV call the statistics that have a name of ours.
 _STATISTICS = dict.fromkeys(("Register Count", "Number of GPRs", "VGPRs"), "registers")
 _STATISTICS |= dict.fromkeys(("Local Memory Size", "SLM Size", "Scratch size"), "local_bytes")
+#: A cached pipeline counts as at least this large, which bounds the number of files.
+_LEAST_CACHED_BYTES = 64 << 10
 
 
 class VulkanPipeline(Pipeline):
@@ -34,9 +36,10 @@ class VulkanPipeline(Pipeline):
 
 
 class Pipelines:
-    def __init__(self, queue: Queue, cache: DiskCache, has_statistics: bool) -> None:
+    def __init__(self, queue: Queue, identity: bytes, has_statistics: bool) -> None:
+        """`identity` is part of every cache key, and must change whenever the driver's output would."""
         self._flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if has_statistics else 0
-        self._queue, self._device, self._cache = queue, queue.device, cache
+        self._queue, self._device, self._identity = queue, queue.device, identity
         self._layouts: dict[tuple[Slots, int], Layout] = {}
         #: Pointers to the handles. Each is listed before the driver fills it in, which is where Ctrl-C mostly comes.
         self._live: set[Handle] = set()
@@ -87,12 +90,11 @@ class Pipelines:
 
     def _compile(self, code: bytes, entry: str, layout: Layout, made: Handle) -> None:
         device = self._device
-        key = self._cache.key(code, repr((entry, layout.slots, layout.immediate_bytes)).encode())
-        stored = self._cache.load(key)
+        key = disk.digest(self._identity, code, repr((entry, layout.slots, layout.immediate_bytes)).encode())
+        path = disk.locate("pipelines", key.hex())
+        stored = (disk.read(path) if path else None) or b""
         with ExitStack() as cleanup:
-            cache = create(
-                device, "PipelineCache", initialDataSize=len(stored or b""), pInitialData=ffi.from_buffer(stored or b"")
-            )
+            cache = create(device, "PipelineCache", initialDataSize=len(stored), pInitialData=ffi.from_buffer(stored))
             cleanup.callback(lib.vkDestroyPipelineCache, device, cache, NULL)
             module = create(device, "ShaderModule", codeSize=len(code), pCode=ffi.from_buffer("uint32_t[]", code))
             cleanup.callback(lib.vkDestroyShaderModule, device, module, NULL)
@@ -106,8 +108,8 @@ class Pipelines:
                 cause = "NVIDIA's says this of a kernel with 16 KiB of local arrays, which the cuda device can run"
                 raise DeviceError(f"the driver cannot compile kernel '{entry}': VK_ERROR_UNKNOWN. {cause}")
             check(result, f"compile kernel '{entry}'")
-            if stored is None and (data := self._contents(cache)):
-                self._cache.store(key, data)
+            if path and not stored and (data := self._contents(cache)):
+                disk.write(path, data, _LEAST_CACHED_BYTES)
 
     def _contents(self, cache: Handle) -> bytes | None:
         size = ffi.new("size_t*")

@@ -1,39 +1,36 @@
-"""The interface of every device, with the checks and defaults that they share."""
+"""The interface of every device. This file adds kernels, recordings and timing to the transfers of the base class."""
 
 from __future__ import annotations
 
 import operator
 import struct
-import weakref
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from threading import get_ident
 from time import perf_counter
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
-from loomc.runtime.backlog import Backlog, Mark
-from loomc.runtime.errors import FORKED, DeviceError
+from loomc.runtime.errors import DeviceError
 from loomc.runtime.failures import Status
-from loomc.support import forks
+from loomc.runtime.transfers import Buffer as Buffer
+from loomc.runtime.transfers import Command, HostData, TransferDevice, round_up
 
 Triple = tuple[int, int, int]
-
-#: A C-contiguous object with the buffer protocol, which has no static type before Python 3.12.
-HostData = Any
 
 #: The counts of workgroups, as an indirect dispatch reads them.
 GRID = struct.Struct("<3I")
 
 
 class Cover(tuple[int, int, int]):
-    """The counts of the workgroups that cover some `threads`, of which a kernel may run no more than those."""
+    """Workgroup counts that were rounded up to cover `threads`. The kernel may skip the surplus invocations."""
 
     threads: Triple
 
 
 class Binding(NamedTuple):
+    """A buffer that a kernel takes, and where it is bound."""
+
     name: str
     group: int
     binding: int
@@ -56,7 +53,7 @@ class Signature(NamedTuple):
 
     @classmethod
     def reflected(cls, entry: Mapping[str, Any], features: Sequence[str]) -> Signature:
-        """For one of the entry points in a reflection."""
+        """The signature of one entry point of a module's reflection."""
         x, y, z = map(operator.index, entry["workgroup_size"])
         return cls(
             entry["name"],
@@ -66,13 +63,15 @@ class Signature(NamedTuple):
                 Binding(each["name"], each["group"], each["binding"], each["space"] == "uniform", each["written"])
                 for each in entry["bindings"]
             ),
-            -(-entry["immediates"]["layout"]["size"] // 4) * 4 if entry["immediates"] else 0,
+            round_up(entry["immediates"]["layout"]["size"], 4) if entry["immediates"] else 0,
             frozenset(features),
             entry["exact"],
         )
 
 
 class Limits(NamedTuple):
+    """The most that a device allows."""
+
     max_groups: Triple
     max_workgroup_size: Triple
     max_invocations: int
@@ -87,34 +86,17 @@ class Limits(NamedTuple):
     #: These two are 0 where the device does not tell.
     subgroup_size: int
     memory_bytes: int
-    #: The iterations that all of a subgroup's loops have between them before the driver ends them, or 0 for any number.
+    #: The total number of loop iterations after which the driver ends a subgroup's loops, or 0 if it never does.
     loop_iterations: int = 0
 
 
 class Chip(NamedTuple):
-    """What compiles and runs a kernel, where it reaches the driver as it is."""
+    """The GPU and the driver that compile a kernel. It is blank where a layer such as wgpu comes between."""
 
     #: These two are PCI numbers, but a CUDA device gives its compute capability as `device`: 90 for 9.0.
     vendor: int = 0
     device: int = 0
     driver: str = ""
-
-
-class Buffer:
-    """Device memory. It is freed once it is unreachable and the work that uses it is done."""
-
-    #: On a device that makes shortcuts, it is equal for two buffers only if they are the same bytes of memory.
-    key = 0
-    #: Its bytes as the host sees them, if `allocate_mapped` made it.
-    host: memoryview | None = None
-    #: Where it starts, on a device that can share memory with other libraries. Two such buffers may overlap.
-    address = 0
-    #: Whether it is the memory of a library that allows no change to it.
-    read_only = False
-
-    def __init__(self, device: Device, nbytes: int) -> None:
-        self.device = device
-        self.nbytes = nbytes
 
 
 class Pipeline:
@@ -125,36 +107,16 @@ class Pipeline:
         self.signature = signature
 
     def statistics(self) -> dict[str, int]:
-        """An invocation's "registers", and the "local_bytes" that it has in memory, where the driver tells."""
+        """The "registers" and "local_bytes" that one invocation uses, if the driver reports them."""
         return {}
 
     def command(self, name: str, buffers: tuple[Any, ...], *rest: Any) -> Command:
-        """What a "dispatch" or a "dispatch_indirect" with these checked arguments comes to."""
+        """The command that carries out a "dispatch" or a "dispatch_indirect" with these checked arguments."""
         return name, (self, buffers, *rest)
 
 
-class Fence:
-    """A point in a device's queue. This one is for a device that finishes each operation before it returns."""
-
-    def wait(self, timeout: float | None = None) -> bool:
-        """Whether the work before it is done, after at most `timeout` seconds. 0 polls, and None has no limit."""
-        return True
-
-
-class _BacklogFence(Fence):
-    def __init__(self, mark: Mark) -> None:
-        self._mark = mark
-
-    def wait(self, timeout: float | None = None) -> bool:
-        return self._mark.wait(timeout)
-
-
-#: Dispatches with these immediates and counts of workgroups, or does nothing and returns False.
+#: Takes the immediates and the workgroup counts, and dispatches. If it returns False, it has done nothing.
 Shortcut = Callable[[bytes, int, int, int], bool]
-
-#: "dispatch", "dispatch_indirect", "copy" or "clear", and the checked arguments of that method; or "steer", and a
-#: function that issues work and reads its results to decide what to issue next.
-Command = tuple[str, tuple[Any, ...]]
 
 
 class Recording:
@@ -165,8 +127,8 @@ class Recording:
         self.commands = commands
 
 
-class _Steered(Recording):
-    """One that needs the host between its commands, so that they are issued afresh each time."""
+class _HostRecording(Recording):
+    """A recording that contains host tasks, so that each replay must issue its commands again."""
 
 
 class Description(NamedTuple):
@@ -179,153 +141,41 @@ class Description(NamedTuple):
     driver: str
 
 
-class Device(ABC):
+class Device(TransferDevice):
     """One in-order queue of work: every operation sees the effects of all earlier ones.
 
     Any thread may call any method. A subclass sets the five attributes and implements the abstract methods, which
     get checked arguments, flat byte views, and never an empty transfer or an empty grid.
     """
 
-    kind: str
-    name: str
     is_gpu: bool
     features: frozenset[str]
     limits: Limits
     chip = Chip()
-    #: Whether `_stamps` gives any.
+    #: Whether the device has timestamps, which `_stamps` returns.
     _has_clock = False
     #: Whether its memory is the host's, as that of an integrated GPU or a CPU is.
     shares_memory = False
     #: Whether the user lets its kernels compute on pairs of f32, should it lack f64.
     allows_df64 = False
-    #: Whether any of its pipelines has a `command` of its own.
-    _has_closures = False
+    #: Whether any of its pipelines is a `Wrapper`, which rewrites its commands.
+    _has_wrappers = False
 
     def __init__(self) -> None:
-        self.closed = False
-        self._recorders: dict[int, list[Command]] = {}
-        self._backlog = Backlog()
+        super().__init__()
         self._status: Status | None = None
         self._spare_statuses: list[Status] = []
-        #: Where kernels may have reported a failure.
-        self._watched: dict[Status, None] = {}
-        weakref.finalize(self, self._backlog.stop)
-        forks.in_child(self, type(self)._forked)
-
-    def __repr__(self) -> str:
-        return f"<{self.kind} device {self.name!r}>"
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    @property
-    def is_recording(self) -> bool:
-        """Whether this thread is within `record`."""
-        return get_ident() in self._recorders
-
-    def allocate(self, nbytes: int) -> Buffer:
-        """A buffer with undefined contents.
-
-        An empty buffer can be bound like any other. The kernel then gets scratch memory of the least size that the
-        device can bind, which no other buffer shares. On Vulkan that is one byte, so an array of any wider element
-        has length 0.
-        """
-        return self._allocate(self._check_size(nbytes))
-
-    def allocate_mapped(self, nbytes: int) -> Buffer | None:
-        """A buffer in host memory, which kernels use where it is; or None if the device has no such thing.
-
-        The host uses `buffer.host` only while no work that uses the buffer is pending, and keeps no slice of it
-        beyond the life of the buffer or the device. Nothing needs flushing.
-        """
-        return self._allocate_mapped(self._check_size(nbytes))
-
-    def constant(self, data: bytes) -> Buffer:
-        """A new buffer with these contents, which kernels only read. Unlike `write`, this works within `record`."""
-        buffer = self.allocate(len(data))
-        self._write(buffer, memoryview(data), 0)
-        buffer.read_only = True
-        return buffer
 
     def status(self) -> Status:
-        """Where its kernels report a failed check, unless a launch has a place of its own."""
+        """The word in which kernels report a failed check, unless a launch has a word of its own."""
         if self._status is None:
             status = Status(self)
             status.watch()
             self._status = status
         return self._status
 
-    def raise_failures(self) -> None:
-        """Raise, once, the error of a kernel that is known by now to have failed a check. Every wait ends with this."""
-        for status in list(self._watched):
-            status.check()
-
-    def write(self, buffer: Buffer, data: HostData, offset: int = 0) -> None:
-        """Copy host data into a buffer. The caller may change `data` as soon as this returns."""
-        if self._recorders:
-            self._check_immediate("write host data")
-        view = _bytes_of(data)
-        offset = self._check_range(_writable(buffer), offset, len(view))
-        if len(view):
-            if self._backlog.jobs:
-                self._backlog.wait()
-            self._write(buffer, view, offset)
-
-    def read(self, buffer: Buffer, out: HostData, offset: int = 0) -> None:
-        """Fill `out` from a buffer, once earlier work is done."""
-        self.fetch(buffer, out, offset)
-        if self._watched:
-            self.raise_failures()
-
-    def fetch(self, buffer: Buffer, out: HostData, offset: int = 0) -> None:
-        """Like `read`, but it leaves a kernel's failure for the next wait."""
-        self._check_immediate("read into host data")
-        view = _bytes_of(out)
-        offset = self._check_range(buffer, offset, len(view))
-        if len(view):
-            if view.readonly:
-                raise ValueError("cannot read into read-only host data")
-            self._backlog.wait()
-            self._read(buffer, view, offset)
-
-    def copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, nbytes: int) -> None:
-        nbytes = operator.index(nbytes)
-        source_offset = self._check_range(source, source_offset, nbytes)
-        target_offset = self._check_range(_writable(target), target_offset, nbytes)
-        _check_apart(source, source_offset, target, target_offset, nbytes)
-        if nbytes:
-            self._issue("copy", (source, source_offset, target, target_offset, nbytes))
-
-    def copy_during(self, source: Buffer, target: Buffer, offset: int, work: Callable[[], object]) -> None:
-        """Copy a whole buffer to an offset in another, beside what `work` issues if the device can.
-
-        The copy comes after earlier work and before later work. `work` must not use the target or write the source.
-        """
-        self._check_immediate("copy beside other work")
-        self._check_owner(source, "buffer")
-        offset = self._check_range(_writable(target), offset, source.nbytes)
-        _check_apart(source, 0, target, offset, source.nbytes)
-        if source.nbytes:
-            self._backlog.wait()
-            self._copy_during(source, target, offset, source.nbytes, work)
-        else:
-            work()
-
-    def free_bytes(self) -> int | None:
-        """About how much more can be allocated, by the driver's count where there is one, or None if unknown."""
-        self._check_open()
-        return self._free_bytes()
-
-    def clear(self, buffer: Buffer) -> None:
-        """Set every byte to zero."""
-        self._check_owner(_writable(buffer), "buffer")
-        if buffer.nbytes:
-            self._issue("clear", (buffer,))
-
     def load(self, code: bytes, signature: Signature) -> Pipeline:
+        """Check a kernel against the device's features and limits, and compile it to a pipeline."""
         self.check(signature)
         return self._load(code, signature)
 
@@ -374,6 +224,22 @@ class Device(ABC):
             raise ValueError(f"the counts of an indirect dispatch must start at a multiple of 4 bytes, not {offset}")
         self._issue(*pipeline.command("dispatch_indirect", tuple(buffers), bytes(immediates), grid, offset))
 
+    def check_buffers(self, pipeline: Pipeline, buffers: Sequence[Buffer]) -> None:
+        """Raise unless the buffers fit the pipeline's bindings and the device's limits."""
+        self._check_owner(pipeline.device, "pipeline")
+        signature, limits = pipeline.signature, self.limits
+        if len(buffers) != len(signature.bindings):
+            raise ValueError(f"kernel '{signature.entry}' takes {len(signature.bindings)} buffers, not {len(buffers)}")
+        for binding, buffer in zip(signature.bindings, buffers, strict=True):
+            if buffer.device is not self:
+                raise ValueError(f"the buffer for '{binding.name}' belongs to another device")
+            if binding.written and buffer.read_only:
+                raise ValueError(f"'{binding.name}' is written by the kernel, but it is read-only")
+            limit = limits.uniform_bytes if binding.uniform else limits.storage_bytes
+            if buffer.nbytes > limit:
+                name = "uniform_bytes" if binding.uniform else "storage_bytes"
+                raise DeviceError(f"'{binding.name}' needs {name} of {buffer.nbytes}, but {self.name} allows {limit}")
+
     def check_grid(self, groups: Sequence[int]) -> Triple | None:
         """The three counts if they can be dispatched, or None if the grid is empty."""
         x, y, z = map(operator.index, groups)
@@ -387,35 +253,14 @@ class Device(ABC):
         return groups if type(groups) is Cover else (x, y, z)
 
     def shortcut(self, pipeline: Pipeline, buffers: Sequence[Buffer]) -> Shortcut | None:
-        """A quicker `dispatch` for buffers with the keys of these, if the device has one.
+        """A quicker `dispatch` for any buffers that have the same keys as these, or None if the device has none.
 
-        It keeps no buffer alive, so the caller must hold such buffers while it calls it. Where it declines, as it
-        does for anything wrong or unusual, call `dispatch` and ask for a new one.
+        The shortcut keeps no buffer alive, so the caller must. It returns False for anything wrong or unusual. The
+        caller should then use `dispatch`, and ask for a new shortcut.
         """
         self.check_buffers(pipeline, buffers)
         name, args = pipeline.command("dispatch", tuple(buffers))
         return self._shortcut(*args) if name == "dispatch" else None
-
-    def synchronize(self) -> None:
-        """Wait until all work issued so far is done."""
-        self.drain()
-        if self._watched:
-            self.raise_failures()
-
-    def drain(self) -> None:
-        """Like `synchronize`, but it leaves a kernel's failure for the next wait."""
-        self._check_immediate("synchronize")
-        self._backlog.wait()
-        self._synchronize()
-
-    def fence(self) -> Fence:
-        """Start all work issued so far, and give what tells when that is done."""
-        self._check_immediate("make a fence")
-        if self._backlog.jobs:
-            self._backlog.add(self._synchronize)
-            return _BacklogFence(self._backlog.mark())
-        self._backlog.raise_failure()
-        return self._fence()
 
     def stamps(self, work: Callable[[], object]) -> tuple[int, int] | None:
         """Wait for what `work` issues, and give its start and end in nanoseconds, if the device has a clock."""
@@ -423,9 +268,9 @@ class Device(ABC):
 
         def issue() -> None:
             work()
-            self._backlog.wait()
+            self._host_queue.wait()
 
-        self._backlog.wait()
+        self._host_queue.wait()
         stamps = self._stamps(issue)
         self.raise_failures()
         return stamps
@@ -449,14 +294,14 @@ class Device(ABC):
             work()
         finally:
             self._recorders.pop(thread, None)
-        return self._keep(commands)
+        return self._make_recording(commands)
 
     def assemble(self, commands: Iterable[Command]) -> Recording:
-        """A quicker `record`, for a caller that has checked the commands and can give them again unchanged."""
+        """A quicker `record`, for commands that are already checked. They may be iterated more than once."""
         self._check_open()
-        if not self._has_closures:
+        if not self._has_wrappers:
             return self._record(commands)
-        return self._keep(
+        return self._make_recording(
             [
                 args[0].command(name, *args[1:]) if isinstance(args[0], Pipeline) else (name, args)
                 for name, args in commands
@@ -465,53 +310,20 @@ class Device(ABC):
 
     def replay(self, recording: Recording) -> None:
         """Start the recorded commands, on the buffers' present contents, without waiting for them."""
-        self._check_owner(recording, "recording")
+        self._check_owner(recording.device, "recording")
         outer = self._recorders.get(get_ident())
         if outer is not None:
             outer.extend(recording.commands)
-        elif isinstance(recording, _Steered):
-            self._backlog.add(partial(Device._replay, self, recording))
+        elif isinstance(recording, _HostRecording):
+            self._host_queue.add(partial(Device._replay, self, recording))
         else:
             self._issue("replay", (recording,))
-
-    def close(self) -> None:
-        """Finish all work and free everything. Closing twice is harmless; any other use raises DeviceError."""
-        if not self.closed:
-            with suppress(DeviceError):
-                self._backlog.wait()
-            self.closed = True
-            self._backlog.close()
-            self._close()
-
-    @abstractmethod
-    def _allocate(self, nbytes: int) -> Buffer: ...
-
-    # Buffers and pipelines are `Any` below so that a subclass can name its own classes, which are all it is given.
-
-    @abstractmethod
-    def _write(self, buffer: Any, data: memoryview, offset: int) -> None: ...
-
-    @abstractmethod
-    def _read(self, buffer: Any, out: memoryview, offset: int) -> None: ...
-
-    @abstractmethod
-    def _copy(self, source: Any, source_offset: int, target: Any, target_offset: int, nbytes: int) -> None: ...
 
     @abstractmethod
     def _load(self, code: bytes, signature: Signature) -> Pipeline: ...
 
     @abstractmethod
     def _dispatch(self, pipeline: Any, buffers: Sequence[Any], immediates: bytes, groups: Triple) -> None: ...
-
-    def _allocate_mapped(self, nbytes: int) -> Buffer | None:
-        return None
-
-    def _copy_during(self, source: Any, target: Any, offset: int, nbytes: int, work: Callable[[], object]) -> None:
-        self._copy(source, 0, target, offset, nbytes)
-        work()
-
-    def _free_bytes(self) -> int | None:
-        return None
 
     def _dispatch_indirect(
         self, pipeline: Any, buffers: Sequence[Any], immediates: bytes, grid: Any, offset: int
@@ -523,16 +335,6 @@ class Device(ABC):
 
     def _shortcut(self, pipeline: Any, buffers: Sequence[Any]) -> Shortcut | None:
         return None
-
-    def _clear(self, buffer: Any) -> None:
-        self._write(buffer, memoryview(bytes(buffer.nbytes)), 0)
-
-    def _synchronize(self) -> None:  # noqa: B027
-        """Nothing, for a device that finishes each operation before it returns."""
-
-    def _fence(self) -> Fence:
-        self._synchronize()
-        return Fence()
 
     def _stamps(self, work: Callable[[], object]) -> tuple[int, int] | None:
         work()
@@ -546,77 +348,21 @@ class Device(ABC):
         for name, args in recording.commands:
             self._issue(name, args)
 
-    def _close(self) -> None:  # noqa: B027
-        """Nothing, for a device that holds only Python objects."""
+    def _host_task(self, task: Callable[[], object]) -> None:
+        task()
 
-    def _forked(self) -> None:
-        """In a forked child, refuse all use, and leave what the driver holds to the parent."""
-        self.closed = self._backlog.abandoned = True
-
-    def _steer(self, job: Callable[[], object]) -> None:
-        job()
-
-    def _keep(self, commands: list[Command]) -> Recording:
-        return _Steered(self, commands) if any(name == "steer" for name, _ in commands) else self._record(commands)
-
-    def _issue(self, name: str, args: tuple[Any, ...]) -> None:
-        commands = self._recorders.get(get_ident())
-        if commands is not None:
-            commands.append((name, args))
-        elif self._backlog.is_ahead() if self._backlog.jobs else name == "steer":
-            self._backlog.add(partial(getattr(self, "_" + name), *args))
-        else:
-            getattr(self, "_" + name)(*args)
-
-    def _check_open(self) -> None:
-        if self.closed:
-            raise DeviceError(FORKED if self._backlog.abandoned else "the device is closed")
-
-    def _check_immediate(self, action: str) -> None:
-        self._check_open()
-        if self.is_recording:
-            raise DeviceError(f"cannot {action} while recording: only dispatches, copies and clears can be recorded")
-
-    def _check_owner(self, thing: Buffer | Pipeline | Recording, noun: str) -> None:
-        self._check_open()
-        if thing.device is not self:
-            raise ValueError(f"the {noun} belongs to another device")
-
-    def check_buffers(self, pipeline: Pipeline, buffers: Sequence[Buffer]) -> None:
-        self._check_owner(pipeline, "pipeline")
-        signature, limits = pipeline.signature, self.limits
-        if len(buffers) != len(signature.bindings):
-            raise ValueError(f"kernel '{signature.entry}' takes {len(signature.bindings)} buffers, not {len(buffers)}")
-        for binding, buffer in zip(signature.bindings, buffers, strict=True):
-            if buffer.device is not self:
-                raise ValueError(f"the buffer for '{binding.name}' belongs to another device")
-            if binding.written and buffer.read_only:
-                raise ValueError(f"'{binding.name}' is written by the kernel, but it is read-only")
-            limit = limits.uniform_bytes if binding.uniform else limits.storage_bytes
-            if buffer.nbytes > limit:
-                name = "uniform_bytes" if binding.uniform else "storage_bytes"
-                raise DeviceError(f"'{binding.name}' needs {name} of {buffer.nbytes}, but {self.name} allows {limit}")
-
-    def _check_size(self, nbytes: int) -> int:
-        self._check_open()
-        nbytes = operator.index(nbytes)
-        if nbytes < 0:
-            raise ValueError(f"cannot allocate {nbytes} bytes")
-        return nbytes
-
-    def _check_range(self, buffer: Buffer, offset: int, nbytes: int) -> int:
-        if self.closed or buffer.device is not self:
-            self._check_owner(buffer, "buffer")
-        offset = operator.index(offset)
-        if offset < 0 or nbytes < 0 or offset + nbytes > buffer.nbytes:
-            raise ValueError(f"{nbytes} bytes at offset {offset} do not fit in a buffer of {buffer.nbytes} bytes")
-        return offset
+    def _make_recording(self, commands: list[Command]) -> Recording:
+        return (
+            _HostRecording(self, commands)
+            if any(name == "host_task" for name, _ in commands)
+            else self._record(commands)
+        )
 
 
 def upload(device: Device, data: HostData, uniform: bool) -> Buffer:
     """A new buffer with some host data. A uniform may be read in whole 16-byte rows, so it gets room for them."""
-    nbytes = _bytes_of(data).nbytes
-    buffer = device.allocate(-(-nbytes // 16) * 16 if uniform else nbytes)
+    nbytes = memoryview(data).nbytes
+    buffer = device.allocate(round_up(nbytes, 16) if uniform else nbytes)
     device.write(buffer, data)
     return buffer
 
@@ -627,25 +373,3 @@ def check_immediates(pipeline: Pipeline, immediates: bytes) -> None:
         raise ValueError(
             f"kernel '{signature.entry}' takes {signature.immediate_bytes} immediate bytes, not {len(immediates)}"
         )
-
-
-def _check_apart(source: Buffer, source_offset: int, target: Buffer, target_offset: int, nbytes: int) -> None:
-    distance = source.address + source_offset - target.address - target_offset
-    if (source is target or source.address) and abs(distance) < nbytes:
-        raise ValueError("the source and the target of a copy overlap")
-
-
-def _writable(buffer: Buffer) -> Buffer:
-    if buffer.read_only:
-        raise ValueError("the array is read-only")
-    return buffer
-
-
-def _bytes_of(data: HostData) -> memoryview:
-    view = memoryview(data)
-    if not view.nbytes:
-        # A view with a zero in its shape cannot be cast.
-        return memoryview(b"")
-    if not view.c_contiguous:
-        raise ValueError("host data must be C-contiguous")
-    return view.cast("B")

@@ -7,13 +7,12 @@ import builtins
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from loomc.runtime.errors import DeviceError
+from loomc.runtime.transfers import TransferDevice
+from loomc.runtime.waiting import Fence
 from loomc.support import forks
-
-if TYPE_CHECKING:
-    from loomc.runtime.device import Device, Fence
 
 _CLEAR = memoryview(bytes(4))
 
@@ -35,15 +34,15 @@ class Check(NamedTuple):
         return made
 
 
-#: Every check of this process, by its number less 1; and for a kernel's checks, how many come before them.
+#: Every check of this process, in the order of their numbers, and the index at which each kernel's checks start.
 _checks: list[Check] = []
 _starts: dict[tuple[Check, ...], int] = {}
 _lock = forks.lock()
-_devices: weakref.WeakSet[Device] = weakref.WeakSet()
+_devices: weakref.WeakSet[TransferDevice] = weakref.WeakSet()
 
 
 def register(checks: Sequence[Check]) -> int:
-    """What a kernel must add to the number of one of its checks, counted from 1, to tell it from all others."""
+    """Number a kernel's checks. Returns the offset that makes its own numbers, from 1, unique in the process."""
     with _lock:
         if (key := tuple(checks)) not in _starts:
             start = len(_checks)
@@ -53,27 +52,43 @@ def register(checks: Sequence[Check]) -> int:
 
 
 def is_failure(error: BaseException) -> bool:
-    """Whether a kernel raised it."""
+    """Whether an exception comes from a kernel's failed check."""
     return isinstance(getattr(error, "check", None), Check)
 
 
-class Status:
-    """A word in which kernels leave the number of the first check that fails.
+class ReadbackWord:
+    """A u32 that kernels write and the host reads. It is mapped if possible, so that reading it waits for nothing."""
 
-    It is in host memory where the device has that, so that a look at it costs a launch that succeeds nothing.
-    """
-
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: TransferDevice) -> None:
         self.buffer = device.allocate_mapped(4) or device.allocate(4)
-        self._clear()
-        #: What tells that the last work that may write it is done. Without one, there may always be more.
+        self.clear()
+
+    def read(self) -> int:
+        word = self.buffer.host
+        if word is None:
+            self.buffer.device.fetch(self.buffer, word := memoryview(bytearray(4)))
+        return int.from_bytes(word, "little")
+
+    def clear(self) -> None:
+        if self.buffer.host is None:
+            self.buffer.device._write(self.buffer, _CLEAR, 0)
+        else:
+            self.buffer.host[:] = _CLEAR
+
+
+class Status(ReadbackWord):
+    """The word in which kernels leave the number of the first check that fails."""
+
+    def __init__(self, device: TransferDevice) -> None:
+        super().__init__(device)
+        #: Follows the last work that may write the word. None means that more such work may always come.
         self._fence: Fence | None = None
         self._taking = forks.lock()
 
     def watch(self, until: Fence | None = None) -> None:
-        """Have every wait for the device look at it, until the work before a fence is done."""
+        """Make every wait on the device check this word, until the work before the fence `until` is done."""
         device, self._fence = self.buffer.device, until
-        device._watched[self] = None
+        device._failure_checks[self.check] = None
         if device not in _devices:
             _devices.add(device)
             # It must run before the device is torn down, and so be registered after whatever does that.
@@ -84,36 +99,24 @@ class Status:
         """The failure that has been reported since the last call, if any."""
         device, fence = self.buffer.device, self._fence
         settled, failure = fence is not None and fence.wait(0), None
-        if self._read():
+        if self.read():
             with self._taking:
                 # A launch that is still running would report its failure a second time.
                 device.drain()
-                if number := self._read():
+                if number := self.read():
                     failure = _checks[number - 1].exception()
-                    self._clear()
+                    self.clear()
         if settled and fence is self._fence:
-            device._watched.pop(self, None)
+            device._failure_checks.pop(self.check, None)
         return failure
 
     def check(self) -> None:
         if failure := self.take():
             raise failure
 
-    def _read(self) -> int:
-        word = self.buffer.host
-        if word is None:
-            self.buffer.device.fetch(self.buffer, word := memoryview(bytearray(4)))
-        return int.from_bytes(word, "little")
-
-    def _clear(self) -> None:
-        if self.buffer.host is None:
-            self.buffer.device._write(self.buffer, _CLEAR, 0)
-        else:
-            self.buffer.host[:] = _CLEAR
-
 
 def _raise_at_exit() -> None:
-    """A program may never wait through loomc, if its arrays are PyTorch's. Python then prints the failure."""
+    """Have Python print a failure that no wait has raised, as happens when all arrays are PyTorch's."""
     for device in list(_devices):
         with suppress(DeviceError):
             device.synchronize()

@@ -21,7 +21,7 @@ from loomc.runtime import DeviceError
 from loomc.runtime.device import Buffer, Cover, Pipeline, Triple
 from loomc.runtime.devices.loop_probe import load_probed
 from loomc.runtime.grids import Grid, workgroups
-from loomc.runtime.hosted import Hosted
+from loomc.runtime.implicit_args import ImplicitArgs
 from loomc.support.diagnostics import plural, suggest
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
@@ -150,7 +150,7 @@ class Kernel:
         if not hosted and (args or wanted):
             self._remember(args, wanted, pipeline)
         backend = device._backend
-        apart = pipeline.apart() if written and isinstance(pipeline, Hosted) and pipeline.status else None
+        apart = pipeline.isolated() if written and isinstance(pipeline, ImplicitArgs) and pipeline.status else None
         with apart or nullcontext(pipeline) as own:
             backend.dispatch(own, buffers, immediates, grid)
             for copy in written:
@@ -240,7 +240,7 @@ class Kernel:
             node = self._shortcuts
             for each in arrays:
                 node = node.setdefault(each._key, {})
-            node[wanted] = shortcut, pipeline.tail if isinstance(pipeline, Hosted) else None
+            node[wanted] = shortcut, pipeline.implicit_immediates if isinstance(pipeline, ImplicitArgs) else None
 
     def _check_length(self, device: Device, parameter: BufferParameter, nbytes: int) -> None:
         """wgpu pads some buffers, and only a kernel that loomc writes for it can allow for that."""

@@ -11,10 +11,10 @@ from loomc.driver.artifacts import Artifact, Build
 from loomc.driver.job import Job
 from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack
-from loomc.runtime.closures import load_closed
 from loomc.runtime.device import Device, Pipeline, Signature
 from loomc.runtime.errors import DeviceError
-from loomc.runtime.hosted import load_hosted
+from loomc.runtime.implicit_args import load_with_implicit_args
+from loomc.runtime.wrappers import load_with_internal_buffers
 from loomc.support import targets
 from loomc.support.diagnostics import CompileError, Diagnostic, UnsuitedError, warn
 
@@ -32,7 +32,9 @@ def signature_of(artifact: Artifact) -> Signature:
 
 def _load(device: Device, artifact: Artifact, load: Callable[[Signature], Pipeline]) -> Pipeline:
     launch = artifact.reflection["entry_points"][0]["launch"]
-    return load_hosted(partial(load_closed, device, load, launch["own"]), signature_of(artifact), launch)
+    return load_with_implicit_args(
+        partial(load_with_internal_buffers, device, load, launch["own"]), signature_of(artifact), launch
+    )
 
 
 class Builds:

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from itertools import count
 
 from loomc.runtime import failures
-from loomc.runtime.closures import Closure
 from loomc.runtime.device import Binding, Device, Pipeline, Signature
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.errors import DeviceError
+from loomc.runtime.wrappers import InternalBuffer
 
 # fmt: off
 _OPS = {
@@ -61,7 +61,7 @@ def load_probed(device: Device, code: bytes, signature: Signature) -> Pipeline:
     _add_probe(header, body, signature.entry, slot, number)
     words = header + [word for op, *rest in body for word in (len(rest) + 1 << 16 | op, *rest)]
     whole = signature._replace(bindings=(*signature.bindings, Binding("loomc's status", 0, slot, False, True)))
-    return Closure(device.load(struct.pack(f"<{len(words)}I", *words), whole), device.status().buffer)
+    return InternalBuffer(device.load(struct.pack(f"<{len(words)}I", *words), whole), device.status().buffer)
 
 
 def _instructions(words: list[int]) -> Iterator[_Instruction]:

@@ -20,7 +20,6 @@ from loomc.runtime.device import (
     Buffer,
     Description,
     Device,
-    Fence,
     Limits,
     Pipeline,
     Recording,
@@ -30,6 +29,7 @@ from loomc.runtime.device import (
 from loomc.runtime.devices import drivers
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, OutOfMemory
+from loomc.runtime.waiting import Fence
 from loomc.support import forks
 
 try:
@@ -322,11 +322,10 @@ class WgpuDevice(Device):
 
     def _close(self) -> None:
         with self._lock:
-            self._finalizer()
+            super()._close()
 
     def _forked(self) -> None:
         super()._forked()
-        self._finalizer.detach()
         # The child never frees these, since that would free the parent's memory on the GPU.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object([self, *self.holders]))
 

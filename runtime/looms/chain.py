@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from loomc.runtime.device import Buffer, Command, Pipeline
+from loomc.runtime.device import Buffer, Pipeline
+from loomc.runtime.transfers import Command
 
 
 class Bound(NamedTuple):

@@ -16,7 +16,7 @@ from loomc.runtime.device import Buffer, Pipeline, Triple, check_immediates
 from loomc.runtime.errors import LoomError
 from loomc.runtime.failures import Status
 from loomc.runtime.grids import Grid, workgroups
-from loomc.runtime.hosted import Hosted
+from loomc.runtime.implicit_args import ImplicitArgs
 from loomc.runtime.looms import words
 from loomc.runtime.looms.chain import Bound, Chain
 from loomc.runtime.looms.indirect import Guard
@@ -214,7 +214,7 @@ class Loom(Member):
             elif isinstance(groups, Words):
                 self._add_indirect(bound, immediates, groups)
             elif grid := self._device.check_grid(_grid(pipeline, groups, None)):
-                if isinstance(pipeline, Hosted):
+                if isinstance(pipeline, ImplicitArgs):
                     pipeline.check_grid(grid)
                 self._pending.items += bound, immediates, grid
 
@@ -241,7 +241,7 @@ class Loom(Member):
         if len(self._bound) >= _MOST_BOUND:
             self._bound.clear()
         own = pipeline
-        if isinstance(pipeline, Hosted) and pipeline.status:
+        if isinstance(pipeline, ImplicitArgs) and pipeline.status:
             self._status = self._status or Status(self._device)
             own = pipeline.reporting_to(self._status)
         return self._bound.setdefault(pipeline, Bound(own, buffers))
@@ -256,7 +256,7 @@ class Loom(Member):
         if self._guard is None:
             self._pending.items += bound, immediates, (control, 4 * at._start)
         else:
-            most = (bound.pipeline if isinstance(bound.pipeline, Hosted) else self._device.limits).max_groups
+            most = (bound.pipeline if isinstance(bound.pipeline, ImplicitArgs) else self._device.limits).max_groups
             self._pending.items += (
                 *self._guard.dispatch(at._start, most),
                 bound,

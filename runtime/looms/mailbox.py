@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from loomc.runtime.errors import LoomError
 from loomc.runtime.looms import words
-from loomc.runtime.looms.members import Deadline, Member
+from loomc.runtime.looms.members import Member
 from loomc.runtime.looms.words import Words
+from loomc.runtime.waiting import Deadline
 
 if TYPE_CHECKING:
     from loomc.runtime.looms.loom import Loom

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 import operator
-import time
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Self
 
@@ -13,9 +11,6 @@ from loomc.runtime.errors import DeviceError, LoomError
 if TYPE_CHECKING:
     from loomc.runtime.looms.owner import Owner
     from loomc.runtime.looms.pool import Pool
-
-#: A blocked thread looks this often for a lost device.
-SLICE_SECONDS = 0.05
 
 
 class Member(ABC):
@@ -65,23 +60,6 @@ class Member(ABC):
             raise LoomError(f"the {self._noun} is closed")
         if self._pool._inherited:
             raise DeviceError(f"a {self._noun} does not survive fork: make a new pool in the child")
-
-
-class Deadline:
-    def __init__(self, timeout: float | None) -> None:
-        if timeout is not None and not timeout >= 0:
-            raise ValueError(f"a timeout is None or at least 0 seconds, not {timeout}")
-        self.endless = timeout is None
-        self._end = math.inf if timeout is None else time.monotonic() + timeout
-
-    def left(self) -> float:
-        return max(self._end - time.monotonic(), 0)
-
-    def slice(self, problem: str) -> float:
-        """The seconds to wait next. With none left, it raises TimeoutError."""
-        if not (left := self.left()):
-            raise TimeoutError(problem)
-        return min(left, SLICE_SECONDS)
 
 
 def at_least(least: int, name: str, value: int) -> int:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING, Self
 
-from loomc.runtime.device import Fence, Recording
+from loomc.runtime.device import Recording
 from loomc.runtime.errors import LoomError
 from loomc.runtime.looms.chain import Chain
-from loomc.runtime.looms.members import SLICE_SECONDS, Deadline
+from loomc.runtime.waiting import SLICE_SECONDS, Deadline, Fence
 
 if TYPE_CHECKING:
     from loomc.runtime.looms.loom import Loom

@@ -7,8 +7,8 @@ from collections import deque
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
-from loomc.runtime.device import Fence
 from loomc.runtime.errors import DeviceError
+from loomc.runtime.waiting import Fence
 
 if TYPE_CHECKING:
     from loomc.runtime.looms.pool import Pool

@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loomc.runtime.device import Fence
 from loomc.runtime.errors import DeviceError, LoomError
 from loomc.runtime.failures import is_failure
 from loomc.runtime.looms.chain import Chain
 from loomc.runtime.looms.loom import BUFFERS, Loom
 from loomc.runtime.looms.mailbox import Mailbox, check_delivery
-from loomc.runtime.looms.members import Deadline
 from loomc.runtime.looms.owner import Owner
 from loomc.runtime.looms.program import Program
 from loomc.runtime.looms.scheduler import Outcome
 from loomc.runtime.looms.words import Words
+from loomc.runtime.waiting import Deadline, Fence
 
 MAX_DEPTH = 4
 

@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from loomc.runtime.device import Buffer, Command, Device, Fence, Pipeline, Recording, Shortcut, Signature, Triple
+from loomc.runtime.device import Buffer, Device, Pipeline, Recording, Shortcut, Signature, Triple
 from loomc.runtime.devices.cuda.adapter import FEATURES, Adapter
 from loomc.runtime.devices.cuda.api import check, cu, elapsed_milliseconds, start
 from loomc.runtime.devices.cuda.kernels import CudaPipeline, packed
 from loomc.runtime.devices.cuda.memory import CudaBuffer, Memory
 from loomc.runtime.devices.cuda.queue import Event, Queue
 from loomc.runtime.errors import FORKED, DeviceUnavailable
+from loomc.runtime.transfers import Command
+from loomc.runtime.waiting import Fence
 from loomc.support import forks
 
 #: The numbers that stand for the default stream, which the device's own takes turns with unasked.
@@ -55,7 +57,6 @@ class CudaDevice(Device):
         self.name, self.chip, self.limits = adapter.name, adapter.chip, adapter.limits()
         self.shares_memory = adapter.shares_memory
         queue = self._queue = Queue(adapter.handle)
-        # This also runs at exit, before the interpreter frees anything that work in flight could be using.
         self._finalizer = weakref.finalize(self, queue.close)
         self._replaying, self._timing = forks.lock(), forks.lock()
         with queue:
@@ -83,7 +84,7 @@ class CudaDevice(Device):
 
     def lend(self, buffer: CudaBuffer) -> None:
         """Let other streams use a buffer's memory for as long as the buffer lives."""
-        self._check_owner(buffer, "buffer")
+        self._check_owner(buffer.device, "buffer")
         self._memory.lend(buffer)
 
     def precede(self, stream: int) -> None:
@@ -236,12 +237,8 @@ class CudaDevice(Device):
                     with self._queue:
                         check(cu.cuGraphLaunch(step, self._queue.stream))
 
-    def _close(self) -> None:
-        self._finalizer()
-
     def _forked(self) -> None:
         super()._forked()
-        self._finalizer.detach()
         self._queue.closed = FORKED
 
 

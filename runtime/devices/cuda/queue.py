@@ -10,9 +10,9 @@ from collections.abc import Callable
 from threading import get_ident
 from typing import Any
 
-from loomc.runtime.device import Fence
 from loomc.runtime.devices.cuda.api import check, cu, is_done
 from loomc.runtime.errors import DeviceError
+from loomc.runtime.waiting import Fence
 
 #: A wait polls, so that Ctrl-C and timeouts can end it. It starts to sleep after this long.
 _SPIN_SECONDS, _LONGEST_SLEEP = 2e-3, 1e-3

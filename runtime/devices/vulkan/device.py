@@ -8,7 +8,7 @@ from functools import cache, partial
 from threading import get_ident
 
 from loomc.runtime import host_memory
-from loomc.runtime.device import Buffer, Command, Device, Fence, Pipeline, Recording, Shortcut, Signature, Triple
+from loomc.runtime.device import Buffer, Device, Pipeline, Recording, Shortcut, Signature, Triple
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.devices.vulkan.api import NULL, lib, version
 from loomc.runtime.devices.vulkan.commands import Commands
@@ -21,6 +21,8 @@ from loomc.runtime.devices.vulkan.pipelines import Pipelines, VulkanPipeline
 from loomc.runtime.devices.vulkan.queue import BATCH_COMMANDS, Queue
 from loomc.runtime.devices.vulkan.staging import Staging
 from loomc.runtime.errors import DeviceUnavailable
+from loomc.runtime.transfers import Command
+from loomc.runtime.waiting import Fence
 
 #: With this many combinations of buffers cached, all are dropped, and those still in use are made again.
 _MOST_CACHED_SETS = 4096
@@ -75,7 +77,6 @@ class VulkanDevice(Device):
         queue.teardown += [instance.close, partial(lib.vkDestroyDevice, handle, NULL)]
         queue.teardown += [each.destroy for each in (self._memory, self._pipelines, self._staging, self._lane)]
         queue.teardown.append(partial(_destroy, self._owned))
-        # This also runs at exit, before the interpreter frees anything that work in flight could be using.
         self._finalizer = weakref.finalize(self, queue.close)
 
     @property
@@ -105,7 +106,7 @@ class VulkanDevice(Device):
             queue.submit_if_full()
 
     def _shortcut(self, pipeline: VulkanPipeline, buffers: Sequence[VulkanBuffer]) -> Shortcut:
-        queue, lock, recorders, backlog = self._queue, self._queue.lock, self._recorders, self._backlog.jobs
+        queue, lock, recorders, tasks = self._queue, self._queue.lock, self._recorders, self._host_queue.tasks
         most_x, most_y, most_z = self.limits.max_groups
         immediate_bytes = pipeline.signature.immediate_bytes
         with lock:
@@ -115,7 +116,7 @@ class VulkanDevice(Device):
         def dispatch(immediates: bytes, x: int, y: int, z: int) -> bool:
             if 0 < x <= most_x and 0 < y <= most_y and 0 < z <= most_z and len(immediates) == immediate_bytes:
                 with lock:
-                    if generation == self._generation and not (backlog or (recorders and get_ident() in recorders)):
+                    if generation == self._generation and not (tasks or (recorders and get_ident() in recorders)):
                         batch = queue.batch or queue.open()
                         batch.dispatch(pipeline, sets, immediates, x, y, z)
                         if batch.count >= BATCH_COMMANDS:
@@ -232,12 +233,8 @@ class VulkanDevice(Device):
         with self._queue.lock:
             self._queue.submit(recording.encoder)
 
-    def _close(self) -> None:
-        self._finalizer()
-
     def _forked(self) -> None:
         super()._forked()
-        self._finalizer.detach()
         self._queue.abandon()
 
 

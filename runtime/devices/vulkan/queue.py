@@ -13,11 +13,11 @@ from itertools import starmap
 from queue import SimpleQueue
 from typing import Any
 
-from loomc.runtime.device import Fence
 from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, result_name, struct, vk
 from loomc.runtime.devices.vulkan.commands import Commands
 from loomc.runtime.devices.vulkan.encoder import Encoder
 from loomc.runtime.errors import FORKED, DeviceError, DeviceLost
+from loomc.runtime.waiting import Fence
 from loomc.support import forks
 
 #: A submission costs as much as several commands, so this many share one.

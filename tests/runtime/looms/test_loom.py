@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import loomc
-from loomc.runtime import DeviceError, LoomError, Pool
-from loomc.runtime.looms import loom, members, program
+from loomc.runtime import DeviceError, LoomError, Pool, waiting
+from loomc.runtime.looms import loom, program
 from tests.runtime.kernels import random_words
 
 
@@ -148,7 +148,7 @@ class Clock:
 
 def test_pacing_spaces_launches(plain, monkeypatch):
     clock = Clock()
-    for module in (loom, program, members):
+    for module in (loom, program, waiting):
         monkeypatch.setattr(module, "time", clock)
     made, times = plain.boot(), []
     made.pace, chain = 0.25, made.build()

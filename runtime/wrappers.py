@@ -1,4 +1,4 @@
-"""Pipelines that bind buffers of their own, after those that the caller binds."""
+"""Pipelines that wrap another to bind its internal buffers: tables, spilled immediates and the state of loops."""
 
 from __future__ import annotations
 
@@ -8,32 +8,40 @@ from functools import partial
 from itertools import product
 from typing import Any
 
-from loomc.runtime.device import GRID, Binding, Buffer, Command, Device, Pipeline, Signature, Triple
+from loomc.runtime.device import GRID, Binding, Buffer, Device, Pipeline, Signature, Triple
 from loomc.runtime.errors import DeviceError
+from loomc.runtime.transfers import Command
 
 #: What a resumable kernel's state starts with: whether an invocation has been suspended, whether the dispatch
 #: resumes, the first workgroup of the dispatch, and the size of the whole grid.
 _HEADER = struct.Struct("<2I3I3I")
-#: A grid is dispatched in parts whose state takes no more than this, if one workgroup's allows it.
+#: A grid is dispatched in parts whose state fits in this many bytes. A part has at least one workgroup.
 _STATE_BYTES = 8 << 20
 
 
-class Closure(Pipeline):
-    """Stands for a pipeline whose last buffer is always the same."""
+class Wrapper(Pipeline):
+    """Has the signature that callers see, and supplies the remaining arguments of the `inner` pipeline itself."""
 
-    def __init__(self, inner: Pipeline, buffer: Buffer | None) -> None:
-        super().__init__(inner.device, inner.signature._replace(bindings=inner.signature.bindings[:-1]))
-        self.inner, self._buffer = inner, buffer
-        self.device._has_closures = True
+    def __init__(self, inner: Pipeline, signature: Signature) -> None:
+        super().__init__(inner.device, signature)
+        self.inner, self.device._has_wrappers = inner, True
 
     def statistics(self) -> dict[str, int]:
         return self.inner.statistics()
+
+
+class InternalBuffer(Wrapper):
+    """Supplies the last buffer of a pipeline, which is the same for every dispatch."""
+
+    def __init__(self, inner: Pipeline, buffer: Buffer | None) -> None:
+        super().__init__(inner, inner.signature._replace(bindings=inner.signature.bindings[:-1]))
+        self._buffer = buffer
 
     def command(self, name: str, buffers: tuple[Any, ...], *rest: Any) -> Command:
         return self.inner.command(name, (*buffers, self._buffer), *rest)
 
 
-class Spilled(Closure):
+class SpilledImmediates(InternalBuffer):
     """A kernel that takes its immediates in its last buffer, since the device has no room for them."""
 
     def __init__(self, inner: Pipeline, nbytes: int) -> None:
@@ -42,12 +50,12 @@ class Spilled(Closure):
 
     def command(self, name: str, buffers: tuple[Any, ...], *rest: Any) -> Command:
         if not rest:
-            # A shortcut keeps its buffers, so there can be none.
+            # A shortcut binds fixed buffers, and this one changes with every dispatch.
             return "", ()
         return self.inner.command(name, (*buffers, self.device.constant(rest[0])), b"", *rest[1:])
 
 
-class Resumable(Closure):
+class Resumable(InternalBuffer):
     """A kernel that suspends itself before its driver would cut its loops short, and is dispatched until it is done.
 
     Its last buffer holds a header, and from `offset` on `stride` bytes for each workgroup of a dispatch.
@@ -62,7 +70,7 @@ class Resumable(Closure):
             raise DeviceError(f"{problem}, but {device.name} allows {device.limits.storage_bytes}")
 
     def command(self, name: str, buffers: tuple[Any, ...], *rest: Any) -> Command:
-        return "steer", (partial(self._run if name == "dispatch" else self._run_indirect, buffers, *rest),)
+        return "host_task", (partial(self._run if name == "dispatch" else self._run_indirect, buffers, *rest),)
 
     def _run_indirect(self, buffers: Sequence[Buffer], immediates: bytes, grid: Buffer, offset: int) -> None:
         counts = bytearray(GRID.size)
@@ -86,7 +94,7 @@ class Resumable(Closure):
                 resumes = True
 
 
-def load_closed(
+def load_with_internal_buffers(
     device: Device, load: Callable[[Signature], Pipeline], own: Sequence[Mapping[str, Any]], signature: Signature
 ) -> Pipeline:
     """Load a kernel with the buffers that its reflection lists as its own: scalars, tables and its loops' state."""
@@ -96,7 +104,7 @@ def load_closed(
         if "stride" in each:
             pipeline = Resumable(pipeline, each["offset"], each["stride"])
         elif "immediates" in each:
-            pipeline = Spilled(pipeline, each["immediates"])
+            pipeline = SpilledImmediates(pipeline, each["immediates"])
         else:
-            pipeline = Closure(pipeline, device.constant(bytes.fromhex(each["contents"])))
+            pipeline = InternalBuffer(pipeline, device.constant(bytes.fromhex(each["contents"])))
     return pipeline

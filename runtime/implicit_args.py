@@ -1,4 +1,4 @@
-"""Pipelines that take more from the host than their source declares: where the grid ends, and where to report."""
+"""The arguments that loomc adds to those that a kernel declares: where the grid ends, and where to report failures."""
 
 from __future__ import annotations
 
@@ -10,8 +10,10 @@ from functools import lru_cache, partial
 from typing import Any
 
 from loomc.runtime import failures
-from loomc.runtime.device import Binding, Command, Pipeline, Signature, Triple
+from loomc.runtime.device import Binding, Pipeline, Signature, Triple
 from loomc.runtime.failures import Check, Status
+from loomc.runtime.transfers import Command
+from loomc.runtime.wrappers import Wrapper
 
 _LAST_IDS = ("last_x", "last_y", "last_z")
 _WORD = struct.Struct("<I")
@@ -19,19 +21,18 @@ _HIGHEST = (1 << 32) - 1
 _SIGNED_IDS = 1 << 31
 
 
-class Hosted(Pipeline):
-    """It has the signature that the source declares, and adds a last buffer and the last push constants itself."""
+class ImplicitArgs(Wrapper):
+    """Appends the status buffer and the implicit push constants to the arguments that the source declares."""
 
     def __init__(self, inner: Pipeline, declared: Signature, launch: Mapping[str, Any]) -> None:
-        """`launch` is that part of the kernel's reflection."""
-        super().__init__(inner.device, declared)
-        device, self.inner = inner.device, inner
-        device._has_closures = True
+        """`launch` is the "launch" part of the kernel's reflection."""
+        super().__init__(inner, declared)
+        device = self.device
         checks = [Check(declared.entry, *(each[key] for key in Check._fields[1:])) for each in launch["checks"]]
         #: Where it reports a failed check, if it has any checks.
         self.status = device.status() if checks else None
         sizes = declared.workgroup_size
-        #: The device's limits, and for a kernel whose ids are i32, what keeps them from overflowing.
+        #: The device's limits, lowered if the kernel's ids are i32 and would overflow.
         self.max_groups: Triple = device.limits.max_groups
         if launch["signed_ids"]:
             x, y, z = (min(most, _SIGNED_IDS // size) for most, size in zip(self.max_groups, sizes, strict=True))
@@ -41,27 +42,25 @@ class Hosted(Pipeline):
         blank = bytearray(inner.signature.immediate_bytes - declared.immediate_bytes)
         if checks:
             _WORD.pack_into(blank, offsets["first_check"], failures.register(checks))
-        #: The push constants that it adds for a grid, and for the threads that this covers if it is not whole.
-        self.tail = lru_cache(64)(partial(_tail, self.check_grid, bytes(blank), offsets))
-
-    def statistics(self) -> dict[str, int]:
-        return self.inner.statistics()
+        #: Takes the three workgroup counts and the `threads` of a `Cover`, and gives the push constants to append.
+        self.implicit_immediates = lru_cache(64)(partial(_pack_implicit, self.check_grid, bytes(blank), offsets))
 
     def command(self, name: str, buffers: tuple[Any, ...], *rest: Any) -> Command:
-        """A shortcut's immediates come later, so its caller must add the `tail` to them."""
+        """A shortcut gets its immediates later, so its caller must append `implicit_immediates` to them."""
         if rest:
             grid = rest[1] if name == "dispatch" else (1, 1, 1)
-            rest = rest[0] + self.tail(*grid, getattr(grid, "threads", None)), *rest[1:]
+            rest = rest[0] + self.implicit_immediates(*grid, getattr(grid, "threads", None)), *rest[1:]
         return self.inner.command(name, (*buffers, self.status.buffer) if self.status else buffers, *rest)
 
-    def reporting_to(self, status: Status) -> Hosted:
-        twin = object.__new__(Hosted)
+    def reporting_to(self, status: Status) -> ImplicitArgs:
+        """A copy of this pipeline that reports its failures to another status word."""
+        twin = object.__new__(ImplicitArgs)
         vars(twin).update(vars(self), status=status)
         return twin
 
     @contextmanager
-    def apart(self) -> Iterator[Hosted]:
-        """For a launch that is waited for within the block, and whose failure no other thread's wait may take."""
+    def isolated(self) -> Iterator[ImplicitArgs]:
+        """Give a launch that the block waits for its own status word, so that no other thread takes its failure."""
         spare = self.device._spare_statuses
         try:
             status = spare.pop()
@@ -71,7 +70,7 @@ class Hosted(Pipeline):
         failure = status.take()
         spare.append(status)
         if failure:
-            # An earlier launch's comes first.
+            # The failure of an earlier launch is raised first.
             self.device.raise_failures()
             raise failure
 
@@ -81,7 +80,7 @@ def _check_grid(kernel: str, most: float, sizes: Triple, groups: Triple) -> None
         raise OverflowError(f"the ids of kernel '{kernel}' are i32, so it can have 2^31 invocations along an axis")
 
 
-def _tail(
+def _pack_implicit(
     check: Callable[[Triple], None],
     blank: bytes,
     offsets: Mapping[str, int],
@@ -99,11 +98,13 @@ def _tail(
     return bytes(words)
 
 
-def load_hosted(load: Callable[[Signature], Pipeline], declared: Signature, launch: Mapping[str, Any]) -> Pipeline:
-    """Load a kernel with all that the "launch" of its reflection adds to its signature."""
+def load_with_implicit_args(
+    load: Callable[[Signature], Pipeline], declared: Signature, launch: Mapping[str, Any]
+) -> Pipeline:
+    """Load a kernel with the implicit arguments that the "launch" part of its reflection lists."""
     if not launch["words"] and not launch["signed_ids"]:
         return load(declared)
     slot = launch["status"]
     status = [Binding("loomc's status", slot[0], slot[1], False, True)] if slot else []
     whole = declared._replace(bindings=(*declared.bindings, *status), immediate_bytes=launch["immediate_bytes"])
-    return Hosted(load(whole), declared, launch)
+    return ImplicitArgs(load(whole), declared, launch)

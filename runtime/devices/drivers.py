@@ -15,7 +15,7 @@ _process: int | None = None
 
 
 def claim() -> None:
-    """Call it before loading a driver. In a forked child, drivers wait for threads and locks of the parent's."""
+    """Call this before loading a driver. It raises in a forked child, where the driver would deadlock."""
     global _process
     if _process not in (None, os.getpid()):
         raise DeviceError(FORKED)
@@ -33,7 +33,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def loop_iterations(name: str, driver: str) -> int:
-    """The limit of that name, from a device's name and its driver's description."""
+    """The value of `Limits.loop_iterations` for a device, from its name and its driver's description."""
     release = re.search(r"Mesa (\d+)", driver)
     limited = name.startswith("llvmpipe") and not (release and int(release[1]) >= _UNLIMITED_MESA)
     return _LLVMPIPE_ITERATIONS if limited else 0

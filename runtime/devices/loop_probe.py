@@ -7,12 +7,11 @@ loop after one, so a last loop of two iterations tells whether that has happened
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
 from itertools import count
 
 from loomc.runtime import failures
 from loomc.runtime.device import Binding, Device, Pipeline, Signature
-from loomc.runtime.devices.spirv import check_binary
+from loomc.runtime.devices.spirv import check_binary, instructions, string
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.wrappers import InternalBuffer
 
@@ -46,7 +45,7 @@ def load_probed(device: Device, code: bytes, signature: Signature) -> Pipeline:
         return device.load(code, signature)
     check_binary(code, signature.entry, (255, 255))
     words = memoryview(code).cast("I").tolist()
-    header, body = words[:5], list(_instructions(words[5:]))
+    header, body = words[:5], [[opcode, *words[start:end]] for opcode, start, end in instructions(words)]
     if not (loops := [each for each in body if each[0] == _OPS["LoopMerge"]]):
         return device.load(code, signature)
     for each in loops:
@@ -64,20 +63,8 @@ def load_probed(device: Device, code: bytes, signature: Signature) -> Pipeline:
     return InternalBuffer(device.load(struct.pack(f"<{len(words)}I", *words), whole), device.status().buffer)
 
 
-def _instructions(words: list[int]) -> Iterator[_Instruction]:
-    at = 0
-    while at < len(words):
-        length, opcode = divmod(words[at], 1 << 16)
-        yield [opcode, *words[at + 1 : at + length]]
-        at += length
-
-
 def _op(name: str, *operands: int) -> _Instruction:
     return [_OPS[name], *operands]
-
-
-def _name(entry: _Instruction) -> str:
-    return struct.pack(f"<{len(entry) - 3}I", *entry[3:]).partition(b"\0")[0].decode(errors="replace")
 
 
 def _add_probe(header: list[int], body: list[_Instruction], name: str, slot: int, number: int) -> None:
@@ -105,7 +92,7 @@ def _add_probe(header: list[int], body: list[_Instruction], name: str, slot: int
         _op("Decorate", status, _BINDING, slot),
     ]
 
-    entry = next(each for each in body if each[0] == _OPS["EntryPoint"] and _name(each) == name)
+    entry = next(each for each in body if each[0] == _OPS["EntryPoint"] and string(each[3:]) == name)
     old, entry[2] = entry[2], next(ids)
     entry += [status] * is_new
     for each in body:

@@ -29,6 +29,7 @@ from loomc.runtime.device import (
 from loomc.runtime.devices import drivers
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, OutOfMemory
+from loomc.runtime.transfers import round_up
 from loomc.runtime.waiting import Fence
 from loomc.support import forks
 
@@ -69,7 +70,7 @@ Padding = Mapping[tuple[int, int], int]
 class WgpuBuffer(Buffer):
     def __init__(self, device: WgpuDevice, nbytes: int, handle: Any) -> None:
         super().__init__(device, nbytes)
-        device.holders.add(self)
+        device.resources.add(self)
         self.handle = handle
         self.padding: int = handle.size - nbytes
 
@@ -79,9 +80,9 @@ class WgpuPipeline(Pipeline):
         self, device: WgpuDevice, signature: Signature, handle: Any, groups: list[Any], writable: set[Binding]
     ) -> None:
         super().__init__(device, signature)
-        device.holders.add(self)
+        device.resources.add(self)
         self.handle, self.groups, self.writable = handle, groups, writable
-        #: Writes the kernel again for padded buffers, if it can be, and what has been compiled of that.
+        #: The function that regenerates the WGSL for padded buffers, if there is one, and the variants so compiled.
         self.write: Callable[[Padding], str] | None = None
         self.variants: dict[tuple[Any, ...], WgpuPipeline] = {}
 
@@ -126,7 +127,7 @@ class WgpuDevice(Device):
         self.limits = _limits(self._device.limits, "immediates" in self._enabled)._replace(loop_iterations=iterations)
         self._lock = forks.rlock()
         #: Its buffers and pipelines, whose handles wgpu frees when they are unreachable.
-        self.holders: weakref.WeakSet[Buffer | Pipeline] = weakref.WeakSet()
+        self.resources: weakref.WeakSet[Buffer | Pipeline] = weakref.WeakSet()
         self._encoder: Any = None
         self._replaying = False
         self._has_clock = "timestamp-query-inside-encoders" in self._enabled
@@ -164,7 +165,7 @@ class WgpuDevice(Device):
             while True:
                 groups = self._group_layouts(signature.bindings, writable)
                 layout = self._device.create_pipeline_layout(
-                    bind_group_layouts=groups, immediate_size=_words(signature.immediate_bytes)
+                    bind_group_layouts=groups, immediate_size=round_up(signature.immediate_bytes, 4)
                 )
                 try:
                     handle = self._device.create_compute_pipeline(layout=layout, compute=stage)
@@ -187,11 +188,11 @@ class WgpuDevice(Device):
 
     def _allocate(self, nbytes: int) -> WgpuBuffer:
         largest = self._device.limits["max-buffer-size"]
-        if _words(nbytes) > largest:
+        if round_up(nbytes, 4) > largest:
             raise OutOfMemory(f"cannot allocate {nbytes} bytes: a buffer on {self.name} holds at most {largest}")
         with self._lock, self._calling(f"allocate {nbytes} bytes"):
             return WgpuBuffer(
-                self, nbytes, self._device.create_buffer(size=_words(nbytes) or _EMPTY_BYTES, usage=_USAGE)
+                self, nbytes, self._device.create_buffer(size=round_up(nbytes, 4) or _EMPTY_BYTES, usage=_USAGE)
             )
 
     def _write(self, buffer: WgpuBuffer, data: memoryview, offset: int) -> None:
@@ -215,13 +216,13 @@ class WgpuDevice(Device):
             self._submit()
             for done in range(0, len(out), _PIECE_BYTES):
                 size = min(_PIECE_BYTES, len(out) - done)
-                words = self._device.queue.read_buffer(buffer.handle, offset + done - skip, _words(skip + size))
+                words = self._device.queue.read_buffer(buffer.handle, offset + done - skip, round_up(skip + size, 4))
                 out[done : done + size] = words[skip : skip + size]
 
     def _copy(
         self, source: WgpuBuffer, source_offset: int, target: WgpuBuffer, target_offset: int, nbytes: int
     ) -> None:
-        whole = _words(nbytes) if target_offset + nbytes == target.nbytes else nbytes
+        whole = round_up(nbytes, 4) if target_offset + nbytes == target.nbytes else nbytes
         with self._lock, self._encoding("copy between buffers"):
             if (source_offset | target_offset | whole) % 4:
                 passing = memoryview(bytearray(nbytes))
@@ -278,7 +279,7 @@ class WgpuDevice(Device):
             for number, each in enumerate(sets):
                 compute.set_bind_group(number, each)
             if immediates:
-                size = _words(len(immediates))
+                size = round_up(len(immediates), 4)
                 compute.set_immediates(0, immediates.ljust(size, b"\0"), 0, size)
             start(compute)
             compute.end()
@@ -327,7 +328,7 @@ class WgpuDevice(Device):
     def _forked(self) -> None:
         super()._forked()
         # The child never frees these, since that would free the parent's memory on the GPU.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object([self, *self.holders]))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object([self, *self.resources]))
 
     def _snapshot(self, handle: Any, offset: int, size: int) -> Any:
         twin = self._device.create_buffer(size=size, usage=_USAGE)
@@ -372,16 +373,11 @@ class WgpuDevice(Device):
 
 
 def describe() -> list[Description]:
-    return [
-        Description(
-            "wgpu",
-            number,
-            info["device"],
-            info["adapter_type"] != "CPU",
-            f"{info['backend_type']}, {info['description']}",
-        )
-        for number, info in enumerate(each.info for each in _adapters())
-    ]
+    found = []
+    for number, info in enumerate(each.info for each in _adapters()):
+        driver = f"{info['backend_type']}, {info['description']}"
+        found.append(Description("wgpu", number, info["device"], info["adapter_type"] != "CPU", driver))
+    return found
 
 
 def _adapters() -> list[Any]:
@@ -415,8 +411,3 @@ def _finish(device: Any, promises: deque[Any]) -> None:
         device.queue.on_submitted_work_done_sync()
     device.destroy()
     promises.clear()
-
-
-def _words(nbytes: int) -> int:
-    """Rounded up to whole words."""
-    return nbytes + -nbytes % 4

@@ -24,7 +24,8 @@ from tests.runtime.kernels import (
 )
 
 try:
-    from loomc.runtime.devices.vulkan import api, commands, copier, instance, memory, queue
+    from loomc.runtime.devices.vulkan import api, commands, copier, instance, queue
+    from loomc.runtime.devices.vulkan import buffers as vulkan_buffers
     from loomc.runtime.devices.vulkan import device as vulkan_device
     from loomc.runtime.devices.vulkan.ranges import FreeRanges
 except DeviceUnavailable as error:
@@ -124,7 +125,7 @@ def test_running_out_of_memory_and_recovering(fresh, monkeypatch):
 def test_the_driver_running_out_of_memory(fresh, monkeypatch):
     device = fresh()
     with monkeypatch.context() as patch:
-        patch.setattr(memory, "lib", Driver(vkAllocateMemory=lambda *_: api.vk.VK_ERROR_OUT_OF_DEVICE_MEMORY))
+        patch.setattr(vulkan_buffers, "lib", Driver(vkAllocateMemory=lambda *_: api.vk.VK_ERROR_OUT_OF_DEVICE_MEMORY))
         with pytest.raises(OutOfMemory, match="VK_ERROR_OUT_OF_DEVICE_MEMORY"):
             device.allocate(4)
     assert_array_equal(download(upload(device, random_words(9))), random_words(9))
@@ -248,7 +249,7 @@ def test_only_an_idle_device_is_written_without_a_command(fresh, words):
 def test_device_memory_that_cannot_be_mapped(fresh, monkeypatch):
     device = fresh()
     with monkeypatch.context() as patch:
-        patch.setattr(memory, "lib", Driver(vkMapMemory=lambda *_: api.vk.VK_ERROR_MEMORY_MAP_FAILED))
+        patch.setattr(vulkan_buffers, "lib", Driver(vkMapMemory=lambda *_: api.vk.VK_ERROR_MEMORY_MAP_FAILED))
         buffers = [device.allocate(size) for size in (3, 256, 100_000, 5 * MIB)]
     for buffer in buffers:
         device.write(buffer, data := random_words(buffer.nbytes).view(np.uint8)[: buffer.nbytes])

@@ -23,7 +23,7 @@ _FATAL = ("ILLEGAL_", "MISALIGNED_", "LAUNCH_FAILED", "LAUNCH_TIMEOUT", "HARDWAR
 
 
 def check(outcome: tuple[Any, ...]) -> Any:
-    """What a call gives beside its status."""
+    """Raise if a driver call failed, and otherwise return the value that it gave with its status."""
     status = outcome[0]
     if status:
         name = status.name.removeprefix("CUDA_ERROR_")
@@ -33,7 +33,7 @@ def check(outcome: tuple[Any, ...]) -> Any:
 
 
 def is_done(outcome: tuple[Any, ...]) -> bool:
-    """For the calls that ask about a stream or an event."""
+    """Whether the query of a stream or an event found its work done."""
     if outcome[0] == cu.CUresult.CUDA_ERROR_NOT_READY:
         return False
     check(outcome)
@@ -49,7 +49,7 @@ def elapsed_milliseconds(start: Any, end: Any) -> float:
 
 @cache
 def _event_elapsed_time() -> Any:
-    """The package's own calls `cuEventElapsedTime_v2`, which drivers have only from CUDA 12.8 on."""
+    """The package's wrapper calls `cuEventElapsedTime_v2`, which drivers have only from CUDA 12.8 on."""
     address = check(cu.cuGetProcAddress(b"cuEventElapsedTime", _OLDEST_VERSION, 0))
     return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_float), ctypes.c_void_p, ctypes.c_void_p)(
         int(address)

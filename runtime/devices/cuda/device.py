@@ -23,7 +23,7 @@ from loomc.runtime.transfers import Command
 from loomc.runtime.waiting import Fence
 from loomc.support import forks
 
-#: The numbers that stand for the default stream, which the device's own takes turns with unasked.
+#: The handles of the legacy default stream, with which the device's stream synchronizes implicitly.
 _DEFAULT_STREAMS = (0, 1)
 
 
@@ -61,7 +61,7 @@ class CudaDevice(Device):
         self._replaying, self._timing = forks.lock(), forks.lock()
         with queue:
             self._memory = Memory(queue, self.ordinal, self.limits.memory_bytes)
-            #: The last start that was timed, and its time. Events tell only short distances exactly.
+            #: The latest start event and its time. The elapsed time between two events is exact only if it is short.
             self._epoch = self._stamp(), time.monotonic_ns()
 
     @property
@@ -88,7 +88,7 @@ class CudaDevice(Device):
         self._memory.lend(buffer)
 
     def precede(self, stream: int) -> None:
-        """Make what another stream is given from now on wait for the work so far."""
+        """Make the later work of another stream wait for this device's work so far."""
         if stream not in _DEFAULT_STREAMS:
             with self._queue:
                 self._queue.order(self._queue.stream, cu.CUstream(stream))
@@ -103,9 +103,9 @@ class CudaDevice(Device):
         source = np.frombuffer(data, np.uint8).ctypes.data
         with self._queue:
             check(cu.cuMemcpyHtoDAsync(buffer.address + offset, source, len(data), self._queue.stream))
-            # The driver has taken pageable memory by now, but it reads memory that it knows later.
-            known = not cu.cuPointerGetAttribute(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, source)[0]
-        if known:
+            # The driver has copied pageable memory by now, but it reads pinned memory asynchronously.
+            pinned = not cu.cuPointerGetAttribute(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, source)[0]
+        if pinned:
             self._queue.wait()
 
     def _read(self, buffer: CudaBuffer, out: memoryview, offset: int) -> None:
@@ -122,18 +122,18 @@ class CudaDevice(Device):
     def _copy_during(
         self, source: CudaBuffer, target: CudaBuffer, offset: int, nbytes: int, work: Callable[[], object]
     ) -> None:
-        queue, lane = self._queue, self._queue.lane
+        queue, copy_stream = self._queue, self._queue.copy_stream
         try:
             with queue:
-                queue.order(queue.stream, lane)
-                _copy(lane, source, 0, target, offset, nbytes)
+                queue.order(queue.stream, copy_stream)
+                _copy(copy_stream, source, 0, target, offset, nbytes)
             work()
             with queue:
-                queue.order(lane, queue.stream)
+                queue.order(copy_stream, queue.stream)
         except BaseException:
             # Unlike a `finally`, this also makes up for a first try that Ctrl-C has cut short.
             with queue:
-                queue.order(lane, queue.stream)
+                queue.order(copy_stream, queue.stream)
             raise
 
     def _free_bytes(self) -> int:

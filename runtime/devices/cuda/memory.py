@@ -52,7 +52,7 @@ class Memory:
             return int(check(cu.cuMemPoolGetAttribute(self._pool, asked)))
 
     def free_bytes(self) -> int:
-        """The driver's, and those that the pool keeps idle."""
+        """The driver's free memory, plus what the pool holds unused."""
         with self._queue:
             self.collect()
             status, free, _ = cu.cuMemGetInfo()
@@ -61,7 +61,7 @@ class Memory:
         return int(free) + self.reserved - int(used)
 
     def collect(self) -> None:
-        """The pool hands a range out again only to work that comes after its last use."""
+        """Return dropped buffers to the pool, which reuses a range only for work that comes after its last use."""
         while self._freed:
             try:
                 self._queue.free(self._freed.popleft())
@@ -107,7 +107,7 @@ class Memory:
         return buffer
 
     def lend(self, buffer: CudaBuffer) -> None:
-        """Its memory now lasts as long as the buffer, even beyond the device, and until all streams are done."""
+        """Keep a buffer's memory until the buffer is gone and all streams are done, even if the device closes."""
         if buffer.release == self._freed.append:
             pointer, buffer.holder, buffer.release = buffer.holder, None, None
             self._queue.disown(pointer)

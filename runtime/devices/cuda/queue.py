@@ -23,15 +23,15 @@ _UNTIMED = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
 class Queue:
     """Calls to the driver go within `with queue:`, which leaves the thread's own context as it was. It does not nest.
 
-    The context is the one that PyTorch, CuPy and JAX use, and the stream takes turns with their default one.
+    The context is the one that PyTorch, CuPy and JAX use, and the stream synchronizes with their default one.
     """
 
     def __init__(self, gpu: Any) -> None:
         self.context = check(cu.cuDevicePrimaryCtxRetain(gpu))
-        #: Why it takes no more work, once it does not.
+        #: Empty while the queue takes work, and then the reason why it no longer does.
         self.closed = ""
-        #: The threads that are within. Closing waits for them.
-        self.visitors: set[int] = set()
+        #: The threads that are inside `with queue:`. Closing waits for them.
+        self._users: set[int] = set()
         #: What must be freed with the device if it has not been before: each handle, and the function that does it.
         self._owned: dict[int, Callable[[], object]] = {}
         #: Finalisers only add to this, since they can run in the middle of anything.
@@ -41,26 +41,28 @@ class Queue:
         self._spare: list[Any] = []
         with self:
             self.stream = self.own(check(cu.cuStreamCreate(0)), cu.cuStreamDestroy)
-            #: For copies beside the stream's work.
-            self.lane = self.own(check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)), cu.cuStreamDestroy)
+            #: For copies that run concurrently with the main stream.
+            self.copy_stream = self.own(
+                check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)), cu.cuStreamDestroy
+            )
 
     def __enter__(self) -> None:
-        self.visitors.add(get_ident())
+        self._users.add(get_ident())
         if self.closed:
-            self.visitors.discard(get_ident())
+            self._users.discard(get_ident())
             raise DeviceError(self.closed)
         cu.cuCtxPushCurrent(self.context)
 
     def __exit__(self, *_: object) -> None:
         cu.cuCtxPopCurrent()
-        self.visitors.discard(get_ident())
+        self._users.discard(get_ident())
 
     def own(self, handle: Any, free: Callable[[Any], object]) -> Any:
         self._owned[id(handle)] = lambda: free(handle)
         return handle
 
     def free(self, handle: object) -> None:
-        """Anything that it does not own is only let go."""
+        """Free a handle now, if the queue owns it."""
         if action := self._owned.pop(id(handle), None):
             action()
 
@@ -68,7 +70,7 @@ class Queue:
         del self._owned[id(handle)]
 
     def drop(self, handle: object) -> None:
-        """Free it, some time after the work so far is done."""
+        """Free a handle later, once the work so far is done."""
         if not self.closed:
             self._dropped.append(handle)
 
@@ -82,12 +84,12 @@ class Queue:
                         self.free(each)
 
     def order(self, first: Any, then: Any) -> None:
-        """Make what one stream is given from now on wait for another's work so far."""
+        """Make the later work of the stream `then` wait for the work that `first` has so far."""
         event = self.mark(first)
         check(cu.cuStreamWaitEvent(then, event.handle, 0))
 
     def mark(self, stream: Any = None) -> Event:
-        """The end of the work so far."""
+        """Record an event after the work that a stream has so far. The default is the main stream."""
         try:
             handle = self._spare.pop()
         except IndexError:
@@ -106,13 +108,13 @@ class Queue:
 
     def close(self) -> None:
         self.closed, deadline = "the device is closed", time.monotonic() + _CLOSING_SECONDS
-        # Ctrl-C can leave a thread listed that is no longer within.
-        self.visitors.discard(get_ident())
-        while self.visitors and time.monotonic() < deadline:
+        # Ctrl-C can leave a thread listed that is no longer inside.
+        self._users.discard(get_ident())
+        while self._users and time.monotonic() < deadline:
             time.sleep(_LONGEST_SLEEP)
         cu.cuCtxPushCurrent(self.context)
         cu.cuStreamSynchronize(self.stream)
-        cu.cuStreamSynchronize(self.lane)
+        cu.cuStreamSynchronize(self.copy_stream)
         while self._owned:
             self._owned.popitem()[1]()
         self._dropped.clear()

@@ -6,96 +6,50 @@ from typing import NamedTuple
 
 from loomc.runtime.device import Chip, Limits
 from loomc.runtime.devices import drivers
-from loomc.runtime.devices.vulkan.api import (
-    NULL,
-    Handle,
-    array,
-    check,
-    ffi,
-    lib,
-    listed,
-    strings,
-    struct,
-    text,
-    version,
-    vk,
-)
+from loomc.runtime.devices.vulkan.api import NULL, Handle, check, ffi, lib, listed, strings, struct, text, version, vk
 from loomc.runtime.errors import DeviceUnavailable
 
-
-class _Option(NamedTuple):
-    """A structure `VkPhysicalDevice<struct>` of features, which are all enabled where the device has them."""
-
-    struct: str
-    #: The Vulkan 1.x that made it core, if any, and the extension that offers it before that.
-    core: int | None
-    extension: str | None
-    #: The fields that each of our feature names needs.
-    names: dict[str, str]
-
-
-_OPTIONS = (
-    _Option(
-        "16BitStorageFeatures",
-        1,
-        None,
-        {
-            "storage16": "storageBuffer16BitAccess",
-            "uniform16": "uniformAndStorageBuffer16BitAccess",
-            "immediate16": "storagePushConstant16",
-        },
-    ),
-    _Option("8BitStorageFeatures", 2, "VK_KHR_8bit_storage", {"storage8": "storageBuffer8BitAccess"}),
-    _Option(
-        "ShaderFloat16Int8Features", 2, "VK_KHR_shader_float16_int8", {"f16": "shaderFloat16", "int8": "shaderInt8"}
-    ),
-    _Option(
-        "ShaderAtomicInt64Features",
-        2,
-        "VK_KHR_shader_atomic_int64",
-        {"int64_atomics": "shaderBufferInt64Atomics", "workgroup_int64_atomics": "shaderSharedInt64Atomics"},
-    ),
-    _Option(
-        "ShaderAtomicFloatFeaturesEXT",
-        None,
-        "VK_EXT_shader_atomic_float",
-        {
-            "f32_atomics": "shaderBufferFloat32Atomics shaderBufferFloat32AtomicAdd",
-            "workgroup_f32_atomics": "shaderSharedFloat32Atomics shaderSharedFloat32AtomicAdd",
-        },
-    ),
-    _Option(
-        "ShaderSubgroupExtendedTypesFeatures",
-        2,
-        "VK_KHR_shader_subgroup_extended_types",
-        {"subgroup_extended_types": "shaderSubgroupExtendedTypes"},
-    ),
-    _Option(
-        "ShaderIntegerDotProductFeatures",
-        3,
-        "VK_KHR_shader_integer_dot_product",
-        {"integer_dot": "shaderIntegerDotProduct"},
-    ),
-    _Option(
-        "PipelineExecutablePropertiesFeaturesKHR",
-        None,
-        "VK_KHR_pipeline_executable_properties",
-        {"statistics": "pipelineExecutableInfo"},
-    ),
-    # These have no name of ours. Other compilers' SPIR-V relies on them.
-    _Option("VariablePointersFeatures", 1, None, {}),
-    _Option("ScalarBlockLayoutFeatures", 2, "VK_EXT_scalar_block_layout", {}),
-    _Option("UniformBufferStandardLayoutFeatures", 2, "VK_KHR_uniform_buffer_standard_layout", {}),
-    _Option("VulkanMemoryModelFeatures", 2, "VK_KHR_vulkan_memory_model", {}),
-    _Option("ZeroInitializeWorkgroupMemoryFeatures", 3, "VK_KHR_zero_initialize_workgroup_memory", {}),
-    _Option("Maintenance4Features", 3, "VK_KHR_maintenance4", {}),
+#: The `VkPhysicalDevice<name>` structures whose features are all enabled where the device has them. Each has the
+#: Vulkan 1.x that made it core, if any, and the extension that offers it before that.
+_FEATURE_STRUCTS = {
+    "16BitStorageFeatures": (1, None),
+    "8BitStorageFeatures": (2, "VK_KHR_8bit_storage"),
+    "ShaderFloat16Int8Features": (2, "VK_KHR_shader_float16_int8"),
+    "ShaderAtomicInt64Features": (2, "VK_KHR_shader_atomic_int64"),
+    "ShaderAtomicFloatFeaturesEXT": (None, "VK_EXT_shader_atomic_float"),
+    "ShaderSubgroupExtendedTypesFeatures": (2, "VK_KHR_shader_subgroup_extended_types"),
+    "ShaderIntegerDotProductFeatures": (3, "VK_KHR_shader_integer_dot_product"),
+    "PipelineExecutablePropertiesFeaturesKHR": (None, "VK_KHR_pipeline_executable_properties"),
+    # Other compilers' SPIR-V relies on these.
+    "VariablePointersFeatures": (1, None),
+    "ScalarBlockLayoutFeatures": (2, "VK_EXT_scalar_block_layout"),
+    "UniformBufferStandardLayoutFeatures": (2, "VK_KHR_uniform_buffer_standard_layout"),
+    "VulkanMemoryModelFeatures": (2, "VK_KHR_vulkan_memory_model"),
+    "ZeroInitializeWorkgroupMemoryFeatures": (3, "VK_KHR_zero_initialize_workgroup_memory"),
+    "Maintenance4Features": (3, "VK_KHR_maintenance4"),
     # Every Vulkan 1.3 device has this, and our barriers use it there.
-    _Option("Synchronization2Features", 3, None, {}),
-)
-_ROBUSTNESS = _Option("Robustness2FeaturesEXT", None, "VK_EXT_robustness2", {})
+    "Synchronization2Features": (3, None),
+}
+_ROBUSTNESS = {"Robustness2FeaturesEXT": (None, "VK_EXT_robustness2")}
+_CORE_FEATURES = {"f64": "shaderFloat64", "int64": "shaderInt64", "int16": "shaderInt16"}
+#: Our names for features, and the Vulkan features that each one needs.
+_FEATURES = _CORE_FEATURES | {
+    "storage16": "storageBuffer16BitAccess",
+    "uniform16": "uniformAndStorageBuffer16BitAccess",
+    "immediate16": "storagePushConstant16",
+    "storage8": "storageBuffer8BitAccess",
+    "f16": "shaderFloat16",
+    "int8": "shaderInt8",
+    "int64_atomics": "shaderBufferInt64Atomics",
+    "workgroup_int64_atomics": "shaderSharedInt64Atomics",
+    "f32_atomics": "shaderBufferFloat32Atomics shaderBufferFloat32AtomicAdd",
+    "workgroup_f32_atomics": "shaderSharedFloat32Atomics shaderSharedFloat32AtomicAdd",
+    "subgroup_extended_types": "shaderSubgroupExtendedTypes",
+    "integer_dot": "shaderIntegerDotProduct",
+    "statistics": "pipelineExecutableInfo",
+}
 #: Extensions with no features to choose. A device that offers the portability subset must have it enabled.
 _PLAIN_EXTENSIONS = ("VK_KHR_portability_subset", "VK_KHR_shader_float_controls", "VK_KHR_shader_non_semantic_info")
-_CORE_FEATURES = {"f64": "shaderFloat64", "int64": "shaderInt64", "int16": "shaderInt16"}
 _SUBGROUP_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "quad")
 #: NVIDIA's driver reports 4 GiB, but kernels give wrong results with a binding of 2 GiB or more.
 _NVIDIA, _NVIDIA_STORAGE_BYTES = 0x10DE, (1 << 31) - 1
@@ -130,7 +84,7 @@ class Adapter:
         self.family = computing[0] if computing else 0
         sorts = vk.VK_QUEUE_GRAPHICS_BIT | vk.VK_QUEUE_COMPUTE_BIT | vk.VK_QUEUE_TRANSFER_BIT
         copying = [i for i, each in enumerate(families) if each.queueFlags & sorts == vk.VK_QUEUE_TRANSFER_BIT]
-        #: The family that computes, and then that of a copy engine, if there is one.
+        #: The compute queue family, and then a dedicated transfer queue family if there is one.
         self.families = (self.family, *copying[:1])
         self.timestamp_bits: int = families[self.family].timestampValidBits
         offered = listed(lib.vkEnumerateDeviceExtensionProperties, "VkExtensionProperties", handle, NULL)
@@ -152,8 +106,8 @@ class Adapter:
         return Chip(self.properties.vendorID, self.properties.deviceID, text(driver.driverName) if driver else "")
 
     def _driver(self) -> Handle | None:
-        tells = self.version >= version(1, 2) or "VK_KHR_driver_properties" in self._extensions
-        return self._query("DriverProperties") if tells else None
+        reports = self.version >= version(1, 2) or "VK_KHR_driver_properties" in self._extensions
+        return self._query("DriverProperties") if reports else None
 
     def identity(self) -> bytes:
         """Changes whenever the driver's compiled pipelines would."""
@@ -169,7 +123,7 @@ class Adapter:
         return int(self._query("Maintenance3Properties").maxMemoryAllocationSize)
 
     def free_bytes(self) -> int | None:
-        """What the driver would still give this process of the heap that buffers come from, if it tells."""
+        """The memory budget that is left in the main device-local heap, or None if the driver does not report it."""
         if "VK_EXT_memory_budget" not in self._extensions:
             return None
         budget = struct("PhysicalDeviceMemoryBudgetPropertiesEXT")
@@ -203,57 +157,48 @@ class Adapter:
     def open(self, robust: bool) -> tuple[Handle, frozenset[str]]:
         """A logical device with a queue of each of `families`, and the names of its features."""
         extensions = [each for each in _PLAIN_EXTENSIONS if each in self._extensions]
-        chain, chained = NULL, {}
-        for option in (*_OPTIONS, _ROBUSTNESS) if robust else _OPTIONS:
-            if option.core is None or self.version < version(1, option.core):
-                if option.extension is None or option.extension not in self._extensions:
+        chain = [NULL]
+        for name, (core, extension) in {**_FEATURE_STRUCTS, **(_ROBUSTNESS if robust else {})}.items():
+            if core is None or self.version < version(1, core):
+                if extension is None or extension not in self._extensions:
                     continue
-                extensions.append(option.extension)
-            chain = struct(f"PhysicalDevice{option.struct}", pNext=chain)
-            chained[option.struct] = chain
-        query = struct("PhysicalDeviceFeatures2", pNext=chain)
+                extensions.append(extension)
+            chain.append(struct(f"PhysicalDevice{name}", pNext=chain[-1]))
+        query = struct("PhysicalDeviceFeatures2", pNext=chain[-1])
         lib.vkGetPhysicalDeviceFeatures2(self.handle, query)
-
-        core = {field: getattr(query.features, field) for field in _CORE_FEATURES.values()}
-        names = {name for name, field in _CORE_FEATURES.items() if core[field]} | self._subgroup_features()
-        names |= self._float_controls()
-        # Vulkan does not promise it, and another driver for the same GPU, such as Dozen, may not fuse.
-        names.update(["fused_fma"] * (self.chip().driver == "NVIDIA"))
-        for option in _OPTIONS:
-            for name, fields in option.names.items() if option.struct in chained else ():
-                if all(getattr(chained[option.struct], field) for field in fields.split()):
-                    names.add(name)
-        if robust and not query.features.robustBufferAccess:
+        supported = {field for each in (query.features, *chain[1:]) for field in dir(each) if getattr(each, field)}
+        if robust and "robustBufferAccess" not in supported:
             raise DeviceUnavailable(f"{self.name} has no robust buffer access")
 
-        queues = [
-            struct("DeviceQueueCreateInfo", queueFamilyIndex=each, queueCount=1, pQueuePriorities=array("float", [1]))
-            for each in self.families
-        ]
+        names = {name for name, fields in _FEATURES.items() if supported.issuperset(fields.split())}
+        names |= self._subgroup_features() | self._float_controls()
+        # Vulkan does not promise it, and another driver for the same GPU, such as Dozen, may not fuse.
+        names.update(["fused_fma"] * (self.chip().driver == "NVIDIA"))
+
+        enabled = {field: field in supported for field in _CORE_FEATURES.values()} | {"robustBufferAccess": robust}
+        queues = [struct("DeviceQueueCreateInfo", queueFamilyIndex=at, pQueuePriorities=[1]) for at in self.families]
         info = struct(
             "DeviceCreateInfo",
-            pNext=chain,
-            queueCreateInfoCount=len(queues),
-            pQueueCreateInfos=array("VkDeviceQueueCreateInfo", [each[0] for each in queues]),
-            enabledExtensionCount=len(extensions),
+            pNext=chain[-1],
+            pQueueCreateInfos=[each[0] for each in queues],
             ppEnabledExtensionNames=strings(extensions),
-            pEnabledFeatures=ffi.new("VkPhysicalDeviceFeatures*", {**core, "robustBufferAccess": robust}),
+            pEnabledFeatures=ffi.new("VkPhysicalDeviceFeatures*", enabled),
         )
         made = ffi.new("VkDevice*")
         check(lib.vkCreateDevice(self.handle, info, NULL, made), f"open {self.name}")
         return made[0], frozenset(names)
 
     def _float_controls(self) -> set[str]:
-        """Keeping subnormals counts only for a width that can be set apart from the others."""
+        """The float controls. Subnormals count only for a width whose mode can be set independently of the others."""
         if self.version < version(1, 2) and "VK_KHR_shader_float_controls" not in self._extensions:
             return set()
         has = self._query("FloatControlsProperties")
-        apart = {
+        independent = {
             vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_32_BIT_ONLY: (32,),
             vk.VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL: (16, 32, 64),
         }.get(has.denormBehaviorIndependence, ())
         specials = {f"specials{n}" for n in (16, 32, 64) if getattr(has, f"shaderSignedZeroInfNanPreserveFloat{n}")}
-        return specials | {f"subnormals{n}" for n in apart if getattr(has, f"shaderDenormPreserveFloat{n}")}
+        return specials | {f"subnormals{n}" for n in independent if getattr(has, f"shaderDenormPreserveFloat{n}")}
 
     def _subgroup_features(self) -> set[str]:
         subgroups = self._query("SubgroupProperties")

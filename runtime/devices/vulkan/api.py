@@ -6,6 +6,8 @@ The wrappers of the `vulkan` package cost several microseconds a call, so only i
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise
 from typing import Any
 
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, OutOfMemory
@@ -53,18 +55,29 @@ def result_name(result: int) -> str:
 
 
 def struct(name: str, **fields: Any) -> Handle:
-    """A pointer to a new `Vk<name>` with its `sType` set, which keeps alive what its fields point to."""
-    made = ffi.new(f"Vk{name}*", {"sType": _STRUCTURE_TYPES[name.upper()], **fields})
-    return ffi.gc(made, lambda _: fields)
+    """A pointer to a new `Vk<name>` with its `sType` set, which keeps alive what its fields point to.
+
+    A field that is given a list gets an array, and the count field just before it gets the length.
+    """
+    values = {"sType": _STRUCTURE_TYPES[name.upper()], **fields}
+    for field, items in fields.items():
+        if isinstance(items, list):
+            array_type, previous = _array_field(name, field)
+            values[field] = ffi.new(array_type, items)
+            if previous.endswith("Count"):
+                values[previous] = len(items)
+    return ffi.gc(ffi.new(f"Vk{name}*", values), lambda _: (fields, values))
 
 
-def array(element: str, items: Sequence[Any]) -> Handle:
-    return ffi.new(f"{element}[]", list(items))
+@cache
+def _array_field(name: str, field: str) -> tuple[str, str]:
+    """The type of the array that a field points to, and the name of the field before it."""
+    pairs = pairwise(ffi.typeof(f"Vk{name}").fields)
+    return next((ffi.getctype(own.type.item, "[]"), previous) for (previous, _), (each, own) in pairs if each == field)
 
 
-def strings(names: Sequence[str]) -> Handle:
-    texts = [ffi.new("char[]", name.encode()) for name in names]
-    return ffi.gc(array("char*", texts), lambda _: texts)
+def strings(names: Sequence[str]) -> list[Handle]:
+    return [ffi.new("char[]", name.encode()) for name in names]
 
 
 def address_of(pointer: Handle) -> int:
@@ -72,7 +85,7 @@ def address_of(pointer: Handle) -> int:
 
 
 def address_in(view: memoryview) -> int:
-    """No variable holds the export, since CPython 3.12 crashes if a traceback keeps one in a cycle."""
+    """The address of a view's bytes. No variable holds the export, since CPython 3.12 crashes if a cycle keeps one."""
     return int(ffi.cast("uintptr_t", ffi.from_buffer(view)))
 
 
@@ -96,7 +109,3 @@ def listed(function: Any, element: str, *args: Any) -> list[Handle]:
     check(function(*args, count, items) or 0, f"list each {element}")
     # An item of an array does not keep the array alive, so each is copied out.
     return [ffi.new(f"{element}*", items[index]) for index in range(count[0])]
-
-
-def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit

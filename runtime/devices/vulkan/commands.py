@@ -12,12 +12,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from loomc.runtime.devices.vulkan.api import Handle, address_of, lib, struct
+from loomc.runtime.devices.vulkan.api import Handle, address_of, ffi, lib, struct
 
 
 class Commands:
     def __init__(self, device: Handle, family: int, synchronization2: bool, validated: bool) -> None:
         self.device, self.family = device, family
+        made = ffi.new("VkQueue*")
+        lib.vkGetDeviceQueue(device, family, 0, made)
+        #: The queue of the family, to which its command buffers are submitted.
+        self.queue: Handle = made[0]
         self._synchronization2 = synchronization2
         # These calls are too short to give up the GIL for. The validation layer, though, may hold a lock that they
         # need while its callback on another thread waits for the GIL.
@@ -32,7 +36,7 @@ class Commands:
         self._barriers: dict[tuple[int, ...], Handle] = {}
 
     def barrier(self, buffer: Handle, before: int, written: int, after: int, accessed: int) -> Callable[[], None]:
-        """What adds a memory barrier to a command buffer, from two pairs of stages and accesses."""
+        """A function that adds a memory barrier to a command buffer, from the stages and accesses on each side."""
         if self._synchronization2:
             barrier = struct(
                 "MemoryBarrier2", srcStageMask=before, srcAccessMask=written, dstStageMask=after, dstAccessMask=accessed

@@ -13,12 +13,12 @@ from queue import SimpleQueue
 _THREADS = max(1, min(4, (os.cpu_count() or 1) // 2))
 #: Less than this is not worth waking a thread for.
 _PART_BYTES = 384 << 10
-#: What the caller copies while a helper wakes up.
+#: What the caller copies while a thread wakes up.
 _LEAD_BYTES = 256 << 10
 
 
 class _Part:
-    """It is done once, by whichever thread comes first. Any other waits for that."""
+    """A piece of a copy. The first thread to reach it copies it, and any other waits until that is done."""
 
     def __init__(self, target: int, source: int, nbytes: int, owner: object) -> None:
         self._work: tuple[int, int, int, object] | None = target, source, nbytes, owner
@@ -38,16 +38,16 @@ class _Part:
 class Copier:
     def __init__(self) -> None:
         self._parts: SimpleQueue[_Part | None] = SimpleQueue()
-        self._helpers: list[threading.Thread] = []
+        self._threads: list[threading.Thread] = []
 
     def copy(self, target: int, source: int, nbytes: int, owner: object) -> None:
-        """Copy between two addresses. `owner` keeps the caller's memory alive, should Ctrl-C leave a helper at it."""
+        """Copy between addresses. `owner` keeps the caller's memory alive, in case Ctrl-C leaves a thread copying."""
         threads = min(_THREADS, (nbytes - _LEAD_BYTES) // _PART_BYTES)
         if threads < 2:
             memmove(target, source, nbytes)
             return
-        if len(self._helpers) < threads - 1:
-            self._hire(threads - 1)
+        if len(self._threads) < threads - 1:
+            self._start_threads(threads - 1)
         share = (nbytes - _LEAD_BYTES) // threads & -4096
         own = nbytes - share * (threads - 1)
         parts = [_Part(target + at, source + at, share, owner) for at in range(own, nbytes, share)]
@@ -64,19 +64,19 @@ class Copier:
 
     def close(self) -> None:
         self._parts.put(None)
-        for helper in self._helpers:
-            helper.join()
+        for thread in self._threads:
+            thread.join()
 
-    def _hire(self, count: int) -> None:
+    def _start_threads(self, count: int) -> None:
         # No thread starts once the interpreter has begun to exit, and then the caller does every part.
         with suppress(RuntimeError):
-            while len(self._helpers) < count:
-                helper = threading.Thread(target=self._help, name="loomc-copier", daemon=True)
-                helper.start()
-                self._helpers.append(helper)
+            while len(self._threads) < count:
+                thread = threading.Thread(target=self._serve, name="loomc-copier", daemon=True)
+                thread.start()
+                self._threads.append(thread)
 
-    def _help(self) -> None:
+    def _serve(self) -> None:
         while part := self._parts.get():
             part.finish()
-        # The notice to stop goes on to the next helper.
+        # The notice to stop goes on to the next thread.
         self._parts.put(None)

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from loomc.runtime.devices.vulkan.api import NULL, Handle, array, check, create, ffi, lib, struct, vk
+from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from loomc.runtime.devices.vulkan.buffers import VulkanBuffer
 from loomc.runtime.devices.vulkan.commands import pointer, wide
-
-if TYPE_CHECKING:
-    from loomc.runtime.devices.vulkan.memory import VulkanBuffer
 
 _SHADER = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _TYPES = {False: vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, True: vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER}
@@ -28,20 +25,14 @@ class Layout:
         self.uniforms = any(uniform for _, _, uniform in slots)
         self.groups = max((group + 1 for group, _, _ in slots), default=0)
         self.set_layouts: Handle = ffi.new("VkDescriptorSetLayout[]", self.groups)
-        #: For each group that has bindings, what fills its set from one array of all the buffers.
+        #: For each group that has bindings, the template that fills its set from one array of all the buffers.
         self.templates: dict[int, Handle] = {}
         self.handle: Handle = NULL
         try:
             for group in range(self.groups):
                 self._describe(group)
-            self.handle = create(
-                device,
-                "PipelineLayout",
-                setLayoutCount=self.groups,
-                pSetLayouts=self.set_layouts,
-                pushConstantRangeCount=1 if immediate_bytes else 0,
-                pPushConstantRanges=array("VkPushConstantRange", [(_SHADER, 0, immediate_bytes)]),
-            )
+            push = [(_SHADER, 0, immediate_bytes)] if immediate_bytes else []
+            self.handle = create(device, "PipelineLayout", pSetLayouts=list(self.set_layouts), pPushConstantRanges=push)
         except BaseException:
             self.destroy()
             raise
@@ -58,22 +49,21 @@ class Layout:
         own = [
             (at, number, _TYPES[uniform]) for at, (within, number, uniform) in enumerate(self.slots) if within == group
         ]
-        bindings = array("VkDescriptorSetLayoutBinding", [(number, kind, 1, _SHADER) for _, number, kind in own])
-        self.set_layouts[group] = create(self.device, "DescriptorSetLayout", bindingCount=len(own), pBindings=bindings)
+        bindings = [(number, kind, 1, _SHADER) for _, number, kind in own]
+        self.set_layouts[group] = create(self.device, "DescriptorSetLayout", pBindings=bindings)
         if own:
             stride = ffi.sizeof("VkDescriptorBufferInfo")
             entries = [(number, 0, 1, kind, at * stride, stride) for at, number, kind in own]
             self.templates[group] = create(
                 self.device,
                 "DescriptorUpdateTemplate",
-                descriptorUpdateEntryCount=len(entries),
-                pDescriptorUpdateEntries=array("VkDescriptorUpdateTemplateEntry", entries),
+                pDescriptorUpdateEntries=entries,
                 descriptorSetLayout=self.set_layouts[group],
             )
 
 
 class DescriptorSets:
-    """Sets by layout and buffers. None is ever rewritten, so any may be in flight; all are destroyed together."""
+    """A cache of sets by layout and buffers. No set is rewritten, so any may be in flight. All are destroyed at once."""
 
     def __init__(self, device: Handle) -> None:
         #: What `get` returns, by the layout and the buffers' keys.
@@ -115,9 +105,7 @@ class DescriptorSets:
         return sets
 
     def _grow(self, sets: int, descriptors: int) -> None:
-        sizes = array("VkDescriptorPoolSize", [(kind, descriptors) for kind in _TYPES.values()])
-        self._pools.append(
-            create(self._device, "DescriptorPool", maxSets=sets, poolSizeCount=len(sizes), pPoolSizes=sizes)
-        )
+        sizes = [(kind, descriptors) for kind in _TYPES.values()]
+        self._pools.append(create(self._device, "DescriptorPool", maxSets=sets, pPoolSizes=sizes))
         self._request.descriptorPool = self._pools[-1]
         self._sets_left, self._descriptors_left = sets, descriptors

@@ -11,15 +11,16 @@ from loomc.runtime import host_memory
 from loomc.runtime.device import Buffer, Device, Pipeline, Recording, Shortcut, Signature, Triple
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.devices.vulkan.api import NULL, lib, version
+from loomc.runtime.devices.vulkan.buffers import VulkanBuffer
 from loomc.runtime.devices.vulkan.commands import Commands
 from loomc.runtime.devices.vulkan.descriptors import DescriptorSets
 from loomc.runtime.devices.vulkan.encoder import Encoder, Timer
 from loomc.runtime.devices.vulkan.instance import Instance
-from loomc.runtime.devices.vulkan.lane import Lane
-from loomc.runtime.devices.vulkan.memory import Memory, VulkanBuffer
+from loomc.runtime.devices.vulkan.memory import Memory
 from loomc.runtime.devices.vulkan.pipelines import Pipelines, VulkanPipeline
 from loomc.runtime.devices.vulkan.queue import BATCH_COMMANDS, Queue
 from loomc.runtime.devices.vulkan.staging import Staging
+from loomc.runtime.devices.vulkan.transfer_queue import TransferQueue
 from loomc.runtime.errors import DeviceUnavailable
 from loomc.runtime.transfers import Command
 from loomc.runtime.waiting import Fence
@@ -66,16 +67,16 @@ class VulkanDevice(Device):
         self._has_clock, self.shares_memory = bool(adapter.timestamp_bits), adapter.shares_memory
         commands = [Commands(handle, each, adapter.version >= version(1, 3), validate) for each in adapter.families]
         queue = self._queue = Queue(commands[0], adapter.is_gpu)
-        self._lane = Lane(queue, commands[-1])
+        self._transfers = TransferQueue(queue, commands[-1])
         self._memory = Memory(queue, adapter)
         self._pipelines = Pipelines(queue, adapter.identity() + bytes([robust]), "statistics" in self.features)
         self._staging = Staging(queue, adapter.memory_types)
         self._sets = DescriptorSets(handle)
-        #: Counts the times that the sets were dropped, each of which ends the shortcuts so far.
+        #: Goes up whenever the cached sets are dropped, which invalidates the existing shortcuts.
         self._generation = 0
         self._owned: set[_Owned] = {self._sets}
         queue.teardown += [instance.close, partial(lib.vkDestroyDevice, handle, NULL)]
-        queue.teardown += [each.destroy for each in (self._memory, self._pipelines, self._staging, self._lane)]
+        queue.teardown += [each.destroy for each in (self._memory, self._pipelines, self._staging, self._transfers)]
         queue.teardown.append(partial(_destroy, self._owned))
         self._finalizer = weakref.finalize(self, queue.close)
 
@@ -157,10 +158,10 @@ class VulkanDevice(Device):
     def _copy_during(
         self, source: VulkanBuffer, target: VulkanBuffer, offset: int, nbytes: int, work: Callable[[], object]
     ) -> None:
-        self._lane.copy(source, target, offset, nbytes, work)
+        self._transfers.copy(source, target, offset, nbytes, work)
 
     def _free_bytes(self) -> int:
-        with self._queue.visit:
+        with self._queue.in_use:
             told = self._adapter.free_bytes()
         unreserved = self.limits.memory_bytes - self._memory.reserved
         free = unreserved if told is None else min(told, unreserved)
@@ -189,7 +190,7 @@ class VulkanDevice(Device):
         queue, bits = self._queue, self._adapter.timestamp_bits
         if not bits:
             return super()._stamps(work)
-        with queue.visit:
+        with queue.in_use:
             timer = Timer(queue.device)
             self._owned.add(timer)
         try:
@@ -199,7 +200,7 @@ class VulkanDevice(Device):
             with queue.lock:
                 queue.open().timestamp(timer.pool, 1)
             queue.wait()
-            with queue.visit:
+            with queue.in_use:
                 start, end = timer.ticks()
         finally:
             queue.defer(partial(_destroy, self._owned, [timer]))
@@ -209,7 +210,7 @@ class VulkanDevice(Device):
 
     def _record(self, commands: Iterable[Command]) -> Recording:
         queue = self._queue
-        with queue.visit:
+        with queue.in_use:
             encoder, sets = Encoder(queue.commands), DescriptorSets(queue.device)
             self._owned.update((encoder, sets))
             drop = partial(queue.defer, partial(_destroy, self._owned, [encoder, sets]))

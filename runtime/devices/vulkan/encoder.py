@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from ctypes import c_uint64
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, round_up, struct, vk
+from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
+from loomc.runtime.devices.vulkan.buffers import Block, VulkanBuffer
 from loomc.runtime.devices.vulkan.commands import Commands, pointer
-
-if TYPE_CHECKING:
-    from loomc.runtime.devices.vulkan.memory import Block, VulkanBuffer
-    from loomc.runtime.devices.vulkan.pipelines import VulkanPipeline
+from loomc.runtime.devices.vulkan.descriptors import Layout
+from loomc.runtime.transfers import round_up
 
 _COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
 _TRANSFER = vk.VK_PIPELINE_STAGE_TRANSFER_BIT
@@ -32,6 +31,16 @@ _COMMAND_BYTES = 8 << 10
 
 _ONCE = struct("CommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
 _REPEATEDLY = struct("CommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
+
+
+class Bindable(Protocol):
+    """What an encoder needs of a pipeline."""
+
+    layout: Layout
+    #: The pipeline's handle, as an argument for `Commands`.
+    argument: object
+    #: The zeros that round its immediates up to whole words, as push constants must be.
+    padding: bytes
 
 
 class Encoder:
@@ -77,8 +86,8 @@ class Encoder:
     def destroy(self) -> None:
         lib.vkDestroyCommandPool(self.device, self._pool, NULL)
 
-    def dispatch(self, pipeline: VulkanPipeline, sets: object, immediates: bytes, x: int, y: int, z: int) -> None:
-        """With an `x` of 0, it does all but start the kernel."""
+    def dispatch(self, pipeline: Bindable, sets: object, immediates: bytes, x: int, y: int, z: int) -> None:
+        """Bind a pipeline and its arguments, and dispatch it unless `x` is 0."""
         commands, target, layout = self._commands, self._target, pipeline.layout
         if not self._after_dispatch:
             self._to_anything()
@@ -106,7 +115,7 @@ class Encoder:
         self.count += 1
 
     def dispatch_indirect(
-        self, pipeline: VulkanPipeline, sets: object, immediates: bytes, grid: VulkanBuffer, offset: int
+        self, pipeline: Bindable, sets: object, immediates: bytes, grid: VulkanBuffer, offset: int
     ) -> None:
         self._to_counts()
         self.dispatch(pipeline, sets, immediates, 0, 0, 0)
@@ -156,7 +165,7 @@ class Timer:
         self.pool = create(device, "QueryPool", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
 
     def ticks(self) -> tuple[int, int]:
-        """Both must have been submitted."""
+        """The two timestamps, whose commands must have been submitted."""
         stamps = ffi.new("uint64_t[2]")
         flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
         check(lib.vkGetQueryPoolResults(self._device, self.pool, 0, 2, 16, stamps, 8, flags), "read timestamps")

@@ -8,20 +8,7 @@ from typing import Any
 from loomc.runtime.device import Description
 from loomc.runtime.devices import drivers
 from loomc.runtime.devices.vulkan.adapter import Adapter
-from loomc.runtime.devices.vulkan.api import (
-    NULL,
-    Handle,
-    array,
-    check,
-    ffi,
-    lib,
-    listed,
-    strings,
-    struct,
-    text,
-    version,
-    vk,
-)
+from loomc.runtime.devices.vulkan.api import NULL, Handle, check, ffi, lib, listed, strings, struct, text, version, vk
 from loomc.runtime.errors import DeviceError, DeviceUnavailable
 
 _LAYER = "VK_LAYER_KHRONOS_validation"
@@ -49,19 +36,13 @@ class Instance:
             layers.append(_LAYER)
             extensions += ["VK_EXT_debug_utils", "VK_EXT_validation_features"]
             checks = [vk.VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT]
-            chain = struct(
-                "ValidationFeaturesEXT",
-                enabledValidationFeatureCount=len(checks),
-                pEnabledValidationFeatures=array("VkValidationFeatureEnableEXT", checks),
-            )
+            chain = struct("ValidationFeaturesEXT", pEnabledValidationFeatures=checks)
         info = struct(
             "InstanceCreateInfo",
             pNext=chain,
             flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portable else 0,
             pApplicationInfo=struct("ApplicationInfo", apiVersion=self.version),
-            enabledLayerCount=len(layers),
             ppEnabledLayerNames=strings(layers),
-            enabledExtensionCount=len(extensions),
             ppEnabledExtensionNames=strings(extensions),
         )
         made = ffi.new("VkInstance*")
@@ -74,7 +55,7 @@ class Instance:
             self._listen()
 
     def adapters(self) -> list[Adapter]:
-        """Those that can run kernels, the best first."""
+        """The adapters that can run kernels, the best first."""
         try:
             handles = [each[0] for each in listed(lib.vkEnumeratePhysicalDevices, "VkPhysicalDevice", self.handle)]
         except DeviceError as error:

@@ -7,11 +7,12 @@ from contextlib import ExitStack
 from functools import partial
 
 from loomc.runtime.device import Device, Pipeline, Signature
-from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, round_up, struct, text, vk
+from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, text, vk
 from loomc.runtime.devices.vulkan.commands import wide
 from loomc.runtime.devices.vulkan.descriptors import Layout, Slots
 from loomc.runtime.devices.vulkan.queue import Queue
 from loomc.runtime.errors import DeviceError
+from loomc.runtime.transfers import round_up
 from loomc.support import cache as disk
 
 #: What NVIDIA's driver, NVK and RADV call the statistics that have a name of ours.
@@ -25,7 +26,6 @@ class VulkanPipeline(Pipeline):
     def __init__(self, device: Device, signature: Signature, layout: Layout, handle: Handle, owner: Pipelines) -> None:
         super().__init__(device, signature)
         self.layout, self.argument = layout, wide(handle)
-        #: Push constants come in whole words.
         self.padding = bytes(layout.immediate_bytes - signature.immediate_bytes)
         self._handle, self._owner = handle, owner
 
@@ -47,7 +47,7 @@ class Pipelines:
     def load(self, device: Device, code: bytes, signature: Signature) -> VulkanPipeline:
         slots = tuple((each.group, each.binding, each.uniform) for each in signature.bindings)
         shape = slots, round_up(signature.immediate_bytes, 4)
-        with self._queue.visit:
+        with self._queue.in_use:
             with self._queue.lock:
                 if shape not in self._layouts:
                     self._layouts[shape] = Layout(self._device, *shape)
@@ -64,7 +64,7 @@ class Pipelines:
         """The driver's whole numbers about a pipeline, under its own names."""
         if not self._flags:
             return {}
-        with self._queue.visit:
+        with self._queue.in_use:
             name = "vkGetPipelineExecutableStatisticsKHR"
             query = ffi.cast(f"PFN_{name}", lib.vkGetDeviceProcAddr(self._device, name.encode()))
             info, count = struct("PipelineExecutableInfoKHR", pipeline=handle), ffi.new("uint32_t*")

@@ -46,8 +46,8 @@ class Batch(Encoder):
         super().destroy()
 
 
-class _Visit:
-    """Keeps the device from being destroyed while a thread uses it without the lock. Visits do not nest."""
+class _InUse:
+    """Keeps the device from being destroyed while a thread uses it without the lock. It does not nest."""
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
@@ -75,7 +75,7 @@ class VulkanFence(Fence):
 
 
 class Queue:
-    """The main queue of a device. Hold `lock` for all but `fence`, `wait`, `defer`, `visit` and `close`."""
+    """The main queue of a device. Hold `lock` for all but `fence`, `wait`, `defer`, `in_use` and `close`."""
 
     def __init__(self, commands: Commands, is_gpu: bool) -> None:
         self.device, self.commands = commands.device, commands
@@ -85,9 +85,6 @@ class Queue:
         self.batch: Batch | None = None
         #: What the background thread calls last, when the device is idle and no other thread is inside it.
         self.teardown: list[Callable[[], None]] = []
-        made = ffi.new("VkQueue*")
-        lib.vkGetDeviceQueue(self.device, commands.family, 0, made)
-        self.handle = made[0]
         self._buffers = ffi.new("VkCommandBuffer[2]")
         self._submission = struct("SubmitInfo", pCommandBuffers=self._buffers)
         self._serial = 0
@@ -95,13 +92,13 @@ class Queue:
         self._in_flight: deque[Batch] = deque()
         self._spare: list[Batch] = []
         self._dropped: deque[Callable[[], None]] = deque()
-        self.visit = _Visit(self)
+        self.in_use = _InUse(self)
         self._lost: str | None = None
-        #: Why it takes no more work, once it does not.
+        #: Empty while the queue takes work, and then the reason why it no longer does.
         self._closing = ""
         self._asleep = True
-        # Unlike an Event, this may be rung by a finaliser that interrupts the thread that listens to it.
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        # Unlike an Event, this may be signalled by a finaliser that interrupts the thread that waits on it.
+        self._wakeup: SimpleQueue[None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="loomc-vulkan", daemon=True)
         self._thread.start()
 
@@ -125,7 +122,7 @@ class Queue:
             self._serial += 1
             self._spare[-1].serial = self._serial
             if self._asleep:
-                self._bell.put(None)
+                self._wakeup.put(None)
                 self._asleep = False
             self.batch = self._spare.pop()
         return self.batch
@@ -140,16 +137,16 @@ class Queue:
         for _ in range(len(self._dropped)):
             batch.garbage.append(self._dropped.popleft())
         batch.to_host()
-        self.run_together(
+        self.run_atomically(
             (lib.vkEndCommandBuffer, batch.handle),
             (lib.vkResetFences, self.device, 1, batch.fence),
-            (lib.vkQueueSubmit, self.handle, 1, self._submission, batch.fence[0]),
+            (lib.vkQueueSubmit, self.commands.queue, 1, self._submission, batch.fence[0]),
             (self._in_flight.append, batch),
             (setattr, self, "batch", None),
         )
 
-    def run_together(self, *steps: tuple[Any, ...]) -> None:
-        """Make calls up to the first error code with no bytecode between them, so Ctrl-C cannot drop a batch."""
+    def run_atomically(self, *steps: tuple[Any, ...]) -> None:
+        """Make calls until one returns an error. No bytecode runs between them, so Ctrl-C cannot lose a batch."""
         if result := next(filter(None, starmap(operator.call, steps)), 0):
             # Whatever the cause, work that later commands depend on is gone.
             raise self._lose(result)
@@ -208,10 +205,10 @@ class Queue:
         The collector may call this on that thread, with the lock held.
         """
         self._closing = "the device is closed"
-        # Ctrl-C may have left a visit or a wait by this thread unfinished.
-        for threads in (self.visit.threads, *(each.waiters for each in list(self._batches))):
+        # Ctrl-C may have left this thread listed as using the device, or as waiting.
+        for threads in (self.in_use.threads, *(each.waiters for each in list(self._batches))):
             threads.discard(threading.get_ident())
-        self._bell.put(None)
+        self._wakeup.put(None)
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
@@ -256,7 +253,7 @@ class Queue:
             self._dropped.popleft()()
 
     def _serve(self) -> None:
-        self._bell.get()
+        self._wakeup.get()
         while not self._closing:
             serial = self._serial
             time.sleep(_TICK_SECONDS)
@@ -266,14 +263,14 @@ class Queue:
             with self.lock, suppress(DeviceLost):
                 self._asleep = True
                 self.submit()
-            self._bell.get()
+            self._wakeup.get()
         self._destroy()
 
     def _destroy(self) -> None:
         while True:
             with self.lock, suppress(DeviceLost):
                 self.submit()
-                if not self.visit.threads and not any(each.waiters for each in self._in_flight):
+                if not self.in_use.threads and not any(each.waiters for each in self._in_flight):
                     break
             time.sleep(_TICK_SECONDS)
         with self.lock:

@@ -1,4 +1,4 @@
-"""Moves bytes between the host and a buffer: straight, in a command, or through rings of mapped memory."""
+"""Moves bytes between the host and a buffer: directly, within a command, or through a staging ring buffer."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from loomc.runtime.devices.vulkan.adapter import MemoryType
-from loomc.runtime.devices.vulkan.api import address_in, round_up
+from loomc.runtime.devices.vulkan.api import address_in
+from loomc.runtime.devices.vulkan.buffers import Block, VulkanBuffer
 from loomc.runtime.devices.vulkan.copier import Copier
-from loomc.runtime.devices.vulkan.memory import Block, VulkanBuffer
 from loomc.runtime.devices.vulkan.queue import Queue
+from loomc.runtime.transfers import round_up
 
 _SLOTS = 3
 _SLOT_BYTES = 4 << 20
@@ -89,16 +90,16 @@ class Staging:
         queue, block, start, nbytes = self._queue, buffer.block, buffer.offset + offset, len(data)
         with queue.lock:
             # With no work to stay behind, the host writes mapped memory itself, which saves a submission and a wait.
-            straight = block.address and queue.is_idle()
-            if straight and nbytes <= _SHORT_BYTES:
+            direct = block.address and queue.is_idle()
+            if direct and nbytes <= _SHORT_BYTES:
                 block.view[start : start + nbytes] = data
                 return
             if nbytes <= _INLINE_BYTES and not (nbytes | offset) & 3:
                 queue.open().update(buffer, offset, data)
                 queue.submit_if_full()
                 return
-        if straight:
-            with queue.visit:
+        if direct:
+            with queue.in_use:
                 self._copier.copy(block.address + start, address_in(data), nbytes, (data, buffer))
         else:
             self._through_ring(Ring.write, buffer, data, offset)
@@ -107,9 +108,13 @@ class Staging:
         self._through_ring(Ring.read, buffer, out, offset)
 
     def _through_ring(
-        self, way: Callable[[Ring, Block, int, memoryview], None], buffer: VulkanBuffer, host: memoryview, offset: int
+        self,
+        transfer: Callable[[Ring, Block, int, memoryview], None],
+        buffer: VulkanBuffer,
+        host: memoryview,
+        offset: int,
     ) -> None:
-        with self._queue.visit:
+        with self._queue.in_use:
             try:
                 ring = self._idle.pop()
             except IndexError:
@@ -117,7 +122,7 @@ class Staging:
                 self._blocks.append(block)
                 ring = Ring(self._queue, block, self._copier)
             try:
-                way(ring, buffer.block, buffer.offset + offset, host)
+                transfer(ring, buffer.block, buffer.offset + offset, host)
             finally:
                 self._idle.append(ring)
 

@@ -13,7 +13,7 @@ from loomc.frontends.flow.values import Exact, Fault, Record, Sized
 from loomc.ir.types import SCALARS
 from loomc.lib import octozip
 from loomc.lib.octozip._checkpoints import MOST_DEPTH, Snapshot
-from loomc.runtime.looms.members import Member
+from loomc.runtime.looms.resource import Resource
 from loomc.script import arrays
 from loomc.script.arrays import GpuArray
 from loomc.script.context import writing_to
@@ -23,9 +23,9 @@ from loomc.script.engine import Engine, Task
 _LEAST_ARRAY = 64
 
 
-def _members(engine: Engine, given: Any) -> list[Member]:
+def _members(engine: Engine, given: Any) -> list[Resource]:
     listed = [given] if isinstance(given, (int, float)) else values.array(given)
-    return [engine.handles.get(each, Member, "loom, mailbox or stack") for each in listed]  # type: ignore[type-abstract]
+    return [engine.handles.get(each, Resource, "loom, mailbox or stack") for each in listed]  # type: ignore[type-abstract]
 
 
 def _to_state(value: Any, depth: int = 1) -> Any:

@@ -18,7 +18,7 @@ class Need(NamedTuple):
 
 
 class Binder:
-    """Turns the caller's kernels and arrays into a device's. This one, for a bare device, has only pipelines."""
+    """Turns the caller's kernels and arrays into pipelines and buffers. This base class takes only pipelines."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -32,7 +32,7 @@ class Binder:
         return kernel, args[0] if args else b""
 
     def needs(self, pipeline: Pipeline) -> Sequence[Need]:
-        """One for each binding of a pipeline from `bind`."""
+        """What each binding of a pipeline from `bind` requires of its buffer."""
         return [Need()] * len(pipeline.signature.bindings)
 
     def buffer_of(self, values: object) -> Buffer | None:

@@ -10,7 +10,7 @@ import struct
 from loomc.runtime.device import Buffer, Device, Pipeline, Triple
 from loomc.runtime.errors import LoomError
 from loomc.runtime.failures import ReadbackWord
-from loomc.runtime.looms.chain import Bound
+from loomc.runtime.looms.dispatches import Bound
 
 _IMMEDIATES = struct.Struct("<4I")
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import math
-import time
-import weakref
 from collections.abc import Mapping
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,15 +15,12 @@ from loomc.runtime.failures import Status
 from loomc.runtime.grids import Grid, workgroups
 from loomc.runtime.implicit_args import ImplicitArgs
 from loomc.runtime.looms import words
-from loomc.runtime.looms.chain import Bound, Chain
+from loomc.runtime.looms.dispatches import Bound, DispatchList
 from loomc.runtime.looms.indirect import Guard
-from loomc.runtime.looms.members import Member, at_least
-from loomc.runtime.looms.program import Program
+from loomc.runtime.looms.program import Launcher, Program
+from loomc.runtime.looms.resource import Container, at_least
 from loomc.runtime.looms.words import Words
 from loomc.support.masks import unmasked
-
-if TYPE_CHECKING:
-    from loomc.runtime.looms.owner import Owner
 
 #: In the order of their bindings.
 BUFFERS = ("registers", "metrics", "globals", "control", "heap")
@@ -58,15 +52,17 @@ def shape_of(instances: int, reg_size: int, globals_size: int, precision: str) -
     return Shape(at_least(1, "instances", instances), *sizes, precision)
 
 
-class Loom(Member):
-    """`Pool.boot` makes one. Any thread may use it."""
+class Loom(Launcher):
+    """A set of five buffers on the device, and the dispatches that are recorded on them.
+
+    `Pool.boot` makes one, and any thread may use it.
+    """
 
     _noun = "loom"
 
-    def __init__(self, owner: Owner, shape: Shape) -> None:
+    def __init__(self, owner: Container, shape: Shape) -> None:
         super().__init__(owner)
-        self._shape, self._binder, self._lock = shape, self._pool._binder, self._pool._lock
-        device = self._device = self._binder.device
+        self._shape, device = shape, self._device
         self._buffers = [device.allocate(size) for size in shape.sizes()]
         for buffer in self._buffers:
             device.clear(buffer)
@@ -74,13 +70,7 @@ class Loom(Member):
         #: The smallest heap that the kernels dispatched so far can take.
         self._least_heap = 0
         self._bound: dict[Pipeline, Bound] = {}
-        self._pending, self._most_groups = Chain(), min(device.limits.max_groups[0], _FEW_GROUPS)
-        self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
-        self._guard: Guard | None = None
-        #: Where its kernels report a failed check, so that another loom's wait does not raise it.
-        self._status: Status | None = None
-        self._parked_at: float | None = None
-        self._pace, self._launched_at, self._dispatches = 0.0, -math.inf, 0
+        self._pending, self._most_groups = DispatchList(), min(device.limits.max_groups[0], _FEW_GROUPS)
 
     def __repr__(self) -> str:
         state = "closed " if self._closed else "parked " if self.parked else ""
@@ -88,54 +78,41 @@ class Loom(Member):
 
     @property
     def registers(self) -> Words:
+        """The registers of all instances, 32 for each, at binding 0."""
         return self._words("registers", self.precision)
 
     @property
     def metrics(self) -> Words:
+        """Eight f32 words for each instance, at binding 1, in which kernels report to the host."""
         return self._words("metrics", "f32")
 
     @property
     def globals(self) -> Words:
+        """The words that all instances share, at binding 2."""
         return self._words("globals", self.precision)
 
     @property
     def control(self) -> Words:
+        """Eight words for each instance, at binding 3. Indirect dispatches read their workgroup counts here."""
         return self._words("control", "f32")
 
     @property
     def heap(self) -> Words:
+        """The words at binding 4. There are none until `set_heap` is called."""
         return self._words("heap", self.precision)
 
     @property
     def precision(self) -> str:
+        """The format of the numbers in the registers, the globals and the heap."""
         return self._shape.precision
 
     @property
     def nbytes(self) -> int:
+        """The bytes of device memory that it holds, not counting a heap that is a shared device array."""
         return sum(each.nbytes for each in self._buffers[: _HEAP if self._shares_heap else None])
 
-    @property
-    def parked(self) -> bool:
-        return self._parked_at is not None
-
-    @property
-    def dispatches(self) -> int:
-        """How many it has launched."""
-        return self._dispatches
-
-    @property
-    def pace(self) -> float:
-        """The least seconds from one launch to the next."""
-        return self._pace
-
-    @pace.setter
-    def pace(self, seconds: float) -> None:
-        self._check()
-        if not 0 <= seconds < math.inf:
-            raise ValueError(f"a pace must be finite and at least 0, not {seconds}")
-        self._pace = float(seconds)
-
     def register(self, instance: int, number: int) -> Words:
+        """A view of one register of one instance."""
         instances, size = self._shape.instances, self._shape.reg_size
         if not (0 <= instance < instances and 0 <= number < REGISTERS):
             raise IndexError(
@@ -145,7 +122,7 @@ class Loom(Member):
         return self.registers[start : start + size]
 
     def set_heap(self, values: ArrayLike | Words) -> None:
-        """Replace the heap, also in programs that are built. A device array is not copied: it becomes the heap."""
+        """Replace the heap, also for programs that are already built. A device array is shared, and not copied."""
         self._check()
         shared = words.of_array(self._binder, values)
         if shared is not None and words.needs_conversion(shared.precision, self.precision):
@@ -163,7 +140,8 @@ class Loom(Member):
     ) -> None:
         """Add a dispatch to the next program. The loom supplies the kernel's buffers, and the caller its scalars.
 
-        `groups` may be three words of this loom's control, which the device reads as u32 when it gets there.
+        For an indirect dispatch, pass three words of this loom's `control` as `groups`. The device reads them as u32
+        when it reaches the dispatch.
         """
         pipeline, immediates = self._binder.bind(kernel, args, named)
         if groups is None or threads is not None:
@@ -171,27 +149,12 @@ class Loom(Member):
         self._add(pipeline, immediates, groups)
 
     def build(self) -> Program:
-        """Take the dispatches so far as a program, which can run any number of times."""
+        """Turn the dispatches added since the last `build` into a program, which can run any number of times."""
         with self._lock:
             self._check()
             program = Program(self, self._pending)
-            self._pending = Chain()
+            self._pending = DispatchList()
             return program
-
-    def park(self) -> None:
-        """Keep its data, but run nothing. The pool may then close it, to reuse it or when it is short of room."""
-        with self._lock:
-            self._check()
-            if not self.parked:
-                self._parked_at = time.monotonic()
-                self._pool._announce("park", self)
-
-    def unpark(self) -> None:
-        with self._lock:
-            self._check()
-            if self.parked:
-                self._parked_at = None
-                self._pool._announce("unpark", self)
 
     def _words(self, name: str, precision: str) -> Words:
         find = partial(self._buffer, BUFFERS.index(name))
@@ -210,7 +173,7 @@ class Loom(Member):
                 self._check_active()
             bound = self._bound.get(pipeline) or self._bind(pipeline)
             if type(groups) is int and 0 < groups <= self._most_groups:
-                self._pending.items += bound, immediates, _row(groups)
+                self._pending.items += bound, immediates, _grid_1d(groups)
             elif isinstance(groups, Words):
                 self._add_indirect(bound, immediates, groups)
             elif grid := self._device.check_grid(_grid(pipeline, groups, None)):
@@ -251,7 +214,7 @@ class Loom(Member):
         if at._loom is not self or len(at) != 3 or at._find() is not control:
             raise ValueError("the counts of an indirect dispatch are three words of the loom's own control")
         if self._guard is None and (kernel := self._binder.guard()):
-            self._pool._check_immediate()
+            self._context.check_not_recording()
             self._guard = Guard(self._device, kernel, control)
         if self._guard is None:
             self._pending.items += bound, immediates, (control, 4 * at._start)
@@ -264,22 +227,10 @@ class Loom(Member):
                 (self._guard.counts, 4 * at._start),
             )
 
-    def _count(self, chain: Chain) -> int:
-        """The caller's dispatches in a chain, without the guard's."""
-        return len(chain) - (chain.count_indirect() if self._guard else 0)
-
-    def _check_results(self) -> None:
-        """Call it when a launch is done."""
-        with self._lock:
-            if self._status:
-                self._status.check()
-            if self._guard:
-                self._guard.check()
-
     def _replace_heap(self, size: int, values: Buffer | ArrayLike | Words, precision: str) -> None:
         with self._lock:
             self._check()
-            self._pool._check_immediate()
+            self._context.check_not_recording()
             assert self._owner is not None
             self._check_heap(size)
             old = self._buffers[_HEAP]
@@ -293,8 +244,8 @@ class Loom(Member):
             self._bound.clear()
             self._pending = self._pending.rebound(old, heap) or self._pending
             for program in self._programs:
-                if chain := program._chain.rebound(old, heap):
-                    program._replace(chain)
+                if dispatches := program._dispatch_list.rebound(old, heap):
+                    program._replace(dispatches)
 
     def _check_heap(self, size: int) -> None:
         if size < self._least_heap:
@@ -303,7 +254,7 @@ class Loom(Member):
             raise ValueError(f"a heap of {size} bytes is more than {self._device.name} can bind")
 
     def _check_fit(self, name: str, saved: Mapping[str, NDArray[Any]]) -> None:
-        """Only a heap of its own may change its size."""
+        """Raise unless saved buffers fit this loom. Only a heap that is not shared may differ in size."""
         for each, buffer in zip(BUFFERS, self._buffers, strict=True):
             count = saved[each].size if each == "heap" and not self._shares_heap else buffer.nbytes // 4
             if saved[each].dtype != np.uint32 or saved[each].shape != (count,):
@@ -317,29 +268,20 @@ class Loom(Member):
             else:
                 self._replace_heap(saved[each].nbytes, saved[each], words.BITS)
 
-    def _check_active(self) -> None:
-        self._check()
-        if self.parked:
-            raise LoomError("the loom is parked: unpark it first")
-
-    def _delay(self) -> float:
-        """The seconds until its pace allows a launch."""
-        return max(self._launched_at + self._pace - time.monotonic(), 0)
-
     def _release(self) -> None:
         for program in list(self._programs):
             program.close()
-        self._buffers, self._pending, self._bound, self._guard = [], Chain(), {}, None
+        self._buffers, self._pending, self._bound, self._guard = [], DispatchList(), {}, None
 
 
 @lru_cache(1024)
-def _row(groups: int) -> Triple:
+def _grid_1d(groups: int) -> Triple:
     """Dispatches share these, so that recording one gives the collector nothing to do."""
     return groups, 1, 1
 
 
 def _slots(pipeline: Pipeline) -> list[int]:
-    """The loom's buffer for each binding: that of its name if all have such names, and else that of its number."""
+    """The loom's buffer for each binding. They are matched by name if all names are a loom's, and else by number."""
     kernel, bindings = f"kernel '{pipeline.signature.entry}'", pipeline.signature.bindings
     if all(each.name in BUFFERS for each in bindings):
         return [BUFFERS.index(each.name) for each in bindings]

@@ -3,37 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from loomc.runtime.errors import LoomError
 from loomc.runtime.looms import words
-from loomc.runtime.looms.members import Member
+from loomc.runtime.looms.resource import Container, Resource
 from loomc.runtime.looms.words import Words
 from loomc.runtime.waiting import Deadline
 
-if TYPE_CHECKING:
-    from loomc.runtime.looms.loom import Loom
-    from loomc.runtime.looms.owner import Owner
 
+class Mailbox(Resource):
+    """A first-in, first-out queue of messages between looms. `Pool.mailbox` makes one, and any thread may use it.
 
-class Mailbox(Member):
-    """A ring of slots, first in, first out. `Pool.mailbox` makes one. Any threads may send and receive.
-
-    Copies take their place in the device's queue, so a message holds what the work before its sending wrote, and a
-    slot is free again as soon as its copy is issued.
+    Sending and receiving are copies in the device's queue. A message therefore holds what earlier work wrote, and a
+    slot is free again as soon as the copy out of it is issued.
     """
 
     _noun = "mailbox"
 
-    def __init__(self, owner: Owner, slot_size: int, slots: int, convert: bool, senders: Sequence[Loom] | None) -> None:
-        super().__init__(owner)
+    def __init__(
+        self, owner: Container, slot_size: int, slots: int, convert: bool, senders: Sequence[Resource] | None
+    ) -> None:
+        super().__init__(owner._context, owner)
         self._slot_size, self._slots, self._convert = slot_size, slots, convert
-        self._senders = senders
-        binder = self._pool._binder
-        self._ring: Words | None = words.over(binder, binder.device.allocate(4 * slot_size * slots), words.BITS)
+        self._senders, self._root = senders, owner._root
+        #: The looms that wait for a message with no timeout.
+        self._receivers: list[Resource | None] = []
+        self._ring: Words | None = words.over(self._binder, self._device.allocate(4 * slot_size * slots), words.BITS)
         #: The length and the precision of the message in each slot that has been used.
         self._headers: dict[int, tuple[int, str]] = {}
         # A message comes or goes by one increment, so Ctrl-C cannot leave half of one.
@@ -44,44 +42,46 @@ class Mailbox(Member):
 
     @property
     def nbytes(self) -> int:
+        """The bytes of device memory that its slots take."""
         return 0 if self._ring is None else 4 * self._slot_size * self._slots
 
     @property
     def slot_size(self) -> int:
+        """The most words that one message may have."""
         return self._slot_size
 
     @property
     def depth(self) -> int:
-        """The messages that are waiting."""
-        with self._pool._lock:
+        """The number of messages that wait to be received."""
+        with self._lock:
             self._check()
             return self._sent - self._received
 
     @property
     def sent(self) -> int:
-        """The messages that it has ever taken."""
+        """The number of messages that have ever been sent to it."""
         self._check()
         return self._sent
 
     def send(self, message: Words, timeout: float | None = None) -> None:
-        """Copy a loom's words into the next slot. If none is free within `timeout` seconds, raise TimeoutError."""
+        """Copy a loom's words into the next slot. Raises `TimeoutError` if none is free within `timeout` seconds."""
         self._check_message(message)
         deadline = Deadline(timeout)
-        with self._pool._changed:
+        with self._context.changed:
             while not self._try_send(message):
                 self._pause(deadline, "the mailbox is full")
 
     def receive(self, target: Words, timeout: float | None = None) -> int:
-        """Copy the oldest message to the start of a loom's words, and give how many it filled.
+        """Copy the oldest message to the start of a loom's words, and return the number of words that it filled.
 
-        If none comes within `timeout` seconds, raise TimeoutError. A message that is refused stays in the mailbox.
+        Raises `TimeoutError` if none comes within `timeout` seconds. A message that is refused stays in the mailbox.
         """
         self._check_words(target)
-        deadline, waiting = Deadline(timeout), self._pool._receiving
-        with self._pool._changed:
+        deadline = Deadline(timeout)
+        with self._context.changed:
             try:
                 if deadline.endless:
-                    waiting.append((target._loom, self))
+                    self._receivers.append(target._loom)
                 while (count := self._try_receive(target)) is None:
                     if deadline.endless and self._is_starved(set()):
                         raise LoomError(
@@ -90,8 +90,8 @@ class Mailbox(Member):
                     self._pause(deadline, "the mailbox is empty")
                 return count
             finally:
-                if deadline.endless and (target._loom, self) in waiting:
-                    waiting.remove((target._loom, self))
+                if deadline.endless and target._loom in self._receivers:
+                    self._receivers.remove(target._loom)
 
     def _try_send(self, message: Words) -> bool:
         self._check_use(message)
@@ -100,7 +100,7 @@ class Mailbox(Member):
         slot = self._sent % self._slots
         self._headers[slot] = len(message), message.precision
         self._payload(slot).assign(message)
-        self._pool._changed.notify_all()
+        self._context.changed.notify_all()
         self._sent += 1
         return True
 
@@ -112,7 +112,7 @@ class Mailbox(Member):
         check_delivery(message, target, self._convert)
         count = message._size_as(target.precision)
         target[:count].assign(message, convert=True)
-        self._pool._changed.notify_all()
+        self._context.changed.notify_all()
         self._received += 1
         return count
 
@@ -131,20 +131,20 @@ class Mailbox(Member):
             self._headers[slot] = np.size(bits), precision
             self._payload(slot).bits.assign(bits)
             self._sent += 1
-        self._pool._changed.notify_all()
+        self._context.changed.notify_all()
 
     def _pause(self, deadline: Deadline, problem: str) -> None:
         # Making a fence raises if the device is lost, and the other side may then never come.
-        self._pool._binder.device.fence()
-        self._pool._changed.wait(deadline.slice(problem))
+        self._device.fence()
+        self._context.changed.wait(deadline.slice(problem))
 
     def _is_starved(self, assumed: set[Mailbox]) -> bool:
         """Whether no message can ever come, given that none comes to the `assumed` mailboxes."""
         if self._closed or self.depth or self._senders is None:
             return False
+        boxes = self._root._within(Mailbox)
         return self in assumed or all(
-            sender.closed
-            or any(loom is sender and box._is_starved(assumed | {self}) for loom, box in self._pool._receiving)
+            sender.closed or any(sender in box._receivers and box._is_starved(assumed | {self}) for box in boxes)
             for sender in self._senders
         )
 
@@ -153,7 +153,7 @@ class Mailbox(Member):
             raise TypeError(
                 f"mail goes from and to a loom's words, as in loom.globals[0:4], not {type(given).__name__}"
             )
-        if given._binder.device is not self._pool._binder.device:
+        if given._binder.device is not self._device:
             raise ValueError("the loom and the mailbox are on different devices")
 
     def _check_message(self, message: Words) -> None:
@@ -166,7 +166,7 @@ class Mailbox(Member):
     def _check_use(self, given: Words) -> None:
         self._check()
         given._find()
-        self._pool._check_immediate()
+        self._context.check_not_recording()
 
     def _release(self) -> None:
         self._ring = None

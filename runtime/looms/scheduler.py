@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import time
 from collections import deque
+from collections.abc import Iterable
 from enum import Enum, auto
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from loomc.runtime.device import Device
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.waiting import Fence
-
-if TYPE_CHECKING:
-    from loomc.runtime.looms.pool import Pool
 
 #: The queue runs in order, so this bounds what an urgent stack waits behind. A second frame keeps the device busy.
 _FRAMES_IN_FLIGHT = 2
@@ -26,16 +25,26 @@ class Outcome(Enum):
     STALLED = auto()
 
 
+class Schedulable(Protocol):
+    """What the scheduler needs of a stack."""
+
+    priority: int
+
+    def _turn(self) -> Outcome: ...
+
+    def _fail(self, error: BaseException) -> None: ...
+
+
 class Scheduler:
     """It has no thread: whoever polls or waits for a stack drives all of them."""
 
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
+    def __init__(self, device: Device) -> None:
+        self._device = device
         self._frames: deque[Fence] = deque()
 
-    def frame(self) -> Outcome:
+    def frame(self, stacks: Iterable[Schedulable]) -> Outcome:
         """Give each stack a turn, by priority and then by age. The caller holds the pool's lock."""
-        stacks = sorted(self._pool._stacks(), key=lambda each: -each.priority)
+        stacks = sorted(stacks, key=lambda each: -each.priority)
         try:
             while self._frames and self._frames[0].wait(0):
                 self._frames.popleft()
@@ -43,7 +52,7 @@ class Scheduler:
                 return Outcome.BUSY
             outcomes = [each._turn() for each in stacks]
             # This also finds a lost device where every stack is waiting.
-            fence = self._pool._binder.device.fence()
+            fence = self._device.fence()
             if Outcome.MOVED in outcomes:
                 self._frames.append(fence)
                 return Outcome.MOVED

@@ -18,9 +18,8 @@ from numpy.typing import NDArray
 from loomc.runtime.errors import OverBudget
 from loomc.runtime.looms.loom import BUFFERS, Loom
 from loomc.runtime.looms.mailbox import Mailbox
-from loomc.runtime.looms.members import Member
-from loomc.runtime.looms.owner import Owner
-from loomc.runtime.looms.stack import Stack
+from loomc.runtime.looms.resource import Container, Resource
+from loomc.runtime.looms.stack import Owner, Stack
 from loomc.runtime.looms.words import PRECISIONS, Words
 
 Form = dict[str, Any]
@@ -28,47 +27,47 @@ Bits = NDArray[np.uint32]
 
 
 @contextmanager
-def at_rest(members: Collection[Member]) -> Iterator[None]:
-    """Within it no other thread launches their programs or moves their mail, so what is read is of one moment."""
+def at_rest(resources: Collection[Resource]) -> Iterator[None]:
+    """Keep other threads from launching programs or moving mail, so that the block reads a consistent state."""
     with ExitStack() as locks:
-        for pool in sorted({each._pool for each in members}, key=id):
-            locks.enter_context(pool._lock)
-            pool._check_immediate()
-        for member in members:
-            member._check()
-            if isinstance(member, Owner):
-                member._check_idle()
+        for context in sorted({each._context for each in resources}, key=id):
+            locks.enter_context(context.lock)
+            context.check_not_recording()
+        for resource in resources:
+            resource._check()
+            if isinstance(resource, Owner):
+                resource._check_idle()
         yield
 
 
-def describe(member: Member, name: str, keep: Callable[[str, Words], str]) -> Form:
-    """`keep` takes some words with a name for them, and gives the name under which it has them."""
-    if isinstance(member, Loom):
-        buffers = {each: keep(f"{name}.{each}", getattr(member, each)) for each in BUFFERS}
-        member._check_results()
-        return {**_outline(member), "dispatches": member.dispatches, "buffers": buffers}
-    if isinstance(member, Mailbox):
-        waiting = enumerate(member._waiting())
+def describe(resource: Resource, name: str, keep: Callable[[str, Words], str]) -> Form:
+    """The form of a resource. `keep` stores some words under a suggested name, and returns the name it used."""
+    if isinstance(resource, Loom):
+        buffers = {each: keep(f"{name}.{each}", getattr(resource, each)) for each in BUFFERS}
+        resource._check_results()
+        return {**_outline(resource), "dispatches": resource.dispatches, "buffers": buffers}
+    if isinstance(resource, Mailbox):
+        waiting = enumerate(resource._waiting())
         mail = [{"words": keep(f"{name}.{at}", each), "precision": each.precision} for at, each in waiting]
-        return {**_outline(member), "sent": member.sent, "mail": mail}
-    assert isinstance(member, Owner)
-    if isinstance(member, Stack):
-        member._check_healthy()
-    inner = [describe(each, f"{name}.{at}", keep) for at, each in enumerate(member._members)]
-    return {**_outline(member), "members": inner}
+        return {**_outline(resource), "sent": resource.sent, "mail": mail}
+    assert isinstance(resource, Owner)
+    if isinstance(resource, Stack):
+        resource._check_healthy()
+    inner = [describe(each, f"{name}.{at}", keep) for at, each in enumerate(resource._children)]
+    return {**_outline(resource), "members": inner}
 
 
-def _outline(member: Member) -> Form:
-    """What must be the same in the member that is saved and in the one that is restored."""
-    if isinstance(member, Loom):
-        return {"kind": "loom", **member._shape._asdict()}
-    if isinstance(member, Mailbox):
-        return {"kind": "mailbox", "slot_size": member.slot_size, "slots": member._slots}
-    return {"kind": member._noun}
+def _outline(resource: Resource) -> Form:
+    """What must be the same in the resource that is saved and in the one that is restored."""
+    if isinstance(resource, Loom):
+        return {"kind": "loom", **resource._shape._asdict()}
+    if isinstance(resource, Mailbox):
+        return {"kind": "mailbox", "slot_size": resource.slot_size, "slots": resource._slots}
+    return {"kind": resource._noun}
 
 
 class Restoration:
-    """Checks that snapshots fit their members, and changes nothing until `apply`."""
+    """Checks that snapshots fit their resources, and changes nothing until `apply`."""
 
     def __init__(self, find: Callable[[str], Bits]) -> None:
         self._find = find
@@ -78,26 +77,26 @@ class Restoration:
         #: Saved heaps and buffers, each with the other. Looms must share heaps now as they did then.
         self._heaps: dict[object, object] = {}
 
-    def add(self, member: Member, name: str, form: Form) -> None:
-        for key, own in _outline(member).items():
+    def add(self, resource: Resource, name: str, form: Form) -> None:
+        for key, own in _outline(resource).items():
             if form[key] != own:
                 raise ValueError(f"the {key} of '{name}' is {own!r}, and in the checkpoint it is {form[key]!r}")
-        if isinstance(member, Loom):
-            self._add_loom(member, name, form)
-        elif isinstance(member, Mailbox):
+        if isinstance(resource, Loom):
+            self._add_loom(resource, name, form)
+        elif isinstance(resource, Mailbox):
             mail = [(self._find(each["words"]), each["precision"]) for each in form["mail"]]
-            fits = all(0 < len(words) <= member.slot_size and precision in PRECISIONS for words, precision in mail)
-            if not fits or len(mail) > min(member._slots, form["sent"]):
+            fits = all(0 < len(words) <= resource.slot_size and precision in PRECISIONS for words, precision in mail)
+            if not fits or len(mail) > min(resource._slots, form["sent"]):
                 raise ValueError(f"the checkpoint's mail does not fit in '{name}'")
-            self._steps.append(partial(member._restore, mail, int(form["sent"])))
-        elif isinstance(member, Owner):
-            if isinstance(member, Stack):
-                member._check_healthy()
-            own = ", ".join(each._noun for each in member._members)
+            self._steps.append(partial(resource._restore, mail, int(form["sent"])))
+        elif isinstance(resource, Owner):
+            if isinstance(resource, Stack):
+                resource._check_healthy()
+            own = ", ".join(each._noun for each in resource._children)
             saved = ", ".join(each["kind"] for each in form["members"])
             if own != saved:
                 raise ValueError(f"'{name}' holds [{own}], and in the checkpoint it holds [{saved}]")
-            for at, inner in enumerate(member._members):
+            for at, inner in enumerate(resource._children):
                 self.add(inner, f"{name}.{at}", form["members"][at])
 
     def _add_loom(self, loom: Loom, name: str, form: Form) -> None:
@@ -110,7 +109,7 @@ class Restoration:
         self._steps += partial(loom._restore, buffers), partial(setattr, loom, "_dispatches", int(form["dispatches"]))
 
     def apply(self) -> None:
-        needs: Counter[Owner] = Counter()
+        needs: Counter[Container] = Counter()
         for loom, nbytes in self._growth.items():
             assert loom._owner is not None
             needs[loom._owner._payer()] += nbytes

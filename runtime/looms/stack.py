@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import operator
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from functools import partial
+from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loomc.runtime.errors import DeviceError, LoomError
+from loomc.runtime.errors import DeviceError, LoomError, OverBudget
 from loomc.runtime.failures import is_failure
-from loomc.runtime.looms.chain import Chain
-from loomc.runtime.looms.loom import BUFFERS, Loom
+from loomc.runtime.looms.dispatches import DispatchList
+from loomc.runtime.looms.loom import BUFFERS, Loom, Shape, shape_of
 from loomc.runtime.looms.mailbox import Mailbox, check_delivery
-from loomc.runtime.looms.owner import Owner
-from loomc.runtime.looms.program import Program
+from loomc.runtime.looms.program import Launcher, Program
+from loomc.runtime.looms.resource import Container, at_least
 from loomc.runtime.looms.scheduler import Outcome
 from loomc.runtime.looms.words import Words
 from loomc.runtime.waiting import Deadline, Fence
@@ -24,7 +26,73 @@ from loomc.runtime.waiting import Deadline, Fence
 MAX_DEPTH = 4
 
 
-class _Link(NamedTuple):
+class Owner(Container):
+    """The base of `Pool` and `Stack`, which both make and own looms, mailboxes and stacks."""
+
+    #: The runs that are not done, which only a stack has.
+    _runs: Sized = ()
+
+    @property
+    def looms(self) -> list[Loom]:
+        """The open looms that it owns, parked or not, including those of nested stacks."""
+        with self._lock:
+            return self._within(Loom)
+
+    def boot(self, instances: int = 1, reg_size: int = 0, globals_size: int = 0, precision: str = "f32") -> Loom:
+        """Make a loom whose buffers are all zeros. `reg_size` and `globals_size` count 32-bit words.
+
+        Raises `OverBudget` if the pool's cap on looms or a memory budget would be exceeded.
+        """
+        return self._boot(shape_of(instances, reg_size, globals_size, precision))
+
+    def mailbox(
+        self, slot_size: int, slots: int, *, convert: bool = False, senders: Sequence[Loom] | None = None
+    ) -> Mailbox:
+        """Make a mailbox that holds `slots` messages of up to `slot_size` words each.
+
+        With `convert`, a message is converted to its receiver's precision instead of being refused. With `senders`,
+        only those looms may send, and a wait that none of them can end raises `LoomError`.
+        """
+        slot_size, slots = at_least(1, "slot_size", slot_size), at_least(1, "slots", slots)
+        senders = None if senders is None else list(senders)
+        if not all(isinstance(each, Loom) for each in senders or ()):
+            raise TypeError("a mailbox's senders are looms")
+        return self._add(4 * slot_size * slots, partial(Mailbox, self, slot_size, slots, convert, senders))
+
+    def stack(self, *, budget: int | None = None, priority: int = 0, quota: int = 256) -> Stack:
+        """Make a stack. In each frame it launches at most `quota` dispatches, ahead of stacks of lower priority."""
+        limit = None if budget is None else at_least(0, "a budget", budget)
+        return self._add(limit or 0, partial(Stack, self, limit, priority, at_least(1, "a quota", quota)))
+
+    def _boot(self, shape: Shape) -> Loom:
+        with self._lock:
+            self._check()
+            root, most, nbytes = self._root, self._context.max_looms, sum(shape.sizes())
+            if len(root._within(Loom)) >= most:
+                if not root._idle():
+                    raise OverBudget(f"cannot boot another loom: the pool allows {most}")
+                self._make_room(nbytes)
+                if len(root._within(Loom)) >= most:
+                    root._idle()[0].close()
+            return self._add(nbytes, partial(Loom, self, shape))
+
+    def _check_idle(self) -> None:
+        if any(each._runs for each in (self, *self._within(Stack))):
+            raise LoomError(f"the {self._noun} has runs that are not done: wait for them first")
+
+    def _release(self) -> None:
+        # A stack is closed after those that it sends to. The other resources follow, the newest first.
+        stacks = self._within(Stack)
+        for stack in TopologicalSorter({each: each._consumers() for each in reversed(stacks)}).static_order():
+            if stack in stacks:
+                stack.close()
+        while self._children:
+            self._children[-1].close()
+
+
+class _Port(NamedTuple):
+    """An input or an output of a stack."""
+
     mailbox: Mailbox
     words: Words
     #: For an input, the stacks that have ever sent to it.
@@ -32,22 +100,24 @@ class _Link(NamedTuple):
 
 
 class Stack(Owner):
-    """`Pool.stack` and `Stack.stack` make one.
+    """A group of looms with a memory budget and a share of the device. `Pool.stack` and `Stack.stack` make one.
 
-    A run takes one message from each of its inputs, launches its dispatches, and sends one to each of its outputs.
+    A run takes one message from each input, launches its dispatches, and sends one message to each output.
     """
 
     _noun = "stack"
 
     def __init__(self, owner: Owner, budget: int | None, priority: int, quota: int) -> None:
-        super().__init__(owner, budget)
+        super().__init__(owner._context, owner, budget)
         self._depth: int = owner._depth + 1 if isinstance(owner, Stack) else 1
         if self._depth > MAX_DEPTH:
             raise LoomError(f"stacks nest at most {MAX_DEPTH} deep")
-        self.priority, self._quota = operator.index(priority), quota
-        self._inputs: list[_Link] = []
-        self._outputs: list[_Link] = []
-        #: Each run yields to end its turn: what mail it waits for, or else None.
+        #: In each frame, stacks with a higher priority take their turn first.
+        self.priority = operator.index(priority)
+        self._quota = quota
+        self._inputs: list[_Port] = []
+        self._outputs: list[_Port] = []
+        #: Each run is a generator that yields to end its turn. It yields what mail it waits for, or else None.
         self._runs: deque[Iterator[str | None]] = deque()
         #: Counts what the runs have done, which tells a turn that moved from one that did not.
         self._steps = 0
@@ -61,7 +131,7 @@ class Stack(Owner):
 
     @property
     def main(self) -> Loom:
-        """The oldest of its own looms."""
+        """The oldest of the stack's own looms."""
         self._check()
         if not (own := self._own_looms()):
             raise LoomError("the stack has no loom: boot one first")
@@ -69,9 +139,9 @@ class Stack(Owner):
 
     @property
     def error(self) -> BaseException | None:
-        """Why it, or an open stack within it, has failed."""
-        with self._pool._lock:
-            return next((each._error for each in (self, *self._stacks()) if each._error), None)
+        """The exception with which this stack, or an open stack within it, has failed. Otherwise None."""
+        with self._lock:
+            return next((each._error for each in (self, *self._within(Stack)) if each._error), None)
 
     def chain(
         self,
@@ -82,11 +152,12 @@ class Stack(Owner):
         slots: int = 4,
         convert: bool = False,
     ) -> Mailbox:
-        """Send `source` after each run, to arrive in `target` before one of the consumer's.
+        """Connect this stack to a consumer through a new mailbox, which the consumer owns.
 
-        They are by default the globals of the main looms. The consumer owns the new mailbox.
+        `source` is sent after each run of this stack, and arrives in `target` before a run of the consumer. By default
+        both are the globals of the main looms.
         """
-        with self._pool._lock:
+        with self._lock:
             self._check_peer(consumer, Stack)
             source = self.main.globals if source is None else source
             target = consumer.main.globals if target is None else target
@@ -103,24 +174,31 @@ class Stack(Owner):
             return mailbox
 
     def send_to(self, mailbox: Mailbox, source: Words | None = None) -> None:
-        """Add an output. Stacks that share one can be joined on its depth."""
-        with self._pool._lock:
+        """Send `source` to a mailbox after each run. The default is the globals of the main loom."""
+        with self._lock:
             self._check_peer(mailbox, Mailbox)
             source = self.main.globals if source is None else source
             mailbox._check_message(source)
-            fed = [(each, link) for each in self._pool._stacks() for link in each._inputs if link.mailbox is mailbox]
+            fed = [
+                (each, port) for each in self._root._within(Stack) for port in each._inputs if port.mailbox is mailbox
+            ]
             _check_acyclic([self], [each for each, _ in fed])
-            for _, link in fed:
-                link.sources.append(self)
-            self._outputs.append(_Link(mailbox, source, []))
+            for _, port in fed:
+                port.sources.append(self)
+            self._outputs.append(_Port(mailbox, source, []))
 
     def receive_from(self, mailbox: Mailbox, target: Words | None = None) -> None:
-        """Add an input. It replaces one whose sources are all closed, and whose messages are all taken."""
-        with self._pool._lock:
+        """Receive a message into `target` before each run. The default is the globals of the main loom.
+
+        An earlier input into the same words is replaced if its senders are all closed and its mailbox is empty.
+        """
+        with self._lock:
             self._check_peer(mailbox, Mailbox)
             target = self.main.globals if target is None else target
             mailbox._check_words(target)
-            sources = [each for each in self._pool._stacks() if any(out.mailbox is mailbox for out in each._outputs)]
+            sources = [
+                each for each in self._root._within(Stack) if any(out.mailbox is mailbox for out in each._outputs)
+            ]
             _check_acyclic(sources, [self])
             replaced = [each for each in self._inputs if _overlap(each.words, target)]
             if not all(each.mailbox.closed or _is_spent(each, closed=True) for each in replaced):
@@ -129,63 +207,63 @@ class Stack(Owner):
                 self._inputs.remove(each)
                 if each.sources and each.mailbox._owner is self:
                     each.mailbox.close()
-            self._inputs.append(_Link(mailbox, target, sources))
+            self._inputs.append(_Port(mailbox, target, sources))
 
     def submit(self, *programs: Program) -> None:
-        """Queue a run of these programs, or else of the dispatches that its looms hold.
+        """Queue a run of these programs, or if there are none, of the dispatches that the stack's looms hold.
 
-        Stacks within it that hold dispatches get a run too. Runs move only while some stack is polled or waited for.
+        Nested stacks that hold dispatches get a run too. Runs advance only while some stack is polled or waited for.
         """
-        with self._pool._lock:
+        with self._lock:
             self._check_healthy()
-            self._pool._check_immediate()
+            self._context.check_not_recording()
             for program in programs:
                 program._check()
                 if program._loom._owner is not self:
                     raise ValueError("the program is not of one of the stack's own looms")
             self._queue(programs)
-            for inner in self._stacks():
+            for inner in self._within(Stack):
                 if any(each._pending for each in inner._own_looms()):
                     inner._queue(())
 
     def poll(self) -> bool:
-        """Move all stacks on by a frame, and say whether this one's runs, and those within it, are done.
+        """Advance all stacks by one frame, and say whether the runs of this stack and its nested stacks are done.
 
-        It raises LoomError if one of them has failed.
+        Raises `LoomError` if one of them has failed.
         """
         return self._poll()[0]
 
     def wait(self, timeout: float | None = None) -> None:
-        """Poll until it is done. If it waits for mail that no queued run will bring, only a timeout lets it go on."""
+        """Poll until the runs are done. With no timeout, a wait for mail that no run will bring raises `LoomError`."""
         deadline = Deadline(timeout)
         while True:
-            with self._pool._changed:
+            with self._context.changed:
                 done, outcome = self._poll()
                 if done:
                     return
-                reason = next((each._waits_for for each in (self, *self._stacks()) if each._waits_for), None)
+                reason = next((each._waits_for for each in (self, *self._within(Stack)) if each._waits_for), None)
                 if outcome is Outcome.STALLED and reason:
                     if deadline.endless:
                         raise LoomError(f"the stack waits for {reason}, and no queued run will bring that")
-                    self._pool._changed.wait(deadline.slice(f"the stack still waits for {reason}"))
+                    self._context.changed.wait(deadline.slice(f"the stack still waits for {reason}"))
                     continue
             pause = deadline.slice("the stack is still running")
             if outcome is not Outcome.MOVED:
-                self._pool._scheduler.rest(pause)
+                self._context.scheduler.rest(pause)
 
     def run(self, *programs: Program, timeout: float | None = None) -> None:
-        """Submit and wait."""
+        """Call `submit` and then `wait`."""
         deadline = Deadline(timeout)
         self.submit(*programs)
         self.wait(None if deadline.endless else deadline.left())
 
     def checkpoint(self) -> dict[str, NDArray[np.uint32]]:
-        """The words of all its looms, on the host, under names such as "0.globals". Mail is not included."""
+        """Copy the words of all its looms to the host, under names such as "0.globals". Mail is not included."""
         return {name: each.bits.numpy() for name, each in self._state().items()}
 
     def restore(self, checkpoint: Mapping[str, NDArray[Any]]) -> None:
-        """Take the checkpoint of a stack whose looms have the same sizes."""
-        with self._pool._lock:
+        """Load a checkpoint, which must come from a stack whose looms have the same sizes."""
+        with self._lock:
             if set(self._state()) != set(checkpoint):
                 raise ValueError(f"the checkpoint is not of {len(self.looms)} looms")
             saved = [
@@ -198,33 +276,33 @@ class Stack(Owner):
                 loom._restore(buffers)
 
     def _state(self) -> dict[str, Words]:
-        with self._pool._lock:
+        with self._lock:
             self._check()
             self._check_idle()
             return {f"{at}.{name}": getattr(loom, name) for at, loom in enumerate(self.looms) for name in BUFFERS}
 
     def _own_looms(self) -> list[Loom]:
-        return [each for each in self._members if isinstance(each, Loom)]
+        return [each for each in self._children if isinstance(each, Loom)]
 
     def _queue(self, programs: Sequence[Program]) -> None:
         drained, pieces = [] if programs else self._own_looms(), []
         for program in programs:
-            fits = len(program._chain) <= self._quota
-            pieces += [program] if fits else self._split(program._loom, program._chain)
+            fits = len(program._dispatch_list) <= self._quota
+            pieces += [program] if fits else self._split(program._loom, program._dispatch_list)
         for loom in drained:
             pieces += self._split(loom, loom._pending)
         self._runs.append(self._perform(pieces))
         for loom in drained:
-            loom._pending = Chain()
+            loom._pending = DispatchList()
 
-    def _split(self, loom: Loom, chain: Chain) -> list[Program]:
-        return [Program(loom, each) for each in chain.pieces(self._quota)]
+    def _split(self, loom: Launcher, dispatches: DispatchList) -> list[Program]:
+        return [Program(loom, each) for each in dispatches.pieces(self._quota)]
 
     def _perform(self, pieces: list[Program]) -> Iterator[str | None]:
-        for link in list(self._inputs):
-            while link.mailbox._try_receive(link.words) is None:
-                if _is_spent(link, closed=False):
-                    cause = next((each._error for each in link.sources if each._error), None)
+        for port in list(self._inputs):
+            while port.mailbox._try_receive(port.words) is None:
+                if _is_spent(port, closed=False):
+                    cause = next((each._error for each in port.sources if each._error), None)
                     problem = f"has failed: {cause}" if cause else "is closed"
                     raise LoomError(f"a stack that it receives from {problem}") from cause
                 yield "a message"
@@ -236,11 +314,11 @@ class Stack(Owner):
                 left = self._quota
             left -= len(piece)
             self._steps += 1
-        for link in list(self._outputs):
-            while link in self._outputs and not link.mailbox._try_send(link.words):
+        for port in list(self._outputs):
+            while port in self._outputs and not port.mailbox._try_send(port.words):
                 yield "room in a mailbox"
             self._steps += 1
-        self._fence = self._pool._binder.device.fence()
+        self._fence = self._device.fence()
         self._steps += 1
 
     def _turn(self) -> Outcome:
@@ -263,11 +341,11 @@ class Stack(Owner):
         return Outcome.MOVED if self._steps != before else Outcome.STALLED if self._waits_for else Outcome.BUSY
 
     def _poll(self) -> tuple[bool, Outcome]:
-        with self._pool._lock:
+        with self._lock:
             self._check_healthy()
-            self._pool._check_immediate()
-            outcome = self._pool._scheduler.frame()
-            done = all([each._is_done() for each in (self, *self._stacks())])
+            self._context.check_not_recording()
+            outcome = self._context.scheduler.frame(self._root._within(Stack))
+            done = all([each._is_done() for each in (self, *self._within(Stack))])
             self._check_healthy()
             return done, outcome
 
@@ -286,10 +364,10 @@ class Stack(Owner):
     def _fail(self, error: BaseException) -> None:
         self._error, self._waits_for = self._error or error, None
         self._runs.clear()
-        self._pool._changed.notify_all()
+        self._context.changed.notify_all()
 
     def _consumers(self) -> list[Stack]:
-        return [each for each in self._pool._stacks() if any(self in link.sources for link in each._inputs)]
+        return [each for each in self._root._within(Stack) if any(self in port.sources for port in each._inputs)]
 
     def _check_healthy(self) -> None:
         self._check()
@@ -302,23 +380,23 @@ class Stack(Owner):
             raise TypeError(f"expected a {kind._noun}, not {type(other).__name__}")
         self._check()
         other._check()
-        if other._pool is not self._pool:
+        if other._context is not self._context:
             raise ValueError(f"the {other._noun} belongs to another pool")
 
     def _release(self) -> None:
         self._runs.clear()
         # Its producers go on without it.
         own = [each.mailbox for each in self._inputs if each.mailbox._owner is self]
-        for stack in self._pool._stacks():
+        for stack in self._root._within(Stack):
             stack._outputs = [each for each in stack._outputs if each.mailbox not in own]
         self._inputs, self._outputs, self._fence = [], [], None
         super()._release()
 
 
-def _is_spent(link: _Link, closed: bool) -> bool:
+def _is_spent(port: _Port, closed: bool) -> bool:
     """Whether an input is empty, and every stack that sent to it is closed or, unless `closed`, has failed."""
-    gone = all(each.closed or (each._error is not None and not closed) for each in link.sources)
-    return bool(link.sources) and gone and not link.mailbox.depth
+    gone = all(each.closed or (each._error is not None and not closed) for each in port.sources)
+    return bool(port.sources) and gone and not port.mailbox.depth
 
 
 def _overlap(one: Words, other: Words) -> bool:

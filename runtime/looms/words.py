@@ -5,17 +5,15 @@ from __future__ import annotations
 import operator
 import struct
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from loomc.runtime.device import Buffer
 from loomc.runtime.looms.binder import Binder
+from loomc.runtime.looms.resource import Resource
 from loomc.support.masks import unmasked
-
-if TYPE_CHECKING:
-    from loomc.runtime.looms.loom import Loom
 
 
 class Precision(NamedTuple):
@@ -60,7 +58,7 @@ class Words:
     """A view of one of a loom's buffers. Its length and its slices count words, whatever the precision."""
 
     def __init__(
-        self, binder: Binder, find: Callable[[], Buffer], start: int, count: int, precision: str, loom: Loom | None
+        self, binder: Binder, find: Callable[[], Buffer], start: int, count: int, precision: str, loom: Resource | None
     ) -> None:
         """`find` raises once the memory is gone, so that a view keeps none alive."""
         self._binder, self._find, self._start, self._count = binder, find, start, count
@@ -68,21 +66,23 @@ class Words:
 
     @property
     def precision(self) -> str:
+        """The format of the numbers in the words, such as "f32" or "int8"."""
         return self._precision
 
     @property
     def bits(self) -> Words:
-        """The same words as uint32."""
+        """A view of the same words as raw uint32."""
         return self._view(0, self._count, BITS)
 
     def __len__(self) -> int:
+        """The number of 32-bit words."""
         return self._count
 
     def __repr__(self) -> str:
         return f"<{self._count} words of {self._precision}>"
 
     def __getitem__(self, part: slice) -> Words:
-        """Unlike a list's, a slice that reaches outside is an error."""
+        """A view of a slice of the words. Unlike with a list, a slice that reaches outside raises `IndexError`."""
         if not isinstance(part, slice) or part.step not in (None, 1):
             raise TypeError(f"words take a slice without a step, not {part!r}")
         count = self._count
@@ -94,15 +94,17 @@ class Words:
         return self._view(first, end - first, self._precision)
 
     def __setitem__(self, part: slice, values: ArrayLike | Words) -> None:
+        """Overwrite a slice of the words, as `assign` does."""
         self[part].assign(values)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """Copy the numbers to the host, so that `np.asarray(words)` works."""
         if copy is False:
             raise ValueError("words can only be copied to the host")
         return np.asarray(self.numpy(), dtype)
 
     def numpy(self) -> NDArray[Any]:
-        """The numbers as float32, or `bits` as uint32, once earlier work is done."""
+        """Wait for earlier work, and copy the numbers to the host as float32. A `bits` view gives uint32."""
         device, buffer, result = self._binder.device, self._find(), np.empty(*self._on_host())
         if result.size == self._count:
             device.read(buffer, result, 4 * self._start)
@@ -113,10 +115,10 @@ class Words:
         return result
 
     def assign(self, values: ArrayLike | Words, *, convert: bool = False) -> None:
-        """Overwrite all of them, after earlier work, from the host, a device array or other words.
+        """Overwrite all the words, after earlier work, with host values, a device array or other words.
 
-        Floats from the host are rounded, and a number that does not fit is refused. What is on the device stays there,
-        and needs `convert` if it has another precision: integers then round and saturate, and floats may overflow.
+        Floats from the host are rounded, and a number that does not fit is refused. Values on the device are copied
+        there. If their precision differs, pass `convert`: integers then round and saturate, and floats may overflow.
         """
         source = values if isinstance(values, Words) else of_array(self._binder, values)
         if source is None:
@@ -182,7 +184,7 @@ def of_array(binder: Binder, values: Any) -> Words | None:
 
 
 def _checked(values: Any, name: str) -> NDArray[Any]:
-    """As float32, or for bits as uint32."""
+    """The values as float32, or as uint32 for bits. Raises if the precision `name` cannot hold one of them."""
     given, precision = unmasked(values, "the array"), PRECISIONS[name]
     if given.dtype.kind not in "biuf":
         raise TypeError(f"words hold real numbers, not {given.dtype}")

@@ -35,12 +35,13 @@ _registered: dict[str, type[Backend]] = {}
 
 
 class Backend(ABC):
-    """Something that runs kernels. `class Simulator(Backend, name="sim")` makes `Session("sim:connection")` work.
+    """The base class of anything that runs kernels for a session, such as a simulator.
 
-    One thread makes it and calls all its methods, so it needs no locks.
+    Defining `class Simulator(Backend, name="sim")` makes `Session("sim:connection")` work. One thread makes the backend
+    and calls all of its methods, so it needs no locks.
     """
 
-    #: What it offers. A session knows "host_memory" and "timestamps", and its caller may require any name.
+    #: The services that it offers. A session uses "host_memory" and "timestamps", and a caller may require any name.
     services: frozenset[str] = frozenset()
     #: The most words that a configuration may have, if there is a limit.
     capacity: int | None = None
@@ -56,18 +57,18 @@ class Backend(ABC):
 
     @abstractmethod
     def configure(self, configuration: Configuration) -> None:
-        """Replace the configuration."""
+        """Load a configuration in place of the current one."""
 
     @abstractmethod
     def run(self, launch: Launch) -> tuple[int, int] | None:
-        """Run a kernel to its end, updating the written buffers in place. Give its start and end, if there are any."""
+        """Run a kernel, and update the written buffers in place. Return its start and end in nanoseconds, or None."""
 
     def read_back(self) -> Array | None:
-        """The words of the configuration as the backend holds them, for the session to check, or None."""
+        """Return the configuration's words as the backend holds them, for the session to verify, or None."""
         return None
 
     def map(self, nbytes: int) -> Array:
-        """With "host_memory", a flat uint8 array that kernels use where it is."""
+        """Return a flat uint8 array that kernels use in place. Only a backend with "host_memory" needs this."""
         raise NotImplementedError('a backend that offers "host_memory" must implement map')
 
     def flush(self, memory: Array) -> None:  # noqa: B027
@@ -96,7 +97,7 @@ def connect(address: str) -> Backend:
 
 
 class DeviceBackend(Backend):
-    """A device that it has to itself. None stands for the reference device, which a configuration brings."""
+    """A backend that owns one device. None stands for the reference device, which the configuration supplies."""
 
     def __init__(self, device: Device | None) -> None:
         self._device = device
@@ -154,6 +155,7 @@ class DeviceBackend(Backend):
         return memory
 
     def unmap(self, memory: Array) -> None:
+        """Free an array that `map` returned."""
         del self._mapped[id(memory)]
 
     def reset(self) -> None:

@@ -33,17 +33,17 @@ class Policy:
 
     @classmethod
     def exact(cls) -> Policy:
-        """The bits of the expected value, once that is rounded to the output's type. The two zeros differ."""
+        """Require the same bits as the expected value, once that is rounded to the output's type. 0 and -0 differ."""
         return cls("exact()", lambda actual, expected: _bits(actual) == _bits(expected.astype(actual.dtype)))
 
     @classmethod
     def epsilon(cls, absolute: float) -> Policy:
-        """|actual - expected| <= absolute."""
+        """Require `abs(actual - expected) <= absolute`."""
         return cls(f"epsilon({float(absolute)!r})", cls.tolerance(0, absolute)._near)
 
     @classmethod
     def tolerance(cls, relative: float, absolute: float = 0) -> Policy:
-        """|actual - expected| <= absolute + relative * |expected|."""
+        """Require `abs(actual - expected) <= absolute + relative * abs(expected)`."""
         if not (0 <= relative < math.inf and 0 <= absolute < math.inf):
             raise ValueError("a tolerance must be finite and not negative")
 
@@ -56,7 +56,7 @@ class Policy:
 
     @classmethod
     def ulps(cls, count: int) -> Policy:
-        """At most `count` floats of the output's type away from the expected value, once that is rounded to it."""
+        """Allow `count` units in the last place, once the expected value is rounded to the output's type."""
         if (steps := operator.index(count)) < 0:
             raise ValueError("a count of ulps must not be negative")
 
@@ -90,19 +90,24 @@ def _rank(floats: Array) -> Array:
 class Comparison:
     """The verdict on one invocation. It is true if it passed, and its text is the same whenever the numbers are."""
 
+    #: The kernel's name.
     kernel: str
+    #: The policy under which the outputs were compared.
     policy: Policy
-    #: How many numbers were compared, and how many of them differ by more than the policy allows.
+    #: How many numbers were compared.
     count: int
+    #: How many of them differ by more than the policy allows.
     mismatches: int
     #: A line for each array that has mismatches, or for what kept the reference from giving an answer.
     problems: tuple[str, ...]
 
     @property
     def passed(self) -> bool:
+        """Whether every output matched the reference."""
         return not self.problems
 
     def __bool__(self) -> bool:
+        """The same as `passed`."""
         return self.passed
 
     def __str__(self) -> str:

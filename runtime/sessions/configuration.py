@@ -32,7 +32,7 @@ class Payload(Protocol):
 
 
 class Routine(ABC):
-    """One kernel. Its checks raise TypeError or ValueError, and name the argument."""
+    """One kernel of a configuration. Its checks raise TypeError or ValueError, and name the argument."""
 
     name: str
     signature: Signature
@@ -56,7 +56,7 @@ class Routine(ABC):
 
     @abstractmethod
     def load(self, device: Device, noalias: bool) -> Pipeline:
-        """A `noalias` one may be faster, and is wrong if a buffer that it writes is bound twice."""
+        """A `noalias` pipeline may be faster, but is wrong if a buffer that it writes is bound twice."""
 
     @abstractmethod
     def check_sizes(self, device: Device, sizes: Sequence[int]) -> None:
@@ -84,6 +84,7 @@ class Configuration:
 
     @property
     def reflection(self) -> Json:
+        """The reflection of the binary, which describes its entry points and their bindings."""
         return self._whole()[1]
 
     def routine(self, name: str) -> Routine:

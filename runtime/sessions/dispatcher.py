@@ -1,4 +1,4 @@
-"""The one thread that touches a backend, and the watchdog that answers for it when it is stuck.
+"""The one thread that touches a backend, and the watchdog that fails its requests when it is stuck.
 
 Whoever takes a request out of the queue, or out of `_running`, settles its future, and only these two threads do.
 So Ctrl-C, which strikes a submitting thread anywhere, cannot lose a request. For the same reason the submitting
@@ -39,33 +39,33 @@ class Request:
     timeout: float | None = None
     #: Runs with the queue locked just before the request joins it, and may raise a Refusal.
     admit: Callable[[Request], None] = lambda request: None
-    #: Is told the result or the error, before the future is.
+    #: Is called with the result or the error, before the future is settled.
     note: Callable[[Any], None] = lambda outcome: None
-    #: Requests of different lanes may overtake each other. None overtakes nothing, and is overtaken by nothing.
-    lane: Hashable | None = None
+    #: Requests of different streams may overtake each other. A request with no stream keeps its place among all.
+    stream: Hashable | None = None
     invocation: int | None = None
     future: Future[Any] = field(default_factory=Future)
 
 
 class Schedule:
-    """The requests that wait. Each lane keeps its order, and a seeded draw says whose turn it is."""
+    """The requests that wait. Each stream keeps its order, and a seeded draw says whose turn it is."""
 
     def __init__(self, seed: int | None) -> None:
         self.arrivals: deque[Request] = deque()
-        self._lanes: dict[Hashable, deque[Request]] = {}
+        self._streams: dict[Hashable, deque[Request]] = {}
         self._random = Random(seed)
 
     def __iter__(self) -> Iterator[Request]:
-        return chain(*self._lanes.values(), self.arrivals)
+        return chain(*self._streams.values(), self.arrivals)
 
     def take(self) -> Request | None:
-        arrivals, lanes = self.arrivals, self._lanes
-        while arrivals and arrivals[0].lane is not None:
-            lanes.setdefault(arrivals[0].lane, deque()).append(arrivals.popleft())
-        if not lanes:
+        arrivals, streams = self.arrivals, self._streams
+        while arrivals and arrivals[0].stream is not None:
+            streams.setdefault(arrivals[0].stream, deque()).append(arrivals.popleft())
+        if not streams:
             return arrivals.popleft() if arrivals else None
-        lane = self._random.choice(list(lanes))
-        return lanes[lane].popleft() if len(lanes[lane]) > 1 else lanes.pop(lane)[0]
+        stream = self._random.choice(list(streams))
+        return streams[stream].popleft() if len(streams[stream]) > 1 else streams.pop(stream)[0]
 
 
 class Dispatcher:
@@ -78,8 +78,8 @@ class Dispatcher:
         self._running: Request | None = None
         self._deadline = math.inf
         self._cut_short = self._finished = False
-        # Unlike an Event, these may be rung by a finaliser, and survive Ctrl-C.
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        # Unlike an Event, these may be signalled by a finaliser, and survive Ctrl-C.
+        self._wakeup: SimpleQueue[None] = SimpleQueue()
         self._alarm: SimpleQueue[None] = SimpleQueue()
         #: Held while the watchdog works. Ctrl-C in Thread.join can make a thread that lives pass for ended.
         self._watching = threading.Lock()
@@ -105,8 +105,8 @@ class Dispatcher:
                 request.admit(request)
             except Refusal as refusal:
                 raise self._status.error(refusal, request.invocation) from None
-            # A ring without a request is harmless, and a request without a ring would wait for ever.
-            self._bell.put(None)
+            # A wake-up without a request is harmless, but a request without a wake-up would wait for ever.
+            self._wakeup.put(None)
             self._schedule.arrivals.append(request)
         return forks.future(request.future, self._refused)
 
@@ -154,7 +154,7 @@ class Dispatcher:
         self._status.closed = True
         if not finish:
             self._cut_short = True
-        self._bell.put(None)
+        self._wakeup.put(None)
         self._alarm.put(None)
 
     def _serve(self) -> None:
@@ -173,7 +173,7 @@ class Dispatcher:
     def _serve_one(self) -> bool:
         """Whether to go on. Returning drops the request, which may be all that keeps the session alive."""
         if not self._status.closed and not self._status.fault:
-            self._bell.get()
+            self._wakeup.get()
         with self._lock:
             if self._cut_short or self._status.fault:
                 return False

@@ -29,12 +29,17 @@ _KINDS: tuple[tuple[type[BaseException] | tuple[type[BaseException], ...], Categ
 class SessionError(RuntimeError):
     """A failure in a session. `__cause__` has the error beneath it, if there is one."""
 
+    #: What went wrong, without the context that `str` adds.
     message: str
+    #: One of "transport", "discovery", "type", "session", "device" and "kernel".
     category: Category = "session"
+    #: The state of the session when the error happened.
     state: State = "ready"
     #: The number of configurations loaded so far.
     epoch: int = 0
+    #: The id of the invocation that failed, if one did.
     invocation: int | None = None
+    #: The backend's name, as the session was given it.
     backend: str = ""
     #: Whether the session ended with a fault, this one or an earlier one.
     fatal: bool = False
@@ -52,8 +57,8 @@ class SessionError(RuntimeError):
 
 
 @cache
-def _also(name: str) -> type[SessionError]:
-    """A kernel's failure is a session's error, and still what a launch would have raised."""
+def _kernel_error_class(name: str) -> type[SessionError]:
+    """A subclass of SessionError and of the built-in exception that a plain launch would have raised."""
     return type(f"Session{name}", (SessionError, getattr(builtins, name)), {"__module__": __name__})
 
 
@@ -82,7 +87,7 @@ class Status:
 
     def error(self, cause: BaseException, invocation: int | None = None) -> SessionError:
         """The error to raise for a cause. A fatal one ends the session."""
-        kind = _also(type(cause).__name__) if is_failure(cause) else SessionError
+        kind = _kernel_error_class(type(cause).__name__) if is_failure(cause) else SessionError
         error = kind(str(cause) or type(cause).__name__, "session", self.state, self.epoch, invocation)
         error.backend, error.__suppress_context__ = self.backend, True
         if isinstance(cause, Refusal):

@@ -19,21 +19,26 @@ from loomc.runtime.sessions.memory import MappedArray
 class Result:
     """What an invocation wrote. `result["y"]` is `result.outputs["y"]`."""
 
+    #: The kernel's name.
     kernel: str
+    #: The `id` that the caller gave, or else a number from the session.
     id: int
+    #: The epoch in which it ran.
     epoch: int
-    #: By the name of each parameter that the kernel writes, a new value like the argument, or the mapped array.
+    #: The output for each parameter that the kernel writes: a new value like the argument, or the mapped array.
     outputs: Mapping[str, Any]
-    #: By the device's clock, in nanoseconds. They are None unless it has one, and `trace` or `perf` is on.
+    #: When the kernel started, in nanoseconds. It is None unless the device has a clock and `trace` or `perf` is on.
     start: int | None
+    #: When the kernel ended, on the same clock.
     end: int | None
 
     def __getitem__(self, name: str) -> Any:
+        """The output for the parameter of this name."""
         return self.outputs[name]
 
 
 class Invocation:
-    """Making one checks the arguments and copies them, and touches no backend."""
+    """A call whose arguments are checked and copied. Making one does not touch the backend."""
 
     def __init__(self, routine: Routine, given: Sequence[Any], groups: Any, threads: Any, core: int | None) -> None:
         """`given` are the arguments in the routine's order."""
@@ -61,7 +66,7 @@ class Invocation:
                 )
 
     def _copies(self, values: Sequence[Any]) -> list[Any]:
-        """An object that is there twice is copied once. But Python may merge equal bytes, so those are not."""
+        """Copy the arguments. An object that appears twice is copied once, except bytes, which Python may intern."""
         copies = copy.deepcopy(list(values))
         return [
             bytearray(value) if writes and isinstance(value, bytes) else value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -13,9 +13,6 @@ from loomc.runtime.sessions.backends import Backend
 from loomc.runtime.sessions.configuration import Array
 from loomc.runtime.sessions.errors import Refusal
 from loomc.support.masks import MASKED, has_mask
-
-if TYPE_CHECKING:
-    from loomc.runtime.sessions.session import Session
 
 
 class Region:
@@ -26,7 +23,7 @@ class Region:
             raise TypeError(f"a backend cannot hold an array of {dtype}")
         if min(shape, default=0) < 0:
             raise ValueError(f"an array cannot have the shape {shape}")
-        #: An array of its shape and type that has no memory to speak of.
+        #: A broadcast array with its shape and dtype, which takes no memory.
         self.form: Array = np.broadcast_to(np.zeros((), dtype), shape)
         #: Whether the backend uses the memory where it is. If not, each invocation copies it.
         self.direct = False
@@ -71,45 +68,59 @@ class Region:
         self._use = epoch, threads, written
 
 
+class Mapper(Protocol):
+    """What a mapped array needs of its session."""
+
+    def _call(self, work: Callable[[Backend], object]) -> object: ...
+
+    def _unmap(self, region: Region, wait: bool) -> None: ...
+
+
 class MappedArray:
     """Host memory that kernels update in place. `Session.map` makes one.
 
     Indexing copies values out or in, after the invocations that were submitted before it.
     """
 
-    def __init__(self, session: Session, region: Region) -> None:
+    def __init__(self, session: Mapper, region: Region) -> None:
         self._session, self._region = session, region
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the array."""
         return tuple(self._region.form.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of its elements."""
         dtype: np.dtype[Any] = self._region.form.dtype
         return dtype
 
     @property
     def direct(self) -> bool:
-        """Whether kernels use it where it is, rather than through copies."""
+        """Whether kernels use the memory in place. If not, each invocation copies it."""
         return self._region.direct
 
     def __repr__(self) -> str:
         return f"<mapped array of {self.dtype}, shape {self.shape}>"
 
     def __len__(self) -> int:
+        """The length of the first axis."""
         return len(self._region.form)
 
     def __getitem__(self, index: Any) -> Any:
+        """Copy values out, with any NumPy index, after the invocations so far."""
         return self._access(lambda array: array[index].copy(), False)
 
     def __setitem__(self, index: Any, values: Any) -> None:
+        """Copy values in, with any NumPy index, after the invocations so far."""
         if has_mask(values):
             raise TypeError(f"the array {MASKED}")
         given = values[...] if isinstance(values, MappedArray) else values
         self._access(lambda array: array.__setitem__(index, given), True)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """Copy the whole array, so that `np.asarray(mapped)` works."""
         if copy is False:
             raise ValueError("a mapped array can only be copied")
         return np.asarray(self[...], dtype)
@@ -119,6 +130,7 @@ class MappedArray:
         return self
 
     def __enter__(self) -> Self:
+        """Use the array in a `with` block, which unmaps it at the end."""
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
@@ -126,7 +138,7 @@ class MappedArray:
         self._session._unmap(self._region, wait=kind is None)
 
     def unmap(self) -> None:
-        """Free it, after the invocations so far. Doing so twice is harmless, and any other use is an error."""
+        """Free the array after the invocations so far. Doing so twice is harmless, and any other use is an error."""
         self._session._unmap(self._region, wait=True)
 
     def _access(self, action: Callable[[Array], Any], writes: bool) -> Any:

@@ -25,20 +25,26 @@ from loomc.runtime.grids import Grid
 from loomc.runtime.sessions.backends import Backend
 from loomc.runtime.sessions.comparison import Comparison, Policy, compare
 from loomc.runtime.sessions.configuration import Json, configuration_of
+from loomc.runtime.sessions.connection import Connection, Epoch
 from loomc.runtime.sessions.dispatcher import Dispatcher, Request, log
 from loomc.runtime.sessions.errors import Refusal, SessionError, State, Status
 from loomc.runtime.sessions.invocation import Invocation, Result
-from loomc.runtime.sessions.link import Epoch, Link
 from loomc.runtime.sessions.memory import MappedArray, Region
 from loomc.runtime.sessions.report import Report, digest
 from loomc.runtime.sessions.telemetry import Span, Telemetry, Timing
 from loomc.runtime.sessions.values import leaves
+from loomc.support.paths import write_whole
 
 T = TypeVar("T")
 
 
 class Session:
-    """A connection to one backend, which any number of threads share. `docs/sessions.md` describes it."""
+    """A connection to one backend, which any number of threads may share.
+
+    `backend` is "vulkan", "vulkan:1", "cuda", "wgpu", "reference", or the name of a `Backend` subclass. Requests run
+    in the order of their arrival. With `deterministic=False`, threads take turns in a random order that `seed` fixes.
+    Opening fails if the backend lacks one of the services that `require` names.
+    """
 
     def __init__(
         self,
@@ -51,23 +57,26 @@ class Session:
         trace: bool = False,
         perf: bool = False,
     ) -> None:
-        """Connect to "vulkan", "vulkan:1", "cuda", "wgpu", "reference" or a `Backend` by its name."""
         if not isinstance(backend, str):
             raise TypeError(f"a session opens its own device, so it needs a name such as 'vulkan', not {backend!r}")
         if deterministic and seed is not None:
             raise ValueError("a seed is for deterministic=False")
-        #: Whether invocations from now on go into the trace, and into the timings.
-        self.trace, self.perf = trace, perf
+        #: Whether invocations from now on are recorded for `save_trace`.
+        self.trace = trace
+        #: Whether invocations from now on are counted in `timings`.
+        self.perf = perf
         self.timeout = timeout
         self._seed = None if deterministic else secrets.randbits(32) if seed is None else operator.index(seed)
         self._status, self._telemetry, self._report = Status(backend), Telemetry(backend), Report(backend, self._seed)
-        self._link = link = Link(self._status, self._telemetry)
+        self._connection = connection = Connection(self._status, self._telemetry)
         self._numbers = itertools.count()
-        self._dispatcher = Dispatcher(self._status, self._seed, link.release)
+        self._dispatcher = Dispatcher(self._status, self._seed, connection.release)
         required = [require] if isinstance(require, str) else list(require)
         try:
             self._dispatcher.start()
-            self._services: frozenset[str] = self._dispatcher.call(Request(lambda: link.connect(required), timeout))
+            self._services: frozenset[str] = self._dispatcher.call(
+                Request(lambda: connection.connect(required), timeout)
+            )
             # At exit the latest finaliser runs first, so this one runs before that of the device.
             weakref.finalize(self, self._dispatcher.close, False)
         except BaseException:
@@ -77,15 +86,17 @@ class Session:
 
     @property
     def state(self) -> State:
+        """One of "connecting", "ready", "configured", "failed" and "closed"."""
         return self._status.state
 
     @property
     def epoch(self) -> int:
-        """How many configurations have been loaded."""
+        """The number of configurations that have been loaded."""
         return self._status.epoch
 
     @property
     def services(self) -> frozenset[str]:
+        """The names of the services that the backend offers, such as "timestamps"."""
         return self._services
 
     @property
@@ -103,17 +114,18 @@ class Session:
         return f"<session on {self._status.backend}: {self.state}, epoch {self.epoch}>"
 
     def __enter__(self) -> Self:
+        """Use the session in a `with` block, which closes it. An exception cancels the requests that wait."""
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
         self.close(cancel=kind is not None)
 
     def close(self, *, cancel: bool = False) -> None:
-        """Finish the requests so far, or with `cancel` fail those that wait, and free everything."""
+        """Finish the requests so far, and free everything. With `cancel`, requests that have not started fail."""
         self._dispatcher.close(not cancel, self._timeout)
 
     def load(self, module: Any, reflection: Json | None = None) -> int:
-        """Load a `loomc.Module`, or a binary with its reflection, and give the number of the epoch that opens."""
+        """Load a `loomc.Module`, or a binary with its reflection. Returns the number of the new epoch."""
         with self._checking():
             configuration = configuration_of(module, reflection)
 
@@ -121,12 +133,12 @@ class Session:
             if self._dispatcher.has_invocations():
                 raise Refusal("session", "cannot load a configuration while invocations are active")
 
-        epoch: int = self._dispatcher.call(Request(lambda: self._link.load(configuration), self._timeout, admit))
+        epoch: int = self._dispatcher.call(Request(lambda: self._connection.load(configuration), self._timeout, admit))
         return epoch
 
     def reset(self) -> None:
-        """End the epoch, after the requests so far. Mapped arrays stay."""
-        self._call(lambda backend: self._link.reset())
+        """Unload the configuration, after the requests so far. This ends the epoch, but mapped arrays stay."""
+        self._call(lambda backend: self._connection.reset())
 
     def invoke_async(
         self,
@@ -139,7 +151,7 @@ class Session:
         core: int | None = None,
         **named: Any,
     ) -> Future[Result]:
-        """Queue a kernel, with a copy of its arguments. Only mapped arrays are updated in place."""
+        """Queue a kernel, and return a future. The arguments are copied: only mapped arrays are updated in place."""
         return self._dispatcher.submit(self._request(*self._bind(kernel, args, named, groups, threads, id, core)))
 
     def invoke(
@@ -153,7 +165,7 @@ class Session:
         core: int | None = None,
         **named: Any,
     ) -> Result:
-        """Do `invoke_async`, and wait for the result."""
+        """Like `invoke_async`, but wait for the result and return it."""
         request = self._request(*self._bind(kernel, args, named, groups, threads, id, core))
         result: Result = self._dispatcher.call(request)
         return result
@@ -171,10 +183,10 @@ class Session:
         core: int | None = None,
         **named: Any,
     ) -> Comparison:
-        """Invoke a kernel, and compare what it writes with what the reference device, or a function, does.
+        """Invoke a kernel, and compare its outputs with those of the reference device or of a `reference` function.
 
-        The function gets copies of the arguments. It updates them in place, or returns a dict of the outputs, or the
-        only output. Either reference runs on the calling thread.
+        The function gets copies of the arguments. It may update them in place, return a dict of the outputs, or return
+        the only output. Either kind of reference runs on the calling thread.
         """
         with self._checking(id):
             if not isinstance(policy, Policy):
@@ -204,12 +216,12 @@ class Session:
         return comparison
 
     def map(self, shape: int | Sequence[int], dtype: Any = np.float32) -> MappedArray:
-        """An array of zeros that kernels update in place, until it is unmapped or the session ends."""
+        """Make an array of zeros that kernels update in place, until it is unmapped or the session ends."""
         with self._checking():
             element = np.dtype(dtype)
             region = Region((*(operator.index(each) for each in np.ravel(shape)), *element.shape), element.base)
         try:
-            self._call(lambda backend: self._link.map(region))
+            self._call(lambda backend: self._connection.map(region))
         except KeyboardInterrupt:
             # The request may have started, and nobody will hold its array.
             self._unmap(region, wait=False)
@@ -217,7 +229,7 @@ class Session:
         return MappedArray(self, region)
 
     def report(self) -> str:
-        """The invocations and comparisons that have finished, as text that ends with the verdict."""
+        """A text that lists the finished invocations and comparisons, and ends with the verdict."""
         return str(self._report)
 
     def timings(self) -> list[Timing]:
@@ -225,15 +237,15 @@ class Session:
         return self._telemetry.timings()
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
-        """Write the epochs, and the invocations that were made with `trace` on, for Perfetto."""
-        Path(path).write_text(json.dumps(self._telemetry.trace()), encoding="utf-8")
+        """Write a JSON trace for Perfetto, with the epochs and the invocations that were made with `trace` on."""
+        write_whole(Path(path), json.dumps(self._telemetry.trace()).encode())
 
     def _call(self, work: Callable[[Backend], T]) -> T:
-        result: T = self._dispatcher.call(Request(lambda: work(self._link.backend), self._timeout))
+        result: T = self._dispatcher.call(Request(lambda: work(self._connection.backend), self._timeout))
         return result
 
     def _unmap(self, region: Region, wait: bool) -> None:
-        request = Request(lambda: self._link.unmap(region), self._timeout)
+        request = Request(lambda: self._connection.unmap(region), self._timeout)
         try:
             (self._dispatcher.call if wait else self._dispatcher.submit)(request)
         except SessionError as error:
@@ -256,7 +268,7 @@ class Session:
         with self._checking():
             id, core = _count("id", id), _count("core", core)
         with self._checking(id):
-            epoch = self._link.epoch
+            epoch = self._connection.epoch
             if epoch is None:
                 self._dispatcher.check(id)
                 raise Refusal("session", "no configuration is loaded")
@@ -271,34 +283,33 @@ class Session:
         deterministic, trace, perf = self._seed is None, self.trace, self.perf
         submitted, checksum, number = perf_counter_ns(), 0, 0
         started: int | None = None
+        stamps: tuple[int, int] | None = None
 
         def admit(request: Request) -> None:
             nonlocal number
-            self._link.check(epoch)
+            self._connection.check(epoch)
             for each, writes in mapped if deterministic else ():
                 each._region.claim(epoch.number, thread, writes)
             number = request.invocation = next(self._numbers) if id is None else id
 
         def work() -> Result:
-            nonlocal started, checksum
+            nonlocal started, stamps, checksum
             started = perf_counter_ns()
-            self._link.check(epoch)
-            outputs, stamps = invocation.run(self._link.backend, trace or perf)
+            self._connection.check(epoch)
+            outputs, stamps = invocation.run(self._connection.backend, trace or perf)
             if deterministic:
                 values = {name: v._region.array if isinstance(v, MappedArray) else v for name, v in outputs.items()}
                 checksum = digest((id, invocation.groups, invocation.immediates), leaves("", values))
             return Result(kernel, number, epoch.number, outputs, *(stamps or (None, None)))
 
         def note(outcome: Result | SessionError) -> None:
-            failed, stamps, error = isinstance(outcome, SessionError), None, None
-            if isinstance(outcome, SessionError):
-                error = str(outcome)
-            elif outcome.start is not None and outcome.end is not None:
-                stamps = outcome.start, outcome.end
+            failed = isinstance(outcome, SessionError)
             self._report.count(epoch.number, kernel, failed, digest(id) if failed else checksum)
             if started is not None and (trace or perf):
-                host = started, perf_counter_ns()
-                span = Span(epoch.number, kernel, number, thread.name, submitted, host, stamps, error)
+                host, error = (started, perf_counter_ns()), str(outcome) if failed else None
+                span = Span(
+                    epoch.number, kernel, number, thread.name, submitted, host, None if failed else stamps, error
+                )
                 self._telemetry.add(span, trace, perf)
 
         # Mapped memory is how invocations see each other, so those that use it keep their place.

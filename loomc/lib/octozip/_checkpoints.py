@@ -21,13 +21,13 @@ from loomc.lib.octozip._arrays import _PRECISIONS, save
 from loomc.lib.octozip._format import FormatError, is_storable
 from loomc.runtime import Words
 from loomc.runtime.looms import snapshot
-from loomc.runtime.looms.members import Member
+from loomc.runtime.looms.resource import Resource
 
 VERSION = 1
 MOST_DEPTH = 64
 _MEMBERS = ("loom", "mailbox", "stack", "pool")
 #: What lives on a device, and so is resumed in place.
-_Resident = Member | DeviceArray | HMC
+_Resident = Resource | DeviceArray | HMC
 #: The keys and indices that lead to a value.
 _Place = tuple[str | int, ...]
 
@@ -53,8 +53,8 @@ def _found_in(state: Mapping[str, Any]) -> dict[_Place, _Resident]:
     return dict(_residents(state))
 
 
-def _members(residents: Mapping[_Place, _Resident]) -> list[Member]:
-    return [each for each in residents.values() if isinstance(each, Member)]
+def _members(residents: Mapping[_Place, _Resident]) -> list[Resource]:
+    return [each for each in residents.values() if isinstance(each, Resource)]
 
 
 def _device(residents: Mapping[_Place, _Resident]) -> Device | None:
@@ -62,7 +62,7 @@ def _device(residents: Mapping[_Place, _Resident]) -> Device | None:
     for each in residents.values():
         if isinstance(each, HMC):
             return next(iter(each._team.domains.values())).device
-        found = each.device if isinstance(each, DeviceArray) else getattr(each._pool._binder, "_outer", None)
+        found = each.device if isinstance(each, DeviceArray) else getattr(each._binder, "_outer", None)
         if isinstance(found, Device):
             return found
     return None
@@ -100,7 +100,7 @@ class Snapshot:
 
     def _node(self, value: Any, place: _Place) -> Any:
         """JSON's own values stand for themselves, except that every object says what kind of value it is."""
-        if isinstance(value, Member):
+        if isinstance(value, Resource):
             return snapshot.describe(value, _name(place), self._keep_words)
         if isinstance(value, HMC):
             return {"kind": "HMC", "state": self._node(value.state(), place)}
@@ -159,7 +159,7 @@ class _Resumption:
             case "HMC":
                 return self._chain(self.value(node["state"], place), place)
             case _ if kind in _MEMBERS:
-                if not isinstance(member := self.unused.pop(place, None), Member):
+                if not isinstance(member := self.unused.pop(place, None), Resource):
                     raise ValueError(f"'{_name(place)}' is a {kind} in the checkpoint: give one to resume it into")
                 self.members.add(member, _name(place), node)
                 return member

@@ -63,7 +63,7 @@ class Layout:
 
 
 class DescriptorSets:
-    """A cache of sets by layout and buffers. No set is rewritten, so any may be in flight. All are destroyed at once."""
+    """Sets cached by layout and buffers. None is rewritten, so any may be in flight. All are destroyed at once."""
 
     def __init__(self, device: Handle) -> None:
         #: What `get` returns, by the layout and the buffers' keys.

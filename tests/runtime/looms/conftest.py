@@ -6,7 +6,7 @@ import pytest
 import loomc
 from loomc.cli.main import main
 from loomc.runtime import Pool
-from loomc.runtime.looms import owner, workers
+from loomc.runtime.looms import resource, workers
 
 #: `step` is g = g * a + b in u32. Two of them do not commute, so any reordering shows.
 SOURCE = """
@@ -91,4 +91,4 @@ def cores(monkeypatch):
 @pytest.fixture
 def no_grace(monkeypatch):
     """A loom may be reclaimed as soon as it is parked."""
-    monkeypatch.setattr(owner, "RECLAIM_SECONDS", 0)
+    monkeypatch.setattr(resource, "RECLAIM_SECONDS", 0)

@@ -148,7 +148,7 @@ class Clock:
 
 def test_pacing_spaces_launches(plain, monkeypatch):
     clock = Clock()
-    for module in (loom, program, waiting):
+    for module in (program, waiting):
         monkeypatch.setattr(module, "time", clock)
     made, times = plain.boot(), []
     made.pace, chain = 0.25, made.build()

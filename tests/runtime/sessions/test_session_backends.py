@@ -262,7 +262,7 @@ def test_an_invocation_never_runs_in_a_later_epoch():
     with simulated() as (session, simulator):
         late = []
         # A load comes while the arguments are being checked, as one from another thread might.
-        routine = session._link.epoch.configuration.routines["add"]
+        routine = session._connection.epoch.configuration.routines["add"]
         routine.pack = lambda scalars: late.append(session.load(module())) or bytes(4)
         with refused("session", "for epoch 1, which has ended"):
             submit(session)

@@ -380,7 +380,7 @@ def test_a_closed_session_leaves_its_device_to_the_collector(vulkan):
     with Session("vulkan") as session:
         session.load(module())
         result = session.invoke("add", words(1), session.map(1, np.uint32), 0, groups=1)
-        device = weakref.ref(session._link.backend._device)
+        device = weakref.ref(session._connection.backend._device)
     gc.collect()
     assert (device(), result.id) == (None, 0)
 

@@ -28,7 +28,7 @@ class Epoch:
         return backend
 
 
-class Link:
+class Connection:
     backend: Backend
 
     def __init__(self, status: Status, telemetry: Telemetry) -> None:

@@ -16,8 +16,8 @@ class Bound(NamedTuple):
     buffers: tuple[Buffer, ...]
 
 
-class Chain:
-    """It is one flat list, since an object for each dispatch doubles the time to record it, all in the collector."""
+class DispatchList:
+    """The items are in one flat list, since an object for each dispatch would double the time to record it."""
 
     def __init__(self, items: list[Any] | None = None) -> None:
         #: For each dispatch a `Bound`, its immediates, and either its three counts or the buffer and offset of those.
@@ -37,10 +37,10 @@ class Chain:
     def count_indirect(self) -> int:
         return sum(len(grid) != 3 for grid in self.items[2::3])
 
-    def pieces(self, most: int) -> list[Chain]:
-        return [Chain(self.items[first : first + 3 * most]) for first in range(0, len(self.items), 3 * most)]
+    def pieces(self, most: int) -> list[DispatchList]:
+        return [DispatchList(self.items[first : first + 3 * most]) for first in range(0, len(self.items), 3 * most)]
 
-    def rebound(self, old: Buffer, new: Buffer) -> Chain | None:
+    def rebound(self, old: Buffer, new: Buffer) -> DispatchList | None:
         """The same with one buffer in place of another, if it uses that."""
         changed = {
             bound: Bound(bound.pipeline, tuple(new if each is old else each for each in bound.buffers))
@@ -51,4 +51,4 @@ class Chain:
             return None
         items = self.items.copy()
         items[::3] = [changed.get(each, each) for each in items[::3]]
-        return Chain(items)
+        return DispatchList(items)

@@ -10,8 +10,8 @@ import pytest
 import loomc
 from loomc.runtime import DeviceLost, LoomError, OutOfMemory, Pool
 from loomc.runtime.devices.vulkan import VulkanDevice, api, queue
+from tests.runtime.devices.test_vulkan import Driver
 from tests.runtime.looms.test_stack import stacks
-from tests.runtime.test_vulkan import Driver
 
 
 def test_device_loss(native, step, cores, monkeypatch):

@@ -13,7 +13,7 @@ import pytest
 import loomc
 from loomc.runtime.sessions import Policy, Session, backends
 from tests.conftest import KINDS
-from tests.runtime.conftest import _assert_silent, _open
+from tests.runtime.devices.conftest import _assert_silent, _open
 from tests.runtime.sessions.test_session_backends import module, on_threads, refused, simulated, words
 
 _WGSL = """

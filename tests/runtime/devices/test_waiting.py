@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 
 from loomc.runtime import DeviceError, DeviceLost
 from loomc.runtime.devices.vulkan import api, queue
+from tests.runtime.devices.test_vulkan import Driver
 from tests.runtime.kernels import ONE, download, load_step, random_words, u32, upload
-from tests.runtime.test_vulkan import Driver
 
 
 def test_a_fence_tells_when_work_is_done(device):

@@ -1,15 +1,22 @@
-"""Pipelines that wrap another to bind its internal buffers: tables, spilled immediates and the state of loops."""
+"""Pipelines that wrap another to supply the arguments that the compiler has added to those in a kernel's source.
+
+They are a status word, push constants that say where the grid ends, and internal buffers: tables, spilled immediates
+and the state of suspended loops.
+"""
 
 from __future__ import annotations
 
+import math
 import struct
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any
 
-from loomc.runtime.device import GRID, Binding, Buffer, Device, Pipeline, Signature, Triple
+from loomc.runtime.device import GRID, Binding, Buffer, Pipeline, Signature, Triple
 from loomc.runtime.errors import DeviceError
+from loomc.runtime.failures import Check, Status, register
 from loomc.runtime.transfers import Command
 
 #: What a resumable kernel's state starts with: whether an invocation has been suspended, whether the dispatch
@@ -17,6 +24,10 @@ from loomc.runtime.transfers import Command
 _HEADER = struct.Struct("<2I3I3I")
 #: A grid is dispatched in parts whose state fits in this many bytes. A part has at least one workgroup.
 _STATE_BYTES = 8 << 20
+_LAST_IDS = ("last_x", "last_y", "last_z")
+_WORD = struct.Struct("<I")
+_HIGHEST = (1 << 32) - 1
+_SIGNED_IDS = 1 << 31
 
 
 class Wrapper(Pipeline):
@@ -94,17 +105,94 @@ class Resumable(InternalBuffer):
                 resumes = True
 
 
-def load_with_internal_buffers(
-    device: Device, load: Callable[[Signature], Pipeline], own: Sequence[Mapping[str, Any]], signature: Signature
-) -> Pipeline:
-    """Load a kernel with the buffers that its reflection lists as its own: scalars, tables and its loops' state."""
-    slots = [Binding(each["name"], each["group"], each["binding"], False, "stride" in each) for each in own]
-    pipeline = load(signature._replace(bindings=(*signature.bindings, *slots)))
-    for each in reversed(own):
+class ImplicitArgs(Wrapper):
+    """Appends the status buffer and the implicit push constants to the arguments that the source declares."""
+
+    def __init__(self, inner: Pipeline, declared: Signature, launch: Mapping[str, Any]) -> None:
+        """`launch` is the "launch" part of the kernel's reflection."""
+        super().__init__(inner, declared)
+        device = self.device
+        checks = [Check(declared.entry, *(each[key] for key in Check._fields[1:])) for each in launch["checks"]]
+        #: Where it reports a failed check, if it has any checks.
+        self.status = device.status() if checks else None
+        sizes = declared.workgroup_size
+        #: The device's limits, lowered if the kernel's ids are i32 and would overflow.
+        self.max_groups: Triple = device.limits.max_groups
+        if launch["signed_ids"]:
+            x, y, z = (min(most, _SIGNED_IDS // size) for most, size in zip(self.max_groups, sizes, strict=True))
+            self.max_groups = x, y, z
+        most_ids = _SIGNED_IDS if launch["signed_ids"] else math.inf
+        offsets = {name: at - declared.immediate_bytes for name, at in launch["words"].items()}
+        blank = bytearray(inner.signature.immediate_bytes - declared.immediate_bytes)
+        if checks:
+            _WORD.pack_into(blank, offsets["first_check"], register(checks))
+
+        # These two do not refer to `self`, so that a pipeline is freed as soon as it is dropped.
+        def check_grid(groups: Triple) -> None:
+            if any(count * size > most_ids for count, size in zip(groups, sizes, strict=True)):
+                problem = f"the ids of kernel '{declared.entry}' are i32"
+                raise OverflowError(f"{problem}, so it can have 2^31 invocations along an axis")
+
+        @lru_cache(64)
+        def implicit_immediates(x: int, y: int, z: int, threads: Triple | int | None) -> bytes:
+            """The push constants to append for these workgroup counts, and for the `threads` that they cover."""
+            check_grid((x, y, z))
+            counts = (threads, 1, 1) if isinstance(threads, int) else threads or (0, 0, 0)
+            words = blank.copy()
+            for name, count in zip(_LAST_IDS, counts, strict=True):
+                if name in offsets:
+                    _WORD.pack_into(words, offsets[name], count - 1 if 0 < count <= _HIGHEST else _HIGHEST)
+            return bytes(words)
+
+        self.check_grid, self.implicit_immediates = check_grid, implicit_immediates
+
+    def command(self, name: str, buffers: tuple[Any, ...], *rest: Any) -> Command:
+        """A shortcut gets its immediates later, so its caller must append `implicit_immediates` to them."""
+        if rest:
+            grid = rest[1] if name == "dispatch" else (1, 1, 1)
+            rest = rest[0] + self.implicit_immediates(*grid, getattr(grid, "threads", None)), *rest[1:]
+        return self.inner.command(name, (*buffers, self.status.buffer) if self.status else buffers, *rest)
+
+    def reporting_to(self, status: Status) -> ImplicitArgs:
+        """A copy of this pipeline that reports its failures to another status word."""
+        twin = object.__new__(ImplicitArgs)
+        vars(twin).update(vars(self), status=status)
+        return twin
+
+    @contextmanager
+    def isolated(self) -> Iterator[ImplicitArgs]:
+        """Give a launch that the block waits for its own status word, so that no other thread takes its failure."""
+        spare = self.device._spare_statuses
+        try:
+            status = spare.pop()
+        except IndexError:
+            status = Status(self.device)
+        yield self.reporting_to(status)
+        failure = status.take()
+        spare.append(status)
+        if failure:
+            # The failure of an earlier launch is raised first.
+            self.device.raise_failures()
+            raise failure
+
+
+def load_wrapped(load: Callable[[Signature], Pipeline], declared: Signature, launch: Mapping[str, Any]) -> Pipeline:
+    """Load a kernel with the arguments that the "launch" part of its reflection adds to its declared signature."""
+    whole, has_implicit = declared, launch["words"] or launch["signed_ids"]
+    if has_implicit:
+        status = [status_binding(*launch["status"])] if launch["status"] else []
+        whole = declared._replace(bindings=(*declared.bindings, *status), immediate_bytes=launch["immediate_bytes"])
+    slots = [Binding(each["name"], each["group"], each["binding"], False, "stride" in each) for each in launch["own"]]
+    pipeline = load(whole._replace(bindings=(*whole.bindings, *slots)))
+    for each in reversed(launch["own"]):
         if "stride" in each:
             pipeline = Resumable(pipeline, each["offset"], each["stride"])
         elif "immediates" in each:
             pipeline = SpilledImmediates(pipeline, each["immediates"])
         else:
-            pipeline = InternalBuffer(pipeline, device.constant(bytes.fromhex(each["contents"])))
-    return pipeline
+            pipeline = InternalBuffer(pipeline, pipeline.device.constant(bytes.fromhex(each["contents"])))
+    return ImplicitArgs(pipeline, declared, launch) if has_implicit else pipeline
+
+
+def status_binding(group: int, binding: int) -> Binding:
+    return Binding("loomc's status", group, binding, False, True)

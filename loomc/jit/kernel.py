@@ -21,7 +21,7 @@ from loomc.runtime import DeviceError
 from loomc.runtime.device import Buffer, Cover, Pipeline, Triple
 from loomc.runtime.devices.loop_probe import load_probed
 from loomc.runtime.grids import Grid, workgroups
-from loomc.runtime.implicit_args import ImplicitArgs
+from loomc.runtime.wrappers import ImplicitArgs
 from loomc.support.diagnostics import plural, suggest
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}

@@ -13,8 +13,7 @@ from loomc.driver.options import Options
 from loomc.driver.workspace import deep_stack
 from loomc.runtime.device import Device, Pipeline, Signature
 from loomc.runtime.errors import DeviceError
-from loomc.runtime.implicit_args import load_with_implicit_args
-from loomc.runtime.wrappers import load_with_internal_buffers
+from loomc.runtime.wrappers import load_wrapped
 from loomc.support import targets
 from loomc.support.diagnostics import CompileError, Diagnostic, UnsuitedError, warn
 
@@ -30,11 +29,9 @@ def signature_of(artifact: Artifact) -> Signature:
     return Signature.reflected(artifact.reflection["entry_points"][0], artifact.reflection["features"])
 
 
-def _load(device: Device, artifact: Artifact, load: Callable[[Signature], Pipeline]) -> Pipeline:
+def _load(artifact: Artifact, load: Callable[[Signature], Pipeline]) -> Pipeline:
     launch = artifact.reflection["entry_points"][0]["launch"]
-    return load_with_implicit_args(
-        partial(load_with_internal_buffers, device, load, launch["own"]), signature_of(artifact), launch
-    )
+    return load_wrapped(load, signature_of(artifact), launch)
 
 
 class Builds:
@@ -124,7 +121,7 @@ class Origin(NamedTuple):
         if device.kind == "cuda":
             symbol = artifact.reflection["entry_points"][0]["symbol"]
             device.check(signature)
-            return _load(device, artifact, lambda whole: device.load(artifact.code, whole._replace(entry=symbol)))
+            return _load(artifact, lambda whole: device.load(artifact.code, whole._replace(entry=symbol)))
         if "f64" in signature.features - device.features:
             options = self._without_f64(device, options)
             artifact = builds.get(options).kernels[name]
@@ -141,8 +138,8 @@ class Origin(NamedTuple):
 
             device.check(signature)
             write = partial(deep_stack(wgsl.emit), builds.ir(name, options, True))
-            return _load(device, artifact, lambda whole: device.load_padded(write, whole._replace(entry=wgsl.ENTRY)))
-        return _load(device, artifact, partial(device.load, artifact.code))
+            return _load(artifact, lambda whole: device.load_padded(write, whole._replace(entry=wgsl.ENTRY)))
+        return _load(artifact, partial(device.load, artifact.code))
 
     def _without_f64(self, device: Device, options: Options) -> Options:
         """Moving, comparing and converting doubles is exact anywhere. Pairs are not, so the user must ask for them."""

@@ -13,7 +13,7 @@ from loomc.dialects import loom
 from loomc.driver.workspace import deep_stack
 from loomc.runtime.device import Buffer, Device, Limits, Pipeline, Signature, Triple
 from loomc.runtime.errors import DeviceError, OutOfMemory
-from loomc.runtime.implicit_args import load_with_implicit_args
+from loomc.runtime.wrappers import load_wrapped
 from loomc.support import forks, limits
 from loomc.support.diagnostics import Report, warn
 
@@ -70,7 +70,7 @@ class ReferenceDevice(Device):
             last = max([(each.group, each.binding + 1) for each in signature.bindings], default=(0, 0))
             launch["status"], launch["words"][loom.FIRST_CHECK] = last, launch["immediate_bytes"]
             launch["immediate_bytes"] += 4
-        return load_with_implicit_args(lambda whole: _Program(self, whole, kernel), signature, launch)
+        return load_wrapped(lambda whole: _Program(self, whole, kernel), signature, launch)
 
     def _load(self, code: bytes, signature: Signature) -> Pipeline:
         raise DeviceError("the reference device runs kernels that loomc compiles from source, not SPIR-V")

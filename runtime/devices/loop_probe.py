@@ -10,10 +10,10 @@ import struct
 from itertools import count
 
 from loomc.runtime import failures
-from loomc.runtime.device import Binding, Device, Pipeline, Signature
+from loomc.runtime.device import Device, Pipeline, Signature
 from loomc.runtime.devices.spirv import check_binary, instructions, string
 from loomc.runtime.errors import DeviceError
-from loomc.runtime.wrappers import InternalBuffer
+from loomc.runtime.wrappers import InternalBuffer, status_binding
 
 # fmt: off
 _OPS = {
@@ -59,7 +59,7 @@ def load_probed(device: Device, code: bytes, signature: Signature) -> Pipeline:
     slot = max((each.binding + 1 for each in signature.bindings if each.group == 0), default=0)
     _add_probe(header, body, signature.entry, slot, number)
     words = header + [word for op, *rest in body for word in (len(rest) + 1 << 16 | op, *rest)]
-    whole = signature._replace(bindings=(*signature.bindings, Binding("loomc's status", 0, slot, False, True)))
+    whole = signature._replace(bindings=(*signature.bindings, status_binding(0, slot)))
     return InternalBuffer(device.load(struct.pack(f"<{len(words)}I", *words), whole), device.status().buffer)
 
 

@@ -14,22 +14,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from loomc.runtime.device import (
-    GRID,
-    Binding,
-    Buffer,
-    Description,
-    Device,
-    Limits,
-    Pipeline,
-    Recording,
-    Signature,
-    Triple,
-)
+from loomc.runtime.device import GRID, Binding, Description, Device, Limits, Pipeline, Recording, Signature, Triple
 from loomc.runtime.devices import drivers
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, OutOfMemory
-from loomc.runtime.transfers import round_up
+from loomc.runtime.transfers import Buffer, round_up
 from loomc.runtime.waiting import Fence
 from loomc.support import forks
 

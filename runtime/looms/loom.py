@@ -13,13 +13,13 @@ from loomc.runtime.device import Buffer, Pipeline, Triple, check_immediates
 from loomc.runtime.errors import LoomError
 from loomc.runtime.failures import Status
 from loomc.runtime.grids import Grid, workgroups
-from loomc.runtime.implicit_args import ImplicitArgs
 from loomc.runtime.looms import words
 from loomc.runtime.looms.dispatches import Bound, DispatchList
 from loomc.runtime.looms.indirect import Guard
 from loomc.runtime.looms.program import Launcher, Program
 from loomc.runtime.looms.resource import Container, at_least
 from loomc.runtime.looms.words import Words
+from loomc.runtime.wrappers import ImplicitArgs
 from loomc.support.masks import unmasked
 
 #: In the order of their bindings.

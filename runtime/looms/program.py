@@ -66,7 +66,7 @@ class Launcher(Resource):
                 self._context.announce("unpark", self)
 
     def _count(self, dispatches: DispatchList) -> int:
-        """The caller's dispatches in a dispatches, without the guard's."""
+        """The number of the caller's dispatches in a list, which leaves out those of the guard."""
         return len(dispatches) - (dispatches.count_indirect() if self._guard else 0)
 
     def _check_results(self) -> None:

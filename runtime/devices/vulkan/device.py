@@ -28,15 +28,9 @@ from loomc.runtime.waiting import Fence
 #: With this many combinations of buffers cached, all are dropped, and those still in use are made again.
 _MOST_CACHED_SETS = 4096
 
-#: What outlives a batch, and must be destroyed with the device if it has not been before.
-_Owned = Encoder | DescriptorSets | Timer
-
 
 class VulkanRecording(Recording):
-    def __init__(self, device: Device, commands: Iterable[Command], encoder: Encoder, drop: Callable[[], None]) -> None:
-        super().__init__(device, commands)
-        self.encoder = encoder
-        weakref.finalize(self, drop).atexit = False
+    encoder: Encoder
 
 
 class VulkanDevice(Device):
@@ -71,13 +65,11 @@ class VulkanDevice(Device):
         self._memory = Memory(queue, adapter)
         self._pipelines = Pipelines(queue, adapter.identity() + bytes([robust]), "statistics" in self.features)
         self._staging = Staging(queue, adapter.memory_types)
-        self._sets = DescriptorSets(handle)
+        self._sets = self._new_sets()
         #: Goes up whenever the cached sets are dropped, which invalidates the existing shortcuts.
         self._generation = 0
-        self._owned: set[_Owned] = {self._sets}
         queue.teardown += [instance.close, partial(lib.vkDestroyDevice, handle, NULL)]
-        queue.teardown += [each.destroy for each in (self._memory, self._pipelines, self._staging, self._transfers)]
-        queue.teardown.append(partial(_destroy, self._owned))
+        queue.teardown += [self._memory.destroy, self._staging.destroy]
         self._finalizer = weakref.finalize(self, queue.close)
 
     @property
@@ -130,11 +122,12 @@ class VulkanDevice(Device):
     def _sets_for(self, pipeline: VulkanPipeline, buffers: Sequence[VulkanBuffer]) -> object:
         if len(self._sets.arrays) >= _MOST_CACHED_SETS:
             self._generation += 1
-            full, fresh = self._sets, DescriptorSets(self._queue.device)
-            self._owned.add(fresh)
-            self._sets = fresh
-            self._queue.defer(partial(_destroy, self._owned, [full]))
+            full, self._sets = self._sets, self._new_sets()
+            self._queue.drop(full)
         return self._sets.get(pipeline.layout, buffers)
+
+    def _new_sets(self) -> DescriptorSets:
+        return self._queue.own(DescriptorSets(self._queue.device), DescriptorSets.destroy)
 
     def _allocate(self, nbytes: int) -> Buffer:
         return self._memory.allocate(self, nbytes)
@@ -158,7 +151,7 @@ class VulkanDevice(Device):
     def _copy_during(
         self, source: VulkanBuffer, target: VulkanBuffer, offset: int, nbytes: int, work: Callable[[], object]
     ) -> None:
-        self._transfers.copy(source, target, offset, nbytes, work)
+        self._transfers.copy(source, target, offset, work)
 
     def _free_bytes(self) -> int:
         with self._queue.in_use:
@@ -191,8 +184,7 @@ class VulkanDevice(Device):
         if not bits:
             return super()._stamps(work)
         with queue.in_use:
-            timer = Timer(queue.device)
-            self._owned.add(timer)
+            timer = queue.own(Timer(queue.device), Timer.destroy)
         try:
             with queue.lock:
                 queue.open().timestamp(timer.pool, 0)
@@ -203,7 +195,7 @@ class VulkanDevice(Device):
             with queue.in_use:
                 start, end = timer.ticks()
         finally:
-            queue.defer(partial(_destroy, self._owned, [timer]))
+            queue.drop(timer)
         period = self._adapter.properties.limits.timestampPeriod
         began = round(start * period)
         return began, began + round((end - start) % (1 << bits) * period)
@@ -211,10 +203,9 @@ class VulkanDevice(Device):
     def _record(self, commands: Iterable[Command]) -> Recording:
         queue = self._queue
         with queue.in_use:
-            encoder, sets = Encoder(queue.commands), DescriptorSets(queue.device)
-            self._owned.update((encoder, sets))
-            drop = partial(queue.defer, partial(_destroy, self._owned, [encoder, sets]))
-            recording = VulkanRecording(self, commands, encoder, drop)
+            recording, sets = VulkanRecording(self, commands), self._new_sets()
+            encoder = recording.encoder = queue.own(Encoder(queue.commands), Encoder.destroy)
+            weakref.finalize(recording, queue.drop, encoder, sets).atexit = False
             encoder.begin(reusable=True)
             # A long chain has few combinations, and this finds one in half the time that the sets take.
             sets_for = cache(sets.get)
@@ -237,9 +228,3 @@ class VulkanDevice(Device):
     def _forked(self) -> None:
         super()._forked()
         self._queue.abandon()
-
-
-def _destroy(owned: set[_Owned], chosen: Sequence[_Owned] | None = None) -> None:
-    for each in list(owned) if chosen is None else chosen:
-        owned.remove(each)
-        each.destroy()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from contextlib import ExitStack
-from functools import partial
 
 from loomc.runtime.device import Device, Pipeline, Signature
 from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, text, vk
@@ -41,8 +40,6 @@ class Pipelines:
         self._flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if has_statistics else 0
         self._queue, self._device, self._identity = queue, queue.device, identity
         self._layouts: dict[tuple[Slots, int], Layout] = {}
-        #: Pointers to the handles. Each is listed before the driver fills it in, which is where Ctrl-C mostly comes.
-        self._live: set[Handle] = set()
 
     def load(self, device: Device, code: bytes, signature: Signature) -> VulkanPipeline:
         slots = tuple((each.group, each.binding, each.uniform) for each in signature.bindings)
@@ -50,14 +47,14 @@ class Pipelines:
         with self._queue.in_use:
             with self._queue.lock:
                 if shape not in self._layouts:
-                    self._layouts[shape] = Layout(self._device, *shape)
+                    self._layouts[shape] = self._queue.own(Layout(self._device, *shape), Layout.destroy)
             layout = self._layouts[shape]
+            # The handle is owned before the driver fills it in, since that is where Ctrl-C mostly comes.
+            made = self._queue.own(ffi.new("VkPipeline*"), self._destroy)
             # The driver may take seconds, during which other threads can dispatch and compile.
-            made = ffi.new("VkPipeline*")
-            self._live.add(made)
             self._compile(code, signature.entry, layout, made)
         pipeline = VulkanPipeline(device, signature, layout, made[0], self)
-        weakref.finalize(pipeline, self._queue.defer, partial(self._release, made)).atexit = False
+        weakref.finalize(pipeline, self._queue.drop, made).atexit = False
         return pipeline
 
     def statistics(self, handle: Handle) -> dict[str, int]:
@@ -78,14 +75,7 @@ class Pipelines:
         )
         return {text(each.name): each.value.u64 for each in found if each.format in whole}
 
-    def destroy(self) -> None:
-        for made in list(self._live):
-            self._release(made)
-        for layout in self._layouts.values():
-            layout.destroy()
-
-    def _release(self, made: Handle) -> None:
-        self._live.remove(made)
+    def _destroy(self, made: Handle) -> None:
         lib.vkDestroyPipeline(self._device, made[0], NULL)
 
     def _compile(self, code: bytes, entry: str, layout: Layout, made: Handle) -> None:

@@ -9,9 +9,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import starmap
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, result_name, struct, vk
 from loomc.runtime.devices.vulkan.commands import Commands
@@ -30,6 +31,8 @@ _MOST_IN_FLIGHT = 64
 _SPIN_SECONDS = 0.0002
 #: Waits are cut into slices, between which Python can deliver Ctrl-C.
 _SLICE_NANOSECONDS = 50_000_000
+
+_T = TypeVar("_T")
 
 
 class Batch(Encoder):
@@ -75,7 +78,7 @@ class VulkanFence(Fence):
 
 
 class Queue:
-    """The main queue of a device. Hold `lock` for all but `fence`, `wait`, `defer`, `in_use` and `close`."""
+    """The main queue of a device. `open`, `submit`, `submit_if_full`, `run_atomically` and `is_idle` need `lock`."""
 
     def __init__(self, commands: Commands, is_gpu: bool) -> None:
         self.device, self.commands = commands.device, commands
@@ -88,6 +91,8 @@ class Queue:
         self._buffers = ffi.new("VkCommandBuffer[2]")
         self._submission = struct("SubmitInfo", pCommandBuffers=self._buffers)
         self._serial = 0
+        #: The function that destroys each object that `own` was given, unless it has been destroyed since.
+        self._owned: dict[object, Callable[[], object]] = {}
         self._batches: list[Batch] = []
         self._in_flight: deque[Batch] = deque()
         self._spare: list[Batch] = []
@@ -195,6 +200,16 @@ class Queue:
             self._retire()
         return bool(result != vk.VK_TIMEOUT)
 
+    def own(self, thing: _T, destroy: Callable[[_T], object]) -> _T:
+        """Have an object destroyed with the device, unless `drop` is called for it first."""
+        self._owned[thing] = partial(destroy, thing)
+        return thing
+
+    def drop(self, *things: object) -> None:
+        """Destroy objects that it owns, once all work so far is done. A finaliser may call this."""
+        for each in things:
+            self.defer(partial(self._free, each))
+
     def defer(self, destroy: Callable[[], None]) -> None:
         """Call `destroy` once all work so far is done. This takes no lock, so a finaliser may call it."""
         self._dropped.append(destroy)
@@ -215,6 +230,9 @@ class Queue:
     def abandon(self) -> None:
         """In a forked child, keep every later call from reaching the driver."""
         self._closing, self.batch = FORKED, None
+
+    def _free(self, thing: object) -> None:
+        self._owned.pop(thing)()
 
     def _lose(self, result: int) -> DeviceLost:
         self._lost = f"the device is lost: {result_name(result)}"
@@ -281,5 +299,7 @@ class Queue:
                 batch.destroy()
             while self._dropped:
                 self._dropped.popleft()()
+            while self._owned:
+                self._owned.popitem()[1]()
             while self.teardown:
                 self.teardown.pop()()

@@ -33,22 +33,16 @@ class TransferQueue:
     def __init__(self, queue: Queue, commands: Commands) -> None:
         """If `commands` are for the family of the main queue, the copies are submitted to the main queue."""
         self._queue, self._commands = queue, commands
-        self._transfers: list[_Transfer] = []
         self._spare: list[_Transfer] = []
 
-    def copy(
-        self, source: VulkanBuffer, target: VulkanBuffer, offset: int, nbytes: int, work: Callable[[], object]
-    ) -> None:
+    def copy(self, source: VulkanBuffer, target: VulkanBuffer, offset: int, work: Callable[[], object]) -> None:
         queue, started = self._queue, list[_Transfer]()
         try:
             with queue.lock:
                 queue.check()
-                if not self._spare:
-                    self._transfers.append(_Transfer(self._commands))
-                    self._spare.append(self._transfers[-1])
-                transfer = self._spare.pop()
+                transfer = self._spare.pop() if self._spare else queue.own(_Transfer(self._commands), _Transfer.destroy)
                 transfer.begin()
-                transfer.copy(source, 0, target, offset, nbytes)
+                transfer.copy(source, 0, target, offset, source.nbytes)
                 check(lib.vkEndCommandBuffer(transfer.handle), "end a command buffer")
                 queue.submit()
                 queue.run_atomically(
@@ -75,10 +69,6 @@ class TransferQueue:
                 queue.defer(partial(self._spare.append, transfer))
             # Whoever waits for the queue needs a batch that comes after the copy.
             queue.open()
-
-    def destroy(self) -> None:
-        for each in self._transfers:
-            each.destroy()
 
 
 def _submission(to: Handle, wait: Handle = None, work: Encoder | None = None, signal: Handle = None) -> tuple[Any, ...]:

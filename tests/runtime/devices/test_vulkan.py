@@ -85,7 +85,7 @@ def test_allocate_dispatch_free_leaves_memory_flat(fresh):
                 device.dispatch(step, [passing, total], u32(1), ONE)
         device.synchronize()
         gc.collect()
-        return device.reserved_bytes, len(device._owned), sys.getallocatedblocks()
+        return device.reserved_bytes, len(device._queue._owned), sys.getallocatedblocks()
 
     *held, blocks = rounds(10_000)
     *held_after, blocks_after = rounds(100_000)

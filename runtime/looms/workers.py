@@ -65,8 +65,8 @@ class Workers:
             self.size = 0
             with suppress(Empty):
                 while True:
-                    if waiting := self._tasks.get_nowait():
-                        waiting[0].cancel()
+                    # In a forked child, the futures have already failed and cannot be cancelled.
+                    if (waiting := self._tasks.get_nowait()) and waiting[0].cancel():
                         waiting[0].set_running_or_notify_cancel()
             for _ in self._threads:
                 self._tasks.put(None)

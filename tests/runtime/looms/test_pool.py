@@ -217,3 +217,14 @@ def test_closing_settles_every_future(plain):
     assert isinstance(running.exception(60), LoomError)
     with pytest.raises(CancelledError):
         queued.result(0)
+
+
+def test_closing_skips_a_queued_task_that_a_fork_has_failed(reference):
+    pool, gate = Pool(reference, threads=1), threading.Event()
+    pool.submit(gate.wait)
+    queued = pool.submit(int)
+    queued.set_exception(RuntimeError("as in a forked child"))
+    pool._workers.stop()
+    gate.set()
+    pool.close()
+    assert not queued.cancelled()

@@ -16,6 +16,7 @@ import pytest
 
 from loomc.runtime import DeviceLost, OutOfMemory
 from loomc.runtime.sessions import Session, SessionError, backends, dispatcher
+from tests.runtime.devices.conftest import cache_folder, fresh  # noqa: F401
 from tests.runtime.sessions.test_session_backends import (
     PATIENCE,
     Simulator,
@@ -347,7 +348,7 @@ def test_an_error_crosses_to_another_process():
 
 
 @pytest.mark.parametrize("fault", [OutOfMemory("injected"), DeviceLost("injected")], ids=lambda e: type(e).__name__)
-def test_a_failure_on_vulkan_keeps_no_buffer_and_no_device(fresh, monkeypatch, fault):
+def test_a_failure_on_vulkan_keeps_no_buffer_and_no_device(fresh, monkeypatch, fault):  # noqa: F811
     device, made = fresh(), []
     allocate = device._allocate
 

@@ -5,7 +5,7 @@ import pytest
 
 import loomc
 from loomc.driver.options import Options
-from loomc.runtime import DeviceError, Pool, closures
+from loomc.runtime import DeviceError, Pool, wrappers
 from loomc.runtime.devices import drivers
 from tests.conftest import CUDA, need
 from tests.runtime.kernels import glsl
@@ -121,7 +121,7 @@ def test_a_subgroup_meets_again_after_a_long_loop(device):
 
 
 def test_a_grid_is_dispatched_in_parts(device, monkeypatch):
-    monkeypatch.setattr(closures, "_STATE_BYTES", 400)
+    monkeypatch.setattr(wrappers, "_STATE_BYTES", 400)
     body = """let at = (id.z * grid.y + id.y) * grid.x * 2 + id.x;
         for (var k = 0u; k < n; k++) { data[at] += group.x + 10 * group.y + 100 * group.z; }"""
     data = np.zeros((2, 3, 50, 2), np.uint32)

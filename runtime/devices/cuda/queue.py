@@ -41,10 +41,9 @@ class Queue:
         self._spare: list[Any] = []
         with self:
             self.stream = self.own(check(cu.cuStreamCreate(0)), cu.cuStreamDestroy)
+            flags = cu.CUstream_flags.CU_STREAM_NON_BLOCKING
             #: For copies that run concurrently with the main stream.
-            self.copy_stream = self.own(
-                check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)), cu.cuStreamDestroy
-            )
+            self.copy_stream = self.own(check(cu.cuStreamCreate(flags)), cu.cuStreamDestroy)
 
     def __enter__(self) -> None:
         self._users.add(get_ident())

@@ -16,15 +16,19 @@ from loomc.runtime.devices.vulkan.queue import Queue
 class _Transfer(Encoder):
     """One copy. Semaphores order it and its memory, so it needs no barriers, which a transfer queue could not run."""
 
-    def __init__(self, commands: Commands) -> None:
+    def __init__(self, commands: Commands, main_queue: Handle) -> None:
         super().__init__(commands)
-        self.may_start, self.done = create(self.device, "Semaphore"), create(self.device, "Semaphore")
+        self._semaphores = may_start, done = create(self.device, "Semaphore"), create(self.device, "Semaphore")
+        #: The calls that start the copy after the main queue's work so far.
+        self.start = _submission(main_queue, signal=may_start), _submission(commands.queue, may_start, self, done)
+        #: The call that makes the main queue wait for it.
+        self.join = _submission(main_queue, wait=done)
 
     def _order(self) -> None:
         pass
 
     def destroy(self) -> None:
-        for each in (self.may_start, self.done):
+        for each in self._semaphores:
             lib.vkDestroySemaphore(self.device, each, NULL)
         super().destroy()
 
@@ -40,16 +44,14 @@ class TransferQueue:
         try:
             with queue.lock:
                 queue.check()
-                transfer = self._spare.pop() if self._spare else queue.own(_Transfer(self._commands), _Transfer.destroy)
+                if not self._spare:
+                    self._spare.append(queue.own(_Transfer(self._commands, queue.commands.queue), _Transfer.destroy))
+                transfer = self._spare.pop()
                 transfer.begin()
                 transfer.copy(source, 0, target, offset, source.nbytes)
                 check(lib.vkEndCommandBuffer(transfer.handle), "end a command buffer")
                 queue.submit()
-                queue.run_atomically(
-                    _submission(queue.commands.queue, signal=transfer.may_start),
-                    _submission(self._commands.queue, transfer.may_start, transfer, transfer.done),
-                    (started.append, transfer),
-                )
+                queue.run_atomically(*transfer.start, (started.append, transfer))
             work()
             self._join(started)
         except BaseException:
@@ -64,7 +66,7 @@ class TransferQueue:
             queue.check()
             for transfer in started[:]:
                 queue.submit()
-                queue.run_atomically(_submission(queue.commands.queue, wait=transfer.done), (started.clear,))
+                queue.run_atomically(transfer.join, (started.clear,))
                 queue.open()
                 queue.defer(partial(self._spare.append, transfer))
             # Whoever waits for the queue needs a batch that comes after the copy.

@@ -8,33 +8,29 @@ from functools import cache, partial
 from threading import get_ident
 
 from loomc.runtime import host_memory
-from loomc.runtime.device import Buffer, Command, Device, Fence, Pipeline, Recording, Shortcut, Signature, Triple
+from loomc.runtime.device import Buffer, Device, Pipeline, Recording, Shortcut, Signature, Triple
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.devices.vulkan.api import NULL, lib, version
-from loomc.runtime.devices.vulkan.cache import DiskCache
+from loomc.runtime.devices.vulkan.buffers import VulkanBuffer
 from loomc.runtime.devices.vulkan.commands import Commands
 from loomc.runtime.devices.vulkan.descriptors import DescriptorSets
 from loomc.runtime.devices.vulkan.encoder import Encoder, Timer
 from loomc.runtime.devices.vulkan.instance import Instance
-from loomc.runtime.devices.vulkan.lane import Lane
-from loomc.runtime.devices.vulkan.memory import Memory, VulkanBuffer
+from loomc.runtime.devices.vulkan.memory import Memory
 from loomc.runtime.devices.vulkan.pipelines import Pipelines, VulkanPipeline
 from loomc.runtime.devices.vulkan.queue import BATCH_COMMANDS, Queue
 from loomc.runtime.devices.vulkan.staging import Staging
+from loomc.runtime.devices.vulkan.transfer_queue import TransferQueue
 from loomc.runtime.errors import DeviceUnavailable
+from loomc.runtime.transfers import Command
+from loomc.runtime.waiting import Fence
 
 #: With this many combinations of buffers cached, all are dropped, and those still in use are made again.
 _MOST_CACHED_SETS = 4096
 
-#: What outlives a batch, and must be destroyed with the device if it has not been before.
-_Owned = Encoder | DescriptorSets | Timer
-
 
 class VulkanRecording(Recording):
-    def __init__(self, device: Device, commands: Iterable[Command], encoder: Encoder, drop: Callable[[], None]) -> None:
-        super().__init__(device, commands)
-        self.encoder = encoder
-        weakref.finalize(self, drop).atexit = False
+    encoder: Encoder
 
 
 class VulkanDevice(Device):
@@ -65,20 +61,15 @@ class VulkanDevice(Device):
         self._has_clock, self.shares_memory = bool(adapter.timestamp_bits), adapter.shares_memory
         commands = [Commands(handle, each, adapter.version >= version(1, 3), validate) for each in adapter.families]
         queue = self._queue = Queue(commands[0], adapter.is_gpu)
-        self._lane = Lane(queue, commands[-1])
+        self._transfers = TransferQueue(queue, commands[-1])
         self._memory = Memory(queue, adapter)
-        self._pipelines = Pipelines(
-            queue, DiskCache(adapter.identity() + bytes([robust])), "statistics" in self.features
-        )
+        self._pipelines = Pipelines(queue, adapter.identity() + bytes([robust]), "statistics" in self.features)
         self._staging = Staging(queue, adapter.memory_types)
-        self._sets = DescriptorSets(handle)
-        #: Counts the times that the sets were dropped, each of which ends the shortcuts so far.
+        self._sets = self._new_sets()
+        #: Goes up whenever the cached sets are dropped, which invalidates the existing shortcuts.
         self._generation = 0
-        self._owned: set[_Owned] = {self._sets}
         queue.teardown += [instance.close, partial(lib.vkDestroyDevice, handle, NULL)]
-        queue.teardown += [each.destroy for each in (self._memory, self._pipelines, self._staging, self._lane)]
-        queue.teardown.append(partial(_destroy, self._owned))
-        # This also runs at exit, before the interpreter frees anything that work in flight could be using.
+        queue.teardown += [self._memory.destroy, self._staging.destroy]
         self._finalizer = weakref.finalize(self, queue.close)
 
     @property
@@ -108,7 +99,7 @@ class VulkanDevice(Device):
             queue.submit_if_full()
 
     def _shortcut(self, pipeline: VulkanPipeline, buffers: Sequence[VulkanBuffer]) -> Shortcut:
-        queue, lock, recorders, backlog = self._queue, self._queue.lock, self._recorders, self._backlog.jobs
+        queue, lock, recorders, tasks = self._queue, self._queue.lock, self._recorders, self._host_queue.tasks
         most_x, most_y, most_z = self.limits.max_groups
         immediate_bytes = pipeline.signature.immediate_bytes
         with lock:
@@ -118,7 +109,7 @@ class VulkanDevice(Device):
         def dispatch(immediates: bytes, x: int, y: int, z: int) -> bool:
             if 0 < x <= most_x and 0 < y <= most_y and 0 < z <= most_z and len(immediates) == immediate_bytes:
                 with lock:
-                    if generation == self._generation and not (backlog or (recorders and get_ident() in recorders)):
+                    if generation == self._generation and not (tasks or (recorders and get_ident() in recorders)):
                         batch = queue.batch or queue.open()
                         batch.dispatch(pipeline, sets, immediates, x, y, z)
                         if batch.count >= BATCH_COMMANDS:
@@ -131,11 +122,12 @@ class VulkanDevice(Device):
     def _sets_for(self, pipeline: VulkanPipeline, buffers: Sequence[VulkanBuffer]) -> object:
         if len(self._sets.arrays) >= _MOST_CACHED_SETS:
             self._generation += 1
-            full, fresh = self._sets, DescriptorSets(self._queue.device)
-            self._owned.add(fresh)
-            self._sets = fresh
-            self._queue.defer(partial(_destroy, self._owned, [full]))
+            full, self._sets = self._sets, self._new_sets()
+            self._queue.drop(full)
         return self._sets.get(pipeline.layout, buffers)
+
+    def _new_sets(self) -> DescriptorSets:
+        return self._queue.own(DescriptorSets(self._queue.device), DescriptorSets.destroy)
 
     def _allocate(self, nbytes: int) -> Buffer:
         return self._memory.allocate(self, nbytes)
@@ -159,10 +151,10 @@ class VulkanDevice(Device):
     def _copy_during(
         self, source: VulkanBuffer, target: VulkanBuffer, offset: int, nbytes: int, work: Callable[[], object]
     ) -> None:
-        self._lane.copy(source, target, offset, nbytes, work)
+        self._transfers.copy(source, target, offset, work)
 
     def _free_bytes(self) -> int:
-        with self._queue.visit:
+        with self._queue.in_use:
             told = self._adapter.free_bytes()
         unreserved = self.limits.memory_bytes - self._memory.reserved
         free = unreserved if told is None else min(told, unreserved)
@@ -191,9 +183,8 @@ class VulkanDevice(Device):
         queue, bits = self._queue, self._adapter.timestamp_bits
         if not bits:
             return super()._stamps(work)
-        with queue.visit:
-            timer = Timer(queue.device)
-            self._owned.add(timer)
+        with queue.in_use:
+            timer = queue.own(Timer(queue.device), Timer.destroy)
         try:
             with queue.lock:
                 queue.open().timestamp(timer.pool, 0)
@@ -201,21 +192,20 @@ class VulkanDevice(Device):
             with queue.lock:
                 queue.open().timestamp(timer.pool, 1)
             queue.wait()
-            with queue.visit:
+            with queue.in_use:
                 start, end = timer.ticks()
         finally:
-            queue.defer(partial(_destroy, self._owned, [timer]))
+            queue.drop(timer)
         period = self._adapter.properties.limits.timestampPeriod
         began = round(start * period)
         return began, began + round((end - start) % (1 << bits) * period)
 
     def _record(self, commands: Iterable[Command]) -> Recording:
         queue = self._queue
-        with queue.visit:
-            encoder, sets = Encoder(queue.commands), DescriptorSets(queue.device)
-            self._owned.update((encoder, sets))
-            drop = partial(queue.defer, partial(_destroy, self._owned, [encoder, sets]))
-            recording = VulkanRecording(self, commands, encoder, drop)
+        with queue.in_use:
+            recording, sets = VulkanRecording(self, commands), self._new_sets()
+            encoder = recording.encoder = queue.own(Encoder(queue.commands), Encoder.destroy)
+            weakref.finalize(recording, queue.drop, encoder, sets).atexit = False
             encoder.begin(reusable=True)
             # A long chain has few combinations, and this finds one in half the time that the sets take.
             sets_for = cache(sets.get)
@@ -235,16 +225,6 @@ class VulkanDevice(Device):
         with self._queue.lock:
             self._queue.submit(recording.encoder)
 
-    def _close(self) -> None:
-        self._finalizer()
-
     def _forked(self) -> None:
         super()._forked()
-        self._finalizer.detach()
         self._queue.abandon()
-
-
-def _destroy(owned: set[_Owned], chosen: Sequence[_Owned] | None = None) -> None:
-    for each in list(owned) if chosen is None else chosen:
-        owned.remove(each)
-        each.destroy()

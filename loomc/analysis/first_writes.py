@@ -15,6 +15,7 @@ from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.dialects import loom
 from loomc.ir.core import Block, Op, Value
 from loomc.ir.types import Type
+from loomc.support.stack import recursive
 
 _DEPTH = 24
 _LARGEST = 1 << 16
@@ -97,6 +98,7 @@ class _FirstWrites:
             return None
         return frozenset((lane, start + offset) for lane, start in starts.items() for offset in offsets)
 
+    @recursive
     def block(self, block: Block, lanes: frozenset[int], together: bool) -> frozenset[int]:
         """`lanes` surely run the block if any invocation does. Returns those of them that surely go on after it."""
         for op in block.contents():

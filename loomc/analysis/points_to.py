@@ -13,6 +13,7 @@ from typing import NamedTuple
 from loomc.dialects import heap, loom
 from loomc.ir.core import Block, Op, Value
 from loomc.ir.types import Pointer, Reference, Type
+from loomc.support.stack import recursive
 
 
 class _Edge(NamedTuple):
@@ -98,6 +99,7 @@ class PointsTo:
         live_at: defaultdict[Block | Op, set[Value]] = defaultdict(set)
         found: dict[Op, set[Value]] = {}
 
+        @recursive
         def visit(block: Block) -> bool:
             live, grew = set[Value](), False
             for op in reversed(block.contents()):

@@ -7,6 +7,7 @@ from itertools import accumulate
 
 from loomc.dialects import loom
 from loomc.ir.core import Block, Op, Value
+from loomc.support.stack import recursive
 from loomc.support.targets import Target
 
 _ELSEWHERE = (loom.ConstantOp, loom.LengthOp, loom.AccessOp)
@@ -59,6 +60,7 @@ class RegisterPressure:
         self._live = list(accumulate(changes))
         self.peak = max(self._live)
 
+    @recursive
     def _block(self, block: Block, loops: list[Op]) -> None:
         born, starts, last = self.born, self.starts, self._last
         for param in block.params:

@@ -12,6 +12,7 @@ from loomc.dialects import arith, loom
 from loomc.ir import constants
 from loomc.ir.core import Block, Op, Value
 from loomc.ir.types import I32, Scalar, Sequential, Type, scalar_of
+from loomc.support.stack import recursive
 
 #: Both ends are included. Of a vector, it covers every lane.
 Interval = tuple[int, int]
@@ -118,6 +119,7 @@ class RangeAnalysis:
         """Call `visit` on each op but constants and those with blocks. It may replace the op, and add ops before it."""
         self._block(self.function.body, visit)
 
+    @recursive
     def _block(self, block: Block, visit: Callable[[Op], None]) -> None:
         for op in block.contents():
             if isinstance(op, loom.BranchOp):

@@ -9,6 +9,7 @@ from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
 from loomc.ir import constants
 from loomc.ir.core import Block, Op
+from loomc.support.stack import recursive
 
 #: A loop that does not step by a constant is simulated for at most this many iterations.
 _MOST_SIMULATED = 72
@@ -20,6 +21,7 @@ class TripCounts:
         self._ranges.walk(lambda op: None)
         self._totals: dict[Op, float] = {}
 
+    @recursive
     def within(self, block: Block) -> float:
         """The most iterations that the loops in a block have between them, counting both sides of each branch."""
         return sum(map(self.total, block.contents()))

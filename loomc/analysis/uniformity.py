@@ -12,6 +12,7 @@ from collections.abc import Iterable
 
 from loomc.dialects import loom
 from loomc.ir.core import Block, Op, Terminator, Value
+from loomc.support.stack import recursive
 
 _UNIFORM_BUILTINS = {"workgroup_id", "num_workgroups", "subgroup_size", "num_subgroups"}
 _SUBGROUP_WIDE = {"all", "any", "ballot", "and", "or", "xor", "add", "mul", "min", "max"}
@@ -50,6 +51,7 @@ class UniformityAnalysis:
             self._flows[value][target] = None
             self._taint([target], self.varying.get(value) or (split and self.varying[split.args[0]]))
 
+    @recursive
     def _block(self, block: Block, split: Op | None) -> Op | None:
         """`split` is the branch that has parted the invocations.
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from loomc.driver.job import Job
-from loomc.driver.workspace import deep_stack
 from loomc.support.diagnostics import CompileError
 from loomc.support.paths import write_whole
 
@@ -24,8 +23,7 @@ def _inputs(job: Job) -> list[os.stat_result]:
     if job.language == "flow" and any("use" in each.text for each in sources):
         from loomc.frontends.flow.loader import Unit
 
-        with deep_stack:
-            sources = Unit(job.source, job.includes).sources
+        sources = Unit(job.source, job.includes).sources
     found = []
     for each in sources:
         with suppress(OSError):

@@ -62,7 +62,6 @@ def _report(warning: Diagnostic) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from loomc.driver.workspace import deep_stack, paused_collector
     from loomc.frontends.flow.loader import Unit
     from loomc.script import program
     from loomc.script.context import Host
@@ -72,8 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise CompileError(
             "only a .flow program can be run", arguments.file, "launch this kernel from one with gpu_run"
         )
-    with deep_stack, paused_collector:
-        unit = Unit(read_source(arguments.file), [read_source(each) for each in arguments.include])
+    unit = Unit(read_source(arguments.file), [read_source(each) for each in arguments.include])
     allowed = [None if "" in (paths or ()) else paths or () for paths in (arguments.allow_read, arguments.allow_write)]
     options = options_from(arguments)
     host = Host(unit, options, Permissions(*allowed), arguments.arguments, None, _report)

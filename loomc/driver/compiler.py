@@ -18,7 +18,6 @@ from loomc.dialects import loom
 from loomc.driver import pipeline, plugins
 from loomc.driver.artifacts import Artifact
 from loomc.driver.options import Options
-from loomc.driver.workspace import deep_stack, paused_collector
 from loomc.frontends.request import Request
 from loomc.ir.core import top_level
 from loomc.ir.verifier import verify
@@ -78,8 +77,6 @@ class Compilation:
         self.request.checking = True
         self.optimized()
 
-    @deep_stack
-    @paused_collector
     def lowered(self) -> ModuleOp:
         if self._module is None:
             self._module = self._step("front end", self._front_end)
@@ -114,8 +111,6 @@ class Compilation:
         options = replace(self.options.for_any_device(None), f16="native")
         return Compilation(self.request.source, self.language, options, (), lambda _: module).artifact().code
 
-    @deep_stack
-    @paused_collector
     def optimized(self) -> ModuleOp:
         module = self.lowered()
         if not self._optimized:
@@ -128,8 +123,6 @@ class Compilation:
             self._optimized = True
         return module
 
-    @deep_stack
-    @paused_collector
     def legalized(self) -> ModuleOp:
         """The module as the back end takes it. This changes the one that `optimized` returned."""
         module = self.optimized()
@@ -159,8 +152,6 @@ class Compilation:
     def settings(self) -> Settings:
         return pipeline.settings_for(self.options, self.backend, all(each.subnormals for each in self.kernels()))
 
-    @deep_stack
-    @paused_collector
     def artifact(self, only: loom.FuncOp | None = None) -> Artifact:
         """One binary, with one kernel of the module or all of them."""
         kernels = [only] if only else self.kernels()

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from loomc.driver import cache, plugins
 from loomc.driver.artifacts import Build
 from loomc.driver.options import Options
-from loomc.driver.workspace import deep_stack, paused_collector
 from loomc.support.diagnostics import Diagnostic, Source
 
 if TYPE_CHECKING:
@@ -46,8 +45,7 @@ class Job(NamedTuple):
 
         compilation = Compilation(self.source, self.language, self.options, self.includes, self.lower)
         try:
-            with deep_stack, paused_collector:
-                yield compilation
+            yield compilation
         finally:
             for warning in compilation.report.warnings:
                 warn(warning)

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from loomc.ir.builder import OpBuilder
 from loomc.ir.core import Block, Op, Terminator, Value, top_level, types_of
+from loomc.support.stack import recursive
 
 
 class Cloner:
@@ -26,6 +27,7 @@ class Cloner:
     def bind(self, originals: Iterable[Value], copies: Iterable[Value]) -> None:
         self.values.update(zip(originals, copies, strict=True))
 
+    @recursive
     def run(self, ops: Iterable[Op]) -> Op | None:
         """Copy ops up to the first terminator that is reached, and return that one uncopied."""
         builder, known = self.builder, self.values

@@ -24,6 +24,7 @@ from loomc.ir.effects import SHARED_SPACES, UNDERSTOOD, Barrier, Convergent, Obs
 from loomc.ir.properties import HasProperties, Props
 from loomc.ir.types import Concrete, Pointer, Type
 from loomc.support.diagnostics import Place, Span
+from loomc.support.stack import recursive
 
 _UNKNOWN = UnknownLoc()
 
@@ -475,12 +476,14 @@ class Op(HasProperties, Operation, metaclass=Concrete):
         return self
 
     @classmethod
+    @recursive
     def parse(cls, parser: Parser) -> Self:
         span, args, types, props, regions = syntax.parse_op(parser, cls)
         op = cls.create(operands=args, result_types=types, regions=regions, props=props)
         op.span = span
         return op
 
+    @recursive
     def print(self, printer: Printer) -> None:
         syntax.print_op(printer, self, self.given())
 

@@ -12,6 +12,7 @@ from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.ir.types import Pointer, Type
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError
+from loomc.support.stack import recursive
 
 
 def verify(module: ModuleOp) -> None:
@@ -69,6 +70,7 @@ class _Verifier:
             self._block(block, top, depth)
         self.visible.update(op.outputs)
 
+    @recursive
     def _block(self, block: Block, top: Op, depth: int) -> None:
         ops = block.contents()
         if depth > limits.REGION_DEPTH:

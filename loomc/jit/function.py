@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from loomc.driver.job import Job, Position
-from loomc.driver.workspace import deep_stack
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python import semantics
 from loomc.frontends.python.catalogue import Catalogue, as_array, scalar_name
@@ -218,7 +217,7 @@ class Function:
 
         variant = current()
         if variant is None:
-            with self._compiling, deep_stack:
+            with self._compiling:
                 variant = current() or self._variants.put(key, self._specialize(args))
         self._last = key, variant
         return variant

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from loomc.driver.artifacts import Artifact, Build
 from loomc.driver.job import Job
 from loomc.driver.options import Options
-from loomc.driver.workspace import deep_stack
 from loomc.runtime.device import Device, Pipeline, Signature
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.wrappers import load_wrapped
@@ -137,7 +136,7 @@ class Origin(NamedTuple):
             from loomc.backends.wgsl import kernel as wgsl
 
             device.check(signature)
-            write = partial(deep_stack(wgsl.emit), builds.ir(name, options, True))
+            write = partial(wgsl.emit, builds.ir(name, options, True))
             return _load(artifact, lambda whole: device.load_padded(write, whole._replace(entry=wgsl.ENTRY)))
         return _load(artifact, partial(device.load, artifact.code))
 

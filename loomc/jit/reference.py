@@ -10,7 +10,6 @@ from loomc.backends import reference
 from loomc.backends.reflection import buffers_of, describe_launch
 from loomc.backends.spirv.numbers import CAPABILITIES
 from loomc.dialects import loom
-from loomc.driver.workspace import deep_stack
 from loomc.runtime.device import Buffer, Device, Limits, Pipeline, Signature, Triple
 from loomc.runtime.errors import DeviceError, OutOfMemory
 from loomc.runtime.wrappers import load_wrapped
@@ -91,7 +90,7 @@ class ReferenceDevice(Device):
         kernel, report = pipeline.kernel, Report()
         memory = dict.fromkeys(kernel.args, np.frombuffer(immediates, np.uint8))
         memory.update(zip(buffers_of(kernel), (buffer.raw for buffer in buffers), strict=False))
-        with self._running, deep_stack:
+        with self._running:
             failed = reference.execute(kernel, memory, groups, report)
             if failed and not (status := buffers[-1].raw.view("<u4"))[0]:
                 first = int.from_bytes(immediates[-4:], "little")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from loomc.driver.workspace import deep_stack
 from loomc.frontends.flow import library
 from loomc.frontends.flow.builder import predefined
 from loomc.frontends.flow.defines import apply_defines
@@ -18,6 +20,7 @@ from loomc.script.context import Host
 from loomc.script.launches import launch
 from loomc.script.streams import Streams
 from loomc.script.system import Exit
+from loomc.support import limits
 from loomc.support.diagnostics import KernelWarning, Report
 
 TABLES = ("system", "text", "files", "gpu", "launches", "streams", "emitting", "looms")
@@ -63,10 +66,21 @@ def builtins(host: Host) -> dict[str, library.Builtin]:
     return table
 
 
+@contextmanager
+def _deep_calls() -> Iterator[None]:
+    """A program's calls are Python's, and may nest deeper than its default limit. It has the process to itself."""
+    before = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(before, 20 * limits.FLOW_RUN_CALL_DEPTH))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(before)
+
+
 def run(host: Host) -> int:
     """Gives the exit status."""
     unit, table = host.unit, builtins(host)
-    with deep_stack, warnings.catch_warnings():
+    with _deep_calls(), warnings.catch_warnings():
         warnings.simplefilter("always", KernelWarning)
         warnings.showwarning = lambda warning, *_: host.pass_on(warning)
         request = Request(unit.source, Report(), (), host.options.defines)

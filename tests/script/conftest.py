@@ -5,7 +5,6 @@ import pytest
 import loomc
 from loomc.cli.console import show
 from loomc.driver.options import Options
-from loomc.driver.workspace import deep_stack
 from loomc.frontends.flow.loader import Unit
 from loomc.script import program
 from loomc.script.context import Host
@@ -21,8 +20,7 @@ class Runner:
 
     def __call__(self, text, device="reference"):
         """The lines that a program prints."""
-        with deep_stack:
-            unit = Unit(Source("main.flow", textwrap.dedent(text).lstrip("\n")), [])
+        unit = Unit(Source("main.flow", textwrap.dedent(text).lstrip("\n")), [])
         self.host = Host(unit, Options(), Permissions(["."], ["."]), [], device, show)
         assert program.run(self.host) == 0
         output, self.warnings = self.capsys.readouterr()

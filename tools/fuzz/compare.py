@@ -14,7 +14,6 @@ from loomc.backends import reference, spirv_tools
 from loomc.dialects import loom
 from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options
-from loomc.driver.workspace import deep_stack
 from loomc.runtime.device import Binding, Device, Pipeline, Signature
 from loomc.runtime.devices import open_device
 from loomc.support.diagnostics import Report
@@ -146,8 +145,7 @@ def _interpret(
         for op in kernel.block.contents()
         if isinstance(op, loom.GlobalOp) and 0 <= op.binding < len(bound)
     }
-    with deep_stack:
-        reference.execute(kernel, memory, (GROUPS, 1, 1), report, leftovers)
+    reference.execute(kernel, memory, (GROUPS, 1, 1), report, leftovers)
     for warning in report.warnings:
         if not (may_stray and warning.message.startswith("out-of-bounds")):
             raise AssertionError(warning.render())

@@ -23,6 +23,7 @@ from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.ir.types import U32, Scalar, scalar_of
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError
+from loomc.support.stack import recursive
 
 _RESERVED = ("_", "A7", "WARP_SZ", "function_name", "inlined_at")
 #: What `left` holds. It is 0 for an invocation that is on no way out.
@@ -97,6 +98,7 @@ class KernelWriter(InstructionWriter):
         self.memory.assign(value.type, copy, held)
         return copy
 
+    @recursive
     def _block(self, block: Block, scope: _Scope, mask: str) -> None:
         for op in block.contents():
             if isinstance(op, Terminator):

@@ -17,6 +17,7 @@ from loomc.dialects import arith, loom
 from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.ir.types import Sequential, round_up
 from loomc.support.diagnostics import Note, Report
+from loomc.support.stack import recursive
 
 #: Workgroups run in batches that take about this much memory, and at most this many invocations.
 _BATCH_BYTES = 128 << 20
@@ -149,6 +150,7 @@ class _Machine:
         self.block(function.body, mask, {loom.ReturnOp: returned})
         return returned
 
+    @recursive
     def block(self, block: Block, mask: Array, exits: _Exits) -> None:
         for op in block.contents():
             args = [self.get(arg) for arg in op.args]

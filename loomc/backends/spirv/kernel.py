@@ -10,6 +10,7 @@ from loomc.backends.spirv.module import ModuleWriter, literal, put, text
 from loomc.dialects import loom
 from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.ir.types import scalar_of
+from loomc.support.stack import recursive
 
 _DONT_UNROLL = 2
 
@@ -67,6 +68,7 @@ class KernelWriter(InstructionWriter):
             sources = [word for label, values in join.edges for word in (values[index], label)]
             self.define(param, self.compute("OpPhi", param.type, *sources))
 
+    @recursive
     def block(self, block: Block, end: _Join | None, exits: dict[type[Op], _Join]) -> None:
         """`end` is where a `yield` or a `next` goes, and `exits` where a `break` and a `continue` go."""
         for op in block.contents():

@@ -10,6 +10,7 @@ from loomc.backends.wgsl.declarations import Declarations, from_stored, to_store
 from loomc.dialects import arith, loom
 from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.ir.types import Atomic, Sequential, Struct, Type, Vector, component_types
+from loomc.support.stack import recursive
 
 ENTRY = "main"
 
@@ -67,6 +68,7 @@ class _Writer:
         self.lines.append(opener + " {")
         self.block(block, loop)
 
+    @recursive
     def block(self, block: Block, loop: Op | None) -> None:
         self.receive(block.params)
         for op in block.contents():

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from loomc.frontends.kernels import nodes
 from loomc.support.diagnostics import Span
+from loomc.support.stack import recursive
 
 
 def open_names(function: nodes.Function) -> dict[nodes.Name, Span | None]:
@@ -21,6 +22,7 @@ def open_names(function: nodes.Function) -> dict[nodes.Name, Span | None]:
             elif isinstance(node, nodes.Name) and node.text not in bound and node not in inner:
                 found[node] = earlier.get(node.text)
 
+    @recursive
     def visit(statements: Sequence[nodes.Statement], before: set[str]) -> set[str] | None:
         """The names that are bound at the end, or None if it is never reached."""
         bound, ends = set(before), True

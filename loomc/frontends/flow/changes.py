@@ -15,6 +15,7 @@ from loomc.frontends.flow.bindings import open_names
 from loomc.frontends.flow.loader import Unit
 from loomc.frontends.kernels import nodes
 from loomc.support.diagnostics import Span
+from loomc.support.stack import recursive
 
 _MUTATORS = ("push", "pop", "extend", "map_set", "map_remove")
 #: Builtins that give an element of their first argument, and those that give a new array of its elements.
@@ -159,6 +160,7 @@ class _References:
         elif isinstance(node, (nodes.While, nodes.Call)):
             self._value(node.condition if isinstance(node, nodes.While) else node, scope)
 
+    @recursive
     def _value(self, node: nodes.Expression | None, scope: _Scope) -> set[Referent]:
         if isinstance(node, nodes.Name):
             found = self._read((scope.captured.get(node.text, scope.owner), node.text))

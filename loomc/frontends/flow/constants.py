@@ -20,6 +20,7 @@ from loomc.ir import constants
 from loomc.ir.types import F32, Array, Scalar, Struct, Type
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, Span
+from loomc.support.stack import recursive
 
 
 class Constants:
@@ -78,6 +79,7 @@ class Constants:
 
     @cached_property
     def machine(self) -> Interpreter:
+        @recursive
         def value_of(name: str) -> Any:
             if name not in self.lets:
                 raise KeyError(name)

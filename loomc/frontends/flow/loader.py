@@ -13,6 +13,7 @@ from loomc.frontends.typed.pragmas import Pragma
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Source
 from loomc.support.sources import read_source
+from loomc.support.stack import recursive
 
 
 class Unit:
@@ -48,6 +49,7 @@ class Unit:
         )
         return text if isinstance(text, str) and text in TYPES else None
 
+    @recursive
     def _add(self, source: Source, depth: int) -> None:
         self.sources.append(source)
         self._size += len(source.text)

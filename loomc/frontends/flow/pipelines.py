@@ -14,6 +14,7 @@ from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Ref, Term
 from loomc.ir.types import scalar_of
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, suggest
+from loomc.support.stack import recursive
 
 #: The stages that are an operator. Any other function of one element is a stage too.
 OPERATOR_STAGES = {"add": "+", "offset": "+", "subtract": "-", "multiply": "*", "scale": "*", "divide": "/", "mod": "%"}
@@ -52,6 +53,7 @@ class Piping(Statements):
             return CompileError(f"unknown stage '{name}'", span, suggest(name, known))
         return super().unknown_function(node, as_stage)
 
+    @recursive
     def pipe(self, element: Term, stages: Sequence[nodes.Call]) -> Term:
         for stage in stages:
             self.module.spend(stage.span)

@@ -15,6 +15,7 @@ from loomc.frontends.typed.terms import Term
 from loomc.ir.core import Block, Value
 from loomc.ir.types import F32, U32, Field, array, pointer, struct
 from loomc.support.diagnostics import CompileError, Note, Span
+from loomc.support.stack import recursive
 
 
 def import_graph(program: Program, graph: Graph, name: str, inputs: int, shared: int, workgroup: int) -> loom.FuncOp:
@@ -154,6 +155,7 @@ class _Importer:
                 value = self.value(phi.sources[source])
                 self.b.ir.store(self.slot(phi, phi), value)
 
+    @recursive
     def follow(self, source: BasicBlock, target: BasicBlock, exits: _Exits) -> Term | None:
         self.edge(source, target)
         return self.run(target, exits)

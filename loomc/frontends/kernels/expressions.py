@@ -16,6 +16,7 @@ from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref
 from loomc.ir import constants, types
 from loomc.ir.types import BOOL, F32, U32, Array, Scalar, Sequential, Type
 from loomc.support.diagnostics import CompileError, Span, plural, suggest
+from loomc.support.stack import recursive
 
 _BIT_OPERATORS = ("&", "|", "^", "<<", ">>")
 
@@ -113,6 +114,7 @@ class Expressions:
         """Any number but zero is true."""
         return self.b.op(arith.Ne, term, 0) if term.type.kind in "iuf" and not term.type.count else term
 
+    @recursive
     def expression(self, node: nodes.Expression) -> Term | Ref:
         b = self.b
         self.module.spend(node.span)

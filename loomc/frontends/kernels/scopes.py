@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loomc.frontends.kernels import nodes
+from loomc.support.stack import recursive
 
 
 def long_lived_names(function: nodes.Function) -> set[str]:
@@ -28,6 +29,7 @@ def long_lived_names(function: nodes.Function) -> set[str]:
             found.add(name)
         latest[name] = block, loops
 
+    @recursive
     def visit(statements: Sequence[nodes.Statement], loops: int, counter: str | None = None) -> None:
         block = id(statements)
         open_blocks.add(block)

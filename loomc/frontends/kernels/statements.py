@@ -17,6 +17,7 @@ from loomc.ir import types
 from loomc.ir.core import Op, Value
 from loomc.ir.types import U32, Array, Scalar, Sequential, Type
 from loomc.support.diagnostics import CompileError, Note, Span
+from loomc.support.stack import recursive
 
 
 class Statements(Expressions):
@@ -66,6 +67,7 @@ class Statements(Expressions):
         with b.ir.at_top():
             return Ref(b.weaken(b.ir.var(zero, name), b.weak.get(like, ())))
 
+    @recursive
     def block(self, statements: Sequence[nodes.Statement]) -> None:
         for node in apply_pragmas(statements, (nodes.While, nodes.For), self.b.report):
             self.b.span = node.span

@@ -17,6 +17,7 @@ from loomc.frontends.python.statics import check_table
 from loomc.frontends.python.surface import Array, ArrayOf, Intrinsic
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Span
+from loomc.support.stack import recursive
 
 #: Calls that the translation makes, under names that no program can spell.
 TUPLE, UNPACK, SHAPE, BOOLEAN = "(tuple)", "(unpack)", "(shape)", "(bool)"
@@ -62,6 +63,7 @@ class Catalogue:
         self._names: dict[object, str] = {}
         self._depth = 0
 
+    @recursive
     def _define(self, thing: Any, span: Span, make: Callable[[str], nodes.Definition]) -> str:
         if thing not in self._names:
             if self._depth > limits.CALL_DEPTH:

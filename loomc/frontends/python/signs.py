@@ -8,6 +8,7 @@ from loomc.frontends.typed.terms import Const, Term
 from loomc.ir import constants
 from loomc.ir.core import Op, Value
 from loomc.ir.types import I32
+from loomc.support.stack import recursive
 
 #: The operands that must be natural for the result to be.
 _NEEDED: dict[type[Op], slice] = {
@@ -37,6 +38,7 @@ class Signs:
             self._known[term] = True
         return term
 
+    @recursive
     def is_natural(self, term: Term) -> bool:
         if term.type.kind != "i":
             return term.type.kind in "ub"

@@ -16,6 +16,7 @@ from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.surface import Intrinsic
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Span, suggest
+from loomc.support.stack import recursive
 
 _PURE = (len, int, float, bool, min, max, abs, round, pow, sum, tuple, isinstance, *vars(math).values())
 _PURE += (np.finfo, np.iinfo)
@@ -80,6 +81,7 @@ class Statics:
         code = compile(ast.Expression(node), self.definition.text.source.name, "eval")
         return eval(code, self.definition.function.__globals__, {**self.definition.cells(), **extra})
 
+    @recursive
     def _watch(self, node: ast.AST) -> None:
         """Note each outer name, with its attributes, that an expression has read."""
         root = node
@@ -144,6 +146,7 @@ def check_table(array: np.ndarray[Any, Any], span: Span) -> None:
         raise CompileError(problem, span, "pass it as an argument")
 
 
+@recursive
 def _is_plain(value: Any) -> bool:
     if isinstance(value, (tuple, list)):
         return all(map(_is_plain, value))

@@ -31,6 +31,7 @@ from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import Statics
 from loomc.frontends.python.surface import DECLARATIONS, Const, Intrinsic
 from loomc.support.diagnostics import CompileError, Span
+from loomc.support.stack import recursive
 
 # fmt: off
 _OPERATORS: dict[type[ast.AST], str] = {
@@ -132,6 +133,7 @@ class _Translator:
             block += [*made[:at], *self.pragmas.before.get(node, ()), *made[at:], *self.pragmas.after.get(node, ())]
         return block
 
+    @recursive
     def statement(self, node: ast.stmt) -> list[nodes.Statement]:
         span = self.span(node)
         if isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
@@ -287,6 +289,7 @@ class _Translator:
 
     # Expressions
 
+    @recursive
     def expression(self, node: ast.expr, as_condition: bool = False) -> nodes.Expression:
         span = self.span(node)
         if isinstance(node, ast.Tuple) and node.elts:

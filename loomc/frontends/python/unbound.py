@@ -9,6 +9,7 @@ from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.terms import Const, Ref, Term
 from loomc.ir.types import BOOL
 from loomc.support.diagnostics import Span
+from loomc.support.stack import recursive
 
 #: The names that are bound on every path to a point, or None if no path leads there.
 _Bound = frozenset[str] | None
@@ -26,6 +27,7 @@ def doubtful_names(function: nodes.Function) -> list[str]:
         live = [each for each in paths if each is not None]
         return frozenset.intersection(*live) if live else None
 
+    @recursive
     def visit(statements: Sequence[nodes.Statement], bound: _Bound, breaks: list[_Bound]) -> _Bound:
         for node in statements:
             if bound is None:

@@ -15,6 +15,7 @@ from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.ir.types import BOOL
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note
+from loomc.support.stack import recursive
 
 Build = Callable[[], object]
 Clause = tuple[Callable[[], Term], Build]
@@ -57,6 +58,7 @@ class Body(Places):
             for dead in self._exit.rest():
                 dead.remove()
 
+    @recursive
     def _fill(self, block: Block, build: Build | None, ending: type[Terminator] = loom.YieldOp) -> bool:
         """Build a nested block, and say whether control can reach its end."""
         if self._depth >= limits.REGION_DEPTH - 8:

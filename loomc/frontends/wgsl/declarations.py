@@ -20,6 +20,7 @@ from loomc.ir import types
 from loomc.ir.types import BOOL, Field, Pointer, Scalar, Struct, Type
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, Span, suggest
+from loomc.support.stack import recursive
 
 _parse_once = cache(parse)
 
@@ -107,6 +108,7 @@ class Declarations:
     def expressions(self) -> Expressions:
         return Expressions(self, Body(self.program))
 
+    @recursive
     def resolve(self, name: str, wanted_at: Span | None = None) -> Meaning:
         if name not in self._meanings:
             if name in self.active:

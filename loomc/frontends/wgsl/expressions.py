@@ -20,6 +20,7 @@ from loomc.ir.core import Value
 from loomc.ir.types import F16, F32, Pointer, Scalar, Type, Vector
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, Span, plural, suggest
+from loomc.support.stack import recursive
 
 
 class Override(NamedTuple):
@@ -193,6 +194,7 @@ class Expressions:
         self.b.span = node.span
         return self.b.load(found)
 
+    @recursive
     def expression(self, node: nodes.Expression) -> Term | Ref:
         if isinstance(node, nodes.Name):
             return self._name(node)

@@ -9,6 +9,7 @@ from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir.core import Block, Op, Value
 from loomc.passes.support.base import FunctionPass
+from loomc.support.stack import recursive
 
 #: Every exit passes every variable. Where that would come to more than this, they stay in memory.
 _FEW_EXITS, _MOST_OPERANDS = 32, 50_000
@@ -68,6 +69,7 @@ class _Promoter:
         for op in self.spent:
             op.remove()
 
+    @recursive
     def _survey(self, block: Block) -> dict[Value, None]:
         stored: dict[Value, None] = {}
         declared = []
@@ -93,6 +95,7 @@ class _Promoter:
         value.suggest_label(variable.label)
         self.current[variable] = value
 
+    @recursive
     def _block(self, block: Block, carried: list[Value]) -> None:
         """`carried` are the variables that the innermost loop passes on."""
         for op in block.contents():

@@ -10,6 +10,7 @@ from loomc.dialects import arith, loom
 from loomc.ir import constants
 from loomc.ir.core import Block, Value
 from loomc.passes.support.base import FunctionPass
+from loomc.support.stack import recursive
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class _Eliminator:
         #: How often each class of memory may have changed so far.
         self.versions: Counter[AliasClass] = Counter()
 
+    @recursive
     def block(self, block: Block) -> None:
         added = []
         for op in block.contents():

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from loomc.dialects import loom
 from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.passes.support.base import FunctionPass
+from loomc.support.stack import recursive
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class _Liveness:
         for value, target in zip(op.args, targets, strict=True):
             self.needs[target].append(value)
 
+    @recursive
     def _survey(self, block: Block, loop: Op | None) -> None:
         for op in block.contents():
             if op.pure:
@@ -84,6 +86,7 @@ class _Liveness:
                 blocks.add(item.block)
                 pending.append(item.block.parent_op())
 
+    @recursive
     def sweep(self, block: Block) -> None:
         live = self.live
         for op in block.contents():

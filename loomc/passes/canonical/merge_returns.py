@@ -9,6 +9,7 @@ from loomc.dialects.builder import Builder
 from loomc.ir.core import Block, Op, Value
 from loomc.ir.types import BOOL
 from loomc.passes.support.base import FunctionPass
+from loomc.support.stack import recursive
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class _Merger:
         self.wrapper.body.take(ops)
         self._block(self.wrapper.body, self.wrapper)
 
+    @recursive
     def _block(self, block: Block, loop: Op) -> bool:
         """Rewrite the returns in a block of a loop, and say whether there were any."""
         b, found = self.b, False

@@ -11,6 +11,7 @@ from loomc.ir.types import BOOL, with_scalar
 from loomc.passes.support import regions
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder
+from loomc.support.stack import recursive
 
 #: A block of this many cheap ops or fewer costs less to run always than to branch around.
 _SPECULATED = 4
@@ -33,6 +34,7 @@ class SimplifyPass(FunctionPass):
         _block(FoldingBuilder(function, self.fast), function.body)
 
 
+@recursive
 def _block(b: FoldingBuilder, block: Block) -> None:
     for op in block.contents():
         if op.parent is None:

@@ -14,6 +14,7 @@ from loomc.passes.support.checks import has_checks, is_required
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.passes.support.regions import remove_unused
 from loomc.passes.support.remarks import remark
+from loomc.support.stack import recursive
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class ElideChecksPass(FunctionPass):
         remove_unused(function.body)
 
 
+@recursive
 def _remove_repeats(block: Block, tested: set[Value]) -> None:
     own = []
     for op in block.contents():

@@ -10,6 +10,7 @@ from loomc.dialects import loom
 from loomc.ir.core import Block, Op, Value
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.remarks import remark
+from loomc.support.stack import recursive
 
 #: With more loads or writes than this at stake, they are taken to alias.
 _MOST_COMPARED = 128
@@ -58,6 +59,7 @@ class _Hazards:
         #: What has been computed for some op with an effect.
         self.settled: set[Value] = set()
 
+    @recursive
     def block(self, block: Block) -> None:
         for op in block.contents():
             if op.pure:

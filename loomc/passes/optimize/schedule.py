@@ -13,6 +13,7 @@ from loomc.ir.core import Block, Op, Value
 from loomc.ir.types import F64
 from loomc.passes.support.base import TunedPass
 from loomc.passes.support.remarks import remark
+from loomc.support.stack import recursive
 from loomc.support.targets import Latencies
 
 _SPECIAL = (arith.Div, arith.Rem, arith.Sqrt, arith.Rsqrt, *arith.TRANSCENDENTAL)
@@ -70,6 +71,7 @@ def _is_movable(op: Op, depth: int = 3) -> bool:
     return (op.pure and not isinstance(op, loom.ConstantOp)) or (op.accesses_memory and not op.convergent)
 
 
+@recursive
 def _regions(block: Block) -> list[tuple[list[Op], Op]]:
     """The scheduling regions, which are runs of movable ops, in program order, each with the op that ends it."""
     found, run = [], []

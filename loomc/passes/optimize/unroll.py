@@ -17,6 +17,7 @@ from loomc.passes.support.checks import is_check
 from loomc.passes.support.folding import CseBuilder, FoldingCloner
 from loomc.passes.support.remarks import remark
 from loomc.support import limits
+from loomc.support.stack import recursive
 
 _FEWEST_SHARED = 4
 _TILE_ITERATIONS = 16
@@ -52,6 +53,7 @@ class _Unroller:
         self.b = CseBuilder(function)
         self.room, self.registers = options.growth, pressure.budget(function, options.machine)
 
+    @recursive
     def block(self, block: Block) -> None:
         for op in block.contents():
             if op.parent is not None:

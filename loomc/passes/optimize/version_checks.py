@@ -24,6 +24,7 @@ from loomc.passes.support.lengths import Family, families, near
 from loomc.passes.support.preheader import Preheader
 from loomc.passes.support.regions import backward_slice, can_nest
 from loomc.passes.support.remarks import remark
+from loomc.support.stack import recursive
 
 #: Straight-line code is copied if some of its indices are neighbours, or if that saves this many ops of checks.
 _FEWEST_SAVED = 16
@@ -117,6 +118,7 @@ class _Versioner:
         #: The blocks that keep their checks.
         self.checked: set[Block] = set()
 
+    @recursive
     def block(self, block: Block) -> None:
         for run in _runs(block):
             self.straight(run)
@@ -202,6 +204,7 @@ class _Versioner:
         return branch
 
 
+@recursive
 def _is_straight(op: Op) -> bool:
     if isinstance(op, loom.BranchOp):
         inner = (each for block in op.blocks for each in block.contents())

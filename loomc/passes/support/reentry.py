@@ -21,6 +21,7 @@ from loomc.ir import types
 from loomc.ir.core import Block, Op, Terminator, Value
 from loomc.ir.types import I32, U32, Type
 from loomc.passes.support.interface import add_global
+from loomc.support.stack import recursive
 
 SUSPENDED = 1 << 31
 #: The label of no point, for an invocation that has nothing left to do.
@@ -64,6 +65,7 @@ class Reentry:
         self.uncharged += self._weight(ops)
         self._sequence(ops, None, 0)
 
+    @recursive
     def _find_open(self, block: Block, continues: bool) -> bool:
         """`continues` says whether the loop around the block is open, which makes its `continue` a jump to a label."""
         found = False
@@ -80,6 +82,7 @@ class Reentry:
             found |= opens or (continues and isinstance(op, loom.ContinueOp))
         return found
 
+    @recursive
     def _weight(self, ops: Iterable[Op]) -> int:
         """The iterations in one pass over some ops, with one for each open loop, whose others are charged to it."""
         total = 0
@@ -117,6 +120,7 @@ class Reentry:
                 self.b.store(slot, value)
         return self._slots[value]
 
+    @recursive
     def _use(self, value: Value) -> Value:
         """The value as the present segment can see it."""
         if value in self._visible or not (value in self._segmented or value in self._slots):
@@ -166,6 +170,7 @@ class Reentry:
         b = self.b
         b.store(self.at, b.op(arith.Select, condition, label, b.load(self.at)))
 
+    @recursive
     def _sequence(self, ops: Sequence[Op], loop: Op | None, onward: int) -> None:
         """Build unlinked ops again. `onward` is the label that `continue` goes to."""
         segment: list[Op] = []

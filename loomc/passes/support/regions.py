@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from loomc.dialects import loom
 from loomc.ir.core import Block, Op, Value, types_of
 from loomc.support import limits
+from loomc.support.stack import recursive
 
 #: Each `break` that is turned into an `else` nests the rest one level deeper.
 _MOST_BREAKS = 16
@@ -38,6 +39,7 @@ def remove_unused(block: Block) -> None:
             op.remove()
 
 
+@recursive
 def height(block: Block) -> int:
     """How many levels of regions a block holds."""
     return max((1 + height(inner) for op in block.contents() for inner in op.blocks), default=0)
@@ -94,6 +96,7 @@ def _breaking_branch(block: Block) -> Op | None:
     return next((op for op in branches if any(map(loom.loop_exits, op.blocks))), None)
 
 
+@recursive
 def _sink(block: Block) -> bool:
     """Move what follows a branch that may break into its one block that goes on.
 
@@ -120,6 +123,7 @@ def _sink(block: Block) -> bool:
     return all(map(_sink, branch.blocks))
 
 
+@recursive
 def _yield_instead(block: Block, loop: Op) -> None:
     last, branch = block.terminator, _breaking_branch(block)
     if branch is not None:

@@ -18,6 +18,7 @@ from loomc.frontends.flow.parser import parse_expression
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import GENERATORS, TYPES
 from loomc.support.diagnostics import CompileError, Source, Span, plural
+from loomc.support.stack import recursive
 
 if TYPE_CHECKING:
     from loomc.frontends.flow.execution.interpreter import Interpreter
@@ -115,6 +116,7 @@ class Expressions:
     def _truth(self, text: str) -> Operand:
         return Operand(text, bool, site=self.out.site)
 
+    @recursive
     def _expression(self, node: nodes.Expression) -> Operand:
         self.steps += 1
         if isinstance(node, nodes.Name):

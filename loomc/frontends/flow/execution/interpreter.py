@@ -22,6 +22,7 @@ from loomc.frontends.flow.values import UNSET, Fault, Function, Record, Stage
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Span, plural, suggest
+from loomc.support.stack import recursive
 
 #: What a local holds until it is bound.
 _UNBOUND = object()
@@ -127,6 +128,7 @@ class Interpreter:
         unset = {param.name for param, arg in zip(function.params, args, strict=True) if arg is UNSET}
         return self._guarded(self._translate(function, unset), span, 1, *args)
 
+    @recursive
     def _guarded(self, code: Callable[..., Any], span: Span | None, *args: Any) -> Any:
         try:
             return code(*args)
@@ -257,7 +259,8 @@ class Interpreter:
         depth = self.depth
         self._callbacks += 1
         try:
-            return self.code_of(function, len(args))(depth + 1, *args)
+            code = self.code_of(function, len(args))
+            return (code if self._callbacks % 16 else recursive(code))(depth + 1, *args)
         finally:
             self._callbacks -= 1
             self.depth = depth

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from loomc.frontends.flow.bindings import open_names
 from loomc.frontends.flow.loader import Unit
 from loomc.frontends.kernels import nodes
+from loomc.support.stack import recursive
 
 #: `float`, `int`, `str` or `list`, exactly. None is anything.
 Kind = type | None
@@ -107,6 +108,7 @@ class Inference:
             return float if float in limits else int if limits == {int} else None
         return None
 
+    @recursive
     def of(self, node: nodes.Expression) -> Kind:
         if isinstance(node, nodes.Literal):
             return float if isinstance(node.value, bool) else type(node.value)

@@ -15,6 +15,7 @@ from loomc.frontends.flow.execution.shortcuts import Operand
 from loomc.frontends.flow.execution.writer import mangle
 from loomc.frontends.kernels import nodes
 from loomc.support.diagnostics import Span
+from loomc.support.stack import recursive
 
 Callee = nodes.Function | nodes.Pipeline | nodes.Lambda
 
@@ -66,6 +67,7 @@ class Statements(Expressions):
             value = self._typed(value, self._callee.returns, f"the result of '{self._callee.name}'")
         self.out.jump("return", value.text if self._callee else "True")
 
+    @recursive
     def _block(self, statements: Sequence[nodes.Statement]) -> None:
         for each in statements:
             self._statement(each)

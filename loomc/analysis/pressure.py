@@ -10,7 +10,7 @@ from loomc.ir.core import Block, Op, Value
 from loomc.support.stack import recursive
 from loomc.support.targets import Target
 
-_ELSEWHERE = (loom.ConstantOp, loom.LengthOp, loom.AccessOp)
+_ELSEWHERE = {loom.ConstantOp, loom.LengthOp, loom.AccessOp}
 
 
 def budget(function: loom.FuncOp, target: Target) -> int:
@@ -22,7 +22,7 @@ def budget(function: loom.FuncOp, target: Target) -> int:
 def words(value: Value) -> int:
     """Constants, conditions and what the host passes have room elsewhere. So do arrays in memory."""
     type_, op = value.type, value.op
-    if type_.kind == "b" or isinstance(op, _ELSEWHERE) or (isinstance(op, loom.LoadOp) and reads_parameter(op)):
+    if type_.kind == "b" or type(op) in _ELSEWHERE or (op and op.accesses_memory and reads_parameter(op)):
         return 0
     return (type_.size + 3) // 4
 
@@ -75,8 +75,9 @@ class RegisterPressure:
             for inner in op.blocks:
                 self._block(inner, [*loops, op] if isinstance(op, loom.LoopOp) else loops)
             self.ends[op] = self._clock
-            for value in () if isinstance(op, loom.ConstantOp) else op.outputs:
-                born[value] = self._clock
+            for value in op.outputs:
+                if value.constant is None:
+                    born[value] = self._clock
 
     def within(self, op: Op) -> int:
         """The most that are live in an op."""

@@ -122,19 +122,20 @@ class RangeAnalysis:
     @recursive
     def _block(self, block: Block, visit: Callable[[Op], None]) -> None:
         for op in block.contents():
-            if isinstance(op, loom.BranchOp):
-                self._branch(op, visit)
+            if not op.blocks:
+                if op.pure and op.result.constant is not None:
+                    continue
+                if op.pure and op.result.type.kind in "iu" and (found := self._infer(op)):
+                    self._facts[op.result] = _wrapped(found, scalar_of(op.result.type))
+                visit(op)
             elif isinstance(op, loom.LoopOp):
                 self._induct(op)
                 for inner in op.blocks:
                     mark = len(self._undo)
                     self._block(inner, visit)
                     self._forget(mark)
-            elif not isinstance(op, loom.ConstantOp):
-                found = self._infer(op) if op.pure and op.result.type.kind in "iu" else None
-                if found:
-                    self._facts[op.result] = _wrapped(found, scalar_of(op.result.type))
-                visit(op)
+            else:
+                self._branch(op, visit)
 
     def _branch(self, op: Op, visit: Callable[[Op], None]) -> None:
         seen: list[list[Interval]] = [[] for _ in op.outputs]
@@ -198,6 +199,8 @@ class RangeAnalysis:
 
     def _infer(self, op: Op) -> Interval | None:
         """The interval of an op's result, before any wrapping."""
+        if rule := _BINARY.get(type(op)):
+            return rule(self.of(op.args[0]), self.of(op.args[1]), scalar_of(op.result.type))
         if isinstance(op, (loom.BuiltinOp, loom.ExtractOp)):
             return self._builtin(op)
         if isinstance(op, loom.ConstructOp):
@@ -215,11 +218,7 @@ class RangeAnalysis:
             if source == "f":
                 return _truncated(op.args[0], op.result.type)
             return (0, 1) if source == "b" else self.of(op.args[0])
-        scalar = scalar_of(op.result.type)
-        if isinstance(op, arith.Popcount):
-            return 0, scalar.bits
-        rule = _BINARY.get(type(op))
-        return rule(self.of(op.args[0]), self.of(op.args[1]), scalar) if rule else None
+        return (0, scalar_of(op.result.type).bits) if isinstance(op, arith.Popcount) else None
 
     def _builtin(self, op: Op) -> Interval | None:
         source = op.args[0].op if op.args else op

@@ -30,5 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The process is the command, so Python's last search for garbage, through all of xDSL, would be wasted.
         # A program's kernels need that search, to be freed while their modules are whole.
         atexit.register(gc.freeze)
+    if argv is None and name == "compile":
+        # A compilation's objects mostly live until it ends, and this process ends with it.
+        gc.disable()
     command = import_module(f"loomc.cli.{name}")
     return guarded(lambda: command.run(command.parser().parse_args(args)))

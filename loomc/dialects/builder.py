@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any
 
 from loomc.dialects import arith, loom
@@ -23,11 +24,16 @@ class Builder(OpBuilder):
     def __init__(self, function: loom.FuncOp) -> None:
         super().__init__(function.body, function.span)
         self.function = function
-        self._constants: dict[tuple[Type, object], Value] = {}
-        op = function.body.first
+
+    @cached_property
+    def _constants(self) -> dict[tuple[Type, object], Value]:
+        """Most passes find nothing to build, and so never look."""
+        found: dict[tuple[Type, object], Value] = {}
+        op = self.function.body.first
         while isinstance(op, loom.ConstantOp):
-            self._constants.setdefault((op.result.type, constants.key(op.value)), op.result)
+            found.setdefault((op.result.type, constants.key(op.result.constant)), op.result)
             op = op.following
+        return found
 
     def at_top(self) -> AbstractContextManager[None]:
         """Build at the start of the function, where a value is visible everywhere."""

@@ -32,7 +32,7 @@ class Cloner:
         """Copy ops up to the first terminator that is reached, and return that one uncopied."""
         builder, known = self.builder, self.values
         for op in ops:
-            if isinstance(op, Terminator):
+            if op.following is None and isinstance(op, Terminator):
                 return op
             builder.span = op.span
             if last := self.clone(op, [known.get(each, each) for each in op.args]):

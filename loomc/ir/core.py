@@ -8,8 +8,9 @@ checked methods takes several times as long.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr, UnknownLoc
 from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, OpTraits, Region, SSAValue, Use
@@ -27,6 +28,7 @@ from loomc.support.diagnostics import Place, Span
 from loomc.support.stack import recursive
 
 _UNKNOWN = UnknownLoc()
+_O = TypeVar("_O", bound="Op")
 
 
 class Value(SSAValue[Type], metaclass=Concrete):
@@ -163,6 +165,11 @@ class Block(XdslBlock):
         self._gather(found)
         return found
 
+    def find(self, kind: type[_O], *others: type[_O]) -> list[_O]:
+        """The ops of some classes in a `walk`. It is several times faster than asking `isinstance` about each."""
+        is_wanted = _subclass_table((kind, *others))
+        return cast("list[_O]", [op for op in self.walk() if is_wanted[type(op)]])
+
     def _gather(self, found: list[Op]) -> None:
         op: Any = self._first_op
         while op is not None:
@@ -243,7 +250,7 @@ class Op(HasProperties, Operation, metaclass=Concrete):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
-    args: tuple[Value, ...]
+    args: tuple[Value, ...] = ()
     outputs: tuple[Value, ...]
     #: The first of its outputs. An op without any lacks this.
     result: Value
@@ -264,7 +271,8 @@ class Op(HasProperties, Operation, metaclass=Concrete):
         blocks: Sequence[Block] = (),
         span: Span | None = None,
     ) -> None:
-        self._link(args)
+        if args:
+            self._link(args)
         if len(types) == 1:
             self.result = result = Result(types[0], self, 0)
             self.outputs = (result,)
@@ -299,9 +307,18 @@ class Op(HasProperties, Operation, metaclass=Concrete):
             del self.result
 
     def set_args(self, args: Sequence[Value]) -> None:
-        for value, use in zip(self.args, self._operand_uses, strict=True):
-            value.remove_use(use)
+        self._drop_uses()
         self._link(args)
+
+    def _drop_uses(self) -> None:
+        for use in self._operand_uses:
+            previous, following = use._prev_use, use._next_use
+            if previous is None:
+                self.args[use._index].first_use = following
+            else:
+                previous._next_use = following
+            if following is not None:
+                following._prev_use = previous
 
     def set_blocks(self, blocks: Sequence[Block]) -> None:
         self.blocks = tuple(blocks)
@@ -338,7 +355,8 @@ class Op(HasProperties, Operation, metaclass=Concrete):
     def remove(self) -> None:
         """Delete it with all that it holds. Afterwards its `parent` is None, and so is theirs."""
         self.unlink()
-        self.set_args(())
+        self._drop_uses()
+        self.args = self._operand_uses = ()
         for block in self.blocks:
             for op in block.contents():
                 op.remove()
@@ -376,6 +394,8 @@ class Op(HasProperties, Operation, metaclass=Concrete):
 
     def pointers(self) -> list[Value]:
         """The operands that it may read or write through."""
+        if not self.accesses_memory:
+            return []
         if not (self._reads and self._writes):
             return self._pointers(self._reads or self._writes)
         return list(dict.fromkeys(self.pointers_read() + self.pointers_written()))
@@ -383,7 +403,11 @@ class Op(HasProperties, Operation, metaclass=Concrete):
     def _pointers(self, accesses: Sequence[Reads | Writes]) -> list[Value]:
         if self.opaque:
             return [each for each in self.args if isinstance(each.type, Pointer)]
-        return [self.args[each.operand] for each in accesses if not each.when or each.when(self)]
+        found = []
+        for each in accesses:
+            if not each.when or each.when(self):
+                found.append(self.args[each.operand])
+        return found
 
     def ordered_spaces(self) -> Collection[str]:
         """The address spaces that it may be a barrier for."""
@@ -506,6 +530,15 @@ class Terminator(Op):
 def top_level(module: ModuleOp) -> Block:
     """The block that holds a module's globals and functions."""
     return Block.adopt(module.body.block)
+
+
+@cache
+def _subclass_table(kinds: tuple[type[Op], ...]) -> dict[type[Op], bool]:
+    class Table(dict[type[Op], bool]):
+        def __missing__(self, kind: type[Op]) -> bool:
+            return self.setdefault(kind, issubclass(kind, kinds))
+
+    return Table()
 
 
 def _renumbered(values: Sequence[Any], keep: Sequence[bool]) -> Any:

@@ -26,6 +26,7 @@ class Concrete(ABCMeta):
     """Gives xDSL subclasses the plain `isinstance`, which is several times faster than an ABC's."""
 
     __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__
 
 
 def round_up(value: int, multiple: int) -> int:

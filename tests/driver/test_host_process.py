@@ -44,15 +44,20 @@ def nested_loops_with_barriers(n):
 
 @pytest.mark.parametrize(
     "text",
-    [wgsl.nesting_through_calls(limits.REGION_DEPTH), wgsl.nesting_through_else(240), nested_loops_with_barriers(DEEP)],
-    ids=["calls", "else", "loops"],
+    [
+        wgsl.nesting_through_calls(limits.REGION_DEPTH),
+        wgsl.nesting_through_else(240),
+        nested_loops_with_barriers(DEEP),
+        wgsl.kernel(wgsl.nested_ifs(DEEP - 1, "while io < 7 { io++; }")),
+    ],
+    ids=["calls", "else", "loops", "suspended"],
 )
 def test_deep_regions_pass_through_every_back_end(text, reference):
     module, io = loomc.compile(text, cache=False), np.array([3], np.uint32)
     module["main"](io, groups=1, device=reference)
     assert io[0] == 7
     assert module.spirv and module.ptx
-    options = Options(backend="wgsl", hosted=True, missing=("long_loops",))
+    options = Options(backend="wgsl", hosted=True, missing=("long_loops",) * ("while" in text))
     with Job(Source("deep", text), "wgsl", options).compiling(print) as compilation:
         printed = plugin.print_module(compilation.optimized())
         assert plugin.print_module(plugin.parse_module(printed)) == printed
@@ -92,7 +97,7 @@ FLOW = {
             "io[0] = c",
             "fn f(n)\nif n < 1\nreturn 0\nend\nreturn sum(map_each([n], fn(m) f(m - 1) end)) + 1\nend\nlet c = f(95)",
         ),
-        190,
+        95,
     ),
 }
 

@@ -34,8 +34,8 @@ class _Writer:
         self.inputs: dict[str, None] = {}
         #: For each global, the plain scalar types that atomics work on in it.
         self.atomics: defaultdict[Value, frozenset[Type]] = defaultdict(frozenset)
-        for op in kernel.body.walk():
-            if isinstance(op, loom.AtomicOp) and not isinstance(held := loom.pointer_type(op.args[0]).pointee, Atomic):
+        for op in kernel.body.find(loom.AtomicOp):
+            if not isinstance(held := loom.pointer_type(op.args[0]).pointee, Atomic):
                 self.atomics[loom.root_of(op.args[0])] |= {held}
 
     def text(self) -> str:

@@ -159,12 +159,14 @@ def _innermost_loop(exit: Op) -> LoopOp:
 def loop_exits(block: Block) -> list[Op]:
     """The `break` and `continue` ops in a block that belong to no loop within it."""
     found: list[Op] = []
-    for op in block.contents():
-        if isinstance(op, BranchOp):
+    op = block.first
+    while op is not None:
+        if op.blocks and isinstance(op, BranchOp):
             for inner in op.blocks:
                 found += loop_exits(inner)
-        elif isinstance(op, (BreakOp, ContinueOp)):
-            found.append(op)
+        op = op.following
+    if isinstance(block.terminator, (BreakOp, ContinueOp)):
+        found.append(block.terminator)
     return found
 
 

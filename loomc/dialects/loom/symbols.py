@@ -144,11 +144,15 @@ def kernels(module: ModuleOp) -> list[FuncOp]:
 
 def globals_used(function: FuncOp, space: str) -> list[Value]:
     """The globals of an address space that a function's own ops mention, in order of first use."""
-    mentioned = {arg: None for op in function.body.walk() for arg in op.args if isinstance(arg.op, GlobalOp)}
-    return [each for each in mentioned if pointer_type(each).space == space]
+    own = {
+        op.result
+        for op in function.block.contents()
+        if isinstance(op, GlobalOp) and pointer_type(op.result).space == space
+    }
+    return list({arg: None for op in function.body.walk() for arg in op.args if arg in own}) if own else []
 
 
 def checks_of(kernel: FuncOp) -> tuple[Check, ...]:
     """The checks that a kernel can fail, which are numbered from 1. It needs calls inlined."""
-    found = {op.failure: None for op in kernel.body.walk() if isinstance(op, RequireOp)}
+    found = {op.failure: None for op in kernel.body.find(RequireOp)}
     return tuple(found) if kernel.checks is None else kernel.checks

@@ -30,8 +30,7 @@ class BuildSsaPass(FunctionPass):
     lanes: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
-        ops = function.body.walk()
-        variables = {op.result for op in ops if isinstance(op, loom.VarOp) and _promotable(op, self.lanes)}
+        variables = {op.result for op in function.body.find(loom.VarOp) if _promotable(op, self.lanes)}
         if variables:
             _Promoter(function, variables).run()
 
@@ -74,6 +73,8 @@ class _Promoter:
         stored: dict[Value, None] = {}
         declared = []
         for op in block.contents():
+            if op.pure:
+                continue
             if isinstance(op, loom.StoreOp):
                 root = loom.root_of(op.args[0])
                 if root in self.variables:

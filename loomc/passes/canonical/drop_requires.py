@@ -18,6 +18,5 @@ class DropRequiresPass(FunctionPass):
     name = "drop-requires"
 
     def run(self, function: loom.FuncOp) -> None:
-        for op in function.body.walk():
-            if isinstance(op, loom.RequireOp):
-                op.remove()
+        for op in function.body.find(loom.RequireOp):
+            op.remove()

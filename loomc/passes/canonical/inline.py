@@ -55,7 +55,7 @@ def _reachable_calls(kernels: list[loom.FuncOp], functions: dict[str, loom.FuncO
     while pending:
         symbol = pending.pop()
         if symbol not in calls:
-            calls[symbol] = [op for op in functions[symbol].body.walk() if isinstance(op, loom.CallOp)]
+            calls[symbol] = functions[symbol].body.find(loom.CallOp)
             pending += [call.callee for call in calls[symbol]]
     return calls
 

@@ -23,7 +23,7 @@ class MergeReturnsPass(FunctionPass):
     name = "merge-returns"
 
     def run(self, function: loom.FuncOp) -> None:
-        returns = [op for op in function.body.walk() if isinstance(op, loom.ReturnOp)]
+        returns = function.body.find(loom.ReturnOp)
         if not function.is_kernel and returns != [function.body.terminator]:
             _Merger(function).run()
 

@@ -26,7 +26,7 @@ class SplitAggregatesPass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         b = Builder(function)
-        pending = deque(op for op in function.body.walk() if isinstance(op, loom.VarOp))
+        pending = deque(function.body.find(loom.VarOp))
         while pending:
             variable = pending.popleft()
             if _splittable(variable):

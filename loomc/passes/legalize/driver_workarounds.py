@@ -23,6 +23,8 @@ _SPELLINGS = arith.Not, arith.Neg, arith.Xor, arith.Add, arith.Sub, arith.Mul
 _STEPS = 4
 #: A chain that inverts only these is taken for `~x` too, which does no harm.
 _SAMPLES = 0, 1, 0x1234
+_AFFECTED: tuple[type[Op], ...] = (arith.Lt, arith.Le, arith.Div, arith.Rem, arith.Convert, *_SPELLINGS)
+_AFFECTED += (loom.LoopOp, loom.AccessOp, loom.StoreOp)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class DriverWorkaroundsPass(FunctionPass):
     def run(self, function: loom.FuncOp) -> None:
         b = FoldingBuilder(function)
         zero = cache(lambda type_: hidden_zero(b, type_))
-        for op in function.body.walk():
+        for op in function.body.find(*_AFFECTED):
             b.before(op)
             if isinstance(op, (arith.Lt, arith.Le)):
                 _compare_as_signed(b, op)

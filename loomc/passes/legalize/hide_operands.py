@@ -34,8 +34,8 @@ class HideOperandsPass(FunctionPass):
     def run(self, function: loom.FuncOp) -> None:
         b = Builder(function)
         zero = cache(lambda: hidden_zero(b, U32))
-        for op in function.body.walk():
-            if isinstance(op, arith.ArithOp) and op.args[0].type.kind == "f" and any(hides := self._choose(op)):
+        for op in function.body.find(arith.ArithOp):
+            if op.args[0].type.kind == "f" and any(hides := self._choose(op)):
                 b.before(op)
                 op.set_args([_hidden(b, x, zero()) if hide else x for x, hide in zip(op.args, hides, strict=True)])
 

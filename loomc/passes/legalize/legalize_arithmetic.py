@@ -14,6 +14,8 @@ from loomc.passes.lower.lower_precision import round_f16
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder, number_of
 
+_AFFECTED = {arith.Convert, arith.PackHalves, arith.Max, Shl, Shr, arith.Round, arith.Trunc, arith.Div, arith.Rem}
+_AFFECTED |= {arith.Popcount, arith.Reverse, arith.Msb}
 _MOVES = (loom.ExtractOp, loom.ConstructOp, arith.Bitcast, arith.Neg, arith.Abs, Select, And, Or, Shl, Shr)
 _MOST_MOVES = 8
 
@@ -57,7 +59,7 @@ class _Legalizer:
         self.ranges = RangeAnalysis(function)
 
     def visit(self, op: Op) -> None:
-        if not isinstance(op, arith.ArithOp):
+        if type(op) not in _AFFECTED:
             return
         self.b.before(op)
         scalar = scalar_of(op.result.type)

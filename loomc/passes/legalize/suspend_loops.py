@@ -95,7 +95,7 @@ class _Suspender:
         shared, start = loom.globals_used(kernel, "workgroup"), self.hoist_invariants()
         reentry = Reentry(b, self.trips)
         reentry.rewrite(start)
-        large = [op.result for op in kernel.body.walk() if isinstance(op, loom.VarOp) and _is_large(op.result)]
+        large = [op.result for op in kernel.body.find(loom.VarOp) if _is_large(op.result)]
         saved = [each for each in reentry.variables if each not in large]
         state = self.add_state(shared, [reentry.at, *saved, *large])
 

@@ -37,7 +37,7 @@ class LowerLatticePass(FunctionPass):
             geometry_of(self.extents, self.ordering)
 
     def run(self, function: loom.FuncOp) -> None:
-        ops = [op for op in function.body.walk() if isinstance(op, lattice.LatticeOp)]
+        ops = function.body.find(lattice.LatticeOp)
         if not ops:
             return
         b = CseBuilder(function)

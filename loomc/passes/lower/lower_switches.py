@@ -24,8 +24,8 @@ class LowerSwitchesPass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         b = Builder(function)
-        for op in function.body.walk():
-            if isinstance(op, loom.SwitchOp) and _breaks(op):
+        for op in function.body.find(loom.SwitchOp):
+            if _breaks(op):
                 b.before(op)
                 blocks = op.blocks if len(op.blocks) > 1 else [_never_run(op), *op.blocks]
                 tree = _split(b, op, op.cases or [()], blocks)

@@ -25,9 +25,9 @@ class FuseFmaPass(FunctionPass):
     name = "fuse-fma"
 
     def run(self, function: loom.FuncOp) -> None:
-        b, ops = FoldingBuilder(function), function.body.walk()
-        products = set[Op](op for op in ops if isinstance(op, arith.Mul) and not op.props and _is_only_added(op))
-        for op in filter(_is_sum, ops) if products else ():
+        b, body = FoldingBuilder(function), function.body
+        products = set[Op](op for op in body.find(arith.Mul) if not op.props and _is_only_added(op))
+        for op in filter(_is_sum, body.find(arith.Add, arith.Sub)) if products else ():
             _fuse(b, op, products)
 
 

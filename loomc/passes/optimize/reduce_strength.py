@@ -10,7 +10,6 @@ from loomc.dialects import arith, loom
 from loomc.passes.support.base import TunedPass
 from loomc.passes.support.folding import CseBuilder
 from loomc.passes.support.preheader import Preheader
-from loomc.passes.support.regions import loops_in
 from loomc.passes.support.remarks import remark
 
 
@@ -26,7 +25,7 @@ class ReduceStrengthPass(TunedPass):
 
     def run(self, function: loom.FuncOp) -> None:
         b, live = CseBuilder(function), None
-        for loop in loops_in(function.body.walk()):
+        for loop in function.body.find(loom.LoopOp):
             products = [op for op in loop.body.contents() if isinstance(op, arith.Mul) and op.args[1].constant is None]
             if not any(op.result.type.kind in "iu" for op in products):
                 continue

@@ -16,8 +16,8 @@ from loomc.passes.support.remarks import remark
 from loomc.support.stack import recursive
 from loomc.support.targets import Latencies
 
-_SPECIAL = (arith.Div, arith.Rem, arith.Sqrt, arith.Rsqrt, *arith.TRANSCENDENTAL)
-_FREE = (loom.ExtractOp, loom.ConstructOp, loom.AccessOp, loom.UniformOp, arith.Bitcast)
+_SPECIAL = {arith.Div, arith.Rem, arith.Sqrt, arith.Rsqrt, *arith.TRANSCENDENTAL}
+_FREE = {loom.ExtractOp, loom.ConstructOp, loom.AccessOp, loom.UniformOp, arith.Bitcast}
 #: More registers mean fewer invocations at a time, in these steps. A driver needs a few beside the kernel's own.
 _STEPS, _RESERVED = (32, 64, 128, 256), 8
 
@@ -50,9 +50,8 @@ class SchedulePass(TunedPass):
             for region, asked in regions:
                 graph = _Graph(region, aliases, live, latencies := self.machine.latencies)
                 graph.reorder(*((most, 1) if asked else (min(step, most), latencies.memory // 2)))
-        for op in ops:
-            if isinstance(op, loom.ScheduleMarkerOp):
-                op.remove()
+        for op in function.body.find(loom.ScheduleMarkerOp):
+            op.remove()
 
 
 def _contents(op: Op) -> list[Op]:
@@ -97,9 +96,9 @@ def _latency(op: Op, latencies: Latencies) -> int:
     if pointers := op.pointers():
         by_space = {"storage": latencies.memory, "workgroup": latencies.workgroup}
         return by_space.get(loom.pointer_type(pointers[0]).space, latencies.arithmetic) if op.outputs else 1
-    if isinstance(op, _FREE) or not op.outputs:
+    if type(op) in _FREE or not op.outputs:
         return 0
-    if isinstance(op, _SPECIAL):
+    if type(op) in _SPECIAL:
         return latencies.special
     return latencies.f64 if op.result.type.scalar is F64 else latencies.arithmetic
 

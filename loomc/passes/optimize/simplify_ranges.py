@@ -33,12 +33,12 @@ class SimplifyRangesPass(FunctionPass):
         b, ranges, affine = FoldingBuilder(function), RangeAnalysis(function), AffineAnalysis()
 
         def visit(op: Op) -> None:
-            if not isinstance(op, _DIVISIONS + _ORDERS) or not is_word(op.args[0]):
+            if type(op) not in _DIVISIONS + _ORDERS or not is_word(op.args[0]):
                 return
             b.before(op)
             found = _ordered(b, op, ranges) if isinstance(op, _ORDERS) else _divided(b, op, ranges, affine)
             if found is not None:
-                remark(op, f"simplified {op.short} by its operands' ranges")
+                remark(op, f"simplified {op.name.removeprefix('loom.')} by its operands' ranges")
                 if found.type is not BOOL:
                     ranges.inherit(found, op.result)
                 op.replace_with(found)

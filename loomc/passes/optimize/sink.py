@@ -35,7 +35,7 @@ class SinkPass(TunedPass):
         before = live.peak
         for relieve in (_sink, _rematerialize):
             if live.peak > budget:
-                relieve(function.body.walk(), live)
+                relieve(function.body, live)
                 live = pressure.RegisterPressure(function)
         if before > budget:
             remark(function, f"{before} live registers became {live.peak}, for a budget of {budget}")
@@ -54,12 +54,12 @@ def _chain(op: Op, top: Block) -> list[Op]:
     return found[::-1]
 
 
-def _sink(ops: list[Op], live: pressure.RegisterPressure) -> None:
+def _sink(body: Block, live: pressure.RegisterPressure) -> None:
     # An op goes before all that have been moved to the same place, so that it sorts before them too.
     places = {op: (start, 0) for op, start in live.starts.items()}
     fronts: dict[int, Op] = {}
-    for op in reversed(ops):
-        if not op.pure or isinstance(op, loom.ConstantOp) or op.result.first_use is None:
+    for op in reversed(body.walk()):
+        if not op.pure or op.result.constant is not None or op.result.first_use is None:
             continue
         chains = [_chain(user, op.block) for user in op.result.users()]
         level = 0
@@ -76,9 +76,9 @@ def _sink(ops: list[Op], live: pressure.RegisterPressure) -> None:
             fronts[start], places[op] = op, (start, places[front][1] - 1)
 
 
-def _rematerialize(ops: list[Op], live: pressure.RegisterPressure) -> None:
-    for op in reversed(ops):
-        if not isinstance(op, _CHEAP) or op.result.type.kind not in "iu":
+def _rematerialize(body: Block, live: pressure.RegisterPressure) -> None:
+    for op in reversed(body.find(*_CHEAP)):
+        if op.result.type.kind not in "iu":
             continue
         users = sorted({user for user in op.result.users() if user in live.starts}, key=live.starts.__getitem__)
         value, latest = op.result, live.starts[op]

@@ -7,7 +7,7 @@ from loomc.ir.core import Op
 
 
 def has_checks(function: loom.FuncOp) -> bool:
-    return any(isinstance(op, (loom.RequireOp, loom.WrapIndexOp)) for op in function.body.walk())
+    return bool(function.body.find(loom.RequireOp, loom.WrapIndexOp))
 
 
 def is_required(comparison: Op) -> bool:

@@ -66,8 +66,8 @@ class Library:
 
         for function in loom.functions(module):
             b = Builder(function)
-            for op in function.body.walk():
-                if isinstance(op, arith.ArithOp) and op.args[0].type.scalar in scalars and wanted(op):
+            for op in function.body.find(arith.ArithOp):
+                if op.args[0].type.scalar in scalars and wanted(op):
                     b.before(op)
                     type_, args = widened(op.result.type), [b.convert(each, widened(each.type)) for each in op.args]
                     rows = list(zip(*map(b.parts, args), strict=True)) if type_.count else [tuple(args)]

@@ -55,8 +55,8 @@ class LinkF64Pass(ModulePass):
 def _join_reciprocals(module: ModuleOp) -> None:
     """The way to a root passes its reciprocal, so `1 / sqrt(x)` needs no division."""
     for function in loom.functions(module):
-        for op in function.body.walk():
-            if isinstance(op, arith.Div) and not op.fp_mode and op.result.type.scalar is F64:
+        for op in function.body.find(arith.Div):
+            if not op.fp_mode and op.result.type.scalar is F64:
                 root = op.args[1].op
                 if isinstance(root, arith.Sqrt) and not root.fp_mode and number_of(op.args[0]) == 1:
                     joined = arith.Rsqrt(root.args, [op.result.type], span=op.span)

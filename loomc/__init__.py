@@ -32,10 +32,10 @@ __all__ = [
 
 if TYPE_CHECKING:
     from loomc.frontends.python.surface import Array, Const
-    from loomc.jit.arrays import DeviceArray
-    from loomc.jit.devices import Device, Graph, device
+    from loomc.jit.arrays import Device, DeviceArray, Graph
+    from loomc.jit.devices import device
+    from loomc.jit.dlpack_tensors import from_dlpack
     from loomc.jit.function import jit
-    from loomc.jit.guests import from_dlpack
     from loomc.jit.ir_builder import IrBuilder
     from loomc.jit.kernel import Kernel
     from loomc.jit.module import Module, compile, load
@@ -46,9 +46,9 @@ if TYPE_CHECKING:
 _HOMES = {
     "support.diagnostics": ("CompileError", "KernelWarning"),
     "frontends.python.surface": ("Array", "Const"),
-    "jit.arrays": ("DeviceArray",),
-    "jit.devices": ("Device", "Graph", "device"),
-    "jit.guests": ("from_dlpack",),
+    "jit.arrays": ("Device", "DeviceArray", "Graph"),
+    "jit.devices": ("device",),
+    "jit.dlpack_tensors": ("from_dlpack",),
     "jit.ir_builder": ("IrBuilder",),
     "jit.kernel": ("Kernel",),
     "jit.module": ("Module", "compile", "load"),

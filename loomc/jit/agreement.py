@@ -48,7 +48,7 @@ def depends_on_order(kernel: FuncOp) -> bool:
     return any(isinstance(op, AtomicOp) and any(each.uses for each in op.results) for op in kernel.body.walk())
 
 
-class Judge:
+class Comparator:
     """How far apart the results of one launch may be. That follows from the floats that the launch starts from."""
 
     def __init__(self, inputs: Sequence[Contents]) -> None:

@@ -1,26 +1,26 @@
-"""Arrays in a device's memory."""
+"""A device as its users see it, and the arrays in its memory. Each of the two makes or names the other."""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from numbers import Number
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from loomc.jit import copies, dlpack
+from loomc.frontends.python.surface import Intrinsic
+from loomc.jit import builtin_kernels, dlpack
+from loomc.jit.binder import KernelBinder
 from loomc.jit.conversions import converted
-from loomc.jit.layouts import HostArray, Mismatch
-from loomc.runtime.device import Buffer
+from loomc.jit.layouts import HostArray, Mismatch, as_dtype, refuse_masks
+from loomc.runtime.device import Buffer, Recording
+from loomc.runtime.device import Device as Backend
 from loomc.runtime.looms.words import Words, of_array
 from loomc.support.masks import unmasked
-
-if TYPE_CHECKING:
-    from loomc.jit.devices import Device
 
 #: A device's own buffers start at a multiple of this many bytes, and kernels count on that unless they are told.
 ALIGNMENT = 16
@@ -29,7 +29,123 @@ ALIGNMENT = 16
 Values: TypeAlias = "ArrayLike | DeviceArray | Words | Mapping[str, Any] | Sequence[Mapping[str, Any]]"
 
 
-class _Form:
+class Device:
+    """Where kernels run. Work on it is done in the order in which it is issued. `loomc.device` gives one."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    @property
+    def kind(self) -> str:
+        return self._backend.kind
+
+    @property
+    def name(self) -> str:
+        return self._backend.name
+
+    @property
+    def features(self) -> frozenset[str]:
+        return self._backend.features
+
+    @property
+    def is_gpu(self) -> bool:
+        return self._backend.is_gpu
+
+    @property
+    def free_bytes(self) -> int | None:
+        """About how much more its arrays can take now, or None if the device does not tell."""
+        return self._backend.free_bytes()
+
+    @cached_property
+    def _binder(self) -> DeviceBinder:
+        """`loomc.runtime.Pool` looks for this."""
+        return DeviceBinder(self)
+
+    def __repr__(self) -> str:
+        return repr(self._backend)
+
+    def empty(
+        self, shape: int | Sequence[int], dtype: DTypeLike | Intrinsic = np.float32, *, on_host: bool = False
+    ) -> DeviceArray:
+        """With `on_host`, it lies in host memory that the device reads directly, if the device has such a thing."""
+        counts: Any = shape
+        if type(shape) is int or not (type(shape) is tuple or isinstance(shape, Sequence) or np.ndim(shape)):
+            counts = (shape,)
+        extents, element = tuple(map(operator.index, counts)), as_dtype(dtype)
+        return DeviceArray(self, extents + element.shape, element.base, on_host=on_host)
+
+    def zeros(self, shape: int | Sequence[int], dtype: DTypeLike | Intrinsic = np.float32) -> DeviceArray:
+        result = self.empty(shape, dtype)
+        self._backend.clear(result._buffer)
+        return result
+
+    def array(self, values: Values, dtype: DTypeLike | Intrinsic | None = None) -> DeviceArray:
+        """A copy of an array on this device. A float may round to the dtype, and any other change is refused."""
+        if dtype is None and type(values) is np.ndarray and values.dtype.kind in "fiu" and values.dtype.isnative:
+            result = DeviceArray(self, values.shape, values.dtype)
+            result._write(values)
+            return result
+        if dtype is None and isinstance(values, Words):
+            result = self.empty(*values._on_host())
+            result.assign(values)
+            return result
+        if dtype is None and isinstance(values, Mapping):
+            raise TypeError("an array of a struct needs a dtype, such as a kernel's dtype(name)")
+        if dtype is None and isinstance(values, (bytes, bytearray)):
+            dtype = np.uint8
+        source: HostArray | DeviceArray
+        if isinstance(values, DeviceArray) and (dtype is None or as_dtype(dtype) == values.dtype):
+            source = values
+        else:
+            try:
+                refuse_masks(values)
+                source = np.asarray(values) if dtype is None else converted(values, as_dtype(dtype))
+            except Mismatch as problem:
+                raise problem.error(f"the array {problem}") from None
+        result = self.empty(source.shape, source.dtype.newbyteorder("="))
+        result.assign(source)
+        return result
+
+    def allow_df64(self) -> None:
+        """If it lacks f64, run arithmetic on doubles as `f64="df64"` does from now on, in the libraries too."""
+        self._backend.allows_df64 = True
+
+    def synchronize(self) -> None:
+        """Wait until every launch so far is done."""
+        self._backend.synchronize()
+
+    def time(self, work: Callable[[], object]) -> float:
+        """The seconds that the device takes over the launches that `work` makes."""
+        return self._backend.time(work)
+
+    def record(self, work: Callable[[], object]) -> Graph:
+        """Keep the launches that `work` makes on this device's arrays, instead of running them."""
+        return Graph(self._backend.record(work))
+
+
+class Graph:
+    """Recorded launches. They keep their scalars, and use whatever their arrays hold when they are replayed."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+
+    def replay(self) -> None:
+        """Start them all in one submission, without waiting for them."""
+        self._recording.device.replay(self._recording)
+
+
+class DeviceBinder(KernelBinder):
+    """Lets looms take a device's arrays, as well as kernels."""
+
+    def __init__(self, owner: Device) -> None:
+        super().__init__(owner._backend)
+        self.owner = owner
+
+    def buffer_of(self, values: object) -> Buffer | None:
+        return values._buffer if isinstance(values, DeviceArray) else None
+
+
+class _ArrayType:
     """All that a parameter checks of an array. Arrays that are alike share one."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
@@ -42,7 +158,7 @@ class _Form:
         self.nbytes = self.size * dtype.itemsize
 
 
-_form_of = lru_cache(1024)(_Form)
+_array_type = lru_cache(1024)(_ArrayType)
 
 
 class DeviceArray:
@@ -58,14 +174,14 @@ class DeviceArray:
         on_host: bool = False,
     ) -> None:
         self._device = device
-        self._form = form = _form_of(shape, dtype)
+        self._type = array_type = _array_type(shape, dtype)
         self._shape = shape
         self._dtype = dtype
         if on_host:
-            buffer = device._backend.allocate_mapped(form.nbytes)
-        self._buffer = buffer or device._backend.allocate(form.nbytes)
+            buffer = device._backend.allocate_mapped(array_type.nbytes)
+        self._buffer = buffer or device._backend.allocate(array_type.nbytes)
         #: Equal for two arrays only if a launch cannot tell them apart.
-        self._key = form, self._buffer.key
+        self._key = array_type, self._buffer.key
 
     @property
     def device(self) -> Device:
@@ -85,7 +201,7 @@ class DeviceArray:
 
     @property
     def size(self) -> int:
-        return self._form.size
+        return self._type.size
 
     @property
     def nbytes(self) -> int:
@@ -212,7 +328,7 @@ class DeviceArray:
         elif source.dtype != self._dtype:
             raise TypeError(f"cannot assign a device array of {source.dtype} to one of {self._dtype}")
         elif source._buffer is not self._buffer:
-            copies.copy(self._device, source._buffer, self._buffer)
+            builtin_kernels.copy(self._device._backend, source._buffer, self._buffer)
 
     def put(
         self, values: HostArray | DeviceArray, start: int = 0, *, during: Callable[[], object] | None = None

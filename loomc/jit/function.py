@@ -20,27 +20,28 @@ from loomc.frontends.python.indexing import extent_name
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.surface import ArrayOf, Const
 from loomc.frontends.python.translator import annotation_of, parameters_of, translate_body, translate_helper
-from loomc.jit import devices, guests
-from loomc.jit.arrays import DeviceArray
-from loomc.jit.devices import Device
+from loomc.jit import devices, dlpack_tensors
+from loomc.jit.arrays import Device, DeviceArray
+from loomc.jit.binder import Dispatchable, LoomCall
 from loomc.jit.kernel import Kernel
 from loomc.jit.layouts import Mismatch, as_dtype, flatten
+from loomc.jit.lru import LruCache
 from loomc.jit.module import Module, build_module, make_options
-from loomc.jit.recent import Recent
 from loomc.runtime import DeviceError
+from loomc.runtime.device import Device as Backend
 from loomc.runtime.grids import Grid
 from loomc.support import forks
 from loomc.support.diagnostics import CompileError, suggest
 from loomc.support.geometry import TABLES
 
 #: How many specialisations of one function stay alive. The disk cache has the rest.
-VARIANTS = 64
+SPECIALIZATIONS = 64
 
 _background = functools.cache(lambda: ThreadPoolExecutor(1, "loomc-compile"))
 forks.in_child(_background, lambda cached: cached.cache_clear())
 
 
-class _Variant(NamedTuple):
+class _Specialization(NamedTuple):
     module: Module
     kernel: Kernel
     #: Each says whether outer names that were compiled in still have their values.
@@ -78,7 +79,7 @@ class _Layout:
         self.direct = self.order == list(range(len(self.params))) and not self.shaped
 
 
-class Function:
+class Function(Dispatchable):
     """What `@loomc.jit` makes. Call it to launch it, or call it from another kernel as a helper."""
 
     def __init__(self, function: FunctionType, workgroup: Grid, cache: bool, options: dict[str, Any]) -> None:
@@ -101,8 +102,8 @@ class Function:
         self._names = list(self._signature.parameters)
         self._workgroup: list[Any] = sizes
         self._cache = cache
-        self._variants: Recent[_Variant] = Recent(VARIANTS)
-        self._last: tuple[Hashable, _Variant | None] = None, None
+        self._specializations: LruCache[_Specialization] = LruCache(SPECIALIZATIONS)
+        self._last: tuple[Hashable, _Specialization | None] = None, None
         self._compiling = forks.lock()
 
     @functools.cached_property
@@ -124,8 +125,8 @@ class Function:
         """Launch it, as a `Kernel` is launched, with its arguments in its own order."""
         if named or len(args) != len(self._names):
             args = self._bind(self._signature, args, named)
-        if self._layout.inspects and any(map(guests.is_guest, args)):
-            with guests.visiting(self._name, self._names, args) as views:
+        if self._layout.inspects and any(map(dlpack_tensors.is_tensor, args)):
+            with dlpack_tensors.borrowed(self._name, self._names, args) as views:
                 kernel, arguments = self._resolve(views)
                 kernel._launch(arguments, groups, threads, device)
             return
@@ -138,9 +139,20 @@ class Function:
         key = self._key(args) if layout.constants or layout.generic else ()
         known, variant = self._last
         if variant is None or known != key or (variant.guards and not all([guard() for guard in variant.guards])):
-            variant = self._variant(key, args)
+            variant = self._specialization(key, args)
         kernel = variant.kernel
         return kernel, args if layout.direct and not self._tabled else self._arranged(kernel, args)
+
+    def _on_loom(self, device: Backend, args: Sequence[Any], named: dict[str, Any]) -> LoomCall:
+        layout, parameters = self._layout, list(self._signature.parameters.values())
+        if layout.shaped:
+            raise TypeError(f"a loom's buffers are flat, but {self._name} has an array of several dimensions")
+        others = [each for index, each in enumerate(parameters) if index not in layout.arrays]
+        given = iter(self._bind(self._signature.replace(parameters=others), args, named))
+        # An array that takes any dtype is compiled for f32.
+        whole = [np.empty(0, np.float32) if at in layout.arrays else next(given) for at in range(len(parameters))]
+        kernel, arranged = self._resolve(whole)
+        return kernel._on_loom(device, arranged[kernel._count :], {})
 
     def compile(self, **variant: Any) -> Module:
         """The module for these values of its Const parameters, and these dtypes of its arrays that take any."""
@@ -154,14 +166,14 @@ class Function:
             if value is inspect.Parameter.empty:
                 raise TypeError(f"{self._name} needs a value for '{name}'")
             args[index] = np.empty(0, as_dtype(value)) if index in layout.generic else value
-        return self._variant(self._key(args), args).module
+        return self._specialization(self._key(args), args).module
 
     def precompile(self, *, device: Device | str | None = None, **variant: Any) -> Future[Module]:
         """Do `compile` in the background, and load the result on a device, so that a later launch need not wait."""
 
         def work() -> Module:
             module = self.compile(**variant)
-            module[self._definition.tree.name]._pipeline(devices.device(device), noalias=True)
+            module[self._definition.tree.name]._pipeline(devices.device(device)._backend, noalias=True)
             return module
 
         return forks.future(_background().submit(work), DeviceError)
@@ -211,19 +223,19 @@ class Function:
                 raise kernel._error(parameter.name, problem) from None
         return found
 
-    def _variant(self, key: Hashable, args: Sequence[Any]) -> _Variant:
-        def current() -> _Variant | None:
-            found = self._variants.get(key)
+    def _specialization(self, key: Hashable, args: Sequence[Any]) -> _Specialization:
+        def current() -> _Specialization | None:
+            found = self._specializations.get(key)
             return found if found and all(guard() for guard in found.guards) else None
 
         variant = current()
         if variant is None:
             with self._compiling, deep_stack:
-                variant = current() or self._variants.put(key, self._specialize(args))
+                variant = current() or self._specializations.put(key, self._specialize(args))
         self._last = key, variant
         return variant
 
-    def _specialize(self, args: Sequence[Any]) -> _Variant:
+    def _specialize(self, args: Sequence[Any]) -> _Specialization:
         definition, layout, catalogue = self._definition, self._layout, Catalogue(translate_helper)
         constants = {layout.params[index].arg: args[index] for index in layout.constants}
         span, params = definition.span(definition.tree), []
@@ -265,7 +277,7 @@ class Function:
         if len(module[kernel.name]._buffers) > len(layout.arrays) and not self._tabled:
             note = 'give loomc.jit the extents as lattice=(...), or neighbors="table"'
             raise CompileError(f"{self._name} uses lattice builtins, and has no lattice", span, note)
-        return _Variant(module, module[kernel.name], catalogue.guards)
+        return _Specialization(module, module[kernel.name], catalogue.guards)
 
 
 def _with_tables(signature: inspect.Signature) -> inspect.Signature:

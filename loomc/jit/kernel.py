@@ -6,22 +6,25 @@ import operator
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from loomc.driver.artifacts import Artifact
-from loomc.jit import devices, guests, layouts
-from loomc.jit.arrays import ALIGNMENT, DeviceArray
-from loomc.jit.devices import Device
+from loomc.jit import devices, dlpack_tensors, layouts
+from loomc.jit.arrays import ALIGNMENT, Device, DeviceArray
+from loomc.jit.binder import Dispatchable, LoomCall
 from loomc.jit.layouts import Mismatch
-from loomc.jit.origins import Origin, signature_of
 from loomc.jit.parameters import BufferParameter, HostCopy
+from loomc.jit.variants import KernelVariant, signature_of
 from loomc.runtime import DeviceError
 from loomc.runtime.device import Buffer, Cover, Pipeline, Triple
+from loomc.runtime.device import Device as Backend
 from loomc.runtime.devices.loop_probe import load_probed
 from loomc.runtime.grids import Grid, workgroups
 from loomc.runtime.hosted import Hosted
+from loomc.runtime.looms.binder import Need
 from loomc.support.diagnostics import plural, suggest
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
@@ -29,16 +32,16 @@ _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q"
 _MOST_SHORTCUTS = 1024
 
 
-class Kernel:
+class Kernel(Dispatchable):
     """Its arguments are its buffers in binding order, then its scalars, by position or by name."""
 
-    def __init__(self, name: str, artifact: Artifact, origin: Origin | None) -> None:
-        """A kernel from a .spv file has no origin."""
+    def __init__(self, name: str, artifact: Artifact, variant: KernelVariant | None) -> None:
+        """`variant` is None for a kernel from a .spv file, which cannot be compiled again."""
         reflection = artifact.reflection["entry_points"][0]
         immediates = reflection["immediates"]
         self._name = name
         self._code = artifact.code
-        self._origin = origin
+        self._variant = variant
         self._signature = signature_of(artifact)
         self._buffers = list(map(BufferParameter, reflection["bindings"], self._signature.bindings))
         self._immediates = immediates and immediates["layout"]
@@ -54,7 +57,7 @@ class Kernel:
         #: A tree of the launches that have passed the checks, by each array's key and then by `device`.
         self._shortcuts: dict[object, Any] = {}
         self._remembered = 0
-        self._variants: dict[tuple[str, ...], Kernel] = {}
+        self._without_passes: dict[tuple[str, ...], Kernel] = {}
 
     @property
     def name(self) -> str:
@@ -135,8 +138,8 @@ class Kernel:
         else:
             if shortcut(immediates + tail(x, y, z, exact) if tail else immediates, x, y, z):
                 return
-        if any(map(guests.is_guest, args[:count])):
-            with guests.visiting(self._name, self._names, args[:count]) as views:
+        if any(map(dlpack_tensors.is_tensor, args[:count])):
+            with dlpack_tensors.borrowed(self._name, self._names, args[:count]) as views:
                 self._launch((*views, *args[count:]), groups, threads, device)
         else:
             self._launch_checked(args[:count], immediates, self._grid(groups, threads), device)
@@ -145,9 +148,9 @@ class Kernel:
         self, args: Sequence[Any], immediates: bytes, grid: Triple, wanted: Device | str | None
     ) -> None:
         device = devices.chosen_by(args, wanted)
-        hosted: list[HostCopy] = []
-        pipeline, buffers, written = self._prepare(args, device, hosted)
-        if not hosted and (args or wanted):
+        uploaded: list[HostCopy] = []
+        pipeline, buffers, written = self._prepare(args, device, uploaded)
+        if not uploaded and (args or wanted):
             self._remember(args, wanted, pipeline)
         backend = device._backend
         apart = pipeline.apart() if written and isinstance(pipeline, Hosted) and pipeline.status else None
@@ -162,11 +165,11 @@ class Kernel:
             backend.raise_failures()
 
     def _prepare(
-        self, args: Sequence[Any], device: Device, hosted: list[HostCopy]
+        self, args: Sequence[Any], device: Device, uploaded: list[HostCopy]
     ) -> tuple[Pipeline, list[Buffer], list[HostCopy]]:
         """Check the buffers' arguments, and upload those on the host. The last result is what must come back.
 
-        `hosted` has the host values that are on the device already, and gains the others.
+        `uploaded` has the host values that are on the device already, and gains the others.
         """
         staged: list[HostCopy | DeviceArray] = []
         written: dict[HostCopy, str] = {}
@@ -176,17 +179,17 @@ class Kernel:
                     if arg.device is not device:
                         raise Mismatch(ValueError, f"is on {arg.device!r}, but the launch is on {device!r}")
                     parameter.accept(arg)
-                    self._check_length(device, parameter, arg.nbytes)
+                    self._check_length(device._backend, parameter, arg.nbytes)
                     staged.append(self._unify(arg, parameter, staged))
                     continue
                 if device._backend.is_recording:
                     problem = "is a host value, which cannot be copied while recording: make it a device array first"
                     raise Mismatch(DeviceError, problem)
                 copy = parameter.stage(arg)
-                self._check_length(device, parameter, copy.raw.size)
-                copy = next((each for each in hosted if each.is_same_as(copy)), copy)
-                if copy not in hosted:
-                    hosted.append(copy)
+                self._check_length(device._backend, parameter, copy.raw.size)
+                copy = next((each for each in uploaded if each.is_same_as(copy)), copy)
+                if copy not in uploaded:
+                    uploaded.append(copy)
                 if parameter.binding.written and copy not in written:
                     if other := next((name for each, name in written.items() if each.overlaps(copy)), None):
                         raise Mismatch(ValueError, f"overlaps '{other}', and the kernel writes both")
@@ -202,7 +205,7 @@ class Kernel:
                 raise self._error(parameter.name, clash)
         noalias = all(identities.count(each) == 1 for each in changed)
         aligned = not any(each._buffer.address % ALIGNMENT for each in staged if isinstance(each, DeviceArray))
-        pipeline, backend = self._pipeline(device, noalias, aligned), device._backend
+        pipeline, backend = self._pipeline(device._backend, noalias, aligned), device._backend
         buffers = [
             each._buffer if isinstance(each, DeviceArray) else each.upload(backend, parameter.binding.uniform)
             for parameter, each in zip(self._buffers, staged, strict=True)
@@ -226,11 +229,11 @@ class Kernel:
 
     def _without(self, passes: tuple[str, ...], device: Device) -> Kernel:
         """The same kernel, compiled without some of the optional passes."""
-        if passes and passes not in self._variants:
-            assert self._origin is not None
-            origin = self._origin._replace(disable=passes, noalias=True)
-            self._variants[passes] = Kernel(self._name, origin.artifact(device._backend), origin)
-        return self._variants[passes] if passes else self
+        if passes and passes not in self._without_passes:
+            assert self._variant is not None
+            variant = self._variant._replace(disable=passes, noalias=True)
+            self._without_passes[passes] = Kernel(self._name, variant.artifact(device._backend), variant)
+        return self._without_passes[passes] if passes else self
 
     def _remember(self, arrays: Sequence[DeviceArray], wanted: Device | str | None, pipeline: Pipeline) -> None:
         if shortcut := pipeline.device.shortcut(pipeline, [each._buffer for each in arrays]):
@@ -242,12 +245,12 @@ class Kernel:
                 node = node.setdefault(each._key, {})
             node[wanted] = shortcut, pipeline.tail if isinstance(pipeline, Hosted) else None
 
-    def _check_length(self, device: Device, parameter: BufferParameter, nbytes: int) -> None:
+    def _check_length(self, device: Backend, parameter: BufferParameter, nbytes: int) -> None:
         """wgpu pads some buffers, and only a kernel that loomc writes for it can allow for that."""
-        if nbytes % 4 and self._origin and not parameter.binding.uniform and "storage16" not in device.features:
+        if nbytes % 4 and self._variant and not parameter.binding.uniform and "storage16" not in device.features:
             raise Mismatch(ValueError, f"has {nbytes} bytes, and without 16-bit storage it needs a multiple of 4")
-        if self._origin is None and device.kind == "wgpu" and (nbytes % 4 or not nbytes):
-            from loomc.jit.foreign import reads_lengths
+        if self._variant is None and device.kind == "wgpu" and (nbytes % 4 or not nbytes):
+            from loomc.jit.spirv_reflection import reads_lengths
 
             if reads_lengths(self._code):
                 raise Mismatch(
@@ -256,17 +259,33 @@ class Kernel:
                     "it needs a multiple of 4 bytes, and at least 4",
                 )
 
-    def _pipeline(self, device: Device, noalias: bool = False, aligned: bool = True) -> Pipeline:
+    def _pipeline(self, device: Backend, noalias: bool = False, aligned: bool = True) -> Pipeline:
         """A `noalias` one may be faster, and is wrong if a buffer that it writes is bound twice."""
-        origin, backend = self._origin, device._backend
-        key = device, noalias and origin is not None and device.kind != "reference", aligned
+        variant = self._variant
+        key = device, noalias and variant is not None and device.kind != "reference", aligned
         if key not in self._pipelines:
             self._pipelines[key] = (
-                origin._replace(noalias=noalias, aligned=aligned).load(backend)
-                if origin
-                else load_probed(backend, self._code, self._signature)
+                variant._replace(noalias=noalias, aligned=aligned).load(device)
+                if variant
+                else load_probed(device, self._code, self._signature)
             )
         return self._pipelines[key]
+
+    def _on_loom(self, device: Backend, args: Sequence[Any], named: dict[str, Any]) -> LoomCall:
+        # A loom never binds a buffer twice.
+        pipeline = self._pipeline(device, noalias=True)
+        if len(args) == 1 and type(args[0]) is bytes and not named:
+            return pipeline, args[0], self._needs
+        if named or len(args) != len(self._scalars):
+            if len(args) > len(self._scalars):
+                names = ", ".join(self._names[self._count :]) or "none"
+                raise TypeError(f"on a loom, {self._name} takes only its scalars ({names}), not {len(args)} arguments")
+            args = self._arrange([None] * self._count + list(args), named)[self._count :]
+        return pipeline, self._pack_any(args), self._needs
+
+    @cached_property
+    def _needs(self) -> list[Need]:
+        return [Need(each.fixed, not each.untyped and each.scalars == {np.dtype(np.float32)}) for each in self._buffers]
 
     def _error(self, name: str, problem: Mismatch) -> Exception:
         return problem.error(f"argument '{name}' of {self._name} {problem}")

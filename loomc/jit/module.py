@@ -15,8 +15,8 @@ from loomc.driver.job import Job
 from loomc.driver.options import LANGUAGES, PRIVATE, Options, language_of
 from loomc.jit import devices
 from loomc.jit.kernel import Kernel
-from loomc.jit.origins import Builds, Origin
-from loomc.jit.recent import Recent
+from loomc.jit.lru import LruCache
+from loomc.jit.variants import Builds, KernelVariant
 from loomc.support.diagnostics import Source, suggest
 from loomc.support.sources import make_source, read_bytes, read_source
 
@@ -27,7 +27,7 @@ Path = str | os.PathLike[str]
 
 _ADVICE = "pick one with entry=NAME"
 LIVE_MODULES = 256
-_live: Recent[Module] = Recent(LIVE_MODULES)
+_live: LruCache[Module] = LruCache(LIVE_MODULES)
 
 
 class Module(Mapping[str, Kernel]):
@@ -39,7 +39,8 @@ class Module(Mapping[str, Kernel]):
     def __init__(self, build: Build, builds: Builds | None) -> None:
         self._build, self._builds = build, builds
         self._kernels = {
-            name: Kernel(name, each, Origin(builds, name) if builds else None) for name, each in build.kernels.items()
+            name: Kernel(name, each, KernelVariant(builds, name) if builds else None)
+            for name, each in build.kernels.items()
         }
 
     @property
@@ -64,7 +65,7 @@ class Module(Mapping[str, Kernel]):
         """`Session.load` looks for this."""
         from loomc.jit.sessions import configuration
 
-        return configuration(self)
+        return configuration(self, self._whole)
 
     def __getitem__(self, name: str) -> Kernel:
         if name in self._kernels:
@@ -92,7 +93,7 @@ def load(path: Path, **options: Any) -> Module:
     if "\n" in name and not os.path.exists(name):
         raise ValueError("load needs a file's path; to compile source text, use loomc.compile")
     if name.lower().endswith(".spv") and "lang" not in options:
-        from loomc.jit.foreign import read_binary
+        from loomc.jit.spirv_reflection import read_binary
 
         if options:
             raise TypeError(f"a .spv file is already compiled, so '{min(options)}' cannot apply")

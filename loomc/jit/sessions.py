@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
-from loomc.jit import devices
+from loomc.driver.artifacts import Artifact
 from loomc.jit.arrays import DeviceArray
 from loomc.jit.kernel import Kernel
 from loomc.jit.layouts import HostArray, Mismatch
@@ -16,19 +18,27 @@ from loomc.runtime.errors import DeviceError
 from loomc.runtime.sessions.configuration import Configuration, Json, Routine
 from loomc.support.diagnostics import CompileError
 
-if TYPE_CHECKING:
-    from loomc.jit.module import Module
+_T = TypeVar("_T")
 
 
-def configuration(module: Module) -> Configuration:
-    def whole() -> tuple[bytes, Json]:
-        try:
-            return module.spirv, module.reflection
-        except CompileError as error:
-            raise DeviceError(str(error)) from error
+def configuration(kernels: Mapping[str, Kernel], whole: Callable[[], Artifact]) -> Configuration:
+    """Describe a module's kernels to a session. `whole` compiles them into one binary, if a backend asks for it."""
 
-    routines = {name: _Routine(kernel) for name, kernel in module.items()}
-    return Configuration(routines, whole, _reference if module._builds else None)
+    def binary() -> tuple[bytes, Json]:
+        with _as_device_errors():
+            artifact = whole()
+        return artifact.code, copy.deepcopy(artifact.reflection)
+
+    routines = {name: _Routine(kernel) for name, kernel in kernels.items()}
+    return Configuration(routines, binary, _reference if all(each._variant for each in kernels.values()) else None)
+
+
+@contextmanager
+def _as_device_errors() -> Iterator[None]:
+    try:
+        yield
+    except CompileError as error:
+        raise DeviceError(str(error)) from error
 
 
 def _reference() -> Device:
@@ -50,18 +60,10 @@ class _Routine(Routine):
         return arranged
 
     def stage(self, index: int, value: Any) -> HostCopy:
-        parameter = self._kernel._buffers[index]
-        try:
-            return parameter.stage(value)
-        except Mismatch as problem:
-            raise self._kernel._error(parameter.name, problem) from None
+        return self._checked(index, self._kernel._buffers[index].stage, value)
 
     def accept(self, index: int, array: HostArray) -> None:
-        parameter = self._kernel._buffers[index]
-        try:
-            parameter.accept(array)
-        except Mismatch as problem:
-            raise self._kernel._error(parameter.name, problem) from None
+        self._checked(index, self._kernel._buffers[index].accept, array)
 
     def pack(self, scalars: Sequence[Any]) -> bytes:
         return self._kernel._pack_any(scalars)
@@ -71,17 +73,19 @@ class _Routine(Routine):
 
     def load(self, device: Device, noalias: bool) -> Pipeline:
         # The kernel's own table of pipelines would keep the session's device for as long as the module lives.
-        origin = self._kernel._origin
-        if origin is None:
+        variant = self._kernel._variant
+        if variant is None:
             return load_probed(device, self._kernel._code, self.signature)
-        try:
-            return origin._replace(noalias=noalias).load(device)
-        except CompileError as error:
-            raise DeviceError(str(error)) from error
+        with _as_device_errors():
+            return variant._replace(noalias=noalias).load(device)
 
     def check_sizes(self, device: Device, sizes: Sequence[int]) -> None:
-        for parameter, size in zip(self._kernel._buffers, sizes, strict=True):
-            try:
-                self._kernel._check_length(devices.Device(device), parameter, size)
-            except Mismatch as problem:
-                raise self._kernel._error(parameter.name, problem) from None
+        for index, (parameter, size) in enumerate(zip(self._kernel._buffers, sizes, strict=True)):
+            self._checked(index, self._kernel._check_length, device, parameter, size)
+
+    def _checked(self, index: int, check: Callable[..., _T], *args: Any) -> _T:
+        """Call `check`, and name the argument if it finds a mismatch."""
+        try:
+            return check(*args)
+        except Mismatch as problem:
+            raise self._kernel._error(self._kernel.parameters[index], problem) from None

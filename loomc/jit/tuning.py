@@ -14,13 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loomc.driver import cache
-from loomc.jit import devices, guests
-from loomc.jit.arrays import DeviceArray
-from loomc.jit.devices import Device
+from loomc.jit import devices, dlpack_tensors
+from loomc.jit.arrays import Device, DeviceArray
 from loomc.jit.function import Function
 from loomc.jit.kernel import Kernel
 from loomc.jit.search import Call, Outcome, Search, TunedGrid
-from loomc.jit.subjects import Config, FunctionSubject, KernelSubject
+from loomc.jit.tunables import Config, TunableFunction, TunableKernel
 from loomc.runtime import DeviceError
 from loomc.runtime.grids import Grid, triple
 from loomc.support import forks
@@ -50,19 +49,19 @@ class Tuned:
             raise TypeError(f"autotune takes a kernel, or goes above @loomc.jit, and this is a {type(kernel).__name__}")
         self.__doc__ = kernel.__doc__ if isinstance(kernel, Function) else None
         self._configs = configs
-        self._subject = (
-            KernelSubject(kernel, configs) if isinstance(kernel, Kernel) else FunctionSubject(kernel, configs)
+        self._tunable = (
+            TunableKernel(kernel, configs) if isinstance(kernel, Kernel) else TunableFunction(kernel, configs)
         )
         for name in may_differ:
-            if name not in self._subject.names:
-                hint = suggest(name, self._subject.names) or f"it takes {', '.join(self._subject.names)}"
-                raise TypeError(f"{self._subject.name} has no argument '{name}' that may differ; {hint}")
+            if name not in self._tunable.names:
+                hint = suggest(name, self._tunable.names) or f"it takes {', '.join(self._tunable.names)}"
+                raise TypeError(f"{self._tunable.name} has no argument '{name}' that may differ; {hint}")
         self._may_differ = may_differ
         self._known: dict[Hashable, list[Outcome]] = {}
         self._tuning = forks.lock()
 
     def __repr__(self) -> str:
-        return f"<tuned kernel {self._subject.name}>"
+        return f"<tuned kernel {self._tunable.name}>"
 
     def __call__(
         self,
@@ -74,14 +73,14 @@ class Tuned:
         **named: Any,
     ) -> None:
         """Launch the fastest variant. `groups` or `threads` may be a function of the dict of tuned values."""
-        args = self._subject.bind(args, named)
-        if any(map(guests.is_guest, args)):
-            with guests.visiting(self._subject.name, self._subject.names, args) as views:
+        args = self._tunable.bind(args, named)
+        if any(map(dlpack_tensors.is_tensor, args)):
+            with dlpack_tensors.borrowed(self._tunable.name, self._tunable.names, args) as views:
                 self(*views, groups=groups, threads=threads, device=device)
             return
         call = Call(args, groups, threads, devices.chosen_by(args, device))
         choice = self._outcomes(call)[0]
-        kernel, arguments = self._subject.variant(choice.config, args)
+        kernel, arguments = self._tunable.variant(choice.config, args)
         groups, threads = call.grid(self._configs[choice.config])
         kernel._without(choice.disabled, call.device)._launch(arguments, groups, threads, call.device)
 
@@ -95,13 +94,13 @@ class Tuned:
         **named: Any,
     ) -> list[Trial]:
         """The variants for such a call, with the one that it would launch first. This makes no launch itself."""
-        with guests.visiting(self._subject.name, self._subject.names, self._subject.bind(args, named)) as views:
+        with dlpack_tensors.borrowed(self._tunable.name, self._tunable.names, self._tunable.bind(args, named)) as views:
             outcomes = self._outcomes(Call(views, groups, threads, devices.chosen_by(views, device)))
         return [Trial(dict(self._configs[each.config]), *each[1:]) for each in outcomes]
 
     def _outcomes(self, call: Call) -> list[Outcome]:
         sizes = _grid_class("groups", call.groups), _grid_class("threads", call.threads), *map(_size_class, call.args)
-        key = call.device, self._subject.key(call.args), sizes
+        key = call.device, self._tunable.key(call.args), sizes
         if found := self._known.get(key):
             return found
         with self._tuning:
@@ -116,8 +115,8 @@ class Tuned:
         if entry and (stored := cache.read(entry)):
             return [Outcome(config, tuple(disabled), *rest) for config, disabled, *rest in json.loads(stored)]
         if call.device._backend.is_recording:
-            raise DeviceError(f"cannot tune {self._subject.name} while recording: call its tune method beforehand")
-        outcomes = Search(self._subject, self._configs, call, self._may_differ).run()
+            raise DeviceError(f"cannot tune {self._tunable.name} while recording: call its tune method beforehand")
+        outcomes = Search(self._tunable, self._configs, call, self._may_differ).run()
         if entry and outcomes[0].seconds is not None:
             cache.write(entry, json.dumps(outcomes).encode())
         return outcomes
@@ -129,12 +128,12 @@ class Tuned:
         configs = re.sub(r" at 0x\w+", "", repr([dict(each) for each in self._configs]))
         for number in range(len(self._configs)):
             try:
-                origin = self._subject.variant(number, call.args)[0]._origin
+                variant = self._tunable.variant(number, call.args)[0]._variant
             except CompileError:
                 continue
-            if origin and origin.builds.cached:
+            if variant and variant.builds.cached:
                 return cache.entry_for(
-                    cache.key_for(origin.builds.job.key, origin.name, configs, self._may_differ, machine, sizes)
+                    cache.key_for(variant.builds.job.key, variant.name, configs, self._may_differ, machine, sizes)
                 )
             break
         return None

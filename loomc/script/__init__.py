@@ -24,7 +24,7 @@ The device
     `host.device` is the `loomc.Device`, and `host.backend` is the `runtime.device.Device` under it.
 Kernels
     `host.kernels.load(value)` takes a path, a `kernel fn`, or an array of SPIR-V bytes, and needs no permission.
-    It is cached. The result has `pipeline`, and `pack(numbers)`, which gives the push constants.
+    It is cached. The result has `kernel`, and `pack(numbers)`, which gives the push constants.
 Files
     Pass every other path through `host.permissions.to_read(value)` or `to_write(value)`, and write with
     `host.write(value, data)`, which checks the permission and replaces the file in one step.

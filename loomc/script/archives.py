@@ -85,7 +85,7 @@ def to_value(entry: octozip.Entry, decoded: DeviceArray) -> GpuArray:
 
 
 def _flat(decoded: DeviceArray) -> GpuArray:
-    return GpuArray(arrays.reshaped(decoded, (decoded.size,)))
+    return GpuArray(decoded.reshape(decoded.size))
 
 
 def _options(given: Any) -> dict[str, Any]:
@@ -204,7 +204,7 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
         found.archive.close()
 
     def save(handle: Any, path: Any) -> Any:
-        host.files_changed()
+        host.kernels.forget_paths()
         return saving(engine, handle, path)()
 
     return {

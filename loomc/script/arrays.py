@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import array
-import copy
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ import numpy as np
 import loomc
 from loomc.frontends.flow import values
 from loomc.frontends.flow.values import Exact, Fault, Remote
-from loomc.jit.arrays import _form_of
 from loomc.lib import ops
 from loomc.script import algorithms
 from loomc.support import limits
@@ -179,11 +177,3 @@ def _are_integers(data: loomc.DeviceArray, dtype: np.dtype[Any]) -> bool:
         and float(ops.max(data)) <= bounds.max
         and not ops.max(ops.not_equal(ops.floor(data), data))
     )
-
-
-def reshaped(data: loomc.DeviceArray, shape: tuple[int, ...]) -> loomc.DeviceArray:
-    """The same memory in another shape of the same size."""
-    view = copy.copy(data)
-    view._shape, view._form = shape, _form_of(shape, data.dtype)
-    view._key = view._form, *data._key[1:]
-    return view

@@ -100,6 +100,6 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
 
     def checkpoint(path: Any, members: Any, value: Any = None) -> None:
         checkpointing(engine, path, members, value)()
-        host.files_changed()
+        host.kernels.forget_paths()
 
     return {"checkpoint": checkpoint, "resume": resume}

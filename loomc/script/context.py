@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import loomc
 from loomc import runtime
@@ -17,12 +17,10 @@ from loomc.frontends.flow.loader import Unit
 from loomc.frontends.flow.values import Fault
 from loomc.runtime.device import Device
 from loomc.script.handles import Handles
+from loomc.script.kernels import Kernels
 from loomc.script.permissions import Permissions
 from loomc.support.diagnostics import CompileError, Diagnostic, KernelWarning, Span
 from loomc.support.paths import write_whole
-
-if TYPE_CHECKING:
-    from loomc.script.kernels import Kernels
 
 _MOST_WARNINGS = 3
 _MOMENT_SECONDS = 0.2
@@ -59,7 +57,7 @@ class Host:
         report: Callable[[Diagnostic], object],
     ) -> None:
         self.unit, self.options, self.permissions, self.arguments = unit, options, permissions, arguments
-        self.handles = Handles()
+        self.handles, self.kernels = Handles(), Kernels(unit, options, lambda: self.device)
         self._wanted, self._report = device, report
         self._warned: dict[Span | None, set[str]] = {}
         self._exits = ExitStack()
@@ -74,20 +72,10 @@ class Host:
     def backend(self) -> Device:
         return self.device._backend
 
-    @cached_property
-    def kernels(self) -> Kernels:
-        from loomc.script.kernels import Kernels
-
-        return Kernels(self)
-
     def write(self, path: Any, data: bytes) -> float:
         replace_file(self.permissions.to_write(path), data)
-        self.files_changed()
+        self.kernels.forget_paths()
         return 0.0
-
-    def files_changed(self) -> None:
-        if "kernels" in vars(self):
-            self.kernels.forget_paths()
 
     def warn(self, message: str) -> None:
         """A call in a loop warns only of its first few troubles."""

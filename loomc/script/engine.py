@@ -6,15 +6,13 @@ import os
 import threading
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from loomc.frontends.flow.values import Fault, expect, number, whole
 from loomc.runtime import Loom, Mailbox, OverBudget, Pool, Stack, Words
 from loomc.runtime.device import Pipeline
 from loomc.script.context import Host
-
-if TYPE_CHECKING:
-    from loomc.script.kernels import Loaded
+from loomc.script.kernels import LoadedKernel
 
 #: What a builtin gives in place of a handle that it could not make.
 REFUSED = -1.0
@@ -67,7 +65,7 @@ class Engine:
         return write_in_turn
 
 
-def pipeline_of(host: Host, loaded: Loaded) -> Pipeline:
+def pipeline_of(host: Host, loaded: LoadedKernel) -> Pipeline:
     """A kernel as looms dispatch it."""
     return host.device._binder.bind(loaded.kernel, (b"",), {})[0]
 

@@ -93,7 +93,7 @@ def _append(host: Host, path: Any, text: Any) -> float:
 
 def _delete(host: Host, path: Any) -> float:
     host.permissions.to_write(path, entry=True).unlink()
-    host.files_changed()
+    host.kernels.forget_paths()
     return 0.0
 
 

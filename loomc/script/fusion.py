@@ -14,7 +14,7 @@ from loomc.script import arrays
 from loomc.script.algorithms import joined
 from loomc.script.arrays import GpuArray
 from loomc.script.context import Host
-from loomc.script.kernels import Loaded
+from loomc.script.kernels import LoadedKernel
 
 #: Every device has room for 32 f32s.
 _MOST_SCALARS = 24
@@ -45,7 +45,7 @@ def _with_literals(node: Any, numbers: Mapping[str, int]) -> Any:
 
 
 class Fusion:
-    def __init__(self, host: Host, compiled: dict[str, Loaded]) -> None:
+    def __init__(self, host: Host, compiled: dict[str, LoadedKernel]) -> None:
         self._host, self._compiled = host, compiled
         self._clear()
 

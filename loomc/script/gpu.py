@@ -126,16 +126,14 @@ class Gpu:
     def matmul(self, a: Any, b: Any, m: Any, n: Any, k: Any) -> GpuArray:
         rows, columns, inner = _count(m), _count(n), _count(k)
         left, right = self._matrix(a, rows, inner, "first"), self._matrix(b, inner, columns, "second")
-        product = ops.matmul(left, right)
-        assert isinstance(product, DeviceArray)
-        return GpuArray(arrays.reshaped(product, (rows * columns,)))
+        return GpuArray(ops.matmul(left, right).reshape(rows * columns))
 
     def _matrix(self, value: Any, rows: int, columns: int, which: str) -> DeviceArray:
         data = self.array(value)
         if data.size != rows * columns:
             note = "gpu_matmul(a, b, m, n, k) multiplies m by k with k by n"
             raise Fault(f"the {which} matrix is {rows} by {columns}, but it has {data.size} elements", note)
-        return arrays.reshaped(data, (rows, columns))
+        return data.reshape(rows, columns)
 
     def scatter(self, x: Any, indices: Any, length: Any) -> GpuArray:
         data, places = self.alike(GpuArray(self.unchanged(x)), GpuArray(self.unchanged(indices)))

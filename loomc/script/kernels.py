@@ -8,51 +8,43 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 import loomc
 from loomc.driver.job import Job
+from loomc.driver.options import Options
 from loomc.frontends.flow import values
-from loomc.frontends.flow.loader import folders_of
+from loomc.frontends.flow.loader import Unit, folders_of
 from loomc.frontends.flow.module import lower_one
 from loomc.frontends.flow.values import Fault, KernelName
 from loomc.frontends.kernels import nodes
 from loomc.frontends.request import Request
-from loomc.jit.foreign import read_binary, reads_lengths
 from loomc.jit.layouts import Layout
+from loomc.jit.lru import LruCache
 from loomc.jit.module import Module, build_module
-from loomc.jit.recent import Recent
-from loomc.runtime.device import Pipeline
+from loomc.jit.spirv_reflection import read_binary, reads_lengths
 from loomc.script import arrays
 from loomc.support.diagnostics import CompileError, plural
 from loomc.support.sources import read_bytes
 
-if TYPE_CHECKING:
-    from loomc.script.context import Host
-
 _LIVE_BINARIES = 256
 
 
-class Loaded:
+class LoadedKernel:
     """A kernel of the run. One from a `kernel fn` is `typed`. Any other takes f32s as its push constants."""
 
-    def __init__(self, host: Host, kernel: loomc.Kernel, typed: bool) -> None:
+    def __init__(self, kernel: loomc.Kernel, typed: bool) -> None:
         self.kernel, self.typed = kernel, typed
-        self._host = host
         self._layouts = [each["layout"] for each in kernel._scalars]
         self._words = struct.Struct(f"<{kernel._signature.immediate_bytes // 4}f")
 
     @cached_property
-    def pipeline(self) -> Pipeline:
-        return self.kernel._pipeline(self._host.device)
-
-    @cached_property
     def is_unchecked(self) -> bool:
         """Whether it is a binary that cannot know where its arrays end."""
-        return self.kernel._origin is None and not reads_lengths(self.kernel._code)
+        return self.kernel._variant is None and not reads_lengths(self.kernel._code)
 
     def scalars(self, given: Sequence[Any]) -> list[Any]:
         """A typed kernel's scalars, as the Python API takes them."""
@@ -101,20 +93,20 @@ def as_argument(value: Any, layout: Layout) -> Any:
 
 
 class Kernels:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._named: dict[str, Loaded] = {}
-        self._paths: dict[str, Loaded] = {}
-        self._binaries: Recent[Loaded] = Recent(_LIVE_BINARIES)
+    def __init__(self, unit: Unit, options: Options, open_device: Callable[[], object]) -> None:
+        self._unit, self._options, self._open_device = unit, options, open_device
+        self._named: dict[str, LoadedKernel] = {}
+        self._paths: dict[str, LoadedKernel] = {}
+        self._binaries: LruCache[LoadedKernel] = LruCache(_LIVE_BINARIES)
 
-    def load(self, value: Any) -> Loaded:
+    def load(self, value: Any) -> LoadedKernel:
         if type(value) is str:
             if value not in self._paths:
                 self._paths[value] = self._file(self._find(value))
             return self._paths[value]
         if isinstance(value, KernelName):
             if value.name not in self._named:
-                definition = self._host.unit.definitions[value.name]
+                definition = self._unit.definitions[value.name]
                 assert not isinstance(definition, nodes.Struct)
                 self._named[value.name] = self.compile(definition)
             return self._named[value.name]
@@ -126,29 +118,29 @@ class Kernels:
         """A file has been written, and it may be a kernel's."""
         self._paths.clear()
 
-    def compile(self, definition: nodes.Function | nodes.Pipeline, identity: str = "") -> Loaded:
+    def compile(self, definition: nodes.Function | nodes.Pipeline, identity: str = "") -> LoadedKernel:
         """`identity` tells a definition that is not in the program's text from others of its name."""
-        unit = self._host.unit
+        unit = self._unit
         texts = repr([identity, definition.name, *(each.text for each in unit.sources)])
         module = self._build(lambda request: lower_one(unit, definition, request), texts)
-        return Loaded(self._host, module[definition.name], True)
+        return LoadedKernel(module[definition.name], True)
 
     def assemble(self, lower: Callable[[Request], ModuleOp]) -> bytes:
         """The SPIR-V of an emitted kernel. Loading those bytes later gives it with its IR, which any device can run."""
         module = self._build(lower, None)
-        self._binaries.put(module.spirv, Loaded(self._host, module["main"], False))
+        self._binaries.put(module.spirv, LoadedKernel(module["main"], False))
         return module.spirv
 
     def _build(self, lower: Callable[[Request], ModuleOp], identity: str | None) -> Module:
-        options = self._host.options
+        options = self._options
         if identity:
             # With the device open, the first build is the one that suits it.
-            _ = self._host.device
+            self._open_device()
         else:
             options = replace(options, defines={})
-        return build_module(Job(self._host.unit.source, "flow", options, (), lower, identity), bool(identity))
+        return build_module(Job(self._unit.source, "flow", options, (), lower, identity), bool(identity))
 
-    def _file(self, path: str) -> Loaded:
+    def _file(self, path: str) -> LoadedKernel:
         if Path(path).suffix.lower() in (".flow", ".wgsl"):
             return self._only(path, loomc.load(path))
         try:
@@ -157,7 +149,7 @@ class Kernels:
             raise Fault(f"{path}: {error.diagnostic.message}") from None
         return self._binary(path, code)
 
-    def _binary(self, name: str, code: bytes) -> Loaded:
+    def _binary(self, name: str, code: bytes) -> LoadedKernel:
         if found := self._binaries.get(code):
             return found
         try:
@@ -166,15 +158,15 @@ class Kernels:
             raise Fault(f"{name}: {error.diagnostic.message}", *error.diagnostic.notes) from None
         return self._binaries.put(code, self._only(name, module))
 
-    def _only(self, name: str, module: Module) -> Loaded:
+    def _only(self, name: str, module: Module) -> LoadedKernel:
         if len(module) > 1 and "main" not in list(module):
             raise Fault(f"{name} has several kernels, and none is 'main': {', '.join(module)}")
         kernel = module["main"] if len(module) > 1 else next(iter(module.values()))
-        untyped = kernel._origin is None or any(each.untyped for each in kernel._buffers)
-        return Loaded(self._host, kernel, not untyped)
+        untyped = kernel._variant is None or any(each.untyped for each in kernel._buffers)
+        return LoadedKernel(kernel, not untyped)
 
     def _find(self, name: str) -> str:
-        places = [Path(name), *(folder / name for folder in folders_of(self._host.unit.source))]
+        places = [Path(name), *(folder / name for folder in folders_of(self._unit.source))]
         if found := next(filter(os.path.isfile, places), None):
             return str(found)
         note = "a path is tried from the current folder, and from the program's and each above it"

@@ -17,7 +17,7 @@ from loomc.jit.parameters import BufferParameter
 from loomc.script import algorithms, arrays
 from loomc.script.arrays import GpuArray
 from loomc.script.context import Host
-from loomc.script.kernels import Loaded, as_argument
+from loomc.script.kernels import LoadedKernel, as_argument
 from loomc.support.diagnostics import plural
 
 
@@ -48,7 +48,7 @@ def _from_element(item: Any, layout: layouts.Layout) -> Any:
 class _Bound:
     """An array on the device for one launch. Its numbers lie end to end, unless its elements have parts."""
 
-    def __init__(self, host: Host, kernel: Loaded, parameter: BufferParameter, value: Any, threads: int) -> None:
+    def __init__(self, host: Host, kernel: LoadedKernel, parameter: BufferParameter, value: Any, threads: int) -> None:
         if kernel.typed and "members" in parameter.layout:
             shown = layouts.describe(parameter.layout)
             raise Fault(f"it is the struct {shown}, and a program can bind only arrays: launch the kernel from Python")
@@ -127,7 +127,7 @@ def _split(args: Sequence[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
     return tuple(args[:count]), tuple(args[count:])
 
 
-def _numbered(loaded: Loaded, given: Sequence[Any], parameter: BufferParameter) -> Any:
+def _numbered(loaded: LoadedKernel, given: Sequence[Any], parameter: BufferParameter) -> Any:
     binding = parameter.binding
     if binding.group or binding.binding >= len(given):
         place = f"binding {binding.binding}" + f" of set {binding.group}" * bool(binding.group)
@@ -136,7 +136,7 @@ def _numbered(loaded: Loaded, given: Sequence[Any], parameter: BufferParameter) 
 
 
 def _dispatch(
-    host: Host, loaded: Loaded, buffers: Sequence[DeviceArray], scalars: Sequence[Any], threads: tuple[int, ...]
+    host: Host, loaded: LoadedKernel, buffers: Sequence[DeviceArray], scalars: Sequence[Any], threads: tuple[int, ...]
 ) -> None:
     kernel = loaded.kernel
     if loaded.typed:
@@ -148,8 +148,8 @@ def _dispatch(
     if 4 * len(scalars) < kernel._signature.immediate_bytes:
         wanted = plural(kernel._signature.immediate_bytes // 4, "push constant")
         raise Fault(f"{kernel.name} takes {wanted}, not {len(scalars)}")
-    groups = kernel._grid(None, threads)
-    host.backend.dispatch(loaded.pipeline, [each._buffer for each in buffers], loaded.pack(list(scalars)), groups)
+    groups, pipeline = kernel._grid(None, threads), kernel._pipeline(host.backend)
+    host.backend.dispatch(pipeline, [each._buffer for each in buffers], loaded.pack(list(scalars)), groups)
 
 
 def _run(host: Host, which: Any, first: Any, *rest: Any) -> GpuArray:

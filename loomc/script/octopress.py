@@ -86,7 +86,7 @@ def table(host: Host) -> dict[str, Callable[..., Any]]:
         archive, allowed = of_words(compressed), host.permissions.to_write(path)
         with writing_to(allowed):
             archive.save(allowed)
-        host.files_changed()
+        host.kernels.forget_paths()
 
     def load(path: Any) -> list[Any]:
         with of_file(path) as archive:

@@ -20,7 +20,7 @@ from loomc.script.arrays import F32, GpuArray, HostArray
 from loomc.script.context import Host
 from loomc.script.fusion import Fusion
 from loomc.script.gpu import Gpu
-from loomc.script.kernels import Loaded
+from loomc.script.kernels import LoadedKernel
 from loomc.script.text import to_text
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, plural, suggest
@@ -30,7 +30,7 @@ _TEXT = (".csv", ".tsv", ".txt", "")
 
 class Streams:
     def __init__(self, host: Host) -> None:
-        self._host, self._kernels = host, dict[str, Loaded]()
+        self._host, self._kernels = host, dict[str, LoadedKernel]()
         gpu = Gpu(host)
         #: The stages that need the whole array.
         self._whole: dict[str, library.Builtin] = {

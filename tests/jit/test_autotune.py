@@ -5,9 +5,9 @@ import pytest
 
 import loomc
 from loomc.driver import options
+from loomc.jit import harness
 from loomc.jit import module as modules
-from loomc.jit import races
-from loomc.jit.origins import Origin
+from loomc.jit.variants import KernelVariant
 from loomc.runtime import DeviceError
 
 STEP = """
@@ -28,8 +28,8 @@ override UNUSED: u32 = 0;
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("LOOMC_CACHE", str(tmp_path))
-    monkeypatch.setattr(modules, "_live", modules.Recent(0))
-    monkeypatch.setattr(races, "_MOST_ROUNDS", 2)
+    monkeypatch.setattr(modules, "_live", modules.LruCache(0))
+    monkeypatch.setattr(harness, "_MOST_ROUNDS", 2)
     monkeypatch.setattr(options, "OPTIONAL_PASSES", ("unroll", "fuse-fma"))
 
 
@@ -37,15 +37,15 @@ class Clock:
     """Runs each trial, and says that it took `cost(pipeline)`."""
 
     def __init__(self, monkeypatch):
-        self.cost, self.runners = lambda pipeline: 1.0, []
-        run = races.Track._time
+        self.cost, self.candidates = lambda pipeline: 1.0, []
+        run = harness.Harness._time
 
-        def time(track, runner):
-            assert run(track, runner) >= 0
-            self.runners.append(runner)
-            return self.cost(runner.pipeline)
+        def time(track, candidate):
+            assert run(track, candidate) >= 0
+            self.candidates.append(candidate)
+            return self.cost(candidate.pipeline)
 
-        monkeypatch.setattr(races.Track, "_time", time)
+        monkeypatch.setattr(harness.Harness, "_time", time)
 
     def favour(self, width):
         self.cost = lambda pipeline: 1.0 + abs(pipeline.signature.workgroup_size[0] - width)
@@ -89,9 +89,9 @@ def test_the_users_data_sees_one_launch(device, resident, aliased):
 def test_every_trial_starts_from_the_users_data_with_its_aliasing(native, clock):
     y = native.array(floats(8))
     tuned(WIDTH=[4, 8]).tune(y, y, threads=8)
-    assert len(clock.runners) > 4
-    assert all(each.buffers[0] is each.buffers[1] is not y._buffer for each in clock.runners)
-    native._backend.read(clock.runners[-1].buffers[1], last := floats(8))
+    assert len(clock.candidates) > 4
+    assert all(each.buffers[0] is each.buffers[1] is not y._buffer for each in clock.candidates)
+    native._backend.read(clock.candidates[-1].buffers[1], last := floats(8))
     assert np.array_equal(last, 7 * floats(8))
 
 
@@ -114,13 +114,13 @@ def test_the_fastest_variant_is_launched(native, clock):
     ],
 )
 def test_a_pass_is_left_out_where_that_gains(native, clock, monkeypatch, gains, disabled):
-    left_out, load = {}, Origin.load
+    left_out, load = {}, KernelVariant.load
 
-    def spy(origin, device):
-        left_out[pipeline := load(origin, device)] = origin.disable
+    def spy(variant, device):
+        left_out[pipeline := load(variant, device)] = variant.disable
         return pipeline
 
-    monkeypatch.setattr(Origin, "load", spy)
+    monkeypatch.setattr(KernelVariant, "load", spy)
     clock.cost = lambda pipeline: 1 - sum(gains[each] for each in left_out[pipeline])
     kernel, y = tuned(STEP.replace("* 2;", "* y[(id.x + u32(k)) / 100];")), native.array(np.zeros(8, np.float32))
     assert kernel.tune(y, y, threads=8)[0].disabled == disabled
@@ -129,14 +129,14 @@ def test_a_pass_is_left_out_where_that_gains(native, clock, monkeypatch, gains, 
 
 
 def test_a_pass_stays_where_the_result_depends_on_it(native, clock, monkeypatch):
-    results, plain = races.Track.results, []
+    results, plain = harness.Harness.results, []
 
-    def spoilt(track, runner):
-        found = results(track, runner)
-        found["y"].raw[3] += runner.pipeline is not plain[0]
+    def spoilt(track, candidate):
+        found = results(track, candidate)
+        found["y"].raw[3] += candidate.pipeline is not plain[0]
         return found
 
-    monkeypatch.setattr(races.Track, "results", spoilt)
+    monkeypatch.setattr(harness.Harness, "results", spoilt)
     clock.cost = lambda pipeline: plain.append(pipeline) or 1 + (pipeline is plain[0])
     best, *others = tuned().tune(floats(8) + 1, floats(8), threads=8, device=native)
     assert best.disabled == () and "it changes the result: y[0] is 6.0 and 24.0" in others[-1].refusal
@@ -191,7 +191,7 @@ def test_equal_binaries_are_timed_once(native, clock):
     source = STEP.replace("for (var k = 0; k < 3; k++) { total += x[id.x] * 2; }", "total += x[id.x];")
     trials = tuned(source, UNUSED=[1, 2, 3]).tune(floats(8), floats(8), threads=8, device=native)
     assert len(trials) == 5
-    assert len({each.pipeline for each in clock.runners}) == 1
+    assert len({each.pipeline for each in clock.candidates}) == 1
 
 
 def test_a_choice_is_remembered_by_size_class_and_on_disk(native, clock, tmp_path):
@@ -204,8 +204,8 @@ def test_a_choice_is_remembered_by_size_class_and_on_disk(native, clock, tmp_pat
     assert choice(kernel, 100) == 4
     clock.favour(16)
     assert (choice(kernel, 128), choice(kernel, 129)) == (4, 16)
-    clock.runners.clear()
-    assert (choice(tuned(WIDTH=[4, 16]), 65), clock.runners) == (4, [])
+    clock.candidates.clear()
+    assert (choice(tuned(WIDTH=[4, 16]), 65), clock.candidates) == (4, [])
     assert choice(tuned(WIDTH=[4, 16, 32]), 100) == 16
     assert choice(tuned(STEP.replace("* 2", "* 3"), WIDTH=[4, 16]), 100) == 16
     for entry in tmp_path.glob("builds/*/*"):

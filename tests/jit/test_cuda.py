@@ -61,7 +61,7 @@ def jnp(cuda, monkeypatch):
     return library("jax.numpy")
 
 
-class Guest:
+class Tensor:
     """An array of a library that loomc has never heard of."""
 
     def __init__(self, array):
@@ -95,22 +95,22 @@ def test_a_capsule_holds_the_array_and_its_owner(dtype, version):
 
 def test_numpy_s_capsules_are_read():
     x = np.zeros((4, 6), np.float32)
-    assert dlpack.take(Guest(x[1:]), 0)[:4] == (x.ctypes.data + 24, (3, 6), x.dtype, False)
-    assert dlpack.take(Guest(x[:1, :2]), 0).shape == (1, 2)
+    assert dlpack.take(Tensor(x[1:]), 0)[:4] == (x.ctypes.data + 24, (3, 6), x.dtype, False)
+    assert dlpack.take(Tensor(x[:1, :2]), 0).shape == (1, 2)
     for strided in (x.T, x[:, :3], x[::-1]):
         with pytest.raises(Mismatch, match="not C-contiguous"):
-            dlpack.take(Guest(strided), 0)
+            dlpack.take(Tensor(strided), 0)
     x.flags.writeable = False
-    assert dlpack.take(Guest(x), 0).read_only
+    assert dlpack.take(Tensor(x), 0).read_only
 
 
 def test_another_library_s_host_array_is_updated_in_place(kernels, device):
     x, y = np.arange(512, dtype="f4").reshape(2, 256)
     expected = x + y
-    kernels["add"](Guest(x), Guest(y), groups=1, device=device)
+    kernels["add"](Tensor(x), Tensor(y), groups=1, device=device)
     assert_array_equal(y, expected)
     with pytest.raises(ValueError, match="on the host"):
-        loomc.from_dlpack(Guest(x))
+        loomc.from_dlpack(Tensor(x))
 
 
 def test_only_the_cuda_device_shares(reference):
@@ -136,8 +136,8 @@ def test_spirv_is_refused(cuda, kernels, tmp_path):
 
 def test_an_unknown_library_s_array_is_waited_for(cuda, kernels):
     x, y = cuda.array(np.ones(256, "f4")), cuda.zeros(256)
-    kernels["add"](Guest(x), Guest(y), groups=1)
-    kernels["add"](loomc.from_dlpack(Guest(y)), y, groups=1)
+    kernels["add"](Tensor(x), Tensor(y), groups=1)
+    kernels["add"](loomc.from_dlpack(Tensor(y)), y, groups=1)
     assert_array_equal(y.numpy(), np.full(256, 2))
 
 
@@ -149,7 +149,7 @@ def test_bytes_for_a_struct_must_start_where_its_scalars_can(cuda):
 
     def at(start):
         buffer = cuda._backend.borrow(whole._buffer.address + start, 16, whole, False)
-        return Guest(loomc.DeviceArray(cuda, (16,), np.dtype("u1"), buffer))
+        return Tensor(loomc.DeviceArray(cuda, (16,), np.dtype("u1"), buffer))
 
     kernel(at(8), groups=1)
     assert whole.numpy().tolist() == [0, 0, 1, 0]
@@ -159,7 +159,7 @@ def test_bytes_for_a_struct_must_start_where_its_scalars_can(cuda):
 
 
 def test_an_array_without_one_device_is_named(kernels):
-    class Sharded(Guest):
+    class Sharded(Tensor):
         def __dlpack_device__(self):
             raise BufferError("it is sharded")
 

@@ -12,7 +12,7 @@ import pytest
 
 import loomc
 from loomc.driver import cache
-from loomc.jit import copies, devices
+from loomc.jit import builtin_kernels, devices
 from loomc.jit import module as modules
 from loomc.runtime import DeviceError, DeviceUnavailable, OutOfMemory
 from tests.conftest import ROOT, lacking
@@ -190,8 +190,8 @@ def test_device_arrays(device):
 
 @pytest.mark.parametrize("nbytes", [16, 8192, 40_963, 100_000])
 def test_a_gpu_copies_large_arrays_with_a_kernel(vulkan, monkeypatch, nbytes):
-    monkeypatch.setattr(copies, "KERNEL_BYTES", 16)
-    monkeypatch.setattr(copies, "_ROW_GROUPS", 4)
+    monkeypatch.setattr(builtin_kernels, "KERNEL_BYTES", 16)
+    monkeypatch.setattr(builtin_kernels, "_ROW_GROUPS", 4)
     monkeypatch.setattr(vulkan._backend, "is_gpu", True)
     values = np.random.default_rng(nbytes).integers(1, 256, nbytes, np.uint8)
     source, target, neighbour = vulkan.array(values), vulkan.zeros(nbytes, np.uint8), vulkan.zeros(nbytes, np.uint8)
@@ -260,7 +260,7 @@ def test_allocating_launching_and_freeing_holds_nothing(vulkan, saxpy):
 
 
 def test_a_live_module_is_reused_until_it_is_pushed_out(monkeypatch):
-    monkeypatch.setattr(modules, "_live", modules.Recent(2))
+    monkeypatch.setattr(modules, "_live", modules.LruCache(2))
     first = loomc.compile(ADD)
     assert loomc.compile(ADD) is first
     assert loomc.compile(ADD, fp="strict") is not first
@@ -272,7 +272,7 @@ def test_a_live_module_is_reused_until_it_is_pushed_out(monkeypatch):
 @pytest.fixture
 def entries(tmp_path, monkeypatch):
     monkeypatch.setenv("LOOMC_CACHE", str(tmp_path))
-    monkeypatch.setattr(modules, "_live", modules.Recent(0))
+    monkeypatch.setattr(modules, "_live", modules.LruCache(0))
     monkeypatch.setattr(devices, "_opened", {})
     return lambda: sorted(tmp_path.glob("builds/*/*"))
 

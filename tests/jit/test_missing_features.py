@@ -135,7 +135,7 @@ def test_f32_atomics_fall_back_on_compare_exchange(poor, opt):
     kernel = loomc.compile(SUMS, opt=opt)["main"]
     kernel(totals.view(np.uint8), olds, groups=10, device=poor)
     assert totals.tolist() == [1280, 2.5, 3, 5] and sorted(olds) == list(range(0, 1280, 4))
-    assert "AtomicFloat32" not in disassemble(kernel._origin.artifact(poor._backend).code)
+    assert "AtomicFloat32" not in disassemble(kernel._variant.artifact(poor._backend).code)
 
 
 def test_workgroup_atomics_on_64_bits_need_their_own_feature(poor, tmp_path):
@@ -151,8 +151,8 @@ def test_workgroup_atomics_on_64_bits_need_their_own_feature(poor, tmp_path):
 @pytest.mark.parametrize("driver", ["NVIDIA", "Dozen", "NVK", "venus", ""])
 def test_only_nvidias_own_driver_is_trusted_to_fuse(vulkan, monkeypatch, driver, target):
     monkeypatch.setattr(vulkan._backend, "chip", Chip(0x10DE, 0x2684, driver))
-    origin = loomc.compile("@compute @workgroup_size(1) fn main() {}", target=target)["main"]._origin
-    machine = origin.options(vulkan._backend).machine
+    variant = loomc.compile("@compute @workgroup_size(1) fn main() {}", target=target)["main"]._variant
+    machine = variant.options(vulkan._backend).machine
     assert [getattr(machine, each) for each in targets.PROMISES] == [driver == "NVIDIA"] * len(targets.PROMISES)
 
 

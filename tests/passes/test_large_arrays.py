@@ -75,7 +75,7 @@ def test_the_largest_table_does_not_reach_the_driver_as_code(vulkan):
     numbers = ", ".join(map(str, range(CONSTANT_ELEMENTS)))
     kernel = wgsl(f"const table = array<f32, {CONSTANT_ELEMENTS}>({numbers});", "out[i] = table[k * 31];")
     assert launched(kernel, vulkan) == (INDICES * 31).tolist()
-    assert disassemble(kernel._origin.artifact(vulkan._backend).code).count("\n") < 200
+    assert disassemble(kernel._variant.artifact(vulkan._backend).code).count("\n") < 200
 
 
 def test_a_kernel_with_a_table_is_first_launched_in_a_recording(device):

@@ -184,7 +184,7 @@ def test_a_binary_gets_its_iterations_or_an_error(device, tmp_path, made_by):
         pytest.skip("the device does not take this binary")
     if made_by == "loomc":
         kernel = compiled("for (var k = 0u; k < n; k++) { data[i] += 1; }")
-        code = kernel._origin.builds.get(Options()).kernels["main"].code
+        code = kernel._variant.builds.get(Options()).kernels["main"].code
     else:
         source = """layout(binding = 0) buffer Data { uint data[]; }; layout(push_constant) uniform Scalars { uint n; };
             void main() { for (uint k = 0; k < n; k++) { if (i >= 8) return; data[i] += 1; } }"""

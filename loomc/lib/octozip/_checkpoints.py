@@ -62,7 +62,7 @@ def _device(residents: Mapping[_Place, _Resident]) -> Device | None:
     for each in residents.values():
         if isinstance(each, HMC):
             return next(iter(each._team.domains.values())).device
-        found = each.device if isinstance(each, DeviceArray) else getattr(each._pool._binder, "_outer", None)
+        found = each.device if isinstance(each, DeviceArray) else getattr(each._pool._binder, "owner", None)
         if isinstance(found, Device):
             return found
     return None

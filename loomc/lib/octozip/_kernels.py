@@ -33,5 +33,5 @@ def launch(
     """
     immediates = struct.pack(f"<{len(scalars)}I", *(each % (1 << 32) for each in scalars))
     with _compiling:
-        pipeline = _kernel(name, wide)._pipeline(device, noalias=True)
+        pipeline = _kernel(name, wide)._pipeline(device._backend, noalias=True)
     device._backend.dispatch(pipeline, buffers, immediates, (blocks, 1, 1))

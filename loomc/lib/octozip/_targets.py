@@ -25,7 +25,7 @@ def new_array(device: Device, shape: tuple[int, ...], dtype: DType) -> DeviceArr
 def device_of(memory: Target) -> Device:
     if isinstance(memory, DeviceArray):
         return memory.device
-    device = getattr(memory._binder, "_outer", None)
+    device = getattr(memory._binder, "owner", None)
     if not isinstance(device, Device):
         raise TypeError("the loom's pool must be on a device from loomc.device(), which can compile kernels")
     return device

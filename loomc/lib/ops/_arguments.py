@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 import loomc
 from loomc import Device, DeviceArray
 from loomc.frontends.python.surface import Intrinsic
-from loomc.jit.guests import is_guest, is_on_host
+from loomc.jit.dlpack_tensors import is_on_host, is_tensor
 from loomc.jit.layouts import as_dtype
 from loomc.lib.ops._kernels import DType
 from loomc.support.masks import unmasked
@@ -66,7 +66,7 @@ def device_of(name: str, *values: object, wanted: Device | str | None = None) ->
             if found is not None and value.device is not found:
                 raise ValueError(f"{name} needs its arrays on one device, not on {found!r} and {value.device!r}")
             found = value.device
-        elif is_guest(value) and not is_on_host(value):
+        elif is_tensor(value) and not is_on_host(value):
             raise TypeError(f"{name} needs another library's device array to be shared first, by loomc.from_dlpack")
     return found or loomc.device()
 

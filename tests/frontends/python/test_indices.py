@@ -156,7 +156,7 @@ def test_the_rule_of_zeros_is_a_functions_own_and_a_kernels_helpers(vulkan):
 
 
 def legalized(function):
-    origin = function.compile()[function.__name__]._origin
+    origin = function.compile()[function.__name__]._variant
     return origin.builds.ir(origin.name, origin._replace(noalias=True).options(loomc.device()._backend), True)
 
 

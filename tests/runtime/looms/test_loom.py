@@ -128,7 +128,7 @@ def test_a_bare_device_takes_pipelines(native, step):
     with Pool(native._backend) as bare:
         made = bare.boot(globals_size=2, precision="u32")
         made.control.bits[0:3] = 1
-        made.dispatch(step._pipeline(native), np.uint32([1, 9]).tobytes(), groups=made.control[0:3])
+        made.dispatch(step._pipeline(native._backend), np.uint32([1, 9]).tobytes(), groups=made.control[0:3])
         made.build().run()
         assert made.globals.numpy().tolist() == [9, 9]
         with pytest.raises(DeviceError, match="needs a compiler"):

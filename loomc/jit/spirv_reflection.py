@@ -14,7 +14,7 @@ from loomc.backends.spirv import numbers
 from loomc.driver.artifacts import Artifact, Build
 from loomc.ir import types
 from loomc.ir.types import round_up
-from loomc.jit.foreign_constants import Constants
+from loomc.jit.spirv_constants import Constants
 from loomc.support.diagnostics import CompileError
 
 Json = dict[str, Any]

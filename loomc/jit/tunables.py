@@ -14,11 +14,11 @@ from loomc.support.diagnostics import suggest
 Config = Mapping[str, Any]
 
 
-class KernelSubject:
+class TunableKernel:
     def __init__(self, kernel: Kernel, configs: Sequence[Config]) -> None:
-        if kernel._origin is None:
+        if kernel._variant is None:
             raise TypeError(f"{kernel.name} comes from a .spv file, so it cannot be compiled again to tune it")
-        self.name, self._kernel, self._builds = kernel.name, kernel, kernel._origin.builds
+        self.name, self._kernel, self._builds = kernel.name, kernel, kernel._variant.builds
         self.names = kernel.parameters
         if configs[0] and self._builds.job.lower:
             raise TypeError(f"{kernel.name} was not compiled from a file or a text, so it has no defines to tune")
@@ -52,7 +52,7 @@ class KernelSubject:
         return kernel
 
 
-class FunctionSubject:
+class TunableFunction:
     """Its arguments are the function's, without those that are tuned."""
 
     def __init__(self, function: Function, configs: Sequence[Config]) -> None:

@@ -1,4 +1,4 @@
-"""A bounded cache of live things."""
+"""A least-recently-used cache, for results that `functools.lru_cache` cannot key by their arguments."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from loomc.support import forks
 _T = TypeVar("_T")
 
 
-class Recent(Generic[_T]):
+class LruCache(Generic[_T]):
     """Keeps the entries that were used last. Any thread may use it."""
 
     def __init__(self, capacity: int) -> None:

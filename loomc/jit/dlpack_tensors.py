@@ -1,4 +1,4 @@
-"""The arrays of PyTorch, CuPy, JAX and other libraries, as arguments."""
+"""DLPack tensors as arguments: the arrays of PyTorch, CuPy, JAX and other libraries."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from loomc.jit.layouts import HostArray, Mismatch
 _OWN = (DeviceArray, np.ndarray, int, float)
 
 
-def is_guest(value: object) -> bool:
+def is_tensor(value: object) -> bool:
     return not isinstance(value, _OWN) and hasattr(value, "__dlpack__")
 
 
-def is_on_host(guest: Any) -> bool:
-    return guest.__dlpack_device__()[0] in (dlpack.CPU, dlpack.CUDA_HOST)
+def is_on_host(tensor: Any) -> bool:
+    return tensor.__dlpack_device__()[0] in (dlpack.CPU, dlpack.CUDA_HOST)
 
 
 def _library(value: object) -> str:
@@ -82,12 +82,12 @@ def from_dlpack(array: Any) -> DeviceArray:
 
 
 @contextmanager
-def visiting(kernel: str, names: Sequence[str], args: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
-    """The arguments of a launch, with views in place of the guests."""
+def borrowed(kernel: str, names: Sequence[str], args: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+    """The arguments of a launch, with views in place of the DLPack tensors."""
     found = list(args)
     for at, value in enumerate(args):
         try:
-            found[at] = _view(value) if is_guest(value) else value
+            found[at] = _view(value) if is_tensor(value) else value
         except Mismatch as problem:
             raise problem.error(f"argument '{names[at]}' of {kernel} {problem}") from None
     yield tuple(found)

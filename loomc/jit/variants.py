@@ -1,4 +1,4 @@
-"""Compiles a module's source again, as each device needs it."""
+"""Kernel variants: a module's source, compiled again as each device and each kind of launch needs it."""
 
 from __future__ import annotations
 
@@ -88,8 +88,8 @@ class Builds:
             return next(kernel for kernel in compilation.kernels() if kernel.symbol == name)
 
 
-class Origin(NamedTuple):
-    """Where a kernel came from."""
+class KernelVariant(NamedTuple):
+    """One way to compile a kernel of a module."""
 
     builds: Builds
     name: str

@@ -54,7 +54,7 @@ def ceiling(device: loomc.Device, kernel: Kernel, small: bool) -> float:
 
 def entry(field: lattice.GaugeField, label: str, kernel: str) -> Entry:
     """The kernel alone, as the twin is timed. The field's methods also wait for its result."""
-    (domain,) = field._team.domains.values()
+    (domain,) = field._decomposition.domains.values()
     loom = domain.launched()
     for _ in range(_CALLS):
         domain.dispatch(kernel, **_SCALARS[kernel])

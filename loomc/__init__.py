@@ -1,4 +1,4 @@
-"""loomc, a GPU compute compiler. `docs/python.md` describes these names.
+"""loomc, a GPU compute compiler.
 
 The types and builtins of kernels, such as `loomc.f32` and `loomc.global_id`, are attributes too.
 """
@@ -13,6 +13,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Array",
+    "Checkpointer",
     "CompileError",
     "Const",
     "Device",
@@ -22,9 +23,11 @@ __all__ = [
     "Kernel",
     "KernelWarning",
     "Module",
+    "as_dtype",
     "autotune",
     "compile",
     "device",
+    "device_of",
     "from_dlpack",
     "jit",
     "load",
@@ -33,11 +36,13 @@ __all__ = [
 if TYPE_CHECKING:
     from loomc.frontends.python.surface import Array, Const
     from loomc.jit.arrays import Device, DeviceArray, Graph
-    from loomc.jit.devices import device
+    from loomc.jit.checkpointer import Checkpointer
+    from loomc.jit.devices import device, device_of
     from loomc.jit.dlpack_tensors import from_dlpack
     from loomc.jit.function import jit
     from loomc.jit.ir_builder import IrBuilder
     from loomc.jit.kernel import Kernel
+    from loomc.jit.layouts import as_dtype
     from loomc.jit.module import Module, compile, load
     from loomc.jit.tuning import autotune
     from loomc.support.diagnostics import CompileError, KernelWarning
@@ -47,10 +52,12 @@ _HOMES = {
     "support.diagnostics": ("CompileError", "KernelWarning"),
     "frontends.python.surface": ("Array", "Const"),
     "jit.arrays": ("Device", "DeviceArray", "Graph"),
-    "jit.devices": ("device",),
+    "jit.checkpointer": ("Checkpointer",),
+    "jit.devices": ("device", "device_of"),
     "jit.dlpack_tensors": ("from_dlpack",),
     "jit.ir_builder": ("IrBuilder",),
     "jit.kernel": ("Kernel",),
+    "jit.layouts": ("as_dtype",),
     "jit.module": ("Module", "compile", "load"),
     "jit.tuning": ("autotune",),
 }

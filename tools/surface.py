@@ -31,9 +31,20 @@ from loomc.runtime.sessions.memory import MappedArray
 from loomc.runtime.sessions.telemetry import Timing
 from loomc.script import program
 
-MODULES = ["loomc", "loomc.runtime", *(f"loomc.lib.{each.name}" for each in pkgutil.iter_modules(loomc.lib.__path__))]
+_LIBRARIES = [each.name for each in pkgutil.iter_modules(loomc.lib.__path__) if each.ispkg]
+MODULES = ["loomc", "loomc.runtime", *(f"loomc.lib.{name}" for name in _LIBRARIES)]
 #: The classes that users call or derive from. They are given the others.
-_CALLED = {"AdaptiveMatrix", "Backend", "Calibration", "GaugeField", "HMC", "IrBuilder", "Pool", "Session"}
+_CALLED = {
+    "AdaptiveMatrix",
+    "Backend",
+    "Calibration",
+    "Checkpointer",
+    "GaugeField",
+    "HMC",
+    "IrBuilder",
+    "Pool",
+    "Session",
+}
 #: The classes that have no public name, though users are given them.
 _GIVEN = (Function, Tuned, Trial, Result, Comparison, MappedArray, Timing, Launch, Configuration)
 _BASES = ("Mapping", "GaugeField")

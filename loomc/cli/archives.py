@@ -19,6 +19,7 @@ from loomc.cli.console import show
 from loomc.lib import octozip
 from loomc.runtime import DeviceError
 from loomc.support.diagnostics import CompileError, Diagnostic, plural
+from loomc.support.sizes import file_size
 
 SUFFIX = ".octozip"
 
@@ -54,11 +55,6 @@ def file_for(output: str) -> Iterator[str]:
         sys.stdout.buffer.flush()
 
 
-def size(nbytes: float) -> str:
-    power = min(int(math.log10(max(nbytes, 1))) // 3, 4)
-    return f"{nbytes / 1000**power:.1f} {' kMGT'[power]}B" if power else plural(int(nbytes), "byte")
-
-
 @contextmanager
 def reported(arguments: argparse.Namespace, output: str) -> Iterator[Callable[[int, int], None]]:
     """Gives what shows progress on a terminal, and turns warnings and failures into messages."""
@@ -73,7 +69,7 @@ def reported(arguments: argparse.Namespace, output: str) -> Iterator[Callable[[i
         nonlocal shown
         if (now := time.monotonic()) > shown + 0.1:
             shown, rate = now, done / max(now - started, 1e-3)
-            draw(f"{done / total:4.0%} of {size(total)}, {size(rate)}/s, {(total - done) / rate:.0f} s left")
+            draw(f"{done / total:4.0%} of {file_size(total)}, {file_size(rate)}/s, {(total - done) / rate:.0f} s left")
 
     try:
         with warnings.catch_warnings():
@@ -97,7 +93,7 @@ def summarise(archive: octozip.Archive, source: str, target: str, started: float
     codecs = Counter(codec for entry in archive.values() for codec in entry.codecs)
     bound = max((entry.bound for entry in archive.values()), default=0)
     loss = f"each float within {bound:.3g}" if bound else "lossless"
-    sizes = f"{size(archive.nbytes)} in {size(archive.stored_bytes)}, {archive.ratio:.3f}x"
+    sizes = f"{file_size(archive.nbytes)} in {file_size(archive.stored_bytes)}, {archive.ratio:.3f}x"
     blocks = ", ".join(f"{count:,} {codec}" for codec, count in codecs.most_common()) or "none"
     print(f"{source} -> {target}: {sizes}, {loss}, {time.monotonic() - started:.1f} s", file=sys.stderr)
     print(f"{plural(len(archive), 'array')}; blocks: {blocks}", file=sys.stderr)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from loomc.cli.console import show
 from loomc.runtime import DeviceError
 from loomc.support.diagnostics import CompileError, Diagnostic, plural
+from loomc.support.sizes import memory_size, parse_size
 
 if TYPE_CHECKING:
     from loomc.lib.llm import Model
@@ -36,9 +37,6 @@ def _number(kind: type, wanted: str, fits: Callable[[float], bool]) -> Callable[
 
 
 def _size(text: str) -> int:
-    _check_packages()
-    from loomc.lib.llm._plan import parse_size
-
     try:
         return parse_size(text)
     except ValueError as error:
@@ -99,7 +97,6 @@ def _reported(path: str) -> Iterator[None]:
 
 def _load(arguments: argparse.Namespace) -> Model:
     from loomc.lib import llm
-    from loomc.lib.llm._plan import shown
 
     def progress(done: int, total: int) -> None:
         if sys.stderr.isatty() and not arguments.quiet:
@@ -113,9 +110,9 @@ def _load(arguments: argparse.Namespace) -> Model:
     # A tokenizer that is refused must end the command, and not fail each message in turn.
     model.encode("")
     if not arguments.quiet:
-        streamed = f"{model.streamed_layers} streamed ({shown(model.streamed_bytes)} a pass)"
+        streamed = f"{model.streamed_layers} streamed ({memory_size(model.streamed_bytes)} a pass)"
         layers = f"{plural(model.layers, 'layer')}, {streamed if model.streamed_layers else 'all resident'}"
-        memory = f"{shown(model.device_bytes)} of {model.device.name}"
+        memory = f"{memory_size(model.device_bytes)} of {model.device.name}"
         print(f"{layers}; a context of {model.context:,} tokens; {memory}", file=sys.stderr)
     return model
 

@@ -6,9 +6,10 @@ import argparse
 import os
 import time
 
-from loomc.cli.archives import SUFFIX, base_parser, file_for, output_of, reported, size, summarise
+from loomc.cli.archives import SUFFIX, base_parser, file_for, output_of, reported, summarise
 from loomc.lib import octozip
 from loomc.support.diagnostics import CompileError
+from loomc.support.sizes import file_size
 
 
 def parser() -> argparse.ArgumentParser:
@@ -22,7 +23,7 @@ def parser() -> argparse.ArgumentParser:
 def _list(archive: octozip.Archive) -> None:
     for name, entry in archive.items():
         shown = name if name.isprintable() else ascii(name)
-        sizes = f"{size(entry.nbytes):>10} {entry.nbytes / max(entry.stored_bytes, 1):7.2f}x"
+        sizes = f"{file_size(entry.nbytes):>10} {entry.nbytes / max(entry.stored_bytes, 1):7.2f}x"
         print(
             f"{sizes}  {shown}: {entry.format or entry.dtype} {entry.shape}"
             + f", within {entry.bound:.3g}" * bool(entry.bound)
@@ -33,7 +34,7 @@ def _default(path: str, archive: octozip.Archive) -> str:
     stem, suffix = os.path.splitext(path)
     if suffix != SUFFIX:
         raise CompileError(f"the name does not end in {SUFFIX}, so the output needs one", path, "give it with -o")
-    return stem if archive._directory.is_file else stem + ".npz"
+    return stem if archive.is_file else stem + ".npz"
 
 
 def run(arguments: argparse.Namespace) -> int:

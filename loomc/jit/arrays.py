@@ -56,6 +56,21 @@ class Device:
         """About how much more its arrays can take now, or None if the device does not tell."""
         return self._backend.free_bytes()
 
+    @property
+    def memory_bytes(self) -> int | None:
+        """The size of the device's memory, or None if the device does not tell."""
+        return self._backend.limits.memory_bytes or None
+
+    @property
+    def max_binding_bytes(self) -> int:
+        """The size of the largest array that a kernel can take as a storage buffer."""
+        return self._backend.limits.storage_bytes
+
+    @property
+    def unified_memory(self) -> bool:
+        """Whether the device's memory is the host's, as it is for an integrated GPU or a CPU."""
+        return self._backend.shares_memory
+
     @cached_property
     def _binder(self) -> DeviceBinder:
         """`loomc.runtime.Pool` looks for this."""
@@ -248,6 +263,19 @@ class DeviceArray:
         extents = np.broadcast_to(0, self._shape).reshape(given).shape
         return DeviceArray(self._device, extents, self._dtype, self._buffer)
 
+    def reinterpret(self, dtype: DTypeLike | Intrinsic) -> DeviceArray:
+        """Return the same memory as a flat array of another dtype. No bit changes, and nothing is copied."""
+        element = as_dtype(dtype)
+        if not element.itemsize or self.nbytes % element.itemsize:
+            raise ValueError(f"an array of {self.nbytes} bytes is not a whole number of {element}")
+        return DeviceArray(self._device, (self.nbytes // element.itemsize, *element.shape), element.base, self._buffer)
+
+    def shares_memory(self, other: DeviceArray) -> bool:
+        """Whether writing to one of the two arrays can change the other."""
+        mine, theirs = self._buffer, other._buffer
+        overlap = mine.address and -mine.nbytes < mine.address - theirs.address < theirs.nbytes
+        return mine is theirs or (bool(overlap) and mine.device is theirs.device)
+
     def copy(self) -> DeviceArray:
         """A copy on the same device."""
         return self._device.array(self)
@@ -263,11 +291,7 @@ class DeviceArray:
     def numpy(self) -> HostArray:
         """A copy on the host, once earlier launches are done."""
         result = np.empty(self._shape, self._dtype)
-        if (host := self._buffer.host) is not None:
-            self._device.synchronize()
-            bytes_of(result)[:] = np.frombuffer(host, np.uint8)
-        else:
-            self._device._backend.read(self._buffer, bytes_of(result))
+        self._read(result)
         return result
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
@@ -337,14 +361,12 @@ class DeviceArray:
 
         The launches that `during` makes may run beside the copy, so they must not use this array or write `values`.
         """
-        backend, start = self._device._backend, operator.index(start)
+        backend = self._device._backend
         is_here = isinstance(values, DeviceArray) and values.device is self._device
         source = values if is_here else unmasked(values, "the array to put")
         if source.dtype != self._dtype:
             raise TypeError(f"cannot put an array of {source.dtype} into one of {self._dtype}")
-        if not 0 <= start <= self.size - source.size:
-            raise ValueError(f"{source.size} elements from {start} on do not fit in an array of {self.size}")
-        offset = start * self._dtype.itemsize
+        offset = self._offset(start, source.size)
         if not isinstance(source, DeviceArray):
             # The host does this copy, so it is beside the launches if they are already under way.
             if during:
@@ -354,6 +376,35 @@ class DeviceArray:
             backend.copy_during(source._buffer, self._buffer, offset, during)
         else:
             backend.copy(source._buffer, 0, self._buffer, offset, source.nbytes)
+
+    def get(self, out: HostArray | DeviceArray, start: int = 0) -> None:
+        """Fill `out` with the elements from `start` on, counted flat. This is the reverse of `put`.
+
+        `out` has the same dtype. It is an array on the same device, or a C-contiguous NumPy array, in which case the
+        call waits for earlier launches.
+        """
+        if not isinstance(out, DeviceArray) and not (isinstance(out, np.ndarray) and out.flags.c_contiguous):
+            raise TypeError("out must be a device array or a C-contiguous NumPy array")
+        if out.dtype != self._dtype:
+            raise TypeError(f"cannot get an array of {self._dtype} into one of {out.dtype}")
+        offset = self._offset(start, out.size)
+        if isinstance(out, DeviceArray):
+            self._device._backend.copy(self._buffer, offset, out._buffer, 0, out.nbytes)
+        else:
+            self._read(out, offset)
+
+    def _offset(self, start: int, count: int) -> int:
+        """The byte at which a range of elements starts."""
+        if not 0 <= (start := operator.index(start)) <= self.size - count:
+            raise ValueError(f"{count} elements from {start} on do not fit in an array of {self.size}")
+        return start * self._dtype.itemsize
+
+    def _read(self, out: HostArray, offset: int = 0) -> None:
+        if (host := self._buffer.host) is not None:
+            self._device.synchronize()
+            bytes_of(out)[:] = np.frombuffer(host, np.uint8, out.nbytes, offset)
+        else:
+            self._device._backend.read(self._buffer, bytes_of(out), offset)
 
     def _write(self, values: HostArray, offset: int = 0) -> None:
         backend, contiguous = self._device._backend, np.ascontiguousarray(values)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,8 +18,11 @@ _FORMATS = ("f32", "f16", "bf16", "int8", "int4", "ternary", "binary")
 LoomCall = tuple[Pipeline, bytes, Sequence[Need]]
 
 
-class Dispatchable(ABC):
-    """What a loom can dispatch: a module's kernel, or a `@loomc.jit` function."""
+class Dispatchable:
+    """What a loom can dispatch: a module's kernel, or a `@loomc.jit` function.
+
+    It does not derive from `ABC`, whose `isinstance` would add a fifth to the time of a dispatch.
+    """
 
     @abstractmethod
     def _on_loom(self, device: Device, args: Sequence[Any], named: dict[str, Any]) -> LoomCall:

@@ -7,10 +7,12 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 
-from loomc.jit.arrays import Device, DeviceArray
+from loomc.jit.arrays import Device, DeviceArray, DeviceBinder
 from loomc.runtime import DeviceUnavailable
 from loomc.runtime.device import Device as Backend
 from loomc.runtime.devices import KINDS, open_device
+from loomc.runtime.looms.members import Member
+from loomc.runtime.looms.words import Words
 from loomc.support import forks
 
 _opened: dict[str, Device] = {}
@@ -29,6 +31,18 @@ def device(name: str | Device | None = None) -> Device:
         if name not in _opened:
             _opened[name] = _open(name) if name else _best()
         return _opened[name]
+
+
+def device_of(thing: DeviceArray | Words | Member) -> Device:
+    """Return the device that holds a device array, a loom's words, or a loom, mailbox, stack or pool."""
+    if isinstance(thing, DeviceArray):
+        return thing.device
+    if not isinstance(thing, (Words, Member)):
+        raise TypeError(f"a {type(thing).__name__} is not on a device")
+    binder = thing._binder if isinstance(thing, Words) else thing._pool._binder
+    if not isinstance(binder, DeviceBinder):
+        raise TypeError("the loom's pool must be on a device from loomc.device(), which can compile kernels")
+    return binder.owner
 
 
 def chosen_by(args: Sequence[object], wanted: Device | str | None) -> Device:

@@ -21,10 +21,6 @@ def is_tensor(value: object) -> bool:
     return not isinstance(value, _OWN) and hasattr(value, "__dlpack__")
 
 
-def is_on_host(tensor: Any) -> bool:
-    return tensor.__dlpack_device__()[0] in (dlpack.CPU, dlpack.CUDA_HOST)
-
-
 def _library(value: object) -> str:
     names = {each.__module__.partition(".")[0] for each in type(value).__mro__}
     return next((name.removesuffix("lib") for name in ("torch", "cupy", "jax", "jaxlib") if name in names), "")

@@ -57,6 +57,8 @@ class Kernel(Dispatchable):
         #: A tree of the launches that have passed the checks, by each array's key and then by `device`.
         self._shortcuts: dict[object, Any] = {}
         self._remembered = 0
+        #: The pipeline for each of `_types_of`'s keys that has passed the checks.
+        self._by_types: dict[object, Pipeline] = {}
         self._without_passes: dict[tuple[str, ...], Kernel] = {}
 
     @property
@@ -149,7 +151,14 @@ class Kernel(Dispatchable):
     ) -> None:
         device = devices.chosen_by(args, wanted)
         uploaded: list[HostCopy] = []
-        pipeline, buffers, written = self._prepare(args, device, uploaded)
+        written: list[HostCopy] = []
+        types = _types_of(args, device)
+        if pipeline := self._by_types.get(types):
+            buffers = [each._buffer for each in args]
+        else:
+            pipeline, buffers, written = self._prepare(args, device, uploaded)
+            if types and len(self._by_types) < _MOST_SHORTCUTS:
+                self._by_types[types] = pipeline
         if not uploaded and (args or wanted):
             self._remember(args, wanted, pipeline)
         backend = device._backend
@@ -346,6 +355,19 @@ class Kernel(Dispatchable):
                 raise self._error(member["name"], problem) from None
             raw[member["offset"] : member["offset"] + packed.size] = packed.tobytes()
         return bytes(raw)
+
+
+def _types_of(args: Sequence[Any], device: Device) -> tuple[object, ...] | None:
+    """All that the checks depend on, if the arguments are arrays of the device that cannot overlap.
+
+    Launches on new scratch arrays find no shortcut, and with this they still skip the checks.
+    """
+    apart = {
+        arg._buffer: arg._type
+        for arg in args
+        if type(arg) is DeviceArray and arg._device is device and not arg._buffer.address
+    }
+    return (device, *apart.values()) if len(apart) == len(args) else None
 
 
 def _packer(members: Sequence[Mapping[str, Any]], size: int) -> Callable[..., bytes]:

@@ -14,10 +14,8 @@ from loomc.support.masks import MASKED, has_mask
 Layout = Mapping[str, Any]
 HostArray = np.ndarray[Any, Any]
 
-SCALARS = {
-    name: np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in ("f16", "f32", "f64", "i32", "u32", "i64", "u64")
-}
-SCALARS |= {name: np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in ("i8", "u8", "i16", "u16")}
+_SCALAR_NAMES = ("f16", "f32", "f64", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64")
+SCALARS = {name: np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in _SCALAR_NAMES}
 
 
 class Mismatch(Exception):
@@ -34,11 +32,11 @@ def refuse_masks(value: object) -> None:
 
 
 def as_dtype(given: Any) -> np.dtype[Any]:
-    """A NumPy dtype, for one or for a scalar type such as `loomc.f32`."""
+    """Return the NumPy dtype for a kernel's scalar type, such as `loomc.f32`, or for whatever `numpy.dtype` takes."""
     if isinstance(given, Intrinsic) and given.name not in SCALARS:
         raise TypeError(f"{given} is no scalar type: give that of its lanes, and make them the last axis of the shape")
-    dtype: np.dtype[Any] = SCALARS[given.name] if isinstance(given, Intrinsic) else np.dtype(given)
-    return dtype
+    found: np.dtype[Any] = SCALARS[given.name] if isinstance(given, Intrinsic) else np.dtype(given)
+    return found
 
 
 def describe(layout: Layout) -> str:

@@ -13,7 +13,8 @@ import loomc
 from loomc import DeviceArray
 from loomc.frontends.flow.values import Fault, f32, show
 from loomc.lib import ops
-from loomc.lib.ops._kernels import grid, pieces
+from loomc.lib._kernels import grid
+from loomc.support.sizes import ceil_div
 
 #: As in gpu.flow.
 _THREADS, _RUN = 256, 32
@@ -25,7 +26,7 @@ def _kernel(name: str) -> loomc.Kernel:
 
 
 def _launch(name: str, threads: int, *args: Any) -> None:
-    _kernel(name)(*args, groups=grid(pieces(threads, _THREADS)))
+    _kernel(name)(*args, groups=grid(threads, _THREADS))
 
 
 def _mapped(name: str, x: DeviceArray, *scalars: float) -> DeviceArray:
@@ -86,14 +87,14 @@ def scatter(x: DeviceArray, indices: DeviceArray, length: int) -> DeviceArray:
 
 def product(x: DeviceArray) -> float:
     while x.size > 1:
-        x, factors = x.device.empty(pieces(x.size, _RUN)), x
+        x, factors = x.device.empty(ceil_div(x.size, _RUN)), x
         _launch("products", x.size, factors, x)
     return float(x.numpy().item()) if x.size else 1.0
 
 
 def recurrence(x: DeviceArray, gain: float, keep: float) -> DeviceArray:
     """`y[0] = x[0]`, and `y[k] = gain * x[k] + keep * y[k - 1]`. The ends of its runs are such a recurrence too."""
-    runs, ends, out = pieces(x.size, _RUN), x, x.device.empty(x.size)
+    runs, ends, out = ceil_div(x.size, _RUN), x, x.device.empty(x.size)
     if runs > 1:
         ends = x.device.empty(runs)
         _launch("recurrence", runs, x, x, ends, gain, f32(keep), 0)

@@ -157,3 +157,33 @@ def test_a_device_array_is_no_const(reference):
 
     with pytest.raises(TypeError, match="'value' of fill is a Const, so it cannot be a DeviceArray"):
         fill(reference.zeros(1), reference.zeros(()), threads=1)
+
+
+def test_reinterpreted_arrays_share_their_memory(device):
+    array = device.array(np.float32([[1, 2], [3, 4]]))
+    bits = array.reinterpret(loomc.u32)
+    assert bits.numpy().tolist() == np.float32([1, 2, 3, 4]).view(np.uint32).tolist()
+    bits.put(np.uint32([0]), 3)
+    assert array.numpy().tolist() == [[1, 2], [3, 0]]
+    assert bits.shares_memory(array) and not array.copy().shares_memory(array)
+    with pytest.raises(ValueError, match="6 bytes is not a whole number of uint32"):
+        device.empty(6, np.uint8).reinterpret(np.uint32)
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+def test_get_reads_a_range_to_the_host_or_to_the_device(device, on_host):
+    array, here, there = device.empty(9, np.uint8, on_host=on_host), np.empty(3, np.uint8), device.empty(2, np.uint8)
+    array.put(np.arange(9, dtype=np.uint8))
+    array.get(here, 5)
+    array.get(there, 7)
+    assert (here.tolist(), there.numpy().tolist()) == ([5, 6, 7], [7, 8])
+    with pytest.raises(ValueError, match="3 elements from 7 on do not fit"):
+        array.get(here, 7)
+    with pytest.raises(TypeError, match="of uint8 into one of int8"):
+        array.get(here.view(np.int8))
+    with pytest.raises(TypeError, match="C-contiguous"):
+        array.get(here[::2])
+
+
+def test_scalar_types_have_dtypes():
+    assert [loomc.as_dtype(each) for each in (loomc.f16, loomc.i64, "u1")] == [np.float16, np.int64, np.uint8]

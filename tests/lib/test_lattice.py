@@ -281,7 +281,7 @@ def test_a_field_frees_its_looms(native):
     with pytest.raises(LoomError, match="closed"):
         field.plaquette()
     field = lattice.GaugeField("cold", DIMS, device=native)
-    loom = field._team.domains[0].launched()
+    loom = field._decomposition.domains[0].launched()
     gc.disable()
     del field
     closed = loom.closed
@@ -362,8 +362,8 @@ def test_mpi_ranks_agree(native, tmp_path):
     assert run.returncode == 0, run.stderr
 
     results = [dict(np.load(f"{path}.{ranks}.{rank}.npz")) for ranks in (4, 2) for rank in range(4)]
-    for team in (results[:4], results[4:6], results[6:]):
-        assert sorted(np.concatenate([found["sites"] for found in team])) == list(range(120))
+    for decomposition in (results[:4], results[4:6], results[6:]):
+        assert sorted(np.concatenate([found["sites"] for found in decomposition])) == list(range(120))
     for found in results:
         close(found["plaquette"], plaquette, 1e-15)
         close([found["delta_h"], *found["made"]["delta_h"]], [delta_h, *made.delta_h], 1e-11)

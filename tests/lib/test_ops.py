@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import loomc
-from loomc.lib import ops
-from loomc.lib.ops import _kernels, _matmul
+from loomc.lib import _kernels, ops
+from loomc.lib.ops import _matmul
 from loomc.runtime import DeviceError
 
 pytestmark = pytest.mark.filterwarnings("error::loomc.KernelWarning")

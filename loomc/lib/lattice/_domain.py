@@ -4,22 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import loomc
+from loomc.lib._kernels import grid, load
 from loomc.lib.lattice._numbering import Array
 from loomc.lib.lattice._partition import TILE, Block, padded
-from loomc.lib.ops._kernels import grid, pieces
 from loomc.runtime import Loom, Pool, Program, Words
+from loomc.support.sizes import ceil_div
 
 PRECISIONS = ("f64", "f64-fused", "df64")
 #: The complex numbers of a link, and of a momentum as su3.flow keeps it.
 LINK, MOMENTUM = 9, 4
 
-_FOLDER = Path(__file__).parent
 _ASK_FOR_NEIGHBORS = ("plaquette", "kick")
 #: A loom has eight words of control for each instance, and a domain needs a word for each site that it lists.
 _SITES_AN_INSTANCE, _REGISTERS = 8, 32
@@ -41,17 +40,10 @@ def _kernel(name: str, recipe: Recipe, strict: bool) -> loomc.Kernel:
         options["lattice"], options["ordering"] = recipe.inline
     else:
         options |= {"lattice": (1,) * recipe.axes, "neighbors": "table"}
+    options["f64"] = "df64" if recipe.precision == "df64" else "native"
+    options["defines"] = {"AXES": recipe.axes, "FUSED": recipe.precision != "f64"}
     # Every index comes from a table that has been validated.
-    module = loomc.load(
-        _FOLDER / "gauge.flow",
-        include=[_FOLDER / "su3.flow", _FOLDER / "random.flow"],
-        entry=name,
-        defines={"AXES": recipe.axes, "FUSED": recipe.precision != "f64"},
-        f64="df64" if recipe.precision == "df64" else "native",
-        unchecked=True,
-        **options,
-    )
-    return module[name]
+    return load("lattice/gauge", name, ["lattice/su3", "lattice/random"], unchecked=True, **options)[name]
 
 
 class Domain:
@@ -70,7 +62,7 @@ class Domain:
         self._outgoing = {peer: slice(*ends[at : at + 2]) for at, peer in enumerate(block.borders)}
         self._sent = ends[-1]
         instances = max(block.slots, self._own + self._sent) // _SITES_AN_INSTANCE
-        size = pieces(block.slots * self._link_words, instances * _REGISTERS)
+        size = ceil_div(block.slots * self._link_words, instances * _REGISTERS)
         self._loom = self._pool.boot(instances, size, self._room + self._sent * self._link_words, "u32")
         self._spare: Loom | None = None
         self._pending = False
@@ -93,7 +85,7 @@ class Domain:
         # The wgpu device cannot promise strict arithmetic.
         kernel = _kernel(name, recipe, self.device.kind != "wgpu")
         count = self.count if count is None else count
-        groups = pieces(count, kernel.workgroup_size[0])
+        groups = ceil_div(count, kernel.workgroup_size[0])
         self._pending = True
         self._loom.dispatch(kernel, count=count, groups=grid(groups), **scalars)
         return groups

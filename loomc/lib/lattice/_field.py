@@ -9,11 +9,12 @@ from typing import Any, Self, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
+from loomc import Device
 from loomc.lib.lattice import _arguments as arguments
+from loomc.lib.lattice._decomposition import Decomposition, Devices
 from loomc.lib.lattice._domain import PRECISIONS, Domain
 from loomc.lib.lattice._numbering import Array, Dims, Ordering
 from loomc.lib.lattice._sites import Sites
-from loomc.lib.lattice._team import Devices, Team
 
 #: The share of a step that Omelyan, Mryglod and Folk found to make the error least.
 _LAMBDA = 0.1931833275037836
@@ -53,18 +54,18 @@ class GaugeField:
         self._sites = Sites(dims, ordering, neighbors, given)
         self._precision = arguments.one_of(precision, "precision", PRECISIONS)
         self._seed = arguments.whole(seed, "the seed")
-        self._team = team = Team(self._sites, precision, device, domains, comm)
-        weakref.finalize(self, _close, list(team.domains.values()))
-        team.agree("the start and the seed", (start, self._seed))
+        self._decomposition = decomposition = Decomposition(self._sites, precision, device, domains, comm)
+        weakref.finalize(self, _close, list(decomposition.domains.values()))
+        decomposition.agree("the start and the seed", (start, self._seed))
         self._keyed = False
         self._changed()
         if given is not None:
             self.assign(given)
         elif start == "hot":
             self._draw("scramble", 0)
-            team.dispatch("reunitarize")
+            decomposition.dispatch("reunitarize")
         else:
-            for domain in team.domains.values():
+            for domain in decomposition.domains.values():
                 domain.write(domain.links(), np.broadcast_to(np.eye(3), (domain.count, self._sites.axes, 3, 3)))
 
     def __enter__(self) -> Self:
@@ -79,22 +80,27 @@ class GaugeField:
     def close(self) -> None:
         """Free its memory on the devices now, and not when it is unreachable."""
         self._changed()
-        self._team.close()
+        self._decomposition.close()
 
     @property
     def sites(self) -> Array:
         """The rising numbers of the sites that this process holds."""
-        return self._team.sites
+        return self._decomposition.sites
+
+    @property
+    def devices(self) -> list[Device]:
+        """The device of each domain that this process holds."""
+        return [each.device for each in self._decomposition.domains.values()]
 
     def numpy(self, *, local: bool = False) -> Array:
         """The links of the whole lattice, or with `local` those of `sites`."""
-        return self._team.read(Domain.links, whole=not local).reshape(-1, self._sites.axes, 3, 3)
+        return self._decomposition.read(Domain.links, whole=not local).reshape(-1, self._sites.axes, 3, 3)
 
     def assign(self, links: ArrayLike) -> None:
         """Replace the links with those of the whole lattice, or of `sites`."""
         given = self._shaped(links, "the links")
         self._changed()
-        self._team.write(Domain.links, given)
+        self._decomposition.write(Domain.links, given)
 
     def plaquette(self) -> float:
         """The mean of Re Tr P / 3."""
@@ -103,14 +109,14 @@ class GaugeField:
     def force(self, beta: float) -> Array:
         """The rate of change of each link's momentum under Wilson's action."""
         beta = arguments.finite(beta, "beta")
-        for domain in self._team.domains.values():
+        for domain in self._decomposition.domains.values():
             domain.momenta().assign(0)
         self._kick(beta, 1)
         return self._momenta()
 
     def _shaped(self, given: ArrayLike, what: str) -> Array:
         found, sites = arguments.matrices(given, what), self._sites
-        own = sum(domain.count for domain in self._team.domains.values())
+        own = sum(domain.count for domain in self._decomposition.domains.values())
         if found.shape[1] != sites.axes or len(found) not in (sites.volume, own):
             raise ValueError(f"{what} must have the shape {(sites.volume, sites.axes, 3, 3)}, not {found.shape}")
         return found
@@ -121,36 +127,36 @@ class GaugeField:
 
     def _exchange(self) -> None:
         if self._stale:
-            self._team.exchange()
+            self._decomposition.exchange()
             self._stale = False
 
     def _traces(self) -> float:
         """The sum of Re Tr P."""
         if self._known is None:
             self._exchange()
-            self._known = self._team.total("plaquette")
+            self._known = self._decomposition.total("plaquette")
         return self._known
 
     def _draw(self, kernel: str, trajectory: int) -> None:
         if not self._keyed:
-            for domain in self._team.domains.values():
+            for domain in self._decomposition.domains.values():
                 domain.set_keys(self._sites.keys(domain.block.sites))
             self._keyed = True
-        self._team.dispatch(kernel, key=np.array([self._seed, trajectory], "<u8").view("<u4"))
+        self._decomposition.dispatch(kernel, key=np.array([self._seed, trajectory], "<u8").view("<u4"))
 
     def _momenta(self) -> Array:
-        return arguments.from_parts(self._team.read(Domain.momenta))
+        return arguments.from_parts(self._decomposition.read(Domain.momenta))
 
     def _set_momenta(self, momenta: ArrayLike) -> None:
-        self._team.write(Domain.momenta, arguments.to_parts(self._shaped(momenta, "the momenta")))
+        self._decomposition.write(Domain.momenta, arguments.to_parts(self._shaped(momenta, "the momenta")))
 
     def _kick(self, beta: float, step: float) -> None:
         self._exchange()
-        self._team.dispatch("kick", scale=-beta / 3 * step)
+        self._decomposition.dispatch("kick", scale=-beta / 3 * step)
 
     def _drift(self, step: float) -> None:
         self._changed()
-        self._team.dispatch("drift", step=step)
+        self._decomposition.dispatch("drift", step=step)
 
     def _move(self, beta: float, length: float, steps: int, integrator: str) -> None:
         (first, *kicks), step = INTEGRATORS[integrator], length / steps
@@ -163,13 +169,13 @@ class GaugeField:
 
     def _integrate(self, beta: float, length: float, steps: int, integrator: str, reunitarize: bool = False) -> float:
         """Move the links and the momenta, and give the change in the energy."""
-        traces, kinetic = self._traces(), self._team.total("kinetic")
+        traces, kinetic = self._traces(), self._decomposition.total("kinetic")
         motion = beta, length, steps, integrator
-        self._team.replay(motion, lambda: self._move(*motion))
+        self._decomposition.replay(motion, lambda: self._move(*motion))
         self._changed()
         if reunitarize:
-            self._team.dispatch("reunitarize")
-        return (self._team.total("kinetic") - kinetic) - beta / 3 * (self._traces() - traces)
+            self._decomposition.dispatch("reunitarize")
+        return (self._decomposition.total("kinetic") - kinetic) - beta / 3 * (self._traces() - traces)
 
 
 def dynamics(beta: float, length: float, steps: int, integrator: str) -> tuple[float, float, int, str]:

@@ -7,9 +7,9 @@ from typing import Unpack
 from numpy.typing import ArrayLike
 
 from loomc.lib.lattice import _arguments as arguments
+from loomc.lib.lattice._decomposition import Devices
 from loomc.lib.lattice._field import GaugeField, Placement, dynamics
 from loomc.lib.lattice._numbering import Array, Dims
-from loomc.lib.lattice._team import Devices
 
 
 def _field(links: ArrayLike, dims: Dims | None, options: Placement) -> GaugeField:
@@ -38,7 +38,7 @@ def kinetic_energy(momenta: ArrayLike, *, precision: str = "f64", device: Device
     given = arguments.matrices(momenta, "the momenta")
     with GaugeField("cold", _in_a_row(given), precision=precision, device=device) as field:
         field._set_momenta(given)
-        return field._team.total("kinetic")
+        return field._decomposition.total("kinetic")
 
 
 def update_links(

@@ -57,8 +57,11 @@ class HMC(GaugeField):
         """Arrays, numbers and strings, from which `HMC(**state)` goes on as this chain would."""
         return {"links": self.numpy(), **self._sites.arguments(), "precision": self._precision, **self._parameters()}
 
-    def _restoring(self, state: dict[str, Any]) -> Callable[[], None]:
-        """What makes this chain go on from a `state` of the same lattice. Nothing changes until it is called."""
+    def prepare_restore(self, state: dict[str, Any]) -> Callable[[], None]:
+        """Check a `state` of the same lattice, and return a function that makes this chain continue from it.
+
+        Nothing changes until that function is called, so several things can be restored together or not at all.
+        """
         own = {**self._sites.arguments(), "precision": self._precision}
         for key in sorted((own.keys() | state.keys()) - self._parameters().keys() - {"links"}):
             if not np.array_equal(np.asarray(own.get(key)), np.asarray(state.get(key))):
@@ -81,9 +84,9 @@ class HMC(GaugeField):
 
     def trajectory(self, *, metropolis: bool = True) -> Trajectory:
         """Draw momenta, integrate, and accept or reject. Without `metropolis` it accepts, which is for thermalising."""
-        self._team.agree("their parameters", (self._parameters(), metropolis))
+        self._decomposition.agree("their parameters", (self._parameters(), metropolis))
         checked, before = dynamics(self.beta, self.length, self.steps, self.integrator), self._traces()
-        domains, number, accepted = self._team.domains.values(), self._trajectories, False
+        domains, number, accepted = self._decomposition.domains.values(), self._trajectories, False
         for domain in domains:
             domain.spare().assign(domain.links())
         try:

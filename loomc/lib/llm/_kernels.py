@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from functools import cache
-from pathlib import Path
-from typing import Any
 
 import loomc
+from loomc.lib._kernels import load
 from loomc.lib.llm._tensors import Format
+from loomc.support.sizes import ceil_div
 
-_FOLDER = Path(__file__).parent
 #: These are as in multiply.flow and layers.flow.
 STORE, ADD, GATE, GATED = range(4)
 SPLITS = 8
@@ -27,15 +26,10 @@ def kernel(device: loomc.Device, file: str, name: str, form: Format | None = Non
         defines |= {"BRAIN": True} if form.name == "BF16" else {}
     # A driver must not reorder the sums of one variant otherwise than those of another. wgpu cannot be told so.
     fp = "contract" if device.kind == "wgpu" else "strict"
-    include = [_FOLDER / f"{each}.flow" for each in included]
+    include = [f"llm/{each}" for each in included]
     # A product's indices follow from shapes that have been checked, and checking them again costs it up to a fifth.
-    options: dict[str, Any] = {"fp": fp, "unchecked": name == "multiply", "include": include}
-    return loomc.load(_FOLDER / f"{file}.flow", entry=name, defines=defines, **options)[name]
-
-
-def pieces(count: int, size: int) -> int:
-    return -(-count // size)
+    return load(f"llm/{file}", name, include, defines=defines, fp=fp, unchecked=name == "multiply")[name]
 
 
 def aligned(nbytes: int) -> int:
-    return pieces(nbytes, 16) * 16
+    return ceil_div(nbytes, 16) * 16

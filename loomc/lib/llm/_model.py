@@ -16,10 +16,11 @@ from loomc.lib import octozip
 from loomc.lib.llm._description import Description
 from loomc.lib.llm._engine import Engine
 from loomc.lib.llm._generation import Generation, Sampler, Statistics
-from loomc.lib.llm._plan import driver_bytes, parse_size, plans_for
+from loomc.lib.llm._plan import driver_bytes, plans_for
 from loomc.lib.llm._sources import open_model
 from loomc.lib.llm._tensors import Floats, ModelError
 from loomc.lib.llm._tokenizer import Messages, Tokenizer
+from loomc.support.sizes import parse_size
 
 PathLike = str | os.PathLike[str]
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import loomc
 from loomc.lib.llm._description import Description
-from loomc.lib.llm._kernels import SPLITS, TILE, pieces
+from loomc.lib.llm._kernels import SPLITS, TILE, aligned
 from loomc.lib.llm._streaming import is_encoded
 from loomc.lib.llm._tensors import ModelError, Tensor
 from loomc.lib.llm._weights import CHUNK_BYTES, parted_layout, raw_layout
-from loomc.runtime.host_memory import available_bytes
+from loomc.support.host_memory import available_bytes
+from loomc.support.sizes import ceil_div, memory_size
 
 _MIB = 1 << 20
 #: The tokens of a prompt that are taken in one pass.
@@ -38,20 +37,6 @@ class Plan(NamedTuple):
     nbytes: int
 
 
-def parse_size(size: int | str) -> int:
-    """A count of bytes. K, M, G and T are powers of 1024, but in KB, MB, GB and TB of 1000."""
-    found = re.fullmatch(r"(\d{1,20}\.?\d{0,20}|\.\d{1,20}) ?(?:([kmgt])(i?b)?|b?)", str(size).strip().lower())
-    if not found:
-        raise ValueError(f"expected a size such as 6GiB or 500MB, not {size!r}")
-    return int(float(found[1]) * (1000 if found[3] == "b" else 1024) ** " kmgt".index(found[2] or " "))
-
-
-def shown(nbytes: float) -> str:
-    """Rounded up, so that it can be given as a budget."""
-    power = min(max(int(nbytes).bit_length() - 1, 10) // 10, 3)
-    return f"{math.ceil(100 * nbytes / 1024**power) / 100:.2f} {' KMG'[power]}iB"
-
-
 def driver_bytes(device: loomc.Device) -> int:
     return (_CUDA_BYTES if device.kind == "cuda" else _DRIVER_BYTES) * device.is_gpu
 
@@ -61,12 +46,12 @@ def host_bytes(device: loomc.Device, plan: Plan) -> float:
 
     An integrated GPU is about to take its plan's bytes from the same memory.
     """
-    return 0.75 * (available_bytes() - plan.nbytes * device._backend.shares_memory)
+    return 0.75 * (available_bytes() - plan.nbytes * device.unified_memory)
 
 
 def scratch_shapes(model: Description, context: int) -> dict[str, tuple[int, int]]:
     """The arrays of f32 that a pass works in."""
-    batch, queries = min(BATCH, pieces(context, TILE) * TILE), model.heads * model.head
+    batch, queries = min(BATCH, ceil_div(context, TILE) * TILE), model.heads * model.head
     return {
         "state": (batch, model.width),
         "normed": (batch, model.width),
@@ -93,7 +78,7 @@ def _cost(nbytes: int) -> int:
 
 
 def staging_bytes(model: Description) -> int:
-    return min(CHUNK_BYTES, pieces(max(each.nbytes for each in model.tensors.values()), 16) * 16)
+    return min(CHUNK_BYTES, aligned(max(each.nbytes for each in model.tensors.values())))
 
 
 class _Planner:
@@ -157,6 +142,6 @@ def plans_for(
     if plan is None:
         least = taken + min(each.nbytes for each in planner.plans(length))
         parts = "one layer, the output matrix" + ", the whole draft" * bool(draft) + ", the driver" * bool(driver)
-        problem = f"{parts} and a context of {length:,} tokens need {shown(least)}"
-        raise ModelError(model.path, f"a budget of {shown(budget)} is too small: {problem}")
+        problem = f"{parts} and a context of {length:,} tokens need {memory_size(least)}"
+        raise ModelError(model.path, f"a budget of {memory_size(budget)} is too small: {problem}")
     return plan, draft_plan

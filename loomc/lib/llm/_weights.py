@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 import loomc
 from loomc import DeviceArray
-from loomc.lib.llm._kernels import TILE, aligned, kernel, pieces
+from loomc.lib.llm._kernels import TILE, aligned, kernel
 from loomc.lib.llm._tensors import FORMATS, Format, Tensor
+from loomc.support.sizes import ceil_div
 
 #: The most bytes of a file that are in one piece on their way to the device.
 CHUNK_BYTES = 8 << 20
@@ -68,7 +69,7 @@ def parted_layout(tensors: Sequence[Tensor], quantized: bool) -> Layout:
     matrices, start, rests = [], 0, sum(16 * form.body * count for form, count in zip(formats, counts, strict=True))
     for each, form, count in zip(tensors, formats, counts, strict=True):
         matrices.append(Matrix(form, each.shape[0], each.shape[1], start, rests))
-        start, rests = start + 16 * form.body * count, rests + 4 * pieces(form.rest * count, 2)
+        start, rests = start + 16 * form.body * count, rests + 4 * ceil_div(form.rest * count, 2)
     return Layout(matrices, aligned(rests))
 
 
@@ -117,7 +118,7 @@ def upload(room: DeviceArray, tensors: Sequence[Tensor], layout: Layout) -> Devi
         size, each = source.nbytes(32 * source.units), source.units // target.units
         done, count = start // size * each, (stop - start) // size * each
         places = matrix.start // 4 + done * 4 * target.body, (matrix.rests or 0) // 4 + done * target.rest // 2
-        name, threads = ("arrange", count) if source == target else ("quantize", pieces(count, 2))
+        name, threads = ("arrange", count) if source == target else ("quantize", ceil_div(count, 2))
         kernel(device, "packing", name, source, RAW=True)(room, room, words, count, *places, threads=threads)
     return words
 
@@ -167,6 +168,6 @@ class Products:
         for form, rows, columns, start, rests in joined:
             multiply = kernel(self._device, "multiply", "multiply", form, RAW=rests is None and form.rest > 0, **sizes)
             scalars = start // 16, (rests or 0) // 2, rows, columns // 32, tokens, column, out.shape[1], ending
-            groups = pieces(tokens, tiling.TOKENS), pieces(rows, tiling.THREADS // tiling.LANES * tiling.ROWS)
+            groups = ceil_div(tokens, tiling.TOKENS), ceil_div(rows, tiling.THREADS // tiling.LANES * tiling.ROWS)
             multiply(words, words, x, out, *scalars, groups=groups)
             column += rows

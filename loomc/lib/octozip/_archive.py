@@ -16,14 +16,13 @@ from numpy.typing import NDArray
 
 import loomc
 from loomc import Device, DeviceArray
-from loomc.jit.arrays import bytes_of
 from loomc.lib.octozip._ahead import THREADS, Ahead
 from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, batches
 from loomc.lib.octozip._format import FormatError, Stored, codec_of, read_directory
-from loomc.lib.octozip._layouts import Bytes, DType
+from loomc.lib.octozip._layouts import Bytes, DType, bytes_of
 from loomc.lib.octozip._reader import Reader
 from loomc.lib.octozip._streams import Encoded, Stream, flat
-from loomc.lib.octozip._targets import Target, check_target, device_of, new_array, place_of
+from loomc.lib.octozip._targets import Target, check_target, new_array
 from loomc.support.paths import replacing
 
 PathLike = str | os.PathLike[str]
@@ -97,9 +96,8 @@ class Entry:
                 # Damage in a late batch must not leave the caller's memory half overwritten.
                 for _ in Ahead(self._reader.read, planned):
                     pass
-        buffer, offset, _ = place_of(out)
         for batch, encoded in Ahead(self._reader.read, planned):
-            batch.decode_from_host(device_of(out), encoded, buffer, offset + batch.start)
+            batch.decode_from_host(loomc.device_of(out), encoded, out, batch.start)
         return out
 
 
@@ -116,6 +114,8 @@ class Archive(Mapping[str, Entry]):
         self._status = None if isinstance(file, BytesIO) else os.fstat(file.fileno())
         self._entries = {each.array.name: Entry(self._reader, device, each) for each in directory.arrays}
         self.metadata = directory.metadata
+        #: Whether it holds a whole file, from `zip_file`, rather than arrays from `save` or `compress`.
+        self.is_file = directory.is_file
         #: The SHA-256 of the arrays' bytes in order, before any loss.
         self.source_hash = directory.source_hash.hex()
         self.nbytes = sum(each.nbytes for each in directory.arrays)

@@ -10,12 +10,12 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike
 
+import loomc
 from loomc import Device, DeviceArray
-from loomc.jit.arrays import bytes_of
 from loomc.lib.octozip._archive import Archive, PathLike
 from loomc.lib.octozip._format import Description, is_storable
-from loomc.lib.octozip._layouts import Bytes, DType, layout_of
-from loomc.lib.octozip._targets import Target, device_of, place_of
+from loomc.lib.octozip._layouts import Bytes, DType, bytes_of, layout_of
+from loomc.lib.octozip._targets import Target
 from loomc.lib.octozip._writer import Options, Source, checked_metadata, write
 from loomc.runtime import Words
 from loomc.support.masks import unmasked
@@ -34,6 +34,11 @@ _PRECISIONS = {
 }
 
 
+def stored_as(words: Words) -> tuple[DType, str | None]:
+    code, form = _PRECISIONS.get(words.precision, ("u1", words.precision))
+    return np.dtype(code), form
+
+
 def _described(name: str, dtype: DType, shape: tuple[int, ...], form: str | None, metadata: Metadata) -> Description:
     if dtype.name == "bfloat16":
         dtype, form = np.dtype(np.uint16), "bf16"
@@ -42,18 +47,20 @@ def _described(name: str, dtype: DType, shape: tuple[int, ...], form: str | None
     return Description(name, dtype, shape, form, checked_metadata(metadata), layout_of(dtype, shape, form))
 
 
-def _on_device(name: str, memory: Target, metadata: Metadata) -> Source:
-    buffer, start, nbytes = place_of(memory)
-
+def _on_device(name: str, array: DeviceArray, metadata: Metadata) -> Source:
     def read(offset: int, length: int) -> Bytes:
-        raw = np.empty(length, np.uint8)
-        buffer.device.read(buffer, raw, start + offset)
+        array.reinterpret(np.uint8).get(raw := np.empty(length, np.uint8), offset)
         return raw
 
-    if isinstance(memory, DeviceArray):
-        return Source(_described(name, memory.dtype, memory.shape, None, metadata), read)
-    code, form = _PRECISIONS.get(memory.precision, ("u1", memory.precision))
-    return Source(_described(name, np.dtype(code), (nbytes // np.dtype(code).itemsize,), form, metadata), read)
+    return Source(_described(name, array.dtype, array.shape, None, metadata), read)
+
+
+def _in_loom(name: str, words: Words, metadata: Metadata) -> Source:
+    def read(offset: int, length: int) -> Bytes:
+        return bytes_of(words.bits[offset // 4 : (offset + length) // 4].numpy())
+
+    dtype, form = stored_as(words)
+    return Source(_described(name, dtype, (4 * len(words) // dtype.itemsize,), form, metadata), read)
 
 
 def _on_host(name: str, values: ArrayLike, metadata: Metadata) -> Source:
@@ -85,11 +92,12 @@ def _write(
         raise ValueError(f"there is metadata for {unknown[0]!r}, which is not one of the arrays")
     sources = []
     for name, values in arrays.items():
+        own = each.get(name, {})
         if isinstance(values, (DeviceArray, Words)):
-            sources.append(_on_device(name, values, each.get(name, {})))
-            device = device or device_of(values)
+            sources.append(_in_loom(name, values, own) if isinstance(values, Words) else _on_device(name, values, own))
+            device = device or loomc.device_of(values)
         else:
-            sources.append(_on_host(name, values, each.get(name, {})))
+            sources.append(_on_host(name, values, own))
     write(file, sources, options, checked_metadata(metadata), device)
 
 
@@ -123,5 +131,5 @@ def compress(
     """As `save`, into host memory."""
     file = BytesIO()
     _write(file, arrays, Options(abs_error, rel_error, block_size), metadata, array_metadata, device)
-    resident = (device_of(each) for each in arrays.values() if isinstance(each, (DeviceArray, Words)))
+    resident = (loomc.device_of(each) for each in arrays.values() if isinstance(each, (DeviceArray, Words)))
     return Archive(file, "<memory>", device or next(resident, None))

@@ -35,7 +35,7 @@ def is_stale(archive: Archive, source: PathLike) -> bool:
 def _is_cache(archive: Archive) -> bool:
     options = archive.metadata.get("options")
     is_marked = len(archive.metadata) == 1 and isinstance(options, dict) and options.keys() <= _OPTIONS
-    return is_marked and archive._directory.is_file
+    return is_marked and archive.is_file
 
 
 def _kept(path: PathLike, reason: str) -> FormatError:
@@ -86,7 +86,7 @@ def cached(
             # One from `loomc zip` has no options on record, and serves if it lost nothing.
             is_exact = not any(each.bound for each in archive.values())
             made_with = archive.metadata["options"] if _is_cache(archive) else {} if is_exact else None
-            if is_good := archive._directory.is_file and made_with == wanted and not is_stale(archive, source):
+            if is_good := archive.is_file and made_with == wanted and not is_stale(archive, source):
                 if _is_cache(archive):
                     restrict_access(archive._reader.file.fileno(), os.stat(source))
                 return archive

@@ -6,6 +6,7 @@ import math
 import os
 import struct
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,19 +14,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 import loomc
-from loomc import Device, DeviceArray
-from loomc.jit.arrays import bytes_of
+from loomc import Checkpointer, Device, DeviceArray
 from loomc.lib.lattice import HMC
 from loomc.lib.octozip._archive import PathLike, open
-from loomc.lib.octozip._arrays import _PRECISIONS, save
+from loomc.lib.octozip._arrays import save, stored_as
 from loomc.lib.octozip._format import FormatError, is_storable
-from loomc.runtime import Words
-from loomc.runtime.looms import snapshot
-from loomc.runtime.looms.members import Member
+from loomc.lib.octozip._layouts import bytes_of
+from loomc.runtime import Loom, Mailbox, Pool, Stack, Words
 
 VERSION = 1
 MOST_DEPTH = 64
 _MEMBERS = ("loom", "mailbox", "stack", "pool")
+Member = Loom | Mailbox | Stack | Pool
 #: What lives on a device, and so is resumed in place.
 _Resident = Member | DeviceArray | HMC
 #: The keys and indices that lead to a value.
@@ -60,11 +60,9 @@ def _members(residents: Mapping[_Place, _Resident]) -> list[Member]:
 def _device(residents: Mapping[_Place, _Resident]) -> Device | None:
     """One that the state is on already."""
     for each in residents.values():
-        if isinstance(each, HMC):
-            return next(iter(each._team.domains.values())).device
-        found = each.device if isinstance(each, DeviceArray) else getattr(each._pool._binder, "owner", None)
-        if isinstance(found, Device):
-            return found
+        # A pool on a bare runtime device has none.
+        with suppress(TypeError):
+            return each.devices[0] if isinstance(each, HMC) else loomc.device_of(each)
     return None
 
 
@@ -75,8 +73,7 @@ class Snapshot:
         residents = _found_in(state)
         self._device = device or _device(residents)
         self._arrays: dict[str, NDArray[Any]] = {}
-        self._kept: dict[object, str] = {}
-        with snapshot.at_rest(_members(residents)):
+        with Checkpointer(_members(residents)) as self._looms:
             self._tree = self._node(state, ())
 
     def save(self, path: PathLike) -> None:
@@ -91,17 +88,12 @@ class Snapshot:
         return name
 
     def _keep_words(self, name: str, words: Words) -> str:
-        """A heap that looms share is stored once."""
-        key = words._find(), words._start
-        if key not in self._kept:
-            dtype, _ = _PRECISIONS.get(words.precision, ("u1", None))
-            self._kept[key] = self._keep(name, words.bits.numpy().view(dtype))
-        return self._kept[key]
+        return self._keep(name, words.bits.numpy().view(stored_as(words)[0]))
 
     def _node(self, value: Any, place: _Place) -> Any:
         """JSON's own values stand for themselves, except that every object says what kind of value it is."""
         if isinstance(value, Member):
-            return snapshot.describe(value, _name(place), self._keep_words)
+            return self._looms.describe(value, _name(place), self._keep_words)
         if isinstance(value, HMC):
             return {"kind": "HMC", "state": self._node(value.state(), place)}
         if isinstance(value, DeviceArray):
@@ -136,7 +128,7 @@ class _Resumption:
     def __init__(self, arrays: dict[str, NDArray[Any]], residents: dict[_Place, _Resident], device: Device) -> None:
         self._arrays, self._device = arrays, device
         self.unused = dict(residents)
-        self.members = snapshot.Restoration(lambda name: arrays[name].view(np.uint32).reshape(-1))
+        self.members: list[tuple[Member, str, Any]] = []
         self.steps: list[Callable[[], None]] = []
 
     def value(self, node: Any, place: _Place) -> Any:
@@ -161,7 +153,7 @@ class _Resumption:
             case _ if kind in _MEMBERS:
                 if not isinstance(member := self.unused.pop(place, None), Member):
                     raise ValueError(f"'{_name(place)}' is a {kind} in the checkpoint: give one to resume it into")
-                self.members.add(member, _name(place), node)
+                self.members.append((member, _name(place), node))
                 return member
         raise KeyError(kind)
 
@@ -180,7 +172,7 @@ class _Resumption:
         own = self.unused.get(place)
         if not isinstance(own, HMC):
             return HMC(**state, device=self._device)
-        self.steps.append(own._restoring(state))
+        self.steps.append(own.prepare_restore(state))
         del self.unused[place]
         return own
 
@@ -209,15 +201,15 @@ def resume(
     chosen = loomc.device(device or _device(residents))
     tree, arrays = _read(path, chosen)
     resumption = _Resumption(arrays, residents, chosen)
-    with snapshot.at_rest(_members(residents)):
+    with Checkpointer(_members(residents)) as looms:
         try:
             if type(result := resumption.value(tree, ())) is not dict:
                 raise KeyError("state")
+            restore = looms.prepare_restore(resumption.members, lambda name: arrays[name].view(np.uint32).reshape(-1))
         except (LookupError, TypeError, AttributeError, RecursionError, OverflowError, struct.error) as error:
             raise FormatError(os.fspath(path), f"the checkpoint's state is wrong: {error!r}") from None
         for place, each in resumption.unused.items():
             raise ValueError(f"the checkpoint has no {type(each).__name__} at '{_name(place)}'")
-        resumption.members.apply()
-        for step in resumption.steps:
+        for step in (restore, *resumption.steps):
             step()
     return result

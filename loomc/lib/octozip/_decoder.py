@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loomc import Device
-from loomc.lib.octozip._format import ALIGNMENT, PREDICTED, STRIDED, Stored, pieces
+from loomc import Device, DeviceArray
+from loomc.lib.octozip._format import ALIGNMENT, PREDICTED, STRIDED, Stored
 from loomc.lib.octozip._kernels import launch
 from loomc.lib.octozip._layouts import Bytes
-from loomc.runtime.device import Buffer, upload
+from loomc.lib.octozip._targets import Target
+from loomc.support.sizes import ceil_div
 
 #: The decoded bytes that are worked on at once. Scratch memory is at most 5 times this, and fits any device's bindings.
 BATCH_BYTES = 16 << 20
@@ -43,14 +44,14 @@ class Batch:
         counts, heads, words = part.extents()
         sizes, recipes = blocks["size"].astype(np.int64), blocks["recipe"]
         residuals = words * (recipes & PREDICTED != 0)
-        columns = counts * pieces(layout.width, 4) * (recipes & STRIDED != 0)
+        columns = counts * ceil_div(layout.width, 4) * (recipes & STRIDED != 0)
         sources = (self.stored_bytes + np.cumsum(sizes) - sizes) // 4
         fields: tuple[Any, ...] = (
             *(sources, sources + heads, words, recipes, blocks["parameter"]),
             (offset + part.array.block_bytes * np.arange(len(blocks))) // 4,
             self.residual_words + np.cumsum(residuals) - residuals,
             self.column_words + np.cumsum(columns) - columns,
-            *(counts, layout.width, layout.mantissa, *layout.all_strides, *layout.starts),
+            *(counts, layout.width, layout.mantissa, *layout.kernel_strides.values(), *layout.kernel_record.values()),
         )
         jobs = np.empty((len(blocks), len(fields)), np.uint32)
         for index, field in enumerate(fields):
@@ -64,27 +65,36 @@ class Batch:
             self.kinds.add(layout.width == 8)
         return jobs
 
-    def decode(self, device: Device, encoded: Buffer, jobs: Buffer, out: Buffer, offset: int) -> None:
-        """Write `nbytes` at `offset` of `out`, and nothing beyond them."""
-        backend = device._backend
-        direct = not (self.nbytes | offset | out.nbytes) % 4 and out.nbytes <= backend.limits.storage_bytes
-        target, first = (out, offset // 4) if direct else (backend.allocate(aligned(self.nbytes)), 0)
-        residuals = backend.allocate(4 * self.residual_words + 4)
-        launch(device, "unpack", [encoded, jobs, target, residuals], [first], len(self.jobs), self.many_planes)
-        for wide in self.kinds:
-            columns = backend.allocate(4 * self.column_words + 4)
-            launch(device, "restore", [encoded, jobs, residuals, columns, target], [first], len(self.jobs), wide)
-        if not direct:
-            backend.copy(target, 0, out, offset, self.nbytes)
+    def decode(self, encoded: DeviceArray, jobs: DeviceArray, out: Target, offset: int) -> None:
+        """Write `nbytes` at a byte offset of `out`. Kernels write whole words, so some targets need a staging array."""
+        device = encoded.device
+        if not isinstance(out, DeviceArray):
+            out.bits[offset // 4 :][: ceil_div(self.nbytes, 4)] = self._staged(encoded, jobs)
+        elif not (self.nbytes | offset | out.nbytes) % 4 and out.nbytes <= device.max_binding_bytes:
+            self._launch(encoded, jobs, out.reinterpret(np.uint32), offset // 4)
+        else:
+            staged = exact = self._staged(encoded, jobs).reinterpret(np.uint8)
+            if self.nbytes % 4:
+                staged.get(exact := device.empty(self.nbytes, np.uint8))
+            out.reinterpret(np.uint8).put(exact, offset)
 
-    def decode_from_host(self, device: Device, encoded: Bytes, out: Buffer, offset: int) -> None:
-        backend = device._backend
-        self.decode(device, upload(backend, encoded, False), upload(backend, self.jobs, False), out, offset)
+    def decode_from_host(self, device: Device, encoded: Bytes, out: Target, offset: int) -> None:
+        self.decode(device.array(encoded.view(np.uint32)), device.array(self.jobs), out, offset)
 
     def decode_to_host(self, device: Device, encoded: Bytes, out: Bytes) -> None:
-        staged = device._backend.allocate(self.nbytes)
-        self.decode_from_host(device, encoded, staged, 0)
-        device._backend.read(staged, out)
+        self._staged(device.array(encoded.view(np.uint32)), device.array(self.jobs)).reinterpret(np.uint8).get(out)
+
+    def _staged(self, encoded: DeviceArray, jobs: DeviceArray) -> DeviceArray:
+        staged = encoded.device.empty(ceil_div(self.nbytes, 4), np.uint32)
+        self._launch(encoded, jobs, staged, 0)
+        return staged
+
+    def _launch(self, encoded: DeviceArray, jobs: DeviceArray, out: DeviceArray, first: int) -> None:
+        residuals = out.device.empty(self.residual_words + 1, np.uint32)
+        launch("unpack", encoded, jobs, out, residuals, first, blocks=len(self.jobs), wide=self.many_planes)
+        for wide in self.kinds:
+            columns = out.device.empty(self.column_words + 1, np.uint32)
+            launch("restore", encoded, jobs, residuals, columns, out, first, blocks=len(self.jobs), wide=wide)
 
 
 def aligned(nbytes: int) -> int:

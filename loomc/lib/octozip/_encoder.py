@@ -9,12 +9,12 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
-from loomc import Device
+from loomc import Device, DeviceArray
 from loomc.lib.octozip._decoder import SLACK, Batch, aligned
-from loomc.lib.octozip._format import ALIGNMENT, BLOCK, QUANTISED, Blocks, Description, Stored, head_words, pieces
+from loomc.lib.octozip._format import ALIGNMENT, BLOCK, QUANTISED, Blocks, Description, Stored, head_words
 from loomc.lib.octozip._kernels import launch
 from loomc.lib.octozip._layouts import Bytes, Layout
-from loomc.runtime.device import Buffer
+from loomc.support.sizes import ceil_div
 
 #: A `Choice` of pack.flow for each block.
 Choices = NDArray[np.uint32]
@@ -38,50 +38,52 @@ def _part_bound(array: Description) -> float:
 class _Trials:
     def __init__(self, device: Device, array: Description, raw: Bytes) -> None:
         self._device, self._array, self._raw = device, array, raw
-        self._count, self._words = pieces(len(raw), array.block_bytes), array.block_bytes // 4
-        backend, layout = device._backend, array.layout
-        self._data, self._out, self._choices = self._each(self._words), self._each(self._words), self._each(3)
+        self._count, self._words = ceil_div(len(raw), array.block_bytes), array.block_bytes // 4
+        layout = array.layout
+        self._data, self._out = self._each(self._words), self._each(self._words)
+        self._choices = device.zeros((self._count, 3), np.uint32)
         self._halves = self._each(4 * self._words + 4 * _LANES)
         self._head = head_words(array.block_bytes // (layout.width or 1))
-        self._heads, self._recipes = self._each(self._head), self._each(1)
-        backend.write(self._data, raw)
-        backend.write(self._data, bytes(-len(raw) % 4), len(raw))
-        backend.clear(self._choices)
-        backend.clear(self._heads)
+        self._heads, self._recipes = device.zeros(self._count * self._head, np.uint32), self._each(1)
+        data = self._data.reinterpret(np.uint8)
+        data.put(raw)
+        data.put(np.zeros(-len(raw) % 4, np.uint8), len(raw))
         if layout.width and (layout.width < 8 or array.bound or "int64" in device.features):
             if bound := _part_bound(array):
                 self._predict(*_step(layout, bound))
             self._predict(0, 0)
         self._pack(self._data, plain=True)
 
-    def _each(self, words: int) -> Buffer:
-        return self._device._backend.allocate(4 * words * self._count)
+    def _each(self, words: int) -> DeviceArray:
+        """An array with this many words for each block."""
+        return self._device.empty(words * self._count, np.uint32)
+
+    def _sizes(self) -> dict[str, int]:
+        """The members that the structs `Setting` and `Packing` share."""
+        return {"bytes": len(self._raw), "block": self._words, "width": self._array.layout.width, "head": self._head}
 
     def _predict(self, step: int, exponent: int) -> None:
-        device, layout, count = self._device, self._array.layout, self._count
-        width, mantissa = layout.width, layout.mantissa
-        setting = len(self._raw), self._words, width, mantissa, *layout.all_strides, step, exponent, self._head
-        values = self._words * max(4 // width, 1)
+        layout = self._array.layout
+        count, mantissa, wide = self._count, layout.mantissa, layout.width == 8
+        setting = dict(self._sizes(), mantissa=mantissa, strides=layout.kernel_strides, step=step, exponent=exponent)
+        values = self._words * max(4 // layout.width, 1)
         analysed, numbers, residuals = map(self._each, (1, 2 * values, self._words))
-        launch(device, "analyse", [self._data, self._heads, analysed], setting, count, width == 8)
+        launch("analyse", self._data, self._heads, analysed, setting, blocks=count, wide=wide)
         # The last bits of a float follow no map, so floats get a fractal trial only once they are quantised.
         for fractal in (False, True) if step or not mantissa else (False,):
-            buffers = [self._data, analysed, self._heads, numbers, residuals, self._recipes]
-            launch(device, "predict", buffers, [*setting, fractal], count, width == 8)
+            buffers = self._data, analysed, self._heads, numbers, residuals, self._recipes
+            launch("predict", *buffers, setting, fractal, blocks=count, wide=wide)
             self._pack(residuals, plain=False)
 
-    def _pack(self, source: Buffer, plain: bool) -> None:
+    def _pack(self, source: DeviceArray, plain: bool) -> None:
         layout = self._array.layout
         turn = plain and 8 * layout.width - layout.mantissa == 9
-        packing = len(self._raw), self._words, layout.width, self._head, plain, turn, *layout.starts
-        buffers = [source, self._recipes, self._heads, self._halves, self._out, self._choices]
-        launch(self._device, "pack", buffers, packing, self._count)
+        packing = dict(self._sizes(), plain=plain, turn=turn, record=layout.kernel_record)
+        buffers = source, self._recipes, self._heads, self._halves, self._out, self._choices
+        launch("pack", *buffers, packing, blocks=self._count)
 
     def results(self) -> tuple[Choices, Bytes]:
-        choices, slots = np.empty((self._count, 3), np.uint32), np.empty((self._count, 4 * self._words), np.uint8)
-        self._device._backend.read(self._choices, choices)
-        self._device._backend.read(self._out, slots)
-        return choices, slots
+        return self._choices.numpy(), self._out.numpy().view(np.uint8).reshape(self._count, -1)
 
 
 def encode(device: Device, array: Description, first: int, raw: Bytes) -> tuple[Blocks, Bytes]:
@@ -99,7 +101,7 @@ def encode(device: Device, array: Description, first: int, raw: Bytes) -> tuple[
         given, back = raw[index * size :][:size], decoded[index * size :][:size]
         if not (_within(array, given, back) if recipe & QUANTISED else np.array_equal(given, back)):
             slots[index, : len(given)], slots[index, len(given) :] = given, 0
-            choices[index] = 0, 0, pieces(len(given), 4)
+            choices[index] = 0, 0, ceil_div(len(given), 4)
             wrong += 1
     if wrong:
         message = f"{device.name} encoded {wrong} blocks of {array.name!r} wrongly, so they are stored as they are"

@@ -67,7 +67,7 @@ def unzip_file(
 ) -> None:
     """Give back the file that was compressed. Arrays from `save` become an .npz file, or one of them an .npy file."""
     with open(source, device=device) as archive:
-        is_file, is_npy = archive._directory.is_file, Path(target).suffix == ".npy"
+        is_file, is_npy = archive.is_file, Path(target).suffix == ".npy"
         if is_npy and not is_file and len(archive) != 1:
             raise ValueError(f"an .npy file holds one array, and {os.fspath(source)} has {len(archive)}: write .npz")
         chunks = _chunks(archive, progress)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loomc.lib.octozip._layouts import MANTISSAS, MOST_PLANES, MOST_RECORD, MOST_STRIDES, DType, Layout
+from loomc.support.sizes import ceil_div
 
 MAGIC, VERSION = b"OZIP", 1
 #: Magic, version, file size, directory's offset, blocks, decoded bytes, source hash, directory's CRC. Its own follows.
@@ -85,10 +86,10 @@ class Stored(NamedTuple):
         """Each block's numbers, the words of its head, and the words that its coder stands for."""
         size, recipes = self.array.block_bytes, self.blocks["recipe"].astype(np.int64)
         nbytes = np.minimum(self.nbytes - size * np.arange(len(recipes)), size)
-        counts = pieces(nbytes, self.array.layout.width or 1)
+        counts = ceil_div(nbytes, self.array.layout.width or 1)
         predicted = recipes & PREDICTED != 0
         heads = predicted * _HEAD + (recipes & FRACTAL != 0) * (head_words(counts) - _HEAD)
-        return counts, heads, pieces(np.where(predicted, counts << (recipes >> _SIZE_SHIFT & 3), nbytes), 4)
+        return counts, heads, ceil_div(np.where(predicted, counts << (recipes >> _SIZE_SHIFT & 3), nbytes), 4)
 
 
 class Directory(NamedTuple):
@@ -99,13 +100,9 @@ class Directory(NamedTuple):
     is_file: bool
 
 
-def pieces(count: Any, size: int) -> Any:
-    return -(-count // size)
-
-
 def head_words(count: Any) -> Any:
     """Those of a fractal block of so many numbers, which has the longest."""
-    return _HEAD + 2 * pieces(count, _SPAN) + 2
+    return _HEAD + 2 * ceil_div(count, _SPAN) + 2
 
 
 def codec_of(recipe: int) -> str:
@@ -202,7 +199,7 @@ def _arrays(listed: list[Any], blocks: Blocks) -> list[Stored]:
         try:
             _require(name not in arrays, "it is listed twice")
             array = _description(item)
-            count = pieces(array.nbytes, array.block_bytes)
+            count = ceil_div(array.nbytes, array.block_bytes)
             _require(used + count <= len(blocks), f"its {array.nbytes:,} bytes need more blocks than there are")
             arrays[name] = Stored(array, blocks[used : used + count])
             _check_blocks(arrays[name])

@@ -31,9 +31,9 @@ class Layout(NamedTuple):
     planes: tuple[int, ...]
 
     @property
-    def all_strides(self) -> tuple[int, ...]:
-        """As a kernel's `Strides`."""
-        return (*self.strides, *[0] * MOST_STRIDES)[:MOST_STRIDES]
+    def kernel_strides(self) -> dict[str, int]:
+        """As the struct `Strides` of common.flow."""
+        return dict(zip(("first", "second", "third"), (*self.strides, 0, 0, 0), strict=False))
 
     def for_blocks(self, nbytes: int) -> Layout:
         """With the longest strides that a block has room for."""
@@ -42,10 +42,10 @@ class Layout(NamedTuple):
         )
 
     @property
-    def starts(self) -> tuple[int, int, int]:
-        """As a kernel's `Record`."""
+    def kernel_record(self) -> dict[str, int]:
+        """As the struct `Record` of common.flow."""
         high, low = divmod(int.from_bytes(bytes(self.planes), "little"), 1 << 32)
-        return self.record, low, high
+        return {"size": self.record, "low": low, "high": high}
 
     def floats(self, raw: Bytes) -> NDArray[np.float64]:
         narrow = (
@@ -53,6 +53,10 @@ class Layout(NamedTuple):
         )
         with np.errstate(invalid="ignore"):
             return narrow.astype(np.float64)
+
+
+def bytes_of(contiguous: NDArray[Any]) -> Bytes:
+    return contiguous.reshape(-1).view(np.uint8)
 
 
 def numbers(width: int, mantissa: int = 0, strides: tuple[int, ...] = ()) -> Layout:

@@ -8,14 +8,14 @@ from typing import Self
 
 import numpy as np
 
+import loomc
 from loomc import Device, DeviceArray
 from loomc.lib.octozip._ahead import Ahead
-from loomc.lib.octozip._decoder import BATCH_BYTES, SLACK, Batch, aligned, batches
+from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, aligned, batches
 from loomc.lib.octozip._format import Stored
 from loomc.lib.octozip._layouts import Bytes, DType
 from loomc.lib.octozip._reader import Reader
-from loomc.lib.octozip._targets import Target, check_target, device_of, new_array, place_of
-from loomc.runtime.device import Buffer, upload
+from loomc.lib.octozip._targets import Target, check_target, new_array
 
 #: A GPU needs about a thousand blocks at once to be busy.
 _RESIDENT_BATCH_BYTES = 256 << 20
@@ -62,7 +62,7 @@ class Stream(Iterator[tuple[str, DeviceArray]]):
             filled = 0
             while filled < out.nbytes:
                 batch, encoded = next(self._reads)
-                batch.decode_from_host(self._device, encoded, out._buffer, filled)
+                batch.decode_from_host(self._device, encoded, out, filled)
                 filled += batch.nbytes
         except BaseException:
             self.close()
@@ -85,7 +85,6 @@ class Encoded:
     """Arrays whose blocks have been read and checked once, and can be decoded any number of times."""
 
     def __init__(self, reader: Reader, device: Device, arrays: Sequence[Stored], on_host: bool) -> None:
-        backend = device._backend
         self._device = device
         #: Where each array's bytes start in what `decode` writes, which has `nbytes`.
         self.offsets: dict[str, int] = {}
@@ -93,65 +92,67 @@ class Encoded:
         for each in arrays:
             self.offsets[each.array.name] = self.nbytes
             self.nbytes += aligned(each.nbytes)
-        self._on_host = on_host
         #: Each has its blocks, their place in what `fetch` fills, and its jobs.
-        self._batches: list[tuple[Batch, Buffer | Bytes, int, Buffer]] = []
+        self._batches: list[tuple[Batch, DeviceArray | Bytes, int, DeviceArray]] = []
         #: The room that `fetch` needs.
         self.stored_bytes = 0
-        self._fetched_jobs: dict[int, Buffer] = {}
-        most = max(min(_RESIDENT_BATCH_BYTES, backend.limits.storage_bytes // 5), BATCH_BYTES)
+        self._fetched_jobs: dict[int, DeviceArray] = {}
+        most = max(min(_RESIDENT_BATCH_BYTES, device.max_binding_bytes // 5), BATCH_BYTES)
+        # Where the device cannot pin host memory, the blocks stay in NumPy arrays.
+        is_unpinned = on_host and not device.empty(0, on_host=True).on_host
         for batch, encoded in Ahead(reader.read, batches(arrays, most), count=2):
-            held = backend.allocate_mapped(len(encoded)) if on_host else upload(backend, encoded, False)
-            if on_host and held is not None and held.host is not None:
-                held.host[:] = encoded.data
-            jobs = upload(backend, batch.jobs, False)
-            self._batches.append((batch, encoded if held is None else held, self.stored_bytes, jobs))
+            held = encoded if is_unpinned else device.empty(len(encoded), np.uint8, on_host=on_host)
+            if isinstance(held, DeviceArray):
+                held.put(encoded)
+            self._batches.append((batch, held, self.stored_bytes, device.array(batch.jobs)))
             self.stored_bytes += aligned(len(encoded))
 
     def fetch(self, room: DeviceArray, during: Callable[[], object] = lambda: None) -> None:
         """Copy the blocks to the start of a device array, beside the launches that `during` makes."""
-        backend, buffer = self._device._backend, self._room(room, self.stored_bytes)
+        self._check(room, self.stored_bytes)
+        target = room.reinterpret(np.uint8)
         for _, held, place, _ in self._batches:
-            if isinstance(held, Buffer):
-                during = partial(backend.copy_during, held, buffer, place, during)
+            if isinstance(held, DeviceArray):
+                during = partial(target.put, held, place, during=during)
             else:
-                backend.write(buffer, held, place)
+                target.put(held, place)
         during()
 
     def decode_fetched(self, room: DeviceArray, out: DeviceArray) -> None:
         """As `decode`, but from where `fetch` has put the blocks, and to the start of an array that may be longer."""
-        encoded, target = self._room(room, self.stored_bytes), self._room(out, self.nbytes)
-        if encoded is target:
+        self._check(room, self.stored_bytes)
+        self._check(out, self.nbytes)
+        if room.shares_memory(out):
             raise ValueError("blocks cannot be decoded into the array that holds them")
+        if room.nbytes % 4:
+            # Kernels take whole words.
+            room.get(whole := self._device.empty(self.stored_bytes, np.uint8))
+            room = whole
+        encoded = room.reinterpret(np.uint32)
         for batch, _, place, _ in self._batches:
             if place not in self._fetched_jobs:
                 jobs = batch.jobs.copy()
                 jobs[:, :2] += place // 4
-                self._fetched_jobs[place] = upload(self._device._backend, jobs, False)
-            batch.decode(self._device, encoded, self._fetched_jobs[place], target, batch.start)
+                self._fetched_jobs[place] = self._device.array(jobs)
+            batch.decode(encoded, self._fetched_jobs[place], out, batch.start)
 
-    def _room(self, array: DeviceArray, nbytes: int) -> Buffer:
+    def _check(self, array: DeviceArray, nbytes: int) -> None:
         check_target(array, max(nbytes, array.nbytes), np.dtype(np.uint32), None)
         if array.device is not self._device:
             raise ValueError(f"the blocks are for {self._device!r}, but the array is on {array.device!r}")
-        return array._buffer
 
     def decode(self, out: Target | None = None) -> Target:
         """Into `nbytes` of uint32, uint8 or a loom's bits. The bytes between arrays are undefined."""
-        device, backend, words = self._device, self._device._backend, np.dtype(np.uint32)
+        device, words = self._device, np.dtype(np.uint32)
         out = new_array(device, (self.nbytes // 4,), words) if out is None else out
         check_target(out, self.nbytes, words, None)
-        if device_of(out) is not device:
-            raise ValueError(f"the blocks are for {device!r}, but out is on {device_of(out)!r}")
-        buffer, offset, _ = place_of(out)
+        if loomc.device_of(out) is not device:
+            raise ValueError(f"the blocks are for {device!r}, but out is on {loomc.device_of(out)!r}")
         for batch, held, _, jobs in self._batches:
-            if not isinstance(held, Buffer):
-                encoded = upload(backend, held, False)
-            elif self._on_host:
+            encoded = held if isinstance(held, DeviceArray) else device.array(held)
+            if encoded.on_host:
                 # The link is quick for one long copy, and slow for the decoder's scattered reads.
-                encoded = backend.allocate(batch.stored_bytes + SLACK)
-                backend.copy(held, 0, encoded, 0, encoded.nbytes)
-            else:
-                encoded = held
-            batch.decode(device, encoded, jobs, buffer, offset + batch.start)
+                encoded.get(copied := device.empty(encoded.size, np.uint8))
+                encoded = copied
+            batch.decode(encoded.reinterpret(words), jobs, out, batch.start)
         return out

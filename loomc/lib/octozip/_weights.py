@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,14 @@ from numpy.typing import ArrayLike, DTypeLike
 
 import loomc
 from loomc import Device, DeviceArray
+from loomc.lib._kernels import grid, load
 from loomc.lib.octozip._archive import Archive, Entry, PathLike
 from loomc.lib.octozip._arrays import Metadata, save
-from loomc.lib.octozip._format import FormatError, pieces
+from loomc.lib.octozip._format import FormatError
 from loomc.lib.octozip._quantizer import Calibration, Problem, coarseness_for
 from loomc.lib.octozip._targets import new_array
 from loomc.lib.octozip._writer import checked_metadata
-from loomc.lib.ops._kernels import COMMON, grid
+from loomc.support.sizes import ceil_div
 
 VERSION = 1
 _PARTS = ("codes", "scales", "residual")
@@ -68,7 +68,7 @@ def save_quantized(
 @cache
 def _kernel(real: str, has_residual: bool) -> loomc.Kernel:
     defines: dict[str, Any] = {"T": real, "WIDTH": int(real[1:]), "RESIDUAL": has_residual}
-    return loomc.load(Path(__file__).with_name("weights.flow"), include=COMMON, defines=defines)["dequantize"]
+    return load("octozip/weights", "dequantize", ["common"], defines=defines)["dequantize"]
 
 
 def is_quantized(archive: Archive, name: str) -> bool:
@@ -88,7 +88,7 @@ def _parts(archive: Archive, name: str) -> tuple[Entry, Entry, Entry | None]:
         scales is None
         or (codes.dtype.str, len(codes.shape), scales.dtype.str, len(scales.shape)) != ("|i1", 2, "<f4", 1)
         or not codes.nbytes
-        or codes.shape[1] != 4 * pieces(scales.shape[0] - codes.shape[0], 4)
+        or codes.shape[1] != 4 * ceil_div(scales.shape[0] - codes.shape[0], 4)
         or (residual and (residual.dtype, residual.shape) != (codes.dtype, codes.shape))
     ):
         raise FormatError(path, f"the arrays of the quantised matrix {name!r} do not fit together")
@@ -98,7 +98,7 @@ def _parts(archive: Archive, name: str) -> tuple[Entry, Entry, Entry | None]:
 def _words(entry: Entry, device: Device, start: int, stop: int) -> tuple[DeviceArray, int]:
     """The blocks that hold some rows, and the word at which those start."""
     size, first, end = entry.block_bytes, start * entry.shape[1], stop * entry.shape[1]
-    low, high = first // size, pieces(end, size)
+    low, high = first // size, ceil_div(end, size)
     words = new_array(device, ((min(high * size, entry.nbytes) - low * size) // 4,), np.dtype(np.uint32))
     return entry.decode(words, blocks=slice(low, high)), first % size // 4
 
@@ -118,18 +118,18 @@ def dequantize(
     if (out.dtype, out.shape) != (real, shape):
         raise ValueError(f"{name!r} needs {real} {shape}, and out is {out.dtype} {out.shape}")
 
-    device, row_bytes = out.device, columns * real.itemsize
+    device = out.device
     factors, kernel = scales.decode(device.empty(scales.shape, np.float32)), _kernel(_REALS[real], bool(residual))
     # A matrix that no kernel could bind is made in parts, each of whole words.
-    most = device._backend.limits.storage_bytes
+    most = device.max_binding_bytes
     step = rows if out.nbytes <= most else max(most // (8 * codes.shape[1]), 1) * 2
     for start in range(0, rows, step):
         count = min(step, rows - start)
         part = out if count == rows else device.empty((count, columns), real)
         low = _words(codes, device, start, start + count)
         high = _words(residual, device, start, start + count) if residual else low
-        groups = grid(pieces(count * codes.shape[1] // 4, 256))
+        groups = grid(count * codes.shape[1] // 4, 256)
         kernel(low[0], high[0], factors, part, low[1], high[1], start, count, rows, columns, groups=groups)
         if part is not out:
-            device._backend.copy(part._buffer, 0, out._buffer, start * row_bytes, part.nbytes)
+            out.put(part, start * columns)
     return out

@@ -18,6 +18,7 @@ from loomc.lib.octozip._decoder import BATCH_BYTES
 from loomc.lib.octozip._encoder import encode
 from loomc.lib.octozip._format import LEAST_BLOCK_WORDS, MOST_BLOCK_WORDS, Description, Directory, Stored
 from loomc.lib.octozip._layouts import Bytes
+from loomc.support.sizes import ceil_div
 
 #: Called with the bytes that are done, and with all that there are.
 Progress = Callable[[int, int], object]
@@ -48,7 +49,7 @@ class Options:
         array, layout = source.array, source.array.layout
         unit = math.lcm(layout.record, array.dtype.itemsize or 1, 4)
         unit = unit if unit <= 4 * self.words else math.lcm(layout.record, 4)
-        size = min(4 * self.words // unit, max(_format.pieces(array.nbytes, unit), 1)) * unit
+        size = min(4 * self.words // unit, max(ceil_div(array.nbytes, unit), 1)) * unit
         return array._replace(layout=layout.for_blocks(size), bound=self._bound(source), block_bytes=size)
 
     def _bound(self, source: Source) -> float:

@@ -9,9 +9,10 @@ from functools import lru_cache
 import numpy as np
 
 from loomc import Device, DeviceArray, Kernel
-from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import Number, Operand, Shape
-from loomc.lib.ops._kernels import DType, grid, kernel, pieces
+from loomc.lib import _arguments as arguments
+from loomc.lib._arguments import DType, Number, Operand, Shape
+from loomc.lib._kernels import grid
+from loomc.lib.ops._kernels import kernel
 
 Value = DeviceArray | Number
 
@@ -22,12 +23,13 @@ _OPERANDS = "FIRST", "SECOND", "THIRD"
 _NO_NUMBERS = [(0,) * count for count in range(len(_OPERANDS) + 1)]
 
 
-def unify(name: str, operands: Sequence[Operand], device: Device) -> tuple[list[Value], DType]:
-    """The operands as numbers and device arrays, and the dtype of the arrays."""
+def unify(name: str, operands: Sequence[Operand], *others: object) -> tuple[Device, list[Value], DType]:
+    """Return the device of the operands and the `others`, the operands as numbers and arrays on it, and their dtype."""
+    device = arguments.device_of(name, *operands, *others)
     values = [each if arguments.is_number(each) else arguments.resident(name, each, device) for each in operands]
     if arrays := [each for each in values if isinstance(each, DeviceArray)]:
-        return values, arguments.common_dtype(name, arrays)
-    return values, arguments.check_dtype(name, arguments.default_dtype(*values))
+        return device, values, arguments.common_dtype(name, arrays)
+    return device, values, arguments.check_dtype(name, arguments.default_dtype(*values))
 
 
 def launch_alike(entry: str, kinds: str, operands: Sequence[Operand], out: DeviceArray | None) -> DeviceArray | None:
@@ -54,7 +56,7 @@ def _plan(entry: str, kinds: str, dtype: DType, shape: Shape) -> tuple[Kernel, t
     size = math.prod(shape)
     if dtype not in arguments.DTYPES or dtype.kind not in kinds or not 0 < size <= arguments.MOST_ELEMENTS:
         return None
-    return kernel("elementwise", entry, dtype, R=dtype), grid(pieces(size, _TILE))
+    return kernel("elementwise", entry, dtype, R=dtype), grid(size, _TILE)
 
 
 def launch(
@@ -84,7 +86,7 @@ def launch(
             spreads[constant] = _NUMBER
         buffers.append(buffer)
     compiled = kernel("elementwise", entry, dtype, R=gives, **spreads, **defines)
-    compiled(*buffers, out, *numbers, *extra, groups=grid(pieces(out.size, _TILE)))
+    compiled(*buffers, out, *numbers, *extra, groups=grid(out.size, _TILE))
     return out
 
 
@@ -117,5 +119,5 @@ def _spread(array: DeviceArray, shape: Shape) -> tuple[DeviceArray, int]:
     axis = missing[-1]
     wider = array.device.empty((*own[:axis], *shape[axis:]), array.dtype)
     repeat = kernel("elementwise", "repeat", array.dtype)
-    repeat(array, wider, shape[axis], math.prod(shape[axis + 1 :]), groups=grid(pieces(wider.size, _TILE)))
+    repeat(array, wider, shape[axis], math.prod(shape[axis + 1 :]), groups=grid(wider.size, _TILE))
     return _spread(wider, shape)

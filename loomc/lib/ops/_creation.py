@@ -7,11 +7,14 @@ import operator
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from loomc import Device, DeviceArray
-from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import F32, F64, AnyDType, Number
-from loomc.lib.ops._kernels import DType, grid, kernel, pieces
+from loomc.lib import _arguments as arguments
+from loomc.lib._arguments import F32, F64, DType, Number
+from loomc.lib._kernels import grid
+from loomc.lib.ops._kernels import kernel
+from loomc.support.sizes import ceil_div
 
 _TILE = 1024
 
@@ -19,7 +22,7 @@ _TILE = 1024
 def _target(
     name: str,
     shape: int | Sequence[int],
-    dtype: AnyDType | None,
+    dtype: DTypeLike | None,
     default: DType,
     device: Device | str | None,
     out: DeviceArray | None,
@@ -32,21 +35,21 @@ def _target(
 
 
 def fill(out: DeviceArray, value: Number) -> DeviceArray:
-    kernel("creation", "fill", out.dtype)(out, value, groups=grid(pieces(out.size, _TILE)))
+    kernel("creation", "fill", out.dtype)(out, value, groups=grid(out.size, _TILE))
     return out
 
 
 def ramp(out: DeviceArray, dtype: DType, first: Number, step: Number, pinned: int, value: Number) -> DeviceArray:
     """Write `first + i * step`, worked out in `dtype`, but `value` at the index `pinned`."""
     launch = kernel("creation", "ramp", dtype, R=out.dtype)
-    launch(out, first, step, pinned, value, 0, groups=grid(pieces(out.size, _TILE)))
+    launch(out, first, step, pinned, value, 0, groups=grid(out.size, _TILE))
     return out
 
 
 def full(
     shape: int | Sequence[int],
     value: Number,
-    dtype: AnyDType | None = None,
+    dtype: DTypeLike | None = None,
     *,
     device: Device | str | None = None,
     out: DeviceArray | None = None,
@@ -60,7 +63,7 @@ def arange(
     start: Number,
     stop: Number | None = None,
     step: Number = 1,
-    dtype: AnyDType | None = None,
+    dtype: DTypeLike | None = None,
     *,
     device: Device | str | None = None,
     out: DeviceArray | None = None,
@@ -71,7 +74,7 @@ def arange(
         raise ValueError(f"arange needs finite numbers and a step that is not 0, not {given}")
     start, stop, step = (each.item() if isinstance(each, np.generic) else each for each in given)
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
-        count = max(pieces(stop - start, step), 0)
+        count = max(ceil_div(stop - start, step), 0)
     else:
         count = max(math.ceil((stop - start) / step), 0)
     out = _target("arange", count, dtype, arguments.default_dtype(*given), device, out)
@@ -104,7 +107,7 @@ def random(
     shape: int | Sequence[int],
     low: Number | None = None,
     high: Number | None = None,
-    dtype: AnyDType | None = None,
+    dtype: DTypeLike | None = None,
     *,
     seed: int,
     device: Device | str | None = None,
@@ -130,7 +133,7 @@ def _random_floats(out: DeviceArray, key: tuple[int, int], low: Number | None, h
     if not 0 < high - low <= float(np.finfo(dtype).max):
         raise ValueError(f"random needs low below high, a finite {dtype} apart, not {low} and {high}")
     last = float(np.nextafter(dtype.type(high), dtype.type(low)))
-    groups = grid(pieces(out.nbytes, 8 * _TILE))
+    groups = grid(out.nbytes, 8 * _TILE)
     kernel("creation", "random_floats", dtype)(out, *key, low, high - low, last, 0, groups=groups)
 
 
@@ -144,4 +147,4 @@ def _random_integers(out: DeviceArray, key: tuple[int, int], low: Number | None,
     if not isinstance(high, (int, np.integer)) or not low < high <= np.iinfo(dtype).max + 1:
         raise ValueError(f"random needs an integer high above {low} and within {dtype}, not {high!r}")
     span = (int(high) - low) % (1 << 32)
-    kernel("creation", "random_integers", dtype)(out, *key, low, span, groups=grid(pieces(out.size, _TILE)))
+    kernel("creation", "random_integers", dtype)(out, *key, low, span, groups=grid(out.size, _TILE))

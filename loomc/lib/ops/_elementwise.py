@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from loomc import DeviceArray
-from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import F64, U32, AnyDType, Operand
+from loomc.lib import _arguments as arguments
+from loomc.lib._arguments import F64, U32, Operand
 from loomc.lib.ops._broadcast import launch, launch_alike, unify
 from loomc.support.masks import unmasked
 
@@ -17,8 +18,7 @@ _LESS, _EQUAL, _GREATER, _UNORDERED = 1, 2, 4, 8
 def _any(name: str, entry: str, out: DeviceArray | None, *operands: Operand) -> DeviceArray:
     if (done := launch_alike(entry, "fiu", operands, out)) is not None:
         return done
-    device = arguments.device_of(name, *operands, out)
-    values, dtype = unify(name, operands, device)
+    device, values, dtype = unify(name, operands, out)
     return launch(name, entry, device, values, dtype, dtype, out)
 
 
@@ -26,8 +26,7 @@ def _floats(name: str, entry: str, out: DeviceArray | None, *operands: Operand) 
     """As in NumPy, integers become float64."""
     if (done := launch_alike(entry, "f", operands, out)) is not None:
         return done
-    device = arguments.device_of(name, *operands, out)
-    values, dtype = unify(name, operands, device)
+    device, values, dtype = unify(name, operands, out)
     if dtype.kind != "f":
         values, dtype = [astype(each, F64) if isinstance(each, DeviceArray) else each for each in values], F64
     return launch(name, entry, device, values, dtype, dtype, out)
@@ -36,30 +35,26 @@ def _floats(name: str, entry: str, out: DeviceArray | None, *operands: Operand) 
 def _integers(name: str, entry: str, out: DeviceArray | None, *operands: Operand) -> DeviceArray:
     if (done := launch_alike(entry, "iu", operands, out)) is not None:
         return done
-    device = arguments.device_of(name, *operands, out)
-    values, dtype = unify(name, operands, device)
+    device, values, dtype = unify(name, operands, out)
     if dtype.kind == "f":
         raise TypeError(f"{name} takes integers, not {dtype}")
     return launch(name, entry, device, values, dtype, dtype, out)
 
 
 def _round(name: str, entry: str, out: DeviceArray | None, x: Operand) -> DeviceArray:
-    device = arguments.device_of(name, x, out)
-    values, dtype = unify(name, [x], device)
+    device, values, dtype = unify(name, [x], out)
     return launch(name, entry if dtype.kind == "f" else "astype", device, values, dtype, dtype, out)
 
 
 def _compare(name: str, accepted: int, out: DeviceArray | None, *operands: Operand) -> DeviceArray:
-    device = arguments.device_of(name, *operands, out)
-    values, dtype = unify(name, operands, device)
+    device, values, dtype = unify(name, operands, out)
     return launch(name, "compare", device, values, dtype, U32, out, accepted)
 
 
-def astype(x: Operand, dtype: AnyDType, *, out: DeviceArray | None = None) -> DeviceArray:
+def astype(x: Operand, dtype: DTypeLike, *, out: DeviceArray | None = None) -> DeviceArray:
     """A converted copy. A float that an integer cannot hold gives the nearest that it can, and NaN gives 0."""
-    device = arguments.device_of("astype", x, out)
-    array = arguments.resident("astype", x, device)
-    return launch("astype", "astype", device, [array], array.dtype, arguments.check_dtype("astype", dtype), out)
+    array = arguments.operand("astype", x, out)
+    return launch("astype", "astype", array.device, [array], array.dtype, arguments.check_dtype("astype", dtype), out)
 
 
 def negative(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
@@ -190,5 +185,5 @@ def where(condition: Operand, x: Operand, y: Operand, *, out: DeviceArray | None
     if not isinstance(condition, DeviceArray) and unmasked(condition, "the condition").dtype == bool:
         condition = np.asanyarray(condition, U32)
     mask = arguments.resident("where", condition, device)
-    values, dtype = unify("where", [x, y], device)
+    _, values, dtype = unify("where", [x, y], mask)
     return launch("where", "where", device, [mask, *values], dtype, dtype, out, Condition=mask.dtype)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from loomc import DeviceArray
-from loomc.lib.ops import _arguments as arguments
+from loomc.lib import _arguments as arguments
+from loomc.lib._arguments import DTYPES, F64, U32, Number, Operand
+from loomc.lib._kernels import grid
 from loomc.lib.ops import _reductions as reductions
-from loomc.lib.ops._arguments import DTYPES, F64, U32, Number, Operand
 from loomc.lib.ops._creation import fill, ramp
-from loomc.lib.ops._kernels import grid, kernel, pieces
+from loomc.lib.ops._kernels import kernel
 from loomc.support.masks import unmasked
 
 _ROUNDS = 16
@@ -50,10 +51,10 @@ def histogram(
 
     `bins` is the edges, or a count of equal bins over `range`, which by default is that of the elements.
     """
-    array = arguments.resident("histogram", x, arguments.device_of("histogram", x, bins))
+    array = arguments.operand("histogram", x, bins)
     edges = _equal_edges(array, int(bins), range) if isinstance(bins, (int, np.integer)) else _given_edges(array, bins)
     counts = fill(array.device.empty(edges.size - 1, U32), 0)
     local = _MANY_BINS if _FEW_BINS < counts.size <= _MANY_BINS else _FEW_BINS
     count = kernel("histogram", "count_bins", edges.dtype, Element=array.dtype, ROUNDS=_ROUNDS, LOCAL_BINS=local)
-    count(array, edges, counts, groups=grid(pieces(array.size, _TILE)))
+    count(array, edges, counts, groups=grid(array.size, _TILE))
     return counts, edges

@@ -1,21 +1,14 @@
-"""Compiles the kernels on first use, and lays out their grids."""
+"""Compiles the kernels on first use, for each dtype."""
 
 from __future__ import annotations
 
 from functools import cache
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import loomc
-
-DType = np.dtype[Any]
-
-_FOLDER = Path(__file__).parent
-COMMON = _FOLDER / "common.flow"
-#: Every device allows this many workgroups in each dimension.
-_GRID_WIDTH = 65_535
+from loomc.lib._arguments import DType
+from loomc.lib._kernels import load
 
 
 def _type_name(dtype: DType) -> str:
@@ -33,14 +26,4 @@ def kernel(file: str, name: str, dtype: DType, **defines: DType | int) -> loomc.
         "SIGNED": dtype.kind != "u",
         **{key: _type_name(value) if isinstance(value, np.dtype) else value for key, value in defines.items()},
     }
-    return loomc.load(_FOLDER / f"{file}.flow", include=COMMON, entry=name, defines=values)[name]
-
-
-def pieces(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def grid(groups: int) -> tuple[int, int]:
-    """At least this many workgroups, which `group()` in common.flow numbers."""
-    rows = pieces(groups, _GRID_WIDTH) or 1
-    return pieces(groups, rows), rows
+    return load(f"ops/{file}", name, ["common"], defines=values)[name]

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 
 from loomc import DeviceArray
-from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import Operand
+from loomc.lib import _arguments as arguments
+from loomc.lib._arguments import Operand
+from loomc.lib._kernels import grid
 from loomc.lib.ops._creation import fill
-from loomc.lib.ops._kernels import grid, kernel, pieces
+from loomc.lib.ops._kernels import kernel
 from loomc.lib.ops._reductions import Axis, reduce
+from loomc.support.sizes import ceil_div
 
 #: The most terms that are added one after another. It bounds rounding errors, gives a long and thin product
-#: enough workgroups, and keeps loops short of the 65,535 rounds after which lavapipe ends them.
+#: enough workgroups, and keeps loops short of the 65,535 iterations after which lavapipe ends them.
 _SPAN = 4096
 #: Large tiles do more arithmetic for each load, but it takes this many of them to fill a GPU.
 _FEWEST_LARGE_TILES = 128
@@ -32,7 +34,7 @@ def matmul(a: Operand, b: Operand, *, out: DeviceArray | None = None) -> DeviceA
     out = arguments.result("matmul", out, device, stack + rows + columns, dtype)
     if not a.size or not b.size:
         return fill(out, 0)
-    target = device.empty(out.shape, dtype) if out._buffer in (a._buffer, b._buffer) else out
+    target = device.empty(out.shape, dtype) if out.shares_memory(a) or out.shares_memory(b) else out
     _multiply(a, b, target, math.prod(stack), math.prod(rows), math.prod(columns), a.shape[-1])
     out.assign(target)
     return out
@@ -47,11 +49,11 @@ def _multiply(a: DeviceArray, b: DeviceArray, out: DeviceArray, batch: int, m: i
         return
     if b.size == k * n:
         batch, m = 1, batch * m
-    slices = pieces(k, _SPAN)
+    slices = ceil_div(k, _SPAN)
     partial = out if slices == 1 else arguments.result("matmul", None, out.device, (slices, out.size), out.dtype)
 
     def tiles(quads: int) -> int:
-        return slices * batch * pieces(m, 64 * quads) * pieces(n, 64 * quads)
+        return slices * batch * ceil_div(m, 64 * quads) * ceil_div(n, 64 * quads)
 
     quads = 2 if out.dtype.itemsize == 4 and min(m, n) > 64 and tiles(2) >= _FEWEST_LARGE_TILES else 1
     steps = m * k if a.size > m * k else 0, k * n if b.size > k * n else 0

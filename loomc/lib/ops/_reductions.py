@@ -7,13 +7,16 @@ import operator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from loomc import DeviceArray
-from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import F64, AnyDType, Number, Operand, Shape
+from loomc.lib import _arguments as arguments
+from loomc.lib._arguments import F64, Number, Operand, Shape
+from loomc.lib._kernels import grid
 from loomc.lib.ops._creation import fill
 from loomc.lib.ops._elementwise import divide
-from loomc.lib.ops._kernels import grid, kernel, pieces
+from loomc.lib.ops._kernels import kernel
+from loomc.support.sizes import ceil_div
 
 #: The operations of reductions.flow.
 _SUM, _MIN, _MAX = range(3)
@@ -45,7 +48,7 @@ def reduce(
         return fill(out, identity)
     while x is not out or length > 1:
         by_rows = inner == 1 and (length >= _SHORTEST_ROW or outer == 1)
-        parts = pieces(length, _ITEMS * _THREADS if by_rows else _ITEMS)
+        parts = ceil_div(length, _ITEMS * _THREADS if by_rows else _ITEMS)
         target = out if parts == 1 else out.device.empty(outer * parts * inner, out.dtype)
         defines = {"ITEMS": _ITEMS, "OPERATION": operation, "WEIGHTED": weights is not None}
         launch = kernel("reductions", "reduce_rows" if by_rows else "reduce_columns", x.dtype, R=out.dtype, **defines)
@@ -53,7 +56,7 @@ def reduce(
         if by_rows:
             launch(*common, groups=grid(target.size))
         else:
-            launch(*common, inner, groups=grid(pieces(target.size, _THREADS)))
+            launch(*common, inner, groups=grid(target.size, _THREADS))
         x, length, weights = target, parts, None
     return out
 
@@ -78,7 +81,7 @@ def _finish(result: DeviceArray, out: DeviceArray | None) -> DeviceArray | Numbe
 def _extreme(
     name: str, operation: int, x: Operand, axis: int | None, out: DeviceArray | None, keepdims: bool
 ) -> DeviceArray | Number:
-    array = arguments.resident(name, x, arguments.device_of(name, x, out))
+    array = arguments.operand(name, x, out)
     along, shape = _split(name, array.shape, axis, keepdims)
     if not along.length:
         raise ValueError(f"{name} of no elements has no value")
@@ -91,13 +94,13 @@ def _extreme(
 def sum(
     x: Operand,
     axis: int | None = None,
-    dtype: AnyDType | None = None,
+    dtype: DTypeLike | None = None,
     *,
     out: DeviceArray | None = None,
     keepdims: bool = False,
 ) -> Any:
     """The pairwise sum. It is a Python number if it has no dimensions and there is no `out`."""
-    array = arguments.resident("sum", x, arguments.device_of("sum", x, out))
+    array = arguments.operand("sum", x, out)
     along, shape = _split("sum", array.shape, axis, keepdims)
     target = arguments.result("sum", out, array.device, shape, arguments.sum_dtype("sum", array.dtype, dtype))
     return _finish(reduce(array, along, target), out)
@@ -106,13 +109,13 @@ def sum(
 def mean(
     x: Operand,
     axis: int | None = None,
-    dtype: AnyDType | None = None,
+    dtype: DTypeLike | None = None,
     *,
     out: DeviceArray | None = None,
     keepdims: bool = False,
 ) -> Any:
     """The pairwise sum over the count, in float64 for integers. It is a number where `sum` is."""
-    array = arguments.resident("mean", x, arguments.device_of("mean", x, out))
+    array = arguments.operand("mean", x, out)
     along, shape = _split("mean", array.shape, axis, keepdims)
     default = array.dtype if array.dtype.kind == "f" else F64
     element = default if dtype is None else arguments.check_dtype("mean", dtype)

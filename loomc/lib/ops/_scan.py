@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from numpy.typing import DTypeLike
+
 from loomc import DeviceArray
-from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import AnyDType, Operand
-from loomc.lib.ops._kernels import grid, kernel, pieces
+from loomc.lib import _arguments as arguments
+from loomc.lib._arguments import Operand
+from loomc.lib._kernels import grid
+from loomc.lib.ops._kernels import kernel
+from loomc.support.sizes import ceil_div
 
 _THREADS = 256
 #: By the size of a sum: the most that fit in the 16 KiB of workgroup memory that every device has.
@@ -15,7 +19,7 @@ _ITEMS = {4: 15, 8: 7}
 def scan(x: DeviceArray, out: DeviceArray) -> DeviceArray:
     """Sum each tile, scan those sums, and then scan within the tiles, so that no workgroup waits for another."""
     items, zero = _ITEMS[out.dtype.itemsize], -0.0 if out.dtype.kind == "f" else 0
-    tiles = pieces(x.size, _THREADS * items)
+    tiles = ceil_div(x.size, _THREADS * items)
     before = out.device.empty(tiles, out.dtype)
     if tiles > 1:
         totals = out.device.empty(tiles, out.dtype)
@@ -26,8 +30,8 @@ def scan(x: DeviceArray, out: DeviceArray) -> DeviceArray:
     return out
 
 
-def cumsum(x: Operand, *, dtype: AnyDType | None = None, out: DeviceArray | None = None) -> DeviceArray:
+def cumsum(x: Operand, *, dtype: DTypeLike | None = None, out: DeviceArray | None = None) -> DeviceArray:
     """The running sums of the flattened array."""
-    array = arguments.resident("cumsum", x, arguments.device_of("cumsum", x, out))
+    array = arguments.operand("cumsum", x, out)
     element = arguments.sum_dtype("cumsum", array.dtype, dtype)
     return scan(array, arguments.result("cumsum", out, array.device, (array.size,), element))

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from loomc import DeviceArray
-from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import U32, Operand
-from loomc.lib.ops._kernels import grid, kernel, pieces
+from loomc.lib import _arguments as arguments
+from loomc.lib._arguments import U32, Operand
+from loomc.lib._kernels import grid
+from loomc.lib.ops._kernels import kernel
 from loomc.lib.ops._scan import scan
+from loomc.support.sizes import ceil_div
 
 _THREADS = 128
 _DIGIT_BITS = 4
 
 
 def _vector(name: str, x: Operand, out: DeviceArray | None) -> DeviceArray:
-    array = arguments.resident(name, x, arguments.device_of(name, x, out))
+    array = arguments.operand(name, x, out)
     if len(array.shape) != 1:
         raise ValueError(f"{name} takes an array of one dimension, not of the shape {array.shape}")
     return array
@@ -27,7 +29,7 @@ def _sort(x: DeviceArray, out: DeviceArray, order: DeviceArray | None) -> None:
     items = 15 if dtype.itemsize == 4 and not indexed else 7
     count = kernel("sorting", "count_digits", dtype, ITEMS=items)
     scatter = kernel("sorting", "scatter", dtype, ITEMS=items, INDEXED=indexed)
-    tiles = pieces(x.size, _THREADS * items)
+    tiles = ceil_div(x.size, _THREADS * items)
     counts, ends = (device.empty(tiles << _DIGIT_BITS, U32) for _ in range(2))
     # The number of passes is even, so the first leaves `out` alone, which may be `x`, and the last writes it.
     values = device.empty(x.size, dtype), out

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from loomc import Device, DeviceArray
+from loomc.lib import _arguments as arguments
 from loomc.lib import ops
-from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import F64, Operand, Shape
+from loomc.lib._arguments import F64, Operand, Shape
 from loomc.lib.precision._formats import FORMATS, Format
 from loomc.lib.precision._packing import HostArray, PackedArray, floats, pack, quantize, unpack
 from loomc.lib.precision._products import matvec, prepare

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
 import loomc
-from loomc.lib.ops._kernels import COMMON, pieces
+from loomc.lib._kernels import load
+from loomc.support.sizes import ceil_div
 
-_FOLDER = Path(__file__).parent
 #: Rows and blocks are whole chunks, which are loaded in one instruction.
 CHUNK_WORDS = 4
 
@@ -33,7 +32,7 @@ class Format(NamedTuple):
         return CHUNK_WORDS * self.per_word
 
     def chunks(self, count: int) -> int:
-        return pieces(count, self.per_chunk)
+        return ceil_div(count, self.per_chunk)
 
 
 def _floats(name: str, bits: int, digits: int, exponent: int) -> Format:
@@ -63,11 +62,11 @@ def format_named(name: str, wanted: object) -> Format:
 
 
 def module(file: str, name: str, format: Format | None = None, **defines: int) -> loomc.Module:
-    include = [COMMON, _FOLDER / "words.flow"]
+    include = ["common", "precision/words"]
     if format:
-        include.append(_FOLDER / f"{format.name}.flow")
+        include.append(f"precision/{format.name}")
         defines |= {"BITS": format.bits, "INTEGER": format.integer}
-    return loomc.load(_FOLDER / f"{file}.flow", include=include, entry=name, defines=defines)
+    return load(f"precision/{file}", name, include, defines=defines)
 
 
 @cache

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from loomc import Device, DeviceArray
+from loomc.lib import _arguments as arguments
 from loomc.lib import ops
-from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import F32, U32, Operand, Shape
-from loomc.lib.ops._kernels import grid, pieces
+from loomc.lib._arguments import F32, U32, Operand, Shape
+from loomc.lib._kernels import grid
 from loomc.lib.precision._formats import CHUNK_WORDS, FORMATS, Format, format_named, kernel
 from loomc.support.masks import unmasked
+from loomc.support.sizes import ceil_div
 
 HostArray = np.ndarray[Any, np.dtype[Any]]
 
@@ -114,7 +115,7 @@ def _encode(
     if block and block < columns and block % format.per_chunk:
         raise ValueError(f"a block of {format.name} is a multiple of {format.per_chunk} or a whole row, not {block}")
     words = arguments.result(name, None, device, (*leading, CHUNK_WORDS * format.chunks(columns)), U32)
-    scales = device.empty((*leading, pieces(columns, block))) if block else None
+    scales = device.empty((*leading, ceil_div(columns, block))) if block else None
     packed = PackedArray(format.name, source.shape, words, scales, block)
     for first_row, slab in _slabs(source):
         misfit = _fill(name, packed, first_row, floats(name, slab, device))
@@ -136,8 +137,8 @@ def _fill(name: str, packed: PackedArray, first_row: int, values: DeviceArray) -
     """Pack some rows. The result has the complement of their first index that does not fit, or else 0."""
     format, device, columns = FORMATS[packed.format], packed.device, packed.shape[-1]
     row_words, block_words = packed.words.shape[-1], CHUNK_WORDS * block_chunks(packed)
-    by_blocks = values.size // columns * pieces(row_words, block_words), block_words
-    layout, groups = (columns, row_words, block_words), grid(pieces(math.prod(by_blocks), 256))
+    by_blocks = values.size // columns * ceil_div(row_words, block_words), block_words
+    layout, groups = (columns, row_words, block_words), grid(math.prod(by_blocks), 256)
     peaks, sums, misfit = device.empty(0, U32), device.empty(0), device.zeros(1, U32)
     if packed.block:
         peaks = arguments.result(name, None, device, by_blocks, U32)
@@ -168,5 +169,5 @@ def unpack(packed: PackedArray, *, out: DeviceArray | None = None) -> DeviceArra
     out = arguments.result("unpack", out, arguments.device_of("unpack", packed.words, out), packed.shape, F32)
     layout = packed.shape[-1], packed.words.shape[-1], CHUNK_WORDS * block_chunks(packed)
     launch = kernel("packing", "unpack", FORMATS[packed.format], SCALED=bool(packed.block))
-    launch(packed.words, scales_of(packed), out, *layout, groups=grid(pieces(out.size, 256)))
+    launch(packed.words, scales_of(packed), out, *layout, groups=grid(out.size, 256))
     return out

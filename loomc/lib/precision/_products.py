@@ -6,12 +6,13 @@ import math
 from typing import Any
 
 from loomc import Device, DeviceArray
+from loomc.lib import _arguments as arguments
 from loomc.lib import ops
-from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import F32, U32, Operand, Shape
-from loomc.lib.ops._kernels import grid, pieces
+from loomc.lib._arguments import F32, U32, Operand, Shape
+from loomc.lib._kernels import grid
 from loomc.lib.precision._formats import FORMATS, Format, kernel
 from loomc.lib.precision._packing import PackedArray, block_chunks, floats, scales_of, unpack
+from loomc.support.sizes import ceil_div
 
 _THREADS = 128
 #: An invocation takes up to this many rows together, and in each step up to this many numbers that meet floats.
@@ -22,7 +23,7 @@ _STEPS = 32
 
 def lanes_for(work: int, most: int) -> int:
     """How many invocations share the work of one row: a power of two that leaves each a few steps."""
-    return min(1 << max(pieces(work, 4) - 1, 0).bit_length(), most)
+    return min(1 << max(ceil_div(work, 4) - 1, 0).bit_length(), most)
 
 
 def prepare(
@@ -57,7 +58,7 @@ def dot(a: Operand | PackedArray, b: Operand | PackedArray, *, out: DeviceArray 
 def _arranged(x: DeviceArray, format: Format) -> DeviceArray:
     chunks = format.chunks(x.size)
     quads = x.device.empty(chunks * format.per_chunk, U32)
-    kernel("products", "arrange", FORMATS["f32"])(x, quads, chunks, groups=grid(pieces(quads.size, 4 * 256)))
+    kernel("products", "arrange", FORMATS["f32"])(x, quads, chunks, groups=grid(quads.size, 4 * 256))
     return quads
 
 
@@ -71,14 +72,14 @@ def _multiply(matrix: PackedArray, x: DeviceArray | PackedArray, out: DeviceArra
         defines |= {"PAIRED": True, "X_SCALED": bool(x.block)}
     else:
         operands, x_block = (_arranged(unpack(x) if isinstance(x, PackedArray) else x, format), scales), 1
-        together = min(_ROWS, pieces(_TERMS, format.per_chunk))
+        together = min(_ROWS, ceil_div(_TERMS, format.per_chunk))
 
     chunks = format.chunks(columns)
     lanes, together = lanes_for(chunks, _THREADS), together if rows > 1 else 1
-    spans = pieces(chunks, lanes * _STEPS)
+    spans = ceil_div(chunks, lanes * _STEPS)
     partial = out if spans == 1 else out.device.empty((spans, *out.shape))
     layout = rows, chunks, lanes, lanes * _STEPS, block_chunks(matrix), x_block, -columns % format.per_chunk
-    groups = grid(spans * pieces(rows, together * _THREADS // lanes))
+    groups = grid(spans * ceil_div(rows, together * _THREADS // lanes))
     launch = kernel("products", "multiply", format, THREADS=_THREADS, ROWS=together, **defines)
     launch(matrix.words, scales, *operands, partial, *layout, groups=groups)
     if spans > 1:

@@ -6,11 +6,12 @@ import math
 from typing import NamedTuple
 
 from loomc import Device
-from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import F64, Operand
-from loomc.lib.ops._kernels import grid, pieces
+from loomc.lib import _arguments as arguments
+from loomc.lib._arguments import F64, Operand
+from loomc.lib._kernels import grid
 from loomc.lib.precision._formats import kernel
 from loomc.lib.precision._packing import floats
+from loomc.support.sizes import ceil_div
 
 _ITEMS = 16
 
@@ -37,7 +38,7 @@ class Profile(NamedTuple):
 def profile(x: Operand, *, device: Device | str | None = None) -> Profile:
     """Statistics of all the numbers, from one kernel that reads them once. It waits."""
     values = floats("profile", x, arguments.device_of("profile", x, wanted=device))
-    tiles = values.device.empty((pieces(values.size, 256 * _ITEMS), 12))
+    tiles = values.device.empty((ceil_div(values.size, 256 * _ITEMS), 12))
     kernel("profile", "profile", ITEMS=_ITEMS)(values, tiles, groups=grid(len(tiles)))
     found = tiles.numpy().astype(F64)
     low, high, shift, centre, _, counts, zeros, fractions, deviations, squares, *_ = found[found[:, 5] > 0].T

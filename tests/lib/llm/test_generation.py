@@ -7,6 +7,7 @@ import pytest
 
 from loomc.lib import llm, octozip
 from loomc.lib.llm import _engine, _generation, _plan, _streaming
+from loomc.support.sizes import parse_size
 from tests.lib.llm.oracle import TOKENS, Tiny, assert_close, some_tokens
 
 PROMPT = some_tokens(6)
@@ -196,4 +197,4 @@ def test_a_context_that_was_not_asked_for_gives_way(vulkan, tmp_path):
     ("text", "nbytes"), [("6GiB", 6 << 30), ("6g", 6 << 30), ("1.5 GB", 15 * 10**8), ("512MiB", 1 << 29), (77, 77)]
 )
 def test_sizes(text, nbytes):
-    assert _plan.parse_size(text) == nbytes
+    assert parse_size(text) == nbytes

@@ -137,7 +137,7 @@ def test_stacks_move_to_another_device_with_their_waiting_mail(request, pool, st
     octozip.checkpoint(path, stacks)
     with Pool(request.getfixturevalue(other)) as elsewhere:
         stacks, run = pipeline(elsewhere, step)
-        octozip.resume(path, stacks, device=pool._binder.owner)
+        octozip.resume(path, stacks, device=loomc.device_of(pool))
         for number, name in turns[5:]:
             run(stacks[name], number)
         found = [loom.globals.numpy().tolist() for loom in elsewhere.looms]
@@ -206,7 +206,7 @@ def test_a_checkpoint_is_of_one_moment_while_a_thread_runs(pool, step, path):
     try:
         for _ in range(10):
             octozip.checkpoint(path, {"a": a, "b": b})
-            with octozip.open(path, device=pool._binder.owner) as saved:
+            with octozip.open(path, device=loomc.device_of(pool)) as saved:
                 assert saved["a.globals"].numpy().item() - saved["b.globals"].numpy().item() in (0, 1)
     finally:
         stop.set()
@@ -274,7 +274,7 @@ def fixture_state(pool, is_filled):
     box.send(inner.globals)
     chain = lattice.HMC("cold", 5.5, (2, 2), steps=2, seed=9, trajectories=11, device="reference")
     rest = {"values": plain_values(), "records": np.rec.array([(1, 2.5)], "u1,f4"), "chain": chain}
-    return {"stack": stack, "box": box, "array": pool._binder.owner.array(np.int32([-1])), **rest}
+    return {"stack": stack, "box": box, "array": loomc.device_of(pool).array(np.int32([-1])), **rest}
 
 
 def test_version_1_resumes(pool):

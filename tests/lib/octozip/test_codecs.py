@@ -108,11 +108,10 @@ def test_holder_fallback(native):
 def test_noise_ends_its_trials_after_a_sample(squeeze, native, monkeypatch):
     seen = []
 
-    def launch(device, name, buffers, *rest):
-        real(device, name, buffers, *rest)
+    def launch(name, *args, **named):
+        real(name, *args, **named)
         if name == "analyse":
-            seen.append(np.empty(1, np.uint32))
-            device._backend.read(buffers[2], seen[-1])
+            seen.append(args[2].numpy())
 
     real = _encoder.launch
     monkeypatch.setattr(_encoder, "launch", launch)

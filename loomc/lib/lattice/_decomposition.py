@@ -1,4 +1,4 @@
-"""The domains of one lattice, on this process's devices and on those of other ranks."""
+"""Domain decomposition: the blocks of one lattice, on this process's devices and on those of other MPI ranks."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Devices = loomc.Device | str | Sequence[loomc.Device | str] | None
 _MOST_DOMAINS_A_RANK = 256
 
 
-class Team:
+class Decomposition:
     """With a communicator, every rank must make the same calls. Rank r has the r-th run of the domains."""
 
     def __init__(self, sites: Sites, precision: str, device: Devices, domains: int | Dims | None, comm: Any) -> None:
@@ -49,11 +49,11 @@ class Team:
 
     def _grid(self, sites: Sites, devices: list[loomc.Device], domains: int | Dims | None) -> tuple[int, ...]:
         """By default each device has one domain, or as few more as lets it bind their links."""
-        site_bytes, limits = 16 * LINK * sites.axes, [each._backend.limits for each in devices]
-        memory = sum(self.gather(sum(each.memory_bytes or math.inf for each in limits)))
+        site_bytes = 16 * LINK * sites.axes
+        memory = sum(self.gather(sum(each.memory_bytes or math.inf for each in devices)))
         if sites.volume * site_bytes > memory:
             raise OutOfMemory(f"the links take {sites.volume * site_bytes:,} bytes, and the devices have {memory:,}")
-        room = min(self.gather(min(each.storage_bytes for each in limits))) // site_bytes
+        room = min(self.gather(min(each.max_binding_bytes for each in devices))) // site_bytes
         least = self.ranks * max(self.gather(len(devices)))
         if (least == 1 and padded(sites.volume) <= room) if domains is None else np.array_equal(domains, 1):
             return (1,)

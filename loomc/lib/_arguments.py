@@ -1,4 +1,4 @@
-"""Checks and converts the arguments of the functions. `name` is always the function's, for messages."""
+"""Checks and converts the arguments of functions on arrays. `name` is always the function's, for messages."""
 
 from __future__ import annotations
 
@@ -11,29 +11,27 @@ from numpy.typing import ArrayLike, DTypeLike
 
 import loomc
 from loomc import Device, DeviceArray
-from loomc.frontends.python.surface import Intrinsic
-from loomc.jit.dlpack_tensors import is_on_host, is_tensor
-from loomc.jit.layouts import as_dtype
-from loomc.lib.ops._kernels import DType
 from loomc.support.masks import unmasked
 
 Operand = DeviceArray | ArrayLike
 Number = int | float
-AnyDType = DTypeLike | Intrinsic
+DType = np.dtype[Any]
 Shape = tuple[int, ...]
 
 F32, F64, I32, U32, I64, U64 = DTYPES = tuple(map(np.dtype, ("f4", "f8", "i4", "u4", "i8", "u8")))
 
 #: Kernels index with u32, and their last workgroups count a little past the end.
 MOST_ELEMENTS = 1 << 31
+#: DLPack's device types for host memory, pageable and pinned.
+_DLPACK_HOSTS = (1, 3)
 
 
 def is_number(value: object) -> TypeGuard[Number]:
     return isinstance(value, (int, float, np.integer, np.floating, np.bool_))
 
 
-def check_dtype(name: str, dtype: AnyDType) -> DType:
-    checked = as_dtype(dtype)
+def check_dtype(name: str, dtype: DTypeLike) -> DType:
+    checked = loomc.as_dtype(dtype)
     if checked not in DTYPES:
         raise TypeError(f"{name} takes float32, float64, int32, uint32, int64 or uint64, not {checked}")
     return checked
@@ -66,7 +64,7 @@ def device_of(name: str, *values: object, wanted: Device | str | None = None) ->
             if found is not None and value.device is not found:
                 raise ValueError(f"{name} needs its arrays on one device, not on {found!r} and {value.device!r}")
             found = value.device
-        elif is_tensor(value) and not is_on_host(value):
+        elif hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOSTS:
             raise TypeError(f"{name} needs another library's device array to be shared first, by loomc.from_dlpack")
     return found or loomc.device()
 
@@ -78,6 +76,11 @@ def resident(name: str, value: Operand, device: Device) -> DeviceArray:
     check_dtype(name, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
     check_size(name, array.shape)
     return array if isinstance(array, DeviceArray) else device.array(array)
+
+
+def operand(name: str, value: Operand, *others: object) -> DeviceArray:
+    """A function's only operand as a device array, on the device that its `others`, such as `out`, are on."""
+    return resident(name, value, device_of(name, value, *others))
 
 
 def common_dtype(name: str, arrays: Sequence[DeviceArray]) -> DType:
@@ -109,7 +112,7 @@ def result(name: str, out: DeviceArray | None, device: Device, shape: Shape, dty
     return out
 
 
-def sum_dtype(name: str, element: DType, wanted: AnyDType | None) -> DType:
+def sum_dtype(name: str, element: DType, wanted: DTypeLike | None) -> DType:
     """As in NumPy, integers are summed in 64 bits unless the caller says otherwise."""
     if wanted is None:
         return {I32: I64, U32: U64}.get(element, element)

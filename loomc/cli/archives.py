@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import math
 import os
 import shutil
 import sys
@@ -11,7 +10,7 @@ import tempfile
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from loomc.cli.console import show
 from loomc.lib import octozip
 from loomc.runtime import DeviceError
 from loomc.support.diagnostics import CompileError, Diagnostic, plural
+from loomc.support.progress import Progress, progress_line
 from loomc.support.sizes import file_size
 
 SUFFIX = ".octozip"
@@ -55,24 +55,15 @@ def file_for(output: str) -> Iterator[str]:
         sys.stdout.buffer.flush()
 
 
+def _describe(done: int, total: int, rate: float) -> str:
+    return f"{done / total:4.0%} of {file_size(total)}, {file_size(rate)}/s, {(total - done) / rate:.0f} s left"
+
+
 @contextmanager
-def reported(arguments: argparse.Namespace, output: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives what shows progress on a terminal, and turns warnings and failures into messages."""
-    started, shown = time.monotonic(), -math.inf
-    visible = sys.stderr.isatty() and not arguments.quiet
-
-    def draw(line: str) -> None:
-        if visible:
-            print(f"\r{line:<60}\r", end="", file=sys.stderr, flush=True)
-
-    def progress(done: int, total: int) -> None:
-        nonlocal shown
-        if (now := time.monotonic()) > shown + 0.1:
-            shown, rate = now, done / max(now - started, 1e-3)
-            draw(f"{done / total:4.0%} of {file_size(total)}, {file_size(rate)}/s, {(total - done) / rate:.0f} s left")
-
+def reported(arguments: argparse.Namespace, output: str) -> Iterator[Progress]:
+    """Show progress on a terminal, and turn warnings and failures into messages."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), progress_line(_describe, arguments.quiet) as progress:
             warnings.showwarning = lambda message, *_: show(Diagnostic("warning", str(message)))
             yield progress
     except BrokenPipeError:
@@ -85,8 +76,6 @@ def reported(arguments: argparse.Namespace, output: str) -> Iterator[Callable[[i
         raise CompileError(error.problem, error.path) from None
     except (ValueError, DeviceError) as error:
         raise CompileError(str(error), arguments.input) from None
-    finally:
-        draw("")
 
 
 def summarise(archive: octozip.Archive, source: str, target: str, started: float) -> None:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import argparse
-import math
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from loomc.cli.console import show
+from loomc.cli.numbers import number, real
 from loomc.runtime import DeviceError
 from loomc.support.diagnostics import CompileError, Diagnostic, plural
+from loomc.support.progress import progress_line
 from loomc.support.sizes import memory_size, parse_size
 
 if TYPE_CHECKING:
@@ -22,18 +23,8 @@ if TYPE_CHECKING:
 
 Conversation = list[dict[str, str]]
 
-_PACKAGES = ("gguf", "huggingface_hub", "jinja2", "tokenizers")
+_PACKAGES = ("huggingface_hub", "jinja2", "tokenizers")
 _SAMPLING = ("max_tokens", "temperature", "top_k", "top_p", "seed", "escalate")
-
-
-def _number(kind: type, wanted: str, fits: Callable[[float], bool]) -> Callable[[str], float]:
-    def parse(text: str) -> float:
-        with suppress(ValueError):
-            if fits(value := kind(text)):
-                return value  # type: ignore[no-any-return]
-        raise argparse.ArgumentTypeError(f"expected {wanted}, not '{text}'")
-
-    return parse
 
 
 def _size(text: str) -> int:
@@ -46,10 +37,9 @@ def _size(text: str) -> int:
 def parser() -> argparse.ArgumentParser:
     description = "Talk to a Llama or Qwen2 model. Without --prompt, each line of standard input is a message."
     made = argparse.ArgumentParser(prog="loomc chat", description=description, allow_abbrev=False)
-    count = _number(int, "a whole number from 0 on", lambda value: value >= 0)
-    positive = _number(int, "a whole number from 1 on", lambda value: value > 0)
-    real = _number(float, "a number that is finite and not negative", lambda value: 0 <= value < math.inf)
-    share = _number(float, "a number above 0 and at most 1", lambda value: 0 < value <= 1)
+    count = number(int, "a whole number from 0 on", lambda value: value >= 0)
+    positive = number(int, "a whole number from 1 on", lambda value: value > 0)
+    share = number(float, "a number above 0 and at most 1", lambda value: 0 < value <= 1)
     add = made.add_argument
     add("model", metavar="MODEL", help="a GGUF or .octozip file, a folder, or OWNER/NAME[:TYPE] on Hugging Face")
     add("--prompt", metavar="TEXT", help="answer this, or with - all of standard input, and exit")
@@ -98,15 +88,11 @@ def _reported(path: str) -> Iterator[None]:
 def _load(arguments: argparse.Namespace) -> Model:
     from loomc.lib import llm
 
-    def progress(done: int, total: int) -> None:
-        if sys.stderr.isatty() and not arguments.quiet:
-            line = f"loading layer {done} of {total}" * (done < total)
-            print(f"\r{line:<40}\r", end="", file=sys.stderr, flush=True)
-
     if arguments.quiet or not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     chosen = {name: getattr(arguments, name) for name in ("vram", "context", "draft", "device")}
-    model = llm.load(arguments.model, progress=progress, **chosen)
+    with progress_line(lambda done, total, _: f"loading layer {done} of {total}", arguments.quiet) as progress:
+        model = llm.load(arguments.model, progress=progress, **chosen)
     # A tokenizer that is refused must end the command, and not fail each message in turn.
     model.encode("")
     if not arguments.quiet:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from loomc import DeviceArray
+from loomc.formats.files import from_bf16
 from loomc.frontends.flow import values
 from loomc.frontends.flow.values import Fault, counted, number, whole
 from loomc.lib import octozip
@@ -80,7 +81,7 @@ def check_real(entry: octozip.Entry) -> None:
 
 def to_value(entry: octozip.Entry, decoded: DeviceArray) -> GpuArray:
     if entry.format == "bf16":
-        decoded = decoded.device.array((decoded.numpy().astype(np.uint32) << 16).view(np.float32))
+        decoded = decoded.device.array(from_bf16(decoded.numpy()))
     return _flat(decoded)
 
 

@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from loomc.formats import csv
 from loomc.frontends.flow import values
 from loomc.frontends.flow.library import Builtin
 from loomc.frontends.flow.operators import UNARY
 from loomc.frontends.flow.parser import parse
 from loomc.frontends.flow.values import Fault, array, article, check_length, counted, expect, show
 from loomc.frontends.kernels import nodes
-from loomc.script import arrays, sheets
+from loomc.script import arrays
 from loomc.script.context import Host
+from loomc.script.text import from_text, to_text
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError
 from loomc.support.paths import write_to_output
@@ -58,16 +60,28 @@ def _read_text(host: Host, path: Any) -> str:
 def read_numbers(host: Host, path: Any, column: Any) -> arrays.HostArray | list[Any]:
     """A list if some have more digits than f32."""
     raw = read(host, path)
-    if column is None and (plain := sheets.plain_numbers(raw)) is not None:
+    if column is None and (plain := csv.plain_numbers(raw)) is not None:
         return plain
-    numbers = _sheet(host, path, raw).numbers(column)
+    with _table(host, path, raw) as table:
+        numbers = table.numbers(column if column is None or type(column) is str else values.whole(column))
     return numbers if values.Exact in map(type, numbers) else np.array(numbers, arrays.F32)
 
 
-def _sheet(host: Host, path: str, raw: bytes) -> sheets.Sheet:
+def _cell_number(digits: str) -> Any:
+    try:
+        return from_text(digits)
+    except Fault as fault:
+        raise csv.CsvError(str(fault)) from None
+
+
+@contextmanager
+def _table(host: Host, path: str, raw: bytes) -> Iterator[csv.Table]:
     if raw.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise Fault(f"{path} is a workbook or an archive, not CSV", "export it as CSV")
-    return sheets.Sheet(path, _decoded(path, raw), host.warn)
+    try:
+        yield csv.Table(path, _decoded(path, raw), _cell_number, host.warn)
+    except csv.CsvError as error:
+        raise Fault(*error.args) from None
 
 
 def _read_lines(host: Host, path: Any) -> list[str]:
@@ -102,8 +116,8 @@ def _csv(rows: Any) -> bytes:
     rows = [each.fields if isinstance(each, values.Record) else each for each in array(rows)]
     if rows and any(type(each) is dict for each in rows):
         header = list(dict.fromkeys(key for each in rows for key in expect(each, dict)))
-        return sheets.written([header, *([each.get(key) for key in header] for each in rows)])
-    return sheets.written(array(each) if values.kind_of(each) == "array" else [each] for each in rows)
+        return csv.encode([header, *([each.get(key) for key in header] for each in rows)], to_text)
+    return csv.encode((array(each) if values.kind_of(each) == "array" else [each] for each in rows), to_text)
 
 
 def _literal(value: Any, inner: bool = False) -> str:
@@ -154,7 +168,8 @@ def builtins(host: Host) -> dict[str, Builtin]:
         return lambda path: float(path != "" and question(readable(path)))
 
     def read_csv(path: Any) -> list[dict[str, Any]]:
-        records = _sheet(host, path, read(host, path)).records()
+        with _table(host, path, read(host, path)) as table:
+            records = table.records()
         check_length(len(records))
         return records
 

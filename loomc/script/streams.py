@@ -6,11 +6,11 @@ import io
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
+from loomc.formats import npy
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.operators import BINARY, UNARY
 from loomc.frontends.flow.pipelines import OPERATOR_STAGES
@@ -87,8 +87,8 @@ def _is_npy(path: Any) -> bool:
 def _read_npy(host: Host, path: Any, column: Any) -> HostArray | list[Any]:
     try:
         with files.reading_from(path):
-            data: HostArray = np.lib.format.open_memmap(host.permissions.to_read(path), "r")
-    except (ValueError, EOFError, OverflowError, SyntaxError, TypeError, TokenError) as error:
+            data = npy.memory_map(host.permissions.to_read(path))
+    except ValueError as error:
         raise Fault(f"{path} is not a .npy file of numbers, or is cut short: {error}") from None
     if data.dtype.kind not in "fiub":
         raise Fault(f"{path} holds {data.dtype}, and a stream needs real numbers")

@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from loomc.formats.files import PathLike
 from loomc.lib.lattice import _arguments as arguments
 from loomc.lib.lattice._numbering import Array, Dims, Numbering, Ordering
 from loomc.lib.lattice._sites import Sites
@@ -36,8 +37,6 @@ _AXES = [1, 2, 3, 0]
 _TOLERANCE = 2e-6
 _LABELS = {"ENSEMBLE_ID": "loomc", "ENSEMBLE_LABEL": "loomc", "SEQUENCE_NUMBER": 0, "CREATOR": "loomc"}
 
-FilePath = str | os.PathLike[str]
-
 
 class Configuration(NamedTuple):
     links: Array
@@ -46,7 +45,7 @@ class Configuration(NamedTuple):
     header: dict[str, str]
 
 
-def read_nersc(path: FilePath, ordering: Ordering = LEXICOGRAPHIC) -> Configuration:
+def read_nersc(path: PathLike, ordering: Ordering = LEXICOGRAPHIC) -> Configuration:
     """Raises `ValueError` unless the links have the header's checksum, plaquette and link trace."""
     with open(path, "rb") as stream:
         try:
@@ -73,7 +72,7 @@ def read_nersc(path: FilePath, ordering: Ordering = LEXICOGRAPHIC) -> Configurat
 
 
 def write_nersc(
-    path: FilePath,
+    path: PathLike,
     links: ArrayLike,
     dims: Dims,
     ordering: Ordering = LEXICOGRAPHIC,

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import loomc
+from loomc.formats import gguf
 from loomc.lib import octozip
 from loomc.lib.llm import _folders, _gguf
 from loomc.lib.llm._description import Description
@@ -52,11 +53,10 @@ def open_archive(path: str, device: loomc.Device) -> Description:
     """It holds a GGUF file, or the tensors of the folder that it is in."""
     archive = octozip.open(path, device=device)
     header = archive.get(_FIRST_BYTES)
-    if header is not None and _decoded(header, 0, 4).tobytes() == _gguf.MAGIC:
+    if header is not None and _decoded(header, 0, 4).tobytes() == gguf.MAGIC:
         with tempfile.TemporaryFile() as file:
             for start in range(len(header.codecs) // 64 + 1):
                 file.write(header.numpy(slice(64 * start, 64 * start + 64)).data)
-            file.flush()
             settings, listed = _gguf.read_header(path, file)
         _gguf.architecture(settings)
         return _gguf.describe(settings, {each.name: _tensor(path, archive, *each[:3]) for each in listed})

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from loomc.formats import safetensors
+from loomc.formats.files import open_regular
 from loomc.lib.llm._description import EMBEDDINGS, MATRICES, OUTPUT, OUTPUT_NORM, Description, Settings, frequencies
-from loomc.lib.llm._tensors import File, ModelError, Tensor
+from loomc.lib.llm._tensors import ModelError, Tensor, tensors_in
 from loomc.lib.llm._tokenizer import Tokenizer
 from loomc.support.diagnostics import CompileError
 from loomc.support.sources import read_source
@@ -23,8 +25,6 @@ _GENERATION, _SPECIAL = "generation_config.json", "special_tokens_map.json"
 #: All that is read but the weights.
 FILES = (CONFIG, INDEX, _TOKENIZER, _TOKENIZER_CONFIG, _TEMPLATE, _GENERATION, _SPECIAL)
 
-#: The limit of the safetensors format itself.
-_MOST_HEADER = 100_000_000
 _OUTER = {"model.embed_tokens.weight": EMBEDDINGS, "lm_head.weight": OUTPUT, "model.norm.weight": OUTPUT_NORM}
 _INNER = {
     **{f"self_attn.{each}_proj": name for each, name in zip("qkvo", MATRICES, strict=False)},
@@ -33,34 +33,23 @@ _INNER = {
 }
 
 
-def _parsed(path: str, text: bytes) -> Settings:
-    try:
-        return Settings(path, json.loads(text))
-    except (ValueError, RecursionError) as error:
-        raise ModelError(path, f"its JSON is damaged: {error}") from None
-
-
 def _settings(path: Path, needed: bool = True) -> Settings:
     if not path.is_file() and needed:
         raise ModelError(str(path.parent), f"the folder has no {path.name}")
-    return _parsed(str(path), path.read_bytes() if path.is_file() else b"{}")
+    try:
+        values = json.loads(path.read_bytes()) if path.is_file() else {}
+    except (ValueError, RecursionError) as error:
+        raise ModelError(str(path), f"its JSON is damaged: {error}") from None
+    return Settings(str(path), values)
 
 
 def _safetensors(path: str) -> dict[str, Tensor]:
-    """The package for this format cannot give BF16, or a part of a tensor's bytes, without PyTorch."""
-    file, tensors = File(path), {}
-    start = 8 + int.from_bytes(file.read(0, 8).data, "little")
-    if start > min(file.size, _MOST_HEADER):
-        raise ModelError(path, "the safetensors header is damaged")
-    header = _parsed(path, file.read(8, start).tobytes())
-    for name in header.values.keys() - {"__metadata__"}:
-        entry = Settings(path, header.values[name])
-        shape, span = entry.get("shape", list), entry.get("data_offsets", list)
-        if len(span) == 2 and all(type(each) is int and each >= 0 for each in shape + span):
-            tensors[name] = file.tensor(name, entry.get("dtype", str), tuple(shape), start + span[0])
-        if name not in tensors or tensors[name].nbytes != span[1] - span[0]:
-            raise ModelError(path, f"the entry of the tensor {name!r} is damaged")
-    return tensors
+    with open_regular(path) as file:
+        try:
+            listed = safetensors.read_header(file)
+        except ValueError as error:
+            raise ModelError(path, f"the safetensors header is damaged: {error}") from None
+    return tensors_in(path, listed)
 
 
 def check_architecture(folder: Path) -> None:

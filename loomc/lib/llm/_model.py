@@ -6,35 +6,25 @@ import itertools
 import math
 import operator
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self
 
 import loomc
-from loomc.lib import octozip
+from loomc.formats.files import PathLike
 from loomc.lib.llm._description import Description
 from loomc.lib.llm._engine import Engine
 from loomc.lib.llm._generation import Generation, Sampler, Statistics
 from loomc.lib.llm._plan import driver_bytes, plans_for
 from loomc.lib.llm._sources import open_model
-from loomc.lib.llm._tensors import Floats, ModelError
+from loomc.lib.llm._tensors import Floats, ModelError, as_model_errors
 from loomc.lib.llm._tokenizer import Messages, Tokenizer
+from loomc.support.progress import Progress
 from loomc.support.sizes import parse_size
-
-PathLike = str | os.PathLike[str]
 
 #: As a draft, this means the model itself in that format.
 _COPY = "q4_0"
 _PROBE = "The quick brown fox, 1234567 times:\n\tjumps über 狐狸!"
-
-
-@contextmanager
-def _as_model_errors() -> Iterator[None]:
-    try:
-        yield
-    except octozip.FormatError as error:
-        raise ModelError(error.path, error.problem) from None
 
 
 class Model:
@@ -81,7 +71,7 @@ class Model:
     def logits(self, tokens: Iterable[int]) -> Floats:
         """A row for each token, with the scores of the next."""
         prompt = self._prompt(tokens, 0)
-        with _as_model_errors():
+        with as_model_errors():
             return self._open()[0].logits(prompt, len(prompt))
 
     def generate(
@@ -141,7 +131,7 @@ class Model:
 
 
 def _guarded(tokens: Iterator[int]) -> Iterator[int]:
-    with _as_model_errors():
+    with as_model_errors():
         yield from tokens
 
 
@@ -159,7 +149,7 @@ def load(
     context: int | None = None,
     draft: PathLike | None = None,
     device: loomc.Device | str | None = None,
-    progress: Callable[[int, int], object] | None = None,
+    progress: Progress | None = None,
 ) -> Model:
     """Load a GGUF or .octozip file, a folder of safetensors, or a model of Hugging Face's by its name.
 
@@ -171,7 +161,7 @@ def load(
     device = loomc.device(device)
     if (free := device.free_bytes) is not None:
         budget = min(budget, free)
-    with _as_model_errors():
+    with as_model_errors():
         main, small = open_model(os.fspath(model), device), None
         if isinstance(draft, str) and draft.lower() == _COPY:
             small = main

@@ -7,16 +7,19 @@ import re
 from pathlib import Path
 
 import loomc
+from loomc.formats import gguf
+from loomc.formats.files import open_regular
 from loomc.lib.llm import _folders, _gguf
 from loomc.lib.llm._archives import open_archive
 from loomc.lib.llm._description import Description
-from loomc.lib.llm._tensors import File, ModelError
+from loomc.lib.llm._tensors import ModelError, as_model_errors
 
 #: Its owner and name on Hugging Face, and maybe a part of a GGUF file's name.
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?::([\w./-]+))?", re.ASCII)
 _SUFFIXES = (".gguf", ".octozip", ".safetensors")
 
 
+@as_model_errors()
 def open_model(name: str, device: loomc.Device) -> Description:
     named = _HUB_NAME.fullmatch(name)
     if named and not os.path.lexists(name) and not named[1].endswith(_SUFFIXES):
@@ -24,9 +27,9 @@ def open_model(name: str, device: loomc.Device) -> Description:
     path = Path(name)
     if path.is_dir():
         return _folders.open_folder(path)
-    file = File(name)
-    start = file.read(0, min(file.size, 4)).tobytes()
-    if start.startswith(_gguf.MAGIC):
+    with open_regular(name) as file:
+        start = file.read(4)
+    if start.startswith(gguf.MAGIC):
         return _gguf.open_gguf(name)
     if path.suffix == ".safetensors":
         return _folders.open_folder(path.parent, path.name)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 import os
 import weakref
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from loomc.formats.files import DTYPES, FormatError, Reader, TensorInfo, from_bf16, open_regular
 from loomc.lib import octozip
-from loomc.support import forks
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
@@ -24,10 +25,19 @@ class ModelError(ValueError):
 
     def __init__(self, path: str, problem: str) -> None:
         super().__init__(path, problem)
+        #: The model's file or folder, and what is wrong with it.
         self.path, self.problem = path, problem
 
     def __str__(self) -> str:
         return f"{self.path}: {self.problem}"
+
+
+@contextmanager
+def as_model_errors() -> Iterator[None]:
+    try:
+        yield
+    except FormatError as error:
+        raise ModelError(error.path, error.problem) from None
 
 
 class Format(NamedTuple):
@@ -61,7 +71,7 @@ FORMATS = {
         Format("Q6_K", "q6_k", 8, 13, 1, rest_first=False),
     )
 }
-_FLOATS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+_FLOATS = {name: DTYPES[name] for name in ("F32", "F16", "BF16")}
 
 
 class Tensor(NamedTuple):
@@ -89,7 +99,7 @@ class Tensor(NamedTuple):
 
     def floats(self) -> Floats:
         values = self.read(0, self.nbytes).view(_FLOATS[self.format.name])
-        return (values.astype(np.uint32) << 16).view(np.float32) if values.dtype.kind == "u" else values.astype("f4")
+        return from_bf16(values) if values.dtype.kind == "u" else values.astype("f4")
 
 
 def format_of(path: str, name: str, kind: str, shape: tuple[int, ...]) -> Format:
@@ -102,32 +112,16 @@ def format_of(path: str, name: str, kind: str, shape: tuple[int, ...]) -> Format
     return FORMATS[kind]
 
 
-class File:
-    """It is read rather than mapped, so that one which shrinks meanwhile gives an error and not a crash."""
+def tensors_in(path: str, listed: Iterable[TensorInfo]) -> dict[str, Tensor]:
+    """The tensors that a file's header lists. The file stays open for as long as any of them lives."""
+    reader, tensors, size = Reader(file := open_regular(path), path), {}, os.path.getsize(path)
+    weakref.finalize(reader, file.close)
 
-    def __init__(self, path: str) -> None:
-        if Path(path).exists() and not Path(path).is_file():
-            raise ModelError(path, "this is not a regular file")
-        self.path, self._file, self._lock = path, Path(path).open("rb", buffering=0), forks.lock()  # noqa: SIM115
-        self.size = os.fstat(self._file.fileno()).st_size
-        weakref.finalize(self, self._file.close)
+    def read(offset: int, start: int, stop: int) -> Bytes:
+        return reader.read(offset + start, stop - start)
 
-    def read(self, start: int, stop: int) -> Bytes:
-        out, done = np.empty(stop - start, np.uint8), 0
-        while done < len(out):
-            if hasattr(os, "preadv"):
-                count = os.preadv(self._file.fileno(), [out[done:].data], start + done)
-            else:
-                with self._lock:
-                    self._file.seek(start + done)
-                    count = self._file.readinto(out[done:].data)
-            if not count:
-                raise ModelError(self.path, "the file is cut short")
-            done += count
-        return out
-
-    def tensor(self, name: str, kind: str, shape: tuple[int, ...], offset: int) -> Tensor:
-        found = Tensor(format_of(self.path, name, kind, shape), shape, lambda a, b: self.read(offset + a, offset + b))
-        if offset + found.nbytes > self.size:
-            raise ModelError(self.path, f"the file is cut short: it ends before the tensor {name!r} does")
-        return found
+    for name, kind, shape, offset in listed:
+        tensors[name] = Tensor(format_of(path, name, kind, shape), shape, partial(read, offset))
+        if offset + tensors[name].nbytes > size:
+            raise ModelError(path, f"the file is cut short: it ends before the tensor {name!r} does")
+    return tensors

@@ -16,16 +16,15 @@ from numpy.typing import NDArray
 
 import loomc
 from loomc import Device, DeviceArray
+from loomc.formats.files import FormatError, PathLike, Reader, open_regular
 from loomc.lib.octozip._ahead import THREADS, Ahead
-from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, batches
-from loomc.lib.octozip._format import FormatError, Stored, codec_of, read_directory
+from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, batches, read_ahead
+from loomc.lib.octozip._format import Stored, codec_of, read_directory
 from loomc.lib.octozip._layouts import Bytes, DType, bytes_of
-from loomc.lib.octozip._reader import Reader
 from loomc.lib.octozip._streams import Encoded, Stream, flat
 from loomc.lib.octozip._targets import Target, check_target, new_array
 from loomc.support.paths import replacing
 
-PathLike = str | os.PathLike[str]
 _Out = TypeVar("_Out", bound=Target)
 
 
@@ -72,7 +71,7 @@ class Entry:
 
         def decode(batch: Batch) -> None:
             out = bytes_of(result)[batch.start :][: batch.nbytes]
-            batch.decode_to_host(loomc.device(self._device), self._reader.read(batch), out)
+            batch.decode_to_host(loomc.device(self._device), batch.read(self._reader), out)
 
         for _ in Ahead(decode, batches([part])):
             pass
@@ -94,9 +93,9 @@ class Entry:
             check_target(out, part.nbytes, dtype, self.format)
             if len(planned) > 1:
                 # Damage in a late batch must not leave the caller's memory half overwritten.
-                for _ in Ahead(self._reader.read, planned):
+                for _ in read_ahead(self._reader, planned):
                     pass
-        for batch, encoded in Ahead(self._reader.read, planned):
+        for batch, encoded in read_ahead(self._reader, planned):
             batch.decode_from_host(loomc.device_of(out), encoded, out, batch.start)
         return out
 
@@ -168,7 +167,7 @@ class Archive(Mapping[str, Entry]):
         exact = not any(each.array.bound for each in arrays)
 
         def decode(batch: Batch) -> Bytes:
-            encoded, decoded = self._reader.read(batch), np.empty(batch.nbytes, np.uint8)
+            encoded, decoded = batch.read(self._reader), np.empty(batch.nbytes, np.uint8)
             batch.decode_to_host(loomc.device(self._device), encoded, decoded)
             return decoded
 
@@ -190,18 +189,9 @@ class Archive(Mapping[str, Entry]):
         """Replace a file with a copy of this archive, in one step and durably."""
         with replacing(Path(path), durable=True, source=self._status) as file:
             for offset in range(0, self.stored_bytes, BATCH_BYTES):
-                piece = np.empty(min(BATCH_BYTES, self.stored_bytes - offset), np.uint8)
-                self._reader.read_into(piece, offset)
-                file.write(piece.data)
+                file.write(self._reader.read(offset, min(BATCH_BYTES, self.stored_bytes - offset)).data)
 
 
 def open(path: PathLike, *, device: Device | str | None = None) -> Archive:
     """Check a file's header and directory. Its blocks are read and checked as they are asked for."""
-    return Archive(seekable(path), os.fspath(path), device)
-
-
-def seekable(path: PathLike) -> BufferedReader:
-    # Opening a pipe would wait for its other end.
-    if Path(path).exists() and not Path(path).is_file() and not Path(path).is_dir():
-        raise FormatError(os.fspath(path), "this is a pipe or a device, and a regular file is needed")
-    return Path(path).open("rb")
+    return Archive(open_regular(path), os.fspath(path), device)

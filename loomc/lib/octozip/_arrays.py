@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 
 import loomc
 from loomc import Device, DeviceArray
-from loomc.lib.octozip._archive import Archive, PathLike
+from loomc.formats.files import PathLike
+from loomc.lib.octozip._archive import Archive
 from loomc.lib.octozip._format import Description, is_storable
 from loomc.lib.octozip._layouts import Bytes, DType, bytes_of, layout_of
 from loomc.lib.octozip._targets import Target

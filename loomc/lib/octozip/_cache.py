@@ -8,17 +8,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from loomc import Device
-from loomc.lib.octozip._archive import Archive, PathLike, open, seekable
+from loomc.formats.files import FormatError, PathLike, open_regular
+from loomc.lib.octozip._archive import Archive, open
 from loomc.lib.octozip._files import zip_file
-from loomc.lib.octozip._format import HEADER_BYTES, MAGIC, FormatError, OtherVersion, source_hash_in
-from loomc.lib.octozip._writer import Options, Progress
+from loomc.lib.octozip._format import HEADER_BYTES, MAGIC, OtherVersion, source_hash_in
+from loomc.lib.octozip._writer import Options
 from loomc.support.paths import restrict_access
+from loomc.support.progress import Progress
 
 _OPTIONS = {"abs_error", "rel_error", "block_size"}
 
 
 def _hash(source: PathLike) -> str:
-    with seekable(source) as file:
+    with open_regular(source) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -27,7 +29,7 @@ def is_stale(archive: Archive, source: PathLike) -> bool:
 
     The file is read every time, since a write through a memory map need not move any of its times.
     """
-    with seekable(source) as file:
+    with open_regular(source) as file:
         size = os.fstat(file.fileno()).st_size
     return size != archive.nbytes or _hash(source) != archive.source_hash
 
@@ -44,7 +46,7 @@ def _kept(path: PathLike, reason: str) -> FormatError:
 
 def _check_disposable(path: PathLike, source: PathLike | None = None) -> None:
     """One that `cached` made is. A damaged one may be anybody's, so it makes way only for the bytes that it held."""
-    with seekable(path) as file:
+    with open_regular(path) as file:
         header = file.read(HEADER_BYTES)
     if not MAGIC.startswith(header[: len(MAGIC)]):
         raise _kept(path, "this is not an .octozip file")

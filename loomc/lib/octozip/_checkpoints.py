@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 import loomc
 from loomc import Checkpointer, Device, DeviceArray
+from loomc.formats.files import FormatError, PathLike
 from loomc.lib.lattice import HMC
-from loomc.lib.octozip._archive import PathLike, open
+from loomc.lib.octozip._archive import open
 from loomc.lib.octozip._arrays import save, stored_as
-from loomc.lib.octozip._format import FormatError, is_storable
+from loomc.lib.octozip._format import is_storable
 from loomc.lib.octozip._layouts import bytes_of
 from loomc.runtime import Loom, Mailbox, Pool, Stack, Words
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loomc import Device, DeviceArray
+from loomc.formats.files import FormatError, Reader
+from loomc.lib.octozip._ahead import THREADS, Ahead
 from loomc.lib.octozip._format import ALIGNMENT, PREDICTED, STRIDED, Stored
 from loomc.lib.octozip._kernels import launch
 from loomc.lib.octozip._layouts import Bytes
@@ -65,6 +68,19 @@ class Batch:
             self.kinds.add(layout.width == 8)
         return jobs
 
+    def read(self, reader: Reader) -> Bytes:
+        """Read its blocks as they lie in the file, and check them. No kernel sees a block whose checksum is wrong."""
+        encoded, at = np.empty(self.stored_bytes + SLACK, np.uint8), 0
+        for array, blocks, first in self.parts:
+            reader.read_into(encoded[at : at + int(blocks["size"].sum())], int(blocks["offset"][0]))
+            for index, (offset, size, checksum, _, _) in enumerate(blocks.tolist(), first):
+                if zlib.crc32(encoded.data[at : at + size]) != checksum:
+                    place = f"block {index} of {array.name!r}, at byte {offset:,},"
+                    raise FormatError(reader.path, f"{place} is damaged: its checksum is wrong")
+                at += size
+        encoded[at:] = 0
+        return encoded
+
     def decode(self, encoded: DeviceArray, jobs: DeviceArray, out: Target, offset: int) -> None:
         """Write `nbytes` at a byte offset of `out`. Kernels write whole words, so some targets need a staging array."""
         device = encoded.device
@@ -119,3 +135,10 @@ def batches(arrays: Iterable[Stored], most_bytes: int = BATCH_BYTES) -> Iterator
             done, count, end = done + room, count + len(parts[-1].blocks), at + parts[-1].nbytes
     if parts:
         yield Batch(parts, start)
+
+
+def read_ahead(
+    reader: Reader, planned: Iterable[Batch], count: int = THREADS, priority: int = 0
+) -> Ahead[Batch, Bytes]:
+    """Yield each batch with its encoded bytes, while threads read the next `count`."""
+    return Ahead(lambda batch: batch.read(reader), planned, count, priority)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import reprlib
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -12,16 +11,15 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
-import numpy as np
-
 from loomc import Device
-from loomc.lib.octozip._archive import Archive, Entry, PathLike, open, seekable
+from loomc.formats import npy
+from loomc.formats.files import CHANGED, FormatError, PathLike, Reader, open_regular
+from loomc.lib.octozip._archive import Archive, Entry, open
 from loomc.lib.octozip._containers import segments
-from loomc.lib.octozip._format import FormatError
 from loomc.lib.octozip._layouts import Bytes
-from loomc.lib.octozip._reader import CHANGED, Reader
-from loomc.lib.octozip._writer import Options, Progress, Source, checked_metadata, write
+from loomc.lib.octozip._writer import Options, Source, checked_metadata, write
 from loomc.support.paths import replacing
+from loomc.support.progress import Progress
 
 
 def _output(source: PathLike, target: PathLike) -> AbstractContextManager[BinaryIO]:
@@ -43,13 +41,11 @@ def zip_file(
 ) -> None:
     """Compress any file. The arrays of .npy, .safetensors and GGUF keep their names, dtypes and shapes."""
     options, path = Options(abs_error, rel_error, block_size), os.fspath(source)
-    with seekable(source) as file:
+    with open_regular(source) as file:
         before, reader = os.fstat(file.fileno()), Reader(file, path)
 
         def read(start: int, offset: int, length: int) -> Bytes:
-            raw = np.empty(length, np.uint8)
-            reader.read_into(raw, start + offset)
-            return raw
+            return reader.read(start + offset, length)
 
         sources = [Source(array, partial(read, start)) for start, array in segments(file, path, before.st_size)]
         if (abs_error or rel_error) and not any(each.array.layout.mantissa for each in sources):
@@ -77,18 +73,11 @@ def unzip_file(
             elif not is_file:
                 with zipfile.ZipFile(out, "w") as members:
                     for name, entry in archive.items():
-                        with members.open(_member(name), "w", force_zip64=True) as member:
+                        with members.open(npy.member_name(name), "w", force_zip64=True) as member:
                             _write_npy(member, entry, chunks)
             # Whatever has been taken, the hash is checked only once they run out.
             for chunk in chunks:
                 out.write(chunk.data)
-
-
-def _member(name: str) -> str:
-    """zipfile would cut a name at a NUL, and fail on a long one."""
-    if "\0" in name or len(name.encode()) > 65535 - len(".npy"):
-        raise ValueError(f"an .npz file cannot have an array named {reprlib.repr(name)}")
-    return f"{name}.npy"
 
 
 def _chunks(archive: Archive, progress: Progress | None) -> Iterator[Bytes]:
@@ -101,10 +90,7 @@ def _chunks(archive: Archive, progress: Progress | None) -> Iterator[Bytes]:
 
 
 def _write_npy(file: IO[bytes], entry: Entry, chunks: Iterator[Bytes]) -> None:
-    # NumPy's public writers take Latin-1 only, and a field may have any name.
-    header = ascii({"descr": np.lib.format.dtype_to_descr(entry.dtype), "fortran_order": False, "shape": entry.shape})
-    header += " " * (-(len(header) + 13) % np.lib.format.ARRAY_ALIGN) + "\n"
-    file.write(np.lib.format.magic(2, 0) + len(header).to_bytes(4, "little") + header.encode())
+    file.write(npy.header(entry.shape, entry.dtype))
     left = entry.nbytes
     while left:
         left -= file.write(next(chunks).data)

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from loomc.formats.files import FormatError
 from loomc.lib.octozip._layouts import MANTISSAS, MOST_PLANES, MOST_RECORD, MOST_STRIDES, DType, Layout
 from loomc.support.sizes import ceil_div
 
@@ -33,17 +34,6 @@ _SIZE_SHIFT, _ORDER_SHIFT, _TURN_SHIFT = 5, 8, 16
 #: The orders along all axes but the first.
 STRIDED = 0xFC << _ORDER_SHIFT
 _HEAD, _SPAN, _MOST_LANES, _LANE_WORDS = 8, 64, 128, 512
-
-
-class FormatError(ValueError):
-    """A file is damaged or cut short, or is not one that this release can read."""
-
-    def __init__(self, path: str, problem: str) -> None:
-        super().__init__(path, problem)
-        self.path, self.problem = path, problem
-
-    def __str__(self) -> str:
-        return f"{self.path}: {self.problem}"
 
 
 class OtherVersion(FormatError):

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from loomc.formats.files import from_bf16
+
 DType = np.dtype[Any]
 Bytes = NDArray[np.uint8]
 
@@ -48,9 +50,7 @@ class Layout(NamedTuple):
         return {"size": self.record, "low": low, "high": high}
 
     def floats(self, raw: Bytes) -> NDArray[np.float64]:
-        narrow = (
-            (raw.view("<u2").astype("<u4") << 16).view("<f4") if self.mantissa == 7 else raw.view(f"<f{self.width}")
-        )
+        narrow = from_bf16(raw.view("<u2")) if self.mantissa == 7 else raw.view(f"<f{self.width}")
         with np.errstate(invalid="ignore"):
             return narrow.astype(np.float64)
 

@@ -10,11 +10,10 @@ import numpy as np
 
 import loomc
 from loomc import Device, DeviceArray
-from loomc.lib.octozip._ahead import Ahead
-from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, aligned, batches
+from loomc.formats.files import Reader
+from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, aligned, batches, read_ahead
 from loomc.lib.octozip._format import Stored
 from loomc.lib.octozip._layouts import Bytes, DType
-from loomc.lib.octozip._reader import Reader
 from loomc.lib.octozip._targets import Target, check_target, new_array
 
 #: A GPU needs about a thousand blocks at once to be busy.
@@ -42,7 +41,7 @@ class Stream(Iterator[tuple[str, DeviceArray]]):
 
         self._device, self._whole, self._parts = device, blocks is None, parts()
         self._next = next(self._parts, None)
-        self._reads = Ahead(reader.read, (batch for part in parts() for batch in batches([part])), ahead, priority)
+        self._reads = read_ahead(reader, (batch for part in parts() for batch in batches([part])), ahead, priority)
 
     @property
     def done(self) -> bool:
@@ -100,7 +99,7 @@ class Encoded:
         most = max(min(_RESIDENT_BATCH_BYTES, device.max_binding_bytes // 5), BATCH_BYTES)
         # Where the device cannot pin host memory, the blocks stay in NumPy arrays.
         is_unpinned = on_host and not device.empty(0, on_host=True).on_host
-        for batch, encoded in Ahead(reader.read, batches(arrays, most), count=2):
+        for batch, encoded in read_ahead(reader, batches(arrays, most), count=2):
             held = encoded if is_unpinned else device.empty(len(encoded), np.uint8, on_host=on_host)
             if isinstance(held, DeviceArray):
                 held.put(encoded)

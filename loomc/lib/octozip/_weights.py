@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 import loomc
 from loomc import Device, DeviceArray
+from loomc.formats.files import FormatError, PathLike
 from loomc.lib._kernels import grid, load
-from loomc.lib.octozip._archive import Archive, Entry, PathLike
+from loomc.lib.octozip._archive import Archive, Entry
 from loomc.lib.octozip._arrays import Metadata, save
-from loomc.lib.octozip._format import FormatError
 from loomc.lib.octozip._quantizer import Calibration, Problem, coarseness_for
 from loomc.lib.octozip._targets import new_array
 from loomc.lib.octozip._writer import checked_metadata

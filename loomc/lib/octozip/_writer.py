@@ -18,10 +18,8 @@ from loomc.lib.octozip._decoder import BATCH_BYTES
 from loomc.lib.octozip._encoder import encode
 from loomc.lib.octozip._format import LEAST_BLOCK_WORDS, MOST_BLOCK_WORDS, Description, Directory, Stored
 from loomc.lib.octozip._layouts import Bytes
+from loomc.support.progress import Progress
 from loomc.support.sizes import ceil_div
-
-#: Called with the bytes that are done, and with all that there are.
-Progress = Callable[[int, int], object]
 
 
 class Source(NamedTuple):

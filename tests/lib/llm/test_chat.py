@@ -219,6 +219,6 @@ def test_wrong_usage(flags, capsys):
 
 
 def test_the_command_names_the_extra_that_it_needs(monkeypatch, capsys):
-    monkeypatch.setattr(chat, "find_spec", lambda name: name != "gguf")
+    monkeypatch.setattr(chat, "find_spec", lambda name: name != "jinja2")
     assert main(["chat", "m.gguf"]) == 1
-    assert "needs gguf\nnote: run pip install '.[llm]' in a clone" in capsys.readouterr().err
+    assert "needs jinja2\nnote: run pip install '.[llm]' in a clone" in capsys.readouterr().err

@@ -152,9 +152,9 @@ def test_a_stream_reads_ahead_and_ends_at_damage(archive, path):
 
 def test_the_stream_of_higher_priority_is_read_first(archive, monkeypatch):
     monkeypatch.setattr(_ahead, "THREADS", 1)
-    queue, gate, order, read = _ahead._Queue(), threading.Event(), [], archive._reader.read
+    queue, gate, order, read = _ahead._Queue(), threading.Event(), [], _decoder.Batch.read
     monkeypatch.setattr(_ahead, "_queue", lambda process: queue)
-    monkeypatch.setattr(archive._reader, "read", lambda batch: order.append(batch.parts[0].array.name) or read(batch))
+    monkeypatch.setattr(_decoder.Batch, "read", lambda *args: order.append(args[0].parts[0].array.name) or read(*args))
     queue.submit(9, gate.wait)
     background, urgent = archive.stream("odd", blocks=1), archive.stream("last", priority=1)
     assert not urgent.ready

@@ -61,7 +61,7 @@ def read_all(data):
     """All that comes before a kernel."""
     with octozip.Archive(io.BytesIO(data), "test", None) as archive:
         for batch in _decoder.batches(archive._directory.arrays):
-            archive._reader.read(batch)
+            batch.read(archive._reader)
 
 
 def test_every_truncation_is_refused():

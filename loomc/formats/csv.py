@@ -14,10 +14,8 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from loomc.frontends.flow.values import EXACT_FLOATS, Fault, show, whole
-from loomc.script.arrays import HostArray
-from loomc.script.text import from_text, to_text
 from loomc.support.diagnostics import plural, suggest
 
 _DELIMITERS = "\t;|,"
@@ -26,11 +24,13 @@ _NEEDS_QUOTES = re.compile(f'[{_DELIMITERS}"\r\n]')
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20])")
 _NEGATIVE = re.compile(r"-(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _SAMPLE_ROWS = 200
+#: From here on, f32 does not hold every integer.
+_EXACT_FLOATS = 1 << 24
 _MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "null", "none"])
 _GROUP_MARKS = " '\u2019\u00a0\u202f"
 
 
-def _number(point: str, comma: str) -> re.Pattern[str]:
+def _number_pattern(point: str, comma: str) -> re.Pattern[str]:
     integer = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{comma}{_GROUP_MARKS}][0-9]{{3}})+)"
     digits = rf"(?:{integer}(?:[{point}][0-9]*)?|[{point}][0-9]+)(?:e[-+]?[0-9]+)?"
     return re.compile(rf"[-+\u2212]?(?:{digits}|inf|infinity|nan)", re.IGNORECASE)
@@ -38,7 +38,10 @@ def _number(point: str, comma: str) -> re.Pattern[str]:
 
 #: By the decimal mark: what a number looks like, and how to make it Python's.
 _STYLES = {
-    point: (_number(point, comma), str.maketrans({point: ".", "\u2212": "-", **dict.fromkeys(comma + _GROUP_MARKS)}))
+    point: (
+        _number_pattern(point, comma),
+        str.maketrans({point: ".", "\u2212": "-", **dict.fromkeys(comma + _GROUP_MARKS)}),
+    )
     for point, comma in (".,", ",.")
 }
 #: A number with a currency, a unit or brackets.
@@ -87,9 +90,14 @@ def _delimiter(text: str) -> str:
     return best if score(best) else ","
 
 
-class Sheet:
-    def __init__(self, name: str, text: str, warn: Callable[[str], object]) -> None:
-        self.name, self.warn = name, warn
+class CsvError(ValueError):
+    """Its arguments are a message that starts with the file and the line, and then any notes."""
+
+
+class Table:
+    def __init__(self, name: str, text: str, number: Callable[[str], float], warn: Callable[[str], object]) -> None:
+        """`number` converts a cell that has been put in Python's notation, or raises CsvError."""
+        self.name, self._number, self.warn = name, number, warn
         declared = re.match(r'"?sep=(.)"?[\r\n]', text, re.IGNORECASE)
         self.delimiter = declared[1] if declared else _delimiter(text)
         reader = csv.reader(io.StringIO(text, None), delimiter=self.delimiter, skipinitialspace=True, strict=True)
@@ -105,7 +113,7 @@ class Sheet:
                     self.lines.append(line)
                 line = reader.line_num + 1
         except csv.Error as error:
-            raise Fault(f"{name}:{line}: {error}", "check the quotes in that row") from None
+            raise CsvError(f"{name}:{line}: {error}", "check the quotes in that row") from None
         self._skip_titles()
         self._square()
         self._has_total = len(self.rows) > 1 and bool(_TOTAL.fullmatch(next(filter(None, self.rows[-1]))))
@@ -114,8 +122,8 @@ class Sheet:
         if self._has_total:
             self.warn(f"{self.name}:{self.lines[-1]}: this row looks like a total, and it is {fate}")
 
-    def _fault(self, row: int, message: str, *notes: str | None) -> Fault:
-        return Fault(f"{self.name}:{self.lines[row]}: {message}", *notes)
+    def _error(self, row: int, message: str, *notes: str | None) -> CsvError:
+        return CsvError(f"{self.name}:{self.lines[row]}: {message}", *notes)
 
     def _skip_titles(self) -> None:
         """Lines above the table: comments, and words in a row that is mostly empty or is followed by more words."""
@@ -151,7 +159,7 @@ class Sheet:
         width = max(index for index, cell in enumerate(first) if cell) + 1
         for index, row in enumerate(self.rows):
             if len(row) != width and (len(row) < width or any(row[len(first) :])):
-                raise self._fault(
+                raise self._error(
                     index, f"this row has {plural(len(row), 'cell')}, and line {self.lines[0]} has {len(first)}"
                 )
         used = [at for at in range(len(first)) if any(any(row[at : at + 1]) for row in self.rows)]
@@ -171,23 +179,23 @@ class Sheet:
     def _converted(self, cells: dict[int, str]) -> dict[int, float] | None:
         """A column's cells, by row, as numbers. None if they are not all numbers in one style."""
         marks = [mark for mark, (pattern, _) in _STYLES.items() if all(map(pattern.fullmatch, cells.values()))]
-        doubtful = next((row for row, cell in cells.items() if "," in cell or "." in cell), None)
-        if len(marks) == 2 and doubtful is not None:
+        ambiguous = next((row for row, cell in cells.items() if "," in cell or "." in cell), None)
+        if len(marks) == 2 and ambiguous is not None:
             if len(self._marks) == 1:
                 marks = list(self._marks)
-            elif self.delimiter == ";" or "," in cells[doubtful]:
+            elif self.delimiter == ";" or "," in cells[ambiguous]:
                 note = "write its numbers without thousands separators, and one of them with more or fewer decimals"
-                raise self._fault(
-                    doubtful, f"the mark in '{cells[doubtful]}' may be for thousands or for decimals", note
+                raise self._error(
+                    ambiguous, f"the mark in '{cells[ambiguous]}' may be for thousands or for decimals", note
                 )
         if not marks:
             return None
         numbers, plain = {}, _STYLES[marks[0]][1]
         for row, cell in cells.items():
             try:
-                numbers[row] = from_text(cell.translate(plain))
-            except Fault as fault:
-                raise self._fault(row, str(fault)) from None
+                numbers[row] = self._number(cell.translate(plain))
+            except CsvError as error:
+                raise self._error(row, error.args[0]) from None
         return numbers
 
     def _odd_one(self, cells: dict[int, str]) -> int:
@@ -201,9 +209,9 @@ class Sheet:
             return []
         header = self.rows[0]
         if repeated := [name for name, count in Counter(header).items() if count > 1]:
-            raise self._fault(0, f"two columns are named '{repeated[0]}'")
+            raise self._error(0, f"two columns are named '{repeated[0]}'")
         if header in self.rows[1:]:
-            raise self._fault(self.rows.index(header, 1), "this row repeats the header")
+            raise self._error(self.rows.index(header, 1), "this row repeats the header")
         if any(map(_is_number, header)):
             self.warn(f"{self.name}:{self.lines[0]}: this row is taken for the header, though it has numbers")
         self._warn_of_total()
@@ -223,7 +231,7 @@ class Sheet:
             self.warn(f"{self.name}:{self.lines[row]}: '{cells[row]}' is not a number, so column '{name}' is strings")
         return texts
 
-    def numbers(self, column: Any) -> list[float]:
+    def numbers(self, column: str | int | None) -> list[float]:
         """One column, by its name or its place. With None, the only column or the only row."""
         if not self.rows:
             return []
@@ -237,7 +245,7 @@ class Sheet:
         cells = {index: row[at] for index, row in enumerate(self.rows) if index or not has_header}
         if (numbers := self._converted(cells)) is None:
             row = self._odd_one(cells)
-            raise self._fault(row, f"'{cells[row][:40]}' is not a number" if cells[row] else "this cell is empty")
+            raise self._error(row, f"'{cells[row][:40]}' is not a number" if cells[row] else "this cell is empty")
         if has_header and column is None and re.search(r"\d[.,]\d", first[at]):
             self.warn(f"{self.name}:{self.lines[0]}: '{first[at][:40]}' is taken for a header, and not for a number")
         if len(first) == 1 and self.lines[-1] - self.lines[0] >= len(self.rows):
@@ -248,23 +256,23 @@ class Sheet:
         self._warn_of_total("left out" if is_total else "read like any other")
         return found[:-1] if is_total else found
 
-    def _place(self, column: Any) -> int:
+    def _place(self, column: str | int | None) -> int:
         first = list(map(_text, self.rows[0]))
         shown = ", ".join(first[:10])
         if column is None and len(first) > 1:
             note = "give a name or a place after the path; for decimal commas, start the file with sep=;"
-            raise self._fault(0, f"there are {len(first)} columns: {shown}", note)
-        if type(column) is str:
+            raise self._error(0, f"there are {len(first)} columns: {shown}", note)
+        if isinstance(column, str):
             if first.count(column) != 1:
                 how_many = "more than one" if column in first else "no"
-                raise self._fault(0, f"there is {how_many} column '{column}' among {shown}", suggest(column, first))
+                raise self._error(0, f"there is {how_many} column '{column}' among {shown}", suggest(column, first))
             return first.index(column)
-        if not 0 <= whole(column or 0) < len(first):
-            raise self._fault(0, f"there is no column {show(column)} among {len(first)}")
-        return whole(column or 0)
+        if not 0 <= (column or 0) < len(first):
+            raise self._error(0, f"there is no column {column} among {len(first)}")
+        return column or 0
 
 
-def plain_numbers(raw: bytes) -> HostArray | None:
+def plain_numbers(raw: bytes) -> NDArray[np.float32] | None:
     """A quick way for a large file that is nothing but a number a line, perhaps under a name."""
     name = re.match(rb"[A-Za-z_]\w*\r?\n", raw)
     body = (raw[name.end() :] if name and _is_title(name[0].decode().strip()) else raw).replace(b"\r\n", b"\n")
@@ -275,12 +283,12 @@ def plain_numbers(raw: bytes) -> HostArray | None:
             numbers = np.fromiter(map(float, cells := body.rstrip().split(b"\n")), np.float64).astype(np.float32)
     except (ValueError, FloatingPointError):
         return None
-    large = np.flatnonzero(np.abs(numbers) >= EXACT_FLOATS).tolist()
+    large = np.flatnonzero(np.abs(numbers) >= _EXACT_FLOATS).tolist()
     has_long_integer = any(not cells[each].partition(b".")[2].strip(b"0") for each in large)
     return numbers if np.isfinite(numbers).all() and not has_long_integer else None
 
 
-def written(rows: Iterable[Iterable[Any]]) -> bytes:
+def encode(rows: Iterable[Iterable[Any]], to_text: Callable[[Any], str]) -> bytes:
     def cell(value: Any) -> str:
         """Python's writer leaves a carriage return bare, and whatever else a reader may take for the delimiter."""
         text = "" if value is None else to_text(value)

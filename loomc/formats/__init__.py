@@ -1,0 +1,1 @@
+"""Reads and writes the file formats of other programs: GGUF, safetensors, NumPy and CSV. No input is trusted."""

@@ -1,4 +1,4 @@
-"""Tells whether two variants of a kernel wrote the same, but for the rounding of floats and the order of atomics."""
+"""Tells whether two variants of a kernel gave the same results, up to rounding and the order of atomics."""
 
 from __future__ import annotations
 
@@ -42,14 +42,14 @@ def _leaves(name: str, views: Any) -> Iterator[tuple[str, HostArray]]:
 
 
 def depends_on_order(kernel: FuncOp) -> bool:
-    """Whether it uses what an atomic gives, as to take the next place in a list."""
+    """Whether a kernel uses the result of an atomic, for example to claim the next place in a list."""
     from loomc.dialects.loom import AtomicOp
 
     return any(isinstance(op, AtomicOp) and any(each.uses for each in op.results) for op in kernel.body.walk())
 
 
 class Comparator:
-    """How far apart the results of one launch may be. That follows from the floats that the launch starts from."""
+    """Compares the results of two variants. Its tolerance follows from the floats that the launch starts with."""
 
     def __init__(self, inputs: Sequence[Contents]) -> None:
         self._before = {name: array for each in inputs for name, array in each.leaves()}

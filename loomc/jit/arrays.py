@@ -30,30 +30,37 @@ Values: TypeAlias = "ArrayLike | DeviceArray | Words | Mapping[str, Any] | Seque
 
 
 class Device:
-    """Where kernels run. Work on it is done in the order in which it is issued. `loomc.device` gives one."""
+    """A GPU or another processor that kernels run on. `loomc.device` returns one.
+
+    Launches and copies on a device run in the order in which they are issued.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
     @property
     def kind(self) -> str:
+        """How the device is reached: "vulkan", "cuda", "wgpu" or "reference"."""
         return self._backend.kind
 
     @property
     def name(self) -> str:
+        """The name that the driver gives the device."""
         return self._backend.name
 
     @property
     def features(self) -> frozenset[str]:
+        """The optional features that the device has, such as "f64" and "int64"."""
         return self._backend.features
 
     @property
     def is_gpu(self) -> bool:
+        """Whether it is a GPU, rather than a driver that runs on the CPU."""
         return self._backend.is_gpu
 
     @property
     def free_bytes(self) -> int | None:
-        """About how much more its arrays can take now, or None if the device does not tell."""
+        """About how many more bytes its arrays can take now, or None if the device does not tell."""
         return self._backend.free_bytes()
 
     @property
@@ -73,7 +80,7 @@ class Device:
 
     @cached_property
     def _binder(self) -> DeviceBinder:
-        """`loomc.runtime.Pool` looks for this."""
+        """What `loomc.runtime.Pool` uses to take this device's kernels and arrays."""
         return DeviceBinder(self)
 
     def __repr__(self) -> str:
@@ -82,7 +89,11 @@ class Device:
     def empty(
         self, shape: int | Sequence[int], dtype: DTypeLike | Intrinsic = np.float32, *, on_host: bool = False
     ) -> DeviceArray:
-        """With `on_host`, it lies in host memory that the device reads directly, if the device has such a thing."""
+        """Return a new array whose contents are undefined.
+
+        With `on_host`, the array lies in pinned host memory that the device reads directly, if the device supports
+        that.
+        """
         counts: Any = shape
         if type(shape) is int or not (type(shape) is tuple or isinstance(shape, Sequence) or np.ndim(shape)):
             counts = (shape,)
@@ -90,12 +101,13 @@ class Device:
         return DeviceArray(self, extents + element.shape, element.base, on_host=on_host)
 
     def zeros(self, shape: int | Sequence[int], dtype: DTypeLike | Intrinsic = np.float32) -> DeviceArray:
+        """Return a new array that is filled with zeros."""
         result = self.empty(shape, dtype)
         self._backend.clear(result._buffer)
         return result
 
     def array(self, values: Values, dtype: DTypeLike | Intrinsic | None = None) -> DeviceArray:
-        """A copy of an array on this device. A float may round to the dtype, and any other change is refused."""
+        """Copy values to a new array on this device. Floats may be rounded to `dtype`, and any other loss raises."""
         if dtype is None and type(values) is np.ndarray and values.dtype.kind in "fiu" and values.dtype.isnative:
             result = DeviceArray(self, values.shape, values.dtype)
             result._write(values)
@@ -122,7 +134,7 @@ class Device:
         return result
 
     def allow_df64(self) -> None:
-        """If it lacks f64, run arithmetic on doubles as `f64="df64"` does from now on, in the libraries too."""
+        """From now on, let kernels emulate f64 with pairs of f32 if the device lacks it, as `f64="df64"` does."""
         self._backend.allows_df64 = True
 
     def synchronize(self) -> None:
@@ -130,11 +142,11 @@ class Device:
         self._backend.synchronize()
 
     def time(self, work: Callable[[], object]) -> float:
-        """The seconds that the device takes over the launches that `work` makes."""
+        """Call `work`, and return the seconds that the device takes to run the launches that it makes."""
         return self._backend.time(work)
 
     def record(self, work: Callable[[], object]) -> Graph:
-        """Keep the launches that `work` makes on this device's arrays, instead of running them."""
+        """Call `work`, and return the launches that it makes on this device as a `Graph`, without running them."""
         return Graph(self._backend.record(work))
 
 
@@ -145,7 +157,7 @@ class Graph:
         self._recording = recording
 
     def replay(self) -> None:
-        """Start them all in one submission, without waiting for them."""
+        """Start all the launches in one submission, without waiting for them."""
         self._recording.device.replay(self._recording)
 
 
@@ -161,7 +173,7 @@ class DeviceBinder(KernelBinder):
 
 
 class _ArrayType:
-    """All that a parameter checks of an array. Arrays that are alike share one."""
+    """An array's shape and dtype, which are all that a parameter checks. Arrays that are alike share one."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         if dtype.hasobject or not dtype.isnative or not dtype.itemsize:
@@ -200,26 +212,32 @@ class DeviceArray:
 
     @property
     def device(self) -> Device:
+        """The device that holds the array."""
         return self._device
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         return self._shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy type of the elements."""
         return self._dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._type.size
 
     @property
     def nbytes(self) -> int:
+        """The size of the array in bytes."""
         return self._buffer.nbytes
 
     @property
@@ -228,6 +246,7 @@ class DeviceArray:
         return self._buffer.host is not None
 
     def __len__(self) -> int:
+        """Return the length of the first axis."""
         if not self._shape:
             raise TypeError("an array without dimensions has no length")
         return self._shape[0]
@@ -236,6 +255,7 @@ class DeviceArray:
         return f"DeviceArray(shape={self._shape}, dtype={self._dtype}, device={self._device.name!r})"
 
     def __bool__(self) -> bool:
+        """Read an array of one element, and return whether that element is true."""
         return bool(self._only("a truth value"))
 
     def __int__(self) -> int:
@@ -258,7 +278,7 @@ class DeviceArray:
         return self.numpy().item()
 
     def reshape(self, shape: int | Sequence[int], *more: int) -> DeviceArray:
-        """The same memory in another shape. One extent may be -1, for whatever is left."""
+        """Return the same memory in another shape. One extent may be -1, and is then inferred."""
         given: Any = (shape, *more) if more else shape
         extents = np.broadcast_to(0, self._shape).reshape(given).shape
         return DeviceArray(self._device, extents, self._dtype, self._buffer)
@@ -277,7 +297,7 @@ class DeviceArray:
         return mine is theirs or (bool(overlap) and mine.device is theirs.device)
 
     def copy(self) -> DeviceArray:
-        """A copy on the same device."""
+        """Return a copy on the same device."""
         return self._device.array(self)
 
     __copy__ = copy
@@ -289,12 +309,13 @@ class DeviceArray:
         raise TypeError("a device array cannot be pickled: pickle its numpy()")
 
     def numpy(self) -> HostArray:
-        """A copy on the host, once earlier launches are done."""
+        """Wait for earlier launches, and return a copy on the host."""
         result = np.empty(self._shape, self._dtype)
         self._read(result)
         return result
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
+        """Copy the array to the host, for `numpy.asarray`."""
         if copy is False:
             raise ValueError("a device array can only be copied to the host")
         return np.asarray(self.numpy(), dtype)
@@ -311,7 +332,7 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        """Share it with PyTorch, CuPy or JAX, whose `stream` then waits for the launches so far."""
+        """Share the array with PyTorch, CuPy or JAX. Their `stream` is made to wait for the launches so far."""
         backend: Any = self._device._backend
         if dl_device == (dlpack.CPU, 0) and copy is not False:
             return self.numpy().__dlpack__(max_version=max_version)
@@ -420,6 +441,7 @@ def _refusal(problem: str) -> Callable[..., NoReturn]:
     def refuse(*_: object) -> NoReturn:
         raise TypeError(problem)
 
+    refuse.__doc__ = f"Raise TypeError, since {problem}."
     return refuse
 
 

@@ -23,6 +23,7 @@ class Checkpointer:
         self._stored: dict[object, str] = {}
 
     def __enter__(self) -> Self:
+        """Lock the members' pools, and raise if a member is closed or a stack is running."""
         self._at_rest.__enter__()
         return self
 

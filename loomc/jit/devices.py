@@ -20,9 +20,9 @@ _lock = forks.rlock()
 
 
 def device(name: str | Device | None = None) -> Device:
-    """The device of a kind, such as "vulkan", or "vulkan:1" for its second adapter.
+    """Return the device of a kind, such as "vulkan", or "vulkan:1" for the second adapter of that kind.
 
-    By default it is the one that LOOMC_DEVICE names, or else the best there is.
+    The default is the device that `LOOMC_DEVICE` names, or else the best one available.
     """
     if isinstance(name, Device):
         return name
@@ -46,7 +46,7 @@ def device_of(thing: DeviceArray | Words | Member) -> Device:
 
 
 def chosen_by(args: Sequence[object], wanted: Device | str | None) -> Device:
-    """Where a launch runs: on the device that was asked for, or that of its first device array, or the default."""
+    """Return the device for a launch: the one asked for, else that of its first device array, else the default."""
     if wanted is None:
         for arg in args:
             if isinstance(arg, DeviceArray):

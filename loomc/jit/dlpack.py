@@ -72,7 +72,7 @@ def _inside(capsule: object) -> tuple[_Tensor, int]:
 
 @contextmanager
 def refusals() -> Iterator[None]:
-    """Makes a library's refusal to share an array into a fault of that argument."""
+    """Report a library's refusal to share a tensor as a mismatch of that argument."""
     try:
         yield
     except (BufferError, RuntimeError) as error:
@@ -80,7 +80,10 @@ def refusals() -> Iterator[None]:
 
 
 def take(value: Any, stream: int) -> Shared:
-    """Its library makes `stream` wait for the work on it so far. The capsule stays unused, so it frees the array."""
+    """Import a tensor. Its library makes `stream` wait for the work on it so far.
+
+    The capsule is never marked as used, so its own destructor releases the tensor.
+    """
     with refusals():
         try:
             capsule = value.__dlpack__(stream=stream, max_version=_VERSION)
@@ -99,7 +102,7 @@ def take(value: Any, stream: int) -> Shared:
 
 
 def give(shared: Shared, ordinal: int, max_version: tuple[int, int] | None) -> object:
-    """NumPy makes the capsule, with its deleter in C. It never looks at the memory, which it takes for the host's."""
+    """Export an array. NumPy makes the capsule, since its deleter is in C, and never touches the memory."""
     layout = {"shape": shared.shape, "typestr": shared.dtype.str, "data": (shared.address, shared.read_only)}
     view: Any = np.asarray(SimpleNamespace(__array_interface__=layout | {"version": 3}, owner=shared.owner))
     capsule = view.__dlpack__(max_version=max_version)

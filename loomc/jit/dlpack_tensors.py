@@ -61,7 +61,7 @@ def _view(value: Any) -> DeviceArray | HostArray:
 
 
 def from_dlpack(array: Any) -> DeviceArray:
-    """Another library's array on an NVIDIA GPU, as an array of the cuda device that shares its memory."""
+    """Wrap another library's tensor on an NVIDIA GPU as an array of the cuda device. The two share their memory."""
     if isinstance(array, DeviceArray):
         return array
     if not hasattr(array, "__dlpack__"):
@@ -79,7 +79,7 @@ def from_dlpack(array: Any) -> DeviceArray:
 
 @contextmanager
 def borrowed(kernel: str, names: Sequence[str], args: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
-    """The arguments of a launch, with views in place of the DLPack tensors."""
+    """Yield a launch's arguments with an array in place of each DLPack tensor, and then hand the tensors back."""
     found = list(args)
     for at, value in enumerate(args):
         try:

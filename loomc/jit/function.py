@@ -80,7 +80,7 @@ class _Layout:
 
 
 class Function(Dispatchable):
-    """What `@loomc.jit` makes. Call it to launch it, or call it from another kernel as a helper."""
+    """A Python function under `@loomc.jit`. Call it to launch it, or call it from another kernel as a helper."""
 
     def __init__(self, function: FunctionType, workgroup: Grid, cache: bool, options: dict[str, Any]) -> None:
         if not isinstance(function, FunctionType):
@@ -122,7 +122,7 @@ class Function(Dispatchable):
         device: Device | str | None = None,
         **named: Any,
     ) -> None:
-        """Launch it, as a `Kernel` is launched, with its arguments in its own order."""
+        """Launch the function as a `Kernel` is launched. The arguments are in the function's own order."""
         if named or len(args) != len(self._names):
             args = self._bind(self._signature, args, named)
         if self._layout.inspects and any(map(dlpack_tensors.is_tensor, args)):
@@ -155,7 +155,7 @@ class Function(Dispatchable):
         return kernel._on_loom(device, arranged[kernel._count :], {})
 
     def compile(self, **variant: Any) -> Module:
-        """The module for these values of its Const parameters, and these dtypes of its arrays that take any."""
+        """Return the module for these values of its Const parameters, and these dtypes of its generic arrays."""
         layout, defaults = self._layout, self._signature.parameters
         deciding = {layout.params[index].arg: index for index in (*layout.constants, *layout.generic)}
         if unknown := variant.keys() - deciding:
@@ -169,7 +169,7 @@ class Function(Dispatchable):
         return self._specialization(self._key(args), args).module
 
     def precompile(self, *, device: Device | str | None = None, **variant: Any) -> Future[Module]:
-        """Do `compile` in the background, and load the result on a device, so that a later launch need not wait."""
+        """Compile in the background and load the result on a device, so that a later launch need not wait."""
 
         def work() -> Module:
             module = self.compile(**variant)
@@ -197,7 +197,7 @@ class Function(Dispatchable):
         ]
 
     def _frozen(self, value: Any, index: int) -> Hashable:
-        """Tells apart what `==` does not: 1, 1.0 and True, and the two zeros."""
+        """Return a Const's value as a key. Unlike `==`, it tells apart 1, 1.0 and True, and the two zeros."""
         if isinstance(value, (tuple, list)):
             return type(value), *[self._frozen(each, index) for each in value]
         if isinstance(value, DeviceArray) or not isinstance(value, Hashable):
@@ -288,7 +288,7 @@ def _with_tables(signature: inspect.Signature) -> inspect.Signature:
 
 
 def _without_places(tree: Any) -> str:
-    """A tree as text that is the same wherever in a file it stands."""
+    """Print a tree without its source locations, so that moving a function does not change its cache key."""
     return "".join(
         f"{type(node).__name__}{[... if isinstance(each, (tuple, list)) else each for each in node]}"
         for node in nodes.walk(tree)
@@ -307,10 +307,11 @@ def jit(
     *, workgroup: int | str | Sequence[int | str] = ..., cache: bool = ..., **options: Any
 ) -> Callable[[Callable[..., Any]], Function]: ...
 def jit(function: Any = None, /, *, workgroup: Any = 256, cache: bool = True, **options: Any) -> Any:
-    """Make a kernel of a function. The options are those of `loomc.compile`, but `entry`, `defines` and `include`.
+    """Turn a Python function into a kernel, which is compiled when it is first called.
 
-    `workgroup` is its size in up to three dimensions, each a number or the name of a Const parameter. With
-    `bounds="zero"`, an index out of range reads zero and writes nothing, rather than raise IndexError.
+    `workgroup` is the workgroup's size in up to three dimensions, each a number or the name of a Const parameter. With
+    `bounds="zero"`, an index out of range reads zero and writes nothing, rather than raising IndexError. The other
+    options are those of `loomc.compile`, except `entry`, `defines` and `include`.
     """
     if function is None:
         return functools.partial(Function, workgroup=workgroup, cache=cache, options=options)

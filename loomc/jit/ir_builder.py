@@ -23,9 +23,10 @@ _CODES = {id(intrinsic(str(scalar))): code for code, scalar in TYPE_CODES.values
 
 
 class IrBuilder:
-    """Each `ir_x(...)` of .flow is the method `x(...)` here, and `ir_not` is `bit_not`.
+    """Builds a kernel one operation at a time, as the `ir_*` builtins of .flow do.
 
-    Binding `input_count` is the output. Types are named as `loomc.f32`, `loomc.u32`, `loomc.u64` and `bool`.
+    Each `ir_x(...)` of .flow is the method `x(...)` here, and `ir_not` is `bit_not`. Binding `input_count` is the
+    output. Types are named as `loomc.f32`, `loomc.u32`, `loomc.u64` and `bool`.
     """
 
     def __init__(

@@ -33,7 +33,10 @@ _MOST_SHORTCUTS = 1024
 
 
 class Kernel(Dispatchable):
-    """Its arguments are its buffers in binding order, then its scalars, by position or by name."""
+    """A compiled kernel, which is launched by calling it. A `Module` holds its kernels by name.
+
+    Its arguments are its buffers in binding order and then its scalars, by position or by name.
+    """
 
     def __init__(self, name: str, artifact: Artifact, variant: KernelVariant | None) -> None:
         """`variant` is None for a kernel from a .spv file, which cannot be compiled again."""
@@ -63,14 +66,17 @@ class Kernel(Dispatchable):
 
     @property
     def name(self) -> str:
+        """The kernel's name in its module."""
         return self._name
 
     @property
     def parameters(self) -> tuple[str, ...]:
+        """The names of its buffers in binding order, and then those of its scalars."""
         return tuple(self._names)
 
     @property
     def workgroup_size(self) -> Triple:
+        """The number of invocations in a workgroup, along x, y and z."""
         return self._signature.workgroup_size
 
     def dtype(self, parameter: str, length: int | None = None) -> np.dtype[Any]:
@@ -224,7 +230,7 @@ class Kernel(Dispatchable):
     def _unify(
         self, array: DeviceArray, parameter: BufferParameter, staged: Sequence[HostCopy | DeviceArray]
     ) -> DeviceArray:
-        """The first argument that is the same memory. Kernels allow for that, but not for a part of it."""
+        """Return the earlier argument that is the same memory, or else `array`. A partial overlap is refused."""
         mine, found = array._buffer, array
         for other, earlier in zip(staged, self._buffers, strict=False):
             if not isinstance(other, DeviceArray) or not (mine.address or other._buffer is mine):
@@ -269,7 +275,7 @@ class Kernel(Dispatchable):
                 )
 
     def _pipeline(self, device: Backend, noalias: bool = False, aligned: bool = True) -> Pipeline:
-        """A `noalias` one may be faster, and is wrong if a buffer that it writes is bound twice."""
+        """Load a variant. A `noalias` one may be faster, but is wrong if a buffer that it writes is bound twice."""
         variant = self._variant
         key = device, noalias and variant is not None and device.kind != "reference", aligned
         if key not in self._pipelines:
@@ -338,7 +344,7 @@ class Kernel(Dispatchable):
         return workgroups(self._name, self._signature.workgroup_size, groups, threads)
 
     def _pack_any(self, values: Sequence[Any]) -> bytes:
-        """`_launch` has this written out, to save a call."""
+        """Pack the scalars into push constants. `_launch` repeats this inline, to save a call."""
         try:
             return self._pack(*values)
         except (struct.error, OverflowError, TypeError):

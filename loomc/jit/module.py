@@ -45,20 +45,23 @@ class Module(Mapping[str, Kernel]):
 
     @property
     def spirv(self) -> bytes:
+        """The SPIR-V binary of all the kernels."""
         return self._whole().code
 
     @property
     def ptx(self) -> str:
+        """The PTX text of all the kernels, for NVIDIA's GPUs."""
         if self._builds is None:
             raise TypeError(f"{self._build.source_name} is SPIR-V, which loomc does not turn into PTX")
         return self._builds.get(replace(self._builds.asked, backend="ptx")).whole(_ADVICE).code.decode()
 
     @property
     def reflection(self) -> dict[str, Any]:
+        """The kernels' interfaces, as a dict that JSON can hold: their bindings, layouts and workgroup sizes."""
         return copy.deepcopy(self._whole().reflection)
 
     def _whole(self) -> Artifact:
-        """As the options ask for it, whichever devices are open."""
+        """One binary of all the kernels, for the options that were asked for rather than for an open device."""
         return (self._builds.get(self._builds.asked) if self._builds else self._build).whole(_ADVICE)
 
     def _configuration(self) -> Configuration:
@@ -68,6 +71,7 @@ class Module(Mapping[str, Kernel]):
         return configuration(self, self._whole)
 
     def __getitem__(self, name: str) -> Kernel:
+        """Return the kernel of this name, or raise KeyError."""
         if name in self._kernels:
             return self._kernels[name]
         # An emitter's kernel goes by its file's name, and its entry point is "main".
@@ -78,9 +82,11 @@ class Module(Mapping[str, Kernel]):
         raise KeyError(f"{self._build.source_name} has no kernel {name!r}; {hint}")
 
     def __iter__(self) -> Iterator[str]:
+        """Iterate over the kernels' names."""
         return iter(self._kernels)
 
     def __len__(self) -> int:
+        """Return the number of kernels."""
         return len(self._kernels)
 
     def __repr__(self) -> str:
@@ -135,7 +141,7 @@ def make_options(given: Mapping[str, Any], excluded: Sequence[str] = ()) -> Opti
 
 
 def build_module(job: Job, cached: bool) -> Module:
-    """Asking again for a module that is still live gives the same one, with its kernels already on their devices."""
+    """Compile a job. If it is `cached`, a module that is still live is reused, with its kernels already loaded."""
     key = cached and (job.key, job.source.name, job.places)
     if key and (module := _live.get(key)):
         return module

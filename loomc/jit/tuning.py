@@ -30,7 +30,7 @@ _CHOICES = 256
 
 
 class Trial(NamedTuple):
-    """One variant, and how it did."""
+    """A variant that the autotuner tried, with its tuned values and its time."""
 
     values: Mapping[str, Any]
     #: The passes of the optimiser that it leaves out.
@@ -42,7 +42,7 @@ class Trial(NamedTuple):
 
 
 class Tuned:
-    """What `loomc.autotune` makes. It is called as its kernel is, without the values that are tuned."""
+    """A kernel under `loomc.autotune`. It is called like that kernel, without the values that are tuned."""
 
     def __init__(self, kernel: Kernel | Function, configs: Sequence[Config], may_differ: Sequence[str] = ()) -> None:
         if not isinstance(kernel, (Kernel, Function)):
@@ -93,7 +93,7 @@ class Tuned:
         device: Device | str | None = None,
         **named: Any,
     ) -> list[Trial]:
-        """The variants for such a call, with the one that it would launch first. This makes no launch itself."""
+        """Tune for such a call without launching it, and return the trials, with the chosen variant first."""
         with dlpack_tensors.borrowed(self._tunable.name, self._tunable.names, self._tunable.bind(args, named)) as views:
             outcomes = self._outcomes(Call(views, groups, threads, devices.chosen_by(views, device)))
         return [Trial(dict(self._configs[each.config]), *each[1:]) for each in outcomes]

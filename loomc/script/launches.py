@@ -145,11 +145,8 @@ def _dispatch(
         except TypeError as error:
             raise Fault(str(error)) from None
         return
-    if 4 * len(scalars) < kernel._signature.immediate_bytes:
-        wanted = plural(kernel._signature.immediate_bytes // 4, "push constant")
-        raise Fault(f"{kernel.name} takes {wanted}, not {len(scalars)}")
-    groups, pipeline = kernel._grid(None, threads), kernel._pipeline(host.backend)
-    host.backend.dispatch(pipeline, [each._buffer for each in buffers], loaded.pack(list(scalars)), groups)
+    immediates, pipeline = loaded.pack(list(scalars)), kernel._pipeline(host.backend)
+    host.backend.dispatch(pipeline, [each._buffer for each in buffers], immediates, kernel._grid(None, threads))
 
 
 def _run(host: Host, which: Any, first: Any, *rest: Any) -> GpuArray:

@@ -83,12 +83,12 @@ def _pool(engine: Engine) -> dict[str, Builtin]:
     known: dict[Loom, float] = {}
 
     def scale(wanted: Any, instances: Any, reg_size: Any, globals_size: Any, precision: Any = "f32") -> list[float]:
-        team, refusal = engine.pool._scale(whole(wanted), *shape(instances, reg_size, globals_size, precision))
+        looms, refusal = engine.pool._scale(whole(wanted), *shape(instances, reg_size, globals_size, precision))
         if refusal:
             engine.host.warn(refusal)
         for loom in [each for each in known if each.closed]:
             del known[loom]
-        return [known.get(each) or known.setdefault(each, engine.handles.add(each)) for each in team]
+        return [known.get(each) or known.setdefault(each, engine.handles.add(each)) for each in looms]
 
     def shutdown_all() -> None:
         with engine.pool._lock:

@@ -48,12 +48,12 @@ class _World:
         return self.streams.pipe(source, stages)
 
     def refusal(self, name: str) -> str | None:
-        lacking = next((what for what, starts in _OUT_OF_SCOPE.items() if name.startswith(starts)), None)
+        missing = next((what for what, starts in _OUT_OF_SCOPE.items() if name.startswith(starts)), None)
         if name in self.host.unit.foreign:
-            lacking = "foreign functions"
+            missing = "foreign functions"
         elif name in ("exec", "run_shell"):
-            lacking = "shell commands"
-        return lacking and f"'{name}' is out of scope: loomc run has no {lacking}"
+            missing = "shell commands"
+        return missing and f"'{name}' is out of scope: loomc run has no {missing}"
 
 
 def builtins(host: Host) -> dict[str, library.Builtin]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import loomc
-from loomc.lib.lattice._domain import LINK, Domain, Recipe
+from loomc.lib.lattice._domain import LINK, Domain, KernelVariant
 from loomc.lib.lattice._numbering import Array, Dims
 from loomc.lib.lattice._partition import Block, Partition, best_grid, grid_of, most_slots, padded
 from loomc.lib.lattice._sites import Sites
@@ -21,7 +21,7 @@ _MOST_DOMAINS_A_RANK = 256
 
 
 class Decomposition:
-    """With a communicator, every rank must make the same calls. Rank r has the r-th run of the domains."""
+    """A lattice's domains. Each rank holds a consecutive range of them, and every rank must make the same calls."""
 
     def __init__(self, sites: Sites, precision: str, device: Devices, domains: int | Dims | None, comm: Any) -> None:
         named = device if isinstance(device, Sequence) and not isinstance(device, str) else [device]
@@ -41,11 +41,11 @@ class Decomposition:
         if left:
             raise ValueError(f"{math.prod(grid)} domains cannot be shared evenly by {self.ranks} ranks")
         self._partition = Partition(sites.placed(), grid) if math.prod(grid) > 1 else None
-        recipe = Recipe(sites.axes, precision, None if self._partition else sites.inline)
+        variant = KernelVariant(sites.axes, precision, None if self._partition else sites.inline)
         for at in range(self._each):
             index = self.rank * self._each + at
             block = self._partition.block(index) if self._partition else Block(np.arange(sites.volume), sites.table)
-            self.domains[index] = Domain(devices[at % len(devices)], recipe, block)
+            self.domains[index] = Domain(devices[at % len(devices)], variant, block)
 
     def _grid(self, sites: Sites, devices: list[loomc.Device], domains: int | Dims | None) -> tuple[int, ...]:
         """By default each device has one domain, or as few more as lets it bind their links."""
@@ -74,7 +74,7 @@ class Decomposition:
         return [value] if self._comm is None else list(self._comm.allgather(value))
 
     def agree(self, what: str, value: Any) -> None:
-        """Ranks that went their own ways would hang, or be wrong in silence."""
+        """Raise unless all ranks have the same value. Ranks that differed would hang, or be silently wrong."""
         values = self.gather(value)
         if (rank := next((rank for rank, each in enumerate(values) if each != values[0]), None)) is not None:
             raise ValueError(f"ranks 0 and {rank} differ in {what}: {values[0]} and {values[rank]}")
@@ -91,7 +91,7 @@ class Decomposition:
             self.domains[0].replay(key, work)
 
     def total(self, name: str) -> float:
-        """Every rank adds the same numbers in the same order, so all decide alike."""
+        """Sum a kernel's results. Every rank adds the same numbers in the same order, so all get the same sum."""
         started = []
         for domain in self.domains.values():
             started.append((domain, domain.dispatch(name)))

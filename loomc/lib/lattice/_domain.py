@@ -24,7 +24,7 @@ _ASK_FOR_NEIGHBORS = ("plaquette", "kick")
 _SITES_AN_INSTANCE, _REGISTERS = 8, 32
 
 
-class Recipe(NamedTuple):
+class KernelVariant(NamedTuple):
     """What kernels are compiled for."""
 
     axes: int
@@ -34,14 +34,14 @@ class Recipe(NamedTuple):
 
 
 @lru_cache(256)
-def _kernel(name: str, recipe: Recipe, strict: bool) -> loomc.Kernel:
+def _kernel(name: str, variant: KernelVariant, strict: bool) -> loomc.Kernel:
     options: dict[str, Any] = {"fp": "strict" if strict else "contract"}
-    if recipe.inline:
-        options["lattice"], options["ordering"] = recipe.inline
+    if variant.inline:
+        options["lattice"], options["ordering"] = variant.inline
     else:
-        options |= {"lattice": (1,) * recipe.axes, "neighbors": "table"}
-    options["f64"] = "df64" if recipe.precision == "df64" else "native"
-    options["defines"] = {"AXES": recipe.axes, "FUSED": recipe.precision != "f64"}
+        options |= {"lattice": (1,) * variant.axes, "neighbors": "table"}
+    options["f64"] = "df64" if variant.precision == "df64" else "native"
+    options["defines"] = {"AXES": variant.axes, "FUSED": variant.precision != "f64"}
     # Every index comes from a table that has been validated.
     return load("lattice/gauge", name, ["lattice/su3", "lattice/random"], unchecked=True, **options)[name]
 
@@ -53,10 +53,10 @@ class Domain:
     Launches gather in one program until the host needs the words.
     """
 
-    def __init__(self, device: loomc.Device, recipe: Recipe, block: Block) -> None:
+    def __init__(self, device: loomc.Device, variant: KernelVariant, block: Block) -> None:
         self.device, self.block, self.count = device, block, len(block.sites)
-        self._recipe, self._pool, self._own = recipe, Pool(device), padded(self.count)
-        self._link_words, self._momentum_words = 4 * LINK * recipe.axes, 4 * MOMENTUM * recipe.axes
+        self._variant, self._pool, self._own = variant, Pool(device), padded(self.count)
+        self._link_words, self._momentum_words = 4 * LINK * variant.axes, 4 * MOMENTUM * variant.axes
         borders = [np.resize(each, padded(len(each))) for each in block.borders.values()]
         ends = np.cumsum([0, *map(len, borders)]).tolist()
         self._outgoing = {peer: slice(*ends[at : at + 2]) for at, peer in enumerate(block.borders)}
@@ -81,9 +81,9 @@ class Domain:
 
     def dispatch(self, name: str, count: int | None = None, **scalars: Any) -> int:
         """Over `count` sites, by default its own. Gives the number of workgroups that have any."""
-        recipe = self._recipe if name in _ASK_FOR_NEIGHBORS else self._recipe._replace(inline=None)
+        variant = self._variant if name in _ASK_FOR_NEIGHBORS else self._variant._replace(inline=None)
         # The wgpu device cannot promise strict arithmetic.
-        kernel = _kernel(name, recipe, self.device.kind != "wgpu")
+        kernel = _kernel(name, variant, self.device.kind != "wgpu")
         count = self.count if count is None else count
         groups = ceil_div(count, kernel.workgroup_size[0])
         self._pending = True
@@ -142,4 +142,4 @@ class Domain:
     def read(self, words: Words) -> Array:
         """By site, axis and number."""
         tiles = words.numpy().view(np.complex128).reshape(self._own // TILE, -1, TILE)
-        return np.ascontiguousarray(tiles.mT).reshape(self._own, self._recipe.axes, -1)[: self.count]
+        return np.ascontiguousarray(tiles.mT).reshape(self._own, self._variant.axes, -1)[: self.count]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from typing import Any, Self, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,7 @@ from loomc.lib.lattice._decomposition import Decomposition, Devices
 from loomc.lib.lattice._domain import PRECISIONS, Domain
 from loomc.lib.lattice._numbering import Array, Dims, Ordering
 from loomc.lib.lattice._sites import Sites
+from loomc.support.closing import Closing
 
 #: The share of a step that Omelyan, Mryglod and Folk found to make the error least.
 _LAMBDA = 0.1931833275037836
@@ -33,8 +34,11 @@ class Placement(TypedDict, total=False):
     comm: Any
 
 
-class GaugeField:
-    """Links on a lattice. They start as an array by site and axis, as "cold" unit matrices, or "hot" from a seed."""
+class GaugeField(Closing):
+    """SU(3) link matrices on a lattice, kept on one or more devices.
+
+    `links` is an array by site and axis, or "cold" for unit matrices, or "hot" for random ones from `seed`.
+    """
 
     def __init__(
         self,
@@ -68,23 +72,17 @@ class GaugeField:
             for domain in decomposition.domains.values():
                 domain.write(domain.links(), np.broadcast_to(np.eye(3), (domain.count, self._sites.axes, 3, 3)))
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self._sites.volume} sites, in {self._precision}>"
 
     def close(self) -> None:
-        """Free its memory on the devices now, and not when it is unreachable."""
+        """Free the field's device memory now, rather than when the field becomes unreachable."""
         self._changed()
         self._decomposition.close()
 
     @property
     def sites(self) -> Array:
-        """The rising numbers of the sites that this process holds."""
+        """The numbers of the sites that this process holds, in rising order."""
         return self._decomposition.sites
 
     @property
@@ -93,7 +91,7 @@ class GaugeField:
         return [each.device for each in self._decomposition.domains.values()]
 
     def numpy(self, *, local: bool = False) -> Array:
-        """The links of the whole lattice, or with `local` those of `sites`."""
+        """Return the links of the whole lattice, or with `local` only those of `sites`."""
         return self._decomposition.read(Domain.links, whole=not local).reshape(-1, self._sites.axes, 3, 3)
 
     def assign(self, links: ArrayLike) -> None:
@@ -103,11 +101,11 @@ class GaugeField:
         self._decomposition.write(Domain.links, given)
 
     def plaquette(self) -> float:
-        """The mean of Re Tr P / 3."""
+        """Return the mean of Re Tr P / 3 over all plaquettes P."""
         return self._traces() / (3 * self._sites.volume * math.comb(self._sites.axes, 2))
 
     def force(self, beta: float) -> Array:
-        """The rate of change of each link's momentum under Wilson's action."""
+        """Return the rate of change of each link's momentum under Wilson's action."""
         beta = arguments.finite(beta, "beta")
         for domain in self._decomposition.domains.values():
             domain.momenta().assign(0)

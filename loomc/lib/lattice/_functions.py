@@ -28,7 +28,10 @@ def plaquette(links: ArrayLike, dims: Dims | None = None, **options: Unpack[Plac
 
 
 def force(links: ArrayLike, beta: float, dims: Dims | None = None, **options: Unpack[Placement]) -> Array:
-    """F, traceless and anti-Hermitian. Turning each link U to exp(X) U changes Wilson's action by the sum of Tr X F."""
+    """Return the force F on each link, which is traceless and anti-Hermitian.
+
+    Turning each link U into exp(X) U, for a small X, changes Wilson's action by the sum of Tr X F.
+    """
     with _field(links, dims, options) as field:
         return field.force(beta)
 
@@ -44,7 +47,7 @@ def kinetic_energy(momenta: ArrayLike, *, precision: str = "f64", device: Device
 def update_links(
     links: ArrayLike, momenta: ArrayLike, step: float, *, precision: str = "f64", device: Devices = None
 ) -> Array:
-    """exp(step P) U"""
+    """Return each link U as exp(step P) U, where P is its momentum."""
     given = arguments.matrices(links, "the links")
     with GaugeField(given, _in_a_row(given), precision=precision, device=device) as field:
         field._set_momenta(momenta)
@@ -60,7 +63,7 @@ def update_momenta(
     dims: Dims | None = None,
     **options: Unpack[Placement],
 ) -> Array:
-    """P + step F"""
+    """Return each momentum P as P + step F, where F is the force on its link."""
     with _field(links, dims, options) as field:
         field._set_momenta(momenta)
         field._kick(arguments.finite(beta, "beta"), arguments.finite(step, "the step"))
@@ -78,7 +81,7 @@ def integrate(
     integrator: str = "omelyan",
     **options: Unpack[Placement],
 ) -> tuple[Array, Array, float]:
-    """The links and the momenta at the end of one trajectory, and its delta H."""
+    """Integrate one trajectory, and return the links and the momenta at its end, and its change in energy."""
     checked = dynamics(beta, length, steps, integrator)
     with _field(links, dims, options) as field:
         field._set_momenta(momenta)

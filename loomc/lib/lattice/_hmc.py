@@ -15,6 +15,8 @@ from loomc.lib.lattice._numbering import Dims
 
 
 class Trajectory(NamedTuple):
+    """The outcome of one trajectory: whether it was accepted, its change in energy, and the plaquette after it."""
+
     accepted: bool
     delta_h: float
     #: Of the links that the chain has after it.
@@ -22,9 +24,10 @@ class Trajectory(NamedTuple):
 
 
 class HMC(GaugeField):
-    """A gauge field that is also a Markov chain. `beta`, `length`, `steps` and `integrator` may change at any time.
+    """A gauge field that evolves by Hybrid Monte Carlo, under Wilson's action.
 
-    Its random numbers depend on the seed, the count of trajectories and the sites' coordinates alone.
+    `beta`, `length`, `steps` and `integrator` may be changed at any time. The random numbers depend only on the seed,
+    the count of trajectories and the sites' coordinates.
     """
 
     def __init__(
@@ -46,15 +49,16 @@ class HMC(GaugeField):
 
     @property
     def trajectories(self) -> int:
-        """How many it has made, accepted or not."""
+        """The number of trajectories that the chain has made, accepted or not."""
         return self._trajectories
 
     def assign(self, links: ArrayLike) -> None:
+        """Replace the links with those of the whole lattice, or of `sites`. They must be in SU(3)."""
         arguments.check_group(self._shaped(links, "the links"))
         super().assign(links)
 
     def state(self) -> dict[str, Any]:
-        """Arrays, numbers and strings, from which `HMC(**state)` goes on as this chain would."""
+        """Return a dict of arrays, numbers and strings, from which `HMC(**state)` continues as this chain would."""
         return {"links": self.numpy(), **self._sites.arguments(), "precision": self._precision, **self._parameters()}
 
     def prepare_restore(self, state: dict[str, Any]) -> Callable[[], None]:
@@ -106,7 +110,7 @@ class HMC(GaugeField):
         return Trajectory(accepted, delta_h, self.plaquette())
 
     def run(self, count: int, *, metropolis: bool = True) -> np.recarray[Any, Any]:
-        """Make so many trajectories. The result has a record for each, with the fields of `Trajectory`."""
+        """Make `count` trajectories, and return a record for each, with the fields of `Trajectory`."""
         made = [self.trajectory(metropolis=metropolis) for _ in range(arguments.whole(count, "the count"))]
         return np.array(made, list(zip(Trajectory._fields, (bool, float, float), strict=True))).view(np.recarray)
 

@@ -39,6 +39,8 @@ _LABELS = {"ENSEMBLE_ID": "loomc", "ENSEMBLE_LABEL": "loomc", "SEQUENCE_NUMBER":
 
 
 class Configuration(NamedTuple):
+    """What a NERSC file holds: its links, the lattice's extents, and its header's lines."""
+
     links: Array
     #: nt, nx, ny and nz.
     dims: tuple[int, ...]
@@ -46,7 +48,7 @@ class Configuration(NamedTuple):
 
 
 def read_nersc(path: PathLike, ordering: Ordering = LEXICOGRAPHIC) -> Configuration:
-    """Raises `ValueError` unless the links have the header's checksum, plaquette and link trace."""
+    """Read a NERSC file. It raises `ValueError` unless the header's checksum, plaquette and link trace are right."""
     with open(path, "rb") as stream:
         try:
             found = _HEADER.match(stream.read(_HEADER_BYTES))
@@ -81,7 +83,7 @@ def write_nersc(
     bits: int = 64,
     header: Mapping[str, object] | None = None,
 ) -> None:
-    """The file appears whole or not at all. `header` gives further lines, but not those that describe the links."""
+    """Write a NERSC file, whole or not at all. `header` adds lines, but cannot change those that describe the links."""
     given = arguments.matrices(links, "the links")
     numbering = Sites(dims, ordering, None, given).placed()
     if len(numbering.dims) != 4:

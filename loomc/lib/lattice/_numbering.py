@@ -38,10 +38,10 @@ class Numbering:
         if self._geometry is None:
             return np.array(np.unravel_index(np.take(self.ordering, sites), self.dims), np.int32)
         if self._geometry.scheme != EVEN_ODD:
-            return _spelled(self._geometry, sites)
+            return _coordinates(self._geometry, sites)
         odd = sites >= self._geometry.even_sites
         pairs = 2 * np.where(odd, sites - self._geometry.even_sites, sites)
-        return _spelled(self._geometry, pairs + (_parity(_spelled(self._geometry, pairs)) != odd))
+        return _coordinates(self._geometry, pairs + (_parity(_coordinates(self._geometry, pairs)) != odd))
 
     def sites(self, points: Array) -> Array:
         if self._geometry is None:
@@ -73,7 +73,7 @@ class Numbering:
         return table.reshape(self.volume, -1, 2)
 
 
-def walked(table: Array) -> Numbering | None:
+def numbering_of(table: Array) -> Numbering | None:
     """The numbering that a valid table describes, with site 0 as the origin. A twisted or split lattice has none."""
     sites, dims = np.zeros(1, np.uint32), []
     for forward in table[:, :, 0].T:
@@ -104,7 +104,7 @@ def _checked(ordering: Ordering, dims: tuple[int, ...]) -> str | Array:
     return given.astype(np.int32)
 
 
-def _spelled(geometry: Geometry, numbers: Array) -> Array:
+def _coordinates(geometry: Geometry, numbers: Array) -> Array:
     points = np.zeros((len(geometry.extents), len(numbers)), np.int32)
     for digit in geometry.digits:
         points[digit.axis] += numbers // digit.stride % digit.radix * digit.weight

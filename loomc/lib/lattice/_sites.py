@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from loomc.lib.lattice._numbering import Array, Dims, Numbering, Ordering, walked
+from loomc.lib.lattice._numbering import Array, Dims, Numbering, Ordering, numbering_of
 from loomc.lib.lattice._tables import check_equal, checked_table
 
 
@@ -48,7 +48,7 @@ class Sites:
 
     @cached_property
     def numbering(self) -> Numbering | None:
-        return self._named or walked(np.asarray(self._table))
+        return self._named or numbering_of(np.asarray(self._table))
 
     def placed(self) -> Numbering:
         if self.numbering is None:

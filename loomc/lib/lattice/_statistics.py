@@ -14,6 +14,8 @@ _CAUTION = 2.0
 
 
 class Estimate(NamedTuple):
+    """A mean, its standard error, and the integrated autocorrelation time of its series."""
+
     mean: float
     error: float
     #: The integrated autocorrelation time, in measurements. Independent ones have 0.5.
@@ -21,7 +23,10 @@ class Estimate(NamedTuple):
 
 
 def estimate(series: ArrayLike) -> Estimate:
-    """By Wolff's Gamma method. The error can be trusted if the series is some hundreds of times `tau` long."""
+    """Estimate the mean of a correlated series and its error, by Wolff's Gamma method.
+
+    The error can be trusted if the series is some hundreds of times longer than `tau`.
+    """
     given = unmasked(series, "the series")
     if given.dtype.kind not in "biuf" or given.ndim != 1 or len(given) < 2 or not np.isfinite(given).all():
         raise ValueError("an estimate needs a row of at least two finite real numbers")

@@ -16,7 +16,7 @@ _WAYS = ("forward", "backward")
 
 
 class TableError(ValueError):
-    """A table of neighbours is not that of a lattice. `site` is the first that shows it."""
+    """A table of neighbours does not describe a lattice. `site` is the first site at which it is wrong."""
 
     def __init__(self, site: int, problem: str) -> None:
         super().__init__(int(site), problem)
@@ -27,12 +27,12 @@ class TableError(ValueError):
 
 
 def neighbor_table(dims: Dims, ordering: Ordering = LEXICOGRAPHIC) -> NDArray[np.uint32]:
-    """A flat table. With four axes, entry `site * 8 + mu * 2` is forward and the next one backward."""
+    """Return a flat table of neighbours. With four axes, entry `site * 8 + mu * 2` is forward and the next backward."""
     return Numbering(dims, ordering).table().reshape(-1)
 
 
 def site_coordinates(dims: Dims, ordering: Ordering = LEXICOGRAPHIC) -> NDArray[np.uint32]:
-    """A row for each site."""
+    """Return the coordinates of the sites, with a row for each site."""
     return np.ascontiguousarray(Numbering(dims, ordering).points().T, np.uint32)
 
 

@@ -14,7 +14,7 @@ from loomc import DeviceArray
 from loomc.lib.llm._description import EMBEDDINGS, MATRICES, OUTPUT_NORM, Description
 from loomc.lib.llm._kernels import ADD, GATE, GATED, SPLITS, STORE, TILE, aligned, kernel
 from loomc.lib.llm._plan import Plan, host_bytes, output_parts, scratch_shapes, staging_bytes
-from loomc.lib.llm._streaming import Conveyor, feed_of
+from loomc.lib.llm._streaming import LayerStreamer, feed_of
 from loomc.lib.llm._tensors import Floats, ModelError
 from loomc.lib.llm._weights import Matrix, Products, parted_layout, raw_layout, upload
 
@@ -37,7 +37,7 @@ class Engine:
     def __init__(
         self, model: Description, device: loomc.Device, plan: Plan, quantized: bool, advance: Callable[[], object]
     ) -> None:
-        """A quantized one rounds every matrix to Q4_0. `advance` is called after each layer is loaded."""
+        """With `quantized`, every matrix is rounded to Q4_0. `advance` is called after each layer is loaded."""
         self.model, self.plan, self._device = model, plan, device
         self._cached: list[int] = []
         self._graph: loomc.Graph | None = None
@@ -78,7 +78,7 @@ class Engine:
                 words = upload(room, tensors, layout)
             self._layers.append(self._layer(index, words, layout.matrices))
             advance()
-        self._conveyor = Conveyor(device, feeds, plan.rooms) if feeds else None
+        self._streamer = LayerStreamer(device, feeds, plan.rooms) if feeds else None
         #: What crosses the link for each pass.
         self.streamed_bytes = sum(each.nbytes for each in feeds)
         #: The time of a pass, in that of reading a byte of the device's memory.
@@ -110,7 +110,7 @@ class Engine:
         for start in range(len(self._cached), len(tokens), self._batch):
             batch = tokens[start : start + self._batch]
             self._send(start, batch)
-            if len(batch) == 1 and not self._conveyor:
+            if len(batch) == 1 and not self._streamer:
                 self._graph = self._graph or self._device.record(self._run_one)
                 self._graph.replay()
                 rows.append(self._arrays.logits.numpy())
@@ -138,13 +138,13 @@ class Engine:
     def _run(self, tokens: int) -> None:
         units = tokens * self.model.width // 32
         self._embed(self._step, self._step, self._arrays.state, units, threads=units)
-        if self._conveyor is None:
+        if self._streamer is None:
             self._run_layers(self._layers, tokens, None)
             return
         # The first layer is streamed, and each that is streamed leads the resident ones after it.
         starts = self.plan.streamed
         for index, (start, stop) in enumerate(zip(starts, [*starts[1:], None], strict=True)):
-            self._conveyor.run(index, partial(self._run_layers, self._layers[start:stop], tokens))
+            self._streamer.run(index, partial(self._run_layers, self._layers[start:stop], tokens))
 
     def _run_layers(self, layers: Sequence[_Layer], tokens: int, streamed: DeviceArray | None) -> None:
         model, a, step, context = self.model, self._arrays, self._step, self.plan.context

@@ -17,7 +17,7 @@ from loomc.lib.llm._tensors import Floats
 
 @dataclass
 class Statistics:
-    """Of one answer so far. The time that its reader takes does not count."""
+    """The counts and times of one answer so far. Time that the caller spends between tokens is not counted."""
 
     #: The tokens of the prompt that were not cached, and the time to the first token of the answer.
     prompt_tokens: int = 0

@@ -8,7 +8,7 @@ import operator
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import loomc
 from loomc.formats.files import PathLike
@@ -19,6 +19,7 @@ from loomc.lib.llm._plan import driver_bytes, plans_for
 from loomc.lib.llm._sources import open_model
 from loomc.lib.llm._tensors import Floats, ModelError, as_model_errors
 from loomc.lib.llm._tokenizer import Messages, Tokenizer
+from loomc.support.closing import Closing
 from loomc.support.progress import Progress
 from loomc.support.sizes import parse_size
 
@@ -27,7 +28,7 @@ _COPY = "q4_0"
 _PROBE = "The quick brown fox, 1234567 times:\n\tjumps über 狐狸!"
 
 
-class Model:
+class Model(Closing):
     """A language model on a device. `load` makes one. It is for one thread at a time."""
 
     def __init__(self, device: loomc.Device, engine: Engine, draft: Engine | None) -> None:
@@ -48,14 +49,8 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model {self._description.path!r} on {self.device!r}>"
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
-        """Give up its memory."""
+        """Free the model's device memory."""
         self._engines = None
 
     @cached_property
@@ -63,13 +58,15 @@ class Model:
         return self._description.tokenizer()
 
     def encode(self, text: str) -> list[int]:
+        """Turn text into tokens."""
         return self._tokenizer.encode(text)
 
     def decode(self, tokens: Iterable[int]) -> str:
+        """Turn tokens into text."""
         return self._tokenizer.decode(self._checked(tokens))
 
     def logits(self, tokens: Iterable[int]) -> Floats:
-        """A row for each token, with the scores of the next."""
+        """Return a row for each token, with the model's score for every token that could follow it."""
         prompt = self._prompt(tokens, 0)
         with as_model_errors():
             return self._open()[0].logits(prompt, len(prompt))
@@ -86,7 +83,10 @@ class Model:
         escalate: float | None = None,
         stop: Collection[int] | None = None,
     ) -> Iterator[int]:
-        """The tokens that follow, as they come, up to one of `stop`: by default those that end the model's answers."""
+        """Yield the tokens that follow a prompt, as they are generated.
+
+        Generation ends at one of the tokens in `stop`, which by default are those that end the model's answers.
+        """
         prompt, (engine, draft) = self._prompt(tokens, 1), self._open()
         if max_tokens is not None and operator.index(max_tokens) < 0:
             raise ValueError(f"max_tokens must not be negative, not {max_tokens}")
@@ -99,7 +99,7 @@ class Model:
         return _guarded(Generation(engine, draft, sampler, escalate, self.statistics).run(prompt, max_tokens, stops))
 
     def chat(self, messages: str | Messages, **options: Any) -> Iterator[str]:
-        """The text of the answer to a message or a conversation, as it comes. The options are those of `generate`."""
+        """Yield the text of the answer to a message or a conversation. The options are those of `generate`."""
         messages = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
         for each in messages:
             if not isinstance(each, Mapping) or not all(isinstance(each.get(key), str) for key in ("role", "content")):

@@ -1,4 +1,4 @@
-"""The tokens that end an answer, in llama.cpp too, in any model that has them. Its file may name only one."""
+"""The tokens that end an answer in any model that has them, as in llama.cpp. A model's file may name only one."""
 
 from __future__ import annotations
 

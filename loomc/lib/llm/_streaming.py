@@ -55,7 +55,7 @@ class PinnedFeed(Feed):
 
 
 class EncodedFeed(Feed):
-    """It crosses as OctoZip's blocks."""
+    """A layer that crosses to the device compressed, as OctoZip's blocks."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         super().__init__(tensors)
@@ -85,8 +85,8 @@ def feed_of(device: loomc.Device, tensors: Sequence[Tensor], may_pin: bool, enco
     return Feed(tensors)
 
 
-class Conveyor:
-    """Takes layers round and round through one or two rooms. With two, the next arrives while one is in use."""
+class LayerStreamer:
+    """Streams layers through one or two device buffers. With two, the next layer arrives while one is in use."""
 
     def __init__(self, device: loomc.Device, feeds: Sequence[Feed], rooms: int) -> None:
         self._feeds = feeds

@@ -1,4 +1,4 @@
-"""Compression whose encoding and decoding are kernels. `docs/octozip.md` describes it."""
+"""Compression whose encoding and decoding are kernels."""
 
 from loomc.formats.files import FormatError
 from loomc.lib.octozip._archive import Archive, Entry, open

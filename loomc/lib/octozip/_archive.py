@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from io import BufferedReader, BytesIO
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,13 +23,14 @@ from loomc.lib.octozip._format import Stored, codec_of, read_directory
 from loomc.lib.octozip._layouts import Bytes, DType, bytes_of
 from loomc.lib.octozip._streams import Encoded, Stream, flat
 from loomc.lib.octozip._targets import Target, check_target, new_array
+from loomc.support.closing import Closing
 from loomc.support.paths import replacing
 
 _Out = TypeVar("_Out", bound=Target)
 
 
 class Entry:
-    """One array of an archive. `blocks`, an index or a slice, chooses a flat part of it and reads no other."""
+    """One array of an archive. Its methods take `blocks`, an index or a slice, to decode only a flat part of it."""
 
     def __init__(self, reader: Reader, device: Device | str | None, stored: Stored) -> None:
         self._reader, self._device, self._stored = reader, device, stored
@@ -47,6 +48,7 @@ class Entry:
 
     @cached_property
     def codecs(self) -> tuple[str, ...]:
+        """The name of the codec of each block."""
         return tuple(map(codec_of, self._stored.blocks["recipe"].tolist()))
 
     def _chosen(self, blocks: int | slice | None) -> tuple[Stored, tuple[int, ...], DType]:
@@ -66,6 +68,7 @@ class Entry:
         return part, *flat(part)
 
     def numpy(self, blocks: int | slice | None = None) -> NDArray[Any]:
+        """Decode the array, or some of its blocks, into a NumPy array."""
         part, shape, dtype = self._chosen(blocks)
         result = np.empty(shape, dtype)
 
@@ -84,7 +87,7 @@ class Entry:
     def decode(self, out: _Out, *, blocks: int | slice | None = None) -> _Out: ...
 
     def decode(self, out: Target | None = None, *, blocks: int | slice | None = None) -> Target:
-        """Into a new device array, or into a device array or a loom's words of the same size, on their device."""
+        """Decode into a new device array, or into `out`: a device array or a loom's words of the same size."""
         part, shape, dtype = self._chosen(blocks)
         planned = list(batches([part]))
         if out is None:
@@ -100,7 +103,7 @@ class Entry:
         return out
 
 
-class Archive(Mapping[str, Entry]):
+class Archive(Mapping[str, Entry], Closing):
     """Named arrays, in the order in which they were stored. `open` and `compress` make one."""
 
     def __init__(self, file: BufferedReader | BytesIO, path: str, device: Device | str | None) -> None:
@@ -122,24 +125,22 @@ class Archive(Mapping[str, Entry]):
         self.ratio = self.nbytes / self.stored_bytes
 
     def __getitem__(self, name: str) -> Entry:
+        """Return the entry of this name, or raise KeyError."""
         return self._entries[name]
 
     def __iter__(self) -> Iterator[str]:
+        """Iterate over the arrays' names."""
         return iter(self._entries)
 
     def __len__(self) -> int:
+        """Return the number of arrays."""
         return len(self._entries)
 
     def __repr__(self) -> str:
         return f"<Archive {self._reader.path!r}: {len(self)} arrays, {self.ratio:.2f}x>"
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
+        """Close the file. What has been decoded or uploaded stays usable."""
         with self._reader.lock:
             self._reader.file.close()
 
@@ -151,7 +152,11 @@ class Archive(Mapping[str, Entry]):
     def stream(
         self, names: Iterable[str] | None = None, *, blocks: int | None = None, ahead: int = THREADS, priority: int = 0
     ) -> Stream:
-        """Whole arrays, or flat runs of so many blocks, with up to `ahead` reads of 16 MiB under way."""
+        """Decode arrays one after another, while threads make up to `ahead` reads of 16 MiB in advance.
+
+        The stream gives whole arrays, or with `blocks` flat pieces of that many blocks. Streams of a higher `priority`
+        are read first.
+        """
         for name, count in (("blocks", 1 if blocks is None else blocks), ("ahead", ahead)):
             if operator.index(count) < 1:
                 raise ValueError(f"{name} must be at least 1, not {count}")
@@ -162,7 +167,7 @@ class Archive(Mapping[str, Entry]):
         return Encoded(self._reader, loomc.device(self._device), self._named(names), on_host)
 
     def _contents(self) -> Iterator[Bytes]:
-        """All the decoded bytes in order. At their end, those that lost nothing must have the source's hash."""
+        """Yield all the decoded bytes in order. At the end, a lossless archive's hash is checked."""
         digest, arrays = hashlib.sha256(), self._directory.arrays
         exact = not any(each.array.bound for each in arrays)
 
@@ -181,7 +186,7 @@ class Archive(Mapping[str, Entry]):
             raise FormatError(self._reader.path, "what was decoded does not have the source's hash")
 
     def verify(self) -> None:
-        """Decode everything, and raise FormatError unless every checksum holds, and without loss the source's hash."""
+        """Decode everything, and raise FormatError if a checksum is wrong, or a lossless archive's hash is."""
         for _ in self._contents():
             pass
 
@@ -193,5 +198,5 @@ class Archive(Mapping[str, Entry]):
 
 
 def open(path: PathLike, *, device: Device | str | None = None) -> Archive:
-    """Check a file's header and directory. Its blocks are read and checked as they are asked for."""
+    """Open an .octozip file, and check its header and directory. Blocks are read and checked when they are needed."""
     return Archive(open_regular(path), os.fspath(path), device)

@@ -113,7 +113,11 @@ def save(
     array_metadata: Mapping[str, Metadata] | None = None,
     device: Device | str | None = None,
 ) -> None:
-    """Replace a file in one step and durably, so that a crash at any moment leaves the old one or the new."""
+    """Compress named arrays into an .octozip file. A crash at any moment leaves the old file or the new one.
+
+    Nothing is lost unless `abs_error` or `rel_error` is given. Those bound the error of each float, the second as a
+    share of its array's range. `block_size` counts 32-bit words.
+    """
     options = Options(abs_error, rel_error, block_size)
     with replacing(Path(path), durable=True) as file:
         _write(file, arrays, options, metadata, array_metadata, device)
@@ -129,7 +133,7 @@ def compress(
     array_metadata: Mapping[str, Metadata] | None = None,
     device: Device | str | None = None,
 ) -> Archive:
-    """As `save`, into host memory."""
+    """Compress named arrays as `save` does, but into an archive in host memory."""
     file = BytesIO()
     _write(file, arrays, Options(abs_error, rel_error, block_size), metadata, array_metadata, device)
     resident = (loomc.device_of(each) for each in arrays.values() if isinstance(each, (DeviceArray, Words)))

@@ -45,7 +45,7 @@ def _kept(path: PathLike, reason: str) -> FormatError:
 
 
 def _check_disposable(path: PathLike, source: PathLike | None = None) -> None:
-    """One that `cached` made is. A damaged one may be anybody's, so it makes way only for the bytes that it held."""
+    """Raise unless the cache may replace a file: one that it made, or a damaged archive of the same source."""
     with open_regular(path) as file:
         header = file.read(HEADER_BYTES)
     if not MAGIC.startswith(header[: len(MAGIC)]):
@@ -77,7 +77,7 @@ def cached(
     device: Device | str | None = None,
     progress: Progress | None = None,
 ) -> Archive:
-    """Open a file's archive, first making it if it is missing, or if it made one of other bytes or other options."""
+    """Open a compressed copy of a file. The copy is made first if it is missing, stale, or has other options."""
     path, options = default_path(source) if path is None else path, Options(abs_error, rel_error, block_size)
     errors = {"abs_error": abs_error, "rel_error": rel_error}
     wanted = {name: float(each) for name, each in errors.items() if each is not None}
@@ -111,7 +111,7 @@ def cached(
 
 
 def invalidate(path: PathLike) -> bool:
-    """Delete an archive that `cached` made, so that it is made again. It gives whether there was one."""
+    """Delete an archive that `cached` made, and return whether there was one."""
     try:
         _check_disposable(path)
         Path(path).unlink()

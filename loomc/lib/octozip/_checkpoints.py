@@ -194,9 +194,10 @@ def _read(path: PathLike, device: Device) -> tuple[Any, dict[str, NDArray[Any]]]
 def resume(
     path: PathLike, state: Mapping[str, Any] | None = None, *, device: Device | str | None = None
 ) -> dict[str, Any]:
-    """Give back the state that `checkpoint` saved. If the file is damaged or does not fit, nothing changes.
+    """Return the state that `checkpoint` saved. If the file is damaged or does not fit, nothing changes.
 
-    What `state` has on a device is overwritten in place, and is in the result. All else in the result is new.
+    Whatever `state` has on a device is overwritten in place and becomes part of the result. The rest of the result is
+    new.
     """
     residents = _found_in({} if state is None else state)
     chosen = loomc.device(device or _device(residents))

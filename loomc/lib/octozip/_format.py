@@ -170,13 +170,13 @@ def _require(condition: object, problem: str) -> None:
         raise ValueError(problem)
 
 
-def _typed(holder: Any, key: str, *kinds: type) -> Any:
-    _require(type(holder) is dict and type(holder.get(key, ...)) in kinds, f"'{key}' is missing or of a wrong type")
-    return holder[key]
+def _typed(fields: Any, key: str, *kinds: type) -> Any:
+    _require(type(fields) is dict and type(fields.get(key, ...)) in kinds, f"'{key}' is missing or of a wrong type")
+    return fields[key]
 
 
-def _counts(holder: Any, key: str) -> tuple[int, ...]:
-    values = tuple(_typed(holder, key, list))
+def _counts(fields: Any, key: str) -> tuple[int, ...]:
+    values = tuple(_typed(fields, key, list))
     _require(len(values) <= 64 and all(type(each) is int and each >= 0 for each in values), f"'{key}' is not counts")
     return values
 

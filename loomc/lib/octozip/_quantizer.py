@@ -52,7 +52,7 @@ def _summed(total: Floats | None, more: Floats, what: str) -> Floats:
 
 
 class Calibration:
-    """What one matrix meets in use. It keeps sums only, and its size does not grow."""
+    """The inputs and gradients that one matrix meets in use, for `save_quantized`. Only their sums are kept."""
 
     def __init__(self) -> None:
         self._inputs: Floats | None = None
@@ -60,14 +60,14 @@ class Calibration:
         self._input_count = self._gradient_count = 0
 
     def add_inputs(self, inputs: ArrayLike) -> None:
-        """Vectors that the matrix multiplies, along the last axis."""
+        """Add vectors that the matrix multiplies. They lie along the last axis."""
         rows = _rows(inputs, "inputs")
         with np.errstate(over="ignore", invalid="ignore"):
             self._inputs = _summed(self._inputs, rows.T @ rows, "inputs")
         self._input_count += len(rows)
 
     def add_gradients(self, gradients: ArrayLike) -> None:
-        """A loss's gradients with respect to the products, along the last axis. They tell which rows need most care."""
+        """Add a loss's gradients with respect to the products, along the last axis. They rank the rows."""
         rows = _rows(gradients, "gradients")
         self._gradients = _summed(self._gradients, np.einsum("ij,ij->j", rows, rows, dtype=np.float64), "gradients")
         self._gradient_count += len(rows)

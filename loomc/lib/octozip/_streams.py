@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Self
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, aligned, batches, rea
 from loomc.lib.octozip._format import Stored
 from loomc.lib.octozip._layouts import Bytes, DType
 from loomc.lib.octozip._targets import Target, check_target, new_array
+from loomc.support.closing import Closing
 
 #: A GPU needs about a thousand blocks at once to be busy.
 _RESIDENT_BATCH_BYTES = 256 << 20
@@ -28,8 +28,8 @@ def flat(part: Stored) -> tuple[tuple[int, ...], DType]:
     return (part.nbytes // dtype.itemsize,), dtype
 
 
-class Stream(Iterator[tuple[str, DeviceArray]]):
-    """Names and decoded arrays, in order. Taking one starts its decoding, and does not wait for the device."""
+class Stream(Iterator[tuple[str, DeviceArray]], Closing):
+    """An iterator over the names and the decoded arrays of an archive. `Archive.stream` makes one."""
 
     def __init__(
         self, reader: Reader, device: Device, arrays: Sequence[Stored], blocks: int | None, ahead: int, priority: int
@@ -45,14 +45,16 @@ class Stream(Iterator[tuple[str, DeviceArray]]):
 
     @property
     def done(self) -> bool:
+        """Whether every array has been taken, or the stream is closed."""
         return self._next is None
 
     @property
     def ready(self) -> bool:
-        """Whether there is a next one, and its first read is over."""
+        """Whether there is a next array, and its first read has finished."""
         return not self.done and self._reads.ready
 
     def __next__(self) -> tuple[str, DeviceArray]:
+        """Start decoding the next array, and return it with its name. This does not wait for the device."""
         part = self._next
         if part is None:
             raise StopIteration
@@ -70,14 +72,9 @@ class Stream(Iterator[tuple[str, DeviceArray]]):
         return part.array.name, out
 
     def close(self) -> None:
+        """End the stream, and cancel the reads that have not begun."""
         self._next = None
         self._reads.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class Encoded:
@@ -118,7 +115,7 @@ class Encoded:
         during()
 
     def decode_fetched(self, room: DeviceArray, out: DeviceArray) -> None:
-        """As `decode`, but from where `fetch` has put the blocks, and to the start of an array that may be longer."""
+        """Decode the blocks that `fetch` has put in `room`, to the start of `out`, which may be longer."""
         self._check(room, self.stored_bytes)
         self._check(out, self.nbytes)
         if room.shares_memory(out):
@@ -141,7 +138,7 @@ class Encoded:
             raise ValueError(f"the blocks are for {self._device!r}, but the array is on {array.device!r}")
 
     def decode(self, out: Target | None = None) -> Target:
-        """Into `nbytes` of uint32, uint8 or a loom's bits. The bytes between arrays are undefined."""
+        """Decode all the arrays into `nbytes` of uint32, uint8 or a loom's bits. Bytes between arrays are undefined."""
         device, words = self._device, np.dtype(np.uint32)
         out = new_array(device, (self.nbytes // 4,), words) if out is None else out
         check_target(out, self.nbytes, words, None)

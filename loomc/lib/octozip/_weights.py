@@ -34,7 +34,7 @@ def save_quantized(
     metadata: Metadata | None = None,
     device: Device | str | None = None,
 ) -> None:
-    """As `save`, but the matrices that have a calibration are rounded, so that together they take `bits` a weight."""
+    """Save arrays as `save` does, but quantise the matrices that have a calibration, to `bits` a weight on average."""
     if not 1 <= bits <= 8:
         raise ValueError(f"bits must be from 1 to 8, not {bits}")
     checked_metadata(metadata)
@@ -106,7 +106,7 @@ def _words(entry: Entry, device: Device, start: int, stop: int) -> tuple[DeviceA
 def dequantize(
     archive: Archive, name: str, dtype: DTypeLike | None = None, *, out: DeviceArray | None = None
 ) -> DeviceArray:
-    """A matrix from `save_quantized` as a device array of float32 or float16. It does not wait for the device."""
+    """Return a matrix from `save_quantized` as a device array of float32 or float16, without waiting for the device."""
     codes, scales, residual = _parts(archive, name)
     shape = rows, columns = codes.shape[0], scales.shape[0] - codes.shape[0]
     if out is not None and not isinstance(out, DeviceArray):

@@ -15,29 +15,15 @@ from loomc.support.masks import unmasked
 _LESS, _EQUAL, _GREATER, _UNORDERED = 1, 2, 4, 8
 
 
-def _any(name: str, entry: str, out: DeviceArray | None, *operands: Operand) -> DeviceArray:
-    if (done := launch_alike(entry, "fiu", operands, out)) is not None:
+def _apply(name: str, entry: str, out: DeviceArray | None, *operands: Operand, kinds: str = "fiu") -> DeviceArray:
+    """Run a kernel for these kinds of dtype. If those are only floats, integers become float64, as in NumPy."""
+    if (done := launch_alike(entry, kinds, operands, out)) is not None:
         return done
     device, values, dtype = unify(name, operands, out)
-    return launch(name, entry, device, values, dtype, dtype, out)
-
-
-def _floats(name: str, entry: str, out: DeviceArray | None, *operands: Operand) -> DeviceArray:
-    """As in NumPy, integers become float64."""
-    if (done := launch_alike(entry, "f", operands, out)) is not None:
-        return done
-    device, values, dtype = unify(name, operands, out)
-    if dtype.kind != "f":
+    if dtype.kind not in kinds:
+        if dtype.kind == "f":
+            raise TypeError(f"{name} takes integers, not {dtype}")
         values, dtype = [astype(each, F64) if isinstance(each, DeviceArray) else each for each in values], F64
-    return launch(name, entry, device, values, dtype, dtype, out)
-
-
-def _integers(name: str, entry: str, out: DeviceArray | None, *operands: Operand) -> DeviceArray:
-    if (done := launch_alike(entry, "iu", operands, out)) is not None:
-        return done
-    device, values, dtype = unify(name, operands, out)
-    if dtype.kind == "f":
-        raise TypeError(f"{name} takes integers, not {dtype}")
     return launch(name, entry, device, values, dtype, dtype, out)
 
 
@@ -59,12 +45,12 @@ def astype(x: Operand, dtype: DTypeLike, *, out: DeviceArray | None = None) -> D
 
 def negative(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """-x. Integers wrap."""
-    return _any("negative", "negative", out, x)
+    return _apply("negative", "negative", out, x)
 
 
 def abs(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """|x|. The lowest signed integer stays as it is."""
-    return _any("abs", "absolute", out, x)
+    return _apply("abs", "absolute", out, x)
 
 
 def floor(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
@@ -79,67 +65,67 @@ def ceil(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
 
 def sqrt(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """The square root."""
-    return _floats("sqrt", "square_root", out, x)
+    return _apply("sqrt", "square_root", out, x, kinds="f")
 
 
 def exp(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """e to the power x."""
-    return _floats("exp", "exponential", out, x)
+    return _apply("exp", "exponential", out, x, kinds="f")
 
 
 def log(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """The natural logarithm."""
-    return _floats("log", "logarithm", out, x)
+    return _apply("log", "logarithm", out, x, kinds="f")
 
 
 def sin(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """The sine of an angle in radians."""
-    return _floats("sin", "sine", out, x)
+    return _apply("sin", "sine", out, x, kinds="f")
 
 
 def cos(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """The cosine of an angle in radians."""
-    return _floats("cos", "cosine", out, x)
+    return _apply("cos", "cosine", out, x, kinds="f")
 
 
 def add(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """x + y. Integers wrap."""
-    return _any("add", "add", out, x, y)
+    return _apply("add", "add", out, x, y)
 
 
 def subtract(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """x - y. Integers wrap."""
-    return _any("subtract", "subtract", out, x, y)
+    return _apply("subtract", "subtract", out, x, y)
 
 
 def multiply(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """x * y. Integers wrap."""
-    return _any("multiply", "multiply", out, x, y)
+    return _apply("multiply", "multiply", out, x, y)
 
 
 def divide(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """x / y. Integers give float64."""
-    return _floats("divide", "divide", out, x, y)
+    return _apply("divide", "divide", out, x, y, kinds="f")
 
 
 def floor_divide(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """x // y for integers, and 0 where y is 0."""
-    return _integers("floor_divide", "floor_divide", out, x, y)
+    return _apply("floor_divide", "floor_divide", out, x, y, kinds="iu")
 
 
 def remainder(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """x % y for integers, with the sign of y, and 0 where y is 0."""
-    return _integers("remainder", "remainder", out, x, y)
+    return _apply("remainder", "remainder", out, x, y, kinds="iu")
 
 
 def minimum(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """The lesser of x and y, or NaN if either is."""
-    return _any("minimum", "minimum", out, x, y)
+    return _apply("minimum", "minimum", out, x, y)
 
 
 def maximum(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
     """The greater of x and y, or NaN if either is."""
-    return _any("maximum", "maximum", out, x, y)
+    return _apply("maximum", "maximum", out, x, y)
 
 
 def equal(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
@@ -175,8 +161,8 @@ def greater_equal(x: Operand, y: Operand, *, out: DeviceArray | None = None) -> 
 def clip(x: Operand, low: Operand | None, high: Operand | None, *, out: DeviceArray | None = None) -> DeviceArray:
     """`minimum(maximum(x, low), high)`. A limit of None is left out."""
     if low is None:
-        return _any("clip", "astype", out, x) if high is None else _any("clip", "minimum", out, x, high)
-    return _any("clip", "maximum", out, x, low) if high is None else _any("clip", "clip", out, x, low, high)
+        return _apply("clip", "astype", out, x) if high is None else _apply("clip", "minimum", out, x, high)
+    return _apply("clip", "maximum", out, x, low) if high is None else _apply("clip", "clip", out, x, low, high)
 
 
 def where(condition: Operand, x: Operand, y: Operand, *, out: DeviceArray | None = None) -> DeviceArray:

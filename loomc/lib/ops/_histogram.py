@@ -13,8 +13,8 @@ from loomc.lib.ops._creation import fill, ramp
 from loomc.lib.ops._kernels import kernel
 from loomc.support.masks import unmasked
 
-_ROUNDS = 16
-_TILE = 1024 * _ROUNDS
+_ITERATIONS = 16
+_TILE = 1024 * _ITERATIONS
 #: Workgroup memory is zeroed before use, so few bins get little of it.
 _FEW_BINS, _MANY_BINS = 256, 4096
 
@@ -55,6 +55,8 @@ def histogram(
     edges = _equal_edges(array, int(bins), range) if isinstance(bins, (int, np.integer)) else _given_edges(array, bins)
     counts = fill(array.device.empty(edges.size - 1, U32), 0)
     local = _MANY_BINS if _FEW_BINS < counts.size <= _MANY_BINS else _FEW_BINS
-    count = kernel("histogram", "count_bins", edges.dtype, Element=array.dtype, ROUNDS=_ROUNDS, LOCAL_BINS=local)
+    count = kernel(
+        "histogram", "count_bins", edges.dtype, Element=array.dtype, ITERATIONS=_ITERATIONS, LOCAL_BINS=local
+    )
     count(array, edges, counts, groups=grid(array.size, _TILE))
     return counts, edges

@@ -99,7 +99,7 @@ def sum(
     out: DeviceArray | None = None,
     keepdims: bool = False,
 ) -> Any:
-    """The pairwise sum. It is a Python number if it has no dimensions and there is no `out`."""
+    """The pairwise sum, of all elements or along an axis. A scalar result is a Python number, unless `out` is given."""
     array = arguments.operand("sum", x, out)
     along, shape = _split("sum", array.shape, axis, keepdims)
     target = arguments.result("sum", out, array.device, shape, arguments.sum_dtype("sum", array.dtype, dtype))
@@ -114,7 +114,7 @@ def mean(
     out: DeviceArray | None = None,
     keepdims: bool = False,
 ) -> Any:
-    """The pairwise sum over the count, in float64 for integers. It is a number where `sum` is."""
+    """The mean, which is float64 for integers. A scalar result is a Python number, unless `out` is given."""
     array = arguments.operand("mean", x, out)
     along, shape = _split("mean", array.shape, axis, keepdims)
     default = array.dtype if array.dtype.kind == "f" else F64
@@ -131,10 +131,10 @@ def mean(
 
 
 def min(x: Operand, axis: int | None = None, *, out: DeviceArray | None = None, keepdims: bool = False) -> Any:
-    """The least element, or NaN if there is one. It is a number where `sum` is."""
+    """The least element, or NaN if there is one. A scalar result is a Python number, unless `out` is given."""
     return _extreme("min", _MIN, x, axis, out, keepdims)
 
 
 def max(x: Operand, axis: int | None = None, *, out: DeviceArray | None = None, keepdims: bool = False) -> Any:
-    """The greatest element, or NaN if there is one. It is a number where `sum` is."""
+    """The greatest element, or NaN if there is one. A scalar result is a Python number, unless `out` is given."""
     return _extreme("max", _MAX, x, axis, out, keepdims)

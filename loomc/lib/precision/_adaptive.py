@@ -63,16 +63,18 @@ class AdaptiveMatrix:
 
     @property
     def shape(self) -> Shape:
+        """The numbers of rows and of columns."""
         return self._shape
 
     @property
     def format(self) -> str:
-        """That of a `PackedArray`, or "sparse"."""
+        """The format that it has chosen: one of those of a `PackedArray`, or "sparse"."""
         held = self._choice.held
         return held.format if isinstance(held, PackedArray) else "sparse"
 
     @property
     def reason(self) -> str:
+        """Why it chose its format, in words."""
         return self._choice.reason
 
     @property
@@ -82,18 +84,19 @@ class AdaptiveMatrix:
 
     @property
     def profile(self) -> Profile:
+        """The statistics of the matrix's numbers."""
         return self._profile
 
     @property
     def nbytes(self) -> int:
-        """What a product reads."""
+        """The bytes of the matrix that each product reads."""
         return self._choice.held.nbytes
 
     def __repr__(self) -> str:
         return f"<AdaptiveMatrix {self._shape} in {self.format}: {self.reason}>"
 
     def update(self, matrix: Operand) -> None:
-        """Take new numbers of the same shape, and choose again."""
+        """Replace the numbers with a matrix of the same shape, and choose the format again."""
         dense = floats("update", matrix, arguments.device_of("update", matrix, wanted=self._device))
         if dense.shape != self._shape:
             raise ValueError(f"update needs the shape {self._shape}, not {dense.shape}")

@@ -38,10 +38,12 @@ class PackedArray:
 
     @property
     def device(self) -> Device:
+        """The device that holds the array."""
         return self.words.device
 
     @property
     def nbytes(self) -> int:
+        """The size of its words and its scales together, in bytes."""
         return self.words.nbytes + (0 if self.scales is None else self.scales.nbytes)
 
     def __repr__(self) -> str:
@@ -55,7 +57,7 @@ def block_chunks(packed: PackedArray) -> int:
 
 
 def scales_of(packed: PackedArray) -> DeviceArray:
-    """What to bind as its scales, which a kernel has a parameter for even where it reads none."""
+    """The array to bind as its scales. A kernel has that parameter even where it reads none."""
     return packed.device.empty(0) if packed.scales is None else packed.scales
 
 
@@ -82,9 +84,10 @@ def floats(name: str, x: Operand, device: Device) -> DeviceArray:
 
 
 def pack(x: Operand, format: str, *, check: bool = True, device: Device | str | None = None) -> PackedArray:
-    """The numbers themselves. A float format rounds them, and an integer format must hold them exactly.
+    """Pack numbers without scaling them. A float format rounds them, and an integer format must hold them exactly.
 
-    `check` waits, and raises for a number that does not fit. Without it that becomes the nearest one.
+    With `check`, the call waits for the device and raises if a number does not fit. Without it, such a number becomes
+    the nearest one that does.
     """
     return _encode("pack", x, format_named("pack", format), None, check, device)
 
@@ -92,9 +95,10 @@ def pack(x: Operand, format: str, *, check: bool = True, device: Device | str | 
 def quantize(
     x: Operand, format: str, block: int = 128, *, check: bool = True, device: Device | str | None = None
 ) -> PackedArray:
-    """The nearest integers of a format, after each `block` numbers of a row are divided by a scale of their own.
+    """Divide each `block` numbers of a row by a scale of their own, and round them to an integer format.
 
-    `check` waits, and raises for an infinity or NaN. Without it their whole block becomes NaN.
+    With `check`, the call waits for the device and raises for an infinity or a NaN. Without it, that number's whole
+    block becomes NaN.
     """
     chosen = format_named("quantize", format)
     if not chosen.integer:
@@ -163,7 +167,7 @@ def _why(format: Format, block: int | None) -> str:
 
 
 def unpack(packed: PackedArray, *, out: DeviceArray | None = None) -> DeviceArray:
-    """The numbers as float32, times their scales."""
+    """Return the numbers as float32, multiplied by their scales."""
     if not isinstance(packed, PackedArray):
         raise TypeError(f"unpack needs a PackedArray, not {type(packed).__name__}")
     out = arguments.result("unpack", out, arguments.device_of("unpack", packed.words, out), packed.shape, F32)

@@ -17,6 +17,8 @@ _ITEMS = 16
 
 
 class Profile(NamedTuple):
+    """The statistics of an array that the choice of a format depends on."""
+
     size: int
     #: These four are of the finite numbers, and NaN if there are none.
     min: float
@@ -36,7 +38,7 @@ class Profile(NamedTuple):
 
 
 def profile(x: Operand, *, device: Device | str | None = None) -> Profile:
-    """Statistics of all the numbers, from one kernel that reads them once. It waits."""
+    """Return the statistics of an array. One kernel reads the array once, and the call waits for it."""
     values = floats("profile", x, arguments.device_of("profile", x, wanted=device))
     tiles = values.device.empty((ceil_div(values.size, 256 * _ITEMS), 12))
     kernel("profile", "profile", ITEMS=_ITEMS)(values, tiles, groups=grid(len(tiles)))

@@ -112,7 +112,7 @@ def test_every_budget_down_to_the_least_gives_the_same_bits(native, path, pinned
 
 def test_a_device_without_pinned_memory_streams_from_the_file(wgpu, tiny, path):
     model = streamed(path, wgpu, 3)
-    assert {type(each) for each in model._engines[0]._conveyor._feeds} == {_streaming.Feed}
+    assert {type(each) for each in model._engines[0]._streamer._feeds} == {_streaming.Feed}
     assert_close(model.logits(PROMPT[:1]), tiny.logits(PROMPT[:1]))
 
 

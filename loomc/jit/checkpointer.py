@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Self
 
 from loomc.runtime.looms import snapshot
-from loomc.runtime.looms.members import Member
+from loomc.runtime.looms.resource import Resource
 from loomc.runtime.looms.snapshot import Bits, Form
 from loomc.runtime.looms.words import Words
 
@@ -14,24 +14,24 @@ from loomc.runtime.looms.words import Words
 class Checkpointer:
     """Reads and restores the state of looms, mailboxes, stacks and pools. `octozip.checkpoint` is built on it.
 
-    Use it in a `with` block. There no other thread can launch the members' programs or move their mail, so all that
+    Use it in a `with` block. There no other thread can launch the resources' programs or move their mail, so all that
     is read belongs to one moment.
     """
 
-    def __init__(self, members: Iterable[Member]) -> None:
-        self._at_rest = snapshot.at_rest(list(members))
+    def __init__(self, resources: Iterable[Resource]) -> None:
+        self._at_rest = snapshot.at_rest(list(resources))
         self._stored: dict[object, str] = {}
 
     def __enter__(self) -> Self:
-        """Lock the members' pools, and raise if a member is closed or a stack is running."""
+        """Lock the resources' pools, and raise if a resource is closed or a stack is running."""
         self._at_rest.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._at_rest.__exit__(None, None, None)
 
-    def describe(self, member: Member, name: str, store: Callable[[str, Words], str]) -> Form:
-        """Return a member's state as a dict that JSON can hold.
+    def describe(self, resource: Resource, name: str, store: Callable[[str, Words], str]) -> Form:
+        """Return a resource's state as a dict that JSON can hold.
 
         `store` is called with a suggested name and the words of each buffer, and returns the name that it has saved
         them under. A heap that several looms share is stored only once.
@@ -43,17 +43,17 @@ class Checkpointer:
                 self._stored[key] = store(suggested, words)
             return self._stored[key]
 
-        return snapshot.describe(member, name, store_once)
+        return snapshot.describe(resource, name, store_once)
 
     def prepare_restore(
-        self, states: Iterable[tuple[Member, str, Form]], load: Callable[[str], Bits]
+        self, states: Iterable[tuple[Resource, str, Form]], load: Callable[[str], Bits]
     ) -> Callable[[], None]:
-        """Check that saved states fit their members, and return a function that restores them all.
+        """Check that saved states fit their resources, and return a function that restores them all.
 
-        Each state is a member, its name for messages, and a dict from `describe`. `load` returns the uint32 array that
+        Each state is a resource, its name for messages, and a dict from `describe`. `load` returns the uint32 array that
         was stored under a name. Nothing changes until the returned function is called.
         """
         restoration = snapshot.Restoration(load)
-        for member, name, form in states:
-            restoration.add(member, name, form)
+        for resource, name, form in states:
+            restoration.add(resource, name, form)
         return restoration.apply

@@ -11,7 +11,7 @@ from loomc.jit.arrays import Device, DeviceArray, DeviceBinder
 from loomc.runtime import DeviceUnavailable
 from loomc.runtime.device import Device as Backend
 from loomc.runtime.devices import KINDS, open_device
-from loomc.runtime.looms.members import Member
+from loomc.runtime.looms.resource import Resource
 from loomc.runtime.looms.words import Words
 from loomc.support import forks
 
@@ -33,16 +33,15 @@ def device(name: str | Device | None = None) -> Device:
         return _opened[name]
 
 
-def device_of(thing: DeviceArray | Words | Member) -> Device:
+def device_of(thing: DeviceArray | Words | Resource) -> Device:
     """Return the device that holds a device array, a loom's words, or a loom, mailbox, stack or pool."""
     if isinstance(thing, DeviceArray):
         return thing.device
-    if not isinstance(thing, (Words, Member)):
+    if not isinstance(thing, (Words, Resource)):
         raise TypeError(f"a {type(thing).__name__} is not on a device")
-    binder = thing._binder if isinstance(thing, Words) else thing._pool._binder
-    if not isinstance(binder, DeviceBinder):
+    if not isinstance(thing._binder, DeviceBinder):
         raise TypeError("the loom's pool must be on a device from loomc.device(), which can compile kernels")
-    return binder.owner
+    return thing._binder.owner
 
 
 def chosen_by(args: Sequence[object], wanted: Device | str | None) -> Device:

@@ -26,9 +26,9 @@ from loomc.runtime import Loom, Mailbox, Pool, Stack, Words
 VERSION = 1
 MOST_DEPTH = 64
 _MEMBERS = ("loom", "mailbox", "stack", "pool")
-Member = Loom | Mailbox | Stack | Pool
+Resource = Loom | Mailbox | Stack | Pool
 #: What lives on a device, and so is resumed in place.
-_Resident = Member | DeviceArray | HMC
+_Resident = Resource | DeviceArray | HMC
 #: The keys and indices that lead to a value.
 _Place = tuple[str | int, ...]
 
@@ -54,8 +54,8 @@ def _found_in(state: Mapping[str, Any]) -> dict[_Place, _Resident]:
     return dict(_residents(state))
 
 
-def _members(residents: Mapping[_Place, _Resident]) -> list[Member]:
-    return [each for each in residents.values() if isinstance(each, Member)]
+def _members(residents: Mapping[_Place, _Resident]) -> list[Resource]:
+    return [each for each in residents.values() if isinstance(each, Resource)]
 
 
 def _device(residents: Mapping[_Place, _Resident]) -> Device | None:
@@ -93,7 +93,7 @@ class Snapshot:
 
     def _node(self, value: Any, place: _Place) -> Any:
         """JSON's own values stand for themselves, except that every object says what kind of value it is."""
-        if isinstance(value, Member):
+        if isinstance(value, Resource):
             return self._looms.describe(value, _name(place), self._keep_words)
         if isinstance(value, HMC):
             return {"kind": "HMC", "state": self._node(value.state(), place)}
@@ -129,7 +129,7 @@ class _Resumption:
     def __init__(self, arrays: dict[str, NDArray[Any]], residents: dict[_Place, _Resident], device: Device) -> None:
         self._arrays, self._device = arrays, device
         self.unused = dict(residents)
-        self.members: list[tuple[Member, str, Any]] = []
+        self.members: list[tuple[Resource, str, Any]] = []
         self.steps: list[Callable[[], None]] = []
 
     def value(self, node: Any, place: _Place) -> Any:
@@ -152,7 +152,7 @@ class _Resumption:
             case "HMC":
                 return self._chain(self.value(node["state"], place), place)
             case _ if kind in _MEMBERS:
-                if not isinstance(member := self.unused.pop(place, None), Member):
+                if not isinstance(member := self.unused.pop(place, None), Resource):
                     raise ValueError(f"'{_name(place)}' is a {kind} in the checkpoint: give one to resume it into")
                 self.members.append((member, _name(place), node))
                 return member

@@ -9,15 +9,16 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import starmap
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
-from loomc.runtime.device import Fence
 from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, result_name, struct, vk
 from loomc.runtime.devices.vulkan.commands import Commands
 from loomc.runtime.devices.vulkan.encoder import Encoder
 from loomc.runtime.errors import FORKED, DeviceError, DeviceLost
+from loomc.runtime.waiting import Fence
 from loomc.support import forks
 
 #: A submission costs as much as several commands, so this many share one.
@@ -30,6 +31,8 @@ _MOST_IN_FLIGHT = 64
 _SPIN_SECONDS = 0.0002
 #: Waits are cut into slices, between which Python can deliver Ctrl-C.
 _SLICE_NANOSECONDS = 50_000_000
+
+_T = TypeVar("_T")
 
 
 class Batch(Encoder):
@@ -46,8 +49,8 @@ class Batch(Encoder):
         super().destroy()
 
 
-class _Visit:
-    """Keeps the device from being destroyed while a thread uses it without the lock. Visits do not nest."""
+class _InUse:
+    """Keeps the device from being destroyed while a thread uses it without the lock. It does not nest."""
 
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
@@ -75,7 +78,7 @@ class VulkanFence(Fence):
 
 
 class Queue:
-    """The main queue of a device. Hold `lock` for all but `fence`, `wait`, `defer`, `visit` and `close`."""
+    """The main queue of a device. `open`, `submit`, `submit_if_full`, `run_atomically` and `is_idle` need `lock`."""
 
     def __init__(self, commands: Commands, is_gpu: bool) -> None:
         self.device, self.commands = commands.device, commands
@@ -85,23 +88,22 @@ class Queue:
         self.batch: Batch | None = None
         #: What the background thread calls last, when the device is idle and no other thread is inside it.
         self.teardown: list[Callable[[], None]] = []
-        made = ffi.new("VkQueue*")
-        lib.vkGetDeviceQueue(self.device, commands.family, 0, made)
-        self.handle = made[0]
         self._buffers = ffi.new("VkCommandBuffer[2]")
         self._submission = struct("SubmitInfo", pCommandBuffers=self._buffers)
         self._serial = 0
+        #: The function that destroys each object that `own` was given, unless it has been destroyed since.
+        self._owned: dict[object, Callable[[], object]] = {}
         self._batches: list[Batch] = []
         self._in_flight: deque[Batch] = deque()
         self._spare: list[Batch] = []
         self._dropped: deque[Callable[[], None]] = deque()
-        self.visit = _Visit(self)
+        self.in_use = _InUse(self)
         self._lost: str | None = None
-        #: Why it takes no more work, once it does not.
+        #: Empty while the queue takes work, and then the reason why it no longer does.
         self._closing = ""
         self._asleep = True
-        # Unlike an Event, this may be rung by a finaliser that interrupts the thread that listens to it.
-        self._bell: SimpleQueue[None] = SimpleQueue()
+        # Unlike an Event, this may be signalled by a finaliser that interrupts the thread that waits on it.
+        self._wakeup: SimpleQueue[None] = SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="loomc-vulkan", daemon=True)
         self._thread.start()
 
@@ -125,7 +127,7 @@ class Queue:
             self._serial += 1
             self._spare[-1].serial = self._serial
             if self._asleep:
-                self._bell.put(None)
+                self._wakeup.put(None)
                 self._asleep = False
             self.batch = self._spare.pop()
         return self.batch
@@ -140,16 +142,16 @@ class Queue:
         for _ in range(len(self._dropped)):
             batch.garbage.append(self._dropped.popleft())
         batch.to_host()
-        self.run_together(
+        self.run_atomically(
             (lib.vkEndCommandBuffer, batch.handle),
             (lib.vkResetFences, self.device, 1, batch.fence),
-            (lib.vkQueueSubmit, self.handle, 1, self._submission, batch.fence[0]),
+            (lib.vkQueueSubmit, self.commands.queue, 1, self._submission, batch.fence[0]),
             (self._in_flight.append, batch),
             (setattr, self, "batch", None),
         )
 
-    def run_together(self, *steps: tuple[Any, ...]) -> None:
-        """Make calls up to the first error code with no bytecode between them, so Ctrl-C cannot drop a batch."""
+    def run_atomically(self, *steps: tuple[Any, ...]) -> None:
+        """Make calls until one returns an error. No bytecode runs between them, so Ctrl-C cannot lose a batch."""
         if result := next(filter(None, starmap(operator.call, steps)), 0):
             # Whatever the cause, work that later commands depend on is gone.
             raise self._lose(result)
@@ -198,6 +200,16 @@ class Queue:
             self._retire()
         return bool(result != vk.VK_TIMEOUT)
 
+    def own(self, thing: _T, destroy: Callable[[_T], object]) -> _T:
+        """Have an object destroyed with the device, unless `drop` is called for it first."""
+        self._owned[thing] = partial(destroy, thing)
+        return thing
+
+    def drop(self, *things: object) -> None:
+        """Destroy objects that it owns, once all work so far is done. A finaliser may call this."""
+        for each in things:
+            self.defer(partial(self._free, each))
+
     def defer(self, destroy: Callable[[], None]) -> None:
         """Call `destroy` once all work so far is done. This takes no lock, so a finaliser may call it."""
         self._dropped.append(destroy)
@@ -208,16 +220,19 @@ class Queue:
         The collector may call this on that thread, with the lock held.
         """
         self._closing = "the device is closed"
-        # Ctrl-C may have left a visit or a wait by this thread unfinished.
-        for threads in (self.visit.threads, *(each.waiters for each in list(self._batches))):
+        # Ctrl-C may have left this thread listed as using the device, or as waiting.
+        for threads in (self.in_use.threads, *(each.waiters for each in list(self._batches))):
             threads.discard(threading.get_ident())
-        self._bell.put(None)
+        self._wakeup.put(None)
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
     def abandon(self) -> None:
         """In a forked child, keep every later call from reaching the driver."""
         self._closing, self.batch = FORKED, None
+
+    def _free(self, thing: object) -> None:
+        self._owned.pop(thing)()
 
     def _lose(self, result: int) -> DeviceLost:
         self._lost = f"the device is lost: {result_name(result)}"
@@ -256,7 +271,7 @@ class Queue:
             self._dropped.popleft()()
 
     def _serve(self) -> None:
-        self._bell.get()
+        self._wakeup.get()
         while not self._closing:
             serial = self._serial
             time.sleep(_TICK_SECONDS)
@@ -266,14 +281,14 @@ class Queue:
             with self.lock, suppress(DeviceLost):
                 self._asleep = True
                 self.submit()
-            self._bell.get()
+            self._wakeup.get()
         self._destroy()
 
     def _destroy(self) -> None:
         while True:
             with self.lock, suppress(DeviceLost):
                 self.submit()
-                if not self.visit.threads and not any(each.waiters for each in self._in_flight):
+                if not self.in_use.threads and not any(each.waiters for each in self._in_flight):
                     break
             time.sleep(_TICK_SECONDS)
         with self.lock:
@@ -284,5 +299,7 @@ class Queue:
                 batch.destroy()
             while self._dropped:
                 self._dropped.popleft()()
+            while self._owned:
+                self._owned.popitem()[1]()
             while self.teardown:
                 self.teardown.pop()()

@@ -6,7 +6,6 @@ from functools import lru_cache
 from pathlib import Path
 
 from loomc.runtime.device import Buffer, Device, Pipeline
-from loomc.support.sources import read_source
 
 #: A GPU's copy command can be five times slower than a kernel. Under this size that is not worth a compilation.
 KERNEL_BYTES = 8 << 20
@@ -21,6 +20,7 @@ def load(device: Device, file: str, **defines: int) -> Pipeline:
     from loomc.driver.job import Job
     from loomc.driver.options import Options, language_of
     from loomc.jit.variants import Builds, KernelVariant
+    from loomc.support.sources import read_source
 
     path = Path(__file__).with_name(file)
     job = Job(read_source(path), language_of(file), Options(defines=dict(defines)), ())

@@ -50,8 +50,8 @@ class Checkpointer:
     ) -> Callable[[], None]:
         """Check that saved states fit their resources, and return a function that restores them all.
 
-        Each state is a resource, its name for messages, and a dict from `describe`. `load` returns the uint32 array that
-        was stored under a name. Nothing changes until the returned function is called.
+        Each state is a resource, its name for messages, and a dict from `describe`. `load` returns the uint32 array
+        that was stored under a name. Nothing changes until the returned function is called.
         """
         restoration = snapshot.Restoration(load)
         for resource, name, form in states:

@@ -6,14 +6,17 @@ import os
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from loomc.jit.arrays import Device, DeviceArray, DeviceBinder
 from loomc.runtime import DeviceUnavailable
 from loomc.runtime.device import Device as Backend
 from loomc.runtime.devices import KINDS, open_device
-from loomc.runtime.looms.resource import Resource
-from loomc.runtime.looms.words import Words
 from loomc.support import forks
+
+if TYPE_CHECKING:
+    from loomc.runtime.looms.resource import Resource
+    from loomc.runtime.looms.words import Words
 
 _opened: dict[str, Device] = {}
 _lock = forks.rlock()
@@ -37,7 +40,7 @@ def device_of(thing: DeviceArray | Words | Resource) -> Device:
     """Return the device that holds a device array, a loom's words, or a loom, mailbox, stack or pool."""
     if isinstance(thing, DeviceArray):
         return thing.device
-    if not isinstance(thing, (Words, Resource)):
+    if not hasattr(thing, "_binder"):
         raise TypeError(f"a {type(thing).__name__} is not on a device")
     if not isinstance(thing._binder, DeviceBinder):
         raise TypeError("the loom's pool must be on a device from loomc.device(), which can compile kernels")

@@ -1,26 +1,26 @@
-"""Arrays in a device's memory."""
+"""A device as its users see it, and the arrays in its memory. Each of the two makes or names the other."""
 
 from __future__ import annotations
 
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from numbers import Number
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from loomc.jit import copies, dlpack
+from loomc.frontends.python.surface import Intrinsic
+from loomc.jit import builtin_kernels, dlpack
+from loomc.jit.binder import KernelBinder
 from loomc.jit.conversions import converted
-from loomc.jit.layouts import HostArray, Mismatch
-from loomc.runtime.device import Buffer
+from loomc.jit.layouts import HostArray, Mismatch, as_dtype, refuse_masks
+from loomc.runtime.device import Buffer, Recording
+from loomc.runtime.device import Device as Backend
 from loomc.runtime.looms.words import Words, of_array
 from loomc.support.masks import unmasked
-
-if TYPE_CHECKING:
-    from loomc.jit.devices import Device
 
 #: A device's own buffers start at a multiple of this many bytes, and kernels count on that unless they are told.
 ALIGNMENT = 16
@@ -29,8 +29,151 @@ ALIGNMENT = 16
 Values: TypeAlias = "ArrayLike | DeviceArray | Words | Mapping[str, Any] | Sequence[Mapping[str, Any]]"
 
 
-class _Form:
-    """All that a parameter checks of an array. Arrays that are alike share one."""
+class Device:
+    """A GPU or another processor that kernels run on. `loomc.device` returns one.
+
+    Launches and copies on a device run in the order in which they are issued.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    @property
+    def kind(self) -> str:
+        """How the device is reached: "vulkan", "cuda", "wgpu" or "reference"."""
+        return self._backend.kind
+
+    @property
+    def name(self) -> str:
+        """The name that the driver gives the device."""
+        return self._backend.name
+
+    @property
+    def features(self) -> frozenset[str]:
+        """The optional features that the device has, such as "f64" and "int64"."""
+        return self._backend.features
+
+    @property
+    def is_gpu(self) -> bool:
+        """Whether it is a GPU, rather than a driver that runs on the CPU."""
+        return self._backend.is_gpu
+
+    @property
+    def free_bytes(self) -> int | None:
+        """About how many more bytes its arrays can take now, or None if the device does not tell."""
+        return self._backend.free_bytes()
+
+    @property
+    def memory_bytes(self) -> int | None:
+        """The size of the device's memory, or None if the device does not tell."""
+        return self._backend.limits.memory_bytes or None
+
+    @property
+    def max_binding_bytes(self) -> int:
+        """The size of the largest array that a kernel can take as a storage buffer."""
+        return self._backend.limits.storage_bytes
+
+    @property
+    def unified_memory(self) -> bool:
+        """Whether the device's memory is the host's, as it is for an integrated GPU or a CPU."""
+        return self._backend.shares_memory
+
+    @cached_property
+    def _binder(self) -> DeviceBinder:
+        """What `loomc.runtime.Pool` uses to take this device's kernels and arrays."""
+        return DeviceBinder(self)
+
+    def __repr__(self) -> str:
+        return repr(self._backend)
+
+    def empty(
+        self, shape: int | Sequence[int], dtype: DTypeLike | Intrinsic = np.float32, *, on_host: bool = False
+    ) -> DeviceArray:
+        """Return a new array whose contents are undefined.
+
+        With `on_host`, the array lies in pinned host memory that the device reads directly, if the device supports
+        that.
+        """
+        counts: Any = shape
+        if type(shape) is int or not (type(shape) is tuple or isinstance(shape, Sequence) or np.ndim(shape)):
+            counts = (shape,)
+        extents, element = tuple(map(operator.index, counts)), as_dtype(dtype)
+        return DeviceArray(self, extents + element.shape, element.base, on_host=on_host)
+
+    def zeros(self, shape: int | Sequence[int], dtype: DTypeLike | Intrinsic = np.float32) -> DeviceArray:
+        """Return a new array that is filled with zeros."""
+        result = self.empty(shape, dtype)
+        self._backend.clear(result._buffer)
+        return result
+
+    def array(self, values: Values, dtype: DTypeLike | Intrinsic | None = None) -> DeviceArray:
+        """Copy values to a new array on this device. Floats may be rounded to `dtype`, and any other loss raises."""
+        if dtype is None and type(values) is np.ndarray and values.dtype.kind in "fiu" and values.dtype.isnative:
+            result = DeviceArray(self, values.shape, values.dtype)
+            result._write(values)
+            return result
+        if dtype is None and isinstance(values, Words):
+            result = self.empty(*values._on_host())
+            result.assign(values)
+            return result
+        if dtype is None and isinstance(values, Mapping):
+            raise TypeError("an array of a struct needs a dtype, such as a kernel's dtype(name)")
+        if dtype is None and isinstance(values, (bytes, bytearray)):
+            dtype = np.uint8
+        source: HostArray | DeviceArray
+        if isinstance(values, DeviceArray) and (dtype is None or as_dtype(dtype) == values.dtype):
+            source = values
+        else:
+            try:
+                refuse_masks(values)
+                source = np.asarray(values) if dtype is None else converted(values, as_dtype(dtype))
+            except Mismatch as problem:
+                raise problem.error(f"the array {problem}") from None
+        result = self.empty(source.shape, source.dtype.newbyteorder("="))
+        result.assign(source)
+        return result
+
+    def allow_df64(self) -> None:
+        """From now on, let kernels emulate f64 with pairs of f32 if the device lacks it, as `f64="df64"` does."""
+        self._backend.allows_df64 = True
+
+    def synchronize(self) -> None:
+        """Wait until every launch so far is done."""
+        self._backend.synchronize()
+
+    def time(self, work: Callable[[], object]) -> float:
+        """Call `work`, and return the seconds that the device takes to run the launches that it makes."""
+        return self._backend.time(work)
+
+    def record(self, work: Callable[[], object]) -> Graph:
+        """Call `work`, and return the launches that it makes on this device as a `Graph`, without running them."""
+        return Graph(self._backend.record(work))
+
+
+class Graph:
+    """Recorded launches. They keep their scalars, and use whatever their arrays hold when they are replayed."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+
+    def replay(self) -> None:
+        """Start all the launches in one submission, without waiting for them."""
+        self._recording.device.replay(self._recording)
+
+
+class DeviceBinder(KernelBinder):
+    """Lets looms take a device's arrays, as well as kernels."""
+
+    def __init__(self, owner: Device) -> None:
+        super().__init__(owner._backend)
+        self.owner = owner
+
+    def buffer_of(self, values: object) -> Buffer | None:
+        return values._buffer if isinstance(values, DeviceArray) else None
+
+
+class _ArrayType:
+    """An array's shape and dtype, which are all that a parameter checks. Arrays that are alike share one."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         if dtype.hasobject or not dtype.isnative or not dtype.itemsize:
@@ -42,7 +185,7 @@ class _Form:
         self.nbytes = self.size * dtype.itemsize
 
 
-_form_of = lru_cache(1024)(_Form)
+_array_type = lru_cache(1024)(_ArrayType)
 
 
 class DeviceArray:
@@ -58,37 +201,43 @@ class DeviceArray:
         on_host: bool = False,
     ) -> None:
         self._device = device
-        self._form = form = _form_of(shape, dtype)
+        self._type = array_type = _array_type(shape, dtype)
         self._shape = shape
         self._dtype = dtype
         if on_host:
-            buffer = device._backend.allocate_mapped(form.nbytes)
-        self._buffer = buffer or device._backend.allocate(form.nbytes)
+            buffer = device._backend.allocate_mapped(array_type.nbytes)
+        self._buffer = buffer or device._backend.allocate(array_type.nbytes)
         #: Equal for two arrays only if a launch cannot tell them apart.
-        self._key = form, self._buffer.key
+        self._key = array_type, self._buffer.key
 
     @property
     def device(self) -> Device:
+        """The device that holds the array."""
         return self._device
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         return self._shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The NumPy type of the elements."""
         return self._dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._shape)
 
     @property
     def size(self) -> int:
-        return self._form.size
+        """The number of elements."""
+        return self._type.size
 
     @property
     def nbytes(self) -> int:
+        """The size of the array in bytes."""
         return self._buffer.nbytes
 
     @property
@@ -97,6 +246,7 @@ class DeviceArray:
         return self._buffer.host is not None
 
     def __len__(self) -> int:
+        """Return the length of the first axis."""
         if not self._shape:
             raise TypeError("an array without dimensions has no length")
         return self._shape[0]
@@ -105,6 +255,7 @@ class DeviceArray:
         return f"DeviceArray(shape={self._shape}, dtype={self._dtype}, device={self._device.name!r})"
 
     def __bool__(self) -> bool:
+        """Read an array of one element, and return whether that element is true."""
         return bool(self._only("a truth value"))
 
     def __int__(self) -> int:
@@ -127,13 +278,26 @@ class DeviceArray:
         return self.numpy().item()
 
     def reshape(self, shape: int | Sequence[int], *more: int) -> DeviceArray:
-        """The same memory in another shape. One extent may be -1, for whatever is left."""
+        """Return the same memory in another shape. One extent may be -1, and is then inferred."""
         given: Any = (shape, *more) if more else shape
         extents = np.broadcast_to(0, self._shape).reshape(given).shape
         return DeviceArray(self._device, extents, self._dtype, self._buffer)
 
+    def reinterpret(self, dtype: DTypeLike | Intrinsic) -> DeviceArray:
+        """Return the same memory as a flat array of another dtype. No bit changes, and nothing is copied."""
+        element = as_dtype(dtype)
+        if not element.itemsize or self.nbytes % element.itemsize:
+            raise ValueError(f"an array of {self.nbytes} bytes is not a whole number of {element}")
+        return DeviceArray(self._device, (self.nbytes // element.itemsize, *element.shape), element.base, self._buffer)
+
+    def shares_memory(self, other: DeviceArray) -> bool:
+        """Whether writing to one of the two arrays can change the other."""
+        mine, theirs = self._buffer, other._buffer
+        overlap = mine.address and -mine.nbytes < mine.address - theirs.address < theirs.nbytes
+        return mine is theirs or (bool(overlap) and mine.device is theirs.device)
+
     def copy(self) -> DeviceArray:
-        """A copy on the same device."""
+        """Return a copy on the same device."""
         return self._device.array(self)
 
     __copy__ = copy
@@ -145,16 +309,13 @@ class DeviceArray:
         raise TypeError("a device array cannot be pickled: pickle its numpy()")
 
     def numpy(self) -> HostArray:
-        """A copy on the host, once earlier launches are done."""
+        """Wait for earlier launches, and return a copy on the host."""
         result = np.empty(self._shape, self._dtype)
-        if (host := self._buffer.host) is not None:
-            self._device.synchronize()
-            bytes_of(result)[:] = np.frombuffer(host, np.uint8)
-        else:
-            self._device._backend.read(self._buffer, bytes_of(result))
+        self._read(result)
         return result
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
+        """Copy the array to the host, for `numpy.asarray`."""
         if copy is False:
             raise ValueError("a device array can only be copied to the host")
         return np.asarray(self.numpy(), dtype)
@@ -171,7 +332,7 @@ class DeviceArray:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        """Share it with PyTorch, CuPy or JAX, whose `stream` then waits for the launches so far."""
+        """Share the array with PyTorch, CuPy or JAX. Their `stream` is made to wait for the launches so far."""
         backend: Any = self._device._backend
         if dl_device == (dlpack.CPU, 0) and copy is not False:
             return self.numpy().__dlpack__(max_version=max_version)
@@ -212,7 +373,7 @@ class DeviceArray:
         elif source.dtype != self._dtype:
             raise TypeError(f"cannot assign a device array of {source.dtype} to one of {self._dtype}")
         elif source._buffer is not self._buffer:
-            copies.copy(self._device, source._buffer, self._buffer)
+            builtin_kernels.copy(self._device._backend, source._buffer, self._buffer)
 
     def put(
         self, values: HostArray | DeviceArray, start: int = 0, *, during: Callable[[], object] | None = None
@@ -221,14 +382,12 @@ class DeviceArray:
 
         The launches that `during` makes may run beside the copy, so they must not use this array or write `values`.
         """
-        backend, start = self._device._backend, operator.index(start)
+        backend = self._device._backend
         is_here = isinstance(values, DeviceArray) and values.device is self._device
         source = values if is_here else unmasked(values, "the array to put")
         if source.dtype != self._dtype:
             raise TypeError(f"cannot put an array of {source.dtype} into one of {self._dtype}")
-        if not 0 <= start <= self.size - source.size:
-            raise ValueError(f"{source.size} elements from {start} on do not fit in an array of {self.size}")
-        offset = start * self._dtype.itemsize
+        offset = self._offset(start, source.size)
         if not isinstance(source, DeviceArray):
             # The host does this copy, so it is beside the launches if they are already under way.
             if during:
@@ -238,6 +397,35 @@ class DeviceArray:
             backend.copy_during(source._buffer, self._buffer, offset, during)
         else:
             backend.copy(source._buffer, 0, self._buffer, offset, source.nbytes)
+
+    def get(self, out: HostArray | DeviceArray, start: int = 0) -> None:
+        """Fill `out` with the elements from `start` on, counted flat. This is the reverse of `put`.
+
+        `out` has the same dtype. It is an array on the same device, or a C-contiguous NumPy array, in which case the
+        call waits for earlier launches.
+        """
+        if not isinstance(out, DeviceArray) and not (isinstance(out, np.ndarray) and out.flags.c_contiguous):
+            raise TypeError("out must be a device array or a C-contiguous NumPy array")
+        if out.dtype != self._dtype:
+            raise TypeError(f"cannot get an array of {self._dtype} into one of {out.dtype}")
+        offset = self._offset(start, out.size)
+        if isinstance(out, DeviceArray):
+            self._device._backend.copy(self._buffer, offset, out._buffer, 0, out.nbytes)
+        else:
+            self._read(out, offset)
+
+    def _offset(self, start: int, count: int) -> int:
+        """The byte at which a range of elements starts."""
+        if not 0 <= (start := operator.index(start)) <= self.size - count:
+            raise ValueError(f"{count} elements from {start} on do not fit in an array of {self.size}")
+        return start * self._dtype.itemsize
+
+    def _read(self, out: HostArray, offset: int = 0) -> None:
+        if (host := self._buffer.host) is not None:
+            self._device.synchronize()
+            bytes_of(out)[:] = np.frombuffer(host, np.uint8, out.nbytes, offset)
+        else:
+            self._device._backend.read(self._buffer, bytes_of(out), offset)
 
     def _write(self, values: HostArray, offset: int = 0) -> None:
         backend, contiguous = self._device._backend, np.ascontiguousarray(values)
@@ -253,6 +441,7 @@ def _refusal(problem: str) -> Callable[..., NoReturn]:
     def refuse(*_: object) -> NoReturn:
         raise TypeError(problem)
 
+    refuse.__doc__ = f"Raise TypeError, since {problem}."
     return refuse
 
 

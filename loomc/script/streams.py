@@ -6,11 +6,11 @@ import io
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
+from loomc.formats import npy
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.operators import BINARY, UNARY
 from loomc.frontends.flow.pipelines import OPERATOR_STAGES
@@ -20,7 +20,7 @@ from loomc.script.arrays import F32, GpuArray, HostArray
 from loomc.script.context import Host
 from loomc.script.fusion import Fusion
 from loomc.script.gpu import Gpu
-from loomc.script.kernels import Loaded
+from loomc.script.kernels import LoadedKernel
 from loomc.script.text import to_text
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, plural, suggest
@@ -30,7 +30,7 @@ _TEXT = (".csv", ".tsv", ".txt", "")
 
 class Streams:
     def __init__(self, host: Host) -> None:
-        self._host, self._kernels = host, dict[str, Loaded]()
+        self._host, self._kernels = host, dict[str, LoadedKernel]()
         gpu = Gpu(host)
         #: The stages that need the whole array.
         self._whole: dict[str, library.Builtin] = {
@@ -87,8 +87,8 @@ def _is_npy(path: Any) -> bool:
 def _read_npy(host: Host, path: Any, column: Any) -> HostArray | list[Any]:
     try:
         with files.reading_from(path):
-            data: HostArray = np.lib.format.open_memmap(host.permissions.to_read(path), "r")
-    except (ValueError, EOFError, OverflowError, SyntaxError, TypeError, TokenError) as error:
+            data = npy.memory_map(host.permissions.to_read(path))
+    except ValueError as error:
         raise Fault(f"{path} is not a .npy file of numbers, or is cut short: {error}") from None
     if data.dtype.kind not in "fiub":
         raise Fault(f"{path} holds {data.dtype}, and a stream needs real numbers")

@@ -4,28 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import loomc
+from loomc.lib._kernels import grid, load
 from loomc.lib.lattice._numbering import Array
 from loomc.lib.lattice._partition import TILE, Block, padded
-from loomc.lib.ops._kernels import grid, pieces
 from loomc.runtime import Loom, Pool, Program, Words
+from loomc.support.sizes import ceil_div
 
 PRECISIONS = ("f64", "f64-fused", "df64")
 #: The complex numbers of a link, and of a momentum as su3.flow keeps it.
 LINK, MOMENTUM = 9, 4
 
-_FOLDER = Path(__file__).parent
 _ASK_FOR_NEIGHBORS = ("plaquette", "kick")
 #: A loom has eight words of control for each instance, and a domain needs a word for each site that it lists.
 _SITES_AN_INSTANCE, _REGISTERS = 8, 32
 
 
-class Recipe(NamedTuple):
+class KernelVariant(NamedTuple):
     """What kernels are compiled for."""
 
     axes: int
@@ -35,23 +34,16 @@ class Recipe(NamedTuple):
 
 
 @lru_cache(256)
-def _kernel(name: str, recipe: Recipe, strict: bool) -> loomc.Kernel:
+def _kernel(name: str, variant: KernelVariant, strict: bool) -> loomc.Kernel:
     options: dict[str, Any] = {"fp": "strict" if strict else "contract"}
-    if recipe.inline:
-        options["lattice"], options["ordering"] = recipe.inline
+    if variant.inline:
+        options["lattice"], options["ordering"] = variant.inline
     else:
-        options |= {"lattice": (1,) * recipe.axes, "neighbors": "table"}
+        options |= {"lattice": (1,) * variant.axes, "neighbors": "table"}
+    options["f64"] = "df64" if variant.precision == "df64" else "native"
+    options["defines"] = {"AXES": variant.axes, "FUSED": variant.precision != "f64"}
     # Every index comes from a table that has been validated.
-    module = loomc.load(
-        _FOLDER / "gauge.flow",
-        include=[_FOLDER / "su3.flow", _FOLDER / "random.flow"],
-        entry=name,
-        defines={"AXES": recipe.axes, "FUSED": recipe.precision != "f64"},
-        f64="df64" if recipe.precision == "df64" else "native",
-        unchecked=True,
-        **options,
-    )
-    return module[name]
+    return load("lattice/gauge", name, ["lattice/su3", "lattice/random"], unchecked=True, **options)[name]
 
 
 class Domain:
@@ -61,16 +53,16 @@ class Domain:
     Launches gather in one program until the host needs the words.
     """
 
-    def __init__(self, device: loomc.Device, recipe: Recipe, block: Block) -> None:
+    def __init__(self, device: loomc.Device, variant: KernelVariant, block: Block) -> None:
         self.device, self.block, self.count = device, block, len(block.sites)
-        self._recipe, self._pool, self._own = recipe, Pool(device), padded(self.count)
-        self._link_words, self._momentum_words = 4 * LINK * recipe.axes, 4 * MOMENTUM * recipe.axes
+        self._variant, self._pool, self._own = variant, Pool(device), padded(self.count)
+        self._link_words, self._momentum_words = 4 * LINK * variant.axes, 4 * MOMENTUM * variant.axes
         borders = [np.resize(each, padded(len(each))) for each in block.borders.values()]
         ends = np.cumsum([0, *map(len, borders)]).tolist()
         self._outgoing = {peer: slice(*ends[at : at + 2]) for at, peer in enumerate(block.borders)}
         self._sent = ends[-1]
         instances = max(block.slots, self._own + self._sent) // _SITES_AN_INSTANCE
-        size = pieces(block.slots * self._link_words, instances * _REGISTERS)
+        size = ceil_div(block.slots * self._link_words, instances * _REGISTERS)
         self._loom = self._pool.boot(instances, size, self._room + self._sent * self._link_words, "u32")
         self._spare: Loom | None = None
         self._pending = False
@@ -89,11 +81,11 @@ class Domain:
 
     def dispatch(self, name: str, count: int | None = None, **scalars: Any) -> int:
         """Over `count` sites, by default its own. Gives the number of workgroups that have any."""
-        recipe = self._recipe if name in _ASK_FOR_NEIGHBORS else self._recipe._replace(inline=None)
+        variant = self._variant if name in _ASK_FOR_NEIGHBORS else self._variant._replace(inline=None)
         # The wgpu device cannot promise strict arithmetic.
-        kernel = _kernel(name, recipe, self.device.kind != "wgpu")
+        kernel = _kernel(name, variant, self.device.kind != "wgpu")
         count = self.count if count is None else count
-        groups = pieces(count, kernel.workgroup_size[0])
+        groups = ceil_div(count, kernel.workgroup_size[0])
         self._pending = True
         self._loom.dispatch(kernel, count=count, groups=grid(groups), **scalars)
         return groups
@@ -150,4 +142,4 @@ class Domain:
     def read(self, words: Words) -> Array:
         """By site, axis and number."""
         tiles = words.numpy().view(np.complex128).reshape(self._own // TILE, -1, TILE)
-        return np.ascontiguousarray(tiles.mT).reshape(self._own, self._recipe.axes, -1)[: self.count]
+        return np.ascontiguousarray(tiles.mT).reshape(self._own, self._variant.axes, -1)[: self.count]

@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from loomc.formats.files import PathLike
 from loomc.lib.lattice import _arguments as arguments
 from loomc.lib.lattice._numbering import Array, Dims, Numbering, Ordering
 from loomc.lib.lattice._sites import Sites
@@ -36,18 +37,18 @@ _AXES = [1, 2, 3, 0]
 _TOLERANCE = 2e-6
 _LABELS = {"ENSEMBLE_ID": "loomc", "ENSEMBLE_LABEL": "loomc", "SEQUENCE_NUMBER": 0, "CREATOR": "loomc"}
 
-FilePath = str | os.PathLike[str]
-
 
 class Configuration(NamedTuple):
+    """What a NERSC file holds: its links, the lattice's extents, and its header's lines."""
+
     links: Array
     #: nt, nx, ny and nz.
     dims: tuple[int, ...]
     header: dict[str, str]
 
 
-def read_nersc(path: FilePath, ordering: Ordering = LEXICOGRAPHIC) -> Configuration:
-    """Raises `ValueError` unless the links have the header's checksum, plaquette and link trace."""
+def read_nersc(path: PathLike, ordering: Ordering = LEXICOGRAPHIC) -> Configuration:
+    """Read a NERSC file. It raises `ValueError` unless the header's checksum, plaquette and link trace are right."""
     with open(path, "rb") as stream:
         try:
             found = _HEADER.match(stream.read(_HEADER_BYTES))
@@ -73,7 +74,7 @@ def read_nersc(path: FilePath, ordering: Ordering = LEXICOGRAPHIC) -> Configurat
 
 
 def write_nersc(
-    path: FilePath,
+    path: PathLike,
     links: ArrayLike,
     dims: Dims,
     ordering: Ordering = LEXICOGRAPHIC,
@@ -82,7 +83,7 @@ def write_nersc(
     bits: int = 64,
     header: Mapping[str, object] | None = None,
 ) -> None:
-    """The file appears whole or not at all. `header` gives further lines, but not those that describe the links."""
+    """Write a NERSC file, whole or not at all. `header` adds lines, but cannot change those that describe the links."""
     given = arguments.matrices(links, "the links")
     numbering = Sites(dims, ordering, None, given).placed()
     if len(numbering.dims) != 4:

@@ -6,37 +6,29 @@ import itertools
 import math
 import operator
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import loomc
-from loomc.lib import octozip
+from loomc.formats.files import PathLike
 from loomc.lib.llm._description import Description
 from loomc.lib.llm._engine import Engine
 from loomc.lib.llm._generation import Generation, Sampler, Statistics
-from loomc.lib.llm._plan import driver_bytes, parse_size, plans_for
+from loomc.lib.llm._plan import driver_bytes, plans_for
 from loomc.lib.llm._sources import open_model
-from loomc.lib.llm._tensors import Floats, ModelError
+from loomc.lib.llm._tensors import Floats, ModelError, as_model_errors
 from loomc.lib.llm._tokenizer import Messages, Tokenizer
-
-PathLike = str | os.PathLike[str]
+from loomc.support.closing import Closing
+from loomc.support.progress import Progress
+from loomc.support.sizes import parse_size
 
 #: As a draft, this means the model itself in that format.
 _COPY = "q4_0"
 _PROBE = "The quick brown fox, 1234567 times:\n\tjumps über 狐狸!"
 
 
-@contextmanager
-def _as_model_errors() -> Iterator[None]:
-    try:
-        yield
-    except octozip.FormatError as error:
-        raise ModelError(error.path, error.problem) from None
-
-
-class Model:
+class Model(Closing):
     """A language model on a device. `load` makes one. It is for one thread at a time."""
 
     def __init__(self, device: loomc.Device, engine: Engine, draft: Engine | None) -> None:
@@ -57,14 +49,8 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model {self._description.path!r} on {self.device!r}>"
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
-        """Give up its memory."""
+        """Free the model's device memory."""
         self._engines = None
 
     @cached_property
@@ -72,15 +58,17 @@ class Model:
         return self._description.tokenizer()
 
     def encode(self, text: str) -> list[int]:
+        """Turn text into tokens."""
         return self._tokenizer.encode(text)
 
     def decode(self, tokens: Iterable[int]) -> str:
+        """Turn tokens into text."""
         return self._tokenizer.decode(self._checked(tokens))
 
     def logits(self, tokens: Iterable[int]) -> Floats:
-        """A row for each token, with the scores of the next."""
+        """Return a row for each token, with the model's score for every token that could follow it."""
         prompt = self._prompt(tokens, 0)
-        with _as_model_errors():
+        with as_model_errors():
             return self._open()[0].logits(prompt, len(prompt))
 
     def generate(
@@ -95,7 +83,10 @@ class Model:
         escalate: float | None = None,
         stop: Collection[int] | None = None,
     ) -> Iterator[int]:
-        """The tokens that follow, as they come, up to one of `stop`: by default those that end the model's answers."""
+        """Yield the tokens that follow a prompt, as they are generated.
+
+        Generation ends at one of the tokens in `stop`, which by default are those that end the model's answers.
+        """
         prompt, (engine, draft) = self._prompt(tokens, 1), self._open()
         if max_tokens is not None and operator.index(max_tokens) < 0:
             raise ValueError(f"max_tokens must not be negative, not {max_tokens}")
@@ -108,7 +99,7 @@ class Model:
         return _guarded(Generation(engine, draft, sampler, escalate, self.statistics).run(prompt, max_tokens, stops))
 
     def chat(self, messages: str | Messages, **options: Any) -> Iterator[str]:
-        """The text of the answer to a message or a conversation, as it comes. The options are those of `generate`."""
+        """Yield the text of the answer to a message or a conversation. The options are those of `generate`."""
         messages = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
         for each in messages:
             if not isinstance(each, Mapping) or not all(isinstance(each.get(key), str) for key in ("role", "content")):
@@ -140,7 +131,7 @@ class Model:
 
 
 def _guarded(tokens: Iterator[int]) -> Iterator[int]:
-    with _as_model_errors():
+    with as_model_errors():
         yield from tokens
 
 
@@ -158,7 +149,7 @@ def load(
     context: int | None = None,
     draft: PathLike | None = None,
     device: loomc.Device | str | None = None,
-    progress: Callable[[int, int], object] | None = None,
+    progress: Progress | None = None,
 ) -> Model:
     """Load a GGUF or .octozip file, a folder of safetensors, or a model of Hugging Face's by its name.
 
@@ -170,7 +161,7 @@ def load(
     device = loomc.device(device)
     if (free := device.free_bytes) is not None:
         budget = min(budget, free)
-    with _as_model_errors():
+    with as_model_errors():
         main, small = open_model(os.fspath(model), device), None
         if isinstance(draft, str) and draft.lower() == _COPY:
             small = main

@@ -9,29 +9,28 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from io import BufferedReader, BytesIO
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 import loomc
 from loomc import Device, DeviceArray
-from loomc.jit.arrays import bytes_of
+from loomc.formats.files import FormatError, PathLike, Reader, open_regular
 from loomc.lib.octozip._ahead import THREADS, Ahead
-from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, batches
-from loomc.lib.octozip._format import FormatError, Stored, codec_of, read_directory
-from loomc.lib.octozip._layouts import Bytes, DType
-from loomc.lib.octozip._reader import Reader
+from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, batches, read_ahead
+from loomc.lib.octozip._format import Stored, codec_of, read_directory
+from loomc.lib.octozip._layouts import Bytes, DType, bytes_of
 from loomc.lib.octozip._streams import Encoded, Stream, flat
-from loomc.lib.octozip._targets import Target, check_target, device_of, new_array, place_of
+from loomc.lib.octozip._targets import Target, check_target, new_array
+from loomc.support.closing import Closing
 from loomc.support.paths import replacing
 
-PathLike = str | os.PathLike[str]
 _Out = TypeVar("_Out", bound=Target)
 
 
 class Entry:
-    """One array of an archive. `blocks`, an index or a slice, chooses a flat part of it and reads no other."""
+    """One array of an archive. Its methods take `blocks`, an index or a slice, to decode only a flat part of it."""
 
     def __init__(self, reader: Reader, device: Device | str | None, stored: Stored) -> None:
         self._reader, self._device, self._stored = reader, device, stored
@@ -49,6 +48,7 @@ class Entry:
 
     @cached_property
     def codecs(self) -> tuple[str, ...]:
+        """The name of the codec of each block."""
         return tuple(map(codec_of, self._stored.blocks["recipe"].tolist()))
 
     def _chosen(self, blocks: int | slice | None) -> tuple[Stored, tuple[int, ...], DType]:
@@ -68,12 +68,13 @@ class Entry:
         return part, *flat(part)
 
     def numpy(self, blocks: int | slice | None = None) -> NDArray[Any]:
+        """Decode the array, or some of its blocks, into a NumPy array."""
         part, shape, dtype = self._chosen(blocks)
         result = np.empty(shape, dtype)
 
         def decode(batch: Batch) -> None:
             out = bytes_of(result)[batch.start :][: batch.nbytes]
-            batch.decode_to_host(loomc.device(self._device), self._reader.read(batch), out)
+            batch.decode_to_host(loomc.device(self._device), batch.read(self._reader), out)
 
         for _ in Ahead(decode, batches([part])):
             pass
@@ -86,7 +87,7 @@ class Entry:
     def decode(self, out: _Out, *, blocks: int | slice | None = None) -> _Out: ...
 
     def decode(self, out: Target | None = None, *, blocks: int | slice | None = None) -> Target:
-        """Into a new device array, or into a device array or a loom's words of the same size, on their device."""
+        """Decode into a new device array, or into `out`: a device array or a loom's words of the same size."""
         part, shape, dtype = self._chosen(blocks)
         planned = list(batches([part]))
         if out is None:
@@ -95,15 +96,14 @@ class Entry:
             check_target(out, part.nbytes, dtype, self.format)
             if len(planned) > 1:
                 # Damage in a late batch must not leave the caller's memory half overwritten.
-                for _ in Ahead(self._reader.read, planned):
+                for _ in read_ahead(self._reader, planned):
                     pass
-        buffer, offset, _ = place_of(out)
-        for batch, encoded in Ahead(self._reader.read, planned):
-            batch.decode_from_host(device_of(out), encoded, buffer, offset + batch.start)
+        for batch, encoded in read_ahead(self._reader, planned):
+            batch.decode_from_host(loomc.device_of(out), encoded, out, batch.start)
         return out
 
 
-class Archive(Mapping[str, Entry]):
+class Archive(Mapping[str, Entry], Closing):
     """Named arrays, in the order in which they were stored. `open` and `compress` make one."""
 
     def __init__(self, file: BufferedReader | BytesIO, path: str, device: Device | str | None) -> None:
@@ -116,6 +116,8 @@ class Archive(Mapping[str, Entry]):
         self._status = None if isinstance(file, BytesIO) else os.fstat(file.fileno())
         self._entries = {each.array.name: Entry(self._reader, device, each) for each in directory.arrays}
         self.metadata = directory.metadata
+        #: Whether it holds a whole file, from `zip_file`, rather than arrays from `save` or `compress`.
+        self.is_file = directory.is_file
         #: The SHA-256 of the arrays' bytes in order, before any loss.
         self.source_hash = directory.source_hash.hex()
         self.nbytes = sum(each.nbytes for each in directory.arrays)
@@ -123,24 +125,22 @@ class Archive(Mapping[str, Entry]):
         self.ratio = self.nbytes / self.stored_bytes
 
     def __getitem__(self, name: str) -> Entry:
+        """Return the entry of this name, or raise KeyError."""
         return self._entries[name]
 
     def __iter__(self) -> Iterator[str]:
+        """Iterate over the arrays' names."""
         return iter(self._entries)
 
     def __len__(self) -> int:
+        """Return the number of arrays."""
         return len(self._entries)
 
     def __repr__(self) -> str:
         return f"<Archive {self._reader.path!r}: {len(self)} arrays, {self.ratio:.2f}x>"
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def close(self) -> None:
+        """Close the file. What has been decoded or uploaded stays usable."""
         with self._reader.lock:
             self._reader.file.close()
 
@@ -152,7 +152,11 @@ class Archive(Mapping[str, Entry]):
     def stream(
         self, names: Iterable[str] | None = None, *, blocks: int | None = None, ahead: int = THREADS, priority: int = 0
     ) -> Stream:
-        """Whole arrays, or flat runs of so many blocks, with up to `ahead` reads of 16 MiB under way."""
+        """Decode arrays one after another, while threads make up to `ahead` reads of 16 MiB in advance.
+
+        The stream gives whole arrays, or with `blocks` flat pieces of that many blocks. Streams of a higher `priority`
+        are read first.
+        """
         for name, count in (("blocks", 1 if blocks is None else blocks), ("ahead", ahead)):
             if operator.index(count) < 1:
                 raise ValueError(f"{name} must be at least 1, not {count}")
@@ -163,12 +167,12 @@ class Archive(Mapping[str, Entry]):
         return Encoded(self._reader, loomc.device(self._device), self._named(names), on_host)
 
     def _contents(self) -> Iterator[Bytes]:
-        """All the decoded bytes in order. At their end, those that lost nothing must have the source's hash."""
+        """Yield all the decoded bytes in order. At the end, a lossless archive's hash is checked."""
         digest, arrays = hashlib.sha256(), self._directory.arrays
         exact = not any(each.array.bound for each in arrays)
 
         def decode(batch: Batch) -> Bytes:
-            encoded, decoded = self._reader.read(batch), np.empty(batch.nbytes, np.uint8)
+            encoded, decoded = batch.read(self._reader), np.empty(batch.nbytes, np.uint8)
             batch.decode_to_host(loomc.device(self._device), encoded, decoded)
             return decoded
 
@@ -182,7 +186,7 @@ class Archive(Mapping[str, Entry]):
             raise FormatError(self._reader.path, "what was decoded does not have the source's hash")
 
     def verify(self) -> None:
-        """Decode everything, and raise FormatError unless every checksum holds, and without loss the source's hash."""
+        """Decode everything, and raise FormatError if a checksum is wrong, or a lossless archive's hash is."""
         for _ in self._contents():
             pass
 
@@ -190,18 +194,9 @@ class Archive(Mapping[str, Entry]):
         """Replace a file with a copy of this archive, in one step and durably."""
         with replacing(Path(path), durable=True, source=self._status) as file:
             for offset in range(0, self.stored_bytes, BATCH_BYTES):
-                piece = np.empty(min(BATCH_BYTES, self.stored_bytes - offset), np.uint8)
-                self._reader.read_into(piece, offset)
-                file.write(piece.data)
+                file.write(self._reader.read(offset, min(BATCH_BYTES, self.stored_bytes - offset)).data)
 
 
 def open(path: PathLike, *, device: Device | str | None = None) -> Archive:
-    """Check a file's header and directory. Its blocks are read and checked as they are asked for."""
-    return Archive(seekable(path), os.fspath(path), device)
-
-
-def seekable(path: PathLike) -> BufferedReader:
-    # Opening a pipe would wait for its other end.
-    if Path(path).exists() and not Path(path).is_file() and not Path(path).is_dir():
-        raise FormatError(os.fspath(path), "this is a pipe or a device, and a regular file is needed")
-    return Path(path).open("rb")
+    """Open an .octozip file, and check its header and directory. Blocks are read and checked when they are needed."""
+    return Archive(open_regular(path), os.fspath(path), device)

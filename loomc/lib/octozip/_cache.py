@@ -8,17 +8,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from loomc import Device
-from loomc.lib.octozip._archive import Archive, PathLike, open, seekable
+from loomc.formats.files import FormatError, PathLike, open_regular
+from loomc.lib.octozip._archive import Archive, open
 from loomc.lib.octozip._files import zip_file
-from loomc.lib.octozip._format import HEADER_BYTES, MAGIC, FormatError, OtherVersion, source_hash_in
-from loomc.lib.octozip._writer import Options, Progress
+from loomc.lib.octozip._format import HEADER_BYTES, MAGIC, OtherVersion, source_hash_in
+from loomc.lib.octozip._writer import Options
 from loomc.support.paths import restrict_access
+from loomc.support.progress import Progress
 
 _OPTIONS = {"abs_error", "rel_error", "block_size"}
 
 
 def _hash(source: PathLike) -> str:
-    with seekable(source) as file:
+    with open_regular(source) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -27,7 +29,7 @@ def is_stale(archive: Archive, source: PathLike) -> bool:
 
     The file is read every time, since a write through a memory map need not move any of its times.
     """
-    with seekable(source) as file:
+    with open_regular(source) as file:
         size = os.fstat(file.fileno()).st_size
     return size != archive.nbytes or _hash(source) != archive.source_hash
 
@@ -35,7 +37,7 @@ def is_stale(archive: Archive, source: PathLike) -> bool:
 def _is_cache(archive: Archive) -> bool:
     options = archive.metadata.get("options")
     is_marked = len(archive.metadata) == 1 and isinstance(options, dict) and options.keys() <= _OPTIONS
-    return is_marked and archive._directory.is_file
+    return is_marked and archive.is_file
 
 
 def _kept(path: PathLike, reason: str) -> FormatError:
@@ -43,8 +45,8 @@ def _kept(path: PathLike, reason: str) -> FormatError:
 
 
 def _check_disposable(path: PathLike, source: PathLike | None = None) -> None:
-    """One that `cached` made is. A damaged one may be anybody's, so it makes way only for the bytes that it held."""
-    with seekable(path) as file:
+    """Raise unless the cache may replace a file: one that it made, or a damaged archive of the same source."""
+    with open_regular(path) as file:
         header = file.read(HEADER_BYTES)
     if not MAGIC.startswith(header[: len(MAGIC)]):
         raise _kept(path, "this is not an .octozip file")
@@ -75,7 +77,7 @@ def cached(
     device: Device | str | None = None,
     progress: Progress | None = None,
 ) -> Archive:
-    """Open a file's archive, first making it if it is missing, or if it made one of other bytes or other options."""
+    """Open a compressed copy of a file. The copy is made first if it is missing, stale, or has other options."""
     path, options = default_path(source) if path is None else path, Options(abs_error, rel_error, block_size)
     errors = {"abs_error": abs_error, "rel_error": rel_error}
     wanted = {name: float(each) for name, each in errors.items() if each is not None}
@@ -86,7 +88,7 @@ def cached(
             # One from `loomc zip` has no options on record, and serves if it lost nothing.
             is_exact = not any(each.bound for each in archive.values())
             made_with = archive.metadata["options"] if _is_cache(archive) else {} if is_exact else None
-            if is_good := archive._directory.is_file and made_with == wanted and not is_stale(archive, source):
+            if is_good := archive.is_file and made_with == wanted and not is_stale(archive, source):
                 if _is_cache(archive):
                     restrict_access(archive._reader.file.fileno(), os.stat(source))
                 return archive
@@ -109,7 +111,7 @@ def cached(
 
 
 def invalidate(path: PathLike) -> bool:
-    """Delete an archive that `cached` made, so that it is made again. It gives whether there was one."""
+    """Delete an archive that `cached` made, and return whether there was one."""
     try:
         _check_disposable(path)
         Path(path).unlink()

@@ -12,7 +12,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from loomc.formats.files import FormatError
 from loomc.lib.octozip._layouts import MANTISSAS, MOST_PLANES, MOST_RECORD, MOST_STRIDES, DType, Layout
+from loomc.support.sizes import ceil_div
 
 MAGIC, VERSION = b"OZIP", 1
 #: Magic, version, file size, directory's offset, blocks, decoded bytes, source hash, directory's CRC. Its own follows.
@@ -32,17 +34,6 @@ _SIZE_SHIFT, _ORDER_SHIFT, _TURN_SHIFT = 5, 8, 16
 #: The orders along all axes but the first.
 STRIDED = 0xFC << _ORDER_SHIFT
 _HEAD, _SPAN, _MOST_LANES, _LANE_WORDS = 8, 64, 128, 512
-
-
-class FormatError(ValueError):
-    """A file is damaged or cut short, or is not one that this release can read."""
-
-    def __init__(self, path: str, problem: str) -> None:
-        super().__init__(path, problem)
-        self.path, self.problem = path, problem
-
-    def __str__(self) -> str:
-        return f"{self.path}: {self.problem}"
 
 
 class OtherVersion(FormatError):
@@ -85,10 +76,10 @@ class Stored(NamedTuple):
         """Each block's numbers, the words of its head, and the words that its coder stands for."""
         size, recipes = self.array.block_bytes, self.blocks["recipe"].astype(np.int64)
         nbytes = np.minimum(self.nbytes - size * np.arange(len(recipes)), size)
-        counts = pieces(nbytes, self.array.layout.width or 1)
+        counts = ceil_div(nbytes, self.array.layout.width or 1)
         predicted = recipes & PREDICTED != 0
         heads = predicted * _HEAD + (recipes & FRACTAL != 0) * (head_words(counts) - _HEAD)
-        return counts, heads, pieces(np.where(predicted, counts << (recipes >> _SIZE_SHIFT & 3), nbytes), 4)
+        return counts, heads, ceil_div(np.where(predicted, counts << (recipes >> _SIZE_SHIFT & 3), nbytes), 4)
 
 
 class Directory(NamedTuple):
@@ -99,13 +90,9 @@ class Directory(NamedTuple):
     is_file: bool
 
 
-def pieces(count: Any, size: int) -> Any:
-    return -(-count // size)
-
-
 def head_words(count: Any) -> Any:
     """Those of a fractal block of so many numbers, which has the longest."""
-    return _HEAD + 2 * pieces(count, _SPAN) + 2
+    return _HEAD + 2 * ceil_div(count, _SPAN) + 2
 
 
 def codec_of(recipe: int) -> str:
@@ -183,13 +170,13 @@ def _require(condition: object, problem: str) -> None:
         raise ValueError(problem)
 
 
-def _typed(holder: Any, key: str, *kinds: type) -> Any:
-    _require(type(holder) is dict and type(holder.get(key, ...)) in kinds, f"'{key}' is missing or of a wrong type")
-    return holder[key]
+def _typed(fields: Any, key: str, *kinds: type) -> Any:
+    _require(type(fields) is dict and type(fields.get(key, ...)) in kinds, f"'{key}' is missing or of a wrong type")
+    return fields[key]
 
 
-def _counts(holder: Any, key: str) -> tuple[int, ...]:
-    values = tuple(_typed(holder, key, list))
+def _counts(fields: Any, key: str) -> tuple[int, ...]:
+    values = tuple(_typed(fields, key, list))
     _require(len(values) <= 64 and all(type(each) is int and each >= 0 for each in values), f"'{key}' is not counts")
     return values
 
@@ -202,7 +189,7 @@ def _arrays(listed: list[Any], blocks: Blocks) -> list[Stored]:
         try:
             _require(name not in arrays, "it is listed twice")
             array = _description(item)
-            count = pieces(array.nbytes, array.block_bytes)
+            count = ceil_div(array.nbytes, array.block_bytes)
             _require(used + count <= len(blocks), f"its {array.nbytes:,} bytes need more blocks than there are")
             arrays[name] = Stored(array, blocks[used : used + count])
             _check_blocks(arrays[name])

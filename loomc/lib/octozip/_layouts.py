@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from loomc.formats.files import from_bf16
+
 DType = np.dtype[Any]
 Bytes = NDArray[np.uint8]
 
@@ -31,9 +33,9 @@ class Layout(NamedTuple):
     planes: tuple[int, ...]
 
     @property
-    def all_strides(self) -> tuple[int, ...]:
-        """As a kernel's `Strides`."""
-        return (*self.strides, *[0] * MOST_STRIDES)[:MOST_STRIDES]
+    def kernel_strides(self) -> dict[str, int]:
+        """As the struct `Strides` of common.flow."""
+        return dict(zip(("first", "second", "third"), (*self.strides, 0, 0, 0), strict=False))
 
     def for_blocks(self, nbytes: int) -> Layout:
         """With the longest strides that a block has room for."""
@@ -42,17 +44,19 @@ class Layout(NamedTuple):
         )
 
     @property
-    def starts(self) -> tuple[int, int, int]:
-        """As a kernel's `Record`."""
+    def kernel_record(self) -> dict[str, int]:
+        """As the struct `Record` of common.flow."""
         high, low = divmod(int.from_bytes(bytes(self.planes), "little"), 1 << 32)
-        return self.record, low, high
+        return {"size": self.record, "low": low, "high": high}
 
     def floats(self, raw: Bytes) -> NDArray[np.float64]:
-        narrow = (
-            (raw.view("<u2").astype("<u4") << 16).view("<f4") if self.mantissa == 7 else raw.view(f"<f{self.width}")
-        )
+        narrow = from_bf16(raw.view("<u2")) if self.mantissa == 7 else raw.view(f"<f{self.width}")
         with np.errstate(invalid="ignore"):
             return narrow.astype(np.float64)
+
+
+def bytes_of(contiguous: NDArray[Any]) -> Bytes:
+    return contiguous.reshape(-1).view(np.uint8)
 
 
 def numbers(width: int, mantissa: int = 0, strides: tuple[int, ...] = ()) -> Layout:

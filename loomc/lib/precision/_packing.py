@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from loomc import Device, DeviceArray
+from loomc.lib import _arguments as arguments
 from loomc.lib import ops
-from loomc.lib.ops import _arguments as arguments
-from loomc.lib.ops._arguments import F32, U32, Operand, Shape
-from loomc.lib.ops._kernels import grid, pieces
+from loomc.lib._arguments import F32, U32, Operand, Shape
+from loomc.lib._kernels import grid
 from loomc.lib.precision._formats import CHUNK_WORDS, FORMATS, Format, format_named, kernel
 from loomc.support.masks import unmasked
+from loomc.support.sizes import ceil_div
 
 HostArray = np.ndarray[Any, np.dtype[Any]]
 
@@ -37,10 +38,12 @@ class PackedArray:
 
     @property
     def device(self) -> Device:
+        """The device that holds the array."""
         return self.words.device
 
     @property
     def nbytes(self) -> int:
+        """The size of its words and its scales together, in bytes."""
         return self.words.nbytes + (0 if self.scales is None else self.scales.nbytes)
 
     def __repr__(self) -> str:
@@ -54,7 +57,7 @@ def block_chunks(packed: PackedArray) -> int:
 
 
 def scales_of(packed: PackedArray) -> DeviceArray:
-    """What to bind as its scales, which a kernel has a parameter for even where it reads none."""
+    """The array to bind as its scales. A kernel has that parameter even where it reads none."""
     return packed.device.empty(0) if packed.scales is None else packed.scales
 
 
@@ -81,9 +84,10 @@ def floats(name: str, x: Operand, device: Device) -> DeviceArray:
 
 
 def pack(x: Operand, format: str, *, check: bool = True, device: Device | str | None = None) -> PackedArray:
-    """The numbers themselves. A float format rounds them, and an integer format must hold them exactly.
+    """Pack numbers without scaling them. A float format rounds them, and an integer format must hold them exactly.
 
-    `check` waits, and raises for a number that does not fit. Without it that becomes the nearest one.
+    With `check`, the call waits for the device and raises if a number does not fit. Without it, such a number becomes
+    the nearest one that does.
     """
     return _encode("pack", x, format_named("pack", format), None, check, device)
 
@@ -91,9 +95,10 @@ def pack(x: Operand, format: str, *, check: bool = True, device: Device | str | 
 def quantize(
     x: Operand, format: str, block: int = 128, *, check: bool = True, device: Device | str | None = None
 ) -> PackedArray:
-    """The nearest integers of a format, after each `block` numbers of a row are divided by a scale of their own.
+    """Divide each `block` numbers of a row by a scale of their own, and round them to an integer format.
 
-    `check` waits, and raises for an infinity or NaN. Without it their whole block becomes NaN.
+    With `check`, the call waits for the device and raises for an infinity or a NaN. Without it, that number's whole
+    block becomes NaN.
     """
     chosen = format_named("quantize", format)
     if not chosen.integer:
@@ -114,7 +119,7 @@ def _encode(
     if block and block < columns and block % format.per_chunk:
         raise ValueError(f"a block of {format.name} is a multiple of {format.per_chunk} or a whole row, not {block}")
     words = arguments.result(name, None, device, (*leading, CHUNK_WORDS * format.chunks(columns)), U32)
-    scales = device.empty((*leading, pieces(columns, block))) if block else None
+    scales = device.empty((*leading, ceil_div(columns, block))) if block else None
     packed = PackedArray(format.name, source.shape, words, scales, block)
     for first_row, slab in _slabs(source):
         misfit = _fill(name, packed, first_row, floats(name, slab, device))
@@ -136,8 +141,8 @@ def _fill(name: str, packed: PackedArray, first_row: int, values: DeviceArray) -
     """Pack some rows. The result has the complement of their first index that does not fit, or else 0."""
     format, device, columns = FORMATS[packed.format], packed.device, packed.shape[-1]
     row_words, block_words = packed.words.shape[-1], CHUNK_WORDS * block_chunks(packed)
-    by_blocks = values.size // columns * pieces(row_words, block_words), block_words
-    layout, groups = (columns, row_words, block_words), grid(pieces(math.prod(by_blocks), 256))
+    by_blocks = values.size // columns * ceil_div(row_words, block_words), block_words
+    layout, groups = (columns, row_words, block_words), grid(math.prod(by_blocks), 256)
     peaks, sums, misfit = device.empty(0, U32), device.empty(0), device.zeros(1, U32)
     if packed.block:
         peaks = arguments.result(name, None, device, by_blocks, U32)
@@ -162,11 +167,11 @@ def _why(format: Format, block: int | None) -> str:
 
 
 def unpack(packed: PackedArray, *, out: DeviceArray | None = None) -> DeviceArray:
-    """The numbers as float32, times their scales."""
+    """Return the numbers as float32, multiplied by their scales."""
     if not isinstance(packed, PackedArray):
         raise TypeError(f"unpack needs a PackedArray, not {type(packed).__name__}")
     out = arguments.result("unpack", out, arguments.device_of("unpack", packed.words, out), packed.shape, F32)
     layout = packed.shape[-1], packed.words.shape[-1], CHUNK_WORDS * block_chunks(packed)
     launch = kernel("packing", "unpack", FORMATS[packed.format], SCALED=bool(packed.block))
-    launch(packed.words, scales_of(packed), out, *layout, groups=grid(pieces(out.size, 256)))
+    launch(packed.words, scales_of(packed), out, *layout, groups=grid(out.size, 256))
     return out

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from threading import get_ident
 
-from loomc.runtime import host_memory
 from loomc.runtime.device import Buffer, Device, Pipeline, Recording, Shortcut, Signature, Triple
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.devices.vulkan.api import NULL, lib, version
@@ -24,6 +23,7 @@ from loomc.runtime.devices.vulkan.transfer_queue import TransferQueue
 from loomc.runtime.errors import DeviceUnavailable
 from loomc.runtime.transfers import Command
 from loomc.runtime.waiting import Fence
+from loomc.support import host_memory
 
 #: With this many combinations of buffers cached, all are dropped, and those still in use are made again.
 _MOST_CACHED_SETS = 4096

@@ -7,6 +7,7 @@ import pytest
 
 from loomc.lib import llm, octozip
 from loomc.lib.llm import _engine, _generation, _plan, _streaming
+from loomc.support.sizes import parse_size
 from tests.lib.llm.oracle import TOKENS, Tiny, assert_close, some_tokens
 
 PROMPT = some_tokens(6)
@@ -111,7 +112,7 @@ def test_every_budget_down_to_the_least_gives_the_same_bits(native, path, pinned
 
 def test_a_device_without_pinned_memory_streams_from_the_file(wgpu, tiny, path):
     model = streamed(path, wgpu, 3)
-    assert {type(each) for each in model._engines[0]._conveyor._feeds} == {_streaming.Feed}
+    assert {type(each) for each in model._engines[0]._streamer._feeds} == {_streaming.Feed}
     assert_close(model.logits(PROMPT[:1]), tiny.logits(PROMPT[:1]))
 
 
@@ -196,4 +197,4 @@ def test_a_context_that_was_not_asked_for_gives_way(vulkan, tmp_path):
     ("text", "nbytes"), [("6GiB", 6 << 30), ("6g", 6 << 30), ("1.5 GB", 15 * 10**8), ("512MiB", 1 << 29), (77, 77)]
 )
 def test_sizes(text, nbytes):
-    assert _plan.parse_size(text) == nbytes
+    assert parse_size(text) == nbytes

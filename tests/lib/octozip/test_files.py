@@ -291,3 +291,10 @@ def test_memory_is_bounded_and_progress_is_shown(monkeypatch, capsys):
         tracemalloc.stop()
     assert peak < 6 << 20 and Path("out").read_bytes() == Path("in").read_bytes()
     assert "% of 12.6 MB" in capsys.readouterr().err
+
+
+def test_an_archive_tells_a_file_from_arrays():
+    Path("in").write_bytes(b"abc")
+    octozip.zip_file("in", "packed")
+    with octozip.open("packed") as archive:
+        assert archive.is_file and not octozip.compress({"in": b"abc"}).is_file

@@ -22,7 +22,8 @@ from loomc.ir.types import BOOL, F32, I32, U32, array, vector
 from loomc.support.targets import TARGETS
 
 _NOTICE = (
-    "`python -m tools.ir_reference docs` writes this page from the source. What it describes may change in any release."
+    "`python -m tools.ir_reference docs/internals` writes this page from the source. "
+    "What it describes may change in any release."
 )
 _KINDS = {"i": "signed", "u": "unsigned", "f": "float", "b": "bool"}
 _SAMPLES = (F32, U32, I32, BOOL, vector(F32, 2), vector(U32, 2), *(array(I32, count) for count in (8, 16, 32)))
@@ -109,7 +110,8 @@ def _pass(name: str) -> Iterator[str]:
 
 
 def passes_page() -> Iterator[str]:
-    yield from ("# Passes", f"{_NOTICE}\n[`loomc-opt`](cli.md#loomc-opt) runs any of them alone.", "## Order")
+    yield from ("# Passes", f"{_NOTICE}\n[`loomc-opt`](../reference/cli.md#loomc-opt) runs any of them alone.")
+    yield "## Order"
     yield "This is for SPIR-V and the generic target, with the default options."
     for title, stage in _STAGES.items():
         orders = {f"`-O{level}`": _listed(each.name for each in stage(Options(opt=level))) for level in LEVELS}

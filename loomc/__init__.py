@@ -1,4 +1,4 @@
-"""loomc, a GPU compute compiler. `docs/python.md` describes these names.
+"""loomc, a GPU compute compiler. `docs/guides/python.md` describes these names.
 
 The types and builtins of kernels, such as `loomc.f32` and `loomc.global_id`, are attributes too.
 """

@@ -1,4 +1,4 @@
-"""Describes a kernel's interface as JSON data. `docs/cli.md` documents the format."""
+"""Describes a kernel's interface as JSON data. `docs/reference/binaries.md` documents the format."""
 
 from __future__ import annotations
 

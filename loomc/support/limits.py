@@ -1,4 +1,4 @@
-"""What loomc refuses to go past. `docs/limits.md` states each figure."""
+"""What loomc refuses to go past. `docs/reference/limits.md` states each figure."""
 
 SOURCE_BYTES = 16 << 20
 SOURCE_TOKENS = 1_000_000

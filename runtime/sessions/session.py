@@ -38,7 +38,7 @@ T = TypeVar("T")
 
 
 class Session:
-    """A connection to one backend, which any number of threads share. `docs/sessions.md` describes it."""
+    """A connection to one backend, which any number of threads share. `docs/guides/sessions.md` describes it."""
 
     def __init__(
         self,

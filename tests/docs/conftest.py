@@ -33,7 +33,7 @@ def operands(tmp_path_factory):
     header = b'{"w": {"dtype": "F32", "shape": [400], "data_offsets": [0, 1600]}}'
     (folder / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + field.tobytes())
     for name in ("model", "packed"):
-        shutil.copy(ROOT / "tests" / "octozip" / "safetensors1.octozip", folder / f"{name}.octozip")
+        shutil.copy(ROOT / "tests" / "lib" / "octozip" / "safetensors1.octozip", folder / f"{name}.octozip")
     (folder / "prices.csv").write_text("day,close\n1,10\n2,12\n3,11\n")
     (folder / "text.txt").write_text((ROOT / "LICENSE").read_text())
     (folder / "scale.spv").write_bytes(loomc.compile(_SCALE).spirv)
@@ -49,7 +49,7 @@ def workspace(operands, tmp_path, monkeypatch):
     shutil.copytree(operands, tmp_path, dirs_exist_ok=True)
     for name in ("examples", "benchmarks", "tools"):
         (tmp_path / name).symlink_to(ROOT / name)
-    (tmp_path / "docs").mkdir()
+    (tmp_path / "docs" / "internals").mkdir(parents=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LOOMC_DEVICE", "vulkan")
     return tmp_path

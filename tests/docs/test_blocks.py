@@ -17,8 +17,14 @@ _DEVICES = {
     "README.md": ["vulkan", "wgpu", "reference", *CUDA],
     "tutorial.md": ["vulkan", "reference", *CUDA],
     "python.md": ["vulkan", "wgpu", "reference", *CUDA],
+    "from-wgpu.md": ["vulkan", "wgpu", *CUDA],
+    "arguments.md": ["vulkan", "wgpu", "reference", *CUDA],
+    "autotuning.md": ["vulkan", "wgpu", "reference", *CUDA],
+    "emitters.md": ["vulkan", "wgpu", "reference", *CUDA],
     "cuda.md": ["cuda"],
 }
+#: The guides for newcomers quote other systems' code, which is not run.
+_FOREIGN = {"cuda", 'python title="Triton"', 'python title="Warp"', 'python title="wgpu-py"'}
 _SCRIPTS = [
     pytest.param(page, kind, id=f"{page.name}-{kind}")
     for page in PAGES
@@ -34,7 +40,8 @@ def each_block(language):
 
 
 def test_every_block_is_of_a_kind_that_is_tested():
-    assert set().union(*map(languages, PAGES)) == {"python", "flow", "mlir", "sh", "text"}
+    assert set().union(*map(languages, PAGES)) == {"python", "flow", "mlir", "sh", "text", *_FOREIGN}
+    assert all(page.name.startswith("from-") for page in PAGES if languages(page) & _FOREIGN)
     assert all(blocks(page, "python") for page in PAGES if blocks(page, "text"))
 
 

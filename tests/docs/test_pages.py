@@ -6,6 +6,7 @@ import sys
 
 from loomc.support import limits
 from tests.docs.manual import PAGES, ROOT, commands, prose
+from tools.surface import MODULES
 
 
 def anchors(page):
@@ -23,8 +24,14 @@ def test_links_lead_somewhere():
     assert [each for each in every if not each[1].exists() or (each[2] and each[2] not in anchors(each[1]))] == []
 
 
-def test_the_readme_links_every_page():
-    assert {*PAGES[1:]} - {path for path, _ in links(PAGES[0])} == set()
+def test_the_index_links_every_page():
+    index = ROOT / "docs" / "index.md"
+    assert {*PAGES[1:]} - {path for path, _ in links(index)} == {index}
+
+
+def test_every_public_module_has_an_api_page():
+    text = "".join(page.read_text() for page in PAGES)
+    assert sorted(re.findall(r"<!-- api: ([\w.]+) -->", text)) == sorted(MODULES)
 
 
 def test_every_script_has_a_command():
@@ -35,10 +42,10 @@ def test_every_script_has_a_command():
 
 def test_every_limit_is_listed():
     figures = {f"{value:,}" for name, value in vars(limits).items() if name.isupper() and "BYTES" not in name}
-    assert figures <= set(re.findall(r"\d[\d,]*", (ROOT / "docs" / "limits.md").read_text()))
+    assert figures <= set(re.findall(r"\d[\d,]*", (ROOT / "docs" / "reference" / "limits.md").read_text()))
 
 
 def test_the_generated_pages_are_current(tmp_path):
     subprocess.run([sys.executable, "-m", "tools.ir_reference", tmp_path], cwd=ROOT, check=True)
     made = {path.name: path.read_text() for path in tmp_path.iterdir()}
-    assert made == {name: (ROOT / "docs" / name).read_text() for name in ("dialects.md", "passes.md")}
+    assert made == {name: (ROOT / "docs" / "internals" / name).read_text() for name in ("dialects.md", "passes.md")}

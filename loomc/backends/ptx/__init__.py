@@ -1,4 +1,4 @@
-"""The PTX back end. It writes text for sm_70 and later, from legalised IR. `docs/cuda.md` gives a kernel's ABI."""
+"""The PTX back end. It writes text for sm_70 and later, from legalised IR. `docs/reference/binaries.md` has the ABI."""
 
 from __future__ import annotations
 

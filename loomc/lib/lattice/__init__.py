@@ -1,4 +1,4 @@
-"""SU(3) gauge fields on a lattice in any site ordering. `docs/lattice.md` describes them."""
+"""SU(3) gauge fields on a lattice in any site ordering. `docs/guides/lattice.md` describes them."""
 
 from loomc.lib.lattice._field import GaugeField
 from loomc.lib.lattice._functions import force, integrate, kinetic_energy, plaquette, update_links, update_momenta

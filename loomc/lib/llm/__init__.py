@@ -1,4 +1,4 @@
-"""Runs Llama and Qwen2 language models within a memory budget. `docs/llm.md` describes it."""
+"""Runs Llama and Qwen2 language models within a memory budget. `docs/guides/llm.md` describes it."""
 
 from loomc.lib.llm._generation import Statistics
 from loomc.lib.llm._model import Model, load

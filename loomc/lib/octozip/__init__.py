@@ -1,4 +1,4 @@
-"""Compression whose encoding and decoding are kernels. `docs/octozip.md` describes it."""
+"""Compression whose encoding and decoding are kernels. `docs/guides/octozip.md` describes it."""
 
 from loomc.lib.octozip._archive import Archive, Entry, open
 from loomc.lib.octozip._arrays import compress, save

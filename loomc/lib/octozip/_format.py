@@ -1,4 +1,4 @@
-"""The .octozip container, version 1, as docs/octozip-format.md defines it. Nothing that is read is trusted."""
+"""The .octozip container, version 1, as in docs/reference/octozip-format.md. Nothing that is read is trusted."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""NumPy-like functions on device arrays. `docs/ops.md` describes them."""
+"""NumPy-like functions on device arrays. `docs/guides/ops.md` describes them."""
 
 from loomc.lib.ops._creation import arange, full, random
 from loomc.lib.ops._elementwise import (

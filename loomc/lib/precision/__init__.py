@@ -1,4 +1,4 @@
-"""Arrays of 16 bits a number down to 1, and their products. `docs/precision.md` describes them."""
+"""Arrays of 16 bits a number down to 1, and their products. `docs/guides/precision.md` describes them."""
 
 from loomc.lib.precision._adaptive import AdaptiveMatrix
 from loomc.lib.precision._packing import PackedArray, pack, quantize, unpack

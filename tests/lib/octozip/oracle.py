@@ -1,4 +1,4 @@
-"""A reader written from docs/octozip-format.md, which shares nothing with loomc, and a way to forge files."""
+"""A reader written from docs/reference/octozip-format.md, which shares nothing with loomc, and a way to forge files."""
 
 import hashlib
 import json

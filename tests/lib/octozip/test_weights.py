@@ -41,7 +41,7 @@ def through(native, path):
 
 
 def by_the_format(archive, name):
-    """As docs/octozip-format.md defines it, in f64."""
+    """As docs/reference/octozip-format.md defines it, in f64."""
     codes, scales = archive[f"{name}.codes"].numpy().astype(float), archive[f"{name}.scales"].numpy().astype(float)
     if f"{name}.residual" in archive:
         codes += 256.0 * archive[f"{name}.residual"].numpy()

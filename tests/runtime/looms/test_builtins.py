@@ -197,6 +197,6 @@ def test_the_sieve(native, monkeypatch, capsys):
 
 
 def test_every_builtin_is_documented():
-    page = (ROOT / "docs" / "run-looms.md").read_text()
+    page = (ROOT / "docs" / "reference" / "run-looms.md").read_text()
     names = {name for name in looms.builtins(Host(*[None] * 6)) if not name.startswith("vm_")}
     assert {name for name in names if not re.search(rf"\b{name.partition('_')[2]}\b", page)} == set()

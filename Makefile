@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test lint lit system suite fuzz clean
+.PHONY: demo test test-heavy docs lint lit system suite fuzz clean
 
 demo: $(VENV)/.base
 	@mkdir -p build
@@ -11,7 +12,14 @@ demo: $(VENV)/.base
 
 test: system $(VENV)/.dev
 	@$(MAKE) --no-print-directory -j2 lint lit
-	$(BIN)/python -m pytest -q -n auto --dist worksteal
+	$(PYTEST) -m "not heavy"
+
+# The manual's examples, the wgpu device, MPI and the wheel. tests/conftest.py marks them.
+test-heavy: system $(VENV)/.dev
+	$(PYTEST) -m heavy
+
+docs: $(VENV)/.dev
+	$(BIN)/python -m mkdocs build --strict
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

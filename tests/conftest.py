@@ -1,5 +1,7 @@
 import gc
+import inspect
 import os
+import re
 import shutil
 import subprocess
 from importlib import import_module
@@ -48,6 +50,25 @@ def run_mpi(arguments, **environment):
     return subprocess.run(
         ["mpirun", *arguments], env=os.environ | settings, capture_output=True, text=True, timeout=300
     )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "heavy: needs a slow tool, so `make test-heavy` runs it and not `make test`")
+
+
+def _is_heavy(item):
+    """The manual's tests, and those that take the wgpu device, start mpirun or build the wheel."""
+    return (
+        re.search(r"^tests/docs/|wgpu|naga", item.nodeid)  # its file, its name or a parameter
+        or not {"wgpu", "installed"}.isdisjoint(item.fixturenames)
+        or "run_mpi" in inspect.unwrap(item.function).__code__.co_names
+    )
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in filter(_is_heavy, items):
+        item.add_marker("heavy")
 
 
 def pytest_collection_finish():

@@ -152,6 +152,8 @@ class Device(TransferDevice):
     features: frozenset[str]
     limits: Limits
     chip = Chip()
+    #: The compiler's back end whose code it loads.
+    backend = "spirv"
     #: Whether the device has timestamps, which `_stamps` returns.
     _has_clock = False
     #: Whether its memory is the host's, as that of an integrated GPU or a CPU is.
@@ -178,6 +180,10 @@ class Device(TransferDevice):
         """Check a kernel against the device's features and limits, and compile it to a pipeline."""
         self.check(signature)
         return self._load(code, signature)
+
+    def load_compiled(self, code: bytes, signature: Signature, program: Callable[[], Any]) -> Pipeline:
+        """Load what its `backend` has made. A device that takes that back end's program instead calls `program`."""
+        return self.load(code, signature)
 
     def check(self, signature: Signature) -> None:
         """Raise DeviceError, naming the feature or the limit, if this device cannot run such a kernel."""

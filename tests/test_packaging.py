@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import tomllib
 import zipfile
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -16,8 +17,8 @@ from tests.conftest import ROOT
 SOURCES = [*(ROOT / "loomc").rglob("*.py"), *(ROOT / "loomc" / "runtime").rglob("*.py")]
 
 #: Each folder may import only from itself and later ones.
-LAYERS = ["cli", "script", "lib", "formats", "jit", "runtime", "driver", "frontends", "backends", "passes", "analysis"]
-LAYERS += ["dialects", "ir", "support"]
+LAYERS = ["cli", "script", "lib", "formats", "jit", "runtime", "plugin", "driver", "frontends", "backends", "passes"]
+LAYERS += ["analysis", "dialects", "ir", "support"]
 
 
 def module_of(path):
@@ -29,18 +30,35 @@ def test_the_package_list_is_complete():
     assert set(listed) == {".".join(module_of(path)[:-1]) for path in SOURCES}
 
 
-def test_imports_point_down():
-    rank = {name: index for index, name in enumerate(LAYERS)}
-    wrong = []
-    for path in SOURCES:
-        own = module_of(path)[1]
-        for node in ast.walk(ast.parse(path.read_text())):
-            parts = (node.module or "").split(".") if isinstance(node, ast.ImportFrom) else []
-            if parts[:1] == ["loomc"] and parts[1:] and parts[1] in rank and own not in ("__init__", "__main__"):
-                knows_compiler = own == "runtime" and parts[1] not in ("runtime", "support")
-                if knows_compiler or rank[parts[1]] < rank.get(own, len(LAYERS)):
-                    wrong.append(f"{path}: {node.module}")
-    assert wrong == []
+@pytest.fixture(scope="module")
+def imports():
+    """The modules that each one imports: anywhere in its file, and for type checking too."""
+    paths = {".".join(module_of(path)).removesuffix(".__init__"): path for path in SOURCES}
+
+    def targets(node):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level
+            return [name if (name := f"{node.module}.{each.name}") in paths else node.module for each in node.names]
+        return [each.name for each in node.names] if isinstance(node, ast.Import) else []
+
+    trees = {name: ast.parse(path.read_text()) for name, path in paths.items()}
+    return {
+        name: {each for node in ast.walk(tree) for each in targets(node)} & {*paths} for name, tree in trees.items()
+    }
+
+
+def test_imports_point_down(imports):
+    def layer(module):
+        """The package `loomc` itself gathers the names of `jit`."""
+        return [*module.split("."), "jit"][1].replace("__main__", "cli")
+
+    edges = [(name, each) for name, targets in imports.items() for each in targets]
+    assert [edge for edge in edges if LAYERS.index(layer(edge[1])) < LAYERS.index(layer(edge[0]))] == []
+    assert {layer(target) for name, target in edges if layer(name) == "runtime"} == {"runtime", "support"}
+
+
+def test_no_files_import_each_other_in_a_cycle(imports):
+    assert len(list(TopologicalSorter(imports).static_order())) == len(SOURCES)
 
 
 @pytest.fixture(scope="module")

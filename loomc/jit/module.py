@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from loomc import backends
 from loomc.driver.artifacts import Artifact, Build
 from loomc.driver.job import Job
 from loomc.driver.options import LANGUAGES, PRIVATE, Options, language_of
@@ -51,9 +52,15 @@ class Module(Mapping[str, Kernel]):
     @property
     def ptx(self) -> str:
         """The PTX text of all the kernels, for NVIDIA's GPUs."""
+        return self.emit("ptx").decode()
+
+    def emit(self, backend: str) -> bytes:
+        """The code of all the kernels from a back end: `"spirv"`, `"ptx"`, or one that a plug-in has added."""
         if self._builds is None:
-            raise TypeError(f"{self._build.source_name} is SPIR-V, which loomc does not turn into PTX")
-        return self._builds.get(replace(self._builds.asked, backend="ptx")).whole(_ADVICE).code.decode()
+            raise TypeError(f"{self._build.source_name} is SPIR-V, which loomc does not turn into {backend.upper()}")
+        if backend in backends.IN_PROCESS:
+            raise ValueError(f"the {backend} back end makes no code for export")
+        return self._builds.get(replace(self._builds.asked, backend=backend)).whole(_ADVICE).code
 
     @property
     def reflection(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -35,7 +35,7 @@ class _Program(Pipeline):
 
 
 class ReferenceDevice(Device):
-    kind = "reference"
+    kind = backend = "reference"
     name = "NumPy reference"
     is_gpu = False
     features = frozenset([*CAPABILITIES, "subgroup_extended_types"])
@@ -61,9 +61,9 @@ class ReferenceDevice(Device):
     def _forked(self) -> None:
         """It has no driver, so a forked child goes on with copies of its arrays."""
 
-    def load_ir(self, kernel: loom.FuncOp, signature: Signature) -> Pipeline:
+    def load_compiled(self, code: bytes, signature: Signature, program: Callable[[], loom.FuncOp]) -> Pipeline:
         """It makes a kernel's checks itself, but reports them as other devices do."""
-        self.check(signature)
+        kernel = program()
         launch = describe_launch(kernel)
         if launch["checks"]:
             last = max([(each.group, each.binding + 1) for each in signature.bindings], default=(0, 0))
@@ -94,6 +94,6 @@ class ReferenceDevice(Device):
             failed = reference.execute(kernel, memory, groups, report)
             if failed and not (status := buffers[-1].raw.view("<u4"))[0]:
                 first = int.from_bytes(immediates[-4:], "little")
-                status[0] = first + loom.checks_of(kernel).index(failed.check) + 1
+                status[0] = first + loom.checks_of(kernel).index(failed.failure) + 1
         for warning in report.warnings:
             warn(warning)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple
 
+from loomc import backends
 from loomc.driver.artifacts import Artifact, Build
 from loomc.driver.job import Job
 from loomc.driver.options import Options
@@ -26,11 +25,6 @@ _EMULATED = {"f32_atomics", "workgroup_f32_atomics"}
 
 def signature_of(artifact: Artifact) -> Signature:
     return Signature.reflected(artifact.reflection["entry_points"][0], artifact.reflection["features"])
-
-
-def _load(artifact: Artifact, load: Callable[[Signature], Pipeline]) -> Pipeline:
-    launch = artifact.reflection["entry_points"][0]["launch"]
-    return load_wrapped(load, signature_of(artifact), launch)
 
 
 class Builds:
@@ -60,13 +54,11 @@ class Builds:
         missing += tuple(
             flag for flag in targets.PROMISES if getattr(wanted, flag) and not getattr(targets.TARGETS[own], flag)
         )
-        if device.kind in ("vulkan", "wgpu"):
-            missing += (*sorted(_EMULATED - device.features), *["long_loops"] * bool(device.limits.loop_iterations))
+        missing += (*sorted(_EMULATED - device.features), *["long_loops"] * bool(device.limits.loop_iterations))
         target = self.asked.target if wanted is targets.GENERIC else name
-        backend = "ptx" if device.kind == "cuda" else "spirv"
         controls = tuple(sorted(targets.FLOAT_CONTROLS & device.features))
         return replace(
-            self.asked, target=target, missing=missing, float_controls=controls, backend=backend, hosted=True
+            self.asked, target=target, missing=missing, float_controls=controls, backend=device.backend, hosted=True
         )
 
     def get(self, options: Options) -> Build:
@@ -80,7 +72,7 @@ class Builds:
         return found
 
     def ir(self, name: str, options: Options, legal: bool) -> FuncOp:
-        """Only the reference and wgpu devices need a kernel's IR, so it is made again on request."""
+        """A kernel's IR, as the back end takes it if `legal`. Few callers need it, so it is made again on request."""
         with self._job._replace(options=options).compiling(lambda warning: None) as compilation:
             (compilation.legalized if legal else compilation.optimized)()
             return next(kernel for kernel in compilation.kernels() if kernel.symbol == name)
@@ -106,39 +98,36 @@ class KernelVariant(NamedTuple):
     def artifact(self, device: Device) -> Artifact:
         return self.builds.get(self.options(device)).kernels[self.name]
 
-    def load(self, device: Any) -> Pipeline:
-        builds, name, options = self.builds, self.name, self.options(device)
-        if device.kind == "reference":
-            signature = signature_of(builds.first.kernels[name])
-            return cast(Pipeline, device.load_ir(builds.ir(name, options, False), signature))
-        artifact = self.artifact(device)
-        signature = signature_of(artifact)
-        needed = artifact.reflection["entry_points"][0]["launch"]["immediate_bytes"]
-        if signature.immediate_bytes <= device.limits.immediate_bytes < needed:
+    def load(self, device: Device) -> Pipeline:
+        options = self._fitted(device)
+        artifact = self.builds.get(options).kernels[self.name]
+        signature, entry = signature_of(artifact), artifact.reflection["entry_points"][0]
+        device.check(signature)
+
+        def program() -> object:
+            return backends.find(device.backend).program(self.builds.ir(self.name, options, True))
+
+        def load(whole: Signature) -> Pipeline:
+            return device.load_compiled(artifact.code, whole._replace(entry=entry.get("symbol", whole.entry)), program)
+
+        return load_wrapped(load, signature, entry["launch"]) if "launch" in entry else load(signature)
+
+    def _fitted(self, device: Device) -> Options:
+        """The options that make up for whatever the kernel needs and the device lacks."""
+        options, artifact = self.options(device), self.artifact(device)
+        signature, launch = signature_of(artifact), artifact.reflection["entry_points"][0].get("launch")
+        if launch and signature.immediate_bytes <= device.limits.immediate_bytes < launch["immediate_bytes"]:
             options = replace(options, missing=(*options.missing, "immediates"))
-            artifact = builds.get(options).kernels[name]
-        if device.kind == "cuda":
-            symbol = artifact.reflection["entry_points"][0]["symbol"]
-            device.check(signature)
-            return _load(artifact, lambda whole: device.load(artifact.code, whole._replace(entry=symbol)))
         if "f64" in signature.features - device.features:
             options = self._without_f64(device, options)
-            artifact = builds.get(options).kernels[name]
-            signature = signature_of(artifact)
-        if "f16" in signature.features and (signature.features - device.features) & _HALF_FEATURES:
-            lacks = min((signature.features - device.features) & _HALF_FEATURES)
-            warn(Diagnostic("warning", f"{device.name} has no {lacks}, so kernel '{name}' emulates f16", None))
+            signature = signature_of(self.builds.get(options).kernels[self.name])
+        if "f16" in signature.features and (lacks := (signature.features - device.features) & _HALF_FEATURES):
+            warn(
+                Diagnostic("warning", f"{device.name} has no {min(lacks)}, so kernel '{self.name}' emulates f16", None)
+            )
             missing = options.missing + ("storage16",) * ("storage16" not in device.features)
             options = replace(options, f16="emulated", missing=missing)
-            artifact = builds.get(options).kernels[name]
-            signature = signature_of(artifact)
-        if device.kind == "wgpu":
-            from loomc.backends.wgsl import kernel as wgsl
-
-            device.check(signature)
-            write = partial(wgsl.emit, builds.ir(name, options, True))
-            return _load(artifact, lambda whole: device.load_padded(write, whole._replace(entry=wgsl.ENTRY)))
-        return _load(artifact, partial(device.load, artifact.code))
+        return options
 
     def _without_f64(self, device: Device, options: Options) -> Options:
         """Moving, comparing and converting doubles is exact anywhere. Pairs are not, so the user must ask for them."""

@@ -95,6 +95,7 @@ class WgpuDevice(Device):
     """Runs SPIR-V or WGSL through naga. `index` counts adapters from the best."""
 
     kind = "wgpu"
+    backend = "wgsl"
 
     def __init__(self, index: int | None = None) -> None:
         super().__init__()
@@ -134,9 +135,12 @@ class WgpuDevice(Device):
         self.check(signature)
         return self._compile(text, signature, dict(constants or {}))
 
-    def load_padded(self, write: Callable[[Padding], str], signature: Signature) -> Pipeline:
-        """Compile the WGSL that `write` gives, and again for each padding that a dispatch's buffers come with."""
+    def load_compiled(
+        self, code: bytes, signature: Signature, program: Callable[[], Callable[[Padding], str]]
+    ) -> Pipeline:
+        """Compile the WGSL that the program writes, and again for each padding that a dispatch's buffers come with."""
         self.check(signature)
+        write = program()
         pipeline = self._compile(write({}), signature, {})
         pipeline.write = write
         return pipeline

@@ -42,6 +42,7 @@ class CudaDevice(Device):
     """
 
     kind = "cuda"
+    backend = "ptx"
     is_gpu = True
     features = FEATURES
     _has_clock = True

@@ -73,10 +73,12 @@ nav:
           - guides/runtime.md
           - guides/sessions.md
           - guides/recipes.md
+      - guides/extending.md
   - Reference:
       - Python API:
           - reference/api/loomc.md
           - reference/api/runtime.md
+          - reference/api/plugin.md
           - reference/api/ops.md
           - reference/api/precision.md
           - reference/api/lattice.md

@@ -4,38 +4,45 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import functools
 import inspect
 import itertools
+import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from xdsl.passes import ModulePass
 
-from loomc import passes
-from loomc.dialects import arith, bitwise, heap, lattice, loom, precision
+from loomc import backends, passes
+from loomc.dialects import arith, bitwise, heap, lattice, loom, precision, registry
 from loomc.driver import pipeline
 from loomc.driver.options import LEVELS, OPTIONAL_PASSES, Options
-from loomc.ir import syntax
+from loomc.ir import effects, syntax
+from loomc.ir.core import Op
 from loomc.ir.types import BOOL, F32, I32, U32, array, vector
-from loomc.passes.lower import link_f32 as f32
 from loomc.support.targets import TARGETS
 
 _NOTICE = (
     "`python -m tools.ir_reference docs/internals` writes this page from the source. "
     "What it describes may change in any release."
 )
+_TRAITS = ("Reads", "Writes", "Allocates", "Barrier", "Convergent", "Observable")
 _KINDS = {"i": "signed", "u": "unsigned", "f": "float", "b": "bool"}
 _SAMPLES = (F32, U32, I32, BOOL, vector(F32, 2), vector(U32, 2), *(array(I32, count) for count in (8, 16, 32)))
 
 
-@functools.wraps(pipeline.legalize)
-def _legalize(options: Options) -> list[ModulePass]:
-    return pipeline.legalize(options, f32.LinkPass(options.machine, options.backend == "ptx"))
+_FIELD = re.compile(r"((?:^    #: .*\n)*)    (\w+): Property", re.MULTILINE)
 
 
-_STAGES = {"Normalise": pipeline.normalize, "Optimise": pipeline.optimize, "Legalise": _legalize}
+def _stages(options: Options) -> dict[Callable[..., list[ModulePass]], list[ModulePass]]:
+    backend = backends.find(options.backend)
+    settings = pipeline.settings_for(options, backend, False)
+    return {
+        pipeline.normalize: pipeline.normalize(options),
+        pipeline.optimize: pipeline.optimize(options),
+        pipeline.link: pipeline.link(options, backend, settings.machine),
+        pipeline.legalize: pipeline.legalize(options, backend, settings),
+    }
 
 
 def _text(thing: object) -> str:
@@ -77,15 +84,42 @@ def _arithmetic(dialect: str) -> str:
     return _table(("Op", "For example", "Elements", "SPIR-V", "Meaning"), rows)
 
 
-def _structure(ops: Iterable[type]) -> str:
-    rows = [(f"`{op.name}`", _text(op)) for op in ops if not issubclass(op, arith.ArithOp)]
-    return _table(("Op", "Meaning"), rows)
+def _effects(op: type[Op]) -> str:
+    names = {type(each).__name__ for each in op.traits} - {"IsTerminator", "NoMemoryEffect"}
+    return (
+        "all"
+        if op.opaque
+        else ", ".join(sorted(each.replace("RecursiveMemoryEffect", "Its blocks'") for each in names))
+    )
+
+
+def _properties(op: type[Op]) -> str:
+    notes = {name: text.replace("#:", "").strip() for text, name in _FIELD.findall(inspect.getsource(op))}
+    return "<br>".join(
+        f"`{each.key}`{': ' * bool(notes[each.name])}{notes[each.name]}"
+        + (f" It is one of {_listed(each.kind)}." if isinstance(each.kind, tuple) else "")
+        for each in op.declared
+    )
+
+
+def _structure(dialect: str) -> str:
+    ops = [
+        op for op in registry.OPS.values() if registry.dialect_of(op) == dialect and not issubclass(op, arith.ArithOp)
+    ]
+    rows = [(f"`{op.name}`", _text(op), _effects(op), _properties(op)) for op in ops]
+    return _table(("Op", "Meaning", "Effects", "Properties"), rows)
 
 
 def dialects_page() -> Iterator[str]:
     yield from ("# Dialects", f"{_NOTICE}\n[Architecture](architecture.md#the-ir) has a whole kernel in this IR.")
-    yield from ("## Syntax", _text(syntax))
-    yield from ("## `loom`", _text(loom), _structure(loom.Loom.operations))
+    yield from (
+        "## Syntax",
+        _text(syntax),
+        "## Effects",
+        _text(effects),
+        _table(("Trait", "Meaning"), [(f"`{name}`", _text(getattr(effects, name))) for name in _TRAITS]),
+    )
+    yield from ("## `loom`", _text(loom), _structure("loom"))
     yield _table(
         ("", ""), [(f"`{name}`", _listed(getattr(loom, name))) for name in ("BUILTINS", "ATOMICS", "SUBGROUP_OPS")]
     )
@@ -93,34 +127,35 @@ def dialects_page() -> Iterator[str]:
     yield "SPIR-V names without `Op` are from GLSL.std.450. An op without one is lowered, or linked from a library."
     yield from ("## `bitwise`", _text(bitwise), _arithmetic("bitwise"))
     yield from ("## `precision`", _text(precision), _arithmetic("precision"))
-    yield from ("## `lattice`", _text(lattice), _structure(lattice.Lattice.operations))
-    yield from ("## `heap`", _text(heap), _structure(heap.Heap.operations))
+    yield from ("## `lattice`", _text(lattice), _structure("lattice"))
+    yield from ("## `heap`", _text(heap), _structure("heap"))
 
 
 def _pass(name: str) -> Iterator[str]:
     found = passes.find(name)
     yield from (f"### `{name}`", f"{_text(sys.modules[found.__module__])}\n\n{_text(found)}")
-    facts = []
+    facts = [f"It is in `loomc/passes/{passes.GROUPS[name]}`."]
     if fields := dataclasses.fields(found):
         facts.append(f"Options: {_listed(f'{each.name}={each.default!r}' for each in fields)}.")
     if name in OPTIONAL_PASSES:
         off = [target.name for target in TARGETS.values() if name in target.off]
         facts.append("It is only for speed" + (f", and is off for {_listed(off)}." if off else "."))
-    if facts:
-        yield " ".join(facts)
+    yield " ".join(facts)
 
 
 def passes_page() -> Iterator[str]:
     yield from ("# Passes", f"{_NOTICE}\n[`loomc-opt`](../reference/cli.md#loomc-opt) runs any of them alone.")
     yield "## Order"
     yield "This is for SPIR-V and the generic target, with the default options."
-    for title, stage in _STAGES.items():
-        orders = {f"`-O{level}`": _listed(each.name for each in stage(Options(opt=level))) for level in LEVELS}
+    by_level = {f"`-O{level}`": _stages(Options(opt=level)) for level in LEVELS}
+    for stage in _stages(Options()):
+        orders = {level: _listed(each.name for each in stages[stage]) for level, stages in by_level.items()}
         rows = [(", ".join(levels), order) for order, levels in itertools.groupby(orders, orders.get)]
-        yield from (f"**{title}.** {_text(stage)}", _table(("Level", "Passes"), rows))
-    usual = {each.name for each in _legalize(Options())}
-    for_ptx = {each.name for each in _legalize(Options(backend="ptx", target="generic"))}
-    for_f16 = {each.name for each in _legalize(Options(f16="emulated"))}
+        yield from (f"**`{stage.__name__}`.** {_text(stage)}", _table(("Level", "Passes"), rows))
+    usual, for_ptx, for_f16 = (
+        {each.name for each in _stages(options)[pipeline.legalize]}
+        for options in (Options(), Options(backend="ptx"), Options(f16="emulated"))
+    )
     yield (
         f"PTX goes without {_listed(sorted(usual - for_ptx))}. "
         f"A device without f16 adds {_listed(sorted(for_f16 - usual))}."

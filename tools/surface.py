@@ -32,7 +32,7 @@ from loomc.runtime.sessions.telemetry import Timing
 from loomc.script import program
 
 _LIBRARIES = [each.name for each in pkgutil.iter_modules(loomc.lib.__path__) if each.ispkg]
-MODULES = ["loomc", "loomc.runtime", *(f"loomc.lib.{name}" for name in _LIBRARIES)]
+MODULES = ["loomc", "loomc.runtime", "loomc.plugin", *(f"loomc.lib.{name}" for name in _LIBRARIES)]
 #: The classes that users call or derive from. They are given the others.
 _CALLED = {
     "AdaptiveMatrix",
@@ -42,7 +42,11 @@ _CALLED = {
     "GaugeField",
     "HMC",
     "IrBuilder",
+    "AliasAnalysis",
+    "Builder",
+    "InductionAnalysis",
     "Pool",
+    "Property",
     "Session",
 }
 #: The classes that have no public name, though users are given them.
@@ -51,13 +55,24 @@ _BASES = ("Mapping", "GaugeField")
 #: Members that the rest of loomc uses, and the manual does not offer.
 _INTERNAL = {"CompileError": ("add", "diagnostic"), "SessionError": ("args",), "Comparison": ("problems",)}
 _INTERNAL |= {"Configuration": ("open_reference", "routine", "routines")}
+#: The compiler's classes change as it grows, so plug-ins are promised only these members of them.
+_FOR_PLUGINS = {
+    "AliasAnalysis": "alias_class clobbers may_alias",
+    "Builder": "access add after atomic barrier before constant construct convert extract inside load number op store when",
+    "FunctionPass": "run",
+    "InductionAnalysis": "exit_test is_simple linear steps varying",
+    "Op": "args blocks check convergent expect expect_types has_side_effects outputs pointers_read pointers_written "
+    "pure remove replace_with result set_args traits",
+    "Value": "constant op replace_with type users",
+    **dict.fromkeys(("Barrier", "Convergent", "Observable", "Property", "Reads", "Writes"), ""),
+}
 _PROTOCOLS = ("call", "len", "getitem", "setitem", "iter", "next", "enter", "bool", "array", "dlpack")
 
 
 def _signature(function: Callable[..., Any], skipped: int = 0) -> str:
     params = list(inspect.signature(function).parameters.values())[skipped:]
     text = str(inspect.Signature([each.replace(annotation=each.empty) for each in params]))
-    return re.sub(r"<class '(.*?)'>|<function .*?0x\w+>", lambda found: found[1] or "...", text)
+    return re.sub(r"<class '(.*?)'>|<(?:function|object) .*?0x\w+>", lambda found: found[1] or "...", text)
 
 
 def _arity(function: Callable[..., Any]) -> str:
@@ -86,6 +101,7 @@ def _class(path: str, kind: type) -> Iterator[str]:
     ours = [each for each in kind.__mro__ if each.__module__.startswith("loomc")]
     names = {name for each in ours for name in (*vars(each), *inspect.get_annotations(each), *_attributes(each))}
     names = {name for name in names if name[0] != "_" or name[2:-2] in _PROTOCOLS}
+    names &= set(_FOR_PLUGINS[kind.__name__].split()) if kind.__name__ in _FOR_PLUGINS else names
     for name in sorted(names - {*getattr(kind, "_fields", ()), *_INTERNAL.get(kind.__name__, ())}):
         member = inspect.getattr_static(kind, name, None)
         if isinstance(member, (classmethod, staticmethod)):
@@ -100,7 +116,10 @@ def python() -> Iterator[str]:
     for module in map(import_module, MODULES):
         for name in module.__all__:
             thing, path = jit if name == "jit" else getattr(module, name), f"{module.__name__}.{name}"
-            yield from _class(path, thing) if inspect.isclass(thing) else [path + _signature(thing)]
+            if inspect.ismodule(thing) or not thing.__module__.startswith("loomc"):
+                yield f"borrowed {path}"
+            else:
+                yield from _class(path, thing) if inspect.isclass(thing) else [path + _signature(thing)]
     for kind in _GIVEN:
         yield from _class(f"<{kind.__name__}>", kind)
     yield from (f"option {name}={value!r}" for name, value in vars(Options()).items() if name not in PRIVATE)

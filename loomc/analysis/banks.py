@@ -13,7 +13,6 @@ from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
 from loomc.ir import constants
 from loomc.ir.core import Op, Value
-from loomc.passes.support.regions import loops_around
 from loomc.support.targets import Target
 
 _MOST_PATTERNS, _DEPTH = 12, 24
@@ -100,7 +99,7 @@ class Traffic:
         self._widths = [width for width in (4, 2) if width * stride <= _VECTOR_BYTES]
         families: defaultdict[object, list[tuple[AffineExpr, int]]] = defaultdict(list)
         for op, total in indices:
-            families[type(op), total.terms].append((total, 8 ** len(loops_around(op))))
+            families[type(op), total.terms].append((total, 8 ** len(loom.loops_around(op))))
         self._patterns = []
         for members in sorted(families.values(), key=lambda each: -sum(weight for _, weight in each))[:_MOST_PATTERNS]:
             factors, (first, *rest) = members[0][0].factors, sorted({total.constant for total, _ in members})

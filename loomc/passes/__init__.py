@@ -24,6 +24,8 @@ ADDED: dict[str, type[ModulePass]] = {}
 def find(name: str) -> type[ModulePass]:
     if name in ADDED:
         return ADDED[name]
+    if name not in GROUPS:
+        raise ValueError(f"there is no pass '{name}'")
     module = import_module(f"{__name__}.{GROUPS[name]}.{name.replace('-', '_')}")
     found: type[ModulePass] = getattr(module, name.title().replace("-", "") + "Pass")
     return found

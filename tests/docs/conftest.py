@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import loomc
+from loomc.cli.main import main
 from tests.docs.manual import ROOT
 from tests.lib.llm.oracle import TOKENS, Tiny
 
@@ -37,6 +38,8 @@ def operands(tmp_path_factory):
     (folder / "prices.csv").write_text("day,close\n1,10\n2,12\n3,11\n")
     (folder / "text.txt").write_text((ROOT / "LICENSE").read_text())
     (folder / "scale.spv").write_bytes(loomc.compile(_SCALE).spirv)
+    for name in ("saxpy", "clean"):
+        assert main([str(ROOT / "examples" / "saxpy.flow"), "--emit", "mlir", "-o", str(folder / f"{name}.mlir")]) == 0
     (folder / "script.py").write_text(_RANKS)
     (folder / "shaders").mkdir()
     (folder / "shaders" / "scale.wgsl").write_text(_SCALE + "\n" * 80)

@@ -7,7 +7,7 @@ from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 _FENCED = re.compile(r"^```([^\n]*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-_PROGRAMS = ("loomc", "loomc-opt", "python", "make", "pip", "mpirun")
+_PROGRAMS = ("loomc", "loomc-opt", "xdsl-opt", "python", "make", "pip", "mpirun")
 
 
 def languages(page):

@@ -40,7 +40,7 @@ def each_block(language):
 
 
 def test_every_block_is_of_a_kind_that_is_tested():
-    assert set().union(*map(languages, PAGES)) == {"python", "flow", "mlir", "sh", "text", *_FOREIGN}
+    assert set().union(*map(languages, PAGES)) == {"python", "flow", "mlir", "sh", "text", "toml", *_FOREIGN}
     assert all(page.name.startswith("from-") for page in PAGES if languages(page) & _FOREIGN)
     assert all(blocks(page, "python") for page in PAGES if blocks(page, "text"))
 

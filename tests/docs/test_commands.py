@@ -21,6 +21,7 @@ _BRIEFLY = " --small --only transpose --batches 1 --batch-ms 0.1 --no-roofline -
 _REWRITES = {
     rf"^loomc ({'|'.join(SUBCOMMANDS)})(?<!devices)$": r"\g<0> --help",
     r"^loomc( check)? FILE\S*": r"loomc\1 examples/saxpy.flow",
+    r"^xdsl-opt": "python -m xdsl.tools.xdsl_opt",
     r"FILE.flow": "examples/smoothing.flow",
     r"^loomc zip IN": "loomc zip field.npy -o out",
     r"field.npy.octozip": "packed.octozip",
@@ -74,10 +75,10 @@ def status_of(words, monkeypatch):
 
 
 def test_every_command_is_of_a_kind_that_is_tested():
-    assert commands() == starting("loomc", "loomc-opt", "python", "mpirun", "make", "pip")
+    assert commands() == starting("loomc", "loomc-opt", "xdsl-opt", "python", "mpirun", "make", "pip")
 
 
-@pytest.mark.parametrize("line", starting("loomc", "loomc-opt", "python"))
+@pytest.mark.parametrize("line", starting("loomc", "loomc-opt", "xdsl-opt", "python"))
 def test_it_succeeds(line, vulkan, spirv_tools, workspace, request, monkeypatch, capfd):
     shortened = line
     for pattern, replacement in _REWRITES.items():

@@ -7,9 +7,9 @@ import pytest
 from loomc.dialects import loom, registry
 from loomc.ir import types
 from loomc.ir.core import top_level
-from loomc.ir.text import parse_module, print_module
 from loomc.ir.verifier import verify
-from loomc.support.diagnostics import CompileError, Source
+from loomc.plugin import parse_module, print_module
+from loomc.support.diagnostics import CompileError
 from tests.conftest import ROOT
 
 LIT = ROOT / "test" / "lit" / "dialects"
@@ -17,7 +17,7 @@ SAMPLES = [LIT / f"{name}.mlir" for name in ("arithmetic", "lattice", "structure
 
 
 def parse(text):
-    return parse_module(Source("a.mlir", text), registry.dialects())
+    return parse_module(text, "a.mlir")
 
 
 def test_the_lit_files_show_every_op():

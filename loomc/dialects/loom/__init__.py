@@ -18,6 +18,7 @@ from loomc.dialects.loom.control import (
     YieldOp,
     back_edges,
     loop_exits,
+    loops_around,
     yields,
 )
 from loomc.dialects.loom.cooperation import SUBGROUP_OPS, BarrierOp, SubgroupOp

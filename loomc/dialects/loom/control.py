@@ -170,6 +170,14 @@ def loop_exits(block: Block) -> list[Op]:
     return found
 
 
+def loops_around(op: Op) -> list[Op]:
+    """The loops that hold an op, from the innermost."""
+    found: list[Op] = []
+    while not (op := op.block.parent_op()).is_top_level:
+        found += [op] * isinstance(op, LoopOp)
+    return found
+
+
 def back_edges(loop: LoopOp) -> list[Op]:
     return [op for op in loop_exits(loop.body) if isinstance(op, ContinueOp)]
 

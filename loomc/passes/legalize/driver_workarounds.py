@@ -15,7 +15,6 @@ from loomc.ir.types import F32, I32, I64, U32, U64, Array, Type, Vector, scalar_
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.passes.support.hidden import hidden_zero
-from loomc.passes.support.regions import loops_around
 
 _SIGN = 1 << 31
 #: The ops that can come to `~x`, as the two of `-x - 1` do, and the longest chain of them that is followed.
@@ -106,7 +105,7 @@ def _source(value: Value) -> Op:
 
 
 def _is_within(op: Op, loop: Op) -> bool:
-    return not isinstance(op, loom.FuncOp) and loop in (op, *loops_around(op))
+    return not isinstance(op, loom.FuncOp) and loop in (op, *loom.loops_around(op))
 
 
 def _compare_as_signed(b: Builder, op: arith.ArithOp) -> None:
@@ -117,7 +116,7 @@ def _compare_as_signed(b: Builder, op: arith.ArithOp) -> None:
     if op.args[0].type is not U32 or len(known) != 1:
         return
     bound, counter = known[0].constant, op.args[op.args[0] is known[0]]
-    for loop in loops_around(op):
+    for loop in loom.loops_around(op):
         far = {
             param
             for param, start in zip(loop.blocks[0].params, loop.args, strict=True)

@@ -19,7 +19,7 @@ from loomc.passes.support.base import TunedPass
 from loomc.passes.support.folding import CseBuilder, FoldingCloner
 from loomc.passes.support.lengths import Lengths, families, near
 from loomc.passes.support.preheader import Preheader
-from loomc.passes.support.regions import can_nest, loops_around
+from loomc.passes.support.regions import can_nest
 from loomc.passes.support.remarks import remark
 
 #: The loads of one unrolled iteration may fill this many registers.
@@ -55,7 +55,7 @@ class PartialUnrollPass(TunedPass):
 
     def run(self, function: loom.FuncOp) -> None:
         every = function.body.find(loom.LoopOp)
-        outer = {around for loop in every for around in loops_around(loop)[:1]}
+        outer = {around for loop in every for around in loom.loops_around(loop)[:1]}
         loops = [loop for loop in every if loop.unroll or not self.hinted_only]
         if not loops:
             return

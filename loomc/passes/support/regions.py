@@ -53,13 +53,6 @@ def depth(op: Op) -> int:
     return levels
 
 
-def loops_around(op: Op) -> list[Op]:
-    found: list[Op] = []
-    while not isinstance(op := op.block.parent_op(), loom.FuncOp):
-        found += [op] * isinstance(op, loom.LoopOp)
-    return found
-
-
 def can_nest(op: Op, levels: int) -> bool:
     """Whether an op may be put this many regions deeper."""
     return depth(op) + levels + max(map(height, op.blocks), default=0) < limits.REGION_DEPTH

@@ -10,7 +10,6 @@ from loomc.ir import constants
 from loomc.ir.core import Op, Value
 from loomc.ir.types import F64
 from loomc.passes.lower.lower_df64.representation import pair_of
-from loomc.passes.support.regions import loops_around
 
 #: The ops whose result is one of their operands, but for its sign.
 _CHOICES = (arith.Select, arith.Min, arith.Max, arith.Neg, arith.Abs)
@@ -30,7 +29,7 @@ def targets_of(op: Op) -> Sequence[Value] | None:
         return op.block.parent_op().outputs
     if not isinstance(op, (loom.BreakOp, loom.ContinueOp, loom.NextOp)):
         return None
-    loop = loops_around(op)[0]
+    loop = loom.loops_around(op)[0]
     return loop.outputs if isinstance(op, loom.BreakOp) else loop.blocks[-isinstance(op, loom.ContinueOp)].params
 
 

@@ -134,6 +134,10 @@ class Kernels:
             except CompileError:
                 if hints == known:
                     raise
+                # The rest of the function may need a declaration to stay signed, so that is decided last.
+                unsigned = [key for key in hints.keys() - known.keys() if hints[key].kind == "u"]
+                if len(known) + len(unsigned) < len(hints):
+                    hints = {key: hint for key, hint in hints.items() if key not in unsigned}
         return result
 
     # Ordinary functions
@@ -163,7 +167,7 @@ class Kernels:
             b.keep_signed(passed[index])
         b.span = span
         values = [b.value(b.coerce(each, param.type)) for each, param in zip(passed, callee.body.params, strict=True)]
-        call = b.ir.add(loom.CallOp, values, callee.returns, callee.symbol)
+        call = b.call(callee, values)
         if not call.outputs:
             return constant
         if gives_natural:

@@ -16,13 +16,12 @@ from loomc.dialects import arith, loom
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
-from loomc.ir.core import Value
+from loomc.ir.core import Op, Value
 from loomc.ir.types import F16, F32, F64, I32, I64, U32, U64, Array, Scalar, Type, scalar_of, with_scalar
 from loomc.support.diagnostics import Span
 
 #: The hint ABSTRACT_FLOAT says only that it is some float.
-#: A declaration that must stay signed has the key ("signed", span), and a variable that may hold a negative number
-#: the key ("negative", span).
+#: Other findings have a word before their place, as a declaration that must stay signed has ("signed", span).
 Hints = dict[Span | tuple[str, Span], Scalar]
 
 
@@ -72,10 +71,16 @@ class Inferring(Body):
 
     def keep_signed(self, key: object) -> None:
         for declaration in self.weak.get(key, frozenset()) - self._assigned:
-            self._signed.add(declaration)
-            if self.hints.get(declaration, I32).kind == "u":
-                del self.hints[declaration]
-                self.hints["signed", declaration] = I32
+            self.sign(declaration)
+
+    def sign(self, declaration: Span) -> None:
+        self._signed.add(declaration)
+        if self.hints.get(declaration, I32).kind == "u":
+            del self.hints[declaration]
+            self.hints["signed", declaration] = I32
+
+    def call(self, callee: loom.FuncOp, args: Sequence[Value]) -> Op:
+        return self.ir.add(loom.CallOp, args, callee.returns, callee.symbol)
 
     def is_natural(self, term: Term) -> bool:
         """Whether it is an integer that is known not to be negative, in a language that keeps track of that."""

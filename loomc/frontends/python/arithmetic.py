@@ -14,8 +14,8 @@ from loomc.dialects import arith, loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.kernels.intrinsics import as_whole
-from loomc.frontends.python.references import Referring
 from loomc.frontends.python.signs import Signs
+from loomc.frontends.python.widening import Widening
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, ConstantError, Ref, Term
 from loomc.ir import constants
 from loomc.ir.core import Value
@@ -35,7 +35,7 @@ def _joined(scalars: Sequence[Scalar], negative: bool) -> Scalar:
     return I64 if negative and widest is U32 else widest
 
 
-class Promoting(Referring):
+class Promoting(Widening):
     """Wherever a number is wanted, a run-time integer converts to any float or other integer type."""
 
     @cached_property
@@ -83,7 +83,9 @@ class Promoting(Referring):
         return self._common_integer(terms) or super().common_scalar(terms)
 
     def common_type(self, terms: Sequence[Term]) -> Type | None:
-        if len({term.type.count for term in terms}) == 1 and (scalar := self._common_integer(terms)):
+        negative = [each for each in terms if isinstance(each, Const) and each.type is ABSTRACT_INT and each.value < 0]
+        typed = [Const(I32, -1) if each in negative else each for each in terms]
+        if len({term.type.count for term in terms}) == 1 and (scalar := self._common_integer(typed)):
             return with_scalar(terms[0].type, scalar)
         return super().common_type(terms)
 
@@ -106,6 +108,11 @@ class Promoting(Referring):
                 raise
             late: dict[object, Term] = {each: self.value(self.soften(each, self.span)) for each in constant}
             return super().op(kind, *(late.get(each, each) for each in operands), to=to)
+
+    def unary(self, operator: str, operand: Term) -> Term:
+        """An unsigned number wraps when it is negated, as NumPy's does."""
+        wraps = operator == "-" and operand.type.kind == "u"
+        return self.op(arith.Sub, 0, operand) if wraps else super().unary(operator, operand)
 
     def _check_range(self, term: Term, target: Scalar) -> None:
         source, problem = scalar_of(term.type), f"this {term.type} does not fit in {target}"
@@ -174,7 +181,7 @@ class Promoting(Referring):
             return term
         if isinstance(term, Const):
             return self.cast(term, ABSTRACT_FLOAT)
-        if scalar_of(term.type).bits == 64:
+        if scalar_of(term.type).bits == 64 and self.needs_double(span):
             return self.weaken(self.value(self.cast(term, F64)), [span])
         hint = self.hints.get(span, ABSTRACT_FLOAT)
         converted = self.value(self.cast(term, self.program.real if hint.abstract else hint))

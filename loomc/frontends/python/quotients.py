@@ -16,7 +16,7 @@ from loomc.dialects import arith
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.expressions import Binding
 from loomc.frontends.python.functions.lowering import Lowering
-from loomc.frontends.python.functions.table import FUNCTIONS
+from loomc.frontends.python.functions.table import FUNCTIONS, GIVING_INTS
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Term
 from loomc.ir.core import Value
 from loomc.ir.types import F32, I32, I64, U32, U64, Scalar, scalar_of
@@ -39,8 +39,9 @@ class Quotients(Lowering):
         return {}
 
     def note_quotient(self, quotient: Term, dividend: Term, divisor: Term) -> None:
+        integral = all(each.type.kind in "iu" for each in (dividend, divisor))
         narrow = all(each.type in (I32, U32, ABSTRACT_INT) for each in (dividend, divisor))
-        if narrow and isinstance(quotient, Value):
+        if (narrow or (integral and quotient.type is F32)) and isinstance(quotient, Value):
             self._ratios[quotient] = dividend, divisor
 
     def call(self, node: nodes.Call, first: Sequence[Term] = ()) -> Term | None:
@@ -52,10 +53,10 @@ class Quotients(Lowering):
             self.names[".number"] = Binding(number, span)
             return super().call(node._replace(args=[nodes.Name(node.args[0].span, ".number")]), first)
         whole = self._whole(_ROUNDINGS.get(callee, "trunc"), number, span)
+        if callee in GIVING_INTS:
+            return b.as_int(b.settle(whole) if callee is int else whole, span)
         if callee in _CONVERSIONS:
             return b.coerce(b.settle(whole), _CONVERSIONS[callee])
-        if callee in (math.floor, math.ceil, math.trunc, round):
-            return whole
         result = b.as_float(whole, span)
         self._ratios[result] = whole, _ONE
         return result

@@ -14,6 +14,7 @@ from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.python.catalogue import BOOLEAN, FLOAT_TYPE, SHAPE
 from loomc.frontends.python.copies import Copies
+from loomc.frontends.python.dataflow import PythonProgram
 from loomc.frontends.python.functions import operators
 from loomc.frontends.python.indexing import TUPLE_TITLE
 from loomc.frontends.python.lists import Lists
@@ -24,6 +25,7 @@ from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
+from loomc.ir.core import Value
 from loomc.ir.types import BOOL, F16, F64, I32
 from loomc.support.diagnostics import CompileError, Span, suggest
 
@@ -32,7 +34,7 @@ def lower(
     kernel: nodes.Function, definitions: dict[str, nodes.Definition], dimensions: Mapping[str, int], request: Request
 ) -> ModuleOp:
     """`dimensions` has the arrays of more than one. Their extents are among the kernel's parameters."""
-    program = Program(request.report)
+    program = PythonProgram(request.report)
     _PythonKernels(definitions, program, dimensions).kernel(kernel)
     return program.module
 
@@ -100,6 +102,8 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
                 raise b.error(f"outside a condition, 'and' and 'or' take bools, not {value.type}")
             return value
         result = super().call(node, first)
+        if isinstance(result, Value) and result.op and b.program.callees.get(result.op) in b.program.returning_ints:
+            return b.as_int(result, node.span)
         counts = name in intrinsics.INPUTS or name in ("workgroup_size", "len")
         return (
             arithmetic.signed(b, result)

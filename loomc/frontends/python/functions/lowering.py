@@ -15,7 +15,7 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.python.catalogue import Catalogue
 from loomc.frontends.python.functions.arguments import KEYWORD, NONE
 from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
-from loomc.frontends.python.functions.table import FUNCTIONS, HELPERS, name_of
+from loomc.frontends.python.functions.table import FUNCTIONS, GIVING_INTS, HELPERS, name_of
 from loomc.frontends.python.functions.wholes import Wholes
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.translator import translate_helper
@@ -72,7 +72,10 @@ class Lowering(Wholes):
                 args.append(self._operand(call, each))
         self.b.span = node.span
         _check_arguments(call, rule, args, keywords)
-        return self._on_host(host, args, keywords) or rule(call, *args, **keywords)
+        result = self._on_host(host, args, keywords) or rule(call, *args, **keywords)
+        # With a count of digits, `round` keeps NumPy's type.
+        gives_int = host in GIVING_INTS and not (host is round and any([*args, *keywords.values()][1:]))
+        return self.b.as_int(result, node.span) if gives_int and not self.in_library else result
 
     def _operand(self, call: Call, node: nodes.Expression) -> Term | None:
         if isinstance(node, nodes.Call) and node.name == NONE:

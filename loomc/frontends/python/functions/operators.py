@@ -42,7 +42,7 @@ def floor_divide(caller: Caller, left: Term, right: Term, remainder: bool, sides
         opposed = b.op(And, b.binary("!=", rest, _ZERO), b.binary("!=", opposed, b.binary("<", right, _ZERO)))
     if remainder:
         return b.op(Select, opposed, b.binary("+", rest, right), rest)
-    return b.op(Select, opposed, b.op(arith.Sub, quotient, 1), quotient)
+    return b.op(Select, opposed, b.op(arith.Add, quotient, -1), quotient)
 
 
 def _on_host(function: np.ufunc, left: Term, right: Term) -> Const | None:

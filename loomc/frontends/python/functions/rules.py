@@ -13,7 +13,7 @@ from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Ru
 from loomc.frontends.python.functions.library import floats, integers, special
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
 from loomc.ir import constants
-from loomc.ir.types import F32, I32, I64, Array, Scalar, scalar_of
+from loomc.ir.types import F32, I32, I64, U64, Array, Scalar, scalar_of
 
 #: A function of a sequence is written out for each element.
 _MOST_ELEMENTS = 256
@@ -293,10 +293,24 @@ def best(rule: Rule, call: Call, first: Term, /, *others: Term) -> Term:
     return reduce(partial(rule, call), [first, *others] if others else elements(call, first))
 
 
+def _flattened(call: Call, a: Term) -> list[Term]:
+    return [leaf for each in elements(call, a) for leaf in _flattened(call, each)] if a.type.count else [a]
+
+
 def reduced(rule: Rule, call: Call, a: Term, /) -> Term:
     """One of NumPy's reductions, over every axis."""
-    parts = [reduced(rule, call, each) for each in elements(call, a)] if a.type.count else call.numbers(a)
-    return reduce(partial(rule, call), parts)
+    return reduce(partial(rule, call), call.numbers(*_flattened(call, a)))
+
+
+def accumulated(operator: str, call: Call, a: Term, /) -> Term:
+    """NumPy's `sum` or `prod`, which take integers to 64 bits."""
+    numbers = _flattened(call, a)
+    kinds = {each.type.kind for each in numbers}
+    if kinds <= {"i", "u"} and not all(each.type.abstract for each in numbers):
+        wide = U64 if kinds == {"u"} else I64
+        numbers = [each if each.type.size == 8 else call.b.widened(each, call.span, wide) for each in numbers]
+        numbers.sort(key=lambda each: each.type.abstract)
+    return reduce(partial(call.operate, operator), call.numbers(*numbers))
 
 
 def sum_(call: Call, sequence: Term, /, start: Term = _ZERO) -> Term:

@@ -39,7 +39,7 @@ def _wgsl(name: str) -> Form:
 
 
 def _negative(call: Call, x: Term) -> Term:
-    return call.b.op(arith.Sub, 0, x) if x.type.kind == "u" else call.b.op(arith.Neg, x)
+    return call.b.unary("-", x)
 
 
 _ARCS = {name: "arc" + name[1:] for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")}
@@ -158,8 +158,8 @@ _RULES: dict[str, Rule] = {
     "math.prod": rules.prod,
     "builtins.all np.all": partial(rules.quantified, And),
     "builtins.any np.any": partial(rules.quantified, Or),
-    "np.sum": partial(rules.reduced, _operator("+")),
-    "np.prod": partial(rules.reduced, _operator("*")),
+    "np.sum": partial(rules.accumulated, "+"),
+    "np.prod": partial(rules.accumulated, "*"),
     "np.min np.amin": partial(rules.reduced, rules.minimum),
     "np.max np.amax": partial(rules.reduced, rules.maximum),
     "np.dot math.sumprod": rules.dot,
@@ -176,6 +176,8 @@ FUNCTIONS: dict[str, tuple[Any, Rule]] = {
     for module in ([given] if given else ["math", "np"])
     if name in vars(_MODULES[module])
 }
+#: Those that give a Python int, whatever kind of integer they are given.
+GIVING_INTS = {int, round, *(vars(math)[name] for name in "floor ceil trunc gcd lcm isqrt factorial perm comb".split())}
 #: The library's functions, which call one another.
 HELPERS = {
     f"{module.__name__.rpartition('.')[2]}.{name}": thing

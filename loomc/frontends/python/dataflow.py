@@ -1,0 +1,58 @@
+"""Follows a number through the IR that has been built, to find what a function goes on to do with it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from loomc.dialects import heap, loom
+from loomc.frontends.typed.program import Program
+from loomc.ir.core import Op, Value
+from loomc.ir.types import Scalar
+from loomc.support.diagnostics import Report
+
+
+class PythonProgram(Program):
+    """What one function must know of the values that another has built."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.callees: dict[Op, loom.FuncOp] = {}
+        #: The functions whose unsigned result is a Python int.
+        self.returning_ints: set[loom.FuncOp] = set()
+
+
+def reached(program: PythonProgram, sources: Iterable[Value], scalar: Scalar) -> set[Value]:
+    """What may be computed from some values, or hold them, before they are converted from `scalar`."""
+    found, pending = set[Value](), list(sources)
+    while pending:
+        value = pending.pop()
+        if value not in found and (value.type.kind not in "iufb" or value.type.scalar is scalar):
+            found.add(value)
+            pending += [each for user in value.users() for each in _successors(program, value, user)]
+    return found
+
+
+def _successors(program: PythonProgram, value: Value, user: Op) -> Iterator[Value]:
+    if isinstance(user, loom.StoreOp):
+        if user.args[1] is value:
+            yield from _aliases(loom.root_of(user.args[0]), user)
+    elif isinstance(user, loom.YieldOp):
+        yield from user.block.parent_op().outputs
+    elif isinstance(user, loom.CallOp):
+        params = program.callees[user].body.params
+        yield from (param for param, arg in zip(params, user.args, strict=True) if arg is value)
+        # The callee may store it in a list.
+        yield from (each for arg in user.args if arg.type.has_reference for each in _aliases(arg, user))
+        yield from user.outputs
+    elif not isinstance(user, loom.AccessOp) or user.args[0] is value:
+        yield from user.outputs
+
+
+def _aliases(place: Value, user: Op) -> list[Value]:
+    """A list may be any of the function's lists. What goes into a buffer takes the buffer's type, and ends there."""
+    if not isinstance(place.op, heap.DerefOp) and not place.type.has_reference:
+        return [] if isinstance(place.op, loom.GlobalOp) else [place]
+    while not isinstance(user, loom.FuncOp):
+        user = user.block.parent_op()
+    values = [*user.body.params, *(each for op in user.body.walk() for each in op.outputs)]
+    return [place, *(each for each in values if each.type.has_reference)]

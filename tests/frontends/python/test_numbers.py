@@ -1,0 +1,107 @@
+"""A number keeps the kind that it has in Python and NumPy. The same lines, run by Python, are the oracle."""
+
+import runpy
+
+import numpy as np
+import pytest
+
+import loomc
+from tests.conftest import need
+
+HEAD = """
+import math
+import numpy as np
+
+def same(x): return x
+def less(x): return x - 1
+def first(u): return int(u[0])
+def pair(u): return int(u[0]), 0
+def put(items, x): items[0] = x
+def find(u, wanted):
+    for i in range(u[0]):
+        if i == wanted:
+            return i
+    return -1
+def last(u):
+    for i in range(u[0]):
+        if i == 2:
+            return i
+    return 0
+"""
+
+
+@pytest.fixture
+def agree(tmp_path, reference):
+    """Checks that some lines leave the same in `o` as a kernel and as Python. Gives the features that they need."""
+
+    def check(lines, dtype, *, head="", rtol=0, device=reference, **arrays):
+        params = ", ".join(f"{name}: Array" for name in ("o", *arrays))
+        body = "".join(f"    {line}\n" for line in lines.split("\n"))
+        (path := tmp_path / "lines.py").write_text(f"{HEAD}{head}\ndef run({params}):\n{body}")
+        function = runpy.run_path(str(path), {"Array": loomc.Array})["run"]
+        expected, out = np.zeros((2, 16), dtype)
+        with np.errstate(all="ignore"):
+            function(expected, *arrays.values())
+        kernel = loomc.jit(workgroup=1)(function)
+        kernel(out, *arrays.values(), threads=1, device=device)
+        if rtol:
+            np.testing.assert_allclose(out, expected, rtol)
+        else:
+            np.testing.assert_array_equal(out, expected)
+        dtypes = {name: each.dtype for name, each in {"o": out, **arrays}.items()}
+        return set(kernel.compile(**dtypes).reflection["features"])
+
+    return check
+
+
+def each_of(*expressions):
+    return "\n".join(f"o[{at}] = {text}" for at, text in enumerate(expressions))
+
+
+UNSIGNED = np.uint32([3, 5, 3_000_000_000, 3_000_000_007])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        each_of("int(u[0]) - int(u[1])", "int(u[2]) - int(u[3])", "-int(u[2])", "~int(u[0])", "int(u[0]) - 5 < 0"),
+        each_of(*(f"{each} - 9" for each in ("math.floor(u[0])", "round(u[0])", "math.gcd(u[0], u[1])"))),
+        each_of("math.isqrt(u[1]) - 9", "math.comb(u[1], u[0]) - 99", "math.floor(u[0] / 2) - 9", "int(u[3] / 1)"),
+        each_of("less(int(u[0]) // 4)", "same(int(u[0])) - 9", "first(u) - 9", "pair(u)[0] - 9", "last(u) - 9"),
+        each_of("int(u[0]) if u[0] > 9 else -1", "find(u, 7)", "min(int(u[0]), 4) - 9", "-u[0]", "u[0] - u[1]"),
+        "n = int(u[0])\nfor k in range(5):\n    n -= 1\n    o[k] = n",
+        "p = [0, 0]\nq = p\nq[0] = int(u[0])\no[0] = p[0] - 9",
+        "p = [0, 0]\nput(p, int(u[0]))\no[0] = p[0] - 9",
+        "o[0] = int((int(u[0]) - int(u[3])) / 3)",
+        "for i in range(u[0]):\n    p = [i, i]\n    o[i] = p[0] - 1",
+        "for i in range(u[0]):\n    o[i] = (i if i < 9 else 0) - 1",
+        "for i in range(u[0]):\n    o[i] = ~i",
+        "for i in range(u[0], u[1]):\n    t = (i, 1)\n    o[i] = t[0] - 9",
+        "for i in range(int(u[0]), int(u[1])):\n    o[i] = max(i, 1) - 9",
+        "for i in range(3):\n    o[i + 3] = u[0] + i\n    o[i] = [i, 0][0] - 1",
+        "for i in range(u[0]):\n    o[math.floor(u[0] * 0.5) + 4] = 1\n    o[i] = i - 1",
+    ],
+)
+def test_an_int_is_signed_though_it_comes_from_a_u32(agree, lines):
+    assert "f64" not in agree(lines, "i8", u=UNSIGNED)
+
+
+def test_an_int_of_a_u64_is_signed_or_raises(agree):
+    agree(each_of("int(u[0]) - 9", "int(u[1]) % 10"), "i8", u=np.uint64([3, 2**63 + 1]))
+    with pytest.raises(OverflowError):
+        agree("o[0] = int(u[0]) - 9", "u8", u=np.uint64([2**63 + 1]))
+
+
+def test_an_int_that_cannot_be_negative_stays_in_32_bits(agree):
+    lines = "for j in range(int(u[0]), int(u[1])):\n    o[j] = int(u[2]) // 7 + int(u[0]) % 2 + first(u)"
+    assert not agree(lines, "u4", u=UNSIGNED)
+
+
+def test_numpy_sums_integers_in_64_bits(agree):
+    sums = "np.sum([a[0], a[0], a[0]])", "np.prod((a[0], a[1]))", "np.sum([[u[2], u[3]], [u[2], u[3]]])"
+    agree(each_of(*sums, "np.sum((2**30, 2**30, a[0]))"), "i8", a=np.int32([2 * 10**9, -7]), u=UNSIGNED)
+
+
+def test_a_widened_integer_needs_no_f64(agree):
+    lines = each_of("np.sum([u[2], u[3]]) / 2", "(int(u[0]) - int(u[1])) * 0.5")
+    assert "f64" not in agree(lines, "f4", u=UNSIGNED, rtol=1e-6)

@@ -146,7 +146,7 @@ class Promoting(Widening):
                 return self.as_float(term, declaration)
             self._grow(declaration, hint, term)
             return self.cast(term, hint)
-        return super().first_binding(term, declaration)
+        return super().first_binding(self.without_halves(term, declaration) if hint else term, declaration)
 
     def _grow(self, declaration: Span, held: Scalar, term: Term, home: Value | None = None) -> None:
         """Hint at a type for a variable that holds an integer as well as what it holds now."""
@@ -161,7 +161,7 @@ class Promoting(Widening):
             self._assigned.add(declaration)
 
     def rebind(self, home: Ref, declaration: Span, term: Term) -> None:
-        """An integer variable grows to hold what it is bound to, which may be a float."""
+        """A variable of an integer or an f16 grows to hold what it is bound to."""
         held = home.type
         if held.kind in "iu" and term.type.kind in "iuf" and held.count == term.type.count:
             if term.type.kind == "f":
@@ -173,6 +173,8 @@ class Promoting(Widening):
             if self.hints.get(declaration, held.scalar) is not held.scalar:
                 # The next round has the right type, so until then any value of this one will do.
                 term = self.mark_natural(self.ir.convert(self.value(term), held)) if term.type.kind != "i" else term
+        elif held.scalar is F16 and term.type.scalar in (F32, F64) and term in self.weak:
+            self.hints.setdefault(declaration, ABSTRACT_FLOAT)
         super().rebind(home, declaration, term)
 
     def as_float(self, term: Term, span: Span) -> Term:
@@ -183,6 +185,13 @@ class Promoting(Widening):
             return self.cast(term, ABSTRACT_FLOAT)
         if scalar_of(term.type).bits == 64 and self.needs_double(span):
             return self.weaken(self.value(self.cast(term, F64)), [span])
+        return self._plain_float(term, span)
+
+    def without_halves(self, term: Term, span: Span) -> Term:
+        """Python's own floats are at least f32."""
+        return self._plain_float(term, span) if term.type.scalar is F16 else term
+
+    def _plain_float(self, term: Term, span: Span) -> Term:
         hint = self.hints.get(span, ABSTRACT_FLOAT)
         converted = self.value(self.cast(term, self.program.real if hint.abstract else hint))
         return self.weaken(converted, [span] * hint.abstract)

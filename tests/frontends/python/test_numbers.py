@@ -105,3 +105,17 @@ def test_numpy_sums_integers_in_64_bits(agree):
 def test_a_widened_integer_needs_no_f64(agree):
     lines = each_of("np.sum([u[2], u[3]]) / 2", "(int(u[0]) - int(u[1])) * 0.5")
     assert "f64" not in agree(lines, "f4", u=UNSIGNED, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        each_of("float(h[0]) * float(h[0])", "math.pow(h[0], 2)", "math.exp(h[2])", "math.fabs(h[0]) * 300"),
+        each_of("math.floor(h[0]) * 300", "round(h[0]) * 300", "math.dist((h[0], h[0]), (0, 0))", "math.log(h[0], 3)"),
+        "s = float(h[1])\nfor i in range(3000):\n    s += float(h[1])\no[0] = s",
+        "v = h[0]\nif v > 0:\n    v = float(v) * 1000\no[0] = v",
+        each_of("h[0] * h[0]", "np.square(h[0])"),
+    ],
+)
+def test_a_python_float_is_at_least_f32(agree, lines):
+    assert "f64" not in agree(lines, "f4", h=np.float16([300, 1, 20]), rtol=1e-6)

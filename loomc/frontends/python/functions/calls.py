@@ -18,6 +18,8 @@ from loomc.support.diagnostics import CompileError, Span
 
 #: A function of the library.
 Helper = Callable[..., Any]
+#: These ask about the float type that they are given.
+_OF_THE_TYPE = ("math.ulp", "math.nextafter")
 
 
 class Caller(Protocol):
@@ -79,7 +81,11 @@ class Call:
         return numbers
 
     def floats(self, *terms: Term) -> list[Term]:
-        return self.alike(*(self.b.as_float(each, self.span) for each in self.numbers(*terms)))
+        """`math` computes in Python's floats, where NumPy keeps an f16."""
+        numbers = [self.b.as_float(each, self.span) for each in self.numbers(*terms)]
+        if self.name.startswith("math.") and self.name not in _OF_THE_TYPE and not self.caller.in_library:
+            numbers = [self.b.without_halves(each, self.span) for each in numbers]
+        return self.alike(*numbers)
 
     def alike(self, *terms: Term) -> list[Term]:
         """Numbers of the one scalar type that an operator would give them."""

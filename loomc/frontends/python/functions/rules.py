@@ -27,7 +27,7 @@ def unchanged(call: Call, x: Term, /) -> Term:
 
 
 def to_float(call: Call, x: Term, /) -> Term:
-    return call.b.as_float(call.numbers(x)[0], call.span)
+    return call.b.without_halves(call.b.as_float(call.numbers(x)[0], call.span), call.span)
 
 
 def to_int(call: Call, x: Term, /) -> Term:
@@ -64,7 +64,7 @@ def _require_fit(scalar: Scalar, call: Call, x: Term) -> None:
 def whole(kind: type[arith.ArithOp], call: Call, x: Term) -> Term:
     """Python's result is an integer, which has no negative zero."""
     b = call.b
-    rounded = b.op(kind, x)
+    rounded = b.op(kind, b.without_halves(x, call.span))
     result = b.op(Select, b.op(Eq, rounded, 0), 0, rounded)
     if call.caller.rounds_to_float():
         return result

@@ -119,3 +119,9 @@ def test_a_widened_integer_needs_no_f64(agree):
 )
 def test_a_python_float_is_at_least_f32(agree, lines):
     assert "f64" not in agree(lines, "f4", h=np.float16([300, 1, 20]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_spacing_is_that_of_the_type(agree, dtype):
+    x = np.array([1, 100, -1, -1.5, 65504, -65504, np.inf, -np.inf, np.nan], dtype)
+    agree("for i in range(len(x)):\n    o[i] = np.spacing(x[i])", "f4", x=x)

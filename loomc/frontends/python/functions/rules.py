@@ -13,7 +13,7 @@ from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Ru
 from loomc.frontends.python.functions.library import floats, integers, special
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
 from loomc.ir import constants
-from loomc.ir.types import F32, I32, I64, U64, Array, Scalar, scalar_of
+from loomc.ir.types import F16, F32, I32, I64, U64, Array, Scalar, scalar_of
 
 #: A function of a sequence is written out for each element.
 _MOST_ELEMENTS = 256
@@ -102,6 +102,11 @@ def nan_to_num(
     limits = partial(call.b.member, bits.finfo(call, x))
     ends = [call.b.load(limits(name)) if given is None else given for given, name in ((posinf, "max"), (neginf, "min"))]
     return call.library(floats.made_finite, *call.floats(x, nan, *ends))
+
+
+def spacing(call: Call, x: Term) -> Term:
+    """NumPy measures an f16's towards positive infinity, and another float's away from zero."""
+    return call.library(floats.gap_above if x.type.scalar is F16 else floats.spacing, x, widens=False)
 
 
 # Choices

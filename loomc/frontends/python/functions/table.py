@@ -95,7 +95,7 @@ _RULES: dict[str, Rule] = {
     "ldexp": rules.ldexp,
     "nextafter": Elementwise(2, bits.nextafter),
     "math.ulp": Elementwise(1, floats.ulp, widens=False),
-    "np.spacing": Elementwise(1, floats.spacing, widens=False),
+    "np.spacing": Elementwise(1, rules.spacing),
     "np.finfo": bits.finfo,
     "np.iinfo": bits.iinfo,
     # Division

@@ -82,7 +82,12 @@ def ulp(x: float) -> float:
 
 
 def spacing(x: float) -> float:
-    return math.nextafter(x, -math.inf if x < 0 else math.inf) - x
+    return gap_above(x) if x >= 0 else -gap_above(-x)
+
+
+def gap_above(x: float) -> float:
+    """NaN for an infinity."""
+    return math.nextafter(x, math.inf) - x + (x - x)
 
 
 # Remainders

@@ -58,7 +58,9 @@ def test_a_seed_decides_its_program():
         lambda patch: patch.setitem(folding._RULES, arith.Add, lambda b, shape, x, y: x if y.constant == 3 else None),
         lambda patch: patch.setattr(ranges.RangeAnalysis, "unproven", lambda *_: []),
         lambda patch: patch.setattr(zero_workgroup, "read_before_written", lambda *_: set()),
-        lambda patch: patch.setattr(aliasing.AliasAnalysis, "alias_class", lambda self, pointer: loom.buffer_of(pointer)),
+        lambda patch: patch.setattr(
+            aliasing.AliasAnalysis, "alias_class", lambda self, pointer: loom.buffer_of(pointer)
+        ),
     ],
     ids=["wrong-fold", "missing-bounds-check", "missing-zeros", "missed-alias"],
 )

@@ -13,7 +13,6 @@ from functools import cached_property
 from loomc.dialects import arith, loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Inferring
-from loomc.frontends.kernels.intrinsics import as_whole
 from loomc.frontends.python.signs import Signs
 from loomc.frontends.python.widening import Widening
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, ConstantError, Ref, Term
@@ -215,9 +214,6 @@ class Promoting(Widening):
 
 def promote(b: Promoting, operator: str, left: Term, right: Term, span: Span) -> tuple[Term, Term]:
     """The operands with the conversions that Python would make."""
-    if operator in nodes.COMPARISONS and any(_is_integer(each.type) for each in (left, right)):
-        # An f32 would round the integer.
-        left, right = as_whole(left), as_whole(right)
     if "f" in (left.type.kind, right.type.kind) or operator == "/":
         return _beside_float(b, left, right, span), _beside_float(b, right, left, span)
     if not {left.type.kind, right.type.kind} <= {"i", "u"} or operator in ("<<", ">>"):

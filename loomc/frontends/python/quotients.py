@@ -46,10 +46,14 @@ class Quotients(Lowering):
 
     def call(self, node: nodes.Call, first: Sequence[Term] = ()) -> Term | None:
         b, callee = self.b, FUNCTIONS[node.name][0] if node.name in FUNCTIONS else node.name
-        if len(node.args) != 1 or not (callee in _ROUNDINGS or callee in _CONVERSIONS):
+        if len(node.args) != 1 or not (callee in _ROUNDINGS or callee in _CONVERSIONS or callee is float):
             return super().call(node, first)
         number, span = self.expression(node.args[0]), node.span
-        if not isinstance(number, Value) or number not in self._ratios:
+        if callee in (float, np.rint) and not isinstance(number, Const) and number.type in (I32, U32):
+            number = b.load(number)
+            self._ratios[result := b.as_float(number, span)] = number, _ONE
+            return result
+        if not isinstance(number, Value) or number not in self._ratios or callee is float:
             self.names[".number"] = Binding(number, span)
             return super().call(node._replace(args=[nodes.Name(node.args[0].span, ".number")]), first)
         whole = self._whole(_ROUNDINGS.get(callee, "trunc"), number, span)

@@ -10,7 +10,7 @@ from loomc.dialects import heap, loom
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.functions import Kernels
 from loomc.frontends.kernels.inference import Inferring
-from loomc.frontends.python import arithmetic
+from loomc.frontends.python import arithmetic, pieces
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.python.catalogue import BOOLEAN, FLOAT_TYPE, SHAPE
 from loomc.frontends.python.copies import Copies
@@ -59,7 +59,16 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
         if operator in ("<<", ">>") and {left.type.kind, right.type.kind} <= {"i", "u"} and not folds:
             return arithmetic.shift(b, operator, left, right, span)
         left, right = (self._summand(each, other, span) for each, other in ((left, right), (right, left)))
+        if operator in nodes.COMPARISONS:
+            left, right = (
+                pieces.whole_bound(operator, left, right, False),
+                pieces.whole_bound(operator, right, left, True),
+            )
         given, (left, right) = (left, right), arithmetic.promote(b, operator, left, right, span)
+        if operator in nodes.COMPARISONS and left.type.kind == "f":
+            left, right = pieces.comparable(b, given, (left, right))
+        if operator == "%" and left.type.kind == "f":
+            left = pieces.congruent(b, given[0], left, right)
         if operator in ("//", "%"):
             result = operators.floor_divide(self, left, right, operator == "%", sides)
             natural = result.type.kind == "i" and b.is_natural(right) and (operator == "%" or b.is_natural(left))

@@ -125,3 +125,25 @@ def test_a_python_float_is_at_least_f32(agree, lines):
 def test_spacing_is_that_of_the_type(agree, dtype):
     x = np.array([1, 100, -1, -1.5, 65504, -65504, np.inf, -np.inf, np.nan], dtype)
     agree("for i in range(len(x)):\n    o[i] = np.spacing(x[i])", "f4", x=x)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "u4", "i8"])
+def test_an_integer_and_a_float_are_compared_exactly(agree, device, dtype):
+    need(device, "int64")
+    top = np.iinfo(dtype).max
+    a = np.array([2**24 + 1, 2**24 + 1, top, 7, 0, 0, 5, 5, -(2**24) - 1 if dtype != "u4" else 2**31], dtype)
+    f = np.float32([2**24, 2**24 + 2, top, 7, 1e-30, -np.inf, np.nan, 5.0000005, -(2**24)])
+    tests = "n < x", "x <= n", "n == x", "x != n", "n > 16777216.5", "16777217.5 >= n", "n == 7.0000001", "n < 1e30"
+    packed = " + ".join(f"{1 << at} * int({test})" for at, test in enumerate(tests))
+    lines = f"for i in range(len(a)):\n    n, x = int(a[i]), float(f[i])\n    o[i] = {packed}"
+    assert "f64" not in agree(lines, "i4", a=a, f=f, device=device) or dtype == "i8"
+
+
+def test_the_last_digits_of_an_integer_count(agree, device):
+    close = "math.isclose(a[0], a[1])", "math.isclose(a[0], 20240132)", "np.isclose(a[0], a[1], 0, 0.5)"
+    close += "math.isclose(a[0], f[1])", "math.isclose(a[2], a[2] + 1)"
+    rests = "math.fmod(a[0], 2)", "math.fmod(-a[2], a[0])", "math.fmod(a[0], f[0])", "np.fmod(-a[2], 60.0)"
+    rests += "-a[2] % 60.0", "math.remainder(a[0], 2)", "math.remainder(a[2], f[0])", "a[3] % f[0]"
+    wholes = "int(np.rint(a[0])) - a[1]", "int(float(a[0])) - a[1]"
+    a, f = np.int32([20240131, 20240132, 1_700_000_099, 9]), np.float32([2.5, 20240132])
+    assert "f64" not in agree(each_of(*close, *rests, *wholes), "f4", a=a, f=f, device=device)

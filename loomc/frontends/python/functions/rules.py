@@ -8,6 +8,7 @@ from functools import partial, reduce
 
 from loomc.dialects import arith
 from loomc.dialects.arith import And, Eq, Le, Lt, Ne, Or, Select
+from loomc.frontends.python import pieces
 from loomc.frontends.python.functions import bits, operators
 from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
 from loomc.frontends.python.functions.library import floats, integers, special
@@ -153,20 +154,24 @@ def logical(kind: type[arith.ArithOp], call: Call, a: Term, b: Term, /) -> Term:
 
 
 def isclose(call: Call, a: Term, b: Term, *, rel_tol: Term | None = None, abs_tol: Term = _ZERO) -> Term:
-    wide = [call.widened(each) for each in call.floats(a, b)]
-    tolerances = [call.widened(each) for each in (rel_tol or Const(ABSTRACT_FLOAT, 1e-9), abs_tol)]
-    return call.library(floats.are_close, *call.floats(*wide, *tolerances))
+    return _are_close(floats.are_close, call, a, b, rel_tol or Const(ABSTRACT_FLOAT, 1e-9), abs_tol)
+
+
+def _are_close(helper: Helper, call: Call, a: Term, b: Term, relative: Term, absolute: Term) -> Term:
+    x, y, *tolerances = (call.widened(each) for each in call.floats(a, b, relative, absolute))
+    gap = pieces.difference(call.b, pieces.pieces(call.b, a, call.settled(x)), pieces.pieces(call.b, b, y))
+    return call.library(helper, x, y, gap, *tolerances)
 
 
 def numpy_isclose(
     call: Call, a: Term, b: Term, rtol: Term | None = None, atol: Term | None = None, equal_nan: Term | None = None
 ) -> Term:
-    numbers = call.floats(a, b, rtol or Const(ABSTRACT_FLOAT, 1e-5), atol or Const(ABSTRACT_FLOAT, 1e-8))
-    close = call.library(floats.is_close_to, *numbers)
+    tolerances = rtol or Const(ABSTRACT_FLOAT, 1e-5), atol or Const(ABSTRACT_FLOAT, 1e-8)
+    close = _are_close(floats.is_close_to, call, a, b, *tolerances)
     if equal_nan is None:
         return close
     call.numbers(close, equal_nan)
-    both = call.b.op(And, *(bits.classify(">", call, each) for each in numbers[:2]))
+    both = call.b.op(And, *(bits.classify(">", call, each) for each in call.floats(a, b)))
     return call.b.op(Or, close, call.b.op(And, both, call.truth(equal_nan)))
 
 
@@ -231,6 +236,29 @@ def truncating(kind: type[arith.ArithOp], call: Call, a: Term, b: Term) -> Term:
     """C's `/` or `%` of integers."""
     operators.require_divisor(call, b)
     return call.b.op(kind, a, b)
+
+
+def fmod(call: Call, x: Term, y: Term, /) -> Term:
+    """`math`'s, which gives a float for integers too."""
+    b, (x, y), (a, period) = call.b, call.numbers(x, y), call.floats(x, y)
+    if "f" in (x.type.kind, y.type.kind):
+        return b.op(arith.Rem, b.value(pieces.congruent(b, x, a, period)), period)
+    x, y = call.alike(call.settled(x), y)
+    is_zero = b.op(Eq, y, 0)
+    rest = call.like(b.op(arith.Rem, x, b.op(Select, is_zero, 1, y)), [a])
+    return b.op(Select, is_zero, call.like(bits.nan(call), [a]), bits.copysign(call, rest, a))
+
+
+def numpy_fmod(call: Call, x: Term, y: Term, /) -> Term:
+    if "f" in (x.type.kind, y.type.kind):
+        return fmod(call, x, y)
+    return truncating(arith.Rem, call, *call.alike(x, y))
+
+
+def remainder(call: Call, x: Term, y: Term, /) -> Term:
+    """A tie goes to the even multiple, so the results repeat after two."""
+    b, (a, period) = call.b, call.floats(x, y)
+    return call.library(floats.remainder, pieces.congruent(b, x, a, b.op(arith.Add, period, period)), period)
 
 
 def reciprocal(call: Call, x: Term) -> Term:

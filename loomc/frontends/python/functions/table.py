@@ -100,9 +100,9 @@ _RULES: dict[str, Rule] = {
     "np.iinfo": bits.iinfo,
     # Division
     "divmod builtins.divmod": rules.divmod_,
-    "math.fmod": Elementwise(2, arith.Rem),
-    "np.fmod": Elementwise(2, arith.Rem, partial(rules.truncating, arith.Rem)),
-    "math.remainder": Elementwise(2, floats.remainder),
+    "math.fmod": rules.fmod,
+    "np.fmod": rules.numpy_fmod,
+    "math.remainder": rules.remainder,
     "np.reciprocal": Elementwise(1, rules.reciprocal, rules.reciprocal),
     # Powers, logarithms and angles
     "builtins.pow": rules.pow_,

@@ -58,16 +58,16 @@ def made_finite(x: float, for_nan: float, above: float, below: float) -> float:
     return for_nan if math.isnan(x) else x if math.isfinite(x) else above if x > 0 else below
 
 
-def are_close(a: float, b: float, relative: float, absolute: float) -> bool:
-    """Python's test, which is symmetric."""
+def are_close(a: float, b: float, gap: float, relative: float, absolute: float) -> bool:
+    """Python's test, which is symmetric. `gap` is `a - b`."""
     if not (math.isfinite(a) and math.isfinite(b)):
         return a == b
-    return abs(a - b) <= max(relative * max(abs(a), abs(b)), absolute)
+    return abs(gap) <= max(relative * max(abs(a), abs(b)), absolute)
 
 
-def is_close_to(a: float, b: float, relative: float, absolute: float) -> bool:
+def is_close_to(a: float, b: float, gap: float, relative: float, absolute: float) -> bool:
     """NumPy's, in which `b` is the reference."""
-    return a == b or (math.isfinite(b) and abs(a - b) <= absolute + relative * abs(b))
+    return abs(gap) <= absolute + relative * abs(b) or gap == 0 if math.isfinite(b) else a == b
 
 
 # Neighbours

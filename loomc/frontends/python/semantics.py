@@ -70,12 +70,14 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
         if operator == "%" and left.type.kind == "f":
             left = pieces.congruent(b, given[0], left, right)
         if operator in ("//", "%"):
+            self.note_division(*given)
             result = operators.floor_divide(self, left, right, operator == "%", sides)
             natural = result.type.kind == "i" and b.is_natural(right) and (operator == "%" or b.is_natural(left))
             return b.mark_natural(result) if natural else result
         result = super().operate(operator, left, right, span, sides)
         if operator == "/":
             self.note_quotient(result, *given)
+        self.note_operation(operator, *given, result)
         return result
 
     def _summand(self, term: Term, other: Term, span: Span) -> Term:

@@ -147,3 +147,18 @@ def test_the_last_digits_of_an_integer_count(agree, device):
     wholes = "int(np.rint(a[0])) - a[1]", "int(float(a[0])) - a[1]"
     a, f = np.int32([20240131, 20240132, 1_700_000_099, 9]), np.float32([2.5, 20240132])
     assert "f64" not in agree(each_of(*close, *rests, *wholes), "f4", a=a, f=f, device=device)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "n = math.floor(x[0])\n" + each_of("n * n % 2 == 1", "n ** 3 % 7", "n * n * n // 3 % 1000", "n * n / 2"),
+        each_of("(round(x[1]) + 1) % 2", "math.floor(x[2]) * 0.5"),
+        "s = 0\nfor i in range(3):\n    s += math.ceil(x[1]) + 1\no[0] = s % 10",
+        each_of("math.floor(x[2]) % 7", "math.floor(x[2]) * 2"),
+        "k = int(x[3])\n"
+        + each_of("1.0 / (2**k + 1)", "(10**(k // 2) - 1) * 3 / 7", "(2**(k - 10) + 1 - 2**30) * 1.0"),
+    ],
+)
+def test_a_whole_number_keeps_its_digits_and_its_range(agree, lines):
+    assert "f64" not in agree(lines, "f4", x=np.float32([4097.5, 2**24, 1e20, 40]), rtol=1e-6)

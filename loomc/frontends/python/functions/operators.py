@@ -131,4 +131,4 @@ def _integer_power(call: Call, base: Term, exponent: Term) -> Term:
     if known is None:
         check()
         return result
-    return call.caller.unbounded(result, as_float, check)
+    return call.caller.power(result, as_float, check)

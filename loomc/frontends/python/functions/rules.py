@@ -67,9 +67,12 @@ def whole(kind: type[arith.ArithOp], call: Call, x: Term) -> Term:
     b = call.b
     rounded = b.op(kind, b.without_halves(x, call.span))
     result = b.op(Select, b.op(Eq, rounded, 0), 0, rounded)
-    if call.caller.rounds_to_float():
+    scalar = call.caller.whole_type(result)
+    if scalar is None:
         return result
-    return call.caller.unbounded(b.cast(rounded, I32), lambda _: result, partial(_require_fit, I32, call, rounded))
+    return call.caller.unbounded(
+        b.cast(rounded, scalar), lambda _: result, partial(_require_fit, scalar, call, rounded)
+    )
 
 
 def _rounded(helper: Helper, call: Call, x: Term, places: Term) -> Term:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import compress
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from loomc.dialects import loom
@@ -36,8 +35,8 @@ class _Instance(NamedTuple):
     signed: list[int]
     #: Its own weak declarations that decide the type of a result that is a float or a list.
     open: frozenset[Span]
-    #: Whether its result is known not to be negative.
-    natural: bool
+    #: What is known of its result.
+    facts: Hashable
 
 
 def _built_in(arg: Term | Ref) -> object:
@@ -149,20 +148,20 @@ class Kernels:
         b.span = span
         args = [self.passed(b, param, arg) for param, arg in zip(function.params, args, strict=True)]
         passed: list[Any] = [arg.pointer if isinstance(arg, Ref) else arg for arg in args if not _built_in(arg)]
-        key = function.name, *map(_built_in, args)
-        weak, natural = [each in b.weak for each in passed], [b.is_natural(each) for each in passed]
+        key = function.name, *map(_built_in, args), *(b.facts([arg]) for arg in args if isinstance(arg, Const))
+        weak, facts = [each in b.weak for each in passed], [b.facts([each]) for each in passed]
         names = [param.span for param, arg in zip(function.params, args, strict=True) if not _built_in(arg)]
         # No use in the callee may make an argument unsigned that can be negative here.
         hints: Hints = {("signed", name): I32 for name, each in zip(names, passed, strict=True) if b.stays_signed(each)}
-        key += (*zip([each.type for each in passed], weak, natural, strict=True), *hints)
+        key += (*zip([each.type for each in passed], weak, facts, strict=True), *hints)
         if key not in self._instances:
-            self._instances[key] = self._instantiate(function, args, weak, natural, span, dict(hints))
+            self._instances[key] = self._instantiate(function, args, weak, facts, span, dict(hints))
         if (hint := b.hints.get(span)) and (own := self._instances[key].open):
             key += (hint,)
             if key not in self._instances:
                 hints.update(dict.fromkeys(own, hint))
-                self._instances[key] = self._instantiate(function, args, weak, natural, span, hints)
-        callee, constant, follows, signed, own, gives_natural = self._instances[key]
+                self._instances[key] = self._instantiate(function, args, weak, facts, span, hints)
+        callee, constant, follows, signed, own, result_facts = self._instances[key]
         for index in signed:
             b.keep_signed(passed[index])
         b.span = span
@@ -170,8 +169,7 @@ class Kernels:
         call = b.call(callee, values)
         if not call.outputs:
             return constant
-        if gives_natural:
-            b.mark_natural(call.result)
+        b.assume(call.result, result_facts)
         return b.weaken(
             call.result, frozenset([span] if own else []).union(*(b.weak[passed[index]] for index in follows))
         )
@@ -193,7 +191,7 @@ class Kernels:
         node: nodes.Function,
         args: Sequence[Term | Ref],
         weak: list[bool],
-        natural: list[bool],
+        facts: list[Hashable],
         span: Span,
         hints: Hints,
     ) -> _Instance:
@@ -219,8 +217,8 @@ class Kernels:
             for (param, arg), value, is_weak in zip(passed, function.body.params, weak, strict=True):
                 undecided = is_weak and param.span not in b.hints
                 meanings[param.name] = Ref(value) if isinstance(arg, Ref) else b.weaken(value, [param.span] * undecided)
-            for value in compress(function.body.params, natural):
-                b.mark_natural(value)
+            for value, known in zip(function.body.params, facts, strict=True):
+                b.assume(value, known)
             lower = self.lowering(self, b)
             lower.function(node, [meanings.get(param.name, arg) for param, arg in zip(node.params, args, strict=True)])
             result = lower.finish()
@@ -230,7 +228,7 @@ class Kernels:
             is_open = result and (result.type.kind == "f" or result.type.has_reference)
             own = deciding - {param.span for param, _ in passed} if is_open else frozenset()
             constant = result if isinstance(result, Const) else None
-            return _Instance(function, constant, follows, signed, own, lower.returns_naturals)
+            return _Instance(function, constant, follows, signed, own, lower.result_facts)
 
         self._calling.append(node.name)
         try:

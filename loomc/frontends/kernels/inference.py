@@ -10,7 +10,7 @@ A use beside an unsigned integer does not make one unsigned if it may go below z
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from loomc.dialects import arith, loom
 from loomc.frontends.typed.body import Body
@@ -82,12 +82,12 @@ class Inferring(Body):
     def call(self, callee: loom.FuncOp, args: Sequence[Value]) -> Op:
         return self.ir.add(loom.CallOp, args, callee.returns, callee.symbol)
 
-    def is_natural(self, term: Term) -> bool:
-        """Whether it is an integer that is known not to be negative, in a language that keeps track of that."""
-        return False
+    def facts(self, terms: Sequence[Term]) -> Hashable:
+        """What a language knows of all these values beyond their types. It goes into a call, and out of it."""
+        return None
 
-    def mark_natural(self, term: Term) -> Term:
-        return term
+    def assume(self, value: Value, facts: Hashable) -> None:
+        """Take it that some `facts` hold of a parameter, or of a call's result."""
 
     def compare_mixed(self, operator: str, left: Term, right: Term) -> Term:
         """Compare a signed and an unsigned integer by their values."""

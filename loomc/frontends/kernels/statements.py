@@ -210,7 +210,7 @@ class Statements(Expressions):
                     if not (isinstance(results[0], Const) and len(terms) == 1):
                         op.set_args([b.value(results[-1])])
                         b.ir.function.data["returns"] = op.args[0].type
-        self.returns_naturals = bool(results) and all(map(b.is_natural, results))
+        self.result_facts = b.facts(results)
         b.finish()
         if len(results) > 1:
             return (

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 from loomc.dialects import arith, loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.python.signs import Signs
-from loomc.frontends.python.widening import Widening
+from loomc.frontends.python.tables import Tables
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, ConstantError, Ref, Term
 from loomc.ir import constants
 from loomc.ir.core import Value
@@ -34,7 +35,7 @@ def _joined(scalars: Sequence[Scalar], negative: bool) -> Scalar:
     return I64 if negative and widest is U32 else widest
 
 
-class Promoting(Widening):
+class Promoting(Tables):
     """Wherever a number is wanted, a run-time integer converts to any float or other integer type."""
 
     @cached_property
@@ -43,6 +44,13 @@ class Promoting(Widening):
 
     def is_natural(self, term: Term) -> bool:
         return self.signs.is_natural(term)
+
+    def facts(self, terms: Sequence[Term]) -> tuple[bool, Any]:
+        return all(map(self.is_natural, terms)), self.joint_dtype(terms)
+
+    def assume(self, value: Value, facts: Any) -> None:
+        natural, dtype = facts
+        self.typed(self.mark_natural(value) if natural else value, dtype)
 
     def mark_natural(self, term: Term) -> Term:
         return self.signs.mark(term)
@@ -111,7 +119,7 @@ class Promoting(Widening):
     def unary(self, operator: str, operand: Term) -> Term:
         """An unsigned number wraps when it is negated, as NumPy's does."""
         wraps = operator == "-" and operand.type.kind == "u"
-        return self.op(arith.Sub, 0, operand) if wraps else super().unary(operator, operand)
+        return self.wrapped(self.op(arith.Sub, 0, operand), [operand]) if wraps else super().unary(operator, operand)
 
     def _check_range(self, term: Term, target: Scalar) -> None:
         source, problem = scalar_of(term.type), f"this {term.type} does not fit in {target}"

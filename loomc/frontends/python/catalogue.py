@@ -20,7 +20,7 @@ from loomc.support.diagnostics import CompileError, Span
 
 #: Calls that the translation makes, under names that no program can spell.
 TUPLE, UNPACK, SHAPE, BOOLEAN = "(tuple)", "(unpack)", "(shape)", "(bool)"
-#: A new list of an array's elements, the array `[x] * n`, and an array in the type that its second argument names.
+#: A new list of an array's elements, the array `[x] * n`, and numbers in the dtype that its second argument names.
 LIST, REPEAT, TYPED = "(list)", "(repeat)", "(typed)"
 #: The annotation `float`, which is f32 or f64 as the kernel's parameters decide.
 FLOAT_TYPE = "(float type)"
@@ -33,6 +33,11 @@ _PLAIN_TYPES = {int: "i32", float: FLOAT_TYPE, bool: "bool"}
 
 def call(span: Span, name: str, *args: nodes.Expression) -> nodes.Call:
     return nodes.Call(span, nodes.Name(span, name), list(args))
+
+
+def typed(plain: nodes.Expression, dtype: np.dtype[Any]) -> nodes.Expression:
+    """Plain numbers in a NumPy dtype."""
+    return call(plain.span, TYPED, plain, nodes.Literal(plain.span, dtype.name)) if dtype.kind in "iuf" else plain
 
 
 def indices_of(node: nodes.Expression) -> list[nodes.Expression]:
@@ -124,7 +129,7 @@ class Catalogue:
     def constant(self, value: Any, span: Span, depth: int = 0) -> nodes.Expression:
         if isinstance(value, np.generic):
             plain = self.constant(value.item(), span)
-            return call(span, name, plain) if (name := scalar_name(value.dtype)) else plain
+            return call(span, name, plain) if (name := scalar_name(value.dtype)) else typed(plain, value.dtype)
         if isinstance(value, (int, float)):
             if value != value:
                 return call(span, NAN)
@@ -151,12 +156,10 @@ class Catalogue:
         )
 
     def _table(self, array: np.ndarray[Any, Any], span: Span) -> nodes.Expression:
-        """Doubles are plain numbers, as a list's are, so that NumPy's default dtype goes with f32 data too."""
         check_table(array, span)
         if not array.ndim:
             return self.constant(array[()], span)
-        plain, name = self.constant(array.tolist(), span), scalar_name(array.dtype.newbyteorder("="))
-        return plain if name in (None, "f64") else call(span, TYPED, plain, nodes.Name(span, str(name)))
+        return typed(self.constant(array.tolist(), span), array.dtype)
 
 
 def as_array(annotation: Any) -> ArrayOf | None:

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
 
 from loomc.dialects import heap, loom
 from loomc.frontends.typed.program import Program
+from loomc.frontends.typed.terms import Const, Term
 from loomc.ir.core import Op, Value
 from loomc.ir.types import Scalar
 from loomc.support.diagnostics import Report
@@ -19,6 +23,11 @@ class PythonProgram(Program):
         self.callees: dict[Op, loom.FuncOp] = {}
         #: The functions whose unsigned result is a Python int.
         self.returning_ints: set[loom.FuncOp] = set()
+        #: The dtype of each constant, table, variable or number that comes from an outer array, where it has no type.
+        self.dtypes: dict[Term, np.dtype[Any] | None] = {}
+        #: For each table in memory, its contents, and what rounding those to f32 leaves out.
+        self.tables: dict[Value, Const] = {}
+        self.residuals: dict[Value, Const] = {}
 
 
 def reached(program: PythonProgram, sources: Iterable[Value], scalar: Scalar) -> set[Value]:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import OWN, SHARED
-from loomc.frontends.python.catalogue import LIST, REPEAT, TUPLE, TYPED, UNPACK
+from loomc.frontends.python.catalogue import LIST, REPEAT, TUPLE, TYPED, UNPACK, scalar_name
 from loomc.frontends.python.indexing import TUPLE_TITLE, Indexing, shown
 from loomc.frontends.python.references import leaf_of
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
@@ -85,8 +87,12 @@ class Lists(Indexing):
             return self.tuple_of(elements)
         if node.name == TYPED:
             table, name = self.term(node.args[0]), node.args[1]
-            assert isinstance(name, nodes.Name)
-            return b.coerce(table, types.with_scalar(table.type, types.SCALARS[name.text]))
+            assert isinstance(name, nodes.Literal)
+            scalar = scalar_name(dtype := np.dtype(str(name.value)))
+            if scalar is None or scalar == "f64":
+                # Doubles count as literals too, so that NumPy's default dtype goes with f32 data.
+                return b.typed(table, dtype) if isinstance(table, Const) else table
+            return b.coerce(table, types.with_scalar(table.type, types.SCALARS[scalar]))
         if node.name == REPEAT:
             return self._repeat(node)
         if node.name == LIST:

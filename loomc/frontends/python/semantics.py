@@ -43,6 +43,10 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
     module: _PythonKernels
 
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:
+        result = self._operate(operator, left, right, span, sides)
+        return self.b.with_residuals(operator, (left, right), self.b.wrapped(result, (left, right)))
+
+    def _operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span]) -> Term:
         b = self.b
         b.span = span
         if operator == "@":

@@ -23,6 +23,7 @@ from loomc.frontends.python.catalogue import (
     as_array,
     call,
     indices_of,
+    typed,
     unlisted,
 )
 from loomc.frontends.python.comments import Placement
@@ -334,7 +335,7 @@ class _Translator:
     def static(self, node: ast.expr) -> nodes.Expression:
         span, value = self.span(node), self.statics.value(node)
         if isinstance(value, np.float64) and self.statics.reads_table(node):
-            value = float(value)
+            return typed(self.catalogue.constant(float(value), span), value.dtype)
         made = self.catalogue.constant(value, span)
         # A list from outside is a constant, but one that the expression makes belongs to the kernel.
         return call(span, LIST, made) if isinstance(value, list) and value is not self.statics.value(node) else made

@@ -45,11 +45,12 @@ class Widening(Referring):
         return self.mark_natural(trial)
 
     def widened(self, term: Term, site: Span, scalar: Scalar) -> Term:
-        """A 32-bit integer in 64 bits."""
-        if self.settled or ("wide", site) in self.hints:
-            return self.cast(term, scalar)
-        self.widenings["wide", site] = scalar
-        return self.settle(term)
+        """An integer in 64 bits."""
+        if term.type.size < 8:
+            if self.settled or ("wide", site) in self.hints:
+                return self.cast(term, scalar)
+            self.widenings["wide", site] = scalar
+        return self.cast(term, scalar_of(term.type))
 
     def needs_double(self, site: Span) -> bool:
         """Whether a 64-bit integer becomes an f64 here. One that was widened does not, since a GPU may have none."""

@@ -162,3 +162,27 @@ def test_the_last_digits_of_an_integer_count(agree, device):
 )
 def test_a_whole_number_keeps_its_digits_and_its_range(agree, lines):
     assert "f64" not in agree(lines, "f4", x=np.float32([4097.5, 2**24, 1e20, 40]), rtol=1e-6)
+
+
+TABLES = """
+B, S, W = np.uint8([200, 100]), np.int8([[100, -128], [1, 2]]), np.uint16([60000, 9])
+TIMES = np.array([1700000001.0, 1700000003.5, np.inf])
+def add(x, y): return x + y
+"""
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        each_of("B[i] + B[j]", "B[0] + B[j]", "~B[i]", "-B[i]", "B[i] << 4", "B[j] - B[i]", "B[i] ** 2", "B[i] / 3"),
+        each_of("B[i] + W[0]", "W[i] * W[j]", "S[i, 0] * 2", "S[i][j] - 1", "B[i] + S[i, 0]", "B[i] * a[2]"),
+        each_of("int(B[i]) * 256", "np.int32(B[i]) * 2", "add(B[i], B[j]) * 7", "np.sum([B[i], B[j]])"),
+        each_of("(B[i] if i < j else B[j]) * 2", "max(B[i], B[j]) * 2", "np.sum(B)"),
+        "t = B\ntotal = 0\nfor each in t:\n    total += each\no[0], o[1], o[2] = total, total * 9, t[0] + t[1]",
+        "x = B[i]\nfor k in range(3):\n    o[k] = x * 2 if k else 0\n    x = a[2]",
+        each_of("TIMES[j] - TIMES[i]", "TIMES[j] - TIMES[0]", "TIMES[j] - 1700000000", "TIMES[j + 1] - TIMES[i]"),
+        each_of("TIMES[j] > TIMES[i]", "TIMES[j] == TIMES[i]", "TIMES[j] <= 1700000003", "TIMES[j] * 2"),
+    ],
+)
+def test_an_outer_table_keeps_its_dtype_at_any_index(agree, lines):
+    assert "f64" not in agree(f"i, j = a[0], a[1]\n{lines}", "f4", head=TABLES, a=np.int32([0, 1, 1000]), rtol=1e-6)

@@ -35,7 +35,7 @@ def to_int(call: Call, x: Term, /) -> Term:
     """A float becomes an i32, or an i64 if that is what the result meets."""
     b, (x,) = call.b, call.numbers(x)
     if x.type.kind != "f":
-        return x
+        return x if b.dtype_of(x) is None else b.cast(x, scalar_of(x.type))
     site = call.span._replace(start=call.span.end)
     if b.hints.get(site, I32).bits == 64 and b.hints[site].kind != "f":
         return to_integer(I64, call, x)
@@ -342,9 +342,9 @@ def accumulated(operator: str, call: Call, a: Term, /) -> Term:
     """NumPy's `sum` or `prod`, which take integers to 64 bits."""
     numbers = _flattened(call, a)
     kinds = {each.type.kind for each in numbers}
-    if kinds <= {"i", "u"} and not all(each.type.abstract for each in numbers):
+    if kinds <= {"i", "u"}:
         wide = U64 if kinds == {"u"} else I64
-        numbers = [each if each.type.size == 8 else call.b.widened(each, call.span, wide) for each in numbers]
+        numbers = [call.b.widened(each, call.span, wide) for each in numbers]
         numbers.sort(key=lambda each: each.type.abstract)
     return reduce(partial(call.operate, operator), call.numbers(*numbers))
 

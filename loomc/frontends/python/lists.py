@@ -18,6 +18,14 @@ from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Span, plural
 
 
+#: A table of up to this many numbers can be kept in registers.
+_LONG = 64
+
+
+def _is_long(type_: Type) -> bool:
+    return isinstance(type_, Array) and type_.leaves > _LONG
+
+
 class Lists(Indexing):
     def expression(self, node: nodes.Expression) -> Term | Ref:
         found = self.place(node)
@@ -38,9 +46,16 @@ class Lists(Indexing):
     def element(self, base: Term | Ref, index: Term) -> Term | Ref:
         return super().element(self.b.follow(base), index)
 
+    def argument(self, node: nodes.Expression) -> Term | Ref:
+        """A row of a table is a view of it, and not a copy."""
+        found = self.expression(node)
+        self.b.span = node.span
+        is_place = isinstance(found, Ref) and (not found.temporary or _is_long(found.type))
+        return found if is_place and isinstance(found.type, Array) else self.b.load(found)
+
     def held(self, found: Term | Ref, span: Span) -> Term:
-        if not isinstance(found, Ref):
-            return found
+        if not isinstance(found, Ref) or found.temporary:
+            return self.b.load(found)
         handle = None if self.extents(found) else self.b.reference_to(found)
         if handle is None:
             what = "an array of several dimensions" if self.extents(found) else "a row of an array"
@@ -49,7 +64,12 @@ class Lists(Indexing):
         return handle
 
     def returned(self, found: Term | Ref, span: Span) -> Term:
-        return self.held(found, span)
+        jumps = [each for each in nodes.walk(self.node.body) if isinstance(each, nodes.Jump) and each.value]
+        return self.chosen(self.held(found, span), span) if jumps[1:] else self.held(found, span)
+
+    def chosen(self, term: Term, span: Span) -> Term:
+        """One of several values. A long table goes by reference, or a driver would write out each element's choice."""
+        return self._as_list(term, span) if _is_long(term.type) else term
 
     def assignable(self, value: Term | Ref, target: Ref, span: Span) -> Term:
         """A list takes the reference of another. A row of an array takes its numbers, as in NumPy."""

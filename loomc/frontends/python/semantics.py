@@ -98,7 +98,8 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
         return self.b.is_signed(signed)
 
     def alternative(self, term: Term, earlier: Sequence[Term], span: Span) -> Term:
-        b, both = self.b, [*earlier, term]
+        b, term = self.b, self.chosen(term, span)
+        both = [*earlier, term]
         if {each.type.kind for each in both if not each.type.abstract} in ({"i"}, {"u"}) and any(
             each.type is ABSTRACT_FLOAT for each in both
         ):

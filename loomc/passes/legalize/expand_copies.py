@@ -46,11 +46,31 @@ class _Expander:
 
     def run(self) -> None:
         for op in self.b.function.body.walk():
+            if isinstance(op, loom.BranchOp):
+                self.spill_results(op)
+        for op in self.b.function.body.walk():
             self.b.before(op)
             self.visit(op)
         for value in reversed(self.places):
             if value.op and value.first_use is None:
                 value.op.remove()
+
+    def spill_results(self, branch: Op) -> None:
+        """A large result goes through a variable, so that its copies are loops too."""
+        b, small = self.b, [each.type.leaves <= self.most for each in branch.outputs]
+        if all(small):
+            return
+        for index in (index for index, kept in enumerate(small) if not kept):
+            b.before(branch)
+            place = self.uninitialized(branch.outputs[index].type)
+            for end in loom.yields(branch):
+                b.before(end)
+                b.store(place, end.args[index])
+            b.after(branch)
+            branch.outputs[index].replace_with(b.load(place))
+        for end in loom.yields(branch):
+            end.keep_args(small)
+        branch.keep_results(small)
 
     def is_placed(self, value: Value) -> bool:
         if value.type.leaves <= self.most:

@@ -17,11 +17,13 @@ from loomc.passes.canonical.build_ssa import BuildSsaPass
 from loomc.passes.canonical.split_aggregates import SplitAggregatesPass
 from loomc.passes.support import regions
 from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.relocation import add_global
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note
 
 #: Up to this many slots are a variable each, and so can stay in registers. More are one array.
 _MOST_SEPARATE = 4
+_MOST_COPIED = 64
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ class _Pools:
                 self._check_write(op)
         live = self.analysis.live_at_allocations()
         for op in self.makers:
-            if isinstance(op, heap.AllocOp):
+            if isinstance(op, heap.AllocOp) and not all(map(_is_table, self.pools[op.result])):
                 self._allocate(op, sorted(live[op], key=self.order.__getitem__))
         ops = self.function.body.walk()
         depth = max((op.result.type.depth for op in self.makers), default=0)
@@ -165,10 +167,10 @@ class _Pools:
 
     def _lay_out(self, pool: frozenset[Value]) -> list[_Slots]:
         b, makers = self.b, [op for op in self.makers if _object(op) in pool]
-        if isinstance(makers[0], heap.ReferOp):
+        if isinstance(makers[0], heap.ReferOp) or all(map(_is_table, pool)):
             numbers = {each: at for at, each in enumerate(dict.fromkeys(map(_object, makers)), 1)}
             self.numbers |= numbers
-            return [_Slots(number, 1, each) for each, number in numbers.items()]
+            return [_Slots(number, 1, self._global(each)) for each, number in numbers.items()]
         count = max(self.numbers.get(op.result) or self.searches[op][1] for op in makers)
         held, label = makers[0].args[0].type, makers[0].result.label
         if held.size * count > limits.VARIABLE_BYTES:
@@ -179,6 +181,13 @@ class _Pools:
             if count > _MOST_SEPARATE:
                 return [_Slots(1, count, b.var(b.zero(types.array(held, count)), label))]
             return [_Slots(number + 1, 1, b.var(b.zero(held), label)) for number in range(count)]
+
+    def _global(self, each: Value) -> Value:
+        """A global itself, or a new one for a table, which then needs no copy in each invocation."""
+        if not isinstance(each.op, heap.AllocOp):
+            return each
+        held = types.pointer("private", each.op.args[0].type, writable=False)
+        return add_global(self.function, held, {"name": "table", "initial": each.op.args[0].constant})
 
     def _search(self, rivals: Sequence[Value]) -> Value:
         """Build the first reference that is none of some others."""
@@ -206,7 +215,8 @@ class _Pools:
             if place.length > 1:
                 pointer = b.pure(loom.AccessOp, (pointer, index), root.type, loom.INSIDE)
             for step in steps:
-                pointer = b.pure(loom.AccessOp, (pointer, step.args[1]), step.result.type, step.data)
+                held = loom.pointer_type(pointer).to(loom.pointer_type(step.result).pointee)
+                pointer = b.pure(loom.AccessOp, (pointer, step.args[1]), held, step.data)
             return b.add(type(op), (pointer, *op.args[1:]), types_of(op.outputs), op.data).outputs
 
         def choose(places: Sequence[_Slots]) -> Sequence[Value]:
@@ -231,6 +241,13 @@ def _defined(op: Op) -> list[Value]:
 
 def _object(maker: Op) -> Value:
     return maker.result if isinstance(maker, heap.AllocOp) else maker.args[0]
+
+
+def _is_table(each: Value) -> bool:
+    """Whether an object is a constant that is too long for registers."""
+    if not isinstance(op := each.op, heap.AllocOp) or op.data != heap.CONSTANT:
+        return False
+    return op.args[0].constant is not None and op.args[0].type.leaves > _MOST_COPIED
 
 
 def _is_indirect(op: Op) -> bool:

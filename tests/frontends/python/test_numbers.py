@@ -49,7 +49,8 @@ def agree(tmp_path, reference):
         else:
             np.testing.assert_array_equal(out, expected)
         dtypes = {name: each.dtype for name, each in {"o": out, **arrays}.items()}
-        return set(kernel.compile(**dtypes).reflection["features"])
+        check.compiled = kernel.compile(**dtypes)
+        return set(check.compiled.reflection["features"])
 
     return check
 
@@ -186,3 +187,33 @@ def add(x, y): return x + y
 )
 def test_an_outer_table_keeps_its_dtype_at_any_index(agree, lines):
     assert "f64" not in agree(f"i, j = a[0], a[1]\n{lines}", "f4", head=TABLES, a=np.int32([0, 1, 1000]), rtol=1e-6)
+
+
+LONG_TABLES = """
+A = np.arange(4096, dtype=np.float32)
+B, ROWS, PLAIN = -A, np.stack([A, -A]), (A / 3).tolist()
+def pick(k):
+    if k:
+        return A
+    return B
+def at(row, k): return row[k]
+"""
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "t = A if a[0] else B\no[0] = t[a[1]]",
+        "s, t = A, B\nfor k in range(a[0]):\n    s, t = t, s\no[0] = t[a[1]]",
+        each_of("pick(a[0])[a[1]]", "pick(a[0] - 1)[a[1]]", "(PLAIN if a[0] else B)[a[1]]"),
+        "t = ROWS[a[0]]\ns = (A, B)[a[0]]\n" + each_of("t[a[1]]", "s[-1]", "at(ROWS[a[0]], a[1])"),
+    ],
+)
+def test_a_long_table_is_chosen_without_a_copy(agree, device, lines):
+    agree(lines, "f4", head=LONG_TABLES, a=np.int32([1, 4000]), device=device)
+    assert ".local" not in agree.compiled.ptx
+
+
+def test_a_row_of_a_long_table_is_copied_by_a_loop(agree, device):
+    lines = "t = ROWS[a[0]] if a[0] else B\no[0] = t[a[1]]"
+    agree(lines, "f4", head=LONG_TABLES, a=np.int32([1, 4000]), device=device)

@@ -70,7 +70,7 @@ class Statements(Expressions):
         for node in apply_pragmas(statements, (nodes.While, nodes.For), self.b.report):
             self.b.span = node.span
             if isinstance(node, nodes.Let):
-                self._let(node)
+                self.let(node)
             elif isinstance(node, nodes.Assign):
                 self._assign(node)
             elif isinstance(node, nodes.Call):
@@ -107,7 +107,7 @@ class Statements(Expressions):
         clauses = [(partial(test, condition), partial(branch, body)) for condition, body in node.clauses]
         b.chain(clauses, partial(branch, node.otherwise, True))
 
-    def _let(self, node: nodes.Let) -> None:
+    def let(self, node: nodes.Let) -> None:
         b, declared = self.b, node.type and self.type(node.type)
         if node.kind == "stream":
             raise CompileError("a stream must be declared at the top level", node.span)

@@ -252,6 +252,45 @@ def changes_an_alias(o):
     o[1] = position.y
 
 
+def adds_to_each(o):
+    for v in [loomc.vec2i(o[0], o[1])] * 2:
+        v += 1
+
+
+def double(v):
+    v *= 2
+
+
+def doubles_an_argument(o):
+    vectors = loomc.local(loomc.vec2i, 2)
+    double(vectors[0])
+
+
+def changes_a_listed_copy(o):
+    vectors = loomc.local(loomc.vec2i, 2)
+    pair = [vectors[0], vectors[1]]
+    pair[0][1] = 7
+
+
+def adds_to_a_listed_copy(o):
+    vectors = loomc.local(loomc.vec2i, 2)
+    pair = [vectors[0], vectors[1]]
+    pair[o[0]] += 7
+
+
+def changes_a_copy_in_a_tuple(o):
+    particles = [Particle(o[0], 0)] * 2
+    pair = particles[0], particles[1]
+    pair[0].v = 7
+
+
+def adds_in_a_loop(o):
+    vectors = loomc.local(loomc.vec2i, 2)
+    v = vectors[0]
+    for k in range(o[0]):
+        v += k
+
+
 @pytest.mark.parametrize(
     ("function", "line", "message"),
     [
@@ -262,6 +301,12 @@ def changes_an_alias(o):
         (kicks_a_copy, "particle.v += 1", "nothing reads the change"),
         (reads_another_member, "particle.v += particle.x", "nothing reads the change"),
         (changes_an_alias, "alias.y = 0", "nothing reads the change"),
+        (adds_to_each, "v += 1", "nothing reads the change"),
+        (doubles_an_argument, "v *= 2", "nothing reads the change"),
+        (changes_a_listed_copy, "pair[0][1] = 7", "nothing reads the change"),
+        (adds_to_a_listed_copy, "pair[o[0]] += 7", "nothing reads the change"),
+        (changes_a_copy_in_a_tuple, "pair[0].v = 7", "nothing reads the change"),
+        (adds_in_a_loop, "v += k", "nothing reads the change"),
     ],
 )
 def test_what_cannot_mean_the_same_is_refused_at_its_line(function, line, message):
@@ -286,6 +331,28 @@ def test_a_copy_may_change_if_something_reads_it(reference):
     particles = np.array([(1, 2)], [("x", "f4"), ("v", "f4")])
     kernel(particles, 3, groups=1, device=reference)
     assert particles.tolist() == [(1 + 2 + 3 + 4, 2)]
+
+
+def moved(points, n):
+    position, pair = points[0], [points[1], points[2]]
+    for _ in range(n):
+        position += pair[0]
+        pair[0] *= 2
+    if n > 1:
+        position -= 1
+    pair[1][0] = 5
+    points[0], points[1], points[2] = position, pair[0], pair[1]
+
+
+def test_a_copy_that_is_changed_in_place_can_be_stored(reference):
+    @loomc.jit(workgroup=1)
+    def kernel(points: Array[loomc.vec2f], n: int):
+        moved(points, n)
+
+    points, expected = np.float32([[[1, 2], [3, 4], [5, 6]]] * 2)
+    kernel(points, 3, groups=1, device=reference)
+    moved(expected, 3)
+    assert points.tolist() == expected.tolist()
 
 
 def test_a_numpy_table_is_a_constant_of_its_dtype_until_it_changes(device):

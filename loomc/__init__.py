@@ -5,11 +5,14 @@ The types and builtins of kernels, such as `loomc.f32` and `loomc.global_id`, ar
 
 from __future__ import annotations
 
+import time
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+#: A source file that is newer than this may not be the one that Python imported.
+_IMPORTED_AT = time.time()
 
 __all__ = [
     "Array",

@@ -13,6 +13,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 from weakref import WeakValueDictionary
 
+import loomc
 from loomc.frontends.python.annotations import cells_of, pin
 from loomc.support.diagnostics import CompileError, Place, Source, Span
 
@@ -28,6 +29,10 @@ class Text:
     def __init__(self, name: str, lines: list[str]) -> None:
         self.lines = lines
         self.source = Source(name, "".join(lines))
+        #: The import and the module's code that it was read under, and whether it is sure to be what they ran.
+        self.spec: object = None
+        self.code: CodeType | None = None
+        self.certain = False
         self.starts = [0]
         for line in lines:
             self.starts.append(self.starts[-1] + len(line))
@@ -51,14 +56,28 @@ class Definition:
         name, trees = self.code.co_filename, []
         linecache.checkcache(name)
         # A helper is read at the first launch, and the file as it was when a kernel was defined may be the right one.
-        for text in (_texts.get(name), Text(name, linecache.getlines(name, function.__globals__))):
+        fresh, running, doubtful = Text(name, linecache.getlines(name, function.__globals__)), _running(name), False
+        fresh.spec, fresh.code = function.__globals__.get("__spec__"), running
+        fresh.certain = bool(running) or _is_as_imported(name, function.__globals__.get("__cached__"))
+        earlier = _texts.get(name)
+        current = earlier and earlier.spec is fresh.spec and running in (None, earlier.code)
+        for text in (earlier, fresh) if current else (fresh, earlier):
             trees.append(text and _parse(self.code, text.lines))
             if text and trees[-1] and _compiles_to(trees[-1][0], self.code):
+                # The annotation of a variable leaves no trace in the code.
+                certain = text.certain and (current or text is fresh)
+                if not certain and any(type(n) is ast.AnnAssign for n in ast.walk(trees[-1][0])):
+                    doubtful = True
+                    continue
                 self.text = _texts[name] = text
                 self.tree, self.lines = trees[-1]
                 pin(function)
                 return
-        if any(trees) or (text and text.lines and self.code.co_name.isidentifier() and os.path.isfile(name)):
+        if doubtful:
+            problem = f"this file may have changed since '{self.code.co_name}' was imported"
+            advice = "start Python again, or write x = loomc.f32(...) in place of x: loomc.f32 = ..."
+            raise CompileError(problem, Span(Place(name, self.code.co_firstlineno, 1), 0, 0), advice)
+        if any(trees) or (fresh.lines and self.code.co_name.isidentifier() and os.path.isfile(name)):
             problem = f"this file has changed since '{self.code.co_name}' was imported"
             raise CompileError(problem, Span(Place(name, self.code.co_firstlineno, 1), 0, 0), "reload its module")
         note = "it must be a def in a file or a notebook's cell"
@@ -74,6 +93,21 @@ class Definition:
     def cells(self) -> dict[str, Any]:
         """The present values of the variables that it takes from the functions around it."""
         return cells_of(self.function)
+
+
+def _running(name: str) -> CodeType | None:
+    """The top level of a file, if that is running."""
+    frame = inspect.currentframe()
+    while frame and (frame.f_code.co_filename, frame.f_code.co_name) != (name, "<module>"):
+        frame = frame.f_back
+    return frame.f_code if frame else None
+
+
+def _is_as_imported(name: str, bytecode: str | None) -> bool:
+    """Whether a file is older than this run of loomc, or is the one that Python last cached the bytecode of."""
+    if not os.path.isfile(name) or (status := os.stat(name)).st_mtime < loomc._IMPORTED_AT:
+        return True
+    return bool(bytecode and os.path.isfile(bytecode) and status.st_mtime_ns <= os.stat(bytecode).st_mtime_ns)
 
 
 def _parse(code: CodeType, lines: list[str]) -> tuple[ast.FunctionDef, list[str]] | None:

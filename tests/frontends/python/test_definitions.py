@@ -1,7 +1,9 @@
 """A kernel is compiled from the functions that were imported, with the annotations that they had."""
 
 import importlib
+import os
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -147,3 +149,28 @@ def test_postponed_annotations_mean_what_they_did_at_the_definition(load):
     assert [result(each, 0.1) for each in kernels] == [rounded, 0.1] * 2
     with pytest.raises(loomc.CompileError, match="the value that 'Real' had at the definition is gone"):
         result(module.unknown)
+
+
+ANNOTATED = "import loomc\ndef response(v):\n    y: loomc.f64 = 0.1\n    return loomc.f64(y)\n"
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_an_edited_annotation_of_a_variable_is_refused(load, tmp_path, monkeypatch, cached):
+    monkeypatch.setattr(sys, "dont_write_bytecode", not cached)
+    response, path = load(ANNOTATED).response, tmp_path / "edited.py"
+    path.write_text(ANNOTATED.replace("y: loomc.f64", "y: loomc.f16"))
+    os.utime(path, (time.time() + 5,) * 2)
+
+    @loomc.jit(workgroup=1)
+    def apply(x: loomc.Array[loomc.f64]):
+        x[0] = response(x[0])
+
+    with pytest.raises(loomc.CompileError, match=r"edited.py:2:1: error: this file may have changed"):
+        result(apply)
+
+
+def test_a_reload_brings_the_new_annotation_of_a_variable(load, tmp_path):
+    module = load(ANNOTATED + KERNEL)
+    (tmp_path / "edited.py").write_text(ANNOTATED.replace("y: loomc.f64", "y: loomc.f32") + KERNEL)
+    assert result(module.apply) == 0.1
+    assert result(importlib.reload(module).apply) == np.float32(0.1)

@@ -90,9 +90,17 @@ class Judge:
         # An input that is far longer than the result may have been summed, and its terms may have cancelled.
         sums = [(each.size / written, _typical(each)) for each in self._floats if each.size >= 2 * written]
         cancelled = max(((_ULPS * math.sqrt(terms) + terms / 2) * term for terms, term in sums), default=0.0)
-        relative = min(math.sqrt(epsilon) + epsilon * max(sums, default=(1, 0))[0] / 8, _MOST_RELATIVE)
+        drift = max((_drift(each, each.size // written) for each in self._floats), default=0.0)
+        relative = min(math.sqrt(epsilon) + drift, _MOST_RELATIVE)
         added = np.fmin(size, change)
         return np.asarray(relative * (added + _typical(added)) + epsilon * (_ULPS * size + cancelled))
+
+
+def _drift(numbers: HostArray, terms: int) -> float:
+    """How far off it is to add some of these numbers, or their squares, one at a time, which is the worst order."""
+    sizes = np.nan_to_num(np.abs(numbers.flat[: terms or 1]), posinf=0)
+    errors = [abs(np.cumsum(each)[-1] / each.sum(dtype=np.float64) - 1) for each in (sizes, sizes**2) if each.size]
+    return float(np.nan_to_num(errors).max(initial=0))
 
 
 def _typical(numbers: HostArray) -> float:

@@ -1,12 +1,14 @@
 """`loomc.autotune`. The device's clock is replaced by one that the test sets, so nothing here is timed."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import loomc
 from loomc.driver import options
+from loomc.jit import agreement, races
 from loomc.jit import module as modules
-from loomc.jit import races
 from loomc.jit.origins import Origin
 from loomc.runtime import DeviceError
 
@@ -179,6 +181,18 @@ def test_variants_must_agree_but_for_rounding_and_the_order_of_atomics(native, s
     with pytest.raises(ValueError, match=f"disagree: with {{'N': 1}} and {{'N': 2}}, .*{problem}"):
         kernel(x, out, groups=1, device=native)
     assert not out["y"].any()
+
+
+@pytest.mark.parametrize("terms", [np.ones, lambda count: np.full(count, 0.1), np.random.default_rng(2).random])
+def test_a_long_sum_may_differ_by_no_more_than_its_order_explains(terms):
+    x = terms(1 << 20).astype(np.float32)
+    judge = agreement.Judge([SimpleNamespace(leaves=lambda: [("x", x), ("total", np.zeros(1, np.float32))])])
+
+    def differ(*totals):
+        return judge.difference(*(SimpleNamespace(leaves=lambda t=t: [("total", np.float32([t]))]) for t in totals))
+
+    assert not differ(x.sum(), np.cumsum(x)[-1])
+    assert differ(x.sum(), x.sum() * 0.998 - 3 * abs(x.sum() - np.cumsum(x)[-1]))
 
 
 def test_a_grid_that_suits_one_variant_only_is_refused(device):

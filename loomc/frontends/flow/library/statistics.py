@@ -22,6 +22,19 @@ def _sum(items: Any) -> Any:
     return counted(wrap(total)) if isinstance(total, int) else f32(total)
 
 
+def _rounded(result: float, numbers: list[float]) -> Any:
+    """A whole number keeps its digits if the numbers that it comes from have kept theirs."""
+    is_long = any(isinstance(each, int) for each in numbers) and not result % 1
+    return exact(int(result)) if is_long else f32(result)
+
+
+def _average(items: Any) -> Any:
+    total = sum(numbers := filled(_numbers(items)))
+    if math.isfinite(total) and not total % len(numbers):
+        return _rounded(total // len(numbers), numbers)
+    return f32(_mean(numbers))
+
+
 def _mean(numbers: list[float]) -> float:
     return float(sum(filled(numbers)) / len(numbers))
 
@@ -48,7 +61,7 @@ def _variance(items: Any) -> float:
     return _dot(deviations, deviations) / max(1, len(deviations) - 1)
 
 
-def _quantile(items: Any, fraction: Any) -> float:
+def _quantile(items: Any, fraction: Any) -> Any:
     if not 0 <= number(fraction) <= 1:
         raise Fault(f"a quantile must be from 0 to 1, not {show(fraction)}")
     numbers = sorted(filled(_numbers(items)))
@@ -56,7 +69,8 @@ def _quantile(items: Any, fraction: Any) -> float:
         return math.nan
     index, weight = divmod(fraction * (len(numbers) - 1), 1)
     low = numbers[int(index)]
-    return f32(low * (1 - weight) + numbers[int(index) + 1] * weight if weight else low)
+    high = numbers[int(index) + 1] if weight else low
+    return _rounded(low if low == high else low * (1 - weight) + high * weight, [low, high])
 
 
 def _correlation(a: Any, b: Any) -> float:
@@ -80,7 +94,7 @@ def _transpose(items: Any, rows: Any, columns: Any) -> list[Any]:
 
 BUILTINS: dict[str, Callable[..., Any]] = {
     "sum": _sum,
-    "mean": lambda items: f32(_mean(_numbers(items))),
+    "mean": _average,
     "median": lambda items: _quantile(items, 0.5),
     "quantile": _quantile,
     "variance": lambda items: f32(_variance(items)),

@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from loomc.cli.console import show
+from loomc.cli.outputs import refuse_source
 from loomc.lib import octozip
 from loomc.runtime import DeviceError
 from loomc.support.diagnostics import CompileError, Diagnostic, plural
@@ -38,6 +39,8 @@ def output_of(arguments: argparse.Namespace, default: str) -> str:
         raise CompileError("the output needs a file's name, not only a folder's", arguments.output)
     if arguments.output is None and os.path.lexists(default):
         raise CompileError("this exists already", default, "to replace it, name it with -o")
+    if arguments.output is not None and os.path.exists(arguments.output):
+        refuse_source(arguments.output)
     return default if arguments.output is None else arguments.output
 
 

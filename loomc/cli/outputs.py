@@ -40,9 +40,13 @@ def check_outputs(paths: Collection[str], job: Job) -> None:
         if any(os.path.samestat(os.stat(path), each) for each in inputs):
             raise CompileError("the output would overwrite an input", path)
     for path in paths:
-        for name in (path, os.path.realpath(path)):
-            if (suffix := Path(name).suffix.lower()) in _SOURCE_SUFFIXES:
-                raise CompileError(f"loomc does not write {suffix} files", path)
+        refuse_source(path)
+
+
+def refuse_source(path: str) -> None:
+    for name in (path, os.path.realpath(path)):
+        if (suffix := Path(name).suffix.lower()) in _SOURCE_SUFFIXES:
+            raise CompileError(f"loomc does not write {suffix} files", path)
 
 
 def write_output(path: str, content: bytes) -> None:

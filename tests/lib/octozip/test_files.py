@@ -203,6 +203,13 @@ def test_default_names_replace_nothing(capsys):
     assert capsys.readouterr().err == ""
 
 
+def test_a_source_file_is_not_replaced(capsys):
+    Path("a.bin").write_bytes(b"abc")
+    Path("k.flow").write_text("print(1)")
+    assert main(["zip", "a.bin", "-o", "k.flow"]) == 1 and "does not write .flow" in capsys.readouterr().err
+    assert Path("k.flow").read_text() == "print(1)"
+
+
 def test_a_private_file_stays_private():
     Path("in").touch(0o600)
     round_trip(b"secret")

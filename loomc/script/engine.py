@@ -81,7 +81,8 @@ def part(words: Words, offset: Any, count: Any = None) -> Words:
     first = whole(offset)
     size = max(len(words) - first, 0) if count is None else whole(count)
     if first < 0 or size < 0 or first + size > len(words):
-        raise Fault(f"{size} words at offset {first} do not fit in a buffer of {len(words)}")
+        what = f"offset {first} is not" if count is None else f"{size} words at offset {first} do not fit"
+        raise Fault(f"{what} in a buffer of {len(words)}")
     return words[first : first + size]
 
 

@@ -164,6 +164,7 @@ loom_async("write", "out.bin", [1, 2])
         ("loom_free(program) + loom_poll(program)", "stale"),
         ("loom_run(vm)", "not the handle of a program"),
         ("loom_poll(program)", "has not been launched"),
+        ("loom_write(vm, -1, [1, 2])", "offset -1 is not in a buffer of 4"),
         ("loom_read(vm, 3, 2)", "2 words at offset 3 do not fit in a buffer of 4"),
         ("loom_write(vm, -1, [1])", "offset -1"),
         ("loom_read(vm, 1, 0, 1)", "no register 0 of instance 1"),

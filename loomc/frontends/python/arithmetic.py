@@ -8,13 +8,11 @@ run time. f32 and f64 never mix in silence, since that is how precision is lost.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 from loomc.dialects import arith, loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Inferring
-from loomc.frontends.python.signs import Signs
 from loomc.frontends.python.tables import Tables
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, ConstantError, Ref, Term
 from loomc.ir import constants
@@ -38,26 +36,12 @@ def _joined(scalars: Sequence[Scalar], negative: bool) -> Scalar:
 class Promoting(Tables):
     """Wherever a number is wanted, a run-time integer converts to any float or other integer type."""
 
-    @cached_property
-    def signs(self) -> Signs:
-        return Signs(self.hints, self.settled)
-
-    def is_natural(self, term: Term) -> bool:
-        return self.signs.is_natural(term)
-
     def facts(self, terms: Sequence[Term]) -> tuple[bool, Any]:
         return all(map(self.is_natural, terms)), self.joint_dtype(terms)
 
     def assume(self, value: Value, facts: Any) -> None:
         natural, dtype = facts
         self.typed(self.mark_natural(value) if natural else value, dtype)
-
-    def mark_natural(self, term: Term) -> Term:
-        return self.signs.mark(term)
-
-    def finish(self) -> None:
-        self.signs.settle()
-        super().finish()
 
     def is_signed(self, term: Term) -> bool:
         """Whether it is signed for good, and not a weak one that may yet turn unsigned."""

@@ -17,7 +17,6 @@ from loomc.ir.types import Array, Reference, Type
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Span, plural
 
-
 #: A table of up to this many numbers can be kept in registers.
 _LONG = 64
 
@@ -125,20 +124,24 @@ class Lists(Indexing):
         return self._clone(result, node.span) if is_builtin and result is not None else result
 
     def _array(self, node: nodes.Array) -> Term:
-        elements = [self.unshared(each) for each in node.elements]
-        self.b.span = node.span
+        return self._joined([self.unshared(each) for each in node.elements], node.span)
+
+    def _joined(self, elements: Sequence[Term], span: Span) -> Term:
+        self.b.span = span
         if any(isinstance(each.type, Reference) for each in elements):
-            return self.b.array([self._as_list(each, node.span) for each in elements])
-        return self.b.numbers(elements, node.span)
+            return self.b.array([self._as_list(each, span) for each in elements])
+        return self.b.numbers(elements, span)
 
     def _repeat(self, node: nodes.Call) -> Term:
-        """`[x] * n`, whose elements are all one list if `x` is a list."""
-        b, element = self.b, self.unshared(node.args[1])
+        """`[x] * n` or `[x, y] * n`, which has one list many times if `x` is a list."""
+        b, (element, *others) = self.b, map(self.unshared, node.args[1:])
         count = self.count(node.args[0], "a list's length")
         b.span = node.span
-        if isinstance(element, Const) or count > limits.CONSTANT_ELEMENTS:
+        if others and count > limits.CONSTANT_ELEMENTS:
+            raise b.error(f"this list can have at most {limits.CONSTANT_ELEMENTS:,} elements")
+        if not others and (isinstance(element, Const) or count > limits.CONSTANT_ELEMENTS):
             return OWN["array_new"][1](b, Const(ABSTRACT_INT, count), element)
-        return b.array([element] * count) if element.type.has_reference else b.numbers([element] * count, node.span)
+        return self._joined([element, *others] * count, node.span)
 
     def _list(self, contents: Term, span: Span) -> Term:
         b = self.b

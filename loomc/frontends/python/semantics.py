@@ -26,7 +26,7 @@ from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
 from loomc.ir.core import Value
-from loomc.ir.types import BOOL, F16, F64, I32
+from loomc.ir.types import BOOL, F16, F64, I32, Array
 from loomc.support.diagnostics import CompileError, Span, suggest
 
 
@@ -35,7 +35,12 @@ def lower(
 ) -> ModuleOp:
     """`dimensions` has the arrays of more than one. Their extents are among the kernel's parameters."""
     program = PythonProgram(request.report)
-    _PythonKernels(definitions, program, dimensions).kernel(kernel)
+    try:
+        _PythonKernels(definitions, program, dimensions).kernel(kernel)
+    except CompileError as error:
+        # Python calls the types of literals int and float.
+        error.diagnostic = error.diagnostic._replace(message=error.diagnostic.message.replace("abstract-", ""))
+        raise
     return program.module
 
 
@@ -49,6 +54,11 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
     def _operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span]) -> Term:
         b = self.b
         b.span = span
+        if any(isinstance(each.type, Array) or str(each.type) == TUPLE_TITLE for each in (left, right)):
+            problem = f"a kernel cannot apply {operator} to a whole list, tuple or array"
+            raise b.error(
+                problem, "write it for each element, as in [a[0], a[1], b[0]] or a[0] == b[0] and a[1] == b[1]"
+            )
         if operator == "@":
             if not left.type.is_aggregate and not right.type.is_aggregate:
                 return intrinsics.call_shared(b, "dot", [left, right], "@")

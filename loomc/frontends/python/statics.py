@@ -19,6 +19,7 @@ from loomc.support.diagnostics import CompileError, Span, suggest
 
 _PURE = (len, int, float, bool, min, max, abs, round, pow, sum, tuple, isinstance, *vars(math).values())
 _PURE += (np.finfo, np.iinfo)
+_TABLE_METHODS = ("sum", "prod", "mean", "min", "max", "std", "var", "argmin", "argmax", "any", "all")
 _FIXED_MODULES = ("loomc", "math", "numpy", "builtins")
 _PLAIN = (int, float, str, type(None), np.generic, np.dtype, Intrinsic)
 
@@ -54,6 +55,10 @@ class Statics:
 
     def _is_pure(self, call: ast.Call) -> bool:
         callee = self.value(call.func)
+        if isinstance(call.func, ast.Attribute) and isinstance(getattr(callee, "__self__", None), np.ndarray):
+            # The guard must compare the array too.
+            self.value(call.func.value)
+            return call.func.attr in _TABLE_METHODS
         return any(callee is each for each in _PURE)
 
     def value(self, node: ast.expr) -> Any:
@@ -72,8 +77,8 @@ class Statics:
         return result
 
     def reads_table(self, node: ast.expr) -> bool:
-        """Whether it takes an element of a NumPy array."""
-        bases = [each.value for each in ast.walk(node) if isinstance(each, ast.Subscript)]
+        """Whether it takes an element of a NumPy array, or calls a method of one."""
+        bases = [each.value for each in ast.walk(node) if isinstance(each, (ast.Subscript, ast.Attribute))]
         return any(isinstance(self._evaluate(each, self.constants), np.ndarray) for each in bases)
 
     def _evaluate(self, node: ast.expr, extra: Mapping[str, Any]) -> Any:

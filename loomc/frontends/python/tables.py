@@ -119,7 +119,7 @@ class Tables(Widening):
             return result
         rest = self.binary(operator, left, right)
         if operator in nodes.COMPARISONS:
-            return self.op(arith.Select, self.binary("==", *given), rest, result)
+            return self.op(arith.Select, self.binary("==", given[0], given[1]), rest, result)
         return self.weaken(self.value(self.op(arith.Add, result, rest)), self.weak.get(result, ()))
 
     def _residual(self, term: Term) -> Term:

@@ -28,6 +28,7 @@ from loomc.frontends.python.catalogue import (
 )
 from loomc.frontends.python.comments import Placement
 from loomc.frontends.python.functions.arguments import translate_call
+from loomc.frontends.python.functions.table import CONTAINS
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import Statics
 from loomc.frontends.python.surface import DECLARATIONS, Const, Intrinsic
@@ -110,6 +111,8 @@ class _Translator:
         self.span = statics.definition.span
         self.pragmas = Placement(statics.definition)
         self.temporaries = 0
+        #: For each loop around this point, the name that says whether its `else` is to run, if it has one.
+        self.finished: list[nodes.Name | None] = []
         #: The names that have a part assigned to.
         self.updated = set()
         for node in ast.walk(statics.definition.tree):
@@ -129,7 +132,8 @@ class _Translator:
         for node in statements:
             made = self.statement(node)
             # A hint goes straight before its loop, after whatever prepares that.
-            at = len(made) - 1 if isinstance(node, ast.For) else 0
+            loops = (at for at, each in enumerate(made) if isinstance(each, (nodes.For, nodes.While)))
+            at = next(loops) if isinstance(node, (ast.For, ast.While)) else 0
             block += [*made[:at], *self.pragmas.before.get(node, ()), *made[at:], *self.pragmas.after.get(node, ())]
         return block
 
@@ -155,13 +159,13 @@ class _Translator:
         if isinstance(node, ast.If):
             return self.branches(node)
         if isinstance(node, (ast.While, ast.For)):
-            if node.orelse:
-                raise self.refusal(node.orelse[0], "a loop's else")
-            if isinstance(node, ast.While):
-                return [nodes.While(self.span(node.test), self.expression(node.test, True), self.block(node.body))]
-            return self.loop(node)
-        if isinstance(node, (ast.Break, ast.Continue)):
-            return [nodes.Jump(span, "break" if isinstance(node, ast.Break) else "continue", None)]
+            return self.loop_with_else(node)
+        if isinstance(node, ast.Break):
+            flag = self.finished[-1]
+            broken = [_temporary(nodes.Name(span, flag.text), nodes.Literal(span, False))] if flag else []
+            return [*broken, nodes.Jump(span, "break", None)]
+        if isinstance(node, ast.Continue):
+            return [nodes.Jump(span, "continue", None)]
         if isinstance(node, ast.Return):
             bare = node.value is None or (isinstance(node.value, ast.Constant) and node.value.value is None)
             return [nodes.Jump(span, "return", None if bare or not node.value else self.expression(node.value))]
@@ -179,16 +183,33 @@ class _Translator:
             else "a declaration without a value",
         )
 
-    def loop(self, node: ast.For) -> list[nodes.Statement]:
+    def loop_with_else(self, node: ast.For | ast.While) -> list[nodes.Statement]:
+        span = self.span(node.iter if isinstance(node, ast.For) else node.test)
+        flag = nodes.Name(span, self.temporary()) if node.orelse else None
+        self.finished.append(flag)
+        loop = self.loop(node)
+        self.finished.pop()
+        otherwise = self.block(node.orelse)
+        if not flag or not any(isinstance(each, nodes.Let) and each.name == flag.text for each in nodes.walk(loop)):
+            return loop + otherwise
+        return [_temporary(flag, nodes.Literal(span, True)), *loop, nodes.If(span, [(flag, otherwise)], [])]
+
+    def loop(self, node: ast.For | ast.While) -> list[nodes.Statement]:
+        if isinstance(node, ast.While):
+            return [nodes.While(self.span(node.test), self.expression(node.test, True), self.block(node.body))]
         span, source = self.span(node.target), node.iter
         if isinstance(source, ast.Call) and self.callee(source) is enumerate:
-            if len(source.args) != 1 or source.keywords:
-                raise CompileError("in a kernel, enumerate takes one argument", self.span(source))
+            starts = [*source.args[1:], *(each.value for each in source.keywords)]
+            if not source.args or starts[1:] or any(each.arg != "start" for each in source.keywords):
+                raise CompileError("enumerate takes a sequence, and a start", self.span(source))
             count, item = (nodes.Name(span, self.temporary()) for _ in range(2))
             start = nodes.Let(self.span(source), count.text, "mut", None, nodes.Literal(span, -1))
             step = nodes.Assign(span, count, "+", nodes.Literal(span, 1))
-            body = [step, *self.bind(node.target, call(span, TUPLE, count, item)), *self.block(node.body)]
-            return [start, nodes.For(span, item.text, unlisted(self.expression(source.args[0])), body)]
+            first = nodes.Name(span, self.temporary())
+            given = [_temporary(first, call(self.span(each), "builtins.int", self.expression(each))) for each in starts]
+            number = nodes.Binary(span, "+", first, count) if starts else count
+            body = [step, *self.bind(node.target, call(span, TUPLE, number, item)), *self.block(node.body)]
+            return [start, *given, nodes.For(span, item.text, unlisted(self.expression(source.args[0])), body)]
         counter = node.target.id if isinstance(node.target, ast.Name) else self.temporary()
         unpacked = [] if isinstance(node.target, ast.Name) else self.bind(node.target, nodes.Name(span, counter))
         return [nodes.For(span, counter, unlisted(self.expression(source)), unpacked + self.block(node.body))]
@@ -346,8 +367,8 @@ class _Translator:
             return nodes.Array(self.span(node), [self.expression(each) for each in node.elts])
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
             for one, count in ((node.left, node.right), (node.right, node.left)):
-                if isinstance(one, ast.List) and len(one.elts) == 1:
-                    return call(self.span(node), REPEAT, self.expression(count), self.expression(one.elts[0]))
+                if isinstance(one, ast.List) and one.elts:
+                    return call(self.span(node), REPEAT, *map(self.expression, (count, *one.elts)))
         if isinstance(node, ast.Call) and len(node.args) == 1 and not node.keywords and self.callee(node) is list:
             return self.expression(node.args[0])
         return None
@@ -358,8 +379,12 @@ class _Translator:
         return next((c for c in calls if c.name.startswith("atomic") or c.name in self.catalogue.definitions), None)
 
     def comparison(self, node: ast.Compare) -> nodes.Expression:
+        if isinstance(node.ops[0], (ast.In, ast.NotIn)) and not node.ops[1:]:
+            span = self.span(node)
+            found = call(span, CONTAINS, self.expression(node.left), self.expression(node.comparators[0]))
+            return found if isinstance(node.ops[0], ast.In) else nodes.Unary(span, "!", found)
         if not all(type(each) in _OPERATORS for each in node.ops):
-            raise self.refusal(node, "'in' and 'is' on run-time values")
+            raise self.refusal(node, "'is' on run-time values, or 'in' in a chain of comparisons,")
         sides = [self.expression(each) for each in (node.left, *node.comparators)]
         if inner := self.effect_in(sides[1:-1]):
             raise CompileError(

@@ -1,8 +1,8 @@
 """Keeps an integer in the 32 bits that it came in, for as long as that gives Python's answer.
 
-`int(u)` of a u32 is a signed number, and so is the counter of `range(u)`. As a u32 it holds its value and costs nothing,
-until something subtracts from it. So the function is first built with a signed integer in its place, and the IR shows
-whether anything does. A hint then gives the integer its type.
+`int(u)` of a u32 is a signed number, and so is the counter of `range(u)`. As a u32 it holds its value and costs
+nothing, until something subtracts from it. So the function is first built with a signed integer in its place, and the
+IR shows whether anything does. A hint then gives the integer its type.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from loomc.dialects import arith, loom
 from loomc.frontends.kernels.inference import Hints
 from loomc.frontends.python.dataflow import PythonProgram, reached
 from loomc.frontends.python.references import Referring
+from loomc.frontends.python.signs import Signs
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Term
 from loomc.ir.core import Op, Value
 from loomc.ir.types import I32, I64, U32, Scalar, scalar_of
@@ -25,6 +26,8 @@ class Widening(Referring):
 
     def __init__(self, *args: Any, **named: Any) -> None:
         super().__init__(*args, **named)
+        self.signs = Signs(self.hints, self.settled)
+        self.is_natural, self.mark_natural = self.signs.is_natural, self.signs.mark
         self._given = dict(self.hints)
         #: The stand-in for each `int(u)` that has no type yet, its place, and the type of `u`.
         self._trials: list[tuple[Value, Span, Scalar]] = []
@@ -63,6 +66,7 @@ class Widening(Referring):
         return op
 
     def finish(self) -> None:
+        self.signs.settle()
         super().finish()
         turned: dict[Span, list[Value]] = {}
         for value, declarations in self.weak.items():

@@ -217,3 +217,28 @@ def test_a_long_table_is_chosen_without_a_copy(agree, device, lines):
 def test_a_row_of_a_long_table_is_copied_by_a_loop(agree, device):
     lines = "t = ROWS[a[0]] if a[0] else B\no[0] = t[a[1]]"
     agree(lines, "f4", head=LONG_TABLES, a=np.int32([1, 4000]), device=device)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "for k, x in enumerate(a, 1):\n    o[k] = x\nfor k, x in enumerate((7, 8), start=a[0]):\n    o[k + 4] = x",
+        "for n in range(2, 12):\n    for d in range(2, n):\n        if n % d == 0:\n            break\n"
+        "    else:\n        o[n] = 1",
+        "k = 0\nwhile k < a[0]:\n    k += 1\nelse:\n    o[0] = k",
+        each_of("a[0] in [1, 3]", "a[0] not in (1, a[1])", "5 in [a[0], a[1]]", "a[1] + 95 in B", "a[0] in (0.5, 3.0)"),
+        "p = [a[0], 2.5] * 2\nq = [[0], [1]] * 2\nq[0][0] = 9\n" + each_of("p[2]", "p[3]", "len(p)", "q[2][0]"),
+        each_of("B.sum() + a[0]", "TIMES[:2].mean() * 2", "S.max() - a[0]"),
+    ],
+)
+def test_everyday_python_is_accepted(agree, lines):
+    agree(lines, "f4", head=TABLES, a=np.int32([3, 5]), rtol=1e-6)
+
+
+def test_a_rounded_double_fills_an_i64(agree):
+    agree(each_of("int(x[0])", "math.floor(x[0]) + 1", "round(x[1])"), "i8", x=np.float64([2**53 + 2, 1e15 + 0.5]))
+
+
+def test_an_operator_on_whole_lists_is_refused_in_pythons_terms(agree):
+    with pytest.raises(loomc.CompileError, match=r"cannot apply \+ to a whole list"):
+        agree("o[0] = ([1, 2] + [a[0]])[2]", "i4", a=np.int32([3]))

@@ -32,14 +32,20 @@ def to_float(call: Call, x: Term, /) -> Term:
 
 
 def to_int(call: Call, x: Term, /) -> Term:
-    """A float becomes an i32, or an i64 if that is what the result meets."""
     b, (x,) = call.b, call.numbers(x)
     if x.type.kind != "f":
         return x if b.dtype_of(x) is None else b.cast(x, scalar_of(x.type))
-    site = call.span._replace(start=call.span.end)
-    if b.hints.get(site, I32).bits == 64 and b.hints[site].kind != "f":
-        return to_integer(I64, call, x)
-    result = b.weaken(b.value(to_integer(I32, call, x)), [site])
+    result = _truncated(call, x, I32)
+    _require_fit(scalar_of(result.type), call, x)
+    return result
+
+
+def _truncated(call: Call, x: Term, least: Scalar) -> Term:
+    """A float as an i32, or as an i64 if that is what the result meets."""
+    b, site = call.b, call.span._replace(start=call.span.end)
+    if (hint := b.hints.get(site, least)).bits == 64 and hint.kind != "f":
+        return b.cast(x, I64)
+    result = b.weaken(b.value(b.cast(x, I32)), [site])
     b.keep_signed(result)
     return result
 
@@ -70,9 +76,9 @@ def whole(kind: type[arith.ArithOp], call: Call, x: Term) -> Term:
     scalar = call.caller.whole_type(result)
     if scalar is None:
         return result
-    return call.caller.unbounded(
-        b.cast(rounded, scalar), lambda _: result, partial(_require_fit, scalar, call, rounded)
-    )
+    integer = _truncated(call, rounded, scalar)
+    check = partial(_require_fit, scalar_of(integer.type), call, rounded)
+    return call.caller.unbounded(integer, lambda _: result, check)
 
 
 def _rounded(helper: Helper, call: Call, x: Term, places: Term) -> Term:
@@ -371,3 +377,10 @@ def quantified(kind: type[arith.ArithOp], call: Call, sequence: Term, /) -> Term
     truths = [call.truth(each) for each in (elements(call, sequence) if sequence.type.count else [sequence])]
     lanes = [lane for each in truths for lane in call.b.parts(each) or [each]]
     return reduce(partial(call.b.op, kind), lanes)
+
+
+def contains(call: Call, x: Term, sequence: Term, /) -> Term:
+    items = elements(call, sequence)
+    if any(each.type.count for each in (x, *items)):
+        raise call.error("looks for a number among numbers in a kernel")
+    return reduce(partial(call.b.op, Or), [call.operate("==", x, each) for each in items])

@@ -20,8 +20,9 @@ from loomc.frontends.python.functions.rules import unchanged
 from loomc.frontends.typed.terms import Term
 from loomc.ir.types import I32, I64, U32, U64
 
-#: The call that stands for a constant NaN.
+#: The calls that stand for a constant NaN, and for `x in items`.
 NAN = "math.nan"
+CONTAINS = "'in'"
 
 
 def _operator(symbol: str, on_bools: type[arith.ArithOp] | None = None) -> Rule:
@@ -175,9 +176,10 @@ FUNCTIONS: dict[str, tuple[Any, Rule]] = {
     for given, _, name in (each.rpartition(".") for each in names.split())
     for module in ([given] if given else ["math", "np"])
     if name in vars(_MODULES[module])
-}
+} | {CONTAINS: (lambda x, items: x in items, rules.contains)}
 #: Those that give a Python int, whatever kind of integer they are given.
-GIVING_INTS = {int, round, *(vars(math)[name] for name in "floor ceil trunc gcd lcm isqrt factorial perm comb".split())}
+GIVING_INTS = {int, round, math.floor, math.ceil, math.trunc}
+GIVING_INTS |= {math.gcd, math.lcm, math.isqrt, math.factorial, math.perm, math.comb}
 #: The library's functions, which call one another.
 HELPERS = {
     f"{module.__name__.rpartition('.')[2]}.{name}": thing

@@ -359,7 +359,7 @@ def test_errors_point_into_the_source(monkeypatch, line, marked, message):
 
 
 def test_a_parameter_needs_an_annotation():
-    with pytest.raises(loomc.CompileError, match=r"test_python_kernels.py:\d+:\d+: error: the parameter 'a' needs an"):
+    with pytest.raises(loomc.CompileError, match=r"test_kernels.py:\d+:\d+: error: the parameter 'a' needs an"):
         loomc.jit(floors).compile()
 
 
@@ -382,9 +382,7 @@ def test_the_ir_builder(device):
     ir.term_branch(body, head)
     ir.store_output(done, product)
     ir.term_return(done)
-    with pytest.raises(
-        loomc.CompileError, match=r"test_python_kernels.py:\d+:9: error: operand 1 of ir_fneg must be f32"
-    ):
+    with pytest.raises(loomc.CompileError, match=r"test_kernels.py:\d+:9: error: operand 1 of ir_fneg must be f32"):
         ir.fneg(done, left)
     x, out = np.arange(256, dtype=np.float32), np.empty(256, np.float32)
     ir.compile()["power"](x, out, 3, groups=1, device=device)

@@ -9,6 +9,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from loomc import support  # noqa: F401 (it notes the time)
+
 __version__ = "0.1.0"
 
 __all__ = [

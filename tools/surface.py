@@ -58,7 +58,8 @@ _INTERNAL |= {"Configuration": ("open_reference", "routine", "routines")}
 #: The compiler's classes change as it grows, so plug-ins are promised only these members of them.
 _FOR_PLUGINS = {
     "AliasAnalysis": "alias_class clobbers may_alias",
-    "Builder": "access add after atomic barrier before constant construct convert extract inside load number op store when",
+    "Builder": "access add after atomic barrier before constant construct convert extract inside load number "
+    "op store when",
     "FunctionPass": "run",
     "InductionAnalysis": "exit_test is_simple linear steps varying",
     "Op": "args blocks check convergent expect expect_types has_side_effects outputs pointers_read pointers_written "

@@ -121,9 +121,9 @@ RULES: dict[str, Callable[..., Any]] = {
     "pack_halves": _pack_halves,
     "unpack_halves": lambda x: np.stack([x, x >> 16]).astype(np.uint16).view(np.float16),
     "bitwise.dot4_i8": _dot4(np.int8), "bitwise.dot4_u8": _dot4(np.uint8),
-    "round_f16": lambda x: x.astype(np.float16), "pack_bf16": _pack_bf16,
-    "unpack_bf16": lambda x: np.stack([x << 16, x >> 16 << 16]).view(np.float32),
-    "sum_error": _sum_error, "product_error": _product_error,
+    "precision.round_f16": lambda x: x.astype(np.float16), "precision.pack_bf16": _pack_bf16,
+    "precision.unpack_bf16": lambda x: np.stack([x << 16, x >> 16 << 16]).view(np.float32),
+    "precision.sum_error": _sum_error, "precision.product_error": _product_error,
     **{kind.short: _in_doubles(kind.short) for kind in arith.TRANSCENDENTAL},
 }
 # fmt: on

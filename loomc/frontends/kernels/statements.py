@@ -72,7 +72,7 @@ class Statements(Expressions):
         for node in apply_pragmas(statements, (nodes.While, nodes.For), self.b.report):
             self.b.span = node.span
             if isinstance(node, nodes.Let):
-                self._let(node)
+                self.let(node)
             elif isinstance(node, nodes.Assign):
                 self._assign(node)
             elif isinstance(node, nodes.Call):
@@ -109,7 +109,7 @@ class Statements(Expressions):
         clauses = [(partial(test, condition), partial(branch, body)) for condition, body in node.clauses]
         b.chain(clauses, partial(branch, node.otherwise, True))
 
-    def _let(self, node: nodes.Let) -> None:
+    def let(self, node: nodes.Let) -> None:
         b, declared = self.b, node.type and self.type(node.type)
         if node.kind == "stream":
             raise CompileError("a stream must be declared at the top level", node.span)
@@ -212,7 +212,7 @@ class Statements(Expressions):
                     if not (isinstance(results[0], Const) and len(terms) == 1):
                         op.set_args([b.value(results[-1])])
                         b.ir.function.return_type = op.args[0].type
-        self.returns_naturals = bool(results) and all(map(b.is_natural, results))
+        self.result_facts = b.facts(results)
         b.finish()
         if len(results) > 1:
             return (

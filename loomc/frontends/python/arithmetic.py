@@ -8,14 +8,12 @@ run time. f32 and f64 never mix in silence, since that is how precision is lost.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from typing import Any
 
 from loomc.dialects import arith, loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Inferring
-from loomc.frontends.kernels.intrinsics import as_whole
-from loomc.frontends.python.references import Referring
-from loomc.frontends.python.signs import Signs
+from loomc.frontends.python.tables import Tables
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, ConstantError, Ref, Term
 from loomc.ir import constants
 from loomc.ir.core import Value
@@ -35,22 +33,15 @@ def _joined(scalars: Sequence[Scalar], negative: bool) -> Scalar:
     return I64 if negative and widest is U32 else widest
 
 
-class Promoting(Referring):
+class Promoting(Tables):
     """Wherever a number is wanted, a run-time integer converts to any float or other integer type."""
 
-    @cached_property
-    def signs(self) -> Signs:
-        return Signs(self.hints, self.settled)
+    def facts(self, terms: Sequence[Term]) -> tuple[bool, Any]:
+        return all(map(self.is_natural, terms)), self.joint_dtype(terms)
 
-    def is_natural(self, term: Term) -> bool:
-        return self.signs.is_natural(term)
-
-    def mark_natural(self, term: Term) -> Term:
-        return self.signs.mark(term)
-
-    def finish(self) -> None:
-        self.signs.settle()
-        super().finish()
+    def assume(self, value: Value, facts: Any) -> None:
+        natural, dtype = facts
+        self.typed(self.mark_natural(value) if natural else value, dtype)
 
     def is_signed(self, term: Term) -> bool:
         """Whether it is signed for good, and not a weak one that may yet turn unsigned."""
@@ -83,7 +74,9 @@ class Promoting(Referring):
         return self._common_integer(terms) or super().common_scalar(terms)
 
     def common_type(self, terms: Sequence[Term]) -> Type | None:
-        if len({term.type.count for term in terms}) == 1 and (scalar := self._common_integer(terms)):
+        negative = [each for each in terms if isinstance(each, Const) and each.type is ABSTRACT_INT and each.value < 0]
+        typed = [Const(I32, -1) if each in negative else each for each in terms]
+        if len({term.type.count for term in terms}) == 1 and (scalar := self._common_integer(typed)):
             return with_scalar(terms[0].type, scalar)
         return super().common_type(terms)
 
@@ -106,6 +99,11 @@ class Promoting(Referring):
                 raise
             late: dict[object, Term] = {each: self.value(self.soften(each, self.span)) for each in constant}
             return super().op(kind, *(late.get(each, each) for each in operands), to=to)
+
+    def unary(self, operator: str, operand: Term) -> Term:
+        """An unsigned number wraps when it is negated, as NumPy's does."""
+        wraps = operator == "-" and operand.type.kind == "u"
+        return self.wrapped(self.op(arith.Sub, 0, operand), [operand]) if wraps else super().unary(operator, operand)
 
     def _check_range(self, term: Term, target: Scalar) -> None:
         source, problem = scalar_of(term.type), f"this {term.type} does not fit in {target}"
@@ -139,7 +137,7 @@ class Promoting(Referring):
                 return self.as_float(term, declaration)
             self._grow(declaration, hint, term)
             return self.cast(term, hint)
-        return super().first_binding(term, declaration)
+        return super().first_binding(self.without_halves(term, declaration) if hint else term, declaration)
 
     def _grow(self, declaration: Span, held: Scalar, term: Term, home: Value | None = None) -> None:
         """Hint at a type for a variable that holds an integer as well as what it holds now."""
@@ -154,7 +152,7 @@ class Promoting(Referring):
             self._assigned.add(declaration)
 
     def rebind(self, home: Ref, declaration: Span, term: Term) -> None:
-        """An integer variable grows to hold what it is bound to, which may be a float."""
+        """A variable of an integer or an f16 grows to hold what it is bound to."""
         held = home.type
         if held.kind in "iu" and term.type.kind in "iuf" and held.count == term.type.count:
             if term.type.kind == "f":
@@ -166,6 +164,8 @@ class Promoting(Referring):
             if self.hints.get(declaration, held.scalar) is not held.scalar:
                 # The next round has the right type, so until then any value of this one will do.
                 term = self.mark_natural(self.ir.convert(self.value(term), held)) if term.type.kind != "i" else term
+        elif held.scalar is F16 and term.type.scalar in (F32, F64) and term in self.weak:
+            self.hints.setdefault(declaration, ABSTRACT_FLOAT)
         super().rebind(home, declaration, term)
 
     def as_float(self, term: Term, span: Span) -> Term:
@@ -174,8 +174,15 @@ class Promoting(Referring):
             return term
         if isinstance(term, Const):
             return self.cast(term, ABSTRACT_FLOAT)
-        if scalar_of(term.type).bits == 64:
+        if scalar_of(term.type).bits == 64 and self.needs_double(span):
             return self.weaken(self.value(self.cast(term, F64)), [span])
+        return self._plain_float(term, span)
+
+    def without_halves(self, term: Term, span: Span) -> Term:
+        """Python's own floats are at least f32."""
+        return self._plain_float(term, span) if term.type.scalar is F16 else term
+
+    def _plain_float(self, term: Term, span: Span) -> Term:
         hint = self.hints.get(span, ABSTRACT_FLOAT)
         converted = self.value(self.cast(term, self.program.real if hint.abstract else hint))
         return self.weaken(converted, [span] * hint.abstract)
@@ -199,9 +206,6 @@ class Promoting(Referring):
 
 def promote(b: Promoting, operator: str, left: Term, right: Term, span: Span) -> tuple[Term, Term]:
     """The operands with the conversions that Python would make."""
-    if operator in nodes.COMPARISONS and any(_is_integer(each.type) for each in (left, right)):
-        # An f32 would round the integer.
-        left, right = as_whole(left), as_whole(right)
     if "f" in (left.type.kind, right.type.kind) or operator == "/":
         return _beside_float(b, left, right, span), _beside_float(b, right, left, span)
     if not {left.type.kind, right.type.kind} <= {"i", "u"} or operator in ("<<", ">>"):

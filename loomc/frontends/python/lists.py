@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import OWN, SHARED
-from loomc.frontends.python.catalogue import LIST, REPEAT, TUPLE, TYPED, UNPACK
+from loomc.frontends.python.catalogue import LIST, REPEAT, TUPLE, TYPED, UNPACK, scalar_name
 from loomc.frontends.python.indexing import TUPLE_TITLE, Indexing, shown
 from loomc.frontends.python.references import leaf_of
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
@@ -14,6 +16,13 @@ from loomc.ir import types
 from loomc.ir.types import Array, Reference, Type
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Span, plural
+
+#: A table of up to this many numbers can be kept in registers.
+_LONG = 64
+
+
+def _is_long(type_: Type) -> bool:
+    return isinstance(type_, Array) and type_.leaves > _LONG
 
 
 class Lists(Indexing):
@@ -36,9 +45,16 @@ class Lists(Indexing):
     def element(self, base: Term | Ref, index: Term) -> Term | Ref:
         return super().element(self.b.follow(base), index)
 
+    def argument(self, node: nodes.Expression) -> Term | Ref:
+        """A row of a table is a view of it, and not a copy."""
+        found = self.expression(node)
+        self.b.span = node.span
+        is_place = isinstance(found, Ref) and (not found.temporary or _is_long(found.type))
+        return found if is_place and isinstance(found.type, Array) else self.b.load(found)
+
     def held(self, found: Term | Ref, span: Span) -> Term:
-        if not isinstance(found, Ref):
-            return found
+        if not isinstance(found, Ref) or found.temporary:
+            return self.b.load(found)
         handle = None if self.extents(found) else self.b.reference_to(found)
         if handle is None:
             what = "an array of several dimensions" if self.extents(found) else "a row of an array"
@@ -47,7 +63,12 @@ class Lists(Indexing):
         return handle
 
     def returned(self, found: Term | Ref, span: Span) -> Term:
-        return self.held(found, span)
+        jumps = [each for each in nodes.walk(self.node.body) if isinstance(each, nodes.Jump) and each.value]
+        return self.chosen(self.held(found, span), span) if jumps[1:] else self.held(found, span)
+
+    def chosen(self, term: Term, span: Span) -> Term:
+        """One of several values. A long table goes by reference, or a driver would write out each element's choice."""
+        return self._as_list(term, span) if _is_long(term.type) else term
 
     def assignable(self, value: Term | Ref, target: Ref, span: Span) -> Term:
         """A list takes the reference of another. A row of an array takes its numbers, as in NumPy."""
@@ -85,8 +106,12 @@ class Lists(Indexing):
             return self.tuple_of(elements)
         if node.name == TYPED:
             table, name = self.term(node.args[0]), node.args[1]
-            assert isinstance(name, nodes.Name)
-            return b.coerce(table, types.with_scalar(table.type, types.SCALARS[name.text]))
+            assert isinstance(name, nodes.Literal)
+            scalar = scalar_name(dtype := np.dtype(str(name.value)))
+            if scalar is None or scalar == "f64":
+                # Doubles count as literals too, so that NumPy's default dtype goes with f32 data.
+                return b.typed(table, dtype) if isinstance(table, Const) else table
+            return b.coerce(table, types.with_scalar(table.type, types.SCALARS[scalar]))
         if node.name == REPEAT:
             return self._repeat(node)
         if node.name == LIST:
@@ -99,20 +124,24 @@ class Lists(Indexing):
         return self._clone(result, node.span) if is_builtin and result is not None else result
 
     def _array(self, node: nodes.Array) -> Term:
-        elements = [self.unshared(each) for each in node.elements]
-        self.b.span = node.span
+        return self._joined([self.unshared(each) for each in node.elements], node.span)
+
+    def _joined(self, elements: Sequence[Term], span: Span) -> Term:
+        self.b.span = span
         if any(isinstance(each.type, Reference) for each in elements):
-            return self.b.array([self._as_list(each, node.span) for each in elements])
-        return self.b.numbers(elements, node.span)
+            return self.b.array([self._as_list(each, span) for each in elements])
+        return self.b.numbers(elements, span)
 
     def _repeat(self, node: nodes.Call) -> Term:
-        """`[x] * n`, whose elements are all one list if `x` is a list."""
-        b, element = self.b, self.unshared(node.args[1])
+        """`[x] * n` or `[x, y] * n`, which has one list many times if `x` is a list."""
+        b, (element, *others) = self.b, map(self.unshared, node.args[1:])
         count = self.count(node.args[0], "a list's length")
         b.span = node.span
-        if isinstance(element, Const) or count > limits.CONSTANT_ELEMENTS:
+        if others and count > limits.CONSTANT_ELEMENTS:
+            raise b.error(f"this list can have at most {limits.CONSTANT_ELEMENTS:,} elements")
+        if not others and (isinstance(element, Const) or count > limits.CONSTANT_ELEMENTS):
             return OWN["array_new"][1](b, Const(ABSTRACT_INT, count), element)
-        return b.array([element] * count) if element.type.has_reference else b.numbers([element] * count, node.span)
+        return self._joined([element, *others] * count, node.span)
 
     def _list(self, contents: Term, span: Span) -> Term:
         b = self.b

@@ -10,10 +10,11 @@ from loomc.dialects import heap, loom
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.functions import Kernels
 from loomc.frontends.kernels.inference import Inferring
-from loomc.frontends.python import arithmetic
+from loomc.frontends.python import arithmetic, pieces
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.python.catalogue import BOOLEAN, FLOAT_TYPE, SHAPE
 from loomc.frontends.python.copies import Copies
+from loomc.frontends.python.dataflow import PythonProgram
 from loomc.frontends.python.functions import operators
 from loomc.frontends.python.indexing import TUPLE_TITLE
 from loomc.frontends.python.lists import Lists
@@ -24,7 +25,8 @@ from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
-from loomc.ir.types import BOOL, F16, F64, I32
+from loomc.ir.core import Value
+from loomc.ir.types import BOOL, F16, F64, I32, Array
 from loomc.support.diagnostics import CompileError, Span, suggest
 
 
@@ -32,8 +34,13 @@ def lower(
     kernel: nodes.Function, definitions: dict[str, nodes.Definition], dimensions: Mapping[str, int], request: Request
 ) -> ModuleOp:
     """`dimensions` has the arrays of more than one. Their extents are among the kernel's parameters."""
-    program = Program(request.report)
-    _PythonKernels(definitions, program, dimensions).kernel(kernel)
+    program = PythonProgram(request.report)
+    try:
+        _PythonKernels(definitions, program, dimensions).kernel(kernel)
+    except CompileError as error:
+        # Python calls the types of literals int and float.
+        error.diagnostic = error.diagnostic._replace(message=error.diagnostic.message.replace("abstract-", ""))
+        raise
     return program.module
 
 
@@ -41,8 +48,17 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
     module: _PythonKernels
 
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:
+        result = self._operate(operator, left, right, span, sides)
+        return self.b.with_residuals(operator, (left, right), self.b.wrapped(result, (left, right)))
+
+    def _operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span]) -> Term:
         b = self.b
         b.span = span
+        if any(isinstance(each.type, Array) or str(each.type) == TUPLE_TITLE for each in (left, right)):
+            problem = f"a kernel cannot apply {operator} to a whole list, tuple or array"
+            raise b.error(
+                problem, "write it for each element, as in [a[0], a[1], b[0]] or a[0] == b[0] and a[1] == b[1]"
+            )
         if operator == "@":
             if not left.type.is_aggregate and not right.type.is_aggregate:
                 return intrinsics.call_shared(b, "dot", [left, right], "@")
@@ -57,14 +73,25 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
         if operator in ("<<", ">>") and {left.type.kind, right.type.kind} <= {"i", "u"} and not folds:
             return arithmetic.shift(b, operator, left, right, span)
         left, right = (self._summand(each, other, span) for each, other in ((left, right), (right, left)))
+        if operator in nodes.COMPARISONS:
+            left, right = (
+                pieces.whole_bound(operator, left, right, False),
+                pieces.whole_bound(operator, right, left, True),
+            )
         given, (left, right) = (left, right), arithmetic.promote(b, operator, left, right, span)
+        if operator in nodes.COMPARISONS and left.type.kind == "f":
+            left, right = pieces.comparable(b, given, (left, right))
+        if operator == "%" and left.type.kind == "f":
+            left = pieces.congruent(b, given[0], left, right)
         if operator in ("//", "%"):
+            self.note_division(*given)
             result = operators.floor_divide(self, left, right, operator == "%", sides)
             natural = result.type.kind == "i" and b.is_natural(right) and (operator == "%" or b.is_natural(left))
             return b.mark_natural(result) if natural else result
         result = super().operate(operator, left, right, span, sides)
         if operator == "/":
             self.note_quotient(result, *given)
+        self.note_operation(operator, *given, result)
         return result
 
     def _summand(self, term: Term, other: Term, span: Span) -> Term:
@@ -81,7 +108,8 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
         return self.b.is_signed(signed)
 
     def alternative(self, term: Term, earlier: Sequence[Term], span: Span) -> Term:
-        b, both = self.b, [*earlier, term]
+        b, term = self.b, self.chosen(term, span)
+        both = [*earlier, term]
         if {each.type.kind for each in both if not each.type.abstract} in ({"i"}, {"u"}) and any(
             each.type is ABSTRACT_FLOAT for each in both
         ):
@@ -100,6 +128,8 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
                 raise b.error(f"outside a condition, 'and' and 'or' take bools, not {value.type}")
             return value
         result = super().call(node, first)
+        if isinstance(result, Value) and result.op and b.program.callees.get(result.op) in b.program.returning_ints:
+            return b.as_int(result, node.span)
         counts = name in intrinsics.INPUTS or name in ("workgroup_size", "len")
         return (
             arithmetic.signed(b, result)

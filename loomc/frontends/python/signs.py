@@ -77,6 +77,6 @@ class Signs:
             variable = pointer.op
             assert variable is not None and variable.span is not None
             stored = [each.args[1] for each in pointer.users() if isinstance(each, loom.StoreOp)]
-            by_lane = any(isinstance(each, loom.AccessOp) for each in pointer.users())
-            if by_lane or not all(map(self.is_natural, [*variable.args, *stored])):
+            escapes = not all(isinstance(each, (loom.LoadOp, loom.StoreOp)) for each in pointer.users())
+            if escapes or not all(map(self.is_natural, [*variable.args, *stored])):
                 self._hints["negative", variable.span] = I32

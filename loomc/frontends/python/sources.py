@@ -14,6 +14,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from loomc.frontends.python.annotations import cells_of, pin
+from loomc.support import IMPORTED_AT
 from loomc.support.diagnostics import CompileError, Place, Source, Span
 
 _NAMING = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
@@ -28,6 +29,10 @@ class Text:
     def __init__(self, name: str, lines: list[str]) -> None:
         self.lines = lines
         self.source = Source(name, "".join(lines))
+        #: The import and the module's code that it was read under, and whether it is sure to be what they ran.
+        self.spec: object = None
+        self.code: CodeType | None = None
+        self.certain = False
         self.starts = [0]
         for line in lines:
             self.starts.append(self.starts[-1] + len(line))
@@ -51,14 +56,28 @@ class Definition:
         name, trees = self.code.co_filename, []
         linecache.checkcache(name)
         # A helper is read at the first launch, and the file as it was when a kernel was defined may be the right one.
-        for text in (_texts.get(name), Text(name, linecache.getlines(name, function.__globals__))):
+        fresh, running, doubtful = Text(name, linecache.getlines(name, function.__globals__)), _running(name), False
+        fresh.spec, fresh.code = function.__globals__.get("__spec__"), running
+        fresh.certain = bool(running) or _is_as_imported(name, function.__globals__.get("__cached__"))
+        earlier = _texts.get(name)
+        current = earlier and earlier.spec is fresh.spec and running in (None, earlier.code)
+        for text in (earlier, fresh) if current else (fresh, earlier):
             trees.append(text and _parse(self.code, text.lines))
-            if text and trees[-1] and _compiles_to(trees[-1][0], self.code):
+            if text and trees[-1] and _compiles_to(*trees[-1], self.code):
+                # The annotation of a variable leaves no trace in the code.
+                certain = text.certain and (current or text is fresh)
+                if not certain and any(type(n) is ast.AnnAssign for n in ast.walk(trees[-1][0])):
+                    doubtful = True
+                    continue
                 self.text = _texts[name] = text
                 self.tree, self.lines = trees[-1]
                 pin(function)
                 return
-        if any(trees) or (text and text.lines and self.code.co_name.isidentifier() and os.path.isfile(name)):
+        if doubtful:
+            problem = f"this file may have changed since '{self.code.co_name}' was imported"
+            advice = "start Python again, or write x = loomc.f32(...) in place of x: loomc.f32 = ..."
+            raise CompileError(problem, Span(Place(name, self.code.co_firstlineno, 1), 0, 0), advice)
+        if any(trees) or (fresh.lines and self.code.co_name.isidentifier() and os.path.isfile(name)):
             problem = f"this file has changed since '{self.code.co_name}' was imported"
             raise CompileError(problem, Span(Place(name, self.code.co_firstlineno, 1), 0, 0), "reload its module")
         note = "it must be a def in a file or a notebook's cell"
@@ -74,6 +93,21 @@ class Definition:
     def cells(self) -> dict[str, Any]:
         """The present values of the variables that it takes from the functions around it."""
         return cells_of(self.function)
+
+
+def _running(name: str) -> CodeType | None:
+    """The top level of a file, if that is running."""
+    frame = inspect.currentframe()
+    while frame and (frame.f_code.co_filename, frame.f_code.co_name) != (name, "<module>"):
+        frame = frame.f_back
+    return frame.f_code if frame else None
+
+
+def _is_as_imported(name: str, bytecode: str | None) -> bool:
+    """Whether a file is older than this run of loomc, or is the one that Python last cached the bytecode of."""
+    if not os.path.isfile(name) or (status := os.stat(name)).st_mtime < IMPORTED_AT:
+        return True
+    return bool(bytecode and os.path.isfile(bytecode) and status.st_mtime_ns <= os.stat(bytecode).st_mtime_ns)
 
 
 def _parse(code: CodeType, lines: list[str]) -> tuple[ast.FunctionDef, list[str]] | None:
@@ -95,7 +129,7 @@ def _is_keywords(constant: object) -> bool:
     return isinstance(constant, tuple) and all(isinstance(each, str) for each in constant)
 
 
-def _compiles_to(tree: ast.FunctionDef, code: CodeType) -> bool:
+def _compiles_to(tree: ast.FunctionDef, lines: list[str], code: CodeType) -> bool:
     """Compiled alone, a function gets other instructions for calls, and pytest rewrites assertions. So this compares
     only what the instructions name and compute, and where in the text that ends.
     """
@@ -106,34 +140,37 @@ def _compiles_to(tree: ast.FunctionDef, code: CodeType) -> bool:
         for line in range(each.lineno, (each.end_lineno or 0) + 1)
     }
 
-    def traits(code: CodeType) -> Iterator[object]:
+    def traits(code: CodeType, shift: int) -> Iterator[object]:
         for each in dis.get_instructions(code):
             place = each.positions
             if isinstance(each.argval, CodeType):
-                yield from traits(each.argval)
-            elif place and place.lineno and place.lineno not in asserted:
+                yield from traits(each.argval, shift)
+            elif place and place.lineno and place.lineno + shift not in asserted:
                 if each.opcode in dis.hasconst and _is_keywords(names := code.co_consts[each.arg or 0]):
                     # Their place depends on whether the module imported the callee's owner.
                     yield names
                     continue
-                end = place.end_lineno, place.end_col_offset
+                end = (place.end_lineno or 0) + shift, place.end_col_offset
                 yield end
                 if each.argval is not None and (each.opcode in _NAMING or each.opname in _COMPUTING):
                     yield end, repr(each.argval)
                 elif each.opname.startswith("UNARY_"):
                     yield end, each.opname
 
+    # From its text, since Python compiles a tree only if that is much less deeply nested.
+    indent = lines[0].removesuffix(lines[0].lstrip())
     start = "pass" if code.co_name in code.co_freevars else f"global {code.co_name}"
-    around: Any = ast.parse(f"def around({', '.join(code.co_freevars)}): {start}")
-    around.body[0].body.append(tree)
+    around = f"def around({', '.join(code.co_freevars)}):\n{indent}{start}\n" if indent else ""
     try:
-        module = compile(around, code.co_filename, "exec", dont_inherit=True)
+        own = compile(around + "".join(lines), code.co_filename, "exec", dont_inherit=True)
     except SyntaxError:
         return False
-    outer = next(each for each in module.co_consts if isinstance(each, CodeType))
-    own = [each for each in outer.co_consts if isinstance(each, CodeType) and each.co_name == code.co_name][-1]
+    for name in ["around"] * bool(indent) + [code.co_name]:
+        own = [each for each in own.co_consts if isinstance(each, CodeType) and each.co_name == name][-1]
     arguments = [each.co_varnames[: each.co_argcount + each.co_kwonlyargcount] for each in (own, code)]
-    return arguments[0] == arguments[1] and set(traits(own)) == set(traits(code))
+    return arguments[0] == arguments[1] and {*traits(own, code.co_firstlineno - own.co_firstlineno)} == {
+        *traits(code, 0)
+    }
 
 
 class Callers:

@@ -17,11 +17,13 @@ from loomc.passes.canonical.build_ssa import BuildSsaPass
 from loomc.passes.canonical.split_aggregates import SplitAggregatesPass
 from loomc.passes.support import regions
 from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.interface import add_global
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note
 
 #: Up to this many slots are a variable each, and so can stay in registers. More are one array.
 _MOST_SEPARATE = 4
+_MOST_COPIED = 64
 
 
 @dataclass(frozen=True)
@@ -105,18 +107,18 @@ class _Pools:
                 self._check_write(op, pointer)
         live = self.analysis.live_at_allocations()
         for op in self.makers:
-            if isinstance(op, heap.AllocOp):
+            if isinstance(op, heap.AllocOp) and not all(map(_is_table, self.pools[op.result])):
                 self._allocate(op, sorted(live[op], key=self.order.__getitem__))
         ops = self.function.body.walk()
         depth = max((op.result.type.depth for op in self.makers), default=0)
-        accesses = {op: self.analysis.objects(op.args[0]) for op in ops if _is_indirect(op)}
+        accesses = {(op, each): self.analysis.objects(each) for op in ops for each in _indirect_pointers(op)}
         for value in [each for op in ops for each in _defined(op)]:
             value.retype(_lowered(value.type))
         slots: dict[frozenset[Value], list[_Slots]] = {}
         for pool in [self.pools[_object(op)] for op in self.makers]:
             slots[pool] = slots.get(pool) or self._lay_out(pool)
-        for op, objects in accesses.items():
-            self._dispatch(op, objects, slots[self.pools[next(iter(objects))]] if objects else [])
+        for (op, pointer), objects in accesses.items():
+            self._dispatch(op, pointer, objects, slots[self.pools[next(iter(objects))]] if objects else [])
         for op in self.makers:
             number = self.numbers.get(_object(op))
             op.replace_with(self.b.constant(U32, number) if number else self.searches[op][0])
@@ -165,10 +167,10 @@ class _Pools:
 
     def _lay_out(self, pool: frozenset[Value]) -> list[_Slots]:
         b, makers = self.b, [op for op in self.makers if _object(op) in pool]
-        if isinstance(makers[0], heap.ReferOp):
+        if isinstance(makers[0], heap.ReferOp) or all(map(_is_table, pool)):
             numbers = {each: at for at, each in enumerate(dict.fromkeys(map(_object, makers)), 1)}
             self.numbers |= numbers
-            return [_Slots(number, 1, each) for each, number in numbers.items()]
+            return [_Slots(number, 1, self._global(each)) for each, number in numbers.items()]
         count = max(self.numbers.get(op.result) or self.searches[op][1] for op in makers)
         held, label = makers[0].args[0].type, makers[0].result.label
         if held.size * count > limits.VARIABLE_BYTES:
@@ -179,6 +181,13 @@ class _Pools:
             if count > _MOST_SEPARATE:
                 return [_Slots(1, count, b.var(b.zero(types.array(held, count)), label))]
             return [_Slots(number + 1, 1, b.var(b.zero(held), label)) for number in range(count)]
+
+    def _global(self, each: Value) -> Value:
+        """A global itself, or a new one for a table, which then needs no copy in each invocation."""
+        if not isinstance(each.op, heap.AllocOp):
+            return each
+        held = types.pointer("private", each.op.args[0].type, writable=False)
+        return add_global(self.function, held, symbol="table", initial=each.op.args[0].constant)
 
     def _search(self, rivals: Sequence[Value]) -> Value:
         """Build the first reference that is none of some others."""
@@ -192,9 +201,9 @@ class _Pools:
             b.add(loom.ContinueOp, (b.op(arith.Add, slot, 1),))
         return loop.result
 
-    def _dispatch(self, op: Op, objects: set[Value], slots: Sequence[_Slots]) -> None:
+    def _dispatch(self, op: Op, indirect: Value, objects: set[Value], slots: Sequence[_Slots]) -> None:
         """Replace an op on a dereferenced pointer by a copy of it for each place that the object may be in."""
-        b, steps, root = self.b, loom.path_of(op.args[0]), loom.root_of(op.args[0])
+        b, steps, root = self.b, loom.path_of(indirect), loom.root_of(indirect)
         assert root.op is not None
         handle = root.op.args[0]
         if objects <= self.numbers.keys():
@@ -206,8 +215,9 @@ class _Pools:
             if place.length > 1:
                 pointer = b.access(pointer, index, inbounds=True)
             for step in steps:
-                pointer = b.pure(loom.AccessOp, (pointer, step.args[1]), step.result.type, step.props)
-            return b.add(type(op), (pointer, *op.args[1:]), types_of(op.outputs), op.props).outputs
+                pointer = b.access(pointer, step.args[1], step.inbounds)
+            args = [pointer if each is indirect else each for each in op.args]
+            return b.add(type(op), args, types_of(op.outputs), op.props).outputs
 
         def choose(places: Sequence[_Slots]) -> Sequence[Value]:
             if not places:
@@ -233,9 +243,23 @@ def _object(maker: Op) -> Value:
     return maker.result if isinstance(maker, heap.AllocOp) else maker.args[0]
 
 
-def _is_indirect(op: Op) -> bool:
-    """Whether it uses memory through a reference."""
-    return bool(op.args) and not isinstance(op, loom.AccessOp) and isinstance(loom.root_of(op.args[0]).op, heap.DerefOp)
+def _is_table(each: Value) -> bool:
+    """Whether an object is a constant that is too long for registers."""
+    if not isinstance(op := each.op, heap.AllocOp) or not op.constant:
+        return False
+    return op.args[0].constant is not None and op.args[0].type.leaves > _MOST_COPIED
+
+
+def _indirect_pointers(op: Op) -> list[Value]:
+    """The operands by which it uses memory through a reference."""
+    found = (
+        []
+        if isinstance(op, loom.AccessOp)
+        else [each for each in op.args if isinstance(loom.root_of(each).op, heap.DerefOp)]
+    )
+    if len(found) > 1:
+        raise CompileError(f"{op.name} can take only one pointer into a list", op.span)
+    return found
 
 
 def _lowered(held: Type) -> Type:

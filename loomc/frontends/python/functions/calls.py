@@ -18,6 +18,8 @@ from loomc.support.diagnostics import CompileError, Span
 
 #: A function of the library.
 Helper = Callable[..., Any]
+#: These ask about the float type that they are given.
+_OF_THE_TYPE = ("math.ulp", "math.nextafter")
 
 
 class Caller(Protocol):
@@ -30,7 +32,8 @@ class Caller(Protocol):
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term: ...
     def builtin(self, node: nodes.Call, name: str, args: list[Term]) -> Term | None: ...
     def helper(self, function: Helper, args: Sequence[Term], span: Span) -> Term: ...
-    def rounds_to_float(self) -> bool: ...
+    def whole_type(self, rounded: Term) -> Scalar | None: ...
+    def power(self, integer: Term, as_float: Callable[[Scalar], Term], check: Callable[[], None]) -> Term: ...
     def unbounded(self, integer: Term, as_float: Callable[[Scalar], Term], check: Callable[[], None]) -> Term: ...
     def tuple_of(self, elements: Sequence[Term]) -> Term: ...
 
@@ -79,7 +82,11 @@ class Call:
         return numbers
 
     def floats(self, *terms: Term) -> list[Term]:
-        return self.alike(*(self.b.as_float(each, self.span) for each in self.numbers(*terms)))
+        """`math` computes in Python's floats, where NumPy keeps an f16."""
+        numbers = [self.b.as_float(each, self.span) for each in self.numbers(*terms)]
+        if self.name.startswith("math.") and self.name not in _OF_THE_TYPE and not self.caller.in_library:
+            numbers = [self.b.without_halves(each, self.span) for each in numbers]
+        return self.alike(*numbers)
 
     def alike(self, *terms: Term) -> list[Term]:
         """Numbers of the one scalar type that an operator would give them."""

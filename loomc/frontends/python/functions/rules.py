@@ -8,12 +8,13 @@ from functools import partial, reduce
 
 from loomc.dialects import arith
 from loomc.dialects.arith import And, Eq, Le, Lt, Ne, Or, Select
+from loomc.frontends.python import pieces
 from loomc.frontends.python.functions import bits, operators
 from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
 from loomc.frontends.python.functions.library import floats, integers, special
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
 from loomc.ir import constants
-from loomc.ir.types import F32, I32, I64, Array, Scalar, scalar_of
+from loomc.ir.types import F16, F32, I32, I64, U64, Array, Scalar, scalar_of
 
 #: A function of a sequence is written out for each element.
 _MOST_ELEMENTS = 256
@@ -27,18 +28,24 @@ def unchanged(call: Call, x: Term, /) -> Term:
 
 
 def to_float(call: Call, x: Term, /) -> Term:
-    return call.b.as_float(call.numbers(x)[0], call.span)
+    return call.b.without_halves(call.b.as_float(call.numbers(x)[0], call.span), call.span)
 
 
 def to_int(call: Call, x: Term, /) -> Term:
-    """A float becomes an i32, or an i64 if that is what the result meets."""
     b, (x,) = call.b, call.numbers(x)
     if x.type.kind != "f":
-        return x
-    site = call.span._replace(start=call.span.end)
-    if b.hints.get(site, I32).bits == 64 and b.hints[site].kind != "f":
-        return to_integer(I64, call, x)
-    result = b.weaken(b.value(to_integer(I32, call, x)), [site])
+        return x if b.dtype_of(x) is None else b.cast(x, scalar_of(x.type))
+    result = _truncated(call, x, I32)
+    _require_fit(scalar_of(result.type), call, x)
+    return result
+
+
+def _truncated(call: Call, x: Term, least: Scalar) -> Term:
+    """A float as an i32, or as an i64 if that is what the result meets."""
+    b, site = call.b, call.span._replace(start=call.span.end)
+    if (hint := b.hints.get(site, least)).bits == 64 and hint.kind != "f":
+        return b.cast(x, I64)
+    result = b.weaken(b.value(b.cast(x, I32)), [site])
     b.keep_signed(result)
     return result
 
@@ -64,11 +71,14 @@ def _require_fit(scalar: Scalar, call: Call, x: Term) -> None:
 def whole(kind: type[arith.ArithOp], call: Call, x: Term) -> Term:
     """Python's result is an integer, which has no negative zero."""
     b = call.b
-    rounded = b.op(kind, x)
+    rounded = b.op(kind, b.without_halves(x, call.span))
     result = b.op(Select, b.op(Eq, rounded, 0), 0, rounded)
-    if call.caller.rounds_to_float():
+    scalar = call.caller.whole_type(result)
+    if scalar is None:
         return result
-    return call.caller.unbounded(b.cast(rounded, I32), lambda _: result, partial(_require_fit, I32, call, rounded))
+    integer = _truncated(call, rounded, scalar)
+    check = partial(_require_fit, scalar_of(integer.type), call, rounded)
+    return call.caller.unbounded(integer, lambda _: result, check)
 
 
 def _rounded(helper: Helper, call: Call, x: Term, places: Term) -> Term:
@@ -102,6 +112,11 @@ def nan_to_num(
     limits = partial(call.b.member, bits.finfo(call, x))
     ends = [call.b.load(limits(name)) if given is None else given for given, name in ((posinf, "max"), (neginf, "min"))]
     return call.library(floats.made_finite, *call.floats(x, nan, *ends))
+
+
+def spacing(call: Call, x: Term) -> Term:
+    """NumPy measures an f16's towards positive infinity, and another float's away from zero."""
+    return call.library(floats.gap_above if x.type.scalar is F16 else floats.spacing, x, widens=False)
 
 
 # Choices
@@ -148,20 +163,24 @@ def logical(kind: type[arith.ArithOp], call: Call, a: Term, b: Term, /) -> Term:
 
 
 def isclose(call: Call, a: Term, b: Term, *, rel_tol: Term | None = None, abs_tol: Term = _ZERO) -> Term:
-    wide = [call.widened(each) for each in call.floats(a, b)]
-    tolerances = [call.widened(each) for each in (rel_tol or Const(ABSTRACT_FLOAT, 1e-9), abs_tol)]
-    return call.library(floats.are_close, *call.floats(*wide, *tolerances))
+    return _are_close(floats.are_close, call, a, b, rel_tol or Const(ABSTRACT_FLOAT, 1e-9), abs_tol)
+
+
+def _are_close(helper: Helper, call: Call, a: Term, b: Term, relative: Term, absolute: Term) -> Term:
+    x, y, *tolerances = (call.widened(each) for each in call.floats(a, b, relative, absolute))
+    gap = pieces.difference(call.b, pieces.pieces(call.b, a, call.settled(x)), pieces.pieces(call.b, b, y))
+    return call.library(helper, x, y, gap, *tolerances)
 
 
 def numpy_isclose(
     call: Call, a: Term, b: Term, rtol: Term | None = None, atol: Term | None = None, equal_nan: Term | None = None
 ) -> Term:
-    numbers = call.floats(a, b, rtol or Const(ABSTRACT_FLOAT, 1e-5), atol or Const(ABSTRACT_FLOAT, 1e-8))
-    close = call.library(floats.is_close_to, *numbers)
+    tolerances = rtol or Const(ABSTRACT_FLOAT, 1e-5), atol or Const(ABSTRACT_FLOAT, 1e-8)
+    close = _are_close(floats.is_close_to, call, a, b, *tolerances)
     if equal_nan is None:
         return close
     call.numbers(close, equal_nan)
-    both = call.b.op(And, *(bits.classify(">", call, each) for each in numbers[:2]))
+    both = call.b.op(And, *(bits.classify(">", call, each) for each in call.floats(a, b)))
     return call.b.op(Or, close, call.b.op(And, both, call.truth(equal_nan)))
 
 
@@ -226,6 +245,29 @@ def truncating(kind: type[arith.ArithOp], call: Call, a: Term, b: Term) -> Term:
     """C's `/` or `%` of integers."""
     operators.require_divisor(call, b)
     return call.b.op(kind, a, b)
+
+
+def fmod(call: Call, x: Term, y: Term, /) -> Term:
+    """`math`'s, which gives a float for integers too."""
+    b, (x, y), (a, period) = call.b, call.numbers(x, y), call.floats(x, y)
+    if "f" in (x.type.kind, y.type.kind):
+        return b.op(arith.Rem, b.value(pieces.congruent(b, x, a, period)), period)
+    x, y = call.alike(call.settled(x), y)
+    is_zero = b.op(Eq, y, 0)
+    rest = call.like(b.op(arith.Rem, x, b.op(Select, is_zero, 1, y)), [a])
+    return b.op(Select, is_zero, call.like(bits.nan(call), [a]), bits.copysign(call, rest, a))
+
+
+def numpy_fmod(call: Call, x: Term, y: Term, /) -> Term:
+    if "f" in (x.type.kind, y.type.kind):
+        return fmod(call, x, y)
+    return truncating(arith.Rem, call, *call.alike(x, y))
+
+
+def remainder(call: Call, x: Term, y: Term, /) -> Term:
+    """A tie goes to the even multiple, so the results repeat after two."""
+    b, (a, period) = call.b, call.floats(x, y)
+    return call.library(floats.remainder, pieces.congruent(b, x, a, b.op(arith.Add, period, period)), period)
 
 
 def reciprocal(call: Call, x: Term) -> Term:
@@ -293,10 +335,24 @@ def best(rule: Rule, call: Call, first: Term, /, *others: Term) -> Term:
     return reduce(partial(rule, call), [first, *others] if others else elements(call, first))
 
 
+def _flattened(call: Call, a: Term) -> list[Term]:
+    return [leaf for each in elements(call, a) for leaf in _flattened(call, each)] if a.type.count else [a]
+
+
 def reduced(rule: Rule, call: Call, a: Term, /) -> Term:
     """One of NumPy's reductions, over every axis."""
-    parts = [reduced(rule, call, each) for each in elements(call, a)] if a.type.count else call.numbers(a)
-    return reduce(partial(rule, call), parts)
+    return reduce(partial(rule, call), call.numbers(*_flattened(call, a)))
+
+
+def accumulated(operator: str, call: Call, a: Term, /) -> Term:
+    """NumPy's `sum` or `prod`, which take integers to 64 bits."""
+    numbers = _flattened(call, a)
+    kinds = {each.type.kind for each in numbers}
+    if kinds <= {"i", "u"}:
+        wide = U64 if kinds == {"u"} else I64
+        numbers = [call.b.widened(each, call.span, wide) for each in numbers]
+        numbers.sort(key=lambda each: each.type.abstract)
+    return reduce(partial(call.operate, operator), call.numbers(*numbers))
 
 
 def sum_(call: Call, sequence: Term, /, start: Term = _ZERO) -> Term:
@@ -321,3 +377,10 @@ def quantified(kind: type[arith.ArithOp], call: Call, sequence: Term, /) -> Term
     truths = [call.truth(each) for each in (elements(call, sequence) if sequence.type.count else [sequence])]
     lanes = [lane for each in truths for lane in call.b.parts(each) or [each]]
     return reduce(partial(call.b.op, kind), lanes)
+
+
+def contains(call: Call, x: Term, sequence: Term, /) -> Term:
+    items = elements(call, sequence)
+    if any(each.type.count for each in (x, *items)):
+        raise call.error("looks for a number among numbers in a kernel")
+    return reduce(partial(call.b.op, Or), [call.operate("==", x, each) for each in items])

@@ -20,8 +20,9 @@ from loomc.frontends.python.functions.rules import unchanged
 from loomc.frontends.typed.terms import Term
 from loomc.ir.types import I32, I64, U32, U64
 
-#: The call that stands for a constant NaN.
+#: The calls that stand for a constant NaN, and for `x in items`.
 NAN = "math.nan"
+CONTAINS = "'in'"
 
 
 def _operator(symbol: str, on_bools: type[arith.ArithOp] | None = None) -> Rule:
@@ -39,7 +40,7 @@ def _wgsl(name: str) -> Form:
 
 
 def _negative(call: Call, x: Term) -> Term:
-    return call.b.op(arith.Sub, 0, x) if x.type.kind == "u" else call.b.op(arith.Neg, x)
+    return call.b.unary("-", x)
 
 
 _ARCS = {name: "arc" + name[1:] for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")}
@@ -95,14 +96,14 @@ _RULES: dict[str, Rule] = {
     "ldexp": rules.ldexp,
     "nextafter": Elementwise(2, bits.nextafter),
     "math.ulp": Elementwise(1, floats.ulp, widens=False),
-    "np.spacing": Elementwise(1, floats.spacing, widens=False),
+    "np.spacing": Elementwise(1, rules.spacing),
     "np.finfo": bits.finfo,
     "np.iinfo": bits.iinfo,
     # Division
     "divmod builtins.divmod": rules.divmod_,
-    "math.fmod": Elementwise(2, arith.Rem),
-    "np.fmod": Elementwise(2, arith.Rem, partial(rules.truncating, arith.Rem)),
-    "math.remainder": Elementwise(2, floats.remainder),
+    "math.fmod": rules.fmod,
+    "np.fmod": rules.numpy_fmod,
+    "math.remainder": rules.remainder,
     "np.reciprocal": Elementwise(1, rules.reciprocal, rules.reciprocal),
     # Powers, logarithms and angles
     "builtins.pow": rules.pow_,
@@ -158,8 +159,8 @@ _RULES: dict[str, Rule] = {
     "math.prod": rules.prod,
     "builtins.all np.all": partial(rules.quantified, And),
     "builtins.any np.any": partial(rules.quantified, Or),
-    "np.sum": partial(rules.reduced, _operator("+")),
-    "np.prod": partial(rules.reduced, _operator("*")),
+    "np.sum": partial(rules.accumulated, "+"),
+    "np.prod": partial(rules.accumulated, "*"),
     "np.min np.amin": partial(rules.reduced, rules.minimum),
     "np.max np.amax": partial(rules.reduced, rules.maximum),
     "np.dot math.sumprod": rules.dot,
@@ -175,7 +176,10 @@ FUNCTIONS: dict[str, tuple[Any, Rule]] = {
     for given, _, name in (each.rpartition(".") for each in names.split())
     for module in ([given] if given else ["math", "np"])
     if name in vars(_MODULES[module])
-}
+} | {CONTAINS: (lambda x, items: x in items, rules.contains)}
+#: Those that give a Python int, whatever kind of integer they are given.
+GIVING_INTS = {int, round, math.floor, math.ceil, math.trunc}
+GIVING_INTS |= {math.gcd, math.lcm, math.isqrt, math.factorial, math.perm, math.comb}
 #: The library's functions, which call one another.
 HELPERS = {
     f"{module.__name__.rpartition('.')[2]}.{name}": thing

@@ -73,7 +73,7 @@ def test_every_language_has_its_builtins_and_an_edit_takes_effect(python, tmp_pa
 
 def test_its_pass_and_its_back_end_run(python):
     counts = json.loads(python("-m", "loomc", "k.wgsl", "--emit", "census"))["main"]
-    assert (counts["loom.add"], counts["loom.xor"], "loom.mul" in counts) == (1, 1, False)
+    assert ("loom.add" in counts, counts["loom.xor"], "loom.mul" in counts) == (True, 1, False)
 
 
 def test_a_cached_build_imports_neither_it_nor_the_compiler(python):

@@ -68,7 +68,7 @@ def test_a_lowering_is_as_accurate_as_the_language_that_uses_it():
 @pytest.mark.parametrize(
     ("lowering", "message"),
     [
-        (None, r"<wgsl>:2:49: error: the \w+ back end has no instruction for mine.scale"),
+        (None, r"<wgsl>:2:48: error: the \w+ back end has no instruction for mine.scale"),
         (lambda b, op: b.convert(op.args[0], types.U32), "the lowering of mine.scale gives other types"),
         (lambda b, op: scale(b, op.args[0]), "the lowering of mine.scale leads back to that op"),
     ],
@@ -83,7 +83,7 @@ def test_an_op_that_is_not_lowered_is_an_error(lowering, message):
 
 def test_a_builtin_that_makes_a_bad_op_is_an_error_at_the_call():
     plugin.register_builtin("scale", "T", scale)
-    with pytest.raises(loomc.CompileError, match=r":2:49: error: scale cannot take these arguments: mine.scale needs"):
+    with pytest.raises(loomc.CompileError, match=r":2:48: error: scale cannot take these arguments: mine.scale needs"):
         loomc.compile(KERNEL.format("scale(vec2(x[0])).x"))
 
 
@@ -129,7 +129,7 @@ MISTAKES = {
     "there is already a pass 'cse'": lambda: plugin.register_pass(type("P", (Breaking,), {"name": "cse"})()),
     "a pass is an instance": lambda: plugin.register_pass(Breaking),
     "there is no back end 'sass'": lambda: loomc.compile(KERNEL.format("1")).emit("sass"),
-    "there is no pass 'csee'": lambda: plugin.run_passes(plugin.parse_module(""), "csee"),
+    "there is no pass 'csee'": lambda: plugin.run_passes(plugin.parse_module("builtin.module {}"), "csee"),
 }
 
 

@@ -43,6 +43,7 @@ class Statics:
         self._known: dict[ast.AST, bool] = {}
         self._watched: dict[str, ast.expr] = {}
 
+    @recursive
     def holds(self, node: ast.AST) -> bool:
         """Whether an expression is one that Python evaluates."""
         if node not in self._known:

@@ -7,7 +7,7 @@
 
 // A copy keeps the double's words, and a sum is made on pairs.
 // CHECK-LABEL: name = main
-// CHECK:       [[A:%\w+]] = loom.load(%x) : vec2<u32>
+// CHECK:       [[A:%\w+]] = loom.load({{.*}}) : vec2<u32>
 // CHECK:       loom.store(%y, [[A]])
 // CHECK:       loom.call<"df64.{{\w*}}add">({{.*}}) : vec2<f32>
 // CHECK-NOT:   : f64

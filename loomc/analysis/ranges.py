@@ -118,6 +118,8 @@ class RangeAnalysis:
     def walk(self, visit: Callable[[Op], None]) -> None:
         """Call `visit` on each op but constants and those with blocks. It may replace the op, and add ops before it."""
         self._block(self.function.body, visit)
+        # What an early return has shown holds only for the code after it.
+        self._forget(0)
 
     @recursive
     def _block(self, block: Block, visit: Callable[[Op], None]) -> None:

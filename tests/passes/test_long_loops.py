@@ -198,3 +198,8 @@ def test_a_binary_gets_its_iterations_or_an_error(device, tmp_path, made_by):
             count(data.copy(), 600_000, groups=1, device=device)
     count(data, 5, groups=1, device=device)
     assert data.tolist() == [60_005] * 8
+
+
+def test_a_later_return_does_not_bound_an_earlier_loop(device):
+    body = "var s = 0u; for (var k = 0u; k < n; k++) { s += k ^ i; } data[i] = s; if n > 10 { return; } data[i] = 0;"
+    assert run(device, body, 100_000, size=1) == [sum(range(100_000)) % 2**32]

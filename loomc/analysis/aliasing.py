@@ -52,7 +52,8 @@ class AliasAnalysis:
     def _mutable(self) -> dict[AliasClass, str]:
         """The classes that the function accesses and that something may write, with their address spaces."""
         # A kernel's other invocations write only what it does, but those of a function may be anywhere.
-        ops = [op for op in self._ops if op.accesses_memory]
+        # A pass may have removed redundant accesses by now.
+        ops = [op for op in self._ops if op.accesses_memory and op.parent is not None]
         is_closed = self._function.is_kernel and not any(op.opaque for op in ops)
         pointers = (each for op in ops for each in (op.pointers_written() if is_closed else op.pointers()))
         return {self.alias_class(each): _space(each) for each in pointers if _may_change(each)}

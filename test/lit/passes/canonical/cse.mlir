@@ -87,3 +87,15 @@ loom.func<name = keeps_subgroup_ops_and_what_is_out_of_scope, returns = :u32> (%
   }
   loom.return(%r)
 }
+
+// CHECK-LABEL: name = merges_before_a_barrier_and_not_across_it
+// CHECK-COUNT-2: loom.load
+// CHECK-NOT:   loom.load
+loom.func<name = merges_before_a_barrier_and_not_across_it, returns = :array<u32, 3>> (%x: u32) {
+  %r = loom.load(%a) : u32
+  %s = loom.load(%a) : u32
+  loom.barrier<[storage]>
+  %t = loom.load(%a) : u32
+  %all = loom.construct(%r, %s, %t) : array<u32, 3>
+  loom.return(%all)
+}

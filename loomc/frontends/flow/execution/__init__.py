@@ -1,5 +1,5 @@
 """Executes .flow, for the compiler and for `loomc run`, by translating each function to Python when it is first called.
 
-`interpreter` is the way in. `statements` and `expressions` write the Python, with `writer`; `kinds` finds the types
-that they can count on, and `shortcuts` has the code that does without a call. `failures` maps an exception back.
+`interpreter` is the way in, and `machine` has the program's state. `statements` and `expressions` write the Python with
+`writer`, from the types that `kinds` infers and the fast paths of `shortcuts`. `failures` maps an exception back.
 """

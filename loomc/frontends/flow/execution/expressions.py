@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.execution import kinds, shortcuts
 from loomc.frontends.flow.execution.failures import MissingValue
 from loomc.frontends.flow.execution.kinds import Kind
+from loomc.frontends.flow.execution.machine import Machine
 from loomc.frontends.flow.execution.shortcuts import Case, Operand
 from loomc.frontends.flow.execution.writer import Site, Writer, mangle
 from loomc.frontends.flow.operators import UNARY
@@ -19,9 +20,6 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import GENERATORS, TYPES
 from loomc.support.diagnostics import CompileError, Source, Span, plural
 from loomc.support.stack import recursive
-
-if TYPE_CHECKING:
-    from loomc.frontends.flow.execution.interpreter import Interpreter
 
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+?)(?::\.(\d{1,2}))?\}")
 #: The last parameter of a pipeline's code: what flows into it. It is no name that a program can write.
@@ -41,9 +39,9 @@ class Scope(NamedTuple):
 
 
 class Expressions:
-    def __init__(self, machine: Interpreter, scope: Scope, within: Site | None = None) -> None:
+    def __init__(self, machine: Machine, scope: Scope, within: Site | None = None) -> None:
         self.machine, self.scope = machine, scope
-        self.out = Writer(Site(None))
+        self.out = Writer()
         #: The nodes so far, each of which counts as a step.
         self.steps = 0
         self.temporaries = 0
@@ -69,6 +67,13 @@ class Expressions:
     def applied(self, function: Callable[..., Any], *args: Operand) -> str:
         return f"{self.machine.constant(function)}({', '.join(each.text for each in args)})"
 
+    def called(self, span: Span, function: Callable[..., Any], *args: Operand) -> Operand:
+        self.at(span)
+        return self.computed(self.applied(function, *args))
+
+    def constant(self, value: object, kind: Kind = None) -> Operand:
+        return Operand(self.machine.constant(value), kind)
+
     def cases(self, cases: Sequence[Case], general: str) -> None:
         """Write the first of some shortcuts whose conditions hold, or else the general statement."""
         keyword = "if"
@@ -86,7 +91,7 @@ class Expressions:
     def raising(self, span: Span, make: Callable[[], CompileError]) -> Operand:
         self.at(span)
         self.out.line(f"raise {self.applied(make)}")
-        return Operand(self.machine.constant(None))
+        return self.constant(None)
 
     # Values and conditions
 
@@ -123,7 +128,7 @@ class Expressions:
             return self.read(node)
         if isinstance(node, nodes.Literal):
             given = values.of_literal(node.value)
-            return Operand(self.machine.constant(given), str) if type(given) is str else shortcuts.literal(given)
+            return self.constant(given, str) if type(given) is str else shortcuts.literal(given)
         if isinstance(node, nodes.Call):
             return self.call(node)
         if isinstance(node, nodes.Binary):
@@ -133,9 +138,7 @@ class Expressions:
         if isinstance(node, nodes.Index):
             return self.element(self.value(node.base), self.value(node.position), node.span)
         if isinstance(node, nodes.Member):
-            record = self.value(node.base)
-            self.at(node.span)
-            return self.computed(self.applied(values.field, record, Operand(self.machine.constant(node.text))))
+            return self.called(node.span, values.field, self.value(node.base), self.constant(node.text))
         if isinstance(node, nodes.Array):
             return self.computed(f"[{', '.join(each.text for each in self.each(node.elements))}]", list)
         if isinstance(node, nodes.Conditional):
@@ -149,6 +152,9 @@ class Expressions:
         return self._pipe(node)
 
     # Names
+
+    def _is_variable(self, name: str) -> bool:
+        return name in self.scope.names or name in self.machine.variables
 
     def may_be_unbound(self, node: nodes.Name) -> bool:
         return bool(self._within) or self.scope.open is None or node in self.scope.open
@@ -248,23 +254,21 @@ class Expressions:
             return self._pipe(nodes.Pipe(node.span, node.args[0], [node._replace(args=node.args[1:])]))
         if definition is not None:
             return self._defined(node, definition, self.each(node.args))
-        is_variable = name in self.scope.names or name in machine.variables
         if name not in machine.builtins and (name in TYPES or name in GENERATORS or machine.unit.type_name(name)):
-            return self._through(partial(machine.annotations.convert, name), node)
+            return self.called(node.span, partial(machine.annotations.convert, name), *self.each(node.args))
         if name == "try" and len(node.args) == 1:
             return self._try(node.args[0])
         if name == "print":
             return self._print(node)
         if name not in machine.builtins:
-            if isinstance(node.callee, nodes.Name) and not is_variable:
+            if isinstance(node.callee, nodes.Name) and not self._is_variable(name):
                 return self.raising(node.callee.span, partial(machine.unknown_function, name))
             return self._indirect(self.value(node.callee), self.each(node.args), node.span)
         return self._unless_hidden(node, partial(self._builtin, node))
 
     def _may_hold_function(self, node: nodes.Call) -> bool:
-        name, scope, machine = node.name, self.scope, self.machine
-        is_variable = isinstance(node.callee, nodes.Name) and (name in scope.names or name in machine.variables)
-        return is_variable and not (scope.kinds if name in scope.names else machine.kinds).get(name)
+        known = self.scope.kinds if node.name in self.scope.names else self.machine.kinds
+        return isinstance(node.callee, nodes.Name) and self._is_variable(node.name) and not known.get(node.name)
 
     def _unless_hidden(self, node: nodes.Call, call: Callable[[Sequence[Operand]], Operand]) -> Operand:
         """A variable hides a function or a builtin only while it holds one, so `let len = len(a)` does no harm."""
@@ -277,11 +281,6 @@ class Expressions:
         with self.out.block("else"):
             self.out.line(f"{held.text} = {call(args).text}")
         return held
-
-    def _through(self, function: Callable[..., Any], node: nodes.Call) -> Operand:
-        args = self.each(node.args)
-        self.at(node.span)
-        return self.computed(self.applied(function, *args))
 
     def _invoke(self, code: str, args: Sequence[Operand], span: Span) -> Operand:
         self.at(span)
@@ -299,11 +298,10 @@ class Expressions:
             return self.failing(node.span, f"{name} needs {plural(wanted, 'field')}, not {count}")
         if count != wanted:
             return self.failing(node.span, f"'{name}' takes {plural(wanted, 'argument')}, not {count}")
-        self.at(node.span)
         if isinstance(definition, nodes.Struct):
-            return self.computed(self.applied(partial(machine.annotations.construct, definition), *args))
+            return self.called(node.span, partial(machine.annotations.construct, definition), *args)
         if machine.world and nodes.is_kernel(definition):
-            return self.computed(self.applied(partial(machine.world.launch, values.KernelName(name)), *args))
+            return self.called(node.span, partial(machine.world.launch, values.KernelName(name)), *args)
         return self._invoke(machine.function(definition), args, node.span)
 
     def _builtin(self, node: nodes.Call, args: Sequence[Operand]) -> Operand:
@@ -366,28 +364,24 @@ class Expressions:
         function = stage.args[0] if stage.name == "map" and len(stage.args) == 1 else None
         if not isinstance(function, nodes.Name) or "map" in self.machine.unit.definitions:
             return stage
-        is_variable = function.text in self.scope.names or function.text in self.machine.variables
-        return stage if is_variable else nodes.Call(stage.span, function, [])
+        return stage if self._is_variable(function.text) else nodes.Call(stage.span, function, [])
 
     def _print(self, node: nodes.Call) -> Operand:
         first = node.args[0] if len(node.args) == 1 else None
         if not isinstance(first, nodes.Literal) or not isinstance(first.value, str):
-            return self._through(partial(self.machine.print, " "), node)
+            return self.called(node.span, partial(self.machine.print, " "), *self.each(node.args))
         pieces, end = [], 0
         for match in _PLACEHOLDER.finditer(first.value):
-            pieces += [Operand(self.machine.constant(first.value[end : match.start()]))]
-            pieces += [self._placeholder(match, first.span)]
+            pieces += [self.constant(first.value[end : match.start()]), self._placeholder(match, first.span)]
             end = match.end()
-        pieces.append(Operand(self.machine.constant(first.value[end:])))
-        self.at(node.span)
-        return self.computed(self.applied(partial(self.machine.print, ""), *pieces))
+        return self.called(node.span, partial(self.machine.print, ""), *pieces, self.constant(first.value[end:]))
 
     def _placeholder(self, match: re.Match[str], span: Span) -> Operand:
         """The text for `{expression}` or `{expression:.digits}`. Other braces stand for themselves."""
         try:
             expression = parse_expression(Source("", match[1] or ""))
         except CompileError:
-            return Operand(self.machine.constant(match[0] if match[1] else match[0][0]))
+            return self.constant(match[0] if match[1] else match[0][0])
         outer, self._within = self._within, self._within or Site(span, match[0])
         value = self.value(expression)
         self.at(span)

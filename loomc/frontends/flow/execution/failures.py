@@ -84,14 +84,11 @@ class Locator:
             name = demangle(error.name)
             if name in self.refused:
                 return ForKernels(self.refused[name])
-            known = [
-                demangle(each) for each in (*frame.f_code.co_varnames, *self.namespace) if each[:2] in ("v_", "g_")
-            ]
+            names = (*frame.f_code.co_varnames, *self.namespace)
+            near = suggest(name, [demangle(each) for each in names if each[:2] in ("v_", "g_")])
             if diagnosis == ASSIGNING:
-                return Fault(
-                    f"'{name}' is not declared", suggest(name, known) or f"declare it with let mut {name} = ..."
-                )
-            return Fault(f"unknown name '{name}'", suggest(name, known))
+                return Fault(f"'{name}' is not declared", near or f"declare it with let mut {name} = ...")
+            return Fault(f"unknown name '{name}'", near)
         if diagnosis:
             try:
                 eval(diagnosis, self.namespace, frame.f_locals)
@@ -114,11 +111,11 @@ class Locator:
 
 
 def _calls(levels: list[_Level]) -> Iterator[Note]:
-    """The innermost comes first. A run of one call is one note, and the middle of a long stack is left out."""
+    """The innermost call comes first. A repeated call is one note, and the middle of a long stack is left out."""
     calls = [(inner.title, outer.site.span) for outer, inner in pairwise(levels) if inner.title][::-1]
-    runs = [(call, len(list(same))) for call, same in groupby(calls)]
-    hidden = runs[_INNERMOST_CALLS:-_OUTERMOST_CALLS]
-    for index, ((title, span), count) in enumerate(runs):
+    groups = [(call, len(list(same))) for call, same in groupby(calls)]
+    hidden = groups[_INNERMOST_CALLS:-_OUTERMOST_CALLS]
+    for index, ((title, span), count) in enumerate(groups):
         if not _INNERMOST_CALLS <= index < _INNERMOST_CALLS + len(hidden):
             yield Note(f"in this call of {title}" + f", {count:,} deep" * (count > 1), span)
         elif index == _INNERMOST_CALLS:

@@ -21,7 +21,7 @@ _RESULTS: dict[str, type] = {
 }
 #: These give a float for a float, and an int for an int.
 _KEEPING = ("abs", "floor", "ceil", "round")
-_MOST_ROUNDS = 8
+_MOST_ITERATIONS = 8
 
 
 def of_binary(operator: str, left: Kind, right: Kind) -> Kind:
@@ -53,9 +53,7 @@ def bindings(statements: Sequence[nodes.Statement]) -> Iterator[Binding]:
             pending += reversed([each for _, body in node.clauses for each in body] + node.otherwise)
         elif isinstance(node, (nodes.While, nodes.For)):
             pending += reversed(node.body)
-        if isinstance(node, (nodes.Let, nodes.For)) or (
-            isinstance(node, nodes.Assign) and isinstance(node.target, nodes.Name)
-        ):
+        if isinstance(node, Binding) and (not isinstance(node, nodes.Assign) or isinstance(node.target, nodes.Name)):
             yield node
 
 
@@ -68,11 +66,9 @@ def assigned_by_functions(unit: Unit, names: Container[str]) -> set[str]:
     found: set[str] = set()
     for function in unit.definitions.values():
         if isinstance(function, nodes.Function):
-            assigns = [
-                each for each in bindings(function.body) if isinstance(each, nodes.Assign) and each.name in names
-            ]
-            uses = open_names(function) if assigns else {}
-            found.update(each.name for each in assigns if each.target in uses)
+            assigns = [each for each in bindings(function.body) if isinstance(each, nodes.Assign)]
+            uses = open_names(function) if any(each.name in names for each in assigns) else {}
+            found.update(each.name for each in assigns if each.name in names and each.target in uses)
     return found
 
 
@@ -88,7 +84,7 @@ class Inference:
         for each in found:
             if not isinstance(each, nodes.Assign) and each.name not in self.kinds:
                 self.kinds[each.name] = self._bound(each)
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MOST_ITERATIONS):
             settled = True
             for each in found:
                 if self.kinds.get(each.name) and self._bound(each) is not self.kinds[each.name]:

@@ -12,25 +12,26 @@ from loomc.frontends.flow.execution import shortcuts
 from loomc.frontends.flow.execution.expressions import SOURCE, Expressions
 from loomc.frontends.flow.execution.failures import ASSIGNING, ForKernels
 from loomc.frontends.flow.execution.shortcuts import Operand
-from loomc.frontends.flow.execution.writer import mangle
+from loomc.frontends.flow.execution.writer import Writer, mangle
 from loomc.frontends.kernels import nodes
 from loomc.support.diagnostics import Span
 from loomc.support.stack import recursive
 
-Callee = nodes.Function | nodes.Pipeline | nodes.Lambda
+_Callee = nodes.Function | nodes.Pipeline | nodes.Lambda
 
 
 class Statements(Expressions):
     """One of these translates one function, or one statement of the top level."""
 
-    _callee: Callee | None = None
+    _callee: _Callee | None = None
 
-    def top_level(self, statement: nodes.Statement) -> None:
+    def top_level(self, statement: nodes.Statement) -> Writer:
         """The code gives a true value if the statement ends the program."""
         self._types = self.machine.types
         self._statement(statement)
+        return self.out
 
-    def function(self, node: Callee) -> None:
+    def function(self, node: _Callee) -> Writer:
         self._callee, self._types = node, {param.name: param.type for param in node.params}
         self.out.line(f"if d > {self.machine.most_depth}: M.too_deep()")
         with self._metered(None, 10):
@@ -45,6 +46,7 @@ class Statements(Expressions):
                 self._return(self.value(node.body))
             else:
                 self._return(self.stages(node.stages, Operand(mangle("v", SOURCE))))
+        return self.out
 
     @contextmanager
     def _metered(self, span: Span | None, steps: int) -> Iterator[None]:
@@ -77,8 +79,12 @@ class Statements(Expressions):
         mark = self.temporaries
         if isinstance(node, nodes.Let):
             self._let(node)
+        elif isinstance(node, nodes.Assign) and isinstance(node.target, nodes.Name):
+            self._assign(node, node.target)
+        elif isinstance(node, nodes.Assign) and isinstance(node.target, nodes.Index):
+            self._store(node, node.target)
         elif isinstance(node, nodes.Assign):
-            self._assign(node)
+            self.failing(node.target.span, "a struct's fields cannot change")
         elif isinstance(node, nodes.Call):
             self.value(node)
         elif isinstance(node, nodes.If):
@@ -106,21 +112,13 @@ class Statements(Expressions):
         value = self._typed(value, node.type, f"the value of '{node.name}'")
         self.out.line(f"{self._variable(node.name)} = {value.text}")
 
-    def _assign(self, node: nodes.Assign) -> None:
-        target = node.target
-        if isinstance(target, nodes.Index):
-            self._store(node, target)
-            return
-        if not isinstance(target, nodes.Name):
-            self.failing(target.span, "a struct's fields cannot change")
-            return
+    def _assign(self, node: nodes.Assign, target: nodes.Name) -> None:
         name = target.text
         source = nodes.Binary(node.span, node.operator, target, node.value) if node.operator else node.value
         value = self.value(source)
         # A result that was computed from the old value has its type already.
-        is_update = (
-            isinstance(source, nodes.Binary) and isinstance(source.left, nodes.Name) and source.left.text == name
-        )
+        left = source.left if isinstance(source, nodes.Binary) else None
+        is_update = isinstance(left, nodes.Name) and left.text == name
         self.at(node.span)
         value = self._typed(value, self._types.get(name, self.machine.types.get(name)), f"the value of '{name}'")
         local = mangle("v", name)

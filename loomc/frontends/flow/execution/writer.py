@@ -52,8 +52,8 @@ class _Body:
 class Writer:
     """A block that would nest too deeply for Python becomes a part: a function that takes and gives back the locals."""
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
+    def __init__(self) -> None:
+        self.site = Site(None)
         #: The locals that may be read before they are bound.
         self.unbound: set[str] = set()
         self._bodies = [_Body()]

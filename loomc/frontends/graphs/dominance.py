@@ -13,16 +13,15 @@ def check_graph(graph: Graph) -> list[BasicBlock]:
     for block in order:
         for target in block.targets or ():
             predecessors[target].append(block)
-    spans = _dominator_spans(order, predecessors)
+    intervals = _dominator_intervals(order, predecessors)
 
     def check(value: object, block: BasicBlock, user: Node | None) -> None:
         if isinstance(value, Node) and value.block is not None:
-            first, last = spans.get(value.block, (0, -1))
-            if not first <= spans[block][0] <= last:
+            first, last = intervals.get(value.block, (0, -1))
+            if not first <= intervals[block][0] <= last:
                 problem = f"this uses a value from '{value.block.label}', a block not on every path to '{block.label}'"
-                raise CompileError(
-                    problem, user.span if user else block.end_span, Note("the value is made here", value.span)
-                )
+                where = user.span if user else block.end_span
+                raise CompileError(problem, where, Note("the value is made here", value.span))
 
     for block in order:
         check(block.condition, block, None)
@@ -34,11 +33,8 @@ def check_graph(graph: Graph) -> list[BasicBlock]:
                     raise CompileError("the first block cannot have a phi", node.span)
                 for source in predecessors[block]:
                     if source not in node.sources:
-                        raise CompileError(
-                            f"this phi has no value from the block '{source.label}'",
-                            node.span,
-                            "add one with ir_phi_add",
-                        )
+                        problem = f"this phi has no value from the block '{source.label}'"
+                        raise CompileError(problem, node.span, "add one with ir_phi_add")
                     check(node.sources[source], source, node)
     return order
 
@@ -49,11 +45,8 @@ def _reverse_postorder(entry: BasicBlock) -> list[BasicBlock]:
     while stack:
         block = stack[-1]
         if block.targets is None:
-            raise CompileError(
-                f"the block '{block.label}' has no terminator",
-                block.span,
-                "end it with ir_term_branch or ir_term_return",
-            )
+            note = "end it with ir_term_branch or ir_term_return"
+            raise CompileError(f"the block '{block.label}' has no terminator", block.span, note)
         fresh = next((each for each in block.targets if each not in seen), None)
         if fresh is None:
             order.append(stack.pop())
@@ -63,10 +56,10 @@ def _reverse_postorder(entry: BasicBlock) -> list[BasicBlock]:
     return order[::-1]
 
 
-def _dominator_spans(
+def _dominator_intervals(
     order: list[BasicBlock], predecessors: dict[BasicBlock, list[BasicBlock]]
 ) -> dict[BasicBlock, tuple[int, int]]:
-    """Numbers the dominator tree so that a block dominates those whose first number is within its two.
+    """Each block's preorder number in the dominator tree, and the last number among the blocks that it dominates.
 
     In a structured graph a back edge changes no dominator, so one pass over the forward edges finds them.
     """

@@ -196,18 +196,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(Graph.instruction, name=name) for name in INSTRUCTIONS},
     "const_f": partial(Graph.const, scalar=F32),
     "const_u": partial(Graph.const, scalar=U32),
-    **{
-        method.__name__: method
-        for method in (
-            Graph.block,
-            Graph.select,
-            Graph.phi,
-            Graph.phi_add,
-            Graph.selection_merge,
-            Graph.loop_merge,
-            Graph.term_branch,
-            Graph.term_cond_branch,
-            Graph.term_return,
-        )
-    },
+    **{name: getattr(Graph, name) for name in ("block", "select", "phi", "phi_add", "selection_merge", "loop_merge")},
+    **{name: getattr(Graph, name) for name in ("term_branch", "term_cond_branch", "term_return")},
 }

@@ -12,9 +12,9 @@ from loomc.frontends.graphs.instructions import INSTRUCTIONS, Resources
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import Term
-from loomc.ir.core import Block, Value
-from loomc.ir.types import F32, U32, Field, array, pointer, struct
-from loomc.support.diagnostics import CompileError, Note, Span
+from loomc.ir.core import Value
+from loomc.ir.types import F32
+from loomc.support.diagnostics import CompileError, Note
 from loomc.support.stack import recursive
 
 
@@ -29,56 +29,16 @@ def import_graph(program: Program, graph: Graph, name: str, inputs: int, shared:
     kernel = program.kernel(name, [workgroup], span)
     kernel.export = "main"
     body = Body(program, kernel)
-    resources = _Resources(body, nodes, inputs, shared, span)
+    words = {node.args[0] for node in nodes if node.name in INSTRUCTIONS and INSTRUCTIONS[node.name].words}
+    scalars = 1 + max((node.args[0] for node in nodes if node.name == "push_const"), default=-1)
+    resources = Resources(body, span, inputs, words, scalars, shared)
+    if reader := next((node for node in nodes if node.name == "load_input"), None):
+        body.ir.span = reader.span
+        resources.first_input = resources.load(0, resources.global_id(), F32)
     _Importer(body, resources).run(graph.blocks[0], _Exits(None))
     body.finish()
     kernel.set_args(resources.interface())
     return kernel
-
-
-class _Resources(Resources):
-    def __init__(self, body: Body, nodes: list[Node], inputs: int, shared: int, span: Span | None) -> None:
-        self.ir, self.program, self.span = body.ir, body.program, span
-        self.output, self.shared_size = inputs, shared
-        # A binding that anything sees as u32 is declared so, and its floats are reinterpreted.
-        self.words = {node.args[0] for node in nodes if node.name in INSTRUCTIONS and INSTRUCTIONS[node.name].words}
-        self.buffers: dict[int, Value] = {}
-        self.tile: Value | None = None
-        count = 1 + max((node.args[0] for node in nodes if node.name == "push_const"), default=-1)
-        fields = [Field(f"p{index}", F32) for index in range(count)]
-        self.constants = (
-            [self.program.variable("constants", pointer("immediate", struct("Constants", fields), False), span)]
-            if fields
-            else []
-        )
-        reader = next((node for node in nodes if node.name == "load_input"), None)
-        if reader:
-            self.ir.span = reader.span
-            first = self.load(0, self.global_id(), F32)
-            self.first_input = lambda: first
-
-    def buffer(self, binding: int) -> Value:
-        if binding not in self.buffers:
-            held = pointer("storage", array(U32 if binding in self.words else F32))
-            name = "output" if binding == self.output else f"input{binding}"
-            self.buffers[binding] = self.program.variable(name, held, self.span, group=0, binding=binding, untyped=True)
-        return self.buffers[binding]
-
-    def push_constant(self, index: int) -> Value:
-        return self.ir.access(self.constants[0], index)
-
-    def shared(self) -> Value:
-        if not self.shared_size:
-            raise CompileError(
-                "this kernel has no shared memory", self.ir.span, "set ir_shared_size to its number of floats"
-            )
-        self.tile = self.tile or self.program.variable(
-            "shared", pointer("workgroup", array(F32, self.shared_size)), self.span
-        )
-        return self.tile
-
-    def interface(self) -> list[Value]:
-        return [self.buffers[binding] for binding in sorted(self.buffers)] + self.constants
 
 
 class _Exits(NamedTuple):
@@ -117,7 +77,7 @@ class _Importer:
             return ir.constant(node.type, node.args[0])
         value = self.values[node]
         assert value.op is not None
-        if self.visible(value.op.block):
+        if value.op.block.is_ancestor(ir.block):
             return value
         if value not in self.slots:
             slot = self.slot(value, node)
@@ -125,18 +85,11 @@ class _Importer:
                 ir.store(slot, value)
         return ir.load(self.slots[value])
 
-    def visible(self, block: Block) -> bool:
-        current = self.b.ir.block
-        while current is not block and not isinstance(current.parent_op(), loom.FuncOp):
-            current = current.parent_op().block
-        return current is block
-
     def instructions(self, block: BasicBlock) -> None:
         if block in self.visited:
+            problem = f"the block '{block.label}' is reached in a way that is not structured"
             note = "paths may meet only at a block that ir_selection_merge or ir_loop_merge names"
-            raise CompileError(
-                f"the block '{block.label}' is reached in a way that is not structured", block.span, note
-            )
+            raise CompileError(problem, block.span, note)
         self.visited.add(block)
         for node in sorted(block.nodes, key=lambda each: each.name != "phi"):
             self.b.span = node.span
@@ -204,9 +157,8 @@ class _Importer:
         leaving = [each for each in targets if loop and each in (loop.merge, loop.continuing) and each is not exits.end]
         if merge is None and len(leaving) == 1:
             (other,) = (each for each in targets if each not in leaving)
-            self.b.branch(
-                condition, *(partial(self.follow, block, each, exits) if each in leaving else None for each in targets)
-            )
+            arms = (partial(self.follow, block, each, exits) if each in leaving else None for each in targets)
+            self.b.branch(condition, *arms)
             self.edge(block, other)
             return other
         inner = _Exits(merge or exits.end, loop)
@@ -215,11 +167,8 @@ class _Importer:
 
     def loop(self, header: BasicBlock) -> None:
         if header.merge in (header, header.continuing):
-            raise CompileError(
-                "a loop's merge must differ from its header and its continue target",
-                header.span,
-                Note("the loop", header.end_span),
-            )
+            problem = "a loop's merge must differ from its header and its continue target"
+            raise CompileError(problem, header.span, Note("the loop", header.end_span))
 
         def body() -> None:
             self.run(header, _Exits(header.continuing, header), entering=True)

@@ -65,16 +65,13 @@ class Grammar:
     @cached_property
     def _tables(self) -> dict[str, tuple[int, int, _Table]]:
         """For each start symbol: the first state, the last, and lark's table in plain values."""
-        parsers: dict[str, Any] = {
-            start: self.lark.parse_interactive("", start).parser_state.parse_conf for start in _STARTS
-        }
-        shared = parsers["start"]
-        rules = {
-            id(rule): (len(rule.expansion), build, str(rule.origin.name)) for rule, build in shared.callbacks.items()
-        }
+        parsers = {start: self.lark.parse_interactive("", start).parser_state.parse_conf for start in _STARTS}
+        shared: Any = parsers["start"]
+        actions, states = shared.callbacks, shared.states
+        rules = {id(rule): (len(rule.expansion), build, str(rule.origin.name)) for rule, build in actions.items()}
         table = {
             state: {str(kind): to if isinstance(to, int) else rules[id(to)] for kind, (_, to) in row.items()}
-            for state, row in shared.states.items()
+            for state, row in states.items()
         }
         return {start: (each.start_state, each.end_state, table) for start, each in parsers.items()}
 

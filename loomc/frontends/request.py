@@ -30,17 +30,13 @@ class Request:
         if self.entry is None:
             return names
         if self.entry not in names:
-            there = f"its kernels are {', '.join(names)}" if names else None
-            raise CompileError(
-                f"there is no kernel '{self.entry}'", self.source.name, suggest(self.entry, names) or there
-            )
+            note = suggest(self.entry, names) or (f"its kernels are {', '.join(names)}" if names else None)
+            raise CompileError(f"there is no kernel '{self.entry}'", self.source.name, note)
         return [self.entry]
 
     def check_defines(self, known: Iterable[str], what: str) -> None:
         names = list(known)
         for name in self.defines:
             if name not in names:
-                there = f"these can be set: {', '.join(names[:20])}" if names else None
-                raise CompileError(
-                    f"-D {name}: there is no such {what}", self.source.name, suggest(name, names) or there
-                )
+                note = suggest(name, names) or (f"these can be set: {', '.join(names[:20])}" if names else None)
+                raise CompileError(f"-D {name}: there is no such {what}", self.source.name, note)

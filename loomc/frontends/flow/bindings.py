@@ -13,6 +13,8 @@ def open_names(function: nodes.Function) -> dict[nodes.Name, Span | None]:
     """Each use of a name that some path reaches without binding it, with a place that may have bound it."""
     found: dict[nodes.Name, Span | None] = {}
     earlier: dict[str, Span] = {}
+    #: The uses of a lambda's parameters.
+    inner: set[nodes.Name] = set()
 
     def read(root: object, bound: set[str]) -> None:
         for node in nodes.walk(root):
@@ -37,10 +39,9 @@ def open_names(function: nodes.Function) -> dict[nodes.Name, Span | None]:
             elif isinstance(node, (nodes.While, nodes.For)):
                 if isinstance(node, nodes.For):
                     read(node.source, bound)
-                # An earlier round may have bound whatever the loop binds.
-                earlier.update(
-                    {each.name: each.span for each in nodes.walk(node) if isinstance(each, (nodes.Let, nodes.For))}
-                )
+                # An earlier iteration may have bound whatever the loop binds.
+                binders = (each for each in nodes.walk(node) if isinstance(each, (nodes.Let, nodes.For)))
+                earlier.update({each.name: each.span for each in binders})
                 if isinstance(node, nodes.While):
                     read(node.condition, bound)
                 visit(node.body, bound | {node.name} if isinstance(node, nodes.For) else bound)
@@ -52,7 +53,5 @@ def open_names(function: nodes.Function) -> dict[nodes.Name, Span | None]:
                     earlier[node.name] = node.span
         return bound if ends else None
 
-    #: The uses of a lambda's parameters.
-    inner: set[nodes.Name] = set()
     visit(function.body, {param.name for param in function.params})
     return found

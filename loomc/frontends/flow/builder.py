@@ -88,9 +88,8 @@ class Builder(ABC):
         )
         # An endless loop around an emit is stopped by the work that the kernels take.
         self.machine.spend(100 * self.graph.size + 5000)
-        self.emit(
-            path, partial(import_graph, graph=self.graph, name=name, inputs=inputs, shared=shared, workgroup=workgroup)
-        )
+        kernel = partial(import_graph, graph=self.graph, name=name, inputs=inputs, shared=shared, workgroup=workgroup)
+        self.emit(path, kernel)
 
     def _bytes(self) -> list[float]:
         self.machine.spend(2000 * self.graph.size + 50_000)

@@ -87,11 +87,8 @@ class _References:
     def __init__(self, unit: Unit) -> None:
         self.definitions = unit.definitions
         self.changed: dict[str, Span] = {}
-        self._plain = {
-            each.name
-            for each in unit.statements
-            if isinstance(each, nodes.Let) and isinstance(each.value, (nodes.Literal, nodes.Unary, nodes.Binary))
-        }
+        lets = [each for each in unit.statements if isinstance(each, nodes.Let)]
+        self._plain = {each.name for each in lets if isinstance(each.value, (nodes.Literal, nodes.Unary, nodes.Binary))}
         self._params = {each.span: each.params for each in unit.definitions.values()}
         self._kernels = {each.span for each in unit.definitions.values() if _is_launched(each)}
         self._cells: defaultdict[object, set[Referent]] = defaultdict(set)
@@ -215,17 +212,15 @@ class _References:
         if definition is not None:
             # A variable that holds a function hides it.
             return self._apply({definition.span, *self._value(node.callee, scope)}, *args)
-        first, last = (args[0], args[-1]) if args else (set(), set())
         if name in ("gpu_launch", "gpu_run"):
-            return self._apply(first, *args[1 + (name == "gpu_launch") :]) | {span}
+            return self._apply(args[0] if args else (), *args[1 + (name == "gpu_launch") :]) | {span}
         # A variable that holds a function hides a builtin.
         called = self._apply(self._value(node.callee, scope), *args)
-        return called | self._builtin(node, args, first, last) if name in library.BUILTINS else called
+        return called | self._builtin(node, args) if name in library.BUILTINS else called
 
-    def _builtin(
-        self, node: nodes.Call, args: list[set[Referent]], first: set[Referent], last: set[Referent]
-    ) -> set[Referent]:
+    def _builtin(self, node: nodes.Call, args: list[set[Referent]]) -> set[Referent]:
         name, span = node.name, node.span
+        first, last = (args[0], args[-1]) if args else (set(), set())
         if name in _MUTATORS:
             self._change(first, self._inside(last) if name == "extend" else set() if name in _PICKING else last, span)
         if name in _PICKING:

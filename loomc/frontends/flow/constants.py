@@ -49,11 +49,8 @@ class Constants:
             if let.kind == "stream" or let.name in self.changes:
                 return True
             for node in nodes.walk(let):
-                if (
-                    isinstance(node, nodes.Call)
-                    and node.name not in self.unit.definitions
-                    and library.is_host_builtin(node.name)
-                ):
+                is_builtin = isinstance(node, nodes.Call) and node.name not in self.unit.definitions
+                if is_builtin and library.is_host_builtin(node.name):
                     return True
                 if isinstance(node, nodes.Name) and node.text in self.lets and node.text not in seen:
                     seen.add(node.text)
@@ -62,15 +59,12 @@ class Constants:
 
     def compute(self, name: str, wanted_at: Span | None, how: Callable[[nodes.Let], Any]) -> Any:
         let = self.lets[name]
+        where = wanted_at or let.span
         if name in self.changes and let.kind != "shared":
             problem = f"the program changes '{name}', so a kernel cannot use it"
-            raise CompileError(
-                problem, wanted_at or let.span, Note("it changes here", self.changes[name]), "pass it as an argument"
-            )
+            raise CompileError(problem, where, Note("it changes here", self.changes[name]), "pass it as an argument")
         if name in self._active or len(self._active) > limits.CALL_DEPTH:
-            raise CompileError(
-                f"'{name}' is defined in terms of itself, or of too long a chain of names", wanted_at or let.span
-            )
+            raise CompileError(f"'{name}' is defined in terms of itself, or of too long a chain of names", where)
         self._active.append(name)
         try:
             return how(let)
@@ -121,9 +115,8 @@ def from_host(b: Operators, value: Any, budget: list[int] | None = None, depth: 
     budget = budget or [limits.CONSTANT_ELEMENTS * 2]
     budget[0] -= 1
     if budget[0] < 0 or depth > limits.TYPE_DEPTH:
-        raise b.error(
-            f"a constant can have at most {limits.CONSTANT_ELEMENTS:,} elements, nested {limits.TYPE_DEPTH} deep"
-        )
+        most = f"{limits.CONSTANT_ELEMENTS:,} elements, nested {limits.TYPE_DEPTH} deep"
+        raise b.error(f"a constant can have at most {most}")
     if isinstance(value, list):
         return b.infer("array", [from_host(b, each, budget, depth + 1) for each in value])
     if isinstance(value, values.Sized):

@@ -20,16 +20,13 @@ _LITERALS = {bool: BOOL, int: ABSTRACT_INT, float: ABSTRACT_FLOAT}
 
 def apply_defines(unit: Unit, request: Request) -> list[str]:
     """Give the top-level `let`s that -D names their new values. Returns the names that it could set."""
-    lets = [
-        (index, node)
-        for index, node in enumerate(unit.statements)
-        if isinstance(node, nodes.Let) and node.kind in ("let", "mut")
-    ]
+    lets = [(index, node) for index, node in enumerate(unit.statements) if isinstance(node, nodes.Let)]
+    settable = [(index, node) for index, node in lets if node.kind in ("let", "mut")]
     # Names of types come first, since the others' types may depend on them.
-    for index, node in sorted(lets, key=lambda each: request.defines.get(each[1].name) not in TYPES):
+    for index, node in sorted(settable, key=lambda each: request.defines.get(each[1].name) not in TYPES):
         if node.name in request.defines:
             unit.statements[index] = node._replace(value=_value(node, request.defines[node.name], unit, request))
-    return [node.name for _, node in lets]
+    return [node.name for _, node in settable]
 
 
 def _value(let: nodes.Let, given: Define, unit: Unit, request: Request) -> nodes.Expression:
@@ -55,9 +52,8 @@ def _value(let: nodes.Let, given: Define, unit: Unit, request: Request) -> nodes
     lowest, highest = (0, 1) if type_ is BOOL else (type_.lowest, type_.highest)
     if type_.kind != "f" and (given != int(given) or not lowest <= given <= highest):
         raise refusal(f"is {what}")
-    literal = nodes.Literal(
-        let.span, float(given) if type_.kind == "f" else bool(given) if type_ is BOOL else int(given)
-    )
+    convert = float if type_.kind == "f" else bool if type_ is BOOL else int
+    literal = nodes.Literal(let.span, convert(given))
     if old and type_ is ABSTRACT_INT:
         # It may come from a length, which is an integer in a kernel and a float at compile time. This keeps both.
         nothing = nodes.Binary(let.span, "*", old, nodes.Literal(let.span, 0))

@@ -41,26 +41,14 @@ class Emitters(Builder):
     def __init__(self, unit: Unit, program: Program, request: Request, assemble: Callable[[ModuleOp], bytes]) -> None:
         super().__init__()
         self.unit, self.program, self.request, self.assemble = unit, program, request, assemble
-        self.calls = {
-            name: _called(each.body) for name, each in unit.definitions.items() if isinstance(each, nodes.Function)
-        }
-        self.emitting = self._callers_of(EMITS)
-        self.top_level_emits = not self.emitting.isdisjoint(_called(unit.statements))
-        called = {
-            name
-            for caller, names in self.calls.items()
-            if unit.is_own(unit.definitions[caller])
-            for name in names - {caller}
-        }
+        functions = {name: each for name, each in unit.definitions.items() if isinstance(each, nodes.Function)}
+        calls = {name: _called(each.body) for name, each in functions.items()}
+        emitting = _callers_of(EMITS, calls)
+        self.top_level_emits = not emitting.isdisjoint(_called(unit.statements))
+        own = [each for each in functions.values() if unit.is_own(each)]
+        uncalled = emitting - {name for each in own for name in calls[each.name] - {each.name}}
         #: The file's own functions that emit and that nothing else in it calls.
-        self.roots = [
-            each
-            for name, each in unit.definitions.items()
-            if isinstance(each, nodes.Function)
-            and name in self.emitting - called
-            and unit.is_own(each)
-            and not nodes.is_kernel(each)
-        ]
+        self.roots = [each for each in own if each.name in uncalled and not nodes.is_kernel(each)]
         self.emitted: dict[str, _Emitted] = {}
         #: The parameters of the functions that loomc called, which -D can set.
         self.parameters: list[str] = []
@@ -70,18 +58,6 @@ class Emitters(Builder):
         # Programs time their own emitters. The clock stands still, so that the output stays the same.
         builtins = library.BUILTINS | self.builtins() | {"now_ms": lambda: 0.0}
         return Interpreter(self.unit, builtins, predefined(), print_at_compile_time)
-
-    def _callers_of(self, names: Iterable[str]) -> set[str]:
-        callers: dict[str, list[str]] = {}
-        for caller, callees in self.calls.items():
-            for callee in callees:
-                callers.setdefault(callee, []).append(caller)
-        found, pending = set(), list(names)
-        while pending:
-            if (name := pending.pop()) not in found:
-                found.add(name)
-                pending += callers.get(name, ())
-        return found
 
     def run(self) -> dict[str, loom.FuncOp]:
         """The kernels by name. A program that cannot emit any is not run."""
@@ -136,9 +112,8 @@ class Emitters(Builder):
             # Checking asks for no values, so an emitter that needs one is checked only up to there.
             if not self.request.checking:
                 raise
-            self.request.report.warn(
-                f"'{function.name}' is not fully checked: {error.diagnostic.message}", function.span
-            )
+            problem = f"'{function.name}' is not fully checked: {error.diagnostic.message}"
+            self.request.report.warn(problem, function.span)
 
     def emit(self, path: str, kernel: Import) -> None:
         self._last = kernel
@@ -160,6 +135,20 @@ class Emitters(Builder):
 def _called(root: object) -> set[str]:
     """The names that some code calls, or mentions and so may call."""
     return {node.text for node in nodes.walk(root) if isinstance(node, (nodes.Name, nodes.Member))}
+
+
+def _callers_of(names: Iterable[str], calls: dict[str, set[str]]) -> set[str]:
+    """Some names, and every function from which the call graph leads to one of them."""
+    callers: dict[str, list[str]] = {}
+    for caller, callees in calls.items():
+        for callee in callees:
+            callers.setdefault(callee, []).append(caller)
+    found, pending = set(), list(names)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found.add(name)
+            pending += callers.get(name, ())
+    return found
 
 
 def _short_name(function: nodes.Function) -> str:

@@ -84,40 +84,22 @@ class FlowKernels(Kernels):
     def stream(self, node: nodes.Let) -> None:
         """A stream's pipeline. A name that only a run of the program can tell becomes a parameter."""
         assert isinstance(node.value, nodes.Pipe)
-        mentioned = {
-            each.text: each
-            for stage in node.value.stages
-            for each in nodes.walk(stage.args)
-            if isinstance(each, nodes.Name)
-        }
-        late = [
-            each
-            for name, each in mentioned.items()
-            if name in self.constants.lets and self.constants.depends_on_data(name)
-        ]
-        for name in late:
-            if self.constants.lets[name.text].kind == "stream":
-                if self._checking:
-                    return
-                raise CompileError(
-                    f"a stage's argument cannot use the whole stream '{name.text}'",
-                    name.span,
-                    "compute it in a let first",
-                )
-        self.pipeline(
-            nodes.Pipeline(
-                node.span,
-                node.name,
-                [nodes.Param(each.span, each.text, False, None) for each in late],
-                node.value.stages,
-            )
-        )
+        stages, lets = node.value.stages, self.constants.lets
+        args = [stage.args for stage in stages]
+        mentioned = {each.text: each for each in nodes.walk(args) if isinstance(each, nodes.Name)}
+        late = [each for name, each in mentioned.items() if name in lets and self.constants.depends_on_data(name)]
+        whole = next((each for each in late if lets[each.text].kind == "stream"), None)
+        if whole is None:
+            params = [nodes.Param(each.span, each.text, False, None) for each in late]
+            self.pipeline(nodes.Pipeline(node.span, node.name, params, stages))
+        elif not self._checking:
+            problem = f"a stage's argument cannot use the whole stream '{whole.text}'"
+            raise CompileError(problem, whole.span, "compute it in a let first")
 
     def pipeline(self, node: nodes.Pipeline) -> None:
         taken = {param.name for param in node.params}
-        arrays = [
-            nodes.Param(node.span, name + "_" * (name in taken), name == "output", None) for name in ("input", "output")
-        ]
+        input_, output = (name + "_" * (name in taken) for name in ("input", "output"))
+        arrays = [nodes.Param(node.span, input_, False, None), nodes.Param(node.span, output, True, None)]
         value_types = [self.top_level().type(param.type) if param.type else F32 for param in node.params]
         kernel = self.program.kernel(node.name, [DEFAULT_WORKGROUP], node.span)
         read = self.interface(kernel, arrays + node.params, [types.array(F32)] * 2 + value_types)

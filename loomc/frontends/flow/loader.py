@@ -44,9 +44,8 @@ class Unit:
         places = self._lets.get(name, [])
         let = self.statements[places[0]] if len(places) == 1 else None
         value = let.value if isinstance(let, nodes.Let) else None
-        text = (
-            value.text if isinstance(value, nodes.Name) else value.value if isinstance(value, nodes.Literal) else None
-        )
+        literal = value.value if isinstance(value, nodes.Literal) else None
+        text = value.text if isinstance(value, nodes.Name) else literal
         return text if isinstance(text, str) and text in TYPES else None
 
     @recursive
@@ -54,9 +53,8 @@ class Unit:
         self.sources.append(source)
         self._size += len(source.text)
         if self._size > limits.SOURCE_BYTES:
-            raise CompileError(
-                f"with its modules the program is larger than {limits.SOURCE_BYTES >> 20} MiB", source.name
-            )
+            problem = f"with its modules the program is larger than {limits.SOURCE_BYTES >> 20} MiB"
+            raise CompileError(problem, source.name)
         for item in parse(source):
             has_blocks = isinstance(item, (nodes.Function, nodes.If, nodes.While, nodes.For))
             for node in nodes.walk(item) if has_blocks else [item]:
@@ -66,14 +64,9 @@ class Unit:
                     self.pragmas.append(node)
             if isinstance(item, nodes.Extern):
                 self.foreign.update(item.names)
-            elif isinstance(item, (nodes.Function, nodes.Pipeline, nodes.Struct)):
-                earlier = self.definitions.get(item.name)
-                if (
-                    earlier
-                    and self.is_own(earlier)
-                    and self.is_own(item)
-                    and (nodes.is_kernel(earlier) or nodes.is_kernel(item))
-                ):
+            elif isinstance(item, nodes.Definition):
+                both = [self.definitions[item.name], item] if item.name in self.definitions else []
+                if all(map(self.is_own, both)) and any(map(nodes.is_kernel, both)):
                     raise CompileError(f"'{item.name}' is already defined", item.span)
                 self.definitions[item.name] = item
             elif not isinstance(item, (nodes.Use, Pragma)):
@@ -91,11 +84,8 @@ class Unit:
         stdlib = [each / "stdlib" for each in (own, *above) if os.path.isdir(each / "stdlib")][:1]
         found = next(filter(os.path.isfile, (each / relative for each in (own, *stdlib, *above))), None)
         if found is None:
-            raise CompileError(
-                f"cannot find the module '{use.path}'",
-                use.span,
-                f"there is no {relative} beside this file, above it, or in a stdlib folder",
-            )
+            note = f"there is no {relative} beside this file, above it, or in a stdlib folder"
+            raise CompileError(f"cannot find the module '{use.path}'", use.span, note)
         self.read_files = True
         if (real := os.path.realpath(found)) not in self._seen:
             self._seen.add(real)

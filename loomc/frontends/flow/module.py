@@ -27,18 +27,13 @@ def lower(request: Request, assemble: Callable[[ModuleOp], bytes]) -> ModuleOp:
     settable = apply_defines(unit, request)
     kernels = FlowKernels(unit, program, request)
     builds: dict[str, Callable[[], None]] = {}
-    for definition in unit.definitions.values():
-        if isinstance(definition, nodes.Pipeline) and unit.is_own(definition):
+    for definition in filter(unit.is_own, unit.definitions.values()):
+        if isinstance(definition, nodes.Pipeline):
             builds[definition.name] = partial(kernels.pipeline, definition)
-        elif isinstance(definition, nodes.Function) and unit.is_own(definition) and nodes.is_kernel(definition):
+        elif isinstance(definition, nodes.Function) and nodes.is_kernel(definition):
             builds[definition.name] = partial(kernels.kernel, definition)
-    for node in unit.statements:
-        if (
-            unit.is_own(node)
-            and isinstance(node, nodes.Let)
-            and node.kind == "stream"
-            and isinstance(node.value, nodes.Pipe)
-        ):
+    for node in filter(unit.is_own, unit.statements):
+        if isinstance(node, nodes.Let) and node.kind == "stream" and isinstance(node.value, nodes.Pipe):
             if node.name in builds:
                 raise CompileError(f"there is already a kernel '{node.name}'", node.span)
             builds[node.name] = partial(kernels.stream, node)

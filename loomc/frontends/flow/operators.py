@@ -9,32 +9,19 @@ from ctypes import c_float
 from typing import Any
 
 from loomc.dialects import arith
-from loomc.frontends.flow.values import (
-    Exact,
-    Fault,
-    Sized,
-    article,
-    check_length,
-    f32,
-    like,
-    number,
-    refusal,
-    show,
-    truthy,
-    whole,
-    wrap,
-)
+from loomc.frontends.flow import values
+from loomc.frontends.flow.values import Exact, Fault, Sized, article, f32, like, number, show, whole, wrap
 from loomc.ir.types import I64
 from loomc.support import limits
 
+_Operator = Callable[[Any, Any], Any]
+
 
 def _mismatch(verb: str, a: object, b: object) -> Fault:
-    return refusal(f"cannot {verb} {article(a)} and {article(b)}", a, b)
+    return values.refusal(f"cannot {verb} {article(a)} and {article(b)}", a, b)
 
 
-def _arithmetic(
-    verb: str, on_floats: Callable[[float, float], float], on_ints: Callable[[int, int], int]
-) -> Callable[[Any, Any], Any]:
+def _arithmetic(verb: str, on_floats: Callable[[float, float], float], on_ints: Callable[[int, int], int]) -> _Operator:
     def apply(a: Any, b: Any) -> Any:
         if type(a) is float and type(b) is float:
             return c_float(on_floats(a, b)).value
@@ -53,7 +40,7 @@ def _arithmetic(
             return like(on_ints(a, b), a, b)
         if verb == "add" and (type(a) is str or type(b) is str):
             left, right = show(a), show(b)
-            check_length(len(left) + len(right))
+            values.check_length(len(left) + len(right))
             return left + right
         raise _mismatch(verb, a, b)
 
@@ -86,7 +73,7 @@ def _word(value: Any) -> int:
     return 0xFFFFFFFF if value == 4294967296.0 and type(value) is float else whole(value) & 0xFFFFFFFF
 
 
-def _bits(function: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
+def _bits(function: Callable[[int, int], int]) -> _Operator:
     def apply(a: Any, b: Any) -> Any:
         if isinstance(a, Sized) or isinstance(b, Sized):
             return like(function(whole(a), whole(b)), a, b)
@@ -96,7 +83,7 @@ def _bits(function: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
     return apply
 
 
-def _shift(function: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
+def _shift(function: Callable[[int, int], int]) -> _Operator:
     plain = _bits(lambda a, count: function(a, count % 32))
 
     def apply(a: Any, count: Any) -> Any:
@@ -109,11 +96,9 @@ def _shift(function: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
 
 def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], float]:
     def apply(a: Any, b: Any) -> float:
-        if not (isinstance(a, (int, float)) and isinstance(b, (int, float))) and not (
-            type(a) is str and type(b) is str
-        ):
-            raise _mismatch("compare", a, b)
-        return 1.0 if compare(a, b) else 0.0
+        if (isinstance(a, (int, float)) and isinstance(b, (int, float))) or type(a) is type(b) is str:
+            return 1.0 if compare(a, b) else 0.0
+        raise _mismatch("compare", a, b)
 
     return apply
 
@@ -123,7 +108,7 @@ def equal(a: Any, b: Any) -> bool:
     return bool(a == b) if isinstance(a, (int, float, str)) else a is b
 
 
-BINARY: dict[str, Callable[[Any, Any], Any]] = {
+BINARY: dict[str, _Operator] = {
     "+": _arithmetic("add", operator.add, operator.add),
     "-": _arithmetic("subtract", operator.sub, operator.sub),
     "*": _arithmetic("multiply", operator.mul, operator.mul),
@@ -143,6 +128,6 @@ BINARY: dict[str, Callable[[Any, Any], Any]] = {
 }
 UNARY: dict[str, Callable[[Any], Any]] = {
     "-": lambda a: like(-a, a) if isinstance(a, int) else -number(a),
-    "!": lambda a: float(not truthy(a)),
+    "!": lambda a: float(not values.truthy(a)),
     "~": lambda a: BINARY["^"](a, -1),
 }

@@ -194,9 +194,8 @@ def _explain(tokens: Sequence[Token], index: int, expected: set[str]) -> Compile
     if "NAME" in expected and "NUMBER" not in expected and token.text.isidentifier():
         return CompileError(f"'{token.text}' is a keyword, so it cannot be a name", token.span)
     if token.type == "_NL" and {"EQUAL", "COMPOUND"} <= expected:
-        return CompileError(
-            "a statement must be a call or an assignment", tokens[index - 1].span, "to give a result, use return"
-        )
+        problem = "a statement must be a call or an assignment"
+        return CompileError(problem, tokens[index - 1].span, "to give a result, use return")
     return None
 
 

@@ -31,12 +31,9 @@ class Piping(Statements):
     def function(self, node: nodes.Function, args: Sequence[Term | Ref]) -> None:
         for name, bound_at in open_names(node).items():
             if bound_at and name.text in self.module.names():
-                raise CompileError(
-                    f"'{name.text}' may be the top-level name here, or the function's own",
-                    name.span,
-                    Note("only some paths bind it here first", bound_at),
-                    "give one of the two another name",
-                )
+                problem = f"'{name.text}' may be the top-level name here, or the function's own"
+                binding = Note("only some paths bind it here first", bound_at)
+                raise CompileError(problem, name.span, binding, "give one of the two another name")
         super().function(node, args)
 
     def expression(self, node: nodes.Expression) -> Term | Ref:

@@ -11,6 +11,7 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from ctypes import c_float
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loomc.frontends.kernels import nodes
@@ -49,7 +50,7 @@ class Remote(ABC):
 
     @abstractmethod
     def part(self, which: slice) -> list[Any] | Remote:
-        """A copy of a run of them."""
+        """A copy of a slice of them."""
 
     @abstractmethod
     def items(self) -> list[Any]:
@@ -60,22 +61,18 @@ class Remote(ABC):
         """All of them, as a list that is the array from now on."""
 
 
+@dataclass(eq=False, repr=False)
 class Function:
     """A function as a value. `code` takes the depth of the call first, which `call` finds for a builtin."""
 
     kind = "function"
-
-    def __init__(
-        self,
-        node: nodes.Function | nodes.Lambda,
-        code: Callable[..., Any],
-        call: Callable[[Function, Sequence[Any]], Any],
-        captured: dict[str, Any],
-    ) -> None:
-        self.node, self.code, self._call, self.captured = node, code, call, captured
+    node: nodes.Function | nodes.Lambda
+    code: Callable[..., Any]
+    call: Callable[[Function, Sequence[Any]], Any]
+    captured: dict[str, Any]
 
     def __call__(self, *args: Any) -> Any:
-        return self._call(self, args)
+        return self.call(self, args)
 
 
 class Stage(NamedTuple):
@@ -98,13 +95,12 @@ class Stage(NamedTuple):
         return cls(nodes.Call(node.span, nodes.Name(node.span, "map"), [node.callee]), (held,))
 
 
+@dataclass(eq=False, repr=False)
 class KernelName:
     """A `kernel fn` or a pipeline, as a value."""
 
     kind = "kernel"
-
-    def __init__(self, name: str) -> None:
-        self.name = name
+    name: str
 
 
 def is_callable(value: Any) -> bool:

@@ -8,49 +8,31 @@ from functools import cmp_to_key, reduce
 from itertools import count, takewhile
 from typing import Any
 
+from loomc.frontends.flow import values
 from loomc.frontends.flow.operators import equal
-from loomc.frontends.flow.values import (
-    EXACT_FLOATS,
-    Fault,
-    Remote,
-    array,
-    as_function,
-    check_length,
-    counted,
-    element,
-    expect,
-    f32,
-    filled,
-    like,
-    mutable,
-    number,
-    set_element,
-    show,
-    truthy,
-    whole,
-)
+from loomc.frontends.flow.values import Fault, Remote, array, as_function, expect, mutable, number, show, whole
 
 
 def _length(value: Any) -> float:
-    return counted(len(value if isinstance(value, (str, dict, Remote)) else expect(value, list)))
+    return values.counted(len(value if isinstance(value, (str, dict, Remote)) else expect(value, list)))
 
 
 def _push(items: Any, value: Any) -> float:
-    check_length(len(mutable(items)) + 1)
+    values.check_length(len(mutable(items)) + 1)
     mutable(items).append(value)
     return 0.0
 
 
 def _extend(items: Any, more: Any) -> float:
-    check_length(len(array(items)) + len(array(more)))
+    values.check_length(len(array(items)) + len(array(more)))
     mutable(items).extend(array(more))
     return 0.0
 
 
 def _end(items: Any, last: bool) -> Any:
     if isinstance(items, Remote) and len(items):
-        return element(items, (len(items) - 1) * last)
-    return filled(items)[-last]
+        return values.element(items, (len(items) - 1) * last)
+    return values.filled(items)[-last]
 
 
 def _find(sequence: Any, wanted: Any) -> float:
@@ -107,20 +89,21 @@ def count_from(start: Any, end: Any = None, step: Any = 1) -> Iterable[Any]:
     if type(number(start)) is type(number(end)) is type(step) is int:
         return range(start, end, step)
     if isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
-        return (like(each, start, end, step) for each in range(start, end, step))
-    if abs(start) + abs(end) <= EXACT_FLOATS and start % 1 == step % 1 == 0:
+        return (values.like(each, start, end, step) for each in range(start, end, step))
+    if abs(start) + abs(end) <= values.EXACT_FLOATS and start % 1 == step % 1 == 0:
         return map(float, range(int(start), math.ceil(end) if step > 0 else math.floor(end), int(step)))
-    return takewhile(lambda x: x < end if step > 0 else x > end, (f32(start + index * step) for index in count()))
+    endless = (values.f32(start + index * step) for index in count())
+    return takewhile(lambda x: x < end if step > 0 else x > end, endless)
 
 
 def _range(start: Any, end: Any = None, step: Any = 1) -> list[Any]:
     if number(step):
-        check_length(whole((number(start) if end is None else number(end) - number(start)) / step))
+        values.check_length(whole((number(start) if end is None else number(end) - number(start)) / step))
     return list(count_from(start, end, step))
 
 
 def _map_set(table: Any, key: Any, value: Any) -> float:
-    set_element(expect(table, dict), key, value)
+    values.set_element(expect(table, dict), key, value)
     return 0.0
 
 
@@ -131,7 +114,7 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "index_of": _find,
     "find": _find,
     "push": _push,
-    "pop": lambda items: filled(mutable(items)).pop(),
+    "pop": lambda items: values.filled(mutable(items)).pop(),
     "extend": _extend,
     "first": lambda items: _end(items, False),
     "last": lambda items: _end(items, True),
@@ -142,11 +125,11 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "unique": _unique,
     "sort_array": lambda items: _in_order(array(items), array(items)),
     "sort_by": _sort_by,
-    "array_new": lambda count, value: [value] * check_length(max(0, whole(count))),
+    "array_new": lambda count, value: [value] * values.check_length(max(0, whole(count))),
     "range": _range,
     "range_array": _range,
     "map_each": lambda items, function: [as_function(function)(each) for each in list(array(items))],
-    "filter": lambda items, keep: [each for each in list(array(items)) if truthy(as_function(keep)(each))],
+    "filter": lambda items, keep: [each for each in list(array(items)) if values.truthy(as_function(keep)(each))],
     "reduce": lambda items, first, function: reduce(as_function(function), list(array(items)), first),
     "map": lambda: {},
     "map_get": lambda table, key: expect(table, dict).get(show(key)),

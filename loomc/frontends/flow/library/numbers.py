@@ -7,27 +7,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from loomc.frontends.flow import values
 from loomc.frontends.flow.operators import BINARY
-from loomc.frontends.flow.values import (
-    Exact,
-    Fault,
-    Sized,
-    f32,
-    filled,
-    from_bits,
-    kind_of,
-    like,
-    number,
-    position,
-    show,
-    to_bits,
-    truthy,
-    whole,
-    wrap,
-)
+from loomc.frontends.flow.values import Exact, Fault, Sized, f32, like, number, show, to_bits, whole, wrap
 from loomc.ir.types import I64
 
 _INTEGER = re.compile(r"\s*[-+]?\d{1,100}\s*")
+_FROM_MATH = ("sqrt", "exp", "sin", "cos", "tan", "asin", "acos", "atan", "tanh")
 
 
 def _ieee(function: Callable[..., float], *args: Any) -> float:
@@ -57,7 +43,7 @@ def _extreme(choose: Callable[..., Any]) -> Callable[..., Any]:
     def apply(first: Any, *rest: Any) -> Any:
         if len(rest) == 1 and type(first) is float is type(rest[0]) and first == first:
             return choose(first, rest[0])
-        numbers = [number(each) for each in ([first, *rest] if rest else filled(first))]
+        numbers = [number(each) for each in ([first, *rest] if rest else values.filled(first))]
         best = choose((each for each in numbers if each == each), default=math.nan)
         if type(best) is Exact:
             return best
@@ -113,16 +99,13 @@ def _shifted(operator: str) -> Callable[[Any, Any], Any]:
 
 
 def _assert(condition: Any, message: Any = "") -> float:
-    if not truthy(condition):
+    if not values.truthy(condition):
         raise Fault(f"assertion failed: {show(message)}".removesuffix(": "))
     return 1.0
 
 
 BUILTINS: dict[str, Callable[..., Any]] = {
-    **{
-        name: _real(getattr(math, name))
-        for name in ("sqrt", "exp", "sin", "cos", "tan", "asin", "acos", "atan", "tanh")
-    },
+    **{name: _real(getattr(math, name)) for name in _FROM_MATH},
     "atan2": lambda y, x: _ieee(math.atan2, y, x),
     "pow": _power,
     "log": _logarithm(math.log),
@@ -144,13 +127,13 @@ BUILTINS: dict[str, Callable[..., Any]] = {
     "clamp": lambda x, low, high: _least(_greatest(x, low), high),
     "int": _to_int,
     "float": _to_float,
-    "type_of": kind_of,
+    "type_of": values.kind_of,
     "is_none": lambda value: float(value is None),
     "is_nan": lambda x: float(math.isnan(number(x))),
     "is_inf": lambda x: float(math.isinf(number(x))),
     "float_to_bits": lambda x: to_bits(number(x)),
-    "bits_to_float": lambda bits: from_bits(whole(bits) & 0xFFFFFFFF),
-    "float_byte": lambda x, index: float(to_bits(number(x)) >> 8 * position([0] * 4, index) & 0xFF),
+    "bits_to_float": lambda bits: values.from_bits(whole(bits) & 0xFFFFFFFF),
+    "float_byte": lambda x, index: float(to_bits(number(x)) >> 8 * values.position([0] * 4, index) & 0xFF),
     "bit_and": BINARY["&"],
     "bit_or": BINARY["|"],
     "bit_xor": BINARY["^"],

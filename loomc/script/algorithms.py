@@ -17,7 +17,7 @@ from loomc.lib._kernels import grid
 from loomc.support.sizes import ceil_div
 
 #: As in gpu.flow.
-_THREADS, _RUN = 256, 32
+_THREADS, _CHUNK = 256, 32
 
 
 @cache
@@ -29,7 +29,8 @@ def _launch(name: str, threads: int, *args: Any) -> None:
     _kernel(name)(*args, groups=grid(threads, _THREADS))
 
 
-def _mapped(name: str, x: DeviceArray, *scalars: float) -> DeviceArray:
+def mapped(name: str, x: DeviceArray, *scalars: float) -> DeviceArray:
+    """The result of a kernel of gpu.flow that writes one element for each that it is given."""
     out = x.device.empty(x.size)
     _launch(name, x.size, x, out, *scalars)
     return out
@@ -42,20 +43,8 @@ def ramp(device: loomc.Device, count: int, start: float, step: float) -> DeviceA
     return out
 
 
-def reverse(x: DeviceArray) -> DeviceArray:
-    return _mapped("reversed", x)
-
-
-def rounded(x: DeviceArray) -> DeviceArray:
-    return _mapped("rounded", x)
-
-
-def power(x: DeviceArray, exponent: float) -> DeviceArray:
-    return _mapped("power", x, exponent)
-
-
 def joined(*parts: tuple[DeviceArray, int, int]) -> DeviceArray:
-    """Runs of arrays of one dtype, each given with its start and its length, end to end."""
+    """Concatenate slices of arrays of one dtype. Each is given as an array, a start and a length."""
     first = parts[0][0]
     out, size, at = first.device.empty(sum(length for _, _, length in parts), first.dtype), first.dtype.itemsize, 0
     for x, start, length in parts:
@@ -87,19 +76,19 @@ def scatter(x: DeviceArray, indices: DeviceArray, length: int) -> DeviceArray:
 
 def product(x: DeviceArray) -> float:
     while x.size > 1:
-        x, factors = x.device.empty(ceil_div(x.size, _RUN)), x
+        x, factors = x.device.empty(ceil_div(x.size, _CHUNK)), x
         _launch("products", x.size, factors, x)
     return float(x.numpy().item()) if x.size else 1.0
 
 
 def recurrence(x: DeviceArray, gain: float, keep: float) -> DeviceArray:
-    """`y[0] = x[0]`, and `y[k] = gain * x[k] + keep * y[k - 1]`. The ends of its runs are such a recurrence too."""
-    runs, ends, out = ceil_div(x.size, _RUN), x, x.device.empty(x.size)
-    if runs > 1:
-        ends = x.device.empty(runs)
-        _launch("recurrence", runs, x, x, ends, gain, f32(keep), 0)
-        ends = recurrence(ends, 1.0, keep**_RUN if abs(keep) < 1e9 else math.inf)
-    _launch("recurrence", runs, x, ends, out, gain, f32(keep), 1)
+    """`y[0] = x[0]`, and `y[k] = gain * x[k] + keep * y[k - 1]`. The ends of its chunks are such a recurrence too."""
+    chunks, ends, out = ceil_div(x.size, _CHUNK), x, x.device.empty(x.size)
+    if chunks > 1:
+        ends = x.device.empty(chunks)
+        _launch("recurrence", chunks, x, x, ends, gain, f32(keep), 0)
+        ends = recurrence(ends, 1.0, keep**_CHUNK if abs(keep) < 1e9 else math.inf)
+    _launch("recurrence", chunks, x, ends, out, gain, f32(keep), 1)
     return out
 
 

@@ -90,6 +90,10 @@ def from_bytes(raw: bytes) -> list[float]:
     return [_BYTES[each] for each in raw]
 
 
+def to_bytes(value: Any) -> bytes:
+    return to_numpy(value, np.dtype(np.uint8)).tobytes()
+
+
 def to_numpy(value: Any, dtype: np.dtype[Any] = F32) -> HostArray:
     """The result may be shared, so do not change it.
 
@@ -143,11 +147,10 @@ def rounded(value: Any, dtype: np.dtype[Any] = F32) -> HostArray:
 def _integers(items: list[Any], wide: HostArray, dtype: np.dtype[Any]) -> HostArray:
     bounds = np.iinfo(dtype)
     # Past 2^53, `wide` is too coarse to tell.
-    doubtful = ~(
-        (wide == np.trunc(wide)) & (wide >= max(bounds.min, -(2**53) + 1)) & (wide <= min(bounds.max, 2**53 - 1))
-    )
-    data = np.where(doubtful, 0, wide).astype(dtype)
-    for index in np.flatnonzero(doubtful).tolist():
+    lowest, highest = max(bounds.min, -(2**53) + 1), min(bounds.max, 2**53 - 1)
+    unproven = ~((wide == np.trunc(wide)) & (wide >= lowest) & (wide <= highest))
+    data = np.where(unproven, 0, wide).astype(dtype)
+    for index in np.flatnonzero(unproven).tolist():
         item = items[index]
         if not bounds.min <= item <= bounds.max or item != int(item):
             raise Fault(f"element {index} is {values.show(item)}, which {dtype.kind}{bounds.bits} cannot hold")
@@ -157,23 +160,19 @@ def _integers(items: list[Any], wide: HostArray, dtype: np.dtype[Any]) -> HostAr
 
 def to_device(device: loomc.Device, value: Any, dtype: np.dtype[Any] = F32) -> loomc.DeviceArray:
     """The result may be the array's own memory."""
-    if not isinstance(value, GpuArray):
-        return device.array(to_numpy(value, dtype))
-    if value.data is not None and value.data.dtype == dtype:
-        return value.data
-    data = value.data
-    if data is None or min(dtype.itemsize, data.dtype.itemsize) < 4:
-        return device.array(to_numpy(value, dtype))
-    if dtype.kind == "f" or (data.dtype.kind == "f" and _are_integers(data, dtype)):
-        return ops.astype(data, dtype)
+    if isinstance(value, GpuArray) and (data := value.data) is not None:
+        if data.dtype == dtype:
+            return data
+        is_wide = min(dtype.itemsize, data.dtype.itemsize) >= 4
+        if is_wide and (dtype.kind == "f" or (data.dtype.kind == "f" and _are_integers(data, dtype))):
+            return ops.astype(data, dtype)
     return device.array(to_numpy(value, dtype))
 
 
 def _are_integers(data: loomc.DeviceArray, dtype: np.dtype[Any]) -> bool:
     """Whether an integer type holds all of some floats."""
     bounds = np.iinfo(dtype)
-    return not data.size or (
-        bounds.min <= float(ops.min(data))
-        and float(ops.max(data)) <= bounds.max
-        and not ops.max(ops.not_equal(ops.floor(data), data))
-    )
+    if not data.size:
+        return True
+    in_range = bounds.min <= float(ops.min(data)) and float(ops.max(data)) <= bounds.max
+    return in_range and not ops.max(ops.not_equal(ops.floor(data), data))

@@ -84,6 +84,15 @@ def part(words: Words, offset: Any, count: Any = None) -> Words:
     return words[first : first + size]
 
 
+def in_time(wait: Callable[..., object], *args: Any) -> float:
+    """1 if a call ends before its timeout, and 0 if not."""
+    try:
+        wait(*args)
+    except TimeoutError:
+        return 0.0
+    return 1.0
+
+
 def seconds(milliseconds: Any) -> float | None:
     if milliseconds is None:
         return None

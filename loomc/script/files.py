@@ -180,7 +180,7 @@ def builtins(host: Host) -> dict[str, Builtin]:
         "read_csv": read_csv,
         "load_data": partial(_load_data, host),
         "write_file": writer(lambda text: show(text).encode()),
-        "write_bytes": writer(lambda data: arrays.to_numpy(data, np.dtype(np.uint8)).tobytes()),
+        "write_bytes": writer(arrays.to_bytes),
         "write_csv": writer(_csv),
         "save_data": writer(_data),
         "append_file": partial(_append, host),

@@ -88,9 +88,8 @@ class Fusion:
                 if isinstance(value, (int, float)):
                     found[node.text] = _plain(value)
                 elif value is not machine.peek(node.text) or isinstance(value, Function):
-                    raise Fault(
-                        f"a stage runs on the device, so it cannot use '{node.text}', which is {article(value)}"
-                    )
+                    culprit = f"'{node.text}', which is {article(value)}"
+                    raise Fault(f"a stage runs on the device, so it cannot use {culprit}")
         return found
 
     def _divides(self, function: nodes.Definition | nodes.Lambda | None) -> bool:
@@ -117,8 +116,7 @@ class Fusion:
     def _argument(self, stage: Stage, index: int) -> nodes.Expression:
         node, value = stage.node.args[index], stage.args[index]
         if isinstance(value, Function):
-            is_named = isinstance(value.node, nodes.Function)
-            self._key.append(("fn", value.node.span.text, is_named))
+            self._key.append(("fn", value.node.span.text, isinstance(value.node, nodes.Function)))
             return nodes.Name(node.span, value.node.name) if isinstance(value.node, nodes.Function) else value.node
         if not isinstance(value, (int, float)):
             raise Fault(f"a stage's argument must be a number or a function, not {article(value)}")
@@ -142,9 +140,8 @@ class Fusion:
         host, key = self._host, repr(self._key)
         if key not in self._compiled:
             params = [param for param, _ in self._params.values()]
-            self._compiled[key] = host.kernels.compile(
-                nodes.Pipeline(self._stages[0].span, "stream", params, self._stages), key
-            )
+            pipeline = nodes.Pipeline(self._stages[0].span, "stream", params, self._stages)
+            self._compiled[key] = host.kernels.compile(pipeline, key)
         loaded, source = self._compiled[key], arrays.to_device(host.device, value)
         scalars = loaded.scalars([each for _, each in self._params.values()])
         self._clear()

@@ -6,6 +6,7 @@ import math
 import random
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -19,13 +20,12 @@ from loomc.script.arrays import GpuArray
 from loomc.script.context import Host
 
 _UNARY: dict[str, Callable[[DeviceArray], DeviceArray]] = {
-    **{
-        name: getattr(ops, name)
-        for name in ("abs", "sqrt", "exp", "log", "sin", "cos", "floor", "ceil", "cumsum", "sort")
-    },
+    **{name: getattr(ops, name) for name in ("abs", "sqrt", "exp", "log", "sin", "cos", "floor", "ceil")},
+    "cumsum": ops.cumsum,
+    "sort": ops.sort,
     "negate": ops.negative,
-    "round": algorithms.rounded,
-    "reverse": algorithms.reverse,
+    "round": partial(algorithms.mapped, "rounded"),
+    "reverse": partial(algorithms.mapped, "reversed"),
 }
 _BINARY = {"add": ops.add, "sub": ops.subtract, "mul": ops.multiply, "div": ops.divide}
 _REDUCTIONS: dict[str, Callable[[DeviceArray], Any]] = {
@@ -92,12 +92,9 @@ class Gpu:
         result: float = arrays.from_numpy(np.asarray(_REDUCTIONS[name](data)))[0]
         return result
 
-    def reduction(self, name: str) -> Builtin:
-        return lambda x: self.reduce(name, x)
-
-    def in_place_of(self, builtin: str, name: str) -> Builtin:
+    def in_place_of(self, builtin: str) -> Builtin:
         """An ordinary builtin that does not fetch an array from the device."""
-        ordinary = BUILTINS[builtin]
+        ordinary, name = BUILTINS[builtin], builtin.removesuffix("_val")
 
         def one(x: Any) -> Any:
             result = self.reduce(name, x) if type(x) is GpuArray and x.data is not None else math.nan
@@ -174,12 +171,12 @@ def builtins(host: Host) -> dict[str, Builtin]:
     table: dict[str, Builtin] = {
         **{name: gpu.unary(name) for name in _UNARY},
         **{name: gpu.binary(name) for name in _BINARY},
-        **{name: gpu.reduction(name) for name in _REDUCTIONS},
+        **{name: partial(gpu.reduce, name) for name in _REDUCTIONS},
         "fill": lambda value, count: GpuArray(ops.full(_count(count), _scalar(value), device=host.device)),
         "range": gpu.range,
         "random": gpu.random,
         "scale": lambda x, factor: GpuArray(ops.multiply(gpu.array(x), _scalar(factor))),
-        "pow": lambda x, exponent: GpuArray(algorithms.power(gpu.array(x), _scalar(exponent))),
+        "pow": lambda x, exponent: GpuArray(algorithms.mapped("power", gpu.array(x), _scalar(exponent))),
         "clamp": lambda x, low, high: GpuArray(ops.clip(*gpu.alike(x, low, high))),
         "where": lambda condition, a, b: GpuArray(ops.where(*gpu.alike(condition, a, b))),
         "dot": lambda a, b: gpu.reduce("sum", GpuArray(ops.multiply(*gpu.alike(a, b)))),
@@ -195,7 +192,5 @@ def builtins(host: Host) -> dict[str, Builtin]:
         "timer_start": gpu.start_timer,
         "timer_end": gpu.read_timer,
     }
-    ordinary = {name: name.removesuffix("_val") for name in ("sum", "mean", "min", "max", "min_val", "max_val")}
-    return {f"gpu_{name}": each for name, each in table.items()} | {
-        builtin: gpu.in_place_of(builtin, name) for builtin, name in ordinary.items()
-    }
+    ordinary = {name: gpu.in_place_of(name) for name in ("sum", "mean", "min", "max", "min_val", "max_val")}
+    return {f"gpu_{name}": each for name, each in table.items()} | ordinary

@@ -10,7 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 import loomc
@@ -112,7 +111,7 @@ class Kernels:
             return self._named[value.name]
         if not isinstance(value, (list, values.Remote)):
             raise Fault(f"expected a kernel fn, a path or SPIR-V bytes, not {values.article(value)}")
-        return self._binary("the kernel", arrays.to_numpy(value, np.dtype(np.uint8)).tobytes())
+        return self._binary("the kernel", arrays.to_bytes(value))
 
     def forget_paths(self) -> None:
         """A file has been written, and it may be a kernel's."""

@@ -35,9 +35,8 @@ def _threads(given: Any) -> tuple[int, ...]:
 def _from_element(item: Any, layout: layouts.Layout) -> Any:
     """One element of a structured array, as a program's value."""
     if "members" in layout:
-        return Record(
-            layout["name"], {m["name"]: _from_element(item[m["name"]], m["layout"]) for m in layout["members"]}
-        )
+        fields = {each["name"]: _from_element(item[each["name"]], each["layout"]) for each in layout["members"]}
+        return Record(layout["name"], fields)
     if "element" in layout:
         parts = [_from_element(each, layout["element"]) for each in item[: layout["count"]]]
         is_vector = layout["type"] == "vector"
@@ -81,12 +80,11 @@ class _Bound:
         if self.is_flat and isinstance(self.value, GpuArray):
             self.value.replace(self.data)
             return
-        fetched, typed = self.data.numpy(), self.host.machine.annotations
-        items = (
-            arrays.from_numpy(fetched) if self.is_flat else [_from_element(x, self.layout["element"]) for x in fetched]
-        )
-        if id(self.value) in typed.typed:
-            items = [typed.element(self.value, each) for each in items]
+        fetched, annotations = self.data.numpy(), self.host.machine.annotations
+        element = self.layout.get("element", self.layout)
+        items = arrays.from_numpy(fetched) if self.is_flat else [_from_element(each, element) for each in fetched]
+        if id(self.value) in annotations.typed:
+            items = [annotations.element(self.value, each) for each in items]
         values.mutable(self.value)[:] = items
 
 

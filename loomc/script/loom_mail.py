@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from loomc.frontends.flow.values import counted, truthy, whole
 from loomc.runtime import Mailbox
-from loomc.script.engine import REFUSED, Engine, Task, part, seconds
+from loomc.script.engine import REFUSED, Engine, Task, in_time, part, seconds
 
 #: The slots of a mailbox that is given only one size.
 _SLOTS = 16
@@ -33,18 +34,9 @@ def table(engine: Engine) -> dict[str, Callable[..., Any]]:
 
 def sending(engine: Engine, box: Any, vm: Any, offset: Any, words: Any, timeout: Any = 0) -> Task:
     mailbox, loom, limit = engine.mailbox(box), engine.loom(vm), seconds(timeout) or 0
-    message = None if whole(words) > mailbox.slot_size else part(loom.globals, offset, words)
-
-    def send() -> float:
-        if message is None:
-            return REFUSED
-        try:
-            mailbox.send(message, limit)
-        except TimeoutError:
-            return 0.0
-        return 1.0
-
-    return send
+    if whole(words) > mailbox.slot_size:
+        return lambda: REFUSED
+    return partial(in_time, mailbox.send, part(loom.globals, offset, words), limit)
 
 
 def receiving(engine: Engine, box: Any, vm: Any, offset: Any, timeout: Any = 0) -> Task:

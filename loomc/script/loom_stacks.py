@@ -61,10 +61,6 @@ def table(engine: Engine, record: Callable[[Loom, Any, Any, Any], None]) -> dict
             engine.host.warn(str(error))
             return REFUSED
 
-    def error(handle: Any) -> str:
-        found = stack(handle).error
-        return "" if found is None else str(found)
-
     def restore(handle: Any, saved: Any) -> None:
         stack(handle).restore(handles.get(saved, _Checkpoint, "checkpoint").words)
 
@@ -84,7 +80,7 @@ def table(engine: Engine, record: Callable[[Loom, Any, Any, Any], None]) -> dict
         "stack_run": lambda handle: state(handle, Stack.run),
         "stack_wait": lambda handle: state(handle, Stack.wait),
         "stack_poll": lambda handle: state(handle, Stack.poll),
-        "stack_error": error,
+        "stack_error": lambda handle: str(stack(handle).error or ""),
         "stack_vram": lambda handle: counted(stack(handle).nbytes),
         "stack_vm_count": lambda handle: counted(len(stack(handle).looms)),
         "stack_checkpoint": lambda handle: handles.add(_Checkpoint(stack(handle).checkpoint())),

@@ -11,8 +11,6 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any
 
-import numpy as np
-
 from loomc.frontends.flow import values
 from loomc.frontends.flow.values import Fault, counted, expect, whole
 from loomc.runtime import DeviceError
@@ -39,7 +37,7 @@ def _reading(engine: Engine, path: Any) -> Task:
 
 
 def _writing(engine: Engine, path: Any, data: Any) -> Task:
-    allowed, raw = engine.host.permissions.to_write(path), arrays.to_numpy(data, np.dtype(np.uint8)).tobytes()
+    allowed, raw = engine.host.permissions.to_write(path), arrays.to_bytes(data)
 
     def write() -> float:
         replace_file(allowed, raw)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,7 +17,7 @@ from loomc.runtime.looms.loom import STATUS_WORDS
 from loomc.runtime.looms.words import BITS, PRECISIONS, of_array, words_for
 from loomc.script import archive_streams, archives, arrays, checkpoints, loom_mail, loom_stacks, loom_tasks, octopress
 from loomc.script.context import Host
-from loomc.script.engine import REFUSED, Engine, part, pipeline_of, seconds, shape
+from loomc.script.engine import REFUSED, Engine, in_time, part, pipeline_of, seconds, shape
 from loomc.support.diagnostics import plural
 
 _LIVE_KERNELS = 256
@@ -148,8 +147,8 @@ class _Looms:
             "build": lambda vm: self._handles.add(loom(vm).build()),
             "launch": lambda handle: program(handle).launch(),
             "poll": lambda handle: float(program(handle).poll()),
-            "wait": lambda handle, timeout=None: _in_time(partial(program(handle).wait, seconds(timeout))),
-            "run": lambda handle, timeout=None: _in_time(partial(program(handle).run, seconds(timeout))),
+            "wait": lambda handle, timeout=None: in_time(program(handle).wait, seconds(timeout)),
+            "run": lambda handle, timeout=None: in_time(program(handle).run, seconds(timeout)),
             "free": lambda handle: self._handles.remove(handle, Program, "program").close(),
             "pace": lambda vm, microseconds: setattr(loom(vm), "pace", number(microseconds) / 1e6),
             "status": self._status,
@@ -208,12 +207,8 @@ class _Looms:
         loom = self._loom(vm)
         sizes = loom._shape._asdict() | {"heap_size": len(loom.heap), "vram": loom.nbytes}
         figures = {name: counted(each) for name, each in sizes.items() if name != "precision"}
-        state = {
-            "dispatches": counted(loom.dispatches),
-            "pace": values.f32(loom.pace * 1e6),
-            "parked": float(loom.parked),
-        }
-        return figures | state | {"precision": loom.precision}
+        figures |= {"dispatches": counted(loom.dispatches), "pace": values.f32(loom.pace * 1e6)}
+        return figures | {"parked": float(loom.parked), "precision": loom.precision}
 
     def _prefetch(self, kernel: Any) -> None:
         try:
@@ -234,11 +229,3 @@ def _numbers(data: Any, precision: str) -> arrays.HostArray:
 def _read(words: Words) -> list[Any]:
     values.check_length(words._on_host()[0][0])
     return arrays.from_numpy(words.numpy())
-
-
-def _in_time(wait: Callable[[], object]) -> float:
-    try:
-        wait()
-    except TimeoutError:
-        return 0.0
-    return 1.0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -13,7 +13,7 @@ from loomc.frontends.flow import library
 from loomc.frontends.flow.builder import predefined
 from loomc.frontends.flow.defines import apply_defines
 from loomc.frontends.flow.execution.interpreter import Interpreter
-from loomc.frontends.flow.values import KernelName, Stage
+from loomc.frontends.flow.values import KernelName
 from loomc.frontends.request import Request
 from loomc.runtime import DeviceError
 from loomc.script.context import Host
@@ -42,13 +42,10 @@ class _World:
     errors: tuple[type[Exception], ...] = (DeviceError, OSError, ValueError)
 
     def __init__(self, host: Host) -> None:
-        self.host, self.streams = host, Streams(host)
+        self.host, self.pipe = host, Streams(host).pipe
 
     def launch(self, kernel: KernelName, *args: Any) -> Any:
         return launch(self.host, kernel, None, *args)
-
-    def pipe(self, source: Any, stages: list[Stage]) -> Any:
-        return self.streams.pipe(source, stages)
 
     def refusal(self, name: str) -> str | None:
         missing = next((what for what, starts in _OUT_OF_SCOPE.items() if name.startswith(starts)), None)
@@ -86,14 +83,11 @@ def run(host: Host) -> int:
         request = Request(unit.source, Report(), (), host.options.defines)
         request.check_defines(apply_defines(unit, request), "constant")
         host.machine = Interpreter(unit, table, predefined(), print, _World(host))
-        try:
+        status = 0
+        with closing(host):
             try:
                 all(map(host.machine.run, unit.statements))
             except Exit as stop:
                 status = stop.status
-            else:
-                status = 0
             host.finish()
-        finally:
-            host.close()
     return status

@@ -26,6 +26,7 @@ from loomc.support import limits
 from loomc.support.diagnostics import CompileError, plural, suggest
 
 _TEXT = (".csv", ".tsv", ".txt", "")
+_Reader = Callable[[Host, Any, Any], HostArray | list[Any]]
 
 
 class Streams:
@@ -34,7 +35,7 @@ class Streams:
         gpu = Gpu(host)
         #: The stages that need the whole array.
         self._whole: dict[str, library.Builtin] = {
-            **{name: gpu.reduction(name) for name in ("sum", "mean", "min", "max")},
+            **{name: partial(gpu.reduce, name) for name in ("sum", "mean", "min", "max")},
             **dict.fromkeys(("scan", "prefix_sum"), gpu.unary("cumsum")),
             "sort": gpu.unary("sort"),
             "count": library.BUILTINS["len"],
@@ -43,7 +44,7 @@ class Streams:
         }
 
     def pipe(self, value: Any, stages: list[Stage]) -> Any:
-        """Each run of stages that work an element at a time is one kernel."""
+        """Consecutive elementwise stages are fused into one kernel."""
         fusion = Fusion(self._host, self._kernels)
         for stage in stages:
             name = stage.node.name
@@ -127,20 +128,17 @@ def _check_kept(path: str, count: int) -> None:
         raise Fault(f"{problem}, and a stream of such numbers can have at most {limits.FLOW_VALUE_LENGTH:,}")
 
 
-def _stream(host: Host, path: str, numbers: HostArray | list[Any]) -> GpuArray | list[Any]:
+def _stream(read: _Reader, host: Host, path: Any, column: Any = None) -> GpuArray | list[Any]:
     """Numbers that have more digits than f32 stay on the host."""
+    numbers = read(host, path, column)
     if not isinstance(numbers, list):
         return GpuArray(host.device.array(numbers))
     _check_kept(path, len(numbers))
     return numbers
 
 
-def _read_csv(host: Host, path: Any, column: Any = None) -> GpuArray | list[Any]:
-    return _stream(host, path, files.read_numbers(host, path, column))
-
-
 def _tap(host: Host, path: Any, column: Any = None) -> GpuArray | list[Any]:
-    return _stream(host, path, (_read_npy if _is_npy(path) else files.read_numbers)(host, path, column))
+    return _stream(_read_npy if _is_npy(path) else files.read_numbers, host, path, column)
 
 
 def _read_binary(host: Host, path: Any) -> GpuArray:
@@ -188,7 +186,7 @@ def builtins(host: Host) -> dict[str, library.Builtin]:
         "tap": partial(_tap, host),
         "emit": lambda value, path: writer(_as_npy if _is_npy(path) else _as_csv)(value, path),
         "random_stream": Gpu(host).random,
-        "gpu_load_csv": partial(_read_csv, host),
+        "gpu_load_csv": partial(_stream, files.read_numbers, host),
         "gpu_load_binary": partial(_read_binary, host),
         "gpu_save_csv": writer(_as_csv),
         "gpu_save_binary": writer(lambda value: arrays.to_words(value).astype("<f4", copy=False).tobytes()),

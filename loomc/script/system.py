@@ -9,8 +9,6 @@ import sys
 import time
 from typing import Any
 
-import numpy as np
-
 from loomc.frontends.flow.library import Builtin
 from loomc.frontends.flow.values import Fault, KernelOnly, Record, element, expect, f32, number, show, whole
 from loomc.script import arrays
@@ -45,7 +43,7 @@ def _print_raw(value: Any) -> float:
 
 def _print_bytes(data: Any) -> float:
     sys.stdout.flush()
-    sys.stdout.buffer.write(arrays.to_numpy(data, np.dtype(np.uint8)).tobytes())
+    sys.stdout.buffer.write(arrays.to_bytes(data))
     return 0.0
 
 

@@ -60,9 +60,8 @@ def parser() -> argparse.ArgumentParser:
 
 def _check_packages() -> None:
     if missing := [each for each in _PACKAGES if not find_spec(each)]:
-        raise CompileError(
-            f"loomc chat needs {', '.join(missing)}", None, "run pip install '.[llm]' in a clone of loomc"
-        )
+        note = "run pip install '.[llm]' in a clone of loomc"
+        raise CompileError(f"loomc chat needs {', '.join(missing)}", None, note)
 
 
 @contextmanager

@@ -10,9 +10,8 @@ from loomc.support.diagnostics import CompileError
 
 
 def parser() -> argparse.ArgumentParser:
-    made = argparse.ArgumentParser(
-        prog="loomc check", description="Report errors and warnings, and write nothing.", allow_abbrev=False
-    )
+    description = "Report errors and warnings, and write nothing."
+    made = argparse.ArgumentParser(prog="loomc check", description=description, allow_abbrev=False)
     made.add_argument("files", metavar="FILE", nargs="+")
     add_source_flags(made)
     return made

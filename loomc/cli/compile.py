@@ -35,9 +35,8 @@ def _format(name: str) -> str:
     if name not in FORMATS:
         plugins.load()
         if name not in backends.ADDED:
-            raise argparse.ArgumentTypeError(
-                f"invalid choice: '{name}' (choose from {', '.join([*FORMATS, *backends.ADDED])})"
-            )
+            choices = ", ".join([*FORMATS, *backends.ADDED])
+            raise argparse.ArgumentTypeError(f"invalid choice: '{name}' (choose from {choices})")
     return name
 
 

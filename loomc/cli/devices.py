@@ -13,14 +13,8 @@ def parser() -> argparse.ArgumentParser:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    rows = [
-        (
-            f"{each.kind}:{each.number}" if each.number else each.kind,
-            "GPU" if each.is_gpu else "CPU",
-            f"{each.name}, {each.driver}",
-        )
-        for each in sorted(list_devices(), key=lambda each: (each.kind == "wgpu", not each.is_gpu))
-    ]
-    for name, processor, details in (*rows, ("reference", "CPU", "NumPy reference")):
-        print(f"{name:<11}{processor}  {details}")
+    for each in sorted(list_devices(), key=lambda each: (each.kind == "wgpu", not each.is_gpu)):
+        name = f"{each.kind}:{each.number}" if each.number else each.kind
+        print(f"{name:<11}{'GPU' if each.is_gpu else 'CPU'}  {each.name}, {each.driver}")
+    print("reference  CPU  NumPy reference")
     return 0

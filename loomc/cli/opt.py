@@ -29,13 +29,8 @@ def parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = made.add_argument
-    add(
-        "file",
-        metavar="FILE",
-        nargs="?",
-        default="-",
-        help="a .mlir, .wgsl or .flow file (default: IR on standard input)",
-    )
+    kinds = "a .mlir, .wgsl or .flow file"
+    add("file", metavar="FILE", nargs="?", default="-", help=f"{kinds} (default: IR on standard input)")
     add("-p", "--passes", default="", metavar="PASS,PASS", help="each may have options, as in unroll{budget=64}")
     add("-o", dest="output", metavar="OUT", default="-")
     add("--locations", action="store_true", help="print where each op came from")

@@ -36,18 +36,12 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parser() -> argparse.ArgumentParser:
-    made = _Parser(
-        prog="loomc run", description="Run a .flow program. LOOMC_DEVICE picks the device.", allow_abbrev=False
-    )
+    description = "Run a .flow program. LOOMC_DEVICE picks the device."
+    made = _Parser(prog="loomc run", description=description, allow_abbrev=False)
     add = made.add_argument
     add("file", metavar="FILE")
-    add(
-        "arguments",
-        metavar="ARG",
-        nargs="*",
-        default=[],
-        help="what args() gives; put -- before any that starts with -",
-    )
+    purpose = "what args() gives; put -- before any that starts with -"
+    add("arguments", metavar="ARG", nargs="*", default=[], help=purpose)
     for flag in _PERMISSIONS:
         verb = flag.removeprefix("--allow-")
         add(flag, metavar="PATH", nargs="?", action="append", help=f"let it {verb} files; with =PATH, only those there")
@@ -68,13 +62,11 @@ def run(arguments: argparse.Namespace) -> int:
     from loomc.script.permissions import Permissions
 
     if arguments.file.lower().endswith((".wgsl", ".spv", ".mlir")):
-        raise CompileError(
-            "only a .flow program can be run", arguments.file, "launch this kernel from one with gpu_run"
-        )
+        note = "launch this kernel from one with gpu_run"
+        raise CompileError("only a .flow program can be run", arguments.file, note)
     unit = Unit(read_source(arguments.file), [read_source(each) for each in arguments.include])
     allowed = [None if "" in (paths or ()) else paths or () for paths in (arguments.allow_read, arguments.allow_write)]
-    options = options_from(arguments)
-    host = Host(unit, options, Permissions(*allowed), arguments.arguments, None, _report)
+    host = Host(unit, options_from(arguments), Permissions(*allowed), arguments.arguments, None, _report)
     try:
         return program.run(host)
     except KeyboardInterrupt:

@@ -24,10 +24,8 @@ def _list(archive: octozip.Archive) -> None:
     for name, entry in archive.items():
         shown = name if name.isprintable() else ascii(name)
         sizes = f"{file_size(entry.nbytes):>10} {entry.nbytes / max(entry.stored_bytes, 1):7.2f}x"
-        print(
-            f"{sizes}  {shown}: {entry.format or entry.dtype} {entry.shape}"
-            + f", within {entry.bound:.3g}" * bool(entry.bound)
-        )
+        loss = f", within {entry.bound:.3g}" if entry.bound else ""
+        print(f"{sizes}  {shown}: {entry.format or entry.dtype} {entry.shape}{loss}")
 
 
 def _default(path: str, archive: octozip.Archive) -> str:

@@ -30,20 +30,16 @@ _MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "null", "none"])
 _GROUP_MARKS = " '\u2019\u00a0\u202f"
 
 
-def _number_pattern(point: str, comma: str) -> re.Pattern[str]:
+def _style(point: str, comma: str) -> tuple[re.Pattern[str], dict[int, str | None]]:
+    """What a number looks like, and the translation that puts it in Python's notation."""
     integer = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{comma}{_GROUP_MARKS}][0-9]{{3}})+)"
     digits = rf"(?:{integer}(?:[{point}][0-9]*)?|[{point}][0-9]+)(?:e[-+]?[0-9]+)?"
-    return re.compile(rf"[-+\u2212]?(?:{digits}|inf|infinity|nan)", re.IGNORECASE)
+    pattern = re.compile(rf"[-+\u2212]?(?:{digits}|inf|infinity|nan)", re.IGNORECASE)
+    return pattern, str.maketrans({point: ".", "\u2212": "-", **dict.fromkeys(comma + _GROUP_MARKS)})
 
 
-#: By the decimal mark: what a number looks like, and how to make it Python's.
-_STYLES = {
-    point: (
-        _number_pattern(point, comma),
-        str.maketrans({point: ".", "\u2212": "-", **dict.fromkeys(comma + _GROUP_MARKS)}),
-    )
-    for point, comma in (".,", ",.")
-}
+#: By the decimal mark.
+_STYLES = {".": _style(".", ","), ",": _style(",", ".")}
 #: A number with a currency, a unit or brackets.
 _DECORATED = re.compile(r"[-+(\u2212]?\s?[$\u20ac\u00a3\u00a5]?\s?[-+]?[0-9][0-9., \u00a0]*[%$\u20ac\u00a3)-]?")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
@@ -133,17 +129,12 @@ class Table:
         while count + 1 < len(sample):
             row, below = sample[count], sample[count + 1]
             heads_table = all(_is_title(each) for each in below if each) and not all(map(_is_title, sample[-1]))
-            is_comment = (
-                row[0][:1] == "#" != row[0] and _is_title(row[0]) and (len(row) != len(sample[-1]) or heads_table)
-            )
+            is_comment = row[0][:1] == "#" != row[0] and _is_title(row[0])
+            is_comment &= len(row) != len(sample[-1]) or heads_table
             # In a single column only a blank line tells a title from a header above a bad value.
             is_apart = usual > 1 or self.lines[count + 1] > self.lines[count] + 1
-            is_alone = (
-                is_apart
-                and _filled(row) == 1
-                and _is_title(max(row))
-                and (usual > 2 or len(row) < usual or heads_table)
-            )
+            is_alone = is_apart and _filled(row) == 1 and _is_title(max(row))
+            is_alone &= usual > 2 or len(row) < usual or heads_table
             if not (is_comment or is_alone):
                 break
             count += 1
@@ -159,9 +150,8 @@ class Table:
         width = max(index for index, cell in enumerate(first) if cell) + 1
         for index, row in enumerate(self.rows):
             if len(row) != width and (len(row) < width or any(row[len(first) :])):
-                raise self._error(
-                    index, f"this row has {plural(len(row), 'cell')}, and line {self.lines[0]} has {len(first)}"
-                )
+                problem = f"this row has {plural(len(row), 'cell')}, and line {self.lines[0]} has {len(first)}"
+                raise self._error(index, problem)
         used = [at for at in range(len(first)) if any(any(row[at : at + 1]) for row in self.rows)]
         start, end = used[0], used[-1] + 1
         self.rows = [row if len(row) == end and not start else (row + [""] * end)[start:end] for row in self.rows]
@@ -169,11 +159,8 @@ class Table:
     @cached_property
     def _marks(self) -> set[str]:
         """The decimal marks that some cell can only be read with."""
-        fits = (
-            [mark for mark, (pattern, _) in _STYLES.items() if pattern.fullmatch(cell)]
-            for row in self.rows
-            for cell in row
-        )
+        cells = (cell for row in self.rows for cell in row)
+        fits = ([mark for mark, (pattern, _) in _STYLES.items() if pattern.fullmatch(cell)] for cell in cells)
         return {marks[0] for marks in fits if len(marks) == 1}
 
     def _converted(self, cells: dict[int, str]) -> dict[int, float] | None:
@@ -184,10 +171,9 @@ class Table:
             if len(self._marks) == 1:
                 marks = list(self._marks)
             elif self.delimiter == ";" or "," in cells[ambiguous]:
+                problem = f"the mark in '{cells[ambiguous]}' may be for thousands or for decimals"
                 note = "write its numbers without thousands separators, and one of them with more or fewer decimals"
-                raise self._error(
-                    ambiguous, f"the mark in '{cells[ambiguous]}' may be for thousands or for decimals", note
-                )
+                raise self._error(ambiguous, problem, note)
         if not marks:
             return None
         numbers, plain = {}, _STYLES[marks[0]][1]

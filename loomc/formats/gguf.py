@@ -12,7 +12,7 @@ MAGIC = b"GGUF"
 
 
 class BlockType(NamedTuple):
-    """A quantised type, which packs each run of `weights` numbers into a block of `nbytes`."""
+    """A quantised type, which packs every `weights` numbers into a block of `nbytes`."""
 
     code: int
     weights: int
@@ -46,9 +46,8 @@ BLOCK_TYPES = {
     "MXFP4": BlockType(39, 32, 17, (0, 1)),
 }
 _TYPE_NAMES = {0: "F32", 1: "F16", 24: "I8", 25: "I16", 26: "I32", 27: "I64", 28: "F64", 30: "BF16"}
-_TYPE_NAMES |= {9: "Q8_1", 15: "Q8_K", 40: "NVFP4", 41: "Q1_0"} | {
-    each.code: name for name, each in BLOCK_TYPES.items()
-}
+_TYPE_NAMES |= {9: "Q8_1", 15: "Q8_K", 40: "NVFP4", 41: "Q1_0"}
+_TYPE_NAMES |= {each.code: name for name, each in BLOCK_TYPES.items()}
 
 #: The types of the metadata's values: strings, arrays, and numbers by their codes in `struct`.
 _STRING, _ARRAY = 8, 9

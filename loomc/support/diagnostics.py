@@ -6,6 +6,7 @@ import sys
 import warnings
 from bisect import bisect_right
 from collections.abc import Iterable
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
 Severity = Literal["error", "warning", "note"]
@@ -25,10 +26,7 @@ class Source:
     def position(self, offset: int) -> tuple[int, int]:
         """The line and column of an offset, both counted from 1."""
         if not self._starts:
-            starts = [0]
-            for line in self.text.split("\n"):
-                starts.append(starts[-1] + len(line) + 1)
-            self._starts = starts[:-1]
+            self._starts = [0, *accumulate(len(line) + 1 for line in self.text.split("\n")[:-1])]
         index = bisect_right(self._starts, offset)
         return index, offset - self._starts[index - 1] + 1
 

@@ -63,6 +63,9 @@ _NVIDIA_OFF = frozenset(["reduce-strength", "sink"])
 #: A CPU has no banks, gathers each lane's element by itself, and reorders as it runs.
 _CPU_OFF = _NVIDIA_OFF | {"partial-unroll", "prefetch", "split-branches", "schedule"}
 _CPU_OFF |= {"merge-checks", "spread-banks", "vectorize"}
+#: naga refuses two variables with one binding, and wants access modes as the source declares them.
+_WGPU_OFF = frozenset(["merge-checks", "vectorize", "mark-read-only"])
+_RDNA_LATENCIES = Latencies(5, 22, 10, 40, 500)
 _VOLTA = Target("volta", 255, 65536, Latencies(4, 8, 18, 19, 400), fuses=True, dot4=True, off=_NVIDIA_OFF)
 _VOLTA = replace(_VOLTA, divides_f64=True, tight_approximations=True, float_controls=_SPECIALS | {"subnormals16"})
 
@@ -76,13 +79,8 @@ TARGETS = {
         replace(_VOLTA, name="ada", latencies=Latencies(4, 48, 18, 30, 540)),
         replace(_VOLTA, name="hopper", latencies=Latencies(4, 8, 18, 29, 480)),
         replace(_VOLTA, name="nvk", fuses=False, divides_f64=False, tight_approximations=False, off=frozenset()),
-        Target(
-            "rdna", 256, 131072, Latencies(5, 22, 10, 40, 500), dot4=True, float_controls=_SPECIALS | {"subnormals32"}
-        ),
-        # naga refuses two variables with one binding, and wants access modes as the source declares them.
-        replace(
-            GENERIC, name="wgpu", loses_exactness=True, off=frozenset(["merge-checks", "vectorize", "mark-read-only"])
-        ),
+        Target("rdna", 256, 131072, _RDNA_LATENCIES, dot4=True, float_controls=_SPECIALS | {"subnormals32"}),
+        replace(GENERIC, name="wgpu", loses_exactness=True, off=_WGPU_OFF),
         Target(
             "lavapipe",
             64,
@@ -101,7 +99,7 @@ TARGETS = {
 }
 
 _NVIDIA, _AMD = 0x10DE, 0x1002
-#: NVIDIA's PCI device numbers: where each run of one generation's starts. Later chips count as the last one's.
+#: The first PCI device number of each range of NVIDIA's, and its generation. Later chips count as the last one.
 _GENERATIONS = (
     (0x0000, "generic"),
     (0x1D80, "volta"),

@@ -264,9 +264,11 @@ class Device(TransferDevice):
         The shortcut keeps no buffer alive, so the caller must. It returns False for anything wrong or unusual. The
         caller should then use `dispatch`, and ask for a new shortcut.
         """
-        self.check_buffers(pipeline, buffers)
         name, args = pipeline.command("dispatch", tuple(buffers))
-        return self._shortcut(*args) if name == "dispatch" else None
+        if name != "dispatch":
+            return None
+        self.check_buffers(pipeline, buffers)
+        return self._shortcut(*args)
 
     def stamps(self, work: Callable[[], object]) -> tuple[int, int] | None:
         """Wait for what `work` issues, and give its start and end in nanoseconds, if the device has a clock."""

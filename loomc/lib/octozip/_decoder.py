@@ -14,7 +14,7 @@ from loomc.formats.files import FormatError, Reader
 from loomc.lib.octozip._ahead import THREADS, Ahead
 from loomc.lib.octozip._format import ALIGNMENT, PREDICTED, STRIDED, Stored
 from loomc.lib.octozip._kernels import launch
-from loomc.lib.octozip._layouts import Bytes
+from loomc.lib.octozip._layouts import WORD, Bytes
 from loomc.lib.octozip._targets import Target
 from loomc.support.sizes import ceil_div
 
@@ -38,6 +38,7 @@ class Batch:
         self.kinds: set[bool] = set()
         self.many_planes = any(max(len(each.planes), each.width) > 4 for each in (part.array.layout for part in parts))
         self.jobs = np.concatenate([self._jobs(part) for part in parts])
+        self._placeholder: DeviceArray | None = None
 
     def _jobs(self, part: Stored) -> NDArray[np.uint32]:
         """A `Job` of decode.flow for each block."""
@@ -87,7 +88,7 @@ class Batch:
         if not isinstance(out, DeviceArray):
             out.bits[offset // 4 :][: ceil_div(self.nbytes, 4)] = self._staged(encoded, jobs)
         elif not (self.nbytes | offset | out.nbytes) % 4 and out.nbytes <= device.max_binding_bytes:
-            self._launch(encoded, jobs, out.reinterpret(np.uint32), offset // 4)
+            self._launch(encoded, jobs, out if out.dtype is WORD else out.reinterpret(WORD), offset // 4)
         else:
             staged = exact = self._staged(encoded, jobs).reinterpret(np.uint8)
             if self.nbytes % 4:
@@ -101,16 +102,24 @@ class Batch:
         self._staged(device.array(encoded.view(np.uint32)), device.array(self.jobs)).reinterpret(np.uint8).get(out)
 
     def _staged(self, encoded: DeviceArray, jobs: DeviceArray) -> DeviceArray:
-        staged = encoded.device.empty(ceil_div(self.nbytes, 4), np.uint32)
+        staged = encoded.device.empty(ceil_div(self.nbytes, 4), WORD)
         self._launch(encoded, jobs, staged, 0)
         return staged
 
     def _launch(self, encoded: DeviceArray, jobs: DeviceArray, out: DeviceArray, first: int) -> None:
-        residuals = out.device.empty(self.residual_words + 1, np.uint32)
+        residuals = self._scratch(out.device, self.residual_words)
         launch("unpack", encoded, jobs, out, residuals, first, blocks=len(self.jobs), wide=self.many_planes)
         for wide in self.kinds:
-            columns = out.device.empty(self.column_words + 1, np.uint32)
+            columns = self._scratch(out.device, self.column_words)
             launch("restore", encoded, jobs, residuals, columns, out, first, blocks=len(self.jobs), wide=wide)
+
+    def _scratch(self, device: Device, words: int) -> DeviceArray:
+        """Threads may decode a batch at once, so only an array that no kernel touches is kept for the next launch."""
+        if words:
+            return device.empty(words + 1, WORD)
+        if self._placeholder is None:
+            self._placeholder = device.empty(1, WORD)
+        return self._placeholder
 
 
 def aligned(nbytes: int) -> int:

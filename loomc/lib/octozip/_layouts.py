@@ -13,6 +13,8 @@ from loomc.formats.files import from_bf16
 
 DType = np.dtype[Any]
 Bytes = NDArray[np.uint8]
+#: What the kernels read and write.
+WORD = np.dtype(np.uint32)
 
 MOST_RECORD = 256
 MOST_PLANES = 8

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 import loomc
 from loomc import Device, DeviceArray
 from loomc.formats.files import Reader
 from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, aligned, batches, read_ahead
 from loomc.lib.octozip._format import Stored
-from loomc.lib.octozip._layouts import Bytes, DType
+from loomc.lib.octozip._layouts import WORD, DType
 from loomc.lib.octozip._targets import Target, check_target, new_array
 from loomc.support.closing import Closing
 
@@ -89,7 +90,7 @@ class Encoded:
             self.offsets[each.array.name] = self.nbytes
             self.nbytes += aligned(each.nbytes)
         #: Each has its blocks, their place in what `fetch` fills, and its jobs.
-        self._batches: list[tuple[Batch, DeviceArray | Bytes, int, DeviceArray]] = []
+        self._batches: list[tuple[Batch, DeviceArray | NDArray[np.uint32], int, DeviceArray]] = []
         #: The room that `fetch` needs.
         self.stored_bytes = 0
         self._fetched_jobs: dict[int, DeviceArray] = {}
@@ -97,9 +98,9 @@ class Encoded:
         # Where the device cannot pin host memory, the blocks stay in NumPy arrays.
         is_unpinned = on_host and not device.empty(0, on_host=True).on_host
         for batch, encoded in read_ahead(reader, batches(arrays, most), count=2):
-            held = encoded if is_unpinned else device.empty(len(encoded), np.uint8, on_host=on_host)
+            held = encoded.view(WORD) if is_unpinned else device.empty(len(encoded) // 4, WORD, on_host=on_host)
             if isinstance(held, DeviceArray):
-                held.put(encoded)
+                held.put(encoded.view(WORD))
             self._batches.append((batch, held, self.stored_bytes, device.array(batch.jobs)))
             self.stored_bytes += aligned(len(encoded))
 
@@ -109,9 +110,9 @@ class Encoded:
         target = room.reinterpret(np.uint8)
         for _, held, place, _ in self._batches:
             if isinstance(held, DeviceArray):
-                during = partial(target.put, held, place, during=during)
+                during = partial(target.put, held.reinterpret(np.uint8), place, during=during)
             else:
-                target.put(held, place)
+                target.put(held.view(np.uint8), place)
         during()
 
     def decode_fetched(self, room: DeviceArray, out: DeviceArray) -> None:
@@ -124,7 +125,7 @@ class Encoded:
             # Kernels take whole words.
             room.get(whole := self._device.empty(self.stored_bytes, np.uint8))
             room = whole
-        encoded = room.reinterpret(np.uint32)
+        encoded = room.reinterpret(WORD)
         for batch, _, place, _ in self._batches:
             if place not in self._fetched_jobs:
                 jobs = batch.jobs.copy()
@@ -133,22 +134,22 @@ class Encoded:
             batch.decode(encoded, self._fetched_jobs[place], out, batch.start)
 
     def _check(self, array: DeviceArray, nbytes: int) -> None:
-        check_target(array, max(nbytes, array.nbytes), np.dtype(np.uint32), None)
+        check_target(array, max(nbytes, array.nbytes), WORD, None)
         if array.device is not self._device:
             raise ValueError(f"the blocks are for {self._device!r}, but the array is on {array.device!r}")
 
     def decode(self, out: Target | None = None) -> Target:
         """Decode all the arrays into `nbytes` of uint32, uint8 or a loom's bits. Bytes between arrays are undefined."""
-        device, words = self._device, np.dtype(np.uint32)
-        out = new_array(device, (self.nbytes // 4,), words) if out is None else out
-        check_target(out, self.nbytes, words, None)
+        device = self._device
+        out = new_array(device, (self.nbytes // 4,), WORD) if out is None else out
+        check_target(out, self.nbytes, WORD, None)
         if loomc.device_of(out) is not device:
             raise ValueError(f"the blocks are for {device!r}, but out is on {loomc.device_of(out)!r}")
         for batch, held, _, jobs in self._batches:
             encoded = held if isinstance(held, DeviceArray) else device.array(held)
             if encoded.on_host:
                 # The link is quick for one long copy, and slow for the decoder's scattered reads.
-                encoded.get(copied := device.empty(encoded.size, np.uint8))
+                encoded.get(copied := device.empty(encoded.size, WORD))
                 encoded = copied
-            batch.decode(encoded.reinterpret(words), jobs, out, batch.start)
+            batch.decode(encoded, jobs, out, batch.start)
         return out

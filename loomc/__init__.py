@@ -38,7 +38,6 @@ __all__ = [
 if TYPE_CHECKING:
     from loomc.frontends.python.surface import Array, Const
     from loomc.jit.arrays import Device, DeviceArray, Graph
-    from loomc.jit.checkpointer import Checkpointer
     from loomc.jit.devices import device, device_of
     from loomc.jit.dlpack_tensors import from_dlpack
     from loomc.jit.function import jit
@@ -47,6 +46,7 @@ if TYPE_CHECKING:
     from loomc.jit.layouts import as_dtype
     from loomc.jit.module import Module, compile, load
     from loomc.jit.tuning import autotune
+    from loomc.runtime.looms.snapshot import Checkpointer
     from loomc.support.diagnostics import CompileError, KernelWarning
 
 # Each name is imported when it is first used, so that the command line does not pay for NumPy.
@@ -54,7 +54,6 @@ _HOMES = {
     "support.diagnostics": ("CompileError", "KernelWarning"),
     "frontends.python.surface": ("Array", "Const"),
     "jit.arrays": ("Device", "DeviceArray", "Graph"),
-    "jit.checkpointer": ("Checkpointer",),
     "jit.devices": ("device", "device_of"),
     "jit.dlpack_tensors": ("from_dlpack",),
     "jit.ir_builder": ("IrBuilder",),
@@ -62,6 +61,7 @@ _HOMES = {
     "jit.layouts": ("as_dtype",),
     "jit.module": ("Module", "compile", "load"),
     "jit.tuning": ("autotune",),
+    "runtime.looms.snapshot": ("Checkpointer",),
 }
 
 

@@ -55,18 +55,13 @@ class Signature(NamedTuple):
     def reflected(cls, entry: Mapping[str, Any], features: Sequence[str]) -> Signature:
         """The signature of one entry point of a module's reflection."""
         x, y, z = map(operator.index, entry["workgroup_size"])
-        return cls(
-            entry["name"],
-            (x, y, z),
-            entry["workgroup_bytes"],
-            tuple(
-                Binding(each["name"], each["group"], each["binding"], each["space"] == "uniform", each["written"])
-                for each in entry["bindings"]
-            ),
-            round_up(entry["immediates"]["layout"]["size"], 4) if entry["immediates"] else 0,
-            frozenset(features),
-            entry["exact"],
+        bindings = tuple(
+            Binding(each["name"], each["group"], each["binding"], each["space"] == "uniform", each["written"])
+            for each in entry["bindings"]
         )
+        pushed = round_up(entry["immediates"]["layout"]["size"], 4) if entry["immediates"] else 0
+        shared = entry["workgroup_bytes"]
+        return cls(entry["name"], (x, y, z), shared, bindings, pushed, frozenset(features), entry["exact"])
 
 
 class Limits(NamedTuple):
@@ -309,12 +304,11 @@ class Device(TransferDevice):
         self._check_open()
         if not self._has_wrappers:
             return self._record(commands)
-        return self._make_recording(
-            [
-                args[0].command(name, *args[1:]) if isinstance(args[0], Pipeline) else (name, args)
-                for name, args in commands
-            ]
-        )
+        unwrapped = [
+            args[0].command(name, *args[1:]) if isinstance(args[0], Pipeline) else (name, args)
+            for name, args in commands
+        ]
+        return self._make_recording(unwrapped)
 
     def replay(self, recording: Recording) -> None:
         """Start the recorded commands, on the buffers' present contents, without waiting for them."""
@@ -360,11 +354,8 @@ class Device(TransferDevice):
         task()
 
     def _make_recording(self, commands: list[Command]) -> Recording:
-        return (
-            _HostRecording(self, commands)
-            if any(name == "host_task" for name, _ in commands)
-            else self._record(commands)
-        )
+        has_host_tasks = any(name == "host_task" for name, _ in commands)
+        return _HostRecording(self, commands) if has_host_tasks else self._record(commands)
 
 
 def upload(device: Device, data: HostData, uniform: bool) -> Buffer:
@@ -376,8 +367,5 @@ def upload(device: Device, data: HostData, uniform: bool) -> Buffer:
 
 
 def check_immediates(pipeline: Pipeline, immediates: bytes) -> None:
-    signature = pipeline.signature
-    if len(immediates) != signature.immediate_bytes:
-        raise ValueError(
-            f"kernel '{signature.entry}' takes {signature.immediate_bytes} immediate bytes, not {len(immediates)}"
-        )
+    if len(immediates) != (size := pipeline.signature.immediate_bytes):
+        raise ValueError(f"kernel '{pipeline.signature.entry}' takes {size} immediate bytes, not {len(immediates)}")

@@ -27,9 +27,8 @@ class Check(NamedTuple):
     line: int
 
     def exception(self) -> Exception:
-        made: Exception = getattr(builtins, self.error)(
-            f"{self.file}:{self.line}: {self.message}, in kernel '{self.kernel}'"
-        )
+        text = f"{self.file}:{self.line}: {self.message}, in kernel '{self.kernel}'"
+        made: Exception = getattr(builtins, self.error)(text)
         vars(made)["check"] = self
         return made
 

@@ -39,9 +39,7 @@ def triple(name: str, given: Any) -> Triple:
         if type(x) is type(y) is type(z) is int and x | y | z >= 0:
             return x, y, z
     try:
-        counts = [
-            operator.index(each) for each in (given if isinstance(given, (tuple, list)) or np.ndim(given) else [given])
-        ]
+        counts = list(map(operator.index, given if isinstance(given, (tuple, list)) or np.ndim(given) else [given]))
     except TypeError:
         raise TypeError(f"{name} must be an integer, or up to three of them, not {given!r}") from None
     if not 1 <= len(counts) <= 3 or min(counts) < 0:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import operator
 import weakref
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from threading import get_ident
-from typing import Any, Self
+from typing import Any
 
 from loomc.runtime.errors import FORKED, DeviceError
 from loomc.runtime.host_queue import HostQueue
 from loomc.runtime.waiting import Fence
 from loomc.support import forks
+from loomc.support.closing import Closing
 
 #: A C-contiguous object with the buffer protocol, which has no static type before Python 3.12.
 HostData = Any
@@ -41,7 +42,7 @@ class Buffer:
         self.nbytes = nbytes
 
 
-class TransferDevice(ABC):
+class TransferDevice(Closing):
     """An in-order queue that can allocate and copy, like a Vulkan transfer queue. `Device` adds kernels to it."""
 
     kind: str
@@ -61,12 +62,6 @@ class TransferDevice(ABC):
 
     def __repr__(self) -> str:
         return f"<{self.kind} device {self.name!r}>"
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     @property
     def is_recording(self) -> bool:
@@ -222,7 +217,7 @@ class TransferDevice(ABC):
     def _clear(self, buffer: Any) -> None:
         self._write(buffer, memoryview(bytes(buffer.nbytes)), 0)
 
-    def _synchronize(self) -> None:  # noqa: B027
+    def _synchronize(self) -> None:
         """Nothing, for a device that finishes each operation before it returns."""
 
     def _fence(self) -> Fence:

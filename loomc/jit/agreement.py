@@ -78,10 +78,8 @@ class Comparator:
         with np.errstate(all="ignore"):
             a, b = ours.astype(np.float64), theirs.astype(np.float64)
             same = (a == b) | (np.isnan(a) & np.isnan(b))
-            allowed = (
-                self._allowed(np.minimum(abs(a), abs(b)), np.fmax(abs(a - before), abs(b - before)))
-                + np.finfo(ours.dtype).tiny
-            )
+            size, change = np.minimum(abs(a), abs(b)), np.fmax(abs(a - before), abs(b - before))
+            allowed = self._allowed(size, change) + np.finfo(ours.dtype).tiny
             return np.asarray(~(same | (np.isfinite(a - b) & (abs(a - b) <= allowed))))
 
     def _allowed(self, size: HostArray, change: HostArray) -> HostArray:

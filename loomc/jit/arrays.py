@@ -1,4 +1,4 @@
-"""A device as its users see it, and the arrays in its memory. Each of the two makes or names the other."""
+"""A device as its users see it, and the arrays in its memory. They refer to each other, so they share a file."""
 
 from __future__ import annotations
 
@@ -446,21 +446,18 @@ def _refusal(problem: str) -> Callable[..., NoReturn]:
 
 
 def _explain_missing_operators() -> None:
-    """They are set here, and not in the class, so that a type checker still knows that they are missing."""
+    """Add operators that only raise. They are not in the class, so that a type checker still rejects their use."""
     binary = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "matmul": "matmul"}
     binary |= {"floordiv": "floor_divide", "mod": "remainder"}
     others = {"neg": "negative", "abs": "abs"}
     others |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
-    for method, function in (binary | {f"r{name}": each for name, each in binary.items()} | others).items():
-        setattr(
-            DeviceArray, f"__{method}__", _refusal(f"a device array has no operators: use loomc.lib.ops.{function}")
-        )
-    for method, problem in {
-        "pow": "a device array has no operators: use a kernel, or loomc.lib.ops.multiply",
-        "getitem": "a device array cannot be indexed outside a kernel: index its numpy()",
-        "setitem": "a device array cannot be indexed outside a kernel: use its assign or put, or loomc.lib.ops.full",
-    }.items():
-        setattr(DeviceArray, f"__{method}__", _refusal(problem))
+    functions = binary | {f"r{name}": each for name, each in binary.items()} | others
+    problems = {method: f"has no operators: use loomc.lib.ops.{each}" for method, each in functions.items()}
+    problems["pow"] = "has no operators: use a kernel, or loomc.lib.ops.multiply"
+    problems["getitem"] = "cannot be indexed outside a kernel: index its numpy()"
+    problems["setitem"] = "cannot be indexed outside a kernel: use its assign or put, or loomc.lib.ops.full"
+    for method, problem in problems.items():
+        setattr(DeviceArray, f"__{method}__", _refusal(f"a device array {problem}"))
 
 
 _explain_missing_operators()

@@ -87,7 +87,6 @@ def _best() -> Device:
         with suppress(DeviceUnavailable):
             return found if found._backend.is_gpu else device("cuda")
         return found
-    warnings.warn(
-        f"loomc is using its NumPy reference device, which is slow: {reasons[0]}", RuntimeWarning, stacklevel=3
-    )
+    message = f"loomc is using its NumPy reference device, which is slow: {reasons[0]}"
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
     return device("reference")

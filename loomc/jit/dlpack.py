@@ -60,7 +60,7 @@ class Shared(NamedTuple):
     owner: object
 
 
-def _inside(capsule: object) -> tuple[_Tensor, int]:
+def _unwrap(capsule: object) -> tuple[_Tensor, int]:
     name = _name_of(capsule)
     if name == b"dltensor":
         return _Tensor.from_address(_pointer_of(capsule, name)), 0
@@ -89,7 +89,7 @@ def take(value: Any, stream: int) -> Shared:
             capsule = value.__dlpack__(stream=stream, max_version=_VERSION)
         except TypeError:
             capsule = value.__dlpack__(stream=stream)
-    tensor, flags = _inside(capsule)
+    tensor, flags = _unwrap(capsule)
     if tensor.code not in _KINDS or tensor.lanes != 1 or tensor.bits % 8 or (tensor.code, tensor.bits) == (5, 32):
         raise Mismatch(TypeError, f"has the type {value.dtype}, which NumPy lacks: view it as integers of that size")
     shape, step = tuple(tensor.shape[: tensor.ndim]), 1
@@ -106,6 +106,6 @@ def give(shared: Shared, ordinal: int, max_version: tuple[int, int] | None) -> o
     layout = {"shape": shared.shape, "typestr": shared.dtype.str, "data": (shared.address, shared.read_only)}
     view: Any = np.asarray(SimpleNamespace(__array_interface__=layout | {"version": 3}, owner=shared.owner))
     capsule = view.__dlpack__(max_version=max_version)
-    tensor, _ = _inside(capsule)
+    tensor, _ = _unwrap(capsule)
     tensor.device_type, tensor.device_id = CUDA, ordinal
     return capsule

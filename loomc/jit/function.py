@@ -55,10 +55,8 @@ class _Layout:
         self.annotations = [annotation_of(definition, each.arg) for each in self.params]
         for param, annotation in zip(self.params, self.annotations, strict=True):
             if param.arg in ("groups", "threads", "device"):
-                raise CompileError(
-                    f"'{param.arg}' is an option of every launch, so a parameter needs another name",
-                    definition.span(param),
-                )
+                problem = f"'{param.arg}' is an option of every launch, so a parameter needs another name"
+                raise CompileError(problem, definition.span(param))
             if annotation is None:
                 note = "as in loomc.Array[loomc.f32], loomc.f32 or loomc.Const"
                 raise CompileError(f"the parameter '{param.arg}' needs an annotation", definition.span(param), note)
@@ -66,10 +64,8 @@ class _Layout:
         self.constants = [index for index, each in enumerate(self.annotations) if each is Const]
         self.generic = [index for index, array in self.arrays.items() if array.element is None]
         self.shaped = {index: array.dimensions for index, array in self.arrays.items() if array.dimensions > 1}
-        self.order = [
-            *self.arrays,
-            *(i for i in range(len(self.params)) if i not in self.arrays and i not in self.constants),
-        ]
+        scalars = [index for index in range(len(self.params)) if index not in (*self.arrays, *self.constants)]
+        self.order = [*self.arrays, *scalars]
         #: Where the arrays of several dimensions are among the kernel's buffers, and how many they have.
         self.shaped_buffers = [(self.order.index(index), count) for index, count in self.shaped.items()]
         #: Whether the kernel or its arguments depend on the dtypes or shapes of arrays.
@@ -191,9 +187,8 @@ class Function(Dispatchable):
 
     def _key(self, args: Sequence[Any]) -> Hashable:
         layout = self._layout
-        return *[getattr(args[index], "dtype", None) for index in layout.generic], *[
-            self._frozen(args[i], i) for i in layout.constants
-        ]
+        dtypes = [getattr(args[index], "dtype", None) for index in layout.generic]
+        return *dtypes, *[self._frozen(args[index], index) for index in layout.constants]
 
     def _frozen(self, value: Any, index: int) -> Hashable:
         """Return a Const's value as a key. Unlike `==`, it tells apart 1, 1.0 and True, and the two zeros."""
@@ -227,8 +222,7 @@ class Function(Dispatchable):
             found = self._specializations.get(key)
             return found if found and all(guard() for guard in found.guards) else None
 
-        variant = current()
-        if variant is None:
+        if (variant := current()) is None:
             with self._compiling:
                 variant = current() or self._specializations.put(key, self._specialize(args))
         self._last = key, variant
@@ -244,26 +238,21 @@ class Function(Dispatchable):
                 held = ArrayOf(getattr(args[index], "dtype", None), 1)
                 if scalar_name(held.element) is None:
                     given = f"an array of {held.element}" if held.element is not None else type(args[index]).__name__
-                    raise TypeError(
-                        f"argument '{param.arg}' of {self._name} needs floats, or 32- or 64-bit integers, not {given}"
-                    )
+                    wanted = "floats, or 32- or 64-bit integers"
+                    raise TypeError(f"argument '{param.arg}' of {self._name} needs {wanted}, not {given}")
             declared = catalogue.type(held, definition.span(param.annotation))
             params.append(nodes.Param(definition.span(param), param.arg, index in layout.arrays, declared))
         dimensions = {layout.params[index].arg: count for index, count in layout.shaped.items()}
         extent = nodes.NamedType(span, "i32", None)
-        params += [
-            nodes.Param(span, extent_name(name, axis), False, extent)
-            for name, count in dimensions.items()
-            for axis in range(count)
-        ]
+        for name, count in dimensions.items():
+            params += [nodes.Param(span, extent_name(name, axis), False, extent) for axis in range(count)]
         for each in self._workgroup:
             if isinstance(each, str) and each not in constants:
                 note = suggest(each, constants) or f"declare it as {each}: loomc.Const"
                 raise CompileError(f"the workgroup size '{each}' is no Const parameter of {self._name}", span, note)
         sizes = [catalogue.constant(constants.get(each, each), span) for each in self._workgroup]
-        kernel = nodes.Function(
-            span, definition.tree.name, params, None, translate_body(catalogue, definition, constants), sizes
-        )
+        body = translate_body(catalogue, definition, constants)
+        kernel = nodes.Function(span, definition.tree.name, params, None, body, sizes)
         definitions = catalogue.definitions
         if self._zero_bounds:
             kernel = kernel._replace(zero_bounds=True)

@@ -37,27 +37,23 @@ class IrBuilder:
         self._callers = Callers()
         self._span = self._callers.span(sys._getframe(1))
         self._graph = Graph(lambda: self._span)
-        given = zip(SETTINGS.items(), (input_count, shared_size, workgroup_size), strict=True)
+        given = zip(SETTINGS.items(), map(_plain, (input_count, shared_size, workgroup_size)), strict=True)
         try:
-            self._settings = [
-                small_count(_plain(value), setting, most, least) for (setting, (_, least, most)), value in given
-            ]
+            self._settings = [small_count(value, setting, most, least) for (setting, (_, least, most)), value in given]
         except GraphError as error:
             raise ValueError(str(error)) from None
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         function = FUNCTIONS.get("not" if name == "bit_not" else name)
         if function is None:
-            raise AttributeError(
-                f"IrBuilder has no '{name}'" + (f"; {near}" if (near := suggest(name, FUNCTIONS)) else "")
-            )
+            near = suggest(name, FUNCTIONS)
+            raise AttributeError(f"IrBuilder has no '{name}'" + (f"; {near}" if near else ""))
 
         def call(*args: Any, **named: Any) -> Any:
             self._span = self._callers.span(sys._getframe(1))
             if self._finished:
-                raise CompileError(
-                    "this kernel has been compiled, so it cannot change", self._span, "start another IrBuilder"
-                )
+                note = "start another IrBuilder"
+                raise CompileError("this kernel has been compiled, so it cannot change", self._span, note)
             if named:
                 raise CompileError(f"{name} takes its arguments by position, not as '{min(named)}='", self._span)
             for number, each in enumerate(args, 1):
@@ -76,9 +72,8 @@ class IrBuilder:
     def compile(self, **options: Any) -> Module:
         """Finish the kernel. The options are `opt`, `fp`, `f64`, `unchecked` and `strict`."""
         self._span, self._finished = self._callers.span(sys._getframe(1)), True
-        return build_module(
-            Job(self._span.source, "python", make_options(options, ("entry", "defines")), (), self._lower), False
-        )
+        job = Job(self._span.source, "python", make_options(options, ("entry", "defines")), (), self._lower)
+        return build_module(job, cached=False)
 
     def _lower(self, request: Request) -> ModuleOp:
         program = Program(request.report)

@@ -47,12 +47,11 @@ class Kernel(Dispatchable):
         self._variant = variant
         self._signature = signature_of(artifact)
         self._buffers = list(map(BufferParameter, reflection["bindings"], self._signature.bindings))
-        self._immediates = immediates and immediates["layout"]
         members: list[dict[str, Any]] = []
         if immediates:
-            members = self._immediates.get("members") or [{"offset": 0, **immediates}]
+            members = immediates["layout"].get("members") or [{"offset": 0, **immediates}]
         self._scalars = members
-        self._whole = immediates["name"] if immediates and "members" in self._immediates else None
+        self._whole = immediates["name"] if immediates and "members" in immediates["layout"] else None
         self._names = [each.name for each in self._buffers] + [each["name"] for each in members]
         self._pack = _packer(members, self._signature.immediate_bytes)
         self._count, self._arity, self._width = len(self._buffers), len(self._names), self._signature.workgroup_size[0]
@@ -94,10 +93,9 @@ class Kernel(Dispatchable):
             layout = layouts.closed(layout, operator.index(length))
         elif length is not None:
             raise ValueError(f"{shown}, and only a struct that ends in an array of any length takes a length")
-        return layouts.dtype_of(
-            layout["element"] if layout["type"] == "array" else layout,
-            layout.get("stride") if layout["type"] == "array" else None,
-        )
+        if layout["type"] == "array":
+            return layouts.dtype_of(layout["element"], layout["stride"])
+        return layouts.dtype_of(layout)
 
     def __repr__(self) -> str:
         return f"<kernel {self._name}({', '.join(self._names)})>"
@@ -168,13 +166,13 @@ class Kernel(Dispatchable):
         if not uploaded and (args or wanted):
             self._remember(args, wanted, pipeline)
         backend = device._backend
-        apart = pipeline.isolated() if written and isinstance(pipeline, ImplicitArgs) and pipeline.status else None
-        with apart or nullcontext(pipeline) as own:
+        isolated = pipeline.isolated() if written and isinstance(pipeline, ImplicitArgs) and pipeline.status else None
+        with isolated or nullcontext(pipeline) as own:
             backend.dispatch(own, buffers, immediates, grid)
             for copy in written:
                 copy.download(backend)
-            # To read nothing is not to wait.
-            if apart and not any(copy.raw.size for copy in written):
+            # Reading an empty buffer does not wait for the launch.
+            if isolated and not any(copy.raw.size for copy in written):
                 backend.drain()
         if written:
             backend.raise_failures()
@@ -268,23 +266,20 @@ class Kernel(Dispatchable):
             from loomc.jit.spirv_reflection import reads_lengths
 
             if reads_lengths(self._code):
-                raise Mismatch(
-                    ValueError,
-                    f"has {nbytes} bytes, and on wgpu a .spv kernel would see a longer array: "
-                    "it needs a multiple of 4 bytes, and at least 4",
-                )
+                problem = f"has {nbytes} bytes, and on wgpu a .spv kernel would see a longer array"
+                raise Mismatch(ValueError, f"{problem}: it needs a multiple of 4 bytes, and at least 4")
 
     def _pipeline(self, device: Backend, noalias: bool = False, aligned: bool = True) -> Pipeline:
         """Load a variant. A `noalias` one may be faster, but is wrong if a buffer that it writes is bound twice."""
-        variant = self._variant
-        key = device, noalias and variant is not None and device.kind != "reference", aligned
+        key = device, noalias and self._variant is not None and device.kind != "reference", aligned
         if key not in self._pipelines:
-            self._pipelines[key] = (
-                variant._replace(noalias=noalias, aligned=aligned).load(device)
-                if variant
-                else load_probed(device, self._code, self._signature)
-            )
+            self._pipelines[key] = self._load(device, noalias, aligned)
         return self._pipelines[key]
+
+    def _load(self, device: Backend, noalias: bool, aligned: bool = True) -> Pipeline:
+        if self._variant is None:
+            return load_probed(device, self._code, self._signature)
+        return self._variant._replace(noalias=noalias, aligned=aligned).load(device)
 
     def _on_loom(self, device: Backend, args: Sequence[Any], named: dict[str, Any]) -> LoomCall:
         # A loom never binds a buffer twice.
@@ -325,16 +320,14 @@ class Kernel(Dispatchable):
         elif self._whole not in names and isinstance(named.get(self._whole or ""), Mapping):
             named = {**named.pop(self._whole or ""), **named}
         if len(args) > len(names):
-            raise TypeError(
-                f"{self._name} takes {plural(len(names), 'argument')} ({', '.join(names)}), not {len(args)}"
-            )
+            wanted = plural(len(names), "argument")
+            raise TypeError(f"{self._name} takes {wanted} ({', '.join(names)}), not {len(args)}")
         for name in named:
             if name in names[: len(args)]:
                 raise TypeError(f"argument '{name}' of {self._name} is given twice")
             if name not in names:
-                hint = (
-                    suggest(name, [*names, "groups", "threads", "device"]) or f"it takes {', '.join(names) or 'none'}"
-                )
+                near = suggest(name, [*names, "groups", "threads", "device"])
+                hint = near or f"it takes {', '.join(names) or 'none'}"
                 raise TypeError(f"{self._name} has no argument '{name}'; {hint}")
         if missing := [name for name in names[len(args) :] if name not in named]:
             raise TypeError(f"{self._name} needs a value for {', '.join(map(repr, missing))}")

@@ -111,10 +111,8 @@ def views(
 ) -> Any:
     """NumPy views of the data in `raw`, without its padding: an array, or for a struct a dict of these."""
     if "members" in layout:
-        return {
-            each["name"]: views(each["layout"], raw, offset + each["offset"], shape, strides)
-            for each in layout["members"]
-        }
+        members = layout["members"]
+        return {each["name"]: views(each["layout"], raw, offset + each["offset"], shape, strides) for each in members}
     if "element" in layout:
         count = layout["count"] or (raw.size - offset) // layout["stride"]
         return views(layout["element"], raw, offset, (*shape, count), (*strides, layout["stride"]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass
 from itertools import accumulate
 from math import prod
 from typing import Any
@@ -81,16 +82,13 @@ class BufferParameter:
         if nbytes < self.fixed:
             raise Mismatch(ValueError, f"has {nbytes} bytes, and {shown} needs {self.fixed}")
         if self.stride and (nbytes - self.fixed) % self.stride:
-            raise Mismatch(
-                ValueError,
-                f"has {nbytes} bytes, which is no whole number of the {self.stride}-byte elements of {shown}",
-            )
+            elements = f"the {self.stride}-byte elements of {shown}"
+            raise Mismatch(ValueError, f"has {nbytes} bytes, which is no whole number of {elements}")
 
     def _wrong_type(self, array: HostArray | DeviceArray) -> Mismatch:
         wanted = f"an array of {next(iter(self.scalars))}" if len(self.scalars) == 1 else "a structured array or a dict"
-        return Mismatch(
-            TypeError, f"is {layouts.describe(self.layout)}, so it needs {wanted}, not an array of {array.dtype}"
-        )
+        shown = layouts.describe(self.layout)
+        return Mismatch(TypeError, f"is {shown}, so it needs {wanted}, not an array of {array.dtype}")
 
     def accept(self, array: HostArray | DeviceArray) -> None:
         if not self.holds_bytes(array):
@@ -142,23 +140,23 @@ def _matches(layout: Layout, dtype: np.dtype[Any]) -> bool:
     return _matches(layout, dtype.base) if "members" in layout else dtype.base == layouts.SCALARS[layout["type"]]
 
 
+@dataclass(eq=False)
 class HostCopy:
     """A host value's bytes on the device, for one launch. `layout` is set if they had to be repacked."""
 
-    def __init__(self, value: Any, raw: HostArray, layout: Layout | None) -> None:
-        self.value = value
-        self.raw = raw
-        self.layout = layout
-        self.buffer: Buffer | None = None
+    value: Any
+    raw: HostArray
+    layout: Layout | None
+    buffer: Buffer | None = None
 
     def upload(self, device: Device, uniform: bool) -> Buffer:
-        """It is done once, however many parameters share the value."""
+        """Upload the bytes once, however many parameters share the value."""
         if self.buffer is None:
             self.buffer = upload(device, self.raw, uniform)
         return self.buffer
 
     def download(self, device: Device) -> None:
-        """It raises no failure of a kernel, so that the other arguments come back too."""
+        """Copy the bytes back. A failed check is not raised here, so that the other arguments come back too."""
         assert self.buffer is not None
         device.fetch(self.buffer, self.raw)
         self.restore()

@@ -17,6 +17,7 @@ from loomc.runtime import DeviceError, DeviceLost, OutOfMemory
 from loomc.runtime.grids import Grid
 from loomc.support.diagnostics import CompileError
 
+Tunable = TunableKernel | TunableFunction
 TunedGrid = Grid | Callable[[Config], Grid] | None
 
 #: A pass is left out only for a gain that is more than noise.
@@ -47,13 +48,7 @@ class Outcome(NamedTuple):
 
 
 class Search:
-    def __init__(
-        self,
-        tunable: TunableKernel | TunableFunction,
-        configs: Sequence[Config],
-        call: Call,
-        may_differ: Collection[str],
-    ) -> None:
+    def __init__(self, tunable: Tunable, configs: Sequence[Config], call: Call, may_differ: Collection[str]) -> None:
         self._tunable, self._configs, self._call, self._may_differ = tunable, configs, call, may_differ
         self._harness = Harness(call.device)
         #: Variants with the same binary and grid are one candidate.
@@ -122,10 +117,9 @@ class Search:
     def _check_workgroups(self) -> None:
         sizes = {candidate.pipeline.signature.workgroup_size for candidate in self._candidates.values()}
         if len(sizes) > 1 and self._call.groups is not None and not callable(self._call.groups):
-            raise ValueError(
-                f"the variants of {self._tunable.name} differ in workgroup size, so one number of groups cannot suit "
-                "them all: give threads=, or a function of the tuned values as groups="
-            )
+            problem = "differ in workgroup size, so one number of groups cannot suit them all"
+            advice = "give threads=, or a function of the tuned values as groups="
+            raise ValueError(f"the variants of {self._tunable.name} {problem}: {advice}")
 
     def _check_results(self, accepted: Sequence[_Choice]) -> None:
         first, *others = {self._identities[each]: each for each in accepted}.values()
@@ -133,10 +127,9 @@ class Search:
         for other in others:
             if difference := self._difference(first, expected, other):
                 values = " and ".join(str(dict(self._configs[number])) for number, _ in (first, other))
-                raise ValueError(
-                    f"the variants of {self._tunable.name} disagree: with {values}, {difference}. "
-                    "If a buffer may depend on the tuned values, name it in autotune's may_differ"
-                )
+                problem = f"the variants of {self._tunable.name} disagree: with {values}, {difference}"
+                advice = "If a buffer may depend on the tuned values, name it in autotune's may_differ"
+                raise ValueError(f"{problem}. {advice}")
 
     def _results(self, variant: _Choice) -> dict[str, Contents]:
         return self._harness.results(self._candidates[self._identities[variant]])
@@ -152,9 +145,8 @@ class Search:
         for before in (each for each in inputs if each.name in differing):
             ours, theirs = (before._replace(raw=each.get(before.name, before).raw) for each in (expected, found))
             difference = comparator.difference(ours, theirs)
-            if difference and not (
-                comparator.is_permutation(ours, theirs) and any(map(self._depends_on_order, (first, second)))
-            ):
+            reordered = difference and comparator.is_permutation(ours, theirs)
+            if difference and not (reordered and any(map(self._depends_on_order, (first, second)))):
                 return difference
         return None
 
@@ -166,9 +158,8 @@ class Search:
     def _measure(self, variants: Sequence[_Choice]) -> dict[_Choice, float]:
         """Time these variants together. Only times from one such measurement are compared."""
         identities = list(dict.fromkeys(self._identities[each] for each in variants))
-        seconds = dict(
-            zip(identities, self._harness.measure([self._candidates[each] for each in identities]), strict=True)
-        )
+        times = self._harness.measure([self._candidates[each] for each in identities])
+        seconds = dict(zip(identities, times, strict=True))
         for candidate, taken in seconds.items():
             self._seconds[candidate] = min(taken, self._seconds.get(candidate, math.inf))
         return {each: seconds[self._identities[each]] for each in variants}

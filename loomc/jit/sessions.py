@@ -13,7 +13,6 @@ from loomc.jit.kernel import Kernel
 from loomc.jit.layouts import HostArray, Mismatch
 from loomc.jit.parameters import HostCopy
 from loomc.runtime.device import Device, Pipeline, Triple
-from loomc.runtime.devices.loop_probe import load_probed
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.sessions.configuration import Configuration, Json, Routine
 from loomc.support.diagnostics import CompileError
@@ -73,11 +72,8 @@ class _Routine(Routine):
 
     def load(self, device: Device, noalias: bool) -> Pipeline:
         # The kernel's own table of pipelines would keep the session's device for as long as the module lives.
-        variant = self._kernel._variant
-        if variant is None:
-            return load_probed(device, self._kernel._code, self.signature)
         with _as_device_errors():
-            return variant._replace(noalias=noalias).load(device)
+            return self._kernel._load(device, noalias)
 
     def check_sizes(self, device: Device, sizes: Sequence[int]) -> None:
         for index, (parameter, size) in enumerate(zip(self._kernel._buffers, sizes, strict=True)):

@@ -88,6 +88,5 @@ class Constants:
         elif opcode in _SIGNED:
             signs = [1 << self._bits(each) - 1 for each in args]
             return _SIGNED[opcode](*[(self.number(each) ^ sign) - sign for each, sign in zip(args, signs, strict=True)])
-        raise CompileError(
-            "a size is computed from specialisation constants in a way that loomc cannot follow", self._name
-        )
+        problem = "a size is computed from specialisation constants in a way that loomc cannot follow"
+        raise CompileError(problem, self._name)

@@ -15,6 +15,8 @@ from loomc.driver.artifacts import Artifact, Build
 from loomc.ir import types
 from loomc.ir.types import round_up
 from loomc.jit.spirv_constants import Constants
+from loomc.runtime.devices.spirv import instructions, string
+from loomc.runtime.errors import DeviceError
 from loomc.support.diagnostics import CompileError
 
 Json = dict[str, Any]
@@ -26,12 +28,10 @@ _NAMES |= {12: "OpExtInst", 41: "OpConstantTrue", 42: "OpConstantFalse", 48: "Op
 _NAMES |= {52: "OpConstantOp", 55: "OpFunctionParameter"}
 _FEATURES = {code: name for name, code in numbers.CAPABILITIES.items() if "atomics" not in name}
 _FEATURES |= {22: "int16", 39: "int8", 4448: "storage8", 6019: "integer_dot"}
-_DECORATIONS = {code: name for name, code in numbers.DECORATIONS.items()} | {
-    3: "BufferBlock",
-    4: "RowMajor",
-    7: "MatrixStride",
-}
+_DECORATIONS = {code: name for name, code in numbers.DECORATIONS.items()}
+_DECORATIONS |= {3: "BufferBlock", 4: "RowMajor", 7: "MatrixStride"}
 _SPACES = {code: name for name, code in numbers.STORAGE_CLASSES.items()} | {0: "opaque"}
+_KINDS = {"OpTypeVector": "vector", "OpTypeMatrix": "matrix", "OpTypeArray": "array", "OpTypeRuntimeArray": "array"}
 _WORKGROUP_SIZE, _LOCAL_SIZE_ID = 25, 38
 _ATOMICS = range(numbers.OPCODES["OpAtomicLoad"], numbers.OPCODES["OpAtomicXor"] + 1)
 
@@ -45,7 +45,7 @@ def read_binary(name: str, code: bytes) -> Build:
     try:
         reader = _Reader(name, code)
         entries = [reader.describe(*each) for each in reader.entries]
-    except (LookupError, ValueError, TypeError, ZeroDivisionError, RecursionError):
+    except (DeviceError, LookupError, ValueError, TypeError, ZeroDivisionError, RecursionError):
         raise CompileError("this SPIR-V is damaged, or has a type that loomc cannot bind", name) from None
     if not entries:
         raise CompileError("this SPIR-V has no compute entry point", name)
@@ -62,17 +62,8 @@ def reads_lengths(code: bytes) -> bool:
 
 
 def _instructions(code: bytes) -> Iterator[tuple[int, tuple[int, ...]]]:
-    words, at = struct.unpack(f"<{len(code) // 4}I", code), 5
-    while at < len(words):
-        count, opcode = divmod(words[at], 1 << 16)
-        if not 0 < count <= len(words) - at:
-            raise ValueError
-        yield opcode, words[at + 1 : at + count]
-        at += count
-
-
-def _text(words: tuple[int, ...]) -> str:
-    return struct.pack(f"<{len(words)}I", *words).partition(b"\0")[0].decode(errors="replace")
+    words = struct.unpack(f"<{len(code) // 4}I", code)
+    return ((opcode, words[start:end]) for opcode, start, end in instructions(words))
 
 
 class _Reader:
@@ -102,16 +93,16 @@ class _Reader:
         if kind == "OpCapability" and operands[0] in _FEATURES:
             self.features.add(_FEATURES[operands[0]])
         elif kind == "OpSourceExtension":
-            self.may_contract |= _text(operands) == numbers.MAY_CONTRACT
-            self.features.update(["fused_fma"] * (_text(operands) == numbers.FUSED_FMA))
+            self.may_contract |= string(operands) == numbers.MAY_CONTRACT
+            self.features.update(["fused_fma"] * (string(operands) == numbers.FUSED_FMA))
         elif kind == "OpEntryPoint" and operands[0] == numbers.GL_COMPUTE:
-            self.entries.append((operands[1], _text(operands[2:])))
+            self.entries.append((operands[1], string(operands[2:])))
         elif kind.startswith("OpExecutionMode") and operands[1] in (numbers.LOCAL_SIZE, _LOCAL_SIZE_ID):
             self.sizes[operands[0]] = operands[1] == _LOCAL_SIZE_ID, operands[2:]
         elif kind in ("OpName", "OpMemberName", "OpDecorate", "OpMemberDecorate"):
             target, rest = (operands[:2], operands[2:]) if "Member" in kind else (operands[0], operands[1:])
             if "Name" in kind:
-                self.names[target] = _text(rest)
+                self.names[target] = string(rest)
             else:
                 self.decorations[target][_DECORATIONS.get(rest[0], "")] = rest[1] if rest[1:] else 1
         elif kind.startswith("OpType"):
@@ -130,21 +121,19 @@ class _Reader:
         reach, roots = self.reach[self._function], self._roots
         read: tuple[int, ...] = ()
         written: tuple[int, ...] = ()
-        if opcode in _ATOMICS or kind == "OpAtomicFAddEXT":
+        if is_atomic := opcode in _ATOMICS or kind == "OpAtomicFAddEXT":
             self._atomic(operands[0 if kind == "OpAtomicStore" else 2])
         if kind == "OpFunctionEnd":
             self._function = 0
-        elif kind == "OpAccessChain":
+        elif kind in ("OpAccessChain", "OpFunctionParameter"):
             self._pointers[operands[1]] = operands[0]
-            if operands[2] in roots:
+            if kind == "OpAccessChain" and operands[2] in roots:
                 roots[operands[1]] = roots[operands[2]]
-        elif kind == "OpFunctionParameter":
-            self._pointers[operands[1]] = operands[0]
         elif kind in ("OpLoad", "OpArrayLength", "OpAtomicLoad"):
             read = operands[2:3]
         elif kind in ("OpStore", "OpAtomicStore", "OpCopyMemory"):
             written, read = operands[:1], operands[1:2]
-        elif opcode in _ATOMICS or kind == "OpAtomicFAddEXT":
+        elif is_atomic:
             written = operands[2:3]
         elif kind == "OpExtInst":
             # `modf` and `frexp` write through a pointer.
@@ -226,15 +215,11 @@ class _Reader:
     def _variable(self, variable: int, held: int, fallback: str) -> Json:
         layout = self._layout(held, {})
         first, *others = layout["members"]
-        name = (
-            self.names.get(variable) or (not others and self.names.get((held, 0))) or self.names.get(held) or fallback
-        )
+        member = None if others else self.names.get((held, 0))
+        name = self.names.get(variable) or member or self.names.get(held) or fallback
         # A block with one member is mostly a wrapper that a compiler has added.
-        wraps = (
-            not others
-            and not first["offset"]
-            and (self.names.get((held, 0), name) == name or first["layout"]["type"] in ("array", "struct"))
-        )
+        is_alone = not others and not first["offset"]
+        wraps = is_alone and (member in (None, name) or first["layout"]["type"] in ("array", "struct"))
         return {"name": name, "layout": first["layout"] if wraps else layout}
 
     def _layout(self, held: int, marks: dict[str, int]) -> Json:
@@ -252,38 +237,20 @@ class _Reader:
                 own = self.decorations[held, index]
                 layout = self._layout(each, own)
                 offset = own.get("Offset", end or 0)
-                members.append(
-                    {"name": self.names.get((held, index)) or f"m{index}", "offset": offset, "layout": layout}
-                )
+                name = self.names.get((held, index)) or f"m{index}"
+                members.append({"name": name, "offset": offset, "layout": layout})
                 end = None if layout["size"] is None else max(end or 0, offset + layout["size"])
             members.sort(key=lambda member: member["offset"])
             align = max(member["layout"]["align"] for member in members)
-            return {
-                "type": "struct",
-                "size": end,
-                "align": align,
-                "name": self.names.get(held) or "struct",
-                "members": members,
-            }
+            name = self.names.get(held) or "struct"
+            return {"type": "struct", "size": end, "align": align, "name": name, "members": members}
         if "RowMajor" in marks:
             raise CompileError("a buffer has a row-major matrix, which loomc cannot bind", self.name)
-        element = self._layout(operands[0], marks)
-        kind = {
-            "OpTypeVector": "vector",
-            "OpTypeMatrix": "matrix",
-            "OpTypeArray": "array",
-            "OpTypeRuntimeArray": "array",
-        }[kind]
+        element, kind = self._layout(operands[0], marks), _KINDS[kind]
         count = None if not operands[1:] else self._constants.number(operands[1]) if kind == "array" else operands[1]
         given = marks.get("MatrixStride") if kind == "matrix" else self.decorations[held].get("ArrayStride")
         stride = given or round_up(element["size"], element["align"])
         if element["type"] == "struct":
             element["size"] = stride
-        return {
-            "type": kind,
-            "size": count and count * stride,
-            "align": element["align"],
-            "count": count,
-            "stride": stride,
-            "element": element,
-        }
+        size, align = count and count * stride, element["align"]
+        return {"type": kind, "size": size, "align": align, "count": count, "stride": stride, "element": element}

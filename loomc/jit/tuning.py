@@ -48,15 +48,12 @@ class Tuned:
         if not isinstance(kernel, (Kernel, Function)):
             raise TypeError(f"autotune takes a kernel, or goes above @loomc.jit, and this is a {type(kernel).__name__}")
         self.__doc__ = kernel.__doc__ if isinstance(kernel, Function) else None
-        self._configs = configs
-        self._tunable = (
-            TunableKernel(kernel, configs) if isinstance(kernel, Kernel) else TunableFunction(kernel, configs)
-        )
+        tunable = TunableKernel(kernel, configs) if isinstance(kernel, Kernel) else TunableFunction(kernel, configs)
+        self._tunable, self._configs, self._may_differ = tunable, configs, may_differ
         for name in may_differ:
-            if name not in self._tunable.names:
-                hint = suggest(name, self._tunable.names) or f"it takes {', '.join(self._tunable.names)}"
-                raise TypeError(f"{self._tunable.name} has no argument '{name}' that may differ; {hint}")
-        self._may_differ = may_differ
+            if name not in tunable.names:
+                hint = suggest(name, tunable.names) or f"it takes {', '.join(tunable.names)}"
+                raise TypeError(f"{tunable.name} has no argument '{name}' that may differ; {hint}")
         self._known: dict[Hashable, list[Outcome]] = {}
         self._tuning = forks.lock()
 
@@ -132,9 +129,8 @@ class Tuned:
             except CompileError:
                 continue
             if variant and variant.builds.cached:
-                return cache.entry_for(
-                    cache.key_for(variant.builds.job.key, variant.name, configs, self._may_differ, machine, sizes)
-                )
+                key = cache.key_for(variant.builds.job.key, variant.name, configs, self._may_differ, machine, sizes)
+                return cache.entry_for(key)
             break
         return None
 
@@ -153,18 +149,15 @@ def autotune(
             raise TypeError(f"autotune takes dicts of values, not a {type(each).__name__}: use autotune(...)(kernel)")
         if each.keys() != configs[0].keys() or each.keys() & choices:
             raise ValueError("the dicts of autotune must all have the same names, and none that is also a keyword")
-    lists = []
+    lists: list[list[Any]] = []
     for name, values in choices.items():
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise TypeError(f"autotune needs a list of values for '{name}', not {values!r}")
         lists.append([(name, value) for value in values])
         if not lists[-1]:
             raise ValueError(f"autotune has no values for '{name}'")
-    combined = [
-        MappingProxyType({**config, **dict(chosen)})
-        for config in configs or [{}]
-        for chosen in itertools.product(*lists)
-    ]
+    combinations = itertools.product(configs or [{}], *lists)
+    combined = [MappingProxyType({**config, **dict(chosen)}) for config, *chosen in combinations]
     exempt = [may_differ] if isinstance(may_differ, str) else sorted(may_differ)
     return lambda kernel: Tuned(kernel, combined, exempt)
 

@@ -31,7 +31,7 @@ class Builds:
     """One source, and what it has compiled to under the options that devices have called for."""
 
     def __init__(self, job: Job, cached: bool, likely: Device | None) -> None:
-        """The first build finds the errors and the interface. It suits the likely device, to save another."""
+        """The first build finds the errors and the interface. It is for the `likely` device, to save a second."""
         self.job, self.asked, self.cached = job, job.options, cached
         options = replace(self.suited(likely), noalias=True) if likely else self.asked
         found: list[Diagnostic] = []
@@ -46,14 +46,12 @@ class Builds:
         self._known = [(options, self.first)]
 
     def suited(self, device: Device) -> Options:
-        """A target that was asked for stays, but for what would be wrong on the device."""
+        """The options for a device. A target that was asked for is kept, less the features that the device lacks."""
         own = targets.for_device(device)
         name = own if own == "wgpu" else self.asked.target or own
-        wanted = targets.TARGETS[name]
+        wanted, actual = targets.TARGETS[name], targets.TARGETS[own]
         missing = ("dot4",) * (wanted.dot4 and "integer_dot" not in device.features)
-        missing += tuple(
-            flag for flag in targets.PROMISES if getattr(wanted, flag) and not getattr(targets.TARGETS[own], flag)
-        )
+        missing += tuple(flag for flag in targets.PROMISES if getattr(wanted, flag) and not getattr(actual, flag))
         missing += (*sorted(_EMULATED - device.features), *["long_loops"] * bool(device.limits.loop_iterations))
         target = self.asked.target if wanted is targets.GENERIC else name
         controls = tuple(sorted(targets.FLOAT_CONTROLS & device.features))
@@ -122,9 +120,8 @@ class KernelVariant(NamedTuple):
             options = self._without_f64(device, options)
             signature = signature_of(self.builds.get(options).kernels[self.name])
         if "f16" in signature.features and (lacks := (signature.features - device.features) & _HALF_FEATURES):
-            warn(
-                Diagnostic("warning", f"{device.name} has no {min(lacks)}, so kernel '{self.name}' emulates f16", None)
-            )
+            message = f"{device.name} has no {min(lacks)}, so kernel '{self.name}' emulates f16"
+            warn(Diagnostic("warning", message, None))
             missing = options.missing + ("storage16",) * ("storage16" not in device.features)
             options = replace(options, f16="emulated", missing=missing)
         return options

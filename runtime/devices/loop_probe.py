@@ -7,7 +7,7 @@ loop after one, so a last loop of two iterations tells whether that has happened
 from __future__ import annotations
 
 import struct
-from itertools import count
+from itertools import count, islice
 
 from loomc.runtime import failures
 from loomc.runtime.device import Device, Pipeline, Signature
@@ -99,9 +99,8 @@ def _add_probe(header: list[int], body: list[_Instruction], name: str, slot: int
         if each[0] in (_OPS["ExecutionMode"], _OPS["ExecutionModeId"]) and each[1] == old:
             each[1] = entry[2]
     _, void, _, _, prototype = next(each for each in body if each[0] == _OPS["Function"] and each[2] == old)
-    start, head, step, after, report, end, call, place, seen, clear, goal, done, more, again, short, fails = (
-        next(ids) for _ in range(16)
-    )
+    start, head, step, after, report, end = islice(ids, 6)
+    call, place, seen, clear, goal, done, more, again, short, fails = islice(ids, 10)
     # The goal comes from memory, so that the driver cannot work the loop out.
     function = [
         *(_op("Function", void, entry[2], 0, prototype), _op("Label", start), _op("FunctionCall", void, call, old)),
@@ -111,11 +110,8 @@ def _add_probe(header: list[int], body: list[_Instruction], name: str, slot: int
         *(_op("ULessThan", truth, again, done, goal), _op("LoopMerge", after, step, _DONT_UNROLL)),
         _op("BranchConditional", again, step, after),
         *(_op("Label", step), _op("IAdd", word, more, done, one), _op("Branch", head)),
-        *(
-            _op("Label", after),
-            _op("ULessThan", truth, short, done, two),
-            _op("LogicalAnd", truth, fails, short, clear),
-        ),
+        _op("Label", after),
+        *(_op("ULessThan", truth, short, done, two), _op("LogicalAnd", truth, fails, short, clear)),
         *(_op("SelectionMerge", end, 0), _op("BranchConditional", fails, report, end)),
         *(_op("Label", report), _op("Store", place, failure), _op("Branch", end)),
         *(_op("Label", end), _op("Return"), _op("FunctionEnd")),

@@ -64,6 +64,9 @@ class WgpuBuffer(Buffer):
         self.padding: int = handle.size - nbytes
 
 
+_Buffers = Sequence[WgpuBuffer]
+
+
 class WgpuPipeline(Pipeline):
     def __init__(
         self, device: WgpuDevice, signature: Signature, handle: Any, groups: list[Any], writable: set[Binding]
@@ -151,15 +154,14 @@ class WgpuDevice(Device):
 
     def _compile(self, code: str | bytes, signature: Signature, constants: dict[str, float]) -> WgpuPipeline:
         writable = {each for each in signature.bindings if each.written}
+        pushed = round_up(signature.immediate_bytes, 4)
         storage = {(each.group, each.binding): each for each in signature.bindings if not each.uniform}
         with self._lock, self._calling(f"compile kernel '{signature.entry}'"):
             module = self._device.create_shader_module(code=code)
             stage = {"module": module, "entry_point": signature.entry, "constants": constants}
             while True:
                 groups = self._group_layouts(signature.bindings, writable)
-                layout = self._device.create_pipeline_layout(
-                    bind_group_layouts=groups, immediate_size=round_up(signature.immediate_bytes, 4)
-                )
+                layout = self._device.create_pipeline_layout(bind_group_layouts=groups, immediate_size=pushed)
                 try:
                     handle = self._device.create_compute_pipeline(layout=layout, compute=stage)
                 except wgpu.GPUValidationError as error:
@@ -184,9 +186,8 @@ class WgpuDevice(Device):
         if round_up(nbytes, 4) > largest:
             raise OutOfMemory(f"cannot allocate {nbytes} bytes: a buffer on {self.name} holds at most {largest}")
         with self._lock, self._calling(f"allocate {nbytes} bytes"):
-            return WgpuBuffer(
-                self, nbytes, self._device.create_buffer(size=round_up(nbytes, 4) or _EMPTY_BYTES, usage=_USAGE)
-            )
+            handle = self._device.create_buffer(size=round_up(nbytes, 4) or _EMPTY_BYTES, usage=_USAGE)
+            return WgpuBuffer(self, nbytes, handle)
 
     def _write(self, buffer: WgpuBuffer, data: memoryview, offset: int) -> None:
         with self._lock, self._calling("write a buffer"):
@@ -232,13 +233,11 @@ class WgpuDevice(Device):
         with self._lock, self._encoding("clear a buffer"):
             self._open().clear_buffer(buffer.handle)
 
-    def _dispatch(
-        self, pipeline: WgpuPipeline, buffers: Sequence[WgpuBuffer], immediates: bytes, groups: Triple
-    ) -> None:
+    def _dispatch(self, pipeline: WgpuPipeline, buffers: _Buffers, immediates: bytes, groups: Triple) -> None:
         self._start(pipeline, buffers, immediates, lambda compute: compute.dispatch_workgroups(*groups))
 
     def _dispatch_indirect(
-        self, pipeline: WgpuPipeline, buffers: Sequence[WgpuBuffer], immediates: bytes, grid: WgpuBuffer, offset: int
+        self, pipeline: WgpuPipeline, buffers: _Buffers, immediates: bytes, grid: WgpuBuffer, offset: int
     ) -> None:
         with self._lock, self._calling(f"dispatch kernel '{pipeline.signature.entry}'"):
             # WebGPU forbids reading the counts from a buffer that the kernel may write.
@@ -246,7 +245,7 @@ class WgpuDevice(Device):
             self._start(pipeline, buffers, immediates, lambda compute: compute.dispatch_workgroups_indirect(counts, 0))
 
     def _start(
-        self, pipeline: WgpuPipeline, buffers: Sequence[WgpuBuffer], immediates: bytes, start: Callable[[Any], None]
+        self, pipeline: WgpuPipeline, buffers: _Buffers, immediates: bytes, start: Callable[[Any], None]
     ) -> None:
         bound = list(zip(pipeline.signature.bindings, buffers, strict=True))
         if pipeline.write and (padded := [((at.group, at.binding), of.padding) for at, of in bound if of.padding]):
@@ -263,10 +262,8 @@ class WgpuDevice(Device):
                     # WebGPU forbids binding one buffer both writable and read-only.
                     handle = self._snapshot(handle, 0, handle.size)
                 entries[binding.group].append({"binding": binding.binding, "resource": {"buffer": handle}})
-            sets = [
-                self._device.create_bind_group(layout=layout, entries=own)
-                for layout, own in zip(pipeline.groups, entries, strict=True)
-            ]
+            groups = zip(pipeline.groups, entries, strict=True)
+            sets = [self._device.create_bind_group(layout=layout, entries=own) for layout, own in groups]
             compute = self._open().begin_compute_pass()
             compute.set_pipeline(pipeline.handle)
             for number, each in enumerate(sets):

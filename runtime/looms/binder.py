@@ -47,7 +47,7 @@ class Binder:
         raise DeviceError(f"converting {source} to {target} needs a compiler: use a device from loomc.device")
 
     def guard(self) -> Pipeline | None:
-        """The kernel that `indirect.Guard` dispatches. Without one, the counts of indirect dispatches are trusted."""
+        """The kernel that `dispatches.Guard` dispatches. Without one, the counts of indirect dispatches are trusted."""
         return None
 
 

@@ -1,11 +1,14 @@
-"""A compact list of dispatches."""
+"""A compact list of dispatches, and the guard that is dispatched before each indirect one."""
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from loomc.runtime.device import Buffer, Pipeline
+from loomc.runtime.device import Buffer, Device, Pipeline, Triple
+from loomc.runtime.errors import LoomError
+from loomc.runtime.failures import ReadbackWord
 from loomc.runtime.transfers import Command
 
 
@@ -42,13 +45,35 @@ class DispatchList:
 
     def rebound(self, old: Buffer, new: Buffer) -> DispatchList | None:
         """The same with one buffer in place of another, if it uses that."""
-        changed = {
-            bound: Bound(bound.pipeline, tuple(new if each is old else each for each in bound.buffers))
-            for bound in set(self.items[::3])
-            if old in bound.buffers
-        }
-        if not changed:
+        users = [bound for bound in set(self.items[::3]) if old in bound.buffers]
+        if not users:
             return None
+        changed = {at: Bound(at.pipeline, tuple(new if each is old else each for each in at.buffers)) for at in users}
         items = self.items.copy()
         items[::3] = [changed.get(each, each) for each in items[::3]]
         return DispatchList(items)
+
+
+class Guard:
+    """Checks the counts of a loom's indirect dispatches, on the device.
+
+    Counts beyond the device's limits can hang it, and the bits of the float 1.0 are such a count.
+    """
+
+    def __init__(self, device: Device, pipeline: Pipeline, control: Buffer) -> None:
+        self._device, self.counts = device, device.allocate(control.nbytes)
+        #: How many dispatches were skipped.
+        self._skipped = ReadbackWord(device)
+        self._bound = Bound(pipeline, (control, self.counts, self._skipped.buffer))
+        self._reported = 0
+
+    def dispatch(self, word: int, most: Triple) -> tuple[Bound, bytes, Triple]:
+        """The dispatch that copies the counts at a word of control to `counts`, or zeros if they exceed `most`."""
+        return self._bound, struct.pack("<4I", word, *most), (1, 1, 1)
+
+    def check(self) -> None:
+        """Raise if a dispatch has been skipped since the last call."""
+        if (skipped := self._skipped.read()) != self._reported:
+            self._reported = skipped
+            most = self._device.limits.max_groups
+            raise LoomError(f"an indirect dispatch was skipped: its counts must be u32 within {most}, and not floats")

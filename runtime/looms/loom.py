@@ -14,8 +14,7 @@ from loomc.runtime.errors import LoomError
 from loomc.runtime.failures import Status
 from loomc.runtime.grids import Grid, workgroups
 from loomc.runtime.looms import words
-from loomc.runtime.looms.dispatches import Bound, DispatchList
-from loomc.runtime.looms.indirect import Guard
+from loomc.runtime.looms.dispatches import Bound, DispatchList, Guard
 from loomc.runtime.looms.program import Launcher, Program
 from loomc.runtime.looms.resource import Container, at_least
 from loomc.runtime.looms.words import Words
@@ -115,9 +114,8 @@ class Loom(Launcher):
         """A view of one register of one instance."""
         instances, size = self._shape.instances, self._shape.reg_size
         if not (0 <= instance < instances and 0 <= number < REGISTERS):
-            raise IndexError(
-                f"there is no register {number} of instance {instance}: the last is {REGISTERS - 1} of {instances - 1}"
-            )
+            last = f"the last is {REGISTERS - 1} of {instances - 1}"
+            raise IndexError(f"there is no register {number} of instance {instance}: {last}")
         start = (REGISTERS * instance + number) * size
         return self.registers[start : start + size]
 
@@ -125,9 +123,9 @@ class Loom(Launcher):
         """Replace the heap, also for programs that are already built. A device array is shared, and not copied."""
         self._check()
         shared = words.of_array(self._binder, values)
-        if shared is not None and words.needs_conversion(shared.precision, self.precision):
-            raise TypeError(f"a heap of {self.precision} can share an array of uint32, not of float32")
         if shared is not None:
+            if words.needs_conversion(shared.precision, self.precision):
+                raise TypeError(f"a heap of {self.precision} can share an array of uint32, not of float32")
             self._replace_heap(4 * len(shared), shared._find(), self.precision)
         elif isinstance(values, Words):
             self._replace_heap(4 * values._size_as(self.precision), values, self.precision)
@@ -188,10 +186,8 @@ class Loom(Launcher):
         needs = zip(pipeline.signature.bindings, slots, buffers, self._binder.needs(pipeline), strict=True)
         for binding, slot, buffer, (least, floats) in needs:
             if floats and BUFFERS[slot] not in ("metrics", "control") and words.needs_conversion("f32", self.precision):
-                raise TypeError(
-                    f"{kernel} takes the {BUFFERS[slot]} as f32, but the loom holds {self.precision}: "
-                    "declare them as u32, and unpack the words"
-                )
+                problem = f"{kernel} takes the {BUFFERS[slot]} as f32, but the loom holds {self.precision}"
+                raise TypeError(f"{problem}: declare them as u32, and unpack the words")
             # Existing binaries list binding 4 without using it, and get an empty array.
             if slot == _HEAP and (binding.written or binding.name == "heap"):
                 least = max(least, 4)
@@ -220,12 +216,8 @@ class Loom(Launcher):
             self._pending.items += bound, immediates, (control, 4 * at._start)
         else:
             most = (bound.pipeline if isinstance(bound.pipeline, ImplicitArgs) else self._device.limits).max_groups
-            self._pending.items += (
-                *self._guard.dispatch(at._start, most),
-                bound,
-                immediates,
-                (self._guard.counts, 4 * at._start),
-            )
+            check = self._guard.dispatch(at._start, most)
+            self._pending.items += *check, bound, immediates, (self._guard.counts, 4 * at._start)
 
     def _replace_heap(self, size: int, values: Buffer | ArrayLike | Words, precision: str) -> None:
         with self._lock:
@@ -290,10 +282,8 @@ def _slots(pipeline: Pipeline) -> list[int]:
             place = f"binding {each.binding} of group {each.group}"
             raise ValueError(f"{kernel} has '{each.name}' at {place}, and a loom has bindings 0 to 4 of group 0")
         if each.name in BUFFERS and each.name != BUFFERS[each.binding]:
-            raise ValueError(
-                f"{kernel} has '{each.name}' at the binding of {BUFFERS[each.binding]}: "
-                f"move it, or name all of its buffers from {', '.join(BUFFERS)}"
-            )
+            advice = f"move it, or name all of its buffers from {', '.join(BUFFERS)}"
+            raise ValueError(f"{kernel} has '{each.name}' at the binding of {BUFFERS[each.binding]}: {advice}")
     return [each.binding for each in bindings]
 
 

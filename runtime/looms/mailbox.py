@@ -84,9 +84,8 @@ class Mailbox(Resource):
                     self._receivers.append(target._loom)
                 while (count := self._try_receive(target)) is None:
                     if deadline.endless and self._is_starved(set()):
-                        raise LoomError(
-                            "deadlock: every sender of the mailbox is closed, or waits for mail in a circle"
-                        )
+                        problem = "every sender of the mailbox is closed, or waits for mail in a circle"
+                        raise LoomError(f"deadlock: {problem}")
                     self._pause(deadline, "the mailbox is empty")
                 return count
             finally:
@@ -150,9 +149,8 @@ class Mailbox(Resource):
 
     def _check_words(self, given: Words) -> None:
         if not isinstance(given, Words):
-            raise TypeError(
-                f"mail goes from and to a loom's words, as in loom.globals[0:4], not {type(given).__name__}"
-            )
+            kind = type(given).__name__
+            raise TypeError(f"mail goes from and to a loom's words, as in loom.globals[0:4], not {kind}")
         if given._binder.device is not self._device:
             raise ValueError("the loom and the mailbox are on different devices")
 
@@ -174,8 +172,7 @@ class Mailbox(Resource):
 
 def check_delivery(message: Words, target: Words, convert: bool) -> None:
     if words.needs_conversion(message.precision, target.precision) and not convert:
-        raise ValueError(
-            f"the message is {message.precision}, not {target.precision}, and the mailbox does not convert"
-        )
+        problem = f"the message is {message.precision}, not {target.precision}"
+        raise ValueError(f"{problem}, and the mailbox does not convert")
     if (count := message._size_as(target.precision)) > len(target):
         raise ValueError(f"the message takes {count} words, and there is room for {len(target)}")

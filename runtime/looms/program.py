@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 import time
 import weakref
-from typing import Self
 
 from loomc.runtime.device import Recording
 from loomc.runtime.errors import LoomError
 from loomc.runtime.failures import Status
-from loomc.runtime.looms.dispatches import DispatchList
-from loomc.runtime.looms.indirect import Guard
+from loomc.runtime.looms.dispatches import DispatchList, Guard
 from loomc.runtime.looms.resource import Container, Resource
 from loomc.runtime.waiting import SLICE_SECONDS, Deadline, Fence
+from loomc.support.closing import Closing
 
 
 class Launcher(Resource):
@@ -87,7 +86,7 @@ class Launcher(Resource):
         return max(self._launched_at + self._pace - time.monotonic(), 0)
 
 
-class Program:
+class Program(Closing):
     """A sequence of dispatches that runs in one submission. `Loom.build` makes one.
 
     Each dispatch keeps its scalars, and sees the effects of those before it.
@@ -106,13 +105,6 @@ class Program:
 
     def __repr__(self) -> str:
         return "<closed program>" if self._closed else f"<program of {len(self)} dispatches>"
-
-    def __enter__(self) -> Self:
-        """Use the program in a `with` block, which closes it at the end."""
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def launch(self) -> None:
         """Start the program as soon as the loom's pace allows, and return without waiting for it."""

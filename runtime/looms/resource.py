@@ -5,14 +5,15 @@ from __future__ import annotations
 import operator
 import threading
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from loomc.runtime.errors import DeviceError, LoomError, OutOfMemory, OverBudget
 from loomc.runtime.looms.binder import Binder
 from loomc.runtime.looms.scheduler import Scheduler
 from loomc.support import forks
+from loomc.support.closing import Closing
 
 #: A loom that has been parked for this long may be closed to make room.
 RECLAIM_SECONDS = 5.0
@@ -42,7 +43,7 @@ class Context:
             raise LoomError("looms cannot boot, run or send mail while the device is recording")
 
 
-class Resource(ABC):
+class Resource(Closing):
     """A loom, a mailbox, a stack or a pool."""
 
     _noun: str
@@ -62,13 +63,6 @@ class Resource(ABC):
     @abstractmethod
     def nbytes(self) -> int:
         """The bytes of device memory that it holds."""
-
-    def __enter__(self) -> Self:
-        """Use it in a `with` block, which closes it at the end."""
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Free it once the work that uses it is done. Closing twice is harmless. Other uses raise `LoomError`."""

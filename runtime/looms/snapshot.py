@@ -7,10 +7,10 @@ Checkpoints store both, so a later release must take every form that an earlier 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,9 +26,68 @@ Form = dict[str, Any]
 Bits = NDArray[np.uint32]
 
 
+class Checkpointer:
+    """Reads and restores the state of looms, mailboxes, stacks and pools. `octozip.checkpoint` is built on it.
+
+    Use it in a `with` block. There no other thread can launch the resources' programs or move their mail, so all that
+    is read belongs to one moment.
+    """
+
+    def __init__(self, resources: Iterable[Resource]) -> None:
+        self._at_rest = _at_rest(list(resources))
+        self._stored: dict[object, str] = {}
+
+    def __enter__(self) -> Self:
+        """Lock the resources' pools, and raise if a resource is closed or a stack is running."""
+        self._at_rest.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._at_rest.__exit__(None, None, None)
+
+    def describe(self, resource: Resource, name: str, store: Callable[[str, Words], str]) -> Form:
+        """Return a resource's state as a dict that JSON can hold.
+
+        `store` is called with a suggested name and the words of each buffer, and returns the name that it has saved
+        them under. A heap that several looms share is stored only once.
+        """
+
+        def keep(part: str | int, words: Words) -> str:
+            key = words._find(), words._start
+            if key not in self._stored:
+                self._stored[key] = store(f"{name}.{part}", words)
+            return self._stored[key]
+
+        if isinstance(resource, Loom):
+            buffers = {each: keep(each, getattr(resource, each)) for each in BUFFERS}
+            resource._check_results()
+            return {**_outline(resource), "dispatches": resource.dispatches, "buffers": buffers}
+        if isinstance(resource, Mailbox):
+            waiting = enumerate(resource._waiting())
+            mail = [{"words": keep(at, each), "precision": each.precision} for at, each in waiting]
+            return {**_outline(resource), "sent": resource.sent, "mail": mail}
+        assert isinstance(resource, Owner)
+        if isinstance(resource, Stack):
+            resource._check_healthy()
+        inner = [self.describe(each, f"{name}.{at}", store) for at, each in enumerate(resource._children)]
+        return {**_outline(resource), "members": inner}
+
+    def prepare_restore(
+        self, states: Iterable[tuple[Resource, str, Form]], load: Callable[[str], Bits]
+    ) -> Callable[[], None]:
+        """Check that saved states fit their resources, and return a function that restores them all.
+
+        Each state is a resource, its name for messages, and a dict from `describe`. `load` returns the uint32 array
+        that was stored under a name. Nothing changes until the returned function is called.
+        """
+        restoration = _Restoration(load)
+        for resource, name, form in states:
+            restoration.add(resource, name, form)
+        return restoration.apply
+
+
 @contextmanager
-def at_rest(resources: Collection[Resource]) -> Iterator[None]:
-    """Keep other threads from launching programs or moving mail, so that the block reads a consistent state."""
+def _at_rest(resources: Collection[Resource]) -> Iterator[None]:
     with ExitStack() as locks:
         for context in sorted({each._context for each in resources}, key=id):
             locks.enter_context(context.lock)
@@ -40,23 +99,6 @@ def at_rest(resources: Collection[Resource]) -> Iterator[None]:
         yield
 
 
-def describe(resource: Resource, name: str, keep: Callable[[str, Words], str]) -> Form:
-    """The form of a resource. `keep` stores some words under a suggested name, and returns the name it used."""
-    if isinstance(resource, Loom):
-        buffers = {each: keep(f"{name}.{each}", getattr(resource, each)) for each in BUFFERS}
-        resource._check_results()
-        return {**_outline(resource), "dispatches": resource.dispatches, "buffers": buffers}
-    if isinstance(resource, Mailbox):
-        waiting = enumerate(resource._waiting())
-        mail = [{"words": keep(f"{name}.{at}", each), "precision": each.precision} for at, each in waiting]
-        return {**_outline(resource), "sent": resource.sent, "mail": mail}
-    assert isinstance(resource, Owner)
-    if isinstance(resource, Stack):
-        resource._check_healthy()
-    inner = [describe(each, f"{name}.{at}", keep) for at, each in enumerate(resource._children)]
-    return {**_outline(resource), "members": inner}
-
-
 def _outline(resource: Resource) -> Form:
     """What must be the same in the resource that is saved and in the one that is restored."""
     if isinstance(resource, Loom):
@@ -66,7 +108,7 @@ def _outline(resource: Resource) -> Form:
     return {"kind": resource._noun}
 
 
-class Restoration:
+class _Restoration:
     """Checks that snapshots fit their resources, and changes nothing until `apply`."""
 
     def __init__(self, find: Callable[[str], Bits]) -> None:

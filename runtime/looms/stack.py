@@ -179,9 +179,7 @@ class Stack(Owner):
             self._check_peer(mailbox, Mailbox)
             source = self.main.globals if source is None else source
             mailbox._check_message(source)
-            fed = [
-                (each, port) for each in self._root._within(Stack) for port in each._inputs if port.mailbox is mailbox
-            ]
+            fed = [(each, port) for each in self._stacks() for port in each._inputs if port.mailbox is mailbox]
             _check_acyclic([self], [each for each, _ in fed])
             for _, port in fed:
                 port.sources.append(self)
@@ -196,9 +194,7 @@ class Stack(Owner):
             self._check_peer(mailbox, Mailbox)
             target = self.main.globals if target is None else target
             mailbox._check_words(target)
-            sources = [
-                each for each in self._root._within(Stack) if any(out.mailbox is mailbox for out in each._outputs)
-            ]
+            sources = [each for each in self._stacks() if any(out.mailbox is mailbox for out in each._outputs)]
             _check_acyclic(sources, [self])
             replaced = [each for each in self._inputs if _overlap(each.words, target)]
             if not all(each.mailbox.closed or _is_spent(each, closed=True) for each in replaced):
@@ -266,13 +262,11 @@ class Stack(Owner):
         with self._lock:
             if set(self._state()) != set(checkpoint):
                 raise ValueError(f"the checkpoint is not of {len(self.looms)} looms")
-            saved = [
-                (loom, {name: np.asarray(checkpoint[f"{at}.{name}"]) for name in BUFFERS})
-                for at, loom in enumerate(self.looms)
-            ]
-            for at, (loom, buffers) in enumerate(saved):
-                loom._check_fit(str(at), buffers)
-            for loom, buffers in saved:
+            looms = self.looms
+            saved = [{name: np.asarray(checkpoint[f"{at}.{name}"]) for name in BUFFERS} for at in range(len(looms))]
+            for at, loom in enumerate(looms):
+                loom._check_fit(str(at), saved[at])
+            for loom, buffers in zip(looms, saved, strict=True):
                 loom._restore(buffers)
 
     def _state(self) -> dict[str, Words]:
@@ -280,6 +274,10 @@ class Stack(Owner):
             self._check()
             self._check_idle()
             return {f"{at}.{name}": getattr(loom, name) for at, loom in enumerate(self.looms) for name in BUFFERS}
+
+    def _stacks(self) -> list[Stack]:
+        """All the stacks of the pool."""
+        return self._root._within(Stack)
 
     def _own_looms(self) -> list[Loom]:
         return [each for each in self._children if isinstance(each, Loom)]
@@ -344,7 +342,7 @@ class Stack(Owner):
         with self._lock:
             self._check_healthy()
             self._context.check_not_recording()
-            outcome = self._context.scheduler.frame(self._root._within(Stack))
+            outcome = self._context.scheduler.frame(self._stacks())
             done = all([each._is_done() for each in (self, *self._within(Stack))])
             self._check_healthy()
             return done, outcome
@@ -367,7 +365,7 @@ class Stack(Owner):
         self._context.changed.notify_all()
 
     def _consumers(self) -> list[Stack]:
-        return [each for each in self._root._within(Stack) if any(self in port.sources for port in each._inputs)]
+        return [each for each in self._stacks() if any(self in port.sources for port in each._inputs)]
 
     def _check_healthy(self) -> None:
         self._check()
@@ -387,7 +385,7 @@ class Stack(Owner):
         self._runs.clear()
         # Its producers go on without it.
         own = [each.mailbox for each in self._inputs if each.mailbox._owner is self]
-        for stack in self._root._within(Stack):
+        for stack in self._stacks():
             stack._outputs = [each for each in stack._outputs if each.mailbox not in own]
         self._inputs, self._outputs, self._fence = [], [], None
         super()._release()

@@ -155,7 +155,6 @@ class DeviceBackend(Backend):
         return memory
 
     def unmap(self, memory: Array) -> None:
-        """Free an array that `map` returned."""
         del self._mapped[id(memory)]
 
     def reset(self) -> None:

@@ -93,12 +93,12 @@ class Status:
         if isinstance(cause, Refusal):
             error.category = cause.category
             return error
+        error.__cause__ = cause
         if kind is not SessionError:
-            error.category, error.__cause__ = "kernel", cause
+            error.category = "kernel"
             return error
         error.category, error.fatal = next(row[1:] for row in _KINDS if isinstance(cause, row[0]))
         error.code = getattr(cause, "code", None) if isinstance(cause, DeviceError) else None
-        error.__cause__ = cause
         if error.fatal:
             error.state = "failed"
             # A copy, since the one that is raised gathers its callers' frames.

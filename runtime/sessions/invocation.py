@@ -60,18 +60,14 @@ class Invocation:
         for (i, first), (j, second) in combinations(enumerate(given[: len(bindings)]), 2):
             apart = (self.written[i] or self.written[j]) and self.buffers[i] is not self.buffers[j]
             if apart and _overlap(first, second):
-                raise ValueError(
-                    f"argument '{bindings[j].name}' of {routine.name} overlaps '{bindings[i].name}', and the kernel "
-                    "writes one of them: pass one object for one buffer, or a copy for two"
-                )
+                problem = f"argument '{bindings[j].name}' of {routine.name} overlaps '{bindings[i].name}'"
+                advice = "pass one object for one buffer, or a copy for two"
+                raise ValueError(f"{problem}, and the kernel writes one of them: {advice}")
 
     def _copies(self, values: Sequence[Any]) -> list[Any]:
         """Copy the arguments. An object that appears twice is copied once, except bytes, which Python may intern."""
-        copies = copy.deepcopy(list(values))
-        return [
-            bytearray(value) if writes and isinstance(value, bytes) else value
-            for value, writes in zip(copies, self.written, strict=True)
-        ]
+        pairs = zip(copy.deepcopy(list(values)), self.written, strict=True)
+        return [bytearray(value) if writes and isinstance(value, bytes) else value for value, writes in pairs]
 
     def mapped(self) -> list[tuple[MappedArray, bool]]:
         """Its mapped arrays, and whether it writes each."""
@@ -82,10 +78,8 @@ class Invocation:
         """The outputs, and the device's timestamps."""
         routine = self.routine
         raw = [each._region.raw if isinstance(each, MappedArray) else each.raw for each in self.buffers]
-        entry = routine.signature.entry
-        stamps = backend.run(
-            Launch(routine.name, entry, raw, self.written, self.immediates, self.groups, self.core, timed)
-        )
+        names = routine.name, routine.signature.entry
+        stamps = backend.run(Launch(*names, raw, self.written, self.immediates, self.groups, self.core, timed))
         outputs = {}
         for binding, each in zip(routine.signature.bindings, self.buffers, strict=True):
             if binding.written and isinstance(each, MappedArray):

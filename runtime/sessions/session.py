@@ -23,7 +23,7 @@ import numpy as np
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.grids import Grid
 from loomc.runtime.sessions.backends import Backend
-from loomc.runtime.sessions.comparison import Comparison, Policy, compare
+from loomc.runtime.sessions.comparison import Comparison, Policy, compare, leaves
 from loomc.runtime.sessions.configuration import Json, configuration_of
 from loomc.runtime.sessions.connection import Connection, Epoch
 from loomc.runtime.sessions.dispatcher import Dispatcher, Request, log
@@ -32,7 +32,6 @@ from loomc.runtime.sessions.invocation import Invocation, Result
 from loomc.runtime.sessions.memory import MappedArray, Region
 from loomc.runtime.sessions.report import Report, digest
 from loomc.runtime.sessions.telemetry import Span, Telemetry, Timing
-from loomc.runtime.sessions.values import leaves
 from loomc.support.paths import write_whole
 
 T = TypeVar("T")
@@ -74,9 +73,8 @@ class Session:
         required = [require] if isinstance(require, str) else list(require)
         try:
             self._dispatcher.start()
-            self._services: frozenset[str] = self._dispatcher.call(
-                Request(lambda: connection.connect(required), timeout)
-            )
+            request = Request(lambda: connection.connect(required), timeout)
+            self._services: frozenset[str] = self._dispatcher.call(request)
             # At exit the latest finaliser runs first, so this one runs before that of the device.
             weakref.finalize(self, self._dispatcher.close, False)
         except BaseException:
@@ -206,7 +204,7 @@ class Session:
                     expected = Invocation(routine, given, groups, threads, core).run(oracle, False)[0]
                 else:
                     expected = _expected(invocation, given, returned)
-                actual = {name: _contents(value) for name, value in result.outputs.items()}
+                actual = {name: v[...] if isinstance(v, MappedArray) else v for name, v in result.outputs.items()}
                 comparison = compare(routine.name, policy, actual, expected)
         except Exception as error:
             problem = f"there is no verdict, after a {type(error).__name__}"
@@ -306,10 +304,8 @@ class Session:
             failed = isinstance(outcome, SessionError)
             self._report.count(epoch.number, kernel, failed, digest(id) if failed else checksum)
             if started is not None and (trace or perf):
-                host, error = (started, perf_counter_ns()), str(outcome) if failed else None
-                span = Span(
-                    epoch.number, kernel, number, thread.name, submitted, host, None if failed else stamps, error
-                )
+                times = submitted, (started, perf_counter_ns()), None if failed else stamps
+                span = Span(epoch.number, kernel, number, thread.name, *times, str(outcome) if failed else None)
                 self._telemetry.add(span, trace, perf)
 
         # Mapped memory is how invocations see each other, so those that use it keep their place.
@@ -326,10 +322,6 @@ def _count(name: str, value: Any) -> int | None:
         if operator.index(value) >= 0:
             return operator.index(value)
     raise ValueError(f"{name} must be an integer that is not negative, not {value!r}")
-
-
-def _contents(value: Any) -> Any:
-    return value[...] if isinstance(value, MappedArray) else value
 
 
 def _expected(invocation: Invocation, given: Sequence[Any], returned: Any) -> dict[str, Any]:

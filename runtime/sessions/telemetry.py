@@ -68,10 +68,9 @@ class Telemetry:
     def trace(self) -> dict[str, Any]:
         with self._lock:
             spans, changes = list(self._spans), [*self._changes, (0, perf_counter_ns())]
-        events: list[dict[str, Any]] = [
-            {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
-            for pid, name in ((_HOST, "host"), (_DEVICE, self._backend))
-        ]
+        events: list[dict[str, Any]] = []
+        for pid, name in ((_HOST, "host"), (_DEVICE, self._backend)):
+            events.append({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}})
         for name, (pid, tid) in _TRACKS.items():
             events.append({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}})
         for (epoch, start), (_, end) in pairwise(changes):

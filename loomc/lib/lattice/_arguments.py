@@ -55,7 +55,7 @@ def chunks(count: int) -> Iterator[slice]:
 
 
 def third_row(rows: Array) -> Array:
-    """Of matrices of SU(3), from the first two."""
+    """The third row of SU(3) matrices, from their first two."""
     return np.asarray(np.cross(rows[..., 0, :], rows[..., 1, :]).conj())
 
 

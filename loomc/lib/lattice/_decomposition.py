@@ -105,13 +105,8 @@ class Decomposition:
         for domain in self.domains.values():
             domain.pack()
         # Messages between two ranks arrive in order, so both list them by source and then by target.
-        pairs = {
-            pair
-            for own, domain in self.domains.items()
-            for peer in domain.block.halos
-            for pair in ((own, peer), (peer, own))
-        }
-        for source, target in sorted(pairs):
+        pairs = {(own, peer) for own, domain in self.domains.items() for peer in domain.block.halos}
+        for source, target in sorted(pairs | {(peer, own) for own, peer in pairs}):
             sender, receiver = self.domains.get(source), self.domains.get(target)
             if receiver is None:
                 outgoing.append(self.domains[source].packed(target).numpy())

@@ -80,7 +80,7 @@ class Domain:
         self._pool.close()
 
     def dispatch(self, name: str, count: int | None = None, **scalars: Any) -> int:
-        """Over `count` sites, by default its own. Gives the number of workgroups that have any."""
+        """Dispatch a kernel over `count` sites, by default its own, and return how many workgroups have sites."""
         variant = self._variant if name in _ASK_FOR_NEIGHBORS else self._variant._replace(inline=None)
         # The wgpu device cannot promise strict arithmetic.
         kernel = _kernel(name, variant, self.device.kind != "wgpu")
@@ -105,7 +105,7 @@ class Domain:
         self._kept[1].launch()
 
     def total(self, groups: int) -> float:
-        """Of the sums that the last kernel left."""
+        """Add up the partial sums that the last kernel's workgroups left."""
         return float(self.launched().metrics.bits[: 2 * groups].numpy().view(np.float64).sum())
 
     def set_keys(self, keys: Array) -> None:

@@ -105,11 +105,8 @@ def write_nersc(
     further = {**_LABELS, **(header or {})}
     lines |= {key: value for key, value in further.items() if key not in lines and key not in _OTHER_SUMS}
     for key, value in lines.items():
-        if (
-            not re.fullmatch(r"[\w.-]+", str(key))
-            or not str(value).replace("\t", " ").isprintable()
-            or "END_HEADER" in f"{key} {value}"
-        ):
+        is_legal = re.fullmatch(r"[\w.-]+", str(key)) and str(value).replace("\t", " ").isprintable()
+        if not is_legal or "END_HEADER" in f"{key} {value}":
             raise ValueError(f"a NERSC header cannot have the line {f'{key} = {value}'!r}")
     text = "".join(["BEGIN_HEADER\n", *(f"{key} = {value}\n" for key, value in lines.items()), "END_HEADER\n"]).encode()
     if len(text) > _HEADER_BYTES:
@@ -163,7 +160,7 @@ def _places(numbering: Numbering) -> Array:
 
 
 def _measures(links: Array, dims: Dims) -> dict[str, float]:
-    """Of links in a file's order. They are taken on the host, so that files need no device."""
+    """The plaquette and the link trace of links in a file's order. The host computes them, so no device is needed."""
     forward, total = Numbering(dims, "tzyx").table()[:, _AXES, 0], 0.0
     with np.errstate(all="ignore"):
         for part in arguments.chunks(len(links)):
@@ -181,7 +178,5 @@ def _compare(header: Mapping[str, str], key: str, measured: float) -> None:
     # A figure with few digits stands for any that rounds to it, but "1" or "0.6" has only lost its trailing zeros.
     rounding = min(0.5 * 10.0 ** int(recorded.as_tuple().exponent), 5e-5)
     if not abs(measured - float(recorded)) <= _TOLERANCE + rounding:
-        raise ValueError(
-            f"the {key.lower().replace('_', ' ')} of its links is {measured:.9f}, and its header records {recorded}: "
-            "the sites or the directions may be in another order"
-        )
+        found = f"the {key.lower().replace('_', ' ')} of its links is {measured:.9f}, and its header records {recorded}"
+        raise ValueError(f"{found}: the sites or the directions may be in another order")

@@ -33,7 +33,7 @@ class Numbering:
             self._inverse[self.ordering] = np.arange(self.volume)
 
     def points(self, sites: Array | None = None) -> Array:
-        """Of these sites, or of all."""
+        """The coordinates of these sites, or of all."""
         sites = np.arange(self.volume, dtype=np.int32) if sites is None else sites
         if self._geometry is None:
             return np.array(np.unravel_index(np.take(self.ordering, sites), self.dims), np.int32)
@@ -95,10 +95,8 @@ def _checked(ordering: Ordering, dims: tuple[int, ...]) -> str | Array:
         return ordering
     given, volume = unmasked(ordering, "the ordering"), math.prod(dims)
     if given.dtype.kind not in "iu" or given.shape != (volume,):
-        raise ValueError(
-            f"an ordering is a name, such as '{AXES[: len(dims)][::-1]}', or a permutation of the {volume} sites, "
-            f"not {given.dtype} in the shape {given.shape}"
-        )
+        wanted = f"a name, such as '{AXES[: len(dims)][::-1]}', or a permutation of the {volume} sites"
+        raise ValueError(f"an ordering is {wanted}, not {given.dtype} in the shape {given.shape}")
     if (missing := np.flatnonzero(~np.isin(np.arange(volume), given))).size:
         raise ValueError(f"the ordering is not a permutation: it lacks {missing[0]}")
     return given.astype(np.int32)

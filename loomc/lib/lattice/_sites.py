@@ -58,10 +58,9 @@ class Sites:
     @property
     def inline(self) -> tuple[tuple[int, ...], str] | None:
         """The extents and the ordering, if kernels are to compute neighbours."""
-        named = self._named
-        return (
-            (named.dims, named.ordering) if named and self._table is None and isinstance(named.ordering, str) else None
-        )
+        if (named := self._named) and self._table is None and isinstance(named.ordering, str):
+            return named.dims, named.ordering
+        return None
 
     @property
     def table(self) -> Array | None:
@@ -72,7 +71,7 @@ class Sites:
         return self.numbering.lexicographic(self.numbering.points(sites)) if self.numbering else sites
 
     def arguments(self) -> dict[str, object]:
-        """Those that give this lattice again."""
+        """The arguments that would describe this lattice again."""
         found: dict[str, object] = {} if self._table is None else {"neighbors": self._table.reshape(-1).copy()}
         if named := self._named:
             ordering = named.ordering

@@ -81,10 +81,8 @@ def _shaped(neighbors: ArrayLike, axes: int, volume: int | None) -> Array:
         raise TypeError(f"a table of neighbours holds integers, not {given.dtype}")
     sites = given.size // (2 * axes) if volume is None else volume
     if given.shape not in ((sites * 2 * axes,), (sites, 2 * axes), (sites, axes, 2)) or not 0 < sites <= LATTICE_SITES:
-        raise ValueError(
-            f"a table of neighbours needs {2 * axes} entries for each {f'of {volume} sites' if volume else 'site'}, "
-            f"flat or in rows, and this one has the shape {given.shape}"
-        )
+        wanted = f"{2 * axes} entries for each {f'of {volume} sites' if volume else 'site'}, flat or in rows"
+        raise ValueError(f"a table of neighbours needs {wanted}, and this one has the shape {given.shape}")
     return given.reshape(sites, axes, 2)
 
 

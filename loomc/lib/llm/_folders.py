@@ -26,11 +26,9 @@ _GENERATION, _SPECIAL = "generation_config.json", "special_tokens_map.json"
 FILES = (CONFIG, INDEX, _TOKENIZER, _TOKENIZER_CONFIG, _TEMPLATE, _GENERATION, _SPECIAL)
 
 _OUTER = {"model.embed_tokens.weight": EMBEDDINGS, "lm_head.weight": OUTPUT, "model.norm.weight": OUTPUT_NORM}
-_INNER = {
-    **{f"self_attn.{each}_proj": name for each, name in zip("qkvo", MATRICES, strict=False)},
-    **{f"mlp.{each}_proj": f"ffn_{each}" for each in ("gate", "up", "down")},
-    **{"input_layernorm": "attn_norm", "post_attention_layernorm": "ffn_norm"},
-}
+_INNER = {f"self_attn.{each}_proj": name for each, name in zip("qkvo", MATRICES, strict=False)}
+_INNER |= {f"mlp.{each}_proj": f"ffn_{each}" for each in ("gate", "up", "down")}
+_INNER |= {"input_layernorm": "attn_norm", "post_attention_layernorm": "ffn_norm"}
 
 
 def _settings(path: Path, needed: bool = True) -> Settings:

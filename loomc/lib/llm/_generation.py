@@ -61,7 +61,7 @@ class Sampler:
 
 
 def entropy(logits: Floats) -> float:
-    """That of the softmax, in nats."""
+    """The entropy of the softmax, in nats."""
     shifted = logits - logits.max()
     weights = np.exp(shifted)
     return float(np.log(weights.sum()) - weights @ shifted / weights.sum())

@@ -65,7 +65,7 @@ def _download(name: str, repository: str, tag: str | None) -> str:
 
 
 def _files(repository: str) -> list[str]:
-    """Those of the repository, or without a connection those that have been downloaded."""
+    """The repository's files. Without a connection, only those that have been downloaded are listed."""
     import huggingface_hub as hub
 
     try:

@@ -37,7 +37,7 @@ def _refuse(message: str) -> NoReturn:
 
 
 def _to_json(value: Any, **options: Any) -> str:
-    """Jinja's own escapes for HTML."""
+    """Replaces Jinja's `tojson`, which escapes its output for HTML."""
     return json.dumps(value, **{"ensure_ascii": False, **options})
 
 

@@ -57,20 +57,18 @@ class Format(NamedTuple):
         return self.records(weights) * (16 * self.body + 2 * self.rest)
 
 
-FORMATS = {
-    each.name: each
-    for each in (
-        Format("F32", "floats", 1, 8),
-        Format("F16", "floats", 1, 4),
-        Format("BF16", "floats", 1, 4),
-        Format("Q8_0", "blocks", 1, 2, 1),
-        Format("Q4_0", "blocks", 1, 1, 1),
-        Format("Q5_0", "blocks", 1, 1, 3),
-        Format("Q4_K", "q45_k", 8, 9),
-        Format("Q5_K", "q45_k", 8, 11),
-        Format("Q6_K", "q6_k", 8, 13, 1, rest_first=False),
-    )
-}
+_FORMATS = (
+    Format("F32", "floats", 1, 8),
+    Format("F16", "floats", 1, 4),
+    Format("BF16", "floats", 1, 4),
+    Format("Q8_0", "blocks", 1, 2, 1),
+    Format("Q4_0", "blocks", 1, 1, 1),
+    Format("Q5_0", "blocks", 1, 1, 3),
+    Format("Q4_K", "q45_k", 8, 9),
+    Format("Q5_K", "q45_k", 8, 11),
+    Format("Q6_K", "q6_k", 8, 13, 1, rest_first=False),
+)
+FORMATS = {each.name: each for each in _FORMATS}
 _FLOATS = {name: DTYPES[name] for name in ("F32", "F16", "BF16")}
 
 

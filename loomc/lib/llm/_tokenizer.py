@@ -6,11 +6,10 @@ import itertools
 import json
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from loomc.lib.llm._stops import stop_texts
 from loomc.lib.llm._tensors import ModelError
 
 Messages = Sequence[Mapping[str, str]]
@@ -18,6 +17,31 @@ Messages = Sequence[Mapping[str, str]]
 _TEMPLATE_SECONDS = 10
 #: Noncharacters, which keep the text that they are put into from being taken for a special token.
 _BREAK = "\ufdd0\ufdef"
+
+_TURNS = (
+    *("<|im_end|>", "<|ifm|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|end|>", "<turn|>", "[e~["),
+    *("<end_of_turn>", "<end_of_utterance>", "<EOT>", "_<EOT>", "[EOT]"),
+    *("<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<|tool_response>"),
+)
+_TEXTS = ("</s>", "<eos>", "[EOS]", "<|endoftext|>", "<|end_of_text|>", "<\uff5cend\u2581of\u2581sentence\uff5c>")
+#: A model of code writes these for padding, or before another repository or file.
+_FILES = (
+    *("<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"),
+    *("<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"),
+    *("<|file_sep|>", "<|plamo:file_separator|>"),
+)
+
+
+def stop_texts(vocabulary: Container[str]) -> set[str]:
+    """The tokens that end an answer in any model that has them, as in llama.cpp. A model's file may name only one."""
+    found = {each for each in (*_TURNS, *_TEXTS, *_FILES) if each in vocabulary}
+    if found & {"<|call|>", "<|calls|>"} and found & {"<|return|>", "<|flush|>"}:
+        # An answer of such a model has several parts, and this ends each.
+        found.discard("<|end|>")
+    if any(each in vocabulary for each in ("<|tool_response>", "<|plamo:eos|>", '<rfl:parameter name="')):
+        # To these it is HTML.
+        found.discard("</s>")
+    return found
 
 
 class Tokenizer:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from loomc.lib.llm._description import Settings
-from loomc.lib.llm._stops import stop_texts
 from loomc.lib.llm._tensors import ModelError
-from loomc.lib.llm._tokenizer import Tokenizer
+from loomc.lib.llm._tokenizer import Tokenizer, stop_texts
 
 Parts = dict[str, Any]
 
@@ -121,11 +120,8 @@ def _numbered(tokens: list[str], kinds: list[int]) -> tuple[dict[str, int], dict
     """
     order = sorted(range(len(tokens)), key=lambda number: kinds[number] in _ADDED)
     vocabulary = {tokens[number]: number for number in order}
-    twins = {
-        number: None if kinds[number] in (_UNKNOWN, _CONTROL) else vocabulary[token]
-        for number, token in enumerate(tokens)
-        if vocabulary[token] != number
-    }
+    others = [number for number, token in enumerate(tokens) if vocabulary[token] != number]
+    twins = {number: None if kinds[number] in (_UNKNOWN, _CONTROL) else vocabulary[tokens[number]] for number in others}
     # The library wants a text for every number. No merge leads to these, and no text has a noncharacter.
     return vocabulary | {f"\uffff{number}": number for number in twins}, twins
 
@@ -140,10 +136,8 @@ def tokenizer_of(settings: Settings) -> Tokenizer:
     template = settings.get("tokenizer.chat_template", str, None)
     ends = stop_texts(set(tokens))
     # Some files call these ordinary tokens, and a prompt would then have them in pieces.
-    kinds = [
-        _CONTROL if kind == _NORMAL and token in ends and token in (template or "") else kind
-        for token, kind in zip(tokens, kinds, strict=True)
-    ]
+    used = {token for token in ends if token in (template or "")}
+    kinds = [_CONTROL if kind == _NORMAL and token in used else kind for token, kind in zip(tokens, kinds, strict=True)]
     vocabulary, twins = _numbered(tokens, kinds)
     if model == "gpt2":
         parts = _byte_pairs(settings, vocabulary)

@@ -42,10 +42,8 @@ class Matrix(NamedTuple):
         if other.rests is None:
             return self.start == other.start + form.nbytes(weights)
         records = form.records(weights)
-        return (self.start, self.rests) == (
-            other.start + 16 * form.body * records,
-            other.rests + 2 * form.rest * records,
-        )
+        ends = other.start + 16 * form.body * records, other.rests + 2 * form.rest * records
+        return (self.start, self.rests) == ends
 
 
 class Layout(NamedTuple):
@@ -74,7 +72,7 @@ def parted_layout(tensors: Sequence[Tensor], quantized: bool) -> Layout:
 
 
 def chunks(tensor: Tensor) -> Iterator[tuple[int, int]]:
-    """Runs of its bytes, each but the last with a multiple of 8 records, and so of 16 bytes."""
+    """Ranges of a tensor's bytes. Each but the last holds a multiple of 8 records, and so of 16 bytes."""
     step = tensor.format.nbytes(8 * 32 * tensor.format.units)
     step *= CHUNK_BYTES // step
     return ((start, min(start + step, tensor.nbytes)) for start in range(0, tensor.nbytes, step))
@@ -86,7 +84,7 @@ def read_words(tensor: Tensor, start: int, stop: int) -> NDArray[np.uint32]:
 
 
 def in_order(tasks: Iterable[Callable[[], _T]], threads: int) -> Iterator[_T]:
-    """The results of tasks, of which so many run ahead."""
+    """Yield the results of tasks in order, while up to `threads` of them run ahead."""
     with ThreadPoolExecutor(threads) as pool:
         started: deque[Future[_T]] = deque()
         for task in tasks:

@@ -145,9 +145,8 @@ class Archive(Mapping[str, Entry], Closing):
             self._reader.file.close()
 
     def _named(self, names: Iterable[str] | None) -> list[Stored]:
-        return [
-            self[name]._stored for name in ([names] if isinstance(names, str) else self if names is None else names)
-        ]
+        chosen = [names] if isinstance(names, str) else self if names is None else names
+        return [self[name]._stored for name in chosen]
 
     def stream(
         self, names: Iterable[str] | None = None, *, blocks: int | None = None, ahead: int = THREADS, priority: int = 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from io import BytesIO
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -78,28 +78,24 @@ def _on_host(name: str, values: ArrayLike, metadata: Metadata) -> Source:
     return Source(_described(name, array.dtype, array.shape, None, metadata), read)
 
 
-def _write(
-    file: BinaryIO,
-    arrays: Arrays,
-    options: Options,
-    metadata: Metadata | None,
-    array_metadata: Mapping[str, Metadata] | None,
-    device: Device | str | None,
-) -> None:
+def _source(name: str, values: ArrayLike | Target, metadata: Metadata) -> Source:
+    if isinstance(values, Words):
+        return _in_loom(name, values, metadata)
+    return _on_device(name, values, metadata) if isinstance(values, DeviceArray) else _on_host(name, values, metadata)
+
+
+def _sources(arrays: Arrays, array_metadata: Mapping[str, Metadata] | None) -> list[Source]:
     if not isinstance(arrays, Mapping) or not all(isinstance(name, str) for name in arrays):
         raise TypeError("arrays must be a dict from names to arrays")
     each = array_metadata or {}
     if unknown := [name for name in each if name not in arrays]:
         raise ValueError(f"there is metadata for {unknown[0]!r}, which is not one of the arrays")
-    sources = []
-    for name, values in arrays.items():
-        own = each.get(name, {})
-        if isinstance(values, (DeviceArray, Words)):
-            sources.append(_in_loom(name, values, own) if isinstance(values, Words) else _on_device(name, values, own))
-            device = device or loomc.device_of(values)
-        else:
-            sources.append(_on_host(name, values, own))
-    write(file, sources, options, checked_metadata(metadata), device)
+    return [_source(name, values, each.get(name, {})) for name, values in arrays.items()]
+
+
+def _device_of(arrays: Arrays) -> Device | None:
+    """The device of the first array that is on one."""
+    return next((loomc.device_of(each) for each in arrays.values() if isinstance(each, Target)), None)
 
 
 def save(
@@ -120,7 +116,7 @@ def save(
     """
     options = Options(abs_error, rel_error, block_size)
     with replacing(Path(path), durable=True) as file:
-        _write(file, arrays, options, metadata, array_metadata, device)
+        write(file, _sources(arrays, array_metadata), options, checked_metadata(metadata), device or _device_of(arrays))
 
 
 def compress(
@@ -134,7 +130,7 @@ def compress(
     device: Device | str | None = None,
 ) -> Archive:
     """Compress named arrays as `save` does, but into an archive in host memory."""
-    file = BytesIO()
-    _write(file, arrays, Options(abs_error, rel_error, block_size), metadata, array_metadata, device)
-    resident = (loomc.device_of(each) for each in arrays.values() if isinstance(each, (DeviceArray, Words)))
-    return Archive(file, "<memory>", device or next(resident, None))
+    file, options = BytesIO(), Options(abs_error, rel_error, block_size)
+    sources, device = _sources(arrays, array_metadata), device or _device_of(arrays)
+    write(file, sources, options, checked_metadata(metadata), device)
+    return Archive(file, "<memory>", device)

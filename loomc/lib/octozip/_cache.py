@@ -6,6 +6,7 @@ import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from loomc import Device
 from loomc.formats.files import FormatError, PathLike, open_regular
@@ -79,7 +80,7 @@ def cached(
 ) -> Archive:
     """Open a compressed copy of a file. The copy is made first if it is missing, stale, or has other options."""
     path, options = default_path(source) if path is None else path, Options(abs_error, rel_error, block_size)
-    errors = {"abs_error": abs_error, "rel_error": rel_error}
+    errors: dict[str, Any] = {"abs_error": abs_error, "rel_error": rel_error}
     wanted = {name: float(each) for name, each in errors.items() if each is not None}
     wanted |= {} if block_size is None else {"block_size": options.words}
     with suppress(FileNotFoundError, FormatError):
@@ -97,16 +98,8 @@ def cached(
                 archive.close()
     with suppress(FileNotFoundError):
         _check_disposable(path, source)
-    zip_file(
-        source,
-        path,
-        abs_error=abs_error,
-        rel_error=rel_error,
-        block_size=block_size,
-        metadata={"options": wanted},
-        device=device,
-        progress=progress,
-    )
+    metadata = {"options": wanted}
+    zip_file(source, path, **errors, block_size=block_size, metadata=metadata, device=device, progress=progress)
     return open(path, device=device)
 
 

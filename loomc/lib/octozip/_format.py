@@ -37,7 +37,7 @@ _HEAD, _SPAN, _MOST_LANES, _LANE_WORDS = 8, 64, 128, 512
 
 
 class OtherVersion(FormatError):
-    """A file may be sound, for the release that wrote it."""
+    """The file has another version of the format, so it need not be damaged."""
 
 
 class Description(NamedTuple):
@@ -91,7 +91,7 @@ class Directory(NamedTuple):
 
 
 def head_words(count: Any) -> Any:
-    """Those of a fractal block of so many numbers, which has the longest."""
+    """The words in the head of a fractal block of `count` numbers. No other codec has a longer head."""
     return _HEAD + 2 * ceil_div(count, _SPAN) + 2
 
 
@@ -241,7 +241,7 @@ def _description(item: dict[str, Any]) -> Description:
 
 
 def _check_blocks(stored: Stored) -> None:
-    """All that the kernels' loops and stores rest on."""
+    """Check every size and recipe that the kernels' loops and stores rely on."""
     array, layout = stored.array, stored.array.layout
     size, recipe, parameter = (stored.blocks[key].astype(np.int64) for key in ("size", "recipe", "parameter"))
     _, heads, words = stored.extents()
@@ -250,15 +250,9 @@ def _check_blocks(stored: Stored) -> None:
     allowed &= ~0 if array.bound and layout.mantissa else ~QUANTISED
     known = np.where(recipe & PREDICTED, 1 << (recipe >> _SIZE_SHIFT & 3) <= layout.width, recipe < PREDICTED)
     known &= (recipe & ~allowed == 0) & ((recipe & FRACTAL == 0) | (recipe >> _ORDER_SHIFT == 0))
-    known &= np.choose(
-        coder,
-        [
-            parameter == 0,
-            (parameter > 0) & (parameter <= words),
-            (parameter == 1) | (parameter == 2) | (parameter == 4),
-            (lanes <= _MOST_LANES) & (words <= lanes * _LANE_WORDS) & (parameter >> _TURN_SHIFT <= 1),
-        ],
-    )
+    repeat, packed = (parameter > 0) & (parameter <= words), (parameter == 1) | (parameter == 2) | (parameter == 4)
+    entropy = (lanes <= _MOST_LANES) & (words <= lanes * _LANE_WORDS) & (parameter >> _TURN_SHIFT <= 1)
+    known &= np.choose(coder, [parameter == 0, repeat, packed, entropy])
     least = 4 * (heads + np.choose(coder, [words, parameter, 1, lanes]))
     known &= (size % ALIGNMENT == 0) & (least <= size) & (size < array.block_bytes + ALIGNMENT)
     if not known.all():

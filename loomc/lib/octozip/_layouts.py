@@ -40,10 +40,9 @@ class Layout(NamedTuple):
         return dict(zip(("first", "second", "third"), (*self.strides, 0, 0, 0), strict=False))
 
     def for_blocks(self, nbytes: int) -> Layout:
-        """With the longest strides that a block has room for."""
-        return self._replace(
-            strides=tuple(each for each in self.strides if 2 * each * self.width <= nbytes)[-MOST_STRIDES:]
-        )
+        """This layout, with only the longest strides that a block has room for."""
+        fitting = tuple(each for each in self.strides if 2 * each * self.width <= nbytes)
+        return self._replace(strides=fitting[-MOST_STRIDES:])
 
     @property
     def kernel_record(self) -> dict[str, int]:

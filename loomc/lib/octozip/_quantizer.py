@@ -145,7 +145,7 @@ class Problem:
                 self.cost = spread * _geometric_mean(care) * pivot / calibration._input_count**0.5
 
     def _plan_feedback(self, inputs: Floats) -> float:
-        """It gives the typical pivot."""
+        """Set the order, the scales and the feedback of the columns, and return the typical pivot."""
         moments = inputs.astype(np.float64)
         powers = np.diagonal(moments).copy()
         moments[np.diag_indices_from(moments)] += _INPUT_DAMPING * (powers + np.median(powers[powers > 0]))
@@ -190,7 +190,7 @@ def _rounded(wanted: Floats, feedback: Floats) -> NDArray[Any]:
 
 
 def coarseness_for(samples: Sequence[Sample], bits: float) -> list[float]:
-    """That of each matrix, such that all their codes take so many bits a weight, and a step costs the same in each."""
+    """Each matrix's coarseness, such that the codes average `bits` a weight and a step costs the same in each."""
     typical = _geometric_mean([each.cost for each in samples if each.cost] or [1.0])
     shares = [typical / (each.cost or typical) for each in samples]
     budget, low, high = bits * sum(each.size for each in samples), 2.0**-12, 2.0**12

@@ -45,7 +45,7 @@ def save_quantized(
             raise ValueError(f"{name!r} needs the name '{name}.{taken[0]}', which another array has")
 
     def problem(name: str) -> Problem:
-        """It is made twice, since those of a whole model would not fit in memory."""
+        """Each is made twice, since a whole model's problems would not fit in memory together."""
         return Problem(name, arrays[name], calibrations[name])
 
     chosen = coarseness_for([problem(name).sample() for name in calibrations], bits)
@@ -81,9 +81,8 @@ def _parts(archive: Archive, name: str) -> tuple[Entry, Entry, Entry | None]:
         raise KeyError(f"{path} has no quantised matrix {name!r}")
     codes, scales, residual = archive[f"{name}.codes"], archive.get(f"{name}.scales"), archive.get(f"{name}.residual")
     if (version := codes.metadata["quantized"]) != VERSION:
-        raise FormatError(
-            path, f"{name!r} has version {version} of quantisation, and this loomc reads version {VERSION}"
-        )
+        problem = f"{name!r} has version {version} of quantisation, and this loomc reads version {VERSION}"
+        raise FormatError(path, problem)
     if (
         scales is None
         or (codes.dtype.str, len(codes.shape), scales.dtype.str, len(scales.shape)) != ("|i1", 2, "<f4", 1)

@@ -43,7 +43,7 @@ class Options:
             raise ValueError(f"a block has {LEAST_BLOCK_WORDS} to {MOST_BLOCK_WORDS:,} words, not {block_size}")
 
     def completed(self, source: Source) -> Description:
-        """With its bound and the size of its blocks, which hold whole elements unless one is too large for that."""
+        """The array's description with its bound and block size. A block holds whole elements, unless none fits."""
         array, layout = source.array, source.array.layout
         unit = math.lcm(layout.record, array.dtype.itemsize or 1, 4)
         unit = unit if unit <= 4 * self.words else math.lcm(layout.record, 4)
@@ -66,7 +66,7 @@ class Options:
 
 
 def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Fails before any work is done for what JSON cannot hold."""
+    """A copy of the metadata. What JSON cannot hold is refused here, before any work is done."""
     try:
         _format.as_json(result := dict(metadata or {}))
     except (TypeError, ValueError) as error:

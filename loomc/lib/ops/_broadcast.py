@@ -33,7 +33,7 @@ def unify(name: str, operands: Sequence[Operand], *others: object) -> tuple[Devi
 
 
 def launch_alike(entry: str, kinds: str, operands: Sequence[Operand], out: DeviceArray | None) -> DeviceArray | None:
-    """The short way, for device arrays of one shape and one dtype of these kinds. It gives None for anything else."""
+    """The fast path, for device arrays of one shape and one dtype of these kinds. It gives None for anything else."""
     first = operands[0]
     if type(first) is not DeviceArray:
         return None

@@ -55,8 +55,7 @@ def histogram(
     edges = _equal_edges(array, int(bins), range) if isinstance(bins, (int, np.integer)) else _given_edges(array, bins)
     counts = fill(array.device.empty(edges.size - 1, U32), 0)
     local = _MANY_BINS if _FEW_BINS < counts.size <= _MANY_BINS else _FEW_BINS
-    count = kernel(
-        "histogram", "count_bins", edges.dtype, Element=array.dtype, ITERATIONS=_ITERATIONS, LOCAL_BINS=local
-    )
+    sizes = {"ITERATIONS": _ITERATIONS, "LOCAL_BINS": local}
+    count = kernel("histogram", "count_bins", edges.dtype, Element=array.dtype, **sizes)
     count(array, edges, counts, groups=grid(array.size, _TILE))
     return counts, edges

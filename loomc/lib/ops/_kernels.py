@@ -18,12 +18,7 @@ def _type_name(dtype: DType) -> str:
 @cache
 def kernel(file: str, name: str, dtype: DType, **defines: DType | int) -> loomc.Kernel:
     """A kernel of one of the .flow files here, with `dtype` for T."""
-    values = {
-        "T": _type_name(dtype),
-        "Bits": f"u{8 * dtype.itemsize}",
-        "WIDTH": 8 * dtype.itemsize,
-        "FLOAT": dtype.kind == "f",
-        "SIGNED": dtype.kind != "u",
-        **{key: _type_name(value) if isinstance(value, np.dtype) else value for key, value in defines.items()},
-    }
+    bits = 8 * dtype.itemsize
+    common = {"T": dtype, "Bits": f"u{bits}", "WIDTH": bits, "FLOAT": dtype.kind == "f", "SIGNED": dtype.kind != "u"}
+    values = {key: _type_name(each) if isinstance(each, np.dtype) else each for key, each in (common | defines).items()}
     return load(f"ops/{file}", name, ["common"], defines=values)[name]

@@ -42,7 +42,7 @@ def reduce(
     identity: Number = 0,
     weights: DeviceArray | None = None,
 ) -> DeviceArray:
-    """Shorten the axis in rounds until one element is left. `weights` multiply the elements along it."""
+    """Shorten the axis, pass by pass, until one element is left. `weights` multiply the elements along it."""
     outer, length, inner = axis
     if not x.size:
         return fill(out, identity)

@@ -14,9 +14,8 @@ from loomc.lib import ops
 from loomc.lib._arguments import F64, Operand, Shape
 from loomc.lib.precision._formats import FORMATS, Format
 from loomc.lib.precision._packing import HostArray, PackedArray, floats, pack, quantize, unpack
-from loomc.lib.precision._products import matvec, prepare
+from loomc.lib.precision._products import SparseMatrix, matvec, prepare
 from loomc.lib.precision._profile import Profile, profile
-from loomc.lib.precision._sparse import SparseMatrix
 from loomc.support.masks import unmasked
 
 #: The share of zeros above which a matrix is kept sparse.
@@ -113,9 +112,9 @@ class AdaptiveMatrix:
         if self._dense is not None and self._recheck and self._products % self._recheck == 0:
             out.assign(self._checked(self._dense, _unpacked(vector)))
             return out
-        return (
-            held.multiply(_unpacked(vector), out) if isinstance(held, SparseMatrix) else matvec(held, vector, out=out)
-        )
+        if isinstance(held, SparseMatrix):
+            return held.multiply(_unpacked(vector), out)
+        return matvec(held, vector, out=out)
 
     def _checked(self, dense: DeviceArray, x: DeviceArray) -> DeviceArray:
         """The product in f32. If the present format misses it, the next that does not takes over."""

@@ -41,18 +41,16 @@ def _floats(name: str, bits: int, digits: int, exponent: int) -> Format:
 
 
 #: From the coarsest to the finest.
-FORMATS = {
-    each.name: each
-    for each in (
-        Format("binary", 1, True, -1, 1),
-        Format("ternary", 2, True, -1, 1),
-        Format("int4", 4, True, -8, 7),
-        Format("int8", 8, True, -128, 127),
-        _floats("bf16", 16, 8, 128),
-        _floats("f16", 16, 11, 16),
-        _floats("f32", 32, 24, 128),
-    )
-}
+_FORMATS = (
+    Format("binary", 1, True, -1, 1),
+    Format("ternary", 2, True, -1, 1),
+    Format("int4", 4, True, -8, 7),
+    Format("int8", 8, True, -128, 127),
+    _floats("bf16", 16, 8, 128),
+    _floats("f16", 16, 11, 16),
+    _floats("f32", 32, 24, 128),
+)
+FORMATS = {each.name: each for each in _FORMATS}
 
 
 def format_named(name: str, wanted: object) -> Format:

@@ -130,7 +130,7 @@ def _encode(
 
 
 def _slabs(x: DeviceArray | HostArray) -> Sequence[tuple[int, DeviceArray | HostArray]]:
-    """Runs of rows, each with the number of its first. A matrix that fits a device packed need not fit as floats."""
+    """Ranges of rows, each with the number of its first. A matrix that fits a device packed need not fit as floats."""
     if isinstance(x, DeviceArray) or not x.size:
         return [(0, x)] if x.size else []
     rows, step = x.reshape(-1, x.shape[-1]), max(_SLAB // x.shape[-1], 1)

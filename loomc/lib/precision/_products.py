@@ -1,4 +1,4 @@
-"""Products of packed arrays and vectors."""
+"""Products of vectors with packed arrays and with sparse matrices."""
 
 from __future__ import annotations
 
@@ -19,9 +19,11 @@ _THREADS = 128
 _ROWS, _TERMS = 8, 256
 #: The most chunks that an invocation adds one after another. It bounds rounding errors, and shares out a long row.
 _STEPS = 32
+#: As in sparse.flow.
+_SPAN, _RUN = 4096, 32
 
 
-def lanes_for(work: int, most: int) -> int:
+def _lanes_for(work: int, most: int) -> int:
     """How many invocations share the work of one row: a power of two that leaves each a few steps."""
     return min(1 << max(ceil_div(work, 4) - 1, 0).bit_length(), most)
 
@@ -75,7 +77,7 @@ def _multiply(matrix: PackedArray, x: DeviceArray | PackedArray, out: DeviceArra
         together = min(_ROWS, ceil_div(_TERMS, format.per_chunk))
 
     chunks = format.chunks(columns)
-    lanes, together = lanes_for(chunks, _THREADS), together if rows > 1 else 1
+    lanes, together = _lanes_for(chunks, _THREADS), together if rows > 1 else 1
     spans = ceil_div(chunks, lanes * _STEPS)
     partial = out if spans == 1 else out.device.empty((spans, *out.shape))
     layout = rows, chunks, lanes, lanes * _STEPS, block_chunks(matrix), x_block, -columns % format.per_chunk
@@ -85,3 +87,32 @@ def _multiply(matrix: PackedArray, x: DeviceArray | PackedArray, out: DeviceArra
     if spans > 1:
         ops.sum(partial, 0, out=out)
     return out
+
+
+class SparseMatrix:
+    """A matrix that keeps only the numbers that are not zero."""
+
+    def __init__(self, dense: DeviceArray, nonzeros: int) -> None:
+        """`dense` is a matrix of float32 that is not empty."""
+        device, (rows, columns) = dense.device, dense.shape
+        self._spans = rows, ceil_div(columns, _SPAN)
+        self._starts = device.empty(rows * self._spans[1] + 1, U32)
+        self._entries = device.empty((nonzeros, 2), U32)
+        counts = device.empty(rows * ceil_div(columns, _RUN), U32)
+        groups = grid(counts.size, 256)
+        kernel("sparse", "count")(dense, counts, columns, groups=groups)
+        ends = ops.cumsum(counts, dtype=U32)
+        kernel("sparse", "compress")(dense, ends, self._starts, self._entries, columns, groups=groups)
+
+    @property
+    def nbytes(self) -> int:
+        return self._starts.nbytes + self._entries.nbytes
+
+    def multiply(self, x: DeviceArray, out: DeviceArray) -> DeviceArray:
+        partial = out if self._spans[1] == 1 and not out.shares_memory(x) else out.device.empty(self._spans)
+        lanes = _lanes_for(len(self._entries) // partial.size, 32)
+        groups = grid(partial.size, 256 // lanes)
+        kernel("sparse", "multiply")(self._starts, self._entries, x, partial, lanes, groups=groups)
+        if partial is not out:
+            ops.sum(partial, 1, out=out)
+        return out

@@ -51,9 +51,8 @@ def elapsed_milliseconds(start: Any, end: Any) -> float:
 def _event_elapsed_time() -> Any:
     """The package's wrapper calls `cuEventElapsedTime_v2`, which drivers have only from CUDA 12.8 on."""
     address = check(cu.cuGetProcAddress(b"cuEventElapsedTime", _OLDEST_VERSION, 0))
-    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_float), ctypes.c_void_p, ctypes.c_void_p)(
-        int(address)
-    )
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_float), ctypes.c_void_p, ctypes.c_void_p)
+    return prototype(int(address))
 
 
 def start() -> int:

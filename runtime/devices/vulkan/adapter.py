@@ -53,14 +53,9 @@ _PLAIN_EXTENSIONS = ("VK_KHR_portability_subset", "VK_KHR_shader_float_controls"
 _SUBGROUP_OPERATIONS = ("basic", "vote", "arithmetic", "ballot", "shuffle", "shuffle_relative", "quad")
 #: NVIDIA's driver reports 4 GiB, but kernels give wrong results with a binding of 2 GiB or more.
 _NVIDIA, _NVIDIA_STORAGE_BYTES = 0x10DE, (1 << 31) - 1
-_INTEGRATED = vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU
-_RANKS = {
-    vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: 0,
-    _INTEGRATED: 1,
-    vk.VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: 2,
-    vk.VK_PHYSICAL_DEVICE_TYPE_OTHER: 3,
-    vk.VK_PHYSICAL_DEVICE_TYPE_CPU: 4,
-}
+#: The types of device, the best first.
+_TYPES = ("DISCRETE_GPU", "INTEGRATED_GPU", "VIRTUAL_GPU", "OTHER", "CPU")
+_RANKS = {getattr(vk, f"VK_PHYSICAL_DEVICE_TYPE_{name}"): rank for rank, name in enumerate(_TYPES)}
 
 
 class MemoryType(NamedTuple):
@@ -75,9 +70,9 @@ class Adapter:
         lib.vkGetPhysicalDeviceProperties(handle, self.properties)
         self.name = text(self.properties.deviceName)
         self.version: int = min(self.properties.apiVersion, instance_version)
-        self.rank = _RANKS.get(self.properties.deviceType, 3)
-        self.is_gpu: bool = self.properties.deviceType != vk.VK_PHYSICAL_DEVICE_TYPE_CPU
-        self.shares_memory: bool = not self.is_gpu or self.properties.deviceType == _INTEGRATED
+        self.rank = _RANKS.get(self.properties.deviceType, _TYPES.index("OTHER"))
+        self.is_gpu = _TYPES[self.rank] != "CPU"
+        self.shares_memory = _TYPES[self.rank] in ("CPU", "INTEGRATED_GPU")
         families = listed(lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", handle)
         computing = [index for index, each in enumerate(families) if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
         self.usable = bool(computing) and self.version >= version(1, 1)
@@ -91,10 +86,8 @@ class Adapter:
         self._extensions = {text(each.extensionName) for each in offered}
         memory = ffi.new("VkPhysicalDeviceMemoryProperties*")
         lib.vkGetPhysicalDeviceMemoryProperties(handle, memory)
-        self.memory_types = [
-            MemoryType(each.propertyFlags, memory.memoryHeaps[each.heapIndex].size)
-            for each in memory.memoryTypes[0 : memory.memoryTypeCount]
-        ]
+        types, heaps = memory.memoryTypes[0 : memory.memoryTypeCount], memory.memoryHeaps
+        self.memory_types = [MemoryType(each.propertyFlags, heaps[each.heapIndex].size) for each in types]
 
     def driver(self) -> str:
         api = f"Vulkan 1.{self.properties.apiVersion >> 12 & 0x3FF}"
@@ -204,11 +197,8 @@ class Adapter:
         subgroups = self._query("SubgroupProperties")
         if not subgroups.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT:
             return set()
-        return {
-            f"subgroup_{name}"
-            for name in _SUBGROUP_OPERATIONS
-            if subgroups.supportedOperations & getattr(vk, f"VK_SUBGROUP_FEATURE_{name.upper()}_BIT")
-        }
+        bits = {name: getattr(vk, f"VK_SUBGROUP_FEATURE_{name.upper()}_BIT") for name in _SUBGROUP_OPERATIONS}
+        return {f"subgroup_{name}" for name, bit in bits.items() if subgroups.supportedOperations & bit}
 
     def _query(self, name: str) -> Handle:
         answer = struct(f"PhysicalDevice{name}")

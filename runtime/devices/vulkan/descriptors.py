@@ -46,20 +46,14 @@ class Layout:
             lib.vkDestroyDescriptorSetLayout(self.device, set_layout, NULL)
 
     def _describe(self, group: int) -> None:
-        own = [
-            (at, number, _TYPES[uniform]) for at, (within, number, uniform) in enumerate(self.slots) if within == group
-        ]
+        own = [(at, number, _TYPES[uniform]) for at, (of, number, uniform) in enumerate(self.slots) if of == group]
         bindings = [(number, kind, 1, _SHADER) for _, number, kind in own]
         self.set_layouts[group] = create(self.device, "DescriptorSetLayout", pBindings=bindings)
         if own:
             stride = ffi.sizeof("VkDescriptorBufferInfo")
             entries = [(number, 0, 1, kind, at * stride, stride) for at, number, kind in own]
-            self.templates[group] = create(
-                self.device,
-                "DescriptorUpdateTemplate",
-                pDescriptorUpdateEntries=entries,
-                descriptorSetLayout=self.set_layouts[group],
-            )
+            fields = {"pDescriptorUpdateEntries": entries, "descriptorSetLayout": self.set_layouts[group]}
+            self.templates[group] = create(self.device, "DescriptorUpdateTemplate", **fields)
 
 
 class DescriptorSets:

@@ -28,6 +28,8 @@ from loomc.support import host_memory
 #: With this many combinations of buffers cached, all are dropped, and those still in use are made again.
 _MOST_CACHED_SETS = 4096
 
+_Buffers = Sequence[VulkanBuffer]
+
 
 class VulkanRecording(Recording):
     encoder: Encoder
@@ -77,28 +79,20 @@ class VulkanDevice(Device):
         """The device memory held from the driver, whether or not buffers occupy it."""
         return self._memory.reserved
 
-    def _dispatch(
-        self, pipeline: VulkanPipeline, buffers: Sequence[VulkanBuffer], immediates: bytes, groups: Triple
-    ) -> None:
+    def _dispatch(self, pipeline: VulkanPipeline, buffers: _Buffers, immediates: bytes, groups: Triple) -> None:
         queue = self._queue
         with queue.lock:
             queue.open().dispatch(pipeline, self._sets_for(pipeline, buffers), immediates, *groups)
             queue.submit_if_full()
 
     def _dispatch_indirect(
-        self,
-        pipeline: VulkanPipeline,
-        buffers: Sequence[VulkanBuffer],
-        immediates: bytes,
-        grid: VulkanBuffer,
-        offset: int,
+        self, pipeline: VulkanPipeline, buffers: _Buffers, immediates: bytes, grid: VulkanBuffer, offset: int
     ) -> None:
-        queue = self._queue
-        with queue.lock:
-            queue.open().dispatch_indirect(pipeline, self._sets_for(pipeline, buffers), immediates, grid, offset)
-            queue.submit_if_full()
+        with self._queue.lock:
+            self._queue.open().dispatch_indirect(pipeline, self._sets_for(pipeline, buffers), immediates, grid, offset)
+            self._queue.submit_if_full()
 
-    def _shortcut(self, pipeline: VulkanPipeline, buffers: Sequence[VulkanBuffer]) -> Shortcut:
+    def _shortcut(self, pipeline: VulkanPipeline, buffers: _Buffers) -> Shortcut:
         queue, lock, recorders, tasks = self._queue, self._queue.lock, self._recorders, self._host_queue.tasks
         most_x, most_y, most_z = self.limits.max_groups
         immediate_bytes = pipeline.signature.immediate_bytes
@@ -119,7 +113,7 @@ class VulkanDevice(Device):
 
         return dispatch
 
-    def _sets_for(self, pipeline: VulkanPipeline, buffers: Sequence[VulkanBuffer]) -> object:
+    def _sets_for(self, pipeline: VulkanPipeline, buffers: _Buffers) -> object:
         if len(self._sets.arrays) >= _MOST_CACHED_SETS:
             self._generation += 1
             full, self._sets = self._sets, self._new_sets()

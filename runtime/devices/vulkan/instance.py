@@ -97,17 +97,14 @@ class Instance:
 
 
 def has_validation_layer() -> bool:
-    return any(
-        text(each.layerName) == _LAYER for each in listed(lib.vkEnumerateInstanceLayerProperties, "VkLayerProperties")
-    )
+    layers = listed(lib.vkEnumerateInstanceLayerProperties, "VkLayerProperties")
+    return any(text(each.layerName) == _LAYER for each in layers)
 
 
 def describe() -> list[Description]:
     with closing(Instance()) as instance:
-        return [
-            Description("vulkan", number, each.name, each.is_gpu, each.driver())
-            for number, each in enumerate(instance.adapters())
-        ]
+        adapters = enumerate(instance.adapters())
+        return [Description("vulkan", number, each.name, each.is_gpu, each.driver()) for number, each in adapters]
 
 
 def _loader_version() -> int:

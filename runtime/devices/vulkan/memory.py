@@ -66,9 +66,8 @@ class Memory:
 
     def allocate(self, device: Device, nbytes: int) -> VulkanBuffer:
         if nbytes > self._largest:
-            raise OutOfMemory(
-                f"cannot allocate {nbytes} bytes: a buffer on {device.name} holds at most {self._largest}"
-            )
+            most = f"a buffer on {device.name} holds at most {self._largest}"
+            raise OutOfMemory(f"cannot allocate {nbytes} bytes: {most}")
         try:
             return self._suballocate(device, nbytes)
         except OutOfMemory:
@@ -132,9 +131,8 @@ class Memory:
             elif block.place == "both":
                 base = block.number << ADDRESS_BITS
                 starts = [base, *(each.address + _padded(each.nbytes) for each in held[block])]
-                for start, end in zip(
-                    starts, [*(each.address for each in held[block]), base + block.size], strict=True
-                ):
+                ends = [*(each.address for each in held[block]), base + block.size]
+                for start, end in zip(starts, ends, strict=True):
                     if start < end:
                         self._free.give(start, end - start)
 

@@ -43,12 +43,12 @@ class Pipelines:
 
     def load(self, device: Device, code: bytes, signature: Signature) -> VulkanPipeline:
         slots = tuple((each.group, each.binding, each.uniform) for each in signature.bindings)
-        shape = slots, round_up(signature.immediate_bytes, 4)
+        key = slots, round_up(signature.immediate_bytes, 4)
         with self._queue.in_use:
             with self._queue.lock:
-                if shape not in self._layouts:
-                    self._layouts[shape] = self._queue.own(Layout(self._device, *shape), Layout.destroy)
-            layout = self._layouts[shape]
+                if key not in self._layouts:
+                    self._layouts[key] = self._queue.own(Layout(self._device, *key), Layout.destroy)
+            layout = self._layouts[key]
             # The handle is owned before the driver fills it in, since that is where Ctrl-C mostly comes.
             made = self._queue.own(ffi.new("VkPipeline*"), self._destroy)
             # The driver may take seconds, during which other threads can dispatch and compile.
@@ -69,10 +69,7 @@ class Pipelines:
             blank = {"sType": vk.VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR}
             found = ffi.new("VkPipelineExecutableStatisticKHR[]", [blank] * count[0])
             check(query(self._device, info, count, found), "read a pipeline's statistics")
-        whole = (
-            vk.VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_UINT64_KHR,
-            vk.VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_INT64_KHR,
-        )
+        whole = [getattr(vk, f"VK_PIPELINE_EXECUTABLE_STATISTIC_FORMAT_{each}_KHR") for each in ("UINT64", "INT64")]
         return {text(each.name): each.value.u64 for each in found if each.format in whole}
 
     def _destroy(self, made: Handle) -> None:
@@ -88,10 +85,8 @@ class Pipelines:
             cleanup.callback(lib.vkDestroyPipelineCache, device, cache, NULL)
             module = create(device, "ShaderModule", codeSize=len(code), pCode=ffi.from_buffer("uint32_t[]", code))
             cleanup.callback(lib.vkDestroyShaderModule, device, module, NULL)
-            name = ffi.new("char[]", entry.encode())
-            stage = struct(
-                "PipelineShaderStageCreateInfo", stage=vk.VK_SHADER_STAGE_COMPUTE_BIT, module=module, pName=name
-            )
+            name, compute = ffi.new("char[]", entry.encode()), vk.VK_SHADER_STAGE_COMPUTE_BIT
+            stage = struct("PipelineShaderStageCreateInfo", stage=compute, module=module, pName=name)
             info = struct("ComputePipelineCreateInfo", flags=self._flags, stage=stage[0], layout=layout.handle)
             result = lib.vkCreateComputePipelines(device, cache, 1, info, NULL, made)
             if result == vk.VK_ERROR_UNKNOWN:

@@ -77,6 +77,9 @@ class Ring:
         self._copier.copy(target, self._address + at, size, host)
 
 
+_Transfer = Callable[[Ring, Block, int, memoryview], None]
+
+
 class Staging:
     """Lends a ring to each thread that transfers, and makes another when all are lent."""
 
@@ -107,13 +110,7 @@ class Staging:
     def read(self, buffer: VulkanBuffer, out: memoryview, offset: int) -> None:
         self._through_ring(Ring.read, buffer, out, offset)
 
-    def _through_ring(
-        self,
-        transfer: Callable[[Ring, Block, int, memoryview], None],
-        buffer: VulkanBuffer,
-        host: memoryview,
-        offset: int,
-    ) -> None:
+    def _through_ring(self, transfer: _Transfer, buffer: VulkanBuffer, host: memoryview, offset: int) -> None:
         with self._queue.in_use:
             try:
                 ring = self._idle.pop()

@@ -186,7 +186,7 @@ def test_variants_must_agree_but_for_rounding_and_the_order_of_atomics(native, s
 @pytest.mark.parametrize("terms", [np.ones, lambda count: np.full(count, 0.1), np.random.default_rng(2).random])
 def test_a_long_sum_may_differ_by_no_more_than_its_order_explains(terms):
     x = terms(1 << 20).astype(np.float32)
-    judge = agreement.Judge([SimpleNamespace(leaves=lambda: [("x", x), ("total", np.zeros(1, np.float32))])])
+    judge = agreement.Comparator([SimpleNamespace(leaves=lambda: [("x", x), ("total", np.zeros(1, np.float32))])])
 
     def differ(*totals):
         return judge.difference(*(SimpleNamespace(leaves=lambda t=t: [("total", np.float32([t]))]) for t in totals))

@@ -171,9 +171,8 @@ class Body(Places):
 
     def break_(self) -> None:
         if not self._frames or self._frames[-1].kind == "continuing":
-            raise self.error(
-                "a continuing block can only end in 'break if'" if self._frames else "nothing to break out of"
-            )
+            problem = "a continuing block can only end in 'break if'" if self._frames else "nothing to break out of"
+            raise self.error(problem)
         exits = self._frames[-1].breaks if self.reachable else []
         exits.append(self._terminate(loom.BreakOp))
 
@@ -218,7 +217,7 @@ class Body(Places):
         def second_block() -> None:
             done = self._within(_Frame("continuing"), rest)
             if done is not None:
-                # Only the body may break, so it does that first thing the next time round.
+                # Only the body may break, so it does that at the start of the next iteration.
                 ir, stop = self.ir, self.condition(done)
                 with ir.inside(op.block, op):
                     flag = ir.var(ir.zero(BOOL), "done")
@@ -240,10 +239,8 @@ class Body(Places):
         blocks = [Block() for _ in cases]
         ordered = sorted(zip(cases, blocks, strict=True), key=lambda pair: pair[0][0] is None)
         values_of = tuple([tuple(values) for (values, _), _ in ordered if values is not None])
-        op, frame = (
-            self.ir.add(loom.SwitchOp, (selector,), blocks=[block for _, block in ordered], cases=values_of),
-            _Frame("switch"),
-        )
+        op = self.ir.add(loom.SwitchOp, (selector,), blocks=[block for _, block in ordered], cases=values_of)
+        frame = _Frame("switch")
         self._frames.append(frame)
         goes_on = any([self._fill(block, build) for (_, build), block in zip(cases, blocks, strict=True)])
         self._frames.pop()
@@ -278,10 +275,10 @@ class _Sharer:
 
     def __init__(self, body: Body, loop: loom.LoopOp, first_continue: Op) -> None:
         self.ir, self.loop, self.first_continue = body.ir, loop, first_continue
-        holder = first_continue
-        while holder.block is not loop.body:
-            holder = holder.block.parent_op()
-        self.skipped = set(holder.rest())
+        ancestor = first_continue
+        while ancestor.block is not loop.body:
+            ancestor = ancestor.block.parent_op()
+        self.skipped = set(ancestor.rest())
         self.shared: dict[Value, Value] = {}
         self.start = loop.blocks[1].first
 

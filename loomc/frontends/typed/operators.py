@@ -7,10 +7,10 @@ from functools import partial, reduce
 
 from loomc.dialects import arith
 from loomc.frontends.typed.program import check_type
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, ConstantError, Term
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, TYPE_GENERATORS, Const, ConstantError, Term
 from loomc.frontends.typed.values import Values
 from loomc.ir import constants
-from loomc.ir.types import U32, Matrix, Scalar, Struct, Type, Vector, array, matrix, scalar_of, vector, with_scalar
+from loomc.ir.types import U32, Matrix, Scalar, Struct, Type, Vector, array, scalar_of, with_scalar
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Span, plural
 
@@ -51,7 +51,7 @@ class Operators(Values):
         elif scalar := self.common_scalar([left, right]):
             if left.type.is_aggregate or right.type.is_aggregate:
                 result = self._matrices(operator, self.made_of(left, scalar), self.made_of(right, scalar))
-            elif scalar.kind in kind.kinds and self._shapes_agree(operator in "+-*/%", left.type, right.type):
+            elif scalar.kind in kind.kinds and self._lanes_agree(operator in "+-*/%", left.type, right.type):
                 a, b = self.made_of(left, scalar), self.made_of(right, scalar)
                 if kind in (arith.Div, arith.Rem) and scalar.kind != "f":
                     self._check_division(a, b)
@@ -62,14 +62,14 @@ class Operators(Values):
             raise self._mismatch(operator, left.type, right.type, sides)
         return result
 
-    def _shapes_agree(self, spreads: bool, a: Type, b: Type) -> bool:
+    def _lanes_agree(self, spreads: bool, a: Type, b: Type) -> bool:
         return a.count == b.count or ((spreads or self.lenient) and not (a.count and b.count))
 
     def _mismatch(self, operator: str, a: Type, b: Type, sides: Sequence[Span]) -> CompileError:
         note = None
-        if "-" not in (a.kind, b.kind) and a.scalar is not b.scalar and self._shapes_agree(True, a, b):
+        if "-" not in (a.kind, b.kind) and a.scalar is not b.scalar and self._lanes_agree(True, a, b):
             if operator in ("<<", ">>"):
-                index, scalar = (1, U32) if a.kind in "iu" else (0, U32)
+                index, scalar = int(a.kind in "iu"), U32
             else:
                 # Convert towards a number that the operator takes, then towards the float or the wider side.
                 kinds = _BINARY[operator][0].kinds.replace("b", "")
@@ -104,16 +104,13 @@ class Operators(Values):
         counts = with_scalar(count.type, U32)
         if value.type.kind not in "iu" or count.type.kind == "-" or not self.fits(count, counts):
             return None
-        if not self._shapes_agree(False, value.type, count.type):
+        if not self._lanes_agree(False, value.type, count.type):
             return None
         count, scalar = self.coerce(count, counts), scalar_of(value.type)
         if not isinstance(count, Const):
             return self.op(kind, value, count)
-        if (
-            scalar is ABSTRACT_INT
-            and isinstance(value, Const)
-            and (kind is arith.Shr or not any(constants.lanes(value.value)))
-        ):
+        cannot_grow = isinstance(value, Const) and (kind is arith.Shr or not any(constants.lanes(value.value)))
+        if scalar is ABSTRACT_INT and cannot_grow:
             count = self.op(arith.Min, count, 63)
         elif max(constants.lanes(count.value)) >= scalar.bits:
             self.forbid(f"the shift count must be less than {scalar.bits}", value)
@@ -200,6 +197,4 @@ class Operators(Values):
             scalar = ABSTRACT_FLOAT
         if scalar is None or (generator.startswith("mat") and scalar.kind != "f"):
             raise self.error(f"cannot make a {generator} from {listed or 'nothing'}")
-        count = int(generator[3])
-        type_ = vector(scalar, count) if generator.startswith("vec") else matrix(scalar, count, int(generator[5]))
-        return self.construct(type_, args)
+        return self.construct(TYPE_GENERATORS[generator](scalar), args)

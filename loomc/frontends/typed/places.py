@@ -66,10 +66,10 @@ class Places(Operators):
         if not isinstance(index.type, Scalar) or index.type.kind not in "iu":
             raise self.error(f"an index must be an integer, not {index.type}")
         if isinstance(index, Const):
-            inside = 0 <= index.value < (type_.count or 1 << 32)
-            if not inside and not self.unevaluated:
+            inbounds = 0 <= index.value < (type_.count or 1 << 32)
+            if not inbounds and not self.unevaluated:
                 raise ConstantError(f"index {index.value} is out of bounds for {type_}", self.span)
-            return self._select(base, index.value if inside else 0)
+            return self._select(base, index.value if inbounds else 0)
         if index.type.bits == 64:
             index = self.op(arith.Min, self.cast(index, U64), U32.highest)
         position = self.value(self.cast(index, U32))

@@ -92,21 +92,12 @@ def _name(pragma: Pragma) -> str:
     return next(name for name in _FORMS if pragma.text.startswith(name, 1))
 
 
-class Pragmas:
-    def __init__(self, report: Report) -> None:
-        self._report = report
-        self._exact: dict[Source, set[int]] = {}
-
-    def is_exact(self, name: Span) -> bool:
-        """Whether `// @no_fma` stands above the function with this name."""
-        source = name.source
-        if source not in self._exact:
-            found = self._exact[source] = set()
-            for comment in _NO_FMA.finditer(source.text):
-                if header := _HEADER.match(source.text, comment.end(), comment.end() + 4096):
-                    found.add(header.end())
-                else:
-                    self._report.warn(
-                        "@no_fma has no effect here", Span(source, *comment.span(1)), "put it above a function"
-                    )
-        return name.start in self._exact[source]
+def exact_functions(source: Source, report: Report) -> set[int]:
+    """The offset of the name of each function that has `// @no_fma` above it."""
+    found = set()
+    for comment in _NO_FMA.finditer(source.text):
+        if header := _HEADER.match(source.text, comment.end(), comment.end() + 4096):
+            found.add(header.end())
+        else:
+            report.warn("@no_fma has no effect here", Span(source, *comment.span(1)), "put it above a function")
+    return found

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from loomc.dialects import loom
-from loomc.frontends.typed.pragmas import Pragmas
+from loomc.frontends.typed.pragmas import exact_functions
 from loomc.frontends.typed.terms import ConstantError, concrete
 from loomc.ir.core import Block, Op, Value, top_level
 from loomc.ir.types import F32, Pointer, Type
@@ -23,7 +24,7 @@ class Program:
         self.module = ModuleOp([])
         self._top = top_level(self.module)
         self._last_global: Op | None = None
-        self._pragmas = Pragmas(report)
+        self._exact_functions = cache(partial(exact_functions, report=report))
         self._symbols: dict[str, int] = {}
         #: The type of a float when nothing asks for another.
         self.real = F32
@@ -41,7 +42,7 @@ class Program:
 
     def function(self, name: str, params: Sequence[Type], span: Span | None, **properties: Any) -> loom.FuncOp:
         """A function with an empty body. It gets a numbered symbol if its name is taken."""
-        if span and self._pragmas.is_exact(span):
+        if span and span.start in self._exact_functions(span.source):
             properties["exact"] = True
         earlier = self._symbols[name] = self._symbols.get(name, -1) + 1
         props = loom.FuncOp.props_of(symbol=f"{name}.{earlier}" if earlier else name, **properties)

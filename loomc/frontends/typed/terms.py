@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from loomc.dialects import loom
 from loomc.ir.core import Value
-from loomc.ir.types import F32, I32, Field, Scalar, Sequential, Struct, Type, scalar_of, struct, vector
+from loomc.ir.types import F32, I32, SCALARS, Field, Scalar, Sequential, Struct, Type, matrix, scalar_of, struct, vector
 from loomc.support.diagnostics import CompileError
 
 ABSTRACT_INT = Scalar("abstract-int", "i", 64, abstract=True)
 ABSTRACT_FLOAT = Scalar("abstract-float", "f", 64, abstract=True)
+#: Each makes a vector or a matrix type of a scalar.
+TYPE_GENERATORS: dict[str, Callable[[Scalar], Type]] = {
+    **{f"vec{n}": partial(vector, count=n) for n in (2, 3, 4)},
+    **{f"mat{c}x{r}": partial(matrix, columns=c, rows=r) for c in (2, 3, 4) for r in (2, 3, 4)},
+}
 
 
 class Const:
@@ -44,6 +51,7 @@ class Ref:
 
 
 Term = Const | Value
+ZERO, ONE = Const(ABSTRACT_INT, 0), Const(ABSTRACT_INT, 1)
 
 
 class ConstantError(CompileError):
@@ -52,6 +60,14 @@ class ConstantError(CompileError):
 
 class Unsupported(CompileError):
     """Valid source that is not compute code. It is an error only if a kernel needs it."""
+
+
+def named_types(**suffixes: Scalar) -> dict[str, Type]:
+    """The scalars, and short names such as vec3f. Only floats have matrices."""
+    types: dict[str, Type] = dict(SCALARS)
+    for name, generate in TYPE_GENERATORS.items():
+        types |= {name + key: generate(each) for key, each in suffixes.items() if name[0] == "v" or each.kind == "f"}
+    return types
 
 
 def concrete(type_: Type, real: Scalar = F32) -> Type:
@@ -77,6 +93,10 @@ def converts(source: Type, target: Type) -> bool:
         parts = range(source.count)
         return str(source) == str(target) and all(converts(source.part(i), target.part(i)) for i in parts)
     return converts(source.part(0), target.part(0))
+
+
+def list_types(terms: Iterable[Term]) -> str:
+    return " and ".join(dict.fromkeys(str(term.type) for term in terms))
 
 
 def conversion_hint(source: Type, target: Type) -> str | None:

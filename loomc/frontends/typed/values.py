@@ -83,10 +83,9 @@ class Values:
         if not isinstance(source, Scalar):
             return tuple([self._converted(source.part(i), target.part(i), each) for i, each in enumerate(value)])
         result = constants.convert(source, scalar_of(target), value)
-        lost = (
-            math.isinf(result) > math.isinf(value) if target.kind == "f" else source is ABSTRACT_INT and result != value
-        )
-        if lost and target.kind != "b" and not self.unevaluated:
+        overflows = target.kind == "f" and math.isinf(result) > math.isinf(value)
+        wraps = target.kind in "iu" and source is ABSTRACT_INT and result != value
+        if (overflows or wraps) and not self.unevaluated:
             raise ConstantError(f"{value} does not fit in {target}", self.span)
         return result
 
@@ -158,15 +157,13 @@ class Values:
         given, values = [term.type for term in terms], [term.value for term in terms]
         type_ = kind.typing(given, to)
         assert type_ is not None, f"{kind.name} cannot take {given}"
-        result = arith.evaluate(kind, type_, given, values)
+        result, problem = arith.evaluate(kind, type_, given, values), ""
         if result is None or (type_.kind == "f" and any(map(math.isinf, constants.lanes(result)))):
             problem = f"is not a finite {type_.scalar}"
         elif type_.scalar is ABSTRACT_INT and kind in _MAY_OVERFLOW:
             rows = zip(*map(constants.lanes, values), strict=True)
             exact = tuple([kind.fold(ABSTRACT_INT, *row) for row in rows])
             problem = "" if exact == constants.lanes(result) else "overflows 64 bits"
-        else:
-            problem = ""
         if problem and not self.unevaluated:
             raise ConstantError(f"this constant expression {problem}", self.span)
         return Const(type_, constants.zero(type_) if problem else result)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from loomc.frontends.wgsl import nodes
 from loomc.frontends.wgsl.words import GRAPHICS_STAGES
-from loomc.support.diagnostics import CompileError, Report, Span, plural, suggest
+from loomc.support.diagnostics import CompileError, Report, plural, suggest
 
 _INTERFACE = ("builtin", "location", "interpolate", "invariant", "blend_src")
 
@@ -42,9 +42,8 @@ def read_attributes(attributes: Sequence[nodes.Attribute], place: str) -> dict[s
             raise CompileError(f"@{name} is given twice", span)
         least, most = _COUNTS.get(name, (1, 1))
         if not least <= len(args) <= most:
-            raise CompileError(
-                f"@{name} takes {f'{least} to ' if least < most else ''}{plural(most, 'argument')}", span
-            )
+            count = f"{least} to " * (least < most) + plural(most, "argument")
+            raise CompileError(f"@{name} takes {count}", span)
         found[name] = attribute
     return found
 
@@ -62,14 +61,13 @@ def subgroup_severity(filters: Sequence[nodes.Attribute | nodes.Directive], oute
     """How to report non-uniform subgroup operations under these diagnostic filters."""
     chosen: dict[str, str] = {}
     for each in filters:
-        span: Span = each.span
         if each[1] != "diagnostic":
             continue
         if len(each.args) != 2:
-            raise CompileError("a diagnostic filter has a severity and a rule", span)
+            raise CompileError("a diagnostic filter has a severity and a rule", each.span)
         severity, rule = word(each.args[0], list(_SEVERITIES), "a severity"), each.args[1]
         if chosen.setdefault(rule.span.text, severity) != severity:
-            raise CompileError(f"{rule.span.text} already has another severity here", span)
+            raise CompileError(f"{rule.span.text} already has another severity here", each.span)
         if isinstance(rule, nodes.Name) and rule.text not in _RULES:
             report.warn(f"unknown diagnostic rule '{rule.text}'", rule.span, suggest(rule.text, _RULES))
     return _SEVERITIES.get(chosen.get("subgroup_uniformity", ""), outer)

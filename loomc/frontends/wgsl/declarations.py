@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from functools import cache
+from typing import Any
 
 from loomc.frontends.request import Define, Request
 from loomc.frontends.typed.body import Body
@@ -34,7 +34,7 @@ class Declarations:
     def __init__(self, request: Request, program: Program) -> None:
         self.request = request
         self.program = program
-        self.nodes: dict[str, nodes.Declaration] = {}
+        self.by_name: dict[str, nodes.Declaration] = {}
         self.assertions: list[nodes.Assertion] = []
         self.enabled: set[str] = set()
         #: The declarations that each one mentions, with where it first does.
@@ -67,9 +67,8 @@ class Declarations:
         for arg in item.args if item.keyword in known else ():
             name = arg.span.text
             if name not in known[item.keyword]:
-                raise CompileError(
-                    f"the extension '{name}' is not supported", arg.span, suggest(name, known[item.keyword])
-                )
+                near = suggest(name, known[item.keyword])
+                raise CompileError(f"the extension '{name}' is not supported", arg.span, near)
             self.enabled.add(name)
 
     def _declare(self, item: nodes.Declaration | nodes.Assertion) -> None:
@@ -77,18 +76,11 @@ class Declarations:
             self.assertions.append(item)
             return
         check_identifier(item.name, item.span, self.program.report)
-        earlier = self.nodes.setdefault(item.name, item)
+        earlier = self.by_name.setdefault(item.name, item)
         if earlier is not item:
-            raise CompileError(
-                f"'{item.name}' is already declared", item.span, Note("it is declared here", earlier.span)
-            )
+            note = Note("it is declared here", earlier.span)
+            raise CompileError(f"'{item.name}' is already declared", item.span, note)
         self.uses[item.name] = {}
-
-    def names(self) -> Iterable[str]:
-        return self.nodes
-
-    def place_of(self, name: str) -> Span | None:
-        return self.nodes[name].span if name in self.nodes else None
 
     def require(self, extension: str, span: Span) -> None:
         if extension not in self.enabled:
@@ -96,7 +88,7 @@ class Declarations:
             self.enabled.add(extension)
 
     def find(self, name: nodes.Name) -> Meaning | None:
-        node = self.nodes.get(name.text)
+        node = self.by_name.get(name.text)
         if node is None:
             return None
         if stage := stage_of(node):
@@ -115,12 +107,11 @@ class Declarations:
                 cycle = " -> ".join([*self.active[self.active.index(name) :], name])
                 raise CompileError(f"'{name}' is defined in terms of itself: {cycle}", wanted_at)
             if len(self.active) > limits.CALL_DEPTH:
-                raise CompileError(
-                    f"more than {limits.CALL_DEPTH} declarations in a row each use a later one", wanted_at
-                )
+                problem = f"more than {limits.CALL_DEPTH} declarations in a row each use a later one"
+                raise CompileError(problem, wanted_at)
             self.active.append(name)
             try:
-                self._meanings[name] = self._meaning(self.nodes[name], self.expressions())
+                self._meanings[name] = self._meaning(self.by_name[name], self.expressions())
             finally:
                 self.active.pop()
         return self._meanings[name]
@@ -183,9 +174,8 @@ class Declarations:
         if read_attributes(node.result_attributes, "a result"):
             self.program.report.violation("only an entry point's result has attributes", node.result_attributes[0].span)
         if node.returns and ("compute" in attributes or not returns[0].constructible):
-            raise CompileError(
-                f"a {'kernel' if 'compute' in attributes else 'function'} cannot return {returns[0]}", node.returns.span
-            )
+            kind = "kernel" if "compute" in attributes else "function"
+            raise CompileError(f"a {kind} cannot return {returns[0]}", node.returns.span)
         if "must_use" in attributes and not returns:
             raise CompileError("@must_use needs a function that returns a value", attributes["must_use"].span)
         if ("compute" in attributes) != ("workgroup_size" in attributes):
@@ -194,9 +184,7 @@ class Declarations:
 
     def _variable(self, node: nodes.Binding, lower: Expressions) -> Ref:
         attributes = read_attributes(node.attributes, "a variable")
-        properties: dict[str, object] = {
-            name: lower.integer(each.args[0], f"@{name}") for name, each in attributes.items()
-        }
+        properties: dict[str, Any] = {key: lower.integer(each.args[0], f"@{key}") for key, each in attributes.items()}
         initial = node.value and lower.typed(lower.constant(node.value, "a global's initial value", True), node)
         if initial is None and node.type is None:
             raise CompileError(f"'{node.name}' needs a type or a value", node.span)
@@ -207,12 +195,9 @@ class Declarations:
         held = lower.pointer(node.template[0], node.template[1] if node.template[1:] else None, type_)
         if held.space == "function":
             raise CompileError("var<function> can only be used in a function", node.template[0].span)
-        if len(properties) != (2 if held.space in ("uniform", "storage") else 0):
-            need = (
-                "needs both @group and @binding"
-                if held.space in ("uniform", "storage")
-                else "has no @group or @binding"
-            )
+        is_resource = held.space in ("uniform", "storage")
+        if len(properties) != (2 if is_resource else 0):
+            need = "needs both @group and @binding" if is_resource else "has no @group or @binding"
             raise CompileError(f"a variable in {held.space} memory {need}", node.span)
         if isinstance(initial, Const):
             if held.space != "private":

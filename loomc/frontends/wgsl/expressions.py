@@ -10,7 +10,7 @@ from loomc.dialects import loom
 from loomc.frontends.typed import builtins
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import check_type
-from loomc.frontends.typed.terms import Const, ConstantError, Ref, Term, Unsupported
+from loomc.frontends.typed.terms import TYPE_GENERATORS, Const, ConstantError, Ref, Term, Unsupported
 from loomc.frontends.wgsl import nodes, words
 from loomc.frontends.wgsl.attributes import word
 from loomc.frontends.wgsl.literals import read_literal
@@ -40,9 +40,10 @@ Meaning = Const | Value | Ref | Type | Override | Callee
 class Globals(Protocol):
     """What expressions need of the module."""
 
+    by_name: dict[str, nodes.Declaration]
+    structs: dict[Type, nodes.Struct]
+
     def find(self, name: nodes.Name) -> Meaning | None: ...
-    def names(self) -> Iterable[str]: ...
-    def place_of(self, name: str) -> Span | None: ...
     def require(self, extension: str, span: Span) -> None: ...
 
 
@@ -64,12 +65,13 @@ class Expressions:
         return self.module.find(name)
 
     def declared_at(self, name: str) -> Span | None:
-        return next((scope[name][1] for scope in reversed(self.scopes) if name in scope), self.module.place_of(name))
+        item = self.module.by_name.get(name)
+        return next((scope[name][1] for scope in reversed(self.scopes) if name in scope), item and item.span)
 
     def _unknown(self, name: nodes.Name, what: str, predeclared: Iterable[str] = ()) -> CompileError:
-        known = [*predeclared, *self.module.names(), *(each for scope in self.scopes for each in scope)]
+        known = [*predeclared, *self.module.by_name, *(each for scope in self.scopes for each in scope)]
         near = f"write {words.FOREIGN[name.text]}" if name.text in words.FOREIGN else suggest(name.text, known)
-        if words.is_graphics(name.text) and (what != "name"):
+        if words.GRAPHICS_NAMES.fullmatch(name.text) and what != "name":
             problem = f"'{name.text}' is not supported: loomc compiles compute kernels, without textures or derivatives"
             return Unsupported(problem, name.span)
         return CompileError(f"unknown {what} '{name.text}'", name.span, near)
@@ -101,9 +103,8 @@ class Expressions:
         least, most = {"array": (1, 2), "ptr": (2, 3)}.get(name, (1, 1))
         if not least <= len(args) <= most:
             example = {"array": "f32, 4", "ptr": "function, f32", "atomic": "u32"}.get(name, "f32")
-            raise CompileError(
-                f"'{name}' has the wrong number of template arguments", node.span, f"as in {name}<{example}>"
-            )
+            problem = f"'{name}' has the wrong number of template arguments"
+            raise CompileError(problem, node.span, f"as in {name}<{example}>")
         element = self.type(args[name == "ptr"], name == "ptr" and args[0].span.text == "workgroup")
         if name == "ptr":
             return self.pointer(args[0], args[2] if args[2:] else None, element)
@@ -118,11 +119,7 @@ class Expressions:
         kinds = {"atomic": "iu", "vec": "biuf", "mat": "f"}[name if name == "atomic" else name[:3]]
         if not isinstance(element, Scalar) or not (element.kind in kinds or element is F32):
             raise CompileError(f"'{name}' cannot hold {element}", args[0].span)
-        if name == "atomic":
-            return types.atomic(element)
-        return (
-            types.vector(element, int(name[3])) if name[0] == "v" else types.matrix(element, int(name[3]), int(name[5]))
-        )
+        return types.atomic(element) if name == "atomic" else TYPE_GENERATORS[name](element)
 
     def pointer(self, space_node: nodes.Expression, access: nodes.Expression | None, held: Type) -> Pointer:
         """The type of a pointer to a variable, if such a variable can exist."""
@@ -253,9 +250,8 @@ class Expressions:
             if not isinstance(place, Ref) or place.temporary:
                 raise CompileError("only a variable, or a part of one, has an address", node.span)
             step = place.pointer.op
-            if place.lanes or (
-                isinstance(step, loom.AccessOp) and isinstance(loom.pointer_type(step.args[0]).pointee, Vector)
-            ):
+            in_vector = isinstance(step, loom.AccessOp) and isinstance(loom.pointer_type(step.args[0]).pointee, Vector)
+            if place.lanes or in_vector:
                 raise CompileError("a vector's lanes have no address", node.span)
             return place.pointer
         operand = self.term(node.operand)
@@ -277,9 +273,8 @@ class Expressions:
             for side in (link.left, link.right):
                 if isinstance(side, nodes.Binary) and not _may_mix(operator, side.operator.text):
                     problem = f"mixing '{side.operator.text}' and '{operator}' needs parentheses"
-                    self.b.report.violation(
-                        problem, link.operator.span, Note("this part is evaluated first", side.span)
-                    )
+                    note = Note("this part is evaluated first", side.span)
+                    self.b.report.violation(problem, link.operator.span, note)
             if operator in ("&&", "||"):
                 self.b.span = link.span
                 result = self.b.short_circuit(operator, result, partial(self.term, link.right))

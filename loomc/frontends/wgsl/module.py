@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from xdsl.dialects.builtin import ModuleOp
@@ -36,23 +36,17 @@ class _Module:
 
     def lower(self) -> ModuleOp:
         scope, request = self.scope, self.request
-        stages = {name: stage for name, node in scope.nodes.items() if (stage := stage_of(node))}
+        stages = {name: stage for name, node in scope.by_name.items() if (stage := stage_of(node))}
         graphics = [name for name, stage in stages.items() if stage.name != "compute"]
         if request.entry in graphics or (graphics and len(graphics) == len(stages)):
             stage = stages[request.entry if request.entry in graphics else graphics[0]]
             raise CompileError(f"@{stage.name} shaders are not supported: loomc compiles compute kernels", stage.span)
-        names = [name for name in (stages if request.trusted else scope.nodes) if name not in graphics]
-        seen = set(names)
-        for name in names:
+        names = [name for name in (stages if request.trusted else scope.by_name) if name not in graphics]
+        for name in self._reach(names) if request.trusted else names:
             self._declaration(name)
-            if request.trusted:
-                # A function's uses are known once its body is lowered.
-                fresh = [each for each in scope.uses[name] if each not in seen]
-                seen.update(fresh)
-                names += fresh
         for assertion in scope.assertions:
             scope.expressions().assertion(assertion)
-        overrides = [name for name, node in scope.nodes.items() if getattr(node, "keyword", "") == "override"]
+        overrides = [name for name, node in scope.by_name.items() if getattr(node, "keyword", "") == "override"]
         request.check_defines([*overrides, *scope.override_ids], "override")
         order = self._callees_first()
         check_aliasing((self.functions[name] for name in order if name in self.functions), request.report)
@@ -100,7 +94,7 @@ class _Module:
         self.functions[node.name] = function
         body = Body(self.program, function)
         body.subgroup_severity = self.scope.subgroup_severity
-        Statements(self.scope, body).function(node, function, self.scope.structs)
+        Statements(self.scope, body).function(node, function)
 
     def _callees_first(self) -> list[str]:
         uses = self.scope.uses
@@ -108,28 +102,26 @@ class _Module:
             return list(TopologicalSorter(uses).static_order())
         except CycleError as error:
             cycle = error.args[1][::-1]
-            problem = (
-                f"recursion is not allowed: {' -> '.join(cycle if len(cycle) < 9 else [*cycle[:6], '...', cycle[0]])}"
-            )
-            raise CompileError(problem, uses[cycle[-2]][cycle[-1]]) from None
+            shown = " -> ".join(cycle if len(cycle) < 9 else [*cycle[:6], "...", cycle[0]])
+            raise CompileError(f"recursion is not allowed: {shown}", uses[cycle[-2]][cycle[-1]]) from None
 
-    def _reach(self, roots: Iterable[str]) -> list[str]:
+    def _reach(self, roots: Iterable[str]) -> Iterator[str]:
+        """Each name is yielded before its uses are read, since lowering a function is what finds them."""
         found = list(roots)
         seen = set(found)
         for name in found:
+            yield name
             fresh = [each for each in self.scope.uses[name] if each not in seen]
             seen.update(fresh)
             found += fresh
-        return found
 
     def _finish(self, kernel: str) -> list[str]:
         """Give a kernel its interface. Returns the declarations that it needs."""
-        scope, needed = self.scope, self._reach([kernel])
+        scope, needed = self.scope, list(self._reach([kernel]))
         for name in needed:
             if name in scope.missing and not self.request.checking:
-                raise CompileError(
-                    f"the override '{name}' has no value", scope.nodes[name].span, f"give it one with -D {name}=VALUE"
-                )
+                advice = f"give it one with -D {name}=VALUE"
+                raise CompileError(f"the override '{name}' has no value", scope.by_name[name].span, advice)
         errors = [self.deferred[name] for name in needed if name in self.deferred]
         for error in errors:
             if isinstance(error, Unsupported):
@@ -138,8 +130,8 @@ class _Module:
             return []
         slots: dict[object, nodes.Declaration] = {}
         interface: list[Value] = []
-        for name in sorted(needed, key=lambda each: scope.nodes[each].span.start):
-            node, meaning = scope.nodes[name], scope.resolve(name)
+        for name in sorted(needed, key=lambda each: scope.by_name[each].span.start):
+            node, meaning = scope.by_name[name], scope.resolve(name)
             if not isinstance(meaning, Ref) or loom.pointer_type(meaning.pointer).space in ("private", "workgroup"):
                 continue
             bound = loom.global_of(meaning.pointer).slot

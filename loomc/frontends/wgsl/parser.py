@@ -102,9 +102,8 @@ class _Actions:
         outer, keyword, inner, statements, rest = children
         continuing = rest and nodes.Block(*rest[:2])
         break_if = rest[3] if rest and rest[2:] else None
-        return nodes.Loop(
-            outer + inner, keyword.span, nodes.Block((), statements), None, None, None, continuing, break_if
-        )
+        body = nodes.Block((), statements)
+        return nodes.Loop(outer + inner, keyword.span, body, continuing=continuing, break_if=break_if)
 
     def for_(self, children: Children) -> nodes.Loop:
         attributes, keyword, start, condition, update, body = children
@@ -153,9 +152,8 @@ def _explain(tokens: Sequence[Token], index: int, expected: set[str]) -> Compile
         for each in tokens:
             if each.text in ("{", "}"):
                 unclosed[len(unclosed) - (each.text == "}") :] = [each] if each.text == "{" else []
-        return CompileError(
-            "expected '}', found the end of the file", token.span, Note("to close this", unclosed[-1].span)
-        )
+        note = Note("to close this", unclosed[-1].span)
+        return CompileError("expected '}', found the end of the file", token.span, note)
     if expected == {"NAME"} and token.text.isidentifier():
         return CompileError(f"'{token.text}' is a keyword, so it cannot be a name", token.span)
     if token.text in ("and", "or") and "INFIX" in expected:

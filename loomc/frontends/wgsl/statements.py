@@ -14,7 +14,7 @@ from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term, Unsuppor
 from loomc.frontends.wgsl import nodes, words
 from loomc.frontends.wgsl.attributes import read_attributes, subgroup_severity, word
 from loomc.frontends.wgsl.expressions import Expressions, Meaning
-from loomc.ir.types import Pointer, Scalar, Struct, Type
+from loomc.ir.types import Pointer, Scalar, Struct
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, Report, Span
 
@@ -30,13 +30,12 @@ def check_identifier(name: str, span: Span, report: Report) -> None:
 
 
 class Statements(Expressions):
-    def function(self, node: nodes.Function, function: loom.FuncOp, structs: dict[Type, nodes.Struct]) -> None:
-        """`structs` gives the declarations of the structs that a kernel's parameters may be."""
+    def function(self, node: nodes.Function, function: loom.FuncOp) -> None:
         b = self.b
         values: Sequence[Term] = function.body.params
         if function.is_kernel:
             seen: set[str] = set()
-            values = [self._input(param, function, structs, seen) for param in node.params]
+            values = [self._input(param, seen) for param in node.params]
         with self.scope(node.attributes):
             for param, value in zip(node.params, values, strict=True):
                 b.value(value).suggest_label(param.name)
@@ -47,15 +46,13 @@ class Statements(Expressions):
             raise CompileError(f"'{node.name}' can reach its end without returning a value", node.span)
         b.finish()
 
-    def _input(
-        self, field: nodes.Field, kernel: loom.FuncOp, structs: dict[Type, nodes.Struct], seen: set[str]
-    ) -> Term:
+    def _input(self, field: nodes.Field, seen: set[str]) -> Term:
         b, type_ = self.b, self.type(field.type)
         attribute = next((each for each in field.attributes if each.name == "builtin"), None)
         if attribute is None:
             if not isinstance(type_, Struct):
                 raise CompileError(f"a kernel's input '{field.name}' needs @builtin", field.span)
-            return b.compose(type_, [self._input(member, kernel, structs, seen) for member in structs[type_].members])
+            return b.compose(type_, [self._input(member, seen) for member in self.module.structs[type_].members])
         name = word(attribute.args[0], [*loom.BUILTINS, *_LINEAR], "a built-in input of a compute kernel")
         if name in seen:
             raise CompileError(f"@builtin({name}) is given twice", attribute.span)
@@ -67,7 +64,7 @@ class Statements(Expressions):
         if name in _LINEAR:
             extent: Term = b.ir.builtin("num_workgroups")
             if name == "global_invocation_index":
-                extent = b.binary("*", extent, Const(extent.type, kernel.workgroup_size))
+                extent = b.binary("*", extent, Const(extent.type, b.ir.function.workgroup_size))
             (x, y, z), (width, height, _) = b.parts(value), b.parts(extent)
             value = b.binary("+", x, b.binary("*", width, b.binary("+", y, b.binary("*", height, z))))
         if value.type is not type_:
@@ -92,9 +89,8 @@ class Statements(Expressions):
     def declare(self, name: str, meaning: Meaning, span: Span) -> None:
         check_identifier(name, span, self.b.report)
         if name in self.scopes[-1]:
-            raise CompileError(
-                f"'{name}' is already declared", span, Note("it is declared here", self.scopes[-1][name][1])
-            )
+            note = Note("it is declared here", self.scopes[-1][name][1])
+            raise CompileError(f"'{name}' is already declared", span, note)
         self.scopes[-1][name] = meaning, span
 
     def statements(self, statements: Sequence[nodes.Statement]) -> None:
@@ -141,9 +137,8 @@ class Statements(Expressions):
             raise CompileError("a variable in a function can only be var<function>", node.template[0].span)
         if node.value is None:
             if node.keyword != "var" or node.type is None:
-                raise CompileError(
-                    f"'{node.name}' needs {'a type or ' if node.keyword == 'var' else ''}a value", node.span
-                )
+                needed = "a type or a value" if node.keyword == "var" else "a value"
+                raise CompileError(f"'{node.name}' needs {needed}", node.span)
             type_ = self.type(node.type)
             b.span = node.span
             return b.variable(b.construct(type_, []), node.name)
@@ -171,9 +166,8 @@ class Statements(Expressions):
             if not isinstance(root, nodes.Name):
                 raise CompileError("only a variable, or a part of one, can be assigned to", node.target.span)
             if isinstance(target.type, Pointer):
-                raise CompileError(
-                    f"cannot assign to the pointer '{root.text}'", root.span, f"write *{root.text} = ..."
-                )
+                advice = f"write *{root.text} = ..."
+                raise CompileError(f"cannot assign to the pointer '{root.text}'", root.span, advice)
             note = Note("it is declared here; only a var can change", self.declared_at(root.text))
             raise CompileError(f"cannot assign to '{root.text}', which is immutable", node.target.span, note)
         b.span = node.target.span

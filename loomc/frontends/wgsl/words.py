@@ -4,18 +4,12 @@ from __future__ import annotations
 
 import re
 
-from loomc.ir.types import F16, F32, I32, SCALARS, U32, Type, matrix, vector
+from loomc.frontends.typed.terms import TYPE_GENERATORS, named_types
+from loomc.ir.types import F16, F32, I32, U32
 
-_SIZES = (2, 3, 4)
-_SUFFIXES = {"f": F32, "h": F16, "i": I32, "u": U32}
-
-TYPES: dict[str, Type] = {
-    **SCALARS,
-    **{f"vec{n}{suffix}": vector(scalar, n) for n in _SIZES for suffix, scalar in _SUFFIXES.items()},
-    **{f"mat{c}x{r}{suffix}": matrix(_SUFFIXES[suffix], c, r) for c in _SIZES for r in _SIZES for suffix in "fh"},
-}
+TYPES = named_types(f=F32, h=F16, i=I32, u=U32)
 #: Types that take a template list, and whose constructors can do without one.
-INFERABLE = {"array", *(f"vec{n}" for n in _SIZES), *(f"mat{c}x{r}" for c in _SIZES for r in _SIZES)}
+INFERABLE = {"array", *TYPE_GENERATORS}
 GENERATORS = INFERABLE | {"atomic", "ptr"}
 
 SPACES = {space: space for space in ("function", "private", "workgroup", "uniform", "storage", "immediate")}
@@ -40,7 +34,8 @@ LANGUAGE_FEATURES = {
 }
 
 GRAPHICS_STAGES = ("vertex", "fragment", "mesh", "task")
-_GRAPHICS = re.compile(
+#: The predeclared types and functions that are for graphics.
+GRAPHICS_NAMES = re.compile(
     r"texture(_(\dd|cube|depth|storage|multisampled|external)|Sample|Load|Store|Dimensions|Num|Gather|Atomic)\w*"
     r"|(dpdx|dpdy|fwidth)(Coarse|Fine)?|sampler(_comparison)?|binding_array|acceleration_structure"
 )
@@ -64,8 +59,3 @@ RESERVED = frozenset(
     volatile wgsl where with writeonly yield
     """.split()  # noqa: SIM905
 )
-
-
-def is_graphics(name: str) -> bool:
-    """Whether a name that nothing declares is one of the types and functions for graphics."""
-    return bool(_GRAPHICS.fullmatch(name))

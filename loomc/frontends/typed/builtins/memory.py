@@ -50,15 +50,11 @@ for _operation, _count in loom.ATOMICS.items():
     builtin(_name, "P" + " ?" * _count, must_use=False)(partial(_atomic, _operation))
 
 
-def barrier(spaces: tuple[str, ...], b: Body, scope: str = "workgroup") -> None:
-    b.ir.barrier(spaces, scope)
-
-
-builtin("workgroupBarrier", "", must_use=False)(partial(barrier, ("workgroup",)))
-builtin("storageBarrier", "", must_use=False)(partial(barrier, ("storage",)))
-builtin("subgroupBarrier", "", must_use=False)(partial(barrier, ("workgroup",), scope="subgroup"))
+builtin("workgroupBarrier", "", must_use=False)(lambda b: b.ir.barrier())
+builtin("storageBarrier", "", must_use=False)(lambda b: b.ir.barrier(("storage",)))
+builtin("subgroupBarrier", "", must_use=False)(lambda b: b.ir.barrier(scope="subgroup"))
 # A kernel has no textures for it to order, but it still waits for the workgroup.
-builtin("textureBarrier", "", must_use=False)(partial(barrier, ()))
+builtin("textureBarrier", "", must_use=False)(lambda b: b.ir.barrier(()))
 
 
 @builtin("workgroupUniformLoad", "P")
@@ -66,9 +62,9 @@ def _uniform_load(b: Body, address: Value) -> Term:
     held = loom.pointer_type(address)
     if held.space != "workgroup":
         raise b.error(f"workgroupUniformLoad needs workgroup memory, not {held.space}")
-    barrier(("workgroup",), b)
+    b.ir.barrier()
     value = _atomic("load", b, address) if isinstance(held.pointee, Atomic) else b.load(Ref(address))
-    barrier(("workgroup",), b)
+    b.ir.barrier()
     assert isinstance(value, Value)
     return b.ir.pure(loom.UniformOp, (value,), value.type)
 

@@ -14,9 +14,9 @@ from loomc.ir import constants
 from loomc.ir.types import BOOL, I32, Field, Matrix, scalar_of, struct, with_scalar
 
 
-def direct(name: str, kind: type[arith.ArithOp], kinds: str) -> None:
-    """A builtin that is one op."""
-    builtin(name, "T " * kind.arity, kinds)(lambda b, *args: b.op(kind, *args))
+def direct(name: str, kind: type[arith.ArithOp], kinds: str = "", params: str = "") -> None:
+    """A builtin that is one op. Without `params`, its operands all have one type."""
+    builtin(name, params or "T " * kind.arity, kinds)(lambda b, *args: b.op(kind, *args))
 
 
 for _kind in (*arith.TRANSCENDENTAL, arith.Floor, arith.Ceil, arith.Trunc, arith.Round, arith.Sqrt, arith.Fma):

@@ -6,28 +6,23 @@ from functools import partial
 
 from loomc.dialects import arith, precision
 from loomc.frontends.typed.body import Body
-from loomc.frontends.typed.builtins.numeric import pair
+from loomc.frontends.typed.builtins.numeric import direct, pair
 from loomc.frontends.typed.builtins.table import builtin
 from loomc.frontends.typed.terms import Term
 from loomc.ir.core import Value
 from loomc.ir.types import F16
 
-
-def _one_op(kind: type[arith.ArithOp], b: Body, *args: Term) -> Term:
-    return b.op(kind, *args)
-
-
-builtin("pack2x16bfloat", "vec2f")(partial(_one_op, precision.PackBf16))
-builtin("unpack2x16bfloat", "u32")(partial(_one_op, precision.UnpackBf16))
+direct("pack2x16bfloat", precision.PackBf16, params="vec2f")
+direct("unpack2x16bfloat", precision.UnpackBf16, params="u32")
 
 for _words, _count, _format, _dot in (
     (precision.INT4, 8, "I4", "I4"),
     (precision.TERNARY, 16, "2ternary", "Ternary"),
     (precision.SIGN, 32, "1sign", "Sign"),
 ):
-    builtin(f"pack{_count}x{_format}", f"i32x{_count}")(partial(_one_op, _words.pack))
-    builtin(f"unpack{_count}x{_format}", "u32")(partial(_one_op, _words.unpack))
-    builtin(f"dot{_count}{_dot}Packed", "u32 u32")(partial(_one_op, _words.dot))
+    direct(f"pack{_count}x{_format}", _words.pack, params=f"i32x{_count}")
+    direct(f"unpack{_count}x{_format}", _words.unpack, params="u32")
+    direct(f"dot{_count}{_dot}Packed", _words.dot, params="u32 u32")
 
 
 def _error_free(kind: type[arith.ArithOp], error: type[arith.ArithOp], b: Body, x: Term, y: Term) -> Term:

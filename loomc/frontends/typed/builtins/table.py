@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from loomc.frontends.typed.body import Body
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term, list_types
 from loomc.ir.types import F32, I32, SCALARS, U32, Matrix, Pointer, Scalar, Type, Vector, array, vector
 from loomc.support.diagnostics import plural
 
@@ -64,21 +64,18 @@ def call(b: Body, name: str, args: Sequence[Term], spelling: str | None = None) 
         if param in _FIXED:
             args[index] = b.coerce(args[index], _FIXED[param], f"argument {index + 1} of {shown}")
         elif param == "P" and not isinstance(args[index].type, Pointer):
-            raise b.error(
-                f"argument {index + 1} of {shown} must be a pointer, not {args[index].type}", "take its address with &"
-            )
+            problem = f"argument {index + 1} of {shown} must be a pointer, not {args[index].type}"
+            raise b.error(problem, "take its address with &")
     return entry.build(b, *args)
 
 
 def _unify(b: Body, name: str, entry: Builtin, args: list[Term], generic: list[int]) -> None:
     terms = [args[index] for index in generic]
-    listed = " and ".join(dict.fromkeys(str(term.type) for term in terms))
-    scalar = b.common_scalar(terms)
+    listed, scalar = list_types(terms), b.common_scalar(terms)
     if scalar is None:
-        numeric = all(term.type.scalar for term in terms)
-        raise b.error(
-            f"the arguments of {name} need one type, not {listed}" if numeric else f"{name} cannot take {listed}"
-        )
+        if all(term.type.scalar for term in terms):
+            raise b.error(f"the arguments of {name} need one type, not {listed}")
+        raise b.error(f"{name} cannot take {listed}")
     if scalar is ABSTRACT_INT and "i" not in entry.kinds:
         scalar = ABSTRACT_FLOAT if "f" in entry.kinds else U32
     if "a" not in entry.kinds or not all(isinstance(each, Const) for each in args):

@@ -12,13 +12,14 @@ from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.kernels.intrinsics import GENERATORS, OWN, SHARED, TYPES, as_whole
 from loomc.frontends.typed import builtins
 from loomc.frontends.typed.program import check_type
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, TYPE_GENERATORS, Const, Ref, Term
 from loomc.ir import constants, types
 from loomc.ir.types import BOOL, F32, U32, Array, Scalar, Sequential, Type
 from loomc.support.diagnostics import CompileError, Span, plural, suggest
 from loomc.support.stack import recursive
 
 _BIT_OPERATORS = ("&", "|", "^", "<<", ">>")
+_TYPE_ADVICE = {"float": "write f32 or f64", "int": "write i32 or u32", "array": "write [f32] or [f32; 16]"}
 
 
 class Binding(NamedTuple):
@@ -51,9 +52,8 @@ class Expressions:
         """Only a `buffer` may be an array without a length."""
         if isinstance(node, nodes.ArrayType):
             if node.length is None and not buffer:
-                raise CompileError(
-                    "only a parameter's array can do without a length", node.span, "write it as [f32; 16]"
-                )
+                problem = "only a parameter's array can do without a length"
+                raise CompileError(problem, node.span, "write it as [f32; 16]")
             count = self.count(node.length, "an array's length") if node.length else 0
             return check_type(types.array(self.type(node.element), count), node.span)
         definition = self.module.definitions.get(node.text)
@@ -61,31 +61,17 @@ class Expressions:
             element = self.type(node.element) if node.element else F32
             if not isinstance(element, Scalar) or (node.text[0] == "m" and element.kind != "f"):
                 raise CompileError(f"{node.text} cannot hold {element}", node.span)
-            size = int(node.text[3])
-            return (
-                types.vector(element, size) if node.text[0] == "v" else types.matrix(element, size, int(node.text[5]))
-            )
+            return TYPE_GENERATORS[node.text](element)
         if node.element is None and isinstance(definition, nodes.Struct):
             return self.module.struct(definition, node.span)
         if node.element is None and (name := self.module.type_name(node.text)) in TYPES:
             return TYPES[name]
-        hint = {"float": "write f32 or f64", "int": "write i32 or u32", "array": "write [f32] or [f32; 16]"}.get(
-            node.text
-        )
-        raise CompileError(
-            f"unknown type '{node.span.text}'",
-            node.span,
-            hint or suggest(node.text, [*TYPES, *self.module.definitions]),
-        )
+        advice = _TYPE_ADVICE.get(node.text) or suggest(node.text, [*TYPES, *self.module.definitions])
+        raise CompileError(f"unknown type '{node.span.text}'", node.span, advice)
 
     def count(self, node: nodes.Expression, what: str) -> int:
         term = as_whole(self.term(node))
-        if (
-            not isinstance(term, Const)
-            or not isinstance(term.type, Scalar)
-            or term.type.kind not in "iu"
-            or term.value < 1
-        ):
+        if not isinstance(term, Const) or term.type.kind not in "iu" or term.type.count or term.value < 1:
             raise CompileError(f"{what} must be a positive whole number that is known at compile time", node.span)
         return int(term.value)
 
@@ -123,9 +109,8 @@ class Expressions:
         if isinstance(node, nodes.Name):
             found = self.names[node.text].meaning if node.text in self.names else self.module.constant(node)
             if found is None:
-                raise CompileError(
-                    f"unknown name '{node.text}'", node.span, suggest(node.text, [*self.names, *self.module.names()])
-                )
+                near = suggest(node.text, [*self.names, *self.module.names()])
+                raise CompileError(f"unknown name '{node.text}'", node.span, near)
             return found
         if isinstance(node, nodes.Binary):
             return self._binary(node)
@@ -151,9 +136,8 @@ class Expressions:
             elements = [self.unshared(each) for each in node.elements]
             b.span = node.span
             return b.infer("array", elements)
-        raise CompileError(
-            "in a kernel, a function without a name can only be the argument of the map stage", node.span
-        )
+        problem = "in a kernel, a function without a name can only be the argument of the map stage"
+        raise CompileError(problem, node.span)
 
     def _literal(self, node: nodes.Literal) -> Const:
         if isinstance(node.value, str):
@@ -198,9 +182,8 @@ class Expressions:
                 self.b.span = link.span
                 result = self.b.short_circuit(link.operator, self.truth(result), partial(self.condition, link.right))
             else:
-                result = self.operate(
-                    link.operator, result, self.term(link.right), link.span, (link.left.span, link.right.span)
-                )
+                sides = link.left.span, link.right.span
+                result = self.operate(link.operator, result, self.term(link.right), link.span, sides)
         return result
 
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:
@@ -210,9 +193,8 @@ class Expressions:
         def adapted(term: Term, other: Term) -> Term:
             if term.type.kind == "b" and (other.type.kind in "iuf" or operator in "+-*/"):
                 # A comparison counts as 1 or 0.
-                return b.cast(
-                    term, F32 if other.type.abstract or other.type.kind == "b" else types.scalar_of(other.type)
-                )
+                undecided = other.type.abstract or other.type.kind == "b"
+                return b.cast(term, F32 if undecided else types.scalar_of(other.type))
             if operator in _BIT_OPERATORS or (operator in nodes.COMPARISONS and other.type.kind in "iu"):
                 term = as_whole(term)
             if operator in "&|^" and isinstance(term, Const) and term.type is ABSTRACT_INT and other.type.kind == "u":
@@ -245,9 +227,8 @@ class Expressions:
             return self.module.call(b, definition, [*first, *map(self.argument, node.args)], node.span)
         if definition is None and name not in intrinsics.NAMES:
             raise self.unknown_function(node, bool(first))
-        if definition is None and (
-            name in ("len", "bitcast") or builtins.BUILTINS[SHARED.get(name, "abs")].params[:1] == ("P",)
-        ):
+        takes_pointer = name in SHARED and builtins.BUILTINS[SHARED[name]].params[:1] == ("P",)
+        if definition is None and (takes_pointer or name in ("len", "bitcast")):
             return self._special(node, first)
         args = [*first, *map(self.term, node.args)]
         b.span = node.span
@@ -278,11 +259,8 @@ class Expressions:
     def _special(self, node: nodes.Call, first: Sequence[Term]) -> Term | None:
         """The builtins whose first argument is a place, or whose last is a type."""
         b, name = self.b, node.name
-        self.expect(
-            node,
-            len(first) + len(node.args),
-            {"len": 1, "bitcast": 2}.get(name) or len(builtins.BUILTINS[SHARED[name]].params),
-        )
+        arity = {"len": 1, "bitcast": 2}.get(name) or len(builtins.BUILTINS[SHARED[name]].params)
+        self.expect(node, len(first) + len(node.args), arity)
         subject, rest = (first[0], node.args) if first else (self.expression(node.args[0]), node.args[1:])
         if name == "bitcast":
             target = self.type(nodes.NamedType(rest[0].span, rest[0].span.text, None))

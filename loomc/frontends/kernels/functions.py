@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from loomc.dialects import loom
@@ -23,6 +23,8 @@ _ROUNDS = 12
 _MOST_NOTES = 5
 
 _T = TypeVar("_T")
+#: Whether an argument is weak, and the facts about it.
+_Known = tuple[bool, Hashable]
 
 
 class _Instance(NamedTuple):
@@ -64,10 +66,8 @@ class Kernels:
     def spend(self, span: Span) -> None:
         self._work += 1
         if self._work > limits.KERNEL_OPS:
-            raise CompileError(
-                f"with its calls written out, this has more than {limits.KERNEL_OPS:,} expressions",
-                span,
-            )
+            problem = f"with its calls written out, this has more than {limits.KERNEL_OPS:,} expressions"
+            raise CompileError(problem, span)
 
     def names(self) -> Iterable[str]:
         return ()
@@ -84,26 +84,19 @@ class Kernels:
 
     def shared(self, let: nodes.Let, held: Type) -> Ref:
         if (let.span, held) not in self._shared:
-            self._shared[let.span, held] = Ref(
-                self.program.variable(let.name, types.pointer("workgroup", held), let.span)
-            )
+            variable = self.program.variable(let.name, types.pointer("workgroup", held), let.span)
+            self._shared[let.span, held] = Ref(variable)
         return self._shared[let.span, held]
 
     def struct(self, node: nodes.Struct, wanted_at: Span) -> Type:
         if node.name not in self._structs:
-            if (
-                not 1 <= len(node.params) <= limits.MEMBERS
-                or list(self._structs.values()).count(None) > limits.TYPE_DEPTH
-            ):
-                raise CompileError(
-                    f"a kernel's struct needs 1 to {limits.MEMBERS:,} fields, nested at most {limits.TYPE_DEPTH} deep",
-                    node.span,
-                )
-            self._structs[node.name] = None
+            depth = list(self._structs.values()).count(None)
+            if not 1 <= len(node.params) <= limits.MEMBERS or depth > limits.TYPE_DEPTH:
+                bounds = f"1 to {limits.MEMBERS:,} fields, nested at most {limits.TYPE_DEPTH} deep"
+                raise CompileError(f"a kernel's struct needs {bounds}", node.span)
+            top, self._structs[node.name] = self.top_level(), None
             try:
-                fields = [
-                    Field(each.name, self.top_level().type(each.type) if each.type else F32) for each in node.params
-                ]
+                fields = [Field(each.name, top.type(each.type) if each.type else F32) for each in node.params]
             finally:
                 del self._structs[node.name]
             self._structs[node.name] = check_type(types.struct(node.name, fields), node.span)
@@ -115,7 +108,7 @@ class Kernels:
     def infer(
         self,
         function: loom.FuncOp,
-        params: Callable[[Hints], Sequence[Type]],
+        params: Callable[[Hints], Iterable[Type]],
         build: Callable[[Inferring], _T],
         given: Hints | None = None,
     ) -> _T:
@@ -149,18 +142,18 @@ class Kernels:
         args = [self.passed(b, param, arg) for param, arg in zip(function.params, args, strict=True)]
         passed: list[Any] = [arg.pointer if isinstance(arg, Ref) else arg for arg in args if not _built_in(arg)]
         key = function.name, *map(_built_in, args), *(b.facts([arg]) for arg in args if isinstance(arg, Const))
-        weak, facts = [each in b.weak for each in passed], [b.facts([each]) for each in passed]
+        known = [(each in b.weak, b.facts([each])) for each in passed]
         names = [param.span for param, arg in zip(function.params, args, strict=True) if not _built_in(arg)]
         # No use in the callee may make an argument unsigned that can be negative here.
         hints: Hints = {("signed", name): I32 for name, each in zip(names, passed, strict=True) if b.stays_signed(each)}
-        key += (*zip([each.type for each in passed], weak, facts, strict=True), *hints)
+        key += (*zip([each.type for each in passed], known, strict=True), *hints)
         if key not in self._instances:
-            self._instances[key] = self._instantiate(function, args, weak, facts, span, dict(hints))
+            self._instances[key] = self._instantiate(function, args, known, span, dict(hints))
         if (hint := b.hints.get(span)) and (own := self._instances[key].open):
             key += (hint,)
             if key not in self._instances:
                 hints.update(dict.fromkeys(own, hint))
-                self._instances[key] = self._instantiate(function, args, weak, facts, span, hints)
+                self._instances[key] = self._instantiate(function, args, known, span, hints)
         callee, constant, follows, signed, own, result_facts = self._instances[key]
         for index in signed:
             b.keep_signed(passed[index])
@@ -170,9 +163,8 @@ class Kernels:
         if not call.outputs:
             return constant
         b.assume(call.result, result_facts)
-        return b.weaken(
-            call.result, frozenset([span] if own else []).union(*(b.weak[passed[index]] for index in follows))
-        )
+        deciding = frozenset([span] if own else []).union(*(b.weak[passed[index]] for index in follows))
+        return b.weaken(call.result, deciding)
 
     def passed(self, b: Inferring, param: nodes.Param, arg: Term | Ref) -> Term | Ref:
         """An argument as its parameter takes it."""
@@ -187,13 +179,7 @@ class Kernels:
         return b.coerce(arg, wanted, f"argument '{param.name}'")
 
     def _instantiate(
-        self,
-        node: nodes.Function,
-        args: Sequence[Term | Ref],
-        weak: list[bool],
-        facts: list[Hashable],
-        span: Span,
-        hints: Hints,
+        self, node: nodes.Function, args: Sequence[Term | Ref], known: list[_Known], span: Span, hints: Hints
     ) -> _Instance:
         if node.name in self._calling:
             raise CompileError(f"'{node.name}' calls itself, and a GPU has no stack for that", span)
@@ -203,22 +189,17 @@ class Kernels:
         # The dot keeps its symbol apart from every kernel's.
         function = self.program.function(f"fn.{node.name}", (), node.span, exact=node.exact)
 
-        def params(hints: Hints) -> list[Type]:
-            given = [(param, arg.pointer.type if isinstance(arg, Ref) else arg.type) for param, arg in passed]
-            return [
-                types.with_scalar(type_, types.scalar_of(self.program.concrete(hints[param.span])))
-                if param.span in hints
-                else type_
-                for param, type_ in given
-            ]
+        def params(hints: Hints) -> Iterator[Type]:
+            for param, arg in passed:
+                type_, hint = arg.pointer.type if isinstance(arg, Ref) else arg.type, hints.get(param.span)
+                yield types.with_scalar(type_, types.scalar_of(self.program.concrete(hint))) if hint else type_
 
         def build(b: Inferring) -> _Instance:
             meanings: dict[str, Term | Ref] = {}
-            for (param, arg), value, is_weak in zip(passed, function.body.params, weak, strict=True):
+            for (param, arg), value, (is_weak, facts) in zip(passed, function.body.params, known, strict=True):
                 undecided = is_weak and param.span not in b.hints
                 meanings[param.name] = Ref(value) if isinstance(arg, Ref) else b.weaken(value, [param.span] * undecided)
-            for value, known in zip(function.body.params, facts, strict=True):
-                b.assume(value, known)
+                b.assume(value, facts)
             lower = self.lowering(self, b)
             lower.function(node, [meanings.get(param.name, arg) for param, arg in zip(node.params, args, strict=True)])
             result = lower.finish()
@@ -256,17 +237,14 @@ class Kernels:
                 held = types.pointer("storage", type_, param.mutable)
                 buffers[param.name] = self.program.variable(param.name, held, param.span, group=0, binding=len(buffers))
             elif param.mutable:
-                raise CompileError(
-                    "only an array parameter can be mut", param.span, "to give back one number, use an array of one"
-                )
+                advice = "to give back one number, use an array of one"
+                raise CompileError("only an array parameter can be mut", param.span, advice)
             else:
                 scalars[param.name] = Field(param.name, U32 if type_ is BOOL else type_)
         interface = list(buffers.values())
         if scalars:
-            held = types.pointer(
-                "immediate", check_type(types.struct("Scalars", list(scalars.values())), kernel.span), False
-            )
-            interface.append(self.program.variable("scalars", held, kernel.span))
+            block = check_type(types.struct("Scalars", list(scalars.values())), kernel.span)
+            interface.append(self.program.variable("scalars", types.pointer("immediate", block, False), kernel.span))
         kernel.set_args(interface)
         kernel.trimmable = True
 
@@ -281,16 +259,15 @@ class Kernels:
 
     def kernel(self, node: nodes.Function) -> None:
         top, sizes = self.top_level(), node.workgroup or []
-        if len(sizes) > 3 or node.returns:
-            raise CompileError(
-                "a kernel returns nothing" if node.returns else "a workgroup has at most three dimensions", node.span
-            )
+        if node.returns:
+            raise CompileError("a kernel returns nothing", node.span)
+        if len(sizes) > 3:
+            raise CompileError("a workgroup has at most three dimensions", node.span)
         value_types = []
         for param in node.params:
             if param.type is None:
-                raise CompileError(
-                    f"a kernel's parameter needs a type, as in {param.name}: [f32] or {param.name}: f32", param.span
-                )
+                problem = f"a kernel's parameter needs a type, as in {param.name}: [f32] or {param.name}: f32"
+                raise CompileError(problem, param.span)
             value_types.append(top.type(param.type, buffer=True))
         size = [top.count(each, "a workgroup's size") for each in sizes] or [DEFAULT_WORKGROUP]
         kernel = self.program.kernel(node.name, size, node.span)

@@ -105,10 +105,8 @@ class Inferring(Body):
 
     def rebind(self, home: Ref, declaration: Span, term: Term) -> None:
         if not self.fits(term, home.type) and home.pointer not in self.weak:
-            raise self.error(
-                f"'{declaration.text}' is {home.type}, so it cannot be bound to {term.type} here",
-                "a function has one scope, and this name outlives its block: give one of the two another name",
-            )
+            advice = "a function has one scope, and this name outlives its block: give one of the two another name"
+            raise self.error(f"'{declaration.text}' is {home.type}, so it cannot be bound to {term.type} here", advice)
         self.store(home, term)
 
     def soften(self, term: Term, declaration: Span) -> Term:
@@ -202,11 +200,8 @@ class Inferring(Body):
             if negative or kind in (arith.Sub, arith.Neg) or not all(each in self.weak for each in deciding):
                 for each in deciding:
                     self.keep_signed(each)
-        if (
-            isinstance(result, Value)
-            and to is None
-            and all(each in self.weak and each.type is result.type for each in deciding)
-        ):
+        all_weak = all(each in self.weak and each.type is result.type for each in deciding)
+        if all_weak and isinstance(result, Value) and to is None:
             self.weaken(result, frozenset().union(*(self.weak[each] for each in deciding)))
         return result
 

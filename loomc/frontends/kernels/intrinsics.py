@@ -12,20 +12,13 @@ from loomc.dialects.arith import Add, Lt, Mul, Select
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed import builtins
 from loomc.frontends.typed.program import check_type
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, TYPE_GENERATORS, Const, Term, named_types
 from loomc.ir import constants, types
 from loomc.ir.core import Value
-from loomc.ir.types import F32, F64, I32, U32, Type
+from loomc.ir.types import F32, F64, I32, U32
 
-_SUFFIXES = {"f": F32, "d": F64, "h": types.F16, "i": I32, "u": U32}
-_SIZES = (2, 3, 4)
-
-TYPES: dict[str, Type] = {
-    **types.SCALARS,
-    **{f"vec{n}{suffix}": types.vector(scalar, n) for n in _SIZES for suffix, scalar in _SUFFIXES.items()},
-    **{f"mat{c}x{r}{s}": types.matrix(_SUFFIXES[s], c, r) for c in _SIZES for r in _SIZES for s in "fdh"},
-}
-GENERATORS = {*(f"vec{n}" for n in _SIZES), *(f"mat{c}x{r}" for c in _SIZES for r in _SIZES)}
+TYPES = named_types(f=F32, d=F64, h=types.F16, i=I32, u=U32)
+GENERATORS = set(TYPE_GENERATORS)
 
 
 def snake_case(name: str) -> str:

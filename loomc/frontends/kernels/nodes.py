@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from loomc.frontends.typed.pragmas import Pragma
 from loomc.support.diagnostics import Span
 
 COMPARISONS = ("==", "!=", "<", ">", "<=", ">=")
+_N = TypeVar("_N")
 
 
 class Literal(NamedTuple):
@@ -233,3 +234,7 @@ def walk(root: Any) -> Iterator[Any]:
         node = pending.pop()
         yield node
         pending += reversed(children(node))
+
+
+def find(root: Any, kind: type[_N]) -> Iterator[_N]:
+    return (node for node in walk(root) if isinstance(node, kind))

@@ -20,8 +20,8 @@ def long_lived_names(function: nodes.Function) -> set[str]:
     latest: dict[str, tuple[int, int]] = {param.name: (id(function.body), 0) for param in function.params}
 
     def read(root: object) -> None:
-        for node in nodes.walk(root):
-            if isinstance(node, nodes.Name) and node.text in latest and latest[node.text][0] not in open_blocks:
+        for node in nodes.find(root, nodes.Name):
+            if node.text in latest and latest[node.text][0] not in open_blocks:
                 found.add(node.text)
 
     def bind(name: str, block: int, loops: int) -> None:
@@ -30,11 +30,11 @@ def long_lived_names(function: nodes.Function) -> set[str]:
         latest[name] = block, loops
 
     @recursive
-    def visit(statements: Sequence[nodes.Statement], loops: int, counter: str | None = None) -> None:
+    def visit(statements: Sequence[nodes.Statement], loops: int, induction_variable: str | None = None) -> None:
         block = id(statements)
         open_blocks.add(block)
-        if counter:
-            bind(counter, block, loops)
+        if induction_variable:
+            bind(induction_variable, block, loops)
         for node in statements:
             if isinstance(node, nodes.If):
                 for test, body in node.clauses:

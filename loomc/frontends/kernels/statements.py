@@ -7,12 +7,12 @@ from functools import partial
 
 from loomc.dialects import loom
 from loomc.frontends.kernels import nodes
-from loomc.frontends.kernels.counting import Counter
 from loomc.frontends.kernels.expressions import Binding, Expressions
+from loomc.frontends.kernels.induction import Induction
 from loomc.frontends.kernels.intrinsics import as_whole
 from loomc.frontends.kernels.scopes import long_lived_names
 from loomc.frontends.typed.pragmas import Bound, apply_pragmas
-from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
+from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term, list_types
 from loomc.ir import types
 from loomc.ir.core import Op, Value
 from loomc.ir.types import U32, Array, Scalar, Sequential, Type
@@ -24,16 +24,15 @@ class Statements(Expressions):
     def function(self, node: nodes.Function, args: Sequence[Term | Ref]) -> None:
         self.node = node
         self.long_lived = long_lived_names(node)
-        self.assigned = {each.name for each in nodes.walk(node.body) if isinstance(each, nodes.Assign)}
+        self.assigned = {each.name for each in nodes.find(node.body, nodes.Assign)}
         #: The one variable of each long-lived name, and where it is first bound.
         self.homes: dict[str, tuple[Ref, Span]] = {}
         #: Each `return` that can be reached, and its value, whose type is settled at the end.
         self.returns: list[tuple[Op, Term | None, Span]] = []
         for param, arg in zip(self.node.params, args, strict=True):
             if isinstance(arg, Const) and isinstance(arg.type, Array) and param.name in self.assigned:
-                raise CompileError(
-                    f"this changes '{param.name}', but the array passed for it is a constant", param.span
-                )
+                problem = f"this changes '{param.name}', but the array passed for it is a constant"
+                raise CompileError(problem, param.span)
             if isinstance(arg, Ref) and param.name not in self.long_lived:
                 self.names[param.name] = Binding(arg, param.span, True)
             else:
@@ -45,9 +44,8 @@ class Statements(Expressions):
         b.span = span
         if isinstance(meaning, Ref):
             if name in self.long_lived:
-                raise CompileError(
-                    f"'{name}' refers to an array, so it can be bound in one block only, and used only there", span
-                )
+                problem = f"'{name}' refers to an array, so it can be bound in one block only, and used only there"
+                raise CompileError(problem, span)
         elif name in self.long_lived:
             if name not in self.homes:
                 meaning = b.first_binding(meaning, span)
@@ -145,11 +143,8 @@ class Statements(Expressions):
         if not isinstance(target, Ref) or target.temporary or (binding and not binding.mutable):
             raise self.immutable(node)
         if not loom.pointer_type(target.pointer).writable:
-            raise CompileError(
-                f"cannot assign to '{name}', which is read-only",
-                node.target.span,
-                "put mut before the kernel's parameter",
-            )
+            advice = "put mut before the kernel's parameter"
+            raise CompileError(f"cannot assign to '{name}', which is read-only", node.target.span, advice)
         b.span = node.target.span
         old = b.load(target) if node.operator else None
         value = self.argument(node.value)
@@ -161,9 +156,8 @@ class Statements(Expressions):
     def assignable(self, value: Term | Ref, target: Ref, span: Span) -> Term:
         """A value as the language adapts it to the place that it is assigned to."""
         if isinstance(value, Ref):
-            raise CompileError(
-                "in a kernel, one array cannot be made to refer to another", span, "to copy it, use clone(...)"
-            )
+            advice = "to copy it, use clone(...)"
+            raise CompileError("in a kernel, one array cannot be made to refer to another", span, advice)
         return as_whole(value) if target.type.kind in "iu" else value
 
     def _jump(self, node: nodes.Jump) -> None:
@@ -201,8 +195,7 @@ class Statements(Expressions):
             if bare or b.reachable:
                 raise CompileError(f"'{node.name}' returns a value on some paths but not on all", bare or node.span)
             if type_ is None:
-                listed = " and ".join(dict.fromkeys(str(term.type) for term in terms))
-                raise CompileError(f"'{node.name}' returns {listed}, and needs one type", node.span)
+                raise CompileError(f"'{node.name}' returns {list_types(terms)}, and needs one type", node.span)
         results = []
         for op, term, b.span in self.returns:
             if term is not None and type_ is not None:
@@ -215,10 +208,8 @@ class Statements(Expressions):
         self.result_facts = b.facts(results)
         b.finish()
         if len(results) > 1:
-            return (
-                next((each for each in results if isinstance(each, Value) and each not in b.weak), None)
-                or self.returns[0][0].args[0]
-            )
+            strong = (each for each in results if isinstance(each, Value) and each not in b.weak)
+            return next(strong, self.returns[0][0].args[0])
         return results[0] if results else None
 
     def _while(self, node: nodes.While) -> None:
@@ -243,11 +234,11 @@ class Statements(Expressions):
             start, end, step = Const(ABSTRACT_INT, 0), self.length(array), Const(ABSTRACT_INT, 1)
         variable = b.declare(start, node.span, node.name)
         b.span = source.span
-        counter = self.counter(variable, end, step)
+        induction = self.induction(variable, end, step)
 
         def body() -> None:
             b.span = source.span
-            position = counter.enter()
+            position = induction.enter()
             item = position if array is None else b.index(array, position)
             is_row = isinstance(item, Ref) and isinstance(item.type, Array) and not item.temporary
             self.bind(node.name, item if is_row else b.load(item), node.span, node.name in self.assigned)
@@ -255,13 +246,13 @@ class Statements(Expressions):
 
         def advance() -> None:
             b.span = source.span
-            counter.advance()
+            induction.advance()
 
         b.span = node.span
         b.loop(body, advance, node.unroll)
 
-    def counter(self, variable: Ref, end: Term, step: Term) -> Counter:
-        return Counter(self.b, variable, end, step)
+    def induction(self, variable: Ref, end: Term, step: Term) -> Induction:
+        return Induction(self.b, variable, end, step)
 
     def _bounds(self, call: nodes.Call) -> tuple[Term, Term, Term]:
         b, args = self.b, [self.term(each) for each in call.args]
@@ -278,13 +269,13 @@ class Statements(Expressions):
         return self.range_bounds(*args)
 
     def range_bounds(self, start: Term, end: Term, step: Term) -> tuple[Term, Term, Term]:
-        """A range's numbers, with the start in the counter's type."""
+        """A range's numbers, with the start in the induction variable's type."""
         b, args = self.b, [start, end, step]
         if any(isinstance(each, Const) and each.value < 0 for each in args[:2]):
             args = [b.cast(each, types.I32) if each.type is U32 else each for each in args]
         scalar = b.common_scalar(args[:2] if args[2].type is ABSTRACT_INT else args)
         if scalar is None:
-            listed = " and ".join(dict.fromkeys(str(each.type) for each in args if each.type is not ABSTRACT_INT))
+            listed = list_types(each for each in args if each.type is not ABSTRACT_INT)
             raise b.error(f"a range needs one type, not {listed}")
         strong = any(not each.type.abstract and each not in b.weak for each in args)
         start = b.made_of(args[0], scalar) if strong or scalar.abstract or scalar.kind == "f" else args[0]

@@ -16,7 +16,8 @@ from weakref import WeakKeyDictionary
 
 from loomc.support.diagnostics import CompileError, Span
 
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_SCOPES = (*_FUNCTIONS, ast.ClassDef)
 _STRINGS = (str, typing.ForwardRef)
 
 _pinned: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
@@ -65,10 +66,8 @@ def cells_of(function: Any) -> dict[str, Any]:
     found = {}
     if isinstance(function, FunctionType):
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            try:
+            with suppress(ValueError):
                 found[name] = cell.cell_contents
-            except ValueError:
-                continue
     return found
 
 
@@ -103,7 +102,8 @@ class _Then(typing.NamedTuple):
         for scope in reversed(self.scopes):
             bindings = [each for each in _statements(scope) if name in _bound_by(each)]
             earlier = [each for each in bindings if each.lineno < self.line]
-            is_parameter = any(isinstance(each, ast.arg) and each.arg == name for each in _parameters(scope))
+            params = ast.walk(scope.args) if isinstance(scope, _FUNCTIONS) else ()
+            is_parameter = any(isinstance(each, ast.arg) and each.arg == name for each in params)
             if not bindings and not is_parameter:
                 continue
             running = self.now is not None and scope is self.scopes[-1]
@@ -140,10 +140,6 @@ def _statements(node: ast.AST) -> Iterator[ast.stmt]:
             yield child
         if not isinstance(child, (*_SCOPES, ast.expr)):
             yield from _statements(child)
-
-
-def _parameters(scope: ast.AST) -> Iterator[ast.AST]:
-    return ast.walk(scope.args) if isinstance(scope, (ast.FunctionDef, ast.AsyncFunctionDef)) else iter(())
 
 
 def _bound_by(statement: ast.stmt) -> set[str]:

@@ -14,13 +14,11 @@ from loomc.dialects import arith, loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.python.tables import Tables
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, ConstantError, Ref, Term
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, ZERO, Const, ConstantError, Ref, Term
 from loomc.ir import constants
 from loomc.ir.core import Value
 from loomc.ir.types import F16, F32, F64, I32, I64, U32, U64, Scalar, Type, scalar_of, with_scalar
 from loomc.support.diagnostics import Span
-
-_ZERO = Const(ABSTRACT_INT, 0)
 
 
 def _is_integer(type_: Type) -> bool:
@@ -247,7 +245,7 @@ def _beside_integer(b: Promoting, operator: str, term: Term, other: Term) -> Ter
 def shift(b: Promoting, operator: str, value: Term, count: Term, span: Span) -> Term:
     """A count of the whole width or more shifts every bit out, where the hardware would take it modulo the width."""
     if not b.is_natural(count):
-        b.require(b.binary(">=", count, _ZERO), ValueError, "this shift count is negative")
+        b.require(b.binary(">=", count, ZERO), ValueError, "this shift count is negative")
     if isinstance(value, Const) and value.type is ABSTRACT_INT:
         value = b.soften(b.cast(value, U32) if value.value >> 31 == 1 else value, span)
     last = scalar_of(value.type).bits - 1
@@ -260,11 +258,8 @@ def shift(b: Promoting, operator: str, value: Term, count: Term, span: Span) -> 
 
 def extreme_of_mixed(b: Promoting, name: str, signed: Term, unsigned: Term) -> Term:
     """`min`, which is signed, or `max`, which is unsigned, so that the result is always one of the two."""
-    signed = (
-        b.concretize(signed)
-        if isinstance(signed, Const) and min(constants.lanes(signed.value)) >= I32.lowest
-        else signed
-    )
+    if isinstance(signed, Const) and min(constants.lanes(signed.value)) >= I32.lowest:
+        signed = b.concretize(signed)
     wide = 64 in (scalar_of(signed.type).bits, scalar_of(unsigned.type).bits)
     scalar = (I64 if wide else I32) if name == "min" else U64 if wide else U32
     wins = b.compare_mixed("<" if name == "min" else ">", signed, unsigned)

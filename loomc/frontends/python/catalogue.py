@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from enum import StrEnum
 from types import FunctionType
 from typing import Any
 
@@ -15,21 +16,26 @@ from loomc.frontends.python.functions.table import INSTEAD, NAN
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import check_table
 from loomc.frontends.python.surface import Array, ArrayOf, Intrinsic
+from loomc.ir.types import SCALARS
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Span
 from loomc.support.stack import recursive
 
-#: Calls that the translation makes, under names that no program can spell.
-TUPLE, UNPACK, SHAPE, BOOLEAN = "(tuple)", "(unpack)", "(shape)", "(bool)"
-#: A new list of an array's elements, the array `[x] * n`, and numbers in the dtype that its second argument names.
-LIST, REPEAT, TYPED = "(list)", "(repeat)", "(typed)"
 #: The annotation `float`, which is f32 or f64 as the kernel's parameters decide.
 FLOAT_TYPE = "(float type)"
 
-_NUMPY_TYPES = {
-    np.dtype(f"{name[0]}{int(name[1:]) // 8}"): name for name in ("f16", "f32", "f64", "i32", "u32", "i64", "u64")
-}
+_NUMPY_TYPES = {np.dtype(f"{each.kind}{each.size}"): name for name, each in SCALARS.items() if name != "bool"}
 _PLAIN_TYPES = {int: "i32", float: FLOAT_TYPE, bool: "bool"}
+
+
+class Marker(StrEnum):
+    """Calls that the translation makes, under names that no program can spell."""
+
+    TUPLE, UNPACK, SHAPE, BOOLEAN = "(tuple)", "(unpack)", "(shape)", "(bool)"
+    #: A new list of an array's elements, the array `[x] * n`, and numbers in the dtype that its second argument names.
+    LIST, REPEAT, TYPED = "(list)", "(repeat)", "(typed)"
+    #: Among a host function's arguments, NONE is `None`, and KEYWORD followed by a name holds that keyword's value.
+    NONE, KEYWORD = "(none)", "="
 
 
 def call(span: Span, name: str, *args: nodes.Expression) -> nodes.Call:
@@ -38,18 +44,21 @@ def call(span: Span, name: str, *args: nodes.Expression) -> nodes.Call:
 
 def typed(plain: nodes.Expression, dtype: np.dtype[Any]) -> nodes.Expression:
     """Plain numbers in a NumPy dtype."""
-    return call(plain.span, TYPED, plain, nodes.Literal(plain.span, dtype.name)) if dtype.kind in "iuf" else plain
+    if dtype.kind not in "iuf":
+        return plain
+    return call(plain.span, Marker.TYPED, plain, nodes.Literal(plain.span, dtype.name))
 
 
 def indices_of(node: nodes.Expression) -> list[nodes.Expression]:
     """The elements of a tuple that is written out, or else the one expression."""
-    return node.args if isinstance(node, nodes.Call) and node.name == TUPLE else [node]
+    return node.args if isinstance(node, nodes.Call) and node.name == Marker.TUPLE else [node]
 
 
 def unlisted(node: nodes.Expression) -> nodes.Expression:
     """Where nothing can keep a list that is written out, its elements will do."""
-    is_list = isinstance(node, nodes.Call) and node.name == LIST
-    return node.args[0] if isinstance(node, nodes.Call) and is_list and isinstance(node.args[0], nodes.Array) else node
+    if isinstance(node, nodes.Call) and node.name == Marker.LIST and isinstance(node.args[0], nodes.Array):
+        return node.args[0]
+    return node
 
 
 def scalar_name(dtype: Any) -> str | None:
@@ -98,9 +107,8 @@ class Catalogue:
 
         def struct(name: str) -> nodes.Struct:
             fields = [(each, evaluate_annotation(thing, each, span)) for each in thing._fields]
-            return nodes.Struct(
-                span, name, [nodes.Param(span, each, False, self.type(held, span)) for each, held in fields]
-            )
+            params = [nodes.Param(span, each, False, self.type(held, span)) for each, held in fields]
+            return nodes.Struct(span, name, params)
 
         return self._define(thing, span, struct)
 
@@ -137,31 +145,21 @@ class Catalogue:
                 return call(span, NAN)
             if isinstance(value, int) and not -(1 << 63) <= value < 1 << 64:
                 raise CompileError("a kernel cannot have the constant integer above 64 bits", span)
-            return nodes.Literal(
-                span, value if isinstance(value, bool) else int(value) if isinstance(value, int) else float(value)
-            )
-        if (
-            isinstance(value, (tuple, list))
-            and 0 < len(value) <= limits.CONSTANT_ELEMENTS
-            and depth < limits.TYPE_DEPTH
-        ):
+            plain_type = next(each for each in (bool, int, float) if isinstance(value, each))
+            return nodes.Literal(span, plain_type(value))
+        is_sequence = isinstance(value, (tuple, list)) and 0 < len(value) <= limits.CONSTANT_ELEMENTS
+        if is_sequence and depth < limits.TYPE_DEPTH:
             elements = [self.constant(each, span, depth + 1) for each in value]
-            return (
-                call(span, self.callee(type(value), span)[0], *elements)
-                if hasattr(value, "_fields")
-                else nodes.Array(span, elements)
-            )
+            if hasattr(value, "_fields"):
+                return call(span, self.callee(type(value), span)[0], *elements)
+            return nodes.Array(span, elements)
         if isinstance(value, np.ndarray):
-            return self._table(value, span)
-        raise CompileError(
-            f"a kernel cannot use {_shown(value)} as a value", span, "it has numbers, bools, and tuples of them"
-        )
-
-    def _table(self, array: np.ndarray[Any, Any], span: Span) -> nodes.Expression:
-        check_table(array, span)
-        if not array.ndim:
-            return self.constant(array[()], span)
-        return typed(self.constant(array.tolist(), span), array.dtype)
+            check_table(value, span)
+            if not value.ndim:
+                return self.constant(value[()], span)
+            return typed(self.constant(value.tolist(), span), value.dtype)
+        advice = "it has numbers, bools, and tuples of them"
+        raise CompileError(f"a kernel cannot use {_shown(value)} as a value", span, advice)
 
 
 def as_array(annotation: Any) -> ArrayOf | None:

@@ -30,9 +30,8 @@ class Placement:
         tokens = list(tokenize.generate_tokens(iter(definition.lines).__next__))
         code = [each for each in tokens if each.type not in _LAYOUT]
         starts = [each.start for each in code]
-        statements: list[Any] = [
-            each for top in definition.tree.body for each in ast.walk(top) if isinstance(each, ast.stmt)
-        ]
+        nested = (each for top in definition.tree.body for each in ast.walk(top))
+        statements: list[Any] = [each for each in nested if isinstance(each, ast.stmt)]
         opening = {(each.lineno - offset, each.col_offset): each for each in statements}
         # An `elif` is a statement that ends with its `if`, which comes before it here.
         closing = {(each.end_lineno - offset, each.col_offset): each for each in reversed(statements)}

@@ -22,9 +22,7 @@ class Copies(Statements):
         self._named: set[Term | Ref] = set(args)
         #: What the names that are bound to copies mean, and the places of `+=` and its kin.
         self._copied: set[Term | Ref] = set()
-        self._updates = {
-            each.span for each in nodes.walk(node.body) if isinstance(each, nodes.Assign) and each.operator
-        }
+        self._updates = {each.span for each in nodes.find(node.body, nodes.Assign) if each.operator}
         super().function(node, args)
 
     def bind(self, name: str, meaning: Term | Ref, span: Span, mutable: bool) -> None:
@@ -93,13 +91,6 @@ def _overlap(a: Op, b: Op) -> bool:
     return all(x == y or None in (x, y) for x, y in zip(*paths, strict=False))
 
 
-def _loops_around(op: Op) -> Iterator[Op]:
-    while not isinstance(op, loom.FuncOp):
-        op = op.block.parent_op()
-        if isinstance(op, loom.LoopOp):
-            yield op
-
-
 def _sinks(load: Op) -> set[Op]:
     """The ops with effects that a loaded value goes into."""
     seen, pending = set[Op](), load.result.users()
@@ -127,9 +118,9 @@ def _unread(variable: Value, order: dict[Op, int], updates: set[Span]) -> list[O
         """A load earlier in a loop sees the store too, unless each iteration binds the name before that load."""
         if order[load] > order[store]:
             return True
-        shared = set(_loops_around(store)).intersection(_loops_around(load))
+        shared = set(loom.loops_around(store)).intersection(loom.loops_around(load))
         rebound = {each.block.parent_op() for each in bindings if order[each] < order[load]}
-        return bool(shared - rebound - set(_loops_around(variable.op or store)))
+        return bool(shared - rebound - set(loom.loops_around(variable.op or store)))
 
     while read := {
         store

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,10 @@ from loomc.support.diagnostics import Report
 class PythonProgram(Program):
     """What one function must know of the values that another has built."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, dimensions: Mapping[str, int]) -> None:
         super().__init__(report)
+        #: How many dimensions each array parameter has, if it has several.
+        self.dimensions = dimensions
         self.callees: dict[Op, loom.FuncOp] = {}
         #: The functions whose unsigned result is a Python int.
         self.returning_ints: set[loom.FuncOp] = set()

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Sequence
 
 from loomc.dialects import arith, loom
-from loomc.frontends.kernels import expressions, nodes
+from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
@@ -25,14 +24,8 @@ def extent_name(array: str, axis: int) -> str:
     return f"{array}.shape[{axis}]"
 
 
-class Module(expressions.Module, Protocol):
-    #: How many dimensions each array parameter has, if it has several.
-    dimensions: Mapping[str, int]
-
-
 class Indexing(Statements):
     b: Promoting
-    module: Module
 
     def tuple_of(self, elements: Sequence[Term]) -> Term:
         if not all(isinstance(each, Const) for each in elements):
@@ -45,7 +38,8 @@ class Indexing(Statements):
         if (name := _parameter_name(array)) is None:
             return []
         scalars = Ref(loom.kernels(self.b.program.module)[0].args[-1])
-        given = [self.b.member(scalars, extent_name(name, axis)) for axis in range(self.module.dimensions.get(name, 0))]
+        axes = range(self.b.program.dimensions.get(name, 0))
+        given = [self.b.member(scalars, extent_name(name, axis)) for axis in axes]
         # This tells the optimiser that none is negative.
         return [self.b.op(arith.And, self.b.load(each), I32.highest) for each in given]
 
@@ -72,9 +66,8 @@ class Indexing(Statements):
         for index in indices:
             if index.type.kind not in "iu" or index.type.count:
                 note = "take one of its lanes, such as .x" if index.type.count else "convert it with int(...)"
-                raise self.b.error(
-                    f"an index must be an integer, not {index.type}", None if index.type.is_aggregate else note
-                )
+                problem = f"an index must be an integer, not {index.type}"
+                raise self.b.error(problem, None if index.type.is_aggregate else note)
         if extents := self.extents(found):
             if len(indices) < len(extents):
                 raise self.b.error(f"this array needs {len(extents)} indices at once, as in a[i, j]")
@@ -129,16 +122,16 @@ class Indexing(Statements):
     def _is_below(self, position: Term, length: Term, problem: str) -> Term:
         """Whether a position is in range, which is required unless the function has asked for zeros."""
         b = self.b
-        inside = b.op(arith.Lt, b.cast(position, U32), b.cast(length, U32))
+        inbounds = b.op(arith.Lt, b.cast(position, U32), b.cast(length, U32))
         if not self.node.zero_bounds:
-            b.require(inside, IndexError, problem)
-        return inside
+            b.require(inbounds, IndexError, problem)
+        return inbounds
 
     def _flat_index(self, array: Term | Ref, indices: Sequence[Term], extents: Sequence[Term]) -> Term:
         """The position in C order, or one that is out of bounds if any index is."""
         b = self.b
         flat: Term = Const(U32, 0)
-        inside: Term = Const(BOOL, True)
+        inbounds: Term = Const(BOOL, True)
         for axis, (index, extent) in enumerate(zip(indices, extents, strict=True)):
             if isinstance(index, Value):
                 index = self._position(index, extent)
@@ -147,9 +140,9 @@ class Indexing(Statements):
             else:
                 index = Const(U32, min(index.value, U32.highest))
             problem = f"the index on axis {axis} of {_named(array)} is out of range"
-            inside = b.op(arith.And, self._is_below(index, extent, problem), inside)
+            inbounds = b.op(arith.And, self._is_below(index, extent, problem), inbounds)
             flat = b.op(arith.Add, b.op(arith.Mul, flat, b.cast(extent, U32)), index)
-        return b.op(arith.Select, inside, flat, U32.highest)
+        return b.op(arith.Select, inbounds, flat, U32.highest)
 
 
 def _named(array: Term | Ref) -> str:
@@ -169,5 +162,5 @@ def _parameter_name(array: Term | Ref) -> str | None:
     return variable.symbol if isinstance(variable, loom.GlobalOp) and variable.slot else None
 
 
-def shown(shape: Type) -> str:
-    return f"a tuple of {shape.count}" if str(shape) == TUPLE_TITLE else str(shape)
+def shown(type_: Type) -> str:
+    return f"a tuple of {type_.count}" if str(type_) == TUPLE_TITLE else str(type_)

@@ -8,7 +8,7 @@ import numpy as np
 
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import OWN, SHARED
-from loomc.frontends.python.catalogue import LIST, REPEAT, TUPLE, TYPED, UNPACK, scalar_name
+from loomc.frontends.python.catalogue import Marker, scalar_name
 from loomc.frontends.python.indexing import TUPLE_TITLE, Indexing, shown
 from loomc.frontends.python.references import leaf_of
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
@@ -33,14 +33,14 @@ class Lists(Indexing):
     def place(self, node: nodes.Expression) -> Term | Ref:
         """For an element that is a list, where its reference is kept."""
         if isinstance(node, nodes.Array):
-            return self._array(node)
-        if isinstance(node, nodes.Call) and node.name == UNPACK:
+            return self._joined([self.unshared(each) for each in node.elements], node.span)
+        if isinstance(node, nodes.Call) and node.name == Marker.UNPACK:
             return self._unpack(node)
         return super().expression(node)
 
     def term(self, node: nodes.Expression) -> Term:
         """A list that is only read needs no object, and keeps its constants."""
-        return super().term(node.args[0] if isinstance(node, nodes.Call) and node.name == LIST else node)
+        return super().term(node.args[0] if isinstance(node, nodes.Call) and node.name == Marker.LIST else node)
 
     def element(self, base: Term | Ref, index: Term) -> Term | Ref:
         return super().element(self.b.follow(base), index)
@@ -63,7 +63,7 @@ class Lists(Indexing):
         return handle
 
     def returned(self, found: Term | Ref, span: Span) -> Term:
-        jumps = [each for each in nodes.walk(self.node.body) if isinstance(each, nodes.Jump) and each.value]
+        jumps = [each for each in nodes.find(self.node.body, nodes.Jump) if each.value]
         return self.chosen(self.held(found, span), span) if jumps[1:] else self.held(found, span)
 
     def chosen(self, term: Term, span: Span) -> Term:
@@ -100,11 +100,11 @@ class Lists(Indexing):
 
     def call(self, node: nodes.Call, first: Sequence[Term] = ()) -> Term | None:
         b = self.b
-        if node.name == TUPLE:
+        if node.name == Marker.TUPLE:
             elements = [self.unshared(each) for each in node.args]
             b.span = node.span
             return self.tuple_of(elements)
-        if node.name == TYPED:
+        if node.name == Marker.TYPED:
             table, name = self.term(node.args[0]), node.args[1]
             assert isinstance(name, nodes.Literal)
             scalar = scalar_name(dtype := np.dtype(str(name.value)))
@@ -112,19 +112,16 @@ class Lists(Indexing):
                 # Doubles count as literals too, so that NumPy's default dtype goes with f32 data.
                 return b.typed(table, dtype) if isinstance(table, Const) else table
             return b.coerce(table, types.with_scalar(table.type, types.SCALARS[scalar]))
-        if node.name == REPEAT:
+        if node.name == Marker.REPEAT:
             return self._repeat(node)
-        if node.name == LIST:
+        if node.name == Marker.LIST:
             contents = self.term(node.args[0])
             b.span = node.span
             return self._list(contents, node.span)
         result = super().call(node, first)
         # An array that a builtin gives is a new list.
-        is_builtin = node.name in OWN or node.name in SHARED or node.name == "clone"
+        is_builtin = node.name in OWN or node.name in SHARED
         return self._clone(result, node.span) if is_builtin and result is not None else result
-
-    def _array(self, node: nodes.Array) -> Term:
-        return self._joined([self.unshared(each) for each in node.elements], node.span)
 
     def _joined(self, elements: Sequence[Term], span: Span) -> Term:
         self.b.span = span

@@ -17,7 +17,7 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.expressions import Binding
 from loomc.frontends.python.functions.lowering import Lowering
 from loomc.frontends.python.functions.table import FUNCTIONS, GIVING_INTS
-from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Term
+from loomc.frontends.typed.terms import ABSTRACT_INT, ONE, ZERO, Const, Term
 from loomc.ir.core import Value
 from loomc.ir.types import F32, I32, I64, U32, U64, Scalar, scalar_of
 from loomc.support.diagnostics import Span
@@ -29,7 +29,6 @@ _ROUNDINGS: dict[Any, str] = {
 _CONVERSIONS: dict[Any, Scalar] = {int: I32, np.int32: I32, np.uint32: U32, np.int64: I64, np.uint64: U64}
 _CONVERSIONS |= {str(each): each for each in (I32, U32, I64, U64)}
 _FLOAT_OPS = {"floor": arith.Floor, "ceil": arith.Ceil, "trunc": arith.Trunc, "round": arith.Round}
-_ZERO, _ONE = Const(ABSTRACT_INT, 0), Const(ABSTRACT_INT, 1)
 
 
 class Quotients(Lowering):
@@ -51,7 +50,7 @@ class Quotients(Lowering):
         number, span = self.expression(node.args[0]), node.span
         if callee in (float, np.rint) and not isinstance(number, Const) and number.type in (I32, U32):
             number = b.load(number)
-            self._ratios[result := b.as_float(number, span)] = number, _ONE
+            self._ratios[result := b.as_float(number, span)] = number, ONE
             return result
         if not isinstance(number, Value) or number not in self._ratios or callee is float:
             self.names[".number"] = Binding(number, span)
@@ -62,7 +61,7 @@ class Quotients(Lowering):
         if callee in _CONVERSIONS:
             return b.coerce(b.settle(whole), _CONVERSIONS[callee])
         result = b.as_float(whole, span)
-        self._ratios[result] = whole, _ONE
+        self._ratios[result] = whole, ONE
         return result
 
     def _whole(self, how: str, quotient: Value, span: Span) -> Term:
@@ -76,14 +75,14 @@ class Quotients(Lowering):
         return b.op(arith.Select, fits, exact, b.cast(b.op(_FLOAT_OPS[how], quotient), scalar_of(exact.type)))
 
     def _rounded(self, how: str, dividend: Term, divisor: Term, span: Span) -> Term:
-        if divisor is _ONE:
+        if divisor is ONE:
             return dividend
         b, floor, rest = self.b, *(self.operate(each, dividend, divisor, span) for each in ("//", "%"))
-        rises = b.binary("!=", rest, _ZERO)
+        rises = b.binary("!=", rest, ZERO)
         if how == "floor":
             return floor
         if how == "trunc":
-            rises = b.op(arith.And, rises, b.binary("<", floor, _ZERO))
+            rises = b.op(arith.And, rises, b.binary("<", floor, ZERO))
         elif how == "round":
             # The remainder has the divisor's sign.
             below, above = rest, b.op(arith.Sub, b.coerce(divisor, rest.type), rest)

@@ -12,7 +12,7 @@ from loomc.frontends.kernels.functions import Kernels
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.python import arithmetic, pieces
 from loomc.frontends.python.arithmetic import Promoting
-from loomc.frontends.python.catalogue import BOOLEAN, FLOAT_TYPE, SHAPE
+from loomc.frontends.python.catalogue import FLOAT_TYPE, Marker
 from loomc.frontends.python.copies import Copies
 from loomc.frontends.python.dataflow import PythonProgram
 from loomc.frontends.python.functions import operators
@@ -23,7 +23,6 @@ from loomc.frontends.python.ranges import Ranges
 from loomc.frontends.python.unbound import Unbound
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
-from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
 from loomc.ir.core import Value
 from loomc.ir.types import BOOL, F16, F64, I32, Array
@@ -34,9 +33,9 @@ def lower(
     kernel: nodes.Function, definitions: dict[str, nodes.Definition], dimensions: Mapping[str, int], request: Request
 ) -> ModuleOp:
     """`dimensions` has the arrays of more than one. Their extents are among the kernel's parameters."""
-    program = PythonProgram(request.report)
+    program = PythonProgram(request.report, dimensions)
     try:
-        _PythonKernels(definitions, program, dimensions).kernel(kernel)
+        _PythonKernels(definitions, program).kernel(kernel)
     except CompileError as error:
         # Python calls the types of literals int and float.
         error.diagnostic = error.diagnostic._replace(message=error.diagnostic.message.replace("abstract-", ""))
@@ -45,8 +44,6 @@ def lower(
 
 
 class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
-    module: _PythonKernels
-
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:
         result = self._operate(operator, left, right, span, sides)
         return self.b.with_residuals(operator, (left, right), self.b.wrapped(result, (left, right)))
@@ -55,10 +52,8 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
         b = self.b
         b.span = span
         if any(isinstance(each.type, Array) or str(each.type) == TUPLE_TITLE for each in (left, right)):
-            problem = f"a kernel cannot apply {operator} to a whole list, tuple or array"
-            raise b.error(
-                problem, "write it for each element, as in [a[0], a[1], b[0]] or a[0] == b[0] and a[1] == b[1]"
-            )
+            advice = "write it for each element, as in [a[0], a[1], b[0]] or a[0] == b[0] and a[1] == b[1]"
+            raise b.error(f"a kernel cannot apply {operator} to a whole list, tuple or array", advice)
         if operator == "@":
             if not left.type.is_aggregate and not right.type.is_aggregate:
                 return intrinsics.call_shared(b, "dot", [left, right], "@")
@@ -74,10 +69,8 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
             return arithmetic.shift(b, operator, left, right, span)
         left, right = (self._summand(each, other, span) for each, other in ((left, right), (right, left)))
         if operator in nodes.COMPARISONS:
-            left, right = (
-                pieces.whole_bound(operator, left, right, False),
-                pieces.whole_bound(operator, right, left, True),
-            )
+            left = pieces.whole_bound(operator, left, right, is_right=False)
+            right = pieces.whole_bound(operator, right, left, is_right=True)
         given, (left, right) = (left, right), arithmetic.promote(b, operator, left, right, span)
         if operator in nodes.COMPARISONS and left.type.kind == "f":
             left, right = pieces.comparable(b, given, (left, right))
@@ -98,7 +91,7 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
         """The literal that a sum starts as is at least f32, in a loop or not."""
         if other.type.scalar is not F16 or not isinstance(term, Const) or not term.type.abstract:
             return term
-        sums = {each.name for each in nodes.walk(self.node.body) if isinstance(each, nodes.Let) and _is_update(each)}
+        sums = {each.name for each in nodes.find(self.node.body, nodes.Let) if _is_update(each)}
         starts = any(self.names[name].meaning is term for name in sums & self.names.keys())
         return self.b.soften(self.b.as_float(term, span), span) if starts else term
 
@@ -110,19 +103,18 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
     def alternative(self, term: Term, earlier: Sequence[Term], span: Span) -> Term:
         b, term = self.b, self.chosen(term, span)
         both = [*earlier, term]
-        if {each.type.kind for each in both if not each.type.abstract} in ({"i"}, {"u"}) and any(
-            each.type is ABSTRACT_FLOAT for each in both
-        ):
+        kinds = {each.type.kind for each in both if not each.type.abstract}
+        if kinds in ({"i"}, {"u"}) and any(each.type is ABSTRACT_FLOAT for each in both):
             b.hints.setdefault(span, ABSTRACT_FLOAT)
         return b.as_float(term, span) if b.hints.get(span, I32).kind == "f" else term
 
     def call(self, node: nodes.Call, first: Sequence[Term] = ()) -> Term | None:
         b, name = self.b, node.name
-        if name == SHAPE:
+        if name == Marker.SHAPE:
             array = self.expression(node.args[0])
             b.span = node.span
             return self.tuple_of([b.mark_natural(each) for each in self.shape(array)])
-        if name == BOOLEAN:
+        if name == Marker.BOOLEAN:
             value = self.term(node.args[0])
             if value.type is not BOOL:
                 raise b.error(f"outside a condition, 'and' and 'or' take bools, not {value.type}")
@@ -131,11 +123,9 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
         if isinstance(result, Value) and result.op and b.program.callees.get(result.op) in b.program.returning_ints:
             return b.as_int(result, node.span)
         counts = name in intrinsics.INPUTS or name in ("workgroup_size", "len")
-        return (
-            arithmetic.signed(b, result)
-            if result and (counts or intrinsics.SHARED.get(name) in lattice.OPS)
-            else result
-        )
+        if result and (counts or intrinsics.SHARED.get(name) in lattice.OPS):
+            return arithmetic.signed(b, result)
+        return result
 
     def builtin(self, node: nodes.Call, name: str, args: list[Term]) -> Term | None:
         if name in ("min", "max") and sorted(each.type.kind for each in args) == ["i", "u"]:
@@ -153,35 +143,25 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
 
     def expression(self, node: nodes.Expression) -> Term | Ref:
         if isinstance(node, nodes.Name) and node.text not in self.names:
-            raise CompileError(
-                f"'{node.text}' is used before it is assigned", node.span, suggest(node.text, self.names)
-            )
+            near = suggest(node.text, self.names)
+            raise CompileError(f"'{node.text}' is used before it is assigned", node.span, near)
         return super().expression(node)
 
     def iterable(self, source: nodes.Expression) -> Term | Ref:
         found = super().iterable(source)
         if self.extents(found):
-            raise CompileError(
-                "cannot loop over an array of several dimensions", source.span, "loop over range(len(...))"
-            )
+            advice = "loop over range(len(...))"
+            raise CompileError("cannot loop over an array of several dimensions", source.span, advice)
         return self.b.infer("array", self.b.parts(self.b.load(found))) if str(found.type) == TUPLE_TITLE else found
 
 
 def _is_update(let: nodes.Let) -> bool:
-    return any(
-        isinstance(each, nodes.Name) and each.text == let.name for each in nodes.walk([let.value] * bool(let.value))
-    )
+    return let.value is not None and any(each.text == let.name for each in nodes.find(let.value, nodes.Name))
 
 
 class _PythonKernels(Kernels):
     lowering = _Lowering
     builder = Promoting
-
-    def __init__(
-        self, definitions: dict[str, nodes.Definition], program: Program, dimensions: Mapping[str, int]
-    ) -> None:
-        super().__init__(definitions, program)
-        self.dimensions = dimensions
 
     def kernel(self, node: nodes.Function) -> None:
         """Beside f64 data, a plain float that was rounded to f32 would lose digits in silence."""
@@ -193,7 +173,7 @@ class _PythonKernels(Kernels):
     def _have_f64(self, params: Sequence[nodes.Param]) -> bool:
         pending, seen = list(params), set[str]()
         while pending:
-            names = {each.text for each in nodes.walk(pending.pop()) if isinstance(each, nodes.NamedType)} - seen
+            names = {each.text for each in nodes.find(pending.pop(), nodes.NamedType)} - seen
             seen |= names
             for name in names:
                 if isinstance(struct := self.definitions.get(name), nodes.Struct):

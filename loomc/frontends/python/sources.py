@@ -9,11 +9,12 @@ import linecache
 import os
 import tokenize
 from collections.abc import Iterator
+from itertools import accumulate
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from loomc.frontends.python.annotations import cells_of, pin
+from loomc.frontends.python.annotations import pin
 from loomc.support import IMPORTED_AT
 from loomc.support.diagnostics import CompileError, Place, Source, Span
 
@@ -33,9 +34,7 @@ class Text:
         self.spec: object = None
         self.code: CodeType | None = None
         self.certain = False
-        self.starts = [0]
-        for line in lines:
-            self.starts.append(self.starts[-1] + len(line))
+        self.starts = [0, *accumulate(map(len, lines))]
 
     def span(self, line: int, column: int, last_line: int, last_column: int) -> Span:
         """Python counts columns in bytes of UTF-8."""
@@ -56,7 +55,7 @@ class Definition:
         name, trees = self.code.co_filename, []
         linecache.checkcache(name)
         # A helper is read at the first launch, and the file as it was when a kernel was defined may be the right one.
-        fresh, running, doubtful = Text(name, linecache.getlines(name, function.__globals__)), _running(name), False
+        fresh, running, unproven = Text(name, linecache.getlines(name, function.__globals__)), _running(name), False
         fresh.spec, fresh.code = function.__globals__.get("__spec__"), running
         fresh.certain = bool(running) or _is_as_imported(name, function.__globals__.get("__cached__"))
         earlier = _texts.get(name)
@@ -67,13 +66,13 @@ class Definition:
                 # The annotation of a variable leaves no trace in the code.
                 certain = text.certain and (current or text is fresh)
                 if not certain and any(type(n) is ast.AnnAssign for n in ast.walk(trees[-1][0])):
-                    doubtful = True
+                    unproven = True
                     continue
                 self.text = _texts[name] = text
                 self.tree, self.lines = trees[-1]
                 pin(function)
                 return
-        if doubtful:
+        if unproven:
             problem = f"this file may have changed since '{self.code.co_name}' was imported"
             advice = "start Python again, or write x = loomc.f32(...) in place of x: loomc.f32 = ..."
             raise CompileError(problem, Span(Place(name, self.code.co_firstlineno, 1), 0, 0), advice)
@@ -89,10 +88,6 @@ class Definition:
             start = self.text.source.text.index(node.name, start + 3) if node.name.isascii() else start
             return Span(self.text.source, start, start + len(node.name))
         return self.text.span(node.lineno, node.col_offset, node.end_lineno, node.end_col_offset)
-
-    def cells(self) -> dict[str, Any]:
-        """The present values of the variables that it takes from the functions around it."""
-        return cells_of(self.function)
 
 
 def _running(name: str) -> CodeType | None:
@@ -133,12 +128,8 @@ def _compiles_to(tree: ast.FunctionDef, lines: list[str], code: CodeType) -> boo
     """Compiled alone, a function gets other instructions for calls, and pytest rewrites assertions. So this compares
     only what the instructions name and compute, and where in the text that ends.
     """
-    asserted = {
-        line
-        for each in ast.walk(tree)
-        if isinstance(each, ast.Assert)
-        for line in range(each.lineno, (each.end_lineno or 0) + 1)
-    }
+    assertions = [each for each in ast.walk(tree) if isinstance(each, ast.Assert)]
+    asserted = {line for each in assertions for line in range(each.lineno, (each.end_lineno or 0) + 1)}
 
     def traits(code: CodeType, shift: int) -> Iterator[object]:
         for each in dis.get_instructions(code):
@@ -168,9 +159,8 @@ def _compiles_to(tree: ast.FunctionDef, lines: list[str], code: CodeType) -> boo
     for name in ["around"] * bool(indent) + [code.co_name]:
         own = [each for each in own.co_consts if isinstance(each, CodeType) and each.co_name == name][-1]
     arguments = [each.co_varnames[: each.co_argcount + each.co_kwonlyargcount] for each in (own, code)]
-    return arguments[0] == arguments[1] and {*traits(own, code.co_firstlineno - own.co_firstlineno)} == {
-        *traits(code, 0)
-    }
+    shift = code.co_firstlineno - own.co_firstlineno
+    return arguments[0] == arguments[1] and set(traits(own, shift)) == set(traits(code, 0))
 
 
 class Callers:
@@ -181,12 +171,10 @@ class Callers:
         self._positions: dict[object, list[Any]] = {}
 
     def span(self, frame: FrameType) -> Span:
-        code = frame.f_code
+        code, name = frame.f_code, frame.f_code.co_filename
         if code not in self._positions:
             self._positions[code] = list(code.co_positions())
-        if code.co_filename not in self._texts:
-            self._texts[code.co_filename] = Text(
-                code.co_filename, linecache.getlines(code.co_filename, frame.f_globals)
-            )
+        if name not in self._texts:
+            self._texts[name] = Text(name, linecache.getlines(name, frame.f_globals))
         line, last_line, column, last_column = self._positions[code][frame.f_lasti // 2]
-        return self._texts[code.co_filename].span(line or 1, column or 0, last_line or 1, last_column or 0)
+        return self._texts[name].span(line or 1, column or 0, last_line or 1, last_column or 0)

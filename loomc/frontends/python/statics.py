@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from loomc.frontends.python.annotations import cells_of
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.surface import Intrinsic
 from loomc.support import limits
@@ -28,16 +29,13 @@ _PLAIN = (int, float, str, type(None), np.generic, np.dtype, Intrinsic)
 class Statics:
     def __init__(self, definition: Definition, constants: Mapping[str, Any]) -> None:
         """`constants` are the values of its Const parameters."""
-        self.definition = definition
+        self.definition, self.function = definition, definition.function
         self.constants = constants
         tree = definition.tree
-        stored = {
-            node.id: node for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-        }
-        if changed := stored.keys() & constants:
-            raise CompileError(
-                f"'{min(changed)}' is a Const, so it cannot change", definition.span(stored[min(changed)])
-            )
+        names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+        stored = {node.id: node for node in names if isinstance(node.ctx, ast.Store)}
+        if changed := min(stored.keys() & constants, default=None):
+            raise CompileError(f"'{changed}' is a Const, so it cannot change", definition.span(stored[changed]))
         params = {arg.arg for arg in ast.walk(tree.args) if isinstance(arg, ast.arg)}
         self.variables = (params | stored.keys()) - constants.keys()
         self._known: dict[ast.AST, bool] = {}
@@ -65,11 +63,11 @@ class Statics:
 
     def value(self, node: ast.expr) -> Any:
         try:
-            result = self._evaluate(node, self.constants)
+            result = self._evaluate(node)
         except Exception as error:
             near = None
             if isinstance(error, NameError):
-                near = suggest(error.name or "", [*self.variables, *self.definition.function.__globals__])
+                near = suggest(error.name or "", [*self.variables, *self.function.__globals__])
             elif isinstance(error, AttributeError):
                 near = suggest(error.name or "", dir(error.obj))
             raise CompileError(str(error) or type(error).__name__, self.definition.span(node), near) from None
@@ -81,11 +79,11 @@ class Statics:
     def reads_table(self, node: ast.expr) -> bool:
         """Whether it takes an element of a NumPy array, or calls a method of one."""
         bases = [each.value for each in ast.walk(node) if isinstance(each, (ast.Subscript, ast.Attribute))]
-        return any(isinstance(self._evaluate(each, self.constants), np.ndarray) for each in bases)
+        return any(isinstance(self._evaluate(each), np.ndarray) for each in bases)
 
-    def _evaluate(self, node: ast.expr, extra: Mapping[str, Any]) -> Any:
+    def _evaluate(self, node: ast.expr) -> Any:
         code = compile(ast.Expression(node), self.definition.text.source.name, "eval")
-        return eval(code, self.definition.function.__globals__, {**self.definition.cells(), **extra})
+        return eval(code, self.function.__globals__, {**cells_of(self.function), **self.constants})
 
     @recursive
     def _watch(self, node: ast.AST) -> None:
@@ -97,7 +95,7 @@ class Statics:
             for child in ast.iter_child_nodes(node):
                 self._watch(child)
         elif root.id not in self.constants:
-            owner = {**self.definition.function.__globals__, **self.definition.cells()}.get(root.id, builtins)
+            owner = {**self.function.__globals__, **cells_of(self.function)}.get(root.id, builtins)
             if not (isinstance(owner, ModuleType) and owner.__name__ in _FIXED_MODULES):
                 self._watched[ast.unparse(node)] = node
         elif isinstance(node, ast.Attribute):
@@ -113,32 +111,29 @@ class Statics:
 
     def guard(self) -> Callable[[], bool] | None:
         """A test that what was read of outer names and Const objects is still the same. None if nothing was."""
-        watched, values = [], []
+        tests: list[str] = []
+        values: list[Any] = []
         for text, node in self._watched.items():
             try:
-                value = self._evaluate(node, self.constants)
+                value = self._evaluate(node)
             except Exception:
                 # It stands in a branch that was not taken.
                 continue
             if isinstance(value, np.ndarray):
                 check_table(value, self.definition.span(node))
-            watched.append(f"({text})")
+            # Every launch runs this, so the common case, the very same object, costs no call.
+            known = f"__values[{len(values)}]"
+            tests.append(f"((__found := ({text})) is {known} or __same(__found, {known}))")
             values.append(_snapshot(value))
-        if not watched:
+        if not tests:
             return None
-        function, cells = self.definition.function, self.definition.cells
-        # Every launch runs this, so the common case, the very same object, costs no call.
-        tests = [
-            f"((__found := {text}) is __values[{at}] or __same(__found, __values[{at}]))"
-            for at, text in enumerate(watched)
-        ]
-        given = {**self.constants, "__values": values, "__same": _same}
-        source = f"lambda {', '.join(given)}: lambda {', '.join(cells())}: {' and '.join(tests)}"
+        function, given = self.function, {**self.constants, "__values": values, "__same": _same}
+        source = f"lambda {', '.join(given)}: lambda {', '.join(cells_of(function))}: {' and '.join(tests)}"
         test, closed = eval(source, function.__globals__)(**given), function.__closure__
 
         def unchanged() -> bool:
             try:
-                return bool(test(**cells()) if closed else test())
+                return bool(test(**cells_of(function)) if closed else test())
             except Exception:
                 return False
 
@@ -182,7 +177,7 @@ def _same(value: Any, snapshot: Any) -> bool:
     if isinstance(value, np.ndarray):
         return (value.dtype, value.shape, value.tobytes()) == (snapshot.dtype, snapshot.shape, snapshot.tobytes())
     if isinstance(value, (list, tuple)):
-        return len(value) == len(snapshot) and (
-            all(map(operator.is_, value, snapshot)) or all(map(_same, value, snapshot))
-        )
+        if len(value) != len(snapshot):
+            return False
+        return all(map(operator.is_, value, snapshot)) or all(map(_same, value, snapshot))
     return bool(value == snapshot and (value != 0 or repr(value) == repr(snapshot)))

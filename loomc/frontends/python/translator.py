@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import itertools
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -12,23 +13,9 @@ import numpy as np
 
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python.annotations import evaluate_annotation
-from loomc.frontends.python.catalogue import (
-    BOOLEAN,
-    LIST,
-    REPEAT,
-    SHAPE,
-    TUPLE,
-    UNPACK,
-    Catalogue,
-    as_array,
-    call,
-    indices_of,
-    typed,
-    unlisted,
-)
+from loomc.frontends.python.catalogue import Catalogue, Marker, as_array, call, indices_of, typed, unlisted
 from loomc.frontends.python.comments import Placement
-from loomc.frontends.python.functions.arguments import translate_call
-from loomc.frontends.python.functions.table import CONTAINS
+from loomc.frontends.python.functions.table import CONTAINS, name_of
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import Statics
 from loomc.frontends.python.surface import DECLARATIONS, Const, Intrinsic
@@ -71,27 +58,18 @@ def parameters_of(definition: Definition) -> list[ast.arg]:
 
 def translate_helper(catalogue: Catalogue, definition: Definition, name: str) -> nodes.Function:
     """Its annotations are optional: it is compiled for the types of each call, and for their constants."""
+    span = definition.span
 
     def declared(name: str, node: Any) -> nodes.Type | None:
         annotation = annotation_of(definition, name)
         array = as_array(annotation)
         # `float` and `int` say too little to overrule the type that is passed.
-        if (
-            annotation in (None, Const, float, int)
-            or (array and array.element is None)
-            or hasattr(annotation, "__origin__")
-        ):
-            return None
-        return catalogue.type(annotation, definition.span(node))
+        is_vague = annotation in (None, Const, float, int) or (array and array.element is None)
+        return None if is_vague or hasattr(annotation, "__origin__") else catalogue.type(annotation, span(node))
 
-    params = [
-        nodes.Param(definition.span(each), each.arg, False, declared(each.arg, each))
-        for each in parameters_of(definition)
-    ]
+    params = [nodes.Param(span(each), each.arg, False, declared(each.arg, each)) for each in parameters_of(definition)]
     returns = declared("return", definition.tree.returns)
-    return nodes.Function(
-        definition.span(definition.tree), name, params, returns, translate_body(catalogue, definition, {})
-    )
+    return nodes.Function(span(definition.tree), name, params, returns, translate_body(catalogue, definition, {}))
 
 
 def translate_body(catalogue: Catalogue, definition: Definition, constants: Mapping[str, Any]) -> list[nodes.Statement]:
@@ -111,7 +89,7 @@ class _Translator:
         self.statics = statics
         self.span = statics.definition.span
         self.pragmas = Placement(statics.definition)
-        self.temporaries = 0
+        self.temporaries = itertools.count(1)
         #: For each loop around this point, the name that says whether its `else` is to run, if it has one.
         self.finished: list[nodes.Name | None] = []
         #: The names that have a part assigned to.
@@ -145,7 +123,7 @@ class _Translator:
             return []
         if isinstance(node, ast.Expr):
             made = self.expression(node.value)
-            if not isinstance(made, nodes.Call) or made.name == TUPLE:
+            if not isinstance(made, nodes.Call) or made.name == Marker.TUPLE:
                 raise CompileError("this value is not used", span)
             return [made]
         if isinstance(node, ast.Assign):
@@ -156,7 +134,7 @@ class _Translator:
                 return [nodes.Assign(span, self.expression(node.target), operator, value)]
             return self.bind(node.target, nodes.Binary(span, operator, self.expression(node.target), value))
         if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name) and node.value:
-            declared = self.catalogue.type(self.statics.value(node.annotation), self.span(node.annotation))
+            declared = self.type(node.annotation)
             return [self.let(node.target, self.expression(node.value))._replace(type=declared)]
         if isinstance(node, ast.If):
             return self.branches(node)
@@ -178,43 +156,39 @@ class _Translator:
             return []
         if isinstance(node, ast.Assert):
             raise self.refusal(node, "an assertion on run-time values")
-        raise self.refusal(
-            node,
-            f"'{span.text.split()[0].rstrip(':')}'"
-            if not isinstance(node, ast.AnnAssign)
-            else "a declaration without a value",
-        )
+        if isinstance(node, ast.AnnAssign):
+            raise self.refusal(node, "a declaration without a value")
+        raise self.refusal(node, f"'{span.text.split()[0].rstrip(':')}'")
 
     def loop_with_else(self, node: ast.For | ast.While) -> list[nodes.Statement]:
         span = self.span(node.iter if isinstance(node, ast.For) else node.test)
-        flag = nodes.Name(span, self.temporary()) if node.orelse else None
+        flag = self.temporary(span) if node.orelse else None
         self.finished.append(flag)
         loop = self.loop(node)
         self.finished.pop()
         otherwise = self.block(node.orelse)
-        if not flag or not any(isinstance(each, nodes.Let) and each.name == flag.text for each in nodes.walk(loop)):
+        if not flag or not any(each.name == flag.text for each in nodes.find(loop, nodes.Let)):
             return loop + otherwise
         return [_temporary(flag, nodes.Literal(span, True)), *loop, nodes.If(span, [(flag, otherwise)], [])]
 
     def loop(self, node: ast.For | ast.While) -> list[nodes.Statement]:
         if isinstance(node, ast.While):
             return [nodes.While(self.span(node.test), self.expression(node.test, True), self.block(node.body))]
-        span, source = self.span(node.target), node.iter
+        span, target, source = self.span(node.target), node.target, node.iter
         if isinstance(source, ast.Call) and self.callee(source) is enumerate:
             starts = [*source.args[1:], *(each.value for each in source.keywords)]
             if not source.args or starts[1:] or any(each.arg != "start" for each in source.keywords):
                 raise CompileError("enumerate takes a sequence, and a start", self.span(source))
-            count, item = (nodes.Name(span, self.temporary()) for _ in range(2))
+            count, item, first = (self.temporary(span) for _ in range(3))
             start = nodes.Let(self.span(source), count.text, "mut", None, nodes.Literal(span, -1))
             step = nodes.Assign(span, count, "+", nodes.Literal(span, 1))
-            first = nodes.Name(span, self.temporary())
             given = [_temporary(first, call(self.span(each), "builtins.int", self.expression(each))) for each in starts]
             number = nodes.Binary(span, "+", first, count) if starts else count
-            body = [step, *self.bind(node.target, call(span, TUPLE, number, item)), *self.block(node.body)]
+            body = [step, *self.bind(node.target, call(span, Marker.TUPLE, number, item)), *self.block(node.body)]
             return [start, *given, nodes.For(span, item.text, unlisted(self.expression(source.args[0])), body)]
-        counter = node.target.id if isinstance(node.target, ast.Name) else self.temporary()
-        unpacked = [] if isinstance(node.target, ast.Name) else self.bind(node.target, nodes.Name(span, counter))
-        return [nodes.For(span, counter, unlisted(self.expression(source)), unpacked + self.block(node.body))]
+        name = target.id if isinstance(target, ast.Name) else self.temporary(span).text
+        unpacked = [] if isinstance(target, ast.Name) else self.bind(target, nodes.Name(span, name))
+        return [nodes.For(span, name, unlisted(self.expression(source)), unpacked + self.block(node.body))]
 
     def callee(self, node: ast.expr) -> Any:
         """What an expression calls, if that is known at compile time."""
@@ -233,48 +207,33 @@ class _Translator:
             rest = clause.body if taken else clause.orelse
         return [nodes.If(self.span(node.test), clauses, self.block(rest))] if clauses else self.block(rest)
 
-    def temporary(self) -> str:
-        self.temporaries += 1
-        return f".{self.temporaries}"
+    def type(self, node: ast.expr) -> nodes.Type:
+        return self.catalogue.type(self.statics.value(node), self.span(node))
+
+    def temporary(self, span: Span) -> nodes.Name:
+        return nodes.Name(span, f".{next(self.temporaries)}")
 
     def let(self, target: ast.Name, value: nodes.Expression | None) -> nodes.Let:
         return nodes.Let(self.span(target), target.id, "mut" if target.id in self.updated else "let", None, value)
 
     def assignment(self, targets: list[ast.expr], value: ast.expr) -> list[nodes.Statement]:
-        first = targets[0]
-        callee = self.callee(value)
-        if (
-            isinstance(callee, Intrinsic)
-            and callee.name in DECLARATIONS
-            and isinstance(first, ast.Name)
-            and not targets[1:]
-        ):
-            assert isinstance(value, ast.Call)
-            return [
-                nodes.Let(
-                    self.span(first),
-                    first.id,
-                    "shared" if callee.name == "shared" else "mut",
-                    self.storage(value),
-                    None,
-                )
-            ]
+        first, callee = targets[0], self.callee(value)
+        declares = isinstance(callee, Intrinsic) and callee.name in DECLARATIONS
+        if declares and isinstance(value, ast.Call) and isinstance(first, ast.Name) and not targets[1:]:
+            kind = "shared" if callee.name == "shared" else "mut"
+            return [nodes.Let(self.span(first), first.id, kind, self.storage(value), None)]
         made = self.expression(value)
         if len(targets) == 1:
             return self.bind(first, made)
-        held = nodes.Name(made.span, self.temporary())
-        return [
-            _temporary(held, made),
-            *(each for target in targets for each in self.bind(target, held)),
-        ]
+        held = self.temporary(made.span)
+        return [_temporary(held, made), *(each for target in targets for each in self.bind(target, held))]
 
     def storage(self, node: ast.Call) -> nodes.Type:
         """The type in `shared(type, shape)` or `local(type, shape)`."""
         if node.keywords or not 1 <= len(node.args) <= 2 or not self.statics.holds(node.args[0]):
-            raise CompileError(
-                "this takes a type and a shape, as in (loomc.f32, 64) or (loomc.f32, (8, 8))", self.span(node)
-            )
-        held = self.catalogue.type(self.statics.value(node.args[0]), self.span(node.args[0]))
+            problem = "this takes a type and a shape, as in (loomc.f32, 64) or (loomc.f32, (8, 8))"
+            raise CompileError(problem, self.span(node))
+        held = self.type(node.args[0])
         shape = unlisted(self.expression(node.args[1])) if node.args[1:] else nodes.Array(held.span, [])
         extents = shape.elements if isinstance(shape, nodes.Array) else indices_of(shape)
         return reduce(lambda inner, extent: nodes.ArrayType(self.span(node), inner, extent), reversed(extents), held)
@@ -285,29 +244,26 @@ class _Translator:
             return [self.let(target, value)]
         if isinstance(target, (ast.Subscript, ast.Attribute)):
             # Python computes the value before the target's indices.
-            held = nodes.Name(value.span, self.temporary())
-            return [
-                _temporary(held, value),
-                nodes.Assign(span.to(value.span), self.expression(target), "", held),
-            ]
+            held = self.temporary(value.span)
+            return [_temporary(held, value), nodes.Assign(span.to(value.span), self.expression(target), "", held)]
         if not isinstance(target, (ast.Tuple, ast.List)):
             raise self.refusal(target)
         count = len(target.elts)
         made: list[nodes.Statement] = []
-        if isinstance(value, nodes.Call) and value.name == TUPLE and len(value.args) == count:
+        if isinstance(value, nodes.Call) and value.name == Marker.TUPLE and len(value.args) == count:
             parts: list[nodes.Expression] = value.args
         else:
-            whole = nodes.Name(value.span, self.temporary())
+            whole = self.temporary(value.span)
             made.append(_temporary(whole, value))
             parts = [
-                call(self.span(each), UNPACK, whole, nodes.Literal(span, index), nodes.Literal(span, count))
+                call(self.span(each), Marker.UNPACK, whole, nodes.Literal(span, index), nodes.Literal(span, count))
                 for index, each in enumerate(target.elts)
             ]
-        names = [nodes.Name(part.span, self.temporary()) for part in parts]
-        made += [_temporary(name, part) for name, part in zip(names, parts, strict=True)]
-        return made + [
-            each for element, name in zip(target.elts, names, strict=True) for each in self.bind(element, name)
-        ]
+        names = [self.temporary(part.span) for part in parts]
+        made += map(_temporary, names, parts)
+        for element, name in zip(target.elts, names, strict=True):
+            made += self.bind(element, name)
+        return made
 
     # Expressions
 
@@ -315,43 +271,39 @@ class _Translator:
     def expression(self, node: ast.expr, as_condition: bool = False) -> nodes.Expression:
         span = self.span(node)
         if isinstance(node, ast.Tuple) and node.elts:
-            return call(span, TUPLE, *map(self.expression, node.elts))
+            return call(span, Marker.TUPLE, *map(self.expression, node.elts))
         if isinstance(node, ast.Slice):
             raise self.refusal(node)
         if isinstance(node, ast.IfExp) and self.statics.holds(node.test):
             return self.expression(node.body if self.statics.value(node.test) else node.orelse, as_condition)
         if not as_condition and (made := self.new_list(node)):
-            return call(span, LIST, made)
+            return call(span, Marker.LIST, made)
         if self.statics.holds(node) and not isinstance(getattr(node, "ctx", None), ast.Store):
             return self.catalogue.constant(bool(self.statics.value(node)), span) if as_condition else self.static(node)
         if isinstance(node, ast.Name):
             return nodes.Name(span, node.id)
         if isinstance(node, ast.BinOp):
-            return nodes.Binary(
-                span, _OPERATORS[type(node.op)], self.expression(node.left), self.expression(node.right)
-            )
+            left, right = self.expression(node.left), self.expression(node.right)
+            return nodes.Binary(span, _OPERATORS[type(node.op)], left, right)
         if isinstance(node, ast.UnaryOp):
             operand = self.expression(node.operand, isinstance(node.op, ast.Not))
             return operand if isinstance(node.op, ast.UAdd) else nodes.Unary(span, _OPERATORS[type(node.op)], operand)
         if isinstance(node, ast.BoolOp):
             # As a value, Python's `and` gives one of its operands, which matches a bool only if they are bools.
             operands = [self.expression(each, as_condition) for each in node.values]
-            checked = operands if as_condition else [call(each.span, BOOLEAN, each) for each in operands]
+            checked = operands if as_condition else [call(each.span, Marker.BOOLEAN, each) for each in operands]
             return _joined(span, _OPERATORS[type(node.op)], checked)
         if isinstance(node, ast.Compare):
             return self.comparison(node)
         if isinstance(node, ast.IfExp):
-            return nodes.Conditional(
-                span, self.expression(node.test, True), self.expression(node.body), self.expression(node.orelse)
-            )
+            test = self.expression(node.test, True)
+            return nodes.Conditional(span, test, self.expression(node.body), self.expression(node.orelse))
         if isinstance(node, ast.Subscript):
-            base = self.expression(node.value)
-            return nodes.Index(
-                span, unlisted(base) if isinstance(node.ctx, ast.Load) else base, self.expression(node.slice)
-            )
+            base, position = self.expression(node.value), self.expression(node.slice)
+            return nodes.Index(span, unlisted(base) if isinstance(node.ctx, ast.Load) else base, position)
         if isinstance(node, ast.Attribute):
             base = self.expression(node.value)
-            return call(span, SHAPE, base) if node.attr == "shape" else nodes.Member(span, base, node.attr)
+            return call(span, Marker.SHAPE, base) if node.attr == "shape" else nodes.Member(span, base, node.attr)
         if isinstance(node, ast.Call):
             return self.call(node)
         raise self.refusal(node)
@@ -362,7 +314,8 @@ class _Translator:
             return typed(self.catalogue.constant(float(value), span), value.dtype)
         made = self.catalogue.constant(value, span)
         # A list from outside is a constant, but one that the expression makes belongs to the kernel.
-        return call(span, LIST, made) if isinstance(value, list) and value is not self.statics.value(node) else made
+        is_new = isinstance(value, list) and value is not self.statics.value(node)
+        return call(span, Marker.LIST, made) if is_new else made
 
     def new_list(self, node: ast.expr) -> nodes.Expression | None:
         """The elements of `[a, b]`, `[a] * n` or `list(a)`."""
@@ -371,14 +324,14 @@ class _Translator:
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
             for one, count in ((node.left, node.right), (node.right, node.left)):
                 if isinstance(one, ast.List) and one.elts:
-                    return call(self.span(node), REPEAT, *map(self.expression, (count, *one.elts)))
+                    return call(self.span(node), Marker.REPEAT, *map(self.expression, (count, *one.elts)))
         if isinstance(node, ast.Call) and len(node.args) == 1 and not node.keywords and self.callee(node) is list:
             return self.expression(node.args[0])
         return None
 
     def effect_in(self, root: object) -> nodes.Call | None:
         """The first call that might change something."""
-        calls = (each for each in nodes.walk(root) if isinstance(each, nodes.Call))
+        calls = nodes.find(root, nodes.Call)
         return next((c for c in calls if c.name.startswith("atomic") or c.name in self.catalogue.definitions), None)
 
     def comparison(self, node: ast.Compare) -> nodes.Expression:
@@ -390,25 +343,24 @@ class _Translator:
             raise self.refusal(node, "'is' on run-time values, or 'in' in a chain of comparisons,")
         sides = [self.expression(each) for each in (node.left, *node.comparators)]
         if inner := self.effect_in(sides[1:-1]):
-            raise CompileError(
-                "the middle of a chained comparison cannot have this call", inner.span, "assign it to a name first"
-            )
+            problem = "the middle of a chained comparison cannot have this call"
+            raise CompileError(problem, inner.span, "assign it to a name first")
         pairs = zip(node.ops, sides, sides[1:], strict=False)
-        return _joined(
-            self.span(node), "&&", [nodes.Binary(a.span.to(b.span), _OPERATORS[type(op)], a, b) for op, a, b in pairs]
-        )
+        links = [nodes.Binary(a.span.to(b.span), _OPERATORS[type(op)], a, b) for op, a, b in pairs]
+        return _joined(self.span(node), "&&", links)
 
     def call(self, node: ast.Call) -> nodes.Expression:
         span, where = self.span(node), self.span(node.func)
         if not self.statics.holds(node.func):
             raise self.refusal(node.func, "a method, or a function in a variable,")
-        if made := translate_call(node, self.statics, self.expression):
-            return made
-        name, signature = self.catalogue.callee(self.statics.value(node.func), where)
+        callee = self.statics.value(node.func)
+        if name := name_of(callee):
+            return nodes.Call(span, nodes.Name(where, name), self.host_arguments(node))
+        name, signature = self.catalogue.callee(callee, where)
         if name in DECLARATIONS:
             raise CompileError(f"loomc.{name}(...) must be assigned straight to a name", span)
         if name == "bitcast" and len(node.args) == 2 and self.statics.holds(node.args[1]):
-            target = self.catalogue.type(self.statics.value(node.args[1]), self.span(node.args[1]))
+            target = self.type(node.args[1])
             return call(span, name, self.expression(node.args[0]), nodes.Name(target.span, str(target[1])))
         args = [self.expression(each) for each in node.args]
         if signature is not None:
@@ -419,19 +371,32 @@ class _Translator:
             return reduce(lambda best, each: call(span, name, best, each), args)
         return nodes.Call(span, nodes.Name(where, name), args)
 
+    def host_arguments(self, node: ast.Call) -> list[nodes.Expression]:
+        """Those of one of the host's functions, which keep their keywords and their `None`s."""
+
+        def argument(value: ast.expr) -> nodes.Expression:
+            is_none = self.statics.holds(value) and self.statics.value(value) is None
+            return call(self.span(value), Marker.NONE) if is_none else self.expression(value)
+
+        args = [argument(each) for each in node.args]
+        for each in node.keywords:
+            if each.arg is None:
+                problem = "'**' before a dict cannot be used in a kernel"
+                raise CompileError(problem, self.span(each), "write out its keywords")
+            args.append(call(self.span(each), Marker.KEYWORD + each.arg, argument(each.value)))
+        return args
+
     def arrange(
         self, signature: inspect.Signature, args: list[nodes.Expression], node: ast.Call
     ) -> list[nodes.Expression]:
+        keywords = {each.arg or "**": self.expression(each.value) for each in node.keywords}
         try:
-            given = signature.bind(
-                *args, **{each.arg or "**": self.expression(each.value) for each in node.keywords}
-            ).arguments
+            given = signature.bind(*args, **keywords).arguments
         except TypeError as error:
             raise CompileError(f"cannot call {self.span(node.func).text}: {error}", self.span(node)) from None
         written = [each.arg for each in node.keywords if each.arg in given and not self.statics.holds(each.value)]
-        if written != [name for name in given if name in written] and (
-            inner := self.effect_in([given[name] for name in written if name])
-        ):
+        reordered = written != [name for name in given if name in written]
+        if reordered and (inner := self.effect_in([given[name] for name in written if name])):
             problem = "keyword arguments that are out of order cannot have this call"
             raise CompileError(problem, inner.span, "assign it to a name first")
         return [

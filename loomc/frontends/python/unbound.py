@@ -15,13 +15,13 @@ from loomc.support.stack import recursive
 _Bound = frozenset[str] | None
 
 
-def doubtful_names(function: nodes.Function) -> list[str]:
+def maybe_unbound(function: nodes.Function) -> list[str]:
     """The names that some path reads before it has bound them, by definite assignment."""
     own = {each.name for each in nodes.walk(function.body) if isinstance(each, (nodes.Let, nodes.For))}
     found: set[str] = set()
 
     def read(root: object, bound: frozenset[str]) -> None:
-        found.update({each.text for each in nodes.walk(root) if isinstance(each, nodes.Name)} & own - bound)
+        found.update({each.text for each in nodes.find(root, nodes.Name)} & own - bound)
 
     def meet(paths: Sequence[_Bound]) -> _Bound:
         live = [each for each in paths if each is not None]
@@ -59,11 +59,11 @@ def doubtful_names(function: nodes.Function) -> list[str]:
 
 
 class Unbound(Statements):
-    #: For each doubtful name, a variable that says whether it has been bound.
+    #: For each name that may be unbound, a variable that says whether it has been bound.
     _flags: dict[str, Ref] = {}
 
     def function(self, node: nodes.Function, args: Sequence[Term | Ref]) -> None:
-        self._flags = {name: self.b.variable(Const(BOOL, False)) for name in doubtful_names(node)}
+        self._flags = {name: self.b.variable(Const(BOOL, False)) for name in maybe_unbound(node)}
         super().function(node, args)
 
     def bind(self, name: str, meaning: Term | Ref, span: Span, mutable: bool) -> None:

@@ -1,6 +1,6 @@
 """Keeps an integer in the 32 bits that it came in, for as long as that gives Python's answer.
 
-`int(u)` of a u32 is a signed number, and so is the counter of `range(u)`. As a u32 it holds its value and costs
+`int(u)` of a u32 is a signed number, and so is each value of `range(u)`. As a u32 it holds its value and costs
 nothing, until something subtracts from it. So the function is first built with a signed integer in its place, and the
 IR shows whether anything does. A hint then gives the integer its type.
 """

@@ -10,7 +10,7 @@ from loomc.dialects import arith
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
-from loomc.frontends.typed.terms import Const, Term
+from loomc.frontends.typed.terms import Const, Term, list_types
 from loomc.ir import constants
 from loomc.ir.core import Value
 from loomc.ir.types import F16, F32, I32, I64, Scalar, scalar_of
@@ -72,7 +72,7 @@ class Call:
         if other := next((each for each in terms if each.type.is_aggregate), None):
             raise self.error(f"takes numbers or vectors, not {other.type}", "call it on one element at a time")
         if len({each.type.count for each in terms} - {0}) > 1:
-            raise self.error(f"takes vectors of one size, not {_listed(terms)}")
+            raise self.error(f"takes vectors of one size, not {list_types(terms)}")
         return [self.b.cast(each, I32) if each.type.kind == "b" else each for each in terms]
 
     def integers(self, *terms: Term) -> list[Term]:
@@ -97,7 +97,7 @@ class Call:
             numbers = [*arithmetic.promote(b, "+", numbers[0], numbers[1], self.span)]
         scalar = b.common_scalar(numbers)
         if scalar is None:
-            raise self.error(f"needs arguments of one type, not {_listed(numbers)}", "convert one of them")
+            raise self.error(f"needs arguments of one type, not {list_types(numbers)}", "convert one of them")
         if scalar.abstract and any(map(_exceeds_i32, numbers)):
             scalar = I64
         if scalar.abstract:
@@ -149,10 +149,6 @@ class Call:
 def _exceeds_i32(term: Term) -> bool:
     lanes = constants.lanes(term.value) if isinstance(term, Const) and term.type.kind == "i" else ()
     return any(not I32.lowest <= each <= I32.highest for each in lanes)
-
-
-def _listed(terms: Sequence[Term]) -> str:
-    return " and ".join(dict.fromkeys(str(each.type) for each in terms))
 
 
 #: Lowers a call. Its parameters after the `Call` are those of the host's function, and get terms or None.

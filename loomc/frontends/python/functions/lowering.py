@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from loomc.frontends.kernels import nodes
-from loomc.frontends.python.catalogue import Catalogue
-from loomc.frontends.python.functions.arguments import KEYWORD, NONE
+from loomc.frontends.python.catalogue import Catalogue, Marker
 from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
 from loomc.frontends.python.functions.table import FUNCTIONS, GIVING_INTS, HELPERS, name_of
 from loomc.frontends.python.functions.wholes import Wholes
@@ -28,6 +27,7 @@ _NOT_ON_HOST = (pow, np.power, np.add, np.subtract, np.multiply, np.square, np.l
 #: These take long only for a large argument.
 _COUNTS, _LARGEST_COUNT = (math.factorial, math.perm, math.comb), 1000
 _LITERALS = {bool: BOOL, int: ABSTRACT_INT, float: ABSTRACT_FLOAT}
+_signature = cache(inspect.signature)
 
 
 @cache
@@ -66,8 +66,8 @@ class Lowering(Wholes):
         args: list[Term | None] = []
         keywords: dict[str, Term | None] = {}
         for each in node.args:
-            if isinstance(each, nodes.Call) and each.name.startswith(KEYWORD):
-                keywords[each.name.removeprefix(KEYWORD)] = self._operand(call, each.args[0])
+            if isinstance(each, nodes.Call) and each.name.startswith(Marker.KEYWORD):
+                keywords[each.name.removeprefix(Marker.KEYWORD)] = self._operand(call, each.args[0])
             else:
                 args.append(self._operand(call, each))
         self.b.span = node.span
@@ -78,7 +78,7 @@ class Lowering(Wholes):
         return self.b.as_int(result, node.span) if gives_int and not self.in_library else result
 
     def _operand(self, call: Call, node: nodes.Expression) -> Term | None:
-        if isinstance(node, nodes.Call) and node.name == NONE:
+        if isinstance(node, nodes.Call) and node.name == Marker.NONE:
             return None
         found = self.expression(node)
         self.b.span = node.span
@@ -123,10 +123,6 @@ def _check_arguments(call: Call, rule: Rule, args: Sequence[Term | None], keywor
     except TypeError as error:
         raise CompileError(f"cannot call {call.name} like this in a kernel: {error}", call.span) from None
     for name, value in bound.items():
-        if (value is None and signature.parameters[name].default is not None) or (
-            type(value) is tuple and None in value
-        ):
+        required = signature.parameters[name].default is not None
+        if (value is None and required) or (type(value) is tuple and None in value):
             raise call.error("cannot take None here")
-
-
-_signature = cache(inspect.signature)

@@ -11,12 +11,10 @@ from loomc.dialects.arith import And, Eq, Lt, Ne, Select
 from loomc.frontends.kernels import intrinsics
 from loomc.frontends.python.functions.calls import Call, Caller
 from loomc.frontends.python.functions.library import floats, integers
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, ZERO, Const, Term
 from loomc.ir import constants
 from loomc.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Scalar, scalar_of
 from loomc.support.diagnostics import Span
-
-_ZERO = Const(ABSTRACT_INT, 0)
 
 
 def require_divisor(call: Call, divisor: Term) -> None:
@@ -37,9 +35,9 @@ def floor_divide(caller: Caller, left: Term, right: Term, remainder: bool, sides
     quotient, rest = b.binary("/", left, right, sides), b.binary("%", left, right)
     if quotient.type.kind == "u":
         return rest if remainder else quotient
-    opposed = b.binary("<", rest, _ZERO)
+    opposed = b.binary("<", rest, ZERO)
     if not b.is_natural(right):
-        opposed = b.op(And, b.binary("!=", rest, _ZERO), b.binary("!=", opposed, b.binary("<", right, _ZERO)))
+        opposed = b.op(And, b.binary("!=", rest, ZERO), b.binary("!=", opposed, b.binary("<", right, ZERO)))
     if remainder:
         return b.op(Select, opposed, b.binary("+", rest, right), rest)
     return b.op(Select, opposed, b.op(arith.Add, quotient, -1), quotient)

@@ -12,13 +12,14 @@ from loomc.frontends.python import pieces
 from loomc.frontends.python.functions import bits, operators
 from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
 from loomc.frontends.python.functions.library import floats, integers, special
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, ONE, ZERO, Const, Term
 from loomc.ir import constants
 from loomc.ir.types import F16, F32, I32, I64, U64, Array, Scalar, scalar_of
 
 #: A function of a sequence is written out for each element.
 _MOST_ELEMENTS = 256
-_ZERO, _ONE = Const(ABSTRACT_INT, 0), Const(ABSTRACT_INT, 1)
+#: An argument that may be left out, or be `None`.
+Option = Term | None
 
 # Conversions
 
@@ -91,21 +92,19 @@ def _rounded(helper: Helper, call: Call, x: Term, places: Term) -> Term:
     return call.like(call.library(helper, wide, places, fives), [x])
 
 
-def round_(call: Call, number: Term, ndigits: Term | None = None) -> Term:
+def round_(call: Call, number: Term, ndigits: Option = None) -> Term:
     if ndigits is None:
         return Elementwise(1, partial(whole, arith.Round), unchanged)(call, number)
     return _rounded(floats.round_decimal, call, number, ndigits)
 
 
-def numpy_round(call: Call, a: Term, decimals: Term = _ZERO) -> Term:
+def numpy_round(call: Call, a: Term, decimals: Term = ZERO) -> Term:
     if isinstance(decimals, Const) and decimals.type is ABSTRACT_INT and not decimals.value:
         return Elementwise(1, arith.Round, unchanged)(call, a)
     return _rounded(floats.round_scaled, call, a, decimals)
 
 
-def nan_to_num(
-    call: Call, x: Term, *, nan: Term = _ZERO, posinf: Term | None = None, neginf: Term | None = None
-) -> Term:
+def nan_to_num(call: Call, x: Term, *, nan: Term = ZERO, posinf: Option = None, neginf: Option = None) -> Term:
     if call.numbers(x)[0].type.kind != "f":
         return x
     (x,) = call.floats(x)
@@ -136,13 +135,7 @@ minimum, maximum = partial(extreme, "min", floats.minimum), partial(extreme, "ma
 
 
 def clip(
-    call: Call,
-    a: Term,
-    a_min: Term | None = None,
-    a_max: Term | None = None,
-    *,
-    min: Term | None = None,
-    max: Term | None = None,
+    call: Call, a: Term, a_min: Option = None, a_max: Option = None, *, min: Option = None, max: Option = None
 ) -> Term:
     if (a_min or a_max) and (min or max):
         raise call.error("takes its limits either as a_min and a_max, or as min and max")
@@ -162,7 +155,7 @@ def logical(kind: type[arith.ArithOp], call: Call, a: Term, b: Term, /) -> Term:
     return call.b.op(kind, call.truth(a), call.truth(b))
 
 
-def isclose(call: Call, a: Term, b: Term, *, rel_tol: Term | None = None, abs_tol: Term = _ZERO) -> Term:
+def isclose(call: Call, a: Term, b: Term, *, rel_tol: Option = None, abs_tol: Term = ZERO) -> Term:
     return _are_close(floats.are_close, call, a, b, rel_tol or Const(ABSTRACT_FLOAT, 1e-9), abs_tol)
 
 
@@ -173,7 +166,7 @@ def _are_close(helper: Helper, call: Call, a: Term, b: Term, relative: Term, abs
 
 
 def numpy_isclose(
-    call: Call, a: Term, b: Term, rtol: Term | None = None, atol: Term | None = None, equal_nan: Term | None = None
+    call: Call, a: Term, b: Term, rtol: Option = None, atol: Option = None, equal_nan: Option = None
 ) -> Term:
     tolerances = rtol or Const(ABSTRACT_FLOAT, 1e-5), atol or Const(ABSTRACT_FLOAT, 1e-8)
     close = _are_close(floats.is_close_to, call, a, b, *tolerances)
@@ -187,10 +180,10 @@ def numpy_isclose(
 # Powers and logarithms
 
 
-def log(call: Call, x: Term, base: Term | None = None, /) -> Term:
-    return (
-        Elementwise(1, arith.OPS["log"])(call, x) if base is None else Elementwise(2, special.logarithm)(call, x, base)
-    )
+def log(call: Call, x: Term, base: Option = None, /) -> Term:
+    if base is None:
+        return Elementwise(1, arith.OPS["log"])(call, x)
+    return Elementwise(2, special.logarithm)(call, x, base)
 
 
 def ldexp(call: Call, x: Term, exponent: Term, /) -> Term:
@@ -221,7 +214,7 @@ def dist(call: Call, p: Term, q: Term, /) -> Term:
     return hypot(call, *(call.operate("-", *call.floats(*pair)) for pair in zip(starts, ends, strict=True)))
 
 
-def pow_(call: Call, base: Term, exp: Term, mod: Term | None = None) -> Term:
+def pow_(call: Call, base: Term, exp: Term, mod: Option = None) -> Term:
     if mod is None:
         return call.operate("**", base, exp)
     b, (base, exp, mod) = call.b, call.integers(base, exp, mod)
@@ -308,7 +301,7 @@ def factorial(call: Call, n: Term) -> Term:
     return call.caller.unbounded(ways, as_float, check)
 
 
-def perm(call: Call, n: Term, k: Term | None = None, /) -> Term:
+def perm(call: Call, n: Term, k: Option = None, /) -> Term:
     return Elementwise(2, None, partial(count_ways, integers.falling_factorial))(call, n, k or n)
 
 
@@ -355,11 +348,11 @@ def accumulated(operator: str, call: Call, a: Term, /) -> Term:
     return reduce(partial(call.operate, operator), call.numbers(*numbers))
 
 
-def sum_(call: Call, sequence: Term, /, start: Term = _ZERO) -> Term:
+def sum_(call: Call, sequence: Term, /, start: Term = ZERO) -> Term:
     return reduce(partial(call.operate, "+"), elements(call, sequence), start)
 
 
-def prod(call: Call, sequence: Term, /, *, start: Term = _ONE) -> Term:
+def prod(call: Call, sequence: Term, /, *, start: Term = ONE) -> Term:
     return reduce(partial(call.operate, "*"), elements(call, sequence), start)
 
 

@@ -14,7 +14,7 @@ from loomc.dialects import arith
 from loomc.dialects.arith import And, Ceil, Floor, Not, Or, Round, Trunc, Xor
 from loomc.frontends.kernels import intrinsics
 from loomc.frontends.python.functions import bits, operators, rules
-from loomc.frontends.python.functions.calls import Call, Elementwise, Form, Rule, is_helper
+from loomc.frontends.python.functions.calls import Call, Elementwise, Rule, is_helper
 from loomc.frontends.python.functions.library import floats, integers, special
 from loomc.frontends.python.functions.rules import unchanged
 from loomc.frontends.typed.terms import Term
@@ -28,15 +28,11 @@ CONTAINS = "'in'"
 def _operator(symbol: str, on_bools: type[arith.ArithOp] | None = None) -> Rule:
     def rule(call: Call, a: Term, b: Term, /) -> Term:
         call.numbers(a, b)
-        return (
-            call.b.op(on_bools, a, b) if on_bools and a.type.kind == b.type.kind == "b" else call.operate(symbol, a, b)
-        )
+        if on_bools and a.type.kind == b.type.kind == "b":
+            return call.b.op(on_bools, a, b)
+        return call.operate(symbol, a, b)
 
     return rule
-
-
-def _wgsl(name: str) -> Form:
-    return lambda call, x: call.builtin(name, x)
 
 
 def _negative(call: Call, x: Term) -> Term:
@@ -44,6 +40,9 @@ def _negative(call: Call, x: Term) -> Term:
 
 
 _ARCS = {name: "arc" + name[1:] for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")}
+_SYMBOLS = {"subtract": "-", "divide": "/", "floor_divide": "//", "remainder": "%", "power": "**"}
+_SYMBOLS |= {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "left_shift": "<<", "right_shift": ">>"}
+_SYMBOLS |= {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
 
 #: Each rule, under the functions that it is for. A name without a module is both `math`'s and NumPy's.
 _RULES: dict[str, Rule] = {
@@ -65,7 +64,7 @@ _RULES: dict[str, Rule] = {
     "np.round np.around": rules.numpy_round,
     "modf": Elementwise(1, floats.modf),
     # Signs
-    "builtins.abs np.absolute": Elementwise(1, arith.Abs, _wgsl("abs")),
+    "builtins.abs np.absolute": Elementwise(1, arith.Abs, lambda call, x: call.builtin("abs", x)),
     "fabs": Elementwise(1, arith.Abs),
     "np.negative": Elementwise(1, _negative, _negative),
     "np.positive": Elementwise(1, unchanged, unchanged),
@@ -136,21 +135,7 @@ _RULES: dict[str, Rule] = {
     # Operators by name
     "np.add": _operator("+", Or),
     "np.multiply": _operator("*", And),
-    **{
-        f"np.{name}": _operator(symbol)
-        for name, symbol in {
-            **{"subtract": "-", "divide": "/", "floor_divide": "//", "remainder": "%", "power": "**"},
-            **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "left_shift": "<<", "right_shift": ">>"},
-            **{
-                "equal": "==",
-                "not_equal": "!=",
-                "less": "<",
-                "less_equal": "<=",
-                "greater": ">",
-                "greater_equal": ">=",
-            },
-        }.items()
-    },
+    **{f"np.{name}": _operator(symbol) for name, symbol in _SYMBOLS.items()},
     "np.invert": Elementwise(1, None, Not, Not),
     **{f"np.logical_{op.short}": partial(rules.logical, op) for op in (And, Or, Xor)},
     "np.logical_not": lambda call, x, /: call.b.op(Not, call.truth(x)),
@@ -194,24 +179,19 @@ def name_of(function: object) -> str | None:
     return _NAMES.get(function) if callable(function) and isinstance(function, Hashable) else None
 
 
-#: What to write in place of functions that kernels lack, by their names.
-INSTEAD = {
-    name: advice
-    for names, advice in {
-        "zeros empty ones full zeros_like empty_like": "loomc.local(loomc.f32, 3) is a local array of zeros",
-        "array asarray": "write a list, or a vector such as loomc.vec3f(x, y, z)",
-        "matmul vdot inner": "for vectors and matrices, write a @ b; for arrays, write a loop",
-        "norm": "for a vector, use loomc.length",
-        "fsum mean argmin argmax std var cumsum sort sorted": (
-            "write a loop, or call loomc.lib.ops outside the kernel"
-        ),
-        "random rand randn randint uniform normal": "pass an array from loomc.lib.ops.random",
-        "zip reversed": "loop over a range, and index with its counter",
-        "select piecewise choose": "write x if condition else y",
-        "interp": "between two values, use loomc.mix(a, b, share)",
-        "polyval": "write a loop over the coefficients: y = y * x + c",
-        "complex real imag conjugate angle": "kernels have no complex numbers: keep the two parts in a loomc.vec2f",
-        "print": "store the value in an array, and print that after the launch",
-    }.items()
-    for name in names.split()
+_ADVICE = {
+    "zeros empty ones full zeros_like empty_like": "loomc.local(loomc.f32, 3) is a local array of zeros",
+    "array asarray": "write a list, or a vector such as loomc.vec3f(x, y, z)",
+    "matmul vdot inner": "for vectors and matrices, write a @ b; for arrays, write a loop",
+    "norm": "for a vector, use loomc.length",
+    "fsum mean argmin argmax std var cumsum sort sorted": "write a loop, or call loomc.lib.ops outside the kernel",
+    "random rand randn randint uniform normal": "pass an array from loomc.lib.ops.random",
+    "zip reversed": "loop over a range, and index with its variable",
+    "select piecewise choose": "write x if condition else y",
+    "interp": "between two values, use loomc.mix(a, b, share)",
+    "polyval": "write a loop over the coefficients: y = y * x + c",
+    "complex real imag conjugate angle": "kernels have no complex numbers: keep the two parts in a loomc.vec2f",
+    "print": "store the value in an array, and print that after the launch",
 }
+#: What to write in place of functions that kernels lack, by their names.
+INSTEAD = {name: advice for names, advice in _ADVICE.items() for name in names.split()}

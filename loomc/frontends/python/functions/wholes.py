@@ -9,11 +9,13 @@ so `x * 10 ** n` does not wrap, and nor does `x / (2 ** n + 1)`.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 from loomc.dialects import arith
 from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.expressions import Module
+from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.python.dataflow import reached
 from loomc.frontends.python.indexing import Indexing
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Ref, Term
@@ -31,8 +33,17 @@ class _Unbounded(NamedTuple):
 
 
 class Wholes(Indexing):
-    def function(self, node: nodes.Function, args: Sequence[Term | Ref]) -> None:
+    def __init__(self, module: Module, b: Inferring) -> None:
+        super().__init__(module, b)
         self._unbounded: list[_Unbounded] = []
+        #: The results of `math.floor` and its kin, as floats.
+        self._floats: list[Value] = []
+        #: The floats that `%` or `//` divides by an integer.
+        self._dividends: set[Term] = set()
+        #: How to compute each power of a literal as a float, and each sum or product with one.
+        self._powers: dict[Term, Callable[[Scalar], Term]] = {}
+
+    def function(self, node: nodes.Function, args: Sequence[Term | Ref]) -> None:
         try:
             super().function(node, args)
         except CompileError:
@@ -40,21 +51,6 @@ class Wholes(Indexing):
                 # A new hint has the function built again, and a true error comes back.
                 self.b.hints.setdefault(("whole", node.span), I32)
             raise
-
-    @cached_property
-    def _floats(self) -> list[Value]:
-        """The results of `math.floor` and its kin, as floats."""
-        return []
-
-    @cached_property
-    def _dividends(self) -> set[Term]:
-        """The floats that `%` or `//` divides by an integer."""
-        return set()
-
-    @cached_property
-    def _powers(self) -> dict[Term, Callable[[Scalar], Term]]:
-        """How to compute each power of a literal as a float, and each sum or product with one."""
-        return {}
 
     def whole_type(self, rounded: Term) -> Scalar | None:
         """The integer type that `math.floor` and its kin give in this function. Without one, they give `rounded`."""
@@ -112,8 +108,7 @@ class Wholes(Indexing):
             for user in integer.users():
                 if isinstance(user, arith.Convert) and user.result.type.kind == "f":
                     with b.ir.inside(user.block, user):
-                        scalar = scalar_of(user.result.type)
-                        user.set_args([b.value(as_float(scalar))])
+                        user.set_args([b.value(as_float(scalar_of(user.result.type)))])
             if integer.users():
                 with b.ir.inside(integer.op.block, integer.op):
                     check()

@@ -7,39 +7,12 @@ for everything that an allocation in a loop makes.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from loomc.dialects import heap, loom
 from loomc.ir.core import Block, Op, Value
 from loomc.ir.types import Pointer, Reference, Type
 from loomc.support.stack import recursive
-
-
-class _Edge(NamedTuple):
-    """Where control goes from a loop op or a terminator."""
-
-    #: The values that its operands become.
-    targets: Sequence[Value]
-    #: It goes to the start of this block, or to what follows this op.
-    place: Block | Op
-
-
-def _edges(block: Block, loop: Op | None) -> dict[Op, _Edge]:
-    found: dict[Op, _Edge] = {}
-    for op in block.contents():
-        if isinstance(op, loom.YieldOp):
-            found[op] = _Edge(block.parent_op().outputs, block.parent_op())
-        elif isinstance(op, loom.BreakOp) and loop:
-            found[op] = _Edge(loop.outputs, loop)
-        elif isinstance(op, (loom.ContinueOp, loom.NextOp)) and loop:
-            entered = loop.blocks[-1 if isinstance(op, loom.ContinueOp) else 0]
-            found[op] = _Edge(entered.params, entered)
-        elif isinstance(op, loom.LoopOp):
-            found[op] = _Edge(op.body.params, op.body)
-        for inner in op.blocks:
-            found |= _edges(inner, op if isinstance(op, loom.LoopOp) else loop)
-    return found
 
 
 def _owner(pointer: Value) -> Value:
@@ -52,7 +25,7 @@ class PointsTo:
     """An inclusion-based analysis of a function without calls. It does not tell the parts of an object apart."""
 
     def __init__(self, function: loom.FuncOp) -> None:
-        self.function, self._edges = function, _edges(function.body, None)
+        self.function = function
         #: The objects that the references in a value may point to.
         self.targets: defaultdict[Value, set[Value]] = defaultdict(set)
         #: The same for the references in an object.
@@ -76,8 +49,8 @@ class PointsTo:
     def _propagate(self, op: Op) -> bool:
         """Says whether any set grew."""
         targets, contents = self.targets, self.contents
-        if op in self._edges:
-            pairs = zip(self._edges[op].targets, op.args, strict=True)
+        if isinstance(op, loom.JumpOp):
+            pairs = zip(op.targets(), op.args, strict=True)
             return any([_add(targets[target], targets[arg]) for target, arg in pairs])
         if isinstance(op, heap.AllocOp):
             return _add(targets[op.result], {op.result}) | _add(contents[op.result], targets[op.args[0]])
@@ -106,8 +79,8 @@ class PointsTo:
                 if op.blocks:
                     grew |= _add(live_at[op], live)
                     grew |= any([visit(inner) for inner in op.blocks])
-                if op in self._edges:
-                    targets, place = self._edges[op]
+                if isinstance(op, loom.JumpOp):
+                    targets, place = op.targets(), op.goes_to()
                     needed = [arg for arg, target in zip(op.args, targets, strict=True) if target in live_at[place]]
                     live = live_at[place].difference(targets).union(needed)
                 elif op.blocks:

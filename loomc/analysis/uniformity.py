@@ -27,7 +27,6 @@ class UniformityAnalysis:
         #: Each convergent op and loop body that only some may reach, with the branch that decides it.
         self.divergent: dict[Op, Op] = {}
         self._returned: Op | None = None
-        self._loops: list[loom.LoopOp] = []
         #: For each variable, the op that last set all of it; and for such ops, why what they began varies.
         self._filled: dict[Value, Op] = {}
         self._contents: dict[Op, Op] = {}
@@ -46,8 +45,8 @@ class UniformityAnalysis:
                 self.varying[value] = origin
                 pending += self._flows.get(value, ())
 
-    def _pass(self, exit: Op, targets: Iterable[Value], split: Op | None) -> None:
-        for value, target in zip(exit.args, targets, strict=True):
+    def _pass(self, jump: loom.JumpOp, split: Op | None) -> None:
+        for value, target in zip(jump.args, jump.targets(), strict=True):
             self._flows[value][target] = None
             self._taint([target], self.varying.get(value) or (split and self.varying[split.args[0]]))
 
@@ -73,32 +72,21 @@ class UniformityAnalysis:
         return escape
 
     def _loop(self, loop: loom.LoopOp, split: Op | None) -> Op | None:
-        self._pass(loop, loop.body.params, None)
+        self._pass(loop, None)
         earlier, self._returned = self._returned, None
-        self._loops.append(loop)
         for block in loop.blocks:
             self._block(block, split or self.divergent.get(loop))
-        self._loops.pop()
         returned, self._returned = self._returned, self._returned or earlier
         return returned
 
     def _exit(self, op: Op, split: Op | None) -> Op | None:
-        if isinstance(op, loom.YieldOp):
-            self._pass(op, op.block.parent_op().outputs, split)
-        elif isinstance(op, loom.NextOp):
-            self._pass(op, self._loops[-1].body.params, split)
-        elif isinstance(op, loom.ContinueOp):
-            self._pass(op, self._loops[-1].blocks[-1].params, split)
-            if split:
-                self.divergent.setdefault(self._loops[-1], split)
-            return split
-        elif isinstance(op, loom.BreakOp):
-            self._pass(op, self._loops[-1].outputs, split)
-            return split
+        if isinstance(op, loom.JumpOp):
+            self._pass(op, split)
+        if isinstance(op, loom.ContinueOp) and split:
+            self.divergent.setdefault(loom.loops_around(op)[0], split)
         elif isinstance(op, loom.ReturnOp):
             self._returned = self._returned or split
-            return split
-        return None
+        return split if isinstance(op, (loom.ContinueOp, loom.BreakOp, loom.ReturnOp)) else None
 
     def _plain(self, op: Op, split: Op | None) -> None:
         origin = next((self.varying[arg] for arg in op.args if arg in self.varying), None)

@@ -39,7 +39,7 @@ class _Writer:
                 self.atomics[loom.root_of(op.args[0])] |= {held}
 
     def text(self) -> str:
-        self.block(self.kernel.body, None)
+        self.block(self.kernel.body)
         params = ", ".join(f"@builtin({name}) {name}: {loom.BUILTINS[name]}" for name in self.inputs)
         header = f"@compute @workgroup_size{self.kernel.workgroup_size} fn {ENTRY}({params}) {{"
         return "\n".join(["enable f16;" * self.module.uses_f16, *self.module.lines, header, *self.lines, "}"])
@@ -64,43 +64,39 @@ class _Writer:
         for each in slots:
             self.define(each, f"{self.name(each)}_slot")
 
-    def nested(self, opener: str, block: Block, loop: Op | None) -> None:
+    def nested(self, opener: str, block: Block) -> None:
         self.lines.append(opener + " {")
-        self.block(block, loop)
+        self.block(block)
 
     @recursive
-    def block(self, block: Block, loop: Op | None) -> None:
+    def block(self, block: Block) -> None:
         self.receive(block.params)
         for op in block.contents():
             if isinstance(op, Terminator):
-                self.leave(op, loop)
+                self.leave(op)
             elif op.blocks:
                 self.declare(op.outputs)
-                self.structure(op, loop)
+                self.structure(op)
                 self.receive(op.outputs)
             elif (text := self.instruction(op, [self.name(arg) for arg in op.args])) is not None:
                 self.define(op.result, text)
 
-    def leave(self, op: Op, loop: Op | None) -> None:
-        holder = op.block.parent_op()
-        if isinstance(op, (loom.YieldOp, loom.NextOp)):
-            self.send(holder.outputs if isinstance(op, loom.YieldOp) else holder.blocks[0].params, op.args)
-        elif isinstance(op, (loom.BreakOp, loom.ContinueOp)) and loop:
-            self.send(loop.outputs if isinstance(op, loom.BreakOp) else loop.blocks[-1].params, op.args)
-            self.lines.append("break;" if isinstance(op, loom.BreakOp) else "continue;")
-        elif isinstance(op, loom.ReturnOp):
-            self.lines.append("return;")
+    def leave(self, op: Op) -> None:
+        if isinstance(op, loom.JumpOp):
+            self.send(op.targets(), op.args)
+        if isinstance(op, (loom.BreakOp, loom.ContinueOp, loom.ReturnOp)):
+            self.lines.append(f"{op.name.removeprefix('loom.')};")
 
-    def structure(self, op: Op, loop: Op | None) -> None:
+    def structure(self, op: Op) -> None:
         if isinstance(op, loom.LoopOp):
             self.declare([param for block in op.blocks for param in block.params])
             self.send(op.body.params, op.args)
             for opener, block in zip(("loop", "continuing"), op.blocks, strict=False):
-                self.nested(opener, block, op)
+                self.nested(opener, block)
             self.lines.append("}" * len(op.blocks))
         elif isinstance(op, loom.IfOp):
-            self.nested(f"if {self.name(op.args[0])}", op.blocks[0], loop)
-            self.nested("} else", op.blocks[1], loop)
+            self.nested(f"if {self.name(op.args[0])}", op.blocks[0])
+            self.nested("} else", op.blocks[1])
             self.lines.append("}")
         elif isinstance(op, loom.SwitchOp):
             self.lines.append(f"switch {self.name(op.args[0])} {{")
@@ -109,7 +105,7 @@ class _Writer:
             ]
             for case, block in zip([*cases, "default"], op.blocks, strict=True):
                 if case:
-                    self.nested(f"case {case}", block, loop)
+                    self.nested(f"case {case}", block)
                     self.lines.append("}")
             self.lines.append("}")
 

@@ -10,6 +10,7 @@ from loomc.dialects.loom.control import (
     BreakOp,
     ContinueOp,
     IfOp,
+    JumpOp,
     LoopOp,
     NextOp,
     ScheduleMarkerOp,

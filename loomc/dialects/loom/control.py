@@ -8,7 +8,7 @@ from xdsl.traits import IsTerminator, NoMemoryEffect, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from loomc.ir import constants
-from loomc.ir.core import Block, Op, Terminator, types_of
+from loomc.ir.core import Block, Op, Terminator, Value, types_of
 from loomc.ir.effects import Observable, traits_def
 from loomc.ir.properties import Property
 from loomc.ir.types import BOOL, Type
@@ -58,7 +58,20 @@ class SwitchOp(BranchOp):
         self.expect_types([selector], types_of(self.outputs))
 
 
-class LoopOp(Op):
+class JumpOp(Op):
+    """Passes control, and its operands, to a block of a loop or to what follows an op."""
+
+    def goes_to(self) -> Block | Op:
+        """The block that it enters, or the op that it leaves."""
+        raise NotImplementedError
+
+    def targets(self) -> Sequence[Value]:
+        """The parameters or the results that its operands become."""
+        place = self.goes_to()
+        return place.outputs if isinstance(place, Op) else place.params
+
+
+class LoopOp(JumpOp):
     """Runs its body, with its operands as the first parameters, until a `break` gives the results.
 
     `continue` starts the next iteration with new parameters. If there is a second block, `continue` goes there
@@ -79,6 +92,9 @@ class LoopOp(Op):
     def body(self) -> Block:
         return self.blocks[0]
 
+    def goes_to(self) -> Block:
+        return self.body
+
     def keep_rolled(self) -> None:
         self.unroll, self.nounroll = 0, True
 
@@ -89,45 +105,50 @@ class LoopOp(Op):
         self.expect_types(types_of(self.body.params), types_of(self.outputs))
 
 
-class YieldOp(Terminator):
+class _Exit(JumpOp, Terminator):
+    def destination(self) -> Sequence[Type]:
+        return types_of(self.targets())
+
+
+class YieldOp(_Exit):
     """Leaves the `if` or `switch` whose block it ends."""
 
     name = "loom.yield"
     traits = traits_def(IsTerminator(), NoMemoryEffect())
 
-    def destination(self) -> Sequence[Type]:
+    def goes_to(self) -> Op:
         branch = self.block.parent_op()
         self.expect(isinstance(branch, BranchOp), "must end a region of an if or a switch")
-        return types_of(branch.outputs)
+        return branch
 
 
-class BreakOp(Terminator):
+class BreakOp(_Exit):
     """Leaves the innermost loop."""
 
     name = "loom.break"
 
-    def destination(self) -> Sequence[Type]:
-        return types_of(_innermost_loop(self).outputs)
+    def goes_to(self) -> Op:
+        return _innermost_loop(self)
 
 
-class ContinueOp(Terminator):
+class ContinueOp(_Exit):
     """Ends this iteration of the innermost loop's body."""
 
     name = "loom.continue"
 
-    def destination(self) -> Sequence[Type]:
-        return types_of(_innermost_loop(self).blocks[-1].params)
+    def goes_to(self) -> Block:
+        return _innermost_loop(self).blocks[-1]
 
 
-class NextOp(Terminator):
+class NextOp(_Exit):
     """Ends a loop's second block."""
 
     name = "loom.next"
 
-    def destination(self) -> Sequence[Type]:
+    def goes_to(self) -> Block:
         loop = self.block.parent_op()
         self.expect(isinstance(loop, LoopOp) and self.block is not loop.body, "must end the second region of a loop")
-        return types_of(loop.blocks[0].params)
+        return loop.blocks[0]
 
 
 class UnreachableOp(Terminator):

@@ -109,7 +109,7 @@ class _Promoter:
                     self.spent.append(op)
                     if isinstance(op, loom.VarOp):
                         self._set(op.result, op.args[0])
-            elif isinstance(op, (loom.YieldOp, loom.BreakOp, loom.ContinueOp, loom.NextOp)):
+            elif isinstance(op, loom.JumpOp):
                 passed = self.stored[block.parent_op()] if isinstance(op, loom.YieldOp) else carried
                 if passed:
                     op.set_args([*op.args, *self._values(passed)])

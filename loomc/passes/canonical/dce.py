@@ -23,48 +23,33 @@ class DcePass(FunctionPass):
     name = "dce"
 
     def run(self, function: loom.FuncOp) -> None:
-        liveness = _Liveness(function)
-        liveness.sweep(function.body)
+        _Liveness(function).sweep(function.body)
 
 
 class _Liveness:
     def __init__(self, function: loom.FuncOp) -> None:
-        self.live: set[Op | Value] = set()
-        self.pending: list[Op | Value] = [function]
+        self.live: set[Op | Value] = {function}
+        self.pending: list[Op | Value] = []
         #: What must stay if an op or a value stays, beside operands and parents.
         self.needs: defaultdict[Op | Value, list[Op | Value]] = defaultdict(list)
         #: The values that a loop or a terminator passes its operands to.
         self.targets: dict[Op, Sequence[Value]] = {}
-        self._survey(function.body, None)
-        self.live.add(function)
+        for op in function.body.walk():
+            if not op.pure:
+                self._survey(op)
         self._mark()
 
-    def _passes(self, op: Op, targets: Sequence[Value]) -> None:
-        self.targets[op] = targets
-        for value, target in zip(op.args, targets, strict=True):
-            self.needs[target].append(value)
-
-    @recursive
-    def _survey(self, block: Block, loop: Op | None) -> None:
-        for op in block.contents():
-            if op.pure:
-                continue
-            if isinstance(op, loom.StoreOp) and isinstance((root := loom.root_of(op.args[0])).op, loom.VarOp):
-                self.needs[root].append(op)
-            elif isinstance(op, loom.YieldOp):
-                self._passes(op, block.parent_op().outputs)
-            elif isinstance(op, loom.NextOp):
-                self._passes(op, block.parent_op().blocks[0].params)
-            elif isinstance(op, (loom.BreakOp, loom.ContinueOp)):
-                assert loop is not None
-                self._passes(op, loop.outputs if isinstance(op, loom.BreakOp) else loop.blocks[-1].params)
-                self.needs[loop].append(op)
-            elif isinstance(op, loom.LoopOp):
-                self._passes(op, op.body.params)
-            elif op.has_side_effects and not isinstance(op, loom.UnreachableOp):
-                self.pending.append(op)
-            for inner in op.blocks:
-                self._survey(inner, op if isinstance(op, loom.LoopOp) else loop)
+    def _survey(self, op: Op) -> None:
+        if isinstance(op, loom.StoreOp) and isinstance((root := loom.root_of(op.args[0])).op, loom.VarOp):
+            self.needs[root].append(op)
+        elif isinstance(op, loom.JumpOp):
+            self.targets[op] = op.targets()
+            for value, target in zip(op.args, self.targets[op], strict=True):
+                self.needs[target].append(value)
+            if isinstance(op, (loom.BreakOp, loom.ContinueOp)):
+                self.needs[loom.loops_around(op)[0]].append(op)
+        elif op.has_side_effects and not isinstance(op, loom.UnreachableOp):
+            self.pending.append(op)
 
     def _mark(self) -> None:
         live, pending, needs = self.live, self.pending, self.needs

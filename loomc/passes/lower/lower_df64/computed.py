@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
 
 from loomc.dialects import arith, loom
 from loomc.ir import constants
@@ -21,18 +20,6 @@ def is_arithmetic(op: Op) -> bool:
     return isinstance(op, arith.ArithOp) and not isinstance(op, _EXACT) and op.args[0].type.scalar is F64
 
 
-def targets_of(op: Op) -> Sequence[Value] | None:
-    """The parameters or results that a loop or a terminator hands its operands to."""
-    if isinstance(op, loom.LoopOp):
-        return op.body.params
-    if isinstance(op, loom.YieldOp):
-        return op.block.parent_op().outputs
-    if not isinstance(op, (loom.BreakOp, loom.ContinueOp, loom.NextOp)):
-        return None
-    loop = loom.loops_around(op)[0]
-    return loop.outputs if isinstance(op, loom.BreakOp) else loop.blocks[-isinstance(op, loom.ContinueOp)].params
-
-
 def computed(function: loom.FuncOp) -> set[Value]:
     """The scalars and vectors that come only from arithmetic, and from constants that a pair holds exactly."""
     ops = function.body.walk()
@@ -41,8 +28,8 @@ def computed(function: loom.FuncOp) -> set[Value]:
     found: set[Value] = set()
     heirs: defaultdict[Value, list[Value]] = defaultdict(list)
     for op in ops:
-        if (targets := targets_of(op)) is not None:
-            edges = list(zip(op.args, targets, strict=True))
+        if isinstance(op, loom.JumpOp):
+            edges = list(zip(op.args, op.targets(), strict=True))
         elif isinstance(op, (*_CHOICES, loom.ConstructOp, loom.ExtractOp)):
             edges = [(each, op.result) for each in op.args[isinstance(op, arith.Select) :]]
         else:

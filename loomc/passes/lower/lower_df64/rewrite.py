@@ -10,7 +10,7 @@ from loomc.dialects.builder import Builder
 from loomc.ir import constants, types
 from loomc.ir.core import Op, Parameter, Value
 from loomc.ir.types import BOOL, F16, F32, F64, U32, Pointer, Scalar, Type, scalar_of
-from loomc.passes.lower.lower_df64.computed import computed, is_arithmetic, targets_of
+from loomc.passes.lower.lower_df64.computed import computed, is_arithmetic
 from loomc.passes.lower.lower_df64.representation import PAIR, WORDS, is_f64_vector, lowered, lowered_constant
 from loomc.passes.support import relocation
 from loomc.passes.support.library import Library
@@ -125,7 +125,7 @@ class _Rewriter(Builder):
             moved = [self.add(loom.SubgroupOp, (lane, *rest), (WORDS,), op.props).result for lane in lanes]
             self._new[op.result] = self.join(moved, result)
         else:
-            forms = [*map(self.form, targets)] if (targets := targets_of(op)) is not None else [WORDS] * len(op.args)
+            forms = [*map(self.form, op.targets())] if isinstance(op, loom.JumpOp) else [WORDS] * len(op.args)
             args = [*map(self.given, op.args, forms)]
             if isinstance(op, loom.AccessOp) and isinstance(given, Pointer) and is_f64_vector(given.pointee):
                 args[0] = self.access(args[0], 0)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property, partial, reduce
 from typing import Any
 
 from loomc.dialects import arith, loom
@@ -67,6 +67,10 @@ class Builder(OpBuilder):
         result = kind.typing(types_of(args), to)
         assert result is not None, f"{kind.name} cannot take {types_of(args)}"
         return self.pure(kind, args, result, (fp_mode,) if fp_mode else ())
+
+    def reduce(self, kind: type[arith.ArithOp], values: Iterable[Value]) -> Value:
+        """Combine one or more values by a binary op, from the left."""
+        return reduce(partial(self.op, kind), values)
 
     def convert(self, value: Value, to: Type) -> Value:
         return value if value.type is to else self.pure(arith.Convert, (value,), to)
@@ -138,13 +142,22 @@ class Builder(OpBuilder):
             self.add(loom.YieldOp, otherwise)
         return op
 
-    def guard(self, condition: Value, op: Op) -> None:
-        """Put an op under an `if`. Where the condition is false, its results are zeros."""
-        guard = self.when(condition, [self.zero(result.type) for result in op.outputs])
-        for old, new in zip(op.outputs, guard.outputs, strict=True):
+    @contextmanager
+    def only_if(self, condition: Value) -> Iterator[None]:
+        """Build under an `if` without results for a while. Its block yields, unless it is given another terminator."""
+        with self.inside(self.when(condition).blocks[0]):
+            yield
+            if not isinstance(self.block.terminator, Terminator):
+                self.add(loom.YieldOp)
+
+    def guard(self, condition: Value, *ops: Op) -> None:
+        """Put ops under an `if`. Where the condition is false, their results are zeros."""
+        results = [result for op in ops for result in op.outputs]
+        guard = self.when(condition, [self.zero(result.type) for result in results])
+        for old, new in zip(results, guard.outputs, strict=True):
             old.replace_with(new)
-        guard.blocks[0].take([op])
-        guard.blocks[0].insert(loom.YieldOp(op.outputs, span=op.span))
+        guard.blocks[0].take(ops)
+        guard.blocks[0].insert(loom.YieldOp(results, span=guard.span))
 
     def exit_if(self, condition: Value, kind: type[Terminator], args: Sequence[Value] = ()) -> Op:
         with self.inside(self.when(condition).blocks[0]):

@@ -105,22 +105,20 @@ class _Suspender:
             places = {each: b.access(workgroup, 1 + index) for index, each in enumerate(shared)}
             places |= {each: b.access(own, 1 + len(saved) + index) for index, each in enumerate(large)}
         with b.inside(kernel.body, self.first_use_of(reentry.at)):
-            with b.inside(b.when(b.op(arith.Ne, b.load(b.access(header, _RESUMES)), 0)).blocks[0]):
+            with b.only_if(b.op(arith.Ne, b.load(b.access(header, _RESUMES)), 0)):
                 # An idle lane loads zeros, and so counts as finished.
                 label = b.load(b.access(own, 0))
                 b.store(reentry.at, b.op(arith.Select, b.op(arith.Eq, label, 0), FINISHED, label))
                 for index, each in enumerate(saved, 1):
                     copy(b, each, b.access(own, index))
-                b.add(loom.YieldOp)
             b.store(b.access(own, 0), b.zero(U32))
             b.store(reentry.fuel, b.number(I32, self.fuel(iterations, reentry, saved)))
         at = b.load(reentry.at)
-        with b.inside(b.when(b.op(arith.Le, SUSPENDED, at)).blocks[0]):
+        with b.only_if(b.op(arith.Le, SUSPENDED, at)):
             b.store(b.access(header, _SUSPENDED), b.number(U32, 1))
             b.store(b.access(own, 0), b.op(arith.Xor, at, SUSPENDED))
             for index, each in enumerate(saved, 1):
                 copy(b, b.access(own, index), each)
-            b.add(loom.YieldOp)
         b.add(loom.ReturnOp)
 
         declarations = [each.op for each in large if isinstance(each.op, loom.VarOp)]

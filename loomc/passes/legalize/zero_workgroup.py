@@ -51,9 +51,8 @@ class ZeroWorkgroupPass(FunctionPass):
             elif count == lanes:
                 clear(lane)
             else:
-                with b.inside(b.when(b.op(arith.Lt, lane, count)).blocks[0]):
+                with b.only_if(b.op(arith.Lt, lane, count)):
                     clear(lane)
-                    b.add(loom.YieldOp)
         b.barrier()
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
 
 from loomc.dialects import arith, bitwise, loom
 from loomc.dialects.arith import Add, And, Eq, Min, Msb, Not, Or, Select, Shl, Shr, Sub
@@ -89,7 +88,7 @@ def _dot4(b: Builder, type_: Type, x: Value, y: Value) -> Value:
     def byte(word: Value, offset: int) -> Value:
         return _extract_bits(b, type_, b.convert(word, type_), b.number(U32, offset), b.number(U32, 8))
 
-    return reduce(partial(b.op, Add), [b.op(arith.Mul, byte(x, at), byte(y, at)) for at in range(0, 32, 8)])
+    return b.reduce(Add, [b.op(arith.Mul, byte(x, at), byte(y, at)) for at in range(0, 32, 8)])
 
 
 def _morton_encode(b: Builder, type_: Type, point: Value) -> Value:
@@ -97,7 +96,7 @@ def _morton_encode(b: Builder, type_: Type, point: Value) -> Value:
     spread = b.op(And, point, first)
     for shift, mask in steps:
         spread = b.op(And, b.op(Or, spread, b.op(Shl, spread, shift)), mask)
-    return reduce(partial(b.op, Or), [b.op(Shl, lane, axis) for axis, lane in enumerate(b.parts(spread))])
+    return b.reduce(Or, [b.op(Shl, lane, axis) for axis, lane in enumerate(b.parts(spread))])
 
 
 def _morton_decode(b: Builder, type_: Type, code: Value) -> Value:

@@ -45,13 +45,12 @@ class LowerChecksPass(FunctionPass):
     def run(self, function: loom.FuncOp) -> None:
         if not has_checks(function):
             return
-        b, ops = FoldingBuilder(function), function.body.walk()
-        for op in ops:
-            if isinstance(op, loom.WrapIndexOp):
-                b.before(op)
-                index, position = op.args[0], b.convert(op.args[0], U32)
-                from_end = b.op(arith.Add, position, op.args[1])
-                op.replace_with(b.op(arith.Select, b.op(arith.Lt, index, 0), from_end, position))
+        b = FoldingBuilder(function)
+        for op in function.body.find(loom.WrapIndexOp):
+            b.before(op)
+            index, position = op.args[0], b.convert(op.args[0], U32)
+            from_end = b.op(arith.Add, position, op.args[1])
+            op.replace_with(b.op(arith.Select, b.op(arith.Lt, index, 0), from_end, position))
         if function.is_kernel and requires_in(function):
             _Reporter(b).run()
             for each in (BuildSsaPass(), SimplifyPass(), DcePass()):
@@ -92,13 +91,10 @@ class _Reporter:
         """An earlier launch's failure stays. The word may be in host memory, which need not have other atomics."""
         b = self.b
         b.before(exit)
-        with b.inside(b.when(self.has_failed()).blocks[0]):
+        with b.only_if(self.has_failed()):
             earlier = b.atomic("load", self.status).result
-            with b.inside(b.when(b.op(arith.Eq, earlier, 0)).blocks[0]):
-                code = b.op(arith.Add, self.first_check, b.load(self.failed))
-                b.atomic("store", self.status, code)
-                b.add(loom.YieldOp)
-            b.add(loom.YieldOp)
+            with b.only_if(b.op(arith.Eq, earlier, 0)):
+                b.atomic("store", self.status, b.op(arith.Add, self.first_check, b.load(self.failed)))
 
     def bound(self, loop: loom.LoopOp) -> None:
         """Exits where no check can have failed yet fold away."""
@@ -140,17 +136,15 @@ class _Reporter:
         with b.inside(loop.body, loop.body.first):
             count = b.op(arith.Add, b.load(iterations), 1)
             b.store(iterations, count)
-            with b.inside(b.when(b.op(arith.Eq, b.op(arith.Rem, count, _VOTE_PERIOD), 0)).blocks[0]):
+            with b.only_if(b.op(arith.Eq, b.op(arith.Rem, count, _VOTE_PERIOD), 0)):
                 for voters, word in ((b.constant(BOOL, True), 0), (self.has_failed(), 1)):
                     b.barrier()
-                    with b.inside(b.when(voters).blocks[0]):
+                    with b.only_if(voters):
                         b.atomic("store", self._ballot_box, b.constant(U32, word))
-                        b.add(loom.YieldOp)
                 b.barrier()
                 seen = b.atomic("load", self._ballot_box).result
                 stop = b.op(arith.Ne, b.pure(loom.UniformOp, (seen,), U32), 0)
                 b.exit_if(stop, loom.BreakOp, [b.zero(each.type) for each in loop.outputs])
-                b.add(loom.YieldOp)
 
 
 def _is_finite(induction: InductionAnalysis, test: ExitTest) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
 from typing import NamedTuple
 
 from loomc.analysis.points_to import PointsTo, of_type
@@ -197,7 +196,7 @@ class _Pools:
         with b.inside(loop.body):
             # The rivals become u32s with every other reference.
             differences = [b.pure(arith.Ne, (slot, each), BOOL) for each in rivals]
-            b.exit_if(reduce(partial(b.op, arith.And), differences, b.constant(BOOL, True)), loom.BreakOp, [slot])
+            b.exit_if(b.reduce(arith.And, [b.constant(BOOL, True), *differences]), loom.BreakOp, [slot])
             b.add(loom.ContinueOp, (b.op(arith.Add, slot, 1),))
         return loop.result
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 
 from loomc.dialects import lattice, loom
 from loomc.dialects.arith import Add, And, Eq, Le, Lt, Min, Mul, Select, Shr, Sub, Xor
@@ -57,12 +57,8 @@ class LowerLatticePass(FunctionPass):
             op.replace_with(found)
 
 
-def _sum(b: Builder, terms: Iterable[Value]) -> Value:
-    return reduce(partial(b.op, Add), terms, b.zero(U32))
-
-
 def _parity(b: Builder, point: Iterable[Value]) -> Value:
-    return b.op(And, _sum(b, point), 1)
+    return b.op(And, b.reduce(Add, [b.zero(U32), *point]), 1)
 
 
 class _Inline:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 
 from loomc.dialects import arith, bitwise, loom, precision
 from loomc.dialects.arith import EXACT, Add, And, Bitcast, Lt, Mul, Or, Select, Shl, Shr, Sub, Xor
@@ -47,7 +47,7 @@ class LowerPrecisionPass(FunctionPass):
 
 
 def _word(b: Builder, codes: Iterable[Value], bits: int) -> Value:
-    return reduce(partial(b.op, Or), [b.op(Shl, b.convert(code, U32), at * bits) for at, code in enumerate(codes)])
+    return b.reduce(Or, [b.op(Shl, b.convert(code, U32), at * bits) for at, code in enumerate(codes)])
 
 
 def _signed_fields(b: Builder, type_: Type, word: Value) -> list[Value]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
@@ -47,7 +46,7 @@ def _split(b: Builder, switch: Op, cases: Sequence[Sequence[int]], blocks: Seque
     """An `if` over two or more blocks. The last has no case: it takes whatever the others do not."""
     half, selector = len(blocks) // 2, switch.args[0]
     tests = [b.op(arith.Eq, selector, value) for case in cases[:half] for value in case]
-    condition = reduce(partial(b.op, arith.Or), tests) if tests else b.op(arith.Ne, selector, selector)
+    condition = b.reduce(arith.Or, tests) if tests else b.op(arith.Ne, selector, selector)
     arms = []
     for part in (slice(half), slice(half, None)):
         arms.append(blocks[part][0] if len(blocks[part]) == 1 else Block())

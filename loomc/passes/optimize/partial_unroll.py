@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
 
 from loomc.analysis import pressure
 from loomc.analysis.affine import offset_by, signed
@@ -170,9 +169,9 @@ class _MainLoop:
                 stride, room = b.op(Sub, 0, stride), low
             if stride.constant != 0:
                 limits[stride] = b.op(Min, limits.get(stride, room), room)
-        last = reduce(partial(b.op, Min), [b.op(Div, room, stride) for stride, room in limits.items()])
+        last = b.reduce(Min, [b.op(Div, room, stride) for stride, room in limits.items()])
         count = b.op(Add, last, 1)
-        return b.op(Select, reduce(partial(b.op, And), tests), count, 0) if tests else count
+        return b.op(Select, b.reduce(And, tests), count, 0) if tests else count
 
     def unrolled(self, trips: Value, factor: int) -> Sequence[Value]:
         b, loop = self.b, self.loop

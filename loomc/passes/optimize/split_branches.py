@@ -61,8 +61,4 @@ def _split(b: Builder, branch: Op, early: list[Op]) -> None:
     remark(branch, f"gave {len(loads)} loads a branch of their own")
     branch.block.take([op for op in early if op.pure], branch)
     b.before(branch)
-    first = b.when(branch.args[0], [b.zero(op.result.type) for op in loads])
-    for op, result in zip(loads, first.outputs, strict=True):
-        op.result.replace_with(result)
-    first.blocks[0].take(loads)
-    first.blocks[0].insert(loom.YieldOp([op.result for op in loads], span=branch.span))
+    b.guard(branch.args[0], *loads)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
 from typing import NamedTuple
 
 from loomc.analysis.affine import AffineAnalysis, offset_by, signed
@@ -182,7 +181,7 @@ class _Versioner:
         _repeat_accesses(b, run)
         b.before(run[0])
         tests = [each.has_room(b, b.convert(each.member, U32)) for each in found]
-        self.fork(reduce(partial(b.op, And), tests), run, _escaping(run), assumptions, marks=True)
+        self.fork(b.reduce(And, tests), run, _escaping(run), assumptions, marks=True)
 
     def fork(
         self, test: Value, ops: list[Op], results: Sequence[Value], assumptions: Sequence[_Assumption], marks: bool
@@ -282,4 +281,4 @@ def _within_throughout(
             tests.append(b.op(Le, distance, room))
         else:
             tests.append(b.op(Le, b.op(Div, distance, step), b.op(Div, room, stride)))
-    return reduce(partial(b.op, And), tests)
+    return b.reduce(And, tests)

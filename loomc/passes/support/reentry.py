@@ -11,7 +11,7 @@ which runs under `if at == 0`. A value that leaves its segment goes through a va
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 
 from loomc.analysis.trip_counts import TripCounts
@@ -75,8 +75,7 @@ class Reentry:
                 for inner in op.blocks if opens else ():
                     self._find_open(inner, True)
             else:
-                inside = [self._find_open(inner, continues) for inner in op.blocks]
-                opens = any(inside)
+                opens = any([self._find_open(inner, continues) for inner in op.blocks])
             if opens:
                 self._open.add(op)
             found |= opens or (continues and isinstance(op, loom.ContinueOp))
@@ -156,13 +155,6 @@ class Reentry:
 
     # Control flow.
 
-    def _when(self, condition: Value, build: Callable[[], object]) -> None:
-        block = self.b.when(condition).blocks[0]
-        with self.b.inside(block):
-            build()
-            if not isinstance(block.terminator, Terminator):
-                self.b.add(loom.YieldOp)
-
     def _is_at(self, label: int) -> Value:
         return self.b.op(arith.Eq, self.b.load(self.at), label)
 
@@ -200,8 +192,7 @@ class Reentry:
         b, inner = self.b, [each for op in ops for each in (op, *op.nested_ops())]
         if self._stop and any(op.convergent for op in inner):
             self._point(inner)
-
-        def build() -> None:
+        with b.only_if(self._is_at(0)):
             self._visible = {}
             for op in ops:
                 b.span = op.span
@@ -209,8 +200,6 @@ class Reentry:
             if entering:
                 self._slots_for(entering.body.params)
                 self._send(entering.args, entering.body.params)
-
-        self._when(self._is_at(0), build)
 
     def _move(self, op: Op, loop: Op | None, onward: int) -> None:
         b = self.b
@@ -282,26 +271,23 @@ class Reentry:
             assert exhausted is not None
             self._set_at(b.op(arith.And, self._is_at(0), exhausted), label | SUSPENDED)
             return
-        stop, has_barrier = self._stop, any(op.convergence_scope() == "workgroup" for op in around)
-
-        def check() -> None:
+        has_barrier = any(op.convergence_scope() == "workgroup" for op in around)
+        with b.only_if(self._is_at(0)):
             if exhausted is not None:
                 self._publish(exhausted)
             if has_barrier:
                 b.barrier()
-            first, phase = b.atomic("or", stop, b.zero(U32)).result, b.load(self._phase)
+            first, phase = b.atomic("or", self._stop, b.zero(U32)).result, b.load(self._phase)
             # An invocation that is quicker past the barrier may have stopped already, but in a later phase.
             stops = b.op(arith.Le, first, phase)
             self._set_at(stops, label | SUSPENDED)
             if has_barrier:
                 b.store(self._phase, b.op(arith.Select, stops, phase, b.op(arith.Add, phase, 1)))
 
-        self._when(self._is_at(0), check)
-
     def _publish(self, stopping: Value) -> None:
-        b, stop = self.b, self._stop
-        assert stop is not None
-        self._when(stopping, lambda: b.atomic("min", stop, b.load(self._phase)))
+        assert self._stop is not None
+        with self.b.only_if(stopping):
+            self.b.atomic("min", self._stop, self.b.load(self._phase))
 
 
 def _does_something(op: Op) -> bool:

@@ -31,8 +31,7 @@ from loomc.ir.effects import Barrier, Convergent, Observable, Pure, Reads, Write
 from loomc.ir.properties import Property
 from loomc.ir.text import print_module
 from loomc.passes.lower.expand_ops import LOWERINGS, Lowering
-from loomc.passes.support.base import FunctionPass
-from loomc.passes.support.remarks import remark
+from loomc.passes.support.base import FunctionPass, remark
 from loomc.support.diagnostics import Source
 
 __all__ = [

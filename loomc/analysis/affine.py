@@ -1,4 +1,4 @@
-"""32-bit integers as sums of multiples of other values, which tells how far apart two indices are."""
+"""Affine expressions: 32-bit integers as sums of multiples of other values. They tell how far apart indices are."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class AffineExpr(NamedTuple):
 
     @property
     def terms(self) -> Terms:
-        """What two sums that differ by a constant have in common."""
+        """What two expressions that differ by a constant have in common."""
         return frozenset(self.factors.items())
 
     def build(self, b: Builder) -> Value:
@@ -47,7 +47,7 @@ class AffineExpr(NamedTuple):
 
 
 def combine(parts: Iterable[tuple[AffineExpr, int]], constant: int = 0) -> AffineExpr:
-    """The total of sums, each times a number."""
+    """The total of some expressions, each times a number."""
     factors: dict[Value, int] = {}
     for each, scale in parts:
         constant += each.constant * scale
@@ -122,7 +122,7 @@ class AffineAnalysis:
         own = AffineExpr({value: 1}, 0)
         if loop not in self._edges:
             self._edges[loop] = loom.back_edges(loop)
-        # These sums are not kept, since a pass that walks forward may yet replace their terms.
+        # These expressions are not kept, since a pass that walks forward may yet replace their terms.
         ahead = AffineAnalysis()
         ahead._zeros, ahead._edges = self._zeros, self._edges
         steps = [combine([(ahead.of(edge.args[value.index]), 1), (own, -1)]) for edge in self._edges[loop]]

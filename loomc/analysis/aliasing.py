@@ -35,17 +35,15 @@ class AliasAnalysis:
         self._ops = function.body.walk() if ops is None else ops
         self._addresses: dict[Value, Address] = {}
         # A parameter or a dereferenced reference may point into any variable of its space.
-        unknown = [
-            op.result for op in self._ops if op.makes_pointer and not isinstance(op, (loom.AccessOp, loom.VarOp))
-        ]
-        self._whole_spaces = {
-            each.type.space for each in (*function.body.params, *unknown) if isinstance(each.type, Pointer)
-        }
+        traced = loom.AccessOp, loom.VarOp
+        unknown = [op.result for op in self._ops if op.makes_pointer and not isinstance(op, traced)]
+        unknown += [each for each in function.body.params if isinstance(each.type, Pointer)]
+        self._whole_spaces = set(map(loom.space_of, unknown))
         if not function.noalias:
             self._whole_spaces.add("storage")
 
     def alias_class(self, pointer: Value) -> AliasClass:
-        space = loom.pointer_type(pointer).space
+        space = loom.space_of(pointer)
         return space if space in self._whole_spaces else loom.buffer_of(pointer)
 
     @cached_property
@@ -55,7 +53,7 @@ class AliasAnalysis:
         ops = [op for op in self._ops if op.accesses_memory]
         is_closed = self._function.is_kernel and not any(op.opaque for op in ops)
         pointers = (each for op in ops for each in (op.pointers_written() if is_closed else op.pointers()))
-        return {self.alias_class(each): _space(each) for each in pointers if _may_change(each)}
+        return {self.alias_class(each): loom.space_of(each) for each in pointers if _may_change(each)}
 
     def clobbers(self, op: Op) -> list[AliasClass]:
         """The classes that an op may write, or where it lets other invocations' writes show. It ignores its blocks."""
@@ -74,12 +72,12 @@ class AliasAnalysis:
         if known is None:
             parts, fixed = [], 0
             for step in loom.path_of(pointer):
-                whole, index = loom.pointer_type(step.args[0]).pointee, step.args[1]
+                whole, index = loom.pointee_of(step.args[0]), step.args[1]
                 if isinstance(whole, Sequential):
                     parts.append((self.affine.of(index), whole.stride))
                 else:
                     fixed += whole.offset(index.constant)
-            offset, held = combine(parts, fixed), loom.pointer_type(pointer).pointee
+            offset, held = combine(parts, fixed), loom.pointee_of(pointer)
             size = held.size if held.sized else 1 << 32
             known = self._addresses[pointer] = Address(loom.buffer_of(pointer), offset, offset.terms, size)
         return known
@@ -104,13 +102,9 @@ def written_globals(kernel: loom.FuncOp, ops: Iterable[Op]) -> set[Value]:
 
 
 def reads_buffer(op: Op) -> bool:
-    return isinstance(op, loom.LoadOp) and _space(op.args[0]) == "storage"
-
-
-def _space(pointer: Value) -> str:
-    return loom.pointer_type(pointer).space
+    return isinstance(op, loom.LoadOp) and loom.space_of(op.args[0]) == "storage"
 
 
 def _may_change(pointer: Value) -> bool:
     """A read-only buffer may be bound a second time, as one that is written."""
-    return loom.pointer_type(pointer).writable or _space(pointer) == "storage"
+    return loom.pointer_type(pointer).writable or loom.space_of(pointer) == "storage"

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from loomc.analysis.affine import AffineAnalysis, AffineExpr
-from loomc.analysis.evaluation import fold_all
+from loomc.analysis.evaluation import FOLDABLE, fold_all
 from loomc.analysis.ranges import RangeAnalysis
-from loomc.dialects import arith, loom
+from loomc.dialects import loom
 from loomc.ir import constants
 from loomc.ir.core import Op, Value
 from loomc.support.targets import Target
@@ -49,7 +49,7 @@ PLAIN = Layout("padded", 1, 0)
 
 
 class Lanes:
-    """Values in each invocation of the first subgroup, in the first run of every loop. What is not known is 0."""
+    """Values in each invocation of the first subgroup, in the first iteration of every loop. What is not known is 0."""
 
     def __init__(self, kernel: loom.FuncOp, target: Target) -> None:
         width, height, depth = kernel.workgroup_size
@@ -71,9 +71,8 @@ class Lanes:
                 found = self._builtins.get(op.builtin)
             elif depth and isinstance(loop, loom.LoopOp) and value.owner is loop.body:
                 found = self.of(loop.args[value.index], depth - 1)
-            elif depth and isinstance(op, (arith.ArithOp, loom.ExtractOp, loom.ConstructOp)):
-                columns = [self.of(each, depth - 1) for each in op.args]
-                found = fold_all(op, columns)
+            elif depth and isinstance(op, FOLDABLE):
+                found = fold_all(op, [self.of(each, depth - 1) for each in op.args])
             self._known[value] = [constants.zero(value.type)] * self.count if not found or None in found else found
         return self._known[value]
 
@@ -149,9 +148,8 @@ class Traffic:
                 if (layout.length(count) - count) * self._stride + _VECTOR_BYTES <= room:
                     yield layout
             if line.bit_count() == 1 and count % line == 0:
-                yield from (
-                    Layout("swizzled", row, size, line // size) for size in sizes for row in powers if size < line
-                )
+                smaller = [size for size in sizes if size < line]
+                yield from (Layout("swizzled", row, size, line // size) for size in smaller for row in powers)
         for row in dict.fromkeys(pattern.distances[0] for pattern in self._patterns if pattern.distances):
             if row > 1 and row.bit_count() == 1:
                 yield from (Layout("interleaved", row, width) for width in self._widths if count % (row * width) == 0)

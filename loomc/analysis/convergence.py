@@ -10,7 +10,6 @@ from loomc.ir.core import Op
 from loomc.support.diagnostics import Note, Report
 
 _NAMES = {loom.BarrierOp: "barrier", loom.SubgroupOp: "subgroup operation", loom.UniformOp: "uniform load"}
-_UNIFORM_OPERAND = ("shuffle_xor", "shuffle_up", "shuffle_down")
 
 
 def check_uniformity(module: ModuleOp, report: Report) -> None:
@@ -32,17 +31,15 @@ def check_uniformity(module: ModuleOp, report: Report) -> None:
                     say(f"the pointer of this {what} must be uniform", op.span, _origin(analysis.varying[load.args[0]]))
             elif op in analysis.divergent:
                 branch = analysis.divergent[op]
-                say(
-                    f"this {what} is in non-uniform control flow: some invocations may not reach it",
-                    op.span,
-                    Note("they can go different ways here", branch.span),
-                    _origin(analysis.varying[branch.args[0]]),
-                )
-            elif (
-                isinstance(op, loom.SubgroupOp) and op.operation in _UNIFORM_OPERAND and op.args[1] in analysis.varying
-            ):
-                origin = _origin(analysis.varying[op.args[1]])
-                say("the second argument of this shuffle must be uniform", op.span, origin)
+                problem = f"this {what} is in non-uniform control flow: some invocations may not reach it"
+                cause = _origin(analysis.varying[branch.args[0]])
+                say(problem, op.span, Note("they can go different ways here", branch.span), cause)
+            elif _is_relative_shuffle(op) and (source := analysis.varying.get(op.args[1])):
+                say("the second argument of this shuffle must be uniform", op.span, _origin(source))
+
+
+def _is_relative_shuffle(op: Op) -> bool:
+    return isinstance(op, loom.SubgroupOp) and op.operation in ("shuffle_xor", "shuffle_up", "shuffle_down")
 
 
 def _origin(source: Op) -> Note:

@@ -44,15 +44,12 @@ class _FirstWrites:
         sizes = kernel.workgroup_size
         self.everyone = frozenset(range(math.prod(sizes)))
         self.ids = [(x, y, z) for z, y, x in product(*map(range, sizes[::-1]))]
-        self.builtins: dict[str, list[Any]] = {
-            "local_invocation_id": self.ids,
-            "local_invocation_index": sorted(self.everyone),
-        }
+        indices = sorted(self.everyone)
+        self.builtins: dict[str, list[Any]] = {"local_invocation_id": self.ids, "local_invocation_index": indices}
         self.kernel = kernel
-        self.unsafe = {each for each in variables if loom.pointer_type(each).pointee.size > _LARGEST}
-        self.totals = {
-            each: len(_scalar_offsets(loom.pointer_type(each).pointee)) for each in variables if each not in self.unsafe
-        }
+        self.unsafe = {each for each in variables if loom.pointee_of(each).size > _LARGEST}
+        small = [each for each in variables if each not in self.unsafe]
+        self.totals = {each: len(_scalar_offsets(loom.pointee_of(each))) for each in small}
         self.pending: _Writes = {}
         #: The offsets that a barrier has made visible to all.
         self.visible: dict[Value, frozenset[int]] = {}
@@ -86,13 +83,12 @@ class _FirstWrites:
     def touched(self, pointer: Value, lanes: frozenset[int]) -> frozenset[tuple[int, int]] | None:
         starts = dict.fromkeys(lanes, 0)
         for step in loom.path_of(pointer):
-            whole, indices = loom.pointer_type(step.args[0]).pointee, self.table(step.args[1])
+            whole, indices = loom.pointee_of(step.args[0]), self.table(step.args[1])
             if indices is None:
                 return None
-            starts = {
-                lane: at + whole.offset(indices[lane]) for lane, at in starts.items() if indices[lane] < whole.count
-            }
-        offsets = _scalar_offsets(loom.pointer_type(pointer).pointee)
+            inbounds = [lane for lane in starts if indices[lane] < whole.count]
+            starts = {lane: starts[lane] + whole.offset(indices[lane]) for lane in inbounds}
+        offsets = _scalar_offsets(loom.pointee_of(pointer))
         self.effort += len(lanes) * len(offsets)
         if self.effort >= _EFFORT:
             return None
@@ -112,7 +108,7 @@ class _FirstWrites:
                 for inner in op.blocks:
                     self.block(inner, lanes if inner is op.body else frozenset(), together)
                     self.pending, self.visible = before
-                if any(isinstance(each, loom.ReturnOp) for each in op.body.walk()):
+                if op.body.find(loom.ReturnOp):
                     lanes = frozenset()
             elif isinstance(op, loom.BarrierOp):
                 if together and "workgroup" in op.spaces and op.scope == "workgroup" and self.effort < _EFFORT:

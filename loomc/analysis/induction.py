@@ -7,11 +7,13 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from loomc.analysis.affine import AffineAnalysis, AffineExpr, combine, is_word
-from loomc.analysis.conditions import orderings
 from loomc.analysis.evaluation import DECIDING, FOLDABLE, fold
 from loomc.dialects import arith, loom
 from loomc.ir.core import Op, Value
 from loomc.ir.types import Scalar, scalar_of
+
+#: How far into a condition made of `and`, `or` and `not` facts are sought.
+_DEPTH = 16
 
 
 class Recurrence(NamedTuple):
@@ -55,9 +57,8 @@ class InductionAnalysis:
         if len(loop.blocks) == 2:
             last = loop.blocks[1].terminator
             self.forwarded = agreed
-            self.next_values = (
-                dict(zip(loop.body.params, last.args, strict=True)) if isinstance(last, loom.NextOp) else {}
-            )
+            nexts = zip(loop.body.params, last.args, strict=True)
+            self.next_values = dict(nexts) if isinstance(last, loom.NextOp) else {}
         ops = loop.body.contents()
         early = (i for i, op in enumerate(ops) if isinstance(op, loom.BranchOp) and _continues(op))
         #: The body's first ops, which no `continue` can skip, and the rest.
@@ -214,3 +215,24 @@ def _is_linear(op: Op, moving: list[Value]) -> bool:
 
 def _continues(branch: Op) -> bool:
     return any(isinstance(each, loom.ContinueOp) for block in branch.blocks for each in loom.loop_exits(block))
+
+
+def orderings(condition: Value, truth: bool, depth: int = _DEPTH) -> list[tuple[Value, Value, int]]:
+    """Each (a, b, gap) for which `a + gap <= b` follows from a condition being true or false."""
+    op = condition.op
+    if op is None or not depth:
+        return []
+    if isinstance(op, arith.Not):
+        return orderings(op.args[0], not truth, depth - 1)
+    if isinstance(op, arith.And if truth else arith.Or):
+        # Chains lean left, so this follows them far and still does bounded work on shared operands.
+        return orderings(op.args[0], truth, depth - 1) + orderings(op.args[1], truth, depth // 2)
+    if not isinstance(op, (arith.Lt, arith.Le, arith.Eq, arith.Ne)) or op.args[0].type.kind not in "iu":
+        return []
+    a, b = op.args
+    if isinstance(op, (arith.Lt, arith.Le)):
+        strict = isinstance(op, arith.Lt)
+        return [(a, b, int(strict))] if truth else [(b, a, int(not strict))]
+    if isinstance(op, arith.Eq) == truth:
+        return [(a, b, 0), (b, a, 0)]
+    return [(b, a, 1)] if a.type.kind == "u" and b.constant == 0 else []

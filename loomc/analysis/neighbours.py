@@ -75,28 +75,20 @@ def groups_in(block: Block, aliases: AliasAnalysis) -> list[Group]:
 
 
 def _is_inert(op: Op, aliases: AliasAnalysis, alias_classes: set[AliasClass]) -> bool:
-    """Whether it is a small branch that accesses to these alias_classes can cross."""
-    if not isinstance(op, loom.IfOp):
-        return False
-    for each in (each for block in op.blocks for each in block.contents()):
-        touches = isinstance(each, (loom.LoadOp, loom.StoreOp))
-        if not (
-            each.pure
-            or isinstance(each, loom.YieldOp)
-            or (touches and aliases.alias_class(each.args[0]) not in alias_classes)
-        ):
-            return False
-    return True
+    """Whether it is a small branch that accesses to these alias classes can cross."""
+
+    def is_apart(inner: Op) -> bool:
+        is_plain = inner.accesses_memory and not inner.convergent and not inner.ordered_spaces()
+        return is_plain and alias_classes.isdisjoint(map(aliases.alias_class, inner.pointers()))
+
+    ops = (each for block in op.blocks for each in block.contents() if not each.pure)
+    return isinstance(op, loom.IfOp) and all(isinstance(each, loom.YieldOp) or is_apart(each) for each in ops)
 
 
 def _strides(pointer: Value, aliases: AliasAnalysis) -> tuple[tuple[int, Terms], ...]:
     """The stride and the terms of each index that is not a constant."""
-    steps = [
-        (loom.pointer_type(step.args[0]).pointee, aliases.affine.of(step.args[1])) for step in loom.path_of(pointer)
-    ]
-    return tuple(
-        [(whole.stride, sum_.terms) for whole, sum_ in steps if sum_.factors and isinstance(whole, Sequential)]
-    )
+    steps = [(loom.pointee_of(step.args[0]), aliases.affine.of(step.args[1])) for step in loom.path_of(pointer)]
+    return tuple([(whole.stride, at.terms) for whole, at in steps if at.factors and isinstance(whole, Sequential)])
 
 
 def _takes(group: Group, pointer: Value, aliases: AliasAnalysis) -> bool:
@@ -127,7 +119,7 @@ def indices_at_anchor(b: Builder, group: Group, member: Op, aliases: AliasAnalys
 
 
 def held_by(member: Op) -> Type:
-    return loom.pointer_type(member.args[0]).pointee
+    return loom.pointee_of(member.args[0])
 
 
 def vectors_in(group: Group, aliases: AliasAnalysis) -> list[list[Op]]:

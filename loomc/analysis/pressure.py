@@ -31,7 +31,7 @@ def reads_parameter(op: Op) -> bool:
     """Whether it loads from a fixed place in a uniform buffer or the push constants."""
     return (
         isinstance(op, loom.LoadOp)
-        and loom.pointer_type(op.args[0]).space in ("uniform", "immediate")
+        and loom.space_of(op.args[0]) in ("uniform", "immediate")
         and all(step.args[1].constant is not None for step in loom.path_of(op.args[0]))
     )
 

@@ -6,8 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from loomc.analysis.conditions import orderings
-from loomc.analysis.induction import InductionAnalysis
+from loomc.analysis.induction import InductionAnalysis, orderings
 from loomc.dialects import arith, loom
 from loomc.ir import constants
 from loomc.ir.core import Block, Op, Value
@@ -16,6 +15,8 @@ from loomc.support.stack import recursive
 
 #: Both ends are included. Of a vector, it covers every lane.
 Interval = tuple[int, int]
+#: For each op that accesses memory, the `access` ops on the way to its pointers that may be out of bounds.
+Unproven = dict[Op, list[loom.AccessOp]]
 
 #: A value, or for the length of a buffer, a tuple of that buffer.
 _Root = Value | tuple[Value]
@@ -105,14 +106,14 @@ class RangeAnalysis:
         steps = (step for pointer in op.pointers() for step in loom.path_of(pointer))
         return [step for step in steps if not step.inbounds and not self._is_inbounds(*step.args)]
 
-    def survey(self) -> dict[Op, list[loom.AccessOp]]:
+    def survey(self) -> Unproven:
         """Walk the function, and give what is unproven for each op that accesses memory."""
-        found: dict[Op, list[loom.AccessOp]] = {}
+        found: Unproven = {}
         self.walk(lambda op: found.update({op: self.unproven(op)}) if op.accesses_memory else None)
         return found
 
     def _is_inbounds(self, array: Value, index: Value) -> bool:
-        count = loom.pointer_type(array).pointee.count
+        count = loom.pointee_of(array).count
         return self.tight(index)[1] < count if count else self._is_below(index, (loom.root_of(array),), 1)
 
     def walk(self, visit: Callable[[Op], None]) -> None:
@@ -206,7 +207,7 @@ class RangeAnalysis:
         if isinstance(op, loom.ConstructOp):
             return _hull(*map(self.of, op.args))
         if isinstance(op, loom.LengthOp):
-            array = loom.pointer_type(op.args[0]).pointee
+            array = loom.pointee_of(op.args[0])
             assert isinstance(array, Sequential)
             return 0, (_BUFFER_BYTES - 1) // array.stride
         if isinstance(op, loom.WrapIndexOp):

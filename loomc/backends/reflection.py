@@ -31,31 +31,28 @@ def describe_launch(kernel: loom.FuncOp) -> Json:
     `words` has the offset of each push constant that the runtime fills in, and `status` its buffer's slot. `own` has
     the buffers that come after that one.
     """
-    held = [loom.pointer_type(each).pointee for each in _immediates(kernel)]
+    held = [loom.pointee_of(each) for each in _immediates(kernel)]
     variables = [loom.global_of(each) for each in kernel.args]
     status = next((each for each in variables if each.symbol == loom.STATUS), None)
+    own = [each for each in variables if each.supplied]
     fields = ("error", "message", "file", "line", "column")
     return {
         "immediate_bytes": round_up(held[0].size, 4) if held else 0,
         "words": dict(kernel.words),
         "status": status and [status.group, status.binding],
         "checks": [dict(zip(fields, each, strict=True)) for each in loom.checks_of(kernel)],
-        "own": [
-            {"name": each.symbol, "group": each.group, "binding": each.binding, **dict(each.supplied)}
-            for each in variables
-            if each.supplied
-        ],
+        "own": [{"name": op.symbol, "group": op.group, "binding": op.binding, **dict(op.supplied)} for op in own],
         "signed_ids": kernel.signed_ids,
     }
 
 
 def _immediates(kernel: loom.FuncOp) -> list[Value]:
-    return [each for each in kernel.args if loom.pointer_type(each).space == "immediate"]
+    return [each for each in kernel.args if loom.space_of(each) == "immediate"]
 
 
 def _declared_immediates(kernel: loom.FuncOp) -> Json | None:
     for each in _immediates(kernel):
-        held = loom.pointer_type(each).pointee
+        held = loom.pointee_of(each)
         if not isinstance(held, Struct) or held.title != loom.LAUNCH:
             return _variable(each)
         if loom.DECLARED in held.indices:
@@ -67,24 +64,24 @@ def workgroup_layout(kernel: loom.FuncOp) -> tuple[dict[Value, int], int]:
     """The offset of each workgroup variable if they lie end to end, and the bytes of them all."""
     offsets, end = {}, 0
     for variable in loom.globals_used(kernel, "workgroup"):
-        held = loom.pointer_type(variable).pointee
+        held = loom.pointee_of(variable)
         offsets[variable] = round_up(end, held.align)
         end = offsets[variable] + held.size
     return offsets, end
 
 
 def is_exact(kernel: loom.FuncOp) -> bool:
-    return any(isinstance(op, arith.ArithOp) and op.fp_mode == arith.EXACT for op in kernel.body.walk())
+    return any(op.fp_mode == arith.EXACT for op in kernel.body.find(arith.ArithOp))
 
 
 def buffers_of(kernel: loom.FuncOp) -> list[Value]:
     """A kernel's buffers, by group and then by binding."""
-    buffers = [each for each in kernel.args if loom.pointer_type(each).space != "immediate"]
+    buffers = [each for each in kernel.args if loom.space_of(each) != "immediate"]
     return sorted(buffers, key=lambda each: loom.global_of(each).slot or ())
 
 
 def _variable(variable: Value) -> Json:
-    return {"name": loom.global_of(variable).symbol, "layout": describe_type(loom.pointer_type(variable).pointee)}
+    return {"name": loom.global_of(variable).symbol, "layout": describe_type(loom.pointee_of(variable))}
 
 
 def _binding(buffer: Value, written: bool) -> Json:
@@ -108,6 +105,6 @@ def describe_type(held: Type) -> Json:
         members = [{"name": name, "offset": at, "layout": describe_type(each)} for name, each, at in held.members]
         return {"type": "struct", "size": size, "align": held.align, "name": held.title, "members": members}
     if isinstance(held, Sequential):
-        type_ = {"count": held.count or None, "stride": held.stride, "element": describe_type(held.element)}
-        return {"type": type(held).__name__.lower(), "size": size, "align": held.align, **type_}
+        elements = {"count": held.count or None, "stride": held.stride, "element": describe_type(held.element)}
+        return {"type": type(held).__name__.lower(), "size": size, "align": held.align, **elements}
     return {"type": str(held), "size": size, "align": held.align}

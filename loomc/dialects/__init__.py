@@ -1,1 +1,1 @@
-"""The IR: its types, its ops, their textual form and their verifier."""
+"""The ops of each dialect, and a builder for them."""

@@ -41,7 +41,7 @@ class ArithOp(Op):
     #: Its name, less any "loom.".
     short: ClassVar[str]
     arity: ClassVar[int]
-    #: The kinds of element that its last operand of the result's shape may have.
+    #: The kinds of element that its first operand may have, or for a select its second.
     kinds: ClassVar[str]
     typing: ClassVar[Typing]
     #: `fold(scalar type, *lanes)`, or if not `lanewise`, `fold(result type, operand type, value)`.
@@ -53,9 +53,8 @@ class ArithOp(Op):
 
     def check(self) -> None:
         given, mode = types_of(self.args), self.fp_mode
-        self.expect(
-            (len(given), len(self.outputs)) == (self.arity, 1), f"takes {self.arity} operands and has one result"
-        )
+        is_complete = len(given) == self.arity and len(self.outputs) == 1
+        self.expect(is_complete, f"takes {self.arity} operands and has one result")
         fits = isinstance(self, INEXACT) if mode == ACCURATE else mode != APPROXIMATE or isinstance(self, Div)
         self.expect(fits, f"cannot be {mode}")
         principal = given[isinstance(self, Select)]
@@ -76,7 +75,7 @@ def _comparison(given: Sequence[Type], wanted: Type | None) -> Type | None:
 
 
 def then(scalar: Scalar, leading: int = 1) -> Typing:
-    """Operands of the result's type, then others of its shape that are made of `scalar`."""
+    """Operands of the result's type, then others with as many lanes that are made of `scalar`."""
 
     def typing(given: Sequence[Type], wanted: Type | None) -> Type | None:
         shaped = with_scalar(given[0], scalar)

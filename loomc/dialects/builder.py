@@ -115,7 +115,7 @@ class Builder(OpBuilder):
         return self.pure(loom.AccessOp, (base, index), part, (True,) if inbounds else ())
 
     def load(self, address: Value) -> Value:
-        return self.add(loom.LoadOp, (address,), (loom.pointer_type(address).pointee,)).result
+        return self.add(loom.LoadOp, (address,), (loom.pointee_of(address),)).result
 
     def store(self, address: Value, value: Value) -> None:
         self.add(loom.StoreOp, (address, value))

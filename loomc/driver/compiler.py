@@ -19,7 +19,7 @@ from loomc.driver import pipeline, plugins
 from loomc.driver.artifacts import Artifact
 from loomc.driver.options import Options
 from loomc.frontends.request import Request
-from loomc.ir.core import top_level
+from loomc.ir.core import top_level, types_of
 from loomc.ir.verifier import verify
 from loomc.passes.canonical.mark_accurate import MarkAccuratePass
 from loomc.passes.support.base import PassContext
@@ -189,10 +189,8 @@ class Compilation:
     def _verify(self, culprit: str) -> None:
         if self.paranoid:
             # Most passes find nothing to change, which is several times quicker to see than to verify.
-            state = [
-                (op, op.parent, op.args, op.props, [each.type for each in op.outputs])
-                for op in top_level(self.lowered()).walk()
-            ]
+            ops = top_level(self.lowered()).walk()
+            state = [(op, op.parent, op.args, op.props, types_of(op.outputs)) for op in ops]
             if state == self._verified:
                 return
             self._verified = state

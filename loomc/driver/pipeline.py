@@ -73,12 +73,9 @@ def settings_for(options: Options, backend: Backend, subnormals: bool) -> Settin
     """`subnormals` says whether the kernels ask to have those kept."""
     machine, fast = options.machine, options.fp == "fast"
     kinds = ("specials",) * (not fast) + ("subnormals",) * subnormals
-    machine = replace(
-        machine, float_controls=frozenset(each for each in machine.float_controls if each.startswith(kinds))
-    )
-    return Settings(
-        backend.machine(machine), options.opt, fast, options.f16 != "native", options.missing, options.hosted
-    )
+    controls = frozenset(each for each in machine.float_controls if each.startswith(kinds))
+    machine = backend.machine(replace(machine, float_controls=controls))
+    return Settings(machine, options.opt, fast, options.f16 != "native", options.missing, options.hosted)
 
 
 def normalize(options: Options) -> list[ModulePass]:
@@ -101,15 +98,8 @@ def optimize(options: Options) -> list[ModulePass]:
     if options.opt == 0:
         return lowerings
     simplify = SimplifyPass(fast=options.fp == "fast")
-    passes = [
-        *lowerings,
-        LocalizePrivatesPass(),
-        *_TO_REGISTERS,
-        HoistParametersPass(),
-        simplify,
-        ElideChecksPass(),
-        DcePass(),
-    ]
+    passes = [*lowerings, LocalizePrivatesPass(), *_TO_REGISTERS, HoistParametersPass()]
+    passes += [simplify, ElideChecksPass(), DcePass()]
     # Unrolling makes indices constant, which frees arrays for SSA, whose values may bound further loops.
     passes += [UnrollPass(options.machine.name), *_TO_REGISTERS, simplify] * (2 if options.opt == 2 else 0)
     # Dead users must go before fusion, which takes only products that have one user.

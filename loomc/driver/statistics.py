@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from loomc.analysis import pressure
 from loomc.dialects import loom
-from loomc.passes.support import remarks
+from loomc.passes.support.base import listener
 from loomc.support.diagnostics import Span
 from loomc.support.targets import Target
 
@@ -33,11 +33,11 @@ class Statistics:
 
     def measure(self, step: str, work: Callable[[], _T], module: ModuleOp | None) -> _T:
         """`work` changes a module, or if there is none yet, makes it."""
-        token, start = remarks.listener.set(lambda span, text: self._note(span, step, text)), perf_counter()
+        token, start = listener.set(lambda span, text: self._note(span, step, text)), perf_counter()
         try:
             made = work()
         finally:
-            remarks.listener.reset(token)
+            listener.reset(token)
         seconds, functions = perf_counter() - start, loom.functions(module or cast(ModuleOp, made))
         ops = sum(len(function.body.walk()) for function in functions)
         live = max((pressure.RegisterPressure(each).peak for each in functions), default=0)

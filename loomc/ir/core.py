@@ -373,6 +373,10 @@ class Op(HasProperties, Operation, metaclass=Concrete):
             block._gather(found)
         return found
 
+    def defined_values(self) -> list[Value]:
+        """Its results, and the parameters of its blocks."""
+        return [*self.outputs, *(param for block in self.blocks for param in block.params)]
+
     def rest(self) -> list[Op]:
         """The ops after it in its block."""
         found = []
@@ -450,10 +454,8 @@ class Op(HasProperties, Operation, metaclass=Concrete):
             if problem := each.complaint(value):
                 raise VerifyException(problem)
         try:
-            self.expect(
-                self.opaque or all(cast(Pointer, each.type).writable for each in self.pointers_written()),
-                "stores through a read-only pointer",
-            )
+            may_write = self.opaque or all(cast(Pointer, each.type).writable for each in self.pointers_written())
+            self.expect(may_write, "stores through a read-only pointer")
             self.check()
             self.expect(not self.pure or len(self.outputs) == 1, "is pure, so it needs exactly one result")
             self.expect(all(isinstance(each.type, Pointer) for each in self.pointers()), "needs a pointer")

@@ -177,11 +177,9 @@ def _parse_item(parser: AttrParser) -> Any:
         return tuple(items)
     if parser.parse_optional_punctuation("-"):
         return -math.inf if parser.parse_optional_keyword("inf") else -parser.parse_number()
-    word = parser.parse_optional_identifier()
-    if word is not None:
+    if (word := parser.parse_optional_identifier()) is not None:
         return _WORDS.get(word, word)
-    number = parser.parse_optional_number()
-    if number is not None:
+    if (number := parser.parse_optional_number()) is not None:
         return number
     raw = parser.parse_optional_bytes_literal()
     return parser.parse_str_literal() if raw is None else raw.decode(errors="replace")
@@ -232,7 +230,7 @@ def _parse_struct(parser: AttrParser) -> Struct:
 
     title = str(_parse_item(parser))
     numbers = []
-    for _ in range(2):
+    for _ in ("size", "alignment"):
         parser.parse_punctuation(",")
         numbers.append(parser.parse_integer(False, False))
     parser.parse_punctuation(",")

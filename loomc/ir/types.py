@@ -125,7 +125,7 @@ class Scalar(Type):
 
 
 class Sequential(Type):
-    """A run of equal elements."""
+    """A sequence of elements of one type."""
 
     def __init__(self, element: Type, count: int) -> None:
         super().__init__()
@@ -333,7 +333,7 @@ def struct(title: str, fields: Sequence[Field]) -> Struct:
 
 
 def with_scalar(type_: Type, scalar: Scalar) -> Type:
-    """A type of the same shape, made of another scalar."""
+    """The same vector, matrix or array, made of another scalar."""
     if isinstance(type_, Sequential):
         return with_scalar(type_.element, scalar).derive(type(type_), type_.count)
     if isinstance(type_, Reference):

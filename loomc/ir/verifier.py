@@ -53,8 +53,7 @@ class _Verifier:
     def _op(self, op: Op, top: Op, depth: int) -> None:
         if not self.visible.issuperset(op.args):
             raise _fail(op, "uses a value that is not visible here")
-        values = [*op.outputs, *(param for block in op.blocks for param in block.params)]
-        if not all(isinstance(value.type, Type) and not value.type.abstract for value in values):
+        if not all(isinstance(value.type, Type) and not value.type.abstract for value in op.defined_values()):
             raise _fail(op, "has a type that the IR does not allow")
         if len(op.blocks) != len(op.regions) or (op.blocks and not op.has_regions):
             raise _fail(op, "has the wrong regions")

@@ -43,7 +43,7 @@ class InstructionWriter:
         for index, buffer in enumerate(buffers_of(self.kernel)):
             address, self._sizes[buffer] = f"$buffer{index}", f"$bytes{index}"
             self.parameters += [f".param .u64 {address}", f".param .u64 {self._sizes[buffer]}"]
-            constant = loom.pointer_type(buffer).space == "uniform" or loom.global_of(buffer).slot in read_only
+            constant = loom.space_of(buffer) == "uniform" or loom.global_of(buffer).slot in read_only
             base = self.c.make("cvta.to.global.u64", U64, self.c.once("ld.param.u64", U64, f"[{address}]"))
             self._places[buffer] = Place("global.nc" if constant else "global", base)
         for each in self.kernel.args:
@@ -53,8 +53,8 @@ class InstructionWriter:
 
     def _declare_variables(self) -> None:
         offsets, nbytes = workgroup_layout(self.kernel)
-        value_types = {each: loom.pointer_type(each).pointee for each in offsets}
-        # ptxas knows that separate variables never meet.
+        value_types = {each: loom.pointee_of(each) for each in offsets}
+        # ptxas knows that separate variables never alias.
         if sum(round_up(type_.size, WIDEST) for type_ in value_types.values()) <= _STATIC_BYTES:
             self._places |= {each: self.memory.variable("shared", type_) for each, type_ in value_types.items()}
         else:
@@ -65,7 +65,7 @@ class InstructionWriter:
             self._start_as(each, loom.global_of(each).initial_value)
 
     def _start_as(self, variable: Value, constant: Any) -> None:
-        type_ = loom.pointer_type(variable).pointee
+        type_ = loom.pointee_of(variable)
         if _is_written(variable):
             self._places[variable] = self.memory.variable("local", type_)
             self.memory.initialize(type_, self._places[variable], constant)
@@ -139,7 +139,7 @@ class InstructionWriter:
         """Its address, which is worked out where it is used."""
         c, place = self.c, self._places[loom.buffer_of(pointer)]
         for step in loom.path_of(pointer):
-            whole, index = loom.pointer_type(step.args[0]).pointee, step.args[1]
+            whole, index = loom.pointee_of(step.args[0]), step.args[1]
             if index.constant is not None and (whole.count or whole.offset(index.constant) < _MOST_FOLDED):
                 place = place.after(whole.offset(index.constant))
                 continue
@@ -158,11 +158,11 @@ class InstructionWriter:
         return place
 
     def _length(self, pointer: Value) -> Held:
-        c, array = self.c, loom.pointer_type(pointer).pointee
+        c, array = self.c, loom.pointee_of(pointer)
         assert isinstance(array, Sequential)
         size = c.once("ld.param.u64", U64, f"[{self._sizes[loom.buffer_of(pointer)]}]")
         for step in loom.path_of(pointer):
-            start = loom.pointer_type(step.args[0]).pointee.offset(step.args[1].constant)
+            start = loom.pointee_of(step.args[0]).offset(step.args[1].constant)
             size = c.do("sub", U64, c.do("max", U64, size, start), start)
         # A stride is even, so the count fits 32 bits before the rest of the division.
         twos = (array.stride & -array.stride).bit_length() - 1
@@ -171,7 +171,7 @@ class InstructionWriter:
 
     def _atomic(self, op: loom.AtomicOp) -> Held | None:
         operation, ordering, c, place = op.operation, op.ordering, self.c, self.place(op.args[0])
-        t, operands = scalar_of((op.outputs or op.args[1:])[0].type), [self.scalar(each) for each in op.args[1:]]
+        t, operands = scalar_of(loom.atomic_type(op.args[0])), [self.scalar(each) for each in op.args[1:]]
         order = _ORDERS.get(operation, "acq_rel") if ordering == "ordered" else "relaxed"
         where = f"{order}.{'cta.shared' if place.space == 'shared' else 'gpu.global'}"
         if operation == "store":

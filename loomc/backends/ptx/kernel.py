@@ -65,19 +65,21 @@ class KernelWriter(InstructionWriter):
     @cached_property
     def _voting(self) -> set[Op]:
         """The ops that need the mask, and those that hold one."""
-        return _with_holders([op for op in self.kernel.body.walk() if _votes(op)], self.kernel)
+        found: set[Op] = set()
+        for op in filter(_votes, self.kernel.body.walk()):
+            while op is not self.kernel and op not in found:
+                found.add(op)
+                op = op.block.parent_op()
+        return found
 
     @cached_property
     def _leaving(self) -> set[Op]:
         """The branches and loops that may be left for somewhere further out."""
         found: set[Op] = set()
-        for op in self.kernel.body.walk():
-            if type(op) in _LEFT:
-                holder = op.block.parent_op()
-                passed = (loom.BranchOp, loom.LoopOp) if isinstance(op, loom.ReturnOp) else loom.BranchOp
-                while isinstance(holder, passed):
-                    found.add(holder)
-                    holder = holder.block.parent_op()
+        for op in self.kernel.body.find(*_LEFT):
+            passed = (loom.BranchOp, loom.LoopOp) if isinstance(op, loom.ReturnOp) else loom.BranchOp
+            while isinstance(op := op.block.parent_op(), passed):
+                found.add(op)
         return found
 
     def _receive(self, values: Sequence[Value]) -> None:
@@ -134,7 +136,7 @@ class KernelWriter(InstructionWriter):
         *work, end = [each for each in op.blocks[0].contents() if not isinstance(each, loom.AccessOp)]
         if len(work) != 1 or not isinstance(access := work[0], (loom.LoadOp, loom.StoreOp)):
             return False
-        type_ = loom.pointer_type(access.args[0]).pointee
+        type_ = loom.pointee_of(access.args[0])
         if not isinstance(end, loom.YieldOp) or end.args != access.outputs or is_large(type_):
             return False
         if type_.has_bool:
@@ -222,12 +224,3 @@ def _runs(cases: Sequence[Sequence[int]], t: Scalar) -> list[tuple[int, int]]:
 
 def _votes(op: Op) -> bool:
     return op.convergence_scope() == "subgroup"
-
-
-def _with_holders(ops: Sequence[Op], kernel: Op) -> set[Op]:
-    found: set[Op] = set()
-    for op in ops:
-        while op is not kernel and op not in found:
-            found.add(op)
-            op = op.block.parent_op()
-    return found

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from loomc.backends.reference import values
 from loomc.backends.reference.arithmetic import compute
-from loomc.backends.reference.memory import Memory, Pointer, Shadow, Stray
+from loomc.backends.reference.memory import Memory, OutOfBounds, Pointer, Shadow
 from loomc.backends.reference.subgroups import SUBGROUP_SIZE, subgroup
 from loomc.backends.reference.values import Array
 from loomc.dialects import arith, loom
@@ -97,21 +98,17 @@ class _Join:
 _Exits = Mapping[type[Op], _Join]
 
 
+@dataclass
 class _Machine:
-    def __init__(
-        self,
-        functions: Mapping[str, loom.FuncOp],
-        buffers: Mapping[Value, Array],
-        grid: _Grid,
-        report: Report,
-        reported: set[tuple[Op, str]],
-        leftovers: int,
-    ) -> None:
-        self.functions, self.buffers, self.grid, self.report, self.reported = functions, buffers, grid, report, reported
-        self.leftovers = leftovers
-        self.known: dict[Value, Any] = {}
-        self.shadows: list[Shadow] = []
-        self.failure: loom.RequireOp | None = None
+    functions: Mapping[str, loom.FuncOp]
+    buffers: Mapping[Value, Array]
+    grid: _Grid
+    report: Report
+    reported: set[tuple[Op, str]]
+    leftovers: int
+    known: dict[Value, Any] = field(default_factory=dict)
+    shadows: list[Shadow] = field(default_factory=list)
+    failure: loom.RequireOp | None = None
 
     def warn(self, op: Op, kind: str, detail: str, *notes: Note) -> None:
         if (op, kind) not in self.reported and not self.failure:
@@ -181,11 +178,9 @@ class _Machine:
         if isinstance(op, loom.CallOp):
             return self.call(self.functions[op.callee], args, mask)
         if isinstance(op, loom.BranchOp):
-            tests = (
-                [np.isin(args[0], np.array(case, args[0].dtype)) for case in op.cases]
-                if isinstance(op, loom.SwitchOp)
-                else [args[0]]
-            )
+            tests = [args[0]]
+            if isinstance(op, loom.SwitchOp):
+                tests = [np.isin(args[0], np.array(case, args[0].dtype)) for case in op.cases]
             for block, test in zip(op.blocks, [*tests, True], strict=True):
                 taking = mask & test
                 if taking.any():
@@ -217,15 +212,15 @@ class _Machine:
             return args[0]
         if isinstance(op, loom.WrapIndexOp):
             return args[0].astype(np.uint32) + args[1] * (args[0] < 0)
-        base, whole = args[0], loom.pointer_type(op.args[0]).pointee
+        base, whole = args[0], loom.pointee_of(op.args[0])
         if not isinstance(whole, Sequential):
             return base._replace(offsets=base.offsets + whole.offset(op.args[1].constant))
         length = whole.count or max(0, base.memory.raw.size - int(base.offsets[0])) // whole.stride
         if isinstance(op, loom.LengthOp):
             return np.array([length], np.uint32)
-        outside = args[1] >= length
-        strays = (*base.strays, Stray(outside, args[1], length)) if outside.any() else base.strays
-        return Pointer(base.memory, base.offsets + args[1].astype(np.int64) * whole.stride, strays)
+        beyond = args[1] >= length
+        faults = (*base.out_of_bounds, OutOfBounds(beyond, args[1], length)) if beyond.any() else base.out_of_bounds
+        return Pointer(base.memory, base.offsets + args[1].astype(np.int64) * whole.stride, faults)
 
     def effect(self, op: Op, args: list[Any], mask: Array) -> Any:
         if isinstance(op, loom.VarOp):
@@ -251,8 +246,8 @@ class _Machine:
                 shadow.forget(np.unique(grid.group[mask]))
 
     def access(self, op: Op, pointer: Pointer, operands: list[Array], mask: Array) -> Array | None:
-        memory, type_, writes = pointer.memory, loom.pointer_type(op.args[0]).pointee, bool(op.pointers_written())
-        for where, index, length in pointer.strays:
+        memory, type_, writes = pointer.memory, loom.pointee_of(op.args[0]), bool(op.pointers_written())
+        for where, index, length in pointer.out_of_bounds:
             if (mask & where).any():
                 lane = int((mask & where).argmax())
                 chosen = np.broadcast_to(index, mask.shape)[lane].astype(np.int32)
@@ -277,9 +272,8 @@ class _Machine:
             race = memory.shadow.touch(kind, op, offsets, type_.size, lanes)
             if race is None and kind == "write" and not type_.is_aggregate:
                 # Invocations that store to one place at once race too, unless they store the same.
-                lost = (values.to_bytes(type_, memory.read(type_, offsets)) != values.to_bytes(type_, operands[0])).any(
-                    0
-                )
+                kept = values.to_bytes(type_, memory.read(type_, offsets))
+                lost = (kept != values.to_bytes(type_, operands[0])).any(0)
                 race = (int(lanes[lost.argmax()]), "write", op) if lost.any() else None
             if race:
                 detail = f"{self.grid.name(race[0])} and another use one element of '{memory.name}' between barriers"

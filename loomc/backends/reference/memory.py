@@ -70,11 +70,10 @@ class Shadow:
         return race
 
 
-class Memory:
-    def __init__(self, name: str, raw: Array, shadow: Shadow | None = None) -> None:
-        self.name = name
-        self.raw = raw
-        self.shadow = shadow
+class Memory(NamedTuple):
+    name: str
+    raw: Array
+    shadow: Shadow | None = None
 
     def _cells(self, type_: Type, offsets: Array) -> tuple[Array, Array]:
         """A view of the memory, and the indices in it of the values at these offsets."""
@@ -122,7 +121,7 @@ class Memory:
         return found
 
 
-class Stray(NamedTuple):
+class OutOfBounds(NamedTuple):
     """An index that is out of bounds in some invocations."""
 
     where: Array
@@ -133,4 +132,4 @@ class Stray(NamedTuple):
 class Pointer(NamedTuple):
     memory: Memory
     offsets: Array
-    strays: tuple[Stray, ...] = ()
+    out_of_bounds: tuple[OutOfBounds, ...] = ()

@@ -7,22 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from loomc.backends.reference.arithmetic import RULES
 from loomc.backends.reference.values import Array
 
 SUBGROUP_SIZE = 32
 
 _LANES = np.arange(SUBGROUP_SIZE)
-_COMBINERS: dict[str, Any] = {
-    "add": np.add,
-    "mul": np.multiply,
-    "min": np.fmin,
-    "max": np.fmax,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "all": np.logical_and,
-    "any": np.logical_or,
-}
+_COMBINERS: dict[str, Any] = {name: RULES[name] for name in ("add", "mul", "min", "max", "and", "or", "xor")}
+_COMBINERS |= {"all": np.logical_and, "any": np.logical_or}
 _SWAPS = {"quad_swap_x": 1, "quad_swap_y": 2, "quad_swap_diagonal": 3}
 
 

@@ -32,11 +32,8 @@ class SpirvBackend(Backend):
         passes = [FlattenUniformsPass(), *super().lowering(settings)]
         if settings.emulates_f16:
             # These come after the checks and guards, which go by the declared types.
-            passes += [
-                FlattenHalvesPass(storage="storage16" in settings.missing),
-                EmulateF16Pass(),
-                LowerPrecisionPass(),
-            ]
+            flatten = FlattenHalvesPass(storage="storage16" in settings.missing)
+            passes += [flatten, EmulateF16Pass(), LowerPrecisionPass()]
         passes += [LowerSwitchesPass(), DriverWorkaroundsPass(keep_rolled=machine.miscounts_iterations)]
         zeros = careful and machine.folds_zeros
         return [*passes, HideOperandsPass(bounds=careful, zeros=zeros, exact=machine.loses_exactness)]
@@ -54,9 +51,9 @@ class SpirvBackend(Backend):
             # Converting f16 on its way to and from buffers needs no f16 of the device.
             module.features.discard("f16")
         # An exact `fma` counts on rounding once. A hosted build's one device is known to fuse if its machine does.
-        ops = (op for kernel in kernels for op in kernel.body.walk())
+        fmas = (op for kernel in kernels for op in kernel.body.find(arith.Fma))
         must_say = settings.machine.fuses and not settings.hosted
-        if must_say and any(isinstance(op, arith.Fma) and op.fp_mode == arith.EXACT for op in ops):
+        if must_say and any(op.fp_mode == arith.EXACT for op in fmas):
             module.features.add("fused_fma")
         module.control_floats(functions, settings.machine.float_controls)
         return Binary(module.assemble(exact), sorted(module.features))
@@ -74,7 +71,7 @@ def _sharing(kernels: Sequence[loom.FuncOp]) -> dict[Value, list[str]]:
     users: dict[Value, list[loom.FuncOp]] = {}
     for kernel in kernels:
         for buffer in kernel.args:
-            if loom.pointer_type(buffer).space == "storage":
+            if loom.space_of(buffer) == "storage":
                 users.setdefault(buffer, []).append(kernel)
     found = {}
     for buffer, own in users.items():
@@ -90,8 +87,5 @@ def _sharing(kernels: Sequence[loom.FuncOp]) -> dict[Value, list[str]]:
 
 def _shares_storage(kernel: loom.FuncOp) -> bool:
     """Whether invocations may read what others have stored in a buffer."""
-    return any(
-        (isinstance(op, loom.BarrierOp) and "storage" in op.spaces)
-        or (isinstance(op, loom.AtomicOp) and op.ordering == "ordered")
-        for op in kernel.body.walk()
-    )
+    has_barrier = any("storage" in op.spaces for op in kernel.body.find(loom.BarrierOp))
+    return has_barrier or any(op.ordering == "ordered" for op in kernel.body.find(loom.AtomicOp))

@@ -14,19 +14,14 @@ from loomc.ir.types import I32, SCALARS, U32, Field, Type, scalar_of, struct, wi
 _CONVERSIONS = {"ff": "OpFConvert", "fi": "OpConvertFToS", "fu": "OpConvertFToU", "if": "OpConvertSToF"}
 _CONVERSIONS |= {"uf": "OpConvertUToF", "ii": "OpSConvert", "uu": "OpUConvert"}
 
-#: The subgroup operations that are no reduction: the instruction and the feature.
+#: The feature that each subgroup operation needs, but for the reductions, the scans and the swaps.
 _SUBGROUP = {
-    "elect": ("Elect", "basic"),
-    "all": ("All", "vote"),
-    "any": ("Any", "vote"),
-    "ballot": ("Ballot", "ballot"),
-    "broadcast": ("Broadcast", "ballot"),
-    "broadcast_first": ("BroadcastFirst", "ballot"),
-    "shuffle": ("Shuffle", "shuffle"),
-    "shuffle_xor": ("ShuffleXor", "shuffle"),
-    "shuffle_up": ("ShuffleUp", "shuffle_relative"),
-    "shuffle_down": ("ShuffleDown", "shuffle_relative"),
-    "quad_broadcast": ("QuadBroadcast", "quad"),
+    "elect": "basic",
+    **dict.fromkeys(("all", "any"), "vote"),
+    **dict.fromkeys(("ballot", "broadcast", "broadcast_first"), "ballot"),
+    **dict.fromkeys(("shuffle", "shuffle_xor"), "shuffle"),
+    **dict.fromkeys(("shuffle_up", "shuffle_down"), "shuffle_relative"),
+    "quad_broadcast": "quad",
 }
 #: The float ops that drivers reassociate, or fold as if there were no NaN.
 _REWRITABLE = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Fma, arith.Eq, arith.Ne, arith.Lt, arith.Le)
@@ -35,7 +30,7 @@ _SCANS = {"": 0, "inclusive": 1, "exclusive": 2}
 
 
 def _typed_name(operation: str, kind: str) -> str:
-    """What follows OpAtomic or OpGroupNonUniform in the name of an arithmetic instruction."""
+    """What follows OpAtomic or OpGroupNonUniform in the name of an instruction."""
     if operation in ("min", "max"):
         return {"i": "S", "u": "U", "f": "F"}[kind] + operation.title()
     if operation in ("add", "sub", "mul"):
@@ -150,20 +145,17 @@ def _length(w: InstructionWriter, op: Op) -> int:
 
 
 def _atomic(w: InstructionWriter, op: loom.AtomicOp) -> int | None:
-    operation, ordering = op.operation, op.ordering
-    space = loom.pointer_type(op.args[0]).space
-    held = (op.outputs or op.args[1:])[0].type
+    operation, space, held = op.operation, loom.space_of(op.args[0]), loom.atomic_type(op.args[0])
 
     def semantics(order: int) -> int:
-        return w.number(order | numbers.MEMORY[space] if ordering == "ordered" else 0)
+        return w.number(order | numbers.MEMORY[space] if op.ordering == "ordered" else 0)
 
     order = {"load": numbers.ACQUIRE, "store": numbers.RELEASE}.get(operation, numbers.ACQUIRE_RELEASE)
     head = w.address(op.args[0]), w.number(numbers.SCOPES[space]), semantics(order)
     values = w.ids_of(op.args[1:])
     if held.size == 8 or held.kind == "f":
-        w.module.features.add(
-            "workgroup_" * (space == "workgroup") + ("f32" if held.kind == "f" else "int64") + "_atomics"
-        )
+        feature = "f32_atomics" if held.kind == "f" else "int64_atomics"
+        w.module.features.add(f"workgroup_{feature}" if space == "workgroup" else feature)
     if operation == "store":
         put(w.words, "OpAtomicStore", *head, *values)
         return None
@@ -186,7 +178,7 @@ def _barrier(w: InstructionWriter, op: loom.BarrierOp) -> None:
 def _subgroup(w: InstructionWriter, op: loom.SubgroupOp) -> int:
     operation, result, operands = op.operation, op.result.type, w.ids_of(op.args)
     if operation in _SUBGROUP:
-        name, feature = _SUBGROUP[operation]
+        name, feature = _typed_name(operation, result.kind), _SUBGROUP[operation]
     elif operation in _SWAPS:
         name, feature = "QuadSwap", "quad"
         operands.append(w.number(_SWAPS.index(operation)))

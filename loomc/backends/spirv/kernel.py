@@ -60,9 +60,8 @@ class KernelWriter(InstructionWriter):
     def arrive(self, join: _Join) -> None:
         self.start(join.label)
         if len(join.edges) < 2:
-            self.ids.update(
-                zip(join.params, join.edges[0][1] if join.edges else self.undefined(join.params), strict=True)
-            )
+            brought = join.edges[0][1] if join.edges else self.undefined(join.params)
+            self.ids.update(zip(join.params, brought, strict=True))
             return
         for index, param in enumerate(join.params):
             sources = [word for label, values in join.edges for word in (values[index], label)]

@@ -10,22 +10,9 @@ from typing import Any
 from loomc.backends.spirv import numbers
 from loomc.backends.spirv.numbers import OPCODES
 from loomc.dialects import loom
-from loomc.ir import constants
+from loomc.ir import constants, types
 from loomc.ir.core import Value
-from loomc.ir.types import (
-    F16,
-    F32,
-    F64,
-    HOST_SPACES,
-    U32,
-    Atomic,
-    Scalar,
-    Sequential,
-    Struct,
-    Type,
-    Vector,
-    component_types,
-)
+from loomc.ir.types import F16, F32, F64, HOST_SPACES, U32, Atomic, Scalar, Sequential, Struct, Type, Vector
 
 _LONGEST_NAME = 1024
 
@@ -170,13 +157,11 @@ class ModuleWriter:
         storage_class = numbers.STORAGE_CLASSES[held.space]
         if held.space in HOST_SPACES:
             typed = self.unique("OpTypePointer", storage_class, self._block(variable))
-            if F16 in component_types(held.pointee):
+            if F16 in types.component_types(held.pointee):
                 self.features.add(f"{held.space}16")
         else:
             typed = self.pointer(held.space, held.pointee)
-        initial = []
-        if held.space == "private":
-            initial.append(self.constant(held.pointee, op.initial_value))
+        initial = [self.constant(held.pointee, op.initial_value)] if held.space == "private" else []
         made = self._declare(variable, "OpVariable", (typed,), storage_class, *initial)
         self.name(made, op.symbol)
         if op.slot:
@@ -190,7 +175,7 @@ class ModuleWriter:
         """A buffer's struct type. It is never shared: with a shared one, NVIDIA's driver reads stale
         data, as if one variable's NonWritable held for every variable of that type.
         """
-        held, key = loom.pointer_type(variable).pointee, (variable, "block")
+        held, key = loom.pointee_of(variable), (variable, "block")
         if isinstance(held, Struct):
             self._struct(key, held, True)
         else:

@@ -76,7 +76,6 @@ def _bitcast(source: Type, target: Type, value: str) -> str:
     elif after.bits == 32:
         lanes = [f"bitcast<{after}>({word})" for word in words]
     else:
-        lanes = [
-            f"bitcast<{after}>(u64({a}) | (u64({b}) << 32u))" for a, b in zip(words[::2], words[1::2], strict=True)
-        ]
+        pairs = zip(words[::2], words[1::2], strict=True)
+        lanes = [f"bitcast<{after}>(u64({low}) | (u64({high}) << 32u))" for low, high in pairs]
     return f"{target}({', '.join(lanes)})"

@@ -35,7 +35,7 @@ class _Writer:
         #: For each global, the plain scalar types that atomics work on in it.
         self.atomics: defaultdict[Value, frozenset[Type]] = defaultdict(frozenset)
         for op in kernel.body.find(loom.AtomicOp):
-            if not isinstance(held := loom.pointer_type(op.args[0]).pointee, Atomic):
+            if not isinstance(held := loom.pointee_of(op.args[0]), Atomic):
                 self.atomics[loom.root_of(op.args[0])] |= {held}
 
     def text(self) -> str:
@@ -100,9 +100,8 @@ class _Writer:
             self.lines.append("}")
         elif isinstance(op, loom.SwitchOp):
             self.lines.append(f"switch {self.name(op.args[0])} {{")
-            cases = [
-                ", ".join(self.module.constant(op.args[0].type, v, None, op.span) for v in case) for case in op.cases
-            ]
+            type_ = op.args[0].type
+            cases = [", ".join(self.module.constant(type_, each, None, op.span) for each in case) for case in op.cases]
             for case, block in zip([*cases, "default"], op.blocks, strict=True):
                 if case:
                     self.nested(f"case {case}", block)
@@ -136,7 +135,7 @@ class _Writer:
         if op.accesses_memory:
             return self.access(op, args)
         if isinstance(op, loom.AccessOp):
-            is_struct = isinstance(loom.pointer_type(op.args[0]).pointee, Struct)
+            is_struct = isinstance(loom.pointee_of(op.args[0]), Struct)
             self.names[op.result] = f"{args[0]}.m{op.args[1].constant}" if is_struct else f"{args[0]}[{args[1]}]"
         elif isinstance(op, loom.VarOp):
             self.lines.append(f"var {self.name(op.result)} = {to_stored(op.args[0].type, args[0])};")
@@ -146,10 +145,9 @@ class _Writer:
         return None
 
     def length(self, array: Value, place: str) -> str:
-        buffer, held = loom.global_of(loom.root_of(array)), loom.pointer_type(array).pointee
+        buffer, held = loom.global_of(loom.root_of(array)), loom.pointee_of(array)
         assert isinstance(held, Sequential)
-        padding = self.padding.get((buffer.group, buffer.binding), 0)
-        excess = padding // held.stride
+        excess = self.padding.get((buffer.group, buffer.binding), 0) // held.stride
         return f"arrayLength(&{place})" + (f" - {excess}u" if excess else "")
 
     def subgroup(self, op: loom.SubgroupOp, args: list[str]) -> str:
@@ -163,15 +161,10 @@ class _Writer:
 
     def access(self, op: Op, args: list[str]) -> str | None:
         pointer, (place, *values) = op.args[0], args
-        held, atomics = loom.pointer_type(pointer).pointee, self.atomics[loom.root_of(pointer)]
-        is_lane = isinstance(pointer.op, loom.AccessOp) and isinstance(
-            loom.pointer_type(pointer.op.args[0]).pointee, Vector
-        )
-        if (
-            isinstance(op, loom.AtomicOp)
-            if is_lane
-            else held.is_aggregate and atomics.intersection(component_types(held))
-        ):
+        held, atomics = loom.pointee_of(pointer), self.atomics[loom.root_of(pointer)]
+        is_lane = isinstance(pointer.op, loom.AccessOp) and isinstance(loom.pointee_of(pointer.op.args[0]), Vector)
+        copies_atomics = held.is_aggregate and atomics.intersection(component_types(held))
+        if copies_atomics or (is_lane and isinstance(op, loom.AtomicOp)):
             raise unsupported("atomics on a vector's lane, or on memory that is also copied whole", op.span)
         if isinstance(op, loom.AtomicOp) and op.operation == "compare_exchange":
             # WGSL's may fail although the value matches, so try again until it decides.

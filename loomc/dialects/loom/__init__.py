@@ -37,8 +37,10 @@ from loomc.dialects.loom.memory import (
     buffer_of,
     global_of,
     path_of,
+    pointee_of,
     pointer_type,
     root_of,
+    space_of,
 )
 from loomc.dialects.loom.symbols import (
     DECLARED,

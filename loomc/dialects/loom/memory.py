@@ -42,7 +42,7 @@ class GlobalOp(Op):
 
     @property
     def initial_value(self) -> Any:
-        return constants.zero(pointer_type(self.result).pointee) if self.initial is None else self.initial
+        return constants.zero(pointee_of(self.result)) if self.initial is None else self.initial
 
     def check(self) -> None:
         held = pointer_type(self.result)
@@ -51,7 +51,7 @@ class GlobalOp(Op):
         self.expect(is_bound, "has a group and a binding if, and only if, it is a buffer")
         fits = self.initial is None or constants.is_of(held.pointee, self.initial)
         self.expect(fits, f"has an initial value that is no {held.pointee}")
-        spaces = [pointer_type(each).space for each in (self.result, *self.args)]
+        spaces = [space_of(each) for each in (self.result, *self.args)]
         self.expect(not self.args or spaces == ["storage"] * 2, "can only be a view of one storage buffer")
 
 
@@ -147,7 +147,7 @@ class AtomicOp(Op):
         Reads(0, lambda op: op.operation != "store"),
         Writes(0, lambda op: op.operation != "load"),
         # Kernels hand work on through relaxed atomics too, so loomc moves nothing in the same space across one.
-        Barrier(lambda op: SHARED_SPACES if op.ordering == "ordered" else (pointer_type(op.args[0]).space,)),
+        Barrier(lambda op: SHARED_SPACES if op.ordering == "ordered" else (space_of(op.args[0]),)),
     )
     operation: Property[str] = Property(ATOMICS, positional=True)
     #: An ordered atomic acquires what it reads, and releases what it writes.
@@ -165,9 +165,17 @@ def pointer_type(pointer: Value) -> Pointer:
     return cast(Pointer, pointer.type)
 
 
+def pointee_of(pointer: Value) -> Type:
+    return cast(Pointer, pointer.type).pointee
+
+
+def space_of(pointer: Value) -> str:
+    return cast(Pointer, pointer.type).space
+
+
 def atomic_type(pointer: Value) -> Type:
     """The scalar that an atomic through a pointer works on."""
-    held = pointer_type(pointer).pointee
+    held = pointee_of(pointer)
     return held.element if isinstance(held, Atomic) else held
 
 

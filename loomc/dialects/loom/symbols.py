@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.exceptions import VerifyException
 
-from loomc.dialects.loom.memory import GlobalOp, pointer_type
+from loomc.dialects.loom.memory import GlobalOp, space_of
 from loomc.ir.core import Block, Op, Terminator, Value, types_of
 from loomc.ir.effects import Observable, traits_def
 from loomc.ir.properties import Property
@@ -144,11 +144,7 @@ def kernels(module: ModuleOp) -> list[FuncOp]:
 
 def globals_used(function: FuncOp, space: str) -> list[Value]:
     """The globals of an address space that a function's own ops mention, in order of first use."""
-    own = {
-        op.result
-        for op in function.block.contents()
-        if isinstance(op, GlobalOp) and pointer_type(op.result).space == space
-    }
+    own = {op.result for op in function.block.contents() if isinstance(op, GlobalOp) and space_of(op.result) == space}
     return list({arg: None for op in function.body.walk() for arg in op.args if arg in own}) if own else []
 
 

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.dialects import loom
 from loomc.passes.support.base import FunctionPass
 
 
-@dataclass(frozen=True)
 class AssumeNoaliasPass(FunctionPass):
     """Marks each kernel `noalias`, so that later passes and the driver may move a load from one buffer past a write
     to another. Results change if a buffer that is written is bound twice after all.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 
 from loomc.analysis.aliasing import AliasAnalysis, AliasClass
 from loomc.dialects import arith, loom
@@ -13,7 +12,6 @@ from loomc.passes.support.base import FunctionPass
 from loomc.support.stack import recursive
 
 
-@dataclass(frozen=True)
 class CsePass(FunctionPass):
     """Replaces a pure op, or a load of memory that cannot have changed, by an equal one that is visible.
 

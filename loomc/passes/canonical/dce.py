@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from loomc.dialects import loom
 from loomc.ir.core import Block, Op, Terminator, Value
@@ -12,7 +11,6 @@ from loomc.passes.support.base import FunctionPass
 from loomc.support.stack import recursive
 
 
-@dataclass(frozen=True)
 class DcePass(FunctionPass):
     """Removes the ops, results and loop parameters that no effect depends on, and the stores to
     variables that nothing reads.

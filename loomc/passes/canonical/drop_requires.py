@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.dialects import loom
 from loomc.passes.support.base import FunctionPass
 
 
-@dataclass(frozen=True)
 class DropRequiresPass(FunctionPass):
     """Removes every `require`, for unchecked code and for a binary whose host would not look for failures.
 

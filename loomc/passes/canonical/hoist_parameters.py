@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.analysis.pressure import reads_parameter
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
@@ -12,7 +10,6 @@ from loomc.ir.types import Array
 from loomc.passes.support.base import FunctionPass
 
 
-@dataclass(frozen=True)
 class HoistParametersPass(FunctionPass):
     """Replaces the loads of each member of a uniform buffer or the push constants, other than an array's element, by
     one at the top of the function. That costs a GPU nothing, and leaves the conditions and indices that use them
@@ -30,10 +27,11 @@ class HoistParametersPass(FunctionPass):
         old = []
         for op in filter(reads_parameter, function.body.walk()):
             root, path = loom.root_of(op.args[0]), loom.path_of(op.args[0])
-            wholes = [loom.pointer_type(step.args[0]).pointee for step in path]
+            wholes = [loom.pointee_of(step.args[0]) for step in path]
             indices = [step.args[1].constant for step in path]
-            inside = all(index < whole.count for index, whole in zip(indices, wholes, strict=True))
-            if not inside or not isinstance(root.op, loom.GlobalOp) or any(isinstance(each, Array) for each in wholes):
+            inbounds = all(index < whole.count for index, whole in zip(indices, wholes, strict=True))
+            in_array = any(isinstance(each, Array) for each in wholes)
+            if not inbounds or in_array or not isinstance(root.op, loom.GlobalOp):
                 continue
             key = root, *indices
             if key not in known:

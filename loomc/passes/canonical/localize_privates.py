@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.relocation import relocate
 
 
-@dataclass(frozen=True)
 class LocalizePrivatesPass(FunctionPass):
     """In a kernel without calls or other opaque ops, replaces each writable private global with a variable, which
     the passes for variables can then remove. Results do not change.

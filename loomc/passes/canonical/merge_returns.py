@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
 from loomc.ir.core import Block, Op, Value
@@ -12,7 +10,6 @@ from loomc.passes.support.base import FunctionPass
 from loomc.support.stack import recursive
 
 
-@dataclass(frozen=True)
 class MergeReturnsPass(FunctionPass):
     """Wraps a function that returns early in a loop that runs once, and breaks from that instead.
 

@@ -57,7 +57,7 @@ def _table_lookup(b: FoldingBuilder, load: Op) -> None:
     table = loom.root_of(load.args[0]).op if held.space == "private" and not held.writable else None
     if not isinstance(table, loom.GlobalOp):
         return
-    type_ = loom.pointer_type(table.result).pointee
+    type_ = loom.pointee_of(table.result)
     value = table.initial_value
     for step in loom.path_of(load.args[0]):
         index = step.args[1].constant
@@ -97,11 +97,8 @@ def _branch(b: FoldingBuilder, op: loom.BranchOp) -> None:
 
 def _cheap(block: Block) -> bool:
     *ops, last = block.contents()
-    return (
-        len(ops) <= _SPECULATED
-        and all(op.pure and not isinstance(op, _COSTLY) for op in ops)
-        and not any(value.type.is_aggregate for value in last.args)
-    )
+    is_short = len(ops) <= _SPECULATED and all(op.pure and not isinstance(op, _COSTLY) for op in ops)
+    return is_short and not any(value.type.is_aggregate for value in last.args)
 
 
 def _to_selects(b: FoldingBuilder, op: Op) -> None:

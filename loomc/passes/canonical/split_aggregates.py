@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
@@ -15,7 +14,6 @@ from loomc.passes.support.base import FunctionPass
 MOST_LEAVES = 256
 
 
-@dataclass(frozen=True)
 class SplitAggregatesPass(FunctionPass):
     """Replaces an aggregate variable that is only indexed by constants with one variable for each part.
 

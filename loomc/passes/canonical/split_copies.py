@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
 from loomc.ir.core import Value
@@ -14,7 +12,6 @@ from loomc.passes.support.base import FunctionPass
 _MOST_UNROLLED = 64
 
 
-@dataclass(frozen=True)
 class SplitCopiesPass(FunctionPass):
     """Leaves only scalars and vectors going to and from the host's memory.
 
@@ -26,16 +23,14 @@ class SplitCopiesPass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         b = Builder(function)
-        for op in function.body.walk():
-            if isinstance(op, (loom.LoadOp, loom.StoreOp)):
-                held = loom.pointer_type(op.args[0])
-                if held.space in HOST_SPACES and held.pointee.is_aggregate:
-                    b.before(op)
-                    if isinstance(op, loom.LoadOp):
-                        op.replace_with(_load(b, op.args[0]))
-                    else:
-                        _store(b, *op.args)
-                        op.remove()
+        for op in function.body.find(loom.LoadOp, loom.StoreOp):
+            if loom.space_of(op.args[0]) in HOST_SPACES and loom.pointee_of(op.args[0]).is_aggregate:
+                b.before(op)
+                if isinstance(op, loom.LoadOp):
+                    op.replace_with(_load(b, op.args[0]))
+                else:
+                    _store(b, *op.args)
+                    op.remove()
 
 
 def _is_long(held: Type) -> bool:
@@ -43,7 +38,7 @@ def _is_long(held: Type) -> bool:
 
 
 def _load(b: Builder, source: Value) -> Value:
-    held = loom.pointer_type(source).pointee
+    held = loom.pointee_of(source)
     if not held.is_aggregate:
         return b.load(source)
     if not _is_long(held):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
 from loomc.ir.types import round_up
@@ -12,7 +10,6 @@ from loomc.passes.support.interface import add_buffer
 from loomc.passes.support.relocation import relocate
 
 
-@dataclass(frozen=True)
 class BindImmediatesPass(FunctionPass):
     """Gives a kernel its push constants in one more storage buffer, with the same layout. That is for one whose own
     scalars fit its device, but not with the words that `trim-workgroups` and `lower-checks` have added.
@@ -26,7 +23,5 @@ class BindImmediatesPass(FunctionPass):
         for old in function.args:
             if (held := loom.pointer_type(old)).space == "immediate":
                 function.set_args([each for each in function.args if each is not old])
-                size = round_up(held.pointee.size, 4)
-                relocate(
-                    Builder(function), {old: add_buffer(function, "scalars", held.pointee, False, immediates=size)}
-                )
+                buffer = add_buffer(function, "scalars", held.pointee, False, immediates=round_up(held.pointee.size, 4))
+                relocate(Builder(function), {old: buffer})

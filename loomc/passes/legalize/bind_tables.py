@@ -46,7 +46,7 @@ class BindTablesPass(FunctionPass):
         relocate(b, places)
 
     def _moves(self, table: Value) -> bool:
-        is_large = loom.pointer_type(table).pointee.leaves > self.most
+        is_large = loom.pointee_of(table).leaves > self.most
         return is_large or (self.infinities and _has_infinity(loom.global_of(table).initial_value))
 
 

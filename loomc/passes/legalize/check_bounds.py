@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
 from loomc.ir.core import Op
 from loomc.ir.types import BOOL
-from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.passes.support.lengths import Lengths
-from loomc.passes.support.remarks import remark
 
 
-@dataclass(frozen=True)
 class CheckBoundsPass(FunctionPass):
     """Guards each access to memory with an index that is not provably in range, so that it
     gives zeros and stores nothing. It needs calls inlined. Results do not change.

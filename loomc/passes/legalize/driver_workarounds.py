@@ -1,4 +1,4 @@
-"""Rewrites the shapes of valid code that drivers get wrong."""
+"""Rewrites the patterns of valid code that drivers get wrong."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from loomc.dialects.builder import Builder
 from loomc.ir import constants
 from loomc.ir.core import Op, Parameter, Value
 from loomc.ir.types import F32, I32, I64, U32, U64, Array, Type, Vector, scalar_of, with_scalar
+from loomc.passes.legalize.hide_operands import hidden_zero
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder
-from loomc.passes.support.hidden import hidden_zero
 
 _SIGN = 1 << 31
 #: The ops that can come to `~x`, as the two of `-x - 1` do, and the longest chain of them that is followed.
@@ -31,7 +31,7 @@ class DriverWorkaroundsPass(FunctionPass):
     """Each rewrite's docstring names a fault of NVIDIA's driver 580. They cost little, so every target has them.
 
     `keep_rolled` asks the driver to unroll no loop. Mesa 22's lavapipe miscounts the iterations of a loop that tests
-    its counter after stepping it, and ends one at the length of an array that it indexes past.
+    its induction variable after stepping it, and ends one at the length of an array that it indexes past.
 
     It needs bounds checked and arithmetic legalised. Results do not change.
     """
@@ -69,7 +69,7 @@ class DriverWorkaroundsPass(FunctionPass):
 
 
 def _is_local(pointer: Value) -> bool:
-    return loom.pointer_type(pointer).space in ("function", "private")
+    return loom.space_of(pointer) in ("function", "private")
 
 
 def _repeats(loop: loom.LoopOp) -> list[Op]:
@@ -109,20 +109,20 @@ def _is_within(op: Op, loop: Op) -> bool:
 
 
 def _compare_as_signed(b: Builder, op: arith.ArithOp) -> None:
-    """It counts the runs of a loop as if an unsigned counter were signed, which matters where it starts on the other
-    side of 2^31 from its bound.
+    """It counts a loop's iterations as if an unsigned induction variable were signed, which matters where that starts
+    on the other side of 2^31 from its bound.
     """
     known = [each for each in op.args if each.constant is not None]
     if op.args[0].type is not U32 or len(known) != 1:
         return
-    bound, counter = known[0].constant, op.args[op.args[0] is known[0]]
+    bound, variable = known[0].constant, op.args[op.args[0] is known[0]]
     for loop in loom.loops_around(op):
         far = {
             param
             for param, start in zip(loop.blocks[0].params, loop.args, strict=True)
             if param.type is U32 and start.constant is not None and (start.constant ^ bound) & _SIGN
         }
-        if far and not far.isdisjoint(_origins([counter], loop)):
+        if far and not far.isdisjoint(_origins([variable], loop)):
             op.set_args([b.convert(b.op(arith.Xor, each, _SIGN), I32) for each in op.args])
             return
 
@@ -149,7 +149,7 @@ def _carry_flags_as_words(b: Builder, loop: loom.LoopOp) -> None:
 
 def _index_only_element(b: Builder, op: Op) -> None:
     """A local array of one element, which came from a uniform, reads as zero at an index that is not constant."""
-    whole = loom.pointer_type(op.args[0]).pointee
+    whole = loom.pointee_of(op.args[0])
     if isinstance(whole, Array) and whole.count == 1 and op.args[1].constant is None and _is_local(op.args[0]):
         op.set_args([op.args[0], b.zero(U32)])
 
@@ -163,7 +163,7 @@ def _store_whole_vector(b: Builder, op: Op) -> None:
     if not isinstance(step, loom.AccessOp) or not _is_local(step.result):
         return
     pointer, lane = step.args
-    if isinstance(type_ := loom.pointer_type(pointer).pointee, Vector):
+    if isinstance(type_ := loom.pointee_of(pointer), Vector):
         lanes = enumerate(b.parts(b.load(pointer)))
         new = [b.op(arith.Select, b.op(arith.Eq, lane, at), value, old) for at, old in lanes]
         op.set_args([pointer, b.construct(type_, new)])

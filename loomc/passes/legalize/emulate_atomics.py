@@ -36,20 +36,14 @@ class EmulateAtomicsPass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         spaces = ("storage",) * self.storage + ("workgroup",) * self.workgroup
-        atomics = [
-            op
-            for op in function.body.walk()
-            if isinstance(op, loom.AtomicOp)
-            and loom.atomic_type(op.args[0]) is F32
-            and loom.pointer_type(op.args[0]).space in spaces
-        ]
+        floats = [op for op in function.body.find(loom.AtomicOp) if loom.atomic_type(op.args[0]) is F32]
+        atomics = [op for op in floats if loom.space_of(op.args[0]) in spaces]
         if not atomics:
             return
         places = {}
         for variable in dict.fromkeys(loom.root_of(op.args[0]) for op in atomics):
-            assert variable.op is not None
-            held = loom.pointer_type(variable)
-            places[variable] = add_global(function, held.to(with_words(held.pointee, F32)), variable.op.props)
+            held, props = loom.pointer_type(variable), loom.global_of(variable).props
+            places[variable] = add_global(function, held.to(with_words(held.pointee, F32)), props)
         function.set_args([places.get(each, each) for each in function.args])
         b = Builder(function)
         relocate(b, places)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -20,12 +18,11 @@ _FLOATS = vector(F32, 2)
 _CLOSED = (arith.Neg, arith.Abs, arith.Min, arith.Max, arith.Select, arith.Floor, arith.Ceil, arith.Trunc, arith.Round)
 
 
-@dataclass(frozen=True)
 class EmulateF16Pass(ModulePass):
     """Holds each f16 in an f32, and rounds to f16 after every operation. The host's memory keeps its
     types, so all that is left of f16 is the conversion after a load from there, or before a store.
 
-    It needs copies split, calls inlined and conversions legalised, and leaves `precision` ops. AffineAnalysis,
+    It needs copies split, calls inlined and conversions legalised, and leaves `precision` ops. Sums,
     products, quotients and roots do not change, since f32 has more than twice the digits.
     """
 
@@ -34,7 +31,7 @@ class EmulateF16Pass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         before = {each: (types_of(each.args), types_of(each.outputs)) for each in top_level(op).walk()}
         for each in before:
-            for value in (*each.outputs, *(param for block in each.blocks for param in block.params)):
+            for value in each.defined_values():
                 value.retype(widened(value.type))
         for function in loom.functions(op):
             b = Builder(function)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import cast
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
@@ -46,9 +45,8 @@ class _Expander:
         self.places: dict[Value, Value | None] = {}
 
     def run(self) -> None:
-        for op in self.b.function.body.walk():
-            if isinstance(op, loom.BranchOp):
-                self.spill_results(op)
+        for branch in self.b.function.body.find(loom.BranchOp):
+            self.spill_results(branch)
         for op in self.b.function.body.walk():
             self.b.before(op)
             self.visit(op)
@@ -92,13 +90,9 @@ class _Expander:
             place = self.places[op.result] = self.uninitialized(op.result.type)
             b.count(b.zero(U32), len(op.args), 1, lambda index: b.store(b.access(place, index), op.args[0]))
         elif isinstance(op, loom.VarOp) and self.is_placed(op.args[0]):
-            if (
-                isinstance(op.args[0].op, loom.ConstructOp)
-                and op.args[0].has_one_use()
-                and op.args[0].op.block is op.block
-            ):
-                return op.replace_with(cast(Value, self.places[op.args[0]]))
-            op.replace_with(self.variable(op.args[0].type, self.places[op.args[0]]))
+            initial, source = op.args[0], self.places[op.args[0]]
+            is_own = isinstance(initial.op, loom.ConstructOp) and initial.has_one_use() and initial.op.block is op.block
+            op.replace_with(source if source and is_own else self.variable(initial.type, source))
         elif isinstance(op, loom.StoreOp) and self.is_placed(op.args[1]):
             copy(b, op.args[0], self.places[op.args[1]])
             op.remove()
@@ -129,6 +123,5 @@ def _is_only_copied(value: Value) -> bool:
 
 def _is_unchanged(load: Op) -> bool:
     """Whether the memory that it reads still holds its value wherever that is used."""
-    return not loom.pointer_type(load.args[0]).writable or (
-        load.result.users() == [load.following] and isinstance(load.following, loom.VarOp)
-    )
+    is_used_at_once = load.result.users() == [load.following] and isinstance(load.following, loom.VarOp)
+    return is_used_at_once or not loom.pointer_type(load.args[0]).writable

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -12,7 +10,6 @@ from loomc.ir.types import Sequential, Struct, Type, component_types, round_up
 from loomc.passes.support.words import flatten
 
 
-@dataclass(frozen=True)
 class FlattenUniformsPass(ModulePass):
     """Retypes a uniform buffer that breaks std140's 16-byte rules, as one with a `mat3x2` does, as an
     array of `vec4<u32>`, and computes each load's address.

@@ -9,9 +9,8 @@ from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir import constants
 from loomc.ir.core import Value
-from loomc.ir.types import F16, F32, F64, U32, vector, with_scalar
+from loomc.ir.types import F16, F32, F64, U32, Type, scalar_of, vector, with_scalar
 from loomc.passes.support.base import FunctionPass
-from loomc.passes.support.hidden import hidden_zero
 
 _ROUNDING = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Fma)
 
@@ -66,3 +65,11 @@ def _hidden(b: Builder, x: Value, zero: Value) -> Value:
     words = vector(U32, 2) if x.type is F64 else with_scalar(x.type, U32)
     mask = b.construct(words, [zero] * words.count) if words.count else zero
     return b.op(arith.Bitcast, b.op(arith.Xor, b.op(arith.Bitcast, x, to=words), mask), to=x.type)
+
+
+def hidden_zero(b: Builder, type_: Type) -> Value:
+    """A zero that a driver cannot fold: it is whether the running grid has no workgroups."""
+    with b.at_top():
+        empty = b.op(arith.Eq, b.extract(b.builtin("num_workgroups"), 0), 0)
+        zero = b.op(arith.Select, empty, b.number(scalar_of(type_), 1), b.zero(scalar_of(type_)))
+        return b.construct(type_, [zero] * type_.count) if type_.count else zero

@@ -47,7 +47,7 @@ def _is_widened(halves: Value) -> bool:
         for user in users:
             if isinstance(user, (arith.Convert, arith.UnpackHalves, Terminator, loom.LoopOp, loom.VarOp)):
                 return True
-            if isinstance(user, loom.StoreOp) and loom.pointer_type(user.args[0]).space in ("function", "private"):
+            if isinstance(user, loom.StoreOp) and loom.space_of(user.args[0]) in ("function", "private"):
                 return True
         pending = {user.result: None for user in users if isinstance(user, _MOVES)}
     return bool(pending)

@@ -10,7 +10,7 @@ from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir import types
 from loomc.ir.core import Op, Value
-from loomc.ir.types import I32, U32, Field, Type
+from loomc.ir.types import I32, U32, Field
 from loomc.passes.canonical.localize_privates import LocalizePrivatesPass
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support.base import FunctionPass
@@ -62,17 +62,16 @@ class SuspendLoopsPass(FunctionPass):
 
 
 def _is_large(variable: Value) -> bool:
-    return loom.pointer_type(variable).pointee.leaves > MOST_LEAVES
+    return loom.pointee_of(variable).leaves > MOST_LEAVES
 
 
 def _fields(prefix: str, variables: list[Value]) -> list[Field]:
-    held = [loom.pointer_type(each).pointee for each in variables]
-    return [Field(f"{prefix}{index}", with_words(each)) for index, each in enumerate(held)]
+    return [Field(f"{prefix}{index}", with_words(loom.pointee_of(each))) for index, each in enumerate(variables)]
 
 
 def _is_invariant(op: Op, known: set[Value]) -> bool:
     """Whether it gives the same in every dispatch, and can run before its turn."""
-    reads_scalars = isinstance(op, loom.LoadOp) and loom.pointer_type(op.args[0]).space == "immediate"
+    reads_scalars = isinstance(op, loom.LoadOp) and loom.space_of(op.args[0]) == "immediate"
     is_fixed = (each in known or isinstance(each.op, loom.GlobalOp) for each in op.args)
     return (op.pure or reads_scalars) and all(is_fixed) and not any(map(_is_workgroup, op.args))
 
@@ -150,15 +149,12 @@ class _Suspender:
         return next((op for op in self.kernel.body.contents() if not users.isdisjoint([op, *op.nested_ops()])), None)
 
     def add_state(self, shared: list[Value], own: list[Value]) -> Value:
-        invocations: Type = types.array(types.struct("Invocation", _fields("own", own)), self.invocations)
+        invocation = types.struct("Invocation", _fields("own", own))
+        invocations = types.array(invocation, math.prod(self.kernel.workgroup_size))
         workgroup = types.struct("Workgroup", [Field("invocations", invocations), *_fields("shared", shared)])
         workgroups = types.array(workgroup)
         whole = types.struct("State", [Field("header", types.array(U32, _HEADER_WORDS)), Field("groups", workgroups)])
         return add_buffer(self.kernel, "state", whole, True, offset=whole.offset(1), stride=workgroups.stride)
-
-    @property
-    def invocations(self) -> int:
-        return math.prod(self.kernel.workgroup_size)
 
     def places(self, state: Value) -> tuple[Value, Value]:
         """Where the workgroup's part of the state is, and the invocation's."""
@@ -185,7 +181,7 @@ class _Suspender:
 
     def fuel(self, iterations: int, reentry: Reentry, saved: list[Value]) -> int:
         """Each invocation of a subgroup may spend its iterations while the others wait."""
-        copying = 8 * sum(loom.pointer_type(each).pointee.leaves for each in saved)
+        copying = 8 * sum(loom.pointee_of(each).leaves for each in saved)
         fuel = (iterations - copying) // _LANES - reentry.uncharged
         if fuel < 1:
             problem = f"this kernel has too many loops for a driver that allows {iterations:,} iterations in all"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 from loomc.analysis.first_writes import read_before_written
@@ -13,15 +12,13 @@ from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir.core import Value
 from loomc.ir.types import Atomic, Struct, Type
-from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import FoldingBuilder
-from loomc.passes.support.remarks import remark
 
 #: The way from a variable to a family of its scalars or vectors: a member's index, or None for any element.
 _Path = tuple[int | None, ...]
 
 
-@dataclass(frozen=True)
 class ZeroWorkgroupPass(FunctionPass):
     """Starts a kernel by zeroing, with all its invocations, each workgroup variable that it may read
     before writing. It needs calls inlined. Results do not change.
@@ -36,7 +33,7 @@ class ZeroWorkgroupPass(FunctionPass):
         for variable in used:
             if variable in unsafe and variable.op:
                 remark(variable.op, "zeroed, since it is not provably written before it is read")
-                for path, count in _families(loom.pointer_type(variable).pointee):
+                for path, count in _families(loom.pointee_of(variable)):
                     families[count].append((variable, path))
         if not families:
             return
@@ -71,12 +68,12 @@ def _clear(b: Builder, members: list[tuple[Value, _Path]], count: int, position:
         rest, span = position, count
         for index in path:
             if index is None:
-                span //= loom.pointer_type(address).pointee.count
+                span //= loom.pointee_of(address).count
                 address = b.access(address, b.op(arith.Div, rest, span))
                 rest = b.op(arith.Rem, rest, span)
             else:
                 address = b.access(address, index)
-        held = loom.pointer_type(address).pointee
+        held = loom.pointee_of(address)
         if isinstance(held, Atomic):
             b.atomic("store", address, b.zero(held.element))
         else:

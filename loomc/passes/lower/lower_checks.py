@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.analysis import pressure
 from loomc.analysis.induction import ExitTest, InductionAnalysis
 from loomc.dialects import arith, loom
@@ -25,7 +23,6 @@ _SHORT = 64
 _VOTE_PERIOD = 256
 
 
-@dataclass(frozen=True)
 class LowerChecksPass(FunctionPass):
     """Writes out each `wrap_index`, and makes each `require` a select, which keeps in a register the number of the
     first check that the invocation has failed. So a check is no branch, and loads still overlap across it.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from loomc.analysis.points_to import PointsTo, of_type
@@ -25,7 +24,6 @@ _MOST_SEPARATE = 4
 _MOST_COPIED = 64
 
 
-@dataclass(frozen=True)
 class LowerHeapPass(FunctionPass):
     """Replaces objects by variables, and references by numbers. It needs SSA form and no calls. Results do not change.
 
@@ -42,7 +40,7 @@ class LowerHeapPass(FunctionPass):
     name = "lower-heap"
 
     def run(self, function: loom.FuncOp) -> None:
-        if not function.is_kernel or not any(isinstance(op, _MAKERS) for op in function.body.walk()):
+        if not function.is_kernel or not function.body.find(*_MAKERS):
             return
         # A list in registers lets the rows that it held be seen not to escape either.
         while _promote(function):
@@ -86,7 +84,7 @@ class _Pools:
     def __init__(self, function: loom.FuncOp) -> None:
         self.function, self.b, self.analysis = function, Builder(function), PointsTo(function)
         ops = function.body.walk()
-        self.order = {value: at for at, op in enumerate(ops) for value in _defined(op)}
+        self.order = {value: at for at, op in enumerate(ops) for value in op.defined_values()}
         self.makers = [op for op in ops if isinstance(op, _MAKERS)]
         #: The objects of each pool, under each of them.
         self.pools: dict[Value, frozenset[Value]] = {}
@@ -111,7 +109,7 @@ class _Pools:
         ops = self.function.body.walk()
         depth = max((op.result.type.depth for op in self.makers), default=0)
         accesses = {(op, each): self.analysis.objects(each) for op in ops for each in _indirect_pointers(op)}
-        for value in [each for op in ops for each in _defined(op)]:
+        for value in [each for op in ops for each in op.defined_values()]:
             value.retype(_lowered(value.type))
         slots: dict[frozenset[Value], list[_Slots]] = {}
         for pool in [self.pools[_object(op)] for op in self.makers]:
@@ -234,10 +232,6 @@ class _Pools:
         op.replace_with(*(copy(slots[0], handle) if [each.length for each in slots] == [1] else choose(slots)))
 
 
-def _defined(op: Op) -> list[Value]:
-    return [*op.outputs, *(param for block in op.blocks for param in block.params)]
-
-
 def _object(maker: Op) -> Value:
     return maker.result if isinstance(maker, heap.AllocOp) else maker.args[0]
 
@@ -251,11 +245,8 @@ def _is_table(each: Value) -> bool:
 
 def _indirect_pointers(op: Op) -> list[Value]:
     """The operands by which it uses memory through a reference."""
-    found = (
-        []
-        if isinstance(op, loom.AccessOp)
-        else [each for each in op.args if isinstance(loom.root_of(each).op, heap.DerefOp)]
-    )
+    args = () if isinstance(op, loom.AccessOp) else op.args
+    found = [each for each in args if isinstance(loom.root_of(each).op, heap.DerefOp)]
     if len(found) > 1:
         raise CompileError(f"{op.name} can take only one pointer into a list", op.span)
     return found

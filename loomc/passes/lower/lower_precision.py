@@ -69,9 +69,9 @@ def _unpack_i4(b: Builder, type_: Type, word: Value) -> Value:
 
 def _dot_i4(b: Builder, type_: Type, x: Value, y: Value) -> Value:
     """A nibble in the top half of a byte is 16 times its value, sign and all."""
-    even, odd = (
-        b.op(bitwise.Dot4I8, *(b.op(And, b.op(Shl, word, shift), 0xF0F0F0F0) for word in (x, y))) for shift in (4, 0)
-    )
+
+    nibbles = ([b.op(And, b.op(Shl, word, shift), 0xF0F0F0F0) for word in (x, y)] for shift in (4, 0))
+    even, odd = (b.op(bitwise.Dot4I8, *pair) for pair in nibbles)
     return b.op(Shr, b.op(Add, even, odd), b.number(U32, 8))
 
 

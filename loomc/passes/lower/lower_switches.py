@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
@@ -11,7 +10,6 @@ from loomc.ir.core import Block, Op, types_of
 from loomc.passes.support.base import FunctionPass
 
 
-@dataclass(frozen=True)
 class LowerSwitchesPass(FunctionPass):
     """Replaces a switch that holds a `break` with a balanced tree of `if`s. Results do not change.
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.dialects import arith, loom
 from loomc.ir.core import Op
 from loomc.ir.types import BOOL
@@ -15,7 +13,6 @@ from loomc.passes.support.interface import add_immediate
 _INDEPENDENT = ("global_invocation_id", "workgroup_id")
 
 
-@dataclass(frozen=True)
 class TrimWorkgroupsPass(FunctionPass):
     """Makes the invocations past the last that a launch asks for return at once, in a kernel that is `trimmable` and
     has no use for whole workgroups: no barriers, workgroup memory or subgroup ops, and no builtins but the ids of the
@@ -45,4 +42,4 @@ class TrimWorkgroupsPass(FunctionPass):
 def _cooperates(op: Op) -> bool:
     if isinstance(op, loom.BuiltinOp):
         return op.builtin not in _INDEPENDENT
-    return op.convergent or any(loom.pointer_type(each).space == "workgroup" for each in op.pointers())
+    return op.convergent or any(loom.space_of(each) == "workgroup" for each in op.pointers())

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
 from loomc.ir.core import Block, Op, Value
 from loomc.ir.types import BOOL, U32
 from loomc.passes.canonical.cse import CsePass
-from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.checks import has_checks, is_required
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.passes.support.regions import remove_unused
-from loomc.passes.support.remarks import remark
 from loomc.support.stack import recursive
 
 
-@dataclass(frozen=True)
 class ElideChecksPass(FunctionPass):
     """Replaces a `wrap_index` whose index is never negative by that index. Removes a `require` whose operand follows
     from the ranges of integers and the branches on the way to it, or that an earlier one has tested already.

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.analysis.affine import offset_by
 from loomc.dialects import arith, loom
 from loomc.ir.core import Value
@@ -15,7 +13,6 @@ from loomc.passes.support.folding import FoldingBuilder
 _DEPTH = 4
 
 
-@dataclass(frozen=True)
 class ExposeOffsetsPass(FunctionPass):
     """Rewrites an index such as `row + u32(k + 1)` as `(row + u32(k)) + 1`, which unsigned arithmetic is kept as
     anyway. Neighbouring accesses then share one address, after `cse`.
@@ -27,10 +24,9 @@ class ExposeOffsetsPass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         b = FoldingBuilder(function)
-        for op in function.body.walk():
-            if isinstance(op, loom.AccessOp):
-                b.before(op)
-                op.set_args([op.args[0], _exposed(b, op.args[1], _DEPTH)])
+        for op in function.body.find(loom.AccessOp):
+            b.before(op)
+            op.set_args([op.args[0], _exposed(b, op.args[1], _DEPTH)])
 
 
 def _exposed(b: FoldingBuilder, index: Value, depth: int) -> Value:

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Neg
 from loomc.ir.core import Op, Value
-from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import FoldingBuilder, number_of
-from loomc.passes.support.remarks import remark
 
 _STEPS = (Neg, loom.ExtractOp)
 
 
-@dataclass(frozen=True)
 class FuseFmaPass(FunctionPass):
     """Turns `a * b + c`, `a * b - c` and `c - a * b` into `fma`, where the product is only ever added and neither op
     is exact. It may be negated or taken from a vector on the way. Drivers are told to fuse nothing themselves.
@@ -42,11 +38,10 @@ def _fuse(b: FoldingBuilder, op: Op, products: set[Op]) -> None:
     b.before(op)
     (x, y), addend = chains[side][-1].args, op.args[1 - side]
     for step in chains[side][-2::-1]:
-        x, y = (
-            (b.extract(x, step.index), b.extract(y, step.index))
-            if isinstance(step, loom.ExtractOp)
-            else (x, b.op(Neg, y))
-        )
+        if isinstance(step, loom.ExtractOp):
+            x, y = b.extract(x, step.index), b.extract(y, step.index)
+        else:
+            y = b.op(Neg, y)
     if isinstance(op, arith.Sub):
         y, addend = (b.op(Neg, y), addend) if side else (y, b.op(Neg, addend))
     op.replace_with(b.op(arith.Fma, x, y, addend))

@@ -10,10 +10,9 @@ from loomc.analysis.aliasing import AliasAnalysis
 from loomc.dialects import arith, loom
 from loomc.ir.core import Op, Terminator, Value
 from loomc.ir.types import U32
-from loomc.passes.support.base import TunedPass
+from loomc.passes.support.base import TunedPass, remark
 from loomc.passes.support.folding import CseBuilder
 from loomc.passes.support.regions import loops_in
-from loomc.passes.support.remarks import remark
 
 _FREE = (loom.AccessOp, loom.ExtractOp, loom.ConstructOp)
 
@@ -67,10 +66,8 @@ class LicmPass(TunedPass):
                 moving.add(op)
         held = sum(pressure.words(op.result) for op in moving if not moving.issuperset(op.result.users()))
         if held > room:
-            remark(
-                loop, f"{len(moving)} invariant ops stay: they would take {held} registers, and {max(room, 0)} are free"
-            )
-            return
+            reason = f"they would take {held} registers, and {max(room, 0)} are free"
+            return remark(loop, f"{len(moving)} invariant ops stay: {reason}")
         if moving:
             remark(loop, f"moved {len(moving)} ops out of the loop")
             loop.block.take([op for op in fixed if op in moving], loop)

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import product, starmap
 
 from loomc.analysis.aliasing import AliasAnalysis, written_globals
 from loomc.dialects import loom
 from loomc.ir.core import Block, Op, Value
-from loomc.passes.support.base import FunctionPass
-from loomc.passes.support.remarks import remark
+from loomc.passes.support.base import FunctionPass, remark
 from loomc.support.stack import recursive
 
 #: With more loads or writes than this at stake, they are taken to alias.
 _MOST_COMPARED = 128
 
 
-@dataclass(frozen=True)
 class MarkReadOnlyPass(FunctionPass):
     """Lists in a kernel's `read_only` the group and binding of each storage buffer that it does not write, if the
     driver may then cache and reorder its loads even when another binding is the same buffer. That holds if no load
@@ -28,7 +25,7 @@ class MarkReadOnlyPass(FunctionPass):
     name = "mark-read-only"
 
     def run(self, function: loom.FuncOp) -> None:
-        buffers = [each for each in function.args if loom.pointer_type(each).space == "storage"]
+        buffers = [each for each in function.args if loom.space_of(each) == "storage"]
         if not buffers:
             return
         ops = function.body.walk()
@@ -40,7 +37,7 @@ class MarkReadOnlyPass(FunctionPass):
 
 
 def _in_storage(pointers: list[Value]) -> list[Value]:
-    return [each for each in pointers if loom.pointer_type(each).space == "storage"]
+    return [each for each in pointers if loom.space_of(each) == "storage"]
 
 
 def _writes_storage(op: Op) -> bool:
@@ -72,9 +69,8 @@ class _Hazards:
             if op.opaque or repeats:
                 self.anywhere, self.stale, self.fresh = True, self.stale | self.fresh, {}
             elif _writes_storage(op):
-                for load in [
-                    each for each in self.fresh if len(self.fresh) > _MOST_COMPARED or self.conflict(each, op)
-                ]:
+                too_many = len(self.fresh) > _MOST_COMPARED
+                for load in [each for each in self.fresh if too_many or self.conflict(each, op)]:
                     self.stale[load] = self.fresh.pop(load)
                 self.writes.append(op)
             # An atomic in workgroup memory may signal a write to a buffer too.

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.analysis.aliasing import AliasAnalysis
 from loomc.analysis.neighbours import Group, groups_in, indices_at_anchor, vectors_in
-from loomc.analysis.ranges import RangeAnalysis
+from loomc.analysis.ranges import RangeAnalysis, Unproven
 from loomc.dialects import arith, loom
 from loomc.ir.core import Op, Value, types_of
 from loomc.ir.types import BOOL
-from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import CseBuilder
 from loomc.passes.support.lengths import Lengths, families
 from loomc.passes.support.regions import all_blocks, can_nest
-from loomc.passes.support.remarks import remark
 
 
-@dataclass(frozen=True)
 class MergeChecksPass(FunctionPass):
     """Gathers loads, or stores, at constant distances from each other under one test that all are in bounds. The
     other side of that branch repeats them, for `check-bounds` to guard one by one.
@@ -29,13 +25,9 @@ class MergeChecksPass(FunctionPass):
     name = "merge-checks"
 
     def run(self, function: loom.FuncOp) -> None:
-        aliases = AliasAnalysis(function, function.body.walk())
-        groups = [
-            group
-            for block in all_blocks(function)
-            for group in groups_in(block, aliases)
-            if vectors_in(group, aliases) and can_nest(group.anchor, 2)
-        ]
+        aliases = AliasAnalysis(function)
+        found = (group for block in all_blocks(function) for group in groups_in(block, aliases))
+        groups = [group for group in found if vectors_in(group, aliases) and can_nest(group.anchor, 2)]
         if not groups:
             return
         unproven = RangeAnalysis(function).survey()
@@ -43,13 +35,13 @@ class MergeChecksPass(FunctionPass):
         for group in groups:
             if any(unproven[member] for member in group.members):
                 merger.merge(group)
-        # Until now, the sums that have been worked out could name the results of these.
+        # Until now, the affine expressions that have been worked out could name the results of these.
         for old, new in merger.replaced:
             old.replace_with(*new)
 
 
 class _Merger:
-    def __init__(self, function: loom.FuncOp, aliases: AliasAnalysis, unproven: dict[Op, list[loom.AccessOp]]) -> None:
+    def __init__(self, function: loom.FuncOp, aliases: AliasAnalysis, unproven: Unproven) -> None:
         self.b = CseBuilder(function)
         self.aliases, self.unproven, self.lengths = aliases, unproven, Lengths(self.b)
         self.replaced: list[tuple[Op, list[Value]]] = []

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loomc.analysis import pressure
 from loomc.analysis.affine import offset_by, signed
 from loomc.analysis.code_size import size_of
 from loomc.analysis.induction import ExitTest, InductionAnalysis
-from loomc.analysis.ranges import RangeAnalysis
+from loomc.analysis.ranges import RangeAnalysis, Unproven
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, And, Div, Lt, Min, Select, Sub
 from loomc.ir.core import Block, Op, Terminator, Value, types_of
 from loomc.ir.types import U32
-from loomc.passes.support.base import TunedPass
+from loomc.passes.support.base import TunedPass, remark
 from loomc.passes.support.folding import CseBuilder, FoldingCloner
 from loomc.passes.support.lengths import Lengths, families, near
 from loomc.passes.support.preheader import Preheader
 from loomc.passes.support.regions import can_nest
-from loomc.passes.support.remarks import remark
 
 #: The loads of one unrolled iteration may fill this many registers.
 _LOADED_WORDS = 32
@@ -90,7 +89,7 @@ class PartialUnrollPass(TunedPass):
 
     def _factor(self, induction: InductionAnalysis, ops: list[Op], registers: int, room: int) -> int:
         loop = induction.loop
-        loads = [op for op in ops if isinstance(op, loom.LoadOp) and loom.pointer_type(op.args[0]).space != "function"]
+        loads = [op for op in ops if isinstance(op, loom.LoadOp) and loom.space_of(op.args[0]) != "function"]
         loaded = sum(pressure.words(op.result) for op in loads)
         if not loaded or induction.trip_count(_SHORT, 0):
             remark(loop, f"not unrolled: {'it is short, and drivers see that' if loaded else 'it loads nothing'}")
@@ -115,12 +114,7 @@ class _MainLoop:
     """The unrolled loop that goes before a counted one, which is left to do the remainder."""
 
     def __init__(
-        self,
-        b: CseBuilder,
-        induction: InductionAnalysis,
-        test: ExitTest,
-        lengths: Lengths,
-        unproven: Mapping[Op, list[loom.AccessOp]],
+        self, b: CseBuilder, induction: InductionAnalysis, test: ExitTest, lengths: Lengths, unproven: Unproven
     ) -> None:
         self.b, self.induction, self.test, self.lengths, self.loop = b, induction, test, lengths, induction.loop
         body = self.loop.body

@@ -14,10 +14,9 @@ from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir.core import Block, Op, Value
 from loomc.ir.types import BOOL
-from loomc.passes.support.base import TunedPass
+from loomc.passes.support.base import TunedPass, remark
 from loomc.passes.support.folding import FoldingBuilder, FoldingCloner
 from loomc.passes.support.regions import backward_slice, can_nest, loops_in
-from loomc.passes.support.remarks import remark
 
 #: The analysis gives up on longer chains of parameters, and of conditions.
 _MOST_SWEEPS, _MOST_CONDITIONS = 4, 8

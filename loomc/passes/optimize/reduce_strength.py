@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.analysis import pressure
 from loomc.analysis.induction import InductionAnalysis
 from loomc.dialects import arith, loom
-from loomc.passes.support.base import TunedPass
+from loomc.passes.support.base import TunedPass, remark
 from loomc.passes.support.folding import CseBuilder
 from loomc.passes.support.preheader import Preheader
-from loomc.passes.support.remarks import remark
 
 
-@dataclass(frozen=True)
 class ReduceStrengthPass(TunedPass):
     """Gives the product of an induction variable and an invariant, such as `k * columns`, an induction variable of its
     own, while there are registers. A product with a constant stays, since it folds into addresses.

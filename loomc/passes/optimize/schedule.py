@@ -11,8 +11,8 @@ from loomc.analysis.aliasing import AliasAnalysis, AliasClass, reads_buffer
 from loomc.dialects import arith, loom
 from loomc.ir.core import Block, Op, Value
 from loomc.ir.types import F64
-from loomc.passes.support.base import TunedPass
-from loomc.passes.support.remarks import remark
+from loomc.passes.support.base import TunedPass, remark
+from loomc.passes.support.regions import is_movable
 from loomc.support.stack import recursive
 from loomc.support.targets import Latencies
 
@@ -62,12 +62,12 @@ def _loads(region: list[Op]) -> int:
     return sum(any(map(reads_buffer, _contents(op))) for op in region if not op.pure)
 
 
-def _is_movable(op: Op, depth: int = 3) -> bool:
+def _moves_whole(op: Op, depth: int = 3) -> bool:
     """A shallow branch that only computes and accesses memory moves as a whole."""
     if isinstance(op, loom.IfOp):
         inner = (each for block in op.blocks for each in block.contents())
-        return depth > 0 and all(isinstance(each, loom.YieldOp) or _is_movable(each, depth - 1) for each in inner)
-    return (op.pure and not isinstance(op, loom.ConstantOp)) or (op.accesses_memory and not op.convergent)
+        return depth > 0 and all(isinstance(each, loom.YieldOp) or _moves_whole(each, depth - 1) for each in inner)
+    return is_movable(op)
 
 
 @recursive
@@ -75,16 +75,14 @@ def _regions(block: Block) -> list[tuple[list[Op], Op]]:
     """The scheduling regions, which are runs of movable ops, in program order, each with the op that ends it."""
     found, run = [], []
     for op in block.contents():
-        movable = _is_movable(op)
-        if movable:
+        if _moves_whole(op):
             run.append(op)
         else:
             found.append((run, op))
             run = []
         # The other side of a merged check runs only at the end of a buffer.
-        merged = isinstance(op, loom.IfOp) and any(
-            isinstance(each, loom.AccessOp) and each.inbounds for each in op.blocks[0].contents()
-        )
+        taken = op.blocks[0].contents() if isinstance(op, loom.IfOp) else []
+        merged = any(isinstance(each, loom.AccessOp) and each.inbounds for each in taken)
         for inner in op.blocks[: 1 if merged else None]:
             found += _regions(inner)
     return found
@@ -95,7 +93,7 @@ def _latency(op: Op, latencies: Latencies) -> int:
         return max(_latency(each, latencies) for each in op.nested_ops() if not each.blocks)
     if pointers := op.pointers():
         by_space = {"storage": latencies.memory, "workgroup": latencies.workgroup}
-        return by_space.get(loom.pointer_type(pointers[0]).space, latencies.arithmetic) if op.outputs else 1
+        return by_space.get(loom.space_of(pointers[0]), latencies.arithmetic) if op.outputs else 1
     if type(op) in _FREE or not op.outputs:
         return 0
     if type(op) in _SPECIAL:

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.analysis.affine import AffineAnalysis, is_word
 from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir.core import Op, Value
 from loomc.ir.types import BOOL, I32, U32
-from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.division import quotient, remainder
 from loomc.passes.support.folding import FoldingBuilder
-from loomc.passes.support.remarks import remark
 
 _DIVISIONS = (arith.Div, arith.Rem, arith.Shr, arith.And)
 _ORDERS = (arith.Lt, arith.Le, arith.Min, arith.Max)
 
 
-@dataclass(frozen=True)
 class SimplifyRangesPass(FunctionPass):
     """Decides comparisons, `min` and `max`; makes division unsigned where it can be; and takes the multiples of a
     constant divisor out of a quotient or remainder, so that `(lane + 256) / 8` lies 32 past `lane / 8`.

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from loomc.analysis import pressure
 from loomc.dialects import arith, loom
 from loomc.ir.core import Block, Op
-from loomc.passes.support.base import TunedPass
-from loomc.passes.support.remarks import remark
+from loomc.passes.support.base import TunedPass, remark
 
 _CHEAP = (arith.Add, arith.Sub, arith.Mul, arith.Shl, arith.Shr, arith.And, arith.Or, arith.Xor, arith.Convert)
 #: A value is worth making again only for a use this many ops after the last.

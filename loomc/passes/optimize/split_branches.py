@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.analysis.aliasing import reads_buffer
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
 from loomc.ir.core import Block, Op, Terminator, Value
-from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.regions import all_blocks, backward_slice
-from loomc.passes.support.remarks import remark
 
 #: The ops that lead to the loads now run whether or not the branch is taken, so they must be few.
 _MOST_SPECULATED = 12
 
 
-@dataclass(frozen=True)
 class SplitBranchesPass(FunctionPass):
     """Where several `if`s in a row each load from a buffer and then use the value, as the copies of an edge test do,
     each waits for its load before the next starts. This splits them in two, so that `schedule` can put the loads first.

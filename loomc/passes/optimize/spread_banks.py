@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from loomc.analysis.affine import AffineAnalysis, AffineExpr, combine
 from loomc.analysis.banks import PLAIN, Lanes, Layout, Traffic
@@ -12,11 +11,10 @@ from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir.core import Op, Value
 from loomc.ir.types import Array, Type, array, round_up
-from loomc.passes.support.base import TunedPass
+from loomc.passes.support.base import TunedPass, remark
 from loomc.passes.support.division import quotient, remainder
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.passes.support.regions import remove_unused
-from loomc.passes.support.remarks import remark
 
 #: What devices offer a workgroup. Padding never takes a kernel from below one of these to above it.
 _CAPACITIES = (16 << 10, 32 << 10, 48 << 10, 64 << 10)
@@ -24,7 +22,6 @@ _CAPACITIES = (16 << 10, 32 << 10, 48 << 10, 64 << 10)
 _LEAST_GAIN = 0.1
 
 
-@dataclass(frozen=True)
 class SpreadBanksPass(TunedPass):
     """Works out the addresses of the first subgroup, and pads the rows of a workgroup array if that spreads its
     accesses over the banks. Where padding would need too much memory, it swizzles the indices instead. Where an
@@ -44,7 +41,7 @@ class SpreadBanksPass(TunedPass):
             for pointer in op.pointers() if op.accesses_memory else ():
                 accesses.get(loom.root_of(pointer), []).append(op)
         # Whatever their order, each starts within 16 bytes of the last one's end.
-        used = sum(round_up(loom.pointer_type(each).pointee.size, 16) for each in variables)
+        used = sum(round_up(loom.pointee_of(each).size, 16) for each in variables)
         room = next((each for each in _CAPACITIES if each >= used), used) - used
         lanes = Lanes(function, self.machine)
         chosen: dict[Value, tuple[Value, Layout]] = {}
@@ -54,20 +51,19 @@ class SpreadBanksPass(TunedPass):
                 continue
             indices = [(op, _flat(op, counts, lanes.affine)) for op in ops]
             traffic = Traffic(indices, counts, array(element).stride, lanes)
-            assert variable.op is not None
-            if layout := _best(variable.op, traffic, room):
+            if layout := _best(old := loom.global_of(variable), traffic, room):
                 held = loom.pointer_type(variable)
                 spread = held.to(array(element, layout.length(math.prod(counts))))
                 room -= round_up(spread.pointee.size, 16) - round_up(held.pointee.size, 16)
-                made = loom.GlobalOp((), (spread,), variable.op.props, (), variable.op.span)
-                variable.op.block.insert(made, variable.op)
+                made = loom.GlobalOp((), (spread,), old.props, (), old.span)
+                old.block.insert(made, old)
                 chosen[variable] = made.result, layout
         if chosen:
             _rewrite(function, chosen)
 
 
 def _dimensions(variable: Value) -> tuple[list[int], Type]:
-    counts, held = [], loom.pointer_type(variable).pointee
+    counts, held = [], loom.pointee_of(variable)
     while isinstance(held, Array):
         counts.append(held.count)
         held = held.element

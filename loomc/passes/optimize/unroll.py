@@ -12,10 +12,9 @@ from loomc.dialects import loom
 from loomc.ir.core import Block, Op, Terminator, Value, types_of
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support import regions
-from loomc.passes.support.base import TunedPass
+from loomc.passes.support.base import TunedPass, remark
 from loomc.passes.support.checks import is_check
 from loomc.passes.support.folding import CseBuilder, FoldingCloner
-from loomc.passes.support.remarks import remark
 from loomc.support import limits
 from loomc.support.stack import recursive
 
@@ -165,7 +164,7 @@ def _estimate(loop: loom.LoopOp, ops: list[Op]) -> tuple[int, int]:
 
 def _reads_tile(ops: list[Op]) -> bool:
     """Whether straight-line code reads workgroup memory, and touches no other that is shared."""
-    spaces = {(type(op), loom.pointer_type(each).space) for op in ops for each in op.pointers()}
+    spaces = {(type(op), loom.space_of(each)) for op in ops for each in op.pointers()}
     straight = sum(bool(op.blocks) or op.convergence_scope() == "workgroup" for op in ops) == 1
     return straight and {each for each in spaces if each[1] in ("storage", "workgroup")} == {(loom.LoadOp, "workgroup")}
 
@@ -179,7 +178,7 @@ def _shares_loads(loop: loom.LoopOp, ops: list[Op]) -> bool:
     for op in ops:
         if op.blocks or not changing.isdisjoint(op.args):
             changing.update(op.outputs, *(block.params for block in op.blocks))
-        if any(loom.pointer_type(each).space == "storage" for each in op.pointers()):
+        if any(loom.space_of(each) == "storage" for each in op.pointers()):
             if not isinstance(op, loom.LoadOp):
                 return False
             loads += 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from loomc.analysis.affine import offset_by, signed
 from loomc.analysis.aliasing import AliasAnalysis
@@ -12,13 +11,11 @@ from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir.core import Op, Value
 from loomc.ir.types import U32, Sequential, Type, array, scalar_of, vector, with_scalar
-from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import CseBuilder
 from loomc.passes.support.regions import all_blocks
-from loomc.passes.support.remarks import remark
 
 
-@dataclass(frozen=True)
 class VectorizePass(FunctionPass):
     """Turns accesses to a storage buffer that fill an aligned 8 or 16 bytes into one access, through a view of the
     buffer as an array of vectors.
@@ -30,7 +27,7 @@ class VectorizePass(FunctionPass):
     name = "vectorize"
 
     def run(self, function: loom.FuncOp) -> None:
-        aliases, b, views = AliasAnalysis(function, function.body.walk()), CseBuilder(function), _Views(function)
+        aliases, b, views = AliasAnalysis(function), CseBuilder(function), _Views(function)
         replaced: list[tuple[Op, list[Value]]] = []
         for block in all_blocks(function):
             for group in groups_in(block, aliases):
@@ -61,7 +58,7 @@ def _position(b: Builder, group: Group, member: Op, width: int, aliases: AliasAn
     """A member's offset, in units of `width` bytes. It is in bounds, so nothing wraps."""
     scaled, fixed = [], 0
     for step, index in zip(loom.path_of(member.args[0]), indices_at_anchor(b, group, member, aliases), strict=True):
-        whole = loom.pointer_type(step.args[0]).pointee
+        whole = loom.pointee_of(step.args[0])
         if index.constant is None and isinstance(whole, Sequential):
             scaled.append((index, whole.stride))
         else:
@@ -92,11 +89,10 @@ def _join(
             firsts[width] = _position(b, group, run[0], width, aliases), address.offset.constant
         position, offset = firsts[width]
         index = offset_by(b, position, signed(address.offset.constant - offset) // width)
-        view = views.of(address.root, type_)
-        pointer = b.access(view, index, inbounds=True)
+        pointer = b.access(views.of(address.root, type_), index, inbounds=True)
         if isinstance(run[0], loom.StoreOp):
             values = [b.op(arith.Bitcast, each.args[1], to=with_scalar(held_by(each), scalar)) for each in run]
-            b.store(pointer, b.construct(type_, [x for v in values for x in (b.parts(v) if v.type.count else [v])]))
+            b.store(pointer, b.construct(type_, [x for v in values for x in b.parts(v) or [v]]))
             replaced += [(each, []) for each in run]
         else:
             loaded.append((run, b.load(pointer)))

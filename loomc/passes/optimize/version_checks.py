@@ -16,13 +16,12 @@ from loomc.ir.types import BOOL, U32, scalar_of
 from loomc.passes.canonical.cse import CsePass
 from loomc.passes.canonical.dce import DcePass
 from loomc.passes.optimize.elide_checks import ElideChecksPass
-from loomc.passes.support.base import FunctionPass
+from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.checks import has_checks, is_check
 from loomc.passes.support.folding import FoldingBuilder, FoldingCloner
 from loomc.passes.support.lengths import Family, families, near
 from loomc.passes.support.preheader import Preheader
-from loomc.passes.support.regions import backward_slice, can_nest
-from loomc.passes.support.remarks import remark
+from loomc.passes.support.regions import backward_slice, can_nest, is_movable
 from loomc.support.stack import recursive
 
 #: Straight-line code is copied if some of its indices are neighbours, or if that saves this many ops of checks.
@@ -104,7 +103,7 @@ class _Assuming(FoldingCloner):
 
     def _is_inbounds(self, access: Op) -> bool:
         array, index = access.args
-        count = loom.pointer_type(array).pointee.count
+        count = loom.pointee_of(array).count
         return any(
             length.constant == count if count else isinstance(length.op, loom.LengthOp) and length.op.args[0] is array
             for length in self._below.get(index, ())
@@ -135,19 +134,16 @@ class _Versioner:
         body = loop.body.contents()
         # What is computed before the loop can be tested there too.
         earlier = [op.args[0].op for op in body if isinstance(op, loom.RequireOp) and op.args[0].op not in body]
-        assumptions = [
-            each
-            for each in _assumptions([*filter(None, earlier), *body])
-            if induction.is_regular(each.subscript) and each.length not in induction.varying
-        ]
+        wanted = _assumptions([*filter(None, earlier), *body])
+        regular = [each for each in wanted if induction.is_regular(each.subscript)]
+        assumptions = [each for each in regular if each.length not in induction.varying]
         if not assumptions:
             return loop
         self.room -= len(ops)
         remark(loop, f"one test before the loop stands for {len(assumptions)} ops of checks")
         b.before(loop)
-        branch = self.fork(
-            _within_throughout(b, induction, test, assumptions), [loop], loop.outputs, assumptions, marks=False
-        )
+        holds = _always_inbounds(b, induction, test, _families(assumptions, induction.affine))
+        branch = self.fork(holds, [loop], loop.outputs, assumptions, marks=False)
         loop.keep_rolled()
         loop.fallback = True
         return next(op for op in branch.blocks[0].contents() if isinstance(op, loom.LoopOp))
@@ -208,9 +204,7 @@ def _is_straight(op: Op) -> bool:
     if isinstance(op, loom.BranchOp):
         inner = (each for block in op.blocks for each in block.contents())
         return all(isinstance(each, loom.YieldOp) or _is_straight(each) for each in inner)
-    return (
-        (op.pure and not isinstance(op, loom.ConstantOp)) or (op.accesses_memory and not op.convergent) or is_check(op)
-    )
+    return is_movable(op) or is_check(op)
 
 
 def _runs(block: Block) -> list[list[Op]]:
@@ -254,11 +248,8 @@ def _families(assumptions: Sequence[_Assumption], affine: AffineAnalysis) -> lis
     return families(((each.length, each.subscript) for each in assumptions), affine, near)
 
 
-def _within_throughout(
-    b: FoldingBuilder, induction: InductionAnalysis, test: ExitTest, assumptions: Sequence[_Assumption]
-) -> Value:
-    """Whether the assumptions hold in every iteration of a loop, as a value before it."""
-    found = _families(assumptions, induction.affine)
+def _always_inbounds(b: FoldingBuilder, induction: InductionAnalysis, test: ExitTest, found: list[Family]) -> Value:
+    """Whether some families of indices are in bounds in every iteration of a loop, as a value before it."""
     preheader = Preheader(b, induction, [test.small, test.large, *(value for each in found for value in each[:2])])
     small, large = (b.convert(preheader.first(each), U32) for each in (test.small, test.large))
     distance = b.op(Sub, b.op(Sub, large, small), test.gap)

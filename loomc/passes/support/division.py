@@ -1,4 +1,4 @@
-"""Divides by a constant: a sum term by term, or a bounded number by multiplying."""
+"""Divides by a constant: an affine expression term by term, or a bounded number by multiplying."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from loomc.ir.types import U32
 
 
 def _interval(total: AffineExpr, ranges: RangeAnalysis) -> Interval:
-    """Of the sum in whole numbers, which do not wrap."""
+    """Of the expression in whole numbers, which do not wrap."""
     ends = [sorted(factor * end for end in ranges.of(value)) for value, factor in total.factors.items()]
     return total.constant + sum(low for low, _ in ends), total.constant + sum(high for _, high in ends)
 
 
 def _split(total: AffineExpr, divisor: int) -> tuple[AffineExpr, AffineExpr]:
-    """`whole` and `rest`, where the sum is `whole * divisor + rest`."""
+    """`whole` and `rest`, where the expression is `whole * divisor + rest`."""
     whole = {value: factor // divisor for value, factor in total.factors.items() if factor % divisor == 0}
     rest = {value: factor for value, factor in total.factors.items() if value not in whole}
     return AffineExpr(whole, total.constant // divisor), AffineExpr(rest, total.constant % divisor)
@@ -28,7 +28,7 @@ def _is_exact(ranges: RangeAnalysis, *totals: AffineExpr) -> bool:
 
 
 def quotient(b: Builder, total: AffineExpr, divisor: int, ranges: RangeAnalysis) -> Value | None:
-    """An unsigned sum over a constant, if there is a simpler way to that than dividing it."""
+    """An unsigned expression over a constant, if there is a simpler way to that than dividing it."""
     whole, rest = _split(total, divisor)
     if not _is_exact(ranges, total, rest):
         return None

@@ -20,8 +20,8 @@ def add_immediate(b: Builder, name: str) -> Value:
     the name and the offset of each such u32 in its `words`, since later passes may retype the struct.
     """
     kernel = b.function
-    old = next((each for each in kernel.args if loom.pointer_type(each).space == "immediate"), None)
-    held = old and loom.pointer_type(old).pointee
+    old = next((each for each in kernel.args if loom.space_of(each) == "immediate"), None)
+    held = old and loom.pointee_of(old)
     is_extended = isinstance(held, Struct) and held.title == loom.LAUNCH
     if isinstance(held, Struct) and is_extended:
         fields = [Field(each.name, each.type) for each in held.members]

@@ -19,13 +19,13 @@ class Lengths:
 
     def of(self, array: Value) -> Value:
         """The length of the array that a pointer points to. A buffer's is read once, at the top."""
-        b, count = self._b, loom.pointer_type(array).pointee.count
+        b, count = self._b, loom.pointee_of(array).count
         if count:
             return b.constant(U32, count)
         root = loom.root_of(array)
         if root not in self._known:
             with b.at_top():
-                held = loom.pointer_type(root).pointee
+                held = loom.pointee_of(root)
                 # `pure` might find an equal op further down, which is not visible from here.
                 if array is not root:
                     array = b.add(loom.AccessOp, (root, b.constant(U32, held.count - 1)), (array.type,)).result

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
@@ -22,19 +21,14 @@ from loomc.passes.canonical.simplify import SimplifyPass
 from loomc.passes.canonical.split_aggregates import SplitAggregatesPass
 from loomc.passes.lower.lower_precision import LowerPrecisionPass, round_f16
 from loomc.passes.optimize.unroll import UnrollPass
-from loomc.passes.support.base import PassContext
+from loomc.passes.support.base import PassContext, ReadWgsl
 from loomc.support.diagnostics import Source
 from loomc.support.sources import read_source
 
 _TO_REGISTERS = (SplitAggregatesPass(), BuildSsaPass())
+_UNROLL = UnrollPass(budget=64, gainful_budget=256)
 #: None of these changes a function's arithmetic, on which its error analysis rests.
-_PREPARATION: tuple[ModulePass, ...] = (
-    MarkExactPass(),
-    *_TO_REGISTERS,
-    UnrollPass(budget=64, gainful_budget=256),
-    *_TO_REGISTERS,
-)
-_PREPARATION += (SimplifyPass(), DcePass())
+_PREPARATION = (MarkExactPass(), *_TO_REGISTERS, _UNROLL, *_TO_REGISTERS, SimplifyPass(), DcePass())
 
 _read = cache(read_source)
 
@@ -94,13 +88,7 @@ class Library:
 
 
 @lru_cache(64)
-def _compile(
-    read_wgsl: Callable[[Source, Sequence[Source]], ModuleOp],
-    prefix: str,
-    files: tuple[Path, ...],
-    root: str,
-    fuses: bool,
-) -> ModuleOp:
+def _compile(read_wgsl: ReadWgsl, prefix: str, files: tuple[Path, ...], root: str, fuses: bool) -> ModuleOp:
     library = read_wgsl(Source("library", root), [*map(_read, files)])
     loom.kernels(library)[0].remove()
     for function in loom.functions(library):

@@ -20,9 +20,8 @@ class Preheader:
         loop = induction.loop
         self._cloner = FoldingCloner(b)
         self._cloner.bind(loop.body.params, loop.args)
-        ops = backward_slice(
-            [*values, *(each for step in induction.steps.values() for each in step.factors)], induction.ops
-        )
+        factors = (each for step in induction.steps.values() for each in step.factors)
+        ops = backward_slice([*values, *factors], induction.ops)
         self._cloner.run(ops)
         self._zero = b.zero(U32)
         self._strides: dict[Value, Value] = {}

@@ -22,6 +22,11 @@ def loops_in(ops: Iterable[Op]) -> list[loom.LoopOp]:
     return [op for op in ops if isinstance(op, loom.LoopOp)]
 
 
+def is_movable(op: Op) -> bool:
+    """Whether it only computes or accesses memory. Constants stay at the top of their function."""
+    return (op.pure and not isinstance(op, loom.ConstantOp)) or (op.accesses_memory and not op.convergent)
+
+
 def backward_slice(values: Iterable[Value], ops: list[Op]) -> list[Op]:
     """Those of a list of ops, in order, that some values are computed from."""
     needed, found = set(values), []

@@ -76,7 +76,7 @@ def load(b: Builder, place: Value, type_: Type) -> Value:
 
 def store(b: Builder, place: Value, value: Value) -> None:
     if _is_whole(place, value.type):
-        b.store(place, recast(b, value, loom.pointer_type(place).pointee))
+        b.store(place, recast(b, value, loom.pointee_of(place)))
     else:
         for index in range(value.type.count):
             store(b, b.access(place, index), b.extract(value, index))
@@ -84,7 +84,7 @@ def store(b: Builder, place: Value, value: Value) -> None:
 
 def copy(b: Builder, target: Value, source: Value | None) -> None:
     """Copy between two places, or with no source store zeros, in code that does not grow with their arrays."""
-    held = loom.pointer_type(target).pointee
+    held = loom.pointee_of(target)
 
     def part(index: Value | int) -> None:
         copy(b, b.access(target, index), source and b.access(source, index))

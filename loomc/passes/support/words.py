@@ -39,30 +39,27 @@ def flatten(module: ModuleOp, chosen: Callable[[Pointer], bool]) -> None:
         for step in steps:
             step.remove()
     for old, new in flat.items():
-        assert old.op is not None
-        old.op.replace_with(new)
+        loom.global_of(old).replace_with(new)
 
 
 def _offset(b: Builder, pointer: Value) -> Value:
     offset = b.zero(U32)
     for step in loom.path_of(pointer):
-        whole, index = loom.pointer_type(step.args[0]).pointee, step.args[1]
-        if isinstance(whole, Sequential):
-            offset = b.op(Add, offset, b.op(arith.Mul, index, whole.stride))
-        else:
-            offset = b.op(Add, offset, whole.offset(index.constant))
+        whole, index = loom.pointee_of(step.args[0]), step.args[1]
+        part = b.op(arith.Mul, index, whole.stride) if isinstance(whole, Sequential) else whole.offset(index.constant)
+        offset = b.op(Add, offset, part)
     return offset
 
 
 def _word(b: Builder, words: Value, offset: Value) -> Value:
     """A pointer to the word that holds a byte."""
-    if loom.pointer_type(words).space == "uniform":
+    if loom.space_of(words) == "uniform":
         return b.access(b.access(words, b.op(Shr, offset, 4)), b.op(And, b.op(Shr, offset, 2), 3))
     return b.access(words, b.op(Shr, offset, 2))
 
 
 def _rewrite(b: Builder, op: Op, words: Value, offset: Value) -> None:
-    held = loom.pointer_type(op.args[0]).pointee
+    held = loom.pointee_of(op.args[0])
     if isinstance(op, loom.LoadOp):
         scalar = scalar_of(held)
         lanes = [_load(b, words, b.op(Add, offset, i * scalar.size), scalar) for i in range(held.count or 1)]
@@ -108,5 +105,6 @@ def _store_half(b: Builder, words: Value, offset: Value, half: Value) -> None:
     """Another invocation may be storing the word's other half."""
     place, shift = _word(b, words, offset), b.op(Shl, b.op(And, offset, 2), 3)
     bits = b.op(Bitcast, b.construct(_HALVES, [half, b.zero(F16)]), to=U32)
-    for operation, operand in ("and", b.op(Shr, 0xFFFF0000, shift)), ("or", b.op(Shl, bits, shift)):
-        b.atomic(operation, place, operand)
+    mask, shifted = b.op(Shr, 0xFFFF0000, shift), b.op(Shl, bits, shift)
+    b.atomic("and", place, mask)
+    b.atomic("or", place, shifted)

@@ -56,9 +56,8 @@ def _join_reciprocals(module: ModuleOp) -> None:
     """The way to a root passes its reciprocal, so `1 / sqrt(x)` needs no division."""
     for function in loom.functions(module):
         for op in function.body.find(arith.Div):
-            if not op.fp_mode and op.result.type.scalar is F64:
-                root = op.args[1].op
-                if isinstance(root, arith.Sqrt) and not root.fp_mode and number_of(op.args[0]) == 1:
-                    joined = arith.Rsqrt(root.args, [op.result.type], span=op.span)
-                    op.block.insert(joined, op)
-                    op.replace_with(joined.result)
+            root, is_reciprocal = op.args[1].op, op.result.type.scalar is F64 and number_of(op.args[0]) == 1
+            if is_reciprocal and not op.fp_mode and isinstance(root, arith.Sqrt) and not root.fp_mode:
+                joined = arith.Rsqrt(root.args, [op.result.type], span=op.span)
+                op.block.insert(joined, op)
+                op.replace_with(joined.result)

@@ -19,7 +19,7 @@ from loomc.passes.lower.inline_libraries import InlineLibrariesPass
 from loomc.passes.lower.lower_bitwise import LowerBitwisePass
 from loomc.passes.lower.lower_df64.computed import is_arithmetic
 from loomc.passes.lower.lower_df64.representation import lowered, lowered_constant, pair_of
-from loomc.passes.lower.lower_df64.rewrite import rewrite
+from loomc.passes.lower.lower_df64.rewrite import Rewriter
 from loomc.passes.support.base import PassContext
 from loomc.passes.support.library import Library
 from loomc.support.diagnostics import CompileError, Report
@@ -73,10 +73,10 @@ def _lower(ctx: Context, module: ModuleOp, fuses: bool) -> None:
     declared = {op.result: op.result.type for op in variables}
     for op in variables:
         if op.initial is not None:
-            op.initial = lowered_constant(loom.pointer_type(op.result).pointee, op.initial)
+            op.initial = lowered_constant(loom.pointee_of(op.result), op.initial)
         op.result.retype(lowered(op.result.type))
     for function in loom.functions(module):
-        rewrite(function, library, declared)
+        Rewriter(function, library, declared).run()
     if library.link(ctx, module):
         # The kernels' own ops of that dialect are lowered already, but for those that the target has.
         LowerBitwisePass(dot4=True).apply(ctx, module)

@@ -49,7 +49,6 @@ def computed(function: loom.FuncOp) -> set[Value]:
 
 def _makes_pair(op: Op) -> bool:
     if isinstance(op, loom.ConstantOp) and op.result.type.scalar is F64 and not op.result.type.is_aggregate:
-        return all(
-            sum(pair_of(each)) == each and not 0 < abs(each) < 2.0**-100 for each in constants.lanes(op.result.constant)
-        )
+        lanes = constants.lanes(op.value)
+        return all(sum(pair_of(each)) == each and not 0 < abs(each) < 2.0**-100 for each in lanes)
     return is_arithmetic(op) or (isinstance(op, arith.Convert) and all(map(is_arithmetic, op.result.users())))

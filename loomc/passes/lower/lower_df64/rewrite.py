@@ -19,19 +19,15 @@ from loomc.support.diagnostics import CompileError
 _MOVES = ("broadcast", "shuffle", "quad")
 
 
-def rewrite(function: loom.FuncOp, library: Library, declared: dict[Value, Type]) -> None:
-    """`declared` has the types that the globals had."""
-    _Rewriter(function, library, declared).run()
-
-
 def _eight_bytes_of(scalar: Scalar) -> Type:
     return scalar if scalar.size == WORDS.size else types.vector(scalar, WORDS.size // scalar.size)
 
 
-class _Rewriter(Builder):
+class Rewriter(Builder):
     """A double is in one of two forms, `WORDS` and `PAIR`. The values and types that are passed around are old ones."""
 
     def __init__(self, function: loom.FuncOp, library: Library, declared: dict[Value, Type]) -> None:
+        """`declared` has the types that the globals had."""
         self._ops, self._library, self._pairs = function.body.walk(), library, computed(function)
         self._arithmetic = set(filter(is_arithmetic, self._ops))
         #: The old type of each value that holds doubles, and the old value of each such constant.
@@ -41,7 +37,7 @@ class _Rewriter(Builder):
         self._new: dict[Value, Value] = {}
         self._converted: dict[Value, list[Value]] = {}
         for op in self._ops:
-            for value in (*op.outputs, *(param for block in op.blocks for param in block.params)):
+            for value in op.defined_values():
                 if lowered(type_ := value.type) is not type_:
                     self._declared[value] = type_
                     value.retype(lowered(type_, self.form(value)))
@@ -169,11 +165,9 @@ class _Rewriter(Builder):
             return self.call(form, f"from_{source}", [self.reinterpret(lane, WORDS) if source.bits == 64 else lane])
         if target is F64:
             single = self.convert(lane, F32)
-            return (
-                self.construct(PAIR, [single, self.zero(F32)])
-                if form is PAIR
-                else self.call(form, "from_f32", [single])
-            )
+            if form is PAIR:
+                return self.construct(PAIR, [single, self.zero(F32)])
+            return self.call(form, "from_f32", [single])
         if target.kind in "fb":
             if form is PAIR:
                 return self.convert(self.extract(lane, 0), target)

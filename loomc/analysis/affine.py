@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import constants
-from loomc.ir.core import Op, Value
-from loomc.ir.types import I32, U32
+from loomc.ir import I32, U32, Op, Value, constants
 
 #: A value with more terms than this, or deeper ones, is one term itself.
 _MOST_TERMS = 8

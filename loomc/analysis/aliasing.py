@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from loomc.analysis.affine import AffineAnalysis, AffineExpr, Terms, combine, signed
 from loomc.dialects import loom
-from loomc.ir.core import Op, Value
-from loomc.ir.types import Pointer, Sequential
+from loomc.ir import Op, Pointer, Sequential, Value
 
 #: Memory that no other class overlaps: one variable or buffer, or by its name a whole address space.
 AliasClass = Value | str

@@ -11,8 +11,7 @@ from loomc.analysis.affine import AffineAnalysis, AffineExpr
 from loomc.analysis.evaluation import FOLDABLE, fold_all
 from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import loom
-from loomc.ir import constants
-from loomc.ir.core import Op, Value
+from loomc.ir import Op, Value, constants
 from loomc.support.targets import Target
 
 _MOST_PATTERNS, _DEPTH = 12, 24

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loomc.dialects import arith
-from loomc.ir.core import Op
+from loomc.ir import Op
 
 #: About how many instructions the usual way through an accurate function takes, and through a division or a root.
 _FUNCTION, _DIVISION = 30, 8

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import ModuleOp
-
 from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.dialects import loom
-from loomc.ir.core import Op
+from loomc.ir import ModuleOp, Op
 from loomc.support.diagnostics import Note, Report
 
 _NAMES = {loom.BarrierOp: "barrier", loom.SubgroupOp: "subgroup operation", loom.UniformOp: "uniform load"}

@@ -6,9 +6,7 @@ from functools import partial
 from typing import Any
 
 from loomc.dialects import arith, loom
-from loomc.ir import constants
-from loomc.ir.core import Op, types_of
-from loomc.ir.types import BOOL, U32, scalar_of
+from loomc.ir import BOOL, U32, Op, constants, scalar_of, types_of
 
 FOLDABLE = (arith.ArithOp, loom.ExtractOp, loom.ConstructOp)
 #: The operand that decides each op alone.

@@ -13,8 +13,7 @@ from typing import Any
 from loomc.analysis.evaluation import fold_all
 from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Value
-from loomc.ir.types import Type
+from loomc.ir import Block, Op, Type, Value
 from loomc.support.stack import recursive
 
 _DEPTH = 24

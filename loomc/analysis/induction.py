@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from loomc.analysis.affine import AffineAnalysis, AffineExpr, combine, is_word
 from loomc.analysis.evaluation import DECIDING, FOLDABLE, fold
 from loomc.dialects import arith, loom
-from loomc.ir.core import Op, Value
-from loomc.ir.types import Scalar, scalar_of
+from loomc.ir import Op, Scalar, Value, scalar_of
 
 #: How far into a condition made of `and`, `or` and `not` facts are sought.
 _DEPTH = 16

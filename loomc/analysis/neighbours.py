@@ -8,8 +8,7 @@ from loomc.analysis.affine import Terms, offset_by, signed
 from loomc.analysis.aliasing import AliasAnalysis, AliasClass
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Block, Op, Value
-from loomc.ir.types import U32, Scalar, Sequential, Type, scalar_of
+from loomc.ir import U32, Block, Op, Scalar, Sequential, Type, Value, scalar_of
 
 #: Bringing accesses together keeps their values in registers, so a group holds at most this much, and is closed
 #: once this many other ops have gone by.

@@ -6,7 +6,7 @@ import math
 from itertools import accumulate
 
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Value
+from loomc.ir import Block, Op, Value
 from loomc.support.stack import recursive
 from loomc.support.targets import Target
 

@@ -8,9 +8,7 @@ from typing import Any
 
 from loomc.analysis.induction import InductionAnalysis, orderings
 from loomc.dialects import arith, loom
-from loomc.ir import constants
-from loomc.ir.core import Block, Op, Value
-from loomc.ir.types import I32, Scalar, Sequential, Type, scalar_of
+from loomc.ir import I32, Block, Op, Scalar, Sequential, Type, Value, constants, scalar_of
 from loomc.support.stack import recursive
 
 #: Both ends are included. Of a vector, it covers every lane.

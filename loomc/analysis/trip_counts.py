@@ -7,8 +7,7 @@ import math
 from loomc.analysis.induction import InductionAnalysis
 from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
-from loomc.ir import constants
-from loomc.ir.core import Block, Op
+from loomc.ir import Block, Op, constants
 from loomc.support.stack import recursive
 
 #: A loop that does not step by a constant is simulated for at most this many iterations.

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Terminator, Value
+from loomc.ir import Block, Op, Terminator, Value
 from loomc.support.stack import recursive
 
 _UNIFORM_BUILTINS = {"workgroup_id", "num_workgroups", "subgroup_size", "num_subgroups"}

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 from xdsl.passes import ModulePass
 
 from loomc.dialects import bitwise, loom
-from loomc.ir.core import Op
+from loomc.ir import Op
 from loomc.passes.legalize.bind_immediates import BindImmediatesPass
 from loomc.passes.legalize.legalize_arithmetic import LegalizeArithmeticPass
 from loomc.support.targets import Target

@@ -6,8 +6,7 @@ from typing import Any
 
 from loomc.analysis.aliasing import written_globals
 from loomc.dialects import arith, loom
-from loomc.ir.core import Value
-from loomc.ir.types import Atomic, Sequential, Struct, Type, round_up
+from loomc.ir import Atomic, Sequential, Struct, Type, Value, round_up
 
 Json = dict[str, Any]
 

@@ -12,12 +12,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from xdsl.utils.exceptions import VerifyException
-
-from loomc.ir import constants
-from loomc.ir.core import Op, types_of
-from loomc.ir.effects import Pure, traits_def
-from loomc.ir.properties import Property
+from loomc.ir import Op, Property, Pure, VerifyException, constants, traits_def, types_of
 from loomc.ir.types import BOOL, F16, F32, I32, U32, Scalar, Type, scalar_of, vector, with_scalar
 
 #: Gives the result type for these operand types, or None if they do not fit.

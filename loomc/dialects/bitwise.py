@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from loomc.dialects.arith import bits_of, define, fixed, then
-from loomc.ir.types import I32, U32, Scalar, Type, vector
+from loomc.ir import I32, U32, Scalar, Type, vector
 
 
 def _field(scalar: Scalar, offset: int, count: int) -> tuple[int, int]:

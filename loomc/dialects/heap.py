@@ -10,9 +10,7 @@ from __future__ import annotations
 from typing import cast
 
 from loomc.dialects import loom
-from loomc.ir.core import Op, Value
-from loomc.ir.effects import Allocates, Pure, traits_def
-from loomc.ir.properties import Property
+from loomc.ir import Allocates, Op, Property, Pure, Value, traits_def
 from loomc.ir.types import Pointer, Reference, pointer, reference
 
 

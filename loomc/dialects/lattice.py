@@ -8,10 +8,7 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from loomc.ir.core import Op
-from loomc.ir.effects import Pure, traits_def
-from loomc.ir.properties import Property
-from loomc.ir.types import U32
+from loomc.ir import U32, Op, Property, Pure, traits_def
 
 FORWARD, BACKWARD = DIRECTIONS = ("forward", "backward")
 

@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from loomc.dialects.arith import ArithOp, define, fixed, same
-from loomc.ir import constants
-from loomc.ir.types import F16, F32, I32, U32, Scalar, Type, array, vector
+from loomc.ir import F16, F32, I32, U32, Scalar, Type, array, constants, vector
 
 _FLOATS = vector(F32, 2)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from xdsl.ir import Attribute, Dialect
 
 from loomc.dialects import arith, bitwise, heap, lattice, loom, precision
-from loomc.ir.core import Op
+from loomc.ir import Op
 from loomc.ir.syntax import PropertyAttr, TypeSyntax
 
 

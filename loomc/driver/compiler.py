@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from loomc import backends
@@ -19,7 +18,7 @@ from loomc.driver import pipeline, plugins
 from loomc.driver.artifacts import Artifact
 from loomc.driver.options import Options
 from loomc.frontends.request import Request
-from loomc.ir.core import top_level, types_of
+from loomc.ir import ModuleOp, top_level, types_of
 from loomc.ir.verifier import verify
 from loomc.passes.canonical.mark_accurate import MarkAccuratePass
 from loomc.passes.support.base import PassContext

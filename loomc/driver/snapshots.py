@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import ModuleOp
-
 from loomc.frontends.request import Request
+from loomc.ir import ModuleOp
 from loomc.ir.cloning import clone_module
 
 

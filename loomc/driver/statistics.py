@@ -7,10 +7,9 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import NamedTuple, TypeVar, cast
 
-from xdsl.dialects.builtin import ModuleOp
-
 from loomc.analysis import pressure
 from loomc.dialects import loom
+from loomc.ir import ModuleOp
 from loomc.passes.support.base import listener
 from loomc.support.diagnostics import Span
 from loomc.support.targets import Target

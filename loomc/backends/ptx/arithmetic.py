@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from loomc.backends.ptx.code import BITS, SUFFIX, Code, braced
 from loomc.dialects import arith
-from loomc.ir import constants
-from loomc.ir.types import BOOL, F16, F32, F64, I32, U32, U64, Scalar, scalar_of
+from loomc.ir import BOOL, F16, F32, F64, I32, U32, U64, Scalar, constants, scalar_of
 
 _ROUNDINGS = {"floor": "rmi", "ceil": "rpi", "trunc": "rzi", "round": "rni"}
 _BIT_COUNTS = {"popcount": "popc.b32", "reverse_bits": "brev.b32", "msb": "bfind.u32"}

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from loomc.ir import constants
-from loomc.ir.types import BOOL, F16, F32, F64, I32, I64, U32, U64, Scalar
+from loomc.ir import BOOL, F16, F32, F64, I32, I64, U32, U64, Scalar, constants
 
 #: A register's name, or a number.
 Operand = str | int

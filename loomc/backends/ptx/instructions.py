@@ -11,9 +11,7 @@ from loomc.backends.ptx.memory import WIDEST, Held, Memory, Place, Tables, is_la
 from loomc.backends.ptx.subgroups import WARP, Warp
 from loomc.backends.reflection import buffers_of, workgroup_layout
 from loomc.dialects import arith, loom
-from loomc.ir import constants
-from loomc.ir.core import Op, Value
-from loomc.ir.types import I32, U32, U64, Sequential, round_up, scalar_of
+from loomc.ir import I32, U32, U64, Op, Sequential, Value, constants, round_up, scalar_of
 
 #: A kernel with more workgroup memory than this must have its launch provide it.
 _STATIC_BYTES = 48 << 10

@@ -19,8 +19,7 @@ from loomc.backends.ptx.instructions import InstructionWriter
 from loomc.backends.ptx.memory import Held, is_large
 from loomc.backends.ptx.subgroups import Warp
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Terminator, Value
-from loomc.ir.types import U32, Scalar, scalar_of
+from loomc.ir import U32, Block, Op, Scalar, Terminator, Value, scalar_of
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError
 from loomc.support.stack import recursive

@@ -7,8 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from loomc.backends.ptx.code import BITS, Code, braced
-from loomc.ir import constants
-from loomc.ir.types import BOOL, U32, U64, Scalar, Struct, Type, scalar_of
+from loomc.ir import BOOL, U32, U64, Scalar, Struct, Type, constants, scalar_of
 
 #: An aggregate with more scalars and vectors than this stays in memory, so that code does not grow with it.
 _MOST_LEAVES = 64

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from loomc.backends.ptx.arithmetic import Lane, regroup
 from loomc.backends.ptx.code import Code, Operand
 from loomc.dialects import loom
-from loomc.ir import constants
-from loomc.ir.types import BOOL, F16, I32, U32, Scalar, scalar_of
+from loomc.ir import BOOL, F16, I32, U32, Scalar, constants, scalar_of
 
 WARP = 32
 #: The mask of a whole warp.

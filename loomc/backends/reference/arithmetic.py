@@ -10,9 +10,7 @@ import numpy as np
 
 from loomc.backends.reference.values import Array, dtype_of, from_bytes, to_bytes
 from loomc.dialects import arith
-from loomc.ir import constants
-from loomc.ir.core import types_of
-from loomc.ir.types import Type, scalar_of
+from loomc.ir import Type, constants, scalar_of, types_of
 
 
 def _safe_divisor(x: Array, y: Array) -> Array:

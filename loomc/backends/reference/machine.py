@@ -15,8 +15,7 @@ from loomc.backends.reference.memory import Memory, OutOfBounds, Pointer, Shadow
 from loomc.backends.reference.subgroups import SUBGROUP_SIZE, subgroup
 from loomc.backends.reference.values import Array
 from loomc.dialects import arith, loom
-from loomc.ir.core import Block, Op, Terminator, Value
-from loomc.ir.types import Sequential, round_up
+from loomc.ir import Block, Op, Sequential, Terminator, Value, round_up
 from loomc.support.diagnostics import Note, Report
 from loomc.support.stack import recursive
 

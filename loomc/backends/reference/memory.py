@@ -11,8 +11,7 @@ from loomc.backends.reference import values
 from loomc.backends.reference.arithmetic import RULES
 from loomc.backends.reference.subgroups import SUBGROUP_SIZE
 from loomc.backends.reference.values import Array
-from loomc.ir.core import Op
-from loomc.ir.types import Scalar, Type, component_types
+from loomc.ir import Op, Scalar, Type, component_types
 
 _NOBODY, _SEVERAL = -1, -2
 #: Which earlier accesses by another invocation each kind of access races with.

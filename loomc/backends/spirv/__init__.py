@@ -11,7 +11,7 @@ from loomc.backends.interface import Backend, Binary, Settings
 from loomc.backends.spirv.kernel import KernelWriter
 from loomc.backends.spirv.module import ModuleWriter
 from loomc.dialects import arith, loom
-from loomc.ir.core import Value
+from loomc.ir import Value
 from loomc.passes.legalize.bind_tables import BindTablesPass
 from loomc.passes.legalize.driver_workarounds import DriverWorkaroundsPass
 from loomc.passes.legalize.emulate_f16 import EmulateF16Pass

@@ -8,7 +8,7 @@ from typing import Any
 from loomc.backends.spirv import numbers
 from loomc.backends.spirv.module import ModuleWriter, put
 from loomc.dialects import arith, bitwise, loom
-from loomc.ir.core import Op, Value
+from loomc.ir import Op, Value
 from loomc.ir.types import I32, SCALARS, U32, Field, Type, scalar_of, struct, with_scalar
 
 _CONVERSIONS = {"ff": "OpFConvert", "fi": "OpConvertFToS", "fu": "OpConvertFToU", "if": "OpConvertSToF"}

@@ -8,8 +8,7 @@ from loomc.backends.spirv import numbers
 from loomc.backends.spirv.instructions import InstructionWriter
 from loomc.backends.spirv.module import ModuleWriter, literal, put, text
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Terminator, Value
-from loomc.ir.types import scalar_of
+from loomc.ir import Block, Op, Terminator, Value, scalar_of
 from loomc.support.stack import recursive
 
 _DONT_UNROLL = 2

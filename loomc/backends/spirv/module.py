@@ -10,8 +10,7 @@ from typing import Any
 from loomc.backends.spirv import numbers
 from loomc.backends.spirv.numbers import OPCODES
 from loomc.dialects import loom
-from loomc.ir import constants, types
-from loomc.ir.core import Value
+from loomc.ir import Value, constants, types
 from loomc.ir.types import F16, F32, F64, HOST_SPACES, U32, Atomic, Scalar, Sequential, Struct, Type, Vector
 
 _LONGEST_NAME = 1024

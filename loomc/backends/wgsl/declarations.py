@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from loomc.dialects import loom
-from loomc.ir.core import Value
-from loomc.ir.types import U32, Atomic, Scalar, Sequential, Struct, Type, Vector, component_types, with_scalar
+from loomc.ir import U32, Atomic, Scalar, Sequential, Struct, Type, Value, Vector, component_types, with_scalar
 from loomc.support.diagnostics import CompileError, Span
 
 _SUFFIXES = {"u32": "u", "u64": "lu"}

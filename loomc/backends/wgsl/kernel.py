@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from loomc.backends.wgsl.arithmetic import expression
 from loomc.backends.wgsl.declarations import Declarations, from_stored, to_stored, unsupported
 from loomc.dialects import arith, loom
-from loomc.ir.core import Block, Op, Terminator, Value
-from loomc.ir.types import Atomic, Sequential, Struct, Type, Vector, component_types
+from loomc.ir import Atomic, Block, Op, Sequential, Struct, Terminator, Type, Value, Vector, component_types
 from loomc.support.stack import recursive
 
 ENTRY = "main"

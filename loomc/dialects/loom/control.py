@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.traits import IsTerminator, NoMemoryEffect, RecursiveMemoryEffect
-from xdsl.utils.exceptions import VerifyException
 
-from loomc.ir import constants
-from loomc.ir.core import Block, Op, Terminator, Value, types_of
+from loomc.ir import Block, Op, Property, Terminator, Value, VerifyException, constants, types_of
 from loomc.ir.effects import Observable, traits_def
-from loomc.ir.properties import Property
 from loomc.ir.types import BOOL, Type
 
 

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from loomc.ir.core import Op
-from loomc.ir.effects import SHARED_SPACES, Barrier, Convergent, traits_def
-from loomc.ir.properties import Property
-from loomc.ir.types import BOOL, U32, vector
+from loomc.ir import BOOL, SHARED_SPACES, U32, Barrier, Convergent, Op, Property, traits_def, vector
 
 #: The element kinds that each subgroup operation takes, and how many operands.
 SUBGROUP_OPS = {

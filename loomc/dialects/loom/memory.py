@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import Any, cast
 
-from loomc.ir import constants
-from loomc.ir.core import Op, Value
-from loomc.ir.effects import SHARED_SPACES, Allocates, Barrier, Pure, Reads, Writes, traits_def
-from loomc.ir.properties import Property
+from loomc.ir import SHARED_SPACES, Allocates, Barrier, Op, Property, Pure, Reads, Value, Writes, constants, traits_def
 from loomc.ir.types import BOOL, I32, U32, Array, Atomic, Pointer, Scalar, Struct, Type
 
 #: How many operands each atomic takes after its pointer.

@@ -4,13 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.utils.exceptions import VerifyException
-
 from loomc.dialects.loom.memory import GlobalOp, space_of
-from loomc.ir.core import Block, Op, Terminator, Value, types_of
-from loomc.ir.effects import Observable, traits_def
-from loomc.ir.properties import Property
+from loomc.ir import Block, ModuleOp, Observable, Op, Property, Terminator, Value, VerifyException, traits_def, types_of
 from loomc.ir.types import BOOL, Type
 
 #: The Python exceptions that a run-time check can raise.

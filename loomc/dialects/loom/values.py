@@ -5,11 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from loomc.ir import constants
-from loomc.ir.core import Block, Op, Value
-from loomc.ir.effects import Pure, traits_def
-from loomc.ir.properties import Property, Props
-from loomc.ir.types import U32, Type, vector
+from loomc.ir import U32, Block, Op, Property, Props, Pure, Type, Value, constants, traits_def, vector
 from loomc.support.diagnostics import Span
 
 BUILTINS: dict[str, Type] = {

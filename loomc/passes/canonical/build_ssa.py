@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Block, Op, Value
+from loomc.ir import Block, Op, Value
 from loomc.passes.support.base import FunctionPass
 from loomc.support.stack import recursive
 

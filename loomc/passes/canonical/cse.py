@@ -6,8 +6,7 @@ from collections import Counter
 
 from loomc.analysis.aliasing import AliasAnalysis, AliasClass
 from loomc.dialects import arith, loom
-from loomc.ir import constants
-from loomc.ir.core import Block, Value
+from loomc.ir import Block, Value, constants
 from loomc.passes.support.base import FunctionPass
 from loomc.support.stack import recursive
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Terminator, Value
+from loomc.ir import Block, Op, Terminator, Value
 from loomc.passes.support.base import FunctionPass
 from loomc.support.stack import recursive
 

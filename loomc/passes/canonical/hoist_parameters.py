@@ -5,8 +5,7 @@ from __future__ import annotations
 from loomc.analysis.pressure import reads_parameter
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Value
-from loomc.ir.types import Array
+from loomc.ir import Array, Value
 from loomc.passes.support.base import FunctionPass
 
 

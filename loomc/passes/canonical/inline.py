@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Op, Value
+from loomc.ir import ModuleOp, Op, Value
 from loomc.passes.canonical.merge_returns import MergeReturnsPass
 from loomc.passes.support import regions
 from loomc.passes.support.folding import FoldingBuilder, FoldingCloner

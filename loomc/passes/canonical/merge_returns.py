@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Block, Op, Value
-from loomc.ir.types import BOOL
+from loomc.ir import BOOL, Block, Op, Value
 from loomc.passes.support.base import FunctionPass
 from loomc.support.stack import recursive
 

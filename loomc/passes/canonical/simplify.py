@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loomc.dialects import arith, loom
-from loomc.ir import constants
-from loomc.ir.core import Block, Op, Value
-from loomc.ir.types import BOOL, with_scalar
+from loomc.ir import BOOL, Block, Op, Value, constants, with_scalar
 from loomc.passes.support import regions
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder

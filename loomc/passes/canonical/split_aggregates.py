@@ -6,8 +6,7 @@ from collections import deque
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Op, Value
-from loomc.ir.types import Struct, Type
+from loomc.ir import Op, Struct, Type, Value
 from loomc.passes.support.base import FunctionPass
 
 #: No GPU has more registers for one invocation, so splitting a longer array would only add code.

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Value
-from loomc.ir.types import HOST_SPACES, U32, Array, Type
+from loomc.ir import HOST_SPACES, U32, Array, Type, Value
 from loomc.passes.support.base import FunctionPass
 
 #: An array with more scalars and vectors than this is copied by a loop.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir.types import round_up
+from loomc.ir import round_up
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.interface import add_buffer
 from loomc.passes.support.relocation import relocate

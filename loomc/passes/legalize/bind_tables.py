@@ -8,9 +8,7 @@ from typing import Any
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir import constants, types
-from loomc.ir.core import Value
-from loomc.ir.types import Field, Type
+from loomc.ir import Field, Type, Value, constants, types
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.interface import add_buffer

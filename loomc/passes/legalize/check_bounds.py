@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
-from loomc.ir.core import Op
-from loomc.ir.types import BOOL
+from loomc.ir import BOOL, Op
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.passes.support.lengths import Lengths

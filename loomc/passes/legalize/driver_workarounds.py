@@ -9,8 +9,7 @@ from typing import cast
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import constants
-from loomc.ir.core import Op, Parameter, Value
+from loomc.ir import Op, Parameter, Value, constants
 from loomc.ir.types import F32, I32, I64, U32, U64, Array, Type, Vector, scalar_of, with_scalar
 from loomc.passes.legalize.hide_operands import hidden_zero
 from loomc.passes.support.base import FunctionPass

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Value
-from loomc.ir.types import F32, U32
+from loomc.ir import F32, U32, Value
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.interface import add_global
 from loomc.passes.support.relocation import recast, relocate, with_words

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.dialects.precision import RoundF16
-from loomc.ir import types
-from loomc.ir.core import Op, Value, top_level, types_of
+from loomc.ir import ModuleOp, Op, Value, top_level, types, types_of
 from loomc.ir.types import F16, F32, U32, Pointer, Sequential, Struct, Type, vector
 
 _FLOATS = vector(F32, 2)

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir import constants, types
-from loomc.ir.core import Op, Value
-from loomc.ir.types import U32, Array, Type
+from loomc.ir import U32, Array, Op, Type, Value, constants, types
 from loomc.passes.canonical.localize_privates import LocalizePrivatesPass
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support.base import FunctionPass

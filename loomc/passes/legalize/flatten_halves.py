@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from loomc.ir.types import F16, HOST_SPACES, component_types
+from loomc.ir import F16, HOST_SPACES, ModuleOp, component_types
 from loomc.passes.support.words import flatten
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from loomc.ir.types import Sequential, Struct, Type, component_types, round_up
+from loomc.ir import ModuleOp, Sequential, Struct, Type, component_types, round_up
 from loomc.passes.support.words import flatten
 
 

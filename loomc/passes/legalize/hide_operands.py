@@ -7,9 +7,7 @@ from functools import cache
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import constants
-from loomc.ir.core import Value
-from loomc.ir.types import F16, F32, F64, U32, Type, scalar_of, vector, with_scalar
+from loomc.ir import F16, F32, F64, U32, Type, Value, constants, scalar_of, vector, with_scalar
 from loomc.passes.support.base import FunctionPass
 
 _ROUNDING = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Fma)

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from loomc.analysis.ranges import RangeAnalysis, clamped
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import And, Eq, Or, Select, Shl, Shr
-from loomc.ir import constants
-from loomc.ir.core import Op, Terminator, Value
-from loomc.ir.types import F16, F32, F64, I32, I64, U32, U64, scalar_of, with_scalar
+from loomc.ir import F16, F32, F64, I32, I64, U32, U64, Op, Terminator, Value, constants, scalar_of, with_scalar
 from loomc.passes.lower.lower_precision import round_f16
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder, number_of

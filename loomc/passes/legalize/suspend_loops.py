@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from loomc.analysis.trip_counts import TripCounts
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import types
-from loomc.ir.core import Op, Value
-from loomc.ir.types import I32, U32, Field
+from loomc.ir import I32, U32, Field, Op, Value, types
 from loomc.passes.canonical.localize_privates import LocalizePrivatesPass
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support.base import FunctionPass

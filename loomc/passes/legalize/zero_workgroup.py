@@ -10,8 +10,7 @@ from functools import partial
 from loomc.analysis.first_writes import read_before_written
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Value
-from loomc.ir.types import Atomic, Struct, Type
+from loomc.ir import Atomic, Struct, Type, Value
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import FoldingBuilder
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Op, Value, types_of
+from loomc.ir import Op, Value, types_of
 from loomc.passes.support.base import FunctionPass
 from loomc.support.diagnostics import CompileError
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from loomc.dialects import loom
+from loomc.ir import ModuleOp
 from loomc.passes.canonical.build_ssa import BuildSsaPass
 from loomc.passes.canonical.cse import CsePass
 from loomc.passes.canonical.dce import DcePass

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from loomc.dialects import arith, bitwise, loom
 from loomc.dialects.arith import Add, And, Eq, Min, Msb, Not, Or, Select, Shl, Shr, Sub
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Op, Value
-from loomc.ir.types import U32, U64, Type, scalar_of, with_scalar
+from loomc.ir import U32, U64, Op, Type, Value, scalar_of, with_scalar
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder
 

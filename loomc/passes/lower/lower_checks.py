@@ -5,9 +5,7 @@ from __future__ import annotations
 from loomc.analysis import pressure
 from loomc.analysis.induction import ExitTest, InductionAnalysis
 from loomc.dialects import arith, loom
-from loomc.ir import types
-from loomc.ir.core import Op, Value
-from loomc.ir.types import BOOL, U32
+from loomc.ir import BOOL, U32, Op, Value, types
 from loomc.passes.canonical.build_ssa import BuildSsaPass
 from loomc.passes.canonical.dce import DcePass
 from loomc.passes.canonical.simplify import SimplifyPass

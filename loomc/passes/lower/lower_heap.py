@@ -8,8 +8,7 @@ from typing import NamedTuple
 from loomc.analysis.points_to import PointsTo, of_type
 from loomc.dialects import arith, heap, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import types
-from loomc.ir.core import Op, Value, types_of
+from loomc.ir import Op, Value, types, types_of
 from loomc.ir.types import BOOL, U32, Array, Pointer, Reference, Struct, Type
 from loomc.passes.canonical.build_ssa import BuildSsaPass
 from loomc.passes.canonical.split_aggregates import SplitAggregatesPass

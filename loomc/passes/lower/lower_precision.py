@@ -9,8 +9,7 @@ from functools import partial
 from loomc.dialects import arith, bitwise, loom, precision
 from loomc.dialects.arith import EXACT, Add, And, Bitcast, Lt, Mul, Or, Select, Shl, Shr, Sub, Xor
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Op, Value
-from loomc.ir.types import F32, F64, I32, U32, Type, vector, with_scalar
+from loomc.ir import F32, F64, I32, U32, Op, Type, Value, vector, with_scalar
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.support.diagnostics import CompileError

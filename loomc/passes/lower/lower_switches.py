@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Block, Op, types_of
+from loomc.ir import Block, Op, types_of
 from loomc.passes.support.base import FunctionPass
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from loomc.dialects import arith, loom
-from loomc.ir.core import Op
-from loomc.ir.types import BOOL
+from loomc.ir import BOOL, Op
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.passes.support.interface import add_immediate

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
-from loomc.ir.core import Block, Op, Value
-from loomc.ir.types import BOOL, U32
+from loomc.ir import BOOL, U32, Block, Op, Value
 from loomc.passes.canonical.cse import CsePass
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.checks import has_checks, is_required

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from loomc.analysis.affine import offset_by
 from loomc.dialects import arith, loom
-from loomc.ir.core import Value
-from loomc.ir.types import I32, U32
+from loomc.ir import I32, U32, Value
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder
 

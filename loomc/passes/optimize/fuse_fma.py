@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Neg
-from loomc.ir.core import Op, Value
+from loomc.ir import Op, Value
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import FoldingBuilder, number_of
 

@@ -8,8 +8,7 @@ from loomc.analysis import pressure
 from loomc.analysis.affine import AffineAnalysis, AffineExpr
 from loomc.analysis.aliasing import AliasAnalysis
 from loomc.dialects import arith, loom
-from loomc.ir.core import Op, Terminator, Value
-from loomc.ir.types import U32
+from loomc.ir import U32, Op, Terminator, Value
 from loomc.passes.support.base import TunedPass, remark
 from loomc.passes.support.folding import CseBuilder
 from loomc.passes.support.regions import loops_in

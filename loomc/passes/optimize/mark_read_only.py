@@ -6,7 +6,7 @@ from itertools import product, starmap
 
 from loomc.analysis.aliasing import AliasAnalysis, written_globals
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Value
+from loomc.ir import Block, Op, Value
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.support.stack import recursive
 

@@ -6,8 +6,7 @@ from loomc.analysis.aliasing import AliasAnalysis
 from loomc.analysis.neighbours import Group, groups_in, indices_at_anchor, vectors_in
 from loomc.analysis.ranges import RangeAnalysis, Unproven
 from loomc.dialects import arith, loom
-from loomc.ir.core import Op, Value, types_of
-from loomc.ir.types import BOOL
+from loomc.ir import BOOL, Op, Value, types_of
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import CseBuilder
 from loomc.passes.support.lengths import Lengths, families

@@ -12,8 +12,7 @@ from loomc.analysis.induction import ExitTest, InductionAnalysis
 from loomc.analysis.ranges import RangeAnalysis, Unproven
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, And, Div, Lt, Min, Select, Sub
-from loomc.ir.core import Block, Op, Terminator, Value, types_of
-from loomc.ir.types import U32
+from loomc.ir import U32, Block, Op, Terminator, Value, types_of
 from loomc.passes.support.base import TunedPass, remark
 from loomc.passes.support.folding import CseBuilder, FoldingCloner
 from loomc.passes.support.lengths import Lengths, families, near

@@ -12,8 +12,7 @@ from loomc.analysis.aliasing import AliasAnalysis, AliasClass, reads_buffer
 from loomc.analysis.induction import InductionAnalysis
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Block, Op, Value
-from loomc.ir.types import BOOL
+from loomc.ir import BOOL, Block, Op, Value
 from loomc.passes.support.base import TunedPass, remark
 from loomc.passes.support.folding import FoldingBuilder, FoldingCloner
 from loomc.passes.support.regions import backward_slice, can_nest, loops_in

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from loomc.analysis import pressure
 from loomc.analysis.aliasing import AliasAnalysis, AliasClass, reads_buffer
 from loomc.dialects import arith, loom
-from loomc.ir.core import Block, Op, Value
-from loomc.ir.types import F64
+from loomc.ir import F64, Block, Op, Value
 from loomc.passes.support.base import TunedPass, remark
 from loomc.passes.support.regions import is_movable
 from loomc.support.stack import recursive

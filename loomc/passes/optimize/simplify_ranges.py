@@ -6,8 +6,7 @@ from loomc.analysis.affine import AffineAnalysis, is_word
 from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Op, Value
-from loomc.ir.types import BOOL, I32, U32
+from loomc.ir import BOOL, I32, U32, Op, Value
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.division import quotient, remainder
 from loomc.passes.support.folding import FoldingBuilder

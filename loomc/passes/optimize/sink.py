@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from loomc.analysis import pressure
 from loomc.dialects import arith, loom
-from loomc.ir.core import Block, Op
+from loomc.ir import Block, Op
 from loomc.passes.support.base import TunedPass, remark
 
 _CHEAP = (arith.Add, arith.Sub, arith.Mul, arith.Shl, arith.Shr, arith.And, arith.Or, arith.Xor, arith.Convert)

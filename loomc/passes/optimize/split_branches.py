@@ -5,7 +5,7 @@ from __future__ import annotations
 from loomc.analysis.aliasing import reads_buffer
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Block, Op, Terminator, Value
+from loomc.ir import Block, Op, Terminator, Value
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.regions import all_blocks, backward_slice
 

@@ -9,8 +9,7 @@ from loomc.analysis.banks import PLAIN, Lanes, Layout, Traffic
 from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Op, Value
-from loomc.ir.types import Array, Type, array, round_up
+from loomc.ir import Array, Op, Type, Value, array, round_up
 from loomc.passes.support.base import TunedPass, remark
 from loomc.passes.support.division import quotient, remainder
 from loomc.passes.support.folding import FoldingBuilder

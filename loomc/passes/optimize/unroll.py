@@ -9,7 +9,7 @@ from loomc.analysis import pressure
 from loomc.analysis.code_size import size_of
 from loomc.analysis.induction import InductionAnalysis
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Terminator, Value, types_of
+from loomc.ir import Block, Op, Terminator, Value, types_of
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support import regions
 from loomc.passes.support.base import TunedPass, remark

@@ -9,8 +9,7 @@ from loomc.analysis.aliasing import AliasAnalysis
 from loomc.analysis.neighbours import Group, common_scalar, groups_in, held_by, indices_at_anchor, vectors_in
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Op, Value
-from loomc.ir.types import U32, Sequential, Type, array, scalar_of, vector, with_scalar
+from loomc.ir import U32, Op, Sequential, Type, Value, array, scalar_of, vector, with_scalar
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import CseBuilder
 from loomc.passes.support.regions import all_blocks

@@ -11,8 +11,7 @@ from loomc.analysis.affine import AffineAnalysis, offset_by, signed
 from loomc.analysis.induction import ExitTest, InductionAnalysis
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import And, Div, Le, Lt, Sub
-from loomc.ir.core import Block, Op, Value, types_of
-from loomc.ir.types import BOOL, U32, scalar_of
+from loomc.ir import BOOL, U32, Block, Op, Value, scalar_of, types_of
 from loomc.passes.canonical.cse import CsePass
 from loomc.passes.canonical.dce import DcePass
 from loomc.passes.optimize.elide_checks import ElideChecksPass

@@ -8,11 +8,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from loomc.dialects import loom
-from loomc.ir.core import Op
+from loomc.ir import ModuleOp, Op
 from loomc.support.diagnostics import Report, Source, Span
 from loomc.support.targets import TARGETS, Target
 

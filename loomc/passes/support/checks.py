@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loomc.dialects import arith, loom
-from loomc.ir.core import Op
+from loomc.ir import Op
 
 
 def has_checks(function: loom.FuncOp) -> bool:

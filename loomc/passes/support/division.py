@@ -6,8 +6,7 @@ from loomc.analysis.affine import AffineExpr
 from loomc.analysis.ranges import Interval, RangeAnalysis
 from loomc.dialects import arith
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Value
-from loomc.ir.types import U32
+from loomc.ir import U32, Value
 
 
 def _interval(total: AffineExpr, ranges: RangeAnalysis) -> Interval:

@@ -13,11 +13,8 @@ from typing import Any
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, And, Eq, Le, Lt, Mul, Ne, Not, Or, Select, Sub
 from loomc.dialects.builder import Builder
-from loomc.ir import constants
+from loomc.ir import BOOL, F16, U32, Op, Props, Type, Value, constants, scalar_of, types_of, with_scalar
 from loomc.ir.cloning import Cloner
-from loomc.ir.core import Op, Value, types_of
-from loomc.ir.properties import Props
-from loomc.ir.types import BOOL, F16, U32, Type, scalar_of, with_scalar
 
 Rule = Callable[..., "Value | None"]
 _RULES: dict[type[Op], Rule] = {}

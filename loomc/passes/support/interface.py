@@ -6,11 +6,8 @@ from typing import Any
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir import types
+from loomc.ir import U32, Field, Props, Struct, Type, Value, types
 from loomc.ir.builder import OpBuilder
-from loomc.ir.core import Value
-from loomc.ir.properties import Props
-from loomc.ir.types import U32, Field, Struct, Type
 
 
 def add_immediate(b: Builder, name: str) -> Value:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from loomc.analysis.affine import AffineAnalysis, AffineExpr, offset_by, signed
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Value
-from loomc.ir.types import U32
+from loomc.ir import U32, Value
 
 
 class Lengths:

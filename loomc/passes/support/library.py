@@ -7,13 +7,11 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
+from loomc.ir import F16, ModuleOp, Scalar, Type, Value, scalar_of, top_level, types_of, with_scalar
 from loomc.ir.cloning import clone_module
-from loomc.ir.core import Value, top_level, types_of
-from loomc.ir.types import F16, Scalar, Type, scalar_of, with_scalar
 from loomc.passes.canonical.build_ssa import BuildSsaPass
 from loomc.passes.canonical.dce import DcePass
 from loomc.passes.canonical.mark_exact import MarkExactPass

@@ -8,8 +8,7 @@ from loomc.analysis.affine import AffineExpr, combine
 from loomc.analysis.induction import InductionAnalysis
 from loomc.dialects import arith
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Op, Value
-from loomc.ir.types import U32
+from loomc.ir import U32, Op, Value
 from loomc.passes.support.folding import FoldingCloner
 from loomc.passes.support.regions import backward_slice
 

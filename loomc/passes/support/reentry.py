@@ -17,9 +17,7 @@ from itertools import count
 from loomc.analysis.trip_counts import TripCounts
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import types
-from loomc.ir.core import Block, Op, Terminator, Value
-from loomc.ir.types import I32, U32, Type
+from loomc.ir import I32, U32, Block, Op, Terminator, Type, Value, types
 from loomc.passes.support.interface import add_global
 from loomc.support.stack import recursive
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Value, types_of
+from loomc.ir import Block, Op, Value, types_of
 from loomc.support import limits
 from loomc.support.stack import recursive
 

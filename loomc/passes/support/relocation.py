@@ -6,8 +6,7 @@ from collections.abc import Mapping
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import types
-from loomc.ir.core import Op, Value
+from loomc.ir import Op, Value, types
 from loomc.ir.types import BOOL, U32, Atomic, Matrix, Scalar, Sequential, Struct, Type
 
 #: An array with more scalars and vectors than this is copied by a loop.

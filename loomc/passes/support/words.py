@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from xdsl.dialects.builtin import ModuleOp
-
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, And, Bitcast, Shl, Shr
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Op, Value, top_level
+from loomc.ir import ModuleOp, Op, Value, top_level
 from loomc.ir.types import F16, U32, Pointer, Scalar, Sequential, Type, array, round_up, scalar_of, vector
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.support.diagnostics import CompileError

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from loomc.dialects import arith
-from loomc.ir.types import F16, F32
+from loomc.ir import F16, F32, ModuleOp
 from loomc.passes.support.library import Library
 
 FOLDER = Path(__file__).parent

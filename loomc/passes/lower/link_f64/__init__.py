@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from loomc.dialects import arith, loom
-from loomc.ir.types import F64
+from loomc.ir import F64, ModuleOp
 from loomc.passes.support.folding import number_of
 from loomc.passes.support.library import Library
 

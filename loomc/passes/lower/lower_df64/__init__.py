@@ -7,13 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from loomc.dialects import arith, loom
-from loomc.ir import constants
-from loomc.ir.core import Op, top_level
-from loomc.ir.types import F64
+from loomc.ir import F64, ModuleOp, Op, constants, top_level
 from loomc.passes.lower import link_f64
 from loomc.passes.lower.inline_libraries import InlineLibrariesPass
 from loomc.passes.lower.lower_bitwise import LowerBitwisePass

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from loomc.dialects import arith, loom
-from loomc.ir import constants
-from loomc.ir.core import Op, Value
-from loomc.ir.types import F64
+from loomc.ir import F64, Op, Value, constants
 from loomc.passes.lower.lower_df64.representation import pair_of
 
 #: The ops whose result is one of their operands, but for its sign.

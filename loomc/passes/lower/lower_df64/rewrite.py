@@ -7,9 +7,7 @@ from typing import Any, cast
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import constants, types
-from loomc.ir.core import Op, Parameter, Value
-from loomc.ir.types import BOOL, F16, F32, F64, U32, Pointer, Scalar, Type, scalar_of
+from loomc.ir import BOOL, F16, F32, F64, U32, Op, Parameter, Pointer, Scalar, Type, Value, constants, scalar_of, types
 from loomc.passes.lower.lower_df64.computed import computed, is_arithmetic
 from loomc.passes.lower.lower_df64.representation import PAIR, WORDS, is_f64_vector, lowered, lowered_constant
 from loomc.passes.support import relocation

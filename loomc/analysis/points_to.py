@@ -10,8 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from loomc.dialects import heap, loom
-from loomc.ir import Block, Op, Value
-from loomc.ir.types import Pointer, Reference, Type
+from loomc.ir import Block, Op, Pointer, Reference, Type, Value
 from loomc.support.stack import recursive
 
 

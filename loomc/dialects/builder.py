@@ -8,9 +8,8 @@ from functools import cached_property, partial, reduce
 from typing import Any
 
 from loomc.dialects import arith, loom
-from loomc.ir import Block, Op, Props, Terminator, Value, constants, types_of
+from loomc.ir import U32, Block, Op, Props, Terminator, Type, Value, constants, pointer, types_of
 from loomc.ir.builder import OpBuilder
-from loomc.ir.types import U32, Type, pointer
 
 #: A value, or a number that takes the type of the values beside it.
 Operand = Value | int | float

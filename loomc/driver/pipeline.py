@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 from loomc.backends.interface import Backend, Settings
 from loomc.driver.options import Options
 from loomc.passes.canonical.assume_noalias import AssumeNoaliasPass
-from loomc.passes.canonical.build_ssa import BuildSsaPass
+from loomc.passes.canonical.build_ssa import TO_REGISTERS, BuildSsaPass
 from loomc.passes.canonical.cse import CsePass
 from loomc.passes.canonical.dce import DcePass
 from loomc.passes.canonical.drop_requires import DropRequiresPass
@@ -18,7 +18,6 @@ from loomc.passes.canonical.inline import InlinePass
 from loomc.passes.canonical.localize_privates import LocalizePrivatesPass
 from loomc.passes.canonical.mark_exact import MarkExactPass
 from loomc.passes.canonical.simplify import SimplifyPass
-from loomc.passes.canonical.split_aggregates import SplitAggregatesPass
 from loomc.passes.canonical.split_copies import SplitCopiesPass
 from loomc.passes.legalize.check_bounds import CheckBoundsPass
 from loomc.passes.legalize.emulate_atomics import EmulateAtomicsPass
@@ -52,9 +51,6 @@ from loomc.passes.optimize.vectorize import VectorizePass
 from loomc.passes.optimize.version_checks import VersionChecksPass
 from loomc.support.targets import Target
 
-_TO_REGISTERS = (SplitAggregatesPass(), BuildSsaPass())
-
-
 #: The passes that plug-ins have put at each point of the pipeline.
 EXTENSIONS: dict[str, list[ModulePass]] = {"start": [], "before-optimize": [], "after-optimize": []}
 
@@ -82,7 +78,7 @@ def normalize(options: Options) -> list[ModulePass]:
     """One function for each kernel, in SSA form, with the source's control flow: what the checks need."""
     exact = MarkExactPass(everywhere=options.fp == "strict")
     # Functions are put in SSA form before they are copied, and again after for what their pointers reach.
-    passes = [exact, SplitCopiesPass(), *_TO_REGISTERS, InlinePass(), *_TO_REGISTERS, LowerHeapPass()]
+    passes = [exact, SplitCopiesPass(), *TO_REGISTERS, InlinePass(), *TO_REGISTERS, LowerHeapPass()]
     # Only loomc's own runtime looks for failed checks, and says where a grid ends.
     reports = options.hosted and not options.unchecked
     return [*[DropRequiresPass()] * (not reports), *passes, *[TrimWorkgroupsPass()] * options.hosted]
@@ -98,10 +94,10 @@ def optimize(options: Options) -> list[ModulePass]:
     if options.opt == 0:
         return lowerings
     simplify = SimplifyPass(fast=options.fp == "fast")
-    passes = [*lowerings, LocalizePrivatesPass(), *_TO_REGISTERS, HoistParametersPass()]
+    passes = [*lowerings, LocalizePrivatesPass(), *TO_REGISTERS, HoistParametersPass()]
     passes += [simplify, ElideChecksPass(), DcePass()]
     # Unrolling makes indices constant, which frees arrays for SSA, whose values may bound further loops.
-    passes += [UnrollPass(options.machine.name), *_TO_REGISTERS, simplify] * (2 if options.opt == 2 else 0)
+    passes += [UnrollPass(options.machine.name), *TO_REGISTERS, simplify] * (2 if options.opt == 2 else 0)
     # Dead users must go before fusion, which takes only products that have one user.
     passes += [SimplifyRangesPass(), ElideChecksPass(), simplify] * (options.opt == 2)
     return _chosen([*passes, CsePass(), DcePass(), FuseFmaPass()], options.machine.off)

@@ -310,6 +310,10 @@ class Op(HasProperties, Operation, metaclass=Concrete):
         self._drop_uses()
         self._link(args)
 
+    def replace_arg(self, old: Value, new: Value) -> None:
+        if old in self.args:
+            self.set_args([new if each is old else each for each in self.args])
+
     def _drop_uses(self) -> None:
         for use in self._operand_uses:
             previous, following = use._prev_use, use._next_use

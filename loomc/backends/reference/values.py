@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from loomc.ir.types import SCALARS, Atomic, Type, Vector, scalar_of
+from loomc.ir import SCALARS, Atomic, Type, Vector, scalar_of
 
 Array = np.ndarray[Any, Any]
 

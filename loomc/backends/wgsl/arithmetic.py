@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loomc.dialects import arith
-from loomc.ir.types import F64, SCALARS, Type, scalar_of, with_scalar
+from loomc.ir import F64, SCALARS, Type, scalar_of, with_scalar
 
 # fmt: off
 _INFIX = {

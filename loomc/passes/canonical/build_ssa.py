@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir import Block, Op, Value
+from loomc.passes.canonical.split_aggregates import SplitAggregatesPass
 from loomc.passes.support.base import FunctionPass
 from loomc.support.stack import recursive
 
@@ -33,6 +34,10 @@ class BuildSsaPass(FunctionPass):
         variables = {op.result for op in function.body.find(loom.VarOp) if _promotable(op, self.lanes)}
         if variables:
             _Promoter(function, variables).run()
+
+
+#: The passes that move all they can of a function's variables into registers.
+TO_REGISTERS = (SplitAggregatesPass(), BuildSsaPass())
 
 
 def _promotable(variable: Op, any_lane: bool) -> bool:
@@ -75,10 +80,8 @@ class _Promoter:
         for op in block.contents():
             if op.pure:
                 continue
-            if isinstance(op, loom.StoreOp):
-                root = loom.root_of(op.args[0])
-                if root in self.variables:
-                    stored[root] = None
+            if isinstance(op, loom.StoreOp) and (root := loom.root_of(op.args[0])) in self.variables:
+                stored[root] = None
             elif op.blocks:
                 within = {variable: None for inner in op.blocks for variable in self._survey(inner)}
                 self.stored[op] = list(within)
@@ -104,11 +107,11 @@ class _Promoter:
                 self._access(op)
             elif op.blocks:
                 self._structure(op, carried)
-            elif isinstance(op, (loom.VarOp, loom.AccessOp)):
-                if (op.result if isinstance(op, loom.VarOp) else op.args[0]) in self.variables:
-                    self.spent.append(op)
-                    if isinstance(op, loom.VarOp):
-                        self._set(op.result, op.args[0])
+            elif isinstance(op, loom.VarOp) and op.result in self.variables:
+                self.spent.append(op)
+                self._set(op.result, op.args[0])
+            elif isinstance(op, loom.AccessOp) and op.args[0] in self.variables:
+                self.spent.append(op)
             elif isinstance(op, loom.JumpOp):
                 passed = self.stored[block.parent_op()] if isinstance(op, loom.YieldOp) else carried
                 if passed:

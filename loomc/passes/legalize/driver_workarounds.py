@@ -116,11 +116,9 @@ def _compare_as_signed(b: Builder, op: arith.ArithOp) -> None:
         return
     bound, variable = known[0].constant, op.args[op.args[0] is known[0]]
     for loop in loom.loops_around(op):
-        far = {
-            param
-            for param, start in zip(loop.blocks[0].params, loop.args, strict=True)
-            if param.type is U32 and start.constant is not None and (start.constant ^ bound) & _SIGN
-        }
+        firsts = zip(loop.blocks[0].params, loop.args, strict=True)
+        starts = {param: first.constant for param, first in firsts if param.type is U32 and first.constant is not None}
+        far = {param for param, start in starts.items() if (start ^ bound) & _SIGN}
         if far and not far.isdisjoint(_origins([variable], loop)):
             op.set_args([b.convert(b.op(arith.Xor, each, _SIGN), I32) for each in op.args])
             return
@@ -143,7 +141,7 @@ def _carry_flags_as_words(b: Builder, loop: loom.LoopOp) -> None:
         with b.inside(loop.body, loop.body.first):
             flag = b.op(arith.Ne, param, 0)
         for user in users:
-            user.set_args([flag if arg is param else arg for arg in user.args])
+            user.replace_arg(param, flag)
 
 
 def _index_only_element(b: Builder, op: Op) -> None:

@@ -9,12 +9,11 @@ from xdsl.passes import ModulePass
 
 from loomc.dialects import loom
 from loomc.ir import ModuleOp
-from loomc.passes.canonical.build_ssa import BuildSsaPass
+from loomc.passes.canonical.build_ssa import TO_REGISTERS
 from loomc.passes.canonical.cse import CsePass
 from loomc.passes.canonical.dce import DcePass
 from loomc.passes.canonical.inline import InlinePass
 from loomc.passes.canonical.simplify import SimplifyPass
-from loomc.passes.canonical.split_aggregates import SplitAggregatesPass
 
 
 @dataclass(frozen=True)
@@ -29,5 +28,5 @@ class InlineLibrariesPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if loom.functions(op) != loom.kernels(op):
             cleanup = (SimplifyPass(), CsePass(), DcePass()) * self.simplify
-            for each in (InlinePass(), SplitAggregatesPass(), BuildSsaPass(), *cleanup):
+            for each in (InlinePass(), *TO_REGISTERS, *cleanup):
                 each.apply(ctx, op)

@@ -8,10 +8,8 @@ from typing import NamedTuple
 from loomc.analysis.points_to import PointsTo, of_type
 from loomc.dialects import arith, heap, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import Op, Value, types, types_of
-from loomc.ir.types import BOOL, U32, Array, Pointer, Reference, Struct, Type
-from loomc.passes.canonical.build_ssa import BuildSsaPass
-from loomc.passes.canonical.split_aggregates import SplitAggregatesPass
+from loomc.ir import BOOL, U32, Array, Op, Pointer, Reference, Struct, Type, Value, types, types_of
+from loomc.passes.canonical.build_ssa import TO_REGISTERS
 from loomc.passes.support import regions
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.interface import add_global
@@ -52,8 +50,8 @@ _MAKERS = (heap.AllocOp, heap.ReferOp)
 
 
 def _to_registers(function: loom.FuncOp) -> None:
-    SplitAggregatesPass().run(function)
-    BuildSsaPass().run(function)
+    for each in TO_REGISTERS:
+        each.run(function)
 
 
 def _promote(function: loom.FuncOp) -> bool:

@@ -9,8 +9,7 @@ from functools import partial
 from loomc.dialects import lattice, loom
 from loomc.dialects.arith import Add, And, Eq, Le, Lt, Min, Mul, Select, Shr, Sub, Xor
 from loomc.dialects.builder import Builder
-from loomc.ir import Op, Value
-from loomc.ir.types import U32, array, pointer
+from loomc.ir import U32, Op, Value, array, pointer
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.division import divide_below
 from loomc.passes.support.folding import CseBuilder

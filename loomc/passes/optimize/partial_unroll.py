@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from loomc.analysis import pressure
 from loomc.analysis.affine import offset_by, signed
-from loomc.analysis.code_size import size_of
 from loomc.analysis.induction import ExitTest, InductionAnalysis
 from loomc.analysis.ranges import RangeAnalysis, Unproven
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, And, Div, Lt, Min, Select, Sub
 from loomc.ir import U32, Block, Op, Terminator, Value, types_of
+from loomc.passes.optimize.unroll import size_of
 from loomc.passes.support.base import TunedPass, remark
 from loomc.passes.support.folding import CseBuilder, FoldingCloner
 from loomc.passes.support.lengths import Lengths, families, near

@@ -89,7 +89,7 @@ def _rematerialize(body: Block, live: pressure.RegisterPressure) -> None:
                 value = copy.result
             latest = at
             if value is not op.result and value.op is not None and _sees(user, value.op):
-                user.set_args([value if arg is op.result else arg for arg in user.args])
+                user.replace_arg(op.result, value)
         if op.result.first_use is None:
             op.remove()
 

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loomc.analysis import pressure
-from loomc.analysis.code_size import size_of
 from loomc.analysis.induction import InductionAnalysis
-from loomc.dialects import loom
+from loomc.dialects import arith, loom
 from loomc.ir import Block, Op, Terminator, Value, types_of
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support import regions
@@ -22,6 +21,8 @@ _FEWEST_SHARED = 4
 _TILE_ITERATIONS = 16
 #: Each copy that may break passes on every variable that the loop sets, so the code grows with the square of this.
 _MOST_OPEN_ITERATIONS = 64
+#: About how many instructions the usual way through an accurate function takes, and through a division or a root.
+_FUNCTION, _DIVISION = 30, 8
 
 
 @dataclass(frozen=True)
@@ -143,6 +144,13 @@ class _Unroller:
         return None
 
 
+def size_of(op: Op) -> int:
+    """How many plain ops it becomes. An accurate one is a single op until its library is linked."""
+    if not isinstance(op, arith.ArithOp) or op.fp_mode != arith.ACCURATE:
+        return 1
+    return (_FUNCTION if isinstance(op, arith.TRANSCENDENTAL) else _DIVISION) * (op.result.type.count or 1)
+
+
 def _estimate(loop: loom.LoopOp, ops: list[Op]) -> tuple[int, int]:
     """How many ops one copy of a loop keeps, and the words of the largest local array that unrolling frees."""
     params = {param for op in (loop, *ops) if isinstance(op, loom.LoopOp) for param in op.body.params}
@@ -177,7 +185,7 @@ def _shares_loads(loop: loom.LoopOp, ops: list[Op]) -> bool:
     loads = repeated = 0
     for op in ops:
         if op.blocks or not changing.isdisjoint(op.args):
-            changing.update(op.outputs, *(block.params for block in op.blocks))
+            changing.update(op.defined_values())
         if any(loom.space_of(each) == "storage" for each in op.pointers()):
             if not isinstance(op, loom.LoadOp):
                 return False

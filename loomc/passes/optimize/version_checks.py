@@ -82,7 +82,7 @@ class _Assuming(FoldingCloner):
     def __init__(self, b: FoldingBuilder, assumptions: Sequence[_Assumption], marks: bool) -> None:
         """With `marks`, an access by such an index is marked `inbounds`."""
         super().__init__(b)
-        self._assumed = {each.op: None for each in assumptions}
+        self._assumed = dict.fromkeys(each.op for each in assumptions)
         # Some of these may come before the ops to copy.
         self.values |= {op.result: b.constant(BOOL, True) for op in self._assumed if isinstance(op, Lt)}
         #: The lengths that each value is below.
@@ -193,7 +193,7 @@ class _Versioner:
         for old, new in zip(results, branch.outputs, strict=True):
             for user in old.users():
                 if user not in own:
-                    user.set_args([new if each is old else each for each in user.args])
+                    user.replace_arg(old, new)
         branch.blocks[1].insert(loom.YieldOp(results, span=branch.span))
         return branch
 
@@ -240,7 +240,7 @@ def _repeat_accesses(b: FoldingBuilder, run: list[Op]) -> None:
             b.before(place)
             place = b.add(loom.AccessOp, op.args, (op.result.type,), op.props)
             for user in users:
-                user.set_args([place.result if each is op.result else each for each in user.args])
+                user.replace_arg(op.result, place.result)
 
 
 def _families(assumptions: Sequence[_Assumption], affine: AffineAnalysis) -> list[Family]:

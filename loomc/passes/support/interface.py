@@ -20,10 +20,9 @@ def add_immediate(b: Builder, name: str) -> Value:
     old = next((each for each in kernel.args if loom.space_of(each) == "immediate"), None)
     held = old and loom.pointee_of(old)
     is_extended = isinstance(held, Struct) and held.title == loom.LAUNCH
+    fields = [Field(loom.DECLARED, held)] if held else []
     if isinstance(held, Struct) and is_extended:
         fields = [Field(each.name, each.type) for each in held.members]
-    else:
-        fields = [Field(loom.DECLARED, held)] if held else []
     extended = types.struct(loom.LAUNCH, [*fields, Field(name, U32)])
     kernel.words += ((name, extended.offset(len(fields))),)
     pointer = types.pointer("immediate", extended, False)
@@ -33,8 +32,7 @@ def add_immediate(b: Builder, name: str) -> Value:
         if old:
             declared = new if is_extended else b.access(new, 0)
             for op in kernel.body.walk():
-                if old in op.args:
-                    op.set_args([declared if each is old else each for each in op.args])
+                op.replace_arg(old, declared)
             if old.op and old.first_use is None:
                 old.op.remove()
         return b.load(b.access(new, len(fields)))

@@ -12,21 +12,19 @@ from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir import F16, ModuleOp, Scalar, Type, Value, scalar_of, top_level, types_of, with_scalar
 from loomc.ir.cloning import clone_module
-from loomc.passes.canonical.build_ssa import BuildSsaPass
+from loomc.passes.canonical.build_ssa import TO_REGISTERS
 from loomc.passes.canonical.dce import DcePass
 from loomc.passes.canonical.mark_exact import MarkExactPass
 from loomc.passes.canonical.simplify import SimplifyPass
-from loomc.passes.canonical.split_aggregates import SplitAggregatesPass
 from loomc.passes.lower.lower_precision import LowerPrecisionPass, round_f16
 from loomc.passes.optimize.unroll import UnrollPass
 from loomc.passes.support.base import PassContext, ReadWgsl
 from loomc.support.diagnostics import Source
 from loomc.support.sources import read_source
 
-_TO_REGISTERS = (SplitAggregatesPass(), BuildSsaPass())
 _UNROLL = UnrollPass(budget=64, gainful_budget=256)
 #: None of these changes a function's arithmetic, on which its error analysis rests.
-_PREPARATION = (MarkExactPass(), *_TO_REGISTERS, _UNROLL, *_TO_REGISTERS, SimplifyPass(), DcePass())
+_PREPARATION = (MarkExactPass(), *TO_REGISTERS, _UNROLL, *TO_REGISTERS, SimplifyPass(), DcePass())
 
 _read = cache(read_source)
 

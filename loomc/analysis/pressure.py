@@ -6,7 +6,7 @@ import math
 from itertools import accumulate
 
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Value
+from loomc.ir import Block, Op, Value
 from loomc.support.stack import recursive
 from loomc.support.targets import Target
 
@@ -31,7 +31,7 @@ def reads_parameter(op: Op) -> bool:
     """Whether it loads from a fixed place in a uniform buffer or the push constants."""
     return (
         isinstance(op, loom.LoadOp)
-        and loom.pointer_type(op.args[0]).space in ("uniform", "immediate")
+        and loom.space_of(op.args[0]) in ("uniform", "immediate")
         and all(step.args[1].constant is not None for step in loom.path_of(op.args[0]))
     )
 

@@ -310,6 +310,10 @@ class Op(HasProperties, Operation, metaclass=Concrete):
         self._drop_uses()
         self._link(args)
 
+    def replace_arg(self, old: Value, new: Value) -> None:
+        if old in self.args:
+            self.set_args([new if each is old else each for each in self.args])
+
     def _drop_uses(self) -> None:
         for use in self._operand_uses:
             previous, following = use._prev_use, use._next_use
@@ -372,6 +376,10 @@ class Op(HasProperties, Operation, metaclass=Concrete):
         for block in self.blocks:
             block._gather(found)
         return found
+
+    def defined_values(self) -> list[Value]:
+        """Its results, and the parameters of its blocks."""
+        return [*self.outputs, *(param for block in self.blocks for param in block.params)]
 
     def rest(self) -> list[Op]:
         """The ops after it in its block."""
@@ -450,10 +458,8 @@ class Op(HasProperties, Operation, metaclass=Concrete):
             if problem := each.complaint(value):
                 raise VerifyException(problem)
         try:
-            self.expect(
-                self.opaque or all(cast(Pointer, each.type).writable for each in self.pointers_written()),
-                "stores through a read-only pointer",
-            )
+            may_write = self.opaque or all(cast(Pointer, each.type).writable for each in self.pointers_written())
+            self.expect(may_write, "stores through a read-only pointer")
             self.check()
             self.expect(not self.pure or len(self.outputs) == 1, "is pure, so it needs exactly one result")
             self.expect(all(isinstance(each.type, Pointer) for each in self.pointers()), "needs a pointer")

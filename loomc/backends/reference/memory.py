@@ -11,8 +11,7 @@ from loomc.backends.reference import values
 from loomc.backends.reference.arithmetic import RULES
 from loomc.backends.reference.subgroups import SUBGROUP_SIZE
 from loomc.backends.reference.values import Array
-from loomc.ir.core import Op
-from loomc.ir.types import Scalar, Type, component_types
+from loomc.ir import Op, Scalar, Type, component_types
 
 _NOBODY, _SEVERAL = -1, -2
 #: Which earlier accesses by another invocation each kind of access races with.
@@ -70,11 +69,10 @@ class Shadow:
         return race
 
 
-class Memory:
-    def __init__(self, name: str, raw: Array, shadow: Shadow | None = None) -> None:
-        self.name = name
-        self.raw = raw
-        self.shadow = shadow
+class Memory(NamedTuple):
+    name: str
+    raw: Array
+    shadow: Shadow | None = None
 
     def _cells(self, type_: Type, offsets: Array) -> tuple[Array, Array]:
         """A view of the memory, and the indices in it of the values at these offsets."""
@@ -122,7 +120,7 @@ class Memory:
         return found
 
 
-class Stray(NamedTuple):
+class OutOfBounds(NamedTuple):
     """An index that is out of bounds in some invocations."""
 
     where: Array
@@ -133,4 +131,4 @@ class Stray(NamedTuple):
 class Pointer(NamedTuple):
     memory: Memory
     offsets: Array
-    strays: tuple[Stray, ...] = ()
+    out_of_bounds: tuple[OutOfBounds, ...] = ()

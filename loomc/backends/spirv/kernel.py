@@ -8,8 +8,7 @@ from loomc.backends.spirv import numbers
 from loomc.backends.spirv.instructions import InstructionWriter
 from loomc.backends.spirv.module import ModuleWriter, literal, put, text
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Terminator, Value
-from loomc.ir.types import scalar_of
+from loomc.ir import Block, Op, Terminator, Value, scalar_of
 from loomc.support.stack import recursive
 
 _DONT_UNROLL = 2
@@ -60,9 +59,8 @@ class KernelWriter(InstructionWriter):
     def arrive(self, join: _Join) -> None:
         self.start(join.label)
         if len(join.edges) < 2:
-            self.ids.update(
-                zip(join.params, join.edges[0][1] if join.edges else self.undefined(join.params), strict=True)
-            )
+            brought = join.edges[0][1] if join.edges else self.undefined(join.params)
+            self.ids.update(zip(join.params, brought, strict=True))
             return
         for index, param in enumerate(join.params):
             sources = [word for label, values in join.edges for word in (values[index], label)]

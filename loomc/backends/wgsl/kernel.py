@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from loomc.backends.wgsl.arithmetic import expression
 from loomc.backends.wgsl.declarations import Declarations, from_stored, to_stored, unsupported
 from loomc.dialects import arith, loom
-from loomc.ir.core import Block, Op, Terminator, Value
-from loomc.ir.types import Atomic, Sequential, Struct, Type, Vector, component_types
+from loomc.ir import Atomic, Block, Op, Sequential, Struct, Terminator, Type, Value, Vector, component_types
 from loomc.support.stack import recursive
 
 ENTRY = "main"
@@ -35,11 +34,11 @@ class _Writer:
         #: For each global, the plain scalar types that atomics work on in it.
         self.atomics: defaultdict[Value, frozenset[Type]] = defaultdict(frozenset)
         for op in kernel.body.find(loom.AtomicOp):
-            if not isinstance(held := loom.pointer_type(op.args[0]).pointee, Atomic):
+            if not isinstance(held := loom.pointee_of(op.args[0]), Atomic):
                 self.atomics[loom.root_of(op.args[0])] |= {held}
 
     def text(self) -> str:
-        self.block(self.kernel.body, None)
+        self.block(self.kernel.body)
         params = ", ".join(f"@builtin({name}) {name}: {loom.BUILTINS[name]}" for name in self.inputs)
         header = f"@compute @workgroup_size{self.kernel.workgroup_size} fn {ENTRY}({params}) {{"
         return "\n".join(["enable f16;" * self.module.uses_f16, *self.module.lines, header, *self.lines, "}"])
@@ -64,52 +63,47 @@ class _Writer:
         for each in slots:
             self.define(each, f"{self.name(each)}_slot")
 
-    def nested(self, opener: str, block: Block, loop: Op | None) -> None:
+    def nested(self, opener: str, block: Block) -> None:
         self.lines.append(opener + " {")
-        self.block(block, loop)
+        self.block(block)
 
     @recursive
-    def block(self, block: Block, loop: Op | None) -> None:
+    def block(self, block: Block) -> None:
         self.receive(block.params)
         for op in block.contents():
             if isinstance(op, Terminator):
-                self.leave(op, loop)
+                self.leave(op)
             elif op.blocks:
                 self.declare(op.outputs)
-                self.structure(op, loop)
+                self.structure(op)
                 self.receive(op.outputs)
             elif (text := self.instruction(op, [self.name(arg) for arg in op.args])) is not None:
                 self.define(op.result, text)
 
-    def leave(self, op: Op, loop: Op | None) -> None:
-        holder = op.block.parent_op()
-        if isinstance(op, (loom.YieldOp, loom.NextOp)):
-            self.send(holder.outputs if isinstance(op, loom.YieldOp) else holder.blocks[0].params, op.args)
-        elif isinstance(op, (loom.BreakOp, loom.ContinueOp)) and loop:
-            self.send(loop.outputs if isinstance(op, loom.BreakOp) else loop.blocks[-1].params, op.args)
-            self.lines.append("break;" if isinstance(op, loom.BreakOp) else "continue;")
-        elif isinstance(op, loom.ReturnOp):
-            self.lines.append("return;")
+    def leave(self, op: Op) -> None:
+        if isinstance(op, loom.JumpOp):
+            self.send(op.targets(), op.args)
+        if isinstance(op, (loom.BreakOp, loom.ContinueOp, loom.ReturnOp)):
+            self.lines.append(f"{op.name.removeprefix('loom.')};")
 
-    def structure(self, op: Op, loop: Op | None) -> None:
+    def structure(self, op: Op) -> None:
         if isinstance(op, loom.LoopOp):
             self.declare([param for block in op.blocks for param in block.params])
             self.send(op.body.params, op.args)
             for opener, block in zip(("loop", "continuing"), op.blocks, strict=False):
-                self.nested(opener, block, op)
+                self.nested(opener, block)
             self.lines.append("}" * len(op.blocks))
         elif isinstance(op, loom.IfOp):
-            self.nested(f"if {self.name(op.args[0])}", op.blocks[0], loop)
-            self.nested("} else", op.blocks[1], loop)
+            self.nested(f"if {self.name(op.args[0])}", op.blocks[0])
+            self.nested("} else", op.blocks[1])
             self.lines.append("}")
         elif isinstance(op, loom.SwitchOp):
             self.lines.append(f"switch {self.name(op.args[0])} {{")
-            cases = [
-                ", ".join(self.module.constant(op.args[0].type, v, None, op.span) for v in case) for case in op.cases
-            ]
+            type_ = op.args[0].type
+            cases = [", ".join(self.module.constant(type_, each, None, op.span) for each in case) for case in op.cases]
             for case, block in zip([*cases, "default"], op.blocks, strict=True):
                 if case:
-                    self.nested(f"case {case}", block, loop)
+                    self.nested(f"case {case}", block)
                     self.lines.append("}")
             self.lines.append("}")
 
@@ -140,7 +134,7 @@ class _Writer:
         if op.accesses_memory:
             return self.access(op, args)
         if isinstance(op, loom.AccessOp):
-            is_struct = isinstance(loom.pointer_type(op.args[0]).pointee, Struct)
+            is_struct = isinstance(loom.pointee_of(op.args[0]), Struct)
             self.names[op.result] = f"{args[0]}.m{op.args[1].constant}" if is_struct else f"{args[0]}[{args[1]}]"
         elif isinstance(op, loom.VarOp):
             self.lines.append(f"var {self.name(op.result)} = {to_stored(op.args[0].type, args[0])};")
@@ -150,10 +144,9 @@ class _Writer:
         return None
 
     def length(self, array: Value, place: str) -> str:
-        buffer, held = loom.global_of(loom.root_of(array)), loom.pointer_type(array).pointee
+        buffer, held = loom.global_of(loom.root_of(array)), loom.pointee_of(array)
         assert isinstance(held, Sequential)
-        padding = self.padding.get((buffer.group, buffer.binding), 0)
-        excess = padding // held.stride
+        excess = self.padding.get((buffer.group, buffer.binding), 0) // held.stride
         return f"arrayLength(&{place})" + (f" - {excess}u" if excess else "")
 
     def subgroup(self, op: loom.SubgroupOp, args: list[str]) -> str:
@@ -167,15 +160,10 @@ class _Writer:
 
     def access(self, op: Op, args: list[str]) -> str | None:
         pointer, (place, *values) = op.args[0], args
-        held, atomics = loom.pointer_type(pointer).pointee, self.atomics[loom.root_of(pointer)]
-        is_lane = isinstance(pointer.op, loom.AccessOp) and isinstance(
-            loom.pointer_type(pointer.op.args[0]).pointee, Vector
-        )
-        if (
-            isinstance(op, loom.AtomicOp)
-            if is_lane
-            else held.is_aggregate and atomics.intersection(component_types(held))
-        ):
+        held, atomics = loom.pointee_of(pointer), self.atomics[loom.root_of(pointer)]
+        is_lane = isinstance(pointer.op, loom.AccessOp) and isinstance(loom.pointee_of(pointer.op.args[0]), Vector)
+        copies_atomics = held.is_aggregate and atomics.intersection(component_types(held))
+        if copies_atomics or (is_lane and isinstance(op, loom.AtomicOp)):
             raise unsupported("atomics on a vector's lane, or on memory that is also copied whole", op.span)
         if isinstance(op, loom.AtomicOp) and op.operation == "compare_exchange":
             # WGSL's may fail although the value matches, so try again until it decides.

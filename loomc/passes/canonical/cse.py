@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 
 from loomc.analysis.aliasing import AliasAnalysis, AliasClass
 from loomc.dialects import arith, loom
-from loomc.ir import constants
-from loomc.ir.core import Block, Value
+from loomc.ir import Block, Value, constants
 from loomc.passes.support.base import FunctionPass
 from loomc.support.stack import recursive
 
 
-@dataclass(frozen=True)
 class CsePass(FunctionPass):
     """Replaces a pure op, or a load of memory that cannot have changed, by an equal one that is visible.
 

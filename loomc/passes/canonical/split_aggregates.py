@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Op, Value
-from loomc.ir.types import Struct, Type
+from loomc.ir import Op, Struct, Type, Value
 from loomc.passes.support.base import FunctionPass
 
 #: No GPU has more registers for one invocation, so splitting a longer array would only add code.
 MOST_LEAVES = 256
 
 
-@dataclass(frozen=True)
 class SplitAggregatesPass(FunctionPass):
     """Replaces an aggregate variable that is only indexed by constants with one variable for each part.
 

@@ -8,9 +8,7 @@ from typing import Any
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir import constants, types
-from loomc.ir.core import Value
-from loomc.ir.types import Field, Type
+from loomc.ir import Field, Type, Value, constants, types
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.interface import add_buffer
@@ -46,7 +44,7 @@ class BindTablesPass(FunctionPass):
         relocate(b, places)
 
     def _moves(self, table: Value) -> bool:
-        is_large = loom.pointer_type(table).pointee.leaves > self.most
+        is_large = loom.pointee_of(table).leaves > self.most
         return is_large or (self.infinities and _has_infinity(loom.global_of(table).initial_value))
 
 

@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from loomc.analysis.ranges import RangeAnalysis, clamped
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import And, Eq, Or, Select, Shl, Shr
-from loomc.ir import constants
-from loomc.ir.core import Op, Terminator, Value
-from loomc.ir.types import F16, F32, F64, I32, I64, U32, U64, scalar_of, with_scalar
+from loomc.ir import F16, F32, F64, I32, I64, U32, U64, Op, Terminator, Value, constants, scalar_of, with_scalar
 from loomc.passes.lower.lower_precision import round_f16
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder, number_of
@@ -47,7 +45,7 @@ def _is_widened(halves: Value) -> bool:
         for user in users:
             if isinstance(user, (arith.Convert, arith.UnpackHalves, Terminator, loom.LoopOp, loom.VarOp)):
                 return True
-            if isinstance(user, loom.StoreOp) and loom.pointer_type(user.args[0]).space in ("function", "private"):
+            if isinstance(user, loom.StoreOp) and loom.space_of(user.args[0]) in ("function", "private"):
                 return True
         pending = {user.result: None for user in users if isinstance(user, _MOVES)}
     return bool(pending)

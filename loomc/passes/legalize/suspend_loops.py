@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from loomc.analysis.trip_counts import TripCounts
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import types
-from loomc.ir.core import Op, Value
-from loomc.ir.types import I32, U32, Field, Type
+from loomc.ir import I32, U32, Field, Op, Value, types
 from loomc.passes.canonical.localize_privates import LocalizePrivatesPass
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support.base import FunctionPass
@@ -62,17 +60,16 @@ class SuspendLoopsPass(FunctionPass):
 
 
 def _is_large(variable: Value) -> bool:
-    return loom.pointer_type(variable).pointee.leaves > MOST_LEAVES
+    return loom.pointee_of(variable).leaves > MOST_LEAVES
 
 
 def _fields(prefix: str, variables: list[Value]) -> list[Field]:
-    held = [loom.pointer_type(each).pointee for each in variables]
-    return [Field(f"{prefix}{index}", with_words(each)) for index, each in enumerate(held)]
+    return [Field(f"{prefix}{index}", with_words(loom.pointee_of(each))) for index, each in enumerate(variables)]
 
 
 def _is_invariant(op: Op, known: set[Value]) -> bool:
     """Whether it gives the same in every dispatch, and can run before its turn."""
-    reads_scalars = isinstance(op, loom.LoadOp) and loom.pointer_type(op.args[0]).space == "immediate"
+    reads_scalars = isinstance(op, loom.LoadOp) and loom.space_of(op.args[0]) == "immediate"
     is_fixed = (each in known or isinstance(each.op, loom.GlobalOp) for each in op.args)
     return (op.pure or reads_scalars) and all(is_fixed) and not any(map(_is_workgroup, op.args))
 
@@ -105,22 +102,20 @@ class _Suspender:
             places = {each: b.access(workgroup, 1 + index) for index, each in enumerate(shared)}
             places |= {each: b.access(own, 1 + len(saved) + index) for index, each in enumerate(large)}
         with b.inside(kernel.body, self.first_use_of(reentry.at)):
-            with b.inside(b.when(b.op(arith.Ne, b.load(b.access(header, _RESUMES)), 0)).blocks[0]):
+            with b.only_if(b.op(arith.Ne, b.load(b.access(header, _RESUMES)), 0)):
                 # An idle lane loads zeros, and so counts as finished.
                 label = b.load(b.access(own, 0))
                 b.store(reentry.at, b.op(arith.Select, b.op(arith.Eq, label, 0), FINISHED, label))
                 for index, each in enumerate(saved, 1):
                     copy(b, each, b.access(own, index))
-                b.add(loom.YieldOp)
             b.store(b.access(own, 0), b.zero(U32))
             b.store(reentry.fuel, b.number(I32, self.fuel(iterations, reentry, saved)))
         at = b.load(reentry.at)
-        with b.inside(b.when(b.op(arith.Le, SUSPENDED, at)).blocks[0]):
+        with b.only_if(b.op(arith.Le, SUSPENDED, at)):
             b.store(b.access(header, _SUSPENDED), b.number(U32, 1))
             b.store(b.access(own, 0), b.op(arith.Xor, at, SUSPENDED))
             for index, each in enumerate(saved, 1):
                 copy(b, b.access(own, index), each)
-            b.add(loom.YieldOp)
         b.add(loom.ReturnOp)
 
         declarations = [each.op for each in large if isinstance(each.op, loom.VarOp)]
@@ -152,15 +147,12 @@ class _Suspender:
         return next((op for op in self.kernel.body.contents() if not users.isdisjoint([op, *op.nested_ops()])), None)
 
     def add_state(self, shared: list[Value], own: list[Value]) -> Value:
-        invocations: Type = types.array(types.struct("Invocation", _fields("own", own)), self.invocations)
+        invocation = types.struct("Invocation", _fields("own", own))
+        invocations = types.array(invocation, math.prod(self.kernel.workgroup_size))
         workgroup = types.struct("Workgroup", [Field("invocations", invocations), *_fields("shared", shared)])
         workgroups = types.array(workgroup)
         whole = types.struct("State", [Field("header", types.array(U32, _HEADER_WORDS)), Field("groups", workgroups)])
         return add_buffer(self.kernel, "state", whole, True, offset=whole.offset(1), stride=workgroups.stride)
-
-    @property
-    def invocations(self) -> int:
-        return math.prod(self.kernel.workgroup_size)
 
     def places(self, state: Value) -> tuple[Value, Value]:
         """Where the workgroup's part of the state is, and the invocation's."""
@@ -187,7 +179,7 @@ class _Suspender:
 
     def fuel(self, iterations: int, reentry: Reentry, saved: list[Value]) -> int:
         """Each invocation of a subgroup may spend its iterations while the others wait."""
-        copying = 8 * sum(loom.pointer_type(each).pointee.leaves for each in saved)
+        copying = 8 * sum(loom.pointee_of(each).leaves for each in saved)
         fuel = (iterations - copying) // _LANES - reentry.uncharged
         if fuel < 1:
             problem = f"this kernel has too many loops for a driver that allows {iterations:,} iterations in all"

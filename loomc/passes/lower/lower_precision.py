@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 
 from loomc.dialects import arith, bitwise, loom, precision
 from loomc.dialects.arith import EXACT, Add, And, Bitcast, Lt, Mul, Or, Select, Shl, Shr, Sub, Xor
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Op, Value
-from loomc.ir.types import F32, F64, I32, U32, Type, vector, with_scalar
+from loomc.ir import F32, F64, I32, U32, Op, Type, Value, vector, with_scalar
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.support.diagnostics import CompileError
@@ -47,7 +46,7 @@ class LowerPrecisionPass(FunctionPass):
 
 
 def _word(b: Builder, codes: Iterable[Value], bits: int) -> Value:
-    return reduce(partial(b.op, Or), [b.op(Shl, b.convert(code, U32), at * bits) for at, code in enumerate(codes)])
+    return b.reduce(Or, [b.op(Shl, b.convert(code, U32), at * bits) for at, code in enumerate(codes)])
 
 
 def _signed_fields(b: Builder, type_: Type, word: Value) -> list[Value]:
@@ -69,9 +68,9 @@ def _unpack_i4(b: Builder, type_: Type, word: Value) -> Value:
 
 def _dot_i4(b: Builder, type_: Type, x: Value, y: Value) -> Value:
     """A nibble in the top half of a byte is 16 times its value, sign and all."""
-    even, odd = (
-        b.op(bitwise.Dot4I8, *(b.op(And, b.op(Shl, word, shift), 0xF0F0F0F0) for word in (x, y))) for shift in (4, 0)
-    )
+
+    nibbles = ([b.op(And, b.op(Shl, word, shift), 0xF0F0F0F0) for word in (x, y)] for shift in (4, 0))
+    even, odd = (b.op(bitwise.Dot4I8, *pair) for pair in nibbles)
     return b.op(Shr, b.op(Add, even, odd), b.number(U32, 8))
 
 

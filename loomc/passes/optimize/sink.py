@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from loomc.analysis import pressure
 from loomc.dialects import arith, loom
-from loomc.ir.core import Block, Op
-from loomc.passes.support.base import TunedPass
-from loomc.passes.support.remarks import remark
+from loomc.ir import Block, Op
+from loomc.passes.support.base import TunedPass, remark
 
 _CHEAP = (arith.Add, arith.Sub, arith.Mul, arith.Shl, arith.Shr, arith.And, arith.Or, arith.Xor, arith.Convert)
 #: A value is worth making again only for a use this many ops after the last.
@@ -90,7 +89,7 @@ def _rematerialize(body: Block, live: pressure.RegisterPressure) -> None:
                 value = copy.result
             latest = at
             if value is not op.result and value.op is not None and _sees(user, value.op):
-                user.set_args([value if arg is op.result else arg for arg in user.args])
+                user.replace_arg(op.result, value)
         if op.result.first_use is None:
             op.remove()
 

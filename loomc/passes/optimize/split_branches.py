@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from loomc.analysis.aliasing import reads_buffer
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Block, Op, Terminator, Value
-from loomc.passes.support.base import FunctionPass
+from loomc.ir import Block, Op, Terminator, Value
+from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.regions import all_blocks, backward_slice
-from loomc.passes.support.remarks import remark
 
 #: The ops that lead to the loads now run whether or not the branch is taken, so they must be few.
 _MOST_SPECULATED = 12
 
 
-@dataclass(frozen=True)
 class SplitBranchesPass(FunctionPass):
     """Where several `if`s in a row each load from a buffer and then use the value, as the copies of an edge test do,
     each waits for its load before the next starts. This splits them in two, so that `schedule` can put the loads first.
@@ -61,8 +57,4 @@ def _split(b: Builder, branch: Op, early: list[Op]) -> None:
     remark(branch, f"gave {len(loads)} loads a branch of their own")
     branch.block.take([op for op in early if op.pure], branch)
     b.before(branch)
-    first = b.when(branch.args[0], [b.zero(op.result.type) for op in loads])
-    for op, result in zip(loads, first.outputs, strict=True):
-        op.result.replace_with(result)
-    first.blocks[0].take(loads)
-    first.blocks[0].insert(loom.YieldOp([op.result for op in loads], span=branch.span))
+    b.guard(branch.args[0], *loads)

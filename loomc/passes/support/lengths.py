@@ -8,8 +8,7 @@ from typing import NamedTuple
 from loomc.analysis.affine import AffineAnalysis, AffineExpr, offset_by, signed
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Value
-from loomc.ir.types import U32
+from loomc.ir import U32, Value
 
 
 class Lengths:
@@ -19,13 +18,13 @@ class Lengths:
 
     def of(self, array: Value) -> Value:
         """The length of the array that a pointer points to. A buffer's is read once, at the top."""
-        b, count = self._b, loom.pointer_type(array).pointee.count
+        b, count = self._b, loom.pointee_of(array).count
         if count:
             return b.constant(U32, count)
         root = loom.root_of(array)
         if root not in self._known:
             with b.at_top():
-                held = loom.pointer_type(root).pointee
+                held = loom.pointee_of(root)
                 # `pure` might find an equal op further down, which is not visible from here.
                 if array is not root:
                     array = b.add(loom.AccessOp, (root, b.constant(U32, held.count - 1)), (array.type,)).result

@@ -8,8 +8,7 @@ from loomc.analysis.affine import AffineExpr, combine
 from loomc.analysis.induction import InductionAnalysis
 from loomc.dialects import arith
 from loomc.dialects.builder import Builder
-from loomc.ir.core import Op, Value
-from loomc.ir.types import U32
+from loomc.ir import U32, Op, Value
 from loomc.passes.support.folding import FoldingCloner
 from loomc.passes.support.regions import backward_slice
 
@@ -20,9 +19,8 @@ class Preheader:
         loop = induction.loop
         self._cloner = FoldingCloner(b)
         self._cloner.bind(loop.body.params, loop.args)
-        ops = backward_slice(
-            [*values, *(each for step in induction.steps.values() for each in step.factors)], induction.ops
-        )
+        factors = (each for step in induction.steps.values() for each in step.factors)
+        ops = backward_slice([*values, *factors], induction.ops)
         self._cloner.run(ops)
         self._zero = b.zero(U32)
         self._strides: dict[Value, Value] = {}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from loomc.dialects import loom
-from loomc.ir.core import Block, Op, Value, types_of
+from loomc.ir import Block, Op, Value, types_of
 from loomc.support import limits
 from loomc.support.stack import recursive
 
@@ -20,6 +20,11 @@ def all_blocks(function: loom.FuncOp) -> list[Block]:
 
 def loops_in(ops: Iterable[Op]) -> list[loom.LoopOp]:
     return [op for op in ops if isinstance(op, loom.LoopOp)]
+
+
+def is_movable(op: Op) -> bool:
+    """Whether it only computes or accesses memory. Constants stay at the top of their function."""
+    return (op.pure and not isinstance(op, loom.ConstantOp)) or (op.accesses_memory and not op.convergent)
 
 
 def backward_slice(values: Iterable[Value], ops: list[Op]) -> list[Op]:

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import types
-from loomc.ir.core import Op, Value
+from loomc.ir import Op, Value, types
 from loomc.ir.types import BOOL, U32, Atomic, Matrix, Scalar, Sequential, Struct, Type
 
 #: An array with more scalars and vectors than this is copied by a loop.
@@ -76,7 +75,7 @@ def load(b: Builder, place: Value, type_: Type) -> Value:
 
 def store(b: Builder, place: Value, value: Value) -> None:
     if _is_whole(place, value.type):
-        b.store(place, recast(b, value, loom.pointer_type(place).pointee))
+        b.store(place, recast(b, value, loom.pointee_of(place)))
     else:
         for index in range(value.type.count):
             store(b, b.access(place, index), b.extract(value, index))
@@ -84,7 +83,7 @@ def store(b: Builder, place: Value, value: Value) -> None:
 
 def copy(b: Builder, target: Value, source: Value | None) -> None:
     """Copy between two places, or with no source store zeros, in code that does not grow with their arrays."""
-    held = loom.pointer_type(target).pointee
+    held = loom.pointee_of(target)
 
     def part(index: Value | int) -> None:
         copy(b, b.access(target, index), source and b.access(source, index))

@@ -7,19 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from loomc.dialects import arith, loom
-from loomc.ir import constants
-from loomc.ir.core import Op, top_level
-from loomc.ir.types import F64
+from loomc.ir import F64, ModuleOp, Op, constants, top_level
 from loomc.passes.lower import link_f64
 from loomc.passes.lower.inline_libraries import InlineLibrariesPass
 from loomc.passes.lower.lower_bitwise import LowerBitwisePass
 from loomc.passes.lower.lower_df64.computed import is_arithmetic
 from loomc.passes.lower.lower_df64.representation import lowered, lowered_constant, pair_of
-from loomc.passes.lower.lower_df64.rewrite import rewrite
+from loomc.passes.lower.lower_df64.rewrite import Rewriter
 from loomc.passes.support.base import PassContext
 from loomc.passes.support.library import Library
 from loomc.support.diagnostics import CompileError, Report
@@ -73,10 +70,10 @@ def _lower(ctx: Context, module: ModuleOp, fuses: bool) -> None:
     declared = {op.result: op.result.type for op in variables}
     for op in variables:
         if op.initial is not None:
-            op.initial = lowered_constant(loom.pointer_type(op.result).pointee, op.initial)
+            op.initial = lowered_constant(loom.pointee_of(op.result), op.initial)
         op.result.retype(lowered(op.result.type))
     for function in loom.functions(module):
-        rewrite(function, library, declared)
+        Rewriter(function, library, declared).run()
     if library.link(ctx, module):
         # The kernels' own ops of that dialect are lowered already, but for those that the target has.
         LowerBitwisePass(dot4=True).apply(ctx, module)

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
 
 from loomc.dialects import arith, loom
-from loomc.ir import constants
-from loomc.ir.core import Op, Value
-from loomc.ir.types import F64
+from loomc.ir import F64, Op, Value, constants
 from loomc.passes.lower.lower_df64.representation import pair_of
 
 #: The ops whose result is one of their operands, but for its sign.
@@ -21,18 +18,6 @@ def is_arithmetic(op: Op) -> bool:
     return isinstance(op, arith.ArithOp) and not isinstance(op, _EXACT) and op.args[0].type.scalar is F64
 
 
-def targets_of(op: Op) -> Sequence[Value] | None:
-    """The parameters or results that a loop or a terminator hands its operands to."""
-    if isinstance(op, loom.LoopOp):
-        return op.body.params
-    if isinstance(op, loom.YieldOp):
-        return op.block.parent_op().outputs
-    if not isinstance(op, (loom.BreakOp, loom.ContinueOp, loom.NextOp)):
-        return None
-    loop = loom.loops_around(op)[0]
-    return loop.outputs if isinstance(op, loom.BreakOp) else loop.blocks[-isinstance(op, loom.ContinueOp)].params
-
-
 def computed(function: loom.FuncOp) -> set[Value]:
     """The scalars and vectors that come only from arithmetic, and from constants that a pair holds exactly."""
     ops = function.body.walk()
@@ -41,8 +26,8 @@ def computed(function: loom.FuncOp) -> set[Value]:
     found: set[Value] = set()
     heirs: defaultdict[Value, list[Value]] = defaultdict(list)
     for op in ops:
-        if (targets := targets_of(op)) is not None:
-            edges = list(zip(op.args, targets, strict=True))
+        if isinstance(op, loom.JumpOp):
+            edges = list(zip(op.args, op.targets(), strict=True))
         elif isinstance(op, (*_CHOICES, loom.ConstructOp, loom.ExtractOp)):
             edges = [(each, op.result) for each in op.args[isinstance(op, arith.Select) :]]
         else:
@@ -62,7 +47,6 @@ def computed(function: loom.FuncOp) -> set[Value]:
 
 def _makes_pair(op: Op) -> bool:
     if isinstance(op, loom.ConstantOp) and op.result.type.scalar is F64 and not op.result.type.is_aggregate:
-        return all(
-            sum(pair_of(each)) == each and not 0 < abs(each) < 2.0**-100 for each in constants.lanes(op.result.constant)
-        )
+        lanes = constants.lanes(op.value)
+        return all(sum(pair_of(each)) == each and not 0 < abs(each) < 2.0**-100 for each in lanes)
     return is_arithmetic(op) or (isinstance(op, arith.Convert) and all(map(is_arithmetic, op.result.users())))

@@ -7,10 +7,8 @@ from typing import Any, cast
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import constants, types
-from loomc.ir.core import Op, Parameter, Value
-from loomc.ir.types import BOOL, F16, F32, F64, U32, Pointer, Scalar, Type, scalar_of
-from loomc.passes.lower.lower_df64.computed import computed, is_arithmetic, targets_of
+from loomc.ir import BOOL, F16, F32, F64, U32, Op, Parameter, Pointer, Scalar, Type, Value, constants, scalar_of, types
+from loomc.passes.lower.lower_df64.computed import computed, is_arithmetic
 from loomc.passes.lower.lower_df64.representation import PAIR, WORDS, is_f64_vector, lowered, lowered_constant
 from loomc.passes.support import relocation
 from loomc.passes.support.library import Library
@@ -19,19 +17,15 @@ from loomc.support.diagnostics import CompileError
 _MOVES = ("broadcast", "shuffle", "quad")
 
 
-def rewrite(function: loom.FuncOp, library: Library, declared: dict[Value, Type]) -> None:
-    """`declared` has the types that the globals had."""
-    _Rewriter(function, library, declared).run()
-
-
 def _eight_bytes_of(scalar: Scalar) -> Type:
     return scalar if scalar.size == WORDS.size else types.vector(scalar, WORDS.size // scalar.size)
 
 
-class _Rewriter(Builder):
+class Rewriter(Builder):
     """A double is in one of two forms, `WORDS` and `PAIR`. The values and types that are passed around are old ones."""
 
     def __init__(self, function: loom.FuncOp, library: Library, declared: dict[Value, Type]) -> None:
+        """`declared` has the types that the globals had."""
         self._ops, self._library, self._pairs = function.body.walk(), library, computed(function)
         self._arithmetic = set(filter(is_arithmetic, self._ops))
         #: The old type of each value that holds doubles, and the old value of each such constant.
@@ -41,7 +35,7 @@ class _Rewriter(Builder):
         self._new: dict[Value, Value] = {}
         self._converted: dict[Value, list[Value]] = {}
         for op in self._ops:
-            for value in (*op.outputs, *(param for block in op.blocks for param in block.params)):
+            for value in op.defined_values():
                 if lowered(type_ := value.type) is not type_:
                     self._declared[value] = type_
                     value.retype(lowered(type_, self.form(value)))
@@ -125,7 +119,7 @@ class _Rewriter(Builder):
             moved = [self.add(loom.SubgroupOp, (lane, *rest), (WORDS,), op.props).result for lane in lanes]
             self._new[op.result] = self.join(moved, result)
         else:
-            forms = [*map(self.form, targets)] if (targets := targets_of(op)) is not None else [WORDS] * len(op.args)
+            forms = [*map(self.form, op.targets())] if isinstance(op, loom.JumpOp) else [WORDS] * len(op.args)
             args = [*map(self.given, op.args, forms)]
             if isinstance(op, loom.AccessOp) and isinstance(given, Pointer) and is_f64_vector(given.pointee):
                 args[0] = self.access(args[0], 0)
@@ -169,11 +163,9 @@ class _Rewriter(Builder):
             return self.call(form, f"from_{source}", [self.reinterpret(lane, WORDS) if source.bits == 64 else lane])
         if target is F64:
             single = self.convert(lane, F32)
-            return (
-                self.construct(PAIR, [single, self.zero(F32)])
-                if form is PAIR
-                else self.call(form, "from_f32", [single])
-            )
+            if form is PAIR:
+                return self.construct(PAIR, [single, self.zero(F32)])
+            return self.call(form, "from_f32", [single])
         if target.kind in "fb":
             if form is PAIR:
                 return self.convert(self.extract(lane, 0), target)

@@ -9,9 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.utils.exceptions import VerifyException
 
 from loomc import backends, passes
 from loomc.analysis.aliasing import AliasAnalysis
@@ -25,10 +23,22 @@ from loomc.frontends.kernels import intrinsics
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins import table
 from loomc.frontends.typed.terms import Term
-from loomc.ir import text, types
-from loomc.ir.core import Op, Value
-from loomc.ir.effects import Barrier, Convergent, Observable, Pure, Reads, Writes, traits_def
-from loomc.ir.properties import Property
+from loomc.ir import (
+    Barrier,
+    Convergent,
+    ModuleOp,
+    Observable,
+    Op,
+    Property,
+    Pure,
+    Reads,
+    Value,
+    VerifyException,
+    Writes,
+    text,
+    traits_def,
+    types,
+)
 from loomc.ir.text import print_module
 from loomc.passes.lower.expand_ops import LOWERINGS, Lowering
 from loomc.passes.support.base import FunctionPass, remark

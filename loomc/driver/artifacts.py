@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from loomc.support.diagnostics import CompileError
 
 if TYPE_CHECKING:
-    from loomc.driver.snapshots import Snapshot
+    from loomc.ir import ModuleOp
 
 
 class Artifact(NamedTuple):
@@ -25,7 +25,7 @@ class Build(NamedTuple):
     #: Whether building again would read nothing new and say nothing.
     reusable: bool = True
     #: The front end's result, where running it again might give another.
-    snapshot: Snapshot | None = None
+    snapshot: ModuleOp | None = None
 
     def whole(self, advice: str) -> Artifact:
         if self.combined is None:

@@ -10,8 +10,6 @@ from pathlib import Path
 from loomc.driver.artifacts import Artifact, Build
 from loomc.support.cache import digest, locate, read, write
 
-__all__ = ["entry_for", "key_for", "load", "read", "store", "write"]
-
 
 def stamps_of(path: str | Path) -> list[str]:
     """The name, size and time of a file, or of each one under a folder."""

@@ -55,10 +55,8 @@ class Job(NamedTuple):
         if entry and (found := cache.load(entry, self.source.name)):
             return self._located(found)
         with self.compiling(warn) as compilation:
-            from loomc.driver.snapshots import Snapshot
-
             functions = compilation.kernels()
-            snapshot = None if compilation.request.repeatable else Snapshot(compilation.lowered())
+            snapshot = None if compilation.request.repeatable else compilation.lowered().clone()
             kernels = {each.symbol: compilation.artifact(each) for each in functions}
             combined = None
             if len({each.exported for each in functions}) == len(functions):

@@ -15,6 +15,7 @@ from pkgutil import resolve_name
 
 from loomc.driver import cache as builds
 from loomc.support import forks
+from loomc.support.cache import read, write
 from loomc.support.diagnostics import CompileError
 
 GROUP = "loomc.plugins"
@@ -41,13 +42,13 @@ def _distributions() -> list[tuple[str, int]]:
 def _entry_points() -> dict[str, str]:
     """They are kept on disk, since looking for them takes half as long as a whole cached command."""
     entry = builds.entry_for(builds.key_for(GROUP, _distributions()))
-    if entry and (known := builds.read(entry)):
+    if entry and (known := read(entry)):
         return dict(json.loads(known))
     from importlib.metadata import entry_points
 
     found = sorted((each.name, f"{each.module}:{each.attr or ''}") for each in entry_points(group=GROUP))
     if entry:
-        builds.write(entry, json.dumps(found).encode())
+        write(entry, json.dumps(found).encode())
     return dict(found)
 
 

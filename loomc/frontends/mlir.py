@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import ModuleOp
-
 from loomc.dialects import loom, registry
 from loomc.frontends.request import Request
+from loomc.ir import ModuleOp
 from loomc.ir.text import parse_module
 from loomc.support.diagnostics import CompileError
 

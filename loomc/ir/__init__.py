@@ -23,6 +23,7 @@ from loomc.ir.types import (
     Array,
     Atomic,
     Field,
+    Matrix,
     Pointer,
     Reference,
     Scalar,

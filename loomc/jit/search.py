@@ -109,7 +109,8 @@ class Search:
         kernel = kernel._without(disabled, call.device)
         assert kernel._variant is not None
         grid = kernel._grid(*call.grid(self._configs[number]))
-        identity = kernel._variant._replace(noalias=True).artifact(call.device._backend).code, grid
+        # The reference device has no code to tell its variants by.
+        identity = kernel._variant._replace(noalias=True).artifact(call.device._backend).code or number, grid
         if identity not in self._candidates:
             self._candidates[identity] = self._harness.prepare(kernel, args, grid)
         return identity

@@ -12,8 +12,7 @@ from loomc.backends import spirv_tools
 from loomc.backends.reflection import describe_type
 from loomc.backends.spirv import numbers
 from loomc.driver.artifacts import Artifact, Build
-from loomc.ir import types
-from loomc.ir.types import round_up
+from loomc.ir import round_up, types
 from loomc.jit.spirv_constants import Constants
 from loomc.runtime.devices.spirv import instructions, string
 from loomc.runtime.errors import DeviceError

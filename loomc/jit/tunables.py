@@ -41,7 +41,7 @@ class TunableKernel:
     def _compile(self, defines: Config) -> Kernel:
         job, first = self._builds.job, self._builds.first
         # A front end that runs the user's code might make another kernel a second time.
-        if repr(defines) == repr(job.options.defines) and (len(first.kernels) == 1 or first.snapshot):
+        if repr(defines) == repr(job.options.defines) and (len(first.kernels) == 1 or first.snapshot is not None):
             return self._kernel
         # The module's other kernels need not be compiled again, and may not take these values.
         entry = self.name if len(first.kernels) > 1 else job.options.entry

@@ -23,6 +23,7 @@ from loomc.jit.tunables import Config, TunableFunction, TunableKernel
 from loomc.runtime import DeviceError
 from loomc.runtime.grids import Grid, triple
 from loomc.support import forks
+from loomc.support.cache import read, write
 from loomc.support.diagnostics import CompileError, suggest
 
 #: How many choices of one kernel stay in memory. The disk has the rest.
@@ -109,13 +110,13 @@ class Tuned:
 
     def _recall(self, call: Call, sizes: object) -> list[Outcome]:
         entry = self._entry(call, sizes)
-        if entry and (stored := cache.read(entry)):
+        if entry and (stored := read(entry)):
             return [Outcome(config, tuple(disabled), *rest) for config, disabled, *rest in json.loads(stored)]
         if call.device._backend.is_recording:
             raise DeviceError(f"cannot tune {self._tunable.name} while recording: call its tune method beforehand")
         outcomes = Search(self._tunable, self._configs, call, self._may_differ).run()
         if entry and outcomes[0].seconds is not None:
-            cache.write(entry, json.dumps(outcomes).encode())
+            write(entry, json.dumps(outcomes).encode())
         return outcomes
 
     def _entry(self, call: Call, sizes: object) -> Path | None:

@@ -42,7 +42,8 @@ class Builds:
             self.first = job.build(found.append, cached)
         for warning in found:
             warn(warning)
-        self._job = job._replace(lower=self.first.snapshot) if self.first.snapshot else job
+        snapshot = self.first.snapshot
+        self._job = job if snapshot is None else job._replace(lower=lambda _: snapshot.clone())
         self._known = [(options, self.first)]
 
     def suited(self, device: Device) -> Options:

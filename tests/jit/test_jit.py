@@ -160,8 +160,8 @@ def test_arrays_of_two_devices_do_not_mix(vulkan, reference, saxpy):
 
 
 def test_a_missing_feature_is_named(device, monkeypatch):
-    if device.kind == "cuda":
-        pytest.skip("every GPU that takes PTX has every feature")
+    if device.kind in ("cuda", "reference"):
+        pytest.skip("this kind of device always has every feature")
     monkeypatch.setattr(device._backend, "features", device.features - {"int64"})
     kernel = loomc.compile("kernel fn k(mut y: [i64])\n y[0] = 1\nend", lang="flow", cache=False)["k"]
     with pytest.raises(DeviceError, match="kernel 'k' needs int64"):

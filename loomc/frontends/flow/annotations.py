@@ -11,8 +11,7 @@ from loomc.frontends.flow.loader import Unit
 from loomc.frontends.flow.values import UNSET, Fault, KernelOnly, Record, Remote, Sized
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import GENERATORS, TYPES
-from loomc.ir import constants
-from loomc.ir.types import BOOL, F32, I64, Scalar
+from loomc.ir import BOOL, F32, I64, Scalar, constants
 
 #: The types that only a running program has.
 _KINDS = ("string", "array", "map")

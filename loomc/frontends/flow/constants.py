@@ -16,8 +16,7 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.request import Request
 from loomc.frontends.typed.operators import Operators
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
-from loomc.ir import constants
-from loomc.ir.types import F32, Array, Scalar, Struct, Type
+from loomc.ir import F32, Array, Scalar, Struct, Type, constants
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, Span
 from loomc.support.stack import recursive

@@ -12,7 +12,7 @@ from loomc.frontends.kernels.intrinsics import TYPES
 from loomc.frontends.request import Define, Request
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT
-from loomc.ir.types import BOOL, Scalar, Type
+from loomc.ir import BOOL, Scalar, Type
 from loomc.support.diagnostics import CompileError, Report
 
 _LITERALS = {bool: BOOL, int: ABSTRACT_INT, float: ABSTRACT_FLOAT}

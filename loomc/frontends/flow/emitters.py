@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from xdsl.dialects.builtin import ModuleOp
-
 from loomc.dialects import loom
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.builder import EMITS, Builder, Import, predefined
@@ -21,7 +19,7 @@ from loomc.frontends.graphs.graph import SETTINGS
 from loomc.frontends.kernels import nodes
 from loomc.frontends.request import Request
 from loomc.frontends.typed.program import Program
-from loomc.ir.types import I64, U64
+from loomc.ir import I64, U64, ModuleOp
 from loomc.support.diagnostics import Report, Span
 
 

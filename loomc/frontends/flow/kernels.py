@@ -15,8 +15,7 @@ from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.request import Request
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import Const, Ref, Term
-from loomc.ir import types
-from loomc.ir.types import F32
+from loomc.ir import F32, types
 from loomc.support.diagnostics import CompileError
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from loomc.dialects import arith
 from loomc.frontends.flow import values
 from loomc.frontends.flow.values import Exact, Fault, Sized, article, f32, like, number, show, whole, wrap
-from loomc.ir.types import I64
+from loomc.ir import I64
 from loomc.support import limits
 
 _Operator = Callable[[Any, Any], Any]

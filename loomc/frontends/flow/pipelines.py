@@ -11,7 +11,7 @@ from loomc.frontends.kernels.expressions import Binding, Module
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Ref, Term
-from loomc.ir.types import scalar_of
+from loomc.ir import scalar_of
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, suggest
 from loomc.support.stack import recursive

@@ -15,8 +15,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loomc.frontends.kernels import nodes
-from loomc.ir import constants
-from loomc.ir.types import I64, SCALARS, U64, Scalar
+from loomc.ir import I64, SCALARS, U64, Scalar, constants
 from loomc.support import limits
 
 #: Up to here, f32 holds every integer.

@@ -8,8 +8,7 @@ from functools import partial
 from typing import Any
 
 from loomc.frontends.graphs.instructions import INSTRUCTIONS, TYPES
-from loomc.ir import constants
-from loomc.ir.types import BOOL, F32, U32, U64, Scalar
+from loomc.ir import BOOL, F32, U32, U64, Scalar, constants
 from loomc.support import limits
 from loomc.support.diagnostics import Span, plural
 

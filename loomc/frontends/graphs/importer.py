@@ -12,8 +12,7 @@ from loomc.frontends.graphs.instructions import INSTRUCTIONS, Resources
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import Term
-from loomc.ir.core import Value
-from loomc.ir.types import F32
+from loomc.ir import F32, Value
 from loomc.support.diagnostics import CompileError, Note
 from loomc.support.stack import recursive
 

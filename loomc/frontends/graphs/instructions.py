@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from loomc.dialects import arith, loom
 from loomc.frontends.typed.body import Body
-from loomc.ir.core import Value
+from loomc.ir import Value
 from loomc.ir.types import BOOL, F32, U32, U64, Field, Scalar, array, pointer, struct
 from loomc.support.diagnostics import CompileError, Span
 
@@ -60,7 +60,7 @@ class Resources:
 
     def store(self, binding: int, index: Value, value: Value) -> None:
         address = self.ir.access(self.buffer(binding), index)
-        self.ir.store(address, self._view(value, loom.pointer_type(address).pointee))
+        self.ir.store(address, self._view(value, loom.pointee_of(address)))
 
     def atomic(self, operation: str, binding: int, index: Value, *values: Value) -> Value | None:
         address = self.ir.access(self.buffer(binding), index)

@@ -13,8 +13,7 @@ from loomc.frontends.kernels.intrinsics import GENERATORS, OWN, SHARED, TYPES, a
 from loomc.frontends.typed import builtins
 from loomc.frontends.typed.program import check_type
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, TYPE_GENERATORS, Const, Ref, Term
-from loomc.ir import constants, types
-from loomc.ir.types import BOOL, F32, U32, Array, Scalar, Sequential, Type
+from loomc.ir import BOOL, F32, U32, Array, Scalar, Sequential, Type, constants, types
 from loomc.support.diagnostics import CompileError, Span, plural, suggest
 from loomc.support.stack import recursive
 

@@ -11,9 +11,7 @@ from loomc.frontends.kernels.inference import Hints, Inferring
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.program import Program, check_type
 from loomc.frontends.typed.terms import Const, Ref, Term
-from loomc.ir import constants, types
-from loomc.ir.core import Block, Value
-from loomc.ir.types import BOOL, F32, I32, U32, Array, Field, Type
+from loomc.ir import BOOL, F32, I32, U32, Array, Block, Field, Type, Value, constants, types
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, Span, plural
 

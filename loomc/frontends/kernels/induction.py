@@ -5,7 +5,7 @@ from __future__ import annotations
 from loomc.dialects import arith
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed.terms import ZERO, Const, Ref, Term
-from loomc.ir.types import BOOL, U32, U64, Scalar, scalar_of
+from loomc.ir import BOOL, U32, U64, Scalar, scalar_of
 
 
 class Induction:

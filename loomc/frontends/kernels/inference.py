@@ -16,8 +16,7 @@ from loomc.dialects import arith, loom
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
-from loomc.ir.core import Op, Value
-from loomc.ir.types import F16, F32, F64, I32, I64, U32, U64, Array, Scalar, Type, scalar_of, with_scalar
+from loomc.ir import F16, F32, F64, I32, I64, U32, U64, Array, Op, Scalar, Type, Value, scalar_of, with_scalar
 from loomc.support.diagnostics import Span
 
 #: The hint ABSTRACT_FLOAT says only that it is some float.

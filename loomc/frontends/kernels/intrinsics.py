@@ -13,9 +13,7 @@ from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed import builtins
 from loomc.frontends.typed.program import check_type
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, TYPE_GENERATORS, Const, Term, named_types
-from loomc.ir import constants, types
-from loomc.ir.core import Value
-from loomc.ir.types import F32, F64, I32, U32
+from loomc.ir import F32, F64, I32, U32, Value, constants, types
 
 TYPES = named_types(f=F32, d=F64, h=types.F16, i=I32, u=U32)
 GENERATORS = set(TYPE_GENERATORS)

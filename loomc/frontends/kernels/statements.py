@@ -13,9 +13,7 @@ from loomc.frontends.kernels.intrinsics import as_whole
 from loomc.frontends.kernels.scopes import long_lived_names
 from loomc.frontends.typed.pragmas import Bound, apply_pragmas
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term, list_types
-from loomc.ir import types
-from loomc.ir.core import Op, Value
-from loomc.ir.types import U32, Array, Scalar, Sequential, Type
+from loomc.ir import U32, Array, Op, Scalar, Sequential, Type, Value, types
 from loomc.support.diagnostics import CompileError, Note, Span
 from loomc.support.stack import recursive
 

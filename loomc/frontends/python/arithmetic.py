@@ -15,9 +15,7 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.python.tables import Tables
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, ZERO, Const, ConstantError, Ref, Term
-from loomc.ir import constants
-from loomc.ir.core import Value
-from loomc.ir.types import F16, F32, F64, I32, I64, U32, U64, Scalar, Type, scalar_of, with_scalar
+from loomc.ir import F16, F32, F64, I32, I64, U32, U64, Scalar, Type, Value, constants, scalar_of, with_scalar
 from loomc.support.diagnostics import Span
 
 
@@ -123,7 +121,7 @@ class Promoting(Tables):
             term = self.cast(term, scalar_of(target.type))
         elif root in self.weak and term.type.kind == "i" and term not in self.weak and not self.is_natural(term):
             self.keep_signed(root)
-        elif floats and loom.pointer_type(root).space != "function" and not self.fits(term, target.type):
+        elif floats and loom.space_of(root) != "function" and not self.fits(term, target.type):
             # An array rounds what is stored in it, as NumPy's does.
             term = self.cast(term, scalar_of(target.type))
         super().store(target, term)

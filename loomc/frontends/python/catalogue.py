@@ -16,7 +16,7 @@ from loomc.frontends.python.functions.table import INSTEAD, NAN
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import check_table
 from loomc.frontends.python.surface import Array, ArrayOf, Intrinsic
-from loomc.ir.types import SCALARS
+from loomc.ir import SCALARS
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Span
 from loomc.support.stack import recursive

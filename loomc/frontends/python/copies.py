@@ -8,8 +8,7 @@ from loomc.dialects import arith, heap, loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.terms import Const, Ref, Term
-from loomc.ir.core import Op, Value
-from loomc.ir.types import Matrix, Struct, Vector
+from loomc.ir import Matrix, Op, Struct, Value, Vector
 from loomc.support.diagnostics import CompileError, Note, Span
 
 _VALUES = Struct, Vector, Matrix

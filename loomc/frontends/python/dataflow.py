@@ -10,8 +10,7 @@ import numpy as np
 from loomc.dialects import heap, loom
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import Const, Term
-from loomc.ir.core import Op, Value
-from loomc.ir.types import Scalar
+from loomc.ir import Op, Scalar, Value
 from loomc.support.diagnostics import Report
 
 

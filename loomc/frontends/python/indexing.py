@@ -11,9 +11,7 @@ from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.python.catalogue import indices_of
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
-from loomc.ir import types
-from loomc.ir.core import Value
-from loomc.ir.types import BOOL, I32, I64, U32, U64, Array, Sequential, Type
+from loomc.ir import BOOL, I32, I64, U32, U64, Array, Sequential, Type, Value, types
 
 #: A tuple is a struct of this name.
 TUPLE_TITLE = "tuple"

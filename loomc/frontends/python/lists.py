@@ -12,8 +12,7 @@ from loomc.frontends.python.catalogue import Marker, scalar_name
 from loomc.frontends.python.indexing import TUPLE_TITLE, Indexing, shown
 from loomc.frontends.python.references import leaf_of
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
-from loomc.ir import types
-from loomc.ir.types import Array, Reference, Type
+from loomc.ir import Array, Reference, Type, types
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Span, plural
 

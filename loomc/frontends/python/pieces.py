@@ -13,7 +13,7 @@ from itertools import zip_longest
 from loomc.dialects import arith
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
-from loomc.ir.types import F32, F64, scalar_of
+from loomc.ir import F32, F64, scalar_of
 
 
 def pieces(b: Promoting, number: Term, rounded: Term) -> list[Term]:

@@ -18,8 +18,7 @@ from loomc.frontends.kernels.expressions import Binding
 from loomc.frontends.python.functions.lowering import Lowering
 from loomc.frontends.python.functions.table import FUNCTIONS, GIVING_INTS
 from loomc.frontends.typed.terms import ABSTRACT_INT, ONE, ZERO, Const, Term
-from loomc.ir.core import Value
-from loomc.ir.types import F32, I32, I64, U32, U64, Scalar, scalar_of
+from loomc.ir import F32, I32, I64, U32, U64, Scalar, Value, scalar_of
 from loomc.support.diagnostics import Span
 
 _ROUNDINGS: dict[Any, str] = {

@@ -7,8 +7,7 @@ from loomc.frontends.kernels.induction import Induction
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
-from loomc.ir.core import Value
-from loomc.ir.types import I32, I64, U32, scalar_of
+from loomc.ir import I32, I64, U32, Value, scalar_of
 
 
 class Ranges(Statements):

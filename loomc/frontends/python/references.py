@@ -12,9 +12,7 @@ from collections.abc import Sequence
 from loomc.dialects import heap, loom
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
-from loomc.ir import types
-from loomc.ir.core import Value
-from loomc.ir.types import Array, Reference, Scalar, Type, with_scalar
+from loomc.ir import Array, Reference, Scalar, Type, Value, types, with_scalar
 from loomc.support.diagnostics import CompileError, Span
 
 

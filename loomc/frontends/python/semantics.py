@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from xdsl.dialects.builtin import ModuleOp
-
 from loomc.dialects import heap, loom
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.functions import Kernels
@@ -24,8 +22,7 @@ from loomc.frontends.python.unbound import Unbound
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
-from loomc.ir.core import Value
-from loomc.ir.types import BOOL, F16, F64, I32, Array
+from loomc.ir import BOOL, F16, F64, I32, Array, ModuleOp, Value
 from loomc.support.diagnostics import CompileError, Span, suggest
 
 

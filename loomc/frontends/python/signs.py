@@ -5,9 +5,7 @@ from __future__ import annotations
 from loomc.dialects import arith, loom
 from loomc.frontends.kernels.inference import Hints
 from loomc.frontends.typed.terms import Const, Term
-from loomc.ir import constants
-from loomc.ir.core import Op, Value
-from loomc.ir.types import I32
+from loomc.ir import I32, Op, Value, constants
 from loomc.support.stack import recursive
 
 #: The operands that must be natural for the result to be.

@@ -16,9 +16,7 @@ from loomc.dialects import arith, loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python.widening import Widening
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
-from loomc.ir import constants
-from loomc.ir.core import Value
-from loomc.ir.types import F32, I32, Scalar, with_scalar
+from loomc.ir import F32, I32, Scalar, Value, constants, with_scalar
 
 _LITERALS = ABSTRACT_INT, ABSTRACT_FLOAT
 

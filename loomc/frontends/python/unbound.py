@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.terms import Const, Ref, Term
-from loomc.ir.types import BOOL
+from loomc.ir import BOOL
 from loomc.support.diagnostics import Span
 from loomc.support.stack import recursive
 

@@ -16,8 +16,7 @@ from loomc.frontends.python.dataflow import PythonProgram, reached
 from loomc.frontends.python.references import Referring
 from loomc.frontends.python.signs import Signs
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Term
-from loomc.ir.core import Op, Value
-from loomc.ir.types import I32, I64, U32, Scalar, scalar_of
+from loomc.ir import I32, I64, U32, Op, Scalar, Value, scalar_of
 from loomc.support.diagnostics import Span
 
 

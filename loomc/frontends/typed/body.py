@@ -11,8 +11,7 @@ from loomc.frontends.typed.places import Places
 from loomc.frontends.typed.pragmas import Bound
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import Const, Term
-from loomc.ir.core import Block, Op, Terminator, Value
-from loomc.ir.types import BOOL
+from loomc.ir import BOOL, Block, Op, Terminator, Value
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note
 from loomc.support.stack import recursive

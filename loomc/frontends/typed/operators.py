@@ -9,8 +9,7 @@ from loomc.dialects import arith
 from loomc.frontends.typed.program import check_type
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, TYPE_GENERATORS, Const, ConstantError, Term
 from loomc.frontends.typed.values import Values
-from loomc.ir import constants
-from loomc.ir.types import U32, Matrix, Scalar, Struct, Type, Vector, array, scalar_of, with_scalar
+from loomc.ir import U32, Matrix, Scalar, Struct, Type, Vector, array, constants, scalar_of, with_scalar
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Span, plural
 

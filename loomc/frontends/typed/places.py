@@ -8,8 +8,7 @@ from loomc.dialects import arith, loom
 from loomc.frontends.typed.operators import Operators
 from loomc.frontends.typed.program import check_variable
 from loomc.frontends.typed.terms import Const, ConstantError, Ref, Term
-from loomc.ir.core import Parameter, Value
-from loomc.ir.types import U32, U64, Atomic, Scalar, Sequential, Struct, Vector, pointer
+from loomc.ir import U32, U64, Atomic, Parameter, Scalar, Sequential, Struct, Value, Vector, pointer
 from loomc.support.diagnostics import suggest
 
 

@@ -7,13 +7,10 @@ from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
-
 from loomc.dialects import loom
 from loomc.frontends.typed.pragmas import exact_functions
 from loomc.frontends.typed.terms import ConstantError, concrete
-from loomc.ir.core import Block, Op, Value, top_level
-from loomc.ir.types import F32, Pointer, Type
+from loomc.ir import F32, Block, ModuleOp, Op, Pointer, Type, Value, top_level
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Report, Span
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from loomc.dialects import loom
-from loomc.ir.core import Value
+from loomc.ir import Value
 from loomc.ir.types import F32, I32, SCALARS, Field, Scalar, Sequential, Struct, Type, matrix, scalar_of, struct, vector
 from loomc.support.diagnostics import CompileError
 
@@ -46,7 +46,7 @@ class Ref:
         self.pointer = pointer
         self.temporary = temporary
         self.lanes = lanes
-        held = loom.pointer_type(pointer).pointee
+        held = loom.pointee_of(pointer)
         self.type = vector(scalar_of(held), len(lanes)) if lanes else held
 
 

@@ -10,9 +10,7 @@ from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.frontends.typed.program import Program, check_variable
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, ConstantError, Term, conversion_hint, converts
-from loomc.ir import constants
-from loomc.ir.core import Value
-from loomc.ir.types import F64, Scalar, Type, scalar_of, vector, with_scalar
+from loomc.ir import F64, Scalar, Type, Value, constants, scalar_of, vector, with_scalar
 from loomc.support.diagnostics import CompileError, Note, Span
 
 _MAY_OVERFLOW = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Neg)

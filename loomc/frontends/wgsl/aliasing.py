@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from loomc.dialects import loom
-from loomc.ir.core import Op, Value
-from loomc.ir.types import Pointer
+from loomc.ir import Op, Pointer, Value
 from loomc.support.diagnostics import Report
 
 #: Each global and parameter that a function reaches, and whether it writes there.

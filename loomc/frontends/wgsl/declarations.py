@@ -16,8 +16,7 @@ from loomc.frontends.wgsl.attributes import read_attributes, subgroup_severity
 from loomc.frontends.wgsl.expressions import Callee, Expressions, Meaning, Override
 from loomc.frontends.wgsl.parser import parse
 from loomc.frontends.wgsl.statements import check_identifier
-from loomc.ir import types
-from loomc.ir.types import BOOL, Field, Pointer, Scalar, Struct, Type
+from loomc.ir import BOOL, Field, Pointer, Scalar, Struct, Type, types
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, Span, suggest
 from loomc.support.stack import recursive

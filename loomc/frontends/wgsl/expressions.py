@@ -15,9 +15,7 @@ from loomc.frontends.wgsl import nodes, words
 from loomc.frontends.wgsl.attributes import word
 from loomc.frontends.wgsl.literals import read_literal
 from loomc.frontends.wgsl.parser import PRECEDENCE
-from loomc.ir import types
-from loomc.ir.core import Value
-from loomc.ir.types import F16, F32, Pointer, Scalar, Type, Vector
+from loomc.ir import F16, F32, Pointer, Scalar, Type, Value, Vector, types
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, Span, plural, suggest
 from loomc.support.stack import recursive
@@ -250,7 +248,7 @@ class Expressions:
             if not isinstance(place, Ref) or place.temporary:
                 raise CompileError("only a variable, or a part of one, has an address", node.span)
             step = place.pointer.op
-            in_vector = isinstance(step, loom.AccessOp) and isinstance(loom.pointer_type(step.args[0]).pointee, Vector)
+            in_vector = isinstance(step, loom.AccessOp) and isinstance(loom.pointee_of(step.args[0]), Vector)
             if place.lanes or in_vector:
                 raise CompileError("a vector's lanes have no address", node.span)
             return place.pointer

@@ -6,8 +6,7 @@ import math
 import re
 
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const
-from loomc.ir import constants
-from loomc.ir.types import BOOL, F16, F32, F64, I32, I64, U32, U64
+from loomc.ir import BOOL, F16, F32, F64, I32, I64, U32, U64, constants
 from loomc.support.diagnostics import CompileError, Span
 
 _INTEGER = re.compile(r"(0[xX][0-9a-fA-F]+|0|[1-9][0-9]*)(|[iu]|l[iu])")

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from xdsl.dialects.builtin import ModuleOp
-
 from loomc.dialects import loom
 from loomc.frontends.request import Request
 from loomc.frontends.typed.body import Body
@@ -17,7 +15,7 @@ from loomc.frontends.wgsl.aliasing import check_aliasing
 from loomc.frontends.wgsl.declarations import Declarations, stage_of
 from loomc.frontends.wgsl.expressions import Callee
 from loomc.frontends.wgsl.statements import Statements
-from loomc.ir.core import Value
+from loomc.ir import ModuleOp, Value
 from loomc.support.diagnostics import CompileError, Note
 
 
@@ -132,7 +130,7 @@ class _Module:
         interface: list[Value] = []
         for name in sorted(needed, key=lambda each: scope.by_name[each].span.start):
             node, meaning = scope.by_name[name], scope.resolve(name)
-            if not isinstance(meaning, Ref) or loom.pointer_type(meaning.pointer).space in ("private", "workgroup"):
+            if not isinstance(meaning, Ref) or loom.space_of(meaning.pointer) in ("private", "workgroup"):
                 continue
             bound = loom.global_of(meaning.pointer).slot
             slot = "@group({}) @binding({})".format(*bound) if bound else "immediate memory"

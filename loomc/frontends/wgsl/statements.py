@@ -14,7 +14,7 @@ from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term, Unsuppor
 from loomc.frontends.wgsl import nodes, words
 from loomc.frontends.wgsl.attributes import read_attributes, subgroup_severity, word
 from loomc.frontends.wgsl.expressions import Expressions, Meaning
-from loomc.ir.types import Pointer, Scalar, Struct
+from loomc.ir import Pointer, Scalar, Struct
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, Report, Span
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from loomc.frontends.typed.terms import TYPE_GENERATORS, named_types
-from loomc.ir.types import F16, F32, I32, U32
+from loomc.ir import F16, F32, I32, U32
 
 TYPES = named_types(f=F32, h=F16, i=I32, u=U32)
 #: Types that take a template list, and whose constructors can do without one.

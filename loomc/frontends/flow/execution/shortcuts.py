@@ -9,7 +9,7 @@ from typing import NamedTuple
 from loomc.frontends.flow import values
 from loomc.frontends.flow.execution.kinds import Kind
 from loomc.frontends.flow.execution.writer import Site
-from loomc.ir.types import I64
+from loomc.ir import I64
 from loomc.support import limits
 
 

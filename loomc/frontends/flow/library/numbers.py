@@ -10,7 +10,7 @@ from typing import Any
 from loomc.frontends.flow import values
 from loomc.frontends.flow.operators import BINARY
 from loomc.frontends.flow.values import Exact, Fault, Sized, f32, like, number, show, to_bits, whole, wrap
-from loomc.ir.types import I64
+from loomc.ir import I64
 
 _INTEGER = re.compile(r"\s*[-+]?\d{1,100}\s*")
 _FROM_MATH = ("sqrt", "exp", "sin", "cos", "tan", "asin", "acos", "atan", "tanh")

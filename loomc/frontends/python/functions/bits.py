@@ -10,8 +10,7 @@ from loomc.dialects import arith
 from loomc.dialects.arith import And, Eq, Lt, Or, Select
 from loomc.frontends.python.functions.calls import Call
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
-from loomc.ir import types
-from loomc.ir.types import F16, F32, F64, U32, U64, Field, scalar_of, vector
+from loomc.ir import F16, F32, F64, U32, U64, Field, scalar_of, types, vector
 
 _SIGN = 1 << 31
 _QUIET_NAN = 0x7FC00000

@@ -11,9 +11,7 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.typed.terms import Const, Term, list_types
-from loomc.ir import constants
-from loomc.ir.core import Value
-from loomc.ir.types import F16, F32, I32, I64, Scalar, scalar_of
+from loomc.ir import F16, F32, I32, I64, Scalar, Value, constants, scalar_of
 from loomc.support.diagnostics import CompileError, Span
 
 #: A function of the library.

@@ -19,7 +19,7 @@ from loomc.frontends.python.functions.wholes import Wholes
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.translator import translate_helper
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
-from loomc.ir.types import BOOL, F32, F64
+from loomc.ir import BOOL, F32, F64
 from loomc.support.diagnostics import CompileError, Span, plural
 
 #: On the host, these could take any time, or wrap where a literal must not.

@@ -12,8 +12,7 @@ from loomc.frontends.kernels import intrinsics
 from loomc.frontends.python.functions.calls import Call, Caller
 from loomc.frontends.python.functions.library import floats, integers
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, ZERO, Const, Term
-from loomc.ir import constants
-from loomc.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Scalar, scalar_of
+from loomc.ir import BOOL, F32, F64, I32, I64, U32, U64, Scalar, constants, scalar_of
 from loomc.support.diagnostics import Span
 
 

@@ -13,8 +13,7 @@ from loomc.frontends.python.functions import bits, operators
 from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
 from loomc.frontends.python.functions.library import floats, integers, special
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, ONE, ZERO, Const, Term
-from loomc.ir import constants
-from loomc.ir.types import F16, F32, I32, I64, U64, Array, Scalar, scalar_of
+from loomc.ir import F16, F32, I32, I64, U64, Array, Scalar, constants, scalar_of
 
 #: A function of a sequence is written out for each element.
 _MOST_ELEMENTS = 256

@@ -18,7 +18,7 @@ from loomc.frontends.python.functions.calls import Call, Elementwise, Rule, is_h
 from loomc.frontends.python.functions.library import floats, integers, special
 from loomc.frontends.python.functions.rules import unchanged
 from loomc.frontends.typed.terms import Term
-from loomc.ir.types import I32, I64, U32, U64
+from loomc.ir import I32, I64, U32, U64
 
 #: The calls that stand for a constant NaN, and for `x in items`.
 NAN = "math.nan"

@@ -19,8 +19,7 @@ from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.python.dataflow import reached
 from loomc.frontends.python.indexing import Indexing
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Ref, Term
-from loomc.ir.core import Value
-from loomc.ir.types import F32, F64, I32, I64, Scalar, scalar_of
+from loomc.ir import F32, F64, I32, I64, Scalar, Value, scalar_of
 from loomc.support.diagnostics import CompileError
 
 _GROWING = {"+": arith.Add, "-": arith.Sub, "*": arith.Mul}

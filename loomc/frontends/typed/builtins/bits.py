@@ -9,8 +9,7 @@ from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins.numeric import direct, limit
 from loomc.frontends.typed.builtins.table import builtin
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Term
-from loomc.ir import constants
-from loomc.ir.types import F32, I32, U32, Scalar, Type, scalar_of, vector, with_scalar
+from loomc.ir import F32, I32, U32, Scalar, Type, constants, scalar_of, vector, with_scalar
 
 direct("countOneBits", arith.Popcount, "iu")
 direct("reverseBits", arith.Reverse, "iu")

@@ -8,8 +8,7 @@ from loomc.dialects import lattice
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins.table import builtin
 from loomc.frontends.typed.terms import Const, Term
-from loomc.ir.properties import Props
-from loomc.ir.types import U32, Scalar
+from loomc.ir import U32, Props, Scalar
 from loomc.support.geometry import AXES
 from loomc.support.limits import LATTICE_SITES
 

@@ -9,8 +9,7 @@ from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins.numeric import pair
 from loomc.frontends.typed.builtins.table import builtin
 from loomc.frontends.typed.terms import Const, Ref, Term
-from loomc.ir.core import Value
-from loomc.ir.types import BOOL, F32, U32, Array, Atomic, Scalar, vector
+from loomc.ir import BOOL, F32, U32, Array, Atomic, Scalar, Value, vector
 
 _FLOAT_ATOMICS = ("load", "store", "exchange", "add", "sub")
 
@@ -21,7 +20,7 @@ def _camel(name: str) -> str:
 
 @builtin("arrayLength", "P")
 def _array_length(b: Body, address: Value) -> Term:
-    held = loom.pointer_type(address).pointee
+    held = loom.pointee_of(address)
     if not isinstance(held, Array) or held.sized:
         raise b.error(f"arrayLength needs a pointer to a runtime-sized array, not to {held}")
     return b.ir.pure(loom.LengthOp, (address,), U32)

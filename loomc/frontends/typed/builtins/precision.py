@@ -9,8 +9,7 @@ from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins.numeric import direct, pair
 from loomc.frontends.typed.builtins.table import builtin
 from loomc.frontends.typed.terms import Term
-from loomc.ir.core import Value
-from loomc.ir.types import F16
+from loomc.ir import F16, Value
 
 direct("pack2x16bfloat", precision.PackBf16, params="vec2f")
 direct("unpack2x16bfloat", precision.UnpackBf16, params="u32")

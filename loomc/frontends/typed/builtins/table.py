@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term, list_types
-from loomc.ir.types import F32, I32, SCALARS, U32, Matrix, Pointer, Scalar, Type, Vector, array, vector
+from loomc.ir import F32, I32, SCALARS, U32, Matrix, Pointer, Scalar, Type, Vector, array, vector
 from loomc.support.diagnostics import plural
 
 Build = Callable[..., "Term | None"]

@@ -68,9 +68,21 @@ class Kernel:
     #: The peers that cannot compile it, and why.
     unable: Mapping[str, str] = field(default_factory=dict)
     folder: str = "kernels"
+    #: Whether it is of the textbook suite, which is launched as from Python and whose CUDA twins are translated.
+    textbook: bool = False
+    held_out: bool = False
+    #: A `@loomc.jit` function in place of the WGSL. Its scalars are the problem's parameters.
+    function: Any = None
+    #: Whether it only multiplies its two inputs, as cuBLAS can.
+    is_product: bool = False
 
     def source(self, suffix: str) -> Path:
         return Path(__file__).parent / self.folder / f"{self.name}.{suffix}"
+
+    def scalars(self, problem: Problem) -> tuple[np.generic, ...]:
+        """What follows the buffers once it is compiled. A Python kernel gains the extents of its shaped arrays."""
+        shaped = [each for each in (*problem.inputs, *problem.outputs) if self.function and each.ndim > 1]
+        return *problem.parameters, *(np.int32(extent) for each in shaped for extent in each.shape)
 
     def prepare(self, small: bool) -> Problem:
         return self.problem(self.small_size if small else self.size, np.random.default_rng())
@@ -89,7 +101,7 @@ def at(indices: Any, answer: Array) -> Callable[[Array], list[tuple[Array, Array
     return lambda found: [(found[indices], answer)]
 
 
-def _grid(*pairs: tuple[int, int]) -> tuple[int, int, int]:
+def cover(*pairs: tuple[int, int]) -> tuple[int, int, int]:
     """Enough workgroups along each axis, given the number of items and the number that one takes."""
     x, y, z = [-(-items // each) for items, each in pairs] + [1] * (3 - len(pairs))
     return x, y, z
@@ -99,7 +111,7 @@ def sgemm(n: int, rng: Generator) -> Problem:
     a, b = rng.standard_normal((2, n, n), np.float32)
     rows = sample(n, 256, rng)
     compare = at(rows, a[rows].astype(np.float64) @ b.astype(np.float64))
-    grid = _grid((n, 128), (n, 128))
+    grid = cover((n, 128), (n, 128))
     return Problem(f"N = {n}", [a, b], [poison((n, n), np.float32)], compare, grid, 2 * n**3, defines={"N": n})
 
 
@@ -117,7 +129,7 @@ def plaquette(side: int, rng: Generator) -> Problem:
         back = links[chosen, nu] @ links[neighbors[chosen, 2 * nu], mu]
         sums += np.einsum("sij,sij->s", there, back.conj()).real
     inputs, flops = [links.view(np.float64), neighbors], volume * 6 * (2 * 27 * 8 + 18 * 2)
-    return Problem(f"{side}^4", inputs, [poison(volume, np.float64)], at(chosen, sums), _grid((volume, 64)), flops)
+    return Problem(f"{side}^4", inputs, [poison(volume, np.float64)], at(chosen, sums), cover((volume, 64)), flops)
 
 
 def stencil(side: int, rng: Generator) -> Problem:
@@ -127,7 +139,7 @@ def stencil(side: int, rng: Generator) -> Problem:
     after = before[cells].astype(np.float64)
     around = [before[cells[inner] + sign * side**axis] for axis in range(3) for sign in (-1, 1)]
     after[inner] += rate * (np.sum(around, axis=0, dtype=np.float64) - 6 * after[inner])
-    grid, parameters = _grid((side, 32), (side, 4), (side, 2)), (*[np.uint32(side)] * 3, rate)
+    grid, parameters = cover((side, 32), (side, 4), (side, 2)), (*[np.uint32(side)] * 3, rate)
     outputs = [poison(side**3, np.float32)]
     return Problem(f"{side}^3", [before], outputs, at(cells, after), grid, 9 * (side - 2) ** 3, parameters)
 
@@ -137,7 +149,7 @@ def transpose(rows: int, rng: Generator) -> Problem:
     source = rng.random((rows, columns), np.float32)
     row, column = np.divmod(sample(source.size, 1 << 18, rng), columns)
     compare, outputs = at((column, row), source[row, column]), [poison((columns, rows), np.float32)]
-    grid, parameters = _grid((columns, 32), (rows, 32)), (np.uint32(rows), np.uint32(columns))
+    grid, parameters = cover((columns, 32), (rows, 32)), (np.uint32(rows), np.uint32(columns))
     return Problem(f"{rows} x {columns}", [source], outputs, compare, grid, 0, parameters)
 
 
@@ -161,7 +173,7 @@ def nbody(count: int, rng: Generator) -> Problem:
         total[:3] = np.einsum("j,jk->k", wide[:, 3] * (np.einsum("jk,jk->j", d, d) + softening_squared) ** -1.5, d)
     outputs, compare = [poison((count, 4), np.float32)], at(chosen, accelerations)
     parameters = np.uint32(count), softening_squared
-    return Problem(f"{count:,} bodies", [bodies], outputs, compare, _grid((count, 256)), 19 * count**2, parameters)
+    return Problem(f"{count:,} bodies", [bodies], outputs, compare, cover((count, 256)), 19 * count**2, parameters)
 
 
 def jacobi(count: int, rng: Generator) -> Problem:
@@ -177,7 +189,7 @@ def jacobi(count: int, rng: Generator) -> Problem:
 
     sweep_flops = n * (n - 1) // 2 * (2 + 16 + 6 * (n - 2) + 6 * n)
     flops = count * _mean_sweeps(matrices[:256]) * sweep_flops
-    outputs, grid = [poison((count, n), np.float64), poison((count, n, n), np.float64)], _grid((count, 64))
+    outputs, grid = [poison((count, n), np.float64), poison((count, n, n), np.float64)], cover((count, 64))
     return Problem(f"{count:,} of {n} x {n}", [matrices], outputs, compare, grid, flops, (np.uint32(count),))
 
 
@@ -228,7 +240,7 @@ def quadrature(count: int, rng: Generator) -> Problem:
     t = (np.arange(steps)[:, None] + 0.5) * (end / steps)
     integrals = (t**power * np.exp(-t) * np.sin(frequency * t) + np.log(1 + t) * np.cos(t)).sum(0) * (end / steps)
     outputs, flops = [poison(count, np.float64)], count * steps * (6 * _FUNCTION_FLOPS + 9)
-    grid, parameters = _grid((count, 256)), (np.uint32(count), np.uint32(steps))
+    grid, parameters = cover((count, 256)), (np.uint32(count), np.uint32(steps))
     return Problem(f"{count:,} of {steps} steps", [cases], outputs, at(chosen, integrals), grid, flops, parameters)
 
 

@@ -12,13 +12,13 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from environment import Lacking
-from peers import SELF_CONTAINED, BinaryTrial, Resident, Trial
+from peers import SELF_CONTAINED, BinaryTrial, Launch, LaunchTrial, Resident, Trial
 from problems import Kernel, Problem
 
 _MOST_DISPATCHES = 1000
 
-#: By label, a binary in the making, or None for one of `SELF_CONTAINED`.
-Entries = Mapping[str, Future[bytes] | None]
+#: By label, a binary in the making, a launch from Python, or None for one of `SELF_CONTAINED`.
+Entries = Mapping[str, Future[bytes] | Launch | None]
 
 
 class Pace(NamedTuple):
@@ -65,6 +65,12 @@ class Contest:
                     with self._blaming(label):
                         seconds = trials[label].run(count) / count
                         self.rows[label].seconds += [seconds] if turn else []
+        # A kernel that is launched from Python may have changed its variant since it was checked.
+        for label in counts:
+            if label in self.rows and isinstance(trials[label], LaunchTrial):
+                with self._blaming(label):
+                    if not (error := problem.error(trials[label].outputs())) <= kernel.tolerance:
+                        self.rows[label].error, self.rows[label].seconds = error, []
 
     @property
     def right(self) -> bool:
@@ -82,6 +88,9 @@ class Contest:
                         raise Lacking(self.kernel.unable[label])
                     if binary is None:
                         starts[label] = partial(SELF_CONTAINED[label], self.kernel, self.problem)
+                        continue
+                    if isinstance(binary, Launch):
+                        starts[label] = partial(LaunchTrial, self.kernel, self.problem, binary, resident(binary.kind))
                         continue
                     if (code := binary.result()) not in loading:
                         kind = "cuda" if label == "ptx" else "vulkan"

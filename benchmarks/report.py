@@ -9,12 +9,16 @@ from typing import Any
 
 import roofline
 from contest import Contest
-from peers import PEERS, RIVALS
+from peers import PEERS, RIVALS, ROUTES
+from problems import Kernel
 
 Figures = dict[str, Any]
 
 #: Starts the label of loomc's entry with one pass off.
 WITHOUT = "without "
+_PROBLEM = "its problem"
+_ROUTE_NAMES = {"loomc": "through Vulkan", "ptx": "through PTX", "aot": "ahead of time"}
+_SET_NAMES = {"open": "Open kernels", "held_out": "Held-out kernels"}
 
 
 def kernel_figures(contest: Contest, rates: Mapping[str, float]) -> Figures:
@@ -38,6 +42,7 @@ def kernel_figures(contest: Contest, rates: Mapping[str, float]) -> Figures:
         }
     return {
         "problem": problem.label,
+        "held_out": contest.kernel.held_out,
         "bytes": problem.traffic,
         "flops": problem.flops,
         "floor_seconds": floor,
@@ -49,10 +54,35 @@ def kernel_figures(contest: Contest, rates: Mapping[str, float]) -> Figures:
     }
 
 
+def failed_figures(kernel: Kernel, error: Exception) -> Figures:
+    """For a kernel that no entry could run, because its problem could not be made."""
+    empty = dict.fromkeys(("bytes", "flops", "floor_seconds", "bound", "best_peer")) | {"entries": {}, "left_out": {}}
+    failures = {_PROBLEM: f"{type(error).__name__}: {error}"}
+    return empty | {"problem": "not run", "held_out": kernel.held_out, "failures": failures}
+
+
+def standings(kernels: Mapping[str, Figures]) -> Figures:
+    """For the open and the held-out kernels, and each of loomc's routes, its speed over the best peer's."""
+    found: Figures = {}
+    for title, members in _sets(kernels).items():
+        found[title] = {}
+        for route in ROUTES:
+            if speeds := {name: speed for name, each in members.items() if (speed := _figure(each, route, "speed"))}:
+                worst, mean = min(speeds, key=speeds.__getitem__), statistics.geometric_mean(speeds.values())
+                found[title][route] = {"kernels": len(speeds), "mean": mean, "worst": speeds[worst], "worst_on": worst}
+    return found
+
+
+def _sets(kernels: Mapping[str, Figures]) -> dict[str, dict[str, Figures]]:
+    sets: dict[str, dict[str, Figures]] = {}
+    for name, each in kernels.items():
+        sets.setdefault("held_out" if each["held_out"] else "open", {})[name] = each
+    return sets
+
+
 def mean_speed(kernels: Mapping[str, Figures]) -> float | None:
-    """The geometric mean of loomc's speed over the best peer's, in the kernels that have both."""
-    speeds = [speed for each in kernels.values() if (speed := _figure(each, "loomc", "speed"))]
-    return statistics.geometric_mean(speeds) if speeds else None
+    """The geometric mean of loomc's speed over the best peer's, in the open kernels that have both."""
+    return standings(kernels).get("open", {}).get("loomc", {}).get("mean")
 
 
 def kernel_table(name: str, figures: Figures) -> str:
@@ -95,8 +125,40 @@ def summary(figures: Figures) -> str:
     units = {"bytes": "GB/s", "f32": "GFLOP/s in f32", "f64": "GFLOP/s in f64"}
     if rates:
         text.append("Ceilings: " + ", ".join(f"{rate / 1e9:,.0f} {units[name]}" for name, rate in rates.items()))
-    devices = {entry["device"] for each in kernels.values() for entry in each["entries"].values()}
-    return "\n".join([*text, f"On {' and '.join(sorted(devices)) or 'no device'}, for the target {figures['target']}"])
+    return "\n".join([*text, _devices(figures)])
+
+
+def textbook_summary(figures: Figures) -> str:
+    text = []
+    for title, kernels in _sets(figures["kernels"]).items():
+        text += [f"{_SET_NAMES[title]}: milliseconds, and then each route's speed over the best peer's"]
+        text += _route_table(kernels)
+        for route, each in figures["standings"][title].items():
+            counted = f"geometric mean of {each['kernels']} of {len(kernels)}: {each['mean']:.3f}"
+            text.append(f"loomc {_ROUTE_NAMES[route]}, {counted}; worst: {each['worst']:.3f}, on {each['worst_on']}")
+        for name, each in kernels.items():
+            if library := _figure(each, "cublas", "seconds"):
+                shares = {peer: _ratio(library, _figure(each, peer, "seconds")) for peer in (*ROUTES, "cuda")}
+                cells = ", ".join(f"{peer} {share:.0%}" for peer, share in shares.items() if share)
+                text.append(f"{name}'s speed over that of cuBLAS, which takes {library * 1e3:.3f} ms: {cells or '-'}")
+        text += [*_pass_table(kernels), ""]
+    return "\n".join([*text, _devices(figures)])
+
+
+def _route_table(kernels: Mapping[str, Figures]) -> list[str]:
+    tried = {label for each in kernels.values() for label in (*each["entries"], *each["failures"])}
+    peers, routes = ([each for each in names if each in tried] for names in ((*ROUTES, *RIVALS), ROUTES))
+    lines = [["", *peers, "|", *routes]]
+    for name, each in kernels.items():
+        failed = peers if _PROBLEM in each["failures"] else each["failures"]
+        times = ["FAILED" if peer in failed else _time(each["entries"].get(peer)) for peer in peers]
+        lines.append([name, *times, "|", *(_cell(_figure(each, route, "speed"), ".2f") for route in routes)])
+    return _align(lines)
+
+
+def _devices(figures: Figures) -> str:
+    devices = {entry["device"] for each in figures["kernels"].values() for entry in each["entries"].values()}
+    return f"On {' and '.join(sorted(devices)) or 'no device'}, for the target {figures['target']}"
 
 
 def _pass_table(kernels: Mapping[str, Figures]) -> list[str]:

@@ -1,12 +1,21 @@
 """The benchmark checks its results, and its twins compute what the WGSL kernels do."""
 
 import json
+import math
+import re
 import statistics
 import subprocess
 import sys
+from collections import Counter
+from dataclasses import replace
+from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 
+from loomc.driver.job import Job
+from loomc.driver.options import Options
+from loomc.support.sources import make_source
 from tests.conftest import ROOT
 from tests.runtime.kernels import glsl
 
@@ -73,3 +82,76 @@ def test_webgpu_peers_and_the_chart(fresh, tmp_path):
     if "needs matplotlib" in done.stderr:
         pytest.skip("matplotlib is not installed")
     assert "histogram" in chart.read_text() and "naga" in chart.read_text()
+
+
+@pytest.fixture
+def scripts(monkeypatch):
+    """Imports a module of the benchmarks."""
+    monkeypatch.syspath_prepend(FOLDER)
+    return import_module
+
+
+def test_every_textbook_kernel_agrees_with_numpy(fresh, tmp_path):
+    fresh()
+    args = "--suite", "textbook", "--held-out", "--peers", "loomc,ptx,aot,cuda,fast-math"
+    kernels = saved(tmp_path / "textbook.json", *args)[0]["kernels"]
+    assert Counter(each["held_out"] for each in kernels.values()) == {False: 28, True: 14}
+    assert {path.stem for path in (FOLDER / "textbook").glob("*/*.wgsl")} <= set(kernels)
+    assert all(each["entries"][route]["seconds"] > 0 for each in kernels.values() for route in ("loomc", "aot"))
+
+
+def test_held_out_kernels_run_only_on_request(scripts):
+    every, known = (scripts("textbook").kernels(held_out) for held_out in (True, False))
+    assert {name for name, each in every.items() if not each.held_out} == set(known)
+    done = run("run.py", "--suite", "textbook", "--only", min(every.keys() - known))
+    assert done.returncode == 2 and "unknown kernel" in done.stderr
+
+
+def test_every_textbook_kernel_has_a_twin_that_fits_its_launch(scripts):
+    for kernel in scripts("textbook").kernels(True).values():
+        problem = kernel.prepare(small=True)
+        source, scalars = scripts("peers").cuda_twin(kernel, problem)
+        bounds, params = re.search(r"__launch_bounds__\((\d+)\) \w+\((.*?)\)", source, re.DOTALL).groups()
+        assert int(bounds) == math.prod(kernel.workgroup_size)
+        expected = ["const"] * len(problem.inputs) + ["written"] * len(problem.outputs)
+        expected += ["float" if each.dtype.kind == "f" else "integer" for each in scalars]
+        forms = {"const": r"const \w+\*", "written": r"\w+\*", "float": "float ", "integer": "(int|unsigned) "}
+        for param, role in zip(params.split(","), expected, strict=True):
+            assert re.match(forms[role], param.strip()), (kernel.name, param)
+
+
+def test_a_twin_pays_for_nothing_that_c_does_not_promise(scripts):
+    text = """
+        @group(0) @binding(0) var<storage, read_write> x: array<i32>;
+        var<workgroup> tile: array<i32, 64>;
+        @compute @workgroup_size(64) fn main(@builtin(local_invocation_index) t: u32) {
+            let i = i32(t);
+            tile[i] = (x[i] / x[i + 1]) << t;
+            workgroupBarrier();
+            if i > 0 && tile[i - 1] > 0 { x[i] = tile[i - 1]; }
+        }"""
+    source = scripts("twins").translate(Job(make_source("plain.wgsl", text), "wgsl", Options()), "plain").source
+    assert source.count("if (") == source.count("&&") == source.count("__syncthreads") == 1
+    assert not re.search(r"\?|\(unsigned\)|min\(| & |for \(", source)
+
+
+def test_the_summary_counts_the_better_twin_and_keeps_held_out_kernels_apart(scripts):
+    report, contests = scripts("report"), scripts("contest")
+
+    def figures(held_out, failures=None, **times):
+        kernel = replace(scripts("textbook").kernels(False)["matmul"], held_out=held_out)
+        rows = {label.replace("_", "-"): contests.Row("GPU", 0, {}, [each]) for label, each in times.items()}
+        known = {"problem": kernel.prepare(small=True), "rows": rows, "left_out": {}, "failures": failures or {}}
+        return report.kernel_figures(SimpleNamespace(kernel=kernel, **known), {})
+
+    kernels = {
+        "first": figures(False, loomc=1, ptx=4, cuda=9, fast_math=8, cublas=0.5),
+        "second": figures(False, {"ptx": "it fell over"}, loomc=2, cuda=1, fast_math=3),
+        "third": report.failed_figures(scripts("textbook").kernels(False)["matmul"], MemoryError()),
+        "aside": figures(True, loomc=1, cuda=5),
+    }
+    text = report.textbook_summary({"kernels": kernels, "standings": report.standings(kernels), "target": "hopper"})
+    known, aside = text.split("Held-out kernels")
+    assert "through Vulkan, geometric mean of 2 of 3: 2.000; worst: 0.500, on second" in known
+    assert "through PTX, geometric mean of 1 of 3: 2.000" in known and "loomc 50%" in known
+    assert known.count("FAILED") == 1 + 4 and "geometric mean of 1 of 1: 5.000" in aside

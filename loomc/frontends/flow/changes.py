@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from loomc.frontends.flow import library
-from loomc.frontends.flow.bindings import open_names
 from loomc.frontends.flow.loader import Unit
 from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.bindings import open_names
 from loomc.support.diagnostics import Span
 from loomc.support.stack import recursive
 

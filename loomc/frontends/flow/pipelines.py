@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loomc.frontends.flow import library
-from loomc.frontends.flow.bindings import open_names
 from loomc.frontends.kernels import intrinsics, nodes
+from loomc.frontends.kernels.bindings import open_names
 from loomc.frontends.kernels.expressions import Binding, Module
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.kernels.statements import Statements

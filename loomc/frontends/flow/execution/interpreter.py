@@ -6,7 +6,6 @@ from collections.abc import Callable, Container, Sequence
 from types import FunctionType
 from typing import Any
 
-from loomc.frontends.flow.bindings import open_names
 from loomc.frontends.flow.execution.expressions import SOURCE, Expressions, Scope
 from loomc.frontends.flow.execution.failures import ForKernels
 from loomc.frontends.flow.execution.kinds import Kind, declared_in
@@ -15,6 +14,7 @@ from loomc.frontends.flow.execution.statements import Statements
 from loomc.frontends.flow.execution.writer import Site, Writer, mangle
 from loomc.frontends.flow.values import UNSET, Function
 from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.bindings import open_names
 from loomc.support.diagnostics import Span
 from loomc.support.stack import recursive
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 
-from loomc.frontends.flow.bindings import open_names
 from loomc.frontends.flow.loader import Unit
 from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.bindings import open_names
 from loomc.support.stack import recursive
 
 #: `float`, `int`, `str` or `list`, exactly. None is anything.

@@ -22,6 +22,7 @@ from loomc.runtime.looms.resource import Container, at_least
 from loomc.runtime.looms.scheduler import Outcome
 from loomc.runtime.looms.words import Words
 from loomc.runtime.waiting import Deadline, Fence
+from loomc.support.reachability import reachable
 
 MAX_DEPTH = 4
 
@@ -404,10 +405,5 @@ def _overlap(one: Words, other: Words) -> bool:
 
 
 def _check_acyclic(producers: list[Stack], consumers: list[Stack]) -> None:
-    reached, waiting = set(), list(consumers)
-    while waiting:
-        if (stack := waiting.pop()) in producers:
-            raise LoomError("the stacks would wait for each other in a cycle")
-        if stack not in reached:
-            reached.add(stack)
-            waiting += stack._consumers()
+    if any(each in producers for each in reachable(consumers, Stack._consumers)):
+        raise LoomError("the stacks would wait for each other in a cycle")

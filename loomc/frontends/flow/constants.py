@@ -19,6 +19,7 @@ from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ter
 from loomc.ir import F32, Array, Scalar, Struct, Type, constants
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, Span
+from loomc.support.reachability import reachable
 from loomc.support.stack import recursive
 
 
@@ -42,19 +43,14 @@ class Constants:
 
     def depends_on_data(self, name: str) -> bool:
         """Whether only a run of the program can tell a name's value."""
-        seen, pending = {name}, [name]
-        while pending:
-            let = self.lets[pending.pop()]
-            if let.kind == "stream" or let.name in self.changes:
-                return True
-            for node in nodes.walk(let):
-                is_builtin = isinstance(node, nodes.Call) and node.name not in self.unit.definitions
-                if is_builtin and library.is_host_builtin(node.name):
-                    return True
-                if isinstance(node, nodes.Name) and node.text in self.lets and node.text not in seen:
-                    seen.add(node.text)
-                    pending.append(node.text)
-        return False
+        lets = [self.lets[each] for each in reachable([name], self._mentioned_by)]
+        if any(let.kind == "stream" or let.name in self.changes for let in lets):
+            return True
+        builtins = {each.name for each in nodes.find(lets, nodes.Call)} - self.unit.definitions.keys()
+        return any(map(library.is_host_builtin, builtins))
+
+    def _mentioned_by(self, name: str) -> list[str]:
+        return [each.text for each in nodes.find(self.lets[name], nodes.Name) if each.text in self.lets]
 
     def compute(self, name: str, wanted_at: Span | None, how: Callable[[nodes.Let], Any]) -> Any:
         let = self.lets[name]

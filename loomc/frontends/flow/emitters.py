@@ -21,6 +21,7 @@ from loomc.frontends.request import Request
 from loomc.frontends.typed.program import Program
 from loomc.ir import I64, U64, ModuleOp
 from loomc.support.diagnostics import Report, Span
+from loomc.support.reachability import reachable
 
 
 def print_at_compile_time(text: str) -> None:
@@ -141,12 +142,7 @@ def _callers_of(names: Iterable[str], calls: dict[str, set[str]]) -> set[str]:
     for caller, callees in calls.items():
         for callee in callees:
             callers.setdefault(callee, []).append(caller)
-    found, pending = set(), list(names)
-    while pending:
-        if (name := pending.pop()) not in found:
-            found.add(name)
-            pending += callers.get(name, ())
-    return found
+    return set(reachable(names, lambda name: callers.get(name, ())))
 
 
 def _short_name(function: nodes.Function) -> str:

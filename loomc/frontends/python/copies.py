@@ -10,6 +10,7 @@ from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.terms import Const, Ref, Term
 from loomc.ir import Matrix, Op, Struct, Value, Vector
 from loomc.support.diagnostics import CompileError, Note, Span
+from loomc.support.reachability import reachable
 
 _VALUES = Struct, Vector, Matrix
 
@@ -92,12 +93,8 @@ def _overlap(a: Op, b: Op) -> bool:
 
 def _sinks(load: Op) -> set[Op]:
     """The ops with effects that a loaded value goes into."""
-    seen, pending = set[Op](), load.result.users()
-    while pending:
-        if (op := pending.pop()) not in seen:
-            seen.add(op)
-            pending += op.result.users() if op.pure else []
-    return {op for op in seen if not op.pure}
+    users = reachable(load.result.users(), lambda op: op.result.users() if op.pure else ())
+    return {op for op in users if not op.pure}
 
 
 def _unread(variable: Value, order: dict[Op, int], updates: set[Span]) -> list[Op]:

@@ -24,6 +24,7 @@ from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
 from loomc.ir import BOOL, F16, F64, I32, Array, ModuleOp, Value
 from loomc.support.diagnostics import CompileError, Span, suggest
+from loomc.support.reachability import reachable
 
 
 def lower(
@@ -168,13 +169,11 @@ class _PythonKernels(Kernels):
         loom.kernels(self.program.module)[0].signed_ids = True
 
     def _have_f64(self, params: Sequence[nodes.Param]) -> bool:
-        pending, seen = list(params), set[str]()
-        while pending:
-            names = {each.text for each in nodes.find(pending.pop(), nodes.NamedType)} - seen
-            seen |= names
-            for name in names:
-                if isinstance(struct := self.definitions.get(name), nodes.Struct):
-                    pending += struct.params
+        def types_in(root: object) -> list[str]:
+            return [each.text for each in nodes.find(root, nodes.NamedType)]
+
+        structs = {name: each for name, each in self.definitions.items() if isinstance(each, nodes.Struct)}
+        seen = set(reachable(types_in(params), lambda name: types_in(structs.get(name, []))))
         return any(intrinsics.TYPES[name].scalar is F64 for name in seen & intrinsics.TYPES.keys())
 
     def passed(self, b: Inferring, param: nodes.Param, arg: Term | Ref) -> Term | Ref:

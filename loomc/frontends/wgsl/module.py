@@ -17,6 +17,7 @@ from loomc.frontends.wgsl.expressions import Callee
 from loomc.frontends.wgsl.statements import Statements
 from loomc.ir import ModuleOp, Value
 from loomc.support.diagnostics import CompileError, Note
+from loomc.support.reachability import reachable
 
 
 def lower(request: Request) -> ModuleOp:
@@ -105,13 +106,7 @@ class _Module:
 
     def _reach(self, roots: Iterable[str]) -> Iterator[str]:
         """Each name is yielded before its uses are read, since lowering a function is what finds them."""
-        found = list(roots)
-        seen = set(found)
-        for name in found:
-            yield name
-            fresh = [each for each in self.scope.uses[name] if each not in seen]
-            seen.update(fresh)
-            found += fresh
+        return reachable(roots, self.scope.uses.__getitem__)
 
     def _finish(self, kernel: str) -> list[str]:
         """Give a kernel its interface. Returns the declarations that it needs."""

@@ -19,7 +19,7 @@ from loomc.lib.octozip._cache import default_path
 from loomc.lib.octozip._weights import is_quantized
 from loomc.script import arrays
 from loomc.script.arrays import GpuArray, HostArray
-from loomc.script.context import Host, writing_to
+from loomc.script.context import Host
 from loomc.script.engine import Engine, Task, part
 
 #: The name of an array that is compressed alone.
@@ -104,13 +104,7 @@ def opened(host: Host, handle: Any) -> Opened:
 
 def saving(engine: Engine, handle: Any, path: Any) -> Task:
     archive, allowed = opened(engine.host, handle).archive, engine.host.permissions.to_write(path)
-
-    def save() -> float:
-        with writing_to(allowed):
-            archive.save(allowed)
-        return counted(archive.stored_bytes)
-
-    return engine.in_turn(path, save)
+    return engine.writing(allowed, archive.save, counted(archive.stored_bytes))
 
 
 def decompressing(engine: Engine, handle: Any, which: Any = None) -> Task:

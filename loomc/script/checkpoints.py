@@ -16,7 +16,6 @@ from loomc.lib.octozip._checkpoints import MOST_DEPTH, Snapshot
 from loomc.runtime.looms.resource import Resource
 from loomc.script import arrays
 from loomc.script.arrays import GpuArray
-from loomc.script.context import writing_to
 from loomc.script.engine import Engine, Task
 
 #: A shorter array of floats takes less room as text.
@@ -82,13 +81,7 @@ def checkpointing(engine: Engine, path: Any, members: Any, value: Any = None) ->
     """The state is that of now, whenever the task is done."""
     allowed = engine.host.permissions.to_write(path)
     snapshot = Snapshot({"members": _members(engine, members), "value": _to_state(value)}, engine.host.device)
-
-    def save() -> float:
-        with writing_to(allowed):
-            snapshot.save(allowed)
-        return 0.0
-
-    return engine.in_turn(path, save)
+    return engine.writing(allowed, snapshot.save, 0.0)
 
 
 def table(engine: Engine) -> dict[str, Callable[..., Any]]:

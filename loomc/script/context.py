@@ -37,12 +37,6 @@ def writing_to(path: Path) -> Iterator[None]:
         raise Fault(f"cannot write {path}: {error.strerror}") from None
 
 
-def replace_file(path: Path, data: bytes) -> None:
-    """The caller has checked the permission. Any thread may call it."""
-    with writing_to(path):
-        write_whole(path, data)
-
-
 class Host:
     #: It is made once the tables of builtins have been.
     machine: Interpreter
@@ -73,7 +67,9 @@ class Host:
         return self.device._backend
 
     def write(self, path: Any, data: bytes) -> float:
-        replace_file(self.permissions.to_write(path), data)
+        allowed = self.permissions.to_write(path)
+        with writing_to(allowed):
+            write_whole(allowed, data)
         self.kernels.forget_paths()
         return 0.0
 

@@ -6,12 +6,13 @@ import os
 import threading
 from collections.abc import Callable
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from loomc.frontends.flow.values import Fault, expect, number, whole
 from loomc.runtime import Loom, Mailbox, OverBudget, Pool, Stack, Words
 from loomc.runtime.device import Pipeline
-from loomc.script.context import Host
+from loomc.script.context import Host, writing_to
 from loomc.script.kernels import LoadedKernel
 
 #: What a builtin gives in place of a handle that it could not make.
@@ -49,16 +50,21 @@ class Engine:
             self.host.warn(str(error))
             return REFUSED
 
-    def in_turn(self, path: str, write: Task) -> Task:
-        """The same write, after those to its file that were asked for before. So an old state never replaces a new."""
+    def writing(self, path: Path, write: Callable[[Path], object], result: float) -> Task:
+        """A task that writes a file, whose permission has been checked, and gives `result`.
+
+        It goes after the writes to that file that were asked for before, so an old state never replaces a new.
+        """
         file = os.path.realpath(path)
         earlier, self._writes[file] = self._writes.get(file), (done := threading.Event())
 
-        def write_in_turn() -> Any:
+        def write_in_turn() -> float:
             try:
                 if earlier:
                     earlier.wait()
-                return write()
+                with writing_to(path):
+                    write(path)
+                return result
             finally:
                 done.set()
 

@@ -9,6 +9,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import Any
 
 from loomc.frontends.flow import values
@@ -18,11 +19,12 @@ from loomc.runtime.looms.workers import cpu_count
 from loomc.script import arrays
 from loomc.script.archives import decompressing, decompressing_to, saving
 from loomc.script.checkpoints import checkpointing
-from loomc.script.context import Host, replace_file
+from loomc.script.context import Host
 from loomc.script.engine import Engine, Task, pipeline_of
 from loomc.script.files import reading_from
 from loomc.script.loom_mail import receiving, sending
 from loomc.support.diagnostics import CompileError, Span
+from loomc.support.paths import write_whole
 
 
 def _reading(engine: Engine, path: Any) -> Task:
@@ -38,12 +40,7 @@ def _reading(engine: Engine, path: Any) -> Task:
 
 def _writing(engine: Engine, path: Any, data: Any) -> Task:
     allowed, raw = engine.host.permissions.to_write(path), arrays.to_bytes(data)
-
-    def write() -> float:
-        replace_file(allowed, raw)
-        return counted(len(raw))
-
-    return engine.in_turn(path, write)
+    return engine.writing(allowed, partial(write_whole, data=raw), counted(len(raw)))
 
 
 def _compiling(engine: Engine, kernel: Any) -> Task:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 from loomc.frontends.flow import library
 from loomc.frontends.flow.builder import predefined
@@ -19,7 +19,6 @@ from loomc.runtime import DeviceError
 from loomc.script.context import Host
 from loomc.script.launches import launch
 from loomc.script.streams import Streams
-from loomc.script.system import Exit
 from loomc.support import limits
 from loomc.support.diagnostics import KernelWarning, Report
 
@@ -87,7 +86,7 @@ def run(host: Host) -> int:
         with closing(host):
             try:
                 all(map(host.machine.run, unit.statements))
-            except Exit as stop:
-                status = stop.status
+            except SystemExit as stop:
+                status = cast(int, stop.code)
             host.finish()
     return status

@@ -17,15 +17,10 @@ from loomc.script.context import Host
 _YEAR_MS = 365 * 86_400_000
 
 
-class Exit(BaseException):
-    def __init__(self, status: int) -> None:
-        self.status = status
-
-
 def _exit(status: Any = 0) -> None:
     if not 0 <= whole(status) <= 255:
         raise Fault(f"an exit status must be from 0 to 255, not {show(status)}")
-    raise Exit(whole(status))
+    raise SystemExit(whole(status))
 
 
 def _sleep(milliseconds: Any) -> float:

@@ -7,8 +7,8 @@ Checkpoints store both, so a later release must take every form that an earlier 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self
 
@@ -34,16 +34,24 @@ class Checkpointer:
     """
 
     def __init__(self, resources: Iterable[Resource]) -> None:
-        self._at_rest = _at_rest(list(resources))
+        self._resources = list(resources)
         self._stored: dict[object, str] = {}
 
     def __enter__(self) -> Self:
         """Lock the resources' pools, and raise if a resource is closed or a stack is running."""
-        self._at_rest.__enter__()
+        with ExitStack() as locks:
+            for context in sorted({each._context for each in self._resources}, key=id):
+                locks.enter_context(context.lock)
+                context.check_not_recording()
+            for resource in self._resources:
+                resource._check()
+                if isinstance(resource, Owner):
+                    resource._check_idle()
+            self._locks = locks.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._at_rest.__exit__(None, None, None)
+        self._locks.close()
 
     def describe(self, resource: Resource, name: str, store: Callable[[str, Words], str]) -> Form:
         """Return a resource's state as a dict that JSON can hold.
@@ -84,19 +92,6 @@ class Checkpointer:
         for resource, name, form in states:
             restoration.add(resource, name, form)
         return restoration.apply
-
-
-@contextmanager
-def _at_rest(resources: Collection[Resource]) -> Iterator[None]:
-    with ExitStack() as locks:
-        for context in sorted({each._context for each in resources}, key=id):
-            locks.enter_context(context.lock)
-            context.check_not_recording()
-        for resource in resources:
-            resource._check()
-            if isinstance(resource, Owner):
-                resource._check_idle()
-        yield
 
 
 def _outline(resource: Resource) -> Form:

@@ -81,12 +81,8 @@ class Stage(NamedTuple):
     args: tuple[Any, ...]
 
     @classmethod
-    def of(cls, node: nodes.Call, *args: Any) -> Stage:
-        return cls(node, args)
-
-    @classmethod
-    def of_variable(cls, node: nodes.Call, held: Any, *args: Any) -> Stage:
-        """A stage whose name is also a variable's. If that holds a function, it is mapped."""
+    def of(cls, node: nodes.Call, held: Any, *args: Any) -> Stage:
+        """`held` is the value of a variable with the stage's name, if there is one. A function there is mapped."""
         if not isinstance(held, Function):
             return cls(node, args)
         if args:

@@ -188,9 +188,9 @@ class Expressions:
 
     def _lambda(self, node: nodes.Lambda) -> Operand:
         """It takes a copy of each variable around it that it mentions."""
-        mentioned = {each.text for each in nodes.walk(node.body) if isinstance(each, nodes.Name)}
-        for each in nodes.walk(node.body):
-            if isinstance(each, nodes.Call) and each.name == "print":
+        mentioned = {each.text for each in nodes.find(node.body, nodes.Name)}
+        for each in nodes.find(node.body, nodes.Call):
+            if each.name == "print":
                 mentioned.update(re.findall(r"\w+", each.span.text))
         around = self.machine.variables if self.scope.is_top_level else self.scope.names
         captured = sorted(name for name in mentioned - {param.name for param in node.params} if name in around)
@@ -343,10 +343,9 @@ class Expressions:
         for stage in map(self._unmapped, stages):
             args, definition = self.each(stage.args), self.machine.unit.definitions.get(stage.name)
             if not isinstance(definition, nodes.Pipeline):
-                held = [Operand(self._peek(stage.name))] if self._may_hold_function(stage) else []
-                make = partial(values.Stage.of_variable if held else values.Stage.of, stage)
+                held = Operand(self._peek(stage.name) if self._may_hold_function(stage) else "None")
                 self.at(stage.span)
-                self.out.line(f"{listed.text}.append({self.applied(make, *held, *args)})")
+                self.out.line(f"{listed.text}.append({self.applied(partial(values.Stage.of, stage), held, *args)})")
             elif len(args) == len(definition.params):
                 args = [
                     arg if param.type else self.computed(self.applied(values.stage_argument, arg, source))

@@ -28,7 +28,6 @@ Blocks = NDArray[np.void]
 Counts = NDArray[np.int64]
 
 # These are common.flow's.
-RAW, REPEAT, PACKED, ENTROPY = range(4)
 PREDICTED, QUANTISED, FRACTAL = 4, 8, 16
 _SIZE_SHIFT, _ORDER_SHIFT, _TURN_SHIFT = 5, 8, 16
 #: The orders along all axes but the first.

@@ -59,15 +59,11 @@ def format_named(name: str, wanted: object) -> Format:
     return FORMATS[wanted]
 
 
-def module(file: str, name: str, format: Format | None = None, **defines: int) -> loomc.Module:
+@cache
+def kernel(file: str, name: str, format: Format | None = None, **defines: int) -> loomc.Kernel:
+    """A kernel of one of the .flow files here. Shapes are never compiled in, so there are few variants."""
     include = ["common", "precision/words"]
     if format:
         include.append(f"precision/{format.name}")
         defines |= {"BITS": format.bits, "INTEGER": format.integer}
-    return load(f"precision/{file}", name, include, defines=defines)
-
-
-@cache
-def kernel(file: str, name: str, format: Format | None = None, **defines: int) -> loomc.Kernel:
-    """A kernel of one of the .flow files here. Shapes are never compiled in, so there are few variants."""
-    return module(file, name, format, **defines)[name]
+    return load(f"precision/{file}", name, include, defines=defines)[name]

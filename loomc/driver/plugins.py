@@ -21,7 +21,7 @@ from loomc.support.diagnostics import CompileError
 GROUP = "loomc.plugins"
 
 _lock = forks.rlock()
-#: Each plug-in that has been loaded, with what went wrong.
+#: The target of each entry point that has been loaded, with what went wrong.
 _loaded: dict[str, Exception | None] = {}
 _loading = False
 #: It is new after each registration that no entry point has made, since nothing else says what such code will do.
@@ -40,22 +40,25 @@ def _distributions() -> list[tuple[str, int]]:
 
 @cache
 def _entry_points() -> dict[str, str]:
-    """They are kept on disk, since looking for them takes half as long as a whole cached command."""
+    """The name of each target. Two packages may use the same name.
+
+    They are kept on disk, since looking for them takes half as long as a whole cached command.
+    """
     entry = builds.entry_for(builds.key_for(GROUP, _distributions()))
     if entry and (known := read(entry)):
-        return dict(json.loads(known))
+        return {target: name for name, target in json.loads(known)}
     from importlib.metadata import entry_points
 
     found = sorted((each.name, f"{each.module}:{each.attr or ''}") for each in entry_points(group=GROUP))
     if entry:
         write(entry, json.dumps(found).encode())
-    return dict(found)
+    return {target: name for name, target in found}
 
 
 @cache
 def _stamps() -> list[object]:
     """These change with any edit to a plug-in's package, and with any package that it may use."""
-    specs = [find_spec(target.partition(":")[0].partition(".")[0]) for target in _entry_points().values()]
+    specs = [find_spec(target.partition(":")[0].partition(".")[0]) for target in _entry_points()]
     paths = [path for spec in specs if spec for path in spec.submodule_search_locations or [spec.origin or ""]]
     return [*map(builds.stamps_of, filter(None, paths)), _distributions()] if specs else []
 
@@ -78,17 +81,17 @@ def load() -> None:
         if _loading:
             return
         _stamps()
-        for name, target in _entry_points().items():
-            if name not in _loaded:
+        for target, name in _entry_points().items():
+            if target not in _loaded:
                 _loading = True
                 try:
                     if callable(found := resolve_name(target)):
                         found()
-                    _loaded[name] = None
+                    _loaded[target] = None
                 except Exception as error:
-                    _loaded[name] = error
+                    _loaded[target] = error
                 finally:
                     _loading = False
-            if failure := _loaded[name]:
+            if failure := _loaded[target]:
                 problem = f"the plug-in '{name}' cannot be loaded: {type(failure).__name__}: {failure}"
                 raise CompileError(problem, None, f"it is {target.rstrip(':')}; repair or uninstall it") from failure

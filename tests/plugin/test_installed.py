@@ -93,3 +93,13 @@ def test_one_that_fails_to_load_is_named(python, tmp_path):
     edit(tmp_path, "import json", "import no_such_module")
     said = python("-m", "loomc", "k.wgsl", status=1)
     assert "the plug-in 'example' cannot be loaded: ModuleNotFoundError" in said and "Traceback" not in said
+
+
+def test_two_whose_entry_points_share_a_name_both_load(python, tmp_path):
+    (metadata := tmp_path / "site" / "other-0.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: other\nVersion: 0\n")
+    (metadata / "entry_points.txt").write_text("[loomc.plugins]\nexample = other\n")
+    (tmp_path / "site" / "other.py").write_text("print('loaded')")
+    for _ in range(2):
+        assert python("-m", "loomc", "k.wgsl", "--emit", "census").startswith('loaded\n{\n  "main"')
+        (tmp_path / "k.wgsl").write_text(WGSL + "\n")

@@ -6,8 +6,9 @@ compiles, and calls it if it is a function. A program may also call the `registe
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from xdsl.passes import ModulePass
 
@@ -38,11 +39,12 @@ from loomc.ir import (
     text,
     traits_def,
     types,
+    types_of,
 )
 from loomc.ir.text import print_module
 from loomc.passes.lower.expand_ops import LOWERINGS, Lowering
 from loomc.passes.support.base import FunctionPass, remark
-from loomc.support.diagnostics import Source
+from loomc.support.diagnostics import CompileError, Source
 
 __all__ = [
     "AliasAnalysis",
@@ -85,19 +87,44 @@ def register_op(kind: type[Op], lowering: Lowering | None = None, at: str = "sta
     _check_point(at)
     registry.add(kind)
     if lowering:
-        LOWERINGS[kind] = at, lowering
+        LOWERINGS[kind] = at, partial(_lower, lowering)
     plugins.note_registration()
 
 
+def _lower(lowering: Lowering, b: Builder, op: Op) -> Sequence[Value]:
+    what = f"the lowering of {op.name}"
+    values = _build(what, lowering, b, op)
+    if types_of(values) != types_of(op.outputs):
+        wanted, given = (", ".join(map(str, types_of(each))) or "nothing" for each in (op.outputs, values))
+        raise CompileError(f"{what} must return {wanted}, but it returned {given}", op.span)
+    return values
+
+
+def _build(what: str, function: Callable[..., Any], b: Builder, *args: object) -> Sequence[Value]:
+    """Call a plug-in's function that adds ops, and give the values that it returns. An op stands for its results."""
+    span = b.span
+    try:
+        made = function(b, *args)
+    except CompileError:
+        raise
+    except Exception as error:
+        raise CompileError(f"{what} failed: {plugins.describe(error)}", span, plugins.origin(error)) from error
+    made = () if made is None else made.outputs if isinstance(made, Op) else made
+    values = made if isinstance(made, Sequence) else [made]
+    if not all(isinstance(each, Value) for each in values):
+        raise CompileError(f"{what} returned {made!r}, which is not a value of the IR", span, "use b.number")
+    return values
+
+
 def register_builtin(
-    name: str, params: str, build: type[arith.ArithOp] | Callable[..., Value | None], kinds: str = "iuf"
+    name: str, params: str, build: type[arith.ArithOp] | Callable[..., Value | Op | None], kinds: str = "iuf"
 ) -> None:
     """Add a function that kernels can call: by this name in WGSL, and in snake case in .flow and Python.
 
     `params` has a word for each parameter: a scalar type such as `u32`; `T`, for a scalar or a vector that has one type
     in the whole call and is of one of the `kinds`; or, for the first, `P`, for a pointer. `build` is an op that
     `arith.define` made, which then folds in constant expressions too. Or it is a function `build(b, *values)`, which
-    adds ops and returns the result, if there is one.
+    adds ops and returns the result, if there is one, or the op that has it.
     """
     words, spelling = params.split(), intrinsics.snake_case(name)
     if not name.isidentifier() or name in table.BUILTINS or spelling in intrinsics.NAMES:
@@ -110,17 +137,21 @@ def register_builtin(
     plugins.note_registration()
 
 
-def _call(name: str, build: type[arith.ArithOp] | Callable[..., Value | None], b: Body, *args: Term) -> Term | None:
+def _call(name: str, build: type[arith.ArithOp] | Callable[..., object], b: Body, *args: Term) -> Term | None:
     if isinstance(build, type):
         return b.op(build, *args)
     values, earlier = [b.value(each) for each in args], b.ir.block.contents()[-1:]
-    result = build(b.ir, *values)
+    results = _build(f"the builtin {name}", build, b.ir, *values)
+    if len(results) > 1:
+        raise b.error(f"the builtin {name} returned {len(results)} values, but a call has at most one")
     for op in earlier[0].rest() if earlier else b.ir.block.contents():
         try:
             op.verify_()
         except VerifyException as problem:
-            raise b.error(f"{name} cannot take these arguments: {op.name} {problem}") from None
-    return result
+            slip = problem.__context__
+            note = f"{plugins.describe(slip)}, {line}" if slip and (line := plugins.origin(slip)) else None
+            raise b.error(f"{name} cannot take these arguments: {op.name} {problem}", note) from slip
+    return results[0] if results else None
 
 
 def register_pass(instance: ModulePass, at: str | None = None) -> None:

@@ -93,5 +93,20 @@ def load() -> None:
                 finally:
                     _loading = False
             if failure := _loaded[target]:
-                problem = f"the plug-in '{name}' cannot be loaded: {type(failure).__name__}: {failure}"
-                raise CompileError(problem, None, f"it is {target.rstrip(':')}; repair or uninstall it") from failure
+                problem = f"the plug-in '{name}' cannot be loaded: {describe(failure)}"
+                advice = f"it is {target.rstrip(':')}; repair or uninstall it"
+                raise CompileError(problem, None, origin(failure), advice) from failure
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def origin(error: BaseException) -> str | None:
+    """The last line of a plug-in that an exception came through. Commands print no traceback, so they print this."""
+    from traceback import walk_tb
+
+    for frame, line in reversed([*walk_tb(error.__traceback__)]):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in {"loomc", "xdsl", *sys.stdlib_module_names}:
+            return f"raised at {frame.f_code.co_filename}:{line}"
+    return None

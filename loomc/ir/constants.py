@@ -53,7 +53,10 @@ def is_of(type_: Type, value: Any) -> bool:
 
 def splat(type_: Type, value: Any) -> Any:
     """A number as a constant of a scalar or vector type."""
-    value = fit(scalar_of(type_), value)
+    try:
+        value = fit(scalar_of(type_), value)
+    except (AttributeError, TypeError):
+        raise TypeError(f"{value} cannot be a constant of the type {type_}") from None
     return (value,) * type_.count if type_.count else value
 
 

@@ -93,6 +93,7 @@ def test_one_that_fails_to_load_is_named(python, tmp_path):
     edit(tmp_path, "import json", "import no_such_module")
     said = python("-m", "loomc", "k.wgsl", status=1)
     assert "the plug-in 'example' cannot be loaded: ModuleNotFoundError" in said and "Traceback" not in said
+    assert "__init__.py:5\n" in said
 
 
 def test_two_whose_entry_points_share_a_name_both_load(python, tmp_path):

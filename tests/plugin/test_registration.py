@@ -69,10 +69,17 @@ def test_a_lowering_is_as_accurate_as_the_language_that_uses_it():
     ("lowering", "message"),
     [
         (None, r"<wgsl>:2:48: error: the \w+ back end has no instruction for mine.scale"),
-        (lambda b, op: b.convert(op.args[0], types.U32), "the lowering of mine.scale gives other types"),
+        (lambda b, op: b.convert(op.args[0], types.U32), "mine.scale must return f32, but it returned u32"),
+        (lambda b, op: None, "mine.scale must return f32, but it returned nothing"),
+        (lambda b, op: 3, "mine.scale returned 3, which is not a value of the IR"),
+        (
+            lambda b, op: b.op(arith.Add, b.convert(op.args[0], types.U32), 1.5),
+            r"(?s):2:48: error: the lowering of mine.scale failed: TypeError: 1.5 cannot be a constant of the type u32"
+            r".*raised at \S+test_registration.py:\d+",
+        ),
         (lambda b, op: scale(b, op.args[0]), "the lowering of mine.scale leads back to that op"),
     ],
-    ids=["none", "wrong type", "endless"],
+    ids=["none", "wrong type", "no return", "number", "exception", "endless"],
 )
 def test_an_op_that_is_not_lowered_is_an_error(lowering, message):
     plugin.register_builtin("scale", "f32", scale)
@@ -85,6 +92,38 @@ def test_a_builtin_that_makes_a_bad_op_is_an_error_at_the_call():
     plugin.register_builtin("scale", "T", scale)
     with pytest.raises(loomc.CompileError, match=r":2:48: error: scale cannot take these arguments: mine.scale needs"):
         loomc.compile(KERNEL.format("scale(vec2(x[0])).x"))
+
+
+class Misspelt(plugin.Op):
+    name = "mine.misspelt"
+
+    def check(self):
+        self.expect_types([types.Float], [])
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda b, x: b.add(Scale, (x,), bye=1.0), r"the builtin scale failed: TypeError.*test_registration.py:\d+"),
+        (lambda b, x: b.add(Misspelt, (x,)), r"has no attribute 'Float', raised at \S+test_registration.py:\d+"),
+        (lambda b, x: 1.0, "returned 1.0, which is not a value"),
+        (lambda b, x: (x, x), "returned 2 values"),
+    ],
+    ids=["exception", "exception in check", "number", "two values"],
+)
+def test_a_faulty_builtin_is_an_error_at_the_call(build, message):
+    plugin.register_builtin("scale", "f32", build)
+    with pytest.raises(loomc.CompileError, match=f"(?s):2:48: error: .*{message}"):
+        loomc.compile(KERNEL.format("scale(x[0])"))
+
+
+def test_an_op_that_is_returned_stands_for_its_results(reference):
+    plugin.register_op(Scale, lambda b, op: b.op(arith.Mul, op.args[0], op.by).op)
+    plugin.register_builtin("scale", "f32", lambda b, x: scale(b, x).op)
+    plugin.register_builtin("put", "P f32", lambda b, *args: b.add(loom.StoreOp, args))
+    x, source = np.float32([5]), "kernel fn k(mut x: [f32])\nput(x[0], scale(x[0]))\nend"
+    loomc.compile(source, "flow")["k"](x, threads=1, device=reference)
+    assert x[0] == 20
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from keyword import iskeyword
 from typing import Any
 
 from xdsl.passes import ModulePass
@@ -21,6 +22,7 @@ from loomc.dialects.builder import Builder
 from loomc.driver import compiler, pipeline, plugins
 from loomc.driver.options import Options
 from loomc.frontends.kernels import intrinsics
+from loomc.frontends.python.surface import DECLARATIONS
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins import table
 from loomc.frontends.typed.terms import Term
@@ -127,10 +129,15 @@ def register_builtin(
     adds ops and returns the result, if there is one, or the op that has it.
     """
     words, spelling = params.split(), intrinsics.snake_case(name)
-    if not name.isidentifier() or name in table.BUILTINS or spelling in intrinsics.NAMES:
+    is_taken = name in table.BUILTINS or spelling in {*intrinsics.NAMES, *DECLARATIONS} or iskeyword(spelling)
+    if is_taken or not name.isidentifier():
         raise ValueError(f"'{name}' cannot be a new builtin's name")
     if unknown := set(words[words[:1] == ["P"] :]) - {"T", *types.SCALARS}:
         raise ValueError(f"a parameter is T, a scalar type, or in the first place P, and not {min(unknown)}")
+    if set(kinds) - set("iufb"):
+        raise ValueError(f"the kinds are letters among i, u, f and b, and not '{kinds}'")
+    if isinstance(build, type) and not issubclass(build, arith.ArithOp):
+        raise TypeError(f"{build.__name__} is not from arith.define, so '{name}' needs a function that adds it")
     table.builtin(name, params, kinds, must_use=isinstance(build, type))(partial(_call, name, build))
     intrinsics.SHARED[spelling] = name
     intrinsics.NAMES.add(spelling)
@@ -162,6 +169,8 @@ def register_pass(instance: ModulePass, at: str | None = None) -> None:
     """
     if not isinstance(instance, ModulePass):
         raise TypeError(f"a pass is an instance of a FunctionPass or of xDSL's ModulePass, and not {instance!r}")
+    if not hasattr(instance, "name"):
+        raise TypeError(f"the pass {type(instance).__name__} needs a class attribute 'name'")
     if instance.name in passes.NAMES or passes.ADDED.get(instance.name, type(instance)) is not type(instance):
         raise ValueError(f"there is already a pass '{instance.name}'")
     if at is not None:

@@ -44,7 +44,7 @@ from loomc.ir import (
     types_of,
 )
 from loomc.ir.text import print_module
-from loomc.passes.lower.expand_ops import LOWERINGS, Lowering
+from loomc.passes.lower.expand_ops import LOWERINGS
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.support.diagnostics import CompileError, Source
 
@@ -80,7 +80,7 @@ __all__ = [
 ]
 
 
-def register_op(kind: type[Op], lowering: Lowering | None = None, at: str = "start") -> None:
+def register_op(kind: type[Op], lowering: Callable[[Builder, Any], object] | None = None, at: str = "start") -> None:
     """Add an op, whose name is in a dialect of its own, such as `mine.add`. The IR's text may then use it.
 
     `lowering(b, op)` builds simpler ops in its place, and returns the value or the values that replace its results. It
@@ -93,7 +93,7 @@ def register_op(kind: type[Op], lowering: Lowering | None = None, at: str = "sta
     plugins.note_registration()
 
 
-def _lower(lowering: Lowering, b: Builder, op: Op) -> Sequence[Value]:
+def _lower(lowering: Callable[[Builder, Any], object], b: Builder, op: Op) -> Sequence[Value]:
     what = f"the lowering of {op.name}"
     values = _build(what, lowering, b, op)
     if types_of(values) != types_of(op.outputs):

@@ -25,7 +25,7 @@ def parser() -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(
         prog="loomc-opt",
         description="Run passes on IR, or on what a front end makes of a source file, and print the result.",
-        epilog=f"passes: {', '.join(passes.NAMES)}",
+        epilog=f"passes: {', '.join([*passes.NAMES, *passes.ADDED])}",
         allow_abbrev=False,
     )
     add = made.add_argument
@@ -39,12 +39,13 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    flags = parser()
-    return guarded(partial(_run, flags, flags.parse_args(argv)))
+    return guarded(partial(_run, argv))
 
 
-def _run(flags: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
+def _run(argv: Sequence[str] | None) -> int:
     plugins.load()
+    flags = parser()
+    arguments = flags.parse_args(argv)
     try:
         known: dict[str, Callable[[], type[ModulePass]]] = {
             name: partial(passes.find, name) for name in (*passes.NAMES, *passes.ADDED)

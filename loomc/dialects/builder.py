@@ -59,10 +59,13 @@ class Builder(OpBuilder):
     ) -> Value:
         """An arithmetic op. `to` is the result type of a conversion."""
         peers = operands[1:] if kind is arith.Select else operands
-        like = next(each.type for each in peers if isinstance(each, Value))
+        like = next((each.type for each in peers if isinstance(each, Value)), None)
+        if like is None:
+            raise TypeError(f"{kind.name} needs one operand that is a value, to give the numbers their type")
         args = [each if isinstance(each, Value) else self.number(like, each) for each in operands]
         result = kind.typing(types_of(args), to)
-        assert result is not None, f"{kind.name} cannot take {types_of(args)}"
+        if result is None:
+            raise TypeError(f"{kind.name} cannot take {', '.join(map(str, types_of(args)))}")
         return self.pure(kind, args, result, (fp_mode,) if fp_mode else ())
 
     def reduce(self, kind: type[arith.ArithOp], values: Iterable[Value]) -> Value:

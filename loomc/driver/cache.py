@@ -13,11 +13,13 @@ from loomc.support.cache import digest, locate, read, write
 
 def stamps_of(path: str | Path) -> list[str]:
     """The name, size and time of a file, or of each one under a folder."""
-    paths = [os.fspath(path)] * os.path.isfile(path)
+    paths = [os.fspath(path)]
     for folder, subfolders, files in os.walk(path):
         subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
         paths += [os.path.join(folder, name) for name in sorted(files)]
-    return [f"{os.path.basename(each)} {(status := os.stat(each)).st_size} {status.st_mtime_ns}" for each in paths]
+    # An editor's lock file is a link to nothing.
+    files = list(filter(os.path.isfile, paths))
+    return [f"{os.path.basename(each)} {(status := os.stat(each)).st_size} {status.st_mtime_ns}" for each in files]
 
 
 @cache

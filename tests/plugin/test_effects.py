@@ -80,8 +80,8 @@ def poke(request):
     plugin.register_op(Peek)
     plugin.register_builtin("poke", "P u32", lambda b, place, value: b.add(kind, (value, place)) and None)
     plugin.register_builtin("peek", "P", lambda b, place: b.add(Peek, (place,), (plugin.types.U32,)).result)
-    LOWERINGS[kind] = "last", lambda b, op: b.store(op.args[1], op.args[0])
-    LOWERINGS[Peek] = "last", lambda b, op: b.load(op.args[0])
+    LOWERINGS[kind] = "last", lambda b, op: b.store(op.args[1], op.args[0]) or ()
+    LOWERINGS[Peek] = "last", lambda b, op: [b.load(op.args[0])]
     return kind
 
 

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir import Op, Value, types_of
+from loomc.ir import Op, Value
 from loomc.passes.support.base import FunctionPass
 from loomc.support.diagnostics import CompileError
 
-#: Builds simpler ops before an op, and returns what replaces its results.
-Lowering = Callable[[Builder, Any], Value | Sequence[Value] | None]
-#: The point of the pipeline at which each kind of op is lowered, and how.
-LOWERINGS: dict[type[Op], tuple[str, Lowering]] = {}
+#: The point of the pipeline at which each kind of op is lowered, and what builds the values that replace its results.
+LOWERINGS: dict[type[Op], tuple[str, Callable[[Builder, Op], Sequence[Value]]]] = {}
 
 
 @dataclass(frozen=True)
@@ -34,8 +31,4 @@ class ExpandOpsPass(FunctionPass):
                 if depth == len(lowerings):
                     raise CompileError(f"the lowering of {op.name} leads back to that op", op.span)
                 b.before(op)
-                made = lowerings[type(op)](b, op)
-                values = [made] if isinstance(made, Value) else made or []
-                if types_of(values) != types_of(op.outputs):
-                    raise CompileError(f"the lowering of {op.name} gives other types than its results have", op.span)
-                op.replace_with(*values)
+                op.replace_with(*lowerings[type(op)](b, op))

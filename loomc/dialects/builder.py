@@ -8,7 +8,7 @@ from functools import cached_property, partial, reduce
 from typing import Any
 
 from loomc.dialects import arith, loom
-from loomc.ir import U32, Block, Op, Props, Terminator, Type, Value, constants, pointer, types_of
+from loomc.ir import BOOL, U32, Block, Op, Props, Terminator, Type, Value, constants, pointer, types_of, with_scalar
 from loomc.ir.builder import OpBuilder
 
 #: A value, or a number that takes the type of the values beside it.
@@ -91,6 +91,12 @@ class Builder(OpBuilder):
 
     def parts(self, whole: Value) -> list[Value]:
         return [self.extract(whole, index) for index in range(whole.type.count)]
+
+    def select(self, condition: Value, x: Value, y: Value) -> Value:
+        """One of two scalars or vectors, by a single bool."""
+        lanes = x.type.count
+        mask = self.construct(with_scalar(x.type, BOOL), [condition] * lanes) if lanes else condition
+        return self.op(arith.Select, mask, x, y)
 
     def pick(self, vector: Value, index: Value) -> Value:
         """The lane of a vector that an index chooses, or zero if there is none."""

@@ -33,13 +33,17 @@ from loomc.passes.lower.lower_heap import LowerHeapPass
 from loomc.passes.lower.lower_lattice import LowerLatticePass
 from loomc.passes.lower.lower_precision import LowerPrecisionPass
 from loomc.passes.lower.trim_workgroups import TrimWorkgroupsPass
+from loomc.passes.optimize.canonicalize_loops import CanonicalizeLoopsPass
 from loomc.passes.optimize.elide_checks import ElideChecksPass
+from loomc.passes.optimize.forward_stores import ForwardStoresPass
 from loomc.passes.optimize.fuse_fma import FuseFmaPass
 from loomc.passes.optimize.licm import LicmPass
 from loomc.passes.optimize.mark_read_only import MarkReadOnlyPass
 from loomc.passes.optimize.merge_checks import MergeChecksPass
+from loomc.passes.optimize.narrow_induction import NarrowInductionPass
 from loomc.passes.optimize.partial_unroll import PartialUnrollPass
 from loomc.passes.optimize.prefetch import PrefetchPass
+from loomc.passes.optimize.promote_accesses import PromoteAccessesPass
 from loomc.passes.optimize.reduce_strength import ReduceStrengthPass
 from loomc.passes.optimize.schedule import SchedulePass
 from loomc.passes.optimize.simplify_ranges import SimplifyRangesPass
@@ -47,6 +51,7 @@ from loomc.passes.optimize.sink import SinkPass
 from loomc.passes.optimize.split_branches import SplitBranchesPass
 from loomc.passes.optimize.spread_banks import SpreadBanksPass
 from loomc.passes.optimize.unroll import UnrollPass
+from loomc.passes.optimize.unswitch import UnswitchPass
 from loomc.passes.optimize.vectorize import VectorizePass
 from loomc.passes.optimize.version_checks import VersionChecksPass
 from loomc.support.targets import Target
@@ -97,7 +102,9 @@ def optimize(options: Options) -> list[ModulePass]:
     passes = [*lowerings, LocalizePrivatesPass(), *TO_REGISTERS, HoistParametersPass()]
     passes += [simplify, ElideChecksPass(), DcePass()]
     # Unrolling makes indices constant, which frees arrays for SSA, whose values may bound further loops.
-    passes += [UnrollPass(options.machine.name), *TO_REGISTERS, simplify] * (2 if options.opt == 2 else 0)
+    unroll = [UnrollPass(options.machine.name), *TO_REGISTERS, simplify]
+    # The loops that constants do not end are the ones whose form matters.
+    passes += [*unroll, NarrowInductionPass(), CanonicalizeLoopsPass(), *unroll] * (options.opt == 2)
     # Dead users must go before fusion, which takes only products that have one user.
     passes += [SimplifyRangesPass(), ElideChecksPass(), simplify] * (options.opt == 2)
     return _chosen([*passes, CsePass(), DcePass(), FuseFmaPass()], options.machine.off)
@@ -121,6 +128,7 @@ def legalize(options: Options, backend: Backend, settings: Settings) -> list[Mod
     schedule = SchedulePass(target, marked_only=not tunes or SchedulePass.name in machine.off)
     passes: list[ModulePass] = [AssumeNoaliasPass()] if options.noalias else []
     passes += [BuildSsaPass(lanes=True), ZeroWorkgroupPass(), MarkReadOnlyPass()]
+    passes += [UnswitchPass(), *[PromoteAccessesPass()] * checked, ForwardStoresPass(checked)] * tunes
     # The versions without checks are what the tuning passes can work on.
     passes += [*[VersionChecksPass()] * tunes, LowerChecksPass()]
     if tunes:

@@ -94,20 +94,27 @@ class Traffic(Statements):
             *[f"var {name} = {far} + {start}; {name} {self.pick('<', '<', '<=')} {far} + {end}; {name} += {step}"] * 3,
             f"var {name} = {far} + {end}; {name} > {far} + 3; {name} -= {step}",
         )
+        if self.chance(0.4):
+            header = self.respelled(name, cast, f"{far} + {start}", f"{far} + {end}")
         at, other = f"u32({name} - {far})", self.name("m")
         self.lines.append(f"var {other} = {self.pick('lane', '70u - lane', '0u')};")
         self.lines += [f"// @unroll_hint {self.random.choice([1, 2, 3, 5, 32])}"] * self.chance(0.2)
         with self.scope(f"for ({header})", frozenset(["break", "continue"]), ROW):
+            self.lines += [f"if {self.limit(name, cast)} {{ {self.pick('break', 'continue')}; }}"] * self.chance(0.25)
             for _ in range(self.random.randint(1, 4)):
                 scale = self.pick("1u", "1u", "2u", "4u", "(noise.x % 4u)", "4294967295u", "noise.y")
                 index = f"{self.pick('lane', '0u', '40u', 'noise.z', other)} + {at} * {scale} + {self.literal(U32, 1)}"
                 roll = self.random.random()
-                if roll < 0.45:
+                if roll < 0.15:
+                    self.update(at, index)
+                elif roll < 0.45:
                     self.read(f"src[{self.pick(index, index, other, 'wid.x', f'src[{index}] % 70u')}]")
                 elif roll < 0.8:
                     self.touch(f"{self.row} + {self.pick(at, at, at, '3u', f'{ROW - 1}u - {at}')}", 0.35)
                 elif roll < 0.9:
-                    with self.scope(f"if {self.pick(f'{at} > 2u', f'{at} < lane', '(digest & 1u) == 0u')}"):
+                    with self.scope(
+                        f"if {self.pick(f'{at} > 2u', f'{at} < lane', '(digest & 1u) == 0u', 'wid.x == 1u')}"
+                    ):
                         self.lines.append(f"digest += src[{index}];")
                 else:
                     self.guard()
@@ -117,6 +124,27 @@ class Traffic(Statements):
                 self.lines.append(f"digest = (digest ^ (digest >> 7u)) * {self.random.randrange(3, 99, 2)}u + lane;")
             self.lines.append(f"{other} {self.pick('+= 1u', '+= 3u', '-= 1u', '+= lane', '^= 5u')};")
         self.lines.append(f"digest += {other};")
+
+    def respelled(self, name: str, cast: str, start: str, end: str) -> str:
+        """The header of a loop by steps of one, with other tests than a plain `<`."""
+        up, more = self.chance(0.7), f" && !({self.limit(name, cast)})" * self.chance(0.6)
+        first, last = (start, f"max({start}, {end})")[:: 1 if up else -1]
+        test = self.pick("!=", "<" if up else ">")
+        return f"var {name} = {first}; {name} {test} {last}{more}; {name}{'++' if up else '--'}"
+
+    def limit(self, name: str, cast: str) -> str:
+        """A condition that may become true as an induction variable moves, or that is the same throughout."""
+        moving = f"{name} + {cast}({self.pick('0u', 'lane', 'noise.y', '4294967290u')})"
+        bound = f"{cast}({self.pick('noise.x % 40u', '20u', 'noise.z', '4294967295u', '2147483647u')})"
+        return self.pick(*[f"{moving} {self.pick('>', '>=', '==', '<', '<=')} {bound}"] * 4, "wid.x == 1u")
+
+    def update(self, at: str, index: str) -> None:
+        """Adds to one element in every iteration. It may be out of bounds, where it reads as zero."""
+        place = f"field[{self.pick(f'{self.row} + 3u', f'{self.row} + 5u', f'{ROWS_END}u + lane * 4096u + 4095u')}]"
+        condition = self.pick("true", "true", f"{at} > 2u")
+        self.lines.append(f"if {condition} {{ {place} += {self.pick(f'src[{index}]', at, 'digest')}; }}")
+        if self.chance(0.4):
+            self.read(place)
 
     def edges(self) -> None:
         """Branches in a row, each of which loads and then uses what it loaded."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from loomc.dialects import arith, loom
-from loomc.ir import BOOL, Block, Op, Value, constants, with_scalar
+from loomc.ir import Block, Op, constants
 from loomc.passes.support import regions
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder
@@ -103,14 +103,8 @@ def _to_selects(b: FoldingBuilder, op: Op) -> None:
     for block in op.blocks:
         op.block.take(block.contents()[:-1], op)
     b.before(op)
-    condition = op.args[0]
-
-    def select(x: Value, y: Value) -> Value:
-        lanes = x.type.count
-        mask = b.construct(with_scalar(x.type, BOOL), [condition] * lanes) if lanes else condition
-        return b.op(arith.Select, mask, x, y)
-
-    op.replace_with(*map(select, op.blocks[0].terminator.args, op.blocks[1].terminator.args))
+    pairs = zip(op.blocks[0].terminator.args, op.blocks[1].terminator.args, strict=True)
+    op.replace_with(*[b.select(op.args[0], x, y) for x, y in pairs])
 
 
 def _loop(b: FoldingBuilder, loop: loom.LoopOp) -> None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from loomc.analysis.ranges import RangeAnalysis
-from loomc.dialects import arith, loom
-from loomc.ir import BOOL, Op
+from loomc.dialects import loom
+from loomc.ir import Op
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.passes.support.lengths import Lengths
@@ -28,9 +28,7 @@ class CheckBoundsPass(FunctionPass):
             if not op.accesses_memory or not (unproven := ranges.unproven(op)):
                 return
             b.before(op)
-            inbounds = b.constant(BOOL, True)
-            for step in unproven:
-                inbounds = b.op(arith.And, b.op(arith.Lt, step.args[1], lengths.of(step.args[0])), inbounds)
+            inbounds = lengths.inbounds(unproven)
             if inbounds.constant is False:
                 remark(op, "removed an access that is always out of bounds")
                 op.replace_with(*[b.zero(result.type) for result in op.outputs])

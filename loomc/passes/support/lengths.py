@@ -8,7 +8,7 @@ from typing import NamedTuple
 from loomc.analysis.affine import AffineAnalysis, AffineExpr, offset_by, signed
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import U32, Value
+from loomc.ir import BOOL, U32, Op, Value
 
 
 class Lengths:
@@ -30,6 +30,14 @@ class Lengths:
                     array = b.add(loom.AccessOp, (root, b.constant(U32, held.count - 1)), (array.type,)).result
                 self._known[root] = b.add(loom.LengthOp, (array,), (U32,)).result
         return self._known[root]
+
+    def inbounds(self, steps: Iterable[Op]) -> Value:
+        """Whether the index of each of some `access` ops is in bounds."""
+        b = self._b
+        found = b.constant(BOOL, True)
+        for array, index in (step.args for step in steps):
+            found = b.op(arith.And, b.op(arith.Lt, index, self.of(array)), found)
+        return found
 
 
 class Family(NamedTuple):

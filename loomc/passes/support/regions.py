@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from loomc.dialects import loom
-from loomc.ir import Block, Op, Value, types_of
+from loomc.ir import Block, Op, Type, Value, types_of
 from loomc.support import limits
 from loomc.support.stack import recursive
 
-#: Each `break` that is turned into an `else` nests the rest one level deeper.
-_MOST_BREAKS = 16
+#: Each exit that is turned into an `else` nests the rest one level deeper.
+_MOST_EXITS = 16
 
 
 def all_blocks(function: loom.FuncOp) -> list[Block]:
@@ -77,30 +77,49 @@ def splice(op: Op, block: Block, leaving: type[Op] = loom.YieldOp) -> None:
 
 def dissolve(loop: loom.LoopOp) -> None:
     """Turn a loop whose body never continues into plain branches, if its `break`s allow."""
-    breaks = loom.loop_exits(loop.body)
-    if any(isinstance(each, loom.ContinueOp) for each in breaks) or len(breaks) > _MOST_BREAKS:
+    if loom.back_edges(loop) or not _merge_exits(loop, loom.BreakOp, types_of(loop.outputs)):
         return
-    if breaks not in ([], [loop.body.terminator]):
-        if depth(loop) + height(loop.body) + len(breaks) > limits.REGION_DEPTH or not _sink(loop.body):
-            return
-        _yield_instead(loop.body, loop)
     for param, first in zip(loop.body.params, loop.args, strict=True):
         param.replace_with(first)
-    splice(loop, loop.body, loom.YieldOp if isinstance(loop.body.terminator, loom.YieldOp) else loom.BreakOp)
+    splice(loop, loop.body, loom.BreakOp)
 
 
-def _breaking_branch(block: Block) -> Op | None:
+def merge_continues(loop: loom.LoopOp) -> bool:
+    """Turn a loop's early `continue`s into plain branches if they allow it, and say whether it had any that did."""
+    is_early = loom.back_edges(loop) not in ([], [loop.body.terminator])
+    return is_early and _merge_exits(loop, loom.ContinueOp, types_of(loop.blocks[-1].params))
+
+
+def _merge_exits(loop: loom.LoopOp, kind: type[Op], types: list[Type]) -> bool:
+    """Leave no exit of a kind but at the end of a loop's body. They pass values of these types."""
+    exits = [each for each in loom.loop_exits(loop.body) if isinstance(each, kind)]
+    if exits in ([], [loop.body.terminator]):
+        return True
+    if len(exits) > _MOST_EXITS or depth(loop) + height(loop.body) + len(exits) > limits.REGION_DEPTH:
+        return False
+    if not _sink(loop.body, kind):
+        return False
+    _yield_instead(loop.body, kind, types)
+    last = loop.body.terminator
+    loop.body.insert(kind(last.args, span=last.span))
+    last.remove()
+    return True
+
+
+def _exiting_branch(block: Block, kind: type[Op]) -> Op | None:
     branches = (op for op in block.contents() if isinstance(op, loom.BranchOp))
-    return next((op for op in branches if any(map(loom.loop_exits, op.blocks))), None)
+    return next(
+        (op for op in branches if any(isinstance(x, kind) for each in op.blocks for x in loom.loop_exits(each))), None
+    )
 
 
 @recursive
-def _sink(block: Block) -> bool:
-    """Move what follows a branch that may break into its one block that goes on.
+def _sink(block: Block, kind: type[Op]) -> bool:
+    """Move what follows a branch that may exit into its one block that goes on.
 
-    True if afterwards nothing follows any `break`.
+    True if afterwards nothing follows any exit of that kind.
     """
-    branch = _breaking_branch(block)
+    branch = _exiting_branch(block, kind)
     if branch is None:
         return True
     going_on = loom.yields(branch)
@@ -118,17 +137,17 @@ def _sink(block: Block) -> bool:
             dead.remove()
     branch.keep_results([False] * len(branch.outputs))
     block.insert(loom.UnreachableOp(span=branch.span))
-    return all(map(_sink, branch.blocks))
+    return all(_sink(each, kind) for each in branch.blocks)
 
 
 @recursive
-def _yield_instead(block: Block, loop: Op) -> None:
-    last, branch = block.terminator, _breaking_branch(block)
+def _yield_instead(block: Block, kind: type[Op], types: list[Type]) -> None:
+    last, branch = block.terminator, _exiting_branch(block, kind)
     if branch is not None:
         for inner in branch.blocks:
-            _yield_instead(inner, loop)
-        values = tuple([branch.add_result(each) for each in types_of(loop.outputs)])
-    elif isinstance(last, loom.BreakOp):
+            _yield_instead(inner, kind, types)
+        values = tuple([branch.add_result(each) for each in types])
+    elif isinstance(last, kind):
         values = last.args
     else:
         return

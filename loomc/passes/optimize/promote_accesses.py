@@ -1,0 +1,106 @@
+"""Keeps in a register an element of a buffer that a loop updates again and again."""
+
+from __future__ import annotations
+
+from loomc.analysis.aliasing import AliasAnalysis
+from loomc.analysis.induction import InductionAnalysis
+from loomc.dialects import loom
+from loomc.ir import BOOL, Op, Value
+from loomc.passes.canonical.build_ssa import BuildSsaPass
+from loomc.passes.canonical.dce import DcePass
+from loomc.passes.support.base import FunctionPass, remark
+from loomc.passes.support.folding import FoldingBuilder, FoldingCloner
+from loomc.passes.support.lengths import Lengths
+from loomc.passes.support.regions import backward_slice, can_nest
+
+#: Each takes a register throughout its loop.
+_MOST_PROMOTED = 16
+
+
+class PromoteAccessesPass(FunctionPass):
+    """Scalar promotion. If a loop stores through an invariant pointer into a buffer, and nothing else in the loop may
+    touch that element, it is loaded once before the loop and stored once after it.
+
+        for k in range(n):               t = c[i]
+            c[i] += a[k] * b[k]    ->    for k in range(n): t += a[k] * b[k]
+                                         if any store ran: c[i] = t
+
+    The first load runs even if the loop does not, so bounds must be checked later. It needs calls inlined. Results do
+    not change.
+    """
+
+    name = "promote-accesses"
+
+    def run(self, function: loom.FuncOp) -> None:
+        loops = [loop for loop in function.body.find(loom.LoopOp) if len(loop.blocks) == 1]
+        promoter = None
+        # From the outside in, so that one register serves a whole nest.
+        for loop in loops:
+            if stores := [op for op in loop.body.find(loom.StoreOp) if loom.space_of(op.args[0]) == "storage"]:
+                promoter = promoter or _Promoter(function)
+                promoter.loop(InductionAnalysis(loop), stores)
+        if promoter and promoter.count:
+            BuildSsaPass().run(function)
+            DcePass().run(function)
+
+
+class _Promoter:
+    def __init__(self, function: loom.FuncOp) -> None:
+        self.b, self.aliases, self.count = FoldingBuilder(function), AliasAnalysis(function), 0
+        self.lengths = Lengths(self.b)
+
+    def loop(self, induction: InductionAnalysis, stores: list[loom.StoreOp]) -> None:
+        loop, ops = induction.loop, induction.ops
+        pointers = list(dict.fromkeys(op.args[0] for op in stores if op.args[0] not in induction.varying))
+        if not pointers or not can_nest(loop, 2):
+            return
+        if any(isinstance(op, loom.ReturnOp) or "storage" in op.ordered_spaces() for op in ops):
+            return remark(loop, "its stores stay: it returns, or lets other invocations see them")
+        accesses = [(op, each) for op in ops for each in op.pointers() if loom.space_of(each) == "storage"]
+        for pointer in pointers[:_MOST_PROMOTED]:
+            own: list[Op] = [
+                op for op, each in accesses if each is pointer and isinstance(op, (loom.LoadOp, loom.StoreOp))
+            ]
+            if sum(self.aliases.may_alias(pointer, each) for _, each in accesses) > len(own):
+                remark(own[0], "this stays in the loop, since another access may alias it")
+            else:
+                self.promote(loop, ops, pointer, own)
+
+    def promote(self, loop: loom.LoopOp, ops: list[Op], pointer: Value, accesses: list[Op]) -> None:
+        b = self.b
+        remark(accesses[0], "kept in a register for the whole loop")
+        self.count += 1
+        b.before(loop)
+        b.span, cloner = accesses[0].span, FoldingCloner(b)
+        cloner.run(backward_slice([pointer], ops))
+        # A branch within the loop may have been what proved an index to be in bounds.
+        place = loom.root_of(pointer)
+        for index in cloner.copies(step.args[1] for step in loom.path_of(pointer)):
+            place = b.access(place, index)
+        register, dirty = b.var(b.load(place)), b.var(b.constant(BOOL, False))
+        # A load out of bounds gives zero, whatever was stored. That shows only if its value goes anywhere else.
+        inbounds = None if _only_updates(accesses) else self.lengths.inbounds(loom.path_of(place))
+        for op in accesses:
+            b.before(op)
+            if isinstance(op, loom.StoreOp):
+                b.store(register, b.select(inbounds, op.args[1], b.zero(op.args[1].type)) if inbounds else op.args[1])
+                b.store(dirty, b.constant(BOOL, True))
+                op.remove()
+            else:
+                op.set_args([register])
+        b.after(loop)
+        with b.only_if(b.load(dirty)):
+            b.store(place, b.load(register))
+
+
+def _only_updates(accesses: list[Op]) -> bool:
+    """Whether what the loads give reaches nothing but the values of these stores."""
+    values = [op.result for op in accesses if op.outputs]
+    seen = set(values)
+    for value in values:
+        for user in value.users():
+            if not user.pure and user not in accesses:
+                return False
+            values += [each for each in user.outputs if each not in seen]
+            seen.update(user.outputs)
+    return True

@@ -1,0 +1,120 @@
+// RUN: loomc-opt -p canonicalize-loops,dce %s | filecheck %s
+
+// CHECK-LABEL: name = not_equal
+// CHECK:       loom.loop
+// CHECK-NEXT:  loom.le(%n, %i)
+loom.func<name = not_equal, returns = :u32> (%a: u32, %b: u32) {
+  %zero = loom.constant<0> : u32
+  %one = loom.constant<1> : u32
+  %seven = loom.constant<7> : u32
+  %n = loom.and(%a, %seven) : u32
+  %r = loom.loop(%zero, %zero) : u32 (%i: u32, %sum: u32) {
+    %more = loom.ne(%i, %n) : bool
+    loom.if(%more) { loom.yield } { loom.break(%sum) }
+    %next = loom.add(%i, %one) : u32
+    %new = loom.add(%sum, %i) : u32
+    loom.continue(%next, %new)
+  }
+  loom.return(%r)
+}
+
+// CHECK-LABEL: name = a_break_after_the_test
+// CHECK:       loom.min
+// CHECK:       loom.loop
+// CHECK:       loom.break
+// CHECK-NOT:   loom.break
+loom.func<name = a_break_after_the_test, returns = :u32> (%a: u32, %b: u32) {
+  %zero = loom.constant<0> : u32
+  %one = loom.constant<1> : u32
+  %seven = loom.constant<7> : u32
+  %n = loom.and(%a, %seven) : u32
+  %r = loom.loop(%zero, %zero) : u32 (%i: u32, %sum: u32) {
+    %more = loom.lt(%i, %n) : bool
+    loom.if(%more) { loom.yield } { loom.break(%sum) }
+    %next = loom.add(%i, %one) : u32
+    %past = loom.le(%b, %i) : bool
+    loom.if(%past) { loom.break(%sum) } { loom.yield }
+    %new = loom.add(%sum, %i) : u32
+    loom.continue(%next, %new)
+  }
+  loom.return(%r)
+}
+
+// CHECK-LABEL: name = an_early_continue
+// CHECK:       loom.select
+// CHECK-NEXT:  loom.continue
+// CHECK-NOT:   loom.continue
+loom.func<name = an_early_continue, returns = :u32> (%a: u32, %b: u32) {
+  %zero = loom.constant<0> : u32
+  %one = loom.constant<1> : u32
+  %seven = loom.constant<7> : u32
+  %n = loom.and(%a, %seven) : u32
+  %r = loom.loop(%zero, %zero) : u32 (%i: u32, %sum: u32) {
+    %more = loom.lt(%i, %n) : bool
+    loom.if(%more) { loom.yield } { loom.break(%sum) }
+    %next = loom.add(%i, %one) : u32
+    %skip = loom.eq(%b, %i) : bool
+    loom.if(%skip) { loom.continue(%next, %sum) } { loom.yield }
+    %new = loom.add(%sum, %i) : u32
+    loom.continue(%next, %new)
+  }
+  loom.return(%r)
+}
+
+// CHECK-LABEL: name = a_test_at_the_bottom
+// CHECK:       loom.loop(%one
+// CHECK-NEXT:  loom.le
+// CHECK-NEXT:  loom.if
+// CHECK:       loom.subgroup
+loom.func<name = a_test_at_the_bottom, returns = :u32> (%a: u32, %b: u32) {
+  %zero = loom.constant<0> : u32
+  %one = loom.constant<1> : u32
+  %seven = loom.constant<7> : u32
+  %n = loom.and(%a, %seven) : u32
+  %r = loom.loop(%zero, %b) : u32 (%i: u32, %sum: u32) {
+    %new = loom.subgroup<max, off>(%sum) : u32
+    %next = loom.add(%i, %one) : u32
+    %done = loom.le(%n, %next) : bool
+    loom.if(%done) { loom.break(%new) } { loom.yield }
+    loom.continue(%next, %new)
+  }
+  loom.return(%r)
+}
+
+// CHECK-LABEL: name = keeps_a_break_that_depends_on_the_sum
+// CHECK-COUNT-2: loom.break
+loom.func<name = keeps_a_break_that_depends_on_the_sum, returns = :u32> (%a: u32, %b: u32) {
+  %zero = loom.constant<0> : u32
+  %one = loom.constant<1> : u32
+  %seven = loom.constant<7> : u32
+  %n = loom.and(%a, %seven) : u32
+  %r = loom.loop(%zero, %zero) : u32 (%i: u32, %sum: u32) {
+    %more = loom.lt(%i, %n) : bool
+    loom.if(%more) { loom.yield } { loom.break(%sum) }
+    %next = loom.add(%i, %one) : u32
+    %past = loom.le(%b, %sum) : bool
+    loom.if(%past) { loom.break(%sum) } { loom.yield }
+    %new = loom.add(%sum, %i) : u32
+    loom.continue(%next, %new)
+  }
+  loom.return(%r)
+}
+
+// CHECK-LABEL: name = keeps_a_break_with_another_result
+// CHECK-COUNT-2: loom.break
+loom.func<name = keeps_a_break_with_another_result, returns = :u32> (%a: u32, %b: u32) {
+  %zero = loom.constant<0> : u32
+  %one = loom.constant<1> : u32
+  %seven = loom.constant<7> : u32
+  %n = loom.and(%a, %seven) : u32
+  %r = loom.loop(%zero, %zero) : u32 (%i: u32, %sum: u32) {
+    %more = loom.lt(%i, %n) : bool
+    loom.if(%more) { loom.yield } { loom.break(%sum) }
+    %next = loom.add(%i, %one) : u32
+    %past = loom.le(%b, %i) : bool
+    loom.if(%past) { loom.break(%i) } { loom.yield }
+    %new = loom.add(%sum, %i) : u32
+    loom.continue(%next, %new)
+  }
+  loom.return(%r)
+}

@@ -235,3 +235,15 @@ def orderings(condition: Value, truth: bool, depth: int = _DEPTH) -> list[tuple[
     if isinstance(op, arith.Eq) == truth:
         return [(a, b, 0), (b, a, 0)]
     return [(b, a, 1)] if a.type.kind == "u" and b.constant == 0 else []
+
+
+def conjuncts(condition: Value, truth: bool, most: int = 32) -> Iterator[tuple[Value, bool]]:
+    """The conditions that must all have some value for this one to have `truth`."""
+    op = condition.op
+    if isinstance(op, arith.Not):
+        yield from conjuncts(op.args[0], not truth, most)
+    elif isinstance(op, arith.And if truth else arith.Or) and most > 1:
+        for each in op.args:
+            yield from conjuncts(each, truth, most // 2)
+    else:
+        yield condition, truth

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from loomc.analysis.induction import InductionAnalysis, orderings
@@ -19,6 +19,7 @@ Unproven = dict[Op, list[loom.AccessOp]]
 #: A value, or for the length of a buffer, a tuple of that buffer.
 _Root = Value | tuple[Value]
 
+COMPARISONS = (arith.Lt, arith.Le, arith.Eq, arith.Ne)
 #: No device binds a buffer of this many bytes.
 _BUFFER_BYTES = 1 << 33
 #: A value is traced back through at most this many conversions and additions.
@@ -28,8 +29,9 @@ _MOST_ROOTS = 16
 class RangeAnalysis:
     """Walks a function. While it visits an op, it knows what the branches on the way there have tested."""
 
-    def __init__(self, function: loom.FuncOp) -> None:
-        self.function = function
+    def __init__(self, function: loom.FuncOp, ignored: Container[Value] = ()) -> None:
+        """It learns nothing from a branch on one of the `ignored` conditions."""
+        self.function, self._ignored = function, ignored
         #: Values map to intervals, and a pair of `_Root`s to the least that the second exceeds the first by.
         self._facts: dict[Any, Any] = {}
         self._undo: list[tuple[Any, Any]] = []
@@ -61,6 +63,21 @@ class RangeAnalysis:
         if isinstance(op, arith.Ne):
             return self._is_ordered(a, b, 1) or self._is_ordered(b, a, 1) or bool(self._facts.get(("ne", a, b)))
         return self._is_ordered(a, b, isinstance(op, arith.Lt))
+
+    def outcome(self, comparison: Op) -> bool | None:
+        """That of one of `COMPARISONS` on integers, if their intervals decide it."""
+        (x_low, x_high), (y_low, y_high) = map(self.of, comparison.args)
+        if isinstance(comparison, (arith.Eq, arith.Ne)):
+            differ = True if x_high < y_low or y_high < x_low else False if x_low == x_high == y_low == y_high else None
+            return None if differ is None else differ == isinstance(comparison, arith.Ne)
+        gap = isinstance(comparison, arith.Lt)
+        return True if x_high + gap <= y_low else False if x_low + gap > y_high else None
+
+    def extreme(self, op: Op) -> Value | None:
+        """The operand that a `min` or a `max` of integers gives, if their intervals decide it."""
+        (x_low, x_high), (y_low, y_high) = map(self.of, op.args)
+        order = op.args if x_high <= y_low else op.args[::-1] if y_high <= x_low else None
+        return order[isinstance(op, arith.Max)] if order else None
 
     def _is_ordered(self, small: Value, large: Value, gap: int) -> bool:
         """Whether `small + gap <= large`."""
@@ -111,7 +128,7 @@ class RangeAnalysis:
         return found
 
     def _is_inbounds(self, array: Value, index: Value) -> bool:
-        count = loom.pointee_of(array).count
+        count = loom.length_of(array)
         return self.tight(index)[1] < count if count else self._is_below(index, (loom.root_of(array),), 1)
 
     def walk(self, visit: Callable[[Op], None]) -> None:
@@ -167,6 +184,8 @@ class RangeAnalysis:
             self._facts[key] = fact
 
     def _assume(self, condition: Value, truth: bool) -> None:
+        if condition in self._ignored:
+            return
         for small, large, gap in orderings(condition, truth):
             (low, small_high), (large_low, high) = self.of(small), self.of(large)
             # An empty interval would mean that this code never runs.
@@ -229,6 +248,9 @@ class RangeAnalysis:
                 return 0, math.prod(size) - 1
             if source.builtin == "local_invocation_id":
                 return 0, (size[op.index] if isinstance(op, loom.ExtractOp) else max(size)) - 1
+            if (grid := self.function.grid) and source.builtin in ("global_invocation_id", "workgroup_id"):
+                counts = grid if source.builtin == "workgroup_id" else [*map(int.__mul__, grid, size)]
+                return 0, (counts[op.index] if isinstance(op, loom.ExtractOp) else max(counts)) - 1
             if self.function.signed_ids and source.builtin == "global_invocation_id":
                 return 0, I32.highest
             if self.function.signed_ids and source.builtin == "workgroup_id":

@@ -22,7 +22,7 @@ class Settings(NamedTuple):
     machine: Target
     #: The level of optimisation, from 0 to 2.
     opt: int
-    #: Whether float arithmetic that is not exact may be rewritten, and may be approximate.
+    #: Whether the driver may rewrite float arithmetic that is not exact.
     fast: bool
     #: Whether f16 is to be computed in f32.
     emulates_f16: bool

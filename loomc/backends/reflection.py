@@ -42,6 +42,7 @@ def describe_launch(kernel: loom.FuncOp) -> Json:
         "checks": [dict(zip(fields, each, strict=True)) for each in loom.checks_of(kernel)],
         "own": [{"name": op.symbol, "group": op.group, "binding": op.binding, **dict(op.supplied)} for op in own],
         "signed_ids": kernel.signed_ids,
+        "grid": list(kernel.grid),
     }
 
 

@@ -169,7 +169,7 @@ class Builder(OpBuilder):
         with self.inside(self.when(condition).blocks[0]):
             return self.add(kind, args)
 
-    def count(self, start: Value, end: int, step: int, body: Callable[[Value], None]) -> None:
+    def count(self, start: Value, end: Operand, step: int, body: Callable[[Value], None]) -> None:
         """A loop that builds `body` for each u32 from `start` up to `end`."""
         loop = self.loop([start])
         index = loop.body.params[0]

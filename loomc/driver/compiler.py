@@ -17,12 +17,14 @@ from loomc.dialects import loom
 from loomc.driver import pipeline, plugins
 from loomc.driver.artifacts import Artifact
 from loomc.driver.options import Options
+from loomc.driver.parameters import resolve
 from loomc.frontends.request import Request
 from loomc.ir import ModuleOp, top_level, types_of
 from loomc.ir.verifier import verify
 from loomc.passes.canonical.mark_accurate import MarkAccuratePass
 from loomc.passes.support.base import PassContext
 from loomc.support.diagnostics import CompileError, Report, Source
+from loomc.support.plans import Launch, Plan
 
 if TYPE_CHECKING:
     from loomc.driver.statistics import Statistics
@@ -141,11 +143,23 @@ class Compilation:
         if self.options.f64 == "df64":
             for kernel, interface in interfaces.items():
                 interface["exact"] = reflection.is_exact(kernel)
+        self.run(pipeline.prepare(self.options, self.settings))
+        self._specialize(interfaces)
         self.run(pipeline.legalize(self.options, self.backend, self.settings))
         for kernel, interface in interfaces.items():
+            interface["workgroup_size"] = list(kernel.workgroup_size)
             interface["workgroup_bytes"] = reflection.workgroup_layout(kernel)[1]
             if self.options.hosted:
                 interface["launch"] = reflection.describe_launch(kernel)
+
+    def _specialize(self, interfaces: dict[loom.FuncOp, reflection.Json]) -> None:
+        options, name = self.options, self.request.source.name
+        launch = options.launch or Launch()
+        known, assumed = (resolve(each, interfaces.values(), name) for each in (launch.scalars, options.assume.items()))
+        if options.opt < 2 or not (options.launch or options.plan or assumed):
+            return
+        self.run(pipeline.specialize(launch, known, assumed))
+        self.run(pipeline.restructure(options, self.settings, options.plan or Plan()))
 
     @cached_property
     def settings(self) -> Settings:

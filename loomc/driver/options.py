@@ -9,6 +9,7 @@ from typing import Any
 
 from loomc.support.diagnostics import CompileError
 from loomc.support.geometry import LEXICOGRAPHIC, NEIGHBOR_MODES, extents_of, geometry_of
+from loomc.support.plans import Launch, Plan
 from loomc.support.targets import GENERIC, PROMISES, TARGETS, Target
 
 LEVELS = (0, 1, 2)
@@ -24,6 +25,9 @@ OPTIONAL_PASSES = (
     "unswitch",
     "promote-accesses",
     "forward-stores",
+    "coarsen",
+    "gather-atomics",
+    "remove-barriers",
     "version-checks",
     "licm",
     "reduce-strength",
@@ -37,7 +41,7 @@ OPTIONAL_PASSES = (
     "sink",
 )
 #: The options that the JIT and the benchmarks set, through a `Job`. Users cannot.
-PRIVATE = ("backend", "f16", "missing", "float_controls", "noalias", "disable", "hosted")
+PRIVATE = ("backend", "f16", "missing", "float_controls", "noalias", "disable", "hosted", "launch", "plan")
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,10 @@ class Options:
     strict: bool = False
     entry: str | None = None
     defines: Mapping[str, bool | int | float | str] = field(default_factory=dict)
+    #: The values that some integers in uniform buffers or the push constants usually have. Others are only slower.
+    assume: Mapping[str, int] = field(default_factory=dict)
+    #: Whether the JIT compiles a kernel again for the launches that it keeps getting.
+    specialize: bool = True
     #: One of `TARGETS`. None is the back end's default, until the JIT knows the device.
     target: str | None = None
     #: The extents of the lattice that the `lattice` dialect asks about, and how its sites are numbered.
@@ -75,6 +83,9 @@ class Options:
     disable: tuple[str, ...] = ()
     #: It is for loomc's own runtime, so it reports failed checks and runs exactly the invocations that are asked for.
     hosted: bool = False
+    #: What the host has made sure of about each launch, and how to coarsen the kernel for it.
+    launch: Launch | None = None
+    plan: Plan | None = None
 
     @property
     def machine(self) -> Target:

@@ -1,4 +1,4 @@
-"""The passes, in order, as four stages."""
+"""The passes, in order, by stage."""
 
 from __future__ import annotations
 
@@ -17,10 +17,12 @@ from loomc.passes.canonical.hoist_parameters import HoistParametersPass
 from loomc.passes.canonical.inline import InlinePass
 from loomc.passes.canonical.localize_privates import LocalizePrivatesPass
 from loomc.passes.canonical.mark_exact import MarkExactPass
+from loomc.passes.canonical.scalarize_integers import ScalarizeIntegersPass
 from loomc.passes.canonical.simplify import SimplifyPass
 from loomc.passes.canonical.split_copies import SplitCopiesPass
 from loomc.passes.legalize.check_bounds import CheckBoundsPass
 from loomc.passes.legalize.emulate_atomics import EmulateAtomicsPass
+from loomc.passes.legalize.lower_fences import LowerFencesPass
 from loomc.passes.legalize.zero_workgroup import ZeroWorkgroupPass
 from loomc.passes.lower.expand_ops import LOWERINGS, ExpandOpsPass
 from loomc.passes.lower.inline_libraries import InlineLibrariesPass
@@ -34,9 +36,13 @@ from loomc.passes.lower.lower_lattice import LowerLatticePass
 from loomc.passes.lower.lower_precision import LowerPrecisionPass
 from loomc.passes.lower.trim_workgroups import TrimWorkgroupsPass
 from loomc.passes.optimize.canonicalize_loops import CanonicalizeLoopsPass
+from loomc.passes.optimize.coarsen import CoarsenPass
 from loomc.passes.optimize.elide_checks import ElideChecksPass
 from loomc.passes.optimize.forward_stores import ForwardStoresPass
 from loomc.passes.optimize.fuse_fma import FuseFmaPass
+from loomc.passes.optimize.gather_atomics import GatherAtomicsPass
+from loomc.passes.optimize.insert_fences import InsertFencesPass
+from loomc.passes.optimize.jam import JamPass
 from loomc.passes.optimize.licm import LicmPass
 from loomc.passes.optimize.mark_read_only import MarkReadOnlyPass
 from loomc.passes.optimize.merge_checks import MergeChecksPass
@@ -44,18 +50,27 @@ from loomc.passes.optimize.narrow_induction import NarrowInductionPass
 from loomc.passes.optimize.partial_unroll import PartialUnrollPass
 from loomc.passes.optimize.prefetch import PrefetchPass
 from loomc.passes.optimize.promote_accesses import PromoteAccessesPass
+from loomc.passes.optimize.rebase_indices import RebaseIndicesPass
 from loomc.passes.optimize.reduce_strength import ReduceStrengthPass
+from loomc.passes.optimize.remove_barriers import RemoveBarriersPass
 from loomc.passes.optimize.schedule import SchedulePass
+from loomc.passes.optimize.select_elements import SelectElementsPass
 from loomc.passes.optimize.simplify_ranges import SimplifyRangesPass
 from loomc.passes.optimize.sink import SinkPass
+from loomc.passes.optimize.sink_stores import SinkStoresPass
+from loomc.passes.optimize.specialize import SpecializePass
 from loomc.passes.optimize.split_branches import SplitBranchesPass
+from loomc.passes.optimize.split_grid import SplitGridPass
 from loomc.passes.optimize.spread_banks import SpreadBanksPass
 from loomc.passes.optimize.unroll import UnrollPass
 from loomc.passes.optimize.unswitch import UnswitchPass
 from loomc.passes.optimize.vectorize import VectorizePass
 from loomc.passes.optimize.version_checks import VersionChecksPass
+from loomc.support.plans import Launch, Plan
 from loomc.support.targets import Target
 
+#: How many ops the unrolled copies of a loop may come to in a specialised kernel, after coarsening.
+_UNROLLED = 12288
 #: The passes that plug-ins have put at each point of the pipeline.
 EXTENSIONS: dict[str, list[ModulePass]] = {"start": [], "before-optimize": [], "after-optimize": []}
 
@@ -76,6 +91,8 @@ def settings_for(options: Options, backend: Backend, subnormals: bool) -> Settin
     kinds = ("specials",) * (not fast) + ("subnormals",) * subnormals
     controls = frozenset(each for each in machine.float_controls if each.startswith(kinds))
     machine = backend.machine(replace(machine, float_controls=controls))
+    # A driver that may rewrite arithmetic would do so differently in each variant of a hosted kernel.
+    fast = fast and not options.hosted
     return Settings(machine, options.opt, fast, options.f16 != "native", options.missing, options.hosted)
 
 
@@ -119,6 +136,42 @@ def link(options: Options, backend: Backend, machine: Target) -> list[ModulePass
     return [functions, InlineLibrariesPass(simplify)]
 
 
+def prepare(options: Options, settings: Settings) -> list[ModulePass]:
+    """Settles what each invocation does to memory, while it is still one invocation of the source."""
+    checked = not options.unchecked
+    passes: list[ModulePass] = [AssumeNoaliasPass()] if options.noalias else []
+    passes += [BuildSsaPass(lanes=True), ZeroWorkgroupPass(), MarkReadOnlyPass()]
+    if options.opt == 2:
+        passes += [UnswitchPass(), *[PromoteAccessesPass()] * checked, ForwardStoresPass(checked), RemoveBarriersPass()]
+    return _chosen(passes, settings.machine.off)
+
+
+#: They are never `fast`, since no variant of a kernel may round differently from another.
+_BY_RANGES = (SimplifyPass(), CsePass(), SimplifyRangesPass(), ElideChecksPass(), SimplifyPass(), DcePass())
+
+
+def specialize(launch: Launch, known: tuple[str, ...], assumed: tuple[str, ...]) -> list[ModulePass]:
+    """Makes constants of what is known of a launch. `known` and `assumed` are as `SpecializePass` takes them."""
+    sizes = tuple([f"{name}={size}" for name, size in launch.sizes])
+    constants = SpecializePass(known, assumed, sizes, launch.groups, launch.threads)
+    return [InsertFencesPass(), constants, ScalarizeIntegersPass(), *_BY_RANGES]
+
+
+def restructure(options: Options, settings: Settings, plan: Plan) -> list[ModulePass]:
+    """Shares out the work of a specialised kernel anew, and makes the most of its constants."""
+    target, checked = settings.machine.name, not options.unchecked
+    passes: list[ModulePass] = [CoarsenPass(plan.adjacent, plan.strided, plan.size, plan.rounds), *_BY_RANGES]
+    passes += [SplitGridPass(target), *_BY_RANGES, CanonicalizeLoopsPass()]
+    # What is unrolled here is copied again by `jam`.
+    budget = max(_UNROLLED // plan.interleaved, _UNROLLED // 16)
+    unroll = UnrollPass(target, budget=min(budget, 1024), gainful_budget=budget)
+    passes += [unroll, *TO_REGISTERS, *_BY_RANGES] * 2
+    passes += [SelectElementsPass(), *TO_REGISTERS, SinkStoresPass(), SimplifyPass(), DcePass()]
+    passes += [ForwardStoresPass(checked), JamPass(checked, plan.unroll), SimplifyPass(), RebaseIndicesPass()]
+    passes += [CsePass(), DcePass(), RemoveBarriersPass()]
+    return _chosen(passes, settings.machine.off - {CoarsenPass.name})
+
+
 def legalize(options: Options, backend: Backend, settings: Settings) -> list[ModulePass]:
     """Tunes the code for the target, and makes hardware give the results that the IR defines."""
     machine = settings.machine
@@ -126,16 +179,14 @@ def legalize(options: Options, backend: Backend, settings: Settings) -> list[Mod
     # These two still do what the source asks for where they are off.
     unroll = PartialUnrollPass(target, checked=checked, hinted_only=PartialUnrollPass.name in machine.off)
     schedule = SchedulePass(target, marked_only=not tunes or SchedulePass.name in machine.off)
-    passes: list[ModulePass] = [AssumeNoaliasPass()] if options.noalias else []
-    passes += [BuildSsaPass(lanes=True), ZeroWorkgroupPass(), MarkReadOnlyPass()]
-    passes += [UnswitchPass(), *[PromoteAccessesPass()] * checked, ForwardStoresPass(checked)] * tunes
+    passes: list[ModulePass] = [GatherAtomicsPass()] * tunes
     # The versions without checks are what the tuning passes can work on.
     passes += [*[VersionChecksPass()] * tunes, LowerChecksPass()]
     if tunes:
         # Until bounds are checked, an access is one op that can safely run early.
         passes += [LicmPass(target, checked), ReduceStrengthPass(target), unroll]
         passes += [PrefetchPass(target, checked=checked), SplitBranchesPass(), *[MergeChecksPass()] * checked]
-    passes += [CheckBoundsPass()] * checked
+    passes += [*[CheckBoundsPass()] * checked, LowerFencesPass()]
     passes += [EmulateAtomicsPass("f32_atomics" in options.missing, "workgroup_f32_atomics" in options.missing)]
     # From here on, memory loses the declared types that bounds are checked on.
     passes += [SpreadBanksPass(target), VectorizePass()] if tunes and options.f16 == "native" else []

@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from loomc.driver.options import Options
 from loomc.runtime.device import Binding, Device, Pipeline, Signature
 from loomc.runtime.devices import open_device
 from loomc.support.diagnostics import Report
+from loomc.support.plans import Launch, Plan
 from loomc.support.sources import make_source
 from tools.fuzz import interface
 from tools.fuzz.interface import BATCH, GROUPS, Words
@@ -24,6 +26,7 @@ from tools.fuzz.programs import generate
 
 #: What stands in for the leftovers that a GPU has in workgroup memory.
 _LEFTOVERS = 0x41
+_GRID = GROUPS, 1, 1
 
 #: For each way of running, the results or why there are none.
 Outcomes = dict[str, "Words | str"]
@@ -79,21 +82,28 @@ class Bench:
             if self.backend == "spirv":
                 spirv_tools.validate(code)
             used = tuple(bindings[each["binding"]] for each in reflection["entry_points"][0]["bindings"])
-            return _dispatch(device, device.load(code, signature._replace(bindings=used)), given)
+            (kernel,) = compilation.kernels()
+            pipeline = device.load(code, signature._replace(bindings=used, workgroup_size=kernel.workgroup_size))
+            return _dispatch(device, pipeline, given, kernel.grid or _GRID)
 
-        def legalized() -> Words:
-            optimized.legalized()
-            return _interpret(optimized, given, bound, _LEFTOVERS, may_stray=False)
+        def legalized(compilation: Compilation) -> Words:
+            compilation.legalized()
+            return _interpret(compilation, given, bound, _LEFTOVERS, may_stray=False)
 
         ways: dict[str, Callable[[], Words]] = {
             # This one comes first, while the module is still as the front end made it.
             "reference": lambda: _interpret(plain, given, bound, 0, may_stray=not self.naga),
             # What the driver gets at -O2. It tells faults in passes from faults further down, and it sees
             # a missing bounds check or missing zeros even where the device happens to hide them.
-            "legalized": legalized,
+            "legalized": lambda: legalized(optimized),
         }
         if device := self.device:
             ways |= {"O0": lambda: compiled(device, plain), "O2": lambda: compiled(device, optimized)}
+        if not self.naga:
+            options = _specialized(seed, given, bound, "params." in text)
+            variant = Compilation(source, "wgsl", replace(options, backend=self.backend))
+            ways["specialized"] = lambda: legalized(variant)
+            ways |= {"variant": lambda: compiled(device, variant)} if device else {}
         if naga := self.naga:
             ways["naga"] = lambda: _dispatch(
                 naga, naga.load_wgsl(interface.with_explicit_zeros(text), signature), given
@@ -115,6 +125,21 @@ def _tuned(seed: int) -> Options:
     """Batches take turns through the targets that tune most. None counts on what a device may lack."""
     target = ("generic", "hopper", "generic", "rdna")[seed // BATCH % 4]
     return Options(strict=True, target=target, missing=("dot4", "fuses"), noalias=interface.is_distinct(seed))
+
+
+def _specialized(seed: int, given: dict[str, Words], bound: Sequence[str], uses_uniform: bool) -> Options:
+    """For the launch that it gets, with a random plan. What it assumes of the uniform is sometimes wrong."""
+    random = Random(seed // BATCH)
+    sizes = [
+        (name, given[buffer].nbytes) for name, buffer in zip([*interface.PLAIN, *interface.ALIASES], bound, strict=True)
+    ]
+    adjacent, strided = ((random.choice([1, 1, 2, 3]), random.choice([1, 1, 1, 2]), 1) for _ in range(2))
+    size = random.choice([(), (), (4, 1, 1), (2, 2, 2)])
+    plan = Plan(
+        adjacent, strided if adjacent[1] == 1 else (1, 1, 1), size, random.choice([1, 1, 2]), random.choice([0, 2])
+    )
+    assume = {"m0": int(given["params"][0]) ^ (random.random() < 0.2)} if uses_uniform else {}
+    return replace(_tuned(seed), launch=Launch((), tuple(sizes), _GRID), plan=plan, assume=assume)
 
 
 def judge(outcomes: Outcomes) -> tuple[list[str], str] | None:
@@ -145,18 +170,18 @@ def _interpret(
         for op in kernel.block.contents()
         if isinstance(op, loom.GlobalOp) and 0 <= op.binding < len(bound)
     }
-    reference.execute(kernel, memory, (GROUPS, 1, 1), report, leftovers)
+    reference.execute(kernel, memory, kernel.grid or _GRID, report, leftovers)
     for warning in report.warnings:
         if not (may_stray and warning.message.startswith("out-of-bounds")):
             raise AssertionError(warning.render())
     return interface.results(buffers)
 
 
-def _dispatch(device: Device, pipeline: Pipeline, given: dict[str, Words]) -> Words:
+def _dispatch(device: Device, pipeline: Pipeline, given: dict[str, Words], grid: Any = _GRID) -> Words:
     buffers = {name: device.allocate(words.nbytes) for name, words in given.items()}
     for name, words in given.items():
         device.write(buffers[name], words)
-    device.dispatch(pipeline, [buffers[each.name] for each in pipeline.signature.bindings], b"", (GROUPS, 1, 1))
+    device.dispatch(pipeline, [buffers[each.name] for each in pipeline.signature.bindings], b"", grid)
     found = {name: np.empty_like(given[name]) for name in interface.OUTPUTS}
     for name, words in found.items():
         device.read(buffers[name], words)

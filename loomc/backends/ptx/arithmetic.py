@@ -140,8 +140,9 @@ class Lane(NamedTuple):
             return c.do(name + ".rn" * (self.exact or not self.fast), t, *args)
         if name in _ROUNDINGS:
             return c.do(f"cvt.{_ROUNDINGS[name]}.{SUFFIX[t]}", t, *args)
-        if name in ("div", "sqrt") and t is F32 and self.fast and not self.exact:
-            return c.do("div.full" if name == "div" else "sqrt.approx", t, *args)
+        if name in ("div", "sqrt") and t is F32 and not self.exact:
+            # They meet Vulkan's bounds, which are all that an unmarked op asks for.
+            return c.do(f"{name}.approx.ftz", t, *args)
         if name in ("fma", "div", "sqrt"):
             return c.do(f"{name}.rn", t, *args)
         if name in _APPROXIMATIONS:

@@ -207,7 +207,7 @@ class _Machine:
             return values.construct(op.result.type, args)
         if isinstance(op, loom.ExtractOp):
             return values.extract(op.args[0].type, args[0], op.index)
-        if isinstance(op, loom.UniformOp):
+        if isinstance(op, (loom.UniformOp, loom.FenceOp)):
             return args[0]
         if isinstance(op, loom.WrapIndexOp):
             return args[0].astype(np.uint32) + args[1] * (args[0] < 0)

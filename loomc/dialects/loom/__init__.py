@@ -36,6 +36,7 @@ from loomc.dialects.loom.memory import (
     atomic_type,
     buffer_of,
     global_of,
+    length_of,
     path_of,
     pointee_of,
     pointer_type,
@@ -55,8 +56,10 @@ from loomc.dialects.loom.symbols import (
     RequireOp,
     ReturnOp,
     checks_of,
+    fallback_of,
     functions,
     globals_used,
+    hot_block,
     kernels,
 )
-from loomc.dialects.loom.values import BUILTINS, BuiltinOp, ConstantOp, ConstructOp, ExtractOp, UniformOp
+from loomc.dialects.loom.values import BUILTINS, BuiltinOp, ConstantOp, ConstructOp, ExtractOp, FenceOp, UniformOp

@@ -26,6 +26,8 @@ class IfOp(BranchOp):
     """Runs its first block if its operand is true, and else its second. That block's `yield` gives the results."""
 
     name = "loom.if"
+    #: Its second block is there only to be right for a launch that the kernel was not specialised for.
+    fallback: Property[bool] = Property(bool, False)
 
     def chosen(self, selector: int) -> Block:
         return self.blocks[0 if selector else 1]
@@ -84,6 +86,9 @@ class LoopOp(JumpOp):
     nounroll: Property[bool] = Property(bool, False)
     #: It is the checked version of a loop, which runs only if a test before it has failed.
     fallback: Property[bool] = Property(bool, False)
+    #: If not 0, its one parameter counts from 0 up to this, and each iteration is an invocation of the source. So they
+    #: may run in any interleaving, and none needs what another has left in workgroup memory.
+    parallel: Property[int] = Property(int, 0)
 
     @property
     def body(self) -> Block:

@@ -31,6 +31,8 @@ class GlobalOp(Op):
     untyped: Property[bool] = Property(bool, False)
     #: For a buffer that the runtime binds by itself, the pairs of a key and a value that tell it how.
     supplied: Property[tuple[tuple[str, Any], ...]] = Property(tuple, ())
+    #: The number of elements in a buffer's runtime-sized array, if that is known, and else 0.
+    length: Property[int] = Property(int, 0)
 
     @property
     def slot(self) -> tuple[int, int] | None:
@@ -187,6 +189,12 @@ def root_of(pointer: Value) -> Value:
     while isinstance(pointer.op, AccessOp):
         pointer = pointer.op.args[0]
     return pointer
+
+
+def length_of(array: Value) -> int:
+    """The number of elements in what a pointer points to, if that is known, and else 0."""
+    root = root_of(array).op
+    return pointee_of(array).count or (root.length if isinstance(root, GlobalOp) and not root.args else 0)
 
 
 def buffer_of(pointer: Value) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from loomc.dialects.loom.control import IfOp
 from loomc.dialects.loom.memory import GlobalOp, space_of
 from loomc.ir import Block, ModuleOp, Observable, Op, Property, Terminator, Value, VerifyException, traits_def, types_of
 from loomc.ir.types import BOOL, Type
@@ -51,6 +52,8 @@ class FuncOp(Op):
     words: Property[tuple[tuple[str, int], ...]] = Property(tuple, ())
     #: The checks that it can fail, once they are lowered.
     checks: Property[tuple[Check, ...] | None] = Property(tuple, None)
+    #: The numbers of workgroups that it must be dispatched with, if it has been specialised for them.
+    grid: Property[tuple[int, ...]] = Property(tuple, ())
 
     @property
     def body(self) -> Block:
@@ -141,6 +144,17 @@ def globals_used(function: FuncOp, space: str) -> list[Value]:
     """The globals of an address space that a function's own ops mention, in order of first use."""
     own = {op.result for op in function.block.contents() if isinstance(op, GlobalOp) and space_of(op.result) == space}
     return list({arg: None for op in function.body.walk() for arg in op.args if arg in own}) if own else []
+
+
+def fallback_of(kernel: FuncOp) -> IfOp | None:
+    """The branch that holds a kernel's specialised version and its general one, if it has both."""
+    first, *rest = [op for op in kernel.body.contents() if op.blocks or op.has_side_effects]
+    return first if isinstance(first, IfOp) and first.fallback and len(rest) == 1 else None
+
+
+def hot_block(kernel: FuncOp) -> Block:
+    """The version of a kernel's body that is meant to run."""
+    return (fallback_of(kernel) or kernel).blocks[0]
 
 
 def checks_of(kernel: FuncOp) -> tuple[Check, ...]:

@@ -89,3 +89,14 @@ class UniformOp(Op):
 
     def check(self) -> None:
         self.expect_types([self.result.type], [self.result.type])
+
+
+class FenceOp(Op):
+    """Its operand, which no arithmetic that uses the result may be folded with, even if it is a constant."""
+
+    name = "loom.arithmetic_fence"
+    traits = traits_def(Pure())
+
+    def check(self) -> None:
+        self.expect(self.result.type.kind == "f", "needs floats")
+        self.expect_types([self.result.type], [self.result.type])

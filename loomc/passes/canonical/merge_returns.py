@@ -21,7 +21,11 @@ class MergeReturnsPass(FunctionPass):
     def run(self, function: loom.FuncOp) -> None:
         returns = function.body.find(loom.ReturnOp)
         if not function.is_kernel and returns != [function.body.terminator]:
-            _Merger(function).run()
+            merge_returns(function)
+
+
+def merge_returns(function: loom.FuncOp) -> None:
+    _Merger(function).run()
 
 
 class _Merger:

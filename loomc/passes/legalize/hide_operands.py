@@ -34,7 +34,7 @@ class HideOperandsPass(FunctionPass):
         for op in function.body.find(arith.ArithOp):
             if op.args[0].type.kind == "f" and any(hides := self._choose(op)):
                 b.before(op)
-                op.set_args([_hidden(b, x, zero()) if hide else x for x, hide in zip(op.args, hides, strict=True)])
+                op.set_args([hidden(b, x, zero()) if hide else x for x, hide in zip(op.args, hides, strict=True)])
 
     def _choose(self, op: arith.ArithOp) -> list[bool]:
         if isinstance(op, (arith.Lt, arith.Le)) and self.bounds:
@@ -55,11 +55,12 @@ def _lanes(value: Value) -> tuple[float, ...]:
     return () if value.constant is None else constants.lanes(value.constant)
 
 
-def _hidden(b: Builder, x: Value, zero: Value) -> Value:
+def hidden(b: Builder, x: Value, zero: Value) -> Value:
+    """A float with the same bits, given a u32 from `hidden_zero`."""
     if x.type.scalar is F16:
-        return b.convert(_hidden(b, b.convert(x, with_scalar(x.type, F32)), zero), x.type)
+        return b.convert(hidden(b, b.convert(x, with_scalar(x.type, F32)), zero), x.type)
     if x.type.count and x.type.scalar is F64:
-        return b.construct(x.type, [_hidden(b, each, zero) for each in b.parts(x)])
+        return b.construct(x.type, [hidden(b, each, zero) for each in b.parts(x)])
     words = vector(U32, 2) if x.type is F64 else with_scalar(x.type, U32)
     mask = b.construct(words, [zero] * words.count) if words.count else zero
     return b.op(arith.Bitcast, b.op(arith.Xor, b.op(arith.Bitcast, x, to=words), mask), to=x.type)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 from loomc.analysis.affine import combine, is_word
-from loomc.analysis.induction import InductionAnalysis
+from loomc.analysis.induction import InductionAnalysis, conjuncts
+from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Le, Lt, Select, Sub
 from loomc.dialects.builder import Builder
-from loomc.ir import U32, Op, Value, scalar_of
+from loomc.ir import BOOL, U32, Op, Value, scalar_of
 from loomc.passes.canonical.simplify import SimplifyPass
 from loomc.passes.support import regions
 from loomc.passes.support.base import FunctionPass, remark
@@ -19,13 +21,15 @@ from loomc.passes.support.preheader import Preheader
 
 #: Rotating a loop copies its first iteration, which may have this many ops.
 _MOST_PEELED = 64
-_MOST_CONDITIONS = 8
+#: Integers nearer to zero than this have sums and differences that do not wrap.
+_SMALL = 1 << 30
 
 
 class CanonicalizeLoopsPass(FunctionPass):
     """Rewrites a loop so that its one exit is a comparison at its top, which is the form that the tuning passes know.
     An early `continue` becomes a branch. A test at the bottom moves to the top, after a copy of the first iteration.
     Tests with `!=` or `&&`, and a `break` right after the test, become one bound that is computed before the loop.
+    A loop over a window, such as from `y - 1` to `y + 1`, gets a count that constants decide.
 
         for (i = 0; i != n; i++) {               for (i = 0; i < min(n, max(m, j) - j); i++) {
             if j + i >= m { break; }      ->         if i != k { s += x[i]; }
@@ -42,14 +46,16 @@ class CanonicalizeLoopsPass(FunctionPass):
         continuing = [loop for loop in function.body.find(loom.LoopOp) if regions.merge_continues(loop)]
         for loop in continuing:
             remark(loop, "turned `continue` into a branch")
-        if continuing:
-            # This joins a loop's second block to its body.
+        guards = [guard for op in function.body.find(loom.IfOp) if (guard := _as_guard(op))]
+        if any([_split_short_circuit(FoldingBuilder(function), guard) for guard in guards]) or continuing:
+            # This joins a loop's second block to its body, and resolves the branches that are now constant.
             SimplifyPass().run(function)
-        b = FoldingBuilder(function)
+        b, ranges = FoldingBuilder(function), cache(partial(_ranges_in, function))
         for loop in reversed(function.body.find(loom.LoopOp)):
             if InductionAnalysis(loop).is_simple and not loop.nounroll:
                 _rotate(b, InductionAnalysis(loop))
                 _merge_tests(b, InductionAnalysis(loop))
+                _count_from_zero(b, InductionAnalysis(loop), ranges)
 
 
 class _Guard(NamedTuple):
@@ -67,6 +73,29 @@ def _as_guard(op: Op) -> _Guard | None:
             if isinstance(staying.first, loom.YieldOp) and isinstance(leaving.first, loom.BreakOp):
                 return _Guard(op, leaving.first, onward)
     return None
+
+
+def _split_short_circuit(b: Builder, guard: _Guard) -> bool:
+    """Turn a guard on `a && b`, where `b` is computed in a branch on `a`, into a guard on each."""
+    condition = guard.op.args[0]
+    branch = condition.op
+    if not isinstance(branch, loom.IfOp) or branch.block is not guard.op.block or len(loom.yields(branch)) < 2:
+        return False
+    rest = branch.rest()
+    between = [branch, *rest[: rest.index(guard.op)]]
+    if not all(op.pure for op in between[1:]) or any(each.op in between for each in guard.exit.args):
+        return False
+    for truth, block in zip((True, False), branch.blocks, strict=True):
+        if block.first is block.terminator and block.terminator.args[condition.index].constant is (not guard.onward):
+            b.before(branch)
+            early = b.branch(branch.args[0])
+            for side in early.blocks:
+                leaves = side is early.chosen(truth)
+                side.insert(loom.BreakOp(guard.exit.args, span=early.span) if leaves else loom.YieldOp(span=early.span))
+            branch.set_args([b.constant(BOOL, not truth)])
+            _split_short_circuit(b, _Guard(early, early.chosen(truth).terminator, not truth))
+            return True
+    return False
 
 
 def _rotate(b: Builder, induction: InductionAnalysis) -> None:
@@ -113,7 +142,7 @@ def _merge_tests(b: Builder, induction: InductionAnalysis) -> None:
             continue
         if not (guard := _as_guard(op)) or (guards and guard.exit.args != guards[0].exit.args):
             break
-        conditions = list(_conjuncts(op.args[0], guard.onward, _MOST_CONDITIONS))
+        conditions = list(conjuncts(op.args[0], guard.onward))
         own = [_as_test(induction, *each) for each in conditions if each[0] in induction.varying]
         if None in own:
             break
@@ -152,18 +181,6 @@ def _merge_tests(b: Builder, induction: InductionAnalysis) -> None:
         guard.op.remove()
 
 
-def _conjuncts(condition: Value, truth: bool, most: int) -> Iterator[tuple[Value, bool]]:
-    """The conditions that must all have some value for this one to have `truth`."""
-    op = condition.op
-    if isinstance(op, arith.Not):
-        yield from _conjuncts(op.args[0], not truth, most)
-    elif isinstance(op, arith.And if truth else arith.Or) and most > 1:
-        for each in op.args:
-            yield from _conjuncts(each, truth, most // 2)
-    else:
-        yield condition, truth
-
-
 def _as_test(induction: InductionAnalysis, condition: Value, truth: bool) -> _Test | None:
     op = condition.op
     if not isinstance(op, (Lt, Le, arith.Ne if truth else arith.Eq)) or not is_word(op.args[0]):
@@ -198,3 +215,31 @@ def _trip_count(b: Builder, test: _Test) -> Value:
         last = scalar_of(bound.type).highest if step > 0 else scalar_of(bound.type).lowest
         count = b.op(Select, b.op(arith.Eq, bound, last), U32.highest, b.op(arith.Add, count, 1))
     return b.op(Select, b.op(kind, *(start, bound)[::step]), count, 0)
+
+
+def _ranges_in(function: loom.FuncOp) -> RangeAnalysis:
+    ranges = RangeAnalysis(function)
+    ranges.walk(lambda op: None)
+    return ranges
+
+
+def _count_from_zero(b: Builder, induction: InductionAnalysis, ranges: Callable[[], RangeAnalysis]) -> None:
+    loop, test = induction.loop, induction.exit_test()
+    if isinstance(test, str) or test.moving is not test.small or not (step := induction.steps.get(test.small)):
+        return
+    first, affine = loop.args[test.small.index], induction.affine
+    distance = combine([(affine.of(test.large), 1), (affine.of(first), -1)], -test.gap)
+    if first.constant is not None or distance.factors or step.factors or not 0 < step.constant < _SMALL:
+        return
+    if max(abs(end) for each in (first, test.large) for end in ranges().of(each)) >= _SMALL:
+        return
+    remark(loop, "its bounds are a constant apart")
+    loop.set_args([*loop.args, b.zero(U32)])
+    done, edge = loop.body.add_param(U32), loop.body.terminator
+    b.before(edge)
+    edge.set_args([*edge.args, b.op(arith.Add, done, 1)])
+    b.before(test.guard)
+    goes_on = b.op(Lt, done, max(distance.constant // step.constant + 1, 0))
+    test.guard.set_args(
+        [goes_on if isinstance(test.guard.blocks[0].terminator, loom.YieldOp) else b.op(arith.Not, goes_on)]
+    )

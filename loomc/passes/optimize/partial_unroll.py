@@ -12,6 +12,7 @@ from loomc.analysis.ranges import RangeAnalysis, Unproven
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, And, Div, Lt, Min, Select, Sub
 from loomc.ir import U32, Block, Op, Terminator, Value, types_of
+from loomc.ir.cloning import Cloner
 from loomc.passes.optimize.unroll import size_of
 from loomc.passes.support.base import TunedPass, remark
 from loomc.passes.support.folding import CseBuilder, FoldingCloner
@@ -31,7 +32,7 @@ _ALWAYS_HINTED = 512
 class PartialUnrollPass(TunedPass):
     """Puts before a counted loop that loads from memory another, which does up to `factor` iterations at a time, so
     that their loads overlap. It stops short of the end, and of the first iteration in which a linear index is out of
-    bounds, so those indices need no checks if `checked`. The old loop does the remainder.
+    bounds, so those indices need no checks if `checked`. The old loop does the remainder, unless that is known.
 
         for i in range(n):             for k in range(min(n, len(x)) // 2):
             total += x[i]        ->        total += x[2 * k]; total += x[2 * k + 1]
@@ -141,6 +142,8 @@ class _MainLoop:
             return
         hoisted = f", and took out {len(self.steps)} bounds checks" if self.steps else ""
         remark(loop, f"unrolled {factor} times{hoisted}")
+        if not self.steps and (count := self.exact_count(distance, stride)):
+            return self.without_remainder(count, factor)
         # A loop that is over within one unrolled iteration need not pay for the divisions that count them.
         enough = b.op(arith.Le, stride, b.op(Div, distance, factor - 1))
         branch = b.when(b.op(And, goes_on, enough), loop.args)
@@ -148,6 +151,26 @@ class _MainLoop:
             trips = b.op(Div, self.safe_iterations({stride: distance}), factor)
             b.add(loom.YieldOp, self.unrolled(trips, factor))
         loop.set_args(branch.outputs)
+
+    def exact_count(self, distance: Value, stride: Value) -> int | None:
+        """The number of iterations, if constants far from the ends of their type decide it, and its exit is plain."""
+        guard, small, large, *_ = self.test
+        numbers = [each.constant for each in (*map(self.preheader.first, (small, large)), distance, stride)]
+        is_plain = len(guard.nested_ops()) == 2 and not self.loop.body.find(loom.ReturnOp)
+        if not is_plain or None in numbers or not numbers[-1] or max(map(abs, numbers)) >= 1 << 30:
+            return None
+        # An unsigned variable that counts down may step past zero.
+        return None if self.test.moving is large and small.type is U32 else int(numbers[2] // numbers[3] + 1)
+
+    def without_remainder(self, count: int, factor: int) -> None:
+        """Replace the loop by the unrolled one, and copies of the iterations that are left."""
+        b, body, guard = self.b, self.loop.body, self.test.guard
+        values = self.unrolled(b.constant(U32, count // factor), factor, count % factor)
+        cloner = FoldingCloner(b)
+        cloner.bind(body.params, values)
+        cloner.run(body.contents()[: body.contents().index(guard)])
+        (exit,) = (op for op in guard.nested_ops() if isinstance(op, loom.BreakOp))
+        self.loop.replace_with(*cloner.copies(exit.args))
 
     def safe_iterations(self, limits: dict[Value, Value]) -> Value:
         """How many iterations surely happen, with their indices in bounds. `limits` says how far each stride may go."""
@@ -166,31 +189,39 @@ class _MainLoop:
         count = b.op(Add, last, 1)
         return b.op(Select, b.reduce(And, tests), count, 0) if tests else count
 
-    def unrolled(self, trips: Value, factor: int) -> Sequence[Value]:
+    def unrolled(self, trips: Value, factor: int, more: int = 0) -> Sequence[Value]:
+        """The parameters after so many trips, and then `more` single iterations."""
         b, loop = self.b, self.loop
-        types = types_of(loop.args)
-        main = b.loop([*loop.args, trips], types)
+        main = b.loop([*loop.args, trips], types_of(loop.args))
         main.keep_rolled()
         *values, left = main.body.params
-        ops = [op for op in loop.body.contents() if op is not self.test.guard]
         for step in self.inbounds:
             step.inbounds = True
         with b.inside(main.body):
             b.exit_if(b.op(arith.Eq, left, 0), loom.BreakOp, values)
-            cloner, last = FoldingCloner(b), None
-            for _ in range(factor):
-                cloner.bind(loop.body.params, values)
-                last = cloner.run(ops)
-                assert last is not None
-                if not isinstance(last, loom.ContinueOp):
-                    cloner.finish(last)
-                    break
-                values = cloner.copies(last.args)
-            else:
-                b.add(loom.ContinueOp, [*values, b.op(Sub, left, 1)])
+            b.add(loom.ContinueOp, [*self.iterate(values, factor), b.op(Sub, left, 1)])
+        found = self.iterate(main.outputs, more)
         for step in self.inbounds:
             step.inbounds = False
-        return main.outputs
+        return found
+
+    def iterate(self, values: Sequence[Value], count: int) -> Sequence[Value]:
+        body, cloner = self.loop.body, _KeepingExits(self.b)
+        ops = [op for op in body.contents() if op is not self.test.guard]
+        for _ in range(count):
+            cloner.bind(body.params, values)
+            cloner.run(ops)
+            values = cloner.copies(body.terminator.args)
+        return values
+
+
+class _KeepingExits(FoldingCloner):
+    """Keeps a branch on a constant whose block never ends, so that more code may follow the copy."""
+
+    def clone(self, op: Op, args: list[Value]) -> Op | None:
+        if isinstance(op, loom.BranchOp) and any(isinstance(each, loom.UnreachableOp) for each in op.nested_ops()):
+            return Cloner.clone(self, op, args)
+        return super().clone(op, args)
 
 
 def _repeat(b: CseBuilder, loop: loom.LoopOp, factor: int) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loomc.analysis.affine import AffineAnalysis, is_word
-from loomc.analysis.ranges import RangeAnalysis
+from loomc.analysis.ranges import COMPARISONS, RangeAnalysis
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir import BOOL, I32, U32, Op, Value
@@ -12,7 +12,7 @@ from loomc.passes.support.division import quotient, remainder
 from loomc.passes.support.folding import FoldingBuilder
 
 _DIVISIONS = (arith.Div, arith.Rem, arith.Shr, arith.And)
-_ORDERS = (arith.Lt, arith.Le, arith.Min, arith.Max)
+_ORDERS = (*COMPARISONS, arith.Min, arith.Max)
 
 
 class SimplifyRangesPass(FunctionPass):
@@ -42,14 +42,10 @@ class SimplifyRangesPass(FunctionPass):
 
 
 def _ordered(b: Builder, op: Op, ranges: RangeAnalysis) -> Value | None:
-    (x_low, x_high), (y_low, y_high) = map(ranges.of, op.args)
-    if isinstance(op, (arith.Min, arith.Max)):
-        order = op.args if x_high <= y_low else op.args[::-1] if y_high <= x_low else None
-        return order[isinstance(op, arith.Max)] if order else None
-    gap = isinstance(op, arith.Lt)
-    if x_high + gap <= y_low or x_low + gap > y_high:
-        return b.constant(BOOL, x_high + gap <= y_low)
-    return None
+    if not isinstance(op, COMPARISONS):
+        return ranges.extreme(op)
+    outcome = ranges.outcome(op)
+    return None if outcome is None else b.constant(BOOL, outcome)
 
 
 def _divided(b: Builder, op: Op, ranges: RangeAnalysis, affine: AffineAnalysis) -> Value | None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from loomc.analysis.affine import offset_by, signed
-from loomc.analysis.aliasing import AliasAnalysis
+from loomc.analysis.aliasing import AliasAnalysis, reads_buffer
 from loomc.analysis.neighbours import Group, common_scalar, groups_in, held_by, indices_at_anchor, vectors_in
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import U32, Op, Sequential, Type, Value, array, scalar_of, vector, with_scalar
+from loomc.ir import U32, Array, Op, Scalar, Sequential, Type, Value, array, scalar_of, vector, with_scalar
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import CseBuilder
 from loomc.passes.support.regions import all_blocks
@@ -17,7 +17,8 @@ from loomc.passes.support.regions import all_blocks
 
 class VectorizePass(FunctionPass):
     """Turns accesses to a storage buffer that fill an aligned 8 or 16 bytes into one access, through a view of the
-    buffer as an array of vectors.
+    buffer as an array of vectors. Where a buffer is never written and is known to hold whole vectors, any two loads
+    from one vector in a block become one, however far apart they are.
 
     It needs calls inlined and bounds checked: one wide access is in bounds only if all its parts are. Results do
     not change.
@@ -27,6 +28,9 @@ class VectorizePass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         aliases, b, views = AliasAnalysis(function), CseBuilder(function), _Views(function)
+        if any(loom.global_of(each).length for each in function.args):
+            _widen_loads(b, aliases, views)
+            aliases = AliasAnalysis(function)
         replaced: list[tuple[Op, list[Value]]] = []
         for block in all_blocks(function):
             for group in groups_in(block, aliases):
@@ -53,10 +57,10 @@ class _Views:
         return self._known[buffer, held]
 
 
-def _position(b: Builder, group: Group, member: Op, width: int, aliases: AliasAnalysis) -> Value:
+def _position(b: Builder, member: Op, indices: list[Value], width: int) -> Value:
     """A member's offset, in units of `width` bytes. It is in bounds, so nothing wraps."""
     scaled, fixed = [], 0
-    for step, index in zip(loom.path_of(member.args[0]), indices_at_anchor(b, group, member, aliases), strict=True):
+    for step, index in zip(loom.path_of(member.args[0]), indices, strict=True):
         whole = loom.pointee_of(step.args[0])
         if index.constant is None and isinstance(whole, Sequential):
             scaled.append((index, whole.stride))
@@ -85,7 +89,8 @@ def _join(
         assert scalar is not None
         type_, address = vector(scalar, width // scalar.size), aliases.address(run[0].args[0])
         if width not in firsts:
-            firsts[width] = _position(b, group, run[0], width, aliases), address.offset.constant
+            indices = indices_at_anchor(b, group, run[0], aliases)
+            firsts[width] = _position(b, run[0], indices, width), address.offset.constant
         position, offset = firsts[width]
         index = offset_by(b, position, signed(address.offset.constant - offset) // width)
         pointer = b.access(views.of(address.root, type_), index, inbounds=True)
@@ -103,3 +108,40 @@ def _join(
             value = b.construct(with_scalar(held, scalar), parts) if held.count else parts[0]
             replaced.append((each, [b.op(arith.Bitcast, value, to=held)]))
     return replaced
+
+
+def _widest(load: Op, aliases: AliasAnalysis) -> int:
+    """The bytes of the largest aligned vector around a loaded scalar that is in bounds if the scalar is."""
+    address, held = aliases.address(load.args[0]), loom.pointee_of(loom.buffer_of(load.args[0]))
+    size = loom.length_of(address.root) * held.stride if isinstance(held, Array) else 0
+    if not 0 < size < 1 << 31 or not isinstance(load.result.type, Scalar) or address.size < 4:
+        return 0
+    return math.gcd(16, size, 1 << aliases.affine.zeros(address.offset._replace(constant=0)))
+
+
+def _widen_loads(b: CseBuilder, aliases: AliasAnalysis, views: _Views) -> None:
+    changed = aliases.clobbered_by(b.function.body.walk())
+    replaced: list[tuple[Op, Value]] = []
+    for block in all_blocks(b.function):
+        vectors: dict[tuple[object, int, int], list[Op]] = {}
+        for op in filter(reads_buffer, block.contents()):
+            if aliases.alias_class(op.args[0]) not in changed and (width := _widest(op, aliases)) > op.result.type.size:
+                root, offset, terms, _ = aliases.address(op.args[0])
+                vectors.setdefault(((root, terms, op.result.type), width, offset.constant // width), []).append(op)
+        #: The position of the first vector of each family, and its number. Drivers fold distances from it.
+        firsts: dict[object, tuple[Value, int]] = {}
+        b.made.clear()
+        for (family, width, number), loads in vectors.items():
+            if len(loads) < 2:
+                continue
+            remark(loads[0], "one wide load serves its neighbours too")
+            b.before(loads[0])
+            pointer, scalar = loads[0].args[0], scalar_of(loads[0].result.type)
+            if family not in firsts:
+                firsts[family] = _position(b, loads[0], [step.args[1] for step in loom.path_of(pointer)], width), number
+            view = views.of(loom.buffer_of(pointer), vector(scalar, width // scalar.size))
+            whole = b.load(b.access(view, offset_by(b, firsts[family][0], number - firsts[family][1]), inbounds=True))
+            lanes = [aliases.address(each.args[0]).offset.constant % width // scalar.size for each in loads]
+            replaced += [(each, b.extract(whole, lane)) for each, lane in zip(loads, lanes, strict=True)]
+    for load, value in replaced:
+        load.replace_with(value)

@@ -102,7 +102,7 @@ class _Assuming(FoldingCloner):
 
     def _is_inbounds(self, access: Op) -> bool:
         array, index = access.args
-        count = loom.pointee_of(array).count
+        count = loom.length_of(array)
         return any(
             length.constant == count if count else isinstance(length.op, loom.LengthOp) and length.op.args[0] is array
             for length in self._below.get(index, ())

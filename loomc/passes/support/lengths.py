@@ -18,7 +18,7 @@ class Lengths:
 
     def of(self, array: Value) -> Value:
         """The length of the array that a pointer points to. A buffer's is read once, at the top."""
-        b, count = self._b, loom.pointee_of(array).count
+        b, count = self._b, loom.length_of(array)
         if count:
             return b.constant(U32, count)
         root = loom.root_of(array)

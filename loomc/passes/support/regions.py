@@ -59,8 +59,8 @@ def depth(op: Op) -> int:
 
 
 def can_nest(op: Op, levels: int) -> bool:
-    """Whether an op may be put this many regions deeper."""
-    return depth(op) + levels + max(map(height, op.blocks), default=0) < limits.REGION_DEPTH
+    """Whether an op, or the body of a function, may be put this many regions deeper."""
+    return (0 if op.is_top_level else depth(op)) + levels + max(map(height, op.blocks), default=0) < limits.REGION_DEPTH
 
 
 def splice(op: Op, block: Block, leaving: type[Op] = loom.YieldOp) -> None:

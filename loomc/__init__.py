@@ -37,10 +37,11 @@ __all__ = [
 
 if TYPE_CHECKING:
     from loomc.frontends.python.surface import Array, Const
-    from loomc.jit.arrays import Device, DeviceArray, Graph
+    from loomc.jit.arrays import Device, DeviceArray
     from loomc.jit.devices import device, device_of
     from loomc.jit.dlpack_tensors import from_dlpack
     from loomc.jit.function import jit
+    from loomc.jit.graphs import Graph
     from loomc.jit.ir_builder import IrBuilder
     from loomc.jit.kernel import Kernel
     from loomc.jit.layouts import as_dtype
@@ -53,7 +54,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "support.diagnostics": ("CompileError", "KernelWarning"),
     "frontends.python.surface": ("Array", "Const"),
-    "jit.arrays": ("Device", "DeviceArray", "Graph"),
+    "jit.arrays": ("Device", "DeviceArray"),
+    "jit.graphs": ("Graph",),
     "jit.devices": ("device", "device_of"),
     "jit.dlpack_tensors": ("from_dlpack",),
     "jit.ir_builder": ("IrBuilder",),

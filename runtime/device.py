@@ -234,8 +234,10 @@ class Device(TransferDevice):
         for binding, buffer in zip(signature.bindings, buffers, strict=True):
             if buffer.device is not self:
                 raise ValueError(f"the buffer for '{binding.name}' belongs to another device")
-            if binding.written and buffer.read_only:
-                raise ValueError(f"'{binding.name}' is written by the kernel, but it is read-only")
+            if binding.written:
+                if buffer.read_only:
+                    raise ValueError(f"'{binding.name}' is written by the kernel, but it is read-only")
+                buffer.shadow = None
             limit = limits.uniform_bytes if binding.uniform else limits.storage_bytes
             if buffer.nbytes > limit:
                 name = "uniform_bytes" if binding.uniform else "storage_bytes"
@@ -267,6 +269,26 @@ class Device(TransferDevice):
 
     def stamps(self, work: Callable[[], object]) -> tuple[int, int] | None:
         """Wait for what `work` issues, and give its start and end in nanoseconds, if the device has a clock."""
+        stamps = self._stamps_in_order(work)
+        self.raise_failures()
+        return stamps
+
+    def time(self, work: Callable[[], object]) -> float:
+        """The seconds from the start to the end of what `work` issues, by the device's clock if it has one."""
+        seconds = self.duration(work)
+        self.raise_failures()
+        return seconds
+
+    def duration(self, work: Callable[[], object]) -> float:
+        """The same as `time`, but it raises no failed check."""
+        self._check_immediate("time work")
+        if not self._has_clock:
+            self.drain()
+        start = perf_counter()
+        stamps = self._stamps_in_order(work)
+        return (stamps[1] - stamps[0]) * 1e-9 if stamps else perf_counter() - start
+
+    def _stamps_in_order(self, work: Callable[[], object]) -> tuple[int, int] | None:
         self._check_immediate("time work")
 
         def issue() -> None:
@@ -274,30 +296,23 @@ class Device(TransferDevice):
             self._host_queue.wait()
 
         self._host_queue.wait()
-        stamps = self._stamps(issue)
-        self.raise_failures()
-        return stamps
-
-    def time(self, work: Callable[[], object]) -> float:
-        """The seconds from the start to the end of what `work` issues, by the device's clock if it has one."""
-        self._check_immediate("time work")
-        if not self._has_clock:
-            self.synchronize()
-        start = perf_counter()
-        stamps = self.stamps(work)
-        return (stamps[1] - stamps[0]) * 1e-9 if stamps else perf_counter() - start
+        return self._stamps(issue)
 
     def record(self, work: Callable[[], object]) -> Recording:
         """Keep, and do not run, the dispatches, copies, clears and replays that `work` issues on this thread."""
-        self._check_immediate("start another recording")
         commands: list[Command] = []
+        self.capture(work, commands)
+        return self._make_recording(commands)
+
+    def capture(self, work: Callable[[], object], commands: list[Command]) -> None:
+        """Add to a list the commands that `record` would keep, for `assemble`."""
+        self._check_immediate("start another recording")
         thread = get_ident()
         try:
             self._recorders[thread] = commands
             work()
         finally:
             self._recorders.pop(thread, None)
-        return self._make_recording(commands)
 
     def assemble(self, commands: Iterable[Command]) -> Recording:
         """A quicker `record`, for commands that are already checked. They may be iterated more than once."""

@@ -23,6 +23,7 @@ HostData = Any
 #: The name of a device method, such as "dispatch" or "copy", and its checked arguments. The argument of a "host_task"
 #: is a function, which issues work and reads the results to decide what to issue next.
 Command = tuple[str, tuple[Any, ...]]
+_SHADOW_BYTES = 4096
 
 
 class Buffer:
@@ -36,6 +37,9 @@ class Buffer:
     address = 0
     #: Whether writing is refused, as it is for a constant or for a read-only array of another library.
     read_only = False
+    #: What the host last wrote at its start, if that was little. It is None once the device may have written it. A
+    #: write that nothing here sees can leave it stale, so it is only a hint.
+    shadow: bytes | None = b""
 
     def __init__(self, device: TransferDevice, nbytes: int) -> None:
         self.device = device
@@ -102,6 +106,8 @@ class TransferDevice(Closing):
             if self._host_queue.tasks:
                 self._host_queue.wait()
             self._write(buffer, view, offset)
+            if buffer.shadow is not None:
+                buffer.shadow = bytes(view) if not offset and len(view) <= _SHADOW_BYTES else b""
 
     def read(self, buffer: Buffer, out: HostData, offset: int = 0) -> None:
         """Fill `out` from a buffer, once earlier work is done."""
@@ -127,6 +133,7 @@ class TransferDevice(Closing):
         target_offset = self._check_range(_writable(target), target_offset, nbytes)
         _check_disjoint(source, source_offset, target, target_offset, nbytes)
         if nbytes:
+            target.shadow = None
             self._issue("copy", (source, source_offset, target, target_offset, nbytes))
 
     def copy_during(self, source: Buffer, target: Buffer, offset: int, work: Callable[[], object]) -> None:
@@ -139,6 +146,7 @@ class TransferDevice(Closing):
         offset = self._check_range(_writable(target), offset, source.nbytes)
         _check_disjoint(source, 0, target, offset, source.nbytes)
         if source.nbytes:
+            target.shadow = None
             self._host_queue.wait()
             self._copy_during(source, target, offset, source.nbytes, work)
         else:
@@ -153,6 +161,7 @@ class TransferDevice(Closing):
         """Set every byte to zero."""
         self._check_owner(_writable(buffer).device, "buffer")
         if buffer.nbytes:
+            buffer.shadow = buffer.shadow and b""
             self._issue("clear", (buffer,))
 
     def synchronize(self) -> None:

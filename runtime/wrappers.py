@@ -134,10 +134,10 @@ class ImplicitArgs(Wrapper):
                 raise OverflowError(f"{problem}, so it can have 2^31 invocations along an axis")
 
         @lru_cache(64)
-        def implicit_immediates(x: int, y: int, z: int, threads: Triple | int | None) -> bytes:
+        def implicit_immediates(x: int, y: int, z: int, threads: Triple | None) -> bytes:
             """The push constants to append for these workgroup counts, and for the `threads` that they cover."""
             check_grid((x, y, z))
-            counts = (threads, 1, 1) if isinstance(threads, int) else threads or (0, 0, 0)
+            counts = threads or (0, 0, 0)
             words = blank.copy()
             for name, count in zip(_LAST_IDS, counts, strict=True):
                 if name in offsets:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
+from loomc.analysis import pressure
 from loomc.analysis.induction import InductionAnalysis
 from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
-from loomc.ir import Block, Op, constants
+from loomc.ir import Block, Op, Value, constants
 from loomc.support.stack import recursive
 
 #: A loop that does not step by a constant is simulated for at most this many iterations.
@@ -50,3 +51,34 @@ class TripCounts:
                 elif large is param and stride < 0 and (last := of(small)[0] + gap) + stride >= scalar.lowest:
                     found = min(found, max(of(first)[1] - last, 0) // -stride + 2)
         return found if found < math.inf else induction.trip_count(_MOST_SIMULATED, _MOST_SIMULATED) or math.inf
+
+
+def is_oblivious(kernel: loom.FuncOp) -> bool:
+    """Whether each loop has a bound that comes from the launch, so that no data can make the kernel run for long."""
+    for loop in kernel.body.find(loom.LoopOp):
+        guards = InductionAnalysis(loop).guards()
+        if loom.back_edges(loop) and not (guards and is_given([guards[0][0].args[0]])):
+            return False
+    return not any(op.opaque for op in kernel.body.walk())
+
+
+def is_given(values: list[Value]) -> bool:
+    """Whether they come from the launch and from induction variables alone, and not from what the kernel loads."""
+    seen = set(values)
+    for value in (pending := list(values)):
+        op = value.op
+        if op is None:
+            loop = value.owner.parent_op()
+            assert isinstance(loop, loom.LoopOp)
+            if len(loop.blocks) > 1:
+                return False
+            sources = [each.args[value.index] for each in (loop, *loom.back_edges(loop))]
+        elif op.pure:
+            sources = list(op.args)
+        elif isinstance(op, loom.GlobalOp) or pressure.reads_parameter(op):
+            continue
+        else:
+            return False
+        pending += [each for each in sources if each not in seen]
+        seen.update(sources)
+    return True

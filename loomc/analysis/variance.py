@@ -29,7 +29,7 @@ class VarianceAnalysis:
     def is_repeated(self, op: Op) -> bool:
         """Whether an op without blocks runs once for each copy, rather than once for all."""
         is_idempotent = not op.has_side_effects or isinstance(op, (loom.StoreOp, loom.BarrierOp, loom.RequireOp))
-        return not is_idempotent or op in self.guarded or not self.varying.isdisjoint(op.args)
+        return not is_idempotent or op in self.guarded or not self.varying.isdisjoint((*op.args, *op.outputs))
 
     @recursive
     def _ops(self, ops: list[Op], divergent: Op | None) -> None:

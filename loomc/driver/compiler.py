@@ -11,6 +11,8 @@ from xdsl.passes import ModulePass
 
 from loomc import backends
 from loomc.analysis.convergence import check_uniformity
+from loomc.analysis.cost_model import plans_to_time
+from loomc.analysis.trip_counts import is_oblivious
 from loomc.backends import reflection
 from loomc.backends.interface import Settings
 from loomc.dialects import loom
@@ -139,27 +141,32 @@ class Compilation:
         return module
 
     def _legalize(self, interfaces: dict[loom.FuncOp, reflection.Json]) -> None:
+        bounded = {kernel: self.options.hosted and is_oblivious(kernel) for kernel in interfaces}
         self.run(pipeline.link(self.options, self.backend, self.settings.machine))
         if self.options.f64 == "df64":
             for kernel, interface in interfaces.items():
                 interface["exact"] = reflection.is_exact(kernel)
         self.run(pipeline.prepare(self.options, self.settings))
-        self._specialize(interfaces)
+        plans = self._specialize(interfaces)
         self.run(pipeline.legalize(self.options, self.backend, self.settings))
         for kernel, interface in interfaces.items():
             interface["workgroup_size"] = list(kernel.workgroup_size)
             interface["workgroup_bytes"] = reflection.workgroup_layout(kernel)[1]
             if self.options.hosted:
                 interface["launch"] = reflection.describe_launch(kernel)
+                interface["launch"] |= {"is_bounded": bounded[kernel], "plans": plans.get(kernel, [])}
 
-    def _specialize(self, interfaces: dict[loom.FuncOp, reflection.Json]) -> None:
+    def _specialize(self, interfaces: dict[loom.FuncOp, reflection.Json]) -> dict[loom.FuncOp, list[Plan]]:
+        """Returns the plans that are worth timing, for a launch that has none yet."""
         options, name = self.options, self.request.source.name
         launch = options.launch or Launch()
         known, assumed = (resolve(each, interfaces.values(), name) for each in (launch.scalars, options.assume.items()))
         if options.opt < 2 or not (options.launch or options.plan or assumed):
-            return
+            return {}
         self.run(pipeline.specialize(launch, known, assumed))
+        plans = {each: plans_to_time(each, self.settings.machine) for each in interfaces if not options.plan}
         self.run(pipeline.restructure(options, self.settings, options.plan or Plan()))
+        return plans
 
     @cached_property
     def settings(self) -> Settings:

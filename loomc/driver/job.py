@@ -50,10 +50,14 @@ class Job(NamedTuple):
             for warning in compilation.report.warnings:
                 warn(warning)
 
+    def cached_build(self) -> Build | None:
+        entry = cache.entry_for(self.key)
+        found = entry and cache.load(entry, self.source.name)
+        return self._located(found) if found else None
+
     def build(self, warn: Warn, cached: bool = True) -> Build:
-        entry = cache.entry_for(self.key) if cached else None
-        if entry and (found := cache.load(entry, self.source.name)):
-            return self._located(found)
+        if cached and (found := self.cached_build()):
+            return found
         with self.compiling(warn) as compilation:
             functions = compilation.kernels()
             snapshot = None if compilation.request.repeatable else compilation.lowered().clone()
@@ -65,7 +69,7 @@ class Job(NamedTuple):
         made = Build(self.source.name, kernels, combined, reusable, snapshot)
         if checks := _checks_in(made):
             self._number_places(checks)
-        if entry and reusable:
+        if cached and reusable and (entry := cache.entry_for(self.key)):
             cache.store(entry, made)
         return made
 

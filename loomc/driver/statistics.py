@@ -47,8 +47,8 @@ class Statistics:
         name, line = (span.source.name, span.source.position(span.start)[0]) if span else ("", 0)
         self._remarks[name, line, step, text] += 1
 
-    def render(self, module: ModuleOp) -> str:
-        """Given the module at the end."""
+    def remarks(self, module: ModuleOp) -> list[str]:
+        """By source line, given the module at the end."""
         for kernel in loom.kernels(module):
             live, budget = pressure.RegisterPressure(kernel), pressure.budget(kernel, self._target)
             self._note(kernel.span, "result", f"{live.peak} live registers, of {budget} on {self._target.name}")
@@ -58,10 +58,12 @@ class Statistics:
                 elif isinstance(op, loom.VarOp):
                     size = op.args[0].type.size
                     self._note(op.span, "result", f"{size} bytes stay in local memory: an index is not constant")
-        lines = [
+        return [
             f"{name}:{line}: {step}: {text}" + (f" ({count} times)" if count > 1 else "")
             for (name, line, step, text), count in sorted(self._remarks.items(), key=lambda each: each[0][:2])
         ]
-        lines += ["", f"{'step':20} {'ms':>8} {'ops':>8} {'registers':>10}"]
+
+    def render(self, module: ModuleOp) -> str:
+        lines = [*self.remarks(module), "", f"{'step':20} {'ms':>8} {'ops':>8} {'registers':>10}"]
         lines += [f"{step:20} {seconds * 1e3:8.1f} {ops:8} {live:10}" for step, seconds, ops, live in self._rows]
         return "\n".join([*lines, f"{'total':20} {sum(row.seconds for row in self._rows) * 1e3:8.1f}"])

@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from loomc.frontends.python.surface import Intrinsic
-from loomc.jit import builtin_kernels, dlpack
+from loomc.jit import builtin_kernels, dlpack, graphs
 from loomc.jit.binder import KernelBinder
 from loomc.jit.conversions import converted
+from loomc.jit.graphs import Graph
 from loomc.jit.layouts import HostArray, Mismatch, as_dtype, refuse_masks
-from loomc.runtime.device import Buffer, Recording
+from loomc.runtime.device import Buffer
 from loomc.runtime.device import Device as Backend
 from loomc.runtime.looms.words import Words, of_array
 from loomc.support.masks import unmasked
@@ -142,23 +143,18 @@ class Device:
         self._backend.synchronize()
 
     def time(self, work: Callable[[], object]) -> float:
-        """Call `work`, and return the seconds that the device takes to run the launches that it makes."""
-        return self._backend.time(work)
+        """Call `work`, and return the seconds that the device takes to run the launches that it makes.
+
+        Each launch waits for its best variant, and that wait is not counted.
+        """
+        return graphs.time(self._backend, work)
 
     def record(self, work: Callable[[], object]) -> Graph:
-        """Call `work`, and return the launches that it makes on this device as a `Graph`, without running them."""
-        return Graph(self._backend.record(work))
+        """Call `work`, and return the launches that it makes on this device as a `Graph`, without running them.
 
-
-class Graph:
-    """Recorded launches. They keep their scalars, and use whatever their arrays hold when they are replayed."""
-
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
-
-    def replay(self) -> None:
-        """Start all the launches in one submission, without waiting for them."""
-        self._recording.device.replay(self._recording)
+        It waits for the best variant of each launch.
+        """
+        return Graph(self._backend, work)
 
 
 class DeviceBinder(KernelBinder):
@@ -342,6 +338,7 @@ class DeviceArray:
             raise BufferError("an array that is on_host can only be shared as a copy")
         array = self._device.array(self) if copy else self
         backend.lend(array._buffer)
+        array._buffer.shadow = None
         if stream not in (None, -1):
             backend.precede(stream)
         shared = dlpack.Shared(array._buffer.address, self._shape, self._dtype, array._buffer.read_only, array)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -30,9 +31,30 @@ def load(device: Device, file: str, **defines: int) -> Pipeline:
 def copy(device: Device, source: Buffer, target: Buffer) -> None:
     """Copy a buffer to another of the same size."""
     nbytes, done = source.nbytes, 0
-    if device.kind == "vulkan" and device.is_gpu and KERNEL_BYTES <= nbytes <= device.limits.storage_bytes:
+    if _copies_by_kernel(device) and KERNEL_BYTES <= nbytes <= device.limits.storage_bytes:
         groups = -(-nbytes // _GROUP_BYTES)
         rows = -(-groups // _ROW_GROUPS)
         device.dispatch(load(device, "copy.wgsl"), [source, target], b"", (-(-groups // rows), rows, 1))
         done = nbytes - nbytes % 16
     device.copy(source, done, target, done, nbytes - done)
+
+
+def differ(device: Device, pairs: Sequence[tuple[Buffer, Buffer]]) -> bool:
+    """Whether any pair of buffers differs in a whole word. It waits for earlier work, but raises no failed check."""
+    flag, word = device.allocate(4), bytearray(4)
+    device.clear(flag)
+    for one, other in pairs:
+        groups = min(max(one.nbytes >> 14, 1), device.limits.max_groups[0])
+        device.dispatch(load(device, "differ.wgsl"), [one, other, flag], b"", (groups, 1, 1))
+    device.fetch(flag, word)
+    return any(word)
+
+
+def prepare(device: Device) -> None:
+    """Load the kernels that comparing variants needs."""
+    for file in ["differ.wgsl", *["copy.wgsl"] * _copies_by_kernel(device)]:
+        load(device, file)
+
+
+def _copies_by_kernel(device: Device) -> bool:
+    return device.kind == "vulkan" and device.is_gpu

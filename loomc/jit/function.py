@@ -128,6 +128,25 @@ class Function(Dispatchable):
         kernel, arguments = self._resolve(args)
         kernel._launch(arguments, groups, threads, device)
 
+    def tune(
+        self,
+        /,
+        *args: Any,
+        groups: Grid | None = None,
+        threads: Grid | None = None,
+        device: Device | str | None = None,
+        **named: Any,
+    ) -> None:
+        """Wait for the best variant for such a call, as `Kernel.tune` does."""
+        with dlpack_tensors.borrowed(self._name, self._names, self._bind(self._signature, args, named)) as views:
+            kernel, arguments = self._resolve(views)
+            kernel.tune(*arguments, groups=groups, threads=threads, device=device)
+
+    def explain(self, device: Device | str | None = None) -> str:
+        """As `Kernel.explain`, for the Const values and dtypes of the last call, or else for their defaults."""
+        latest = self._last[1]
+        return (latest.kernel if latest else self.compile()[self._definition.tree.name]).explain(device)
+
     def _resolve(self, args: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
         """The kernel for these arguments, and the arguments that it takes."""
         layout = self._layout

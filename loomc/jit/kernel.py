@@ -12,11 +12,14 @@ from typing import Any
 import numpy as np
 
 from loomc.driver.artifacts import Artifact
-from loomc.jit import devices, dlpack_tensors, layouts
+from loomc.jit import devices, dlpack_tensors, graphs, layouts
+from loomc.jit.adaptive import Route, Sites
 from loomc.jit.arrays import ALIGNMENT, Device, DeviceArray
 from loomc.jit.binder import Dispatchable, LoomCall
+from loomc.jit.harness import Dispatch
 from loomc.jit.layouts import Mismatch
 from loomc.jit.parameters import BufferParameter, HostCopy
+from loomc.jit.specialization import Candidate
 from loomc.jit.variants import KernelVariant, signature_of
 from loomc.runtime import DeviceError
 from loomc.runtime.device import Buffer, Cover, Pipeline, Triple
@@ -56,11 +59,13 @@ class Kernel(Dispatchable):
         self._pack = _packer(members, self._signature.immediate_bytes)
         self._count, self._arity, self._width = len(self._buffers), len(self._names), self._signature.workgroup_size[0]
         self._pipelines: dict[object, Pipeline] = {}
-        #: A tree of the launches that have passed the checks, by each array's key and then by `device`.
+        #: A tree of the launches that have passed the checks, by each array's key and then by `device`. A leaf has
+        #: their site, and a shortcut for each of its candidates.
         self._shortcuts: dict[object, Any] = {}
         self._remembered = 0
-        #: The pipeline for each of `_types_of`'s keys that has passed the checks.
-        self._by_types: dict[object, Pipeline] = {}
+        #: The route for each of `_types_of`'s keys that has passed the checks.
+        self._by_types: dict[object, Route] = {}
+        self._sites = Sites(reflection, variant)
         self._without_passes: dict[tuple[str, ...], Kernel] = {}
 
     @property
@@ -118,13 +123,38 @@ class Kernel(Dispatchable):
             args = self._arrange(args, named)
         self._launch(args, groups, threads, device)
 
+    def tune(
+        self,
+        /,
+        *args: Any,
+        groups: Grid | None = None,
+        threads: Grid | None = None,
+        device: Device | str | None = None,
+        **named: Any,
+    ) -> None:
+        """Wait for the best variant for such a call, without launching it. Variants are timed on copies of its data."""
+        args = self._arrange(args, named)
+        with dlpack_tensors.borrowed(self._name, self._names, args[: self._count]) as views:
+            chosen = devices.chosen_by(views, device)
+            if chosen._backend.is_recording:
+                raise DeviceError(f"cannot tune {self._name} while recording, which tunes its launches when it ends")
+            (pipeline, site), buffers, _ = self._prepare(views, chosen, [])
+            launch = Dispatch(pipeline, buffers, self._pack_any(args[self._count :]), self._grid(groups, threads))
+            chosen._backend.capture(lambda: chosen._backend.dispatch(*launch), [])
+            if site:
+                site.choose(launch, waits=True)
+
+    def explain(self, device: Device | str | None = None) -> str:
+        """Say which variants the kernel has on a device, and what the optimiser did or declined, by source line."""
+        return self._sites.explain(devices.device(device)._backend)
+
     def _launch(
         self, args: Sequence[Any], groups: Grid | None, threads: Grid | None, device: Device | str | None
     ) -> None:
         count = self._count
         exact: Any
         if groups is None and type(threads) is int and threads >= 0:
-            x, y, z, exact = -(-threads // self._width), 1, 1, threads
+            x, y, z, exact = -(-threads // self._width), 1, 1, (threads, 1, 1) if threads % self._width else None
         else:
             x, y, z = grid = self._grid(groups, threads)
             exact = grid.threads if type(grid) is Cover else None
@@ -138,10 +168,18 @@ class Kernel(Dispatchable):
         try:
             for arg in args[:count]:
                 node = node[arg._key]
-            shortcut, tail = node[device]
+            site, shortcuts = node[device]
+            candidate = None
+            if site:
+                site.countdown -= 1
+                if site.countdown <= 0 or site.is_specialized or graphs.timing:
+                    candidate = site.admit(immediates, args, (x, y, z, exact), bool(graphs.timing))
+            shortcut, tail, coarser = shortcuts[candidate]
         except (KeyError, AttributeError, TypeError):
             pass
         else:
+            if coarser:
+                x, y, z = coarser
             if shortcut(immediates + tail(x, y, z, exact) if tail else immediates, x, y, z):
                 return
         if any(map(dlpack_tensors.is_tensor, args[:count])):
@@ -157,18 +195,31 @@ class Kernel(Dispatchable):
         uploaded: list[HostCopy] = []
         written: list[HostCopy] = []
         types = _types_of(args, device)
-        if pipeline := self._by_types.get(types):
+        if route := self._by_types.get(types):
             buffers = [each._buffer for each in args]
         else:
-            pipeline, buffers, written = self._prepare(args, device, uploaded)
+            route, buffers, written = self._prepare(args, device, uploaded)
             if types and len(self._by_types) < _MOST_SHORTCUTS:
-                self._by_types[types] = pipeline
+                self._by_types[types] = route
+        (pipeline, site), backend = route, device._backend
+        candidate, is_timed = None, False
+        if site:
+            site.countdown -= 1
+            if site.countdown <= 0 or site.is_specialized or graphs.timing or backend._recorders:
+                launch = Dispatch(pipeline, buffers, immediates, grid)
+                variant = graphs.choose(site, launch)
+                candidate = variant.candidate if variant else None
+                is_timed = site.wants_time(launch) and not backend.is_recording
         if not uploaded and (args or wanted):
-            self._remember(args, wanted, pipeline)
-        backend = device._backend
+            self._remember(args, wanted, route, candidate)
+        if candidate:
+            pipeline, grid = candidate.pipeline, candidate.grid or grid
         isolated = pipeline.isolated() if written and isinstance(pipeline, ImplicitArgs) and pipeline.status else None
         with isolated or nullcontext(pipeline) as own:
-            backend.dispatch(own, buffers, immediates, grid)
+            if site and is_timed:
+                site.seconds = backend.duration(lambda: backend.dispatch(own, buffers, immediates, grid))
+            else:
+                backend.dispatch(own, buffers, immediates, grid)
             for copy in written:
                 copy.download(backend)
             # Reading an empty buffer does not wait for the launch.
@@ -179,7 +230,7 @@ class Kernel(Dispatchable):
 
     def _prepare(
         self, args: Sequence[Any], device: Device, uploaded: list[HostCopy]
-    ) -> tuple[Pipeline, list[Buffer], list[HostCopy]]:
+    ) -> tuple[Route, list[Buffer], list[HostCopy]]:
         """Check the buffers' arguments, and upload those on the host. The last result is what must come back.
 
         `uploaded` has the host values that are on the device already, and gains the others.
@@ -223,7 +274,7 @@ class Kernel(Dispatchable):
             each._buffer if isinstance(each, DeviceArray) else each.upload(backend, parameter.binding.uniform)
             for parameter, each in zip(self._buffers, staged, strict=True)
         ]
-        return pipeline, buffers, list(written)
+        return self._sites.route(pipeline, buffers, noalias, aligned), buffers, list(written)
 
     def _unify(
         self, array: DeviceArray, parameter: BufferParameter, staged: Sequence[HostCopy | DeviceArray]
@@ -248,15 +299,20 @@ class Kernel(Dispatchable):
             self._without_passes[passes] = Kernel(self._name, variant.artifact(device._backend), variant)
         return self._without_passes[passes] if passes else self
 
-    def _remember(self, arrays: Sequence[DeviceArray], wanted: Device | str | None, pipeline: Pipeline) -> None:
+    def _remember(
+        self, arrays: Sequence[DeviceArray], wanted: Device | str | None, route: Route, candidate: Candidate | None
+    ) -> None:
+        pipeline = candidate.pipeline if candidate else route.pipeline
         if shortcut := pipeline.device.shortcut(pipeline, [each._buffer for each in arrays]):
-            self._remembered += 1
-            if self._remembered > _MOST_SHORTCUTS:
+            if self._remembered >= _MOST_SHORTCUTS:
                 self._shortcuts, self._remembered = {}, 0
             node = self._shortcuts
             for each in arrays:
                 node = node.setdefault(each._key, {})
-            node[wanted] = shortcut, pipeline.implicit_immediates if isinstance(pipeline, ImplicitArgs) else None
+            if wanted not in node or node[wanted][0] is not route.site:
+                node[wanted], self._remembered = (route.site, {}), self._remembered + 1
+            tail = pipeline.implicit_immediates if isinstance(pipeline, ImplicitArgs) else None
+            node[wanted][1][candidate] = shortcut, tail, candidate and candidate.grid
 
     def _check_length(self, device: Backend, parameter: BufferParameter, nbytes: int) -> None:
         """wgpu pads some buffers, and only a kernel that loomc writes for it can allow for that."""

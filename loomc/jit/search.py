@@ -11,7 +11,8 @@ import numpy as np
 from loomc.driver import options
 from loomc.jit.agreement import Comparator, Contents, depends_on_order
 from loomc.jit.arrays import Device
-from loomc.jit.harness import Candidate, Harness
+from loomc.jit.harness import Dispatch, Harness
+from loomc.jit.parameters import BufferParameter, HostCopy
 from loomc.jit.tunables import Config, TunableFunction, TunableKernel
 from loomc.runtime import DeviceError, DeviceLost, OutOfMemory
 from loomc.runtime.grids import Grid
@@ -50,9 +51,11 @@ class Outcome(NamedTuple):
 class Search:
     def __init__(self, tunable: Tunable, configs: Sequence[Config], call: Call, may_differ: Collection[str]) -> None:
         self._tunable, self._configs, self._call, self._may_differ = tunable, configs, call, may_differ
-        self._harness = Harness(call.device)
+        self._harness = Harness(call.device._backend)
+        self._uploaded: list[HostCopy] = []
+        self._parameters: dict[Hashable, Sequence[BufferParameter]] = {}
         #: Variants with the same binary and grid are one candidate.
-        self._candidates: dict[Hashable, Candidate] = {}
+        self._candidates: dict[Hashable, Dispatch] = {}
         self._identities: dict[_Choice, Hashable] = {}
         self._seconds: dict[Hashable, float] = {}
         self._refused: dict[_Choice, Exception] = {}
@@ -112,7 +115,10 @@ class Search:
         # The reference device has no code to tell its variants by.
         identity = kernel._variant._replace(noalias=True).artifact(call.device._backend).code or number, grid
         if identity not in self._candidates:
-            self._candidates[identity] = self._harness.prepare(kernel, args, grid)
+            immediates = kernel._pack_slowly(args[kernel._count :])
+            route, buffers, _ = kernel._prepare(args[: kernel._count], call.device, self._uploaded)
+            self._candidates[identity] = self._harness.on_copies(Dispatch(route.pipeline, buffers, immediates, grid))
+            self._parameters[identity] = kernel._buffers
         return identity
 
     def _check_workgroups(self) -> None:
@@ -133,7 +139,17 @@ class Search:
                 raise ValueError(f"{problem}. {advice}")
 
     def _results(self, variant: _Choice) -> dict[str, Contents]:
-        return self._harness.results(self._candidates[self._identities[variant]])
+        """What the parameters that it writes hold after the launch."""
+        candidate = self._candidates[self._identities[variant]]
+        self._harness.reset(candidate)
+        self._call.device._backend.dispatch(*candidate)
+        return {each.name: each for each in self._contents(variant, only_written=True)}
+
+    def _contents(self, variant: _Choice, only_written: bool) -> list[Contents]:
+        identity = self._identities[variant]
+        pairs = zip(self._parameters[identity], self._candidates[identity].buffers, strict=True)
+        wanted = [(each, buffer) for each, buffer in pairs if each.binding.written or not only_written]
+        return [Contents(each.name, each.layout, self._harness.read(buffer)) for each, buffer in wanted]
 
     def _difference(self, first: _Choice, expected: dict[str, Contents], second: _Choice) -> str | None:
         """How the second variant's results differ from the first's, if by more than is legitimate."""
@@ -141,7 +157,8 @@ class Search:
         same = {name for name in expected.keys() & found if np.array_equal(expected[name].raw, found[name].raw)}
         if not (differing := (expected.keys() | found) - same - set(self._may_differ)):
             return None
-        inputs = self._harness.inputs(self._candidates[self._identities[first]])
+        self._harness.reset(self._candidates[self._identities[first]])
+        inputs = self._contents(first, only_written=False)
         comparator = Comparator(inputs)
         for before in (each for each in inputs if each.name in differing):
             ours, theirs = (before._replace(raw=each.get(before.name, before).raw) for each in (expected, found))
@@ -160,6 +177,7 @@ class Search:
         """Time these variants together. Only times from one such measurement are compared."""
         identities = list(dict.fromkeys(self._identities[each] for each in variants))
         times = self._harness.measure([self._candidates[each] for each in identities])
+        self._call.device._backend.raise_failures()
         seconds = dict(zip(identities, times, strict=True))
         for candidate, taken in seconds.items():
             self._seconds[candidate] = min(taken, self._seconds.get(candidate, math.inf))

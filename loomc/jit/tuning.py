@@ -77,10 +77,12 @@ class Tuned:
                 self(*views, groups=groups, threads=threads, device=device)
             return
         call = Call(args, groups, threads, devices.chosen_by(args, device))
-        choice = self._outcomes(call)[0]
-        kernel, arguments = self._tunable.variant(choice.config, args)
-        groups, threads = call.grid(self._configs[choice.config])
-        kernel._without(choice.disabled, call.device)._launch(arguments, groups, threads, call.device)
+        kernel, arguments, groups, threads = self._chosen(call, self._outcomes(call)[0])
+        kernel._launch(arguments, groups, threads, call.device)
+
+    def _chosen(self, call: Call, choice: Outcome) -> tuple[Kernel, Sequence[Any], Grid | None, Grid | None]:
+        kernel, arguments = self._tunable.variant(choice.config, call.args)
+        return kernel._without(choice.disabled, call.device), arguments, *call.grid(self._configs[choice.config])
 
     def tune(
         self,
@@ -93,7 +95,10 @@ class Tuned:
     ) -> list[Trial]:
         """Tune for such a call without launching it, and return the trials, with the chosen variant first."""
         with dlpack_tensors.borrowed(self._tunable.name, self._tunable.names, self._tunable.bind(args, named)) as views:
-            outcomes = self._outcomes(Call(views, groups, threads, devices.chosen_by(views, device)))
+            outcomes = self._outcomes(call := Call(views, groups, threads, devices.chosen_by(views, device)))
+            if not call.device._backend.is_recording:
+                kernel, arguments, groups, threads = self._chosen(call, outcomes[0])
+                kernel.tune(*arguments, groups=groups, threads=threads, device=call.device)
         return [Trial(dict(self._configs[each.config]), *each[1:]) for each in outcomes]
 
     def _outcomes(self, call: Call) -> list[Outcome]:

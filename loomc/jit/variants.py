@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -25,6 +26,17 @@ _EMULATED = {"f32_atomics", "workgroup_f32_atomics"}
 
 def signature_of(artifact: Artifact) -> Signature:
     return Signature.reflected(artifact.reflection["entry_points"][0], artifact.reflection["features"])
+
+
+def load_artifact(device: Device, artifact: Artifact, program: Callable[[], object] = lambda: None) -> Pipeline:
+    """`program` is for a device that takes its back end's program rather than code."""
+    signature, entry = signature_of(artifact), artifact.reflection["entry_points"][0]
+    device.check(signature)
+
+    def load(whole: Signature) -> Pipeline:
+        return device.load_compiled(artifact.code, whole._replace(entry=entry.get("symbol", whole.entry)), program)
+
+    return load_wrapped(load, signature, entry["launch"]) if "launch" in entry else load(signature)
 
 
 class Builds:
@@ -60,19 +72,23 @@ class Builds:
             self.asked, target=target, missing=missing, float_controls=controls, backend=device.backend, hosted=True
         )
 
+    def job_for(self, options: Options) -> Job:
+        return self._job._replace(options=options)
+
     def get(self, options: Options) -> Build:
         found = next((build for known, build in self._known if known == options), None)
         if found is None:
             # The source's own warnings have been given.
             fresh = options.for_any_device(self.asked.target) != self.asked
-            job = self._job._replace(options=options)
-            found = job.build(warn if fresh else lambda warning: None, self.cached and self.first.reusable)
+            found = self.job_for(options).build(
+                warn if fresh else lambda warning: None, self.cached and self.first.reusable
+            )
             self._known.append((options, found))
         return found
 
     def ir(self, name: str, options: Options, legal: bool) -> FuncOp:
         """A kernel's IR, as the back end takes it if `legal`. Few callers need it, so it is made again on request."""
-        with self._job._replace(options=options).compiling(lambda warning: None) as compilation:
+        with self.job_for(options).compiling(lambda warning: None) as compilation:
             (compilation.legalized if legal else compilation.optimized)()
             return next(kernel for kernel in compilation.kernels() if kernel.symbol == name)
 
@@ -98,20 +114,14 @@ class KernelVariant(NamedTuple):
         return self.builds.get(self.options(device)).kernels[self.name]
 
     def load(self, device: Device) -> Pipeline:
-        options = self._fitted(device)
-        artifact = self.builds.get(options).kernels[self.name]
-        signature, entry = signature_of(artifact), artifact.reflection["entry_points"][0]
-        device.check(signature)
+        options = self.fitted(device)
 
         def program() -> object:
             return backends.find(device.backend).program(self.builds.ir(self.name, options, True))
 
-        def load(whole: Signature) -> Pipeline:
-            return device.load_compiled(artifact.code, whole._replace(entry=entry.get("symbol", whole.entry)), program)
+        return load_artifact(device, self.builds.get(options).kernels[self.name], program)
 
-        return load_wrapped(load, signature, entry["launch"]) if "launch" in entry else load(signature)
-
-    def _fitted(self, device: Device) -> Options:
+    def fitted(self, device: Device) -> Options:
         """The options that make up for whatever the kernel needs and the device lacks."""
         options, artifact = self.options(device), self.artifact(device)
         signature, launch = signature_of(artifact), artifact.reflection["entry_points"][0].get("launch")

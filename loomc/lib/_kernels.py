@@ -17,7 +17,8 @@ _GRID_WIDTH = 65_535
 def load(file: str, name: str, include: Iterable[str], **options: Any) -> loomc.Module:
     """Compile one kernel. The .flow files are named from this folder and without their suffix, as in "ops/scan"."""
     path, *included = (_FOLDER / f"{each}.flow" for each in (file, *include))
-    return loomc.load(path, include=included, entry=name, **options)
+    # The libraries give their kernels constants themselves, and record graphs that must not wait for a search.
+    return loomc.load(path, include=included, entry=name, specialize=False, **options)
 
 
 def grid(count: int, per_group: int = 1) -> tuple[int, int]:

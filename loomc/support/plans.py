@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 Triple = tuple[int, int, int]
 ONES: Triple = (1, 1, 1)
@@ -34,6 +35,10 @@ class Plan(NamedTuple):
     rounds: int = 1
     #: How many iterations of its innermost loops run at a time, or 0 to leave that to `partial-unroll`.
     unroll: int = 0
+
+    @classmethod
+    def from_json(cls, parts: Sequence[Any]) -> Plan:
+        return cls._make(tuple(each) if isinstance(each, list) else each for each in parts)
 
     @property
     def interleaved(self) -> int:

@@ -1,6 +1,6 @@
 """Run random WGSL programs on the reference device, on a driver at -O0 and -O2, and through naga.
 
-    python -m tools.fuzz --count N --seed S [--jobs J] [--seconds T] [--extended | --passes-only] [--device D]
+    python -m tools.fuzz --count N --seed S [--jobs J] [--seconds T] [--extended | --passes-only | --variants]
 
 Program k has the seed S + k. Each disagreement is printed, and its program is saved.
 
@@ -36,6 +36,9 @@ def main() -> int:
     parser.add_argument(
         "--passes-only", action="store_true", help="extended programs on the reference device alone, which is faster"
     )
+    parser.add_argument(
+        "--variants", action="store_true", help="compare kernels over a grid with their specialised, coarsened variants"
+    )
     parser.add_argument("--device", choices=("vulkan", "cuda"), default="vulkan")
     parser.add_argument("--verify", action="store_true", help="verify the IR after every pass")
     parser.add_argument("--save", type=Path, default=Path(gettempdir(), "loomc-fuzz"), metavar="FOLDER")
@@ -45,13 +48,13 @@ def main() -> int:
     start, done = time.monotonic(), 0
     tally: Counter[str] = Counter()
     device = None if arguments.passes_only else arguments.device
-    settings = Settings(arguments.extended or arguments.passes_only, arguments.verify, device)
+    settings = Settings(arguments.extended or arguments.passes_only, arguments.verify, device, arguments.variants)
     work = batches(arguments.seed, arguments.count)
     for seeds, found in check_all(work, settings, arguments.jobs, start + arguments.seconds):
         done += len(seeds)
         for each in found:
             name, odd = "+".join(map(str, each.seeds)), ", ".join(each.odd)
-            path = arguments.save / f"{'extended-' * settings.extended}{name}.wgsl"
+            path = arguments.save / f"{'extended-' * settings.extended}{'grid-' * settings.variants}{name}.wgsl"
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(each.text)
             tally[odd] += 1

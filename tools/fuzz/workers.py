@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 
 from loomc.driver.compiler import Compilation
 from loomc.runtime import DeviceUnavailable
+from tools.fuzz import grids
 from tools.fuzz.compare import Bench, Disagreement, judge
 from tools.fuzz.interface import kernel_text
 from tools.fuzz.programs import generate
+from tools.fuzz.variants import VariantBench
 
 _PATIENCE_SECONDS = 120
 #: Cutting a line often makes a loop endless, so an edited program gets less.
@@ -37,14 +39,24 @@ class Settings(NamedTuple):
     extended: bool
     verify: bool
     device: str | None
+    #: Whether to compare the variants of kernels over a grid instead.
+    variants: bool = False
 
 
 def _serve(pipe: Connection, settings: Settings, stage: Any) -> None:
     for name, value in _DRIVER_SETTINGS.items():
         os.environ.setdefault(name, value)
     Compilation.paranoid = settings.verify
+
+    def announce(way: str) -> None:
+        stage.value = way.encode()
+
+    bench: Bench | VariantBench
     try:
-        bench = Bench(not settings.extended, settings.device, lambda way: setattr(stage, "value", way.encode()))
+        if settings.variants and settings.device:
+            bench = VariantBench(settings.device, announce)
+        else:
+            bench = Bench(not settings.extended, settings.device, announce)
     except DeviceUnavailable as error:
         raise SystemExit(f"error: {error}") from None
     with closing(bench):
@@ -112,6 +124,12 @@ class Referee:
         self._worker = None
 
 
+def _text_of(seeds: Sequence[int], settings: Settings) -> str:
+    if settings.variants:
+        return "\n".join(grids.generate(seed).text for seed in seeds)
+    return kernel_text([generate(seed, settings.extended) for seed in seeds])
+
+
 def check_all(
     batches: Sequence[Sequence[int]], settings: Settings, jobs: int, deadline: float
 ) -> Iterator[tuple[Sequence[int], list[Disagreement]]]:
@@ -134,7 +152,7 @@ def check_all(
             if fate and not seeds:
                 raise SystemExit("a worker could not open its devices")
             if fate:
-                text = kernel_text([generate(seed, settings.extended) for seed in seeds])
+                text = _text_of(seeds, settings)
                 yield seeds, [Disagreement(list(seeds), [worker.culprit(fate)], "the worker did not answer", text)]
             elif seeds:
                 yield seeds, found

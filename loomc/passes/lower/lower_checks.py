@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from loomc.analysis import pressure
 from loomc.analysis.induction import ExitTest, InductionAnalysis
+from loomc.analysis.trip_counts import is_given
 from loomc.dialects import arith, loom
 from loomc.ir import BOOL, U32, Op, Value, types
 from loomc.passes.canonical.build_ssa import BuildSsaPass
@@ -104,7 +104,7 @@ class _Reporter:
         # The checked version of a loop runs when an index is known to go out of range.
         elif isinstance(test, str) or (loop.fallback and requires_in(loop)):
             self.leave(loop, "subgroup" in scopes)
-        elif not (is_finite and _is_given([test.small, test.large, *(loop.args[i.index] for i in induction.steps)])):
+        elif not (is_finite and is_given([test.small, test.large, *(loop.args[i.index] for i in induction.steps)])):
             if "subgroup" in scopes or not can_nest(loop, 1):
                 self.leave(loop, "subgroup" in scopes)
             else:
@@ -147,25 +147,3 @@ def _is_finite(induction: InductionAnalysis, test: ExitTest) -> bool:
     terms = induction.affine.of(test.moving).factors
     steps = [induction.steps.get(term) for term in terms if term in induction.varying]
     return all(step and step.constant and not step.factors for step in steps)
-
-
-def _is_given(values: list[Value]) -> bool:
-    """Whether they come from the launch and from induction variables alone, and so not from a load that has failed."""
-    seen = set(values)
-    for value in (pending := list(values)):
-        op = value.op
-        if op is None:
-            loop = value.owner.parent_op()
-            assert isinstance(loop, loom.LoopOp)
-            if len(loop.blocks) > 1:
-                return False
-            sources = [each.args[value.index] for each in (loop, *loom.back_edges(loop))]
-        elif op.pure:
-            sources = list(op.args)
-        elif isinstance(op, loom.GlobalOp) or pressure.reads_parameter(op):
-            continue
-        else:
-            return False
-        pending += [each for each in sources if each not in seen]
-        seen.update(sources)
-    return True

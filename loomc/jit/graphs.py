@@ -1,0 +1,100 @@
+"""Recorded launches, and the waits in which a launch gets its best variant rather than the one at hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import get_ident
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from loomc.runtime.device import Device
+from loomc.runtime.transfers import Command
+
+if TYPE_CHECKING:
+    from loomc.jit.harness import Dispatch
+    from loomc.jit.sites import Site, Variant
+
+#: For each thread that is timing its launches, the seconds of each wait that it has had for a variant.
+timing: dict[int, list[float]] = {}
+#: For each thread that is recording on a device, its commands so far, and those of them that may be specialised.
+_recording: dict[tuple[int, Device], tuple[list[Command], list[_Adaptive]]] = {}
+
+
+class _Adaptive(NamedTuple):
+    position: int
+    site: Site
+    launch: Dispatch
+
+
+@contextmanager
+def _entry(table: dict[Any, Any], key: object, value: object) -> Iterator[None]:
+    """Put a value in a table for a while, unless an outer block has already."""
+    is_outermost = table.setdefault(key, value) is value
+    try:
+        yield
+    finally:
+        if is_outermost:
+            del table[key]
+
+
+def time(device: Device, work: Callable[[], object]) -> float:
+    """The seconds that some work takes on a device, less its waits for variants."""
+    with _entry(timing, get_ident(), []):
+        waits = timing[get_ident()]
+        earlier = len(waits)
+        return max(device.time(work) - sum(waits[earlier:]), 0)
+
+
+def choose(site: Site, launch: Dispatch, is_real: bool = True) -> Variant | None:
+    """As `Site.choose`. It waits if this thread is timing its launches, and is put off if it is recording them."""
+    device, waits = launch.pipeline.device, timing.get(get_ident())
+    if device.is_recording:
+        if is_real and (found := _recording.get((get_ident(), device))) and site.is_large(launch):
+            found[1].append(_Adaptive(len(found[0]), site, launch))
+        return None if is_real else site.variant_of(launch)
+    if waits is not None and site.may_gain(launch):
+        waits.append(device.duration(lambda: site.choose(launch, True, is_real)))
+    return site.choose(launch, False, is_real)
+
+
+class Graph:
+    """Recorded launches. They keep their scalars, and use whatever their arrays hold when they are replayed."""
+
+    def __init__(self, device: Device, work: Callable[[], object]) -> None:
+        self._device, self._commands, self._adaptive = device, list[Command](), list[_Adaptive]()
+        with _entry(_recording, (get_ident(), device), (self._commands, self._adaptive)):
+            device.capture(work, self._commands)
+        # All the launches are seen first, so that a value which changes among them is not taken for a constant.
+        for _, site, launch in self._adaptive:
+            site.note(launch)
+        self._variants = [site.choose(launch, True, False) for _, site, launch in self._adaptive]
+        buffers = (zip(x.launch.buffers, x.launch.pipeline.signature.bindings, strict=True) for x in self._adaptive)
+        self._uniforms = list({buffer: None for pairs in buffers for buffer, binding in pairs if binding.uniform})
+        self._shadows = [each.shadow for each in self._uniforms]
+        #: Whether some launch has lost its variant, and may get another.
+        self._is_looking = False
+        self._assemble()
+
+    def replay(self) -> None:
+        """Start all the launches in one submission, without waiting for them."""
+        if self._uniforms and (self._is_looking or [each.shadow for each in self._uniforms] != self._shadows):
+            self._review()
+        self._device.replay(self._recording)
+
+    def _review(self) -> None:
+        """Give each launch the variant for what its uniform buffers hold now."""
+        self._shadows, variants = [each.shadow for each in self._uniforms], []
+        for _, site, launch in self._adaptive:
+            site.countdown -= 1
+            variants.append(choose(site, launch, False))
+        self._is_looking = None in variants and any(site.may_gain(launch) for _, site, launch in self._adaptive)
+        if variants != self._variants:
+            self._variants = variants
+            self._assemble()
+
+    def _assemble(self) -> None:
+        commands = list(self._commands)
+        for (position, _, launch), variant in zip(self._adaptive, self._variants, strict=True):
+            if variant and variant.candidate:
+                commands[position] = variant.candidate.standing_for(launch).command()
+        self._recording = self._device.assemble(commands)

@@ -29,6 +29,13 @@ def _define(text: str) -> tuple[str, Define]:
     return name, {"true": True, "false": False}.get(value, value)
 
 
+def _assumption(text: str) -> tuple[str, int]:
+    name, value = _define(text)
+    if not isinstance(value, int):
+        raise argparse.ArgumentTypeError(f"only an integer can be assumed, not '{value}'")
+    return name, int(value)
+
+
 def _extents(text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"[0-9]{1,10}([x,][0-9]{1,10})*", text):
         raise argparse.ArgumentTypeError(f"expected extents such as 16x8x8x8, not '{text}'")
@@ -39,6 +46,11 @@ def add_define_flags(parser: argparse.ArgumentParser, purpose: str) -> None:
     add = parser.add_argument
     add("-D", dest="defines", metavar="NAME=VALUE", type=_define, action="append", default=[], help=purpose)
     add("--include", metavar="FILE", action="append", default=[], help="put a library before the source")
+
+
+def add_assume_flag(parser: argparse.ArgumentParser) -> None:
+    purpose = "be fastest when an integer in a uniform or the push constants has this value"
+    parser.add_argument("--assume", metavar="NAME=VALUE", type=_assumption, action="append", default=[], help=purpose)
 
 
 def add_source_flags(parser: argparse.ArgumentParser) -> None:

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from loomc import __version__, backends
-from loomc.cli.arguments import add_source_flags, job_for
+from loomc.cli.arguments import add_assume_flag, add_source_flags, job_for
 from loomc.cli.console import show
 from loomc.cli.outputs import check_outputs, write_output
 from loomc.driver import plugins
@@ -57,6 +57,7 @@ def parser() -> argparse.ArgumentParser:
     add("--fp", choices=FP_MODES, default="contract", help="what may change float results (default: contract)")
     add("--f64", choices=F64_MODES, default="native", help="df64 computes f64 on pairs of f32 (default: native)")
     add("--unchecked", action="store_true", help="leave out bounds checks")
+    add_assume_flag(made)
     add_source_flags(made)
     add("--validate", action="store_true", help="check the output with spirv-val, or PTX with ptxas")
     add("--stats", action="store_true", help="say what each pass did or declined, and how long it took")
@@ -67,6 +68,7 @@ def parser() -> argparse.ArgumentParser:
 
 def run(arguments: argparse.Namespace) -> int:
     options = {name: getattr(arguments, name) for name in ("opt", "target", "fp", "f64", "unchecked")}
+    options["assume"] = dict(sorted(arguments.assume))
     output: str | None = arguments.output
     suffix = Path(output or "").suffix.removeprefix(".")
     form = arguments.emit or (suffix if suffix in FORMATS else "spv")

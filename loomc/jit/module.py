@@ -118,7 +118,8 @@ def compile(text: str, lang: str = "wgsl", **options: Any) -> Module:
     """Compile source text.
 
     The options mirror the command line: `defines`, `include`, `entry`, `opt`, `target`, `fp`, `f64`,
-    `unchecked`, `strict`, `lattice`, `ordering`, `neighbors` and `cache`.
+    `assume`, `unchecked`, `strict`, `lattice`, `ordering`, `neighbors` and `cache`. With `specialize=False`, its
+    kernels are not compiled again for the launches that they keep getting.
     """
     if not isinstance(text, str):
         raise TypeError(f"the source must be a str, not {type(text).__name__}; to compile a file, use loomc.load")
@@ -144,7 +145,12 @@ def make_options(given: Mapping[str, Any], excluded: Sequence[str] = ()) -> Opti
         plain = defines[str(name)] = value.item() if isinstance(value, np.generic) else value
         if not isinstance(plain, (bool, int, float, str)):
             raise TypeError(f"the define '{name}' must be a number, a bool or a string, not {type(value).__name__}")
-    return Options(**{**given, "defines": dict(sorted(defines.items()))})
+    assume = {}
+    for name, value in (given.get("assume") or {}).items():
+        if not isinstance(value, (int, np.integer)):
+            raise TypeError(f"only an integer can be assumed for '{name}', not {type(value).__name__}")
+        assume[str(name)] = int(value)
+    return Options(**{**given, "defines": dict(sorted(defines.items())), "assume": dict(sorted(assume.items()))})
 
 
 def build_module(job: Job, cached: bool) -> Module:

@@ -42,7 +42,7 @@ def test_shrinking_keeps_the_fault_its_blocks_and_what_prevents_races():
 def test_a_referee_tells_a_sound_program_from_a_broken_one_and_outlives_a_crash():
     text = interface.kernel_text([generate(1000, extended=True)])
     with closing(Referee(Settings(extended=True, verify=False, device=None), [1000])) as referee:
-        assert referee.odd(text + "oops") == ["reference", "legalized"]
+        assert referee.odd(text + "oops") == ["reference", "legalized", "specialized"]
         referee._worker.process.kill()
         assert referee.odd(text)[0].endswith("(crash)")
         assert referee.odd(text) == []

@@ -40,14 +40,14 @@ class Clock:
 
     def __init__(self, monkeypatch):
         self.cost, self.candidates = lambda pipeline: 1.0, []
-        run = harness.Harness._time
+        run = harness.Harness.time
 
         def time(track, candidate):
             assert run(track, candidate) >= 0
             self.candidates.append(candidate)
             return self.cost(candidate.pipeline)
 
-        monkeypatch.setattr(harness.Harness, "_time", time)
+        monkeypatch.setattr(harness.Harness, "time", time)
 
     def favour(self, width):
         self.cost = lambda pipeline: 1.0 + abs(pipeline.signature.workgroup_size[0] - width)

@@ -84,7 +84,7 @@ def test_a_capsule_holds_the_array_and_its_owner(dtype, version):
     shared = dlpack.Shared(1 << 40, (5, 1, 3), np.dtype(dtype), False, owner := Given())
     taken, kept = dlpack.take(Given(), 7), weakref.ref(owner)
     assert taken[:4] == shared[:4]
-    tensor, _ = dlpack._inside(taken.owner)
+    tensor, _ = dlpack._unwrap(taken.owner)
     assert (tensor.device_type, tensor.device_id) == (2, 3)
     del owner, tensor
     shared = None

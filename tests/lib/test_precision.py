@@ -185,7 +185,8 @@ def test_f16_sums_are_in_f32(native):
 @pytest.mark.parametrize("paired", [False, True])
 @pytest.mark.parametrize("format", ["ternary", "binary"])
 def test_signs_are_never_multiplied(spirv_tools, format, paired):
-    text = disassemble(_formats.kernel("products", "multiply", _formats.FORMATS[format], PAIRED=paired, ROWS=1)._code)
+    builds = _formats.kernel("products", "multiply", _formats.FORMATS[format], PAIRED=paired, ROWS=1)._variant.builds
+    text = disassemble(builds.get(builds.asked).kernels["multiply"].code)
     assert "OpFMul" not in text and " Fma " not in text
     assert ("OpBitCount" in text) == paired
 

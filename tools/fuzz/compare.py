@@ -148,7 +148,9 @@ def judge(outcomes: Outcomes) -> tuple[list[str], str] | None:
     camps: dict[bytes, list[str]] = {}
     for name, words in results.items():
         camps.setdefault(words.tobytes(), []).append(name)
-    majority = max(camps.values(), key=lambda camp: (len(camp), "reference" in camp), default=[])
+    # A variant has been through all the same passes, so it has no vote.
+    votes = {name for name in outcomes if not name.startswith(("specialized", "variant"))}
+    majority = max(camps.values(), key=lambda camp: (len(votes.intersection(camp)), "reference" in camp), default=[])
     odd = [name for name in outcomes if name not in majority]
     if not odd:
         return None

@@ -15,8 +15,8 @@ import numpy as np
 from loomc.driver.job import Job
 from loomc.driver.options import Options
 from loomc.jit.variants import Builds, load_artifact
-from loomc.runtime import open_device
 from loomc.runtime.device import upload
+from loomc.runtime.devices import open_device
 from loomc.support.plans import Launch, Plan
 from loomc.support.sources import make_source
 from tools.fuzz import grids

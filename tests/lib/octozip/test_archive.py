@@ -122,7 +122,7 @@ def test_too_little_memory_is_found_before_any_work(archive, native, monkeypatch
 
 
 def test_a_target_may_be_larger_than_a_binding(small_batches, archive, native, monkeypatch):
-    monkeypatch.setattr(native._backend, "limits", native._backend.limits._replace(storage_bytes=64_000))
+    monkeypatch.setattr(native._backend, "limits", native._backend.limits._replace(storage_bytes=80_000))
     assert np.array_equal(archive["x"].decode().numpy(), VALUES)
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import loomc
 from loomc.driver import options
-from loomc.jit import agreement, harness
+from loomc.jit import agreement, harness, search
 from loomc.jit import module as modules
 from loomc.jit.variants import KernelVariant
 from loomc.runtime import DeviceError
@@ -131,14 +131,14 @@ def test_a_pass_is_left_out_where_that_gains(native, clock, monkeypatch, gains, 
 
 
 def test_a_pass_stays_where_the_result_depends_on_it(native, clock, monkeypatch):
-    results, plain = harness.Harness.results, []
+    results, plain = search.Search._results, []
 
-    def spoilt(track, candidate):
-        found = results(track, candidate)
-        found["y"].raw[3] += candidate.pipeline is not plain[0]
+    def spoilt(self, choice):
+        found = results(self, choice)
+        found["y"].raw[3] += self._candidates[self._identities[choice]].pipeline is not plain[0]
         return found
 
-    monkeypatch.setattr(harness.Harness, "results", spoilt)
+    monkeypatch.setattr(search.Search, "_results", spoilt)
     clock.cost = lambda pipeline: plain.append(pipeline) or 1 + (pipeline is plain[0])
     best, *others = tuned().tune(floats(8) + 1, floats(8), threads=8, device=native)
     assert best.disabled == () and "it changes the result: y[0] is 6.0 and 24.0" in others[-1].refusal

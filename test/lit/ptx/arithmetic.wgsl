@@ -1,5 +1,5 @@
 // RUN: loomc %s --emit ptx | filecheck %s
-// RUN: loomc %s --emit ptx --entry floats --fp fast | filecheck %s --check-prefix FAST
+// RUN: loomc %s --emit ptx --entry floats --fp strict | filecheck %s --check-prefix STRICT
 enable f16;
 
 @group(0) @binding(0) var<storage, read_write> x: array<f32, 4>;
@@ -9,11 +9,11 @@ enable f16;
 
 // CHECK-LABEL: .entry floats(
 // CHECK:       fma.rn.f32
-// CHECK:       div.rn.f32
-// CHECK:       sqrt.rn.f32
+// CHECK:       div.approx.ftz.f32
+// CHECK:       sqrt.approx.ftz.f32
 // CHECK:       ex2.approx.ftz.f32
-// FAST:        div.full.f32
-// FAST:        sqrt.approx.f32
+// STRICT:      div.rn.f32
+// STRICT:      sqrt.rn.f32
 @compute @workgroup_size(1) fn floats() { x[0] = exp(sqrt((x[0] * x[1] + x[2]) / x[3])); }
 
 // A named rounding keeps ptxas from fusing and from reassociating.
@@ -35,7 +35,7 @@ enable f16;
 // CHECK-LABEL: .entry halves(
 // CHECK:       mul.rn.f16
 // CHECK:       cvt.f32.f16
-// CHECK:       div.rn.f32
+// CHECK:       div.approx.ftz.f32
 // CHECK:       cvt.rn.f16.f32
 @compute @workgroup_size(1) fn halves() { h[0] = h[0] * h[1] / h[2]; }
 

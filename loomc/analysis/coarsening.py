@@ -10,7 +10,7 @@ from loomc.support import limits
 #: Coarsening and splitting put the body in at most this many more regions, and `jam` doubles the depth of its own.
 _LEVELS = 16
 #: Every device has this much workgroup memory.
-_SHARED_BYTES = 16 << 10
+SHARED_BYTES = 16 << 10
 #: How many elements of a buffer whose length is not known can be gathered. A longer one is updated directly.
 UNKNOWN_LENGTH = 1024
 _COMMUTATIVE = ("add", "sub", "min", "max", "and", "or", "xor")
@@ -75,7 +75,7 @@ def gathered_buffers(kernel: loom.FuncOp) -> dict[Value, list[loom.AtomicOp]]:
             found.setdefault(loom.root_of(pointer), []).append(op)
     if not found or any(op.opaque or _may_wait(op) or "storage" in getattr(op, "spaces", ()) for op in ops):
         return {}
-    room = _SHARED_BYTES - sum(loom.pointee_of(each).size + 16 for each in loom.globals_used(kernel, "workgroup"))
+    room = SHARED_BYTES - sum(loom.pointee_of(each).size + 16 for each in loom.globals_used(kernel, "workgroup"))
     for buffer, updates in list(found.items()):
         is_alone = sum(loom.root_of(pointer) is buffer for _, pointer in accesses) == len(updates)
         is_array = len(loom.path_of(updates[0].args[0])) == 1

@@ -161,11 +161,12 @@ class Compilation:
         options, name = self.options, self.request.source.name
         launch = options.launch or Launch()
         known, assumed = (resolve(each, interfaces.values(), name) for each in (launch.scalars, options.assume.items()))
-        if options.opt < 2 or not (options.launch or options.plan or assumed):
-            return {}
-        self.run(pipeline.specialize(launch, known, assumed))
-        plans = {each: plans_to_time(each, self.settings.machine) for each in interfaces if not options.plan}
-        self.run(pipeline.restructure(options, self.settings, options.plan or Plan()))
+        plans = {}
+        if options.opt == 2 and (options.launch or options.plan or assumed):
+            self.run(pipeline.specialize(launch, known, assumed))
+            if options.launch and not options.plan and "coarsen" not in self.settings.machine.off:
+                plans = {each: plans_to_time(each) for each in interfaces}
+            self.run(pipeline.restructure(options, self.settings, options.plan or Plan()))
         return plans
 
     @cached_property

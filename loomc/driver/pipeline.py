@@ -37,6 +37,8 @@ from loomc.passes.lower.lower_precision import LowerPrecisionPass
 from loomc.passes.lower.trim_workgroups import TrimWorkgroupsPass
 from loomc.passes.optimize.canonicalize_loops import CanonicalizeLoopsPass
 from loomc.passes.optimize.coarsen import CoarsenPass
+from loomc.passes.optimize.coarsen_products import CoarsenProductsPass
+from loomc.passes.optimize.convert_ifs import ConvertIfsPass
 from loomc.passes.optimize.elide_checks import ElideChecksPass
 from loomc.passes.optimize.forward_stores import ForwardStoresPass
 from loomc.passes.optimize.fuse_fma import FuseFmaPass
@@ -65,6 +67,7 @@ from loomc.passes.optimize.spread_banks import SpreadBanksPass
 from loomc.passes.optimize.unroll import UnrollPass
 from loomc.passes.optimize.unswitch import UnswitchPass
 from loomc.passes.optimize.vectorize import VectorizePass
+from loomc.passes.optimize.version_alignment import VersionAlignmentPass
 from loomc.passes.optimize.version_checks import VersionChecksPass
 from loomc.support.plans import Launch, Plan
 from loomc.support.targets import Target
@@ -140,7 +143,8 @@ def prepare(options: Options, settings: Settings) -> list[ModulePass]:
     """Settles what each invocation does to memory, while it is still one invocation of the source."""
     checked = not options.unchecked
     passes: list[ModulePass] = [AssumeNoaliasPass()] if options.noalias else []
-    passes += [BuildSsaPass(lanes=True), ZeroWorkgroupPass(), MarkReadOnlyPass()]
+    passes += [BuildSsaPass(lanes=True), ZeroWorkgroupPass(), *[SinkStoresPass()] * (options.opt == 2)]
+    passes += [MarkReadOnlyPass()]
     if options.opt == 2:
         passes += [UnswitchPass(), *[PromoteAccessesPass()] * checked, ForwardStoresPass(checked), RemoveBarriersPass()]
     return _chosen(passes, settings.machine.off)
@@ -179,7 +183,10 @@ def legalize(options: Options, backend: Backend, settings: Settings) -> list[Mod
     # These two still do what the source asks for where they are off.
     unroll = PartialUnrollPass(target, checked=checked, hinted_only=PartialUnrollPass.name in machine.off)
     schedule = SchedulePass(target, marked_only=not tunes or SchedulePass.name in machine.off)
-    passes: list[ModulePass] = [GatherAtomicsPass()] * tunes
+    # The JIT times its ways to coarsen, and need not guess.
+    guesses = tunes and not options.hosted and not options.plan and CoarsenPass.name not in machine.off
+    passes: list[ModulePass] = [CoarsenProductsPass(target, checked)] * guesses
+    passes += [GatherAtomicsPass(), *[ConvertIfsPass()] * checked] * tunes
     # The versions without checks are what the tuning passes can work on.
     passes += [*[VersionChecksPass()] * tunes, LowerChecksPass()]
     if tunes:
@@ -188,8 +195,9 @@ def legalize(options: Options, backend: Backend, settings: Settings) -> list[Mod
         passes += [PrefetchPass(target, checked=checked), SplitBranchesPass(), *[MergeChecksPass()] * checked]
     passes += [*[CheckBoundsPass()] * checked, LowerFencesPass()]
     passes += [EmulateAtomicsPass("f32_atomics" in options.missing, "workgroup_f32_atomics" in options.missing)]
+    vectorize = [VersionAlignmentPass(), VectorizePass()] * (VectorizePass.name not in machine.off)
     # From here on, memory loses the declared types that bounds are checked on.
-    passes += [SpreadBanksPass(target), VectorizePass()] if tunes and options.f16 == "native" else []
+    passes += [SpreadBanksPass(target), *vectorize] if tunes and options.f16 == "native" else []
     # Until here a division or a function is one op, which tuning can move and copy.
     floats = machine.fuses, machine.tight_approximations, tuple(sorted(machine.float_controls))
     passes += [LinkF32Pass(*floats, backend.accurate_ops, backend.missing_ops), InlinePass(folds=True)]

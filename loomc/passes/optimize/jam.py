@@ -77,7 +77,9 @@ class _Jammer:
     ) -> None:
         self.b, self.loop, self.variance = b, loop, variance
         self.copies = [Cloner(b) for _ in range(loop.parallel)]
-        self.unproven = RangeAnalysis(b.function, variance.varying).survey() if loop.body.find(loom.LoopOp) else {}
+        # Idle copies do not obey divergent conditions, but they do obey the loop's own test.
+        divergent = variance.varying - {guard.args[0] for guard, _ in InductionAnalysis(loop).guards()}
+        self.unproven = RangeAnalysis(b.function, divergent).survey() if loop.body.find(loom.LoopOp) else {}
         level = len(loom.loops_around(loop))
         shared = [each for each in loom.globals_used(b.function, "workgroup") if each in variance.varying]
         for number, copy in enumerate(self.copies):

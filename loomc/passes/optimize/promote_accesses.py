@@ -25,8 +25,8 @@ class PromoteAccessesPass(FunctionPass):
             c[i] += a[k] * b[k]    ->    for k in range(n): t += a[k] * b[k]
                                          if any store ran: c[i] = t
 
-    The first load runs even if the loop does not, so bounds must be checked later. It needs calls inlined. Results do
-    not change.
+    Where only other loads may alias it, the stores stay and only its own loads go. The first load runs even if the loop
+    does not, so bounds must be checked later. It needs calls inlined. Results do not change.
     """
 
     name = "promote-accesses"
@@ -61,14 +61,17 @@ class _Promoter:
             own: list[Op] = [
                 op for op, each in accesses if each is pointer and isinstance(op, (loom.LoadOp, loom.StoreOp))
             ]
-            if sum(self.aliases.may_alias(pointer, each) for _, each in accesses) > len(own):
-                remark(own[0], "this stays in the loop, since another access may alias it")
-            else:
-                self.promote(loop, ops, pointer, own)
+            others = [op for op, each in accesses if op not in own and self.aliases.may_alias(pointer, each)]
+            if any(op.pointers_written() for op in others):
+                remark(own[0], "this stays in the loop, since another write may alias it")
+            elif not others or any(isinstance(op, loom.LoadOp) for op in own):
+                self.promote(loop, ops, pointer, own, writes_through=bool(others))
 
-    def promote(self, loop: loom.LoopOp, ops: list[Op], pointer: Value, accesses: list[Op]) -> None:
+    def promote(
+        self, loop: loom.LoopOp, ops: list[Op], pointer: Value, accesses: list[Op], writes_through: bool
+    ) -> None:
         b = self.b
-        remark(accesses[0], "kept in a register for the whole loop")
+        remark(accesses[0], "kept in a register" + ", but still stored, since a load may alias it" * writes_through)
         self.count += 1
         b.before(loop)
         b.span, cloner = accesses[0].span, FoldingCloner(b)
@@ -84,8 +87,9 @@ class _Promoter:
             b.before(op)
             if isinstance(op, loom.StoreOp):
                 b.store(register, b.select(inbounds, op.args[1], b.zero(op.args[1].type)) if inbounds else op.args[1])
-                b.store(dirty, b.constant(BOOL, True))
-                op.remove()
+                if not writes_through:
+                    b.store(dirty, b.constant(BOOL, True))
+                    op.remove()
             else:
                 op.set_args([register])
         b.after(loop)

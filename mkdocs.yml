@@ -59,6 +59,7 @@ nav:
           - guides/run.md
           - guides/cuda.md
           - guides/tuning.md
+          - guides/specialization.md
           - guides/autotuning.md
           - guides/lattice-kernels.md
       - Libraries:

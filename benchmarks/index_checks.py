@@ -181,7 +181,7 @@ def _sample(result: Any) -> Any:
 
 def time_python(problem: Problem, device: loomc.Device, options: dict[str, Any]) -> tuple[float, Any]:
     """The least seconds of a launch, and a sample of the first one's result."""
-    kernel = loomc.jit(workgroup=problem.workgroup, **options)(problem.function)
+    kernel = loomc.jit(workgroup=problem.workgroup, specialize=False, **options)(problem.function)
     arrays = [device.array(each) for each in problem.arrays]
 
     def launch(times: int) -> None:

@@ -41,7 +41,7 @@ class Entry(NamedTuple):
 
 
 def ceiling(device: loomc.Device, kernel: Kernel, small: bool) -> float:
-    problem, launch = kernel.prepare(small), loomc.load(kernel.source("wgsl"))["main"]
+    problem, launch = kernel.prepare(small), loomc.load(kernel.source("wgsl"), specialize=False)["main"]
     arrays = [device.array(each) for each in (*problem.inputs, *problem.outputs, *problem.uniforms)]
     launch(*arrays, groups=problem.groups)
     graph = device.record(lambda: [launch(*arrays, groups=problem.groups) for _ in range(_CALLS)])

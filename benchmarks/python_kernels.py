@@ -20,21 +20,21 @@ from loomc import Array, f32
 STEPS = 256
 
 
-@loomc.jit
+@loomc.jit(specialize=False)
 def saxpy(out: Array[f32], x: Array[f32], y: Array[f32]) -> None:
     i = loomc.global_id().x
     if i < len(out):
         out[i] = 2.5 * x[i] + y[i]
 
 
-@loomc.jit
+@loomc.jit(specialize=False)
 def stencil(out: Array[f32, 2], x: Array[f32, 2], y: Array[f32, 2]) -> None:
     j, i = loomc.global_id().x, loomc.global_id().y
     if 0 < i < out.shape[0] - 1 and 0 < j < out.shape[1] - 1:
         out[i, j] = 0.25 * (x[i - 1, j] + x[i + 1, j] + x[i, j - 1] + x[i, j + 1]) + y[i, j]
 
 
-@loomc.jit
+@loomc.jit(specialize=False)
 def product(out: Array[f32, 2], x: Array[f32, 2], y: Array[f32, 2]) -> None:
     j, i = loomc.global_id().x, loomc.global_id().y
     if i < out.shape[0] and j < out.shape[1]:
@@ -44,7 +44,7 @@ def product(out: Array[f32, 2], x: Array[f32, 2], y: Array[f32, 2]) -> None:
         out[i, j] = total
 
 
-@loomc.jit
+@loomc.jit(specialize=False)
 def options(out: Array[f32], x: Array[f32], y: Array[f32]) -> None:
     i = loomc.global_id().x
     if i < len(out):
@@ -58,7 +58,7 @@ def options(out: Array[f32], x: Array[f32], y: Array[f32]) -> None:
         out[i] = total
 
 
-@loomc.jit
+@loomc.jit(specialize=False)
 def waves(out: Array[f32], x: Array[f32], y: Array[f32]) -> None:
     i = loomc.global_id().x
     if i < len(out):
@@ -69,7 +69,7 @@ def waves(out: Array[f32], x: Array[f32], y: Array[f32]) -> None:
         out[i] = total
 
 
-@loomc.jit
+@loomc.jit(specialize=False)
 def powers(out: Array[f32], x: Array[f32], y: Array[f32]) -> None:
     i = loomc.global_id().x
     if i < len(out):
@@ -80,7 +80,7 @@ def powers(out: Array[f32], x: Array[f32], y: Array[f32]) -> None:
         out[i] = total
 
 
-@loomc.jit
+@loomc.jit(specialize=False)
 def gravity(out: Array[f32], x: Array[f32], y: Array[f32]) -> None:
     i = loomc.global_id().x
     if i < len(out):
@@ -92,7 +92,7 @@ def gravity(out: Array[f32], x: Array[f32], y: Array[f32]) -> None:
         out[i] = total
 
 
-@loomc.jit
+@loomc.jit(specialize=False)
 def fractions(out: Array[f32], x: Array[f32], y: Array[f32]) -> None:
     i = loomc.global_id().x
     if i < len(out):

@@ -20,6 +20,7 @@ from loomc.driver.options import LEVELS, OPTIONAL_PASSES, Options
 from loomc.ir import effects, syntax
 from loomc.ir.core import Op
 from loomc.ir.types import BOOL, F32, I32, U32, array, vector
+from loomc.support.plans import Launch, Plan
 from loomc.support.targets import TARGETS
 
 _NOTICE = (
@@ -41,6 +42,9 @@ def _stages(options: Options) -> dict[Callable[..., list[ModulePass]], list[Modu
         pipeline.normalize: pipeline.normalize(options),
         pipeline.optimize: pipeline.optimize(options),
         pipeline.link: pipeline.link(options, backend, settings.machine),
+        pipeline.prepare: pipeline.prepare(options, settings),
+        pipeline.specialize: pipeline.specialize(Launch(), (), ()) * (options.opt == 2),
+        pipeline.restructure: pipeline.restructure(options, settings, Plan()) * (options.opt == 2),
         pipeline.legalize: pipeline.legalize(options, backend, settings),
     }
 
@@ -149,7 +153,7 @@ def passes_page() -> Iterator[str]:
     yield "This is for SPIR-V and the generic target, with the default options."
     by_level = {f"`-O{level}`": _stages(Options(opt=level)) for level in LEVELS}
     for stage in _stages(Options()):
-        orders = {level: _listed(each.name for each in stages[stage]) for level, stages in by_level.items()}
+        orders = {level: _listed(each.name for each in stages[stage]) or "None" for level, stages in by_level.items()}
         rows = [(", ".join(levels), order) for order, levels in itertools.groupby(orders, orders.get)]
         yield from (f"**`{stage.__name__}`.** {_text(stage)}", _table(("Level", "Passes"), rows))
     usual, for_ptx, for_f16 = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from loomc.analysis.trip_counts import is_given
 from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.dialects import loom
 from loomc.ir import I32, U32, Array, Op, Value
@@ -80,7 +81,9 @@ def gathered_buffers(kernel: loom.FuncOp) -> dict[Value, list[loom.AtomicOp]]:
         is_alone = sum(loom.root_of(pointer) is buffer for _, pointer in accesses) == len(updates)
         is_array = len(loom.path_of(updates[0].args[0])) == 1
         size = 4 * (loom.length_of(buffer) or UNKNOWN_LENGTH if is_array else 1)
-        if is_alone and size <= room and all(_is_update(op, updates[0]) for op in updates):
+        # A kernel whose invocations work together has most likely gathered the updates whose places it knows.
+        is_busy = not any(op.convergent for op in ops) or not is_given([op.args[0] for op in updates])
+        if is_alone and is_busy and size <= room and all(_is_update(op, updates[0]) for op in updates):
             room -= size + 16
         else:
             del found[buffer]

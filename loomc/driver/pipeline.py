@@ -155,7 +155,7 @@ _BY_RANGES = (SimplifyPass(), CsePass(), SimplifyRangesPass(), ElideChecksPass()
 
 
 def specialize(launch: Launch, known: tuple[str, ...], assumed: tuple[str, ...]) -> list[ModulePass]:
-    """Makes constants of what is known of a launch. `known` and `assumed` are as `SpecializePass` takes them."""
+    """Makes constants of what is known of a launch. Only a variant, or a build with assumptions, gets this stage."""
     sizes = tuple([f"{name}={size}" for name, size in launch.sizes])
     constants = SpecializePass(known, assumed, sizes, launch.groups, launch.threads)
     return [InsertFencesPass(), constants, ScalarizeIntegersPass(), *_BY_RANGES]

@@ -80,12 +80,17 @@ class Sites:
                 yield f"  runs {f'the variant: {candidate.label}' if candidate else 'the general kernel'}."
                 yield from (f"    {label}: {outcome}" for label, outcome in specialization.outcomes.items())
                 yield from _remarks(specialization.job_for(candidate.plan)) if candidate else ()
-        if changing := site.volatile:
-            yield f"These keep changing, and stay variables: {', '.join(each or 'the grid' for each in changing)}."
+        if changing := [_shown(name) or "the grid" for name in site.volatile]:
+            yield f"These keep changing, and stay variables: {', '.join(changing)}."
+
+
+def _shown(name: str) -> str:
+    """The scalars of a Python or .flow kernel go by their own names."""
+    return name.removeprefix("scalars.")
 
 
 def _described(facts: Facts) -> str:
-    parts = [f"{name} = {value}" for name, value in facts.items() if name != GRID]
+    parts = [f"{_shown(name)} = {value}" for name, value in facts.items() if name != GRID]
     grid = facts.get(GRID)
     return ", ".join([*parts, f"{' x '.join(map(str, grid[:3]))} workgroups" if grid else "any grid"])
 

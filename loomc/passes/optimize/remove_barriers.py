@@ -15,7 +15,8 @@ _FARTHEST = 2000
 
 class RemoveBarriersPass(FunctionPass):
     """Removes a barrier unless some memory is accessed both between it and the barrier before, and between it and the
-    next, and is written on one of the two sides. It needs calls inlined. Results do not change.
+    next, and is written on one of the two sides. An atomic on a buffer counts as writing every buffer that the kernel
+    writes. It needs calls inlined. Results do not change.
     """
 
     name = "remove-barriers"
@@ -61,9 +62,11 @@ def _accesses(aliases: AliasAnalysis, ops: Iterator[Op]) -> dict[AliasClass, boo
     """The shared memory that some ops access, with whether they write it. None if that is not known."""
     found: dict[AliasClass, bool] = {}
     for count, op in enumerate(ops):
-        # An atomic may pass on to another workgroup what the barrier has made visible.
         if op.opaque or count > _FARTHEST or (isinstance(op, loom.AtomicOp) and op.ordering == "ordered"):
             return None
+        # Even a relaxed atomic may hand what is on the barrier's other side to or from another workgroup.
+        if isinstance(op, loom.AtomicOp) and loom.space_of(op.args[0]) == "storage":
+            found |= dict.fromkeys(aliases.clobbers(op), True)
         for pointer in op.pointers():
             if loom.space_of(pointer) in SHARED_SPACES:
                 key = aliases.alias_class(pointer)

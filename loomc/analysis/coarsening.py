@@ -32,15 +32,18 @@ def obstacle(kernel: loom.FuncOp) -> str:
         return "its invocations may wait for each other through atomics"
     if any(isinstance(op, loom.ScheduleMarkerOp) for op in ops):
         return "its source asks for a schedule"
-    if any(op.convergent for op in ops) and any(
-        op.convergent for op in UniformityAnalysis(kernel).divergent if not op.blocks
-    ):
+    if _has_divergent_barrier(kernel, ops):
         return "it has a barrier in non-uniform control flow"
     if any(groups * size > 1 << 30 for groups, size in zip(kernel.grid, kernel.workgroup_size, strict=False)):
         return "its ids could overflow"
     if not any(op.has_side_effects and op.accesses_memory for op in ops):
         return "it writes nothing"
     return "it is nested too deep" if 2 * _height(ops) + _LEVELS > limits.REGION_DEPTH else ""
+
+
+def _has_divergent_barrier(kernel: loom.FuncOp, ops: list[Op]) -> bool:
+    barriers = [op for op in ops if not op.blocks and op.convergence_scope() == "workgroup"]
+    return bool(barriers) and any(op in barriers for op in UniformityAnalysis(kernel).divergent)
 
 
 def _privates(kernel: loom.FuncOp) -> list[Value]:
@@ -74,6 +77,9 @@ def gathered_buffers(kernel: loom.FuncOp) -> dict[Value, list[loom.AtomicOp]]:
         if isinstance(op, loom.AtomicOp):
             found.setdefault(loom.root_of(pointer), []).append(op)
     if not found or any(op.opaque or _may_wait(op) or "storage" in getattr(op, "spaces", ()) for op in ops):
+        return {}
+    # Hardware excuses an invocation that has returned from a barrier, but not one that waits at another.
+    if _has_divergent_barrier(kernel, ops):
         return {}
     room = _SHARED_BYTES - sum(loom.pointee_of(each).size + 16 for each in loom.globals_used(kernel, "workgroup"))
     for buffer, updates in list(found.items()):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import Op, Value
+from loomc.ir import SHARED_SPACES, Op, Value
 from loomc.passes.support.base import FunctionPass
 
 
 class InsertFencesPass(FunctionPass):
     """Puts an `arithmetic_fence` wherever a float could become a constant once integers and branches have folded:
-    after a conversion or a load from a local array, and before a constant that a branch or a loop passes on.
+    after a conversion, a load from a local array or an `extract` from an aggregate, and before a constant that a branch
+    or a loop passes on, or that is stored where a load may find it.
 
     A compiler folds `sin(c)` exactly and turns `x / c` into a product, where hardware would give other bits. With the
     fences, the same float instructions run however the kernel is specialised, unrolled or coarsened. Results do not
@@ -20,7 +21,8 @@ class InsertFencesPass(FunctionPass):
     name = "insert-fences"
 
     def run(self, function: loom.FuncOp) -> None:
-        b = Builder(function)
+        b, loaded = Builder(function), {op.args[0] for op in function.body.find(loom.LoadOp)}
+        buffers = {loom.buffer_of(each) for each in loaded if loom.space_of(each) in SHARED_SPACES}
 
         def fenced(value: Value) -> Value:
             return b.pure(loom.FenceOp, (value,), value.type) if _is_partly_constant(value) else value
@@ -29,6 +31,10 @@ class InsertFencesPass(FunctionPass):
             b.before(op)
             if isinstance(op, (loom.JumpOp, arith.Select)):
                 op.set_args([fenced(each) for each in op.args])
+            elif isinstance(op, loom.StoreOp) and loom.buffer_of(op.args[0]) in buffers:
+                # With one pointer and no length to learn, a driver sees the constant in the general kernel too.
+                if op.args[0] not in loaded or not loom.pointee_of(loom.buffer_of(op.args[0])).sized:
+                    op.set_args([op.args[0], fenced(op.args[1])])
             elif _makes_float(op):
                 users = op.result.users()
                 b.after(op)
@@ -40,6 +46,8 @@ class InsertFencesPass(FunctionPass):
 def _makes_float(op: Op) -> bool:
     if isinstance(op, loom.LoadOp):
         return op.result.type.kind == "f" and loom.space_of(op.args[0]) in ("function", "private")
+    if isinstance(op, loom.ExtractOp):
+        return op.result.type.kind == "f" and op.args[0].type.is_aggregate
     return isinstance(op, arith.ArithOp) and op.result.type.kind == "f" and op.args[-1].type.kind != "f"
 
 

@@ -117,10 +117,11 @@ def run(kernel, inputs):
         raw = bytes.fromhex(data["contents"]) if "contents" in data else header.tobytes() + bytes(data["stride"])
         bound[value] = np.frombuffer(raw, np.uint8).copy()
         header = bound[value].view(np.uint32) if "stride" in data else header
-    execute(kernel, bound, (1, 1, 1), report)
+    grid = kernel.grid or (1, 1, 1)
+    execute(kernel, bound, grid, report)
     while header[0]:
         header[:2] = 0, 1
-        execute(kernel, bound, (1, 1, 1), report)
+        execute(kernel, bound, grid, report)
     return memory, [each.message for each in report.warnings]
 
 
@@ -128,7 +129,7 @@ def random_inputs(kernel, rng, tame=False, length=8):
     inputs = {}
     for name, value in buffers_in(kernel).items():
         held = loom.pointer_type(value).pointee
-        element, count = (held.element, held.count or length) if isinstance(held, types.Array) else (held, 1)
+        element, count = (held.element, loom.length_of(value) or length) if isinstance(held, types.Array) else (held, 1)
         raw = random_bytes(element, count, rng, tame)
         # A uniform is bound in whole rows of 16 bytes.
         inputs[name] = np.pad(raw, (0, -raw.size % 16)) if loom.pointer_type(value).space == "uniform" else raw
@@ -137,7 +138,7 @@ def random_inputs(kernel, rng, tame=False, length=8):
 
 @pytest.mark.parametrize("name", sorted({*passes.NAMES} - {"expand-ops"}))
 def test_every_pass_has_a_lit_file_that_it_changes(name):
-    spec = re.search(rf"RUN: loomc-opt -p ({name}\b\S*) .* filecheck", lit_file(name).read_text())[1]
+    spec = re.search(rf"RUN: loomc-opt -p '?({name}\b[^ ']*)'? .* filecheck", lit_file(name).read_text())[1]
     assert print_module(transformed(name, spec)) != print_module(transformed(name))
 
 

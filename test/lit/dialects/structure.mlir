@@ -83,3 +83,10 @@ loom.func<name = control, returns = :u32> (%c: bool, %x: u32) {
   }
   loom.unreachable
 }
+
+// CHECK:      loom.func<name = fenced, returns = :f32> (%f: f32) {
+// CHECK-NEXT:   %kept = loom.arithmetic_fence(%f) : f32
+loom.func<name = fenced, returns = :f32> (%f: f32) {
+  %kept = loom.arithmetic_fence(%f) : f32
+  loom.return(%kept)
+}

@@ -118,3 +118,92 @@ loom.func<name = keeps_a_break_with_another_result, returns = :u32> (%a: u32, %b
   }
   loom.return(%r)
 }
+
+// CHECK-LABEL: name = a_short_circuit_becomes_two_tests
+// CHECK:       loom.break
+// CHECK:       loom.subgroup
+// CHECK:       loom.break
+loom.func<name = a_short_circuit_becomes_two_tests, returns = :u32> (%a: u32, %b: u32) {
+  %zero = loom.constant<0> : u32
+  %one = loom.constant<1> : u32
+  %seven = loom.constant<7> : u32
+  %no = loom.constant<false> : bool
+  %n = loom.and(%a, %seven) : u32
+  %r = loom.loop(%zero, %zero) : u32 (%i: u32, %sum: u32) {
+    %first = loom.lt(%i, %n) : bool
+    %both, %most = loom.if(%first) : bool, u32 {
+      %seen = loom.subgroup<max, off>(%sum) : u32
+      %second = loom.lt(%seen, %b) : bool
+      loom.yield(%second, %seen)
+    } {
+      loom.yield(%no, %seven)
+    }
+    loom.if(%both) { loom.yield } { loom.break(%sum) }
+    %next = loom.add(%i, %one) : u32
+    %new = loom.add(%most, %i) : u32
+    loom.continue(%next, %new)
+  }
+  loom.return(%r)
+}
+
+// CHECK-LABEL: name = keeps_a_short_circuit_that_gives_the_result
+// CHECK-NOT:   loom.break
+// CHECK:       loom.subgroup
+loom.func<name = keeps_a_short_circuit_that_gives_the_result, returns = :u32> (%a: u32, %b: u32) {
+  %zero = loom.constant<0> : u32
+  %one = loom.constant<1> : u32
+  %seven = loom.constant<7> : u32
+  %no = loom.constant<false> : bool
+  %n = loom.and(%a, %seven) : u32
+  %r = loom.loop(%zero, %zero) : u32 (%i: u32, %sum: u32) {
+    %first = loom.lt(%i, %n) : bool
+    %both, %most = loom.if(%first) : bool, u32 {
+      %seen = loom.subgroup<max, off>(%sum) : u32
+      %second = loom.lt(%seen, %b) : bool
+      loom.yield(%second, %seen)
+    } {
+      loom.yield(%no, %seven)
+    }
+    loom.if(%both) { loom.yield } { loom.break(%most) }
+    %next = loom.add(%i, %one) : u32
+    %new = loom.add(%most, %i) : u32
+    loom.continue(%next, %new)
+  }
+  loom.return(%r)
+}
+
+// CHECK-LABEL: name = a_window_counts_from_zero
+// CHECK:       loom.loop({{.*}}, [[DONE:%\w+]]: u32) {
+// CHECK-NEXT:  loom.lt([[DONE]], %three
+loom.func<name = a_window_counts_from_zero, returns = :u32> (%a: u32, %b: u32) {
+  %one = loom.constant<1> : u32
+  %three = loom.constant<3> : u32
+  %start = loom.and(%a, %three) : u32
+  %end = loom.add(%start, %three) : u32
+  %r = loom.loop(%start, %b) : u32 (%i: u32, %sum: u32) {
+    %more = loom.lt(%i, %end) : bool
+    loom.if(%more) { loom.yield } { loom.break(%sum) }
+    %next = loom.add(%i, %one) : u32
+    %new = loom.add(%sum, %i) : u32
+    loom.continue(%next, %new)
+  }
+  loom.return(%r)
+}
+
+// CHECK-LABEL: name = keeps_a_window_that_may_wrap
+// CHECK:       loom.loop
+// CHECK-NEXT:  loom.lt(%i{{\w*}}, %end
+loom.func<name = keeps_a_window_that_may_wrap, returns = :u32> (%a: u32, %b: u32) {
+  %one = loom.constant<1> : u32
+  %three = loom.constant<3> : u32
+  %start = loom.or(%a, %three) : u32
+  %end = loom.add(%start, %three) : u32
+  %r = loom.loop(%start, %b) : u32 (%i: u32, %sum: u32) {
+    %more = loom.lt(%i, %end) : bool
+    loom.if(%more) { loom.yield } { loom.break(%sum) }
+    %next = loom.add(%i, %one) : u32
+    %new = loom.add(%sum, %i) : u32
+    loom.continue(%next, %new)
+  }
+  loom.return(%r)
+}

@@ -3,6 +3,7 @@
 %a = loom.global<name = a, group = 0, binding = 0> : ptr<storage, array<u32>, read>
 %out = loom.global<name = out, group = 0, binding = 1> : ptr<storage, array<u32>>
 %p = loom.global<name = p, group = 0, binding = 2> : ptr<uniform, struct<P, 48, 16, {n: u32 at 0, stride: u32 at 4, table: array<vec4<u32>, 2> at 16}>, read>
+%known = loom.global<name = known, group = 0, binding = 7, length = 21> : ptr<storage, array<u32>, read>
 
 // CHECK-LABEL: name = rounds_need_no_checks
 // CHECK:       loom.loop<nounroll>
@@ -168,5 +169,51 @@ loom.func<name = barrier, workgroup_size = [1, 1, 1]>(%a, %out, %p) {
   }
   %58 = loom.access(%out, %51) : ptr<storage, u32>
   loom.store(%58, %t_6)
+  loom.return
+}
+
+// CHECK-LABEL: name = a_known_remainder_needs_no_loop
+// CHECK:       loom.loop<nounroll>
+// CHECK-COUNT-2: loom.load
+// CHECK:       loom.continue
+// CHECK-NOT:   loom.loop
+// CHECK:       loom.load
+// CHECK-NOT:   loom.loop
+// CHECK:       loom.return
+loom.func<name = a_known_remainder_needs_no_loop, workgroup_size = [1, 1, 1]>(%known, %out) {
+  %zero = loom.constant<0> : u32
+  %one = loom.constant<1> : u32
+  %n = loom.constant<21> : u32
+  %total = loom.loop(%zero, %zero) : u32 (%i: u32, %sum: u32) {
+    %more = loom.lt(%i, %n) : bool
+    loom.if(%more) { loom.yield } { loom.break(%sum) }
+    %from = loom.access(%known, %i) : ptr<storage, u32, read>
+    %v = loom.load(%from) : u32
+    %new = loom.add(%sum, %v) : u32
+    %next = loom.add(%i, %one) : u32
+    loom.continue(%next, %new)
+  }
+  %to = loom.access(%out, %zero) : ptr<storage, u32>
+  loom.store(%to, %total)
+  loom.return
+}
+
+// CHECK-LABEL: name = an_unknown_length_leaves_the_remainder_open
+// CHECK-COUNT-2: loom.loop<nounroll>
+loom.func<name = an_unknown_length_leaves_the_remainder_open, workgroup_size = [1, 1, 1]>(%a, %out) {
+  %zero = loom.constant<0> : u32
+  %one = loom.constant<1> : u32
+  %n = loom.constant<21> : u32
+  %total = loom.loop(%zero, %zero) : u32 (%i: u32, %sum: u32) {
+    %more = loom.lt(%i, %n) : bool
+    loom.if(%more) { loom.yield } { loom.break(%sum) }
+    %from = loom.access(%a, %i) : ptr<storage, u32, read>
+    %v = loom.load(%from) : u32
+    %new = loom.add(%sum, %v) : u32
+    %next = loom.add(%i, %one) : u32
+    loom.continue(%next, %new)
+  }
+  %to = loom.access(%out, %zero) : ptr<storage, u32>
+  loom.store(%to, %total)
   loom.return
 }

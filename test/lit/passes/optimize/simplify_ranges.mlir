@@ -88,3 +88,22 @@ loom.func<name = may_be_negative, workgroup_size = [1, 1, 1]>(%a, %out) {
   loom.store(%32, %37)
   loom.return
 }
+
+// CHECK-LABEL: name = equalities
+// CHECK-NOT:   %never =
+// CHECK-NOT:   %always =
+// CHECK:       loom.eq(%i, %seven)
+loom.func<name = equalities, workgroup_size = [8, 1, 1]>(%out) {
+  %seven = loom.constant<7> : u32
+  %eight = loom.constant<8> : u32
+  %i = loom.builtin<local_invocation_index> : u32
+  %never = loom.eq(%i, %eight) : bool
+  %always = loom.ne(%eight, %i) : bool
+  %sometimes = loom.eq(%i, %seven) : bool
+  %first = loom.select(%never, %seven, %i) : u32
+  %second = loom.select(%always, %first, %eight) : u32
+  %third = loom.select(%sometimes, %eight, %second) : u32
+  %to = loom.access(%out, %i) : ptr<storage, u32>
+  loom.store(%to, %third)
+  loom.return
+}

@@ -4,6 +4,8 @@
 %fixed = loom.global<name = fixed, group = 0, binding = 3> : ptr<storage, array<u32, 32>, read>
 %sink = loom.global<name = sink, group = 0, binding = 4> : ptr<storage, array<u32, 32>>
 %records = loom.global<name = records, group = 0, binding = 5> : ptr<storage, array<struct<R, 16, 8, {id: u32 at 0, weight: i32 at 4, place: vec2<u32> at 8}>, 4>, read>
+%whole = loom.global<name = whole, group = 0, binding = 6, length = 8> : ptr<storage, array<u32>, read>
+%ragged = loom.global<name = ragged, group = 0, binding = 7, length = 9> : ptr<storage, array<u32>, read>
 
 // CHECK-LABEL: name = four_words
 // CHECK:       loom.load({{.*}}) : vec4<u32>
@@ -131,5 +133,45 @@ loom.func<name = a_store_may_come_between, workgroup_size = [1, 1, 1]>(%p, %fixe
   %81 = loom.load(%80) : u32
   %82 = loom.add(%x_1, %81) : u32
   loom.store(%78, %82)
+  loom.return
+}
+
+// CHECK-LABEL: name = two_ends_of_a_vector
+// CHECK:       [[WIDE:%\w+]] = loom.load({{.*}}) : vec4<u32>
+// CHECK-NEXT:  loom.extract<0>([[WIDE]])
+// CHECK-NEXT:  loom.extract<3>([[WIDE]])
+// CHECK-NOT:   loom.load
+loom.func<name = two_ends_of_a_vector, workgroup_size = [2, 1, 1], noalias>(%whole, %sink) {
+  %three = loom.constant<3> : u32
+  %four = loom.constant<4> : u32
+  %i = loom.builtin<local_invocation_index> : u32
+  %start = loom.mul(%i, %four) : u32
+  %end = loom.add(%start, %three) : u32
+  %first = loom.access(%whole, %start) : ptr<storage, u32, read>
+  %last = loom.access(%whole, %end) : ptr<storage, u32, read>
+  %a = loom.load(%first) : u32
+  %b = loom.load(%last) : u32
+  %r = loom.sub(%a, %b) : u32
+  %to = loom.access(%sink, %i) : ptr<storage, u32>
+  loom.store(%to, %r)
+  loom.return
+}
+
+// CHECK-LABEL: name = not_if_the_buffer_ends_within_a_vector
+// CHECK:       loom.load(%first{{.*}}) : u32
+// CHECK-NEXT:  loom.load(%last{{.*}}) : u32
+loom.func<name = not_if_the_buffer_ends_within_a_vector, workgroup_size = [2, 1, 1], noalias>(%ragged, %sink) {
+  %three = loom.constant<3> : u32
+  %four = loom.constant<4> : u32
+  %i = loom.builtin<local_invocation_index> : u32
+  %start = loom.mul(%i, %four) : u32
+  %end = loom.add(%start, %three) : u32
+  %first = loom.access(%ragged, %start) : ptr<storage, u32, read>
+  %last = loom.access(%ragged, %end) : ptr<storage, u32, read>
+  %a = loom.load(%first) : u32
+  %b = loom.load(%last) : u32
+  %r = loom.sub(%a, %b) : u32
+  %to = loom.access(%sink, %i) : ptr<storage, u32>
+  loom.store(%to, %r)
   loom.return
 }

@@ -81,7 +81,10 @@ class VarianceAnalysis:
             return True
         # What a copy writes to a variable that lives only under its predicate is seen by nothing else.
         owners = [self._owners.get(loom.root_of(pointer)) for pointer in op.pointers_written()]
-        return not all(owner and divergent in _ops_around(owner, self._loop) for owner in owners)
+        is_inside = all(owner and divergent in _ops_around(owner, self._loop) for owner in owners)
+        # Other invocations see workgroup memory, but around a barrier they all have the same predicate.
+        is_shared = any(loom.space_of(pointer) == "workgroup" for pointer in op.pointers_written())
+        return not is_inside or (is_shared and not any(each.convergent for each in divergent.nested_ops()))
 
 
 def _can_predicate(branch: Op) -> bool:

@@ -101,6 +101,12 @@ class Options:
             changes["float_controls"] = frozenset(self.float_controls)
         return replace(named, off=named.off | set(self.disable), **changes)
 
+    @property
+    def has_variants(self) -> bool:
+        """Whether it is for a specialised kernel, or for a general one whose bits those must match."""
+        is_adaptive = self.hosted and self.specialize and self.target != "wgpu"
+        return self.opt == 2 and bool(is_adaptive or self.assume or self.launch or self.plan)
+
     def for_any_device(self, target: str | None) -> Options:
         """Without what the JIT sets for a device that gives the same results."""
         plain = replace(self, target=target, backend="spirv", missing=(), float_controls=None)

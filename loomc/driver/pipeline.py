@@ -133,10 +133,12 @@ def optimize(options: Options) -> list[ModulePass]:
 def link(options: Options, backend: Backend, machine: Target) -> list[ModulePass]:
     """f64 gets its functions only now, so that constants have folded and no loop was judged by a library's size."""
     paired, simplify = options.f64 == "df64", options.opt > 0
+    # The libraries' own arithmetic is exact, and so needs no fences.
+    fences = [InsertFencesPass()] * options.has_variants
     if paired or "f64" in options.missing:
-        return [LowerDf64Pass(machine.fuses, paired, simplify), InlineLibrariesPass(simplify)]
+        return [LowerDf64Pass(machine.fuses, paired, simplify), InlineLibrariesPass(simplify), *fences]
     functions = LinkF64Pass(machine.fuses, machine.divides_f64, options.fp == "fast", backend.accurate_ops)
-    return [functions, InlineLibrariesPass(simplify)]
+    return [*fences, functions, InlineLibrariesPass(simplify)]
 
 
 def prepare(options: Options, settings: Settings) -> list[ModulePass]:
@@ -158,7 +160,7 @@ def specialize(launch: Launch, known: tuple[str, ...], assumed: tuple[str, ...])
     """Makes constants of what is known of a launch. Only a variant, or a build with assumptions, gets this stage."""
     sizes = tuple([f"{name}={size}" for name, size in launch.sizes])
     constants = SpecializePass(known, assumed, sizes, launch.groups, launch.threads)
-    return [InsertFencesPass(), constants, ScalarizeIntegersPass(), *_BY_RANGES]
+    return [constants, ScalarizeIntegersPass(), *_BY_RANGES]
 
 
 def restructure(options: Options, settings: Settings, plan: Plan) -> list[ModulePass]:

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -16,13 +17,14 @@ from loomc.jit import devices, dlpack_tensors, graphs, layouts
 from loomc.jit.adaptive import Route, Sites
 from loomc.jit.arrays import ALIGNMENT, Device, DeviceArray
 from loomc.jit.binder import Dispatchable, LoomCall
+from loomc.jit.graphs import timing
 from loomc.jit.harness import Dispatch
 from loomc.jit.layouts import Mismatch
 from loomc.jit.parameters import BufferParameter, HostCopy
 from loomc.jit.specialization import Candidate
 from loomc.jit.variants import KernelVariant, signature_of
 from loomc.runtime import DeviceError
-from loomc.runtime.device import Buffer, Cover, Pipeline, Triple
+from loomc.runtime.device import Buffer, Cover, Pipeline, Shortcut, Triple
 from loomc.runtime.device import Device as Backend
 from loomc.runtime.devices.loop_probe import load_probed
 from loomc.runtime.grids import Grid, workgroups
@@ -60,7 +62,8 @@ class Kernel(Dispatchable):
         self._count, self._arity, self._width = len(self._buffers), len(self._names), self._signature.workgroup_size[0]
         self._pipelines: dict[object, Pipeline] = {}
         #: A tree of the launches that have passed the checks, by each array's key and then by `device`. A leaf has
-        #: their site, and a shortcut for each of its candidates.
+        #: the general shortcut; the launches that may take it unseen, as an iterator, which is the quickest counter;
+        #: their site; and a shortcut for each of its candidates.
         self._shortcuts: dict[object, Any] = {}
         self._remembered = 0
         #: The route for each of `_types_of`'s keys that has passed the checks.
@@ -154,7 +157,7 @@ class Kernel(Dispatchable):
         count = self._count
         exact: Any
         if groups is None and type(threads) is int and threads >= 0:
-            x, y, z, exact = -(-threads // self._width), 1, 1, (threads, 1, 1) if threads % self._width else None
+            x, y, z, exact = -(-threads // self._width), 1, 1, threads
         else:
             x, y, z = grid = self._grid(groups, threads)
             exact = grid.threads if type(grid) is Cover else None
@@ -168,18 +171,14 @@ class Kernel(Dispatchable):
         try:
             for arg in args[:count]:
                 node = node[arg._key]
-            site, shortcuts = node[device]
-            candidate = None
-            if site:
-                site.countdown -= 1
-                if site.countdown <= 0 or site.is_specialized or graphs.timing:
-                    candidate = site.admit(immediates, args, (x, y, z, exact), bool(graphs.timing))
-            shortcut, tail, coarser = shortcuts[candidate]
+            shortcut, tail, unseen, site, specialized = node[device]
+            if not (is_unseen := next(unseen, False)) or (timing and site):
+                candidate = site.admit(immediates, args, (x, y, z, exact), is_unseen, bool(timing))
+                if candidate:
+                    (shortcut, tail), (x, y, z) = specialized[candidate], candidate.grid or (x, y, z)
         except (KeyError, AttributeError, TypeError):
             pass
         else:
-            if coarser:
-                x, y, z = coarser
             if shortcut(immediates + tail(x, y, z, exact) if tail else immediates, x, y, z):
                 return
         if any(map(dlpack_tensors.is_tensor, args[:count])):
@@ -205,7 +204,7 @@ class Kernel(Dispatchable):
         candidate, is_timed = None, False
         if site:
             site.countdown -= 1
-            if site.countdown <= 0 or site.is_specialized or graphs.timing or backend._recorders:
+            if site.countdown <= 0 or site.is_specialized or timing or backend._recorders:
                 launch = Dispatch(pipeline, buffers, immediates, grid)
                 variant = graphs.choose(site, launch)
                 candidate = variant.candidate if variant else None
@@ -302,17 +301,20 @@ class Kernel(Dispatchable):
     def _remember(
         self, arrays: Sequence[DeviceArray], wanted: Device | str | None, route: Route, candidate: Candidate | None
     ) -> None:
-        pipeline = candidate.pipeline if candidate else route.pipeline
-        if shortcut := pipeline.device.shortcut(pipeline, [each._buffer for each in arrays]):
-            if self._remembered >= _MOST_SHORTCUTS:
+        buffers = [each._buffer for each in arrays]
+        if general := _shortcut(route.pipeline, buffers):
+            self._remembered += 1
+            if self._remembered > _MOST_SHORTCUTS:
                 self._shortcuts, self._remembered = {}, 0
             node = self._shortcuts
             for each in arrays:
                 node = node.setdefault(each._key, {})
-            if wanted not in node or node[wanted][0] is not route.site:
-                node[wanted], self._remembered = (route.site, {}), self._remembered + 1
-            tail = pipeline.implicit_immediates if isinstance(pipeline, ImplicitArgs) else None
-            node[wanted][1][candidate] = shortcut, tail, candidate and candidate.grid
+            specialized = node[wanted][-1] if wanted in node else {}
+            if candidate and (own := _shortcut(candidate.pipeline, buffers)):
+                specialized[candidate] = own
+            site = route.site
+            unseen = repeat(True, 0 if site.is_specialized else site.countdown) if site else repeat(True)
+            node[wanted] = *general, unseen, site, specialized
 
     def _check_length(self, device: Backend, parameter: BufferParameter, nbytes: int) -> None:
         """wgpu pads some buffers, and only a kernel that loomc writes for it can allow for that."""
@@ -410,6 +412,12 @@ class Kernel(Dispatchable):
                 raise self._error(member["name"], problem) from None
             raw[member["offset"] : member["offset"] + packed.size] = packed.tobytes()
         return bytes(raw)
+
+
+def _shortcut(pipeline: Pipeline, buffers: Sequence[Buffer]) -> tuple[Shortcut, Callable[..., bytes] | None] | None:
+    """The device's shortcut, if it has one, and what gives the push constants that the runtime appends."""
+    found = pipeline.device.shortcut(pipeline, buffers)
+    return (found, pipeline.implicit_immediates if isinstance(pipeline, ImplicitArgs) else None) if found else None
 
 
 def _types_of(args: Sequence[Any], device: Device) -> tuple[object, ...] | None:

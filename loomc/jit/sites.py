@@ -92,12 +92,22 @@ class Site:
         """The names of the facts that keep changing."""
         return [name for name, seen in self._seen.items() if len(seen) >= _VOLATILE]
 
-    def admit(self, immediates: bytes, arrays: Sequence[Any], grid: GridKey, waits: bool) -> Candidate | None:
-        """The quick way to a launch's candidate, for device arrays. It raises KeyError if `choose` must see it."""
+    def admit(
+        self, immediates: bytes, arrays: Sequence[Any], grid: tuple[Any, ...], is_counted: bool, waits: bool
+    ) -> Candidate | None:
+        """The quick way to a launch's candidate, for device arrays. It raises KeyError if `choose` must see it.
+
+        Until the site is specialised, a shortcut counts down by itself, and `is_counted` says that it still does.
+        """
+        if not is_counted:
+            self.countdown = self.countdown - 1 if self.is_specialized else 0
         if self.countdown <= 0:
             raise KeyError
-        found = self.find(immediates, [each._buffer for each in arrays[: self.parameters.needed]], grid)
-        if not found and waits and self.is_open and grid[0] * grid[1] * grid[2] >= self._fewest_groups:
+        x, y, z, threads = grid
+        if type(threads) is int:
+            threads = (threads, 1, 1) if threads % self.general.signature.workgroup_size[0] else None
+        found = self.find(immediates, [each._buffer for each in arrays[: self.parameters.needed]], (x, y, z, threads))
+        if not found and waits and self.is_open and x * y * z >= self._fewest_groups:
             raise KeyError
         return found.candidate if found else None
 

@@ -1,7 +1,6 @@
 """The adaptive JIT: which variant a launch gets, and that this never shows in its results."""
 
 import json
-import math
 import subprocess
 import sys
 import threading
@@ -71,7 +70,7 @@ def eager(monkeypatch):
         return 1 / harness.__dict__.setdefault("ranks", {}).setdefault(candidate.pipeline, len(harness.ranks) + 1)
 
     monkeypatch.setattr(specialization.Harness, "time", time)
-    monkeypatch.setattr(sites, "_PATIENCE", math.inf)
+    monkeypatch.setattr(sites, "_PATIENCE", 1e9)
 
 
 @pytest.fixture

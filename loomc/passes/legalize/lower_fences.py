@@ -6,14 +6,14 @@ from functools import cache
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import U32, Value
+from loomc.ir import SHARED_SPACES, U32, Value
 from loomc.passes.legalize.hide_operands import hidden, hidden_zero
 from loomc.passes.support.base import FunctionPass
 
 
 class LowerFencesPass(FunctionPass):
-    """Removes an `arithmetic_fence` whose operand comes from memory or from an id, since no driver can fold that.
-    Any other becomes an exclusive or with a zero that no driver can know. Results do not change.
+    """Removes an `arithmetic_fence` whose operand comes from shared memory or from an id, since no driver can fold
+    that. Any other becomes an exclusive or with a zero that no driver can know. Results do not change.
     """
 
     name = "lower-fences"
@@ -39,7 +39,8 @@ def _unknown_values(function: loom.FuncOp) -> set[Value]:
             if not isinstance(op, (loom.ContinueOp, loom.NextOp)):
                 found.update(target for target, is_known in zip(op.targets(), known, strict=True) if not is_known)
         elif isinstance(op, loom.LoadOp):
-            found.update(op.outputs if loom.space_of(op.args[0]) not in ("function", "private") else ())
+            # Mesa compiles a kernel again with the values of some uniforms.
+            found.update(op.outputs if loom.space_of(op.args[0]) in SHARED_SPACES else ())
         elif isinstance(op, loom.ConstructOp):
             found.update(() if any(known) else op.outputs)
         elif isinstance(op, arith.Select):

@@ -15,6 +15,7 @@ from tests.conftest import ROOT, lacking
 from tools.fuzz import compare, interface
 from tools.fuzz.programs import generate
 from tools.fuzz.shrink import shrink
+from tools.fuzz.variants import VariantBench
 from tools.fuzz.workers import Referee, Settings
 
 pytestmark = pytest.mark.usefixtures("spirv_tools", "validated_vulkan")
@@ -31,6 +32,11 @@ def test_loomc_agrees_with_naga():
 def test_levels_agree_on_wild_indices_wide_types_and_aliased_buffers(native):
     found = compare.run(first=1000, count=32, naga=False, device=native.kind)
     assert [(each.seeds, each.odd, each.detail) for each in found] == []
+
+
+def test_variants_of_a_kernel_over_a_grid_agree(native):
+    with closing(VariantBench(native.kind)) as bench:
+        assert [(each.seeds, each.odd, each.detail) for each in bench.check(range(3))] == []
 
 
 def test_shrinking_keeps_the_fault_its_blocks_and_what_prevents_races():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from loomc.dialects import arith, loom
 from loomc.passes.support.base import FunctionPass
 
-_ROUNDING = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Rem, arith.Fma)
+_ROUNDING = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Rem, arith.Sqrt, arith.Fma)
 
 
 @dataclass(frozen=True)

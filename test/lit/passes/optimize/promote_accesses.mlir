@@ -56,8 +56,12 @@ loom.func<name = a_value_that_escapes_is_zero_out_of_bounds, workgroup_size = [1
   loom.return
 }
 
+// The other load may see the store, which stays. The element's own load goes.
 // CHECK-LABEL: name = the_buffers_may_alias
 // CHECK:       loom.loop
+// CHECK-NOT:   loom.load(%p
+// CHECK:       loom.load(%q
+// CHECK-NOT:   loom.load
 // CHECK:       loom.store(%p
 // CHECK:       loom.continue
 loom.func<name = the_buffers_may_alias, workgroup_size = [1, 1, 1]>(%x, %y) {

@@ -110,6 +110,15 @@ def test_a_workgroup_keeps_its_barriers_and_its_memory(device, size):
     assert run(device, body, 10_000, size, 2, declarations=shared) == (expected.ravel() + 1).tolist()
 
 
+def test_barriers_order_workgroup_memory_where_it_has_moved(device):
+    """A driver that carried the zero across the barrier would fold the addition, and keep the sign."""
+    body = """
+        tile[lane] += bitcast<f32>(data[i] | 0x80000000);
+        workgroupBarrier();
+        for (var k = 0u; k < n; k++) { data[i] = bitcast<u32>(tile[31 - lane]); }"""
+    assert run(device, body, 1, 32, declarations="var<workgroup> tile: array<f32, 32>;") == [0] * 32
+
+
 def test_a_subgroup_meets_again_after_a_long_loop(device):
     need(device, "subgroup_arithmetic")
     body = """for (var round = 0u; round < 8; round++) {

@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from random import Random
 from typing import Any, NamedTuple
 
@@ -90,6 +91,12 @@ class Bench:
             compilation.legalized()
             return _interpret(compilation, given, bound, _LEFTOVERS, may_stray=False)
 
+        @cache
+        def variant() -> Compilation:
+            uses_uniform = any(loom.space_of(each) == "uniform" for each in plain.kernels()[0].args)
+            options = _specialized(seed, given, bound, uses_uniform)
+            return Compilation(source, "wgsl", replace(options, backend=self.backend))
+
         ways: dict[str, Callable[[], Words]] = {
             # This one comes first, while the module is still as the front end made it.
             "reference": lambda: _interpret(plain, given, bound, 0, may_stray=not self.naga),
@@ -100,10 +107,8 @@ class Bench:
         if device := self.device:
             ways |= {"O0": lambda: compiled(device, plain), "O2": lambda: compiled(device, optimized)}
         if not self.naga:
-            options = _specialized(seed, given, bound, "params." in text)
-            variant = Compilation(source, "wgsl", replace(options, backend=self.backend))
-            ways["specialized"] = lambda: legalized(variant)
-            ways |= {"variant": lambda: compiled(device, variant)} if device else {}
+            ways["specialized"] = lambda: legalized(variant())
+            ways |= {"variant": lambda: compiled(device, variant())} if device else {}
         if naga := self.naga:
             ways["naga"] = lambda: _dispatch(
                 naga, naga.load_wgsl(interface.with_explicit_zeros(text), signature), given

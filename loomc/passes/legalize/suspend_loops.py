@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from loomc.analysis.trip_counts import TripCounts
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import I32, U32, Field, Op, Value, types
+from loomc.ir import SHARED_SPACES, I32, U32, Field, Op, Value, types
 from loomc.passes.canonical.localize_privates import LocalizePrivatesPass
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support.base import FunctionPass
@@ -124,6 +124,8 @@ class _Suspender:
                 b.after(op)
                 b.store(op.result, op.args[0])
         relocate(b, places)
+        for barrier in kernel.body.find(loom.BarrierOp) if shared else ():
+            barrier.spaces = SHARED_SPACES if "workgroup" in barrier.spaces else barrier.spaces
         for op in declarations:
             op.remove()
 

@@ -49,12 +49,16 @@ def choose(site: Site, launch: Dispatch, is_real: bool = True) -> Variant | None
     """As `Site.choose`. It waits if this thread is timing its launches, and is put off if it is recording them."""
     device, waits = launch.pipeline.device, timing.get(get_ident())
     if device.is_recording:
-        if is_real and (found := _recording.get((get_ident(), device))) and site.is_large(launch):
-            found[1].append(_Adaptive(len(found[0]), site, launch))
         return None if is_real else site.variant_of(launch)
     if waits is not None and site.may_gain(launch):
         waits.append(device.duration(lambda: site.choose(launch, True, is_real)))
     return site.choose(launch, False, is_real)
+
+
+def recorded(site: Site, launch: Dispatch) -> None:
+    """Let the graph that this thread is recording, if any, specialise the launch that it has just been given."""
+    if (found := _recording.get((get_ident(), launch.pipeline.device))) and site.is_large(launch):
+        found[1].append(_Adaptive(len(found[0]) - 1, site, launch))
 
 
 class Graph:

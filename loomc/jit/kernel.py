@@ -146,6 +146,8 @@ class Kernel(Dispatchable):
             chosen._backend.capture(lambda: chosen._backend.dispatch(*launch), [])
             if site:
                 site.choose(launch, waits=True)
+                # These may have launches left that would not look for a variant, or a site that has been forgotten.
+                self._shortcuts, self._by_types, self._remembered = {}, {}, 0
 
     def explain(self, device: Device | str | None = None) -> str:
         """Say which variants the kernel has on a device, and what the optimiser did or declined, by source line."""
@@ -219,6 +221,8 @@ class Kernel(Dispatchable):
                 site.seconds = backend.duration(lambda: backend.dispatch(own, buffers, immediates, grid))
             else:
                 backend.dispatch(own, buffers, immediates, grid)
+            if site and backend._recorders:
+                graphs.recorded(site, Dispatch(pipeline, buffers, immediates, grid))
             for copy in written:
                 copy.download(backend)
             # Reading an empty buffer does not wait for the launch.

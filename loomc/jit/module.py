@@ -140,6 +140,9 @@ def make_options(given: Mapping[str, Any], excluded: Sequence[str] = ()) -> Opti
     if unknown := given.keys() - known:
         near = suggest(min(unknown), [*known, "include", "cache"]) or f"the compiler's are {', '.join(known)}"
         raise TypeError(f"there is no option '{min(unknown)}'; {near}")
+    for option in ("defines", "assume"):
+        if not isinstance(values := given.get(option) or {}, Mapping):
+            raise TypeError(f"{option} must be a dict of values by name, not {type(values).__name__}")
     defines = {}
     for name, value in (given.get("defines") or {}).items():
         plain = defines[str(name)] = value.item() if isinstance(value, np.generic) else value

@@ -13,7 +13,7 @@ from loomc.jit.harness import Dispatch
 from loomc.jit.launch_facts import GRID, Facts, GridKey, Parameters, grid_key
 from loomc.jit.specialization import Candidate, Specialization, Trial
 from loomc.jit.variants import KernelVariant
-from loomc.runtime import OutOfMemory
+from loomc.runtime import DeviceError, OutOfMemory
 from loomc.runtime.device import Buffer, Pipeline
 from loomc.support import forks
 from loomc.support.plans import Launch
@@ -105,7 +105,8 @@ class Site:
             raise KeyError
         x, y, z, threads = grid
         if type(threads) is int:
-            threads = (threads, 1, 1) if threads % self.general.signature.workgroup_size[0] else None
+            width, height, depth = self.general.signature.workgroup_size
+            threads = (threads, 1, 1) if threads % width or height * depth > 1 else None
         found = self.find(immediates, [each._buffer for each in arrays[: self.parameters.needed]], (x, y, z, threads))
         if not found and waits and self.is_open and x * y * z >= self._fewest_groups:
             raise KeyError
@@ -166,7 +167,7 @@ class Site:
         words, grid = self.parameters.words(launch.immediates, launch.buffers), grid_key(launch.grid)
         if self.pending and not self.pending.fits(words, grid) and (waits or self._is_stale(self.pending)):
             self.pending = None
-        if self.pending is None and not self.variant_of(launch):
+        if self.pending is None and self.may_gain(launch):
             self._start(launch, waits, is_real)
         if not (pending := self.pending) or not pending.fits(words, grid):
             return
@@ -181,7 +182,10 @@ class Site:
                 try:
                     specialization.choose(launch, self._is_bounded)
                 except OutOfMemory:
-                    specialization.outcomes["every variant"] = "refused: there is no memory for copies to time it on"
+                    specialization.refuse("there is no memory for copies to time it on")
+                except DeviceError as error:
+                    specialization.refuse(error)
+                    raise
             else:
                 specialization.choose_untimed()
             pending.candidate = specialization.chosen

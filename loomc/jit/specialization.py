@@ -64,7 +64,16 @@ class Specialization:
         #: Whether the choice is one from the disk cache, and so needs no timing.
         self.is_recalled = False
         self.ready = threading.Event()
-        threading.Thread(target=self._prepare, name="loomc-specialize", daemon=True).start()
+        try:
+            threading.Thread(target=self._prepare, name="loomc-specialize", daemon=True).start()
+        except RuntimeError as error:
+            # Python may be at its limit of threads, or on its way out.
+            self.refuse(error)
+            self.ready.set()
+
+    def refuse(self, reason: object) -> None:
+        """Settle for the general kernel."""
+        self._candidates, self.outcomes = [], {"every variant": f"refused: {reason}"}
 
     def job_for(self, plan: Plan | None) -> Job:
         return self._job._replace(options=replace(self._job.options, plan=plan))
@@ -80,7 +89,7 @@ class Specialization:
             if self._candidates:
                 builtin_kernels.prepare(self._device)
         except DeviceError as error:
-            self._candidates, self.outcomes = [], {"every variant": str(error)}
+            self.refuse(error)
         finally:
             self.ready.set()
 
@@ -115,8 +124,7 @@ class Specialization:
 
     def choose(self, general: Dispatch, may_repeat: bool) -> None:
         """Time the candidates on a launch's data. `may_repeat` says that no data can make the kernel run for long."""
-        candidates, self._candidates = self._candidates, []
-        if not candidates:
+        if not (candidates := self._candidates):
             return
         trial = Trial(general)
         runs = [trial.prepare(each) for each in (general, *(each.standing_for(general) for each in candidates))]
@@ -131,6 +139,7 @@ class Specialization:
             self.outcomes[label] = f"{taken * 1e6:,.1f} us" if taken < math.inf else "refused: it gives other bits"
         best = min(range(len(candidates)), key=lambda at: seconds[at + 1])
         self.chosen = candidates[best] if seconds[best + 1] < seconds[0] * _WORTHWHILE else None
+        self._candidates = []
         if self._entry:
             write(self._entry, json.dumps([[self.chosen.plan] if self.chosen else [], self.outcomes]).encode())
 

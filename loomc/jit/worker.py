@@ -42,12 +42,14 @@ def build_all(jobs: Sequence[Job], cached: bool) -> list[Build | str]:
             for first, process in enumerate(started):
                 for at, build in zip(missing[first::count], pickle.loads(process.communicate()[0]), strict=True):
                     found[at] = build
-    except (OSError, EOFError, TypeError, AttributeError, pickle.PickleError) as error:
+    except (OSError, EOFError, TypeError, AttributeError, RecursionError, pickle.PickleError) as error:
         return [each or f"it cannot be compiled in another process: {error}" for each in found]
     return [each or "" for each in found]
 
 
 def _start(stack: ExitStack, jobs: Sequence[Job], cached: bool) -> subprocess.Popen[bytes]:
+    if getattr(sys, "frozen", False):
+        raise OSError("the executable of a frozen program is that program, not Python")
     command, path = [sys.executable, "-P", "-m", __name__], os.pathsep.join(map(os.path.abspath, sys.path))
     with tempfile.TemporaryFile() as request:
         _Pickler(request).dump(([(job, job.key) for job in jobs], cached))

@@ -54,12 +54,20 @@ class TripCounts:
 
 
 def is_oblivious(kernel: loom.FuncOp) -> bool:
-    """Whether each loop has a bound that comes from the launch, so that no data can make the kernel run for long."""
+    """Whether the launch alone decides when each loop ends, so that no data can make the kernel run for long."""
     for loop in kernel.body.find(loom.LoopOp):
         guards = InductionAnalysis(loop).guards()
         if loom.back_edges(loop) and not (guards and is_given([guards[0][0].args[0]])):
             return False
-    return not any(op.opaque for op in kernel.body.walk())
+    # A bound may be vast, if the data are meant to end the loop sooner.
+    exits = (op for op in kernel.body.find(loom.BranchOp) if _can_end_loop(op))
+    return is_given([op.args[0] for op in exits]) and not any(op.opaque for op in kernel.body.walk())
+
+
+def _can_end_loop(branch: Op) -> bool:
+    jumps = [op for block in branch.blocks for op in (*loom.loop_exits(block), *block.find(loom.ReturnOp))]
+    is_repeated = any(isinstance(loop, loom.LoopOp) and loom.back_edges(loop) for loop in loom.loops_around(branch))
+    return is_repeated and any(not isinstance(op, loom.ContinueOp) for op in jumps)
 
 
 def is_given(values: list[Value]) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from loomc.analysis.trip_counts import is_oblivious
 from loomc.backends.reference import execute
 from loomc.dialects import loom
 from loomc.driver.compiler import Compilation
@@ -132,8 +133,9 @@ def test_invocations_that_return_before_a_barrier_wait_at_no_other():
         ("var<workgroup> s: array<f32, 8>;", "s[lane] = 0.3; let c = s[lane];"),
         ("struct S { a: f32, b: u32 } const T = array(S(0.3, 1), S(0.4, 2));", "let s = T[p.n & 1]; let c = s.a;"),
         ("", "var t = array(array(0.3, 0.4), array(0.5, 0.6)); let row = t[p.n & 1]; let c = row[0] + row[1];"),
+        ("", "let c = f32(bitcast<u32>(ldexp(-1.5 - f32(i), i32(p.n) - 304)) >> 31);"),
     ],
-    ids=["buffer", "workgroup", "one pointer", "struct", "row"],
+    ids=["buffer", "workgroup", "one pointer", "struct", "row", "exponent"],
 )
 def test_a_float_that_becomes_a_constant_gives_the_same_bits(declarations, body, vulkan):
     body += "y[i] = dot(bitcast<vec4u>(vec4(exp(c), sin(c), log(c), tanh(c))), vec4u(1, 3, 7, 11));"
@@ -176,3 +178,18 @@ def test_a_product_that_is_coarsened_ahead_of_time_is_right_on_any_grid(rows, co
     device.dispatch(load_artifact(device, build.kernels["main"]), buffers, b"", (-(-columns // 4), -(-rows // 4), 1))
     device.read(buffers[2], found := np.empty_like(c))
     np.testing.assert_array_equal(found, c + a @ b)
+
+
+@pytest.mark.parametrize(
+    ("statement", "expected"),
+    [
+        ("if x[k] == 3 { continue; }", True),
+        ("if k > i { break; }", True),
+        ("if x[k] == 3 { break; }", False),
+        ("if x[k] == 3 { if k > i { return; } }", False),
+    ],
+)
+def test_a_loop_that_data_can_end_is_not_oblivious(statement, expected):
+    source = Source("a.wgsl", FRAME.format("", f"for (var k = 0u; k < p.m; k++) {{ {statement} y[i] += k; }}"))
+    (kernel,) = loom.kernels(Compilation(source, "wgsl", Options()).optimized())
+    assert is_oblivious(kernel) == expected

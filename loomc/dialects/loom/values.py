@@ -98,5 +98,5 @@ class FenceOp(Op):
     traits = traits_def(Pure())
 
     def check(self) -> None:
-        self.expect(self.result.type.kind == "f", "needs floats")
+        self.expect(self.result.type.kind in "fi", "needs floats, or exponents")
         self.expect_types([self.result.type], [self.result.type])

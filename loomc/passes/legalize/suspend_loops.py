@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from loomc.analysis.trip_counts import TripCounts
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import SHARED_SPACES, I32, U32, Field, Op, Value, types
+from loomc.ir import I32, SHARED_SPACES, U32, Field, Op, Value, types
 from loomc.passes.canonical.localize_privates import LocalizePrivatesPass
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support.base import FunctionPass

@@ -11,7 +11,7 @@ from loomc.passes.support.base import FunctionPass
 class InsertFencesPass(FunctionPass):
     """Puts an `arithmetic_fence` wherever a float could become a constant once integers and branches have folded:
     after a conversion, a load from a local array or an `extract` from an aggregate, and before a constant that a branch
-    or a loop passes on, or that is stored where a load may find it.
+    or a loop passes on, or that is stored where a load may find it. The exponent of an `ldexp` gets one too.
 
     A compiler folds `sin(c)` exactly and turns `x / c` into a product, where hardware would give other bits. With the
     fences, the same float instructions run in the general kernel and in every variant, however each is unrolled or
@@ -33,6 +33,10 @@ class InsertFencesPass(FunctionPass):
                 op.set_args([fenced(each) for each in op.args])
             elif isinstance(op, loom.StoreOp) and loom.buffer_of(op.args[0]) in buffers:
                 op.set_args([op.args[0], fenced(op.args[1])])
+            elif isinstance(op, arith.Ldexp):
+                value, exponent = op.args
+                is_fixed = exponent.constant is not None
+                op.set_args([value, exponent if is_fixed else b.pure(loom.FenceOp, (exponent,), exponent.type)])
             elif _makes_float(op):
                 users = op.result.users()
                 b.after(op)

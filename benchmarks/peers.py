@@ -120,6 +120,9 @@ class LaunchTrial:
 
     def outputs(self) -> list[Array]:
         """It may be called again after `run`, to check the variant that is in use by then."""
+        self._resident.reset()
+        # Unlike a recorded launch, a timed one is known to have its data.
+        self._device.time(self._launch)
         graph = self._device.record(self._launch)
         self._resident.reset()
         graph.replay()

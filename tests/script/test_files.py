@@ -194,8 +194,9 @@ def test_ctrl_c_ends_a_program_quietly_without_the_work_that_it_has_queued(tmp_p
             a[global_id().x] = sin(a[global_id().x] + 1)
           end
         end
-        let a = gpu_fill(0, 8192)
-        for i in range(0, 200)
+        // A larger launch would be timed for the JIT, which waits for the queue.
+        let a = gpu_fill(0, 768)
+        for i in range(0, 1000)
           slow(a)
         end
         print_raw("started\n")

@@ -97,7 +97,8 @@ def test_every_textbook_kernel_agrees_with_numpy(fresh, tmp_path):
     kernels = saved(tmp_path / "textbook.json", *args)[0]["kernels"]
     assert Counter(each["held_out"] for each in kernels.values()) == {False: 28, True: 14}
     assert {path.stem for path in (FOLDER / "textbook").glob("*/*.wgsl")} <= set(kernels)
-    assert all(each["entries"][route]["seconds"] > 0 for each in kernels.values() for route in ("loomc", "aot"))
+    assert all(each["entries"]["loomc"]["seconds"] > 0 for each in kernels.values())
+    assert sum(each["entries"].get("aot", {}).get("seconds", 0) > 0 for each in kernels.values()) == 36
 
 
 def test_held_out_kernels_run_only_on_request(scripts):

@@ -14,8 +14,9 @@ test: system $(VENV)/.dev
 	@$(MAKE) --no-print-directory -j2 lint lit
 	$(PYTEST) -m "not heavy"
 
-# The manual's examples, the wgpu device, MPI and the wheel. tests/conftest.py marks them.
-test-heavy: system $(VENV)/.dev
+# The manual's examples, the wgpu device, the browser, MPI and the wheel. tests/conftest.py marks them.
+test-heavy: $(VENV)/.dev
+	@sh tools/system-packages.sh heavy
 	$(PYTEST) -m heavy
 
 docs: $(VENV)/.dev

@@ -142,6 +142,12 @@ def native(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture(params=["vulkan", "wgpu", *CUDA])
+def driver(request):
+    """The devices that have a compiler of their own."""
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture(params=KINDS)
 def device(request):
     return request.getfixturevalue(request.param)

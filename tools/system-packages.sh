@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs what the tests need beyond Python packages, or says how to.
+# Installs what the tests need beyond Python packages, or says how to. With `heavy`, that includes a browser.
 set -eu
 
 found() {
@@ -13,6 +13,7 @@ missing=""
 command -v spirv-val >/dev/null || missing="$missing spirv-tools"
 command -v glslangValidator >/dev/null || missing="$missing glslang-tools"
 command -v mpirun >/dev/null || missing="$missing openmpi-bin"
+[ "${1:-}" != heavy ] || command -v chromium >/dev/null || missing="$missing chromium"
 found /usr/share/vulkan/icd.d/lvp_icd*.json /usr/local/share/vulkan/icd.d/lvp_icd*.json ||
     missing="$missing mesa-vulkan-drivers libvulkan1"
 found /usr/share/vulkan/explicit_layer.d/*khronos_validation.json \

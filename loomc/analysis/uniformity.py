@@ -24,7 +24,7 @@ class UniformityAnalysis:
         self.within_subgroup = within_subgroup
         #: Each value that varies, with the op that its variation comes from.
         self.varying: dict[Value, Op] = {}
-        #: Each convergent op and loop body that only some may reach, with the branch that decides it.
+        #: Each convergent op, `uniform` and loop body that only some may reach, with the branch that decides it.
         self.divergent: dict[Op, Op] = {}
         self._returned: Op | None = None
         #: For each variable, the op that last set all of it; and for such ops, why what they began varies.
@@ -90,7 +90,7 @@ class UniformityAnalysis:
 
     def _plain(self, op: Op, split: Op | None) -> None:
         origin = next((self.varying[arg] for arg in op.args if arg in self.varying), None)
-        if op.convergent and split:
+        if split and (op.convergent or isinstance(op, loom.UniformOp)):
             self.divergent.setdefault(op, split)
         if isinstance(op, loom.VarOp):
             self._filled[op.result] = op

@@ -10,8 +10,6 @@ if TYPE_CHECKING:
 
 #: Each is imported on request: "ptx" is `BACKEND` in `ptx/__init__.py`.
 NAMES = ("spirv", "ptx", "wgsl", "reference")
-#: These serve a device through their `program`, and not through their code.
-IN_PROCESS = ("wgsl", "reference")
 #: Those that plug-ins have added.
 ADDED: dict[str, Backend] = {}
 

@@ -52,6 +52,10 @@ class Backend(ABC):
     #: The float ops for which it has an accurate instruction, and those of GLSL.std.450 for which it has none.
     accurate_ops: ClassVar[tuple[str, ...]] = ()
     missing_ops: ClassVar[tuple[str, ...]] = ()
+    #: What its exported code cannot count on, whatever the target, in the words of `Settings.missing`.
+    missing: ClassVar[tuple[str, ...]] = ()
+    #: Whether its exported code has WGSL's overrides.
+    keeps_overrides: ClassVar[bool] = False
 
     def machine(self, target: Target) -> Target:
         """The target, with whatever more this back end can promise of it."""
@@ -67,6 +71,8 @@ class Backend(ABC):
 
     def supports(self, op: Op) -> bool:
         """Whether `emit` can take an op. The driver reports any other."""
+        if isinstance(op, loom.OverrideOp):
+            return self.keeps_overrides
         return op.name.startswith("loom.") or isinstance(op, (bitwise.Dot4I8, bitwise.Dot4U8))
 
     @abstractmethod

@@ -20,7 +20,7 @@ from loomc.support.diagnostics import CompileError
 from loomc.support.targets import TARGETS
 
 #: The back end of each format.
-FORMATS = {"spv": "spirv", "spvasm": "spirv", "mlir": "spirv", "ptx": "ptx", "json": "spirv"}
+FORMATS = {"spv": "spirv", "spvasm": "spirv", "mlir": "spirv", "ptx": "ptx", "wgsl": "wgsl", "json": "spirv"}
 _EMIT = f"what to write: {', '.join(FORMATS)}, or a plug-in's back end (default: by OUT's suffix, else spv)"
 
 _OTHERS = """other commands:
@@ -43,7 +43,7 @@ def _format(name: str) -> str:
 def parser() -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(
         prog="loomc",
-        description="Compile a .flow or WGSL file to SPIR-V or PTX.",
+        description="Compile a .flow or WGSL file to SPIR-V, PTX or WGSL.",
         epilog=_OTHERS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -86,7 +86,7 @@ def run(arguments: argparse.Namespace) -> int:
         else:
             artifacts = {output: build.whole("pick one with --entry NAME, or write them all with -o DIR/")}
         outputs = {path: _render(each, form, arguments.validate) for path, each in artifacts.items()}
-    check_outputs(outputs, job)
+    check_outputs(outputs, job, form == "wgsl")
     if separate:
         try:
             os.makedirs(output, exist_ok=True)

@@ -11,6 +11,8 @@ from pathlib import Path
 from loomc.driver.job import Job
 from loomc.support.diagnostics import CompileError
 from loomc.support.paths import write_whole
+from loomc.support.sources import read_bytes
+from loomc.support.wgsl_words import HEADER
 
 STDIN = "<stdin>"
 #: A file of these kinds is somebody's source, and would not hold what its name says.
@@ -31,20 +33,30 @@ def _inputs(job: Job) -> list[os.stat_result]:
     return found
 
 
-def check_outputs(paths: Collection[str], job: Job) -> None:
+def check_outputs(paths: Collection[str], job: Job, is_wgsl: bool = False) -> None:
     existing = [path for path in paths if path != "-" and os.path.isfile(path)]
     inputs = _inputs(job) if existing else []
     for path in existing:
         if any(os.path.samestat(os.stat(path), each) for each in inputs):
             raise CompileError("the output would overwrite an input", path)
     for path in paths:
-        refuse_source(path)
+        if is_wgsl and {Path(each).suffix.lower() for each in (path, os.path.realpath(path))} == {".wgsl"}:
+            _refuse_handwritten(path)
+        else:
+            refuse_source(path)
+
+
+def _refuse_handwritten(path: str) -> None:
+    if os.path.isfile(path) and not HEADER.encode().startswith(read_bytes(path)[: len(HEADER)]):
+        raise CompileError(
+            "loomc did not write this file, so it may be a source", path, "to replace it, delete it first"
+        )
 
 
 def refuse_source(path: str) -> None:
     for name in (path, os.path.realpath(path)):
         if (suffix := Path(name).suffix.lower()) in _SOURCE_SUFFIXES:
-            raise CompileError(f"loomc does not write {suffix} files", path)
+            raise CompileError(f"loomc does not write {suffix} files{' in this format' * (suffix == '.wgsl')}", path)
 
 
 def write_output(path: str, content: bytes) -> None:

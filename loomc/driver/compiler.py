@@ -65,9 +65,11 @@ class Compilation:
         self.language = language
         self._lower = lower
         self.backend = backends.find(options.backend)
-        self.options = replace(options, target=options.target or self.backend.default_target)
+        missing = options.missing if options.hosted else (*options.missing, *self.backend.missing)
+        self.options = replace(options, target=options.target or self.backend.default_target, missing=missing)
         self.report = Report(options.strict)
-        self.request = Request(source, self.report, includes, options.defines, options.entry)
+        keeps_overrides = self.backend.keeps_overrides and not options.hosted
+        self.request = Request(source, self.report, includes, options.defines, options.entry, keeps_overrides)
         #: Set this to have each step measured.
         self.statistics: Statistics | None = None
         self._module: ModuleOp | None = None

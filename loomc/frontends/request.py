@@ -18,6 +18,8 @@ class Request:
     defines: Mapping[str, Define]
     #: The one kernel to compile, or None for all.
     entry: str | None = None
+    #: The overrides that can be left for the host to set are.
+    keeps_overrides: bool = False
     #: Only errors are wanted, so a file may lack kernels, and a kernel the values of its overrides.
     checking: bool = False
     #: Cleared by a front end that reads other files or prints, so that its result is not cached.

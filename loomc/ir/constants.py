@@ -51,6 +51,10 @@ def is_of(type_: Type, value: Any) -> bool:
     return len(value) == type_.count and all(is_of(type_.part(i), each) for i, each in enumerate(value))
 
 
+def has_infinity(value: Any) -> bool:
+    return any(map(has_infinity, value)) if isinstance(value, tuple) else value in (math.inf, -math.inf)
+
+
 def splat(type_: Type, value: Any) -> Any:
     """A number as a constant of a scalar or vector type."""
     try:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from loomc import backends
 from loomc.driver.artifacts import Artifact, Build
 from loomc.driver.job import Job
 from loomc.driver.options import LANGUAGES, PRIVATE, Options, language_of
@@ -54,11 +53,16 @@ class Module(Mapping[str, Kernel]):
         """The PTX text of all the kernels, for NVIDIA's GPUs."""
         return self.emit("ptx").decode()
 
+    @property
+    def wgsl(self) -> str:
+        """The WGSL text of all the kernels, for browsers and for hosts on wgpu or Dawn."""
+        return self.emit("wgsl").decode()
+
     def emit(self, backend: str) -> bytes:
-        """The code of all the kernels from a back end: `"spirv"`, `"ptx"`, or one that a plug-in has added."""
+        """The code of all the kernels from a back end: `"spirv"`, `"ptx"`, `"wgsl"`, or a plug-in's."""
         if self._builds is None:
             raise TypeError(f"{self._build.source_name} is SPIR-V, which loomc does not turn into {backend.upper()}")
-        if backend in backends.IN_PROCESS:
+        if backend == "reference":
             raise ValueError(f"the {backend} back end makes no code for export")
         return self._builds.get(replace(self._builds.asked, backend=backend)).whole(_ADVICE).code
 

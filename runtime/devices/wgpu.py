@@ -1,6 +1,6 @@
 """The device interface on wgpu, which reaches Metal and Direct3D 12.
 
-wgpu translates SPIR-V again with naga, which drops `NoContraction`, so this device refuses `exact` kernels.
+wgpu translates SPIR-V again with naga, which drops `NoContraction`, so this device refuses `exact` binaries.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 from loomc.runtime.device import GRID, Binding, Description, Device, Limits, Pipeline, Recording, Signature, Triple
@@ -128,12 +129,7 @@ class WgpuDevice(Device):
         self._promises: deque[Any] = deque()
         self._finalizer = weakref.finalize(self, _finish, self._device, self._promises)
 
-    def check(self, signature: Signature) -> None:
-        if signature.exact:
-            raise DeviceError(f"kernel '{signature.entry}' needs exact arithmetic, which the wgpu device cannot keep")
-        super().check(signature)
-
-    def load_wgsl(self, text: str, signature: Signature, constants: Mapping[str, float] | None = None) -> Pipeline:
+    def load_wgsl(self, text: str, signature: Signature, constants: Mapping[str, float] | None = None) -> WgpuPipeline:
         """Compile WGSL with naga. `constants` sets overrides."""
         self.check(signature)
         return self._compile(text, signature, dict(constants or {}))
@@ -141,14 +137,14 @@ class WgpuDevice(Device):
     def load_compiled(
         self, code: bytes, signature: Signature, program: Callable[[], Callable[[Padding], str]]
     ) -> Pipeline:
-        """Compile the WGSL that the program writes, and again for each padding that a dispatch's buffers come with."""
-        self.check(signature)
-        write = program()
-        pipeline = self._compile(write({}), signature, {})
-        pipeline.write = write
+        """Compile the WGSL. The program writes it again for each padding that a dispatch's buffers come with."""
+        pipeline, writer = self.load_wgsl(code.decode(), signature), cache(program)
+        pipeline.write = lambda padding: writer()(padding)
         return pipeline
 
     def _load(self, code: bytes, signature: Signature) -> Pipeline:
+        if signature.exact:
+            raise DeviceError(f"kernel '{signature.entry}' needs exact arithmetic, which naga drops from SPIR-V")
         check_binary(code, signature.entry, (1, 6))
         return self._compile(bytes(code), signature, {})
 

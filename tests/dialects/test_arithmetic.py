@@ -314,7 +314,7 @@ def launch(jobs, lanes, device):
         header + "\n".join(lines) + "\nloom.return }",
         "mlir",
         opt=0,
-        fp="contract" if device.kind == "wgpu" else "strict",
+        fp="strict",
     )
     module["main"](memory, groups=1, device=device)
     return [

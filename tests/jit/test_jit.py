@@ -168,11 +168,6 @@ def test_a_missing_feature_is_named(device, monkeypatch):
         kernel(np.zeros(1, np.int64), groups=1, device=device)
 
 
-def test_wgpu_refuses_exact_arithmetic(wgpu):
-    with pytest.raises(DeviceError, match="exact"):
-        loomc.load(SAXPY, fp="strict")["saxpy"](floats(1), floats(1), 1, threads=1, device=wgpu)
-
-
 def test_device_arrays(device):
     values = np.arange(6).reshape(2, 3).T
     array = device.array(values, np.int32)

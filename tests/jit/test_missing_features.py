@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import loomc
-from loomc.backends.spirv_tools import disassemble
 from loomc.driver.compiler import Compilation
 from loomc.lib import ops
 from loomc.runtime import DeviceError
@@ -135,7 +134,7 @@ def test_f32_atomics_fall_back_on_compare_exchange(poor, opt):
     kernel = loomc.compile(SUMS, opt=opt)["main"]
     kernel(totals.view(np.uint8), olds, groups=10, device=poor)
     assert totals.tolist() == [1280, 2.5, 3, 5] and sorted(olds) == list(range(0, 1280, 4))
-    assert "AtomicFloat32" not in disassemble(kernel._variant.artifact(poor._backend).code)
+    assert "f32_atomics" not in kernel._variant.artifact(poor._backend).reflection["features"]
 
 
 def test_workgroup_atomics_on_64_bits_need_their_own_feature(poor, tmp_path):

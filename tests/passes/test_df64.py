@@ -60,9 +60,9 @@ def assert_special_values_agree(found, expected):
 
 
 @pytest.mark.parametrize("expression", [*ARITHMETIC, "sqrt(a)"])
-def test_arithmetic_is_within_its_bound(native, expression):
+def test_arithmetic_is_within_its_bound(driver, expression):
     a, b = operands(20_000)
-    found = evaluate(native, expression, a, b)
+    found = evaluate(driver, expression, a, b)
     with np.errstate(all="ignore"):
         expected = ARITHMETIC[expression](a, b) if expression in ARITHMETIC else np.sqrt(a)
     assert_special_values_agree(found, expected)
@@ -80,9 +80,9 @@ def test_a_target_that_fuses_keeps_the_bound(symbol):
 
 
 @pytest.mark.parametrize("name", BOUNDS)
-def test_each_function_is_within_its_bound(native, name):
+def test_each_function_is_within_its_bound(driver, name):
     args = operands(150)[: 2 if name in ("pow", "atan2") else 1]
-    found = evaluate(native, f"{name}({', '.join('ab'[: len(args)])})", *args)
+    found = evaluate(driver, f"{name}({', '.join('ab'[: len(args)])})", *args)
     with np.errstate(all="ignore"):
         expected = (getattr(np, name, None) or np.vectorize(getattr(math, name)))(*args)
     assert_special_values_agree(found, expected)

@@ -24,13 +24,13 @@ def flushes_subnormals(device):
 
 @pytest.mark.parametrize("opt", [0, 2])
 @pytest.mark.parametrize("name", BOUNDS)
-def test_each_function_is_within_its_bound(native, name, opt):
+def test_each_function_is_within_its_bound(driver, name, opt):
     args = arguments(name, 600, np.random.default_rng(opt))
-    if flushes_subnormals(native):
+    if flushes_subnormals(driver):
         # The driver flushes subnormals, which also costs the lowest normal numbers their error terms.
         sizes = np.abs([*args, evaluate(name, args, "reference")])
         args = args[:, ~((sizes > 0) & (sizes < 2.0**-960)).any(0)]
-    found = errors(name, args, evaluate(name, args, native, opt))
+    found = errors(name, args, evaluate(name, args, driver, opt))
     assert args[:, found > BOUNDS[name]].T.tolist() == []
 
 

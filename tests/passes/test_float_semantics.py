@@ -60,13 +60,13 @@ def test_special_values_are_not_assumed_away(device, lang, dtype):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("lang", ["wgsl", "flow"])
-def test_nothing_is_reassociated(native, lang, dtype):
+def test_nothing_is_reassociated(driver, lang, dtype):
     big = float(np.finfo(dtype).max)
     wanted = {"(big + one) - big": "0.0", "one + 1e30 - 1e30": "0.0", "big * 4 * 0.25": "inf", "big * 3 / 3": "inf"}
-    assert results(native, lang, dtype, wanted, big=big, one=1) == wanted
+    assert results(driver, lang, dtype, wanted, big=big, one=1) == wanted
 
 
-def test_kahans_sum_survives(native):
+def test_kahans_sum_survives(driver):
     @loomc.jit(workgroup=1)
     def compensated(out: Array[f32], x: Array[f32]):
         total, lost = 0.0, 0.0
@@ -78,7 +78,7 @@ def test_kahans_sum_survives(native):
         out[0] = total
 
     out = np.zeros(1, np.float32)
-    compensated(out, np.float32([1] + [1e-8] * 50_000), threads=1, device=native)
+    compensated(out, np.float32([1] + [1e-8] * 50_000), threads=1, device=driver)
     assert out[0] == pytest.approx(1.0005, abs=1e-6)
 
 

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from random import Random
 from typing import Any, NamedTuple
 
@@ -109,7 +109,17 @@ class Bench:
         if not self.naga:
             ways["specialized"] = lambda: legalized(variant())
             ways |= {"variant": lambda: compiled(device, variant())} if device else {}
+
+        def translated(backend: str) -> Words:
+            exported = Options(0 if seed // BATCH % 4 == 3 else 2, strict=True, target="wgpu", backend=backend)
+            code, reflection = Compilation(source, "wgsl", exported).artifact()
+            used = tuple(bindings[each["binding"]] for each in reflection["entry_points"][0]["bindings"])
+            own = signature._replace(bindings=used)
+            pipeline = self.naga.load_wgsl(code.decode(), own) if backend == "wgsl" else self.naga.load(code, own)
+            return _dispatch(self.naga, pipeline, given)
+
         if naga := self.naga:
+            ways |= {f"exported {each}": partial(translated, each) for each in ("wgsl", "spirv")}
             ways["naga"] = lambda: _dispatch(
                 naga, naga.load_wgsl(interface.with_explicit_zeros(text), signature), given
             )
@@ -154,7 +164,7 @@ def judge(outcomes: Outcomes) -> tuple[list[str], str] | None:
     for name, words in results.items():
         camps.setdefault(words.tobytes(), []).append(name)
     # A variant has been through all the same passes, so it has no vote.
-    votes = {name for name in outcomes if not name.startswith(("specialized", "variant"))}
+    votes = {name for name in outcomes if not name.startswith(("specialized", "variant", "exported"))}
     majority = max(camps.values(), key=lambda camp: (len(votes.intersection(camp)), "reference" in camp), default=[])
     odd = [name for name in outcomes if name not in majority]
     if not odd:

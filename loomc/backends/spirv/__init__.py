@@ -13,15 +13,19 @@ from loomc.backends.spirv.module import ModuleWriter
 from loomc.dialects import arith, loom
 from loomc.ir import Value
 from loomc.passes.legalize.bind_tables import BindTablesPass
+from loomc.passes.legalize.demote_to_memory import DemoteToMemoryPass
 from loomc.passes.legalize.driver_workarounds import DriverWorkaroundsPass
 from loomc.passes.legalize.emulate_f16 import EmulateF16Pass
 from loomc.passes.legalize.expand_copies import ExpandCopiesPass
 from loomc.passes.legalize.flatten_halves import FlattenHalvesPass
 from loomc.passes.legalize.flatten_uniforms import FlattenUniformsPass
 from loomc.passes.legalize.hide_operands import HideOperandsPass
+from loomc.passes.legalize.mention_bindings import MentionBindingsPass
+from loomc.passes.legalize.naga_workarounds import NagaWorkaroundsPass
 from loomc.passes.legalize.suspend_loops import SuspendLoopsPass
 from loomc.passes.lower.lower_precision import LowerPrecisionPass
 from loomc.passes.lower.lower_switches import LowerSwitchesPass
+from loomc.support.diagnostics import CompileError
 
 
 class SpirvBackend(Backend):
@@ -36,16 +40,22 @@ class SpirvBackend(Backend):
             passes += [flatten, EmulateF16Pass(), LowerPrecisionPass()]
         passes += [LowerSwitchesPass(), DriverWorkaroundsPass(keep_rolled=machine.miscounts_iterations)]
         zeros = careful and machine.folds_zeros
-        return [*passes, HideOperandsPass(bounds=careful, zeros=zeros, exact=machine.loses_exactness)]
+        translated = machine.loses_exactness
+        passes += [HideOperandsPass(bounds=careful, zeros=zeros, exact=translated, cancelling=careful and translated)]
+        return passes + [NagaWorkaroundsPass(spirv=self.name == "spirv")] * translated
 
     def finishing(self, settings: Settings) -> list[ModulePass]:
         # The other passes go by variables' initial values, and each of these adds loops that the next counts.
         passes = [ExpandCopiesPass(), *super().finishing(settings)]
-        passes += [BindTablesPass(infinities=settings.machine.name == "wgpu")] * settings.hosted
-        return passes + [SuspendLoopsPass()] * ("long_loops" in settings.missing)
+        passes += [BindTablesPass()] * settings.hosted
+        passes += [SuspendLoopsPass()] * ("long_loops" in settings.missing)
+        for_naga = settings.machine.loses_exactness and self.name == "spirv"
+        return passes + [DemoteToMemoryPass(), MentionBindingsPass()] * for_naga
 
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
-        module = ModuleWriter(_sharing(kernels), settings.fast)
+        if settings.machine.loses_exactness and not settings.hosted:
+            _check_for_naga(kernels)
+        module = ModuleWriter(_sharing(kernels, settings.machine.loses_exactness), settings.fast)
         functions = [KernelWriter(module, kernel).write() for kernel in kernels]
         if settings.emulates_f16:
             # Converting f16 on its way to and from buffers needs no f16 of the device.
@@ -65,9 +75,17 @@ class SpirvBackend(Backend):
 BACKEND = SpirvBackend()
 
 
-def _sharing(kernels: Sequence[loom.FuncOp]) -> dict[Value, list[str]]:
+def _check_for_naga(kernels: Sequence[loom.FuncOp]) -> None:
+    for op in (op for kernel in kernels for op in kernel.body.find(loom.AtomicOp)):
+        if op.operation == "compare_exchange" and op.result.users():
+            problem = "wgpu 29 crashes on SPIR-V that uses the result of a compare-exchange"
+            raise CompileError(problem, op.span, "write WGSL instead, with -o FILE.wgsl, which needs no target")
+
+
+def _sharing(kernels: Sequence[loom.FuncOp], for_naga: bool) -> dict[Value, list[str]]:
     """The decorations of each storage buffer. Without any, a driver may assume that no other variable is its memory."""
-    coherent = any(map(_shares_storage, kernels))
+    # naga refuses `Coherent` unless the host has asked for a feature that WGSL does without.
+    coherent = not for_naga and any(map(_shares_storage, kernels))
     users: dict[Value, list[loom.FuncOp]] = {}
     for kernel in kernels:
         for buffer in kernel.args:

@@ -1,81 +1,71 @@
-"""Arithmetic ops as WGSL expressions."""
+"""Arithmetic ops as WGSL expressions, with only the parentheses that they need."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from loomc.dialects import arith
-from loomc.ir import F64, SCALARS, Type, scalar_of, with_scalar
+from loomc.ir import U32
+
+#: From the tightest to the loosest. WGSL lets no shift, comparison or bitwise operator mix with another.
+PRIMARY, UNARY, PRODUCT, SUM, LOOSE = range(5)
 
 # fmt: off
 _INFIX = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "and": "&", "or": "|", "xor": "^",
-    "shl": "<<", "shr": ">>", "eq": "==", "lt": "<", "le": "<=",
+    "shl": "<<", "shr": ">>", "eq": "==", "ne": "!=", "lt": "<", "le": "<=",
 }
 #: An op that is in neither table is a function of its own name.
-_FORMS = {
-    "neg": "-{0}", "not": "~{0}", "select": "select({2}, {1}, {0})", "rsqrt": "inverseSqrt({0})",
-    "popcount": "countOneBits({0})", "reverse_bits": "reverseBits({0})", "msb": "firstLeadingBit({0})",
-    "pack_halves": "pack2x16float({0})", "unpack_halves": "unpack2x16float({0})",
-    "bitwise.dot4_i8": "dot4I8Packed({0}, {1})", "bitwise.dot4_u8": "dot4U8Packed({0}, {1})",
+_FUNCTIONS = {
+    "rsqrt": "inverseSqrt", "popcount": "countOneBits", "reverse_bits": "reverseBits", "msb": "firstLeadingBit",
+    "pack_halves": "pack2x16float", "unpack_halves": "unpack2x16float",
 }
-_ON_BOOL = {"not": "!{0}", "xor": "{0} != {1}"}
 # fmt: on
+_OPPOSITES = {"eq": "!=", "ne": "==", "lt": ">=", "le": ">"}
 
 
-def expression(op: arith.ArithOp, args: Sequence[str]) -> str:
-    source, target = op.args[0].type, op.result.type
-    if isinstance(op, arith.Convert):
-        # naga extends by the target's sign, so the width changes first.
-        resized = SCALARS.get(f"{source.kind}{scalar_of(target).bits}") if source.kind in "iu" else None
-        return f"{target}({with_scalar(target, resized) if resized and target.kind in 'iu' else ''}({args[0]}))"
+class Expression(NamedTuple):
+    text: str
+    level: int = PRIMARY
+    #: A plainer way to write the negation of a bool.
+    opposite: Expression | None = None
+
+    def within(self, level: int) -> str:
+        return self.text if self.level <= level else f"({self.text})"
+
+    def negated(self) -> Expression:
+        plain = self.opposite or Expression(f"!{self.within(PRIMARY)}", UNARY)
+        return plain._replace(opposite=self._replace(opposite=None))
+
+
+def call(function: str, *args: Expression) -> Expression:
+    """`f(a < b, c > d)` would be read as a template."""
+    texts = [each.within(SUM) for each in args[:-1]] + [each.text for each in args[-1:]]
+    return Expression(f"{function}({', '.join(texts)})")
+
+
+def infix(operator: str, x: Expression, y: Expression) -> Expression:
+    if level := PRODUCT if operator in "*/%" else SUM if operator in "+-" else 0:
+        return Expression(f"{x.within(level)} {operator} {y.within(level - 1)}", level)
+    level = UNARY if operator in ("&", "|", "^", "<<", ">>") else SUM
+    return Expression(f"{x.within(level)} {operator} {y.within(level)}", LOOSE)
+
+
+def expression(op: arith.ArithOp, args: Sequence[Expression], result: str) -> Expression:
+    """`result` is the name of its type."""
+    name, kind = op.short, op.args[0].type.kind
+    if isinstance(op, (arith.Convert, arith.Bitcast)):
+        return call(result if isinstance(op, arith.Convert) else f"bitcast<{result}>", *args)
     if isinstance(op, (arith.Mantissa, arith.Exponent)):
-        lanes = [_frexp(op, f"{args[0]}[{index}]" if source.count else args[0]) for index in range(source.count or 1)]
-        return f"{target}({', '.join(lanes)})"
-    if isinstance(op, arith.Bitcast):
-        return _bitcast(source, target, args[0])
-    if isinstance(op, arith.Ne):
-        # naga's != is false for NaN.
-        return f"!({args[0]} == {args[1]})"
-    if isinstance(op, (arith.Min, arith.Max)) and target.kind == "f":
-        # WGSL's may give either operand if one is NaN.
-        a, b = args
-        return f"select({b}, select({a}, {op.short}({a}, {b}), {b} == {b}), {a} == {a})"
-    form = _ON_BOOL.get(op.short) if target.kind == "b" else None
-    if form is None and op.short in _INFIX:
-        return f" {_INFIX[op.short]} ".join(args)
-    return (form or _FORMS.get(op.short) or f"{op.short}({', '.join(args)})").format(*args)
-
-
-def _frexp(op: arith.ArithOp, x: str) -> str:
-    """naga's frexp works for f32 only."""
-    is_exponent, scalar = isinstance(op, arith.Exponent), op.args[0].type.scalar
-    if scalar is not F64:
-        return f"frexp(f32({x})).exp" if is_exponent else f"{scalar}(frexp(f32({x})).fract)"
-    subnormal = f"abs({x}) < {2.0**-1022!r}"
-    bits = f"bitcast<u64>(select({x}, {x} * {2.0**64!r}, {subnormal}))"
-    if is_exponent:
-        return f"select((i32({bits} >> 52u) & 0x7ff) - select(1022i, 1086i, {subnormal}), 0i, {x} == 0.0)"
-    return f"select(bitcast<f64>(({bits} & 0x800ffffffffffffflu) | 0x3fe0000000000000lu), {x}, {x} == 0.0)"
-
-
-def _bitcast(source: Type, target: Type, value: str) -> str:
-    """naga reinterprets only between scalars of one width, so the others go by way of 32-bit words."""
-    if source.count == target.count:
-        return f"bitcast<{target}>({value})"
-    lanes = [f"{value}[{index}]" for index in range(source.count)] or [value]
-    before, after = scalar_of(source), scalar_of(target)
-    if before.bits == 16:
-        words = [f"pack2x16float(vec2f(f32({a}), f32({b})))" for a, b in zip(lanes[::2], lanes[1::2], strict=True)]
-    elif before.bits == 32:
-        words = [f"bitcast<u32>({lane})" for lane in lanes]
-    else:
-        words = [f"u32(bitcast<u64>({lane}) >> {shift}u)" for lane in lanes for shift in (0, 32)]
-    if after.bits == 16:
-        lanes = [f"f16(unpack2x16float({word})[{half}])" for word in words for half in (0, 1)]
-    elif after.bits == 32:
-        lanes = [f"bitcast<{after}>({word})" for word in words]
-    else:
-        pairs = zip(words[::2], words[1::2], strict=True)
-        lanes = [f"bitcast<{after}>(u64({low}) | (u64({high}) << 32u))" for low, high in pairs]
-    return f"{target}({', '.join(lanes)})"
+        return Expression(f"{call('frexp', *args).text}.{'exp' if isinstance(op, arith.Exponent) else 'fract'}")
+    if isinstance(op, arith.Not) and kind == "b":
+        return args[0].negated()
+    if isinstance(op, (arith.Not, arith.Neg)):
+        return Expression(f"{'~' if isinstance(op, arith.Not) else '-'}{args[0].within(PRIMARY)}", UNARY)
+    if isinstance(op, arith.Add) and op.result.type is U32 and (op.args[1].constant or 0) >> 24 == 0xFF:
+        return infix("-", args[0], Expression(f"{2**32 - op.args[1].constant}u"))
+    if name in _INFIX:
+        opposite = infix(_OPPOSITES[name], *args) if name in _OPPOSITES and kind != "f" else None
+        return infix("!=" if (name, kind) == ("xor", "b") else _INFIX[name], *args)._replace(opposite=opposite)
+    return call(_FUNCTIONS.get(name, name), *(args[::-1] if isinstance(op, arith.Select) else args))

@@ -62,4 +62,13 @@ from loomc.dialects.loom.symbols import (
     hot_block,
     kernels,
 )
-from loomc.dialects.loom.values import BUILTINS, BuiltinOp, ConstantOp, ConstructOp, ExtractOp, FenceOp, UniformOp
+from loomc.dialects.loom.values import (
+    BUILTINS,
+    BuiltinOp,
+    ConstantOp,
+    ConstructOp,
+    ExtractOp,
+    FenceOp,
+    OverrideOp,
+    UniformOp,
+)

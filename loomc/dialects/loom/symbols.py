@@ -54,6 +54,8 @@ class FuncOp(Op):
     checks: Property[tuple[Check, ...] | None] = Property(tuple, None)
     #: The numbers of workgroups that it must be dispatched with, if it has been specialised for them.
     grid: Property[tuple[int, ...]] = Property(tuple, ())
+    #: From WGSL to WGSL, the name and the text of each declaration to be copied. A directive has the name "".
+    preamble: Property[tuple[tuple[str, str], ...] | None] = Property(tuple, None)
 
     @property
     def body(self) -> Block:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from loomc.ir import U32, Block, Op, Property, Props, Pure, Type, Value, constants, traits_def, vector
+from loomc.ir import U32, Block, Op, Property, Props, Pure, Scalar, Type, Value, constants, traits_def, vector
 from loomc.support.diagnostics import Span
 
 BUILTINS: dict[str, Type] = {
@@ -54,6 +54,18 @@ class BuiltinOp(Op):
 
     def check(self) -> None:
         self.expect_types([], [BUILTINS[self.builtin]])
+
+
+class OverrideOp(Op):
+    """A scalar that the host sets when it makes a pipeline. Only the WGSL back end gets one."""
+
+    name = "loom.override"
+    traits = traits_def(Pure())
+    symbol: Property[str] = Property(str, positional=True)
+
+    def check(self) -> None:
+        self.expect(isinstance(self.result.type, Scalar), "must be a scalar")
+        self.expect_types([], [self.result.type])
 
 
 class ConstructOp(Op):

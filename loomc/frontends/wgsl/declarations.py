@@ -35,12 +35,17 @@ class Declarations:
         self.program = program
         self.by_name: dict[str, nodes.Declaration] = {}
         self.assertions: list[nodes.Assertion] = []
+        #: The extensions that the source enables, and with them those that it has been warned for using.
+        self.directives: set[str] = set()
         self.enabled: set[str] = set()
         #: The declarations that each one mentions, with where it first does.
         self.uses: dict[str, dict[str, Span]] = {}
         self.structs: dict[Type, nodes.Struct] = {}
         #: Overrides without a value. They stand at 1, so that what uses them can still be checked.
         self.missing: set[str] = set()
+        #: The overrides that `-D` sets, and those that give an array or a workgroup its size.
+        self.defined: set[str] = set()
+        self.sizing: set[str] = set()
         self.override_ids: dict[str, nodes.Binding] = {}
         #: The declarations being worked on, outermost first.
         self.active: list[str] = []
@@ -68,6 +73,7 @@ class Declarations:
             if name not in known[item.keyword]:
                 near = suggest(name, known[item.keyword])
                 raise CompileError(f"the extension '{name}' is not supported", arg.span, near)
+            self.directives.add(name)
             self.enabled.add(name)
 
     def _declare(self, item: nodes.Declaration | nodes.Assertion) -> None:
@@ -223,6 +229,7 @@ class Declarations:
         lower.b.span = node.span
         if given is not None:
             self.uses[node.name].clear()
+            self.defined.add(node.name)
             return Override(lower.b.retype(_defined(given, type_, node), type_))
         if not isinstance(default, Const):
             self.missing.add(node.name)

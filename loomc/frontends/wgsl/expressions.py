@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from loomc.dialects import loom
+from loomc.frontends.request import Request
 from loomc.frontends.typed import builtins
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import check_type
@@ -40,6 +41,8 @@ class Globals(Protocol):
 
     by_name: dict[str, nodes.Declaration]
     structs: dict[Type, nodes.Struct]
+    sizing: set[str]
+    request: Request
 
     def find(self, name: nodes.Name) -> Meaning | None: ...
     def require(self, extension: str, span: Span) -> None: ...
@@ -53,7 +56,9 @@ class Expressions:
         #: What is being built that cannot depend on an override, if anything.
         self.needs_constant: str | None = None
         self._depth = 0
-        self._overrides_read = 0
+        self._overrides_read: list[str] = []
+        #: How many constant expressions are being built.
+        self._constants = 0
 
     def find(self, name: nodes.Name) -> Meaning | None:
         """What the program declares a name to be."""
@@ -109,9 +114,9 @@ class Expressions:
         if name == "array":
             if isinstance(element, Pointer) or not element.sized:
                 raise CompileError(f"an array cannot hold {element}", args[0].span)
-            before = self._overrides_read
+            before = len(self._overrides_read)
             count = self.integer(args[1], "an array's length", 1, overridable=True) if args[1:] else 0
-            if self._overrides_read > before and not shared:
+            if self._overrides_read[before:] and not shared:
                 self.b.report.violation("only a workgroup array's length can depend on an override", args[1].span)
             return types.array(element, count)
         kinds = {"atomic": "iu", "vec": "biuf", "mat": "f"}[name if name == "atomic" else name[:3]]
@@ -145,14 +150,18 @@ class Expressions:
 
     def constant(self, node: nodes.Expression, what: str, overridable: bool = False) -> Const:
         saved, self.needs_constant = self.needs_constant, self.needs_constant if overridable else what
+        self._constants += 1
         term = self.term(node)
+        self._constants -= 1
         self.needs_constant = saved
         if not isinstance(term, Const):
             raise CompileError(f"{what} must be a constant expression", node.span)
         return term
 
     def integer(self, node: nodes.Expression, what: str, least: int = 0, overridable: bool = False) -> int:
+        before = len(self._overrides_read)
         term = self.constant(node, what, overridable)
+        self.module.sizing.update(self._overrides_read[before:])
         if not isinstance(term.type, Scalar) or term.type.kind not in "iu":
             raise CompileError(f"{what} must be an integer, not {term.type}", node.span)
         if not least <= term.value <= types.U32.highest:
@@ -228,7 +237,9 @@ class Expressions:
         if isinstance(meaning, Override):
             if self.needs_constant:
                 raise CompileError(f"{self.needs_constant} cannot depend on the override '{node.text}'", node.span)
-            self._overrides_read += 1
+            self._overrides_read.append(node.text)
+            if self.module.request.keeps_overrides and not self._constants:
+                return self.b.ir.pure(loom.OverrideOp, (), meaning.value.type, (node.text,))
             meaning = meaning.value
         if not isinstance(meaning, (Const, Value, Ref)):
             kind = "function" if isinstance(meaning, Callee) else "type"

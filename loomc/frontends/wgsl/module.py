@@ -10,7 +10,7 @@ from loomc.frontends.request import Request
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ConstantError, Ref, Unsupported
-from loomc.frontends.wgsl import nodes
+from loomc.frontends.wgsl import nodes, overrides
 from loomc.frontends.wgsl.aliasing import check_aliasing
 from loomc.frontends.wgsl.declarations import Declarations, stage_of
 from loomc.frontends.wgsl.expressions import Callee
@@ -45,8 +45,7 @@ class _Module:
             self._declaration(name)
         for assertion in scope.assertions:
             scope.expressions().assertion(assertion)
-        overrides = [name for name, node in scope.by_name.items() if getattr(node, "keyword", "") == "override"]
-        request.check_defines([*overrides, *scope.override_ids], "override")
+        request.check_defines([*overrides.declared(scope), *scope.override_ids], "override")
         order = self._callees_first()
         check_aliasing((self.functions[name] for name in order if name in self.functions), request.report)
 
@@ -54,6 +53,8 @@ class _Module:
         if not kernels and not request.checking:
             raise CompileError("there is no @compute function to compile", request.source.name)
         needed = {name for kernel in kernels for name in self._finish(kernel)}
+        if request.keeps_overrides:
+            overrides.settle(scope, self.functions.values())
         for name, function in self.functions.items():
             if name not in needed:
                 function.remove()
@@ -111,8 +112,9 @@ class _Module:
     def _finish(self, kernel: str) -> list[str]:
         """Give a kernel its interface. Returns the declarations that it needs."""
         scope, needed = self.scope, list(self._reach([kernel]))
+        missing = scope.missing.difference(overrides.kept(scope))
         for name in needed:
-            if name in scope.missing and not self.request.checking:
+            if name in missing and not self.request.checking:
                 advice = f"give it one with -D {name}=VALUE"
                 raise CompileError(f"the override '{name}' has no value", scope.by_name[name].span, advice)
         errors = [self.deferred[name] for name in needed if name in self.deferred]
@@ -135,4 +137,5 @@ class _Module:
                 raise CompileError(problem, node.span, Note("the other is here", other.span))
             interface.append(meaning.pointer)
         self.functions[kernel].set_args(interface)
+        overrides.initialize_variables(scope, self.functions[kernel], needed)
         return needed

@@ -11,19 +11,20 @@ from loomc.frontends.parsing import Token
 from loomc.frontends.typed.body import Build
 from loomc.frontends.typed.pragmas import Bound, apply_pragmas
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term, Unsupported, concrete
-from loomc.frontends.wgsl import nodes, words
+from loomc.frontends.wgsl import nodes
 from loomc.frontends.wgsl.attributes import read_attributes, subgroup_severity, word
 from loomc.frontends.wgsl.expressions import Expressions, Meaning
 from loomc.ir import Pointer, Scalar, Struct
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, Report, Span
+from loomc.support.wgsl_words import RESERVED
 
 #: Built-in values that give the position of another as one number.
 _LINEAR = {"workgroup_index": "workgroup_id", "global_invocation_index": "global_invocation_id"}
 
 
 def check_identifier(name: str, span: Span, report: Report) -> None:
-    if name in words.RESERVED:
+    if name in RESERVED:
         report.violation(f"'{name}' is a reserved word", span)
     elif name.startswith("__"):
         report.violation("a name cannot start with two underscores", span)

@@ -34,8 +34,8 @@ class KernelVariant(NamedTuple):
 
 
 @lru_cache(256)
-def _kernel(name: str, variant: KernelVariant, strict: bool) -> loomc.Kernel:
-    options: dict[str, Any] = {"fp": "strict" if strict else "contract"}
+def _kernel(name: str, variant: KernelVariant) -> loomc.Kernel:
+    options: dict[str, Any] = {"fp": "strict"}
     if variant.inline:
         options["lattice"], options["ordering"] = variant.inline
     else:
@@ -82,8 +82,7 @@ class Domain:
     def dispatch(self, name: str, count: int | None = None, **scalars: Any) -> int:
         """Dispatch a kernel over `count` sites, by default its own, and return how many workgroups have sites."""
         variant = self._variant if name in _ASK_FOR_NEIGHBORS else self._variant._replace(inline=None)
-        # The wgpu device cannot promise strict arithmetic.
-        kernel = _kernel(name, variant, self.device.kind != "wgpu")
+        kernel = _kernel(name, variant)
         count = self.count if count is None else count
         groups = ceil_div(count, kernel.workgroup_size[0])
         self._pending = True

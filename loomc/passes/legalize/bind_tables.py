@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
-from loomc.ir import Field, Type, Value, constants, types
+from loomc.ir import Field, Type, constants, types
 from loomc.passes.canonical.split_aggregates import MOST_LEAVES
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.interface import add_buffer
@@ -19,19 +18,17 @@ from loomc.passes.support.relocation import relocate, with_words
 class BindTablesPass(FunctionPass):
     """Moves each read-only private variable of more than `most` scalars and vectors into one more storage buffer,
     whose contents the reflection gives. SPIR-V has no constant memory, so a driver may fill a copy of a table in each
-    invocation, and take minutes to compile that. With `infinities`, it also moves each table that has one, which
-    WGSL cannot write as a constant.
+    invocation, and take minutes to compile that.
 
     It is for kernels that loomc's runtime loads, and needs calls inlined. Results do not change.
     """
 
     name = "bind-tables"
     most: int = MOST_LEAVES
-    infinities: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
         held = {each: loom.pointer_type(each) for each in loom.globals_used(function, "private")}
-        tables = [each for each in held if not held[each].writable and self._moves(each)]
+        tables = [each for each in held if not held[each].writable and held[each].pointee.leaves > self.most]
         if not tables:
             return
         fields = [Field(f"table{index}", with_words(held[each].pointee)) for index, each in enumerate(tables)]
@@ -42,14 +39,6 @@ class BindTablesPass(FunctionPass):
         with b.at_top():
             places = {each: b.access(buffer, index) for index, each in enumerate(tables)}
         relocate(b, places)
-
-    def _moves(self, table: Value) -> bool:
-        is_large = loom.pointee_of(table).leaves > self.most
-        return is_large or (self.infinities and _has_infinity(loom.global_of(table).initial_value))
-
-
-def _has_infinity(value: Any) -> bool:
-    return any(map(_has_infinity, value)) if isinstance(value, tuple) else math.isinf(value)
 
 
 def _pack(contents: bytearray, offset: int, type_: Type, value: Any) -> None:

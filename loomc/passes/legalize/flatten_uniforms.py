@@ -19,10 +19,14 @@ class FlattenUniformsPass(ModulePass):
     name = "flatten-uniforms"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        flatten(op, lambda held: held.space == "uniform" and not all(map(_is_std140, component_types(held.pointee))))
+        flatten(op, lambda held: held.space == "uniform" and not is_std140(held.pointee))
 
 
-def _is_std140(held: Type) -> bool:
+def is_std140(held: Type) -> bool:
+    return all(map(_is_spaced, component_types(held)))
+
+
+def _is_spaced(held: Type) -> bool:
     if not isinstance(held, Struct):
         return not (isinstance(held, Sequential) and held.is_aggregate and held.stride % 16)
     free = 0

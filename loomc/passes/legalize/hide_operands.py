@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
+from loomc.analysis.cancellation import cancels
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import F16, F32, F64, U32, Type, Value, constants, scalar_of, vector, with_scalar
+from loomc.ir import F16, F32, F64, U32, U64, Op, Type, Value, constants, scalar_of, vector, with_scalar
 from loomc.passes.support.base import FunctionPass
 
 _ROUNDING = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Fma)
@@ -20,23 +21,32 @@ class HideOperandsPass(FunctionPass):
     - `bounds` hides the constant in a comparison that would always hold but for NaN, as `abs(x) >= 0` would.
       NVIDIA's driver folds those whatever it is told.
     - `zeros` hides the zero in the likes of `x * 0` and `x + 0`, and one operand of `x - x`, which lavapipe folds.
-    - `exact` hides the other operands of exact ops, for a translator that drops `NoContraction`.
+    - `exact` hides the operands of exact ops, and their results from other ops, for a translator that drops
+      `NoContraction`.
+    - `cancelling` does the same for the ops that algebra would simplify, such as those of a compensated sum.
     """
 
     name = "hide-operands"
     bounds: bool = True
     zeros: bool = True
     exact: bool = True
+    cancelling: bool = True
 
     def run(self, function: loom.FuncOp) -> None:
         b = Builder(function)
         zero = cache(lambda: hidden_zero(b, U32))
-        for op in function.body.find(arith.ArithOp):
-            if op.args[0].type.kind == "f" and any(hides := self._choose(op)):
+        ops = [op for op in function.body.find(arith.ArithOp) if op.args[0].type.kind == "f"]
+        guarded: set[Op | None] = {op for op in ops if isinstance(op, _ROUNDING) and self._is_guarded(op)}
+        for op in ops:
+            if any(hides := self._choose(op, guarded)):
                 b.before(op)
-                op.set_args([hidden(b, x, zero()) if hide else x for x, hide in zip(op.args, hides, strict=True)])
+                pairs = zip(op.args, hides, strict=True)
+                op.set_args([hidden(b, x, zero(), self.exact) if hide else x for x, hide in pairs])
 
-    def _choose(self, op: arith.ArithOp) -> list[bool]:
+    def _is_guarded(self, op: arith.ArithOp) -> bool:
+        return (self.exact and op.fp_mode == arith.EXACT) or (self.cancelling and cancels(op))
+
+    def _choose(self, op: arith.ArithOp, guarded: set[Op | None]) -> list[bool]:
         if isinstance(op, (arith.Lt, arith.Le)) and self.bounds:
             small, large = op.args
             # A magnitude has no upper bound, and nothing is known of what was loaded.
@@ -45,22 +55,25 @@ class HideOperandsPass(FunctionPass):
             return [floor, ceiling]
         if not isinstance(op, _ROUNDING):
             return []
-        if self.exact and op.fp_mode == arith.EXACT:
-            return [x.constant is None or 0 in _lanes(x) for x in op.args]
-        cancels = isinstance(op, (arith.Sub, arith.Div)) and op.args[0] is op.args[1]
-        return [self.zeros and (0 in _lanes(x) or (cancels and at == 1)) for at, x in enumerate(op.args)]
+        twice = isinstance(op, (arith.Sub, arith.Div)) and op.args[0] is op.args[1]
+        folds = [0 in _lanes(x) or (twice and at == 1) for at, x in enumerate(op.args)]
+        if op in guarded:
+            return [fold or (x.constant is None and not twice) for x, fold in zip(op.args, folds, strict=True)]
+        return [(self.zeros and fold) or x.op in guarded for x, fold in zip(op.args, folds, strict=True)]
 
 
 def _lanes(value: Value) -> tuple[float, ...]:
     return () if value.constant is None else constants.lanes(value.constant)
 
 
-def hidden(b: Builder, x: Value, zero: Value) -> Value:
+def hidden(b: Builder, x: Value, zero: Value, has_u64: bool = False) -> Value:
     """A float with the same bits, given a u32 from `hidden_zero`."""
     if x.type.scalar is F16:
         return b.convert(hidden(b, b.convert(x, with_scalar(x.type, F32)), zero), x.type)
     if x.type.count and x.type.scalar is F64:
-        return b.construct(x.type, [hidden(b, each, zero) for each in b.parts(x)])
+        return b.construct(x.type, [hidden(b, each, zero, has_u64) for each in b.parts(x)])
+    if x.type is F64 and has_u64:
+        return b.op(arith.Bitcast, b.op(arith.Xor, b.op(arith.Bitcast, x, to=U64), b.convert(zero, U64)), to=F64)
     words = vector(U32, 2) if x.type is F64 else with_scalar(x.type, U32)
     mask = b.construct(words, [zero] * words.count) if words.count else zero
     return b.op(arith.Bitcast, b.op(arith.Xor, b.op(arith.Bitcast, x, to=words), mask), to=x.type)
@@ -71,4 +84,5 @@ def hidden_zero(b: Builder, type_: Type) -> Value:
     with b.at_top():
         empty = b.op(arith.Eq, b.extract(b.builtin("num_workgroups"), 0), 0)
         zero = b.op(arith.Select, empty, b.number(scalar_of(type_), 1), b.zero(scalar_of(type_)))
+        zero.suggest_label("unknown_zero")
         return b.construct(type_, [zero] * type_.count) if type_.count else zero

@@ -14,7 +14,7 @@ loom.func<name = two_sum, returns = :f32> (%x: f32, %y: f32) {
 }
 
 // CHECK-LABEL: name = doubles
-// CHECK:       loom.xor({{.*}}) : vec2<u32>
+// CHECK:       loom.xor({{.*}}) : u64
 loom.func<name = doubles, returns = :vec2<f64>> (%x: vec2<f64>) {
   %square = loom.mul<exact>(%x, %x) : vec2<f64>
   loom.return(%square)
@@ -50,4 +50,16 @@ loom.func<name = leaves_the_rest, returns = :bool> (%x: f32) {
   %size = loom.abs(%sum) : f32
   %r = loom.lt(%size, %one) : bool
   loom.return(%r)
+}
+
+// CHECK-LABEL: name = only_what_would_cancel
+// CHECK:       loom.add(%a, %b)
+// CHECK-NEXT:  loom.add
+// CHECK-COUNT-2: loom.xor
+// CHECK:       loom.sub
+loom.func<name = only_what_would_cancel, returns = :f32> (%a: f32, %b: f32) {
+  %sum = loom.add(%a, %b) : f32
+  %more = loom.add(%sum, %a) : f32
+  %share = loom.sub(%more, %b) : f32
+  loom.return(%share)
 }

@@ -83,6 +83,10 @@ class RegisterPressure:
         """The most that are live in an op."""
         return max(self._live[self.starts[op] : self.ends[op] + 1])
 
+    def profile(self) -> list[int]:
+        """How many are live after each op, by its number."""
+        return list(self._live)
+
     def before(self, op: Op) -> int:
         return self._live[self.starts[op] - 1]
 

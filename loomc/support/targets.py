@@ -46,6 +46,11 @@ class Target:
     miscounts_iterations: bool = False
     #: Whether its driver compares an i32 that was widened to i64 wrongly with a constant.
     miscompares_widened: bool = False
+    #: Whether its driver gives the results of a divergent loop registers of their own, through every iteration.
+    holds_loop_results: bool = False
+    #: If its driver spills loaded values that have to wait, the registers that the loads shared by the copies of an
+    #: unrolled loop may fill. Other loads are then delayed where registers are short.
+    load_registers: int | None = None
     #: The passes that help nowhere on it.
     off: frozenset[str] = frozenset()
 
@@ -69,6 +74,12 @@ _WGPU_OFF = frozenset(["merge-checks", "vectorize", "mark-read-only", "coarsen"]
 _RDNA_LATENCIES = Latencies(5, 22, 10, 40, 500)
 _VOLTA = Target("volta", 255, 65536, Latencies(4, 8, 18, 19, 400), fuses=True, dot4=True, off=_NVIDIA_OFF)
 _VOLTA = replace(_VOLTA, divides_f64=True, tight_approximations=True, float_controls=_SPECIALS | {"subnormals16"})
+_NVK = replace(_VOLTA, name="nvk", fuses=False, divides_f64=False, tight_approximations=False, off=frozenset())
+#: With subgroups of 16, an invocation has 128 registers, of which addresses, masks and uniform values take a quarter.
+#: It may meet any of Intel's drivers, old ones too, so it keeps the workarounds of `generic`.
+_INTEL = replace(GENERIC, name="intel", registers=96, register_file=131072)
+#: The accesses under a merged check are all live at once, and `sink` cannot delay some of them.
+_INTEL_OFF = frozenset(["merge-checks"])
 
 TARGETS = {
     each.name: each
@@ -79,8 +90,9 @@ TARGETS = {
         replace(_VOLTA, name="ampere", latencies=Latencies(4, 48, 18, 23, 470)),
         replace(_VOLTA, name="ada", latencies=Latencies(4, 48, 18, 30, 540)),
         replace(_VOLTA, name="hopper", latencies=Latencies(4, 8, 18, 29, 480)),
-        replace(_VOLTA, name="nvk", fuses=False, divides_f64=False, tight_approximations=False, off=frozenset()),
+        replace(_NVK, holds_loop_results=True),
         Target("rdna", 256, 131072, _RDNA_LATENCIES, dot4=True, float_controls=_SPECIALS | {"subnormals32"}),
+        replace(_INTEL, dot4=True, float_controls=FLOAT_CONTROLS, load_registers=32, off=_INTEL_OFF),
         replace(GENERIC, name="wgpu", loses_exactness=True, off=_WGPU_OFF),
         Target(
             "lavapipe",
@@ -99,7 +111,9 @@ TARGETS = {
     )
 }
 
-_NVIDIA, _AMD = 0x10DE, 0x1002
+_NVIDIA = 0x10DE
+#: The other vendors that have a target, by PCI number.
+_VENDORS = {0x1002: "rdna", 0x8086: "intel"}
 #: The first PCI device number of each range of NVIDIA's, and its generation. Later chips count as the last one.
 _GENERATIONS = (
     (0x0000, "generic"),
@@ -137,4 +151,4 @@ def for_device(device: _Device) -> str:
     # A driver on top of another API, such as Dozen, has the GPU's numbers but a compiler of its own.
     if vendor == _NVIDIA and driver == "NVIDIA":
         return next(name for start, name in reversed(_GENERATIONS) if number >= start)
-    return "rdna" if vendor == _AMD else GENERIC.name
+    return _VENDORS.get(vendor, GENERIC.name)

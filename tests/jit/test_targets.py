@@ -16,7 +16,7 @@ from loomc.support import targets
 from loomc.support.diagnostics import Source
 
 HOPPER = Chip(0x10DE, 0x2335, "NVIDIA")
-UNKNOWN = Chip(0x8086, 0x56A0, "Intel open-source Mesa driver")
+UNKNOWN = Chip(0x5143, 0x43050A01, "turnip Mesa driver")
 
 #: Each compiles to other code where the target fuses, or has a dot product instruction.
 SOURCE = """
@@ -61,6 +61,7 @@ def binary(entry, target, device=None):
         ],
         (Chip(0x10DE, 0x2684, "NVK"), "nvk"),
         (Chip(0x1002, 0x73BF, "radv"), "rdna"),
+        (Chip(0x8086, 0x56A0, "Intel open-source Mesa driver"), "intel"),
         (Chip(0x10005, 0, "llvmpipe"), "lavapipe"),
         (UNKNOWN, "generic"),
         (Chip(), "generic"),

@@ -192,3 +192,31 @@ def test_large_doubles_round_and_truncate(native):
     y = np.empty((x.size, 4))
     loomc.compile(text, lang="flow")["k"](x, y, threads=x.size, device=native)
     np.testing.assert_array_equal(y.T, [np.trunc(x), np.rint(x), np.fmod(x, 3), np.trunc(x)])
+
+
+#: Each lane changes 100 words as many times as its count says.
+CROWDED = """@group(0) @binding(0) var<storage, read> counts: array<u32, 16>;
+@group(0) @binding(1) var<storage, read_write> rows: array<array<vec4u, 25>, 16>;
+@compute @workgroup_size(16) fn main(@builtin(local_invocation_index) lane: u32) {
+  var row = rows[lane];
+  for (var k = 0u; k < counts[lane]; k++) { for (var i = 0; i < 25; i++) { row[i] = row[i] * 3 + k; } }
+  rows[lane] = row;
+}"""
+
+
+def test_a_subgroup_that_leaves_a_crowded_loop_together_keeps_each_lanes_result(vulkan):
+    counts, rows = np.arange(16, dtype=np.uint32) * 5 % 7, np.arange(1600, dtype=np.uint32).reshape(16, 25, 4)
+    expected = rows.copy()
+    for k in range(6):
+        expected[counts > k] = expected[counts > k] * 3 + k
+    module = loomc.compile(CROWDED, target="nvk")
+    module["main"](counts, rows, groups=1, device=vulkan)
+    np.testing.assert_array_equal(rows, expected)
+    assert "subgroup_vote" in module.reflection["features"]
+    assert "subgroup_vote" not in loomc.compile(CROWDED, target="rdna").reflection["features"]
+
+
+def test_intel_keeps_the_loops_whose_shared_loads_would_spill(capsys, tmp_path):
+    assert main([str(KERNELS / "plaquette.wgsl"), "--stats", "--target", "intel", "-o", str(tmp_path / "k.spv")]) == 0
+    said = capsys.readouterr().err
+    assert "not unrolled: the loads that its copies share need" in said and "a load waits" in said

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from loomc.analysis import pressure
 from loomc.dialects import arith, loom
 from loomc.ir import Block, Op
+from loomc.passes.optimize.sink_exits import SinkExitsPass
+from loomc.passes.optimize.sink_loads import SinkLoadsPass
 from loomc.passes.support.base import TunedPass, remark
 
 _CHEAP = (arith.Add, arith.Sub, arith.Mul, arith.Shl, arith.Shr, arith.And, arith.Or, arith.Xor, arith.Convert)
@@ -19,6 +21,7 @@ class SinkPass(TunedPass):
     """In a function that needs more registers than the target's budget, or than `registers` if that is given, moves
     each pure op down to its first use, into branches but not loops. If that is not enough, it computes cheap
     integer ops again at their distant uses. Both apply only where the operands need no more room than the result.
+    Where the target asks for them, it runs `sink-loads` first and `sink-exits` last.
 
     `cse` would undo it. Results do not change.
     """
@@ -30,6 +33,8 @@ class SinkPass(TunedPass):
         ops, budget = function.body.walk(), self.registers or pressure.budget(function, self.machine)
         if sum(pressure.words(value) for op in ops for value in op.outputs) <= budget:
             return
+        if self.machine.load_registers:
+            SinkLoadsPass(self.target, budget).run(function)
         live = pressure.RegisterPressure(function)
         before = live.peak
         for relieve in (_sink, _rematerialize):
@@ -38,6 +43,8 @@ class SinkPass(TunedPass):
                 live = pressure.RegisterPressure(function)
         if before > budget:
             remark(function, f"{before} live registers became {live.peak}, for a budget of {budget}")
+        if self.machine.holds_loop_results:
+            SinkExitsPass(self.target, budget).run(function)
 
 
 def _extra(op: Op, position: int, live: pressure.RegisterPressure) -> int:

@@ -31,9 +31,9 @@ class UnrollPass(TunedPass):
 
     The copies may come to `budget` ops, or to `gainful_budget` if they save memory traffic: they
     give local arrays the constant indices that move them into registers, of which the target has
-    enough, or share loads from a buffer. A short loop over a tile in workgroup memory may take eight times `budget`,
-    since its reads then overlap its arithmetic. A loop with a hint is unrolled if its trip count is at most that.
-    Unrolling stops when it has added `growth` ops to a function.
+    enough, or share loads from a buffer that fit the target's `load_registers`. A short loop over a tile in workgroup
+    memory may take eight times `budget`, since its reads then overlap its arithmetic. A loop with a hint is unrolled
+    if its trip count is at most that. Unrolling stops when it has added `growth` ops to a function.
 
     It needs SSA form. Results do not change.
     """
@@ -85,8 +85,12 @@ class _Unroller:
             if freed > self.registers:
                 return remark(loop, f"not unrolled: its arrays need {freed} registers")
             tiled = trips <= _TILE_ITERATIONS + 1 and (trips - 1) * cost <= 8 * self.options.budget and _reads_tile(ops)
-            if not freed and not tiled and not _shares_loads(loop, ops):
-                return remark(loop, f"not unrolled: {(trips - 1) * cost} ops would save no memory traffic")
+            if not freed and not tiled:
+                shared, room = _shared_loads(loop, ops), self.options.machine.load_registers
+                if not shared:
+                    return remark(loop, f"not unrolled: {(trips - 1) * cost} ops would save no memory traffic")
+                if room is not None and (held := sum(pressure.words(op.result) for op in shared)) > room:
+                    return remark(loop, f"not unrolled: the loads that its copies share need {held} registers")
         remark(loop, "unrolled in full")
         copies = self.expand(induction, trips)
         # Copies that fold away still cost compile time.
@@ -177,28 +181,28 @@ def _reads_tile(ops: list[Op]) -> bool:
     return straight and {each for each in spaces if each[1] in ("storage", "workgroup")} == {(loom.LoadOp, "workgroup")}
 
 
-def _shares_loads(loop: loom.LoopOp, ops: list[Op]) -> bool:
-    """Whether a good part of a loop's loads from buffers is the same in every iteration, or that holds for
-    a loop within it that this one's induction variable bounds.
+def _shared_loads(loop: loom.LoopOp, ops: list[Op]) -> list[Op]:
+    """The loads from buffers that are the same in every iteration of a loop, if they are a good part of all. Those of
+    a loop within it that this one's induction variable bounds come first.
     """
     changing = {param for block in loop.blocks for param in block.params}
-    loads = repeated = 0
+    loads, repeated = 0, list[Op]()
     for op in ops:
         if op.blocks or not changing.isdisjoint(op.args):
             changing.update(op.defined_values())
         if any(loom.space_of(each) == "storage" for each in op.pointers()):
             if not isinstance(op, loom.LoadOp):
-                return False
+                return []
             loads += 1
-            repeated += op.result not in changing
+            repeated += [op] * (op.result not in changing)
     for op in loop.body.contents():
         if isinstance(op, loom.LoopOp):
             inner = InductionAnalysis(op)
             bounds = {*op.args, *inner.inputs(guard.args[0] for guard, _ in inner.guards())}
             outer = InductionAnalysis(loop).inputs(bounds)
-            if not outer.isdisjoint(loop.body.params) and _shares_loads(op, op.body.walk()):
-                return True
-    return repeated >= max(_FEWEST_SHARED, loads // 8)
+            if not outer.isdisjoint(loop.body.params) and (found := _shared_loads(op, op.body.walk())):
+                return found
+    return repeated if len(repeated) >= max(_FEWEST_SHARED, loads // 8) else []
 
 
 def _is_static(value: Value, depth: int = 6) -> bool:

@@ -67,8 +67,8 @@ def compile_all(folder: Path, chip: Chip, shaders: Sequence[Shader]) -> list[Com
             "MESA_SPIRV_DUMP_PATH": dumps,
             "PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path]),
         }
-        command = [folder / LOADER, "--library-path", libraries, "--preload", shim, sys.executable]
-        command += ["-c", "import mesa; mesa.serve()"]
+        loader = [str(folder / LOADER), "--library-path", str(libraries), "--preload", str(shim)]
+        command = [*loader, sys.executable, "-c", "import mesa; mesa.serve()"]
         asked = pickle.dumps([tuple(each) for each in shaders])
         done = subprocess.run(command, input=asked, capture_output=True, env=os.environ | variables)
         if done.returncode:

@@ -101,6 +101,7 @@ nav:
           - reference/octozip-format.md
       - Hardware and limits:
           - reference/targets.md
+          - reference/vendors.md
           - reference/drivers.md
           - reference/limits.md
           - reference/benchmarks.md

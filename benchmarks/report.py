@@ -101,7 +101,7 @@ def kernel_table(name: str, figures: Figures) -> str:
             notes.append(f"{label} is the same binary as {entry['same_as']}")
     notes += [f"{label} is left out: {reason}" for label, reason in figures["left_out"].items()]
     notes += [f"{label} FAILED: {reason}" for label, reason in figures["failures"].items()]
-    return "\n  ".join([title, *(_align(lines) if lines[1:] else []), *notes]) + "\n"
+    return "\n  ".join([title, *(align(lines) if lines[1:] else []), *notes]) + "\n"
 
 
 def summary(figures: Figures) -> str:
@@ -113,7 +113,7 @@ def summary(figures: Figures) -> str:
         for name, each in kernels.items():
             entries = each["entries"]
             lines.append([name, *(_time(entries.get(peer)) for peer in peers), *_standing(entries.get("loomc", {}))])
-        text += _align(lines)
+        text += align(lines)
     if figures["mean_speed"]:
         count = sum(bool(_figure(each, "loomc", "speed")) for each in kernels.values())
         text.append(f"loomc's speed over the best peer's, geometric mean of {count}: {figures['mean_speed']:.3f}")
@@ -153,7 +153,7 @@ def _route_table(kernels: Mapping[str, Figures]) -> list[str]:
         failed = peers if _PROBLEM in each["failures"] else each["failures"]
         times = ["FAILED" if peer in failed else _time(each["entries"].get(peer)) for peer in peers]
         lines.append([name, *times, "|", *(_cell(_figure(each, route, "speed"), ".2f") for route in routes)])
-    return _align(lines)
+    return align(lines)
 
 
 def _devices(figures: Figures) -> str:
@@ -168,7 +168,7 @@ def _pass_table(kernels: Mapping[str, Figures]) -> list[str]:
     lines = [["", *kernels]]
     for label in labels:
         lines.append([label.removeprefix(WITHOUT), *(_effect(each, label) for each in kernels.values())])
-    return ["", "Time with a pass off, over time with it on; = where the binary is the same", *_align(lines), ""]
+    return ["", "Time with a pass off, over time with it on; = where the binary is the same", *align(lines), ""]
 
 
 def _effect(figures: Figures, label: str) -> str:
@@ -198,6 +198,6 @@ def _cell(value: float | None, spec: str) -> str:
     return "-" if value is None else format(value, spec)
 
 
-def _align(lines: Sequence[Sequence[str]]) -> list[str]:
+def align(lines: Sequence[Sequence[str]]) -> list[str]:
     first, *rest = (max(map(len, column)) for column in zip(*lines, strict=True))
     return ["  ".join([label.ljust(first), *map(str.rjust, cells, rest)]) for label, *cells in lines]

@@ -17,7 +17,7 @@ import textbook
 from mesa import CHIPS, LOADER, Compiled, Shader, compile_all
 from peers import job_of
 from problems import KERNELS, Kernel
-from report import _align
+from report import align
 
 from loomc.driver.options import OPTIONAL_PASSES, Options
 from loomc.support.targets import TARGETS
@@ -80,7 +80,7 @@ def table(rows: dict[str, dict[str, Figures]]) -> list[str]:
     for name, row in rows.items():
         cells = zip(*row.values(), strict=True)
         lines.append([name, *(" / ".join(str(each) for each in cell if each is not None) for cell in cells)])
-    return _align(lines)
+    return align(lines)
 
 
 def is_worse(row: dict[str, Figures]) -> bool:

@@ -35,6 +35,7 @@ _REWRITES = {
     r"^python examples/(?!beta_scan).*": r"\g<0> --small",
     r"run.py --passes": r"\g<0> unroll",
     r"benchmarks/run.py.*": rf"\g<0>{_BRIEFLY}",
+    r"vendors.py .*": "vendors.py --help",
     r"chart.py FILE": "chart.py figures.json",
     r"compile_time.py.*": r"\g<0> --runs 1 --lines 2",
     r"--physics N --precision P": "--physics 2 --precision f64",

@@ -16,7 +16,7 @@ from loomc.support import cache as disk
 
 #: What NVIDIA's driver, NVK and RADV call the statistics that have a name of ours.
 _STATISTICS = dict.fromkeys(("Register Count", "Number of GPRs", "VGPRs"), "registers")
-_STATISTICS |= dict.fromkeys(("Local Memory Size", "SLM Size", "Scratch size"), "local_bytes")
+_STATISTICS |= dict.fromkeys(("Local Memory Size", "SLM Size", "SLM size", "Scratch size"), "local_bytes")
 #: A cached pipeline counts as at least this large, which bounds the number of files.
 _LEAST_CACHED_BYTES = 64 << 10
 

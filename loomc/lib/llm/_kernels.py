@@ -24,7 +24,7 @@ def kernel(device: loomc.Device, file: str, name: str, form: Format | None = Non
         included += ["records", form.file]
         defines |= {"UNITS": form.units, "BODY": form.body, "REST": form.rest, "REST_FIRST": form.rest_first}
         defines |= {"BRAIN": True} if form.name == "BF16" else {}
-    # A driver must not reorder the sums of one variant otherwise than those of another. On wgpu that would double the work.
+    # A driver must not reorder the sums of one variant otherwise than those of another. On wgpu that costs too much.
     fp = "contract" if device.kind == "wgpu" else "strict"
     include = [f"llm/{each}" for each in included]
     # A product's indices follow from shapes that have been checked, and checking them again costs it up to a fifth.

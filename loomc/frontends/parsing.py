@@ -14,10 +14,12 @@ from typing import Any
 from lark import Lark
 
 from loomc.support import limits
-from loomc.support.diagnostics import CompileError, Span
+from loomc.support.diagnostics import CompileError, Report, Span
 from loomc.support.paths import cache_directory
 
 END = "$END"
+#: The type of what stands for a character that starts no token, once that has been reported.
+INVALID = "$INVALID"
 _STARTS = ["start", "fragment"]
 
 
@@ -33,7 +35,7 @@ class Token:
 #: Given the tokens, the index of the one that does not fit and the types that would, a better error or None.
 Explainer = Callable[[Sequence[Token], int, set[str]], "CompileError | None"]
 #: For each state, by a token's type or a rule's name: the next state, or a rule's length, action and name.
-_Table = dict[int, dict[str, Any]]
+Table = dict[int, dict[str, Any]]
 
 
 class Grammar:
@@ -63,7 +65,7 @@ class Grammar:
         return {terminal.pattern.value: terminal.name for terminal in self.lark.terminals}
 
     @cached_property
-    def _tables(self) -> dict[str, tuple[int, int, _Table]]:
+    def tables(self) -> dict[str, tuple[int, int, Table]]:
         """For each start symbol: the first state, the last, and lark's table in plain values."""
         parsers = {start: self.lark.parse_interactive("", start).parser_state.parse_conf for start in _STARTS}
         shared: Any = parsers["start"]
@@ -80,7 +82,7 @@ class Grammar:
 
         `offers` has optional tokens, by the index of the one that they come before. Those that fit are taken from it.
         """
-        first, last, table = self._tables[start]
+        first, last, table = self.tables[start]
         states: list[int] = [first]
         values: list[Any] = []
         for index, token in enumerate(tokens):
@@ -88,20 +90,21 @@ class Grammar:
                 for each in offers.pop(index):
                     _feed(table, states, values, each, last)
             if not _feed(table, states, values, token, last):
-                expected = self._expected(tokens[:index], start)
-                raise self.explain(tokens, index, expected) or self._error(tokens, index, expected)
+                raise self.error(tokens, index, self._expected(tokens[:index], start))
         return values[-1]
 
     def _expected(self, before: Sequence[Token], start: str) -> set[str]:
         """The token types that could come next. LALR's own list is only a rough one."""
-        first, last, table = self._tables[start]
+        first, last, table = self.tables[start]
         states: list[int] = [first]
         values: list[Any] = []
         for token in before:
             _feed(table, states, values, token, last)
         return {kind for kind in table[states[-1]] if not kind.islower() and _fits(table, states, [kind])}
 
-    def _error(self, tokens: Sequence[Token], index: int, expected: set[str]) -> CompileError:
+    def error(self, tokens: Sequence[Token], index: int, expected: set[str]) -> CompileError:
+        if explained := self.explain(tokens, index, expected):
+            return explained
         words: list[str] = []
         for phrase, kinds in self.phrases.items():
             if kinds <= expected or (words and not phrase):
@@ -116,7 +119,7 @@ class Grammar:
         return CompileError(f"expected {wanted}, found {found}" if wanted else f"unexpected {found}", token.span)
 
 
-def _feed(table: _Table, states: list[int], values: list[Any], token: Token, last: int) -> bool:
+def _feed(table: Table, states: list[int], values: list[Any], token: Token, last: int) -> bool:
     """Take one token, or return False if it does not fit. lark's own loop takes twice as long."""
     kind, state = token.type, states[-1]
     while (action := table[state].get(kind)) is not None:
@@ -138,7 +141,7 @@ def _feed(table: _Table, states: list[int], values: list[Any], token: Token, las
     return False
 
 
-def _fits(table: _Table, states: Sequence[int], kinds: Sequence[str]) -> bool:
+def _fits(table: Table, states: Sequence[int], kinds: Sequence[str]) -> bool:
     """Whether a parser in these states would take tokens of these types, one after another."""
     stack = list(states)
     for kind in kinds:
@@ -160,19 +163,27 @@ def check_extent(tokens: Sequence[Token], brackets: int, span: Span) -> None:
 
 
 def stray(span: Span) -> CompileError:
-    """The error for a character that starts no token."""
+    """The error for a character that starts no token, or for the first that Unicode does not allow in a name."""
     import unicodedata
 
-    char = span.text[0]
+    offset, char = next((at, char) for at, char in enumerate(span.text) if not ("_" * bool(at) + char).isidentifier())
     shown = f"'{char}'" if char.isascii() and char.isprintable() else f"U+{ord(char):04X} {unicodedata.name(char, '')}"
-    return CompileError(f"unexpected character {shown.strip()}", Span(span.source, span.start, span.start + 1))
+    start = span.start + offset
+    return CompileError(f"unexpected character {shown.strip()}", Span(span.source, start, start + 1))
 
 
-def check_name(span: Span) -> None:
-    """Refuse the first character of a word that Unicode does not allow in an identifier."""
-    for offset, char in enumerate(span.text):
-        if not ("_" + char if offset else char).isidentifier():
-            raise stray(Span(span.source, span.start + offset, span.end))
+class Rejects:
+    """Reports what a lexer cannot read. After one such error, the rest of the line is likely to be no code."""
+
+    def __init__(self, report: Report) -> None:
+        self.report = report
+        self._quiet_until = 0
+
+    def token(self, span: Span, error: CompileError) -> Token:
+        if span.start >= self._quiet_until:
+            self.report.error(error)
+            self._quiet_until = span.source.text.find("\n", span.start) + 1 or len(span.source.text)
+        return Token(INVALID, span.text, span)
 
 
 def climb(parts: list[Any], precedence: Mapping[str, int], join: Callable[[Any, Token, Any], Any]) -> Any:

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from loomc.support.diagnostics import CompileError, Report, Source, suggest
 
 Define = bool | int | float | str
+
+
+class Runner(NamedTuple):
+    """What `loomc run` gives a .flow program."""
+
+    builtins: Mapping[str, Callable[..., Any]]
+    #: Why there is no such builtin, if it is one that programs may expect.
+    refusal: Callable[[str], str | None]
 
 
 @dataclass
@@ -26,6 +35,8 @@ class Request:
     repeatable: bool = True
     #: The includes are loomc's own and never change, so they are parsed once, and what no kernel needs is not checked.
     trusted: bool = False
+    #: If this is set, the calls in a .flow program's host code are checked. It is slow, and called only when needed.
+    runner: Callable[[], Runner] | None = None
 
     def wanted(self, kernels: Iterable[str]) -> list[str]:
         names = list(kernels)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import sys
 import warnings
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
 Severity = Literal["error", "warning", "note"]
 
+#: `loomc check` gives up on a file that has more.
+MOST_ERRORS = 100
 _EXCERPT_WIDTH = 160
 _COLOURS = {"error": "1;31", "warning": "1;35", "note": "1;36"}
 
@@ -77,6 +80,19 @@ class Diagnostic(NamedTuple):
         parts += [_render("note", note.message, note.span, colour) for note in self.notes]
         return "\n".join(parts)
 
+    def as_json(self) -> dict[str, object]:
+        """`docs/reference/check.md` describes this."""
+        notes = [{**_location(note.span), "message": note.message} for note in self.notes]
+        return {**_location(self.where), "severity": self.severity, "message": self.message, "notes": notes}
+
+
+def _location(where: Span | str | None) -> dict[str, object]:
+    keys = ("file", "line", "column", "end_line", "end_column")
+    if not isinstance(where, Span):
+        return dict.fromkeys(keys) | {"file": where}
+    source = where.source
+    return dict(zip(keys, (source.name, *source.position(where.start), *source.position(where.end)), strict=True))
+
 
 def _notes(notes: Iterable[Note | str | None]) -> tuple[Note, ...]:
     return tuple(Note(note) if isinstance(note, str) else note for note in notes if note)
@@ -92,8 +108,29 @@ class CompileError(Exception):
     def add(self, note: Note | str) -> None:
         self.diagnostic = self.diagnostic._replace(notes=self.diagnostic.notes + _notes([note]))
 
+    @property
+    def causes(self) -> list[CompileError]:
+        """The errors to report for this one."""
+        return [self]
+
     def __str__(self) -> str:
         return self.diagnostic.render()
+
+
+class FollowOnError(CompileError):
+    """Some code cannot be built because of other errors. It carries those that have not been reported yet."""
+
+    def __init__(self, causes: Iterable[CompileError] = ()) -> None:
+        super().__init__("this depends on code that has an error")
+        self._causes = list(causes)
+
+    @property
+    def causes(self) -> list[CompileError]:
+        return self._causes
+
+
+class FatalError(CompileError):
+    """An error that even `loomc check` does not go past."""
 
 
 class UnsuitedError(CompileError):
@@ -113,15 +150,45 @@ def warn(diagnostic: Diagnostic) -> None:
 
 
 class Report:
-    """Collects the warnings of one compilation."""
+    """Collects the warnings of one compilation, and its errors too if it `recovers` from them."""
 
     def __init__(self, strict: bool = False) -> None:
         self.strict = strict
         self._warnings: dict[tuple[str, Span | None], Diagnostic] = {}
+        #: Whether to go on after an error, in order to find more. Nothing may be built from the result.
+        self.recovers = False
+        #: The names that code with syntax errors defines, and the words in it that may define or import any.
+        self.unparsed_definitions: set[str] = set()
+        self.unparsed_words: set[str] = set()
+        #: A place has at most one, however often its code is built.
+        self._errors: dict[Span | str, Diagnostic] = {}
 
     @property
     def warnings(self) -> list[Diagnostic]:
-        return list(self._warnings.values())
+        return [each for each in self._warnings.values() if each.where not in self._errors]
+
+    @property
+    def errors(self) -> list[Diagnostic]:
+        return list(self._errors.values())
+
+    def error(self, error: CompileError) -> None:
+        """Raise an error, or else record it so that the caller can go on."""
+        if not self.recovers or isinstance(error, FatalError):
+            raise error
+        for cause in error.causes:
+            _, message, where, _ = cause.diagnostic
+            key = where if isinstance(where, Span) else message
+            if len(self._errors) == MOST_ERRORS and key not in self._errors:
+                raise FatalError(f"there are more than {MOST_ERRORS} errors, so the check stops here")
+            self._errors.setdefault(key, cause.diagnostic)
+
+    @contextmanager
+    def recovering(self) -> Iterator[None]:
+        """Pass what some code raises to `error`."""
+        try:
+            yield
+        except CompileError as error:
+            self.error(error)
 
     def warn(self, message: str, span: Span | None, *notes: Note | str | None) -> None:
         self._warnings.setdefault((message, span), Diagnostic("warning", message, span, _notes(notes)))
@@ -129,8 +196,9 @@ class Report:
     def violation(self, message: str, span: Span | None, *notes: Note | str | None) -> None:
         """Report what the language forbids but has a clear meaning: an error only when strict."""
         if self.strict:
-            raise CompileError(message, span, *notes)
-        self.warn(message, span, *notes)
+            self.error(CompileError(message, span, *notes))
+        else:
+            self.warn(message, span, *notes)
 
 
 def suggest(name: str, known: Iterable[str]) -> str | None:

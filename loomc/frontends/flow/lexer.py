@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from loomc.frontends.parsing import END, Token, check_extent, check_name, stray
-from loomc.support.diagnostics import CompileError, Source, Span
+from loomc.frontends.parsing import END, Rejects, Token, check_extent, stray
+from loomc.support.diagnostics import CompileError, Report, Source, Span
 
 #: What no word holds. Python takes milliseconds to compile a class that lists the rest of Unicode instead.
 _NO_LETTER = r"\x00-/:-@\[-^`{-\x7f"
@@ -30,11 +30,15 @@ _TYPES = {
 #: Words that are keywords only at the start of a statement, before a name or a string.
 _CONTEXTUAL = {"struct": "_STRUCT", "shared": "_SHARED", "stream": "_STREAM", "use": "_USE", "extern": "EXTERN"}
 _CLOSERS = {"(": ")", "[": "]"}
+#: The start of a line that no brackets can hold, which shows that they were never closed.
+_STATEMENT = re.compile(
+    r"[ \t]*+(?:(?:let|while|for|return|elif|break|continue|kernel[ \t]++fn)\b|fn[ \t]++\w|\w++[ \t]*+[-+*/]?=(?!=))"
+)
 
 
-def tokenize(source: Source, literals: Mapping[str, str]) -> list[Token]:
+def tokenize(source: Source, literals: Mapping[str, str], report: Report) -> list[Token]:
     """Every statement ends in exactly one `_NL`."""
-    types = {**literals, **_TYPES}
+    types, rejects = {**literals, **_TYPES}, Rejects(report)
     tokens: list[Token] = []
     brackets: list[Token] = []
     first = 0
@@ -44,18 +48,23 @@ def tokenize(source: Source, literals: Mapping[str, str]) -> list[Token]:
         if not len(tokens) & 1023:
             check_extent(tokens, len(brackets), span)
         if kind == "other":
-            if text:
-                raise CompileError("this string is never closed", span) if text == '"' else stray(span)
-            break
+            if not text:
+                break
+            error = CompileError("this string is never closed", span) if text == '"' else stray(span)
+            tokens.append(rejects.token(span, error))
+            continue
         if kind == "_NL":
+            if brackets and _STATEMENT.match(source.text, span.end):
+                brackets.clear()
             if not brackets and len(tokens) > first:
                 tokens.append(Token(kind, text, span))
                 first = len(tokens)
             continue
         if kind in ("word", "mark"):
             kind = types.get(text, "NAME")
-            if not text.isascii():
-                check_name(span)
+            if not text.isascii() and not text.isidentifier():
+                tokens.append(rejects.token(span, stray(span)))
+                continue
         token = Token(kind, text, span)
         if text in _CLOSERS:
             brackets.append(token)

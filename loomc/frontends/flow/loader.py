@@ -8,10 +8,10 @@ from pathlib import Path
 
 from loomc.frontends.flow.parser import parse
 from loomc.frontends.kernels import nodes
-from loomc.frontends.kernels.intrinsics import TYPES
+from loomc.frontends.kernels.intrinsics import NAMES, TYPES
 from loomc.frontends.typed.pragmas import Pragma
 from loomc.support import limits
-from loomc.support.diagnostics import CompileError, Source
+from loomc.support.diagnostics import CompileError, Report, Source
 from loomc.support.sources import read_source
 from loomc.support.stack import recursive
 
@@ -19,8 +19,8 @@ from loomc.support.stack import recursive
 class Unit:
     """A file with everything that it uses. A later definition replaces an earlier one of its name."""
 
-    def __init__(self, source: Source, includes: Sequence[Source]) -> None:
-        self.source = source
+    def __init__(self, source: Source, includes: Sequence[Source], report: Report | None = None) -> None:
+        self.source, self.report = source, report or Report()
         self.sources: list[Source] = []
         #: Every module's top-level statements, each module's where it is first used.
         self.statements: list[nodes.Statement] = []
@@ -29,6 +29,7 @@ class Unit:
         #: Those outside any function.
         self.pragmas: list[Pragma] = []
         self.read_files = False
+        self._lacks_module = False
         self._seen = {os.path.realpath(each.name) for each in (source, *includes)}
         self._size = 0
         #: Where in `statements` each name is bound.
@@ -38,6 +39,18 @@ class Unit:
 
     def is_own(self, node: nodes.Item) -> bool:
         return node.span.source is self.source
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether no error has left a part of the program out."""
+        return not self._lacks_module and not self.report.unparsed_words
+
+    def may_be_left_out(self, name: str) -> bool:
+        """Whether such a part may define a name."""
+        words = self.report.unparsed_words
+        is_known = name in self.definitions or name in self._lets or name in NAMES
+        is_suspect = self._lacks_module or "use" in words or name in words
+        return name in self.report.unparsed_definitions or (is_suspect and not is_known)
 
     def type_name(self, name: str) -> str | None:
         """The builtin type that a name stands for, as after `let Real = f32`."""
@@ -55,7 +68,7 @@ class Unit:
         if self._size > limits.SOURCE_BYTES:
             problem = f"with its modules the program is larger than {limits.SOURCE_BYTES >> 20} MiB"
             raise CompileError(problem, source.name)
-        for item in parse(source):
+        for item in parse(source, self.report):
             has_blocks = isinstance(item, (nodes.Function, nodes.If, nodes.While, nodes.For))
             for node in nodes.walk(item) if has_blocks else [item]:
                 if isinstance(node, nodes.Use):
@@ -67,7 +80,7 @@ class Unit:
             elif isinstance(item, nodes.Definition):
                 both = [self.definitions[item.name], item] if item.name in self.definitions else []
                 if all(map(self.is_own, both)) and any(map(nodes.is_kernel, both)):
-                    raise CompileError(f"'{item.name}' is already defined", item.span)
+                    self.report.error(CompileError(f"'{item.name}' is already defined", item.span))
                 self.definitions[item.name] = item
             elif not isinstance(item, (nodes.Use, Pragma)):
                 if isinstance(item, nodes.Let):
@@ -85,7 +98,9 @@ class Unit:
         found = next(filter(os.path.isfile, (each / relative for each in (own, *stdlib, *above))), None)
         if found is None:
             note = f"there is no {relative} beside this file, above it, or in a stdlib folder"
-            raise CompileError(f"cannot find the module '{use.path}'", use.span, note)
+            self.report.error(CompileError(f"cannot find the module '{use.path}'", use.span, note))
+            self._lacks_module = True
+            return
         self.read_files = True
         if (real := os.path.realpath(found)) not in self._seen:
             self._seen.add(real)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from xdsl.dialects.builtin import ModuleOp
@@ -18,25 +18,35 @@ from loomc.frontends.typed.program import Program
 from loomc.support.diagnostics import CompileError
 
 
-def lower(request: Request, assemble: Callable[[ModuleOp], bytes]) -> ModuleOp:
-    """`assemble` compiles a module to SPIR-V, for programs that ask for a kernel's bytes."""
-    unit, program = Unit(request.source, request.includes), Program(request.report)
+def load(request: Request) -> tuple[Unit, Program]:
+    unit = Unit(request.source, request.includes, request.report)
     request.repeatable = not unit.read_files
     for pragma in unit.pragmas:
         refuse(pragma, request.report)
-    settable = apply_defines(unit, request)
-    kernels = FlowKernels(unit, program, request)
-    builds: dict[str, Callable[[], None]] = {}
+    return unit, Program(request.report)
+
+
+def sources_of_kernels(kernels: FlowKernels) -> Iterator[tuple[nodes.Definition | nodes.Let, Callable[[], None]]]:
+    """The file's own `kernel fn`s, pipelines and streams, each with what builds it."""
+    unit = kernels.unit
     for definition in filter(unit.is_own, unit.definitions.values()):
         if isinstance(definition, nodes.Pipeline):
-            builds[definition.name] = partial(kernels.pipeline, definition)
+            yield definition, partial(kernels.pipeline, definition)
         elif isinstance(definition, nodes.Function) and nodes.is_kernel(definition):
-            builds[definition.name] = partial(kernels.kernel, definition)
+            yield definition, partial(kernels.kernel, definition)
     for node in filter(unit.is_own, unit.statements):
         if isinstance(node, nodes.Let) and node.kind == "stream" and isinstance(node.value, nodes.Pipe):
-            if node.name in builds:
-                raise CompileError(f"there is already a kernel '{node.name}'", node.span)
-            builds[node.name] = partial(kernels.stream, node)
+            yield node, partial(kernels.stream, node)
+
+
+def lower(request: Request, assemble: Callable[[ModuleOp], bytes]) -> ModuleOp:
+    """`assemble` compiles a module to SPIR-V, for programs that ask for a kernel's bytes."""
+    unit, program = load(request)
+    settable = apply_defines(unit, request)
+    builds: dict[str, Callable[[], None]] = {}
+    for node, build in sources_of_kernels(FlowKernels(unit, program, request)):
+        if builds.setdefault(node.name, build) is not build:
+            raise CompileError(f"there is already a kernel '{node.name}'", node.span)
 
     emitters = Emitters(unit, program, request, assemble)
     emitted = {} if request.entry in builds else emitters.run()

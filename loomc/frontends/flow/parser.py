@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from loomc.frontends.comments import Offers
 from loomc.frontends.flow.lexer import tokenize
 from loomc.frontends.kernels import nodes
 from loomc.frontends.parsing import END, Grammar, Token, climb
+from loomc.frontends.syntax_errors import Piece, recover
 from loomc.frontends.typed.pragmas import Pragma
 from loomc.support import limits
-from loomc.support.diagnostics import CompileError, Note, Source
+from loomc.support.diagnostics import CompileError, Note, Report, Source, Span
 
 _LEVELS = ("||", "&&", " ".join(nodes.COMPARISONS), "|", "^", "&", "<< >>", "+ -", "* / %")
 _PRECEDENCE = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators.split()}
@@ -27,10 +28,21 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "0": "\0", "\\": "\\", '"': '"'}
 Children = list[Any]
 
 
-def _binary(left: nodes.Expression, operator: Token, right: nodes.Expression) -> nodes.Binary:
+class _Invalid(NamedTuple):
+    """Stands for what fits the grammar but is not allowed, until `_faults` finds it."""
+
+    span: Span
+    error: CompileError
+
+
+def _invalid(message: str, span: Span, note: str | None = None) -> _Invalid:
+    return _Invalid(span, CompileError(message, span, note))
+
+
+def _binary(left: nodes.Expression, operator: Token, right: nodes.Expression) -> nodes.Binary | _Invalid:
     bare = isinstance(left, nodes.Binary) and left.span.end == left.right.span.end
     if bare and operator.text in nodes.COMPARISONS and left[1] in nodes.COMPARISONS:
-        raise CompileError("comparisons cannot be chained", operator.span, "write a < b && b < c")
+        return _invalid("comparisons cannot be chained", operator.span, "write a < b && b < c")
     return nodes.Binary(left.span.to(right.span), operator.text, left, right)
 
 
@@ -73,10 +85,10 @@ class _Actions:
     def array_type(self, children: Children) -> nodes.ArrayType:
         return nodes.ArrayType(children[0].span.to(children[3].span), children[1], children[2])
 
-    def let(self, children: Children) -> nodes.Let:
+    def let(self, children: Children) -> nodes.Let | _Invalid:
         mutable, name, declared, value = children
         if value is None and declared is None:
-            raise CompileError(f"'{name.text}' needs a value", name.span)
+            return _invalid(f"'{name.text}' needs a value", name.span)
         return nodes.Let(name.span, name.text, "mut" if mutable else "let", declared, value)
 
     def shared(self, children: Children) -> nodes.Let:
@@ -88,11 +100,11 @@ class _Actions:
     def use(self, children: Children) -> nodes.Use:
         return nodes.Use(children[0].span, children[0].text.strip('"'))
 
-    def assign(self, children: Children) -> nodes.Assign:
+    def assign(self, children: Children) -> nodes.Assign | _Invalid:
         target, operator, value = children
         made = nodes.Assign(target.span.to(value.span), target, operator.text[:-1], value)
         if not isinstance(made.root, nodes.Name):
-            raise CompileError("only a variable, or a part of one, can be assigned to", target.span)
+            return _invalid("only a variable, or a part of one, can be assigned to", target.span)
         return made
 
     def pragma(self, children: Children) -> Pragma:
@@ -127,7 +139,7 @@ class _Actions:
     def prefixed(self, children: Children) -> nodes.Unary:
         return nodes.Unary(children[0].span.to(children[1].span), children[0].text, children[1])
 
-    def number(self, children: Children) -> nodes.Literal:
+    def number(self, children: Children) -> nodes.Literal | _Invalid:
         text, span = children[0].text, children[0].span
         if text in _WORDS:
             return nodes.Literal(span, _WORDS[text])
@@ -137,7 +149,7 @@ class _Actions:
             return nodes.Literal(span, float(text))
         too_large = re.fullmatch(r"[0-9]+|0[xX][0-9a-fA-F]+", text) or _FLOAT.fullmatch(text)
         note = "numbers have no suffix: for a type, write u32(1) or f64(0.5)" if text[-1] in "uifh" else None
-        raise CompileError("this number is too large" if too_large else f"'{text}' is not a number", span, note)
+        return _invalid("this number is too large" if too_large else f"'{text}' is not a number", span, note)
 
     def string(self, children: Children) -> nodes.Literal:
         text = re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[0]), children[0].text[1:-1])
@@ -174,14 +186,14 @@ def _explain(tokens: Sequence[Token], index: int, expected: set[str]) -> Compile
         if each.text in ("(", "["):
             brackets.append(each)
         elif each.text in (")", "]"):
-            brackets.pop()
+            del brackets[-1:]
         elif before is None or before.type == "_NL":
             if each.text in ("if", "while", "for", "fn") or each.type == "KERNEL":
                 blocks.append(each)
             elif each.text == "end" and blocks:
                 blocks.pop()
     text = token.span.source.text
-    if brackets and (token.type == END or "\n" in text[tokens[index - 1].span.end : token.span.start]):
+    if brackets and (token.type in (END, "_NL") or "\n" in text[tokens[index - 1].span.end : token.span.start]):
         return CompileError(f"this '{brackets[-1].text}' is never closed", brackets[-1].span)
     if "END" in expected and "LET" in expected and blocks and token.type in (END, "KERNEL", "_STRUCT"):
         return _unended(blocks[-1])
@@ -215,23 +227,62 @@ _PHRASES = {
 _GRAMMAR = Grammar(Path(__file__).with_name("grammar.lark"), _Actions(), _PHRASES, _explain)
 
 
-def parse(source: Source) -> list[nodes.Item]:
-    """The pragmas that stand in no block come last."""
-    tokens = tokenize(source, _GRAMMAR.literals)
+def _pieces(tokens: Sequence[Token]) -> Iterator[Piece]:
+    """Each is a line, or the whole of an `extern`."""
+    start = depth = 0
+    is_pipeline = in_braces = False
+    for index, token in enumerate(tokens):
+        first = tokens[start]
+        depth += (token.text == "(") - (token.text == ")")
+        is_pipeline |= token.text == ":" and not depth
+        in_braces = first.type == "EXTERN" and token.text != "}" and (in_braces or token.text == "{")
+        if (token.type == "_NL" and not in_braces) or (token.type == END and index > start):
+            defines = first.type == "KERNEL" or (first.type, tokens[start + 1].type) == ("FN", "NAME")
+            opens = first.text in ("if", "while", "for") or (defines and not is_pipeline)
+            yield Piece(start, opens - (first.text == "end"), defines or first.type in ("_STRUCT", "EXTERN"))
+            start, depth, is_pipeline = index + 1, 0, False
+
+
+def _resumes(first: Token, previous: Token, token: Token) -> bool:
+    return "_NL" in (previous.type, token.type)
+
+
+def parse(source: Source, report: Report | None = None) -> list[nodes.Item]:
+    """The pragmas that stand in no block come last. If the report recovers, what has syntax errors is left out."""
+    report = report or Report()
+    tokens = tokenize(source, _GRAMMAR.literals, report)
     offers = Offers(source, tokens)
-    items: list[nodes.Item] = _GRAMMAR.parse(tokens, offers=offers.tokens)
-    _check_structure(items)
-    return [*items, *offers.refused()]
+    try:
+        items: list[nodes.Item] = [*_GRAMMAR.parse(tokens, offers=offers.tokens), *offers.refused()]
+    except CompileError as error:
+        report.error(error)
+        items = recover(_GRAMMAR, tokens, _pieces(tokens), _resumes, report)
+    return [item for item in items if _is_sound(item, report)]
 
 
 def parse_expression(source: Source) -> nodes.Expression:
-    expression: nodes.Expression = _GRAMMAR.parse(tokenize(source, _GRAMMAR.literals), "fragment")
-    _check_structure(expression)
+    expression: nodes.Expression = _GRAMMAR.parse(tokenize(source, _GRAMMAR.literals, Report()), "fragment")
+    for error in _faults(expression):
+        raise error
     return expression
 
 
-def _check_structure(root: Any) -> None:
-    """Refuse deep nesting, repeated parameters, and a `break` or a `continue` outside a loop."""
+def _is_sound(item: nodes.Item, report: Report) -> bool:
+    errors = [*_faults(item)]
+    for error in errors:
+        report.error(error)
+    if errors:
+        report.unparsed_words.add(item.span.text)
+        binders = nodes.Let | nodes.For | nodes.Definition | _Invalid
+        report.unparsed_words.update(each.span.text for each in nodes.walk(item) if isinstance(each, binders))
+        report.unparsed_words.update("use" for _ in nodes.find(item, nodes.Use))
+        if isinstance(item, nodes.Definition):
+            report.unparsed_definitions.add(item.name)
+    return not errors
+
+
+def _faults(root: Any) -> Iterator[CompileError]:
+    """Deep nesting, repeated parameters, a `break` or a `continue` outside a loop, and what is `_Invalid`."""
     pending = [(root, 0, 0, False)]
     while pending:
         node, statements, expressions, in_loop = pending.pop()
@@ -239,18 +290,22 @@ def _check_structure(root: Any) -> None:
             statements += 1
             in_loop = in_loop or not isinstance(node, nodes.If)
             if statements > limits.STATEMENT_DEPTH:
-                raise CompileError(f"blocks are nested more than {limits.STATEMENT_DEPTH} deep", node.span)
+                yield CompileError(f"blocks are nested more than {limits.STATEMENT_DEPTH} deep", node.span)
+                return
         elif isinstance(node, nodes.Jump) and node.keyword != "return" and not in_loop:
-            raise CompileError(f"'{node.keyword}' must be in a loop", node.span)
+            yield CompileError(f"'{node.keyword}' must be in a loop", node.span)
         elif isinstance(node, nodes.Expression | nodes.Type):
             expressions += 1
             if expressions > limits.EXPRESSION_DEPTH:
-                raise CompileError(f"this expression is nested more than {limits.EXPRESSION_DEPTH} deep", node.span)
+                yield CompileError(f"this expression is nested more than {limits.EXPRESSION_DEPTH} deep", node.span)
+                return
+        elif type(node) is _Invalid:
+            yield node.error
         if isinstance(node, (nodes.Function, nodes.Pipeline, nodes.Struct, nodes.Lambda)):
             named: dict[str, nodes.Param] = {}
             for param in node.params:
                 if named.setdefault(param.name, param) is not param:
-                    raise CompileError(f"'{param.name}' is already a parameter", param.span)
+                    yield CompileError(f"'{param.name}' is already a parameter", param.span)
         for child in reversed(nodes.children(node)):
             on_spine = isinstance(node, nodes.Binary) and child is node.left and isinstance(child, nodes.Binary)
             pending.append((child, statements, expressions - on_spine, in_loop))

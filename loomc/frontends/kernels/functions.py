@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from loomc.dialects import loom
@@ -13,7 +14,7 @@ from loomc.frontends.typed.program import Program, check_type
 from loomc.frontends.typed.terms import Const, Ref, Term
 from loomc.ir import BOOL, F32, I32, U32, Array, Block, Field, Type, Value, constants, types
 from loomc.support import limits
-from loomc.support.diagnostics import CompileError, Note, Span, plural
+from loomc.support.diagnostics import CompileError, FatalError, Note, Span, plural
 
 DEFAULT_WORKGROUP = 256
 #: Each round of inference follows one more link in a chain of weak variables.
@@ -65,7 +66,7 @@ class Kernels:
         self._work += 1
         if self._work > limits.KERNEL_OPS:
             problem = f"with its calls written out, this has more than {limits.KERNEL_OPS:,} expressions"
-            raise CompileError(problem, span)
+            raise FatalError(problem, span)
 
     def names(self) -> Iterable[str]:
         return ()
@@ -146,12 +147,12 @@ class Kernels:
         hints: Hints = {("signed", name): I32 for name, each in zip(names, passed, strict=True) if b.stays_signed(each)}
         key += (*zip([each.type for each in passed], known, strict=True), *hints)
         if key not in self._instances:
-            self._instances[key] = self._instantiate(function, args, known, span, dict(hints))
+            self._instances[key] = self._instantiate(key, function, args, known, span, dict(hints))
         if (hint := b.hints.get(span)) and (own := self._instances[key].open):
             key += (hint,)
             if key not in self._instances:
                 hints.update(dict.fromkeys(own, hint))
-                self._instances[key] = self._instantiate(function, args, known, span, hints)
+                self._instances[key] = self._instantiate(key, function, args, known, span, hints)
         callee, constant, follows, signed, own, result_facts = self._instances[key]
         for index in signed:
             b.keep_signed(passed[index])
@@ -177,7 +178,13 @@ class Kernels:
         return b.coerce(arg, wanted, f"argument '{param.name}'")
 
     def _instantiate(
-        self, node: nodes.Function, args: Sequence[Term | Ref], known: list[_Known], span: Span, hints: Hints
+        self,
+        key: Hashable,
+        node: nodes.Function,
+        args: Sequence[Term | Ref],
+        known: list[_Known],
+        span: Span,
+        hints: Hints,
     ) -> _Instance:
         if node.name in self._calling:
             raise CompileError(f"'{node.name}' calls itself, and a GPU has no stack for that", span)
@@ -211,14 +218,19 @@ class Kernels:
 
         self._calling.append(node.name)
         try:
-            return self.infer(function, params, build, hints)
+            return self.instance(key, partial(self.infer, function, params, build, hints))
         except CompileError as error:
             function.remove()
-            if len(error.diagnostic.notes) < _MOST_NOTES and span != error.diagnostic.where:
-                error.add(Note(f"in this call of '{node.name}'", span))
+            for cause in error.causes:
+                if len(cause.diagnostic.notes) < _MOST_NOTES and span != cause.diagnostic.where:
+                    cause.add(Note(f"in this call of '{node.name}'", span))
             raise
         finally:
             self._calling.pop()
+
+    def instance(self, key: Hashable, build: Callable[[], _T]) -> _T:
+        """Build one copy of a function. A subclass that goes on after errors can note here which ones fail."""
+        return build()
 
     # Kernels
 

@@ -66,23 +66,30 @@ class Statements(Expressions):
     @recursive
     def block(self, statements: Sequence[nodes.Statement]) -> None:
         for node in apply_pragmas(statements, (nodes.While, nodes.For), self.b.report):
-            self.b.span = node.span
-            if isinstance(node, nodes.Let):
-                self.let(node)
-            elif isinstance(node, nodes.Assign):
-                self._assign(node)
-            elif isinstance(node, nodes.Call):
-                self.call(node)
-            elif isinstance(node, nodes.Jump):
-                self._jump(node)
-            elif isinstance(node, nodes.If):
-                self._if(node)
-            elif isinstance(node, nodes.While):
-                self.b.loop(partial(self._while, node), None, node.unroll)
-            elif isinstance(node, nodes.For):
-                self._for(node)
-            elif isinstance(node, Bound):
-                self.b.bound(node)
+            self.statement(node)
+
+    def statement(self, node: nodes.Statement | Bound) -> None:
+        self.b.span = node.span
+        if isinstance(node, nodes.Let):
+            self.let(node)
+        elif isinstance(node, nodes.Assign):
+            self._assign(node)
+        elif isinstance(node, nodes.Call):
+            self.call(node)
+        elif isinstance(node, nodes.Jump):
+            self._jump(node)
+        elif isinstance(node, nodes.If):
+            self._if(node)
+        elif isinstance(node, nodes.While):
+            self.b.loop(partial(self._while, node), None, node.unroll)
+        elif isinstance(node, nodes.For):
+            self._for(node)
+        elif isinstance(node, Bound):
+            self.b.bound(node)
+
+    def test(self, node: nodes.Expression) -> Term:
+        """The condition of a statement."""
+        return self.condition(node)
 
     def _if(self, node: nodes.If) -> None:
         """In a branch that constants rule out, a constant index may be out of bounds, or a divisor zero."""
@@ -92,7 +99,7 @@ class Statements(Expressions):
 
         def test(condition: nodes.Expression) -> Term:
             nonlocal latest, taken
-            term = self.condition(condition)
+            term = self.test(condition)
             taken, latest = taken or latest is True, term.value if isinstance(term, Const) else None
             return term
 
@@ -211,7 +218,7 @@ class Statements(Expressions):
         return results[0] if results else None
 
     def _while(self, node: nodes.While) -> None:
-        condition = self.condition(node.condition)
+        condition = self.test(node.condition)
         if not (isinstance(condition, Const) and condition.value is True):
             self.b.break_unless(condition)
         self.block(node.body)

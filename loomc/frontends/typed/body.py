@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
+from typing import TypeVar
 
 from loomc.dialects import loom
 from loomc.frontends.typed.places import Places
@@ -13,9 +14,10 @@ from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import Const, Term
 from loomc.ir import BOOL, Block, Op, Terminator, Value
 from loomc.support import limits
-from loomc.support.diagnostics import CompileError, Note
+from loomc.support.diagnostics import CompileError, FatalError, Note
 from loomc.support.stack import recursive
 
+_T = TypeVar("_T")
 Build = Callable[[], object]
 Clause = tuple[Callable[[], Term], Build]
 
@@ -43,6 +45,24 @@ class Body(Places):
         self._exit: Op | None = None
         self._frames: list[_Frame] = []
         self._depth = 0
+        #: If this is set, `attempt` gives it each error. The function is then fit only to be removed.
+        self.on_error: Callable[[CompileError], None] | None = None
+
+    def attempt(self, build: Callable[[], _T]) -> _T | None:
+        """Build something, or give None if that fails and the function is to be checked further."""
+        saved = self._exit, self.reachable, self._depth, self.unevaluated, self.subgroup_severity, self._frames[:]
+        try:
+            return build()
+        except CompileError as error:
+            if self.on_error is None or isinstance(error, FatalError):
+                raise
+            self._exit, self.reachable, self._depth, self.unevaluated, self.subgroup_severity, self._frames = saved
+            self.on_error(error)
+            return None
+
+    def abandon(self) -> None:
+        """Stand in for a statement that has failed and may have jumped, so that no missing exit is blamed on it."""
+        self._terminate(loom.ReturnOp)
 
     def _terminate(self, kind: type[Terminator], args: Sequence[Value] = ()) -> Op:
         op = self.ir.add(kind, args)

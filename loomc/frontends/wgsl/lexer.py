@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from loomc.frontends.comments import after_comment
-from loomc.frontends.parsing import END, Token, check_extent, check_name, stray
+from loomc.frontends.parsing import END, Rejects, Token, check_extent, stray
 from loomc.support import limits
-from loomc.support.diagnostics import CompileError, Source, Span
+from loomc.support.diagnostics import CompileError, FollowOnError, Report, Source, Span
 
 #: What no word holds. Python takes milliseconds to compile a class that lists the rest of Unicode instead.
 _NO_LETTER = r"\x00-/:-@\[-^`{-\x7f\x85\u200e\u200f\u2028\u2029"
@@ -21,6 +21,7 @@ _TOKEN = re.compile(
       | (?P<comment> /\* )
       | (?P<mark> && | \|\| | -> | (?:\+\+|--)(?=\s*+(?:[;)]|/[/*]|$))
                 | (?:<<|>>|[-+*/%&|^<>=!])=? | [~()\[\]{{}},.:;@] )
+      | (?P<hash> \# (?: \w++ | \{{\w++\}} | [ \t]++(?:if|ifn?def|el(?:se|if)|endif|include|import|define|undef)\b ) )
       | (?P<other> . | \Z ) )""",
     re.VERBOSE | re.DOTALL,
 )
@@ -36,10 +37,13 @@ _TYPES = {
     **dict.fromkeys(("++", "--"), "STEP"),
 }
 _ENDS_EXPRESSION = {";", "{", ":", "="} | {text for text, kind in _TYPES.items() if kind == "COMPOUND"}
+#: The preprocessor's directives that only go on from an earlier one.
+_CONTINUATIONS = ("else", "elif", "endif")
 
 
-def tokenize(source: Source, literals: Mapping[str, str]) -> list[Token]:
-    text, types = source.text, {**literals, **_TYPES}
+def tokenize(source: Source, literals: Mapping[str, str], report: Report) -> list[Token]:
+    text, types, rejects = source.text, {**literals, **_TYPES}, Rejects(report)
+    needs_preprocessor = False
     tokens: list[Token] = []
     # Each `<` that may open a template list, with how many brackets were open there.
     opened: list[tuple[Token, int]] = []
@@ -52,9 +56,9 @@ def tokenize(source: Source, literals: Mapping[str, str]) -> list[Token]:
         if not len(tokens) & 1023:
             check_extent(tokens, brackets, span)
         if group == "word":
-            if not word.isascii():
-                check_name(span)
-            if word == "if" and tokens and tokens[-1].text == "break":
+            if not word.isascii() and not word.isidentifier():
+                tokens.append(rejects.token(span, stray(span)))
+            elif word == "if" and tokens and tokens[-1].text == "break":
                 tokens[-1] = Token("BREAK_IF", "break if", tokens[-1].span.to(span))
             else:
                 tokens.append(Token(types.get(word, "NAME"), word, span))
@@ -82,10 +86,21 @@ def tokenize(source: Source, literals: Mapping[str, str]) -> list[Token]:
             tokens.append(Token("NUMBER", word, span))
         elif group == "comment":
             position = after_comment(span)
-        elif word == "?":
-            raise CompileError("unexpected character '?'", span, "for c ? a : b, write select(b, a, c)")
+        elif group == "hash":
+            if not (needs_preprocessor and word.lstrip("# \t") in _CONTINUATIONS):
+                problem = f"'{word[:40]}' is not WGSL, so a preprocessor must run first"
+                report.error(CompileError(problem, span, "loomc has none: give it the output of your project's own"))
+            needs_preprocessor = True
+        elif word and needs_preprocessor:
+            continue
         elif word:
-            raise stray(span)
+            error = stray(span)
+            if word == "?":
+                error.add("for c ? a : b, write select(b, a, c)")
+            tokens.append(rejects.token(span, error))
+        elif needs_preprocessor:
+            # Which other errors are left depends on what the preprocessor does.
+            raise FollowOnError
         else:
             end = tokens[-1].span.end if tokens else 0
             return [*tokens, Token(END, "", Span(source, end, end))]

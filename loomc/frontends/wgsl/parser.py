@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from loomc.frontends.comments import Offers
 from loomc.frontends.parsing import END, Grammar, Token, climb
+from loomc.frontends.syntax_errors import Piece, recover
 from loomc.frontends.typed.pragmas import Pragma
 from loomc.frontends.wgsl import nodes
 from loomc.frontends.wgsl.lexer import tokenize
-from loomc.support.diagnostics import CompileError, Note, Source, Span
+from loomc.support.diagnostics import CompileError, Note, Report, Source, Span
 
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")
 #: C's order, which is also naga's. WGSL wants parentheses for most mixtures: see `expressions`.
@@ -145,14 +146,14 @@ def _explain(tokens: Sequence[Token], index: int, expected: set[str]) -> Compile
     token, previous = tokens[index], tokens[max(index - 1, 0)]
     text = token.span.source.text
     ends_line = token.type == END or token.text == "}" or "\n" in text[previous.span.end : token.span.start]
-    if ends_line and "SEMICOLON" in expected and "NAME" not in expected:
+    if ends_line and "SEMICOLON" in expected and expected.isdisjoint(("NAME", "FN")):
         return CompileError("expected ';'", Span(token.span.source, previous.span.end, previous.span.end))
     if token.type == END and "RBRACE" in expected:
         unclosed: list[Token] = []
         for each in tokens:
             if each.text in ("{", "}"):
                 unclosed[len(unclosed) - (each.text == "}") :] = [each] if each.text == "{" else []
-        note = Note("to close this", unclosed[-1].span)
+        note = Note("to close this", unclosed[-1].span) if unclosed else None
         return CompileError("expected '}', found the end of the file", token.span, note)
     if expected == {"NAME"} and token.text.isidentifier():
         return CompileError(f"'{token.text}' is a keyword, so it cannot be a name", token.span)
@@ -177,8 +178,39 @@ _PHRASES = {
 _GRAMMAR = Grammar(Path(__file__).with_name("grammar.lark"), _Actions(), _PHRASES, _explain)
 
 
-def parse(source: Source) -> list[nodes.Declaration | nodes.Directive | nodes.Assertion | Pragma]:
-    """The pragmas that stand in no block come last."""
-    tokens = tokenize(source, _GRAMMAR.literals)
+def _pieces(tokens: Sequence[Token]) -> Iterator[Piece]:
+    """Each ends at a semicolon or a brace, or before a struct, or before a function and its attributes."""
+    start, attributes, is_outermost = 0, None, False
+    for index, token in enumerate(tokens):
+        if token.type in ("FN", "STRUCT") and tokens[index + 1].type == "NAME":
+            first = index if attributes is None else attributes
+            if first > start:
+                yield Piece(start, 0, is_outermost)
+            start, attributes, is_outermost = first, None, True
+        elif token.text in (";", "{", "}") or (token.type == END and index > start):
+            yield Piece(start, (token.text == "{") - (token.text == "}"), is_outermost)
+            start, attributes, is_outermost = index + 1, None, False
+        elif token.type in ("VAR", "BINDER"):
+            attributes = None
+        elif token.type == "AT" and attributes is None:
+            attributes = index
+
+
+def _resumes(first: Token, previous: Token, token: Token) -> bool:
+    if first.type == "STRUCT":
+        return "," in (previous.text, token.text)
+    return ";" in (previous.text, token.text) or "\n" in token.span.source.text[previous.span.end : token.span.start]
+
+
+def parse(
+    source: Source, report: Report | None = None
+) -> list[nodes.Declaration | nodes.Directive | nodes.Assertion | Pragma]:
+    """The pragmas that stand in no block come last. If the report recovers, what has syntax errors is left out."""
+    report = report or Report()
+    tokens = tokenize(source, _GRAMMAR.literals, report)
     offers = Offers(source, tokens)
-    return [*_GRAMMAR.parse(tokens, offers=offers.tokens), *offers.refused()]
+    try:
+        return [*_GRAMMAR.parse(tokens, offers=offers.tokens), *offers.refused()]
+    except CompileError as error:
+        report.error(error)
+    return recover(_GRAMMAR, tokens, _pieces(tokens), _resumes, report)

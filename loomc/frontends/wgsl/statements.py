@@ -32,18 +32,21 @@ def check_identifier(name: str, span: Span, report: Report) -> None:
 
 class Statements(Expressions):
     def function(self, node: nodes.Function, function: loom.FuncOp) -> None:
-        b = self.b
         values: Sequence[Term] = function.body.params
         if function.is_kernel:
             seen: set[str] = set()
             values = [self._input(param, seen) for param in node.params]
+        self._body(node, values)
+
+    def _body(self, node: nodes.Function, values: Sequence[Term]) -> None:
+        b = self.b
         with self.scope(node.attributes):
             for param, value in zip(node.params, values, strict=True):
                 b.value(value).suggest_label(param.name)
                 self.declare(param.name, value, param.span)
             with self.filters(node.body.attributes):
                 self.statements(node.body.statements)
-        if b.reachable and function.returns:
+        if b.reachable and b.ir.function.returns:
             raise CompileError(f"'{node.name}' can reach its end without returning a value", node.span)
         b.finish()
 
@@ -123,12 +126,16 @@ class Statements(Expressions):
             read_attributes(node.attributes, "a statement")
             with self.scope(node.attributes):
                 if isinstance(node, nodes.If):
-                    clauses = [(partial(self.term, test), partial(self.block, body)) for test, body in node.clauses]
+                    clauses = [(partial(self.test, test), partial(self.block, body)) for test, body in node.clauses]
                     self.b.chain(clauses, node.otherwise and partial(self.block, node.otherwise))
                 elif isinstance(node, nodes.Switch):
                     self._switch(node)
                 else:
                     self._loop(node)
+
+    def test(self, node: nodes.Expression) -> Term:
+        """The condition of a statement."""
+        return self.b.condition(self.term(node))
 
     def _binding(self, node: nodes.Binding) -> Meaning:
         b = self.b
@@ -233,7 +240,7 @@ class Statements(Expressions):
 
         def body() -> None:
             if node.condition:
-                b.break_unless(self.term(node.condition))
+                b.break_unless(self.test(node.condition))
             if node.continuing:
                 self.statements(node.body.statements)
             else:
@@ -246,7 +253,7 @@ class Statements(Expressions):
                 return None
             with self.scope(node.continuing.attributes):
                 self.statements(node.continuing.statements)
-                return node.break_if and b.condition(self.term(node.break_if))
+                return node.break_if and self.test(node.break_if)
 
         b.span = node.span
         b.loop(body, continuing if node.update or node.continuing else None, node.unroll)

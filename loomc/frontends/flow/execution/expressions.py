@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from loomc.frontends.flow import library, values
 from loomc.frontends.flow.execution import kinds, shortcuts
-from loomc.frontends.flow.execution.failures import MissingValue
+from loomc.frontends.flow.execution.failures import MissingValue, Unavailable
 from loomc.frontends.flow.execution.kinds import Kind
 from loomc.frontends.flow.execution.machine import Machine
 from loomc.frontends.flow.execution.shortcuts import Case, Operand
@@ -21,7 +21,7 @@ from loomc.frontends.kernels.intrinsics import GENERATORS, TYPES
 from loomc.support.diagnostics import CompileError, Source, Span, plural
 from loomc.support.stack import recursive
 
-_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+?)(?::\.(\d{1,2}))?\}")
+PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+?)(?::\.(\d{1,2}))?\}")
 #: The last parameter of a pipeline's code: what flows into it. It is no name that a program can write.
 SOURCE = "\N{RIGHTWARDS ARROW}"
 
@@ -292,7 +292,9 @@ class Expressions:
     def _defined(self, node: nodes.Call, definition: nodes.Definition, args: Sequence[Operand]) -> Operand:
         name, machine, count = node.name, self.machine, len(node.args)
         if nodes.is_kernel(definition) and not machine.world:
-            return self.failing(node.callee.span, f"'{name}' is a kernel, so it cannot run at compile time")
+            return self.failing(
+                node.callee.span, f"'{name}' is a kernel, so it cannot run at compile time", error=Unavailable
+            )
         wanted = len(definition.params) + isinstance(definition, nodes.Pipeline)
         if count != wanted and isinstance(definition, nodes.Struct):
             return self.failing(node.span, f"{name} needs {plural(wanted, 'field')}, not {count}")
@@ -330,7 +332,7 @@ class Expressions:
 
     def _pipe(self, node: nodes.Pipe) -> Operand:
         if not self.machine.world:
-            return self.failing(node.span, "a pipeline cannot run at compile time")
+            return self.failing(node.span, "a pipeline cannot run at compile time", error=Unavailable)
         source = self.value(node.source)
         stages = self.stages(node.stages, source)
         self.at(node.span)
@@ -370,7 +372,7 @@ class Expressions:
         if not isinstance(first, nodes.Literal) or not isinstance(first.value, str):
             return self.called(node.span, partial(self.machine.print, " "), *self.each(node.args))
         pieces, end = [], 0
-        for match in _PLACEHOLDER.finditer(first.value):
+        for match in PLACEHOLDER.finditer(first.value):
             pieces += [self.constant(first.value[end : match.start()]), self._placeholder(match, first.span)]
             end = match.end()
         return self.called(node.span, partial(self.machine.print, ""), *pieces, self.constant(first.value[end:]))

@@ -21,7 +21,7 @@ class Stopped(CompileError):
 
 
 class Unavailable(CompileError):
-    """The program called a builtin that it can have only when it is run for its own sake."""
+    """The program needs a builtin, a kernel or a stream, which it can have only when it is run for its own sake."""
 
 
 class MissingValue(CompileError):
@@ -48,6 +48,8 @@ class Locator:
         self.functions: dict[str, tuple[str, list[Site]]] = {}
         #: Why each of some top-level names has no value.
         self.refused: dict[str, str] = {}
+        #: The streams, which have none at compile time.
+        self.streams: set[str] = set()
 
     def locate(self, error: Exception, entry: Span | None) -> CompileError | None:
         """None if it is no fault of the program's. `entry` is the place of the outermost call."""
@@ -84,6 +86,8 @@ class Locator:
             name = demangle(error.name)
             if name in self.refused:
                 return ForKernels(self.refused[name])
+            if name in self.streams:
+                return Unavailable(f"the stream '{name}' is not available at compile time")
             names = (*frame.f_code.co_varnames, *self.namespace)
             near = suggest(name, [demangle(each) for each in names if each[:2] in ("v_", "g_")])
             if diagnosis == ASSIGNING:

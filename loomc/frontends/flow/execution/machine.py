@@ -77,6 +77,9 @@ class Machine(ABC):
         self._namespace.update(shortcuts.NAMES, M=self, UNBOUND=UNBOUND, UNSET=UNSET, TYPED=self.annotations.typed)
         self._namespace["F"] = memoryview(bytearray(4)).cast("f")
         self._locator = Locator(self._namespace, (MemoryError, *(world.errors if world else ())))
+        if not world:
+            lets = (each for each in unit.statements if isinstance(each, nodes.Let))
+            self._locator.streams = {each.name for each in lets if each.kind == "stream"}
         names = {"none": None, **names}
         for name, value in names.items():
             self.set(name, value)

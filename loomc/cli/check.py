@@ -9,7 +9,7 @@ from functools import cache
 from loomc.cli.arguments import add_source_flags, job_for
 from loomc.cli.console import show
 from loomc.frontends.request import Runner
-from loomc.support.diagnostics import CompileError, Diagnostic, Span
+from loomc.support.diagnostics import CompileError, Diagnostic, Span, causes_of
 
 
 def parser() -> argparse.ArgumentParser:
@@ -40,7 +40,7 @@ def _diagnose(path: str, arguments: argparse.Namespace) -> list[Diagnostic]:
             finally:
                 found += compilation.report.errors
     except CompileError as error:
-        found += [cause.diagnostic for cause in error.causes]
+        found += [cause.diagnostic for cause in causes_of(error)]
 
     def order(each: Diagnostic) -> tuple[int, str, tuple[int, int]]:
         if not isinstance(each.where, Span):

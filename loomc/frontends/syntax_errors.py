@@ -29,8 +29,8 @@ class Piece(NamedTuple):
     is_outermost: bool
 
 
-#: Whether to parse on from a token, given the first token of its declaration, the one before it, and itself.
-Resumes = Callable[[Token, Token, Token], bool]
+#: Given the tokens, the index at which a declaration starts and a later one, whether to parse on from there.
+Resumes = Callable[[Sequence[Token], int, int], bool]
 
 
 def recover(
@@ -127,7 +127,7 @@ class _SubstringParser:
                 yield error
             # A token is not to blame if the error lies before it, as a missing semicolon does.
             index += index == since or not (isinstance(where, Span) and where.start < tokens[index].span.start)
-            while index < stop and not resumes(tokens[start], tokens[index - 1], tokens[index]):
+            while index < stop and not resumes(tokens, start, index):
                 index += 1
             if index >= stop:
                 return

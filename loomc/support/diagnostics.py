@@ -108,11 +108,6 @@ class CompileError(Exception):
     def add(self, note: Note | str) -> None:
         self.diagnostic = self.diagnostic._replace(notes=self.diagnostic.notes + _notes([note]))
 
-    @property
-    def causes(self) -> list[CompileError]:
-        """The errors to report for this one."""
-        return [self]
-
     def __str__(self) -> str:
         return self.diagnostic.render()
 
@@ -122,11 +117,12 @@ class FollowOnError(CompileError):
 
     def __init__(self, causes: Iterable[CompileError] = ()) -> None:
         super().__init__("this depends on code that has an error")
-        self._causes = list(causes)
+        self.causes = list(causes)
 
-    @property
-    def causes(self) -> list[CompileError]:
-        return self._causes
+
+def causes_of(error: CompileError) -> list[CompileError]:
+    """The errors to report for one that was raised."""
+    return error.causes if isinstance(error, FollowOnError) else [error]
 
 
 class FatalError(CompileError):
@@ -175,7 +171,7 @@ class Report:
         """Raise an error, or else record it so that the caller can go on."""
         if not self.recovers or isinstance(error, FatalError):
             raise error
-        for cause in error.causes:
+        for cause in causes_of(error):
             _, message, where, _ = cause.diagnostic
             key = where if isinstance(where, Span) else message
             if len(self._errors) == MOST_ERRORS and key not in self._errors:

@@ -18,7 +18,7 @@ from loomc.frontends.flow.pipelines import OPERATOR_STAGES, WHOLE_ARRAY_STAGES
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.request import Runner
 from loomc.frontends.typed import builtins
-from loomc.support.diagnostics import CompileError, Source, Span, plural, suggest
+from loomc.support.diagnostics import MOST_ERRORS, CompileError, Source, Span, plural, suggest
 from loomc.support.reachability import reachable
 
 _STAGES = {*OPERATOR_STAGES, *WHOLE_ARRAY_STAGES, "negate", "map", "min", "max"}
@@ -29,8 +29,13 @@ class Calls:
         """`at_hand` are the builtins that need no `runner`."""
         self.unit, self.report, self.at_hand, self.runner = unit, unit.report, at_hand, runner
         self.globals = declared_in(unit.statements)
+        #: Whether the code at hand may count on functions that the file's users define.
+        self._is_open = False
+        self._refused: set[str] = set()
+        #: Each takes time in proportion to the program, so only the first few are made.
+        self._suggestions: dict[str, str | None] = {}
 
-    def check(self) -> None:
+    def check(self, has_kernels: bool) -> None:
         """The top level, the file's own functions, and those of its modules that these may call."""
         definitions = self.unit.definitions
 
@@ -38,7 +43,11 @@ class Calls:
             return self._code(definitions[name]) if not nodes.is_kernel(definitions[name]) else []
 
         own = [name for name, each in definitions.items() if self.unit.is_own(each)]
-        for name in reachable([*self._code(self.unit.statements), *own], mentioned):
+        used = self._code(self.unit.statements)
+        statements = [*filter(self.unit.is_own, self.unit.statements)]
+        self._is_open = not has_kernels and all(isinstance(each, nodes.Let) for each in statements)
+        self._is_open &= definitions.keys().isdisjoint(each.name for each in nodes.find(statements, nodes.Call))
+        for name in reachable([*used, *own], mentioned):
             if isinstance(definitions[name], nodes.Pipeline):
                 self._code(definitions[name])
 
@@ -65,27 +74,40 @@ class Calls:
 
     def _call(self, node: nodes.Call, is_stage: bool, is_tried: bool, within: Span | None) -> None:
         """A program may `try` a call to find out whether it works, so there an error is only a warning."""
-        name, span, note = node.name, node.callee.span, None
+        name, report = node.name, self.report
         if name in ("print", "try") or (is_stage and name in _STAGES) or self.unit.may_be_left_out(name):
             return
-        definition = self.unit.definitions.get(name)
-        builtin = self.at_hand.get(name)
+        definition, builtin = self.unit.definitions.get(name), self.at_hand.get(name)
         if not (definition or builtin or name in intrinsics.NAMES):
             builtin = self.runner().builtins.get(name)
-        if definition or builtin or name in intrinsics.NAMES:
-            span, problem = node.span, None if is_stage else _wrong_count(node, definition, builtin)
-        elif name in self.unit.foreign:
-            is_tried, problem = True, f"'{name}' is out of scope: loomc run has no foreign functions"
-        elif problem := self.runner().refusal(name):
-            is_tried = True
+            if builtin is None:
+                self._unknown(name, within or node.callee.span, is_stage, is_tried)
+                return
+        if not is_stage and (problem := _wrong_count(node, definition, builtin)):
+            span = within or node.span
+            report.warn(problem, span) if is_tried else report.error(CompileError(problem, span))
+
+    def _unknown(self, name: str, span: Span, is_stage: bool, is_tried: bool) -> None:
+        runner, report = self.runner(), self.report
+        is_foreign = name in self.unit.foreign
+        if reason := f"'{name}' is out of scope: loomc run has no foreign functions" * is_foreign or runner.refusal(
+            name
+        ):
+            if name not in self._refused:
+                self._refused.add(name)
+                report.warn(reason, span)
+            return
+        problem = f"unknown {'stage' if is_stage else 'function'} '{name}'"
+        if name not in self._suggestions and len(self._suggestions) < MOST_ERRORS:
+            known = [*self.unit.definitions, *runner.builtins, "print", *(_STAGES if is_stage else ())]
+            self._suggestions[name] = suggest(name, known)
+        near = self._suggestions.get(name)
+        if is_tried:
+            report.warn(problem, span, near)
+        elif self._is_open:
+            report.violation(problem, span, near, "this file is a library, so a program that uses it may define that")
         else:
-            known = [*self.unit.definitions, *self.runner().builtins, "print", *(_STAGES if is_stage else ())]
-            problem = f"unknown {'stage' if is_stage else 'function'} '{name}'"
-            note = None if is_tried else suggest(name, known)
-        if problem and is_tried:
-            self.report.warn(problem, within or span)
-        elif problem:
-            self.report.error(CompileError(problem, within or span, note))
+            report.error(CompileError(problem, span, near))
 
 
 def _wrong_count(node: nodes.Call, definition: nodes.Definition | None, builtin: library.Builtin | None) -> str | None:

@@ -57,7 +57,9 @@ def check(request: Request, assemble: Callable[[ModuleOp], bytes]) -> ModuleOp:
         if kernel.span in failed:
             kernel.remove()
     if request.runner:
-        Calls(unit, library.BUILTINS | Emitters.builtins(emitters), request.runner).check()
+        Calls(unit, library.BUILTINS | Emitters.builtins(emitters), request.runner).check(
+            bool(builds or emitters.roots)
+        )
     return program.module
 
 

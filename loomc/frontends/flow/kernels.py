@@ -20,7 +20,7 @@ from loomc.support.diagnostics import CompileError
 
 
 class FlowKernels(Kernels):
-    lowering = TopLevel
+    lowering: type[TopLevel] = TopLevel
 
     def __init__(self, unit: Unit, program: Program, request: Request) -> None:
         super().__init__(unit.definitions, program)
@@ -105,7 +105,7 @@ class FlowKernels(Kernels):
 
         def build(b: Inferring) -> None:
             source, target, *args = read(b)
-            lower = TopLevel(self, b)
+            lower = self.lowering(self, b)
             lower.only_checks = self._checking
             lower.names = {param.name: Binding(arg, param.span) for param, arg in zip(node.params, args, strict=True)}
             index = b.part(b.ir.builtin("global_invocation_id"), 0)

@@ -243,8 +243,8 @@ def _pieces(tokens: Sequence[Token]) -> Iterator[Piece]:
             start, depth, is_pipeline = index + 1, 0, False
 
 
-def _resumes(first: Token, previous: Token, token: Token) -> bool:
-    return "_NL" in (previous.type, token.type)
+def _resumes(tokens: Sequence[Token], start: int, index: int) -> bool:
+    return "_NL" in (tokens[index - 1].type, tokens[index].type)
 
 
 def parse(source: Source, report: Report | None = None) -> list[nodes.Item]:

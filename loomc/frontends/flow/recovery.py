@@ -23,7 +23,7 @@ from loomc.frontends.typed.pragmas import Bound
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import Const, Ref, Term
 from loomc.ir import BOOL, Type
-from loomc.support.diagnostics import MOST_ERRORS, CompileError, FatalError, FollowOnError, Span
+from loomc.support.diagnostics import MOST_ERRORS, CompileError, FatalError, FollowOnError, Span, causes_of
 
 _T = TypeVar("_T")
 
@@ -120,7 +120,7 @@ class RecoveringKernels(FlowKernels):
             return build()
         except CompileError as error:
             if not isinstance(error, FatalError):
-                self._failures[key] = [*map(copy, error.causes)]
+                self._failures[key] = [*map(copy, causes_of(error))]
             raise
 
     def instance(self, key: Hashable, build: Callable[[], _T]) -> _T:
@@ -151,7 +151,7 @@ class RecoveringKernels(FlowKernels):
             except FatalError:
                 raise
             except CompileError as error:
-                errors += error.causes
+                errors += causes_of(error)
         raise FollowOnError(errors)
 
     def kernel(self, node: nodes.Function) -> None:
@@ -195,7 +195,7 @@ def _collecting(build: Callable[[Inferring], _T], b: Inferring) -> _T:
     def collect(error: CompileError) -> None:
         nonlocal failed
         failed = True
-        for cause in error.causes:
+        for cause in causes_of(error):
             errors.setdefault(cause.diagnostic.where, cause)
         if len(errors) > MOST_ERRORS:
             raise FollowOnError(errors.values())

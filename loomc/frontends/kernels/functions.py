@@ -14,7 +14,7 @@ from loomc.frontends.typed.program import Program, check_type
 from loomc.frontends.typed.terms import Const, Ref, Term
 from loomc.ir import BOOL, F32, I32, U32, Array, Block, Field, Type, Value, constants, types
 from loomc.support import limits
-from loomc.support.diagnostics import CompileError, FatalError, Note, Span, plural
+from loomc.support.diagnostics import CompileError, FatalError, Note, Span, causes_of, plural
 
 DEFAULT_WORKGROUP = 256
 #: Each round of inference follows one more link in a chain of weak variables.
@@ -221,7 +221,7 @@ class Kernels:
             return self.instance(key, partial(self.infer, function, params, build, hints))
         except CompileError as error:
             function.remove()
-            for cause in error.causes:
+            for cause in causes_of(error):
                 if len(cause.diagnostic.notes) < _MOST_NOTES and span != cause.diagnostic.where:
                     cause.add(Note(f"in this call of '{node.name}'", span))
             raise

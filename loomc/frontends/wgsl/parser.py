@@ -178,27 +178,32 @@ _PHRASES = {
 _GRAMMAR = Grammar(Path(__file__).with_name("grammar.lark"), _Actions(), _PHRASES, _explain)
 
 
+_UNTIL_SEMICOLON = ("VAR", "BINDER", "ALIAS", "DIRECTIVE", "CONST_ASSERT")
+
+
 def _pieces(tokens: Sequence[Token]) -> Iterator[Piece]:
     """Each ends at a semicolon or a brace, or before a struct, or before a function and its attributes."""
     start, attributes, is_outermost = 0, None, False
     for index, token in enumerate(tokens):
-        if token.type in ("FN", "STRUCT") and tokens[index + 1].type == "NAME":
+        if token.type in ("FN", "STRUCT") and tokens[index + 1].type == "NAME" and not is_outermost:
             first = index if attributes is None else attributes
-            if first > start:
+            if any(each.type in _UNTIL_SEMICOLON for each in tokens[start:first]):
                 yield Piece(start, 0, is_outermost)
-            start, attributes, is_outermost = first, None, True
+                start = first
+            attributes, is_outermost = None, True
         elif token.text in (";", "{", "}") or (token.type == END and index > start):
             yield Piece(start, (token.text == "{") - (token.text == "}"), is_outermost)
             start, attributes, is_outermost = index + 1, None, False
-        elif token.type in ("VAR", "BINDER"):
+        elif token.type in _UNTIL_SEMICOLON:
             attributes = None
         elif token.type == "AT" and attributes is None:
             attributes = index
 
 
-def _resumes(first: Token, previous: Token, token: Token) -> bool:
-    if first.type == "STRUCT":
-        return "," in (previous.text, token.text)
+def _resumes(tokens: Sequence[Token], start: int, index: int) -> bool:
+    previous, token, following = tokens[index - 1 : index + 2]
+    if tokens[start].type == "STRUCT":
+        return token.text == "," and following.type in ("NAME", "AT")
     return ";" in (previous.text, token.text) or "\n" in token.span.source.text[previous.span.end : token.span.start]
 
 

@@ -95,6 +95,7 @@ nav:
           - reference/results.md
       - Interfaces:
           - reference/cli.md
+          - reference/check.md
           - reference/arguments.md
           - reference/binaries.md
           - reference/session-backends.md

@@ -9,18 +9,21 @@ from contextlib import closing, contextmanager
 from importlib import import_module
 from typing import Any, cast
 
+from loomc.driver.options import Options
 from loomc.frontends.flow import library
 from loomc.frontends.flow.builder import predefined
 from loomc.frontends.flow.defines import apply_defines
 from loomc.frontends.flow.execution.interpreter import Interpreter
+from loomc.frontends.flow.loader import Unit
 from loomc.frontends.flow.values import KernelName
-from loomc.frontends.request import Request
+from loomc.frontends.request import Request, Runner
 from loomc.runtime import DeviceError
 from loomc.script.context import Host
 from loomc.script.launches import launch
+from loomc.script.permissions import Permissions
 from loomc.script.streams import Streams
 from loomc.support import limits
-from loomc.support.diagnostics import KernelWarning, Report
+from loomc.support.diagnostics import KernelWarning, Report, Source
 
 TABLES = ("system", "text", "files", "gpu", "launches", "streams", "emitting", "looms")
 
@@ -60,6 +63,12 @@ def builtins(host: Host) -> dict[str, library.Builtin]:
     for name in TABLES:
         table |= import_module(f"loomc.script.{name}").builtins(host)
     return table
+
+
+def runner() -> Runner:
+    """For `loomc check`. Its builtins have no permissions, and making them opens no device."""
+    host = Host(Unit(Source("", ""), ()), Options(), Permissions(), (), None, print)
+    return Runner(builtins(host), _World(host).refusal)
 
 
 @contextmanager

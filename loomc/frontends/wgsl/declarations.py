@@ -53,7 +53,8 @@ class Declarations:
         filters = []
         for source in (*request.includes, request.source):
             declared = False
-            for item in (_parse_once if request.trusted and source is not request.source else parse)(source):
+            is_library = request.trusted and source is not request.source
+            for item in _parse_once(source) if is_library else parse(source, program.report):
                 if isinstance(item, Pragma):
                     refuse(item, program.report)
                 elif isinstance(item, nodes.Directive):
@@ -64,7 +65,9 @@ class Declarations:
                 else:
                     declared = True
                     self._declare(item)
-        self.subgroup_severity = subgroup_severity(filters, "error", program.report)
+        self.subgroup_severity = "off"
+        with program.report.recovering():
+            self.subgroup_severity = subgroup_severity(filters, "error", program.report)
 
     def _directive(self, item: nodes.Directive) -> None:
         known = {"enable": words.EXTENSIONS | words.GRAPHICS_EXTENSIONS, "requires": words.LANGUAGE_FEATURES}

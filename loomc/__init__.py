@@ -25,6 +25,7 @@ __all__ = [
     "Kernel",
     "KernelWarning",
     "Module",
+    "Sampler",
     "as_dtype",
     "autotune",
     "compile",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from loomc.jit.kernel import Kernel
     from loomc.jit.layouts import as_dtype
     from loomc.jit.module import Module, compile, load
+    from loomc.jit.samplers import Sampler
     from loomc.jit.tuning import autotune
     from loomc.runtime.looms.snapshot import Checkpointer
     from loomc.support.diagnostics import CompileError, KernelWarning
@@ -62,6 +64,7 @@ _HOMES = {
     "jit.kernel": ("Kernel",),
     "jit.layouts": ("as_dtype",),
     "jit.module": ("Module", "compile", "load"),
+    "jit.samplers": ("Sampler",),
     "jit.tuning": ("autotune",),
     "runtime.looms.snapshot": ("Checkpointer",),
 }

@@ -55,6 +55,8 @@ class Signature(NamedTuple):
     def reflected(cls, entry: Mapping[str, Any], features: Sequence[str]) -> Signature:
         """The signature of one entry point of a module's reflection."""
         x, y, z = map(operator.index, entry["workgroup_size"])
+        if any(each["space"] == "handle" for each in entry["bindings"]):
+            raise DeviceError(f"kernel '{entry['name']}' has textures or samplers, so loomc needs its source to run it")
         bindings = tuple(
             Binding(each["name"], each["group"], each["binding"], each["space"] == "uniform", each["written"])
             for each in entry["bindings"]

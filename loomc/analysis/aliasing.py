@@ -1,7 +1,7 @@
 """Alias analysis: which pointers may reach the same memory, and which memory an op may change.
 
 Two storage buffers may be one buffer that is bound twice, unless their kernel is marked `noalias`. They never
-overlap in part.
+overlap in part. The same goes for textures.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class AliasAnalysis:
         unknown += [each for each in function.body.params if isinstance(each.type, Pointer)]
         self._whole_spaces = set(map(loom.space_of, unknown))
         if not function.noalias:
-            self._whole_spaces.add("storage")
+            self._whole_spaces |= {"storage", "handle"}
 
     def alias_class(self, pointer: Value) -> AliasClass:
         space = loom.space_of(pointer)

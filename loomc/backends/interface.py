@@ -12,6 +12,7 @@ from loomc.dialects import bitwise, loom
 from loomc.ir import Op
 from loomc.passes.legalize.bind_immediates import BindImmediatesPass
 from loomc.passes.legalize.legalize_arithmetic import LegalizeArithmeticPass
+from loomc.support.diagnostics import CompileError
 from loomc.support.targets import Target
 
 
@@ -56,6 +57,8 @@ class Backend(ABC):
     missing: ClassVar[tuple[str, ...]] = ()
     #: Whether its exported code has WGSL's overrides.
     keeps_overrides: ClassVar[bool] = False
+    #: Whether its exported code has textures and samplers. A hosted build has buffers in their place.
+    _exports_textures: ClassVar[bool] = False
 
     def machine(self, target: Target) -> Target:
         """The target, with whatever more this back end can promise of it."""
@@ -70,7 +73,11 @@ class Backend(ABC):
         return [BindImmediatesPass()] * ("immediates" in settings.missing)
 
     def supports(self, op: Op) -> bool:
-        """Whether `emit` can take an op. The driver reports any other."""
+        """Whether `emit` can take an op. The driver reports any other, unless this raises a better error."""
+        if isinstance(op, loom.FuncOp) and not self._exports_textures:
+            for variable in map(loom.global_of, filter(loom.is_handle, op.args)):
+                problem = f"the {self.name} back end cannot export textures or samplers, such as '{variable.symbol}'"
+                raise CompileError(problem, variable.span, "export SPIR-V or WGSL, or launch the kernel from Python")
         if isinstance(op, loom.OverrideOp):
             return self.keeps_overrides
         return op.name.startswith("loom.") or isinstance(op, (bitwise.Dot4I8, bitwise.Dot4U8))

@@ -7,6 +7,7 @@ from typing import Any
 from loomc.analysis.aliasing import written_globals
 from loomc.dialects import arith, loom
 from loomc.ir import Atomic, Sequential, Struct, Type, Value, round_up
+from loomc.ir.handles import Handle, Sampler, Texture
 
 Json = dict[str, Any]
 
@@ -75,7 +76,7 @@ def is_exact(kernel: loom.FuncOp) -> bool:
 
 
 def buffers_of(kernel: loom.FuncOp) -> list[Value]:
-    """A kernel's buffers, by group and then by binding."""
+    """A kernel's buffers, textures and samplers, by group and then by binding."""
     buffers = [each for each in kernel.args if loom.space_of(each) != "immediate"]
     return sorted(buffers, key=lambda each: loom.global_of(each).slot or ())
 
@@ -90,14 +91,30 @@ def _binding(buffer: Value, written: bool) -> Json:
         "group": op.group,
         "binding": op.binding,
         "space": held.space,
-        "access": "read_write" if held.writable else "read",
+        "access": held.pointee.access
+        if isinstance(held.pointee, Handle)
+        else "read_write"
+        if held.writable
+        else "read",
         "written": written,
         "untyped": op.untyped,
         **_variable(buffer),
+        **({"handle": describe_type(op.handle)} if op.handle else {}),
     }
 
 
 def describe_type(held: Type) -> Json:
+    if isinstance(held, Sampler):
+        return {"type": "sampler", "comparison": held.compares}
+    if isinstance(held, Texture):
+        return {
+            "type": "texture",
+            "name": str(held),
+            "dimension": held.dimension + "-array" * held.is_arrayed,
+            "sample_type": "depth" if held.is_depth else str(held.channel),
+            "multisampled": held.is_multisampled,
+            "format": held.format or None,
+        }
     if isinstance(held, Atomic):
         return describe_type(held.element) | {"atomic": True}
     size = held.size if held.sized else None

@@ -43,7 +43,7 @@ def integers_in(variable: Mapping[str, Any] | None) -> list[Integer]:
 def resolve(values: Iterable[tuple[str, int]], entries: Iterable[Mapping[str, Any]], source: str) -> tuple[str, ...]:
     """Find named integers among those of some entry points. The end of a path will do, if only one ends that way."""
     variables = [each for entry in entries for each in (entry["immediates"], *entry["bindings"])]
-    passed = (each for each in variables if each and each.get("space") != "storage")
+    passed = (each for each in variables if each and each.get("space", "uniform") == "uniform")
     known = {each.name: each for variable in passed for each in integers_in(variable)}
     found = []
     for name, value in values:

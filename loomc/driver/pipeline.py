@@ -34,6 +34,7 @@ from loomc.passes.lower.lower_df64 import LowerDf64Pass
 from loomc.passes.lower.lower_heap import LowerHeapPass
 from loomc.passes.lower.lower_lattice import LowerLatticePass
 from loomc.passes.lower.lower_precision import LowerPrecisionPass
+from loomc.passes.lower.lower_textures import LowerTexturesPass
 from loomc.passes.lower.trim_workgroups import TrimWorkgroupsPass
 from loomc.passes.optimize.canonicalize_loops import CanonicalizeLoopsPass
 from loomc.passes.optimize.coarsen import CoarsenPass
@@ -113,6 +114,8 @@ def optimize(options: Options) -> list[ModulePass]:
     """What every device gains from. The reference device runs the result."""
     lowerings: list[ModulePass] = [
         LowerLatticePass(options.lattice or (), options.ordering, table=options.neighbors == "table"),
+        # Its buffer comes after the lattice's tables, which callers pass.
+        *[LowerTexturesPass()] * options.hosted,
         LowerPrecisionPass(fuses=options.machine.fuses, df64=options.f64 == "df64"),
         LowerBitwisePass(dot4=options.machine.dot4),
     ]
@@ -195,7 +198,9 @@ def legalize(options: Options, backend: Backend, settings: Settings) -> list[Mod
         # Until bounds are checked, an access is one op that can safely run early.
         passes += [LicmPass(target, checked), ReduceStrengthPass(target), unroll]
         passes += [PrefetchPass(target, checked=checked), SplitBranchesPass(), *[MergeChecksPass()] * checked]
-    passes += [*[CheckBoundsPass()] * checked, LowerFencesPass()]
+    # naga's reader of SPIR-V cannot count the layers of a texture.
+    bounds = CheckBoundsPass(layers=not (machine.loses_exactness and backend.name == "spirv"))
+    passes += [*[bounds] * checked, LowerFencesPass()]
     passes += [EmulateAtomicsPass("f32_atomics" in options.missing, "workgroup_f32_atomics" in options.missing)]
     vectorize = [VersionAlignmentPass(), VectorizePass()] * (VectorizePass.name not in machine.off)
     # From here on, memory loses the declared types that bounds are checked on.

@@ -4,8 +4,8 @@
 - Its properties have commas between them. Each is a bare item, `key = item`, or the key alone for a flag that is set.
 - An item is a number, `true`, `false`, a word, a string, `[items]` or `: type`.
 - A type is a scalar such as `f32`, `vec3<f32>`, `mat2x4<f32>`, `array<T, N>`, `array<T>` of a run-time length,
-  `atomic<u32>`, `ptr<space, T>`, `ptr<space, T, read>`, `ref<ptr<...>>` or
-  `struct<Name, size, alignment, {member: T at offset, ...}>`.
+  `atomic<u32>`, `ptr<space, T>`, `ptr<space, T, read>`, `ref<ptr<...>>`,
+  `struct<Name, size, alignment, {member: T at offset, ...}>`, or a texture or a sampler as WGSL writes it.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from xdsl.ir import Attribute, Data, Operation, Region, SSAValue
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
-from loomc.ir import types
+from loomc.ir import handles, types
 from loomc.ir.properties import HasProperties, Property, Props
 from loomc.ir.types import Member, Pointer, Scalar, Struct, Type
 from loomc.support.diagnostics import Source, Span
@@ -190,6 +190,12 @@ def parse_type(parser: AttrParser) -> Type:
     word = parser.parse_identifier(context_msg=" (a type)")
     if word in types.SCALARS:
         return types.SCALARS[word]
+    if word in handles.TEMPLATES:
+        given = parser.parse_optional_comma_separated_list(parser.Delimiter.ANGLE, parser.parse_identifier) or []
+        allowed = handles.TEMPLATES[word]
+        if len(given) != len(allowed) or any(each not in known for each, known in zip(given, allowed, strict=True)):
+            parser.raise_error(f"{word} has the wrong arguments", start, parser.pos)
+        return handles.handle(word, *given)
     if not re.fullmatch(r"vec[234]|mat[234]x[234]|atomic|array|ptr|ref|struct", word):
         parser.raise_error(f"unknown type '{word}'", start, start + len(word))
     with parser.in_angle_brackets():

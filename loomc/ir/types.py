@@ -15,7 +15,7 @@ from xdsl.ir import Data, TypeAttribute
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-SPACES = ("function", "private", "workgroup", "uniform", "storage", "immediate")
+SPACES = ("function", "private", "workgroup", "uniform", "storage", "immediate", "handle")
 #: The address spaces that the host fills, where layout is part of the interface.
 HOST_SPACES = ("uniform", "storage", "immediate")
 
@@ -249,6 +249,9 @@ class Pointer(Type):
         return pointee.derive(Pointer, self.space, self.writable)
 
     def __str__(self) -> str:
+        # To a user, a pointer to a texture is the texture.
+        if self.space == "handle":
+            return str(self.pointee)
         return f"ptr<{self.space}, {self.pointee}{'' if self.writable else ', read'}>"
 
     def spelled(self) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from loomc.driver.artifacts import Artifact
-from loomc.jit import devices, dlpack_tensors, graphs, layouts
+from loomc.jit import devices, dlpack_tensors, graphs, layouts, textures
 from loomc.jit.adaptive import Route, Sites
 from loomc.jit.arrays import ALIGNMENT, Device, DeviceArray
 from loomc.jit.binder import Dispatchable, LoomCall
@@ -22,15 +22,16 @@ from loomc.jit.harness import Dispatch
 from loomc.jit.layouts import Mismatch
 from loomc.jit.parameters import BufferParameter, HostCopy
 from loomc.jit.specialization import Candidate
-from loomc.jit.variants import KernelVariant, signature_of
+from loomc.jit.variants import KernelVariant
 from loomc.runtime import DeviceError
-from loomc.runtime.device import Buffer, Cover, Pipeline, Shortcut, Triple
+from loomc.runtime.device import Buffer, Cover, Pipeline, Shortcut, Signature, Triple
 from loomc.runtime.device import Device as Backend
 from loomc.runtime.devices.loop_probe import load_probed
 from loomc.runtime.grids import Grid, workgroups
 from loomc.runtime.looms.binder import Need
 from loomc.runtime.wrappers import ImplicitArgs
 from loomc.support.diagnostics import plural, suggest
+from loomc.support.textures import DESCRIPTORS
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
 
@@ -40,26 +41,31 @@ _MOST_SHORTCUTS = 1024
 class Kernel(Dispatchable):
     """A compiled kernel, which is launched by calling it. A `Module` holds its kernels by name.
 
-    Its arguments are its buffers in binding order and then its scalars, by position or by name.
+    Its arguments are its buffers, textures and samplers in binding order, and then its scalars, by position or by name.
     """
 
     def __init__(self, name: str, artifact: Artifact, variant: KernelVariant | None) -> None:
         """`variant` is None for a kernel from a .spv file, which cannot be compiled again."""
-        reflection = artifact.reflection["entry_points"][0]
+        reflection = textures.as_hosted(artifact.reflection["entry_points"][0])
         immediates = reflection["immediates"]
         self._name = name
         self._code = artifact.code
         self._variant = variant
-        self._signature = signature_of(artifact)
-        self._buffers = list(map(BufferParameter, reflection["bindings"], self._signature.bindings))
+        self._signature = Signature.reflected(reflection, artifact.reflection["features"])
+        self._buffers = list(map(textures.parameter_for, reflection["bindings"], self._signature.bindings))
+        has_handles = any(each.handle for each in self._buffers)
+        self._textures = textures.TextureBinder(name, reflection["bindings"]) if has_handles else None
         members: list[dict[str, Any]] = []
         if immediates:
             members = immediates["layout"].get("members") or [{"offset": 0, **immediates}]
         self._scalars = members
         self._whole = immediates["name"] if immediates and "members" in immediates["layout"] else None
-        self._names = [each.name for each in self._buffers] + [each["name"] for each in members]
+        self._names = [each.name for each in self._buffers if each.name != DESCRIPTORS]
+        self._names += [each["name"] for each in members]
         self._pack = _packer(members, self._signature.immediate_bytes)
-        self._count, self._arity, self._width = len(self._buffers), len(self._names), self._signature.workgroup_size[0]
+        self._count, self._width = len(self._buffers), self._signature.workgroup_size[0]
+        #: So many arguments, all by position, need no `_arrange`. Textures always do.
+        self._arity = -1 if self._textures else len(self._names)
         self._pipelines: dict[object, Pipeline] = {}
         #: A tree of the launches that have passed the checks, by each array's key and then by `device`. A leaf has
         #: the general shortcut; the launches that may take it unseen, as an iterator, which is the quickest counter;
@@ -78,7 +84,7 @@ class Kernel(Dispatchable):
 
     @property
     def parameters(self) -> tuple[str, ...]:
-        """The names of its buffers in binding order, and then those of its scalars."""
+        """The names of its buffers, textures and samplers in binding order, and then those of its scalars."""
         return tuple(self._names)
 
     @property
@@ -89,11 +95,18 @@ class Kernel(Dispatchable):
     def dtype(self, parameter: str, length: int | None = None) -> np.dtype[Any]:
         """The NumPy type, padding included, of a buffer's element, or of the whole buffer if it is no array.
 
-        `length` is for a struct that ends in a runtime-sized array, and counts that array's elements.
+        `length` is for a struct that ends in a runtime-sized array, and counts that array's elements. For a
+        storage texture, it is the type of a texel.
         """
-        layout = next((each.layout for each in self._buffers if each.name == parameter), None)
-        if layout is None:
+        found = next((each for each in self._buffers if each.name == parameter), None)
+        if found is None:
             raise KeyError(f"{self._name} has no buffer '{parameter}'")
+        if found.handle:
+            if (texel := textures.texel_dtype(found.handle)) is None or length is not None:
+                problem = f"is {found.handle.get('name', 'a sampler')}, which has no one dtype and takes no length"
+                raise ValueError(f"'{parameter}' of {self._name} {problem}")
+            return texel
+        layout = found.layout
         shown = f"'{parameter}' of {self._name} is {layouts.describe(layout)}"
         if layouts.is_open(layout):
             if length is None or operator.index(length) < 0:
@@ -136,7 +149,11 @@ class Kernel(Dispatchable):
         **named: Any,
     ) -> None:
         """Wait for the best variant for such a call, without launching it. Variants are timed on copies of its data."""
-        args = self._arrange(args, named)
+        self._tune(self._arrange(args, named), groups, threads, device)
+
+    def _tune(
+        self, args: Sequence[Any], groups: Grid | None, threads: Grid | None, device: Device | str | None
+    ) -> None:
         with dlpack_tensors.borrowed(self._name, self._names, args[: self._count]) as views:
             chosen = devices.chosen_by(views, device)
             if chosen._backend.is_recording:
@@ -344,6 +361,8 @@ class Kernel(Dispatchable):
         return self._variant._replace(noalias=noalias, aligned=aligned).load(device)
 
     def _on_loom(self, device: Backend, args: Sequence[Any], named: dict[str, Any]) -> LoomCall:
+        if self._textures:
+            raise TypeError(f"{self._name} has textures or samplers, and a loom has only buffers")
         # A loom never binds a buffer twice.
         pipeline = self._pipeline(device, noalias=True)
         if len(args) == 1 and type(args[0]) is bytes and not named:
@@ -374,10 +393,10 @@ class Kernel(Dispatchable):
         return inner is not None and (first["name"] not in own or isinstance(inner, Mapping))
 
     def _arrange(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
-        """One argument for each name, in order."""
+        """One argument for each of `_buffers` and then for each scalar."""
         names, args = self._names, list(args)
         # A struct of scalars may also come whole, as a dict.
-        if len(args) == len(self._buffers) + 1 and self._is_whole(args[-1]):
+        if len(args) == len(names) - len(self._scalars) + 1 and self._is_whole(args[-1]):
             named = {**args.pop(), **named}
         elif self._whole not in names and isinstance(named.get(self._whole or ""), Mapping):
             named = {**named.pop(self._whole or ""), **named}
@@ -393,7 +412,8 @@ class Kernel(Dispatchable):
                 raise TypeError(f"{self._name} has no argument '{name}'; {hint}")
         if missing := [name for name in names[len(args) :] if name not in named]:
             raise TypeError(f"{self._name} needs a value for {', '.join(map(repr, missing))}")
-        return (*args, *(named[name] for name in names[len(args) :]))
+        ordered = (*args, *(named[name] for name in names[len(args) :]))
+        return self._textures.bind(ordered) if self._textures else ordered
 
     def _grid(self, groups: Grid | None, threads: Grid | None) -> Triple:
         return workgroups(self._name, self._signature.workgroup_size, groups, threads)

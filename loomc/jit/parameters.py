@@ -22,6 +22,8 @@ class BufferParameter:
         self.name: str = reflection["name"]
         self.layout: Layout = reflection["layout"]
         self.untyped: bool = reflection["untyped"]
+        #: The texture or the sampler that the buffer stands for, if any.
+        self.handle: Layout | None = reflection.get("handle")
         self.binding = binding
         self.scalars = set(layouts.scalars_in(self.layout))
         self._widest = max(each.itemsize for each in self.scalars)
@@ -165,12 +167,12 @@ class HostCopy:
         """Bring the value up to date with `raw`."""
         if self.layout is not None:
             layouts.unpack(self.layout, self.raw, self.value)
-        elif not self.value.flags.c_contiguous:
-            self.value[...] = self.raw.view(self.value.dtype).reshape(self.value.shape)
+        elif not self.value.flags.c_contiguous or self.raw.size != self.value.nbytes:
+            self.value[...] = self.raw[: self.value.nbytes].view(self.value.dtype).reshape(self.value.shape)
 
     def is_same_as(self, other: HostCopy) -> bool:
         """Whether both are the same memory, which the kernel should then see as one buffer."""
-        if self.layout is not other.layout and self.layout != other.layout:
+        if self.raw.size != other.raw.size or (self.layout is not other.layout and self.layout != other.layout):
             return False
         if isinstance(self.value, np.ndarray) and isinstance(other.value, np.ndarray):
             if self.value.flags.c_contiguous and other.value.flags.c_contiguous:

@@ -81,7 +81,7 @@ IN_A_FUNCTION = {
     "loom.store(%p, %x)": "loom.store needs operands (ptr<function, u32>, u32), not (ptr<function, u32>, f32)",
     "%r = loom.atomic<load>(%p) : u32": ("loom.atomic needs a pointer to a number in storage or workgroup memory"),
     "%r = loom.atomic<load, strong>(%w) : u32": "loom.atomic needs one of relaxed, ordered as its ordering",
-    "loom.barrier<[private]>": "loom.barrier needs a list from storage and workgroup",
+    "loom.barrier<[private]>": "loom.barrier needs a list from storage, workgroup and handle",
     "%r = loom.subgroup<xor, off>(%x) : f32": "loom.subgroup cannot take f32",
     "%r = loom.uniform(%x) : u32": "loom.uniform needs operands (u32), not (f32)",
     "loom.call<h>": "loom.call needs a function, and 'h' is none",
@@ -115,7 +115,7 @@ AT_THE_TOP = {
     "%r = loom.constant<1> : u32": "loom.constant cannot stand outside a function",
     "%r = loom.global<name = r> : ptr<function, u32>": ("loom.global needs an address space other than function"),
     "%r = loom.global<name = r> : ptr<storage, u32>": (
-        "loom.global has a group and a binding if, and only if, it is a buffer"
+        "loom.global has a group and a binding if, and only if, it is a buffer or a handle"
     ),
     "%r = loom.global<name = r, initial = 1.5> : ptr<private, u32>": "loom.global has an initial value that is no u32",
     "loom.func<name = f> { loom.return } loom.func<name = f> { loom.return }": "loom.func defines 'f' again",

@@ -39,7 +39,9 @@ def lit_runs():
     # A lattice op has no result until its lowering says which lattice it is on: test_lattice_builtins.py runs that.
     # Nor does the reference device run the heap: python/test_lists.py holds that pass to Python.
     # The linked functions may differ from the reference's in the last place, and have tests of their own.
-    for name in sorted({*passes.NAMES} - {"lower-lattice", "lower-heap", "link-f32", "link-f64", "lower-df64"}):
+    # Textures run only once they are lowered: jit/test_textures.py holds that pass to NumPy.
+    elsewhere = {"lower-lattice", "lower-heap", "link-f32", "link-f64", "lower-df64", "lower-textures"}
+    for name in sorted({*passes.NAMES} - elsewhere):
         text = lit_file(name).read_text() if lit_file(name).exists() else ""
         for spec in re.findall(r"RUN: loomc-opt -p '?([^ ']+)'? %s", text):
             yield pytest.param(name, spec, id=spec)

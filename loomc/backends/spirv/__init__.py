@@ -8,10 +8,12 @@ from xdsl.passes import ModulePass
 
 from loomc.backends import spirv_tools
 from loomc.backends.interface import Backend, Binary, Settings
+from loomc.backends.spirv import images
 from loomc.backends.spirv.kernel import KernelWriter
 from loomc.backends.spirv.module import ModuleWriter
 from loomc.dialects import arith, loom
-from loomc.ir import Value
+from loomc.ir import Op, Value
+from loomc.ir.handles import Texture, handle_in
 from loomc.passes.legalize.bind_tables import BindTablesPass
 from loomc.passes.legalize.demote_to_memory import DemoteToMemoryPass
 from loomc.passes.legalize.driver_workarounds import DriverWorkaroundsPass
@@ -30,6 +32,7 @@ from loomc.support.diagnostics import CompileError
 
 class SpirvBackend(Backend):
     name = "spirv"
+    _exports_textures = True
 
     def lowering(self, settings: Settings) -> list[ModulePass]:
         machine, careful = settings.machine, not settings.fast
@@ -76,14 +79,24 @@ BACKEND = SpirvBackend()
 
 
 def _check_for_naga(kernels: Sequence[loom.FuncOp]) -> None:
-    for op in (op for kernel in kernels for op in kernel.body.find(loom.AtomicOp)):
-        if op.operation == "compare_exchange" and op.result.users():
-            problem = "wgpu 29 crashes on SPIR-V that uses the result of a compare-exchange"
+    for op in (op for kernel in kernels for op in (*map(loom.global_of, kernel.args), *kernel.body.walk())):
+        if problem := _trips_naga(op):
             raise CompileError(problem, op.span, "write WGSL instead, with -o FILE.wgsl, which needs no target")
 
 
+def _trips_naga(op: Op) -> str | None:
+    if isinstance(op, loom.AtomicOp) and op.operation == "compare_exchange" and op.result.users():
+        return "wgpu 29 crashes on SPIR-V that uses the result of a compare-exchange"
+    if isinstance(op, loom.TextureQueryOp) and op.query == "layers":
+        return "wgpu 29 refuses SPIR-V that counts the layers of a texture"
+    held = handle_in(op.result.type) if isinstance(op, loom.GlobalOp) else None
+    if isinstance(held, Texture) and held.format and not images.has_format(held):
+        return f"SPIR-V has no name for the format {held.format}, and wgpu needs one"
+    return None
+
+
 def _sharing(kernels: Sequence[loom.FuncOp], for_naga: bool) -> dict[Value, list[str]]:
-    """The decorations of each storage buffer. Without any, a driver may assume that no other variable is its memory."""
+    """The decorations of each buffer and image. Without any, a driver may assume that nothing else is its memory."""
     # naga refuses `Coherent` unless the host has asked for a feature that WGSL does without.
     coherent = not for_naga and any(map(_shares_storage, kernels))
     users: dict[Value, list[loom.FuncOp]] = {}
@@ -91,7 +104,10 @@ def _sharing(kernels: Sequence[loom.FuncOp], for_naga: bool) -> dict[Value, list
         for buffer in kernel.args:
             if loom.space_of(buffer) == "storage":
                 users.setdefault(buffer, []).append(kernel)
-    found = {}
+    barriers = (op for kernel in kernels for op in kernel.body.find(loom.BarrierOp))
+    handles = {each: held for kernel in kernels for each in kernel.args if (held := handle_in(each.type))}
+    shares_images = bool(handles) and not for_naga and any("handle" in op.spaces for op in barriers)
+    found = {each: images.decorations(held, shares_images) for each, held in handles.items()}
     for buffer, own in users.items():
         slot, declared = loom.global_of(buffer).slot, not loom.pointer_type(buffer).writable
         if all(declared if kernel.read_only is None else slot in kernel.read_only for kernel in own):

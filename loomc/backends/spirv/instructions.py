@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from loomc.backends.spirv import numbers
+from loomc.backends.spirv import images, numbers
 from loomc.backends.spirv.module import ModuleWriter, put
 from loomc.dialects import arith, bitwise, loom
 from loomc.ir import Op, Value
-from loomc.ir.types import I32, SCALARS, U32, Field, Type, scalar_of, struct, with_scalar
+from loomc.ir.types import F32, I32, SCALARS, U32, Field, Type, scalar_of, struct, vector, with_scalar
 
 _CONVERSIONS = {"ff": "OpFConvert", "fi": "OpConvertFToS", "fu": "OpConvertFToU", "if": "OpConvertSToF"}
 _CONVERSIONS |= {"uf": "OpConvertUToF", "ii": "OpSConvert", "uu": "OpUConvert"}
@@ -193,6 +193,72 @@ def _subgroup(w: InstructionWriter, op: loom.SubgroupOp) -> int:
     return w.compute("OpGroupNonUniform" + name, result, w.number(numbers.SCOPES["subgroup"]), *operands)
 
 
+def _handle(w: InstructionWriter, variable: Value) -> int:
+    return w.compute("OpLoad", loom.pointee_of(variable), w.id(variable))
+
+
+def _coordinates(w: InstructionWriter, point: Value, layer: Value | None) -> int:
+    """The layer of an array is one more coordinate."""
+    if layer is None:
+        return w.id(point)
+    scalar = scalar_of(point.type)
+    last = w.compute("OpConvertUToF", F32, w.id(layer)) if scalar is F32 else w.id(layer)
+    return w.compute("OpCompositeConstruct", vector(scalar, point.type.count + 1), w.id(point), last)
+
+
+def _read_image(w: InstructionWriter, op: loom.TextureOp, instruction: str, *operands: int) -> int:
+    """These instructions give four channels, even of a depth."""
+    texel = w.compute(instruction, vector(op.texture.channel, 4), *operands)
+    return texel if op.result.type.count else w.compute("OpCompositeExtract", F32, texel, 0)
+
+
+def _texture_query(w: InstructionWriter, op: loom.TextureQueryOp) -> int:
+    texture, image = op.texture, _handle(w, op.args[0])
+    w.module.image_capabilities.add(images.IMAGE_QUERY)
+    if op.query in ("levels", "samples"):
+        return w.compute(f"OpImageQuery{op.query.title()}", U32, image)
+    level = [w.module.constant(I32, 0)] * texture.has_levels
+    whole = vector(U32, 3) if texture.is_arrayed else texture.point(U32)
+    size = w.compute("OpImageQuerySizeLod" if level else "OpImageQuerySize", whole, image, *level)
+    if op.query == "layers":
+        return w.compute("OpCompositeExtract", U32, size, 2)
+    if not texture.is_arrayed:
+        return size
+    extents = [w.compute("OpCompositeExtract", U32, size, axis) for axis in range(2)]
+    return w.compute("OpCompositeConstruct", op.result.type, *extents)
+
+
+def _texture_load(w: InstructionWriter, op: loom.TextureLoadOp) -> int:
+    place = _handle(w, op.args[0]), _coordinates(w, op.args[1], op.layer)
+    if op.texture.format:
+        return _read_image(w, op, "OpImageRead", *place)
+    index = w.compute("OpBitcast", I32, w.id(op.args[-1]))
+    return _read_image(w, op, "OpImageFetch", *place, images.LOD if op.level else images.SAMPLE, index)
+
+
+def _texture_store(w: InstructionWriter, op: loom.TextureStoreOp) -> None:
+    put(w.words, "OpImageWrite", _handle(w, op.args[0]), _coordinates(w, op.args[1], op.layer), w.id(op.args[-1]))
+
+
+def _texture_sample(w: InstructionWriter, op: loom.TextureSampleOp) -> int:
+    module, details, handles = w.module, w.ids_of(op.details), [_handle(w, each) for each in op.args[:2]]
+    sampled = module.fresh()
+    put(w.words, "OpSampledImage", module.unique("OpTypeSampledImage", module.type(op.texture)), sampled, *handles)
+    instruction, fixed, mask, optional = {
+        "level": ("OpImageSampleExplicitLod", [], images.LOD, details),
+        "grad": ("OpImageSampleExplicitLod", [], images.GRAD, details),
+        "compare": ("OpImageSampleDrefExplicitLod", details, images.LOD, [module.constant(F32, 0.0)]),
+        "gather": ("OpImageGather", [w.number(op.component)], 0, []),
+        "gather_compare": ("OpImageDrefGather", details, 0, []),
+    }[op.mode]
+    if op.offset:
+        mask, optional = mask | images.CONST_OFFSET, [*optional, module.constant(op.texture.point(I32), op.offset)]
+    operands = sampled, _coordinates(w, op.args[2], op.layer), *fixed, *[mask] * bool(mask), *optional
+    return (
+        w.compute(instruction, F32, *operands) if op.mode == "compare" else _read_image(w, op, instruction, *operands)
+    )
+
+
 _WRITERS: dict[type[Op], Callable[[InstructionWriter, Any], int | None]] = {
     arith.Convert: _convert,
     arith.Mantissa: _frexp,
@@ -212,4 +278,8 @@ _WRITERS: dict[type[Op], Callable[[InstructionWriter, Any], int | None]] = {
     loom.AtomicOp: _atomic,
     loom.BarrierOp: _barrier,
     loom.SubgroupOp: _subgroup,
+    loom.TextureQueryOp: _texture_query,
+    loom.TextureLoadOp: _texture_load,
+    loom.TextureStoreOp: _texture_store,
+    loom.TextureSampleOp: _texture_sample,
 }

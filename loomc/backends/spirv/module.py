@@ -7,10 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import product
 from typing import Any
 
-from loomc.backends.spirv import numbers
+from loomc.backends.spirv import images, numbers
 from loomc.backends.spirv.numbers import OPCODES
 from loomc.dialects import loom
 from loomc.ir import Value, constants, types
+from loomc.ir.handles import Sampler, Texture
 from loomc.ir.types import F16, F32, F64, HOST_SPACES, U32, Atomic, Scalar, Sequential, Struct, Type, Vector
 
 _LONGEST_NAME = 1024
@@ -34,10 +35,12 @@ class ModuleWriter:
     """Declares each thing when it is first asked for, so the same IR always gives the same words."""
 
     def __init__(self, sharing: Mapping[Value, Sequence[str]], fast: bool) -> None:
-        """`sharing` has the decorations of each storage buffer, which its views get too."""
+        """`sharing` has the decorations of each image, and of each storage buffer, which its views get too."""
         self.sharing, self.fast = sharing, fast
         #: The capabilities of the float controls that are set.
         self._controls: set[int] = set()
+        #: Those that its images need.
+        self.image_capabilities: set[int] = set()
         self.features: set[str] = set()
         self.entry_points: list[int] = []
         self.modes: list[int] = []
@@ -84,6 +87,11 @@ class ModuleWriter:
             return self._declare(key, "OpTypeVector", (), self.type(type_.element), type_.count)
         if isinstance(type_, Struct):
             return self._struct(key, type_, laid_out)
+        if isinstance(type_, Sampler):
+            return self.unique("OpTypeSampler")
+        if isinstance(type_, Texture):
+            self.image_capabilities |= images.capabilities(type_)
+            return self.unique("OpTypeImage", self.type(type_.channel), *images.type_operands(type_))
         assert isinstance(type_, Sequential)
         element = self.type(type_.element, laid_out)
         if type_.count:
@@ -153,13 +161,13 @@ class ModuleWriter:
         if variable in self._ids:
             return self._ids[variable]
         held, op = loom.pointer_type(variable), loom.global_of(variable)
-        storage_class = numbers.STORAGE_CLASSES[held.space]
+        storage_class = images.UNIFORM_CONSTANT if held.space == "handle" else numbers.STORAGE_CLASSES[held.space]
         if held.space in HOST_SPACES:
             typed = self.unique("OpTypePointer", storage_class, self._block(variable))
             if F16 in types.component_types(held.pointee):
                 self.features.add(f"{held.space}16")
         else:
-            typed = self.pointer(held.space, held.pointee)
+            typed = self.unique("OpTypePointer", storage_class, self.type(held.pointee))
         initial = [self.constant(held.pointee, op.initial_value)] if held.space == "private" else []
         made = self._declare(variable, "OpVariable", (typed,), storage_class, *initial)
         self.name(made, op.symbol)
@@ -195,7 +203,7 @@ class ModuleWriter:
         words = [numbers.MAGIC, numbers.VERSION_1_3, 0, self._bound, 0]
         needed = [numbers.CAPABILITIES[each] for each in self.features if each in numbers.CAPABILITIES]
         needed += [numbers.DOT_OF_PACKED_BYTES] * ("integer_dot" in self.features)
-        for capability in (numbers.SHADER, *sorted({*needed, *self._controls})):
+        for capability in (numbers.SHADER, *sorted({*needed, *self._controls, *self.image_capabilities})):
             put(words, "OpCapability", capability)
         if self.features & {"f32_atomics", "workgroup_f32_atomics"}:
             put(words, "OpExtension", *text("SPV_EXT_shader_atomic_float_add"))

@@ -33,6 +33,10 @@ OPCODES = {
     "OpGroupNonUniformFMax": 358, "OpGroupNonUniformBitwiseAnd": 359, "OpGroupNonUniformBitwiseOr": 360,
     "OpGroupNonUniformBitwiseXor": 361, "OpGroupNonUniformQuadBroadcast": 365, "OpGroupNonUniformQuadSwap": 366,
     "OpSDot": 4450, "OpUDot": 4451, "OpAtomicFAddEXT": 6035,
+    "OpTypeImage": 25, "OpTypeSampler": 26, "OpTypeSampledImage": 27, "OpSampledImage": 86,
+    "OpImageSampleExplicitLod": 88, "OpImageSampleDrefExplicitLod": 90, "OpImageFetch": 95, "OpImageGather": 96,
+    "OpImageDrefGather": 97, "OpImageRead": 98, "OpImageWrite": 99, "OpImageQuerySizeLod": 103,
+    "OpImageQuerySize": 104, "OpImageQueryLevels": 106, "OpImageQuerySamples": 107,
 }
 GLSL = {
     "RoundEven": 2, "Trunc": 3, "FAbs": 4, "SAbs": 5, "Floor": 8, "Ceil": 9, "Sin": 13, "Cos": 14, "Tan": 15,
@@ -43,7 +47,7 @@ GLSL = {
 }
 DECORATIONS = {
     "Block": 2, "ArrayStride": 6, "BuiltIn": 11, "Aliased": 20, "Coherent": 23, "NonWritable": 24, "Binding": 33,
-    "DescriptorSet": 34, "Offset": 35, "NoContraction": 42,
+    "DescriptorSet": 34, "Offset": 35, "NoContraction": 42, "NonReadable": 25,
 }
 BUILTINS = {
     "global_invocation_id": 28, "local_invocation_id": 27, "local_invocation_index": 29, "workgroup_id": 26,
@@ -77,4 +81,4 @@ PACKED_BYTES, DOT_OF_PACKED_BYTES = 0, 6018
 SCOPES = {"storage": 1, "workgroup": 2, "subgroup": 3}
 ACQUIRE, RELEASE, ACQUIRE_RELEASE = 0x2, 0x4, 0x8
 #: The memory semantics bit of each address space.
-MEMORY = {"storage": 0x40, "workgroup": 0x100}
+MEMORY = {"storage": 0x40, "workgroup": 0x100, "handle": 0x800}

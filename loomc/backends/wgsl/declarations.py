@@ -124,6 +124,7 @@ class Declarations:
         name = self._globals[variable] = self.names.fresh(op.symbol, is_shared=True)
         declared, initial = self.part(held.pointee, self.atomics[variable]), ""
         keyword = f"var<{held.space}{', read_write' * (held.space == 'storage' and held.writable)}>"
+        keyword = "var" if held.space == "handle" else keyword
         if op.initial is not None and not has_infinity(op.initial):
             initial = f" = {to_stored(held.pointee, self.constant(held.pointee, op.initial)).text}"
             # A table may decide who reaches a barrier, and WGSL takes no private variable to be uniform.

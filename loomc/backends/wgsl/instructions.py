@@ -9,7 +9,7 @@ from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.backends.wgsl.arithmetic import PRIMARY, Expression, call, expression, infix
 from loomc.backends.wgsl.declarations import Declarations, from_stored, to_stored, unsupported
 from loomc.dialects import arith, loom
-from loomc.ir import Op, Sequential, Struct, Type, Value, Vector, component_types, constants
+from loomc.ir import I32, Op, Sequential, Struct, Type, Value, Vector, component_types, constants
 
 #: By group and binding, the bytes that are bound after the end of a buffer.
 Padding = Mapping[tuple[int, int], int]
@@ -94,13 +94,15 @@ class InstructionWriter:
             return self._length(op.args[0], args[0])
         if isinstance(op, loom.SubgroupOp):
             return self._subgroup(op, args)
+        if isinstance(op, loom.TextureOp):
+            return self._texture(op, args)
         if isinstance(op, loom.VarOp):
             name = self.module.names.fresh(op.result.label)
             self.lines.append(f"var {name} = {to_stored(op.args[0].type, args[0]).text};")
             return Expression(name)
         if isinstance(op, loom.BarrierOp):
             scopes = ["subgroup"] if op.scope == "subgroup" else op.spaces or ["workgroup"]
-            self.lines += [f"{scope}Barrier();" for scope in scopes]
+            self.lines += [f"{'texture' if scope == 'handle' else scope}Barrier();" for scope in scopes]
         return self._access(op, args[0].text, args[1:]) if op.accesses_memory else None
 
     def _override(self, name: str) -> Expression:
@@ -146,6 +148,23 @@ class InstructionWriter:
             return infix("==", lane, call("subgroupBroadcastFirst", lane))
         function = f"quad{_camel(operation[5:])}" if operation.startswith("quad") else f"subgroup{_camel(operation)}"
         return call(function, *args)
+
+    def _texture(self, op: loom.TextureOp, args: list[Expression]) -> Expression | None:
+        if isinstance(op, loom.TextureQueryOp):
+            return call("textureDimensions" if op.query == "size" else f"textureNum{_camel(op.query)}", *args)
+        if isinstance(op, loom.TextureStoreOp):
+            self.lines.append(f"{call('textureStore', *args).text};")
+            return None
+        if not isinstance(op, loom.TextureSampleOp):
+            return call("textureLoad", *args)
+        if op.mode == "level" and op.texture.is_depth:
+            args[-1] = call("i32", args[-1])
+        if op.mode == "gather" and not op.texture.is_depth:
+            args.insert(0, Expression(str(op.component)))
+        if op.offset:
+            args.append(self.module.constant(op.texture.point(I32), op.offset))
+        family = "texture" if "gather" in op.mode else "textureSample"
+        return call(family + _camel(op.mode) + "Level" * (op.mode == "compare"), *args)
 
     def _access(self, op: Op, place: str, values: list[Expression]) -> Expression | None:
         pointer, address = op.args[0], Expression(f"&{place}")

@@ -29,7 +29,8 @@ class KernelWriter(InstructionWriter):
         used = {arg for op in kernel.body.walk() for arg in op.args}
         # A host that asks for the automatic layout binds whatever the source mentions.
         unused = [each for each in kernel.args if each not in used]
-        self.prologue += [f"_ = {'&' * (loom.space_of(each) != 'immediate')}{self.of(each).text};" for each in unused]
+        for each in unused:
+            self.prologue.append(f"_ = {'&' * (loom.space_of(each) in ('uniform', 'storage'))}{self.of(each).text};")
         for variable in loom.globals_used(kernel, "private"):
             if constants.has_infinity(initial := loom.global_of(variable).initial):
                 held = loom.pointee_of(variable)

@@ -7,18 +7,23 @@ from collections import Counter
 from collections.abc import Set
 
 from loomc.dialects import arith
-from loomc.ir import SCALARS
+from loomc.ir import SCALARS, handles
+from loomc.support.textures import FORMATS
 from loomc.support.wgsl_words import KEYWORDS, RESERVED
 
 _FUNCTIONS = """
 abs min max fma floor ceil trunc round sqrt inverseSqrt ldexp frexp select bitcast countOneBits reverseBits
 firstLeadingBit pack2x16float unpack2x16float arrayLength array atomic ptr
-read read_write storage uniform workgroup private immediate
+read write read_write storage uniform workgroup private immediate
 """
 #: A declaration with one of these names would hide something that the writer needs.
 _NEEDED = {*KEYWORDS, *RESERVED, *SCALARS, *_FUNCTIONS.split(), *(each.short for each in arith.TRANSCENDENTAL)}
 _NEEDED |= {*(f"vec{n}" for n in "234"), *(f"mat{c}x{r}" for c in "234" for r in "234"), "workgroupUniformLoad"}
-_FAMILIES = re.compile(r"(atomic|subgroup|quad)[A-Z][a-zA-Z]+|(storage|workgroup)Barrier")
+_NEEDED |= {*handles.TEMPLATES, *FORMATS}
+_FAMILIES = re.compile(
+    r"(atomic|subgroup|quad)[A-Z][a-zA-Z]+|(storage|workgroup|texture)Barrier"
+    r"|texture(Dimensions|Load|Store|Num(Levels|Layers|Samples)|Sample(Level|Grad|CompareLevel)|Gather(Compare)?)"
+)
 
 
 def legal(name: str, barred: Set[str] = _NEEDED) -> str:

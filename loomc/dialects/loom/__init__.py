@@ -36,6 +36,7 @@ from loomc.dialects.loom.memory import (
     atomic_type,
     buffer_of,
     global_of,
+    is_handle,
     length_of,
     path_of,
     pointee_of,
@@ -61,6 +62,16 @@ from loomc.dialects.loom.symbols import (
     globals_used,
     hot_block,
     kernels,
+)
+from loomc.dialects.loom.textures import (
+    TexelOp,
+    TextureLoadOp,
+    TextureOp,
+    TextureQueryOp,
+    TextureSampleOp,
+    TextureStoreOp,
+    can_sample,
+    has_query,
 )
 from loomc.dialects.loom.values import (
     BUILTINS,

@@ -22,7 +22,7 @@ class BarrierOp(Op):
 
     name = "loom.barrier"
     traits = traits_def(
-        Barrier(lambda op: SHARED_SPACES if "storage" in op.spaces else ("workgroup",)),
+        Barrier(lambda op: (*op.spaces, "workgroup") if "workgroup" not in op.spaces else op.spaces),
         Convergent(lambda op: op.scope),
     )
     spaces: Property[tuple[str, ...]] = Property(tuple, positional=True)
@@ -30,7 +30,7 @@ class BarrierOp(Op):
     scope: Property[str] = Property(("workgroup", "subgroup"), "workgroup")
 
     def check(self) -> None:
-        self.expect(set(self.spaces) <= set(SHARED_SPACES), "needs a list from storage and workgroup")
+        self.expect(set(self.spaces) <= {*SHARED_SPACES, "handle"}, "needs a list from storage, workgroup and handle")
         self.expect_types([], [])
 
 

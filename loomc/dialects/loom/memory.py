@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, cast
 
 from loomc.ir import SHARED_SPACES, Allocates, Barrier, Op, Property, Pure, Reads, Value, Writes, constants, traits_def
+from loomc.ir.handles import Handle
 from loomc.ir.types import BOOL, I32, U32, Array, Atomic, Pointer, Scalar, Struct, Type
 
 #: How many operands each atomic takes after its pointer.
@@ -22,7 +23,7 @@ class GlobalOp(Op):
     traits = traits_def(Allocates())
     is_top_level = makes_pointer = True
     symbol: Property[str] = Property(str, key="name")
-    #: Where the host binds a buffer. Other variables have -1.
+    #: Where the host binds a buffer, a texture or a sampler. Other variables have -1.
     group: Property[int] = Property(int, -1)
     binding: Property[int] = Property(int, -1)
     #: The constant that a private variable starts as.
@@ -33,6 +34,8 @@ class GlobalOp(Op):
     supplied: Property[tuple[tuple[str, Any], ...]] = Property(tuple, ())
     #: The number of elements in a buffer's runtime-sized array, if that is known, and else 0.
     length: Property[int] = Property(int, 0)
+    #: The texture or the sampler that a buffer has been lowered from.
+    handle: Property[Type | None] = Property(Type, None)
 
     @property
     def slot(self) -> tuple[int, int] | None:
@@ -46,8 +49,12 @@ class GlobalOp(Op):
     def check(self) -> None:
         held = pointer_type(self.result)
         self.expect(held.space != "function", "needs an address space other than function")
-        is_bound = (self.group >= 0) == (self.binding >= 0) == (held.space in ("uniform", "storage"))
-        self.expect(is_bound, "has a group and a binding if, and only if, it is a buffer")
+        is_bound = (self.group >= 0) == (self.binding >= 0) == (held.space in ("uniform", "storage", "handle"))
+        self.expect(is_bound, "has a group and a binding if, and only if, it is a buffer or a handle")
+        own = held.pointee.pointer if isinstance(held.pointee, Handle) else None
+        self.expect(
+            held is own if own else held.space != "handle", "has the wrong address space or access for its type"
+        )
         fits = self.initial is None or constants.is_of(held.pointee, self.initial)
         self.expect(fits, f"has an initial value that is no {held.pointee}")
         spaces = [space_of(each) for each in (self.result, *self.args)]
@@ -170,6 +177,11 @@ def pointee_of(pointer: Value) -> Type:
 
 def space_of(pointer: Value) -> str:
     return cast(Pointer, pointer.type).space
+
+
+def is_handle(pointer: Value) -> bool:
+    """Whether it points to a texture or a sampler."""
+    return space_of(pointer) == "handle"
 
 
 def atomic_type(pointer: Value) -> Type:

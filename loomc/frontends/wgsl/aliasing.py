@@ -25,7 +25,7 @@ def check_aliasing(callees_first: Iterable[loom.FuncOp], report: Report) -> None
             else:
                 touched = [(loom.root_of(each), each in op.pointers_written()) for each in op.pointers()]
             for root, written in touched:
-                if not isinstance(root.op, loom.VarOp):
+                if not isinstance(root.op, loom.VarOp) and not loom.is_handle(root):
                     reach[root] = reach.get(root, False) or written
 
 

@@ -17,6 +17,7 @@ from loomc.frontends.wgsl.expressions import Callee, Expressions, Meaning, Overr
 from loomc.frontends.wgsl.parser import parse
 from loomc.frontends.wgsl.statements import check_identifier
 from loomc.ir import BOOL, Field, Pointer, Scalar, Struct, Type, types
+from loomc.ir.handles import handle_in
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, Span, suggest
 from loomc.support.stack import recursive
@@ -195,15 +196,20 @@ class Declarations:
             raise CompileError(f"'{node.name}' needs a type or a value", node.span)
         shared = [each.span.text for each in node.template] == ["workgroup"]
         type_ = lower.type(node.type, shared) if node.type else concrete(initial.type if initial else BOOL)
-        if not 1 <= len(node.template) <= 2:
+        if handle := handle_in(type_):
+            if node.template:
+                raise CompileError(f"{handle} has no address space", node.template[0].span, "write a plain var")
+            held = handle.pointer
+        elif 1 <= len(node.template) <= 2:
+            held = lower.pointer(node.template[0], node.template[1] if node.template[1:] else None, type_)
+        else:
             raise CompileError(f"'{node.name}' needs an address space", node.span, "as in var<private> or var<storage>")
-        held = lower.pointer(node.template[0], node.template[1] if node.template[1:] else None, type_)
         if held.space == "function":
             raise CompileError("var<function> can only be used in a function", node.template[0].span)
-        is_resource = held.space in ("uniform", "storage")
+        is_resource = held.space in ("uniform", "storage", "handle")
         if len(properties) != (2 if is_resource else 0):
             need = "needs both @group and @binding" if is_resource else "has no @group or @binding"
-            raise CompileError(f"a variable in {held.space} memory {need}", node.span)
+            raise CompileError(f"{handle or f'a variable in {held.space} memory'} {need}", node.span)
         if isinstance(initial, Const):
             if held.space != "private":
                 raise CompileError(f"a variable in {held.space} memory cannot have an initial value", node.span)

@@ -12,11 +12,11 @@ from loomc.frontends.typed import builtins
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import check_type
 from loomc.frontends.typed.terms import TYPE_GENERATORS, Const, ConstantError, Ref, Term, Unsupported
-from loomc.frontends.wgsl import nodes, words
+from loomc.frontends.wgsl import nodes, textures, words
 from loomc.frontends.wgsl.attributes import word
 from loomc.frontends.wgsl.literals import read_literal
 from loomc.frontends.wgsl.parser import PRECEDENCE
-from loomc.ir import F16, F32, Pointer, Scalar, Type, Value, Vector, types
+from loomc.ir import F16, F32, Pointer, Scalar, Type, Value, Vector, handles, types
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, Span, plural, suggest
 from loomc.support.stack import recursive
@@ -75,8 +75,11 @@ class Expressions:
         known = [*predeclared, *self.module.by_name, *(each for scope in self.scopes for each in scope)]
         near = f"write {words.FOREIGN[name.text]}" if name.text in words.FOREIGN else suggest(name.text, known)
         if words.GRAPHICS_NAMES.fullmatch(name.text) and what != "name":
-            problem = f"'{name.text}' is not supported: loomc compiles compute kernels, without textures or derivatives"
-            return Unsupported(problem, name.span)
+            problem = f"'{name.text}' is not supported: it needs derivatives, which only fragment shaders have"
+            other = "textureSampleCompareLevel" if "Compare" in name.text else "textureSampleLevel"
+            return Unsupported(problem, name.span, f"use {other}" if name.text.startswith("texture") else None)
+        if words.UNSUPPORTED_NAMES.fullmatch(name.text) and what != "name":
+            return Unsupported(f"'{name.text}' is not supported", name.span)
         return CompileError(f"unknown {what} '{name.text}'", name.span, near)
 
     # Types
@@ -103,6 +106,8 @@ class Expressions:
 
     def _generate(self, node: nodes.Name, args: list[nodes.Expression], shared: bool) -> Type:
         name = node.text
+        if name in handles.TEMPLATES:
+            return self._handle(node, args)
         least, most = {"array": (1, 2), "ptr": (2, 3)}.get(name, (1, 1))
         if not least <= len(args) <= most:
             example = {"array": "f32, 4", "ptr": "function, f32", "atomic": "u32"}.get(name, "f32")
@@ -124,6 +129,23 @@ class Expressions:
             raise CompileError(f"'{name}' cannot hold {element}", args[0].span)
         return types.atomic(element) if name == "atomic" else TYPE_GENERATORS[name](element)
 
+    def _handle(self, node: nodes.Name, args: list[nodes.Expression]) -> Pointer:
+        """A texture or a sampler is a pointer to one, wherever the source has a value."""
+        name, allowed = node.text, handles.TEMPLATES[node.text]
+        if len(args) != len(allowed):
+            example = ("", "<f32>", "<rgba8unorm, write>")[len(allowed)]
+            problem = f"'{name}' has the wrong number of template arguments"
+            raise CompileError(problem, node.span, f"as in {name}{example}")
+        if len(args) == 2:
+            if args[0].span.text == "r64uint" or args[1].span.text == "atomic":
+                raise Unsupported("atomics on textures are not supported", node.span)
+            given = [word(args[0], [*allowed[0]], "a texel format"), word(args[1], [*allowed[1]], "an access mode")]
+        else:
+            given = [str(self.type(each)) for each in args]
+            if given and given[0] not in allowed[0]:
+                raise CompileError(f"'{name}' cannot hold {given[0]}", args[0].span, "it can hold f32, i32 or u32")
+        return handles.handle(name, *given).pointer
+
     def pointer(self, space_node: nodes.Expression, access: nodes.Expression | None, held: Type) -> Pointer:
         """The type of a pointer to a variable, if such a variable can exist."""
         space = words.SPACES[word(space_node, list(words.SPACES), "an address space")]
@@ -133,7 +155,7 @@ class Expressions:
                 raise CompileError("only storage has an access mode", access.span)
             writable = word(access, ("read", "read_write"), "an access mode") == "read_write"
         if isinstance(held, Pointer):
-            problem = "a pointer"
+            problem = str(held) if held.space == "handle" else "a pointer"
         elif held.has_bool and space in types.HOST_SPACES:
             problem = "a bool; use u32"
         elif held.has_atomic and space not in ("workgroup", "storage"):
@@ -247,16 +269,18 @@ class Expressions:
         if node.template is not None:
             note = "if these are two comparisons, put the first in parentheses"
             raise CompileError(f"'{node.text}' takes no template arguments", node.span, note)
-        return meaning
+        return meaning.pointer if isinstance(meaning, Ref) and loom.is_handle(meaning.pointer) else meaning
 
     def _composite(self, node: nodes.Expression) -> Term | Ref:
         base = self.expression(node)
-        return Ref(base) if isinstance(base, Value) and isinstance(base.type, Pointer) else base
+        return Ref(base) if isinstance(base, Value) and _is_pointer(base) else base
 
     def _unary(self, node: nodes.Unary) -> Term | Ref:
         if node.operator == "&":
             place = self.expression(node.operand)
             if not isinstance(place, Ref) or place.temporary:
+                if handles.handle_in(place.type):
+                    raise CompileError("a texture or a sampler has no address", node.span, "pass it without &")
                 raise CompileError("only a variable, or a part of one, has an address", node.span)
             step = place.pointer.op
             in_vector = isinstance(step, loom.AccessOp) and isinstance(loom.pointee_of(step.args[0]), Vector)
@@ -267,7 +291,7 @@ class Expressions:
         self.b.span = node.span
         if node.operator != "*":
             return self.b.unary(node.operator, operand)
-        if not isinstance(operand, Value) or not isinstance(operand.type, Pointer):
+        if not isinstance(operand, Value) or not _is_pointer(operand):
             raise CompileError(f"cannot apply * to {operand.type}, which is not a pointer", node.span)
         return Ref(operand)
 
@@ -303,8 +327,9 @@ class Expressions:
         elif meaning is None and name == "bitcast":
             if len(callee.template or ()) != 1 or len(node.args) != 1:
                 raise CompileError("bitcast takes a type and a value, as in bitcast<u32>(x)", node.span)
-        elif meaning is None and name not in builtins.BUILTINS:
-            raise self._unknown(callee, "function", [*builtins.BUILTINS, *words.TYPES, *words.INFERABLE, "bitcast"])
+        elif meaning is None and name not in builtins.BUILTINS and name not in textures.NAMES:
+            known = [*builtins.BUILTINS, *textures.NAMES, *words.TYPES, *words.INFERABLE, "bitcast"]
+            raise self._unknown(callee, "function", known)
         elif meaning is not None and not isinstance(meaning, Callee):
             raise CompileError(f"'{name}' is not a function", callee.span, self._declaration(name))
         elif callee.template is not None:
@@ -325,6 +350,9 @@ class Expressions:
             target = self.type((callee.template or [])[0])
             b.span = node.span
             result = builtins.bits.bitcast(b, target, args[0])
+        elif name in textures.NAMES:
+            result = textures.call(b, name, args)
+            must_use = result is not None
         else:
             if name.startswith(("subgroup", "quad")):
                 self.module.require("subgroups", callee.span)
@@ -353,6 +381,11 @@ class Expressions:
         b.span = node.span
         call = b.ir.add(loom.CallOp, values, callee.returns, callee=name)
         return call.result if call.outputs else None
+
+
+def _is_pointer(value: Value) -> bool:
+    """Whether it is one to the source too, as a texture is not."""
+    return isinstance(value.type, Pointer) and not loom.is_handle(value)
 
 
 def _may_mix(outer: str, inner: str) -> bool:

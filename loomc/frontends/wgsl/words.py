@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 
 from loomc.frontends.typed.terms import TYPE_GENERATORS, named_types
-from loomc.ir import F16, F32, I32, U32
+from loomc.ir import F16, F32, I32, U32, handles
 
 TYPES = named_types(f=F32, h=F16, i=I32, u=U32)
 #: Types that take a template list, and whose constructors can do without one.
 INFERABLE = {"array", *TYPE_GENERATORS}
-GENERATORS = INFERABLE | {"atomic", "ptr"}
+GENERATORS = INFERABLE | {"atomic", "ptr", *handles.TEMPLATES}
 
 SPACES = {space: space for space in ("function", "private", "workgroup", "uniform", "storage", "immediate")}
 SPACES["push_constant"] = "immediate"
@@ -34,11 +34,10 @@ LANGUAGE_FEATURES = {
 }
 
 GRAPHICS_STAGES = ("vertex", "fragment", "mesh", "task")
-#: The predeclared types and functions that are for graphics.
-GRAPHICS_NAMES = re.compile(
-    r"texture(_(\dd|cube|depth|storage|multisampled|external)|Sample|Load|Store|Dimensions|Num|Gather|Atomic)\w*"
-    r"|(dpdx|dpdy|fwidth)(Coarse|Fine)?|sampler(_comparison)?|binding_array|acceleration_structure"
-)
+#: The predeclared functions that only fragment shaders may call.
+GRAPHICS_NAMES = re.compile(r"textureSample(Bias|Compare)?|(dpdx|dpdy|fwidth)(Coarse|Fine)?")
+#: Those that compute shaders may use on some hosts, and that loomc lacks.
+UNSUPPORTED_NAMES = re.compile(r"texture_external|textureAtomic[A-Z]\w*|binding_array|acceleration_structure")
 
 #: What to write for names from other shading languages.
 FOREIGN = {"float": "f32", "double": "f64", "half": "f16", "int": "i32", "uint": "u32", "lerp": "mix"}

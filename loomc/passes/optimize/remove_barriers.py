@@ -68,7 +68,7 @@ def _accesses(aliases: AliasAnalysis, ops: Iterator[Op]) -> dict[AliasClass, boo
         if isinstance(op, loom.AtomicOp) and loom.space_of(op.args[0]) == "storage":
             found |= dict.fromkeys(aliases.clobbers(op), True)
         for pointer in op.pointers():
-            if loom.space_of(pointer) in SHARED_SPACES:
+            if loom.space_of(pointer) in SHARED_SPACES or loom.is_handle(pointer):
                 key = aliases.alias_class(pointer)
                 found[key] = found.get(key, False) or pointer in op.pointers_written()
     return found

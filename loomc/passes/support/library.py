@@ -10,7 +10,7 @@ from xdsl.context import Context
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import F16, ModuleOp, Scalar, Type, Value, scalar_of, top_level, types_of, with_scalar
+from loomc.ir import F16, ModuleOp, Pointer, Scalar, Type, Value, scalar_of, top_level, types_of, with_scalar
 from loomc.ir.cloning import clone_module
 from loomc.passes.canonical.build_ssa import TO_REGISTERS
 from loomc.passes.canonical.dce import DcePass
@@ -25,6 +25,8 @@ from loomc.support.sources import read_source
 _UNROLL = UnrollPass(budget=64, gainful_budget=256)
 #: None of these changes a function's arithmetic, on which its error analysis rests.
 _PREPARATION = (MarkExactPass(), *TO_REGISTERS, _UNROLL, *TO_REGISTERS, SimplifyPass(), DcePass())
+
+_BUFFER = "@group(0) @binding(0) var<storage> passed_buffer: array<u32>;"
 
 _read = cache(read_source)
 
@@ -45,6 +47,7 @@ class Library:
         self._needed: dict[str, list[Type]] = {}
 
     def call(self, b: Builder, name: str, args: Sequence[Value], result: Type) -> Value:
+        """An argument is a value, or a pointer to a read-only buffer of u32."""
         self._needed[name] = types_of(args)
         return b.add(loom.CallOp, args, (result,), callee=self._prefix + name).result
 
@@ -73,9 +76,9 @@ class Library:
             return False
         needed = sorted(self._needed.items())
         # The front end keeps only the functions that a kernel reaches.
-        calls = "".join(f"{name}({''.join(f'{each}(),' for each in given)});" for name, given in needed)
+        calls = "".join(f"{name}({', '.join(map(_argument, given))});" for name, given in needed)
         facts = "".join(f"const {name.upper()} = {str(holds).lower()};" for name, holds in self._facts.items())
-        root = f"{facts} @compute @workgroup_size(1) fn main() {{ {calls} }}"
+        root = f"{facts} {_BUFFER} @compute @workgroup_size(1) fn main() {{ {calls} }}"
         assert isinstance(ctx, PassContext)
         library = clone_module(_compile(ctx.read_wgsl, self._prefix, self._files, root, self._facts["fuses"]))
         top = top_level(module)
@@ -83,10 +86,16 @@ class Library:
         return True
 
 
+def _argument(type_: Type) -> str:
+    return "&passed_buffer" if isinstance(type_, Pointer) else f"{type_}()"
+
+
 @lru_cache(64)
 def _compile(read_wgsl: ReadWgsl, prefix: str, files: tuple[Path, ...], root: str, fuses: bool) -> ModuleOp:
     library = read_wgsl(Source("library", root), [*map(_read, files)])
-    loom.kernels(library)[0].remove()
+    main = loom.kernels(library)[0]
+    for unwanted in (main, *map(loom.global_of, main.args)):
+        unwanted.remove()
     for function in loom.functions(library):
         for op in function.body.walk():
             if isinstance(op, loom.CallOp):

@@ -104,8 +104,8 @@ STATEMENTS = table("""
         'min' is not a function | ⟦it is declared here
     let x = «f32»;
         'f32' is a type, not a value
-    let x = «textureLoad»(tile, i);
-        'textureLoad' is not supported: loomc compiles compute kernels, without textures or derivatives
+    let x = «dpdx»(1.0);
+        'dpdx' is not supported: it needs derivatives, which only fragment shaders have
 
     let sum = 1f; let x = «sum + i»;
         cannot add f32 and u32 | convert one side, for example f32(i)

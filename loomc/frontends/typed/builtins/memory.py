@@ -52,8 +52,7 @@ for _operation, _count in loom.ATOMICS.items():
 builtin("workgroupBarrier", "", must_use=False)(lambda b: b.ir.barrier())
 builtin("storageBarrier", "", must_use=False)(lambda b: b.ir.barrier(("storage",)))
 builtin("subgroupBarrier", "", must_use=False)(lambda b: b.ir.barrier(scope="subgroup"))
-# A kernel has no textures for it to order, but it still waits for the workgroup.
-builtin("textureBarrier", "", must_use=False)(lambda b: b.ir.barrier(()))
+builtin("textureBarrier", "", must_use=False)(lambda b: b.ir.barrier(("handle",)))
 
 
 @builtin("workgroupUniformLoad", "P")

@@ -190,6 +190,30 @@ def test_storage_textures(wgpu, vulkan, reference, spirv_tools, gpu, dimension, 
     compare(gpu, (vulkan, wgpu, reference), source_of(declarations, body), args, format_)
 
 
+def test_loops_and_barriers_around_textures(wgpu, vulkan, reference, spirv_tools, gpu):
+    declarations = ["var a: texture_2d<f32>", "var b: texture_storage_2d<r32float, read_write>"]
+    body = """let own = vec2(i % 8, i / 8);
+        for (var k = 0u; k < textureDimensions(a).x; k++) {
+            if k != own.x { add(own, textureLoad(a, vec2(k, own.y), 0).x); }
+            add(own, textureLoad(b, own).x);
+        }
+        for (var turn = 0; turn < 3; turn++) {
+            textureBarrier();
+            tile[i] = textureLoad(b, own.yx).x;
+            textureBarrier();
+            workgroupBarrier();
+            add(own, tile[63 - i]);
+            workgroupBarrier();
+        }"""
+    helpers = """var<workgroup> tile: array<f32, 64>;
+        fn add(at: vec2u, x: f32) {
+            textureStore(b, at, textureLoad(b, at) + x);
+        }"""
+    rng = np.random.default_rng(3)
+    args = [rng.integers(9, size=shape).astype(np.float32) for shape in ((8, 11), (8, 8))]
+    compare(gpu, (vulkan, wgpu, reference), source_of(declarations, body) + helpers, args, "r32float")
+
+
 def test_exported_code_gives_zero_out_of_range(wgpu, vulkan, spirv_tools, gpu):
     image = np.arange(1, 17, dtype=np.float32).reshape(4, 4)
     body = "out[i] = textureLoad(t, vec2(i32(i % 8) - 2, 1), i32(i / 8) - 1);"

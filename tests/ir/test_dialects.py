@@ -13,7 +13,7 @@ from loomc.support.diagnostics import CompileError
 from tests.conftest import ROOT
 
 LIT = ROOT / "test" / "lit" / "dialects"
-SAMPLES = [LIT / f"{name}.mlir" for name in ("arithmetic", "lattice", "structure", "types")]
+SAMPLES = [LIT / f"{name}.mlir" for name in ("arithmetic", "lattice", "structure", "textures", "types")]
 
 
 def parse(text):
@@ -26,7 +26,7 @@ def test_the_lit_files_show_every_op():
 
 
 def test_the_lit_files_show_every_scalar_and_space():
-    words = set(re.findall(r"\w+", print_module(parse((LIT / "types.mlir").read_text()))))
+    words = {word for path in SAMPLES[-2:] for word in re.findall(r"\w+", print_module(parse(path.read_text())))}
     assert words >= {*types.SCALARS, *types.SPACES}
 
 

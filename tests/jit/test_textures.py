@@ -9,6 +9,7 @@ import loomc
 from loomc.backends import spirv_tools as tools
 from loomc.driver.options import Options
 from loomc.jit.textures import as_hosted
+from loomc.runtime import Pool, Session, SessionError
 from loomc.support.textures import FORMATS
 
 OUT = "var<storage, read_write> out: array<vec4f>"
@@ -48,7 +49,7 @@ def test_the_dtype_and_the_channels_give_the_format(device, dtype):
         expected[:, : values.size // len(expected)] = values.reshape(len(expected), -1)
         for given in image, device.array(image):
             reader()(given, out := np.zeros_like(expected), threads=len(out), device=device)
-            np.testing.assert_allclose(out, expected, rtol=1.2e-7, atol=0)
+            np.testing.assert_array_equal(out, expected)
 
 
 def bilinear(image, points, mode):
@@ -143,6 +144,16 @@ def test_recordings_and_variants_keep_the_results(vulkan):
         assert np.array_equal(out.numpy(), expected) == (given is texture)
 
 
+def test_autotune_takes_textures(reference):
+    declarations = ["var t: texture_1d<f32>", "var w: texture_storage_1d<r32float, write>"]
+    body = "for (var k = 0u; k < 4; k += STEP) { textureStore(w, i, 2 * textureLoad(t, i, 0)); }"
+    tuned = loomc.autotune(STEP=[1, 2])(module_of(declarations, body, "override STEP = 1u;")["main"])
+    t, w = np.float32([1, 2, 3]), np.zeros(3, np.float32)
+    assert len(tuned.tune(t, w, groups=1, device=reference)) == 2
+    tuned(t, w=w, groups=1, device=reference)
+    assert w.tolist() == [2, 4, 6]
+
+
 def test_the_reflection_describes_them():
     module = module_of(
         ["var t: texture_depth_2d_array", "var s: sampler_comparison", "var w: texture_storage_3d<rg32float, write>"],
@@ -163,8 +174,9 @@ def test_the_reflection_describes_them():
 def test_every_format_is_valid_spirv(spirv_tools):
     declarations = [f"var {each}_: texture_storage_2d<{each}, read_write>" for each in FORMATS]
     body = "".join(f"textureStore({each}_, id.xy, textureLoad({each}_, id.yx));" for each in FORMATS)
-    tools.validate(code := module_of(declarations, body, opt=0).spirv)
-    assert code
+    code = module_of(declarations, body, opt=0).spirv
+    tools.validate(code)
+    assert np.count_nonzero(np.frombuffer(code, np.uint32) == 9 << 16 | 25) == len(FORMATS)  # OpTypeImage
 
 
 IMAGE, NEAREST = np.zeros((4, 4, 4), np.uint8), loomc.Sampler()
@@ -200,7 +212,11 @@ def test_what_has_no_textures_says_so(reference):
             ["var t: texture_2d_array<f32>", OUT], "out[i].x = f32(textureNumLayers(t));", target="wgpu"
         ).spirv
     with pytest.raises(TypeError, match="a loom has only buffers"):
-        module["main"]._on_loom(reference._backend, (), {})
+        Pool(reference).boot(globals_size=4).dispatch(module["main"], groups=1)
+    with Session("reference") as session:
+        session.load(module)
+        with pytest.raises(SessionError, match="a session binds only buffers"):
+            session.invoke("main", IMAGE, np.zeros(4, np.float32), groups=1)
     packed = module_of(["var t: texture_storage_1d<rgb10a2unorm, write>"], "textureStore(t, i, vec4f());")
     with pytest.raises(TypeError, match="can export that format"):
         packed["main"](IMAGE[0], groups=1, device=reference)

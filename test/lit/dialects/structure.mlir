@@ -90,3 +90,9 @@ loom.func<name = fenced, returns = :f32> (%f: f32) {
   %kept = loom.arithmetic_fence(%f) : f32
   loom.return(%kept)
 }
+
+// CHECK: %gain = loom.override<gain> : f32
+loom.func<name = overridden, returns = :f32> {
+  %gain = loom.override<gain> : f32
+  loom.return(%gain)
+}

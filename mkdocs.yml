@@ -51,6 +51,7 @@ nav:
           - guides/tutorial.md
           - guides/from-cuda.md
           - guides/from-wgpu.md
+          - guides/textures.md
       - Kernels:
           - guides/python.md
           - guides/python-kernels.md

@@ -42,6 +42,7 @@ _CALLED = {
     "GaugeField",
     "HMC",
     "IrBuilder",
+    "Sampler",
     "AliasAnalysis",
     "Builder",
     "InductionAnalysis",

@@ -51,6 +51,8 @@ class _Routine(Routine):
         self.name, self.signature, self._kernel = kernel.name, kernel._signature, kernel
 
     def arrange(self, args: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
+        if self._kernel._textures:
+            raise TypeError(f"{self.name} has textures or samplers, and a session binds only buffers")
         arranged = self._kernel._arrange(args, named)
         for name, arg in zip(self._kernel.parameters, arranged, strict=True):
             if isinstance(arg, DeviceArray):

@@ -98,7 +98,7 @@ class Tuned:
             outcomes = self._outcomes(call := Call(views, groups, threads, devices.chosen_by(views, device)))
             if not call.device._backend.is_recording:
                 kernel, arguments, groups, threads = self._chosen(call, outcomes[0])
-                kernel.tune(*arguments, groups=groups, threads=threads, device=call.device)
+                kernel._tune(arguments, groups, threads, call.device)
         return [Trial(dict(self._configs[each.config]), *each[1:]) for each in outcomes]
 
     def _outcomes(self, call: Call) -> list[Outcome]:

@@ -36,6 +36,8 @@ class LoadedKernel:
     """A kernel of the run. One from a `kernel fn` is `typed`. Any other takes f32s as its push constants."""
 
     def __init__(self, kernel: loomc.Kernel, typed: bool) -> None:
+        if kernel._textures:
+            raise Fault(f"'{kernel.name}' has textures or samplers, and a program binds only buffers")
         self.kernel, self.typed = kernel, typed
         self._layouts = [each["layout"] for each in kernel._scalars]
         self._words = struct.Struct(f"<{kernel._signature.immediate_bytes // 4}f")

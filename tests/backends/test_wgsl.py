@@ -225,6 +225,17 @@ def test_a_python_kernel_gets_its_scalars_in_a_uniform_buffer(host):
     assert found[0].tolist() == [math.inf, 10, 10, 4]
 
 
+@pytest.mark.parametrize(("body", "name"), [("y[lane] = 1;", "min"), ("y[lane] = clamp(y[0], lane, 9u);", "min_")])
+def test_an_entry_point_keeps_a_builtins_name_unless_that_is_called(body, name):
+    text = loomc.compile(source_of("", body).replace("main", "min")).wgsl
+    assert list(loomc.compile(text, strict=True)) == [name]
+
+
+def test_an_override_may_not_hide_a_builtin_that_is_called():
+    with pytest.raises(loomc.CompileError, match="needs WGSL's own 'min'"):
+        loomc.compile(source_of("override min = 2u;", "y[lane] = clamp(y[0], min, 9u);")).emit("wgsl")
+
+
 def test_only_its_own_wgsl_is_overwritten(tmp_path, capsys):
     saxpy, path = str(ROOT / "examples" / "saxpy.flow"), tmp_path / "saxpy.wgsl"
     assert [main([saxpy, "--emit", "wgsl", "-o", each]) for each in (str(path), f"{tmp_path}/")] == [0, 0]

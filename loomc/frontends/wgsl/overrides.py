@@ -47,7 +47,7 @@ def initialize_variables(scope: Declarations, kernel: loom.FuncOp, needed: Itera
 def settle(scope: Declarations, functions: Iterable[loom.FuncOp]) -> None:
     """Make constants of the overrides that are not kept, and give each kernel the declarations of the rest."""
     overrides = dict.fromkeys(kept(scope))
-    preamble = [("", f"enable {each};") for each in sorted(scope.directives & {"subgroups"})]
+    preamble = [("", f"enable {each};") for each in sorted(scope.directives & {"f16", "subgroups"})]
     copied = set(_uses(scope, overrides))
     preamble += [(name, _declaration(scope, name, name in overrides)) for name in scope.by_name if name in copied]
     for function in functions:

@@ -10,9 +10,8 @@ from typing import Any, NoReturn
 from loomc.driver.job import Job
 from loomc.driver.options import Options, language_of
 from loomc.frontends.request import Define
-from loomc.support.diagnostics import CompileError
 from loomc.support.geometry import LEXICOGRAPHIC, NEIGHBOR_MODES, SCHEMES
-from loomc.support.sources import read_source
+from loomc.support.sources import read_input, read_source
 
 _INTEGER = re.compile(r"([-+]?(?:0[xX][0-9a-fA-F]{1,32}|[0-9]{1,40}))(?:l?[iu])?")
 _FLOAT = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)(?:l?f|h)?")
@@ -56,7 +55,7 @@ def add_assume_flag(parser: argparse.ArgumentParser) -> None:
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--entry", metavar="NAME", help="take only this kernel")
-    add_define_flags(parser, "set a WGSL override or a .flow constant")
+    add_define_flags(parser, "set a WGSL override, a .flow constant or a specialisation constant")
     add("--strict", action="store_true", help="refuse what the WGSL specification forbids, instead of warning")
     add_lattice_flags(parser)
 
@@ -80,7 +79,5 @@ def options_from(arguments: argparse.Namespace, **options: Any) -> Options:
 
 
 def job_for(path: str, arguments: argparse.Namespace, **options: Any) -> Job:
-    if path.endswith(".spv"):
-        raise CompileError("this is compiled already", path, "run it from Python with loomc.load")
     chosen = options_from(arguments, strict=arguments.strict, entry=arguments.entry, **options)
-    return Job(read_source(path), language_of(path), chosen, [read_source(each) for each in arguments.include])
+    return Job(read_input(path), language_of(path), chosen, [read_source(each) for each in arguments.include])

@@ -43,7 +43,7 @@ def _format(name: str) -> str:
 def parser() -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(
         prog="loomc",
-        description="Compile a .flow or WGSL file to SPIR-V, PTX or WGSL.",
+        description="Compile a .flow, WGSL or SPIR-V file to SPIR-V, PTX or WGSL.",
         epilog=_OTHERS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,

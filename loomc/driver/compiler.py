@@ -76,6 +76,8 @@ class Compilation:
         self._optimized = False
         self._verified: object = None
         self._interfaces: dict[loom.FuncOp, reflection.Json] | None = None
+        #: For a source in SPIR-V, its own reflection.
+        self._declared: reflection.Json = {"features": [], "entry_points": []}
 
     def check(self) -> None:
         """Find every error that compiling would, but for those that only say what else to pass."""
@@ -107,6 +109,11 @@ class Compilation:
             from loomc.frontends import flow
 
             return flow.lower(self.request, self._compile_emitted)
+        if self.language == "spv":
+            from loomc.frontends import spirv
+
+            module, self._declared = spirv.lower(self.request)
+            return module
         from loomc.frontends import mlir
 
         return mlir.lower(self.request)
@@ -121,7 +128,9 @@ class Compilation:
         if not self._optimized:
             self._extend("start")
             self.run(pipeline.normalize(self.options))
-            check_uniformity(module, self.report)
+            # SPIR-V asks only that control flow turn out to be uniform, and not that this can be proven.
+            if self.language != "spv":
+                check_uniformity(module, self.report)
             self._extend("before-optimize")
             self.run(pipeline.optimize(self.options))
             self._extend("after-optimize")
@@ -133,7 +142,7 @@ class Compilation:
         module = self.optimized()
         if self._interfaces is None:
             # The libraries' exact arithmetic is no part of the interface, since `hide-operands` keeps it anywhere.
-            self._interfaces = {kernel: reflection.describe_kernel(kernel) for kernel in loom.kernels(module)}
+            self._interfaces = {kernel: self._describe(kernel) for kernel in loom.kernels(module)}
             if self.backend.legalizes:
                 self._legalize(self._interfaces)
             for op in top_level(module).walk():
@@ -141,6 +150,14 @@ class Compilation:
                     problem = f"the {self.backend.name} back end has no instruction for {op.name}"
                     raise CompileError(problem, op.span, "the plug-in that makes this op must lower it")
         return module
+
+    def _describe(self, kernel: loom.FuncOp) -> reflection.Json:
+        interface = reflection.describe_kernel(kernel)
+        for declared in self._declared["entry_points"]:
+            if declared["name"] == kernel.symbol:
+                interface |= {key: declared[key] for key in ("bindings", "immediates")}
+                interface["exact"] = declared["exact"] or (interface["exact"] and self.options.fp == "strict")
+        return interface
 
     def _legalize(self, interfaces: dict[loom.FuncOp, reflection.Json]) -> None:
         bounded = {kernel: self.options.hosted and is_oblivious(kernel) for kernel in interfaces}
@@ -181,7 +198,13 @@ class Compilation:
         self.legalized()
         assert self._interfaces is not None
         entries = [self._interfaces[each] for each in kernels]
-        code, features = self.backend.emit(kernels, self.settings, any(entry["exact"] for entry in entries))
+        settings, fused = self.settings, "fused_fma" in self._declared["features"]
+        if fused:
+            # What a source counts on, its output counts on too.
+            settings = settings._replace(machine=replace(settings.machine, fuses=True))
+        code, features = self.backend.emit(kernels, settings, any(entry["exact"] for entry in entries))
+        # PTX always fuses.
+        features = sorted({*features, "fused_fma"}) if fused and self.backend.name != "ptx" else features
         for entry, kernel in zip(entries, kernels, strict=True):
             entry |= {"symbol": symbol} if (symbol := self.backend.symbol(kernel)) else {}
         return Artifact(code, {"features": list(features), "entry_points": entries})

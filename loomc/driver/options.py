@@ -15,7 +15,7 @@ from loomc.support.targets import GENERIC, PROMISES, TARGETS, Target
 LEVELS = (0, 1, 2)
 FP_MODES = ("strict", "contract", "fast")
 F64_MODES = ("native", "df64")
-LANGUAGES = ("wgsl", "flow", "mlir")
+LANGUAGES = ("wgsl", "flow", "mlir", "spv")
 #: The passes that only make code faster.
 OPTIONAL_PASSES = (
     "hoist-parameters",
@@ -128,5 +128,5 @@ class Options:
 def language_of(name: str) -> str:
     language = PurePath(name).suffix.lower().removeprefix(".")
     if language not in LANGUAGES:
-        raise CompileError("cannot tell this file's language", name, "its name must end in .wgsl, .flow or .mlir")
+        raise CompileError("cannot tell this file's language", name, "its name must end in .wgsl, .flow, .mlir or .spv")
     return language

@@ -34,7 +34,7 @@ class Sites:
     def obstacle(self, device: Device) -> str:
         """Why the kernel is never specialised on a device, or "" if it may be."""
         if self._variant is None:
-            return "it comes from a .spv file"
+            return "it is a .spv file that runs unchanged"
         builds = self._variant.builds
         if not builds.asked.specialize or builds.asked.opt < 2:
             return "its options turn that off"

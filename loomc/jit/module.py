@@ -17,8 +17,8 @@ from loomc.jit import devices
 from loomc.jit.kernel import Kernel
 from loomc.jit.lru import LruCache
 from loomc.jit.variants import Builds, KernelVariant
-from loomc.support.diagnostics import Source, suggest
-from loomc.support.sources import make_source, read_bytes, read_source
+from loomc.support.diagnostics import CompileError, Source, suggest
+from loomc.support.sources import binary_source, make_source, read_bytes, read_source
 
 if TYPE_CHECKING:
     from loomc.runtime.sessions.configuration import Configuration
@@ -61,7 +61,9 @@ class Module(Mapping[str, Kernel]):
     def emit(self, backend: str) -> bytes:
         """The code of all the kernels from a back end: `"spirv"`, `"ptx"`, `"wgsl"`, or a plug-in's."""
         if self._builds is None:
-            raise TypeError(f"{self._build.source_name} is SPIR-V, which loomc does not turn into {backend.upper()}")
+            raise TypeError(
+                f"{self._build.source_name} is SPIR-V that loomc has not compiled, so it has no {backend.upper()}"
+            )
         if backend == "reference":
             raise ValueError(f"the {backend} back end makes no code for export")
         return self._builds.get(replace(self._builds.asked, backend=backend)).whole(_ADVICE).code
@@ -105,17 +107,32 @@ class Module(Mapping[str, Kernel]):
 
 
 def load(path: Path, **options: Any) -> Module:
-    """Compile a file, with the options of `compile`, or take a .spv file as it is."""
+    """Compile a file, with the options of `compile`. With `unchanged=True`, a .spv file is taken as it is."""
     name = os.fspath(path)
     if "\n" in name and not os.path.exists(name):
         raise ValueError("load needs a file's path; to compile source text, use loomc.compile")
-    if name.lower().endswith(".spv") and "lang" not in options:
-        from loomc.jit.spirv_reflection import read_binary
+    lang = options.pop("lang", None)
+    if lang == "spv" or (not lang and name.lower().endswith(".spv")):
+        return load_binary(name, read_bytes(name), **options)
+    return _from_source(read_source(name), lang or language_of(name), **options)
+
+
+def load_binary(name: str, code: bytes, unchanged: bool = False, cache: bool = True, **options: Any) -> Module:
+    """Compile SPIR-V. If that cannot be done, and no option asks for anything, it goes to the driver unchanged."""
+    if unchanged:
+        from loomc.jit.binaries import unchanged_build
 
         if options:
-            raise TypeError(f"a .spv file is already compiled, so '{min(options)}' cannot apply")
-        return Module(read_binary(name, read_bytes(name)), None)
-    return _from_source(read_source(name), options.pop("lang", None) or language_of(name), **options)
+            raise TypeError(f"an unchanged .spv file is not compiled, so '{min(options)}' cannot apply")
+        return Module(unchanged_build(name, code), None)
+    try:
+        return _from_source(binary_source(name, code), "spv", cache=cache, **options)
+    except CompileError as error:
+        from loomc.jit.binaries import fallback_build
+
+        if options:
+            raise
+        return Module(fallback_build(name, code, error), None)
 
 
 def compile(text: str, lang: str = "wgsl", **options: Any) -> Module:
@@ -127,6 +144,8 @@ def compile(text: str, lang: str = "wgsl", **options: Any) -> Module:
     """
     if not isinstance(text, str):
         raise TypeError(f"the source must be a str, not {type(text).__name__}; to compile a file, use loomc.load")
+    if lang == "spv":
+        raise ValueError("SPIR-V is not text; to compile a .spv file, use loomc.load")
     return _from_source(make_source(f"<{lang}>", text), lang, **options)
 
 

@@ -21,10 +21,10 @@ from loomc.frontends.flow.module import lower_one
 from loomc.frontends.flow.values import Fault, KernelName
 from loomc.frontends.kernels import nodes
 from loomc.frontends.request import Request
+from loomc.jit.binaries import reads_lengths
 from loomc.jit.layouts import Layout
 from loomc.jit.lru import LruCache
-from loomc.jit.module import Module, build_module
-from loomc.jit.spirv_reflection import read_binary, reads_lengths
+from loomc.jit.module import Module, build_module, load_binary
 from loomc.script import arrays
 from loomc.support.diagnostics import CompileError, plural
 from loomc.support.sources import read_bytes
@@ -141,7 +141,7 @@ class Kernels:
 
     def _file(self, path: str) -> LoadedKernel:
         if Path(path).suffix.lower() in (".flow", ".wgsl"):
-            return self._only(path, loomc.load(path))
+            return self._only(path, loomc.load(path), False)
         try:
             code = read_bytes(path)
         except CompileError as error:
@@ -152,16 +152,18 @@ class Kernels:
         if found := self._binaries.get(code):
             return found
         try:
-            module = Module(read_binary(name, code), None)
+            # With the device open, the first build is the one that suits it.
+            self._open_device()
+            module = load_binary(name, code)
         except CompileError as error:
             raise Fault(f"{name}: {error.diagnostic.message}", *error.diagnostic.notes) from None
-        return self._binaries.put(code, self._only(name, module))
+        return self._binaries.put(code, self._only(name, module, True))
 
-    def _only(self, name: str, module: Module) -> LoadedKernel:
+    def _only(self, name: str, module: Module, is_binary: bool) -> LoadedKernel:
         if len(module) > 1 and "main" not in list(module):
             raise Fault(f"{name} has several kernels, and none is 'main': {', '.join(module)}")
         kernel = module["main"] if len(module) > 1 else next(iter(module.values()))
-        untyped = kernel._variant is None or any(each.untyped for each in kernel._buffers)
+        untyped = is_binary or any(each.untyped for each in kernel._buffers)
         return LoadedKernel(kernel, not untyped)
 
     def _find(self, name: str) -> str:

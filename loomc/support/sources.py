@@ -25,6 +25,16 @@ def read_source(path: str | os.PathLike[str], wanted_at: Span | None = None) -> 
     return make_source(name, decode(name, read_bytes(name, wanted_at)))
 
 
+def read_input(path: str) -> Source:
+    """The file that is to be compiled, which may be SPIR-V."""
+    return binary_source(path, read_bytes(path)) if path.lower().endswith(".spv") else read_source(path)
+
+
+def binary_source(name: str, code: bytes) -> Source:
+    """Its text has a character for each byte, so that it is cached and passed around as any source is."""
+    return Source(name, code.decode("latin-1"))
+
+
 def make_source(name: str, text: str) -> Source:
     _check_size(name, len(text))
     return Source(name, _with_newlines(text))

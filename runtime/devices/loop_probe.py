@@ -11,9 +11,10 @@ from itertools import count, islice
 
 from loomc.runtime import failures
 from loomc.runtime.device import Device, Pipeline, Signature
-from loomc.runtime.devices.spirv import check_binary, instructions, string
+from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.wrappers import InternalBuffer, status_binding
+from loomc.support.spirv_words import instructions, string
 
 # fmt: off
 _OPS = {

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from loomc.frontends.graphs.blocks import BasicBlock
 from loomc.frontends.graphs.instructions import INSTRUCTIONS, TYPES
 from loomc.ir import BOOL, F32, U32, U64, Scalar, constants
 from loomc.support import limits
@@ -33,40 +34,33 @@ class Node:
     kind = "IR value"
 
     def __init__(
-        self, graph: Graph, name: str, type: Scalar | None, args: Sequence[Any], block: BasicBlock | None
+        self, graph: Graph, name: str, type: Scalar | None, args: Sequence[Any], block: GraphBlock | None
     ) -> None:
         self.graph = graph
         self.name = name
         self.type = type
         #: Nodes and compile-time numbers. A phi has a value for each block that may precede its own.
         self.args = list(args)
-        self.sources: dict[BasicBlock, Node] = {}
+        self.sources: dict[GraphBlock, Node] = {}
         self.block = block
         self.span = graph.locate()
 
 
-class BasicBlock:
+class GraphBlock(BasicBlock):
     kind = "IR block"
 
     def __init__(self, graph: Graph, label: str) -> None:
+        super().__init__(label, graph.locate())
         self.graph = graph
-        self.label = label
-        self.span = graph.locate()
         self.nodes: list[Node] = []
-        #: Where it branches to. With two, `condition` chooses the first. None until it has a terminator.
-        self.targets: tuple[BasicBlock, ...] | None = None
         self.condition: Node | None = None
-        self.end_span = self.span
-        self.merge: BasicBlock | None = None
-        #: Set for the header of a loop.
-        self.continuing: BasicBlock | None = None
 
 
 class Graph:
     def __init__(self, locate: Callable[[], Span | None]) -> None:
         """`locate` gives the place of the call that is being made."""
         self.locate = locate
-        self.blocks: list[BasicBlock] = []
+        self.blocks: list[GraphBlock] = []
         self.size = 0
 
     def _grow(self) -> None:
@@ -74,15 +68,15 @@ class Graph:
         if self.size > limits.KERNEL_OPS:
             raise GraphError(f"this kernel has more than {limits.KERNEL_OPS:,} instructions and blocks")
 
-    def _own(self, handle: Any, wanted: type[Node] | type[BasicBlock], role: str) -> Any:
+    def _own(self, handle: Any, wanted: type[Node] | type[GraphBlock], role: str) -> Any:
         if not isinstance(handle, wanted):
             raise GraphError(f"{role} must be an {wanted.kind}, not {_shown(handle)}")
         if handle.graph is not self:
             raise GraphError(f"{role} belongs to an earlier kernel, from before the last ir_new")
         return handle
 
-    def _block(self, handle: Any, role: str = "the first argument") -> BasicBlock:
-        block: BasicBlock = self._own(handle, BasicBlock, role)
+    def _block(self, handle: Any, role: str = "the first argument") -> GraphBlock:
+        block: GraphBlock = self._own(handle, GraphBlock, role)
         return block
 
     def _operand(self, given: Any, wanted: Scalar, role: str) -> Node:
@@ -127,9 +121,9 @@ class Graph:
     def const(self, block: Any, value: Any, *, scalar: Scalar) -> Node:
         return self._constant(scalar, value)
 
-    def block(self, label: Any = "") -> BasicBlock:
+    def block(self, label: Any = "") -> GraphBlock:
         self._grow()
-        self.blocks.append(BasicBlock(self, str(label)))
+        self.blocks.append(GraphBlock(self, str(label)))
         return self.blocks[-1]
 
     def select(self, block: Any, code: Any, condition: Any, then: Any, otherwise: Any) -> Node:
@@ -172,7 +166,7 @@ class Graph:
 
 
 def _shown(value: object) -> str:
-    if isinstance(value, (Node, BasicBlock)):
+    if isinstance(value, (Node, GraphBlock)):
         return f"an {value.kind}"
     return f"the number {value:g}" if isinstance(value, float) else "none" if value is None else repr(value)[:40]
 

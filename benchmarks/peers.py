@@ -24,7 +24,7 @@ from loomc.driver.options import Options
 from loomc.jit.module import build_module
 from loomc.runtime import DeviceUnavailable
 from loomc.runtime.device import Binding, Buffer, Device, Pipeline, Recording, Signature
-from loomc.support.sources import read_source
+from loomc.support.sources import binary_source, read_source
 
 
 class Trial(Protocol):
@@ -182,7 +182,8 @@ SELF_CONTAINED: dict[str, Callable[[Kernel, Problem], Trial]] = {
 ROUTES = ("loomc", "ptx", "aot")
 #: cuBLAS is no rival, since it does not run the same algorithm.
 RIVALS = ("naga", "tint", "glslang", "cuda", "fast-math")
-PEERS = (*ROUTES, *RIVALS, "cublas")
+#: "spirv-in" is loomc on what glslang makes of the GLSL twin.
+PEERS = (*ROUTES, "spirv-in", *RIVALS, "cublas")
 
 
 def job_of(kernel: Kernel) -> Job:
@@ -225,6 +226,12 @@ def compile_glsl(source: str, defines: Mapping[str, int]) -> bytes:
         flags = "-V", "--quiet", "--target-env", "vulkan1.1", *_macros(defines)
         subprocess.run([program, *flags, "-o", str(binary), str(text)], check=True)
         return binary.read_bytes()
+
+
+def recompile_glsl(source: str, defines: Mapping[str, int], options: Options) -> bytes:
+    """Through glslang, and then through loomc."""
+    job = Job(binary_source("kernel.spv", compile_glsl(source, defines)), "spv", options)
+    return job.build(lambda warning: None, cached=False).kernels["main"].code
 
 
 def upload(device: Device, array: Array) -> Buffer:

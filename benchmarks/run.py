@@ -19,7 +19,17 @@ import roofline
 import textbook
 from contest import Contest, Entries, Pace
 from environment import Lacking, sized_parser
-from peers import PEERS, SELF_CONTAINED, Launch, compile_function, compile_glsl, compile_wgsl, device_of, keep_warm
+from peers import (
+    PEERS,
+    SELF_CONTAINED,
+    Launch,
+    compile_function,
+    compile_glsl,
+    compile_wgsl,
+    device_of,
+    keep_warm,
+    recompile_glsl,
+)
 from problems import KERNELS, Kernel, Problem
 
 from loomc.driver.options import OPTIONAL_PASSES, Options
@@ -30,7 +40,7 @@ _CEILING_PACE = Pace(15, 0.1)
 #: Each suite's peers, unless others are asked for.
 _SUITES = {
     "classic": ("loomc", "ptx", "naga", "tint", "glslang", "cuda"),
-    "textbook": tuple(each for each in PEERS if each != "glslang"),
+    "textbook": tuple(each for each in PEERS if each not in ("glslang", "spirv-in")),
 }
 
 
@@ -57,12 +67,15 @@ def prepare(kernels: Sequence[Kernel], options: argparse.Namespace) -> dict[str,
         problem, entries = kernel.prepare(options.small), dict[str, Future[bytes] | Launch | None]()
         contested = kernel not in roofline.CEILINGS.values()
         for peer in options.peers if contested else ["loomc"]:
-            if peer == "cublas" and not kernel.is_product:
+            if (peer == "cublas" and not kernel.is_product) or (peer == "spirv-in" and "glslang" in kernel.unable):
                 continue
             if peer in SELF_CONTAINED or peer in kernel.unable:
                 entries[peer] = None
             elif peer == "glslang":
                 entries[peer] = threads.submit(compile_glsl, kernel.source("comp").read_text(), problem.defines)
+            elif peer == "spirv-in":
+                twin, asked = kernel.source("comp").read_text(), Options(target=target, noalias=True)
+                entries[peer] = threads.submit(recompile_glsl, twin, problem.defines, asked)
             elif peer == "aot":
                 entries[peer] = build(kernel, Options(defines=problem.defines, target=options.target))
             else:

@@ -73,10 +73,10 @@ def test_validating_without_ptxas_says_so(monkeypatch, capsys):
     assert "cannot run ptxas" in capsys.readouterr().err
 
 
-def test_spirv_does_not_become_ptx(tmp_path):
+def test_unchanged_spirv_does_not_become_ptx(tmp_path):
     (tmp_path / "k.spv").write_bytes(loomc.load(SAXPY).spirv)
     with pytest.raises(TypeError, match="is SPIR-V"):
-        _ = loomc.load(tmp_path / "k.spv").ptx
+        _ = loomc.load(tmp_path / "k.spv", unchanged=True).ptx
 
 
 NAMES = ("größe", "WARP_SZ", "A7", "function_name", "add", "ret", "buffer0", "_x")

@@ -236,10 +236,10 @@ def glsl(tmp_path):
     if not shutil.which("glslangValidator"):
         lacking("glslang")
 
-    def load(text):
+    def load(text, **options):
         (tmp_path / "k.comp").write_text(f"#version 450\nlayout(binding = 0) buffer Out {{ float o[]; }};\n{text}")
         subprocess.run(["glslangValidator", "-V", "--quiet", "k.comp", "-o", "k.spv"], cwd=tmp_path, check=True)
-        return loomc.load(tmp_path / "k.spv")
+        return loomc.load(tmp_path / "k.spv", **options)
 
     return load
 
@@ -276,7 +276,8 @@ def test_a_length_may_be_computed_from_specialisation_constants(glsl, length, co
 
 
 def test_wgpu_refuses_a_buffer_whose_length_a_binary_would_misread(wgpu, glsl):
-    kernel = glsl("layout(binding = 1) buffer B { float a[]; }; void main() { o[0] = a.length(); }")["main"]
+    text = "layout(binding = 1) buffer B { float a[]; }; void main() { o[0] = a.length(); }"
+    kernel = glsl(text, unchanged=True)["main"]
     with pytest.raises(ValueError, match="'a' of main has 0 bytes"):
         run(kernel, floats(0), device=wgpu)
 

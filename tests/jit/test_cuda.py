@@ -131,7 +131,7 @@ def test_the_compute_capability_picks_the_target(capability, name):
 def test_spirv_is_refused(cuda, kernels, tmp_path):
     (tmp_path / "k.spv").write_bytes(kernels.spirv)
     with pytest.raises(DeviceError, match="needs the vulkan device"):
-        loomc.load(tmp_path / "k.spv")["add"](cuda.zeros(256), cuda.zeros(256), groups=1)
+        loomc.load(tmp_path / "k.spv", unchanged=True)["add"](cuda.zeros(256), cuda.zeros(256), groups=1)
 
 
 def test_an_unknown_library_s_array_is_waited_for(cuda, kernels):

@@ -141,7 +141,7 @@ def test_workgroup_atomics_on_64_bits_need_their_own_feature(poor, tmp_path):
     module = loomc.compile("""@group(0) @binding(0) var<storage, read_write> out: u64; var<workgroup> most: atomic<u64>;
         @compute @workgroup_size(1) fn main() { atomicMax(&most, out); out = atomicLoad(&most); }""")
     (tmp_path / "k.spv").write_bytes(module.spirv)
-    for each in (module, loomc.load(tmp_path / "k.spv")):
+    for each in (module, loomc.load(tmp_path / "k.spv", unchanged=True)):
         with pytest.raises(DeviceError, match="needs workgroup_int64_atomics, which"):
             each["main"](np.zeros(1, np.uint64), groups=1, device=poor)
 

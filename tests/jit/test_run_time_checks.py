@@ -246,7 +246,7 @@ def test_the_exported_binary_has_the_interface_of_its_source(vulkan, tmp_path):
     assert entry["immediates"]["layout"]["size"] == 4
     (tmp_path / "fetch.spv").write_bytes(module.spirv)
     y = np.zeros(1, np.float32)
-    loomc.load(tmp_path / "fetch.spv")["fetch"](np.float32([1, 2, 3]), y, -1, groups=1, device=vulkan)
+    loomc.load(tmp_path / "fetch.spv", unchanged=True)["fetch"](np.float32([1, 2, 3]), y, -1, groups=1, device=vulkan)
     assert y[0] == 3
 
 

@@ -109,4 +109,4 @@ def test_a_binary_from_elsewhere_is_refused(vulkan, monkeypatch, tmp_path):
     (tmp_path / "k.spv").write_bytes(loomc.compile("kernel fn k(mut x: [f16])\n x[0] *= x[1]\nend", lang="flow").spirv)
     monkeypatch.setattr(vulkan._backend, "features", vulkan.features - {"f16"})
     with pytest.raises(DeviceError, match="needs f16"):
-        loomc.load(tmp_path / "k.spv")["k"](np.ones(2, "f2"), groups=1, device=vulkan)
+        loomc.load(tmp_path / "k.spv", unchanged=True)["k"](np.ones(2, "f2"), groups=1, device=vulkan)

@@ -117,8 +117,8 @@ def test_wgpu_runs_a_binary_that_is_not_strict(wgpu, tmp_path):
     source, path = Source("k", kernel("flow", "f32", ["a / b + a"], ["a", "b"])), tmp_path / "k.spv"
     path.write_bytes(Compilation(source, "flow", Options(target="wgpu")).artifact().code)
     y = np.zeros(1, np.float32)
-    loomc.load(path)["k"](np.float32([6, 3]), y, groups=1, device=wgpu)
+    loomc.load(path, unchanged=True)["k"](np.float32([6, 3]), y, groups=1, device=wgpu)
     assert y[0] == 8
     path.write_bytes(Compilation(source, "flow", Options(target="wgpu", fp="strict")).artifact().code)
     with pytest.raises(loomc.runtime.DeviceError, match="exact"):
-        loomc.load(path)["k"](np.float32([6, 3]), y, groups=1, device=wgpu)
+        loomc.load(path, unchanged=True)["k"](np.float32([6, 3]), y, groups=1, device=wgpu)

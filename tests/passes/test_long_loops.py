@@ -199,7 +199,7 @@ def test_a_binary_gets_its_iterations_or_an_error(device, tmp_path, made_by):
             void main() { for (uint k = 0; k < n; k++) { if (i >= 8) return; data[i] += 1; } }"""
         code = glsl(source, made_by)
     (tmp_path / "count.spv").write_bytes(code)
-    count, data = loomc.load(tmp_path / "count.spv")["main"], np.zeros(8, np.uint32)
+    count, data = loomc.load(tmp_path / "count.spv", unchanged=True)["main"], np.zeros(8, np.uint32)
     count(data, 60_000, groups=1, device=device)
     assert data.tolist() == [60_000] * 8
     if device._backend.limits.loop_iterations:

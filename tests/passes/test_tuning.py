@@ -41,7 +41,7 @@ def test_vectors_hold_across_the_end_and_for_a_buffer_bound_twice(device, tmp_pa
         np.arange(length, dtype=np.float32),
     )
     (path := tmp_path / "k.spv").write_bytes(module.spirv)
-    for kernel in [module["main"], *[loomc.load(path)["main"]] * (device.kind == "vulkan")]:
+    for kernel in [module["main"], *[loomc.load(path, unchanged=True)["main"]] * (device.kind == "vulkan")]:
         apart, both = np.zeros(length - 1, np.float32), device.array(x)
         kernel(x, apart, groups=1, device=device)
         np.testing.assert_array_equal(apart, shuffled(x, np.zeros(length - 1), shift))
@@ -60,7 +60,7 @@ def test_a_binary_is_wide_and_read_only_where_that_is_safe(spirv_tools):
 def test_naga_takes_a_binary_for_the_wgpu_target(wgpu, tmp_path):
     (path := tmp_path / "k.spv").write_bytes(loomc.compile(SHUFFLE.replace("SHIFT", "0"), target="wgpu").spirv)
     x, y = np.ones((2, 64), np.float32)
-    loomc.load(path)["main"](x, y, groups=1, device=wgpu)
+    loomc.load(path, unchanged=True)["main"](x, y, groups=1, device=wgpu)
     np.testing.assert_array_equal(y, shuffled(x, np.zeros(64), 0))
 
 

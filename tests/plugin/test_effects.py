@@ -118,7 +118,7 @@ def test_the_whole_pipeline_keeps_the_answer(poke, case, vulkan, tmp_path):
     options = Options(backend="late", target="rdna", float_controls=(), missing=("dot4",))
     artifact = Compilation(Source("k", FRAME.format(body)), "wgsl", options).artifact()
     (tmp_path / "k.spv").write_bytes(artifact.code)
-    kernel = loomc.load(tmp_path / "k.spv")["main"]
+    kernel = loomc.load(tmp_path / "k.spv", unchanged=True)["main"]
     kernel(
         **{name: each for name, each in {"x": x, "y": y}.items() if name in kernel.parameters}, groups=1, device=vulkan
     )

@@ -93,12 +93,9 @@ class Structurizer(ABC, Generic[B]):
 
         A phi that takes the `condition` which leads there gets a constant, as `&&` and `||` have in the IR.
         """
-        known = {condition: truth}
-        if condition and isinstance(condition.op, arith.Not):
-            known[condition.op.args[0]] = not truth
         for key, value in self.incoming(source, target):
             ir = self.b.ir
-            ir.store(self._slot(key, value.type), ir.constant(BOOL, known[value]) if value in known else value)
+            ir.store(self._slot(key, value.type), ir.constant(BOOL, truth) if value is condition else value)
 
     def _unstructured(self, block: B) -> CompileError:
         problem = f"the block '{block.label}' is reached in a way that is not structured"
@@ -154,6 +151,8 @@ class Structurizer(ABC, Generic[B]):
 
     def _branch(self, block: B, condition: Value, targets: list[B], exits: _Exits[B]) -> B | None:
         """Build a conditional branch, and return the block at which its paths go on together."""
+        if isinstance(condition.op, arith.Not):
+            condition, targets = condition.op.args[0], targets[::-1]
 
         def follow(target: B, within: _Exits[B]) -> None:
             self._edge(block, target, condition, target is targets[0])

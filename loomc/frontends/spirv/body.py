@@ -26,6 +26,9 @@ class _Builder(FoldingBuilder):
         self.size += 1
         if self.size > limits.KERNEL_OPS:
             raise unsupported(f"a function of more than {limits.KERNEL_OPS:,} operations", self.span)
+        if kind is arith.Not and args[0].constant is None:
+            # It stays a negation, so that the phi of an `||` is seen to take its branch's condition.
+            return self.add(kind, args, (result,)).result
         if self.exact and result.kind == "f" and kind in _ROUNDING:
             props = (arith.EXACT,)
         return super().pure(kind, args, result, props)

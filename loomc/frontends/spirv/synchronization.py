@@ -14,7 +14,7 @@ from loomc.dialects import arith, loom
 from loomc.frontends.spirv import memory
 from loomc.frontends.spirv.binary import unsupported
 from loomc.frontends.spirv.body import SpirvBody
-from loomc.ir import F32, SHARED_SPACES, Op, Value
+from loomc.ir import F32, Op, Value
 
 _WORKGROUP, _SUBGROUP, _INVOCATION = 2, 3, 4
 #: Acquire, Release, AcquireRelease and SequentiallyConsistent.
@@ -107,16 +107,16 @@ class Barriers:
                 if loom.space_of(op.args[0]) in self._ordered:
                     op.ordering = "ordered"
 
-    def _neighbour(self, fence: Op, forward: bool) -> Op | None:
-        """The nearest op on one side that other invocations could notice."""
+    def _neighbour(self, fence: loom.BarrierOp, forward: bool) -> Op | None:
+        """The nearest op on one side that a fence has a bearing on."""
 
         def walk(op: object) -> Iterator[Op]:
             while isinstance(op, Op) and isinstance(op := op.next_op if forward else op.prev_op, Op):
                 yield op
 
         for op in islice(walk(fence), _FARTHEST):
-            is_own = isinstance(op, (loom.LoadOp, loom.StoreOp)) and loom.space_of(op.args[0]) not in SHARED_SPACES
-            if not (op.pure or is_own or op in self._fences):
+            is_apart = isinstance(op, (loom.LoadOp, loom.StoreOp)) and loom.space_of(op.args[0]) not in fence.spaces
+            if not (op.pure or is_apart or op in self._fences):
                 return op
         return None
 

@@ -96,8 +96,8 @@ def _cells(views: list[Global], layout: Json) -> Type:
         return array(cell, -(-layout["size"] // cell.size))
     scalars = {part for each in views for part in component_types(each.held.ir) if isinstance(part, Scalar)}
     if len(scalars) == 1:
-        return array(*scalars)
-    tail = layout["members"][-1] if "members" in layout else {"offset": 0, "layout": layout}
+        return array(scalars.pop())
+    tail: Json = layout["members"][-1] if "members" in layout else {"offset": 0, "layout": layout}
     if F16 in scalars and (layout["size"] or tail["offset"] | tail["layout"]["stride"]) % 4:
         raise unsupported("a buffer with this layout that may end in half of a word", span)
     return array(U32)

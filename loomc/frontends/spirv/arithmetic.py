@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from loomc.dialects import arith, bitwise, precision
 from loomc.dialects.arith import Add, And, Eq, Le, Lt, Mul, Ne, Not, Or, Select, Shl, Shr, Sub
+from loomc.frontends.spirv.binary import expect
 from loomc.frontends.spirv.body import MOST_UNROLLED, SpirvBody
 from loomc.frontends.typed.builtins import call
 from loomc.frontends.typed.terms import Const, Term
@@ -48,7 +49,7 @@ def define(names: str, kinds: str, build: Build) -> None:
 
 def direct(names: str, kinds: str, op: type[arith.ArithOp], swapped: bool = False, negated: bool = False) -> None:
     def build(b: SpirvBody, result: Type, *args: Value) -> Value:
-        assert len(args) == op.arity
+        expect(len(args) == op.arity)
         made = b.ir.op(op, *(args[::-1] if swapped else args))
         return b.ir.op(Not, made) if negated else made
 
@@ -109,7 +110,7 @@ def _shift(op: type[arith.ArithOp], b: SpirvBody, result: Type, x: Value, count:
 
 
 def _field(op: type[arith.ArithOp], b: SpirvBody, result: Type, *args: Value) -> Term:
-    assert len(args) == op.arity
+    expect(len(args) == op.arity)
     return b.op(op, *args[:-2], *map(b.position, args[-2:]))
 
 
@@ -183,7 +184,7 @@ define("UDot", "uu", partial(_integer_dot, bitwise.Dot4U8))
 
 
 def _select(b: SpirvBody, result: Type, condition: Value, x: Value, y: Value) -> Term:
-    assert x.type is y.type
+    expect(x.type is y.type)
     if condition.type is BOOL and condition.constant is not None:
         return x if condition.constant else y
     return b.choose(condition, lambda: x, lambda: y) if result.is_aggregate else b.op(Select, condition, x, y)
@@ -194,13 +195,13 @@ def _construct(b: SpirvBody, result: Type, *parts: Value) -> Value:
         parts = tuple(
             [lane for each in parts for lane in (b.ir.parts(each) if each.type.kind != "-" else ()) or [each]]
         )
-    assert len(parts) == result.count and all(each.type is result.part(at) for at, each in enumerate(parts))
+    expect(len(parts) == result.count and all(each.type is result.part(at) for at, each in enumerate(parts)))
     return b.ir.construct(result, parts)
 
 
 def _extract(b: SpirvBody, result: Type, whole: Value, *path: int) -> Value:
     for index in path:
-        assert index < whole.type.count
+        expect(index < whole.type.count)
         whole = b.ir.extract(whole, index)
     return whole
 
@@ -208,7 +209,7 @@ def _extract(b: SpirvBody, result: Type, whole: Value, *path: int) -> Value:
 def _insert(b: SpirvBody, result: Type, part: Value, whole: Value, *path: int) -> Value:
     ir = b.ir
     if not path:
-        assert part.type is whole.type
+        expect(part.type is whole.type)
         return part
     part = _insert(b, result, part, _extract(b, result, whole, path[0]), *path[1:])
     if isinstance(whole.type, Array) and whole.type.count > MOST_UNROLLED:
@@ -233,7 +234,7 @@ def _shuffle(b: SpirvBody, result: Type, x: Value, y: Value, *chosen: int) -> Va
 def _copy_logical(b: SpirvBody, result: Type, x: Value) -> Value:
     if x.type is result:
         return x
-    assert (x.type.leaves, x.type.mentions) == (result.leaves, result.mentions)
+    expect((x.type.leaves, x.type.mentions) == (result.leaves, result.mentions))
     copy(b.ir, target := b.ir.var(b.ir.zero(result)), b.ir.var(x))
     return b.ir.load(target)
 

@@ -46,6 +46,12 @@ class Instruction(NamedTuple):
         return self.name if "." in self.name else f"Op{self.name}"
 
 
+def expect(condition: object) -> None:
+    """A rule of SPIR-V for the instruction that is being read."""
+    if not condition:
+        raise ValueError
+
+
 def damaged(problem: str, where: Span | str | None) -> CompileError:
     return CompileError(f"this SPIR-V is damaged: {problem}", where)
 
@@ -130,13 +136,13 @@ class Binary:
             self.source_extensions.add(string(operands))
         elif name == "EntryPoint":
             if operands[0] == numbers.GL_COMPUTE:
-                assert string(operands[2:]) not in self.entries
+                expect(string(operands[2:]) not in self.entries)
                 self.entries[string(operands[2:])] = operands[1]
         elif name in ("ExecutionMode", "ExecutionModeId"):
             mode = names.EXECUTION_MODES.get(operands[1]) or str(operands[1])
             self.modes[operands[0]].append(each._replace(name=mode, operands=operands[2:]))
         elif name in ("Function", "FunctionEnd"):
-            assert (self._section is self.declarations) == (name == "Function")
+            expect((self._section is self.declarations) == (name == "Function"))
             self._section = self.functions.setdefault(each.id, [each]) if each.id else self.declarations
             self._line = None
         elif name == "ExtInst":

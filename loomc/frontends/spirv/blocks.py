@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loomc.frontends.graphs.blocks import BasicBlock
-from loomc.frontends.spirv.binary import Instruction, damaged, unsupported
+from loomc.frontends.spirv.binary import Instruction, damaged, expect, unsupported
 from loomc.frontends.spirv.declarations import Declarations
 from loomc.ir import Scalar, constants
 
@@ -59,7 +59,7 @@ def _targets(declared: Declarations, block: SpirvBlock, terminator: Instruction)
     selector = declared.type(declared.binary.definitions[operands[0]].type).ir
     assert isinstance(selector, Scalar) and selector.kind in "iu" and block.merge and not block.continuing
     step = selector.size // 4 + 1
-    assert not len(operands[2:]) % step
+    expect(not len(operands[2:]) % step)
     literals = (operands[at : at + step - 1] for at in range(2, len(operands), step))
     block.cases = tuple([constants.fit(selector, words[0] | sum(words[1:]) << 32) for words in literals])
     return operands[1::step]

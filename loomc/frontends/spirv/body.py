@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loomc.dialects import arith, loom
-from loomc.frontends.spirv.binary import unsupported
+from loomc.frontends.spirv.binary import expect, unsupported
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import Term
@@ -52,13 +52,13 @@ class SpirvBody(Body):
         """Integers with the sign of the kind "i" or "u". A value of any other kind must have it already."""
         if value.type.kind == kind:
             return value
-        assert {kind, value.type.kind} == {"i", "u"}
+        expect({kind, value.type.kind} == {"i", "u"})
         return self.ir.convert(value, with_scalar(value.type, SCALARS[f"{kind}{scalar_of(value.type).bits}"]))
 
     def fitted(self, term: Term, type_: Type) -> Value:
         """A value as the type that the binary declares for it, which may differ from its own only in sign."""
         value = self.seen_as(self.value(term), type_.kind)
-        assert value.type is type_
+        expect(value.type is type_)
         return value
 
     def words(self, value: Value) -> Value:

@@ -11,7 +11,7 @@ from loomc.dialects import arith
 from loomc.frontends.request import Define
 from loomc.frontends.spirv import names
 from loomc.frontends.spirv.arithmetic import ROWS, compute
-from loomc.frontends.spirv.binary import Binary, Instruction, damaged, unsupported
+from loomc.frontends.spirv.binary import Binary, Instruction, damaged, expect, unsupported
 from loomc.frontends.spirv.body import SpirvBody
 from loomc.frontends.spirv.types import SpirvType
 from loomc.frontends.typed.program import Program
@@ -60,7 +60,7 @@ class Declarations:
                 self.types[each.id] = SpirvType("opaque", each.span, "an array whose length it cannot work out")
         elif each.name == "Variable":
             pointer = self.type(each.type)
-            assert pointer.kind == "pointer" and pointer.space == names.SPACES.get(each.operands[0], "")
+            expect(pointer.kind == "pointer" and pointer.space == names.SPACES.get(each.operands[0], ""))
             self.globals[each.id] = Global(each, pointer.space, pointer.parts[0])
         elif "Constant" in each.name or each.name == "Undef":
             try:
@@ -81,7 +81,7 @@ class Declarations:
         if name == "TypeBool":
             return SpirvType("scalar", span, "bool")
         if name in ("TypeInt", "TypeFloat"):
-            assert operands[0] in (8, 16, 32, 64)
+            expect(operands[0] in (8, 16, 32, 64))
             if name == "TypeFloat" and (operands[1:] or operands[0] == 8):
                 return SpirvType("opaque", span, "floats in another encoding than IEEE 754's")
             return SpirvType("scalar", span, f"{'f' if name == 'TypeFloat' else 'ui'[operands[1]]}{operands[0]}")
@@ -112,7 +112,7 @@ class Declarations:
         if name in ROWS:
             return compute(b, name, type_, operands, self.constant)
         assert isinstance(type_, Scalar) and (type_ is BOOL) == (name != "Constant")
-        assert len(operands) == (type_ is not BOOL) * -(-type_.size // 4)
+        expect(len(operands) == (type_ is not BOOL) * -(-type_.size // 4))
         if name != each.name and (given := self._defined(each, type_)) is not None:
             return b.ir.constant(type_, given)
         if type_ is BOOL:
@@ -148,7 +148,7 @@ class Declarations:
 
     def number(self, key: int) -> int:
         value = self.constant(key).constant
-        assert type(value) is int
+        expect(type(value) is int)
         return value
 
     def build_constant(self, b: SpirvBody, key: int) -> Value:

@@ -10,7 +10,7 @@ from loomc.frontends.graphs.blocks import Dominators
 from loomc.frontends.graphs.structurizer import Structurizer
 from loomc.frontends.spirv import glsl, memory, names, subgroups, synchronization
 from loomc.frontends.spirv.arithmetic import ROWS, compute
-from loomc.frontends.spirv.binary import Instruction, damaged, unsupported
+from loomc.frontends.spirv.binary import Instruction, damaged, expect, unsupported
 from loomc.frontends.spirv.blocks import SpirvBlock, entry_block
 from loomc.frontends.spirv.body import SpirvBody
 from loomc.frontends.spirv.declarations import Declarations
@@ -78,7 +78,7 @@ class _FunctionReader(Structurizer[SpirvBlock]):
         parameters = _parameters(instructions)
         self.block = entry = entry_block(self.declared, instructions[1 + len(parameters) :])
         super().__init__(SpirvBody(kernel.program, function), Dominators(entry))
-        assert not entry.phis and not self.dominators.predecessors[entry]
+        expect(not entry.phis and not self.dominators.predecessors[entry])
         #: What each id stands for, and the block that defines it.
         self.known: dict[int, tuple[Value | Pointer, SpirvBlock]] = {}
         for each, value in zip(parameters, function.body.params, strict=True):
@@ -87,7 +87,7 @@ class _FunctionReader(Structurizer[SpirvBlock]):
 
     def define(self, each: Instruction, made: Value | Pointer) -> None:
         if isinstance(made, Pointer):
-            assert self.declared.type(each.type).parts[0] is made.held
+            expect(self.declared.type(each.type).parts[0] is made.held)
         elif name := self.declared.binary.identifier(each.id):
             made.suggest_label(name)
         self.known[each.id] = made, self.block
@@ -161,7 +161,7 @@ class _FunctionReader(Structurizer[SpirvBlock]):
             if last.name == "Unreachable":
                 return b.ir.zero(self.function.return_type) if self.function.return_type else None
             operand = self.value(last.operands[0])
-            assert last.name != "BranchConditional" or operand.type is BOOL
+            expect(last.name != "BranchConditional" or operand.type is BOOL)
             return operand
 
     def instruction(self, each: Instruction) -> Term | Pointer | None:
@@ -210,7 +210,7 @@ class _FunctionReader(Structurizer[SpirvBlock]):
 
     def local(self, each: Instruction) -> Pointer:
         b, declared = self.b, self.declared.type(each.type)
-        assert declared.space == "function" and self.block is self.dominators.order[0]
+        expect(declared.space == "function" and self.block is self.dominators.order[0])
         held = declared.parts[0]
         type_ = held.value_type(each.span)
         if table := self.kernel.variables.table(each, held):
@@ -224,7 +224,7 @@ class _FunctionReader(Structurizer[SpirvBlock]):
             place, values = self.pointer(operands[0]), list(map(self.value, operands[1:]))
             return synchronization.atomic(b, name.removeprefix("Atomic"), place, values)
         if name.startswith("GroupNonUniform"):
-            assert self.declared.number(operands[0]) == _SUBGROUP
+            expect(self.declared.number(operands[0]) == _SUBGROUP)
             return subgroups.build(b, name.removeprefix("GroupNonUniform"), operands[1:], self.value)
         if name == "ControlBarrier":
             self.kernel.barriers.barrier(b, *map(self.declared.number, operands))

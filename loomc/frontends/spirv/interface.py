@@ -6,7 +6,7 @@ from typing import Any
 
 from loomc.backends.spirv import numbers
 from loomc.frontends.spirv import names
-from loomc.frontends.spirv.binary import Marks, damaged
+from loomc.frontends.spirv.binary import Marks, damaged, expect
 from loomc.frontends.spirv.declarations import Declarations, Global
 from loomc.frontends.spirv.types import SpirvType
 from loomc.frontends.spirv.usage import Usage
@@ -68,7 +68,7 @@ class Interface:
         if space == "workgroup":
             self._shared += layout_of(held, {})["size"]
         elif space == "immediate" and (key in self.used or self.used.keys().isdisjoint(self._keys(None))):
-            assert self.used.keys().isdisjoint(self._keys(None))
+            expect(self.used.keys().isdisjoint(self._keys(None)))
             self.variables[None], self.described[None] = [variable], self._variable(variable, "scalars")
         elif space in ("uniform", "storage"):
             self._bind(key, variable)
@@ -138,7 +138,7 @@ def layout_of(held: SpirvType, marks: Marks) -> Json:
         element, kind, count = row, "array", element["count"]
     given = marks.get("MatrixStride") if held.kind == "matrix" else held.marks.get("ArrayStride")
     stride = given or round_up(element["size"], element["align"])
-    assert stride >= element["size"]
+    expect(stride >= element["size"])
     if element["type"] == "struct":
         element["size"] = stride
     total, align = _checked(count and count * stride, held), element["align"]

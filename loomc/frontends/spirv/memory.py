@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, And, Bitcast, Mul, Select, Shl
-from loomc.frontends.spirv.binary import Marks
+from loomc.frontends.spirv.binary import Marks, expect
 from loomc.frontends.spirv.body import MOST_UNROLLED, SpirvBody
 from loomc.frontends.spirv.types import SpirvType
 from loomc.ir import BOOL, F16, U32, Value, scalar_of, vector
@@ -87,8 +87,9 @@ def load(b: SpirvBody, pointer: Pointer) -> Value:
 def store(b: SpirvBody, pointer: Pointer, value: Value) -> None:
     ir, type_ = b.ir, pointer.held.value_type(b.span)
     if pointer.variable.is_table:
+        expect(not pointer.path)
         return
-    assert pointer.variable.writable and value.type is type_
+    expect(pointer.variable.writable and value.type is type_)
     if _is_whole(pointer):
         ir.store(address(b, pointer), value)
     elif _is_long(pointer):
@@ -119,7 +120,7 @@ def _store_scalar(b: SpirvBody, location: _Location, value: Value) -> None:
 
 def length(b: SpirvBody, array: Pointer) -> Value:
     ir, root = b.ir, array.variable.root
-    assert array.held.kind == "array" and not array.held.count
+    expect(array.held.kind == "array" and not array.held.count)
     if not array.variable.is_flat:
         return ir.pure(loom.LengthOp, (address(b, array),), U32)
     start, stride = _Location(b, array).fixed, array.held.marks["ArrayStride"]
@@ -166,7 +167,7 @@ class _Location:
         """
         ir, fixed, cell = self._b.ir, self.fixed + further, loom.pointee_of(self._root).part(0)
         unit = math.gcd(cell.size, *(stride for _, stride, _ in self._terms))
-        assert not math.gcd(unit, fixed) % min(self._held.ir.size, scalar_of(cell).size) and fixed // unit <= _BEYOND
+        expect(not math.gcd(unit, fixed) % min(self._held.ir.size, scalar_of(cell).size) and fixed // unit <= _BEYOND)
         total, inbounds = ir.constant(U32, fixed // unit), ir.constant(BOOL, True)
         for index, stride, count in self._terms:
             if count:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from loomc.dialects import arith, bitwise, loom
 from loomc.dialects.arith import And, Min, Not, Select, Sub
-from loomc.frontends.spirv.binary import unsupported
+from loomc.frontends.spirv.binary import expect, unsupported
 from loomc.frontends.spirv.body import SpirvBody
 from loomc.frontends.typed.terms import Const, Term
 from loomc.ir import BOOL, U32, Value, vector, with_scalar
@@ -22,11 +22,11 @@ _SCANS = {0: "", 1: "inclusive_", 2: "exclusive_"}
 
 def _operation(b: SpirvBody, operation: str, *args: Value) -> Value:
     kinds, count = loom.SUBGROUP_OPS[operation]
-    assert len(args) == count
+    expect(len(args) == count)
     if args and args[0].type.kind == "b" and "b" not in kinds:
         words = b.ir.convert(args[0], with_scalar(args[0].type, U32))
         return b.ir.op(arith.Ne, _operation(b, operation, words, *args[1:]), 0)
-    assert kinds != "b" or args[0].type is BOOL
+    expect(kinds != "b" or args[0].type is BOOL)
     result = _BALLOT if operation == "ballot" else args[0].type if args else BOOL
     return b.ir.add(loom.SubgroupOp, args, (result,), operation=operation, severity="off").result
 
@@ -48,7 +48,7 @@ def mask(b: SpirvBody, name: str) -> Term:
 
 
 def _bit(b: SpirvBody, ballot: Value, index: Value) -> Term:
-    assert ballot.type is _BALLOT
+    expect(ballot.type is _BALLOT)
     word = b.ir.pick(ballot, b.ir.op(arith.Shr, index, 5))
     return b.op(arith.Ne, b.op(And, b.op(arith.Shr, word, index), 1), 0)
 

@@ -12,7 +12,7 @@ from itertools import islice
 from loomc.backends.spirv import numbers
 from loomc.dialects import arith, loom
 from loomc.frontends.spirv import memory
-from loomc.frontends.spirv.binary import unsupported
+from loomc.frontends.spirv.binary import expect, unsupported
 from loomc.frontends.spirv.body import SpirvBody
 from loomc.ir import F32, Op, Value
 
@@ -35,8 +35,8 @@ _ATOMICS = {
 def atomic(b: SpirvBody, name: str, pointer: memory.Pointer, operands: Sequence[Value]) -> Value | None:
     """`name` is what follows OpAtomic, and the operands start with the scope."""
     ir, (operation, kind), held = b.ir, _ATOMICS[name], pointer.held.ir
-    assert pointer.held.kind == "scalar" and (pointer.variable.writable or name == "Load")
-    assert held.kind != "f" or kind == "f" or name in ("Load", "Store", "Exchange")
+    expect(pointer.held.kind == "scalar" and (pointer.variable.writable or name == "Load"))
+    expect(held.kind != "f" or kind == "f" or name in ("Load", "Store", "Exchange"))
     place, ordering = memory.address(b, pointer), "ordered" if operands[1].constant & _ORDERS else "relaxed"
     cell = loom.pointee_of(place)
     if cell.size != held.size or (cell.kind == "f" and cell is not F32):
@@ -76,7 +76,7 @@ class Barriers:
         self._ordered: set[str] = set()
 
     def barrier(self, b: SpirvBody, execution: int, scope: int, semantics: int) -> None:
-        assert execution in (_WORKGROUP, _SUBGROUP)
+        expect(execution in (_WORKGROUP, _SUBGROUP))
         b.ir.barrier(_spaces(semantics), "workgroup" if execution == _WORKGROUP else "subgroup")
         self._reach(_spaces(semantics), scope, execution)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from loomc.frontends.spirv.binary import Marks, unsupported
+from loomc.frontends.spirv.binary import Marks, expect, unsupported
 from loomc.frontends.typed.program import check_variable
 from loomc.ir import SCALARS, Field, Matrix, Scalar, Struct, Type, Vector, round_up, types
 from loomc.support import limits
@@ -57,7 +57,7 @@ class SpirvType:
         return self._ir
 
     def value_type(self, span: Span | None) -> Type:
-        assert self.ir.constructible
+        expect(self.ir.constructible)
         check_variable(self.ir, span)
         return self.ir
 
@@ -72,12 +72,12 @@ class SpirvType:
         if self.kind == "struct":
             return self._struct()
         element = self.parts[0].ir
-        assert element.sized
+        expect(element.sized)
         if self.kind == "array":
             made = types.array(element, self.count)
             self.is_regular &= self.marks.get("ArrayStride") == made.stride
             return made
-        assert 2 <= self.count <= 4
+        expect(2 <= self.count <= 4)
         if self.kind == "vector":
             assert isinstance(element, Scalar)
             return types.vector(element, self.count)

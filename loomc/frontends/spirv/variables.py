@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from loomc.frontends.spirv.binary import Instruction, unsupported
+from loomc.frontends.spirv.binary import Instruction, expect, unsupported
 from loomc.frontends.spirv.declarations import Declarations, Global
 from loomc.frontends.spirv.interface import Interface, Json, Slot, layout_of
 from loomc.frontends.spirv.memory import Variable
@@ -67,8 +67,8 @@ class Variables:
         space, span, writable = first.space, first.declaration.span, described.get("access") == "read_write"
         for each in views:
             self._refuse_volatile(each)
-            assert each.space == space and not each.held.ir.has_bool and (each.held.ir.sized or space == "storage")
-        assert space == "storage" or not writable
+            expect(each.space == space and not each.held.ir.has_bool and (each.held.ir.sized or space == "storage"))
+        expect(space == "storage" or not writable)
         is_unwrapped = described["layout"] != layout_of(first.held, {})
         held = first.held.ir.part(0) if is_unwrapped else first.held.ir
         is_flat = not all(each.held.is_regular and each.held.ir is first.held.ir for each in views)

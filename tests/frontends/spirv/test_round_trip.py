@@ -70,3 +70,16 @@ def work_of(path):
 def test_a_glsl_twin_is_tuned_as_the_wgsl_is(name, glsl, monkeypatch):
     monkeypatch.setattr(Compilation, "paranoid", False)
     assert work_of(glsl((KERNELS / f"{name}.comp").read_text(), "-DN=4096")) == work_of(KERNELS / f"{name}.wgsl")
+
+
+def test_each_of_several_kernels_takes_the_buffers_that_it_uses(vulkan, tmp_path):
+    source = """@group(0) @binding(0) var<storage, read_write> floats: array<f32>;
+        @group(0) @binding(0) var<storage, read_write> words: array<u32>;
+        @group(1) @binding(2) var<uniform> step: u32;
+        @compute @workgroup_size(1) fn halve() { floats[0] /= 2; }
+        @compute @workgroup_size(1) fn count() { words[0] += step; }"""
+    (path := tmp_path / "k.spv").write_bytes(loomc.compile(source).spirv)
+    module, x, n = loomc.load(path, assume={"step": 3}), np.float32([5]), np.uint32([5])
+    module["halve"](floats=x, groups=1, device=vulkan)
+    module["count"](words=n, step=4, groups=1, device=vulkan)
+    assert (x[0], n[0], list(loomc.load(path, entry="count"))) == (2.5, 9, ["count"])

@@ -90,6 +90,7 @@ nav:
           - reference/wgsl.md
           - reference/flow-language.md
           - reference/emitters.md
+          - reference/spirv.md
           - reference/flow-builtins.md
           - reference/run-looms.md
           - reference/results.md

@@ -18,7 +18,7 @@ from loomc.driver.job import Job
 from loomc.driver.options import Options, language_of
 from loomc.ir.text import print_module
 from loomc.support import limits
-from loomc.support.sources import decode, make_source, read_source
+from loomc.support.sources import decode, make_source, read_input
 
 
 def parser() -> argparse.ArgumentParser:
@@ -29,7 +29,7 @@ def parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = made.add_argument
-    kinds = "a .mlir, .wgsl or .flow file"
+    kinds = "a .mlir, .wgsl, .flow or .spv file"
     add("file", metavar="FILE", nargs="?", default="-", help=f"{kinds} (default: IR on standard input)")
     add("-p", "--passes", default="", metavar="PASS,PASS", help="each may have options, as in unroll{budget=64}")
     add("-o", dest="output", metavar="OUT", default="-")
@@ -57,7 +57,7 @@ def _run(argv: Sequence[str] | None) -> int:
         text = decode(STDIN, sys.stdin.buffer.read(limits.SOURCE_BYTES + 1))
         job = Job(make_source(STDIN, text), "mlir", Options())
     else:
-        job = Job(read_source(arguments.file), language_of(arguments.file), Options())
+        job = Job(read_input(arguments.file), language_of(arguments.file), Options())
     check_outputs([arguments.output], job)
     with job.compiling(show) as compilation:
         compilation.request.checking = True

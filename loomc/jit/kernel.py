@@ -44,7 +44,7 @@ class Kernel(Dispatchable):
     """
 
     def __init__(self, name: str, artifact: Artifact, variant: KernelVariant | None) -> None:
-        """`variant` is None for a kernel from a .spv file, which cannot be compiled again."""
+        """`variant` is None for a .spv file that runs unchanged, and so cannot be compiled again."""
         reflection = artifact.reflection["entry_points"][0]
         immediates = reflection["immediates"]
         self._name = name
@@ -325,7 +325,7 @@ class Kernel(Dispatchable):
         if nbytes % 4 and self._variant and not parameter.binding.uniform and "storage16" not in device.features:
             raise Mismatch(ValueError, f"has {nbytes} bytes, and without 16-bit storage it needs a multiple of 4")
         if self._variant is None and device.kind == "wgpu" and (nbytes % 4 or not nbytes):
-            from loomc.jit.spirv_reflection import reads_lengths
+            from loomc.jit.binaries import reads_lengths
 
             if reads_lengths(self._code):
                 problem = f"has {nbytes} bytes, and on wgpu a .spv kernel would see a longer array"

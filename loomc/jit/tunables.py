@@ -17,7 +17,7 @@ Config = Mapping[str, Any]
 class TunableKernel:
     def __init__(self, kernel: Kernel, configs: Sequence[Config]) -> None:
         if kernel._variant is None:
-            raise TypeError(f"{kernel.name} comes from a .spv file, so it cannot be compiled again to tune it")
+            raise TypeError(f"{kernel.name} is an unchanged .spv file, so it cannot be compiled again to tune it")
         self.name, self._kernel, self._builds = kernel.name, kernel, kernel._variant.builds
         self.names = kernel.parameters
         if configs[0] and self._builds.job.lower:

@@ -27,7 +27,9 @@ class CudaPipeline(Pipeline):
         super().__init__(device, signature)
         self._queue = queue
         if b".entry" not in code or b"\0" in code.rstrip(b"\0"):
-            raise DeviceError("the cuda device takes PTX, and this is not: a .spv kernel needs the vulkan device")
+            raise DeviceError(
+                "the cuda device takes PTX, and this is not: an unchanged .spv file needs the vulkan device"
+            )
         with queue:
             queue.collect()
             self._module = queue.own(check(cu.cuModuleLoadData(code + b"\0")), cu.cuModuleUnload)

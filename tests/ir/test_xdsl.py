@@ -14,6 +14,7 @@ from loomc.cli.main import main
 from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options
 from loomc.ir.cloning import clone_module
+from loomc.passes.canonical.localize_privates import LocalizePrivatesPass
 from loomc.plugin import loom, parse_module, print_module, run_passes
 from loomc.support.sources import read_source
 from tests.conftest import ROOT
@@ -98,3 +99,11 @@ def test_a_clone_is_the_same_and_apart(clone):
     assert print_module(copy, locations=True) == before
     run_passes(copy, "assume-noalias", "inline", "build-ssa", "unroll", "dce")
     assert loom.kernels(copy)[0].noalias and print_module(module, locations=True) == before
+
+
+def test_a_pass_may_be_the_first_to_look_at_a_clone():
+    module = Compilation(read_source(ROOT / "benchmarks" / "kernels" / "softmax.wgsl"), "wgsl", Options()).lowered()
+    copy = module.clone()
+    for each in (module, copy):
+        LocalizePrivatesPass().apply(Context(), each)
+    assert print_module(copy) == print_module(module)

@@ -6,7 +6,19 @@ from collections.abc import Sequence
 
 from loomc.dialects.loom.control import IfOp
 from loomc.dialects.loom.memory import GlobalOp, space_of
-from loomc.ir import Block, ModuleOp, Observable, Op, Property, Terminator, Value, VerifyException, traits_def, types_of
+from loomc.ir import (
+    Block,
+    ModuleOp,
+    Observable,
+    Op,
+    Property,
+    Terminator,
+    Value,
+    VerifyException,
+    top_level,
+    traits_def,
+    types_of,
+)
 from loomc.ir.types import BOOL, Type
 
 #: The Python exceptions that a run-time check can raise.
@@ -135,7 +147,7 @@ class RequireOp(Op):
 
 
 def functions(module: ModuleOp) -> list[FuncOp]:
-    return [op for op in module.ops if isinstance(op, FuncOp)]
+    return [op for op in top_level(module).contents() if isinstance(op, FuncOp)]
 
 
 def kernels(module: ModuleOp) -> list[FuncOp]:

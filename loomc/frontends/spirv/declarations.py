@@ -149,7 +149,7 @@ class Declarations:
     def number(self, key: int) -> int:
         value = self.constant(key).constant
         expect(type(value) is int)
-        return value
+        return int(value)
 
     def build_constant(self, b: SpirvBody, key: int) -> Value:
         """A constant as a value of the function that is being built."""

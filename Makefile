@@ -3,18 +3,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 
-.PHONY: demo test test-heavy docs lint lit system suite fuzz clean
+.PHONY: demo cosim test test-heavy docs lint lit system suite fuzz clean
 
 demo: $(VENV)/.base
 	@mkdir -p build
 	$(BIN)/loomc examples/saxpy.flow -o build/saxpy.spv
 	$(BIN)/python examples/demo.py
 
+cosim: $(VENV)/.cosim
+	@sh tools/system-packages.sh cosim
+	$(BIN)/loomc cosim examples/saxpy.flow examples/cosim/hash.flow examples/cosim/popcount.flow examples/cosim/collatz.flow
+
 test: system $(VENV)/.dev
 	@$(MAKE) --no-print-directory -j2 lint lit
 	$(PYTEST) -m "not heavy"
 
-# The manual's examples, the wgpu device, the browser, MPI and the wheel. tests/conftest.py marks them.
+# The manual's examples, the wgpu device, the browser, the RTL simulator, MPI and the wheel. tests/conftest.py marks them.
 test-heavy: $(VENV)/.dev
 	@sh tools/system-packages.sh heavy
 	$(PYTEST) -m heavy
@@ -43,6 +47,10 @@ fuzz: $(VENV)/.dev system
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q -e .
+	@touch $@
+
+$(VENV)/.cosim: $(VENV)/.base
+	$(BIN)/python -m pip install -q -e ".[cosim]"
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.base

@@ -74,12 +74,14 @@ nav:
       - Runtime:
           - guides/runtime.md
           - guides/sessions.md
+          - guides/cosim.md
           - guides/recipes.md
       - guides/extending.md
   - Reference:
       - Python API:
           - reference/api/loomc.md
           - reference/api/runtime.md
+          - reference/api/cosim.md
           - reference/api/plugin.md
           - reference/api/ops.md
           - reference/api/precision.md
@@ -101,6 +103,7 @@ nav:
           - reference/arguments.md
           - reference/binaries.md
           - reference/session-backends.md
+          - reference/cosim-ports.md
           - reference/octozip-format.md
       - Hardware and limits:
           - reference/targets.md

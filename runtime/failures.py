@@ -5,9 +5,9 @@ from __future__ import annotations
 import atexit
 import builtins
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.transfers import TransferDevice
@@ -31,6 +31,11 @@ class Check(NamedTuple):
         made: Exception = getattr(builtins, self.error)(text)
         vars(made)["check"] = self
         return made
+
+
+def checks_of(kernel: str, launch: Mapping[str, Any]) -> list[Check]:
+    """The checks in the "launch" part of a kernel's reflection."""
+    return [Check(kernel, *(each[key] for key in Check._fields[1:])) for each in launch["checks"]]
 
 
 #: Every check of this process, in the order of their numbers, and the index at which each kernel's checks start.

@@ -16,7 +16,7 @@ from typing import Any
 
 from loomc.runtime.device import GRID, Binding, Buffer, Pipeline, Signature, Triple
 from loomc.runtime.errors import DeviceError
-from loomc.runtime.failures import Check, Status, register
+from loomc.runtime.failures import Status, checks_of, register
 from loomc.runtime.transfers import Command
 
 #: What a resumable kernel's state starts with: whether an invocation has been suspended, whether the dispatch
@@ -24,7 +24,6 @@ from loomc.runtime.transfers import Command
 _HEADER = struct.Struct("<2I3I3I")
 #: A grid is dispatched in parts whose state fits in this many bytes. A part has at least one workgroup.
 _STATE_BYTES = 8 << 20
-_LAST_IDS = ("last_x", "last_y", "last_z")
 _WORD = struct.Struct("<I")
 _HIGHEST = (1 << 32) - 1
 _SIGNED_IDS = 1 << 31
@@ -112,7 +111,7 @@ class ImplicitArgs(Wrapper):
         """`launch` is the "launch" part of the kernel's reflection."""
         super().__init__(inner, declared)
         device = self.device
-        checks = [Check(declared.entry, *(each[key] for key in Check._fields[1:])) for each in launch["checks"]]
+        checks = checks_of(declared.entry, launch)
         #: Where it reports a failed check, if it has any checks.
         self.status = device.status() if checks else None
         sizes = declared.workgroup_size
@@ -122,10 +121,7 @@ class ImplicitArgs(Wrapper):
             x, y, z = (min(most, _SIGNED_IDS // size) for most, size in zip(self.max_groups, sizes, strict=True))
             self.max_groups = x, y, z
         most_ids = _SIGNED_IDS if launch["signed_ids"] else math.inf
-        offsets = {name: at - declared.immediate_bytes for name, at in launch["words"].items()}
-        blank = bytearray(inner.signature.immediate_bytes - declared.immediate_bytes)
-        if checks:
-            _WORD.pack_into(blank, offsets["first_check"], register(checks))
+        first_check = register(checks) if checks else 0
 
         # These two do not refer to `self`, so that a pipeline is freed as soon as it is dropped.
         def check_grid(groups: Triple) -> None:
@@ -137,12 +133,7 @@ class ImplicitArgs(Wrapper):
         def implicit_immediates(x: int, y: int, z: int, threads: Triple | int | None) -> bytes:
             """The push constants to append for these workgroup counts, and for the `threads` that they cover."""
             check_grid((x, y, z))
-            counts = (threads, 1, 1) if isinstance(threads, int) else threads or (0, 0, 0)
-            words = blank.copy()
-            for name, count in zip(_LAST_IDS, counts, strict=True):
-                if name in offsets:
-                    _WORD.pack_into(words, offsets[name], count - 1 if 0 < count <= _HIGHEST else _HIGHEST)
-            return bytes(words)
+            return implicit_words(launch, declared.immediate_bytes, first_check, threads)
 
         self.check_grid, self.implicit_immediates = check_grid, implicit_immediates
 
@@ -174,6 +165,16 @@ class ImplicitArgs(Wrapper):
             # The failure of an earlier launch is raised first.
             self.device.raise_failures()
             raise failure
+
+
+def implicit_words(launch: Mapping[str, Any], declared: int, first_check: int, threads: Triple | int | None) -> bytes:
+    """The push constants that follow the `declared` bytes of the source."""
+    x, y, z = (threads, 1, 1) if isinstance(threads, int) else threads or (0, 0, 0)
+    values = {"first_check": first_check, "last_x": x - 1, "last_y": y - 1, "last_z": z - 1}
+    words = bytearray(launch["immediate_bytes"])
+    for name, offset in launch["words"].items():
+        _WORD.pack_into(words, offset, values[name] if 0 <= values[name] < _HIGHEST else _HIGHEST)
+    return bytes(words[declared:])
 
 
 def load_wrapped(load: Callable[[Signature], Pipeline], declared: Signature, launch: Mapping[str, Any]) -> Pipeline:

@@ -32,7 +32,7 @@ from loomc.runtime.sessions.telemetry import Timing
 from loomc.script import program
 
 _LIBRARIES = [each.name for each in pkgutil.iter_modules(loomc.lib.__path__) if each.ispkg]
-MODULES = ["loomc", "loomc.runtime", "loomc.plugin", *(f"loomc.lib.{name}" for name in _LIBRARIES)]
+MODULES = ["loomc", "loomc.runtime", "loomc.plugin", "loomc.cosim", *(f"loomc.lib.{name}" for name in _LIBRARIES)]
 #: The classes that users call or derive from. They are given the others.
 _CALLED = {
     "AdaptiveMatrix",
@@ -49,13 +49,14 @@ _CALLED = {
     "Pool",
     "Property",
     "Session",
+    "Simulator",
 }
 #: The classes that have no public name, though users are given them.
 _GIVEN = (Function, Tuned, Trial, Result, Comparison, MappedArray, Timing, Launch, Configuration)
 _BASES = ("Mapping", "GaugeField")
 #: Members that the rest of loomc uses, and the manual does not offer.
 _INTERNAL = {"CompileError": ("add", "diagnostic"), "SessionError": ("args",), "Comparison": ("problems",)}
-_INTERNAL |= {"Configuration": ("open_reference", "routine", "routines")}
+_INTERNAL |= {"Configuration": ("compiled_by", "open_reference", "routine", "routines")}
 #: The compiler's classes change as it grows, so plug-ins are promised only these members of them.
 _FOR_PLUGINS = {
     "AliasAnalysis": "alias_class clobbers may_alias",

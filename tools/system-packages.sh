@@ -1,5 +1,6 @@
 #!/bin/sh
-# Installs what the tests need beyond Python packages, or says how to. With `heavy`, that includes a browser.
+# Installs what the tests need beyond Python packages, or says how to. With `heavy`, that includes a browser and
+# an RTL simulator. With `cosim`, it installs the simulator alone.
 set -eu
 
 found() {
@@ -19,6 +20,10 @@ found /usr/share/vulkan/icd.d/lvp_icd*.json /usr/local/share/vulkan/icd.d/lvp_ic
 found /usr/share/vulkan/explicit_layer.d/*khronos_validation.json \
     /usr/local/share/vulkan/explicit_layer.d/*khronos_validation.json ||
     missing="$missing vulkan-validationlayers"
+[ "${1:-}" != cosim ] || missing=""
+if [ -n "${1:-}" ]; then
+    command -v "${VERILATOR_PATH:-verilator}" >/dev/null || missing="$missing verilator g++"
+fi
 [ -n "$missing" ] || exit 0
 
 install="apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq$missing"

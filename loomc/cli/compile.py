@@ -21,11 +21,13 @@ from loomc.support.targets import TARGETS
 
 #: The back end of each format.
 FORMATS = {"spv": "spirv", "spvasm": "spirv", "mlir": "spirv", "ptx": "ptx", "wgsl": "wgsl", "json": "spirv"}
+FORMATS |= {"fabric": "fabric"}
 _EMIT = f"what to write: {', '.join(FORMATS)}, or a plug-in's back end (default: by OUT's suffix, else spv)"
 
 _OTHERS = """other commands:
   loomc check FILE...   report errors and warnings, and write nothing
   loomc run FILE.flow   run a program, and launch its kernels
+  loomc cosim FILE...   run kernels on simulated hardware, and check the results
   loomc chat MODEL      talk to a language model
   loomc zip FILE        compress a file; `loomc unzip` gives it back
   loomc devices         list the devices that kernels can run on"""
@@ -73,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
     suffix = Path(output or "").suffix.removeprefix(".")
     form = arguments.emit or (suffix if suffix in FORMATS else "spv")
     job = job_for(arguments.file, arguments, backend=FORMATS.get(form, form), **options)
-    output = output or (f"{Path(arguments.file).stem}.spv" if form == "spv" else "-")
+    output = output or (f"{Path(arguments.file).stem}.{form}" if form in ("spv", "fabric") else "-")
     separate = output.endswith(("/", os.sep)) or os.path.isdir(output)
     if form == "mlir":
         if separate:

@@ -12,7 +12,7 @@ from importlib import import_module
 from loomc.cli.console import guarded, show
 from loomc.support.diagnostics import Diagnostic, suggest
 
-SUBCOMMANDS = ("chat", "check", "devices", "run", "unzip", "zip")
+SUBCOMMANDS = ("chat", "check", "cosim", "devices", "run", "unzip", "zip")
 
 
 def _is_unknown_command(args: Sequence[str]) -> bool:

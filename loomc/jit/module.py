@@ -59,7 +59,7 @@ class Module(Mapping[str, Kernel]):
         return self.emit("wgsl").decode()
 
     def emit(self, backend: str) -> bytes:
-        """The code of all the kernels from a back end: `"spirv"`, `"ptx"`, `"wgsl"`, or a plug-in's."""
+        """The code of all the kernels from a back end: `"spirv"`, `"ptx"`, `"wgsl"`, `"fabric"`, or a plug-in's."""
         if self._builds is None:
             raise TypeError(
                 f"{self._build.source_name} is SPIR-V that loomc has not compiled, so it has no {backend.upper()}"
@@ -81,7 +81,7 @@ class Module(Mapping[str, Kernel]):
         """`Session.load` looks for this."""
         from loomc.jit.sessions import configuration
 
-        return configuration(self, self._whole)
+        return configuration(self, self._whole, self._builds)
 
     def __getitem__(self, name: str) -> Kernel:
         """Return the kernel of this name, or raise KeyError."""

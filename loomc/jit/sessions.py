@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from loomc.driver.artifacts import Artifact
@@ -12,6 +13,7 @@ from loomc.jit.arrays import DeviceArray
 from loomc.jit.kernel import Kernel
 from loomc.jit.layouts import HostArray, Mismatch
 from loomc.jit.parameters import HostCopy
+from loomc.jit.variants import Builds
 from loomc.runtime.device import Device, Pipeline, Triple
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.sessions.configuration import Configuration, Json, Routine
@@ -20,16 +22,25 @@ from loomc.support.diagnostics import CompileError
 _T = TypeVar("_T")
 
 
-def configuration(kernels: Mapping[str, Kernel], whole: Callable[[], Artifact]) -> Configuration:
+def configuration(kernels: Mapping[str, Kernel], whole: Callable[[], Artifact], builds: Builds | None) -> Configuration:
     """Describe a module's kernels to a session. `whole` compiles them into one binary, if a backend asks for it."""
 
-    def binary() -> tuple[bytes, Json]:
+    def binary(back_end: str | None) -> tuple[bytes, Json]:
         with _as_device_errors():
-            artifact = whole()
+            artifact = _beside_reference(builds, back_end) if builds and back_end else whole()
         return artifact.code, copy.deepcopy(artifact.reflection)
 
     routines = {name: _Routine(kernel) for name, kernel in kernels.items()}
     return Configuration(routines, binary, _reference if all(each._variant for each in kernels.values()) else None)
+
+
+def _beside_reference(builds: Builds, back_end: str) -> Artifact:
+    """A back end's binary of the very IR that the reference device runs, with its run-time checks."""
+    build = builds.get(replace(builds.suited(_reference()), backend=back_end, specialize=False))
+    code, reflection = build.whole("pick one with entry=NAME")
+    # A cached build's checks have moved with their source only in the kernels' own reflections.
+    entries = [each.reflection["entry_points"][0] for each in build.kernels.values()]
+    return Artifact(code, {**reflection, "entry_points": entries})
 
 
 @contextmanager

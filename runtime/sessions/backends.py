@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loomc.runtime.device import Buffer, Device, Pipeline, Triple, upload
-from loomc.runtime.devices import KINDS, open_device
-from loomc.runtime.errors import DeviceUnavailable
+from loomc.runtime.devices import KINDS
 from loomc.runtime.sessions.configuration import Array, Configuration
 
 
@@ -31,7 +30,7 @@ class Launch(NamedTuple):
     timed: bool
 
 
-_registered: dict[str, type[Backend]] = {}
+REGISTERED: dict[str, type[Backend]] = {}
 
 
 class Backend(ABC):
@@ -41,16 +40,18 @@ class Backend(ABC):
     and calls all of its methods, so it needs no locks.
     """
 
-    #: The services that it offers. A session uses "host_memory" and "timestamps", and a caller may require any name.
+    #: The services that it offers. A session uses "host_memory", "timestamps" and "cycles". A caller may require any.
     services: frozenset[str] = frozenset()
     #: The most words that a configuration may have, if there is a limit.
     capacity: int | None = None
+    #: The back end that compiles a module into its configuration, if that is not the module's own binary.
+    _back_end: str | None = None
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name is not None:
             if not name or ":" in name or name in (*KINDS, "reference"):
                 raise ValueError(f"a backend cannot be named {name!r}")
-            _registered[name] = cls
+            REGISTERED[name] = cls
 
     def __init__(self, connection: str) -> None:  # noqa: B027
         """Connect. `connection` is whatever followed the first colon in the session's backend."""
@@ -67,8 +68,8 @@ class Backend(ABC):
         """Return the configuration's words as the backend holds them, for the session to verify, or None."""
         return None
 
-    def map(self, nbytes: int) -> Array:
-        """Return a flat uint8 array that kernels use in place. Only a backend with "host_memory" needs this."""
+    def map(self, nbytes: int) -> Array | None:
+        """Return a flat uint8 array that kernels use in place, or None. Only "host_memory" needs this."""
         raise NotImplementedError('a backend that offers "host_memory" must implement map')
 
     def flush(self, memory: Array) -> None:  # noqa: B027
@@ -82,18 +83,6 @@ class Backend(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Free everything, mapped memory included. It is called once, also after a fatal error."""
-
-
-def connect(address: str) -> Backend:
-    name, _, connection = address.partition(":")
-    if name in _registered:
-        return _registered[name](connection)
-    if name in KINDS and (connection.isdecimal() or not connection):
-        return DeviceBackend(open_device(name, int(connection) if connection else None))
-    if address == "reference":
-        return DeviceBackend(None)
-    names = ", ".join((*KINDS, "reference", *_registered))
-    raise DeviceUnavailable(f"there is no backend '{address}': choose from {names}")
 
 
 class DeviceBackend(Backend):

@@ -69,23 +69,28 @@ class Configuration:
     def __init__(
         self,
         routines: Mapping[str, Routine],
-        whole: Callable[[], tuple[bytes, Json]],
+        whole: Callable[[str | None], tuple[bytes, Json]],
         reference: Callable[[], Device] | None = None,
+        back_end: str | None = None,
     ) -> None:
-        """`whole` gives the binary of all the kernels, which may take a compilation that a device does not need."""
+        """`whole` gives a back end's binary of all the kernels, which may take a compilation that no device needs."""
         self.routines = routines
         self._whole = whole
         self._reference = reference
+        self._back_end = back_end
+
+    def compiled_by(self, back_end: str | None) -> Configuration:
+        return Configuration(self.routines, self._whole, self._reference, back_end)
 
     @property
     def words(self) -> Array:
         """The binary as 32-bit words, in the order of their addresses."""
-        return np.frombuffer(self._whole()[0], "<u4")
+        return np.frombuffer(self._whole(self._back_end)[0], "<u4")
 
     @property
     def reflection(self) -> Json:
         """The reflection of the binary, which describes its entry points and their bindings."""
-        return self._whole()[1]
+        return self._whole(self._back_end)[1]
 
     def routine(self, name: str) -> Routine:
         if isinstance(name, str) and name in self.routines:
@@ -125,7 +130,7 @@ def configuration_of(module: Any, reflection: Json | None) -> Configuration:
         raise Refusal("discovery", f"the reflection is malformed: {type(problem).__name__}: {problem}") from None
     if not routines:
         raise Refusal("discovery", "the reflection lists no kernel")
-    return Configuration({each.name: each for each in routines}, lambda: (code, reflection))
+    return Configuration({each.name: each for each in routines}, lambda back_end: (code, reflection))
 
 
 class _Bytes:

@@ -7,13 +7,29 @@ from functools import cached_property
 
 import numpy as np
 
+from loomc.runtime.devices import KINDS, open_device
 from loomc.runtime.errors import DeviceError, DeviceUnavailable
-from loomc.runtime.sessions import backends
-from loomc.runtime.sessions.backends import Backend, DeviceBackend
+from loomc.runtime.sessions.backends import REGISTERED, Backend, DeviceBackend
 from loomc.runtime.sessions.configuration import Configuration
 from loomc.runtime.sessions.errors import Refusal, Status
 from loomc.runtime.sessions.memory import Region
 from loomc.runtime.sessions.telemetry import Telemetry
+
+
+def _open(address: str) -> Backend:
+    name, _, connection = address.partition(":")
+    if name in REGISTERED:
+        return REGISTERED[name](connection)
+    if name == "cosim":
+        from loomc.runtime.sessions.cosim.backend import CosimBackend
+
+        return CosimBackend(connection)
+    if name in KINDS and (connection.isdecimal() or not connection):
+        return DeviceBackend(open_device(name, int(connection) if connection else None))
+    if address == "reference":
+        return DeviceBackend(None)
+    names = ", ".join((*KINDS, "reference", "cosim", *REGISTERED))
+    raise DeviceUnavailable(f"there is no backend '{address}': choose from {names}")
 
 
 class Epoch:
@@ -37,7 +53,7 @@ class Connection:
         self.epoch: Epoch | None = None
 
     def connect(self, required: Collection[str]) -> frozenset[str]:
-        self.backend = backends.connect(self._status.backend)
+        self.backend = _open(self._status.backend)
         if missing := set(required) - self.backend.services:
             raise DeviceUnavailable(f"the backend lacks the service {', '.join(sorted(missing))}")
         self._status.phase = "ready"
@@ -45,6 +61,7 @@ class Connection:
 
     def load(self, configuration: Configuration) -> int:
         backend = self.backend
+        configuration = configuration.compiled_by(backend._back_end)
         if backend.capacity is not None and (count := len(configuration.words)) > backend.capacity:
             raise DeviceError(f"the configuration has {count} words, and the backend holds {backend.capacity}")
         # From here on the old configuration may be partly overwritten.

@@ -31,6 +31,14 @@ log = logging.getLogger("loomc.session")
 #: How long a session that is cut short waits for the operation in progress, and for its backend to close.
 GRACE_SECONDS = 2.0
 
+_serving = threading.local()
+
+
+def deadline() -> float:
+    """On a dispatcher's thread, the time at which nobody waits any longer for the request that it is serving."""
+    dispatcher: Dispatcher = _serving.dispatcher
+    return dispatcher._deadline if dispatcher._running else -math.inf
+
 
 @dataclass(eq=False)
 class Request:
@@ -158,6 +166,7 @@ class Dispatcher:
         self._alarm.put(None)
 
     def _serve(self) -> None:
+        _serving.dispatcher = self
         try:
             while self._serve_one():
                 pass

@@ -28,6 +28,7 @@ class Result:
     #: The output for each parameter that the kernel writes: a new value like the argument, or the mapped array.
     outputs: Mapping[str, Any]
     #: When the kernel started, in nanoseconds. It is None unless the device has a clock and `trace` or `perf` is on.
+    #: A backend with the service "cycles" counts those instead, and always tells.
     start: int | None
     #: When the kernel ended, on the same clock.
     end: int | None
@@ -87,7 +88,8 @@ class Invocation:
             elif binding.written and not isinstance(each, MappedArray):
                 each.restore()
                 outputs[binding.name] = each.value
-        return outputs, (int(stamps[0]), int(stamps[1])) if timed and stamps else None
+        is_wanted = timed or "cycles" in backend.services
+        return outputs, (int(stamps[0]), int(stamps[1])) if is_wanted and stamps else None
 
 
 def _overlap(first: Any, second: Any) -> bool:

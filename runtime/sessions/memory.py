@@ -43,8 +43,8 @@ class Region:
 
     def map(self, backend: Backend) -> None:
         nbytes = math.prod(self.form.shape) * self.form.itemsize
-        self.direct = "host_memory" in backend.services
-        self._raw = backend.map(nbytes) if self.direct else np.empty(nbytes, np.uint8)
+        mapped = backend.map(nbytes) if "host_memory" in backend.services else None
+        self.direct, self._raw = mapped is not None, np.empty(nbytes, np.uint8) if mapped is None else mapped
         self._raw[:] = 0
         self.flush(backend)
 

@@ -37,7 +37,8 @@ class Report:
     def __init__(self, backend: str, seed: int | None) -> None:
         self._seed = seed
         policy = "deterministic, first in first out" if seed is None else f"random turns between threads, seed {seed}"
-        self.heading = f"session on {backend}: {policy}"
+        # A simulator has another port in each run.
+        self.heading = f"session on {'cosim' if backend.startswith('cosim:') else backend}: {policy}"
         self._lock = forks.lock()
         self._tallies: dict[tuple[int, str], _Tally] = {}
         self._comparisons: list[tuple[int, int, str, bool]] = []

@@ -40,9 +40,9 @@ T = TypeVar("T")
 class Session:
     """A connection to one backend, which any number of threads may share.
 
-    `backend` is "vulkan", "vulkan:1", "cuda", "wgpu", "reference", or the name of a `Backend` subclass. Requests run
-    in the order of their arrival. With `deterministic=False`, threads take turns in a random order that `seed` fixes.
-    Opening fails if the backend lacks one of the services that `require` names.
+    `backend` is "vulkan", "vulkan:1", "cuda", "wgpu", "reference", "cosim:HOST:PORT", or the name of a `Backend`
+    subclass. Requests run in the order of their arrival. With `deterministic=False`, threads take turns in a random
+    order that `seed` fixes. Opening fails if the backend lacks one of the services that `require` names.
     """
 
     def __init__(

@@ -47,6 +47,8 @@ _REWRITES = {
     r"llm.py (stream|speculate) .*": r"\g<0> --tokens 2",
     r"llm.py perplexity .*": r"\g<0> --context 16",
     r"weights.py MODEL(.*)": r"weights.py folder\1 --tokens 64 --window 32",
+    r"fabric --count 20000": "fabric --count 1",
+    r"^loomc cosim FILE...": "loomc cosim examples/saxpy.flow",
     r"--count 20000": "--count 2 --jobs 1",
     r"shrink SEED": "shrink 1",
     r"(tools.accuracy)(.*)": r"\1 exp\2 --points 100 --jobs 1",

@@ -15,10 +15,10 @@ def generate(seed: int, extended: bool = False) -> Program:
     """With `extended`, it also has what WGSL leaves open or lacks: indices out of bounds, 64-bit
     types, one buffer bound twice, and the regular traffic that is tuned.
     """
-    return _Generator(seed, extended).program()
+    return Generator(seed, extended).program()
 
 
-class _Generator(Traffic):
+class Generator(Traffic):
     def program(self) -> Program:
         random, seed = self.random, self.seed
         self.size = interface.workgroup_size(seed)

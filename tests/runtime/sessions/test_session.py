@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import loomc
-from loomc.runtime.sessions import Policy, Session, backends
+from loomc.runtime.sessions import Policy, Session, connection
 from tests.conftest import KINDS
 from tests.runtime.devices.conftest import _assert_silent, _open
 from tests.runtime.sessions.test_session_backends import module, on_threads, refused, simulated, words
@@ -52,7 +52,7 @@ def particles():
 def shared(request):
     device = None if request.param == "reference" else _open(request.param)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(backends, "open_device", lambda *_: device)
+        patch.setattr(connection, "open_device", lambda *_: device)
         session = Session(request.param)
     with session:
         yield session, request.param

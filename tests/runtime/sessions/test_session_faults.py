@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from loomc.runtime import DeviceLost, OutOfMemory
-from loomc.runtime.sessions import Session, SessionError, backends, dispatcher
+from loomc.runtime.sessions import Session, SessionError, connection, dispatcher
 from tests.runtime.devices.conftest import cache_folder, fresh  # noqa: F401
 from tests.runtime.sessions.test_session_backends import (
     PATIENCE,
@@ -140,8 +140,8 @@ def test_a_timeout_fails_every_future_while_the_backend_is_still_stuck():
 
 def test_a_timeout_also_covers_connecting(monkeypatch):
     gate = threading.Event()
-    connect = backends.connect
-    monkeypatch.setattr(backends, "connect", lambda name: gate.wait(PATIENCE) and connect(name))
+    connect = connection._open
+    monkeypatch.setattr(connection, "_open", lambda name: gate.wait(PATIENCE) and connect(name))
     with refused("device", "did not answer in 0.01 s"):
         Session("sim", timeout=0.01)
     gate.set()
@@ -355,7 +355,7 @@ def test_a_failure_on_vulkan_keeps_no_buffer_and_no_device(fresh, monkeypatch, f
     def dispatch(*args):
         raise fault
 
-    monkeypatch.setattr(backends, "open_device", lambda *_: device)
+    monkeypatch.setattr(connection, "open_device", lambda *_: device)
     monkeypatch.setattr(device, "_allocate", lambda n: (buffer := allocate(n), made.append(weakref.ref(buffer)))[0])
     with Session("vulkan") as session:
         session.load(module())

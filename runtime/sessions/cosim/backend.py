@@ -1,0 +1,153 @@
+"""Configures a simulated design, and runs invocations on it."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from loomc.runtime.device import Signature
+from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable
+from loomc.runtime.failures import checks_of
+from loomc.runtime.sessions.backends import Backend, Launch
+from loomc.runtime.sessions.configuration import Array, Configuration, Json
+from loomc.runtime.sessions.cosim.link import Link
+from loomc.runtime.sessions.cosim.manifest import uses_host_memory
+from loomc.runtime.sessions.cosim.payload import Payload
+from loomc.runtime.wrappers import implicit_words
+from loomc.support import cosim_ports
+from loomc.support.cosim_ports import CONFIGURATION, CONTROL, Command, ErrorCode, Register
+
+_T = TypeVar("_T")
+#: So many accesses, or words on a channel, go in one call of the link.
+_BATCH = 64
+_MOST_INVOCATIONS = 1 << 31
+_LONGEST_PAUSE = 0.01
+_ERRORS: dict[int, str] = {
+    ErrorCode.WRONG_FORMAT: "the configuration is not in the design's format",
+    ErrorCode.ILLEGAL_OPERATION: "the configuration has an operation that the design lacks",
+    ErrorCode.BAD_ADDRESS: "the kernel has accessed memory that is not its own",
+}
+
+
+class DesignError(DeviceError):
+    """The design has ended an invocation with an error code."""
+
+    def __init__(self, code: int) -> None:
+        super().__init__(_ERRORS.get(code, "the design has reported an error"))
+        self.code = code
+
+
+class CosimBackend(Backend):
+    _back_end = "fabric"
+
+    def __init__(self, connection: str) -> None:
+        self._entries: list[Json] = []
+        self._words = 0
+        self._link = Link(connection)
+        try:
+            self._discover()
+        except BaseException:
+            self.close()
+            raise
+
+    def _discover(self) -> None:
+        """An earlier session may have left the design in the middle of anything, so it is reset."""
+        link = self._link
+        self._has_memory = uses_host_memory(link.connect())
+        self.services = frozenset(["mmio", "cycles", "timestamps", "host_memory" if self._has_memory else "channels"])
+        sizes = link.call("attach")
+        if sizes[CONTROL] <= max(Register):
+            raise DeviceUnavailable(f"the design's region '{CONTROL}' is too small for its registers")
+        if self._has_memory:
+            link.call("serve_memory")
+        else:
+            link.call("open_channels", cosim_ports.INPUT, cosim_ports.OUTPUT)
+        link.call("reset")
+        identity, capacity, self._memory = self._read(Register.IDENTITY, Register.CAPACITY, Register.MEMORY)
+        if identity != cosim_ports.IDENTITY:
+            raise DeviceUnavailable(f"the design's identity is {identity:#x}, and not {cosim_ports.IDENTITY:#x}")
+        self.capacity = min(capacity, sizes[CONFIGURATION] // 4)
+
+    def configure(self, configuration: Configuration) -> None:
+        words = configuration.words
+        self._entries, self._words = configuration.reflection["entry_points"], len(words)
+        pairs = np.pad(words, (0, len(words) % 2)).view("<u8").tolist()
+        for batch in _batches([(8 * index, pair) for index, pair in enumerate(pairs)]):
+            self._link.call("write", CONFIGURATION, batch)
+
+    def read_back(self) -> Array:
+        offsets = _batches(range(0, 4 * self._words, 8))
+        pairs = [pair for batch in offsets for pair in self._link.call("read", CONFIGURATION, batch)]
+        return np.array(pairs, "<u8").view("<u4")[: self._words]
+
+    def run(self, launch: Launch) -> tuple[int, int]:
+        number, entry = next(each for each in enumerate(self._entries) if each[1]["name"] == launch.entry)
+        signature = Signature.reflected(entry, ())
+        if max(math.prod(launch.groups) * math.prod(signature.workgroup_size), *launch.groups) > _MOST_INVOCATIONS:
+            raise DeviceError(f"a simulated design runs at most {_MOST_INVOCATIONS:,} invocations of a kernel at once")
+        buffers, written, immediates = list(launch.buffers), list(launch.written), launch.immediates
+        status = np.zeros(1, "<u4")
+        if implicit := entry.get("launch"):
+            immediates += implicit_words(implicit, len(immediates), 0, getattr(launch.groups, "threads", None))
+            if implicit["status"]:
+                buffers, written = [*buffers, status.view(np.uint8)], [*written, True]
+        payload = Payload(launch.groups, buffers, written, immediates)
+        if payload.length > self._memory:
+            raise DeviceError(f"the arguments take {payload.length:,} words, and the design holds {self._memory:,}")
+        core = cosim_ports.ANY_CORE if launch.core is None else launch.core % cosim_ports.ANY_CORE
+        settings = {Register.ENTRY: number, Register.CORE: core, Register.LENGTH: payload.length}
+        self._write(settings | {Register.OUTPUTS: payload.outputs})
+        (self._through_memory if self._has_memory else self._through_channels)(payload)
+        if implicit and status[0]:
+            raise checks_of(launch.entry, implicit)[status[0] - 1].exception()
+        start, end = self._read(Register.START, Register.END)
+        return start, end
+
+    def _through_memory(self, payload: Payload) -> None:
+        self._write({Register.ADDRESS: self._link.call("map", payload.pack())})
+        for command in (Command.RUN, Command.RETURN):
+            self._write({Register.COMMAND: command})
+            self._wait()
+        payload.unpack(self._link.call("unmap")[4 * payload.outputs :])
+
+    def _through_channels(self, payload: Payload) -> None:
+        self._write({Register.COMMAND: Command.RUN})
+        for batch in _batches(payload.pack(), 4 * _BATCH):
+            self._link.call("send", batch)
+        self._wait()
+        self._write({Register.COMMAND: Command.RETURN})
+        counts = map(len, _batches(range(payload.outputs, payload.length)))
+        outputs = b"".join(self._link.call("receive", count) for count in counts)
+        self._wait()
+        payload.unpack(outputs)
+
+    def _wait(self) -> None:
+        """Until the command is done. The pauses grow, so that a long kernel has the simulator to itself."""
+        began = time.monotonic()
+        while (status := self._read(Register.STATUS)[0]) & cosim_ports.BUSY:
+            if self._has_memory and (strays := self._link.call("strays")):
+                raise DeviceLost(f"the design has accessed host memory at {strays[0]:#x}, outside the payload")
+            time.sleep(min((time.monotonic() - began) / 8, _LONGEST_PAUSE))
+        if code := status % cosim_ports.BUSY:
+            raise DesignError(code)
+
+    def _read(self, *registers: Register) -> list[int]:
+        words: list[int] = self._link.call("read", CONTROL, list(map(int, registers)))
+        return words
+
+    def _write(self, words: dict[Register, int]) -> None:
+        self._link.call("write", CONTROL, [(int(register), int(word)) for register, word in words.items()])
+
+    def map(self, nbytes: int) -> None:
+        """A design computes in its own memory, so each invocation copies a mapped array."""
+
+    def close(self) -> None:
+        self._link.close()
+
+
+def _batches(items: Sequence[_T], size: int = _BATCH) -> Iterator[Sequence[_T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

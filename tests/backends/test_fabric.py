@@ -6,7 +6,7 @@ import loomc
 from loomc.cli.main import main
 from tests.conftest import ROOT
 
-FRAME = """@group(0) @binding(0) var<storage, read_write> a: array<u32>;
+FRAME = """enable subgroups; @group(0) @binding(0) var<storage, read_write> a: array<u32>;
 @group(0) @binding(1) var<storage, read_write> x: array<f32>;
 {}
 @compute @workgroup_size(4) fn main(@builtin(local_invocation_index) i: u32) {{
@@ -29,7 +29,7 @@ LIVE = (
         ("", "x[i] = tanh(x[i]);", 5, "no unit for tanh of f32"),
         ("", "a[i] = subgroupAdd(i);", 5, "no unit for subgroup"),
         ("", "x[i] = f32(exp(f64(x[i])));", 5, "only 32-bit numbers, and this needs f64"),
-        ("", "a[i] = u32(u64(a[i]) * u64(i) >> 32);", 5, "only 32-bit numbers, and this needs u64"),
+        ("", "a[i] = u32((u64(a[i]) * u64(i)) >> 32);", 5, "only 32-bit numbers, and this needs u64"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -98,7 +98,7 @@ def test_a_simulator_that_is_stopped_times_out_and_serves_a_new_session_once_it_
 def test_closing_a_session_cuts_an_endless_kernel_short(simulator):
     session = Session(simulator.address)
     future = spinning(session)
-    with refused("transport", "already|busy", True):
+    with refused("transport", "another session", True):
         Session(simulator.address, timeout=20)
     session.close(cancel=True)
     assert future.exception(20).category == "session"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from typing import TypeVar
 
 import numpy as np
@@ -26,6 +27,7 @@ _T = TypeVar("_T")
 _BATCH = 64
 _MOST_INVOCATIONS = 1 << 31
 _LONGEST_PAUSE = 0.01
+_ATTEMPTS, _SETTLING_SECONDS = 3, 0.25
 _ERRORS: dict[int, str] = {
     ErrorCode.WRONG_FORMAT: "the configuration is not in the design's format",
     ErrorCode.ILLEGAL_OPERATION: "the configuration has an operation that the design lacks",
@@ -47,15 +49,23 @@ class CosimBackend(Backend):
     def __init__(self, connection: str) -> None:
         self._entries: list[Json] = []
         self._words = 0
-        self._link = Link(connection)
-        try:
-            self._discover()
-        except BaseException:
-            self.close()
-            raise
+        for _ in range(_ATTEMPTS):
+            self._link = Link(connection)
+            with ExitStack() as stack:
+                stack.callback(self.close)
+                if self._discover():
+                    stack.pop_all()
+                    return
+                # Let the answer that is still to come arrive, so that it goes with this connection.
+                time.sleep(_SETTLING_SECONDS)
+        raise ConnectionError("the design answers each MMIO access with the answer to an earlier one")
 
-    def _discover(self) -> None:
-        """An earlier session may have left the design in the middle of anything, so it is reset."""
+    def _discover(self) -> bool:
+        """An earlier session may have left the design in the middle of anything, so it is reset.
+
+        ESI keeps an MMIO answer that such a session did not take, and all later ones are then late by one. This returns
+        whether they are in step.
+        """
         link = self._link
         self._has_memory = uses_host_memory(link.connect())
         self.services = frozenset(["mmio", "cycles", "timestamps", "host_memory" if self._has_memory else "channels"])
@@ -67,10 +77,12 @@ class CosimBackend(Backend):
         else:
             link.call("open_channels", cosim_ports.INPUT, cosim_ports.OUTPUT)
         link.call("reset")
-        identity, capacity, self._memory = self._read(Register.IDENTITY, Register.CAPACITY, Register.MEMORY)
+        first, identity = self._read(Register.IDENTITY, Register.IDENTITY)
         if identity != cosim_ports.IDENTITY:
             raise DeviceUnavailable(f"the design's identity is {identity:#x}, and not {cosim_ports.IDENTITY:#x}")
+        capacity, self._memory = self._read(Register.CAPACITY, Register.MEMORY)
         self.capacity = min(capacity, sizes[CONFIGURATION] // 4)
+        return first == identity
 
     def configure(self, configuration: Configuration) -> None:
         words = configuration.words

@@ -71,7 +71,12 @@ class Link:
 
     def connect(self) -> Any:
         """Returns the design's manifest."""
-        return self.call("connect", "{}:{}".format(*self._address))
+        where = "{}:{}".format(*self._address)
+        try:
+            return self.call("connect", where)
+        except ConnectionError as error:
+            # esiaccel may crash when a simulator turns it away.
+            raise ConnectionError(f"there is no simulator at {where}, or it serves another session: {error}") from None
 
     def call(self, name: str, *args: Any) -> Any:
         asked = monotonic()
@@ -100,8 +105,7 @@ class Link:
             with suppress(TimeoutError):
                 socket.create_connection(self._address, _PROBE_SECONDS).close()
         except OSError as error:
-            where = "{}:{}".format(*self._address)
-            raise ConnectionError(f"no simulator answers at {where}: {error.strerror}") from None
+            raise ConnectionError(f"the simulator's port is closed: {error.strerror}") from None
 
     def close(self) -> None:
         self._process.kill()

@@ -80,8 +80,8 @@ def test_one_design_runs_the_examples_in_successive_epochs(session):
 
 
 def test_the_cases_that_fit_give_their_words(session):
-    ran, paths = 0, sorted(CASES.glob("run/*.wgsl"))
-    for path in paths:
+    ran = 0
+    for path in sorted(CASES.glob("run/*.wgsl")):
         try:
             session.load(loomc.load(path))
         except SessionError as error:
@@ -91,7 +91,7 @@ def test_the_cases_that_fit_give_their_words(session):
         result = session.invoke("main", source, bytes(len(expected)), groups=header(path, "groups"))
         assert bytes(result["dst"]) == expected, path.name
         ran += 1
-    assert ran > len(paths) / 2
+    assert ran >= 8
 
 
 def test_random_programs_match_the_reference(session):

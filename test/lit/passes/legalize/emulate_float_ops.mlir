@@ -24,8 +24,8 @@ loom.func<name = to_float, returns = :vec2<f32>> (%i: i32, %u: u32) {
 // CHECK-LABEL: name = to_integer
 // CHECK:       loom.shr
 loom.func<name = to_integer, returns = :vec2<i32>> (%x: vec2<f32>) {
-  %low = loom.constant<[-5.0, -1e9]> : vec2<f32>
-  %high = loom.constant<[5.0, 1e9]> : vec2<f32>
+  %low = loom.constant<[-5.0, -1.0e9]> : vec2<f32>
+  %high = loom.constant<[5.0, 1.0e9]> : vec2<f32>
   %above = loom.max(%x, %low) : vec2<f32>
   %within = loom.min(%above, %high) : vec2<f32>
   %i = loom.convert(%within) : vec2<i32>

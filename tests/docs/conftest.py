@@ -37,7 +37,8 @@ def operands(tmp_path_factory):
         shutil.copy(ROOT / "tests" / "lib" / "octozip" / "safetensors1.octozip", folder / f"{name}.octozip")
     (folder / "prices.csv").write_text("day,close\n1,10\n2,12\n3,11\n")
     (folder / "text.txt").write_text((ROOT / "LICENSE").read_text())
-    (folder / "scale.spv").write_bytes(loomc.compile(_SCALE).spirv)
+    for name in ("scale", "first"):
+        (folder / f"{name}.spv").write_bytes(loomc.compile(_SCALE).spirv)
     for name in ("saxpy", "clean"):
         assert main([str(ROOT / "examples" / "saxpy.flow"), "--emit", "mlir", "-o", str(folder / f"{name}.mlir")]) == 0
     (folder / "script.py").write_text(_RANKS)

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from loomc.dialects.arith import ArithOp, define, fixed, same
-from loomc.ir import F16, F32, I32, U32, Scalar, Type, array, constants, vector
+from loomc.ir import BF16, F16, F32, I32, U32, Scalar, Type, array, constants, vector
 
-_FLOATS = vector(F32, 2)
+_FLOATS, _BFLOATS = vector(F32, 2), vector(BF16, 2)
 
 
 class Words(NamedTuple):
@@ -46,13 +46,12 @@ def _words(name: str, values: Sequence[int], code: Callable[[int], int], layout:
 
 
 def _pack_bf16(result: Type, given: Type, pair: Sequence[float]) -> int:
-    # Python's round takes a tie to the even side, and a carry out of the fraction steps the exponent.
-    low, high = (round(constants.from_bytes(U32, constants.to_bytes(F32, each)) / 0x10000) for each in pair)
-    return int(low | high << 16)
+    rounded = tuple([constants.fit(BF16, each) for each in pair])
+    return int(constants.from_bytes(U32, constants.to_bytes(_BFLOATS, rounded)))
 
 
 def _unpack_bf16(result: Type, given: Type, word: int) -> Any:
-    return constants.from_bytes(result, constants.to_bytes(vector(U32, 2), ((word & 0xFFFF) << 16, word & 0xFFFF0000)))
+    return constants.from_bytes(_BFLOATS, constants.to_bytes(U32, word))
 
 
 def _rounding_error(operation: Callable[[Any, Any], Any]) -> Callable[[Scalar, float, float], float]:

@@ -10,13 +10,13 @@ import math
 from struct import Struct as Packer
 from typing import Any
 
-from loomc.ir.types import Scalar, Type, Vector, scalar_of
+from loomc.ir.types import BF16, F16, F32, U32, Scalar, Type, Vector, scalar_of
 
 ZERO = ()
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
+_CODES |= {"i8": "b", "u8": "B", "i16": "h", "u16": "H"}
 _PACKERS = {name: Packer("<" + code) for name, code in _CODES.items()}
-_PRECISION = {16: 11, 32: 24, 64: 53}
 
 
 def _packer(scalar: Scalar) -> Packer:
@@ -32,6 +32,11 @@ def fit(scalar: Scalar, value: Any) -> Any:
         return (value - scalar.lowest & (1 << scalar.bits) - 1) + scalar.lowest
     if kind == "b":
         return bool(value)
+    if scalar is BF16:
+        # By way of f32, as in ml_dtypes. Python's round takes a tie to the even side, and a carry steps the exponent.
+        single = fit(F32, value)
+        bits = round(from_bytes(U32, to_bytes(F32, single)) / 0x10000) << 16
+        return single if math.isnan(single) else from_bytes(F32, to_bytes(U32, bits))
     packer = _packer(scalar)
     try:
         return packer.unpack(packer.pack(float(value)))[0]
@@ -84,21 +89,28 @@ def key(value: Any) -> object:
 
 
 def to_bytes(type_: Type, value: Any) -> bytes:
+    if type_.scalar is BF16:
+        return b"".join([to_bytes(F32, lane)[2:] for lane in lanes(value)])
     packer = _packer(scalar_of(type_))
     return b"".join([packer.pack(lane) for lane in lanes(value)])
 
 
 def from_bytes(type_: Type, raw: bytes) -> Any:
-    values = tuple([each[0] for each in _packer(scalar_of(type_)).iter_unpack(raw)])
+    scalar = scalar_of(type_)
+    if scalar is BF16:
+        scalar, raw = F32, b"".join([b"\0\0" + raw[at : at + 2] for at in range(0, len(raw), 2)])
+    values = tuple([each[0] for each in _packer(scalar).iter_unpack(raw)])
     return values if isinstance(type_, Vector) else values[0]
 
 
 def convertible_range(source: Scalar, target: Scalar) -> tuple[int, int]:
     """The least and the greatest integer of `target` that the float type `source` holds exactly."""
-    if source.bits == 16:
-        return max(target.lowest, -65504), 65504
-    dropped = max(0, target.highest.bit_length() - _PRECISION[source.bits])
-    return target.lowest, target.highest >> dropped << dropped
+    lowest, highest = target.lowest, target.highest
+    if source is F16:
+        lowest, highest = max(lowest, -65504), min(highest, 65504)
+    digits = 8 if source is BF16 else {16: 11, 32: 24, 64: 53}[source.bits]
+    dropped = max(0, highest.bit_length() - digits)
+    return lowest, highest >> dropped << dropped
 
 
 def convert(source: Scalar, target: Scalar, value: Any) -> Any:

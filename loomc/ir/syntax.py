@@ -188,8 +188,8 @@ def _parse_item(parser: AttrParser) -> Any:
 def parse_type(parser: AttrParser) -> Type:
     start = parser.pos
     word = parser.parse_identifier(context_msg=" (a type)")
-    if word in types.SCALARS:
-        return types.SCALARS[word]
+    if word in types.ALL_SCALARS:
+        return types.ALL_SCALARS[word]
     if word in handles.TEMPLATES:
         given = parser.parse_optional_comma_separated_list(parser.Delimiter.ANGLE, parser.parse_identifier) or []
         allowed = handles.TEMPLATES[word]

@@ -7,7 +7,7 @@ parameters, which every rewrite would pay for, and they carry no layout.
 from __future__ import annotations
 
 from abc import ABCMeta
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
@@ -62,6 +62,8 @@ class Type(TypeAttribute, Data[str], metaclass=Concrete):
     sized = True
     has_atomic = False
     has_bool = False
+    #: Whether it holds, or points to, one of `NARROW_SCALARS`.
+    has_narrow = False
     has_reference = False
 
     __eq__ = object.__eq__
@@ -117,6 +119,7 @@ class Scalar(Type):
         self.scalar = self
         self.size = self.align = bits // 8
         self.has_bool = kind == "b"
+        self.has_narrow = bits < 32 and text != "f16"
         self.lowest = -(1 << bits - 1) if kind == "i" else 0
         self.highest = (1 << bits - (kind == "i")) - 1
 
@@ -141,6 +144,7 @@ class Sequential(Type):
         self.abstract = element.abstract
         self.has_atomic = element.has_atomic
         self.has_bool = element.has_bool
+        self.has_narrow = element.has_narrow
         self.has_reference = element.has_reference
 
     def part(self, index: int) -> Type:
@@ -222,6 +226,7 @@ class Struct(Type):
         self.abstract = any(each.abstract for each in types)
         self.has_atomic = any(each.has_atomic for each in types)
         self.has_bool = any(each.has_bool for each in types)
+        self.has_narrow = any(each.has_narrow for each in types)
         self.has_reference = any(each.has_reference for each in types)
 
     def part(self, index: int) -> Type:
@@ -244,6 +249,7 @@ class Pointer(Type):
         self.pointee = pointee
         self.space = space
         self.writable = writable
+        self.has_narrow = pointee.has_narrow
 
     def to(self, pointee: Type) -> Pointer:
         return pointee.derive(Pointer, self.space, self.writable)
@@ -280,7 +286,22 @@ U64 = Scalar("u64", "u", 64)
 F16 = Scalar("f16", "f", 16)
 F32 = Scalar("f32", "f", 32)
 F64 = Scalar("f64", "f", 64)
+#: The scalars that back ends compute in.
 SCALARS = {each.text: each for each in (BOOL, I32, U32, I64, U64, F16, F32, F64)}
+
+I8 = Scalar("i8", "i", 8)
+U8 = Scalar("u8", "u", 8)
+I16 = Scalar("i16", "i", 16)
+U16 = Scalar("u16", "u", 16)
+#: The upper half of an f32.
+BF16 = Scalar("bf16", "f", 16)
+#: A bool as the host's memory holds it. To every op it is one more u8.
+BOOL8 = Scalar("bool8", "u", 8)
+#: The scalars that are computed in 32 bits, and that back ends only load and store.
+NARROW_SCALARS = {each.text: each for each in (I8, U8, I16, U16, BF16, BOOL8)}
+ALL_SCALARS = SCALARS | NARROW_SCALARS
+#: The floats of 16 bits.
+HALVES = (F16, BF16)
 
 _structs: WeakValueDictionary[tuple[object, ...], Struct] = WeakValueDictionary()
 
@@ -342,6 +363,23 @@ def with_scalar(type_: Type, scalar: Scalar) -> Type:
     if isinstance(type_, Reference):
         return reference(type_.target.to(with_scalar(type_.target.pointee, scalar)))
     return scalar
+
+
+def promoted(type_: Type) -> Type:
+    """A scalar or a vector of fewer than 32 bits a lane, with 32 bits a lane. Any other type stays as it is."""
+    is_small = type_.kind in "iuf" and scalar_of(type_).bits < 32
+    return with_scalar(type_, SCALARS[f"{type_.kind}32"]) if is_small else type_
+
+
+def replace_scalars(type_: Type, scalars: Mapping[Type, Scalar]) -> Type:
+    """A type with other scalars in place of some. The structs that change are laid out anew."""
+    if scalars.keys().isdisjoint(component_types(type_)):
+        return type_
+    if isinstance(type_, Struct):
+        return struct(type_.title, [Field(each.name, replace_scalars(each.type, scalars)) for each in type_.members])
+    if isinstance(type_, Sequential):
+        return replace_scalars(type_.element, scalars).derive(type(type_), type_.count)
+    return scalars.get(type_, type_)
 
 
 def scalar_of(numeric: Type) -> Scalar:

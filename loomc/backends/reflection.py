@@ -6,7 +6,7 @@ from typing import Any
 
 from loomc.analysis.aliasing import written_globals
 from loomc.dialects import arith, loom
-from loomc.ir import Atomic, Sequential, Struct, Type, Value, round_up
+from loomc.ir import BOOL8, Atomic, Sequential, Struct, Type, Value, round_up
 from loomc.ir.handles import Handle, Sampler, Texture
 
 Json = dict[str, Any]
@@ -124,4 +124,4 @@ def describe_type(held: Type) -> Json:
     if isinstance(held, Sequential):
         elements = {"count": held.count or None, "stride": held.stride, "element": describe_type(held.element)}
         return {"type": type(held).__name__.lower(), "size": size, "align": held.align, **elements}
-    return {"type": str(held), "size": size, "align": held.align}
+    return {"type": "bool" if held is BOOL8 else str(held), "size": size, "align": held.align}

@@ -74,9 +74,9 @@ class Options:
     backend: str = "spirv"
     #: "emulated" computes f16 in f32, for a device without it.
     f16: str = "native"
-    #: The `Target` flags, "dot4" and `PROMISES`, that the device does not live up to; "storage16"; and for PTX,
-    #: "alignment", if a buffer may start at any scalar. A device may also lack "f64", "f32_atomics",
-    #: "workgroup_f32_atomics", and "long_loops".
+    #: The `Target` flags, "dot4" and `PROMISES`, that the device does not live up to; and for PTX, "alignment", if a
+    #: buffer may start at any scalar. A device may also lack "f64", "f32_atomics", "workgroup_f32_atomics",
+    #: "storage8", "storage16", "int8", "int16" and "long_loops".
     missing: tuple[str, ...] = ()
     #: The device's, in place of the target's.
     float_controls: tuple[str, ...] | None = None

@@ -22,7 +22,9 @@ from loomc.passes.canonical.simplify import SimplifyPass
 from loomc.passes.canonical.split_copies import SplitCopiesPass
 from loomc.passes.legalize.check_bounds import CheckBoundsPass
 from loomc.passes.legalize.emulate_atomics import EmulateAtomicsPass
+from loomc.passes.legalize.flatten_narrow import FlattenNarrowPass
 from loomc.passes.legalize.lower_fences import LowerFencesPass
+from loomc.passes.legalize.widen_narrow import WidenNarrowPass
 from loomc.passes.legalize.zero_workgroup import ZeroWorkgroupPass
 from loomc.passes.lower.expand_ops import LOWERINGS, ExpandOpsPass
 from loomc.passes.lower.inline_libraries import InlineLibrariesPass
@@ -35,6 +37,7 @@ from loomc.passes.lower.lower_heap import LowerHeapPass
 from loomc.passes.lower.lower_lattice import LowerLatticePass
 from loomc.passes.lower.lower_precision import LowerPrecisionPass
 from loomc.passes.lower.lower_textures import LowerTexturesPass
+from loomc.passes.lower.promote_narrow import PromoteNarrowPass
 from loomc.passes.lower.trim_workgroups import TrimWorkgroupsPass
 from loomc.passes.optimize.canonicalize_loops import CanonicalizeLoopsPass
 from loomc.passes.optimize.coarsen import CoarsenPass
@@ -118,6 +121,7 @@ def optimize(options: Options) -> list[ModulePass]:
         *[LowerTexturesPass()] * options.hosted,
         LowerPrecisionPass(fuses=options.machine.fuses, df64=options.f64 == "df64"),
         LowerBitwisePass(dot4=options.machine.dot4),
+        PromoteNarrowPass(),
     ]
     if options.opt == 0:
         return lowerings
@@ -181,6 +185,15 @@ def restructure(options: Options, settings: Settings, plan: Plan) -> list[Module
     return _chosen(passes, settings.machine.off - {CoarsenPass.name})
 
 
+def _narrow_types(settings: Settings) -> tuple[ModulePass, ModulePass]:
+    """The passes that fit 8- and 16-bit numbers to a device. naga has no integers of those widths."""
+    missing = {*settings.missing, *("storage8", "storage16") * settings.machine.loses_exactness}
+    as_words = tuple([bits for bits in (8, 16) if f"storage{bits}" in missing])
+    kept = tuple([bits for bits in (8, 16) if bits not in as_words and f"int{bits}" not in missing])
+    f16 = settings.emulates_f16
+    return FlattenNarrowPass(as_words, f16, sizes=settings.hosted), WidenNarrowPass(f16, kept)
+
+
 def legalize(options: Options, backend: Backend, settings: Settings) -> list[ModulePass]:
     """Tunes the code for the target, and makes hardware give the results that the IR defines."""
     machine = settings.machine
@@ -204,10 +217,13 @@ def legalize(options: Options, backend: Backend, settings: Settings) -> list[Mod
     passes += [EmulateAtomicsPass("f32_atomics" in options.missing, "workgroup_f32_atomics" in options.missing)]
     vectorize = [VersionAlignmentPass(), VectorizePass()] * (VectorizePass.name not in machine.off)
     # From here on, memory loses the declared types that bounds are checked on.
-    passes += [SpreadBanksPass(target), *vectorize] if tunes and options.f16 == "native" else []
+    flatten, widen = _narrow_types(settings)
+    # A buffer that becomes words can have no views.
+    has_views = not settings.emulates_f16 and {"storage8", "storage16"}.isdisjoint(options.missing)
+    passes += [SpreadBanksPass(target), *vectorize] if tunes and has_views else []
     # Until here a division or a function is one op, which tuning can move and copy.
     floats = machine.fuses, machine.tight_approximations, tuple(sorted(machine.float_controls))
     passes += [LinkF32Pass(*floats, backend.accurate_ops, backend.missing_ops), InlinePass(folds=True)]
-    passes += [*backend.lowering(settings), *[CsePass(), DcePass()] * bool(options.opt)]
+    passes += [flatten, widen, *backend.lowering(settings), *[CsePass(), DcePass()] * bool(options.opt)]
     passes += [schedule, *[SinkPass(target)] * tunes, *backend.finishing(settings)]
     return _chosen(passes, machine.off, kept=(unroll, schedule))

@@ -10,7 +10,7 @@ import math
 from struct import Struct as Packer
 from typing import Any
 
-from loomc.ir.types import BF16, F16, F32, U32, Scalar, Type, Vector, scalar_of
+from loomc.ir.types import BF16, F16, F32, Scalar, Type, Vector, scalar_of
 
 ZERO = ()
 
@@ -33,15 +33,20 @@ def fit(scalar: Scalar, value: Any) -> Any:
     if kind == "b":
         return bool(value)
     if scalar is BF16:
-        # By way of f32, as in ml_dtypes. Python's round takes a tie to the even side, and a carry steps the exponent.
-        single = fit(F32, value)
-        bits = round(from_bytes(U32, to_bytes(F32, single)) / 0x10000) << 16
-        return single if math.isnan(single) else from_bytes(F32, to_bytes(U32, bits))
+        return fit(F32, _to_eight_digits(value)) if math.isfinite(fit(F32, value)) else fit(F32, value)
     packer = _packer(scalar)
     try:
         return packer.unpack(packer.pack(float(value)))[0]
     except OverflowError:
         return math.inf if value > 0 else -math.inf
+
+
+def _to_eight_digits(value: float) -> float:
+    """Python's `round` takes a tie to the even side. A float would already have rounded a long integer."""
+    from fractions import Fraction
+
+    step = 2.0 ** (max(math.frexp(value)[1], -125) - 8)
+    return math.copysign(round(Fraction(value) / Fraction(step)) * step, value)
 
 
 def is_of(type_: Type, value: Any) -> bool:

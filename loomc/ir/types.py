@@ -372,11 +372,15 @@ def promoted(type_: Type) -> Type:
 
 
 def replace_scalars(type_: Type, scalars: Mapping[Type, Scalar]) -> Type:
-    """A type with other scalars in place of some. The structs that change are laid out anew."""
+    """A type with other scalars in place of some. A struct is laid out anew if a member's size changes."""
     if scalars.keys().isdisjoint(component_types(type_)):
         return type_
     if isinstance(type_, Struct):
-        return struct(type_.title, [Field(each.name, replace_scalars(each.type, scalars)) for each in type_.members])
+        members = tuple([each._replace(type=replace_scalars(each.type, scalars)) for each in type_.members])
+        pairs = ((old.type, new.type) for old, new in zip(type_.members, members, strict=True))
+        if all((old.size, old.align) == (new.size, new.align) for old, new in pairs):
+            return placed_struct(type_.title, members, type_.size, type_.align)
+        return struct(type_.title, [Field(each.name, each.type) for each in members])
     if isinstance(type_, Sequential):
         return replace_scalars(type_.element, scalars).derive(type(type_), type_.count)
     return scalars.get(type_, type_)

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from loomc.frontends.python.surface import Intrinsic
 from loomc.jit import builtin_kernels, dlpack, graphs
 from loomc.jit.binder import KernelBinder
-from loomc.jit.conversions import converted
+from loomc.jit.conversions import converted, host_array
 from loomc.jit.graphs import Graph
 from loomc.jit.layouts import HostArray, Mismatch, as_dtype, refuse_masks
 from loomc.runtime.device import Buffer
@@ -127,10 +127,10 @@ class Device:
         else:
             try:
                 refuse_masks(values)
-                source = np.asarray(values) if dtype is None else converted(values, as_dtype(dtype))
+                source = host_array(values) if dtype is None else converted(values, as_dtype(dtype))
             except Mismatch as problem:
                 raise problem.error(f"the array {problem}") from None
-        result = self.empty(source.shape, source.dtype.newbyteorder("="))
+        result = self.empty(source.shape, source.dtype if source.dtype.isnative else source.dtype.newbyteorder("="))
         result.assign(source)
         return result
 
@@ -331,7 +331,7 @@ class DeviceArray:
         """Share the array with PyTorch, CuPy or JAX. Their `stream` is made to wait for the launches so far."""
         backend: Any = self._device._backend
         if dl_device == (dlpack.CPU, 0) and copy is not False:
-            return self.numpy().__dlpack__(max_version=max_version)
+            return dlpack.give_from_host(self.numpy(), max_version)
         if backend.kind != "cuda" or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError(f"an array on {self._device!r} cannot be shared there: only the cuda device shares")
         if self.on_host and not copy:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from loomc.jit.layouts import HostArray, Mismatch, field, numbers, refuse_masks
+from loomc.jit import dlpack
+from loomc.jit.layouts import HostArray, Mismatch, field, kind_of, numbers, refuse_masks
 
 
 def converted(values: Any, dtype: np.dtype[Any]) -> HostArray:
@@ -26,13 +27,21 @@ def converted(values: Any, dtype: np.dtype[Any]) -> HostArray:
     return result
 
 
+def host_array(values: Any) -> HostArray:
+    """`numpy.asarray`, which PyTorch refuses for a tensor of bf16."""
+    is_foreign = hasattr(values, "__dlpack__") and not isinstance(getattr(values, "dtype", None), np.dtype)
+    if is_foreign and str(getattr(values, "dtype", "")).endswith("bfloat16"):
+        return dlpack.take_from_host(values)
+    return np.asarray(values)
+
+
 def _scalars(values: Any, dtype: np.dtype[Any]) -> HostArray:
     if not isinstance(values, (list, tuple, int, float)):
-        values = np.asarray(values)
+        values = host_array(values)
         if values.dtype == dtype:
             return np.asarray(values)
-    if dtype.kind in "iuf":
-        return numbers(_whole(values) if dtype.kind != "f" else values, dtype)
+    if kind_of(dtype) in "iuf":
+        return numbers(_whole(values) if dtype.kind in "iu" else values, dtype)
     given = np.asarray(values)
     try:
         with np.errstate(over="raise"):
@@ -48,7 +57,7 @@ def _scalars(values: Any, dtype: np.dtype[Any]) -> HostArray:
 
 def _whole(values: Any) -> Any:
     """An array of floats such as 2.0 as one of integers. Anything else stays as it is."""
-    if isinstance(values, np.ndarray) and values.dtype.kind == "f" and (np.floor(values) == values).all():
+    if isinstance(values, np.ndarray) and kind_of(values.dtype) == "f" and (np.floor(values) == values).all():
         low, high = float(values.min(initial=0)), float(values.max(initial=0))
         if low >= -(2**63) and high < 2 ** (63 if low < 0 else 64):
             return values.astype(np.int64 if low < 0 else np.uint64)

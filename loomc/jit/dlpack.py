@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loomc.jit.layouts import Mismatch
+from loomc.jit.layouts import SCALARS, HostArray, Mismatch, is_bf16
 
 CPU, CUDA, CUDA_HOST, OTHER, CUDA_MANAGED = 1, 2, 3, 12, 13
 _VERSION = (1, 0)
 _READ_ONLY = 1
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+#: The codes of unsigned integers and of bfloats. NumPy shares no bf16, so it is given u16 in their place.
+_UNSIGNED, _BFLOAT = 1, 4
 
 
 class _Tensor(ctypes.Structure):
@@ -70,6 +72,14 @@ def _unwrap(capsule: object) -> tuple[_Tensor, int]:
     return whole.tensor, whole.flags
 
 
+def _as_unsigned(tensor: _Tensor) -> bool:
+    """Relabel a tensor of bf16 as one of u16, and say whether it was one."""
+    is_bfloat = (tensor.code, tensor.bits) == (_BFLOAT, 16)
+    if is_bfloat:
+        tensor.code = _UNSIGNED
+    return bool(is_bfloat)
+
+
 @contextmanager
 def refusals() -> Iterator[None]:
     """Report a library's refusal to share a tensor as a mismatch of that argument."""
@@ -90,6 +100,7 @@ def take(value: Any, stream: int) -> Shared:
         except TypeError:
             capsule = value.__dlpack__(stream=stream)
     tensor, flags = _unwrap(capsule)
+    is_bfloat = _as_unsigned(tensor)
     if tensor.code not in _KINDS or tensor.lanes != 1 or tensor.bits % 8 or (tensor.code, tensor.bits) == (5, 32):
         raise Mismatch(TypeError, f"has the type {value.dtype}, which NumPy lacks: view it as integers of that size")
     shape, step = tuple(tensor.shape[: tensor.ndim]), 1
@@ -97,15 +108,38 @@ def take(value: Any, stream: int) -> Shared:
         if shape[axis] > 1 and tensor.strides[axis] != step:
             raise Mismatch(ValueError, "is not C-contiguous")
         step *= shape[axis]
-    dtype = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
+    dtype = SCALARS["bf16"] if is_bfloat else np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
     return Shared(tensor.data + tensor.byte_offset, shape, dtype, bool(flags & _READ_ONLY), capsule)
+
+
+def take_from_host(value: Any) -> HostArray:
+    """A view of a tensor in the host's memory."""
+    is_bfloat = False
+
+    def relabelled(**options: Any) -> object:
+        nonlocal is_bfloat
+        capsule = value.__dlpack__(**options)
+        is_bfloat = _as_unsigned(_unwrap(capsule)[0])
+        return capsule
+
+    with refusals():
+        found = np.from_dlpack(SimpleNamespace(__dlpack__=relabelled))
+    return found.view(SCALARS["bf16"]) if is_bfloat else found
+
+
+def give_from_host(array: Any, max_version: tuple[int, int] | None) -> object:
+    if not is_bf16(array.dtype):
+        return array.__dlpack__(max_version=max_version)
+    capsule = array.view(np.uint16).__dlpack__(max_version=max_version)
+    _unwrap(capsule)[0].code = _BFLOAT
+    return capsule
 
 
 def give(shared: Shared, ordinal: int, max_version: tuple[int, int] | None) -> object:
     """Export an array. NumPy makes the capsule, since its deleter is in C, and never touches the memory."""
     layout = {"shape": shared.shape, "typestr": shared.dtype.str, "data": (shared.address, shared.read_only)}
     view: Any = np.asarray(SimpleNamespace(__array_interface__=layout | {"version": 3}, owner=shared.owner))
-    capsule = view.__dlpack__(max_version=max_version)
+    capsule = give_from_host(view.view(shared.dtype), max_version)
     tensor, _ = _unwrap(capsule)
     tensor.device_type, tensor.device_id = CUDA, ordinal
     return capsule

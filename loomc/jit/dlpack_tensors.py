@@ -44,8 +44,7 @@ def _view(value: Any) -> DeviceArray | HostArray:
     with dlpack.refusals():
         kind, ordinal = value.__dlpack_device__()
     if kind in (dlpack.CPU, dlpack.CUDA_HOST):
-        with dlpack.refusals():
-            found = np.from_dlpack(value)
+        found = dlpack.take_from_host(value)
         if _library(value) == "jax":
             found.flags.writeable = False
         return found

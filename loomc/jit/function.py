@@ -257,7 +257,7 @@ class Function(Dispatchable):
                 held = ArrayOf(getattr(args[index], "dtype", None), 1)
                 if scalar_name(held.element) is None:
                     given = f"an array of {held.element}" if held.element is not None else type(args[index]).__name__
-                    wanted = "floats, or 32- or 64-bit integers"
+                    wanted = "bools, integers or floats of up to 64 bits"
                     raise TypeError(f"argument '{param.arg}' of {self._name} needs {wanted}, not {given}")
             declared = catalogue.type(held, definition.span(param.annotation))
             params.append(nodes.Param(definition.span(param), param.arg, index in layout.arrays, declared))

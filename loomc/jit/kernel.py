@@ -34,6 +34,7 @@ from loomc.support.diagnostics import plural, suggest
 from loomc.support.textures import DESCRIPTORS
 
 _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q", "u64": "Q"}
+_CODES |= {"i8": "b", "u8": "B", "i16": "h", "u16": "H"}
 
 _MOST_SHORTCUTS = 1024
 
@@ -338,9 +339,9 @@ class Kernel(Dispatchable):
             node[wanted] = *general, unseen, site, specialized
 
     def _check_length(self, device: Backend, parameter: BufferParameter, nbytes: int) -> None:
-        """wgpu pads some buffers, and only a kernel that loomc writes for it can allow for that."""
-        if nbytes % 4 and self._variant and not parameter.binding.uniform and "storage16" not in device.features:
-            raise Mismatch(ValueError, f"has {nbytes} bytes, and without 16-bit storage it needs a multiple of 4")
+        """Devices pad some buffers, and only a kernel that loomc writes for them can allow for that."""
+        if self._variant and nbytes > parameter.most_bytes:
+            raise Mismatch(ValueError, f"has {nbytes} bytes, and with narrow types it can have {parameter.most_bytes}")
         if self._variant is None and device.kind == "wgpu" and (nbytes % 4 or not nbytes):
             from loomc.jit.binaries import reads_lengths
 
@@ -441,7 +442,8 @@ class Kernel(Dispatchable):
 def _shortcut(pipeline: Pipeline, buffers: Sequence[Buffer]) -> tuple[Shortcut, Callable[..., bytes] | None] | None:
     """The device's shortcut, if it has one, and what gives the push constants that the runtime appends."""
     found = pipeline.device.shortcut(pipeline, buffers)
-    return (found, pipeline.implicit_immediates if isinstance(pipeline, ImplicitArgs) else None) if found else None
+    tail = pipeline.implicit_immediates(buffers) if isinstance(pipeline, ImplicitArgs) else None
+    return (found, tail) if found else None
 
 
 def _types_of(args: Sequence[Any], device: Device) -> tuple[object, ...] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, MutableMapping
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,30 @@ Layout = Mapping[str, Any]
 HostArray = np.ndarray[Any, Any]
 
 _SCALAR_NAMES = ("f16", "f32", "f64", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64")
-SCALARS = {name: np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in _SCALAR_NAMES}
+
+
+class _Scalars(dict[str, np.dtype[Any]]):
+    """The dtype of each scalar type. That of bf16 comes from a package that few programs need."""
+
+    def __missing__(self, name: str) -> np.dtype[Any]:
+        if name != "bf16":
+            raise KeyError(name)
+        try:
+            return self.setdefault(name, np.dtype(import_module("ml_dtypes").bfloat16))
+        except ImportError:
+            raise ImportError("bf16 on the host needs a package: pip install ml_dtypes") from None
+
+
+SCALARS = _Scalars({name: np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in _SCALAR_NAMES}, bool=np.dtype(bool))
+
+
+def is_bf16(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    """NumPy's letter for a kind of dtype. To NumPy, bf16 is no float."""
+    return "f" if is_bf16(dtype) else dtype.kind
 
 
 class Mismatch(Exception):
@@ -33,7 +57,7 @@ def refuse_masks(value: object) -> None:
 
 def as_dtype(given: Any) -> np.dtype[Any]:
     """Return the NumPy dtype for a kernel's scalar type, such as `loomc.f32`, or for whatever `numpy.dtype` takes."""
-    if isinstance(given, Intrinsic) and given.name not in SCALARS:
+    if isinstance(given, Intrinsic) and given.name not in (*SCALARS, "bf16"):
         raise TypeError(f"{given} is no scalar type: give that of its lanes, and make them the last axis of the shape")
     found: np.dtype[Any] = SCALARS[given.name] if isinstance(given, Intrinsic) else np.dtype(given)
     return found
@@ -185,14 +209,19 @@ def numbers(value: Any, dtype: np.dtype[Any]) -> HostArray:
             given = np.asarray(value, object)
     except ValueError:
         raise Mismatch(ValueError, "has rows of different lengths") from None
+    is_float = kind_of(dtype) == "f"
+    given = given.astype(np.float32) if is_bf16(given.dtype) and given.dtype != dtype else given
     whole = given.dtype.kind in "biu" or (given.dtype == object and all(isinstance(each, int) for each in given.flat))
-    if not whole and (given.dtype.kind != "f" or dtype.kind != "f") and given.size:
+    if not whole and (kind_of(given.dtype) != "f" or not is_float) and given.size:
         shown = type(value).__name__ if given.ndim == 0 else f"an array of {given.dtype}"
-        raise Mismatch(TypeError, f"needs {'numbers' if dtype.kind == 'f' else 'integers'} ({dtype}), not {shown}")
+        wanted = "numbers" if is_float else "truth values" if dtype.kind == "b" else "integers"
+        raise Mismatch(TypeError, f"needs {wanted} ({dtype}), not {shown}")
     try:
         with np.errstate(over="raise"):
             result = given.astype(dtype)
-        if dtype.kind == "f" or (result == given).all():
+        # ml_dtypes does not report an overflow.
+        overflows = is_bf16(dtype) and (np.isinf(result) > np.isinf(given.astype(np.float64))).any()
+        if not overflows if is_float else (result == given).all():
             return result
     except (OverflowError, FloatingPointError):
         pass

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass
 from itertools import accumulate
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,9 @@ class BufferParameter:
         self.scalars = set(layouts.scalars_in(self.layout))
         self._widest = max(each.itemsize for each in self.scalars)
         self.fixed, self.stride = layouts.extent(self.layout)
+        has_narrow = self.stride and any(each.itemsize < 4 and each != np.float16 for each in self.scalars)
+        #: A kernel gets the size of a buffer of narrow types as a u32, and Python has its length as an i32.
+        self.most_bytes = min(self.stride << 31, 1 << 32) - 1 if has_narrow else inf
         #: What repeats in it: the element of its runtime-sized array, or else the whole.
         tail = self.layout["members"][-1]["layout"] if self.stride and "members" in self.layout else self.layout
         unit = tail["element"] if self.stride else tail

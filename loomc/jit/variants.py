@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from loomc.dialects.loom import FuncOp
 
 _HALF_FEATURES = {"f16", "storage16", "uniform16", "immediate16"}
+_NARROW_FEATURES = {"storage8", "storage16", "int8", "int16"}
 #: The features that loomc makes up for with the same results.
 _EMULATED = {"f32_atomics", "workgroup_f32_atomics"}
 
@@ -123,18 +124,20 @@ class KernelVariant(NamedTuple):
 
     def fitted(self, device: Device) -> Options:
         """The options that make up for whatever the kernel needs and the device lacks."""
-        options, artifact = self.options(device), self.artifact(device)
-        signature, launch = signature_of(artifact), artifact.reflection["entry_points"][0].get("launch")
-        if launch and signature.immediate_bytes <= device.limits.immediate_bytes < launch["immediate_bytes"]:
-            options = replace(options, missing=(*options.missing, "immediates"))
+        options = self.options(device)
+        signature = signature_of(self.artifact(device))
         if "f64" in signature.features - device.features:
             options = self._without_f64(device, options)
             signature = signature_of(self.builds.get(options).kernels[self.name])
         if "f16" in signature.features and (lacks := (signature.features - device.features) & _HALF_FEATURES):
             message = f"{device.name} has no {min(lacks)}, so kernel '{self.name}' emulates f16"
             warn(Diagnostic("warning", message, None))
-            missing = options.missing + ("storage16",) * ("storage16" not in device.features)
-            options = replace(options, f16="emulated", missing=missing)
+            options = replace(options, f16="emulated")
+        if (signature.features - device.features) & _NARROW_FEATURES:
+            options = replace(options, missing=(*options.missing, *sorted(_NARROW_FEATURES - device.features)))
+        launch = self.builds.get(options).kernels[self.name].reflection["entry_points"][0].get("launch")
+        if launch and signature.immediate_bytes <= device.limits.immediate_bytes < launch["immediate_bytes"]:
+            options = replace(options, missing=(*options.missing, "immediates"))
         return options
 
     def _without_f64(self, device: Device, options: Options) -> Options:

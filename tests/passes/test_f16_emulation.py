@@ -79,14 +79,10 @@ def test_memory_keeps_its_layout(missing):
     assert halves.tolist() == [0, 5, 6, 3]
 
 
-def test_an_odd_length_works_or_is_refused(missing):
+def test_an_odd_length_works(missing):
     text, x = "kernel fn k(mut x: [f16])\n x[local_index()] += f16(len(x))\nend", np.ones(3, "f2")
-    if "storage16" in missing.features:
-        run(text, x, lang="flow", groups=1, device=missing)
-        assert x.tolist() == [4, 4, 4]
-    else:
-        with pytest.raises(ValueError, match=r"'x' of k has 6 bytes, and .* needs a multiple of 4"):
-            loomc.compile(text, lang="flow")["k"](x, groups=1, device=missing)
+    run(text, x, lang="flow", groups=1, device=missing)
+    assert x.tolist() == [4, 4, 4]
 
 
 def test_other_atomics_beside_f16_are_refused_without_storage(vulkan, monkeypatch):

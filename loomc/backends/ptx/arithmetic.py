@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from loomc.backends.ptx.code import BITS, SUFFIX, Code, braced
 from loomc.dialects import arith
-from loomc.ir import BOOL, F16, F32, F64, I32, U32, U64, Scalar, constants, scalar_of
+from loomc.ir import BOOL, F16, F32, F64, I32, U32, U64, Scalar, constants, promoted, scalar_of
 
 _ROUNDINGS = {"floor": "rmi", "ceil": "rpi", "trunc": "rzi", "round": "rni"}
 _BIT_COUNTS = {"popcount": "popc.b32", "reverse_bits": "brev.b32", "msb": "bfind.u32"}
@@ -55,6 +55,8 @@ def _rough_quotient(c: Code, t: Scalar, x: str, y: str) -> str:
 
 
 def convert(c: Code, source: Scalar, target: Scalar, x: str) -> str:
+    if source.has_narrow or target.has_narrow:
+        return convert(c, scalar_of(promoted(source)), scalar_of(promoted(target)), x)
     if source.kind == "f":
         rounding = ".rzi" if target.kind != "f" else ".rn" * (target.bits < source.bits)
     elif target.kind == "f":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from loomc.ir import BOOL, F16, F32, F64, I32, I64, U32, U64, Scalar, constants
+from loomc.ir import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Scalar, constants
 
 #: A register's name, or a number.
 Operand = str | int
@@ -14,6 +14,9 @@ Operand = str | int
 SUFFIX = {BOOL: "pred", I32: "s32", U32: "u32", I64: "s64", U64: "u64", F16: "f16", F32: "f32", F64: "f64"}
 #: The type of the registers that hold each, which moves and logic name too.
 BITS = {scalar: f"b{scalar.bits}" for scalar in SUFFIX} | {BOOL: "pred"}
+#: The narrow integers, which a load extends to a whole register and a store cuts short, and what those two name.
+NARROW = {I8: "s8", U8: "u8", I16: "s16", U16: "u16"}
+BITS |= dict.fromkeys(NARROW, "b32")
 _PREFIXES = {"pred": "%p", "b16": "%h", "b32": "%r", "b64": "%rd"}
 
 

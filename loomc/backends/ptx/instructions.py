@@ -162,7 +162,7 @@ class InstructionWriter:
         for step in loom.path_of(pointer):
             start = loom.pointee_of(step.args[0]).offset(step.args[1].constant)
             size = c.do("sub", U64, c.do("max", U64, size, start), start)
-        # A stride is even, so the count fits 32 bits before the rest of the division.
+        # The count fits 32 bits before the rest of the division, unless 4 GiB have an odd stride.
         twos = (array.stride & -array.stride).bit_length() - 1
         count = c.make("cvt.u32.u64", U32, c.do("shr", U64, size, twos))
         return [arithmetic.divide(c, U32, count, array.stride >> twos)]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from loomc.backends.ptx.code import BITS, Code, braced
+from loomc.backends.ptx.code import BITS, NARROW, Code, braced
 from loomc.ir import BOOL, U32, U64, Scalar, Struct, Type, constants, scalar_of
 
 #: An aggregate with more scalars and vectors than this stays in memory, so that code does not grow with it.
@@ -174,9 +174,10 @@ class Memory:
         joined = self._aligned or not place.space.startswith("global")
         for leaf, offset in leaves(type_):
             scalar, left = scalar_of(leaf), leaf.count or 1
+            name = NARROW.get(scalar) or BITS[U32 if scalar is BOOL else scalar]
             while left:
                 count = min(2 if left == 3 else left, WIDEST // scalar.size) if joined else 1
-                suffix = f"{place.space}{f'.v{count}' * (count > 1)}.{BITS[U32 if scalar is BOOL else scalar]}"
+                suffix = f"{place.space}{f'.v{count}' * (count > 1)}.{name}"
                 yield scalar, suffix, place.after(offset), list(islice(rest, count))
                 left, offset = left - count, offset + count * scalar.size
 

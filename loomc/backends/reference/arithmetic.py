@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from loomc.backends.reference.values import Array, dtype_of, from_bytes, to_bytes
+from loomc.backends.reference.values import Array, dtype_of, from_bf16, from_bytes, to_bf16, to_bytes
 from loomc.dialects import arith
-from loomc.ir import Type, constants, scalar_of, types_of
+from loomc.ir import BF16, Type, constants, scalar_of, types_of
 
 
 def _safe_divisor(x: Array, y: Array) -> Array:
@@ -80,8 +80,7 @@ def _pack_halves(pair: Array) -> Any:
 
 
 def _pack_bf16(pair: Array) -> Any:
-    bits = np.ascontiguousarray(pair).view(np.uint32)
-    low, high = np.where(np.isnan(pair), bits >> 16 | 0x40, np.rint(bits / 0x10000)).astype(np.uint32)
+    low, high = to_bf16(pair).astype(np.uint32)
     return low | high << 16
 
 
@@ -131,13 +130,15 @@ def compute(op: arith.ArithOp, args: Sequence[Array]) -> Array:
     type_ = op.result.type
     if isinstance(op, arith.Bitcast):
         return from_bytes(type_, to_bytes(op.args[0].type, args[0]))
+    args = [from_bf16(arg) if each.type.scalar is BF16 else arg for each, arg in zip(op.args, args, strict=True)]
     if isinstance(op, arith.Convert):
         result = _convert(op, args[0])
     elif op.short in RULES:
         result = RULES[op.short](*args)
     else:
         return _folded(op, args)
-    return np.asarray(result).astype(dtype_of(type_), copy=False)
+    result = np.asarray(result)
+    return to_bf16(result) if type_.scalar is BF16 else result.astype(dtype_of(type_), copy=False)
 
 
 def _folded(op: arith.ArithOp, args: Sequence[Array]) -> Array:

@@ -17,15 +17,12 @@ from loomc.ir.handles import Texture, handle_in
 from loomc.passes.legalize.bind_tables import BindTablesPass
 from loomc.passes.legalize.demote_to_memory import DemoteToMemoryPass
 from loomc.passes.legalize.driver_workarounds import DriverWorkaroundsPass
-from loomc.passes.legalize.emulate_f16 import EmulateF16Pass
 from loomc.passes.legalize.expand_copies import ExpandCopiesPass
-from loomc.passes.legalize.flatten_halves import FlattenHalvesPass
 from loomc.passes.legalize.flatten_uniforms import FlattenUniformsPass
 from loomc.passes.legalize.hide_operands import HideOperandsPass
 from loomc.passes.legalize.mention_bindings import MentionBindingsPass
 from loomc.passes.legalize.naga_workarounds import NagaWorkaroundsPass
 from loomc.passes.legalize.suspend_loops import SuspendLoopsPass
-from loomc.passes.lower.lower_precision import LowerPrecisionPass
 from loomc.passes.lower.lower_switches import LowerSwitchesPass
 from loomc.support.diagnostics import CompileError
 
@@ -37,10 +34,6 @@ class SpirvBackend(Backend):
     def lowering(self, settings: Settings) -> list[ModulePass]:
         machine, careful = settings.machine, not settings.fast
         passes = [FlattenUniformsPass(), *super().lowering(settings)]
-        if settings.emulates_f16:
-            # These come after the checks and guards, which go by the declared types.
-            flatten = FlattenHalvesPass(storage="storage16" in settings.missing)
-            passes += [flatten, EmulateF16Pass(), LowerPrecisionPass()]
         passes += [LowerSwitchesPass(), DriverWorkaroundsPass(keep_rolled=machine.miscounts_iterations)]
         zeros = careful and machine.folds_zeros
         translated = machine.loses_exactness

@@ -9,7 +9,7 @@ from loomc.backends.spirv import images, numbers
 from loomc.backends.spirv.module import ModuleWriter, put
 from loomc.dialects import arith, bitwise, loom
 from loomc.ir import Op, Value
-from loomc.ir.types import F32, I32, SCALARS, U32, Field, Type, scalar_of, struct, vector, with_scalar
+from loomc.ir.types import ALL_SCALARS, F32, I32, U32, Field, Type, scalar_of, struct, vector, with_scalar
 
 _CONVERSIONS = {"ff": "OpFConvert", "fi": "OpConvertFToS", "fu": "OpConvertFToU", "if": "OpConvertSToF"}
 _CONVERSIONS |= {"uf": "OpConvertUToF", "ii": "OpSConvert", "uu": "OpUConvert"}
@@ -65,6 +65,8 @@ class InstructionWriter:
 
     def compute(self, instruction: str, result: Type, *operands: int) -> int:
         made = self.module.fresh()
+        if result.has_narrow and instruction not in ("OpLoad", "OpUConvert", "OpSConvert"):
+            self.module.need_integers(result)
         if instruction in numbers.GLSL:
             instruction, operands = "OpExtInst", (self.module.glsl, numbers.GLSL[instruction], *operands)
         put(self.words, instruction, self.module.type(result), made, *operands)
@@ -106,7 +108,7 @@ def _convert(w: InstructionWriter, op: Op) -> int:
         return w.compute("OpBitcast", target, value)
     if kinds in ("iu", "ui"):
         # The width changes first, under the source's sign: OpUConvert demands that, and naga assumes it.
-        resized = with_scalar(target, SCALARS[f"{source.kind}{scalar_of(target).bits}"])
+        resized = with_scalar(target, ALL_SCALARS[f"{source.kind}{scalar_of(target).bits}"])
         return w.compute("OpBitcast", target, w.compute(_CONVERSIONS[source.kind * 2], resized, value))
     return w.compute(_CONVERSIONS[kinds], target, value)
 

@@ -31,6 +31,11 @@ def literal(scalar: Scalar, value: Any) -> tuple[int, ...]:
     return struct.unpack(f"<{max(1, scalar.size // 4)}I", constants.to_bytes(scalar, value).ljust(4, b"\0"))
 
 
+def _narrow_widths(type_: Type, *others: Scalar) -> set[int]:
+    scalars = (each for each in types.component_types(type_) if isinstance(each, Scalar))
+    return {each.bits for each in scalars if each.has_narrow or each in others}
+
+
 class ModuleWriter:
     """Declares each thing when it is first asked for, so the same IR always gives the same words."""
 
@@ -105,11 +110,16 @@ class ModuleWriter:
     def _scalar(self, scalar: Scalar) -> int:
         if scalar.kind == "b":
             return self._declare(scalar, "OpTypeBool", ())
-        if scalar.bits != 32:
+        if scalar.bits != 32 and not scalar.has_narrow:
             self.features.add(scalar.text if scalar.kind == "f" else "int64")
         if scalar.kind == "f":
             return self._declare(scalar, "OpTypeFloat", (), scalar.bits)
         return self._declare(scalar, "OpTypeInt", (), scalar.bits, int(scalar.kind == "i"))
+
+    def need_integers(self, type_: Type) -> None:
+        """Narrow integers need a feature of their own for anything but a conversion on the way to or from a buffer."""
+        if type_.has_narrow:
+            self.features.update(f"int{bits}" for bits in _narrow_widths(type_))
 
     def _struct(self, key: object, type_: Struct, laid_out: bool) -> int:
         made = self._declare(key, "OpTypeStruct", (), *[self.type(each.type, laid_out) for each in type_.members])
@@ -132,6 +142,7 @@ class ModuleWriter:
         if known is not None:
             return known
         typed = (self.type(type_),)
+        self.need_integers(type_)
         if isinstance(type_, Scalar):
             if type_.kind == "b":
                 return self._declare(key, "OpConstantTrue" if value else "OpConstantFalse", typed)
@@ -164,9 +175,9 @@ class ModuleWriter:
         storage_class = images.UNIFORM_CONSTANT if held.space == "handle" else numbers.STORAGE_CLASSES[held.space]
         if held.space in HOST_SPACES:
             typed = self.unique("OpTypePointer", storage_class, self._block(variable))
-            if F16 in types.component_types(held.pointee):
-                self.features.add(f"{held.space}16")
+            self.features.update(f"{held.space}{bits}" for bits in _narrow_widths(held.pointee, F16))
         else:
+            self.need_integers(held.pointee)
             typed = self.unique("OpTypePointer", storage_class, self.type(held.pointee))
         initial = [self.constant(held.pointee, op.initial_value)] if held.space == "private" else []
         made = self._declare(variable, "OpVariable", (typed,), storage_class, *initial)
@@ -209,6 +220,8 @@ class ModuleWriter:
             put(words, "OpExtension", *text("SPV_EXT_shader_atomic_float_add"))
         if "integer_dot" in self.features:
             put(words, "OpExtension", *text("SPV_KHR_integer_dot_product"))
+        if "storage8" in self.features:
+            put(words, "OpExtension", *text("SPV_KHR_8bit_storage"))
         if self._controls:
             put(words, "OpExtension", *text("SPV_KHR_float_controls"))
         put(words, "OpExtInstImport", self.glsl, *text("GLSL.std.450"))

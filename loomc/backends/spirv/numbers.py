@@ -62,6 +62,7 @@ CAPABILITIES = {
     "uniform16": 4434, "immediate16": 4435, "subgroup_basic": 61, "subgroup_vote": 62, "subgroup_arithmetic": 63,
     "subgroup_ballot": 64, "subgroup_shuffle": 65, "subgroup_shuffle_relative": 66, "subgroup_quad": 68,
     "integer_dot": 6019, "workgroup_int64_atomics": 12, "workgroup_f32_atomics": 6033,
+    "int16": 22, "int8": 39, "storage8": 4448,
 }
 # fmt: on
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loomc.frontends.kernels import nodes
-from loomc.ir import I64, SCALARS, U64, Scalar, constants
+from loomc.ir import ALL_SCALARS, I64, U64, Scalar, constants
 from loomc.support import limits
 
 #: Up to here, f32 holds every integer.
@@ -126,7 +126,7 @@ class Sized(int):
     scalar: Scalar
 
 
-_SIZED = {each: type(name, (Sized,), {"scalar": each}) for name, each in SCALARS.items() if each.kind in "iu"}
+_SIZED = {each: type(name, (Sized,), {"scalar": each}) for name, each in ALL_SCALARS.items() if each.kind in "iu"}
 
 
 def sized(scalar: Scalar, value: int) -> int:

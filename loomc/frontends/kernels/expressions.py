@@ -262,7 +262,8 @@ class Expressions:
         self.expect(node, len(first) + len(node.args), arity)
         subject, rest = (first[0], node.args) if first else (self.expression(node.args[0]), node.args[1:])
         if name == "bitcast":
-            target = self.type(nodes.NamedType(rest[0].span, rest[0].span.text, None))
+            written = rest[0].text if isinstance(rest[0], nodes.Name) else rest[0].span.text
+            target = self.type(nodes.NamedType(rest[0].span, written, None))
             b.span = node.span
             return builtins.bits.bitcast(b, target, b.load(subject))
         operands = [self.term(each) for each in rest]

@@ -241,8 +241,8 @@ class Kernels:
         buffers: dict[str, Value] = {}
         scalars: dict[str, Field] = {}
         for param, type_ in zip(params, value_types, strict=True):
-            if type_.has_bool and type_ is not BOOL:
-                raise CompileError(f"the host cannot pass {type_}: use u32 for bool", param.span)
+            # As in NumPy, a bool takes a byte. One that is a parameter by itself takes a word.
+            type_ = U32 if type_ is BOOL else types.replace_scalars(type_, {BOOL: types.BOOL8})
             if isinstance(type_, Array):
                 held = types.pointer("storage", type_, param.mutable)
                 buffers[param.name] = self.program.variable(param.name, held, param.span, group=0, binding=len(buffers))
@@ -250,7 +250,7 @@ class Kernels:
                 advice = "to give back one number, use an array of one"
                 raise CompileError("only an array parameter can be mut", param.span, advice)
             else:
-                scalars[param.name] = Field(param.name, U32 if type_ is BOOL else type_)
+                scalars[param.name] = Field(param.name, type_)
         interface = list(buffers.values())
         if scalars:
             block = check_type(types.struct("Scalars", list(scalars.values())), kernel.span)

@@ -5,7 +5,8 @@ variable is weak: it is f32 or i32 until it meets another float or integer type.
 and the function is built again with the hints until no new one appears.
 
 A use beside an unsigned integer does not make one unsigned if it may go below zero, as `k` does in
-`k - 1`. It stays signed, and that use converts it.
+`k - 1`. It stays signed, and that use converts it. Nor does any use make one narrower than 32 bits: the other
+side is widened instead.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from loomc.dialects import arith, loom
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
-from loomc.ir import F16, F32, F64, I32, I64, U32, U64, Array, Op, Scalar, Type, Value, scalar_of, with_scalar
+from loomc.ir import F32, F64, HALVES, I32, I64, U32, U64, Array, Op, Scalar, Type, Value, scalar_of, with_scalar
 from loomc.support.diagnostics import Span
 
 #: The hint ABSTRACT_FLOAT says only that it is some float.
@@ -32,8 +33,16 @@ def _numbers(value: object) -> Iterator[int]:
         yield value
 
 
+def is_narrow_integer(type_: Type) -> bool:
+    return type_.has_narrow and type_.kind in "iu"
+
+
 def _widens(given: Type, target: Type) -> bool:
-    return given.scalar is F16 and given.kind == "f" and target is with_scalar(given, F32)
+    """Whether a number of under 32 bits becomes a wider one that holds every value, without being asked to."""
+    if is_narrow_integer(given):
+        is_wide = target.kind in "iu" and not target.abstract and not target.has_narrow
+        return is_wide and target.count == given.count and given.kind + target.kind != "iu"
+    return given.scalar in HALVES and given.kind == "f" and target is with_scalar(given, F32)
 
 
 class Inferring(Body):
@@ -152,19 +161,30 @@ class Inferring(Body):
         same_family = {type_.kind, target.kind} in ({"f"}, {"i"}, {"u"}, {"i", "u"})
         if key not in self.weak or (target.kind == "u" and self.weak[key] & self._negative):
             return False
-        return same_family and target.count == type_.count and not target.abstract
+        return same_family and target.count == type_.count and not target.abstract and not is_narrow_integer(target)
 
     def hint(self, key: object, target: Type) -> None:
         """A plain float is at least f32: in f16, a sum of ones would stop at 2048."""
         for declaration in self.weak[key]:
             if self.hints.get(declaration, ABSTRACT_FLOAT) is ABSTRACT_FLOAT:
-                self.hints[declaration] = ABSTRACT_FLOAT if target.scalar is F16 else scalar_of(target)
+                self.hints[declaration] = ABSTRACT_FLOAT if target.scalar in HALVES else scalar_of(target)
 
     def fits(self, term: Term, target: Type) -> bool:
         return super().fits(term, target) or self._can_become(term, term.type, target) or _widens(term.type, target)
 
     def candidates(self, terms: Sequence[Term]) -> Sequence[Term]:
-        return sorted(terms, key=lambda term: (term.type.scalar is F16, term in self.weak))
+        return sorted(terms, key=lambda term: (term.type.scalar in HALVES, term in self.weak))
+
+    def common_scalar(self, terms: Sequence[Term]) -> Scalar | None:
+        """An f16 and a bf16 meet in f32."""
+        found = super().common_scalar(terms)
+        if found is None and {term.type.scalar for term in terms if not term.type.abstract} == {*HALVES}:
+            return F32
+        return found
+
+    def full_width(self, term: Term) -> Term:
+        """An integer of 8 or 16 bits as an i32. Other terms stay as they are."""
+        return self.cast(term, I32) if is_narrow_integer(term.type) else term
 
     def coerce(self, term: Term, target: Type, role: str = "this") -> Term:
         if term.type is not target and self._can_become(term, term.type, target):
@@ -174,7 +194,9 @@ class Inferring(Body):
                 self.hint(term, I64)
             return self.cast(term, scalar_of(target))
         if _widens(term.type, target):
-            converted = self.cast(term, F32)
+            converted = self.cast(term, scalar_of(target))
+            if target.kind != "f":
+                return converted
             # Beside a weak float it gives a weak one, which a store can round again.
             return self.weaken(converted, [self.span]) if isinstance(converted, Value) and self.span else converted
         if term.type.kind == "b" and target.kind in "iuf" and target.count == term.type.count:
@@ -230,6 +252,8 @@ class Inferring(Body):
     def store(self, target: Ref, term: Term) -> None:
         root = loom.root_of(target.pointer)
         decides = not term.type.abstract and term not in self.weak and term.type is not target.type
+        if term.type.has_narrow and term.type.kind == "i":
+            self.keep_signed(root)
         if decides and self._can_become(root, target.type, term.type):
             self.hint(root, term.type)
             self._assigned |= self.weak[root]

@@ -16,6 +16,7 @@ from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, TYPE_GENER
 from loomc.ir import F32, F64, I32, U32, Value, constants, types
 
 TYPES = named_types(f=F32, d=F64, h=types.F16, i=I32, u=U32)
+TYPES |= {name: each for name, each in types.NARROW_SCALARS.items() if each is not types.BOOL8}
 GENERATORS = set(TYPE_GENERATORS)
 
 
@@ -82,8 +83,8 @@ def log10(b: Inferring, x: Term) -> Term:
         return Const(scalar, constants.fit(scalar, math.log10(x.value)))
     if isinstance(x, Const) or x.type.kind != "f":
         return b.op(Mul, call_shared(b, "log", [x], "log10"), math.log10(math.e))
-    if x.type.scalar is types.F16:
-        return b.cast(log10(b, b.cast(x, F32)), types.F16)
+    if x.type.scalar in types.HALVES:
+        return b.cast(log10(b, b.cast(x, F32)), types.scalar_of(x.type))
     m, k = b.op(arith.Mantissa, x), b.op(arith.Exponent, x)
     # Only positive normal numbers are sure to have these parts. The others stay whole.
     normal = b.op(arith.And, b.op(Lt, b.op(Mul, x, 0.5), x), b.op(Lt, -1021 if x.type.scalar is F64 else -125, k))
@@ -97,8 +98,8 @@ def log10(b: Inferring, x: Term) -> Term:
 
 def whole_power(b: Inferring, x: Value, times: int) -> Term:
     """A float to a constant power. The hardware's `pow`, which `--fp fast` gives, takes no negative base."""
-    if x.type.scalar is types.F16 and times not in (-1, 0, 1, 2):
-        return b.cast(whole_power(b, b.value(b.cast(x, F32)), times), types.F16)
+    if x.type.scalar in types.HALVES and times not in (-1, 0, 1, 2):
+        return b.cast(whole_power(b, b.value(b.cast(x, F32)), times), types.scalar_of(x.type))
     if times in SHORT_POWERS:
         # The reciprocal comes first, since the power may be out of range where its own is not.
         return multiplied_out(b, b.op(arith.Div, 1, x) if times < 0 else x, abs(times))

@@ -260,7 +260,7 @@ class Statements(Expressions):
         return Induction(self.b, variable, end, step)
 
     def _bounds(self, call: nodes.Call) -> tuple[Term, Term, Term]:
-        b, args = self.b, [self.term(each) for each in call.args]
+        b, args = self.b, [self.b.full_width(self.term(each)) for each in call.args]
         b.span = call.span
         if not 1 <= len(args) <= 3:
             raise CompileError(f"range takes 1 to 3 arguments, not {len(args)}", call.span)

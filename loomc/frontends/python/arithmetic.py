@@ -15,7 +15,8 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.python.tables import Tables
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, ZERO, Const, ConstantError, Ref, Term
-from loomc.ir import F16, F32, F64, I32, I64, U32, U64, Scalar, Type, Value, constants, scalar_of, with_scalar
+from loomc.ir import Value, constants
+from loomc.ir.types import ALL_SCALARS, F32, F64, HALVES, I32, I64, U32, U64, Scalar, Type, scalar_of, with_scalar
 from loomc.support.diagnostics import Span
 
 
@@ -26,7 +27,13 @@ def _is_integer(type_: Type) -> bool:
 def _joined(scalars: Sequence[Scalar], negative: bool) -> Scalar:
     """The type for integers of several types, given whether any may be negative."""
     widest = max(scalars, key=lambda each: (each.bits, each.kind))
+    if widest.has_narrow and widest.kind == "u" and any(each.kind == "i" for each in scalars):
+        return ALL_SCALARS[f"i{2 * widest.bits}"]
     return I64 if negative and widest is U32 else widest
+
+
+def _holds(scalar: Scalar, constant: Const) -> bool:
+    return all(scalar.lowest <= each <= scalar.highest for each in constants.lanes(constant.value))
 
 
 class Promoting(Tables):
@@ -49,10 +56,26 @@ class Promoting(Tables):
 
     def candidates(self, terms: Sequence[Term]) -> Sequence[Term]:
         def rank(term: Term) -> tuple[object, ...]:
-            type_, yields = term.type, term in self.weak or term.type.scalar is F16
+            type_, yields = term.type, term in self.weak or term.type.scalar in HALVES
             return type_.kind != "f", type_.abstract, yields, -type_.size // (type_.count or 1), type_.kind
 
         return sorted(terms, key=rank)
+
+    def common_narrow(self, terms: Sequence[Term]) -> Scalar | None:
+        """The type in which integers meet, if one has 8 or 16 bits. It is NumPy's, if that holds the literals."""
+        if not any(each.type.has_narrow for each in terms) or not all(each.type.kind in "iu" for each in terms):
+            return None
+        scalars, literals = [], []
+        for each in terms:
+            if (dtype := self.dtype_of(each)) is not None:
+                scalars.append(ALL_SCALARS[f"{dtype.kind}{8 * dtype.itemsize}"])
+            elif isinstance(each, Const) and each.type.abstract:
+                literals.append(each)
+            else:
+                scalars.append(scalar_of(each.type))
+        joined = _joined(scalars, not all(map(self.is_natural, terms)))
+        wider = (I32, I64) if joined.has_narrow else (I64,) if joined.bits == 32 else ()
+        return next((each for each in (joined, *wider) if all(_holds(each, literal) for literal in literals)), joined)
 
     def _common_integer(self, terms: Sequence[Term]) -> Scalar | None:
         """The type in which signed and unsigned integers meet, if there are both."""
@@ -67,12 +90,13 @@ class Promoting(Tables):
         kinds = {term.type.kind for term in terms if not term.type.abstract}
         if ABSTRACT_FLOAT in scalars and kinds and kinds <= {"i", "u"}:
             return self.program.real
-        return self._common_integer(terms) or super().common_scalar(terms)
+        return self.common_narrow(terms) or self._common_integer(terms) or super().common_scalar(terms)
 
     def common_type(self, terms: Sequence[Term]) -> Type | None:
         negative = [each for each in terms if isinstance(each, Const) and each.type is ABSTRACT_INT and each.value < 0]
         typed = [Const(I32, -1) if each in negative else each for each in terms]
-        if len({term.type.count for term in terms}) == 1 and (scalar := self._common_integer(typed)):
+        scalar = self.common_narrow(terms) or self._common_integer(typed)
+        if scalar and len({term.type.count for term in terms}) == 1:
             return with_scalar(terms[0].type, scalar)
         return super().common_type(terms)
 
@@ -139,6 +163,8 @@ class Promoting(Tables):
         """Hint at a type for a variable that holds an integer as well as what it holds now."""
         given = [scalar_of(term.type)] * (not term.type.abstract and term not in self.weak)
         wanted = _joined([held, *given], False)
+        if held.has_narrow:
+            wanted = self.common_narrow([Const(held, held.lowest), term]) or wanted
         if wanted is U32:
             holds_negative = home is not None and not self.signs.holds_naturals(home) and not self.settled
             may_be_negative = (isinstance(term, Const) or self.is_signed(term)) and not self.is_natural(term)
@@ -148,11 +174,11 @@ class Promoting(Tables):
             self._assigned.add(declaration)
 
     def rebind(self, home: Ref, declaration: Span, term: Term) -> None:
-        """A variable of an integer or an f16 grows to hold what it is bound to."""
+        """A variable of an integer or a 16-bit float grows to hold what it is bound to."""
         held = home.type
         if held.kind in "iu" and term.type.kind in "iuf" and held.count == term.type.count:
             if term.type.kind == "f":
-                weak = term in self.weak or term.type.scalar is F16
+                weak = term in self.weak or term.type.scalar in HALVES
                 self.hints[declaration] = ABSTRACT_FLOAT if weak else scalar_of(term.type)
                 self._assigned.add(declaration)
             else:
@@ -160,7 +186,7 @@ class Promoting(Tables):
             if self.hints.get(declaration, held.scalar) is not held.scalar:
                 # The next round has the right type, so until then any value of this one will do.
                 term = self.mark_natural(self.ir.convert(self.value(term), held)) if term.type.kind != "i" else term
-        elif held.scalar is F16 and term.type.scalar in (F32, F64) and term in self.weak:
+        elif held.scalar in HALVES and term.type.scalar in (F32, F64) and term in self.weak:
             self.hints.setdefault(declaration, ABSTRACT_FLOAT)
         super().rebind(home, declaration, term)
 
@@ -176,7 +202,7 @@ class Promoting(Tables):
 
     def without_halves(self, term: Term, span: Span) -> Term:
         """Python's own floats are at least f32."""
-        return self._plain_float(term, span) if term.type.scalar is F16 else term
+        return self._plain_float(term, span) if term.type.scalar in HALVES else term
 
     def _plain_float(self, term: Term, span: Span) -> Term:
         hint = self.hints.get(span, ABSTRACT_FLOAT)
@@ -206,6 +232,10 @@ def promote(b: Promoting, operator: str, left: Term, right: Term, span: Span) ->
         return _beside_float(b, left, right, span), _beside_float(b, right, left, span)
     if not {left.type.kind, right.type.kind} <= {"i", "u"} or operator in ("<<", ">>"):
         return left, right
+    if operator in nodes.COMPARISONS:
+        left, right = b.full_width(left), b.full_width(right)
+    elif narrow := b.common_narrow([left, right]):
+        return b.made_of(left, narrow), b.made_of(right, narrow)
     left, right = _beside_integer(b, operator, left, right), _beside_integer(b, operator, right, left)
     if left.type.kind == right.type.kind or left.type.abstract or right.type.abstract or operator in nodes.COMPARISONS:
         return left, right
@@ -224,7 +254,8 @@ def promote(b: Promoting, operator: str, left: Term, right: Term, span: Span) ->
 
 
 def _beside_float(b: Promoting, term: Term, other: Term, span: Span) -> Term:
-    decided = other.type.scalar in (F32, F64) and other.type.kind == "f" and other not in b.weak
+    exact = (F32, F64, *HALVES) if term.type.has_narrow and term.type.size == (term.type.count or 1) else (F32, F64)
+    decided = other.type.scalar in exact and other.type.kind == "f" and other not in b.weak
     return b.cast(term, scalar_of(other.type)) if decided and _is_integer(term.type) else b.as_float(term, span)
 
 
@@ -244,6 +275,8 @@ def shift(b: Promoting, operator: str, value: Term, count: Term, span: Span) -> 
     """A count of the whole width or more shifts every bit out, where the hardware would take it modulo the width."""
     if not b.is_natural(count):
         b.require(b.binary(">=", count, ZERO), ValueError, "this shift count is negative")
+    if not count.type.abstract and (value.type.has_narrow or value.type.abstract):
+        value = b.made_of(value, b.common_narrow([value, count]) or scalar_of(value.type))
     if isinstance(value, Const) and value.type is ABSTRACT_INT:
         value = b.soften(b.cast(value, U32) if value.value >> 31 == 1 else value, span)
     last = scalar_of(value.type).bits - 1

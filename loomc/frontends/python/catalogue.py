@@ -16,7 +16,7 @@ from loomc.frontends.python.functions.table import INSTEAD, NAN
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import check_table
 from loomc.frontends.python.surface import Array, ArrayOf, Intrinsic
-from loomc.ir import SCALARS
+from loomc.ir import ALL_SCALARS, BF16, BOOL, BOOL8
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Span
 from loomc.support.stack import recursive
@@ -24,7 +24,10 @@ from loomc.support.stack import recursive
 #: The annotation `float`, which is f32 or f64 as the kernel's parameters decide.
 FLOAT_TYPE = "(float type)"
 
-_NUMPY_TYPES = {np.dtype(f"{each.kind}{each.size}"): name for name, each in SCALARS.items() if name != "bool"}
+_NUMBERS = [each for each in ALL_SCALARS.values() if each not in (BOOL, BOOL8, BF16)]
+#: By the name of each dtype. That of bf16 is from ml_dtypes.
+_NUMPY_TYPES = {np.dtype(f"{each.kind}{each.size}").name: each.text for each in _NUMBERS}
+_NUMPY_TYPES |= {"bool": "bool", "bfloat16": "bf16"}
 _PLAIN_TYPES = {int: "i32", float: FLOAT_TYPE, bool: "bool"}
 
 
@@ -44,7 +47,7 @@ def call(span: Span, name: str, *args: nodes.Expression) -> nodes.Call:
 
 def typed(plain: nodes.Expression, dtype: np.dtype[Any]) -> nodes.Expression:
     """Plain numbers in a NumPy dtype."""
-    if dtype.kind not in "iuf":
+    if dtype.kind not in "iuf" and scalar_name(dtype) != "bf16":
         return plain
     return call(plain.span, Marker.TYPED, plain, nodes.Literal(plain.span, dtype.name))
 
@@ -63,8 +66,13 @@ def unlisted(node: nodes.Expression) -> nodes.Expression:
 
 def scalar_name(dtype: Any) -> str | None:
     """The type for a NumPy dtype or scalar class."""
-    is_dtype = isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.number))
-    return _NUMPY_TYPES.get(np.dtype(dtype)) if is_dtype else None
+    is_dtype = isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic))
+    return _NUMPY_TYPES.get(np.dtype(dtype).name) if is_dtype and np.dtype(dtype).isnative else None
+
+
+def counts_as_literal(dtype: np.dtype[Any]) -> bool:
+    """Whether an outer constant of this dtype is a plain number that only remembers to wrap, as `tables.py` says."""
+    return dtype.kind in "iu" and dtype.itemsize < 4
 
 
 class Catalogue:
@@ -139,7 +147,8 @@ class Catalogue:
     def constant(self, value: Any, span: Span, depth: int = 0) -> nodes.Expression:
         if isinstance(value, np.generic):
             plain = self.constant(value.item(), span)
-            return call(span, name, plain) if (name := scalar_name(value.dtype)) else typed(plain, value.dtype)
+            name = None if value.dtype.kind == "b" or counts_as_literal(value.dtype) else scalar_name(value.dtype)
+            return call(span, name, plain) if name else typed(plain, value.dtype)
         if isinstance(value, (int, float)):
             if value != value:
                 return call(span, NAN)

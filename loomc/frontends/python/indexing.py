@@ -59,7 +59,8 @@ class Indexing(Statements):
     def expression(self, node: nodes.Expression) -> Term | Ref:
         if not isinstance(node, nodes.Index):
             return super().expression(node)
-        found, indices = self.expression(node.base), [self.term(each) for each in indices_of(node.position)]
+        found = self.expression(node.base)
+        indices = [self.b.full_width(self.term(each)) for each in indices_of(node.position)]
         self.b.span = node.span
         for index in indices:
             if index.type.kind not in "iu" or index.type.count:

@@ -8,7 +8,7 @@ import numpy as np
 
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import OWN, SHARED
-from loomc.frontends.python.catalogue import Marker, scalar_name
+from loomc.frontends.python.catalogue import Marker, counts_as_literal, scalar_name
 from loomc.frontends.python.indexing import TUPLE_TITLE, Indexing, shown
 from loomc.frontends.python.references import leaf_of
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
@@ -107,10 +107,10 @@ class Lists(Indexing):
             table, name = self.term(node.args[0]), node.args[1]
             assert isinstance(name, nodes.Literal)
             scalar = scalar_name(dtype := np.dtype(str(name.value)))
-            if scalar is None or scalar == "f64":
+            if scalar is None or scalar == "f64" or counts_as_literal(dtype):
                 # Doubles count as literals too, so that NumPy's default dtype goes with f32 data.
                 return b.typed(table, dtype) if isinstance(table, Const) else table
-            return b.coerce(table, types.with_scalar(table.type, types.SCALARS[scalar]))
+            return b.coerce(table, types.with_scalar(table.type, types.ALL_SCALARS[scalar]))
         if node.name == Marker.REPEAT:
             return self._repeat(node)
         if node.name == Marker.LIST:

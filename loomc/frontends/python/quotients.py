@@ -37,6 +37,7 @@ class Quotients(Lowering):
         return {}
 
     def note_quotient(self, quotient: Term, dividend: Term, divisor: Term) -> None:
+        dividend, divisor = self.b.full_width(dividend), self.b.full_width(divisor)
         integral = all(each.type.kind in "iu" for each in (dividend, divisor))
         narrow = all(each.type in (I32, U32, ABSTRACT_INT) for each in (dividend, divisor))
         if (narrow or (integral and quotient.type is F32)) and isinstance(quotient, Value):

@@ -22,7 +22,7 @@ from loomc.frontends.python.unbound import Unbound
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
-from loomc.ir import BOOL, F16, F64, I32, Array, ModuleOp, Value
+from loomc.ir import BOOL, F64, I32, Array, ModuleOp, Value, promoted, scalar_of
 from loomc.support.diagnostics import CompileError, Span, suggest
 from loomc.support.reachability import reachable
 
@@ -59,7 +59,7 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
         if operator == "*" and left.type.count and right.type.count and "-" in (left.type.kind, right.type.kind):
             raise b.error(f"cannot multiply {left.type} by {right.type}", "for a matrix product, write @")
         if operator not in ("&", "|", "^", "==", "!="):
-            left, right = (b.cast(each, I32) if each.type.kind == "b" else each for each in (left, right))
+            left, right = self._counted(left, right), self._counted(right, left)
         if operator == "**":
             return operators.power(self, left, right, span)
         folds = isinstance(left, Const) and isinstance(right, Const) and left.type.abstract
@@ -85,13 +85,20 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
         self.note_operation(operator, *given, result)
         return result
 
+    def _counted(self, term: Term, other: Term) -> Term:
+        """A bool as 0 or 1, which does not widen the other operand."""
+        scalar = I32 if promoted(other.type) is other.type else scalar_of(other.type)
+        return self.b.cast(term, scalar) if term.type.kind == "b" else term
+
     def _summand(self, term: Term, other: Term, span: Span) -> Term:
-        """The literal that a sum starts as is at least f32, in a loop or not."""
-        if other.type.scalar is not F16 or not isinstance(term, Const) or not term.type.abstract:
+        """The literal that a sum starts as has at least 32 bits, in a loop or not."""
+        if not isinstance(term, Const) or not term.type.abstract or promoted(other.type) is other.type:
             return term
         sums = {each.name for each in nodes.find(self.node.body, nodes.Let) if _is_update(each)}
         starts = any(self.names[name].meaning is term for name in sums & self.names.keys())
-        return self.b.soften(self.b.as_float(term, span), span) if starts else term
+        if not starts or self.b.dtype_of(term) is not None:
+            return term
+        return self.b.soften(self.b.as_float(term, span) if other.type.kind == "f" else term, span)
 
     def compares_by_value(self, signed: Term) -> bool:
         if isinstance(signed, Const) and signed.type.abstract:
@@ -128,7 +135,8 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
     def builtin(self, node: nodes.Call, name: str, args: list[Term]) -> Term | None:
         if name in ("min", "max") and sorted(each.type.kind for each in args) == ["i", "u"]:
             signed, unsigned = sorted(args, key=lambda each: each.type.kind)
-            if self.compares_by_value(signed) and signed.type.count == unsigned.type.count:
+            is_exact = unsigned.type.has_narrow
+            if not is_exact and self.compares_by_value(signed) and signed.type.count == unsigned.type.count:
                 return arithmetic.extreme_of_mixed(self.b, name, signed, unsigned)
         entry = BUILTINS[name]
         numbers = [index for index, param in enumerate(entry.params[: len(args)]) if param in "TVSE"]

@@ -43,6 +43,9 @@ class Signs:
         value = term.value if isinstance(term, Const) else term.constant
         if value is not None or isinstance(term, Const):
             return all(lane >= 0 for lane in constants.lanes(value))
+        if term.type.has_narrow:
+            # Here overflow is the rule.
+            return False
         if term not in self._known:
             self._known[term] = self._derive(term)
         return self._known[term]

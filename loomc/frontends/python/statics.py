@@ -142,7 +142,8 @@ class Statics:
 
 def check_table(array: np.ndarray[Any, Any], span: Span) -> None:
     """Every launch compares an outer array with the one that was compiled in, so it must be small."""
-    if array.size > limits.CONSTANT_ELEMENTS or array.dtype.kind not in "biuf" or np.ma.is_masked(array):
+    is_real = array.dtype.kind in "biuf" or array.dtype.name == "bfloat16"
+    if array.size > limits.CONSTANT_ELEMENTS or not is_real or np.ma.is_masked(array):
         problem = f"an outer NumPy array must hold at most {limits.CONSTANT_ELEMENTS:,} real numbers, with no mask"
         raise CompileError(problem, span, "pass it as an argument")
 

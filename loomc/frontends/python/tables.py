@@ -1,4 +1,4 @@
-"""The numbers of outer NumPy arrays whose dtype a kernel does not compute in: doubles, and 8- and 16-bit integers.
+"""The numbers of outer NumPy arrays that take the type of what they meet: doubles, and 8- and 16-bit integers.
 
 They count as literals, but remember their dtype. The integers wrap at its width. The doubles are rounded to the float
 that they meet, but a sum, a difference or a comparison of two takes in what that rounding left out.

@@ -8,7 +8,8 @@ from loomc.dialects import arith, loom
 from loomc.frontends.typed.operators import Operators
 from loomc.frontends.typed.program import check_variable
 from loomc.frontends.typed.terms import Const, ConstantError, Ref, Term
-from loomc.ir import U32, U64, Atomic, Parameter, Scalar, Sequential, Struct, Value, Vector, pointer
+from loomc.ir import Parameter, Value, pointer, replace_scalars, scalar_of, with_scalar
+from loomc.ir.types import BOOL, BOOL8, U32, U64, Atomic, Scalar, Sequential, Struct, Type, Vector
 from loomc.support.diagnostics import suggest
 
 
@@ -40,6 +41,8 @@ class Places(Operators):
             raise self.error(f"cannot read {held} as a value", note)
         check_variable(held, self.span)
         value = self.ir.load(source.pointer)
+        if value.type.has_narrow:
+            value = self._converted_to(value, replace_scalars(value.type, {BOOL8: BOOL}))
         return self.vector([self.part(value, lane) for lane in source.lanes]) if source.lanes else value
 
     def store(self, target: Ref, term: Term) -> None:
@@ -51,12 +54,22 @@ class Places(Operators):
             note = "use atomicStore(&..., value)" if isinstance(target.type, Atomic) else None
             raise self.error(f"cannot assign to {target.type}", note)
         value = self.value(self.coerce(term, target.type, "the assigned value"))
+        if held.has_narrow:
+            stored = with_scalar(value.type, scalar_of(held.pointee)) if target.lanes else held.pointee
+            value = self._converted_to(value, stored)
         if len(set(target.lanes)) < len(target.lanes):
             raise self.error("cannot assign to one lane twice")
         for index, lane in enumerate(target.lanes):
             self.ir.store(self.ir.access(target.pointer, lane), self.ir.extract(value, index))
         if not target.lanes:
             self.ir.store(target.pointer, value)
+
+    def _converted_to(self, value: Value, type_: Type) -> Value:
+        """A value with bytes in place of its bools, or the reverse."""
+        if value.type is type_ or not type_.is_aggregate:
+            return self.ir.convert(value, type_)
+        parts = enumerate(self.ir.parts(value))
+        return self.ir.construct(type_, [self._converted_to(each, type_.part(index)) for index, each in parts])
 
     def index(self, base: Term | Ref, index: Term) -> Term | Ref:
         type_ = base.type

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from loomc.dialects import loom
-from loomc.ir import Value
+from loomc.ir import BOOL, BOOL8, Value, replace_scalars
 from loomc.ir.types import F32, I32, SCALARS, Field, Scalar, Sequential, Struct, Type, matrix, scalar_of, struct, vector
 from loomc.support.diagnostics import CompileError
 
@@ -37,7 +37,8 @@ class Const:
 class Ref:
     """A place in memory. With `lanes`, those lanes of the vector there.
 
-    A `temporary` place only holds a value so that it can be indexed: the program cannot name it.
+    A `temporary` place only holds a value so that it can be indexed: the program cannot name it. Its `type` is that
+    of its value, so it has bool where the host's memory has a byte.
     """
 
     __slots__ = ("lanes", "pointer", "temporary", "type")
@@ -47,6 +48,7 @@ class Ref:
         self.temporary = temporary
         self.lanes = lanes
         held = loom.pointee_of(pointer)
+        held = replace_scalars(held, {BOOL8: BOOL}) if held.has_narrow else held
         self.type = vector(scalar_of(held), len(lanes)) if lanes else held
 
 

@@ -12,7 +12,7 @@ _MOST_UNROLLED = 64
 
 
 class SplitCopiesPass(FunctionPass):
-    """Leaves only scalars and vectors going to and from the host's memory.
+    """Leaves only scalars and vectors going to and from the host's memory, and workgroup memory of narrow types.
 
     Padding is then never written, unused members are never read, and no value has a type with a
     layout. Results do not change.
@@ -23,7 +23,9 @@ class SplitCopiesPass(FunctionPass):
     def run(self, function: loom.FuncOp) -> None:
         b = Builder(function)
         for op in function.body.find(loom.LoadOp, loom.StoreOp):
-            if loom.space_of(op.args[0]) in HOST_SPACES and loom.pointee_of(op.args[0]).is_aggregate:
+            held = loom.pointer_type(op.args[0])
+            has_layout = held.space in HOST_SPACES or (held.space == "workgroup" and held.has_narrow)
+            if has_layout and held.pointee.is_aggregate:
                 b.before(op)
                 if isinstance(op, loom.LoadOp):
                     op.replace_with(_load(b, op.args[0]))

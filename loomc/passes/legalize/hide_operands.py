@@ -8,7 +8,7 @@ from functools import cache
 from loomc.analysis.cancellation import cancels
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import F16, F32, F64, U32, U64, Op, Type, Value, constants, scalar_of, vector, with_scalar
+from loomc.ir import F32, F64, HALVES, U32, U64, Op, Type, Value, constants, scalar_of, vector, with_scalar
 from loomc.passes.support.base import FunctionPass
 
 _ROUNDING = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Fma)
@@ -68,7 +68,7 @@ def _lanes(value: Value) -> tuple[float, ...]:
 
 def hidden(b: Builder, x: Value, zero: Value, has_u64: bool = False) -> Value:
     """A float with the same bits, given a u32 from `hidden_zero`."""
-    if x.type.scalar is F16:
+    if x.type.scalar in HALVES:
         return b.convert(hidden(b, b.convert(x, with_scalar(x.type, F32)), zero), x.type)
     if x.type.count and x.type.scalar is F64:
         return b.construct(x.type, [hidden(b, each, zero, has_u64) for each in b.parts(x)])

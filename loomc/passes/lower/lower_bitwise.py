@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from loomc.dialects import arith, bitwise, loom
 from loomc.dialects.arith import Add, And, Eq, Min, Msb, Not, Or, Select, Shl, Shr, Sub
 from loomc.dialects.builder import Builder
-from loomc.ir import U32, U64, Op, Type, Value, scalar_of, with_scalar
+from loomc.ir import ALL_SCALARS, U32, Op, Type, Value, scalar_of, with_scalar
 from loomc.passes.support.base import FunctionPass
 from loomc.passes.support.folding import FoldingBuilder
 
@@ -38,7 +38,7 @@ class LowerBitwisePass(FunctionPass):
 
 
 def _unsigned(b: Builder, value: Value) -> Value:
-    return b.convert(value, with_scalar(value.type, U32 if scalar_of(value.type).bits == 32 else U64))
+    return b.convert(value, with_scalar(value.type, ALL_SCALARS[f"u{scalar_of(value.type).bits}"]))
 
 
 def _field(b: Builder, type_: Type, offset: Value, count: Value) -> tuple[Value, Value]:

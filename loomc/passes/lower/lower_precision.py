@@ -122,6 +122,10 @@ def round_f16(b: Builder, type_: Type, x: Value) -> Value:
     return b.op(Bitcast, b.op(Or, size, b.op(And, bits, _SIGN)), to=type_)
 
 
+def round_bf16(b: Builder, type_: Type, x: Value) -> Value:
+    return b.op(Bitcast, _rounded(b, b.op(Bitcast, x, to=with_scalar(type_, U32)), 16), to=type_)
+
+
 def _pack_bf16(b: Builder, type_: Type, pair: Value) -> Value:
     low, high = b.parts(_rounded(b, b.op(Bitcast, pair, to=vector(U32, 2)), 16))
     return b.op(Or, b.op(Shr, low, 16), high)

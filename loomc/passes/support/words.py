@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from loomc.dialects import arith, loom
-from loomc.dialects.arith import Add, And, Bitcast, Shl, Shr
+from loomc.dialects.arith import Add, And, Bitcast, Or, Shl, Shr
 from loomc.dialects.builder import Builder
 from loomc.ir import ModuleOp, Op, Value, top_level
-from loomc.ir.types import F16, U32, Pointer, Scalar, Sequential, Type, array, round_up, scalar_of, vector
+from loomc.ir.types import F16, U8, U16, U32, Pointer, Scalar, Sequential, Type, array, round_up, scalar_of, vector
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.support.diagnostics import CompileError
 
 _HALVES, _WORDS, _ROW = vector(F16, 2), vector(U32, 2), vector(U32, 4)
+#: The type for the bits of a scalar of each size.
+_BITS = {1: U8, 2: U16}
 
 
 def flatten(module: ModuleOp, chosen: Callable[[Pointer], bool]) -> None:
@@ -49,6 +51,13 @@ def _offset(b: Builder, pointer: Value) -> Value:
     return offset
 
 
+def length_within(b: Builder, pointer: Value, size: Value) -> Value:
+    """That of the runtime-sized array that a pointer points to, in a buffer of `size` bytes."""
+    held, start = loom.pointee_of(pointer), _offset(b, pointer)
+    assert isinstance(held, Sequential)
+    return b.op(arith.Div, b.op(arith.Sub, b.op(arith.Max, size, start), start), held.stride)
+
+
 def _word(b: Builder, words: Value, offset: Value) -> Value:
     """A pointer to the word that holds a byte."""
     if loom.space_of(words) == "uniform":
@@ -66,13 +75,11 @@ def _rewrite(b: Builder, op: Op, words: Value, offset: Value) -> None:
         _store(b, words, offset, held, b.parts(op.args[1]) or [op.args[1]])
         op.remove()
     elif isinstance(op, loom.LengthOp):
-        assert isinstance(held, Sequential)
-        size = b.op(arith.Max, b.op(Shl, b.pure(loom.LengthOp, (words,), U32), 2), offset)
-        op.replace_with(b.op(arith.Div, b.op(arith.Sub, size, offset), held.stride))
+        op.replace_with(length_within(b, op.args[0], b.op(Shl, b.pure(loom.LengthOp, (words,), U32), 2)))
     elif (op.outputs or op.args[1:])[0].type is U32:
         op.set_args([_word(b, words, offset), *op.args[1:]])
     else:
-        problem = "without 16-bit storage, a buffer that holds f16 can have atomics on u32 only"
+        problem = "without 8- and 16-bit storage, a buffer that holds such numbers can have atomics on u32 only"
         raise CompileError(problem, op.span, "move the others to a buffer of their own")
 
 
@@ -80,18 +87,22 @@ def _load(b: Builder, words: Value, offset: Value, scalar: Scalar) -> Value:
     bits = b.load(_word(b, words, offset))
     if scalar is F16:
         return b.pick(b.op(Bitcast, bits, to=_HALVES), b.op(And, b.op(Shr, offset, 1), 1))
-    if scalar.size == 8:
+    if scalar.size < 4:
+        bits = b.convert(b.op(Shr, bits, _shift(b, offset)), _BITS[scalar.size])
+    elif scalar.size == 8:
         bits = b.construct(_WORDS, [bits, b.load(_word(b, words, b.op(Add, offset, 4)))])
     return b.op(Bitcast, bits, to=scalar)
 
 
 def _store(b: Builder, words: Value, offset: Value, type_: Type, lanes: list[Value]) -> None:
-    if type_.scalar is F16:
-        pairs = [b.construct(_HALVES, pair) for pair in zip(lanes[::2], lanes[1::2], strict=False)]
-        whole = [b.op(Bitcast, pair, to=U32) for pair in pairs]
-        if len(lanes) % 2:
-            _store_half(b, words, b.op(Add, offset, 4 * len(whole)), lanes[-1])
-    elif scalar_of(type_).size == 8:
+    scalar = scalar_of(type_)
+    if scalar.size < 4:
+        fields = [b.convert(b.op(Bitcast, lane, to=_BITS[scalar.size]), U32) for lane in lanes]
+        fields, count = [b.op(Shl, each, at * scalar.bits % 32) for at, each in enumerate(fields)], 4 // scalar.size
+        whole = [b.reduce(Or, fields[at : at + count]) for at in range(0, len(fields), count)]
+        if rest := type_.size % 4:
+            _store_bytes(b, words, b.op(Add, offset, type_.size - rest), whole.pop(), rest)
+    elif scalar.size == 8:
         whole = [word for lane in lanes for word in b.parts(b.op(Bitcast, lane, to=_WORDS))]
     else:
         whole = [b.op(Bitcast, lane, to=U32) for lane in lanes]
@@ -99,10 +110,14 @@ def _store(b: Builder, words: Value, offset: Value, type_: Type, lanes: list[Val
         b.store(_word(b, words, b.op(Add, offset, 4 * index)), word)
 
 
-def _store_half(b: Builder, words: Value, offset: Value, half: Value) -> None:
-    """Another invocation may be storing the word's other half."""
-    place, shift = _word(b, words, offset), b.op(Shl, b.op(And, offset, 2), 3)
-    bits = b.op(Bitcast, b.construct(_HALVES, [half, b.zero(F16)]), to=U32)
-    mask, shifted = b.op(Shr, 0xFFFF0000, shift), b.op(Shl, bits, shift)
-    b.atomic("and", place, mask)
+def _shift(b: Builder, offset: Value) -> Value:
+    """Where a byte starts in its word."""
+    return b.op(Shl, b.op(And, offset, 3), 3)
+
+
+def _store_bytes(b: Builder, words: Value, offset: Value, bits: Value, count: int) -> None:
+    """Another invocation may be storing the word's other bytes. No bit takes a value between its old and its new."""
+    place, shift = _word(b, words, offset), _shift(b, offset)
+    others, shifted = b.op(arith.Not, b.op(Shl, (1 << 8 * count) - 1, shift)), b.op(Shl, bits, shift)
+    b.atomic("and", place, b.op(Or, others, shifted))
     b.atomic("or", place, shifted)

@@ -6,11 +6,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Literal
 
-from loomc.runtime.device import Buffer, Device
+from loomc.runtime.device import Buffer
 from loomc.runtime.devices.vulkan.adapter import MemoryType
 from loomc.runtime.devices.vulkan.api import NULL, Handle, address_of, check, create, ffi, lib, struct, vk
 from loomc.runtime.devices.vulkan.commands import wide
 from loomc.runtime.errors import DeviceError
+from loomc.runtime.transfers import TransferDevice, round_up
 
 #: An address is a block's number followed by an offset of this many bits, so ranges of two blocks are never adjacent.
 ADDRESS_BITS = 48
@@ -87,8 +88,16 @@ def _choose_type(types: Sequence[MemoryType], allowed: int, place: Place) -> int
 
 
 class VulkanBuffer(Buffer):
-    def __init__(self, device: Device, nbytes: int, block: Block, offset: int) -> None:
+    #: The buffer whose memory it is a view of, and so keeps.
+    owner: Buffer | None = None
+
+    def __init__(self, device: TransferDevice, nbytes: int, block: Block, offset: int) -> None:
         self.device, self.nbytes = device, nbytes
         self.block, self.offset = block, offset
         #: Equal for two buffers only if one descriptor serves both. No block's number is ever used again.
         self.key = (block.number << ADDRESS_BITS | offset) << ADDRESS_BITS | nbytes
+
+    def padded(self) -> Buffer:
+        view = VulkanBuffer(self.device, round_up(self.nbytes, 4), self.block, self.offset)
+        view.owner = self
+        return view

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -10,10 +11,14 @@ from loomc.dialects import arith
 from loomc.dialects.arith import And, Eq, Lt, Or, Select
 from loomc.frontends.python.functions.calls import Call
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
-from loomc.ir import F16, F32, F64, U32, U64, Field, scalar_of, types, vector
+from loomc.ir import BF16, F32, F64, HALVES, U32, U64, Field, scalar_of, types, vector
 
 _SIGN = 1 << 31
 _QUIET_NAN = 0x7FC00000
+_BF16_LIMITS = SimpleNamespace(
+    bits=16, nmant=7, minexp=-126, maxexp=128, eps=2.0**-7, max=255 * 2.0**120, min=-255 * 2.0**120
+)
+_BF16_LIMITS.tiny = _BF16_LIMITS.smallest_normal = 2.0**-126
 
 
 def _words(call: Call, x: Term) -> list[Term]:
@@ -55,8 +60,8 @@ def nextafter(call: Call, start: Term, goal: Term) -> Term:
     top = 1 << scalar.bits - 1
 
     def following(*pair: Term) -> Term:
-        # An f16 fills the lower half of a word.
-        padded = [b.vector([each, Const(F16, 0.0)]) if scalar is F16 else each for each in pair]
+        # A 16-bit float fills the lower half of a word.
+        padded = [b.vector([each, Const(scalar, 0.0)]) if scalar in HALVES else each for each in pair]
         x, y = (b.op(arith.Bitcast, b.value(each), to=U64 if scalar is F64 else U32) for each in padded)
         grows = b.op(And, b.op(Lt, b.op(arith.Xor, x, y), top), b.op(Lt, x, y))
         moved = b.op(Select, grows, b.op(arith.Add, x, 1), b.op(arith.Sub, x, 1))
@@ -64,7 +69,7 @@ def nextafter(call: Call, start: Term, goal: Term) -> Term:
         arrived = b.op(Or, b.op(Eq, x, y), b.op(Eq, b.op(And, b.op(Or, x, y), top - 1), 0))
         moved = b.op(Select, b.op(Or, arrived, classify(">", call, pair[1])), y, moved)
         result = b.op(arith.Bitcast, b.op(Select, classify(">", call, pair[0]), x, moved), to=padded[0].type)
-        return b.part(result, 0) if scalar is F16 else result
+        return b.part(result, 0) if scalar in HALVES else result
 
     return call.like(call.lanewise(following, start, goal), [start, goal])
 
@@ -85,7 +90,7 @@ def _info(title: str, scalar: types.Scalar, host: object, counts: str, numbers: 
 def finfo(call: Call, x: Term, /) -> Term:
     """The limits of a value's type."""
     scalar = scalar_of(call.floats(x)[0].type)
-    host = np.finfo(np.dtype(f"f{scalar.size}"))
+    host = _BF16_LIMITS if scalar is BF16 else np.finfo(np.dtype(f"f{scalar.size}"))
     return _info("finfo", scalar, host, "bits nmant minexp maxexp", "eps max min tiny smallest_normal")
 
 

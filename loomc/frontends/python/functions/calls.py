@@ -11,7 +11,7 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.typed.terms import Const, Term, list_types
-from loomc.ir import F16, F32, I32, I64, Scalar, Value, constants, scalar_of
+from loomc.ir import I32, I64, Scalar, Value, constants, promoted, scalar_of
 from loomc.support.diagnostics import CompileError, Span
 
 #: A function of the library.
@@ -80,7 +80,7 @@ class Call:
         return numbers
 
     def floats(self, *terms: Term) -> list[Term]:
-        """`math` computes in Python's floats, where NumPy keeps an f16."""
+        """`math` computes in Python's floats, where NumPy keeps a 16-bit one."""
         numbers = [self.b.as_float(each, self.span) for each in self.numbers(*terms)]
         if self.name.startswith("math.") and self.name not in _OF_THE_TYPE and not self.caller.in_library:
             numbers = [self.b.without_halves(each, self.span) for each in numbers]
@@ -109,7 +109,9 @@ class Call:
     # Results
 
     def widened(self, term: Term) -> Term:
-        return self.b.cast(term, F32) if term.type.scalar is F16 else term
+        """A number of 8 or 16 bits in 32."""
+        wide = promoted(term.type)
+        return term if wide is term.type else self.b.cast(term, scalar_of(wide))
 
     def like(self, result: Term, models: Sequence[Term]) -> Term:
         """A number with the scalar type of the first model. Its type is still open if theirs all is."""
@@ -166,7 +168,7 @@ class Elementwise:
     floats: Form | None
     integers: Form | None = None
     bools: Form | None = None
-    #: Whether the library computes an f16 as an f32.
+    #: Whether the library computes a number of 8 or 16 bits in 32.
     widens: bool = True
 
     def __call__(self, call: Call, *args: Term) -> Term:

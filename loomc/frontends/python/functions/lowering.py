@@ -72,9 +72,11 @@ class Lowering(Wholes):
                 args.append(self._operand(call, each))
         self.b.span = node.span
         _check_arguments(call, rule, args, keywords)
-        result = self._on_host(host, args, keywords) or rule(call, *args, **keywords)
         # With a count of digits, `round` keeps NumPy's type.
         gives_int = host in GIVING_INTS and not (host is round and any([*args, *keywords.values()][1:]))
+        if gives_int:
+            args = [each and self.b.full_width(each) for each in args]
+        result = self._on_host(host, args, keywords) or rule(call, *args, **keywords)
         return self.b.as_int(result, node.span) if gives_int and not self.in_library else result
 
     def _operand(self, call: Call, node: nodes.Expression) -> Term | None:

@@ -91,12 +91,14 @@ def _counted_power(call: Call, x: Term, count: Term) -> Term:
 def limited(call: Call, count: Term) -> Term:
     """An exponent or a count of places as an i32, cut to where it takes any float out of range."""
     b, (count,) = call.b, call.integers(count)
-    count = b.op(arith.Min, count, floats.HUGE_EXPONENT)
+    count = b.op(arith.Min, b.full_width(count), floats.HUGE_EXPONENT)
     return b.cast(b.op(arith.Max, count, -floats.HUGE_EXPONENT) if count.type.kind == "i" else count, I32)
 
 
 def _integer_power(call: Call, base: Term, exponent: Term) -> Term:
     b, known = call.b, base.value if isinstance(base, Const) and base.type is ABSTRACT_INT else None
+    if not exponent.type.abstract and (base.type.has_narrow or base.type.abstract):
+        base = b.made_of(base, b.common_narrow([base, exponent]) or scalar_of(base.type))
     if not exponent.type.abstract and scalar_of(exponent.type).bits == 64 and base.type.scalar is not U64:
         base = b.cast(base, I64)
     if isinstance(exponent, Const) and not exponent.type.count:

@@ -18,7 +18,7 @@ from loomc.frontends.python.functions.calls import Call, Elementwise, Rule, is_h
 from loomc.frontends.python.functions.library import floats, integers, special
 from loomc.frontends.python.functions.rules import unchanged
 from loomc.frontends.typed.terms import Term
-from loomc.ir import I32, I64, U32, U64
+from loomc.ir import I8, I16, I32, I64, U8, U16, U32, U64
 
 #: The calls that stand for a constant NaN, and for `x in items`.
 NAN = "math.nan"
@@ -39,6 +39,7 @@ def _negative(call: Call, x: Term) -> Term:
     return call.b.unary("-", x)
 
 
+_INTEGERS = I8, U8, I16, U16, I32, U32, I64, U64
 _ARCS = {name: "arc" + name[1:] for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")}
 _SYMBOLS = {"subtract": "-", "divide": "/", "floor_divide": "//", "remainder": "%", "power": "**"}
 _SYMBOLS |= {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "left_shift": "<<", "right_shift": ">>"}
@@ -55,7 +56,7 @@ _RULES: dict[str, Rule] = {
     "builtins.float": rules.to_float,
     "builtins.int": rules.to_int,
     "np.bool_": lambda call, x, /: call.truth(x),
-    **{f"np.{'u' * (t.kind == 'u')}int{t.bits}": partial(rules.to_integer, t) for t in (I32, U32, I64, U64)},
+    **{f"np.{'u' * (t.kind == 'u')}int{t.bits}": partial(rules.to_integer, t) for t in _INTEGERS},
     **{f"math.{op.short}": Elementwise(1, partial(rules.whole, op), unchanged) for op in (Floor, Ceil, Trunc)},
     **{f"np.{op.short}": Elementwise(1, op, unchanged) for op in (Floor, Ceil, Trunc)},
     "np.fix": Elementwise(1, Trunc, unchanged),

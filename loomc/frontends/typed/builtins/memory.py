@@ -32,6 +32,8 @@ def _atomic(operation: str, b: Body, address: Value, *operands: Term) -> Term | 
     if not isinstance(scalar, Scalar) or not (scalar.kind in "iu" or scalar is F32):
         wanted = "an integer or an f32" if b.lenient else "a pointer to an atomic"
         raise b.error(f"an atomic operation needs {wanted}, not {held.pointee if b.lenient else held}")
+    if scalar.has_narrow:
+        raise b.error(f"an atomic operation needs 32 or 64 bits, not {Ref(address).type}")
     if held.space not in ("storage", "workgroup") or not (held.writable or operation == "load"):
         raise b.error("an atomic operation needs a writable buffer, or workgroup memory")
     if scalar is F32 and operation not in _FLOAT_ATOMICS:

@@ -11,7 +11,7 @@ from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins.table import builtin
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Term
 from loomc.ir import constants
-from loomc.ir.types import BOOL, I32, Field, Matrix, scalar_of, struct, with_scalar
+from loomc.ir.types import BOOL, F16, I32, Field, Matrix, scalar_of, struct, with_scalar
 
 
 def direct(name: str, kind: type[arith.ArithOp], kinds: str = "", params: str = "") -> None:
@@ -107,7 +107,7 @@ def _frexp(b: Body, x: Term) -> Term:
 def _ldexp(b: Body, x: Term, exponent: Term) -> Term:
     x = x if exponent.type.abstract else b.concretize(x)
     exponent = b.coerce(exponent, with_scalar(x.type, I32), "ldexp's exponent")
-    most = {16: 16, 32: 128, 64: 1024}[scalar_of(x.type).bits]
+    most = 16 if x.type.scalar is F16 else 1024 if scalar_of(x.type).bits == 64 else 128
     if isinstance(exponent, Const) and max(constants.lanes(exponent.value)) > most:
         b.forbid(f"ldexp's exponent must be at most {most}", x)
     return b.op(arith.Ldexp, x, exponent)

@@ -1,0 +1,55 @@
+"""Reads and writes the host's memory that holds narrow types as plain words."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.passes import ModulePass
+
+from loomc.dialects import loom
+from loomc.dialects.builder import Builder
+from loomc.ir import F16, HOST_SPACES, ModuleOp, Pointer, Scalar, component_types
+from loomc.passes.support.interface import add_immediate
+from loomc.passes.support.words import flatten, length_within
+
+
+@dataclass(frozen=True)
+class FlattenNarrowPass(ModulePass):
+    """Retypes as words the uniforms and immediates that hold 8- or 16-bit integers or bf16, and with `f16` those that
+    hold f16. It does the same to a storage buffer if one of these has a width in `storage`. Less than a word is then
+    stored by two atomics, which leave the word's other bytes alone.
+
+    Such a buffer must be bound as whole words, and Vulkan cannot bind less than a byte of any. So with `sizes`, the
+    host pads each storage buffer of narrow types, and passes its true size in a push constant, which gives its length.
+
+    It needs copies split, calls inlined and bounds checked, and comes before `widen-narrow`. Results do not change.
+    """
+
+    name = "flatten-narrow"
+    storage: tuple[int, ...] = (8, 16)
+    f16: bool = False
+    sizes: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for kernel in loom.kernels(op) if self.sizes else ():
+            self._pass_sizes(Builder(kernel))
+        flatten(op, self._is_chosen)
+
+    def _is_chosen(self, held: Pointer) -> bool:
+        if held.space not in HOST_SPACES or not (held.has_narrow or self.f16):
+            return False
+        scalars = (each for each in component_types(held.pointee) if isinstance(each, Scalar))
+        widths = {each.bits for each in scalars if each.has_narrow or (self.f16 and each is F16)}
+        return bool(widths.intersection(self.storage) if held.space == "storage" else widths)
+
+    def _pass_sizes(self, b: Builder) -> None:
+        for buffer in b.function.args:
+            held = loom.pointer_type(buffer)
+            if held.space == "storage" and (held.has_narrow or self._is_chosen(held)):
+                variable = loom.global_of(buffer)
+                size = add_immediate(b, f"bytes_{variable.group}_{variable.binding}")
+                for op in b.function.body.find(loom.LengthOp):
+                    if loom.root_of(op.args[0]) is buffer:
+                        b.before(op)
+                        op.replace_with(length_within(b, op.args[0], size))

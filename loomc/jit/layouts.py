@@ -19,15 +19,12 @@ _SCALAR_NAMES = ("f16", "f32", "f64", "i8", "u8", "i16", "u16", "i32", "u32", "i
 
 
 class _Scalars(dict[str, np.dtype[Any]]):
-    """The dtype of each scalar type. That of bf16 comes from a package that few programs need."""
+    """The dtype of each scalar type. Few programs need that of bf16, so its package is imported on first use."""
 
     def __missing__(self, name: str) -> np.dtype[Any]:
         if name != "bf16":
             raise KeyError(name)
-        try:
-            return self.setdefault(name, np.dtype(import_module("ml_dtypes").bfloat16))
-        except ImportError:
-            raise ImportError("bf16 on the host needs a package: pip install ml_dtypes") from None
+        return self.setdefault(name, np.dtype(import_module("ml_dtypes").bfloat16))
 
 
 SCALARS = _Scalars({name: np.dtype(f"{name[0]}{int(name[1:]) // 8}") for name in _SCALAR_NAMES}, bool=np.dtype(bool))

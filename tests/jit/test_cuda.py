@@ -204,7 +204,7 @@ def test_a_slice_may_start_at_any_element(torch, kernels):
     [
         (lambda y: y[::2], ValueError, "argument 'x' of add is not C-contiguous"),
         (lambda y: y.double(), TypeError, "needs an array of float32"),
-        (lambda y: y.bfloat16(), TypeError, "bfloat16, which NumPy lacks"),
+        (lambda y: y.bfloat16(), TypeError, "needs an array of float32, not an array of bfloat16"),
         (lambda y: y.clone().requires_grad_(), ValueError, "cannot be shared: .*detach"),
         (lambda y: y.cfloat().conj().imag[:1], ValueError, "is a negated view"),
         (lambda y: y[4:], ValueError, "overlaps 'x' in part"),

@@ -3,7 +3,6 @@
 import ctypes
 import math
 import shutil
-import sys
 from fractions import Fraction
 from importlib import import_module
 from typing import NamedTuple
@@ -16,7 +15,8 @@ from loomc.backends import spirv_tools as spirv_val
 from loomc.backends.ptx import ptxas
 from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options
-from loomc.jit import dlpack, layouts
+from loomc.jit import dlpack
+from loomc.lib import ops
 from loomc.support.diagnostics import Source
 from tests.conftest import KINDS, lacking
 
@@ -323,11 +323,39 @@ def test_arrays_of_bf16(device, bf16):
         x.assign([0, 0, 1e39])
 
 
-def test_bf16_says_which_package_it_needs(monkeypatch):
-    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
-    monkeypatch.delitem(layouts.SCALARS, "bf16", raising=False)
-    with pytest.raises(ImportError, match="pip install ml_dtypes"):
-        loomc.as_dtype(loomc.bf16)
+def test_a_conversion_from_f64_to_f16_rounds_once(device):
+    x, out = np.array([1 + 2**-11 + 2**-40, -1 - 3 * 2**-11 + 2**-40, 1e300, np.nan, -0.0]), np.zeros(5, "f2")
+    store(x, out, threads=5, device=device)
+    assert_same_floats(out, x.astype("f2"))
+
+
+def test_ops_convert_them_and_otherwise_refuse(native, bf16):
+    x = np.float32([-1.5, 0, 100.7, 300, 0.1])
+    halves = ops.astype(native.array(x), loomc.bf16)
+    assert_same_floats(halves.numpy(), x.astype(bf16))
+    bytes_ = ops.astype(halves, np.uint8)
+    assert bytes_.numpy().tolist() == [0, 0, 100, 255, 0]
+    assert ops.where(ops.astype(bytes_, bool), x, 7).numpy().tolist() == [7, 7, x[2], 300, 7]
+    with pytest.raises(TypeError, match=r"add takes float32, .* not uint8"):
+        ops.add(bytes_, 1)
+
+
+def test_neighbouring_bytes_are_joined_for_a_gpu(native):
+    text = """kernel(64) fn k(mut x: [i8])
+      for j in range(4)
+        x[4 * global_id().x + j] *= i8(j + 2)
+      end
+    end"""
+    module, x = loomc.compile(text, lang="flow", target="hopper", unchecked=True), integers("i1", 256, 0)
+    expected = (x.reshape(-1, 4) * np.int8([2, 3, 4, 5])).ravel()
+    module["k"](x, groups=1, device=native)
+    np.testing.assert_array_equal(x, expected)
+    assert "v4.s8" in module.ptx
+
+
+def test_a_length_must_fit_in_an_i32(reference):
+    with pytest.raises(ValueError, match=r"'x' of store has 2147483648 bytes, and with narrow types"):
+        store(reference.empty(2**31, "u1"), reference.empty(1, "u1"), threads=1)
 
 
 class Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import DTypeLike
 
-from loomc import DeviceArray
+from loomc import Device, DeviceArray, as_dtype
 from loomc.lib import _arguments as arguments
 from loomc.lib._arguments import F64, U32, Operand
 from loomc.lib.ops._broadcast import launch, launch_alike, unify
@@ -13,6 +13,15 @@ from loomc.support.masks import unmasked
 
 #: The outcomes of a comparison, as the kernel `compare` numbers them.
 _LESS, _EQUAL, _GREATER, _UNORDERED = 1, 2, 4, 8
+#: The dtypes that `astype` converts, and that a condition may have, beside those of every function.
+_NARROW = ("bool", "int8", "uint8", "int16", "uint16", "float16", "bfloat16")
+
+
+def _of_any_width(name: str, x: Operand, device: Device) -> DeviceArray:
+    if not isinstance(x, (DeviceArray, np.ndarray)) or x.dtype.name not in _NARROW:
+        return arguments.resident(name, x, device)
+    arguments.check_size(name, x.shape)
+    return x if isinstance(x, DeviceArray) else device.array(x)
 
 
 def _apply(name: str, entry: str, out: DeviceArray | None, *operands: Operand, kinds: str = "fiu") -> DeviceArray:
@@ -39,8 +48,10 @@ def _compare(name: str, accepted: int, out: DeviceArray | None, *operands: Opera
 
 def astype(x: Operand, dtype: DTypeLike, *, out: DeviceArray | None = None) -> DeviceArray:
     """A converted copy. A float that an integer cannot hold gives the nearest that it can, and NaN gives 0."""
-    array = arguments.operand("astype", x, out)
-    return launch("astype", "astype", array.device, [array], array.dtype, arguments.check_dtype("astype", dtype), out)
+    array, wanted = _of_any_width("astype", x, arguments.device_of("astype", x, out)), as_dtype(dtype)
+    if wanted.name not in _NARROW:
+        arguments.check_dtype("astype", wanted)
+    return launch("astype", "astype", array.device, [array], array.dtype, wanted, out)
 
 
 def negative(x: Operand, *, out: DeviceArray | None = None) -> DeviceArray:
@@ -170,6 +181,6 @@ def where(condition: Operand, x: Operand, y: Operand, *, out: DeviceArray | None
     device = arguments.device_of("where", condition, x, y, out)
     if not isinstance(condition, DeviceArray) and unmasked(condition, "the condition").dtype == bool:
         condition = np.asanyarray(condition, U32)
-    mask = arguments.resident("where", condition, device)
+    mask = _of_any_width("where", condition, device)
     _, values, dtype = unify("where", [x, y], mask)
     return launch("where", "where", device, [mask, *values], dtype, dtype, out, Condition=mask.dtype)

@@ -12,7 +12,7 @@ from loomc.lib._kernels import load
 
 
 def _type_name(dtype: DType) -> str:
-    return f"{dtype.kind}{8 * dtype.itemsize}"
+    return {"bool": "bool", "bfloat16": "bf16"}.get(dtype.name, f"{dtype.kind}{8 * dtype.itemsize}")
 
 
 @cache

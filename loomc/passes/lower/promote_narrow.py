@@ -32,11 +32,17 @@ class PromoteNarrowPass(FunctionPass):
     def run(self, function: loom.FuncOp) -> None:
         b = Builder(function)
         for op in function.body.find(arith.ArithOp, loom.SubgroupOp):
-            is_narrow = op.args and (self.is_narrow(op.args[0].type) or self.is_narrow(op.result.type))
-            if is_narrow and not isinstance(op, (Select, Bitcast)) and not _is_plain_conversion(op):
+            if op.args and self._applies(op):
                 b.before(op)
                 wide = self._converted(b, op) if isinstance(op, arith.Convert) else self._computed(b, op)
                 op.replace_with(b.convert(wide, op.result.type))
+
+    def _applies(self, op: Op) -> bool:
+        source, target = op.args[0].type, op.result.type
+        if self.is_narrow(source) or self.is_narrow(target):
+            return not isinstance(op, (Select, Bitcast)) and not _is_plain_conversion(op)
+        # Drivers convert an f64 to f16 by way of f32, and round twice.
+        return source.scalar is F64 and target.scalar is F16 and isinstance(op, arith.Convert)
 
     def _wide(self, type_: Type) -> Type:
         return promoted(type_) if self.is_narrow(type_) else type_

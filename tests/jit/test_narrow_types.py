@@ -18,7 +18,7 @@ from loomc.driver.options import Options
 from loomc.jit import dlpack
 from loomc.lib import ops
 from loomc.support.diagnostics import Source
-from tests.conftest import KINDS, lacking
+from tests.conftest import KINDS, lacking, need
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -243,6 +243,26 @@ def test_structs_workgroup_memory_and_scalars(anywhere):
     assert (pixels.tolist(), mask.tolist()) == (expected.tolist(), marks)
 
 
+AGGREGATES = """
+kernel(1) fn k(mut flags: [bool; 3], mut pairs: [vec2<bool>], mut m: [mat2x2<bf16>], mut v: [vec4<u8>], at: u8)
+  let old = clone(flags)
+  for j in range(3)
+    flags[j] = old[2 - j]
+  end
+  pairs[1].yx = !pairs[0]
+  m[0] = m[0] * m[0]
+  v[0][at] += v[1][at + 1]
+end"""
+
+
+def test_vectors_matrices_and_whole_arrays(anywhere, bf16):
+    flags, pairs = np.array([True, True, False]), np.array([[True, False], [False, False]])
+    m, v = np.array([[[1, 2], [3, 17]]], bf16), np.uint8([[1, 2, 3, 4], [5, 6, 255, 8]])
+    loomc.compile(AGGREGATES, lang="flow")["k"](flags, pairs, m, v, 1, groups=1, device=anywhere)
+    assert (flags.tolist(), pairs[1].tolist(), v[0].tolist()) == ([False, True, True], [True, False], [1, 1, 3, 4])
+    assert m[0].tolist() == [[7, 36], [54, 294]]
+
+
 def bfloat_operators(a, b, n):
     return a + b, a * b + a, a / b, a * 0.1, np.sqrt(a), np.maximum(a, -b), a * n, np.floor(a), np.nextafter(a, b)
 
@@ -278,6 +298,7 @@ def store(x: loomc.Array, out: loomc.Array):
 def test_a_conversion_to_bf16_rounds_once(device, bf16, source):
     """The numbers are ties between two bf16s, and their neighbours."""
     kind, bits = source[0], 8 * int(source[1])
+    need(device, *["int64"] * (source in ("i8", "u8")))
     ties = [(2 * digits + 1) << shift for digits in (128, 129, 255) for shift in range(bits - 9)]
     if kind == "f":
         ties = np.array([*ties, 511 * 2.0**119, 2.0**-100, np.inf, np.nan], source)
@@ -393,7 +414,7 @@ def test_bf16_is_shared_with_pytorch(device, bf16):
     out = torch.zeros_like(x)
     store(x, out, threads=3, device=device)
     assert out.tolist() == device.array(x.cpu()).numpy().tolist() == x.tolist()
-    assert torch.from_dlpack(device.array([2.5], bf16), device="cpu").tolist() == [2.5]
+    assert torch.from_dlpack(device.array([2.5], bf16).__dlpack__(dl_device=(1, 0))).tolist() == [2.5]
 
 
 EXPORTED = """struct Item(tag: u8, seen: bool, weight: bf16)

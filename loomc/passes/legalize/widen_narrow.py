@@ -103,7 +103,10 @@ def _to_bits(b: Builder, value: Value, scalar: Scalar) -> Value:
     if scalar is F16:
         if value.type is F16:
             return b.op(Bitcast, b.construct(_HALVES, [value, b.zero(F16)]), to=U32)
-        return b.op(arith.PackHalves, b.construct(_FLOATS, [value, b.zero(F32)]))
+        # SwiftShader packs an infinity as NaN.
+        bits, packed = b.op(Bitcast, value, to=U32), b.op(arith.PackHalves, b.construct(_FLOATS, [value, b.zero(F32)]))
+        special = b.op(arith.Or, b.op(And, b.op(Shr, bits, 16), 0x8000), b.op(And, b.op(Shr, bits, 13), 0x7FFF))
+        return b.op(arith.Select, b.op(arith.Eq, b.op(And, bits, 0x7F800000), 0x7F800000), special, packed)
     if scalar.kind == "f":
         bits = b.op(Bitcast, value, to=with_scalar(value.type, U32))
         return b.op(Shr, bits, 16) if scalar is BF16 else bits

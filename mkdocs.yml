@@ -95,6 +95,7 @@ nav:
           - reference/flow-builtins.md
           - reference/run-looms.md
           - reference/results.md
+          - reference/narrow-types.md
       - Interfaces:
           - reference/cli.md
           - reference/check.md

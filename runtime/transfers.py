@@ -45,6 +45,10 @@ class Buffer:
         self.device = device
         self.nbytes = nbytes
 
+    def padded(self) -> Buffer:
+        """What to bind for a kernel that accesses it as whole words, including the last one if that is partly used."""
+        return self
+
 
 class TransferDevice(Closing):
     """An in-order queue that can allocate and copy, like a Vulkan transfer queue. `Device` adds kernels to it."""

@@ -1,7 +1,7 @@
 """Pipelines that wrap another to supply the arguments that the compiler has added to those in a kernel's source.
 
-They are a status word, push constants that say where the grid ends, and internal buffers: tables, spilled immediates
-and the state of suspended loops.
+They are a status word, push constants that say where the grid ends and how long some buffers are, and internal buffers:
+tables, spilled immediates and the state of suspended loops.
 """
 
 from __future__ import annotations
@@ -124,6 +124,9 @@ class ImplicitArgs(Wrapper):
         most_ids = _SIGNED_IDS if launch["signed_ids"] else math.inf
         offsets = {name: at - declared.immediate_bytes for name, at in launch["words"].items()}
         blank = bytearray(inner.signature.immediate_bytes - declared.immediate_bytes)
+        names = [f"bytes_{each.group}_{each.binding}" for each in declared.bindings]
+        #: By position, the buffers of narrow types that are bound as whole words, and the offsets of their true sizes.
+        sized = self._sized = {at: offsets[name] for at, name in enumerate(names) if name in offsets}
         if checks:
             _WORD.pack_into(blank, offsets["first_check"], register(checks))
 
@@ -134,7 +137,9 @@ class ImplicitArgs(Wrapper):
                 raise OverflowError(f"{problem}, so it can have 2^31 invocations along an axis")
 
         @lru_cache(64)
-        def implicit_immediates(x: int, y: int, z: int, threads: Triple | int | None) -> bytes:
+        def implicit_immediates(
+            x: int, y: int, z: int, threads: Triple | int | None, sizes: Sequence[int] = ()
+        ) -> bytes:
             """The push constants to append for these workgroup counts, and for the `threads` that they cover."""
             check_grid((x, y, z))
             counts = (threads, 1, 1) if isinstance(threads, int) else threads or (0, 0, 0)
@@ -142,15 +147,25 @@ class ImplicitArgs(Wrapper):
             for name, count in zip(_LAST_IDS, counts, strict=True):
                 if name in offsets:
                     _WORD.pack_into(words, offsets[name], count - 1 if 0 < count <= _HIGHEST else _HIGHEST)
+            for offset, size in zip(sized.values(), sizes, strict=True):
+                _WORD.pack_into(words, offset, size)
             return bytes(words)
 
-        self.check_grid, self.implicit_immediates = check_grid, implicit_immediates
+        self.check_grid, self._implicit_immediates = check_grid, implicit_immediates
+
+    def implicit_immediates(self, buffers: Sequence[Buffer]) -> Callable[..., bytes]:
+        """What gives the push constants to append for these buffers, from the three counts and `threads`."""
+        if not self._sized:
+            return self._implicit_immediates
+        return partial(self._implicit_immediates, sizes=tuple([buffers[at].nbytes for at in self._sized]))
 
     def command(self, name: str, buffers: tuple[Any, ...], *rest: Any) -> Command:
         """A shortcut gets its immediates later, so its caller must append `implicit_immediates` to them."""
         if rest:
             grid = rest[1] if name == "dispatch" else (1, 1, 1)
-            rest = rest[0] + self.implicit_immediates(*grid, getattr(grid, "threads", None)), *rest[1:]
+            rest = rest[0] + self.implicit_immediates(buffers)(*grid, getattr(grid, "threads", None)), *rest[1:]
+        if self._sized:
+            buffers = tuple([each.padded() if at in self._sized else each for at, each in enumerate(buffers)])
         return self.inner.command(name, (*buffers, self.status.buffer) if self.status else buffers, *rest)
 
     def reporting_to(self, status: Status) -> ImplicitArgs:

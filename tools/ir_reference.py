@@ -156,14 +156,10 @@ def passes_page() -> Iterator[str]:
         orders = {level: _listed(each.name for each in stages[stage]) or "None" for level, stages in by_level.items()}
         rows = [(", ".join(levels), order) for order, levels in itertools.groupby(orders, orders.get)]
         yield from (f"**`{stage.__name__}`.** {_text(stage)}", _table(("Level", "Passes"), rows))
-    usual, for_ptx, for_f16 = (
-        {each.name for each in _stages(options)[pipeline.legalize]}
-        for options in (Options(), Options(backend="ptx"), Options(f16="emulated"))
+    usual, for_ptx = (
+        {each.name for each in _stages(options)[pipeline.legalize]} for options in (Options(), Options(backend="ptx"))
     )
-    yield (
-        f"PTX goes without {_listed(sorted(usual - for_ptx))}. "
-        f"A device without f16 adds {_listed(sorted(for_f16 - usual))}."
-    )
+    yield (f"PTX goes without {_listed(sorted(usual - for_ptx))}.")
     yield "## Each pass"
     for name in passes.NAMES:
         yield from _pass(name)

@@ -10,6 +10,7 @@ import numpy as np
 import loomc
 from loomc.frontends.flow import values
 from loomc.frontends.flow.values import Exact, Fault, Remote
+from loomc.jit.layouts import is_bf16, kind_of
 from loomc.lib import ops
 from loomc.script import algorithms
 from loomc.support import limits
@@ -100,7 +101,7 @@ def to_numpy(value: Any, dtype: np.dtype[Any] = F32) -> HostArray:
     A number that an integer type cannot hold is refused, and so is an `Exact` that would lose digits.
     """
     data = rounded(value, dtype)
-    if dtype.kind == "f" and not is_resident(value):
+    if kind_of(dtype) == "f" and not is_resident(value):
         _refuse_rounding(values.array(value), data, Exact)
     return data
 
@@ -118,9 +119,10 @@ def is_resident(value: Any) -> bool:
 
 
 def _refuse_rounding(items: Any, data: HostArray, kinds: type | tuple[type, ...]) -> None:
-    for index in np.flatnonzero(np.abs(data) >= 2 << np.finfo(data.dtype).nmant).tolist():
+    fraction, name = (7, "bf16") if is_bf16(data.dtype) else (np.finfo(data.dtype).nmant, f"f{8 * data.itemsize}")
+    for index in np.flatnonzero(np.abs(data) >= 2 << fraction).tolist():
         if isinstance(item := items[index], kinds) and data.item(index) != int(item):  # type: ignore[call-overload]
-            problem = f"element {index} is {item}, which f{8 * data.itemsize} would round to {data.item(index):.0f}"
+            problem = f"element {index} is {item}, which {name} would round to {data.item(index):.0f}"
             raise Fault(problem, "if that does no harm, round the array first with |> float")
 
 
@@ -135,7 +137,7 @@ def rounded(value: Any, dtype: np.dtype[Any] = F32) -> HostArray:
         except TypeError:
             index = next(index for index, each in enumerate(items) if not isinstance(each, (int, float)))
             raise Fault(f"expected numbers, but element {index} is {values.article(items[index])}") from None
-        if dtype.kind != "f":
+        if dtype.kind in "iu":
             return _integers(items, wide, dtype)
         data = wide.astype(dtype)
     if dtype == F32:

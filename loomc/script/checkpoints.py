@@ -10,7 +10,8 @@ import numpy as np
 from loomc import DeviceArray
 from loomc.frontends.flow import values
 from loomc.frontends.flow.values import Exact, Fault, Record, Sized
-from loomc.ir.types import SCALARS
+from loomc.ir.types import ALL_SCALARS
+from loomc.jit.layouts import kind_of
 from loomc.lib import octozip
 from loomc.lib.octozip._checkpoints import MOST_DEPTH, Snapshot
 from loomc.runtime.looms.resource import Resource
@@ -61,12 +62,12 @@ def _from_state(value: Any) -> Any:
             return Record(title, _from_state(fields))
         case tuple((int(digits),)):
             return values.exact(digits)
-        case DeviceArray() if value.dtype.kind in "biuf":
+        case DeviceArray() if kind_of(value.dtype) in "biuf":
             return GpuArray(value)
         case np.ndarray() if value.dtype.kind in "biuf":
             values.check_length(value.size)
             return arrays.from_numpy(value)
-        case np.integer() if scalar := SCALARS.get(f"{value.dtype.kind}{8 * value.itemsize}"):
+        case np.integer() if scalar := ALL_SCALARS.get(f"{value.dtype.kind}{8 * value.itemsize}"):
             return values.sized(scalar, int(value))
         case bool() | float() | np.floating() | np.bool_():
             return values.from_bits(values.to_bits(float(value)))

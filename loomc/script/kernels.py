@@ -83,7 +83,7 @@ def as_argument(value: Any, layout: Layout) -> Any:
     if type(value) is int:
         return value
     if type(value) is float:
-        return int(value) if layout["type"][0] in "iu" and value.is_integer() else value
+        return int(value) if (layout["type"][0] in "iu" or layout["type"] == "bool") and value.is_integer() else value
     if isinstance(value, values.Record) and "members" in layout:
         layouts = {each["name"]: each["layout"] for each in layout["members"]}
         return {name: as_argument(each, layouts.get(name, layout)) for name, each in value.fields.items()}

@@ -302,3 +302,17 @@ def test_a_buffer_that_is_a_struct_is_refused(run, tmp_path):
     variable = "struct Q { n: f32 } @group(0) @binding(0) var<storage, read_write> q: Q;"
     (tmp_path / "q.wgsl").write_text(variable + "@compute @workgroup_size(1) fn main() { q.n = 1; }")
     assert "'q' of main: it is the struct Q" in run.error('gpu_launch("q.wgsl", 1, [1.0])')
+
+
+def test_a_program_launches_a_kernel_on_narrow_types(run):
+    text = """
+        kernel fn bump(mut x: [u8], mut seen: [bool], step: u8)
+          x[global_id().x] += step
+          seen[global_id().x] = !seen[global_id().x]
+        end
+        let mut x = [1, 255]
+        let mut seen = [1, 0]
+        bump(x, seen, u8(250) + 8)
+        print("{x} {seen}")
+    """
+    assert run(text) == ["[3, 1] [0, 1]"]

@@ -1,7 +1,7 @@
 """Pipelines that wrap another to supply the arguments that the compiler has added to those in a kernel's source.
 
-They are a status word, push constants that say where the grid ends, and internal buffers: tables, spilled immediates
-and the state of suspended loops.
+They are a status word, push constants that say where the grid ends and how long some buffers are, and internal buffers:
+tables, spilled immediates and the state of suspended loops.
 """
 
 from __future__ import annotations
@@ -122,6 +122,9 @@ class ImplicitArgs(Wrapper):
             self.max_groups = x, y, z
         most_ids = _SIGNED_IDS if launch["signed_ids"] else math.inf
         first_check = register(checks) if checks else 0
+        names = [f"bytes_{each.group}_{each.binding}" for each in declared.bindings]
+        #: By position, the buffers of narrow types that are bound as whole words, and the words for their true sizes.
+        sized = self._sized = {at: name for at, name in enumerate(names) if name in launch["words"]}
 
         # These two do not refer to `self`, so that a pipeline is freed as soon as it is dropped.
         def check_grid(groups: Triple) -> None:
@@ -130,18 +133,29 @@ class ImplicitArgs(Wrapper):
                 raise OverflowError(f"{problem}, so it can have 2^31 invocations along an axis")
 
         @lru_cache(64)
-        def implicit_immediates(x: int, y: int, z: int, threads: Triple | int | None) -> bytes:
+        def implicit_immediates(
+            x: int, y: int, z: int, threads: Triple | int | None, sizes: Sequence[int] = ()
+        ) -> bytes:
             """The push constants to append for these workgroup counts, and for the `threads` that they cover."""
             check_grid((x, y, z))
-            return implicit_words(launch, declared.immediate_bytes, first_check, threads)
+            given = dict(zip(sized.values(), sizes, strict=True), first_check=first_check)
+            return implicit_words(launch, declared.immediate_bytes, threads, **given)
 
-        self.check_grid, self.implicit_immediates = check_grid, implicit_immediates
+        self.check_grid, self._implicit_immediates = check_grid, implicit_immediates
+
+    def implicit_immediates(self, buffers: Sequence[Buffer]) -> Callable[..., bytes]:
+        """What gives the push constants to append for these buffers, from the three counts and `threads`."""
+        if not self._sized:
+            return self._implicit_immediates
+        return partial(self._implicit_immediates, sizes=tuple([buffers[at].nbytes for at in self._sized]))
 
     def command(self, name: str, buffers: tuple[Any, ...], *rest: Any) -> Command:
         """A shortcut gets its immediates later, so its caller must append `implicit_immediates` to them."""
         if rest:
             grid = rest[1] if name == "dispatch" else (1, 1, 1)
-            rest = rest[0] + self.implicit_immediates(*grid, getattr(grid, "threads", None)), *rest[1:]
+            rest = rest[0] + self.implicit_immediates(buffers)(*grid, getattr(grid, "threads", None)), *rest[1:]
+        if self._sized:
+            buffers = tuple([each.padded() if at in self._sized else each for at, each in enumerate(buffers)])
         return self.inner.command(name, (*buffers, self.status.buffer) if self.status else buffers, *rest)
 
     def reporting_to(self, status: Status) -> ImplicitArgs:
@@ -167,10 +181,10 @@ class ImplicitArgs(Wrapper):
             raise failure
 
 
-def implicit_words(launch: Mapping[str, Any], declared: int, first_check: int, threads: Triple | int | None) -> bytes:
+def implicit_words(launch: Mapping[str, Any], declared: int, threads: Triple | int | None, **given: int) -> bytes:
     """The push constants that follow the `declared` bytes of the source."""
     x, y, z = (threads, 1, 1) if isinstance(threads, int) else threads or (0, 0, 0)
-    values = {"first_check": first_check, "last_x": x - 1, "last_y": y - 1, "last_z": z - 1}
+    values = {"last_x": x - 1, "last_y": y - 1, "last_z": z - 1, **given}
     words = bytearray(launch["immediate_bytes"])
     for name, offset in launch["words"].items():
         _WORD.pack_into(words, offset, values[name] if 0 <= values[name] < _HIGHEST else _HIGHEST)

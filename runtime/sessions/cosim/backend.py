@@ -104,7 +104,8 @@ class CosimBackend(Backend):
         buffers, written, immediates = list(launch.buffers), list(launch.written), launch.immediates
         status = np.zeros(1, "<u4")
         if implicit := entry.get("launch"):
-            immediates += implicit_words(implicit, len(immediates), 0, getattr(launch.groups, "threads", None))
+            threads = getattr(launch.groups, "threads", None)
+            immediates += implicit_words(implicit, len(immediates), threads, first_check=0)
             if implicit["status"]:
                 buffers, written = [*buffers, status.view(np.uint8)], [*written, True]
         payload = Payload(launch.groups, buffers, written, immediates)

@@ -35,7 +35,7 @@ def _size(text: str) -> int:
 
 
 def parser() -> argparse.ArgumentParser:
-    description = "Talk to a Llama or Qwen2 model. Without --prompt, each line of standard input is a message."
+    description = "Talk to a language model. Without --prompt, each line of standard input is a message."
     made = argparse.ArgumentParser(prog="loomc chat", description=description, allow_abbrev=False)
     count = number(int, "a whole number from 0 on", lambda value: value >= 0)
     positive = number(int, "a whole number from 1 on", lambda value: value > 0)

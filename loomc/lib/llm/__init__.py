@@ -1,4 +1,4 @@
-"""Runs Llama and Qwen2 language models within a memory budget."""
+"""Runs Llama, Mistral, Qwen, Gemma 3 and Phi-3 language models within a memory budget."""
 
 from loomc.lib.llm._generation import Statistics
 from loomc.lib.llm._model import Model, load

@@ -12,7 +12,7 @@ import numpy as np
 import loomc
 from loomc.formats import gguf
 from loomc.lib import octozip
-from loomc.lib.llm import _folders, _gguf
+from loomc.lib.llm import _config, _folders, _gguf
 from loomc.lib.llm._description import Description
 from loomc.lib.llm._tensors import Bytes, ModelError, Tensor, format_of
 
@@ -68,11 +68,11 @@ def open_archive(path: str, device: loomc.Device) -> Description:
     def expand(name: str) -> Bytes:
         return octozip.dequantize(archive, name, np.float16).numpy().reshape(-1).view(np.uint8)
 
-    rounded = [name.removesuffix(_CODES) for name in archive if name.endswith(_CODES)]
+    rounded = [name.removesuffix(_CODES) for name in archive if name.endswith(_CODES) and _config.is_needed(name)]
     tensors = {name: _quantized(path, archive, name, expand) for name in rounded}
     parts = {name + ending for name in rounded for ending in (_CODES, _SCALES, _RESIDUAL)}
     for name, entry in archive.items():
-        if not name.startswith("<bytes at ") and name not in parts:
+        if not name.startswith("<bytes at ") and name not in parts and _config.is_needed(name):
             kind = entry.format or {"<f4": "F32", "<f2": "F16"}.get(entry.dtype.str, entry.dtype.name)
             tensors[name] = _tensor(path, archive, name, kind.upper(), entry.shape)
     return _folders.describe(path, folder, tensors)

@@ -3,62 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from loomc.lib.llm._architectures import Architecture
+from loomc.lib.llm._rotary import Rotary
+from loomc.lib.llm._settings import Settings
 from loomc.lib.llm._tensors import ModelError, Tensor
 from loomc.lib.llm._tokenizer import Tokenizer
 
-ARCHITECTURES = ("llama", "qwen2")
-#: A layer's matrices, in the order of their use.
-MATRICES = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
 EMBEDDINGS, OUTPUT, OUTPUT_NORM = "token_embd.weight", "output.weight", "output_norm.weight"
+HEAD_NORMS, POST_NORMS = ("attn_q_norm", "attn_k_norm"), ("post_attention_norm", "post_ffw_norm")
 _MOST_HEAD = 256
 
 
-class Settings:
-    """A file's metadata, whose values are checked as they are taken."""
+class Window(NamedTuple):
+    """A sliding window: in the layers that it covers, a token attends to only the last `size`, itself included."""
 
-    def __init__(self, path: str, values: Any) -> None:
-        if not isinstance(values, Mapping):
-            raise ModelError(path, "the settings are damaged")
-        self.path, self.values = path, values
+    size: int
+    covers: Callable[[int], bool]
+    #: The embedding of those layers, if they have their own.
+    rotary: Rotary | None
 
-    def get(self, key: str, kind: type | tuple[type, ...], default: Any = ...) -> Any:
-        value = self.values.get(key)
-        if value is None and default is ...:
-            raise ModelError(self.path, f"the setting {key!r} is missing")
-        if value is not None and not isinstance(value, kind):
-            raise ModelError(self.path, f"the setting {key!r} cannot be {value!r:.60}")
-        return default if value is None else value
 
-    def count(self, key: str, default: Any = ...) -> int:
-        return int(self._positive(key, self.get(key, int, default), 1 << 30))
-
-    def real(self, key: str, default: Any = ...) -> float:
-        return float(self._positive(key, self.get(key, (int, float), default), 1e30))
-
-    def _positive(self, key: str, value: float, most: float) -> float:
-        if not 0 < value <= most:
-            raise ModelError(self.path, f"the setting {key!r} cannot be {value!r:.60}")
-        return value
-
-    def refuse(self, what: str) -> ModelError:
-        return ModelError(self.path, f"{what} is not supported")
-
-    def architecture(self, key: str) -> str:
-        if (name := self.get(key, str)) not in ARCHITECTURES:
-            raise ModelError(self.path, f"the architecture {name!r:.60} is not supported: only llama and qwen2 are")
-        return str(name)
+def periodic(period: int) -> Callable[[int], bool]:
+    """Covers all layers but the last of each period, or with 0 all of them."""
+    return lambda layer: not period or (layer + 1) % period != 0
 
 
 @dataclass
 class Description:
     path: str
+    architecture: Architecture
     tensors: dict[str, Tensor]
     layers: int
     width: int
@@ -71,15 +48,21 @@ class Description:
     epsilon: float
     #: Whether a head's elements turn with those half a head away, rather than with their neighbours.
     halved: bool
-    #: The angle by which each pair turns from one position to the next.
-    frequencies: NDArray[np.float64]
+    rotary: Rotary
+    window: Window | None
+    #: Scores are divided by the root of this.
+    score_divisor: float
+    #: With (a, n), the scores of the token at p are multiplied by 1 + a ln(1 + p // n).
+    sharpening: tuple[float, int] | None
+    #: Unless it is 0, each logit x becomes cap tanh(x / cap).
+    logit_cap: float
     tokenizer: Callable[[], Tokenizer]
 
     def __post_init__(self) -> None:
         """Check that it has all the tensors that it needs, and none that would be ignored."""
         if self.heads % self.kv_heads:
             raise ModelError(self.path, f"its {self.heads} heads cannot share {self.kv_heads} heads of keys evenly")
-        if not np.isfinite(self.frequencies).all():
+        if not all(each.is_sound for each in (self.rotary, self.window and self.window.rotary) if each):
             raise ModelError(self.path, "its rotary frequencies are damaged")
         left = dict(self.tensors)
 
@@ -95,16 +78,15 @@ class Description:
         take(EMBEDDINGS, self.vocabulary, self.width)
         take(OUTPUT, self.vocabulary, self.width, needed=False)
         take(OUTPUT_NORM, self.width)
-        queries, keys, width, hidden = self.heads * self.head, self.kv_heads * self.head, self.width, self.hidden
-        shapes = [(queries, width), (keys, width), (keys, width), (width, queries)]
-        shapes += [(hidden, width), (hidden, width), (width, hidden)]
+        norms = dict.fromkeys(("attn_norm", "ffn_norm", *POST_NORMS * self.architecture.post_norms), self.width)
+        norms |= dict.fromkeys(HEAD_NORMS * self.architecture.head_norms, self.head)
         for layer in range(self.layers):
-            for name, shape in zip(MATRICES, shapes, strict=True):
+            for name, shape in self._shapes(layer).items():
                 take(f"blk.{layer}.{name}.weight", *shape)
-                if name in MATRICES[:3]:
-                    take(f"blk.{layer}.{name}.bias", shape[0], needed=False)
-            take(f"blk.{layer}.attn_norm.weight", width)
-            take(f"blk.{layer}.ffn_norm.weight", width)
+            for name, rows in self.projections(layer).items():
+                take(f"blk.{layer}.{name}.bias", rows, needed=False)
+            for name, count in norms.items():
+                take(f"blk.{layer}.{name}.weight", count)
         if left:
             raise ModelError(self.path, f"it has the tensor {next(iter(left))!r}, which is not supported")
 
@@ -112,11 +94,37 @@ class Description:
     def output(self) -> Tensor:
         return self.tensors.get(OUTPUT) or self.tensors[EMBEDDINGS]
 
+    @property
+    def short_context(self) -> int:
+        """The context up to which a token's logits do not depend on how long the context is."""
+        return min(self.rotary.long[0], self.context) if self.rotary.long else self.context
+
+    def projections(self, layer: int) -> dict[str, int]:
+        """The rows of the matrices that give the queries, keys and values. A file may fuse the three."""
+        queries, keys = self.heads * self.head, self.kv_heads * self.head
+        if f"blk.{layer}.attn_qkv.weight" in self.tensors:
+            return {"attn_qkv": queries + 2 * keys}
+        return {"attn_q": queries, "attn_k": keys, "attn_v": keys}
+
+    def _shapes(self, layer: int) -> dict[str, tuple[int, int]]:
+        width, hidden = self.width, self.hidden
+        rising = {"ffn_up": 2 * hidden} if self.architecture.fused_gate else {"ffn_gate": hidden, "ffn_up": hidden}
+        return {
+            **{name: (rows, width) for name, rows in self.projections(layer).items()},
+            "attn_output": (width, self.heads * self.head),
+            **{name: (rows, width) for name, rows in rising.items()},
+            "ffn_down": (width, hidden),
+        }
+
     def matrices(self, layer: int) -> list[Tensor]:
-        return [self.tensors[f"blk.{layer}.{name}.weight"] for name in MATRICES]
+        """In the order of their use."""
+        return [self.tensors[f"blk.{layer}.{name}.weight"] for name in self._shapes(layer)]
 
 
-def frequencies(settings: Settings, head: int, base: float) -> NDArray[np.float64]:
-    if head % 8 or head > _MOST_HEAD:
+def turning_elements(settings: Settings, architecture: Architecture, head: int, turning: int) -> int:
+    """Checks the size of a head, and how many of its elements the settings say that the rotary embedding turns."""
+    if not head or head % 8 or head > _MOST_HEAD:
         raise ModelError(settings.path, f"its heads have {head} elements, not a multiple of 8 up to {_MOST_HEAD}")
-    return np.asarray(base ** -(np.arange(0, head, 2) / head), np.float64)
+    if turning != head and not (architecture.partial_rotary and turning in range(4, head, 2)):
+        raise settings.refuse(f"a rotary embedding of part of a head, {turning} of its {head} elements,")
+    return turning

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ import numpy as np
 
 import loomc
 from loomc import DeviceArray
-from loomc.lib.llm._description import EMBEDDINGS, MATRICES, OUTPUT_NORM, Description
+from loomc.lib.llm._description import EMBEDDINGS, HEAD_NORMS, OUTPUT_NORM, POST_NORMS, Description
 from loomc.lib.llm._kernels import ADD, GATE, GATED, SPLITS, STORE, TILE, aligned, kernel
 from loomc.lib.llm._plan import Plan, host_bytes, output_parts, scratch_shapes, staging_bytes
 from loomc.lib.llm._streaming import LayerStreamer, feed_of
@@ -22,15 +23,39 @@ from loomc.lib.llm._weights import Matrix, Products, parted_layout, raw_layout, 
 _LINK_COST = 30
 
 
+class _Attention(NamedTuple):
+    """What differs between the layers that have a sliding window and those that do not."""
+
+    turns: DeviceArray
+    attend: loomc.Kernel
+    merge: loomc.Kernel
+
+
 class _Layer(NamedTuple):
     #: None for a layer that is streamed.
     words: DeviceArray | None
+    #: Those of the queries, keys and values, and then the output of attention, the gate, up and down.
     matrices: list[Matrix]
-    attention_gains: DeviceArray
-    feed_forward_gains: DeviceArray
+    #: Those of the norms before attention and the feed-forward network, and of any after them.
+    gains: list[DeviceArray]
+    post_gains: list[DeviceArray | None]
+    #: With the gains of the heads' norms after them.
     biases: DeviceArray
+    attention: _Attention
     keys: DeviceArray
     values: DeviceArray
+
+
+def _layer_constants(model: Description) -> dict[str, float]:
+    """Those of layers.flow."""
+    sharpening, step = model.sharpening or (0.0, 1)
+    return {
+        **{"WIDTH": model.width, "HEADS": model.heads, "KV_HEADS": model.kv_heads, "HEAD": model.head},
+        **{"HALVED": model.halved, "TURNED": model.rotary.elements, "SCORE_DIVISOR": model.score_divisor},
+        **{"SHARPENING": sharpening, "SHARPENING_STEP": step},
+        "BIASED": any(name.endswith(".bias") for name in model.tensors),
+        "HEAD_EPSILON": model.epsilon * model.architecture.head_norms,
+    }
 
 
 class Engine:
@@ -41,24 +66,25 @@ class Engine:
         self.model, self.plan, self._device = model, plan, device
         self._cached: list[int] = []
         self._graph: loomc.Graph | None = None
-        self._multiply = Products(device, model.width)
+        self._multiply = Products(device, model.width, model.architecture.gelu)
         shapes = scratch_shapes(model, plan.context)
         self._arrays = SimpleNamespace(**{name: device.zeros(shape) for name, shape in shapes.items()})
-        angles = np.outer(np.arange(plan.context), model.frequencies)
-        self._arrays.turns.put(np.stack([np.cos(angles), np.sin(angles)], axis=-1).astype(np.float32))
+        self._arrays.turns.put(model.rotary.turns(plan.context))
 
         # The embeddings stay on the host, and each pass takes its tokens' rows along, after its position.
         embeddings = model.tensors[EMBEDDINGS]
         self._embeddings = embeddings.read(0, embeddings.nbytes).reshape(model.vocabulary, -1)
         self._batch = len(self._arrays.state)
         self._step = device.zeros(aligned(16 + self._batch * self._embeddings.shape[1]) // 4, np.uint32)
-        self._embed = kernel(device, "packing", "embed", embeddings.format, RAW=True)
-        self._biased = any(name.endswith(".bias") for name in model.tensors)
-        sizes = {"WIDTH": model.width, "HEADS": model.heads, "KV_HEADS": model.kv_heads, "HEAD": model.head}
-        self._normalize, self._rotate, self._attend, self._merge = (
-            kernel(device, "layers", name, **sizes, HALVED=model.halved, BIASED=self._biased)
-            for name in ("normalize", "rotate", "attend", "merge")
-        )
+        scale = math.sqrt(model.width) if model.architecture.scaled_embeddings else 1.0
+        self._embed = kernel(device, "packing", "embed", embeddings.format, RAW=True, EMBEDDING_SCALE=scale)
+        constants = _layer_constants(model)
+        self._biased, self._kernel = constants["BIASED"], partial(kernel, device, "layers", form=None, **constants)
+        self._normalize, self._rotate = self._kernel("normalize"), self._kernel("rotate")
+        if model.architecture.post_norms:
+            self._add_normalized = self._kernel("normalize", ADDS=True)
+        if model.window and model.window.rotary:
+            self._arrays.window_turns.put(model.window.rotary.turns(plan.context))
 
         room = device.empty(staging_bytes(model) // 4, np.uint32)
         self._output_gains = device.array(model.tensors[OUTPUT_NORM].floats())
@@ -86,15 +112,30 @@ class Engine:
         self.cost += sum(each.words.nbytes for each in self._layers if each.words is not None)
 
     def _layer(self, index: int, words: DeviceArray | None, matrices: list[Matrix]) -> _Layer:
-        model, device = self.model, self._device
-        gains = [device.array(model.tensors[f"blk.{index}.{each}_norm.weight"].floats()) for each in ("attn", "ffn")]
-        biases = gains[0]
-        if self._biased:
-            found = [model.tensors.get(f"blk.{index}.{name}.bias") for name in MATRICES[:3]]
-            parts = [each.floats() if each else np.zeros(at.rows) for each, at in zip(found, matrices, strict=False)]
-            biases = device.array(np.concatenate(parts), np.float32)
+        model, device, architecture = self.model, self._device, self.model.architecture
+
+        def vector(name: str, count: int = 0) -> Floats:
+            found = model.tensors.get(f"blk.{index}.{name}")
+            return found.floats() if found else np.zeros(count, np.float32)
+
+        gains = [device.array(vector(f"{each}_norm.weight")) for each in ("attn", "ffn")]
+        post_gains = [
+            device.array(vector(f"{each}.weight")) if architecture.post_norms else None for each in POST_NORMS
+        ]
+        parts = [vector(f"{name}.bias", rows) for name, rows in model.projections(index).items() if self._biased]
+        parts += [vector(f"{each}.weight") for each in HEAD_NORMS if architecture.head_norms]
+        biases = device.array(np.concatenate(parts)) if parts else gains[0]
+        if architecture.fused_gate:
+            matrices = [*matrices[:-2], *matrices[-2].halves(), matrices[-1]]
         keys, values = (device.empty(self.plan.context * model.kv_heads * model.head // 2, np.uint32) for _ in "kv")
-        return _Layer(words, matrices, gains[0], gains[1], biases, keys, values)
+        return _Layer(words, matrices, gains, post_gains, biases, self._attention(index), keys, values)
+
+    def _attention(self, index: int) -> _Attention:
+        window, turns, size = self.model.window, self._arrays.turns, 0
+        if window and window.covers(index):
+            turns = self._arrays.window_turns if window.rotary else turns
+            size = window.size if window.size < self.model.context else 0
+        return _Attention(turns, self._kernel("attend", WINDOW=size), self._kernel("merge", WINDOW=size))
 
     def known(self, tokens: Sequence[int]) -> int:
         """How many of the first tokens are cached."""
@@ -123,7 +164,8 @@ class Engine:
         logits = rows[0] if len(rows) == 1 else np.concatenate(rows)
         if not np.isfinite(logits).all():
             raise ModelError(self.model.path, "the model gives numbers that are not finite, so its weights are damaged")
-        return logits
+        cap = self.model.logit_cap
+        return (cap * np.tanh(logits / np.float64(cap))).astype(np.float32) if cap else logits
 
     def _send(self, position: int, tokens: list[int]) -> None:
         rows = self._embeddings[tokens].reshape(-1)
@@ -151,19 +193,31 @@ class Engine:
         for layer in layers:
             words = streamed if layer.words is None else layer.words
             assert words is not None
-            multiply, matrices = partial(self._multiply, words), layer.matrices
-            self._normalize(a.state, layer.attention_gains, a.normed, 0, model.epsilon, groups=tokens)
-            multiply(matrices[:3], a.normed, a.products, tokens, STORE)
+            multiply, (turns, attend, merge) = partial(self._multiply, words), layer.attention
+            *projections, output, gate, up, down = layer.matrices
+            self._normalize(a.state, layer.gains[0], a.normed, 0, model.epsilon, groups=tokens)
+            multiply(projections, a.normed, a.products, tokens, STORE)
             cache = layer.keys, layer.values
             turning = a.products.shape[1] // 8, tokens
-            self._rotate(step, a.products, layer.biases, a.turns, a.queries, *cache, context, threads=turning)
-            self._attend(step, a.queries, *cache, a.partial, context, groups=(model.heads, SPLITS, tokens))
-            self._merge(step, a.partial, a.attended, threads=(a.attended.shape[1], tokens))
-            multiply(matrices[3:4], a.attended, a.state, tokens, ADD)
-            self._normalize(a.state, layer.feed_forward_gains, a.normed, 0, model.epsilon, groups=tokens)
-            multiply(matrices[4:5], a.normed, a.hidden, tokens, GATE)
-            multiply(matrices[5:6], a.normed, a.hidden, tokens, GATED)
-            multiply(matrices[6:], a.hidden, a.state, tokens, ADD)
+            self._rotate(step, a.products, layer.biases, turns, a.queries, *cache, context, threads=turning)
+            attend(step, a.queries, *cache, a.partial, context, groups=(model.heads, SPLITS, tokens))
+            merge(step, a.partial, a.attended, threads=(a.attended.shape[1], tokens))
+            self._add_product(words, output, a.attended, layer.post_gains[0], tokens)
+            self._normalize(a.state, layer.gains[1], a.normed, 0, model.epsilon, groups=tokens)
+            multiply([gate], a.normed, a.hidden, tokens, GATE)
+            multiply([up], a.normed, a.hidden, tokens, GATED)
+            self._add_product(words, down, a.hidden, layer.post_gains[1], tokens)
+
+    def _add_product(
+        self, words: DeviceArray, matrix: Matrix, x: DeviceArray, gains: DeviceArray | None, tokens: int
+    ) -> None:
+        """Add a product to the state, after normalising it if there are gains for that."""
+        a = self._arrays
+        if gains is None:
+            self._multiply(words, [matrix], x, a.state, tokens, ADD)
+        else:
+            self._multiply(words, [matrix], x, a.normed, tokens, STORE)
+            self._add_normalized(a.normed, gains, a.state, 0, self.model.epsilon, groups=tokens)
 
     def _project(self, first: int, tokens: int) -> DeviceArray:
         a, column = self._arrays, 0

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import json
-import math
-import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from loomc.formats import safetensors
 from loomc.formats.files import open_regular
-from loomc.lib.llm._description import EMBEDDINGS, MATRICES, OUTPUT, OUTPUT_NORM, Description, Settings, frequencies
+from loomc.lib.llm import _config
+from loomc.lib.llm._description import Description
+from loomc.lib.llm._settings import Settings
 from loomc.lib.llm._tensors import ModelError, Tensor, tensors_in
 from loomc.lib.llm._tokenizer import Tokenizer
 from loomc.support.diagnostics import CompileError
@@ -21,14 +18,9 @@ from loomc.support.sources import read_source
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 _TOKENIZER, _TOKENIZER_CONFIG, _TEMPLATE = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
-_GENERATION, _SPECIAL = "generation_config.json", "special_tokens_map.json"
+_GENERATION, _SPECIAL, _PROCESSOR_TEMPLATE = "generation_config.json", "special_tokens_map.json", "chat_template.json"
 #: All that is read but the weights.
-FILES = (CONFIG, INDEX, _TOKENIZER, _TOKENIZER_CONFIG, _TEMPLATE, _GENERATION, _SPECIAL)
-
-_OUTER = {"model.embed_tokens.weight": EMBEDDINGS, "lm_head.weight": OUTPUT, "model.norm.weight": OUTPUT_NORM}
-_INNER = {f"self_attn.{each}_proj": name for each, name in zip("qkvo", MATRICES, strict=False)}
-_INNER |= {f"mlp.{each}_proj": f"ffn_{each}" for each in ("gate", "up", "down")}
-_INNER |= {"input_layernorm": "attn_norm", "post_attention_layernorm": "ffn_norm"}
+FILES = (CONFIG, INDEX, _TOKENIZER, _TOKENIZER_CONFIG, _TEMPLATE, _PROCESSOR_TEMPLATE, _GENERATION, _SPECIAL)
 
 
 def _settings(path: Path, needed: bool = True) -> Settings:
@@ -47,11 +39,11 @@ def _safetensors(path: str) -> dict[str, Tensor]:
             listed = safetensors.read_header(file)
         except ValueError as error:
             raise ModelError(path, f"the safetensors header is damaged: {error}") from None
-    return tensors_in(path, listed)
+    return tensors_in(path, [each for each in listed if _config.is_needed(each.name)])
 
 
 def check_architecture(folder: Path) -> None:
-    _settings(folder / CONFIG).architecture("model_type")
+    _config.language_model(_settings(folder / CONFIG))
 
 
 def open_folder(folder: Path, chosen: str | None = None) -> Description:
@@ -68,59 +60,9 @@ def open_folder(folder: Path, chosen: str | None = None) -> Description:
     return describe(str(folder), folder, tensors)
 
 
-def _renamed(name: str) -> str:
-    inner = re.fullmatch(r"model\.layers\.(\d+)\.(.+)\.(weight|bias)", name)
-    return f"blk.{inner[1]}.{_INNER[inner[2]]}.{inner[3]}" if inner and inner[2] in _INNER else _OUTER.get(name, name)
-
-
-def _frequencies(config: Settings, head: int) -> NDArray[np.float64]:
-    rope = Settings(config.path, config.get("rope_scaling", dict, None) or config.get("rope_parameters", dict, {}))
-    if rope.real("partial_rotary_factor", config.real("partial_rotary_factor", 1)) != 1:
-        raise config.refuse("a rotary embedding of part of a head")
-    turns = frequencies(config, head, rope.real("rope_theta", config.real("rope_theta", 10000)))
-    kind = rope.get("rope_type", str, rope.get("type", str, "default"))
-    if kind == "llama3":
-        # Pairs that turn seldom within the first context are slowed, quick ones are not, and those between are blended.
-        cycles = turns * rope.count("original_max_position_embeddings") / (2 * math.pi)
-        kept = np.interp(cycles, [rope.real("low_freq_factor"), rope.real("high_freq_factor")], [0, 1])
-        turns *= kept + (1 - kept) / rope.real("factor")
-    elif kind == "linear":
-        turns /= rope.real("factor")
-    elif kind != "default":
-        raise config.refuse(f"the rotary scaling {kind!r:.60}")
-    return turns
-
-
 def describe(path: str, folder: Path, tensors: dict[str, Tensor]) -> Description:
     config = _settings(folder / CONFIG)
-    config.architecture("model_type")
-    if (activation := config.get("hidden_act", str, "silu")) not in ("silu", "swish"):
-        raise config.refuse(f"the activation {activation!r:.60}")
-    if config.get("use_sliding_window", bool, False):
-        raise config.refuse("attention in a sliding window")
-    width, heads = config.count("hidden_size"), config.count("num_attention_heads")
-    head = config.count("head_dim", width // heads)
-    # Old checkpoints store the frequencies, which follow from the settings.
-    tensors = {_renamed(name): each for name, each in tensors.items() if not name.endswith("rotary_emb.inv_freq")}
-    if config.get("tie_word_embeddings", bool, False):
-        tensors.pop(OUTPUT, None)
-    elif OUTPUT not in tensors:
-        raise ModelError(path, "the tensor 'lm_head.weight' is missing")
-    return Description(
-        path=path,
-        tensors=tensors,
-        layers=config.count("num_hidden_layers"),
-        width=width,
-        hidden=config.count("intermediate_size"),
-        heads=heads,
-        kv_heads=config.count("num_key_value_heads", heads),
-        head=head,
-        context=config.count("max_position_embeddings"),
-        epsilon=config.real("rms_norm_eps", 1e-6),
-        halved=True,
-        frequencies=_frequencies(config, head),
-        tokenizer=lambda: _tokenizer(folder, config),
-    )
+    return _config.describe(path, config, tensors, lambda: _tokenizer(folder, config))
 
 
 def _tokenizer(folder: Path, config: Settings) -> Tokenizer:
@@ -134,6 +76,8 @@ def _tokenizer(folder: Path, config: Settings) -> Tokenizer:
     elif isinstance(template, list):
         named = [Settings(own.path, each) for each in template]
         template = next((each.get("template", str) for each in named if each.get("name", str) == "default"), None)
+    elif template is None:
+        template = _settings(folder / _PROCESSOR_TEMPLATE, False).get("chat_template", str, None)
 
     def token(key: str) -> str:
         value = own.get(key, (str, dict), "") or special.get(key, (str, dict), "")

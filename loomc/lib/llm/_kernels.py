@@ -17,7 +17,7 @@ TILE = 8
 
 
 @cache
-def kernel(device: loomc.Device, file: str, name: str, form: Format | None = None, **defines: int) -> loomc.Kernel:
+def kernel(device: loomc.Device, file: str, name: str, form: Format | None = None, **defines: float) -> loomc.Kernel:
     """A kernel of one of the .flow files here, for weights of a format if it reads any."""
     included = ["common"]
     if form:

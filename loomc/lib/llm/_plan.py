@@ -52,6 +52,7 @@ def host_bytes(device: loomc.Device, plan: Plan) -> float:
 def scratch_shapes(model: Description, context: int) -> dict[str, tuple[int, int]]:
     """The arrays of f32 that a pass works in."""
     batch, queries = min(BATCH, ceil_div(context, TILE) * TILE), model.heads * model.head
+    own = model.window and model.window.rotary
     return {
         "state": (batch, model.width),
         "normed": (batch, model.width),
@@ -62,7 +63,8 @@ def scratch_shapes(model: Description, context: int) -> dict[str, tuple[int, int
         "hidden": (batch, model.hidden),
         "logits": (1, model.vocabulary),
         "many_logits": (TILE, model.vocabulary),
-        "turns": (context, model.head),
+        "turns": (context, model.rotary.elements),
+        **({"window_turns": (context, own.elements)} if own else {}),
     }
 
 
@@ -128,7 +130,8 @@ def plans_for(
         problem = f"a context of {context:,} tokens is more than the model's {shortest.context:,}"
         raise ModelError(shortest.path, problem)
     planner, drafter = _Planner(model, False), draft and _Planner(draft, draft is model)
-    length = context or min(shortest.context, _USUAL_CONTEXT)
+    # Only a context that was asked for may bear on the logits, so that neither the budget nor a draft does.
+    length = context or min(model.short_context, shortest.context, _USUAL_CONTEXT)
     while True:
         draft_plan = next(drafter.plans(length)) if drafter else None
         taken = driver + (draft_plan.nbytes if draft_plan else 0)

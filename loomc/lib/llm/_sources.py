@@ -43,7 +43,8 @@ def _download(name: str, repository: str, tag: str | None) -> str:
 
     try:
         listed = _files(repository)
-        files = sorted(each for each in listed if each.endswith(".gguf"))
+        # The part of a model that sees images is a GGUF file of its own.
+        files = sorted(each for each in listed if each.endswith(".gguf") and "mmproj" not in each)
         # Many a repository of GGUF files has a config.json too.
         if tag is None and (not files or _folders.WEIGHTS in listed or _folders.INDEX in listed):
             _folders.check_architecture(Path(hub.snapshot_download(repository, allow_patterns=list(_folders.FILES))))

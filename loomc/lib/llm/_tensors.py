@@ -64,9 +64,14 @@ _FORMATS = (
     Format("Q8_0", "blocks", 1, 2, 1),
     Format("Q4_0", "blocks", 1, 1, 1),
     Format("Q5_0", "blocks", 1, 1, 3),
+    Format("IQ4_NL", "iq4_nl", 1, 1, 1),
+    Format("Q2_K", "q2_k", 8, 5, 2, rest_first=False),
+    Format("Q3_K", "q3_k", 8, 6, 7, rest_first=False),
     Format("Q4_K", "q45_k", 8, 9),
     Format("Q5_K", "q45_k", 8, 11),
     Format("Q6_K", "q6_k", 8, 13, 1, rest_first=False),
+    Format("TQ1_0", "tq1_0", 8, 3, 3, rest_first=False),
+    Format("TQ2_0", "tq2_0", 8, 4, 1, rest_first=False),
 )
 FORMATS = {each.name: each for each in _FORMATS}
 _FLOATS = {name: DTYPES[name] for name in ("F32", "F16", "BF16")}

@@ -38,7 +38,9 @@ def stop_texts(vocabulary: Container[str]) -> set[str]:
     if found & {"<|call|>", "<|calls|>"} and found & {"<|return|>", "<|flush|>"}:
         # An answer of such a model has several parts, and this ends each.
         found.discard("<|end|>")
-    if any(each in vocabulary for each in ("<|tool_response>", "<|plamo:eos|>", '<rfl:parameter name="')):
+    if any(
+        each in vocabulary for each in ("<|tool_response>", "<start_of_turn>", "<|plamo:eos|>", '<rfl:parameter name="')
+    ):
         # To these it is HTML.
         found.discard("</s>")
     return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from loomc.lib.llm._description import Settings
+from loomc.lib.llm._settings import Settings
 from loomc.lib.llm._tensors import ModelError
 from loomc.lib.llm._tokenizer import Tokenizer, stop_texts
 
@@ -14,15 +14,20 @@ _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
 _ADDED = (_UNKNOWN, _CONTROL, _USER_DEFINED)
 _SPACE = "\u2581"
 
-_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+_LEAD, _CONTRACTION = r"[^\r\n\p{L}\p{N}]?", "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_WORD = rf"{_CONTRACTION}|{_LEAD}\p{{L}}+"
+#: Such a word ends where a capital follows a small letter.
+_CASED_WORD = f"{_LEAD}(?:{_UPPER}*{_LOWER}+)|{_LEAD}(?:{_UPPER}+{_LOWER}*)"
 
 
 def _bytes(splits: bool) -> Parts:
     return {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": splits}
 
 
-def _words(digits: str) -> Parts:
-    return {"type": "Split", "pattern": {"Regex": _WORDS % digits}, "behavior": "Isolated", "invert": False}
+def _words(word: str, digits: str, after_marks: str = r"\r\n") -> Parts:
+    pattern = rf"{word}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[{after_marks}]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
 
 
 class _Cut(NamedTuple):
@@ -38,8 +43,10 @@ class _Cut(NamedTuple):
 
 _GPT2 = [_bytes(True)]
 _SMOLLM = [{"type": "Digits", "individual_digits": True}, _bytes(True)]
-_LLAMA3 = [_words(r"\p{N}{1,3}"), _bytes(False)]
-_QWEN2 = [_words(r"\p{N}"), _bytes(False)]
+_LLAMA3 = [_words(_WORD, r"\p{N}{1,3}"), _bytes(False)]
+_QWEN2 = [_words(_WORD, r"\p{N}"), _bytes(False)]
+_TEKKEN = [_words(_CASED_WORD, r"\p{N}", r"\r\n/"), _bytes(False)]
+_GPT4O = [_words(f"(?:{_CASED_WORD}){_CONTRACTION}?", r"\p{N}{1,3}", r"\r\n/"), _bytes(False)]
 _FAMILIES = {
     "gpt-2 phi-2 mpt olmo jais trillion granite-docling gigachat a.x-4.0 mellum exaone4": _Cut(_GPT2),
     "modern-bert roberta-bpe jina-es jina-de jina-v1-en jina-v2-es jina-v2-de jina-v2-code": _Cut(_GPT2),
@@ -49,6 +56,8 @@ _FAMILIES = {
     "glm4 glm5": _Cut(_LLAMA3, True),
     "qwen2 deepseek-r1-qwen": _Cut(_QWEN2, composes=True),
     "stablelm2 megrez kormo f2llmv2 domyn-edge hunyuan solar-open grok-2": _Cut(_QWEN2),
+    "tekken pixtral": _Cut(_TEKKEN, True, starts=True),
+    "gpt-4o llama4 kanana2 talkie": _Cut(_GPT4O),
 }
 #: By the name in the file. llama.cpp names a cut after each model that brought it.
 _CUTS = {name: cut for names, cut in _FAMILIES.items() for name in names.split()}
@@ -65,7 +74,7 @@ def _list(settings: Settings, name: str, kind: type, count: int | None = None) -
 
 def _cut(settings: Settings) -> _Cut:
     if (name := settings.get("tokenizer.ggml.pre", str, "default")) not in _CUTS:
-        known = "only those that cut text as GPT-2, SmolLM, Llama 3 or Qwen2 does are"
+        known = "only those that cut text as GPT-2, SmolLM, Llama 3, Qwen2, Tekken or GPT-4o does are"
         raise ModelError(settings.path, f"the pre-tokenizer {name!r:.60} is not supported: {known}")
     return _CUTS[name]
 
@@ -143,9 +152,12 @@ def tokenizer_of(settings: Settings) -> Tokenizer:
         parts = _byte_pairs(settings, vocabulary)
     else:
         parts = _sentence_pieces(settings, vocabulary, tokens, kinds)
-    plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    plain = dict.fromkeys(("single_word", "lstrip", "normalized"), False)
+    # Phi-3's own tokens swallow the white space after them, which GGUF does not record.
+    strips = model == "llama" and settings.values.get("general.architecture") == "phi3"
     parts["added_tokens"] = [
         {"id": number, "content": token, "special": kind != _USER_DEFINED, **plain}
+        | {"rstrip": strips and token not in ("<unk>", "<s>", "<|endoftext|>")}
         for number, (token, kind) in enumerate(zip(tokens, kinds, strict=True))
         if kind in _ADDED and token and vocabulary[token] == number
     ]

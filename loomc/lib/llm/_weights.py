@@ -34,16 +34,23 @@ class Matrix(NamedTuple):
     start: int
     rests: int | None
 
+    def _next(self, rows: int) -> Matrix:
+        """The matrix that would lie right after this one."""
+        form, weights = self.format, self.rows * self.columns
+        if self.rests is None:
+            return self._replace(rows=rows, start=self.start + form.nbytes(weights))
+        records = form.records(weights)
+        start, rests = self.start + 16 * form.body * records, self.rests + 2 * form.rest * records
+        return self._replace(rows=rows, start=start, rests=rests)
+
     def follows(self, other: Matrix) -> bool:
         """Whether the two can be taken as one."""
-        form, weights = other.format, other.rows * other.columns
-        if (self.format, self.columns) != (form, other.columns):
-            return False
-        if other.rests is None:
-            return self.start == other.start + form.nbytes(weights)
-        records = form.records(weights)
-        ends = other.start + 16 * form.body * records, other.rests + 2 * form.rest * records
-        return (self.start, self.rests) == ends
+        return self == other._next(self.rows)
+
+    def halves(self) -> list[Matrix]:
+        """Each must have a multiple of 8 rows, so that the second starts at a multiple of 16 bytes."""
+        first = self._replace(rows=self.rows // 2)
+        return [first, first._next(first.rows)]
 
 
 class Layout(NamedTuple):
@@ -141,8 +148,8 @@ def _tilings(device: loomc.Device, columns: int) -> tuple[Tiling, Tiling]:
 class Products:
     """Multiplies by matrices. The bits of a result depend neither on the size of a batch nor on the layout."""
 
-    def __init__(self, device: loomc.Device, width: int) -> None:
-        self._device, self._tilings = device, _tilings(device, width)
+    def __init__(self, device: loomc.Device, width: int, gelu: bool = False) -> None:
+        self._device, self._tilings, self._gelu = device, _tilings(device, width), gelu
 
     def __call__(
         self,
@@ -162,7 +169,7 @@ class Products:
             else:
                 joined.append(each)
         tiling = self._tilings[tokens > 1]
-        sizes = tiling._asdict()
+        sizes = tiling._asdict() | {"GELU": self._gelu}
         for form, rows, columns, start, rests in joined:
             multiply = kernel(self._device, "multiply", "multiply", form, RAW=rests is None and form.rest > 0, **sizes)
             scalars = start // 16, (rests or 0) // 2, rows, columns // 32, tokens, column, out.shape[1], ending

@@ -14,23 +14,25 @@ from loomc.cli import chat
 from loomc.cli.main import main
 from loomc.lib import llm
 from loomc.lib.llm import _tokenizer
-from loomc.lib.llm._description import Settings
+from loomc.lib.llm._settings import Settings
 from loomc.lib.llm._vocabulary import tokenizer_of
 from tests.lib.llm.oracle import TOKENS, Tiny
 
 START, END = len(TOKENS) - 2, len(TOKENS) - 1
 
 
-def tokenizer(template=None, **changes):
+def tokenizer(template=None, architecture="llama", **changes):
     settings = Tiny(layers=0).settings() | {f"tokenizer.ggml.{key}": value for key, value in changes.items()}
-    return tokenizer_of(Settings("m.gguf", settings | {"tokenizer.chat_template": template}))
+    settings |= {"tokenizer.chat_template": template, "general.architecture": architecture}
+    return tokenizer_of(Settings("m.gguf", settings))
 
 
-def sentence_pieces(template=None):
+def sentence_pieces(template=None, **changes):
     words = {"▁": -9.0, "a": -9.0, "b": -9.0, "c": -9.0, "ab": -2.0, "bc": -1.0, "▁a": -3.0}
     tokens = ["<unk>", "<s>", "</s>", *(f"<0x{each:02X}>" for each in range(256)), *words]
     kinds, scores = [2, 3, 3] + [6] * 256 + [1] * len(words), [0.0] * 259 + list(words.values())
-    return tokenizer(template, model="llama", tokens=tokens, token_type=kinds, scores=scores, eos_token_id=2), tokens
+    changes |= {"model": "llama", "tokens": tokens, "token_type": kinds, "scores": scores, "eos_token_id": 2}
+    return tokenizer(template, **changes), tokens
 
 
 @pytest.mark.parametrize(("name", "expected"), [("qwen2", "1 2 1 2"), ("smollm", "1 2 1 2"), ("llama-bpe", "12 1 2")])
@@ -56,6 +58,23 @@ def test_an_alias_cuts_as_its_family(name, expected):
     test_digits_are_cut_as_each_family_cuts_them(name, expected)
 
 
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("qwen2", "aB 's 1 2 ! Ċ /"), ("tekken", "a B 's 1 2 ! Ċ/"), ("gpt-4o", "a B's 12 ! Ċ/")],
+)
+def test_tekken_and_gpt_4o_cut_at_capitals_as_llama_cpp_does(name, expected):
+    merges = ["a B", "' s", "B 's", "1 2", "Ċ /"]
+    tokens = [*TOKENS, *(each.replace(" ", "") for each in merges)]
+    words = tokenizer(pre=name, tokens=tokens, merges=merges, token_type=[1] * len(tokens))
+    assert [tokens[each] for each in words.encode("aB's12!\n/")] == expected.split()
+
+
+@pytest.mark.parametrize(("architecture", "expected"), [("phi3", "</s> ▁a"), ("llama", "</s> ▁ <0x0A> a")])
+def test_only_phi_3s_special_tokens_swallow_white_space(architecture, expected):
+    words, tokens = sentence_pieces(architecture=architecture)
+    assert [tokens[each] for each in words.encode("</s>\na", False)] == expected.split()
+
+
 def test_a_stray_byte_spoils_only_itself():
     words, _ = sentence_pieces()
     alphabet = [b"\xff", b"\xe7\x8b", b"\xa9", b"x", "é".encode(), "狐".encode()]
@@ -76,6 +95,7 @@ def with_tokens(added, template=None, **changes):
         ("<|end|> <end_of_turn> <EOT> <|file_sep|> </s> <|user|>", "<|end|> <end_of_turn> <EOT> <|file_sep|> </s>"),
         ("<|end|> <|return|> <|call|>", "<|return|> <|call|>"),
         ("</s> <|tool_response> <turn|>", "<|tool_response> <turn|>"),
+        ("</s> <start_of_turn> <end_of_turn>", "<end_of_turn>"),
     ],
 )
 def test_the_tokens_that_end_an_answer(texts, ending):
@@ -197,8 +217,8 @@ def test_the_command_reports_errors(path, arguments, message, capsys):
 
 
 def test_a_tokenizer_is_refused_before_the_first_message(tiny, tmp_path, capsys):
-    assert main(["chat", str(tiny.write(tmp_path / "m.gguf", {"tokenizer.ggml.pre": "tekken"}))]) == 1
-    assert "'tekken' is not supported" in capsys.readouterr().err
+    assert main(["chat", str(tiny.write(tmp_path / "m.gguf", {"tokenizer.ggml.pre": "falcon"}))]) == 1
+    assert "'falcon' is not supported" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("closed", "expected"), [("stdin", ""), ("stdout", ""), ("stderr", "ok\n")])

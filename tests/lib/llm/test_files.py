@@ -77,6 +77,7 @@ def test_names_on_hugging_face(vulkan, tiny, halves, tmp_path, monkeypatch):
     (tmp_path / "packed" / "config.json").write_text('{"model_type": "llama"}')
     tiny.write(tmp_path / "packed" / "m-Q4_0.gguf")
     halves.write(tmp_path / "packed" / "m-F16.gguf")
+    (tmp_path / "packed" / "mmproj-F16.gguf").touch()
 
     def folder(name, allow_patterns=None):
         return (tmp_path / name.removeprefix("owner/")).resolve(strict=True)
@@ -98,10 +99,17 @@ def test_names_on_hugging_face(vulkan, tiny, halves, tmp_path, monkeypatch):
     [
         ({"general.architecture": "gemma"}, {}, "architecture 'gemma' is not supported"),
         ({"llama.expert_count": 8}, {}, "mixture of experts"),
-        ({"llama.rope.scaling.type": "yarn"}, {}, "scaling 'yarn' is not supported"),
+        ({"llama.rope.scaling.type": "ntk"}, {}, "scaling 'ntk' is not supported"),
+        ({"llama.rope.scaling.type": "longrope"}, {}, "needs the tensor 'rope_factors_short.weight'"),
+        ({}, {"rope_freqs.weight": ("F32", np.zeros(32, np.uint8))}, "rotary frequencies are damaged"),
         ({"llama.rope.dimension_count": 8}, {}, "part of a head"),
         ({"llama.rope.scaling.factor": -2.0}, {}, "factor' cannot be -2.0"),
-        ({"llama.rope.scaling.attn_factor": 1.2}, {}, "scales attention is not supported"),
+        ({"llama.attn_logit_softcapping": 50.0}, {}, "'llama.attn_logit_softcapping' is not supported"),
+        ({"llama.attention.max_alibi_bias": 8.0}, {}, "alibi_bias' is not supported"),
+        ({"llama.rope.dimension_sections": [2, 3, 3, 0]}, {}, "sections' is not supported"),
+        ({"llama.embedding_scale": 12.0}, {}, "embedding_scale' is not supported"),
+        ({"prism.hadamard.version": 1}, {}, "Hadamard transform"),
+        ({"llama.attention.sliding_window": 8, "llama.attention.sliding_window_pattern": [True]}, {}, "cannot be"),
         ({"llama.attention.causal": False}, {}, "later tokens is not supported"),
         ({"llama.block_count": None}, {}, "'llama.block_count' is missing"),
         ({"llama.block_count": 1 << 29}, {}, "'blk.4.attn_q.weight' is missing"),
@@ -115,7 +123,7 @@ def test_names_on_hugging_face(vulkan, tiny, halves, tmp_path, monkeypatch):
         ({}, {"token_embd.weight": None}, "'token_embd.weight' is missing"),
         ({}, {"output_norm.weight": ("F32", np.full(256, 255, np.uint8))}, "not finite"),
         ({"tokenizer.ggml.model": "bert"}, {}, "tokenizer 'bert' is not supported"),
-        ({"tokenizer.ggml.pre": "tekken"}, {}, "pre-tokenizer 'tekken' is not supported"),
+        ({"tokenizer.ggml.pre": "falcon"}, {}, "pre-tokenizer 'falcon' is not supported"),
         ({"tokenizer.ggml.merges": ["no such"]}, {}, "tokenizer is damaged"),
         ({"tokenizer.ggml.token_type": [1]}, {}, "token_type' is damaged"),
         ({"tokenizer.ggml.eos_token_id": len(TOKENS)}, {}, "beyond the vocabulary"),
@@ -131,7 +139,13 @@ def test_what_is_wrong_with_a_gguf_file_is_named(vulkan, tiny, tmp_path, setting
     [
         ({"model_type": "gpt2"}, "architecture 'gpt2'"),
         ({"hidden_act": "gelu"}, "activation 'gelu'"),
-        ({"use_sliding_window": True}, "sliding window"),
+        ({"attn_logit_softcapping": 50}, "soft cap on the scores"),
+        ({"use_bidirectional_attention": True}, "later tokens"),
+        ({"layer_types": ["linear_attention"]}, "type 'linear_attention'"),
+        ({"layer_types": []}, r"'layer_types' cannot be \[\]"),
+        ({"rope_scaling": {"type": "longrope", "short_factor": [1]}}, r"'short_factor' cannot be \[1\]"),
+        ({"model_type": "qwen3"}, "'blk.0.attn_q_norm.weight' is missing"),
+        ({"model_type": "mistral3", "text_config": {"model_type": "mistral4"}}, "architecture 'mistral4'"),
         ({"rope_scaling": {"type": "dynamic"}}, "scaling 'dynamic'"),
         ({"hidden_size": [64]}, r"'hidden_size' cannot be \[64\]"),
     ],

@@ -126,8 +126,8 @@ def test_a_plan_counts_all_that_is_allocated(native, path, monkeypatch):
 def test_a_pass_that_is_interrupted_leaves_the_model_right(native, tiny, path, monkeypatch):
     model = streamed(path, native, 3)
     engine, calls = model._engines[0], iter(range(99))
-    merge = engine._merge
-    monkeypatch.setattr(engine, "_merge", lambda *args, **named: merge(*args, **named) or 1 / (next(calls) - 9))
+    rotate = engine._rotate
+    monkeypatch.setattr(engine, "_rotate", lambda *args, **named: rotate(*args, **named) or 1 / (next(calls) - 9))
     with pytest.raises(ZeroDivisionError):
         answer(model)
     assert answer(model, 5) == tiny.greedy(PROMPT, 5)

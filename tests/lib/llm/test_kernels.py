@@ -34,7 +34,7 @@ def uploaded(device, tensors, quantized=False, room=4096):
 def test_a_format_gives_the_same_right_product_in_every_layout_and_batch(native, kind, monkeypatch):
     monkeypatch.setattr(_weights, "CHUNK_BYTES", 4096)
     rng = np.random.default_rng(0)
-    columns = 1280 if kind.endswith("K") else 1184
+    columns = 1280 if FORMATS[kind].units > 1 else 1184
     raws = [random_matrix(rng, kind, rows, columns) for rows in (16, 21, 3)]
     tensors, x = [tensor_of(kind, each) for each in raws], rng.standard_normal((11, columns)).astype(np.float32)
     parted = uploaded(native, tensors)

@@ -232,20 +232,21 @@ def perplexity(arguments: argparse.Namespace) -> None:
 
 
 def speculate(arguments: argparse.Namespace) -> None:
-    """Answer a question plainly, with a draft, and escalating from the draft, under one budget."""
+    """Answer a question plainly, with a draft, with its branches, and escalating from the draft, under one budget."""
     question, answers = "Explain how a rainbow forms.", []
-    for draft, escalations in ((None, [None]), (arguments.draft, [None, 2.0])):
+    ways: list[dict[str, Any]] = [{}, {"branches": 8}, {"escalate": 2.0}]
+    for draft, tried in ((None, ways[:1]), (arguments.draft, ways)):
         with llm.load(arguments.model, vram=arguments.vram, draft=draft, device=arguments.devices[0]) as model:
-            for escalate in escalations:
+            for way in tried:
                 for count in (10, arguments.tokens):
-                    text = "".join(model.chat(question, max_tokens=count, temperature=0, escalate=escalate))
+                    text = "".join(model.chat(question, max_tokens=count, temperature=0, **way))
                 done = model.statistics
-                print(f"draft {draft}, escalate {escalate}: {model.streamed_layers} layers streamed", end=", ")
+                print(f"draft {draft}, {way}: {model.streamed_layers} layers streamed", end=", ")
                 print(
                     f"{done.tokens} tokens in {done.passes + 1} passes, {(done.tokens - 1) / done.seconds:.1f} a second"
                 )
                 answers.append(text)
-    if answers[0] != answers[1]:
+    if len(set(answers[:3])) > 1:
         sys.exit("the draft changed the answer")
 
 

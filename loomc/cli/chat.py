@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Conversation = list[dict[str, str]]
 
 _PACKAGES = ("huggingface_hub", "jinja2", "tokenizers")
-_SAMPLING = ("max_tokens", "temperature", "top_k", "top_p", "seed", "escalate")
+_SAMPLING = ("max_tokens", "temperature", "top_k", "top_p", "seed", "escalate", "branches")
 
 
 def _size(text: str) -> int:
@@ -40,6 +40,7 @@ def parser() -> argparse.ArgumentParser:
     count = number(int, "a whole number from 0 on", lambda value: value >= 0)
     positive = number(int, "a whole number from 1 on", lambda value: value > 0)
     share = number(float, "a number above 0 and at most 1", lambda value: 0 < value <= 1)
+    few = number(int, "a whole number from 0 to 8", lambda value: 0 <= value <= 8)
     add = made.add_argument
     add("model", metavar="MODEL", help="a GGUF or .octozip file, a folder, or OWNER/NAME[:TYPE] on Hugging Face")
     add("--prompt", metavar="TEXT", help="answer this, or with - all of standard input, and exit")
@@ -53,6 +54,7 @@ def parser() -> argparse.ArgumentParser:
     add("--context", metavar="N", type=positive, help="the most tokens in a conversation (default: up to 4096)")
     add("--draft", metavar="MODEL", help="a smaller model that guesses ahead, or q4_0 for a copy in that format")
     add("--escalate", metavar="NATS", type=real, help="let the draft answer, but where its entropy is this or more")
+    add("--branches", metavar="N", type=few, help="also check so many of the draft's next best guesses (default: 0)")
     add("--device", metavar="NAME", help="one that `loomc devices` lists")
     add("-q", "--quiet", action="store_true", help="show no progress and no rates")
     return made
@@ -169,6 +171,8 @@ def _converse(model: Model, arguments: argparse.Namespace, opening: Conversation
 def run(arguments: argparse.Namespace) -> int:
     if arguments.escalate is not None and arguments.draft is None:
         parser().error("--escalate needs --draft")
+    if arguments.branches and (arguments.draft is None or arguments.escalate is not None):
+        parser().error("--branches needs --draft, and cannot go with --escalate")
     _check_packages()
     opening = [] if arguments.system is None else [{"role": "system", "content": arguments.system}]
     with _reported(arguments.model), _load(arguments) as model:

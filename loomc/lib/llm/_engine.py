@@ -23,10 +23,15 @@ from loomc.lib.llm._weights import Matrix, Products, parted_layout, raw_layout, 
 _LINK_COST = 30
 
 
-class _Attention(NamedTuple):
-    """What differs between the layers that have a sliding window and those that do not."""
+class Branch(NamedTuple):
+    """A token that might stand at a position, instead of the one that does."""
 
-    turns: DeviceArray
+    position: int
+    token: int
+
+
+class _Attention(NamedTuple):
+    rotate: loomc.Kernel
     attend: loomc.Kernel
     merge: loomc.Kernel
 
@@ -41,7 +46,9 @@ class _Layer(NamedTuple):
     post_gains: list[DeviceArray | None]
     #: With the gains of the heads' norms after them.
     biases: DeviceArray
-    attention: _Attention
+    turns: DeviceArray
+    #: The size of its sliding window, or 0.
+    window: int
     keys: DeviceArray
     values: DeviceArray
 
@@ -80,7 +87,8 @@ class Engine:
         self._embed = kernel(device, "packing", "embed", embeddings.format, RAW=True, EMBEDDING_SCALE=scale)
         constants = _layer_constants(model)
         self._biased, self._kernel = constants["BIASED"], partial(kernel, device, "layers", form=None, **constants)
-        self._normalize, self._rotate = self._kernel("normalize"), self._kernel("rotate")
+        self._normalize = self._kernel("normalize")
+        self._attentions: dict[tuple[int, bool], _Attention] = {}
         if model.architecture.post_norms:
             self._add_normalized = self._kernel("normalize", ADDS=True)
         if model.window and model.window.rotary:
@@ -128,14 +136,20 @@ class Engine:
         if architecture.fused_gate:
             matrices = [*matrices[:-2], *matrices[-2].halves(), matrices[-1]]
         keys, values = (device.empty(self.plan.context * model.kv_heads * model.head // 2, np.uint32) for _ in "kv")
-        return _Layer(words, matrices, gains, post_gains, biases, self._attention(index), keys, values)
-
-    def _attention(self, index: int) -> _Attention:
-        window, turns, size = self.model.window, self._arrays.turns, 0
+        window, turns, size = model.window, self._arrays.turns, 0
         if window and window.covers(index):
             turns = self._arrays.window_turns if window.rotary else turns
-            size = window.size if window.size < self.model.context else 0
-        return _Attention(turns, self._kernel("attend", WINDOW=size), self._kernel("merge", WINDOW=size))
+            size = window.size if window.size < model.context else 0
+        # This compiles them, so that a prompt need not.
+        self._attention(size, False)
+        return _Layer(words, matrices, gains, post_gains, biases, turns, size, keys, values)
+
+    def _attention(self, window: int, branched: bool) -> _Attention:
+        if (window, branched) not in self._attentions:
+            made = partial(self._kernel, BRANCHED=branched)
+            attend, merge = (made(name, WINDOW=window) for name in ("attend", "merge"))
+            self._attentions[window, branched] = _Attention(made("rotate"), attend, merge)
+        return self._attentions[window, branched]
 
     def known(self, tokens: Sequence[int]) -> int:
         """How many of the first tokens are cached."""
@@ -144,62 +158,70 @@ class Engine:
             return count
         return next(i for i in range(count) if tokens[i] != self._cached[i])
 
-    def logits(self, tokens: list[int], count: int = 1) -> Floats:
-        """A row for each of the last `count` tokens. It computes only those and the ones that are not cached."""
-        wanted, rows = len(tokens) - count, []
+    def logits(self, tokens: list[int], count: int = 1, branches: Sequence[Branch] = ()) -> Floats:
+        """A row for each of the last `count` tokens. It computes only those and the ones that are not cached.
+
+        A row for each branch follows. Branches stand at the positions of those tokens, of which there may then be 16,
+        and each needs a place in the context.
+        """
+        wanted, rows, whole = len(tokens) - count, [], tokens + [each.token for each in branches]
         del self._cached[min(self.known(tokens), wanted) :]
-        for start in range(len(self._cached), len(tokens), self._batch):
-            batch = tokens[start : start + self._batch]
-            self._send(start, batch)
+        if branches and len(whole) - len(self._cached) > self._batch:
+            self.logits(tokens[:wanted])
+        backs = sum(len(tokens) - 1 - each.position << 4 * index for index, each in enumerate(branches))
+        for start in range(len(self._cached), len(whole), self._batch):
+            batch = whole[start : start + self._batch]
+            self._send(start, batch, len(batch) - len(branches), backs)
             if len(batch) == 1 and not self._streamer:
                 self._graph = self._graph or self._device.record(self._run_one)
                 self._graph.replay()
                 rows.append(self._arrays.logits.numpy())
             else:
-                self._run(len(batch))
+                self._run(len(batch), bool(branches))
                 for first in range(max(wanted - start, 0), len(batch), TILE):
                     taken = min(TILE, len(batch) - first)
                     rows.append(self._project(first, taken).numpy()[:taken])
-            self._cached += batch
+            self._cached += tokens[start : start + self._batch]
         logits = rows[0] if len(rows) == 1 else np.concatenate(rows)
         if not np.isfinite(logits).all():
             raise ModelError(self.model.path, "the model gives numbers that are not finite, so its weights are damaged")
         cap = self.model.logit_cap
         return (cap * np.tanh(logits / np.float64(cap))).astype(np.float32) if cap else logits
 
-    def _send(self, position: int, tokens: list[int]) -> None:
+    def _send(self, position: int, tokens: list[int], unbranched: int = 0, backs: int = 0) -> None:
+        """`position_of` in layers.flow explains the numbers."""
         rows = self._embeddings[tokens].reshape(-1)
         words = np.zeros(aligned(16 + len(rows)) // 4, np.uint32)
-        words[0], words.view(np.uint8)[16 : 16 + len(rows)] = position, rows
+        words[:3], words.view(np.uint8)[16 : 16 + len(rows)] = (position, unbranched, backs), rows
         self._step.put(words)
 
     def _run_one(self) -> None:
         self._run(1)
         self._project(0, 1)
 
-    def _run(self, tokens: int) -> None:
+    def _run(self, tokens: int, branched: bool = False) -> None:
         units = tokens * self.model.width // 32
         self._embed(self._step, self._step, self._arrays.state, units, threads=units)
         if self._streamer is None:
-            self._run_layers(self._layers, tokens, None)
+            self._run_layers(self._layers, tokens, branched, None)
             return
         # The first layer is streamed, and each that is streamed leads the resident ones after it.
         starts = self.plan.streamed
         for index, (start, stop) in enumerate(zip(starts, [*starts[1:], None], strict=True)):
-            self._streamer.run(index, partial(self._run_layers, self._layers[start:stop], tokens))
+            self._streamer.run(index, partial(self._run_layers, self._layers[start:stop], tokens, branched))
 
-    def _run_layers(self, layers: Sequence[_Layer], tokens: int, streamed: DeviceArray | None) -> None:
+    def _run_layers(self, layers: Sequence[_Layer], tokens: int, branched: bool, streamed: DeviceArray | None) -> None:
         model, a, step, context = self.model, self._arrays, self._step, self.plan.context
         for layer in layers:
             words = streamed if layer.words is None else layer.words
             assert words is not None
-            multiply, (turns, attend, merge) = partial(self._multiply, words), layer.attention
+            multiply, (rotate, attend, merge) = partial(self._multiply, words), self._attention(layer.window, branched)
             *projections, output, gate, up, down = layer.matrices
             self._normalize(a.state, layer.gains[0], a.normed, 0, model.epsilon, groups=tokens)
             multiply(projections, a.normed, a.products, tokens, STORE)
             cache = layer.keys, layer.values
             turning = a.products.shape[1] // 8, tokens
-            self._rotate(step, a.products, layer.biases, turns, a.queries, *cache, context, threads=turning)
+            rotate(step, a.products, layer.biases, layer.turns, a.queries, *cache, context, threads=turning)
             attend(step, a.queries, *cache, a.partial, context, groups=(model.heads, SPLITS, tokens))
             merge(step, a.partial, a.attended, threads=(a.attended.shape[1], tokens))
             self._add_product(words, output, a.attended, layer.post_gains[0], tokens)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from loomc.lib.llm._engine import Engine
+from loomc.lib.llm._engine import Branch, Engine
 from loomc.lib.llm._kernels import TILE
 from loomc.lib.llm._tensors import Floats
 
@@ -27,7 +27,7 @@ class Statistics:
     seconds: float = 0.0
     #: The model's passes since the first token.
     passes: int = 0
-    #: The draft's guesses, and those that stood.
+    #: The draft's guesses, branches included, and those that stood.
     drafted: int = 0
     accepted: int = 0
     #: Why it is over: "stop", "max_tokens" or "context".
@@ -67,13 +67,29 @@ def entropy(logits: Floats) -> float:
     return float(np.log(weights.sum()) - weights @ shifted / weights.sum())
 
 
+def _likeliest_branches(drafts: list[Floats], guesses: list[int], position: int, count: int) -> list[Branch]:
+    """Alternatives to the guesses from a position on, by the draft's chance of each and of the guesses before it."""
+    found: list[tuple[float, Branch]] = []
+    reached = 1.0
+    for at, (logits, guess) in enumerate(zip(drafts, guesses, strict=True) if count else (), position):
+        chances = np.exp(logits - logits.max())
+        chances /= chances.sum()
+        best = np.argpartition(chances, max(len(chances) - count - 1, 0))[-count - 1 :].tolist()
+        found += [(reached * float(chances[each]), Branch(at, each)) for each in best if each != guess]
+        reached *= float(chances[guess])
+    return [branch for _, branch in sorted(found, reverse=True)[:count]]
+
+
 @dataclass
 class Generation:
     engine: Engine
     draft: Engine | None
     sample: Sampler
     escalate: float | None
+    branches: int
     statistics: Statistics
+    #: The guesses that stood, branches apart, and the passes in which one did not.
+    _hits: int = 0
     _misses: int = 0
 
     def run(self, prompt: list[int], most: int | None, stops: Container[int]) -> Iterator[int]:
@@ -100,6 +116,7 @@ class Generation:
     def _choose(self, tokens: list[int], most: int) -> list[int]:
         """From one to `most` further tokens."""
         guesses: list[int] = []
+        drafts: list[Floats] = []
         if self.draft and self.escalate is not None:
             logits = self._guess(self.draft, tokens)
             self.statistics.drafted += 1
@@ -108,22 +125,28 @@ class Generation:
                 return [self.sample(logits, len(tokens))]
         elif self.draft:
             for _ in range(min(self._worth_guessing(self.draft), most - 1)):
-                guesses.append(self.sample(self._guess(self.draft, tokens + guesses), len(tokens) + len(guesses)))
+                drafts.append(self._guess(self.draft, tokens + guesses))
+                guesses.append(self.sample(drafts[-1], len(tokens) + len(guesses)))
+        room = self.engine.plan.context - len(tokens) - len(guesses)
+        branches = _likeliest_branches(drafts, guesses, len(tokens), min(self.branches, room))
+        rows = self.engine.logits(tokens + guesses, len(guesses) + 1, branches)
         chosen: list[int] = []
-        for logits in self.engine.logits(tokens + guesses, len(guesses) + 1):
+        for logits in rows[: len(guesses) + 1]:
             chosen.append(self.sample(logits, len(tokens) + len(chosen)))
             if chosen != guesses[: len(chosen)]:
                 break
-        self.statistics.passes += 1
-        self.statistics.drafted += len(guesses)
-        self.statistics.accepted += len(chosen) - 1
+        self._hits += len(chosen) - 1
         self._misses += len(chosen) <= len(guesses)
+        if (last := Branch(len(tokens) + len(chosen) - 1, chosen[-1])) in branches:
+            chosen.append(self.sample(rows[len(guesses) + 1 + branches.index(last)], last.position + 1))
+        self.statistics.passes += 1
+        self.statistics.drafted += len(guesses) + len(branches)
+        self.statistics.accepted += len(chosen) - 1
         return chosen
 
     def _worth_guessing(self, draft: Engine) -> int:
         """A guess saves a pass if it and all before it stand, and is made if that is likely to pay for it."""
-        done = self.statistics
-        chance = (done.accepted + 4) / (done.accepted + self._misses + 4)
+        chance = (self._hits + 4) / (self._hits + self._misses + 4)
         return max(sum(chance**count * self.engine.cost >= draft.cost for count in range(1, TILE)), 1)
 
     def _guess(self, draft: Engine, tokens: list[int]) -> Floats:

@@ -11,7 +11,7 @@ from loomc.support.sizes import ceil_div
 
 #: These are as in multiply.flow and layers.flow.
 STORE, ADD, GATE, GATED = range(4)
-SPLITS = 8
+SPLITS, MOST_BRANCHES = 8, 8
 #: The most tokens that a product takes together.
 TILE = 8
 

@@ -15,6 +15,7 @@ from loomc.formats.files import PathLike
 from loomc.lib.llm._description import Description
 from loomc.lib.llm._engine import Engine
 from loomc.lib.llm._generation import Generation, Sampler, Statistics
+from loomc.lib.llm._kernels import MOST_BRANCHES
 from loomc.lib.llm._plan import driver_bytes, plans_for
 from loomc.lib.llm._sources import open_model
 from loomc.lib.llm._tensors import Floats, ModelError, as_model_errors
@@ -82,21 +83,28 @@ class Model(Closing):
         seed: int | None = None,
         escalate: float | None = None,
         stop: Collection[int] | None = None,
+        branches: int = 0,
     ) -> Iterator[int]:
         """Yield the tokens that follow a prompt, as they are generated.
 
         Generation ends at one of the tokens in `stop`, which by default are those that end the model's answers.
+        With `branches`, each pass also checks so many of the draft's next best guesses.
         """
         prompt, (engine, draft) = self._prompt(tokens, 1), self._open()
         if max_tokens is not None and operator.index(max_tokens) < 0:
             raise ValueError(f"max_tokens must not be negative, not {max_tokens}")
         if escalate is not None and not (draft and escalate >= 0):
             raise ValueError(f"escalate must not be {escalate}" if draft else "escalate needs a model with a draft")
+        if not 0 <= operator.index(branches) <= MOST_BRANCHES:
+            raise ValueError(f"branches must be from 0 to {MOST_BRANCHES}, not {branches}")
+        if branches and (not draft or escalate is not None):
+            raise ValueError("branches cannot go with escalate" if draft else "branches needs a model with a draft")
         sampler, stops = Sampler(temperature, top_k, top_p, seed), self._tokenizer.stops if stop is None else set(stop)
         if any(isinstance(each, str) for each in stops):
             raise ValueError(f"stop takes tokens, not text such as {stop!r:.80}")
         self.statistics = Statistics()
-        return _guarded(Generation(engine, draft, sampler, escalate, self.statistics).run(prompt, max_tokens, stops))
+        generation = Generation(engine, draft, sampler, escalate, branches, self.statistics)
+        return _guarded(generation.run(prompt, max_tokens, stops))
 
     def chat(self, messages: str | Messages, **options: Any) -> Iterator[str]:
         """Yield the text of the answer to a message or a conversation. The options are those of `generate`."""

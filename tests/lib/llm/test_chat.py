@@ -231,7 +231,9 @@ def test_a_closed_stream_is_as_an_empty_one(path, closed, expected, capsys, monk
     assert capsys.readouterr().out == expected
 
 
-@pytest.mark.parametrize("flags", ["--vram lots", "--temperature -1", "--max-tokens 1.5", "--top-p 0", "--escalate 1"])
+@pytest.mark.parametrize(
+    "flags", ["--vram lots", "--temperature -1", "--max-tokens 1.5", "--top-p 0", "--escalate 1", "--branches 2"]
+)
 def test_wrong_usage(flags, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["chat", "m.gguf", *flags.split()])

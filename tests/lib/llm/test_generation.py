@@ -8,7 +8,7 @@ import pytest
 from loomc.lib import llm, octozip
 from loomc.lib.llm import _engine, _generation, _plan, _streaming
 from loomc.support.sizes import parse_size
-from tests.lib.llm.oracle import TOKENS, Tiny, assert_close, some_tokens
+from tests.lib.llm.oracle import MODELS, TOKENS, Tiny, assert_close, some_tokens
 
 PROMPT = some_tokens(6)
 
@@ -85,6 +85,8 @@ def test_sampling_has_the_right_distribution(options, expected):
         ([1], {"max_tokens": -1}, "max_tokens"),
         ([1], {"stop": ["\n"]}, "tokens, not text"),
         ([1], {"escalate": 1}, "needs a model with a draft"),
+        ([1], {"branches": 1}, "needs a model with a draft"),
+        ([1], {"branches": 9}, "from 0 to 8"),
     ],
 )
 def test_wrong_arguments_are_refused_at_the_call(vulkan, path, tokens, options, message):
@@ -126,8 +128,10 @@ def test_a_plan_counts_all_that_is_allocated(native, path, monkeypatch):
 def test_a_pass_that_is_interrupted_leaves_the_model_right(native, tiny, path, monkeypatch):
     model = streamed(path, native, 3)
     engine, calls = model._engines[0], iter(range(99))
-    rotate = engine._rotate
-    monkeypatch.setattr(engine, "_rotate", lambda *args, **named: rotate(*args, **named) or 1 / (next(calls) - 9))
+    normalize = engine._normalize
+    monkeypatch.setattr(
+        engine, "_normalize", lambda *args, **named: normalize(*args, **named) or 1 / (next(calls) - 20)
+    )
     with pytest.raises(ZeroDivisionError):
         answer(model)
     assert answer(model, 5) == tiny.greedy(PROMPT, 5)
@@ -157,6 +161,28 @@ def test_a_draft_changes_no_answer(native, path, tmp_path, options):
     stranger = llm.load(path, device=native, draft=Tiny(seed=1, layers=1).write(tmp_path / "draft.gguf"))
     assert answer(stranger, 20, **options) == expected
     assert stranger.statistics.accepted < 10 and stranger.statistics.drafted < 3 * stranger.statistics.passes
+
+
+def test_a_branch_has_the_bits_of_the_tokens_that_lead_to_it(native, tmp_path):
+    engine = llm.load(Tiny(**MODELS["mistral"]).write(tmp_path / "m.gguf"), device=native)._engines[0]
+    tokens, branches = some_tokens(132), [_engine.Branch(at, at) for at in (131, 125, 127, 128, 127, 126, 130, 129)]
+    rows = engine.logits(tokens, 8, branches)
+    assert engine.known([*tokens, 131]) == len(tokens)
+    assert np.array_equal(rows[:8], engine.logits(tokens, 8))
+    for row, (position, token) in zip(rows[8:], branches, strict=True):
+        assert np.array_equal(row, engine.logits([*tokens[:position], token])[0])
+
+
+@pytest.mark.parametrize("options", [{}, {"temperature": 0.8, "seed": 3}])
+def test_branches_save_passes_and_change_no_answer_up_to_the_end_of_the_context(native, tmp_path, options):
+    tiny = Tiny(**MODELS["mistral"])
+    path, rough = tiny.write(tmp_path / "m.gguf"), {"blk.1.ffn_up.weight": tiny.tensors["blk.0.ffn_up.weight"]}
+    model = llm.load(path, device=native, context=48, draft=tiny.write(tmp_path / "draft.gguf", tensors=rough))
+    expected, passes = answer(llm.load(path, device=native, context=48), None, **options), []
+    for branches in (0, 8):
+        assert answer(model, None, branches=branches, **options) == expected
+        passes.append(model.statistics.passes)
+    assert passes[1] < passes[0]
 
 
 def test_a_low_precision_copy_guesses_and_escalates(native, tmp_path):

@@ -89,8 +89,8 @@ def _read_lines(host: Host, path: Any) -> list[str]:
     return text.removesuffix("\n").split("\n") if text else []
 
 
-def _append(host: Host, path: Any, text: Any) -> float:
-    data, allowed = show(text).encode(), host.permissions.to_write(path)
+def append(host: Host, path: Any, data: bytes) -> float:
+    allowed = host.permissions.to_write(path)
     if write_to_output(allowed, data):
         return 0.0
     with allowed.open("ab", buffering=0) as file:
@@ -103,6 +103,10 @@ def _append(host: Host, path: Any, text: Any) -> float:
                 file.truncate(size)
             raise
     return 0.0
+
+
+def _append(host: Host, path: Any, text: Any) -> float:
+    return append(host, path, show(text).encode())
 
 
 def _delete(host: Host, path: Any) -> float:

@@ -25,18 +25,18 @@ from loomc.script.streams import Streams
 from loomc.support import limits
 from loomc.support.diagnostics import KernelWarning, Report, Source
 
-TABLES = ("system", "text", "files", "gpu", "launches", "streams", "emitting", "looms")
+TABLES = ("system", "text", "files", "memory", "models", "gpu", "launches", "streams", "emitting", "looms")
 
 #: What existing programs may call and loomc leaves out, by how the builtins' names start.
 _OUT_OF_SCOPE = {
     "network access": ("http_", "tcp_", "udp_", "socket_", "web_"),
-    "foreign functions": ("mem_", "file_read_into_mem"),
+    "foreign functions": ("mem_",),
     "windows, sound or images": (
         *("window_", "menu_", "gui_", "gdi_", "dialog_", "clipboard_", "audio_", "video_", "term_"),
         *("read_image", "write_image", "vm_present", "loom_present"),
     ),
     "hardware monitors": ("nvml_", "cpu_"),
-    "builtins for language models": ("gguf_", "grammar_"),
+    "grammars for language models": ("grammar_",),
 }
 
 

@@ -208,7 +208,7 @@ def test_an_error_gives_its_line_and_the_calls(run):
         ('http_get("x")', "'http_get' is out of scope: loomc run has no network access"),
         ('exec("x")', "loomc run has no shell commands"),
         ("window_poll()", "loomc run has no windows"),
-        ("mem_alloc(1)", "loomc run has no foreign functions"),
+        ("mem_get_ptr(1, 0)", "loomc run has no foreign functions"),
         ('assert(0, "why")', "assertion failed: why"),
         ("array_extract(a, 1, 2)", "out of bounds"),
         ('regex_find(s, "(")', "not a regular expression"),

@@ -14,7 +14,7 @@ import loomc
 from loomc import DeviceArray
 from loomc.lib.llm._description import EMBEDDINGS, HEAD_NORMS, OUTPUT_NORM, POST_NORMS, Description
 from loomc.lib.llm._kernels import ADD, GATE, GATED, SPLITS, STORE, TILE, aligned, kernel
-from loomc.lib.llm._plan import Plan, host_bytes, output_parts, scratch_shapes, staging_bytes
+from loomc.lib.llm._plan import Plan, host_bytes, in_parts, scratch_shapes, staging_bytes
 from loomc.lib.llm._streaming import LayerStreamer, feed_of
 from loomc.lib.llm._tensors import Floats, ModelError
 from loomc.lib.llm._weights import Matrix, Products, parted_layout, raw_layout, upload
@@ -97,7 +97,7 @@ class Engine:
         room = device.empty(staging_bytes(model) // 4, np.uint32)
         self._output_gains = device.array(model.tensors[OUTPUT_NORM].floats())
         self._output = []
-        for part in output_parts(model):
+        for part in in_parts(model.output):
             layout = parted_layout([part], quantized)
             self._output.append((upload(room, [part], layout), layout.matrices))
         self._layers, feeds, pinnable = [], [], host_bytes(device, plan)
@@ -187,6 +187,18 @@ class Engine:
             raise ModelError(self.model.path, "the model gives numbers that are not finite, so its weights are damaged")
         cap = self.model.logit_cap
         return (cap * np.tanh(logits / np.float64(cap))).astype(np.float32) if cap else logits
+
+    def run_layer(self, index: int, state: Floats, position: int) -> Floats:
+        """What one layer makes of a token's state. That layer must have had all the positions before it."""
+        self._cached.clear()
+        self._send(position, [])
+        self._arrays.state.put(state)
+        run = partial(self._run_layers, [self._layers[index]], 1, False)
+        if self._streamer and index in self.plan.streamed:
+            self._streamer.run(self.plan.streamed.index(index), run)
+        else:
+            run(None)
+        return np.array(self._arrays.state.numpy()[0], np.float32)
 
     def _send(self, position: int, tokens: list[int], unbranched: int = 0, backs: int = 0) -> None:
         """`position_of` in layers.flow explains the numbers."""

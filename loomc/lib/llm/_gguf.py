@@ -56,6 +56,7 @@ def architecture(settings: Settings) -> tuple[Architecture, Settings]:
     for key, value in settings.values.items():
         name = key.removeprefix(prefix)
         is_neutral = not value or (value == 1 and _FACTORS.fullmatch(name))
+        is_neutral = is_neutral or (key.endswith("_swa") and value == settings.values.get(key.removesuffix("_swa")))
         if name != key and _BEARING.fullmatch(name) and not _KNOWN.fullmatch(name) and not is_neutral:
             raise own.refuse(f"the setting {key!r:.80}")
     return found, own

@@ -68,10 +68,11 @@ def scratch_shapes(model: Description, context: int) -> dict[str, tuple[int, int
     }
 
 
-def output_parts(model: Description) -> list[Tensor]:
-    output = model.output
-    step = min(max(_PART_BYTES // output.format.nbytes(model.width) - 1, 1), _PART_ROWS)
-    return [output.rows(start, min(start + step, model.vocabulary)) for start in range(0, model.vocabulary, step)]
+def in_parts(matrix: Tensor) -> list[Tensor]:
+    """Rows of a matrix that may be too large to bind, as the output matrix is."""
+    rows, columns = matrix.shape
+    step = min(max(_PART_BYTES // matrix.format.nbytes(columns) - 1, 1), _PART_ROWS)
+    return [matrix.rows(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
 def _cost(nbytes: int) -> int:
@@ -97,7 +98,7 @@ class _Planner:
     def _fixed(self, context: int) -> int:
         model = self._model
         arrays = [4 * rows * columns for rows, columns in scratch_shapes(model, context).values()]
-        arrays += [parted_layout([each], self._quantized).nbytes for each in output_parts(model)]
+        arrays += [parted_layout([each], self._quantized).nbytes for each in in_parts(model.output)]
         arrays += [4 * each.shape[0] for each in model.tensors.values() if len(each.shape) == 1]
         arrays += [staging_bytes(model), 16 + 4 * BATCH * model.width]
         arrays += [max(each.scratch for each in model.tensors.values())]

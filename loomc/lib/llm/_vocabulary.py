@@ -135,11 +135,15 @@ def _numbered(tokens: list[str], kinds: list[int]) -> tuple[dict[str, int], dict
     return vocabulary | {f"\uffff{number}": number for number in twins}, twins
 
 
+def tokens_of(settings: Settings) -> list[str]:
+    return _list(settings, "tokens", str)
+
+
 def tokenizer_of(settings: Settings) -> Tokenizer:
     model = settings.get("tokenizer.ggml.model", str)
     if model not in ("gpt2", "llama"):
         raise ModelError(settings.path, f"the tokenizer {model!r:.60} is not supported: only gpt2 and llama are")
-    tokens = _list(settings, "tokens", str)
+    tokens = tokens_of(settings)
     typed = "tokenizer.ggml.token_type" in settings.values
     kinds = _list(settings, "token_type", int, len(tokens)) if typed else [_NORMAL] * len(tokens)
     template = settings.get("tokenizer.chat_template", str, None)

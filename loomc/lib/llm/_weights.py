@@ -78,10 +78,10 @@ def parted_layout(tensors: Sequence[Tensor], quantized: bool) -> Layout:
     return Layout(matrices, aligned(rests))
 
 
-def chunks(tensor: Tensor) -> Iterator[tuple[int, int]]:
+def chunks(tensor: Tensor, most: int | None = None) -> Iterator[tuple[int, int]]:
     """Ranges of a tensor's bytes. Each but the last holds a multiple of 8 records, and so of 16 bytes."""
     step = tensor.format.nbytes(8 * 32 * tensor.format.units)
-    step *= CHUNK_BYTES // step
+    step *= (most or CHUNK_BYTES) // step
     return ((start, min(start + step, tensor.nbytes)) for start in range(0, tensor.nbytes, step))
 
 

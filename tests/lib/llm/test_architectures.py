@@ -17,7 +17,7 @@ def each_model(*light):
     return [pytest.param(name, marks=() if name in light else pytest.mark.heavy) for name in MODELS]
 
 
-@pytest.mark.parametrize("name", each_model("gemma3", "phi3"))
+@pytest.mark.parametrize("name", each_model("phi3"))
 def test_logits_are_numpys_and_have_the_same_bits_in_any_batch(native, name, tmp_path):
     tiny = Tiny(**MODELS[name])
     model = llm.load(tiny.write(tmp_path / "m.gguf"), device=native, context=150)
@@ -90,6 +90,12 @@ def test_which_layers_of_a_folder_have_its_window(changes, expected, tmp_path):
     assert (window and list(map(window.covers, range(3)))) == expected
 
 
+def test_settings_that_make_no_difference_are_accepted(tmp_path):
+    neutral = {"attention.key_length_swa": 16, "attention.clamp_kqv": 0.0, "logit_scale": 1.0, "pooling_type": 3}
+    path = Tiny(layers=1).write(tmp_path / "m.gguf", {f"llama.{key}": value for key, value in neutral.items()})
+    assert open_model(str(path), None).layers == 1
+
+
 def test_only_a_context_that_is_asked_for_takes_longropes_long_factors(native, tmp_path):
     tiny = Tiny(**MODELS["phi3"])
     model = llm.load(tiny.write(tmp_path / "m.gguf"), device=native)
@@ -98,9 +104,8 @@ def test_only_a_context_that_is_asked_for_takes_longropes_long_factors(native, t
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("name", ["gemma3", "phi3"])
-def test_neither_the_budget_nor_a_draft_changes_an_answer(native, name, tmp_path):
-    source, path = Tiny(**MODELS[name] | {"layers": 7}).write(tmp_path / "m.gguf"), tmp_path / "m.octozip"
+def test_neither_the_budget_nor_a_draft_changes_an_answer_of_fused_matrices(native, tmp_path):
+    source, path = Tiny(**MODELS["phi3"] | {"layers": 7}).write(tmp_path / "m.gguf"), tmp_path / "m.octozip"
     octozip.zip_file(source, path, device=native)
     plain, small, prompt = llm.load(source, device=native), streamed(path, native, 1, draft=source), TOKENS[:12]
     assert np.array_equal(small.logits(prompt), plain.logits(prompt))

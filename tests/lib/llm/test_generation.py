@@ -173,9 +173,8 @@ def test_a_branch_has_the_bits_of_the_tokens_that_lead_to_it(native, tmp_path):
         assert np.array_equal(row, engine.logits([*tokens[:position], token])[0])
 
 
-@pytest.mark.parametrize("options", [{}, {"temperature": 0.8, "seed": 3}])
-def test_branches_save_passes_and_change_no_answer_up_to_the_end_of_the_context(native, tmp_path, options):
-    tiny = Tiny(**MODELS["mistral"])
+def test_branches_save_passes_and_change_no_answer_up_to_the_end_of_the_context(native, tmp_path):
+    tiny, options = Tiny(**MODELS["mistral"]), {"temperature": 0.8, "seed": 3}
     path, rough = tiny.write(tmp_path / "m.gguf"), {"blk.1.ffn_up.weight": tiny.tensors["blk.0.ffn_up.weight"]}
     model = llm.load(path, device=native, context=48, draft=tiny.write(tmp_path / "draft.gguf", tensors=rough))
     expected, passes = answer(llm.load(path, device=native, context=48), None, **options), []

@@ -108,7 +108,8 @@ def test_blocks_give_a_files_numbers_and_text(run):
         let other = mem_alloc(8)
         file_read_into_mem("data", head, 0, 20)
         file_read_into_mem_u64("data", other, head, 0, 3)
-        print("{mem_to_str_at(other, 0, 3)} {mem_get_u32(head, 16) == 4275878553.0} {mem_get_u8(head, 19)} {mem_size(other)}")
+        assert(mem_get_u32(head, 16) == 4275878553.0)
+        print("{mem_to_str_at(other, 0, 3)} {mem_get_u8(head, 19)} {mem_size(other)}")
         mem_copy(head, 8, other, 0, 8)
         mem_set_u64(head, 0, 6)
         mem_u64_add(other, 0, head, 0)
@@ -116,4 +117,4 @@ def test_blocks_give_a_files_numbers_and_text(run):
         mem_free(other)
         print(try(mem_size(other)).ok)
         """
-    ) == ["é! 1 254 8", str((1 << 40) + 7), "0"]
+    ) == ["é! 254 8", str((1 << 40) + 7), "0"]

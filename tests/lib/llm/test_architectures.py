@@ -11,13 +11,11 @@ from tests.lib.llm.oracle import MODELS, ORIGINAL, Tiny, assert_close, some_toke
 from tests.lib.llm.test_generation import answer, streamed
 
 TOKENS = some_tokens(150)
+_SLOW = "gemma3", "qwen3", "mistral3"
 
 
-def each_model(*light):
-    return [pytest.param(name, marks=() if name in light else pytest.mark.heavy) for name in MODELS]
-
-
-@pytest.mark.parametrize("name", each_model("phi3"))
+# Mistral's logits are checked with the branches of test_generation.py.
+@pytest.mark.parametrize("name", ["phi3", *(pytest.param(each, marks=pytest.mark.heavy) for each in _SLOW)])
 def test_logits_are_numpys_and_have_the_same_bits_in_any_batch(native, name, tmp_path):
     tiny = Tiny(**MODELS[name])
     model = llm.load(tiny.write(tmp_path / "m.gguf"), device=native, context=150)

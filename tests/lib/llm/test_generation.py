@@ -164,9 +164,11 @@ def test_a_draft_changes_no_answer(native, path, tmp_path, options):
 
 
 def test_a_branch_has_the_bits_of_the_tokens_that_lead_to_it(native, tmp_path):
-    engine = llm.load(Tiny(**MODELS["mistral"]).write(tmp_path / "m.gguf"), device=native)._engines[0]
+    tiny = Tiny(**MODELS["mistral"])
+    engine = llm.load(tiny.write(tmp_path / "m.gguf"), device=native)._engines[0]
     tokens, branches = some_tokens(132), [_engine.Branch(at, at) for at in (131, 125, 127, 128, 127, 126, 130, 129)]
     rows = engine.logits(tokens, 8, branches)
+    assert_close(rows[:8], tiny.logits(tokens)[-8:])
     assert engine.known([*tokens, 131]) == len(tokens)
     assert np.array_equal(rows[:8], engine.logits(tokens, 8))
     for row, (position, token) in zip(rows[8:], branches, strict=True):

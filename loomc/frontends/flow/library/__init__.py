@@ -27,7 +27,7 @@ _FREE |= {"map_get", "map_set", "map_has", "map_remove"}
 _PARTIAL = ("slice", "substr", "extend", "array_extract")
 
 _HOST_BUILTIN = re.compile(
-    r"""(loom|vm|gpu|octopress|octozip|read|write|append|file|print|json|regex|base64|hex|diff|http|tcp|window|gguf)_.*
+    r"""(loom|vm|gpu|octopress|octozip|read|write|append|file|print|json|regex|base64|hex|diff|http|tcp|window|gguf|mem)_.*
     | tap | emit | exec | env | args | argc | exit | os_name | random | random_stream | sleep | time | now | now_ms
     | is_(dir|directory|file|match) | list_dir | delete_file | canonicalize_path | (load|save)_data
     | capture_groups | timestamp | add_(seconds|minutes|hours|days)""",

@@ -11,13 +11,13 @@ from loomc.support.sizes import ceil_div
 
 #: These are as in multiply.flow and layers.flow.
 STORE, ADD, GATE, GATED = range(4)
-SPLITS = 8
+SPLITS, MOST_BRANCHES = 8, 8
 #: The most tokens that a product takes together.
 TILE = 8
 
 
 @cache
-def kernel(device: loomc.Device, file: str, name: str, form: Format | None = None, **defines: int) -> loomc.Kernel:
+def kernel(device: loomc.Device, file: str, name: str, form: Format | None = None, **defines: float) -> loomc.Kernel:
     """A kernel of one of the .flow files here, for weights of a format if it reads any."""
     included = ["common"]
     if form:

@@ -52,6 +52,7 @@ def host_bytes(device: loomc.Device, plan: Plan) -> float:
 def scratch_shapes(model: Description, context: int) -> dict[str, tuple[int, int]]:
     """The arrays of f32 that a pass works in."""
     batch, queries = min(BATCH, ceil_div(context, TILE) * TILE), model.heads * model.head
+    own = model.window and model.window.rotary
     return {
         "state": (batch, model.width),
         "normed": (batch, model.width),
@@ -62,14 +63,16 @@ def scratch_shapes(model: Description, context: int) -> dict[str, tuple[int, int
         "hidden": (batch, model.hidden),
         "logits": (1, model.vocabulary),
         "many_logits": (TILE, model.vocabulary),
-        "turns": (context, model.head),
+        "turns": (context, model.rotary.elements),
+        **({"window_turns": (context, own.elements)} if own else {}),
     }
 
 
-def output_parts(model: Description) -> list[Tensor]:
-    output = model.output
-    step = min(max(_PART_BYTES // output.format.nbytes(model.width) - 1, 1), _PART_ROWS)
-    return [output.rows(start, min(start + step, model.vocabulary)) for start in range(0, model.vocabulary, step)]
+def in_parts(matrix: Tensor) -> list[Tensor]:
+    """Rows of a matrix that may be too large to bind, as the output matrix is."""
+    rows, columns = matrix.shape
+    step = min(max(_PART_BYTES // matrix.format.nbytes(columns) - 1, 1), _PART_ROWS)
+    return [matrix.rows(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
 def _cost(nbytes: int) -> int:
@@ -95,7 +98,7 @@ class _Planner:
     def _fixed(self, context: int) -> int:
         model = self._model
         arrays = [4 * rows * columns for rows, columns in scratch_shapes(model, context).values()]
-        arrays += [parted_layout([each], self._quantized).nbytes for each in output_parts(model)]
+        arrays += [parted_layout([each], self._quantized).nbytes for each in in_parts(model.output)]
         arrays += [4 * each.shape[0] for each in model.tensors.values() if len(each.shape) == 1]
         arrays += [staging_bytes(model), 16 + 4 * BATCH * model.width]
         arrays += [max(each.scratch for each in model.tensors.values())]
@@ -128,7 +131,8 @@ def plans_for(
         problem = f"a context of {context:,} tokens is more than the model's {shortest.context:,}"
         raise ModelError(shortest.path, problem)
     planner, drafter = _Planner(model, False), draft and _Planner(draft, draft is model)
-    length = context or min(shortest.context, _USUAL_CONTEXT)
+    # Only a context that was asked for may bear on the logits, so that neither the budget nor a draft does.
+    length = context or min(model.short_context, shortest.context, _USUAL_CONTEXT)
     while True:
         draft_plan = next(drafter.plans(length)) if drafter else None
         taken = driver + (draft_plan.nbytes if draft_plan else 0)

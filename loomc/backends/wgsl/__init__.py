@@ -12,6 +12,7 @@ from loomc.backends.spirv import SpirvBackend
 from loomc.backends.wgsl.module import entry_name, write
 from loomc.dialects import loom
 from loomc.passes.legalize.bind_immediates import BindImmediatesPass
+from loomc.passes.legalize.drop_memory_barriers import DropMemoryBarriersPass
 from loomc.passes.legalize.flatten_uniforms import FlattenUniformsPass
 from loomc.support.diagnostics import CompileError
 from loomc.support.targets import PROMISES, TARGETS, Target
@@ -34,7 +35,8 @@ class WgslBackend(SpirvBackend):
         return [each for each in super().lowering(settings) if settings.hosted or each.name != FlattenUniformsPass.name]
 
     def finishing(self, settings: Settings) -> list[ModulePass]:
-        return super().finishing(settings) if settings.hosted else [BindImmediatesPass(exported=True)]
+        passes = super().finishing(settings) if settings.hosted else [BindImmediatesPass(exported=True)]
+        return [DropMemoryBarriersPass(), *passes]
 
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
         text, features = write(kernels, settings.hosted, {})

@@ -222,7 +222,7 @@ class _FunctionReader(Structurizer[SpirvBlock]):
         b, name, operands = self.b, each.name, each.operands
         if name.startswith("Atomic"):
             place, values = self.pointer(operands[0]), list(map(self.value, operands[1:]))
-            return synchronization.atomic(b, name.removeprefix("Atomic"), place, values)
+            return self.kernel.barriers.atomic(b, name.removeprefix("Atomic"), place, values)
         if name.startswith("GroupNonUniform"):
             expect(self.declared.number(operands[0]) == _SUBGROUP)
             return subgroups.build(b, name.removeprefix("GroupNonUniform"), operands[1:], self.value)

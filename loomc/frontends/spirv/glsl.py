@@ -6,11 +6,14 @@ from functools import partial
 
 from loomc.dialects import arith, bitwise
 from loomc.frontends.spirv.arithmetic import ROWS, builtin, define, direct, pair
+from loomc.frontends.spirv.binary import expect
 from loomc.frontends.spirv.body import SpirvBody
 from loomc.frontends.typed.builtins import BUILTINS, call
 from loomc.frontends.typed.builtins.numeric import limit
 from loomc.frontends.typed.terms import Term
-from loomc.ir import I32, Matrix, Type, Value, scalar_of
+from loomc.ir import I32, U32, Matrix, Scalar, Type, Value, constants, scalar_of
+
+_MOST_FACTORS = 8
 
 for _op in arith.OPS.values():
     for _kind, _name in _op.spirv.items():
@@ -25,11 +28,10 @@ for _letter, _kind in zip("SUFN", "iuff", strict=True):
     define(f"GLSL.{_letter}Clamp", _kind * 3, lambda b, result, x, low, high: limit(b, x, low, high))
 for _name in ("Fract", "Radians", "Degrees", "Length"):
     builtin(f"GLSL.{_name}", "f", _name.lower())
-for _name in ("Step", "Distance", "Cross"):
+for _name in ("Distance", "Cross"):
     builtin(f"GLSL.{_name}", "ff", _name.lower())
 for _format in ("4x8", "2x16"):
     for _name in ("Snorm", "Unorm"):
-        builtin(f"GLSL.Pack{_name}{_format}", "f", f"pack{_format}{_name.lower()}")
         builtin(f"GLSL.Unpack{_name}{_format}", "u", f"unpack{_format}{_name.lower()}")
 builtin("GLSL.FSign", "f", "sign")
 builtin("GLSL.SSign", "i", "sign")
@@ -59,6 +61,24 @@ def _inverse(b: SpirvBody, result: Type, matrix: Value) -> Term:
     return b.columns([b.op(arith.Div, b.vector(each), determinant) for each in adjugate])
 
 
+def _pack(scalar: Scalar, b: SpirvBody, result: Type, x: Value) -> Term:
+    """A tie goes to the even step, as it does under drivers. WGSL's goes up."""
+    expect(x.type.count in (2, 4))
+    width, signed = 32 // x.type.count, scalar is I32
+    steps = b.op(arith.Round, b.op(arith.Mul, limit(b, x, -signed, 1), (1 << width - signed) - 1))
+    fields = b.parts(b.op(arith.And, b.cast(b.cast(steps, scalar), U32), (1 << width) - 1))
+    return b.total(b.op(arith.Shl, field, at * width) for at, field in enumerate(fields))
+
+
+def _power(b: SpirvBody, result: Type, x: Value, y: Value) -> Value:
+    """That of a negative number is undefined, but shaders rely on drivers to multiply out the likes of `pow(x, 2)`."""
+    expect(x.type is y.type and x.type.kind == "f")
+    count, *others = {0} if y.constant is None else set(constants.lanes(y.constant))
+    if others or count not in range(1, _MOST_FACTORS + 1):
+        return b.ir.op(arith.OPS["pow"], x, y)
+    return b.ir.reduce(arith.Mul, [x] * int(count))
+
+
 def split(b: SpirvBody, name: str, x: Value) -> list[Term]:
     """The two results of "modf" or of "frexp"."""
     both = call(b, name, [x])
@@ -66,6 +86,11 @@ def split(b: SpirvBody, name: str, x: Value) -> list[Term]:
     return b.parts(both)
 
 
+define("GLSL.PackSnorm4x8 GLSL.PackSnorm2x16", "f", partial(_pack, I32))
+define("GLSL.PackUnorm4x8 GLSL.PackUnorm2x16", "f", partial(_pack, U32))
+define("GLSL.Pow", "ff", _power)
+# Unlike WGSL's, it is 1 for NaN.
+define("GLSL.Step", "ff", lambda b, to, edge, x: b.cast(b.op(arith.Not, b.ir.op(arith.Lt, x, edge)), to.scalar))
 define("GLSL.Normalize", "f", partial(_geometric, "normalize"))
 define("GLSL.Reflect", "ff", partial(_geometric, "reflect"))
 define("GLSL.Refract", "fff", partial(_geometric, "refract"))

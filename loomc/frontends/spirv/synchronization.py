@@ -1,12 +1,9 @@
-"""Atomics, barriers and fences.
-
-The IR has no fence of its own. One joins the barrier or the atomic beside it, and if it reaches further than that
-barrier does, the kernel's atomics acquire and release in its place.
-"""
+"""Atomics, control barriers and memory barriers."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 
 from loomc.backends.spirv import numbers
@@ -14,12 +11,13 @@ from loomc.dialects import arith, loom
 from loomc.frontends.spirv import memory
 from loomc.frontends.spirv.binary import expect, unsupported
 from loomc.frontends.spirv.body import SpirvBody
-from loomc.ir import F32, Op, Value
+from loomc.ir import F32, SHARED_SPACES, Op, Value
+from loomc.support.reachability import reachable
 
 _WORKGROUP, _SUBGROUP, _INVOCATION = 2, 3, 4
 #: Acquire, Release, AcquireRelease and SequentiallyConsistent.
 _ORDERS = 0x1E
-#: How many ops may lie between a fence and what it joins.
+#: How many ops may lie between a memory barrier and a control barrier that stands in for it.
 _FARTHEST = 64
 #: Each atomic's operation, and the kind that it sees its operands as, if that matters.
 _ATOMICS = {
@@ -32,8 +30,7 @@ _ATOMICS = {
 }
 
 
-def atomic(b: SpirvBody, name: str, pointer: memory.Pointer, operands: Sequence[Value]) -> Value | None:
-    """`name` is what follows OpAtomic, and the operands start with the scope."""
+def _atomic(b: SpirvBody, name: str, pointer: memory.Pointer, operands: Sequence[Value]) -> Value | None:
     ir, (operation, kind), held = b.ir, _ATOMICS[name], pointer.held.ir
     expect(pointer.held.kind == "scalar" and (pointer.variable.writable or name == "Load"))
     expect(held.kind != "f" or kind == "f" or name in ("Load", "Store", "Exchange"))
@@ -71,55 +68,97 @@ class Barriers:
     """Those of one kernel."""
 
     def __init__(self) -> None:
-        #: A barrier stands in for each fence until it is settled. Each has its memory scope.
-        self._fences: dict[Op, int] = {}
-        self._ordered: set[str] = set()
+        #: Each with the scope that its source gives.
+        self._fences: dict[loom.MemoryBarrierOp, int] = {}
 
     def barrier(self, b: SpirvBody, execution: int, scope: int, semantics: int) -> None:
         expect(execution in (_WORKGROUP, _SUBGROUP))
-        b.ir.barrier(_spaces(semantics), "workgroup" if execution == _WORKGROUP else "subgroup")
-        self._reach(_spaces(semantics), scope, execution)
+        # The IR's barrier orders memory only for the invocations that it waits for.
+        with self._fenced(b, scope, 0 if scope in (execution, _SUBGROUP) else semantics):
+            b.ir.barrier(
+                _spaces(semantics | numbers.MEMORY["workgroup"]), "subgroup" if execution == _SUBGROUP else "workgroup"
+            )
+
+    def atomic(self, b: SpirvBody, name: str, pointer: memory.Pointer, operands: Sequence[Value]) -> Value | None:
+        """`name` is what follows OpAtomic, and the operands start with the scope."""
+        # The IR's atomic orders only the memory that it works on.
+        own = numbers.MEMORY[loom.space_of(pointer.variable.root)]
+        with self._fenced(b, operands[0].constant, operands[1].constant & ~own):
+            return _atomic(b, name, pointer, operands)
 
     def fence(self, b: SpirvBody, scope: int, semantics: int) -> None:
         if (spaces := _spaces(semantics)) and scope != _INVOCATION:
-            self._fences[b.ir.add(loom.BarrierOp, spaces=spaces)] = scope
+            is_wide = "storage" in spaces and scope not in (_WORKGROUP, _SUBGROUP)
+            made = b.ir.add(loom.MemoryBarrierOp, spaces=spaces, scope="device" if is_wide else "workgroup")
+            self._fences[made] = scope
 
-    def _reach(self, spaces: Sequence[str], scope: int, execution: int) -> None:
-        """Note the spaces in which a scope is wider than the invocations that wait."""
-        if scope not in (execution, _SUBGROUP, _INVOCATION):
-            self._ordered.update(each for each in spaces if each == "storage" or execution != _WORKGROUP)
+    @contextmanager
+    def _fenced(self, b: SpirvBody, scope: int, semantics: int) -> Iterator[None]:
+        """Makes what is built meanwhile release and acquire the memory that `semantics` names, as far as they ask."""
+        self.fence(b, scope, semantics if semantics & _ORDERS & ~numbers.ACQUIRE else 0)
+        yield
+        self.fence(b, scope, semantics if semantics & _ORDERS & ~numbers.RELEASE else 0)
 
     def settle(self, functions: Sequence[loom.FuncOp]) -> None:
-        for fence, scope in self._fences.items():
-            assert isinstance(fence, loom.BarrierOp)
-            beside = [self._neighbour(fence, forward) for forward in (True, False)]
-            if barrier := next((each for each in beside if isinstance(each, loom.BarrierOp)), None):
-                barrier.spaces = tuple(sorted({*barrier.spaces, *fence.spaces}))
-                self._reach(fence.spaces, scope, _WORKGROUP if barrier.scope == "workgroup" else _SUBGROUP)
-            elif any(isinstance(each, loom.AtomicOp) for each in beside):
-                self._ordered.update(fence.spaces)
-            else:
-                raise unsupported("a memory barrier that is not next to a control barrier or an atomic", fence.span)
-        for fence in self._fences:
-            fence.remove()
-        for function in functions if self._ordered else ():
-            for op in function.body.find(loom.AtomicOp):
-                if loom.space_of(op.args[0]) in self._ordered:
-                    op.ordering = "ordered"
+        """Makes control barriers order buffers too, and then removes the memory barriers that they stand in for."""
+        for op in _after_first_access(functions):
+            if isinstance(op, loom.BarrierOp):
+                op.spaces = SHARED_SPACES
+        covered = [fence for fence in self._fences if self._is_covered(fence)]
+        # Only through an atomic or a lone memory barrier can another workgroup tell the order of accesses.
+        is_seen = any(fence.scope == "device" for fence in self._fences.keys() - set(covered)) or any(
+            loom.space_of(op.args[0]) == "storage" for each in functions for op in each.body.find(loom.AtomicOp)
+        )
+        for fence in covered:
+            if fence.scope != "device" or not is_seen:
+                fence.remove()
 
-    def _neighbour(self, fence: loom.BarrierOp, forward: bool) -> Op | None:
-        """The nearest op on one side that a fence has a bearing on."""
+    def _is_covered(self, fence: loom.MemoryBarrierOp) -> bool:
+        """Whether it is next to a control barrier that does all that it does within a workgroup."""
+        for forward in (True, False):
+            op = next((each for each in islice(_beside(fence, forward), _FARTHEST) if _matters(each, fence)), None)
+            if isinstance(op, loom.BarrierOp) and (op.scope == "workgroup" or self._fences[fence] == _SUBGROUP):
+                return True
+        return False
 
-        def walk(op: object) -> Iterator[Op]:
-            while isinstance(op, Op) and isinstance(op := op.next_op if forward else op.prev_op, Op):
-                yield op
 
-        for op in islice(walk(fence), _FARTHEST):
-            is_apart = isinstance(op, (loom.LoadOp, loom.StoreOp)) and loom.space_of(op.args[0]) not in fence.spaces
-            if not (op.pure or is_apart or op in self._fences):
-                return op
-        return None
+def _beside(op: object, forward: bool) -> Iterator[Op]:
+    while isinstance(op, Op) and isinstance(op := op.next_op if forward else op.prev_op, Op):
+        yield op
+
+
+def _matters(op: Op, fence: loom.MemoryBarrierOp) -> bool:
+    if isinstance(op, (loom.LoadOp, loom.StoreOp)):
+        return loom.space_of(op.args[0]) in fence.spaces
+    return not (op.pure or isinstance(op, loom.MemoryBarrierOp))
+
+
+def _after_first_access(functions: Sequence[loom.FuncOp]) -> list[Op]:
+    """The ops that may run after an access to a buffer that can change.
+
+    GLSL's `barrier()` names only workgroup memory, but shaders rely on drivers to order buffers there too. That slows
+    some GPUs, so a barrier is spared it if there can be nothing to order yet.
+    """
+    bodies = {each.symbol: each.body.walk() for each in functions}
+    callees = {name: [op.callee for op in ops if isinstance(op, loom.CallOp)] for name, ops in bodies.items()}
+    direct = {name for name, ops in bodies.items() if any(map(_shares_buffer, ops))}
+    callers = {name: [each for each in bodies if name in callees[each]] for name in bodies}
+    sharing, found = set(reachable(direct, callers.__getitem__)), list[Op]()
+    for ops in bodies.values():
+        for op in ops:
+            if op.callee in sharing if isinstance(op, loom.CallOp) else _shares_buffer(op):
+                found += ops[ops.index([op, *loom.loops_around(op)][-1]) + 1 :]
+                break
+    called = reachable([op.callee for op in found if isinstance(op, loom.CallOp)], callees.__getitem__)
+    return found + [op for name in called for op in bodies[name]]
+
+
+def _shares_buffer(op: Op) -> bool:
+    if not isinstance(op, (loom.LoadOp, loom.StoreOp, loom.AtomicOp)) or loom.space_of(op.args[0]) != "storage":
+        return False
+    return isinstance(op, loom.AtomicOp) or loom.pointer_type(op.args[0]).writable
 
 
 def _spaces(semantics: int) -> tuple[str, ...]:
-    return tuple([space for space, bit in numbers.MEMORY.items() if semantics & bit])
+    """Images are left out, since no kernel that loomc reads has any."""
+    return tuple([space for space in SHARED_SPACES if semantics & numbers.MEMORY[space]])

@@ -21,7 +21,6 @@ BUFFER = "layout(binding = 0) buffer B { uint x[]; };"
     ("text", "what"),
     [
         ("layout(binding = 0) volatile buffer B { uint x[]; }; void main() { x[0] += 2; }", "volatile memory"),
-        (BUFFER + "void main() { x[0]++; memoryBarrier(); x[0]++; }", "a memory barrier that is not next to"),
         (
             "#extension GL_KHR_shader_subgroup_arithmetic : require\n"
             f"{BUFFER} void main() {{ x[0] += subgroupInclusiveMax(x[0]) + 1; }}",
@@ -33,7 +32,7 @@ BUFFER = "layout(binding = 0) buffer B { uint x[]; };"
             "the type u16",
         ),
     ],
-    ids=["volatile", "fence", "scan", "int16"],
+    ids=["volatile", "scan", "int16"],
 )
 def test_what_cannot_be_compiled_runs_unchanged(vulkan, glsl, capsys, text, what):
     path, x = glsl(text), np.uint32([1])

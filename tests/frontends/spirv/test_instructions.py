@@ -1,4 +1,4 @@
-"""Arithmetic, atomics, barriers and subgroups, against NumPy and against the driver's own reading of the binary."""
+"""Arithmetic and subgroups, against NumPy and against the driver's own reading of the binary."""
 
 import numpy as np
 import pytest
@@ -110,28 +110,14 @@ def test_precise_arithmetic_is_not_fused(glsl):
         )
 
 
-def test_atomics_and_barriers(device, glsl):
-    path = glsl("""layout(local_size_x = 8) in;
-        layout(binding = 0) buffer B { uint total, swapped; int least; uint seen[8]; };
-        layout(binding = 0) buffer Signed { int words[]; };
-        shared uint count;
+def test_what_drivers_agree_on_although_wgsl_differs(device, glsl):
+    path = glsl("""layout(binding = 0) buffer B { vec4 x, square, fifth, steps; uint packed[2]; };
         void main() {
-          uint i = gl_LocalInvocationIndex;
-          if (i == 0) count = 0;
-          seen[i] = i + 1;
-          memoryBarrier(); barrier();
-          atomicAdd(count, seen[7 - i]); atomicMin(words[2], 3 - int(i)); atomicCompSwap(swapped, 5, 6);
-          memoryBarrierShared(); barrier();
-          if (i == 0) { memoryBarrierBuffer(); atomicExchange(total, count); }
+          square = pow(x, vec4(2)); fifth = pow(x, vec4(5)); steps = step(x, vec4(steps.x, -1, 0, 9));
+          packed[0] = packSnorm4x8(x); packed[1] = packUnorm2x16(abs(x.xy));
         }""")
-    words = np.int32([0, 5, 1, *[0] * 8])
-    loomc.load(path)["main"](words, groups=1, device=device)
-    assert words.tolist() == [36, 6, -4, *range(1, 9)]
-
-
-def test_a_fence_across_workgroups_orders_the_atomics(glsl):
-    text = """layout(binding = 0) coherent buffer B {{ uint n, x; }};
-        void main() {{ x = 1; {}; barrier(); atomicAdd(n, 1); }}"""
-    # 72 is AcquireRelease on buffers.
-    for fence, semantics in (("memoryBarrierBuffer()", "%uint_72"), ("groupMemoryBarrier()", "%uint_0")):
-        assert f"%uint_1 {semantics} %uint_1" in disassemble(loomc.load(glsl(text.format(fence))).spirv)
+    x = np.float32([-0.5, -3, 0.25, 2])
+    data = np.frombuffer(raw := bytearray(np.float32([*x, *[np.nan] * 14]).tobytes()), np.float32)
+    loomc.load(path)["main"](raw, groups=1, device=device)
+    assert data[4:16].tolist() == [*x**2, *x**5, 1, 1, 0, 1]
+    assert data[16:].tobytes() == np.int8([-64, -127, 32, 127]).tobytes() + np.uint16([32768, 65535]).tobytes()

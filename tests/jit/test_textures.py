@@ -52,6 +52,17 @@ def test_the_dtype_and_the_channels_give_the_format(device, dtype):
             np.testing.assert_array_equal(out, expected)
 
 
+@pytest.mark.parametrize(
+    "pair", [(np.inf, 1), (1, -np.inf), (np.inf, np.inf), (np.nan, 1), (3e38, -3e38), (1e9, 1), (0.1, 0.1)], ids=str
+)
+def test_a_filter_weighs_texels_of_any_size(device, pair):
+    shares, image = np.array([2**-10, 0.3125, 0.5, 1 - 2**-23]), np.float32([pair])
+    out = np.float32([(0.25 + each / 2, 0.5, 0, 0) for each in shares])
+    sampler()(loomc.Sampler("linear"), image, out, groups=1, device=device)
+    expected = (1 - shares) * float(image[0, 0]) + shares * float(image[0, 1])
+    np.testing.assert_allclose(out[:, 0], expected.astype(np.float32), rtol=0 if pair[0] == pair[1] else 1e-6)
+
+
 def bilinear(image, points, mode):
     height, width = image.shape
     padded = np.pad(image.astype(float), ((2 * height,) * 2, (2 * width,) * 2), mode)

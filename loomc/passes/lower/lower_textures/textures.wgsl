@@ -26,6 +26,7 @@ const IF_EQUAL = 1u << 10;
 const IF_GREATER = 1u << 11;
 
 const XYZ = vec3u(0, 1, 2);
+const LARGEST = 0x1.fffffep127f;
 
 // Formats
 
@@ -221,9 +222,9 @@ fn sample(
         finest = u32(select(ceil(clamped - 0.5), clamped, blends));
         blend = select(0, clamped - f32(finest), blends);
     }
-    // Only differences from the first texel are weighed, so equal texels give exactly their value.
-    var first = vec4f();
-    var change = vec4f();
+    var total = vec4f();
+    var least = vec4f(LARGEST);
+    var most = vec4f(-LARGEST);
     for (var coarser = 0u; coarser < select(1u, 2u, blend > 0); coarser++) {
         let own = level_size(size, axes, finest + coarser);
         let start = level_start(size, axes, finest + coarser);
@@ -234,10 +235,15 @@ fn sample(
             let texel = bitcast<vec4f>(tap(texels, own, is_cube, format, state, compares, reference, start, cell));
             let parts = select(1 - footprint.fraction, footprint.fraction, side == vec3u(1));
             let weight = parts.x * parts.y * parts.z * select(1 - blend, blend, coarser == 1);
-            if coarser + corner == 0 { first = texel; } else if weight > 0 { change += weight * (texel - first); }
+            if weight > 0 {
+                total += weight * texel;
+                least = min(least, texel);
+                most = max(most, texel);
+            }
         }
     }
-    return first + change;
+    // Rounding must not leave the range of the texels, so that equal ones give exactly their value. NaN stays NaN.
+    return select(select(total, least, total <= least), most, total > most);
 }
 
 fn level_for(size: vec3u, is_cube: bool, coords: vec3f, ddx: vec3f, ddy: vec3f) -> f32 {

@@ -149,6 +149,14 @@ def test_a_compensated_sum_survives(host, route, scalar):
     assert host(exported(source_of("", body, scalar), route), x)[0][0] == math.fsum(x)
 
 
+def test_a_shuffle_has_no_constant_that_tint_refuses():
+    """WGSL bars constants from 128 on, which unrolling makes of this loop's variable."""
+    body = "for (var d = 256u; d > 32; d /= 2) { if d < y[0] { y[lane] += subgroupShuffleXor(lane, d); } }"
+    text = loomc.compile(source_of("enable subgroups; diagnostic(off, subgroup_uniformity);", body)).wgsl
+    masks = re.findall(r"subgroupShuffleXor\(\w+, (\w+)\)", text)
+    assert len(masks) == 3 and [each for each in masks if each[0].isdigit()] == ["64u"]
+
+
 OVERRIDES = """
     const TEN = 10u; alias Word = u32;
     @id(7) override gain: u32 = 2; override offset = gain * Word(TEN); override step: u32; override idle = 1.5;

@@ -15,6 +15,8 @@ from loomc.ir import I32, Op, Sequential, Struct, Type, Value, Vector, component
 Padding = Mapping[tuple[int, int], int]
 #: Compilers refuse a constant exponent beyond that of the largest f16, and a constant index of many millions.
 _LARGEST_EXPONENT, _LARGEST_INDEX = 15, 1 << 24
+#: Nor may a shuffle's constant be beyond this.
+_LAST_LANE = 127
 
 
 def _camel(name: str) -> str:
@@ -68,6 +70,8 @@ class InstructionWriter:
         if isinstance(op, arith.ArithOp):
             is_risky = all(map(_is_constant, op.args))
             is_risky |= isinstance(op, arith.Ldexp) and max(last, default=0) > _LARGEST_EXPONENT
+        elif isinstance(op, loom.SubgroupOp):
+            is_risky = op.operation.startswith("shuffle") and max(last, default=0) > _LAST_LANE
         else:
             is_access = isinstance(op, loom.AccessOp) and last
             is_risky = bool(is_access) and last[0] >= (loom.pointee_of(op.args[0]).count or _LARGEST_INDEX)

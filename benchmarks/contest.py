@@ -12,8 +12,9 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from environment import Lacking
-from peers import SELF_CONTAINED, BinaryTrial, Launch, LaunchTrial, Resident, Trial
+from peers import EXPORTS, SELF_CONTAINED, TRANSLATORS, BinaryTrial, Launch, LaunchTrial, Resident, Trial
 from problems import Kernel, Problem
+from webgpu import WebGpuTrial
 
 _MOST_DISPATCHES = 1000
 
@@ -91,6 +92,10 @@ class Contest:
                         continue
                     if isinstance(binary, Launch):
                         starts[label] = partial(LaunchTrial, self.kernel, self.problem, binary, resident(binary.kind))
+                        continue
+                    if label in EXPORTS:
+                        package = TRANSLATORS[EXPORTS[label]]
+                        starts[label] = partial(WebGpuTrial, package, self.kernel, self.problem, binary.result())
                         continue
                     if (code := binary.result()) not in loading:
                         kind = "cuda" if label == "ptx" else "vulkan"

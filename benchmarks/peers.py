@@ -170,10 +170,13 @@ class CublasTrial(CupyTrial):
         self._launch = functools.partial(self._cupy.matmul, *self._inputs, out=self._outputs[0])
 
 
+#: The package of each translator of WGSL.
+TRANSLATORS = {"naga": "wgpu", "tint": "wgpudawn"}
+#: The entries that give loomc's exported WGSL to a translator, each with the peer that gives it the source.
+EXPORTS = {f"wgsl-{each}": each for each in TRANSLATORS}
 #: The peers that run what they compile. The others give SPIR-V, but for loomc's PTX.
 SELF_CONTAINED: dict[str, Callable[[Kernel, Problem], Trial]] = {
-    "naga": functools.partial(WebGpuTrial, "wgpu"),
-    "tint": functools.partial(WebGpuTrial, "wgpudawn"),
+    **{peer: functools.partial(WebGpuTrial, package) for peer, package in TRANSLATORS.items()},
     "cuda": CudaTrial,
     "fast-math": functools.partial(CudaTrial, flags=("--use_fast_math",)),
     "cublas": CublasTrial,
@@ -183,7 +186,7 @@ ROUTES = ("loomc", "ptx", "aot")
 #: cuBLAS is no rival, since it does not run the same algorithm.
 RIVALS = ("naga", "tint", "glslang", "cuda", "fast-math")
 #: "spirv-in" is loomc on what glslang makes of the GLSL twin.
-PEERS = (*ROUTES, "spirv-in", *RIVALS, "cublas")
+PEERS = (*ROUTES, "spirv-in", *EXPORTS, *RIVALS, "cublas")
 
 
 def job_of(kernel: Kernel) -> Job:

@@ -9,7 +9,7 @@ from typing import Any
 
 import roofline
 from contest import Contest
-from peers import PEERS, RIVALS, ROUTES
+from peers import EXPORTS, PEERS, RIVALS, ROUTES
 from problems import Kernel
 
 Figures = dict[str, Any]
@@ -68,9 +68,37 @@ def standings(kernels: Mapping[str, Figures]) -> Figures:
         found[title] = {}
         for route in ROUTES:
             if speeds := {name: speed for name, each in members.items() if (speed := _figure(each, route, "speed"))}:
-                worst, mean = min(speeds, key=speeds.__getitem__), statistics.geometric_mean(speeds.values())
-                found[title][route] = {"kernels": len(speeds), "mean": mean, "worst": speeds[worst], "worst_on": worst}
+                found[title][route] = _overall(speeds)
     return found
+
+
+def export_gains(kernels: Mapping[str, Figures]) -> Figures:
+    """For the open and the held-out kernels, and each translator, the speed of loomc's WGSL over the source's."""
+    found: Figures = {}
+    for title, members in _sets(kernels).items():
+        for label, peer in EXPORTS.items():
+            if gains := {name: gain for name, each in members.items() if (gain := _gain(each, label, peer))}:
+                found.setdefault(title, {})[peer] = _overall(gains) | {"each": gains}
+    return found
+
+
+def _gain(figures: Figures, label: str, peer: str) -> float | None:
+    return _ratio(_figure(figures, peer, "seconds"), _figure(figures, label, "seconds"))
+
+
+def _overall(speeds: Mapping[str, float]) -> Figures:
+    worst, mean = min(speeds, key=speeds.__getitem__), statistics.geometric_mean(speeds.values())
+    return {"kernels": len(speeds), "mean": mean, "worst": speeds[worst], "worst_on": worst}
+
+
+def _counted(overall: Figures, total: int) -> str:
+    mean = f"geometric mean of {overall['kernels']} of {total}: {overall['mean']:.3f}"
+    return f"{mean}; worst: {overall['worst']:.3f}, on {overall['worst_on']}"
+
+
+def _export_lines(kernels: Mapping[str, Figures]) -> list[str]:
+    gains = (pair for each in export_gains(kernels).values() for pair in each.items())
+    return [f"loomc's WGSL over the source, through {peer}, {_counted(each, len(kernels))}" for peer, each in gains]
 
 
 def _sets(kernels: Mapping[str, Figures]) -> dict[str, dict[str, Figures]]:
@@ -108,7 +136,7 @@ def summary(figures: Figures) -> str:
     kernels, rates = figures["kernels"], figures["ceilings"]
     peers = [peer for peer in PEERS if any(peer in each["entries"] for each in kernels.values())]
     text = []
-    if {"loomc", "ptx"} & set(peers):
+    if {"loomc", "ptx", *EXPORTS} & set(peers):
         lines = [["ms", *peers, "speed", "roofline", "registers", "local"]]
         for name, each in kernels.items():
             entries = each["entries"]
@@ -117,11 +145,11 @@ def summary(figures: Figures) -> str:
     if figures["mean_speed"]:
         count = sum(bool(_figure(each, "loomc", "speed")) for each in kernels.values())
         text.append(f"loomc's speed over the best peer's, geometric mean of {count}: {figures['mean_speed']:.3f}")
-    pairs = [_ratio(_figure(each, "cuda", "seconds"), _figure(each, "ptx", "seconds")) for each in kernels.values()]
+    pairs = [_gain(each, "ptx", "cuda") for each in kernels.values()]
     if speeds := list(filter(None, pairs)):
         mean = statistics.geometric_mean(speeds)
         text.append(f"Its speed through PTX over CUDA's, geometric mean of {len(speeds)}: {mean:.3f}")
-    text += _pass_table(kernels)
+    text += [*_export_lines(kernels), *_pass_table(kernels)]
     units = {"bytes": "GB/s", "f32": "GFLOP/s in f32", "f64": "GFLOP/s in f64"}
     if rates:
         text.append("Ceilings: " + ", ".join(f"{rate / 1e9:,.0f} {units[name]}" for name, rate in rates.items()))
@@ -134,8 +162,8 @@ def textbook_summary(figures: Figures) -> str:
         text += [f"{_SET_NAMES[title]}: milliseconds, and then each route's speed over the best peer's"]
         text += _route_table(kernels)
         for route, each in figures["standings"][title].items():
-            counted = f"geometric mean of {each['kernels']} of {len(kernels)}: {each['mean']:.3f}"
-            text.append(f"loomc {_ROUTE_NAMES[route]}, {counted}; worst: {each['worst']:.3f}, on {each['worst_on']}")
+            text.append(f"loomc {_ROUTE_NAMES[route]}, {_counted(each, len(kernels))}")
+        text += _export_lines(kernels)
         for name, each in kernels.items():
             if library := _figure(each, "cublas", "seconds"):
                 shares = {peer: _ratio(library, _figure(each, peer, "seconds")) for peer in (*ROUTES, "cuda")}
@@ -147,7 +175,7 @@ def textbook_summary(figures: Figures) -> str:
 
 def _route_table(kernels: Mapping[str, Figures]) -> list[str]:
     tried = {label for each in kernels.values() for label in (*each["entries"], *each["failures"])}
-    peers, routes = ([each for each in names if each in tried] for names in ((*ROUTES, *RIVALS), ROUTES))
+    peers, routes = ([each for each in names if each in tried] for names in ((*ROUTES, *EXPORTS, *RIVALS), ROUTES))
     lines = [["", *peers, "|", *routes]]
     for name, each in kernels.items():
         failed = peers if _PROBLEM in each["failures"] else each["failures"]

@@ -20,6 +20,7 @@ import textbook
 from contest import Contest, Entries, Pace
 from environment import Lacking, sized_parser
 from peers import (
+    EXPORTS,
     PEERS,
     SELF_CONTAINED,
     Launch,
@@ -40,7 +41,7 @@ _CEILING_PACE = Pace(15, 0.1)
 #: Each suite's peers, unless others are asked for.
 _SUITES = {
     "classic": ("loomc", "ptx", "naga", "tint", "glslang", "cuda"),
-    "textbook": tuple(each for each in PEERS if each not in ("glslang", "spirv-in")),
+    "textbook": tuple(each for each in PEERS if each not in ("glslang", "spirv-in", *EXPORTS)),
 }
 
 
@@ -65,6 +66,7 @@ def prepare(kernels: Sequence[Kernel], options: argparse.Namespace) -> dict[str,
 
     def one(kernel: Kernel) -> tuple[Problem, Entries]:
         problem, entries = kernel.prepare(options.small), dict[str, Future[bytes] | Launch | None]()
+        exported: Future[bytes] | None = None
         contested = kernel not in roofline.CEILINGS.values()
         for peer in options.peers if contested else ["loomc"]:
             if (peer == "cublas" and not kernel.is_product) or (peer == "spirv-in" and "glslang" in kernel.unable):
@@ -76,6 +78,9 @@ def prepare(kernels: Sequence[Kernel], options: argparse.Namespace) -> dict[str,
             elif peer == "spirv-in":
                 twin, asked = kernel.source("comp").read_text(), Options(target=target, noalias=True)
                 entries[peer] = threads.submit(recompile_glsl, twin, problem.defines, asked)
+            elif peer in EXPORTS:
+                exported = exported or build(kernel, Options(defines=problem.defines, backend="wgsl"))
+                entries[peer] = exported
             elif peer == "aot":
                 entries[peer] = build(kernel, Options(defines=problem.defines, target=options.target))
             else:
@@ -178,6 +183,7 @@ def main() -> int:
     prepared = prepare([*kernels, *ceilings.values()], options)
     target = options.target or own_target("vulkan")
     figures: report.Figures = {"target": target, "ceilings": {}, "kernels": {}, "mean_speed": None, "standings": {}}
+    figures["exports"] = {}
     ran, right = False, True
     for name, kernel in ceilings.items():
         contest = Contest(kernel, *prepared.pop(kernel.name).result(), pace if options.small else _CEILING_PACE)
@@ -196,6 +202,7 @@ def main() -> int:
         figures["kernels"][kernel.name] = found
         figures["mean_speed"] = report.mean_speed(figures["kernels"])
         figures["standings"] = report.standings(figures["kernels"])
+        figures["exports"] = report.export_gains(figures["kernels"])
         print(report.kernel_table(kernel.name, found), flush=True)
         # After each kernel, so that a run that is cut short keeps what it has measured.
         if options.json:

@@ -17,15 +17,16 @@ _RANKS = {"DiscreteGPU": 0, "IntegratedGPU": 1, "CPU": 3}
 
 
 class WebGpuTrial:
-    def __init__(self, package: str, kernel: Kernel, problem: Problem) -> None:
+    def __init__(self, package: str, kernel: Kernel, problem: Problem, exported: bytes | None = None) -> None:
+        """`exported` is WGSL that runs in place of the source, and whose overrides are already set."""
         self._device = device = _open(package)
         self._problem, self._tick = problem, _tick(package, device)
         self.device_name: str = device.adapter.info["device"]
         self.statistics: dict[str, int] = {}
         if "f64" in kernel.features and "shader-f64" not in device.features:
             raise Lacking(f"{package} has no f64 on {self.device_name}")
-        module = device.create_shader_module(code=kernel.source("wgsl").read_text())
-        stage = {"module": module, "entry_point": "main", "constants": problem.defines}
+        module = device.create_shader_module(code=exported.decode() if exported else kernel.source("wgsl").read_text())
+        stage = {"module": module, "entry_point": "main", "constants": {} if exported else problem.defines}
         self._pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
         inputs, self._outputs, uniforms = (
             [device.create_buffer_with_data(data=each, usage=usage) for each in arrays]
@@ -76,7 +77,8 @@ def _open(package: str) -> Any:
     if not usable:
         raise Lacking(f"{package} accepts no adapter that has a clock")
     best = min(usable, key=lambda each: _RANKS.get(each.info["adapter_type"], 2))
-    return best.request_device_sync(required_features=sorted({"timestamp-query", "shader-f64"} & best.features))
+    wanted = {"timestamp-query", "shader-f64", "shader-int64"}
+    return best.request_device_sync(required_features=sorted(wanted & best.features))
 
 
 def _tick(package: str, device: Any) -> float:

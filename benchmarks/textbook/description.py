@@ -46,7 +46,7 @@ def kernel(
 
         unable = {"glslang": "it has no GLSL twin"}
         if "function" in more:
-            unable |= dict.fromkeys(("naga", "tint", "aot"), "it is written in Python")
+            unable |= dict.fromkeys(("naga", "tint", "wgsl-naga", "wgsl-tint", "aot"), "it is written in Python")
         settings: dict[str, Any] = {"folder": "textbook/kernels", "textbook": True, "unable": unable} | more
         return Kernel(describe.__name__, problem, size, small_size, (x, y, z), tolerance, **settings)
 

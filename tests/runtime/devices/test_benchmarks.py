@@ -84,6 +84,17 @@ def test_webgpu_peers_and_the_chart(fresh, tmp_path):
     assert "histogram" in chart.read_text() and "naga" in chart.read_text()
 
 
+def test_exported_wgsl_is_timed_beside_its_source_through_wgpu(fresh, tmp_path):
+    fresh("wgpu")
+    args = "--only", "transpose", "--only", "histogram", "--peers", "naga,wgsl-naga", "--no-roofline"
+    figures, text = saved(tmp_path / "exports.json", *args)
+    entries = [each["entries"] for each in figures["kernels"].values()]
+    gains = [each["naga"]["seconds"] / each["wgsl-naga"]["seconds"] for each in entries]
+    found = figures["exports"]["open"]["naga"]
+    assert (found["mean"], found["worst"]) == pytest.approx((statistics.geometric_mean(gains), min(gains)))
+    assert "through naga, geometric mean of 2 of 2" in text
+
+
 @pytest.fixture
 def scripts(monkeypatch):
     """Imports a module of the benchmarks."""

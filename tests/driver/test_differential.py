@@ -11,7 +11,7 @@ from loomc.dialects import arith, loom
 from loomc.passes.legalize import zero_workgroup
 from loomc.passes.support import folding
 from loomc.runtime import DeviceUnavailable
-from tests.conftest import ROOT, lacking
+from tests.conftest import ROOT, lacking, need
 from tools.fuzz import compare, interface
 from tools.fuzz.programs import generate
 from tools.fuzz.shrink import shrink
@@ -30,6 +30,7 @@ def test_loomc_agrees_with_naga():
 
 
 def test_levels_agree_on_wild_indices_wide_types_and_aliased_buffers(native):
+    need(native, "f64", "int64")
     found = compare.run(first=1000, count=32, naga=False, device=native.kind)
     assert [(each.seeds, each.odd, each.detail) for each in found] == []
 

@@ -112,3 +112,17 @@ def test_an_inverse_is_carried_past_a_test_that_fixes_its_operand(device, opt, i
 def test_a_counter_starts_just_below_zero(device, opt, loop):
     found = run(f"var r = 4294967294u; var n = 0u; {loop} data[i] = n;", device, opt)
     assert found == [17 if x & 2 else 1 for _, x in NUMBERS]
+
+
+def test_a_value_outlives_a_loop_that_its_neighbours_stay_in(native, opt):
+    """SwiftShader loses it."""
+    text = """@group(0) @binding(0) var<storage> x: array<u32, 16>;
+        @group(0) @binding(1) var<storage, read_write> y: array<u32, 16>;
+        @compute @workgroup_size(16) fn main(@builtin(local_invocation_index) i: u32) {
+            var found = 0u;
+            for (var k = i; ; k++) { found = x[k & 15]; if found % 5 == 0 { break; } }
+            y[i] = found;
+        }"""
+    x, y = np.arange(15, 31, dtype=np.uint32), np.zeros(16, np.uint32)
+    loomc.compile(text, opt=opt)["main"](x, y, groups=1, device=native)
+    assert y.tolist() == (-(-x.astype(int) // 5) * 5).tolist()

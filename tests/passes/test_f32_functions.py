@@ -12,6 +12,7 @@ from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options
 from loomc.passes.lower import link_f32
 from loomc.support.diagnostics import Report, Source
+from tests.passes.test_f64_functions import flushes_subnormals
 from tools import accuracy, coefficients
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -53,7 +54,13 @@ def test_each_is_within_its_bound(device, name):
     [("f2", name) for name in ("sin", "exp", "div", "rem", "ldexp")] + [("f8", name) for name in accuracy.ROUNDED],
 )
 def test_other_widths(device, dtype, name):
-    assert beyond(name, dtype, accuracy.evaluate(name, arguments(name, dtype), device).tobytes()) == []
+    wrong = beyond(name, dtype, accuracy.evaluate(name, arguments(name, dtype), device).tobytes())
+    if wrong and dtype == "f8" and flushes_subnormals(device):
+        # The bounds then hold only for arguments and results that are normal.
+        args = np.array(wrong).T
+        sizes = abs(np.array([*args, accuracy.evaluate(name, args, loomc.device("reference"))]))
+        wrong = args[:, ~((sizes > 0) & (sizes < np.finfo(dtype).tiny)).any(0)].T.tolist()
+    assert wrong == []
 
 
 def as_compiled_for(options, name, args):

@@ -9,6 +9,7 @@ from loomc.backends.spirv_tools import disassemble
 from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options
 from loomc.support.diagnostics import Source
+from tests.conftest import need
 
 #: Each expression, which both languages spell alike, with IEEE's result.
 SPECIAL = {
@@ -16,7 +17,6 @@ SPECIAL = {
     "T(-abs(nan) <= 0)": 0,
     "T(nan != nan)": 1,
     "T(nan == nan)": 0,
-    "T(exp2(nan) > -1)": 0,
     "T(nan * nan >= 0)": 0,
     "T(!(nan < 1))": 1,
     "select(nan, 1, nan > 1)": np.nan,
@@ -54,7 +54,10 @@ def results(device, lang, dtype, expressions, **values):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("lang", ["wgsl", "flow"])
 def test_special_values_are_not_assumed_away(device, lang, dtype):
-    found = results(device, lang, dtype, SPECIAL, nan=np.nan, huge=np.inf, zero=0)
+    found = results(device, lang, dtype, [*SPECIAL, "exp2(nan)", "T(exp2(nan) > -1)"], nan=np.nan, huge=np.inf, zero=0)
+    # WGSL's f32 functions are the driver's, and SwiftShader's give a number here. The comparison must see that value.
+    power, compared = float(found.pop("exp2(nan)")), float(found.pop("T(exp2(nan) > -1)"))
+    assert compared == (power > -1) and (np.isnan(power) or (lang, dtype) == ("wgsl", "f4"))
     assert found == {text: repr(float(value)) for text, value in SPECIAL.items()}
 
 
@@ -83,8 +86,9 @@ def test_kahans_sum_survives(driver):
 
 
 def test_subnormals_are_kept_where_the_driver_can(native):
-    if native.kind == "vulkan" and native.is_gpu and not native.features & {"subnormals16", "subnormals32"}:
-        pytest.skip("the driver has no control over subnormals")
+    # The lavapipe that limits loops keeps them unasked, and so does NVIDIA's driver, whose control is for f16.
+    if native.kind == "vulkan" and not native._backend.limits.loop_iterations and "subnormals16" not in native.features:
+        need(native, "subnormals32")
     wanted = {"tiny * half": repr(2.0**-141), "floor(-tiny)": "-1.0", "T(tiny > 0)": "1.0", "tiny / 4": repr(2.0**-142)}
     assert results(native, "flow", "f4", wanted, tiny=2.0**-140, half=0.5) == wanted
 

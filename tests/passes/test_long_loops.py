@@ -126,7 +126,9 @@ def test_a_subgroup_meets_again_after_a_long_loop(device):
         if lane == round { for (var k = 0u; k < n; k++) { count += k % 2; } }
         data[i] += subgroupAdd(count) * (round + 1);
     }"""
-    assert run(device, body, 20_000, declarations="enable subgroups;") == [10_008 * 36] * 8
+    width = run(device, "data[i] = subgroupAdd(n);", 1, declarations="enable subgroups;")[0]
+    rounds = np.arange(1, 9).reshape(-1, width).sum(1).repeat(width)
+    assert run(device, body, 20_000, declarations="enable subgroups;") == (10_000 * rounds + width * 36).tolist()
 
 
 def test_a_grid_is_dispatched_in_parts(device, monkeypatch):

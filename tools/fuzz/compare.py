@@ -84,8 +84,10 @@ class Bench:
                 spirv_tools.validate(code)
             used = tuple(bindings[each["binding"]] for each in reflection["entry_points"][0]["bindings"])
             (kernel,) = compilation.kernels()
-            pipeline = device.load(code, signature._replace(bindings=used, workgroup_size=kernel.workgroup_size))
-            return _dispatch(device, pipeline, given, kernel.grid or _GRID)
+            # A driver may crash on a type that it lacks.
+            types = frozenset({"f16", "f64", "int64"}.intersection(reflection["features"]))
+            own = signature._replace(bindings=used, workgroup_size=kernel.workgroup_size, features=types)
+            return _dispatch(device, device.load(code, own), given, kernel.grid or _GRID)
 
         def legalized(compilation: Compilation) -> Words:
             compilation.legalized()

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import closing
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -38,6 +39,22 @@ def lacking(what):
 def need(device, *features):
     if missing := set(features) - device.features:
         pytest.skip(f"the device lacks {', '.join(sorted(missing))}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skips a test if loomc refuses its kernel for a feature that the Vulkan driver really lacks."""
+    try:
+        return (yield)
+    except (Exception, pytest.fail.Exception) as error:
+        # `pytest.warns` puts its own failure in place of the refusal.
+        said = str(error.__context__ if isinstance(error, pytest.fail.Exception) else error)
+        refusal = re.match(r"kernel '\w+' needs ([\w, ]+), which (.+?) lacks", said)
+        if refusal or "without 16-bit storage it needs" in said:
+            with closing(VulkanDevice()) as unpatched:
+                if not refusal or refusal[2] == unpatched.name:
+                    need(unpatched, *(refusal[1].split(", ") if refusal else ["storage16"]))
+        raise
 
 
 def run_mpi(arguments, **environment):

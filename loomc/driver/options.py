@@ -76,7 +76,7 @@ class Options:
     f16: str = "native"
     #: The `Target` flags, "dot4" and `PROMISES`, that the device does not live up to; "storage16"; and for PTX,
     #: "alignment", if a buffer may start at any scalar. A device may also lack "f64", "f32_atomics",
-    #: "workgroup_f32_atomics", and "long_loops".
+    #: "workgroup_f32_atomics", "long_loops", and "loop_values", if it loses those that are used after their loop.
     missing: tuple[str, ...] = ()
     #: The device's, in place of the target's.
     float_controls: tuple[str, ...] | None = None

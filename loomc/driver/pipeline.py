@@ -200,7 +200,7 @@ def legalize(options: Options, backend: Backend, settings: Settings) -> list[Mod
         passes += [PrefetchPass(target, checked=checked), SplitBranchesPass(), *[MergeChecksPass()] * checked]
     # naga's reader of SPIR-V cannot count the layers of a texture.
     bounds = CheckBoundsPass(layers=not (machine.loses_exactness and backend.name == "spirv"))
-    passes += [*[bounds] * checked, LowerFencesPass()]
+    passes += [*[bounds] * checked, LowerFencesPass(divides=target == "lavapipe")]
     passes += [EmulateAtomicsPass("f32_atomics" in options.missing, "workgroup_f32_atomics" in options.missing)]
     vectorize = [VersionAlignmentPass(), VectorizePass()] * (VectorizePass.name not in machine.off)
     # From here on, memory loses the declared types that bounds are checked on.

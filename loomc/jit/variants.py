@@ -54,6 +54,7 @@ class Builds:
             self.first = job.build(found.append, cached)
         for warning in found:
             warn(warning)
+        self._given = {each.message for each in found}
         snapshot = self.first.snapshot
         self._job = job if snapshot is None else job._replace(lower=lambda _: snapshot.clone())
         self._known = [(options, self.first)]
@@ -66,6 +67,7 @@ class Builds:
         missing = ("dot4",) * (wanted.dot4 and "integer_dot" not in device.features)
         missing += tuple(flag for flag in targets.PROMISES if getattr(wanted, flag) and not getattr(actual, flag))
         missing += (*sorted(_EMULATED - device.features), *["long_loops"] * bool(device.limits.loop_iterations))
+        missing += ("loop_values",) * device.name.startswith("SwiftShader")
         target = self.asked.target if wanted is targets.GENERIC else name
         controls = tuple(sorted(targets.FLOAT_CONTROLS & device.features))
         return replace(
@@ -78,11 +80,13 @@ class Builds:
     def get(self, options: Options) -> Build:
         found = next((build for known, build in self._known if known == options), None)
         if found is None:
-            # The source's own warnings have been given.
-            fresh = options.for_any_device(self.asked.target) != self.asked
-            found = self.job_for(options).build(
-                warn if fresh else lambda warning: None, self.cached and self.first.reusable
-            )
+            # The source's own warnings have been given, but another back end may have more.
+            fresh, said = options.for_any_device(self.asked.target) != self.asked, list[Diagnostic]()
+            found = self.job_for(options).build(said.append, self.cached and self.first.reusable)
+            for warning in said:
+                if fresh or warning.message not in self._given:
+                    warn(warning)
+            self._given.update(each.message for each in said)
             self._known.append((options, found))
         return found
 

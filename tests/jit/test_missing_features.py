@@ -12,6 +12,7 @@ from loomc.runtime import DeviceError
 from loomc.runtime.device import Chip
 from loomc.runtime.devices import open_device
 from loomc.support import targets
+from tests.conftest import need
 
 ATOMICS = {"f32_atomics", "workgroup_f32_atomics", "workgroup_int64_atomics"}
 EDGES = [0, -0.0, math.inf, -math.inf, math.nan, 1e300, 1e-60, math.pi, -5e-324, 1 + 2**-52, 1, -0.9, 2.0**31 - 0.5]
@@ -138,6 +139,7 @@ def test_f32_atomics_fall_back_on_compare_exchange(poor, opt):
 
 
 def test_workgroup_atomics_on_64_bits_need_their_own_feature(poor, tmp_path):
+    need(poor, "int64")
     module = loomc.compile("""@group(0) @binding(0) var<storage, read_write> out: u64; var<workgroup> most: atomic<u64>;
         @compute @workgroup_size(1) fn main() { atomicMax(&most, out); out = atomicLoad(&most); }""")
     (tmp_path / "k.spv").write_bytes(module.spirv)

@@ -112,6 +112,8 @@ class InstructionWriter:
         elif isinstance(op, loom.BarrierOp):
             # Each also orders its invocations' accesses to every kind of memory.
             self.c.put(*(("bar.warp.sync", mask) if op.scope == "subgroup" else ("bar.sync", "0")))
+        elif isinstance(op, loom.MemoryBarrierOp):
+            self.c.put("membar.gl" if op.scope == "device" else "membar.cta")
         else:
             assert isinstance(op, (loom.ConstantOp, loom.AccessOp)), f"{op.name} was not lowered"
         if made is not None:

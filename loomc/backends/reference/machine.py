@@ -228,7 +228,7 @@ class _Machine:
             return subgroup(op.operation, args, mask)
         if isinstance(op, loom.BarrierOp):
             return self.barrier(op, mask)
-        if isinstance(op, loom.ScheduleMarkerOp):
+        if isinstance(op, (loom.ScheduleMarkerOp, loom.MemoryBarrierOp)):
             return None
         return self.access(op, args[0], args[1:], mask)
 

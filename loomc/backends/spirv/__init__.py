@@ -14,6 +14,7 @@ from loomc.backends.spirv.module import ModuleWriter
 from loomc.dialects import arith, loom
 from loomc.ir import Op, Value
 from loomc.ir.handles import Texture, handle_in
+from loomc.passes.legalize.add_loop_exits import AddLoopExitsPass
 from loomc.passes.legalize.bind_tables import BindTablesPass
 from loomc.passes.legalize.demote_to_memory import DemoteToMemoryPass
 from loomc.passes.legalize.driver_workarounds import DriverWorkaroundsPass
@@ -52,6 +53,7 @@ class SpirvBackend(Backend):
         passes = [ExpandCopiesPass(), *super().finishing(settings)]
         passes += [BindTablesPass()] * settings.hosted
         passes += [SuspendLoopsPass()] * ("long_loops" in settings.missing)
+        passes += [AddLoopExitsPass()] * ("loop_values" in settings.missing)
         for_naga = settings.machine.loses_exactness and self.name == "spirv"
         return passes + [DemoteToMemoryPass(), MentionBindingsPass()] * for_naga
 
@@ -121,5 +123,5 @@ def _sharing(kernels: Sequence[loom.FuncOp], for_naga: bool) -> dict[Value, list
 
 def _shares_storage(kernel: loom.FuncOp) -> bool:
     """Whether invocations may read what others have stored in a buffer."""
-    has_barrier = any("storage" in op.spaces for op in kernel.body.find(loom.BarrierOp))
+    has_barrier = any("storage" in op.ordered_spaces() for op in kernel.body.find(loom.BarrierOp, loom.MemoryBarrierOp))
     return has_barrier or any(op.ordering == "ordered" for op in kernel.body.find(loom.AtomicOp))

@@ -175,6 +175,11 @@ def _barrier(w: InstructionWriter, op: loom.BarrierOp) -> None:
     put(w.words, "OpControlBarrier", scope, scope, w.number(memory and memory | numbers.ACQUIRE_RELEASE))
 
 
+def _memory_barrier(w: InstructionWriter, op: loom.MemoryBarrierOp) -> None:
+    semantics = sum(numbers.MEMORY[space] for space in set(op.spaces)) | numbers.ACQUIRE_RELEASE
+    put(w.words, "OpMemoryBarrier", w.number(numbers.SCOPES[op.scope]), w.number(semantics))
+
+
 def _subgroup(w: InstructionWriter, op: loom.SubgroupOp) -> int:
     operation, result, operands = op.operation, op.result.type, w.ids_of(op.args)
     if operation in _SUBGROUP:
@@ -277,6 +282,7 @@ _WRITERS: dict[type[Op], Callable[[InstructionWriter, Any], int | None]] = {
     loom.StoreOp: lambda w, op: put(w.words, "OpStore", w.address(op.args[0]), w.id(op.args[1])),
     loom.AtomicOp: _atomic,
     loom.BarrierOp: _barrier,
+    loom.MemoryBarrierOp: _memory_barrier,
     loom.SubgroupOp: _subgroup,
     loom.TextureQueryOp: _texture_query,
     loom.TextureLoadOp: _texture_load,

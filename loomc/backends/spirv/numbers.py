@@ -19,6 +19,7 @@ OPCODES = {
     "OpFOrdEqual": 180, "OpFUnordNotEqual": 183, "OpFOrdLessThan": 184, "OpFOrdLessThanEqual": 188,
     "OpShiftRightLogical": 194, "OpShiftRightArithmetic": 195, "OpShiftLeftLogical": 196, "OpBitwiseOr": 197,
     "OpBitwiseXor": 198, "OpBitwiseAnd": 199, "OpNot": 200, "OpBitReverse": 204, "OpBitCount": 205,
+    "OpMemoryBarrier": 225,
     "OpControlBarrier": 224, "OpAtomicLoad": 227, "OpAtomicStore": 228, "OpAtomicExchange": 229,
     "OpAtomicCompareExchange": 230, "OpAtomicIAdd": 234, "OpAtomicISub": 235, "OpAtomicSMin": 236,
     "OpAtomicUMin": 237, "OpAtomicSMax": 238, "OpAtomicUMax": 239, "OpAtomicAnd": 240, "OpAtomicOr": 241,
@@ -78,7 +79,7 @@ SHADER, LOGICAL, GLSL450, GL_COMPUTE, LOCAL_SIZE = 1, 0, 1, 5, 17
 #: The format of the operands of an integer dot product, and the capability that allows it.
 PACKED_BYTES, DOT_OF_PACKED_BYTES = 0, 6018
 
-SCOPES = {"storage": 1, "workgroup": 2, "subgroup": 3}
+SCOPES = {"device": 1, "storage": 1, "workgroup": 2, "subgroup": 3}
 ACQUIRE, RELEASE, ACQUIRE_RELEASE = 0x2, 0x4, 0x8
 #: The memory semantics bit of each address space.
 MEMORY = {"storage": 0x40, "workgroup": 0x100, "handle": 0x800}

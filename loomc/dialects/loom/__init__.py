@@ -22,7 +22,7 @@ from loomc.dialects.loom.control import (
     loops_around,
     yields,
 )
-from loomc.dialects.loom.cooperation import SUBGROUP_OPS, BarrierOp, SubgroupOp
+from loomc.dialects.loom.cooperation import SUBGROUP_OPS, BarrierOp, MemoryBarrierOp, SubgroupOp
 from loomc.dialects.loom.memory import (
     ATOMICS,
     AccessOp,

@@ -34,6 +34,25 @@ class BarrierOp(Op):
         self.expect_types([], [])
 
 
+class MemoryBarrierOp(Op):
+    """Orders an invocation's accesses to some address spaces, and waits for no other invocation.
+
+    It counts as convergent, since code that uses one may rely on a subgroup to run in step.
+    """
+
+    name = "loom.memory_barrier"
+    traits = traits_def(Barrier(lambda op: op.spaces), Convergent(lambda op: "subgroup"))
+    spaces: Property[tuple[str, ...]] = Property(tuple, positional=True)
+    #: The invocations that see the accesses in order.
+    scope: Property[str] = Property(("workgroup", "device"), "workgroup")
+
+    def check(self) -> None:
+        self.expect(
+            bool(self.spaces) and set(self.spaces) <= {*SHARED_SPACES}, "needs a list from storage and workgroup"
+        )
+        self.expect_types([], [])
+
+
 class SubgroupOp(Op):
     """One of `SUBGROUP_OPS`, over the subgroup's active invocations."""
 

@@ -71,13 +71,22 @@ def _rewrite(b: Builder, op: Op, given: list[Type], results: list[Type]) -> None
         op.replace_with(b.op(RoundF16, value) if results[0].scalar is F16 else value)
 
 
+def _packed(b: Builder, pair: list[Value]) -> Value:
+    """SwiftShader packs an infinity as NaN, so this clears the fraction of one."""
+    word = b.op(arith.PackHalves, b.construct(_FLOATS, pair))
+    for lane, fraction in zip(pair, (0x3FF, 0x3FF << 16), strict=True):
+        is_infinite = b.op(arith.Lt, b.number(F32, 65504), b.op(arith.Abs, lane))
+        word = b.op(arith.Select, is_infinite, b.op(arith.And, word, U32.highest - fraction), word)
+    return word
+
+
 def _bitcast(b: Builder, value: Value, source: Type, target: Type) -> Value:
     if source is target:
         return value
     words = U32 if source.size == 4 else vector(U32, 2)
     if source.scalar is F16:
         lanes = b.parts(value)
-        packed = [b.op(arith.PackHalves, b.construct(_FLOATS, lanes[at : at + 2])) for at in range(0, len(lanes), 2)]
+        packed = [_packed(b, lanes[at : at + 2]) for at in range(0, len(lanes), 2)]
         value = b.construct(words, packed) if words.count else packed[0]
         return value if target is words else b.op(arith.Bitcast, value, to=target)
     value = value if source is words else b.op(arith.Bitcast, value, to=words)

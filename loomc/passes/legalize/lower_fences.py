@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cache
 
 from loomc.dialects import arith, loom
@@ -11,22 +12,32 @@ from loomc.passes.legalize.hide_operands import hidden, hidden_zero
 from loomc.passes.support.base import FunctionPass
 
 
+@dataclass(frozen=True)
 class LowerFencesPass(FunctionPass):
     """Removes an `arithmetic_fence` whose operand comes from shared memory or from an id, since no driver can fold
     that. Any other becomes an exclusive or with a zero that no driver can know. Results do not change.
+
+    The zero is a choice of two constants, or with `divides` a quotient. The LLVM in lavapipe 26 folds both choices.
     """
 
     name = "lower-fences"
+    divides: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
         fences = function.body.find(loom.FenceOp)
         if not fences:
             return
         b, unknown = Builder(function), _unknown_values(function)
-        zero = cache(lambda: hidden_zero(b, U32))
+        zero = cache(lambda: _quotient(b) if self.divides else hidden_zero(b, U32))
         for op, is_safe in [(op, op.args[0] in unknown) for op in fences]:
             b.before(op)
             op.replace_with(op.args[0] if is_safe else hidden(b, op.args[0], zero()))
+
+
+def _quotient(b: Builder) -> Value:
+    with b.at_top():
+        count = b.extract(b.builtin("num_workgroups"), 0)
+        return b.op(arith.Div, count, b.op(arith.Add, count, 1))
 
 
 def _unknown_values(function: loom.FuncOp) -> set[Value]:

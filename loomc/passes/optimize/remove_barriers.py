@@ -62,7 +62,8 @@ def _accesses(aliases: AliasAnalysis, ops: Iterator[Op]) -> dict[AliasClass, boo
     """The shared memory that some ops access, with whether they write it. None if that is not known."""
     found: dict[AliasClass, bool] = {}
     for count, op in enumerate(ops):
-        if op.opaque or count > _FARTHEST or (isinstance(op, loom.AtomicOp) and op.ordering == "ordered"):
+        orders = op.ordering == "ordered" if isinstance(op, loom.AtomicOp) else isinstance(op, loom.MemoryBarrierOp)
+        if op.opaque or count > _FARTHEST or orders:
             return None
         # Even a relaxed atomic may hand what is on the barrier's other side to or from another workgroup.
         if isinstance(op, loom.AtomicOp) and loom.space_of(op.args[0]) == "storage":

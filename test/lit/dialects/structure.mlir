@@ -14,6 +14,7 @@
 // CHECK-NEXT:   %held = loom.load(%p) : u32
 // CHECK-NEXT:   %old = loom.atomic<compare_exchange, ordered>(%p, %held, %n) : u32
 // CHECK-NEXT:   loom.barrier<[workgroup, storage]>
+// CHECK-NEXT:   loom.memory_barrier<[storage], scope = device>
 // CHECK-NEXT:   %first = loom.subgroup<elect> : bool
 // CHECK-NEXT:   %same = loom.uniform(%old) : u32
 // CHECK-NEXT:   %signed = loom.convert(%i) : i32
@@ -35,6 +36,7 @@ loom.func<name = memory, workgroup_size = [8, 4, 2], export = main>(%io) {
   %held = loom.load(%p) : u32
   %old = loom.atomic<compare_exchange, ordered>(%p, %held, %n) : u32
   loom.barrier<[workgroup, storage]>
+  loom.memory_barrier<[storage], scope = device>
   %first = loom.subgroup<elect> : bool
   %same = loom.uniform(%old) : u32
   %signed = loom.convert(%i) : i32

@@ -38,6 +38,12 @@ def test_what_does_not_fit_is_refused_at_its_line(declaration, body, line, messa
         loomc.compile(FRAME.format(declaration, body)).emit("fabric")
 
 
+@pytest.mark.parametrize("target", ["volta", "rdna"])
+def test_a_target_with_packed_dot_products_makes_no_difference(target):
+    source = FRAME.format("", "a[i] = dot4U8Packed(a[i], i) + u32(dot4I8Packed(a[i], i));")
+    assert len(loomc.compile(source, target=target).emit("fabric")) > 8
+
+
 def test_an_accurate_function_is_refused_by_its_own_name():
     with pytest.raises(loomc.CompileError, match=r"<flow>:2:.* no unit for sin of f32"):
         loomc.compile("kernel fn k(mut x: [f32])\n  x[0] = sin(x[1])\nend", "flow").emit("fabric")

@@ -94,6 +94,27 @@ def test_the_cases_that_fit_give_their_words(session):
     assert ran >= 8
 
 
+@pytest.mark.parametrize("opt", [0, 2])
+def test_atomics_signed_zeros_and_code_that_is_never_reached(session, opt):
+    source = """
+    @group(0) @binding(0) var<storage, read> x: array<vec2f>;
+    @group(0) @binding(1) var<storage, read_write> extremes: array<vec2f>;
+    @group(0) @binding(2) var<storage, read_write> n: array<atomic<i32>>;
+    @compute @workgroup_size(5) fn main(@builtin(local_invocation_index) i: u32) {
+      var k = i32(i);
+      if x[i].x > 9 { loop { k++; atomicStore(&n[0], k); if false { break; } } }
+      atomicStore(&n[i + 1], -k);
+      atomicAdd(&n[0], atomicLoad(&n[i + 1]));
+      extremes[i] = vec2f(min(x[i].x, x[i].y), max(x[i].x, x[i].y));
+    }"""
+    x = np.float32([[0.0, -0.0], [-0.0, 0.0], [-0.0, -0.0], [np.nan, 1], [2, np.nan]])
+    arrays = x, np.zeros_like(x), np.zeros(6, np.int32)
+    session.load(loomc.compile(source, opt=opt))
+    result = session.invoke("main", *arrays, groups=1)
+    assert result["n"].tolist() == [-10, 0, -1, -2, -3, -4]
+    assert result["extremes"].tobytes() == np.float32([[-0.0, 0], [-0.0, 0], [-0.0, -0.0], [1, 1], [2, 2]]).tobytes()
+
+
 def test_random_programs_match_the_reference(session):
     assert [(seed, str(verdict)) for seed, verdict in islice(verdicts(session, 0), 4) if not verdict] == []
 

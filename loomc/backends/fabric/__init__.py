@@ -12,6 +12,7 @@ from loomc.backends.fabric.selection import select
 from loomc.backends.interface import Backend, Binary, Settings
 from loomc.dialects import arith, loom
 from loomc.passes.legalize.emulate_float_ops import EmulateFloatOpsPass
+from loomc.passes.lower.lower_bitwise import LowerBitwisePass
 from loomc.support.targets import TARGETS, Target
 
 #: A core does one thing in a cycle and waits for nothing, so copies of code would only use up contexts.
@@ -27,7 +28,8 @@ class FabricBackend(Backend):
         return replace(target, off=target.off | _OFF, fuses=True)
 
     def lowering(self, settings: Settings) -> list[ModulePass]:
-        return [*super().lowering(settings), EmulateFloatOpsPass()]
+        # A target with packed dot products has kept them until here.
+        return [LowerBitwisePass(), *super().lowering(settings), EmulateFloatOpsPass()]
 
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
         return Binary(assemble([select(kernel) for kernel in kernels]))

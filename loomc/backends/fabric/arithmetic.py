@@ -58,5 +58,9 @@ def compute(c: Code, kind: type[arith.ArithOp], type_: Scalar, *operands: Operan
         return c.do(Do.XOR, c.do(Do.EQ_F, x, y), 1)
     if kind in (arith.Min, arith.Max):
         first = compute(c, arith.Lt, type_, *(operands if kind is arith.Min else operands[::-1]))
-        return c.do(Do.SELECT, c.do(Do.OR, first, compute(c, arith.Ne, type_, y, y)) if is_float else first, x, y)
+        if not is_float:
+            return c.do(Do.SELECT, first, x, y)
+        # IEEE 754's minimumNumber and maximumNumber skip a NaN, and put -0 below 0.
+        chosen = c.do(Do.SELECT, c.do(Do.OR, first, compute(c, arith.Ne, type_, y, y)), x, y)
+        return c.do(Do.SELECT, c.do(Do.EQ_F, x, y), c.do(Do.OR if kind is arith.Min else Do.AND, x, y), chosen)
     raise missing_unit(f"{kind.name} of {type_}", c.span)

@@ -19,7 +19,7 @@ def assemble(kernels: Sequence[Code]) -> bytes:
     for start in starts:
         whole.jump(start)
     for start, kernel in zip(starts, kernels, strict=True):
-        whole.lines += [start, *_live(kernel.lines)]
+        whole.lines += [start, *_live(_reachable(kernel.lines))]
     instructions: list[Instruction] = []
     positions: dict[Label, int] = {}
     for line in whole.lines:
@@ -43,6 +43,20 @@ def assemble(kernels: Sequence[Code]) -> bytes:
                 fields |= {name: contexts.IMMEDIATE, "immediate": immediate}
         words.append(contexts.encode(**fields))
     return b"".join(word.to_bytes(8, "little") for word in words)
+
+
+def _reachable(lines: Sequence[Instruction | Label]) -> list[Instruction | Label]:
+    """Without the code that no path leads to, such as that after an endless loop. It may read what nothing writes."""
+    labels = {line: at for at, line in enumerate(lines) if isinstance(line, Label)}
+    reached, pending = set(), [0]
+    while pending:
+        if (at := pending.pop()) not in reached:
+            reached.add(at)
+            if isinstance(line := lines[at], Instruction):
+                pending += [labels[each] for each in line.operands if isinstance(each, Label)]
+            if isinstance(line, Label) or line.operation not in (Operation.JUMP, Operation.HALT):
+                pending.append(at + 1)
+    return [lines[at] for at in sorted(reached)]
 
 
 def _live(lines: Sequence[Instruction | Label]) -> list[Instruction | Label]:

@@ -12,7 +12,7 @@ from loomc.backends.fabric.contexts import CONTEXTS, SCRATCH_WORDS
 from loomc.backends.fabric.contexts import Operation as Do
 from loomc.backends.reflection import buffers_of
 from loomc.dialects import arith, loom
-from loomc.ir import BOOL, F32, I32, U32, Block, Op, Sequential, Type, Value, constants, scalar_of
+from loomc.ir import BOOL, F32, I32, U32, Atomic, Block, Op, Sequential, Type, Value, constants, scalar_of
 from loomc.support import cosim_ports
 from loomc.support.diagnostics import CompileError
 from loomc.support.stack import recursive
@@ -158,7 +158,7 @@ class _Selector:
             problem = f"the fabric has run out of registers: {type_} is too large to be a value"
             raise CompileError(problem, self._c.span, "take the elements that you need one at a time")
         if not type_.count:
-            if scalar_of(type_) not in (BOOL, I32, U32, F32):
+            if (type_.element if isinstance(type_, Atomic) else type_) not in (BOOL, I32, U32, F32):
                 raise CompileError(f"the fabric has only 32-bit numbers, and this needs {type_}", self._c.span)
             return [0]
         parts = range(type_.count)

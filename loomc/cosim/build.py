@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -95,14 +95,16 @@ def _verilator() -> Path:
 
 
 def _verilate(verilator: Path, work: Path) -> bytes:
-    """Every path is within `work`, since make cannot take one with a space."""
+    """Every path is relative to `work`, even make's own, since make cannot take one with a space."""
     from esiaccel.cosim.simulator import SourceFiles
 
     files = SourceFiles(_TOP)
     files.add_dir(work / "rtl")
     copied = [Path(shutil.copy(each, work)) for each in (*files.dpi_sv, _HERE / "driver.cpp")]
-    command = [str(verilator), "--cc", "--exe", "--build", "-j", "0", "--trace", "-Wno-fatal", "-DSIMULATION"]
-    command += ["--top-module", _TOP, "--prefix", "Vtop", "-LDFLAGS", "-s -lEsiCosimDpiServer", f"-I{work / 'rtl'}"]
+    command = [str(verilator), "--cc", "--exe", "--build", "-j", "0", "-MAKEFLAGS", "CURDIR=."]
+    # Warnings would bury an error, delays need a scheduler, and the list of dependencies cannot hold a name's spaces.
+    command += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "--no-MMD", "--trace", "-DSIMULATION"]
+    command += ["--top-module", _TOP, "--prefix", "Vtop", "-LDFLAGS", "-s -lEsiCosimDpiServer", "-Irtl"]
     command += [str(each.relative_to(work)) for each in (*copied, *files.user)]
     environment = simulator_environment()
     # conda's Verilator builds with the compiler beside it.
@@ -116,7 +118,8 @@ def _run(command: Sequence[str], folder: Path, environment: dict[str, str], tool
     with subprocess.Popen(
         command,
         cwd=folder,
-        env=environment,
+        # A compiler that is killed leaves its temporary files.
+        env=environment | {"TMPDIR": str(folder)},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
@@ -129,8 +132,4 @@ def _run(command: Sequence[str], folder: Path, environment: dict[str, str], tool
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
     if process.returncode:
-        raise DeviceError(f"{tool} could not build the design:\n{last_lines(said.splitlines())}")
-
-
-def last_lines(lines: Iterable[str]) -> str:
-    return "\n".join(list(lines)[-_SHOWN_LINES:])
+        raise DeviceError("\n".join([f"{tool} could not build the design:", *said.splitlines()[-_SHOWN_LINES:]]))

@@ -13,6 +13,8 @@
 static std::atomic<bool> is_orphaned{false};
 
 int main(int argc, char **argv) {
+  // What the design prints is seen at once, and survives a crash.
+  std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);
   VerilatedContext context;
   context.traceEverOn(argc > 1);
   auto top = std::make_unique<Vtop>(&context);
@@ -28,6 +30,7 @@ int main(int argc, char **argv) {
   }).detach();
 
   for (uint64_t tick = 0; !is_orphaned && !context.gotFinish(); tick++) {
+    context.time(tick);
     top->clk = tick % 2;
     top->rst = tick < 8;
     top->eval();
@@ -35,6 +38,7 @@ int main(int argc, char **argv) {
       waveform.dump(tick);
   }
   waveform.close();
+  std::fflush(stdout);
   // The destructors would wait for ESI's server, and for the thread that reads.
   std::_Exit(0);
 }

@@ -16,10 +16,19 @@ import loomc
 from loomc.cosim import Simulator
 from loomc.runtime import Session, SessionError
 from loomc.runtime.sessions.cosim import link
+from loomc.runtime.sessions.cosim.backend import CosimBackend
 from loomc.runtime.sessions.cosim.manifest import uses_host_memory
+from loomc.support.cosim_ports import Register
 from tests.conftest import ROOT
 
 SPIN = "kernel fn spin(mut n: [u32])\n  while n[0] != 0\n    n[1] = n[1] + 1\n  end\nend"
+PROBE = """
+module Probe;
+  logic [7:0] rom[1];
+  initial begin $readmemh("rom.hex", rom); #1 $display("the ROM holds %0d", rom[0]); end
+endmodule
+bind ESI_Cosim_Top Probe probe();
+"""
 STRANGER = """
 from esiaccel.bsp import get_bsp
 from pycde import AppID, Clock, Module, Reset, System, esi, generator
@@ -126,10 +135,36 @@ def test_what_is_too_large_or_wrong_for_the_design_leaves_the_session_usable(ses
     assert session.invoke("wild", np.zeros(1, np.uint32), threads=1)["n"] == 1
 
 
-def test_a_design_with_other_ports_is_refused(tmp_path):
+@pytest.mark.parametrize(
+    ("has_memory", "register", "shift", "text"),
+    [
+        (True, Register.OUTPUTS, 1, "returned 0 words, and the outputs have 1"),
+        (True, Register.LENGTH, 1, "outside the payload"),
+        (True, Register.ADDRESS, -8, "at 0xfffffff8, outside the payload"),
+        (False, Register.OUTPUTS, 1, "returned 0 words, and the outputs have 1"),
+        (False, Register.OUTPUTS, -2, "returned [23] words, and the outputs have 1"),
+    ],
+)
+def test_a_design_that_moves_the_wrong_words_is_caught(has_memory, register, shift, text, request, monkeypatch):
+    """The fabric misbehaves because it is told a wrong setting."""
+    write = CosimBackend._write
+    monkeypatch.setattr(
+        CosimBackend,
+        "_write",
+        lambda self, words: write(self, {k: v + shift * (k is register) for k, v in words.items()}),
+    )
+    rtl = None if has_memory else request.getfixturevalue("faulty_rtl")
+    with Simulator(rtl) as simulator, refused("device", text, True):
+        works(simulator.address)
+
+
+def test_a_design_with_other_ports_is_refused_and_what_it_prints_is_shown(tmp_path, capsys):
     subprocess.run([sys.executable, "-c", STRANGER], cwd=tmp_path, check=True)
+    (tmp_path / "hw" / "rom.hex").write_text("2a\n")
+    (tmp_path / "hw" / "my probe.sv").write_text(PROBE)
     with Simulator(tmp_path / "hw") as simulator, refused("discovery", "no mmio port 'control'.* ping, pong", False):
         Session(simulator.address, timeout=60)
+    assert capsys.readouterr().err == "the ROM holds 42\n"
 
 
 def manifest(version=1, control="mmio.read_write", width=32):

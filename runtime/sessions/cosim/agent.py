@@ -13,7 +13,6 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
-from queue import SimpleQueue
 from typing import Any
 
 #: The request to reset a design, from ESI's `Accelerator.h`. Its Python binding lacks `reset`.
@@ -25,8 +24,11 @@ _BASE = 1 << 32
 
 class Agent:
     def __init__(self) -> None:
-        self._arrived: SimpleQueue[bytearray] = SimpleQueue()
         self._memory = bytearray()
+        #: A 1 for each byte of host memory that the design has written.
+        self._written = bytearray()
+        #: What has come on the output channel.
+        self._arrived = bytearray()
         self._strays: list[int] = []
 
     def connect(self, address: str) -> Any:
@@ -54,17 +56,20 @@ class Agent:
 
     def open_channels(self, to_design: str, from_design: str) -> None:
         self._input = self._channel(to_design, "data")
-        self._listen(self._channel(from_design, "data"), self._arrived.put)
+        self._listen(self._channel(from_design, "data"), self._arrived.extend)
 
     def send(self, payload: bytes) -> None:
         """What has arrived so far was meant for an earlier session."""
-        while not self._arrived.empty():
-            self._arrived.get()
+        self._arrived.clear()
         for start in range(0, len(payload), 4):
             self._input.write(bytearray(payload[start : start + 4]))
 
-    def receive(self, words: int) -> bytes:
-        return b"".join(self._arrived.get() for _ in range(words))
+    def returned(self, first: int) -> int:
+        """How many words the design has sent, or has written to host memory from the word `first` on."""
+        return (len(self._arrived) + self._written.count(1, 4 * first)) // 4
+
+    def outputs(self, first: int) -> bytes:
+        return bytes(self._arrived + self._memory[4 * first :])
 
     def serve_memory(self) -> None:
         """Answer the design's accesses to host memory, in the frames of ESI's `Cosim.cpp`.
@@ -76,35 +81,33 @@ class Agent:
 
         def read(frame: bytearray) -> None:
             address, length, tag = _fields(frame, 64, 32, 8)
-            if (start := self._locate(address, length)) is not None:
+            # A design may read its last word as part of 64 bits.
+            if (start := self._locate(address, length, len(self._memory) + 4)) is not None:
                 for at in range(start, start + length, 8):
                     word, is_last = int.from_bytes(self._memory[at : at + 8], "little"), at + 8 >= start + length
                     replies.write(bytearray((tag << 65 | word << 1 | is_last).to_bytes(10, "little")))
 
         def write(frame: bytearray) -> None:
             address, tag, word, last_byte, _ = _fields(frame, 64, 8, 64, 3, 1)
-            if (start := self._locate(address, last_byte + 1)) is not None:
-                self._memory[start : start + last_byte + 1] = word.to_bytes(8, "little")[: last_byte + 1]
+            if (start := self._locate(address, length := last_byte + 1, len(self._memory))) is not None:
+                self._memory[start : start + length] = word.to_bytes(8, "little")[:length]
+                self._written[start : start + length] = b"\1" * length
                 acknowledgements.write(bytearray([tag]))
 
         self._listen(self._channel("__cosim_hostmem_read_req", "data"), read)
         self._listen(self._channel("__cosim_hostmem_write", "arg"), write)
 
     def map(self, payload: bytes) -> int:
-        """Returns its address. A design may read whole 64-bit words, so it is padded."""
-        self._memory, self._strays = bytearray(payload) + bytes(8), []
+        """Returns its address."""
+        self._memory, self._written, self._strays = bytearray(payload), bytearray(len(payload)), []
         return _BASE
 
     def strays(self) -> list[int]:
         """The addresses outside the payload that the design has accessed."""
         return self._strays
 
-    def unmap(self) -> bytearray:
-        memory, self._memory = self._memory, bytearray()
-        return memory[:-8]
-
-    def _locate(self, address: int, length: int) -> int | None:
-        if 0 <= address - _BASE <= len(self._memory) - length:
+    def _locate(self, address: int, length: int, room: int) -> int | None:
+        if 0 <= address - _BASE <= room - length:
             return address - _BASE
         self._strays.append(address)
         return None

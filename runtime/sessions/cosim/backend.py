@@ -27,6 +27,8 @@ _T = TypeVar("_T")
 _BATCH = 64
 _MOST_INVOCATIONS = 1 << 31
 _LONGEST_PAUSE = 0.01
+#: A design that is done, and returns no further word while it answers so many times, has no more to return.
+_IDLE_POLLS = 100
 _ATTEMPTS, _SETTLING_SECONDS = 3, 0.25
 _ERRORS: dict[int, str] = {
     ErrorCode.WRONG_FORMAT: "the configuration is not in the design's format",
@@ -113,39 +115,48 @@ class CosimBackend(Backend):
         core = cosim_ports.ANY_CORE if launch.core is None else launch.core % cosim_ports.ANY_CORE
         settings = {Register.ENTRY: number, Register.CORE: core, Register.LENGTH: payload.length}
         self._write(settings | {Register.OUTPUTS: payload.outputs})
-        (self._through_memory if self._has_memory else self._through_channels)(payload)
+        self._start(payload)
+        self._wait()
+        self._collect(payload)
         if implicit and status[0]:
             raise checks_of(launch.entry, implicit)[status[0] - 1].exception()
         start, end = self._read(Register.START, Register.END)
         return start, end
 
-    def _through_memory(self, payload: Payload) -> None:
-        self._write({Register.ADDRESS: self._link.call("map", payload.pack())})
-        for command in (Command.RUN, Command.RETURN):
-            self._write({Register.COMMAND: command})
-            self._wait()
-        payload.unpack(self._link.call("unmap")[4 * payload.outputs :])
-
-    def _through_channels(self, payload: Payload) -> None:
+    def _start(self, payload: Payload) -> None:
+        if self._has_memory:
+            self._write({Register.ADDRESS: self._link.call("map", payload.pack())})
         self._write({Register.COMMAND: Command.RUN})
-        for batch in _batches(payload.pack(), 4 * _BATCH):
+        for batch in () if self._has_memory else _batches(payload.pack(), 4 * _BATCH):
             self._link.call("send", batch)
-        self._wait()
+
+    def _collect(self, payload: Payload) -> None:
+        """Words may still be on their way when the design says that it is done."""
         self._write({Register.COMMAND: Command.RETURN})
-        counts = map(len, _batches(range(payload.outputs, payload.length)))
-        outputs = b"".join(self._link.call("receive", count) for count in counts)
         self._wait()
-        payload.unpack(outputs)
+        wanted, before, idle = payload.length - payload.outputs, 0, 0
+        while (count := self._link.call("returned", payload.outputs)) != wanted:
+            before, idle = count, 0 if count > before else idle + 1
+            if count > wanted or idle > _IDLE_POLLS:
+                raise DeviceLost(f"the design has returned {count:,} words, and the outputs have {wanted:,}")
+            time.sleep(_LONGEST_PAUSE)
+            # So that a simulator which has stopped or died is reported as that.
+            self._wait()
+        payload.unpack(self._link.call("outputs", payload.outputs))
 
     def _wait(self) -> None:
         """Until the command is done. The pauses grow, so that a long kernel has the simulator to itself."""
         began = time.monotonic()
         while (status := self._read(Register.STATUS)[0]) & cosim_ports.BUSY:
-            if self._has_memory and (strays := self._link.call("strays")):
-                raise DeviceLost(f"the design has accessed host memory at {strays[0]:#x}, outside the payload")
+            self._check_accesses()
             time.sleep(min((time.monotonic() - began) / 8, _LONGEST_PAUSE))
+        self._check_accesses()
         if code := status % cosim_ports.BUSY:
             raise DesignError(code)
+
+    def _check_accesses(self) -> None:
+        if self._has_memory and (strays := self._link.call("strays")):
+            raise DeviceLost(f"the design has accessed host memory at {strays[0]:#x}, outside the payload")
 
     def _read(self, *registers: Register) -> list[int]:
         words: list[int] = self._link.call("read", CONTROL, list(map(int, registers)))

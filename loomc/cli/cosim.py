@@ -41,7 +41,7 @@ def parser() -> argparse.ArgumentParser:
     add("--threads", type=_count, metavar="N", nargs="+", help="along one to three axes (default: the size)")
     add("--seed", type=_count, default=0, help="of the inputs (default: 0)")
     add("--core", type=_count, metavar="N", help="run on this core alone")
-    add("--timeout", type=_seconds, default=60, metavar="SECONDS", help="for each kernel (default: 60)")
+    add("--timeout", type=_seconds, default=60, metavar="SECONDS", help="for each load or kernel (default: 60)")
     add("-O", dest="opt", type=int, choices=LEVELS, default=2, help="how much to optimise (default: 2)")
     add_source_flags(made)
     add("--waveform", metavar="FILE.vcd", help="write every signal to this file")
@@ -57,9 +57,9 @@ def parser() -> argparse.ArgumentParser:
 
 def run(arguments: argparse.Namespace) -> int:
     _check_usage(arguments)
-    modules = {path: _compile(path, arguments) for path in arguments.files}
-    inputs = Inputs(dict(arguments.input), arguments.size, _SIZE, arguments.seed)
-    inputs.check([kernel for module in modules.values() for kernel in module.values()])
+    modules = [(path, _compile(path, arguments)) for path in arguments.files]
+    kernels = [kernel for _, module in modules for kernel in module.values()]
+    inputs = Inputs(kernels, dict(arguments.input), arguments.size, _SIZE, arguments.seed)
     try:
         with _terminable(), ExitStack() as stack:
             if arguments.write_rtl:
@@ -74,16 +74,19 @@ def run(arguments: argparse.Namespace) -> int:
                     print(address, flush=True)
                     raise DeviceError(f"the simulator has ended, with the status {simulator._process.wait()}")
             session = stack.enter_context(Session(address, timeout=arguments.timeout, perf=True))
-            verdicts = [each for path in modules for each in _epoch(session, path, modules[path], inputs, arguments)]
+            verdicts = [each for path, module in modules for each in _epoch(session, path, module, inputs, arguments)]
     except (DeviceError, SessionError) as error:
         raise CompileError(str(error)) from None
     except OSError as error:
         raise CompileError(error.strerror or str(error), error.filename and str(error.filename)) from None
     print(f"{'PASS' if all(verdicts) else 'FAIL'}: {sum(verdicts)} of {len(verdicts)} kernels match the reference")
-    return not all(verdicts)
+    return int(not all(verdicts))
 
 
 def _check_usage(arguments: argparse.Namespace) -> None:
+    for flag in ("rtl", "connect", "waveform", "write_rtl"):
+        if getattr(arguments, flag) == "":
+            arguments.misuse(f"--{flag.replace('_', '-')} cannot be empty")
     if bool(arguments.files) == bool(arguments.serve or arguments.write_rtl):
         arguments.misuse("give either files, --serve or --write-rtl")
     if arguments.connect and (arguments.waveform or not arguments.files):
@@ -116,7 +119,8 @@ def _epoch(
                     name, *inputs.of(kernel), threads=threads, core=arguments.core, policy=Policy.exact()
                 )
             except SessionError as error:
-                raise CompileError(str(error), path) from None
+                advice = "--timeout allows more time, and --size makes less work"
+                raise CompileError(str(error), path, *[advice] * isinstance(error.__cause__, TimeoutError)) from None
         for each in caught:
             print(each.message, file=sys.stderr)
         head, *details = str(verdict).splitlines()

@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import loomc
+from loomc.cli.kernel_inputs import Inputs
 from loomc.cli.main import main
 from tests.conftest import ROOT
 from tests.cosim.test_faults import SPIN
@@ -28,6 +30,27 @@ def test_it_takes_inputs_and_writes_a_waveform(tmp_path, monkeypatch, capsys):
     assert "$scope module core3" in waveform and f"b{0x40200000:032b} " in waveform
 
 
+def test_inputs_take_their_parameters_types_and_only_open_arrays_set_the_size(tmp_path):
+    source = "kernel fn k(points: [vec2<f32>], mut n: [u32], mask: u32, a: f32, v: vec4<f32>)\n  n[0] = mask\nend"
+    kernel = loomc.compile(source, "flow")["k"]
+    np.save(path := tmp_path / "points.npy", np.full((3, 2), 0.1))
+    given = {"points": str(path), "mask": "0xFF00", "a": ".5", "v": "[1, 2, 3, 4]"}
+    points, n, mask, a, _ = Inputs([kernel], given, None, 256, 0).of(kernel)
+    assert (points.tobytes(), n.shape, mask, a) == (np.full(6, 0.1, np.float32).tobytes(), (3,), 65280, 0.5)
+
+
+@pytest.mark.parametrize("flag", ["--rtl", "--connect"])
+def test_an_empty_value_does_not_stand_for_the_fabric(flag, capsys):
+    with pytest.raises(SystemExit):
+        main(["cosim", SAXPY, flag, ""])
+    assert f"{flag} cannot be empty" in capsys.readouterr().err
+
+
+def test_a_file_that_is_given_twice_is_two_epochs(capsys):
+    assert main(["cosim", HASH, HASH, "--size", "4"]) == 0
+    assert "epoch 2: PASS hash" in capsys.readouterr().out
+
+
 def test_a_mismatch_is_a_failure(faulty_rtl, capsys):
     assert main(["cosim", SAXPY, HASH, "--rtl", str(faulty_rtl)]) == 1
     assert re.search(r"epoch 2: FAIL hash .*\n  hashes\[0\] is .*\nFAIL: 1 of 2", capsys.readouterr().out)
@@ -40,6 +63,8 @@ def test_a_mismatch_is_a_failure(faulty_rtl, capsys):
         (["--input", "b=1"], "no kernel has an argument 'b'"),
         (["--input", "x=none.npy"], "none.npy: error: cannot read"),
         (["--input", "a=two"], "must be a .npy file, a number"),
+        (["--input", "x=[1, [2]]"], "'x' has rows of different lengths"),
+        (["--input", "x=" + "[" * 5000], "must be a .npy file, a number"),
         (["--rtl", "none"], "none is not a folder with .sv"),
         ([str(ROOT / "examples" / "histogram.flow")], "histogram.flow:10:10: error: the fabric has no workgroup"),
     ],

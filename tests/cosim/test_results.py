@@ -113,6 +113,7 @@ def test_atomics_signed_zeros_and_code_that_is_never_reached(session, opt):
     result = session.invoke("main", *arrays, groups=1)
     assert result["n"].tolist() == [-10, 0, -1, -2, -3, -4]
     assert result["extremes"].tobytes() == np.float32([[-0.0, 0], [-0.0, 0], [-0.0, -0.0], [1, 1], [2, 2]]).tobytes()
+    assert session.compare("main", *arrays, groups=1, policy=Policy.exact())
 
 
 def test_random_programs_match_the_reference(session):

@@ -133,6 +133,10 @@ def compute(op: arith.ArithOp, args: Sequence[Array]) -> Array:
         return from_bytes(type_, to_bytes(op.args[0].type, args[0]))
     if isinstance(op, arith.Convert):
         result = _convert(op, args[0])
+    elif isinstance(op, (arith.Min, arith.Max)) and type_.kind == "f":
+        # -0 is below 0. NumPy's own choice between them depends on where they lie in the array.
+        x, y = args
+        result = np.where(x == y, np.where(np.signbit(x) == isinstance(op, arith.Min), x, y), RULES[op.short](x, y))
     elif op.short in RULES:
         result = RULES[op.short](*args)
     else:

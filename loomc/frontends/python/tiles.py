@@ -1,0 +1,53 @@
+"""What Python adds to tiles: keywords, `shape`, NumPy's reductions, negative indices and arrays with several axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.tiles import Tiles
+from loomc.frontends.python.catalogue import Marker
+from loomc.frontends.python.indexing import Indexing
+from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
+from loomc.ir.tiles import Tile
+
+_REDUCTIONS = {name: f"tile_{name}" for name in ("sum", "prod", "min", "max", "all", "any")}
+_EXTREMES = ("builtins.min", "builtins.max")
+
+
+class PythonTiles(Tiles, Indexing):
+    of_wholes = {
+        **Tiles.of_wholes,
+        **{f"np.{name}": builtin for name, builtin in _REDUCTIONS.items()},
+        **{"np.amin": "tile_min", "np.amax": "tile_max", "np.dot": "tile_matmul"},
+        # On a NumPy array, these would go over the first axis alone.
+        **dict.fromkeys(f"builtins.{name}" for name in _REDUCTIONS),
+        **dict.fromkeys(("math.prod", "math.sumprod", "math.dist", "np.cross", "np.finfo", "np.iinfo")),
+    }
+
+    def combines_parts(self, node: nodes.Call) -> bool:
+        return super().combines_parts(node) and not (node.name in _EXTREMES and node.args[1:])
+
+    def is_grouping(self, node: nodes.Call) -> bool:
+        return node.name in (Marker.TUPLE, Marker.NONE) or node.name.startswith(Marker.KEYWORD)
+
+    def keyword_of(self, node: nodes.Expression) -> tuple[str | None, nodes.Expression | None]:
+        if isinstance(node, nodes.Call) and node.name.startswith(Marker.KEYWORD):
+            return node.name.removeprefix(Marker.KEYWORD), self.keyword_of(node.args[0])[1]
+        return None, None if isinstance(node, nodes.Call) and node.name == Marker.NONE else node
+
+    def array_extents(self, array: Ref) -> Sequence[Term]:
+        return self.extents(array) or super().array_extents(array)
+
+    def shape(self, array: Term | Ref) -> list[Term]:
+        if isinstance(array.type, Tile):
+            return [Const(ABSTRACT_INT, extent) for extent in array.type.shape]
+        return super().shape(array)
+
+    def tile_index(self, index: Term, extent: int) -> Term:
+        length = Const(ABSTRACT_INT, extent)
+        if isinstance(index, Const):
+            return Const(ABSTRACT_INT, index.value + extent * (index.value < 0))
+        position = self._position(self.b.value(self.b.full_width(index)), length)
+        self._is_below(position, length, "the index of a tile is out of range")
+        return position

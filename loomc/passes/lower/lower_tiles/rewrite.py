@@ -1,0 +1,137 @@
+"""Replaces the tile ops of one kernel, and the tiles that its loops and branches carry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from loomc.dialects import arith, loom, tile
+from loomc.dialects.tile import type_of
+from loomc.ir import SHARED_SPACES, Op, Pointer, Type, Value, component_types
+from loomc.ir.tiles import Tile
+from loomc.passes.lower.lower_tiles import layouts, products, reductions, transfers
+from loomc.passes.lower.lower_tiles.layouts import Layout
+from loomc.passes.lower.lower_tiles.scratch import READ
+from loomc.passes.lower.lower_tiles.values import Tiles, is_lazy
+from loomc.passes.lower.lower_tiles.workgroup import Held, Staged, dense_strides
+from loomc.support.diagnostics import CompileError
+
+
+def unpack_tuples(kernel: loom.FuncOp) -> None:
+    """Take tiles out of the tuples that inlined functions have returned them in."""
+    for op in kernel.body.find(loom.ExtractOp):
+        if isinstance(whole := op.args[0].op, loom.ConstructOp):
+            op.replace_with(whole.args[op.index])
+
+
+def refuse_containers(kernel: loom.FuncOp) -> None:
+    for op in kernel.body.walk():
+        for value in op.defined_values() if op.span else ():
+            held = value.type.pointee if isinstance(value.type, Pointer) else value.type
+            if not _is_tile(value) and any(isinstance(each, Tile) for each in component_types(held)):
+                problem = "a tile cannot be in a list or a tuple that is indexed or chosen at run time"
+                raise CompileError(problem, op.span, "give each tile a variable of its own")
+
+
+def _is_tile(value: Value) -> bool:
+    return isinstance(value.type, Tile)
+
+
+class Rewriter(Tiles):
+    def run(self) -> None:
+        kernel = self.b.function
+        mapped = {op for each in kernel.body.find(tile.MapOp) for op in each.nested_ops()}
+        ops = [op for op in kernel.body.walk() if op not in mapped]
+        carriers: list[Op] = [op for op in ops if isinstance(op, (loom.LoopOp, loom.BranchOp))]
+        jumps = {op: op.targets() for op in ops if isinstance(op, loom.JumpOp)}
+        for op in carriers:
+            self._receive(op.outputs, op.add_result)
+            for block in op.blocks:
+                self._receive(block.params, block.add_param)
+        for op in ops:
+            self.b.before(op)
+            if isinstance(op, loom.JumpOp):
+                self._pass(op, jumps[op])
+            elif isinstance(op, (tile.TileOp, tile.ExtractOp)):
+                self._lower(op)
+        for op in carriers:
+            op.keep_results([not _is_tile(each) for each in op.outputs])
+            for block in op.blocks:
+                block.keep_params([not _is_tile(each) for each in block.params])
+        for op in ops:
+            if isinstance(op, tile.TileOp) or (isinstance(op, loom.ConstantOp) and _is_tile(op.result)):
+                op.remove()
+        self.scratch.finish(self.resources.workgroup_bytes)
+
+    def _receive(self, values: Sequence[Value], add: Callable[[Type], Value]) -> None:
+        for value in filter(_is_tile, values):
+            layout = self.layouts.of(value)
+            self.made[value] = layout, {slot: add(layout.fragment or type_of(value).element) for slot in layout.slots()}
+
+    def _pass(self, jump: loom.JumpOp, targets: Sequence[Value]) -> None:
+        args = [each for each in jump.args if not _is_tile(each)]
+        for value, target in zip(jump.args, targets, strict=True):
+            if _is_tile(value):
+                layout, slots = self.made[target]
+                args += map(self.get(value, layout).__getitem__, slots)
+        jump.set_args(args)
+
+    def _lower(self, op: Op) -> None:
+        if isinstance(op, tile.StoreOp):
+            transfers.store(self, op)
+        elif isinstance(op, tile.ExtractOp):
+            op.replace_with(self._extract(*op.args))
+        elif isinstance(op, tile.ToInvocationsOp):
+            op.result.replace_with(self.get(op.args[0], self._by_index(op, op.args[0]))[0,])
+        elif not is_lazy(op):
+            self.made[op.result] = self._make(op, self.layouts.of(op.result))
+        if is_lazy(op) or (isinstance(op, tile.MapOp) and not any(x.accesses_memory for x in op.nested_ops())):
+            is_computed = all(each in self.computed for each in op.args if _is_tile(each))
+            self.computed.update(op.outputs * is_computed)
+
+    def _make(self, op: Op, layout: Layout) -> tuple[Layout, Held]:
+        if isinstance(op, tile.LoadOp):
+            return layout, transfers.load(self, op, layout)
+        if isinstance(op, tile.MatmulOp):
+            return layout, products.multiply(self, op, layout)
+        if isinstance(op, tile.ReduceOp):
+            return reductions.reduce(self, op)
+        if isinstance(op, tile.ScanOp):
+            return reductions.scan(self, op)
+        if isinstance(op, tile.FromInvocationsOp):
+            return self._by_index(op, op.result), {(0,): op.args[0]}
+        if isinstance(op, tile.MapOp):
+            for pointer in (each for inner in op.nested_ops() for each in inner.pointers_read()):
+                if loom.space_of(pointer) in SHARED_SPACES:
+                    self.scratch.mark(READ, pointer)
+            return layout, self.mapped(op, layout)
+        assert isinstance(op, tile.ReshapeOp)
+        given, source = type_of(op.args[0]), self.layouts.registers[op.args[0]]
+        held, variable = self.get(op.args[0], source), self.scratch.allocate(given.element, given.elements)
+        self.write(Staged(variable, dense_strides(given.shape)), source, held)
+        return layout, self.read(Staged(variable, dense_strides(layout.shape)), layout, layout.slots())
+
+    def _by_index(self, op: Op, value: Value) -> Layout:
+        if type_of(value).shape != (self.size,):
+            problem = f"this needs a tile with one element for each of {self.size} invocations, not {value.type}"
+            raise CompileError(problem, op.span)
+        return Layout((layouts.spread(self.size, self.size, 1),))
+
+    def _extract(self, value: Value, *indices: Value) -> Value:
+        """Only some invocations may be here, so whatever needs them all is done beside the tile's definition."""
+        b, held, layout = self.b, type_of(value), self.natural(value)
+        slot = tuple([each.constant for each in indices])
+        if layout.lanes == 1 and not layout.fragment and slot in layout.slots():
+            with self.hoisted(value, Op):
+                found = self.get(value, layout)[slot]
+        else:
+            with self.hoisted(value, Op):
+                staged = self.staged(value)
+                self.scratch.mark(READ, staged.variable)
+            # This one keeps the memory alive, and never needs a barrier after the first.
+            self.scratch.mark(READ, staged.variable)
+            within = b.reduce(arith.And, [b.op(arith.Lt, *pair) for pair in zip(indices, held.shape, strict=True)])
+            guard = b.when(within, [b.zero(held.element)])
+            with b.inside(guard.blocks[0]):
+                b.add(loom.YieldOp, [b.load(self.element(staged, indices))])
+            found = guard.result
+        return found if None in slot else b.pure(loom.UniformOp, (found,), found.type)

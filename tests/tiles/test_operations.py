@@ -75,6 +75,18 @@ def test_long_axes_and_three_of_them(reference):
     np.testing.assert_array_equal(turned, (cube + cube.sum(0)).transpose(2, 0, 1))
 
 
+def test_numpys_max_keeps_nan_and_tile_max_skips_it(target):
+    @loomc.jit(workgroup=4)
+    def kernel(x: Array[f32, 2], out: Array[f32]):
+        t = tile_load(x, (2, 2))
+        tile_store(out, np.max(t, axis=1))
+        tile_store(out, loomc.tile_max(t, axis=1), 2)
+        out[4] = np.min(t)
+
+    kernel(np.float32([[-1, np.nan], [-3, -2]]), out := np.zeros(5, np.float32), groups=1, device=target)
+    np.testing.assert_array_equal(out, [np.nan, -2, -1, -2, np.nan])
+
+
 def collatz(n, limit):
     steps = 0
     while n > 1 and steps < limit:

@@ -19,6 +19,7 @@ from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
 from loomc.ir import BOOL, I32, SHARED_SPACES, U32, Scalar, Value, scalar_of
 
 Option = Term | None
+Builtin = Callable[..., Term | None]
 TILE_PARAMETERS = ("tile", "a", "b", "accumulator")
 
 
@@ -200,7 +201,7 @@ def tile_expand_dims(c: Caller, tile: Value, axis: Term) -> Term:
 # Combining elements
 
 
-def _reduce(operation: str, c: Caller, tile: Value, axis: Option = None, keepdims: Option = None) -> Term:
+def reduce(operation: str, c: Caller, tile: Value, axis: Option = None, keepdims: Option = None) -> Term:
     b = c.b
     if keepdims and not (isinstance(keepdims, Const) and keepdims.type is BOOL):
         raise b.error("keepdims must be a bool that is known at compile time")
@@ -209,7 +210,7 @@ def _reduce(operation: str, c: Caller, tile: Value, axis: Option = None, keepdim
 
 
 def _quantify(operation: str, c: Caller, tile: Value, axis: Option = None, keepdims: Option = None) -> Term:
-    return _reduce(operation, c, tiles.convert(c.b, tile, BOOL), axis, keepdims)
+    return reduce(operation, c, tiles.convert(c.b, tile, BOOL), axis, keepdims)
 
 
 def _scan(operation: str, c: Caller, tile: Value, axis: Option = None) -> Term:
@@ -226,15 +227,15 @@ _PLAIN: tuple[Callable[..., Term], ...] = (
     *(tile_full, tile_zeros, tile_arange, untile, tile_extract, tile_load, tile_astype, tile_transpose),
     *(tile_broadcast, tile_reshape, tile_expand_dims, tile_matmul),
 )
-BUILTINS: dict[str, Callable[..., Term | None]] = {
+BUILTINS: dict[str, Builtin] = {
     **{each.__name__: each for each in _PLAIN},
     "tile": from_invocations,
     "tile_store": partial(_store, False),
     "tile_atomic_add": partial(_store, True),
-    "tile_sum": partial(_reduce, "add"),
-    "tile_prod": partial(_reduce, "mul"),
-    "tile_min": partial(_reduce, "min"),
-    "tile_max": partial(_reduce, "max"),
+    "tile_sum": partial(reduce, "add"),
+    "tile_prod": partial(reduce, "mul"),
+    "tile_min": partial(reduce, "min"),
+    "tile_max": partial(reduce, "max"),
     "tile_all": partial(_quantify, "min"),
     "tile_any": partial(_quantify, "max"),
     "tile_cumsum": partial(_scan, "add"),

@@ -35,8 +35,8 @@ _Operands = dict[str, Term | Ref]
 
 class Tiles(Statements):
     #: The functions that combine the parts of their first argument, and the builtin that does so for a tile, if any.
-    of_wholes: dict[str, str | None] = {
-        **{"all": "tile_all", "any": "tile_any", "transpose": "tile_transpose"},
+    of_wholes: dict[str, tile_builtins.Builtin | None] = {
+        **{name: tile_builtins.BUILTINS[f"tile_{name}"] for name in ("all", "any", "transpose")},
         **dict.fromkeys(("dot", "length", "distance", "normalize")),
     }
 
@@ -186,8 +186,10 @@ class Tiles(Statements):
             raise CompileError(f"only a kernel function, and what it calls, can use {name}", node.callee.span)
         operands: _Operands = {}
         whole = node._replace(args=[*(self._bind_operand(each, node.span, operands) for each in first), *node.args])
-        if name in tile_builtins.NAMES:
-            return self._tile_map(whole) if name == tile_builtins.MAP else self._builtin(name, whole)
+        if name == tile_builtins.MAP:
+            return self._tile_map(whole)
+        if name in tile_builtins.BUILTINS:
+            return self._builtin(tile_builtins.BUILTINS[name], whole)
         if _UNMAPPED.fullmatch(name) or not self._may_be_tile(whole.args):
             return super().call(node, first)
         count = 1 if name == "bitcast" else len(whole.args)
@@ -206,8 +208,8 @@ class Tiles(Statements):
     def combines_parts(self, node: nodes.Call) -> bool:
         return node.name in self.of_wholes
 
-    def _builtin(self, name: str, node: nodes.Call) -> Term | None:
-        build, given = tile_builtins.BUILTINS[name], [self.keyword_of(each) for each in node.args]
+    def _builtin(self, build: tile_builtins.Builtin, node: nodes.Call) -> Term | None:
+        name, given = node.name, [self.keyword_of(each) for each in node.args]
         positional, named = [x for key, x in given if key is None], {key: x for key, x in given if key is not None}
         try:
             bound = _signature(build).bind(self, *positional, **named).arguments

@@ -3,25 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
+from loomc.dialects.arith import Ne, Select
+from loomc.dialects.tile import type_of
 from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels.tile_builtins import BUILTINS, Caller, Option, reduce
 from loomc.frontends.kernels.tiles import Tiles
 from loomc.frontends.python.catalogue import Marker
 from loomc.frontends.python.indexing import Indexing
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
+from loomc.frontends.typed.tiles import elementwise, is_tile
+from loomc.ir import Value, scalar_of
 from loomc.ir.tiles import Tile
 
-_REDUCTIONS = {name: f"tile_{name}" for name in ("sum", "prod", "min", "max", "all", "any")}
 _EXTREMES = ("builtins.min", "builtins.max")
+
+
+def _extreme(operation: str, c: Caller, tile: Value, axis: Option = None, keepdims: Option = None) -> Term:
+    """NumPy's `min` or `max`, which is NaN if any element is."""
+    b, found = c.b, reduce(operation, c, tile, axis, keepdims)
+    if type_of(tile).element.kind != "f":
+        return found
+
+    def either(extreme: Term, nan: Term) -> Term:
+        return b.op(Select, b.op(Ne, nan, nan), b.cast(nan, scalar_of(extreme.type)), extreme)
+
+    nans = reduce("add", c, elementwise(b, [tile], lambda x: b.op(Select, b.op(Ne, x, x), x, 0)), axis, keepdims)
+    return elementwise(b, [b.value(found), b.value(nans)], either) if is_tile(found) else either(found, nans)
 
 
 class PythonTiles(Tiles, Indexing):
     of_wholes = {
         **Tiles.of_wholes,
-        **{f"np.{name}": builtin for name, builtin in _REDUCTIONS.items()},
-        **{"np.amin": "tile_min", "np.amax": "tile_max", "np.dot": "tile_matmul"},
+        **{f"np.{name}": BUILTINS[f"tile_{name}"] for name in ("sum", "prod", "all", "any")},
+        **{f"np.{name}": partial(_extreme, name[-3:]) for name in ("min", "amin", "max", "amax")},
+        "np.dot": BUILTINS["tile_matmul"],
         # On a NumPy array, these would go over the first axis alone.
-        **dict.fromkeys(f"builtins.{name}" for name in _REDUCTIONS),
+        **dict.fromkeys(f"builtins.{name}" for name in ("sum", "min", "max", "all", "any")),
         **dict.fromkeys(("math.prod", "math.sumprod", "math.dist", "np.cross", "np.finfo", "np.iinfo")),
     }
 

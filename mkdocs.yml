@@ -59,6 +59,7 @@ nav:
           - guides/flow.md
           - guides/run.md
           - guides/cuda.md
+          - guides/tiles.md
           - guides/tuning.md
           - guides/specialization.md
           - guides/autotuning.md

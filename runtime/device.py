@@ -85,6 +85,8 @@ class Limits(NamedTuple):
     memory_bytes: int
     #: The total number of loop iterations after which the driver ends a subgroup's loops, or 0 if it never does.
     loop_iterations: int = 0
+    #: The cooperative matrices that Vulkan lists: the types of the operands and the sum, and m, n and k.
+    matrices: tuple[str, ...] = ()
 
 
 class Chip(NamedTuple):

@@ -14,7 +14,7 @@ from pathlib import Path
 from xdsl.passes import ModulePass
 
 from loomc import backends, passes
-from loomc.dialects import arith, bitwise, heap, lattice, loom, precision, registry
+from loomc.dialects import arith, bitwise, heap, lattice, loom, matrix, precision, registry, tile
 from loomc.driver import pipeline
 from loomc.driver.options import LEVELS, OPTIONAL_PASSES, Options
 from loomc.ir import effects, syntax
@@ -133,6 +133,8 @@ def dialects_page() -> Iterator[str]:
     yield from ("## `precision`", _text(precision), _arithmetic("precision"))
     yield from ("## `lattice`", _text(lattice), _structure("lattice"))
     yield from ("## `heap`", _text(heap), _structure("heap"))
+    yield from ("## `tile`", _text(tile), _text(tile.TransferOp), _structure("tile"))
+    yield from ("## `matrix`", _text(matrix), _structure("matrix"))
 
 
 def _pass(name: str) -> Iterator[str]:

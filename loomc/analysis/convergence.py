@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from loomc.analysis.tile_uniformity import TileUniformity
 from loomc.analysis.uniformity import UniformityAnalysis
-from loomc.dialects import loom
+from loomc.dialects import loom, tile
 from loomc.ir import ModuleOp, Op
 from loomc.support.diagnostics import Note, Report
 
@@ -16,11 +17,13 @@ def check_uniformity(module: ModuleOp, report: Report) -> None:
         analyses: dict[bool, UniformityAnalysis] = {}
         for op in kernel.body.walk():
             scope, severity = op.convergence_scope(), op.severity if isinstance(op, loom.SubgroupOp) else "error"
-            if severity == "off" or not (scope or isinstance(op, loom.UniformOp)):
+            # `lower-tiles` checks those, since it cannot go on after a warning.
+            if severity == "off" or isinstance(op, tile.TileOp) or not (scope or isinstance(op, loom.UniformOp)):
                 continue
             what, within_subgroup = _NAMES.get(type(op), op.name), scope == "subgroup"
             if within_subgroup not in analyses:
-                analyses[within_subgroup] = UniformityAnalysis(kernel, within_subgroup)
+                kind = TileUniformity if tile.used_in(kernel) else UniformityAnalysis
+                analyses[within_subgroup] = kind(kernel, within_subgroup)
             analysis = analyses[within_subgroup]
             say = report.violation if severity == "error" else report.warn
             if isinstance(op, loom.UniformOp):

@@ -66,7 +66,7 @@ def workgroup_layout(kernel: loom.FuncOp) -> tuple[dict[Value, int], int]:
     offsets, end = {}, 0
     for variable in loom.globals_used(kernel, "workgroup"):
         held = loom.pointee_of(variable)
-        offsets[variable] = round_up(end, held.align)
+        offsets[variable] = round_up(end, max(held.align, loom.global_of(variable).align))
         end = offsets[variable] + held.size
     return offsets, end
 

@@ -10,6 +10,7 @@ from typing import Any
 from loomc.support.diagnostics import CompileError
 from loomc.support.geometry import LEXICOGRAPHIC, NEIGHBOR_MODES, extents_of, geometry_of
 from loomc.support.plans import Launch, Plan
+from loomc.support.resources import Resources
 from loomc.support.targets import GENERIC, PROMISES, TARGETS, Target
 
 LEVELS = (0, 1, 2)
@@ -44,7 +45,7 @@ OPTIONAL_PASSES = (
     "sink",
 )
 #: The options that the JIT and the benchmarks set, through a `Job`. Users cannot.
-PRIVATE = ("backend", "f16", "missing", "float_controls", "noalias", "disable", "hosted", "launch", "plan")
+PRIVATE = ("backend", "f16", "missing", "float_controls", "resources", "noalias", "disable", "hosted", "launch", "plan")
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class Options:
     missing: tuple[str, ...] = ()
     #: The device's, in place of the target's.
     float_controls: tuple[str, ...] | None = None
+    #: The device's, in place of what the back end can count on anywhere.
+    resources: Resources | None = None
     #: No buffer that the kernel writes is bound twice.
     noalias: bool = False
     #: Those of `OPTIONAL_PASSES` to leave out.
@@ -109,7 +112,7 @@ class Options:
 
     def for_any_device(self, target: str | None) -> Options:
         """Without what the JIT sets for a device that gives the same results."""
-        plain = replace(self, target=target, backend="spirv", missing=(), float_controls=None)
+        plain = replace(self, target=target, backend="spirv", missing=(), float_controls=None, resources=None)
         return replace(plain, noalias=False, disable=(), hosted=False)
 
     def __post_init__(self) -> None:

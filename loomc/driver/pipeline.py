@@ -37,6 +37,7 @@ from loomc.passes.lower.lower_heap import LowerHeapPass
 from loomc.passes.lower.lower_lattice import LowerLatticePass
 from loomc.passes.lower.lower_precision import LowerPrecisionPass
 from loomc.passes.lower.lower_textures import LowerTexturesPass
+from loomc.passes.lower.lower_tiles import LowerTilesPass
 from loomc.passes.lower.promote_narrow import PromoteNarrowPass
 from loomc.passes.lower.trim_workgroups import TrimWorkgroupsPass
 from loomc.passes.optimize.canonicalize_loops import CanonicalizeLoopsPass
@@ -73,6 +74,7 @@ from loomc.passes.optimize.unswitch import UnswitchPass
 from loomc.passes.optimize.vectorize import VectorizePass
 from loomc.passes.optimize.version_alignment import VersionAlignmentPass
 from loomc.passes.optimize.version_checks import VersionChecksPass
+from loomc.support import resources
 from loomc.support.plans import Launch, Plan
 from loomc.support.targets import Target
 
@@ -113,9 +115,17 @@ def normalize(options: Options) -> list[ModulePass]:
     return [*[DropRequiresPass()] * (not reports), *passes, *[TrimWorkgroupsPass()] * options.hosted]
 
 
+def _lower_tiles(options: Options) -> ModulePass:
+    """A subgroup's matrices cannot hold a type that is emulated."""
+    own = options.resources or resources.for_backend(options.backend, options.target)
+    lacks = {*options.missing, *["f16"] * (options.f16 != "native"), *["f64"] * (options.f64 != "native")}
+    return LowerTilesPass(*own.without(lacks), noalias=options.noalias)
+
+
 def optimize(options: Options) -> list[ModulePass]:
     """What every device gains from. The reference device runs the result."""
     lowerings: list[ModulePass] = [
+        _lower_tiles(options),
         LowerLatticePass(options.lattice or (), options.ordering, table=options.neighbors == "table"),
         # Its buffer comes after the lattice's tables, which callers pass.
         *[LowerTexturesPass()] * options.hosted,

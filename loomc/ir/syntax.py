@@ -5,6 +5,7 @@
 - An item is a number, `true`, `false`, a word, a string, `[items]` or `: type`.
 - A type is a scalar such as `f32`, `vec3<f32>`, `mat2x4<f32>`, `array<T, N>`, `array<T>` of a run-time length,
   `atomic<u32>`, `ptr<space, T>`, `ptr<space, T, read>`, `ref<ptr<...>>`,
+  `tile<f32, 64, 32>`, `fragment<f16, m, n, k, role>`, `fragment<f16, m, n, k, role, column_major>`,
   `struct<Name, size, alignment, {member: T at offset, ...}>`, or a texture or a sampler as WGSL writes it.
 """
 
@@ -20,7 +21,7 @@ from xdsl.ir import Attribute, Data, Operation, Region, SSAValue
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
-from loomc.ir import handles, types
+from loomc.ir import handles, tiles, types
 from loomc.ir.properties import HasProperties, Property, Props
 from loomc.ir.types import Member, Pointer, Scalar, Struct, Type
 from loomc.support.diagnostics import Source, Span
@@ -196,7 +197,7 @@ def parse_type(parser: AttrParser) -> Type:
         if len(given) != len(allowed) or any(each not in known for each, known in zip(given, allowed, strict=True)):
             parser.raise_error(f"{word} has the wrong arguments", start, parser.pos)
         return handles.handle(word, *given)
-    if not re.fullmatch(r"vec[234]|mat[234]x[234]|atomic|array|ptr|ref|struct", word):
+    if not re.fullmatch(r"vec[234]|mat[234]x[234]|atomic|array|ptr|ref|struct|tile|fragment", word):
         parser.raise_error(f"unknown type '{word}'", start, start + len(word))
     with parser.in_angle_brackets():
         if word == "struct":
@@ -219,11 +220,26 @@ def parse_type(parser: AttrParser) -> Type:
             return types.reference(element)
         if not isinstance(element, Scalar) or element.has_reference:
             parser.raise_error(f"{word} needs a scalar type", start, parser.pos)
+        if word in ("tile", "fragment"):
+            return _parse_block(parser, word, element)
         if word == "atomic":
             return types.atomic(element)
         if word.startswith("vec"):
             return types.vector(element, int(word[3]))
         return types.matrix(element, int(word[3]), int(word[5]))
+
+
+def _parse_block(parser: AttrParser, word: str, element: Scalar) -> Type:
+    start, items = parser.pos, []
+    while parser.parse_optional_punctuation(","):
+        items.append(_parse_item(parser))
+    numbers, words = (items, []) if word == "tile" else (items[:3], items[3:])
+    has_role = word == "tile" or any(words in ([role], [role, "column_major"]) for role in tiles.ROLES)
+    if not numbers or not all(type(each) is int and each > 0 for each in numbers) or not has_role:
+        parser.raise_error(f"{word} has the wrong arguments", start, parser.pos)
+    if word == "tile":
+        return tiles.tile(element, tuple(numbers))
+    return tiles.fragment(element, words[0], (numbers[0], numbers[1], numbers[2]), len(words) == 2)
 
 
 def _parse_struct(parser: AttrParser) -> Struct:

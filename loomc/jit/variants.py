@@ -13,7 +13,7 @@ from loomc.driver.options import Options
 from loomc.runtime.device import Device, Pipeline, Signature
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.wrappers import load_wrapped
-from loomc.support import targets
+from loomc.support import resources, targets
 from loomc.support.diagnostics import CompileError, Diagnostic, UnsuitedError, warn
 
 if TYPE_CHECKING:
@@ -69,9 +69,8 @@ class Builds:
         missing += (*sorted(_EMULATED - device.features), *["long_loops"] * bool(device.limits.loop_iterations))
         target = self.asked.target if wanted is targets.GENERIC else name
         controls = tuple(sorted(targets.FLOAT_CONTROLS & device.features))
-        return replace(
-            self.asked, target=target, missing=missing, float_controls=controls, backend=device.backend, hosted=True
-        )
+        options = replace(self.asked, target=target, missing=missing, float_controls=controls, backend=device.backend)
+        return replace(options, resources=resources.for_device(device.backend, own, device.limits), hosted=True)
 
     def job_for(self, options: Options) -> Job:
         return self._job._replace(options=options)

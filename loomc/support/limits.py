@@ -23,6 +23,10 @@ CALL_DEPTH = 255
 KERNEL_OPS = 500_000
 #: Every index into a table of neighbours then fits a u32.
 LATTICE_SITES = 1 << 29
+TILE_AXES = 4
+TILE_ELEMENTS = 1 << 20
+#: The elements of one tile that an invocation holds. Code is written out for each.
+TILE_SLOTS = 512
 
 # A .flow program that runs at compile time.
 FLOW_STEPS = 20_000_000

@@ -13,7 +13,7 @@ from loomc.support.diagnostics import CompileError
 from tests.conftest import ROOT
 
 LIT = ROOT / "test" / "lit" / "dialects"
-SAMPLES = [LIT / f"{name}.mlir" for name in ("arithmetic", "lattice", "structure", "textures", "types")]
+SAMPLES = [LIT / f"{name}.mlir" for name in ("arithmetic", "lattice", "structure", "tiles", "textures", "types")]
 
 
 def parse(text):

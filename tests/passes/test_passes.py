@@ -40,7 +40,8 @@ def lit_runs():
     # Nor does the reference device run the heap: python/test_lists.py holds that pass to Python.
     # The linked functions may differ from the reference's in the last place, and have tests of their own.
     # Textures run only once they are lowered: jit/test_textures.py holds that pass to NumPy.
-    elsewhere = {"lower-lattice", "lower-heap", "link-f32", "link-f64", "lower-df64", "lower-textures"}
+    # So do tiles, which tests/tiles holds to NumPy.
+    elsewhere = {"lower-lattice", "lower-heap", "link-f32", "link-f64", "lower-df64", "lower-textures", "lower-tiles"}
     for name in sorted({*passes.NAMES} - elsewhere):
         text = lit_file(name).read_text() if lit_file(name).exists() else ""
         for spec in re.findall(r"RUN: loomc-opt -p '?([^ ']+)'? %s", text):

@@ -8,15 +8,16 @@ from dataclasses import replace
 from xdsl.passes import ModulePass
 
 from loomc.backends.interface import Backend, Binary, Settings
-from loomc.backends.ptx import ptxas
+from loomc.backends.ptx import matrices, ptxas
 from loomc.backends.ptx.kernel import KernelWriter, symbol
 from loomc.backends.ptx.memory import Tables
-from loomc.dialects import loom
+from loomc.dialects import loom, matrix
+from loomc.ir import Op
 from loomc.passes.legalize.driver_workarounds import DriverWorkaroundsPass
 from loomc.passes.optimize.expose_offsets import ExposeOffsetsPass
 from loomc.support.targets import FLOAT_CONTROLS, Target
 
-_HEADER = "// Written by loomc.\n.version 6.4\n.target sm_70\n.address_size 64\n"
+_HEADER = "// Written by loomc.\n.version {}\n.target sm_{}\n.address_size 64\n"
 
 
 class PtxBackend(Backend):
@@ -32,11 +33,15 @@ class PtxBackend(Backend):
         offsets = [ExposeOffsetsPass()] * (settings.opt == 2)
         return [*offsets, *super().lowering(settings), DriverWorkaroundsPass(ptx=True)]
 
+    def supports(self, op: Op) -> bool:
+        return isinstance(op, matrix.MatrixOp) or super().supports(op)
+
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
         """Every device that takes PTX has every feature."""
         tables, aligned = Tables(), "alignment" not in settings.missing
         entries = [KernelWriter(kernel, tables, settings.fast, aligned).write() for kernel in kernels]
-        return Binary("\n".join([_HEADER, *tables.declarations, *entries]).encode())
+        header = _HEADER.format(*matrices.version_for(kernels))
+        return Binary("\n".join([header, *tables.declarations, *entries]).encode())
 
     def symbol(self, kernel: loom.FuncOp) -> str:
         return symbol(kernel)

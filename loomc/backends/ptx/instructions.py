@@ -52,13 +52,15 @@ class InstructionWriter:
     def _declare_variables(self) -> None:
         offsets, nbytes = workgroup_layout(self.kernel)
         value_types = {each: loom.pointee_of(each) for each in offsets}
+        aligns = {each: loom.global_of(each).align for each in offsets}
         # ptxas knows that separate variables never alias.
-        if sum(round_up(type_.size, WIDEST) for type_ in value_types.values()) <= _STATIC_BYTES:
-            self._places |= {each: self.memory.variable("shared", type_) for each, type_ in value_types.items()}
+        if sum(round_up(type_.size, WIDEST) + aligns[each] for each, type_ in value_types.items()) <= _STATIC_BYTES:
+            self._places |= {each: self.memory.variable("shared", value_types[each], aligns[each]) for each in offsets}
         else:
-            self.dynamic_bytes = nbytes
-            self.memory.tables.declare(f".extern .shared .align {WIDEST} .b8 $workgroup[];\n")
-            self._places |= {each: Place("shared", "$workgroup", offset) for each, offset in offsets.items()}
+            self.dynamic_bytes, align = nbytes, max(aligns.values())
+            name = f"$workgroup{align or ''}"
+            self.memory.tables.declare(f".extern .shared .align {max(WIDEST, align)} .b8 {name}[];\n")
+            self._places |= {each: Place("shared", name, offset) for each, offset in offsets.items()}
         for each in loom.globals_used(self.kernel, "private"):
             self._start_as(each, loom.global_of(each).initial_value)
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.backends.ptx import subgroups
-from loomc.backends.ptx.instructions import InstructionWriter
+from loomc.backends.ptx.matrices import MatrixWriter
 from loomc.backends.ptx.memory import Held, is_large
 from loomc.backends.ptx.subgroups import Warp
 from loomc.dialects import loom
@@ -42,7 +42,7 @@ class _Scope(NamedTuple):
     tracked: bool
 
 
-class KernelWriter(InstructionWriter):
+class KernelWriter(MatrixWriter):
     def write(self) -> str:
         c, kernel = self.c, self.kernel
         mask, end, tracked = subgroups.EVERYONE, _Exit(c.label(), ()), False

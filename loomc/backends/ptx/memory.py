@@ -7,7 +7,8 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from loomc.backends.ptx.code import BITS, NARROW, Code, braced
-from loomc.ir import BOOL, U32, U64, Scalar, Struct, Type, constants, scalar_of
+from loomc.ir import BOOL, F16, U32, U64, Scalar, Struct, Type, constants, scalar_of
+from loomc.ir.tiles import Fragment
 
 #: An aggregate with more scalars and vectors than this stays in memory, so that code does not grow with it.
 _MOST_LEAVES = 64
@@ -52,6 +53,10 @@ def leaves(type_: Type, offset: int = 0) -> Iterator[tuple[Type, int]]:
 def scalars(type_: Type) -> list[Scalar]:
     if isinstance(type_, Scalar):
         return [type_]
+    if isinstance(type_, Fragment):
+        # An operand of f16 has the registers that Volta needs for holding each element twice.
+        word, is_doubled = U64 if type_.element.size == 8 else U32, type_.element is F16 and type_.role != "accumulator"
+        return [word] * (8 if is_doubled else type_.size // word.size)
     return [scalar_of(leaf) for leaf, _ in leaves(type_) for _ in range(leaf.count or 1)]
 
 
@@ -93,9 +98,9 @@ class Memory:
         self.c, self.tables, self._aligned = c, tables, aligned
         self.local_bytes = 0
 
-    def variable(self, space: str, type_: Type) -> Place:
+    def variable(self, space: str, type_: Type, align: int = 0) -> Place:
         name = self.c.name(f"${space}")
-        self.c.declarations.append(f"  .{space} .align {WIDEST} .b8 {name}[{type_.size}];")
+        self.c.declarations.append(f"  .{space} .align {max(WIDEST, align)} .b8 {name}[{type_.size}];")
         self.local_bytes += type_.size * (space == "local")
         return Place(space, name)
 
@@ -105,6 +110,8 @@ class Memory:
     def constant(self, type_: Type, value: Any) -> Held:
         if is_large(type_):
             return self.tables.place(type_, value)
+        if isinstance(type_, Fragment):
+            return [self.c.once(f"mov.{BITS[each]}", each, "0") for each in scalars(type_)]
         return [self.c.constant(scalar, number) for scalar, number, _ in _numbers(type_, value)]
 
     def part(self, type_: Type, whole: Held, index: int) -> Held:

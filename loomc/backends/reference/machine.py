@@ -5,17 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from loomc.backends.reference import values
+from loomc.backends.reference import matrices, values
 from loomc.backends.reference.arithmetic import compute
 from loomc.backends.reference.memory import Memory, OutOfBounds, Pointer, Shadow
 from loomc.backends.reference.subgroups import SUBGROUP_SIZE, subgroup
 from loomc.backends.reference.values import Array
-from loomc.dialects import arith, loom
-from loomc.ir import Block, Op, Sequential, Terminator, Value, round_up
+from loomc.dialects import arith, loom, matrix
+from loomc.ir import Block, Op, Sequential, Terminator, Type, Value, round_up
 from loomc.support.diagnostics import Note, Report
 from loomc.support.stack import recursive
 
@@ -230,7 +231,9 @@ class _Machine:
             return self.barrier(op, mask)
         if isinstance(op, loom.ScheduleMarkerOp):
             return None
-        return self.access(op, args[0], args[1:], mask)
+        if isinstance(op, matrix.MatrixOp):
+            return matrices.execute(op, args, mask.size, partial(self.access, op, mask))
+        return self.access(op, mask, args[0], args[1:], loom.pointee_of(op.args[0]))
 
     def barrier(self, op: loom.BarrierOp, mask: Array) -> None:
         grid = self.grid
@@ -244,8 +247,8 @@ class _Machine:
             else:
                 shadow.forget(np.unique(grid.group[mask]))
 
-    def access(self, op: Op, pointer: Pointer, operands: list[Array], mask: Array) -> Array | None:
-        memory, type_, writes = pointer.memory, loom.pointee_of(op.args[0]), bool(op.pointers_written())
+    def access(self, op: Op, mask: Array, pointer: Pointer, operands: list[Array], type_: Type) -> Array | None:
+        memory, writes = pointer.memory, bool(op.pointers_written())
         for where, index, length in pointer.out_of_bounds:
             if (mask & where).any():
                 lane = int((mask & where).argmax())

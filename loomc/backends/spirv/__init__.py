@@ -11,7 +11,7 @@ from loomc.backends.interface import Backend, Binary, Settings
 from loomc.backends.spirv import images
 from loomc.backends.spirv.kernel import KernelWriter
 from loomc.backends.spirv.module import ModuleWriter
-from loomc.dialects import arith, loom
+from loomc.dialects import arith, loom, matrix
 from loomc.ir import Op, Value
 from loomc.ir.handles import Texture, handle_in
 from loomc.passes.legalize.bind_tables import BindTablesPass
@@ -48,10 +48,14 @@ class SpirvBackend(Backend):
         for_naga = settings.machine.loses_exactness and self.name == "spirv"
         return passes + [DemoteToMemoryPass(), MentionBindingsPass()] * for_naga
 
+    def supports(self, op: Op) -> bool:
+        return isinstance(op, matrix.MatrixOp) or super().supports(op)
+
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
         if settings.machine.loses_exactness and not settings.hosted:
             _check_for_naga(kernels)
-        module = ModuleWriter(_sharing(kernels, settings.machine.loses_exactness), settings.fast)
+        has_matrices = any(kernel.body.find(matrix.MatrixOp) for kernel in kernels)
+        module = ModuleWriter(_sharing(kernels, settings.machine.loses_exactness), settings.fast, has_matrices)
         functions = [KernelWriter(module, kernel).write() for kernel in kernels]
         if settings.emulates_f16:
             # Converting f16 on its way to and from buffers needs no f16 of the device.

@@ -150,10 +150,10 @@ def _atomic(w: InstructionWriter, op: loom.AtomicOp) -> int | None:
     operation, space, held = op.operation, loom.space_of(op.args[0]), loom.atomic_type(op.args[0])
 
     def semantics(order: int) -> int:
-        return w.number(order | numbers.MEMORY[space] if op.ordering == "ordered" else 0)
+        return w.number(w.module.semantics(order | numbers.MEMORY[space]) if op.ordering == "ordered" else 0)
 
     order = {"load": numbers.ACQUIRE, "store": numbers.RELEASE}.get(operation, numbers.ACQUIRE_RELEASE)
-    head = w.address(op.args[0]), w.number(numbers.SCOPES[space]), semantics(order)
+    head = w.address(op.args[0]), w.number(w.module.scope(space)), semantics(order)
     values = w.ids_of(op.args[1:])
     if held.size == 8 or held.kind == "f":
         feature = "f32_atomics" if held.kind == "f" else "int64_atomics"
@@ -174,7 +174,16 @@ def _barrier(w: InstructionWriter, op: loom.BarrierOp) -> None:
         w.module.features.add("subgroup_basic")
     scope = w.number(numbers.SCOPES[op.scope])
     memory = sum(bit for space, bit in numbers.MEMORY.items() if space in op.spaces)
-    put(w.words, "OpControlBarrier", scope, scope, w.number(memory and memory | numbers.ACQUIRE_RELEASE))
+    semantics = w.module.semantics(memory and memory | numbers.ACQUIRE_RELEASE)
+    put(w.words, "OpControlBarrier", scope, scope, w.number(semantics))
+
+
+def _load(w: InstructionWriter, op: Op) -> int:
+    return w.compute("OpLoad", op.result.type, w.address(op.args[0]), *w.module.memory_operands(op.args[0]))
+
+
+def _store(w: InstructionWriter, op: Op) -> None:
+    put(w.words, "OpStore", w.address(op.args[0]), w.id(op.args[1]), *w.module.memory_operands(op.args[0]))
 
 
 def _subgroup(w: InstructionWriter, op: loom.SubgroupOp) -> int:
@@ -275,8 +284,8 @@ _WRITERS: dict[type[Op], Callable[[InstructionWriter, Any], int | None]] = {
     loom.ExtractOp: lambda w, op: w.compute("OpCompositeExtract", op.result.type, w.id(op.args[0]), op.index),
     loom.VarOp: _var,
     loom.LengthOp: _length,
-    loom.LoadOp: lambda w, op: w.compute("OpLoad", op.result.type, w.address(op.args[0])),
-    loom.StoreOp: lambda w, op: put(w.words, "OpStore", w.address(op.args[0]), w.id(op.args[1])),
+    loom.LoadOp: _load,
+    loom.StoreOp: _store,
     loom.AtomicOp: _atomic,
     loom.BarrierOp: _barrier,
     loom.SubgroupOp: _subgroup,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loomc.backends.spirv import numbers
-from loomc.backends.spirv.instructions import InstructionWriter
+from loomc.backends.spirv.matrices import MatrixWriter
 from loomc.backends.spirv.module import ModuleWriter, literal, put, text
 from loomc.dialects import loom
 from loomc.ir import Block, Op, Terminator, Value, scalar_of
@@ -23,7 +23,7 @@ class _Join:
         self.edges: list[tuple[int, list[int]]] = []
 
 
-class KernelWriter(InstructionWriter):
+class KernelWriter(MatrixWriter):
     def __init__(self, module: ModuleWriter, kernel: loom.FuncOp) -> None:
         super().__init__(module)
         self.kernel = kernel

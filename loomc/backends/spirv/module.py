@@ -12,6 +12,7 @@ from loomc.backends.spirv.numbers import OPCODES
 from loomc.dialects import loom
 from loomc.ir import Value, constants, types
 from loomc.ir.handles import Sampler, Texture
+from loomc.ir.tiles import ROLES, Fragment
 from loomc.ir.types import F16, F32, F64, HOST_SPACES, U32, Atomic, Scalar, Sequential, Struct, Type, Vector
 
 _LONGEST_NAME = 1024
@@ -39,9 +40,9 @@ def _narrow_widths(type_: Type, *others: Scalar) -> set[int]:
 class ModuleWriter:
     """Declares each thing when it is first asked for, so the same IR always gives the same words."""
 
-    def __init__(self, sharing: Mapping[Value, Sequence[str]], fast: bool) -> None:
+    def __init__(self, sharing: Mapping[Value, Sequence[str]], fast: bool, vulkan_model: bool = False) -> None:
         """`sharing` has the decorations of each image, and of each storage buffer, which its views get too."""
-        self.sharing, self.fast = sharing, fast
+        self.sharing, self.fast, self.vulkan_model = sharing, fast, vulkan_model
         #: The capabilities of the float controls that are set.
         self._controls: set[int] = set()
         #: Those that its images need.
@@ -92,6 +93,8 @@ class ModuleWriter:
             return self._declare(key, "OpTypeVector", (), self.type(type_.element), type_.count)
         if isinstance(type_, Struct):
             return self._struct(key, type_, laid_out)
+        if isinstance(type_, Fragment):
+            return self._matrix(type_)
         if isinstance(type_, Sampler):
             return self.unique("OpTypeSampler")
         if isinstance(type_, Texture):
@@ -115,6 +118,32 @@ class ModuleWriter:
         if scalar.kind == "f":
             return self._declare(scalar, "OpTypeFloat", (), scalar.bits)
         return self._declare(scalar, "OpTypeInt", (), scalar.bits, int(scalar.kind == "i"))
+
+    def _matrix(self, type_: Fragment) -> int:
+        self.features.add("cooperative_matrix")
+        if type_.element is types.BF16:
+            self.features.add("cooperative_bf16")
+            element = self.unique("OpTypeFloat", 16, numbers.BFLOAT16)
+        else:
+            self.need_integers(type_.element)
+            element = self.type(type_.element)
+        sizes = numbers.SCOPES["subgroup"], *type_.shape, ROLES.index(type_.role)
+        return self.unique("OpTypeCooperativeMatrixKHR", element, *[self.constant(U32, each) for each in sizes])
+
+    def scope(self, space: str) -> int:
+        """The invocations that can reach an address space."""
+        return numbers.QUEUE_FAMILY if self.vulkan_model and space == "storage" else numbers.SCOPES[space]
+
+    def semantics(self, bits: int) -> int:
+        """In Vulkan's memory model, a release and an acquire must also ask for what they imply in GLSL's."""
+        if self.vulkan_model:
+            bits |= numbers.MAKE_AVAILABLE * bool(bits & (numbers.RELEASE | numbers.ACQUIRE_RELEASE))
+            bits |= numbers.MAKE_VISIBLE * bool(bits & (numbers.ACQUIRE | numbers.ACQUIRE_RELEASE))
+        return bits
+
+    def memory_operands(self, pointer: Value) -> list[int]:
+        is_shared = self.vulkan_model and loom.space_of(pointer) in ("storage", "workgroup")
+        return [numbers.NON_PRIVATE_POINTER] * is_shared
 
     def need_integers(self, type_: Type) -> None:
         """Narrow integers need a feature of their own for anything but a conversion on the way to or from a buffer."""
@@ -147,6 +176,9 @@ class ModuleWriter:
             if type_.kind == "b":
                 return self._declare(key, "OpConstantTrue" if value else "OpConstantFalse", typed)
             return self._declare(key, "OpConstant", typed, *literal(type_, value))
+        if isinstance(type_, Fragment):
+            zero = self.constant(type_.element, constants.zero(type_.element))
+            return self._declare(key, "OpConstantComposite", typed, zero)
         if not value:
             return self._declare(key, "OpConstantNull", typed)
         parts = [self.constant(type_.part(index), each) for index, each in enumerate(value)]
@@ -186,7 +218,8 @@ class ModuleWriter:
             self.decorate(made, "DescriptorSet", op.group)
             self.decorate(made, "Binding", op.binding)
         for decoration in self.sharing.get(loom.buffer_of(variable), ()):
-            self.decorate(made, decoration)
+            if not (self.vulkan_model and decoration == "Coherent"):
+                self.decorate(made, decoration)
         return made
 
     def _block(self, variable: Value) -> int:
@@ -214,6 +247,8 @@ class ModuleWriter:
         words = [numbers.MAGIC, numbers.VERSION_1_3, 0, self._bound, 0]
         needed = [numbers.CAPABILITIES[each] for each in self.features if each in numbers.CAPABILITIES]
         needed += [numbers.DOT_OF_PACKED_BYTES] * ("integer_dot" in self.features)
+        needed += [numbers.VULKAN_MEMORY_MODEL] * self.vulkan_model
+        needed += [numbers.BFLOAT16_TYPE] * ("cooperative_bf16" in self.features)
         for capability in (numbers.SHADER, *sorted({*needed, *self._controls, *self.image_capabilities})):
             put(words, "OpCapability", capability)
         if self.features & {"f32_atomics", "workgroup_f32_atomics"}:
@@ -222,10 +257,15 @@ class ModuleWriter:
             put(words, "OpExtension", *text("SPV_KHR_integer_dot_product"))
         if "storage8" in self.features:
             put(words, "OpExtension", *text("SPV_KHR_8bit_storage"))
+        if self.vulkan_model:
+            put(words, "OpExtension", *text("SPV_KHR_cooperative_matrix"))
+            put(words, "OpExtension", *text("SPV_KHR_vulkan_memory_model"))
+        if "cooperative_bf16" in self.features:
+            put(words, "OpExtension", *text("SPV_KHR_bfloat16"))
         if self._controls:
             put(words, "OpExtension", *text("SPV_KHR_float_controls"))
         put(words, "OpExtInstImport", self.glsl, *text("GLSL.std.450"))
-        put(words, "OpMemoryModel", numbers.LOGICAL, numbers.GLSL450)
+        put(words, "OpMemoryModel", numbers.LOGICAL, numbers.VULKAN if self.vulkan_model else numbers.GLSL450)
         words += self.entry_points + self.modes
         if not exact:
             put(words, "OpSourceExtension", *text(numbers.MAY_CONTRACT))

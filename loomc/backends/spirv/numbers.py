@@ -37,6 +37,8 @@ OPCODES = {
     "OpImageSampleExplicitLod": 88, "OpImageSampleDrefExplicitLod": 90, "OpImageFetch": 95, "OpImageGather": 96,
     "OpImageDrefGather": 97, "OpImageRead": 98, "OpImageWrite": 99, "OpImageQuerySizeLod": 103,
     "OpImageQuerySize": 104, "OpImageQueryLevels": 106, "OpImageQuerySamples": 107,
+    "OpTypeCooperativeMatrixKHR": 4456, "OpCooperativeMatrixLoadKHR": 4457, "OpCooperativeMatrixStoreKHR": 4458,
+    "OpCooperativeMatrixMulAddKHR": 4459,
 }
 GLSL = {
     "RoundEven": 2, "Trunc": 3, "FAbs": 4, "SAbs": 5, "Floor": 8, "Ceil": 9, "Sin": 13, "Cos": 14, "Tan": 15,
@@ -62,7 +64,7 @@ CAPABILITIES = {
     "uniform16": 4434, "immediate16": 4435, "subgroup_basic": 61, "subgroup_vote": 62, "subgroup_arithmetic": 63,
     "subgroup_ballot": 64, "subgroup_shuffle": 65, "subgroup_shuffle_relative": 66, "subgroup_quad": 68,
     "integer_dot": 6019, "workgroup_int64_atomics": 12, "workgroup_f32_atomics": 6033,
-    "int16": 22, "int8": 39, "storage8": 4448,
+    "int16": 22, "int8": 39, "storage8": 4448, "cooperative_matrix": 6022, "cooperative_bf16": 5118,
 }
 # fmt: on
 
@@ -78,6 +80,13 @@ VERSION_1_3 = 0x00010300
 SHADER, LOGICAL, GLSL450, GL_COMPUTE, LOCAL_SIZE = 1, 0, 1, 5, 17
 #: The format of the operands of an integer dot product, and the capability that allows it.
 PACKED_BYTES, DOT_OF_PACKED_BYTES = 0, 6018
+
+#: Cooperative matrices need Vulkan's memory model. These are its number, its capability, and its scope for a buffer.
+VULKAN, VULKAN_MEMORY_MODEL, QUEUE_FAMILY = 3, 5345, 5
+#: The memory operand that lets barriers order an access there, and the semantics that make writes reach other caches.
+NON_PRIVATE_POINTER, MAKE_AVAILABLE, MAKE_VISIBLE = 0x20, 0x2000, 0x4000
+#: The encoding of a 16-bit float that is a bf16, and the capability that allows it.
+BFLOAT16, BFLOAT16_TYPE = 0, 5116
 
 SCOPES = {"storage": 1, "workgroup": 2, "subgroup": 3}
 ACQUIRE, RELEASE, ACQUIRE_RELEASE = 0x2, 0x4, 0x8

@@ -36,6 +36,10 @@ class GlobalOp(Op):
     length: Property[int] = Property(int, 0)
     #: The texture or the sampler that a buffer has been lowered from.
     handle: Property[Type | None] = Property(Type, None)
+    #: It is a workgroup variable that need not be zeroed, since each part is stored before it is used.
+    uninitialized: Property[bool] = Property(bool, False)
+    #: The bytes that a workgroup variable is aligned to, if that is more than its type asks for, and else 0.
+    align: Property[int] = Property(int, 0)
 
     @property
     def slot(self) -> tuple[int, int] | None:

@@ -15,7 +15,7 @@ from loomc.dialects import loom
 from loomc.frontends.flow.kernels import FlowKernels
 from loomc.frontends.flow.loader import Unit
 from loomc.frontends.flow.top_level import TopLevel
-from loomc.frontends.kernels import intrinsics, nodes
+from loomc.frontends.kernels import intrinsics, nodes, tile_builtins
 from loomc.frontends.kernels.inference import Hints, Inferring
 from loomc.frontends.request import Request
 from loomc.frontends.typed.operands import Progress
@@ -40,7 +40,7 @@ class _Recovering(TopLevel):
         """An argument is sure to be a kernel's value only if the function is one that a kernel can call."""
         if isinstance(node, nodes.Call):
             is_known = node.name in self.module.definitions or node.name in intrinsics.NAMES
-            return node.args if is_known and node.name != "bitcast" else ()
+            return node.args if is_known and node.name not in ("bitcast", *tile_builtins.NAMES) else ()
         parts = node.elements if isinstance(node, nodes.Array) else () if isinstance(node, nodes.Lambda) else node
         return [each for each in parts if isinstance(each, nodes.Expression)]
 

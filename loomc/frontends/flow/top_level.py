@@ -11,6 +11,7 @@ from typing import Protocol
 from loomc.dialects import arith
 from loomc.frontends.flow.pipelines import Piping
 from loomc.frontends.kernels import expressions, nodes
+from loomc.frontends.kernels.tiles import Tiles
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
 from loomc.support.diagnostics import Span
 
@@ -24,7 +25,7 @@ class Module(expressions.Module, Protocol):
     whole_floats: set[Term]
 
 
-class TopLevel(Piping):
+class TopLevel(Tiles, Piping):
     module: Module
 
     def call(self, node: nodes.Call, first: Sequence[Term] = ()) -> Term | None:

@@ -9,6 +9,7 @@ from functools import partial
 
 from loomc.dialects import arith
 from loomc.dialects.arith import Add, Lt, Mul, Select
+from loomc.frontends.kernels import tile_builtins
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed import builtins
 from loomc.frontends.typed.program import check_type
@@ -158,4 +159,4 @@ OWN: dict[str, tuple[int, Callable[..., Term]]] = {
     "bits_to_float": (1, _bits_to_float),
 }
 
-NAMES = {*TYPES, *GENERATORS, *SHARED, *OWN, "len", "bitcast"}
+NAMES = {*TYPES, *GENERATORS, *SHARED, *OWN, *tile_builtins.NAMES, "len", "bitcast"}

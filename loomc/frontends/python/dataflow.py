@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from loomc.dialects import heap, loom
+from loomc.dialects import heap, loom, tile
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import Const, Term
 from loomc.ir import Op, Scalar, Value
@@ -46,7 +46,9 @@ def _successors(program: PythonProgram, value: Value, user: Op) -> Iterator[Valu
     if isinstance(user, loom.StoreOp):
         if user.args[1] is value:
             yield from _aliases(loom.root_of(user.args[0]), user)
-    elif isinstance(user, loom.YieldOp):
+    elif isinstance(user, tile.MapOp):
+        yield from (param for param, arg in zip(user.blocks[0].params, user.args, strict=True) if arg is value)
+    elif isinstance(user, (loom.YieldOp, tile.YieldOp)):
         yield from user.block.parent_op().outputs
     elif isinstance(user, loom.CallOp):
         params = program.callees[user].body.params

@@ -18,6 +18,7 @@ from loomc.frontends.python.indexing import TUPLE_TITLE
 from loomc.frontends.python.lists import Lists
 from loomc.frontends.python.quotients import Quotients
 from loomc.frontends.python.ranges import Ranges
+from loomc.frontends.python.tiles import PythonTiles
 from loomc.frontends.python.unbound import Unbound
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
@@ -165,8 +166,12 @@ def _is_update(let: nodes.Let) -> bool:
     return let.value is not None and any(each.text == let.name for each in nodes.find(let.value, nodes.Name))
 
 
+class _WithTiles(PythonTiles, _Lowering):
+    """Tiles are met first, so that all the rest sees only their elements."""
+
+
 class _PythonKernels(Kernels):
-    lowering = _Lowering
+    lowering = _WithTiles
     builder = Promoting
 
     def kernel(self, node: nodes.Function) -> None:

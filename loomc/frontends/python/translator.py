@@ -6,12 +6,12 @@ import ast
 import inspect
 import itertools
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels import nodes, tile_builtins
 from loomc.frontends.python.annotations import evaluate_annotation
 from loomc.frontends.python.catalogue import Catalogue, Marker, as_array, call, indices_of, typed, unlisted
 from loomc.frontends.python.comments import Placement
@@ -298,6 +298,9 @@ class _Translator:
         if isinstance(node, ast.IfExp):
             test = self.expression(node.test, True)
             return nodes.Conditional(span, test, self.expression(node.body), self.expression(node.orelse))
+        if isinstance(node, ast.Subscript) and (axes := _new_axes(node.slice)):
+            literals = [nodes.Literal(span, axis) for axis in axes]
+            return reduce(partial(call, span, "tile_expand_dims"), literals, self.expression(node.value))
         if isinstance(node, ast.Subscript):
             base, position = self.expression(node.value), self.expression(node.slice)
             return nodes.Index(span, unlisted(base) if isinstance(node.ctx, ast.Load) else base, position)
@@ -357,6 +360,8 @@ class _Translator:
         if name := name_of(callee):
             return nodes.Call(span, nodes.Name(where, name), self.host_arguments(node))
         name, signature = self.catalogue.callee(callee, where)
+        if name in tile_builtins.NAMES:
+            return nodes.Call(span, nodes.Name(where, name), self.host_arguments(node, by_name=True))
         if name in DECLARATIONS:
             raise CompileError(f"loomc.{name}(...) must be assigned straight to a name", span)
         if name == "bitcast" and len(node.args) == 2 and self.statics.holds(node.args[1]):
@@ -371,10 +376,17 @@ class _Translator:
             return reduce(lambda best, each: call(span, name, best, each), args)
         return nodes.Call(span, nodes.Name(where, name), args)
 
-    def host_arguments(self, node: ast.Call) -> list[nodes.Expression]:
-        """Those of one of the host's functions, which keep their keywords and their `None`s."""
+    def host_arguments(self, node: ast.Call, by_name: bool = False) -> list[nodes.Expression]:
+        """Those of one of the host's functions, which keep their keywords and their `None`s.
+
+        With `by_name`, a type or a function may be among them, and becomes its name.
+        """
 
         def argument(value: ast.expr) -> nodes.Expression:
+            thing, span = self.statics.value(value) if by_name and self.statics.holds(value) else None, self.span(value)
+            if callable(thing) or isinstance(thing, np.dtype):
+                host = None if isinstance(thing, type) else name_of(thing)
+                return nodes.Name(span, host or self.catalogue.callee(thing, span)[0])
             is_none = self.statics.holds(value) and self.statics.value(value) is None
             return call(self.span(value), Marker.NONE) if is_none else self.expression(value)
 
@@ -403,6 +415,14 @@ class _Translator:
             given.get(name) or self.catalogue.constant(each.default, self.span(node))
             for name, each in signature.parameters.items()
         ]
+
+
+def _new_axes(index: ast.expr) -> list[int]:
+    """The places of the `None`s in a subscript such as `[:, None]`, which has nothing else but whole slices."""
+    parts = index.elts if isinstance(index, ast.Tuple) else [index]
+    axes = [at for at, each in enumerate(parts) if isinstance(each, ast.Constant) and each.value is None]
+    wholes = [each for each in parts if isinstance(each, ast.Slice) and not (each.lower or each.upper or each.step)]
+    return axes if len(axes) + len(wholes) == len(parts) else []
 
 
 def _temporary(name: nodes.Name, value: nodes.Expression) -> nodes.Let:

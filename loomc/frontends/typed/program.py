@@ -25,6 +25,8 @@ class Program:
         self._symbols: dict[str, int] = {}
         #: The type of a float when nothing asks for another.
         self.real = F32
+        #: Whether the kernel that is being built may make a tile.
+        self.has_tiles = False
 
     def concrete(self, type_: Type) -> Type:
         return concrete(type_, self.real)

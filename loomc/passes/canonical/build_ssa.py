@@ -49,7 +49,8 @@ def _promotable(variable: Op, any_lane: bool) -> bool:
         return known and all(map(plain, user.result.users()))
 
     held = variable.args[0].type
-    return not held.is_aggregate and all(plain(user) or lane(user) for user in variable.result.users())
+    has_parts = held.is_aggregate and held.count
+    return not has_parts and all(plain(user) or lane(user) for user in variable.result.users())
 
 
 class _Promoter:

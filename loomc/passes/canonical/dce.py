@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from loomc.dialects import loom
+from loomc.dialects import loom, tile
 from loomc.ir import Block, Op, Terminator, Value
 from loomc.passes.support.base import FunctionPass
 from loomc.support.stack import recursive
@@ -46,6 +46,8 @@ class _Liveness:
                 self.needs[target].append(value)
             if isinstance(op, (loom.BreakOp, loom.ContinueOp)):
                 self.needs[loom.loops_around(op)[0]].append(op)
+        elif isinstance(op, tile.MapOp):
+            self.needs[op] += [op.result, op.blocks[0].terminator, *op.blocks[0].params]
         elif op.has_side_effects and not isinstance(op, loom.UnreachableOp):
             self.pending.append(op)
 

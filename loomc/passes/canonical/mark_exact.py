@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from loomc.dialects import arith, loom
+from loomc.dialects import arith, loom, tile
 from loomc.passes.support.base import FunctionPass
 
 _ROUNDING = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Rem, arith.Sqrt, arith.Fma)
@@ -24,3 +24,5 @@ class MarkExactPass(FunctionPass):
         for op in function.body.walk() if self.everywhere or function.exact else ():
             if isinstance(op, _ROUNDING) and op.result.type.kind == "f" and not op.props:
                 op.fp_mode = arith.EXACT
+            elif isinstance(op, tile.MatmulOp) and tile.type_of(op.result).element.kind == "f":
+                op.exact = True

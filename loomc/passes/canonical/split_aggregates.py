@@ -32,7 +32,7 @@ class SplitAggregatesPass(FunctionPass):
 
 def _splittable(variable: Op) -> bool:
     held = variable.args[0].type
-    if not held.is_aggregate:
+    if not held.is_aggregate or not held.count:
         return False
     small = held.leaves <= MOST_LEAVES or isinstance(held, Struct)
     for user in variable.result.users():

@@ -27,6 +27,7 @@ class ZeroWorkgroupPass(FunctionPass):
 
     def run(self, function: loom.FuncOp) -> None:
         used = loom.globals_used(function, "workgroup") if function.is_kernel else []
+        used = [each for each in used if not loom.global_of(each).uninitialized]
         unsafe = read_before_written(function, used) if used else set()
         families = defaultdict(list)
         for variable in used:

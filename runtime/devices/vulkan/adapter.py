@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from loomc.runtime.device import Chip, Limits
 from loomc.runtime.devices import drivers
+from loomc.runtime.devices.vulkan import matrices
 from loomc.runtime.devices.vulkan.api import NULL, Handle, check, ffi, lib, listed, strings, struct, text, version, vk
 from loomc.runtime.errors import DeviceUnavailable
 
@@ -20,6 +21,8 @@ _FEATURE_STRUCTS = {
     "ShaderSubgroupExtendedTypesFeatures": (2, "VK_KHR_shader_subgroup_extended_types"),
     "ShaderIntegerDotProductFeatures": (3, "VK_KHR_shader_integer_dot_product"),
     "PipelineExecutablePropertiesFeaturesKHR": (None, "VK_KHR_pipeline_executable_properties"),
+    "CooperativeMatrixFeaturesKHR": (None, "VK_KHR_cooperative_matrix"),
+    "SubgroupSizeControlFeatures": (3, "VK_EXT_subgroup_size_control"),
     # Other compilers' SPIR-V relies on these.
     "VariablePointersFeatures": (1, None),
     "ScalarBlockLayoutFeatures": (2, "VK_EXT_scalar_block_layout"),
@@ -46,6 +49,7 @@ _FEATURES = _CORE_FEATURES | {
     "workgroup_f32_atomics": "shaderSharedFloat32Atomics shaderSharedFloat32AtomicAdd",
     "subgroup_extended_types": "shaderSubgroupExtendedTypes",
     "integer_dot": "shaderIntegerDotProduct",
+    "cooperative_matrix": "cooperativeMatrix vulkanMemoryModel computeFullSubgroups",
     "statistics": "pipelineExecutableInfo",
 }
 #: Extensions with no features to choose. A device that offers the portability subset must have it enabled.
@@ -157,7 +161,9 @@ class Adapter:
                     continue
                 extensions.append(extension)
             chain.append(struct(f"PhysicalDevice{name}", pNext=chain[-1]))
-        query = struct("PhysicalDeviceFeatures2", pNext=chain[-1])
+        bfloat16 = matrices.bfloat16_features(chain[-1]) if matrices.BFLOAT16_EXTENSION in self._extensions else None
+        extensions += [matrices.BFLOAT16_EXTENSION] * bool(bfloat16)
+        query = struct("PhysicalDeviceFeatures2", pNext=bfloat16 or chain[-1])
         lib.vkGetPhysicalDeviceFeatures2(self.handle, query)
         supported = {field for each in (query.features, *chain[1:]) for field in dir(each) if getattr(each, field)}
         if robust and "robustBufferAccess" not in supported:
@@ -165,6 +171,7 @@ class Adapter:
 
         names = {name for name, fields in _FEATURES.items() if supported.issuperset(fields.split())}
         names |= self._subgroup_features() | self._float_controls()
+        names.update(["cooperative_bf16"] * bool(bfloat16 and matrices.multiplies_bfloat16(bfloat16)))
         # Vulkan does not promise it, and another driver for the same GPU, such as Dozen, may not fuse.
         names.update(["fused_fma"] * (self.chip().driver == "NVIDIA"))
 
@@ -172,7 +179,7 @@ class Adapter:
         queues = [struct("DeviceQueueCreateInfo", queueFamilyIndex=at, pQueuePriorities=[1]) for at in self.families]
         info = struct(
             "DeviceCreateInfo",
-            pNext=chain[-1],
+            pNext=query.pNext,
             pQueueCreateInfos=[each[0] for each in queues],
             ppEnabledExtensionNames=strings(extensions),
             pEnabledFeatures=ffi.new("VkPhysicalDeviceFeatures*", enabled),

@@ -9,6 +9,7 @@ from threading import get_ident
 
 from loomc.runtime.device import Buffer, Device, Pipeline, Recording, Shortcut, Signature, Triple
 from loomc.runtime.devices.spirv import check_binary
+from loomc.runtime.devices.vulkan import matrices
 from loomc.runtime.devices.vulkan.api import NULL, lib, version
 from loomc.runtime.devices.vulkan.buffers import VulkanBuffer
 from loomc.runtime.devices.vulkan.commands import Commands
@@ -55,10 +56,11 @@ class VulkanDevice(Device):
                 raise DeviceUnavailable(f"there is no Vulkan device {index}: the last is {len(adapters) - 1}")
             adapter = self._adapter = adapters[index or 0]
             handle, self.features = adapter.open(robust)
+            shapes = matrices.shapes(instance.handle, adapter.handle, self.features)
         except BaseException:
             instance.close()
             raise
-        self.name, self.is_gpu, self.limits = adapter.name, adapter.is_gpu, adapter.limits()
+        self.name, self.is_gpu, self.limits = adapter.name, adapter.is_gpu, adapter.limits()._replace(matrices=shapes)
         self.chip, self.messages = adapter.chip(), instance.messages
         self._has_clock, self.shares_memory = bool(adapter.timestamp_bits), adapter.shares_memory
         commands = [Commands(handle, each, adapter.version >= version(1, 3), validate) for each in adapter.families]

@@ -6,6 +6,7 @@ import weakref
 from contextlib import ExitStack
 
 from loomc.runtime.device import Device, Pipeline, Signature
+from loomc.runtime.devices.vulkan import matrices
 from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, text, vk
 from loomc.runtime.devices.vulkan.commands import wide
 from loomc.runtime.devices.vulkan.descriptors import Layout, Slots
@@ -52,7 +53,7 @@ class Pipelines:
             # The handle is owned before the driver fills it in, since that is where Ctrl-C mostly comes.
             made = self._queue.own(ffi.new("VkPipeline*"), self._destroy)
             # The driver may take seconds, during which other threads can dispatch and compile.
-            self._compile(code, signature.entry, layout, made)
+            self._compile(code, signature, layout, made)
         pipeline = VulkanPipeline(device, signature, layout, made[0], self)
         weakref.finalize(pipeline, self._queue.drop, made).atexit = False
         return pipeline
@@ -75,8 +76,9 @@ class Pipelines:
     def _destroy(self, made: Handle) -> None:
         lib.vkDestroyPipeline(self._device, made[0], NULL)
 
-    def _compile(self, code: bytes, entry: str, layout: Layout, made: Handle) -> None:
-        device = self._device
+    def _compile(self, code: bytes, signature: Signature, layout: Layout, made: Handle) -> None:
+        device, entry = self._device, signature.entry
+        flags = matrices.REQUIRE_FULL_SUBGROUPS if "cooperative_matrix" in signature.features else 0
         key = disk.digest(self._identity, code, repr((entry, layout.slots, layout.immediate_bytes)).encode())
         path = disk.locate("pipelines", key.hex())
         stored = (disk.read(path) if path else None) or b""
@@ -86,7 +88,7 @@ class Pipelines:
             module = create(device, "ShaderModule", codeSize=len(code), pCode=ffi.from_buffer("uint32_t[]", code))
             cleanup.callback(lib.vkDestroyShaderModule, device, module, NULL)
             name, compute = ffi.new("char[]", entry.encode()), vk.VK_SHADER_STAGE_COMPUTE_BIT
-            stage = struct("PipelineShaderStageCreateInfo", stage=compute, module=module, pName=name)
+            stage = struct("PipelineShaderStageCreateInfo", flags=flags, stage=compute, module=module, pName=name)
             info = struct("ComputePipelineCreateInfo", flags=self._flags, stage=stage[0], layout=layout.handle)
             result = lib.vkCreateComputePipelines(device, cache, 1, info, NULL, made)
             if result == vk.VK_ERROR_UNKNOWN:

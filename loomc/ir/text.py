@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from io import StringIO
 
@@ -16,8 +17,16 @@ from loomc.ir.core import top_level
 from loomc.ir.verifier import verify
 from loomc.support.diagnostics import CompileError, Source, Span
 
+#: A comment, a string, or the start of a malformed string, on which xDSL's lexer would take exponential time.
+_QUOTED = re.compile(r'//.*|"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"|(?P<malformed>")')
+
 
 def parse_module(source: Source, dialects: Iterable[Dialect]) -> ModuleOp:
+    for found in _QUOTED.finditer(source.text):
+        if found["malformed"]:
+            raise CompileError(
+                "this string does not end on its line, or has an unknown escape", Span(source, *found.span())
+            )
     context = Context()
     for dialect in (Builtin, *dialects):
         context.load_dialect(dialect)

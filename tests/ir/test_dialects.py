@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import loomc
 from loomc.dialects import loom, registry
 from loomc.ir import types
 from loomc.ir.core import top_level
@@ -164,3 +165,9 @@ def test_equal_types_are_one_object():
     first = made()
     assert first is made()
     assert types.pointer("storage", first) is not types.pointer("storage", first, writable=False)
+
+
+@pytest.mark.parametrize("ending", ["", '\\q"'])
+def test_a_long_string_that_is_malformed_is_refused(ending):
+    with pytest.raises(loomc.CompileError, match=r"<mlir>:2:23: .* does not end on its line"):
+        loomc.compile(f'// a "comment\n%x = loom.global<name="{"x" * 200}{ending}\n', "mlir")

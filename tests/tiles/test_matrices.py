@@ -15,7 +15,7 @@ from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options
 from loomc.support.diagnostics import Source
 from loomc.support.resources import Resources
-from tests.conftest import ROOT
+from tests.conftest import ROOT, lacking
 
 PRODUCT = """
 kernel(128) fn main(a: [{0}], b: [{0}], mut c: [{1}])
@@ -62,12 +62,12 @@ def test_exported_spirv_needs_no_matrices():
     assert "cooperative_matrix" not in reflection["features"] and b"vulkan_memory_model" not in code
 
 
-def installed(variable, folder, command):
+def installed(variable, folder, command, is_large=False):
     """The folder that a variable names, or else one that a command fills."""
     if variable in os.environ:
         return Path(os.environ[variable])
     if not shutil.which(command[0]) or subprocess.run(command, capture_output=True).returncode:
-        pytest.skip(f"{command[0]} cannot install it, and {variable} names no folder")
+        (pytest.skip if is_large else lacking)(f"{variable}, or a {command[0]} that can install it,")
     return folder
 
 
@@ -104,7 +104,9 @@ def _rdna(types):
 
 @pytest.mark.heavy
 def test_radv_makes_wmma_instructions_of_them(tmp_path, monkeypatch):
-    folder = installed("LOOMC_TEST_MESA", tmp_path, ["sh", ROOT / "tools" / "mesa-compilers.sh", tmp_path])
+    folder = installed(
+        "LOOMC_TEST_MESA", tmp_path, ["sh", ROOT / "tools" / "mesa-compilers.sh", tmp_path], is_large=True
+    )
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     import mesa
 

@@ -1,0 +1,151 @@
+"""Compiles the adjoint of a kernel, and launches it."""
+
+from __future__ import annotations
+
+import json
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from loomc.driver import cache
+from loomc.jit import builtin_kernels
+from loomc.jit.arrays import ALIGNMENT
+from loomc.jit.kernel import Kernel
+from loomc.jit.layouts import kind_of, scalars_in
+from loomc.jit.variants import KernelVariant, signature_of
+from loomc.runtime import DeviceError
+from loomc.runtime.device import Binding, Buffer, Device, Pipeline, Triple, upload
+from loomc.support.cache import read, write
+from loomc.support.differentiation import GRADIENT, MEASURE, STACK, STACK_DEPTH, STACK_GROUPS, Differentiation
+from loomc.support.sizes import ceil_div
+
+#: A launch whose stack would be larger than this runs a part of its workgroups at a time.
+STACK_BYTES = 256 << 20
+
+#: The dtypes of the floats in some memory.
+Floats = frozenset[np.dtype[Any]]
+
+
+def floats_among(dtypes: Any) -> Floats:
+    return frozenset(each for each in dtypes if kind_of(each) == "f")
+
+
+class _Compiled(NamedTuple):
+    variant: KernelVariant
+    bindings: tuple[Binding, ...]
+    pipelines: dict[tuple[bool, bool], Pipeline]
+
+
+class Adjoints:
+    """What a tape needs of one kernel on one device. The push constants have the position after the last buffer."""
+
+    def __init__(self, kernel: Kernel, device: Device) -> None:
+        if kernel._variant is None or kernel._textures:
+            reason = "it has textures or samplers" if kernel._textures else "it is a .spv file that runs unchanged"
+            raise TypeError(f"a tape cannot record {kernel.name}, since {reason}: launch it under tape.paused()")
+        self.name, self.device, self._variant = kernel.name, device, kernel._variant
+        self._size = math.prod(kernel.workgroup_size)
+        self._positions = {(each.group, each.binding): at for at, each in enumerate(kernel._signature.bindings)}
+        self._compiled: dict[Differentiation, _Compiled] = {}
+        summary = self._summary()
+        self.reads: list[int] = [at for at in summary["reads"] if at < kernel._count]
+        self.writes = [at for at, each in enumerate(kernel._signature.bindings) if each.written]
+        #: From a position's floats (True) or integers (False) to another's.
+        self.flows: list[tuple[int, bool, int, bool]] = summary["flows"]
+        self.floats = [floats_among(each.scalars) for each in kernel._buffers]
+        self.floats.append(floats_among(x for each in kernel._scalars for x in scalars_in(each["layout"])))
+
+    def _summary(self) -> Any:
+        """It is kept on disk, so that a program whose kernels are all there does not import the compiler."""
+        variant = self._variant._replace(gradient=Differentiation(self._variant.name))
+        builds, options = variant.builds, variant.options(self.device)
+        entry = builds.cached and builds.first.reusable and cache.entry_for(builds.job_for(options).key)
+        if entry and (known := read(entry)):
+            return json.loads(known)
+        from loomc.passes.lower.differentiate import activity, preparation
+
+        kernel = builds.ir(variant.name, options, False)
+        preparation.prepare(kernel)
+        found = activity.summarize(kernel)
+        if entry:
+            write(entry, json.dumps(found).encode())
+        return found
+
+    def _compile(self, wanted: Differentiation) -> _Compiled:
+        if wanted not in self._compiled:
+            variant = self._variant._replace(gradient=wanted._replace(kernel=self._variant.name), noalias=True)
+            self._compiled[wanted] = _Compiled(variant, signature_of(variant.artifact(self.device)).bindings, {})
+        return self._compiled[wanted]
+
+    def launch(
+        self,
+        wanted: Differentiation,
+        buffers: Sequence[Buffer],
+        gradient: Callable[[int], Buffer],
+        immediates: bytes,
+        grid: Triple,
+    ) -> None:
+        """`buffers` hold what the kernel read, and stay as they are. `gradient` gives that of a position."""
+        device, groups = self.device, math.prod(grid)
+
+        def run(compiled: _Compiled, own: dict[str, Buffer]) -> None:
+            bound = self._bind(compiled.bindings, buffers, gradient, own)
+            written = (each for each, binding in zip(bound, compiled.bindings, strict=True) if binding.written)
+            key = all(bound.count(each) == 1 for each in written), not any(x.address % ALIGNMENT for x in bound)
+            if key not in compiled.pipelines:
+                compiled.pipelines[key] = compiled.variant._replace(noalias=key[0], aligned=key[1]).load(device)
+            device.dispatch(compiled.pipelines[key], bound, immediates, grid)
+
+        adjoint = self._compile(wanted)
+        if not any(each.name == STACK for each in adjoint.bindings):
+            run(adjoint, {})
+            return
+        if device.is_recording:
+            problem = f"the gradient of {self.name} saves values in a loop, and must wait to learn how many"
+            raise DeviceError(f"{problem}, so it cannot be recorded in a graph")
+        depth, word = upload(device, bytes(4), False), bytearray(4)
+        run(self._compile(wanted._replace(result=MEASURE)), {STACK_DEPTH: depth})
+        device.read(depth, word)
+        group_bytes, most = 4 * self._size * max(int.from_bytes(word, "little"), 1), device.limits.storage_bytes
+        if group_bytes > most:
+            problem = f"the gradient of {self.name} must save {group_bytes} bytes for one workgroup"
+            raise DeviceError(f"{problem}, but {device.name} allows {most}: use smaller workgroups or shorter loops")
+        count = ceil_div(groups, ceil_div(groups, max(min(STACK_BYTES, most) // group_bytes, 1)))
+        stack = device.allocate(count * group_bytes)
+        for first in range(0, groups, count):
+            run(adjoint, {STACK: stack, STACK_GROUPS: upload(device, struct.pack("<2I", first, count), False)})
+
+    def _bind(
+        self,
+        bindings: Sequence[Binding],
+        buffers: Sequence[Buffer],
+        gradient: Callable[[int], Buffer],
+        own: dict[str, Buffer],
+    ) -> list[Buffer]:
+        """An adjoint that repeats the kernel's writes, to read them back, makes them to a copy."""
+        primal = {x: buffers[self._positions[x.group, x.binding]] for x in bindings if x[1:3] in self._positions}
+        copies = {each: snapshot(self.device, each) for each in {primal[x] for x in primal if x.written}}
+        return [
+            copies.get(primal[x], primal[x])
+            if x in primal
+            else own.get(x.name) or gradient(int(x.name.removeprefix(GRADIENT)))
+            for x in bindings
+        ]
+
+
+_known: WeakKeyDictionary[Kernel, dict[Device, Adjoints]] = WeakKeyDictionary()
+
+
+def adjoints_of(kernel: Kernel, device: Device) -> Adjoints:
+    known = _known.setdefault(kernel, {})
+    return known.get(device) or known.setdefault(device, Adjoints(kernel, device))
+
+
+def snapshot(device: Device, buffer: Buffer) -> Buffer:
+    made = device.allocate(buffer.nbytes)
+    builtin_kernels.copy(device, buffer, made)
+    return made

@@ -97,10 +97,19 @@ class Ownership:
         elif builtin in ("workgroup_id", "global_invocation_id"):
             kinds = ["group"] if builtin == "workgroup_id" else ["group", "local"]
             yield from (((kind, axis), *path, builtin, sign, offset) for kind in kinds)
-        elif isinstance(op := term.op, arith.Select) and op.args[2].constant == U32.highest:
+        elif isinstance(op := term.op, loom.WrapIndexOp):
+            if (sign, offset) == (1, 0) and self._is_natural(op.args[0]):
+                yield from self._decode(self._affine.of(op.args[0]), path, facts)
+        elif isinstance(op, arith.Select) and op.args[2].constant == U32.highest:
             # A front end chooses an index that reaches nothing, where one of several is out of range.
             if len(path) == 1 and (sign, offset) == (1, 0):
                 yield from self._decode(self._affine.of(op.args[1]), path, [*facts, *orderings(op.args[0], True)])
+
+    def _is_natural(self, index: Value, depth: int = 4) -> bool:
+        """Whether only an overflow could make it negative."""
+        op = index.op
+        has_parts = depth and isinstance(op, (arith.Add, arith.Mul))
+        return self._ranges.of(index)[0] >= 0 or bool(op and has_parts and all(self._is_natural(x, depth - 1) for x in op.args))
 
     def _is_below(self, low: AffineExpr, radix: Value, facts: list[_Fact]) -> bool:
         of = self._affine.of

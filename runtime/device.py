@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.failures import Status
+from loomc.runtime.output import Output
 from loomc.runtime.transfers import Buffer as Buffer
 from loomc.runtime.transfers import Command, HostData, TransferDevice, round_up
+from loomc.support import forks
 
 Triple = tuple[int, int, int]
 
@@ -128,6 +130,10 @@ class _HostRecording(Recording):
     """A recording that contains host tasks, so that each replay must issue its commands again."""
 
 
+class _CallRecording(Recording):
+    """One that contains calls, and no host tasks. The thread that replays it issues its commands again."""
+
+
 class Description(NamedTuple):
     """A device that `open_device(kind, number)` would open."""
 
@@ -164,6 +170,8 @@ class Device(TransferDevice):
         super().__init__()
         self._status: Status | None = None
         self._spare_statuses: list[Status] = []
+        self._output: Output | None = None
+        self._making_output = forks.lock()
 
     def status(self) -> Status:
         """The word in which kernels report a failed check, unless a launch has a word of its own."""
@@ -172,6 +180,16 @@ class Device(TransferDevice):
             status.watch()
             self._status = status
         return self._status
+
+    def output(self) -> Output:
+        """The log of what its kernels print."""
+        with self._making_output:
+            self._output = self._output or Output(self)
+            return self._output
+
+    def print_output(self) -> None:
+        if self._output:
+            self._output.print()
 
     def load(self, code: bytes, signature: Signature) -> Pipeline:
         """Check a kernel against the device's features and limits, and compile it to a pipeline."""
@@ -310,11 +328,14 @@ class Device(TransferDevice):
         """Add to a list the commands that `record` would keep, for `assemble`."""
         self._check_immediate("start another recording")
         thread = get_ident()
+        timer = self._recorders.get(thread)
         try:
             self._recorders[thread] = commands
             work()
         finally:
             self._recorders.pop(thread, None)
+            if timer:
+                self._recorders[thread] = timer
 
     def assemble(self, commands: Iterable[Command]) -> Recording:
         """A quicker `record`, for commands that are already checked. They may be iterated more than once."""
@@ -335,6 +356,8 @@ class Device(TransferDevice):
             outer.extend(recording.commands)
         elif isinstance(recording, _HostRecording):
             self._host_queue.add(partial(Device._replay, self, recording))
+        elif type(recording) is _CallRecording:
+            Device._replay(self, recording)
         else:
             self._issue("replay", (recording,))
 
@@ -367,12 +390,16 @@ class Device(TransferDevice):
         for name, args in recording.commands:
             self._issue(name, args)
 
-    def _host_task(self, task: Callable[[], object]) -> None:
+    def _host_task(self, task: Callable[[], object], kernel: str) -> None:
         task()
 
+    _call = _host_task
+
     def _make_recording(self, commands: list[Command]) -> Recording:
-        has_host_tasks = any(name == "host_task" for name, _ in commands)
-        return _HostRecording(self, commands) if has_host_tasks else self._record(commands)
+        names = {name for name, _ in commands}
+        if "host_task" in names:
+            return _HostRecording(self, commands)
+        return _CallRecording(self, commands) if "call" in names else self._record(commands)
 
 
 def upload(device: Device, data: HostData, uniform: bool) -> Buffer:

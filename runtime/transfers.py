@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from threading import get_ident
-from typing import Any
+from typing import Any, Protocol
 
 from loomc.runtime.errors import FORKED, DeviceError
 from loomc.runtime.host_queue import HostQueue
@@ -20,10 +20,23 @@ from loomc.support.closing import Closing
 #: A C-contiguous object with the buffer protocol, which has no static type before Python 3.12.
 HostData = Any
 
-#: The name of a device method, such as "dispatch" or "copy", and its checked arguments. The argument of a "host_task"
-#: is a function, which issues work and reads the results to decide what to issue next.
+#: The name of a device method, such as "dispatch" or "copy", and its checked arguments. Those of a "host_task" are a
+#: function, which issues work and reads the results to decide what to issue next, and the name of its kernel. A "call"
+#: is the same, but waits for nothing, and so needs no thread.
 Command = tuple[str, tuple[Any, ...]]
 _SHADOW_BYTES = 4096
+
+
+class Recorder(Protocol):
+    """Takes the commands of a thread in the device's place. A list records them, and a profile runs and times them."""
+
+    def append(self, command: Command, /) -> None: ...
+    def extend(self, commands: Iterable[Command], /) -> None: ...
+
+
+DEVICES: weakref.WeakSet[TransferDevice] = weakref.WeakSet()
+#: For each thread that is being profiled, what makes its recorder on a device.
+OBSERVERS: dict[int, Callable[[TransferDevice], Recorder]] = {}
 
 
 class Buffer:
@@ -60,8 +73,9 @@ class TransferDevice(Closing):
 
     def __init__(self) -> None:
         self.closed = False
-        #: The commands so far of each thread that is recording.
-        self._recorders: dict[int, list[Command]] = {}
+        #: Those of the threads that are recording or being profiled.
+        self._recorders = {thread: make(self) for thread, make in OBSERVERS.copy().items()}
+        DEVICES.add(self)
         self._host_queue = HostQueue()
         #: The functions that raise what kernels have reported. Every wait ends by calling them.
         self._failure_checks: dict[Callable[[], None], None] = {}
@@ -74,7 +88,7 @@ class TransferDevice(Closing):
     @property
     def is_recording(self) -> bool:
         """Whether this thread is within `record`."""
-        return get_ident() in self._recorders
+        return isinstance(self._recorders.get(get_ident()), list)
 
     def allocate(self, nbytes: int) -> Buffer:
         """A buffer with undefined contents.
@@ -185,6 +199,9 @@ class TransferDevice(Closing):
         for check in list(self._failure_checks):
             check()
 
+    def print_output(self) -> None:
+        """Print what kernels have printed since the last call."""
+
     def fence(self) -> Fence:
         """Start all work issued so far, and return a fence that tells when it is done."""
         self._check_immediate("make a fence")
@@ -199,6 +216,7 @@ class TransferDevice(Closing):
         if not self.closed:
             with suppress(DeviceError):
                 self._host_queue.wait()
+                self.print_output()
             self.closed = True
             self._host_queue.close()
             self._close()

@@ -28,19 +28,19 @@ def describe_kernel(kernel: loom.FuncOp) -> Json:
 def describe_launch(kernel: loom.FuncOp) -> Json:
     """What a hosted kernel needs beyond the interface of its source, as an entry point's private key "launch".
 
-    `words` has the offset of each push constant that the runtime fills in, and `status` its buffer's slot. `own` has
-    the buffers that come after that one.
+    `words` has the offset of each push constant that the runtime fills in, and `status` its buffer's slot. Any logs
+    that the `checks` need have the next slots, and `own` has the buffers that come after those.
     """
     held = [loom.pointee_of(each) for each in _immediates(kernel)]
     variables = [loom.global_of(each) for each in kernel.args]
     status = next((each for each in variables if each.symbol == loom.STATUS), None)
     own = [each for each in variables if each.supplied]
-    fields = ("error", "message", "file", "line", "column")
+    fields = ("error", "message", "file", "line", "column", "types")
     return {
         "immediate_bytes": round_up(held[0].size, 4) if held else 0,
         "words": dict(kernel.words),
         "status": status and [status.group, status.binding],
-        "checks": [dict(zip(fields, each, strict=True)) for each in loom.checks_of(kernel)],
+        "checks": [dict(zip(fields, each, strict=False)) for each in loom.checks_of(kernel)],
         "own": [{"name": op.symbol, "group": op.group, "binding": op.binding, **dict(op.supplied)} for op in own],
         "signed_ids": kernel.signed_ids,
         "grid": list(kernel.grid),

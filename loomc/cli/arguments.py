@@ -55,7 +55,7 @@ def add_assume_flag(parser: argparse.ArgumentParser) -> None:
 def add_source_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--entry", metavar="NAME", help="take only this kernel")
-    add_define_flags(parser, "set a WGSL override, a .flow constant or a specialisation constant")
+    add_define_flags(parser, "set a WGSL override, a .flow constant, a specialisation constant or a Const")
     add("--strict", action="store_true", help="refuse what the WGSL specification forbids, instead of warning")
     add_lattice_flags(parser)
 

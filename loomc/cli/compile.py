@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from loomc import __version__, backends
-from loomc.cli.arguments import add_assume_flag, add_source_flags, job_for
+from loomc.cli.arguments import add_assume_flag, add_source_flags, job_for, options_from
 from loomc.cli.console import show
 from loomc.cli.outputs import check_outputs, write_output
 from loomc.driver import plugins
@@ -22,7 +22,8 @@ from loomc.support.targets import TARGETS
 #: The back end of each format.
 FORMATS = {"spv": "spirv", "spvasm": "spirv", "mlir": "spirv", "ptx": "ptx", "wgsl": "wgsl", "json": "spirv"}
 FORMATS |= {"fabric": "fabric"}
-_EMIT = f"what to write: {', '.join(FORMATS)}, or a plug-in's back end (default: by OUT's suffix, else spv)"
+_EMIT = f"what to write: {', '.join(FORMATS)}, or a plug-in's back end "
+_EMIT += "(default: by OUT's suffix, else spv; for FILE.py without OUT, mlir)"
 
 _OTHERS = """other commands:
   loomc check FILE...   report errors and warnings, and write nothing
@@ -45,7 +46,7 @@ def _format(name: str) -> str:
 def parser() -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(
         prog="loomc",
-        description="Compile a .flow, WGSL or SPIR-V file to SPIR-V, PTX or WGSL.",
+        description="Compile a .flow, WGSL, SPIR-V or Python file to SPIR-V, PTX or WGSL.",
         epilog=_OTHERS,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -53,11 +54,11 @@ def parser() -> argparse.ArgumentParser:
     add = made.add_argument
     add("file", metavar="FILE")
     add("-o", dest="output", metavar="OUT", help="a file, - for standard output, or DIR/ for a file a kernel")
-    add("-O", dest="opt", type=int, choices=LEVELS, default=2, help="how much to optimise (default: 2)")
+    add("-O", dest="opt", type=int, choices=LEVELS, help="how much to optimise (default: 2)")
     add("--emit", type=_format, metavar="FORMAT", help=_EMIT)
     add("--target", choices=TARGETS, metavar="T", help=f"tune for one of {', '.join(TARGETS)} (default: generic)")
-    add("--fp", choices=FP_MODES, default="contract", help="what may change float results (default: contract)")
-    add("--f64", choices=F64_MODES, default="native", help="df64 computes f64 on pairs of f32 (default: native)")
+    add("--fp", choices=FP_MODES, help="what may change float results (default: contract)")
+    add("--f64", choices=F64_MODES, help="df64 computes f64 on pairs of f32 (default: native)")
     add("--unchecked", action="store_true", help="leave out bounds checks")
     add_assume_flag(made)
     add_source_flags(made)
@@ -68,27 +69,53 @@ def parser() -> argparse.ArgumentParser:
     return made
 
 
+def _jobs(arguments: argparse.Namespace, backend: str) -> dict[str, Job]:
+    """A file is one job, but a Python file has one for each kernel."""
+    options = {name: getattr(arguments, name) for name in ("opt", "target", "fp", "f64")}
+    options |= {"unchecked": arguments.unchecked or None, "assume": dict(sorted(arguments.assume)) or None}
+    given = {"backend": backend, **{name: value for name, value in options.items() if value is not None}}
+    if not _is_python(arguments.file):
+        return {"": job_for(arguments.file, arguments, **given)}
+    from loomc.cli.python_kernels import jobs_in
+
+    if arguments.include:
+        raise CompileError("a Python file imports what it needs, so --include cannot apply", arguments.file)
+    chosen = options_from(arguments)
+    if chosen.lattice or chosen.neighbors:
+        given |= {"lattice": chosen.lattice, "ordering": chosen.ordering, "neighbors": chosen.neighbors}
+    return jobs_in(
+        arguments.file, given | {"defines": chosen.defines, "entry": arguments.entry}, not arguments.no_cache
+    )
+
+
+def _is_python(path: str) -> bool:
+    return path.lower().endswith(".py")
+
+
 def run(arguments: argparse.Namespace) -> int:
-    options = {name: getattr(arguments, name) for name in ("opt", "target", "fp", "f64", "unchecked")}
-    options["assume"] = dict(sorted(arguments.assume))
     output: str | None = arguments.output
-    suffix = Path(output or "").suffix.removeprefix(".")
-    form = arguments.emit or (suffix if suffix in FORMATS else "spv")
-    job = job_for(arguments.file, arguments, backend=FORMATS.get(form, form), **options)
+    suffix, usual = Path(output or "").suffix.removeprefix("."), "spv"
+    if _is_python(arguments.file) and output in (None, "-"):
+        usual = "mlir"
+    form = arguments.emit or (suffix if suffix in FORMATS else usual)
+    jobs = _jobs(arguments, FORMATS.get(form, form))
     output = output or (f"{Path(arguments.file).stem}.{form}" if form in ("spv", "fabric") else "-")
     separate = output.endswith(("/", os.sep)) or os.path.isdir(output)
     if form == "mlir":
         if separate:
             raise CompileError("the IR is one module, so it needs a file and not a folder", output)
-        outputs = {output: _ir_text(job)}
+        outputs = {output: "// -----\n".join([job.ir_text(show) for job in jobs.values()]).encode()}
     else:
-        build = job.build(show, cached=not arguments.no_cache)
+        build, *others = [job.build(show, cached=not arguments.no_cache) for job in jobs.values()]
+        if others:
+            kernels = {name: each.whole("") for name, each in zip(jobs, (build, *others), strict=True)}
+            build = build._replace(kernels=kernels, combined=None)
         if separate:
             artifacts = {os.path.join(output, f"{name}.{form}"): each for name, each in build.kernels.items()}
         else:
             artifacts = {output: build.whole("pick one with --entry NAME, or write them all with -o DIR/")}
         outputs = {path: _render(each, form, arguments.validate) for path, each in artifacts.items()}
-    check_outputs(outputs, job, form == "wgsl")
+    check_outputs(outputs, next(iter(jobs.values())), form == "wgsl")
     if separate:
         try:
             os.makedirs(output, exist_ok=True)
@@ -96,8 +123,8 @@ def run(arguments: argparse.Namespace) -> int:
             raise CompileError(f"cannot make the folder: {error.strerror}", output) from None
     for path, content in outputs.items():
         write_output(path, content)
-    if arguments.stats:
-        print(_statistics(job), file=sys.stderr)
+    for name, job in jobs.items() if arguments.stats else ():
+        print(f"kernel {name}:\n" * bool(name) + _statistics(job), file=sys.stderr)
     return 0
 
 
@@ -108,13 +135,6 @@ def _statistics(job: Job) -> str:
     with job.compiling(lambda warning: None) as compilation:
         statistics = compilation.statistics = Statistics(compilation.options.machine)
         return statistics.render(compilation.legalized())
-
-
-def _ir_text(job: Job) -> bytes:
-    from loomc.ir.text import print_module
-
-    with job.compiling(show) as compilation:
-        return print_module(compilation.optimized()).encode()
 
 
 def _render(artifact: Artifact, form: str, validate: bool) -> bytes:

@@ -70,6 +70,7 @@ class Compilation:
         self.report = Report(options.strict)
         keeps_overrides = self.backend.keeps_overrides and not options.hosted
         self.request = Request(source, self.report, includes, options.defines, options.entry, keeps_overrides)
+        self.request.names_subscripts = self.backend.name == "reference"
         #: Set this to have each step measured.
         self.statistics: Statistics | None = None
         self._module: ModuleOp | None = None

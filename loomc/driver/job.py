@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from loomc.driver import cache, plugins
 from loomc.driver.artifacts import Build
 from loomc.driver.options import Options
-from loomc.support.diagnostics import Diagnostic, Source
+from loomc.support.diagnostics import Diagnostic, Source, without_compiler_frames
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
@@ -55,6 +55,7 @@ class Job(NamedTuple):
         found = entry and cache.load(entry, self.source.name)
         return self._located(found) if found else None
 
+    @without_compiler_frames
     def build(self, warn: Warn, cached: bool = True) -> Build:
         if cached and (found := self.cached_build()):
             return found
@@ -72,6 +73,14 @@ class Job(NamedTuple):
         if cached and reusable and (entry := cache.entry_for(self.key)):
             cache.store(entry, made)
         return made
+
+    @without_compiler_frames
+    def ir_text(self, warn: Warn) -> str:
+        """The optimised IR."""
+        from loomc.ir.text import print_module
+
+        with self.compiling(warn) as compilation:
+            return print_module(compilation.optimized())
 
     def _number_places(self, checks: list[dict[str, Any]]) -> None:
         """Note which node each check is at, or else some node on its line."""

@@ -110,7 +110,11 @@ def normalize(options: Options) -> list[ModulePass]:
     passes = [exact, SplitCopiesPass(), *TO_REGISTERS, InlinePass(), *TO_REGISTERS, LowerHeapPass()]
     # Only loomc's own runtime looks for failed checks, and says where a grid ends.
     reports = options.hosted and not options.unchecked
-    return [*[DropRequiresPass()] * (not reports), *passes, *[TrimWorkgroupsPass()] * options.hosted]
+    return [
+        *[DropRequiresPass(prints=options.hosted)] * (not reports),
+        *passes,
+        *[TrimWorkgroupsPass()] * options.hosted,
+    ]
 
 
 def optimize(options: Options) -> list[ModulePass]:

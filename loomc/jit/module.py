@@ -17,7 +17,7 @@ from loomc.jit import devices
 from loomc.jit.kernel import Kernel
 from loomc.jit.lru import LruCache
 from loomc.jit.variants import Builds, KernelVariant
-from loomc.support.diagnostics import CompileError, Source, suggest
+from loomc.support.diagnostics import CompileError, Source, suggest, without_compiler_frames
 from loomc.support.sources import binary_source, make_source, read_bytes, read_source
 
 if TYPE_CHECKING:
@@ -57,6 +57,13 @@ class Module(Mapping[str, Kernel]):
     def wgsl(self) -> str:
         """The WGSL text of all the kernels, for browsers and for hosts on wgpu or Dawn."""
         return self.emit("wgsl").decode()
+
+    @property
+    def mlir(self) -> str:
+        """The optimised IR of all the kernels, as `loomc --emit mlir` writes it."""
+        if self._builds is None:
+            raise TypeError(f"{self._build.source_name} is SPIR-V that loomc has not compiled, so it has no IR")
+        return self._builds.job_for(self._builds.asked).ir_text(lambda warning: None)
 
     def emit(self, backend: str) -> bytes:
         """The code of all the kernels from a back end: `"spirv"`, `"ptx"`, `"wgsl"`, `"fabric"`, or a plug-in's."""
@@ -179,6 +186,7 @@ def make_options(given: Mapping[str, Any], excluded: Sequence[str] = ()) -> Opti
     return Options(**{**given, "defines": dict(sorted(defines.items())), "assume": dict(sorted(assume.items()))})
 
 
+@without_compiler_frames
 def build_module(job: Job, cached: bool) -> Module:
     """Compile a job. If it is `cached`, a module that is still live is reused, with its kernels already loaded."""
     key = cached and (job.key, job.source.name, job.places)

@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from loomc.backends import reference
+from loomc.backends.reference.values import Array
 from loomc.backends.reflection import buffers_of, describe_launch
 from loomc.backends.spirv.numbers import CAPABILITIES
 from loomc.dialects import loom
 from loomc.runtime.device import Buffer, Device, Limits, Pipeline, Signature, Triple
 from loomc.runtime.errors import DeviceError, OutOfMemory
+from loomc.runtime.failures import checks_of, logs_of, register, registered
 from loomc.runtime.wrappers import load_wrapped
-from loomc.support import forks, limits
+from loomc.support import forks, limits, logs
 from loomc.support.diagnostics import Report, warn
 
 _WORD = (1 << 32) - 1
@@ -32,6 +34,8 @@ class _Program(Pipeline):
     def __init__(self, device: Device, signature: Signature, kernel: loom.FuncOp) -> None:
         super().__init__(device, signature)
         self.kernel = kernel
+        self.numbers = {check: number for number, check in enumerate(loom.checks_of(kernel), 1)}
+        self.logs = logs_of(checks_of(signature.entry, describe_launch(kernel)))
 
 
 class ReferenceDevice(Device):
@@ -90,10 +94,28 @@ class ReferenceDevice(Device):
         kernel, report = pipeline.kernel, Report()
         memory = dict.fromkeys(kernel.args, np.frombuffer(immediates, np.uint8))
         memory.update(zip(buffers_of(kernel), (buffer.raw for buffer in buffers), strict=False))
+        first, last = int.from_bytes(immediates[-4:], "little"), len(buffers) - len(pipeline.logs)
+        own = dict(zip(pipeline.logs, buffers[last:], strict=True))
+
+        def listen(op: loom.ReportOp, columns: Array) -> None:
+            capacity = logs.FAILURE if op.fails else logs.OUTPUT
+            _append(own[capacity].raw.view("<u4"), capacity, first + pipeline.numbers[op.failure], columns)
+
         with self._running:
-            failed = reference.execute(kernel, memory, groups, report)
-            if failed and not (status := buffers[-1].raw.view("<u4"))[0]:
-                first = int.from_bytes(immediates[-4:], "little")
-                status[0] = first + loom.checks_of(kernel).index(failed.failure) + 1
+            failed = reference.execute(kernel, memory, groups, report, listener=listen, watches_buffers=True)
+            if failed and not (status := buffers[last - 1].raw.view("<u4"))[0]:
+                status[0] = number = first + pipeline.numbers[failed.op.failure]
+                if failed.detail:
+                    status[0] = register([registered(number)._replace(detail=f": {failed.detail}")]) + 1
         for warning in report.warnings:
             warn(warning)
+
+
+def _append(log: Array, capacity: int, check: int, columns: Array) -> None:
+    """Add a record for each column, as the code of `lower-checks` does."""
+    start, launch, size = int(log[logs.COUNT]), log[logs.LAUNCH], len(columns) + 3
+    if launch:
+        fitting = columns[:, : max(-(-(capacity - start) // size), 0)].T
+        records = np.hstack([np.broadcast_to(np.array([size, check, launch]), (len(fitting), 3)), fitting])
+        log[logs.HEADER_WORDS + start :][: records.size] = records.reshape(-1)
+        log[logs.COUNT] = min(start + size * columns.shape[1], _WORD)

@@ -5,11 +5,14 @@ from __future__ import annotations
 import sys
 import warnings
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from itertools import accumulate
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, ParamSpec, TypeVar
 
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 Severity = Literal["error", "warning", "note"]
 
 #: `loomc check` gives up on a file that has more.
@@ -110,6 +113,24 @@ class CompileError(Exception):
 
     def __str__(self) -> str:
         return self.diagnostic.render()
+
+
+def without_compiler_frames(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Ends a `CompileError`'s traceback at this function's caller, since the message says where the fault is.
+
+    `python -X dev` keeps the whole traceback, for work on the compiler.
+    """
+
+    @wraps(function)
+    def call(*args: _P.args, **named: _P.kwargs) -> _T:
+        try:
+            return function(*args, **named)
+        except CompileError as error:
+            if not sys.flags.dev_mode:
+                error.__traceback__, error.__suppress_context__ = None, True
+            raise
+
+    return call
 
 
 class FollowOnError(CompileError):

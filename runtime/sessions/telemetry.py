@@ -1,4 +1,4 @@
-"""The times of invocations: as totals, and as a trace in the JSON format that Perfetto opens."""
+"""The times of invocations: as totals, and as a trace."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from itertools import pairwise
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
+from loomc.runtime.traces import Trace, clock_shift
 from loomc.support import forks
 
 _HOST, _DEVICE = 1, 2
@@ -65,31 +66,20 @@ class Telemetry:
         with self._lock:
             return [self._timings[key] for key in sorted(self._timings)]
 
-    def trace(self) -> dict[str, Any]:
+    def trace(self) -> Trace:
         with self._lock:
             spans, changes = list(self._spans), [*self._changes, (0, perf_counter_ns())]
-        events: list[dict[str, Any]] = []
-        for pid, name in ((_HOST, "host"), (_DEVICE, self._backend)):
-            events.append({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}})
-        for name, (pid, tid) in _TRACKS.items():
-            events.append({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}})
+        trace = Trace(self._zero, {_HOST: "host", _DEVICE: self._backend}, _TRACKS)
         for (epoch, start), (_, end) in pairwise(changes):
             if epoch:
-                events.append(self._slice("epochs", f"epoch {epoch}", start, end, {"epoch": epoch}))
-        # The least shift of the device's clock with which no kernel starts before the host asked for it.
-        shift = max((each.host[0] - each.device[0] for each in spans if each.device), default=0)
+                trace.add("epochs", f"epoch {epoch}", (start, end), {"epoch": epoch})
+        shift = clock_shift((each.host, each.device) for each in spans)
         for span in spans:
             shared: dict[str, Any] = {"epoch": span.epoch, "invocation": span.invocation}
             own = {"thread": span.thread, "queued_ns": span.host[0] - span.submitted}
             own |= {"error": span.error} if span.error else {}
-            events.append(self._slice("dispatcher", span.kernel, *span.host, shared | own))
+            trace.add("dispatcher", span.kernel, span.host, shared | own)
             if span.device:
-                start, end = span.device
-                stamps = {"device_start_ns": start, "device_end_ns": end}
-                events.append(self._slice("kernels", span.kernel, start + shift, end + shift, shared | stamps))
-        return {"displayTimeUnit": "ns", "traceEvents": events}
-
-    def _slice(self, track: str, name: str, start: int, end: int, args: dict[str, Any]) -> dict[str, Any]:
-        pid, tid = _TRACKS[track]
-        times = {"ts": (start - self._zero) / 1000, "dur": (end - start) / 1000}
-        return {"ph": "X", "cat": track, "name": name, "pid": pid, "tid": tid, **times, "args": args}
+                stamps = {"device_start_ns": span.device[0], "device_end_ns": span.device[1]}
+                trace.add("kernels", span.kernel, span.device, shared | stamps, shift)
+        return trace

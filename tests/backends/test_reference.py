@@ -155,6 +155,101 @@ def test_a_correct_kernel_is_not_reported(name, opt, reference):
     assert reports([CORRECT[name]], reference, 2, opt) == []
 
 
+#: The kernel's lines, its workgroups, the later access's line, and the earlier one's kind and line.
+BUFFER_RACES = {
+    "a shift in place": (["let v = data[i + 1];", "data[i] = v;"], 1, 1, "read", 0),
+    "a sum without atomics": (["", "data[0] += 1;"], 1, 1, "read", 1),
+    "one write by many": (["data[0] = i + 1;"], 1, 0, "write", 0),
+    "a write by each workgroup": (["if i == 0 { data[0] = id.x + 1; }"], 2, 0, "write", 0),
+    "workgroups of different batches": (["if id.x % 40000 == 0 { data[0] = id.x + 1; }"], 700, 0, "write", 0),
+    "a write of the value that was there": (
+        ["if i == 0 { data[5] = 5; }", "if i == 1 { data[5] = 6; }"],
+        1,
+        1,
+        "write",
+        0,
+    ),
+    "a workgroup barrier only": (["data[i] = 7;", "workgroupBarrier();", "tile[i] = data[i ^ 1];"], 1, 2, "write", 0),
+    "a barrier, but two workgroups": (
+        ["if id.x == 0 { data[0] = 7; }", "storageBarrier();", "tile[i] = data[0];"],
+        2,
+        2,
+        "write",
+        0,
+    ),
+}
+
+
+@pytest.mark.parametrize("opt", [0, 2])
+@pytest.mark.parametrize("name", BUFFER_RACES)
+def test_a_race_in_a_buffer_is_reported_with_both_lines(name, opt, reference):
+    lines, groups, line, kind, other = BUFFER_RACES[name]
+    [[(at, message), note]] = map(headlines, reports(lines, reference, groups, opt))
+    assert (at, note) == (line, (other, f"the other's {kind} is here"))
+    assert re.fullmatch(
+        r"race in a buffer: invocation .* and another, invocation .*, use element \d+ of 'data'", message
+    )
+
+
+def test_a_buffer_that_is_bound_twice_races_with_itself(reference):
+    @loomc.jit(workgroup=(2, 2))
+    def transpose(a: loomc.Array[loomc.f32, 2], b: loomc.Array[loomc.f32, 2]):
+        at = loomc.global_id()
+        if at.x + at.y == 3 and at.x * at.y == 0:
+            b[at.x, at.y] = a[at.y, at.x]
+
+    a = reference.array(np.arange(16, dtype=np.float32).reshape(4, 4))
+    with pytest.warns(loomc.KernelWarning, match=r"\(3, 0, 0\) and another, invocation \(0, 3, 0\), use element 12 of"):
+        transpose(a, a, threads=(4, 4))
+
+
+SHARING = """
+struct Body { position: vec3f, mass: f32, force: f32 }
+@group(0) @binding(0) var<storage, read_write> data: array<u32>;
+@group(0) @binding(1) var<storage, read_write> counter: atomic<u32>;
+@group(0) @binding(2) var<storage, read_write> bodies: array<Body>;
+@compute @workgroup_size(8)
+fn main(@builtin(local_invocation_index) i: u32, @builtin(global_invocation_id) id: vec3u) {
+_ = &data; _ = &counter; _ = &bodies;
+"""
+ORDERED = {
+    "equal values": "data[0] = 9; data[id.x + 1] = data[0];",
+    "equal values from two lines": "if i == 0 { data[0] = 9; } if i == 1 { data[0] = 9; }",
+    "a storage barrier": "data[id.x] = i; storageBarrier(); let v = data[id.x ^ 1]; storageBarrier(); data[id.x] = v;",
+    "a read before any barrier": "let v = data[id.x ^ 1]; workgroupBarrier(); data[id.x] = v + 1;",
+    "places claimed by an atomic": "data[atomicAdd(&counter, 1)] = id.x;",
+    "the last to arrive": "data[id.x] = i; if atomicAdd(&counter, 1) == 15 { data[16] = data[1] + data[9]; }",
+    "other members of a struct": "let b = bodies[15 - id.x]; var own = bodies[id.x]; own.force = b.mass + 1;"
+    "bodies[id.x] = own;",
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("opt", [0, 2])
+@pytest.mark.parametrize("name", ORDERED)
+def test_sharing_a_buffer_rightly_is_not_reported(name, opt, reference):
+    kernel, data = loomc.compile(SHARING + ORDERED[name] + "}", opt=opt)["main"], np.zeros(20, np.uint32)
+    kernel(data, np.zeros(1, np.uint32), bodies := np.zeros(16, kernel.dtype("bodies")), groups=2, device=reference)
+    assert data.any() or bodies["force"].all()
+
+
+@pytest.mark.parametrize(("row", "column"), [(1, 4), (-3, 0)])
+def test_a_bad_index_is_named_as_it_was_written(row, column, reference):
+    def fetch(a: loomc.Array[loomc.f32, 2], out: loomc.Array[loomc.f32], i: int, j: int):
+        if loomc.global_id().x == 2:
+            out[0] = a[i, j]
+
+    args, written = (np.ones((2, 4), np.float32), np.ones(1, np.float32), row, column), f"a[{row}, {column}]"
+    with pytest.raises(
+        IndexError, match=re.escape(f"invocation (2, 0, 0) asks for {written}, where the shape is (2, 4)")
+    ):
+        loomc.jit(fetch)(*args, threads=3, device=reference)
+    with pytest.warns(
+        loomc.KernelWarning, match=re.escape(f"read: {written}, where the shape is (2, 4), in invocation")
+    ):
+        loomc.jit(bounds="zero")(fetch)(*args, threads=3, device=reference)
+
+
 def test_a_grid_of_several_batches_runs_whole(reference):
     source = """
         @group(0) @binding(0) var<storage, read_write> sums: array<u32>;

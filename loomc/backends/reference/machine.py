@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from loomc.analysis.aliasing import written_globals
 from loomc.backends.reference import values
 from loomc.backends.reference.arithmetic import compute
-from loomc.backends.reference.memory import Memory, OutOfBounds, Pointer, Shadow
+from loomc.backends.reference.memory import Memory, OutOfBounds, Pointer, Subscript
+from loomc.backends.reference.races import Order, Race, Shadow
 from loomc.backends.reference.subgroups import SUBGROUP_SIZE, subgroup
 from loomc.backends.reference.values import Array
 from loomc.dialects import arith, loom
 from loomc.ir import Block, Op, Sequential, Terminator, Value, round_up
-from loomc.support.diagnostics import Note, Report
+from loomc.support.diagnostics import Note, Report, Span
 from loomc.support.stack import recursive
 
 #: Workgroups run in batches that take about this much memory, and at most this many invocations.
@@ -24,13 +26,30 @@ _BATCH_BYTES = 128 << 20
 _BATCH_INVOCATIONS = 1 << 15
 
 
+#: Takes a `report` that some invocations have reached, with a column for each: its global id, and then its words.
+Listener = Callable[[loom.ReportOp, Array], None]
+
+
+class Failure(NamedTuple):
+    op: loom.RequireOp | loom.ReportOp
+    #: For a `require`, which invocation failed it, and with what indices.
+    detail: str
+
+
 def execute(
-    kernel: loom.FuncOp, buffers: Mapping[Value, Array], groups: Sequence[int], report: Report, leftovers: int = 0
-) -> loom.RequireOp | None:
+    kernel: loom.FuncOp,
+    buffers: Mapping[Value, Array],
+    groups: Sequence[int],
+    report: Report,
+    leftovers: int = 0,
+    listener: Listener | None = None,
+    watches_buffers: bool = False,
+) -> Failure | None:
     """Run a grid, and give the first check that failed. `buffers` has the bytes of each global that the host binds.
 
-    Out-of-bounds accesses, divergent barriers and races in workgroup memory become warnings.
-    Workgroup memory starts filled with the byte `leftovers`, which legalised IR must not let show.
+    Out-of-bounds accesses, divergent barriers and races in workgroup memory become warnings, and with
+    `watches_buffers`, races in buffers do too. Workgroup memory starts filled with the byte `leftovers`, which
+    legalised IR must not let show.
     """
     functions = {op.symbol: op for op in kernel.block.contents() if isinstance(op, loom.FuncOp)}
     lanes = round_up(math.prod(kernel.workgroup_size), SUBGROUP_SIZE)
@@ -39,18 +58,29 @@ def execute(
         each_lane += sum(value.type.size or 8 for value in op.outputs)
         if isinstance(op, (loom.VarOp, loom.GlobalOp)) and loom.buffer_of(op.result) not in buffers:
             held = loom.pointer_type(op.result)
-            each_lane += held.pointee.size * 12 // lanes if held.space == "workgroup" else held.pointee.size
+            each_lane += held.pointee.size * 13 // lanes if held.space == "workgroup" else held.pointee.size
     batch = max(1, min(_BATCH_INVOCATIONS, _BATCH_BYTES // each_lane) // lanes)
     total = math.prod(groups)
     reported: set[tuple[Op, str]] = set()
-    failure = None
+    failure, order = None, Order(total, lanes)
+    shadows = _shadows(kernel, buffers, order) if watches_buffers else {}
     with np.errstate(all="ignore"):
         for first in range(0, total, batch):
             grid = _Grid(kernel.workgroup_size, groups, range(first, min(first + batch, total)))
-            machine = _Machine(functions, buffers, grid, report, reported, leftovers)
+            machine = _Machine(functions, buffers, grid, report, reported, leftovers, listener, order, shadows)
             machine.call(kernel, [], grid.real)
             failure = failure or machine.failure
     return failure
+
+
+def _shadows(kernel: loom.FuncOp, buffers: Mapping[Value, Array], order: Order) -> dict[Value, Shadow]:
+    """One for each buffer that the kernel writes, which all the bindings of that buffer share."""
+    found: dict[Value, Shadow] = {}
+    for written in written_globals(kernel, kernel.body.walk()) & buffers.keys():
+        if written not in found:
+            aliases = [each for each, raw in buffers.items() if raw is buffers[written]]
+            found |= dict.fromkeys(aliases, Shadow(order, "storage", buffers[written], map(loom.pointee_of, aliases)))
+    return found
 
 
 class _Grid:
@@ -59,6 +89,9 @@ class _Grid:
     def __init__(self, size: Sequence[int], groups: Sequence[int], batch: range) -> None:
         self.groups, self.lanes = len(batch), round_up(math.prod(size), SUBGROUP_SIZE)
         self.group, local = np.divmod(np.arange(self.groups * self.lanes), self.lanes)
+        self._size, self._counts = size, groups
+        #: The number of its first invocation among those of the whole grid.
+        self.first = batch.start * self.lanes
         self.real = local < math.prod(size)
         group_id = np.stack(np.unravel_index(self.group + batch.start, groups[::-1])[::-1])
         local_id = np.stack(np.unravel_index(local * self.real, size[::-1])[::-1])
@@ -76,7 +109,10 @@ class _Grid:
         self.builtins = {name: np.asarray(value).astype(np.uint32) for name, value in builtins.items()}
 
     def name(self, lane: int) -> str:
-        return f"invocation {tuple(self.builtins['global_invocation_id'][:, lane].tolist())}"
+        """A negative lane is in an earlier batch."""
+        group, local = divmod(self.first + lane, self.lanes)
+        axes = np.unravel_index(group, self._counts, "F"), self._size, np.unravel_index(local, self._size, "F")
+        return f"invocation {tuple([int(at * size + offset) for at, size, offset in zip(*axes, strict=True)])}"
 
 
 class _Join:
@@ -105,11 +141,15 @@ class _Machine:
     report: Report
     reported: set[tuple[Op, str]]
     leftovers: int
+    listener: Listener | None
+    order: Order
+    shadows: Mapping[Value, Shadow]
     known: dict[Value, Any] = field(default_factory=dict)
-    shadows: list[Shadow] = field(default_factory=list)
-    failure: loom.RequireOp | None = None
+    #: The latest at each place in the source.
+    subscripts: dict[Span | None, Subscript] = field(default_factory=dict)
+    failure: Failure | None = None
 
-    def warn(self, op: Op, kind: str, detail: str, *notes: Note) -> None:
+    def warn(self, op: Op, kind: str, detail: str, *notes: Note | str | None) -> None:
         if (op, kind) not in self.reported and not self.failure:
             self.reported.add((op, kind))
             self.report.warn(f"{kind}: {detail}", op.span, *notes)
@@ -123,12 +163,11 @@ class _Machine:
     def variable(self, op: loom.GlobalOp) -> Pointer:
         value, held, grid, name = op.result, loom.pointer_type(op.result), self.grid, op.symbol
         if value in self.buffers:
-            return Pointer(Memory(name, self.buffers[value]), np.zeros(1, np.int64))
+            return Pointer(Memory(name, self.buffers[value], self.shadows.get(value)), np.zeros(1, np.int64))
         if held.space == "workgroup":
             stride = round_up(held.pointee.size, 8)
-            self.shadows.append(Shadow(held.pointee, stride, grid.groups))
             raw = np.full(grid.groups * stride, self.leftovers, np.uint8)
-            return Pointer(Memory(name, raw, self.shadows[-1]), grid.group * stride)
+            return Pointer(Memory(name, raw, Shadow(self.order, "workgroup", raw, [held.pointee])), grid.group * stride)
         initial = values.constant(held.pointee, op.initial_value)
         return self.copies(name, values.to_bytes(held.pointee, initial), grid.real.size if held.writable else 1)
 
@@ -162,15 +201,29 @@ class _Machine:
             elif isinstance(op, loom.RequireOp):
                 if (mask & ~args[0]).any():
                     # An invocation ends where it fails.
-                    self.failure, mask = self.failure or op, mask & args[0]
+                    self.failure, mask = self.failure or self.failed(op, mask & ~args[0]), mask & args[0]
                     if not mask.any():
                         return
+            elif isinstance(op, loom.ReportOp):
+                self.record(op, args, mask)
+                if op.fails:
+                    self.failure = self.failure or Failure(op, "")
+                    return
             elif self.failure and op.convergent:
                 # So do the others, where they might wait for it.
                 return
             else:
                 result = self.pure(op, args) if op.pure else self.effect(op, args, mask)
                 self.bind(op.outputs, (result,))
+
+    def failed(self, op: loom.RequireOp, mask: Array) -> Failure:
+        lane, written = int(mask.argmax()), self.subscripts.get(op.span) if op.error == "IndexError" else None
+        who = self.grid.name(lane)
+        return Failure(op, f"{who} asks for {written.shown(lane)}" if written else f"it fails in {who}")
+
+    def record(self, op: loom.ReportOp, args: list[Array], mask: Array) -> None:
+        if self.listener:
+            self.listener(op, np.stack([np.broadcast_to(each, mask.shape)[mask] for each in (*args[0], *args[1:])]))
 
     def structure(self, op: Op, args: list[Any], mask: Array, exits: _Exits) -> _Join:
         after = _Join()
@@ -218,7 +271,9 @@ class _Machine:
         if isinstance(op, loom.LengthOp):
             return np.array([length], np.uint32)
         beyond = args[1] >= length
-        faults = (*base.out_of_bounds, OutOfBounds(beyond, args[1], length)) if beyond.any() else base.out_of_bounds
+        faults = base.out_of_bounds
+        if beyond.any():
+            faults += (OutOfBounds(beyond, args[1], length, self.subscripts.get(op.span)),)
         return Pointer(base.memory, base.offsets + args[1].astype(np.int64) * whole.stride, faults)
 
     def effect(self, op: Op, args: list[Any], mask: Array) -> Any:
@@ -228,7 +283,9 @@ class _Machine:
             return subgroup(op.operation, args, mask)
         if isinstance(op, loom.BarrierOp):
             return self.barrier(op, mask)
-        if isinstance(op, loom.ScheduleMarkerOp):
+        if isinstance(op, loom.SubscriptOp):
+            self.subscripts[op.span] = Subscript(op.array, args[: op.indices], args[op.indices :])
+        if isinstance(op, (loom.ScheduleMarkerOp, loom.SubscriptOp)):
             return None
         return self.access(op, args[0], args[1:], mask)
 
@@ -238,20 +295,20 @@ class _Machine:
         absent = (grid.real & ~mask).reshape(-1, width) & mask.reshape(-1, width).any(1, keepdims=True)
         if absent.any():
             self.warn(op, "divergent barrier", f"{grid.name(int(absent.argmax()))} does not reach it with the others")
-        for shadow in self.shadows if "workgroup" in op.spaces else ():
-            if op.scope == "subgroup":
-                shadow.forget_within(np.asarray(mask.reshape(-1, width).any(1)))
-            else:
-                shadow.forget(np.unique(grid.group[mask]))
+        self.order.barrier(op, grid.first + width * np.flatnonzero(mask.reshape(-1, width).any(1)))
 
     def access(self, op: Op, pointer: Pointer, operands: list[Array], mask: Array) -> Array | None:
         memory, type_, writes = pointer.memory, loom.pointee_of(op.args[0]), bool(op.pointers_written())
-        for where, index, length in pointer.out_of_bounds:
+        for where, index, length, written in pointer.out_of_bounds:
             if (mask & where).any():
                 lane = int((mask & where).argmax())
                 chosen = np.broadcast_to(index, mask.shape)[lane].astype(np.int32)
-                detail = f"index {chosen} of '{memory.name}', which has {length} elements, in {self.grid.name(lane)}"
-                self.warn(op, f"out-of-bounds {'write' if writes else 'read'}", detail)
+                what = (
+                    written.shown(lane)
+                    if written
+                    else f"index {chosen} of '{memory.name}', which has {length} elements"
+                )
+                self.warn(op, f"out-of-bounds {'write' if writes else 'read'}", f"{what}, in {self.grid.name(lane)}")
                 mask = mask & ~where
         lanes = np.flatnonzero(mask)
 
@@ -259,26 +316,34 @@ class _Machine:
             return np.broadcast_to(value, (*value.shape[:-1], mask.size))[..., lanes]
 
         offsets, operands = of_lanes(pointer.offsets), [of_lanes(each) for each in operands]
-        atomic = isinstance(op, loom.AtomicOp)
+        if memory.shadow and lanes.size:
+            stored = values.to_bytes(type_, operands[0]) if isinstance(op, loom.StoreOp) else None
+            if race := memory.shadow.touch(op, offsets, self.grid.first + lanes, stored):
+                self.warn_of(race, op, memory.name, memory.shadow.space)
+        if isinstance(op, loom.AtomicOp):
+            self.order.atomic(op, self.grid.first + lanes)
         if not writes or not lanes.size:
             found = memory.read(type_, offsets)
         elif isinstance(op, loom.AtomicOp):
             found = memory.update(op.operation, type_, offsets, operands)
         else:
             memory.write(type_, offsets, operands[0])
-        if memory.shadow:
-            kind = ("update" if atomic else "write") if writes else "atomic read" if atomic else "read"
-            race = memory.shadow.touch(kind, op, offsets, type_.size, lanes)
-            if race is None and kind == "write" and not type_.is_aggregate:
-                # Invocations that store to one place at once race too, unless they store the same.
-                kept = values.to_bytes(type_, memory.read(type_, offsets))
-                lost = (kept != values.to_bytes(type_, operands[0])).any(0)
-                race = (int(lanes[lost.argmax()]), "write", op) if lost.any() else None
-            if race:
-                detail = f"{self.grid.name(race[0])} and another use one element of '{memory.name}' between barriers"
-                self.warn(op, "race in workgroup memory", detail, Note(f"the other's {race[1]} is here", race[2].span))
         if not op.outputs:
             return None
         result = np.zeros((*found.shape[:-1], mask.size), found.dtype)
         result[..., lanes] = found
         return result
+
+    def warn_of(self, race: Race, op: Op, name: str, space: str) -> None:
+        one, other = (self.grid.name(each - self.grid.first) for each in (race.later, race.earlier))
+        note = Note(f"the other's {race.kind} is here", race.op.span)
+        if space == "workgroup":
+            detail = f"{one} and another use one element of '{name}' between barriers"
+            return self.warn(op, "race in workgroup memory", detail, note)
+        held = loom.pointee_of(loom.root_of(op.args[0]))
+        place = f"element {race.offset // held.stride}" if isinstance(held, Sequential) else f"byte {race.offset}"
+        if race.later // self.grid.lanes == race.earlier // self.grid.lanes:
+            advice = "within a workgroup, a storage barrier orders the accesses to a buffer"
+        else:
+            advice = "no barrier orders two workgroups: use an atomic, another buffer or another launch"
+        self.warn(op, "race in a buffer", f"{one} and another, {other}, use {place} of '{name}'", note, advice)

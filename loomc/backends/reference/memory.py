@@ -1,4 +1,4 @@
-"""Memory as bytes, pointers into it, and the record of accesses that finds races."""
+"""Memory as bytes, and pointers into it."""
 
 from __future__ import annotations
 
@@ -9,64 +9,9 @@ import numpy as np
 
 from loomc.backends.reference import values
 from loomc.backends.reference.arithmetic import RULES
-from loomc.backends.reference.subgroups import SUBGROUP_SIZE
+from loomc.backends.reference.races import Shadow
 from loomc.backends.reference.values import Array
-from loomc.ir import Op, Scalar, Type, component_types
-
-_NOBODY, _SEVERAL = -1, -2
-#: Which earlier accesses by another invocation each kind of access races with.
-_CONFLICTS = {
-    "read": ("write", "update"),
-    "write": ("write", "update", "read"),
-    "update": ("write", "read"),
-    "atomic read": ("write",),
-}
-
-
-def _ordered_in(lanes: Array) -> Array:
-    """The mark for an access that a barrier has ordered within these invocations' subgroups."""
-    return np.asarray(_SEVERAL - 1 - lanes // SUBGROUP_SIZE)
-
-
-def _is_other(earlier: Array, lanes: Array) -> Array:
-    return np.asarray((earlier != _NOBODY) & (earlier != lanes) & (earlier != _ordered_in(lanes)))
-
-
-class Shadow:
-    """For each scalar of a workgroup variable, who has touched it since the last barrier, and where."""
-
-    def __init__(self, held: Type, stride: int, groups: int) -> None:
-        self.cell = min((each.size for each in component_types(held) if isinstance(each, Scalar)), default=4)
-        self.who = {kind: np.full((groups, stride // self.cell), _NOBODY, np.int32) for kind in _CONFLICTS}
-        self.where = {kind: np.empty(groups * stride // self.cell, object) for kind in _CONFLICTS}
-
-    def forget(self, groups: Array) -> None:
-        for who in self.who.values():
-            who[groups] = _NOBODY
-
-    def forget_within(self, subgroups: Array) -> None:
-        """After a subgroup's barrier, what its invocations did can race only with other subgroups."""
-        for who in self.who.values():
-            ordered = (who >= 0) & subgroups[np.maximum(who, 0) // SUBGROUP_SIZE]
-            who[ordered] = _ordered_in(who[ordered])
-            # Who these were is not kept, and a false report would be worse than a missed one.
-            who[(who == _SEVERAL) & subgroups.reshape(len(who), -1).any(1, keepdims=True)] = _NOBODY
-
-    def touch(self, kind: str, op: Op, offsets: Array, size: int, lanes: Array) -> tuple[int, str, Op] | None:
-        """Record an access. If it races, returns an invocation that did, and the other access."""
-        cells = offsets // self.cell + np.arange(size // self.cell)[:, None]
-        race = None
-        for other in _CONFLICTS[kind]:
-            earlier = self.who[other].reshape(-1)[cells]
-            clash = _is_other(earlier, lanes)
-            if race is None and clash.any():
-                race = int(lanes[clash.any(0).argmax()]), other, self.where[other][cells[clash][0]]
-        who = self.who[kind].reshape(-1)
-        earlier = who[cells]
-        who[cells] = lanes
-        who[cells[(who[cells] != lanes) | _is_other(earlier, lanes)]] = _SEVERAL
-        self.where[kind][cells] = op
-        return race
+from loomc.ir import Type
 
 
 class Memory(NamedTuple):
@@ -120,12 +65,25 @@ class Memory(NamedTuple):
         return found
 
 
+class Subscript(NamedTuple):
+    """An access as the source wrote it."""
+
+    array: str
+    indices: Sequence[Array]
+    shape: Sequence[Array]
+
+    def shown(self, lane: int) -> str:
+        indices, shape = ([int(x[lane if x.size > 1 else 0]) for x in each] for each in (self.indices, self.shape))
+        return f"{self.array}{indices}, where the shape is {tuple(shape)}"
+
+
 class OutOfBounds(NamedTuple):
     """An index that is out of bounds in some invocations."""
 
     where: Array
     indices: Array
     length: int
+    written: Subscript | None
 
 
 class Pointer(NamedTuple):

@@ -1,4 +1,4 @@
-"""Turns run-time checks into arithmetic, and a report to the host."""
+"""Turns run-time checks into arithmetic, and them and `print` into what the host reads."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from loomc.passes.canonical.build_ssa import BuildSsaPass
 from loomc.passes.canonical.dce import DcePass
 from loomc.passes.canonical.simplify import SimplifyPass
 from loomc.passes.support.base import FunctionPass
-from loomc.passes.support.checks import has_checks, requires_in
+from loomc.passes.support.checks import requires_in
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.passes.support.interface import add_binding, add_global, add_immediate
 from loomc.passes.support.regions import can_nest, loops_in
+from loomc.support import logs
 
 #: A loop that constants end within this many iterations needs no other way out.
 _SHORT = 64
@@ -32,21 +33,25 @@ class LowerChecksPass(FunctionPass):
     (error, message, file, line, column). A loop that might not end on the zeros that a failure leaves gets an exit
     for invocations that have failed.
 
+    A `report` appends a record to a log, unless its invocation has failed. The kernel gains a buffer for the log of a
+    failed assertion, and then one for what it prints, if it has such reports.
+
     It needs calls inlined. The results of a launch that does not fail do not change.
     """
 
     name = "lower-checks"
 
     def run(self, function: loom.FuncOp) -> None:
-        if not has_checks(function):
+        found: list[Op] = function.body.find(loom.RequireOp, loom.ReportOp, loom.WrapIndexOp)
+        if not found:
             return
-        b = FoldingBuilder(function)
-        for op in function.body.find(loom.WrapIndexOp):
+        b, wraps = FoldingBuilder(function), [op for op in found if isinstance(op, loom.WrapIndexOp)]
+        for op in wraps:
             b.before(op)
             index, position = op.args[0], b.convert(op.args[0], U32)
             from_end = b.op(arith.Add, position, op.args[1])
             op.replace_with(b.op(arith.Select, b.op(arith.Lt, index, 0), from_end, position))
-        if function.is_kernel and requires_in(function):
+        if function.is_kernel and len(wraps) < len(found):
             _Reporter(b).run()
             for each in (BuildSsaPass(), SimplifyPass(), DcePass()):
                 each.run(function)
@@ -59,6 +64,13 @@ class _Reporter:
         b.span = self.kernel.span
         self.first_check = add_immediate(b, loom.FIRST_CHECK)
         self.status = add_binding(self.kernel, loom.STATUS, types.pointer("storage", U32))
+        kinds = {op.fails for op in self.ops if isinstance(op, loom.ReportOp)}
+        #: By whether it is for a failure.
+        self.logs = {
+            fails: add_binding(self.kernel, name, types.pointer("storage", types.array(U32)))
+            for fails, name in ((True, "loomc.failure"), (False, "loomc.output"))
+            if fails in kinds
+        }
         with b.at_top():
             self.failed = b.var(b.zero(U32), "failed")
         self._ballot_box: Value | None = None
@@ -67,7 +79,7 @@ class _Reporter:
         b, checks = self.b, loom.checks_of(self.kernel)
         numbers = {check: number for number, check in enumerate(checks, 1)}
         self.kernel.checks = checks
-        for loop in loops_in(self.ops):
+        for loop in loops_in(self.ops) if any(check[0] for check in checks) else ():
             self.bound(loop)
         for op in self.ops:
             if isinstance(op, loom.RequireOp):
@@ -76,11 +88,32 @@ class _Reporter:
                 keeps = b.op(arith.Or, op.args[0], b.op(arith.Ne, so_far, 0))
                 b.store(self.failed, b.op(arith.Select, keeps, so_far, numbers[op.failure]))
                 op.remove()
+            elif isinstance(op, loom.ReportOp):
+                self.record(op, numbers[op.failure])
             elif isinstance(op, loom.ReturnOp):
                 self.report(op)
 
     def has_failed(self) -> Value:
         return self.b.op(arith.Ne, self.b.load(self.failed), 0)
+
+    def record(self, op: loom.ReportOp, number: int) -> None:
+        """The count stops growing soon after the log is full, so that it never wraps."""
+        b, log, capacity = self.b, self.logs[op.fails], logs.FAILURE if op.fails else logs.OUTPUT
+        b.before(op)
+        size = b.constant(U32, logs.RECORD_WORDS + len(op.args) - 1)
+        with b.only_if(b.op(arith.Not, self.has_failed())):
+            count = b.access(log, logs.COUNT, inbounds=True)
+            launch = b.atomic("load", b.access(log, logs.LAUNCH, inbounds=True)).result
+            has_room = b.op(arith.Lt, b.atomic("load", count).result, 2 * capacity)
+            with b.only_if(b.op(arith.And, b.op(arith.Ne, launch, 0), has_room)):
+                start = b.atomic("add", count, size).result
+                with b.only_if(b.op(arith.Lt, start, capacity)):
+                    check = b.op(arith.Add, self.first_check, number)
+                    for at, word in enumerate([size, check, launch, *b.parts(op.args[0]), *op.args[1:]]):
+                        b.store(b.access(log, b.op(arith.Add, start, logs.HEADER_WORDS + at), inbounds=True), word)
+            if op.fails:
+                b.store(self.failed, b.constant(U32, number))
+        op.remove()
 
     def report(self, exit: Op) -> None:
         """An earlier launch's failure stays. The word may be in host memory, which need not have other atomics."""

@@ -16,7 +16,8 @@ def is_required(comparison: Op) -> bool:
 
 def is_check(op: Op) -> bool:
     """Whether the op is there only for an index that is negative or out of range, or for some other failure."""
-    return isinstance(op, (loom.RequireOp, loom.WrapIndexOp)) or (isinstance(op, arith.Lt) and is_required(op))
+    kinds = loom.RequireOp, loom.WrapIndexOp, loom.SubscriptOp
+    return isinstance(op, kinds) or (isinstance(op, arith.Lt) and is_required(op))
 
 
 def requires_in(op: Op) -> list[Op]:

@@ -50,6 +50,23 @@ loom.func<name = search, workgroup_size = [8, 1, 1]>(%x) {
   loom.return
 }
 
+// CHECK:       name = "loomc.failure", group = 0, binding = 2
+// CHECK:       name = "loomc.output", group = 0, binding = 3
+// CHECK-LABEL: name = reports
+// CHECK-NOT:   loom.report
+// CHECK:       loom.atomic<add>
+// CHECK-COUNT-7: loom.store
+// CHECK:       loom.atomic<add>
+// CHECK-COUNT-6: loom.store
+// CHECK:       loom.atomic<store>
+loom.func<name = reports, workgroup_size = [8, 1, 1]>(%x) {
+  %id = loom.builtin<global_invocation_id> : vec3<u32>
+  %n = loom.length(%x) : u32
+  loom.report<"{} elements\0A", holds = [u32]>(%id, %n)
+  loom.report<"too few", fails>(%id)
+  loom.return
+}
+
 // CHECK-LABEL: name = without_checks
 // CHECK-NEXT:  loom.return
 loom.func<name = without_checks, workgroup_size = [8, 1, 1]>(%x) {

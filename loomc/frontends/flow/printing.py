@@ -1,0 +1,83 @@
+"""`print` in a kernel, which gives the text that it would in a program."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from loomc.frontends.flow.execution.expressions import PLACEHOLDER
+from loomc.frontends.flow.parser import parse_expression
+from loomc.frontends.flow.top_level import TopLevel
+from loomc.frontends.kernels import nodes, reports
+from loomc.frontends.typed.terms import Ref, Term
+from loomc.support.diagnostics import CompileError, Source, Span
+from loomc.support.logs import AS_FLOW
+from loomc.support.stack import recursive
+
+
+class Printing(reports.Reporting, TopLevel):
+    def function(self, node: nodes.Function, args: Sequence[Term | Ref]) -> None:
+        """Placeholders become expressions first, since the names in them count as read.
+
+        A pipeline or a stream still refuses `print`, so that a program runs such a stage itself, in order.
+        """
+        if "print" in node.span.source.text and not self.module.at_top_level:
+            node = node._replace(body=_expanded(node.body))
+        super().function(node, args)
+
+
+@recursive
+def _expanded(body: list[nodes.Statement]) -> list[nodes.Statement]:
+    found: list[nodes.Statement] = []
+    for node in body:
+        if isinstance(node, nodes.Call) and node.name == "print":
+            node = reports.report(node.span, reports.PRINT, [*_pieces(node), nodes.Literal(node.span, "\n")])
+        elif isinstance(node, nodes.If):
+            clauses = [(test, _expanded(each)) for test, each in node.clauses]
+            node = nodes.If(node.span, clauses, _expanded(node.otherwise))
+        elif isinstance(node, (nodes.While, nodes.For)):
+            node = node._replace(body=_expanded(node.body))
+        found.append(node)
+    return found
+
+
+def _is_text(node: nodes.Expression) -> bool:
+    return isinstance(node, nodes.Literal) and isinstance(node.value, str)
+
+
+def _pieces(call: nodes.Call) -> list[nodes.Expression]:
+    pieces: list[nodes.Expression] = []
+    first = call.args[0] if len(call.args) == 1 else None
+    if not isinstance(first, nodes.Literal) or not isinstance(first.value, str):
+        for index, arg in enumerate(call.args):
+            shown = arg if _is_text(arg) else reports.field(arg.span, arg, AS_FLOW)
+            pieces += [nodes.Literal(call.span, " " * bool(index)), shown]
+        return pieces
+    end = 0
+    for match in PLACEHOLDER.finditer(first.value):
+        pieces += [nodes.Literal(first.span, first.value[end : match.start()]), _placeholder(match, first.span)]
+        end = match.end()
+    return [*pieces, nodes.Literal(first.span, first.value[end:])]
+
+
+def _placeholder(match: re.Match[str], string: Span) -> nodes.Expression:
+    """Braces that hold no expression stand for themselves."""
+    try:
+        parsed = parse_expression(Source("", match[1] or ""))
+    except CompileError:
+        return nodes.Literal(string, match[0] if match[1] else match[0][0])
+    # Escapes before it make the string's text longer than its value.
+    start = string.start + max(string.text.find(match[0], match.start()), match.start()) + 1
+    value: nodes.Expression = _moved(parsed, string.source, start)
+    return reports.field(value.span, value, AS_FLOW, f".{int(match[2])}f" if match[2] else "")
+
+
+@recursive
+def _moved(node: Any, source: Source, offset: int) -> Any:
+    if isinstance(node, Span):
+        return Span(source, node.start + offset, node.end + offset)
+    if not isinstance(node, (tuple, list)):
+        return node
+    parts = [_moved(each, source, offset) for each in node]
+    return parts if isinstance(node, list) else tuple.__new__(type(node), parts)

@@ -43,6 +43,14 @@ def _format(name: str) -> str:
     return name
 
 
+class _Store(argparse.Action):
+    """Notes which flags are given, since only those overrule the options of a Python kernel's decorator."""
+
+    def __call__(self, parser: object, namespace: argparse.Namespace, values: object, flag: object = None) -> None:
+        setattr(namespace, self.dest, values)
+        namespace.given = {*namespace.given, self.dest}
+
+
 def parser() -> argparse.ArgumentParser:
     made = argparse.ArgumentParser(
         prog="loomc",
@@ -51,14 +59,16 @@ def parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+    made.register("action", None, _Store)
+    made.set_defaults(given=())
     add = made.add_argument
     add("file", metavar="FILE")
     add("-o", dest="output", metavar="OUT", help="a file, - for standard output, or DIR/ for a file a kernel")
-    add("-O", dest="opt", type=int, choices=LEVELS, help="how much to optimise (default: 2)")
+    add("-O", dest="opt", type=int, choices=LEVELS, default=2, help="how much to optimise (default: 2)")
     add("--emit", type=_format, metavar="FORMAT", help=_EMIT)
     add("--target", choices=TARGETS, metavar="T", help=f"tune for one of {', '.join(TARGETS)} (default: generic)")
-    add("--fp", choices=FP_MODES, help="what may change float results (default: contract)")
-    add("--f64", choices=F64_MODES, help="df64 computes f64 on pairs of f32 (default: native)")
+    add("--fp", choices=FP_MODES, default="contract", help="what may change float results (default: contract)")
+    add("--f64", choices=F64_MODES, default="native", help="df64 computes f64 on pairs of f32 (default: native)")
     add("--unchecked", action="store_true", help="leave out bounds checks")
     add_assume_flag(made)
     add_source_flags(made)
@@ -71,21 +81,18 @@ def parser() -> argparse.ArgumentParser:
 
 def _jobs(arguments: argparse.Namespace, backend: str) -> dict[str, Job]:
     """A file is one job, but a Python file has one for each kernel."""
-    options = {name: getattr(arguments, name) for name in ("opt", "target", "fp", "f64")}
-    options |= {"unchecked": arguments.unchecked or None, "assume": dict(sorted(arguments.assume)) or None}
-    given = {"backend": backend, **{name: value for name, value in options.items() if value is not None}}
+    options = {name: getattr(arguments, name) for name in ("opt", "target", "fp", "f64", "unchecked")}
+    options |= {"assume": dict(sorted(arguments.assume)), "backend": backend}
     if not _is_python(arguments.file):
-        return {"": job_for(arguments.file, arguments, **given)}
+        return {"": job_for(arguments.file, arguments, **options)}
     from loomc.cli.python_kernels import jobs_in
 
     if arguments.include:
         raise CompileError("a Python file imports what it needs, so --include cannot apply", arguments.file)
-    chosen = options_from(arguments)
-    if chosen.lattice or chosen.neighbors:
-        given |= {"lattice": chosen.lattice, "ordering": chosen.ordering, "neighbors": chosen.neighbors}
-    return jobs_in(
-        arguments.file, given | {"defines": chosen.defines, "entry": arguments.entry}, not arguments.no_cache
-    )
+    chosen = options_from(arguments, entry=arguments.entry, **options)
+    given = {*arguments.given, "backend", "defines", "entry", *(x for x in ("unchecked", "assume") if options[x])}
+    flags = {name: value for name, value in vars(chosen).items() if name in given}
+    return jobs_in(arguments.file, flags, not arguments.no_cache)
 
 
 def _is_python(path: str) -> bool:

@@ -88,6 +88,6 @@ def test_a_compile_error_leaves_out_the_compilers_frames():
     def wrong(x: loomc.Array[loomc.f32]):
         x[0] = helper(helper(x[0]) + 1)
 
-    with pytest.raises(loomc.CompileError, match="(?s)v.missing.*in this call of 'helper'") as seen:
+    with pytest.raises(loomc.CompileError, match=r"(?s)v\.missing.*in this call of 'helper'") as seen:
         wrong([1.0], threads=1)
     assert len(traceback.extract_tb(seen.value.__traceback__)) <= 3

@@ -20,7 +20,7 @@ class Printing(reports.Reporting, TopLevel):
     def function(self, node: nodes.Function, args: Sequence[Term | Ref]) -> None:
         """Placeholders become expressions first, since the names in them count as read.
 
-        A pipeline or a stream still refuses `print`, so that a program runs such a stage itself, in order.
+        A pipeline or a stream refuses `print`, since its stages are fused and run in no order that a program can see.
         """
         if "print" in node.span.source.text and not self.module.at_top_level:
             node = node._replace(body=_expanded(node.body))

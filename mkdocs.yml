@@ -56,6 +56,7 @@ nav:
           - guides/python.md
           - guides/python-kernels.md
           - guides/checks.md
+          - guides/debugging.md
           - guides/flow.md
           - guides/run.md
           - guides/cuda.md

@@ -25,6 +25,7 @@ __all__ = [
     "Kernel",
     "KernelWarning",
     "Module",
+    "Profile",
     "Sampler",
     "as_dtype",
     "autotune",
@@ -34,6 +35,7 @@ __all__ = [
     "from_dlpack",
     "jit",
     "load",
+    "profile",
 ]
 
 if TYPE_CHECKING:
@@ -50,6 +52,7 @@ if TYPE_CHECKING:
     from loomc.jit.samplers import Sampler
     from loomc.jit.tuning import autotune
     from loomc.runtime.looms.snapshot import Checkpointer
+    from loomc.runtime.profiling import Profile, profile
     from loomc.support.diagnostics import CompileError, KernelWarning
 
 # Each name is imported when it is first used, so that the command line does not pay for NumPy.
@@ -67,6 +70,7 @@ _HOMES = {
     "jit.samplers": ("Sampler",),
     "jit.tuning": ("autotune",),
     "runtime.looms.snapshot": ("Checkpointer",),
+    "runtime.profiling": ("Profile", "profile"),
 }
 
 

@@ -16,8 +16,9 @@ from typing import Any
 
 from loomc.runtime.device import GRID, Binding, Buffer, Pipeline, Signature, Triple
 from loomc.runtime.errors import DeviceError
-from loomc.runtime.failures import Status, checks_of, register
+from loomc.runtime.failures import Status, checks_of, logs_of, register
 from loomc.runtime.transfers import Command
+from loomc.support import logs
 
 #: What a resumable kernel's state starts with: whether an invocation has been suspended, whether the dispatch
 #: resumes, the first workgroup of the dispatch, and the size of the whole grid.
@@ -80,7 +81,8 @@ class Resumable(InternalBuffer):
             raise DeviceError(f"{problem}, but {device.name} allows {device.limits.storage_bytes}")
 
     def command(self, name: str, buffers: tuple[Any, ...], *rest: Any) -> Command:
-        return "host_task", (partial(self._run if name == "dispatch" else self._run_indirect, buffers, *rest),)
+        task = partial(self._run if name == "dispatch" else self._run_indirect, buffers, *rest)
+        return "host_task", (task, self.signature.entry)
 
     def _run_indirect(self, buffers: Sequence[Buffer], immediates: bytes, grid: Buffer, offset: int) -> None:
         counts = bytearray(GRID.size)
@@ -105,7 +107,7 @@ class Resumable(InternalBuffer):
 
 
 class ImplicitArgs(Wrapper):
-    """Appends the status buffer and the implicit push constants to the arguments that the source declares."""
+    """Appends the status buffer, any logs and the implicit push constants to the arguments that the source declares."""
 
     def __init__(self, inner: Pipeline, declared: Signature, launch: Mapping[str, Any]) -> None:
         """`launch` is the "launch" part of the kernel's reflection."""
@@ -114,6 +116,7 @@ class ImplicitArgs(Wrapper):
         checks = checks_of(declared.entry, launch)
         #: Where it reports a failed check, if it has any checks.
         self.status = device.status() if checks else None
+        self._logs, self._is_muted = logs_of(checks), False
         sizes = declared.workgroup_size
         #: The device's limits, lowered if the kernel's ids are i32 and would overflow.
         self.max_groups: Triple = device.limits.max_groups
@@ -156,7 +159,21 @@ class ImplicitArgs(Wrapper):
             rest = rest[0] + self.implicit_immediates(buffers)(*grid, getattr(grid, "threads", None)), *rest[1:]
         if self._sized:
             buffers = tuple([each.padded() if at in self._sized else each for at, each in enumerate(buffers)])
-        return self.inner.command(name, (*buffers, self.status.buffer) if self.status else buffers, *rest)
+        if self.status:
+            buffers += (self.status.buffer,)
+            if logs.FAILURE in self._logs:
+                buffers += (self.status.log.buffer,)
+            if logs.OUTPUT in self._logs:
+                output = self.device.output()
+                command = self.inner.command(name, (*buffers, output.buffer), *rest)
+                return output.numbered(command, self.signature.entry, self._is_muted)
+        return self.inner.command(name, buffers, *rest)
+
+    def muted(self) -> ImplicitArgs:
+        """A copy of this pipeline that prints nothing."""
+        twin = object.__new__(ImplicitArgs)
+        vars(twin).update(vars(self), _is_muted=True)
+        return twin
 
     def reporting_to(self, status: Status) -> ImplicitArgs:
         """A copy of this pipeline that reports its failures to another status word."""
@@ -196,6 +213,8 @@ def load_wrapped(load: Callable[[Signature], Pipeline], declared: Signature, lau
     whole, has_implicit = declared, launch["words"] or launch["signed_ids"]
     if has_implicit:
         status = [status_binding(*launch["status"])] if launch["status"] else []
+        for _ in logs_of(checks_of(declared.entry, launch)):
+            status.append(status_binding(status[-1].group, status[-1].binding + 1))
         whole = declared._replace(bindings=(*declared.bindings, *status), immediate_bytes=launch["immediate_bytes"])
     slots = [Binding(each["name"], each["group"], each["binding"], False, "stride" in each) for each in launch["own"]]
     pipeline = load(whole._replace(bindings=(*whole.bindings, *slots)))

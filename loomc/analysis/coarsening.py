@@ -29,6 +29,8 @@ def obstacle(kernel: loom.FuncOp) -> str:
         return "it has ops whose effects are not known"
     if any(_uses_subgroups(op) for op in ops):
         return "it uses subgroups"
+    if any(isinstance(op, loom.ReportOp) and not op.fails for op in ops):
+        return "it prints, and one invocation's failure must not cut short what another prints"
     if any(_may_wait(op) for op in ops):
         return "its invocations may wait for each other through atomics"
     if any(isinstance(op, loom.ScheduleMarkerOp) for op in ops):

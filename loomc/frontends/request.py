@@ -29,6 +29,8 @@ class Request:
     entry: str | None = None
     #: The overrides that can be left for the host to set are.
     keeps_overrides: bool = False
+    #: The build is for the reference device, which names a bad index by its `loom.subscript`.
+    names_subscripts: bool = False
     #: Only errors are wanted, so a file may lack kernels, and a kernel the values of its overrides.
     checking: bool = False
     #: Cleared by a front end that reads other files or prints, so that its result is not cached.

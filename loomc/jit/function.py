@@ -30,7 +30,7 @@ from loomc.runtime import DeviceError
 from loomc.runtime.device import Device as Backend
 from loomc.runtime.grids import Grid
 from loomc.support import forks
-from loomc.support.diagnostics import CompileError, suggest
+from loomc.support.diagnostics import CompileError, suggest, without_compiler_frames
 from loomc.support.geometry import TABLES
 
 #: How many specialisations of one function stay alive. The disk cache has the rest.
@@ -236,6 +236,7 @@ class Function(Dispatchable):
                 raise kernel._error(parameter.name, problem) from None
         return found
 
+    @without_compiler_frames
     def _specialization(self, key: Hashable, args: Sequence[Any]) -> _Specialization:
         def current() -> _Specialization | None:
             found = self._specializations.get(key)

@@ -12,6 +12,7 @@ import numpy as np
 from loomc.jit import builtin_kernels
 from loomc.runtime.device import Buffer, Device, Pipeline, Triple
 from loomc.runtime.transfers import Command
+from loomc.runtime.wrappers import ImplicitArgs
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 3, 30
 #: Rounds go on until each candidate has had about this long.
@@ -48,6 +49,8 @@ class Harness:
     def on_copies(self, dispatch: Dispatch) -> Dispatch:
         """The same dispatch, with copies for the buffers that it writes. This raises whatever the dispatch would."""
         device, written = self._device, dispatch.written
+        if isinstance(dispatch.pipeline, ImplicitArgs):
+            dispatch = dispatch._replace(pipeline=dispatch.pipeline.muted())
         for each in written:
             if each not in self._copies:
                 self._copies[each] = device.allocate(each.nbytes)

@@ -16,6 +16,7 @@ from loomc.jit.parameters import BufferParameter, HostCopy
 from loomc.jit.tunables import Config, TunableFunction, TunableKernel
 from loomc.runtime import DeviceError, DeviceLost, OutOfMemory
 from loomc.runtime.grids import Grid
+from loomc.runtime.profiling import unprofiled
 from loomc.support.diagnostics import CompileError
 
 Tunable = TunableKernel | TunableFunction
@@ -60,6 +61,7 @@ class Search:
         self._seconds: dict[Hashable, float] = {}
         self._refused: dict[_Choice, Exception] = {}
 
+    @unprofiled()
     def run(self) -> list[Outcome]:
         """Return every variant that was tried: the chosen one, and then the others from the fastest."""
         accepted = self._compile([(number, ()) for number in range(len(self._configs))])

@@ -15,6 +15,7 @@ from loomc.jit.specialization import Candidate, Specialization, Trial
 from loomc.jit.variants import KernelVariant
 from loomc.runtime import DeviceError, OutOfMemory
 from loomc.runtime.device import Buffer, Pipeline
+from loomc.runtime.profiling import unprofiled
 from loomc.support import forks
 from loomc.support.plans import Launch
 
@@ -163,6 +164,7 @@ class Site:
         pairs = zip(launch.buffers, launch.pipeline.signature.bindings, strict=True)
         return self._is_bounded and all(buffer.shadow for buffer, binding in pairs if binding.uniform)
 
+    @unprofiled()
     def _advance(self, launch: Dispatch, waits: bool, is_real: bool) -> None:
         words, grid = self.parameters.words(launch.immediates, launch.buffers), grid_key(launch.grid)
         if self.pending and not self.pending.fits(words, grid) and (waits or self._is_stale(self.pending)):

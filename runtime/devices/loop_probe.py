@@ -36,7 +36,7 @@ _Instruction = list[int]
 
 
 class _CutShort(failures.Check):
-    def exception(self) -> Exception:
+    def exception(self, record: object = None) -> Exception:
         return DeviceError(f"kernel '{self.kernel}' {self.message}")
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import itertools
-import json
 import math
 import operator
 import os
@@ -14,7 +13,6 @@ import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, Self, TypeVar
 
@@ -32,7 +30,6 @@ from loomc.runtime.sessions.invocation import Invocation, Result
 from loomc.runtime.sessions.memory import MappedArray, Region
 from loomc.runtime.sessions.report import Report, digest
 from loomc.runtime.sessions.telemetry import Span, Telemetry, Timing
-from loomc.support.paths import write_whole
 
 T = TypeVar("T")
 
@@ -236,7 +233,7 @@ class Session:
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write a JSON trace for Perfetto, with the epochs and the invocations that were made with `trace` on."""
-        write_whole(Path(path), json.dumps(self._telemetry.trace()).encode())
+        self._telemetry.trace().save(path)
 
     def _call(self, work: Callable[[Backend], T]) -> T:
         result: T = self._dispatcher.call(Request(lambda: work(self._connection.backend), self._timeout))

@@ -112,6 +112,21 @@ def test_a_python_kernel_keeps_its_meaning(session):
     assert session.state == "configured"
 
 
+def test_an_assertion_is_raised_and_a_print_is_refused(session):
+    @loomc.jit(workgroup=4)
+    def positive(values: loomc.Array[loomc.i32], talks: loomc.Const = False):
+        assert values[loomc.global_id().x] > 0, values[loomc.global_id().x]
+        if talks:
+            print("fine")
+
+    session.load(positive.compile())
+    session.invoke("positive", np.array([1, 2], np.int32), threads=2)
+    with pytest.raises(AssertionError, match=r"failed: -7, in invocation \(2, 0, 0\)"):
+        session.invoke("positive", np.array([1, 2, -7], np.int32), threads=3)
+    with pytest.raises(RuntimeError, match=r"test_results.py:\d+: kernel 'positive' prints"):
+        session.load(positive.compile(talks=True))
+
+
 def test_a_hint_keeps_a_kernel_on_one_of_the_four_cores(session):
     session.load(loomc.load(SAXPY))
     x = np.arange(128, dtype=np.float32)

@@ -44,6 +44,7 @@ from loomc.dialects.loom.memory import (
     root_of,
     space_of,
 )
+from loomc.dialects.loom.reports import ReportOp, SubscriptOp
 from loomc.dialects.loom.symbols import (
     DECLARED,
     ERRORS,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from loomc.dialects.loom.control import IfOp
 from loomc.dialects.loom.memory import GlobalOp, space_of
+from loomc.dialects.loom.reports import ReportOp, place_of
 from loomc.ir import (
     Block,
     ModuleOp,
@@ -31,8 +32,9 @@ LAST_IDS = ("last_x", "last_y", "last_z")
 #: Its last buffer, where it reports a failed check.
 STATUS = "loomc.status"
 
-#: The error and the message of a `require`, and its file, line and column.
-Check = tuple[str, str, str, int, int]
+#: The error and the message of a `require`, and its file, line and column. A `report` adds its types, and has no
+#: error if it only prints.
+Check = tuple[str, str, str, int, int] | tuple[str, str, str, int, int, tuple[str, ...]]
 
 
 class FuncOp(Op):
@@ -141,9 +143,7 @@ class RequireOp(Op):
 
     @property
     def failure(self) -> Check:
-        span = self.span
-        place = (span.source.name, *span.source.position(span.start)) if span else ("", 0, 0)
-        return self.error, self.message, *place
+        return self.error, self.message, *place_of(self)
 
 
 def functions(module: ModuleOp) -> list[FuncOp]:
@@ -173,5 +173,6 @@ def hot_block(kernel: FuncOp) -> Block:
 
 def checks_of(kernel: FuncOp) -> tuple[Check, ...]:
     """The checks that a kernel can fail, which are numbered from 1. It needs calls inlined."""
-    found = {op.failure: None for op in kernel.body.find(RequireOp)}
+    ops: list[RequireOp | ReportOp] = kernel.body.find(RequireOp, ReportOp)
+    found = {op.failure: None for op in ops}
     return tuple(found) if kernel.checks is None else kernel.checks

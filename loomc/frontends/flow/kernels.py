@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from loomc.frontends.flow.constants import Constants, from_host
 from loomc.frontends.flow.loader import Unit
-from loomc.frontends.flow.top_level import TopLevel
+from loomc.frontends.flow.printing import Printing
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.expressions import Binding
 from loomc.frontends.kernels.functions import DEFAULT_WORKGROUP, Kernels
@@ -20,7 +20,7 @@ from loomc.support.diagnostics import CompileError
 
 
 class FlowKernels(Kernels):
-    lowering: type[TopLevel] = TopLevel
+    lowering: type[Printing] = Printing
 
     def __init__(self, unit: Unit, program: Program, request: Request) -> None:
         super().__init__(unit.definitions, program)

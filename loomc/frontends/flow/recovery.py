@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from loomc.dialects import loom
 from loomc.frontends.flow.kernels import FlowKernels
 from loomc.frontends.flow.loader import Unit
-from loomc.frontends.flow.top_level import TopLevel
+from loomc.frontends.flow.printing import Printing
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.kernels.inference import Hints, Inferring
 from loomc.frontends.request import Request
@@ -28,7 +28,7 @@ from loomc.support.diagnostics import MOST_ERRORS, CompileError, FatalError, Fol
 _T = TypeVar("_T")
 
 
-class _Recovering(TopLevel):
+class _Recovering(Printing):
     module: RecoveringKernels
 
     def __init__(self, module: Any, b: Inferring) -> None:

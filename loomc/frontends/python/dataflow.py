@@ -21,6 +21,7 @@ class PythonProgram(Program):
         super().__init__(report)
         #: How many dimensions each array parameter has, if it has several.
         self.dimensions = dimensions
+        self.names_subscripts = False
         self.callees: dict[Op, loom.FuncOp] = {}
         #: The functions whose unsigned result is a Python int.
         self.returning_ints: set[loom.FuncOp] = set()

@@ -67,6 +67,7 @@ class Indexing(Statements):
                 note = "take one of its lanes, such as .x" if index.type.count else "convert it with int(...)"
                 problem = f"an index must be an integer, not {index.type}"
                 raise self.b.error(problem, None if index.type.is_aggregate else note)
+        self.subscripted(node, found, indices)
         if extents := self.extents(found):
             if len(indices) < len(extents):
                 raise self.b.error(f"this array needs {len(extents)} indices at once, as in a[i, j]")
@@ -78,6 +79,9 @@ class Indexing(Statements):
         for index in indices:
             found = self.element(found, index)
         return found
+
+    def subscripted(self, node: nodes.Index, array: Term | Ref, indices: Sequence[Term]) -> None:
+        """It is called before the checks of each subscript."""
 
     def element(self, base: Term | Ref, index: Term) -> Term | Ref:
         """`base[index]`, for anything with one axis."""

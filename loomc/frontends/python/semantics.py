@@ -13,6 +13,7 @@ from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.python.catalogue import FLOAT_TYPE, Marker
 from loomc.frontends.python.copies import Copies
 from loomc.frontends.python.dataflow import PythonProgram
+from loomc.frontends.python.debugging import Debugging
 from loomc.frontends.python.functions import operators
 from loomc.frontends.python.indexing import TUPLE_TITLE
 from loomc.frontends.python.lists import Lists
@@ -32,6 +33,7 @@ def lower(
 ) -> ModuleOp:
     """`dimensions` has the arrays of more than one. Their extents are among the kernel's parameters."""
     program = PythonProgram(request.report, dimensions)
+    program.names_subscripts = request.names_subscripts
     try:
         _PythonKernels(definitions, program).kernel(kernel)
     except CompileError as error:
@@ -41,7 +43,7 @@ def lower(
     return program.module
 
 
-class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
+class _Lowering(Debugging, Unbound, Copies, Lists, Ranges, Quotients):
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:
         result = self._operate(operator, left, right, span, sides)
         return self.b.with_residuals(operator, (left, right), self.b.wrapped(result, (left, right)))

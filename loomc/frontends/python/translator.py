@@ -16,6 +16,7 @@ from loomc.frontends.python.annotations import evaluate_annotation
 from loomc.frontends.python.catalogue import Catalogue, Marker, as_array, call, indices_of, typed, unlisted
 from loomc.frontends.python.comments import Placement
 from loomc.frontends.python.functions.table import CONTAINS, name_of
+from loomc.frontends.python.messages import Messages
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import Statics
 from loomc.frontends.python.surface import DECLARATIONS, Const, Intrinsic
@@ -89,6 +90,7 @@ class _Translator:
         self.statics = statics
         self.span = statics.definition.span
         self.pragmas = Placement(statics.definition)
+        self.messages = Messages(statics, self.expression)
         self.temporaries = itertools.count(1)
         #: For each loop around this point, the name that says whether its `else` is to run, if it has one.
         self.finished: list[nodes.Name | None] = []
@@ -155,7 +157,7 @@ class _Translator:
                 raise CompileError(f"this assertion is false{reason}", self.span(node.test))
             return []
         if isinstance(node, ast.Assert):
-            raise self.refusal(node, "an assertion on run-time values")
+            return self.messages.assertion(node)
         if isinstance(node, ast.AnnAssign):
             raise self.refusal(node, "a declaration without a value")
         raise self.refusal(node, f"'{span.text.split()[0].rstrip(':')}'")
@@ -354,6 +356,8 @@ class _Translator:
         if not self.statics.holds(node.func):
             raise self.refusal(node.func, "a method, or a function in a variable,")
         callee = self.statics.value(node.func)
+        if callee is print:
+            return self.messages.print(node)
         if name := name_of(callee):
             return nodes.Call(span, nodes.Name(where, name), self.host_arguments(node))
         name, signature = self.catalogue.callee(callee, where)

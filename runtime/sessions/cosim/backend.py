@@ -12,14 +12,14 @@ import numpy as np
 
 from loomc.runtime.device import Signature
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable
-from loomc.runtime.failures import checks_of
+from loomc.runtime.failures import checks_of, failure_of, logs_of
 from loomc.runtime.sessions.backends import Backend, Launch
 from loomc.runtime.sessions.configuration import Array, Configuration, Json
 from loomc.runtime.sessions.cosim.link import Link
 from loomc.runtime.sessions.cosim.manifest import uses_host_memory
 from loomc.runtime.sessions.cosim.payload import Payload
 from loomc.runtime.wrappers import implicit_words
-from loomc.support import cosim_ports
+from loomc.support import cosim_ports, logs
 from loomc.support.cosim_ports import CONFIGURATION, CONTROL, Command, ErrorCode, Register
 
 _T = TypeVar("_T")
@@ -86,6 +86,11 @@ class CosimBackend(Backend):
 
     def configure(self, configuration: Configuration) -> None:
         words = configuration.words
+        for entry in configuration.reflection["entry_points"]:
+            for check in checks_of(entry["name"], entry["launch"]) if "launch" in entry else ():
+                if not check.error:
+                    problem = f"kernel '{check.kernel}' prints, and a simulated design has no output"
+                    raise DeviceError(f"{check.file}:{check.line}: {problem}: run it on the reference device")
         self._entries, self._words = configuration.reflection["entry_points"], len(words)
         pairs = np.pad(words, (0, len(words) % 2)).view("<u8").tolist()
         for batch in _batches([(8 * index, pair) for index, pair in enumerate(pairs)]):
@@ -103,11 +108,14 @@ class CosimBackend(Backend):
             raise DeviceError(f"a simulated design runs at most {_MOST_INVOCATIONS:,} invocations of a kernel at once")
         buffers, written, immediates = list(launch.buffers), list(launch.written), launch.immediates
         status = np.zeros(1, "<u4")
+        log = np.frombuffer(bytearray(logs.header().ljust(logs.size_of(logs.FAILURE), b"\0")), np.uint8)
         if implicit := entry.get("launch"):
             threads = getattr(launch.groups, "threads", None)
             immediates += implicit_words(implicit, len(immediates), threads, first_check=0)
             if implicit["status"]:
                 buffers, written = [*buffers, status.view(np.uint8)], [*written, True]
+            if logs_of(checks_of(launch.entry, implicit)):
+                buffers, written = [*buffers, log], [*written, True]
         payload = Payload(launch.groups, buffers, written, immediates)
         if payload.length > self._memory:
             raise DeviceError(f"the arguments take {payload.length:,} words, and the design holds {self._memory:,}")
@@ -116,7 +124,7 @@ class CosimBackend(Backend):
         self._write(settings | {Register.OUTPUTS: payload.outputs})
         (self._through_memory if self._has_memory else self._through_channels)(payload)
         if implicit and status[0]:
-            raise checks_of(launch.entry, implicit)[status[0] - 1].exception()
+            raise failure_of(checks_of(launch.entry, implicit), status[0], log.tobytes())
         start, end = self._read(Register.START, Register.END)
         return start, end
 

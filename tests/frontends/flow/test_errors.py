@@ -59,7 +59,7 @@ def test_an_error_in_a_function_shows_the_call():
         (KERNEL.format("y[n / 2.0] = 1"), "2:3", "cannot divide u32 by abstract-float"),
         (KERNEL.format("y[0] = sqr(2.0)"), "2:8", "did you mean 'sqrt'?"),
         (KERNEL.format("let count = n\ny[cuont] = 1"), "3:3", "did you mean 'count'?"),
-        (KERNEL.format('print("x")'), "2:1", "'print' cannot be used in a kernel"),
+        (KERNEL.format('print_raw("x")'), "2:1", "'print_raw' cannot be used in a kernel"),
         (KERNEL.format("return 1"), "2:8", "a kernel cannot return a value"),
         (KERNEL.format("let mut a = [1, 2]\nlet mut b = [3, 4]\na = b"), "4:1", "use clone(...)"),
         (KERNEL.format("if n\nlet t = n\nelse\nlet t = x[0]\nend\ny[0] = t"), "5:5", "outlives its block"),

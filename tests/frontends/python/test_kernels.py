@@ -342,7 +342,7 @@ def test_it_works_in_a_notebook(reference, monkeypatch):
         ("x[0] = x.sum()", "x.sum", "a method"),
         ("x[0] = x[0] or 1.0", "x[0]", "'and' and 'or' take bools"),
         ("x[0] = LARGE[0]", "LARGE", "at most 65,000 real numbers"),
-        ("print(x[0])", "print", "'print' cannot be called in a kernel"),
+        ("input(x[0])", "input", "'input' cannot be called in a kernel"),
         ("a, b = loomc.global_id()", "a", "cannot unpack vec3<i32> into 2 names"),
         ("raise ValueError", "raise ValueError", "'raise' cannot be used"),
         ("return x[0]", "x[0]", "a kernel cannot return a value"),

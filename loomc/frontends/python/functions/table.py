@@ -192,7 +192,6 @@ _ADVICE = {
     "interp": "between two values, use loomc.mix(a, b, share)",
     "polyval": "write a loop over the coefficients: y = y * x + c",
     "complex real imag conjugate angle": "kernels have no complex numbers: keep the two parts in a loomc.vec2f",
-    "print": "store the value in an array, and print that after the launch",
 }
 #: What to write in place of functions that kernels lack, by their names.
 INSTEAD = {name: advice for names, advice in _ADVICE.items() for name in names.split()}

@@ -41,7 +41,7 @@ def _places(op: matrix.TransferOp, held: Fragment, array: Pointer, start: Array,
         row, column = np.divmod(first + np.arange(lanes) % SUBGROUP_SIZE, held.shape[1])
         line, along = (column, row) if held.column_major else (row, column)
         offsets = (start + line * op.stride) * op.unit.size + along * held.element.size
-        beyond = OutOfBounds(offsets // op.unit.size >= length, offsets // op.unit.size, length)
+        beyond = OutOfBounds(offsets // op.unit.size >= length, offsets // op.unit.size, length, None)
         places.append(Pointer(array.memory, array.offsets + offsets, (beyond,)))
     return places
 

@@ -112,7 +112,11 @@ def normalize(options: Options) -> list[ModulePass]:
     passes = [exact, SplitCopiesPass(), *TO_REGISTERS, InlinePass(), *TO_REGISTERS, LowerHeapPass()]
     # Only loomc's own runtime looks for failed checks, and says where a grid ends.
     reports = options.hosted and not options.unchecked
-    return [*[DropRequiresPass()] * (not reports), *passes, *[TrimWorkgroupsPass()] * options.hosted]
+    return [
+        *[DropRequiresPass(prints=options.hosted)] * (not reports),
+        *passes,
+        *[TrimWorkgroupsPass()] * options.hosted,
+    ]
 
 
 def _lower_tiles(options: Options) -> ModulePass:

@@ -1,7 +1,7 @@
 """Times the gradients of some kernels beside their forward runs, and the spring example beside `jax.jit`.
 
-A gradient is all that `Tape.backward` does, by every float array: clearing the gradients, any run that measures a stack,
-and the adjoints. The times are the host's, from an idle device to an idle device.
+A gradient is all that `Tape.backward` does, by every float array: clearing the gradients, any run that measures a
+stack, and the adjoints. The times are the host's, from an idle device to an idle device.
 """
 
 from __future__ import annotations
@@ -127,11 +127,12 @@ def main() -> None:
     k, first, gradient = device.array(np.ones(count, np.float32)), device.array(start), device.empty(count)
     forward = time(device.record(lambda: springs.simulate(k, first)).replay)
     both = time(springs.gradient_graph(k, first, device.array(end), gradient))
-    print(f"\n{count} springs through {springs.STEPS} steps: {forward:.2f} ms forward, and {both:.2f} ms with the gradient")
+    print(f"\n{count} springs, {springs.STEPS} steps: {forward:.2f} ms forward, and {both:.2f} ms with the gradient")
     if find_spec("jax"):
         theirs = springs_in_jax(start, end)
         np.testing.assert_allclose(gradient.numpy(), theirs(), atol=1e-5)
-        print(f"jax.jit on {theirs().device}: {(peer := time(theirs)):.2f} ms, so loomc takes {both / peer:.2f} times as long")
+        peer = time(theirs)
+        print(f"jax.jit on {theirs().device}: {peer:.2f} ms, so loomc takes {both / peer:.2f} times as long")
 
 
 if __name__ == "__main__":

@@ -52,7 +52,9 @@ def main() -> None:
 
     ours, theirs = train(radial_op), train(radial_in_torch)
     check(f"the loss fell from {ours[0]:.3f} to", ours[-1], ours[0] / 5)
-    check("the largest difference from PyTorch's losses", max(abs(a - b) for a, b in zip(ours, theirs, strict=True)), 1e-4)
+    check(
+        "the largest difference from PyTorch's losses", max(abs(a - b) for a, b in zip(ours, theirs, strict=True)), 1e-4
+    )
 
 
 if __name__ == "__main__":

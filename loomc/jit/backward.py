@@ -49,9 +49,9 @@ class Backward:
             forwards[source].append(target)
             backwards[target].append(source)
         starts: list[_Node] = [each if isinstance(each, TapeScalar) else (each, True) for each in inputs]
-        self._varied = set(reachable(starts, forwards.__getitem__))
+        varied = set(reachable(starts, forwards.__getitem__))
         ends: list[_Node] = [(each, True) for each in outputs]
-        self._active = self._varied.intersection(reachable(ends, backwards.__getitem__))
+        self._active = varied.intersection(reachable(ends, backwards.__getitem__))
         if any(len(formats) > 1 and (each, True) in self._active for each, formats in self._formats.items()):
             problem = "a gradient would pass through memory that the tape has used as two different types"
             raise TypeError(f"{problem}, as after reinterpret() or in a kernel that takes untyped words")
@@ -112,7 +112,9 @@ class Backward:
             for buffer in _buffers_of(entry):
                 if firsts[buffer] == at and buffer not in kept:
                     self.gradients.pop(buffer, None)
-        self._entries = []
+        # What it is asked from now on must not keep the other arrays alive.
+        self._entries, self._active = [], set()
+        self._formats = {each: formats for each, formats in self._formats.items() if each in kept}
 
     def _launch(self, launch: Launch) -> None:
         adjoints, buffers, count = launch.adjoints, launch.buffers, len(launch.buffers)
@@ -187,7 +189,8 @@ def _shared_formats(journal: Journal) -> dict[Buffer, set[Floats]]:
     for buffer in (*journal.formats, *neighbours):
         if buffer not in found:
             group = [*reachable([buffer], lambda each: neighbours.get(each, ()))]
-            found |= dict.fromkeys(group, {each for member in group for each in journal.formats.get(member, ())})
+            formats = {each for member in group for each in journal.formats.get(member, ())}
+            found |= dict.fromkeys(group, formats)
     return found
 
 

@@ -86,7 +86,7 @@ class Journal:
             return lambda: None
         adjoints, buffers = adjoints_of(kernel, backend), list[Buffer]()
         self._join(backend)
-        for at, (parameter, arg) in enumerate(pairs):
+        for parameter, arg in pairs:
             try:
                 if isinstance(arg, DeviceArray):
                     buffers.append(arg._buffer)
@@ -140,7 +140,7 @@ class Journal:
     def dispatch(self, name: str, written: Sequence[Buffer]) -> None:
         """A kernel is about to run that the tape does not record."""
         if self.is_recording:
-            raise RuntimeError(f"a tape records launches, and cannot follow {name} on a loom or a session: {_PAUSE[3:]}")
+            raise RuntimeError(f"a tape cannot follow {name} on a loom or in a session: launch it plainly, {_PAUSE}")
         for buffer in written:
             if buffer in self.is_input and self.is_in_step(cast(Backend, buffer.device)):
                 if self.thread is not None:
@@ -156,7 +156,7 @@ class Journal:
 
     def capture(self) -> None:
         if self.thread == get_ident():
-            raise RuntimeError("a graph cannot be recorded under a tape: make the tape within the recorded function")
+            raise RuntimeError("a graph cannot be recorded under a tape, nor a kernel tuned: do that before the tape")
 
     def share(self, buffer: Buffer) -> None:
         """Others may write the buffer unseen from now on."""

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from numbers import Real
 from threading import get_ident
 from typing import Any, Self, overload
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class Tape:
         self._backward: Backward | None = None
         #: The buffers and scalars that the last `backward` has found the gradients of, and the others on the tape.
         self._found: set[Buffer | TapeScalar] = set()
-        self._others: dict[Buffer | TapeScalar, str] = {}
+        self._others: WeakKeyDictionary[Buffer | TapeScalar, str] = WeakKeyDictionary()
 
     def __enter__(self) -> Self:
         if self._is_used:
@@ -117,7 +118,7 @@ class Tape:
         if chosen is None:
             reason = "the tape wrote it before it read it: name it in inputs= for the gradient by what it held before"
         self._backward, self._found = backward, wanted
-        self._others = dict.fromkeys({*scalars, *buffers} - wanted, reason)
+        self._others = WeakKeyDictionary(dict.fromkeys({*scalars, *buffers} - wanted, reason))
         if not keep:
             self._release()
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from loomc.frontends.python.surface import Const
 from loomc.jit import devices, dlpack_tensors
-from loomc.jit.arrays import Device, DeviceArray
+from loomc.jit.arrays import Device
 from loomc.jit.function import Function
 from loomc.jit.kernel import Kernel
 from loomc.jit.layouts import SCALARS, as_dtype, kind_of
@@ -52,8 +55,10 @@ def torch_op(
         if each in outputs and types[each] != "Tensor":
             raise TypeError(f"'{each}' of {kernel._name} is no array, so it cannot be an output")
     taken = {each: held for each, held in types.items() if each not in outputs and each not in fixed}
-    if odd := [each for each, held in taken.items() if not held]:
-        raise TypeError(f"an operator takes tensors and numbers, so give torch_op a value for '{odd[0]}'")
+    for each in [each for each, held in taken.items() if not held]:
+        if not isinstance(kernel, Function) or kernel._signature.parameters[each].default is kernel._signature.empty:
+            raise TypeError(f"an operator takes tensors and numbers, so give torch_op a value for '{each}'")
+        del taken[each]
     if "Tensor" not in taken.values():
         raise TypeError("an operator needs a tensor among its arguments, to say where its outputs lie")
     name = name or f"loomc::{re.sub(r'[^A-Za-z0-9_]', '_', kernel._name)}_{next(_numbers)}"
@@ -69,12 +74,10 @@ def _schema_types(kernel: Kernel | Function) -> dict[str, str]:
         return dict(zip(kernel.parameters, found, strict=False))
     layout, types = kernel._layout, {}
     for at, (param, annotation) in enumerate(zip(layout.params, layout.annotations, strict=True)):
-        if annotation is Const and kernel._signature.parameters[param.arg].default is not kernel._signature.empty:
-            continue
-        try:
-            types[param.arg] = "Tensor" if at in layout.arrays else _SCHEMA_TYPES.get(kind_of(as_dtype(annotation)), "")
-        except TypeError:
-            types[param.arg] = ""
+        types[param.arg] = "Tensor" * (at in layout.arrays)
+        if at not in layout.arrays and annotation is not Const:
+            with suppress(TypeError):
+                types[param.arg] = _SCHEMA_TYPES.get(kind_of(as_dtype(annotation)), "")
     return types
 
 
@@ -159,16 +162,16 @@ class _Operator:
         torch, device, given = self._torch, self._device_for(args), [*args, *self._zeros(args), *seeds]
         names, count = [*self._taken, *self._outputs, *["seed"] * len(seeds)], len(args) + len(self._outputs)
         with dlpack_tensors.borrowed(self._kernel._name, names, self._plain(given)) as views:
-            # An output must be the device's own, and an input on the GPU can stay where it is.
-            is_ready = [at < len(args) and (isinstance(x, DeviceArray) or not torch.is_tensor(given[at])) for at, x in enumerate(views)]
-            arrays = [each if stays else device.array(each) for each, stays in zip(views, is_ready, strict=True)]
+            # An input on the GPU can stay where it is, but a tape writes only the device's own arrays.
+            arrays = [device.array(each) if isinstance(each, np.ndarray) else each for each in views[: len(args)]]
+            arrays += map(device.array, views[len(args) :])
             floats = [each for each in arrays[len(args) : count] if kind_of(each.dtype) in "fc"]
             with Tape() as tape:
                 self._launch(args, arrays[:count], device)
             tape.backward(floats, arrays[count:], inputs=[arrays[at] for at in wanted])
             gradients = [tape.grad(arrays[at]) for at in wanted]
-        made = [torch.from_dlpack(x) if args[at].is_cuda else torch.from_numpy(x.numpy()) for x, at in zip(gradients, wanted, strict=True)]
-        return [each.to(args[at].dtype) for each, at in zip(made, wanted, strict=True)]
+        shared = (torch.from_dlpack(x) if args[wanted[0]].is_cuda else torch.from_numpy(x.numpy()) for x in gradients)
+        return [each.to(args[at].dtype) for each, at in zip(shared, wanted, strict=True)]
 
 
 def _one_or_all(results: list[Any]) -> Any:

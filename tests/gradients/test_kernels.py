@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import loomc
-from loomc import Array, Const, CompileError, f16, f32, f64, i32, u32, vec3f
+from loomc import Array, CompileError, Const, f16, f32, f64, i32, u32, vec3f
 from loomc.jit import adjoints
 from loomc.jit.adjoints import adjoints_of
 from tests.gradients.support import assert_matches, by_tape, uniform

@@ -106,7 +106,10 @@ class _Writer:
         if exits and roll < 0.55:
             return f"if {self.condition()} {{ {self.place()} += {self.number(1)}; {rng.choice(exits)}; }}"
         wholes = [f"v = sin(m * v) + {self.number(1)};", "m = transpose(m);", "pair.rest = array(pair.rest[1], a);"]
-        wholes += [f"list = array(a, b, list[0], v.y, {self.number(1)});", "{ let old = list; list[2] = a; c = old[i % 5]; }"]
+        wholes += [
+            f"list = array(a, b, list[0], v.y, {self.number(1)});",
+            "{ let old = list; list[2] = a; c = old[i % 5]; }",
+        ]
         if self.helpers:
             wholes += [f"pair = helper{rng.randrange(self.helpers)}(b, {self.number(1)}, i);"]
         if self.is_kernel:
@@ -151,7 +154,9 @@ def source(seed: int) -> str:
     writer = _Writer(rng, helpers, True)
     lines.append(f"@compute @workgroup_size({LANES})")
     lines.append("fn main(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_index) t: u32) {")
-    lines.append(f"let i = id.x; let p = x[i] * params.scale; let q = other[i] + bodies[i].at.x;{_LOCALS}_ = totals[0];")
+    lines.append(
+        f"let i = id.x; let p = x[i] * params.scale; let q = other[i] + bodies[i].at.x;{_LOCALS}_ = totals[0];"
+    )
     for _ in range(rng.randint(0, 2)):
         lines.append(writer.block(1, False, 2))
         lines.append(rng.choice([writer.exchange(), writer.loop("params.n", writer.exchange, True)]))

@@ -13,7 +13,7 @@ from loomc.ir import ModuleOp
 
 @dataclass(frozen=True)
 class DifferentiatePass(ModulePass):
-    """Replaces each kernel by its adjoint, which runs on the same grid, with the buffers as they were before the kernel.
+    """Replaces each kernel by its adjoint, which runs on the same grid, with the buffers as the kernel found them.
 
     Each of the `active` buffers, given by position and by default all, gains a buffer of the same shape. That holds the
     gradient by what the kernel left there, and the adjoint turns it into the gradient by what the kernel found there.

@@ -1,7 +1,7 @@
 """Activity analysis: which values both depend on an active input and reach an active output.
 
-Comparisons, rounding and conversions to integers are constant almost everywhere, so nothing flows through them. The bits
-of a float do flow, through whatever integers they become, so that an op which makes a float of them can be refused.
+Comparisons, rounding and conversions to integers are constant almost everywhere, so nothing flows through them. The
+bits of a float do flow, through whatever integers they become, so that an op that makes a float of them is refused.
 """
 
 from __future__ import annotations

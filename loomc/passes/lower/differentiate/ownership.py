@@ -1,7 +1,7 @@
 """Finds the accesses whose indices show that no two invocations reach the same element.
 
-An index is read as a number in mixed radix. If every access has each coordinate of the invocation in the same digit, the
-invocation is a function of the element. Indices that wrap around 2^32 and land in bounds are not allowed for.
+An index is read as a number in mixed radix. If every access has each coordinate of the invocation in the same digit,
+the invocation is a function of the element. Indices that wrap around 2^32 and land in bounds are not allowed for.
 """
 
 from __future__ import annotations
@@ -88,7 +88,7 @@ class Ownership:
                 return
 
     def _decode_term(self, term: Value, sign: int, offset: int, path: _Digit, facts: list[_Fact]) -> Iterator[_Digit]:
-        (builtin, axis), size = _builtin_of(term), self._size
+        (builtin, axis), size, is_whole = _builtin_of(term), self._size, (len(path), sign, offset) == (1, 1, 0)
         if builtin == "local_invocation_index":
             offset %= size[0] * size[1] * size[2]
             yield from ((("local", each), *path, builtin, sign, offset) for each in range(3))
@@ -97,19 +97,18 @@ class Ownership:
         elif builtin in ("workgroup_id", "global_invocation_id"):
             kinds = ["group"] if builtin == "workgroup_id" else ["group", "local"]
             yield from (((kind, axis), *path, builtin, sign, offset) for kind in kinds)
-        elif isinstance(op := term.op, loom.WrapIndexOp):
-            if (sign, offset) == (1, 0) and self._is_natural(op.args[0]):
-                yield from self._decode(self._affine.of(op.args[0]), path, facts)
-        elif isinstance(op, arith.Select) and op.args[2].constant == U32.highest:
+        elif isinstance(op := term.op, loom.WrapIndexOp) and (sign, offset) == (1, 0) and self._is_natural(op.args[0]):
+            yield from self._decode(self._affine.of(op.args[0]), path, facts)
+        elif isinstance(op, arith.Select) and op.args[2].constant == U32.highest and is_whole:
             # A front end chooses an index that reaches nothing, where one of several is out of range.
-            if len(path) == 1 and (sign, offset) == (1, 0):
-                yield from self._decode(self._affine.of(op.args[1]), path, [*facts, *orderings(op.args[0], True)])
+            yield from self._decode(self._affine.of(op.args[1]), path, [*facts, *orderings(op.args[0], True)])
 
     def _is_natural(self, index: Value, depth: int = 4) -> bool:
         """Whether only an overflow could make it negative."""
-        op = index.op
-        has_parts = depth and isinstance(op, (arith.Add, arith.Mul))
-        return self._ranges.of(index)[0] >= 0 or bool(op and has_parts and all(self._is_natural(x, depth - 1) for x in op.args))
+        if self._ranges.of(index)[0] >= 0:
+            return True
+        parts = index.op.args if depth and isinstance(index.op, (arith.Add, arith.Mul)) else ()
+        return bool(parts) and all(self._is_natural(each, depth - 1) for each in parts)
 
     def _is_below(self, low: AffineExpr, radix: Value, facts: list[_Fact]) -> bool:
         of = self._affine.of

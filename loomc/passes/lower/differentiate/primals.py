@@ -17,7 +17,7 @@ from loomc.passes.lower.differentiate.activity import Memory
 from loomc.passes.lower.differentiate.structure import block_of, exit_of, is_outside, steps_of
 from loomc.support.stack import recursive
 
-#: A branch of more ops than this has its results saved. Copies of longer ones would grow with the square of their depth.
+#: A branch of more ops than this has its results saved. Copies would grow with the square of their depth.
 _MOST_RECOMPUTED = 48
 #: An induction variable with a longer step might pass the end of its type in a loop that still ends soon.
 _LONGEST_STEP = 1024
@@ -58,13 +58,13 @@ class Primals:
         self.trip_counts = {loop: self._count(loop) for loop in self._steps}
 
     @contextmanager
-    def reversing(self, block: Block, reverse: Block, iteration: Value | None = None) -> Iterator[Frame]:
+    def reversing(self, block: Block, reverse: Block, iteration: Value | None = None) -> Iterator[None]:
         positions = {op: at for at, op in enumerate(block.contents())}
         is_repeated = bool(loom.loops_around(block.terminator))
         head = reverse.terminator if reverse.first else None
         self.frames[block] = Frame(reverse, head, positions, block.terminator, iteration, is_repeated)
         with self.b.inside(reverse):
-            yield self.frames[block]
+            yield
         del self.frames[block]
 
     def at_start(self, block: Block) -> AbstractContextManager[None]:

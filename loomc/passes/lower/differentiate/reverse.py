@@ -50,13 +50,12 @@ class Reverser:
 
     def run(self) -> None:
         b, body = self.b, self.kernel.body
-        with self.primals.reversing(body, body) as frame:
-            (last := body.terminator).remove()
-            ops, b.span = body.contents(), last.span
+        with self.primals.reversing(body, body):
+            b.span = body.terminator.span
+            body.terminator.remove()
             if any(loom.space_of(each) == "workgroup" for each in self.primals.restored):
                 b.barrier()
-            for frame.current in reversed(ops):
-                self._op(frame.current)
+            self._ops(body)
             for each in self.gathered:
                 if each.is_shared and (d := self._take(each)):
                     b.span = each.loads[0].span
@@ -116,9 +115,10 @@ class Reverser:
     @recursive
     def _ops(self, block: Block, skipped: Op | None = None) -> None:
         frame = self.primals.frames[block]
-        for frame.current in reversed([*frame.positions]):
-            if frame.current is not skipped and not isinstance(frame.current, Terminator):
-                self._op(frame.current)
+        for op in reversed(frame.positions):
+            if op is not skipped and not isinstance(op, Terminator):
+                frame.current = op
+                self._op(op)
 
     def _branch(self, op: loom.BranchOp) -> None:
         b, results = self.b, [*map(self._take, op.outputs)]

@@ -29,7 +29,7 @@ class Rule:
     library: list[Op]
 
     def apply(self, b: Builder, arguments: Sequence[Value], gradients: Sequence[Value]) -> list[Value | None]:
-        """From the leaves of the helper's arguments and of its result's gradient, the gradient of each of the former."""
+        """From the leaves of the helper's arguments and of its result's gradient, the gradients of the former."""
         given, function = iter([*arguments, *gradients]), self.function
         operands = [_assembled(b, each.type, given) for each in function.body.params]
         call = b.add(loom.CallOp, operands, function.returns, callee=function.symbol)
@@ -40,7 +40,7 @@ class Rule:
 
 
 class RuleOp(Op):
-    """Gives its first operands, the leaves of a helper's result. The others are the leaves of the helper's arguments."""
+    """Gives its first operands, the leaves of a helper's result. The others are the leaves of its arguments."""
 
     name = "differentiate.rule"
     traits = traits_def(Observable())

@@ -18,7 +18,9 @@ from loomc.support.diagnostics import CompileError
 from loomc.support.differentiation import GRADIENT
 
 #: A gradient has at least 32 bits, and needs no atomic type to be updated atomically.
-_SCALARS: dict[Type, Scalar] = {each: F32 for half in (*HALVES, F32) for each in (half, atomic(half)) if each is not F32}
+_SCALARS: dict[Type, Scalar] = {
+    each: F32 for half in (*HALVES, F32) for each in (half, atomic(half)) if each is not F32
+}
 _SCALARS[atomic(F64)] = F64
 
 

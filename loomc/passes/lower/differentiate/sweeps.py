@@ -28,7 +28,9 @@ def prune(memory: Memory, forward: Collection[Op]) -> None:
                 reads[None] += [op] * (loom.space_of(variable) != "function")
     readers = {}
     for op in ops:
-        written: list[Value | None] = [each for each in map(memory.of, op.pointers_written()) if memory.writes.get(each)]
+        written: list[Value | None] = [
+            each for each in map(memory.of, op.pointers_written()) if memory.writes.get(each)
+        ]
         is_barrier = op in forward and op.ordered_spaces() and not op.accesses_memory
         for key in [None] if is_barrier else written:
             start = order[[op, *loom.loops_around(op)][-1]]

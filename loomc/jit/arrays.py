@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
-from numbers import Number
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, cached_property, lru_cache
+from importlib import import_module
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from loomc.frontends.python.surface import Intrinsic
-from loomc.jit import builtin_kernels, dlpack, graphs
+from loomc.jit import builtin_kernels, dlpack, graphs, pending, views
 from loomc.jit.binder import KernelBinder
 from loomc.jit.conversions import converted, host_array
 from loomc.jit.graphs import Graph
 from loomc.jit.layouts import HostArray, Mismatch, as_dtype, refuse_masks
+from loomc.jit.operators import Operators
+from loomc.jit.views import View
 from loomc.runtime.device import Buffer
 from loomc.runtime.device import Device as Backend
-from loomc.runtime.looms.words import Words, of_array
+from loomc.runtime.looms.words import Words, over
 from loomc.support.masks import unmasked
 
 #: A device's own buffers start at a multiple of this many bytes, and kernels count on that unless they are told.
@@ -139,7 +141,8 @@ class Device:
         self._backend.allows_df64 = True
 
     def synchronize(self) -> None:
-        """Wait until every launch so far is done."""
+        """Wait until every launch and every array operation so far is done."""
+        pending.force_all(self._backend)
         self._backend.synchronize()
 
     def time(self, work: Callable[[], object]) -> float:
@@ -165,7 +168,12 @@ class DeviceBinder(KernelBinder):
         self.owner = owner
 
     def buffer_of(self, values: object) -> Buffer | None:
-        return values._buffer if isinstance(values, DeviceArray) else None
+        if not isinstance(values, DeviceArray):
+            return None
+        if values._view:
+            raise ValueError("a loom takes a whole array, and this is a view of part of one: give it a copy()")
+        pending.expose(values._buffer)
+        return values._buffer
 
 
 class _ArrayType:
@@ -184,8 +192,20 @@ class _ArrayType:
 _array_type = lru_cache(1024)(_ArrayType)
 
 
-class DeviceArray:
-    """A C-contiguous array that stays on its device. `Device.array`, `zeros` and `empty` make one."""
+@cache
+def _evaluation() -> Any:
+    """It launches kernels, which take arrays, so an array can know it only by name."""
+    return import_module("loomc.jit.fusion.evaluation")
+
+
+class DeviceArray(Operators):
+    """An array that stays on its device. `Device.array`, `zeros` and `empty` make one."""
+
+    #: Where its elements are, unless they are the whole of its buffer in C order.
+    _view: View | None = None
+    #: While it is pending, and so has no buffer, the root of its expression.
+    _expression: Any = None
+    _recorder: int | None = None
 
     def __init__(
         self,
@@ -202,9 +222,55 @@ class DeviceArray:
         self._dtype = dtype
         if on_host:
             buffer = device._backend.allocate_mapped(array_type.nbytes)
-        self._buffer = buffer or device._backend.allocate(array_type.nbytes)
-        #: Equal for two arrays only if a launch cannot tell them apart.
-        self._key = array_type, self._buffer.key
+        self._memory = buffer or device._backend.allocate(array_type.nbytes)
+        #: Equal for two arrays only if a launch cannot tell them apart. A view and a pending array have None.
+        self._key: object = array_type, self._memory.key
+
+    @staticmethod
+    def _whole(device: Device, buffer: Buffer, dtype: np.dtype[Any]) -> DeviceArray:
+        """All of a buffer, along one axis."""
+        return DeviceArray(device, (buffer.nbytes // dtype.itemsize,), dtype, buffer)
+
+    @staticmethod
+    def _unevaluated(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
+        """An array without memory, which is to be given an expression."""
+        array = object.__new__(DeviceArray)
+        array._device, array._type, array._shape, array._dtype = device, _array_type(shape, dtype), shape, dtype
+        array._key = None
+        return array
+
+    def _adopt(self, result: DeviceArray) -> None:
+        self._memory, self._key, self._expression = result._memory, result._key, None
+
+    def _force(self) -> None:
+        if self._expression is not None:
+            _evaluation().force(self)
+
+    @property
+    def _buffer(self) -> Buffer:
+        """Its memory, or for a view that of its base."""
+        if self._expression is not None:
+            self._force()
+        return self._memory
+
+    @property
+    def _placement(self) -> View:
+        return self._view or views.dense(self._shape)
+
+    def _viewed(self, view: View, dtype: np.dtype[Any] | None = None) -> DeviceArray:
+        """Other elements of its buffer."""
+        array = DeviceArray(self._device, view.shape, self._dtype if dtype is None else dtype, self._buffer)
+        if array.nbytes != self._memory.nbytes or view.offset or not view.is_contiguous:
+            array._view, array._key = view if array.size else views.dense(view.shape), None
+        return array
+
+    @property
+    def _is_contiguous(self) -> bool:
+        return self._view is None or self._view.is_contiguous
+
+    def _check_writable(self) -> None:
+        if self._view and self._view.is_broadcast:
+            raise ValueError("a broadcast view is read-only, since its elements share their memory")
 
     @property
     def device(self) -> Device:
@@ -233,19 +299,34 @@ class DeviceArray:
 
     @property
     def nbytes(self) -> int:
-        """The size of the array in bytes."""
-        return self._buffer.nbytes
+        """The size of the elements in bytes."""
+        return self._type.nbytes
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The bytes from one element to the next along each axis."""
+        return tuple([stride * self._dtype.itemsize for stride in self._placement.strides])
 
     @property
     def on_host(self) -> bool:
         """Whether it lies in pinned host memory."""
-        return self._buffer.host is not None
+        return self._expression is None and self._memory.host is not None
 
     def __len__(self) -> int:
         """Return the length of the first axis."""
         if not self._shape:
             raise TypeError("an array without dimensions has no length")
         return self._shape[0]
+
+    def __iter__(self) -> Iterator[DeviceArray]:
+        """Iterate over the first axis."""
+        return (self[index] for index in range(len(self)))
+
+    def __str__(self) -> str:
+        return str(self.numpy())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._only("a format"), spec) if spec else str(self)
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self._shape}, dtype={self._dtype}, device={self._device.name!r})"
@@ -260,13 +341,22 @@ class DeviceArray:
     def __float__(self) -> float:
         return float(self._only("a float"))
 
-    def __eq__(self, other: object) -> bool:
-        """Python would compare identities, so `x == 0` would be False whatever `x` holds."""
-        if isinstance(other, (DeviceArray, np.ndarray, np.generic, Number, list, tuple)):
-            raise TypeError("a device array has no operators: use loomc.lib.ops.equal or loomc.lib.ops.not_equal")
-        return NotImplemented
+    def __index__(self) -> int:
+        if self._shape or self._dtype.kind not in "iu":
+            raise TypeError(f"only an integer without dimensions is an index, not {self!r}")
+        return int(self)
 
-    __hash__ = object.__hash__
+    def item(self) -> Any:
+        """Wait for earlier launches, and return the only element as a Python number."""
+        return self._only("an item")
+
+    def tolist(self) -> Any:
+        """Wait for earlier launches, and return the elements as nested lists."""
+        return self.numpy().tolist()
+
+    def to_device(self, device: Device, /, *, stream: None = None) -> DeviceArray:
+        """Return the array itself if it is on that device, and otherwise a copy there."""
+        return self if device is self._device else device.array(self)
 
     def _only(self, wanted: str) -> Any:
         if self.size != 1:
@@ -274,23 +364,35 @@ class DeviceArray:
         return self.numpy().item()
 
     def reshape(self, shape: int | Sequence[int], *more: int) -> DeviceArray:
-        """Return the same memory in another shape. One extent may be -1, and is then inferred."""
+        """Return the elements in another shape, as a view if there can be one. One extent may be -1."""
         given: Any = (shape, *more) if more else shape
         extents = np.broadcast_to(0, self._shape).reshape(given).shape
-        return DeviceArray(self._device, extents, self._dtype, self._buffer)
+        if self._view is None:
+            return DeviceArray(self._device, extents, self._dtype, self._buffer)
+        view = self._view.reshaped(extents)
+        return self._viewed(view) if view else self.copy().reshape(extents)
 
     def reinterpret(self, dtype: DTypeLike | Intrinsic) -> DeviceArray:
         """Return the same memory as a flat array of another dtype. No bit changes, and nothing is copied."""
         element = as_dtype(dtype)
         if not element.itemsize or self.nbytes % element.itemsize:
             raise ValueError(f"an array of {self.nbytes} bytes is not a whole number of {element}")
-        return DeviceArray(self._device, (self.nbytes // element.itemsize, *element.shape), element.base, self._buffer)
+        shape, start = (self.nbytes // element.itemsize, *element.shape), self._offset(0, 0)
+        if not self._is_contiguous or start % element.base.itemsize or self._buffer.nbytes % element.base.itemsize:
+            raise ValueError(f"this view is no contiguous run of the {element} in its array: give its copy() instead")
+        return self._viewed(views.dense(shape)._replace(offset=start // element.base.itemsize), element.base)
 
     def shares_memory(self, other: DeviceArray) -> bool:
         """Whether writing to one of the two arrays can change the other."""
-        mine, theirs = self._buffer, other._buffer
-        overlap = mine.address and -mine.nbytes < mine.address - theirs.address < theirs.nbytes
-        return mine is theirs or (bool(overlap) and mine.device is theirs.device)
+        if self._expression is not None or other._expression is not None:
+            return self is other
+        mine, theirs = self._memory, other._memory
+        distance = theirs.address - mine.address
+        overlap = mine.address and -theirs.nbytes < distance < mine.nbytes and mine.device is theirs.device
+        if (mine is theirs or overlap) and (self._view or other._view):
+            sizes = self._dtype.itemsize, other._dtype.itemsize
+            return views.overlap(self._placement, sizes[0], other._placement, sizes[1], distance)
+        return mine is theirs or bool(overlap)
 
     def copy(self) -> DeviceArray:
         """Return a copy on the same device."""
@@ -336,12 +438,18 @@ class DeviceArray:
             raise BufferError(f"an array on {self._device!r} cannot be shared there: only the cuda device shares")
         if self.on_host and not copy:
             raise BufferError("an array that is on_host can only be shared as a copy")
+        # PyTorch ends the process if it is given a negative stride.
+        is_reversed = min(self._placement.strides, default=0) < 0
+        if is_reversed and not copy:
+            raise BufferError("a view with a negative step can only be shared as a copy")
         array = self._device.array(self) if copy else self
+        pending.expose(array._buffer)
         backend.lend(array._buffer)
         array._buffer.shadow = None
         if stream not in (None, -1):
             backend.precede(stream)
-        shared = dlpack.Shared(array._buffer.address, self._shape, self._dtype, array._buffer.read_only, array)
+        address, strides = array._buffer.address + array._offset(0, 0), array._view and array._view.strides
+        shared = dlpack.Shared(address, self._shape, self._dtype, array._buffer.read_only, array, strides)
         return dlpack.give(shared, backend.ordinal, max_version)
 
     def assign(self, values: Values) -> None:
@@ -351,7 +459,9 @@ class DeviceArray:
             return
         if isinstance(values, Words) and values._binder.device is self._buffer.device:
             alike = values._on_host() == (self._shape, self._dtype)
-            if alike and (own := of_array(self._device._binder, self)) is not None:
+            if alike and not self._view:
+                pending.before_write(self._buffer)
+                own = over(self._device._binder, self._buffer, "f32" if self._dtype.kind == "f" else "u32")
                 own.assign(values, convert=True)
                 return
         try:
@@ -363,13 +473,16 @@ class DeviceArray:
             if len(values) != self.nbytes:
                 raise ValueError(f"cannot assign {len(values)} bytes to an array of {self.nbytes}")
         elif source.shape != self._shape:
-            hint = "" if source.shape or self._dtype.names else ": to fill it, use loomc.lib.ops.full with out="
+            hint = "" if source.shape or self._dtype.names else ": to fill it, use its fill"
             raise ValueError(f"cannot assign the shape {source.shape} to the shape {self._shape}{hint}")
         if not is_here:
             self._write(source)
         elif source.dtype != self._dtype:
             raise TypeError(f"cannot assign a device array of {source.dtype} to one of {self._dtype}")
+        elif self._view or source._key is None:
+            _evaluation().assign(self, source)
         elif source._buffer is not self._buffer:
+            pending.before_write(self._buffer)
             builtin_kernels.copy(self._device._backend, source._buffer, self._buffer)
 
     def put(
@@ -385,15 +498,24 @@ class DeviceArray:
         if source.dtype != self._dtype:
             raise TypeError(f"cannot put an array of {source.dtype} into one of {self._dtype}")
         offset = self._offset(start, source.size)
-        if not isinstance(source, DeviceArray):
+        if not self._is_contiguous:
+            whole = self.copy()
+            whole.put(source, start, during=during)
+            self.assign(whole)
+        elif not isinstance(source, DeviceArray):
             # The host does this copy, so it is beside the launches if they are already under way.
             if during:
                 during()
-            self._write(source, offset)
-        elif during:
-            backend.copy_during(source._buffer, self._buffer, offset, during)
+            self._write(source, start)
         else:
-            backend.copy(source._buffer, 0, self._buffer, offset, source.nbytes)
+            is_direct = source._view is None or (source._is_contiguous and not during)
+            source = source if is_direct else source.copy()
+            origin = source._buffer
+            pending.before_write(self._buffer)
+            if during:
+                backend.copy_during(origin, self._buffer, offset, during)
+            else:
+                backend.copy(origin, source._offset(0, 0), self._buffer, offset, source.nbytes)
 
     def get(self, out: HostArray | DeviceArray, start: int = 0) -> None:
         """Fill `out` with the elements from `start` on, counted flat. This is the reverse of `put`.
@@ -406,58 +528,46 @@ class DeviceArray:
         if out.dtype != self._dtype:
             raise TypeError(f"cannot get an array of {self._dtype} into one of {out.dtype}")
         offset = self._offset(start, out.size)
-        if isinstance(out, DeviceArray):
-            self._device._backend.copy(self._buffer, offset, out._buffer, 0, out.nbytes)
+        if not isinstance(out, DeviceArray):
+            self._read(out, start)
+        elif not self._is_contiguous:
+            self.copy().get(out, start)
+        elif out._is_contiguous:
+            origin = self._buffer
+            pending.before_write(out._buffer)
+            self._device._backend.copy(origin, offset, out._buffer, out._offset(0, 0), out.nbytes)
         else:
-            self._read(out, offset)
+            out.assign(self.reshape(-1)[start : start + out.size].reshape(out.shape))
 
     def _offset(self, start: int, count: int) -> int:
-        """The byte at which a range of elements starts."""
+        """The byte of the buffer at which a range of elements starts, if they are contiguous."""
         if not 0 <= (start := operator.index(start)) <= self.size - count:
             raise ValueError(f"{count} elements from {start} on do not fit in an array of {self.size}")
-        return start * self._dtype.itemsize
+        return (start + (self._view.offset if self._view else 0)) * self._dtype.itemsize
 
-    def _read(self, out: HostArray, offset: int = 0) -> None:
-        if (host := self._buffer.host) is not None:
-            self._device.synchronize()
+    def _read(self, out: HostArray, start: int = 0) -> None:
+        if self._view and not self._view.is_contiguous:
+            return self.copy()._read(out, start)
+        buffer, offset = self._buffer, self._offset(start, 0) if start or self._view else 0
+        if (host := buffer.host) is not None:
+            self._device._backend.synchronize()
             bytes_of(out)[:] = np.frombuffer(host, np.uint8, out.nbytes, offset)
         else:
-            self._device._backend.read(self._buffer, bytes_of(out), offset)
+            self._device._backend.read(buffer, bytes_of(out), offset)
 
-    def _write(self, values: HostArray, offset: int = 0) -> None:
+    def _write(self, values: HostArray, start: int = 0) -> None:
+        """Only a contiguous array can be written in part."""
         backend, contiguous = self._device._backend, np.ascontiguousarray(values)
-        if (host := self._buffer.host) is not None:
+        if self._view and not self._view.is_contiguous:
+            return self.assign(self._device.array(contiguous.reshape(self._shape)))
+        buffer, offset = self._buffer, self._offset(start, 0) if start or self._view else 0
+        pending.before_write(buffer)
+        if (host := buffer.host) is not None:
             backend.synchronize()
             np.frombuffer(host, np.uint8, contiguous.nbytes, offset)[:] = bytes_of(contiguous)
         else:
             # Not every dtype can be seen through the buffer protocol.
-            backend.write(self._buffer, contiguous if self._dtype.kind in "fiu" else bytes_of(contiguous), offset)
-
-
-def _refusal(problem: str) -> Callable[..., NoReturn]:
-    def refuse(*_: object) -> NoReturn:
-        raise TypeError(problem)
-
-    refuse.__doc__ = f"Raise TypeError, since {problem}."
-    return refuse
-
-
-def _explain_missing_operators() -> None:
-    """Add operators that only raise. They are not in the class, so that a type checker still rejects their use."""
-    binary = {"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "matmul": "matmul"}
-    binary |= {"floordiv": "floor_divide", "mod": "remainder"}
-    others = {"neg": "negative", "abs": "abs"}
-    others |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
-    functions = binary | {f"r{name}": each for name, each in binary.items()} | others
-    problems = {method: f"has no operators: use loomc.lib.ops.{each}" for method, each in functions.items()}
-    problems["pow"] = "has no operators: use a kernel, or loomc.lib.ops.multiply"
-    problems["getitem"] = "cannot be indexed outside a kernel: index its numpy()"
-    problems["setitem"] = "cannot be indexed outside a kernel: use its assign or put, or loomc.lib.ops.full"
-    for method, problem in problems.items():
-        setattr(DeviceArray, f"__{method}__", _refusal(f"a device array {problem}"))
-
-
-_explain_missing_operators()
+            backend.write(buffer, contiguous if self._dtype.kind in "fiu" else bytes_of(contiguous), offset)
 
 
 def bytes_of(contiguous: HostArray) -> HostArray:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loomc.jit.layouts import SCALARS, HostArray, Mismatch, is_bf16
+from loomc.jit.views import View
 
 CPU, CUDA, CUDA_HOST, OTHER, CUDA_MANAGED = 1, 2, 3, 12, 13
 _VERSION = (1, 0)
@@ -52,14 +53,17 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 class Shared(NamedTuple):
-    """A C-contiguous array in a GPU's memory."""
+    """An array in a GPU's memory."""
 
+    #: That of its first element, which with negative strides is not the lowest.
     address: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read_only: bool
     #: What keeps the memory.
     owner: object
+    #: In elements, or None for C order.
+    strides: tuple[int, ...] | None = None
 
 
 def _unwrap(capsule: object) -> tuple[_Tensor, int]:
@@ -103,13 +107,11 @@ def take(value: Any, stream: int) -> Shared:
     is_bfloat = _as_unsigned(tensor)
     if tensor.code not in _KINDS or tensor.lanes != 1 or tensor.bits % 8 or (tensor.code, tensor.bits) == (5, 32):
         raise Mismatch(TypeError, f"has the type {value.dtype}, which NumPy lacks: view it as integers of that size")
-    shape, step = tuple(tensor.shape[: tensor.ndim]), 1
-    for axis in reversed(range(tensor.ndim)) if tensor.strides and all(shape) else ():
-        if shape[axis] > 1 and tensor.strides[axis] != step:
-            raise Mismatch(ValueError, "is not C-contiguous")
-        step *= shape[axis]
+    shape = tuple(tensor.shape[: tensor.ndim])
+    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None
+    strides = None if strides is None or View(shape, strides).is_contiguous else strides
     dtype = SCALARS["bf16"] if is_bfloat else np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
-    return Shared(tensor.data + tensor.byte_offset, shape, dtype, bool(flags & _READ_ONLY), capsule)
+    return Shared(tensor.data + tensor.byte_offset, shape, dtype, bool(flags & _READ_ONLY), capsule, strides)
 
 
 def take_from_host(value: Any) -> HostArray:
@@ -137,7 +139,9 @@ def give_from_host(array: Any, max_version: tuple[int, int] | None) -> object:
 
 def give(shared: Shared, ordinal: int, max_version: tuple[int, int] | None) -> object:
     """Export an array. NumPy makes the capsule, since its deleter is in C, and never touches the memory."""
-    layout = {"shape": shared.shape, "typestr": shared.dtype.str, "data": (shared.address, shared.read_only)}
+    strides = shared.strides and tuple([each * shared.dtype.itemsize for each in shared.strides])
+    data = shared.address, shared.read_only
+    layout = {"shape": shared.shape, "strides": strides or None, "typestr": shared.dtype.str, "data": data}
     view: Any = np.asarray(SimpleNamespace(__array_interface__=layout | {"version": 3}, owner=shared.owner))
     capsule = give_from_host(view.view(shared.dtype), max_version)
     tensor, _ = _unwrap(capsule)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from loomc.jit import devices, dlpack
+from loomc.jit import devices, dlpack, pending, views
 from loomc.jit.arrays import ALIGNMENT, DeviceArray
 from loomc.jit.layouts import HostArray, Mismatch
 
@@ -54,9 +53,13 @@ def _view(value: Any) -> DeviceArray | HostArray:
     backend: Any = device._backend
     with _on_its_gpu(value):
         shared = dlpack.take(value, backend.stream)
-    nbytes, read_only = shared.dtype.itemsize * math.prod(shared.shape), shared.read_only or _library(value) == "jax"
-    buffer = backend.borrow(shared.address, nbytes, shared.owner, read_only)
-    return DeviceArray(device, shared.shape, shared.dtype, buffer)
+    view = views.View(shared.shape, shared.strides) if shared.strides else views.dense(shared.shape)
+    (low, high), size = view.span, shared.dtype.itemsize
+    read_only = shared.read_only or _library(value) == "jax"
+    buffer = backend.borrow(shared.address + low * size, (high - low) * size, shared.owner, read_only)
+    if shared.strides is None:
+        return DeviceArray(device, shared.shape, shared.dtype, buffer)
+    return DeviceArray._whole(device, buffer, shared.dtype)._viewed(view._replace(offset=-low))
 
 
 def from_dlpack(array: Any) -> DeviceArray:
@@ -73,6 +76,7 @@ def from_dlpack(array: Any) -> DeviceArray:
         raise ValueError("the array is on the host, so a device needs a copy of it: use device.array")
     if found._buffer.address % ALIGNMENT:
         raise ValueError(f"the array starts at an address that is no multiple of {ALIGNMENT}: give it a copy")
+    pending.expose(found._buffer)
     return found
 
 

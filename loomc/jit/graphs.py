@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from loomc.jit import pending
 from loomc.runtime.device import Device
 from loomc.runtime.transfers import Command
 
@@ -37,12 +39,20 @@ def _entry(table: dict[Any, Any], key: object, value: object) -> Iterator[None]:
             del table[key]
 
 
+def _evaluating(device: Device, work: Callable[[], object], is_recorded: bool) -> object:
+    """Call `work`, and then evaluate the arrays that it has returned or kept."""
+    result = work()
+    pending.force_all(device, is_recorded)
+    return result
+
+
 def time(device: Device, work: Callable[[], object]) -> float:
     """The seconds that some work takes on a device, less its waits for variants."""
+    pending.force_all(device)
     with _entry(timing, get_ident(), []):
         waits = timing[get_ident()]
         earlier = len(waits)
-        return max(device.time(work) - sum(waits[earlier:]), 0)
+        return max(device.time(partial(_evaluating, device, work, False)) - sum(waits[earlier:]), 0)
 
 
 def choose(site: Site, launch: Dispatch, is_real: bool = True) -> Variant | None:
@@ -67,7 +77,7 @@ class Graph:
     def __init__(self, device: Device, work: Callable[[], object]) -> None:
         self._device, self._commands, self._adaptive = device, list[Command](), list[_Adaptive]()
         with _entry(_recording, (get_ident(), device), (self._commands, self._adaptive)):
-            device.capture(work, self._commands)
+            device.capture(partial(_evaluating, device, work, True), self._commands)
         # All the launches are seen first, so that a value which changes among them is not taken for a constant.
         for _, site, launch in self._adaptive:
             site.note(launch)
@@ -81,6 +91,8 @@ class Graph:
 
     def replay(self) -> None:
         """Start all the launches in one submission, without waiting for them."""
+        if pending.arrays:
+            pending.force_all(self._device)
         if self._uniforms and (self._is_looking or [each.shadow for each in self._uniforms] != self._shadows):
             self._review()
         self._device.replay(self._recording)

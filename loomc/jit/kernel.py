@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from loomc.driver.artifacts import Artifact
-from loomc.jit import devices, dlpack_tensors, graphs, layouts, textures
+from loomc.jit import devices, dlpack_tensors, graphs, layouts, pending, textures, view_arguments
 from loomc.jit.adaptive import Route, Sites
 from loomc.jit.arrays import ALIGNMENT, Device, DeviceArray
 from loomc.jit.binder import Dispatchable, LoomCall
@@ -76,6 +76,9 @@ class Kernel(Dispatchable):
         #: The route for each of `_types_of`'s keys that has passed the checks.
         self._by_types: dict[object, Route] = {}
         self._sites = Sites(reflection, variant)
+        self._written = [at for at, each in enumerate(self._buffers) if each.binding.written]
+        #: The same kernel with some parameters strided, or None for those that cannot be.
+        self._with_strides: dict[tuple[view_arguments.Strided, ...], Kernel | None] = {}
         self._without_passes: dict[tuple[str, ...], Kernel] = {}
 
     @property
@@ -159,6 +162,9 @@ class Kernel(Dispatchable):
             chosen = devices.chosen_by(views, device)
             if chosen._backend.is_recording:
                 raise DeviceError(f"cannot tune {self._name} while recording, which tunes its launches when it ends")
+            if self._has_views(views):
+                kernel, adapted, _ = self._adapt((*views, *args[self._count :]), chosen)
+                return kernel._tune(adapted, groups, threads, chosen)
             (pipeline, site), buffers, _ = self._prepare(views, chosen, [])
             launch = Dispatch(pipeline, buffers, self._pack_any(args[self._count :]), self._grid(groups, threads))
             chosen._backend.capture(lambda: chosen._backend.dispatch(*launch), [])
@@ -186,6 +192,9 @@ class Kernel(Dispatchable):
         except (struct.error, OverflowError, TypeError):
             immediates = self._pack_slowly(args[count:])
 
+        if pending.arrays:
+            self._settle(args)
+
         # The common case: device arrays that have passed the checks together before.
         node = self._shortcuts
         try:
@@ -204,8 +213,45 @@ class Kernel(Dispatchable):
         if any(map(dlpack_tensors.is_tensor, args[:count])):
             with dlpack_tensors.borrowed(self._name, self._names, args[:count]) as views:
                 self._launch((*views, *args[count:]), groups, threads, device)
+        elif self._has_views(args):
+            kernel, adapted, copies = self._adapt(args, devices.chosen_by(args, device))
+            kernel._launch(adapted, groups, threads, device)
+            for view, copy in copies:
+                view.assign(copy)
         else:
             self._launch_checked(args[:count], immediates, self._grid(groups, threads), device)
+
+    def _settle(self, args: Sequence[Any]) -> None:
+        """Evaluate the arguments that are pending, and the expressions that read what the launch writes."""
+        for arg in args[: self._count]:
+            if isinstance(arg, DeviceArray) and arg._expression is not None:
+                arg._force()
+        for at in self._written:
+            if isinstance(args[at], DeviceArray):
+                pending.before_write(args[at]._memory)
+
+    def _has_views(self, args: Sequence[Any]) -> bool:
+        """Whether some device array cannot be bound as it is."""
+        return any(map(view_arguments.is_view, self._buffers, args))
+
+    def _adapt(self, args: Sequence[Any], device: Device) -> tuple[Kernel, list[Any], view_arguments.Copies]:
+        """The kernel and the arguments for a launch on views, and the copies to assign to those afterwards."""
+        try:
+            view_arguments.check(self._buffers, args, device)
+            room = view_arguments.room_for_scalars(device._backend, self._signature.immediate_bytes)
+            found = view_arguments.in_place(self._buffers, self._names, args, room)
+            if found and (kernel := self._strided(found.strided, device)):
+                return kernel, found.args, []
+            return self, *view_arguments.copied(self._buffers, args)
+        except view_arguments.Refusal as refusal:
+            raise self._error(*refusal.args) from None
+
+    def _strided(self, strided: tuple[view_arguments.Strided, ...], device: Device) -> Kernel | None:
+        if strided not in self._with_strides:
+            variant = self._variant and view_arguments.with_strides(self._variant, strided, device._backend)
+            kernel = variant and Kernel(self._name, variant.builds.first.kernels[variant.name], variant)
+            self._with_strides[strided] = kernel
+        return self._with_strides[strided]
 
     def _launch_checked(
         self, args: Sequence[Any], immediates: bytes, grid: Triple, wanted: Device | str | None
@@ -215,7 +261,7 @@ class Kernel(Dispatchable):
         written: list[HostCopy] = []
         types = _types_of(args, device)
         if route := self._by_types.get(types):
-            buffers = [each._buffer for each in args]
+            buffers = [each._memory for each in args]
         else:
             route, buffers, written = self._prepare(args, device, uploaded)
             if types and len(self._by_types) < _MOST_SHORTCUTS:
@@ -323,7 +369,7 @@ class Kernel(Dispatchable):
     def _remember(
         self, arrays: Sequence[DeviceArray], wanted: Device | str | None, route: Route, candidate: Candidate | None
     ) -> None:
-        buffers = [each._buffer for each in arrays]
+        buffers = [each._memory for each in arrays]
         if general := _shortcut(route.pipeline, buffers):
             self._remembered += 1
             if self._remembered > _MOST_SHORTCUTS:
@@ -452,9 +498,9 @@ def _types_of(args: Sequence[Any], device: Device) -> tuple[object, ...] | None:
     Launches on new scratch arrays find no shortcut, and with this they still skip the checks.
     """
     apart = {
-        arg._buffer: arg._type
+        arg._memory: arg._type
         for arg in args
-        if type(arg) is DeviceArray and arg._device is device and not arg._buffer.address
+        if type(arg) is DeviceArray and arg._key and arg._device is device and not arg._memory.address
     }
     return (device, *apart.values()) if len(apart) == len(args) else None
 

@@ -35,6 +35,7 @@ class BufferParameter:
         tail = self.layout["members"][-1]["layout"] if self.stride and "members" in self.layout else self.layout
         unit = tail["element"] if self.stride else tail
         self._padded = layouts.data_size(unit) != (self.stride or self.fixed)
+        #: The axes of one of those, unless it is a struct.
         self._lanes = None if "members" in unit else layouts.shape_of(unit)
 
     def holds_bytes(self, array: HostArray | DeviceArray) -> bool:
@@ -81,6 +82,13 @@ class BufferParameter:
         after = f" and then the axes {self._lanes}" if self._lanes else ""
         note = "; complex numbers count as pairs" if dtype.kind == "c" else ""
         raise Mismatch(ValueError, f"needs {dimensions} dimensions{after}, and its shape is {shape}{note}")
+
+    def is_packed(self, array: DeviceArray) -> bool:
+        """Whether an array has rows of three for vec3s, which take the room of four."""
+        lanes = self._lanes
+        if not lanes or lanes[-1] != 3 or len(array.shape) < 2 or self.handle:
+            return False
+        return array.shape[-len(lanes) :] == lanes and self.scalars == {array.dtype} and not self.holds_bytes(array)
 
     def check_size(self, nbytes: int) -> None:
         shown = layouts.describe(self.layout)

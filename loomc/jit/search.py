@@ -110,6 +110,8 @@ class Search:
         call = self._call
         kernel, args = self._tunable.variant(number, call.args)
         kernel = kernel._without(disabled, call.device)
+        if kernel._has_views(args):
+            kernel, args, _ = kernel._adapt(args, call.device)
         assert kernel._variant is not None
         grid = kernel._grid(*call.grid(self._configs[number]))
         # The reference device has no code to tell its variants by.

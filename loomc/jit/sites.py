@@ -107,7 +107,7 @@ class Site:
         if type(threads) is int:
             width, height, depth = self.general.signature.workgroup_size
             threads = (threads, 1, 1) if threads % width or height * depth > 1 else None
-        found = self.find(immediates, [each._buffer for each in arrays[: self.parameters.needed]], (x, y, z, threads))
+        found = self.find(immediates, [each._memory for each in arrays[: self.parameters.needed]], (x, y, z, threads))
         if not found and waits and self.is_open and x * y * z >= self._fewest_groups:
             raise KeyError
         return found.candidate if found else None

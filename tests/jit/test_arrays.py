@@ -1,7 +1,6 @@
 """Device arrays where they stand in for NumPy's."""
 
 import copy
-import operator
 import pickle
 from typing import NamedTuple
 
@@ -9,7 +8,6 @@ import numpy as np
 import pytest
 
 import loomc
-from loomc.lib import ops
 
 PARTICLE = np.dtype({"names": ["position", "id"], "formats": [("f8", 2), "u4"], "offsets": [0, 16], "itemsize": 32})
 
@@ -132,22 +130,10 @@ def test_a_kernel_sees_an_array_and_its_view_as_one(native):
 
 def test_what_is_missing_names_what_to_use(reference):
     x = reference.zeros(3)
-    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "matmul", "eq", "ne", "lt", "le", "gt", "ge"):
-        for operands in ((x, x), (x, 0), (2.0, x)):
-            with pytest.raises(TypeError, match="has no operators") as caught:
-                getattr(operator, name)(*operands)
-            assert str(caught.value).rpartition(".")[2] in ops.__all__
-    with pytest.raises(TypeError, match="index its numpy"):
-        x[0]
-    with pytest.raises(TypeError, match="use its assign"):
-        x[:] = 0
-    with pytest.raises(ValueError, match=r"ops\.full with out="):
+    with pytest.raises(ValueError, match="use its fill"):
         x.assign(0)
     with pytest.raises(TypeError, match="pickle its numpy"):
         pickle.dumps(x)
-    with pytest.raises(TypeError, match=r"ops\.multiply"):
-        x**2
-    assert x not in (None, "auto") and {x: 1}[x] == 1
 
 
 def test_a_device_array_is_no_const(reference):

@@ -10,7 +10,6 @@ from numpy.testing import assert_array_equal
 
 import loomc
 from loomc.jit import dlpack
-from loomc.jit.layouts import Mismatch
 from loomc.lib import ops
 from loomc.runtime import DeviceError
 from loomc.runtime.device import Chip
@@ -98,8 +97,8 @@ def test_numpy_s_capsules_are_read():
     assert dlpack.take(Tensor(x[1:]), 0)[:4] == (x.ctypes.data + 24, (3, 6), x.dtype, False)
     assert dlpack.take(Tensor(x[:1, :2]), 0).shape == (1, 2)
     for strided in (x.T, x[:, :3], x[::-1]):
-        with pytest.raises(Mismatch, match="not C-contiguous"):
-            dlpack.take(Tensor(strided), 0)
+        taken = dlpack.take(Tensor(strided), 0)
+        assert (taken.address, [4 * each for each in taken.strides]) == (strided.ctypes.data, [*strided.strides])
     x.flags.writeable = False
     assert dlpack.take(Tensor(x), 0).read_only
 
@@ -202,7 +201,6 @@ def test_a_slice_may_start_at_any_element(torch, kernels):
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
-        (lambda y: y[::2], ValueError, "argument 'x' of add is not C-contiguous"),
         (lambda y: y.double(), TypeError, "needs an array of float32"),
         (lambda y: y.bfloat16(), TypeError, "needs an array of float32, not an array of bfloat16"),
         (lambda y: y.clone().requires_grad_(), ValueError, "cannot be shared: .*detach"),

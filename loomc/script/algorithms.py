@@ -46,9 +46,9 @@ def ramp(device: loomc.Device, count: int, start: float, step: float) -> DeviceA
 def joined(*parts: tuple[DeviceArray, int, int]) -> DeviceArray:
     """Concatenate slices of arrays of one dtype. Each is given as an array, a start and a length."""
     first = parts[0][0]
-    out, size, at = first.device.empty(sum(length for _, _, length in parts), first.dtype), first.dtype.itemsize, 0
+    out, at = first.device.empty(sum(length for _, _, length in parts), first.dtype), 0
     for x, start, length in parts:
-        x.device._backend.copy(x._buffer, start * size, out._buffer, at * size, length * size)
+        out.put(x.reshape(-1)[start : start + length], at)
         at += length
     return out
 

@@ -6,7 +6,7 @@ import os
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +109,8 @@ class Kernels:
             if value.name not in self._named:
                 definition = self._unit.definitions[value.name]
                 assert not isinstance(definition, nodes.Struct)
-                self._named[value.name] = self.compile(definition)
+                kernel = self.compile(value.name, partial(lower_one, self._unit, definition))
+                self._named[value.name] = LoadedKernel(kernel, True)
             return self._named[value.name]
         if not isinstance(value, (list, values.Remote)):
             raise Fault(f"expected a kernel fn, a path or SPIR-V bytes, not {values.article(value)}")
@@ -119,12 +120,9 @@ class Kernels:
         """A file has been written, and it may be a kernel's."""
         self._paths.clear()
 
-    def compile(self, definition: nodes.Function | nodes.Pipeline, identity: str = "") -> LoadedKernel:
-        """`identity` tells a definition that is not in the program's text from others of its name."""
-        unit = self._unit
-        texts = repr([identity, definition.name, *(each.text for each in unit.sources)])
-        module = self._build(lambda request: lower_one(unit, definition, request), texts)
-        return LoadedKernel(module[definition.name], True)
+    def compile(self, name: str, lower: Callable[[Request], ModuleOp], identity: str = "") -> loomc.Kernel:
+        """`identity` tells a kernel that is not in the program's text from others of its name."""
+        return self._build(lower, repr([identity, name, *(each.text for each in self._unit.sources)]))[name]
 
     def assemble(self, lower: Callable[[Request], ModuleOp]) -> bytes:
         """The SPIR-V of an emitted kernel. Loading those bytes later gives it with its IR, which any device can run."""

@@ -18,9 +18,8 @@ from loomc.frontends.flow.values import Fault, Stage, f32, number, show
 from loomc.script import algorithms, arrays, files
 from loomc.script.arrays import F32, GpuArray, HostArray
 from loomc.script.context import Host
-from loomc.script.fusion import Fusion
 from loomc.script.gpu import Gpu
-from loomc.script.kernels import LoadedKernel
+from loomc.script.stages import Stages
 from loomc.script.text import to_text
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, plural, suggest
@@ -31,7 +30,7 @@ _Reader = Callable[[Host, Any, Any], HostArray | list[Any]]
 
 class Streams:
     def __init__(self, host: Host) -> None:
-        self._host, self._kernels = host, dict[str, LoadedKernel]()
+        self._host, self._stages = host, Stages(host)
         gpu = Gpu(host)
         #: The stages that need the whole array.
         self._whole: dict[str, library.Builtin] = {
@@ -44,8 +43,7 @@ class Streams:
         }
 
     def pipe(self, value: Any, stages: list[Stage]) -> Any:
-        """Consecutive elementwise stages are fused into one kernel."""
-        fusion = Fusion(self._host, self._kernels)
+        """Elementwise stages are operations on a device array, so consecutive ones are fused into one kernel."""
         for stage in stages:
             name = stage.node.name
             is_whole = name in self._whole and name not in self._host.unit.definitions
@@ -54,12 +52,12 @@ class Streams:
                 if not isinstance(value, (list, GpuArray)):
                     value = self._on_host(value, stage)
                 elif is_whole:
-                    value = _called(self._whole[name], fusion.apply(value), stage)
+                    value = _called(self._whole[name], _evaluated(value), stage)
                 else:
-                    value = fusion.add(value, stage)
+                    value = self._stages.apply(value, stage)
             except Fault as fault:
                 raise CompileError(str(fault), stage.node.span, *fault.args[1:]) from None
-        return fusion.apply(value)
+        return _evaluated(value)
 
     def _on_host(self, value: Any, stage: Stage) -> Any:
         name, machine = stage.node.name, self._host.machine
@@ -70,6 +68,13 @@ class Streams:
         if name not in own and name not in machine.builtins:
             raise Fault(f"unknown stage '{name}'", suggest(name, [*own, *machine.builtins, *machine.unit.definitions]))
         return _called(own.get(name) or machine.builtin(name), value, stage)
+
+
+def _evaluated(value: Any) -> Any:
+    """An error in a stage is to be raised by its own pipeline, and not where the result is used."""
+    if arrays.is_resident(value):
+        value.data._force()
+    return value
 
 
 def _called(function: Callable[..., Any], value: Any, stage: Stage) -> Any:

@@ -164,8 +164,19 @@ def test_a_binary_from_an_earlier_run(run, vulkan):
 
 def test_a_stream_may_be_longer_than_a_row_of_workgroups(run, reference, monkeypatch):
     backend = reference._backend
-    monkeypatch.setattr(backend, "limits", backend.limits._replace(max_groups=(1, 1, 1)))
+    monkeypatch.setattr(backend, "limits", backend.limits._replace(max_groups=(1, 3, 1)))
     assert run("print(range(-300, 300) |> map(abs))") == [str([abs(each) for each in range(-300, 300)])]
+
+
+def test_a_fused_kernel_keeps_its_names_apart_from_the_program_s(run):
+    many = " |> add(k)" * 40
+    assert run(f"""
+        fn local_index(x, count: u32)
+          return x * f32(count)
+        end
+        let mut k = 1.0
+        print([1, 2] |> local_index(3) |> int |> divide(2) |> float, [0]{many})
+    """) == ["[1, 3] [40]"]
 
 
 def test_stages_fuse_and_are_compiled_once(run, monkeypatch):

@@ -64,6 +64,7 @@ nav:
           - guides/autotuning.md
           - guides/lattice-kernels.md
       - Libraries:
+          - guides/arrays.md
           - guides/ops.md
           - guides/precision.md
           - guides/lattice.md
@@ -83,6 +84,7 @@ nav:
           - reference/api/runtime.md
           - reference/api/cosim.md
           - reference/api/plugin.md
+          - reference/api/array_api.md
           - reference/api/ops.md
           - reference/api/precision.md
           - reference/api/lattice.md

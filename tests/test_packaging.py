@@ -17,8 +17,8 @@ from tests.conftest import ROOT
 SOURCES = [*(ROOT / "loomc").rglob("*.py"), *(ROOT / "loomc" / "runtime").rglob("*.py")]
 
 #: Each folder may import only from itself and later ones.
-LAYERS = ["cli", "script", "cosim", "lib", "formats", "jit", "runtime", "plugin", "driver", "frontends", "backends"]
-LAYERS += ["passes", "analysis", "dialects", "ir", "support"]
+LAYERS = ["cli", "script", "cosim", "array_api", "lib", "formats", "jit", "runtime", "plugin", "driver", "frontends"]
+LAYERS += ["backends", "passes", "analysis", "dialects", "ir", "support"]
 
 
 def module_of(path):

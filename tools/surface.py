@@ -32,7 +32,8 @@ from loomc.runtime.sessions.telemetry import Timing
 from loomc.script import program
 
 _LIBRARIES = [each.name for each in pkgutil.iter_modules(loomc.lib.__path__) if each.ispkg]
-MODULES = ["loomc", "loomc.runtime", "loomc.plugin", "loomc.cosim", *(f"loomc.lib.{name}" for name in _LIBRARIES)]
+MODULES = ["loomc", "loomc.runtime", "loomc.plugin", "loomc.cosim", "loomc.array_api"]
+MODULES += [f"loomc.lib.{name}" for name in _LIBRARIES]
 #: The classes that users call or derive from. They are given the others.
 _CALLED = {
     "AdaptiveMatrix",
@@ -119,7 +120,7 @@ def python() -> Iterator[str]:
     for module in map(import_module, MODULES):
         for name in module.__all__:
             thing, path = jit if name == "jit" else getattr(module, name), f"{module.__name__}.{name}"
-            if inspect.ismodule(thing) or not thing.__module__.startswith("loomc"):
+            if inspect.ismodule(thing) or not getattr(thing, "__module__", "").startswith("loomc"):
                 yield f"borrowed {path}"
             else:
                 yield from _class(path, thing) if inspect.isclass(thing) else [path + _signature(thing)]

@@ -34,6 +34,12 @@ def floats_among(dtypes: Any) -> Floats:
     return frozenset(each for each in dtypes if kind_of(each) == "f")
 
 
+def sums_subgroups(device: Device) -> bool:
+    """A CPU's atomics do not queue for an address, as a GPU's do. The reference device checks the GPUs' code."""
+    gains = device.kind == "reference" or (device.is_gpu and device.kind != "wgpu")
+    return gains and device.features >= {f"subgroup_{each}" for each in ("basic", "vote", "ballot", "arithmetic")}
+
+
 class _Compiled(NamedTuple):
     variant: KernelVariant
     bindings: tuple[Binding, ...]
@@ -77,7 +83,8 @@ class Adjoints:
 
     def _compile(self, wanted: Differentiation) -> _Compiled:
         if wanted not in self._compiled:
-            variant = self._variant._replace(gradient=wanted._replace(kernel=self._variant.name), noalias=True)
+            whole = wanted._replace(kernel=self._variant.name, subgroups=sums_subgroups(self.device))
+            variant = self._variant._replace(gradient=whole, noalias=True)
             self._compiled[wanted] = _Compiled(variant, signature_of(variant.artifact(self.device)).bindings, {})
         return self._compiled[wanted]
 

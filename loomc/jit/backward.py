@@ -28,7 +28,7 @@ _IMPLICIT_BYTES = 256
 
 
 def gradient_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(np.float32) if dtype.itemsize == 2 else dtype
+    return np.dtype(np.float32) if dtype.itemsize == 2 and not dtype.names else dtype
 
 
 class Backward:

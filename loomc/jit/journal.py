@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from threading import get_ident
 from typing import Any, NamedTuple, cast
 
-from loomc.jit import scalars
+from loomc.jit import pending, scalars
 from loomc.jit.adjoints import Adjoints, Floats, adjoints_of, floats_among, snapshot
 from loomc.jit.arrays import Device, DeviceArray
 from loomc.jit.kernel import Kernel
@@ -176,12 +176,12 @@ class Journal:
 
     def _read(self, buffer: Buffer) -> Version:
         found = self._versions.get(buffer) or self._versions.setdefault(buffer, Version(buffer))
-        if buffer.is_shared:
+        if _is_shared(buffer):
             self._preserve(buffer)
         return found
 
     def _overwrite(self, buffer: Buffer, what: str) -> None:
-        if buffer.is_shared:
+        if _is_shared(buffer):
             raise TypeError(f"{what} is written under a tape, so it cannot be shared with a loom or another library")
         self._preserve(buffer)
 
@@ -192,6 +192,10 @@ class Journal:
 
 def graph_of(device: Backend) -> object:
     return device._recorders[get_ident()] if device.is_recording else None
+
+
+def _is_shared(buffer: Buffer) -> bool:
+    return buffer.is_borrowed or pending.any_exposed([buffer])
 
 
 def _is_array(value: object) -> bool:

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from loomc.jit import kernel
+from loomc.jit import kernel, pending
 from loomc.jit.adjoints import Floats, floats_among
 from loomc.jit.arrays import DeviceArray, Values
 from loomc.jit.backward import Backward, gradient_dtype
@@ -19,6 +19,8 @@ from loomc.jit.journal import Journal, Launch
 from loomc.jit.scalars import TapeScalar
 from loomc.runtime import watchers
 from loomc.runtime.device import Buffer
+
+_INTERMEDIATE = "the tape wrote it before it read it: compute it before the tape, or under tape.paused()"
 
 
 class Tape:
@@ -37,6 +39,7 @@ class Tape:
             raise RuntimeError("a tape records once: make a new one")
         if any(getattr(each(), "thread", None) == get_ident() for each in watchers.watchers.copy()):
             raise RuntimeError("another tape is already recording on this thread")
+        _evaluate_pending()
         self._journal, self._is_used = Journal(), True
         watchers.watch(self._journal)
         kernel.forget_shortcuts()
@@ -44,9 +47,14 @@ class Tape:
 
     def __exit__(self, kind: object, *_: object) -> None:
         assert self._journal
-        self._journal.thread = None
-        if kind:
-            self._release()
+        try:
+            if not kind:
+                _evaluate_pending()
+                self._journal.thread = None
+        finally:
+            # A record with something missing is of no use.
+            if self._journal.thread:
+                self._release()
 
     @staticmethod
     def scalar(value: float) -> TapeScalar:
@@ -62,11 +70,15 @@ class Tape:
         if not journal or not journal.is_recording:
             yield
             return
+        _evaluate_pending()
         journal.is_paused = True
         try:
             yield
         finally:
-            journal.is_paused = False
+            try:
+                _evaluate_pending()
+            finally:
+                journal.is_paused = False
 
     def backward(
         self,
@@ -97,7 +109,10 @@ class Tape:
             floats = _floats_of(each, what)
             if each._buffer not in buffers:
                 raise ValueError(f"{each!r} is {what}, but it is not on the tape")
+            if what == "an input" and not journal.is_input.get(each._buffer, True):
+                raise ValueError(f"{each!r} cannot be an input, since {_INTERMEDIATE}")
             journal.formats.setdefault(each._buffer, set()).add(floats)
+        wanted: set[Buffer | TapeScalar]
         if chosen is None:
             wanted = {*scalars, *(each for each in buffers if journal.is_input.get(each, True))}
         else:
@@ -114,11 +129,10 @@ class Tape:
                 _over(each, gradient).assign(values)
                 backward.seed(each._buffer, gradient)
             backward.run({each for each in wanted if isinstance(each, Buffer)})
-        reason = "it was not among the inputs of backward"
-        if chosen is None:
-            reason = "the tape wrote it before it read it: name it in inputs= for the gradient by what it held before"
+        reason = _INTERMEDIATE if chosen is None else "it was not among the inputs of backward"
         self._backward, self._found = backward, wanted
-        self._others = WeakKeyDictionary(dict.fromkeys({*scalars, *buffers} - wanted, reason))
+        known: set[Buffer | TapeScalar] = {*scalars, *buffers}
+        self._others = WeakKeyDictionary(dict.fromkeys(known - wanted, reason))
         if not keep:
             self._release()
 
@@ -159,6 +173,12 @@ class Tape:
         self._journal = None
 
 
+def _evaluate_pending() -> None:
+    """An expression belongs to the tape if it was written there, whenever it would be evaluated."""
+    for device in {device for _, device in pending.arrays.copy().values()}:
+        pending.force_all(device)
+
+
 def _listed(what: str, given: Any) -> list[Any]:
     if not isinstance(given, (list, tuple)):
         raise TypeError(f"{what} of backward must be device arrays in a list, not {type(given).__name__}")
@@ -183,7 +203,7 @@ def _scalars_in(dtype: np.dtype[Any]) -> Iterator[np.dtype[Any]]:
 
 def _over(array: DeviceArray, gradient: Buffer) -> DeviceArray:
     """The elements of a buffer's gradient that belong to an array."""
-    return DeviceArray(array.device, array.shape, gradient_dtype(array.dtype), gradient)
+    return DeviceArray._whole(array.device, gradient, gradient_dtype(array.dtype))._viewed(array._placement)
 
 
 def _seed_for(output: DeviceArray, seed: Any) -> DeviceArray:

@@ -25,3 +25,4 @@ class Differentiation(NamedTuple):
     encoded: tuple[int, ...] = ()
     aliases: tuple[int, ...] = ()
     axes: tuple[int, ...] = ()
+    subgroups: bool = False

@@ -11,6 +11,7 @@ import loomc
 from loomc import Array, CompileError, Const, f16, f32, f64, i32, u32, vec3f
 from loomc.jit import adjoints
 from loomc.jit.adjoints import adjoints_of
+from tests.conftest import CUDA
 from tests.gradients.support import assert_matches, by_tape, uniform
 from tools.fuzz.gradients import disagreement
 
@@ -142,6 +143,21 @@ def test_a_value_that_all_invocations_store_counts_once(device):
 
     (found,) = by_tape(partial(same, threads=300), [np.float32([2, 3]), np.float32([0])], None, device)
     assert found.tolist() == [3, 2]
+
+
+@pytest.mark.parametrize("kind", ["vulkan", "reference", *CUDA])
+def test_a_subgroup_sums_what_it_adds_to_one_element(kind, request, monkeypatch):
+    @loomc.jit(workgroup=64)
+    def prefixes(w: Array[f32], y: Array[f32]):
+        i = loomc.global_id().x
+        for k in range(i % 5 if i < 40 else 3):
+            y[i] += w[k] * i
+
+    device, counts = request.getfixturevalue(kind), np.where(np.arange(70) < 40, np.arange(70) % 5, 3)
+    monkeypatch.setattr(adjoints, "sums_subgroups", lambda device: True)
+    (found,) = by_tape(partial(prefixes, threads=70), [uniform(5), np.zeros(70, np.float32)], np.ones(70), device)
+    assert found.tolist() == [np.flatnonzero(counts > k).sum() for k in range(5)]
+    assert "elect" in adjoint_ops(prefixes.compile()["prefixes"], device)[0]
 
 
 def test_a_value_that_has_no_effect_adds_nothing(reference):

@@ -24,6 +24,7 @@ def grads(tape, *arrays):
 
 def test_arrays_may_be_bound_twice_and_overwritten(device):
     x, w = device.array([2, 3], f32), device.array([5, 7], f32)
+    others = len(watchers.watchers)
     # A launch that has been made before has a shortcut.
     for _ in range(2):
         multiply(x, w, device.empty(2), threads=2)
@@ -37,7 +38,7 @@ def test_arrays_may_be_bound_twice_and_overwritten(device):
     multiply(w, w, w, threads=2)
     tape.backward(x, [1, 1])
     assert grads(tape, x, w) == [[2 * 2 * 5 * 10, 2 * 3 * 7 * 100], [4 * 10, 9 * 100]]
-    assert not watchers.watchers
+    assert len(watchers.watchers) <= others
 
 
 def test_copies_pass_gradients_on_and_host_writes_stop_them(device):

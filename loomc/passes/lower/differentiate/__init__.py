@@ -9,6 +9,7 @@ from xdsl.passes import ModulePass
 
 from loomc.dialects import loom
 from loomc.ir import ModuleOp
+from loomc.support.differentiation import ADJOINT, MEASURE
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class DifferentiatePass(ModulePass):
     The adjoint first repeats as much of the kernel as it needs the values of, and then goes through it backwards, with
     its barriers. It recomputes pure ops and the loads of memory that does not change. In a loop it saves other values
     on a stack in a buffer, and with `measure` the result is instead a kernel that finds how deep that stack gets.
-    A gradient is added atomically, unless the indices show that one invocation owns the element.
+    A gradient is added atomically, unless the indices show that one invocation owns the element. With
+    `subgroups`, a subgroup whose invocations all add to one element first sums their shares.
 
     The push constants come after the last buffer, and `scalars` has the offsets of their active floats. The integers of
     an `encoded` buffer have the bits of active floats. `aliases` has the first position of each buffer, for a launch
@@ -39,6 +41,7 @@ class DifferentiatePass(ModulePass):
     encoded: tuple[int, ...] = ()
     aliases: tuple[int, ...] = ()
     axes: tuple[int, ...] = (0, 1, 2)
+    subgroups: bool = False
     measure: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
@@ -49,7 +52,7 @@ class DifferentiatePass(ModulePass):
             preparation.prepare(kernel)
             memory = activity.Memory(kernel, self.aliases)
             found = activity.Activity(memory, self.active, self.scalars, self.encoded)
-            reverser = reverse.Reverser(found, self.axes)
+            reverser = reverse.Reverser(found, self.axes, self.subgroups)
             reverser.run()
             sweeps.prune(memory, reverser.forward)
             rules.inline(ctx, op, kernel, reverser.rules)
@@ -60,6 +63,7 @@ class DifferentiatePass(ModulePass):
             elif slots:
                 stack.lower(kernel, slots, reverser.forward)
             sweeps.drop_unused_buffers(kernel)
+            kernel.export = f"{kernel.exported}_{MEASURE if self.measure else ADJOINT}"
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from loomc.dialects import loom
 from loomc.ir import Block, Op, Value
-from loomc.passes.lower.differentiate.activity import Activity
+from loomc.passes.lower.differentiate.activity import Activity, Memory
 from loomc.passes.lower.differentiate.ownership import launch_constants
 from loomc.passes.lower.differentiate.structure import block_of, exit_of, is_outside
+from loomc.support.reachability import reachable
 from loomc.support.stack import recursive
 
 #: Each place that all invocations share keeps a register to the end of the kernel, and takes two barriers there.
@@ -49,6 +51,24 @@ def gather(activity: Activity) -> list[Gathered]:
         first = outermost if is_shared else next((each for each in loops if _hoist(indices, each)), op)
         found.setdefault((first.block, *key), Gathered(first, is_shared)).loads.append(op)
     return [each for each in found.values() if each.is_shared or each.loads != [each.first]]
+
+
+def from_ids(memory: Memory) -> set[Value]:
+    """The values that are computed from an invocation's place in its workgroup, or from memory that changes."""
+    users: defaultdict[Value, list[Value]] = defaultdict(list)
+    roots: list[Value] = []
+    for op in memory.kernel.body.walk():
+        if isinstance(op, loom.JumpOp):
+            for value, target in zip(op.args, op.targets(), strict=True):
+                users[value].append(target)
+        elif isinstance(op, loom.BuiltinOp):
+            roots += [op.result] * ("invocation" in op.builtin)
+        elif op.pure or op.blocks or memory.is_fixed(op):
+            for value in op.args:
+                users[value] += op.outputs
+        else:
+            roots += op.outputs
+    return set(reachable(roots, users.__getitem__))
 
 
 def _ancestor(op: Op, block: Block) -> Op:

@@ -71,7 +71,7 @@ class Ownership:
                     yield from self._decode(low, (*path, ("mod", key)), facts)
                     return
         moving = {term: by for term, by in index.factors.items() if term not in self._constants}
-        if base := index.terms - moving.items():
+        if base := index.terms.difference(moving.items()):
             path = (*path, base)
         if [*moving.values()] in ([1], [-1]):
             yield from self._decode_term(*next(iter(moving.items())), index.constant, path, facts)

@@ -112,10 +112,11 @@ class Primals:
         """Whether memory holds, at this point of the reverse sweep, what it did for a load."""
         if not frame.is_repeated or not isinstance(load, loom.LoadOp):
             return False
-        variable, op = self.memory.of(load.args[0]), load
+        variable = self.memory.of(load.args[0])
         if variable not in self.restored:
             return False
         writes, is_shared = {*self.memory.writes[variable]}, loom.space_of(variable) == "workgroup"
+        op: Op = load
         while frame.positions[op] < frame.positions[frame.current] and op.following:
             op = op.following
             if not op.pure and any(x in writes or (is_shared and x.ordered_spaces()) for x in (op, *op.nested_ops())):

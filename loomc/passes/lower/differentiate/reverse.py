@@ -13,7 +13,7 @@ from loomc.dialects.builder import Builder
 from loomc.ir import U32, Block, Op, Terminator, Value, promoted
 from loomc.passes.lower.differentiate.activity import Activity
 from loomc.passes.lower.differentiate.derivatives import nothing, pull_back
-from loomc.passes.lower.differentiate.gathering import Gathered, gather, indices_of
+from loomc.passes.lower.differentiate.gathering import Gathered, from_ids, gather, indices_of
 from loomc.passes.lower.differentiate.ownership import Ownership
 from loomc.passes.lower.differentiate.primals import Primals
 from loomc.passes.lower.differentiate.rules import Rule, RuleOp
@@ -28,11 +28,14 @@ _ITERATIONS = 8
 
 
 class Reverser:
-    def __init__(self, activity: Activity, axes: Collection[int]) -> None:
+    def __init__(self, activity: Activity, axes: Collection[int], subgroups: bool) -> None:
         self.activity, self.memory, self.kernel = activity, activity.memory, activity.memory.kernel
         self.b = b = FoldingBuilder(self.kernel)
         self.shadows = Shadows(b, self.memory, Ownership(self.memory, axes))
         self.gathered = gather(activity)
+        varying, loads = from_ids(self.memory), filter(self.memory.is_fixed, self.kernel.body.walk())
+        #: The loads for which a whole subgroup is likely to have one element.
+        self._broadcasts = {op for op in loads if subgroups and op.args[0] not in varying}
         self.primals = Primals(b, self.memory)
         self.rules: list[Rule] = []
         self._groups = {load: each for each in self.gathered for load in each.loads}
@@ -178,7 +181,7 @@ class Reverser:
                 place, is_certain = self._place(each.loads[0]), any(x.block is op.block for x in each.loads)
                 # Only a load that has run shows that the element exists, and is this invocation's.
                 with nullcontext() if is_certain else b.only_if(_differ(b, [d])):
-                    self.shadows.add(place, d, self.shadows.is_owned(each.loads[0]))
+                    self._scatter(each.loads[0], place, d)
 
     @cached_property
     def _divergent(self) -> dict[Op, Op]:
@@ -193,6 +196,12 @@ class Reverser:
     def _place(self, op: Op) -> Value:
         return self.shadows.place(op, [*map(self.primals, indices_of(op))])
 
+    def _scatter(self, load: Op, place: Value, d: Value) -> None:
+        if load in self._broadcasts and not self.shadows.is_owned(load):
+            self.shadows.add_by_subgroup(place, d)
+        else:
+            self.shadows.add(place, d, self.shadows.is_owned(load))
+
     def _access(self, op: Op) -> None:
         b, shadows = self.b, self.shadows
         if not isinstance(op, (loom.LoadOp, loom.StoreOp, loom.AtomicOp)):
@@ -202,7 +211,7 @@ class Reverser:
             if d and op in self._groups:
                 self._add(self._groups[op], d)
             elif d:
-                shadows.add(self._place(op), d, shadows.is_owned(op))
+                self._scatter(op, self._place(op), d)
             return
         operation = op.operation if isinstance(op, loom.AtomicOp) else "store"
         if d:

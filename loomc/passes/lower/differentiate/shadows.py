@@ -8,7 +8,23 @@ from functools import partial
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import F32, F64, HALVES, U32, Op, Struct, Type, Value, array, component_types, pointer, replace_scalars
+from loomc.ir import (
+    BF16,
+    BOOL,
+    F16,
+    F32,
+    F64,
+    HALVES,
+    U32,
+    Op,
+    Struct,
+    Type,
+    Value,
+    array,
+    component_types,
+    pointer,
+    replace_scalars,
+)
 from loomc.ir.types import Scalar, atomic
 from loomc.passes.lower.differentiate.activity import Memory
 from loomc.passes.lower.differentiate.derivatives import nothing
@@ -18,10 +34,7 @@ from loomc.support.diagnostics import CompileError
 from loomc.support.differentiation import GRADIENT
 
 #: A gradient has at least 32 bits, and needs no atomic type to be updated atomically.
-_SCALARS: dict[Type, Scalar] = {
-    each: F32 for half in (*HALVES, F32) for each in (half, atomic(half)) if each is not F32
-}
-_SCALARS[atomic(F64)] = F64
+_SCALARS: dict[Type, Scalar] = {F16: F32, BF16: F32, atomic(F16): F32, atomic(F32): F32, atomic(F64): F64}
 
 
 class Shadows:
@@ -81,6 +94,21 @@ class Shadows:
             return found
         lanes = [b.atomic("exchange", each, b.zero(loom.pointee_of(each))).result for each in self._lanes(place)]
         return b.construct(held, lanes) if held.count else lanes[0]
+
+    def add_by_subgroup(self, place: Value, d: Value) -> None:
+        """Add with one atomic for the subgroup, if all its invocations turn out to have the same place."""
+        b = self._b
+
+        def across(operation: str, *args: Value) -> Value:
+            result = args[0].type if args else BOOL
+            return b.add(loom.SubgroupOp, args, (result,), operation=operation, severity="off").result
+
+        indices = [step.args[1] for step in loom.path_of(place) if step.args[1].constant is None]
+        tests = [b.op(arith.Eq, each, across("broadcast_first", each)) for each in indices]
+        agree = across("all", b.reduce(arith.And, tests)) if tests else b.constant(BOOL, True)
+        total, is_first = b.select(agree, across("add", d), d), across("elect")
+        with b.only_if(b.op(arith.Or, is_first, b.op(arith.Not, agree))):
+            self.add(place, total, False)
 
     def add_together(self, place: Value, d: Value) -> None:
         """Add what a whole workgroup has for one place, with one atomic."""

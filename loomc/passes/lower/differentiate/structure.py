@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from loomc.analysis.induction import InductionAnalysis
 from loomc.dialects import arith, loom
@@ -80,7 +80,7 @@ def demote_params(b: Builder, loop: loom.LoopOp, block: Block, wanted: _Filter) 
     jumps = [*{x: None for x in edges if isinstance(x, loom.JumpOp) and x.goes_to() is block}]
     keep = [not wanted(each) for each in block.params]
     for param in filter(wanted, block.params):
-        variable = _variable_for(b, loop, param, [*jumps])
+        variable = _variable_for(b, loop, param, jumps)
         with b.inside(block, block.first):
             param.replace_with(b.load(variable))
     block.keep_params(keep)
@@ -88,7 +88,7 @@ def demote_params(b: Builder, loop: loom.LoopOp, block: Block, wanted: _Filter) 
         jump.keep_args(keep)
 
 
-def _variable_for(b: Builder, op: Op, target: Value, jumps: list[Op]) -> Value:
+def _variable_for(b: Builder, op: Op, target: Value, jumps: Sequence[Op]) -> Value:
     b.before(op)
     variable = b.var(b.zero(target.type), target.label)
     for jump in jumps:
@@ -127,7 +127,7 @@ class _Flattener:
                 with b.only_if(b.op(arith.Not, b.load(self.done))):
                     b.block.take(second.contents())
             loop.set_blocks([body])
-            b.add(loom.ContinueOp, [b.op(steps[each][0], each, steps[each][1]) for each in body.params])
+            b.add(loom.ContinueOp, [b.pure(steps[x][0], (x, steps[x][1]), x.type) for x in body.params])
         with b.inside(body, body.first):
             b.exit_if(b.load(self.done), loom.BreakOp)
 

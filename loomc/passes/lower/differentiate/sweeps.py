@@ -16,8 +16,8 @@ from loomc.passes.lower.differentiate.rules import RuleOp
 def prune(memory: Memory, forward: Collection[Op]) -> None:
     """A write to one of the kernel's own variables stays only for a read that may follow it."""
     kernel = memory.kernel
-    for op in kernel.body.find(RuleOp):
-        op.replace_with(*op.args[: len(op.outputs)])
+    for marker in kernel.body.find(RuleOp):
+        marker.replace_with(*marker.args[: len(marker.outputs)])
     ops = kernel.body.walk()
     order = {op: at for at, op in enumerate(ops)}
     reads: defaultdict[Value | None, list[Op]] = defaultdict(list)
@@ -37,10 +37,10 @@ def prune(memory: Memory, forward: Collection[Op]) -> None:
             readers[op] = [each for each in reads[key] if order[each] > start]
     unrepeatable = [op for op in ops if op in forward and isinstance(op, loom.AtomicOp) and _is_racing(memory, op)]
     # The reverse sweep may pass a gradient to what a load has read, and yet not need its value.
-    had_users = {op for op in unrepeatable if not op.pointers_written() and op.result.type.kind == "f"}
+    passing = {op for op in unrepeatable if not op.pointers_written() and op.result.type.kind == "f"}
     remove_dead(kernel, readers)
     for op in unrepeatable:
-        if op in had_users or (op.parent and op.result.first_use):
+        if op in passing or (op.parent and op.result.first_use):
             raise order_error(op)
 
 

@@ -1,4 +1,4 @@
-"""Measures OctoZip's ratios beside zstd and zfp, and its decoding beside zstd and a copy on the device."""
+"""Measures OctoZip's ratios beside zstd and zfp, its decoding beside zstd, and its rates from end to end."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from environment import default_device, sized_parser
 from numpy.typing import NDArray
+from octozip_rates import report
 
 import loomc
 from loomc.lib import octozip
@@ -143,10 +144,13 @@ def main() -> None:
         folder = Path(name)
         for path in arguments.files:
             print(measure(device, Case(path.name, path), folder, least_bytes, zstd, zfp), flush=True)
-        for label, values, errors in made(arguments.side or (256 if arguments.small else 2048)):
+        for label, values, errors in made(side := arguments.side or (256 if arguments.small else 2048)):
             np.save(path := folder / "case.npy", values)
             for error in errors:
                 print(measure(device, Case(label, path, error), folder, least_bytes, zstd, zfp), flush=True)
+        # By default that is 537 MB.
+        field = random_field((round(side ** (2 / 3)),) * 3, 11 / 6, side ** (2 / 3) / 16)
+        report(device, np.tile(field, (32, 1, 1)), arguments.files, folder)
 
 
 if __name__ == "__main__":

@@ -80,6 +80,15 @@ class Checkpointer:
         inner = [self.describe(each, f"{name}.{at}", store) for at, each in enumerate(resource._children)]
         return {**_outline(resource), "members": inner}
 
+    def read(self, words: Words, out: Bits) -> None:
+        """Copy the bits of some words into a uint32 array of the same length, after earlier work.
+
+        A `store` that keeps its arrays from one checkpoint to the next is spared the page faults of new ones.
+        """
+        if out.dtype != np.uint32 or out.shape != (len(words),):
+            raise ValueError(f"{len(words)} words cannot be read into {out.dtype} {out.shape}")
+        words._binder.device.read(words._find(), out, 4 * words._start)
+
     def prepare_restore(
         self, states: Iterable[tuple[Resource, str, Form]], load: Callable[[str], Bits]
     ) -> Callable[[], None]:

@@ -2,7 +2,8 @@
 
 from loomc.formats.files import FormatError
 from loomc.lib.octozip._archive import Archive, Entry, open
-from loomc.lib.octozip._arrays import compress, save
+from loomc.lib.octozip._arrays import compress, encode, save
+from loomc.lib.octozip._autosave import Autosave
 from loomc.lib.octozip._cache import cached, invalidate, is_stale
 from loomc.lib.octozip._checkpoints import checkpoint, resume
 from loomc.lib.octozip._files import unzip_file, zip_file
@@ -12,6 +13,7 @@ from loomc.lib.octozip._weights import dequantize, save_quantized
 
 __all__ = [
     "Archive",
+    "Autosave",
     "Calibration",
     "Encoded",
     "Entry",
@@ -21,6 +23,7 @@ __all__ = [
     "checkpoint",
     "compress",
     "dequantize",
+    "encode",
     "invalidate",
     "is_stale",
     "open",

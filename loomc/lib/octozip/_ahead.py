@@ -1,10 +1,12 @@
-"""The threads that read, check and encode batches before they are asked for."""
+"""The threads that read, check and encode batches before they are asked for, and hash them afterwards."""
 
 from __future__ import annotations
 
+import hashlib
 import heapq
 import itertools
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
+from loomc.lib.octozip._layouts import Bytes
 from loomc.runtime import DeviceError
 from loomc.support import forks
 
@@ -54,6 +57,30 @@ class _Queue:
 def _queue(process: int) -> _Queue:
     """One for each process, since threads do not survive a fork."""
     return _Queue()
+
+
+class Digest:
+    """A SHA-256 that a thread computes while the caller goes on to the next bytes."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+        self._pending: Future[None] | None = None
+
+    def update(self, pieces: list[Bytes]) -> None:
+        """The pieces must not change afterwards."""
+
+        def add() -> None:
+            for each in pieces:
+                self._hash.update(each.data)
+
+        self.digest()
+        # Nothing else is serial, so this goes before all other work.
+        self._pending = _queue(os.getpid()).submit(sys.maxsize, add)
+
+    def digest(self) -> bytes:
+        if self._pending:
+            self._pending.result()
+        return self._hash.digest()
 
 
 class Ahead(Iterator[tuple[_Item, _Result]], Generic[_Item, _Result]):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,11 +16,11 @@ from numpy.typing import NDArray
 import loomc
 from loomc import Device, DeviceArray
 from loomc.formats.files import FormatError, PathLike, Reader, open_regular
-from loomc.lib.octozip._ahead import THREADS, Ahead
+from loomc.lib.octozip._ahead import THREADS, Ahead, Digest
 from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, batches, read_ahead
 from loomc.lib.octozip._format import Stored, codec_of, read_directory
 from loomc.lib.octozip._layouts import Bytes, DType, bytes_of
-from loomc.lib.octozip._streams import Encoded, Stream, flat
+from loomc.lib.octozip._streams import Encoded, Stream, flat, upload
 from loomc.lib.octozip._targets import Target, check_target, new_array
 from loomc.support.closing import Closing
 from loomc.support.paths import replacing
@@ -163,11 +162,11 @@ class Archive(Mapping[str, Entry], Closing):
 
     def upload(self, names: Iterable[str] | None = None, *, on_host: bool = False) -> Encoded:
         """Keep arrays encoded in the device's memory, or in host memory from which the device fetches them."""
-        return Encoded(self._reader, loomc.device(self._device), self._named(names), on_host)
+        return upload(self._reader, loomc.device(self._device), self._named(names), on_host)
 
     def _contents(self) -> Iterator[Bytes]:
         """Yield all the decoded bytes in order. At the end, a lossless archive's hash is checked."""
-        digest, arrays = hashlib.sha256(), self._directory.arrays
+        digest, arrays = Digest(), self._directory.arrays
         exact = not any(each.array.bound for each in arrays)
 
         def decode(batch: Batch) -> Bytes:
@@ -175,13 +174,13 @@ class Archive(Mapping[str, Entry], Closing):
             batch.decode_to_host(loomc.device(self._device), encoded, decoded)
             return decoded
 
-        for batch, decoded in Ahead(decode, batches(arrays)):
-            for part, offset in zip(batch.parts, batch.offsets, strict=True):
-                raw = decoded[offset : offset + part.nbytes]
-                if exact:
-                    digest.update(raw.data)
-                yield raw
-        if exact and digest.hexdigest() != self.source_hash:
+        # One thread is left for the hash.
+        for batch, decoded in Ahead(decode, batches(arrays), THREADS - exact):
+            pieces = batch.pieces(decoded)
+            if exact:
+                digest.update(pieces)
+            yield from pieces
+        if exact and digest.digest() != self._directory.source_hash:
             raise FormatError(self._reader.path, "what was decoded does not have the source's hash")
 
     def verify(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import closing
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -13,17 +14,25 @@ from numpy.typing import ArrayLike
 import loomc
 from loomc import Device, DeviceArray
 from loomc.formats.files import PathLike
+from loomc.lib.octozip import _encoder
+from loomc.lib.octozip._ahead import THREADS, Ahead
 from loomc.lib.octozip._archive import Archive
+from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, Group, groups
 from loomc.lib.octozip._format import Description, is_storable
 from loomc.lib.octozip._layouts import Bytes, DType, bytes_of, layout_of
+from loomc.lib.octozip._sources import Source, stage_group
+from loomc.lib.octozip._streams import Encoded
 from loomc.lib.octozip._targets import Target
-from loomc.lib.octozip._writer import Options, Source, checked_metadata, write
+from loomc.lib.octozip._writer import Options, checked_metadata, write
 from loomc.runtime import Words
 from loomc.support.masks import unmasked
 from loomc.support.paths import replacing
 
 Arrays = Mapping[str, ArrayLike | Target]
 Metadata = Mapping[str, Any]
+
+#: A GPU needs hundreds of blocks at once to be busy. The trials take up to 20 times this in scratch memory.
+_RESIDENT_BATCH_BYTES = 128 << 20
 
 #: A loom's words are stored as these dtypes, with the precision as their format where the dtype does not say it.
 _PRECISIONS = {
@@ -49,33 +58,29 @@ def _described(name: str, dtype: DType, shape: tuple[int, ...], form: str | None
 
 
 def _on_device(name: str, array: DeviceArray, metadata: Metadata) -> Source:
-    def read(offset: int, length: int) -> Bytes:
-        array.reinterpret(np.uint8).get(raw := np.empty(length, np.uint8), offset)
-        return raw
-
-    return Source(_described(name, array.dtype, array.shape, None, metadata), read)
+    return Source(_described(name, array.dtype, array.shape, None, metadata), array.reinterpret(np.uint8).get, array)
 
 
 def _in_loom(name: str, words: Words, metadata: Metadata) -> Source:
-    def read(offset: int, length: int) -> Bytes:
-        return bytes_of(words.bits[offset // 4 : (offset + length) // 4].numpy())
+    def read_into(out: Bytes, offset: int) -> None:
+        out[:] = bytes_of(words.bits[offset // 4 : (offset + len(out)) // 4].numpy())
 
     dtype, form = stored_as(words)
-    return Source(_described(name, dtype, (4 * len(words) // dtype.itemsize,), form, metadata), read)
+    return Source(_described(name, dtype, (4 * len(words) // dtype.itemsize,), form, metadata), read_into, words)
 
 
 def _on_host(name: str, values: ArrayLike, metadata: Metadata) -> Source:
     array = np.frombuffer(values, np.uint8) if isinstance(values, bytes) else unmasked(values, f"array {name!r}")
     size = array.dtype.itemsize
 
-    def read(offset: int, length: int) -> Bytes:
-        # A copy, so that what is hashed, encoded and compared is the same even while another thread writes.
+    def read_into(out: Bytes, offset: int) -> None:
         if array.flags.c_contiguous:
-            return bytes_of(array)[offset : offset + length].copy()
-        part = array.squeeze().view(f"V{size}").flat[offset // size : -(-(offset + length) // size)]
-        return bytes_of(part)[offset % size :][:length]
+            out[:] = bytes_of(array)[offset : offset + len(out)]
+        else:
+            part = array.squeeze().view(f"V{size}").flat[offset // size : -(-(offset + len(out)) // size)]
+            out[:] = bytes_of(part)[offset % size :][: len(out)]
 
-    return Source(_described(name, array.dtype, array.shape, None, metadata), read)
+    return Source(_described(name, array.dtype, array.shape, None, metadata), read_into)
 
 
 def _source(name: str, values: ArrayLike | Target, metadata: Metadata) -> Source:
@@ -84,7 +89,7 @@ def _source(name: str, values: ArrayLike | Target, metadata: Metadata) -> Source
     return _on_device(name, values, metadata) if isinstance(values, DeviceArray) else _on_host(name, values, metadata)
 
 
-def _sources(arrays: Arrays, array_metadata: Mapping[str, Metadata] | None) -> list[Source]:
+def sources_of(arrays: Arrays, array_metadata: Mapping[str, Metadata] | None) -> list[Source]:
     if not isinstance(arrays, Mapping) or not all(isinstance(name, str) for name in arrays):
         raise TypeError("arrays must be a dict from names to arrays")
     each = array_metadata or {}
@@ -116,7 +121,9 @@ def save(
     """
     options = Options(abs_error, rel_error, block_size)
     with replacing(Path(path), durable=True) as file:
-        write(file, _sources(arrays, array_metadata), options, checked_metadata(metadata), device or _device_of(arrays))
+        write(
+            file, sources_of(arrays, array_metadata), options, checked_metadata(metadata), device or _device_of(arrays)
+        )
 
 
 def compress(
@@ -131,6 +138,27 @@ def compress(
 ) -> Archive:
     """Compress named arrays as `save` does, but into an archive in host memory."""
     file, options = BytesIO(), Options(abs_error, rel_error, block_size)
-    sources, device = _sources(arrays, array_metadata), device or _device_of(arrays)
+    sources, device = sources_of(arrays, array_metadata), device or _device_of(arrays)
     write(file, sources, options, checked_metadata(metadata), device)
     return Archive(file, "<memory>", device)
+
+
+def encode(
+    arrays: Arrays,
+    *,
+    abs_error: float | None = None,
+    rel_error: float | None = None,
+    block_size: int | None = None,
+    device: Device | str | None = None,
+) -> Encoded:
+    """Compress named arrays as `save` does, but keep the blocks on the device. No device array crosses to the host."""
+    sources, chosen = sources_of(arrays, None), loomc.device(device or _device_of(arrays))
+    planned, _ = Options(abs_error, rel_error, block_size).planned(sources, chosen)
+    named = {each.array.name: each for each in sources}
+    most = min(_RESIDENT_BATCH_BYTES, chosen.max_binding_bytes // 8, (chosen.free_bytes or 0) // 64)
+
+    def work(group: Group) -> tuple[Batch, DeviceArray]:
+        return _encoder.encode(stage_group(chosen, group, named)[0], group)
+
+    with closing(Ahead(work, groups(planned, max(most, BATCH_BYTES)), THREADS - 1)) as encodings:
+        return Encoded(chosen, planned, (result for _, result in encodings))

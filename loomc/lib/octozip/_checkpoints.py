@@ -8,6 +8,7 @@ import struct
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,12 @@ from loomc import Checkpointer, Device, DeviceArray
 from loomc.formats.files import FormatError, PathLike
 from loomc.lib.lattice import HMC
 from loomc.lib.octozip._archive import open
-from loomc.lib.octozip._arrays import save, stored_as
+from loomc.lib.octozip._arrays import sources_of, stored_as
 from loomc.lib.octozip._format import is_storable
-from loomc.lib.octozip._layouts import bytes_of
+from loomc.lib.octozip._layouts import DType, bytes_of
+from loomc.lib.octozip._writer import Options, checked_metadata, write
 from loomc.runtime import Loom, Mailbox, Pool, Stack, Words
+from loomc.support.paths import replacing
 
 VERSION = 1
 MOST_DEPTH = 64
@@ -48,7 +51,7 @@ def _residents(value: Any, place: _Place = ()) -> Iterator[tuple[_Place, _Reside
                 yield from _residents(each, (*place, key))
 
 
-def _found_in(state: Mapping[str, Any]) -> dict[_Place, _Resident]:
+def residents_of(state: Mapping[str, Any]) -> dict[_Place, _Resident]:
     if not isinstance(state, Mapping):
         raise TypeError(f"a state is a dict, such as {{'loom': loom, 'step': 0}}, not {type(state).__name__}")
     return dict(_residents(state))
@@ -70,26 +73,51 @@ def _device(residents: Mapping[_Place, _Resident]) -> Device | None:
 class Snapshot:
     """A state as it was at one moment, on the host. Any thread may save it later."""
 
-    def __init__(self, state: Mapping[str, Any], device: Device | str | None = None) -> None:
-        residents = _found_in(state)
-        self._device = device or _device(residents)
+    def __init__(
+        self,
+        state: Mapping[str, Any],
+        device: Device | str | None = None,
+        *,
+        reusing: Snapshot | None = None,
+        rehearsal: bool = False,
+    ) -> None:
+        """It overwrites the memory of `reusing`. A `rehearsal` checks the state and allocates, but copies nothing."""
+        residents = residents_of(state)
+        self._device, self._rehearsal = device or _device(residents), rehearsal
         self._arrays: dict[str, NDArray[Any]] = {}
+        self._spare = reusing._arrays if reusing else {}
         with Checkpointer(_members(residents)) as self._looms:
             self._tree = self._node(state, ())
+        self._spare = {}
 
-    def save(self, path: PathLike) -> None:
-        save(path, self._arrays, metadata={"checkpoint": VERSION, "state": self._tree}, device=self._device)
+    def touch(self) -> None:
+        """Take the page faults of a rehearsal's memory."""
+        for each in self._arrays.values():
+            if each.nbytes:
+                bytes_of(each).fill(0)
 
-    def _keep(self, name: str, array: NDArray[Any]) -> str:
-        if not is_storable(array.dtype):
-            raise TypeError(f"a checkpoint cannot hold an array of {array.dtype}, which '{name}' is")
+    def save(self, path: PathLike, compress: bool = True) -> None:
+        metadata = checked_metadata({"checkpoint": VERSION, "state": self._tree})
+        with replacing(Path(path), durable=True) as file:
+            write(file, sources_of(self._arrays, None), Options(None, None, None, compress), metadata, self._device)
+
+    def _keep(self, name: str, shape: tuple[int, ...], dtype: DType, fill: Callable[[NDArray[Any]], object]) -> str:
+        if not is_storable(dtype):
+            raise TypeError(f"a checkpoint cannot hold an array of {dtype}, which '{name}' is")
         while name in self._arrays:
             name += "'"
-        self._arrays[name] = array
+        room = self._spare.get(name)
+        if room is None or (room.shape, room.dtype) != (shape, dtype):
+            room = np.empty(shape, dtype)
+        if not self._rehearsal:
+            fill(room)
+        self._arrays[name] = room
         return name
 
     def _keep_words(self, name: str, words: Words) -> str:
-        return self._keep(name, words.bits.numpy().view(stored_as(words)[0]))
+        dtype = stored_as(words)[0]
+        shape = (4 * len(words) // dtype.itemsize,)
+        return self._keep(name, shape, dtype, lambda room: self._looms.read(words, room.view(np.uint32)))
 
     def _node(self, value: Any, place: _Place) -> Any:
         """JSON's own values stand for themselves, except that every object says what kind of value it is."""
@@ -98,10 +126,12 @@ class Snapshot:
         if isinstance(value, HMC):
             return {"kind": "HMC", "state": self._node(value.state(), place)}
         if isinstance(value, DeviceArray):
-            return {"kind": "device array", "array": self._keep(_name(place), value.numpy())}
+            return {"kind": "device array", "array": self._keep(_name(place), value.shape, value.dtype, value.get)}
         if type(value) in (np.ndarray, np.memmap, np.recarray) or isinstance(value, np.generic):
             kind = "scalar" if isinstance(value, np.generic) else "records" if type(value) is np.recarray else "array"
-            return {"kind": kind, "array": self._keep(_name(place), np.array(value))}
+            array = np.asarray(value)
+            name = self._keep(_name(place), array.shape, array.dtype, lambda room: np.copyto(room, array))
+            return {"kind": kind, "array": name}
         if type(value) is float and not math.isfinite(value):
             return {"kind": "float", "bits": struct.pack(">d", value).hex()}
         if value is None or type(value) in (bool, int, float, str):
@@ -199,7 +229,7 @@ def resume(
     Whatever `state` has on a device is overwritten in place and becomes part of the result. The rest of the result is
     new.
     """
-    residents = _found_in({} if state is None else state)
+    residents = residents_of({} if state is None else state)
     chosen = loomc.device(device or _device(residents))
     tree, arrays = _read(path, chosen)
     resumption = _Resumption(arrays, residents, chosen)

@@ -17,7 +17,8 @@ from loomc.formats.files import CHANGED, FormatError, PathLike, Reader, open_reg
 from loomc.lib.octozip._archive import Archive, Entry, open
 from loomc.lib.octozip._containers import segments
 from loomc.lib.octozip._layouts import Bytes
-from loomc.lib.octozip._writer import Options, Source, checked_metadata, write
+from loomc.lib.octozip._sources import Source
+from loomc.lib.octozip._writer import Options, checked_metadata, write
 from loomc.support.paths import replacing
 from loomc.support.progress import Progress
 
@@ -44,8 +45,8 @@ def zip_file(
     with open_regular(source) as file:
         before, reader = os.fstat(file.fileno()), Reader(file, path)
 
-        def read(start: int, offset: int, length: int) -> Bytes:
-            return reader.read(start + offset, length)
+        def read(start: int, out: Bytes, offset: int) -> None:
+            reader.read_into(out, start + offset)
 
         sources = [Source(array, partial(read, start)) for start, array in segments(file, path, before.st_size)]
         if (abs_error or rel_error) and not any(each.array.layout.mantissa for each in sources):

@@ -7,6 +7,7 @@ import math
 import os
 import struct
 import zlib
+from collections.abc import Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -71,15 +72,6 @@ class Stored(NamedTuple):
         size = self.array.block_bytes
         return max(min(len(self.blocks) * size, self.array.nbytes - self.first * size), 0)
 
-    def extents(self) -> tuple[Counts, Counts, Counts]:
-        """Each block's numbers, the words of its head, and the words that its coder stands for."""
-        size, recipes = self.array.block_bytes, self.blocks["recipe"].astype(np.int64)
-        nbytes = np.minimum(self.nbytes - size * np.arange(len(recipes)), size)
-        counts = ceil_div(nbytes, self.array.layout.width or 1)
-        predicted = recipes & PREDICTED != 0
-        heads = predicted * _HEAD + (recipes & FRACTAL != 0) * (head_words(counts) - _HEAD)
-        return counts, heads, ceil_div(np.where(predicted, counts << (recipes >> _SIZE_SHIFT & 3), nbytes), 4)
-
 
 class Directory(NamedTuple):
     arrays: list[Stored]
@@ -87,6 +79,31 @@ class Directory(NamedTuple):
     source_hash: bytes
     #: Whether the arrays' bytes, in order, are a file.
     is_file: bool
+
+
+def per_block(parts: Sequence[Stored], rows: Sequence[Sequence[int]]) -> Counts:
+    """Turn a row for each part into columns that have an entry for each block."""
+    return np.repeat(np.array(rows, np.int64), [len(each.blocks) for each in parts], axis=0).T
+
+
+def starts(sizes: Counts) -> Counts:
+    return np.cumsum(sizes) - sizes
+
+
+def block_ranges(parts: Sequence[Stored]) -> tuple[Counts, Counts]:
+    """Where each block's decoded bytes start within its part, and how many there are."""
+    firsts = starts(np.array([len(each.blocks) for each in parts])).tolist()
+    rows = [(first, each.array.block_bytes, each.nbytes) for first, each in zip(firsts, parts, strict=True)]
+    first, size, total = per_block(parts, rows)
+    offsets = size * (np.arange(len(size)) - first)
+    return offsets, np.minimum(total - offsets, size)
+
+
+def extents(nbytes: Counts, widths: Counts, recipes: Counts) -> tuple[Counts, Counts, Counts]:
+    """Each block's numbers, the words of its head, and the words that its coder stands for."""
+    counts, predicted = ceil_div(nbytes, np.maximum(widths, 1)), recipes & PREDICTED != 0
+    heads = predicted * _HEAD + (recipes & FRACTAL != 0) * (head_words(counts) - _HEAD)
+    return counts, heads, ceil_div(np.where(predicted, counts << (recipes >> _SIZE_SHIFT & 3), nbytes), 4)
 
 
 def head_words(count: Any) -> Any:
@@ -191,11 +208,12 @@ def _arrays(listed: list[Any], blocks: Blocks) -> list[Stored]:
             count = ceil_div(array.nbytes, array.block_bytes)
             _require(used + count <= len(blocks), f"its {array.nbytes:,} bytes need more blocks than there are")
             arrays[name] = Stored(array, blocks[used : used + count])
-            _check_blocks(arrays[name])
         except ValueError as error:
             raise ValueError(f"array {name!r}: {error}") from None
         used += count
     _require(used == len(blocks), "some blocks belong to no array")
+    if used:
+        _check_blocks(list(arrays.values()), blocks)
     return list(arrays.values())
 
 
@@ -239,20 +257,27 @@ def _description(item: dict[str, Any]) -> Description:
     return array
 
 
-def _check_blocks(stored: Stored) -> None:
+def _check_blocks(arrays: list[Stored], blocks: Blocks) -> None:
     """Check every size and recipe that the kernels' loops and stores rely on."""
-    array, layout = stored.array, stored.array.layout
-    size, recipe, parameter = (stored.blocks[key].astype(np.int64) for key in ("size", "recipe", "parameter"))
-    _, heads, words = stored.extents()
+    rows = [
+        (at, each.block_bytes, each.layout.width, len(each.layout.strides), bool(each.bound and each.layout.mantissa))
+        for at, (each, _, _) in enumerate(arrays)
+    ]
+    owner, block_bytes, width, axes, bounded = per_block(arrays, rows)
+    size, recipe, parameter = (blocks[key].astype(np.int64) for key in ("size", "recipe", "parameter"))
+    offsets, nbytes = block_ranges(arrays)
+    _, heads, words = extents(nbytes, width, recipe)
     coder, lanes = recipe & 3, parameter & 255
-    allowed = (4 << _SIZE_SHIFT) - 1 | (4 << 2 * len(layout.strides)) - 1 << _ORDER_SHIFT
-    allowed &= ~0 if array.bound and layout.mantissa else ~QUANTISED
-    known = np.where(recipe & PREDICTED, 1 << (recipe >> _SIZE_SHIFT & 3) <= layout.width, recipe < PREDICTED)
+    allowed = (4 << _SIZE_SHIFT) - 1 | (4 << 2 * axes) - 1 << _ORDER_SHIFT
+    allowed &= np.where(bounded, ~0, ~QUANTISED)
+    known = np.where(recipe & PREDICTED, 1 << (recipe >> _SIZE_SHIFT & 3) <= width, recipe < PREDICTED)
     known &= (recipe & ~allowed == 0) & ((recipe & FRACTAL == 0) | (recipe >> _ORDER_SHIFT == 0))
     repeat, packed = (parameter > 0) & (parameter <= words), (parameter == 1) | (parameter == 2) | (parameter == 4)
     entropy = (lanes <= _MOST_LANES) & (words <= lanes * _LANE_WORDS) & (parameter >> _TURN_SHIFT <= 1)
     known &= np.choose(coder, [parameter == 0, repeat, packed, entropy])
     least = 4 * (heads + np.choose(coder, [words, parameter, 1, lanes]))
-    known &= (size % ALIGNMENT == 0) & (least <= size) & (size < array.block_bytes + ALIGNMENT)
+    known &= (size % ALIGNMENT == 0) & (least <= size) & (size < block_bytes + ALIGNMENT)
     if not known.all():
-        raise ValueError(f"block {known.argmin()} has an impossible size or recipe")
+        at = known.argmin()
+        block = f"array {arrays[owner[at]].array.name!r}: block {offsets[at] // block_bytes[at]}"
+        raise ValueError(f"{block} has an impossible size or recipe")

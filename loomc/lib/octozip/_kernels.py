@@ -9,7 +9,11 @@ import loomc
 from loomc.lib._kernels import load
 from loomc.support import forks
 
+#: The invocations of a workgroup, as in common.flow.
+THREADS = 128
+
 _FILES = {"unpack": "decode", "restore": "decode", "analyse": "predict", "predict": "predict", "pack": "pack"}
+_FILES |= dict.fromkeys(("find_extremes", "gather", "compare"), "check")
 #: Threads that need a kernel at the same time wait for the first to compile it.
 _compiling = forks.lock()
 

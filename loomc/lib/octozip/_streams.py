@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,15 +11,19 @@ from numpy.typing import NDArray
 
 import loomc
 from loomc import Device, DeviceArray
-from loomc.formats.files import Reader
-from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, aligned, batches, read_ahead
+from loomc.formats.files import FormatError, Reader
+from loomc.lib.octozip._ahead import Ahead
+from loomc.lib.octozip._decoder import BATCH_BYTES, MOST_BLOCKS, Batch, aligned, batches, read_ahead
 from loomc.lib.octozip._format import Stored
-from loomc.lib.octozip._layouts import WORD, DType
+from loomc.lib.octozip._layouts import WORD, Bytes, DType
 from loomc.lib.octozip._targets import Target, check_target, new_array
 from loomc.support.closing import Closing
 
 #: A GPU needs about a thousand blocks at once to be busy.
 _RESIDENT_BATCH_BYTES = 256 << 20
+
+#: A batch's blocks, and the decoder's slack.
+_Held = DeviceArray | NDArray[np.uint32]
 
 
 def flat(part: Stored) -> tuple[tuple[int, ...], DType]:
@@ -27,6 +32,31 @@ def flat(part: Stored) -> tuple[tuple[int, ...], DType]:
     if not dtype.itemsize or part.array.block_bytes % dtype.itemsize:
         dtype = np.dtype(np.uint8)
     return (part.nbytes // dtype.itemsize,), dtype
+
+
+def _together(pieces: Iterable[Stored]) -> Iterator[Batch]:
+    """Small pieces share a batch. It has no more bytes than came before it, so the first pieces arrive soon."""
+    waiting: list[Stored] = []
+    nbytes = count = before = 0
+    for piece in pieces:
+        size = aligned(piece.nbytes)
+        if waiting and (nbytes + size > min(before, BATCH_BYTES) or count + len(piece.blocks) > MOST_BLOCKS):
+            yield from batches(waiting) if len(waiting) == 1 else [Batch(waiting)]
+            waiting, nbytes, count, before = [], 0, 0, before + nbytes
+        if size:
+            waiting.append(piece)
+            nbytes, count = nbytes + size, count + len(piece.blocks)
+    yield from [Batch(waiting)] if len(waiting) > 1 else batches(waiting)
+
+
+def _read(reader: Reader, batch: Batch) -> list[tuple[Batch, Bytes | FormatError]]:
+    """A batch that is damaged falls apart, so that the pieces before the damage still arrive."""
+    try:
+        return [(batch, batch.read(reader))]
+    except FormatError as error:
+        if len(batch.parts) == 1:
+            return [(batch, error)]
+    return [each for part in batch.parts for each in _read(reader, Batch([part]))]
 
 
 class Stream(Iterator[tuple[str, DeviceArray]], Closing):
@@ -42,7 +72,10 @@ class Stream(Iterator[tuple[str, DeviceArray]], Closing):
 
         self._device, self._whole, self._parts = device, blocks is None, parts()
         self._next = next(self._parts, None)
-        self._reads = read_ahead(reader, (batch for part in parts() for batch in batches([part])), ahead, priority)
+        self._reads = Ahead(partial(_read, reader), _together(parts()), ahead, priority)
+        self._arrived: deque[tuple[Batch, Bytes | FormatError]] = deque()
+        #: For the next pieces, the batch that has been decoded with them in it, and where they start there.
+        self._decoded: deque[tuple[DeviceArray, int]] = deque()
 
     @property
     def done(self) -> bool:
@@ -52,7 +85,7 @@ class Stream(Iterator[tuple[str, DeviceArray]], Closing):
     @property
     def ready(self) -> bool:
         """Whether there is a next array, and its first read has finished."""
-        return not self.done and self._reads.ready
+        return not self.done and (bool(self._decoded or self._arrived) or self._reads.ready)
 
     def __next__(self) -> tuple[str, DeviceArray]:
         """Start decoding the next array, and return it with its name. This does not wait for the device."""
@@ -63,25 +96,45 @@ class Stream(Iterator[tuple[str, DeviceArray]], Closing):
             out = new_array(self._device, *((part.array.shape, part.array.dtype) if self._whole else flat(part)))
             filled = 0
             while filled < out.nbytes:
-                batch, encoded = next(self._reads)
-                batch.decode_from_host(self._device, encoded, out, filled)
-                filled += batch.nbytes
+                filled += self._fill(out, filled)
         except BaseException:
             self.close()
             raise
         self._next = next(self._parts, None)
         return part.array.name, out
 
+    def _fill(self, out: DeviceArray, offset: int) -> int:
+        """Put the next bytes there, and return how many."""
+        if not self._decoded:
+            if not self._arrived:
+                self._arrived.extend(next(self._reads)[1])
+            batch, encoded = self._arrived.popleft()
+            if isinstance(encoded, FormatError):
+                raise encoded
+            if len(batch.parts) == 1:
+                batch.decode_from_host(self._device, encoded, out, offset)
+                return batch.nbytes
+            staged = batch.staged(self._device.array(encoded.view(WORD)), self._device.array(batch.jobs))
+            self._decoded.extend((staged, each) for each in batch.offsets)
+        staged, start = self._decoded.popleft()
+        staged.reinterpret(np.uint8).get(out.reinterpret(np.uint8), start)
+        return out.nbytes
+
     def close(self) -> None:
         """End the stream, and cancel the reads that have not begun."""
         self._next = None
         self._reads.close()
+        self._arrived.clear()
+        self._decoded.clear()
 
 
 class Encoded:
-    """Arrays whose blocks have been read and checked once, and can be decoded any number of times."""
+    """Arrays whose blocks have been checked once, and can be decoded any number of times.
 
-    def __init__(self, reader: Reader, device: Device, arrays: Sequence[Stored], on_host: bool) -> None:
+    `Archive.upload` and `encode` make one.
+    """
+
+    def __init__(self, device: Device, arrays: Sequence[Stored], blocks: Iterable[tuple[Batch, _Held]]) -> None:
         self._device = device
         #: Where each array's bytes start in what `decode` writes, which has `nbytes`.
         self.offsets: dict[str, int] = {}
@@ -90,19 +143,13 @@ class Encoded:
             self.offsets[each.array.name] = self.nbytes
             self.nbytes += aligned(each.nbytes)
         #: Each has its blocks, their place in what `fetch` fills, and its jobs.
-        self._batches: list[tuple[Batch, DeviceArray | NDArray[np.uint32], int, DeviceArray]] = []
+        self._batches: list[tuple[Batch, _Held, int, DeviceArray]] = []
         #: The room that `fetch` needs.
         self.stored_bytes = 0
         self._fetched_jobs: dict[int, DeviceArray] = {}
-        most = max(min(_RESIDENT_BATCH_BYTES, device.max_binding_bytes // 5), BATCH_BYTES)
-        # Where the device cannot pin host memory, the blocks stay in NumPy arrays.
-        is_unpinned = on_host and not device.empty(0, on_host=True).on_host
-        for batch, encoded in read_ahead(reader, batches(arrays, most), count=2):
-            held = encoded.view(WORD) if is_unpinned else device.empty(len(encoded) // 4, WORD, on_host=on_host)
-            if isinstance(held, DeviceArray):
-                held.put(encoded.view(WORD))
+        for batch, held in blocks:
             self._batches.append((batch, held, self.stored_bytes, device.array(batch.jobs)))
-            self.stored_bytes += aligned(len(encoded))
+            self.stored_bytes += aligned(held.nbytes)
 
     def fetch(self, room: DeviceArray, during: Callable[[], object] = lambda: None) -> None:
         """Copy the blocks to the start of a device array, beside the launches that `during` makes."""
@@ -153,3 +200,19 @@ class Encoded:
                 encoded = copied
             batch.decode(encoded, jobs, out, batch.start)
         return out
+
+
+def upload(reader: Reader, device: Device, arrays: Sequence[Stored], on_host: bool) -> Encoded:
+    most = max(min(_RESIDENT_BATCH_BYTES, device.max_binding_bytes // 5), BATCH_BYTES)
+    # Where the device cannot pin host memory, the blocks stay in NumPy arrays.
+    is_unpinned = on_host and not device.empty(0, on_host=True).on_host
+
+    def hold(encoded: Bytes) -> _Held:
+        if is_unpinned:
+            return encoded.view(WORD)
+        held = device.empty(len(encoded) // 4, WORD, on_host=on_host)
+        held.put(encoded.view(WORD))
+        return held
+
+    reads = read_ahead(reader, batches(arrays, most), count=2)
+    return Encoded(device, arrays, ((batch, hold(encoded)) for batch, encoded in reads))

@@ -2,66 +2,73 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Any, BinaryIO
 
 import numpy as np
 
 import loomc
+from loomc import Device
 from loomc.lib.octozip import _format
-from loomc.lib.octozip._ahead import THREADS, Ahead
-from loomc.lib.octozip._decoder import BATCH_BYTES
-from loomc.lib.octozip._encoder import encode
-from loomc.lib.octozip._format import LEAST_BLOCK_WORDS, MOST_BLOCK_WORDS, Description, Directory, Stored
-from loomc.lib.octozip._layouts import Bytes
+from loomc.lib.octozip._ahead import THREADS, Ahead, Digest
+from loomc.lib.octozip._decoder import BATCH_BYTES, SLACK, Group, checksums, groups
+from loomc.lib.octozip._encoder import encode, table_of
+from loomc.lib.octozip._format import (
+    ALIGNMENT,
+    LEAST_BLOCK_WORDS,
+    MOST_BLOCK_WORDS,
+    Blocks,
+    Description,
+    Directory,
+    Stored,
+)
+from loomc.lib.octozip._layouts import Bytes, bytes_of
+from loomc.lib.octozip._sources import Source, read_group, stage_group
 from loomc.support.progress import Progress
 from loomc.support.sizes import ceil_div
 
 
-class Source(NamedTuple):
-    array: Description
-    #: Gives its bytes from an offset and a length.
-    read: Callable[[int, int], Bytes]
-
-    def chunks(self, size: int) -> Iterator[Bytes]:
-        for offset in range(0, self.array.nbytes, size):
-            yield self.read(offset, min(size, self.array.nbytes - offset))
-
-
 class Options:
-    def __init__(self, abs_error: float | None, rel_error: float | None, block_size: int | None) -> None:
+    def __init__(
+        self, abs_error: float | None, rel_error: float | None, block_size: int | None, compress: bool = True
+    ) -> None:
+        """Without `compress` every block is a holder, and no device is used."""
         for name, error in (("absolute", abs_error), ("relative", rel_error)):
             if error is not None and not 0 <= error < math.inf:
                 raise ValueError(f"the {name} error must be finite and not negative, and it is {error}")
-        self.abs_error, self.rel_error = abs_error, rel_error
+        self.abs_error, self.rel_error, self.compress = abs_error, rel_error, compress
         self.words = MOST_BLOCK_WORDS if block_size is None else operator.index(block_size)
         if not LEAST_BLOCK_WORDS <= self.words <= MOST_BLOCK_WORDS:
             raise ValueError(f"a block has {LEAST_BLOCK_WORDS} to {MOST_BLOCK_WORDS:,} words, not {block_size}")
 
-    def completed(self, source: Source) -> Description:
-        """The array's description with its bound and block size. A block holds whole elements, unless none fits."""
-        array, layout = source.array, source.array.layout
-        unit = math.lcm(layout.record, array.dtype.itemsize or 1, 4)
-        unit = unit if unit <= 4 * self.words else math.lcm(layout.record, 4)
-        size = min(4 * self.words // unit, max(ceil_div(array.nbytes, unit), 1)) * unit
-        return array._replace(layout=layout.for_blocks(size), bound=self._bound(source), block_bytes=size)
+    def planned(self, sources: Sequence[Source], device: Device | str | None) -> tuple[list[Stored], Blocks]:
+        """The arrays with their bounds and block sizes, and the empty table in which each has its rows."""
+        arrays = [self._completed(each, device) for each in sources]
+        counts = np.array([ceil_div(each.nbytes, each.block_bytes) for each in arrays], np.int64)
+        table = np.zeros(counts.sum(), _format.BLOCK)
+        rows = zip(arrays, _format.starts(counts).tolist(), counts.tolist(), strict=True)
+        return [Stored(array, table[at : at + count]) for array, at, count in rows], table
 
-    def _bound(self, source: Source) -> float:
-        layout = source.array.layout
-        if not layout.mantissa:
+    def _completed(self, source: Source, device: Device | str | None) -> Description:
+        """A block holds whole elements, unless none fits."""
+        array, layout = source.array, source.array.layout
+        least = math.lcm(layout.record, 4 if self.compress else ALIGNMENT)
+        unit = math.lcm(least, array.dtype.itemsize or 1)
+        unit = unit if unit <= 4 * self.words else least
+        size = min(4 * self.words // unit, max(ceil_div(array.nbytes, unit), 1)) * unit
+        return array._replace(layout=layout.for_blocks(size), bound=self._bound(source, device), block_bytes=size)
+
+    def _bound(self, source: Source, device: Device | str | None) -> float:
+        if not source.array.layout.mantissa:
             return 0.0
         bounds = [] if self.abs_error is None else [float(self.abs_error)]
         if self.rel_error is not None:
-            low, high = math.inf, -math.inf
-            for values in map(layout.floats, source.chunks(BATCH_BYTES // 4)):
-                finite = np.isfinite(values)
-                low = float(values.min(initial=low, where=finite))
-                high = float(values.max(initial=high, where=finite))
-            bounds.append(float(self.rel_error) * min(high - low, sys.float_info.max) if low < high else 0.0)
+            bounds.append(float(self.rel_error) * source.spread(device))
         return min(*bounds, sys.float_info.max) if bounds else 0.0
 
 
@@ -74,35 +81,43 @@ def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
     return result
 
 
+def _encoded(sources: Mapping[str, Source], device: Device | None, group: Group) -> tuple[Bytes, Blocks, Bytes]:
+    """A group's own bytes, its blocks with offsets from 0, and their bytes. Without a device they are holders."""
+    # Holders lie just as the group's own bytes do, so scalars cost no launches.
+    if device is None or (not group.start % ALIGNMENT and all(each.nbytes <= ALIGNMENT for each in group.parts)):
+        own = encoded = read_group(group, sources)
+        blocks = table_of(group.places()[1])
+    else:
+        data, raw = stage_group(device, group, sources)
+        batch, words = encode(data, group)
+        own, blocks = bytes_of(data.numpy()) if raw is None else raw, batch.blocks
+        encoded = bytes_of(words.numpy())[:-SLACK]
+    blocks["checksum"] = checksums(encoded, blocks)
+    return own, blocks, encoded
+
+
 def write(
     file: BinaryIO,
     sources: Sequence[Source],
     options: Options,
     metadata: dict[str, Any],
-    device: loomc.Device | str | None,
+    device: Device | str | None,
     is_file: bool = False,
     progress: Progress | None = None,
 ) -> None:
-    arrays = [options.completed(source) for source in sources]
-    tables = {array.name: [np.empty(0, _format.BLOCK)] for array in arrays}
-    digest, done, total = hashlib.sha256(), 0, sum(array.nbytes for array in arrays)
-
-    def batches() -> Iterator[tuple[Description, int, Bytes]]:
-        for array, source in zip(arrays, sources, strict=True):
-            count = BATCH_BYTES // array.block_bytes
-            for index, raw in enumerate(source.chunks(count * array.block_bytes)):
-                yield array, index * count, raw
-
+    """Threads read, encode and check some batches, and another hashes one, while the caller's writes one."""
+    arrays, table = options.planned(sources, device)
+    digest, written, done, total = Digest(), 0, 0, sum(each.nbytes for each in arrays)
+    chosen = loomc.device(device) if total and options.compress else None
+    work = partial(_encoded, {each.array.name: each for each in sources}, chosen)
     file.write(bytes(_format.HEADER_BYTES))
-    # One thread is left for the streams that may be running.
-    encodings = Ahead(lambda batch: encode(loomc.device(device), *batch), batches(), THREADS - 1)
-    for (array, _, raw), (blocks, encoded) in encodings:
-        digest.update(raw.data)
-        blocks["offset"] += file.tell()
-        file.write(encoded.data)
-        tables[array.name].append(blocks)
-        done += len(raw)
-        if progress:
-            progress(done, total)
-    stored = [Stored(array, np.concatenate(tables[array.name])) for array in arrays]
-    _format.write_directory(file, Directory(stored, metadata, digest.digest(), is_file))
+    with closing(Ahead(work, groups(arrays, BATCH_BYTES), THREADS - 1)) as encodings:
+        for group, (raw, blocks, encoded) in encodings:
+            digest.update(pieces := group.pieces(raw))
+            blocks["offset"] += file.tell()
+            file.write(encoded.data)
+            table[written : written + len(blocks)] = blocks
+            written, done = written + len(blocks), done + sum(map(len, pieces))
+            if progress:
+                progress(done, total)
+    _format.write_directory(file, Directory(arrays, metadata, digest.digest(), is_file))

@@ -67,14 +67,14 @@ def is_killed_in(save, moment):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_kill_at_every_line_of_a_save_loses_at_most_that_save(pool, step, path, monkeypatch):
     """Each life resumes, takes a step, and is killed one line further into its save than the last."""
-    encode, encoded = _writer.encode, {}
+    encode, encoded = _writer._encoded, {}
 
-    def encode_once(device, array, first, raw):
-        if (key := (array.name, raw.tobytes())) not in encoded:
-            encoded[key] = encode(device, array, first, raw)
+    def encode_once(sources, device, group):
+        if (key := _writer.read_group(group, sources).tobytes()) not in encoded:
+            encoded[key] = encode(sources, device, group)
         return copy.deepcopy(encoded[key])
 
-    monkeypatch.setattr(_writer, "encode", encode_once)
+    monkeypatch.setattr(_writer, "_encoded", encode_once)
     # No codec can shrink these, so they reach the file before the save ends.
     uninterrupted = np.random.default_rng(1).integers(0, 1 << 32, 5000, np.uint32)
     loom, began = pool.boot(globals_size=5000, precision="u32"), []

@@ -1,4 +1,4 @@
-"""Times a diffusion stencil in Morton order against the same one in row-major order."""
+"""Times a diffusion stencil in Morton and Hilbert order against the same one in row-major order."""
 
 from pathlib import Path
 
@@ -9,8 +9,9 @@ import loomc
 from loomc import Array, Const, f32, u32, vec2u
 
 # In the second, only the threads follow the curve. In the third, the cells are also kept along it.
-ROWS, THREADS, MEMORY = range(3)
-NAMES = "row-major", "Morton threads", "Morton memory"
+# The fourth is as the second, but on Hilbert's curve.
+ORDERS = ROWS, THREADS, MEMORY, HILBERT = range(4)
+NAMES = "row-major", "Morton threads", "Morton memory", "Hilbert threads"
 RADII = 1, 4  # A step gives each cell the mean of a cross with arms of this length. The edges wrap around.
 STEPS = 8
 X, Y = 0x55555555, 0xAAAAAAAA  # Each axis's bits in a Morton code.
@@ -24,6 +25,7 @@ def neighbour(i, dx, dy, side, order):
         step = loomc.morton_encode(offset)
         return (((i | Y) + (step & X)) & X | ((i | X) + (step & Y)) & Y) % (side * side)
     here = loomc.morton_decode2(i) if order == THREADS else vec2u(i % side, i // side)
+    here = loomc.hilbert_decode2(i) if order == HILBERT else here
     there = (here + offset) % side
     return there.y * side + there.x
 
@@ -80,14 +82,14 @@ def compare(device: loomc.Device, side: int, output: Path) -> None:
     figure = new_figure(9, 4)
     curve, bars = figure.subplots(1, 2)
     print(f"{side} x {side} cells, on {device.name}")
-    print("points  order           ms a step    GB/s  speed against rows")
+    print("points  order            ms a step    GB/s  speed against rows")
     for radius in RADII:
-        results, times = zip(*(simulate(start, radius, order) for order in (ROWS, THREADS, MEMORY)), strict=True)
+        results, times = zip(*(simulate(start, radius, order) for order in ORDERS), strict=True)
         errors.append(abs(results[0][corner] - around_corner(values, radius)).max())
         for name, result, time in zip(NAMES, results, times, strict=True):
             errors.append(abs(result - results[0]).max())
-            print(f"{4 * radius + 1:6}  {name:14} {time:10.4f} {8e-6 * side**2 / time:7.2f}  {times[0] / time:.2f}")
-        bars.barh([f"{name}, {4 * radius + 1} points" for name in NAMES], times, color=["C7", "C0", "C1"])
+            print(f"{4 * radius + 1:6}  {name:15} {time:10.4f} {8e-6 * side**2 / time:7.2f}  {times[0] / time:.2f}")
+        bars.barh([f"{name}, {4 * radius + 1} points" for name in NAMES], times, color=["C7", "C0", "C1", "C2"])
     scratch = device.empty((side, side))
     time = milliseconds(lambda: reorder(start, scratch, side, THREADS, MEMORY, threads=start.size))
     print(f"putting the grid in Morton order takes {time:.4f} ms more, once")

@@ -5,16 +5,19 @@ from __future__ import annotations
 import math
 import operator
 import reprlib
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
+from loomc.support import hilbert
 from loomc.support.limits import LATTICE_SITES
 
 AXES = "txyz"
-LEXICOGRAPHIC, EVEN_ODD, MORTON = SCHEMES = ("lexicographic", "even-odd", "morton")
+LEXICOGRAPHIC, EVEN_ODD, MORTON, HILBERT = SCHEMES = ("lexicographic", "even-odd", "morton", "hilbert")
 NEIGHBOR_MODES = ("inline", "table")
 #: The buffers that table mode adds to a kernel, in order.
 NEIGHBORS, COORDINATES = TABLES = ("neighbors", "coordinates")
+
+_Number = TypeVar("_Number")
 
 
 class Digit(NamedTuple):
@@ -32,6 +35,8 @@ class Geometry(NamedTuple):
 
     Of the numbers 2k and 2k + 1 one site is even and the other odd, whatever the extents, so k is the place of each
     among the sites of its parity.
+
+    With the scheme "hilbert" the digits are Morton's, but they spell a point's `transpose`.
     """
 
     extents: tuple[int, ...]
@@ -51,7 +56,8 @@ class Geometry(NamedTuple):
     def digits(self) -> list[Digit]:
         """The fastest first. Morton order takes a bit from each axis in turn, and then the extents' odd factors."""
         left, places = list(self.extents), []
-        while self.scheme == MORTON and (halved := [axis for axis in reversed(self.axes) if left[axis] % 2 == 0]):
+        interleaves = self.scheme in (MORTON, HILBERT)
+        while interleaves and (halved := [axis for axis in reversed(self.axes) if left[axis] % 2 == 0]):
             for axis in halved:
                 places.append((axis, 2))
                 left[axis] //= 2
@@ -62,6 +68,16 @@ class Geometry(NamedTuple):
             stride *= radix
             weights[axis] *= radix
         return digits
+
+    def transpose(self, point: Sequence[_Number], do: hilbert.Operators, inverse: bool = False) -> list[_Number]:
+        """What the digits spell for a point, or the reverse. The curve fills the largest cubes of the even axes."""
+        result = list(point)
+        if self.scheme == HILBERT and len(even := [axis for axis in self.axes if self.extents[axis] % 2 == 0]) > 1:
+            bits = min(self.extents[axis] & -self.extents[axis] for axis in even).bit_length() - 1
+            convert = hilbert.from_transpose if inverse else hilbert.to_transpose
+            for axis, each in zip(even, convert([result[axis] for axis in even], bits, do), strict=True):
+                result[axis] = each
+        return result
 
 
 def extents_of(given: Any) -> tuple[int, ...]:

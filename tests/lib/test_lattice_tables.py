@@ -36,7 +36,7 @@ def test_an_ordering_as_a_permutation():
 @pytest.mark.parametrize(
     ("ordering", "message"),
     [
-        ("hilbert", "there is no ordering 'hilbert'"),
+        ("peano", "there is no ordering 'peano'"),
         ("ttyz", "there is no ordering 'ttyz'"),
         ((0, 3, 2, 1), "a name, such as 'zyxt', or a permutation of the 120 sites"),
         (np.arange(1, 121), "not a permutation: it lacks 0"),

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from loomc.support.geometry import AXES, EVEN_ODD, LEXICOGRAPHIC, Geometry, extents_of, geometry_of
+from loomc.support.geometry import AXES, EVEN_ODD, HILBERT, LEXICOGRAPHIC, Geometry, extents_of, geometry_of
+from loomc.support.hilbert import Operators
 from loomc.support.masks import unmasked
 
 Array = NDArray[Any]
@@ -47,9 +48,9 @@ class Numbering:
         if self._geometry is None:
             found: Array = self._inverse[self.lexicographic(points)]
             return found
-        found = np.zeros(points.shape[1:], np.int32)
+        found, spelled = np.zeros(points.shape[1:], np.int32), self._geometry.transpose(list(points), Operators())
         for digit in self._geometry.digits:
-            found += points[digit.axis] // digit.weight % digit.radix * digit.stride
+            found += spelled[digit.axis] // digit.weight % digit.radix * digit.stride
         if self._geometry.scheme == EVEN_ODD:
             found = found // 2 + _parity(points) * self._geometry.even_sites
         return found
@@ -106,7 +107,9 @@ def _coordinates(geometry: Geometry, numbers: Array) -> Array:
     points = np.zeros((len(geometry.extents), len(numbers)), np.int32)
     for digit in geometry.digits:
         points[digit.axis] += numbers // digit.stride % digit.radix * digit.weight
-    return points
+    return (
+        np.array(geometry.transpose(list(points), Operators(), inverse=True)) if geometry.scheme == HILBERT else points
+    )
 
 
 def _parity(points: Array) -> Array:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from loomc.lib.lattice._numbering import Array, Dims, Numbering, Ordering, numbering_of
 from loomc.lib.lattice._tables import check_equal, checked_table
+from loomc.support.geometry import HILBERT, geometry_of
 
 
 def _axes_of(neighbors: Any) -> int:
@@ -57,9 +58,9 @@ class Sites:
 
     @property
     def inline(self) -> tuple[tuple[int, ...], str] | None:
-        """The extents and the ordering, if kernels are to compute neighbours."""
+        """The extents and the ordering, if kernels are to compute neighbours. In Hilbert order that takes too long."""
         if (named := self._named) and self._table is None and isinstance(named.ordering, str):
-            return named.dims, named.ordering
+            return None if geometry_of(named.dims, named.ordering).scheme == HILBERT else (named.dims, named.ordering)
         return None
 
     @property

@@ -15,7 +15,8 @@ from loomc.passes.support.division import divide_below
 from loomc.passes.support.folding import CseBuilder
 from loomc.passes.support.interface import add_binding, scalar_names
 from loomc.support.diagnostics import CompileError, Note
-from loomc.support.geometry import AXES, COORDINATES, EVEN_ODD, LEXICOGRAPHIC, NEIGHBORS, Geometry, geometry_of
+from loomc.support.geometry import AXES, COORDINATES, EVEN_ODD, HILBERT, LEXICOGRAPHIC, NEIGHBORS, Geometry, geometry_of
+from loomc.support.hilbert import Operators
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class _Inline:
     def __init__(self, b: Builder, geometry: Geometry) -> None:
         self.b, self.geometry, self.digits = b, geometry, geometry.digits
         self.even_odd = geometry.scheme == EVEN_ODD
+        self.operators = Operators(*(partial(b.op, each) for each in (And, Xor, Shr, Mul)))
 
     def volume(self) -> Value:
         return self.b.constant(U32, self.geometry.volume)
@@ -104,7 +106,19 @@ class _Inline:
             place = b.op(Sub, number, b.op(Mul, above, digit.radix))
             point[digit.axis] = b.op(Add, point[digit.axis], b.op(Mul, place, digit.weight))
             number = above
-        return point
+        return self.geometry.transpose(point, self.operators, inverse=True)
+
+    def _spell(self, point: list[Value]) -> Value:
+        """The reverse of `_point`, where weights are powers of two."""
+        b, extents = self.b, self.geometry.extents
+        spelled, number = self.geometry.transpose(point, self.operators), b.zero(U32)
+        for digit in self.digits:
+            place = b.op(Shr, spelled[digit.axis], digit.weight.bit_length() - 1)
+            # Only the last of an axis's digits can be other than a bit.
+            if digit.weight * digit.radix < extents[digit.axis]:
+                place = b.op(And, place, 1)
+            number = b.op(Add, number, b.op(Mul, place, digit.stride))
+        return number
 
     def _step(self, site: Value, backward: bool, axis: int) -> Value:
         b, extent = self.b, self.geometry.extents[axis]
@@ -112,13 +126,16 @@ class _Inline:
         if not own:
             return site
         number = self._number(site)
-        here = self._point(number)[axis]
+        here = (point := self._point(number))[axis]
         wraps = b.op(Eq, here, 0 if backward else extent - 1)
-        if len(own) == 1:
+        if len(own) == 1 and self.geometry.scheme != HILBERT:
             jump = b.op(Select, wraps, b.constant(U32, -(extent - 1) * own[0].stride % (1 << 32)), own[0].stride)
             number = b.op(Sub if backward else Add, number, jump)
         else:
             there = b.op(Select, wraps, extent - 1 if backward else 0, b.op(Sub if backward else Add, here, 1))
+            if self.geometry.scheme == HILBERT:
+                # A step can change the digits of every axis.
+                return self._spell([*point[:axis], there, *point[axis + 1 :]])
             for digit in own:
                 old, new = (b.op(Shr, each, digit.weight.bit_length() - 1) for each in (here, there))
                 # Only the last of an axis's digits can be other than a bit.

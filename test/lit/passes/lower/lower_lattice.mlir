@@ -2,6 +2,7 @@
 // RUN: loomc-opt -p 'lower-lattice{extents=48,24,20,14},dce' %s | filecheck %s --check-prefixes CHECK,INLINE
 // RUN: loomc-opt -p 'lower-lattice{extents=8,6,5 ordering="even-odd:yxt"}' %s | filecheck %s --check-prefixes CHECK,INLINE
 // RUN: loomc-opt -p 'lower-lattice{extents=24,16 ordering=morton}' %s | filecheck %s --check-prefixes CHECK,INLINE
+// RUN: loomc-opt -p 'lower-lattice{extents=24,16 ordering=hilbert}' %s | filecheck %s --check-prefixes CHECK,INLINE
 
 %out = loom.global<name = out, group = 0, binding = 2> : ptr<storage, array<u32>>
 

@@ -14,11 +14,13 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import gguf
 import numpy as np
@@ -26,6 +28,7 @@ from environment import Lacking
 
 import loomc
 from loomc.lib import llm
+from loomc.lib.llm import _errors, _model
 
 #: Layers, width, hidden width, heads and heads of keys: those of Llama 2, and some that suit a CPU.
 SHAPES = {"7b": (32, 4096, 11008, 32, 32), "70b": (80, 8192, 28672, 64, 8), "small": (8, 256, 512, 4, 2)}
@@ -231,6 +234,30 @@ def perplexity(arguments: argparse.Namespace) -> None:
     print(f"llama.cpp: {theirs:.4f}; loomc's is {ours / theirs - 1:+.2%} from that")
 
 
+def quantize(arguments: argparse.Namespace) -> None:
+    """What `quantize=True` loses under each budget, beside a choice that takes all matrices for equally sensitive."""
+    options = {"context": arguments.context, "device": arguments.devices[0]}
+
+    def log_chances(**more: Any) -> tuple[Any, str]:
+        with llm.load(arguments.model, **options, **more) as model:
+            rows = model.logits(model.encode(arguments.text.read_text())[: arguments.context]).astype(np.float64)
+            formats = dict(sorted(Counter(model.rounded.values()).items()))
+            rows -= rows.max(axis=1, keepdims=True)
+            return rows - np.log(np.exp(rows).sum(axis=1, keepdims=True)), f"{model.device_bytes >> 20} MiB, {formats}"
+
+    def alike(model: Any) -> dict[str, float]:
+        return {name: math.prod(each.shape) for name, each in model.named_matrices().items()}
+
+    exact, size = log_chances()
+    print(f"as it is: {size}")
+    for vram in arguments.vram:
+        for name, errors in (("measured", _errors.remembered), ("alike", alike)):
+            with mock.patch.object(_model, "remembered", errors):
+                found, size = log_chances(vram=vram, quantize=True)
+            divergence = (np.exp(exact) * (exact - found)).sum(axis=1).mean()
+            print(f"{vram}, {name}: {size}, KL divergence {divergence:.4f}", flush=True)
+
+
 def speculate(arguments: argparse.Namespace) -> None:
     """Answer a question plainly, with a draft, with its branches, and escalating from the draft, under one budget."""
     question, answers = "Explain how a rainbow forms.", []
@@ -257,7 +284,7 @@ def main() -> None:
     made.add_argument("shape", choices=SHAPES)
     made.add_argument("model", type=Path)
     made.set_defaults(run=lambda arguments: write_random(arguments.model, arguments.shape))
-    for each in (speed, stream, logits, perplexity, speculate):
+    for each in (speed, stream, logits, perplexity, quantize, speculate):
         made = commands.add_parser(each.__name__, help=each.__doc__)
         made.set_defaults(run=each)
         made.add_argument("model")
@@ -269,7 +296,10 @@ def main() -> None:
             made.add_argument("--draft", default="q4_0" if each is speculate else None)
         if each is stream:
             made.add_argument("--compare", action="store_true", help="then load it again without a budget")
-        if each in (logits, perplexity):
+        if each is quantize:
+            made.add_argument("--vram", nargs="+", default=["6GiB"])
+            made.add_argument("--context", type=int, default=96)
+        if each in (logits, perplexity, quantize):
             made.add_argument("text", type=Path)
         if each is perplexity:
             made.add_argument("--context", type=int, default=256)

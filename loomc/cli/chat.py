@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
@@ -51,6 +52,7 @@ def parser() -> argparse.ArgumentParser:
     add("--top-p", metavar="P", type=share, help="and among those that make up this share (default: 0.95)")
     add("--seed", metavar="N", type=count, help="make answers repeat")
     add("--vram", metavar="SIZE", type=_size, help="the device memory to use, such as 6GiB (default: what is free)")
+    add("--quantize", action="store_true", help="round the least sensitive matrices until the model fits the budget")
     add("--context", metavar="N", type=positive, help="the most tokens in a conversation (default: up to 4096)")
     add("--draft", metavar="MODEL", help="a smaller model that guesses ahead, or q4_0 for a copy in that format")
     add("--escalate", metavar="NATS", type=real, help="let the draft answer, but where its entropy is this or more")
@@ -91,8 +93,9 @@ def _load(arguments: argparse.Namespace) -> Model:
 
     if arguments.quiet or not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    chosen = {name: getattr(arguments, name) for name in ("vram", "context", "draft", "device")}
-    with progress_line(lambda done, total, _: f"loading layer {done} of {total}", arguments.quiet) as progress:
+    chosen = {name: getattr(arguments, name) for name in ("vram", "context", "draft", "quantize", "device")}
+    doing = "measuring and loading: step" if arguments.quantize else "loading layer"
+    with progress_line(lambda done, total, _: f"{doing} {done} of {total}", arguments.quiet) as progress:
         model = llm.load(arguments.model, progress=progress, **chosen)
     # A tokenizer that is refused must end the command, and not fail each message in turn.
     model.encode("")
@@ -101,6 +104,10 @@ def _load(arguments: argparse.Namespace) -> Model:
         layers = f"{plural(model.layers, 'layer')}, {streamed if model.streamed_layers else 'all resident'}"
         memory = f"{memory_size(model.device_bytes)} of {model.device.name}"
         print(f"{layers}; a context of {model.context:,} tokens; {memory}", file=sys.stderr)
+        if arguments.quantize:
+            counts = sorted(Counter(model.rounded.values()).items(), reverse=True)
+            rounded = ", ".join(f"{count} to {name}" for name, count in counts) or "none"
+            print(f"matrices rounded to fit: {rounded}", file=sys.stderr)
     return model
 
 

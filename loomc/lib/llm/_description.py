@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from loomc.lib.llm._architectures import Architecture
 from loomc.lib.llm._rotary import Rotary
 from loomc.lib.llm._settings import Settings
-from loomc.lib.llm._tensors import ModelError, Tensor
+from loomc.lib.llm._tensors import Format, ModelError, Tensor
 from loomc.lib.llm._tokenizer import Tokenizer
 
 EMBEDDINGS, OUTPUT, OUTPUT_NORM = "token_embd.weight", "output.weight", "output_norm.weight"
@@ -116,9 +117,23 @@ class Description:
             "ffn_down": (width, hidden),
         }
 
-    def matrices(self, layer: int) -> list[Tensor]:
+    def matrix_names(self, layer: int) -> list[str]:
         """In the order of their use."""
-        return [self.tensors[f"blk.{layer}.{name}.weight"] for name in self._shapes(layer)]
+        return [f"blk.{layer}.{name}.weight" for name in self._shapes(layer)]
+
+    def matrices(self, layer: int) -> list[Tensor]:
+        return [self.tensors[name] for name in self.matrix_names(layer)]
+
+    def named_matrices(self) -> dict[str, Tensor]:
+        """All that the device multiplies by."""
+        names = (name for layer in range(self.layers) for name in self.matrix_names(layer))
+        return {name: self.tensors[name] for name in names} | {OUTPUT: self.output}
+
+    def rounded(self, formats: Mapping[str, Format]) -> Description:
+        """The same model, with some of `named_matrices` to be rounded as they are loaded."""
+        result, named = copy.copy(self), self.named_matrices()
+        result.tensors = self.tensors | {name: named[name]._replace(rounded=form) for name, form in formats.items()}
+        return result
 
 
 def turning_elements(settings: Settings, architecture: Architecture, head: int, turning: int) -> int:

@@ -66,10 +66,8 @@ def _layer_constants(model: Description) -> dict[str, float]:
 
 
 class Engine:
-    def __init__(
-        self, model: Description, device: loomc.Device, plan: Plan, quantized: bool, advance: Callable[[], object]
-    ) -> None:
-        """With `quantized`, every matrix is rounded to Q4_0. `advance` is called after each layer is loaded."""
+    def __init__(self, model: Description, device: loomc.Device, plan: Plan, advance: Callable[[], object]) -> None:
+        """`advance` is called after each layer is loaded."""
         self.model, self.plan, self._device = model, plan, device
         self._cached: list[int] = []
         self._graph: loomc.Graph | None = None
@@ -93,12 +91,15 @@ class Engine:
             self._add_normalized = self._kernel("normalize", ADDS=True)
         if model.window and model.window.rotary:
             self._arrays.window_turns.put(model.window.rotary.turns(plan.context))
-
-        room = device.empty(staging_bytes(model) // 4, np.uint32)
         self._output_gains = device.array(model.tensors[OUTPUT_NORM].floats())
-        self._output = []
+        self._output: list[tuple[DeviceArray, list[Matrix]]] = []
+        self._load(advance)
+
+    def _load(self, advance: Callable[[], object]) -> None:
+        model, device, plan = self.model, self._device, self.plan
+        room = device.empty(staging_bytes(model) // 4, np.uint32)
         for part in in_parts(model.output):
-            layout = parted_layout([part], quantized)
+            layout = parted_layout([part])
             self._output.append((upload(room, [part], layout), layout.matrices))
         self._layers, feeds, pinnable = [], [], host_bytes(device, plan)
         for index in range(model.layers):
@@ -108,7 +109,7 @@ class Engine:
                 pinnable -= layout.nbytes
                 feeds.append(feed_of(device, tensors, pinnable >= 0, plan.encoded))
             else:
-                layout = parted_layout(tensors, quantized)
+                layout = parted_layout(tensors)
                 words = upload(room, tensors, layout)
             self._layers.append(self._layer(index, words, layout.matrices))
             advance()
@@ -211,9 +212,12 @@ class Engine:
         self._run(1)
         self._project(0, 1)
 
-    def _run(self, tokens: int, branched: bool = False) -> None:
+    def _embed_tokens(self, tokens: int) -> None:
         units = tokens * self.model.width // 32
         self._embed(self._step, self._step, self._arrays.state, units, threads=units)
+
+    def _run(self, tokens: int, branched: bool = False) -> None:
+        self._embed_tokens(tokens)
         if self._streamer is None:
             self._run_layers(self._layers, tokens, branched, None)
             return

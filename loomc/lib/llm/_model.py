@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import loomc
 from loomc.formats.files import PathLike
 from loomc.lib.llm._description import Description
 from loomc.lib.llm._engine import Engine
+from loomc.lib.llm._errors import Errors, measure, remembered
 from loomc.lib.llm._generation import Generation, Sampler, Statistics
 from loomc.lib.llm._kernels import MOST_BRANCHES
 from loomc.lib.llm._plan import driver_bytes, plans_for
+from loomc.lib.llm._precisions import fitted
 from loomc.lib.llm._sources import open_model
-from loomc.lib.llm._tensors import Floats, ModelError, as_model_errors
+from loomc.lib.llm._tensors import Q4_0, Floats, ModelError, as_model_errors
 from loomc.lib.llm._tokenizer import Messages, Tokenizer
 from loomc.support.closing import Closing
 from loomc.support.progress import Progress
@@ -42,6 +43,13 @@ class Model(Closing):
         self.layers, self.streamed_layers = model.layers, len(engine.plan.streamed)
         #: What crosses to the device for each pass.
         self.streamed_bytes = engine.streamed_bytes
+        streamed = {name for each in engine.plan.streamed for name in model.matrix_names(each)}
+        #: The matrices that `quantize` has rounded, by their names in GGUF, with the names of their new formats.
+        self.rounded = {
+            name: each.rounded.name
+            for name, each in model.named_matrices().items()
+            if each.rounded and name not in streamed
+        }
         #: The part of the budget that it uses.
         self.device_bytes = driver_bytes(device) + sum(each.plan.nbytes for each in (engine, draft) if each)
         #: Those of the latest answer.
@@ -156,12 +164,14 @@ def load(
     vram: int | str | None = None,
     context: int | None = None,
     draft: PathLike | None = None,
+    quantize: bool = False,
     device: loomc.Device | str | None = None,
     progress: Progress | None = None,
 ) -> Model:
     """Load a GGUF or .octozip file, a folder of safetensors, or a model of Hugging Face's by its name.
 
     `vram` bounds the device memory. `draft` is a smaller model with the same tokens, or "q4_0" for a copy of this one.
+    With `quantize`, a model that does not fit has those matrices rounded that lose least by it, which changes answers.
     """
     if context is not None and operator.index(context) < 1:
         raise ValueError(f"context must be at least 1, not {context}")
@@ -172,16 +182,25 @@ def load(
     with as_model_errors():
         main, small = open_model(os.fspath(model), device), None
         if isinstance(draft, str) and draft.lower() == _COPY:
-            small = main
+            small = main.rounded(dict.fromkeys(main.named_matrices(), Q4_0))
         elif draft is not None:
             small = open_model(os.fspath(draft), device)
             _check_draft(main, small)
-        plan, small_plan = plans_for(main, small, budget, driver_bytes(device), context)
-        layers, done = main.layers + (small.layers if small else 0), itertools.count(1)
+        done, layers, driver = 0, main.layers + (small.layers if small else 0), driver_bytes(device)
 
         def advance() -> None:
+            nonlocal done
+            done += 1
             if progress:
-                progress(next(done), layers)
+                progress(done, layers)
 
-        guesser = Engine(small, device, small_plan, small is main, advance) if small and small_plan else None
-        return Model(device, Engine(main, device, plan, False, advance), guesser)
+        def measured() -> Errors:
+            nonlocal layers
+            layers += main.layers
+            return measure(main, device, advance)
+
+        if quantize:
+            main, context = fitted(main, small, budget, driver, context, partial(remembered, main), measured)
+        plan, small_plan = plans_for(main, small, budget, driver, context)
+        guesser = Engine(small, device, small_plan, advance) if small and small_plan else None
+        return Model(device, Engine(main, device, plan, advance), guesser)

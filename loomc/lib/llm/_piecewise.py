@@ -80,7 +80,7 @@ class Piecewise:
             raise ModelError(self._path, problem)
         if name not in self._uploaded:
             room = device.empty(min(CHUNK_BYTES, aligned(tensor.nbytes)) // 4, np.uint32)
-            layouts = [(each, parted_layout([each], False)) for each in in_parts(tensor)]
+            layouts = [(each, parted_layout([each])) for each in in_parts(tensor)]
             self._uploaded[name] = [(upload(room, [each], layout), layout.matrices) for each, layout in layouts]
         # This is the order of `placed` in common.flow.
         placed = device.array(np.ascontiguousarray(x.reshape(-1, 8, 4).swapaxes(0, 1)))
@@ -118,5 +118,5 @@ class Piecewise:
         # The caller will multiply by the output matrix itself.
         budget = math.inf if device.free_bytes is None else device.free_bytes - model.output.nbytes
         plan, _ = plans_for(model, None, budget, driver_bytes(device), min(context, model.context))
-        self._engine = Engine(model, device, plan, False, lambda: None)
+        self._engine = Engine(model, device, plan, lambda: None)
         return self._engine

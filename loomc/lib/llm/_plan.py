@@ -9,7 +9,7 @@ import loomc
 from loomc.lib.llm._description import Description
 from loomc.lib.llm._kernels import SPLITS, TILE, aligned
 from loomc.lib.llm._streaming import is_encoded
-from loomc.lib.llm._tensors import ModelError, Tensor
+from loomc.lib.llm._tensors import Q4_0, ModelError, Tensor
 from loomc.lib.llm._weights import CHUNK_BYTES, parted_layout, raw_layout
 from loomc.support.host_memory import available_bytes
 from loomc.support.sizes import ceil_div, memory_size
@@ -68,10 +68,10 @@ def scratch_shapes(model: Description, context: int) -> dict[str, tuple[int, int
     }
 
 
-def in_parts(matrix: Tensor) -> list[Tensor]:
+def in_parts(matrix: Tensor, most_bytes: int = _PART_BYTES) -> list[Tensor]:
     """Rows of a matrix that may be too large to bind, as the output matrix is."""
     rows, columns = matrix.shape
-    step = min(max(_PART_BYTES // matrix.format.nbytes(columns) - 1, 1), _PART_ROWS)
+    step = min(max(min(most_bytes, _PART_BYTES) // matrix.format.nbytes(columns) - 1, 1), _PART_ROWS)
     return [matrix.rows(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
@@ -84,11 +84,32 @@ def staging_bytes(model: Description) -> int:
     return min(CHUNK_BYTES, aligned(max(each.nbytes for each in model.tensors.values())))
 
 
+def _working_bytes(model: Description, context: int) -> int:
+    """All but the matrices and the cache."""
+    arrays = [4 * rows * columns for rows, columns in scratch_shapes(model, context).values()]
+    arrays += [4 * each.shape[0] for each in model.tensors.values() if len(each.shape) == 1]
+    arrays += [staging_bytes(model), 16 + 4 * BATCH * model.width]
+    arrays += [max(each.scratch for each in model.tensors.values())]
+    return sum(map(_cost, arrays))
+
+
+def resident_bytes(model: Description, context: int) -> int:
+    return next(_Planner(model).plans(context)).nbytes
+
+
+def measuring_bytes(model: Description, tokens: int) -> int:
+    """That takes one layer at a time, or as much of the output matrix, together with its copy in Q4_0."""
+    held = [model.matrices(each) for each in range(model.layers)]
+    held.append(in_parts(model.output, sum(each.nbytes for each in held[0]))[:1])
+    both = max(parted_layout([*each, *(x._replace(rounded=Q4_0) for x in each)]).nbytes for each in held)
+    return _working_bytes(model, tokens) + _cost(both) + _Planner(model).cache_bytes(tokens) // model.layers
+
+
 class _Planner:
-    def __init__(self, model: Description, quantized: bool) -> None:
-        self._model, self._quantized = model, quantized
+    def __init__(self, model: Description) -> None:
+        self._model = model
         layers = [model.matrices(each) for each in range(model.layers)]
-        self._resident = [_cost(parted_layout(each, quantized).nbytes) for each in layers]
+        self._resident = [_cost(parted_layout(each).nbytes) for each in layers]
         self._raw = [raw_layout(each).nbytes for each in layers]
         self._encoded = all(map(is_encoded, layers))
 
@@ -96,13 +117,8 @@ class _Planner:
         return 2 * self._model.layers * _cost(2 * context * self._model.kv_heads * self._model.head)
 
     def _fixed(self, context: int) -> int:
-        model = self._model
-        arrays = [4 * rows * columns for rows, columns in scratch_shapes(model, context).values()]
-        arrays += [parted_layout([each], self._quantized).nbytes for each in in_parts(model.output)]
-        arrays += [4 * each.shape[0] for each in model.tensors.values() if len(each.shape) == 1]
-        arrays += [staging_bytes(model), 16 + 4 * BATCH * model.width]
-        arrays += [max(each.scratch for each in model.tensors.values())]
-        return sum(map(_cost, arrays)) + self.cache_bytes(context)
+        output = sum(_cost(parted_layout([each]).nbytes) for each in in_parts(self._model.output))
+        return _working_bytes(self._model, context) + output + self.cache_bytes(context)
 
     def plans(self, context: int) -> Iterator[Plan]:
         """From the fastest to the smallest."""
@@ -125,12 +141,12 @@ class _Planner:
 def plans_for(
     model: Description, draft: Description | None, budget: float, driver: int, context: int | None
 ) -> tuple[Plan, Plan | None]:
-    """For a model and its draft, which is resident. A draft that is the model itself is its copy in Q4_0."""
+    """For a model and its draft, which is resident."""
     shortest = min(model, draft or model, key=lambda each: each.context)
     if context is not None and context > shortest.context:
         problem = f"a context of {context:,} tokens is more than the model's {shortest.context:,}"
         raise ModelError(shortest.path, problem)
-    planner, drafter = _Planner(model, False), draft and _Planner(draft, draft is model)
+    planner, drafter = _Planner(model), draft and _Planner(draft)
     # Only a context that was asked for may bear on the logits, so that neither the budget nor a draft does.
     length = context or min(model.short_context, shortest.context, _USUAL_CONTEXT)
     while True:

@@ -74,6 +74,7 @@ _FORMATS = (
     Format("TQ2_0", "tq2_0", 8, 4, 1, rest_first=False),
 )
 FORMATS = {each.name: each for each in _FORMATS}
+Q4_0 = FORMATS["Q4_0"]
 _FLOATS = {name: DTYPES[name] for name in ("F32", "F16", "BF16")}
 
 
@@ -86,6 +87,8 @@ class Tensor(NamedTuple):
     stored: tuple[octozip.Archive, str] | None = None
     #: The device memory that reading it takes for a moment.
     scratch: int = 0
+    #: The format that it is rounded to if it is loaded to stay on the device.
+    rounded: Format | None = None
 
     @property
     def nbytes(self) -> int:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 import loomc
 from loomc import DeviceArray
 from loomc.lib.llm._kernels import TILE, aligned, kernel
-from loomc.lib.llm._tensors import FORMATS, Format, Tensor
+from loomc.lib.llm._tensors import Format, Tensor
 from loomc.support.sizes import ceil_div
 
 #: The most bytes of a file that are in one piece on their way to the device.
@@ -67,9 +67,9 @@ def raw_layout(tensors: Sequence[Tensor]) -> Layout:
     return Layout(matrices, start)
 
 
-def parted_layout(tensors: Sequence[Tensor], quantized: bool) -> Layout:
+def parted_layout(tensors: Sequence[Tensor]) -> Layout:
     """All their bodies, and then all their rests."""
-    formats = [FORMATS["Q4_0"] if quantized else each.format for each in tensors]
+    formats = [each.rounded or each.format for each in tensors]
     counts = [form.records(each.shape[0] * each.shape[1]) for form, each in zip(formats, tensors, strict=True)]
     matrices, start, rests = [], 0, sum(16 * form.body * count for form, count in zip(formats, counts, strict=True))
     for each, form, count in zip(tensors, formats, counts, strict=True):
@@ -124,7 +124,8 @@ def upload(room: DeviceArray, tensors: Sequence[Tensor], layout: Layout) -> Devi
         done, count = start // size * each, (stop - start) // size * each
         places = matrix.start // 4 + done * 4 * target.body, (matrix.rests or 0) // 4 + done * target.rest // 2
         name, threads = ("arrange", count) if source == target else ("quantize", ceil_div(count, 2))
-        kernel(device, "packing", name, source, RAW=True)(room, room, words, count, *places, threads=threads)
+        bits = {} if source == target else {"BITS": target.nbytes(32) // 4}
+        kernel(device, "packing", name, source, RAW=True, **bits)(room, room, words, count, *places, threads=threads)
     return words
 
 

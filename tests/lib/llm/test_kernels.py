@@ -25,8 +25,8 @@ def product(device, words, matrices, x):
     return out.numpy()
 
 
-def uploaded(device, tensors, quantized=False, room=4096):
-    layout = _weights.parted_layout(tensors, quantized)
+def uploaded(device, tensors, room=4096):
+    layout = _weights.parted_layout(tensors)
     return _weights.upload(device.empty(room // 4, np.uint32), tensors, layout), layout.matrices
 
 
@@ -63,16 +63,19 @@ def test_a_gpus_tilings_on_any_device(vulkan, monkeypatch):
     assert np.array_equal(product(vulkan, *parted, x[9:10]), batch[9:10])
 
 
-@pytest.mark.parametrize("kind", ["F16", "Q6_K"])
-def test_a_copy_is_rounded_as_gguf_rounds_to_q4_0(native, kind, monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "target", "columns", "tolerance"),
+    [("F16", "Q4_0", 256, 5e-3), ("Q6_K", "Q4_0", 256, 0.02), ("F16", "Q5_0", 224, 2e-3), ("F16", "Q8_0", 224, 2e-4)],
+)
+def test_a_copy_is_rounded_as_gguf_rounds(native, kind, target, columns, tolerance, monkeypatch):
     monkeypatch.setattr(_weights, "CHUNK_BYTES", 4096)
     rng = np.random.default_rng(0)
-    raw, x = random_matrix(rng, kind, 25, 256), rng.standard_normal((1, 256)).astype(np.float32)
+    raw, x = random_matrix(rng, kind, 25, columns), rng.standard_normal((1, columns)).astype(np.float32)
     raw[3] = 0
-    rounded = quants.quantize(values_of(kind, raw).astype(np.float32), GGMLQuantizationType.Q4_0)
+    rounded = quants.quantize(values_of(kind, raw).astype(np.float32), GGMLQuantizationType[target])
     # A weight that is on the edge between two integers may go either way.
-    found = product(native, *uploaded(native, [tensor_of(kind, raw)], True), x)
-    assert_close(found, x @ values_of("Q4_0", rounded).T, 0.02 if kind == "Q6_K" else 0.005)
+    found = product(native, *uploaded(native, [tensor_of(kind, raw)._replace(rounded=FORMATS[target])] * 2), x)
+    assert_close(found, np.tile(x @ values_of(target, rounded).T, 2), tolerance)
 
 
 def test_logits_are_numpys(device, tmp_path):

@@ -59,6 +59,8 @@ class GaugeField(Closing):
         self._precision = arguments.one_of(precision, "precision", PRECISIONS)
         self._seed = arguments.whole(seed, "the seed")
         self._decomposition = decomposition = Decomposition(self._sites, precision, device, domains, comm)
+        #: The number of MPI's processes that share it, which is 1 without a `comm`.
+        self.ranks = decomposition.ranks
         weakref.finalize(self, _close, list(decomposition.domains.values()))
         decomposition.agree("the start and the seed", (start, self._seed))
         self._keyed = False

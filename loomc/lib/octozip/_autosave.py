@@ -40,7 +40,7 @@ class Autosave(Closing):
         #: The next snapshot takes over its memory, since fresh pages would stall the program several times as long.
         self._snapshot: Snapshot | None = None
         #: The thread's work, until its result has been seen.
-        self._pending: list[Future[None]] = []
+        self._pending: list[Future[object]] = []
         weakref.finalize(self, _warn_if_failed, self._path, self._pending)
 
     def tick(self, state: Mapping[str, Any]) -> bool:
@@ -87,8 +87,8 @@ class Autosave(Closing):
         if self._closed:
             raise ValueError("the autosave is closed")
 
-    def _start(self, work: Callable[[], None]) -> None:
-        future: Future[None] = forks.future(Future(), DeviceError)
+    def _start(self, work: Callable[[], object]) -> None:
+        future: Future[object] = forks.future(Future(), DeviceError)
 
         # It keeps `self` alive, so that the finaliser runs only once there is a result.
         def run(owner: Autosave) -> None:
@@ -108,10 +108,10 @@ class Autosave(Closing):
 
 
 def _refuse_shared_chains(state: Mapping[str, Any]) -> None:
-    if any(isinstance(each, HMC) and each._decomposition.ranks > 1 for each in residents_of(state).values()):
+    if any(isinstance(each, HMC) and each.ranks > 1 for each in residents_of(state).values()):
         raise ValueError("MPI's ranks must save an HMC together, and their timers differ: call save at the same step")
 
 
-def _warn_if_failed(path: str, pending: list[Future[None]]) -> None:
+def _warn_if_failed(path: str, pending: list[Future[object]]) -> None:
     if pending and pending[0].done() and (error := pending[0].exception()):
         warnings.warn(f"the checkpoint {path} was not written: {error}", RuntimeWarning, stacklevel=1)

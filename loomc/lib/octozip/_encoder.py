@@ -63,7 +63,7 @@ class _Trials:
         halves = (4 * self._words + 6 * (self._words // 512 + 8)) * tried
         rooms = head_words(counts) * predicted, 2 * counts * ceil_div(width, 4) * predicted, halves
         table = np.stack([index, self._starts // 4, nbytes, counts, *map(starts, rooms), *shared[2:]], 1).astype(WORD)
-        heads, numbers, halves = (int(each.sum()) + 1 for each in rooms)
+        heads, numbers, halves = (max(int(each.sum()), 1) for each in rooms)
 
         self._settings = device.array(table)
         self._heads, self._halves = device.zeros(heads, WORD), device.empty(halves, WORD)

@@ -101,7 +101,7 @@ def block_ranges(parts: Sequence[Stored]) -> tuple[Counts, Counts]:
 
 def extents(nbytes: Counts, widths: Counts, recipes: Counts) -> tuple[Counts, Counts, Counts]:
     """Each block's numbers, the words of its head, and the words that its coder stands for."""
-    counts, predicted = ceil_div(nbytes, np.maximum(widths, 1)), recipes & PREDICTED != 0
+    counts, predicted = -(-nbytes // np.maximum(widths, 1)), recipes & PREDICTED != 0
     heads = predicted * _HEAD + (recipes & FRACTAL != 0) * (head_words(counts) - _HEAD)
     return counts, heads, ceil_div(np.where(predicted, counts << (recipes >> _SIZE_SHIFT & 3), nbytes), 4)
 

@@ -102,7 +102,7 @@ def test_what_cannot_be_saved_is_refused_at_the_first_tick(path):
     with pytest.raises(TypeError, match="cannot hold set, which 'x' is"):
         octozip.Autosave(path).tick({"x": {1}})
     chain = lattice.HMC("cold", 5.5, (2, 2), device="reference")
-    chain._decomposition.ranks = 2
+    chain.ranks = 2
     with pytest.raises(ValueError, match="call save at the same step"):
         octozip.Autosave(path).tick({"chain": chain})
 

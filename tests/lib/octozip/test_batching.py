@@ -119,3 +119,21 @@ def test_only_a_block_that_decodes_wrongly_becomes_a_holder(native, monkeypatch)
         archive = octozip.compress(arrays, block_size=256, device=native)
     assert [codec == "holder" for each in archive.values() for codec in each.codecs] == [True, False, False, False]
     assert oracle.read(archive._reader.file.getvalue()) == {name: each.tobytes() for name, each in arrays.items()}
+
+
+def test_a_full_batch_of_bytes_fits_bindings_of_eight_times_its_size(native, monkeypatch):
+    """Every Vulkan device can bind 8 times the real batch, and some no more."""
+    monkeypatch.setattr(_writer, "BATCH_BYTES", 8192)
+    monkeypatch.setattr(native._backend, "limits", native._backend.limits._replace(storage_bytes=8 * 8192))
+    values = np.arange(9000).astype(np.int8)
+    assert np.array_equal(octozip.compress({"x": values}, block_size=256, device=native)["x"].numpy(), values)
+
+
+def test_device_arrays_of_odd_sizes_on_wgpu(wgpu):
+    arrays = {"f": np.sin(np.arange(3001) / 50).astype("f2"), "odd": np.arange(1027, dtype="u1"), "one": np.int8([3])}
+    archive = octozip.compress(
+        {name: wgpu.array(each) for name, each in arrays.items()}, rel_error=0.01, block_size=257
+    )
+    assert archive["f"].bound == 0.02 and archive["f"].stored_bytes < 3001
+    for name, each in archive.stream():
+        assert np.abs(each.numpy().astype(float) - arrays[name]).max() <= archive[name].bound

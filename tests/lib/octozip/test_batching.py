@@ -123,10 +123,10 @@ def test_only_a_block_that_decodes_wrongly_becomes_a_holder(native, monkeypatch)
 
 def test_a_full_batch_of_bytes_fits_bindings_of_eight_times_its_size(native, monkeypatch):
     """Every Vulkan device can bind 8 times the real batch, and some no more."""
-    monkeypatch.setattr(_writer, "BATCH_BYTES", 8192)
-    monkeypatch.setattr(native._backend, "limits", native._backend.limits._replace(storage_bytes=8 * 8192))
-    values = np.arange(9000).astype(np.int8)
-    assert np.array_equal(octozip.compress({"x": values}, block_size=256, device=native)["x"].numpy(), values)
+    monkeypatch.setattr(_writer, "BATCH_BYTES", 65536)
+    monkeypatch.setattr(native._backend, "limits", native._backend.limits._replace(storage_bytes=8 * 65536))
+    values = np.arange(70_000).astype(np.int8)
+    assert np.array_equal(octozip.compress({"x": values}, block_size=4096, device=native)["x"].numpy(), values)
 
 
 def test_device_arrays_of_odd_sizes_on_wgpu(wgpu):

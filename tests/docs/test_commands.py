@@ -45,6 +45,7 @@ _REWRITES = {
     r"(?<!small )\b(7b|70b|F16|Q4_0).gguf|llm.py (\w+) FILE": lambda found: re.sub(r"\S+$", "model.gguf", found[0]),
     r" --devices vulkan cuda": "",
     r"llm.py (stream|speculate) .*": r"\g<0> --tokens 2",
+    r"llm.py quantize MODEL.*": "llm.py quantize model.gguf text.txt --context 8",
     r"llm.py perplexity .*": r"\g<0> --context 16",
     r"weights.py MODEL(.*)": r"weights.py folder\1 --tokens 64 --window 32",
     r"fabric --count 20000": "fabric --count 1",

@@ -10,6 +10,7 @@ from loomc.frontends.typed.builtins.numeric import direct, limit
 from loomc.frontends.typed.builtins.table import builtin
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Term
 from loomc.ir import F32, I32, U32, Scalar, Type, constants, scalar_of, vector, with_scalar
+from loomc.support import hilbert
 
 direct("countOneBits", arith.Popcount, "iu")
 direct("reverseBits", arith.Reverse, "iu")
@@ -27,11 +28,34 @@ builtin("mortonDecode2", "u32")(lambda b, code: b.op(bitwise.MortonDecode, code,
 builtin("mortonDecode3", "u32")(lambda b, code: b.op(bitwise.MortonDecode, code, to=vector(U32, 3)))
 
 
+def _curve_point(b: Body, point: Term, curve: str) -> Term:
+    if point.type.count == 4 or point.type.scalar is not U32:
+        raise b.error(f"a {curve} code is made from vec2<u32> or vec3<u32>, not {point.type}")
+    return point
+
+
+def _operators(b: Body) -> hilbert.Operators:
+    return hilbert.Operators(*(partial(b.op, each) for each in (arith.And, arith.Xor, arith.Shr, arith.Mul)))
+
+
 @builtin("mortonEncode", "V", "u")
 def _morton_encode(b: Body, point: Term) -> Term:
-    if point.type.count == 4 or point.type.scalar is not U32:
-        raise b.error(f"a Morton code is made from vec2<u32> or vec3<u32>, not {point.type}")
-    return b.op(bitwise.MortonEncode, point)
+    return b.op(bitwise.MortonEncode, _curve_point(b, point, "Morton"))
+
+
+@builtin("hilbertEncode", "V", "u")
+def _hilbert_encode(b: Body, point: Term) -> Term:
+    lanes = b.parts(_curve_point(b, point, "Hilbert"))
+    return b.op(bitwise.MortonEncode, b.vector(hilbert.to_transpose(lanes, 32 // len(lanes), _operators(b))[::-1]))
+
+
+def _hilbert_decode(axes: int, b: Body, code: Term) -> Term:
+    transpose = b.parts(b.op(bitwise.MortonDecode, code, to=vector(U32, axes)))[::-1]
+    return b.vector(hilbert.from_transpose(transpose, 32 // axes, _operators(b)))
+
+
+builtin("hilbertDecode2", "u32")(partial(_hilbert_decode, 2))
+builtin("hilbertDecode3", "u32")(partial(_hilbert_decode, 3))
 
 
 def _field(kind: type[arith.ArithOp], b: Body, *args: Term) -> Term:

@@ -28,6 +28,20 @@ def workgroups(kernel: str, workgroup_size: Triple, groups: Any, threads: Any) -
     return cover
 
 
+def folded(grid: Triple, workgroup_size: Triple, most: Triple) -> Cover | None:
+    """The rows that stand for a grid of one row, if that is longer than a device allows and they are not.
+
+    Only a kernel that `fold-grid` has rewritten can take them.
+    """
+    x, y, z = grid
+    rows = -(-x // most[0])
+    if (y, z) != (1, 1) or not 1 < rows <= most[1]:
+        return None
+    cover, (width, height, depth) = Cover((-(-x // rows), rows, 1)), workgroup_size
+    cover.threads = grid.threads if type(grid) is Cover else (x * width, height, depth)
+    return cover
+
+
 def triple(name: str, given: Any) -> Triple:
     """One to three counts as three."""
     if type(given) is int and given >= 0:

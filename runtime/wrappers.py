@@ -137,8 +137,10 @@ class ImplicitArgs(Wrapper):
             x: int, y: int, z: int, threads: Triple | int | None, sizes: Sequence[int] = ()
         ) -> bytes:
             """The push constants to append for these workgroup counts, and for the `threads` that they cover."""
+            if "groups" in launch["words"] and isinstance(threads, tuple):
+                x, y = -(-threads[0] // declared.workgroup_size[0]), 1
             check_grid((x, y, z))
-            given = dict(zip(sized.values(), sizes, strict=True), first_check=first_check)
+            given = dict(zip(sized.values(), sizes, strict=True), first_check=first_check, groups=x)
             return implicit_words(launch, declared.immediate_bytes, threads, **given)
 
         self.check_grid, self._implicit_immediates = check_grid, implicit_immediates

@@ -24,6 +24,7 @@ class PtxBackend(Backend):
     default_target = "hopper"
     accurate_ops = ("div", "sqrt", "ldexp", "mantissa", "exponent")
     missing_ops = ("asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
+    _adds_f64 = True
 
     def machine(self, target: Target) -> Target:
         return replace(target, divides_f64=True, float_controls=FLOAT_CONTROLS)

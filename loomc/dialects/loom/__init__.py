@@ -48,6 +48,7 @@ from loomc.dialects.loom.symbols import (
     DECLARED,
     ERRORS,
     FIRST_CHECK,
+    GROUPS,
     LAST_IDS,
     LAUNCH,
     STATUS,

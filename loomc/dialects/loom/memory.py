@@ -164,7 +164,7 @@ class AtomicOp(Op):
         held = atomic_type(self.args[0])
         is_number = base.space in SHARED_SPACES and isinstance(held, Scalar) and held is not BOOL
         self.expect(is_number, "needs a pointer to a number in storage or workgroup memory")
-        self.expect(not held.has_narrow, f"cannot work on {held}")
+        self.expect(not held.has_narrow or held.kind == "f", f"cannot work on {held}")
         self.expect_types([base] + [held] * ATOMICS[self.operation], [held] * (self.operation != "store"))
 
 

@@ -28,6 +28,8 @@ ERRORS = ("IndexError", "OverflowError", "UnboundLocalError", "ValueError", "Zer
 #: declared ones, the last global id that runs on each axis, and what the host adds to the numbers of its checks.
 LAUNCH, DECLARED, FIRST_CHECK = "loomc.Launch", "declared", "first_check"
 LAST_IDS = ("last_x", "last_y", "last_z")
+#: The number of workgroups in a grid of one row that is dispatched as several.
+GROUPS = "groups"
 #: Its last buffer, where it reports a failed check.
 STATUS = "loomc.status"
 

@@ -7,13 +7,14 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from loomc.dialects import arith
-from loomc.frontends.kernels import intrinsics, nodes
+from loomc.frontends.kernels import complex_functions, intrinsics, nodes
 from loomc.frontends.kernels.inference import Inferring
-from loomc.frontends.kernels.intrinsics import GENERATORS, OWN, SHARED, TYPES, as_whole
+from loomc.frontends.kernels.intrinsics import GENERATORS, OWN, SHARED, TYPED, TYPES, as_whole
 from loomc.frontends.typed import builtins
+from loomc.frontends.typed.complexes import is_complex
 from loomc.frontends.typed.program import check_type
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, TYPE_GENERATORS, Const, Ref, Term
-from loomc.ir import BOOL, F32, U32, Array, Scalar, Sequential, Type, constants, types
+from loomc.ir import BOOL, F32, U32, Array, Matrix, Scalar, Sequential, Type, constants, types
 from loomc.support.diagnostics import CompileError, Span, plural, suggest
 from loomc.support.stack import recursive
 
@@ -124,7 +125,7 @@ class Expressions:
         if isinstance(node, nodes.Member):
             base = self.expression(node.base)
             b.span = Span(node.span.source, node.span.end - len(node.text), node.span.end)
-            return b.member(base, node.text)
+            return self.member(base, node.text)
         if isinstance(node, nodes.Unary):
             operand = self.term(node.operand)
             b.span = node.span
@@ -137,6 +138,11 @@ class Expressions:
             return b.infer("array", elements)
         problem = "in a kernel, a function without a name can only be the argument of the map stage"
         raise CompileError(problem, node.span)
+
+    def member(self, base: Term | Ref, name: str) -> Term | Ref:
+        if name == "T" and isinstance(base.type, Matrix):
+            return builtins.numeric.transpose(self.b, self.b.load(base))
+        return self.b.member(base, name)
 
     def _literal(self, node: nodes.Literal) -> Const:
         if isinstance(node.value, str):
@@ -229,6 +235,8 @@ class Expressions:
         takes_pointer = name in SHARED and builtins.BUILTINS[SHARED[name]].params[:1] == ("P",)
         if definition is None and (takes_pointer or name in ("len", "bitcast")):
             return self._special(node, first)
+        if definition is None and name in TYPED:
+            return self._typed_call(node, first)
         args = [*first, *map(self.term, node.args)]
         b.span = node.span
         if isinstance(definition, nodes.Struct):
@@ -245,6 +253,8 @@ class Expressions:
 
     def builtin(self, node: nodes.Call, name: str, args: list[Term]) -> Term | None:
         """Call one of WGSL's builtins."""
+        if name in complex_functions.OVERLOADS and len(args) == 1 and is_complex(args[0].type):
+            return complex_functions.OVERLOADS[name](self.b, args[0])
         return builtins.call(self.b, name, args, node.name)
 
     def unknown_function(self, node: nodes.Call, as_stage: bool) -> CompileError:
@@ -255,6 +265,21 @@ class Expressions:
         if given != count:
             raise CompileError(f"{node.name} takes {plural(count, 'argument')}, not {given}", node.span)
 
+    def type_argument(self, node: nodes.Expression) -> Type:
+        """The type that an argument names."""
+        written = node.text if isinstance(node, nodes.Name) else node.span.text
+        return self.type(nodes.NamedType(node.span, written, None))
+
+    def _typed_call(self, node: nodes.Call, first: Sequence[Term]) -> Term:
+        count, build = TYPED[node.name]
+        if len(first) + len(node.args) not in (count, count + 1):
+            raise CompileError(f"{node.name} takes {plural(count, 'argument')}, and may take a type too", node.span)
+        values, named = node.args[: count - len(first)], node.args[count - len(first) :]
+        args = [*first, *map(self.term, values)]
+        type_ = self.type_argument(named[0]) if named else self.b.program.real
+        self.b.span = node.span
+        return build(self.b, type_, *args)
+
     def _special(self, node: nodes.Call, first: Sequence[Term]) -> Term | None:
         """The builtins whose first argument is a place, or whose last is a type."""
         b, name = self.b, node.name
@@ -262,8 +287,7 @@ class Expressions:
         self.expect(node, len(first) + len(node.args), arity)
         subject, rest = (first[0], node.args) if first else (self.expression(node.args[0]), node.args[1:])
         if name == "bitcast":
-            written = rest[0].text if isinstance(rest[0], nodes.Name) else rest[0].span.text
-            target = self.type(nodes.NamedType(rest[0].span, written, None))
+            target = self.type_argument(rest[0])
             b.span = node.span
             return builtins.bits.bitcast(b, target, b.load(subject))
         operands = [self.term(each) for each in rest]

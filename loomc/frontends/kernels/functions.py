@@ -146,6 +146,8 @@ class Kernels:
         # No use in the callee may make an argument unsigned that can be negative here.
         hints: Hints = {("signed", name): I32 for name, each in zip(names, passed, strict=True) if b.stays_signed(each)}
         key += (*zip([each.type for each in passed], known, strict=True), *hints)
+        # A function that uses scratch memory is right for one size of workgroup.
+        key += (self.program.invocations if self.program.scratches else 0,)
         if key not in self._instances:
             self._instances[key] = self._instantiate(key, function, args, known, span, dict(hints))
         if (hint := b.hints.get(span)) and (own := self._instances[key].open):

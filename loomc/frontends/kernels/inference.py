@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 
 from loomc.dialects import arith, loom
-from loomc.frontends.typed.body import Body
+from loomc.frontends.typed.complexes import Complexes
 from loomc.frontends.typed.program import Program
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Ref, Term
 from loomc.ir import F32, F64, HALVES, I32, I64, U32, U64, Array, Op, Scalar, Type, Value, scalar_of, with_scalar
@@ -45,7 +45,7 @@ def _widens(given: Type, target: Type) -> bool:
     return given.scalar in HALVES and given.kind == "f" and target is with_scalar(given, F32)
 
 
-class Inferring(Body):
+class Inferring(Complexes):
     lenient = True
 
     def __init__(

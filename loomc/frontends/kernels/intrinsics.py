@@ -9,14 +9,18 @@ from functools import partial
 
 from loomc.dialects import arith
 from loomc.dialects.arith import Add, Lt, Mul, Select
+from loomc.frontends.kernels import complex_functions, random
+from loomc.frontends.kernels.collectives import COLLECTIVES
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed import builtins
+from loomc.frontends.typed.complexes import COMPLEX_TYPES, is_complex
 from loomc.frontends.typed.program import check_type
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, TYPE_GENERATORS, Const, Term, named_types
 from loomc.ir import F32, F64, I32, U32, Value, constants, types
 
 TYPES = named_types(f=F32, d=F64, h=types.F16, i=I32, u=U32)
 TYPES |= {name: each for name, each in types.NARROW_SCALARS.items() if each is not types.BOOL8}
+TYPES |= COMPLEX_TYPES
 GENERATORS = set(TYPE_GENERATORS)
 
 
@@ -111,6 +115,8 @@ def whole_power(b: Inferring, x: Value, times: int) -> Term:
 
 
 def _power(b: Inferring, base: Term, exponent: Term) -> Term:
+    if is_complex(base.type) or is_complex(exponent.type):
+        return complex_functions.power(b, base, exponent)
     times = as_whole(exponent)
     if isinstance(times, Const) and times.type is ABSTRACT_INT:
         if base.type.kind in "iu" and times.value >= 0:
@@ -156,6 +162,18 @@ OWN: dict[str, tuple[int, Callable[..., Term]]] = {
     "array_new": (2, _array_new),
     "float_to_bits": (1, _float_to_bits),
     "bits_to_float": (1, _bits_to_float),
+    "inverse": (1, builtins.numeric.inverse),
+    "complex": (2, Inferring.complex),
+    "conj": (1, complex_functions.conjugate),
+    "phase": (1, complex_functions.phase),
+    "random_bits": (2, random.bits),
+    "random_integer": (4, random.integer),
+    **{name: (1, build) for name, build in COLLECTIVES.items()},
+}
+#: Those whose result has the type that one more argument names, or else that of a plain float. They get it first.
+TYPED: dict[str, tuple[int, Callable[..., Term]]] = {
+    "random_uniform": (2, random.uniform),
+    "random_normal": (2, random.normal),
 }
 
-NAMES = {*TYPES, *GENERATORS, *SHARED, *OWN, "len", "bitcast"}
+NAMES = {*TYPES, *GENERATORS, *SHARED, *OWN, "len", "bitcast", *TYPED}

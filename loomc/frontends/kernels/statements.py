@@ -224,7 +224,17 @@ class Statements(Expressions):
         self.block(node.body)
 
     def iterable(self, source: nodes.Expression) -> Term | Ref:
-        return self.expression(source)
+        array = self.expression(source)
+        if not self.is_iterable(array):
+            raise CompileError(f"cannot loop over {array.type}", source.span, "write range(0, n)")
+        return array
+
+    def is_iterable(self, array: Term | Ref) -> bool:
+        return isinstance(array.type, Sequential)
+
+    def item(self, array: Term | Ref, position: Term) -> Term | Ref:
+        """What a loop over an array finds at a position, which is in range."""
+        return self.b.index(array, position)
 
     def _for(self, node: nodes.For) -> None:
         b, source = self.b, node.source
@@ -234,8 +244,6 @@ class Statements(Expressions):
         else:
             array = self.iterable(source)
             b.span = source.span
-            if not isinstance(array.type, Sequential):
-                raise CompileError(f"cannot loop over {array.type}", source.span, "write range(0, n)")
             start, end, step = Const(ABSTRACT_INT, 0), self.length(array), Const(ABSTRACT_INT, 1)
         variable = b.declare(start, node.span, node.name)
         b.span = source.span
@@ -244,7 +252,7 @@ class Statements(Expressions):
         def body() -> None:
             b.span = source.span
             position = induction.enter()
-            item = position if array is None else b.index(array, position)
+            item = position if array is None else self.item(array, position)
             is_row = isinstance(item, Ref) and isinstance(item.type, Array) and not item.temporary
             self.bind(node.name, item if is_row else b.load(item), node.span, node.name in self.assigned)
             self.block(node.body)

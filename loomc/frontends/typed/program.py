@@ -10,7 +10,7 @@ from typing import Any
 from loomc.dialects import loom
 from loomc.frontends.typed.pragmas import exact_functions
 from loomc.frontends.typed.terms import ConstantError, concrete
-from loomc.ir import F32, Block, ModuleOp, Op, Pointer, Type, Value, top_level
+from loomc.ir import F32, Block, ModuleOp, Op, Pointer, Type, Value, pointer, top_level
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Report, Span
 
@@ -23,6 +23,10 @@ class Program:
         self._last_global: Op | None = None
         self._exact_functions = cache(partial(exact_functions, report=report))
         self._symbols: dict[str, int] = {}
+        #: The number of invocations in a workgroup of the kernel that is being built.
+        self.invocations = 1
+        #: The workgroup memory that builtins use, by its type. Its size depends on `invocations`.
+        self.scratches: dict[Type, Value] = {}
         #: The type of a float when nothing asks for another.
         self.real = F32
 
@@ -36,6 +40,11 @@ class Program:
         self._top.insert(op, self._last_global.following if self._last_global else self._top.first)
         self._last_global = op
         return op.result
+
+    def scratch(self, held: Type, span: Span | None) -> Value:
+        if held not in self.scratches:
+            self.scratches[held] = self.variable("scratch", pointer("workgroup", held), span)
+        return self.scratches[held]
 
     def function(self, name: str, params: Sequence[Type], span: Span | None, **properties: Any) -> loom.FuncOp:
         """A function with an empty body. It gets a numbered symbol if its name is taken."""
@@ -53,6 +62,7 @@ class Program:
         if math.prod(size) > limits.WORKGROUP_INVOCATIONS:
             problem = f"a workgroup can have at most {limits.WORKGROUP_INVOCATIONS:,} invocations"
             raise ConstantError(problem, size_span or span)
+        self.invocations = math.prod(size)
         return self.function(name, (), span, workgroup_size=(*size, 1, 1)[:3])
 
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
 from loomc.dialects import arith, loom
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins.numeric import pair
 from loomc.frontends.typed.builtins.table import builtin
+from loomc.frontends.typed.complexes import is_complex
 from loomc.frontends.typed.terms import Const, Ref, Term
-from loomc.ir import BOOL, F32, U32, Array, Atomic, Scalar, Value, vector
+from loomc.ir import BOOL, F32, HALVES, U32, Array, Atomic, Scalar, Value, Vector, vector
 
-_FLOAT_ATOMICS = ("load", "store", "exchange", "add", "sub")
+_FLOAT_ATOMICS = ("load", "store", "exchange", "add", "sub", "min", "max")
 
 
 def _camel(name: str) -> str:
@@ -29,21 +31,41 @@ def _array_length(b: Body, address: Value) -> Term:
 def _atomic(operation: str, b: Body, address: Value, *operands: Term) -> Term | None:
     held = loom.pointer_type(address)
     scalar = held.pointee.element if isinstance(held.pointee, Atomic) else held.pointee if b.lenient else None
-    if not isinstance(scalar, Scalar) or not (scalar.kind in "iu" or scalar is F32):
-        wanted = "an integer or an f32" if b.lenient else "a pointer to an atomic"
+    if scalar and scalar.count and (scalar.scalar or is_complex(scalar)):
+        return _atomic_on_parts(operation, b, address, operands)
+    if not isinstance(scalar, Scalar) or scalar.kind not in "iuf":
+        wanted = "a number, a vector or a matrix" if b.lenient else "a pointer to an atomic"
         raise b.error(f"an atomic operation needs {wanted}, not {held.pointee if b.lenient else held}")
-    if scalar.has_narrow:
+    if scalar.has_narrow and scalar.kind != "f":
         raise b.error(f"an atomic operation needs 32 or 64 bits, not {Ref(address).type}")
     if held.space not in ("storage", "workgroup") or not (held.writable or operation == "load"):
         raise b.error("an atomic operation needs a writable buffer, or workgroup memory")
-    if scalar is F32 and operation not in _FLOAT_ATOMICS:
-        raise b.error(f"there is no atomic {operation.replace('_', '-')} for f32")
+    if scalar.kind == "f" and (operation not in _FLOAT_ATOMICS or (operation in ("min", "max") and not b.lenient)):
+        raise b.error(f"there is no atomic {operation.replace('_', '-')} for {scalar}")
+    if scalar in HALVES:
+        operands = tuple([b.cast(each, scalar) if each.type in (F32, *HALVES) else each for each in operands])
     values = [b.value(b.coerce(each, scalar, "the atomic's operand")) for each in operands]
     op = b.ir.atomic(operation, address, *values)
     if operation == "compare_exchange":
         exchanged = b.op(arith.Eq, op.result, values[0])
         return pair(b, "__atomic_compare_exchange_result", old_value=op.result, exchanged=exchanged)
     return op.result if op.outputs else None
+
+
+def _atomic_on_parts(operation: str, b: Body, address: Value, operands: Sequence[Term]) -> Term:
+    """Each part is updated atomically, but another invocation may come between two parts."""
+    held = Ref(address).type
+    if operation in ("load", "store", "exchange", "compare_exchange") or (is_complex(held) and operation[0] == "m"):
+        raise b.error(f"there is no atomic {operation.replace('_', '-')} for {held}", "apply it to each part")
+    (given,) = operands
+    if isinstance(held, Vector) and isinstance(given.type, Scalar):
+        parts = [given] * held.count
+    elif isinstance(held, Vector) and isinstance(given.type, Vector) and given.type.count == held.count:
+        parts = b.parts(given)
+    else:
+        parts = b.parts(b.coerce(given, held, "the atomic's operand"))
+    found = [_atomic(operation, b, b.ir.access(address, at), each) for at, each in enumerate(parts)]
+    return b.compose(held, [each for each in found if each])
 
 
 for _operation, _count in loom.ATOMICS.items():

@@ -21,3 +21,26 @@ loom.func<name = add, workgroup_size = [4, 1, 1]>(%out) {
   %was = loom.atomic<add>(%p, %sum) : f32
   loom.return
 }
+
+%halves = loom.global<name = halves, group = 0, binding = 1> : ptr<storage, array<f16, 8>>
+%doubles = loom.global<name = doubles, group = 0, binding = 2> : ptr<storage, array<vec2<f64>, 8>>
+
+// A half is updated in its word, and no device has a float's maximum.
+// CHECK:     ptr<storage, array<u32, 4>>
+// CHECK:     ptr<storage, array<vec2<u64>, 8>>
+// CHECK:     loom.func<name = others,
+// CHECK:     loom.atomic<compare_exchange>({{.*}}) : u32
+// CHECK:     loom.max
+// CHECK:     loom.atomic<compare_exchange>({{.*}}) : u64
+loom.func<name = others, workgroup_size = [4, 1, 1]>(%halves, %doubles) {
+  %lane = loom.builtin<local_invocation_index> : u32
+  %one = loom.constant<1> : u32
+  %half = loom.constant<0.5> : f16
+  %limit = loom.constant<2.5> : f64
+  %p = loom.access(%halves, %lane) : ptr<storage, f16>
+  %was = loom.atomic<add>(%p, %half) : f16
+  %pair = loom.access(%doubles, %lane) : ptr<storage, vec2<f64>>
+  %q = loom.access(%pair, %one) : ptr<storage, f64>
+  %old = loom.atomic<max>(%q, %limit) : f64
+  loom.return
+}

@@ -75,7 +75,7 @@ def _kernel_names() -> set[str]:
     from loomc.frontends.python.surface import DECLARATIONS
 
     # Python has its own ways to say these.
-    return {*NAMES, *DECLARATIONS} - {"int", "float", "len", "array_new"}
+    return {*NAMES, *DECLARATIONS} - {"int", "float", "complex", "len", "array_new"}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ast
+import copy
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from types import FunctionType
@@ -14,10 +17,12 @@ import numpy as np
 from loomc.driver.job import Job, Position
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python import semantics
-from loomc.frontends.python.catalogue import Catalogue, as_array, scalar_name
+from loomc.frontends.python.annotations import cells_of
+from loomc.frontends.python.catalogue import Catalogue, apart, as_array, scalar_name
 from loomc.frontends.python.indexing import extent_name
+from loomc.frontends.python.objects import Known, Operand, Record, is_constant, is_data, record_fields, without_none
 from loomc.frontends.python.sources import Definition
-from loomc.frontends.python.surface import ArrayOf, Const
+from loomc.frontends.python.surface import ArrayOf
 from loomc.frontends.python.translator import annotation_of, parameters_of, translate_body, translate_helper
 from loomc.jit import devices, dlpack_tensors
 from loomc.jit.arrays import Device, DeviceArray
@@ -48,7 +53,10 @@ class _Specialization(NamedTuple):
 
 
 class _Layout:
-    """How a function's arguments become its kernel's: buffers, scalars, then the extents of arrays."""
+    """How a function's arguments become its kernel's: buffers, scalars, then the extents of arrays.
+
+    The fields of each record count as further parameters, after the function's own.
+    """
 
     def __init__(self, definition: Definition) -> None:
         self.params = parameters_of(definition)
@@ -60,11 +68,45 @@ class _Layout:
             if annotation is None:
                 note = "as in loomc.Array[loomc.f32], loomc.f32 or loomc.Const"
                 raise CompileError(f"the parameter '{param.arg}' needs an annotation", definition.span(param), note)
-        self.arrays = {index: array for index, each in enumerate(self.annotations) if (array := as_array(each))}
-        self.constants = [index for index, each in enumerate(self.annotations) if each is Const]
+        self.count = len(self.params)
+        self.spans = [definition.span(each) for each in self.params]
+        defaults = inspect.signature(definition.function, follow_wrapped=False).parameters
+        #: The class of each record, and where its fields are. Those of a record that is None are None too.
+        self.records: dict[int, tuple[type, dict[str, int]]] = {}
+        self.optional = [index for index, each in enumerate(defaults.values()) if each.default is None]
+        for index, param in enumerate(self.params):
+            self.annotations[index], is_optional = without_none(self.annotations[index])
+            self.optional += [index] * is_optional
+            if fields := record_fields(self.annotations[index], self.spans[index]):
+                places = range(len(self.params), len(self.params) + len(fields))
+                self.records[index] = self.annotations[index], dict(zip(fields, places, strict=True))
+                self.optional += places if index in self.optional else ()
+                self.params += [ast.arg(f"{param.arg}.{name}", param.annotation) for name in fields]
+                self.spans += [apart(self.spans[index]) for _ in fields]
+                self.annotations += fields.values()
+        self.optional = [index for index in self.optional if not is_constant(self.annotations[index])]
+        self.is_fixed = not self.records and not self.optional
+        self._without: dict[tuple[int, ...], _Layout] = {}
+        self._classify(())
+
+    def without(self, absent: tuple[int, ...]) -> _Layout:
+        """The layout for the calls in which these arguments are None."""
+        if absent not in self._without:
+            layout = copy.copy(self)
+            layout._classify(absent)
+            self._without[absent] = layout
+        return self._without[absent]
+
+    def _classify(self, absent: tuple[int, ...]) -> None:
+        self.absent = absent
+        given = {at: each for at, each in enumerate(self.annotations) if at not in (*absent, *self.records)}
+        self.arrays = {index: array for index, each in given.items() if (array := as_array(each))}
+        #: The arguments that select a compilation, and those of them that are the function's own parameters.
+        self.deciding = [index for index, each in given.items() if is_constant(each)]
+        self.constants = [index for index in self.deciding if index < self.count]
         self.generic = [index for index, array in self.arrays.items() if array.element is None]
         self.shaped = {index: array.dimensions for index, array in self.arrays.items() if array.dimensions > 1}
-        scalars = [index for index in range(len(self.params)) if index not in (*self.arrays, *self.constants)]
+        scalars = [index for index in given if index not in (*self.arrays, *self.deciding)]
         self.order = [*self.arrays, *scalars]
         #: Where the arrays of several dimensions are among the kernel's buffers, and how many they have.
         self.shaped_buffers = [(self.order.index(index), count) for index, count in self.shaped.items()]
@@ -96,7 +138,7 @@ class Function(Dispatchable):
             self._signature = _with_tables(self._signature)
         self._names = list(self._signature.parameters)
         self._workgroup: list[Any] = sizes
-        self._cache = cache
+        self._cache, self._given_options = cache, options
         self._specializations: LruCache[_Specialization] = LruCache(SPECIALIZATIONS)
         self._last: tuple[Hashable, _Specialization | None] = None, None
         self._compiling = forks.lock()
@@ -104,6 +146,17 @@ class Function(Dispatchable):
     @functools.cached_property
     def _layout(self) -> _Layout:
         return _Layout(self._definition)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """It pickles by name, as a function does. One that has no name of its own pickles as the function in it."""
+        function = self._definition.function
+        owner: Any = sys.modules.get(function.__module__)
+        if (
+            functools.reduce(lambda found, name: getattr(found, name, None), function.__qualname__.split("."), owner)
+            is self
+        ):
+            return function.__qualname__
+        return Function, (function, self._workgroup, self._cache, self._given_options)
 
     def __repr__(self) -> str:
         return f"<kernel {self._name}({', '.join(self._signature.parameters)})>"
@@ -120,12 +173,15 @@ class Function(Dispatchable):
         """Launch the function as a `Kernel` is launched. The arguments are in the function's own order."""
         if named or len(args) != len(self._names):
             args = self._bind(self._signature, args, named)
-        if self._layout.inspects and any(map(dlpack_tensors.is_tensor, args)):
-            with dlpack_tensors.borrowed(self._name, self._names, args) as views:
-                kernel, arguments = self._resolve(views)
+        layout = self._layout
+        if not layout.is_fixed:
+            layout, args = self._expanded(args)
+        if layout.inspects and any(map(dlpack_tensors.is_tensor, args)):
+            with dlpack_tensors.borrowed(self._name, self._names_in(layout), args) as views:
+                kernel, arguments = self._select(layout, views)
                 kernel._launch(arguments, groups, threads, device)
             return
-        kernel, arguments = self._resolve(args)
+        kernel, arguments = self._select(layout, args)
         kernel._launch(arguments, groups, threads, device)
 
     def tune(
@@ -138,8 +194,9 @@ class Function(Dispatchable):
         **named: Any,
     ) -> None:
         """Wait for the best variant for such a call, as `Kernel.tune` does."""
-        with dlpack_tensors.borrowed(self._name, self._names, self._bind(self._signature, args, named)) as views:
-            kernel, arguments = self._resolve(views)
+        layout, expanded = self._expanded(self._bind(self._signature, args, named))
+        with dlpack_tensors.borrowed(self._name, self._names_in(layout), expanded) as views:
+            kernel, arguments = self._select(layout, views)
             kernel.tune(*arguments, groups=groups, threads=threads, device=device)
 
     def explain(self, device: Device | str | None = None) -> str:
@@ -149,18 +206,38 @@ class Function(Dispatchable):
 
     def _resolve(self, args: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
         """The kernel for these arguments, and the arguments that it takes."""
+        return self._select(*self._expanded(args))
+
+    def _expanded(self, args: Sequence[Any]) -> tuple[_Layout, tuple[Any, ...]]:
+        """The layout for some arguments, and those with the fields of their records."""
         layout = self._layout
-        key = self._key(args) if layout.constants or layout.generic else ()
+        found = list(args[: layout.count])
+        for index, (kind, fields) in layout.records.items():
+            value = found[index]
+            if not all(hasattr(value, name) for name in fields) and not (value is None and index in layout.optional):
+                problem = f"must be a {kind.__name__}, not {type(value).__name__}"
+                raise TypeError(f"argument '{layout.params[index].arg}' of {self._name} {problem}")
+            found += [getattr(value, name, None) for name in fields]
+        absent = tuple([index for index in layout.optional if found[index] is None])
+        return layout.without(absent) if absent else layout, (*found, *args[layout.count :])
+
+    def _names_in(self, layout: _Layout) -> list[str]:
+        return [*(each.arg for each in layout.params), *self._names[layout.count :]]
+
+    def _select(self, layout: _Layout, args: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
+        key = self._key_in(layout, args) if layout.deciding or layout.generic or layout.absent else ()
         known, variant = self._last
         if variant is None or known != key or (variant.guards and not all([guard() for guard in variant.guards])):
-            variant = self._specialization(key, args)
+            variant = self._specialization(key, layout, args)
         kernel = variant.kernel
-        return kernel, args if layout.direct and not self._tabled else self._arranged(kernel, args)
+        return kernel, args if layout.direct and not self._tabled else self._arranged(layout, kernel, args)
 
     def _on_loom(self, device: Backend, args: Sequence[Any], named: dict[str, Any]) -> LoomCall:
         layout, parameters = self._layout, list(self._signature.parameters.values())
         if layout.shaped:
             raise TypeError(f"a loom's buffers are flat, but {self._name} has an array of several dimensions")
+        if layout.records:
+            raise TypeError(f"a loom has its own buffers, but {self._name} has a struct with arrays in it")
         others = [each for index, each in enumerate(parameters) if index not in layout.arrays]
         given = iter(self._bind(self._signature.replace(parameters=others), args, named))
         # An array that takes any dtype is compiled for f32.
@@ -169,18 +246,26 @@ class Function(Dispatchable):
         return kernel._on_loom(device, arranged[kernel._count :], {})
 
     def compile(self, **variant: Any) -> Module:
-        """Return the module for these values of its Const parameters, and these dtypes of its generic arrays."""
-        layout, defaults = self._layout, self._signature.parameters
-        deciding = {layout.params[index].arg: index for index in (*layout.constants, *layout.generic)}
-        if unknown := variant.keys() - deciding:
+        """Return the module for these values of its Const parameters, and these dtypes of its generic arrays.
+
+        A parameter that may be None is taken to have a value, unless it is given as None here.
+        """
+        layout, defaults = self._layout, {name: each.default for name, each in self._signature.parameters.items()}
+        optional = {layout.params[index].arg: index for index in layout.optional}
+        nones = [name for name, value in variant.items() if value is None and name in optional]
+        layout = layout.without(
+            tuple([at for name, at in optional.items() if f"{name}.".startswith(tuple([f"{each}." for each in nones]))])
+        )
+        deciding = {layout.params[index].arg: index for index in (*layout.deciding, *layout.generic)}
+        if unknown := variant.keys() - deciding - {*nones}:
             raise TypeError(f"'{min(unknown)}' does not decide how {self._name} is compiled")
         args: list[Any] = [None] * len(layout.params)
         for name, index in deciding.items():
-            value = variant.get(name, defaults[name].default)
+            value = variant.get(name, defaults.get(name, inspect.Parameter.empty))
             if value is inspect.Parameter.empty:
                 raise TypeError(f"{self._name} needs a value for '{name}'")
             args[index] = np.empty(0, as_dtype(value)) if index in layout.generic else value
-        return self._specialization(self._key(args), args).module
+        return self._specialization(self._key_in(layout, args), layout, args).module
 
     def precompile(self, *, device: Device | str | None = None, **variant: Any) -> Future[Module]:
         """Compile in the background and load the result on a device, so that a later launch need not wait."""
@@ -205,25 +290,36 @@ class Function(Dispatchable):
         return tuple(bound.arguments.values())
 
     def _key(self, args: Sequence[Any]) -> Hashable:
-        layout = self._layout
+        return self._key_in(*self._expanded(args))
+
+    def _key_in(self, layout: _Layout, args: Sequence[Any]) -> Hashable:
         dtypes = [getattr(args[index], "dtype", None) for index in layout.generic]
-        return *dtypes, *[self._frozen(args[index], index) for index in layout.constants]
+        return *layout.absent, *dtypes, *[self._frozen(args[index], index) for index in layout.deciding]
 
     def _frozen(self, value: Any, index: int) -> Hashable:
         """Return a Const's value as a key. Unlike `==`, it tells apart 1, 1.0 and True, and the two zeros."""
         if isinstance(value, (tuple, list)):
             return type(value), *[self._frozen(each, index) for each in value]
+        if type(value) is FunctionType and not value.__kwdefaults__:
+            # A lambda is a new object each time that its line runs.
+            parts = [*cells_of(value).values(), *(value.__defaults__ or ())]
+            if all(isinstance(each, (int, float, complex, str)) for each in parts):
+                return (
+                    value.__code__,
+                    id(value.__globals__),
+                    *map(repr, parts),
+                    *map(repr, value.__annotations__.values()),
+                )
         if isinstance(value, DeviceArray) or not isinstance(value, Hashable):
             name = self._layout.params[index].arg
             raise TypeError(f"argument '{name}' of {self._name} is a Const, so it cannot be a {type(value).__name__}")
-        return type(value), value if value != 0 else repr(value)
+        return type(value), repr(value) if value == 0 or isinstance(value, complex) else value
 
-    def _arranged(self, kernel: Kernel, args: Sequence[Any]) -> list[Any]:
+    def _arranged(self, layout: _Layout, kernel: Kernel, args: Sequence[Any]) -> list[Any]:
         """The kernel's arguments, which end with the extents of its arrays of several dimensions."""
-        layout = self._layout
         found, own = [args[index] for index in layout.order], len(layout.arrays)
         if self._tabled:
-            found[own:own] = [args[self._names.index(table.name)] for table in kernel._buffers[own:]]
+            found[own:own] = [args[self._names.index(table.name) - len(self._names)] for table in kernel._buffers[own:]]
         for at, dimensions in layout.shaped_buffers:
             parameter, value = kernel._buffers[at], found[at]
             try:
@@ -236,19 +332,19 @@ class Function(Dispatchable):
                 raise kernel._error(parameter.name, problem) from None
         return found
 
-    def _specialization(self, key: Hashable, args: Sequence[Any]) -> _Specialization:
+    def _specialization(self, key: Hashable, layout: _Layout, args: Sequence[Any]) -> _Specialization:
         def current() -> _Specialization | None:
             found = self._specializations.get(key)
             return found if found and all(guard() for guard in found.guards) else None
 
         if (variant := current()) is None:
             with self._compiling:
-                variant = current() or self._specializations.put(key, self._specialize(args))
+                variant = current() or self._specializations.put(key, self._specialize(layout, args))
         self._last = key, variant
         return variant
 
-    def _specialize(self, args: Sequence[Any]) -> _Specialization:
-        definition, layout, catalogue = self._definition, self._layout, Catalogue(translate_helper)
+    def _specialize(self, layout: _Layout, args: Sequence[Any]) -> _Specialization:
+        definition, catalogue = self._definition, Catalogue(translate_helper)
         constants = {layout.params[index].arg: args[index] for index in layout.constants}
         span, params = definition.span(definition.tree), []
         for index in layout.order:
@@ -257,10 +353,10 @@ class Function(Dispatchable):
                 held = ArrayOf(getattr(args[index], "dtype", None), 1)
                 if scalar_name(held.element) is None:
                     given = f"an array of {held.element}" if held.element is not None else type(args[index]).__name__
-                    wanted = "bools, integers or floats of up to 64 bits"
+                    wanted = "bools, integers or floats of up to 64 bits, or complex numbers"
                     raise TypeError(f"argument '{param.arg}' of {self._name} needs {wanted}, not {given}")
             declared = catalogue.type(held, definition.span(param.annotation))
-            params.append(nodes.Param(definition.span(param), param.arg, index in layout.arrays, declared))
+            params.append(nodes.Param(layout.spans[index], param.arg, index in layout.arrays, declared))
         dimensions = {layout.params[index].arg: count for index, count in layout.shaped.items()}
         extent = nodes.NamedType(span, "i32", None)
         for name, count in dimensions.items():
@@ -270,7 +366,9 @@ class Function(Dispatchable):
                 note = suggest(each, constants) or f"declare it as {each}: loomc.Const"
                 raise CompileError(f"the workgroup size '{each}' is no Const parameter of {self._name}", span, note)
         sizes = [catalogue.constant(constants.get(each, each), span) for each in self._workgroup]
-        body = translate_body(catalogue, definition, constants)
+        objects = [index for index in (*layout.records, *layout.absent) if index < layout.count]
+        operands = {layout.params[index].arg: _operand(layout, index, args, catalogue) for index in objects}
+        body = translate_body(catalogue, definition, constants, operands)
         kernel = nodes.Function(span, definition.tree.name, params, None, body, sizes)
         definitions = catalogue.definitions
         if self._zero_bounds:
@@ -285,6 +383,16 @@ class Function(Dispatchable):
             note = 'give loomc.jit the extents as lattice=(...), or neighbors="table"'
             raise CompileError(f"{self._name} uses lattice builtins, and has no lattice", span, note)
         return _Specialization(module, module[kernel.name], catalogue.guards)
+
+
+def _operand(layout: _Layout, index: int, args: Sequence[Any], catalogue: Catalogue) -> Operand:
+    """What a parameter, or a field of one, holds in the kernel's body."""
+    if index in layout.absent or index in layout.deciding:
+        return catalogue.constant(args[index], layout.spans[index]) if is_data(args[index]) else Known(args[index])
+    if index not in layout.records:
+        return nodes.Name(layout.spans[index], layout.params[index].arg)
+    kind, fields = layout.records[index]
+    return Record(kind, {name: _operand(layout, at, args, catalogue) for name, at in fields.items()})
 
 
 def _with_tables(signature: inspect.Signature) -> inspect.Signature:

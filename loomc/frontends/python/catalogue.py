@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from copy import copy
 from enum import StrEnum
 from types import FunctionType
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import numpy as np
 
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.python.annotations import evaluate_annotation
 from loomc.frontends.python.functions.table import INSTEAD, NAN
+from loomc.frontends.python.objects import Closure, Operand, key_of
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import check_table
 from loomc.frontends.python.surface import Array, ArrayOf, Intrinsic
@@ -21,14 +23,15 @@ from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Span
 from loomc.support.stack import recursive
 
-#: The annotation `float`, which is f32 or f64 as the kernel's parameters decide.
-FLOAT_TYPE = "(float type)"
+#: The annotations `float` and `complex`, whose floats are f32 or f64 as the kernel's parameters decide.
+PLAIN_NAMES = FLOAT_TYPE, COMPLEX_TYPE = "(float type)", "(complex type)"
 
 _NUMBERS = [each for each in ALL_SCALARS.values() if each not in (BOOL, BOOL8, BF16)]
 #: By the name of each dtype. That of bf16 is from ml_dtypes.
 _NUMPY_TYPES = {np.dtype(f"{each.kind}{each.size}").name: each.text for each in _NUMBERS}
-_NUMPY_TYPES |= {"bool": "bool", "bfloat16": "bf16"}
-_PLAIN_TYPES = {int: "i32", float: FLOAT_TYPE, bool: "bool"}
+_NUMPY_TYPES |= {"bool": "bool", "bfloat16": "bf16", "complex64": "complex64", "complex128": "complex128"}
+_PLAIN_TYPES = {int: "i32", float: FLOAT_TYPE, complex: COMPLEX_TYPE, bool: "bool"}
+_FOREIGN = ("numpy", "loomc")
 
 
 class Marker(StrEnum):
@@ -39,10 +42,51 @@ class Marker(StrEnum):
     LIST, REPEAT, TYPED = "(list)", "(repeat)", "(typed)"
     #: Among a host function's arguments, NONE is `None`, and KEYWORD followed by a name holds that keyword's value.
     NONE, KEYWORD = "(none)", "="
+    #: The dtype of a value, and a call of a dtype.
+    DTYPE, CONVERT = "(dtype)", "(convert)"
+    #: An owner, a method's name, and the call for each struct's title. ERROR stands for one that cannot be made.
+    METHOD, ERROR = "(method)", "(error)"
+    #: A value, and a lambda that uses it.
+    LET = "(let)"
+    #: An array of the elements that EACH gives with a lambda for each position, if every WHEN around them holds.
+    COMPREHENSION, EACH, WHEN, TUPLE_OF = "(comprehension)", "(each)", "(when)", "(tuple of)"
+    #: The length of what is looped over, that of a strict `zip`, and a range's bound.
+    LENGTH, EQUAL_LENGTHS, INTEGER = "(length)", "(equal lengths)", "(integer)"
+
+
+_Listener = Callable[[type, str], None]
+#: Makes a helper of this name, for the objects among its operands, and as a closure if it is one.
+Translate = Callable[["Catalogue", Definition, str, Mapping[str, Operand], Closure | None], nodes.Function]
 
 
 def call(span: Span, name: str, *args: nodes.Expression) -> nodes.Call:
     return nodes.Call(span, nodes.Name(span, name), list(args))
+
+
+def apart(span: Span) -> Span:
+    """The same place as another key, for a node that the source does not have. Inference keeps its hints by place."""
+    span.source.position(0)
+    return span._replace(source=copy(span.source))
+
+
+def with_lets(lets: Sequence[nodes.Let], body: nodes.Expression) -> nodes.Expression:
+    """An expression that first binds some names."""
+    for span, name, _, _, value in reversed(lets):
+        assert value is not None
+        body = call(body.span, Marker.LET, value, nodes.Lambda(span, [nodes.Param(span, name, False, None)], body))
+    return body
+
+
+def property_name(struct: str, name: str) -> str:
+    return f"{struct}.{name}"
+
+
+def function_of(thing: Any) -> FunctionType | None:
+    """The user's own function that something is, or has been made from by `loomc.jit`."""
+    known = getattr(thing, "_definition", None)
+    function = known.function if isinstance(known, Definition) else thing
+    is_own = isinstance(function, FunctionType) and str(function.__module__).partition(".")[0] not in _FOREIGN
+    return function if is_own else None
 
 
 def typed(plain: nodes.Expression, dtype: np.dtype[Any]) -> nodes.Expression:
@@ -78,29 +122,43 @@ def counts_as_literal(dtype: np.dtype[Any]) -> bool:
 class Catalogue:
     """Collects the functions and structs that one kernel reaches."""
 
-    def __init__(self, translate: Callable[[Catalogue, Definition, str], nodes.Function]) -> None:
+    def __init__(self, translate: Translate) -> None:
         self.definitions: dict[str, nodes.Definition] = {}
         self.guards: list[Callable[[], bool]] = []
         self._translate = translate
         self._names: dict[object, str] = {}
         self._depth = 0
+        #: The title of each NamedTuple's struct, and what is to be told of every such pair.
+        self._structs: dict[type, str] = {}
+        self._listeners: list[_Listener] = []
+        self._attributes: set[str] = set()
+        #: The options of the helpers that have their own, which their nested functions share.
+        self._modes: dict[FunctionType, dict[str, Any]] = {}
+        #: What the keys of `_names` have the ids of.
+        self._alive: list[object] = []
 
     @recursive
-    def _define(self, thing: Any, span: Span, make: Callable[[str], nodes.Definition]) -> str:
+    def _define(self, thing: Hashable, name: str, span: Span, make: Callable[[str], nodes.Definition]) -> str:
         if thing not in self._names:
             if self._depth > limits.CALL_DEPTH:
                 raise CompileError(f"calls are nested more than {limits.CALL_DEPTH} deep", span)
-            name = thing.__name__
             taken = name in intrinsics.NAMES or name == "range" or name in self._names.values()
             name = self._names[thing] = f"{name}#{len(self._names)}" if taken else name
             self._depth += 1
-            self.definitions[name] = make(name)
-            self._depth -= 1
+            try:
+                self.definitions[name] = make(name)
+            except CompileError:
+                del self._names[thing]
+                raise
+            finally:
+                self._depth -= 1
         return self._names[thing]
 
     def type(self, thing: Any, span: Span) -> nodes.Type:
         if isinstance(thing, ArrayOf) and thing.element is not None:
             return nodes.ArrayType(span, self.type(thing.element, span), None)
+        if get_origin(thing) is tuple and len({*(elements := get_args(thing))}) == 1:
+            return nodes.ArrayType(span, self.type(elements[0], span), nodes.Literal(span, len(elements)))
         name = self._type_name(thing, span)
         if name is None:
             note = "types are like loomc.f32, loomc.vec3f, loomc.Array[loomc.u32] or a NamedTuple of such"
@@ -118,19 +176,56 @@ class Catalogue:
             params = [nodes.Param(span, each, False, self.type(held, span)) for each, held in fields]
             return nodes.Struct(span, name, params)
 
-        return self._define(thing, span, struct)
+        title = self._define(thing, thing.__name__, span, struct)
+        if thing not in self._structs:
+            self._structs[thing] = title
+            for listener in [*self._listeners]:
+                listener(thing, title)
+        return title
 
-    def callee(self, thing: Any, span: Span) -> tuple[str, inspect.Signature | None]:
+    def for_each_struct(self, listener: _Listener) -> None:
+        """Tell of each NamedTuple and its title: at once for those that are known, and later for the others."""
+        self._listeners.append(listener)
+        for pair in [*self._structs.items()]:
+            listener(*pair)
+
+    def use_attribute(self, name: str, span: Span) -> None:
+        """Define the property of this name for every struct that has one."""
+
+        def define(kind: Any, title: str) -> None:
+            if isinstance(found := inspect.getattr_static(kind, name, None), property):
+                self.definitions[property_name(title, name)] = self.definitions[self.callee(found.fget, span)[0]]
+
+        if name not in self._attributes:
+            self._attributes.add(name)
+            self.for_each_struct(define)
+
+    def closure(self, closure: Closure, operands: Mapping[str, Operand], span: Span) -> str:
+        """The name to call, for the objects among its arguments and its captured variables."""
+        definition = closure.definition
+
+        def translate(name: str) -> nodes.Function:
+            made = self._translate(self, definition, name, operands, closure)
+            return made._replace(**self._modes.get(definition.function, {}))
+
+        return self._define(self._key(definition.tree, operands), definition.tree.name, span, translate)
+
+    def _key(self, function: Hashable, operands: Mapping[str, Operand]) -> Hashable:
+        self._alive.append(operands)
+        return function, *[(name, key_of(each)) for name, each in operands.items()]
+
+    def callee(
+        self, thing: Any, span: Span, objects: Mapping[str, Operand] | None = None
+    ) -> tuple[str, inspect.Signature | None]:
         """The name to call, and for the user's own functions and structs, their signature."""
         if isinstance(thing, Intrinsic):
             return thing.name, None
         if thing is len or thing is range:
             return thing.__name__, None
         if name := self._type_name(thing, span):
-            return name, None if name in intrinsics.TYPES else inspect.signature(thing)
+            return name, None if name in (*intrinsics.TYPES, *PLAIN_NAMES) else inspect.signature(thing)
         known: Definition | None = getattr(thing, "_definition", None)
-        function = known.function if known else thing
-        if not isinstance(function, FunctionType) or function.__module__.partition(".")[0] in ("numpy", "loomc"):
+        if (function := function_of(thing)) is None:
             advice = INSTEAD.get(getattr(thing, "__name__", ""))
             raise CompileError(f"{_shown(thing)} cannot be called in a kernel", span, advice)
 
@@ -139,16 +234,22 @@ class Catalogue:
             # A notebook that reloads a module gives its functions new code in place.
             self.guards.append(lambda: function.__code__ is code)
             definition = known if known and known.code is code else Definition(function)
-            made = self._translate(self, definition, name)
-            return made._replace(exact=thing._options.fp == "strict", zero_bounds=thing._zero_bounds) if known else made
+            modes = {"exact": thing._options.fp == "strict", "zero_bounds": thing._zero_bounds} if known else {}
+            self._modes[function] = modes
+            return self._translate(self, definition, name, objects or {}, None)._replace(**modes)
 
-        return self._define(thing, span, translate), inspect.signature(function, follow_wrapped=False)
+        name = self._define(self._key(thing, objects or {}), function.__name__, span, translate)
+        return name, inspect.signature(function, follow_wrapped=False)
 
     def constant(self, value: Any, span: Span, depth: int = 0) -> nodes.Expression:
         if isinstance(value, np.generic):
             plain = self.constant(value.item(), span)
             name = None if value.dtype.kind == "b" or counts_as_literal(value.dtype) else scalar_name(value.dtype)
             return call(span, name, plain) if name else typed(plain, value.dtype)
+        if isinstance(value, complex):
+            return call(span, "complex", self.constant(value.real, span), self.constant(value.imag, span))
+        if isinstance(value, (Intrinsic, type, np.dtype)) and (name := self._type_name(value, span)):
+            return call(span, Marker.DTYPE, call(span, name))
         if isinstance(value, (int, float)):
             if value != value:
                 return call(span, NAN)
@@ -167,7 +268,7 @@ class Catalogue:
             if not value.ndim:
                 return self.constant(value[()], span)
             return typed(self.constant(value.tolist(), span), value.dtype)
-        advice = "it has numbers, bools, and tuples of them"
+        advice = "test it with 'is None' first" if value is None else "it has numbers, bools, and tuples of them"
         raise CompileError(f"a kernel cannot use {_shown(value)} as a value", span, advice)
 
 

@@ -8,7 +8,7 @@ from bisect import bisect
 from collections import defaultdict
 from typing import Any
 
-from loomc.frontends.python.sources import Definition
+from loomc.frontends.python.sources import LAMBDA, Definition
 from loomc.frontends.typed.pragmas import MARK, Pragma
 from loomc.support.diagnostics import Span
 
@@ -22,7 +22,7 @@ class Placement:
         self.before: defaultdict[ast.stmt, list[Pragma]] = defaultdict(list)
         self.after: defaultdict[ast.stmt, list[Pragma]] = defaultdict(list)
         self.refused: list[Pragma] = []
-        if MARK.search("".join(definition.lines)):
+        if definition.code.co_name != LAMBDA and MARK.search("".join(definition.lines)):
             self._place(definition)
 
     def _place(self, definition: Definition) -> None:
@@ -30,7 +30,7 @@ class Placement:
         tokens = list(tokenize.generate_tokens(iter(definition.lines).__next__))
         code = [each for each in tokens if each.type not in _LAYOUT]
         starts = [each.start for each in code]
-        nested = (each for top in definition.tree.body for each in ast.walk(top))
+        nested = (each for top in (definition.outermost or definition.tree).body for each in ast.walk(top))
         statements: list[Any] = [each for each in nested if isinstance(each, ast.stmt)]
         opening = {(each.lineno - offset, each.col_offset): each for each in statements}
         # An `elif` is a statement that ends with its `if`, which comes before it here.

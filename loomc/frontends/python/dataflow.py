@@ -9,8 +9,8 @@ import numpy as np
 
 from loomc.dialects import heap, loom
 from loomc.frontends.typed.program import Program
-from loomc.frontends.typed.terms import Const, Term
-from loomc.ir import Op, Scalar, Value
+from loomc.frontends.typed.terms import Const, Ref, Term
+from loomc.ir import Op, Scalar, Type, Value
 from loomc.support.diagnostics import Report
 
 
@@ -21,6 +21,8 @@ class PythonProgram(Program):
         super().__init__(report)
         #: How many dimensions each array parameter has, if it has several.
         self.dimensions = dimensions
+        #: The array that the rows of each type are of.
+        self.rows: dict[Type, Ref] = {}
         self.callees: dict[Op, loom.FuncOp] = {}
         #: The functions whose unsigned result is a Python int.
         self.returning_ints: set[loom.FuncOp] = set()

@@ -10,11 +10,9 @@ from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.python.catalogue import indices_of
+from loomc.frontends.python.references import TUPLE_TITLE as TUPLE_TITLE
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
 from loomc.ir import BOOL, I32, I64, U32, U64, Array, Sequential, Type, Value, types
-
-#: A tuple is a struct of this name.
-TUPLE_TITLE = "tuple"
 
 
 def extent_name(array: str, axis: int) -> str:
@@ -56,6 +54,9 @@ class Indexing(Statements):
         extents = self.extents(array)
         return extents[0] if extents else arithmetic.signed(self.b, super().length(array))
 
+    def is_iterable(self, array: Term | Ref) -> bool:
+        return str(array.type) == TUPLE_TITLE or super().is_iterable(array)
+
     def expression(self, node: nodes.Expression) -> Term | Ref:
         if not isinstance(node, nodes.Index):
             return super().expression(node)
@@ -67,9 +68,12 @@ class Indexing(Statements):
                 note = "take one of its lanes, such as .x" if index.type.count else "convert it with int(...)"
                 problem = f"an index must be an integer, not {index.type}"
                 raise self.b.error(problem, None if index.type.is_aggregate else note)
+        return self.subscript(found, indices)
+
+    def subscript(self, found: Term | Ref, indices: Sequence[Term]) -> Term | Ref:
+        """`rows` has the case of too few indices."""
+        indices = list(indices)
         if extents := self.extents(found):
-            if len(indices) < len(extents):
-                raise self.b.error(f"this array needs {len(extents)} indices at once, as in a[i, j]")
             found = self.b.index(found, self._flat_index(found, indices[: len(extents)], extents))
             del indices[: len(extents)]
         elif len(indices) > 1 and _parameter_name(found) and isinstance(found.type.part(0), types.Scalar):

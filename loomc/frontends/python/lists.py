@@ -9,8 +9,10 @@ import numpy as np
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.intrinsics import OWN, SHARED
 from loomc.frontends.python.catalogue import Marker, counts_as_literal, scalar_name
-from loomc.frontends.python.indexing import TUPLE_TITLE, Indexing, shown
+from loomc.frontends.python.indexing import TUPLE_TITLE, shown
 from loomc.frontends.python.references import leaf_of
+from loomc.frontends.python.rows import Rows
+from loomc.frontends.typed.complexes import is_complex
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
 from loomc.ir import Array, Reference, Type, types
 from loomc.support import limits
@@ -24,7 +26,7 @@ def _is_long(type_: Type) -> bool:
     return isinstance(type_, Array) and type_.leaves > _LONG
 
 
-class Lists(Indexing):
+class Lists(Rows):
     def expression(self, node: nodes.Expression) -> Term | Ref:
         found = self.place(node)
         return self.b.follow(found) if isinstance(found.type, Reference) else found
@@ -94,6 +96,8 @@ class Lists(Indexing):
         return self.b.allocate(term, span, constant=True) if isinstance(term.type, Array) else term
 
     def immutable(self, node: nodes.Assign) -> CompileError:
+        if self.array_of(found := self.place(node.target)):
+            return CompileError(f"cannot assign to {found.type} as a whole", node.target.span, "assign to each element")
         note = "loomc.clone(...) makes a list that the kernel can change"
         return CompileError("a kernel cannot change a constant", node.target.span, note)
 
@@ -152,6 +156,7 @@ class Lists(Indexing):
     def _clone(self, value: Term, span: Span) -> Term:
         """A copy, whose rows are copies too."""
         b = self.b
+        self.refuse_row(value, span)
         if not isinstance(value.type, Array):
             return value
         if value.type.has_reference and leaf_of(value.type):
@@ -162,7 +167,9 @@ class Lists(Indexing):
         b, (whole, index, count) = self.b, map(self.expression, node.args)
         assert isinstance(index, Const) and isinstance(count, Const)
         b.span = node.span
-        if whole.type.count != count.value:
+        if self.array_of(whole):
+            return self.unpacked(whole, index.value, count.value)
+        if whole.type.count != count.value or is_complex(whole.type):
             raise b.error(f"cannot unpack {shown(whole.type)} into {plural(count.value, 'name')}")
         if isinstance(whole, Ref) and isinstance(whole.type, Array):
             return b.index(whole, Const(ABSTRACT_INT, index.value))

@@ -15,6 +15,9 @@ from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
 from loomc.ir import Array, Reference, Scalar, Type, Value, types, with_scalar
 from loomc.support.diagnostics import CompileError, Span
 
+#: A tuple is a struct of this name.
+TUPLE_TITLE = "tuple"
+
 
 def leaf_of(type_: Type) -> Scalar | None:
     """The number that a list, or a list of lists, is made of."""
@@ -112,7 +115,11 @@ class Referring(Inferring):
 
 
 def _elementwise(type_: Type, target: Type) -> bool:
-    """Whether a list can be copied to a row of an array, one number at a time."""
-    if not isinstance(type_, Array) or not isinstance(target, Array) or type_.abstract or target.abstract:
+    """Whether a list or a tuple can be copied to a row of an array, one number at a time."""
+    if not isinstance(target, Array) or target.abstract:
+        return False
+    if str(type_) == TUPLE_TITLE:
+        return type_.count == target.count and not target.has_reference
+    if not isinstance(type_, Array) or type_.abstract:
         return False
     return type_.count == target.count and bool(leaf_of(type_)) and not target.has_reference

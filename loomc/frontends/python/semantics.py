@@ -5,24 +5,27 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from loomc.dialects import heap, loom
-from loomc.frontends.kernels import intrinsics, nodes
+from loomc.frontends.kernels import complex_functions, intrinsics, nodes
 from loomc.frontends.kernels.functions import Kernels
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.python import arithmetic, pieces
 from loomc.frontends.python.arithmetic import Promoting
-from loomc.frontends.python.catalogue import FLOAT_TYPE, Marker
+from loomc.frontends.python.attributes import Attributes, named_by
+from loomc.frontends.python.catalogue import COMPLEX_TYPE, FLOAT_TYPE, Marker
+from loomc.frontends.python.comprehensions import Comprehensions
 from loomc.frontends.python.copies import Copies
 from loomc.frontends.python.dataflow import PythonProgram
 from loomc.frontends.python.functions import operators
+from loomc.frontends.python.growth import Growth
 from loomc.frontends.python.indexing import TUPLE_TITLE
-from loomc.frontends.python.lists import Lists
 from loomc.frontends.python.quotients import Quotients
 from loomc.frontends.python.ranges import Ranges
 from loomc.frontends.python.unbound import Unbound
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
-from loomc.ir import BOOL, F64, I32, Array, ModuleOp, Value, promoted, scalar_of
+from loomc.frontends.typed.complexes import is_complex
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ZERO, Const, Ref, Term
+from loomc.ir import BOOL, F64, I32, Array, ModuleOp, Value, component_types, promoted, scalar_of
 from loomc.support.diagnostics import CompileError, Span, suggest
 from loomc.support.reachability import reachable
 
@@ -41,7 +44,7 @@ def lower(
     return program.module
 
 
-class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
+class _Lowering(Unbound, Growth, Copies, Attributes, Comprehensions, Ranges, Quotients):
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:
         result = self._operate(operator, left, right, span, sides)
         return self.b.with_residuals(operator, (left, right), self.b.wrapped(result, (left, right)))
@@ -52,6 +55,12 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
         if any(isinstance(each.type, Array) or str(each.type) == TUPLE_TITLE for each in (left, right)):
             advice = "write it for each element, as in [a[0], a[1], b[0]] or a[0] == b[0] and a[1] == b[1]"
             raise b.error(f"a kernel cannot apply {operator} to a whole list, tuple or array", advice)
+        if is_complex(left.type) or is_complex(right.type):
+            if operator == "**":
+                return complex_functions.power(b, b.value(left) if isinstance(right, Value) else left, right)
+            return b.binary(operator, left, right, sides)
+        if operator in ("==", "!=") and named_by(left) and named_by(right):
+            return Const(BOOL, (left.type is right.type) == (operator == "=="))
         if operator == "@":
             if not left.type.is_aggregate and not right.type.is_aggregate:
                 return intrinsics.call_shared(b, "dot", [left, right], "@")
@@ -99,6 +108,9 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
         if not starts or self.b.dtype_of(term) is not None:
             return term
         return self.b.soften(self.b.as_float(term, span) if other.type.kind == "f" else term, span)
+
+    def truth(self, term: Term) -> Term:
+        return self.b.binary("!=", term, ZERO) if is_complex(term.type) else super().truth(term)
 
     def compares_by_value(self, signed: Term) -> bool:
         if isinstance(signed, Const) and signed.type.abstract:
@@ -155,9 +167,6 @@ class _Lowering(Unbound, Copies, Lists, Ranges, Quotients):
 
     def iterable(self, source: nodes.Expression) -> Term | Ref:
         found = super().iterable(source)
-        if self.extents(found):
-            advice = "loop over range(len(...))"
-            raise CompileError("cannot loop over an array of several dimensions", source.span, advice)
         return self.b.infer("array", self.b.parts(self.b.load(found))) if str(found.type) == TUPLE_TITLE else found
 
 
@@ -182,7 +191,7 @@ class _PythonKernels(Kernels):
 
         structs = {name: each for name, each in self.definitions.items() if isinstance(each, nodes.Struct)}
         seen = set(reachable(types_in(params), lambda name: types_in(structs.get(name, []))))
-        return any(intrinsics.TYPES[name].scalar is F64 for name in seen & intrinsics.TYPES.keys())
+        return any(F64 in component_types(intrinsics.TYPES[name]) for name in seen & intrinsics.TYPES.keys())
 
     def passed(self, b: Inferring, param: nodes.Param, arg: Term | Ref) -> Term | Ref:
         """A list goes as its reference, which the function may keep."""
@@ -191,4 +200,6 @@ class _PythonKernels(Kernels):
         return source.args[0] if isinstance(source, heap.DerefOp) else arg
 
     def type_name(self, name: str) -> str:
+        if name == COMPLEX_TYPE:
+            return f"complex{2 * self.program.real.bits}"
         return str(self.program.real) if name == FLOAT_TYPE else name

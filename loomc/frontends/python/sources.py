@@ -7,19 +7,24 @@ import dis
 import inspect
 import linecache
 import os
+import re
 import tokenize
 from collections.abc import Iterator
+from copy import copy
 from itertools import accumulate
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 from weakref import WeakValueDictionary
 
 from loomc.frontends.python.annotations import pin
+from loomc.frontends.python.history import recalled
 from loomc.support import IMPORTED_AT
 from loomc.support.diagnostics import CompileError, Place, Source, Span
 
 _NAMING = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
 _COMPUTING = ("BINARY_OP", "LOAD_SMALL_INT")
+#: The names of the functions that stand for a lambda and for a generator expression.
+_NAMELESS = LAMBDA, GENERATOR = "<lambda>", "<genexpr>"
 #: The text of each file that a live definition came from.
 _texts: WeakValueDictionary[str, Text] = WeakValueDictionary()
 
@@ -50,6 +55,9 @@ class Text:
 class Definition:
     """A function's syntax tree. Its file may have changed since it was imported, so the text is held to its code."""
 
+    #: For a nested function, the tree of the host's function that it is in.
+    outermost: ast.FunctionDef | None = None
+
     def __init__(self, function: FunctionType) -> None:
         self.function, self.code = function, function.__code__
         name, trees = self.code.co_filename, []
@@ -72,6 +80,11 @@ class Definition:
                 self.tree, self.lines = trees[-1]
                 pin(function)
                 return
+        for lines in recalled(self.code):
+            if (found := _parse(self.code, lines)) and _compiles_to(*found, self.code):
+                self.text, (self.tree, self.lines) = Text(name, lines), found
+                pin(function)
+                return
         if unproven:
             problem = f"this file may have changed since '{self.code.co_name}' was imported"
             advice = "start Python again, or write x = loomc.f32(...) in place of x: loomc.f32 = ..."
@@ -79,11 +92,20 @@ class Definition:
         if any(trees) or (fresh.lines and self.code.co_name.isidentifier() and os.path.isfile(name)):
             problem = f"this file has changed since '{self.code.co_name}' was imported"
             raise CompileError(problem, Span(Place(name, self.code.co_firstlineno, 1), 0, 0), "reload its module")
-        note = "it must be a def in a file or a notebook's cell"
+        note = "Python has not kept its text: define it in a file or a notebook's cell"
         raise CompileError(f"cannot read the source of '{self.code.co_name}'", name, note)
 
+    def nested(self, node: ast.FunctionDef | ast.Lambda) -> Definition:
+        """That of a function within this one."""
+        inner = copy(self)
+        inner.tree, inner.outermost = (
+            _as_def(node) if isinstance(node, ast.Lambda) else node,
+            self.outermost or self.tree,
+        )
+        return inner
+
     def span(self, node: Any) -> Span:
-        if isinstance(node, ast.FunctionDef):
+        if isinstance(node, ast.FunctionDef) and node.name not in _NAMELESS:
             start = self.text.span(node.lineno, node.col_offset, node.lineno, node.col_offset).start
             start = self.text.source.text.index(node.name, start + 3) if node.name.isascii() else start
             return Span(self.text.source, start, start + len(node.name))
@@ -107,6 +129,8 @@ def _is_as_imported(name: str, bytecode: str | None) -> bool:
 
 def _parse(code: CodeType, lines: list[str]) -> tuple[ast.FunctionDef, list[str]] | None:
     """The `def` of a code object's name that starts on its first line, and that def's lines."""
+    if code.co_name == LAMBDA:
+        return _find_lambda(code, lines)
     try:
         own = inspect.getblock(lines[code.co_firstlineno - 1 :])
         indented = own[0][0].isspace()
@@ -118,6 +142,33 @@ def _parse(code: CodeType, lines: list[str]) -> tuple[ast.FunctionDef, list[str]
     if not isinstance(tree, ast.FunctionDef) or tree.name != code.co_name:
         return None
     return ast.increment_lineno(tree, code.co_firstlineno - 1 - indented), list(own)
+
+
+def _as_def(node: ast.Lambda) -> ast.FunctionDef:
+    tree: Any = ast.parse("def f(): return").body[0]
+    tree.name, tree.args, tree.body[0].value = LAMBDA, node.args, node.body
+    ast.copy_location(tree.body[0], node.body)
+    found: ast.FunctionDef = ast.copy_location(tree, node)
+    return found
+
+
+def _find_lambda(code: CodeType, lines: list[str]) -> tuple[ast.FunctionDef, list[str]] | None:
+    """It is the shortest text from a `lambda` on its line that compiles to its code, with blanks for what precedes."""
+    first, ends = code.co_firstlineno - 1, [(line or 0, column or 0) for _, line, _, column in code.co_positions()]
+    last, column = max([*ends, (first + 1, 0)])
+    text = "".join(lines[first : last + 3]).encode()
+    least = len("".join(lines[first : last - 1]).encode()) + column
+    for start in (each.start() for each in re.finditer(rb"\blambda\b", text.partition(b"\n")[0])):
+        for end in range(max(least, start), len(text) + 1):
+            own = " " * start + text[start:end].decode(errors="ignore")
+            try:
+                tree = ast.parse(f"(\n{own}\n)", mode="eval").body
+            except SyntaxError:
+                continue
+            found = isinstance(tree, ast.Lambda) and _as_def(ast.increment_lineno(tree, first - 1))
+            if found and _compiles_to(found, own.splitlines(True), code):
+                return found, own.splitlines(True)
+    return None
 
 
 def _is_keywords(constant: object) -> bool:
@@ -152,11 +203,13 @@ def _compiles_to(tree: ast.FunctionDef, lines: list[str], code: CodeType) -> boo
     indent = lines[0].removesuffix(lines[0].lstrip())
     start = "pass" if code.co_name in code.co_freevars else f"global {code.co_name}"
     around = f"def around({', '.join(code.co_freevars)}):\n{indent}{start}\n" if indent else ""
+    is_lambda = code.co_name == LAMBDA
+    around, end = (f"def around({', '.join(code.co_freevars)}): (\n", "\n)") if is_lambda else (around, "")
     try:
-        own = compile(around + "".join(lines), code.co_filename, "exec", dont_inherit=True)
+        own = compile(around + "".join(lines) + end, code.co_filename, "exec", dont_inherit=True)
     except SyntaxError:
         return False
-    for name in ["around"] * bool(indent) + [code.co_name]:
+    for name in ["around"] * bool(around) + [code.co_name]:
         own = [each for each in own.co_consts if isinstance(each, CodeType) and each.co_name == name][-1]
     arguments = [each.co_varnames[: each.co_argcount + each.co_kwonlyargcount] for each in (own, code)]
     shift = code.co_firstlineno - own.co_firstlineno

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import cmath
 import math
 import operator
 from collections.abc import Callable, Mapping
@@ -12,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from loomc.frontends.python import names
 from loomc.frontends.python.annotations import cells_of
+from loomc.frontends.python.objects import Known, Object
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.surface import Intrinsic
 from loomc.support import limits
@@ -20,30 +23,42 @@ from loomc.support.diagnostics import CompileError, Span, suggest
 from loomc.support.stack import recursive
 
 _PURE = (len, int, float, bool, min, max, abs, round, pow, sum, tuple, isinstance, *vars(math).values())
-_PURE += (np.finfo, np.iinfo)
+_PURE += (np.finfo, np.iinfo, complex, callable, *vars(cmath).values())
 _TABLE_METHODS = ("sum", "prod", "mean", "min", "max", "std", "var", "argmin", "argmax", "any", "all")
-_FIXED_MODULES = ("loomc", "math", "numpy", "builtins")
-_PLAIN = (int, float, str, type(None), np.generic, np.dtype, Intrinsic)
+_FIXED_MODULES = ("loomc", "math", "cmath", "numpy", "builtins")
+_PLAIN = (int, float, complex, str, type(None), np.generic, np.dtype, Intrinsic)
 
 
 class Statics:
     def __init__(self, definition: Definition, constants: Mapping[str, Any]) -> None:
         """`constants` are the values of its Const parameters."""
         self.definition, self.function = definition, definition.function
-        self.constants = constants
+        self.constants = dict(constants)
         tree = definition.tree
-        names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-        stored = {node.id: node for node in names if isinstance(node.ctx, ast.Store)}
+        stored = names.assigned(tree)
         if changed := min(stored.keys() & constants, default=None):
             raise CompileError(f"'{changed}' is a Const, so it cannot change", definition.span(stored[changed]))
-        params = {arg.arg for arg in ast.walk(tree.args) if isinstance(arg, ast.arg)}
+        params = {arg.arg for arg in names.parameters(tree.args)}
         self.variables = (params | stored.keys()) - constants.keys()
         self._known: dict[ast.AST, bool] = {}
         self._watched: dict[str, ast.expr] = {}
 
+    def set(self, name: str, held: Object | None) -> None:
+        """From here on, a variable holds this object, or with None, a value."""
+        if isinstance(held, Known):
+            self.constants[name] = held.value
+            self.variables.discard(name)
+        else:
+            self.constants.pop(name, None)
+            self.variables.add(name)
+
     @recursive
     def holds(self, node: ast.AST) -> bool:
         """Whether an expression is one that Python evaluates."""
+        if isinstance(node, ast.Lambda):
+            return self.variables.isdisjoint(names.free(node)) and all(map(self.holds, node.args.defaults))
+        if isinstance(node, names.COMPREHENSIONS):
+            return False
         if node not in self._known:
             static = all([self.holds(child) for child in ast.iter_child_nodes(node)])
             if isinstance(node, ast.Name):
@@ -106,14 +121,15 @@ class Statics:
 
     def _looks_into_object(self, node: ast.expr) -> bool:
         """Whether an expression reads from a Const that can change and still select the same kernel."""
-        names = [each.id for each in ast.walk(node) if isinstance(each, ast.Name) and each is not node]
-        return not all(_is_plain(self.constants.get(name)) for name in names)
+        read = [each.id for each in ast.walk(node) if isinstance(each, ast.Name) and each is not node]
+        return not all(_is_plain(self.constants.get(name)) for name in read)
 
     def guard(self) -> Callable[[], bool] | None:
-        """A test that what was read of outer names and Const objects is still the same. None if nothing was."""
+        """A test that what was read of outer names and Const objects since the last test is still the same."""
         tests: list[str] = []
         values: list[Any] = []
-        for text, node in self._watched.items():
+        watched, self._watched = self._watched, {}
+        for text, node in watched.items():
             try:
                 value = self._evaluate(node)
             except Exception:
@@ -142,9 +158,9 @@ class Statics:
 
 def check_table(array: np.ndarray[Any, Any], span: Span) -> None:
     """Every launch compares an outer array with the one that was compiled in, so it must be small."""
-    is_real = array.dtype.kind in "biuf" or array.dtype.name == "bfloat16"
-    if array.size > limits.CONSTANT_ELEMENTS or not is_real or np.ma.is_masked(array):
-        problem = f"an outer NumPy array must hold at most {limits.CONSTANT_ELEMENTS:,} real numbers, with no mask"
+    is_numeric = array.dtype.kind in "biufc" or array.dtype.name == "bfloat16"
+    if array.size > limits.CONSTANT_ELEMENTS or not is_numeric or np.ma.is_masked(array):
+        problem = f"an outer NumPy array must hold at most {limits.CONSTANT_ELEMENTS:,} numbers, with no mask"
         raise CompileError(problem, span, "pass it as an argument")
 
 

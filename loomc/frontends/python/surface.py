@@ -2,15 +2,39 @@
 
 from __future__ import annotations
 
+import inspect
 from functools import cache
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn, Union, get_args, get_origin
+
+
+def _union(annotation: Any, other: Any) -> Any:
+    """`T | None`."""
+    return Union[annotation, other]  # noqa: UP007
 
 
 class Intrinsic:
-    """A type or a builtin function, such as `loomc.f32` or `loomc.barrier`."""
+    # A type or a builtin function, such as `loomc.f32` or `loomc.barrier`. Each has a docstring of its own.
 
     def __init__(self, name: str) -> None:
         self.name = name
+
+    # These two import the compiler, which a launch from the cache does without.
+
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        from loomc.frontends.python.signatures import describe_type, signature
+
+        return found.doc if (found := signature(self.name)) else describe_type(self.name)
+
+    @property
+    def __signature__(self) -> inspect.Signature | None:
+        from loomc.frontends.python.signatures import signature
+
+        if (found := signature(self.name)) is None:
+            return None
+        kind, empty = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.empty
+        params = [inspect.Parameter(x.name, kind, default=... if x.is_optional else empty) for x in found.params]
+        return inspect.Signature(params)
 
     def __call__(self, *args: Any, **named: Any) -> NoReturn:
         raise TypeError(f"loomc.{self.name} can only be called in a kernel")
@@ -18,8 +42,10 @@ class Intrinsic:
     def __repr__(self) -> str:
         return f"loomc.{self.name}"
 
-    def __deepcopy__(self, memo: object) -> Intrinsic:
-        return self
+    def __reduce__(self) -> tuple[Any, ...]:
+        return intrinsic, (self.name,)
+
+    __or__ = __ror__ = _union
 
 
 @cache
@@ -36,18 +62,26 @@ class ArrayOf(NamedTuple):
     element: Any
     dimensions: int
 
+    def __or__(self, other: Any) -> Any:
+        return _union(self, other)
+
+    def __ror__(self, other: Any) -> Any:
+        return _union(self, other)
+
 
 class Array:
     """Annotates an array parameter: `Array[f32]`, or with two dimensions `Array[f32, 2]`.
 
-    Plain `Array`, or `Array[None, 2]`, takes any dtype, and the kernel is compiled for each.
+    Plain `Array`, or `Array[None, 2]`, takes any dtype, and the kernel is compiled for each. Type checkers want
+    `Literal[2]` in place of 2, and `Any` in place of None.
     """
 
     def __class_getitem__(cls, item: Any) -> ArrayOf:
         element, dimensions = item if isinstance(item, tuple) and len(item) == 2 else (item, 1)
+        dimensions = get_args(dimensions)[0] if get_origin(dimensions) is Literal else dimensions
         if type(dimensions) is not int or not 1 <= dimensions <= 8:
             raise TypeError(f"an array has 1 to 8 dimensions, not {dimensions!r}")
-        return ArrayOf(element, dimensions)
+        return ArrayOf(None if element is Any else element, dimensions)
 
 
 class Const:

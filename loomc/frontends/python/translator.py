@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import inspect
-import itertools
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -12,10 +10,23 @@ from typing import Any
 import numpy as np
 
 from loomc.frontends.kernels import nodes
+from loomc.frontends.python import names
 from loomc.frontends.python.annotations import evaluate_annotation
-from loomc.frontends.python.catalogue import Catalogue, Marker, as_array, call, indices_of, typed, unlisted
+from loomc.frontends.python.catalogue import (
+    Catalogue,
+    Marker,
+    apart,
+    as_array,
+    call,
+    indices_of,
+    typed,
+    unlisted,
+    with_lets,
+)
 from loomc.frontends.python.comments import Placement
 from loomc.frontends.python.functions.table import CONTAINS, name_of
+from loomc.frontends.python.iteration import Iteration
+from loomc.frontends.python.objects import Closure, Known, Object, Operand, leaves, with_leaves, without_none
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import Statics
 from loomc.frontends.python.surface import DECLARATIONS, Const, Intrinsic
@@ -30,13 +41,11 @@ _OPERATORS: dict[type[ast.AST], str] = {
     ast.And: "&&", ast.Or: "||", ast.USub: "-", ast.Not: "!", ast.Invert: "~",
 }
 # fmt: on
-_COMPREHENSION = "a comprehension", "write out the list, or fill one such as [0.0] * 3 in a loop"
 #: The names of syntax that kernels lack, and what to write instead.
 _MISSING: dict[type[ast.AST], tuple[str, str | None]] = {
-    **dict.fromkeys((ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp), _COMPREHENSION),
-    ast.Dict: ("a dict", "use a NamedTuple"),
-    ast.Set: ("a set", None),
-    ast.Lambda: ("a lambda", "write a def outside the kernel"),
+    **dict.fromkeys((ast.Dict, ast.DictComp), ("a dict", "use a NamedTuple")),
+    **dict.fromkeys((ast.Set, ast.SetComp), ("a set", None)),
+    ast.GeneratorExp: ("a generator that no function such as sum takes", "write a list comprehension"),
     ast.NamedExpr: ("':='", "assign on a line of its own"),
     ast.Starred: ("'*' before a sequence", "write out its elements"),
     ast.JoinedStr: ("a string", None),
@@ -53,43 +62,62 @@ def parameters_of(definition: Definition) -> list[ast.arg]:
     args = definition.tree.args
     if starred := args.vararg or args.kwarg:
         raise CompileError("a kernel's function cannot take *args or **kwargs", definition.span(starred))
-    return [*args.posonlyargs, *args.args, *args.kwonlyargs]
+    return names.parameters(args)
 
 
-def translate_helper(catalogue: Catalogue, definition: Definition, name: str) -> nodes.Function:
-    """Its annotations are optional: it is compiled for the types of each call, and for their constants."""
+def translate_helper(
+    catalogue: Catalogue, definition: Definition, name: str, operands: Mapping[str, Operand], closure: Closure | None
+) -> nodes.Function:
+    """Its annotations are optional: it is compiled for the types of each call, and for their constants.
+
+    It takes the values in each object among its `operands` in that object's place, and last those that it captures.
+    """
     span = definition.span
 
     def declared(name: str, node: Any) -> nodes.Type | None:
-        annotation = annotation_of(definition, name)
+        annotation = without_none(closure.annotations.get(name) if closure else annotation_of(definition, name))[0]
         array = as_array(annotation)
         # `float` and `int` say too little to overrule the type that is passed.
-        is_vague = annotation in (None, Const, float, int) or (array and array.element is None)
+        is_vague = annotation in (None, Const, Any, float, int, complex) or (array and array.element is None)
         return None if is_vague or hasattr(annotation, "__origin__") else catalogue.type(annotation, span(node))
 
-    params = [nodes.Param(span(each), each.arg, False, declared(each.arg, each)) for each in parameters_of(definition)]
+    own = {each.arg: each for each in parameters_of(definition)}
+    params: list[nodes.Param] = []
+    inner: dict[str, Operand] = {}
+    for each in {**own, **operands}:
+        where, operand = span(own.get(each, definition.tree)), operands.get(each)
+        if each in own and not isinstance(operand, Object):
+            params.append(nodes.Param(where, each, False, declared(each, own[each])))
+        elif operand:
+            inner[each] = with_leaves(operand, lambda path, value: nodes.Name(apart(value.span), path), each)
+            params += [
+                nodes.Param(value.span, path, each not in own, None) for path, value in leaves(inner[each], each)
+            ]
     returns = declared("return", definition.tree.returns)
-    return nodes.Function(span(definition.tree), name, params, returns, translate_body(catalogue, definition, {}))
+    return nodes.Function(
+        span(definition.tree), name, params, returns, translate_body(catalogue, definition, {}, inner)
+    )
 
 
-def translate_body(catalogue: Catalogue, definition: Definition, constants: Mapping[str, Any]) -> list[nodes.Statement]:
-    statics = Statics(definition, constants)
-    translator = _Translator(catalogue, statics)
-    body = [*translator.block(definition.tree.body), *translator.pragmas.refused]
-    if guard := statics.guard():
-        catalogue.guards.append(guard)
-    return body
+def translate_body(
+    catalogue: Catalogue, definition: Definition, constants: Mapping[str, Any], operands: Mapping[str, Operand]
+) -> list[nodes.Statement]:
+    """`operands` are what its other parameters hold, where that is an object, and the variables that it captures."""
+    translator = _Translator(catalogue, Statics(definition, constants))
+    for name, operand in operands.items():
+        translator.statics.variables.add(name)
+        translator.assign(name, operand if isinstance(operand, Object) else None, definition.span(definition.tree))
+    body = translator.block(definition.tree.body)
+    translator.guard()
+    return body if definition.outermost else [*body, *translator.pragmas.refused]
 
 
-class _Translator:
+class _Translator(Iteration):
     """Every assignment to a name becomes a `let`, which in a function with one scope means the same."""
 
     def __init__(self, catalogue: Catalogue, statics: Statics) -> None:
-        self.catalogue = catalogue
-        self.statics = statics
-        self.span = statics.definition.span
+        super().__init__(catalogue, statics)
         self.pragmas = Placement(statics.definition)
-        self.temporaries = itertools.count(1)
         #: For each loop around this point, the name that says whether its `else` is to run, if it has one.
         self.finished: list[nodes.Name | None] = []
         #: The names that have a part assigned to.
@@ -114,7 +142,14 @@ class _Translator:
             loops = (at for at, each in enumerate(made) if isinstance(each, (nodes.For, nodes.While)))
             at = next(loops) if isinstance(node, (ast.For, ast.While)) else 0
             block += [*made[:at], *self.pragmas.before.get(node, ()), *made[at:], *self.pragmas.after.get(node, ())]
+            if isinstance(node, ast.If) and made and isinstance(made[-1], nodes.Jump):
+                # What follows may be only for the other case, as after `if f is None: return x`.
+                break
         return block
+
+    def inner_block(self, statements: Sequence[ast.stmt]) -> list[nodes.Statement]:
+        with self.at_run_time():
+            return self.block(statements)
 
     @recursive
     def statement(self, node: ast.stmt) -> list[nodes.Statement]:
@@ -134,8 +169,15 @@ class _Translator:
                 return [nodes.Assign(span, self.expression(node.target), operator, value)]
             return self.bind(node.target, nodes.Binary(span, operator, self.expression(node.target), value))
         if isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name) and node.value:
-            declared = self.type(node.annotation)
-            return [self.let(node.target, self.expression(node.value))._replace(type=declared)]
+            if held := self.object(node.value):
+                return self.assign_object(node.target.id, held, self.span(node.target))
+            lets: list[nodes.Let] = []
+            declared = self.type(node.annotation, lets)
+            return [*lets, self.let(node.target, self.expression(node.value))._replace(type=declared)]
+        if isinstance(node, ast.FunctionDef):
+            if node.decorator_list:
+                raise self.refusal(node.decorator_list[0], "a decorator")
+            return self.assign_object(node.name, self.closure(self.statics.definition.nested(node)), span)
         if isinstance(node, ast.If):
             return self.branches(node)
         if isinstance(node, (ast.While, ast.For)):
@@ -164,9 +206,10 @@ class _Translator:
         span = self.span(node.iter if isinstance(node, ast.For) else node.test)
         flag = self.temporary(span) if node.orelse else None
         self.finished.append(flag)
-        loop = self.loop(node)
+        with self.at_run_time():
+            loop = self.loop(node)
         self.finished.pop()
-        otherwise = self.block(node.orelse)
+        otherwise = self.inner_block(node.orelse)
         if not flag or not any(each.name == flag.text for each in nodes.find(loop, nodes.Let)):
             return loop + otherwise
         return [_temporary(flag, nodes.Literal(span, True)), *loop, nodes.If(span, [(flag, otherwise)], [])]
@@ -175,6 +218,11 @@ class _Translator:
         if isinstance(node, ast.While):
             return [nodes.While(self.span(node.test), self.expression(node.test, True), self.block(node.body))]
         span, target, source = self.span(node.target), node.target, node.iter
+        if self.is_iterator(source):
+            lets: list[nodes.Let] = []
+            sequence, position = self.sequence(source, lets), self.temporary(apart(span))
+            body = [*self.bind(target, sequence.item(position)), *self.block(node.body)]
+            return [*lets, nodes.For(position.span, position.text, call(apart(span), "range", sequence.length), body)]
         if isinstance(source, ast.Call) and self.callee(source) is enumerate:
             starts = [*source.args[1:], *(each.value for each in source.keywords)]
             if not source.args or starts[1:] or any(each.arg != "start" for each in source.keywords):
@@ -187,12 +235,10 @@ class _Translator:
             body = [step, *self.bind(node.target, call(span, Marker.TUPLE, number, item)), *self.block(node.body)]
             return [start, *given, nodes.For(span, item.text, unlisted(self.expression(source.args[0])), body)]
         name = target.id if isinstance(target, ast.Name) else self.temporary(span).text
+        items = unlisted(self.expression(source))
+        self.assign(name, None, span)
         unpacked = [] if isinstance(target, ast.Name) else self.bind(target, nodes.Name(span, name))
-        return [nodes.For(span, name, unlisted(self.expression(source)), unpacked + self.block(node.body))]
-
-    def callee(self, node: ast.expr) -> Any:
-        """What an expression calls, if that is known at compile time."""
-        return self.statics.value(node.func) if isinstance(node, ast.Call) and self.statics.holds(node.func) else None
+        return [nodes.For(span, name, items, unpacked + self.block(node.body))]
 
     def branches(self, node: ast.If) -> list[nodes.Statement]:
         """A branch that constants rule out is not compiled at all."""
@@ -201,19 +247,26 @@ class _Translator:
         while len(rest) == 1 and isinstance(clause := rest[0], ast.If):
             if clause is not node and (clause in self.pragmas.before or clause in self.pragmas.after):
                 break
-            if not self.statics.holds(clause.test):
-                clauses.append((self.expression(clause.test, True), self.block(clause.body)))
-            taken = self.statics.holds(clause.test) and self.statics.value(clause.test)
+            taken = self.verdict(clause.test)
+            if taken is None:
+                clauses.append((self.expression(clause.test, True), self.inner_block(clause.body)))
+            elif not self.is_static(clause.test):
+                # Its answer is known, but a part of it must run.
+                if clauses:
+                    break
+                effects = nodes.If(self.span(clause.test), [(self.expression(clause.test, True), [])], [])
+                return [effects, *self.block(clause.body if taken else clause.orelse)]
             rest = clause.body if taken else clause.orelse
-        return [nodes.If(self.span(node.test), clauses, self.block(rest))] if clauses else self.block(rest)
+        return [nodes.If(self.span(node.test), clauses, self.inner_block(rest))] if clauses else self.block(rest)
 
-    def type(self, node: ast.expr) -> nodes.Type:
-        return self.catalogue.type(self.statics.value(node), self.span(node))
-
-    def temporary(self, span: Span) -> nodes.Name:
-        return nodes.Name(span, f".{next(self.temporaries)}")
+    def type(self, node: ast.expr, lets: list[nodes.Let]) -> nodes.Type:
+        """One such as `x.dtype` is known only later, and goes by the name of one more of some `lets`."""
+        if not self.statics.holds(node):
+            return nodes.NamedType(*self.keep(self.expression(node), lets), None)
+        return self.catalogue.type(without_none(self.statics.value(node))[0], self.span(node))
 
     def let(self, target: ast.Name, value: nodes.Expression | None) -> nodes.Let:
+        self.assign(target.id, None, self.span(target))
         return nodes.Let(self.span(target), target.id, "mut" if target.id in self.updated else "let", None, value)
 
     def assignment(self, targets: list[ast.expr], value: ast.expr) -> list[nodes.Statement]:
@@ -221,19 +274,23 @@ class _Translator:
         declares = isinstance(callee, Intrinsic) and callee.name in DECLARATIONS
         if declares and isinstance(value, ast.Call) and isinstance(first, ast.Name) and not targets[1:]:
             kind = "shared" if callee.name == "shared" else "mut"
-            return [nodes.Let(self.span(first), first.id, kind, self.storage(value), None)]
+            lets: list[nodes.Let] = []
+            declared = self.storage(value, lets)
+            return [*lets, self.let(first, None)._replace(kind=kind, type=declared)]
+        if isinstance(first, ast.Name) and not targets[1:] and (found := self.object(value)):
+            return self.assign_object(first.id, found, self.span(first))
         made = self.expression(value)
         if len(targets) == 1:
             return self.bind(first, made)
         held = self.temporary(made.span)
         return [_temporary(held, made), *(each for target in targets for each in self.bind(target, held))]
 
-    def storage(self, node: ast.Call) -> nodes.Type:
+    def storage(self, node: ast.Call, lets: list[nodes.Let]) -> nodes.Type:
         """The type in `shared(type, shape)` or `local(type, shape)`."""
-        if node.keywords or not 1 <= len(node.args) <= 2 or not self.statics.holds(node.args[0]):
+        if node.keywords or not 1 <= len(node.args) <= 2:
             problem = "this takes a type and a shape, as in (loomc.f32, 64) or (loomc.f32, (8, 8))"
             raise CompileError(problem, self.span(node))
-        held = self.type(node.args[0])
+        held = self.type(node.args[0], lets)
         shape = unlisted(self.expression(node.args[1])) if node.args[1:] else nodes.Array(held.span, [])
         extents = shape.elements if isinstance(shape, nodes.Array) else indices_of(shape)
         return reduce(lambda inner, extent: nodes.ArrayType(self.span(node), inner, extent), reversed(extents), held)
@@ -259,9 +316,9 @@ class _Translator:
                 call(self.span(each), Marker.UNPACK, whole, nodes.Literal(span, index), nodes.Literal(span, count))
                 for index, each in enumerate(target.elts)
             ]
-        names = [self.temporary(part.span) for part in parts]
-        made += map(_temporary, names, parts)
-        for element, name in zip(target.elts, names, strict=True):
+        kept = [self.temporary(part.span) for part in parts]
+        made += map(_temporary, kept, parts)
+        for element, name in zip(target.elts, kept, strict=True):
             made += self.bind(element, name)
         return made
 
@@ -274,14 +331,25 @@ class _Translator:
             return call(span, Marker.TUPLE, *map(self.expression, node.elts))
         if isinstance(node, ast.Slice):
             raise self.refusal(node)
-        if isinstance(node, ast.IfExp) and self.statics.holds(node.test):
-            return self.expression(node.body if self.statics.value(node.test) else node.orelse, as_condition)
+        if isinstance(node, ast.IfExp) and (taken := self.verdict(node.test)) is not None:
+            lets: list[nodes.Let] = []
+            if not self.is_static(node.test):
+                self.keep(self.expression(node.test, True), lets)
+            return with_lets(lets, self.expression(node.body if taken else node.orelse, as_condition))
+        if isinstance(node, ast.Lambda):
+            return self.value_of(self.operand(node), span)
         if not as_condition and (made := self.new_list(node)):
             return call(span, Marker.LIST, made)
         if self.statics.holds(node) and not isinstance(getattr(node, "ctx", None), ast.Store):
             return self.catalogue.constant(bool(self.statics.value(node)), span) if as_condition else self.static(node)
+        if (
+            (as_condition or isinstance(node, ast.Compare))
+            and not isinstance(node, ast.BoolOp)
+            and self.is_static(node)
+        ):
+            return nodes.Literal(span, bool(self.verdict(node)))
         if isinstance(node, ast.Name):
-            return nodes.Name(span, node.id)
+            return self.value_of(self.variable(node.id, span), span)
         if isinstance(node, ast.BinOp):
             left, right = self.expression(node.left), self.expression(node.right)
             return nodes.Binary(span, _OPERATORS[type(node.op)], left, right)
@@ -290,7 +358,7 @@ class _Translator:
             return operand if isinstance(node.op, ast.UAdd) else nodes.Unary(span, _OPERATORS[type(node.op)], operand)
         if isinstance(node, ast.BoolOp):
             # As a value, Python's `and` gives one of its operands, which matches a bool only if they are bools.
-            operands = [self.expression(each, as_condition) for each in node.values]
+            operands = [self.expression(each, as_condition) for each in self.reached(node)]
             checked = operands if as_condition else [call(each.span, Marker.BOOLEAN, each) for each in operands]
             return _joined(span, _OPERATORS[type(node.op)], checked)
         if isinstance(node, ast.Compare):
@@ -302,8 +370,7 @@ class _Translator:
             base, position = self.expression(node.value), self.expression(node.slice)
             return nodes.Index(span, unlisted(base) if isinstance(node.ctx, ast.Load) else base, position)
         if isinstance(node, ast.Attribute):
-            base = self.expression(node.value)
-            return call(span, Marker.SHAPE, base) if node.attr == "shape" else nodes.Member(span, base, node.attr)
+            return self.attribute(node)
         if isinstance(node, ast.Call):
             return self.call(node)
         raise self.refusal(node)
@@ -318,7 +385,9 @@ class _Translator:
         return call(span, Marker.LIST, made) if is_new else made
 
     def new_list(self, node: ast.expr) -> nodes.Expression | None:
-        """The elements of `[a, b]`, `[a] * n` or `list(a)`."""
+        """The elements of `[a, b]`, `[a] * n`, `list(a)` or a list comprehension."""
+        if isinstance(node, ast.ListComp):
+            return self.elements(node)
         if isinstance(node, ast.List):
             return nodes.Array(self.span(node), [self.expression(each) for each in node.elts])
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
@@ -326,13 +395,8 @@ class _Translator:
                 if isinstance(one, ast.List) and one.elts:
                     return call(self.span(node), Marker.REPEAT, *map(self.expression, (count, *one.elts)))
         if isinstance(node, ast.Call) and len(node.args) == 1 and not node.keywords and self.callee(node) is list:
-            return self.expression(node.args[0])
+            return self.elements(node.args[0]) or self.expression(node.args[0])
         return None
-
-    def effect_in(self, root: object) -> nodes.Call | None:
-        """The first call that might change something."""
-        calls = nodes.find(root, nodes.Call)
-        return next((c for c in calls if c.name.startswith("atomic") or c.name in self.catalogue.definitions), None)
 
     def comparison(self, node: ast.Compare) -> nodes.Expression:
         if isinstance(node.ops[0], (ast.In, ast.NotIn)) and not node.ops[1:]:
@@ -351,23 +415,27 @@ class _Translator:
 
     def call(self, node: ast.Call) -> nodes.Expression:
         span, where = self.span(node), self.span(node.func)
-        if not self.statics.holds(node.func):
-            raise self.refusal(node.func, "a method, or a function in a variable,")
-        callee = self.statics.value(node.func)
+        if not isinstance(made := self.own_call(node), Known):
+            return made
+        callee = made.value
+        if folded := self.folded(callee, node):
+            return folded
+        if callee is tuple and len(node.args) == 1 and not node.keywords:
+            return call(span, Marker.TUPLE_OF, self.elements(node.args[0]) or self.expression(node.args[0]))
         if name := name_of(callee):
             return nodes.Call(span, nodes.Name(where, name), self.host_arguments(node))
         name, signature = self.catalogue.callee(callee, where)
         if name in DECLARATIONS:
             raise CompileError(f"loomc.{name}(...) must be assigned straight to a name", span)
         if name == "bitcast" and len(node.args) == 2 and self.statics.holds(node.args[1]):
-            target = self.type(node.args[1])
+            target = self.type(node.args[1], [])
             return call(span, name, self.expression(node.args[0]), nodes.Name(target.span, str(target[1])))
-        args = [self.expression(each) for each in node.args]
         if signature is not None:
-            args = self.arrange(signature, args, node)
-        elif node.keywords:
+            return self.construct(name, signature, self.arguments(node))
+        args = [self.expression(each) for each in node.args]
+        if node.keywords:
             raise CompileError(f"{name} takes no keyword arguments", self.span(node.keywords[0]))
-        elif name in ("min", "max") and len(args) > 2:
+        if name in ("min", "max") and len(args) > 2:
             return reduce(lambda best, each: call(span, name, best, each), args)
         return nodes.Call(span, nodes.Name(where, name), args)
 
@@ -376,7 +444,7 @@ class _Translator:
 
         def argument(value: ast.expr) -> nodes.Expression:
             is_none = self.statics.holds(value) and self.statics.value(value) is None
-            return call(self.span(value), Marker.NONE) if is_none else self.expression(value)
+            return call(self.span(value), Marker.NONE) if is_none else self.elements(value) or self.expression(value)
 
         args = [argument(each) for each in node.args]
         for each in node.keywords:
@@ -385,24 +453,6 @@ class _Translator:
                 raise CompileError(problem, self.span(each), "write out its keywords")
             args.append(call(self.span(each), Marker.KEYWORD + each.arg, argument(each.value)))
         return args
-
-    def arrange(
-        self, signature: inspect.Signature, args: list[nodes.Expression], node: ast.Call
-    ) -> list[nodes.Expression]:
-        keywords = {each.arg or "**": self.expression(each.value) for each in node.keywords}
-        try:
-            given = signature.bind(*args, **keywords).arguments
-        except TypeError as error:
-            raise CompileError(f"cannot call {self.span(node.func).text}: {error}", self.span(node)) from None
-        written = [each.arg for each in node.keywords if each.arg in given and not self.statics.holds(each.value)]
-        reordered = written != [name for name in given if name in written]
-        if reordered and (inner := self.effect_in([given[name] for name in written if name])):
-            problem = "keyword arguments that are out of order cannot have this call"
-            raise CompileError(problem, inner.span, "assign it to a name first")
-        return [
-            given.get(name) or self.catalogue.constant(each.default, self.span(node))
-            for name, each in signature.parameters.items()
-        ]
 
 
 def _temporary(name: nodes.Name, value: nodes.Expression) -> nodes.Let:

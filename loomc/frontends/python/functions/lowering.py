@@ -12,12 +12,15 @@ from typing import Any
 import numpy as np
 
 from loomc.frontends.kernels import nodes
+from loomc.frontends.python.attributes import named_by
 from loomc.frontends.python.catalogue import Catalogue, Marker
 from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
+from loomc.frontends.python.functions.complexes import OVERRIDES
 from loomc.frontends.python.functions.table import FUNCTIONS, GIVING_INTS, HELPERS, name_of
 from loomc.frontends.python.functions.wholes import Wholes
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.translator import translate_helper
+from loomc.frontends.typed.complexes import is_complex
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, Const, Term
 from loomc.ir import BOOL, F32, F64
 from loomc.support.diagnostics import CompileError, Span, plural
@@ -32,7 +35,7 @@ _signature = cache(inspect.signature)
 
 @cache
 def _translated(helper: FunctionType) -> nodes.Function:
-    return translate_helper(Catalogue(translate_helper), Definition(helper), name_of(helper) or "")
+    return translate_helper(Catalogue(translate_helper), Definition(helper), name_of(helper) or "", {}, None)
 
 
 class Lowering(Wholes):
@@ -71,6 +74,8 @@ class Lowering(Wholes):
             else:
                 args.append(self._operand(call, each))
         self.b.span = node.span
+        if any(each and is_complex(each.type) for each in args):
+            rule = OVERRIDES.get(name, rule)
         _check_arguments(call, rule, args, keywords)
         # With a count of digits, `round` keeps NumPy's type.
         gives_int = host in GIVING_INTS and not (host is round and any([*args, *keywords.values()][1:]))
@@ -84,6 +89,9 @@ class Lowering(Wholes):
             return None
         found = self.expression(node)
         self.b.span = node.span
+        self.refuse_row(found, node.span)
+        if call.name in ("np.finfo", "np.iinfo") and (type_ := named_by(found)):
+            return self.b.construct(type_, [])
         if not found.type.sized:
             advice = "write a loop, or call loomc.lib.ops outside the kernel"
             raise CompileError(f"in a kernel, {call.name} cannot take a whole array parameter", node.span, advice)
@@ -103,6 +111,8 @@ class Lowering(Wholes):
         except (ArithmeticError, TypeError, ValueError):
             return None
         parts = [np.asarray(each).item() for each in (result if isinstance(result, tuple) else [result])]
+        if any(isinstance(each, complex) for each in parts):
+            return None
         if any(each != each or (isinstance(each, int) and abs(each) > ABSTRACT_INT.highest) for each in parts):
             return None
         terms = [Const(_LITERALS[type(each)], each) for each in parts]

@@ -12,6 +12,7 @@ from loomc.frontends.python import pieces
 from loomc.frontends.python.functions import bits, operators
 from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
 from loomc.frontends.python.functions.library import floats, integers, special
+from loomc.frontends.typed.complexes import is_complex
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, ONE, ZERO, Const, Term
 from loomc.ir import F16, F32, I32, I64, U64, Array, Scalar, constants, scalar_of
 
@@ -315,7 +316,7 @@ def folded(helper: Helper, identity: int, call: Call, *numbers: Term) -> Term:
 
 def elements(call: Call, sequence: Term) -> Sequence[Term]:
     """Of a list, a tuple or a vector."""
-    if not sequence.type.count:
+    if not sequence.type.count or is_complex(sequence.type):
         raise call.error(f"needs a list, a tuple or a vector here, not {sequence.type}")
     if isinstance(sequence.type, Array) and sequence.type.count > _MOST_ELEMENTS:
         raise call.error(f"takes at most {_MOST_ELEMENTS} elements", "write a loop")
@@ -328,7 +329,8 @@ def best(rule: Rule, call: Call, first: Term, /, *others: Term) -> Term:
 
 
 def _flattened(call: Call, a: Term) -> list[Term]:
-    return [leaf for each in elements(call, a) for leaf in _flattened(call, each)] if a.type.count else [a]
+    is_leaf = not a.type.count or is_complex(a.type)
+    return [a] if is_leaf else [leaf for each in elements(call, a) for leaf in _flattened(call, each)]
 
 
 def reduced(rule: Rule, call: Call, a: Term, /) -> Term:
@@ -340,6 +342,8 @@ def accumulated(operator: str, call: Call, a: Term, /) -> Term:
     """NumPy's `sum` or `prod`, which take integers to 64 bits."""
     numbers = _flattened(call, a)
     kinds = {each.type.kind for each in numbers}
+    if any(is_complex(each.type) for each in numbers):
+        return reduce(partial(call.operate, operator), numbers)
     if kinds <= {"i", "u"}:
         wide = U64 if kinds == {"u"} else I64
         numbers = [call.b.widened(each, call.span, wide) for each in numbers]

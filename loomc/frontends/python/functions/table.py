@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import cmath
 import math
 from collections.abc import Hashable
 from functools import partial
@@ -13,10 +14,11 @@ import numpy as np
 from loomc.dialects import arith
 from loomc.dialects.arith import And, Ceil, Floor, Not, Or, Round, Trunc, Xor
 from loomc.frontends.kernels import intrinsics
-from loomc.frontends.python.functions import bits, operators, rules
+from loomc.frontends.python.functions import bits, complexes, operators, rules
 from loomc.frontends.python.functions.calls import Call, Elementwise, Rule, is_helper
 from loomc.frontends.python.functions.library import floats, integers, special
 from loomc.frontends.python.functions.rules import unchanged
+from loomc.frontends.typed.builtins import numeric
 from loomc.frontends.typed.terms import Term
 from loomc.ir import I8, I16, I32, I64, U8, U16, U32, U64
 
@@ -151,9 +153,14 @@ _RULES: dict[str, Rule] = {
     "np.max np.amax": partial(rules.reduced, rules.maximum),
     "np.dot math.sumprod": rules.dot,
     "np.cross": lambda call, a, b, /: call.builtin("cross", a, b),
+    # Matrices
+    "np.transpose": lambda call, a, /: call.builtin("transpose", a),
+    "np.linalg.det": lambda call, a, /: call.builtin("determinant", a),
+    "np.linalg.inv": lambda call, a, /: numeric.inverse(call.b, a),
+    **complexes.RULES,
 }
 
-_MODULES = {"math": math, "np": np, "builtins": builtins}
+_MODULES = {"math": math, "np": np, "builtins": builtins, "cmath": cmath, "np.linalg": np.linalg}
 
 #: The host's function and its rule, under the name that a translated call has. No program can spell one.
 FUNCTIONS: dict[str, tuple[Any, Rule]] = {
@@ -186,12 +193,11 @@ _ADVICE = {
     "matmul vdot inner": "for vectors and matrices, write a @ b; for arrays, write a loop",
     "norm": "for a vector, use loomc.length",
     "fsum mean argmin argmax std var cumsum sort sorted": "write a loop, or call loomc.lib.ops outside the kernel",
-    "random rand randn randint uniform normal": "pass an array from loomc.lib.ops.random",
-    "zip reversed": "loop over a range, and index with its variable",
+    "random rand randn randint uniform normal": "use loomc.random_uniform(seed, index) or loomc.random_normal",
+    "zip reversed enumerate": "loop over it, or pass it to list",
     "select piecewise choose": "write x if condition else y",
     "interp": "between two values, use loomc.mix(a, b, share)",
     "polyval": "write a loop over the coefficients: y = y * x + c",
-    "complex real imag conjugate angle": "kernels have no complex numbers: keep the two parts in a loomc.vec2f",
     "print": "store the value in an array, and print that after the launch",
 }
 #: What to write in place of functions that kernels lack, by their names.

@@ -17,7 +17,7 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.expressions import Module
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.python.dataflow import reached
-from loomc.frontends.python.indexing import Indexing
+from loomc.frontends.python.rows import Rows
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Ref, Term
 from loomc.ir import F32, F64, I32, I64, Scalar, Value, scalar_of
 from loomc.support.diagnostics import CompileError
@@ -31,7 +31,7 @@ class _Unbounded(NamedTuple):
     check: Callable[[], None]
 
 
-class Wholes(Indexing):
+class Wholes(Rows):
     def __init__(self, module: Module, b: Inferring) -> None:
         super().__init__(module, b)
         self._unbounded: list[_Unbounded] = []

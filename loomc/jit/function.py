@@ -16,7 +16,7 @@ import numpy as np
 
 from loomc.driver.job import Job, Position
 from loomc.frontends.kernels import nodes
-from loomc.frontends.python import semantics
+from loomc.frontends.python import history, semantics
 from loomc.frontends.python.annotations import cells_of
 from loomc.frontends.python.catalogue import Catalogue, apart, as_array, scalar_name
 from loomc.frontends.python.indexing import extent_name
@@ -156,7 +156,13 @@ class Function(Dispatchable):
             is self
         ):
             return function.__qualname__
-        return Function, (function, self._workgroup, self._cache, self._given_options)
+        return _unpickled, (
+            self._definition.text.source.text,
+            function,
+            self._workgroup,
+            self._cache,
+            self._given_options,
+        )
 
     def __repr__(self) -> str:
         return f"<kernel {self._name}({', '.join(self._signature.parameters)})>"
@@ -383,6 +389,12 @@ class Function(Dispatchable):
             note = 'give loomc.jit the extents as lattice=(...), or neighbors="table"'
             raise CompileError(f"{self._name} uses lattice builtins, and has no lattice", span, note)
         return _Specialization(module, module[kernel.name], catalogue.guards)
+
+
+def _unpickled(text: str, function: FunctionType, *settings: Any) -> Function:
+    """cloudpickle sends a function's code without its file."""
+    history.received.add(text)
+    return Function(function, *settings)
 
 
 def _operand(layout: _Layout, index: int, args: Sequence[Any], catalogue: Catalogue) -> Operand:

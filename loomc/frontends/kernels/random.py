@@ -14,7 +14,7 @@ from loomc.dialects import arith, bitwise
 from loomc.dialects.arith import OPS, Abs, Add, And, Mul, Or, Shl, Shr, Xor
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed.terms import Const, Term, list_types
-from loomc.ir import BF16, F16, F32, F64, I64, U32, U64, Scalar, Type, scalar_of
+from loomc.ir import BF16, F16, F32, F64, I64, U32, U64, Scalar, Sequential, Type, scalar_of
 
 _ROUNDS, _PARITY = 20, 0x1BD11BDA
 _ROTATIONS = (10, 26), (11, 21), (13, 27), (23, 5), (6, 20), (17, 11), (25, 10), (18, 20)
@@ -28,7 +28,8 @@ def _shifted(b: Inferring, kind: type[arith.ArithOp], number: Term, count: int) 
 
 def _words(b: Inferring, given: Term, what: str) -> list[Term]:
     """Four words: the low ones of up to four integers, and the high ones of up to two."""
-    parts = b.parts(given) if 0 < given.type.count <= 4 else [given]
+    is_sequence = isinstance(given.type, Sequential) or str(given.type) == "tuple"
+    parts = b.parts(given) if is_sequence and given.type.count <= 4 else [given]
     if not all(each.type.kind in "iu" and not each.type.count for each in parts):
         raise b.error(f"{what} must be an integer, or up to four of them, not {list_types(parts)}")
     low: list[Term] = [Const(U32, 0)] * 4

@@ -1,4 +1,4 @@
-"""Finds the text of a function that came from no file: from `python -c`, the REPL, or a cell under `%%time`."""
+"""Finds the text of a function that came from no file: from `python -c`, the REPL, a `%%time` cell or a pickle."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ import sys
 from collections.abc import Iterator
 from types import CodeType
 from typing import Any
+
+#: The texts that unpickled kernels have brought with them.
+received: set[str] = set()
 
 
 def recalled(code: CodeType) -> Iterator[list[str]]:
@@ -24,6 +27,7 @@ def recalled(code: CodeType) -> Iterator[list[str]]:
 
 
 def _inputs(name: str) -> Iterator[str]:
+    yield from [*received]
     if name == "<string>":
         yield from (text for each in sys.orig_argv for text in {each, re.sub(r"^-\w*?c", "", each)})
     readline: Any = sys.modules.get("readline")

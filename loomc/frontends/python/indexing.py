@@ -29,6 +29,10 @@ class Indexing(Statements):
         fields = [types.Field(str(index), each.type) for index, each in enumerate(elements)]
         return self.b.compose(types.struct(TUPLE_TITLE, fields), elements)
 
+    def dimensions(self, array: Term | Ref) -> int:
+        """How many `extents` it has. Unlike that, this builds nothing."""
+        return self.b.program.dimensions.get(_parameter_name(array) or "", 0)
+
     def extents(self, array: Term | Ref) -> list[Term]:
         """The shape of an array parameter that has several dimensions. For anything else, nothing."""
         if (name := _parameter_name(array)) is None:

@@ -37,7 +37,7 @@ class Rows(Indexing):
     def subscript(self, found: Term | Ref, indices: Sequence[Term]) -> Term | Ref:
         if array := self.array_of(found):
             found, indices = array, [*self.b.parts(self.b.load(found)), *indices]
-        if len(indices) < len(self.extents(found)):
+        if len(indices) < self.dimensions(found):
             return self.row(found, indices)
         return super().subscript(found, indices)
 
@@ -52,7 +52,7 @@ class Rows(Indexing):
         return bool(self.array_of(array)) or super().is_iterable(array)
 
     def item(self, array: Term | Ref, position: Term) -> Term | Ref:
-        is_shaped = self.array_of(array) or self.extents(array)
+        is_shaped = self.array_of(array) or self.dimensions(array)
         return self.subscript(array, [position]) if is_shaped else super().item(array, position)
 
     def bind(self, name: str, meaning: Term | Ref, span: Span, mutable: bool) -> None:

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Abs, Add, Div, Mul, Select, Sub
 from loomc.frontends.typed.body import Body
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term, list_types
-from loomc.ir import F32, F64, Array, Field, Scalar, Type, scalar_of, types
+from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ZERO, Const, Ref, Term, list_types
+from loomc.ir import BOOL, F32, F64, Array, Field, Scalar, Type, scalar_of, types
 from loomc.support.diagnostics import Span
 
 #: The complex type of each float, from the narrowest.
@@ -52,6 +52,8 @@ class Complexes(Body):
         return self.construct(COMPLEX[self.complex_scalar([real, imag])], [real, imag])
 
     def construct(self, type_: Type, args: Sequence[Term]) -> Term:
+        if type_ is BOOL and len(args) == 1 and is_complex(args[0].type):
+            return self.binary("!=", args[0], ZERO)
         if not is_complex(type_) or not args:
             return super().construct(type_, args)
         scalar = scalar_of(type_.part(0))

@@ -90,7 +90,9 @@ class Lowering(Wholes):
         found = self.expression(node)
         self.b.span = node.span
         self.refuse_row(found, node.span)
-        if call.name in ("np.finfo", "np.iinfo") and (type_ := named_by(found)):
+        if type_ := named_by(found):
+            if call.name not in ("np.finfo", "np.iinfo"):
+                raise call.error("cannot take a type in a kernel")
             return self.b.construct(type_, [])
         if not found.type.sized:
             advice = "write a loop, or call loomc.lib.ops outside the kernel"

@@ -56,14 +56,17 @@ nav:
           - guides/python.md
           - guides/python-kernels.md
           - guides/checks.md
+          - guides/debugging.md
           - guides/flow.md
           - guides/run.md
           - guides/cuda.md
+          - guides/tiles.md
           - guides/tuning.md
           - guides/specialization.md
           - guides/autotuning.md
           - guides/lattice-kernels.md
       - Libraries:
+          - guides/arrays.md
           - guides/ops.md
           - guides/precision.md
           - guides/lattice.md
@@ -83,6 +86,7 @@ nav:
           - reference/api/runtime.md
           - reference/api/cosim.md
           - reference/api/plugin.md
+          - reference/api/array_api.md
           - reference/api/ops.md
           - reference/api/precision.md
           - reference/api/lattice.md

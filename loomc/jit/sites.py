@@ -15,6 +15,7 @@ from loomc.jit.specialization import Candidate, Specialization, Trial
 from loomc.jit.variants import KernelVariant
 from loomc.runtime import DeviceError, OutOfMemory
 from loomc.runtime.device import Buffer, Pipeline
+from loomc.runtime.profiling import unprofiled
 from loomc.support import forks
 from loomc.support.plans import Launch
 
@@ -107,7 +108,7 @@ class Site:
         if type(threads) is int:
             width, height, depth = self.general.signature.workgroup_size
             threads = (threads, 1, 1) if threads % width or height * depth > 1 else None
-        found = self.find(immediates, [each._buffer for each in arrays[: self.parameters.needed]], (x, y, z, threads))
+        found = self.find(immediates, [each._memory for each in arrays[: self.parameters.needed]], (x, y, z, threads))
         if not found and waits and self.is_open and x * y * z >= self._fewest_groups:
             raise KeyError
         return found.candidate if found else None
@@ -163,6 +164,7 @@ class Site:
         pairs = zip(launch.buffers, launch.pipeline.signature.bindings, strict=True)
         return self._is_bounded and all(buffer.shadow for buffer, binding in pairs if binding.uniform)
 
+    @unprofiled()
     def _advance(self, launch: Dispatch, waits: bool, is_real: bool) -> None:
         words, grid = self.parameters.words(launch.immediates, launch.buffers), grid_key(launch.grid)
         if self.pending and not self.pending.fits(words, grid) and (waits or self._is_stale(self.pending)):

@@ -11,9 +11,10 @@ from loomc.backends.interface import Backend, Binary, Settings
 from loomc.backends.spirv import images
 from loomc.backends.spirv.kernel import KernelWriter
 from loomc.backends.spirv.module import ModuleWriter
-from loomc.dialects import arith, loom
+from loomc.dialects import arith, loom, matrix
 from loomc.ir import Op, Value
 from loomc.ir.handles import Texture, handle_in
+from loomc.passes.legalize.add_loop_exits import AddLoopExitsPass
 from loomc.passes.legalize.bind_tables import BindTablesPass
 from loomc.passes.legalize.demote_to_memory import DemoteToMemoryPass
 from loomc.passes.legalize.driver_workarounds import DriverWorkaroundsPass
@@ -45,13 +46,18 @@ class SpirvBackend(Backend):
         passes = [ExpandCopiesPass(), *super().finishing(settings)]
         passes += [BindTablesPass()] * settings.hosted
         passes += [SuspendLoopsPass()] * ("long_loops" in settings.missing)
+        passes += [AddLoopExitsPass()] * ("loop_values" in settings.missing)
         for_naga = settings.machine.loses_exactness and self.name == "spirv"
         return passes + [DemoteToMemoryPass(), MentionBindingsPass()] * for_naga
+
+    def supports(self, op: Op) -> bool:
+        return isinstance(op, matrix.MatrixOp) or super().supports(op)
 
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
         if settings.machine.loses_exactness and not settings.hosted:
             _check_for_naga(kernels)
-        module = ModuleWriter(_sharing(kernels, settings.machine.loses_exactness), settings.fast)
+        has_matrices = any(kernel.body.find(matrix.MatrixOp) for kernel in kernels)
+        module = ModuleWriter(_sharing(kernels, settings.machine.loses_exactness), settings.fast, has_matrices)
         functions = [KernelWriter(module, kernel).write() for kernel in kernels]
         if settings.emulates_f16:
             # Converting f16 on its way to and from buffers needs no f16 of the device.
@@ -114,5 +120,5 @@ def _sharing(kernels: Sequence[loom.FuncOp], for_naga: bool) -> dict[Value, list
 
 def _shares_storage(kernel: loom.FuncOp) -> bool:
     """Whether invocations may read what others have stored in a buffer."""
-    has_barrier = any("storage" in op.spaces for op in kernel.body.find(loom.BarrierOp))
+    has_barrier = any("storage" in op.ordered_spaces() for op in kernel.body.find(loom.BarrierOp, loom.MemoryBarrierOp))
     return has_barrier or any(op.ordering == "ordered" for op in kernel.body.find(loom.AtomicOp))

@@ -22,7 +22,7 @@ from loomc.dialects.loom.control import (
     loops_around,
     yields,
 )
-from loomc.dialects.loom.cooperation import SUBGROUP_OPS, BarrierOp, SubgroupOp
+from loomc.dialects.loom.cooperation import SUBGROUP_OPS, BarrierOp, MemoryBarrierOp, SubgroupOp
 from loomc.dialects.loom.memory import (
     ATOMICS,
     AccessOp,
@@ -44,6 +44,7 @@ from loomc.dialects.loom.memory import (
     root_of,
     space_of,
 )
+from loomc.dialects.loom.reports import ReportOp, SubscriptOp
 from loomc.dialects.loom.symbols import (
     DECLARED,
     ERRORS,

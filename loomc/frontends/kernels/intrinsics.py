@@ -9,7 +9,7 @@ from functools import partial
 
 from loomc.dialects import arith
 from loomc.dialects.arith import Add, Lt, Mul, Select
-from loomc.frontends.kernels import complex_functions, random
+from loomc.frontends.kernels import complex_functions, random, tile_builtins
 from loomc.frontends.kernels.collectives import COLLECTIVES
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed import builtins
@@ -176,4 +176,4 @@ TYPED: dict[str, tuple[int, Callable[..., Term]]] = {
     "random_normal": (2, random.normal),
 }
 
-NAMES = {*TYPES, *GENERATORS, *SHARED, *OWN, "len", "bitcast", *TYPED}
+NAMES = {*TYPES, *GENERATORS, *SHARED, *OWN, *TYPED, *tile_builtins.NAMES, "len", "bitcast"}

@@ -15,11 +15,13 @@ from loomc.frontends.python.catalogue import COMPLEX_TYPE, FLOAT_TYPE, Marker
 from loomc.frontends.python.comprehensions import Comprehensions
 from loomc.frontends.python.copies import Copies
 from loomc.frontends.python.dataflow import PythonProgram
+from loomc.frontends.python.debugging import Debugging
 from loomc.frontends.python.functions import operators
 from loomc.frontends.python.growth import Growth
 from loomc.frontends.python.indexing import TUPLE_TITLE
 from loomc.frontends.python.quotients import Quotients
 from loomc.frontends.python.ranges import Ranges
+from loomc.frontends.python.tiles import PythonTiles
 from loomc.frontends.python.unbound import Unbound
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
@@ -35,6 +37,7 @@ def lower(
 ) -> ModuleOp:
     """`dimensions` has the arrays of more than one. Their extents are among the kernel's parameters."""
     program = PythonProgram(request.report, dimensions)
+    program.names_subscripts = request.names_subscripts
     try:
         _PythonKernels(definitions, program).kernel(kernel)
     except CompileError as error:
@@ -44,7 +47,7 @@ def lower(
     return program.module
 
 
-class _Lowering(Unbound, Growth, Copies, Attributes, Comprehensions, Ranges, Quotients):
+class _Lowering(Debugging, Unbound, Growth, Copies, Attributes, Comprehensions, Ranges, Quotients):
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:
         result = self._operate(operator, left, right, span, sides)
         return self.b.with_residuals(operator, (left, right), self.b.wrapped(result, (left, right)))
@@ -174,8 +177,12 @@ def _is_update(let: nodes.Let) -> bool:
     return let.value is not None and any(each.text == let.name for each in nodes.find(let.value, nodes.Name))
 
 
+class _WithTiles(PythonTiles, _Lowering):
+    """Tiles are met first, so that all the rest sees only their elements."""
+
+
 class _PythonKernels(Kernels):
-    lowering = _Lowering
+    lowering = _WithTiles
     builder = Promoting
 
     def kernel(self, node: nodes.Function) -> None:

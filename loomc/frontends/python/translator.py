@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from loomc.frontends.kernels import nodes
+from loomc.frontends.kernels import nodes, tile_builtins
 from loomc.frontends.python import names
 from loomc.frontends.python.annotations import evaluate_annotation
 from loomc.frontends.python.catalogue import (
@@ -26,6 +26,7 @@ from loomc.frontends.python.catalogue import (
 from loomc.frontends.python.comments import Placement
 from loomc.frontends.python.functions.table import CONTAINS, name_of
 from loomc.frontends.python.iteration import Iteration
+from loomc.frontends.python.messages import Messages
 from loomc.frontends.python.objects import Closure, Known, Object, Operand, leaves, with_leaves, without_none
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import Statics
@@ -118,6 +119,7 @@ class _Translator(Iteration):
     def __init__(self, catalogue: Catalogue, statics: Statics) -> None:
         super().__init__(catalogue, statics)
         self.pragmas = Placement(statics.definition)
+        self.messages = Messages(statics, self.expression)
         #: For each loop around this point, the name that says whether its `else` is to run, if it has one.
         self.finished: list[nodes.Name | None] = []
         #: The names that have a part assigned to.
@@ -197,7 +199,7 @@ class _Translator(Iteration):
                 raise CompileError(f"this assertion is false{reason}", self.span(node.test))
             return []
         if isinstance(node, ast.Assert):
-            raise self.refusal(node, "an assertion on run-time values")
+            return self.messages.assertion(node)
         if isinstance(node, ast.AnnAssign):
             raise self.refusal(node, "a declaration without a value")
         raise self.refusal(node, f"'{span.text.split()[0].rstrip(':')}'")
@@ -366,6 +368,9 @@ class _Translator(Iteration):
         if isinstance(node, ast.IfExp):
             test = self.expression(node.test, True)
             return nodes.Conditional(span, test, self.expression(node.body), self.expression(node.orelse))
+        if isinstance(node, ast.Subscript) and (axes := _new_axes(node.slice)):
+            literals = [nodes.Literal(span, axis) for axis in axes]
+            return reduce(partial(call, span, "tile_expand_dims"), literals, self.expression(node.value))
         if isinstance(node, ast.Subscript):
             base, position = self.expression(node.value), self.expression(node.slice)
             return nodes.Index(span, unlisted(base) if isinstance(node.ctx, ast.Load) else base, position)
@@ -418,6 +423,8 @@ class _Translator(Iteration):
         if not isinstance(made := self.own_call(node), Known):
             return made
         callee = made.value
+        if callee is print:
+            return self.messages.print(node)
         if folded := self.folded(callee, node):
             return folded
         if callee is tuple and len(node.args) == 1 and not node.keywords:
@@ -425,6 +432,8 @@ class _Translator(Iteration):
         if name := name_of(callee):
             return nodes.Call(span, nodes.Name(where, name), self.host_arguments(node))
         name, signature = self.catalogue.callee(callee, where)
+        if name in tile_builtins.NAMES:
+            return nodes.Call(span, nodes.Name(where, name), self.host_arguments(node, by_name=True))
         if name in DECLARATIONS:
             raise CompileError(f"loomc.{name}(...) must be assigned straight to a name", span)
         if name == "bitcast" and len(node.args) == 2 and self.statics.holds(node.args[1]):
@@ -439,10 +448,17 @@ class _Translator(Iteration):
             return reduce(lambda best, each: call(span, name, best, each), args)
         return nodes.Call(span, nodes.Name(where, name), args)
 
-    def host_arguments(self, node: ast.Call) -> list[nodes.Expression]:
-        """Those of one of the host's functions, which keep their keywords and their `None`s."""
+    def host_arguments(self, node: ast.Call, by_name: bool = False) -> list[nodes.Expression]:
+        """Those of one of the host's functions, which keep their keywords and their `None`s.
+
+        With `by_name`, a type or a function may be among them, and becomes its name.
+        """
 
         def argument(value: ast.expr) -> nodes.Expression:
+            thing, span = self.statics.value(value) if by_name and self.statics.holds(value) else None, self.span(value)
+            if callable(thing) or isinstance(thing, np.dtype):
+                host = None if isinstance(thing, type) else name_of(thing)
+                return nodes.Name(span, host or self.catalogue.callee(thing, span)[0])
             is_none = self.statics.holds(value) and self.statics.value(value) is None
             return call(self.span(value), Marker.NONE) if is_none else self.elements(value) or self.expression(value)
 
@@ -453,6 +469,14 @@ class _Translator(Iteration):
                 raise CompileError(problem, self.span(each), "write out its keywords")
             args.append(call(self.span(each), Marker.KEYWORD + each.arg, argument(each.value)))
         return args
+
+
+def _new_axes(index: ast.expr) -> list[int]:
+    """The places of the `None`s in a subscript such as `[:, None]`, which has nothing else but whole slices."""
+    parts = index.elts if isinstance(index, ast.Tuple) else [index]
+    axes = [at for at, each in enumerate(parts) if isinstance(each, ast.Constant) and each.value is None]
+    wholes = [each for each in parts if isinstance(each, ast.Slice) and not (each.lower or each.upper or each.step)]
+    return axes if len(axes) + len(wholes) == len(parts) else []
 
 
 def _temporary(name: nodes.Name, value: nodes.Expression) -> nodes.Let:

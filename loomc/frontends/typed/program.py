@@ -29,6 +29,8 @@ class Program:
         self.scratches: dict[Type, Value] = {}
         #: The type of a float when nothing asks for another.
         self.real = F32
+        #: Whether the kernel that is being built may make a tile.
+        self.has_tiles = False
 
     def concrete(self, type_: Type) -> Type:
         return concrete(type_, self.real)

@@ -198,7 +198,6 @@ _ADVICE = {
     "select piecewise choose": "write x if condition else y",
     "interp": "between two values, use loomc.mix(a, b, share)",
     "polyval": "write a loop over the coefficients: y = y * x + c",
-    "print": "store the value in an array, and print that after the launch",
 }
 #: What to write in place of functions that kernels lack, by their names.
 INSTEAD = {name: advice for names, advice in _ADVICE.items() for name in names.split()}

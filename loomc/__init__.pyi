@@ -26,6 +26,8 @@ from loomc.jit.module import load as load
 from loomc.jit.samplers import Sampler as Sampler
 from loomc.jit.tuning import autotune as autotune
 from loomc.runtime.looms.snapshot import Checkpointer as Checkpointer
+from loomc.runtime.profiling import Profile as Profile
+from loomc.runtime.profiling import profile as profile
 from loomc.support.diagnostics import CompileError as CompileError
 from loomc.support.diagnostics import KernelWarning as KernelWarning
 
@@ -762,6 +764,75 @@ def tan(x: _F, /) -> _F:
 def tanh(x: _F, /) -> _F:
     """The hyperbolic tangent."""
 
+def tile(value: Any) -> Any:
+    """A tile of each invocation's own value, in the order of `local_index()`."""
+
+def tile_all(tile: Any, axis: Any = ..., keepdims: Any = ...) -> Any:
+    """Whether every element is true, along one axis of a tile or all of them."""
+
+def tile_any(tile: Any, axis: Any = ..., keepdims: Any = ...) -> Any:
+    """Whether some element is true, along one axis of a tile or all of them."""
+
+def tile_arange(start: Any, stop: Any = ..., step: Any = ...) -> Any:
+    """A tile of the i32s of a range with constant bounds."""
+
+def tile_astype(tile: Any, dtype: Any) -> Any:
+    """A tile of the converted elements."""
+
+def tile_atomic_add(array: Any, tile: Any, offset: Any = ..., extents: Any = ...) -> None:
+    """Add the elements of a tile to an array's, atomically."""
+
+def tile_broadcast(tile: Any, shape: Any) -> Any:
+    """A tile, repeated to a shape as by NumPy's `broadcast_to`."""
+
+def tile_cumprod(tile: Any, axis: Any = ...) -> Any:
+    """The running products of a tile along an axis."""
+
+def tile_cumsum(tile: Any, axis: Any = ...) -> Any:
+    """The running sums of a tile along an axis."""
+
+def tile_expand_dims(tile: Any, axis: Any) -> Any:
+    """A tile with one more axis, of the extent 1."""
+
+def tile_extract(tile: Any, index: Any) -> Any:
+    """One element of a tile. Each invocation may ask for a different one."""
+
+def tile_full(shape: Any, value: Any, dtype: Any = ...) -> Any:
+    """A tile with one number in every element."""
+
+def tile_load(array: Any, shape: Any, offset: Any = ..., extents: Any = ..., fill: Any = ...) -> Any:
+    """The tile of an array that starts at an offset."""
+
+def tile_map(function: Any, /, *arguments: Any) -> Any:
+    """The function's result for each element of the tiles among its arguments."""
+
+def tile_matmul(a: Any, b: Any, accumulator: Any = ...) -> Any:
+    """The matrix product of two tiles, added to the accumulator."""
+
+def tile_max(tile: Any, axis: Any = ..., keepdims: Any = ...) -> Any:
+    """The maximum, along one axis of a tile or all of them."""
+
+def tile_min(tile: Any, axis: Any = ..., keepdims: Any = ...) -> Any:
+    """The minimum, along one axis of a tile or all of them."""
+
+def tile_prod(tile: Any, axis: Any = ..., keepdims: Any = ...) -> Any:
+    """The product, along one axis of a tile or all of them."""
+
+def tile_reshape(tile: Any, shape: Any) -> Any:
+    """The elements of a tile in another shape."""
+
+def tile_store(array: Any, tile: Any, offset: Any = ..., extents: Any = ...) -> None:
+    """Store the elements of a tile that are inside an array."""
+
+def tile_sum(tile: Any, axis: Any = ..., keepdims: Any = ...) -> Any:
+    """The sum, along one axis of a tile or all of them."""
+
+def tile_transpose(tile: Any, axes: Any = ...) -> Any:
+    """A tile with its axes in another order, by default reversed."""
+
+def tile_zeros(shape: Any, dtype: Any = ...) -> Any:
+    """A tile of zeros."""
+
 def transpose(m: _Matrix, /) -> Any:
     """The matrix whose columns are the rows of `m`. It is also `m.T`."""
 
@@ -806,6 +877,9 @@ def unpack4xu8(word: int, /) -> vec4u:
 
 def unpack8xi4(word: int, /) -> list[int]:
     """The eight signed 4-bit integers in a word."""
+
+def untile(tile: Any) -> Any:
+    """This invocation's own element of a tile, in the order of `local_index()`."""
 
 def workgroup_add(x: _A, /) -> _A:
     """The sum of `x` over the workgroup, all of which must call this."""

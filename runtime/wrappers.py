@@ -225,6 +225,8 @@ def load_wrapped(load: Callable[[Signature], Pipeline], declared: Signature, lau
             pipeline = Resumable(pipeline, each["offset"], each["stride"])
         elif "immediates" in each:
             pipeline = SpilledImmediates(pipeline, each["immediates"])
+            # The kernel itself has no push constants, but the implicit ones still go at the end of these.
+            launch = {**launch, "immediate_bytes": each["immediates"]}
         else:
             pipeline = InternalBuffer(pipeline, pipeline.device.constant(bytes.fromhex(each["contents"])))
     return ImplicitArgs(pipeline, declared, launch) if has_implicit else pipeline

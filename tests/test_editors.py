@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import loomc
-from loomc.frontends.kernels import intrinsics
+from loomc.frontends.kernels import intrinsics, tile_builtins
 from loomc.frontends.python.descriptions import LINES
 from loomc.frontends.python.signatures import signature
 from tests.conftest import ROOT
@@ -51,8 +51,11 @@ def test_the_descriptions_match_the_tables():
     assert len(set(names)) == len(names) and set(names) <= set(dir(loomc))
     assert len({line.partition(": ")[2] for line in LINES}) == len(LINES)
     for name in set(names) & {*intrinsics.OWN, *intrinsics.TYPED}:
-        required = [each for each in signature(name).params if not each.is_optional]
+        required = [each for each in signature(name).call.parameters.values() if each.default is each.empty]
         assert len(required) == (intrinsics.OWN | intrinsics.TYPED)[name][0], name
+    for name, build in tile_builtins.BUILTINS.items():
+        own, real = signature(name).call.parameters.values(), [*inspect.signature(build).parameters.values()][1:]
+        assert [(x.name, x.default is x.empty) for x in own] == [(x.name, x.default is x.empty) for x in real]
 
 
 def test_help_shows_each_builtin():

@@ -111,8 +111,8 @@ def _type(name: str) -> str:
 def _function(name: str) -> str:
     if (found := signature(name)) is None:
         raise SystemExit(f"error: loomc.{name} needs a line in loomc/frontends/python/descriptions.py")
-    params = [f"{each.name}: {each.annotation}{' = ...' * each.is_optional}" for each in found.params]
-    return f'def {name}({", ".join([*params, "/"] if params else ())}) -> {found.result}:\n    """{found.doc}"""'
+    written = str(found.call).replace("'", "").replace("Ellipsis", "...")
+    return f'def {name}{written}:\n    """{found.doc}"""'
 
 
 def text() -> str:

@@ -147,6 +147,11 @@ class Function(Dispatchable):
     def _layout(self) -> _Layout:
         return _Layout(self._definition)
 
+    def __copy__(self) -> Function:
+        twin = object.__new__(Function)
+        vars(twin).update(vars(self))
+        return twin
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         """It pickles by name, as a function does. One that has no name of its own pickles as the function in it."""
         function = self._definition.function

@@ -263,3 +263,8 @@ def test_a_row_of_workgroups_may_be_longer_than_the_device_allows(driver):
     assert counts.numpy().tolist() == [2 * threads, threads]
     with pytest.raises(OverflowError, match=r"2\^31 invocations"):
         count(counts, groups=(1 << 30) + 1)
+
+
+def test_atomics_on_f64_cannot_run_on_pairs():
+    with pytest.raises(loomc.CompileError, match="an atomic on f64 cannot run on pairs"):
+        assert loomc.compile("kernel fn k(mut x: [f64])\natomic_add(x[0], 1)\nend", "flow", f64="df64").spirv

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python import names
-from loomc.frontends.python.catalogue import Marker, call, function_of, with_lets
+from loomc.frontends.python.catalogue import Marker, apart, call, function_of, with_lets
 from loomc.frontends.python.functions.table import name_of
 from loomc.frontends.python.namespace import Namespace
 from loomc.frontends.python.objects import Closure, Known, Object, Operand, Record, is_data, leaves, record_fields
@@ -137,6 +137,12 @@ class Calling(Namespace):
         operands = dict(zip(params, self.arrange(signature, args).values(), strict=True))
         operands |= {name: each for name, each in closed.parts.items() if name not in defaults}
         return _call(self.catalogue.closure(closed, operands, args.callee), operands, args)
+
+    def as_lambda(self, closure: Closure, count: int, span: Span) -> nodes.Lambda:
+        """For a builtin that calls it with so many values."""
+        values = [self.temporary(apart(span)) for _ in range(count)]
+        body = self.call_closure(closure, Arguments(span, span, values, {}))
+        return nodes.Lambda(span, [nodes.Param(each.span, each.text, False, None) for each in values], body)
 
     # Attributes and methods
 

@@ -7,13 +7,17 @@ from collections.abc import Sequence
 from loomc.dialects import loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.reports import Reporting
-from loomc.frontends.python.indexing import TUPLE_TITLE, Indexing
+from loomc.frontends.python.attributes import named_by
+from loomc.frontends.python.indexing import TUPLE_TITLE
+from loomc.frontends.python.rows import Rows
 from loomc.frontends.typed.terms import Const, Ref, Term
 from loomc.ir import I64, Sequential, Struct
 
 
-class Debugging(Reporting, Indexing):
+class Debugging(Reporting, Rows):
     def contents(self, term: Term) -> Term:
+        if self.array_of(term) or named_by(term):
+            raise self.b.error(f"a kernel cannot show {term.type}")
         return self.b.load(self.b.follow(term))
 
     def punctuation(self, struct: Struct) -> tuple[str, list[str], str]:

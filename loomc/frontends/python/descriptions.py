@@ -125,10 +125,30 @@ quad_broadcast(x, lane) T: The `x` of one of the four invocations in this quad, 
 quad_swap_x(x) T: The `x` of the invocation beside this one in its quad.
 quad_swap_y(x) T: The `x` of the invocation above or below this one in its quad.
 quad_swap_diagonal(x) T: The `x` of the invocation opposite this one in its quad.
+tile_load(array, shape, offset=..., extents=..., fill=...) Any: The tile of an array that starts at an offset.
+tile_store(array, tile, offset=..., extents=...) None: Store the elements of a tile that are inside an array.
+tile_atomic_add(array, tile, offset=..., extents=...) None: Add the elements of a tile to an array's, atomically.
+tile_zeros(shape, dtype=...) Any: A tile of zeros.
+tile_full(shape, value, dtype=...) Any: A tile with one number in every element.
+tile_arange(start, stop=..., step=...) Any: A tile of the i32s of a range with constant bounds.
+tile_astype(tile, dtype) Any: A tile of the converted elements.
+tile_map(function, *arguments) Any: The function's result for each element of the tiles among its arguments.
+tile_transpose(tile, axes=...) Any: A tile with its axes in another order, by default reversed.
+tile_broadcast(tile, shape) Any: A tile, repeated to a shape as by NumPy's `broadcast_to`.
+tile_reshape(tile, shape) Any: The elements of a tile in another shape.
+tile_expand_dims(tile, axis) Any: A tile with one more axis, of the extent 1.
+tile_cumsum(tile, axis=...) Any: The running sums of a tile along an axis.
+tile_cumprod(tile, axis=...) Any: The running products of a tile along an axis.
+tile_matmul(a, b, accumulator=...) Any: The matrix product of two tiles, added to the accumulator.
+tile_extract(tile, index) Any: One element of a tile. Each invocation may ask for a different one.
+tile(value) Any: A tile of each invocation's own value, in the order of `local_index()`.
+untile(tile) Any: This invocation's own element of a tile, in the order of `local_index()`.
 """
 _ANGLES = {"sin": "sine", "cos": "cosine", "tan": "tangent"}
 _COMBINATIONS = {"add": "sum", "mul": "product", "min": "minimum", "max": "maximum"}
 _COMBINATIONS |= {name: f"bitwise {name}" for name in ("and", "or", "xor")}
+_REDUCTIONS = {"sum": "The sum", "prod": "The product", "min": "The minimum", "max": "The maximum"}
+_REDUCTIONS |= {"any": "Whether some element is true", "all": "Whether every element is true"}
 #: What each packed format holds, and the type that it is unpacked to.
 _FORMATS = {
     "2x16float": ("two f16", "vec2f"),
@@ -161,5 +181,7 @@ for _name, (_word, _result) in _FORMATS.items():
     LINES += [f"pack{_name}(x) int: A word of {_word}, with the first in its lowest bits."]
     LINES += [f"unpack{_name}(word) {_result}: The {_word} in a word."]
     LINES += [f"pack{_name}_clamp(x) int: A word of {_word}, each clamped to its range."] * (_name in ("4xi8", "4xu8"))
+for _name, _word in _REDUCTIONS.items():
+    LINES += [f"tile_{_name}(tile, axis=..., keepdims=...) Any: {_word}, along one axis of a tile or all of them."]
 for _name, _word in _DOTS.items():
     LINES += [f"dot{_name}_packed(a, b) int: The dot product of two words that each hold {_FORMATS[_word][0]}."]

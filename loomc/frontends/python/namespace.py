@@ -154,6 +154,10 @@ class Namespace(ABC):
 
     # Conditions
 
+    def is_none(self, node: ast.expr) -> bool:
+        held = self.object(node) if self.statics.holds(node) or _is_path(node) else None
+        return isinstance(held, Known) and held.value is None
+
     @recursive
     def verdict(self, test: ast.expr) -> bool | None:
         """Whether a condition holds, if that is known at compile time. Parts of it may still have to run."""
@@ -165,9 +169,8 @@ class Namespace(ABC):
             verdicts = [self._verdict_on_objects(each) for each in self.reached(test)]
             return verdicts[-1] if verdicts[-1] is isinstance(test.op, ast.Or) or None not in verdicts else None
         if isinstance(test, ast.Compare) and isinstance(test.ops[0], (ast.Is, ast.IsNot)) and not test.ops[1:]:
-            sides = [self.object(each) for each in (test.left, *test.comparators)]
-            nones = [isinstance(each, Known) and each.value is None for each in sides]
-            if any(nones) and all(map(_is_path, (test.left, *test.comparators))):
+            sides = test.left, test.comparators[0]
+            if all(map(_is_path, sides)) and any(nones := [self.is_none(each) for each in sides]):
                 return all(nones) == isinstance(test.ops[0], ast.Is)
         if _is_path(test) and (held := self.object(test)):
             return bool(held.value) if isinstance(held, Known) else True

@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from functools import cache
 from typing import NamedTuple
 
+from loomc.frontends.kernels import tile_builtins
 from loomc.frontends.kernels.intrinsics import GENERATORS, SHARED, TYPES
 from loomc.frontends.python.descriptions import LINES
 from loomc.frontends.typed.builtins import BUILTINS
 from loomc.ir import Scalar
 
+_P = inspect.Parameter
 _LINE = re.compile(r"(\w+)\((.*?)\) (\S+): (.*)")
 #: The stub's name for each word of the table and of the descriptions. T and V depend on the builtin's kinds.
 _ANNOTATIONS = {"?": "Any", "S": "float", "u32": "int", "Key": "_Key", **{name: f"_{name}" for name in "AFMP"}}
 _KINDS = {"i": "signed integer", "u": "unsigned integer", "f": "float"}
 
 
-class Parameter(NamedTuple):
-    name: str
-    annotation: str
-    is_optional: bool = False
-
-
 class Signature(NamedTuple):
     """Its annotations are in the terms of `loomc/__init__.pyi`."""
 
-    params: list[Parameter]
-    result: str
+    call: inspect.Signature
     doc: str
 
 
@@ -53,12 +49,14 @@ def signature(name: str) -> Signature | None:
     if result != "T":
         annotations |= {"T": "float | _Vector[Any]", "V": "_Vector[Any]", "M": "_Matrix", "P": "Any"}
         annotations |= {result: _ANNOTATIONS[result]} if result in _ANNOTATIONS else {}
-    found = []
+    found, by_name = [], name in tile_builtins.BUILTINS
     for at, ((param, given), word) in enumerate(zip(params, words, strict=True)):
         word = "E" if word == "T" and at and result == "T" else word
         annotation = "Any" if given == "..." else annotations.get(given or word, given or word)
-        found.append(Parameter(param, "Sequence[int]" if word.startswith("i32x") else annotation, given == "..."))
-    return Signature(found, annotations.get(result, result), doc)
+        annotation = "Sequence[int]" if word.startswith("i32x") else annotation
+        kind = _P.VAR_POSITIONAL if "*" in param else _P.POSITIONAL_OR_KEYWORD if by_name else _P.POSITIONAL_ONLY
+        found.append(_P(param.strip("*"), kind, default=... if given == "..." else _P.empty, annotation=annotation))
+    return Signature(inspect.Signature(found, return_annotation=annotations.get(result, result)), doc)
 
 
 def describe_type(name: str) -> str | None:

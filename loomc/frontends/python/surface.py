@@ -30,11 +30,9 @@ class Intrinsic:
     def __signature__(self) -> inspect.Signature | None:
         from loomc.frontends.python.signatures import signature
 
-        if (found := signature(self.name)) is None:
-            return None
-        kind, empty = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.empty
-        params = [inspect.Parameter(x.name, kind, default=... if x.is_optional else empty) for x in found.params]
-        return inspect.Signature(params)
+        found = signature(self.name)
+        params = found.call.parameters.values() if found else ()
+        return inspect.Signature([each.replace(annotation=each.empty) for each in params]) if found else None
 
     def __call__(self, *args: Any, **named: Any) -> NoReturn:
         raise TypeError(f"loomc.{self.name} can only be called in a kernel")

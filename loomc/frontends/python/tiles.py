@@ -10,11 +10,12 @@ from loomc.dialects.tile import type_of
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.tile_builtins import BUILTINS, Caller, Option, reduce
 from loomc.frontends.kernels.tiles import Tiles
+from loomc.frontends.python.attributes import named_by
 from loomc.frontends.python.catalogue import Marker
 from loomc.frontends.python.indexing import Indexing
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
 from loomc.frontends.typed.tiles import elementwise, is_tile
-from loomc.ir import Value, scalar_of
+from loomc.ir import Scalar, Value, scalar_of
 from loomc.ir.tiles import Tile
 
 _EXTREMES = ("builtins.min", "builtins.max")
@@ -54,6 +55,15 @@ class PythonTiles(Tiles, Indexing):
         if isinstance(node, nodes.Call) and node.name.startswith(Marker.KEYWORD):
             return node.name.removeprefix(Marker.KEYWORD), self.keyword_of(node.args[0])[1]
         return None, None if isinstance(node, nodes.Call) and node.name == Marker.NONE else node
+
+    def _scalar(self, node: nodes.Expression) -> Scalar:
+        """A variable may hold a dtype."""
+        found = (
+            named_by(self.names[node.text].meaning)
+            if isinstance(node, nodes.Name) and node.text in self.names
+            else None
+        )
+        return found if isinstance(found, Scalar) else super()._scalar(node)
 
     def array_extents(self, array: Ref) -> Sequence[Term]:
         return self.extents(array) or super().array_extents(array)

@@ -455,11 +455,14 @@ class _Translator(Iteration):
         """
 
         def argument(value: ast.expr) -> nodes.Expression:
-            thing, span = self.statics.value(value) if by_name and self.statics.holds(value) else None, self.span(value)
+            held, span = self.object(value) if by_name else None, self.span(value)
+            if isinstance(held, Closure):
+                return self.as_lambda(held, len(node.args) - 1, span)
+            thing = held.value if isinstance(held, Known) else None
             if callable(thing) or isinstance(thing, np.dtype):
                 host = None if isinstance(thing, type) else name_of(thing)
                 return nodes.Name(span, host or self.catalogue.callee(thing, span)[0])
-            is_none = self.statics.holds(value) and self.statics.value(value) is None
+            is_none = self.is_none(value)
             return call(self.span(value), Marker.NONE) if is_none else self.elements(value) or self.expression(value)
 
         args = [argument(each) for each in node.args]

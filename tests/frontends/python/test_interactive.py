@@ -73,4 +73,4 @@ def test_a_timed_cell(monkeypatch, capsys):
 
 def test_text_that_is_gone_is_an_error():
     with pytest.raises(loomc.CompileError, match="Python has not kept its text"):
-        exec(PROGRAM, {"__name__": "__main__"})
+        exec(PROGRAM.replace("def k", "def gone"), {"__name__": "__main__"})

@@ -79,8 +79,8 @@ def closures(x: Array[f32], out: Array[f32], scale: f32):
     put(5, total[0] + (lambda a, b: a - b)(b=1, a=x[0]))
 
 
-def test_closures_read_their_variables_when_they_are_called(device):
-    agree(closures, device, floats(6), floats(6), 0.5)
+def test_closures_read_their_variables_when_they_are_called(reference):
+    agree(closures, reference, floats(6), floats(6), 0.5)
 
 
 @loomc.jit
@@ -105,8 +105,8 @@ def iterators(x: Array[f32], y: Array[f32], out: Array[f32], n: i32):
 
 
 @pytest.mark.parametrize("n", [0, 7])
-def test_iterators_and_comprehensions(device, n):
-    agree(iterators, device, floats(5), floats(4), floats(7), n)
+def test_iterators_and_comprehensions(reference, n):
+    agree(iterators, reference, floats(5), floats(4), floats(7), n)
 
 
 def test_a_generator_sums_vectors_and_a_strict_zip_checks_lengths(reference):
@@ -271,9 +271,9 @@ def affine(x: Array[f32], bias: Array[f32, 2] | None, scale: Optional[f32] = Non
             x[k] += last
 
 
-def test_an_argument_may_be_none(device):
+def test_an_argument_may_be_none(reference):
     for args in [(None,), (floats(3, 2), None, 4.0), (None, 2.0)]:
-        agree(affine, device, floats(3), *args)
+        agree(affine, reference, floats(3), *args)
     assert affine.compile(bias=None)["affine"].parameters == ("x", "scale", "last")
 
 
@@ -324,3 +324,26 @@ def test_what_cannot_be_known_is_refused(monkeypatch, body, marked, message):
     with pytest.raises(loomc.CompileError, match=message) as caught:
         names["k"].compile()
     assert caught.value.diagnostic.where.text == marked
+
+
+def test_closures_and_dtypes_with_tiles(reference):
+    @loomc.jit(workgroup=4)
+    def stretch(x: Array[f32], by: f32):
+        kind = x.dtype
+        ones = loomc.tile_full(8, 1, kind)
+        loomc.tile_store(x, loomc.tile_map(lambda v, w: v * by + w, loomc.tile_load(x, 8), ones))
+
+    x = np.arange(8, dtype=np.float32)
+    stretch(x, 3, groups=1, device=reference)
+    assert x.tolist() == [*range(1, 24, 3)]
+
+
+def test_views_may_be_fields_and_have_rows(vulkan):
+    @loomc.jit
+    def total(field: Field, out: Array[f32]):
+        i = loomc.global_id().x
+        out[i] = sum(v for v in field.values[i]) * field.spacing
+
+    values, out = floats(6, 4), vulkan.zeros(4, np.float32)
+    total(Field(vulkan.array(values)[1::2].T, 2.0), out, threads=4)
+    np.testing.assert_allclose(out.numpy(), 2 * values[1::2].sum(0), rtol=1e-6)

@@ -311,8 +311,8 @@ class Function(Dispatchable):
         """Return a Const's value as a key. Unlike `==`, it tells apart 1, 1.0 and True, and the two zeros."""
         if isinstance(value, (tuple, list)):
             return type(value), *[self._frozen(each, index) for each in value]
-        if type(value) is FunctionType and not value.__kwdefaults__:
-            # A lambda is a new object each time that its line runs.
+        if type(value) is FunctionType and "<" in value.__qualname__ and not value.__kwdefaults__:
+            # A lambda or a nested function is a new object each time that its line runs.
             parts = [*cells_of(value).values(), *(value.__defaults__ or ())]
             if all(isinstance(each, (int, float, complex, str)) for each in parts):
                 return (

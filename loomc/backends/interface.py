@@ -59,6 +59,8 @@ class Backend(ABC):
     keeps_overrides: ClassVar[bool] = False
     #: Whether its exported code has textures and samplers. A hosted build has buffers in their place.
     _exports_textures: ClassVar[bool] = False
+    #: Whether it has atomic addition of f64.
+    _adds_f64: ClassVar[bool] = False
 
     def machine(self, target: Target) -> Target:
         """The target, with whatever more this back end can promise of it."""

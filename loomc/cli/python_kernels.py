@@ -70,7 +70,7 @@ def _is_kernel(function: Function) -> bool:
 
 def _deciding(function: Function) -> list[str]:
     layout = function._layout
-    return [layout.params[index].arg for index in (*layout.constants, *layout.generic)]
+    return [layout.params[index].arg for index in (*layout.deciding, *layout.generic)]
 
 
 def _job(function: Function, defines: Mapping[str, Any], flags: Mapping[str, Any], cached: bool) -> Job:

@@ -27,6 +27,7 @@ from loomc.passes.legalize.lower_fences import LowerFencesPass
 from loomc.passes.legalize.widen_narrow import WidenNarrowPass
 from loomc.passes.legalize.zero_workgroup import ZeroWorkgroupPass
 from loomc.passes.lower.expand_ops import LOWERINGS, ExpandOpsPass
+from loomc.passes.lower.fold_grid import FoldGridPass
 from loomc.passes.lower.inline_libraries import InlineLibrariesPass
 from loomc.passes.lower.link_f32 import LinkF32Pass
 from loomc.passes.lower.link_f64 import LinkF64Pass
@@ -116,6 +117,7 @@ def normalize(options: Options) -> list[ModulePass]:
         *[DropRequiresPass(prints=options.hosted)] * (not reports),
         *passes,
         *[TrimWorkgroupsPass()] * options.hosted,
+        *[FoldGridPass()] * ("long_rows" in options.missing),
     ]
 
 
@@ -228,7 +230,9 @@ def legalize(options: Options, backend: Backend, settings: Settings) -> list[Mod
     # naga's reader of SPIR-V cannot count the layers of a texture.
     bounds = CheckBoundsPass(layers=not (machine.loses_exactness and backend.name == "spirv"))
     passes += [*[bounds] * checked, LowerFencesPass(divides=target == "lavapipe")]
-    passes += [EmulateAtomicsPass("f32_atomics" in options.missing, "workgroup_f32_atomics" in options.missing)]
+    f32_atomics = "f32_atomics" in options.missing, "workgroup_f32_atomics" in options.missing
+    lanes, aligned = machine.loses_exactness, "alignment" not in options.missing
+    passes += [EmulateAtomicsPass(*f32_atomics, not backend._adds_f64, lanes, settings.hosted, aligned)]
     vectorize = [VersionAlignmentPass(), VectorizePass()] * (VectorizePass.name not in machine.off)
     # From here on, memory loses the declared types that bounds are checked on.
     flatten, widen = _narrow_types(settings)

@@ -27,7 +27,7 @@ from loomc.runtime import DeviceError
 from loomc.runtime.device import Buffer, Cover, Pipeline, Shortcut, Signature, Triple
 from loomc.runtime.device import Device as Backend
 from loomc.runtime.devices.loop_probe import load_probed
-from loomc.runtime.grids import Grid, workgroups
+from loomc.runtime.grids import Grid, folded, workgroups
 from loomc.runtime.looms.binder import Need
 from loomc.runtime.wrappers import ImplicitArgs
 from loomc.support.diagnostics import plural, suggest
@@ -67,7 +67,9 @@ class Kernel(Dispatchable):
         self._count, self._width = len(self._buffers), self._signature.workgroup_size[0]
         #: So many arguments, all by position, need no `_arrange`. Textures always do.
         self._arity = -1 if self._textures else len(self._names)
-        self._pipelines: dict[object, Pipeline] = {}
+        self._pipelines: dict[tuple[Backend, bool, bool], Pipeline] = {}
+        #: The twin of each of those that has had a row of workgroups too long for its device.
+        self._twins: dict[Pipeline, Pipeline] = {}
         #: A tree of the launches that have passed the checks, by each array's key and then by `device`. A leaf has
         #: the general shortcut; the launches that may take it unseen, as an iterator, which is the quickest counter;
         #: their site; and a shortcut for each of its candidates.
@@ -267,6 +269,9 @@ class Kernel(Dispatchable):
             if types and len(self._by_types) < _MOST_SHORTCUTS:
                 self._by_types[types] = route
         (pipeline, site), backend = route, device._backend
+        most = backend.limits.max_groups
+        if grid[0] > most[0] and self._variant and (rows := folded(grid, self.workgroup_size, most)):
+            pipeline, site, grid = self._folded(self._variant, pipeline), None, rows
         candidate, is_timed = None, False
         if site:
             site.countdown -= 1
@@ -401,6 +406,12 @@ class Kernel(Dispatchable):
         if key not in self._pipelines:
             self._pipelines[key] = self._load(device, noalias, aligned)
         return self._pipelines[key]
+
+    def _folded(self, variant: KernelVariant, pipeline: Pipeline) -> Pipeline:
+        if pipeline not in self._twins:
+            device, noalias, aligned = next(key for key, each in [*self._pipelines.items()] if each is pipeline)
+            self._twins[pipeline] = variant._replace(noalias=noalias, aligned=aligned, folded=True).load(device)
+        return self._twins[pipeline]
 
     def _load(self, device: Backend, noalias: bool, aligned: bool = True) -> Pipeline:
         if self._variant is None:

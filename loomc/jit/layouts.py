@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, MutableMapping
 from importlib import import_module
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ Layout = Mapping[str, Any]
 HostArray = np.ndarray[Any, Any]
 
 _SCALAR_NAMES = ("f16", "f32", "f64", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64")
+#: The members of a complex number.
+_COMPLEX = ["real", "imag"]
 
 
 class _Scalars(dict[str, np.dtype[Any]]):
@@ -54,6 +57,8 @@ def refuse_masks(value: object) -> None:
 
 def as_dtype(given: Any) -> np.dtype[Any]:
     """Return the NumPy dtype for a kernel's scalar type, such as `loomc.f32`, or for whatever `numpy.dtype` takes."""
+    if isinstance(given, Intrinsic) and given.name in ("complex64", "complex128"):
+        return np.dtype(given.name)
     if isinstance(given, Intrinsic) and given.name not in (*SCALARS, "bf16"):
         raise TypeError(f"{given} is no scalar type: give that of its lanes, and make them the last axis of the shape")
     found: np.dtype[Any] = SCALARS[given.name] if isinstance(given, Intrinsic) else np.dtype(given)
@@ -142,8 +147,14 @@ def views(
     return np.ndarray(shape, SCALARS[layout["type"]], raw, offset, strides)
 
 
+def _is_numbers(value: Any) -> bool:
+    return not value.dtype.names if isinstance(value, np.ndarray) else isinstance(value, (Number, np.number))
+
+
 def field(value: Any, name: str, names: list[str]) -> Any:
     """One member of a dict, a named tuple, a structured array, or lists of these."""
+    if names == _COMPLEX and _is_numbers(value):
+        return getattr(value, name)
     if hasattr(value, "_asdict"):
         value = value._asdict()
     elif isinstance(value, (list, tuple)):
@@ -258,13 +269,14 @@ def check_updatable(layout: Layout, value: Any) -> None:
         layout = layout["element"]
     if isinstance(value, (np.ndarray, np.void)) and not value.flags.writeable:
         raise Mismatch(ValueError, "is written by the kernel, but it is read-only")
-    if "members" not in layout:
-        written = SCALARS[layout["type"]]
+    is_complex = [each["name"] for each in layout.get("members", ())] == _COMPLEX and _is_numbers(value)
+    if is_complex or "members" not in layout:
+        written = np.dtype(f"c{layout['size']}") if is_complex else SCALARS[layout["type"]]
         if isinstance(value, np.ndarray):
             if not np.can_cast(written, value.dtype):
                 raise Mismatch(TypeError, f"is written by the kernel as {written}, which {value.dtype} cannot hold")
             return
-        if isinstance(value, (list, tuple, int, float, np.generic)):
+        if isinstance(value, (list, tuple, int, float, complex, np.generic)):
             return
     elif isinstance(value, (MutableMapping, np.ndarray, np.void)) or hasattr(value, "_asdict"):
         whole: Any = np.asarray(value) if isinstance(value, np.void) else value
@@ -285,6 +297,8 @@ def check_updatable(layout: Layout, value: Any) -> None:
 
 def _drain(source: Any, value: Any) -> Any:
     """Put data into a value in place, or where that cannot be, return its replacement."""
+    if isinstance(source, dict) and list(source) == _COMPLEX and _is_numbers(value):
+        source = np.stack([*source.values()], -1, dtype=np.float64).view(np.complex128)[..., 0]
     if isinstance(source, dict):
         if hasattr(value, "_asdict"):
             return value._replace(**_drain(source, value._asdict()))

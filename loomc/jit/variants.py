@@ -108,10 +108,12 @@ class KernelVariant(NamedTuple):
     noalias: bool = False
     #: Whether it is for launches whose buffers all start at multiples of 16 bytes, as a device's own do.
     aligned: bool = True
+    #: Whether it is for a grid of one row that is too long for the device, and so comes as several.
+    folded: bool = False
 
     def options(self, device: Device) -> Options:
         suited = self.builds.suited(device)
-        missing = suited.missing + ("alignment",) * (not self.aligned)
+        missing = suited.missing + ("alignment",) * (not self.aligned) + ("long_rows",) * self.folded
         return replace(suited, noalias=self.noalias, disable=suited.disable + self.disable, missing=missing)
 
     def artifact(self, device: Device) -> Artifact:

@@ -42,6 +42,8 @@ def lit_runs():
     # Textures run only once they are lowered: jit/test_textures.py holds that pass to NumPy.
     # So do tiles, which tests/tiles holds to NumPy.
     elsewhere = {"lower-lattice", "lower-heap", "link-f32", "link-f64", "lower-df64", "lower-textures", "lower-tiles"}
+    # A folded grid needs a push constant: frontends/test_kernel_builtins.py launches one.
+    elsewhere.add("fold-grid")
     for name in sorted({*passes.NAMES} - elsewhere):
         text = lit_file(name).read_text() if lit_file(name).exists() else ""
         for spec in re.findall(r"RUN: loomc-opt -p '?([^ ']+)'? %s", text):

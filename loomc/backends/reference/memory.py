@@ -11,7 +11,7 @@ from loomc.backends.reference import values
 from loomc.backends.reference.arithmetic import RULES
 from loomc.backends.reference.races import Shadow
 from loomc.backends.reference.values import Array
-from loomc.ir import Type
+from loomc.ir import BF16, Type
 
 
 class Memory(NamedTuple):
@@ -45,7 +45,7 @@ class Memory(NamedTuple):
         order = np.argsort(offsets, kind="stable")
         starts = np.flatnonzero(np.diff(offsets[order], prepend=-1))
         counts = np.diff(starts, append=offsets.size)
-        if operation in RULES and counts.max() > starts.size:
+        if operation in RULES and counts.max() > starts.size and type_ is not BF16:
             # Few addresses with many updates each: accumulate along each address.
             for turn in np.split(order, starts[1:]):
                 at = offsets[turn[:1]]
@@ -61,7 +61,11 @@ class Memory(NamedTuple):
             new = operands[-1][turn]
             if operation == "compare_exchange":
                 new = np.where(old == operands[0][turn], new, old)
-            self.write(type_, offsets[turn], RULES[operation](old, new) if operation in RULES else new)
+            elif operation in RULES and type_ is BF16:
+                new = values.to_bf16(RULES[operation](values.from_bf16(old), values.from_bf16(new)))
+            elif operation in RULES:
+                new = RULES[operation](old, new)
+            self.write(type_, offsets[turn], new)
         return found
 
 

@@ -10,8 +10,7 @@ from xdsl.passes import ModulePass
 from loomc.dialects import loom
 from loomc.dialects.builder import Builder
 from loomc.ir import F16, HOST_SPACES, ModuleOp, Pointer, Scalar, component_types
-from loomc.passes.support.interface import add_immediate
-from loomc.passes.support.words import flatten, length_within
+from loomc.passes.support.words import flatten, pass_size
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class FlattenNarrowPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for kernel in loom.kernels(op) if self.sizes else ():
             self._pass_sizes(Builder(kernel))
-        flatten(op, self._is_chosen)
+        flatten(op, lambda variable: self._is_chosen(loom.pointer_type(variable)))
 
     def _is_chosen(self, held: Pointer) -> bool:
         if held.space not in HOST_SPACES or not (held.has_narrow or self.f16):
@@ -47,9 +46,4 @@ class FlattenNarrowPass(ModulePass):
         for buffer in b.function.args:
             held = loom.pointer_type(buffer)
             if held.space == "storage" and (held.has_narrow or self._is_chosen(held)):
-                variable = loom.global_of(buffer)
-                size = add_immediate(b, f"bytes_{variable.group}_{variable.binding}")
-                for op in b.function.body.find(loom.LengthOp):
-                    if loom.root_of(op.args[0]) is buffer:
-                        b.before(op)
-                        op.replace_with(length_within(b, op.args[0], size))
+                pass_size(b, buffer)

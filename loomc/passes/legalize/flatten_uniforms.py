@@ -5,6 +5,7 @@ from __future__ import annotations
 from xdsl.context import Context
 from xdsl.passes import ModulePass
 
+from loomc.dialects import loom
 from loomc.ir import ModuleOp, Sequential, Struct, Type, component_types, round_up
 from loomc.passes.support.words import flatten
 
@@ -19,7 +20,7 @@ class FlattenUniformsPass(ModulePass):
     name = "flatten-uniforms"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        flatten(op, lambda held: held.space == "uniform" and not is_std140(held.pointee))
+        flatten(op, lambda each: loom.space_of(each) == "uniform" and not is_std140(loom.pointee_of(each)))
 
 
 def is_std140(held: Type) -> bool:

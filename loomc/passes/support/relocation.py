@@ -1,4 +1,4 @@
-"""Moves a variable to other memory, which may hold its bools and its f32s as words."""
+"""Moves a variable to other memory, which may hold its bools and its floats as integers."""
 
 from __future__ import annotations
 
@@ -7,28 +7,15 @@ from collections.abc import Mapping
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir import Op, Value, types
-from loomc.ir.types import BOOL, U32, Atomic, Matrix, Scalar, Sequential, Struct, Type
+from loomc.ir.types import BOOL, U32, Sequential, Type
 
 #: An array with more scalars and vectors than this is copied by a loop.
 _MOST_UNROLLED = 4
 
 
-def with_words(type_: Type, scalar: Scalar = BOOL) -> Type:
-    """The type with u32 in place of a 32-bit scalar. Every size and offset stays as it was."""
-    return type_.derive(_with_words, scalar)
-
-
-def _with_words(type_: Type, scalar: Scalar) -> Type:
-    if isinstance(type_, Struct):
-        members = tuple([each._replace(type=with_words(each.type, scalar)) for each in type_.members])
-        return types.placed_struct(type_.title, members, type_.size, type_.align)
-    if isinstance(type_, Atomic):
-        return with_words(type_.element, scalar).derive(Atomic)
-    if isinstance(type_, Matrix) and type_.scalar is scalar:
-        return types.array(with_words(type_.element, scalar), type_.count)
-    if isinstance(type_, Sequential):
-        return with_words(type_.element, scalar).derive(type(type_), type_.count)
-    return U32 if type_ is scalar else type_
+def with_words(type_: Type) -> Type:
+    """The type with u32 in place of bool. Every size and offset stays as it was."""
+    return types.replace_scalars(type_, {BOOL: U32})
 
 
 def relocate(b: Builder, places: Mapping[Value, Value]) -> None:
@@ -64,7 +51,7 @@ def recast(b: Builder, value: Value, type_: Type) -> Value:
 
 def _is_whole(place: Value, type_: Type) -> bool:
     held = loom.pointer_type(place)
-    return not type_.is_aggregate or (held.pointee is type_ and held.space not in types.HOST_SPACES)
+    return not held.pointee.is_aggregate or (held.pointee is type_ and held.space not in types.HOST_SPACES)
 
 
 def load(b: Builder, place: Value, type_: Type) -> Value:

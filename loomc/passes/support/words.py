@@ -10,6 +10,7 @@ from loomc.dialects.builder import Builder
 from loomc.ir import ModuleOp, Op, Value, top_level
 from loomc.ir.types import F16, U8, U16, U32, Pointer, Scalar, Sequential, Type, array, round_up, scalar_of, vector
 from loomc.passes.support.folding import FoldingBuilder
+from loomc.passes.support.interface import add_immediate
 from loomc.support.diagnostics import CompileError
 
 _HALVES, _WORDS, _ROW = vector(F16, 2), vector(U32, 2), vector(U32, 4)
@@ -17,11 +18,12 @@ _HALVES, _WORDS, _ROW = vector(F16, 2), vector(U32, 2), vector(U32, 4)
 _BITS = {1: U8, 2: U16}
 
 
-def flatten(module: ModuleOp, chosen: Callable[[Pointer], bool]) -> None:
+def flatten(module: ModuleOp, chosen: Callable[[Value], bool]) -> None:
     """Each chosen global becomes an array of u32, or if it is a uniform, of rows of four."""
     flat: dict[Value, Value] = {}
     for variable in top_level(module).contents():
-        if isinstance(variable, loom.GlobalOp) and chosen(held := loom.pointer_type(variable.result)):
+        if isinstance(variable, loom.GlobalOp) and chosen(variable.result):
+            held = loom.pointer_type(variable.result)
             unit = _ROW if held.space == "uniform" else U32
             count = round_up(held.pointee.size, unit.size) // unit.size if held.pointee.sized else 0
             replacement = loom.GlobalOp((), (held.to(array(unit, count)),), variable.props, (), variable.span)
@@ -35,14 +37,15 @@ def flatten(module: ModuleOp, chosen: Callable[[Pointer], bool]) -> None:
                     steps.append(op)
                 else:
                     b.before(op)
-                    _rewrite(b, op, flat[root], _offset(b, op.args[0]))
+                    _rewrite(b, op, flat[root], byte_offset(b, op.args[0]))
         for step in steps:
             step.remove()
     for old, new in flat.items():
         loom.global_of(old).replace_with(new)
 
 
-def _offset(b: Builder, pointer: Value) -> Value:
+def byte_offset(b: Builder, pointer: Value) -> Value:
+    """How far into its variable a pointer points."""
     offset = b.zero(U32)
     for step in loom.path_of(pointer):
         whole, index = loom.pointee_of(step.args[0]), step.args[1]
@@ -51,9 +54,19 @@ def _offset(b: Builder, pointer: Value) -> Value:
     return offset
 
 
+def pass_size(b: Builder, buffer: Value) -> None:
+    """Have the host pad a buffer to whole words and pass its true size, which then gives its length."""
+    variable = loom.global_of(buffer)
+    size = add_immediate(b, f"bytes_{variable.group}_{variable.binding}")
+    for op in b.function.body.find(loom.LengthOp):
+        if loom.root_of(op.args[0]) is buffer:
+            b.before(op)
+            op.replace_with(length_within(b, op.args[0], size))
+
+
 def length_within(b: Builder, pointer: Value, size: Value) -> Value:
     """That of the runtime-sized array that a pointer points to, in a buffer of `size` bytes."""
-    held, start = loom.pointee_of(pointer), _offset(b, pointer)
+    held, start = loom.pointee_of(pointer), byte_offset(b, pointer)
     assert isinstance(held, Sequential)
     return b.op(arith.Div, b.op(arith.Sub, b.op(arith.Max, size, start), start), held.stride)
 

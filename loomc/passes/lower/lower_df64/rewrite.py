@@ -110,6 +110,8 @@ class Rewriter(Builder):
             self._new[op.result] = self.from_words(self.to_words(op.args[0]), result)
         elif isinstance(op, arith.ArithOp):
             self._new[op.result] = self.join(self.lanewise(op), result)
+        elif isinstance(op, loom.AtomicOp) and self.old((op.outputs or op.args[1:])[0]) is F64:
+            raise CompileError("an atomic on f64 cannot run on pairs of f32", op.span, "it needs a device with f64")
         elif isinstance(op, loom.SubgroupOp):
             if not op.operation.startswith(_MOVES):
                 problem = "subgroup arithmetic on f64 cannot run on pairs of f32"

@@ -10,11 +10,9 @@ from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.python import arithmetic
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.python.catalogue import indices_of
+from loomc.frontends.python.references import TUPLE_TITLE as TUPLE_TITLE
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
 from loomc.ir import BOOL, I32, I64, U32, U64, Array, Sequential, Type, Value, types
-
-#: A tuple is a struct of this name.
-TUPLE_TITLE = "tuple"
 
 
 def extent_name(array: str, axis: int) -> str:
@@ -30,6 +28,10 @@ class Indexing(Statements):
             elements = [self.b.concretize(each) for each in elements]
         fields = [types.Field(str(index), each.type) for index, each in enumerate(elements)]
         return self.b.compose(types.struct(TUPLE_TITLE, fields), elements)
+
+    def dimensions(self, array: Term | Ref) -> int:
+        """How many `extents` it has. Unlike that, this builds nothing."""
+        return self.b.program.dimensions.get(_parameter_name(array) or "", 0)
 
     def extents(self, array: Term | Ref) -> list[Term]:
         """The shape of an array parameter that has several dimensions. For anything else, nothing."""
@@ -56,6 +58,9 @@ class Indexing(Statements):
         extents = self.extents(array)
         return extents[0] if extents else arithmetic.signed(self.b, super().length(array))
 
+    def is_iterable(self, array: Term | Ref) -> bool:
+        return str(array.type) == TUPLE_TITLE or super().is_iterable(array)
+
     def expression(self, node: nodes.Expression) -> Term | Ref:
         if not isinstance(node, nodes.Index):
             return super().expression(node)
@@ -68,9 +73,12 @@ class Indexing(Statements):
                 problem = f"an index must be an integer, not {index.type}"
                 raise self.b.error(problem, None if index.type.is_aggregate else note)
         self.subscripted(node, found, indices)
+        return self.subscript(found, indices)
+
+    def subscript(self, found: Term | Ref, indices: Sequence[Term]) -> Term | Ref:
+        """`rows` has the case of too few indices."""
+        indices = list(indices)
         if extents := self.extents(found):
-            if len(indices) < len(extents):
-                raise self.b.error(f"this array needs {len(extents)} indices at once, as in a[i, j]")
             found = self.b.index(found, self._flat_index(found, indices[: len(extents)], extents))
             del indices[: len(extents)]
         elif len(indices) > 1 and _parameter_name(found) and isinstance(found.type.part(0), types.Scalar):

@@ -19,6 +19,7 @@ from loomc.jit.layouts import kind_of, scalars_in
 from loomc.jit.variants import KernelVariant, signature_of
 from loomc.runtime import DeviceError
 from loomc.runtime.device import Binding, Buffer, Device, Pipeline, Triple, upload
+from loomc.runtime.grids import folded
 from loomc.support.cache import read, write
 from loomc.support.differentiation import GRADIENT, MEASURE, STACK, STACK_DEPTH, STACK_GROUPS, Differentiation
 from loomc.support.sizes import ceil_div
@@ -54,9 +55,9 @@ class Adjoints:
             reason = "it has textures or samplers" if kernel._textures else "it is a .spv file that runs unchanged"
             raise TypeError(f"a tape cannot record {kernel.name}, since {reason}: launch it under tape.paused()")
         self.name, self.device, self._variant = kernel.name, device, kernel._variant
-        self._size = math.prod(kernel.workgroup_size)
+        self._workgroup_size = kernel.workgroup_size
         self._positions = {(each.group, each.binding): at for at, each in enumerate(kernel._signature.bindings)}
-        self._compiled: dict[Differentiation, _Compiled] = {}
+        self._compiled: dict[tuple[Differentiation, bool], _Compiled] = {}
         summary = self._summary()
         self.reads: list[int] = [at for at in summary["reads"] if at < kernel._count]
         self.writes = [at for at, each in enumerate(kernel._signature.bindings) if each.written]
@@ -81,12 +82,12 @@ class Adjoints:
             write(entry, json.dumps(found).encode())
         return found
 
-    def _compile(self, wanted: Differentiation) -> _Compiled:
-        if wanted not in self._compiled:
+    def _compile(self, wanted: Differentiation, is_folded: bool) -> _Compiled:
+        if (key := (wanted, is_folded)) not in self._compiled:
             whole = wanted._replace(kernel=self._variant.name, subgroups=sums_subgroups(self.device))
-            variant = self._variant._replace(gradient=whole, noalias=True)
-            self._compiled[wanted] = _Compiled(variant, signature_of(variant.artifact(self.device)).bindings, {})
-        return self._compiled[wanted]
+            variant = self._variant._replace(gradient=whole, noalias=True, folded=is_folded)
+            self._compiled[key] = _Compiled(variant, signature_of(variant.artifact(self.device)).bindings, {})
+        return self._compiled[key]
 
     def launch(
         self,
@@ -97,7 +98,10 @@ class Adjoints:
         grid: Triple,
     ) -> None:
         """`buffers` hold what the kernel read, and stay as they are. `gradient` gives that of a position."""
-        device, groups = self.device, math.prod(grid)
+        device, limits = self.device, self.device.limits
+        rows = folded(grid, self._workgroup_size, limits.max_groups)
+        grid = rows or grid
+        wanted = wanted._replace(axes=tuple([axis for axis, count in enumerate(grid) if count > 1 or not axis]))
 
         def run(compiled: _Compiled, own: dict[str, Buffer]) -> None:
             bound = self._bind(compiled.bindings, buffers, gradient, own)
@@ -107,7 +111,7 @@ class Adjoints:
                 compiled.pipelines[key] = compiled.variant._replace(noalias=key[0], aligned=key[1]).load(device)
             device.dispatch(compiled.pipelines[key], bound, immediates, grid)
 
-        adjoint = self._compile(wanted)
+        adjoint = self._compile(wanted, bool(rows))
         if not any(each.name == STACK for each in adjoint.bindings):
             run(adjoint, {})
             return
@@ -115,9 +119,10 @@ class Adjoints:
             problem = f"the gradient of {self.name} saves values in a loop, and must wait to learn how many"
             raise DeviceError(f"{problem}, so it cannot be recorded in a graph")
         depth, word = upload(device, bytes(4), False), bytearray(4)
-        run(self._compile(wanted._replace(result=MEASURE)), {STACK_DEPTH: depth})
+        run(self._compile(wanted._replace(result=MEASURE), bool(rows)), {STACK_DEPTH: depth})
         device.read(depth, word)
-        group_bytes, most = 4 * self._size * max(int.from_bytes(word, "little"), 1), device.limits.storage_bytes
+        group_bytes = 4 * math.prod(self._workgroup_size) * max(int.from_bytes(word, "little"), 1)
+        groups, most = math.prod(grid), limits.storage_bytes
         if group_bytes > most:
             problem = f"the gradient of {self.name} must save {group_bytes} bytes for one workgroup"
             raise DeviceError(f"{problem}, but {device.name} allows {most}: use smaller workgroups or shorter loops")

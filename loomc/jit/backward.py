@@ -125,9 +125,8 @@ class Backward:
         active = {at for at in used if self.is_active(buffers[at])} | {each[0] for each in scalars}
         encoded = tuple([at for at in adjoints.reads if (buffers[at], False) in self._active])
         aliases = tuple(map(buffers.index, buffers))
-        axes = tuple([axis for axis, groups in enumerate(launch.grid) if groups > 1 or not axis])
         offsets = tuple([offset for at, offset, _, _ in scalars if at == count])
-        wanted = Differentiation("", ADJOINT, tuple(sorted(active)), offsets, encoded, aliases, axes)
+        wanted = Differentiation("", ADJOINT, tuple(sorted(active)), offsets, encoded, aliases)
 
         def gradient(at: int) -> Buffer:
             own = [each for each in scalars if each[0] == at]

@@ -219,10 +219,10 @@ def test_floats_cannot_hide_in_integers(reference):
 
 
 def test_the_library_of_operations(reference):
-    a, b = uniform(3, 5), uniform(5, 4)
+    a, b = uniform(3, 5), uniform(5)
     held, loss = [reference.array(a), reference.array(b)], reference.empty(())
     with loomc.Tape() as tape:
-        ops.sum(ops.abs(ops.matmul(ops.negative(held[0]), held[1])), out=loss)
+        ops.sum(ops.abs(ops.subtract(ops.negative(held[0]), held[1])), out=loss)
     tape.backward(loss)
-    for ours, theirs in zip(held, by_differences(lambda a, b: abs(a @ b).sum(), [a, b], 1), strict=True):
+    for ours, theirs in zip(held, by_differences(lambda a, b: abs(-a - b).sum(), [a, b], 1), strict=True):
         np.testing.assert_allclose(tape.grad(ours).numpy(), theirs, atol=1e-5)

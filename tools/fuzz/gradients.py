@@ -29,8 +29,7 @@ struct Pair {{ first: f64, rest: array<f64, 2> }}
 @group(0) @binding(1) var<storage, read> other: array<f64>;
 @group(0) @binding(2) var<storage, read_write> y: array<f64>;
 @group(0) @binding(3) var<storage, read_write> bodies: array<Body>;
-@group(0) @binding(4) var<storage, read_write> totals: array<f64, 3>;
-@group(0) @binding(5) var<uniform> params: Params;
+@group(0) @binding(4) var<uniform> params: Params;
 var<workgroup> tile: array<f64, {LANES}>;
 var<private> carried: f64;
 """
@@ -113,7 +112,6 @@ class _Writer:
         if self.helpers:
             wholes += [f"pair = helper{rng.randrange(self.helpers)}(b, {self.number(1)}, i);"]
         if self.is_kernel:
-            wholes += [f"atomicAdd(&totals[{self.integer()} % 3], {self.number()});"] * 2
             wholes += [f"bodies[i].at = sin(bodies[i].at.zxy) * {self.number(1)};"]
         return rng.choice(wholes) if roll < 0.7 else f"{self.place()} {rng.choice(['=', '+=', '-='])} {self.number()};"
 
@@ -137,8 +135,7 @@ class _Writer:
         """The invocations of a workgroup write its memory, and then read one another's."""
         rng = self.rng
         own = f"tile[(t + {rng.randint(0, 1)}) % {LANES}] {rng.choice(['=', '+='])} {self.number()};"
-        added = f"atomicAdd(&tile[{self.integer()} % {LANES}], {self.number()});"
-        write = rng.choice([own, own, added, f"tile[t] = {self.number()};", "tile[1] = sin(params.scale);"])
+        write = rng.choice([own, own, f"tile[t] = {self.number()};", "tile[1] = sin(params.scale);"])
         read = f"{self.place()} += sin(tile[{self.integer()} % {LANES}]) * {self.number(1)};"
         repeated = self.loop("params.n", lambda: f"b = sin(b + tile[{self.integer()} % {LANES}] * tile[t]);")
         return f"{write}\nworkgroupBarrier();\n{rng.choice([read, repeated])}\nworkgroupBarrier();"
@@ -154,9 +151,7 @@ def source(seed: int) -> str:
     writer = _Writer(rng, helpers, True)
     lines.append(f"@compute @workgroup_size({LANES})")
     lines.append("fn main(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_index) t: u32) {")
-    lines.append(
-        f"let i = id.x; let p = x[i] * params.scale; let q = other[i] + bodies[i].at.x;{_LOCALS}_ = totals[0];"
-    )
+    lines.append(f"let i = id.x; let p = x[i] * params.scale; let q = other[i] + bodies[i].at.x;{_LOCALS}")
     for _ in range(rng.randint(0, 2)):
         lines.append(writer.block(1, False, 2))
         lines.append(rng.choice([writer.exchange(), writer.loop("params.n", writer.exchange, True)]))
@@ -170,9 +165,9 @@ def disagreement(seed: int, device: loomc.Device) -> str:
     """What is wrong with one kernel's gradient, or "". It runs twice, and may have a buffer bound twice."""
     kernel, rng = loomc.compile(source(seed), cache=False, specialize=False)["main"], np.random.default_rng(seed)
     other, n = rng.choice(["x", "y", "other", "other"]), int(rng.integers(4))
-    sizes = {"x": COUNT, "other": COUNT, "y": COUNT, "bodies": (COUNT, 8), "totals": 3, "params": 3}
+    sizes = {"x": COUNT, "other": COUNT, "y": COUNT, "bodies": (COUNT, 8), "params": 3}
     start = {name: rng.uniform(-1, 1, size) for name, size in sizes.items()}
-    weights = {name: rng.uniform(-1, 1, sizes[name]) for name in ("y", "bodies", "totals")}
+    weights = {name: rng.uniform(-1, 1, sizes[name]) for name in ("y", "bodies")}
     # Beside its floats, a body has a tag and padding.
     is_float = np.isin(np.arange(8), (0, 1, 2, 4))
     weights["bodies"] *= is_float

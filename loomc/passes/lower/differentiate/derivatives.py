@@ -10,7 +10,7 @@ from typing import Any
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, Eq, Lt, Select, Sub
 from loomc.dialects.builder import Builder
-from loomc.ir import BOOL, U32, Op, Type, Value, promoted
+from loomc.ir import BOOL, F32, I32, U32, Op, Type, Value, promoted, with_scalar
 from loomc.support.diagnostics import CompileError
 
 #: Gives a value of the kernel where the adjoint is being built.
@@ -114,7 +114,9 @@ def pull_back(b: Builder, op: Op, d: Value, primal: Primal) -> Sequence[Value | 
     if isinstance(op, (arith.Min, arith.Max)):
         return either(b.op(Eq, primal(x), primal(op.result)))
     if isinstance(op, arith.Abs):
-        return [b.op(Select, b.op(Lt, primal(x), 0), b.op(arith.Neg, d), d)]
+        # It goes by the sign of a zero, so that code which takes a sign off and puts it back has the slope 1.
+        bits = b.op(arith.Bitcast, b.convert(primal(x), with_scalar(x.type, F32)), to=with_scalar(x.type, I32))
+        return [b.op(Select, b.op(Lt, bits, 0), b.op(arith.Neg, d), d)]
     if isinstance(op, arith.Ldexp):
         return [b.op(arith.Ldexp, d, primal(op.args[1]), fp_mode=op.fp_mode), None]
     if isinstance(op, arith.Mantissa):

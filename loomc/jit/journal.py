@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from threading import get_ident
 from typing import Any, NamedTuple, cast
@@ -100,16 +100,12 @@ class Journal:
         if len(buffers) < len(pairs) or any(each.device is not backend for each in buffers):
             # The launch itself will refuse these.
             return lambda: None
+        found = [*_scalars_of(kernel, args)]
         versions = {at: self._read(buffers[at]) for at in adjoints.reads}
         for at in adjoints.writes:
             self._overwrite(buffers[at], f"argument '{pairs[at][0].name}' of {kernel.name}")
 
         def commit() -> None:
-            found = [(at, *each) for at, (own, arg) in enumerate(pairs) for each in scalars.find(own.layout, arg)]
-            for member, value in zip(kernel._scalars, args[len(pairs) :], strict=True):
-                if len(kernel._scalars) == 1 and kernel._is_whole(value) and list(value) == [member["name"]]:
-                    value = value[member["name"]]
-                found += [(len(pairs), *each) for each in scalars.find(member["layout"], value, member["offset"])]
             for each in filter(_is_array, args[: len(pairs)]):
                 self.formats.setdefault(each._buffer, set())
             for at in (*adjoints.reads, *adjoints.writes):
@@ -192,6 +188,15 @@ class Journal:
 
 def graph_of(device: Backend) -> object:
     return device._recorders[get_ident()] if device.is_recording else None
+
+
+def _scalars_of(kernel: Kernel, args: Sequence[Any]) -> Iterator[tuple[int, int, str, TapeScalar]]:
+    for at, parameter in enumerate(kernel._buffers):
+        yield from ((at, *each) for each in scalars.find(parameter.layout, args[at]))
+    for member, value in zip(kernel._scalars, args[kernel._count :], strict=True):
+        if len(kernel._scalars) == 1 and kernel._is_whole(value) and list(value) == [member["name"]]:
+            value = value[member["name"]]
+        yield from ((kernel._count, *each) for each in scalars.find(member["layout"], value, member["offset"]))
 
 
 def _is_shared(buffer: Buffer) -> bool:

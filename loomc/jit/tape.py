@@ -93,7 +93,7 @@ class Tape:
         Several outputs and their seeds come as lists. `inputs` limits the work to those arrays and scalars. The tape
         then lets go of what it has saved, unless it is to `keep` that for another call.
         """
-        journal = self._closed_journal()
+        journal, self._backward = self._closed_journal(), None
         outputs = [output] if isinstance(output, DeviceArray) else _listed("the outputs", output)
         seeds: Any = [None] * len(outputs) if seed is None else [seed] if isinstance(output, DeviceArray) else seed
         if not isinstance(seeds, (list, tuple)) or len(seeds) != len(outputs):

@@ -293,7 +293,7 @@ def test_ptxas_takes_an_adjoint(reference):
         wanted = Differentiation("mixed", result, (0, 1), axes=(0,), subgroups=True)
         code = builds.get(replace(builds.asked, backend="ptx", hosted=True, gradient=wanted)).kernels["mixed"].code
         ptxas.validate(code)
-        assert b"atom" in code
+        assert b"red.relaxed" in code
 
 
 def test_subgroup_operations(reference):

@@ -8,7 +8,7 @@ import pytest
 import loomc
 from loomc import Array, CompileError, f32, i32, u32
 from loomc.lib import ops
-from loomc.runtime import DeviceError, watchers
+from loomc.runtime import DeviceError, Pool, watchers
 from tests.gradients.support import by_differences, uniform
 
 
@@ -192,6 +192,21 @@ def test_what_a_tape_cannot_follow_is_refused(reference):
     assert grads(tape, x) == [[1]]
     with pytest.raises(TypeError, match=r"use device.array\(values\)"):
         tape.grad(host)
+
+
+def test_looms_are_refused(vulkan):
+    @loomc.jit
+    def double(words: Array[f32]):
+        words[0] *= 2
+
+    x, y, loom = vulkan.array([3], f32), vulkan.empty(1), Pool(vulkan).boot(globals_size=1)
+    loom.dispatch(double, threads=1)
+    with loomc.Tape():
+        multiply(x, x, y, threads=1)
+        with pytest.raises(RuntimeError, match="cannot be shared with a loom"):
+            loom.globals.assign(y)
+        with pytest.raises(RuntimeError, match="cannot follow double on a loom"):
+            loom.dispatch(double, threads=1)
 
 
 def test_floats_cannot_hide_in_integers(reference):

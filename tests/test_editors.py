@@ -14,7 +14,7 @@ import loomc
 from loomc.frontends.kernels import intrinsics, tile_builtins
 from loomc.frontends.python.descriptions import LINES
 from loomc.frontends.python.signatures import signature
-from tests.conftest import ROOT
+from tests.conftest import ROOT, lacking
 from tests.test_packaging import installed  # noqa: F401
 
 KERNEL = """
@@ -67,7 +67,7 @@ def test_help_shows_each_builtin():
 @pytest.mark.parametrize("checker", ["mypy", "pyright"])
 def test_kernels_pass_type_checkers(installed, tmp_path, checker):  # noqa: F811
     if not find_spec(checker):
-        pytest.skip(f"{checker} is a large download")
+        lacking(checker)
     program = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1] + KERNEL
     (tmp_path / "program.py").write_text(program)
     options = {"mypy": ["--check-untyped-defs", "--no-implicit-reexport"], "pyright": ["--pythonpath", sys.executable]}

@@ -111,6 +111,9 @@ class Pipeline:
         """The "registers" and "local_bytes" that one invocation uses, if the driver reports them."""
         return {}
 
+    def distrust(self) -> None:
+        """Order it as if it wrote every storage buffer, since its signature may not show all that it does."""
+
     def command(self, name: str, buffers: tuple[Any, ...], *rest: Any) -> Command:
         """The command that carries out a "dispatch" or a "dispatch_indirect" with these checked arguments."""
         return name, (self, buffers, *rest)
@@ -163,6 +166,8 @@ class Device(TransferDevice):
     _has_clock = False
     #: Whether its memory is the host's, as that of an integrated GPU or a CPU is.
     shares_memory = False
+    #: Whether it may run dispatches that share no written buffer at the same time. It then has `_replay_together`.
+    overlaps = False
     #: Whether the user lets its kernels compute on pairs of f32, should it lack f64.
     allows_df64 = False
     #: Whether any of its pipelines is a `Wrapper`, which rewrites its commands.
@@ -362,6 +367,17 @@ class Device(TransferDevice):
             Device._replay(self, recording)
         else:
             self._issue("replay", (recording,))
+
+    def replay_together(self, recordings: Sequence[Recording]) -> None:
+        """Give the results of replaying these in turn. Those that share no written buffer may overlap."""
+        has_calls = any(isinstance(each, (_HostRecording, _CallRecording)) for each in recordings)
+        if self.overlaps and len(recordings) > 1 and not has_calls and get_ident() not in self._recorders:
+            for each in recordings:
+                self._check_owner(each.device, "recording")
+            self._issue("replay_together", (list(recordings),))
+        else:
+            for each in recordings:
+                self.replay(each)
 
     @abstractmethod
     def _load(self, code: bytes, signature: Signature) -> Pipeline: ...

@@ -43,12 +43,12 @@ class _CutShort(failures.Check):
 def load_probed(device: Device, code: bytes, signature: Signature) -> Pipeline:
     """Load a binary that loomc has not compiled for this device. A wait raises if its loops were cut short."""
     if not (limit := device.limits.loop_iterations):
-        return device.load(code, signature)
+        return _load(device, code, signature)
     check_binary(code, signature.entry, (255, 255))
     words = memoryview(code).cast("I").tolist()
     header, body = words[:5], [[opcode, *words[start:end]] for opcode, start, end in instructions(words)]
     if not (loops := [each for each in body if each[0] == _OPS["LoopMerge"]]):
-        return device.load(code, signature)
+        return _load(device, code, signature)
     for each in loops:
         # The same driver miscounts some loops when it unrolls them.
         each[3] = _DONT_UNROLL if each[3] in (0, _UNROLL) else each[3]
@@ -61,7 +61,14 @@ def load_probed(device: Device, code: bytes, signature: Signature) -> Pipeline:
     _add_probe(header, body, signature.entry, slot, number)
     words = header + [word for op, *rest in body for word in (len(rest) + 1 << 16 | op, *rest)]
     whole = signature._replace(bindings=(*signature.bindings, status_binding(0, slot)))
-    return InternalBuffer(device.load(struct.pack(f"<{len(words)}I", *words), whole), device.status().buffer)
+    return InternalBuffer(_load(device, struct.pack(f"<{len(words)}I", *words), whole), device.status().buffer)
+
+
+def _load(device: Device, code: bytes, signature: Signature) -> Pipeline:
+    """The binary may write through instructions that its reflection does not know."""
+    pipeline = device.load(code, signature)
+    pipeline.distrust()
+    return pipeline
 
 
 def _op(name: str, *operands: int) -> _Instruction:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from functools import partial
+from itertools import chain, zip_longest
 from threading import get_ident
 
 from loomc.runtime.device import Buffer, Device, Pipeline, Recording, Shortcut, Signature, Triple
@@ -15,6 +16,7 @@ from loomc.runtime.devices.vulkan.buffers import VulkanBuffer
 from loomc.runtime.devices.vulkan.commands import Commands
 from loomc.runtime.devices.vulkan.descriptors import DescriptorSets
 from loomc.runtime.devices.vulkan.encoder import Encoder, Timer
+from loomc.runtime.devices.vulkan.hazards import Footprint, are_independent, footprint_of, union
 from loomc.runtime.devices.vulkan.instance import Instance
 from loomc.runtime.devices.vulkan.memory import Memory
 from loomc.runtime.devices.vulkan.pipelines import Pipelines, VulkanPipeline
@@ -34,6 +36,10 @@ _Buffers = Sequence[VulkanBuffer]
 
 class VulkanRecording(Recording):
     encoder: Encoder
+    #: The descriptor sets and the footprint of each pipeline and its buffers.
+    bound: dict[tuple[VulkanPipeline, _Buffers], tuple[object, Footprint]]
+    #: That of all its commands, if they are all direct dispatches.
+    footprint: Footprint | None
 
 
 class VulkanDevice(Device):
@@ -44,6 +50,7 @@ class VulkanDevice(Device):
     """
 
     kind = "vulkan"
+    overlaps = True
 
     def __init__(self, index: int | None = None, *, robust: bool = False, validate: bool = False) -> None:
         super().__init__()
@@ -82,22 +89,24 @@ class VulkanDevice(Device):
         return self._memory.reserved
 
     def _dispatch(self, pipeline: VulkanPipeline, buffers: _Buffers, immediates: bytes, groups: Triple) -> None:
-        queue = self._queue
+        queue, footprint = self._queue, footprint_of(buffers, pipeline.written)
         with queue.lock:
-            queue.open().dispatch(pipeline, self._sets_for(pipeline, buffers), immediates, *groups)
+            queue.open().dispatch(pipeline, self._sets_for(pipeline, buffers), footprint, immediates, *groups)
             queue.submit_if_full()
 
     def _dispatch_indirect(
         self, pipeline: VulkanPipeline, buffers: _Buffers, immediates: bytes, grid: VulkanBuffer, offset: int
     ) -> None:
-        with self._queue.lock:
-            self._queue.open().dispatch_indirect(pipeline, self._sets_for(pipeline, buffers), immediates, grid, offset)
-            self._queue.submit_if_full()
+        queue, footprint = self._queue, footprint_of(buffers, pipeline.written)
+        with queue.lock:
+            batch = queue.open()
+            batch.dispatch_indirect(pipeline, self._sets_for(pipeline, buffers), footprint, immediates, grid, offset)
+            queue.submit_if_full()
 
     def _shortcut(self, pipeline: VulkanPipeline, buffers: _Buffers) -> Shortcut:
         queue, lock, recorders, tasks = self._queue, self._queue.lock, self._recorders, self._host_queue.tasks
         most_x, most_y, most_z = self.limits.max_groups
-        immediate_bytes = pipeline.signature.immediate_bytes
+        immediate_bytes, footprint = pipeline.signature.immediate_bytes, footprint_of(buffers, pipeline.written)
         with lock:
             queue.check()
             sets, generation = self._sets_for(pipeline, buffers), self._generation
@@ -107,7 +116,7 @@ class VulkanDevice(Device):
                 with lock:
                     if generation == self._generation and not (tasks or (recorders and get_ident() in recorders)):
                         batch = queue.batch or queue.open()
-                        batch.dispatch(pipeline, sets, immediates, x, y, z)
+                        batch.dispatch(pipeline, sets, footprint, immediates, x, y, z)
                         if batch.count >= BATCH_COMMANDS:
                             queue.submit()
                         return True
@@ -204,22 +213,56 @@ class VulkanDevice(Device):
             weakref.finalize(recording, queue.drop, encoder, sets).atexit = False
             encoder.begin(reusable=True)
             # A long chain has few combinations, and this finds one in half the time that the sets take.
-            sets_for = cache(sets.get)
+            bound = recording.bound = {}
+            is_direct = True
+
+            def bind(pipeline: VulkanPipeline, buffers: _Buffers) -> tuple[object, Footprint]:
+                bound[pipeline, buffers] = sets.get(pipeline.layout, buffers), footprint_of(buffers, pipeline.written)
+                return bound[pipeline, buffers]
+
             for name, args in commands:
                 if name == "dispatch":
                     pipeline, buffers, immediates, (x, y, z) = args
-                    encoder.dispatch(pipeline, sets_for(pipeline.layout, buffers), immediates, x, y, z)
-                elif name == "dispatch_indirect":
-                    pipeline, buffers, *rest = args
-                    encoder.dispatch_indirect(pipeline, sets_for(pipeline.layout, buffers), *rest)
+                    own, footprint = bound.get((pipeline, buffers)) or bind(pipeline, buffers)
+                    encoder.dispatch(pipeline, own, footprint, immediates, x, y, z)
+                    continue
+                is_direct = False
+                if name == "dispatch_indirect":
+                    encoder.dispatch_indirect(args[0], *bind(*args[:2]), *args[2:])
                 else:
                     getattr(encoder, name)(*args)
             encoder.end()
+        recording.footprint = union(each for _, each in bound.values()) if is_direct else None
         return recording
 
     def _replay(self, recording: VulkanRecording) -> None:
         with self._queue.lock:
             self._queue.submit(recording.encoder)
+
+    def _replay_together(self, recordings: Sequence[VulkanRecording]) -> None:
+        group: list[VulkanRecording] = []
+        footprint: Footprint | None = None
+        for each in recordings:
+            if footprint and each.footprint and are_independent(footprint, each.footprint):
+                group.append(each)
+                footprint = union([footprint, each.footprint])
+            else:
+                self._interleave(group)
+                group, footprint = [each], each.footprint
+        self._interleave(group)
+
+    def _interleave(self, recordings: Sequence[VulkanRecording]) -> None:
+        """A barrier holds up the whole queue, so independent chains overlap only if they take each step together."""
+        if len(recordings) == 1:
+            self._replay(recordings[0])
+            return
+        queue = self._queue
+        chains = [[(args, each.bound[args[:2]]) for _, args in each.commands] for each in recordings]
+        with queue.lock:
+            for args, (sets, footprint) in filter(None, chain.from_iterable(zip_longest(*chains))):
+                pipeline, _, immediates, (x, y, z) = args
+                queue.open().dispatch(pipeline, sets, footprint, immediates, x, y, z)
+                queue.submit_if_full()
 
     def _forked(self) -> None:
         super()._forked()

@@ -1,4 +1,4 @@
-"""Writes commands into a command buffer, each behind a barrier that orders it after all earlier ones."""
+"""Writes commands into a command buffer, each behind a barrier unless it is a dispatch that needs none."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, l
 from loomc.runtime.devices.vulkan.buffers import Block, VulkanBuffer
 from loomc.runtime.devices.vulkan.commands import Commands, pointer
 from loomc.runtime.devices.vulkan.descriptors import Layout
+from loomc.runtime.devices.vulkan.hazards import Footprint
 from loomc.runtime.transfers import round_up
 
 _COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
@@ -28,6 +29,9 @@ _ANY_ACCESS = _STORAGE_OR_UNIFORM | vk.VK_ACCESS_TRANSFER_READ_BIT | _TRANSFER_W
 
 #: A transfer counts as one more command for each of these, so that a batch with much to move starts early.
 _COMMAND_BYTES = 8 << 10
+#: Dispatches without barriers between them use about this many buffers at most, which bounds the cost of tracking them.
+_MOST_TRACKED = 128
+_NONE = frozenset[int]()
 
 _ONCE = struct("CommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)
 _REPEATEDLY = struct("CommandBufferBeginInfo", flags=vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
@@ -73,6 +77,8 @@ class Encoder:
     def begin(self, reusable: bool = False) -> None:
         self.count = 0
         self._after_dispatch = False
+        #: That of the dispatches since the last barrier, and whether that barrier served reads of uniforms.
+        self._used, self._written, self._covers_uniforms = _NONE, _NONE, False
         self._pipeline: object = None
         self._sets: object = None
         self._immediates = b""
@@ -86,16 +92,29 @@ class Encoder:
     def destroy(self) -> None:
         lib.vkDestroyCommandPool(self.device, self._pool, NULL)
 
-    def dispatch(self, pipeline: Bindable, sets: object, immediates: bytes, x: int, y: int, z: int) -> None:
+    def separate(self) -> None:
+        """Put the next command behind a barrier, whatever it uses."""
+        self._after_dispatch = False
+
+    def dispatch(
+        self, pipeline: Bindable, sets: object, footprint: Footprint, immediates: bytes, x: int, y: int, z: int
+    ) -> None:
         """Bind a pipeline and its arguments, and dispatch it unless `x` is 0."""
-        commands, target, layout = self._commands, self._target, pipeline.layout
+        commands, target, layout, (used, written) = self._commands, self._target, pipeline.layout, footprint
         if not self._after_dispatch:
             self._to_anything()
+            self._used, self._written, self._covers_uniforms = used, written, True
             self._after_dispatch = True
-        elif layout.uniforms:
-            self._to_uniforms()
+        elif (
+            written.isdisjoint(self._used)
+            and used.isdisjoint(self._written)
+            and (self._covers_uniforms or not layout.uniforms)
+            and len(self._used) < _MOST_TRACKED
+        ):
+            self._used, self._written = self._used | used, self._written | written
         else:
-            self._to_storage()
+            (self._to_uniforms if layout.uniforms else self._to_storage)()
+            self._used, self._written, self._covers_uniforms = used, written, layout.uniforms
         # What is bound counts as unknown while it changes, since Ctrl-C may come on either side of the call.
         if pipeline.argument is not self._pipeline:
             self._pipeline, self._immediates = None, b""
@@ -115,10 +134,10 @@ class Encoder:
         self.count += 1
 
     def dispatch_indirect(
-        self, pipeline: Bindable, sets: object, immediates: bytes, grid: VulkanBuffer, offset: int
+        self, pipeline: Bindable, sets: object, footprint: Footprint, immediates: bytes, grid: VulkanBuffer, offset: int
     ) -> None:
         self._to_counts()
-        self.dispatch(pipeline, sets, immediates, 0, 0, 0)
+        self.dispatch(pipeline, sets, footprint, immediates, 0, 0, 0)
         self._commands.dispatch_indirect(self._target, grid.block.argument, c_uint64(grid.offset + offset))
         self._from_counts()
 
@@ -148,6 +167,8 @@ class Encoder:
 
     def timestamp(self, pool: Handle, query: int) -> None:
         """Note the time at which all earlier commands are done."""
+        # What is timed must not start before the first timestamp.
+        self.separate()
         lib.vkCmdResetQueryPool(self.handle, pool, query, 1)
         lib.vkCmdWriteTimestamp(self.handle, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, pool, query)
 

@@ -141,6 +141,9 @@ class Memory:
             self._queue.check()
             self._begin_change()
             address = self._place(nbytes)
+            if self._queue.batch is not None:
+                # The range may overlap a buffer that the latest dispatches used, and that had another address.
+                self._queue.batch.separate()
             block = self._blocks[address >> ADDRESS_BITS]
             buffer = VulkanBuffer(device, nbytes, block, address & (1 << ADDRESS_BITS) - 1)
             allocation = _Allocation(buffer, self._dropped.append)

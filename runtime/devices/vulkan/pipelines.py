@@ -27,7 +27,12 @@ class VulkanPipeline(Pipeline):
         super().__init__(device, signature)
         self.layout, self.argument = layout, wide(handle)
         self.padding = bytes(layout.immediate_bytes - signature.immediate_bytes)
+        #: Which buffers it may write, as far as barriers are concerned.
+        self.written = [each.written for each in signature.bindings]
         self._handle, self._owner = handle, owner
+
+    def distrust(self) -> None:
+        self.written = [not each.uniform for each in self.signature.bindings]
 
     def statistics(self) -> dict[str, int]:
         # NVIDIA's driver sets bits in the upper half of the local memory's size.

@@ -27,13 +27,15 @@ class Interrupter:
 
     def __init__(self):
         self.seen, self.struck = set(), True
+        # Python drops a hook that raises, which may happen in a finaliser while it is about to call that hook.
+        self._hook = self._notice
 
     @contextlib.contextmanager
     def once(self):
         self.struck = False
         try:
             with contextlib.suppress(KeyboardInterrupt):
-                sys.setprofile(self._notice)
+                sys.setprofile(self._hook)
                 yield
         finally:
             sys.setprofile(None)

@@ -1,12 +1,10 @@
 """A pipeline that reads its own metrics in each frame and decides what to run, beside one that always runs it all.
 
 Lamps come on and go off over a floor. The stages find the lit lamps, sum their light at each pixel, and develop the
-picture. The sum is skipped when none is lit, gets a kernel of its own size when few are, and is split over more looms
-when most are. Looms share the device's one queue, so splitting shows the mechanism and its cost, and gains no time.
+picture. The sum takes only the lit lamps, and is skipped while none is. The pool's balancer shares out its pixels among
+more looms if frames are long, and goes back to one loom if it measures that this does not pay.
 """
 
-import itertools
-import math
 import sys
 import time
 from collections import Counter
@@ -16,8 +14,13 @@ import numpy as np
 from common import command_line, new_figure, run, save
 
 import loomc
-from loomc import Array, Const, f32, i32, vec4f
-from loomc.runtime import Pool
+from loomc import Array, f32, i32, vec4f
+from loomc.runtime import Loom, Pool, Program
+
+
+@loomc.jit
+def reset(metrics: Array[i32]):
+    metrics[0] = 0
 
 
 @loomc.jit
@@ -37,85 +40,85 @@ def light(lamp, pixel, side):
 
 
 @loomc.jit
-def sum_all(registers: Array[vec4f], globals: Array[f32], lamps: int, side: int, first: int, stop: int):
-    pixel, total = first + loomc.global_id().x, 0.0
-    if pixel < stop:
+def sum_all(registers: Array[vec4f], globals: Array[f32], lamps: int, side: int):
+    pixel, total = loomc.global_id().x, 0.0
+    if pixel < side * side:
         for k in range(lamps):
             total += light(registers[k], pixel, side)
         globals[pixel] = total
 
 
 @loomc.jit
-def sum_few(registers: Array[vec4f], metrics: Array[i32], globals: Array[f32], lamps: int, side: int, MOST: Const):
-    pixel, total = loomc.global_id().x, 0.0
-    if pixel < side * side:
-        for k in range(MOST):
-            if k < metrics[0]:
-                total += light(registers[lamps + k], pixel, side)
-        globals[pixel] = total
+def sum_lit(registers: Array[vec4f], metrics: Array[i32], globals: Array[f32], lamps: int, side: int, first: int):
+    pixel, total = first + loomc.global_id().x, 0.0
+    for k in range(lamps, lamps + metrics[0]):
+        total += light(registers[k], pixel, side)
+    globals[pixel] = total
 
 
 @loomc.jit
-def develop(globals: Array[f32], metrics: Array[i32], pixels: int):
-    """The picture follows the sums in the globals. This also clears the sums and the count for the next frame."""
+def develop(globals: Array[f32], pixels: int):
+    """The picture follows the sums in the globals. This also clears the sums for the next frame."""
     i = loomc.global_id().x
     if i < pixels:
         globals[pixels + i] = (globals[pixels + i] + globals[i] / (1 + globals[i])) / 2
         globals[i] = 0
-    if i == 0:
-        metrics[0] = 0
 
 
 class Pipeline:
     def __init__(self, pool: Pool, lamps: loomc.DeviceArray, side: int) -> None:
-        self.pool, self.lamps, self.side, self.pixels = pool, lamps.shape[0], side, side * side
-        self.shape = {"reg_size": self.lamps // 4 + 1, "globals_size": 2 * self.pixels}
-        self.loom, self.programs = pool.boot(**self.shape), {}
-        self.loom.set_heap(lamps)
+        self.lamps, self.count, self.side, self.pixels = lamps, lamps.shape[0], side, side * side
+        self.loom = pool.boot(reg_size=self.count // 4 + 1, globals_size=2 * self.pixels)
+        self.balancer, self.programs, self.lit = pool.balancer(self.loom, threshold=0.0005), {}, 0
 
-    def program(self, *stages: str, most: int = 0):
-        """Compiled and built when it is first wanted."""
-        if (stages, most) not in self.programs:
+    def program(self, loom: Loom, *stages: str, share: range = range(0)) -> Program:
+        """Built when it is first wanted."""
+        if (key := (loom, stages, share)) not in self.programs:
+            if not loom.heap:
+                loom.set_heap(self.lamps)
             if "sense" in stages:
-                self.loom.dispatch(sense, threads=self.lamps)
+                loom.dispatch(reset, threads=1)
+                loom.dispatch(sense, threads=self.count)
             if "all" in stages:
-                self.loom.dispatch(sum_all, self.lamps, self.side, 0, self.pixels, threads=self.pixels)
-            if "few" in stages:
-                self.loom.dispatch(sum_few, self.lamps, self.side, most, threads=self.pixels)
+                loom.dispatch(sum_all, self.count, self.side, threads=self.pixels)
+            if "lit" in stages:
+                loom.dispatch(sum_lit, self.count, self.side, share.start, threads=len(share))
             if "develop" in stages:
-                self.loom.dispatch(develop, self.pixels, threads=self.pixels)
-            self.programs[stages, most] = self.loom.build()
-        return self.programs[stages, most]
+                loom.dispatch(develop, self.pixels, threads=self.pixels)
+            self.programs[key] = loom.build()
+        return self.programs[key]
+
+    def count_lit(self) -> int:
+        """This waits for what has been launched."""
+        return int(self.loom.metrics.bits[:1].numpy()[0])
 
     def fixed(self, level: float) -> None:
         self.loom.control[:1] = level
-        self.program("sense", "all", "develop").run()
+        self.program(self.loom, "sense", "all", "develop").run()
 
     def reactive(self, level: float) -> str:
-        self.loom.control[:1] = level
-        self.program("sense").launch()
-        lit = int(self.loom.metrics.bits[:1].numpy()[0])
-        # The pool boots looms for a demand that lasts, and parks those that stay idle.
-        extra = self.pool.scale(3 if lit > 0.6 * self.lamps else 0, **self.shape)
-        if lit == 0:
-            self.program("develop").run()
-            return "skip"
-        if lit < 0.2 * self.lamps:
-            self.program("few", "develop", most=4 ** math.ceil(math.log2(lit) / 2)).run()
-            return "sparse"
-        if not extra:
-            self.program("all", "develop").run()
-            return "dense"
-        edges = np.linspace(0, self.pixels, len(extra) + 2, dtype=int)
-        for loom, (first, stop) in zip([self.loom, *extra], itertools.pairwise(edges), strict=True):
-            if loom in extra:
-                loom.registers[:] = self.loom.registers
-            loom.dispatch(sum_all, self.lamps, self.side, first, stop, threads=stop - first)
-            loom.build().launch()
-            if loom in extra:
-                self.loom.globals[first:stop] = loom.globals[first:stop]
-        self.program("develop").run()
-        return "split"
+        def start(loom: Loom, share: range) -> Program:
+            loom.control[:1] = level
+            return self.program(loom, "sense", "lit", *["develop"] * (len(share) == self.pixels), share=share)
+
+        def finish(loom: Loom, share: range) -> None:
+            if loom is not self.loom:
+                self.loom.globals[share.start : share.stop] = loom.globals[share.start : share.stop]
+                if share.stop == self.pixels:
+                    self.program(self.loom, "develop").launch()
+            if share.stop == self.pixels:
+                self.lit = self.count_lit()
+
+        # Waiting for the count in the middle of a frame is worth it only after a dark one.
+        if not self.lit:
+            self.loom.control[:1] = level
+            self.program(self.loom, "sense").launch()
+            if not self.count_lit():
+                self.program(self.loom, "develop").run()
+                self.balancer.run([], start)
+                return "skip"
+        looms = len(self.balancer.run(range(self.pixels), start, finish))
+        return "split" if looms > 1 else "sparse" if self.lit < 0.2 * self.count else "dense"
 
 
 def play(fixed: Pipeline, reactive: Pipeline, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -156,8 +159,8 @@ def main() -> None:
     with Pool(loomc.device(), on_event=lambda event, _: events.update([event])) as pool:
         lamps = loomc.device().array(np.random.default_rng(1).random((count, 4), np.float32))
         pipelines = Pipeline(pool, lamps, side), Pipeline(pool, lamps, side)
-        _, first_times = play(*pipelines, levels)
-        events.clear()
+        # The first time through compiles the kernels.
+        play(*pipelines, levels)
         choices, times = play(*pipelines, levels)
     print(f"{count:,} lamps and {side} x {side} pixels on {loomc.device().name}: all {frames} pictures agree")
     print(f"{'ms a frame':<10}{'frames':>7}{'fixed':>10}{'reactive':>10}{'saved':>8}")
@@ -165,10 +168,7 @@ def main() -> None:
     for name, row in (rows | {"all": times}).items():
         fixed, reactive = row.mean(axis=0)
         print(f"{name:<10}{len(row):>7}{fixed:>10.3f}{reactive:>10.3f}{1 - reactive / fixed:>8.0%}")
-    sizes = sorted(most for _, most in pipelines[1].programs if most)
-    slowest = first_times[choices == "sparse", 1].max()
-    print(f"kernels for at most {sizes} lamps; the first time through, a frame that made one took {slowest:.0f} ms")
-    print(f"{events['open']} extra looms were taken from the pool, and {events['park']} were parked again")
+    print(f"{events['open'] - 2} more looms were booted, and the balancer parked one {events['park']} times")
     plot(options.output, levels, choices, times)
 
 

@@ -9,6 +9,7 @@ from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, Loo
 
 __all__ = [
     "Backend",
+    "Balancer",
     "DeviceError",
     "DeviceLost",
     "DeviceUnavailable",
@@ -27,6 +28,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from loomc.runtime.looms.balancer import Balancer
     from loomc.runtime.looms.loom import Loom
     from loomc.runtime.looms.mailbox import Mailbox
     from loomc.runtime.looms.pool import Pool
@@ -36,7 +38,9 @@ if TYPE_CHECKING:
     from loomc.runtime.sessions import Backend, Policy, Session, SessionError
 
 # These are imported when they are first used, so that the command line does not pay for NumPy.
-_HOMES = {name: f"looms.{name.lower()}" for name in ("Loom", "Mailbox", "Pool", "Program", "Stack", "Words")}
+_HOMES = {
+    name: f"looms.{name.lower()}" for name in ("Balancer", "Loom", "Mailbox", "Pool", "Program", "Stack", "Words")
+}
 _HOMES |= dict.fromkeys(("Backend", "Policy", "Session", "SessionError"), "sessions")
 
 

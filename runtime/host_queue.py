@@ -84,6 +84,10 @@ class HostQueue:
         elif not self.tasks:
             self.raise_failure()
 
+    def report(self, error: Exception) -> None:
+        """Have the next wait raise an error."""
+        self._failures.append(error)
+
     def raise_failure(self) -> None:
         if self._failures:
             raise self._failures.pop()
@@ -106,6 +110,6 @@ class HostQueue:
                     try:
                         self.tasks[0]()
                     except Exception as error:
-                        self._failures.append(error)
+                        self.report(error)
                     self.tasks.popleft()
         self._wakeup.put(False)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from threading import get_ident
 from typing import Any, Protocol
@@ -303,6 +303,20 @@ class TransferDevice(Closing):
         if offset < 0 or nbytes < 0 or offset + nbytes > buffer.nbytes:
             raise ValueError(f"{nbytes} bytes at offset {offset} do not fit in a buffer of {buffer.nbytes} bytes")
         return offset
+
+
+@contextmanager
+def on_behalf_of(thread: int, devices: Iterable[TransferDevice]) -> Iterator[None]:
+    """If another thread is being profiled, let its profile have what this thread issues to these devices."""
+    make = OBSERVERS.get(thread)
+    recorders = {device: make(device) for device in devices} if make else {}
+    try:
+        for device, recorder in recorders.items():
+            device._recorders[get_ident()] = recorder
+        yield
+    finally:
+        for device in recorders:
+            device._recorders.pop(get_ident(), None)
 
 
 def round_up(size: int, unit: int) -> int:

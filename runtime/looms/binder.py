@@ -15,6 +15,18 @@ class Need(NamedTuple):
     least_bytes: int = 0
     #: It is declared to hold f32 and nothing else.
     floats: bool = False
+    #: It is an array of f32 of any length, for which `Source` can compile the kernel to hold narrow numbers.
+    generic: bool = False
+
+
+class Source(Protocol):
+    """A kernel that can be loaded again, for another device or another precision."""
+
+    @property
+    def _needs(self) -> Sequence[Need]: ...
+
+    def _for_loom(self, device: Device, precision: str = "f32", packed: tuple[int, ...] = ()) -> Pipeline:
+        """`packed` has the positions of the generic buffers that hold numbers of this precision."""
 
 
 class Binder:
@@ -31,9 +43,9 @@ class Binder:
             raise TypeError("a pipeline takes its scalars as one bytes object")
         return kernel, args[0] if args else b""
 
-    def needs(self, pipeline: Pipeline) -> Sequence[Need]:
-        """What each binding of a pipeline from `bind` requires of its buffer."""
-        return [Need()] * len(pipeline.signature.bindings)
+    def source(self, pipeline: Pipeline) -> Source | None:
+        """The kernel that `bind` has just turned into a pipeline. A bare pipeline has none."""
+        return None
 
     def buffer_of(self, values: object) -> Buffer | None:
         """The memory of a device array, which also has a `dtype`. Anything else gives None."""

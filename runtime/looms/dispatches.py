@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from loomc.runtime.device import Buffer, Device, Pipeline, Triple
+from loomc.runtime.device import Buffer, Device, Pipeline, Recording, Triple
 from loomc.runtime.errors import LoomError
 from loomc.runtime.failures import ReadbackWord
+from loomc.runtime.looms.binder import Source
 from loomc.runtime.transfers import Command
+from loomc.runtime.waiting import Fence
 
 
 class Bound(NamedTuple):
@@ -17,6 +19,9 @@ class Bound(NamedTuple):
 
     pipeline: Pipeline
     buffers: tuple[Buffer, ...]
+    #: What the pipeline was loaded from, if that is known.
+    source: Source | None = None
+    is_guard: bool = False
 
 
 class DispatchList:
@@ -31,27 +36,63 @@ class DispatchList:
 
     def __iter__(self) -> Iterator[Command]:
         items = iter(self.items)
-        for (pipeline, buffers), immediates, grid in zip(items, items, items, strict=True):
+        for (pipeline, buffers, _, _), immediates, grid in zip(items, items, items, strict=True):
             if len(grid) == 3:
                 yield "dispatch", (pipeline, buffers, immediates, grid)
             else:
                 yield "dispatch_indirect", (pipeline, buffers, immediates, *grid)
 
-    def count_indirect(self) -> int:
-        return sum(len(grid) != 3 for grid in self.items[2::3])
+    def __getitem__(self, part: slice) -> DispatchList:
+        return DispatchList(self.items[3 * part.start : 3 * part.stop])
 
-    def pieces(self, most: int) -> list[DispatchList]:
-        return [DispatchList(self.items[first : first + 3 * most]) for first in range(0, len(self.items), 3 * most)]
+    def count_guards(self) -> int:
+        return sum(bound.is_guard for bound in self.items[::3])
+
+    def boundary(self, at: int) -> int:
+        """The first place from `at` on where the list can be cut. A guard stays with its dispatch."""
+        return len(self) if at >= len(self) else at + (at > 0 and self.items[3 * at - 3].is_guard)
+
+    def pieces(self, most: int) -> Iterator[DispatchList]:
+        first = 0
+        while first < len(self):
+            stop = self.boundary(first + most)
+            yield self[first:stop]
+            first = stop
 
     def rebound(self, old: Buffer, new: Buffer) -> DispatchList | None:
         """The same with one buffer in place of another, if it uses that."""
         users = [bound for bound in set(self.items[::3]) if old in bound.buffers]
         if not users:
             return None
-        changed = {at: Bound(at.pipeline, tuple(new if each is old else each for each in at.buffers)) for at in users}
+        changed = {at: at._replace(buffers=tuple(new if each is old else each for each in at.buffers)) for at in users}
         items = self.items.copy()
         items[::3] = [changed.get(each, each) for each in items[::3]]
         return DispatchList(items)
+
+
+class Launch(NamedTuple):
+    """A program or a part of one, which has passed its checks and is about to be issued."""
+
+    #: The number of its loom.
+    loom: int
+    dispatches: DispatchList
+    #: A part has none.
+    recording: Recording | None
+    #: It must be called with a fence that follows the launch.
+    issued: Callable[[Fence], None]
+
+
+def issue(device: Device, launches: Sequence[Launch]) -> None:
+    recordings = [each.recording for each in launches if each.recording]
+    if len(recordings) == len(launches):
+        device.replay_together(recordings)
+        return
+    for each in launches:
+        if each.recording:
+            device.replay(each.recording)
+        else:
+            for name, args in each.dispatches:
+                getattr(device, name)(*args)
 
 
 class Guard:
@@ -64,7 +105,7 @@ class Guard:
         self._device, self.counts = device, device.allocate(control.nbytes)
         #: How many dispatches were skipped.
         self._skipped = ReadbackWord(device)
-        self._bound = Bound(pipeline, (control, self.counts, self._skipped.buffer))
+        self._bound = Bound(pipeline, (control, self.counts, self._skipped.buffer), is_guard=True)
         self._reported = 0
 
     def dispatch(self, word: int, most: Triple) -> tuple[Bound, bytes, Triple]:

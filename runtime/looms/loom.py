@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from loomc.runtime.device import Buffer, Pipeline, Triple, check_immediates
 from loomc.runtime.errors import LoomError
-from loomc.runtime.failures import Status
 from loomc.runtime.grids import Grid, workgroups
 from loomc.runtime.looms import words
+from loomc.runtime.looms.binder import Binder, Need, Source
 from loomc.runtime.looms.dispatches import Bound, DispatchList, Guard
-from loomc.runtime.looms.program import Launcher, Program
+from loomc.runtime.looms.program import Launcher, LoomStatus, Program
 from loomc.runtime.looms.resource import Container, at_least
 from loomc.runtime.looms.words import Words
 from loomc.runtime.wrappers import ImplicitArgs
@@ -30,6 +30,10 @@ STATUS_WORDS = 8
 _MOST_BOUND = 256
 #: No kernel has a limit of its own below this.
 _FEW_GROUPS = 1 << 20
+#: A kernel's indices are i32.
+_MOST_NUMBERS = (1 << 31) - 1
+#: The attributes of a loom that belong to its device.
+_PLACED = ("_binder", "_device", "_buffers", "_bound", "_pending", "_guard", "_status", "_most_groups")
 
 
 class Shape(NamedTuple):
@@ -59,8 +63,8 @@ class Loom(Launcher):
 
     _noun = "loom"
 
-    def __init__(self, owner: Container, shape: Shape) -> None:
-        super().__init__(owner)
+    def __init__(self, owner: Container, binder: Binder, shape: Shape, number: int) -> None:
+        super().__init__(owner, binder, number)
         self._shape, device = shape, self._device
         self._buffers = [device.allocate(size) for size in shape.sizes()]
         for buffer in self._buffers:
@@ -68,6 +72,8 @@ class Loom(Launcher):
         self._shares_heap = False
         #: The smallest heap that the kernels dispatched so far can take.
         self._least_heap = 0
+        #: Whether one of them indexes the heap by narrow numbers.
+        self._unpacks_heap = False
         self._bound: dict[Pipeline, Bound] = {}
         self._pending, self._most_groups = DispatchList(), min(device.limits.max_groups[0], _FEW_GROUPS)
 
@@ -169,7 +175,7 @@ class Loom(Launcher):
         with self._lock:
             if self._closed or self._parked_at is not None:
                 self._check_active()
-            bound = self._bound.get(pipeline) or self._bind(pipeline)
+            bound = self._bound.get(pipeline) or self._bind(pipeline, self._binder.source(pipeline))
             if type(groups) is int and 0 < groups <= self._most_groups:
                 self._pending.items += bound, immediates, _grid_1d(groups)
             elif isinstance(groups, Words):
@@ -179,15 +185,20 @@ class Loom(Launcher):
                     pipeline.check_grid(grid)
                 self._pending.items += bound, immediates, grid
 
-    def _bind(self, pipeline: Pipeline) -> Bound:
-        kernel, slots = f"kernel '{pipeline.signature.entry}'", _slots(pipeline)
+    def _bind(self, pipeline: Pipeline, source: Source | None) -> Bound:
+        kernel, slots, packed = f"kernel '{pipeline.signature.entry}'", _slots(pipeline), list[int]()
         buffers = tuple(self._buffers[each] for each in slots)
         self._device.check_buffers(pipeline, buffers)
-        needs = zip(pipeline.signature.bindings, slots, buffers, self._binder.needs(pipeline), strict=True)
-        for binding, slot, buffer, (least, floats) in needs:
+        needs = source._needs if source else [Need()] * len(slots)
+        for at, (binding, slot, buffer) in enumerate(zip(pipeline.signature.bindings, slots, buffers, strict=True)):
+            least, floats, is_generic = needs[at]
             if floats and BUFFERS[slot] not in ("metrics", "control") and words.needs_conversion("f32", self.precision):
-                problem = f"{kernel} takes the {BUFFERS[slot]} as f32, but the loom holds {self.precision}"
-                raise TypeError(f"{problem}: declare them as u32, and unpack the words")
+                if not is_generic:
+                    problem = f"{kernel} takes the {BUFFERS[slot]} as f32, but the loom holds {self.precision}"
+                    raise TypeError(f"{problem}: only a plain array of f32, in a kernel that loomc compiles, can adapt")
+                self._check_numbers(buffer.nbytes)
+                self._unpacks_heap |= slot == _HEAP
+                packed.append(at)
             # Existing binaries list binding 4 without using it, and get an empty array.
             if slot == _HEAP and (binding.written or binding.name == "heap"):
                 least = max(least, 4)
@@ -199,11 +210,15 @@ class Loom(Launcher):
                 self._least_heap = max(self._least_heap, least)
         if len(self._bound) >= _MOST_BOUND:
             self._bound.clear()
-        own = pipeline
-        if isinstance(pipeline, ImplicitArgs) and pipeline.status:
-            self._status = self._status or Status(self._device)
-            own = pipeline.reporting_to(self._status)
-        return self._bound.setdefault(pipeline, Bound(own, buffers))
+        own = source._for_loom(self._device, self.precision, tuple(packed)) if source and packed else pipeline
+        if isinstance(own, ImplicitArgs) and own.status:
+            self._status = self._status or LoomStatus(self._device)
+            own = own.reporting_to(self._status)
+        return self._bound.setdefault(pipeline, Bound(own, buffers, source))
+
+    def _check_numbers(self, nbytes: int) -> None:
+        if (count := nbytes // 4 * words.PRECISIONS[self.precision].per_word) > _MOST_NUMBERS:
+            raise ValueError(f"a kernel can index {_MOST_NUMBERS} numbers of {self.precision}, not {count}")
 
     def _add_indirect(self, bound: Bound, immediates: bytes, at: Words) -> None:
         control = self.control._find()
@@ -231,7 +246,7 @@ class Loom(Launcher):
             else:
                 growth = size - (0 if self._shares_heap else old.nbytes)
                 heap = self._owner._admit(growth, partial(self._device.allocate, size), sparing=self)
-                words.over(self._binder, heap, precision).assign(values)
+                Words(self._binder, lambda: heap, 0, size // 4, precision, self).assign(values)
             self._buffers[_HEAP], self._shares_heap = heap, heap is values
             self._bound.clear()
             self._pending = self._pending.rebound(old, heap) or self._pending
@@ -240,6 +255,8 @@ class Loom(Launcher):
                     program._replace(dispatches)
 
     def _check_heap(self, size: int) -> None:
+        if self._unpacks_heap:
+            self._check_numbers(size)
         if size < self._least_heap:
             raise ValueError(f"the loom's kernels need a heap of {self._least_heap} bytes, not {size}")
         if size > self._device.limits.storage_bytes:
@@ -259,6 +276,40 @@ class Loom(Launcher):
                 self._words(each, words.BITS).assign(saved[each])
             else:
                 self._replace_heap(saved[each].nbytes, saved[each], words.BITS)
+
+    def _prepare_move(self, binder: Binder) -> Callable[[], None]:
+        """Its dispatches are added again to a twin on the other device, which checks them against that device."""
+        if self._shares_heap:
+            raise LoomError("a loom whose heap is a device array cannot move: give set_heap the array's values instead")
+        assert self._owner is not None
+        twin, heap_bytes = Loom(self._owner, binder, self._shape, self._number), self._buffers[_HEAP].nbytes
+        twin._buffers[_HEAP] = binder.device.allocate(heap_bytes)
+        for name in BUFFERS:
+            twin._words(name, words.BITS)._copy(self._words(name, words.BITS))
+        programs = {each: twin._adopt(each._dispatch_list) for each in self._programs}
+        twin._pending = twin._adopt(self._pending)
+
+        def commit() -> None:
+            vars(self).update({name: getattr(twin, name) for name in _PLACED})
+            for program, dispatches in programs.items():
+                program._replace(dispatches)
+
+        return commit
+
+    def _adopt(self, dispatches: DispatchList) -> DispatchList:
+        """The dispatches of a loom on another device, as this loom's."""
+        self._pending, items = DispatchList(), iter(dispatches.items)
+        for (foreign, _, source, is_guard), immediates, grid in zip(items, items, items, strict=True):
+            if is_guard:
+                continue
+            if source is None:
+                raise LoomError(
+                    f"kernel '{foreign.signature.entry}' is a bare pipeline, which cannot change its device"
+                )
+            if (pipeline := source._for_loom(self._device)) not in self._bound:
+                self._bind(pipeline, source)
+            self._add(pipeline, immediates, grid if len(grid) == 3 else self.control[grid[1] // 4 :][:3])
+        return self._pending
 
     def _release(self) -> None:
         for program in list(self._programs):

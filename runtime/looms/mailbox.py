@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from loomc.runtime.errors import LoomError
 from loomc.runtime.looms import words
+from loomc.runtime.looms.binder import Binder
 from loomc.runtime.looms.resource import Container, Resource
+from loomc.runtime.looms.scheduler import Outcome, Receipt
 from loomc.runtime.looms.words import Words
 from loomc.runtime.waiting import Deadline
+
+
+class Peer(Protocol):
+    """A stack that sends to a mailbox or receives from it."""
+
+    _closed: bool
+    _error: BaseException | None
+
+    def _check_healthy(self) -> None: ...
 
 
 class Mailbox(Resource):
@@ -24,9 +36,15 @@ class Mailbox(Resource):
     _noun = "mailbox"
 
     def __init__(
-        self, owner: Container, slot_size: int, slots: int, convert: bool, senders: Sequence[Resource] | None
+        self,
+        owner: Container,
+        binder: Binder,
+        slot_size: int,
+        slots: int,
+        convert: bool,
+        senders: Sequence[Resource] | None,
     ) -> None:
-        super().__init__(owner._context, owner)
+        super().__init__(owner._context, owner, binder)
         self._slot_size, self._slots, self._convert = slot_size, slots, convert
         self._senders, self._root = senders, owner._root
         #: The looms that wait for a message with no timeout.
@@ -34,6 +52,10 @@ class Mailbox(Resource):
         self._ring: Words | None = words.over(self._binder, self._device.allocate(4 * slot_size * slots), words.BITS)
         #: The length and the precision of the message in each slot that has been used.
         self._headers: dict[int, tuple[int, str]] = {}
+        #: The run that sent each of those messages, if a stack did.
+        self._receipts: dict[int, Receipt | None] = {}
+        self._producers: list[Peer] = []
+        self._consumers: list[Peer] = []
         # A message comes or goes by one increment, so Ctrl-C cannot leave half of one.
         self._sent = self._received = 0
 
@@ -69,7 +91,7 @@ class Mailbox(Resource):
         deadline = Deadline(timeout)
         with self._context.changed:
             while not self._try_send(message):
-                self._pause(deadline, "the mailbox is full")
+                self._pause(deadline, "the mailbox is full", self._consumers)
 
     def receive(self, target: Words, timeout: float | None = None) -> int:
         """Copy the oldest message to the start of a loom's words, and return the number of words that it filled.
@@ -86,20 +108,20 @@ class Mailbox(Resource):
                     if deadline.endless and self._is_starved(set()):
                         problem = "every sender of the mailbox is closed, or waits for mail in a circle"
                         raise LoomError(f"deadlock: {problem}")
-                    self._pause(deadline, "the mailbox is empty")
+                    self._pause(deadline, "the mailbox is empty", self._producers)
                 return count
             finally:
                 if deadline.endless and target._loom in self._receivers:
                     self._receivers.remove(target._loom)
 
-    def _try_send(self, message: Words) -> bool:
+    def _try_send(self, message: Words, receipt: Receipt | None = None) -> bool:
         self._check_use(message)
         if self.depth == self._slots:
             return False
         slot = self._sent % self._slots
-        self._headers[slot] = len(message), message.precision
-        self._payload(slot).assign(message)
-        self._context.changed.notify_all()
+        self._headers[slot], self._receipts[slot] = (len(message), message.precision), receipt
+        self._payload(slot)._copy(message)
+        self._context.notify()
         self._sent += 1
         return True
 
@@ -110,10 +132,14 @@ class Mailbox(Resource):
         message = self._payload(self._received % self._slots)
         check_delivery(message, target, self._convert)
         count = message._size_as(target.precision)
-        target[:count].assign(message, convert=True)
-        self._context.changed.notify_all()
+        target[:count]._copy(message)
+        self._context.notify()
         self._received += 1
         return count
+
+    def _next_receipt(self) -> Receipt | None:
+        """That of the oldest message."""
+        return self._receipts.get(self._received % self._slots) if self.depth else None
 
     def _payload(self, slot: int) -> Words:
         assert self._ring is not None
@@ -125,17 +151,33 @@ class Mailbox(Resource):
     def _restore(self, mail: Sequence[tuple[ArrayLike, str]], sent: int) -> None:
         """Each message is its bits and its precision."""
         self._sent = self._received = sent - len(mail)
+        self._receipts.clear()
         for bits, precision in mail:
             slot = self._sent % self._slots
             self._headers[slot] = np.size(bits), precision
             self._payload(slot).bits.assign(bits)
             self._sent += 1
-        self._context.changed.notify_all()
+        self._context.notify()
 
-    def _pause(self, deadline: Deadline, problem: str) -> None:
+    def _prepare_move(self, binder: Binder) -> Callable[[], None]:
+        assert self._ring is not None
+        ring = words.over(binder, binder.device.allocate(self.nbytes), words.BITS)
+        ring._copy(self._ring)
+        return lambda: vars(self).update(_binder=binder, _device=binder.device, _ring=ring)
+
+    def _pause(self, deadline: Deadline, problem: str, peers: list[Peer]) -> None:
+        """`peers` are the stacks that could end the wait."""
         # Making a fence raises if the device is lost, and the other side may then never come.
         self._device.fence()
-        self._context.changed.wait(deadline.slice(problem))
+        seconds = deadline.slice(problem)
+        peers[:] = [each for each in peers if not each._closed]
+        if peers and all(each._error for each in peers):
+            try:
+                peers[0]._check_healthy()
+            except LoomError as error:
+                raise LoomError(f"{problem}, and at its other end {error}") from error.__cause__
+        has_moved = self._context.scheduler.drive().outcome is Outcome.MOVED
+        self._context.changed.wait(0 if has_moved else seconds)
 
     def _is_starved(self, assumed: set[Mailbox]) -> bool:
         """Whether no message can ever come, given that none comes to the `assumed` mailboxes."""
@@ -151,7 +193,8 @@ class Mailbox(Resource):
         if not isinstance(given, Words):
             kind = type(given).__name__
             raise TypeError(f"mail goes from and to a loom's words, as in loom.globals[0:4], not {kind}")
-        if given._binder.device is not self._device:
+        device = given._binder.device
+        if device is not self._device and all(device is not each.device for each in self._context.binders):
             raise ValueError("the loom and the mailbox are on different devices")
 
     def _check_message(self, message: Words) -> None:
@@ -167,7 +210,7 @@ class Mailbox(Resource):
         self._context.check_not_recording()
 
     def _release(self) -> None:
-        self._ring = None
+        self._ring, self._receipts = None, {}
 
 
 def check_delivery(message: Words, target: Words, convert: bool) -> None:

@@ -5,25 +5,57 @@ from __future__ import annotations
 import math
 import time
 import weakref
+from collections.abc import Sequence
+from functools import partial
+from time import perf_counter_ns
 
-from loomc.runtime.device import Recording
+from loomc.runtime.device import Device, Recording
 from loomc.runtime.errors import LoomError
 from loomc.runtime.failures import Status
-from loomc.runtime.looms.dispatches import DispatchList, Guard
+from loomc.runtime.looms.binder import Binder
+from loomc.runtime.looms.dispatches import DispatchList, Guard, Launch, issue
 from loomc.runtime.looms.resource import Container, Resource
 from loomc.runtime.waiting import SLICE_SECONDS, Deadline, Fence
+from loomc.support import forks
 from loomc.support.closing import Closing
+
+
+class LoomStatus(Status):
+    """A status word with two readers. The next wait raises a failure, and the loom's stack fails with it as well."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        #: The latest failure, and one that nobody has been told of.
+        self.latest: Exception | None = None
+        self.untold: Exception | None = None
+        self._noting = forks.rlock()
+
+    def peek(self) -> Exception | None:
+        """The latest failure. The next wait still raises it."""
+        with self._noting:
+            if failure := super().take():
+                self.latest, self.untold = failure, self.untold or failure
+            if self.untold:
+                self.buffer.device._failure_checks[self.check] = None
+            return self.latest
+
+    def take(self) -> Exception | None:
+        with self._noting:
+            self.peek()
+            failure, self.untold = self.untold, None
+            return failure
 
 
 class Launcher(Resource):
     """The part of a loom that its programs use: whether it may launch, and where its kernels report failures."""
 
-    def __init__(self, owner: Container) -> None:
-        super().__init__(owner._context, owner)
+    def __init__(self, owner: Container, binder: Binder, number: int) -> None:
+        super().__init__(owner._context, owner, binder)
+        self._number = number
         self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
         self._guard: Guard | None = None
         #: Where its kernels report a failed check, so that another loom's wait does not raise it.
-        self._status: Status | None = None
+        self._status: LoomStatus | None = None
         self._pace, self._launched_at, self._dispatches = 0.0, -math.inf, 0
 
     @property
@@ -66,7 +98,7 @@ class Launcher(Resource):
 
     def _count(self, dispatches: DispatchList) -> int:
         """The number of the caller's dispatches in a list, which leaves out those of the guard."""
-        return len(dispatches) - (dispatches.count_indirect() if self._guard else 0)
+        return len(dispatches) - (dispatches.count_guards() if self._guard else 0)
 
     def _check_results(self) -> None:
         """Raise what a launch that is now done has reported."""
@@ -132,33 +164,50 @@ class Program(Closing):
             self._closed, self._dispatch_list, self._recording, self._fence = True, DispatchList(), None, None
 
     def _launch(self, deadline: Deadline) -> None:
-        while not self._try_launch():
-            time.sleep(min(self._loom._delay(), deadline.slice("the loom's pace allowed no launch in time")))
-
-    def _try_launch(self) -> bool:
-        loom, device = self._loom, self._loom._device
+        loom = self._loom
+        if loom._pace or loom._context.scheduler.timeline:
+            launch_together([self], deadline)
+            return
+        # The same, in the few calls that a short program can afford.
         with loom._lock:
-            loom._check_active()
-            self._check()
+            self._check_launch()
             loom._context.check_not_recording()
-            if loom._delay():
-                return False
-            if self._recording is None:
-                self._recording = device.assemble(self._dispatch_list)
-            # If Ctrl-C comes next, the fence of an earlier launch must not pass for this one's.
-            self._fence = None
-            device.replay(self._recording)
-            self._fence = device.fence()
-            if loom._status:
-                loom._status.watch(self._fence)
-            loom._launched_at = time.monotonic()
-            loom._dispatches += self._count
-            return True
+            loom._device.replay(self._begin())
+            self._issued(self._count, loom._device.fence())
+
+    def _check_launch(self) -> None:
+        self._loom._check_active()
+        self._check()
+
+    def _prepare(self, first: int, stop: int) -> Launch:
+        """Some of its dispatches, which the caller must issue before it releases the lock."""
+        loom, dispatches = self._loom, self._dispatch_list
+        if stop - first == len(dispatches):
+            return Launch(loom._number, dispatches, self._begin(), partial(self._issued, self._count))
+        if not first:
+            self._begin()
+        dispatches = dispatches[first:stop]
+        return Launch(loom._number, dispatches, None, partial(self._issued, loom._count(dispatches)))
+
+    def _begin(self) -> Recording:
+        self._recording = self._recording or self._loom._device.assemble(self._dispatch_list)
+        # If Ctrl-C comes next, the fence of an earlier launch must not pass for this one's.
+        self._fence, self._loom._launched_at = None, time.monotonic()
+        return self._recording
+
+    def _issued(self, count: int, fence: Fence) -> None:
+        loom, self._fence = self._loom, fence
+        if loom._status:
+            loom._status.watch(fence)
+        loom._dispatches += count
 
     def _wait(self, deadline: Deadline) -> None:
         fence = self._last()
         while not fence.wait(min(deadline.left(), SLICE_SECONDS)):
             deadline.slice("the program is still running")
+        if (scheduler := self._loom._context.scheduler).timeline:
+            with self._loom._lock:
+                scheduler.retire()
         self._loom._check_results()
 
     def _replace(self, dispatches: DispatchList) -> None:
@@ -175,3 +224,28 @@ class Program(Closing):
         self._loom._check()
         if self._closed:
             raise LoomError("the program is closed")
+
+
+def launch_together(programs: Sequence[Program], deadline: Deadline) -> None:
+    """Start programs of different looms of one pool, as soon as all their paces allow."""
+    context = programs[0]._loom._context
+    while True:
+        with context.lock:
+            delay, launches = 0.0, dict[Device, list[Launch]]()
+            for each in programs:
+                each._check_launch()
+                delay = max(delay, each._loom._delay())
+            context.check_not_recording()
+            if not delay:
+                for each in programs:
+                    launches.setdefault(each._loom._device, []).append(each._prepare(0, len(each._dispatch_list)))
+                for device, own in launches.items():
+                    began = perf_counter_ns()
+                    issue(device, own)
+                    fence = device.fence()
+                    for launch in own:
+                        launch.issued(fence)
+                    if context.scheduler.timeline:
+                        context.scheduler.watch(device, fence, began, own)
+                return
+        time.sleep(min(delay, deadline.slice("the loom's pace allowed no launch in time")))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from loomc.runtime.device import Device
 from loomc.runtime.errors import DeviceError, LoomError, OutOfMemory, OverBudget
-from loomc.runtime.looms.binder import Binder
+from loomc.runtime.looms.binder import Binder, HasBinder, binder_of
 from loomc.runtime.looms.scheduler import Scheduler
 from loomc.support import forks
 from loomc.support.closing import Closing
@@ -25,22 +27,38 @@ _R = TypeVar("_R", bound="Resource")
 class Context:
     """The state that all the resources of one pool share."""
 
-    def __init__(self, binder: Binder, max_looms: int, on_event: Callable[[str, Any], object] | None) -> None:
-        self.binder, self.max_looms, self._on_event = binder, max_looms, on_event
+    def __init__(
+        self, binders: Sequence[Binder], max_looms: int, on_event: Callable[[str, Any], object] | None, trace: bool
+    ) -> None:
+        self.binders, self.max_looms, self._on_event = binders, max_looms, on_event
+        self.loom_numbers = itertools.count()
         #: One lock guards all that the pool owns. Waits for programs, stacks and mail release it.
         self.lock = forks.rlock()
         self.changed = threading.Condition(self.lock)
-        self.scheduler = Scheduler(binder.device)
+        self.scheduler = Scheduler([each.device for each in binders], self.lock, trace)
         #: Whether this process is a forked child of the one that made the pool.
         self.forked = False
+
+    def notify(self) -> None:
+        """Wake whatever may have waited for a change that the caller has made under the lock."""
+        self.changed.notify_all()
+        self.scheduler.wake()
+
+    def binder_for(self, device: Device | HasBinder) -> Binder:
+        wanted = binder_of(device).device
+        for each in self.binders:
+            if each.device is wanted:
+                return each
+        raise ValueError(f"{wanted!r} is not one of the pool's devices")
 
     def announce(self, event: str, resource: Resource) -> None:
         if self._on_event:
             self._on_event(event, resource)
 
     def check_not_recording(self) -> None:
-        if self.binder.device.is_recording:
-            raise LoomError("looms cannot boot, run or send mail while the device is recording")
+        for each in self.binders:
+            if each.device.is_recording:
+                raise LoomError("looms cannot boot, run or send mail while the device is recording")
 
 
 class Resource(Closing):
@@ -50,9 +68,9 @@ class Resource(Closing):
     #: When it was parked, which only a loom can be.
     _parked_at: float | None = None
 
-    def __init__(self, context: Context, owner: Container | None) -> None:
+    def __init__(self, context: Context, owner: Container | None, binder: Binder) -> None:
         self._context, self._owner, self._closed = context, owner, False
-        self._binder, self._device, self._lock = context.binder, context.binder.device, context.lock
+        self._binder, self._device, self._lock = binder, binder.device, context.lock
 
     @property
     def closed(self) -> bool:
@@ -69,7 +87,7 @@ class Resource(Closing):
         with self._context.changed:
             # Each step may be repeated, so a close that Ctrl-C has cut short is finished by the next.
             self._closed = True
-            self._context.changed.notify_all()
+            self._context.notify()
             self._release()
             if self._owner is not None and self in self._owner._children:
                 self._owner._children.remove(self)
@@ -77,6 +95,10 @@ class Resource(Closing):
 
     @abstractmethod
     def _release(self) -> None: ...
+
+    def _prepare_move(self, binder: Binder) -> Callable[[], None]:
+        """Copy what it holds itself to another device. Nothing changes until the result is called."""
+        return lambda: vars(self).update(_binder=binder, _device=binder.device)
 
     def _claim(self) -> int:
         """The bytes that it takes from its owner's budget."""
@@ -92,8 +114,8 @@ class Resource(Closing):
 class Container(Resource):
     """A resource that owns others. It adds up their sizes on demand, so that no failure can leave a total wrong."""
 
-    def __init__(self, context: Context, owner: Container | None, budget: int | None) -> None:
-        super().__init__(context, owner)
+    def __init__(self, context: Context, owner: Container | None, binder: Binder, budget: int | None) -> None:
+        super().__init__(context, owner, binder)
         self._root: Container = self if owner is None else owner._root
         self._budget = budget
         self._children: list[Resource] = []

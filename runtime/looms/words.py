@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from loomc.runtime.device import Buffer
+from loomc.runtime.device import Buffer, upload
 from loomc.runtime.looms.binder import Binder
 from loomc.runtime.looms.resource import Resource
 from loomc.support.masks import unmasked
@@ -61,8 +61,13 @@ class Words:
         self, binder: Binder, find: Callable[[], Buffer], start: int, count: int, precision: str, loom: Resource | None
     ) -> None:
         """`find` raises once the memory is gone, so that a view keeps none alive."""
-        self._binder, self._find, self._start, self._count = binder, find, start, count
+        self._first_binder, self._find, self._start, self._count = binder, find, start, count
         self._precision, self._loom = precision, loom
+
+    @property
+    def _binder(self) -> Binder:
+        """A view follows its loom from one device to another."""
+        return self._first_binder if self._loom is None else self._loom._binder
 
     @property
     def precision(self) -> str:
@@ -124,13 +129,29 @@ class Words:
         if source is None:
             self._upload(values)
             return
-        converts = needs_conversion(source._precision, self._precision)
-        if converts and not convert:
+        if needs_conversion(source._precision, self._precision) and not convert:
             raise TypeError(f"these words hold {self._precision}, not {source._precision}, and converting is not on")
         if (needed := source._size_as(self._precision)) != self._count:
             raise ValueError(f"cannot assign {needed} words to {self._count}")
+        origin = source._binder.device
+        if origin is not self._binder.device:
+            if not (source._loom and self._loom and source._loom._context is self._loom._context):
+                raise ValueError("the words are on another device, and not in the same pool")
+            origin.synchronize()
+        self._copy(source)
+
+    def _copy(self, source: Words) -> None:
+        """Copy or convert words that fit. Those of another device pass through the host, which waits for them."""
         device, origin, target = self._binder.device, source._find(), self._find()
-        if not converts:
+        if origin.device is not device:
+            bits = np.empty(source._count, np.uint32)
+            origin.device.fetch(origin, bits, 4 * source._start)
+            if not needs_conversion(source._precision, self._precision):
+                device.write(target, bits, 4 * self._start)
+                return
+            origin = upload(device, bits, uniform=False)
+            source = over(self._binder, origin, source._precision)
+        if not needs_conversion(source._precision, self._precision):
             device.copy(origin, 4 * source._start, target, 4 * self._start, 4 * self._count)
         elif self._count:
             pipeline = self._binder.converter(source._precision, self._precision)

@@ -6,6 +6,7 @@ import pytest
 import loomc
 from loomc.cli.main import main
 from loomc.runtime import Pool
+from loomc.runtime.devices.vulkan import VulkanDevice, instance
 from loomc.runtime.looms import resource, workers
 
 #: `step` is g = g * a + b in u32. Two of them do not commute, so any reordering shows.
@@ -20,6 +21,11 @@ kernel(64) fn add_heap(mut globals: [f32], heap: [f32])
   if global_id().x < len(globals)
     globals[global_id().x] += heap[global_id().x]
   end
+end
+
+kernel(4) fn mix(mut globals: [u32], a: u32, b: u32)
+  let i = global_id().x
+  globals[i] = globals[i] * a + b + 3 * globals[4 + i] + 5 * globals[8 + i]
 end
 
 kernel(1) fn schedule(mut control: [u32], groups_x: u32)
@@ -81,6 +87,26 @@ def plain(reference):
     """A pool for the tests that are the same on any device."""
     with Pool(reference) as made:
         yield made
+
+
+@pytest.fixture(scope="package")
+def second_vulkan(validated_vulkan):
+    with VulkanDevice(validate=instance.has_validation_layer()) as backend:
+        yield loomc.Device(backend)
+
+
+@pytest.fixture
+def pair(vulkan, second_vulkan):
+    """Two Vulkan devices. The test fails if the validation layer says anything."""
+    yield vulkan, second_vulkan
+    second_vulkan.synchronize()
+    assert second_vulkan._backend.messages == []
+
+
+@loomc.jit(workgroup=1)
+def poke(globals: loomc.Array[loomc.u32], at: int):
+    """It fails a check if `at` is out of range."""
+    globals[at] += 0
 
 
 @pytest.fixture

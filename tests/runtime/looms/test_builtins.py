@@ -132,6 +132,17 @@ loom_stack_shutdown(outer)
     assert "a stack within the stack has failed" in err
 
 
+def test_a_narrow_loom_picks_its_kernel(run):
+    out, _ = run("""
+let vm = loom_boot(1, 0, 1, "int8")
+loom_write(vm, 0, [1, -2, 3, 100])
+loom_dispatch(vm, step, [2, 1], 1)
+loom_run(loom_build(vm))
+? loom_read(vm, 0, 1)
+""")
+    assert out == ["[3, -3, 7, 127]"]
+
+
 def test_tasks(run):
     Path("in.bin").write_bytes(bytes([0, 200, 7]))
     out, _ = run(

@@ -81,7 +81,7 @@ def interrupt(at):
     calls = itertools.count()
 
     def trace(frame, event, arg):
-        if Path(frame.f_code.co_filename).parent.name == "runtime" and next(calls) == at:
+        if Path(frame.f_code.co_filename).parent.name in ("runtime", "looms") and next(calls) == at:
             raise KeyboardInterrupt
 
     previous = sys.gettrace()
@@ -119,4 +119,5 @@ def test_ctrl_c_anywhere(reference):
                 assert b.main.globals.numpy().tolist() == [5 * (box.sent - box.depth)] * 4
         pool.close()
         assert (pool.looms, pool.nbytes, a.closed, box.closed) == ([], 0, True, True)
+        assert not any(each.is_alive() for each in pool._context.scheduler._threads)
     assert at > 500

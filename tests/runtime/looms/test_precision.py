@@ -1,5 +1,8 @@
-"""A precision per loom, and conversion on the way through a mailbox."""
+"""A precision per loom, the kernels that it picks, and conversion on the way through a mailbox."""
 
+import warnings
+
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -71,19 +74,96 @@ def test_a_mismatch_is_refused_and_the_message_kept(plain):
     assert right.globals.bits.numpy().tolist() == [3, 4]
 
 
-@pytest.mark.parametrize("precision", ["f16", "bf16", "int8", "int4", "ternary", "binary"])
-def test_a_kernel_cannot_take_narrow_words_as_floats(plain, precision):
+NARROW = ["f16", "bf16", "int8", "int4", "ternary", "binary"]
+
+
+@loomc.jit(workgroup=64)
+def generic(heap: loomc.Array, globals: loomc.Array, metrics: loomc.Array[loomc.f32], scale: float):
+    i = loomc.global_id().x
+    if i < len(heap):
+        globals[i] = heap[len(heap) - 1 - i] * scale
+    if i == 0:
+        total = 0.0
+        for k in range(len(heap)):
+            total += heap[k] * heap[k] * 1024
+        metrics[0], metrics[1] = total, len(globals)
+
+
+def stored_as(precision, x):
+    if precision in ("f16", "bf16"):
+        with np.errstate(over="ignore"):
+            return x.astype(np.float16 if precision == "f16" else ml_dtypes.bfloat16).astype(np.float32)
+    if precision == "binary":
+        return np.where(x < 0, -1, 1)
+    return np.clip(np.rint(np.nan_to_num(x)), *{"int8": (-128, 127), "int4": (-8, 7), "ternary": (-1, 1)}[precision])
+
+
+@pytest.mark.parametrize("precision", NARROW)
+def test_one_kernel_is_compiled_for_each_precision(pool, precision):
+    _, words, numbers = examples(precision)
+    numbers = np.float32(numbers)
+    loom = pool.boot(globals_size=len(words) + 1, precision=precision)
+    loom.set_heap(numbers)
+    loom.globals.bits[:] = 0x5A5A5A5A
+    for scale in (1.5, -0.5, 1e5, np.nan):
+        loom.dispatch(generic, scale, threads=64)
+        loom.build().run()
+        assert_array_equal(loom.globals[:-1], stored_as(precision, numbers[::-1] * np.float32(scale)))
+    assert loom.globals.bits.numpy()[-1] == 0x5A5A5A5A
+    # The sum is beyond every format's range or digits.
+    total, count = loom.metrics.numpy()[:2]
+    assert total == pytest.approx(1024 * np.sum(np.float64(numbers) ** 2), rel=1e-5)
+    assert count == 64 + 64 // len(words)
+
+
+def test_bounds_count_numbers(pool):
+    source = """
+        @group(0) @binding(1) var<storage, read_write> metrics: array<f32>;
+        @group(0) @binding(2) var<storage, read_write> globals: array<f32>;
+        @compute @workgroup_size(2) fn main(@builtin(local_invocation_index) i: u32) {
+            metrics[i] = globals[31 + i];
+        }
+        @compute @workgroup_size(1) fn other() { globals[0] = 2.5; }"""
+    module, loom, wide = loomc.compile(source), pool.boot(globals_size=1, precision="binary"), pool.boot(globals_size=1)
+    loom.dispatch(module["main"], groups=1)
+    wide.dispatch(module["other"], groups=1)
+    with warnings.catch_warnings(action="ignore"):
+        loom.build().run()
+    wide.build().run()
+    assert (loom.metrics.numpy()[:2].tolist(), wide.globals.numpy()[0]) == ([1, 0], 2.5)
+
+
+def test_a_narrow_index_is_checked(plain):
     @loomc.jit(workgroup=1)
-    def double(globals: loomc.Array[loomc.f32]):
+    def put(globals: loomc.Array[loomc.f32], at: int):
+        globals[at] = -3
+
+    loom = plain.boot(globals_size=1, precision="int4")
+    for at in (-1, 2, 8):
+        loom.dispatch(put, at, groups=1)
+    with pytest.raises(IndexError):
+        loom.build().run()
+    assert loom.globals.numpy().tolist() == [0, 0, -3, 0, 0, 0, 0, -3]
+
+
+def test_what_cannot_be_narrowed_is_refused(plain):
+    @loomc.jit(workgroup=1)
+    def vectors(globals: loomc.Array[loomc.vec4f]):
         globals[0] *= 2
+
+    @loomc.jit(workgroup=1)
+    def atomic(globals: loomc.Array[loomc.f32]):
+        loomc.atomic_add(globals[0], 1.0)
 
     @loomc.jit(workgroup=1)
     def count(globals: loomc.Array[loomc.u32], metrics: loomc.Array[loomc.f32]):
         metrics[0] = len(globals)
 
-    loom = plain.boot(globals_size=3, precision=precision)
-    with pytest.raises(TypeError, match=f"takes the globals as f32, but the loom holds {precision}"):
-        loom.dispatch(double, groups=1)
+    loom = plain.boot(globals_size=4, precision="f16")
+    with pytest.raises(TypeError, match="takes the globals as f32, but the loom holds f16"):
+        loom.dispatch(vectors, groups=1)
+    with pytest.raises(loomc.CompileError, match=r"test_precision.py:\d+.*'globals' holds f16"):
+        loom.dispatch(atomic, groups=1)
     loom.dispatch(count, groups=1)
     loom.build().run()
-    assert loom.metrics.numpy()[0] == 3
+    assert loom.metrics.numpy()[0] == 4

@@ -47,7 +47,9 @@ def test_parallel_independent(pool, step):
         stack.send_to(joined, stack.main.globals[:1])
         for _ in range(5):
             stack.main.dispatch(step, 2, number, groups=1)
-        stack.submit()
+    with pool.paused():
+        for stack in team:
+            stack.submit()
     for stack in team:
         stack.wait()
     merged = pool.boot(globals_size=4, precision="u32")
@@ -155,17 +157,17 @@ def test_many_small_stacks_share_the_devices_blocks(native):
 
 def test_priorities_order_a_frame_and_quotas_share_it(plain, reference, step, monkeypatch):
     (hog,), (urgent,) = stacks(plain, 1, quota=4), stacks(plain, 1, quota=2, priority=1)
-    submissions, replay = [], reference._backend.replay
+    added, dispatch = [], reference._backend._dispatch
 
-    def spy(recording):
-        added = [immediates[4] for _, (_, _, immediates, _) in recording.commands]
-        submissions.append((added[0], len(added)))
-        replay(recording)
+    def spy(pipeline, buffers, immediates, groups):
+        added.append(immediates[4])
+        dispatch(pipeline, buffers, immediates, groups)
 
-    monkeypatch.setattr(reference._backend, "replay", spy)
-    hog.submit(program(hog, step, *[(1, 7)] * 18))
-    urgent.run(program(urgent, step, *[(1, 9)] * 3))
-    assert submissions == [(9, 2), (7, 4), (9, 1), (7, 4)]
+    monkeypatch.setattr(reference._backend, "_dispatch", spy)
+    with plain.paused():
+        hog.submit(program(hog, step, *[(1, 7)] * 18))
+        urgent.run(program(urgent, step, *[(1, 9)] * 3))
+    assert added[:7] == [9, 9, 7, 7, 7, 7, 9]
     hog.wait()
     assert hog.main.globals.numpy()[0] == 7 * 18
 
@@ -212,11 +214,12 @@ def test_hot_swap(pool, step, tmp_path):
         new.restore(saved)
     source.chain(new, source.main.globals[:1])
     new.chain(sink)
-    for stack in (source, new, sink):
-        stack.main.dispatch(step, 1, 10, groups=1)
-        stack.submit()
-    with pytest.raises(LoomError, match="not done"):
-        new.checkpoint()
+    with pool.paused():
+        for stack in (source, new, sink):
+            stack.main.dispatch(step, 1, 10, groups=1)
+            stack.submit()
+        with pytest.raises(LoomError, match="not done"):
+            new.checkpoint()
     sink.wait()
     assert sink.main.globals.numpy().tolist() == [30, 22, 23, 24]
     assert new.main.heap.numpy().tolist() == [8, 9]

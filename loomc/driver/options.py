@@ -45,7 +45,19 @@ OPTIONAL_PASSES = (
     "sink",
 )
 #: The options that the JIT and the benchmarks set, through a `Job`. Users cannot.
-PRIVATE = ("backend", "f16", "missing", "float_controls", "resources", "noalias", "disable", "hosted", "launch", "plan")
+PRIVATE = (
+    "backend",
+    "f16",
+    "missing",
+    "float_controls",
+    "resources",
+    "noalias",
+    "packed",
+    "disable",
+    "hosted",
+    "launch",
+    "plan",
+)
 
 
 @dataclass(frozen=True)
@@ -86,6 +98,8 @@ class Options:
     resources: Resources | None = None
     #: No buffer that the kernel writes is bound twice.
     noalias: bool = False
+    #: For a narrow loom: a kernel, a format, and the bindings of the arrays of f32 that are stored in that format.
+    packed: tuple[str, str, tuple[int, ...]] | None = None
     #: Those of `OPTIONAL_PASSES` to leave out.
     disable: tuple[str, ...] = ()
     #: It is for loomc's own runtime, so it reports failed checks and runs exactly the invocations that are asked for.
@@ -114,7 +128,7 @@ class Options:
     def for_any_device(self, target: str | None) -> Options:
         """Without what the JIT sets for a device that gives the same results."""
         plain = replace(self, target=target, backend="spirv", missing=(), float_controls=None, resources=None)
-        return replace(plain, noalias=False, disable=(), hosted=False)
+        return replace(plain, noalias=False, packed=None, disable=(), hosted=False)
 
     def __post_init__(self) -> None:
         for name, choices in (("opt", LEVELS), ("fp", FP_MODES), ("f64", F64_MODES), ("target", (None, *TARGETS))):

@@ -38,6 +38,7 @@ from loomc.passes.lower.lower_lattice import LowerLatticePass
 from loomc.passes.lower.lower_precision import LowerPrecisionPass
 from loomc.passes.lower.lower_textures import LowerTexturesPass
 from loomc.passes.lower.lower_tiles import LowerTilesPass
+from loomc.passes.lower.pack_buffers import PackBuffersPass
 from loomc.passes.lower.promote_narrow import PromoteNarrowPass
 from loomc.passes.lower.trim_workgroups import TrimWorkgroupsPass
 from loomc.passes.optimize.canonicalize_loops import CanonicalizeLoopsPass
@@ -133,6 +134,7 @@ def optimize(options: Options) -> list[ModulePass]:
         LowerLatticePass(options.lattice or (), options.ordering, table=options.neighbors == "table"),
         # Its buffer comes after the lattice's tables, which callers pass.
         *[LowerTexturesPass()] * options.hosted,
+        *([PackBuffersPass(*options.packed)] if options.packed else []),
         LowerPrecisionPass(fuses=options.machine.fuses, df64=options.f64 == "df64"),
         LowerBitwisePass(dot4=options.machine.dot4),
         PromoteNarrowPass(),

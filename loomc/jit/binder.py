@@ -9,13 +9,13 @@ from typing import Any
 
 from loomc.jit import builtin_kernels
 from loomc.runtime.device import Device, Pipeline
-from loomc.runtime.looms.binder import Binder, Need
+from loomc.runtime.looms.binder import Binder, Source
 
 #: As convert.flow numbers them.
 _FORMATS = ("f32", "f16", "bf16", "int8", "int4", "ternary", "binary")
 
-#: A pipeline, its packed scalars, and what it needs of each buffer.
-LoomCall = tuple[Pipeline, bytes, Sequence[Need]]
+#: A pipeline, its packed scalars, and its kernel.
+LoomCall = tuple[Pipeline, bytes, Source]
 
 
 class Dispatchable:
@@ -32,7 +32,8 @@ class Dispatchable:
 class KernelBinder(Binder):
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self._needs: weakref.WeakKeyDictionary[Pipeline, Sequence[Need]] = weakref.WeakKeyDictionary()
+        #: A kernel holds its pipelines, so a strong reference to it would keep both for ever.
+        self._sources: weakref.WeakKeyDictionary[Pipeline, weakref.ref[Source]] = weakref.WeakKeyDictionary()
         self._last: Pipeline | None = None
 
     def bind(self, kernel: Any, args: Sequence[Any], named: dict[str, Any]) -> tuple[Pipeline, bytes]:
@@ -40,13 +41,14 @@ class KernelBinder(Binder):
             return super().bind(kernel, args, named)
         if not isinstance(kernel, Dispatchable):
             raise TypeError(f"a loom takes a module's kernel or a @loomc.jit function, not {type(kernel).__name__}")
-        pipeline, immediates, needs = kernel._on_loom(self.device, args, named)
+        pipeline, immediates, source = kernel._on_loom(self.device, args, named)
         if pipeline is not self._last:
-            self._needs[pipeline], self._last = needs, pipeline
+            self._sources[pipeline], self._last = weakref.ref(source), pipeline
         return pipeline, immediates
 
-    def needs(self, pipeline: Pipeline) -> Sequence[Need]:
-        return self._needs.get(pipeline) or super().needs(pipeline)
+    def source(self, pipeline: Pipeline) -> Source | None:
+        found = self._sources.get(pipeline)
+        return found() if found else None
 
     def converter(self, source: str, target: str) -> Pipeline:
         formats = {"SOURCE": _FORMATS.index(source), "TARGET": _FORMATS.index(target)}

@@ -367,17 +367,33 @@ class Kernel(Dispatchable):
         # A loom never binds a buffer twice.
         pipeline = self._pipeline(device, noalias=True)
         if len(args) == 1 and type(args[0]) is bytes and not named:
-            return pipeline, args[0], self._needs
+            return pipeline, args[0], self
         if named or len(args) != len(self._scalars):
             if len(args) > len(self._scalars):
                 names = ", ".join(self._names[self._count :]) or "none"
                 raise TypeError(f"on a loom, {self._name} takes only its scalars ({names}), not {len(args)} arguments")
             args = self._arrange([None] * self._count + list(args), named)[self._count :]
-        return pipeline, self._pack_any(args), self._needs
+        return pipeline, self._pack_any(args), self
+
+    def _for_loom(self, device: Backend, precision: str = "f32", packed: tuple[int, ...] = ()) -> Pipeline:
+        if not packed or self._variant is None:
+            return self._pipeline(device, noalias=True)
+        if (key := (device, precision, packed)) not in self._pipelines:
+            option = self._name, precision, tuple([self._signature.bindings[at].binding for at in packed])
+            self._pipelines[key] = self._variant._replace(noalias=True, packed=option).load(device)
+        return self._pipelines[key]
 
     @cached_property
     def _needs(self) -> list[Need]:
-        return [Need(each.fixed, not each.untyped and each.scalars == {np.dtype(np.float32)}) for each in self._buffers]
+        needs = []
+        for each in self._buffers:
+            floats, element = (
+                not each.untyped and each.scalars == {np.dtype(np.float32)},
+                each.layout.get("element", {}),
+            )
+            is_plain = each.layout["size"] is None and element.get("type") == "f32" and "atomic" not in element
+            needs.append(Need(each.fixed, floats, is_plain and self._variant is not None and not each.binding.group))
+        return needs
 
     def _error(self, name: str, problem: Mismatch) -> Exception:
         return problem.error(f"argument '{name}' of {self._name} {problem}")

@@ -108,9 +108,11 @@ class KernelVariant(NamedTuple):
     noalias: bool = False
     #: Whether it is for launches whose buffers all start at multiples of 16 bytes, as a device's own do.
     aligned: bool = True
+    #: As `Options.packed`.
+    packed: tuple[str, str, tuple[int, ...]] | None = None
 
     def options(self, device: Device) -> Options:
-        suited = self.builds.suited(device)
+        suited = replace(self.builds.suited(device), packed=self.packed)
         missing = suited.missing + ("alignment",) * (not self.aligned)
         return replace(suited, noalias=self.noalias, disable=suited.disable + self.disable, missing=missing)
 

@@ -42,6 +42,8 @@ def lit_runs():
     # Textures run only once they are lowered: jit/test_textures.py holds that pass to NumPy.
     # So do tiles, which tests/tiles holds to NumPy.
     elsewhere = {"lower-lattice", "lower-heap", "link-f32", "link-f64", "lower-df64", "lower-textures", "lower-tiles"}
+    # Packing changes what a buffer means: runtime/looms/test_precision.py holds that pass to NumPy.
+    elsewhere.add("pack-buffers")
     for name in sorted({*passes.NAMES} - elsewhere):
         text = lit_file(name).read_text() if lit_file(name).exists() else ""
         for spec in re.findall(r"RUN: loomc-opt -p '?([^ ']+)'? %s", text):

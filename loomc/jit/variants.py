@@ -110,9 +110,11 @@ class KernelVariant(NamedTuple):
     aligned: bool = True
     #: Whether it is for a grid of one row that is too long for the device, and so comes as several.
     folded: bool = False
+    #: As `Options.packed`.
+    packed: tuple[str, str, tuple[int, ...]] | None = None
 
     def options(self, device: Device) -> Options:
-        suited = self.builds.suited(device)
+        suited = replace(self.builds.suited(device), packed=self.packed)
         missing = suited.missing + ("alignment",) * (not self.aligned) + ("long_rows",) * self.folded
         return replace(suited, noalias=self.noalias, disable=suited.disable + self.disable, missing=missing)
 

@@ -44,6 +44,8 @@ def lit_runs():
     elsewhere = {"lower-lattice", "lower-heap", "link-f32", "link-f64", "lower-df64", "lower-textures", "lower-tiles"}
     # A folded grid needs a push constant: frontends/test_kernel_builtins.py launches one.
     elsewhere.add("fold-grid")
+    # Packing changes what a buffer means: runtime/looms/test_precision.py holds that pass to NumPy.
+    elsewhere.add("pack-buffers")
     for name in sorted({*passes.NAMES} - elsewhere):
         text = lit_file(name).read_text() if lit_file(name).exists() else ""
         for spec in re.findall(r"RUN: loomc-opt -p '?([^ ']+)'? %s", text):

@@ -61,6 +61,8 @@ nav:
           - guides/run.md
           - guides/cuda.md
           - guides/tiles.md
+          - guides/gradients.md
+          - guides/pytorch.md
           - guides/tuning.md
           - guides/specialization.md
           - guides/autotuning.md

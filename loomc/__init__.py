@@ -27,6 +27,7 @@ __all__ = [
     "Module",
     "Profile",
     "Sampler",
+    "Tape",
     "as_dtype",
     "autotune",
     "compile",
@@ -36,6 +37,7 @@ __all__ = [
     "jit",
     "load",
     "profile",
+    "torch_op",
 ]
 
 if TYPE_CHECKING:
@@ -50,6 +52,8 @@ if TYPE_CHECKING:
     from loomc.jit.layouts import as_dtype
     from loomc.jit.module import Module, compile, load
     from loomc.jit.samplers import Sampler
+    from loomc.jit.tape import Tape
+    from loomc.jit.torch_op import torch_op
     from loomc.jit.tuning import autotune
     from loomc.runtime.looms.snapshot import Checkpointer
     from loomc.runtime.profiling import Profile, profile
@@ -68,6 +72,8 @@ _HOMES = {
     "jit.layouts": ("as_dtype",),
     "jit.module": ("Module", "compile", "load"),
     "jit.samplers": ("Sampler",),
+    "jit.tape": ("Tape",),
+    "jit.torch_op": ("torch_op",),
     "jit.tuning": ("autotune",),
     "runtime.looms.snapshot": ("Checkpointer",),
     "runtime.profiling": ("Profile", "profile"),

@@ -24,6 +24,8 @@ from loomc.jit.module import Module as Module
 from loomc.jit.module import compile as compile
 from loomc.jit.module import load as load
 from loomc.jit.samplers import Sampler as Sampler
+from loomc.jit.tape import Tape as Tape
+from loomc.jit.torch_op import torch_op as torch_op
 from loomc.jit.tuning import autotune as autotune
 from loomc.runtime.looms.snapshot import Checkpointer as Checkpointer
 from loomc.runtime.profiling import Profile as Profile

@@ -16,6 +16,7 @@ from loomc.runtime.failures import Status
 from loomc.runtime.output import Output
 from loomc.runtime.transfers import Buffer as Buffer
 from loomc.runtime.transfers import Command, HostData, TransferDevice, round_up
+from loomc.runtime.watchers import notify, watchers
 from loomc.support import forks
 
 Triple = tuple[int, int, int]
@@ -258,6 +259,9 @@ class Device(TransferDevice):
         signature, limits = pipeline.signature, self.limits
         if len(buffers) != len(signature.bindings):
             raise ValueError(f"kernel '{signature.entry}' takes {len(signature.bindings)} buffers, not {len(buffers)}")
+        if watchers:
+            written = [each for each, own in zip(buffers, signature.bindings, strict=True) if own.written]
+            notify("dispatch", signature.entry, written)
         for binding, buffer in zip(signature.bindings, buffers, strict=True):
             if buffer.device is not self:
                 raise ValueError(f"the buffer for '{binding.name}' belongs to another device")
@@ -334,6 +338,7 @@ class Device(TransferDevice):
     def capture(self, work: Callable[[], object], commands: list[Command]) -> None:
         """Add to a list the commands that `record` would keep, for `assemble`."""
         self._check_immediate("start another recording")
+        notify("capture")
         thread = get_ident()
         timer = self._recorders.get(thread)
         try:
@@ -358,6 +363,8 @@ class Device(TransferDevice):
     def replay(self, recording: Recording) -> None:
         """Start the recorded commands, on the buffers' present contents, without waiting for them."""
         self._check_owner(recording.device, "recording")
+        if watchers:
+            notify("replay", self)
         outer = self._recorders.get(get_ident())
         if outer is not None:
             outer.extend(recording.commands)

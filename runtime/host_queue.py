@@ -15,6 +15,7 @@ from queue import Empty, SimpleQueue
 
 from loomc.runtime.errors import FORKED, DeviceError
 from loomc.runtime.waiting import SLICE_SECONDS, Fence
+from loomc.runtime.watchers import unwatched
 
 
 class HostFence(Fence):
@@ -104,7 +105,8 @@ class HostQueue:
     def _serve(self) -> None:
         while self._wakeup.get():
             # Two callers that add the first tasks at once each start a thread.
-            with self._serving:
+            # Any tape was told of a task's work when the task was added.
+            with self._serving, unwatched():
                 self._serving_thread = threading.get_ident()
                 while self.tasks:
                     try:

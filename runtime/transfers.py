@@ -14,6 +14,7 @@ from typing import Any, Protocol
 from loomc.runtime.errors import FORKED, DeviceError
 from loomc.runtime.host_queue import HostQueue
 from loomc.runtime.waiting import Fence
+from loomc.runtime.watchers import notify, watchers
 from loomc.support import forks
 from loomc.support.closing import Closing
 
@@ -50,6 +51,8 @@ class Buffer:
     address = 0
     #: Whether writing is refused, as it is for a constant or for a read-only array of another library.
     read_only = False
+    #: Whether it lies in another library's memory.
+    is_borrowed = False
     #: What the host last wrote at its start, if that was little. It is None once the device may have written it. A
     #: write that nothing here sees can leave it stale, so it is only a hint.
     shadow: bytes | None = b""
@@ -121,6 +124,8 @@ class TransferDevice(Closing):
         view = _bytes_of(data)
         offset = self._check_range(_writable(buffer), offset, len(view))
         if len(view):
+            if watchers:
+                notify("write", buffer, offset, len(view))
             if self._host_queue.tasks:
                 self._host_queue.wait()
             self._write(buffer, view, offset)
@@ -151,6 +156,8 @@ class TransferDevice(Closing):
         target_offset = self._check_range(_writable(target), target_offset, nbytes)
         _check_disjoint(source, source_offset, target, target_offset, nbytes)
         if nbytes:
+            if watchers:
+                notify("copy", source, source_offset, target, target_offset, nbytes)
             target.shadow = None
             self._issue("copy", (source, source_offset, target, target_offset, nbytes))
 
@@ -164,6 +171,7 @@ class TransferDevice(Closing):
         offset = self._check_range(_writable(target), offset, source.nbytes)
         _check_disjoint(source, 0, target, offset, source.nbytes)
         if source.nbytes:
+            notify("copy", source, 0, target, offset, source.nbytes)
             target.shadow = None
             self._host_queue.wait()
             self._copy_during(source, target, offset, source.nbytes, work)
@@ -179,6 +187,8 @@ class TransferDevice(Closing):
         """Set every byte to zero."""
         self._check_owner(_writable(buffer).device, "buffer")
         if buffer.nbytes:
+            if watchers:
+                notify("write", buffer, 0, buffer.nbytes)
             buffer.shadow = buffer.shadow and b""
             self._issue("clear", (buffer,))
 

@@ -24,6 +24,7 @@ from loomc.frontends.request import Request
 from loomc.ir import ModuleOp, top_level, types_of
 from loomc.ir.verifier import verify
 from loomc.passes.canonical.mark_accurate import MarkAccuratePass
+from loomc.passes.lower.differentiate import IsolateKernelPass
 from loomc.passes.support.base import PassContext
 from loomc.support.diagnostics import CompileError, Report, Source
 from loomc.support.plans import Launch, Plan
@@ -71,6 +72,7 @@ class Compilation:
         keeps_overrides = self.backend.keeps_overrides and not options.hosted
         self.request = Request(source, self.report, includes, options.defines, options.entry, keeps_overrides)
         self.request.names_subscripts = self.backend.name == "reference"
+        self.request.differentiates = options.gradient is not None
         #: Set this to have each step measured.
         self.statistics: Statistics | None = None
         self._module: ModuleOp | None = None
@@ -90,6 +92,9 @@ class Compilation:
             self._module = self._step("front end", self._front_end)
             self._verify(f"the {self.language} front end")
             self._mark_accurate()
+            if self.options.gradient:
+                self._declared["entry_points"] = []
+                self.run([IsolateKernelPass(self.options.gradient.kernel)])
         return self._module
 
     def _mark_accurate(self) -> None:
@@ -135,6 +140,7 @@ class Compilation:
             self._extend("before-optimize")
             self.run(pipeline.optimize(self.options))
             self._extend("after-optimize")
+            self.run(pipeline.differentiate(self.options))
             self._optimized = True
         return module
 

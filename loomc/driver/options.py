@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any
 
 from loomc.support.diagnostics import CompileError
+from loomc.support.differentiation import Differentiation
 from loomc.support.geometry import LEXICOGRAPHIC, NEIGHBOR_MODES, extents_of, geometry_of
 from loomc.support.plans import Launch, Plan
 from loomc.support.resources import Resources
@@ -57,6 +58,7 @@ PRIVATE = (
     "hosted",
     "launch",
     "plan",
+    "gradient",
 )
 
 
@@ -107,6 +109,8 @@ class Options:
     #: What the host has made sure of about each launch, and how to coarsen the kernel for it.
     launch: Launch | None = None
     plan: Plan | None = None
+    #: The one kernel to differentiate, and by what.
+    gradient: Differentiation | None = None
 
     @property
     def machine(self) -> Target:
@@ -122,13 +126,13 @@ class Options:
     @property
     def has_variants(self) -> bool:
         """Whether it is for a specialised kernel, or for a general one whose bits those must match."""
-        is_adaptive = self.hosted and self.specialize and self.target != "wgpu"
+        is_adaptive = self.hosted and self.specialize and self.target != "wgpu" and not self.gradient
         return self.opt == 2 and bool(is_adaptive or self.assume or self.launch or self.plan)
 
     def for_any_device(self, target: str | None) -> Options:
         """Without what the JIT sets for a device that gives the same results."""
         plain = replace(self, target=target, backend="spirv", missing=(), float_controls=None, resources=None)
-        return replace(plain, noalias=False, packed=None, disable=(), hosted=False)
+        return replace(plain, noalias=False, packed=None, disable=(), hosted=False, gradient=None)
 
     def __post_init__(self) -> None:
         for name, choices in (("opt", LEVELS), ("fp", FP_MODES), ("f64", F64_MODES), ("target", (None, *TARGETS))):

@@ -26,6 +26,7 @@ from loomc.passes.legalize.flatten_narrow import FlattenNarrowPass
 from loomc.passes.legalize.lower_fences import LowerFencesPass
 from loomc.passes.legalize.widen_narrow import WidenNarrowPass
 from loomc.passes.legalize.zero_workgroup import ZeroWorkgroupPass
+from loomc.passes.lower.differentiate import DifferentiatePass
 from loomc.passes.lower.expand_ops import LOWERINGS, ExpandOpsPass
 from loomc.passes.lower.fold_grid import FoldGridPass
 from loomc.passes.lower.inline_libraries import InlineLibrariesPass
@@ -77,6 +78,7 @@ from loomc.passes.optimize.vectorize import VectorizePass
 from loomc.passes.optimize.version_alignment import VersionAlignmentPass
 from loomc.passes.optimize.version_checks import VersionChecksPass
 from loomc.support import resources
+from loomc.support.differentiation import MEASURE, PRIMAL
 from loomc.support.plans import Launch, Plan
 from loomc.support.targets import Target
 
@@ -126,6 +128,10 @@ def _lower_tiles(options: Options) -> ModulePass:
     """A subgroup's matrices cannot hold a type that is emulated."""
     own = options.resources or resources.for_backend(options.backend, options.target)
     lacks = {*options.missing, *["f16"] * (options.f16 != "native"), *["f64"] * (options.f64 != "native")}
+    if options.gradient:
+        # Products and reductions are differentiated as plain arithmetic, and a buffer may be bound twice.
+        aliases = options.gradient.aliases
+        return LowerTilesPass(own.workgroup_bytes, noalias=len(set(aliases)) == len(aliases))
     return LowerTilesPass(*own.without(lacks), noalias=options.noalias)
 
 
@@ -153,6 +159,14 @@ def optimize(options: Options) -> list[ModulePass]:
     # Dead users must go before fusion, which takes only products that have one user.
     passes += [SimplifyRangesPass(), ElideChecksPass(), simplify] * (options.opt == 2)
     return _chosen([*passes, CsePass(), DcePass(), FuseFmaPass()], options.machine.off)
+
+
+def differentiate(options: Options) -> list[ModulePass]:
+    """It comes after `optimize`, and fuses nothing more, so that the adjoint rounds as the kernel did."""
+    if not (wanted := options.gradient) or wanted.result == PRIMAL:
+        return []
+    adjoint = DifferentiatePass(*wanted[2:], measure=wanted.result == MEASURE)
+    return [adjoint, *_chosen(optimize(options), frozenset([FuseFmaPass.name]))]
 
 
 def link(options: Options, backend: Backend, machine: Target) -> list[ModulePass]:

@@ -37,6 +37,8 @@ class Request:
     repeatable: bool = True
     #: The includes are loomc's own and never change, so they are parsed once, and what no kernel needs is not checked.
     trusted: bool = False
+    #: A kernel is to be differentiated, so functions with special cases need their derivatives there.
+    differentiates: bool = False
     #: If this is set, the calls in a .flow program's host code are checked. It is slow, and called only when needed.
     runner: Callable[[], Runner] | None = None
 

@@ -23,6 +23,7 @@ from loomc.jit.views import View
 from loomc.runtime.device import Buffer
 from loomc.runtime.device import Device as Backend
 from loomc.runtime.looms.words import Words, over
+from loomc.runtime.watchers import notify, watchers
 from loomc.support.masks import unmasked
 
 #: A device's own buffers start at a multiple of this many bytes, and kernels count on that unless they are told.
@@ -546,6 +547,8 @@ class DeviceArray(Operators):
         return (start + (self._view.offset if self._view else 0)) * self._dtype.itemsize
 
     def _read(self, out: HostArray, start: int = 0) -> None:
+        if watchers:
+            notify("read", self)
         if self._view and not self._view.is_contiguous:
             return self.copy()._read(out, start)
         buffer, offset = self._buffer, self._offset(start, 0) if start or self._view else 0
@@ -563,6 +566,7 @@ class DeviceArray(Operators):
         buffer, offset = self._buffer, self._offset(start, 0) if start or self._view else 0
         pending.before_write(buffer)
         if (host := buffer.host) is not None:
+            notify("write", buffer, offset, contiguous.nbytes)
             backend.synchronize()
             np.frombuffer(host, np.uint8, contiguous.nbytes, offset)[:] = bytes_of(contiguous)
         else:

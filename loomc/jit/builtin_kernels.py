@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from loomc.runtime.device import Buffer, Device, Pipeline
+from loomc.runtime.watchers import is_watched
 
 #: A GPU's copy command can be five times slower than a kernel. Under this size that is not worth a compilation.
 KERNEL_BYTES = 8 << 20
@@ -15,7 +16,7 @@ _ROW_GROUPS = 1 << 15
 
 
 @lru_cache(256)
-def load(device: Device, file: str, **defines: int) -> Pipeline:
+def load(device: Device, file: str, **defines: int | str) -> Pipeline:
     """Load a file of this folder, whose kernel has the file's name. No launch may bind one buffer twice."""
     # A program that only moves arrays should not pay for importing the compiler.
     from loomc.driver.job import Job
@@ -31,7 +32,7 @@ def load(device: Device, file: str, **defines: int) -> Pipeline:
 def copy(device: Device, source: Buffer, target: Buffer) -> None:
     """Copy a buffer to another of the same size."""
     nbytes, done = source.nbytes, 0
-    if _copies_by_kernel(device) and KERNEL_BYTES <= nbytes <= device.limits.storage_bytes:
+    if _copies_by_kernel(device) and KERNEL_BYTES <= nbytes <= device.limits.storage_bytes and not is_watched():
         groups = -(-nbytes // _GROUP_BYTES)
         rows = -(-groups // _ROW_GROUPS)
         device.dispatch(load(device, "copy.wgsl"), [source, target], b"", (-(-groups // rows), rows, 1))

@@ -132,7 +132,11 @@ class Function(Dispatchable):
         if (bounds := options.get("bounds", "raise")) not in ("raise", "zero"):
             raise ValueError(f"bounds must be 'raise' or 'zero', not {bounds!r}")
         self._zero_bounds = bounds == "zero"
-        self._options = make_options({k: v for k, v in options.items() if k != "bounds"}, ("entry", "defines"))
+        self._gradient = options.get("gradient")
+        if not isinstance(self._gradient, (FunctionType, Function, type(None))):
+            raise TypeError(f"gradient must be a function, not {type(self._gradient).__name__}")
+        compiled = {k: v for k, v in options.items() if k not in ("bounds", "gradient")}
+        self._options = make_options(compiled, ("entry", "defines"))
         self._tabled = self._options.neighbors == "table"
         if self._tabled:
             self._signature = _with_tables(self._signature)
@@ -356,6 +360,8 @@ class Function(Dispatchable):
         return variant
 
     def _specialize(self, layout: _Layout, args: Sequence[Any]) -> _Specialization:
+        if self._gradient:
+            raise TypeError(f"only a helper can have its own gradient, so {self._name} cannot be launched")
         definition, catalogue = self._definition, Catalogue(translate_helper)
         constants = {layout.params[index].arg: args[index] for index in layout.constants}
         span, params = definition.span(definition.tree), []
@@ -443,7 +449,8 @@ def jit(function: Any = None, /, *, workgroup: Any = 256, cache: bool = True, **
     """Turn a Python function into a kernel, which is compiled when it is first called.
 
     `workgroup` is the workgroup's size in up to three dimensions, each a number or the name of a Const parameter. With
-    `bounds="zero"`, an index out of range reads zero and writes nothing, rather than raising IndexError. The other
+    `bounds="zero"`, an index out of range reads zero and writes nothing, rather than raising IndexError. A helper's
+    `gradient` is a function of its arguments and of the gradient of its result, which returns theirs. The other
     options are those of `loomc.compile`, except `entry`, `defines` and `include`.
     """
     if function is None:

@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from functools import cached_property
 from itertools import repeat
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from loomc.jit.graphs import timing
 from loomc.jit.harness import Dispatch
 from loomc.jit.layouts import Mismatch
 from loomc.jit.parameters import BufferParameter, HostCopy
+from loomc.jit.scalars import plain
 from loomc.jit.specialization import Candidate
 from loomc.jit.variants import KernelVariant
 from loomc.runtime import DeviceError
@@ -29,6 +31,7 @@ from loomc.runtime.device import Device as Backend
 from loomc.runtime.devices.loop_probe import load_probed
 from loomc.runtime.grids import Grid, folded, workgroups
 from loomc.runtime.looms.binder import Need
+from loomc.runtime.watchers import is_watched, notify, unwatched, watchers
 from loomc.runtime.wrappers import ImplicitArgs
 from loomc.support.diagnostics import plural, suggest
 from loomc.support.textures import DESCRIPTORS
@@ -37,6 +40,14 @@ _CODES = {"f16": "e", "f32": "f", "f64": "d", "i32": "i", "u32": "I", "i64": "q"
 _CODES |= {"i8": "b", "u8": "B", "i16": "h", "u16": "H"}
 
 _MOST_SHORTCUTS = 1024
+_with_shortcuts: WeakSet[Kernel] = WeakSet()
+
+
+def forget_shortcuts() -> None:
+    """A launch by a shortcut tells no watcher, so there are none while there is a watcher."""
+    while _with_shortcuts:
+        kernel = _with_shortcuts.pop()
+        kernel._shortcuts, kernel._remembered = {}, 0
 
 
 class Kernel(Dispatchable):
@@ -220,8 +231,17 @@ class Kernel(Dispatchable):
             kernel._launch(adapted, groups, threads, device)
             for view, copy in copies:
                 view.assign(copy)
+        elif watchers and is_watched():
+            self._launch_watched(args, immediates, self._grid(groups, threads), devices.chosen_by(args, device))
         else:
             self._launch_checked(args[:count], immediates, self._grid(groups, threads), device)
+
+    def _launch_watched(self, args: Sequence[Any], immediates: bytes, grid: Triple, device: Device) -> None:
+        with unwatched() as found:
+            commits = [each.launch(self, args, immediates, grid, device) for each in found]
+            self._launch_checked([*map(plain, args[: self._count])], immediates, grid, device)
+            for commit in commits:
+                commit()
 
     def _settle(self, args: Sequence[Any]) -> None:
         """Evaluate the arguments that are pending, and the expressions that read what the launch writes."""
@@ -280,7 +300,7 @@ class Kernel(Dispatchable):
                 variant = graphs.choose(site, launch)
                 candidate = variant.candidate if variant else None
                 is_timed = site.wants_time(launch) and not backend.is_recording
-        if not uploaded and (args or wanted):
+        if not uploaded and (args or wanted) and not watchers:
             self._remember(args, wanted, route, candidate)
         if candidate:
             pipeline, grid = candidate.pipeline, candidate.grid or grid
@@ -376,6 +396,7 @@ class Kernel(Dispatchable):
     ) -> None:
         buffers = [each._memory for each in arrays]
         if general := _shortcut(route.pipeline, buffers):
+            _with_shortcuts.add(self)
             self._remembered += 1
             if self._remembered > _MOST_SHORTCUTS:
                 self._shortcuts, self._remembered = {}, 0
@@ -421,6 +442,8 @@ class Kernel(Dispatchable):
     def _on_loom(self, device: Backend, args: Sequence[Any], named: dict[str, Any]) -> LoomCall:
         if self._textures:
             raise TypeError(f"{self._name} has textures or samplers, and a loom has only buffers")
+        if watchers:
+            notify("dispatch", self._name, ())
         # A loom never binds a buffer twice.
         pipeline = self._pipeline(device, noalias=True)
         if len(args) == 1 and type(args[0]) is bytes and not named:
@@ -505,7 +528,7 @@ class Kernel(Dispatchable):
             if len(values) == 1 and self._is_whole(value) and list(value) == [member["name"]]:
                 value = value[member["name"]]
             try:
-                packed = layouts.pack(member["layout"], value)
+                packed = layouts.pack(member["layout"], plain(value))
             except Mismatch as problem:
                 raise self._error(member["name"], problem) from None
             raw[member["offset"] : member["offset"] + packed.size] = packed.tobytes()

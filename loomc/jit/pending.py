@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
 
 from loomc.runtime.device import Buffer, Device
 from loomc.runtime.transfers import TransferDevice
+from loomc.runtime.watchers import notify
 from loomc.support import forks
 
 
@@ -78,6 +79,7 @@ def expose(buffer: Buffer) -> None:
     """From now on, a loom or another library may write the buffer at any time."""
     with lock:
         before_write(buffer)
+        notify("share", buffer)
         _exposed.add(buffer)
 
 

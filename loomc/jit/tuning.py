@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loomc.driver import cache
-from loomc.jit import devices, dlpack_tensors
+from loomc.jit import devices, dlpack_tensors, pending
 from loomc.jit.arrays import Device, DeviceArray
 from loomc.jit.function import Function
 from loomc.jit.kernel import Kernel
@@ -22,6 +22,7 @@ from loomc.jit.search import Call, Outcome, Search, TunedGrid
 from loomc.jit.tunables import Config, TunableFunction, TunableKernel
 from loomc.runtime import DeviceError
 from loomc.runtime.grids import Grid, triple
+from loomc.runtime.watchers import unwatched
 from loomc.support import forks
 from loomc.support.cache import read, write
 from loomc.support.diagnostics import CompileError, suggest
@@ -119,7 +120,10 @@ class Tuned:
             return [Outcome(config, tuple(disabled), *rest) for config, disabled, *rest in json.loads(stored)]
         if call.device._backend.is_recording:
             raise DeviceError(f"cannot tune {self._tunable.name} while recording: call its tune method beforehand")
-        outcomes = Search(self._tunable, self._configs, call, self._may_differ).run()
+        # A tape must see the expressions that the trials would evaluate, and not the trials.
+        pending.force_all(call.device._backend)
+        with unwatched():
+            outcomes = Search(self._tunable, self._configs, call, self._may_differ).run()
         if entry and outcomes[0].seconds is not None:
             write(entry, json.dumps(outcomes).encode())
         return outcomes

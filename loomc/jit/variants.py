@@ -15,6 +15,7 @@ from loomc.runtime.errors import DeviceError
 from loomc.runtime.wrappers import load_wrapped
 from loomc.support import resources, targets
 from loomc.support.diagnostics import CompileError, Diagnostic, UnsuitedError, warn
+from loomc.support.differentiation import Differentiation
 
 if TYPE_CHECKING:
     from loomc.dialects.loom import FuncOp
@@ -112,9 +113,13 @@ class KernelVariant(NamedTuple):
     folded: bool = False
     #: As `Options.packed`.
     packed: tuple[str, str, tuple[int, ...]] | None = None
+    #: What to make of the kernel, for a tape.
+    gradient: Differentiation | None = None
 
     def options(self, device: Device) -> Options:
         suited = replace(self.builds.suited(device), packed=self.packed)
+        if self.gradient:
+            suited = replace(suited, gradient=self.gradient, assume={})
         missing = suited.missing + ("alignment",) * (not self.aligned) + ("long_rows",) * self.folded
         return replace(suited, noalias=self.noalias, disable=suited.disable + self.disable, missing=missing)
 

@@ -48,7 +48,7 @@ _REWRITES = {
     r"llm.py quantize MODEL.*": "llm.py quantize model.gguf text.txt --context 8",
     r"llm.py perplexity .*": r"\g<0> --context 16",
     r"weights.py MODEL(.*)": r"weights.py folder\1 --tokens 64 --window 32",
-    r"fabric --count 20000": "fabric --count 1",
+    r"(fabric|gradients) --count 20000": r"\1 --count 1",
     r"^loomc cosim FILE...": "loomc cosim examples/saxpy.flow",
     r"--count 20000": "--count 2 --jobs 1",
     r"shrink SEED": "shrink 1",
@@ -89,6 +89,8 @@ def test_it_succeeds(line, vulkan, spirv_tools, workspace, request, monkeypatch,
         shortened = re.sub(pattern, replacement, shortened)
     if "HuggingFaceTB/" in shortened:
         request.getfixturevalue("downloads")
+    if "torch_layer.py" in line:
+        pytest.importorskip("torch", reason="it is a large download")
     if "weights.py" in line:
         pytest.importorskip("transformers", reason="it and torch are large downloads")
     if "chart.py" in line:

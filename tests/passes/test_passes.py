@@ -46,6 +46,8 @@ def lit_runs():
     elsewhere.add("fold-grid")
     # Packing changes what a buffer means: runtime/looms/test_precision.py holds that pass to NumPy.
     elsewhere.add("pack-buffers")
+    # An adjoint has other results than its kernel: tests/gradients holds it to finite differences.
+    elsewhere.add("differentiate")
     for name in sorted({*passes.NAMES} - elsewhere):
         text = lit_file(name).read_text() if lit_file(name).exists() else ""
         for spec in re.findall(r"RUN: loomc-opt -p '?([^ ']+)'? %s", text):

@@ -72,6 +72,10 @@ class FuncOp(Op):
     grid: Property[tuple[int, ...]] = Property(tuple, ())
     #: From WGSL to WGSL, the name and the text of each declaration to be copied. A directive has the name "".
     preamble: Property[tuple[tuple[str, str], ...] | None] = Property(tuple, None)
+    #: The function that is its rule for gradients, which takes its arguments and then the gradient of its result.
+    gradient: Property[str] = Property(str, "")
+    #: With such a rule, the position that each parameter has in the source, and then how many the source has.
+    parameters: Property[tuple[int, ...]] = Property(tuple, ())
 
     @property
     def body(self) -> Block:

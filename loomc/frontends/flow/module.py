@@ -23,7 +23,9 @@ def load(request: Request) -> tuple[Unit, Program]:
     request.repeatable = not unit.read_files
     for pragma in unit.pragmas:
         refuse(pragma, request.report)
-    return unit, Program(request.report)
+    program = Program(request.report)
+    program.differentiates = request.differentiates
+    return unit, program
 
 
 def sources_of_kernels(kernels: FlowKernels) -> Iterator[tuple[nodes.Definition | nodes.Let, Callable[[], None]]]:

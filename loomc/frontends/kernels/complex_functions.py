@@ -36,6 +36,8 @@ def _sides(b: Complexes, z: Term) -> tuple[Term, Term]:
     large, small = b.op(Select, swaps, y, x), b.op(Select, swaps, x, y)
     # Two zeros and two infinities have no quotient.
     equal = b.op(Eq, large, small)
+    if b.program.differentiates:
+        equal = b.op(arith.And, equal, b.op(Eq, b.op(Add, large, large), large))
     ratio = b.op(Div, b.op(Select, equal, 1, small), b.op(Select, equal, 1, large))
     return large, b.op(Mul, ratio, ratio)
 
@@ -57,7 +59,10 @@ def conjugate(b: Complexes, z: Term) -> Term:
 def from_polar(b: Complexes, size: Term, angle: Term) -> Term:
     size, angle = b.parts(b.complex(size, angle))
     # An infinite size has no imaginary part at the angle 0.
-    imag = b.op(Select, b.op(Eq, angle, 0), angle, b.op(Mul, size, b.op(OPS["sin"], angle)))
+    is_real = b.op(Eq, angle, 0)
+    if b.program.differentiates:
+        is_real = b.op(arith.And, is_real, b.op(arith.Ne, b.op(Sub, size, size), 0))
+    imag = b.op(Select, is_real, angle, b.op(Mul, size, b.op(OPS["sin"], angle)))
     return b.complex(b.op(Mul, size, b.op(OPS["cos"], angle)), imag)
 
 
@@ -119,6 +124,8 @@ def power(b: Complexes, base: Term, exponent: Term) -> Term:
         return b.binary("/", ONE, result) if times < 0 else result
     (x, y), (u, v) = b.parts(base), b.components(exponent, scalar)
     is_zero, to_zero = (b.op(arith.And, b.op(Eq, p, 0), b.op(Eq, q, 0)) for p, q in ((x, y), (u, v)))
+    if b.program.differentiates:
+        to_zero = b.op(arith.And, to_zero, is_zero)
     # Zero has no logarithm, so 1 stands in for it where the power is 0 or 1.
     vanishes = b.op(arith.And, is_zero, b.op(Lt, 0, u))
     x = b.op(Select, b.op(arith.Or, vanishes, to_zero), 1, x)

@@ -12,7 +12,7 @@ from loomc.frontends.kernels.inference import Hints, Inferring
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.program import Program, check_type
 from loomc.frontends.typed.terms import Const, Ref, Term
-from loomc.ir import BOOL, F32, I32, U32, Array, Block, Field, Type, Value, constants, types
+from loomc.ir import BOOL, F32, I32, U32, Array, Block, Field, Op, Type, Value, constants, types
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, FatalError, Note, Span, causes_of, plural
 
@@ -163,9 +163,35 @@ class Kernels:
         call = b.call(callee, values)
         if not call.outputs:
             return constant
+        if not callee.parameters and (rule := self.rule_of(function, function.gradient or callee.gradient)):
+            self._attach(b, rule, callee, call, args)
         b.assume(call.result, result_facts)
         deciding = frozenset([span] if own else []).union(*(b.weak[passed[index]] for index in follows))
         return b.weaken(call.result, deciding)
+
+    def rule_of(self, function: nodes.Function, name: str) -> nodes.Function | None:
+        """A helper's rule for gradients, which it calls by this name."""
+        found = self.definitions.get(name)
+        if name and (not isinstance(found, nodes.Function) or nodes.is_kernel(found)):
+            raise CompileError(f"there is no function '{name}' to be this one's gradient", function.span)
+        return found if isinstance(found, nodes.Function) else None
+
+    def _attach(
+        self, b: Inferring, rule: nodes.Function, callee: loom.FuncOp, call: Op, args: list[Term | Ref]
+    ) -> None:
+        """Build a rule as if it were called here, with the helper's result standing for that result's gradient."""
+        if rule.name in self._calling:
+            return
+        if len(rule.params) != len(args) + 1:
+            raise CompileError("a rule takes its helper's arguments and then the gradient of its result", rule.span)
+        assert call.span
+        result, made = self.call(b, rule, [*args, call.result], call.span), call.rest()[-1]
+        if not isinstance(result, Value) and not (isinstance(result, Const) and not any(constants.lanes(result.value))):
+            raise CompileError("a rule must return zero, or compute its result from its last parameter", rule.span)
+        assert isinstance(made, loom.CallOp)
+        callee.gradient = made.callee
+        callee.parameters = (*(at for at, arg in enumerate(args) if not _built_in(arg)), len(args))
+        made.remove()
 
     def passed(self, b: Inferring, param: nodes.Param, arg: Term | Ref) -> Term | Ref:
         """An argument as its parameter takes it."""

@@ -111,6 +111,8 @@ def whole_power(b: Inferring, x: Value, times: int) -> Term:
     if times % 2 == 0:
         return size
     at_zero = x if times > 0 else b.op(arith.Div, 1, x)
+    if times > 0 and b.program.differentiates:
+        at_zero = b.op(Mul, x, size)
     return b.op(Select, b.op(arith.Eq, x, 0), at_zero, b.op(Select, b.op(Lt, x, 0), b.op(arith.Neg, size), size))
 
 

@@ -195,6 +195,8 @@ class Function(NamedTuple):
     exact: bool = False
     #: In Python, whether an index out of range reads zero and writes nothing, rather than raise.
     zero_bounds: bool = False
+    #: In Python, the name of its rule for gradients.
+    gradient: str = ""
 
 
 class Pipeline(NamedTuple):

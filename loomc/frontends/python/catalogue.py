@@ -236,7 +236,9 @@ class Catalogue:
             definition = known if known and known.code is code else Definition(function)
             modes = {"exact": thing._options.fp == "strict", "zero_bounds": thing._zero_bounds} if known else {}
             self._modes[function] = modes
-            return self._translate(self, definition, name, objects or {}, None)._replace(**modes)
+            made = self._translate(self, definition, name, objects or {}, None)._replace(**modes)
+            has_rule = known and thing._gradient
+            return made._replace(gradient=self.callee(thing._gradient, span)[0]) if has_rule else made
 
         name = self._define(self._key(thing, objects or {}), function.__name__, span, translate)
         return name, inspect.signature(function, follow_wrapped=False)

@@ -17,6 +17,7 @@ from loomc.frontends.python.copies import Copies
 from loomc.frontends.python.dataflow import PythonProgram
 from loomc.frontends.python.debugging import Debugging
 from loomc.frontends.python.functions import operators
+from loomc.frontends.python.functions.lowering import library_rule
 from loomc.frontends.python.growth import Growth
 from loomc.frontends.python.indexing import TUPLE_TITLE
 from loomc.frontends.python.quotients import Quotients
@@ -38,6 +39,7 @@ def lower(
     """`dimensions` has the arrays of more than one. Their extents are among the kernel's parameters."""
     program = PythonProgram(request.report, dimensions)
     program.names_subscripts = request.names_subscripts
+    program.differentiates = request.differentiates
     try:
         _PythonKernels(definitions, program).kernel(kernel)
     except CompileError as error:
@@ -205,6 +207,10 @@ class _PythonKernels(Kernels):
         arg = super().passed(b, param, arg)
         source = arg.pointer.op if isinstance(arg, Ref) else None
         return source.args[0] if isinstance(source, heap.DerefOp) else arg
+
+    def rule_of(self, function: nodes.Function, name: str) -> nodes.Function | None:
+        own = library_rule(function.name) if self.program.differentiates else None
+        return own or super().rule_of(function, name)
 
     def type_name(self, name: str) -> str:
         if name == COMPLEX_TYPE:

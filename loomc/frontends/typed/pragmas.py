@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from loomc.support.diagnostics import Report, Source, Span
 
 _NO_FMA = re.compile(r"^[ \t]*//[ \t]*(@no_fma)\b.*", re.MULTILINE)
+_GRADIENT = re.compile(r"^[ \t]*//[ \t]*(@gradient)\b[ \t]*(\w*).*", re.MULTILINE)
 #: What may stand between the comment and its function's name.
 _HEADER = re.compile(r"(?:\s|//.*|@\w+|kernel\b|\((?:[^()]|\([^()]*\))*\))*+fn\s+")
 #: How the pragmas that stand among statements start.
@@ -100,4 +101,16 @@ def exact_functions(source: Source, report: Report) -> set[int]:
             found.add(header.end())
         else:
             report.warn("@no_fma has no effect here", Span(source, *comment.span(1)), "put it above a function")
+    return found
+
+
+def gradient_rules(source: Source, report: Report) -> dict[int, str]:
+    """The same offset for each function that has `// @gradient NAME` above it, with that name."""
+    found = {}
+    for comment in _GRADIENT.finditer(source.text):
+        if comment[2] and (header := _HEADER.match(source.text, comment.end(), comment.end() + 4096)):
+            found[header.end()] = comment[2]
+        else:
+            advice = "put it above a function, and name that function's rule after it"
+            report.warn("@gradient has no effect here", Span(source, *comment.span(1)), advice)
     return found

@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import Any
 
 from loomc.dialects import loom
-from loomc.frontends.typed.pragmas import exact_functions
+from loomc.frontends.typed.pragmas import exact_functions, gradient_rules
 from loomc.frontends.typed.terms import ConstantError, concrete
 from loomc.ir import F32, Block, ModuleOp, Op, Pointer, Type, Value, pointer, top_level
 from loomc.support import limits
@@ -22,6 +22,9 @@ class Program:
         self._top = top_level(self.module)
         self._last_global: Op | None = None
         self._exact_functions = cache(partial(exact_functions, report=report))
+        self._gradient_rules = cache(partial(gradient_rules, report=report))
+        #: As for a `Request`.
+        self.differentiates = False
         self._symbols: dict[str, int] = {}
         #: The number of invocations in a workgroup of the kernel that is being built.
         self.invocations = 1
@@ -52,6 +55,8 @@ class Program:
         """A function with an empty body. It gets a numbered symbol if its name is taken."""
         if span and span.start in self._exact_functions(span.source):
             properties["exact"] = True
+        if span and (rule := self._gradient_rules(span.source).get(span.start)):
+            properties["gradient"] = rule
         earlier = self._symbols[name] = self._symbols.get(name, -1) + 1
         props = loom.FuncOp.props_of(symbol=f"{name}.{earlier}" if earlier else name, **properties)
         op = loom.FuncOp((), (), props, [Block(params)], span)

@@ -61,6 +61,8 @@ class _Module:
         if not kernels and not request.checking:
             raise CompileError("there is no @compute function to compile", request.source.name)
         needed = {name for kernel in kernels for name in self._finish(kernel)}
+        rules = (self.functions[name].gradient for name in self.functions.keys() & needed)
+        needed.update(self._reach(self.functions.keys() & rules))
         if request.keeps_overrides:
             overrides.settle(scope, self.functions.values())
         for name, function in self.functions.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from loomc.dialects import loom, tile
 from loomc.ir import Block, Op, Terminator, Value
@@ -21,11 +21,16 @@ class DcePass(FunctionPass):
     name = "dce"
 
     def run(self, function: loom.FuncOp) -> None:
-        _Liveness(function).sweep(function.body)
+        remove_dead(function, {})
+
+
+def remove_dead(function: loom.FuncOp, readers: Mapping[Op, Sequence[Op]]) -> None:
+    """The effect of an op that has `readers` counts only if one of those stays."""
+    _Liveness(function, readers).sweep(function.body)
 
 
 class _Liveness:
-    def __init__(self, function: loom.FuncOp) -> None:
+    def __init__(self, function: loom.FuncOp, readers: Mapping[Op, Sequence[Op]]) -> None:
         self.live: set[Op | Value] = {function}
         self.pending: list[Op | Value] = []
         #: What must stay if an op or a value stays, beside operands and parents.
@@ -33,8 +38,11 @@ class _Liveness:
         #: The values that a loop or a terminator passes its operands to.
         self.targets: dict[Op, Sequence[Value]] = {}
         for op in function.body.walk():
-            if not op.pure:
+            if not op.pure and op not in readers:
                 self._survey(op)
+        for op, own in readers.items():
+            for reader in own:
+                self.needs[reader].append(op)
         self._mark()
 
     def _survey(self, op: Op) -> None:

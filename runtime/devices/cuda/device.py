@@ -80,6 +80,7 @@ class CudaDevice(Device):
         with self._queue:
             self._queue.collect()
         buffer = CudaBuffer(self, nbytes, address, owner, self._queue.drop)
+        buffer.is_borrowed = True
         buffer.read_only, buffer.key = read_only, -address if read_only else address
         return buffer
 

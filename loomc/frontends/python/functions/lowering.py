@@ -38,6 +38,12 @@ def _translated(helper: FunctionType) -> nodes.Function:
     return translate_helper(Catalogue(translate_helper), Definition(helper), name_of(helper) or "", {}, None)
 
 
+def library_rule(name: str) -> nodes.Function | None:
+    """The gradient of one of the library's functions, if its special cases would hide its derivative."""
+    rule = HELPERS.get(f"gradients.{name.partition('.')[2]}") if name in HELPERS else None
+    return _translated(rule) if rule and rule is not HELPERS[name] else None
+
+
 class Lowering(Wholes):
     @property
     def in_library(self) -> bool:

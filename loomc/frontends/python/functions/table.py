@@ -16,7 +16,7 @@ from loomc.dialects.arith import And, Ceil, Floor, Not, Or, Round, Trunc, Xor
 from loomc.frontends.kernels import intrinsics
 from loomc.frontends.python.functions import bits, complexes, operators, rules
 from loomc.frontends.python.functions.calls import Call, Elementwise, Rule, is_helper
-from loomc.frontends.python.functions.library import floats, integers, special
+from loomc.frontends.python.functions.library import floats, gradients, integers, special
 from loomc.frontends.python.functions.rules import unchanged
 from loomc.frontends.typed.builtins import numeric
 from loomc.frontends.typed.terms import Term
@@ -176,7 +176,7 @@ GIVING_INTS |= {math.gcd, math.lcm, math.isqrt, math.factorial, math.perm, math.
 #: The library's functions, which call one another.
 HELPERS = {
     f"{module.__name__.rpartition('.')[2]}.{name}": thing
-    for module in (floats, integers, special)
+    for module in (floats, gradients, integers, special)
     for name, thing in vars(module).items()
     if is_helper(thing)
 }

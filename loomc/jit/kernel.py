@@ -79,6 +79,8 @@ class Kernel(Dispatchable):
         #: So many arguments, all by position, need no `_arrange`. Textures always do.
         self._arity = -1 if self._textures else len(self._names)
         self._pipelines: dict[tuple[Backend, bool, bool], Pipeline] = {}
+        #: Those for narrow looms, by the device, the precision and the positions of the packed buffers.
+        self._packed: dict[tuple[Backend, str, tuple[int, ...]], Pipeline] = {}
         #: The twin of each of those that has had a row of workgroups too long for its device.
         self._twins: dict[Pipeline, Pipeline] = {}
         #: A tree of the launches that have passed the checks, by each array's key and then by `device`. A leaf has
@@ -458,19 +460,17 @@ class Kernel(Dispatchable):
     def _for_loom(self, device: Backend, precision: str = "f32", packed: tuple[int, ...] = ()) -> Pipeline:
         if not packed or self._variant is None:
             return self._pipeline(device, noalias=True)
-        if (key := (device, precision, packed)) not in self._pipelines:
+        if (key := (device, precision, packed)) not in self._packed:
             option = self._name, precision, tuple([self._signature.bindings[at].binding for at in packed])
-            self._pipelines[key] = self._variant._replace(noalias=True, packed=option).load(device)
-        return self._pipelines[key]
+            self._packed[key] = self._variant._replace(noalias=True, packed=option).load(device)
+        return self._packed[key]
 
     @cached_property
     def _needs(self) -> list[Need]:
         needs = []
         for each in self._buffers:
-            floats, element = (
-                not each.untyped and each.scalars == {np.dtype(np.float32)},
-                each.layout.get("element", {}),
-            )
+            floats = not each.untyped and each.scalars == {np.dtype(np.float32)}
+            element = each.layout.get("element", {})
             is_plain = each.layout["size"] is None and element.get("type") == "f32" and "atomic" not in element
             needs.append(Need(each.fixed, floats, is_plain and self._variant is not None and not each.binding.group))
         return needs

@@ -225,6 +225,6 @@ def test_too_many_tokens_are_refused_before_parsing(lang, monkeypatch):
 
 def test_every_limit_is_tested():
     names = {name for name in vars(limits) if name.isupper() and not name.startswith("FLOW_")}
-    # test_ptx.py and test_lattice_builtins.py have these.
-    names -= {"PTX_LOCAL_BYTES", "LATTICE_SITES"}
+    # test_ptx.py, test_lattice_builtins.py and tests/tiles have these.
+    names -= {"PTX_LOCAL_BYTES", "LATTICE_SITES", "TILE_AXES", "TILE_ELEMENTS", "TILE_SLOTS"}
     assert names == {"SOURCE_BYTES", "SOURCE_TOKENS", *(row[0] for row in PAST)}

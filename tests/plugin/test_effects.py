@@ -94,8 +94,8 @@ def test_each_pass_alone_keeps_the_answer(poke, case):
     body, expected = CASES[case]
     compilation = Compilation(Source("k", FRAME.format(body)), "wgsl", Options())
     compilation.run(pipeline.normalize(compilation.options))
-    # These give the kernel a buffer that only a device would bind.
-    for name in sorted({*passes.NAMES} - {"suspend-loops"}):
+    # These give the kernel an argument that only a device would bind.
+    for name in sorted({*passes.NAMES} - {"suspend-loops", "fold-grid"}):
         module = compilation.lowered().clone()
         plugin.run_passes(module, "assume-noalias", "simplify", name, ExpandOpsPass("last"))
         (kernel,), (x, y) = loom.kernels(module), buffers()

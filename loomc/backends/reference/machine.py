@@ -320,8 +320,8 @@ class _Machine:
 
         offsets, operands = of_lanes(pointer.offsets), [of_lanes(each) for each in operands]
         if memory.shadow and lanes.size:
-            stored = values.to_bytes(type_, operands[0]) if isinstance(op, loom.StoreOp) else None
-            if race := memory.shadow.touch(op, offsets, self.grid.first + lanes, stored):
+            stored = values.to_bytes(type_, operands[0]) if writes and not isinstance(op, loom.AtomicOp) else None
+            if race := memory.shadow.touch(op, type_, offsets, self.grid.first + lanes, stored):
                 self.warn_of(race, op, memory.name, memory.shadow.space)
         if isinstance(op, loom.AtomicOp):
             self.order.atomic(op, self.grid.first + lanes)

@@ -97,13 +97,13 @@ class Shadow:
         #: When each invocation last wrote any of it.
         self._wrote = np.zeros(order.invocations, np.uint32)
 
-    def touch(self, op: Op, offsets: Array, who: Array, stored: Array | None) -> Race | None:
+    def touch(self, op: Op, type_: Type, offsets: Array, who: Array, stored: Array | None) -> Race | None:
         """Record an access, before it is made. `who` is in rising order, and `stored` has the bytes of a store."""
         order, cell, now = self._order, self._cell, len(self._order.ops)
         order.ops.append(op)
         if op not in order.footprints:
             is_load = isinstance(op, loom.LoadOp)
-            used = _used_bytes(op.result) if is_load else values.filled_bytes(loom.pointee_of(op.args[0]))
+            used = _used_bytes(op.result) if is_load else values.filled_bytes(type_)
             order.footprints[op] = np.unique(used // cell)
         rows = order.footprints[op]
         cells, everyone = (offsets // cell + rows[:, None]).reshape(-1), np.tile(who, len(rows))

@@ -20,6 +20,8 @@
 // CHECK-NEXT:   %signed = loom.convert(%i) : i32
 // CHECK-NEXT:   %at = loom.wrap_index(%signed, %n) : u32
 // CHECK-NEXT:   loom.require<IndexError, "out of range">(%first)
+// CHECK-NEXT:   loom.report<"{} elements", holds = [u32]>(%id, %n)
+// CHECK-NEXT:   loom.subscript<io, 1>(%signed, %n)
 // CHECK-NEXT:   loom.schedule_marker<begin>
 // CHECK-NEXT:   loom.schedule_marker<end>
 // CHECK-NEXT:   %called = loom.call<control>(%first, %same) : u32
@@ -42,6 +44,8 @@ loom.func<name = memory, workgroup_size = [8, 4, 2], export = main>(%io) {
   %signed = loom.convert(%i) : i32
   %at = loom.wrap_index(%signed, %n) : u32
   loom.require<IndexError, "out of range">(%first)
+  loom.report<"{} elements", holds = [u32]>(%id, %n)
+  loom.subscript<io, 1>(%signed, %n)
   loom.schedule_marker<begin>
   loom.schedule_marker<end>
   %called = loom.call<control>(%first, %same) : u32

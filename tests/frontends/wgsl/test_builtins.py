@@ -481,6 +481,6 @@ def test_subgroup_operations(scalar, device):
 
 def test_every_builtin_is_tested():
     tested = " ".join(case.expression for cases in TABLES.values() for case in cases) + Path(__file__).read_text()
-    for others in ("test_precision_builtins.py", "test_lattice_builtins.py"):
-        tested += (ROOT / "tests" / "dialects" / others).read_text()
+    for others in ("dialects/test_precision_builtins.py", "dialects/test_lattice_builtins.py", "lib/test_hilbert.py"):
+        tested += (ROOT / "tests" / others).read_text()
     assert BUILTINS.keys() - {*ATOMICS, *accuracy.BOUNDS, *re.findall(r"(?<![.\w])(\w+)\(", tested)} == set()

@@ -64,7 +64,8 @@ def execute(
     total = math.prod(groups)
     reported: set[tuple[Op, str]] = set()
     failure, order = None, Order(total, lanes)
-    shadows = _shadows(kernel, buffers, order) if watches_buffers else {}
+    can_race = total * math.prod(kernel.workgroup_size) > 1
+    shadows = _shadows(kernel, buffers, order) if watches_buffers and can_race else {}
     with np.errstate(all="ignore"):
         for first in range(0, total, batch):
             grid = _Grid(kernel.workgroup_size, groups, range(first, min(first + batch, total)))

@@ -55,3 +55,9 @@ def test_the_command_writes_whole_contexts_after_the_header(tmp_path, monkeypatc
     code = (tmp_path / "saxpy.fabric").read_bytes()
     assert code[:8][::-1] == b"fabric\0\1" and len(code) % 8 == 0
     assert code == loomc.load(ROOT / "examples" / "saxpy.flow").emit("fabric")
+
+
+@pytest.mark.parametrize("element", ["bool", "u8", "i16", "bf16", "f16"])
+def test_a_narrow_array_is_refused(element):
+    with pytest.raises(loomc.CompileError, match=r"<flow>:2:.* the fabric has only 32-bit numbers"):
+        loomc.compile(f"kernel fn k(mut x: [{element}])\n  x[0] = x[1]\nend", "flow").emit("fabric")

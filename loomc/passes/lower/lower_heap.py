@@ -81,7 +81,7 @@ class _Pools:
     def __init__(self, function: loom.FuncOp) -> None:
         self.function, self.b, self.analysis = function, Builder(function), PointsTo(function)
         ops = function.body.walk()
-        self.order = {value: at for at, op in enumerate(ops) for value in op.defined_values()}
+        self.order = {value: at for at, value in enumerate(each for op in ops for each in op.defined_values())}
         self.makers = [op for op in ops if isinstance(op, _MAKERS)]
         #: The objects of each pool, under each of them.
         self.pools: dict[Value, frozenset[Value]] = {}

@@ -384,3 +384,14 @@ def test_a_builtin_gives_a_list_that_can_be_changed(device):
     words = np.uint32([0x1234_0671])
     kernel(words, groups=1, device=device)
     assert words[0] == 0x1234_0651
+
+
+def test_lists_that_one_loop_carries_compile_to_the_same_bytes():
+    def rotate(x: Array[f32]):
+        a, b, c, d, e = [x[0]], [x[1]], [x[2]], [x[3]], [x[4]]
+        for v in x:
+            a, b, c, d, e = b, c, d, e, a if v else [v]
+        x[0] = a[0]
+
+    modules = [loomc.jit(opt=0, cache=False)(rotate).compile() for _ in range(3)]
+    assert len({each.spirv for each in modules}) == 1

@@ -23,7 +23,7 @@ MOST_VALUES = 256
 FAILURE, OUTPUT = 1, 1 << 20
 #: How each type of value is kept. A "float" is an f32 that stands for one of Python's own floats.
 CODES = {"bool": "I", "i32": "i", "u32": "I", "i64": "q", "u64": "Q", "f64": "d"}
-CODES |= dict.fromkeys(("float", "f32", "f16", "bf16"), "f")
+CODES |= dict.fromkeys(("float", "f32", "f16", "bf16"), "f") | {"complex64": "8s", "complex128": "16s"}
 #: Beside Python's conversions, a field may have this one, which shows a number as a .flow program does.
 AS_FLOW = "f"
 
@@ -87,7 +87,10 @@ def shown(value: Any, type_: str, conversion: str, spec: str) -> str:
     import numpy as np
 
     narrow = {"f32": np.float32, "float": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}.get(type_)
-    if conversion == AS_FLOW:
+    if type_.startswith("complex"):
+        value = np.frombuffer(value, type_)[0] if isinstance(value, bytes) else np.dtype(type_).type(value)
+        conversion = "s" * (not spec) if conversion == AS_FLOW else conversion
+    elif conversion == AS_FLOW:
         if CODES[type_] not in "fd":
             return f"{value:d}.{'0' * int(spec[1:-1] or 0)}".removesuffix(".")
         if spec and math.isfinite(value):

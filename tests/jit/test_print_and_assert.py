@@ -328,8 +328,59 @@ def test_an_error_in_a_placeholder_points_at_it():
         ("print(x[0], sep=1)", "sep must be None or a string"),
         ("print(*(1, 2))", "'*' before a sequence"),
         ("print([x[0]] * 257)", "at most 256 numbers"),
+        ("print([x[0] * 1j] * 129)", "at most 256 numbers"),
+        ("print(loomc.tile_arange(4))", "cannot show a whole tile"),
+        ("print('x is %f' % x[0])", "a string can only be shown"),
     ],
 )
 def test_what_cannot_be_printed_is_a_located_error(monkeypatch, line, message):
     with pytest.raises(loomc.CompileError, match=f"(?s):4:.*{re.escape(message)}"):
         cell(f"@loomc.jit\ndef k(x: loomc.Array[loomc.f32]):\n    {line}\n", monkeypatch)["k"].compile()
+
+
+def test_complex_numbers_and_tuples_with_strings(device, capsys):
+    need(device._backend, "f64")
+
+    @loomc.jit
+    def kernel(z: Array[loomc.complex64], w: Array[loomc.complex128], n: i32):
+        print(z[0], z[1], f"{z[0]:.2f} {w[0]} {w[0]!s:>50}", 1 - 2j)
+        (lambda: print(("n", n, 2.5)))()
+
+    args = np.complex64([0.1 - 3j, complex(0, np.inf)]), np.complex128([1 / 3 + 1e30j]), 7
+    kernel.__wrapped__(*args)
+    expected = capsys.readouterr().out
+    kernel(*args, threads=1, device=device)
+    device.synchronize()
+    assert capsys.readouterr().out == expected
+
+
+def test_a_false_assertion_counts_only_where_it_is_reached(reference):
+    @loomc.jit
+    def kernel(x: Array):
+        if x.dtype == np.int32:
+            assert WIDTH == 0
+        if x[0] > 0:
+            x[0] = -1
+        else:
+            assert False, ("unreachable", x[0])  # noqa: B011
+
+    kernel(x := np.float32([1]), threads=1, device=reference)
+    with pytest.raises(AssertionError, match=re.escape("assertion 'False' failed: ('unreachable', -1.0)")):
+        kernel(x, threads=1, device=reference)
+    with pytest.raises(loomc.CompileError, match="this assertion is false"):
+        kernel.compile(x=np.int32)
+
+
+def test_a_flow_kernel_asserts(device):
+    kernel = "kernel(1) fn k(mut x: [f32])\nfor i in range(len(x))\nassert(x[i] >= 0, x[i] * 2)\nend\nx[0] = 5\nend\n"
+    module = loomc.compile(kernel, "flow")
+    module["k"](x := np.float32([1, 2]), threads=1, device=device)
+    assert x.tolist() == [5, 2]
+    with pytest.raises(AssertionError, match=re.escape("<flow>:3: assertion 'x[i] >= 0' failed: -3, in invocation (0")):
+        module["k"](np.float32([1, -1.5]), threads=1, device=device)
+
+
+def test_a_flow_program_s_own_assert_comes_first(reference):
+    text = "fn assert(x)\nx[0] = 7\nend\nkernel(1) fn k(mut x: [f32])\nassert(x)\nend"
+    loomc.compile(text, "flow")["k"](x := np.zeros(1, np.float32), threads=1, device=reference)
+    assert x[0] == 7

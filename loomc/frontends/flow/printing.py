@@ -1,4 +1,4 @@
-"""`print` in a kernel, which gives the text that it would in a program."""
+"""`assert` in a kernel, and `print`, which gives the text that it would in a program."""
 
 from __future__ import annotations
 
@@ -20,30 +20,42 @@ class Printing(reports.Reporting, TopLevel):
     def function(self, node: nodes.Function, args: Sequence[Term | Ref]) -> None:
         """Placeholders become expressions first, since the names in them count as read.
 
-        A pipeline or a stream refuses `print`, since its stages are fused and run in no order that a program can see.
+        A pipeline or a stream refuses both, since its stages are fused and run in no order that a program can see.
         """
-        if "print" in node.span.source.text and not self.module.at_top_level:
-            node = node._replace(body=_expanded(node.body))
+        text = node.span.source.text
+        if ("print" in text or "assert" in text) and not self.module.at_top_level:
+            node = node._replace(body=_expanded(node.body, "assert" not in self.module.definitions))
         super().function(node, args)
 
 
 @recursive
-def _expanded(body: list[nodes.Statement]) -> list[nodes.Statement]:
+def _expanded(body: list[nodes.Statement], asserts: bool) -> list[nodes.Statement]:
+    """`asserts` is false if the program has a function of that name itself."""
     found: list[nodes.Statement] = []
     for node in body:
         if isinstance(node, nodes.Call) and node.name == "print":
             node = reports.report(node.span, reports.PRINT, [*_pieces(node), nodes.Literal(node.span, "\n")])
+        elif isinstance(node, nodes.Call) and node.name == "assert" and asserts:
+            node = _assertion(node)
         elif isinstance(node, nodes.If):
-            clauses = [(test, _expanded(each)) for test, each in node.clauses]
-            node = nodes.If(node.span, clauses, _expanded(node.otherwise))
+            clauses = [(test, _expanded(each, asserts)) for test, each in node.clauses]
+            node = nodes.If(node.span, clauses, _expanded(node.otherwise, asserts))
         elif isinstance(node, (nodes.While, nodes.For)):
-            node = node._replace(body=_expanded(node.body))
+            node = node._replace(body=_expanded(node.body, asserts))
         found.append(node)
     return found
 
 
-def _is_text(node: nodes.Expression) -> bool:
-    return isinstance(node, nodes.Literal) and isinstance(node.value, str)
+def _assertion(call: nodes.Call) -> nodes.If:
+    if not 1 <= len(call.args) <= 2:
+        raise CompileError("assert takes a condition, and may take a message", call.span)
+    test, *message = call.args
+    return reports.assertion(call.span, test, " ".join(test.span.text.split()), [*map(_shown, message)])
+
+
+def _shown(node: nodes.Expression) -> nodes.Expression:
+    is_text = isinstance(node, nodes.Literal) and isinstance(node.value, str)
+    return node if is_text else reports.field(node.span, node, AS_FLOW)
 
 
 def _pieces(call: nodes.Call) -> list[nodes.Expression]:
@@ -51,8 +63,7 @@ def _pieces(call: nodes.Call) -> list[nodes.Expression]:
     first = call.args[0] if len(call.args) == 1 else None
     if not isinstance(first, nodes.Literal) or not isinstance(first.value, str):
         for index, arg in enumerate(call.args):
-            shown = arg if _is_text(arg) else reports.field(arg.span, arg, AS_FLOW)
-            pieces += [nodes.Literal(call.span, " " * bool(index)), shown]
+            pieces += [nodes.Literal(call.span, " " * bool(index)), _shown(arg)]
         return pieces
     end = 0
     for match in PLACEHOLDER.finditer(first.value):

@@ -22,6 +22,10 @@ _BIT_OPERATORS = ("&", "|", "^", "<<", ">>")
 _TYPE_ADVICE = {"float": "write f32 or f64", "int": "write i32 or u32", "array": "write [f32] or [f32; 16]"}
 
 
+class NoValue(CompileError):
+    """A call has been built, and gave nothing."""
+
+
 class Binding(NamedTuple):
     meaning: Term | Ref
     span: Span
@@ -153,7 +157,7 @@ class Expressions:
 
     def valued(self, result: Term | None, node: nodes.Call) -> Term:
         if result is None:
-            raise CompileError(f"'{node.name}' returns no value", node.span)
+            raise NoValue(f"'{node.name}' returns no value", node.span)
         return result
 
     def _conditional(self, node: nodes.Conditional) -> Term:

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from loomc.dialects import arith, loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.statements import Statements
+from loomc.frontends.typed.complexes import is_complex
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Term
 from loomc.ir import F32, U32, Struct, Value, promoted, vector
+from loomc.ir.tiles import Tile
 from loomc.support import logs
 from loomc.support.diagnostics import Span
 
@@ -25,9 +27,16 @@ def field(span: Span, value: nodes.Expression, conversion: str, spec: str = "") 
     return report(span, _FIELD, [value, nodes.Literal(span, conversion), nodes.Literal(span, spec)])
 
 
+def assertion(span: Span, test: nodes.Expression, text: str, message: Sequence[nodes.Expression]) -> nodes.If:
+    """`text` is the source of the test. Only a failure computes the message."""
+    opening = nodes.Literal(span, f"assertion '{text}' failed{': ' * bool(message)}")
+    return nodes.If(test.span, [(nodes.Unary(test.span, "!", test), [report(span, FAIL, [opening, *message])])], [])
+
+
 class _Message:
     def __init__(self) -> None:
         self.text, self.types, self.words = "", list[str](), list[Value]()
+        self.numbers = 0
 
 
 class Reporting(Statements):
@@ -59,7 +68,9 @@ class Reporting(Statements):
         """A specification applies to each number of a vector or an aggregate."""
         term = self.contents(term)
         held = term.type
-        if not held.count:
+        if isinstance(held, Tile):
+            raise self.b.error("a kernel cannot show a whole tile", "show an element, or a reduction such as tile_sum")
+        if not held.count or is_complex(held):
             return self._number(message, term, conversion, spec)
         if spec and conversion not in ("", logs.AS_FLOW):
             raise self.b.error(f"a kernel cannot pad the text of a whole {held}", f"leave out !{conversion}")
@@ -72,12 +83,16 @@ class Reporting(Statements):
 
     def _number(self, message: _Message, term: Term, conversion: str, spec: str) -> None:
         b, held = self.b, term.type
-        if held.abstract:
+        parts = b.parts(term) if is_complex(held) else [term]
+        if is_complex(held):
+            name = "complex64" if held.part(0) is F32 else "complex128"
+        elif held.abstract:
             name = "f64" if held is ABSTRACT_FLOAT else "i64"
         else:
             name = "float" if held is F32 and term in b.weak else str(held if held.kind == "f" else promoted(held))
+        values = [each.value if isinstance(each, Const) else 0 for each in parts]
         try:
-            text = logs.shown(term.value if isinstance(term, Const) else 0, name, conversion, spec)
+            text = logs.shown(complex(*values) if values[1:] else values[0], name, conversion, spec)
         except ValueError as error:
             raise b.error(f"cannot format {held} with '{spec}'", str(error)) from None
         if isinstance(term, Const):
@@ -85,15 +100,19 @@ class Reporting(Statements):
             return
         if "{" in spec or "}" in spec:
             raise b.error("a kernel cannot pad with braces")
-        if len(message.types) == logs.MOST_VALUES:
+        message.numbers += len(parts)
+        if message.numbers > logs.MOST_VALUES:
             raise b.error(f"one message can have at most {logs.MOST_VALUES} numbers", "print them in a loop")
         message.text += f"{{{'!' * bool(conversion)}{conversion}{':' * bool(spec)}{spec}}}"
         message.types.append(name)
-        wide = b.ir.convert(term, promoted(held))
+        message.words += [word for each in parts for word in self._words(b.value(each))]
+
+    def _words(self, number: Value) -> Sequence[Value]:
+        ir, held = self.b.ir, number.type
+        wide = ir.convert(number, promoted(held))
         if held.size == 8:
-            message.words += b.ir.parts(b.ir.op(arith.Bitcast, wide, to=vector(U32, 2)))
-        else:
-            message.words.append(b.ir.op(arith.Bitcast, wide, to=U32) if held.kind == "f" else b.ir.convert(wide, U32))
+            return ir.parts(ir.op(arith.Bitcast, wide, to=vector(U32, 2)))
+        return [ir.op(arith.Bitcast, wide, to=U32) if held.kind == "f" else ir.convert(wide, U32)]
 
 
 def _text(node: nodes.Expression) -> str:

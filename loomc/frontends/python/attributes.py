@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from loomc.frontends.kernels import intrinsics, nodes
+from loomc.frontends.kernels.reports import PRINT
 from loomc.frontends.python.catalogue import PLAIN_NAMES, Marker, property_name
 from loomc.frontends.python.indexing import shown
 from loomc.frontends.python.rows import Rows
@@ -56,13 +57,17 @@ class Attributes(Rows):
         if name == "dtype":
             return dtype(b.program.concrete(self._element_type(base)))
         if name in ("size", "ndim") and (isinstance(type_, Sequential) or self.array_of(base)):
-            extents = [*self.shape(base), *[Const(ABSTRACT_INT, type_.part(0).count)] * isinstance(type_, Matrix)]
+            extents = self.shape(base)
             if name == "ndim":
                 return Const(ABSTRACT_INT, len(extents))
             return b.mark_natural(reduce(partial(b.binary, "*"), extents))
         if name in ("real", "imag") and type_.kind in "iuf":
             return b.load(base) if name == "real" else b.construct(type_, [])
         return super().member(base, name)
+
+    def shape(self, array: Term | Ref) -> list[Term]:
+        rows = [Const(ABSTRACT_INT, array.type.element.count)] if isinstance(array.type, Matrix) else []
+        return [*super().shape(array), *rows]
 
     def _element_type(self, base: Term | Ref) -> Type:
         """That of an array's elements, of a vector's or a matrix's numbers, or of anything else itself."""
@@ -113,7 +118,7 @@ class Attributes(Rows):
         return super().call(node, first)
 
     def valued(self, result: Term | None, node: nodes.Call) -> Term:
-        is_method = node.name in (Marker.METHOD, Marker.LET)
+        is_method = node.name in (Marker.METHOD, Marker.LET, PRINT)
         return super().valued(
             result, node._replace(callee=nodes.Name(node.span, node.span.text)) if is_method else node
         )

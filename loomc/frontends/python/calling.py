@@ -8,12 +8,15 @@ from collections.abc import Mapping, Sequence
 from types import MethodType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from loomc.frontends.kernels import nodes
 from loomc.frontends.python import names
 from loomc.frontends.python.catalogue import Marker, apart, call, function_of, with_lets
 from loomc.frontends.python.functions.table import name_of
 from loomc.frontends.python.namespace import Namespace
 from loomc.frontends.python.objects import Closure, Known, Object, Operand, Record, is_data, leaves, record_fields
+from loomc.frontends.python.statics import guard_of
 from loomc.support.diagnostics import CompileError, Span
 
 
@@ -65,7 +68,11 @@ class Calling(Namespace):
         value = param.default
         if isinstance(value, _Default):
             return value.operand
-        return self.catalogue.constant(value, span) if is_data(value) else Known(value)
+        if not is_data(value):
+            return Known(value)
+        if isinstance(value, (list, tuple, np.ndarray)):
+            self.catalogue.guards.append(guard_of(lambda: value))
+        return self.catalogue.constant(value, span)
 
     def value_of(self, operand: Operand, span: Span) -> nodes.Expression:
         if isinstance(operand, (Record, Closure)):
@@ -77,6 +84,11 @@ class Calling(Namespace):
         kind = self.callee(node)
         if isinstance(kind, type) and record_fields(kind, self.span(node)):
             return Record(kind, self.arrange(inspect.signature(kind), self.arguments(node, leave=False)))
+        owner = node.func.value if isinstance(node.func, ast.Attribute) and node.func.attr == "_replace" else None
+        if owner and isinstance(old := self.object(owner), Record):
+            args = self.arguments(node, leave=False)
+            fields = args._replace(keywords={**old.parts, **args.keywords})
+            return Record(old.kind, self.arrange(inspect.signature(old.kind), fields))
         return None
 
     def own_call(self, node: ast.Call) -> nodes.Expression | Known:
@@ -156,7 +168,7 @@ class Calling(Namespace):
             if name in owner.parts:
                 part = self.value_of(owner.parts[name], span)
                 return part._replace(span=span) if isinstance(part, nodes.Name) else part
-            found = inspect.getattr_static(owner.kind, name, None)
+            found = self.catalogue.attribute_of(owner.kind, name)
             if isinstance(found, property):
                 return self.invoke(found.fget, Arguments(span, span, [self.closed(owner, span)], {}))
             if not is_data(found):
@@ -169,7 +181,7 @@ class Calling(Namespace):
         return nodes.Member(span, base, name)
 
     def _method_of(self, kind: type, name: str, owner: Operand, args: Arguments) -> nodes.Call:
-        found = inspect.getattr_static(kind, name, None)
+        found = self.catalogue.attribute_of(kind, name)
         if isinstance(found, (staticmethod, classmethod)):
             return self.invoke(found.__func__, args.after(Known(kind)) if isinstance(found, classmethod) else args)
         if not function_of(found) or name.startswith(_OF_EVERY_TUPLE):

@@ -16,7 +16,7 @@ from loomc.frontends.python.annotations import evaluate_annotation
 from loomc.frontends.python.functions.table import INSTEAD, NAN
 from loomc.frontends.python.objects import Closure, Operand, key_of
 from loomc.frontends.python.sources import Definition
-from loomc.frontends.python.statics import check_table
+from loomc.frontends.python.statics import check_table, guard_of
 from loomc.frontends.python.surface import Array, ArrayOf, Intrinsic
 from loomc.ir import ALL_SCALARS, BF16, BOOL, BOOL8
 from loomc.support import limits
@@ -32,6 +32,10 @@ _NUMPY_TYPES = {np.dtype(f"{each.kind}{each.size}").name: each.text for each in 
 _NUMPY_TYPES |= {"bool": "bool", "bfloat16": "bf16", "complex64": "complex64", "complex128": "complex128"}
 _PLAIN_TYPES = {int: "i32", float: FLOAT_TYPE, complex: COMPLEX_TYPE, bool: "bool"}
 _FOREIGN = ("numpy", "loomc")
+_NO_VALUES = {
+    type(None): "test it with 'is None' first",
+    str: 'a string can only be shown, as in print("x is", x) or print(f"x is {x}")',
+}
 
 
 class Marker(StrEnum):
@@ -52,6 +56,8 @@ class Marker(StrEnum):
     COMPREHENSION, EACH, WHEN, TUPLE_OF = "(comprehension)", "(each)", "(when)", "(tuple of)"
     #: The length of what is looped over, that of a strict `zip`, and a range's bound.
     LENGTH, EQUAL_LENGTHS, INTEGER = "(length)", "(equal lengths)", "(integer)"
+    #: The first of a range's bounds less the second, and its step. Both are checked.
+    DISTANCE, STEP = "(distance)", "(step)"
 
 
 _Listener = Callable[[type, str], None]
@@ -189,12 +195,18 @@ class Catalogue:
         for pair in [*self._structs.items()]:
             listener(*pair)
 
+    def attribute_of(self, kind: Any, name: str) -> Any:
+        """What a class has under a name, or None. The kernel is compiled again if that changes."""
+        self.guards.append(guard_of(lambda: getattr(kind, name, None)))
+        return inspect.getattr_static(kind, name, None)
+
     def use_attribute(self, name: str, span: Span) -> None:
         """Define the property of this name for every struct that has one."""
 
         def define(kind: Any, title: str) -> None:
-            if isinstance(found := inspect.getattr_static(kind, name, None), property):
-                self.definitions[property_name(title, name)] = self.definitions[self.callee(found.fget, span)[0]]
+            if isinstance(inspect.getattr_static(kind, name, None), property):
+                getter = self.attribute_of(kind, name).fget
+                self.definitions[property_name(title, name)] = self.definitions[self.callee(getter, span)[0]]
 
         if name not in self._attributes:
             self._attributes.add(name)
@@ -226,7 +238,7 @@ class Catalogue:
             return name, None if name in (*intrinsics.TYPES, *PLAIN_NAMES) else inspect.signature(thing)
         known: Definition | None = getattr(thing, "_definition", None)
         if (function := function_of(thing)) is None:
-            advice = INSTEAD.get(getattr(thing, "__name__", ""))
+            advice = INSTEAD.get(getattr(thing, "__name__", type(thing).__name__))
             raise CompileError(f"{_shown(thing)} cannot be called in a kernel", span, advice)
 
         def translate(name: str) -> nodes.Function:
@@ -270,7 +282,7 @@ class Catalogue:
             if not value.ndim:
                 return self.constant(value[()], span)
             return typed(self.constant(value.tolist(), span), value.dtype)
-        advice = "test it with 'is None' first" if value is None else "it has numbers, bools, and tuples of them"
+        advice = _NO_VALUES.get(type(value), "it has numbers, bools, and tuples of them")
         raise CompileError(f"a kernel cannot use {_shown(value)} as a value", span, advice)
 
 

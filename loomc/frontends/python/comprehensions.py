@@ -8,7 +8,7 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.expressions import Binding
 from loomc.frontends.python.catalogue import Marker
 from loomc.frontends.python.lists import Lists
-from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Ref, Term
+from loomc.frontends.typed.terms import ABSTRACT_INT, ZERO, Const, Ref, Term
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError
 
@@ -53,6 +53,17 @@ class Comprehensions(Lists):
             if number.type.kind not in "iub" or number.type.count:
                 raise b.error(f"this must be an integer, not {number.type}")
             return number
+        if node.name == Marker.STEP:
+            step = self.term(node.args[0])
+            b.require(self.operate("!=", step, ZERO, node.span), ValueError, "this range's step is 0")
+            return step
+        if node.name == Marker.DISTANCE:
+            left, right = map(self.term, node.args)
+            distance = self.operate("-", left, right, node.span)
+            if not b.is_natural(left) or not b.is_natural(right):
+                signs = self.operate("<", distance, ZERO, node.span), self.operate("<", left, right, node.span)
+                b.require(b.binary("==", *signs), OverflowError, "this range's bounds are too far apart for their type")
+            return distance
         if node.name == Marker.EQUAL_LENGTHS:
             length, *others = map(self.term, node.args)
             for each in others:

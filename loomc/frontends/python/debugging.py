@@ -28,7 +28,7 @@ class Debugging(Reporting, Rows):
 
     def subscripted(self, node: nodes.Index, array: Term | Ref, indices: Sequence[Term]) -> None:
         b = self.b
-        if not b.program.names_subscripts or not isinstance(array.type, Sequential):
+        if not b.program.names_subscripts or not (isinstance(array.type, Sequential) or self.array_of(array)):
             return
         terms = [*indices, *self.shape(array)]
         if len(terms) >= 2 * len(indices) and not all(isinstance(each, Const) for each in terms):

@@ -83,8 +83,12 @@ class Iteration(Calling):
         if len(bounds) == 1:
             return Sequence(call(span, "builtins.max", bounds[0], zero), lambda at: at)
         start, end, step = bounds[0], bounds[1], bounds[2] if bounds[2:] else nodes.Literal(span, 1)
-        count = nodes.Unary(span, "-", binary("//", binary("-", start, end), step)) if bounds[2:] else None
-        length = call(span, "builtins.max", count or binary("-", end, start), zero)
+        if bounds[2:]:
+            steps = binary("//", call(apart(span), Marker.DISTANCE, start, end), call(span, Marker.STEP, step))
+            count: nodes.Expression = nodes.Unary(span, "-", steps)
+        else:
+            count = call(apart(span), Marker.DISTANCE, end, start)
+        length = call(span, "builtins.max", count, zero)
         return Sequence(length, lambda at: binary("+", start, binary("*", at, step)))
 
     def _scoped(self, node: _C) -> _C:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from loomc.frontends.kernels import nodes, reports
+from loomc.frontends.python.catalogue import Marker, call
 from loomc.frontends.python.statics import Statics
 from loomc.support.diagnostics import CompileError
 
@@ -33,15 +34,23 @@ class Messages:
             pieces += [nodes.Literal(span, given["sep"] * bool(index)), *self._pieces(arg, "s")]
         return reports.report(span, reports.PRINT, [*pieces, nodes.Literal(span, given["end"])])
 
-    def assertion(self, node: ast.Assert) -> list[nodes.Statement]:
-        """One on run-time values. As in Python, only a failure computes the message, and `python -O` leaves it out."""
+    def assertion(self, node: ast.Assert, in_branch: bool) -> list[nodes.Statement]:
+        """One on constants is tested at compile time, but `assert False` in a branch says that it is never taken."""
+        statics = self._statics
+        if statics.holds(node.test):
+            if statics.value(node.test):
+                return []
+            if not (in_branch and isinstance(node.test, ast.Constant)):
+                reason = f": {statics.value(node.msg)}" if node.msg and statics.holds(node.msg) else ""
+                problem, span = f"this assertion is false{reason}", self._span(node.test)
+                if not in_branch:
+                    raise CompileError(problem, span)
+                # A dtype may yet rule the branch out.
+                return [call(span, Marker.ERROR, nodes.Literal(span, problem))]
         if sys.flags.optimize:
             return []
-        span, test = self._span(node), self._expression(node.test, True)
-        pieces: list[nodes.Expression] = [nodes.Literal(span, f"assertion '{ast.unparse(node.test)}' failed")]
-        pieces += [nodes.Literal(span, ": "), *self._pieces(node.msg, "s")] if node.msg else []
-        failure = reports.report(span, reports.FAIL, pieces)
-        return [nodes.If(test.span, [(nodes.Unary(test.span, "!", test), [failure])], [])]
+        test, message = self._expression(node.test, True), self._pieces(node.msg, "s") if node.msg else []
+        return [reports.assertion(self._span(node), test, ast.unparse(node.test), message)]
 
     def _known(self, node: ast.expr, what: str) -> Any:
         if not self._statics.holds(node):
@@ -58,9 +67,17 @@ class Messages:
                 return [nodes.Literal(span, format(_CONVERSIONS[conversion](value), spec))]
             except (TypeError, ValueError) as error:
                 raise CompileError(f"cannot format {type(value).__name__} with '{spec}'", span, str(error)) from None
+        if isinstance(node, ast.Tuple) and node.elts[1:] and not spec:
+            # Its elements may be strings.
+            parts = [piece for each in node.elts for piece in (nodes.Literal(span, ", "), *self._element(each))]
+            return [nodes.Literal(span, "("), *parts[1:], nodes.Literal(span, ")")]
         if not isinstance(node, ast.JoinedStr) or spec or conversion not in "s":
             return [reports.field(span, self._expression(node), conversion, spec)]
         return [piece for part in node.values for piece in self._part(part)]
+
+    def _element(self, node: ast.expr) -> list[nodes.Expression]:
+        is_text = self._statics.holds(node) and isinstance(self._statics.value(node), str)
+        return self._pieces(node, "r" if is_text or isinstance(node, ast.JoinedStr) else "s")
 
     def _part(self, node: ast.expr) -> list[nodes.Expression]:
         if not isinstance(node, ast.FormattedValue):

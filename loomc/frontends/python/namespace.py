@@ -98,6 +98,10 @@ class Namespace(ABC):
             self.assign(name, None, self.span(self.statics.definition.tree))
         self._doubtful |= doubtful | self._blocks.pop()
 
+    def is_in_branch(self) -> bool:
+        """Whether this point is in a block that may run or not."""
+        return len(self._blocks) > 1
+
     # Reading
 
     def variable(self, name: str, span: Span) -> Operand:
@@ -173,6 +177,8 @@ class Namespace(ABC):
             if all(map(_is_path, sides)) and any(nones := [self.is_none(each) for each in sides]):
                 return all(nones) == isinstance(test.ops[0], ast.Is)
         if _is_path(test) and (held := self.object(test)):
+            if isinstance(held, Record) and _has_own_truth(held.kind):
+                raise CompileError("a kernel does not call a struct's __bool__ or __len__", self.span(test))
             return bool(held.value) if isinstance(held, Known) else True
         return None
 
@@ -196,6 +202,10 @@ class Namespace(ABC):
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             return self.is_static(test.operand)
         return self.verdict(test) is not None
+
+
+def _has_own_truth(kind: Any) -> bool:
+    return hasattr(kind, "__bool__") or kind.__len__ is not tuple.__len__
 
 
 def _is_path(node: ast.expr) -> bool:

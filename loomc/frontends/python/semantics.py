@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from loomc.dialects import heap, loom
 from loomc.frontends.kernels import complex_functions, intrinsics, nodes
+from loomc.frontends.kernels.expressions import NoValue
 from loomc.frontends.kernels.functions import Kernels
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.python import arithmetic, pieces
@@ -27,6 +28,7 @@ from loomc.frontends.python.unbound import Unbound
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.complexes import is_complex
+from loomc.frontends.typed.pragmas import Bound
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ZERO, Const, Ref, Term
 from loomc.ir import BOOL, F64, I32, Array, ModuleOp, Value, component_types, promoted, scalar_of
 from loomc.support.diagnostics import CompileError, Span, suggest
@@ -113,6 +115,15 @@ class _Lowering(Debugging, Unbound, Growth, Copies, Attributes, Comprehensions, 
         if not starts or self.b.dtype_of(term) is not None:
             return term
         return self.b.soften(self.b.as_float(term, span) if other.type.kind == "f" else term, span)
+
+    def statement(self, node: nodes.Statement | Bound) -> None:
+        """A function that returns the call of one without a result has none itself, as `lambda i: print(i)` does."""
+        try:
+            super().statement(node)
+        except NoValue as error:
+            if not isinstance(node, nodes.Jump) or not node.value or error.diagnostic[2] != node.value.span:
+                raise
+            super().statement(node._replace(value=None))
 
     def truth(self, term: Term) -> Term:
         return self.b.binary("!=", term, ZERO) if is_complex(term.type) else super().truth(term)

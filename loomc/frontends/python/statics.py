@@ -156,6 +156,12 @@ class Statics:
         return unchanged
 
 
+def guard_of(read: Callable[[], Any]) -> Callable[[], bool]:
+    """A test that something which no expression names, such as a default or a method, is still the same."""
+    snapshot = _snapshot(read())
+    return lambda: _same(read(), snapshot)
+
+
 def check_table(array: np.ndarray[Any, Any], span: Span) -> None:
     """Every launch compares an outer array with the one that was compiled in, so it must be small."""
     is_numeric = array.dtype.kind in "biufc" or array.dtype.name == "bfloat16"

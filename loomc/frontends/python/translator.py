@@ -193,13 +193,8 @@ class _Translator(Iteration):
         if isinstance(node, ast.Return):
             bare = node.value is None or (isinstance(node.value, ast.Constant) and node.value.value is None)
             return [nodes.Jump(span, "return", None if bare or not node.value else self.expression(node.value))]
-        if isinstance(node, ast.Assert) and self.statics.holds(node.test):
-            if not self.statics.value(node.test):
-                reason = f": {self.statics.value(node.msg)}" if node.msg and self.statics.holds(node.msg) else ""
-                raise CompileError(f"this assertion is false{reason}", self.span(node.test))
-            return []
         if isinstance(node, ast.Assert):
-            return self.messages.assertion(node)
+            return self.messages.assertion(node, self.is_in_branch())
         if isinstance(node, ast.AnnAssign):
             raise self.refusal(node, "a declaration without a value")
         raise self.refusal(node, f"'{span.text.split()[0].rstrip(':')}'")
@@ -410,13 +405,19 @@ class _Translator(Iteration):
             return found if isinstance(node.ops[0], ast.In) else nodes.Unary(span, "!", found)
         if not all(type(each) in _OPERATORS for each in node.ops):
             raise self.refusal(node, "'is' on run-time values, or 'in' in a chain of comparisons,")
-        sides = [self.expression(each) for each in (node.left, *node.comparators)]
+        sides = [self.comparand(each) for each in (node.left, *node.comparators)]
         if inner := self.effect_in(sides[1:-1]):
             problem = "the middle of a chained comparison cannot have this call"
             raise CompileError(problem, inner.span, "assign it to a name first")
         pairs = zip(node.ops, sides, sides[1:], strict=False)
         links = [nodes.Binary(a.span.to(b.span), _OPERATORS[type(op)], a, b) for op, a, b in pairs]
         return _joined(self.span(node), "&&", links)
+
+    def comparand(self, node: ast.expr) -> nodes.Expression:
+        """Beside a dtype, `int` and `float` have 64 bits, as they do in NumPy."""
+        value = self.statics.value(node) if self.statics.holds(node) else None
+        is_plain_type = any(value is each for each in (int, float, complex))
+        return self.catalogue.constant(np.dtype(value), self.span(node)) if is_plain_type else self.expression(node)
 
     def call(self, node: ast.Call) -> nodes.Expression:
         span, where = self.span(node), self.span(node.func)

@@ -293,6 +293,87 @@ def test_a_function_selects_a_compilation(reference):
     ))  # fmt: skip
 
 
+def test_a_changed_default_or_class_compiles_again(reference):
+    weights = [1.0]
+
+    class Scaled(NamedTuple):
+        x: Array[f32]
+        BY = 2.0
+
+    class Number(NamedTuple):
+        v: f32
+
+        def method(self):
+            return self.v
+
+        got = property(method)
+
+    def weigh(v, by=weights):
+        return v * by[0]
+
+    @loomc.jit
+    def kernel(s: Scaled, n: Number):
+        s.x[0] = weigh(s.x[0]) * s.BY + n.method() + n.got
+
+    changes = {"BY": (Scaled, 5.0), "method": (Number, lambda self: 7.0), "got": (Number, property(lambda self: 9.0))}
+    agree(kernel, reference, Scaled(floats(1)), Number(1.0))
+    weights[0] = 3.0
+    agree(kernel, reference, Scaled(floats(1)), Number(1.0))
+    for name, (kind, value) in changes.items():
+        setattr(kind, name, value)
+        agree(kernel, reference, Scaled(floats(1)), Number(1.0))
+
+
+def test_replaced_records_lambdas_without_results_and_plain_types(reference):
+    @loomc.jit
+    def kernel(field: Field, out: Array[f32], n: Array[i32]):
+        def put(at, value):
+            out[at] = value
+
+        wider = field._replace(spacing=field.spacing * 2)
+        (lambda at: put(at, wider.spacing + field.spacing))(0)
+        out[1] = (out.dtype == float) + 2 * (n.dtype != int)
+
+    agree(kernel, reference, Field(floats(2, 2), 1.5), floats(2), np.int32([0]))
+
+
+def test_a_struct_s_own_truth_is_refused():
+    class Bag(NamedTuple):
+        items: Array[f32]
+
+        def __len__(self):
+            return len(self.items)
+
+    @loomc.jit
+    def kernel(bag: Bag):
+        if bag:
+            bag.items[0] = 1
+
+    with pytest.raises(loomc.CompileError, match="does not call a struct's __bool__ or __len__"):
+        kernel.compile()
+
+
+def test_a_reversed_range_checks_its_bounds_and_its_step(reference):
+    @loomc.jit
+    def kernel(out: Array[i32], low: i32, high: i32, step: i32):
+        for k in reversed(range(low, high, step)):
+            out[0] = out[0] * 10 + k
+
+    agree(kernel, reference, np.int32([0]), 7, -2, -4)
+    for bounds, error in (((0, 5, 0), ValueError), ((-2 * 10**9, 2 * 10**9, 10**9), OverflowError)):
+        with pytest.raises(error):
+            kernel(np.int32([0]), *bounds, threads=1, device=reference)
+
+
+def test_the_reference_device_names_the_index_of_a_row(reference):
+    @loomc.jit
+    def kernel(a: Array[f32, 2]):
+        a[1][loomc.mat2x4f().shape[1] + loomc.global_id().x] = 0
+
+    with pytest.raises(IndexError, match=r"asks for a\[1\]\[4\], where the shape is \(4,\)"):
+        kernel(floats(2, 4), threads=1, device=reference)
+
+
 @pytest.mark.parametrize(
     ("body", "marked", "message"),
     [

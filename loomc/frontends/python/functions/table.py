@@ -196,6 +196,9 @@ _ADVICE = {
     "random rand randn randint uniform normal": "use loomc.random_uniform(seed, index) or loomc.random_normal",
     "zip reversed enumerate": "loop over it, or pass it to list",
     "select piecewise choose": "write x if condition else y",
+    "partial": "write a lambda",
+    "format str repr": 'to show a value, write print(f"{x}")',
+    "add sub mul truediv floordiv mod and_ or_ xor": "use a lambda, or NumPy's function, such as np.add",
     "interp": "between two values, use loomc.mix(a, b, share)",
     "polyval": "write a loop over the coefficients: y = y * x + c",
 }

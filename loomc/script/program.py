@@ -18,12 +18,13 @@ from loomc.frontends.flow.loader import Unit
 from loomc.frontends.flow.values import KernelName
 from loomc.frontends.request import Request, Runner
 from loomc.runtime import DeviceError
+from loomc.runtime.failures import is_failure
 from loomc.script.context import Host
 from loomc.script.launches import launch
 from loomc.script.permissions import Permissions
 from loomc.script.streams import Streams
 from loomc.support import limits
-from loomc.support.diagnostics import KernelWarning, Report, Source
+from loomc.support.diagnostics import CompileError, KernelWarning, Report, Source
 
 TABLES = ("system", "text", "files", "memory", "models", "gpu", "launches", "streams", "emitting", "looms")
 
@@ -82,6 +83,17 @@ def _deep_calls() -> Iterator[None]:
         sys.setrecursionlimit(before)
 
 
+@contextmanager
+def _kernel_failures() -> Iterator[None]:
+    """A kernel's failed check has its own line, which is not that of the wait."""
+    try:
+        yield
+    except Exception as error:
+        if not is_failure(error):
+            raise
+        raise CompileError(str(error)) from None
+
+
 def run(host: Host) -> int:
     """Gives the exit status."""
     unit, table = host.unit, builtins(host)
@@ -92,7 +104,7 @@ def run(host: Host) -> int:
         request.check_defines(apply_defines(unit, request), "constant")
         host.machine = Interpreter(unit, table, predefined(), print, _World(host))
         status = 0
-        with closing(host):
+        with _kernel_failures(), closing(host):
             try:
                 all(map(host.machine.run, unit.statements))
             except SystemExit as stop:

@@ -327,3 +327,9 @@ def test_a_program_launches_a_kernel_on_narrow_types(run):
         print("{x} {seen}")
     """
     assert run(text) == ["[3, 1] [0, 1]"]
+
+
+@pytest.mark.parametrize("ending", ["", "print(x[0])"])
+def test_a_kernel_s_failed_assertion_ends_the_program(run, ending):
+    text = f"kernel(1) fn k(mut x: [f32])\nassert(x[0] > 1)\nx[0] = 0\nend\nlet x = gpu_fill(1, 1)\nk(x)\n{ending}"
+    assert "main.flow:2: assertion 'x[0] > 1' failed" in run.error(text)

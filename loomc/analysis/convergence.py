@@ -6,7 +6,7 @@ from loomc.analysis.tile_uniformity import TileUniformity
 from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.dialects import loom, tile
 from loomc.ir import ModuleOp, Op
-from loomc.support.diagnostics import Note, Report
+from loomc.support.diagnostics import CompileError, Note, Report
 
 _NAMES = {loom.BarrierOp: "barrier", loom.SubgroupOp: "subgroup operation", loom.UniformOp: "uniform load"}
 
@@ -32,9 +32,11 @@ def check_uniformity(module: ModuleOp, report: Report) -> None:
                     say(f"the pointer of this {what} must be uniform", op.span, _origin(analysis.varying[load.args[0]]))
             elif op in analysis.divergent:
                 branch = analysis.divergent[op]
-                problem = f"this {what} is in non-uniform control flow: some invocations may not reach it"
-                cause = _origin(analysis.varying[branch.args[0]])
-                say(problem, op.span, Note("they can go different ways here", branch.span), cause)
+                notes = Note("they can go different ways here", branch.span), _origin(analysis.varying[branch.args[0]])
+                if isinstance(op, loom.BarrierOp) and op.collective:
+                    problem = "this needs the whole workgroup, and some invocations may not reach it"
+                    raise CompileError(problem, op.span, *notes, "let those pass a value that changes nothing")
+                say(f"this {what} is in non-uniform control flow: some invocations may not reach it", op.span, *notes)
             elif _is_relative_shuffle(op) and (source := analysis.varying.get(op.args[1])):
                 say("the second argument of this shuffle must be uniform", op.span, _origin(source))
 

@@ -268,3 +268,11 @@ def test_a_row_of_workgroups_may_be_longer_than_the_device_allows(driver):
 def test_atomics_on_f64_cannot_run_on_pairs():
     with pytest.raises(loomc.CompileError, match="an atomic on f64 cannot run on pairs"):
         assert loomc.compile("kernel fn k(mut x: [f64])\natomic_add(x[0], 1)\nend", "flow", f64="df64").spirv
+
+
+def test_a_workgroup_sum_after_an_early_return_is_refused():
+    source = (
+        "kernel fn k(mut x: [f32])\n  if global_id().x >= len(x)\n    return\n  end\n  x[0] = workgroup_add(1.0)\nend"
+    )
+    with pytest.raises(loomc.CompileError, match=r"<flow>:5:.* needs the whole workgroup"):
+        loomc.compile(source, "flow")

@@ -28,6 +28,8 @@ class BarrierOp(Op):
     spaces: Property[tuple[str, ...]] = Property(tuple, positional=True)
     #: The invocations that it waits for.
     scope: Property[str] = Property(("workgroup", "subgroup"), "workgroup")
+    #: It starts a reduction or a scan, whose result would be wrong if an invocation did not reach it.
+    collective: Property[bool] = Property(bool, False)
 
     def check(self) -> None:
         self.expect(set(self.spaces) <= {*SHARED_SPACES, "handle"}, "needs a list from storage, workgroup and handle")

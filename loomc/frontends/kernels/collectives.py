@@ -35,7 +35,7 @@ def collective(kind: type[arith.ArithOp], scan: str | None, b: Inferring, x: Ter
     own_row = ir.op(arith.Div, lane, width)
     own = ir.access(ir.access(rows, own_row), ir.op(arith.Rem, lane, width))
     ir.store(own, wide)
-    ir.barrier()
+    ir.add(loom.BarrierOp, spaces=("workgroup",), collective=True)
     with ir.only_if(ir.op(Lt, lane, count)):
         _run_along(ir, kind, scan, ir.access(rows, lane), lane, invocations)
     ir.barrier()

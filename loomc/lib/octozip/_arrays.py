@@ -58,7 +58,12 @@ def _described(name: str, dtype: DType, shape: tuple[int, ...], form: str | None
 
 
 def _on_device(name: str, array: DeviceArray, metadata: Metadata) -> Source:
-    return Source(_described(name, array.dtype, array.shape, None, metadata), array.reinterpret(np.uint8).get, array)
+    try:
+        raw = array.reinterpret(np.uint8)
+    except ValueError:
+        # It is a view whose elements are not contiguous.
+        raw = array.copy().reinterpret(np.uint8)
+    return Source(_described(name, array.dtype, array.shape, None, metadata), raw.get, raw)
 
 
 def _in_loom(name: str, words: Words, metadata: Metadata) -> Source:

@@ -92,6 +92,8 @@ class Autosave(Closing):
 
         # It keeps `self` alive, so that the finaliser runs only once there is a result.
         def run(owner: Autosave) -> None:
+            if not future.set_running_or_notify_cancel():
+                return
             try:
                 future.set_result(work())
             except BaseException as error:
@@ -99,12 +101,17 @@ class Autosave(Closing):
 
         # Python waits for this thread before it exits, even if a daemon has started it.
         thread = threading.Thread(target=run, args=[self], name="octozip-autosave", daemon=False)
-        self._pending.append(future)
         try:
+            self._pending.append(future)
             thread.start()
         except RuntimeError:
             # Python starts no threads once it is exiting.
             run(self)
+        except BaseException:
+            # After Ctrl-C the thread may never start, and nobody must wait for it then.
+            if future.cancel():
+                self._pending.clear()
+            raise
 
 
 def _refuse_shared_chains(state: Mapping[str, Any]) -> None:

@@ -102,7 +102,7 @@ class Snapshot:
             write(file, sources_of(self._arrays, None), Options(None, None, None, compress), metadata, self._device)
 
     def _keep(self, name: str, shape: tuple[int, ...], dtype: DType, fill: Callable[[NDArray[Any]], object]) -> str:
-        if not is_storable(dtype):
+        if dtype.name != "bfloat16" and not is_storable(dtype):
             raise TypeError(f"a checkpoint cannot hold an array of {dtype}, which '{name}' is")
         while name in self._arrays:
             name += "'"
@@ -213,7 +213,10 @@ def _read(path: PathLike, device: Device) -> tuple[Any, dict[str, NDArray[Any]]]
         if (version := archive.metadata.get("checkpoint")) != VERSION:
             newer = f"the checkpoint has version {version}, and this loomc reads version {VERSION}"
             raise FormatError(os.fspath(path), "this is not a checkpoint" if version is None else newer)
-        arrays = {name: np.empty(entry.shape, entry.dtype) for name, entry in archive.items()}
+        arrays = {
+            name: np.empty(entry.shape, loomc.as_dtype(loomc.bf16) if entry.format == "bf16" else entry.dtype)
+            for name, entry in archive.items()
+        }
         rooms, left = (bytes_of(each) for each in arrays.values() if each.nbytes), np.empty(0, np.uint8)
         for chunk in archive._contents():
             room = left if len(left) else next(rooms)

@@ -150,3 +150,25 @@ for moment in range(1000):
             steps.append(archive.metadata["state"]["items"]["step"])
         assert each.read_bytes()[80:800_080] == np.full(100_000, steps[-1]).tobytes()
     assert steps == sorted(steps) and steps.count(0) > 25 and steps.count(1) > 1
+
+
+def test_bf16_and_views_are_saved(native, path):
+    values = np.arange(12).reshape(3, 4).astype(loomc.as_dtype(loomc.bf16))
+    with octozip.Autosave(path) as autosave:
+        autosave.save({"host": values, "device": native.array(values)})
+    state = octozip.resume(path, device=native)
+    for each in (state["host"], state["device"].numpy()):
+        assert each.dtype == values.dtype and np.array_equal(each, values)
+    numbers = np.arange(4, dtype=np.float32).reshape(2, 2)
+    assert np.array_equal(octozip.compress({"view": native.array(numbers).T})["view"].numpy(), numbers.T)
+
+
+def test_nobody_waits_for_a_write_that_ctrl_c_kept_from_starting(path, monkeypatch):
+    def interrupted(thread):
+        raise KeyboardInterrupt
+
+    autosave = octozip.Autosave(path)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(threading.Thread, "start", interrupted)
+        autosave.save({})
+    assert not autosave._pending

@@ -381,6 +381,7 @@ class Device(TransferDevice):
         if self.overlaps and len(recordings) > 1 and not has_calls and get_ident() not in self._recorders:
             for each in recordings:
                 self._check_owner(each.device, "recording")
+            notify("replay", self)
             self._issue("replay_together", (list(recordings),))
         else:
             for each in recordings:

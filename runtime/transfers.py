@@ -329,6 +329,19 @@ def on_behalf_of(thread: int, devices: Iterable[TransferDevice]) -> Iterator[Non
             device._recorders.pop(get_ident(), None)
 
 
+@contextmanager
+def unrecorded(devices: Iterable[TransferDevice]) -> Iterator[None]:
+    """Let these devices run what this thread issues, even if it is recording."""
+    recorders = {device: device._recorders[get_ident()] for device in devices if device.is_recording}
+    try:
+        for device in recorders:
+            del device._recorders[get_ident()]
+        yield
+    finally:
+        for device, recorder in recorders.items():
+            device._recorders[get_ident()] = recorder
+
+
 def round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 

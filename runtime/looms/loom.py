@@ -235,7 +235,10 @@ class Loom(Launcher):
             self._pending.items += *check, bound, immediates, (self._guard.counts, 4 * at._start)
 
     def _replace_heap(self, size: int, values: Buffer | ArrayLike | Words, precision: str) -> None:
-        with self._lock:
+        self._settle()
+        if isinstance(values, Words):
+            values._settle()
+        with self._lock, self._context.scheduler.regrouping(self._stacks if isinstance(values, Buffer) else ()):
             self._check()
             self._context.check_not_recording()
             assert self._owner is not None
@@ -253,6 +256,13 @@ class Loom(Launcher):
             for program in self._programs:
                 if dispatches := program._dispatch_list.rebound(old, heap):
                     program._replace(dispatches)
+
+    def _is_exposed(self) -> bool:
+        """Whether the program can use its memory without the pool seeing that."""
+        return not self._closed and (self._shares_heap or self._is_recorded)
+
+    def _keeps_to_itself(self, part: Words) -> bool:
+        return not self._closed and not (self._shares_heap and part._find() is self._buffers[_HEAP])
 
     def _check_heap(self, size: int) -> None:
         if self._unpacks_heap:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,19 +11,23 @@ from numpy.typing import ArrayLike
 from loomc.runtime.errors import LoomError
 from loomc.runtime.looms import words
 from loomc.runtime.looms.binder import Binder
+from loomc.runtime.looms.ordering import ready_for
 from loomc.runtime.looms.resource import Container, Resource
-from loomc.runtime.looms.scheduler import Outcome, Receipt
+from loomc.runtime.looms.scheduler import Outcome, Receipt, Schedulable, Step
 from loomc.runtime.looms.words import Words
-from loomc.runtime.waiting import Deadline
+from loomc.runtime.waiting import SLICE_SECONDS, Deadline
+
+_T = TypeVar("_T")
 
 
-class Peer(Protocol):
+class Peer(Schedulable, Protocol):
     """A stack that sends to a mailbox or receives from it."""
 
     _closed: bool
     _error: BaseException | None
 
     def _check_healthy(self) -> None: ...
+    def _give_up(self) -> None: ...
 
 
 class Mailbox(Resource):
@@ -47,8 +51,8 @@ class Mailbox(Resource):
         super().__init__(owner._context, owner, binder)
         self._slot_size, self._slots, self._convert = slot_size, slots, convert
         self._senders, self._root = senders, owner._root
-        #: The looms that wait for a message with no timeout.
-        self._receivers: list[Resource | None] = []
+        #: The looms that wait for a message with no timeout, by their calls.
+        self._receivers: dict[object, Resource | None] = {}
         self._ring: Words | None = words.over(self._binder, self._device.allocate(4 * slot_size * slots), words.BITS)
         #: The length and the precision of the message in each slot that has been used.
         self._headers: dict[int, tuple[int, str]] = {}
@@ -60,7 +64,7 @@ class Mailbox(Resource):
         self._sent = self._received = 0
 
     def __repr__(self) -> str:
-        return "<closed mailbox>" if self._closed else f"<mailbox: {self.depth} of {self._slots} slots in use>"
+        return "<closed mailbox>" if self._closed else f"<mailbox: {self._depth} of {self._slots} slots in use>"
 
     @property
     def nbytes(self) -> int:
@@ -74,24 +78,27 @@ class Mailbox(Resource):
 
     @property
     def depth(self) -> int:
-        """The number of messages that wait to be received."""
+        """The number of messages that wait to be received, after the runs that have been submitted."""
+        self._settle()
         with self._lock:
             self._check()
-            return self._sent - self._received
+            return self._depth
+
+    @property
+    def _depth(self) -> int:
+        return self._sent - self._received
 
     @property
     def sent(self) -> int:
         """The number of messages that have ever been sent to it."""
+        self._settle()
         self._check()
         return self._sent
 
     def send(self, message: Words, timeout: float | None = None) -> None:
         """Copy a loom's words into the next slot. Raises `TimeoutError` if none is free within `timeout` seconds."""
         self._check_message(message)
-        deadline = Deadline(timeout)
-        with self._context.changed:
-            while not self._try_send(message):
-                self._pause(deadline, "the mailbox is full", self._consumers)
+        self._retry(lambda: self._try_send(message) or None, message, timeout, is_sending=True)
 
     def receive(self, target: Words, timeout: float | None = None) -> int:
         """Copy the oldest message to the start of a loom's words, and return the number of words that it filled.
@@ -99,24 +106,44 @@ class Mailbox(Resource):
         Raises `TimeoutError` if none comes within `timeout` seconds. A message that is refused stays in the mailbox.
         """
         self._check_words(target)
-        deadline = Deadline(timeout)
-        with self._context.changed:
-            try:
-                if deadline.endless:
-                    self._receivers.append(target._loom)
-                while (count := self._try_receive(target)) is None:
-                    if deadline.endless and self._is_starved(set()):
-                        problem = "every sender of the mailbox is closed, or waits for mail in a circle"
-                        raise LoomError(f"deadlock: {problem}")
-                    self._pause(deadline, "the mailbox is empty", self._producers)
-                return count
-            finally:
-                if deadline.endless and target._loom in self._receivers:
-                    self._receivers.remove(target._loom)
+
+        def attempt() -> int | None:
+            self._receivers.pop(attempt, None)
+            if (count := self._try_receive(target)) is None and timeout is None:
+                self._receivers[attempt] = target._loom
+                if self._is_starved(set()):
+                    raise LoomError("deadlock: every sender of the mailbox is closed, or waits for mail in a circle")
+            return count
+
+        try:
+            return self._retry(attempt, target, timeout, is_sending=False)
+        finally:
+            self._receivers.pop(attempt, None)
+
+    def _users(self) -> Sequence[Schedulable]:
+        return [*self._producers, *self._consumers]
+
+    def _retry(self, attempt: Callable[[], _T | None], given: Words, timeout: float | None, is_sending: bool) -> _T:
+        """The stacks at this end go first. Those at the other end need to move only if an attempt fails."""
+        deadline, scheduler = Deadline(timeout), self._context.scheduler
+        problem = "the mailbox is full" if is_sending else "the mailbox is empty"
+        rivals, peers = (self._producers, self._consumers) if is_sending else (self._consumers, self._producers)
+        self._context.check_not_recording()
+        # What a single try finds must not depend on the time that earlier runs take.
+        given._settle(deadline if timeout else None)
+        if rivals:
+            scheduler.settle(rivals[:], deadline if timeout else None)
+        while True:
+            with self._context.changed:
+                if (result := attempt()) is not None:
+                    return result
+                seconds = SLICE_SECONDS if timeout == 0 and scheduler.due(peers) else deadline.slice(problem)
+                step = self._pause(seconds, problem, peers, may_give_up=timeout != 0)
+            step.rest(seconds)
 
     def _try_send(self, message: Words, receipt: Receipt | None = None) -> bool:
         self._check_use(message)
-        if self.depth == self._slots:
+        if self._depth == self._slots:
             return False
         slot = self._sent % self._slots
         self._headers[slot], self._receipts[slot] = (len(message), message.precision), receipt
@@ -127,7 +154,7 @@ class Mailbox(Resource):
 
     def _try_receive(self, target: Words) -> int | None:
         self._check_use(target)
-        if not self.depth:
+        if not self._depth:
             return None
         message = self._payload(self._received % self._slots)
         check_delivery(message, target, self._convert)
@@ -139,7 +166,7 @@ class Mailbox(Resource):
 
     def _next_receipt(self) -> Receipt | None:
         """That of the oldest message."""
-        return self._receipts.get(self._received % self._slots) if self.depth else None
+        return self._receipts.get(self._received % self._slots) if self._depth else None
 
     def _payload(self, slot: int) -> Words:
         assert self._ring is not None
@@ -165,27 +192,33 @@ class Mailbox(Resource):
         ring._copy(self._ring)
         return lambda: vars(self).update(_binder=binder, _device=binder.device, _ring=ring)
 
-    def _pause(self, deadline: Deadline, problem: str, peers: list[Peer]) -> None:
-        """`peers` are the stacks that could end the wait."""
+    def _pause(self, seconds: float, problem: str, peers: list[Peer], may_give_up: bool) -> Step:
+        """Move the `peers`, which are the stacks that could end the wait. If none can move, wait for a change."""
         # Making a fence raises if the device is lost, and the other side may then never come.
         self._device.fence()
-        seconds = deadline.slice(problem)
         peers[:] = [each for each in peers if not each._closed]
+        for each in peers if may_give_up else ():
+            each._give_up()
         if peers and all(each._error for each in peers):
             try:
                 peers[0]._check_healthy()
             except LoomError as error:
                 raise LoomError(f"{problem}, and at its other end {error}") from error.__cause__
-        has_moved = self._context.scheduler.drive().outcome is Outcome.MOVED
-        self._context.changed.wait(0 if has_moved else seconds)
+        scheduler, ready = self._context.scheduler, ready_for(peers)
+        step = scheduler.drive(scheduler.holds(ready))
+        if step.outcome is Outcome.MOVED or any(not each._delay() for each in ready):
+            return step
+        self._context.changed.wait(min([seconds, *(each._delay() for each in ready)]))
+        return Step(Outcome.MOVED)
 
     def _is_starved(self, assumed: set[Mailbox]) -> bool:
         """Whether no message can ever come, given that none comes to the `assumed` mailboxes."""
-        if self._closed or self.depth or self._senders is None:
+        if self._closed or self._depth or self._senders is None:
             return False
         boxes = self._root._within(Mailbox)
         return self in assumed or all(
-            sender.closed or any(sender in box._receivers and box._is_starved(assumed | {self}) for box in boxes)
+            sender.closed
+            or any(sender in list(box._receivers.values()) and box._is_starved(assumed | {self}) for box in boxes)
             for sender in self._senders
         )
 

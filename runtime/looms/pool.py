@@ -140,8 +140,12 @@ class Pool(Owner):
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Within a `with` block, runs advance only while a thread polls or waits for a stack, or waits for mail."""
+        """Within a `with` block, runs advance only while a thread polls or waits for a stack, or waits for mail.
+
+        The runs that were submitted before the block are launched first, as far as they can go.
+        """
         pauses, token = self._context.scheduler.pauses, object()
+        self._settle()
         try:
             with self._lock:
                 self._check()
@@ -192,6 +196,9 @@ class Pool(Owner):
                     raise
                 return looms[:wanted], f"there are only {len(looms)} of {wanted} looms: {error}"
             return looms[:wanted], None
+
+    def _shows_runs(self) -> bool:
+        return False
 
     def _forked(self) -> None:
         """Refuse all use in a forked child, since another thread may have left the resources half changed."""

@@ -15,6 +15,7 @@ from loomc.runtime.failures import Status
 from loomc.runtime.looms.binder import Binder
 from loomc.runtime.looms.dispatches import DispatchList, Guard, Launch, issue
 from loomc.runtime.looms.resource import Container, Resource
+from loomc.runtime.looms.scheduler import Schedulable
 from loomc.runtime.waiting import SLICE_SECONDS, Deadline, Fence
 from loomc.support import forks
 from loomc.support.closing import Closing
@@ -52,6 +53,8 @@ class Launcher(Resource):
     def __init__(self, owner: Container, binder: Binder, number: int) -> None:
         super().__init__(owner._context, owner, binder)
         self._number = number
+        #: The stack that owns it, and any others with an input or an output in it. The list is never changed in place.
+        self._stacks: list[Schedulable] = list(owner._users())
         self._programs: weakref.WeakSet[Program] = weakref.WeakSet()
         self._guard: Guard | None = None
         #: Where its kernels report a failed check, so that another loom's wait does not raise it.
@@ -78,10 +81,12 @@ class Launcher(Resource):
         self._check()
         if not 0 <= seconds < math.inf:
             raise ValueError(f"a pace must be finite and at least 0, not {seconds}")
+        self._settle()
         self._pace = float(seconds)
 
     def park(self) -> None:
         """Keep the loom's data, but refuse to run. The pool may close a parked loom to reuse its memory."""
+        self._settle()
         with self._lock:
             self._check()
             if not self.parked:
@@ -90,11 +95,15 @@ class Launcher(Resource):
 
     def unpark(self) -> None:
         """Let a parked loom run again."""
+        self._settle()
         with self._lock:
             self._check()
             if self.parked:
                 self._parked_at = None
                 self._context.announce("unpark", self)
+
+    def _users(self) -> Sequence[Schedulable]:
+        return self._stacks
 
     def _count(self, dispatches: DispatchList) -> int:
         """The number of the caller's dispatches in a list, which leaves out those of the guard."""
@@ -144,13 +153,16 @@ class Program(Closing):
 
     def poll(self) -> bool:
         """Whether the last launch is done."""
+        if self._fence is None:
+            self._loom._settle()
         if done := self._last().wait(0):
             self._loom._check_results()
         return done
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait for the last launch. After a `TimeoutError` it keeps running, and you can wait again."""
-        self._wait(Deadline(timeout))
+        self._loom._settle(deadline := Deadline(timeout))
+        self._wait(deadline)
 
     def run(self, timeout: float | None = None) -> None:
         """Launch the program and wait for it."""
@@ -160,12 +172,14 @@ class Program(Closing):
 
     def close(self) -> None:
         """Free the program once its launches are done. Closing its loom does the same."""
+        if not self._closed and not self._loom._closed:
+            self._loom._settle_to_close()
         with self._loom._lock:
             self._closed, self._dispatch_list, self._recording, self._fence = True, DispatchList(), None, None
 
     def _launch(self, deadline: Deadline) -> None:
         loom = self._loom
-        if loom._pace or loom._context.scheduler.timeline:
+        if loom._pace or loom._stacks or loom._context.scheduler.timeline:
             launch_together([self], deadline)
             return
         # The same, in the few calls that a short program can afford.
@@ -230,6 +244,8 @@ def launch_together(programs: Sequence[Program], deadline: Deadline) -> None:
     """Start programs of different looms of one pool, as soon as all their paces allow."""
     context = programs[0]._loom._context
     while True:
+        for each in programs:
+            each._loom._settle(deadline)
         with context.lock:
             delay, launches = 0.0, dict[Device, list[Launch]]()
             for each in programs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import sys
 import threading
 import time
 from abc import abstractmethod
@@ -13,7 +14,8 @@ from typing import Any, TypeVar
 from loomc.runtime.device import Device
 from loomc.runtime.errors import DeviceError, LoomError, OutOfMemory, OverBudget
 from loomc.runtime.looms.binder import Binder, HasBinder, binder_of
-from loomc.runtime.looms.scheduler import Scheduler
+from loomc.runtime.looms.scheduler import Schedulable, Scheduler
+from loomc.runtime.waiting import Deadline
 from loomc.support import forks
 from loomc.support.closing import Closing
 
@@ -36,6 +38,8 @@ class Context:
         self.lock = forks.rlock()
         self.changed = threading.Condition(self.lock)
         self.scheduler = Scheduler([each.device for each in binders], self.lock, trace)
+        #: The resources of an open `Checkpointer`, which has settled them and keeps the lock.
+        self.frozen = frozenset[Resource]()
         #: Whether this process is a forked child of the one that made the pool.
         self.forked = False
 
@@ -67,6 +71,8 @@ class Resource(Closing):
     _noun: str
     #: When it was parked, which only a loom can be.
     _parked_at: float | None = None
+    #: Whether a graph copies from it or to it, which only a loom can be.
+    _is_recorded = False
 
     def __init__(self, context: Context, owner: Container | None, binder: Binder) -> None:
         self._context, self._owner, self._closed = context, owner, False
@@ -84,7 +90,9 @@ class Resource(Closing):
 
     def close(self) -> None:
         """Free it once the work that uses it is done. Closing twice is harmless. Other uses raise `LoomError`."""
-        with self._context.changed:
+        if not self._closed:
+            self._settle_to_close()
+        with self._context.changed, self._context.scheduler.regrouping():
             # Each step may be repeated, so a close that Ctrl-C has cut short is finished by the next.
             self._closed = True
             self._context.notify()
@@ -95,6 +103,24 @@ class Resource(Closing):
 
     @abstractmethod
     def _release(self) -> None: ...
+
+    def _users(self) -> Sequence[Schedulable]:
+        """The stacks whose runs use it."""
+        return ()
+
+    def _settle(self, deadline: Deadline | None = None) -> None:
+        """Put the caller's use of it after the runs that have been submitted, as far as those can go."""
+        if (users := self._users()) and self not in self._context.frozen:
+            self._context.scheduler.settle(users, deadline)
+
+    def _settle_to_close(self) -> None:
+        """A `with` block that Ctrl-C ends does not wait for any run."""
+        if self._shows_runs() and not isinstance(sys.exception(), KeyboardInterrupt):
+            self._settle()
+
+    def _shows_runs(self) -> bool:
+        """Whether anything could tell, once it is closed, how far the runs that use it had come."""
+        return True
 
     def _prepare_move(self, binder: Binder) -> Callable[[], None]:
         """Copy what it holds itself to another device. Nothing changes until the result is called."""

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import operator
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from loomc.runtime.errors import LoomError
 from loomc.runtime.looms.binder import Binder
 from loomc.runtime.looms.dispatches import Launch
 from loomc.runtime.looms.loom import Loom
 from loomc.runtime.looms.mailbox import Mailbox
+from loomc.runtime.looms.ordering import Claim
 from loomc.runtime.looms.program import Program
 from loomc.runtime.looms.resource import Container
-from loomc.runtime.looms.scheduler import Flight, Receipt
+from loomc.runtime.looms.scheduler import Flight, Receipt, Schedulable
 from loomc.runtime.looms.slices import Slice
 from loomc.runtime.looms.words import Words
 from loomc.support.reachability import reachable
@@ -30,14 +31,25 @@ class Port(NamedTuple):
     sources: list[Runner]
 
     @property
+    def loom(self) -> Loom:
+        return cast(Loom, self.words._loom)
+
+    @property
     def is_remote(self) -> bool:
         """Whether its messages pass through the host."""
         return self.words._binder.device is not self.mailbox._device
 
-    def is_spent(self, closed: bool) -> bool:
-        """Whether an input is empty, and every stack that sent to it is closed or, unless `closed`, has failed."""
-        gone = all(each.closed or (each._error is not None and not closed) for each in self.sources)
-        return bool(self.sources) and gone and not self.mailbox.depth
+    @property
+    def is_spent(self) -> bool:
+        """Whether an input is empty, and every stack that sent to it is closed."""
+        return bool(self.sources) and not self.mailbox._depth and all(each.closed for each in self.sources)
+
+    @property
+    def failure(self) -> BaseException | None:
+        """For an input that is empty, and whose senders have all failed or are closed, the first of their errors."""
+        if self.mailbox._depth or not all(each.closed or each._error for each in self.sources):
+            return None
+        return next((each._error for each in self.sources if each._error), None)
 
 
 class Run(Receipt):
@@ -68,21 +80,33 @@ class Runner(Container):
         self._streamed: list[Program] | None = None
         #: Counts what the runs have done, which tells a turn that moved from one that did not.
         self._steps = 0
-        #: What mail the oldest run waits for.
-        self._waits_for: str | None = None
+        #: How many runs have launched and sent all that they had.
+        self._finished = 0
         #: The last run that has put something on the device.
         self._latest = Receipt()
         #: Why it has failed, and the error that has spoiled the results of its runs on the device, if one has.
         self._error: BaseException | None = None
         self._fault: BaseException | None = None
+        #: Whether the program has been told of that failure.
+        self._is_told = False
         self._context.scheduler.stacks.append(self)
+
+    def _users(self) -> Sequence[Schedulable]:
+        return [self]
+
+    def _claims(self) -> Iterator[Claim]:
+        for loom in {*self._own_looms(), *(each.loom for each in (*self._inputs, *self._outputs))}:
+            yield Claim(loom, is_exposed=loom._is_exposed() or loom._context is not self._context)
+        yield from (Claim(each.mailbox, "receiving") for each in self._inputs)
+        yield from (Claim(each.mailbox, "sending") for each in self._outputs)
 
     def _own_looms(self) -> list[Loom]:
         return [each for each in self._children if isinstance(each, Loom)]
 
     def _queue(self, pieces: Sequence[Program]) -> None:
-        self._begin(pieces)
-        self._context.scheduler.submitted()
+        if self._error is None:
+            self._begin(pieces)
+            self._context.scheduler.submitted()
 
     def _begin(self, pieces: Sequence[Program]) -> None:
         if not self._runs and not self._latest.is_pending:
@@ -98,31 +122,101 @@ class Runner(Container):
         if self._is_hungry():
             self._begin(self._streamed or ())
             self._steps += 1
-        elif self._streamed is not None and not self._runs:
-            for port in self._inputs:
-                if port.is_spent(closed=False) and any(each._error for each in port.sources):
-                    self._fail(_starved(port))
+        elif cause := self._starvation():
+            self._fail(_inherited(cause))
+
+    def _starvation(self) -> BaseException | None:
+        """The failure that keeps an input of an idle stream empty for good."""
+        ports = self._inputs if self._streamed is not None and not self._runs else []
+        return next(filter(None, (port.failure for port in ports)), None)
+
+    def _give_up(self) -> None:
+        """Fail the runs, of this stack and those that it waits for, whose senders are closed.
+
+        Only a wait does this. Until then, the program may still chain another stack in a closed one's place.
+        """
+        for each in list(reachable([self], Runner._blockers)) if self._inputs or self._outputs else ():
+            if each._runs and (inputs := each._runs[0].inputs) and inputs[0].is_spent and not inputs[0].failure:
+                each._fail(LoomError("a stack that it receives from is closed"))
 
     def _is_hungry(self) -> bool:
         if self._streamed is None or self._runs:
             return False
         # A run fails at a closed mailbox.
-        return any(each.mailbox.closed for each in self._inputs) or all(each.mailbox.depth for each in self._inputs)
+        return any(each.mailbox.closed for each in self._inputs) or all(each.mailbox._depth for each in self._inputs)
 
     def _is_active(self) -> bool:
         return bool(self._runs) or self._streamed is not None
 
+    def _is_ready(self) -> bool:
+        """Whether it has something to do that needs no more mail."""
+        return not self._waits_for() if self._runs else self._is_hungry() or self._starvation() is not None
+
+    def _waits_for(self) -> str | None:
+        """What mail the oldest run waits for."""
+        run = self._runs[0] if self._runs else None
+        if run and run.inputs:
+            port = run.inputs[0]
+            return None if port.mailbox.closed or port.mailbox._depth or port.failure else "a message"
+        if run and run.outputs and run.outputs[0] in self._outputs:
+            box = run.outputs[0].mailbox
+            return "room in a mailbox" if box._depth == box._slots and not box.closed else None
+        return None
+
+    def _blockers(self) -> list[Runner]:
+        """The stacks that could bring the mail that it waits for."""
+        if not self._runs:
+            ports = [] if self._streamed is None else self._inputs
+            return [each for port in ports if not port.mailbox._depth for each in port.sources]
+        if not self._waits_for():
+            return []
+        run = self._runs[0]
+        if run.inputs:
+            return run.inputs[0].sources
+        assert run.outputs
+        return cast(list[Runner], run.outputs[0].mailbox._consumers)
+
+    def _runs_to_come(self, known: dict[Runner, int]) -> int:
+        """The most runs that it can finish unless the program submits or sends more."""
+
+        def messages(port: Port) -> int:
+            senders = [each for each in set(port.sources) for out in each._outputs if out.mailbox is port.mailbox]
+            return port.mailbox._depth + sum(each._runs_to_come(known) for each in senders)
+
+        if self not in known:
+            streamed = 0 if self._streamed is None else min(map(messages, self._inputs), default=0)
+            known[self] = len(self._runs) + streamed
+        return known[self]
+
+    def _has_remote_work(self) -> bool:
+        """Whether mail through the host may be held up by what it, or a stack that feeds it, has on a device."""
+        senders = [each for port in self._inputs if port.is_remote for each in port.sources]
+        senders += [self] * any(each.is_remote for each in self._outputs)
+        return any(each._latest.is_pending for each in senders)
+
+    def _may_follow(self, other: Runner) -> bool:
+        """Whether sharing a wave gives the same results as taking its turn after the other's."""
+        if self._device is not other._device or self.priority != other.priority:
+            return False
+        return not any(other in port.sources for port in self._inputs) and all(
+            port.loom._owner is stack and port.loom._keeps_to_itself(port.words)
+            for stack in (self, other)
+            for port in (*stack._inputs, *stack._outputs)
+        )
+
     def _delay(self) -> float:
         """The seconds until a pace lets the oldest run go on."""
-        pieces = self._runs[0].pieces
-        return pieces[0]._loom._delay() if pieces else 0
+        run = self._runs[0] if self._runs else None
+        if run is None or run.inputs is None or run.inputs or run.offset or not run.pieces:
+            return 0
+        return run.pieces[0]._loom._delay()
 
     def _refill(self) -> None:
         self._credit, self._is_spent = self._quota, False
 
     def _receive(self) -> bool:
         """Take the messages that have come for the oldest run, and say whether it has them all."""
-        run, self._waits_for = self._runs[0], None
+        run = self._runs[0]
         if run.inputs is None:
             run.inputs = deque(self._inputs)
         while run.inputs:
@@ -131,9 +225,8 @@ class Runner(Container):
             if receipt and receipt.is_pending and port.is_remote:
                 return False
             if port.mailbox._try_receive(port.words) is None:
-                if port.is_spent(closed=False):
-                    raise _starved(port)
-                self._waits_for = "a message"
+                if cause := port.failure:
+                    raise _inherited(cause)
                 return False
             self._steps += 1
             run.receipts += [receipt] if receipt else []
@@ -177,12 +270,12 @@ class Runner(Container):
                 if port.is_remote and run.is_pending:
                     return
                 if not port.mailbox._try_send(port.words, run):
-                    self._waits_for = "room in a mailbox"
                     return
             self._board(run, flight)
             run.outputs.popleft()
         self._board(run, flight)
         self._runs.popleft()
+        self._finished += 1
 
     def _board(self, run: Run, flight: Flight) -> None:
         self._steps += 1
@@ -208,7 +301,7 @@ class Runner(Container):
             self._fail(self._fault)
 
     def _fail(self, error: BaseException) -> None:
-        self._error, self._waits_for, self._streamed, self._is_spent = self._error or error, None, None, False
+        self._error, self._streamed, self._is_spent = self._error or error, None, False
         self._runs.clear()
         self._steps += 1
         self._context.notify()
@@ -239,11 +332,21 @@ class Runner(Container):
         with self._lock:
             error = cause = self._first_error()
             while cause:
+                for stack in self._root._within(Runner):
+                    stack._is_told |= stack._error is cause
                 for loom in self._root._within(Loom):
                     if loom._status and loom._status.untold is cause:
                         loom._status.untold = None
                 cause = cause.__cause__
             return error
+
+    def _report(self) -> None:
+        """Raise a failure that nobody knows of, so that a loom's old words do not pass for the results of its runs."""
+        if self._error and not self._is_told and not self._closed:
+            # The wait of a read raises a failed check itself.
+            with self._lock:
+                if not any(each._status and each._status.untold for each in self._own_looms()):
+                    self._check_healthy()
 
     def _check_healthy(self) -> None:
         self._check()
@@ -251,9 +354,13 @@ class Runner(Container):
             which = "the stack" if self._error else "a stack within the stack"
             raise LoomError(f"{which} has failed: {str(error) or type(error).__name__}") from error
 
-    def _release(self) -> None:
+    def _drop_runs(self) -> None:
         self._runs.clear()
-        self._inputs, self._outputs, self._streamed, self._waits_for = [], [], None, None
+        self._streamed = None
+
+    def _release(self) -> None:
+        self._drop_runs()
+        self._inputs, self._outputs = [], []
         if self in (stacks := self._context.scheduler.stacks):
             stacks.remove(self)
 
@@ -262,8 +369,3 @@ def _inherited(cause: BaseException) -> LoomError:
     error = LoomError(f"a stack that it receives from has failed: {cause}")
     error.__cause__ = cause
     return error
-
-
-def _starved(port: Port) -> LoomError:
-    cause = next((each._error for each in port.sources if each._error), None)
-    return _inherited(cause) if cause else LoomError("a stack that it receives from is closed")

@@ -3,6 +3,7 @@
 In a *frame*, each stack may launch its quota of dispatches. A frame is issued in *waves*: the stacks of one priority
 all receive, then launch together, and then send. So independent stacks, and the stages of a pipeline, can overlap.
 Whoever waits takes the steps itself, which saves waking a thread. When nobody does, a thread of the pool takes them.
+That thread leaves out the stacks that are held, for which see `ordering`.
 """
 
 from __future__ import annotations
@@ -10,8 +11,8 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence, Sized
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence, Sized
+from contextlib import contextmanager, nullcontext, suppress
 from enum import Enum, auto
 from itertools import groupby
 from queue import Empty, SimpleQueue
@@ -20,10 +21,12 @@ from typing import Any, NamedTuple, Protocol
 from loomc.runtime.device import Device
 from loomc.runtime.errors import DeviceError, DeviceLost
 from loomc.runtime.looms.dispatches import Launch, issue
+from loomc.runtime.looms.ordering import Node, held_among, linked, ready_for
 from loomc.runtime.looms.slices import Costs, Slice
 from loomc.runtime.looms.timeline import Label, Timeline
-from loomc.runtime.transfers import on_behalf_of
-from loomc.runtime.waiting import SLICE_SECONDS, Fence
+from loomc.runtime.transfers import on_behalf_of, unrecorded
+from loomc.runtime.waiting import SLICE_SECONDS, Deadline, Fence
+from loomc.runtime.watchers import unwatched, watchers
 
 #: The thread leaves the steps for this long to a caller who may be about to wait, or has just taken one.
 _GRACE_SECONDS = 0.001
@@ -83,36 +86,44 @@ class Receipt:
         return self.flight is not None and not self.flight.is_done
 
 
-class Schedulable(Protocol):
+class Schedulable(Node, Protocol):
     """What the scheduler needs of a stack. `runs.Runner` says what each does."""
 
     priority: int
     _device: Device
-    _waits_for: str | None
     _is_spent: bool
     _steps: int
+    _finished: int
 
     @property
     def _runs(self) -> Sized: ...
     def _feed(self) -> None: ...
     def _is_active(self) -> bool: ...
+    def _runs_to_come(self, known: dict[Any, int]) -> int: ...
+    def _has_remote_work(self) -> bool: ...
+    def _may_follow(self, other: Any) -> bool: ...
     def _delay(self) -> float: ...
     def _refill(self) -> None: ...
     def _receive(self) -> bool: ...
     def _take(self, part: Slice | None, launches: list[Launch]) -> None: ...
     def _send(self, flight: Flight, has_moved: bool) -> None: ...
     def _fail(self, error: BaseException) -> None: ...
+    def _report(self) -> None: ...
 
 
 class Scheduler:
-    """Its callers hold the pool's lock, except for `stop`, `join` and `abandon`."""
+    """Its callers hold the pool's lock, except for `settle`, `stop`, `join` and `abandon`."""
 
     def __init__(self, devices: Sequence[Device], lock: Any, trace: bool) -> None:
         self._lock = lock
         #: The open stacks, from the oldest.
         self.stacks: list[Schedulable] = []
-        #: The thread takes no step while this has a member.
+        #: While this has a member, every stack is held and `settle` does nothing.
         self.pauses: set[object] = set()
+        #: The stacks that are held because of what they share, if that is known.
+        self._sharing: set[Schedulable] | None = None
+        #: How many turns the held stacks have been given, and the last flights of the two latest.
+        self.turns, self._turn_ends = 0, deque[list[Flight]](maxlen=2)
         self.timeline = Timeline(devices) if trace else None
         #: How many frames have begun, and the number of each device's current one.
         self.frame, self._frames = 0, dict.fromkeys(devices, 0)
@@ -137,7 +148,7 @@ class Scheduler:
         is_serving = self._server is not None and self._server.is_alive()
         if self._is_stopped or (is_serving and not self._wakeup.empty()):
             return
-        if not any(self._flights.values()) and not any(each._is_active() for each in self.stacks):
+        if not any(self._flights.values()) and not any(each._is_active() for each in self._free()):
             return
         if is_serving:
             self._wakeup.put(None)
@@ -148,9 +159,48 @@ class Scheduler:
             with suppress(RuntimeError):
                 self._server.start()
 
-    def drive(self) -> Step:
-        """Take a step in a thread that waits."""
-        step = self._step()
+    def holds(self, stacks: Sequence[Schedulable]) -> bool:
+        """Whether these stacks need a held one to move."""
+        return bool(held := self._held()) and not held.isdisjoint(ready_for(stacks))
+
+    def settle(self, stacks: Collection[Schedulable], deadline: Deadline | None = None) -> None:
+        """Launch the runs of these stacks as far as they can go, so that what the caller does next comes after them.
+
+        It waits neither for a pace, nor for the runs that other threads add meanwhile.
+        """
+        if not any(each._is_active() for each in stacks):
+            return
+        with self._lock:
+            known: dict[Schedulable, int] = {}
+            goals = {each: each._finished + each._runs_to_come(known) for each in stacks}
+        while True:
+            with self._lock, unrecorded(self._flights):
+                if not (ready := self.due([each for each, goal in goals.items() if each._finished < goal])):
+                    return
+                step = self.drive(self.holds(ready))
+            if step.outcome is not Outcome.MOVED:
+                step.rest(deadline.slice("earlier runs are still running") if deadline else SLICE_SECONDS)
+
+    def due(self, stacks: Sequence[Schedulable]) -> list[Schedulable]:
+        """The stacks that must move before the program uses what these stacks use."""
+        return [] if self.pauses or not self._flights else [each for each in ready_for(stacks) if not each._delay()]
+
+    @contextmanager
+    def regrouping(self, stacks: Sequence[Schedulable] = ()) -> Iterator[None]:
+        """Surround a change to what stacks share. All that are linked to `stacks` may become held, so they settle."""
+        if stacks:
+            self.settle(linked(self.stacks, stacks) - self._held())
+        try:
+            yield
+        finally:
+            self._sharing = None
+            self.wake()
+
+    def drive(self, turn: bool) -> Step:
+        """Take a step in a thread that waits. With `turn`, the held stacks get one if their devices have room."""
+        # A tape has had its say when the runs were submitted, and does not see the thread take steps either.
+        with unwatched() if watchers else nullcontext():
+            step = self._step(turn)
         self._driven_at = time.monotonic()
         if step.outcome is not Outcome.STALLED:
             self.wake()
@@ -197,7 +247,7 @@ class Scheduler:
                 time.sleep(_GRACE_SECONDS)
                 continue
             with self._lock, on_behalf_of(self._submitter, self._flights):
-                step = Step(Outcome.STALLED) if self.pauses or self._is_stopped else self._step()
+                step = Step(Outcome.STALLED) if self._is_stopped else self._step(turn=False)
             if step.fence is not None:
                 step.rest(SLICE_SECONDS)
             elif step.outcome is Outcome.MOVED:
@@ -220,9 +270,21 @@ class Scheduler:
             time.sleep(0 if self._is_stopped else _GRACE_SECONDS)
         return True
 
-    def _step(self) -> Step:
+    def _held(self) -> set[Schedulable]:
+        if self.pauses:
+            return set(self.stacks)
+        if self._sharing is None:
+            self._sharing = held_among(self.stacks)
+        return self._sharing
+
+    def _free(self) -> list[Schedulable]:
+        held = self._held()
+        return [each for each in self.stacks if each not in held] if held else self.stacks
+
+    def _step(self, turn: bool) -> Step:
         self.retire()
-        if self._advance():
+        free = self._free()
+        if self._advance(free) | (turn and self._take_turn()):
             self.retire()
             return Step(Outcome.MOVED)
         if oldest := [each[0] for each in self._flights.values() if each]:
@@ -238,18 +300,47 @@ class Scheduler:
                 device.fence()
             except Exception as error:
                 self._lose(device, error)
-        delays = [each._delay() for each in running if each._runs and not each._waits_for]
+        delays = [each._delay() for each in (self.stacks if turn else free) if each._is_ready()]
         return Step(Outcome.BUSY, None, min(delays) or _POLL_SECONDS) if delays else Step(Outcome.STALLED)
 
-    def _advance(self) -> bool:
+    def _take_turn(self) -> bool:
+        """Give each held stack one frame's share of its oldest run, by priority and then by age.
+
+        Nothing that it does depends on how far the devices have come: until they have room, it does nothing.
+        """
+        held, has_moved = self._held(), False
+        if not held:
+            self.turns += 1
+            return False
+        stacks = sorted((each for each in self.stacks if each in held), key=lambda each: -each.priority)
+        if any(each._is_ready() for each in stacks):
+            is_full = len(self._turn_ends) == 2 and not all(each.is_done for each in self._turn_ends[0])
+            if is_full or any(each._has_remote_work() for each in stacks):
+                return False
+        self.turns += 1
+        waves: list[list[Schedulable]] = []
+        for stack in (each for each in stacks if each._is_active()):
+            if not waves or not all(stack._may_follow(each) for each in waves[-1]):
+                waves.append([])
+            waves[-1].append(stack)
+        for wave in waves:
+            for each in wave:
+                each._feed()
+                each._refill()
+            has_moved |= self._wave(wave[0]._device, [each for each in wave if each._runs], None)
+        if has_moved:
+            self._turn_ends.append([each[-1] for each in self._flights.values() if each])
+        return has_moved
+
+    def _advance(self, free: list[Schedulable]) -> bool:
         """Issue a wave for each priority, from the highest, until one has more to do in this frame."""
         has_moved = False
-        for each in self.stacks:
+        for each in free:
             before = each._steps
             each._feed()
             has_moved |= each._steps != before
         for device in self._flights:
-            stacks = sorted((each for each in self.stacks if each._device is device), key=lambda each: -each.priority)
+            stacks = sorted((each for each in free if each._device is device), key=lambda each: -each.priority)
             has_moved |= self._advance_on(device, stacks)
         return has_moved
 
@@ -257,7 +348,7 @@ class Scheduler:
         flights, has_moved = self._flights[device], False
         for priority, group in groupby([each for each in stacks if each._runs], lambda each: each.priority):
             level, part = list(group), None
-            if priority < stacks[0].priority:
+            if any(each.priority > priority and each._device is device for each in self.stacks):
                 part = Slice(self._costs, priority, [each.slice for each in flights if each.slice])
             moved = self._wave(device, level, part)
             has_moved |= moved

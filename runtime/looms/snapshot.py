@@ -38,15 +38,21 @@ class Checkpointer:
         self._stored: dict[object, str] = {}
 
     def __enter__(self) -> Self:
-        """Lock the resources' pools, and raise if a resource is closed or a stack is running."""
+        """Lock the resources' pools, and raise if a resource is closed or a stack has a run that cannot go on."""
+        contexts, members = sorted({each._context for each in self._resources}, key=id), set(self._resources)
         with ExitStack() as locks:
-            for context in sorted({each._context for each in self._resources}, key=id):
+            for context in contexts:
                 locks.enter_context(context.lock)
                 context.check_not_recording()
             for resource in self._resources:
                 resource._check()
+                resource._settle()
                 if isinstance(resource, Owner):
                     resource._check_idle()
+                    members.update(resource._walk())
+            for context in contexts:
+                locks.callback(setattr, context, "frozen", context.frozen)
+                context.frozen = context.frozen | members
             self._locks = locks.pop_all()
         return self
 
@@ -87,6 +93,7 @@ class Checkpointer:
         """
         if out.dtype != np.uint32 or out.shape != (len(words),):
             raise ValueError(f"{len(words)} words cannot be read into {out.dtype} {out.shape}")
+        words._settle()
         words._binder.device.read(words._find(), out, 4 * words._start)
 
     def prepare_restore(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from graphlib import TopologicalSorter
 from typing import Any
@@ -16,12 +18,14 @@ from loomc.runtime.looms.binder import Binder, HasBinder
 from loomc.runtime.looms.dispatches import DispatchList
 from loomc.runtime.looms.loom import BUFFERS, Loom, Shape, shape_of
 from loomc.runtime.looms.mailbox import Mailbox, check_delivery
+from loomc.runtime.looms.ordering import ready_for
 from loomc.runtime.looms.program import Program
 from loomc.runtime.looms.resource import Container, at_least
 from loomc.runtime.looms.runs import Port, Runner
 from loomc.runtime.looms.scheduler import Outcome, Step
 from loomc.runtime.looms.words import Words
 from loomc.runtime.waiting import Deadline
+from loomc.runtime.watchers import notify
 from loomc.support.reachability import reachable
 
 MAX_DEPTH = 4
@@ -105,6 +109,12 @@ class Owner(Container):
                     root._idle()[0].close()
             return self._add(nbytes, partial(Loom, self, binder, shape, next(self._context.loom_numbers)))
 
+    def _settle(self, deadline: Deadline | None = None) -> None:
+        if self not in self._context.frozen:
+            with self._lock:
+                members = [self, *self._walk()]
+            self._context.scheduler.settle({user for each in members for user in each._users()}, deadline)
+
     def _check_idle(self) -> None:
         if any(each._runs for each in (self, *self._walk()) if isinstance(each, Runner)):
             raise LoomError(f"the {self._noun} has runs that are not done: wait for them first")
@@ -112,6 +122,8 @@ class Owner(Container):
     def _release(self) -> None:
         # A stack is closed after those that it sends to. The other resources follow, the newest first.
         stacks = self._within(Stack)
+        for stack in stacks:
+            stack._drop_runs()
         for stack in TopologicalSorter({each: each._consumers() for each in reversed(stacks)}).static_order():
             if stack in stacks:
                 stack.close()
@@ -182,10 +194,10 @@ class Stack(Runner, Owner):
 
     def send_to(self, mailbox: Mailbox, source: Words | None = None) -> None:
         """Send `source` to a mailbox after each run. The default is the globals of the main loom."""
-        with self._lock:
-            self._check_peer(mailbox, Mailbox)
-            source = self.main.globals if source is None else source
-            mailbox._check_message(source)
+        self._check_peer(mailbox, Mailbox)
+        source = self.main.globals if source is None else source
+        mailbox._check_message(source)
+        with self._connecting(mailbox, source):
             fed = [(each, port) for each in self._stacks() for port in each._inputs if port.mailbox is mailbox]
             _check_acyclic([self], [each for each, _ in fed])
             for _, port in fed:
@@ -198,31 +210,38 @@ class Stack(Runner, Owner):
 
         An earlier input into the same words is replaced if its senders are all closed and its mailbox is empty.
         """
-        with self._lock:
-            self._check_peer(mailbox, Mailbox)
-            target = self.main.globals if target is None else target
-            mailbox._check_words(target)
+        self._check_peer(mailbox, Mailbox)
+        target = self.main.globals if target is None else target
+        mailbox._check_words(target)
+        with self._connecting(mailbox, target):
             sources: list[Runner] = [
                 each for each in self._stacks() if any(out.mailbox is mailbox for out in each._outputs)
             ]
             _check_acyclic(sources, [self])
             replaced = [each for each in self._inputs if _overlap(each.words, target)]
-            if not all(each.mailbox.closed or each.is_spent(closed=True) for each in replaced):
+            if not all(each.mailbox.closed or each.is_spent for each in replaced):
                 raise ValueError("another input of the stack arrives in the same words")
+            port = Port(mailbox, target, sources)
+            if self._runs and (left := self._runs[0].inputs) and any(each in replaced for each in left):
+                self._runs[0].inputs = deque([*(each for each in left if each not in replaced), port])
             for each in replaced:
                 self._inputs.remove(each)
-                if each.sources and each.mailbox._owner is self:
-                    each.mailbox.close()
-            self._inputs.append(Port(mailbox, target, sources))
+            self._inputs.append(port)
             mailbox._consumers.append(self)
+            for each in replaced:
+                if each.sources and each.mailbox._owner is self:
+                    each.mailbox._consumers.remove(self)
+                    each.mailbox.close()
             self._context.notify()
 
     def submit(self, *programs: Program) -> None:
         """Queue a run of these programs, or if there are none, of the dispatches that the stack's looms hold.
 
-        Nested stacks that hold dispatches get a run too. The runs go on in the background.
+        Nested stacks that hold dispatches get a run too. A later use of a run's looms or mailboxes comes after it.
         """
         with self._lock:
+            if streams := [each for each in (self, *self._within(Stack)) if each._streamed is not None]:
+                self._context.scheduler.settle(streams)
             self._queue(self._pieces(programs))
             for inner in self._within(Stack):
                 if any(each._pending for each in inner._own_looms()):
@@ -234,11 +253,15 @@ class Stack(Runner, Owner):
             self._check()
             if not self._inputs:
                 raise LoomError("a stack that streams needs an input: call chain or receive_from first")
-            self._streamed = self._pieces(programs)
+            if self._streamed is not None:
+                self._context.scheduler.settle([self])
+            pieces = self._pieces(programs)
+            self._streamed = None if self._error else pieces
             self._context.scheduler.submitted()
 
     def stop(self) -> None:
-        """End `stream`. A run that has begun is finished, and other messages stay in their mailboxes."""
+        """End `stream`. The messages that have been sent so far get their runs first, as far as those can go."""
+        self._context.scheduler.settle([self])
         with self._lock:
             self._check()
             self._streamed = None
@@ -250,20 +273,22 @@ class Stack(Runner, Owner):
         """
         with self._lock:
             scheduler, frame = self._context.scheduler, self._context.scheduler.frame
-            while self._drive().outcome is Outcome.MOVED and scheduler.frame == frame and not self._is_done():
-                pass
+            step = self._drive(turn=True)
+            while step.outcome is Outcome.MOVED and scheduler.frame == frame and not self._is_done():
+                step = self._drive(turn=False)
             return self._is_done()
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait until the runs are done. With no timeout, a wait for mail that no run will bring raises `LoomError`."""
-        deadline = Deadline(timeout)
+        deadline, scheduler = Deadline(timeout), self._context.scheduler
+        # The held stacks get one turn, and more only while this one needs them, however long the device takes.
+        turns = scheduler.turns
         while True:
             with self._context.changed:
-                step = self._drive()
-                if self._is_done():
+                step = self._drive(scheduler.turns == turns or scheduler.holds(self._awaited()))
+                if self._is_done() and (scheduler.turns != turns or not deadline.left()):
                     return
-                reason = next((each._waits_for for each in self._awaited() if each._waits_for), None)
-                if step.outcome is Outcome.STALLED and reason:
+                if step.outcome is Outcome.STALLED and (reason := self._stall()):
                     if deadline.endless:
                         raise LoomError(f"the stack waits for {reason}, and no queued run will bring that")
                     self._context.changed.wait(deadline.slice(f"the stack still waits for {reason}"))
@@ -277,10 +302,11 @@ class Stack(Runner, Owner):
         self.wait(None if deadline.endless else deadline.left())
 
     def move(self, device: Device | HasBinder) -> None:
-        """Move the stack and all that it owns to another of the pool's devices, where its queued runs go on.
+        """Move the stack and all that it owns to another of the pool's devices, where its waiting runs go on.
 
         Its programs, views and connections stay valid. If it raises, nothing has moved.
         """
+        self._settle()
         with self._lock:
             self._check()
             self._context.check_not_recording()
@@ -306,6 +332,7 @@ class Stack(Runner, Owner):
 
     def restore(self, checkpoint: Mapping[str, NDArray[Any]]) -> None:
         """Load a checkpoint, which must come from a stack whose looms have the same sizes."""
+        self._settle()
         with self._lock:
             if set(self._state()) != set(checkpoint):
                 raise ValueError(f"the checkpoint is not of {len(self.looms)} looms")
@@ -316,7 +343,24 @@ class Stack(Runner, Owner):
             for loom, buffers in zip(looms, saved, strict=True):
                 loom._restore(buffers)
 
+    def _shows_runs(self) -> bool:
+        return any(each._inputs or each._outputs for each in (self, *self._within(Stack)))
+
+    @contextmanager
+    def _connecting(self, mailbox: Mailbox, words: Words) -> Iterator[None]:
+        """Surround the adding of a port, which the runs that can already go on do not get."""
+        scheduler, loom = self._context.scheduler, words._loom
+        assert isinstance(loom, Loom)
+        scheduler.settle([self])
+        is_near = loom._context is self._context
+        with self._lock, scheduler.regrouping([self, *mailbox._users(), *(loom._stacks if is_near else ())]):
+            self._check_peer(mailbox, Mailbox)
+            if is_near and self not in loom._stacks:
+                loom._stacks = [*(each for each in loom._stacks if each in scheduler.stacks), self]
+            yield
+
     def _state(self) -> dict[str, Words]:
+        self._settle()
         with self._lock:
             self._check()
             self._check_idle()
@@ -328,8 +372,12 @@ class Stack(Runner, Owner):
 
     def _pieces(self, programs: Sequence[Program]) -> list[Program]:
         """The programs, or else the dispatches that its looms hold, as programs that each fit in the quota."""
-        self._check_healthy()
+        self._check()
+        # Whether the thread has met a failure yet is a matter of timing, so the wait is left to report a new one.
+        if any(each._is_told for each in (self, *self._within(Stack))):
+            self._check_healthy()
         self._context.check_not_recording()
+        notify("replay", self._device)
         drained, pieces = [] if programs else self._own_looms(), []
         for program in programs:
             program._check()
@@ -345,10 +393,17 @@ class Stack(Runner, Owner):
             loom._pending = DispatchList()
         return pieces
 
-    def _drive(self) -> Step:
+    def _stall(self) -> str | None:
+        """The mail that it waits for, if no run can bring that."""
+        stacks = self._awaited()
+        return None if ready_for(stacks) else next(filter(None, (each._waits_for() for each in stacks)), None)
+
+    def _drive(self, turn: bool) -> Step:
         self._check_healthy()
         self._context.check_not_recording()
-        step = self._context.scheduler.drive()
+        step = self._context.scheduler.drive(turn)
+        for each in self._awaited():
+            each._give_up()
         self._check_healthy()
         return step
 
@@ -368,6 +423,8 @@ class Stack(Runner, Owner):
         own = [each.mailbox for each in self._inputs if each.mailbox._owner is self]
         for stack in self._stacks():
             stack._outputs = [each for each in stack._outputs if each.mailbox not in own]
+        for mailbox in own:
+            mailbox._producers.clear()
         Runner._release(self)
         Owner._release(self)
 

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from loomc.runtime.device import Buffer, upload
 from loomc.runtime.looms.binder import Binder
 from loomc.runtime.looms.resource import Resource
+from loomc.runtime.waiting import Deadline
 from loomc.support.masks import unmasked
 
 
@@ -110,6 +111,7 @@ class Words:
 
     def numpy(self) -> NDArray[Any]:
         """Wait for earlier work, and copy the numbers to the host as float32. A `bits` view gives uint32."""
+        self._settle()
         device, buffer, result = self._binder.device, self._find(), np.empty(*self._on_host())
         if result.size == self._count:
             device.read(buffer, result, 4 * self._start)
@@ -126,6 +128,7 @@ class Words:
         there. If their precision differs, pass `convert`: integers then round and saturate, and floats may overflow.
         """
         source = values if isinstance(values, Words) else of_array(self._binder, values)
+        self._settle()
         if source is None:
             self._upload(values)
             return
@@ -133,12 +136,23 @@ class Words:
             raise TypeError(f"these words hold {self._precision}, not {source._precision}, and converting is not on")
         if (needed := source._size_as(self._precision)) != self._count:
             raise ValueError(f"cannot assign {needed} words to {self._count}")
+        source._settle()
         origin = source._binder.device
         if origin is not self._binder.device:
             if not (source._loom and self._loom and source._loom._context is self._loom._context):
                 raise ValueError("the words are on another device, and not in the same pool")
             origin.synchronize()
         self._copy(source)
+
+    def _settle(self, deadline: Deadline | None = None) -> None:
+        if (loom := self._loom) is None:
+            return
+        loom._settle(deadline)
+        for stack in loom._users():
+            stack._report()
+        if loom._device.is_recording and not loom._is_recorded:
+            with loom._lock, loom._context.scheduler.regrouping(loom._users()):
+                loom._is_recorded = True
 
     def _copy(self, source: Words) -> None:
         """Copy or convert words that fit. Those of another device pass through the host, which waits for them."""

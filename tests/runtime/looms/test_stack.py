@@ -47,9 +47,8 @@ def test_parallel_independent(pool, step):
         stack.send_to(joined, stack.main.globals[:1])
         for _ in range(5):
             stack.main.dispatch(step, 2, number, groups=1)
-    with pool.paused():
-        for stack in team:
-            stack.submit()
+    for stack in team:
+        stack.submit()
     for stack in team:
         stack.wait()
     merged = pool.boot(globals_size=4, precision="u32")

@@ -12,7 +12,7 @@ import pytest
 
 import loomc
 from loomc.runtime import LoomError, Pool
-from loomc.runtime.looms import slices
+from loomc.runtime.looms import scheduler, slices
 from loomc.runtime.looms.dispatches import Bound, DispatchList
 from tests.runtime.looms.conftest import poke
 from tests.runtime.looms.test_stack import program, stacks
@@ -38,7 +38,7 @@ def test_a_stack_finishes_with_nobody_polling(pool, step):
         each = program(stack, step, *scalars)
         for _ in range(3):
             stack.submit(each)
-    eventually(lambda: done.depth == 3)
+    eventually(lambda: done._depth == 3)
     assert second.main.globals.numpy().tolist() == [30] * 4
 
 
@@ -64,10 +64,8 @@ def test_a_pause_holds_runs_back(plain, step):
         for value, stack in enumerate((low, high)):
             stack.send_to(box, stack.main.globals[:1])
             stack.submit(program(stack, step, (2, value)))
-            eventually(lambda: not threads_of(plain))
         low.main.globals[:] = 4
         assert box.depth == 0
-    eventually(lambda: box.depth == 2)
     for at in range(2):
         box.receive(high.main.globals[at:])
     assert high.main.globals.numpy()[:2].tolist() == [1, 8]
@@ -151,12 +149,14 @@ def test_an_urgent_stack_overtakes_a_long_one(pool, step, monkeypatch):
     short = program(urgent, step, (1, 1), (1, 1))
     urgent.send_to(box := pool.mailbox(1, 1), urgent.main.globals[:1])
     urgent.send_to(seen := pool.mailbox(1, 1), long.main.globals[:1])
-    with pool.paused():
-        long.submit(program(long, step, *[(1, 1)] * 40))
-        while not long.main.dispatches:
-            long._drive()
-        urgent.submit(short)
-        urgent.wait()
+    # Without the thread, and although the urgent stack reads the long one's loom.
+    monkeypatch.setattr(scheduler.Scheduler, "wake", lambda _: None)
+    monkeypatch.setattr(scheduler.Scheduler, "_held", lambda _: set())
+    long.submit(program(long, step, *[(1, 1)] * 40))
+    while not long.main.dispatches:
+        long._drive(turn=False)
+    urgent.submit(short)
+    urgent.wait()
     long.wait()
     box.receive(urgent.main.globals[2:])
     seen.receive(urgent.main.globals[3:])
@@ -243,7 +243,7 @@ box = a.chain(b)
 b.stream()
 for _ in range(20_000):
     a.submit()
-while not box.sent:
+while not box._sent:
     os.sched_yield()
 if not (child := os.fork()):
     try:

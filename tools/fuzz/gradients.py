@@ -32,14 +32,17 @@ struct Pair {{ first: f64, rest: array<f64, 2> }}
 @group(0) @binding(4) var<uniform> params: Params;
 var<workgroup> tile: array<f64, {LANES}>;
 var<private> carried: f64;
+fn wave_gradient(p: f64, d: f64) -> f64 {{ return d * cos(p); }}
+// @gradient wave_gradient
+fn wave(p: f64) -> f64 {{ return sin(p); }}
 """
 _LOCALS = f"""
 var a = p; var b = q; var c = p * q; var v = vec2(p, q); var m = mat2x2(q, f64(1), p, f64(0.5));
 var list: array<f64, {LOCALS}>; var pair = Pair(p, array(q, p));
 """
-#: Each keeps a moderate argument moderate, so that differences stay accurate.
+#: Each keeps a moderate argument moderate, so that differences stay accurate. `wave` has a rule of its own.
 _FUNCTIONS = (
-    *("sin({})", "cos({})", "tanh({})", "atan({})", "asinh({})", "exp(sin({}))", "log(2 + cos({}))", "-({})"),
+    *("wave({})", "cos({})", "tanh({})", "atan({})", "asinh({})", "exp(sin({}))", "log(2 + cos({}))", "-({})"),
     *("sqrt(1.5 + sin({}))", "inverseSqrt(2 + sin({}))", "abs({} - 0.137)", "fract({} + 0.137)", "tan(0.5 * sin({}))"),
 )
 _OPERATORS = (

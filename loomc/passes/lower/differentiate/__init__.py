@@ -55,13 +55,15 @@ class DifferentiatePass(ModulePass):
             reverser = reverse.Reverser(found, self.axes, self.subgroups)
             reverser.run()
             sweeps.prune(memory, reverser.forward)
-            rules.inline(ctx, op, kernel, reverser.rules)
             slots = [each for each in reverser.primals.stacked if each.restore.parent]
             if self.measure:
                 stack.measure(kernel, slots, reverser.forward)
                 sweeps.prune(memory, reverser.forward)
-            elif slots:
-                stack.lower(kernel, slots, reverser.forward)
+            else:
+                if slots:
+                    stack.lower(kernel, slots, reverser.forward)
+                # This builds SSA form, which would leave a slot that is still a variable with only its last value.
+                rules.inline(ctx, op, kernel, reverser.rules)
             sweeps.drop_unused_buffers(kernel)
             kernel.export = f"{kernel.exported}_{MEASURE if self.measure else ADJOINT}"
 

@@ -124,7 +124,10 @@ class _Copies:
 
 
 def _recover_signs(kernel: loom.FuncOp) -> None:
-    """Rewrite a float that is made of the bits of `x`, with another sign bit, as a choice of `x` or `-x`."""
+    """Rewrite a float that is made of the bits of `x`, with another sign bit, as a choice of `x` or `-x`.
+
+    `x` may be a constant.
+    """
     b = Builder(kernel)
     for op in kernel.body.find(arith.Bitcast):
         if op.result.type.kind != "f" or op.result.type.count or op.args[0].type.kind != "u":
@@ -133,8 +136,12 @@ def _recover_signs(kernel: loom.FuncOp) -> None:
         *low, high = b.parts(op.args[0]) or op.args
         sign = 1 << scalar_of(high.type).bits - 1
         own = _without_sign_edits(high, sign)
+        own = b.zero(own.type) if _is_sign(own, sign) else own
         source = _words_of([*low, own]) if low else own.op
-        if isinstance(source, arith.Bitcast) and (x := source.args[0]).type is op.result.type:
+        x = source.args[0] if isinstance(source, arith.Bitcast) else None
+        if all(each.constant is not None for each in (*low, own)):
+            x = b.op(arith.Bitcast, b.construct(op.args[0].type, [*low, own]) if low else own, to=op.result.type)
+        if x and x.type is op.result.type:
             keeps = b.op(arith.Lt, b.op(arith.Xor, high, own), sign)
             op.replace_with(b.op(arith.Select, keeps, x, b.op(arith.Neg, x)))
 
@@ -146,15 +153,16 @@ def _words_of(words: list[Value]) -> Op | None:
     return whole.op if len(wholes) == 1 and (whole := wholes.pop()) else None
 
 
-def _without_sign_edits(word: Value, sign: int) -> Value:
-    def is_sign(value: Value) -> bool:
-        return value.constant == sign or (isinstance(value.op, arith.And) and value.op.args[1].constant == sign)
+def _is_sign(value: Value, sign: int) -> bool:
+    return value.constant == sign or (isinstance(value.op, arith.And) and value.op.args[1].constant == sign)
 
+
+def _without_sign_edits(word: Value, sign: int) -> Value:
     while op := word.op:
         if isinstance(op, arith.And) and op.args[1].constant == sign - 1:
             word = op.args[0]
-        elif isinstance(op, (arith.Or, arith.Xor)) and any(map(is_sign, op.args)):
-            word = op.args[is_sign(op.args[0])]
+        elif isinstance(op, (arith.Or, arith.Xor)) and any(_is_sign(each, sign) for each in op.args):
+            word = op.args[_is_sign(op.args[0], sign)]
         else:
             break
     return word

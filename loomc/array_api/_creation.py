@@ -56,7 +56,8 @@ def full(shape: Extents, fill_value: Any, *, dtype: Any = None, device: Where = 
 
 
 def _like(x: DeviceArray, dtype: Any, device: Where) -> dict[str, Any]:
-    return {"dtype": x.dtype if dtype is None else dtype, "device": device or x.device}
+    own = x.device if isinstance(x, DeviceArray) else None
+    return {"dtype": x.dtype if dtype is None else dtype, "device": device or own}
 
 
 def empty_like(x: DeviceArray, /, *, dtype: Any = None, device: Where = None) -> DeviceArray:

@@ -63,7 +63,7 @@ _TEXTS: dict[str, dict[str, str]] = {
     "positive": {"iuf": "{0}"},
     "pow": {"f": "pow({0}, {1})", "iu": "array_integer_power({0}, {1}, {bits})"},
     "reciprocal": {"f": "1 / {0}"},
-    "remainder": {"iuf": "array_remainder({0}, {1}, {zero})"},
+    "remainder": {"f": "array_float_remainder({0}, {1}, {T}(0))", "iu": "array_remainder({0}, {1}, {T}(0))"},
     "rint": {"f": "round({0})"},
     "sign": {"f": "select(sign({0}) + 0, {0}, array_isnan({0}, {inf}))", "i": "sign({0})", "u": "min({0}, 1)"},
     "signbit": {"f": "array_signbit({0})"},
@@ -82,8 +82,7 @@ def text_of(name: str, dtype: DType) -> str:
     wide = widened(dtype)
     bits, scalar = 8 * wide.itemsize, type_name(wide)
     infinity = "u32(0x7F800000)" if bits == 32 else "u64(0x7FF0000000000000)"
-    zero = f"array_copysign({scalar}(0), {{1}})" if wide.kind == "f" else f"{scalar}(0)"
-    return found.format("{0}", "{1}", T=scalar, U=f"u{bits}", bits=bits, inf=infinity, zero=zero)
+    return found.format("{0}", "{1}", T=scalar, U=f"u{bits}", bits=bits, inf=infinity)
 
 
 @cache

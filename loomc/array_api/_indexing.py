@@ -10,10 +10,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from loomc.array_api._elementwise import astype, clip, filled, where
 from loomc.array_api._manipulation import broadcasts
-from loomc.array_api._operands import BOOL, as_array, checked, index_dtype, number, positions
+from loomc.array_api._operands import BOOL, as_array, checked, index_dtype, number, positions, resident
 from loomc.jit.arrays import Device, DeviceArray
 from loomc.jit.fusion import evaluation
 from loomc.jit.fusion.nodes import U32, Memory, type_name
+from loomc.jit.scalars import TapeScalar
 from loomc.jit.views import Shape, View, dense
 from loomc.lib import ops
 
@@ -29,6 +30,9 @@ def _parsed(x: DeviceArray, key: Any) -> list[Any]:
     for index in key if isinstance(key, tuple) else (key,):
         if type(index) not in (int, slice) and index is not None and index is not ...:
             index = _as_index(x.device, index)
+            # One integer on the device, such as that of argmax, stands for NumPy's scalar. Its check would wait too.
+            if isinstance(index, DeviceArray) and not index.ndim and index.dtype != BOOL:
+                index = int(index)
         indices.append(index)
         is_mask = isinstance(index, (DeviceArray, np.ndarray)) and index.dtype == BOOL
         covered += index.ndim if is_mask else index is not None and index is not ...
@@ -103,6 +107,8 @@ def _converted(x: DeviceArray, values: Any) -> DeviceArray:
         return astype(as_array("assignment", values, x.device), x.dtype, copy=False)
     if type_name(x.dtype) is None:
         return x.device.array(values, x.dtype)
+    if isinstance(values, TapeScalar):
+        return resident(x.device, values, x.dtype)
     if isinstance(values, (int, float, np.generic)):
         return filled(x.device, (), number(values, x.dtype))
     return x.device.array(np.asanyarray(values, x.dtype))

@@ -12,7 +12,9 @@ from loomc.jit import views
 from loomc.jit.arrays import Device, DeviceArray
 from loomc.jit.fusion import evaluation
 from loomc.jit.fusion.nodes import U32, DType, Node, Position, Scalar, cast, type_name, widened
+from loomc.jit.layouts import kind_of
 from loomc.jit.operators import Axes
+from loomc.jit.scalars import TapeScalar
 from loomc.jit.views import Shape, View
 from loomc.lib import _arguments as arguments
 
@@ -29,14 +31,25 @@ def operands(name: str, *values: Any) -> tuple[Device, list[Operand]]:
     for value in values:
         if isinstance(value, np.ndarray) and not value.ndim and not np.ma.isMaskedArray(value):
             value = value[()]
-        elif not isinstance(value, (DeviceArray, np.generic, int, float)):
+        elif not isinstance(value, (DeviceArray, np.generic, int, float, TapeScalar)):
             value = device.array(value)
         if isinstance(value, (DeviceArray, np.generic)):
             checked(name, value.dtype)
-        elif type(value) not in (bool, int, float):
+        elif type(value) not in (bool, int, float, TapeScalar):
             value = int(value) if isinstance(value, int) else float(value)
         found.append(value)
+    if TapeScalar in map(type, found):
+        dtype = result_type(*[each for each in found if type(each) is not TapeScalar], 1.0)
+        found = [resident(device, each, dtype) if type(each) is TapeScalar else each for each in found]
     return device, found
+
+
+def resident(device: Device, scalar: TapeScalar, dtype: DType) -> DeviceArray:
+    """A tape's scalar as an array. It is stored at once, since a long expression has its numbers in a buffer."""
+    wide = widened(dtype) if kind_of(dtype) == "f" else np.dtype(np.float64)
+    array = evaluation.apply(device, cast("{0}", wide, dtype), [Scalar(wide.type(0), scalar)], (), dtype)
+    array._force()
+    return array
 
 
 def as_array(name: str, value: Any, device: Device | None = None) -> DeviceArray:

@@ -23,7 +23,7 @@ from loomc.jit.views import View
 from loomc.runtime.device import Buffer
 from loomc.runtime.device import Device as Backend
 from loomc.runtime.looms.words import Words, over
-from loomc.runtime.watchers import notify, watchers
+from loomc.runtime.watchers import notify, unwatched, watchers
 from loomc.support.masks import unmasked
 
 #: A device's own buffers start at a multiple of this many bytes, and kernels count on that unless they are told.
@@ -207,6 +207,9 @@ class DeviceArray(Operators):
     #: While it is pending, and so has no buffer, the root of its expression.
     _expression: Any = None
     _recorder: int | None = None
+    #: The thread that built that expression, and whether another kernel has it as a part of its own.
+    _author = 0
+    _is_fused = False
 
     def __init__(
         self,
@@ -324,10 +327,10 @@ class DeviceArray(Operators):
         return (self[index] for index in range(len(self)))
 
     def __str__(self) -> str:
-        return str(self.numpy())
+        return str(self._shown())
 
     def __format__(self, spec: str) -> str:
-        return format(self._only("a format"), spec) if spec else str(self)
+        return format(self._only("a format", self._shown), spec) if spec else str(self)
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self._shape}, dtype={self._dtype}, device={self._device.name!r})"
@@ -341,6 +344,9 @@ class DeviceArray(Operators):
 
     def __float__(self) -> float:
         return float(self._only("a float"))
+
+    def __complex__(self) -> complex:
+        return complex(self._only("a complex value"))
 
     def __index__(self) -> int:
         if self._shape or self._dtype.kind not in "iu":
@@ -359,10 +365,16 @@ class DeviceArray(Operators):
         """Return the array itself if it is on that device, and otherwise a copy there."""
         return self if device is self._device else device.array(self)
 
-    def _only(self, wanted: str) -> Any:
+    def _only(self, wanted: str, read: Callable[[], HostArray] | None = None) -> Any:
         if self.size != 1:
             raise ValueError(f"only an array of one element has {wanted}, and this has the shape {self._shape}")
-        return self.numpy().item()
+        return (read or self.numpy)().item()
+
+    def _shown(self) -> HostArray:
+        """Its elements, for text. That loses no gradient, so no tape is told."""
+        self._force()
+        with unwatched():
+            return self.numpy()
 
     def reshape(self, shape: int | Sequence[int], *more: int) -> DeviceArray:
         """Return the elements in another shape, as a view if there can be one. One extent may be -1."""

@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from loomc.jit import builtin_kernels
-from loomc.jit.adjoints import Floats
+from loomc.jit.adjoints import Floats, snapshot
 from loomc.jit.journal import Copy, Journal, Launch
 from loomc.jit.layouts import SCALARS
 from loomc.jit.scalars import TapeScalar
@@ -97,10 +97,17 @@ class Backward:
     def seed(self, buffer: Buffer, gradient: Buffer) -> None:
         self._add(gradient, buffer, 0, buffer.nbytes)
 
-    def run(self, kept: Collection[Buffer]) -> None:
-        """Only the gradients of the `kept` buffers outlast the first entry that uses them."""
+    def run(self, kept: Collection[Buffer], computed: Collection[Buffer]) -> None:
+        """Only the gradients of the `kept` buffers outlast the first entry that uses them.
+
+        Those among them that the tape has `computed` get the gradient by what their last write left.
+        """
+        found: dict[Buffer, Buffer] = {}
         firsts = {buffer: at for at, each in reversed([*enumerate(self._entries)]) for buffer in _buffers_of(each)}
         for at, entry in reversed([*enumerate(self._entries)]):
+            for buffer in entry.written if computed else ():
+                if buffer in computed and buffer not in found:
+                    found[buffer] = snapshot(cast(Device, buffer.device), self.gradient(buffer))
             if isinstance(entry, Copy):
                 self._copy(entry)
             else:
@@ -112,6 +119,7 @@ class Backward:
             for buffer in _buffers_of(entry):
                 if firsts[buffer] == at and buffer not in kept:
                     self.gradients.pop(buffer, None)
+        self.gradients |= found
         # What it is asked from now on must not keep the other arrays alive.
         self._entries, self._active = [], set()
         self._formats = {each: formats for each, formats in self._formats.items() if each in kept}
@@ -194,7 +202,7 @@ def _shared_formats(journal: Journal) -> dict[Buffer, set[Floats]]:
 
 
 def _buffers_of(entry: Launch | Copy) -> Sequence[Buffer]:
-    return entry.buffers if isinstance(entry, Launch) else [*filter(None, [entry.source]), entry.target]
+    return entry.buffers if isinstance(entry, Launch) else entry.read + entry.written
 
 
 def _zeros(device: Device, nbytes: int) -> Buffer:

@@ -38,6 +38,14 @@ class Launch(NamedTuple):
     #: The file and the line that made the launch.
     caller: str
 
+    @property
+    def read(self) -> list[Buffer]:
+        return [self.buffers[at] for at in self.adjoints.reads]
+
+    @property
+    def written(self) -> list[Buffer]:
+        return [self.buffers[at] for at in self.adjoints.writes]
+
 
 class Copy(NamedTuple):
     """Without a source, it stands for constants, such as those that the host writes."""
@@ -47,6 +55,14 @@ class Copy(NamedTuple):
     target: Buffer
     target_offset: int
     nbytes: int
+
+    @property
+    def read(self) -> list[Buffer]:
+        return [self.source] if self.source else []
+
+    @property
+    def written(self) -> list[Buffer]:
+        return [self.target]
 
 
 class Journal:
@@ -64,15 +80,27 @@ class Journal:
         #: For each device, the graph that was being recorded when the tape first used that device, if any.
         self.graphs: dict[Backend, object] = {}
         self._versions: dict[Buffer, Version] = {}
+        self._bypassed: set[Buffer] = set()
 
     @property
     def is_recording(self) -> bool:
-        return self.thread == get_ident() and not self.is_paused
+        return self.thread == pending.author() and not self.is_paused
 
     def is_in_step(self, device: Backend) -> bool:
         """Whether this thread's work goes where the tape's has gone: to the device, or to the same graph."""
         graph = graph_of(device)
         return self.graphs.get(device, graph) is graph
+
+    def obstacle(self, buffer: Buffer) -> str:
+        """Why a buffer that the tape has computed cannot have a gradient, or ""."""
+        if buffer in self._bypassed:
+            return "it was fused into a later operation: make it with .copy(), which stores it"
+        was_read = False
+        for each in self.entries:
+            was_read = was_read or buffer in each.read
+            if was_read and buffer in each.written:
+                return "the tape computed it, used it and then changed it: keep each value in an array of its own"
+        return ""
 
     # Events
 
@@ -159,6 +187,11 @@ class Journal:
         if self.thread is not None and buffer in self.is_input:
             raise RuntimeError("an array that is on an open tape cannot be shared with a loom or another library")
         self._preserve(buffer)
+
+    def bypass(self, buffer: Buffer) -> None:
+        """Some kernel computes the buffer's elements for itself, and so passes no gradient through it."""
+        if self.is_recording:
+            self._bypassed.add(buffer)
 
     def read(self, array: DeviceArray) -> None:
         if self.is_recording and array.dtype.kind not in "iub":

@@ -9,13 +9,15 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from loomc.jit.scalars import TapeScalar
+
 Axes = int | Sequence[int] | None
 _A = TypeVar("_A", bound="Operators")
 _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12")
-_OPERANDS = (int, float, complex, np.generic, np.ndarray, list, tuple, range)
+_OPERANDS = (int, float, complex, np.generic, np.ndarray, list, tuple, range, TapeScalar)
 #: NumPy's functions that need no elements of their first argument, and those that write it and so must refuse it.
 _UNCOPIED = {"can_cast", "iscomplexobj", "isrealobj", "ndim", "result_type", "shape", "size"}
-_UNCOPIED |= {"copyto", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
+_UNCOPIED |= {"copyto", "fill_diagonal", "nan_to_num", "place", "put", "put_along_axis", "putmask"}
 
 
 @cache
@@ -88,8 +90,11 @@ class Operators:
 
     def __array_function__(self, function: Any, types: Any, args: Sequence[Any], named: dict[str, Any]) -> Any:
         """NumPy's functions work on a copy on the host, even those that would call a method of their first argument."""
-        if args and isinstance(args[0], Operators) and function.__name__ not in _UNCOPIED:
-            args = np.asarray(args[0]), *args[1:]
+        if function.__name__ not in _UNCOPIED:
+            if args and isinstance(args[0], Operators):
+                args = np.asarray(args[0]), *args[1:]
+            elif isinstance(named.get("a"), Operators):
+                named = named | {"a": np.asarray(named["a"])}
         return np.empty(0).__array_function__(function, (np.ndarray,), tuple(args), named)
 
     def __getitem__(self, key: Any) -> Self:
@@ -115,7 +120,7 @@ class Operators:
 
     def transpose(self, *axes: Any) -> Self:
         """Return a view with the axes in this order, or else in reverse order."""
-        return self._call("permute_dims", axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None)
+        return self._call("permute_dims", axes[0] if len(axes) == 1 and np.iterable(axes[0]) else axes or None)
 
     def squeeze(self, axis: Axes = None) -> Self:
         """Return a view without these axes of length 1, or without all such axes."""

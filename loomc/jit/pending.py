@@ -30,6 +30,14 @@ lock = forks.rlock()
 arrays: dict[int, tuple[ref[Deferred], Device]] = {}
 _readers: WeakKeyDictionary[Buffer, WeakValueDictionary[int, Deferred]] = WeakKeyDictionary()
 _exposed: WeakSet[Buffer] = WeakSet()
+#: For each thread that is evaluating an expression, the thread that built it.
+authors: dict[int, int] = {}
+
+
+def author() -> int:
+    """The thread that this one works for. Whoever evaluates an expression, it belongs on its author's tape."""
+    thread = get_ident()
+    return authors.get(thread, thread)
 
 
 def recorder(device: Device) -> int | None:

@@ -20,7 +20,7 @@ from loomc.jit.scalars import TapeScalar
 from loomc.runtime import watchers
 from loomc.runtime.device import Buffer
 
-_INTERMEDIATE = "the tape wrote it before it read it: compute it before the tape, or under tape.paused()"
+_INTERMEDIATE = "the tape wrote it before it read it: name it among the inputs of backward"
 
 
 class Tape:
@@ -58,7 +58,7 @@ class Tape:
 
     @staticmethod
     def scalar(value: float) -> TapeScalar:
-        """Return a stand-in for a float, to pass to kernels as a scalar or in a uniform. `grad` takes it too."""
+        """Return a stand-in for a float, for a kernel's scalar or uniform, or an array operation. `grad` takes it."""
         if not isinstance(value, Real):
             raise TypeError(f"a tape's scalar must be a real number, not {type(value).__name__}")
         return TapeScalar(float(value))
@@ -90,8 +90,8 @@ class Tape:
     ) -> None:
         """Find the gradients of `output`, which has one element, or else of the sum of `output * seed`.
 
-        Several outputs and their seeds come as lists. `inputs` limits the work to those arrays and scalars. The tape
-        then lets go of what it has saved, unless it is to `keep` that for another call.
+        Several outputs and their seeds come as lists. `inputs` limits the work to those arrays and scalars, which may
+        be intermediate results. The tape then lets go of what it has saved, unless it is to `keep` that for more calls.
         """
         journal, self._backward = self._closed_journal(), None
         outputs = [output] if isinstance(output, DeviceArray) else _listed("the outputs", output)
@@ -100,7 +100,7 @@ class Tape:
             raise ValueError(f"{len(outputs)} outputs need a list of as many seeds")
         chosen = None if inputs is None else _listed("inputs", inputs)
         scalars = {x[3]: None for each in journal.entries if isinstance(each, Launch) for x in each.scalars}
-        buffers = {*journal.is_input, *journal.formats}
+        buffers, computed = {*journal.is_input, *journal.formats}, set[Buffer]()
         for what, each in (*(("an output", x) for x in outputs), *(("an input", x) for x in chosen or ())):
             if isinstance(each, TapeScalar) and what == "an input":
                 if each not in scalars:
@@ -108,9 +108,12 @@ class Tape:
                 continue
             floats = _floats_of(each, what)
             if each._buffer not in buffers:
-                raise ValueError(f"{each!r} is {what}, but it is not on the tape")
+                verb = "use" if what == "an input" else "compute"
+                raise ValueError(f"{each!r} is {what}, but it is not on the tape: {verb} it within the with block")
             if what == "an input" and not journal.is_input.get(each._buffer, True):
-                raise ValueError(f"{each!r} cannot be an input, since {_INTERMEDIATE}")
+                if obstacle := journal.obstacle(each._buffer):
+                    raise ValueError(f"{each!r} cannot be an input, since {obstacle}")
+                computed.add(each._buffer)
             journal.formats.setdefault(each._buffer, set()).add(floats)
         wanted: set[Buffer | TapeScalar]
         if chosen is None:
@@ -126,9 +129,9 @@ class Tape:
             backward = Backward(journal, wanted, [each._buffer for each in outputs])
             for each, values in zip(outputs, given, strict=True):
                 gradient = backward.zeros_for(each._buffer)
-                _over(each, gradient).assign(values)
+                _place(values, _over(each, gradient))
                 backward.seed(each._buffer, gradient)
-            backward.run({each for each in wanted if isinstance(each, Buffer)})
+            backward.run({each for each in wanted if isinstance(each, Buffer)}, computed)
         reason = _INTERMEDIATE if chosen is None else "it was not among the inputs of backward"
         self._backward, self._found = backward, wanted
         known: set[Buffer | TapeScalar] = {*scalars, *buffers}
@@ -206,6 +209,15 @@ def _over(array: DeviceArray, gradient: Buffer) -> DeviceArray:
     return DeviceArray._whole(array.device, gradient, gradient_dtype(array.dtype))._viewed(array._placement)
 
 
+def _place(seed: DeviceArray, target: DeviceArray) -> None:
+    """An element that stands at several indices of a broadcast view gets the sum of their seeds."""
+    if (view := target._placement).is_broadcast:
+        axes = [axis for axis, stride in enumerate(view.strides) if not stride]
+        seed = seed.sum(axes, keepdims=True)
+        target = target._viewed(view._replace(shape=seed.shape))
+    target.assign(seed)
+
+
 def _seed_for(output: DeviceArray, seed: Any) -> DeviceArray:
     dtype, device = gradient_dtype(output.dtype), output.device
     if seed is None:
@@ -215,6 +227,8 @@ def _seed_for(output: DeviceArray, seed: Any) -> DeviceArray:
         return DeviceArray(device, output.shape, dtype, device._backend.constant(np.ones(1, dtype).tobytes()))
     is_ready = isinstance(seed, DeviceArray) and seed.device is device and seed.dtype == dtype
     made = seed if is_ready else device.array(seed, dtype)
+    if not made.ndim:
+        made = made._viewed(made._placement.broadcast(output.shape))
     if made.shape != output.shape:
         raise ValueError(f"an output of the shape {output.shape} cannot have a seed of the shape {made.shape}")
     return made

@@ -152,6 +152,9 @@ class _Operator:
         return [x.detach().resolve_conj().resolve_neg().contiguous() if is_tensor(x) else x for x in values]
 
     def _forward(self, *args: Any) -> Any:
+        # PyTorch would give the outputs no tangent, which stands for zeros. It has no public test for this.
+        if getattr(self._torch.autograd.forward_ad, "_current_level", -1) >= 0:
+            raise NotImplementedError(f"{self._kernel._name} has no forward-mode derivative: use its backward pass")
         results, names = self._zeros(args), [*self._taken, *self._outputs]
         with dlpack_tensors.borrowed(self._kernel._name, names, self._plain([*args, *results])) as arrays:
             self._launch(args, arrays, self._device_for(args))

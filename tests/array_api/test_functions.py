@@ -194,3 +194,18 @@ def test_small_arrays_read_as_numbers(reference):
 def test_refusals(reference, line, error, message):
     with pytest.raises(error, match=message):
         exec(line, {"xp": xp, "x": reference.zeros((2, 3)), "n": reference.zeros(3, "i4")})
+
+
+def test_an_integer_on_the_device_selects_a_view(reference):
+    x = reference.array([[1, 2], [3, 4]], "f4")
+    x[reference.array(1, "i4")].assign([5, 6])
+    same(x.transpose(np.int64(1), 0)[0].transpose(np.int64(0)), np.float32([1, 5]))
+
+
+def test_numpy_and_python_take_an_array_however_it_is_passed(reference):
+    x = reference.array([1, np.inf], "f4")
+    assert (np.min(a=x), np.nan_to_num(x, posinf=2).tolist()) == (1, [1, 2])
+    with pytest.raises(ValueError, match="can only be copied"):
+        np.nan_to_num(x, copy=False)
+    assert complex(reference.array([2j])) == 2j
+    same(xp.zeros_like(np.ones(2, "f4")), np.zeros(2, "f4"))

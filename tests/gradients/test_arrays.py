@@ -1,5 +1,7 @@
 """Array operations and views under a tape, against differences of the same code in NumPy."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -62,10 +64,54 @@ def test_an_expression_belongs_where_it_was_written(reference):
             frozen = inside + x
         result = inside * frozen
     x += 1
-    with pytest.raises(ValueError, match="cannot be an input, since the tape wrote it before it read it"):
-        tape.backward(result, inputs=[inside])
+    tape.backward(result, inputs=[inside], keep=True)
+    assert float(tape.grad(inside)) == 30
     tape.backward(result)
     assert [float(tape.grad(each)) for each in (x, before, frozen)] == [9 * 30, 3 * 30, 27]
+
+
+def test_an_expression_belongs_to_the_thread_that_wrote_it(reference):
+    x = reference.array([3], f32)
+    with loomc.Tape() as tape, ThreadPoolExecutor(1) as other:
+        ours = x * x
+        other.submit(reference.synchronize).result()
+        theirs = other.submit(lambda: x * x).result()
+        result = ours * theirs
+    tape.backward(result)
+    assert float(tape.grad(x)) == 2 * 3 * 9
+
+
+def test_an_intermediate_result_has_a_gradient_if_it_is_named(reference):
+    x = reference.array([3], f32)
+    with loomc.Tape() as tape:
+        square = (x * x).copy()
+        fused = square * x
+        changed = fused.copy()
+        changed *= x
+        assert f"{square} {fused:.0f}" == "[9.] 27"
+    with pytest.raises(ValueError, match="used it and then changed it"):
+        tape.backward(changed, inputs=[changed])
+    with pytest.raises(ValueError, match="it was fused into a later operation"):
+        tape.backward(changed, inputs=[fused])
+    tape.backward(changed, 2, inputs=[x, square])
+    assert [float(tape.grad(each)) for each in (x, square)] == [2 * 4 * 27, 2 * 9]
+
+
+def test_operations_take_a_scalar_and_outputs_may_be_broadcast(reference):
+    x = reference.array([3], f32)
+    with loomc.Tape() as tape:
+        rate = tape.scalar(2)
+        result = loomc.array_api.broadcast_to(rate * x, (2,))
+    tape.backward(result, [1, 10])
+    assert (result.dtype, result.tolist(), tape.grad(rate), float(tape.grad(x))) == (np.float32, [6, 6], 33, 22)
+
+
+def test_a_remainder_of_zero_and_a_complex_view_pass_their_gradients_on(reference):
+    x, z = reference.array([-4, 0], f32), reference.array([1, 2j], np.complex64)
+    with loomc.Tape() as tape:
+        results = [x % 2, z[::-1].copy()]
+    tape.backward(results, [[1, 10], [3, 4j]])
+    assert [tape.grad(each).tolist() for each in (x, z)] == [[1, 10], [4j, 3]]
 
 
 def test_random_numbers_are_drawn_again_and_nothing_is_printed_again(device, capsys):

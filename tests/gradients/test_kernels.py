@@ -90,6 +90,25 @@ def test_a_row_of_workgroups_may_be_longer_than_the_device_allows(reference, mon
     assert found.tolist() == [i * 2**i for i in range(10)]
 
 
+def test_a_loop_saves_its_values_in_a_kernel_that_has_a_rule(reference):
+    def rule(x, d):
+        return 2 * d
+
+    @loomc.jit(gradient=rule)
+    def doubled(x):
+        return 2 * x
+
+    @loomc.jit
+    def power(x: Array[f32], y: Array[f32], n: loomc.i32):
+        product = 1.0
+        for _ in range(n):
+            product *= x[0]
+        y[0] = doubled(product) * math.copysign(1.0, x[0])
+
+    (found,) = by_tape(partial(power, n=3, threads=1), [np.float32([-2]), np.float32([0])], None, reference)
+    assert found.tolist() == [-2 * 3 * 2**2]
+
+
 def test_flow_has_the_slope_of_an_odd_power_at_zero(reference):
     kernel = loomc.compile("kernel fn f(x: [f32], mut y: [f32])\ny[0] = pow(x[0], 7) + pow(x[1], 7)\nend", "flow")["f"]
     (found,) = by_tape(partial(kernel, threads=1), [np.float32([0, -1]), np.float32([0])], None, reference)

@@ -55,6 +55,12 @@ def test_gradients_match_autograd(is_compiled, place, torch):
     torch.testing.assert_close(torch.autograd.grad(ours, [x, w]), torch.autograd.grad(theirs, [x, w]))
 
 
+def test_forward_mode_is_refused(torch):
+    (x, w), forward = inputs(torch, "cpu"), torch.autograd.forward_ad
+    with forward.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+        operator(torch)(x.T.detach(), forward.make_dual(w.detach(), w.detach()), 0.7)
+
+
 def test_pytorchs_own_checks_pass(torch):
     x, w = inputs(torch, "cpu")
     assert set(torch.library.opcheck(operator(torch), (x.T.detach(), w, 0.7)).values()) == {"SUCCESS"}

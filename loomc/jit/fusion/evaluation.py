@@ -15,6 +15,7 @@ from loomc.jit.fusion import kernels
 from loomc.jit.fusion.nodes import U32, Compiler, DType, Load, Memory, Node, Operation, type_name, widened
 from loomc.jit.views import Shape
 from loomc.runtime.device import Buffer
+from loomc.runtime.watchers import notify, watchers
 from loomc.support.sizes import ceil_div
 
 Operand = DeviceArray | Node
@@ -44,7 +45,7 @@ def apply(
     with pending.lock:
         root = Operation(text, _nodes_of(device, operands), dtype, compiler)
         array = DeviceArray._unevaluated(device, shape, dtype)
-        array._expression, array._recorder = root, pending.recorder(device._backend)
+        array._expression, array._recorder, array._author = root, pending.recorder(device._backend), get_ident()
         # What the device may refuse is evaluated now, so that the error comes from the line that asks for it.
         lacks = any(_FEATURES[x.dtype] not in device.features for x in (root, *operands) if x.dtype in _FEATURES)
         if lacks or array.nbytes > device.max_binding_bytes or pending.any_exposed(_inputs(root)):
@@ -60,6 +61,8 @@ def force(array: DeviceArray) -> None:
         if (root := array._expression) is not None:
             with _as_when_built(array):
                 result = _evaluated(array.device, root, array.shape)
+                if array._is_fused and watchers:
+                    notify("bypass", result._buffer)
             array._adopt(result)
             pending.remove(array, _inputs(root))
 
@@ -131,7 +134,7 @@ def _nodes_of(device: Device, operands: Sequence[Operand]) -> list[Node]:
     recorder, fused = pending.recorder(device._backend), []
     for each in operands:
         if isinstance(each, DeviceArray) and each._expression is not None:
-            if each._expression.is_computed or each._recorder != recorder:
+            if each._expression.is_computed or each._recorder != recorder or each._author != get_ident():
                 force(each)
             else:
                 fused.append(each)
@@ -142,6 +145,8 @@ def _nodes_of(device: Device, operands: Sequence[Operand]) -> list[Node]:
             return nodes
         whole = Operation("", nodes, U32)
         if len(whole.below) < MOST_NODES and len(whole.inputs) <= most_inputs:
+            for each in fused:
+                each._is_fused = True
             return nodes
         force(max(fused, key=lambda each: len(each._expression.below)))
         fused = [each for each in fused if each._expression is not None]
@@ -165,12 +170,16 @@ def _evaluated(device: Device, root: Node, shape: Shape) -> DeviceArray:
 
 @contextmanager
 def _as_when_built(array: DeviceArray) -> Iterator[None]:
-    """An expression from before a recording is evaluated at once, and is no part of it."""
+    """An expression from before a recording is evaluated at once, and is no part of it. Tapes see its author."""
     recorders, thread = array.device._backend._recorders, get_ident()
     commands = recorders.pop(thread, None) if array._recorder != thread else None
+    outer, pending.authors[thread] = pending.authors.get(thread), array._author
     try:
         yield
     finally:
+        del pending.authors[thread]
+        if outer is not None:
+            pending.authors[thread] = outer
         if commands is not None:
             recorders[thread] = commands
 
@@ -203,9 +212,10 @@ def _overlap(one: Buffer, other: Buffer) -> bool:
 
 
 def _as_words(array: DeviceArray) -> DeviceArray:
-    """An array of structs or complex numbers, with the words or bytes of each as a last axis."""
-    word = np.dtype(f"u{math.gcd(array.dtype.itemsize, 4)}")
-    return array._viewed(array._placement.split(array.dtype.itemsize // word.itemsize), word)
+    """With the words or bytes of each struct as a last axis, or the two floats of each complex number."""
+    size = array.dtype.itemsize
+    word = np.dtype(f"f{size // 2}" if array.dtype.kind == "c" and size <= 16 else f"u{math.gcd(size, 4)}")
+    return array._viewed(array._placement.split(size // word.itemsize), word)
 
 
 def _check_size(shape: Shape) -> None:

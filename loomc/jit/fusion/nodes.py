@@ -11,6 +11,7 @@ import numpy as np
 from loomc.jit.arrays import DeviceArray
 from loomc.jit.kernel import Kernel
 from loomc.jit.layouts import kind_of
+from loomc.jit.scalars import TapeScalar
 from loomc.jit.views import View
 from loomc.runtime.device import Buffer
 
@@ -57,8 +58,8 @@ class Node:
 class Scalar(Node):
     """A number, which the kernel takes as an argument."""
 
-    def __init__(self, value: np.generic) -> None:
-        self.value, self.dtype = value.item(), value.dtype
+    def __init__(self, value: np.generic, stand_in: TapeScalar | None = None) -> None:
+        self.value, self.dtype = stand_in or value.item(), value.dtype
 
 
 class Position(Node):

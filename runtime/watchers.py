@@ -19,7 +19,8 @@ def watch(watcher: object) -> None:
 
 
 def unwatch(watcher: object) -> None:
-    watchers[:] = [each for each in watchers if each() is not watcher]
+    # In one step, since another thread may be adding its own.
+    watchers.remove(ref(watcher))
 
 
 def is_watched() -> bool:

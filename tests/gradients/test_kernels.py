@@ -109,6 +109,15 @@ def test_a_loop_saves_its_values_in_a_kernel_that_has_a_rule(reference):
     assert found.tolist() == [-2 * 3 * 2**2]
 
 
+def test_functions_that_put_a_sign_on_zero_keep_their_slope(reference):
+    @loomc.jit
+    def each(x: Array[f32], y: Array[f32]):
+        y[0] = x[0] % 2 + math.modf(x[1])[0]
+
+    (found,) = by_tape(partial(each, threads=1), [np.float32([-4, -1]), np.float32([0])], None, reference)
+    assert found.tolist() == [1, 1]
+
+
 def test_flow_has_the_slope_of_an_odd_power_at_zero(reference):
     kernel = loomc.compile("kernel fn f(x: [f32], mut y: [f32])\ny[0] = pow(x[0], 7) + pow(x[1], 7)\nend", "flow")["f"]
     (found,) = by_tape(partial(kernel, threads=1), [np.float32([0, -1]), np.float32([0])], None, reference)

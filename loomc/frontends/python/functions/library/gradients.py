@@ -15,6 +15,18 @@ def signed_power(x: float, y: float, whole: bool, odd: bool, d: float) -> tuple[
     return d * by_base, d * by_exponent, whole, odd
 
 
+def modulo(a: float, b: float, d: float) -> tuple[float, float]:
+    return d, -d * floats.floor_quotient(a, b)
+
+
+def modf(x: float, d: tuple[float, float]) -> float:
+    return d[0]
+
+
+def round_decimal(x: float, places: int, fives: float, d: float) -> tuple[float, int, float]:
+    return d * 0, places, d * 0
+
+
 def cbrt(x: float, d: float) -> float:
     root = floats.cbrt(x)
     return d / (3 * root * root)

@@ -306,7 +306,9 @@ class Kernel(Dispatchable):
             self._remember(args, wanted, route, candidate)
         if candidate:
             pipeline, grid = candidate.pipeline, candidate.grid or grid
-        isolated = pipeline.isolated() if written and isinstance(pipeline, ImplicitArgs) and pipeline.status else None
+        # A kernel that writes nothing is launched for its checks, so a program with host arrays may never wait again.
+        waits = bool(written or (uploaded and not any(each.binding.written for each in self._buffers)))
+        isolated = pipeline.isolated() if waits and isinstance(pipeline, ImplicitArgs) and pipeline.status else None
         with isolated or nullcontext(pipeline) as own:
             if site and is_timed:
                 site.seconds = backend.duration(lambda: backend.dispatch(own, buffers, immediates, grid))
@@ -319,7 +321,7 @@ class Kernel(Dispatchable):
             # Reading an empty buffer does not wait for the launch.
             if isolated and not any(copy.raw.size for copy in written):
                 backend.drain()
-        if written:
+        if waits:
             backend.raise_failures()
 
     def _prepare(

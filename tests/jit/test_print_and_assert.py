@@ -384,3 +384,13 @@ def test_a_flow_program_s_own_assert_comes_first(reference):
     text = "fn assert(x)\nx[0] = 7\nend\nkernel(1) fn k(mut x: [f32])\nassert(x)\nend"
     loomc.compile(text, "flow")["k"](x := np.zeros(1, np.float32), threads=1, device=reference)
     assert x[0] == 7
+
+
+def test_a_kernel_that_only_tests_host_arrays_raises_at_its_launch(device):
+    @loomc.jit
+    def validate(x: Array[f32]):
+        assert x[loomc.global_id().x] >= 0, "negative"
+
+    validate(np.float32([1, 2]), threads=2, device=device)
+    with pytest.raises(AssertionError, match="negative"):
+        validate(np.float32([1, -2]), threads=2, device=device)

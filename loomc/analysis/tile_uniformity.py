@@ -36,8 +36,11 @@ class TileUniformity(UniformityAnalysis):
         return loom.space_of(pointer) == "storage" and loom.buffer_of(pointer) not in self._written
 
 
-def check_tiles(kernel: loom.FuncOp) -> None:
-    """Raise at the first tile that the invocations might not agree on. It needs SSA form and no calls."""
+def check_tiles(kernel: loom.FuncOp) -> set[Op]:
+    """Raise at the first tile that the invocations might not agree on. It needs SSA form and no calls.
+
+    Returns the loads and the reads of elements that give the whole workgroup one value.
+    """
     analysis = TileUniformity(kernel)
 
     def cause(value: Value) -> Note:
@@ -62,6 +65,7 @@ def check_tiles(kernel: loom.FuncOp) -> None:
             if isinstance(value.type, Tile) and value in analysis.varying:
                 problem = "a tile is chosen in non-uniform control flow: the invocations may not agree on it"
                 raise CompileError(problem, maker.span, cause(value))
+    return {op for op in ops if isinstance(op, (loom.LoadOp, tile.ExtractOp)) and op.result not in analysis.varying}
 
 
 def _check_mapped(mapping: tile.MapOp) -> None:

@@ -49,10 +49,10 @@ class LowerTilesPass(FunctionPass):
         from loomc.passes.lower.lower_tiles import products, rewrite
 
         rewrite.unpack_tuples(function)
-        check_tiles(function)
+        uniform = check_tiles(function)
         products.fuse_sums(function)
         DcePass().run(function)
         rewrite.refuse_containers(function)
         own = Resources(self.workgroup_bytes, self.subgroup_size, self.shuffles, self.matrices, self.row_alignment)
-        rewrite.Rewriter(function, own, self.noalias).run()
+        rewrite.Rewriter(function, own, self.noalias).run(uniform)
         DcePass().run(function)

@@ -37,8 +37,7 @@ def fuse_sums(kernel: loom.FuncOp) -> None:
 def multiply(t: Tiles, op: tile.MatmulOp, layout: Layout) -> Held:
     totals = t.get(op.args[2], layout)
     operands = [_for_matrices(t, each) if layout.fragment else t.staged(each) for each in op.args[:2]]
-    for each in operands:
-        t.scratch.mark(READ, each.variable)
+    t.scratch.mark(READ, *(each.variable for each in operands))
     if layout.fragment:
         return _by_subgroups(t, op, layout, layout.fragment, totals, *operands)
     return _by_invocations(t, op, layout, totals, *operands)

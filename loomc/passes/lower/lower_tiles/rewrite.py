@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import cast
 
+from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.dialects import arith, loom, tile
 from loomc.dialects.tile import type_of
 from loomc.ir import SHARED_SPACES, Op, Pointer, Type, Value, component_types
@@ -11,7 +14,7 @@ from loomc.ir.tiles import Tile
 from loomc.passes.lower.lower_tiles import layouts, products, reductions, transfers
 from loomc.passes.lower.lower_tiles.layouts import Layout
 from loomc.passes.lower.lower_tiles.scratch import READ
-from loomc.passes.lower.lower_tiles.values import Tiles, is_lazy
+from loomc.passes.lower.lower_tiles.values import Tiles, home_of, is_lazy
 from loomc.passes.lower.lower_tiles.workgroup import Held, Staged, dense_strides
 from loomc.support.diagnostics import CompileError
 
@@ -37,7 +40,8 @@ def _is_tile(value: Value) -> bool:
 
 
 class Rewriter(Tiles):
-    def run(self) -> None:
+    def run(self, uniform: set[Op]) -> None:
+        """`uniform` has the reads that give the whole workgroup one value."""
         kernel = self.b.function
         mapped = {op for each in kernel.body.find(tile.MapOp) for op in each.nested_ops()}
         ops = [op for op in kernel.body.walk() if op not in mapped]
@@ -47,11 +51,22 @@ class Rewriter(Tiles):
             self._receive(op.outputs, op.add_result)
             for block in op.blocks:
                 self._receive(block.params, block.add_param)
+        # Only some invocations may reach the read of an element, so whatever needs them all is done earlier.
+        reads: defaultdict[Op, list[tile.ExtractOp]] = defaultdict(list)
+        for read in kernel.body.find(tile.ExtractOp):
+            reads[_last_together(read)].append(read)
+        exposed: dict[Op, Value | Staged] = {}
         for op in ops:
+            for read in reads.get(op, ()):
+                self.b.before(op)
+                self.b.span = read.span
+                exposed[read] = self._expose(read)
             self.b.before(op)
             if isinstance(op, loom.JumpOp):
                 self._pass(op, jumps[op])
-            elif isinstance(op, (tile.TileOp, tile.ExtractOp)):
+            elif isinstance(op, tile.ExtractOp):
+                op.replace_with(self._extract(op, exposed[op], uniform))
+            elif isinstance(op, tile.TileOp):
                 self._lower(op)
         for op in carriers:
             op.keep_results([not _is_tile(each) for each in op.outputs])
@@ -61,6 +76,21 @@ class Rewriter(Tiles):
             if isinstance(op, tile.TileOp) or (isinstance(op, loom.ConstantOp) and _is_tile(op.result)):
                 op.remove()
         self.scratch.finish(self.resources.workgroup_bytes)
+        self._declare_uniform(uniform)
+
+    def _declare_uniform(self, loads: set[Op]) -> None:
+        """Of those that decide who reaches a barrier, since WGSL takes no load from writable memory to be uniform."""
+        while loads:
+            analysis = UniformityAnalysis(self.b.function)
+            causes = [analysis.varying[branch.args[0]] for op, branch in analysis.divergent.items() if op.convergent]
+            if not (load := next((each for each in causes if each in loads), None)):
+                return
+            loads.remove(load)
+            users = load.result.users()
+            self.b.after(load)
+            declared = self.b.add(loom.UniformOp, load.outputs, (load.result.type,)).result
+            for user in users:
+                user.replace_arg(load.result, declared)
 
     def _receive(self, values: Sequence[Value], add: Callable[[Type], Value]) -> None:
         for value in filter(_is_tile, values):
@@ -78,8 +108,6 @@ class Rewriter(Tiles):
     def _lower(self, op: Op) -> None:
         if isinstance(op, tile.StoreOp):
             transfers.store(self, op)
-        elif isinstance(op, tile.ExtractOp):
-            op.replace_with(self._extract(*op.args))
         elif isinstance(op, tile.ToInvocationsOp):
             op.result.replace_with(self.get(op.args[0], self._by_index(op, op.args[0]))[0,])
         elif not is_lazy(op):
@@ -116,22 +144,42 @@ class Rewriter(Tiles):
             raise CompileError(problem, op.span)
         return Layout((layouts.spread(self.size, self.size, 1),))
 
-    def _extract(self, value: Value, *indices: Value) -> Value:
-        """Only some invocations may be here, so whatever needs them all is done beside the tile's definition."""
-        b, held, layout = self.b, type_of(value), self.natural(value)
-        slot = tuple([each.constant for each in indices])
+    def _expose(self, read: tile.ExtractOp) -> Value | Staged:
+        """The element itself if every invocation has it, or else the whole tile in workgroup memory."""
+        value, *indices = read.args
+        layout, slot = self.natural(value), tuple([each.constant for each in indices])
         if layout.lanes == 1 and not layout.fragment and slot in layout.slots():
-            with self.hoisted(value, Op):
-                found = self.get(value, layout)[slot]
-        else:
-            with self.hoisted(value, Op):
-                staged = self.staged(value)
-                self.scratch.mark(READ, staged.variable)
+            return self.get(value, layout)[slot]
+        staged = self.staged(value)
+        self.scratch.mark(READ, staged.variable)
+        return staged
+
+    def _extract(self, read: tile.ExtractOp, found: Value | Staged, uniform: set[Op]) -> Value:
+        b, held, indices = self.b, type_of(read.args[0]), read.args[1:]
+        if isinstance(found, Staged):
             # This one keeps the memory alive, and never needs a barrier after the first.
-            self.scratch.mark(READ, staged.variable)
+            self.scratch.mark(READ, found.variable)
             within = b.reduce(arith.And, [b.op(arith.Lt, *pair) for pair in zip(indices, held.shape, strict=True)])
             guard = b.when(within, [b.zero(held.element)])
             with b.inside(guard.blocks[0]):
-                b.add(loom.YieldOp, [b.load(self.element(staged, indices))])
+                element = b.load(self.element(found, indices))
+                b.add(loom.YieldOp, [element])
+            uniform.update([cast(Op, element.op)] * (read in uniform))
             found = guard.result
-        return found if None in slot else b.pure(loom.UniformOp, (found,), found.type)
+        is_uniform = all(each.constant is not None for each in indices)
+        return b.pure(loom.UniformOp, (found,), found.type) if is_uniform else found
+
+
+def _last_together(read: tile.ExtractOp) -> Op:
+    """The last op on the way from a tile's definition to a read of an element that the whole workgroup must reach."""
+    value, op = read.args[0], cast(Op, read)
+    while op.block is not home_of(value):
+        op = op.block.parent_op()
+    ops = op.block.contents()
+    between = ops[ops.index(value.op) + 1 if value.op else 0 : ops.index(op)]
+    return next(filter(_may_leave, between), op)
+
+
+def _may_leave(op: Op) -> bool:
+    exits = () if isinstance(op, loom.LoopOp) else (loom.BreakOp, loom.ContinueOp)
+    return any(block.find(loom.ReturnOp, *exits) for block in op.blocks)

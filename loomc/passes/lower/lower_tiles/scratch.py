@@ -23,7 +23,7 @@ _ALIGNMENT = 32
 
 
 class _Marker(Op):
-    """What follows accesses the variable that is its operand."""
+    """What follows accesses the variables that are its operands, which are all in one address space."""
 
     name = "tile.marker"
     access: Property[str] = Property((READ, WRITE, UPDATE))
@@ -56,10 +56,14 @@ class Scratch:
         self._variables[made] = []
         return made
 
-    def mark(self, access: str, address: Value) -> None:
-        """Say that the whole workgroup is about to access some memory. A variable's first access must be a write."""
-        root = loom.buffer_of(address)
-        self._variables.get(root, []).append(self._b.add(_Marker, (root,), access=access))
+    def mark(self, access: str, *addresses: Value) -> None:
+        """Say that the whole workgroup is about to access some memory. A variable's first access must be a write.
+
+        The accesses must come before the next marker, since a barrier there is taken to order them.
+        """
+        marker = self._b.add(_Marker, [*map(loom.buffer_of, addresses)], access=access)
+        for root in marker.args:
+            self._variables.get(root, []).append(marker)
 
     def finish(self, room: int) -> None:
         ends = self._place()
@@ -110,12 +114,12 @@ class Scratch:
             loom.global_of(variable).remove()
 
     def _conflict(self, earlier: _Marker, later: _Marker) -> bool:
-        def place(marker: _Marker) -> _Place:
-            root = marker.args[0]
+        def place(root: Value) -> _Place:
             may_alias = loom.space_of(root) == "storage" and not self._noalias
             return self._places.get(root) or _Place("storage" if may_alias else root)
 
-        return (earlier.access != later.access or later.access == WRITE) and place(earlier).overlaps(place(later))
+        overlaps = (place(one).overlaps(place(other)) for one in earlier.args for other in later.args)
+        return (earlier.access != later.access or later.access == WRITE) and any(overlaps)
 
     @recursive
     def _block(self, block: Block, pending: _Pending, exits: dict[type[Op], _Pending]) -> None:

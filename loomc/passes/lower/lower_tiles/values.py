@@ -31,13 +31,13 @@ class Tiles(Workgroup):
         self.computed: set[Value] = set()
         self._known: dict[tuple[Value, object, Block], Any] = {}
 
-    def hoisted(self, value: Value, past: type[Op] = loom.LoopOp) -> AbstractContextManager[None]:
-        """Build before the outermost op of a kind that holds this place, and not the value's definition."""
-        home = value.block if isinstance(value, Parameter) else cast(Op, value.op).block
+    def _hoisted(self, value: Value) -> AbstractContextManager[None]:
+        """Build before the outermost loop that holds this place, and not the value's definition."""
+        home = home_of(value)
         anchor = op = cast(Op, self.b.anchor)
         while op.block is not home:
             op = op.block.parent_op()
-            anchor = op if isinstance(op, past) else anchor
+            anchor = op if isinstance(op, loom.LoopOp) else anchor
         return self.b.inside(anchor.block, anchor)
 
     def _once(self, value: Value, form: object, make: Callable[[], _T]) -> _T:
@@ -47,7 +47,7 @@ class Tiles(Workgroup):
             if (value, form, op.block) in self._known:
                 return cast(_T, self._known[value, form, op.block])
             op = op.block.parent_op()
-        with self.hoisted(value):
+        with self._hoisted(value):
             made = self._known[value, form, self.b.block] = make()
         return made
 
@@ -104,6 +104,10 @@ class Tiles(Workgroup):
             return made
 
         return self._once(value, for_matrices, make)
+
+
+def home_of(value: Value) -> Block:
+    return value.block if isinstance(value, Parameter) else cast(Op, value.op).block
 
 
 def is_lazy(op: Op) -> bool:

@@ -46,6 +46,7 @@ ERRORS = {
     "let mut u = t; u[0] = 1": "cannot assign to an element of a tile",
     "tile_store(y, tile_zeros(8192))": "each invocation would hold 1,024 elements",
     "let mut both = [t, t]; y[0] = tile_sum(both[size])": "a tile cannot be in a list",
+    "print([t, t])": "a kernel cannot show a whole tile<f32, 4, 4>",
     "y[0] = tile_sum(subgroup_add(t))": "cannot use tiles, barriers or subgroups",
 }
 
@@ -72,6 +73,15 @@ def test_pythons_own_sum_is_not_taken_for_elementwise():
         tile_store(x, sum(tile_load(x, 4)))
 
     with pytest.raises(loomc.CompileError, match="sum cannot take a tile"):
+        kernel.compile()
+
+
+def test_numpys_max_of_several_tiles_is_not_taken_for_elementwise():
+    @loomc.jit
+    def kernel(x: Array[f32]):
+        tile_store(x, np.max((tile_load(x, 4), 0.0)))
+
+    with pytest.raises(loomc.CompileError, match="needs a tile here, not tuple"):
         kernel.compile()
 
 

@@ -62,6 +62,11 @@ def test_exported_spirv_needs_no_matrices():
     assert "cooperative_matrix" not in reflection["features"] and b"vulkan_memory_model" not in code
 
 
+def test_bytes_that_are_held_as_words_are_not_loaded_as_matrices():
+    reflection = product("i8", "i32", opt=0, target="wgpu", resources=_rdna("i8_i32"), hosted=True).reflection
+    assert "cooperative_matrix" not in reflection["features"]
+
+
 def installed(variable, folder, command, is_large=False):
     """The folder that a variable names, or else one that a command fills."""
     if variable in os.environ:

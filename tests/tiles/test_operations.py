@@ -182,6 +182,71 @@ def test_tiles_mix_with_the_code_of_each_invocation(target):
     np.testing.assert_array_equal(totals, [*(1 + 3 * sums[2:]), 1, 1])
 
 
+def test_an_element_can_be_read_after_others_have_left(reference):
+    def odd_ones(x, i):
+        t = tile_load(x, 8)
+        if i % 2 == 0:
+            return 0
+        return t[7 - i]
+
+    @loomc.jit(workgroup=8)
+    def kernel(x: Array[i32], y: Array[i32]):
+        i = loomc.local_index()
+        t, first = -tile_load(x, 8), odd_ones(x, i)
+        if i >= len(y):
+            return
+        y[i] = first * 100 + t[7 - i] + t[6]
+
+    kernel(x := integers(8), y := np.zeros(3, np.int32), groups=1, device=reference)
+    assert y.tolist() == [-x[7] - x[6], 98 * x[6], -x[5] - x[6]]
+
+
+def test_an_operand_of_two_products_is_not_overwritten_while_it_is_read(reference):
+    @loomc.jit(workgroup=16)
+    def kernel(x: Array[i32, 3], y: Array[i32, 2]):
+        a = tile_load(x[0], (8, 8))
+        p, q = a @ tile_load(x[1], (8, 8)), a @ tile_load(x[2], (8, 8))
+        tile_store(y, np.transpose(p + q) + q)
+
+    kernel(x := integers(3, 8, 8), y := np.zeros((8, 8), np.int32), groups=1, device=reference)
+    np.testing.assert_array_equal(y, (x[0] @ (x[1] + x[2])).T + x[0] @ x[2])
+
+
+def test_rows_attributes_and_numpys_wide_sums(reference):
+    @loomc.jit(workgroup=4)
+    def kernel(x: Array[i32, 2], y: Array[loomc.i64, 2]):
+        t = loomc.tile_reshape(tile_load(x[-1], 4, -1, fill=3), (-1, 2))
+        tile_store(y[1], np.sum(t, 0) + t.dtype(t.size * 10 + t.ndim))
+        tile_store(y[0], np.prod(t, 1), 1)
+
+    kernel(np.int32([[0] * 3, [2**30] * 3]), y := np.zeros((2, 3), np.int64), groups=1, device=reference)
+    assert y.tolist() == [[0, 3 << 30, 1 << 60], [2**30 + 45, 2**31 + 42, 0]]
+
+
+def test_a_store_checks_only_the_elements_that_it_keeps(reference):
+    @loomc.jit(workgroup=4)
+    def kernel(x: Array[i32, 2], y: Array[loomc.u8, 2]):
+        tile_store(y, tile_load(x, (3, 4), (-1, 0)) - 10, (-1, 0))
+        tile_store(y, loomc.tile_full(2, -1), (len(y), 0))
+
+    kernel(np.int32([[10, 265]]), y := np.ones((1, 2), np.uint8), groups=1, device=reference)
+    assert y.tolist() == [[0, 255]]
+    with pytest.raises(OverflowError):
+        kernel(np.int32([[10, 266]]), y, groups=1, device=reference)
+
+
+def test_wgsl_is_told_which_loads_decide_for_the_whole_workgroup():
+    @loomc.jit(workgroup=4)
+    def kernel(x: Array[i32], counts: Array[loomc.u8], scales: Array[i32]):
+        group, t = loomc.workgroup_id().x, tile_load(x, 4)
+        for _ in range(counts[group]):
+            if t[group] > 0:
+                t = loomc.tile_cumsum(t) * scales[group]
+        tile_store(x, t)
+
+    assert kernel.compile().wgsl.count("workgroupUniformLoad") == 2
+
+
 def test_extents_must_fit_their_array(reference):
     @loomc.jit(workgroup=4)
     def kernel(x: Array[i32], rows: i32, columns: i32):

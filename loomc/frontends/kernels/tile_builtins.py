@@ -29,6 +29,7 @@ class Caller(Protocol):
     @property
     def b(self) -> Inferring: ...
     def array_extents(self, array: Ref) -> Sequence[Term]: ...
+    def whole_array(self, array: Term | Ref) -> tuple[Term | Ref, list[Term]]: ...
     def tile_index(self, index: Term, extent: int) -> Term: ...
     def as_stored(self, term: Term, element: Ref) -> Value: ...
 
@@ -126,26 +127,27 @@ def tile_extract(c: Caller, tile: Value, index: Term) -> Term:
 
 def _window(c: Caller, array: Term | Ref, rank: int, offset: Option, extents: Option) -> tuple[list[Value], Ref]:
     """The operands that say where a tile lies, and a place with the type of the array's elements."""
+    array, row = c.whole_array(array)
     b, (depth, element) = c.b, ops.levels_of(array.type)
     if not isinstance(array, Ref) or not depth or loom.space_of(array.pointer) not in SHARED_SPACES:
         raise b.error("a tile's array must be a parameter of the kernel, or be shared")
     if not tiles.is_scalar(element):
         raise b.error(f"a tile holds numbers or bools, not {element}")
-    if extents and depth > 1:
-        raise b.error("an array of arrays has extents of its own")
+    if extents and (row or depth > 1):
+        raise b.error(f"{'a row' if row else 'an array of arrays'} has extents of its own")
     sizes = [word(b, each) for each in (_integers(b, extents, "the extents") if extents else c.array_extents(array))]
     if extents:
         holds = ops.holds_extents(b.ir, array.pointer, tuple(sizes))
         b.require(holds, IndexError, "these extents describe more elements than the array has")
-    if rank > len(sizes):
-        raise b.error(f"this tile has {rank} axes, and its array has {len(sizes)}", "a flat array needs its extents")
-    starts = [word(b, each) for each in _integers(b, offset, "an offset")] if offset else [b.ir.zero(U32)] * len(sizes)
-    if len(starts) != len(sizes):
-        raise b.error(f"the offset needs a number for each of the array's axes: {len(sizes)}, not {len(starts)}")
+    if rank > (axes := len(sizes) - len(row)):
+        raise b.error(f"this tile has {rank} axes, and its array has {axes}", "a flat array needs its extents")
+    starts = [word(b, each) for each in _integers(b, offset, "an offset")] if offset else [b.ir.zero(U32)] * axes
+    if len(starts) != axes:
+        raise b.error(f"the offset needs a number for each of the array's axes: {axes}, not {len(starts)}")
     first = array.pointer
     for _ in range(depth):
         first = b.ir.access(first, 0)
-    return [array.pointer, *starts, *sizes], Ref(first)
+    return [array.pointer, *map(b.value, row), *starts, *sizes], Ref(first)
 
 
 def tile_load(
@@ -158,6 +160,23 @@ def tile_load(
     return tiles.convert(b, tiles.make(b, ops.LoadOp, (*operands, filler), stored, sizes), scalar_of(element.type))
 
 
+def _zero_outside(b: Inferring, tile: Value, window: Sequence[Value]) -> Value:
+    """`window` has the offsets, and then the extents."""
+    shape, count = ops.type_of(tile).shape, len(window) // 2
+    counters = [
+        tiles.reshape(b, tiles.make(b, ops.IotaOp, (), I32, (extent,)), (extent, *[1] * (len(shape) - 1 - axis)))
+        for axis, extent in enumerate(shape)
+    ]
+
+    def element(x: Value, *coordinates: Value) -> Value:
+        steps = [*[b.ir.zero(U32)] * (count - len(shape)), *(b.ir.convert(each, U32) for each in coordinates)]
+        axes = zip(window[:count], steps, window[count:], strict=True)
+        inside = [b.ir.op(arith.Lt, b.ir.op(arith.Add, start, step), extent) for start, step, extent in axes]
+        return b.ir.op(arith.Select, b.ir.reduce(arith.And, inside), x, 0)
+
+    return tiles.elementwise(b, [tile, *counters], element)
+
+
 def _store(
     adds: bool, c: Caller, array: Term | Ref, tile: Value, offset: Option = None, extents: Option = None
 ) -> None:
@@ -168,6 +187,9 @@ def _store(
         raise b.error("cannot store to an array that is read-only", "put mut before the kernel's parameter")
     if adds and not ops.has_atomic_add(stored):
         raise b.error(f"an atomic addition needs an f32, or an integer of 32 or 64 bits, not {element.type}")
+    if held.element.kind in "iu" and stored.kind in "iu" and not ops.accumulates(held.element, stored):
+        # That conversion is checked, and must not fail for an element that is left out.
+        tile = _zero_outside(b, tile, operands[1:])
     if held.element is not stored:
         tile = tiles.elementwise(b, [tile], lambda x: c.as_stored(x, element))
     b.ir.add(ops.StoreOp, (*operands, tile), adds=adds)
@@ -189,7 +211,10 @@ def tile_broadcast(c: Caller, tile: Value, shape: Term) -> Term:
 
 
 def tile_reshape(c: Caller, tile: Value, shape: Term) -> Term:
-    return tiles.reshape(c.b, tile, _shape(c.b, shape))
+    given, elements = _shape(c.b, shape), ops.type_of(tile).elements
+    if given.count(-1) == 1 and (rest := -math.prod(given)) > 0 and elements % rest == 0:
+        given = tuple([elements // rest if each == -1 else each for each in given])
+    return tiles.reshape(c.b, tile, given)
 
 
 def tile_expand_dims(c: Caller, tile: Value, axis: Term) -> Term:

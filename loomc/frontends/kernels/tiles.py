@@ -63,6 +63,10 @@ class Tiles(Statements):
             held = held.element
         return extents
 
+    def whole_array(self, array: Term | Ref) -> tuple[Term | Ref, list[Term]]:
+        """The array that something is a row of, and the row's indices. Anything else is its own."""
+        return array, []
+
     def tile_index(self, index: Term, extent: int) -> Term:
         return index
 
@@ -199,14 +203,15 @@ class Tiles(Statements):
         is_direct = any(
             isinstance(x, nodes.Name) and x.text in operands and is_tile(operands[x.text]) for x in whole.args
         )
-        if is_direct and self.combines_parts(whole):
+        if self.combines_parts(whole, is_direct):
             if (instead := self.of_wholes[name]) is None:
                 raise CompileError(f"{node.callee.span.text} cannot take a tile", node.span)
             return self._builtin(instead, whole)
         return self._mapped(operands, node.span, partial(super().call, whole))
 
-    def combines_parts(self, node: nodes.Call) -> bool:
-        return node.name in self.of_wholes
+    def combines_parts(self, node: nodes.Call, is_direct: bool) -> bool:
+        """`is_direct` says that an argument is a tile, and not only a tuple with one."""
+        return is_direct and node.name in self.of_wholes
 
     def _builtin(self, build: tile_builtins.Builtin, node: nodes.Call) -> Term | None:
         name, given = node.name, [self.keyword_of(each) for each in node.args]
@@ -241,7 +246,7 @@ class Tiles(Statements):
         if isinstance(node, nodes.Name):
             found = intrinsics.TYPES.get(self.module.type_name(node.text))
         elif isinstance(node, nodes.Member) and node.text == "dtype":
-            held = self.expression(node.base).type
+            held = self.whole_array(self.expression(node.base))[0].type
             found = held.element if isinstance(held, Tile) else levels_of(held)[1]
         if found is None or not tiles.is_scalar(found) or found.abstract:
             raise CompileError("this must be a scalar type, such as f32, or a tile's or an array's dtype", node.span)

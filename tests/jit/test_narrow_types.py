@@ -437,13 +437,22 @@ def exported(**options):
     return Compilation(Source("k.flow", EXPORTED), "flow", Options(**options)).artifact()
 
 
-@pytest.mark.parametrize(("target", "opt"), [("generic", 0), ("hopper", 2), ("wgpu", 2)])
+@pytest.mark.parametrize(("target", "opt"), [("generic", 0), ("hopper", 2)])
 def test_exported_spirv_is_valid(spirv_tools, target, opt):
     artifact = exported(target=target, opt=opt)
     spirv_val.validate(artifact.code)
-    assert set(artifact.reflection["features"]) == (set() if target == "wgpu" else FEATURES - {"int8"})
+    assert set(artifact.reflection["features"]) == FEATURES - {"int8"}
     members = artifact.reflection["entry_points"][0]["bindings"][2]["layout"]["element"]["members"]
     assert [(each["layout"]["type"], each["offset"]) for each in members] == [("u8", 0), ("bool", 1), ("bf16", 2)]
+
+
+def test_spirv_for_wgpu_takes_only_arrays_whose_length_it_can_tell():
+    with pytest.raises(loomc.CompileError, match="cannot tell the length"):
+        exported(target="wgpu")
+    items = loomc.compile(
+        f"{EXPORTED.splitlines()[0]}\nkernel fn k(mut x: [Item])\nx[0].tag = 1\nend", lang="flow", target="wgpu"
+    )
+    assert items.reflection["features"] == []
 
 
 def test_ptx_loads_and_stores_narrow_numbers_itself():
@@ -459,3 +468,27 @@ def test_naga_takes_the_exported_wgsl(wgpu):
     text = exported(backend="wgsl").code.decode()
     wgpu._backend._device.create_shader_module(code=text)
     assert "atomicAnd" in text
+
+
+def test_exported_wgsl_leaves_the_padding_out_of_a_length(wgpu):
+    @loomc.jit(workgroup=1)
+    def ends(x: loomc.Array[loomc.u8], y: loomc.Array[loomc.i16], out: loomc.Array[loomc.i32]):
+        out[0], out[1], out[2], out[3] = len(x), x[-1], len(y), y[-1]
+
+    device = wgpu._backend._device
+    stage = {"module": device.create_shader_module(code=ends.compile().wgsl), "entry_point": "ends"}
+    with pytest.raises(Exception, match="padding_0_"):
+        device.create_compute_pipeline(layout="auto", compute=stage)
+    stage["constants"] = {"padding_0_0": 3, "padding_0_1": 2}
+    pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
+    padded = np.uint8([1, 2, 3, 4, 5, 0, 0, 0]), np.int16([7, 8, -9, 0]), np.zeros(4, np.int32)
+    buffers = [device.create_buffer_with_data(data=each, usage="STORAGE|COPY_SRC") for each in padded]
+    entries = [{"binding": at, "resource": {"buffer": each}} for at, each in enumerate(buffers)]
+    encoder = device.create_command_encoder()
+    work = encoder.begin_compute_pass()
+    work.set_pipeline(pipeline)
+    work.set_bind_group(0, device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries))
+    work.dispatch_workgroups(1)
+    work.end()
+    device.queue.submit([encoder.finish()])
+    assert device.queue.read_buffer(buffers[2]).cast("i").tolist() == [5, 5, 3, -9]

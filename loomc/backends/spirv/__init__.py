@@ -27,6 +27,8 @@ from loomc.passes.legalize.suspend_loops import SuspendLoopsPass
 from loomc.passes.lower.lower_switches import LowerSwitchesPass
 from loomc.support.diagnostics import CompileError
 
+_WRITE_WGSL = "write WGSL instead, with -o FILE.wgsl, which needs no target"
+
 
 class SpirvBackend(Backend):
     name = "spirv"
@@ -51,6 +53,9 @@ class SpirvBackend(Backend):
         return passes + [DemoteToMemoryPass(), MentionBindingsPass()] * for_naga
 
     def supports(self, op: Op) -> bool:
+        if isinstance(op, loom.OverrideOp) and not self.keeps_overrides:
+            problem = "SPIR-V for wgpu cannot tell the length of an array whose elements are smaller than 4 bytes"
+            raise CompileError(problem, op.span, _WRITE_WGSL)
         return isinstance(op, matrix.MatrixOp) or super().supports(op)
 
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
@@ -80,7 +85,7 @@ BACKEND = SpirvBackend()
 def _check_for_naga(kernels: Sequence[loom.FuncOp]) -> None:
     for op in (op for kernel in kernels for op in (*map(loom.global_of, kernel.args), *kernel.body.walk())):
         if problem := _trips_naga(op):
-            raise CompileError(problem, op.span, "write WGSL instead, with -o FILE.wgsl, which needs no target")
+            raise CompileError(problem, op.span, _WRITE_WGSL)
 
 
 def _trips_naga(op: Op) -> str | None:

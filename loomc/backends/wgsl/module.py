@@ -44,8 +44,12 @@ def write(kernels: Sequence[loom.FuncOp], hosted: bool, padding: Padding) -> tup
 def _parts(kernels: Sequence[loom.FuncOp], entries: Sequence[str], padding: Padding) -> tuple[set[str], str]:
     """The features, and the text of the structs, the variables and the functions."""
     names = Names()
-    names.shared |= {INFINITY_BITS, *entries, *dict(kernels[0].preamble or ())}
+    copied = dict(kernels[0].preamble or ())
+    overrides = {op.symbol: op.result.type for kernel in kernels for op in kernel.body.find(loom.OverrideOp)}
+    names.shared |= {INFINITY_BITS, *entries, *copied, *overrides}
     module = Declarations(kernels, names)
+    # Those that a pass has added have no default, so that a host cannot overlook them.
+    module.variables += [f"override {name}: {held};" for name, held in sorted(overrides.items()) if name not in copied]
     for variable in (each for kernel in kernels for each in kernel.args):
         module.variable(variable)
     functions = [KernelWriter(module, each, padding).write(name) for each, name in zip(kernels, entries, strict=True)]

@@ -84,6 +84,8 @@ from loomc.support.targets import Target
 
 #: How many ops the unrolled copies of a loop may come to in a specialised kernel, after coarsening.
 _UNROLLED = 12288
+#: naga has no integers of these widths.
+_NOT_IN_NAGA = ("storage8", "storage16")
 #: The passes that plug-ins have put at each point of the pipeline.
 EXTENSIONS: dict[str, list[ModulePass]] = {"start": [], "before-optimize": [], "after-optimize": []}
 
@@ -128,6 +130,7 @@ def _lower_tiles(options: Options) -> ModulePass:
     """A subgroup's matrices cannot hold a type that is emulated."""
     own = options.resources or resources.for_backend(options.backend, options.target)
     lacks = {*options.missing, *["f16"] * (options.f16 != "native"), *["f64"] * (options.f64 != "native")}
+    lacks.update(_NOT_IN_NAGA * options.machine.loses_exactness)
     if options.gradient:
         # Products and reductions are differentiated as plain arithmetic, and a buffer may be bound twice.
         aliases = options.gradient.aliases
@@ -218,12 +221,12 @@ def restructure(options: Options, settings: Settings, plan: Plan) -> list[Module
 
 
 def _narrow_types(settings: Settings) -> tuple[ModulePass, ModulePass]:
-    """The passes that fit 8- and 16-bit numbers to a device. naga has no integers of those widths."""
-    missing = {*settings.missing, *("storage8", "storage16") * settings.machine.loses_exactness}
+    """The passes that fit 8- and 16-bit numbers to a device."""
+    missing = {*settings.missing, *_NOT_IN_NAGA * settings.machine.loses_exactness}
     as_words = tuple([bits for bits in (8, 16) if f"storage{bits}" in missing])
     kept = tuple([bits for bits in (8, 16) if bits not in as_words and f"int{bits}" not in missing])
     f16 = settings.emulates_f16
-    return FlattenNarrowPass(as_words, f16, sizes=settings.hosted), WidenNarrowPass(f16, kept)
+    return FlattenNarrowPass(as_words, f16, settings.hosted, not settings.hosted), WidenNarrowPass(f16, kept)
 
 
 def legalize(options: Options, backend: Backend, settings: Settings) -> list[ModulePass]:

@@ -8,6 +8,7 @@ from loomc.dialects import arith, loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Term
+from loomc.frontends.typed.tiles import is_tile
 from loomc.ir import F32, U32, Struct, Value, promoted, vector
 from loomc.support import logs
 from loomc.support.diagnostics import Span
@@ -59,6 +60,8 @@ class Reporting(Statements):
         """A specification applies to each number of a vector or an aggregate."""
         term = self.contents(term)
         held = term.type
+        if is_tile(term):
+            raise self.b.error(f"a kernel cannot show a whole {held}", "show its elements, or a reduction of it")
         if not held.count:
             return self._number(message, term, conversion, spec)
         if spec and conversion not in ("", logs.AS_FLOW):

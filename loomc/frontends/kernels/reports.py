@@ -9,8 +9,8 @@ from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.complexes import is_complex
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Term
+from loomc.frontends.typed.tiles import is_tile
 from loomc.ir import F32, U32, Struct, Value, promoted, vector
-from loomc.ir.tiles import Tile
 from loomc.support import logs
 from loomc.support.diagnostics import Span
 
@@ -68,8 +68,10 @@ class Reporting(Statements):
         """A specification applies to each number of a vector or an aggregate."""
         term = self.contents(term)
         held = term.type
-        if isinstance(held, Tile):
-            raise self.b.error("a kernel cannot show a whole tile", "show an element, or a reduction such as tile_sum")
+        if is_tile(term):
+            raise self.b.error(
+                f"a kernel cannot show a whole {held}", "show an element, or a reduction such as tile_sum"
+            )
         if not held.count or is_complex(held):
             return self._number(message, term, conversion, spec)
         if spec and conversion not in ("", logs.AS_FLOW):

@@ -365,6 +365,10 @@ def dot(call: Call, a: Term, b: Term, /) -> Term:
         raise call.error(f"takes two sequences of one length, not {len(left)} and {len(right)}")
     if any(each.type.count for each in (*left, *right)):
         raise call.error("takes vectors, or lists of numbers", "for a matrix product, write a @ b")
+    if not any(is_complex(each.type) for each in (*left, *right)):
+        # NumPy makes arrays first, so no product is narrower than the widest element.
+        numbers = call.numbers(*left, *right)
+        left, right = numbers[: len(left)], numbers[len(left) :]
     return reduce(partial(call.operate, "+"), [call.operate("*", *pair) for pair in zip(left, right, strict=True)])
 
 

@@ -496,7 +496,7 @@ def test_exported_wgsl_leaves_the_padding_out_of_a_length(wgpu):
 
 def test_dot_promotes_all_its_elements_first(reference):
     @loomc.jit
-    def square(a: Array[loomc.u8], b: Array[loomc.i16], out: Array[loomc.i32]):
+    def square(a: loomc.Array[loomc.u8], b: loomc.Array[loomc.i16], out: loomc.Array[loomc.i32]):
         out[0] = np.dot((a[0], b[0]), (a[0], b[0]))
 
     a, b, out = np.uint8([100]), np.int16([3]), np.zeros(1, np.int32)

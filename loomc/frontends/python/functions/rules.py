@@ -365,10 +365,12 @@ def dot(call: Call, a: Term, b: Term, /) -> Term:
         raise call.error(f"takes two sequences of one length, not {len(left)} and {len(right)}")
     if any(each.type.count for each in (*left, *right)):
         raise call.error("takes vectors, or lists of numbers", "for a matrix product, write a @ b")
-    if not any(is_complex(each.type) for each in (*left, *right)):
-        # NumPy makes arrays first, so no product is narrower than the widest element.
-        numbers = call.numbers(*left, *right)
-        left, right = numbers[: len(left)], numbers[len(left) :]
+    # NumPy makes arrays first, so no product is narrower than the widest element.
+    terms = [*left, *right]
+    if any(each.type.has_narrow for each in terms):
+        floats = [each for each in terms if each.type.kind == "f"]
+        common = call.b.common_scalar(floats or call.numbers(*terms))
+        left = [call.b.cast(each, scalar_of(call.b.program.concrete(common))) for each in left] if common else left
     return reduce(partial(call.operate, "+"), [call.operate("*", *pair) for pair in zip(left, right, strict=True)])
 
 

@@ -89,13 +89,19 @@ def buffers():
     return np.arange(10, 42, dtype=np.uint32), np.array([0] * 31 + [20], np.uint32)
 
 
+def test_a_kernel_with_an_outside_store_is_not_differentiated(poke):
+    module = Compilation(Source("k", FRAME.format("poke(&x[i], 7);")), "wgsl", Options()).optimized()
+    with pytest.raises(plugin.CompileError, match=r"k:6:.* cannot differentiate a kernel that has mine\."):
+        plugin.run_passes(module, "differentiate")
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_each_pass_alone_keeps_the_answer(poke, case):
     body, expected = CASES[case]
     compilation = Compilation(Source("k", FRAME.format(body)), "wgsl", Options())
     compilation.run(pipeline.normalize(compilation.options))
-    # These give the kernel an argument that only a device would bind.
-    for name in sorted({*passes.NAMES} - {"suspend-loops", "fold-grid"}):
+    # These give the kernel an argument that only a device would bind, or make another kernel of it.
+    for name in sorted({*passes.NAMES} - {"suspend-loops", "fold-grid", "differentiate"}):
         module = compilation.lowered().clone()
         plugin.run_passes(module, "assume-noalias", "simplify", name, ExpandOpsPass("last"))
         (kernel,), (x, y) = loom.kernels(module), buffers()

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -214,7 +215,7 @@ def _read(path: PathLike, device: Device) -> tuple[Any, dict[str, NDArray[Any]]]
             newer = f"the checkpoint has version {version}, and this loomc reads version {VERSION}"
             raise FormatError(os.fspath(path), "this is not a checkpoint" if version is None else newer)
         arrays = {
-            name: np.empty(entry.shape, loomc.as_dtype(loomc.bf16) if entry.format == "bf16" else entry.dtype)
+            name: np.empty(entry.shape, ml_dtypes.bfloat16 if entry.format == "bf16" else entry.dtype)
             for name, entry in archive.items()
         }
         rooms, left = (bytes_of(each) for each in arrays.values() if each.nbytes), np.empty(0, np.uint8)

@@ -40,7 +40,8 @@ def prepare(kernel: loom.FuncOp) -> None:
     for op in kernel.body.walk():
         if isinstance(op, loom.LoopOp) and not structure.exit_of(op):
             raise CompileError("cannot differentiate a loop that never ends", op.span)
-        if op.opaque or any(each.type.is_aggregate and each.constant is None for each in op.args):
+        is_known = not op.accesses_memory or isinstance(op, (loom.LoadOp, loom.StoreOp, loom.AtomicOp))
+        if not is_known or any(each.type.is_aggregate and each.constant is None for each in op.args):
             raise CompileError(f"cannot differentiate a kernel that has {op.name}", op.span)
 
 

@@ -204,8 +204,6 @@ class Reverser:
 
     def _access(self, op: Op) -> None:
         b, shadows = self.b, self.shadows
-        if not isinstance(op, (loom.LoadOp, loom.StoreOp, loom.AtomicOp)):
-            raise CompileError(f"cannot differentiate a kernel that has {op.name}", op.span)
         d = self._take(op.result) if op.outputs else None
         if not op.pointers_written():
             if d and op in self._groups:

@@ -312,7 +312,8 @@ class Stack(Runner, Owner):
             self._context.check_not_recording()
             binder = self._context.binder_for(device)
             members = [each for each in (self, *self._walk()) if each._binder is not binder]
-            for origin in {each._device for each in members}:
+            # Even if nothing moves, so that whether a failed check is seen does not depend on timing.
+            for origin in {each._device for each in (self, *members)}:
                 origin.fence().wait()
             self._context.scheduler.retire()
             self._check_healthy()

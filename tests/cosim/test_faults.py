@@ -104,11 +104,20 @@ def test_a_simulator_that_is_stopped_times_out_and_serves_a_new_session_once_it_
     assert children() == before
 
 
+def test_a_second_session_and_a_pause_leave_the_first_working(simulator, session):
+    session.load(loomc.load(ROOT / "examples" / "saxpy.flow"))
+    with refused("transport", "another session", True):
+        Session(simulator.address.replace("127.0.0.1", "localhost"), timeout=60)
+    os.kill(simulator.pid, signal.SIGSTOP)
+    future = session.invoke_async("saxpy", *np.ones((2, 1), np.float32), 2.0, threads=1)
+    time.sleep(1.2)
+    os.kill(simulator.pid, signal.SIGCONT)
+    assert future.result()["y"] == 3
+
+
 def test_closing_a_session_cuts_an_endless_kernel_short(simulator):
     session = Session(simulator.address)
     future = spinning(session)
-    with refused("transport", "another session", True):
-        Session(simulator.address, timeout=20)
     session.close(cancel=True)
     assert future.exception(20).category == "session"
     assert works(simulator.address)

@@ -9,9 +9,11 @@ from __future__ import annotations
 import ctypes
 import json
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -31,11 +33,21 @@ class Agent:
         self._arrived = bytearray()
         self._strays: list[int] = []
 
+    def start(self, host: str, port: int) -> None:
+        """ESI's server drops its client when it turns a second one away, so a second session must not even ask.
+
+        The claim is a name in Linux's abstract namespace, which is free again as soon as this process ends.
+        """
+        self._claim, name = socket.socket(socket.AF_UNIX), f"\0loomc-cosim-{socket.gethostbyname(host)}:{port}"
+        try:
+            self._claim.bind(name)
+        except OSError:
+            raise ConnectionError(f"the simulator at {host}:{port} serves another session") from None
+        self._esiaccel = import_module("esiaccel")
+
     def connect(self, address: str) -> Any:
         """Returns the manifest."""
-        import esiaccel
-
-        self._connection = esiaccel.connect("cosim", address)
+        self._connection = self._esiaccel.connect("cosim", address)
         return json.loads(self._connection.sysinfo().json_manifest())
 
     def attach(self) -> dict[str, int]:

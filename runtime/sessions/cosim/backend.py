@@ -29,7 +29,8 @@ _MOST_INVOCATIONS = 1 << 31
 _LONGEST_PAUSE = 0.01
 #: A design that is done, and returns no further word while it answers so many times, has no more to return.
 _IDLE_POLLS = 100
-_ATTEMPTS, _SETTLING_SECONDS = 3, 0.25
+#: How long each attempt to connect may take, and the pause after one that fails.
+_CONNECTING_SECONDS, _SETTLING_SECONDS = (2.0, 2.0, 4.0, 8.0), 0.25
 _ERRORS: dict[int, str] = {
     ErrorCode.WRONG_FORMAT: "the configuration is not in the design's format",
     ErrorCode.ILLEGAL_OPERATION: "the configuration has an operation that the design lacks",
@@ -51,25 +52,30 @@ class CosimBackend(Backend):
     def __init__(self, connection: str) -> None:
         self._entries: list[Json] = []
         self._words = 0
-        for _ in range(_ATTEMPTS):
+        for seconds in _CONNECTING_SECONDS:
             self._link = Link(connection)
             with ExitStack() as stack:
                 stack.callback(self.close)
-                if self._discover():
-                    stack.pop_all()
-                    return
-                # Let the answer that is still to come arrive, so that it goes with this connection.
+                try:
+                    if self._discover(self._link.connect(seconds)):
+                        stack.pop_all()
+                        return
+                    problem = "the design answers each MMIO access with the answer to an earlier one"
+                except ConnectionRefusedError as error:
+                    # The simulator may not have seen yet that its last session has gone.
+                    problem = str(error)
+                # An answer that is still to come then goes with this connection.
                 time.sleep(_SETTLING_SECONDS)
-        raise ConnectionError("the design answers each MMIO access with the answer to an earlier one")
+        raise ConnectionError(problem)
 
-    def _discover(self) -> bool:
+    def _discover(self, manifest: Json) -> bool:
         """An earlier session may have left the design in the middle of anything, so it is reset.
 
         ESI keeps an MMIO answer that such a session did not take, and all later ones are then late by one. This returns
         whether they are in step.
         """
         link = self._link
-        self._has_memory = uses_host_memory(link.connect())
+        self._has_memory = uses_host_memory(manifest)
         self.services = frozenset(["mmio", "cycles", "timestamps", "host_memory" if self._has_memory else "channels"])
         sizes = link.call("attach")
         if sizes[CONTROL] <= max(Register):
@@ -129,7 +135,9 @@ class CosimBackend(Backend):
         self._collect(payload)
         if implicit and status[0]:
             raise failure_of(checks_of(launch.entry, implicit), status[0], log.tobytes())
-        start, end = self._read(Register.START, Register.END)
+        start, end, identity = self._read(Register.START, Register.END, Register.IDENTITY)
+        if identity != cosim_ports.IDENTITY:
+            raise ConnectionError("the design's answers are out of step, as when another client is using it too")
         return start, end
 
     def _start(self, payload: Payload) -> None:

@@ -69,22 +69,26 @@ class Link:
                 start_new_session=True,
             )
 
-    def connect(self) -> Any:
-        """Returns the design's manifest."""
+    def connect(self, seconds: float) -> Any:
+        """Returns the design's manifest. When a simulator turns it away, esiaccel may crash or wait half a minute."""
         where = "{}:{}".format(*self._address)
+        self.call("start", *self._address)
         try:
-            return self.call("connect", where)
+            return self.call("connect", where, seconds=seconds)
         except ConnectionError as error:
-            # esiaccel may crash when a simulator turns it away.
-            raise ConnectionError(f"there is no simulator at {where}, or it serves another session: {error}") from None
+            problem = f"there is no running simulator at {where}, or it has another client: {error}"
+            raise ConnectionRefusedError(problem) from None
 
-    def call(self, name: str, *args: Any) -> Any:
+    def call(self, name: str, *args: Any, seconds: float = math.inf) -> Any:
         asked = monotonic()
         self._check_time(asked)
         self._pipe.send((name, args))
         while not self._pipe.poll(_PROBE_SECONDS):
             self._check_time(asked)
-            self._probe()
+            if monotonic() > asked + seconds:
+                raise ConnectionError(f"no answer came in {seconds:g} s")
+            if name != "start":
+                self._probe()
         try:
             succeeded, answer = self._pipe.recv()
         except EOFError:

@@ -79,6 +79,8 @@ class AffineAnalysis:
         op = value.op
         if isinstance(op, arith.Convert):
             return self.of(op.args[0], depth) if is_word(op.args[0]) else None
+        if isinstance(op, arith.Neg):
+            return combine([(self.of(op.args[0], depth), -1)])
         if not isinstance(op, (arith.Add, arith.Sub, arith.Mul, arith.Shl, arith.Or)):
             return None
         left, number = self.of(op.args[0], depth), op.args[1].constant

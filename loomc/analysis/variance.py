@@ -31,6 +31,11 @@ class VarianceAnalysis:
         is_idempotent = not op.has_side_effects or isinstance(op, (loom.StoreOp, loom.BarrierOp, loom.RequireOp))
         return not is_idempotent or op in self.guarded or not self.varying.isdisjoint((*op.args, *op.outputs))
 
+    def is_divergent(self, op: Op) -> bool:
+        """A fallback is right for any copy, so all of them take it if one must."""
+        is_shared = isinstance(op, loom.IfOp) and op.fallback
+        return isinstance(op, loom.BranchOp) and op.args[0] in self.varying and not is_shared
+
     @recursive
     def _ops(self, ops: list[Op], divergent: Op | None) -> None:
         """`divergent` is the innermost such branch around the ops."""
@@ -49,7 +54,7 @@ class VarianceAnalysis:
 
     def _structure(self, op: Op, divergent: Op | None) -> None:
         self._pass(op)
-        if isinstance(op, loom.BranchOp) and op.args[0] in self.varying:
+        if self.is_divergent(op):
             self.varying.update(op.outputs)
             divergent = op
             if any(map(loom.loop_exits, op.blocks)):

@@ -25,6 +25,7 @@ from loomc.ir import ModuleOp, top_level, types_of
 from loomc.ir.verifier import verify
 from loomc.passes.canonical.mark_accurate import MarkAccuratePass
 from loomc.passes.lower.differentiate import IsolateKernelPass
+from loomc.passes.optimize.guess_windows import GuessWindowsPass, window_of
 from loomc.passes.support.base import PassContext
 from loomc.support.diagnostics import CompileError, Report, Source
 from loomc.support.plans import Launch, Plan
@@ -193,6 +194,12 @@ class Compilation:
             if options.launch and not options.plan and "coarsen" not in self.settings.machine.off:
                 plans = {each: plans_to_time(each) for each in interfaces}
             self.run(pipeline.restructure(options, self.settings, options.plan or Plan()))
+        elif (
+            options.guesses
+            and GuessWindowsPass.name not in self.settings.machine.off
+            and any(map(window_of, interfaces))
+        ):
+            self.run([*pipeline.guess_windows(), *pipeline.restructure(options, self.settings, Plan())])
         return plans
 
     @cached_property

@@ -28,7 +28,9 @@ OPTIONAL_PASSES = (
     "unswitch",
     "promote-accesses",
     "forward-stores",
+    "guess-windows",
     "coarsen",
+    "swizzle-ids",
     "gather-atomics",
     "remove-barriers",
     "convert-ifs",
@@ -128,6 +130,11 @@ class Options:
         """Whether it is for a specialised kernel, or for a general one whose bits those must match."""
         is_adaptive = self.hosted and self.specialize and self.target != "wgpu" and not self.gradient
         return self.opt == 2 and bool(is_adaptive or self.assume or self.launch or self.plan)
+
+    @property
+    def guesses(self) -> bool:
+        """Whether it must guess at the launches. The JIT sees them, and times its choices."""
+        return self.opt == 2 and not self.hosted and not self.plan
 
     def for_any_device(self, target: str | None) -> Options:
         """Without what the JIT sets for a device that gives the same results."""

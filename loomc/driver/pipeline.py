@@ -51,6 +51,7 @@ from loomc.passes.optimize.elide_checks import ElideChecksPass
 from loomc.passes.optimize.forward_stores import ForwardStoresPass
 from loomc.passes.optimize.fuse_fma import FuseFmaPass
 from loomc.passes.optimize.gather_atomics import GatherAtomicsPass
+from loomc.passes.optimize.guess_windows import GuessWindowsPass
 from loomc.passes.optimize.insert_fences import InsertFencesPass
 from loomc.passes.optimize.jam import JamPass
 from loomc.passes.optimize.licm import LicmPass
@@ -72,6 +73,7 @@ from loomc.passes.optimize.specialize import SpecializePass
 from loomc.passes.optimize.split_branches import SplitBranchesPass
 from loomc.passes.optimize.split_grid import SplitGridPass
 from loomc.passes.optimize.spread_banks import SpreadBanksPass
+from loomc.passes.optimize.swizzle_ids import SwizzleIdsPass
 from loomc.passes.optimize.unroll import UnrollPass
 from loomc.passes.optimize.unswitch import UnswitchPass
 from loomc.passes.optimize.vectorize import VectorizePass
@@ -84,6 +86,8 @@ from loomc.support.targets import Target
 
 #: How many ops the unrolled copies of a loop may come to in a specialised kernel, after coarsening.
 _UNROLLED = 12288
+#: Ahead of time, how many workgroups' atomics one gathers.
+_GATHERED_ROUNDS = 16
 #: naga has no integers of these widths.
 _NOT_IN_NAGA = ("storage8", "storage16")
 #: The passes that plug-ins have put at each point of the pipeline.
@@ -190,7 +194,8 @@ def prepare(options: Options, settings: Settings) -> list[ModulePass]:
     passes += [BuildSsaPass(lanes=True), ZeroWorkgroupPass(), *[SinkStoresPass()] * (options.opt == 2)]
     passes += [MarkReadOnlyPass()]
     if options.opt == 2:
-        passes += [UnswitchPass(), *[PromoteAccessesPass()] * checked, ForwardStoresPass(checked), RemoveBarriersPass()]
+        passes += [UnswitchPass(), *[PromoteAccessesPass(options.guesses)] * checked]
+        passes += [ForwardStoresPass(checked), RemoveBarriersPass()]
     return _chosen(passes, settings.machine.off)
 
 
@@ -203,6 +208,11 @@ def specialize(launch: Launch, known: tuple[str, ...], assumed: tuple[str, ...])
     sizes = tuple([f"{name}={size}" for name, size in launch.sizes])
     constants = SpecializePass(known, assumed, sizes, launch.groups, launch.threads)
     return [constants, ScalarizeIntegersPass(), *_BY_RANGES]
+
+
+def guess_windows() -> list[ModulePass]:
+    """It takes the place of `specialize` where nothing is known."""
+    return [GuessWindowsPass(), ScalarizeIntegersPass(), *_BY_RANGES]
 
 
 def restructure(options: Options, settings: Settings, plan: Plan) -> list[ModulePass]:
@@ -236,10 +246,10 @@ def legalize(options: Options, backend: Backend, settings: Settings) -> list[Mod
     # These two still do what the source asks for where they are off.
     unroll = PartialUnrollPass(target, checked=checked, hinted_only=PartialUnrollPass.name in machine.off)
     schedule = SchedulePass(target, marked_only=not tunes or SchedulePass.name in machine.off)
-    # The JIT times its ways to coarsen, and need not guess.
-    guesses = tunes and not options.hosted and not options.plan and CoarsenPass.name not in machine.off
-    passes: list[ModulePass] = [CoarsenProductsPass(target, checked)] * guesses
-    passes += [GatherAtomicsPass(), *[ConvertIfsPass()] * checked] * tunes
+    coarsens = options.guesses and CoarsenPass.name not in machine.off
+    passes: list[ModulePass] = [CoarsenProductsPass(target, checked)] * coarsens
+    passes += [SwizzleIdsPass(target)] * options.guesses
+    passes += [GatherAtomicsPass(_GATHERED_ROUNDS if coarsens else 1), *[ConvertIfsPass()] * checked] * tunes
     # The versions without checks are what the tuning passes can work on.
     passes += [*[VersionChecksPass()] * tunes, LowerChecksPass()]
     if tunes:

@@ -26,7 +26,7 @@ class IfOp(BranchOp):
     """Runs its first block if its operand is true, and else its second. That block's `yield` gives the results."""
 
     name = "loom.if"
-    #: Its second block is there only to be right for a launch that the kernel was not specialised for.
+    #: Its second block is right whatever the condition, and its first is a faster version for when that holds.
     fallback: Property[bool] = Property(bool, False)
 
     def chosen(self, selector: int) -> Block:

@@ -13,6 +13,7 @@ from loomc.ir import BOOL, U32, Block, Value
 from loomc.passes.support import versions
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import FoldingBuilder
+from loomc.passes.support.ids import IDS, replace_ids
 from loomc.support.plans import ONES, Plan
 
 #: A grid that would be left with fewer invocations than this cannot fill a large GPU, and runs as it was.
@@ -28,7 +29,7 @@ class CoarsenPass(FunctionPass):
 
     A kernel whose invocations work together keeps its workgroup size, and takes only `strided` factors and `rounds`.
     If the kernel's `grid` is known, it becomes the smaller one that is now needed. Otherwise the host's dispatch stays
-    as it is: only `strided` applies, and the workgroups that are left without work end at once.
+    as it is: only those two apply, and the workgroups that are left without work end at once.
 
     It needs calls inlined, and workgroup memory zeroed. Results do not change.
     """
@@ -46,9 +47,7 @@ class CoarsenPass(FunctionPass):
             return remark(function, f"not coarsened: {obstacle}")
         (ax, ay, az), (sx, sy, sz) = self.adjacent, self.strided
         plan = Plan((ax, ay, az), (sx, sy, sz), self.size, self.rounds)
-        if not function.grid:
-            plan = Plan(strided=plan.strided)
-        elif coarsening.cooperates(function):
+        if not function.grid or coarsening.cooperates(function):
             plan = Plan(strided=plan.strided, rounds=plan.rounds)
         if plan != Plan():
             remark(function, str(plan))
@@ -107,8 +106,7 @@ class _Coarsener:
         builtins = block.find(loom.BuiltinOp)
         b.before(block.terminator)
         b.span = self.kernel.span
-        names = "global_invocation_id", "workgroup_id", "local_invocation_id"
-        own = list(zip(*[b.parts(b.builtin(name)) for name in names], strict=True))
+        own = list(zip(*[b.parts(b.builtin(name)) for name in IDS], strict=True))
         counts = self.counts()
         with ExitStack() as loops:
             turn = self.repeat(loops, plan.rounds, False)
@@ -117,13 +115,7 @@ class _Coarsener:
             neighbours = [self.repeat(loops, each, interleaves) for each in plan.adjacent[::-1]][::-1]
             shares[0] = b.op(Add, b.op(Mul, turn, plan.strided[0]), shares[0])
             axes = [self.ids(axis, own[axis], shares[axis], neighbours[axis]) for axis in range(3)]
-            values = dict(zip(names, zip(*axes, strict=True), strict=True))
-            found = {name: b.construct(loom.BUILTINS[name], lanes) for name, lanes in values.items()}
-            (x, y, z), (width, height, _) = values["local_invocation_id"], self.old_size
-            found["local_invocation_index"] = b.op(Add, b.op(Mul, b.op(Add, b.op(Mul, z, height), y), width), x)
-            for op in builtins:
-                if op.builtin in found:
-                    op.replace_with(found[op.builtin])
+            replace_ids(b, builtins, axes, self.old_size)
             with b.only_if(self.exists(axes, counts)):
                 b.block.take([op for op in ops if op.parent is not None])
             if loom.globals_used(self.kernel, "workgroup") and plan != Plan():

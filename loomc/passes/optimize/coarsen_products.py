@@ -44,9 +44,8 @@ class CoarsenProductsPass(TunedPass):
         if len(loops) != 1 or len(function.body.walk()) > _MOST_OPS or coarsening.obstacle(function):
             return
         before = _loads(loops[0])
-        if before < 2 or any(
-            loom.space_of(x) == "storage" for op in loops[0].nested_ops() for x in op.pointers_written()
-        ):
+        written = (loom.space_of(each) for op in loops[0].nested_ops() for each in op.pointers_written())
+        if before < 2 or "storage" in written:
             return
         known, trial = set(function.block.contents()), self._coarsened_copy(function)
         if problem := self._problem(trial, before):
@@ -89,8 +88,8 @@ class CoarsenProductsPass(TunedPass):
 
 
 def _long_loops(ops: list[Op]) -> list[loom.LoopOp]:
-    """The outermost loops that load from a buffer, unless constants end them soon."""
-    outermost = (op for op in ops if isinstance(op, loom.LoopOp) and not loom.loops_around(op))
+    """The outermost loops that load from a buffer, unless constants end them soon or they are to stay rolled."""
+    outermost = (op for op in ops if isinstance(op, loom.LoopOp) and not (op.nounroll or loom.loops_around(op)))
     return [loop for loop in outermost if _loads(loop) and not InductionAnalysis(loop).trip_count(16, 0)]
 
 

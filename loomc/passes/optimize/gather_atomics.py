@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 from loomc.analysis import coarsening
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import U32, Value, array, constants, pointer, scalar_of
+from loomc.ir import U32, Array, Value, array, constants, pointer, scalar_of
+from loomc.passes.optimize.coarsen import CoarsenPass
 from loomc.passes.support import versions
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import FoldingBuilder
@@ -16,6 +18,7 @@ from loomc.passes.support.lengths import Lengths
 from loomc.passes.support.regions import can_nest
 
 
+@dataclass(frozen=True)
 class GatherAtomicsPass(FunctionPass):
     """If a kernel only updates a small buffer of integers, by one kind of atomic and without using the results, each
     workgroup updates a copy in workgroup memory. At its end, it applies the elements that have changed to the buffer.
@@ -23,16 +26,24 @@ class GatherAtomicsPass(FunctionPass):
         atomicAdd(&counts[bin], 1)      ->      atomicAdd(&mine[bin], 1); barrier
                                                 for i in its share: if mine[i] != 0: atomicAdd(&counts[i], mine[i])
 
-    It needs calls inlined, and bounds not yet checked. Results do not change.
+    Where an invocation makes too few updates to pay for applying an array, a workgroup of a large grid does the work of
+    `rounds`. It needs calls inlined, and bounds not yet checked. Results do not change.
     """
 
     name = "gather-atomics"
+    rounds: int = 1
 
     def run(self, function: loom.FuncOp) -> None:
         if not function.is_kernel or not coarsening.gathered_buffers(function) or not can_nest(function, 4):
             return
         versions.single_exit(function)
-        for buffer, updates in coarsening.gathered_buffers(function).items():
+        # This is asked first, since `coarsen` hides that a load which follows an update is another invocation's.
+        buffers = coarsening.gathered_buffers(function)
+        is_brief = not function.body.find(loom.LoopOp) and not coarsening.cooperates(function)
+        if self.rounds > 1 and is_brief and any(isinstance(loom.pointee_of(each), Array) for each in buffers):
+            CoarsenPass(rounds=self.rounds).run(function)
+        for buffer in buffers:
+            updates = [op for op in function.body.find(loom.AtomicOp) if loom.root_of(op.args[0]) is buffer]
             remark(updates[0], "gathered in workgroup memory first")
             _gather(FoldingBuilder(function), buffer, updates)
 

@@ -134,7 +134,7 @@ class _Jammer:
                 made = self.single(self.copies[0], op, None)
                 for copy in self.copies:
                     copy.bind(op.outputs, made)
-            elif isinstance(op, loom.IfOp) and op.args[0] in variance.varying:
+            elif variance.is_divergent(op):
                 self.predicate(op, mask)
             else:
                 self.together(op, mask)
@@ -160,6 +160,7 @@ class _Jammer:
         """Copy a branch or a loop that all copies take the same way through."""
         b = self.b
         args = self.spread(op.args, op.targets() if isinstance(op, loom.JumpOp) else op.args)
+        args = [b.reduce(arith.And, args)] if isinstance(op, loom.IfOp) else args
         blocks = [Block(self.spread_types(block.params)) for block in op.blocks]
         made = b.add(type(op), args, self.spread_types(op.outputs), op.props, blocks)
         for old, new in zip(op.blocks, blocks, strict=True):

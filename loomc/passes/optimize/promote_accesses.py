@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import partial
+
 from loomc.analysis.aliasing import AliasAnalysis
 from loomc.analysis.induction import InductionAnalysis
-from loomc.dialects import loom
-from loomc.ir import BOOL, Op, Value
+from loomc.dialects import arith, loom
+from loomc.ir import BOOL, F32, I32, U32, Array, Op, Value, types_of
+from loomc.ir.cloning import Cloner
 from loomc.passes.canonical.build_ssa import BuildSsaPass
 from loomc.passes.canonical.dce import DcePass
+from loomc.passes.support import versions
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import FoldingBuilder, FoldingCloner
 from loomc.passes.support.lengths import Lengths
@@ -17,6 +22,7 @@ from loomc.passes.support.regions import backward_slice, can_nest
 _MOST_PROMOTED = 16
 
 
+@dataclass(frozen=True)
 class PromoteAccessesPass(FunctionPass):
     """Scalar promotion. If a loop stores through an invariant pointer into a buffer, and nothing else in the loop may
     touch that element, it is loaded once before the loop and stored once after it.
@@ -25,11 +31,15 @@ class PromoteAccessesPass(FunctionPass):
             c[i] += a[k] * b[k]    ->    for k in range(n): t += a[k] * b[k]
                                          if any store ran: c[i] = t
 
-    Where only other loads may alias it, the stores stay and only its own loads go. The first load runs even if the loop
-    does not, so bounds must be checked later. It needs calls inlined. Results do not change.
+    Where only other loads may alias it, the stores stay and only its own loads go. With `probes`, a test before the
+    loop tries to tell their buffers from its own, and a version without the stores runs where it succeeds.
+
+    The first load runs even if the loop does not, so bounds must be checked later. It needs calls inlined. Results do
+    not change.
     """
 
     name = "promote-accesses"
+    probes: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
         loops = [loop for loop in function.body.find(loom.LoopOp) if len(loop.blocks) == 1]
@@ -37,7 +47,7 @@ class PromoteAccessesPass(FunctionPass):
         # From the outside in, so that one register serves a whole nest.
         for loop in loops:
             if stores := [op for op in loop.body.find(loom.StoreOp) if loom.space_of(op.args[0]) == "storage"]:
-                promoter = promoter or _Promoter(function)
+                promoter = promoter or _Promoter(function, self.probes)
                 promoter.loop(InductionAnalysis(loop), stores)
         if promoter and promoter.count:
             BuildSsaPass().run(function)
@@ -45,7 +55,8 @@ class PromoteAccessesPass(FunctionPass):
 
 
 class _Promoter:
-    def __init__(self, function: loom.FuncOp) -> None:
+    def __init__(self, function: loom.FuncOp, probes: bool) -> None:
+        self.probes = probes
         self.b, self.aliases, self.count = FoldingBuilder(function), AliasAnalysis(function), 0
         self.lengths = Lengths(self.b)
 
@@ -64,8 +75,38 @@ class _Promoter:
             others = [op for op, each in accesses if op not in own and self.aliases.may_alias(pointer, each)]
             if any(op.pointers_written() for op in others):
                 remark(own[0], "this stays in the loop, since another write may alias it")
+            elif others and self.probes and len(pointers) == 1 and (rivals := _rivals(pointer, others, ops)):
+                self.version(loop, ops, pointer, rivals)
+                self.promote(loop, ops, pointer, own, writes_through=False)
             elif not others or any(isinstance(op, loom.LoadOp) for op in own):
                 self.promote(loop, ops, pointer, own, writes_through=bool(others))
+
+    def version(self, loop: loom.LoopOp, ops: list[Op], pointer: Value, rivals: list[Value]) -> None:
+        """Run a loop only where no rival is the pointer's buffer bound twice, and else a copy of it.
+
+        Two buffers are distinct if their lengths differ, or their elements at one index do.
+        """
+        b, buffer = self.b, loom.root_of(pointer)
+        remark(loop, "it has a version for buffers that prove to be distinct")
+        b.before(loop)
+        b.span, cloner = loop.span, FoldingCloner(b)
+        cloner.run(backward_slice([pointer], ops))
+        (index,) = cloner.copies(step.args[1] for step in loom.path_of(pointer))
+
+        def marks(array: Value) -> tuple[Value, Value]:
+            return self.lengths.of(array), b.op(arith.Bitcast, b.load(b.access(array, index)), to=U32)
+
+        own = marks(buffer)
+        tests = [b.reduce(arith.Or, map(partial(b.op, arith.Ne), own, marks(each))) for each in rivals]
+        branch = b.branch(b.reduce(arith.And, tests), types_of(loop.outputs))
+        for old, new in zip(loop.outputs, branch.outputs, strict=True):
+            old.replace_with(new)
+        with b.inside(branch.blocks[1]):
+            (copier := Cloner(b)).run([loop])
+            b.add(loom.YieldOp, copier.copies(loop.outputs))
+        versions.make_fallback(branch)
+        branch.blocks[0].take([loop])
+        branch.blocks[0].insert(loom.YieldOp(loop.outputs, span=loop.span))
 
     def promote(
         self, loop: loom.LoopOp, ops: list[Op], pointer: Value, accesses: list[Op], writes_through: bool
@@ -95,6 +136,14 @@ class _Promoter:
         b.after(loop)
         with b.only_if(b.load(dirty)):
             b.store(place, b.load(register))
+
+
+def _rivals(pointer: Value, loads: list[Op], ops: list[Op]) -> list[Value]:
+    """The buffers of some loads, if these and the pointer's are other arrays of words, which a probe can compare."""
+    own, others = loom.root_of(pointer), {loom.root_of(each): None for op in loads for each in op.pointers()}
+    held = [loom.pointee_of(each) for each in (own, *others)]
+    are_words = all(isinstance(each, Array) and not each.sized and each.part(0) in (F32, I32, U32) for each in held)
+    return list(others) if are_words and own not in others and not any(op.convergent for op in ops) else []
 
 
 def _only_updates(accesses: list[Op]) -> bool:

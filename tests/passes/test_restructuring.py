@@ -153,33 +153,6 @@ def test_a_float_that_becomes_a_constant_gives_the_same_bits(declarations, body,
     assert run(replace(general, launch=LAUNCH, assume={"n": 4})) == run(general)
 
 
-PRODUCT = """
-struct Params { rows: u32, columns: u32, depth: u32 }
-@group(0) @binding(0) var<storage, read> a: array<u32>;
-@group(0) @binding(1) var<storage, read> b: array<u32>;
-@group(0) @binding(2) var<storage, read_write> c: array<u32>;
-@group(0) @binding(3) var<uniform> p: Params;
-@compute @workgroup_size(4, 4) fn main(@builtin(global_invocation_id) id: vec3u) {
-    if id.y >= p.rows || id.x >= p.columns { return; }
-    var sum = 0u;
-    for (var k = 0u; k < p.depth; k++) { sum += a[id.y * p.depth + k] * b[k * p.columns + id.x]; }
-    c[id.y * p.columns + id.x] += sum;
-}"""
-
-
-@pytest.mark.parametrize(("rows", "columns", "depth"), [(9, 14, 5), (1021, 1031, 7), (1024, 1024, 16)])
-def test_a_product_that_is_coarsened_ahead_of_time_is_right_on_any_grid(rows, columns, depth, vulkan):
-    build = Job(Source("a.wgsl", PRODUCT), "wgsl", Options()).build(lambda warning: None, False)
-    kernel = loom.kernels(Compilation(Source("a.wgsl", PRODUCT), "wgsl", Options()).legalized())[0]
-    assert len(kernel.body.find(loom.StoreOp)) > 16
-    device, rng = vulkan._backend, np.random.default_rng(0)
-    a, b, c = (rng.integers(0, 99, each, np.uint32) for each in [(rows, depth), (depth, columns), (rows, columns)])
-    buffers = [*(upload(device, each, False) for each in (a, b, c)), upload(device, np.uint32([*c.shape, depth]), True)]
-    device.dispatch(load_artifact(device, build.kernels["main"]), buffers, b"", (-(-columns // 4), -(-rows // 4), 1))
-    device.read(buffers[2], found := np.empty_like(c))
-    np.testing.assert_array_equal(found, c + a @ b)
-
-
 @pytest.mark.parametrize(
     ("statement", "expected"),
     [

@@ -14,7 +14,7 @@ from typing import NamedTuple
 #: The integers of the uniform, in order. A float follows them.
 INTEGERS = ("w", "h", "d", "r", "n", "mode")
 BINS = 24
-_SIZES = ((8, 1, 1), (32, 1, 1), (4, 4, 1), (8, 2, 1), (2, 2, 2), (5, 3, 1))
+_SIZES = ((8, 1, 1), (32, 1, 1), (4, 4, 1), (8, 2, 1), (2, 2, 2), (5, 3, 1), (4, 8, 1))
 _HEADER = f"""struct Params {{ {", ".join(f"{name}: i32" for name in INTEGERS)}, scale: f32 }}
 @group(0) @binding(0) var<storage> a: array<f32>;
 @group(0) @binding(1) var<storage> keys: array<u32>;

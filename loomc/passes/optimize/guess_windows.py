@@ -13,6 +13,7 @@ from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import FoldingBuilder, FoldingCloner
 from loomc.passes.support.regions import can_nest
 
+#: The last would make too much code of a window with a loop inside it.
 _USUAL_WIDTHS = 3, 5, 7
 _MOST_OPS, _MOST_IDS = 300, 1 << 29
 
@@ -41,12 +42,15 @@ class GuessWindowsPass(FunctionPass):
         remark(parameter.op, f"this sizes a window, so there are versions for {', '.join(map(str, values))}")
         ops = versions.work_in(function.body)
         ops = ops[ops.index(parameter.op) + 1 :]
-        b.before(ops[0])
+        b.before(function.body.terminator)
         # A window around an id has a constant width only if its ends cannot wrap.
-        ids = [] if coarsening.cooperates(function) or coarsening.obstacle(function) else b.parts(b.builtin("global_invocation_id"))
+        ids = (
+            []
+            if coarsening.cooperates(function) or coarsening.obstacle(function)
+            else b.parts(b.builtin("global_invocation_id"))
+        )
         tests = [b.op(arith.Lt, each, _MOST_IDS) for each in ids]
         for value in values:
-            b.before(ops[0])
             branch = b.branch(b.reduce(arith.And, [*tests, b.op(arith.Eq, parameter, value)]))
             with b.inside(branch.blocks[0]):
                 cloner = FoldingCloner(b)
@@ -55,6 +59,7 @@ class GuessWindowsPass(FunctionPass):
                 b.add(loom.YieldOp)
             branch.blocks[1].take(ops)
             branch.blocks[1].insert(loom.YieldOp(span=branch.span))
+            b.before(branch.blocks[1].terminator)
 
 
 def window_of(kernel: loom.FuncOp) -> tuple[Value, list[int]] | None:
@@ -65,9 +70,10 @@ def window_of(kernel: loom.FuncOp) -> tuple[Value, list[int]] | None:
     for loop, width in widths.items():
         if width and width[0].op in kernel.body.contents() and can_nest(kernel, len(_USUAL_WIDTHS) + 4):
             parameter, factor, constant = width
-            is_square = any(widths.get(outer) == width for outer in loom.loops_around(loop))
-            values = [(each - constant) // factor for each in _USUAL_WIDTHS if (each - constant) % factor == 0]
-            if (is_square or (factor, constant) == (2, 1)) and values and min(values) >= 0:
+            own = [each for each in (loop, *loop.body.find(loom.LoopOp)) if widths.get(each) == width]
+            usual = _USUAL_WIDTHS[: -1 if own[-1].body.find(loom.LoopOp) else None]
+            values = [(each - constant) // factor for each in usual if (each - constant) % factor == 0]
+            if (len(own) > 1 or (factor, constant) == (2, 1)) and values and min(values) >= 0:
                 return parameter, values
     return None
 

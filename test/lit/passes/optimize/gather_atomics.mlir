@@ -1,4 +1,5 @@
 // RUN: loomc-opt -p gather-atomics %s | filecheck %s
+// RUN: loomc-opt -p 'gather-atomics{rounds=4}' %s | filecheck %s --check-prefix ROUNDS
 
 %x = loom.global<name = x, group = 0, binding = 0> : ptr<storage, array<u32>, read>
 %y = loom.global<name = y, group = 0, binding = 1> : ptr<storage, array<u32>>
@@ -16,6 +17,11 @@
 // CHECK:       loom.barrier
 // CHECK:       loom.atomic<load>
 // CHECK:       loom.atomic<add>
+// ROUNDS-LABEL: name = a_histogram
+// ROUNDS:       loom.barrier
+// ROUNDS:       num_workgroups
+// ROUNDS:       loom.loop<nounroll
+// ROUNDS:       loom.barrier
 loom.func<name = a_histogram, workgroup_size = [8, 1, 1]>(%x, %y) {
   %i = loom.builtin<local_invocation_index> : u32
   %from = loom.access(%x, %i) : ptr<storage, u32, read>

@@ -1,4 +1,5 @@
 // RUN: loomc-opt -p promote-accesses %s | filecheck %s
+// RUN: loomc-opt -p 'promote-accesses{probes=true}' %s | filecheck %s --check-prefix PROBES
 
 %x = loom.global<name = x, group = 0, binding = 0> : ptr<storage, array<u32>>
 %y = loom.global<name = y, group = 0, binding = 1> : ptr<storage, array<u32>>
@@ -64,6 +65,14 @@ loom.func<name = a_value_that_escapes_is_zero_out_of_bounds, workgroup_size = [1
 // CHECK-NOT:   loom.load
 // CHECK:       loom.store(%p
 // CHECK:       loom.continue
+// PROBES-LABEL: name = the_buffers_may_alias
+// PROBES:       loom.if<fallback>
+// PROBES:       loom.loop
+// PROBES-NOT:   loom.store
+// PROBES:       loom.continue
+// PROBES:       loom.loop<nounroll
+// PROBES:       loom.store
+// PROBES:       loom.continue
 loom.func<name = the_buffers_may_alias, workgroup_size = [1, 1, 1]>(%x, %y) {
   %zero = loom.constant<0> : u32
   %one = loom.constant<1> : u32

@@ -199,7 +199,7 @@ class Compilation:
             and GuessWindowsPass.name not in self.settings.machine.off
             and any(map(window_of, interfaces))
         ):
-            self.run([*pipeline.guess_windows(), *pipeline.restructure(options, self.settings, Plan())])
+            self.run(pipeline.guess_windows(options, self.settings))
         return plans
 
     @cached_property

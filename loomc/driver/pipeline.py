@@ -46,6 +46,7 @@ from loomc.passes.lower.trim_workgroups import TrimWorkgroupsPass
 from loomc.passes.optimize.canonicalize_loops import CanonicalizeLoopsPass
 from loomc.passes.optimize.coarsen import CoarsenPass
 from loomc.passes.optimize.coarsen_products import CoarsenProductsPass
+from loomc.passes.optimize.coarsen_streams import CoarsenStreamsPass
 from loomc.passes.optimize.convert_ifs import ConvertIfsPass
 from loomc.passes.optimize.elide_checks import ElideChecksPass
 from loomc.passes.optimize.forward_stores import ForwardStoresPass
@@ -210,9 +211,11 @@ def specialize(launch: Launch, known: tuple[str, ...], assumed: tuple[str, ...])
     return [constants, ScalarizeIntegersPass(), *_BY_RANGES]
 
 
-def guess_windows() -> list[ModulePass]:
-    """It takes the place of `specialize` where nothing is known."""
-    return [GuessWindowsPass(), ScalarizeIntegersPass(), *_BY_RANGES]
+def guess_windows(options: Options, settings: Settings) -> list[ModulePass]:
+    """Where nothing is known of the launch, this takes the place of `specialize`."""
+    # The edges of the grid are not known either, so the loads under their tests can be merged only if they always run.
+    passes = [*[ConvertIfsPass()] * (not options.unchecked), GuessWindowsPass(), ScalarizeIntegersPass(), *_BY_RANGES]
+    return [*_chosen(passes, settings.machine.off), *restructure(options, settings, Plan())]
 
 
 def restructure(options: Options, settings: Settings, plan: Plan) -> list[ModulePass]:
@@ -247,7 +250,7 @@ def legalize(options: Options, backend: Backend, settings: Settings) -> list[Mod
     unroll = PartialUnrollPass(target, checked=checked, hinted_only=PartialUnrollPass.name in machine.off)
     schedule = SchedulePass(target, marked_only=not tunes or SchedulePass.name in machine.off)
     coarsens = options.guesses and CoarsenPass.name not in machine.off
-    passes: list[ModulePass] = [CoarsenProductsPass(target, checked)] * coarsens
+    passes: list[ModulePass] = [CoarsenProductsPass(target, checked), CoarsenStreamsPass(checked)] * coarsens
     passes += [SwizzleIdsPass(target)] * options.guesses
     passes += [GatherAtomicsPass(_GATHERED_ROUNDS if coarsens else 1), *[ConvertIfsPass()] * checked] * tunes
     # The versions without checks are what the tuning passes can work on.

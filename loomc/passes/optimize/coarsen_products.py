@@ -67,11 +67,9 @@ class CoarsenProductsPass(TunedPass):
         ops = kernel.block.contents()
         copy = ops[ops.index(kernel) - 1]
         assert isinstance(copy, loom.FuncOp)
-        tidy, token = (SimplifyPass(), CsePass(), DcePass()), listener.set(None)
+        token = listener.set(None)
         try:
-            for each in (ScalarizeIntegersPass(), CoarsenPass(strided=_FACTORS), *tidy, JamPass(self.checked), *tidy):
-                each.run(copy)
-            RemoveBarriersPass().run(copy)
+            interleave(copy, _FACTORS, self.checked)
         finally:
             listener.reset(token)
         return copy
@@ -85,6 +83,14 @@ class CoarsenProductsPass(TunedPass):
             return "it would need too much workgroup memory"
         fits = pressure.RegisterPressure(trial).within(loops[0]) <= pressure.budget(trial, self.machine)
         return "" if fits else "it would need too many registers"
+
+
+def interleave(kernel: loom.FuncOp, factors: tuple[int, ...], checked: bool) -> None:
+    """Make each workgroup of a large grid do the work of so many on each axis."""
+    tidy = SimplifyPass(), CsePass(), DcePass()
+    for each in (ScalarizeIntegersPass(), CoarsenPass(strided=factors), *tidy, JamPass(checked), *tidy):
+        each.run(kernel)
+    RemoveBarriersPass().run(kernel)
 
 
 def _long_loops(ops: list[Op]) -> list[loom.LoopOp]:

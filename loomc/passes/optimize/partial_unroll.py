@@ -144,8 +144,9 @@ class _MainLoop:
         remark(loop, f"unrolled {factor} times{hoisted}")
         if not self.steps and (count := self.exact_count(distance, stride)):
             return self.without_remainder(count, factor)
-        # A loop that is over within one unrolled iteration need not pay for the divisions that count them.
-        enough = b.op(arith.Le, stride, b.op(Div, distance, factor - 1))
+        # A short loop does not repay the divisions that count its safe iterations, which are one for each stride.
+        unknown = {each for step in self.steps if (each := preheader.stride(step.args[1])).constant is None} - {stride}
+        enough = b.op(arith.Le, stride, b.op(Div, distance, factor * (1 + len(unknown)) - 1))
         branch = b.when(b.op(And, goes_on, enough), loop.args)
         with b.inside(branch.blocks[0]):
             trips = b.op(Div, self.safe_iterations({stride: distance}), factor)

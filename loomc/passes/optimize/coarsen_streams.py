@@ -1,0 +1,39 @@
+"""Coarsens ahead of time a kernel whose workgroups are too brief to keep memory busy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from loomc.analysis import coarsening
+from loomc.analysis.aliasing import reads_buffer
+from loomc.dialects import arith, loom
+from loomc.passes.optimize.coarsen_products import interleave
+from loomc.passes.support.base import FunctionPass
+
+_FACTOR = 4
+_MOST_OPS, _MOST_LOADS = 160, 8
+
+
+@dataclass(frozen=True)
+class CoarsenStreamsPass(FunctionPass):
+    """Has one workgroup do the work of 4, in a short kernel with flat workgroups that loads a few values and has no
+    loop, atomic or costly function. Their loads then overlap. The host's dispatch stays as it is.
+
+    It needs calls inlined and workgroup memory zeroed, and bounds not yet checked. Results do not change.
+    """
+
+    name = "coarsen-streams"
+    checked: bool = True
+
+    def run(self, function: loom.FuncOp) -> None:
+        if not function.is_kernel or function.grid or function.workgroup_size[1:] != (1, 1):
+            return
+        ops = [op for op in function.body.walk() if not isinstance(op, loom.ConstantOp)]
+        if len(ops) > _MOST_OPS or not 0 < sum(map(reads_buffer, ops)) <= _MOST_LOADS:
+            return
+        costly = (op for op in ops if isinstance(op, arith.INEXACT) and op.result.type.kind == "f")
+        if function.body.find(loom.LoopOp, loom.AtomicOp, loom.VarOp) or any(costly) or coarsening.obstacle(function):
+            return
+        shared = sum(loom.pointee_of(each).size for each in loom.globals_used(function, "workgroup"))
+        if _FACTOR * shared <= coarsening.SHARED_BYTES // 2 and not any(map(loom.is_handle, function.args)):
+            interleave(function, (_FACTOR, 1, 1), self.checked)

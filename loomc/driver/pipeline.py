@@ -214,7 +214,8 @@ def specialize(launch: Launch, known: tuple[str, ...], assumed: tuple[str, ...])
 def guess_windows(options: Options, settings: Settings) -> list[ModulePass]:
     """Where nothing is known of the launch, this takes the place of `specialize`."""
     # The edges of the grid are not known either, so the loads under their tests can be merged only if they always run.
-    passes = [*[ConvertIfsPass()] * (not options.unchecked), GuessWindowsPass(), ScalarizeIntegersPass(), *_BY_RANGES]
+    passes: list[ModulePass] = [] if options.unchecked else [ConvertIfsPass()]
+    passes += [GuessWindowsPass(), ScalarizeIntegersPass(), *_BY_RANGES]
     return [*_chosen(passes, settings.machine.off), *restructure(options, settings, Plan())]
 
 

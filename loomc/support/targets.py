@@ -69,9 +69,8 @@ _NVIDIA_OFF = frozenset(["reduce-strength", "sink"])
 _CPU_OFF = _NVIDIA_OFF | {"partial-unroll", "prefetch", "split-branches", "schedule"}
 _CPU_OFF |= {"merge-checks", "spread-banks", "vectorize", "coarsen", "convert-ifs", "gather-atomics"}
 _CPU_OFF |= {"swizzle-ids"}
-#: naga refuses two variables with one binding, and wants access modes as the source declares them. It also rewrites
-#: float arithmetic, and might do so differently in each version of a coarsened kernel.
-_WGPU_OFF = frozenset(["merge-checks", "vectorize", "mark-read-only", "coarsen", "guess-windows"])
+#: naga refuses two variables with one binding, and wants access modes as the source declares them.
+_WGPU_OFF = frozenset(["merge-checks", "vectorize", "mark-read-only"])
 _RDNA_LATENCIES = Latencies(5, 22, 10, 40, 500)
 _VOLTA = Target("volta", 255, 65536, Latencies(4, 8, 18, 19, 400), fuses=True, dot4=True, off=_NVIDIA_OFF)
 _VOLTA = replace(_VOLTA, divides_f64=True, tight_approximations=True, float_controls=_SPECIALS | {"subnormals16"})

@@ -70,7 +70,7 @@ class _Coarsener:
         for position, block in enumerate(fallback.blocks if fallback and is_apart else [kernel.body]):
             if kernel.grid:
                 self.wrap(block, position == 0)
-            elif position == 0 and versions.work_in(block):
+            elif position == 0 and versions.work_in(block) and max(self.shares) > 1:
                 self.wrap(self.where_large(block), True)
         if kernel.grid:
             axes = zip(kernel.grid, self.old_size, self.size, self.shares, self.plan.adjacent, strict=True)
@@ -91,11 +91,12 @@ class _Coarsener:
         fewest = _FEWEST_INVOCATIONS // (self.size[0] * self.size[1] * self.size[2])
         # The product may wrap, which only costs speed. An axis that is shorter than its factor would waste work.
         tests = [b.op(arith.Le, fewest, b.reduce(Mul, needed))]
-        tests += [b.op(arith.Le, 2 * share - 1, count) for count, share in zip(counts, shares, strict=True)]
+        axes = [axis for axis, share in enumerate(shares) if share > 1]
+        tests += [b.op(arith.Le, 2 * shares[axis] - 1, counts[axis]) for axis in axes]
         large = versions.duplicate(b, b.reduce(arith.And, tests), ops).blocks[0]
         b.before(ops[0])
         ids = b.parts(b.builtin("workgroup_id"))
-        has_work = b.when(b.reduce(arith.And, [b.op(Lt, *pair) for pair in zip(ids, needed, strict=True)]))
+        has_work = b.when(b.reduce(arith.And, [b.op(Lt, ids[axis], needed[axis]) for axis in axes]))
         assert has_work.block is large
         has_work.blocks[0].take(ops)
         has_work.blocks[0].insert(loom.YieldOp(span=has_work.span))

@@ -6,18 +6,23 @@ from dataclasses import dataclass
 
 from loomc.analysis import coarsening
 from loomc.analysis.aliasing import reads_buffer
+from loomc.analysis.strides import WIDEST_ELEMENT, StrideAnalysis
 from loomc.dialects import arith, loom
+from loomc.passes.canonical.scalarize_integers import ScalarizeIntegersPass
 from loomc.passes.optimize.coarsen_products import interleave
+from loomc.passes.optimize.unroll import size_of
 from loomc.passes.support.base import FunctionPass
 
 _FACTOR = 4
+#: A narrower workgroup gains more from `swizzle-ids`.
+_NARROWEST = 16
 _MOST_OPS, _MOST_LOADS = 160, 8
 
 
 @dataclass(frozen=True)
 class CoarsenStreamsPass(FunctionPass):
-    """Has one workgroup do the work of 4, in a short kernel with flat workgroups that loads a few values and has no
-    loop, atomic or costly function. Their loads then overlap. The host's dispatch stays as it is.
+    """Has one workgroup do the work of 4, in a short kernel that loads a few values, stores side by side, and has no
+    loop, atomic or transcendental function. Their loads then overlap. The host's dispatch stays as it is.
 
     It needs calls inlined and workgroup memory zeroed, and bounds not yet checked. Results do not change.
     """
@@ -26,13 +31,18 @@ class CoarsenStreamsPass(FunctionPass):
     checked: bool = True
 
     def run(self, function: loom.FuncOp) -> None:
-        if not function.is_kernel or function.grid or function.workgroup_size[1:] != (1, 1):
+        if not function.is_kernel or function.grid or function.workgroup_size[0] < _NARROWEST:
             return
         ops = [op for op in function.body.walk() if not isinstance(op, loom.ConstantOp)]
-        if len(ops) > _MOST_OPS or not 0 < sum(map(reads_buffer, ops)) <= _MOST_LOADS:
+        if sum(map(size_of, ops)) > _MOST_OPS or not 0 < sum(map(reads_buffer, ops)) <= _MOST_LOADS:
             return
-        costly = (op for op in ops if isinstance(op, arith.INEXACT) and op.result.type.kind == "f")
-        if function.body.find(loom.LoopOp, loom.AtomicOp, loom.VarOp) or any(costly) or coarsening.obstacle(function):
+        if function.body.find(loom.LoopOp, loom.AtomicOp, loom.VarOp, *arith.TRANSCENDENTAL):
+            return
+        ScalarizeIntegersPass().run(function)
+        accesses = StrideAnalysis(function.body.walk()).accesses()
+        if any(op.pointers_written() and step.x > WIDEST_ELEMENT for op, step in accesses) or coarsening.obstacle(
+            function
+        ):
             return
         shared = sum(loom.pointee_of(each).size for each in loom.globals_used(function, "workgroup"))
         if _FACTOR * shared <= coarsening.SHARED_BYTES // 2 and not any(map(loom.is_handle, function.args)):

@@ -12,15 +12,13 @@ from loomc.passes.support.folding import CseBuilder
 from loomc.passes.support.lengths import Lengths, families
 from loomc.passes.support.regions import all_blocks, can_nest
 
-_MANY = 5
-
 
 class MergeChecksPass(FunctionPass):
     """Gathers loads, or stores, at constant distances from each other under one test that all are in bounds. The
     other side of that branch repeats them, for `check-bounds` to guard one by one.
 
-    A branch costs more than a few predicates, so this is done only for many accesses, or where
-    `vectorize` will then join them. It needs calls inlined. Results do not change.
+    A branch costs more than the predicates that it replaces, so this is done only where `vectorize` will then join
+    the accesses. It needs calls inlined. Results do not change.
     """
 
     name = "merge-checks"
@@ -28,7 +26,7 @@ class MergeChecksPass(FunctionPass):
     def run(self, function: loom.FuncOp) -> None:
         aliases = AliasAnalysis(function)
         found = (group for block in all_blocks(function) for group in groups_in(block, aliases))
-        groups = [group for group in found if _pays(group, aliases) and can_nest(group.anchor, 2)]
+        groups = [group for group in found if vectors_in(group, aliases) and can_nest(group.anchor, 2)]
         if not groups:
             return
         unproven = RangeAnalysis(function).survey()
@@ -39,10 +37,6 @@ class MergeChecksPass(FunctionPass):
         # Until now, the affine expressions that have been worked out could name the results of these.
         for old, new in merger.replaced:
             old.replace_with(*new)
-
-
-def _pays(group: Group, aliases: AliasAnalysis) -> bool:
-    return len(group.members) >= _MANY or bool(vectors_in(group, aliases))
 
 
 class _Merger:

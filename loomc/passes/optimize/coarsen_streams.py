@@ -39,10 +39,9 @@ class CoarsenStreamsPass(FunctionPass):
         if function.body.find(loom.LoopOp, loom.AtomicOp, loom.VarOp, *arith.TRANSCENDENTAL):
             return
         ScalarizeIntegersPass().run(function)
-        accesses = StrideAnalysis(function.body.walk()).accesses()
-        if any(op.pointers_written() and step.x > WIDEST_ELEMENT for op, step in accesses) or coarsening.obstacle(
-            function
-        ):
+        steps = [step.x for op, step in StrideAnalysis(function.body.walk()).accesses() if op.pointers_written()]
+        is_spread = any(steps) or coarsening.cooperates(function)
+        if not is_spread or max(steps, default=0) > WIDEST_ELEMENT or coarsening.obstacle(function):
             return
         shared = sum(loom.pointee_of(each).size for each in loom.globals_used(function, "workgroup"))
         if _FACTOR * shared <= coarsening.SHARED_BYTES // 2 and not any(map(loom.is_handle, function.args)):

@@ -9,7 +9,7 @@ from functools import partial
 
 from loomc.dialects import arith
 from loomc.dialects.arith import Add, Lt, Mul, Select
-from loomc.frontends.kernels import complex_functions, random, tile_builtins
+from loomc.frontends.kernels import complex_functions, matrices, random, tile_builtins
 from loomc.frontends.kernels.collectives import COLLECTIVES
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.typed import builtins
@@ -164,7 +164,8 @@ OWN: dict[str, tuple[int, Callable[..., Term]]] = {
     "array_new": (2, _array_new),
     "float_to_bits": (1, _float_to_bits),
     "bits_to_float": (1, _bits_to_float),
-    "inverse": (1, builtins.numeric.inverse),
+    "inverse": (1, matrices.inverse),
+    "determinant": (1, matrices.determinant),
     "complex": (2, Inferring.complex),
     "conj": (1, complex_functions.conjugate),
     "phase": (1, complex_functions.phase),

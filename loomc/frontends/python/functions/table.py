@@ -13,12 +13,11 @@ import numpy as np
 
 from loomc.dialects import arith
 from loomc.dialects.arith import And, Ceil, Floor, Not, Or, Round, Trunc, Xor
-from loomc.frontends.kernels import intrinsics
+from loomc.frontends.kernels import intrinsics, matrices
 from loomc.frontends.python.functions import bits, complexes, operators, rules
 from loomc.frontends.python.functions.calls import Call, Elementwise, Rule, is_helper
 from loomc.frontends.python.functions.library import floats, gradients, integers, special
 from loomc.frontends.python.functions.rules import unchanged
-from loomc.frontends.typed.builtins import numeric
 from loomc.frontends.typed.terms import Term
 from loomc.ir import I8, I16, I32, I64, U8, U16, U32, U64
 
@@ -155,8 +154,8 @@ _RULES: dict[str, Rule] = {
     "np.cross": lambda call, a, b, /: call.builtin("cross", a, b),
     # Matrices
     "np.transpose": lambda call, a, /: call.builtin("transpose", a),
-    "np.linalg.det": lambda call, a, /: call.builtin("determinant", a),
-    "np.linalg.inv": lambda call, a, /: numeric.inverse(call.b, a),
+    "np.linalg.det": lambda call, a, /: matrices.determinant(call.b, a),
+    "np.linalg.inv": lambda call, a, /: matrices.inverse(call.b, a),
     **complexes.RULES,
 }
 

@@ -12,7 +12,7 @@ from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.builtins.table import builtin
 from loomc.frontends.typed.terms import ABSTRACT_INT, Const, Term
 from loomc.ir import constants
-from loomc.ir.types import BOOL, F16, F32, I32, Field, Matrix, scalar_of, struct, with_scalar
+from loomc.ir.types import BOOL, F16, I32, Field, Matrix, scalar_of, struct, with_scalar
 
 
 def direct(name: str, kind: type[arith.ArithOp], kinds: str = "", params: str = "") -> None:
@@ -154,11 +154,15 @@ def transpose(b: Body, m: Term) -> Term:
     return b.columns([b.vector(row) for row in zip(*map(b.parts, b.parts(m)), strict=True)])
 
 
-def _minors(b: Body, m: Term, name: str) -> Callable[[tuple[int, ...], tuple[int, ...]], Term]:
-    """What gives the determinant of some columns and rows of a square matrix."""
+def square_parts(b: Body, m: Term, name: str) -> list[list[Term]]:
+    """The elements of each column of a square matrix."""
     if not isinstance(m.type, Matrix) or m.type.count != m.type.element.count:
         raise b.error(f"{name} takes a square matrix, not {m.type}")
-    elements = [b.parts(column) for column in b.parts(m)]
+    return [b.parts(column) for column in b.parts(m)]
+
+
+def minors(b: Body, elements: list[list[Term]], signed: bool = True) -> Callable[..., Term]:
+    """What gives the determinant of some columns and rows, or if it is not `signed`, their permanent."""
 
     @cache
     def minor(columns: tuple[int, ...], rows: tuple[int, ...]) -> Term:
@@ -169,7 +173,7 @@ def _minors(b: Body, m: Term, name: str) -> Callable[[tuple[int, ...], tuple[int
             b.op(Mul, column[row], minor(columns[1:], rows[:i] + rows[i + 1 :])) for i, row in enumerate(rows)
         )
         for index, product in enumerate(others):
-            result = b.op(Add if index % 2 else Sub, result, product)
+            result = b.op(Add if index % 2 or not signed else Sub, result, product)
         return result
 
     return minor
@@ -178,18 +182,4 @@ def _minors(b: Body, m: Term, name: str) -> Callable[[tuple[int, ...], tuple[int
 @builtin("determinant", "M", "fa")
 def _determinant(b: Body, m: Term) -> Term:
     every = tuple(range(m.type.count))
-    return _minors(b, m, "determinant")(every, every)
-
-
-def inverse(b: Body, m: Term) -> Term:
-    """The adjugate over the determinant. WGSL has no such builtin."""
-    if isinstance(m.type, Matrix) and m.type.scalar is F16:
-        return b.cast(inverse(b, b.cast(m, F32)), F16)
-    minor, every = _minors(b, m, "inverse"), tuple(range(m.type.count))
-
-    def cofactor(column: int, row: int) -> Term:
-        size = minor(every[:column] + every[column + 1 :], every[:row] + every[row + 1 :])
-        return b.op(arith.Neg, size) if (column + row) % 2 else size
-
-    adjugate = [b.vector([cofactor(row, column) for row in every]) for column in every]
-    return b.columns([b.op(Div, each, minor(every, every)) for each in adjugate])
+    return minors(b, square_parts(b, m, "determinant"))(every, every)

@@ -5,7 +5,7 @@ A real number converts to a complex one, and an operator gives the wider of its 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Abs, Add, Div, Mul, Select, Sub
@@ -120,12 +120,23 @@ class Complexes(Body):
             return self.complex(op(Mul, a, c), op(Mul, a, d))
         return self.complex(op(Sub, op(Mul, a, c), op(Mul, b, d)), op(Add, op(Mul, a, d), op(Mul, b, c)))
 
+    def rescaling(self, x: Term, y: Term) -> Callable[[float], Term]:
+        """What gives any power of a factor that takes two parts away from overflow and underflow. It is mostly 1."""
+        op, scalar = self.op, scalar_of(x.type)
+        digits, highest = (24, 127) if scalar is F32 else (53, 1023)
+        size = op(arith.Max, op(Abs, x), op(Abs, y))
+        is_huge, is_tiny = op(arith.Lt, 2.0 ** (highest - 1), size), op(arith.Lt, size, 2.0 ** (digits - highest))
+        return lambda n: op(Select, is_huge, 4.0**-n, op(Select, is_tiny, Const(scalar, 4.0 ** (digits * n)), 1))
+
     def _quotient(self, a: Term, b: Term, c: Term, d: Term) -> Term:
         """Smith's method, which squares nothing and so keeps the range. Both sides may first be multiplied by -i."""
-        op = self.op
+        op, top, bottom = self.op, self.rescaling(a, b), self.rescaling(c, d)
+        above, below = top(1), bottom(1)
+        a, b, c, d = op(Mul, a, above), op(Mul, b, above), op(Mul, c, below), op(Mul, d, below)
         turns = op(arith.Lt, op(Abs, c), op(Abs, d))
         a, b = op(Select, turns, b, a), op(Select, turns, op(arith.Neg, a), b)
         c, d = op(Select, turns, d, c), op(Select, turns, op(arith.Neg, c), d)
         ratio = op(Div, d, op(Select, op(arith.Eq, c, 0), 1, c))
-        size = op(Add, c, op(Mul, d, ratio))
-        return self.complex(op(Div, op(Add, a, op(Mul, b, ratio)), size), op(Div, op(Sub, b, op(Mul, a, ratio)), size))
+        size, factor = op(Add, c, op(Mul, d, ratio)), op(Mul, top(-1), below)
+        parts = op(Add, a, op(Mul, b, ratio)), op(Sub, b, op(Mul, a, ratio))
+        return self.complex(*[op(Mul, op(Div, each, size), factor) for each in parts])

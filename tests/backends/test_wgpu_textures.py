@@ -153,6 +153,8 @@ def test_sampled_textures(wgpu, vulkan, reference, spirv_tools, gpu, type_, form
     shapes = [[max(n >> level, 1) if at in shrinking else n for at, n in enumerate(shape)] for level in range(3)]
     levels = [random_texels(rng, format_, each) for each in shapes[: 3 if shrinking else 1]]
     points = rng.uniform((-1.5, -1.5, -1.5, -1), (2.5, 2.5, 2.5, 3), (COUNT, 4)).astype(np.float32)
+    # Hardware may round a level to sixteenths, so none is nearer than that to where the filter or the mip changes.
+    points[:, 3] = (np.floor(points[:, 3] * 8) + 0.5) / 8
     # Directions cross the edges of a cube but keep off its corners, where implementations may differ.
     body = "let p = points[i]; let e = vec3(p.x - 0.5, p.y - 0.5, 0.2 * (p.z - 0.5) * length(p.xy - 0.5));"
     body += "let d = select(select(e, e.zxy, i % 3 == 1), e.yzx, i % 3 == 2);"

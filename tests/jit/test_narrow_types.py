@@ -313,9 +313,10 @@ def test_a_conversion_to_bf16_rounds_once(device, bf16, source):
         step = 1 << max(abs(number).bit_length() - 8, 0)
         return float(round(Fraction(number, step)) * step)
 
-    is_whole = (abs(x) < 2.0**100) & (abs(x) > 1)
-    assert_same_floats(out[is_whole], [nearest(int(each * 2**60)) / 2**60 for each in x[is_whole].tolist()])
-    assert_same_floats(out[~is_whole], x[~is_whole].astype(bf16))
+    # ml_dtypes rounds a double twice, so it gets only what is a bf16 already, or too large for one.
+    rounded = [nearest(int(each * 2**160)) / 2**160 if abs(each) < 2**128 else each for each in x.tolist()]
+    with np.errstate(over="ignore"):
+        assert_same_floats(out, np.array(rounded).astype(bf16))
 
 
 def test_bf16_meets_other_types(reference, bf16):
@@ -470,18 +471,21 @@ def test_naga_takes_the_exported_wgsl(wgpu):
     assert "atomicAnd" in text
 
 
-def test_exported_wgsl_leaves_the_padding_out_of_a_length(wgpu):
+@pytest.mark.parametrize(("dtype", "has_atomics"), [("int16", False), ("float16", False), ("float16", True)])
+def test_exported_wgsl_leaves_the_padding_out_of_a_length(wgpu, dtype, has_atomics):
     @loomc.jit(workgroup=1)
-    def ends(x: loomc.Array[loomc.u8], y: loomc.Array[loomc.i16], out: loomc.Array[loomc.i32]):
-        out[0], out[1], out[2], out[3] = len(x), x[-1], len(y), y[-1]
+    def ends(x: loomc.Array[loomc.u8], y: loomc.Array, out: loomc.Array[loomc.i32]):
+        last = loomc.atomic_add(y[-1], 1) if has_atomics else y[-1]
+        out[0], out[1], out[2], out[3] = len(x), x[-1], len(y), int(last)
 
+    need(wgpu, *["f16"] * (dtype == "float16"))
     device = wgpu._backend._device
-    stage = {"module": device.create_shader_module(code=ends.compile().wgsl), "entry_point": "ends"}
+    stage = {"module": device.create_shader_module(code=ends.compile(y=np.dtype(dtype)).wgsl), "entry_point": "ends"}
     with pytest.raises(Exception, match="padding_0_"):
         device.create_compute_pipeline(layout="auto", compute=stage)
     stage["constants"] = {"padding_0_0": 3, "padding_0_1": 2}
     pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
-    padded = np.uint8([1, 2, 3, 4, 5, 0, 0, 0]), np.int16([7, 8, -9, 0]), np.zeros(4, np.int32)
+    padded = np.uint8([1, 2, 3, 4, 5, 0, 0, 0]), np.array([7, 8, -9, 0], dtype), np.zeros(4, np.int32)
     buffers = [device.create_buffer_with_data(data=each, usage="STORAGE|COPY_SRC") for each in padded]
     entries = [{"binding": at, "resource": {"buffer": each}} for at, each in enumerate(buffers)]
     encoder = device.create_command_encoder()

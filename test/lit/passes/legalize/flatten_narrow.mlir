@@ -1,7 +1,6 @@
 // RUN: loomc-opt -p 'flatten-narrow{f16=true}' %s | filecheck %s
 // RUN: loomc-opt -p 'flatten-narrow{storage=8 f16=true}' %s | filecheck %s --check-prefix KEPT
 // RUN: loomc-opt %s -p 'flatten-narrow{sizes=true}' | filecheck %s --check-prefix SIZED
-// RUN: loomc-opt %s -p 'flatten-narrow{paddings=true}' | filecheck %s --check-prefix PADDED
 
 // CHECK: name = halves{{.*}} : ptr<storage, array<u32>>
 // CHECK: name = pairs{{.*}} : ptr<storage, array<u32, 8>>
@@ -45,9 +44,6 @@ loom.func<name = stores, workgroup_size = [8, 1, 1]>(%halves, %pairs, %factor, %
 // SIZED-LABEL: name = swaps_bytes
 // SIZED-SAME:  bytes_0_4
 // SIZED-NOT:   loom.length
-// PADDED-NOT:  loom.override
-// PADDED:      name = swaps_bytes
-// PADDED:      loom.override<padding_0_4>
 loom.func<name = swaps_bytes, workgroup_size = [2, 1, 1]>(%bytes) {
   %i = loom.builtin<local_invocation_index> : u32
   %p = loom.access(%bytes, %i) : ptr<storage, vec2<i8>>

@@ -16,7 +16,7 @@ from typing import Any
 
 from loomc.runtime.device import GRID, Binding, Buffer, Pipeline, Signature, Triple
 from loomc.runtime.errors import DeviceError
-from loomc.runtime.failures import Status, checks_of, logs_of, register
+from loomc.runtime.failures import Check, Status, checks_of, logs_of, register
 from loomc.runtime.transfers import Command
 from loomc.support import logs
 
@@ -28,6 +28,8 @@ _STATE_BYTES = 8 << 20
 _WORD = struct.Struct("<I")
 _HIGHEST = (1 << 32) - 1
 _SIGNED_IDS = 1 << 31
+#: It stands for the status word among the logs, which are known by their capacities.
+STATUS = 0
 
 
 class Wrapper(Pipeline):
@@ -116,7 +118,7 @@ class ImplicitArgs(Wrapper):
         checks = checks_of(declared.entry, launch)
         #: Where it reports a failed check, if it has any checks.
         self.status = device.status() if checks else None
-        self._logs, self._is_muted = logs_of(checks), False
+        self._reports, self._is_muted = reports_of(checks), False
         sizes = declared.workgroup_size
         #: The device's limits, lowered if the kernel's ids are i32 and would overflow.
         self.max_groups: Triple = device.limits.max_groups
@@ -161,26 +163,21 @@ class ImplicitArgs(Wrapper):
             rest = rest[0] + self.implicit_immediates(buffers)(*grid, getattr(grid, "threads", None)), *rest[1:]
         if self._sized:
             buffers = tuple([each.padded() if at in self._sized else each for at, each in enumerate(buffers)])
-        if self.status:
-            buffers += (self.status.buffer,)
-            if logs.FAILURE in self._logs:
-                buffers += (self.status.log.buffer,)
-            if logs.OUTPUT in self._logs:
-                output = self.device.output()
-                command = self.inner.command(name, (*buffers, output.buffer), *rest)
-                return output.numbered(command, self.signature.entry, self._is_muted)
-        return self.inner.command(name, buffers, *rest)
+        command = self.inner.command(name, (*buffers, *map(self._report_buffer, self._reports)), *rest)
+        if logs.OUTPUT in self._reports:
+            return self.device.output().numbered(command, self.signature.entry, self._is_muted)
+        return command
 
-    def muted(self) -> ImplicitArgs:
-        """A copy of this pipeline that prints nothing."""
-        twin = object.__new__(ImplicitArgs)
-        vars(twin).update(vars(self), _is_muted=True)
-        return twin
+    def _report_buffer(self, report: int) -> Buffer:
+        assert self.status is not None
+        if report == logs.OUTPUT:
+            return self.device.output().buffer
+        return self.status.buffer if report == STATUS else self.status.log.buffer
 
-    def reporting_to(self, status: Status) -> ImplicitArgs:
-        """A copy of this pipeline that reports its failures to another status word."""
+    def reporting_to(self, status: Status | None, muted: bool = False) -> ImplicitArgs:
+        """A copy of this pipeline that reports its failures to a status word, and if `muted` prints nothing."""
         twin = object.__new__(ImplicitArgs)
-        vars(twin).update(vars(self), status=status)
+        vars(twin).update(vars(self), status=status, _is_muted=muted or self._is_muted)
         return twin
 
     @contextmanager
@@ -200,6 +197,11 @@ class ImplicitArgs(Wrapper):
             raise failure
 
 
+def reports_of(checks: Sequence[Check]) -> tuple[int, ...]:
+    """The buffers that a kernel binds after those that its source declares, in order: `STATUS`, and then its logs."""
+    return (STATUS, *logs_of(checks)) if checks else ()
+
+
 def implicit_words(launch: Mapping[str, Any], declared: int, threads: Triple | int | None, **given: int) -> bytes:
     """The push constants that follow the `declared` bytes of the source."""
     x, y, z = (threads, 1, 1) if isinstance(threads, int) else threads or (0, 0, 0)
@@ -214,9 +216,8 @@ def load_wrapped(load: Callable[[Signature], Pipeline], declared: Signature, lau
     """Load a kernel with the arguments that the "launch" part of its reflection adds to its declared signature."""
     whole, has_implicit = declared, launch["words"] or launch["signed_ids"]
     if has_implicit:
-        status = [status_binding(*launch["status"])] if launch["status"] else []
-        for _ in logs_of(checks_of(declared.entry, launch)):
-            status.append(status_binding(status[-1].group, status[-1].binding + 1))
+        count = len(reports_of(checks_of(declared.entry, launch)))
+        status = [status_binding(launch["status"][0], launch["status"][1] + at) for at in range(count)]
         whole = declared._replace(bindings=(*declared.bindings, *status), immediate_bytes=launch["immediate_bytes"])
     slots = [Binding(each["name"], each["group"], each["binding"], False, "stride" in each) for each in launch["own"]]
     pipeline = load(whole._replace(bindings=(*whole.bindings, *slots)))

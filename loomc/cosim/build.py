@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 from loomc.backends.fabric import contexts
 from loomc.runtime.errors import DeviceError, DeviceUnavailable
 from loomc.support import cache, cosim_ports
+from loomc.support.children import python_environment
 
 _HERE = Path(__file__).parent
 _TOP = "ESI_Cosim_Top"
@@ -36,7 +37,7 @@ def write_rtl(folder: str | os.PathLike[str], host_memory: bool = True) -> None:
         raise FileExistsError(f"{os.fspath(folder)} is not empty")
     with TemporaryDirectory(prefix="loomc-rtl-") as work:
         transport = "host_memory" if host_memory else "channels"
-        _run([sys.executable, "-m", "loomc.cosim.rtl", transport], Path(work), _environment(), "PyCDE")
+        _run([sys.executable, "-m", "loomc.cosim.rtl", transport], Path(work), python_environment(), "PyCDE")
         shutil.copytree(Path(work, "hw"), folder, dirs_exist_ok=True)
 
 
@@ -72,11 +73,6 @@ def simulator_environment() -> dict[str, str]:
     environment: dict[str, str] = Simulator.get_env()
     # An empty part, which esiaccel leaves, would stand for the current folder.
     return environment | {name: environment[name].strip(":") for name in ("LIBRARY_PATH", "LD_LIBRARY_PATH")}
-
-
-def _environment() -> dict[str, str]:
-    """For a Python process that works in another folder."""
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
 def _version(package: str) -> str:

@@ -6,19 +6,18 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from loomc.runtime.device import Signature
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable
-from loomc.runtime.failures import checks_of, failure_of, logs_of
+from loomc.runtime.failures import Check, checks_of, failure_of
 from loomc.runtime.sessions.backends import Backend, Launch
 from loomc.runtime.sessions.configuration import Array, Configuration, Json
 from loomc.runtime.sessions.cosim.link import Link
 from loomc.runtime.sessions.cosim.manifest import uses_host_memory
 from loomc.runtime.sessions.cosim.payload import Payload
-from loomc.runtime.wrappers import implicit_words
+from loomc.runtime.wrappers import STATUS, implicit_words, reports_of
 from loomc.support import cosim_ports, logs
 from loomc.support.cosim_ports import CONFIGURATION, CONTROL, Command, ErrorCode, Register
 
@@ -36,6 +35,14 @@ _ERRORS: dict[int, str] = {
     ErrorCode.ILLEGAL_OPERATION: "the configuration has an operation that the design lacks",
     ErrorCode.BAD_ADDRESS: "the kernel has accessed memory that is not its own",
 }
+#: What each buffer that a kernel reports in starts as.
+_CLEARED = {STATUS: bytes(4), logs.FAILURE: logs.header().ljust(logs.size_of(logs.FAILURE), b"\0")}
+
+
+class _Kernel(NamedTuple):
+    number: int
+    entry: Json
+    checks: list[Check]
 
 
 class DesignError(DeviceError):
@@ -50,7 +57,7 @@ class CosimBackend(Backend):
     _back_end = "fabric"
 
     def __init__(self, connection: str) -> None:
-        self._entries: list[Json] = []
+        self._kernels: dict[str, _Kernel] = {}
         self._words = 0
         for seconds in _CONNECTING_SECONDS:
             self._link = Link(connection)
@@ -93,13 +100,15 @@ class CosimBackend(Backend):
         return first == identity
 
     def configure(self, configuration: Configuration) -> None:
-        words = configuration.words
-        for entry in configuration.reflection["entry_points"]:
-            for check in checks_of(entry["name"], entry["launch"]) if "launch" in entry else ():
+        words, kernels = configuration.words, {}
+        for number, entry in enumerate(configuration.reflection["entry_points"]):
+            checks = checks_of(entry["name"], entry["launch"]) if "launch" in entry else []
+            kernels[entry["name"]] = _Kernel(number, entry, checks)
+            for check in checks:
                 if not check.error:
                     problem = f"kernel '{check.kernel}' prints, and a simulated design has no output"
                     raise DeviceError(f"{check.file}:{check.line}: {problem}: run it on the reference device")
-        self._entries, self._words = configuration.reflection["entry_points"], len(words)
+        self._kernels, self._words = kernels, len(words)
         pairs = np.pad(words, (0, len(words) % 2)).view("<u8").tolist()
         for batch in _batches([(8 * index, pair) for index, pair in enumerate(pairs)]):
             self._link.call("write", CONFIGURATION, batch)
@@ -110,20 +119,15 @@ class CosimBackend(Backend):
         return np.array(pairs, "<u8").view("<u4")[: self._words]
 
     def run(self, launch: Launch) -> tuple[int, int]:
-        number, entry = next(each for each in enumerate(self._entries) if each[1]["name"] == launch.entry)
-        signature = Signature.reflected(entry, ())
-        if max(math.prod(launch.groups) * math.prod(signature.workgroup_size), *launch.groups) > _MOST_INVOCATIONS:
+        number, entry, checks = self._kernels[launch.entry]
+        if max(math.prod(launch.groups) * math.prod(entry["workgroup_size"]), *launch.groups) > _MOST_INVOCATIONS:
             raise DeviceError(f"a simulated design runs at most {_MOST_INVOCATIONS:,} invocations of a kernel at once")
-        buffers, written, immediates = list(launch.buffers), list(launch.written), launch.immediates
-        status = np.zeros(1, "<u4")
-        log = np.frombuffer(bytearray(logs.header().ljust(logs.size_of(logs.FAILURE), b"\0")), np.uint8)
+        reports = {each: bytearray(_CLEARED[each]) for each in reports_of(checks)}
+        buffers = [*launch.buffers, *(np.frombuffer(each, np.uint8) for each in reports.values())]
+        written, immediates = [*launch.written, *[True] * len(reports)], launch.immediates
         if implicit := entry.get("launch"):
             threads = getattr(launch.groups, "threads", None)
             immediates += implicit_words(implicit, len(immediates), threads, first_check=0)
-            if implicit["status"]:
-                buffers, written = [*buffers, status.view(np.uint8)], [*written, True]
-            if logs_of(checks_of(launch.entry, implicit)):
-                buffers, written = [*buffers, log], [*written, True]
         payload = Payload(launch.groups, buffers, written, immediates)
         if payload.length > self._memory:
             raise DeviceError(f"the arguments take {payload.length:,} words, and the design holds {self._memory:,}")
@@ -133,8 +137,8 @@ class CosimBackend(Backend):
         self._start(payload)
         self._wait()
         self._collect(payload)
-        if implicit and status[0]:
-            raise failure_of(checks_of(launch.entry, implicit), status[0], log.tobytes())
+        if failed := int.from_bytes(reports.get(STATUS, b""), "little"):
+            raise failure_of(checks, failed, bytes(reports.get(logs.FAILURE, _CLEARED[logs.FAILURE])))
         start, end, identity = self._read(Register.START, Register.END, Register.IDENTITY)
         if identity != cosim_ports.IDENTITY:
             raise ConnectionError("the design's answers are out of step, as when another client is using it too")

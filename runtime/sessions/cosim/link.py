@@ -17,6 +17,7 @@ from typing import Any
 
 from loomc.runtime.errors import DeviceUnavailable
 from loomc.runtime.sessions.dispatcher import deadline
+from loomc.support.children import python_environment
 
 #: After so long without an answer, the link asks whether the simulator is still there.
 _PROBE_SECONDS = 0.5
@@ -60,7 +61,7 @@ class Link:
         with far:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", str(Path(__file__).with_name("agent.py")), str(far.fileno())],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+                env=python_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -72,14 +73,15 @@ class Link:
     def connect(self, seconds: float) -> Any:
         """Returns the design's manifest. When a simulator turns it away, esiaccel may crash or wait half a minute."""
         where = "{}:{}".format(*self._address)
-        self.call("start", *self._address)
+        # A probe would be a second client, for which the simulator drops the session that it may be serving.
+        self.call("start", *self._address, probes=False)
         try:
             return self.call("connect", where, seconds=seconds)
         except ConnectionError as error:
             problem = f"there is no running simulator at {where}, or it has another client: {error}"
             raise ConnectionRefusedError(problem) from None
 
-    def call(self, name: str, *args: Any, seconds: float = math.inf) -> Any:
+    def call(self, name: str, *args: Any, seconds: float = math.inf, probes: bool = True) -> Any:
         asked = monotonic()
         self._check_time(asked)
         self._pipe.send((name, args))
@@ -87,7 +89,7 @@ class Link:
             self._check_time(asked)
             if monotonic() > asked + seconds:
                 raise ConnectionError(f"no answer came in {seconds:g} s")
-            if name != "start":
+            if probes:
                 self._probe()
         try:
             succeeded, answer = self._pipe.recv()

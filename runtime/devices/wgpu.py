@@ -15,7 +15,18 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-from loomc.runtime.device import GRID, Binding, Description, Device, Limits, Pipeline, Recording, Signature, Triple
+from loomc.runtime.device import (
+    GRID,
+    Binding,
+    Chip,
+    Description,
+    Device,
+    Limits,
+    Pipeline,
+    Recording,
+    Signature,
+    Triple,
+)
 from loomc.runtime.devices import drivers
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, OutOfMemory
@@ -115,6 +126,9 @@ class WgpuDevice(Device):
         except (RuntimeError, wgpu.GPUError) as error:
             raise DeviceUnavailable(f"wgpu cannot open {adapter.info['device']}: {error}") from None
         self.name, self.is_gpu = adapter.info["device"], adapter.info["adapter_type"] != "CPU"
+        if adapter.info["backend_type"] == "Vulkan":
+            # There, wgpu gives the driver's name as the vendor.
+            self.chip = Chip(adapter.info["vendor_id"], adapter.info["device_id"], adapter.info["vendor"])
         self.features = frozenset(name for each in self._enabled for name in _FEATURES[each].split())
         self.shares_memory = adapter.info["adapter_type"] in ("CPU", "IntegratedGPU")
         iterations = drivers.loop_iterations(self.name, adapter.info["description"])

@@ -126,3 +126,11 @@ def test_a_value_outlives_a_loop_that_its_neighbours_stay_in(native, opt):
     x, y = np.arange(15, 31, dtype=np.uint32), np.zeros(16, np.uint32)
     loomc.compile(text, opt=opt)["main"](x, y, groups=1, device=native)
     assert y.tolist() == (-(-x.astype(int) // 5) * 5).tolist()
+
+
+def test_an_infinity_is_packed_as_one(device, opt):
+    """SwiftShader makes a NaN of it, and changes its neighbour."""
+    text = "kernel(4) fn k(x: [vec2f], mut y: [u32])\n y[local_index()] = pack2x16float(x[local_index()])\nend"
+    x, y = np.float32([np.inf, 1.5, 65504, -np.inf, -np.inf, np.inf, np.nan, -2]), np.zeros(4, np.uint32)
+    loomc.compile(text, lang="flow", opt=opt)["k"](x, y, groups=1, device=device)
+    np.testing.assert_array_equal(y.view(np.float16), x)

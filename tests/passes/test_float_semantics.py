@@ -1,5 +1,8 @@
 """What neither loomc nor a driver may do to float arithmetic by default, and what `fast` and WGSL leave to hardware."""
 
+import itertools
+import math
+
 import numpy as np
 import pytest
 
@@ -59,6 +62,39 @@ def test_special_values_are_not_assumed_away(device, lang, dtype):
     power, compared = float(found.pop("exp2(nan)")), float(found.pop("T(exp2(nan) > -1)"))
     assert compared == (power > -1) and (np.isnan(power) or (lang, dtype) == ("wgsl", "f4"))
     assert found == {text: repr(float(value)) for text, value in SPECIAL.items()}
+
+
+def extremes(out, x, y):
+    """Each line has its own operands, so that no two share a comparison."""
+    out[0] = min(x[0], y[0])
+    out[1] = max(x[1], y[1])
+    out[2] = x[2] if x[2] <= y[2] else y[2]
+    out[3] = min(max(x[3], 0.0), 1.0)
+    out[4] = max(-2.0, min(2.0, x[4]))
+    best = y[5]
+    if not x[5] < best:
+        best = x[5]
+    out[5] = best
+    out[6] = -x[6] if x[6] < 0 else x[6]
+    out[7], out[8], out[9], out[10] = x[7] * math.inf, x[8] - math.inf, x[9] / math.inf, -math.inf / x[10]
+    out[11], out[12], out[13] = float(x[11] < math.inf), float(x[12] == -math.inf), float(abs(x[13]) <= math.inf)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_choices_and_infinite_constants_keep_special_values(driver, dtype):
+    @loomc.jit
+    def rows(out: Array[None, 2], x: Array[None, 2], y: Array[None, 2]):
+        i = loomc.global_id().x
+        extremes(out[i], x[i], y[i])
+
+    pairs = np.array([*itertools.product([np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, -3], repeat=2)], dtype)
+    x, y = (np.repeat(each[:, None], 14, 1) for each in pairs.T)
+    found, expected = np.zeros_like(x), np.zeros_like(x)
+    rows(found, x, y, threads=len(x), device=driver)
+    with np.errstate(all="ignore"):
+        for row in zip(expected, x, y, strict=True):
+            extremes(*row)
+    np.testing.assert_array_equal(found.astype(str), expected.astype(str))
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -40,9 +40,21 @@ def launched(kernel, device):
 )
 @pytest.mark.parametrize("opt", [0, 2])
 def test_wgsl(device, declarations, body, opt):
-    if "var b" in body and device.kind == "vulkan" and "NVIDIA" in device.name:
+    if "var b" in body and device._backend.chip.driver == "NVIDIA":
         pytest.skip("its driver refuses 16 KiB of local arrays")
     assert launched(wgsl(declarations, body, opt=opt), device) == EXPECTED
+
+
+def test_wgpu_keeps_from_nvidia_the_arrays_that_would_lose_the_device(wgpu, monkeypatch):
+    def kernel(count):
+        body = f"var a: array<f32, 2048>; a[k] = 1;\nvar b: array<f32, {count}>; b[i] = 2; out[i] = a[i] + b[k];"
+        return wgsl("", body, cache=False)
+
+    assert launched(kernel(2047), wgpu) == [3, 3, 0, 0, 0, 0, 0, 0]
+    monkeypatch.setattr(wgpu._backend, "chip", wgpu._backend.chip._replace(driver="NVIDIA"))
+    monkeypatch.setattr(wgpu._backend, "limits", wgpu._backend.limits._replace(loop_iterations=0))
+    with pytest.raises(loomc.CompileError, match=r":4:\d+: error: kernel 'main' has 16,384 bytes of local arrays"):
+        launched(kernel(2048), wgpu)
 
 
 def test_flow(device):

@@ -37,10 +37,12 @@ class SpirvBackend(Backend):
     def lowering(self, settings: Settings) -> list[ModulePass]:
         machine, careful = settings.machine, not settings.fast
         passes = [FlattenUniformsPass(), *super().lowering(settings)]
-        passes += [LowerSwitchesPass(), DriverWorkaroundsPass(keep_rolled=machine.miscounts_iterations)]
+        rolled, packs = machine.miscounts_iterations, "packed_infinities" in settings.missing
+        passes += [LowerSwitchesPass(), DriverWorkaroundsPass(keep_rolled=rolled, infinities=packs)]
         zeros = careful and machine.folds_zeros
         translated = machine.loses_exactness
-        passes += [HideOperandsPass(bounds=careful, zeros=zeros, exact=translated, cancelling=careful and translated)]
+        specials = careful and (translated or "specials32" not in machine.float_controls)
+        passes += [HideOperandsPass(careful, zeros, specials, exact=translated, cancelling=careful and translated)]
         return passes + [NagaWorkaroundsPass(spirv=self.name == "spirv")] * translated
 
     def finishing(self, settings: Settings) -> list[ModulePass]:

@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 from loomc.backends.interface import Binary, Settings
 from loomc.backends.spirv import SpirvBackend
 from loomc.backends.wgsl.module import entry_name, write
+from loomc.backends.wgsl.variables import check_variables
 from loomc.dialects import loom
 from loomc.passes.legalize.bind_immediates import BindImmediatesPass
 from loomc.passes.legalize.drop_memory_barriers import DropMemoryBarriersPass
@@ -39,6 +40,8 @@ class WgslBackend(SpirvBackend):
         return [DropMemoryBarriersPass(), *passes]
 
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
+        for kernel in kernels if "large_variables" in settings.missing else ():
+            check_variables(kernel)
         text, features = write(kernels, settings.hosted, {})
         return Binary(text.encode(), sorted(features))
 

@@ -22,7 +22,9 @@ _STEPS = 4
 #: A chain that inverts only these is taken for `~x` too, which does no harm.
 _SAMPLES = 0, 1, 0x1234
 _AFFECTED: tuple[type[Op], ...] = (arith.Lt, arith.Le, arith.Div, arith.Rem, arith.Convert, *_SPELLINGS)
-_AFFECTED += (loom.LoopOp, loom.AccessOp, loom.StoreOp)
+_AFFECTED += (arith.PackHalves, loom.LoopOp, loom.AccessOp, loom.StoreOp)
+#: The least f32 that rounds to an infinite f16.
+_PAST_HALVES = 65520
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class DriverWorkaroundsPass(FunctionPass):
 
     `keep_rolled` asks the driver to unroll no loop. Mesa 22's lavapipe miscounts the iterations of a loop that tests
     its induction variable after stepping it, and ends one at the length of an array that it indexes past.
+    `infinities` is for SwiftShader, which packs them wrongly as f16.
 
     It needs bounds checked and arithmetic legalised. Results do not change.
     """
@@ -40,6 +43,7 @@ class DriverWorkaroundsPass(FunctionPass):
     #: Avoid only the fault that CUDA's compiler shares.
     ptx: bool = False
     keep_rolled: bool = False
+    infinities: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
         b = FoldingBuilder(function)
@@ -62,6 +66,8 @@ class DriverWorkaroundsPass(FunctionPass):
                 _divide_by_lanes(b, op)
             elif isinstance(op, arith.Convert):
                 _convert_by_words(b, op)
+            elif isinstance(op, arith.PackHalves) and self.infinities:
+                _pack_specials_by_bits(b, op)
             elif isinstance(op, _SPELLINGS):
                 _hide_quotient(b, op, zero)
                 _invert_a_copy(b, op, zero)
@@ -182,6 +188,19 @@ def _convert_by_words(b: Builder, op: Op) -> None:
         low = b.op(arith.Sub, x, b.op(arith.Mul, high, 2.0**32))
         high, low = (b.convert(b.convert(each, narrow), wide) for each in (high, low))
         op.replace_with(b.op(arith.Or, b.op(arith.Shl, high, b.number(narrow, 32)), low))
+
+
+def _pack_specials_by_bits(b: Builder, op: Op) -> None:
+    """SwiftShader makes a NaN of an infinity, and lets the bits of either spill into the other half of the word."""
+    lanes, specials = [], []
+    for at, x in enumerate(b.parts(op.args[0])):
+        bits, fits = b.op(arith.Bitcast, x, to=U32), b.op(arith.Lt, b.op(arith.Abs, x), _PAST_HALVES)
+        size = b.op(arith.Select, b.op(arith.Eq, x, x), b.number(U32, 0x7C00), 0x7E00)
+        special = b.op(arith.Or, b.op(arith.Shr, b.op(arith.And, bits, _SIGN), 16), size)
+        specials.append(b.op(arith.Shl, b.op(arith.Select, fits, 0, special), 16 * at))
+        lanes.append(b.op(arith.Select, fits, x, 0))
+    packed = b.op(arith.PackHalves, b.construct(op.args[0].type, lanes))
+    op.replace_with(b.reduce(arith.Or, [packed, *specials]))
 
 
 def _hide_quotient(b: Builder, op: Op, zero: Callable[[Type], Value]) -> None:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from operator import or_
 
 from loomc.analysis.cancellation import cancels
 from loomc.dialects import arith, loom
@@ -21,6 +24,8 @@ class HideOperandsPass(FunctionPass):
     - `bounds` hides the constant in a comparison that would always hold but for NaN, as `abs(x) >= 0` would.
       NVIDIA's driver folds those whatever it is told.
     - `zeros` hides the zero in the likes of `x * 0` and `x + 0`, and one operand of `x - x`, which lavapipe folds.
+    - `specials` is for a driver that is not told to keep NaN and infinities. It hides an operand of the comparison in
+      the likes of `x > y ? y : x`, which NVIDIA's driver takes for a `min`, and an infinite constant in arithmetic.
     - `exact` hides the operands of exact ops, and their results from other ops, for a translator that drops
       `NoContraction`.
     - `cancelling` does the same for the ops that algebra would simplify, such as those of a compensated sum.
@@ -29,6 +34,7 @@ class HideOperandsPass(FunctionPass):
     name = "hide-operands"
     bounds: bool = True
     zeros: bool = True
+    specials: bool = True
     exact: bool = True
     cancelling: bool = True
 
@@ -47,19 +53,42 @@ class HideOperandsPass(FunctionPass):
         return (self.exact and op.fp_mode == arith.EXACT) or (self.cancelling and cancels(op))
 
     def _choose(self, op: arith.ArithOp, guarded: set[Op | None]) -> list[bool]:
-        if isinstance(op, (arith.Lt, arith.Le)) and self.bounds:
+        if isinstance(op, (arith.Lt, arith.Le)):
             small, large = op.args
             # A magnitude has no upper bound, and nothing is known of what was loaded.
             floor = any(lane <= 0 for lane in _lanes(small)) and not isinstance(large.op, loom.LoadOp)
             ceiling = any(lane >= 0 for lane in _lanes(large)) and not isinstance(small.op, (loom.LoadOp, arith.Abs))
-            return [floor, ceiling]
+            if self.bounds and (floor or ceiling):
+                return [floor, ceiling]
+            is_second = large.constant is not None
+            return [not is_second, is_second] if self.specials and _is_extremum(op) else []
         if not isinstance(op, _ROUNDING):
             return []
         twice = isinstance(op, (arith.Sub, arith.Div)) and op.args[0] is op.args[1]
         folds = [0 in _lanes(x) or (twice and at == 1) for at, x in enumerate(op.args)]
         if op in guarded:
-            return [fold or (x.constant is None and not twice) for x, fold in zip(op.args, folds, strict=True)]
-        return [(self.zeros and fold) or x.op in guarded for x, fold in zip(op.args, folds, strict=True)]
+            hides = [fold or (x.constant is None and not twice) for x, fold in zip(op.args, folds, strict=True)]
+        else:
+            hides = [(self.zeros and fold) or x.op in guarded for x, fold in zip(op.args, folds, strict=True)]
+        infinite = [self.specials and any(map(math.isinf, _lanes(x))) for x in op.args]
+        return list(map(or_, hides, infinite))
+
+
+def _is_extremum(comparison: Op) -> bool:
+    """Whether it may choose between its own operands. One that is not constant may be loaded or computed again."""
+    known = {each for each in comparison.args if each.constant is not None}
+    return any(known <= pair and not pair.isdisjoint(comparison.args) for pair in _choices(comparison.result))
+
+
+def _choices(condition: Value) -> Iterator[set[Value]]:
+    """The sets of values that a condition chooses among."""
+    for user in condition.users():
+        if isinstance(user, arith.Not):
+            yield from _choices(user.result)
+        elif isinstance(user, arith.Select):
+            yield set(user.args[1:])
+        elif isinstance(user, loom.IfOp):
+            yield from map(set, zip(*[each.args for each in loom.yields(user)], strict=True))
 
 
 def _lanes(value: Value) -> tuple[float, ...]:

@@ -304,3 +304,13 @@ def test_use_finds_modules_and_loads_each_once(tmp_path, capsys):
         (tmp_path / name).write_text(text)
     assert list(loomc.load(tmp_path / "app/kernels/main.flow")) == ["mine"]
     assert capsys.readouterr().err.split() == ["base", "111"]
+
+
+@pytest.mark.parametrize("loaded", [0, 1])
+def test_wgsl_warns_of_an_atomic_that_may_hand_on_a_store(loaded, recwarn):
+    ir = loomc.IrBuilder("relay", input_count=3)
+    block = ir.block("entry")
+    ir.buf_store_u(block, 1, ir.load_gid(block), ir.buf_load_u(block, loaded, ir.buf_atomic_load(block, 2, 0)))
+    ir.term_return(block)
+    assert "atomicLoad" in ir.compile().wgsl
+    assert ["atomics are relaxed" in str(each.message) for each in recwarn] == [True] * loaded

@@ -1,4 +1,5 @@
 // RUN: loomc-opt -p driver-workarounds %s | filecheck %s
+// RUN: loomc-opt -p 'driver-workarounds{infinities=true}' %s | filecheck %s --check-prefix PACKED
 
 // CHECK-LABEL: name = flag_from_before_the_loop
 // CHECK:       loom.loop{{.*}} (%i: u32, %{{\w+}}: u32)
@@ -140,4 +141,15 @@ loom.func<name = remainder, returns = :i64> (%dividend: i64) {
   %whole = loom.mul(%quotient, %divisor) : i64
   %rest = loom.sub(%dividend, %whole) : i64
   loom.return(%rest)
+}
+
+// CHECK-LABEL:  name = packs
+// CHECK-NEXT:   loom.pack_halves
+// PACKED-LABEL: name = packs
+// PACKED:       loom.select
+// PACKED:       loom.pack_halves
+// PACKED-NEXT:  loom.or
+loom.func<name = packs, returns = :u32> (%x: vec2<f32>) {
+  %word = loom.pack_halves(%x) : u32
+  loom.return(%word)
 }

@@ -42,6 +42,24 @@ loom.func<name = bound, returns = :bool> (%x: f16) {
   loom.return(%r)
 }
 
+// CHECK-LABEL: name = least
+// CHECK:       [[SAME:%.*]] = loom.bitcast({{.*}}) : f32
+// CHECK-NEXT:  loom.lt([[SAME]], {{.*}})
+loom.func<name = least, returns = :f32> (%x: f32, %y: f32) {
+  %less = loom.lt(%x, %y) : bool
+  %r = loom.select(%less, %x, %y) : f32
+  loom.return(%r)
+}
+
+// CHECK-LABEL: name = infinite
+// CHECK:       [[HUGE:%.*]] = loom.bitcast({{.*}}) : f32
+// CHECK-NEXT:  loom.mul({{.*}}, [[HUGE]])
+loom.func<name = infinite, returns = :f32> (%x: f32) {
+  %huge = loom.constant<inf> : f32
+  %r = loom.mul(%x, %huge) : f32
+  loom.return(%r)
+}
+
 // CHECK-LABEL: name = leaves_the_rest
 // CHECK-NOT:   loom.xor
 loom.func<name = leaves_the_rest, returns = :bool> (%x: f32) {

@@ -1,4 +1,4 @@
-// RUN: loomc-opt %s -p subtract-paddings | filecheck %s
+// RUN: loomc-opt -p subtract-paddings < %s | filecheck %s
 // RUN: loomc-opt -p 'subtract-paddings{f16=false}' %s | filecheck %s --check-prefix KEPT
 
 %halves = loom.global<name = halves, group = 0, binding = 0> : ptr<storage, array<f16>>

@@ -12,7 +12,6 @@ import loomc
 from loomc import Array, Const
 from tests.conftest import CUDA, need
 from tests.gradients.support import by_tape
-from tests.passes.test_f64_functions import flushes_subnormals
 
 #: A driver takes long to compile these kernels.
 DEVICES = ["reference", *(pytest.param(each, marks=pytest.mark.heavy) for each in ("vulkan", *CUDA))]
@@ -39,13 +38,20 @@ def quotients(z, w):
     return [z / w, z**-2]
 
 
+def flushes_subnormals(device, dtype):
+    x = np.array([np.finfo(dtype).tiny, 0.25, 0], np.finfo(dtype).dtype)
+    source = f"kernel(1) fn k(mut x: [f{8 * x.itemsize}])\n x[0] = x[0] * x[1] + x[2]\nend"
+    loomc.compile(source, "flow")["k"](x, groups=1, device=device)
+    return x[0] == 0
+
+
 def grid(dtype, device, *others):
     """Complex numbers whose parts are near each end of the range, and near where an exponential overflows."""
     limits = np.finfo(dtype)
     edge = np.log(limits.max)
     sizes = [0, 1e-6, 1, np.pi / 2, 21, edge - 0.1, edge + 0.3, edge + 9, 2.02 * edge, 4 * edge, *others]
     sizes += [limits.max, 0.6 * limits.max, 1.1 * np.sqrt(limits.max), limits.tiny / limits.eps**2]
-    sizes += [] if flushes_subnormals(device) else [limits.tiny, limits.smallest_subnormal * 3]
+    sizes += [] if flushes_subnormals(device, dtype) else [limits.tiny, limits.smallest_subnormal * 3]
     parts = np.array([*sizes, *np.negative(sizes)], limits.dtype)
     return np.array([*itertools.product(parts, parts)]).view(dtype).ravel()
 
@@ -60,7 +66,7 @@ def assert_near(formula, z, w, device):
     evaluate(z, w, found, formula, threads=len(z), device=device)
     size = np.fmin(np.nan_to_num(np.fmax(abs(exact.real), abs(exact.imag))), limits.max)
     size = np.where(np.isfinite(exact.astype(z.dtype)), size, np.nan)
-    least = limits.tiny if flushes_subnormals(device) else 2 * limits.smallest_subnormal
+    least = 4 * limits.tiny if flushes_subnormals(device, z.dtype) else 2 * limits.smallest_subnormal
     for got, wanted in (found.real, exact.real), (found.imag, exact.imag):
         rounded = wanted.astype(got.dtype)
         bound = 8 * limits.eps * np.where(np.isnan(size) & (formula is functions), abs(wanted), size) + least

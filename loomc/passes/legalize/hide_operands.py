@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import permutations
 from operator import or_
 
 from loomc.analysis.cancellation import cancels
@@ -25,7 +26,7 @@ class HideOperandsPass(FunctionPass):
       NVIDIA's driver folds those whatever it is told.
     - `zeros` hides the zero in the likes of `x * 0` and `x + 0`, and one operand of `x - x`, which lavapipe folds.
     - `specials` is for a driver that is not told to keep NaN and infinities. It hides an operand of the comparison in
-      the likes of `x > y ? y : x`, which NVIDIA's driver takes for a `min`, and an infinite constant in arithmetic.
+      the likes of `x > y ? y : x`, which NVIDIA's driver takes for a `min`, and each infinite constant.
     - `exact` hides the operands of exact ops, and their results from other ops, for a translator that drops
       `NoContraction`.
     - `cancelling` does the same for the ops that algebra would simplify, such as those of a compensated sum.
@@ -54,41 +55,51 @@ class HideOperandsPass(FunctionPass):
 
     def _choose(self, op: arith.ArithOp, guarded: set[Op | None]) -> list[bool]:
         if isinstance(op, (arith.Lt, arith.Le)):
-            small, large = op.args
-            # A magnitude has no upper bound, and nothing is known of what was loaded.
-            floor = any(lane <= 0 for lane in _lanes(small)) and not isinstance(large.op, loom.LoadOp)
-            ceiling = any(lane >= 0 for lane in _lanes(large)) and not isinstance(small.op, (loom.LoadOp, arith.Abs))
-            if self.bounds and (floor or ceiling):
-                return [floor, ceiling]
-            is_second = large.constant is not None
-            return [not is_second, is_second] if self.specials and _is_extremum(op) else []
-        if not isinstance(op, _ROUNDING):
-            return []
-        twice = isinstance(op, (arith.Sub, arith.Div)) and op.args[0] is op.args[1]
-        folds = [0 in _lanes(x) or (twice and at == 1) for at, x in enumerate(op.args)]
-        if op in guarded:
-            hides = [fold or (x.constant is None and not twice) for x, fold in zip(op.args, folds, strict=True)]
+            hides = self._in_comparison(op)
+        elif isinstance(op, _ROUNDING):
+            hides = self._in_arithmetic(op, guarded)
         else:
-            hides = [(self.zeros and fold) or x.op in guarded for x, fold in zip(op.args, folds, strict=True)]
+            return []
         infinite = [self.specials and any(map(math.isinf, _lanes(x))) for x in op.args]
         return list(map(or_, hides, infinite))
 
+    def _in_comparison(self, op: arith.ArithOp) -> list[bool]:
+        small, large = op.args
+        # A magnitude has no upper bound, and nothing is known of what was loaded.
+        floor = any(lane <= 0 for lane in _lanes(small)) and not isinstance(large.op, loom.LoadOp)
+        ceiling = any(lane >= 0 for lane in _lanes(large)) and not isinstance(small.op, (loom.LoadOp, arith.Abs))
+        hides = [self.bounds and floor, self.bounds and ceiling]
+        if self.specials and _is_extremum(op):
+            hides[small.constant is not None] = True
+        return hides
+
+    def _in_arithmetic(self, op: arith.ArithOp, guarded: set[Op | None]) -> list[bool]:
+        twice = isinstance(op, (arith.Sub, arith.Div)) and op.args[0] is op.args[1]
+        folds = [0 in _lanes(x) or (twice and at == 1) for at, x in enumerate(op.args)]
+        if op in guarded:
+            return [fold or (x.constant is None and not twice) for x, fold in zip(op.args, folds, strict=True)]
+        return [(self.zeros and fold) or x.op in guarded for x, fold in zip(op.args, folds, strict=True)]
+
 
 def _is_extremum(comparison: Op) -> bool:
-    """Whether it may choose between its own operands. One that is not constant may be loaded or computed again."""
-    known = {each for each in comparison.args if each.constant is not None}
-    return any(known <= pair and not pair.isdisjoint(comparison.args) for pair in _choices(comparison.result))
+    """Whether it chooses between its own operands, of which one may have been loaded or computed again."""
+    pairs = (pair for each in _choices(comparison.result) for pair in permutations(each, 2))
+    return any(x is a and _may_equal(y, b) for x, y in pairs for a, b in permutations(comparison.args))
 
 
-def _choices(condition: Value) -> Iterator[set[Value]]:
-    """The sets of values that a condition chooses among."""
+def _may_equal(x: Value, y: Value) -> bool:
+    return x is y or (x.constant is None and x.op is not None and type(x.op) is type(y.op))
+
+
+def _choices(condition: Value) -> Iterator[Sequence[Value]]:
+    """The pairs of values that a condition chooses between."""
     for user in condition.users():
         if isinstance(user, arith.Not):
             yield from _choices(user.result)
         elif isinstance(user, arith.Select):
-            yield set(user.args[1:])
+            yield user.args[1:]
         elif isinstance(user, loom.IfOp):
-            yield from map(set, zip(*[each.args for each in loom.yields(user)], strict=True))
+            yield from zip(*[each.args for each in loom.yields(user)], strict=True)
 
 
 def _lanes(value: Value) -> tuple[float, ...]:

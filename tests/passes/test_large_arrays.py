@@ -50,11 +50,11 @@ def test_wgpu_keeps_from_nvidia_the_arrays_that_would_lose_the_device(wgpu, monk
         body = f"var a: array<f32, 2048>; a[k] = 1;\nvar b: array<f32, {count}>; b[i] = 2; out[i] = a[i] + b[k];"
         return wgsl("", body, cache=False)
 
-    assert launched(kernel(2047), wgpu) == [3, 3, 0, 0, 0, 0, 0, 0]
+    assert launched(kernel(1023), wgpu) == [3, 3, 0, 0, 0, 0, 0, 0]
     monkeypatch.setattr(wgpu._backend, "chip", wgpu._backend.chip._replace(driver="NVIDIA"))
     monkeypatch.setattr(wgpu._backend, "limits", wgpu._backend.limits._replace(loop_iterations=0))
-    with pytest.raises(loomc.CompileError, match=r":4:\d+: error: kernel 'main' has 16,384 bytes of local arrays"):
-        launched(kernel(2048), wgpu)
+    with pytest.raises(loomc.CompileError, match=r":4:\d+: error: kernel 'main' has 12,288 bytes of local arrays"):
+        launched(kernel(1024), wgpu)
 
 
 def test_flow(device):

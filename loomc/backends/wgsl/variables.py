@@ -5,11 +5,13 @@ from __future__ import annotations
 from loomc.dialects import loom
 from loomc.support.diagnostics import UnsuitedError
 
-_LIMIT_BYTES = 16 << 10
+#: The driver has 4 GiB for all the invocations that can be resident. That is 15,856 bytes each on an H200, and less on
+#: a larger GPU. Spilled registers need some of it.
+_LIMIT_BYTES = 12 << 10
 
 
 def check_variables(kernel: loom.FuncOp) -> None:
-    """The driver fails to compile a kernel that reaches the limit, and wgpu then counts the whole device as lost.
+    """The driver fails to compile a kernel with too many bytes of them, and wgpu then counts the whole device as lost.
 
     A variable whose indices are all constant does not count, since the driver keeps it in registers.
     """
@@ -18,6 +20,6 @@ def check_variables(kernel: loom.FuncOp) -> None:
     if (total := sum(sizes.values())) >= _LIMIT_BYTES:
         largest = max(sizes, key=sizes.__getitem__).op
         problem = f"kernel '{kernel.symbol}' has {total:,} bytes of local arrays"
-        problem += f", and NVIDIA's Vulkan driver needs them to be under {_LIMIT_BYTES:,}"
+        problem += f", and through wgpu NVIDIA's driver needs them to be under {_LIMIT_BYTES:,}"
         advice = "move an array to a buffer, or use the cuda device"
         raise UnsuitedError(problem, (largest and largest.span) or kernel.span, advice)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from loomc.dialects import arith
-from loomc.frontends.kernels import complex_functions, intrinsics, nodes
+from loomc.frontends.kernels import complex_functions, intrinsics, matrices, nodes
 from loomc.frontends.kernels.inference import Inferring
 from loomc.frontends.kernels.intrinsics import GENERATORS, OWN, SHARED, TYPED, TYPES, as_whole
 from loomc.frontends.typed import builtins
@@ -259,6 +259,8 @@ class Expressions:
         """Call one of WGSL's builtins."""
         if name in complex_functions.OVERLOADS and len(args) == 1 and is_complex(args[0].type):
             return complex_functions.OVERLOADS[name](self.b, args[0])
+        if name == "determinant" and len(args) == 1:
+            return matrices.determinant(self.b, args[0])
         return builtins.call(self.b, name, args, node.name)
 
     def unknown_function(self, node: nodes.Call, as_stage: bool) -> CompileError:

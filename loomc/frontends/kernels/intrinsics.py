@@ -165,7 +165,6 @@ OWN: dict[str, tuple[int, Callable[..., Term]]] = {
     "float_to_bits": (1, _float_to_bits),
     "bits_to_float": (1, _bits_to_float),
     "inverse": (1, matrices.inverse),
-    "determinant": (1, matrices.determinant),
     "complex": (2, Inferring.complex),
     "conj": (1, complex_functions.conjugate),
     "phase": (1, complex_functions.phase),

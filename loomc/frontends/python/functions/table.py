@@ -154,7 +154,7 @@ _RULES: dict[str, Rule] = {
     "np.cross": lambda call, a, b, /: call.builtin("cross", a, b),
     # Matrices
     "np.transpose": lambda call, a, /: call.builtin("transpose", a),
-    "np.linalg.det": lambda call, a, /: matrices.determinant(call.b, a),
+    "np.linalg.det": lambda call, a, /: call.builtin("determinant", a),
     "np.linalg.inv": lambda call, a, /: matrices.inverse(call.b, a),
     **complexes.RULES,
 }

@@ -93,7 +93,7 @@ class Limits(NamedTuple):
 
 
 class Chip(NamedTuple):
-    """The GPU and the driver that compile a kernel. It is blank where a layer such as wgpu comes between."""
+    """The GPU and the driver that compile a kernel. It is blank where they are not known."""
 
     #: These two are PCI numbers, but a CUDA device gives its compute capability as `device`: 90 for 9.0.
     vendor: int = 0

@@ -93,8 +93,8 @@ class Options:
     f16: str = "native"
     #: The `Target` flags, "dot4" and `PROMISES`, that the device does not live up to; and for PTX, "alignment", if a
     #: buffer may start at any scalar. A device may also lack "f64", "f32_atomics", "workgroup_f32_atomics",
-    #: "storage8", "storage16", "int8", "int16", "long_loops", "long_rows" of workgroups, and "loop_values", if it
-    #: loses those that are used after their loop.
+    #: "storage8", "storage16", "int8", "int16", "long_loops", "long_rows" of workgroups, "large_variables",
+    #: "packed_infinities" of f16, and "loop_values", if it loses those that are used after their loop.
     missing: tuple[str, ...] = ()
     #: The device's, in place of the target's.
     float_controls: tuple[str, ...] | None = None

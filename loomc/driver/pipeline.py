@@ -24,6 +24,7 @@ from loomc.passes.legalize.check_bounds import CheckBoundsPass
 from loomc.passes.legalize.emulate_atomics import EmulateAtomicsPass
 from loomc.passes.legalize.flatten_narrow import FlattenNarrowPass
 from loomc.passes.legalize.lower_fences import LowerFencesPass
+from loomc.passes.legalize.subtract_paddings import SubtractPaddingsPass
 from loomc.passes.legalize.widen_narrow import WidenNarrowPass
 from loomc.passes.legalize.zero_workgroup import ZeroWorkgroupPass
 from loomc.passes.lower.differentiate import DifferentiatePass
@@ -240,7 +241,7 @@ def _narrow_types(settings: Settings) -> tuple[ModulePass, ModulePass]:
     as_words = tuple([bits for bits in (8, 16) if f"storage{bits}" in missing])
     kept = tuple([bits for bits in (8, 16) if bits not in as_words and f"int{bits}" not in missing])
     f16 = settings.emulates_f16
-    return FlattenNarrowPass(as_words, f16, settings.hosted, not settings.hosted), WidenNarrowPass(f16, kept)
+    return FlattenNarrowPass(as_words, f16, settings.hosted), WidenNarrowPass(f16, kept)
 
 
 def legalize(options: Options, backend: Backend, settings: Settings) -> list[ModulePass]:
@@ -263,6 +264,7 @@ def legalize(options: Options, backend: Backend, settings: Settings) -> list[Mod
     # naga's reader of SPIR-V cannot count the layers of a texture.
     bounds = CheckBoundsPass(layers=not (machine.loses_exactness and backend.name == "spirv"))
     passes += [*[bounds] * checked, LowerFencesPass(divides=target == "lavapipe")]
+    passes += [SubtractPaddingsPass(backend.keeps_overrides)] * (machine.loses_exactness and not settings.hosted)
     f32_atomics = "f32_atomics" in options.missing, "workgroup_f32_atomics" in options.missing
     lanes, aligned = machine.loses_exactness, "alignment" not in options.missing
     passes += [EmulateAtomicsPass(*f32_atomics, not backend._adds_f64, lanes, settings.hosted, aligned)]

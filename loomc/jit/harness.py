@@ -50,7 +50,7 @@ class Harness:
         """The same dispatch, with copies for the buffers that it writes. This raises whatever the dispatch would."""
         device, written = self._device, dispatch.written
         if isinstance(dispatch.pipeline, ImplicitArgs):
-            dispatch = dispatch._replace(pipeline=dispatch.pipeline.muted())
+            dispatch = dispatch._replace(pipeline=dispatch.pipeline.reporting_to(dispatch.pipeline.status, muted=True))
         for each in written:
             if each not in self._copies:
                 self._copies[each] = device.allocate(each.nbytes)

@@ -17,6 +17,7 @@ from typing import Any
 from loomc.driver.artifacts import Build
 from loomc.driver.job import Job
 from loomc.support import forks
+from loomc.support.children import python_environment
 
 #: To unpickle a class or a function from anywhere else, the other process would import the user's own code.
 _PACKAGES = ("loomc", "numpy", "builtins", "functools", "copyreg")
@@ -50,13 +51,13 @@ def build_all(jobs: Sequence[Job], cached: bool) -> list[Build | str]:
 def _start(stack: ExitStack, jobs: Sequence[Job], cached: bool) -> subprocess.Popen[bytes]:
     if getattr(sys, "frozen", False):
         raise OSError("the executable of a frozen program is that program, not Python")
-    command, path = [sys.executable, "-P", "-m", __name__], os.pathsep.join(map(os.path.abspath, sys.path))
+    command = [sys.executable, "-P", "-m", __name__]
     with tempfile.TemporaryFile() as request:
         _Pickler(request).dump(([(job, job.key) for job in jobs], cached))
         request.seek(0)
         pipes: dict[str, Any] = {"stdin": request, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         # In a session of its own, it does not get the Ctrl-C that a program may catch and go on from.
-        process = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path}, start_new_session=True, **pipes)
+        process = subprocess.Popen(command, env=python_environment(), start_new_session=True, **pipes)
     _running.add(stack.enter_context(process))
     stack.callback(_running.discard, process)
     stack.callback(process.kill)

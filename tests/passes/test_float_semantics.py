@@ -12,6 +12,7 @@ from loomc.backends.spirv_tools import disassemble
 from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options
 from loomc.support.diagnostics import Source
+from loomc.support.targets import FLOAT_CONTROLS
 from tests.conftest import need
 
 #: Each expression, which both languages spell alike, with IEEE's result.
@@ -78,6 +79,16 @@ def extremes(out, x, y):
     out[6] = -x[6] if x[6] < 0 else x[6]
     out[7], out[8], out[9], out[10] = x[7] * math.inf, x[8] - math.inf, x[9] / math.inf, -math.inf / x[10]
     out[11], out[12], out[13] = float(x[11] < math.inf), float(x[12] == -math.inf), float(abs(x[13]) <= math.inf)
+
+
+def test_a_clamp_keeps_nan_without_float_controls(vulkan, monkeypatch):
+    @loomc.jit
+    def clamps(x: Array[loomc.f32]):
+        x[0], x[1], x[2] = max(x[0], 0.0), min(max(x[1], 0.0), 1.0), max(min(x[2], 1.0), 0.0)
+
+    monkeypatch.setattr(vulkan._backend, "features", vulkan._backend.features - FLOAT_CONTROLS)
+    clamps(x := np.full(3, np.nan, np.float32), threads=1, device=vulkan)
+    assert np.isnan(x).all()
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -4,17 +4,43 @@ A value such as `fragment<f16, 16, 16, 8, left>` is an invocation's share of the
 n = 16 and k = 8. Which elements those are is the device's secret. A whole subgroup must reach each op together, with
 the same scalars. `lower-tiles` makes these ops, in the shapes that a device lists. Unlike other ops, a load or a store
 is not checked: it must be in bounds, and its rows must be aligned as the back end needs.
+
+`mma` and `group_multiply` are NVIDIA's, and say where each element is, so they take plain numbers. Of each block of 16
+rows by 8 columns, invocation `i` of a subgroup of 32 has four: the columns `i % 4 * 2` and the next, of the row `i // 4`
+and then of the row 8 below it.
 """
 
 from __future__ import annotations
 
-from typing import cast
+from typing import NamedTuple, cast
 
 from loomc.dialects import loom
-from loomc.ir import U32, Array, Convergent, Op, Property, Reads, Scalar, Type, Value, Writes, traits_def
+from loomc.dialects.chunk import CHUNK, is_chunks
+from loomc.ir import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    U32,
+    Array,
+    Barrier,
+    Convergent,
+    Op,
+    Property,
+    Reads,
+    Scalar,
+    Type,
+    Value,
+    Writes,
+    traits_def,
+    types_of,
+)
 from loomc.ir.tiles import Fragment, fragment
 
 _TOGETHER = Convergent(lambda op: "subgroup")
+_IN_ORDER = Barrier(lambda op: ("workgroup",))
+#: The most chunks in a row of a panel, and the bytes that the first panel is aligned to.
+PANEL_CHUNKS, PANEL_ALIGNMENT = 8, 1024
 
 
 def type_of(value: Value) -> Fragment:
@@ -36,8 +62,10 @@ class TransferOp(MatrixOp):
         return loom.pointee_of(self.args[0]).part(0)
 
     def expect_array(self, moved: Value) -> list[Type]:
-        is_flat = isinstance(loom.pointee_of(self.args[0]), Array) and isinstance(self.unit, Scalar)
-        self.expect(is_flat and loom.space_of(self.args[0]) == "workgroup", "needs a workgroup array of scalars")
+        is_flat = isinstance(loom.pointee_of(self.args[0]), Array) and (
+            isinstance(self.unit, Scalar) or self.unit is CHUNK
+        )
+        self.expect(is_flat and loom.space_of(self.args[0]) == "workgroup", "needs workgroup scalars or chunks")
         self.expect(isinstance(moved.type, Fragment) and self.stride > 0, "needs a fragment and a positive stride")
         return [self.args[0].type, U32]
 
@@ -85,6 +113,75 @@ class MultiplyAddOp(MatrixOp):
         operands = zip(("left", "right"), map(type_of, self.args), strict=False)
         wanted = [fragment(element, role, total.product, each.column_major) for role, each in operands]
         self.expect_types([*wanted, total], [total])
+
+
+class MmaOp(MatrixOp):
+    """Adds the product of 16 x 8 by 8 x 8 f64s to 16 x 8 sums. Its operands are four, two and four numbers.
+
+    The right operand lies as the first 8 rows of its transpose would.
+    """
+
+    name = "matrix.mma"
+
+    def check(self) -> None:
+        self.expect_types([F64] * 10, [F64] * 4)
+
+
+class Panels(NamedTuple):
+    """How a matrix lies in an array of chunks. It is cut into panels of whole rows that are `width` chunks wide.
+
+    Within row `r` of a panel, the position of each chunk is swizzled by an exclusive or with `r % 8 * width // 8`.
+    """
+
+    width: int
+    #: The chunks from one panel to the next.
+    distance: int
+    #: The axis that the product sums over.
+    depth_axis: int
+
+
+class GroupMultiplyOp(MatrixOp):
+    """Starts to add the product of 64 x `depth` by `depth` x n to some f32 sums, in four subgroups with 16 rows each.
+
+    It takes an array of chunks and the index at which the right operand starts, then the same for the left one or
+    else the words that hold it, and then the sums. Until a `wait` has ended it, its memory must not change, and its
+    results may only be passed on, as the sums of the next one.
+    """
+
+    name = "matrix.group_multiply"
+    traits = traits_def(Reads(0), Reads(2, lambda op: bool(op.left)), _IN_ORDER, _TOGETHER)
+    #: The type of both operands, f16 or bf16.
+    element: Property[Type] = Property(Type)
+    depth: Property[int] = Property(int)
+    #: The width of the operand's swizzled panels in chunks, the distance between them, and which axis is `depth`.
+    right: Property[tuple[int, ...]] = Property(tuple)
+    left: Property[tuple[int, ...]] = Property(tuple, ())
+
+    @property
+    def sums(self) -> tuple[Value, ...]:
+        return self.args[-len(self.outputs) :]
+
+    def check(self) -> None:
+        places = [(Panels(*each), self.args[at]) for at, each in ((0, self.right), (2, self.left)) if each]
+        self.expect(all(x.width in (2, 4, 8) and is_chunks(array) for x, array in places), "needs panels of chunks")
+        has_shape = self.depth > 0 and self.depth % 16 == 0 and len(self.outputs) in range(4, 129, 4)
+        self.expect(has_shape and self.element in (F16, BF16), "has a shape or a type that no instruction has")
+        left, sums = [self.args[2].type, U32] if self.left else [U32] * (self.depth // 4), [F32] * len(self.outputs)
+        self.expect_types([self.args[0].type, U32, *left, *sums], sums)
+
+
+class WaitOp(MatrixOp):
+    """Waits for every `group_multiply` but the latest `pending`. With none pending, it makes their results usable."""
+
+    name = "matrix.wait"
+    traits = traits_def(_IN_ORDER, _TOGETHER)
+    pending: Property[int] = Property(int, 0)
+
+    def check(self) -> None:
+        self.expect(
+            self.pending == 0 or (self.pending > 0 and not self.args), "passes sums on only if none are pending"
+        )
+        self.expect_types([F32] * len(self.args), types_of(self.args))
 
 
 def _accumulator(like: Value) -> Fragment:

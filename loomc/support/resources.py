@@ -37,14 +37,30 @@ class Resources(NamedTuple):
     matrices: tuple[str, ...] = ()
     #: The bytes that each row of a subgroup's matrix must be aligned to in memory.
     row_alignment: int = 16
+    #: The scalars whose bits the `chunk` dialect can move.
+    chunks: tuple[str, ...] = ()
+    #: Whether buffers start at multiples of 16 bytes.
+    aligned: bool = True
+    #: Whether it can copy chunks to workgroup memory asynchronously.
+    copies: bool = False
+    #: Whether it has `matrix.mma` and `matrix.group_multiply`.
+    hopper: bool = False
 
     def without(self, features: Set[str]) -> Resources:
-        """Less the matrices whose operands need one of some device features."""
-        kept = [each for each in self.matrices if features.isdisjoint(_NEEDS.get(each.partition("_")[0], ()))]
-        return self._replace(matrices=tuple(kept))
+        """Less what needs one of some device features."""
+
+        def kept(names: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple([each for each in names if features.isdisjoint(_NEEDS.get(each.partition("_")[0], ()))])
+
+        chunks = () if "views" in features else kept(self.chunks)
+        return self._replace(matrices=kept(self.matrices), chunks=chunks, aligned="alignment" not in features)
 
 
-_NEEDS = {"f16": ["f16"], "f64": ["f64"], "bf16": ["int16", "storage16"]}
+#: The 32-bit registers of a multiprocessor of NVIDIA's.
+REGISTER_FILE = 65536
+_CHUNKS = ("f16", "bf16", "f32", "f64", "i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64")
+_NEEDS = {"f16": ["f16", "storage16"], "f64": ["f64"], "i16": ["storage16"], "u16": ["storage16"]}
+_NEEDS |= {"bf16": ["int16", "storage16"]}
 _NEEDS |= {name: ["int8", "storage8"] for name in ("i8", "u8")}
 _VOLTA = ("f16_f32_16x16x16", "f16_f16_16x16x16")
 _TURING = (*_VOLTA, "i8_i32_16x16x16", "u8_i32_16x16x16", "u8_u32_16x16x16")
@@ -55,9 +71,10 @@ _WMMA = {"turing": _TURING, "ampere": _AMPERE, "ada": _AMPERE, "hopper": _AMPERE
 
 def for_backend(backend: str, target: str | None) -> Resources:
     """What code can count on wherever it is loaded."""
+    found = Resources(chunks=_CHUNKS if backend in ("spirv", "ptx", "reference") else ())
     if backend == "ptx":
-        return Resources(subgroup_size=32, shuffles=True, matrices=_WMMA.get(target or "", _VOLTA), row_alignment=32)
-    return Resources(subgroup_size=32, shuffles=True) if backend == "reference" else Resources()
+        found = found._replace(matrices=_WMMA.get(target or "", _VOLTA), row_alignment=32)
+    return found._replace(subgroup_size=32, shuffles=True) if backend in ("ptx", "reference") else found
 
 
 class _Limits(Protocol):
@@ -69,7 +86,12 @@ class _Limits(Protocol):
     def matrices(self) -> tuple[str, ...]: ...
 
 
-def for_device(backend: str, target: str, own: _Limits) -> Resources:
-    """`target` is the device's own, whichever the kernel is tuned for."""
-    found = for_backend(backend, target)._replace(workgroup_bytes=own.workgroup_bytes)
+def for_device(backend: str, target: str, own: _Limits, chip: tuple[int, int, str]) -> Resources:
+    """`target` is the device's own, whichever the kernel is tuned for. CUDA's chip has its compute capability."""
+    found, (_, number, driver) = for_backend(backend, target)._replace(workgroup_bytes=own.workgroup_bytes), chip
+    if driver == "CUDA":
+        # Code for `sm_90a` runs on no later chip.
+        found = found._replace(copies=number >= 80, hopper=number == 90)
+    if driver == "NVIDIA":
+        found = found._replace(subgroup_size=own.subgroup_size, shuffles=backend == "spirv")
     return found._replace(subgroup_size=own.subgroup_size, matrices=own.matrices) if own.matrices else found

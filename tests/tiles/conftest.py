@@ -37,3 +37,16 @@ def tensor_cores():
 @pytest.fixture(params=["vulkan", "reference", *CUDA])
 def target(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def hopper():
+    """The reference device with all that an H100 has through CUDA: asynchronous copies, `wgmma` and `mma`."""
+    device = reference_with(matrices=resources.for_backend("ptx", "hopper").matrices, workgroup_bytes=227 << 10)
+    device._backend.chip = device._backend.chip._replace(device=90, driver="CUDA")
+    return device
+
+
+@pytest.fixture(params=["hopper", *CUDA])
+def pipelined(request):
+    return request.getfixturevalue(request.param)

@@ -11,9 +11,10 @@ from loomc.backends.interface import Backend, Binary, Settings
 from loomc.backends.ptx import matrices, ptxas
 from loomc.backends.ptx.kernel import KernelWriter, symbol
 from loomc.backends.ptx.memory import Tables
-from loomc.dialects import loom, matrix
+from loomc.dialects import chunk, loom, matrix
 from loomc.ir import Op
 from loomc.passes.legalize.driver_workarounds import DriverWorkaroundsPass
+from loomc.passes.legalize.expand_chunks import ExpandChunksPass
 from loomc.passes.optimize.expose_offsets import ExposeOffsetsPass
 from loomc.support.targets import FLOAT_CONTROLS, Target
 
@@ -32,10 +33,10 @@ class PtxBackend(Backend):
 
     def lowering(self, settings: Settings) -> list[ModulePass]:
         offsets = [ExposeOffsetsPass()] * (settings.opt == 2)
-        return [*offsets, *super().lowering(settings), DriverWorkaroundsPass(ptx=True)]
+        return [ExpandChunksPass(), *offsets, *super().lowering(settings), DriverWorkaroundsPass(ptx=True)]
 
     def supports(self, op: Op) -> bool:
-        return isinstance(op, matrix.MatrixOp) or super().supports(op)
+        return isinstance(op, (matrix.MatrixOp, chunk.CopyOp, chunk.WaitOp)) or super().supports(op)
 
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
         """Every device that takes PTX has every feature."""

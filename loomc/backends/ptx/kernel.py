@@ -86,6 +86,9 @@ class KernelWriter(MatrixWriter):
 
     def _pass(self, targets: Sequence[Value], sources: Sequence[Value]) -> None:
         """A loop's parameters may be among the sources of their own next values."""
+        # Sums that a `wgmma` is still adding to are where they belong, and must not be touched.
+        moved = [pair for pair in zip(targets, sources, strict=True) if self.tied.get(pair[1]) is not pair[0]]
+        targets, sources = [each for each, _ in moved], [each for _, each in moved]
         given = [self.held(each) for each in sources]
         if targets and targets[0].op is None:
             given = [self._copy(each, held) for each, held in zip(sources, given, strict=True)]

@@ -1,34 +1,34 @@
-"""The `matrix` dialect as `wmma`, whose fragments are registers that only it can make sense of."""
+"""The `matrix` dialect's fragments as `wmma`, whose registers only it can make sense of, and its `mma`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loomc.backends.ptx.instructions import InstructionWriter
+from loomc.backends.ptx.asynchronous import AsynchronousWriter
+from loomc.backends.ptx.code import braced
 from loomc.backends.ptx.memory import Place
-from loomc.dialects import loom, matrix
-from loomc.ir import F16, U32, Op, Value
+from loomc.dialects import chunk, loom, matrix
+from loomc.ir import F16, F64, U32, Op, Value
 from loomc.ir.tiles import Fragment
 from loomc.support import resources
 from loomc.support.diagnostics import CompileError
 
 _TYPES = {"i8": "s8", "i32": "s32", "u32": "s32"}
 _LETTERS = {"left": "a", "right": "b", "accumulator": "c"}
-#: The first version of PTX, and the first architecture, that multiply each type. Those for f16 are loomc's usual ones.
-_NEEDS = {"i8": ("6.4", 72), "u8": ("6.4", 72), "bf16": ("7.0", 80), "f64": ("7.0", 80)}
-_BASELINE = ("6.4", 70)
+_BASELINE, _AMPERE, _HOPPER = ("6.4", "70"), ("7.0", "80"), ("8.0", "90a")
+#: The first version of PTX, and the first architecture, that have each type of fragment and each op.
+_NEEDS: dict[object, tuple[str, str]] = {"i8": ("6.4", "72"), "bf16": _AMPERE, "f64": _AMPERE}
+_NEEDS |= {chunk.CopyOp: _AMPERE, chunk.WaitOp: _AMPERE, matrix.MmaOp: ("7.8", "90")}
+_NEEDS |= {matrix.GroupMultiplyOp: _HOPPER, matrix.WaitOp: _HOPPER}
 
 
-def version_for(kernels: Sequence[loom.FuncOp]) -> tuple[str, int]:
+def version_for(kernels: Sequence[loom.FuncOp]) -> tuple[str, str]:
     """The version of PTX and the architecture that some kernels need."""
-    held = {matrix.type_of(each) for op in _ops(kernels) for each in op.outputs}
+    ops = [op for kernel in kernels for op in kernel.body.find(matrix.MatrixOp, chunk.ChunkOp)]
+    held = {each.type.element for op in ops for each in op.outputs if isinstance(each.type, Fragment)}
     # An accumulator of integers is no older than its operands.
-    names = {"i8" if each.element.kind in "iu" else str(each.element) for each in held}
-    return max([_BASELINE, *(_NEEDS.get(name, _BASELINE) for name in names)])
-
-
-def _ops(kernels: Sequence[loom.FuncOp]) -> list[matrix.MatrixOp]:
-    return [op for kernel in kernels for op in kernel.body.find(matrix.MatrixOp)]
+    names = {"i8" if each.kind in "iu" else str(each) for each in held}
+    return max([_BASELINE, *(_NEEDS.get(each, _BASELINE) for each in (*names, *map(type, ops)))])
 
 
 def _type(held: Fragment) -> str:
@@ -43,9 +43,11 @@ def _shape(held: Fragment) -> str:
     return "m{}n{}k{}".format(*held.product)
 
 
-class MatrixWriter(InstructionWriter):
+class MatrixWriter(AsynchronousWriter):
     def instruction(self, op: Op, mask: str) -> None:
-        if not isinstance(op, matrix.MatrixOp):
+        if isinstance(op, matrix.MmaOp):
+            return self._mma(op)
+        if not isinstance(op, (matrix.TransferOp, matrix.SplatOp, matrix.MultiplyAddOp)):
             return super().instruction(op, mask)
         if isinstance(op, matrix.StoreOp):
             held = matrix.type_of(op.args[2])
@@ -63,6 +65,13 @@ class MatrixWriter(InstructionWriter):
                 self.c.put(f"mov.b{max(32, held.element.bits)}", register, source)
         else:
             self._multiply(op, held)
+
+    def _mma(self, op: matrix.MmaOp) -> None:
+        """PTX gives lane `t` the depths `t` and `t + 4`, but any two will do if both operands have the same."""
+        given, made = [*map(self.scalar, op.args)], [self.c.register(F64) for _ in op.outputs]
+        operands = made, [given[at] for at in (0, 2, 1, 3)], given[4:6], given[6:]
+        self.c.put("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64", *map(braced, operands))
+        self.values |= {value: [register] for value, register in zip(op.outputs, made, strict=True)}
 
     def _multiply(self, op: Op, total: Fragment) -> None:
         left, right = map(matrix.type_of, op.args[:2])

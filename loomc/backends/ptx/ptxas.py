@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +13,8 @@ from loomc.support.diagnostics import CompileError
 def validate(code: bytes) -> None:
     with TemporaryDirectory() as folder:
         Path(folder, "kernel.ptx").write_bytes(code)
-        command = ["ptxas", "--gpu-name", "sm_80", "--warning-as-error", "kernel.ptx"]
+        target = re.search(rb"^\.target (sm_90a?)$", code, re.MULTILINE)
+        command = ["ptxas", "--gpu-name", target[1].decode() if target else "sm_80", "--warning-as-error", "kernel.ptx"]
         try:
             outcome = subprocess.run(command, cwd=folder, capture_output=True, check=False)
         except OSError:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from loomc.backends.interface import Backend, Binary, Settings
 from loomc.backends.reference.machine import execute
 from loomc.backends.reference.subgroups import SUBGROUP_SIZE
-from loomc.dialects import loom, matrix
+from loomc.dialects import chunk, loom, matrix
 from loomc.ir import Op
 
 __all__ = ["BACKEND", "SUBGROUP_SIZE", "execute"]
@@ -20,7 +20,7 @@ class ReferenceBackend(Backend):
     legalizes = False
 
     def supports(self, op: Op) -> bool:
-        return isinstance(op, matrix.MatrixOp) or super().supports(op)
+        return isinstance(op, (matrix.MatrixOp, chunk.ChunkOp)) or super().supports(op)
 
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
         """Its device runs the kernel's `program`, so it has no code to store."""

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loomc.analysis.aliasing import written_globals
-from loomc.backends.reference import matrices, values
+from loomc.backends.reference import chunks, matrices, values
 from loomc.backends.reference.arithmetic import compute
 from loomc.backends.reference.memory import Memory, OutOfBounds, Pointer, Subscript
 from loomc.backends.reference.races import Order, Race, Shadow
 from loomc.backends.reference.subgroups import SUBGROUP_SIZE, subgroup
 from loomc.backends.reference.values import Array
-from loomc.dialects import arith, loom, matrix
+from loomc.dialects import arith, chunk, loom, matrix
 from loomc.ir import Block, Op, Sequential, Terminator, Type, Value, round_up
 from loomc.support.diagnostics import Note, Report, Span
 from loomc.support.stack import recursive
@@ -150,6 +150,8 @@ class _Machine:
     #: The latest at each place in the source.
     subscripts: dict[Span | None, Subscript] = field(default_factory=dict)
     failure: Failure | None = None
+    copies_under_way: chunks.Queue = field(default_factory=chunks.Queue)
+    products_under_way: chunks.Queue = field(default_factory=chunks.Queue)
 
     def warn(self, op: Op, kind: str, detail: str, *notes: Note | str | None) -> None:
         if (op, kind) not in self.reported and not self.failure:
@@ -216,7 +218,7 @@ class _Machine:
                 return
             else:
                 result = self.pure(op, args) if op.pure else self.effect(op, args, mask)
-                self.bind(op.outputs, (result,))
+                self.bind(op.outputs, result if isinstance(result, list) else (result,))
 
     def failed(self, op: loom.RequireOp, mask: Array) -> Failure:
         lane, written = int(mask.argmax()), self.subscripts.get(op.span) if op.error == "IndexError" else None
@@ -289,6 +291,10 @@ class _Machine:
             self.subscripts[op.span] = Subscript(op.array, args[: op.indices], args[op.indices :])
         if isinstance(op, (loom.ScheduleMarkerOp, loom.MemoryBarrierOp, loom.SubscriptOp)):
             return None
+        if isinstance(op, chunk.ChunkOp):
+            return chunks.execute(op, args, mask, self.access, self.copies_under_way)
+        if isinstance(op, (matrix.MmaOp, matrix.GroupMultiplyOp, matrix.WaitOp)):
+            return matrices.execute_exposed(op, args, mask, self.access, self.products_under_way)
         if isinstance(op, matrix.MatrixOp):
             return matrices.execute(op, args, mask.size, partial(self.access, op, mask))
         return self.access(op, mask, args[0], args[1:], loom.pointee_of(op.args[0]))

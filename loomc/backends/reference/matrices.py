@@ -1,18 +1,19 @@
-"""The `matrix` dialect. Invocation `i` of a subgroup holds the elements `i`, `i + 32`, ... of a matrix, as bytes."""
+"""The `matrix` dialect. Invocation `i` of a subgroup holds the elements `i`, `i + 32`, ... of a fragment, as bytes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from loomc.backends.reference import values
+from loomc.backends.reference import chunks, values
 from loomc.backends.reference.memory import OutOfBounds, Pointer
 from loomc.backends.reference.subgroups import SUBGROUP_SIZE
 from loomc.backends.reference.values import Array
 from loomc.dialects import loom, matrix
-from loomc.ir import BF16, Type
+from loomc.dialects.chunk import CHUNK
+from loomc.ir import BF16, U32, Op, Type
 from loomc.ir.tiles import Fragment
 
 #: Loads a scalar of a type for each invocation, or with an operand, stores one.
@@ -59,3 +60,57 @@ def _whole(held: Fragment, raw: Array, lanes: int) -> Array:
     slots = np.stack([np.broadcast_to(each, lanes) for each in _slots(held, raw)])
     found = slots.reshape(len(slots), -1, SUBGROUP_SIZE).swapaxes(0, 1).reshape(-1, *held.shape)
     return values.from_bf16(found) if held.element is BF16 else found
+
+
+def execute_exposed(op: Op, args: list[Any], mask: Array, access: chunks.Access, queue: chunks.Queue) -> list[Array]:
+    """The ops that take plain numbers. A `group_multiply` reads its memory as it starts, and again as it ends."""
+    if isinstance(op, matrix.WaitOp):
+        queue.wait(mask, op.pending)
+        return args
+    sums = _gathered(args[-len(op.outputs) :], mask.size)
+    if not isinstance(op, matrix.GroupMultiplyOp):
+        right = _gathered(args[4:6] * 2, mask.size)[:, :8]
+        return _scattered(_gathered(args[:4], mask.size) @ right.swapaxes(1, 2) + sums)
+
+    def read(at: int, panels: Sequence[int], first: Array | int, count: int) -> Array:
+        """Each subgroup's `count` rows or columns of an operand, with k along the last axis."""
+        own = matrix.Panels(*panels)
+        rows, columns = (count, op.depth) if own.depth_axis else (op.depth, count)
+        pointers = []
+        for start in range(0, rows * columns // 8, SUBGROUP_SIZE):
+            numbers = (start + np.arange(mask.size) % SUBGROUP_SIZE) % (rows * columns // 8)
+            row, column = np.divmod(numbers, columns // 8)
+            row, column = (row + first, column) if own.depth_axis else (row, column + first // 8)
+            index = args[at + 1] + column // own.width * own.distance + row * own.width + column % own.width
+            # As the hardware does, it swizzles by the address.
+            pointers.append(chunks.pointer_to(args[at], index ^ index // 8 % own.width, CHUNK.size))
+        found = np.stack([values.to_bytes(CHUNK, access(op, mask, each, [], CHUNK)) for each in pointers])
+        queue.add(mask, lambda ending: [access(op, ending, each, [], CHUNK) for each in pointers])
+        raw = found.reshape(len(found), CHUNK.size, -1, SUBGROUP_SIZE).transpose(2, 0, 3, 1).reshape(len(sums), -1)
+        whole = _as_floats(raw[:, : 2 * rows * columns], op.element).reshape(-1, rows, columns)
+        return whole if own.depth_axis else whole.swapaxes(1, 2)
+
+    if op.left:
+        left = read(2, op.left, np.arange(mask.size) // SUBGROUP_SIZE % 4 * 16, 16)
+    else:
+        pairs = [_as_floats(values.to_bytes(U32, each).T, op.element).T for each in args[2 : -len(op.outputs)]]
+        left = _gathered([each for pair in pairs for each in pair], mask.size)
+    right = read(0, op.right, 0, sums.shape[2])
+    queue.close(mask)
+    return _scattered(left @ right.swapaxes(1, 2) + sums)
+
+
+def _as_floats(raw: Array, element: Type) -> Array:
+    numbers = np.ascontiguousarray(raw).view(values.dtype_of(element))
+    return values.from_bf16(numbers) if element is BF16 else numbers.astype(np.float32)
+
+
+def _gathered(numbers: Sequence[Array], lanes: int) -> Array:
+    """Each subgroup's 16 rows, from what its invocations hold."""
+    held = np.stack([np.broadcast_to(each, lanes) for each in numbers]).reshape(len(numbers) // 4, 2, 2, -1, 8, 4)
+    return held.transpose(3, 1, 4, 0, 5, 2).reshape(-1, 16, 2 * len(numbers))
+
+
+def _scattered(whole: Array) -> list[Array]:
+    held = whole.reshape(len(whole), 2, 8, -1, 4, 2).transpose(3, 1, 5, 0, 2, 4)
+    return [*held.reshape(-1, len(whole) * SUBGROUP_SIZE)]

@@ -18,6 +18,7 @@ from loomc.passes.legalize.add_loop_exits import AddLoopExitsPass
 from loomc.passes.legalize.bind_tables import BindTablesPass
 from loomc.passes.legalize.demote_to_memory import DemoteToMemoryPass
 from loomc.passes.legalize.driver_workarounds import DriverWorkaroundsPass
+from loomc.passes.legalize.expand_chunks import ExpandChunksPass
 from loomc.passes.legalize.expand_copies import ExpandCopiesPass
 from loomc.passes.legalize.flatten_uniforms import FlattenUniformsPass
 from loomc.passes.legalize.hide_operands import HideOperandsPass
@@ -36,7 +37,7 @@ class SpirvBackend(Backend):
 
     def lowering(self, settings: Settings) -> list[ModulePass]:
         machine, careful = settings.machine, not settings.fast
-        passes = [FlattenUniformsPass(), *super().lowering(settings)]
+        passes = [ExpandChunksPass(), FlattenUniformsPass(), *super().lowering(settings)]
         passes += [LowerSwitchesPass(), DriverWorkaroundsPass(keep_rolled=machine.miscounts_iterations)]
         zeros = careful and machine.folds_zeros
         translated = machine.loses_exactness
@@ -56,7 +57,7 @@ class SpirvBackend(Backend):
         if isinstance(op, loom.OverrideOp) and not self.keeps_overrides:
             problem = "SPIR-V for wgpu cannot tell the length of an array whose elements are smaller than 4 bytes"
             raise CompileError(problem, op.span, _WRITE_WGSL)
-        return isinstance(op, matrix.MatrixOp) or super().supports(op)
+        return isinstance(op, (matrix.TransferOp, matrix.SplatOp, matrix.MultiplyAddOp)) or super().supports(op)
 
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
         if settings.machine.loses_exactness and not settings.hosted:

@@ -1,82 +1,88 @@
-"""Lowers matrix products. Both operands go through workgroup memory, and the result stays in registers."""
+"""Lowers matrix products. The operands are in workgroup memory, or for `wgmma` perhaps in registers, as the result is."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from loomc.dialects import arith, loom, matrix, tile
 from loomc.dialects.tile import type_of
-from loomc.ir import U32, Parameter, Value
-from loomc.ir.tiles import Fragment, fragment
-from loomc.passes.lower.lower_tiles.layouts import Layout
+from loomc.ir import U32, Op, Parameter, Value, types_of
+from loomc.ir.tiles import fragment
+from loomc.passes.lower.lower_tiles import layouts, methods, words
+from loomc.passes.lower.lower_tiles.layouts import Axis, Layout, Slot
+from loomc.passes.lower.lower_tiles.methods import Method
 from loomc.passes.lower.lower_tiles.scratch import READ
+from loomc.passes.lower.lower_tiles.staging import Staged
 from loomc.passes.lower.lower_tiles.values import Tiles
-from loomc.passes.lower.lower_tiles.workgroup import Held, Staged
+from loomc.passes.lower.lower_tiles.workgroup import Coordinate, Held
 from loomc.passes.support.folding import number_of
+from loomc.support.resources import Resources
 
 
-def fuse_sums(kernel: loom.FuncOp) -> None:
-    """Make `total + a @ b` one product, where the total is carried or is a product itself, and may be in fragments."""
+def fuse_sums(kernel: loom.FuncOp, resources: Resources) -> None:
+    """Make `total + a @ b` one product, unless the total would then have to move to where the product wants it."""
     for op in kernel.body.find(tile.MapOp):
         *work, end = op.blocks[0].contents()
         is_sum = len(work) == 1 and isinstance(work[0], arith.Add) and not work[0].props and end.args == work[0].outputs
         if not is_sum or len(op.args) != 2 or {*work[0].args} != {*op.blocks[0].params}:
             continue
         for total, term in op.args, op.args[::-1]:
-            is_carried = isinstance(total, Parameter) or isinstance(
-                total.op, (tile.MatmulOp, loom.LoopOp, loom.BranchOp)
-            )
             product = term.op
-            if is_carried and isinstance(product, tile.MatmulOp) and term.has_one_use() and product.block is op.block:
-                start = product.args[2].op
-                if not product.exact and isinstance(start, tile.SplatOp) and number_of(start.args[0]) == 0:
-                    product.set_args([*product.args[:2], total])
-                    op.block.take([product], op)
-                    op.replace_with(term)
-                    break
+            if not isinstance(product, tile.MatmulOp) or not term.has_one_use() or product.block is not op.block:
+                continue
+            carriers = tile.MatmulOp, loom.LoopOp, loom.BranchOp
+            is_carried, start = isinstance(total, Parameter) or isinstance(total.op, carriers), product.args[2].op
+            stays = is_carried or methods.choose(product, kernel, resources).kind in (methods.MMA, methods.WGMMA)
+            if stays and not product.exact and isinstance(start, tile.SplatOp) and number_of(start.args[0]) == 0:
+                product.set_args([*product.args[:2], total])
+                op.block.take([product], op)
+                op.replace_with(term)
+                break
 
 
-def multiply(t: Tiles, op: tile.MatmulOp, layout: Layout) -> Held:
-    totals = t.get(op.args[2], layout)
-    operands = [_for_matrices(t, each) if layout.fragment else t.staged(each) for each in op.args[:2]]
-    t.scratch.mark(READ, *(each.variable for each in operands))
-    if layout.fragment:
-        return _by_subgroups(t, op, layout, layout.fragment, totals, *operands)
-    return _by_invocations(t, op, layout, totals, *operands)
+def multiply(t: Tiles, op: tile.MatmulOp, until: Op | None = None, is_carried: bool = False) -> Held:
+    """A `wgmma` goes on until just before the op `until`, or if it `is_carried`, until there in the next iteration."""
+    method = t.methods[op]
+    totals, left = t.get(op.args[2], method.layout), _in_registers(t, op, method)
+    staged = [t.staged(source, form) for source, _, form in method.operands[bool(left) :]]
+    t.scratch.mark(READ, *(each.variable for each in staged))
+    if method.kind != methods.WGMMA:
+        by = {methods.SCALAR: _by_invocations, methods.FRAGMENTS: _by_fragments, methods.MMA: _by_mma}[method.kind]
+        return by(t, op, totals, staged)
+    totals = _by_wgmma(t, op, totals, staged, left)
+    with t.b.inside(op.block, until or op):
+        # This keeps the operands' memory from other uses until then.
+        t.scratch.mark(READ, *(each.variable for each in staged))
+        if is_carried:
+            t.b.add(matrix.WaitOp, pending=len(method.layout.offsets(0)) // 2)
+        return totals if is_carried else completed(t, totals)
 
 
-def _for_matrices(t: Tiles, operand: Value) -> Staged:
-    """A subgroup can load a matrix by columns, so a transposition costs nothing."""
-    if isinstance(operand.op, tile.TransposeOp) and operand.op.axes == (1, 0):
-        staged = t.staged(operand.op.args[0], True)
-        return staged._replace(strides=staged.strides[::-1])
-    return t.staged(operand, True)
+def completed(t: Tiles, totals: Held) -> Held:
+    """Wait for a `wgmma`."""
+    return dict(zip(totals, t.b.add(matrix.WaitOp, [*totals.values()], types_of(totals.values())).outputs, strict=True))
 
 
-def _by_subgroups(
-    t: Tiles, op: tile.MatmulOp, layout: Layout, result: Fragment, totals: Held, left: Staged, right: Staged
-) -> Held:
-    b, given = t.b, type_of(op.args[0])
-
-    def load(staged: Staged, role: str, *at: Value) -> Value:
-        held = fragment(given.element, role, result.product, column_major=staged.strides[1] > 1)
-        return b.add(
-            matrix.LoadOp, (staged.variable, t.address(staged, at)), (held,), stride=max(staged.strides)
-        ).result
-
-    for start in range(0, given.shape[1], result.product[2]):
-        k = b.constant(U32, start)
-        rows = {at: load(left, "left", t.position(layout, 0, at), k) for at in layout.offsets(0)}
-        columns = {at: load(right, "right", k, t.position(layout, 1, at)) for at in layout.offsets(1)}
-        totals = {
-            (i, j): b.add(matrix.MultiplyAddOp, (rows[i], columns[j], total), (result,)).result
-            for (i, j), total in totals.items()
-        }
-    return totals
+def _read(t: Tiles, staged: Staged, layout: Layout, depth_axis: int) -> Held:
+    """An operand in a layout whose second axis is k."""
+    if depth_axis:
+        return t.gather(staged, layout, layout.slots())
+    layout = layout.permuted((1, 0))
+    return {slot[::-1]: each for slot, each in t.gather(staged, layout, layout.slots()).items()}
 
 
-def _by_invocations(t: Tiles, op: tile.MatmulOp, layout: Layout, totals: Held, left: Staged, right: Staged) -> Held:
+def _depth_axis(method: Method, side: int) -> int:
+    """The axis of an operand, as it lies in memory, that the product sums over."""
+    return int(method.operands[side].transposed == bool(side))
+
+
+def _by_invocations(t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[Staged]) -> Held:
     """For each k, an invocation reads a number for each of its rows and columns, and multiplies every pair."""
-    b, wide = t.b, type_of(op.result).element
-    places = [{at: t.coordinate(layout, axis, at) for at in layout.offsets(axis)} for axis in range(2)]
+    b, method, wide = t.b, t.methods[op], type_of(op.result).element
+    axes = [_depth_axis(method, side) for side in range(2)]
+    # A step is whole chunks along k, so that the loop only moves where an operand starts.
+    step = math.lcm(*(each.per for each, axis in zip(staged, axes, strict=True) if axis))
 
     def multiply_add(x: Value, y: Value, total: Value) -> Value:
         if wide.kind == "f" and not op.exact:
@@ -84,12 +90,99 @@ def _by_invocations(t: Tiles, op: tile.MatmulOp, layout: Layout, totals: Held, l
         mode = arith.EXACT if wide.kind == "f" else None
         return b.op(arith.Add, total, b.op(arith.Mul, x, y, fp_mode=mode), fp_mode=mode)
 
+    def read(side: int, trip: Value) -> Held:
+        own = staged[side]
+        own = t.moved(own, b.op(arith.Mul, trip, step // own.per if axes[side] else step * own.strides[0]))
+        found = _read(t, own, Layout((method.layout.axes[side], Axis(step))), axes[side])
+        return {slot: b.convert(each, wide) for slot, each in found.items()}
+
     loop = b.loop([b.zero(U32), *totals.values()], [wide] * len(totals))
-    k, *sums = loop.body.params
+    trip, *sums = loop.body.params
     with b.inside(loop.body):
-        b.exit_if(b.op(arith.Le, type_of(op.args[0]).shape[1], k), loom.BreakOp, sums)
-        rows = {at: b.convert(b.load(t.element(left, (i, k))), wide) for at, i in places[0].items()}
-        columns = {at: b.convert(b.load(t.element(right, (k, j))), wide) for at, j in places[1].items()}
-        sums = [multiply_add(rows[i], columns[j], total) for (i, j), total in zip(totals, sums, strict=True)]
-        b.add(loom.ContinueOp, [b.op(arith.Add, k, 1), *sums])
+        b.exit_if(b.op(arith.Le, type_of(op.args[0]).shape[1] // step, trip), loom.BreakOp, sums)
+        rows, columns = read(0, trip), read(1, trip)
+        for k in range(step):
+            sums = [multiply_add(rows[i, k], columns[j, k], total) for (i, j), total in zip(totals, sums, strict=True)]
+        b.add(loom.ContinueOp, [b.op(arith.Add, trip, 1), *sums])
     return dict(zip(totals, loop.outputs, strict=True))
+
+
+def _by_fragments(t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[Staged]) -> Held:
+    b, given, method = t.b, type_of(op.args[0]), t.methods[op]
+    layout, result = method.layout, method.layout.fragment
+    assert result is not None
+
+    def load(side: int, offset: int, k: int) -> Value:
+        at = [t.coordinate(layout, side, offset), Coordinate((), k)][:: 1 if _depth_axis(method, side) else -1]
+        held = fragment(given.element, ("left", "right")[side], result.product, method.operands[side].transposed)
+        operands = staged[side].variable, t.locate(staged[side], at)[0]
+        return b.add(matrix.LoadOp, operands, (held,), stride=staged[side].strides[0]).result
+
+    for k in range(0, given.shape[1], result.product[2]):
+        rows, columns = ({at: load(side, at, k) for at in layout.offsets(side)} for side in range(2))
+        totals = {
+            (i, j): b.add(matrix.MultiplyAddOp, (rows[i], columns[j], total), (result,)).result
+            for (i, j), total in totals.items()
+        }
+    return totals
+
+
+def _block(top: int, lefts: Sequence[int]) -> list[Slot]:
+    """The slots of 16 rows by 8 columns at a time, in the order of the `matrix` dialect."""
+    return [(top + i, left + j) for left in lefts for i in (0, 8) for j in (0, 1)]
+
+
+def _by_mma(t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[Staged]) -> Held:
+    method, totals = t.methods[op], dict(totals)
+    (down, across), depth = method.layout.axes, layouts.spread(8, layouts.MMA_COLUMNS)
+    # The right operand's columns go to lanes as the result's rows do.
+    axes = down, layouts.spread(across.extent, layouts.MMA_ROWS, *across.digits[1:])
+    for k in range(0, type_of(op.args[0]).shape[1], 8):
+        found = []
+        for side, own in enumerate(staged):
+            axis = _depth_axis(method, side)
+            own = t.moved(own, k // own.per if axis else k * own.strides[0])
+            found.append(_read(t, own, Layout((axes[side], depth)), axis))
+        for i in method.layout.offsets(0)[::2]:
+            for j in method.layout.offsets(1)[::2]:
+                slots = _block(i, [j])
+                sums = [totals[each] for each in slots]
+                operands = *(found[0][each] for each in _block(i, [0])), found[1][j, 0], found[1][j, 1], *sums
+                totals.update(zip(slots, t.b.add(matrix.MmaOp, operands, types_of(sums)).outputs, strict=True))
+    return totals
+
+
+def _in_registers(t: Tiles, op: tile.MatmulOp, method: Method) -> Held:
+    """The left operand, if it lies as `wgmma` can take it, as what is made from another product's result does."""
+    value = op.args[0]
+    if method.kind != methods.WGMMA or method.operands[0].source in t.operands:
+        return {}
+    layout = Layout((method.layout.axes[0], layouts.spread(type_of(value).shape[1], layouts.MMA_COLUMNS)))
+    return t.get(value, layout) if t.natural(value) == layout else {}
+
+
+def _by_wgmma(t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[Staged], left: Held) -> Held:
+    b, method, given, totals = t.b, t.methods[op], type_of(op.args[0]), dict(totals)
+    layout, depth = method.layout, given.shape[1]
+
+    def place(side: int, own: Staged, start: Coordinate) -> tuple[list[Value], matrix.Panels]:
+        axis = _depth_axis(method, side)
+        at = [start, Coordinate()][:: 1 if axis else -1]
+        return [own.variable, t.locate(own, at)[0]], matrix.Panels(own.strides[0], own.panel, axis)
+
+    first = Coordinate(tuple([(t.lane(layout, each), each.step) for each in layout.axes[1].digits[1:]]))
+    right, right_panels = place(1, staged[-1], first)
+    group = b.op(arith.Div, t.lane(layout, layout.axes[0].digits[1]), 4)
+    for top in layout.offsets(0)[::2]:
+        if left:
+            operand, panels = words.pack(b, [left[each] for each in _block(top, range(0, depth, 8))]), ()
+        else:
+            operand, panels = place(0, staged[0], Coordinate(((group, 64),), top))
+        slots = _block(top, layout.offsets(1)[::2])
+        sums = [totals[each] for each in slots]
+        props = matrix.GroupMultiplyOp.props_of(
+            element=given.element, depth=depth, right=tuple(right_panels), left=tuple(panels)
+        )
+        made = b.add(matrix.GroupMultiplyOp, (*right, *operand, *sums), types_of(sums), props)
+        totals.update(zip(slots, made.outputs, strict=True))
+    return totals

@@ -42,33 +42,36 @@ def _batches(t: Tiles, values: Sequence[Value], layout: Layout) -> Iterator[Sequ
 def reduce(t: Tiles, op: tile.ReduceOp) -> tuple[Layout, Held]:
     """Every lane combines the same values in the same order, so all end with the same bits."""
     b, layout, kind = t.b, t.layouts.registers[op.args[0]], tile.REDUCTIONS[op.operation]
-    lines, (_, lanes, stride, _) = _lines(t, op, layout), layout.axes[op.axis]
+    lines, subgroup = _lines(t, op, layout), t.resources.subgroup_size
     totals = [b.reduce(kind, line.values()) for line in lines.values()]
-    subgroup = t.resources.subgroup_size
     shuffles = t.resources.shuffles and t.size % subgroup == 0 and type_of(op.result).element.size >= 4
-    while lanes > 1 and shuffles and stride < subgroup:
-        shuffle = partial(b.add, loom.SubgroupOp, operation="shuffle_xor", severity="off")
-        totals = [b.op(kind, x, shuffle((x, b.constant(U32, stride)), (x.type,)).result) for x in totals]
-        lanes, stride = lanes // 2, stride * 2
-    while lanes > 1:
-        count, index = min(lanes, _RADIX), b.op(arith.Rem, t.index(layout), t.reach(layout))
-        first = b.op(Sub, index, b.op(Mul, b.op(arith.Rem, b.op(arith.Div, index, stride), count), stride))
-        others, batches, totals = [b.op(Add, first, n * stride) for n in range(count)], _batches(t, totals, layout), []
-        for batch in batches:
-            read = t.publish(batch, layout)
-            totals += [b.reduce(kind, [read(at, other) for other in others]) for at in range(len(batch))]
-        lanes, stride = lanes // count, stride * count
+    for lanes, stride, _ in layout.axes[op.axis].digits:
+        while lanes > 1 and shuffles and stride < subgroup:
+            shuffle = partial(b.add, loom.SubgroupOp, operation="shuffle_xor", severity="off")
+            totals = [b.op(kind, x, shuffle((x, b.constant(U32, stride)), (x.type,)).result) for x in totals]
+            lanes, stride = lanes // 2, stride * 2
+        while lanes > 1:
+            count, index = min(lanes, _RADIX), b.op(arith.Rem, t.index(layout), t.reach(layout))
+            first = b.op(Sub, index, b.op(Mul, b.op(arith.Rem, b.op(arith.Div, index, stride), count), stride))
+            others, batches = [b.op(Add, first, n * stride) for n in range(count)], _batches(t, totals, layout)
+            totals = []
+            for batch in batches:
+                read = t.publish(batch, layout)
+                totals += [b.reduce(kind, [read(at, other) for other in others]) for at in range(len(batch))]
+            lanes, stride = lanes // count, stride * count
     return layout.collapsed(type_of(op.result).shape), dict(zip(lines, totals, strict=True))
 
 
 def scan(t: Tiles, op: tile.ScanOp) -> tuple[Layout, Held]:
     b, wanted, kind = t.b, t.layouts.registers[op.result], tile.REDUCTIONS[op.operation]
-    layout, combine = layouts.contiguous(wanted, op.axis), partial(b.op, kind)
-    own, lines = layout.axes[op.axis], _lines(t, op, layout)
+    simple = layouts.coalesced(type_of(op.result), t.size) if wanted.axes[op.axis].digits[1:] else wanted
+    layout, combine = layouts.contiguous(simple, op.axis), partial(b.op, kind)
+    axis, lines = layout.axes[op.axis], _lines(t, op, layout)
+    (own,) = axis.digits or [layouts.Digit(1, 1, 1)]
     running = [dict(zip(line, accumulate(line.values(), combine), strict=True)) for line in lines.values()]
     # After each pass, a lane's totals cover `distance` lanes up to itself, and its prefixes those before itself.
     totals, prefixes = [[*line.values()][-1] for line in running], [list[Value]() for _ in running]
-    distance, lane = 1, t.lane(layout, op.axis)
+    distance, lane = 1, t.lane(layout, own)
     while distance < own.lanes:
         index, steps = b.op(arith.Rem, t.index(layout), t.reach(layout)), range(distance, own.lanes, distance)
         exists = {step: b.op(arith.Le, step, lane) for step in reversed(steps[: _RADIX - 1])}
@@ -87,7 +90,7 @@ def scan(t: Tiles, op: tile.ScanOp) -> tuple[Layout, Held]:
         for prefix, line in zip(prefixes, running, strict=True)
         for slot, value in line.items()
     }
-    if own.extent % own.period:
+    if axis.extent % axis.period:
         # The slots past the end have the last total, but perhaps not its very bits.
         return wanted, t.exchange(type_of(op.result).element, held, layout, wanted)
     return layout, held

@@ -11,12 +11,16 @@ from loomc.dialects import arith, loom, tile
 from loomc.dialects.tile import type_of
 from loomc.ir import SHARED_SPACES, Op, Pointer, Type, Value, component_types
 from loomc.ir.tiles import Tile
-from loomc.passes.lower.lower_tiles import layouts, products, reductions, transfers
+from loomc.passes.lower.lower_tiles import layouts, methods, products, reductions, transfers
+from loomc.passes.lower.lower_tiles.assignment import Assignment
 from loomc.passes.lower.lower_tiles.layouts import Layout
+from loomc.passes.lower.lower_tiles.pipelining import FillOp, Pipelines
 from loomc.passes.lower.lower_tiles.scratch import READ
+from loomc.passes.lower.lower_tiles.staging import Form, Staged
 from loomc.passes.lower.lower_tiles.values import Tiles, home_of, is_lazy
-from loomc.passes.lower.lower_tiles.workgroup import Held, Staged, dense_strides
+from loomc.passes.lower.lower_tiles.workgroup import Coordinate, Held
 from loomc.support.diagnostics import CompileError
+from loomc.support.resources import Resources
 
 
 def unpack_tuples(kernel: loom.FuncOp) -> None:
@@ -40,6 +44,15 @@ def _is_tile(value: Value) -> bool:
 
 
 class Rewriter(Tiles):
+    def __init__(self, kernel: loom.FuncOp, resources: Resources, noalias: bool, stages: int) -> None:
+        """With no `stages`, an operand stays in registers until its product, which takes the least memory."""
+        super().__init__(kernel, resources, noalias)
+        self.pipelines, self._copies = Pipelines(self, noalias, stages), stages > 0
+        chunked: dict[Value, Op] = {op.args[0]: op for op in kernel.body.find(FillOp)}
+        for op, method in self.methods.items():
+            chunked |= {source: op for source, _, form in method.operands if form.chunked}
+        self.layouts = Assignment(kernel, self.methods, chunked)
+
     def run(self, uniform: set[Op]) -> None:
         """`uniform` has the reads that give the whole workgroup one value."""
         kernel = self.b.function
@@ -66,7 +79,7 @@ class Rewriter(Tiles):
                 self._pass(op, jumps[op])
             elif isinstance(op, tile.ExtractOp):
                 op.replace_with(self._extract(op, exposed[op], uniform))
-            elif isinstance(op, tile.TileOp):
+            elif isinstance(op, tile.TileOp) and op not in self.pipelines.replaced:
                 self._lower(op)
         for op in carriers:
             op.keep_results([not _is_tile(each) for each in op.outputs])
@@ -101,13 +114,20 @@ class Rewriter(Tiles):
         args = [each for each in jump.args if not _is_tile(each)]
         for value, target in zip(jump.args, targets, strict=True):
             if _is_tile(value):
-                layout, slots = self.made[target]
-                args += map(self.get(value, layout).__getitem__, slots)
+                layout = self.made[target][0]
+                held = self.get(value, layout)
+                held = products.completed(self, held) if value in self.pipelines.in_flight else held
+                args += map(held.__getitem__, layout.slots())
         jump.set_args(args)
 
     def _lower(self, op: Op) -> None:
         if isinstance(op, tile.StoreOp):
             transfers.store(self, op)
+        elif isinstance(op, FillOp):
+            layout = self.writable(op.args[0], chunked=True)
+            self.scatter(op.target, layout, self.get(op.args[0], layout))
+        elif isinstance(op, tile.LoadOp) and (form := self._copied_form(op.result)):
+            self.operands[op.result] = transfers.copy_now(self, op, form)
         elif isinstance(op, tile.ToInvocationsOp):
             op.result.replace_with(self.get(op.args[0], self._by_index(op, op.args[0]))[0,])
         elif not is_lazy(op):
@@ -116,33 +136,35 @@ class Rewriter(Tiles):
             is_computed = all(each in self.computed for each in op.args if _is_tile(each))
             self.computed.update(op.outputs * is_computed)
 
-    def _make(self, op: Op, layout: Layout) -> tuple[Layout, Held]:
+    def _copied_form(self, value: Value) -> Form | None:
+        """That in which a load goes straight to workgroup memory, if it does."""
+        users = methods.products_of(value, self.methods) if self._copies else []
+        form = methods.form_of(value, self.methods[users[0]]) if users else None
+        return form if form and transfers.can_copy(self, value, form) else None
+
+    def _make(self, op: Op, layout: Layout) -> tuple[Layout, Held | Callable[[], Held]]:
         if isinstance(op, tile.LoadOp):
             return layout, transfers.load(self, op, layout)
         if isinstance(op, tile.MatmulOp):
-            return layout, products.multiply(self, op, layout)
+            until, is_carried = self.pipelines.overlaps.get(op), op.args[2] in self.pipelines.in_flight
+            return self.methods[op].layout, products.multiply(self, op, until, is_carried)
         if isinstance(op, tile.ReduceOp):
             return reductions.reduce(self, op)
         if isinstance(op, tile.ScanOp):
             return reductions.scan(self, op)
         if isinstance(op, tile.FromInvocationsOp):
             return self._by_index(op, op.result), {(0,): op.args[0]}
-        if isinstance(op, tile.MapOp):
-            for pointer in (each for inner in op.nested_ops() for each in inner.pointers_read()):
-                if loom.space_of(pointer) in SHARED_SPACES:
-                    self.scratch.mark(READ, pointer)
-            return layout, self.mapped(op, layout)
-        assert isinstance(op, tile.ReshapeOp)
-        given, source = type_of(op.args[0]), self.layouts.registers[op.args[0]]
-        held, variable = self.get(op.args[0], source), self.scratch.allocate(given.element, given.elements)
-        self.write(Staged(variable, dense_strides(given.shape)), source, held)
-        return layout, self.read(Staged(variable, dense_strides(layout.shape)), layout, layout.slots())
+        assert isinstance(op, tile.MapOp)
+        for pointer in (each for inner in op.nested_ops() for each in inner.pointers_read()):
+            if loom.space_of(pointer) in SHARED_SPACES:
+                self.scratch.mark(READ, pointer)
+        return layout, self.mapped(op, layout)
 
     def _by_index(self, op: Op, value: Value) -> Layout:
         if type_of(value).shape != (self.size,):
             problem = f"this needs a tile with one element for each of {self.size} invocations, not {value.type}"
             raise CompileError(problem, op.span)
-        return Layout((layouts.spread(self.size, self.size, 1),))
+        return Layout((layouts.spread(self.size, layouts.Digit(self.size, 1, 1)),))
 
     def _expose(self, read: tile.ExtractOp) -> Value | Staged:
         """The element itself if every invocation has it, or else the whole tile in workgroup memory."""
@@ -150,7 +172,7 @@ class Rewriter(Tiles):
         layout, slot = self.natural(value), tuple([each.constant for each in indices])
         if layout.lanes == 1 and not layout.fragment and slot in layout.slots():
             return self.get(value, layout)[slot]
-        staged = self.staged(value)
+        staged = self.staged(value, Form())
         self.scratch.mark(READ, staged.variable)
         return staged
 
@@ -162,7 +184,7 @@ class Rewriter(Tiles):
             within = b.reduce(arith.And, [b.op(arith.Lt, *pair) for pair in zip(indices, held.shape, strict=True)])
             guard = b.when(within, [b.zero(held.element)])
             with b.inside(guard.blocks[0]):
-                element = b.load(self.element(found, indices))
+                (element,) = self.load(found, [Coordinate(((each, 1),)) for each in indices])
                 b.add(loom.YieldOp, [element])
             uniform.update([cast(Op, element.op)] * (read in uniform))
             found = guard.result

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import SHARED_SPACES, Block, Op, Property, Scalar, Type, Value, array, pointer, round_up
+from loomc.dialects.chunk import CHUNK
+from loomc.ir import SHARED_SPACES, Block, Op, Property, Type, Value, array, pointer, round_up
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.passes.support.interface import add_global
 from loomc.support.diagnostics import UnsuitedError
@@ -30,7 +31,7 @@ class _Marker(Op):
 
 
 class _Place(NamedTuple):
-    """The pool of a scalar, or a variable of the kernel's own, and a range of its elements."""
+    """The pool of a type, or a variable of the kernel's own, and a range of its elements."""
 
     memory: object
     start: int = 0
@@ -49,10 +50,13 @@ class Scratch:
         self._b, self._kernel, self._noalias = b, b.function, noalias
         self._variables: dict[Value, list[_Marker]] = {}
         self._places: dict[Value, _Place] = {}
+        #: The kernel's own workgroup variables.
+        self.declared = loom.globals_used(self._kernel, "workgroup")
 
-    def allocate(self, scalar: Scalar, count: int) -> Value:
-        held = array(scalar, round_up(count, _ALIGNMENT // scalar.size))
-        made = add_global(self._kernel, pointer("workgroup", held), symbol="tile")
+    def allocate(self, unit: Type, count: int, align: int = 0) -> Value:
+        """An array of scalars or chunks. An op that takes it must take an index into it next."""
+        held = array(unit, round_up(count, _ALIGNMENT // unit.size))
+        made = add_global(self._kernel, pointer("workgroup", held), symbol="tile", align=max(align, _ALIGNMENT))
         self._variables[made] = []
         return made
 
@@ -74,7 +78,10 @@ class Scratch:
         for marker in markers:
             marker.remove()
         self._pool(ends)
-        needed = sum(loom.pointee_of(each).size for each in loom.globals_used(self._kernel, "workgroup"))
+        used = loom.globals_used(self._kernel, "workgroup")
+        needed = sum(loom.pointee_of(each).size for each in used)
+        if (align := max((loom.global_of(each).align for each in used), default=0)) > _ALIGNMENT and len(used) > 1:
+            needed += align
         if largest and needed > room:
             problem = f"with its tiles, kernel '{self._kernel.symbol}' needs {needed:,} bytes of workgroup memory"
             advice = "this operation needs the most: use smaller tiles"
@@ -96,21 +103,25 @@ class Scratch:
             place = _Place(held.part(0), 0, held.count)
             for taken in sorted((self._places[each] for each in others_live), key=lambda each: each.start):
                 if place.overlaps(taken):
-                    place = _Place(place.memory, taken.end, taken.end + held.count)
+                    start = round_up(taken.end, loom.global_of(variable).align // held.part(0).size)
+                    place = _Place(place.memory, start, start + held.count)
             self._places[variable] = place
             ends[held.part(0)] = max(ends.get(held.part(0), 0), place.end)
         return ends
 
     def _pool(self, ends: dict[Type, int]) -> None:
-        """SPIR-V cannot view workgroup memory as another type, so each scalar has a pool."""
+        """SPIR-V cannot view workgroup memory as another type, so each scalar has a pool, and so do chunks."""
         b, pools = FoldingBuilder(self._kernel), dict[object, Value]()
-        for scalar, end in ends.items():
-            held, name = pointer("workgroup", array(scalar, end)), f"tiles_{scalar}"
-            pools[scalar] = add_global(self._kernel, held, symbol=name, uninitialized=True, align=_ALIGNMENT)
+        for unit, end in ends.items():
+            held, name = pointer("workgroup", array(unit, end)), f"tiles_{'chunks' if unit is CHUNK else unit}"
+            align = max(loom.global_of(each).align for each, place in self._places.items() if place.memory is unit)
+            pools[unit] = add_global(self._kernel, held, symbol=name, uninitialized=True, align=align)
         for variable, place in self._places.items():
             for user in variable.users():
                 b.before(user)
-                user.set_args([pools[place.memory], b.op(arith.Add, user.args[1], place.start), *user.args[2:]])
+                at, args = user.args.index(variable), [*user.args]
+                args[at : at + 2] = pools[place.memory], b.op(arith.Add, args[at + 1], place.start)
+                user.set_args(args)
             loom.global_of(variable).remove()
 
     def _conflict(self, earlier: _Marker, later: _Marker) -> bool:

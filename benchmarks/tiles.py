@@ -1,134 +1,190 @@
 """Times the kernels of examples/tile_kernels.py beside Triton and cuBLAS, where those can run, and checks each result.
 
-loomc and Triton each get the best of a few sizes of tile.
+loomc and Triton each get the best of a few sizes of tile. Several processes compile at once, and then take turns.
 """
 
 from __future__ import annotations
 
+import math
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, suppress
 from importlib import import_module
+from importlib.util import find_spec
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from environment import default_device, sized_parser
-from report import align
 
 import loomc
 from loomc.runtime import DeviceUnavailable
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 kernels = import_module("tile_kernels")
-#: How many rows of each result are checked, since the host is slow.
-_CHECKED = 64
+#: How many rows of each result are checked, how many launches are timed at once, and for how many seconds.
+_CHECKED, _LAUNCHES, _SECONDS = 8, 3, 0.1
+_PROCESSES_A_COLUMN, _PEERS = 3, ("Triton", "cuBLAS")
+#: The Const parameters to try, by kernel, type and device.
+_SIZES: dict[tuple[str, str, str], list[tuple[int, ...]]] = {
+    ("matmul", "float16", "cuda"): [(128, 256, 64, 256)],
+    ("matmul", "float16", "vulkan"): [(128, 128, 32, 128), (128, 256, 32, 256)],
+    ("matmul", "float32", "cuda"): [(128, 128, 16, 256)],
+    ("matmul", "float32", "vulkan"): [(128, 128, 16, 256)],
+    ("matmul", "float64", "cuda"): [(128, 128, 16, 256)],
+    ("matmul", "float64", "vulkan"): [(64, 64, 16, 256)],
+    ("attention", "float16", "cuda"): [(128, 128, 256), (64, 64, 128)],
+    ("attention", "float16", "vulkan"): [(32, 32, 128)],
+}
+_SMALL_SIZES = {"matmul": (16, 16, 8, 32), "attention": (16, 16, 64)}
+
+#: Gives the seconds of one launch.
+Timer = Callable[[], float]
 
 
 class Problem(NamedTuple):
     #: The name of its kernel, for loomc and for the peers.
     name: str
-    inputs: tuple[np.ndarray, ...]
-    output: tuple[int, ...]
-    #: The Const parameters and the grid of each way to launch it.
-    launches: list[dict[str, Any]]
-    #: The last `_CHECKED` rows of the result.
-    expected: np.ndarray
+    dtype: str
+    #: That of the result.
+    shape: tuple[int, ...]
+
+    def inputs(self) -> list[np.ndarray]:
+        """They repeat a prime number of values, since the host is slow."""
+        dtype = import_module("ml_dtypes").bfloat16 if self.dtype == "bfloat16" else self.dtype
+        others = {"matmul": [self.shape], "attention": [self.shape] * 2, "layer_norm": [self.shape[1:]] * 2}
+        shapes, rng = [self.shape, *others.get(self.name, [])], np.random.default_rng(0)
+        return [np.resize(rng.standard_normal(100_003).astype(dtype), shape) for shape in shapes]
+
+    def expected(self, inputs: list[np.ndarray]) -> np.ndarray:
+        """The last rows of the result."""
+        first, *others = (each[-1] if each.ndim == 3 else each for each in inputs)
+        last, others = first[-_CHECKED:].astype(np.float64), [each.astype(np.float64) for each in others]
+        if self.name == "attention":
+            seen = np.tri(_CHECKED, len(first), len(first) - _CHECKED, bool)
+            scores = np.where(seen, last @ others[0].T / math.sqrt(self.shape[-1]), -np.inf)
+            return np.asarray(kernels.softmax_on_host(scores) @ others[1])
+        if self.name == "layer_norm":
+            return np.asarray(kernels.layer_norm_on_host(last, *others, 1e-5))
+        return np.asarray(last @ others[0] if others else kernels.softmax_on_host(last))
+
+    def launches(self, kind: str, small: bool) -> Iterator[dict[str, Any]]:
+        """The Const parameters and the grid of each way to launch it."""
+        *_, rows, columns = self.shape
+        if self.name not in _SMALL_SIZES:
+            epsilon = {"epsilon": 1e-5} if self.name == "layer_norm" else {}
+            yield from ({"N": columns, "W": w, "groups": rows} | epsilon for w in ([16] if small else [256, 512]))
+            return
+        for sizes in [_SMALL_SIZES[self.name]] if small else _SIZES[self.name, self.dtype.lstrip("b"), kind]:
+            down = kernels.blocks(rows, sizes[0])
+            if self.name == "attention":
+                yield dict(zip("MNW", sizes, strict=True), D=columns, groups=(down, self.shape[0]))
+            else:
+                total = np.float64 if self.dtype == "float64" else np.float32
+                yield dict(zip("MNKW", sizes, strict=True), T=total, groups=(kernels.blocks(columns, sizes[1]), down))
 
 
-def problems(small: bool) -> Iterator[Problem]:
-    rng, blocks = np.random.default_rng(0), kernels.blocks
-    size, width = (64, 16) if small else (4096, 128)
-
-    def random(dtype: Any, *shape: int) -> np.ndarray:
-        return rng.standard_normal(shape, np.float32).astype(dtype)
-
-    products: list[tuple[Any, int]] = [
-        (np.float16, size),
-        (np.float16, size - 3),
-        (np.float32, size),
-        (np.float64, size),
+def problems(small: bool) -> list[Problem]:
+    size, heads, width = (64, 1, 16) if small else (4096, 16, 128)
+    halves = [("float16", size), *[("bfloat16", size)] * bool(find_spec("ml_dtypes")), ("float16", size - 8)]
+    products = [
+        *halves,
+        ("float16", size - 3),
+        *((each, n) for each in ("float32", "float64") for n in (size, size - 3)),
     ]
-    with suppress(ImportError):
-        products.insert(2, (import_module("ml_dtypes").bfloat16, size))
-    for dtype, n in products[1:2] if small else products:
-        a, b, total = random(dtype, n, n), random(dtype, n, n), np.float64 if dtype is np.float64 else np.float32
-        tiles = [(128, 128, 32, 256), (128, 128, 16, 256), (128, 64, 32, 128), (64, 64, 32, 128), (64, 64, 16, 256)]
-        launches = [
-            {"M": rows, "N": columns, "K": depth, "W": w, "T": total, "groups": (blocks(n, columns), blocks(n, rows))}
-            for rows, columns, depth, w in ([(16, 16, 8, 32)] if small else tiles)
-        ]
-        yield Problem("matmul", (a, b), (n, n), launches, a[-_CHECKED:].astype(np.float64) @ b.astype(np.float64))
-
-    heads = 1 if small else 16
-    q, k, v = (random(np.float16, heads, size, width) for _ in range(3))
-    tiles = [(16, 16, 64)] if small else [(128, 64, 256), (64, 64, 256), (64, 32, 128), (32, 32, 128)]
-    launches = [{"M": m, "N": n, "D": width, "W": w, "groups": (blocks(size, m), heads)} for m, n, w in tiles]
-    yield Problem("attention", (q, k, v), q.shape, launches, kernels.attention_on_host(q[-1:], k[-1:], v[-1:])[0])
-
-    x, gain, bias = random(np.float32, 4 * size, size), random(np.float32, size), random(np.float32, size)
-    launches = [{"N": size, "W": w, "groups": len(x)} for w in ([16] if small else [128, 256, 512])]
-    yield Problem("softmax", (x,), x.shape, launches, kernels.softmax_on_host(x[-_CHECKED:]))
-    launches = [each | {"epsilon": 1e-5} for each in launches]
-    yield Problem(
-        "layer_norm", (x, gain, bias), x.shape, launches, kernels.layer_norm_on_host(x[-_CHECKED:], gain, bias, 1e-5)
-    )
+    return [
+        *(Problem("matmul", dtype, (n, n)) for dtype, n in ([("float16", size - 3)] if small else products)),
+        Problem("attention", "float16", (heads, size, width)),
+        *(Problem(name, "float32", (4 * size, size)) for name in ("softmax", "layer_norm")),
+    ]
 
 
-def is_right(problem: Problem, found: np.ndarray) -> bool:
-    expected, tolerance = problem.expected[-_CHECKED:], {2: 1e-2, 4: 1e-4, 8: 1e-12}[problem.inputs[0].itemsize]
-    last = found.reshape(-1, found.shape[-1])[-len(expected) :].astype(np.float64)
-    return bool(np.abs(last - expected).max() <= tolerance * np.abs(expected).max())
+def ours(kind: str, problem: Problem, inputs: list[np.ndarray], small: bool) -> Iterator[tuple[Timer, np.ndarray]]:
+    """A timer and the result of each way to launch it."""
+    device, kernel = loomc.device(kind), getattr(kernels, problem.name)
+    arrays = [*map(device.array, inputs)]
+    for launch in problem.launches(kind, small):
+        out = device.zeros(problem.shape, inputs[0].dtype)
 
+        def work(out: loomc.DeviceArray = out, launch: dict[str, Any] = launch) -> None:
+            for _ in range(_LAUNCHES):
+                kernel(*arrays, out, **launch)
 
-def ours(device: loomc.Device, problem: Problem) -> tuple[float, bool]:
-    """The least seconds, and whether every launch was right."""
-    kernel, inputs, times, right = getattr(kernels, problem.name), [*map(device.array, problem.inputs)], [], True
-    for launch in problem.launches:
-        out = device.zeros(problem.output, problem.inputs[0].dtype)
         try:
-            kernel(*inputs, out, **launch)
+            replay = device.record(work).replay
         except loomc.CompileError as error:
             if "workgroup memory" not in str(error):
                 raise
             continue
-        replay = device.record(lambda out=out, launch=launch: kernel(*inputs, out, **launch)).replay
-        # The first runs bring the GPU's clock up.
-        times.append(min(device.time(replay) for _ in range(2 if len(problem.launches) == 1 else 200)))
-        right &= is_right(problem, out.numpy())
-    return min(times), right
+        replay()
+        yield (lambda replay=replay: device.time(replay)), out.numpy()  # type: ignore[misc]
 
 
-def peers() -> dict[str, Callable[..., tuple[float, np.ndarray] | None]]:
-    try:
-        module = import_module("triton_tiles")
-    except ImportError as error:
-        print(f"Triton and cuBLAS are left out: {error}")
-        return {}
-    return {"Triton": module.by_triton, "cuBLAS": module.by_cublas}
+_prepared: dict[tuple[str, Problem], tuple[list[Timer], bool]] = {}
 
 
-def gpus() -> list[loomc.Device]:
-    found = []
+def prepare(column: str, problem: Problem, small: bool) -> None:
+    """Compile and check every way to run a problem. Like `measure`, it runs in a worker."""
+    inputs, timers, is_right = problem.inputs(), [], True
+    if column in _PEERS:
+        ways = import_module("triton_tiles").ways(column, problem.name, inputs, problem.shape, _LAUNCHES)
+    else:
+        ways = ours(column, problem, inputs, small)
+    expected, tolerance = problem.expected(inputs), {2: 1e-2, 4: 1e-4, 8: 1e-12}[inputs[0].itemsize]
+    for timer, result in ways:
+        last = result.reshape(-1, result.shape[-1])[-_CHECKED:].astype(np.float64)
+        is_right &= bool(np.abs(last - expected).max() <= tolerance * np.abs(expected).max())
+        timers.append(timer)
+    _prepared[column, problem] = timers, is_right
+
+
+def measure(column: str, problem: Problem) -> str:
+    """The table's cell, with the least milliseconds. The first runs bring the GPU's clock up."""
+    (timers, is_right), least = _prepared.pop((column, problem)), math.inf
+    for timer in timers:
+        end = time.monotonic() + _SECONDS
+        while time.monotonic() < end:
+            least = min(least, timer() / _LAUNCHES)
+    return f"{1e3 * least:.3f}{'' if is_right else ' WRONG'}" if timers else ""
+
+
+def columns() -> dict[str, str]:
+    """Each device's kind and name, and then the peers."""
+    found = {}
     for kind in ("cuda", "vulkan"):
         with suppress(DeviceUnavailable):
-            found += [each for each in [loomc.device(kind)] if each._backend.is_gpu]
-    return found
+            if (device := loomc.device(kind))._backend.is_gpu:
+                found[kind] = device.name
+    if "cuda" in found and find_spec("torch") and find_spec("triton"):
+        return found | dict.fromkeys(_PEERS, "")
+    print("Triton and cuBLAS are left out: they need CUDA, PyTorch and Triton")
+    return found or {each._backend.kind: each.name for each in [default_device()]}
 
 
 def main() -> int:
-    small = sized_parser(__doc__).parse_args().small
-    devices, others, status = gpus() or [default_device()], peers(), 0
-    rows = [["milliseconds", *(f"{each._backend.kind}: {each.name}" for each in devices), *others]]
-    for problem in problems(small):
-        results: list[tuple[float, bool] | None] = [ours(device, problem) for device in devices]
-        for peer in others.values():
-            timed = peer(problem.name, problem.inputs, problem.output)
-            results.append(timed and (timed[0], is_right(problem, timed[1])))
-        cells = [f"{1e3 * each[0]:.3f}{'' if each[1] else ' WRONG'}" if each else "" for each in results]
-        rows.append([f"{problem.name} {problem.inputs[0].dtype} {'x'.join(map(str, problem.output))}", *cells])
-        status |= not all(each[1] for each in results if each)
-    print("\n".join(align(rows)))
+    small, status = sized_parser(__doc__).parse_args().small, 0
+    names, count = columns(), 1 if small else _PROCESSES_A_COLUMN
+    print("".join(f"{kind}: {name}\n" for kind, name in names.items() if name), end="")
+    print(f"{'milliseconds':32}", *(f"{each:>12}" for each in names), flush=True)
+    with ExitStack() as stack:
+        # The peers share their processes, since PyTorch is slow to load.
+        owners = {column: _PEERS[0] if column in _PEERS else column for column in names}
+        pools = {
+            (owner, at): stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+            for owner in {*owners.values()}
+            for at in range(count)
+        }
+        rows = {x: {each: pools[owners[each], at % count] for each in names} for at, x in enumerate(problems(small))}
+        for job in [pool.submit(prepare, column, x, small) for x, row in rows.items() for column, pool in row.items()]:
+            job.result()
+        for problem, row in rows.items():
+            cells = [pool.submit(measure, column, problem).result() for column, pool in row.items()]
+            label = f"{problem.name} {problem.dtype} {'x'.join(map(str, problem.shape))}"
+            print(f"{label:32}", *(f"{each:>12}" for each in cells), flush=True)
+            status |= any("WRONG" in each for each in cells)
     return status
 
 

@@ -1,32 +1,28 @@
-"""The peers of benchmarks/tiles.py: the same algorithms in Triton, and PyTorch's call of cuBLAS.
-
-Importing it raises `ImportError` where they cannot run.
-"""
+"""The peers of benchmarks/tiles.py: the same algorithms in Triton, and PyTorch's call of cuBLAS."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
 import triton
 import triton.language as tl
 
-if not torch.cuda.is_available():
-    raise ImportError("PyTorch finds no CUDA device")
 # Neither side may round an f32.
 torch.backends.cuda.matmul.allow_tf32 = False
+#: For each kernel, and a product's bytes an element: the sizes of tile, the number of warps and of stages to try.
+_CONFIGS = {
+    ("matmul", 2): [(128, 256, 64, 8, 3), (128, 256, 64, 8, 4), (128, 128, 64, 4, 4)],
+    ("matmul", 4): [(128, 128, 32, 8, 3)],
+    ("matmul", 8): [(64, 64, 16, 4, 3)],
+    ("attention", 2): [(128, 128, 8, 3), (128, 64, 8, 3), (64, 64, 4, 3)],
+    ("softmax", 4): [(4, 1), (8, 1), (16, 1)],
+    ("layer_norm", 4): [(4, 1), (8, 1), (16, 1)],
+}
 
 
-def _configs(names: str, *rows: tuple[int, ...]) -> list[Any]:
-    """Each row has the sizes, the number of warps and the depth of the pipeline."""
-    return [triton.Config(dict(zip(names, row, strict=False)), num_warps=row[-2], num_stages=row[-1]) for row in rows]
-
-
-@triton.autotune(
-    _configs("MNK", (128, 256, 64, 8, 3), (128, 128, 64, 4, 4), (128, 128, 32, 8, 3), (64, 64, 16, 4, 3)), ["n"]
-)
 @triton.jit
 def matmul(a, b, c, n, T: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr):
     rows = (tl.program_id(1) * M + tl.arange(0, M))[:, None]
@@ -40,7 +36,6 @@ def matmul(a, b, c, n, T: tl.constexpr, M: tl.constexpr, N: tl.constexpr, K: tl.
     tl.store(c + rows * n + columns, total.to(c.dtype.element_ty), (rows < n) & (columns < n))
 
 
-@triton.autotune(_configs("MN", (128, 128, 8, 3), (128, 64, 8, 3), (64, 64, 4, 3), (64, 32, 4, 2)), ["n"])
 @triton.jit
 def attention(q, k, v, out, n, D: tl.constexpr, M: tl.constexpr, N: tl.constexpr):
     first = tl.program_id(0) * M
@@ -63,7 +58,6 @@ def attention(q, k, v, out, n, D: tl.constexpr, M: tl.constexpr, N: tl.constexpr
     tl.store(out + rows * D + along, (total / weight[:, None]).to(tl.float16), rows < n)
 
 
-@triton.autotune(_configs("", (4, 1), (8, 1), (16, 1)), ["N"])
 @triton.jit
 def softmax(x, y, N: tl.constexpr):
     places = tl.program_id(0) * N + tl.arange(0, N)
@@ -72,7 +66,6 @@ def softmax(x, y, N: tl.constexpr):
     tl.store(y + places, powers / tl.sum(powers, 0))
 
 
-@triton.autotune(_configs("", (4, 1), (8, 1), (16, 1)), ["N"])
 @triton.jit
 def layer_norm(x, gain, bias, y, N: tl.constexpr):
     columns = tl.arange(0, N)
@@ -82,34 +75,39 @@ def layer_norm(x, gain, bias, y, N: tl.constexpr):
     tl.store(y + tl.program_id(0) * N + columns, centred * scale * tl.load(gain + columns) + tl.load(bias + columns))
 
 
-def _timed(work: Callable[..., object], inputs: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> tuple[float, Any]:
-    """The least seconds, and the result. As for loomc, each run follows the last with the caches as that left them."""
+def _by_triton(name: str, config: tuple[int, ...], *arrays: torch.Tensor) -> None:
+    (*sizes, warps, stages), (*heads, n, width) = config, arrays[-1].shape
+    options = {"num_warps": warps, "num_stages": stages}
+    if name == "matmul":
+        total = tl.float64 if arrays[0].dtype is torch.float64 else tl.float32
+        matmul[triton.cdiv(n, sizes[1]), triton.cdiv(n, sizes[0])](*arrays, n, total, *sizes, **options)
+    elif name == "attention":
+        attention[triton.cdiv(n, sizes[0]), *heads](*arrays, n, width, *sizes, **options)
+    else:
+        (softmax if name == "softmax" else layer_norm)[n,](*arrays, width, **options)
+
+
+def _seconds(graph: torch.cuda.CUDAGraph, _arrays: object) -> float:
+    """A graph does not keep its arrays alive."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    graph.replay()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3
+
+
+def ways(
+    peer: str, name: str, inputs: list[np.ndarray], shape: tuple[int, ...], launches: int
+) -> Iterator[tuple[Callable[[], float], np.ndarray]]:
+    """For each way that a peer has, what times so many launches, and the end of the result."""
     dtype = getattr(torch, inputs[0].dtype.name)
-    tensors = [torch.from_numpy(each.astype(np.float64)).to("cuda", dtype) for each in inputs]
-    out, graph, times = torch.zeros(shape, dtype=dtype, device="cuda"), torch.cuda.CUDAGraph(), []
-    work(*tensors, out)
-    with torch.cuda.graph(graph):
-        work(*tensors, out)
-    for _ in range(200):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end) / 1e3)
-    return min(times), out.double().cpu().numpy()
-
-
-def by_triton(name: str, inputs: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> tuple[float, Any]:
-    n, total = shape[-2], tl.float64 if inputs[0].itemsize == 8 else tl.float32
-    launches = {
-        "matmul": lambda *args: matmul[lambda c: (triton.cdiv(n, c["N"]), triton.cdiv(n, c["M"]))](*args, n, total),
-        "attention": lambda *args: attention[lambda c: (triton.cdiv(n, c["M"]), shape[0])](*args, n, shape[-1]),
-        "softmax": lambda *args: softmax[n,](*args, shape[-1]),
-        "layer_norm": lambda *args: layer_norm[n,](*args, shape[-1]),
-    }
-    return _timed(launches[name], inputs, shape)
-
-
-def by_cublas(name: str, inputs: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> tuple[float, Any] | None:
-    return _timed(lambda a, b, c: torch.matmul(a, b, out=c), inputs, shape) if name == "matmul" else None
+    arrays = [torch.from_numpy(each.view(np.uint8)).cuda().view(dtype) for each in inputs]
+    works = [partial(_by_triton, name, each) for each in _CONFIGS[name, inputs[0].itemsize]]
+    for work in works if peer == "Triton" else [lambda a, b, c: torch.matmul(a, b, out=c)] * (name == "matmul"):
+        out, graph = torch.zeros(shape, dtype=dtype, device="cuda"), torch.cuda.CUDAGraph()
+        work(*arrays, out)
+        with torch.cuda.graph(graph):
+            for _ in range(launches):
+                work(*arrays, out)
+        yield partial(_seconds, graph, (arrays, out)), out[..., -64:, :].double().cpu().numpy()

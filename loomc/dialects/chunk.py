@@ -74,7 +74,7 @@ class StoreOp(ChunkOp):
 class CopyOp(ChunkOp):
     """Starts to copy at least 4 bytes, or zeros if the mask is false, to workgroup memory.
 
-    Its first operands are an array of chunks, an index into that, and a byte within that chunk.
+    Its first operands are an array there, an index into that, and a byte within that element.
     """
 
     name = "chunk.copy"
@@ -82,12 +82,13 @@ class CopyOp(ChunkOp):
     size: Property[int] = Property(int)
 
     def check(self) -> None:
-        self.expect(is_chunks(self.args[0]) and self.size >= 4, "needs chunks in workgroup memory, and whole words")
+        is_array = isinstance(loom.pointee_of(self.args[0]), Array) and loom.space_of(self.args[0]) == "workgroup"
+        self.expect(is_array and self.size >= 4, "needs an array in workgroup memory, and whole words")
         self.expect_types([self.args[0].type, U32, U32, *self.expect_buffer(self.args[3], self.size)], [])
 
 
 class WaitOp(ChunkOp):
-    """Makes a group of the invocation's copies since the last `wait`, and waits for all groups but the latest `pending`.
+    """Makes a group of the copies since the last `wait`, and waits for all groups but the latest `pending`.
 
     It counts as convergent, since the copies of two invocations cannot be merged without changing those counts.
     """

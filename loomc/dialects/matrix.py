@@ -6,8 +6,8 @@ the same scalars. `lower-tiles` makes these ops, in the shapes that a device lis
 is not checked: it must be in bounds, and its rows must be aligned as the back end needs.
 
 `mma` and `group_multiply` are NVIDIA's, and say where each element is, so they take plain numbers. Of each block of 16
-rows by 8 columns, invocation `i` of a subgroup of 32 has four: the columns `i % 4 * 2` and the next, of the row `i // 4`
-and then of the row 8 below it.
+by 8 sums or 16-bit operands, invocation `i` of a subgroup of 32 has four: the columns `i % 4 * 2` and the next, of the
+row `i // 4` and then of the row 8 below it.
 """
 
 from __future__ import annotations
@@ -17,8 +17,6 @@ from typing import NamedTuple, cast
 from loomc.dialects import loom
 from loomc.dialects.chunk import CHUNK, is_chunks
 from loomc.ir import (
-    BF16,
-    F16,
     F32,
     F64,
     U32,
@@ -118,7 +116,8 @@ class MultiplyAddOp(MatrixOp):
 class MmaOp(MatrixOp):
     """Adds the product of 16 x 8 by 8 x 8 f64s to 16 x 8 sums. Its operands are four, two and four numbers.
 
-    The right operand lies as the first 8 rows of its transpose would.
+    Of the left one, invocation `i` has the rows `i // 4` and 8 more, at the depth `i % 4` and then at 4 more. Of the
+    right one it has the column `i // 4`, at the same depths.
     """
 
     name = "matrix.mma"
@@ -150,8 +149,8 @@ class GroupMultiplyOp(MatrixOp):
 
     name = "matrix.group_multiply"
     traits = traits_def(Reads(0), Reads(2, lambda op: bool(op.left)), _IN_ORDER, _TOGETHER)
-    #: The type of both operands, f16 or bf16.
-    element: Property[Type] = Property(Type)
+    #: The type of both operands.
+    element: Property[str] = Property(("f16", "bf16"))
     depth: Property[int] = Property(int)
     #: The width of the operand's swizzled panels in chunks, the distance between them, and which axis is `depth`.
     right: Property[tuple[int, ...]] = Property(tuple)
@@ -165,7 +164,7 @@ class GroupMultiplyOp(MatrixOp):
         places = [(Panels(*each), self.args[at]) for at, each in ((0, self.right), (2, self.left)) if each]
         self.expect(all(x.width in (2, 4, 8) and is_chunks(array) for x, array in places), "needs panels of chunks")
         has_shape = self.depth > 0 and self.depth % 16 == 0 and len(self.outputs) in range(4, 129, 4)
-        self.expect(has_shape and self.element in (F16, BF16), "has a shape or a type that no instruction has")
+        self.expect(has_shape, "has a shape that no instruction has")
         left, sums = [self.args[2].type, U32] if self.left else [U32] * (self.depth // 4), [F32] * len(self.outputs)
         self.expect_types([self.args[0].type, U32, *left, *sums], sums)
 

@@ -19,18 +19,18 @@ from tests.conftest import ROOT, lacking
 
 PRODUCT = """
 kernel(128) fn main(a: [{0}], b: [{0}], mut c: [{1}])
-  let mut total = tile_zeros([32, 32], {1})
+  let mut total = tile_zeros([{2}, 32], {1})
   for k in range(0, 4000, 16)
     let right = tile_load(b, [32, 16], [0, k], [32, 4000])
-    total = tile_matmul(tile_load(a, [32, 16], [0, k], [32, 4000]), transpose(right), total)
+    total = tile_matmul(tile_load(a, [{2}, 16], [0, k], [{2}, 4000]), transpose(right), total)
   end
-  tile_store(c, total, [0, 0], [32, 32])
+  tile_store(c, total, [0, 0], [{2}, 32])
 end
 """
 
 
-def product(operand, total, **options):
-    return Compilation(Source("k.flow", PRODUCT.format(operand, total)), "flow", Options(**options)).artifact()
+def product(operand, total, rows=32, **options):
+    return Compilation(Source("k.flow", PRODUCT.format(operand, total, rows)), "flow", Options(**options)).artifact()
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,19 @@
 """Wide accesses, pipelined loads and Hopper's products. The reference device sees a missing wait as a race."""
 
+import re
+import shutil
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import loomc
 from loomc import Array, Const, f16, f32, tile_load, tile_store
+from loomc.backends.ptx import ptxas
+from loomc.backends.reference.chunks import Queue
+from loomc.support import resources
+from tests.tiles import test_matrices
+from tests.tiles.conftest import reference_with
 
 pytestmark = pytest.mark.filterwarnings("error::loomc.KernelWarning")
 
@@ -29,7 +37,7 @@ def check_product(device, dtype, tile, size, ta=0, tb=0):
     """With rows that are aligned and rows that are not, and loops both longer and shorter than the pipeline."""
     for m, n, k in (tile[0] + 8, tile[1] - 8, 5 * tile[2] - 8), (tile[0] - 3, tile[1] - 1, tile[2] + 1), (8, 8, 0):
         a, b = integers(dtype, m, k), integers(dtype, k, n)
-        c = np.ones((m, n), np.float64 if dtype is np.float64 else np.float32)
+        c = np.ones((m, n), {np.float64: np.float64, np.int8: np.int32}.get(dtype, np.float32))
         operands = (np.ascontiguousarray(x.T if turned else x) for x, turned in ((a, ta), (b, tb)))
         product(*operands, c, S=tile, W=size, TA=ta, TB=tb, groups=2, device=device)
         np.testing.assert_array_equal(c, a.astype(np.float64) @ b.astype(np.float64))
@@ -43,6 +51,9 @@ def check_product(device, dtype, tile, size, ta=0, tb=0):
         pytest.param(ml_dtypes.bfloat16, (128, 32, 16), 128, 1, 1, marks=pytest.mark.heavy),
         pytest.param(np.float16, (64, 128, 128), 256, 0, 1, marks=pytest.mark.heavy),
         pytest.param(np.float16, (128, 128, 16), 512, 1, 0, marks=pytest.mark.heavy),
+        pytest.param(np.float16, (64, 96, 48), 128, 0, 0, marks=pytest.mark.heavy),
+        pytest.param(np.float16, (64, 48, 32), 128, 1, 0, marks=pytest.mark.heavy),
+        pytest.param(np.int8, (16, 16, 16), 32, 0, 1, marks=pytest.mark.heavy),
         pytest.param(np.float64, (32, 16, 16), 128, 1, 1, marks=pytest.mark.heavy),
         pytest.param(np.float32, (16, 16, 8), 32, 1, 1, marks=pytest.mark.heavy),
         pytest.param(np.float16, (16, 32, 16), 64, 0, 1, marks=pytest.mark.heavy),
@@ -64,7 +75,9 @@ def test_attention_keeps_its_scores_in_registers(examples, pipelined):
 
 
 @loomc.jit(workgroup="W")
-def quantised(x: Array[f16, 2], codes: Array[loomc.u32, 2], scales: Array[f16, 2], y: Array[f32, 2], S: Const, W: Const):
+def quantised(
+    x: Array[f16, 2], codes: Array[loomc.u32, 2], scales: Array[f16, 2], y: Array[f32, 2], S: Const, W: Const
+):
     """Each word has eight weights of four bits, and each 32 weights have a scale."""
     row, column = loomc.workgroup_id().x * S[0], loomc.workgroup_id().y * S[1]
     total, shifts = loomc.tile_zeros((S[0], S[1]), f32), loomc.u32(loomc.tile_arange(0, 32, 4))
@@ -76,9 +89,86 @@ def quantised(x: Array[f16, 2], codes: Array[loomc.u32, 2], scales: Array[f16, 2
     tile_store(y, total, (row, column))
 
 
-@pytest.mark.parametrize(("name", "tile", "size"), [("pipelined", (64, 16, 32), 128), ("tensor_cores", (16, 16, 32), 32)])
-def test_an_operand_is_decoded_an_iteration_ahead(name, tile, size, pipelined, tensor_cores):
+def check_quantised(device, tile, size):
     x, scales, levels = integers(np.float16, 21, 160), integers(np.float16, 13, 5), integers(np.int64, 13, 160)
-    codes, y = ((levels + 8).reshape(13, -1, 8) << np.arange(0, 32, 4)).sum(2).astype(np.uint32), np.zeros((21, 13), "f")
-    quantised(x, codes, scales, y, S=tile, W=size, groups=2, device=pipelined if name == "pipelined" else tensor_cores)
+    codes = ((levels + 8).reshape(13, -1, 8) << np.arange(0, 32, 4)).sum(2).astype(np.uint32)
+    quantised(x, codes, scales, y := np.zeros((21, 13), np.float32), S=tile, W=size, groups=2, device=device)
     np.testing.assert_array_equal(y, x @ (levels * scales.repeat(32, 1)).T)
+
+
+def test_an_operand_is_decoded_while_the_last_is_multiplied(pipelined):
+    check_quantised(pipelined, (64, 16, 32), 128)
+
+
+def test_an_operand_is_decoded_into_a_single_stage():
+    matrices = resources.for_backend("ptx", "hopper").matrices
+    check_quantised(reference_with(matrices=matrices, workgroup_bytes=4400), (16, 16, 32), 32)
+
+
+def test_a_loop_that_writes_its_operand_does_not_load_ahead(pipelined):
+    @loomc.jit(workgroup=32)
+    def powers(x: Array[f32, 3], same: Array[f32, 3]):
+        for n in range(1, len(x)):
+            tile_store(same, tile_load(x, (4, 4), (n - 1, 0, 0)) @ tile_load(x, (4, 4), (0, 0, 0)), (n, 0, 0))
+
+    x = pipelined.array(first := integers(np.float32, 5, 4, 4))
+    powers(x, x, groups=1)
+    np.testing.assert_array_equal(x.numpy(), [np.linalg.matrix_power(first[0], n) for n in range(1, 6)])
+
+
+@pytest.mark.heavy
+def test_nested_loops_with_uneven_steps_and_a_check_that_only_a_later_iteration_would_fail(pipelined):
+    @loomc.jit(workgroup=32)
+    def kernel(x: Array[f32, 3], table: Array[f32], y: Array[f32, 3]):
+        for outer in range(len(y)):
+            k, total = 1, loomc.tile_zeros((4, 4), f32)
+            while k < 4 << outer:
+                gathered = table[k + loomc.tile_arange(4)[:, None] * loomc.tile_arange(4)]
+                total += tile_load(x, (4, 4), (k, 0, 0)) @ gathered
+                k = 2 * k + 1
+            tile_store(y, total, (outer, 0, 0))
+
+    x, table, y = integers(np.float32, 16, 4, 4), integers(np.float32, 25), np.zeros((3, 4, 4), np.float32)
+    kernel(x, table, y, groups=1, device=pipelined)
+    terms = [x[k] @ table[k + np.outer(range(4), range(4))] for k in (1, 3, 7, 15)]
+    np.testing.assert_array_equal(y, np.cumsum(terms, 0)[1:])
+
+
+def test_a_kernel_without_room_for_stages_does_without():
+    @loomc.jit(workgroup=16)
+    def kernel(x: Array[f32, 3], y: Array[f32, 2]):
+        total = loomc.tile_zeros((8, 8), f32)
+        for n in range(0, len(x), 4):
+            total += tile_load(x, (8, 8), (n, 0, 0)) @ tile_load(x, (8, 8), (n + 1, 0, 0))
+            total += tile_load(x, (8, 8), (n + 2, 0, 0)) @ tile_load(x, (8, 8), (n + 3, 0, 0))
+        tile_store(y, total)
+
+    x, y = integers(np.float32, 8, 8, 8), np.zeros((8, 8), np.float32)
+    kernel(x, y, groups=1, device=reference_with(workgroup_bytes=800))
+    np.testing.assert_array_equal(y, (x[::2] @ x[1::2]).sum(0))
+
+
+def test_the_reference_device_sees_a_copy_that_nobody_waits_for(hopper, monkeypatch):
+    wait = Queue.wait
+    monkeypatch.setattr(Queue, "wait", lambda queue, mask, pending: wait(queue, mask, pending + 1))
+    a, c = integers(np.float64, 16, 40), np.zeros((16, 16))
+    with pytest.warns(loomc.KernelWarning, match="race in workgroup memory"):
+        product(a, a.T.copy(), c, S=(16, 16, 8), W=64, TA=0, TB=0, groups=1, device=hopper)
+
+
+@pytest.mark.parametrize(
+    ("operand", "total", "capability", "header", "instruction"),
+    [
+        ("bf16", "f32", 90, "8.0 sm_90a", "wgmma.wait_group.sync.aligned 1"),
+        pytest.param("f64", "f64", 90, "7.8 sm_90", "mma.sync.aligned.m16n8k8", marks=pytest.mark.heavy),
+        pytest.param("f16", "f32", 100, "7.0 sm_80", "cp.async.cg", marks=pytest.mark.heavy),
+    ],
+)
+def test_ptx_for_a_device_is_only_as_new_as_it_must_be(operand, total, capability, header, instruction, hopper):
+    own = resources.for_device("ptx", "hopper", hopper._backend.limits, (0, capability, "CUDA"))
+    code = test_matrices.product(operand, total, rows=64, backend="ptx", resources=own, opt=1).code
+    assert " ".join(re.findall(r"^\.(?:version|target) (\S+)", code.decode(), re.MULTILINE)) == header
+    # The product of one iteration is still under way as the next starts.
+    assert instruction.encode() in code and code.count(b"wgmma.wait_group.sync.aligned 0") <= 1
+    if shutil.which("ptxas"):
+        ptxas.validate(code)

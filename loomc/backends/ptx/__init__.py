@@ -14,7 +14,6 @@ from loomc.backends.ptx.memory import Tables
 from loomc.dialects import chunk, loom, matrix
 from loomc.ir import Op
 from loomc.passes.legalize.driver_workarounds import DriverWorkaroundsPass
-from loomc.passes.legalize.expand_chunks import ExpandChunksPass
 from loomc.passes.optimize.expose_offsets import ExposeOffsetsPass
 from loomc.support.targets import FLOAT_CONTROLS, Target
 
@@ -33,10 +32,10 @@ class PtxBackend(Backend):
 
     def lowering(self, settings: Settings) -> list[ModulePass]:
         offsets = [ExposeOffsetsPass()] * (settings.opt == 2)
-        return [ExpandChunksPass(), *offsets, *super().lowering(settings), DriverWorkaroundsPass(ptx=True)]
+        return [*offsets, *super().lowering(settings), DriverWorkaroundsPass(ptx=True)]
 
     def supports(self, op: Op) -> bool:
-        return isinstance(op, (matrix.MatrixOp, chunk.CopyOp, chunk.WaitOp)) or super().supports(op)
+        return isinstance(op, (matrix.MatrixOp, chunk.ChunkOp)) or super().supports(op)
 
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
         """Every device that takes PTX has every feature."""

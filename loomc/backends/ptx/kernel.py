@@ -58,6 +58,7 @@ class KernelWriter(MatrixWriter):
             raise CompileError(f"{problem}, and PTX allows {limits.PTX_LOCAL_BYTES}", kernel.span)
         parameters = ",".join(f"\n  {each}" for each in self.parameters)
         size = ", ".join(map(str, kernel.workgroup_size))
+        size += f"\n.minnctapersm {kernel.resident}" * (kernel.resident > 1)
         head = f"// Dynamic shared memory: {self.dynamic_bytes}\n" * bool(self.dynamic_bytes)
         return f"{head}.visible .entry {symbol(kernel)}({parameters})\n.reqntid {size}\n{{\n{c.text()}\n}}\n"
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from loomc.backends.ptx.asynchronous import AsynchronousWriter
 from loomc.backends.ptx.code import braced
 from loomc.backends.ptx.memory import Place
+from loomc.backends.ptx.warpgroups import WarpgroupWriter
 from loomc.dialects import chunk, loom, matrix
 from loomc.ir import F16, F64, U32, Op, Value
 from loomc.ir.tiles import Fragment
@@ -43,7 +43,7 @@ def _shape(held: Fragment) -> str:
     return "m{}n{}k{}".format(*held.product)
 
 
-class MatrixWriter(AsynchronousWriter):
+class MatrixWriter(WarpgroupWriter):
     def instruction(self, op: Op, mask: str) -> None:
         if isinstance(op, matrix.MmaOp):
             return self._mma(op)
@@ -67,9 +67,8 @@ class MatrixWriter(AsynchronousWriter):
             self._multiply(op, held)
 
     def _mma(self, op: matrix.MmaOp) -> None:
-        """PTX gives lane `t` the depths `t` and `t + 4`, but any two will do if both operands have the same."""
         given, made = [*map(self.scalar, op.args)], [self.c.register(F64) for _ in op.outputs]
-        operands = made, [given[at] for at in (0, 2, 1, 3)], given[4:6], given[6:]
+        operands = made, given[:4], given[4:6], given[6:]
         self.c.put("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64", *map(braced, operands))
         self.values |= {value: [register] for value, register in zip(op.outputs, made, strict=True)}
 

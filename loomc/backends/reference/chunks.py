@@ -10,7 +10,7 @@ import numpy as np
 from loomc.backends.reference import values
 from loomc.backends.reference.memory import OutOfBounds, Pointer
 from loomc.backends.reference.values import Array
-from loomc.dialects import chunk
+from loomc.dialects import chunk, loom
 from loomc.ir import U8, U16, Op, Type
 
 #: As an op, loads a value of a type for the invocations of a mask, or with an operand, stores one.
@@ -57,7 +57,7 @@ def execute(op: chunk.ChunkOp, args: list[Any], mask: Array, access: Access, que
     if isinstance(op, chunk.CopyOp):
         reader = chunk.LoadOp((), (unit,), op.props, (), op.span)
         found = access(reader, mask & args[5], pointer_to(args[3], args[4], op.size), [], unit)
-        target = pointer_to(args[0], args[1], chunk.CHUNK.size)
+        target = pointer_to(args[0], args[1], loom.pointee_of(op.args[0]).part(0).size)
         target = target._replace(offsets=target.offsets + args[2])
         # Until it ends, the memory holds something else.
         access(op, mask, target, [~found], unit)

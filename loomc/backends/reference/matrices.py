@@ -69,8 +69,9 @@ def execute_exposed(op: Op, args: list[Any], mask: Array, access: chunks.Access,
         return args
     sums = _gathered(args[-len(op.outputs) :], mask.size)
     if not isinstance(op, matrix.GroupMultiplyOp):
-        right = _gathered(args[4:6] * 2, mask.size)[:, :8]
-        return _scattered(_gathered(args[:4], mask.size) @ right.swapaxes(1, 2) + sums)
+        # These have their depths in another order than sums have their columns, but both have the same.
+        left, right = (_gathered([args[at] for at in each], mask.size) for each in ((0, 2, 1, 3), (4, 5, 4, 5)))
+        return _scattered(left @ right[:, :8].swapaxes(1, 2) + sums)
 
     def read(at: int, panels: Sequence[int], first: Array | int, count: int) -> Array:
         """Each subgroup's `count` rows or columns of an operand, with k along the last axis."""
@@ -100,9 +101,9 @@ def execute_exposed(op: Op, args: list[Any], mask: Array, access: chunks.Access,
     return _scattered(left @ right.swapaxes(1, 2) + sums)
 
 
-def _as_floats(raw: Array, element: Type) -> Array:
-    numbers = np.ascontiguousarray(raw).view(values.dtype_of(element))
-    return values.from_bf16(numbers) if element is BF16 else numbers.astype(np.float32)
+def _as_floats(raw: Array, element: str) -> Array:
+    bits = np.ascontiguousarray(raw).view(np.uint16)
+    return values.from_bf16(bits) if element == "bf16" else bits.view(np.float16).astype(np.float32)
 
 
 def _gathered(numbers: Sequence[Array], lanes: int) -> Array:

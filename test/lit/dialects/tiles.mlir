@@ -46,3 +46,23 @@ loom.func<name = matrices, workgroup_size = [32, 1, 1]> {
   matrix.store<stride = 8>(%staged, %at, %total)
   loom.return
 }
+
+%panels = loom.global<name = panels, uninitialized, align = 1024> : ptr<workgroup, array<vec4<u32>, 128>>
+
+loom.func<name = asynchronous, workgroup_size = [128, 1, 1]>(%x) {
+  %o = loom.constant<0> : u32
+  %yes = loom.constant<true> : bool
+  %s = loom.constant<0.0> : f32
+  %d = loom.constant<1.0> : f64
+  // CHECK: chunk.load<size = 8>(%x, %o, %yes) : vec2<u32>
+  %pair = chunk.load<size = 8>(%x, %o, %yes) : vec2<u32>
+  chunk.store<size = 8>(%x, %o, %yes, %pair)
+  chunk.copy<size = 16>(%panels, %o, %o, %x, %o, %yes)
+  // CHECK: chunk.wait<pending = 2>
+  chunk.wait<pending = 2>
+  // CHECK: matrix.group_multiply<element = bf16, depth = 16, right = [2, 16, 1]>(%panels, %o,
+  %a, %b, %c, %e = matrix.group_multiply<element = bf16, depth = 16, right = [2, 16, 1]>(%panels, %o, %o, %o, %o, %o, %s, %s, %s, %s) : f32, f32, f32, f32
+  %done = matrix.wait(%a) : f32
+  %f, %g, %h, %i = matrix.mma(%d, %d, %d, %d, %d, %d, %d, %d, %d, %d) : f64, f64, f64, f64
+  loom.return
+}

@@ -23,7 +23,7 @@ _Rule = Callable[[Layout], Layout | None]
 
 
 class Assignment:
-    """Products choose first, then their operands, and then the largest tiles. Each spreads to the tiles that it suits."""
+    """Products choose first, then their operands, and then the largest tiles. Each choice spreads where it suits."""
 
     def __init__(self, kernel: loom.FuncOp, methods: Mapping[Op, Method], chunked: Mapping[Value, Op]) -> None:
         """`chunked` has the tiles that are to be written to workgroup memory in chunks, each with a user."""

@@ -160,7 +160,7 @@ def _grid(rows: int, columns: int, grids: Sequence[tuple[int, int]]) -> tuple[in
 
 
 def blocked(held: Tile, invocations: int, runs: tuple[int, int]) -> Layout:
-    """For the result of a product: each invocation holds a block that is as square as can be, with runs of up to `runs`.
+    """For the result of a product: each invocation holds a block that is as square as can be, in at most these runs.
 
     Two neighbours have the same columns, since NVIDIA serves a wide read twice as fast if they share it.
     """

@@ -50,7 +50,7 @@ def choose(op: tile.MatmulOp, kernel: loom.FuncOp, resources: Resources) -> Meth
     if is_hopper and (layout := _for_wgmma(op, size)):
         return method(WGMMA, layout, [Form(chunked=True, swizzled=True)] * 2)
     if is_hopper and (layout := _for_mma(op, size)):
-        return method(MMA, layout, [Form(chunked=True)] * 2)
+        return method(MMA, layout, [Form(for_matrices=True)] * 2)
     if has_subgroups and (layout := _for_fragments(op, size, resources)) and layout.fragment:
         is_whole = bool(per) and not any(each % per for each in layout.fragment.product)
         return method(FRAGMENTS, layout, [Form(is_whole, for_matrices=True)] * 2)

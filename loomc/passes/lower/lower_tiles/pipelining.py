@@ -1,20 +1,19 @@
 """Software pipelining: a loop readies the operands of later iterations' products while it multiplies.
 
-Each such operand gets a *ring* of stages in workgroup memory, and iteration `i` reads stage `i % stages`.
+Each such operand gets a *ring* of stages in workgroup memory, and iteration `i` reads stage `i % stages`. An
+asynchronous copy fills a stage several iterations ahead. Any other operand is computed from loads that the iteration
+before has started, and whose registers go round the loop.
 
-    loop:                            fill the first stages
-        a = tile.load(k)             loop:
-        total = a @ b + total   ->       wait for this iteration's copies; barrier
-                                         start the loads of a later iteration
-                                         total = stage @ b + total
-                                         finish computing that iteration's operand, and write it to its stage
-
-An asynchronous copy runs several iterations ahead. Anything else passes through registers, and runs one ahead.
+    loop:                                loop:
+        a = decode(tile.load(i))             barrier
+        total = a @ b + total       ->       stage(i + 1) = decode(loaded)
+                                             loaded = tile.load(i + 2)
+                                             total = stage(i) @ b + total
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, cast
 
 from loomc.dialects import arith, chunk, loom, tile
@@ -66,12 +65,15 @@ class Pipelines:
         self.overlaps: dict[Op, Op] = {}
         #: The parameters that a `wgmma` may still be adding to as an iteration starts.
         self.in_flight: set[Value] = set()
-        #: The most stages that any loop has.
-        self.stages = 0
+        #: The parameters that carry what has been loaded ahead, which stays in words.
+        self.loaded: set[Value] = set()
+        #: The most stages that any loop has, and the fewest workgroups that one expects on a multiprocessor.
+        self.stages = self.resident = 0
         loops = dict.fromkeys(op.block.parent_op() for op in t.methods) if most else {}
         for loop in [_Loop(t, each, noalias) for each in loops if isinstance(each, loom.LoopOp)]:
-            if loop.rings and (stages := min(most, loop.affordable())):
-                self.stages = max(self.stages, stages)
+            if loop.rings:
+                stages, resident = loop.affordable(most)
+                self.stages, self.resident = max(self.stages, stages), min(self.resident or resident, resident)
                 _Builder(self, loop, stages).build()
         t.b.made.clear()
 
@@ -82,6 +84,8 @@ class _Loop:
     def __init__(self, t: Tiles, op: loom.LoopOp, noalias: bool) -> None:
         self.t, self.op, self.rings, self._noalias = t, op, list[_Ring](), noalias
         self._effects = [each for each in op.nested_ops() if each.has_side_effects]
+        #: The words that the workgroup loads ahead into registers.
+        self._fetched = 0
         self.products = [each for each in op.body.contents() if each in t.methods]
         self.guard, self.counters, self.counting = op.body.terminator, list[Value](), list[Op]()
         exits, ops = loom.loop_exits(op.body), op.body.contents()
@@ -91,15 +95,15 @@ class _Loop:
         is_plain = isinstance(self.guard, loom.IfOp) and isinstance(exits[0], loom.BreakOp)
         if not is_plain or self.guard not in ops[: ops.index(self.products[0])] or not self._slice(self.guard.args):
             return
-        fetched = 0
         for source, _, form in (each for product in self.products for each in t.methods[product].operands):
             users = methods.products_of(source, t.methods)
             is_new = source.op in ops and all(ring.value is not source for ring in self.rings)
-            if is_new and form.chunked and users and {*users} <= {*self.products} and (found := self._slice([source])):
-                loads = [type_of(each.result) for each in found if isinstance(each, tile.LoadOp)]
-                if not (t.resources.copies and transfers.can_copy(t, source, form)):
-                    fetched += sum(each.elements * each.element.size for each in loads) // 4
-                if fetched <= _FETCHED_WORDS * t.size:
+            is_wide = str(type_of(source).element) in t.resources.chunks
+            if is_new and is_wide and users and {*users} <= {*self.products} and (found := self._slice([source])):
+                loads = [each.result for each in found if isinstance(each, tile.LoadOp)]
+                fetched = 0 if transfers.can_copy(t, source, form) else sum(map(_words, loads))
+                if self._fetched + fetched <= _FETCHED_WORDS * t.size:
+                    self._fetched += fetched
                     self.rings.append(_Ring(source, form, users, found))
         nexts = [op.body.terminator.args[each.index] for each in self.counters]
         self.counting = self._slice([*self.guard.args, *nexts]) or []
@@ -133,22 +137,24 @@ class _Loop:
             return not any(isinstance(each.type, Tile) for each in op.outputs) and all(map(self._can_run_early, inner))
         if isinstance(op, tile.MapOp):
             return not op.blocks[0].find(loom.ReportOp)
-        return is_lazy(op) or isinstance(op, (tile.LoadOp, loom.LoadOp)) or (op.pure and type(op) is not tile.ExtractOp)
+        if isinstance(op, loom.LoadOp):
+            return loom.space_of(op.args[0]) == "immediate"
+        return is_lazy(op) or isinstance(op, tile.LoadOp) or (op.pure and type(op) is not tile.ExtractOp)
 
     def _is_constant(self, pointer: Value) -> bool:
         """Whether the loop leaves alone what it points to."""
         space, root = loom.space_of(pointer), loom.buffer_of(pointer)
         written = {loom.buffer_of(each) for op in self._effects for each in op.pointers_written()}
-        if space == "storage" and not self._noalias:
-            is_ordered = any(space in op.ordered_spaces() for op in self._effects)
-            return not is_ordered and space not in map(loom.space_of, written)
-        is_shared = space == "storage" and any(space in op.ordered_spaces() for op in self._effects)
+        if space == "workgroup" or any(op.opaque or space in op.ordered_spaces() for op in self._effects):
+            return False
         return (
-            space != "workgroup" and not is_shared and root not in written and not any(x.opaque for x in self._effects)
+            space not in map(loom.space_of, written)
+            if space == "storage" and not self._noalias
+            else root not in written
         )
 
-    def affordable(self) -> int:
-        """The stages that fit in memory, without keeping workgroups from a multiprocessor that has their registers."""
+    def affordable(self, most: int) -> tuple[int, int]:
+        """The stages that leave memory for as many workgroups as have registers, and how many that is, if known."""
         t, room = self.t, self.t.resources.workgroup_bytes
         operands = {source: form for op in self.products for source, _, form in t.methods[op].operands}
         sizes = {each: t.footprint(type_of(each).element, type_of(each).shape, form) for each, form in operands.items()}
@@ -157,11 +163,17 @@ class _Loop:
         others = sum(size for each, size in sizes.items() if not each.op or each.op.block is not self.op.body)
         others += sum(loom.pointee_of(each).size for each in t.scratch.declared)
         if not t.resources.copies:
-            return 2 if 2 * stage + others <= (_PORTABLE_BYTES if room == limits.VARIABLE_BYTES else room) else 1
-        sums = sum(type_of(op.result).elements * type_of(op.result).element.size for op in self.products) // 4
-        resident = max(1, REGISTER_FILE // t.size >> (sums // t.size + _WORKING_WORDS - 1).bit_length())
-        share = (room + _RESERVED_BYTES) // resident - _RESERVED_BYTES
-        return max(1, min(max(2, (share - others) // stage), (room - others) // stage))
+            is_roomy = 2 * stage + others <= (_PORTABLE_BYTES if room == limits.VARIABLE_BYTES else room)
+            return min(most, 1 + is_roomy), 0
+        words = (sum(_words(op.result) for op in self.products) + self._fetched) // t.size + _WORKING_WORDS
+        resident, room = max(1, REGISTER_FILE // t.size >> (words - 1).bit_length()), room + _RESERVED_BYTES
+        others += _RESERVED_BYTES
+        stages = max(1, min(most, max(2, (room // resident - others) // stage), (room - others) // stage))
+        return stages, min(resident, room // (stages * stage + others))
+
+
+def _words(value: Value) -> int:
+    return type_of(value).elements * type_of(value).element.size // 4
 
 
 def _pointers(ops: Sequence[Op]) -> list[Value]:
@@ -172,13 +184,11 @@ def _pointers(ops: Sequence[Op]) -> list[Value]:
 class _Builder:
     def __init__(self, pipelines: Pipelines, loop: _Loop, stages: int) -> None:
         self.pipelines, self.loop, self.t, self.b = pipelines, loop, loop.t, loop.t.b
-        t, order = loop.t, loop.products.index
-        self.first, self.last = (each([op for x in loop.rings for op in x.products], key=order) for each in (min, max))
-        is_async = t.resources.copies and stages > 1
-        self.copied = [each for each in loop.rings if is_async and transfers.can_copy(t, each.value, each.form)]
+        t, self.first = loop.t, min((op for each in loop.rings for op in each.products), key=loop.products.index)
+        self.copied = [each for each in loop.rings if stages > 1 and transfers.can_copy(t, each.value, each.form)]
         self.fetched = [each for each in loop.rings if each not in self.copied]
         # One more stage is then being read.
-        in_flight = int(stages >= _FLIGHT and self._can_stay_in_flight())
+        in_flight = int(stages == MOST_STAGES and self._can_stay_in_flight())
         pipelines.in_flight.update([self.first.args[2]] * in_flight)
         self.distance = stages - 1 - in_flight
         self.stages = {each.value: stages if each in self.copied else min(stages, 2 + in_flight) for each in loop.rings}
@@ -199,38 +209,37 @@ class _Builder:
 
     def build(self) -> None:
         b, t, loop, op = self.b, self.t, self.loop, self.loop.op
-        after_first, after_last = cast(Op, self.first.following), cast(Op, self.last.following)
+        after, end = cast(Op, self.first.following), op.body.terminator
+        # With one stage, an iteration fills its own, between two barriers.
+        ahead = int(1 not in self.stages.values())
         self._hoist()
         self._at(op, self.first)
         self._mark(WRITE)
-        self._prologue({each: op.args[each.index] for each in loop.counters})
+        firsts = self._prologue({each: op.args[each.index] for each in loop.counters}, ahead)
+        trip, loaded = op.body.add_param(U32), {load: op.body.add_param(load.type) for load in firsts}
+        self.pipelines.loaded.update(loaded.values())
 
-        trip, end = op.body.add_param(U32), op.body.terminator
         self._at(self.first, self.first)
-        states, goes_on = [{each: each for each in loop.counters}], [b.constant(BOOL, True)]
-        for _ in range(self.distance if self.copied else 1):
-            states.append(self._step(states[-1])[1])
-            goes_on.append(b.op(arith.And, goes_on[-1], self._step(states[-1])[0]))
+        later = self._later({each: each for each in loop.counters}, max(self.distance * bool(self.copied), ahead + 1))
         t.operands |= {each.value: self._stage(each, trip) for each in loop.rings}
         if self.copied:
             b.add(chunk.WaitOp, pending=self.distance - 1)
         b.barrier()
-        # The last iteration fetches its own operands again, which costs less than a branch.
-        following = {each: b.op(arith.Select, goes_on[1], states[1][each], each) for each in loop.counters}
-        finish = self._fetch(following, b.op(arith.Add, trip, 1))
-        is_overlapped = t.methods[self.first].kind == methods.WGMMA
-        self._at(after_first if is_overlapped else self.first, self.first)
-        self._copy(states[-1], goes_on[-1], b.op(arith.Add, trip, self.distance))
-        self._at(after_last, self.last)
-        if 1 in self.stages.values():
+        if ahead and (t.methods[self.first].kind == methods.WGMMA or _LATE):
+            self.pipelines.overlaps[self.first] = after
+            self._at(after, self.first)
+        self._copy(*later[self.distance * bool(self.copied)], b.op(arith.Add, trip, self.distance))
+        self._fill(later[ahead][0], loaded, b.op(arith.Add, trip, ahead))
+        if not ahead and _LATE:
             b.barrier()
-        else:
-            self.pipelines.overlaps |= {self.first: after_first, self.last: after_last}
-        finish()
+        nexts = self._load(later[ahead + 1][0])
+        if not ahead and not _LATE:
+            b.barrier()
+
         self._at(end, end)
-        op.set_args([*op.args, b.zero(U32)])
-        end.set_args([*end.args, b.op(arith.Add, trip, 1)])
-        self._at(cast(Op, op.following), self.last)
+        op.set_args([*op.args, b.zero(U32), *firsts.values()])
+        end.set_args([*end.args, b.op(arith.Add, trip, 1), *nexts.values()])
+        self._at(cast(Op, op.following), self.first)
         self._mark(READ)
         self._retire()
 
@@ -239,8 +248,7 @@ class _Builder:
         loop, moved = self.loop, set[Op]()
         sliced = {*loop.counting, *(op for ring in loop.rings for op in ring.ops)}
         for op in filter(sliced.__contains__, loop.op.body.contents()):
-            is_safe = op.pure or (isinstance(op, loom.LoadOp) and loom.space_of(op.args[0]) == "immediate")
-            if is_safe and all(home_of(each) is not loop.op.body for each in op.args):
+            if (op.pure or isinstance(op, loom.LoadOp)) and all(home_of(each) is not loop.op.body for each in op.args):
                 loop.op.block.take([op], loop.op)
                 moved.add(op)
         for ops in loop.counting, *(ring.ops for ring in loop.rings):
@@ -260,7 +268,7 @@ class _Builder:
 
     def _stage(self, ring: _Ring, trip: Value) -> Staged:
         first, count = self.memory[ring.value], self.stages[ring.value]
-        size = self.t.footprint(first.element, type_of(ring.value).shape, ring.form) // chunk.CHUNK.size
+        size = self.t.footprint(first.element, type_of(ring.value).shape, ring.form) // (first.per * first.element.size)
         return self.t.moved(first, self.b.op(arith.Mul, self.b.op(arith.Rem, trip, count), size))
 
     def _cloned(self, ops: Iterable[Op], state: _State) -> FoldingCloner:
@@ -276,7 +284,20 @@ class _Builder:
         (test,), nexts = cloner.copies(loop.guard.args), cloner.copies(loop.op.body.terminator.args)
         return self.b.op(arith.Not, test) if loop.leaves_if else test, {each: nexts[each.index] for each in state}
 
-    def _prologue(self, state: _State) -> None:
+    def _later(self, state: _State, count: int) -> list[tuple[_State, Value]]:
+        """The states of an iteration that is made and of some after it, and whether each of those is.
+
+        One that is not has the state of the last, since doing that one's work again costs less than a branch.
+        """
+        b, found = self.b, [(state, self.b.constant(BOOL, True))]
+        for _ in range(count):
+            (shown, happens), state = found[-1], self._step(state)[1]
+            happens = b.op(arith.And, happens, self._step(state)[0])
+            found.append(({each: b.op(arith.Select, happens, state[each], shown[each]) for each in state}, happens))
+        return found
+
+    def _prologue(self, state: _State, ahead: int) -> dict[Value, Value]:
+        """Returns what the first iteration finds loaded."""
         b = self.b
         if self.copied:
             starts = b.loop([b.zero(U32), b.constant(BOOL, True), *state.values()])
@@ -291,38 +312,35 @@ class _Builder:
                 b.add(chunk.WaitOp, pending=self.distance)
                 self._copy(own, so_far, trip)
                 b.add(loom.ContinueOp, [b.op(arith.Add, trip, 1), so_far, *following.values()])
-        if self.fetched:
+        if self.fetched and ahead:
             with self.t.only_if(self._step(state)[0]):
-                self._fetch(state, b.zero(U32))()
-
-    def _start(self, ring: _Ring, state: _State, trip: Value) -> transfers.Copy:
-        args = tuple(self._cloned(ring.ops[:-1], state).copies(ring.ops[-1].args))
-        return transfers.Copy(self.t, args, type_of(ring.value), self._stage(ring, trip), ring in self.copied)
+                self._fill(state, self._load(state), b.zero(U32))
+        return self._load(self._later(state, ahead)[-1][0])
 
     def _copy(self, state: _State, happens: Value, trip: Value) -> None:
         if self.copied:
             with self.t.only_if(happens):
                 for ring in self.copied:
-                    self._start(ring, state, trip)
+                    args = self._cloned(ring.ops[:-1], state).copies(ring.ops[-1].args)
+                    transfers.start_copy(self.t, args, type_of(ring.value), self._stage(ring, trip))
 
-    def _fetch(self, state: _State, trip: Value) -> Callable[[], None]:
-        """Start the loads into registers. What this returns does the rest."""
-        plain = [each for each in self.fetched if transfers.can_copy(self.t, each.value, each.form)]
-        copies, others = [self._start(x, state, trip) for x in plain], [x for x in self.fetched if x not in plain]
-        needed = {op for ring in others for op in ring.ops}
-        ops = [op for op in self.loop.op.body.contents() if op in needed]
-        late = [op for op in ops if isinstance(op, tile.TileOp) and not isinstance(op, tile.LoadOp)]
-        cloner = self._cloned([op for op in ops if op not in late], state)
+    def _computing(self) -> list[Op]:
+        needed = {op for ring in self.fetched for op in ring.ops}
+        return [op for op in self.loop.op.body.contents() if op in needed]
 
-        def finish() -> None:
-            for each in copies:
-                each.finish()
-            values = self._cloned(late, cloner.values).values
-            for ring in others:
-                target = self._stage(ring, trip)
-                self.b.add(FillOp, [values[ring.value]]).target = target
+    def _load(self, state: _State) -> dict[Value, Value]:
+        """The copy of each load that the other operands are computed from."""
+        ops = [op for op in self._computing() if isinstance(op, tile.LoadOp) or not isinstance(op, tile.TileOp)]
+        values = self._cloned(ops, state).values
+        return {op.result: values[op.result] for op in ops if isinstance(op, tile.LoadOp)}
 
-        return finish
+    def _fill(self, state: _State, loaded: dict[Value, Value], trip: Value) -> None:
+        values = self._cloned(
+            [op for op in self._computing() if not isinstance(op, tile.LoadOp)], state | loaded
+        ).values
+        for ring in self.fetched:
+            target = self._stage(ring, trip)
+            self.b.add(FillOp, [values[ring.value]]).target = target
 
     def _retire(self) -> None:
         """Note the ops that made the operands, unless something else needs them too."""
@@ -334,4 +352,4 @@ class _Builder:
         self.pipelines.replaced |= replaced
 
 
-_FLIGHT = 4
+_LATE = False

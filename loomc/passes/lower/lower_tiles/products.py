@@ -1,7 +1,8 @@
-"""Lowers matrix products. The operands are in workgroup memory, or for `wgmma` perhaps in registers, as the result is."""
+"""Lowers matrix products. The operands pass through workgroup memory, and the result stays in registers."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -134,21 +135,22 @@ def _block(top: int, lefts: Sequence[int]) -> list[Slot]:
 
 def _by_mma(t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[Staged]) -> Held:
     method, totals = t.methods[op], dict(totals)
-    (down, across), depth = method.layout.axes, layouts.spread(8, layouts.MMA_COLUMNS)
+    down, across = method.layout.axes
+    depth = layouts.spread(8, layouts.MMA_COLUMNS._replace(step=1))
     # The right operand's columns go to lanes as the result's rows do.
     axes = down, layouts.spread(across.extent, layouts.MMA_ROWS, *across.digits[1:])
+
+    def read(side: int, k: int) -> Held:
+        own, axis = staged[side], _depth_axis(method, side)
+        return _read(t, t.moved(own, k * own.strides[axis]), Layout((axes[side], depth)), axis)
+
     for k in range(0, type_of(op.args[0]).shape[1], 8):
-        found = []
-        for side, own in enumerate(staged):
-            axis = _depth_axis(method, side)
-            own = t.moved(own, k // own.per if axis else k * own.strides[0])
-            found.append(_read(t, own, Layout((axes[side], depth)), axis))
-        for i in method.layout.offsets(0)[::2]:
-            for j in method.layout.offsets(1)[::2]:
-                slots = _block(i, [j])
-                sums = [totals[each] for each in slots]
-                operands = *(found[0][each] for each in _block(i, [0])), found[1][j, 0], found[1][j, 1], *sums
-                totals.update(zip(slots, t.b.add(matrix.MmaOp, operands, types_of(sums)).outputs, strict=True))
+        rows, columns = read(0, k), read(1, k)
+        for i, j in itertools.product(method.layout.offsets(0)[::2], method.layout.offsets(1)[::2]):
+            left, slots = [rows[row, at] for at in (0, 4) for row in (i, i + 8)], _block(i, [j])
+            sums = [totals[each] for each in slots]
+            made = t.b.add(matrix.MmaOp, (*left, columns[j, 0], columns[j, 4], *sums), types_of(sums))
+            totals.update(zip(slots, made.outputs, strict=True))
     return totals
 
 
@@ -165,23 +167,23 @@ def _by_wgmma(t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[Staged
     b, method, given, totals = t.b, t.methods[op], type_of(op.args[0]), dict(totals)
     layout, depth = method.layout, given.shape[1]
 
-    def place(side: int, own: Staged, start: Coordinate) -> tuple[list[Value], matrix.Panels]:
+    def place(side: int, own: Staged, start: Coordinate) -> tuple[list[Value], tuple[int, ...]]:
         axis = _depth_axis(method, side)
         at = [start, Coordinate()][:: 1 if axis else -1]
-        return [own.variable, t.locate(own, at)[0]], matrix.Panels(own.strides[0], own.panel, axis)
+        return [own.variable, t.locate(own, at)[0]], tuple(matrix.Panels(own.strides[0], own.panel, axis))
 
     first = Coordinate(tuple([(t.lane(layout, each), each.step) for each in layout.axes[1].digits[1:]]))
     right, right_panels = place(1, staged[-1], first)
     group = b.op(arith.Div, t.lane(layout, layout.axes[0].digits[1]), 4)
     for top in layout.offsets(0)[::2]:
-        if left:
-            operand, panels = words.pack(b, [left[each] for each in _block(top, range(0, depth, 8))]), ()
-        else:
+        if not left:
             operand, panels = place(0, staged[0], Coordinate(((group, 64),), top))
+        else:
+            operand, panels = words.pack(b, [left[each] for each in _block(top, range(0, depth, 8))]), ()
         slots = _block(top, layout.offsets(1)[::2])
         sums = [totals[each] for each in slots]
         props = matrix.GroupMultiplyOp.props_of(
-            element=given.element, depth=depth, right=tuple(right_panels), left=tuple(panels)
+            element=str(given.element), depth=depth, right=right_panels, left=panels
         )
         made = b.add(matrix.GroupMultiplyOp, (*right, *operand, *sums), types_of(sums), props)
         totals.update(zip(slots, made.outputs, strict=True))

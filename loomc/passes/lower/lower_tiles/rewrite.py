@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import cast
 
 from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.dialects import arith, loom, tile
 from loomc.dialects.tile import type_of
-from loomc.ir import SHARED_SPACES, Op, Pointer, Type, Value, component_types
+from loomc.ir import SHARED_SPACES, U32, Op, Pointer, Type, Value, component_types
 from loomc.ir.tiles import Tile
-from loomc.passes.lower.lower_tiles import layouts, methods, products, reductions, transfers
+from loomc.passes.lower.lower_tiles import layouts, methods, products, reductions, transfers, words
 from loomc.passes.lower.lower_tiles.assignment import Assignment
 from loomc.passes.lower.lower_tiles.layouts import Layout
 from loomc.passes.lower.lower_tiles.pipelining import FillOp, Pipelines
@@ -48,7 +49,7 @@ class Rewriter(Tiles):
         """With no `stages`, an operand stays in registers until its product, which takes the least memory."""
         super().__init__(kernel, resources, noalias)
         self.pipelines, self._copies = Pipelines(self, noalias, stages), stages > 0
-        chunked: dict[Value, Op] = {op.args[0]: op for op in kernel.body.find(FillOp)}
+        chunked: dict[Value, Op] = {op.args[0]: op for op in kernel.body.find(FillOp) if op.target.per > 1}
         for op, method in self.methods.items():
             chunked |= {source: op for source, _, form in method.operands if form.chunked}
         self.layouts = Assignment(kernel, self.methods, chunked)
@@ -90,6 +91,7 @@ class Rewriter(Tiles):
                 op.remove()
         self.scratch.finish(self.resources.workgroup_bytes)
         self._declare_uniform(uniform)
+        kernel.resident = self.pipelines.resident
 
     def _declare_uniform(self, loads: set[Op]) -> None:
         """Of those that decide who reaches a barrier, since WGSL takes no load from writable memory to be uniform."""
@@ -107,8 +109,15 @@ class Rewriter(Tiles):
 
     def _receive(self, values: Sequence[Value], add: Callable[[Type], Value]) -> None:
         for value in filter(_is_tile, values):
-            layout = self.layouts.of(value)
-            self.made[value] = layout, {slot: add(layout.fragment or type_of(value).element) for slot in layout.slots()}
+            layout, element = self.layouts.of(value), type_of(value).element
+            if self._is_in_words(value):
+                found = [add(U32) for _ in range(words.count_of(layout, element))]
+                self.made[value] = layout, partial(words.unpack_slots, self.b, found, layout, element)
+            else:
+                self.made[value] = layout, {slot: add(layout.fragment or element) for slot in layout.slots()}
+
+    def _is_in_words(self, param: Value) -> bool:
+        return param in self.pipelines.loaded and str(type_of(param).element) in self.resources.chunks
 
     def _pass(self, jump: loom.JumpOp, targets: Sequence[Value]) -> None:
         args = [each for each in jump.args if not _is_tile(each)]
@@ -116,6 +125,9 @@ class Rewriter(Tiles):
             if _is_tile(value):
                 layout = self.made[target][0]
                 held = self.get(value, layout)
+                if self._is_in_words(target):
+                    args += words.pack_slots(self.b, held, layout, type_of(value).element)
+                    continue
                 held = products.completed(self, held) if value in self.pipelines.in_flight else held
                 args += map(held.__getitem__, layout.slots())
         jump.set_args(args)
@@ -124,7 +136,7 @@ class Rewriter(Tiles):
         if isinstance(op, tile.StoreOp):
             transfers.store(self, op)
         elif isinstance(op, FillOp):
-            layout = self.writable(op.args[0], chunked=True)
+            layout = self.writable(op.args[0], op.target.per > 1)
             self.scatter(op.target, layout, self.get(op.args[0], layout))
         elif isinstance(op, tile.LoadOp) and (form := self._copied_form(op.result)):
             self.operands[op.result] = transfers.copy_now(self, op, form)

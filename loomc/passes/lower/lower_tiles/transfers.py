@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from loomc.dialects import arith, chunk, loom, tile
@@ -39,10 +39,10 @@ def _fills_with_zeros(op: tile.TransferOp) -> bool:
 class _Window:
     """Where a tile lies in an array."""
 
-    def __init__(self, t: Tiles, args: tuple[Value, ...], held: Tile) -> None:
+    def __init__(self, t: Tiles, args: Sequence[Value], held: Tile) -> None:
         """`args` are the operands of a load or a store."""
         self.t, self.held, self.array, middle = t, held, args[0], len(args) // 2
-        self.offsets, self.extents = [*args[1:middle]], args[middle:-1]
+        self.offsets, self.extents = [*args[1:middle]], tuple(args[middle:-1])
         self.is_flat = tile.levels_of(loom.pointee_of(self.array))[0] == 1
         if self.is_flat:
             with t.hoisted(self.array, *self.extents):
@@ -84,10 +84,10 @@ class _Window:
         # A negative offset would not survive the division.
         return b.reduce(And, [starts, ends, b.op(Le, offset, U32.highest - width)])
 
-    def load(self, at: _At, count: int, mask: Value | None = None) -> list[Value]:
+    def load(self, at: _At, count: int) -> list[Value]:
         """The words of an aligned run, which are zeros outside the array."""
         b, size = self.t.b, count * self.held.element.size
-        operands = self.array, self.index(at, count), b.op(And, self.contains(at), mask or True)
+        operands = self.array, self.index(at, count), self.contains(at)
         return words.split(b, b.add(chunk.LoadOp, operands, (chunk.words_of(size),), size=size).result)
 
     def assemble(self, at: _At, count: int) -> list[Value]:
@@ -115,9 +115,7 @@ def load(t: Tiles, op: tile.LoadOp, layout: Layout) -> Held | Callable[[], Held]
     found = t.either(window.is_aligned(count), partial(every, window.load), partial(every, window.assemble))
 
     def unpacked() -> Held:
-        made, size = Held(), len(found) // len(runs)
-        for at, run in zip(range(0, len(found), size), runs.values(), strict=True):
-            made.update(zip(run, words.unpack(b, found[at : at + size], held.element), strict=False))
+        made = words.unpack_slots(b, found, layout, held.element)
         for slot in () if has_zeros else made:
             made[slot] = b.op(arith.Select, window.contains(t.coordinates(layout, slot)), made[slot], fill)
         return made
@@ -133,16 +131,12 @@ def _element(window: _Window, at: _At, fill: Value) -> Value:
     return guard.result
 
 
-_EPILOGUE = True
-
-
 def store(t: Tiles, op: tile.StoreOp) -> None:
     b, given, layout = t.b, type_of(op.args[-1]), t.layouts.registers[op.args[-1]]
     is_wide = _has_chunks(t, op) and not op.adds
-    if _EPILOGUE and is_wide and given.element.size < 4 and layouts.MMA_COLUMNS in layout.axes[-1].digits:
-        # A subgroup would write less than a sector of each row.
-        t.get(op.args[-1], layout)
-        layout = layouts.coalesced(given, t.size) if layouts.MMA_ROWS in layout.digits else layout
+    if is_wide and given.element.size < 4 and {layouts.MMA_ROWS, layouts.MMA_COLUMNS} <= {*layout.digits}:
+        # A subgroup would write only half a sector of each row.
+        layout = layouts.coalesced(given, t.size)
     held, window = t.get(op.args[-1], layout), _Window(t, op.args, given)
 
     def in_runs(count: int) -> list[Value]:
@@ -170,74 +164,57 @@ def store(t: Tiles, op: tile.StoreOp) -> None:
 
 
 def can_copy(t: Tiles, value: Value, form: Form) -> bool:
-    """Whether a tile can go from its array to workgroup memory as it is."""
-    op = value.op
-    return form.chunked and isinstance(op, tile.LoadOp) and _has_chunks(t, op) and _fills_with_zeros(op)
+    """Whether a matrix can go from its array to workgroup memory asynchronously."""
+    op, held = value.op, type_of(value)
+    has_rows = form.chunked or (form.for_matrices and held.element.size == 8 and held.shape[1] % 2 == 0)
+    return (
+        t.resources.copies and has_rows and isinstance(op, tile.LoadOp) and _has_chunks(t, op) and _fills_with_zeros(op)
+    )
 
 
-class Copy:
-    """Such a copy of a matrix, without markers. An asynchronous one needs a `chunk.wait`, and has nothing to finish."""
+def start_copy(t: Tiles, args: Sequence[Value], held: Tile, target: Staged) -> None:
+    """Such a copy, for the operands of a load. It has no markers, and needs a `chunk.wait`."""
+    window, count = _Window(t, args, held), CHUNK.size // held.element.size
+    chunks = partial(_copy_runs, window, target, held, count)
+    t.either(window.is_aligned(count), chunks, partial(_copy_words, window, target))
 
-    def __init__(self, t: Tiles, args: tuple[Value, ...], held: Tile, target: Staged, is_async: bool) -> None:
-        self._t, self._window, self._target, self._is_async = t, _Window(t, args, held), target, is_async
-        self._layout = layouts.coalesced(held, t.size, CHUNK.size)
-        self._aligned, runs = self._window.is_aligned(target.per), words.runs(self._layout.slots(), target.per)
-        #: The words of each chunk, if they pass through registers.
-        self._loaded: dict[Slot, list[Value]] = {first: [] for first in runs}
-        if is_async:
-            t.either(self._aligned, self._by_chunks, self._by_words)
-        elif self._aligned.constant is not False:
-            for first in runs:
-                self._loaded[first] = self._window.load(t.coordinates(self._layout, first), target.per, self._aligned)
 
-    def finish(self) -> None:
-        if not self._is_async:
-            self._t.either(self._aligned, self._by_chunks, self._by_words)
+def _copy_runs(window: _Window, target: Staged, held: Tile, count: int) -> list[Value]:
+    """Of a tile, or of a band of it."""
+    t, size = window.t, count * held.element.size
+    layout = layouts.coalesced(held, t.size, size)
 
-    def _start(self, window: _Window, target: Staged, at: _At, count: int) -> None:
-        operands = target.variable, *self._t.locate(target, at), window.array, window.index(at, count)
-        self._t.b.add(chunk.CopyOp, (*operands, window.contains(at)), size=count * target.element.size)
+    def start(first: Slot) -> None:
+        at = t.coordinates(layout, first)
+        operands = target.variable, *t.locate(target, at), window.array, window.index(at, count), window.contains(at)
+        t.b.add(chunk.CopyOp, operands, size=size)
 
-    def _by_chunks(self) -> list[Value]:
-        def move(first: Slot) -> None:
-            at = self._t.coordinates(self._layout, first)
-            if self._is_async:
-                self._start(self._window, self._target, at, self._target.per)
-            else:
-                self._t.store(self._target, at, self._loaded[first])
+    t.as_owner(layout, words.runs(layout.slots(), count), start)
+    return []
 
-        self._t.as_owner(self._layout, self._loaded, move)
-        return []
 
-    def _by_words(self) -> list[Value]:
-        """Neighbours take neighbouring words, in a loop over bands of rows. A band keeps the swizzle in phase."""
-        t, b, element, (rows, columns) = self._t, self._t.b, self._target.element, self._window.held.shape
-        heights = [each for each in range(8, rows, 8) if rows % each == 0] + [rows]
-        height = max(heights[:1] + [each for each in heights if each * columns <= _UNALIGNED_LOADS * t.size])
-        count = max(1, 4 // element.size)
-        layout = layouts.coalesced(tile_type(element, (height, columns)), t.size, count * element.size)
-        runs = words.runs(layout.slots(), count)
-
-        def band(top: Value) -> None:
-            window, target = (
-                copy.copy(self._window),
-                t.moved(self._target, b.op(arith.Mul, top, self._target.strides[0])),
-            )
-            window.offsets = [*window.offsets[:-2], b.op(Add, window.offsets[-2], top), window.offsets[-1]]
-            if self._is_async and count == 1:
-                t.as_owner(layout, runs, lambda first: self._start(window, target, t.coordinates(layout, first), 1))
-                return
-            found = {first: window.assemble(t.coordinates(layout, first), count) for first in runs}
-            t.as_owner(layout, runs, lambda first: t.store(target, t.coordinates(layout, first), found[first]))
-
-        if height == rows:
-            band(b.zero(U32))
-        else:
-            b.count(b.zero(U32), rows, height, band)
-            loop = b.anchor.prev_op if b.anchor else b.block.terminator
-            assert isinstance(loop, loom.LoopOp)
-            loop.keep_rolled()
-        return []
+def _copy_words(window: _Window, target: Staged) -> list[Value]:
+    """Where rows are not aligned. Less than a word cannot be copied, so narrow elements pass through registers."""
+    t, b, element, (rows, columns) = window.t, window.t.b, target.element, window.held.shape
+    if element.size >= 4:
+        return _copy_runs(window, target, window.held, 1)
+    # A band of a multiple of 8 rows keeps the swizzle in phase.
+    heights = [each for each in range(8, rows, 8) if rows % each == 0] + [rows]
+    height = max(heights[:1] + [each for each in heights if each * columns <= _UNALIGNED_LOADS * t.size])
+    layout, count = layouts.coalesced(tile_type(element, (height, columns)), t.size, 4), 4 // element.size
+    loop = b.loop([b.zero(U32)])
+    loop.keep_rolled()
+    (top,), band = loop.body.params, copy.copy(window)
+    with b.inside(loop.body):
+        b.exit_if(b.op(Le, rows, top), loom.BreakOp)
+        band.offsets = [*window.offsets[:-2], b.op(Add, window.offsets[-2], top), window.offsets[-1]]
+        target = t.moved(target, b.op(arith.Mul, top, target.strides[0]))
+        found = {
+            first: band.assemble(t.coordinates(layout, first), count) for first in words.runs(layout.slots(), count)
+        }
+        t.as_owner(layout, found, lambda first: t.store(target, t.coordinates(layout, first), found[first]))
+        b.add(loom.ContinueOp, [b.op(Add, top, height)])
+    return []
 
 
 def copy_now(t: Tiles, op: tile.LoadOp, form: Form) -> Staged:
@@ -245,7 +222,6 @@ def copy_now(t: Tiles, op: tile.LoadOp, form: Form) -> Staged:
     target = t.reserve(held.element, held.shape, form)
     t.scratch.mark(READ, op.args[0])
     t.scratch.mark(WRITE, target.variable)
-    Copy(t, op.args, held, target, t.resources.copies).finish()
-    if t.resources.copies:
-        t.b.add(chunk.WaitOp)
+    start_copy(t, op.args, held, target)
+    t.b.add(chunk.WaitOp)
     return target

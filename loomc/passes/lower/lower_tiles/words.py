@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from loomc.dialects.arith import Bitcast
 from loomc.dialects.builder import Builder
 from loomc.ir import U32, Scalar, Value, vector
-from loomc.passes.lower.lower_tiles.layouts import Slot
+from loomc.passes.lower.lower_tiles.layouts import Layout, Slot
 
 
 def pack(b: Builder, elements: Sequence[Value]) -> list[Value]:
@@ -41,3 +41,23 @@ def split(b: Builder, whole: Value) -> list[Value]:
 def runs(slots: Iterable[Slot], count: int) -> dict[Slot, list[Slot]]:
     """The slots that each access takes, by the first of them."""
     return {slot: [(*slot[:-1], slot[-1] + at) for at in range(count)] for slot in slots if slot[-1] % count == 0}
+
+
+def pack_slots(b: Builder, held: dict[Slot, Value], layout: Layout, element: Scalar) -> list[Value]:
+    """A whole tile. Each run starts a word."""
+    every = runs(layout.slots(), layout.joined(element)).values()
+    return [word for run in every for word in pack(b, [held[slot] for slot in run])]
+
+
+def count_of(layout: Layout, element: Scalar) -> int:
+    """How many words that takes."""
+    count = layout.joined(element)
+    return len(layout.slots()) // count * -(-count * element.size // 4)
+
+
+def unpack_slots(b: Builder, words: Sequence[Value], layout: Layout, element: Scalar) -> dict[Slot, Value]:
+    every, held = runs(layout.slots(), layout.joined(element)).values(), dict[Slot, Value]()
+    size = len(words) // len(every)
+    for at, run in zip(range(0, len(words), size), every, strict=True):
+        held.update(zip(run, unpack(b, words[at : at + size], element), strict=False))
+    return held

@@ -1,5 +1,7 @@
 // RUN: loomc-opt -p 'lower-tiles{noalias=true}' %s | filecheck %s
 // RUN: loomc-opt -p 'lower-tiles{subgroup_size=32 shuffles=true matrices=f16_f32_8x8x8}' %s | filecheck %s --check-prefix=SUBGROUPS
+// RUN: loomc-opt -p 'lower-tiles{chunks=f16,f32 workgroup_bytes=49152}' %s | filecheck %s --check-prefix=PREFETCH
+// RUN: loomc-opt -p 'lower-tiles{chunks=f16,f32 subgroup_size=32 copies=true hopper=true}' %s | filecheck %s --check-prefix=HOPPER
 
 %x = loom.global<name = x, group = 0, binding = 0> : ptr<storage, array<u32>>
 %y = loom.global<name = y, group = 0, binding = 1> : ptr<storage, array<u32>>
@@ -93,6 +95,52 @@ loom.func<name = product, workgroup_size = [32, 1, 1]>(%x, %y) {
     tile.yield(%c)
   }
   tile.store(%y, %zero, %zero, %two, %four, %bits)
+  loom.return
+}
+
+%halves = loom.global<name = halves, group = 0, binding = 2> : ptr<storage, array<f16>>
+%sums = loom.global<name = sums, group = 0, binding = 3> : ptr<storage, array<f32>>
+
+// An iteration stores what the last has loaded, and loads again before its product. One barrier serves two stages.
+// PREFETCH-LABEL: name = pipelined
+// PREFETCH:       loom.lt(%k,
+// PREFETCH:       loom.barrier
+// PREFETCH-NOT:   loom.barrier
+// PREFETCH:       loom.store
+// PREFETCH-NOT:   loom.barrier
+// PREFETCH:       chunk.load<size = 16>
+// PREFETCH-NOT:   loom.barrier
+// PREFETCH:       loom.fma
+// HOPPER-LABEL:   name = pipelined
+// HOPPER:         loom.lt(%k,
+// HOPPER:         matrix.wait(
+// HOPPER-NEXT:    loom.break
+// HOPPER:         chunk.wait<pending = 1>
+// HOPPER-NEXT:    loom.barrier
+// HOPPER:         matrix.group_multiply<element = f16, depth = 64, right = [8, 512, 1], left = [8, 512, 1]>
+// HOPPER:         chunk.copy<size = 16>
+// HOPPER:         matrix.wait<pending = 1>
+loom.func<name = pipelined, workgroup_size = [128, 1, 1]>(%halves, %sums) {
+  %zero = loom.constant<0> : u32
+  %side = loom.constant<64> : u32
+  %fill = loom.constant<0.0> : f16
+  %none = loom.constant<[]> : tile<f32, 64, 64>
+  %length = loom.length(%halves) : u32
+  %depth = loom.div(%length, %side) : u32
+  %last = loom.loop(%zero, %none) : tile<f32, 64, 64> (%k: u32, %total: tile<f32, 64, 64>) {
+    %more = loom.lt(%k, %depth) : bool
+    loom.if(%more) {
+      loom.yield
+    } {
+      loom.break(%total)
+    }
+    %left = tile.load(%halves, %zero, %k, %side, %depth, %fill) : tile<f16, 64, 64>
+    %right = tile.transpose<[1, 0]>(%left) : tile<f16, 64, 64>
+    %next = tile.matmul(%left, %right, %total) : tile<f32, 64, 64>
+    %later = loom.add(%k, %side) : u32
+    loom.continue(%later, %next)
+  }
+  tile.store(%sums, %zero, %zero, %side, %side, %last)
   loom.return
 }
 

@@ -1,39 +1,32 @@
-"""The instructions that go on while others run: `cp.async`, and Hopper's `wgmma`."""
+"""Hopper's `wgmma`, by which four warps multiply matrices while they go on with other work."""
 
 from __future__ import annotations
 
 from functools import cached_property
 
+from loomc.backends.ptx.chunks import ChunkWriter
 from loomc.backends.ptx.code import braced
-from loomc.backends.ptx.instructions import InstructionWriter
-from loomc.backends.ptx.memory import Place
-from loomc.dialects import chunk, loom, matrix
-from loomc.dialects.chunk import CHUNK
+from loomc.dialects import loom, matrix
 from loomc.ir import BOOL, F32, U32, U64, Op, Value
 
 #: The number that a matrix descriptor has for the swizzle of each width of panel.
 _SWIZZLES = {8: 1, 4: 2, 2: 3}
 
 
-class AsynchronousWriter(InstructionWriter):
+class WarpgroupWriter(ChunkWriter):
     @cached_property
     def _products(self) -> list[matrix.GroupMultiplyOp]:
         return self.kernel.body.find(matrix.GroupMultiplyOp)
 
     @cached_property
     def tied(self) -> dict[Value, Value]:
-        """The results of `wgmma` that go round a loop unfinished, in the registers of the parameters that they become."""
+        """The results of `wgmma` that go round a loop unfinished, each with the parameter whose register it has."""
         pairs = ([*zip(op.outputs, op.sums, strict=True)] for op in self._products)
         return dict(pair for own in pairs if all(_goes_round(*each) for each in own) for pair in own)
 
     def instruction(self, op: Op, mask: str) -> None:
         c = self.c
-        if isinstance(op, chunk.CopyOp):
-            self._start_copy(op)
-        elif isinstance(op, chunk.WaitOp):
-            c.put("cp.async.commit_group")
-            c.put("cp.async.wait_group", op.pending)
-        elif isinstance(op, matrix.GroupMultiplyOp):
+        if isinstance(op, matrix.GroupMultiplyOp):
             self._group_multiply(op)
         elif isinstance(op, matrix.WaitOp):
             c.put("wgmma.wait_group.sync.aligned", op.pending)
@@ -44,36 +37,14 @@ class AsynchronousWriter(InstructionWriter):
                 c.put("fence.proxy.async.shared::cta")
             super().instruction(op, mask)
 
-    def _indexed(self, array: Value, index: Value, size: int) -> Place:
-        place, distance = self.place(array), 0
-        if (op := index.op) and op.name == "loom.add" and (op.args[1].constant or 1 << 16) < 1 << 16:
-            index, distance = op.args[0], op.args[1].constant * size
-        multiply = "mad.lo.u32" if place.width is U32 else "mad.wide.s32"
-        base = self.c.make(multiply, place.width, self.scalar(index), size, self.memory.address(place))
-        return place._replace(base=base).after(distance)
+    def _descriptors(self, op: Op, at: int, panels: matrix.Panels, depth: int) -> list[str]:
+        """One for each 16 of the depth, for the array and the index among an op's operands.
 
-    def _start_copy(self, op: chunk.CopyOp) -> None:
-        c, target = self.c, self._indexed(op.args[0], op.args[1], CHUNK.size)
-        if op.args[2].constant != 0:
-            target = target._replace(base=c.do("add", U32, target.base, self.scalar(op.args[2])))
-        source, length = (
-            self._indexed(op.args[3], op.args[4], op.size),
-            c.select(U32, self.scalar(op.args[5]), op.size, 0),
-        )
-        # Only whole chunks can bypass the first cache.
-        c.put(
-            f"cp.async.{'cg' if op.size == CHUNK.size else 'ca'}.shared.global",
-            str(target),
-            str(source),
-            op.size,
-            length,
-        )
-
-    def _descriptors(self, array: Value, index: Value, panels: matrix.Panels, depth: int) -> list[str]:
-        """One for each 16 of the depth. Its addresses and distances count chunks."""
-        c, place, (width, distance, depth_axis) = self.c, self.place(array), panels
+        Its addresses and distances count chunks.
+        """
+        c, place, (width, distance, depth_axis) = self.c, self.place(op.args[at]), panels
         base = c.logic("and", U32, c.do("add", U32, self.memory.address(place), place.offset), 0x3FFFF)
-        start = c.do("add", U32, c.do("shr", U32, base, 4), self.scalar(index))
+        start = c.do("add", U32, c.do("shr", U32, base, 4), self.scalar(op.args[at + 1]))
         steps = [k // width * distance + k % width if depth_axis else 8 * k * width for k in range(0, depth // 8, 2)]
         high = c.logic("mov", U32, 8 * width | _SWIZZLES[width] << 30)
         lows = [c.do("add", U32, start, step + ((1 if depth_axis else distance) << 16)) for step in steps]
@@ -85,10 +56,10 @@ class AsynchronousWriter(InstructionWriter):
         if not is_tied:
             sums = [c.register(F32) if starts_empty else c.logic("mov", F32, each) for each in sums]
         right = matrix.Panels(*op.right)
-        rights, transposed = self._descriptors(*op.args[:2], right, op.depth), [1 - right.depth_axis]
+        rights, transposed = self._descriptors(op, 0, right, op.depth), [1 - right.depth_axis]
         if op.left:
             left = matrix.Panels(*op.left)
-            lefts, transposed = self._descriptors(*op.args[2:4], left, op.depth), [1 - left.depth_axis, *transposed]
+            lefts, transposed = self._descriptors(op, 2, left, op.depth), [1 - left.depth_axis, *transposed]
         else:
             words = [c.logic("mov", U32, self.scalar(each)) for each in op.args[2 : -len(sums)]]
             lefts = [braced(words[at : at + 4]) for at in range(0, len(words), 4)]
@@ -113,4 +84,6 @@ def _goes_round(result: Value, param: Value) -> bool:
     others = [each for each in param.users() if each is not result.op]
     leaves = all(isinstance(x, matrix.WaitOp) and isinstance(x.block.terminator, loom.BreakOp) for x in others)
     is_only_edge = loom.back_edges(loop) == [body.terminator]
-    return leaves and is_only_edge and result.users() == [body.terminator] and body.terminator.args[param.index] is result
+    return (
+        leaves and is_only_edge and result.users() == [body.terminator] and body.terminator.args[param.index] is result
+    )

@@ -26,18 +26,18 @@ from loomc.runtime import DeviceUnavailable
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 kernels = import_module("tile_kernels")
 #: How many rows of each result are checked, how many launches are timed at once, and for how many seconds.
-_CHECKED, _LAUNCHES, _SECONDS = 8, 3, 0.1
-_PROCESSES_A_COLUMN, _PEERS = 3, ("Triton", "cuBLAS")
+_CHECKED, _LAUNCHES, _SECONDS = 8, 3, 0.06
+_PROCESSES_A_COLUMN, _PEERS = 4, ("Triton", "cuBLAS")
 #: The Const parameters to try, by kernel, type and device.
 _SIZES: dict[tuple[str, str, str], list[tuple[int, ...]]] = {
-    ("matmul", "float16", "cuda"): [(128, 256, 64, 256)],
-    ("matmul", "float16", "vulkan"): [(128, 128, 32, 128), (128, 256, 32, 256)],
-    ("matmul", "float32", "cuda"): [(128, 128, 16, 256)],
+    ("matmul", "float16", "cuda"): [(128, 256, 64, 256), (128, 128, 64, 256)],
+    ("matmul", "float16", "vulkan"): [(128, 256, 32, 256), (128, 128, 32, 128)],
+    ("matmul", "float32", "cuda"): [(128, 128, 32, 256)],
     ("matmul", "float32", "vulkan"): [(128, 128, 16, 256)],
-    ("matmul", "float64", "cuda"): [(128, 128, 16, 256)],
-    ("matmul", "float64", "vulkan"): [(64, 64, 16, 256)],
-    ("attention", "float16", "cuda"): [(128, 128, 256), (64, 64, 128)],
-    ("attention", "float16", "vulkan"): [(32, 32, 128)],
+    ("matmul", "float64", "cuda"): [(64, 128, 16, 128)],
+    ("matmul", "float64", "vulkan"): [(128, 64, 16, 256)],
+    ("attention", "float16", "cuda"): [(64, 64, 128)],
+    ("attention", "float16", "vulkan"): [(32, 32, 128), (64, 32, 256)],
 }
 _SMALL_SIZES = {"matmul": (16, 16, 8, 32), "attention": (16, 16, 64)}
 
@@ -76,7 +76,7 @@ class Problem(NamedTuple):
         *_, rows, columns = self.shape
         if self.name not in _SMALL_SIZES:
             epsilon = {"epsilon": 1e-5} if self.name == "layer_norm" else {}
-            yield from ({"N": columns, "W": w, "groups": rows} | epsilon for w in ([16] if small else [256, 512]))
+            yield from ({"N": columns, "W": w, "groups": rows} | epsilon for w in ([16] if small else [128, 512]))
             return
         for sizes in [_SMALL_SIZES[self.name]] if small else _SIZES[self.name, self.dtype.lstrip("b"), kind]:
             down = kernels.blocks(rows, sizes[0])
@@ -105,6 +105,9 @@ def problems(small: bool) -> list[Problem]:
 def ours(kind: str, problem: Problem, inputs: list[np.ndarray], small: bool) -> Iterator[tuple[Timer, np.ndarray]]:
     """A timer and the result of each way to launch it."""
     device, kernel = loomc.device(kind), getattr(kernels, problem.name)
+    if problem.name in _SMALL_SIZES:
+        # Triton's products take their sizes at run time too, and its rows do not.
+        kernel = loomc.jit(workgroup="W", specialize=False)(kernel.__wrapped__)
     arrays = [*map(device.array, inputs)]
     for launch in problem.launches(kind, small):
         out = device.zeros(problem.shape, inputs[0].dtype)

@@ -47,7 +47,7 @@ def check_product(device, dtype, tile, size, ta=0, tb=0):
     ("dtype", "tile", "size", "ta", "tb"),
     [
         (np.float16, (64, 16, 32), 128, 0, 0),
-        (np.float64, (16, 16, 8), 64, 0, 0),
+        pytest.param(np.float64, (16, 16, 8), 64, 0, 0, marks=pytest.mark.heavy),
         pytest.param(ml_dtypes.bfloat16, (128, 32, 16), 128, 1, 1, marks=pytest.mark.heavy),
         pytest.param(np.float16, (64, 128, 128), 256, 0, 1, marks=pytest.mark.heavy),
         pytest.param(np.float16, (128, 128, 16), 512, 1, 0, marks=pytest.mark.heavy),
@@ -63,6 +63,7 @@ def test_asynchronous_products(dtype, tile, size, ta, tb, pipelined):
     check_product(pipelined, dtype, tile, size, ta, tb)
 
 
+@pytest.mark.heavy
 def test_products_that_prefetch_into_registers(target):
     check_product(target, np.float32, (16, 16, 8), 32)
 
@@ -96,13 +97,14 @@ def check_quantised(device, tile, size):
     np.testing.assert_array_equal(y, x @ (levels * scales.repeat(32, 1)).T)
 
 
+@pytest.mark.heavy
 def test_an_operand_is_decoded_while_the_last_is_multiplied(pipelined):
     check_quantised(pipelined, (64, 16, 32), 128)
 
 
-def test_an_operand_is_decoded_into_a_single_stage():
-    matrices = resources.for_backend("ptx", "hopper").matrices
-    check_quantised(reference_with(matrices=matrices, workgroup_bytes=4400), (16, 16, 32), 32)
+@pytest.mark.heavy
+def test_an_operand_is_decoded_into_a_single_stage(tensor_cores):
+    check_quantised(tensor_cores, (32, 16, 32), 64)
 
 
 def test_a_loop_that_writes_its_operand_does_not_load_ahead(pipelined):
@@ -134,6 +136,23 @@ def test_nested_loops_with_uneven_steps_and_a_check_that_only_a_later_iteration_
     np.testing.assert_array_equal(y, np.cumsum(terms, 0)[1:])
 
 
+@pytest.mark.heavy
+def test_a_pipelined_loop_takes_the_product_just_before_it(tensor_cores):
+    @loomc.jit(workgroup=32)
+    def kernel(x: Array[f16, 3], y: Array[f32, 2]):
+        total = loomc.tile_zeros((16, 16), f32)
+        for outer in range(2, len(x)):
+            first = loomc.tile_matmul(tile_load(x[outer], (16, 16)), tile_load(x[outer - 1], (16, 16)))
+            for n in range(outer):
+                total += f16(first + f32(tile_load(x[n], (16, 16)))) @ tile_load(x[n + 1], (16, 16))
+        tile_store(y, total)
+
+    x, y = integers(np.float32, 4, 16, 16), np.zeros((16, 16), np.float32)
+    kernel(np.float16(x), y, groups=1, device=tensor_cores)
+    np.testing.assert_array_equal(y, sum(((x[n] @ x[n - 1] + x[:n]) @ x[1 : n + 1]).sum(0) for n in (2, 3)))
+
+
+@pytest.mark.heavy
 def test_a_kernel_without_room_for_stages_does_without():
     @loomc.jit(workgroup=16)
     def kernel(x: Array[f32, 3], y: Array[f32, 2]):

@@ -83,7 +83,5 @@ def _goes_round(result: Value, param: Value) -> bool:
         return False
     others = [each for each in param.users() if each is not result.op]
     leaves = all(isinstance(x, matrix.WaitOp) and isinstance(x.block.terminator, loom.BreakOp) for x in others)
-    is_only_edge = loom.back_edges(loop) == [body.terminator]
-    return (
-        leaves and is_only_edge and result.users() == [body.terminator] and body.terminator.args[param.index] is result
-    )
+    end = body.terminator
+    return leaves and loom.back_edges(loop) == result.users() == [end] and end.args[param.index] is result

@@ -70,7 +70,8 @@ class Pipelines:
         #: The most stages that any loop has, and the fewest workgroups that one expects on a multiprocessor.
         self.stages = self.resident = 0
         loops = dict.fromkeys(op.block.parent_op() for op in t.methods) if most else {}
-        for loop in [_Loop(t, each, noalias) for each in loops if isinstance(each, loom.LoopOp)]:
+        # Later ones first, so that the work which a product overlaps ends before the prologue of a loop after it.
+        for loop in [_Loop(t, each, noalias) for each in reversed(loops) if isinstance(each, loom.LoopOp)]:
             if loop.rings:
                 stages, resident = loop.affordable(most)
                 self.stages, self.resident = max(self.stages, stages), min(self.resident or resident, resident)
@@ -147,11 +148,8 @@ class _Loop:
         written = {loom.buffer_of(each) for op in self._effects for each in op.pointers_written()}
         if space == "workgroup" or any(op.opaque or space in op.ordered_spaces() for op in self._effects):
             return False
-        return (
-            space not in map(loom.space_of, written)
-            if space == "storage" and not self._noalias
-            else root not in written
-        )
+        may_alias = space == "storage" and not self._noalias
+        return space not in map(loom.space_of, written) if may_alias else root not in written
 
     def affordable(self, most: int) -> tuple[int, int]:
         """The stages that leave memory for as many workgroups as have registers, and how many that is, if known."""
@@ -164,8 +162,10 @@ class _Loop:
         others += sum(loom.pointee_of(each).size for each in t.scratch.declared)
         if not t.resources.copies:
             is_roomy = 2 * stage + others <= (_PORTABLE_BYTES if room == limits.VARIABLE_BYTES else room)
-            return min(most, 1 + is_roomy), 0
-        words = (sum(_words(op.result) for op in self.products) + self._fetched) // t.size + _WORKING_WORDS
+            # Fragments overlap the refilling of one stage, and a second would cost more in resident workgroups.
+            return min(most, 1 + (is_roomy and t.methods[self.products[-1]].kind != methods.FRAGMENTS)), 0
+        held = sum(_words(op.result) for op in self.products) + self._fetched
+        words = max(held, *(_words(op.result) for op in t.methods)) // t.size + _WORKING_WORDS
         resident, room = max(1, REGISTER_FILE // t.size >> (words - 1).bit_length()), room + _RESERVED_BYTES
         others += _RESERVED_BYTES
         stages = max(1, min(most, max(2, (room // resident - others) // stage), (room - others) // stage))
@@ -184,7 +184,8 @@ def _pointers(ops: Sequence[Op]) -> list[Value]:
 class _Builder:
     def __init__(self, pipelines: Pipelines, loop: _Loop, stages: int) -> None:
         self.pipelines, self.loop, self.t, self.b = pipelines, loop, loop.t, loop.t.b
-        t, self.first = loop.t, min((op for each in loop.rings for op in each.products), key=loop.products.index)
+        t, users = loop.t, [op for op in loop.products if any(op in each.products for each in loop.rings)]
+        self.first, self.last = users[0], users[-1]
         self.copied = [each for each in loop.rings if stages > 1 and transfers.can_copy(t, each.value, each.form)]
         self.fetched = [each for each in loop.rings if each not in self.copied]
         # One more stage is then being read.
@@ -209,9 +210,14 @@ class _Builder:
 
     def build(self) -> None:
         b, t, loop, op = self.b, self.t, self.loop, self.loop.op
-        after, end = cast(Op, self.first.following), op.body.terminator
-        # With one stage, an iteration fills its own, between two barriers.
-        ahead = int(1 not in self.stages.values())
+        end, is_single = op.body.terminator, 1 in self.stages.values()
+        # A single stage is refilled once the last fragments are out of it, or else just before it is read.
+        ahead = int(not is_single or (t.methods[self.last].kind == methods.FRAGMENTS and _MIDDLE))
+        overlapped = self.last if is_single else self.first
+        after = cast(Op, overlapped.following)
+        if not op.unroll and _ROLLED:
+            # NVIDIA's Vulkan driver would unroll it, which only takes longer to compile.
+            op.keep_rolled()
         self._hoist()
         self._at(op, self.first)
         self._mark(WRITE)
@@ -225,16 +231,16 @@ class _Builder:
         if self.copied:
             b.add(chunk.WaitOp, pending=self.distance - 1)
         b.barrier()
-        if ahead and (t.methods[self.first].kind == methods.WGMMA or _LATE):
-            self.pipelines.overlaps[self.first] = after
-            self._at(after, self.first)
+        if ahead and (is_single or t.methods[overlapped].kind == methods.WGMMA):
+            self.pipelines.overlaps[overlapped] = after
+            self._at(after, overlapped)
+        if ahead and is_single:
+            b.barrier()
         self._copy(*later[self.distance * bool(self.copied)], b.op(arith.Add, trip, self.distance))
         self._fill(later[ahead][0], loaded, b.op(arith.Add, trip, ahead))
-        if not ahead and _LATE:
+        if not ahead:
             b.barrier()
         nexts = self._load(later[ahead + 1][0])
-        if not ahead and not _LATE:
-            b.barrier()
 
         self._at(end, end)
         op.set_args([*op.args, b.zero(U32), *firsts.values()])
@@ -335,9 +341,8 @@ class _Builder:
         return {op.result: values[op.result] for op in ops if isinstance(op, tile.LoadOp)}
 
     def _fill(self, state: _State, loaded: dict[Value, Value], trip: Value) -> None:
-        values = self._cloned(
-            [op for op in self._computing() if not isinstance(op, tile.LoadOp)], state | loaded
-        ).values
+        ops = [op for op in self._computing() if not isinstance(op, tile.LoadOp)]
+        values = self._cloned(ops, state | loaded).values
         for ring in self.fetched:
             target = self._stage(ring, trip)
             self.b.add(FillOp, [values[ring.value]]).target = target
@@ -352,4 +357,4 @@ class _Builder:
         self.pipelines.replaced |= replaced
 
 
-_LATE = False
+_MIDDLE = _ROLLED = True

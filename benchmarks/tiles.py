@@ -35,7 +35,7 @@ _SIZES: dict[tuple[str, str, str], list[tuple[int, ...]]] = {
     ("matmul", "float32", "cuda"): [(128, 128, 32, 256)],
     ("matmul", "float32", "vulkan"): [(128, 128, 16, 256)],
     ("matmul", "float64", "cuda"): [(64, 128, 16, 128)],
-    ("matmul", "float64", "vulkan"): [(128, 64, 16, 256)],
+    ("matmul", "float64", "vulkan"): [(64, 64, 16, 128)],
     ("attention", "float16", "cuda"): [(64, 64, 128)],
     ("attention", "float16", "vulkan"): [(32, 32, 128), (64, 32, 256)],
 }

@@ -162,7 +162,7 @@ class _Loop:
         others += sum(loom.pointee_of(each).size for each in t.scratch.declared)
         if not t.resources.copies:
             is_roomy = 2 * stage + others <= (_PORTABLE_BYTES if room == limits.VARIABLE_BYTES else room)
-            # Fragments overlap the refilling of one stage, and a second would cost more in resident workgroups.
+            # With fragments, a second stage costs more in resident workgroups than it gains.
             return min(most, 1 + (is_roomy and t.methods[self.products[-1]].kind != methods.FRAGMENTS)), 0
         held = sum(_words(op.result) for op in self.products) + self._fetched
         words = max(held, *(_words(op.result) for op in t.methods)) // t.size + _WORKING_WORDS
@@ -184,8 +184,7 @@ def _pointers(ops: Sequence[Op]) -> list[Value]:
 class _Builder:
     def __init__(self, pipelines: Pipelines, loop: _Loop, stages: int) -> None:
         self.pipelines, self.loop, self.t, self.b = pipelines, loop, loop.t, loop.t.b
-        t, users = loop.t, [op for op in loop.products if any(op in each.products for each in loop.rings)]
-        self.first, self.last = users[0], users[-1]
+        t, self.first = loop.t, min((op for each in loop.rings for op in each.products), key=loop.products.index)
         self.copied = [each for each in loop.rings if stages > 1 and transfers.can_copy(t, each.value, each.form)]
         self.fetched = [each for each in loop.rings if each not in self.copied]
         # One more stage is then being read.
@@ -210,13 +209,12 @@ class _Builder:
 
     def build(self) -> None:
         b, t, loop, op = self.b, self.t, self.loop, self.loop.op
-        end, is_single = op.body.terminator, 1 in self.stages.values()
-        # A single stage is refilled once the last fragments are out of it, or else just before it is read.
-        ahead = int(not is_single or (t.methods[self.last].kind == methods.FRAGMENTS and _MIDDLE))
-        overlapped = self.last if is_single else self.first
-        after = cast(Op, overlapped.following)
-        if not op.unroll and _ROLLED:
-            # NVIDIA's Vulkan driver would unroll it, which only takes longer to compile.
+        after, end, kind = cast(Op, self.first.following), op.body.terminator, t.methods[self.first].kind
+        # With one stage, an iteration fills its own, between two barriers.
+        ahead = int(1 not in self.stages.values())
+        # NVIDIA's Vulkan driver unrolls the loop and moves its loads, which helps multiply-adds and hurts fragments.
+        is_pinned = t.resources.copies or kind != methods.SCALAR
+        if is_pinned and not op.unroll:
             op.keep_rolled()
         self._hoist()
         self._at(op, self.first)
@@ -231,16 +229,16 @@ class _Builder:
         if self.copied:
             b.add(chunk.WaitOp, pending=self.distance - 1)
         b.barrier()
-        if ahead and (is_single or t.methods[overlapped].kind == methods.WGMMA):
-            self.pipelines.overlaps[overlapped] = after
-            self._at(after, overlapped)
-        if ahead and is_single:
-            b.barrier()
+        if ahead and kind == methods.WGMMA:
+            self.pipelines.overlaps[self.first] = after
+            self._at(after, self.first)
         self._copy(*later[self.distance * bool(self.copied)], b.op(arith.Add, trip, self.distance))
         self._fill(later[ahead][0], loaded, b.op(arith.Add, trip, ahead))
-        if not ahead:
+        if not ahead and is_pinned:
             b.barrier()
         nexts = self._load(later[ahead + 1][0])
+        if not ahead and not is_pinned:
+            b.barrier()
 
         self._at(end, end)
         op.set_args([*op.args, b.zero(U32), *firsts.values()])
@@ -355,6 +353,3 @@ class _Builder:
             if op in sliced and replaced.issuperset(op.result.users()):
                 replaced.add(op)
         self.pipelines.replaced |= replaced
-
-
-_MIDDLE = _ROLLED = True

@@ -43,15 +43,14 @@ def fuse_sums(kernel: loom.FuncOp, resources: Resources) -> None:
 
 
 def multiply(t: Tiles, op: tile.MatmulOp, until: Op | None = None, is_carried: bool = False) -> Held:
-    """The product overlaps what stands between it and `until`. A `wgmma` that `is_carried` lasts an iteration more."""
+    """A `wgmma` overlaps what stands between it and `until`. One that `is_carried` lasts an iteration more."""
     method = t.methods[op]
     totals, left = t.get(op.args[2], method.layout), _in_registers(t, op, method)
     staged = [t.staged(source, form) for source, _, form in method.operands[bool(left) :]]
     t.scratch.mark(READ, *(each.variable for each in staged))
-    if method.kind == methods.FRAGMENTS:
-        return _by_fragments(t, op, totals, staged, until or op)
     if method.kind != methods.WGMMA:
-        return (_by_mma if method.kind == methods.MMA else _by_invocations)(t, op, totals, staged)
+        by = {methods.SCALAR: _by_invocations, methods.FRAGMENTS: _by_fragments, methods.MMA: _by_mma}[method.kind]
+        return by(t, op, totals, staged)
     totals = _by_wgmma(t, op, totals, staged, left)
     with t.b.inside(op.block, until or op):
         # This keeps the operands' memory from other uses until then.
@@ -109,8 +108,7 @@ def _by_invocations(t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[
     return dict(zip(totals, loop.outputs, strict=True))
 
 
-def _by_fragments(t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[Staged], until: Op) -> Held:
-    """The last step's fragments are loaded here, and multiplied just before `until`."""
+def _by_fragments(t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[Staged]) -> Held:
     b, given, method = t.b, type_of(op.args[0]), t.methods[op]
     layout, result = method.layout, method.layout.fragment
     assert result is not None
@@ -121,13 +119,12 @@ def _by_fragments(t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[St
         operands = staged[side].variable, t.locate(staged[side], at)[0]
         return b.add(matrix.LoadOp, operands, (held,), stride=staged[side].strides[0]).result
 
-    for k in (steps := range(0, given.shape[1], result.product[2])):
+    for k in range(0, given.shape[1], result.product[2]):
         rows, columns = ({at: load(side, at, k) for at in layout.offsets(side)} for side in range(2))
-        with b.inside(op.block, until if k == steps[-1] else op):
-            totals = {
-                (i, j): b.add(matrix.MultiplyAddOp, (rows[i], columns[j], total), (result,)).result
-                for (i, j), total in totals.items()
-            }
+        totals = {
+            (i, j): b.add(matrix.MultiplyAddOp, (rows[i], columns[j], total), (result,)).result
+            for (i, j), total in totals.items()
+        }
     return totals
 
 

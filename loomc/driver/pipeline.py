@@ -137,6 +137,8 @@ def _lower_tiles(options: Options) -> ModulePass:
     own = options.resources or resources.for_backend(options.backend, options.target)
     lacks = {*options.missing, *["f16"] * (options.f16 != "native"), *["f64"] * (options.f64 != "native")}
     lacks.update(_NOT_IN_NAGA * options.machine.loses_exactness)
+    # naga refuses a second view of a buffer, and a packed buffer does not hold its elements' bits.
+    lacks.update(["views"] * bool(options.machine.loses_exactness or options.packed))
     if options.gradient:
         # Products and reductions are differentiated as plain arithmetic, and a buffer may be bound twice.
         aliases = options.gradient.aliases

@@ -74,7 +74,8 @@ class Builds:
         target = self.asked.target if wanted is targets.GENERIC else name
         controls = tuple(sorted(targets.FLOAT_CONTROLS & device.features))
         options = replace(self.asked, target=target, missing=missing, float_controls=controls, backend=device.backend)
-        return replace(options, resources=resources.for_device(device.backend, own, device.limits), hosted=True)
+        offered = resources.for_device(device.backend, own, device.limits, device.chip)
+        return replace(options, resources=offered, hosted=True)
 
     def job_for(self, options: Options) -> Job:
         return self._job._replace(options=options)

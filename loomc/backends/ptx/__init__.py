@@ -11,7 +11,7 @@ from loomc.backends.interface import Backend, Binary, Settings
 from loomc.backends.ptx import matrices, ptxas
 from loomc.backends.ptx.kernel import KernelWriter, symbol
 from loomc.backends.ptx.memory import Tables
-from loomc.dialects import loom, matrix
+from loomc.dialects import chunk, loom, matrix
 from loomc.ir import Op
 from loomc.passes.legalize.driver_workarounds import DriverWorkaroundsPass
 from loomc.passes.optimize.expose_offsets import ExposeOffsetsPass
@@ -35,7 +35,7 @@ class PtxBackend(Backend):
         return [*offsets, *super().lowering(settings), DriverWorkaroundsPass(ptx=True)]
 
     def supports(self, op: Op) -> bool:
-        return isinstance(op, matrix.MatrixOp) or super().supports(op)
+        return isinstance(op, (matrix.MatrixOp, chunk.ChunkOp)) or super().supports(op)
 
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
         """Every device that takes PTX has every feature."""

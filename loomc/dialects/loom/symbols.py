@@ -76,6 +76,8 @@ class FuncOp(Op):
     gradient: Property[str] = Property(str, "")
     #: With such a rule, the position that each parameter has in the source, and then how many the source has.
     parameters: Property[tuple[int, ...]] = Property(tuple, ())
+    #: How many of its workgroups are meant to share a multiprocessor, which bounds their registers, or 0.
+    resident: Property[int] = Property(int, 0)
 
     @property
     def body(self) -> Block:

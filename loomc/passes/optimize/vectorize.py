@@ -9,10 +9,11 @@ from loomc.analysis.aliasing import AliasAnalysis, reads_buffer
 from loomc.analysis.neighbours import Group, common_scalar, groups_in, held_by, indices_at_anchor, vectors_in
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import U32, Array, Op, Scalar, Sequential, Type, Value, array, scalar_of, vector, with_scalar
+from loomc.ir import U32, Array, Op, Scalar, Sequential, Value, scalar_of, vector, with_scalar
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import CseBuilder
 from loomc.passes.support.regions import all_blocks
+from loomc.passes.support.views import Views
 
 
 class VectorizePass(FunctionPass):
@@ -27,7 +28,7 @@ class VectorizePass(FunctionPass):
     name = "vectorize"
 
     def run(self, function: loom.FuncOp) -> None:
-        aliases, b, views = AliasAnalysis(function), CseBuilder(function), _Views(function)
+        aliases, b, views = AliasAnalysis(function), CseBuilder(function), Views(function)
         if any(loom.global_of(each).length for each in function.args):
             _widen_loads(b, aliases, views)
             aliases = AliasAnalysis(function)
@@ -40,21 +41,6 @@ class VectorizePass(FunctionPass):
                     remark(group.anchor, f"{len(group.members)} accesses stay apart: no aligned run is provable")
         for old, new in replaced:
             old.replace_with(*new)
-
-
-class _Views:
-    def __init__(self, function: loom.FuncOp) -> None:
-        made = [op for op in function.block.contents() if isinstance(op, loom.GlobalOp) and op.args]
-        self._known: dict[tuple[Value, Type], Value] = {(op.args[0], op.result.type): op.result for op in made}
-
-    def of(self, buffer: Value, element: Type) -> Value:
-        held = loom.pointer_type(buffer).to(array(element))
-        if (buffer, held) not in self._known:
-            assert buffer.op is not None
-            view = loom.GlobalOp((buffer,), (held,), buffer.op.props, (), buffer.op.span)
-            buffer.op.block.insert(view, buffer.op.following)
-            self._known[buffer, held] = view.result
-        return self._known[buffer, held]
 
 
 def _position(b: Builder, member: Op, indices: list[Value], width: int) -> Value:
@@ -74,7 +60,7 @@ def _position(b: Builder, member: Op, indices: list[Value], width: int) -> Value
 
 
 def _join(
-    b: CseBuilder, group: Group, runs: list[list[Op]], aliases: AliasAnalysis, views: _Views
+    b: CseBuilder, group: Group, runs: list[list[Op]], aliases: AliasAnalysis, views: Views
 ) -> list[tuple[Op, list[Value]]]:
     """Returns what replaces each member."""
     b.before(group.anchor)
@@ -119,7 +105,7 @@ def _widest(load: Op, aliases: AliasAnalysis) -> int:
     return math.gcd(16, size, 1 << aliases.affine.zeros(address.offset._replace(constant=0)))
 
 
-def _widen_loads(b: CseBuilder, aliases: AliasAnalysis, views: _Views) -> None:
+def _widen_loads(b: CseBuilder, aliases: AliasAnalysis, views: Views) -> None:
     changed = aliases.clobbered_by(b.function.body.walk())
     replaced: list[tuple[Op, Value]] = []
     for block in all_blocks(b.function):

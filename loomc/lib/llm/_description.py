@@ -58,6 +58,8 @@ class Description:
     #: Unless it is 0, each logit x becomes cap tanh(x / cap).
     logit_cap: float
     tokenizer: Callable[[], Tokenizer]
+    #: Whether it is loaded to read its prompts in tiles.
+    tiled: bool = False
 
     def __post_init__(self) -> None:
         """Check that it has all the tensors that it needs, and none that would be ignored."""

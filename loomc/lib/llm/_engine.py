@@ -15,6 +15,7 @@ from loomc import DeviceArray
 from loomc.lib.llm._description import EMBEDDINGS, HEAD_NORMS, OUTPUT_NORM, POST_NORMS, Description
 from loomc.lib.llm._kernels import ADD, GATE, GATED, SPLITS, STORE, TILE, aligned, kernel
 from loomc.lib.llm._plan import Plan, host_bytes, in_parts, scratch_shapes, staging_bytes
+from loomc.lib.llm._prompts import PromptReader
 from loomc.lib.llm._streaming import LayerStreamer, feed_of
 from loomc.lib.llm._tensors import Floats, ModelError
 from loomc.lib.llm._weights import Matrix, Products, parted_layout, raw_layout, upload
@@ -53,6 +54,10 @@ class _Layer(NamedTuple):
     values: DeviceArray
 
 
+#: Takes a batch of tokens through a layer, whose matrices are in some words.
+_Way = Callable[[_Layer, DeviceArray, int], None]
+
+
 def _layer_constants(model: Description) -> dict[str, float]:
     """Those of layers.flow."""
     sharpening, step = model.sharpening or (0.0, 1)
@@ -69,18 +74,20 @@ class Engine:
     def __init__(self, model: Description, device: loomc.Device, plan: Plan, advance: Callable[[], object]) -> None:
         """`advance` is called after each layer is loaded."""
         self.model, self.plan, self._device = model, plan, device
+        #: The tokens that are cached, and how many of the first of those were read in tiles.
         self._cached: list[int] = []
+        self._cached_in_tiles = 0
         self._graph: loomc.Graph | None = None
         self._multiply = Products(device, model.width, model.architecture.gelu)
         shapes = scratch_shapes(model, plan.context)
         self._arrays = SimpleNamespace(**{name: device.zeros(shape) for name, shape in shapes.items()})
         self._arrays.turns.put(model.rotary.turns(plan.context))
+        self._reader = PromptReader(model, device, self._arrays.inputs, self._arrays.scales) if model.tiled else None
 
         # The embeddings stay on the host, and each pass takes its tokens' rows along, after its position.
         embeddings = model.tensors[EMBEDDINGS]
         self._embeddings = embeddings.read(0, embeddings.nbytes).reshape(model.vocabulary, -1)
-        self._batch = len(self._arrays.state)
-        self._step = device.zeros(aligned(16 + self._batch * self._embeddings.shape[1]) // 4, np.uint32)
+        self._step = device.zeros(aligned(16 + len(self._arrays.state) * self._embeddings.shape[1]) // 4, np.uint32)
         scale = math.sqrt(model.width) if model.architecture.scaled_embeddings else 1.0
         self._embed = kernel(device, "packing", "embed", embeddings.format, RAW=True, EMBEDDING_SCALE=scale)
         constants = _layer_constants(model)
@@ -152,37 +159,49 @@ class Engine:
             self._attentions[window, branched] = _Attention(made("rotate"), attend, merge)
         return self._attentions[window, branched]
 
-    def known(self, tokens: Sequence[int]) -> int:
-        """How many of the first tokens are cached."""
-        count = min(len(tokens), len(self._cached))
+    def known(self, tokens: Sequence[int], prompt: int = 0) -> int:
+        """How many of the first tokens are cached, by the kernels that `logits` would take for them."""
+        count, tiled = min(len(tokens), len(self._cached)), prompt * self.model.tiled
+        if tiled != self._cached_in_tiles:
+            count = min(count, tiled, self._cached_in_tiles)
         if tokens[:count] == self._cached[:count]:
             return count
         return next(i for i in range(count) if tokens[i] != self._cached[i])
 
-    def logits(self, tokens: list[int], count: int = 1, branches: Sequence[Branch] = ()) -> Floats:
+    def logits(self, tokens: list[int], count: int = 1, branches: Sequence[Branch] = (), prompt: int = 0) -> Floats:
         """A row for each of the last `count` tokens. It computes only those and the ones that are not cached.
 
-        A row for each branch follows. Branches stand at the positions of those tokens, of which there may then be 16,
+        A row for each branch follows. Branches stand at the positions of those tokens, of which there may then be 8,
         and each needs a place in the context.
+
+        The first `prompt` tokens are read in tiles if the model is. A row's bits depend only on that and the tokens.
         """
         wanted, rows, whole = len(tokens) - count, [], tokens + [each.token for each in branches]
-        del self._cached[min(self.known(tokens), wanted) :]
-        if branches and len(whole) - len(self._cached) > self._batch:
-            self.logits(tokens[:wanted])
+        del self._cached[min(self.known(tokens, prompt), wanted) :]
+        self._cached_in_tiles = tiled = prompt * self.model.tiled
         backs = sum(len(tokens) - 1 - each.position << 4 * index for index, each in enumerate(branches))
-        for start in range(len(self._cached), len(whole), self._batch):
-            batch = whole[start : start + self._batch]
-            self._send(start, batch, len(batch) - len(branches), backs)
-            if len(batch) == 1 and not self._streamer:
+        while (start := len(self._cached)) < len(whole):
+            if start < tiled:
+                stop = min(start + len(self._arrays.state), tiled)
+            else:
+                stop = min(start + len(self._arrays.hidden), len(whole))
+                # Branches must be in one batch with the tokens that they stand beside.
+                stop = min(stop, wanted) if branches and stop < len(whole) else stop
+            batch, branched = whole[start:stop], stop > len(tokens)
+            self._send(start, batch, len(batch) - len(branches) * branched, backs)
+            if start >= max(tiled, wanted) and len(batch) == 1 and not self._streamer:
                 self._graph = self._graph or self._device.record(self._run_one)
                 self._graph.replay()
                 rows.append(self._arrays.logits.numpy())
             else:
-                self._run(len(batch), bool(branches))
+                way = self._read_layer if start < tiled else partial(self._run_layer, branched=branched)
+                self._run(way, len(batch))
                 for first in range(max(wanted - start, 0), len(batch), TILE):
                     taken = min(TILE, len(batch) - first)
                     rows.append(self._project(first, taken).numpy()[:taken])
-            self._cached += tokens[start : start + self._batch]
+            self._cached += tokens[start:stop]
+            if branched:
+                break
         logits = rows[0] if len(rows) == 1 else np.concatenate(rows)
         if not np.isfinite(logits).all():
             raise ModelError(self.model.path, "the model gives numbers that are not finite, so its weights are damaged")
@@ -194,7 +213,7 @@ class Engine:
         self._cached.clear()
         self._send(position, [])
         self._arrays.state.put(state)
-        run = partial(self._run_layers, [self._layers[index]], 1, False)
+        run = partial(self._run_layers, self._run_layer, [self._layers[index]], 1)
         if self._streamer and index in self.plan.streamed:
             self._streamer.run(self.plan.streamed.index(index), run)
         else:
@@ -209,42 +228,70 @@ class Engine:
         self._step.put(words)
 
     def _run_one(self) -> None:
-        self._run(1)
+        self._run(self._run_layer, 1)
         self._project(0, 1)
 
     def _embed_tokens(self, tokens: int) -> None:
         units = tokens * self.model.width // 32
         self._embed(self._step, self._step, self._arrays.state, units, threads=units)
 
-    def _run(self, tokens: int, branched: bool = False) -> None:
+    def _run(self, way: _Way, tokens: int) -> None:
         self._embed_tokens(tokens)
         if self._streamer is None:
-            self._run_layers(self._layers, tokens, branched, None)
+            self._run_layers(way, self._layers, tokens, None)
             return
         # The first layer is streamed, and each that is streamed leads the resident ones after it.
         starts = self.plan.streamed
         for index, (start, stop) in enumerate(zip(starts, [*starts[1:], None], strict=True)):
-            self._streamer.run(index, partial(self._run_layers, self._layers[start:stop], tokens, branched))
+            self._streamer.run(index, partial(self._run_layers, way, self._layers[start:stop], tokens))
 
-    def _run_layers(self, layers: Sequence[_Layer], tokens: int, branched: bool, streamed: DeviceArray | None) -> None:
-        model, a, step, context = self.model, self._arrays, self._step, self.plan.context
+    def _run_layers(self, way: _Way, layers: Sequence[_Layer], tokens: int, streamed: DeviceArray | None) -> None:
         for layer in layers:
             words = streamed if layer.words is None else layer.words
             assert words is not None
-            multiply, (rotate, attend, merge) = partial(self._multiply, words), self._attention(layer.window, branched)
-            *projections, output, gate, up, down = layer.matrices
-            self._normalize(a.state, layer.gains[0], a.normed, 0, model.epsilon, groups=tokens)
-            multiply(projections, a.normed, a.products, tokens, STORE)
-            cache = layer.keys, layer.values
-            turning = a.products.shape[1] // 8, tokens
-            rotate(step, a.products, layer.biases, layer.turns, a.queries, *cache, context, threads=turning)
-            attend(step, a.queries, *cache, a.partial, context, groups=(model.heads, SPLITS, tokens))
-            merge(step, a.partial, a.attended, threads=(a.attended.shape[1], tokens))
-            self._add_product(words, output, a.attended, layer.post_gains[0], tokens)
-            self._normalize(a.state, layer.gains[1], a.normed, 0, model.epsilon, groups=tokens)
-            multiply([gate], a.normed, a.hidden, tokens, GATE)
-            multiply([up], a.normed, a.hidden, tokens, GATED)
-            self._add_product(words, down, a.hidden, layer.post_gains[1], tokens)
+            way(layer, words, tokens)
+
+    def _rotate(self, layer: _Layer, tokens: int, branched: bool = False) -> None:
+        a, rotate, context = self._arrays, self._attention(layer.window, branched).rotate, self.plan.context
+        inputs, turning = (self._step, a.products, layer.biases, layer.turns), (a.products.shape[1] // 8, tokens)
+        rotate(*inputs, a.queries, layer.keys, layer.values, context, threads=turning)
+
+    def _run_layer(self, layer: _Layer, words: DeviceArray, tokens: int, branched: bool = False) -> None:
+        model, a, step, context = self.model, self._arrays, self._step, self.plan.context
+        multiply, (_, attend, merge) = partial(self._multiply, words), self._attention(layer.window, branched)
+        *projections, output, gate, up, down = layer.matrices
+        self._normalize(a.state, layer.gains[0], a.normed, 0, model.epsilon, groups=tokens)
+        multiply(projections, a.normed, a.products, tokens, STORE)
+        self._rotate(layer, tokens, branched)
+        attend(step, a.queries, layer.keys, layer.values, a.partial, context, groups=(model.heads, SPLITS, tokens))
+        merge(step, a.partial, a.attended, threads=(a.attended.shape[1], tokens))
+        self._add_product(words, output, a.attended, layer.post_gains[0], tokens)
+        self._normalize(a.state, layer.gains[1], a.normed, 0, model.epsilon, groups=tokens)
+        multiply([gate], a.normed, a.hidden, tokens, GATE)
+        multiply([up], a.normed, a.hidden, tokens, GATED)
+        self._add_product(words, down, a.hidden, layer.post_gains[1], tokens)
+
+    def _read_layer(self, layer: _Layer, words: DeviceArray, tokens: int) -> None:
+        """The same in tiles."""
+        a, reader, cache = self._arrays, self._reader, (layer.keys, layer.values)
+        assert reader is not None
+        *projections, output, gate, up, down = layer.matrices
+
+        def add_product(matrix: Matrix, gains: DeviceArray | None) -> None:
+            reader.multiply(words, [matrix], a.state if gains is None else a.normed, tokens, adds=gains is None)
+            if gains is not None:
+                self._add_normalized(a.normed, gains, a.state, 0, self.model.epsilon, groups=tokens)
+
+        reader.narrow(a.state, tokens, layer.gains[0])
+        reader.multiply(words, projections, a.products, tokens)
+        self._rotate(layer, tokens)
+        reader.attend(self._step, a.queries, cache, a.attended, tokens, self.plan.context, layer.window)
+        reader.narrow(a.attended, tokens)
+        add_product(output, layer.post_gains[0])
+        reader.narrow(a.state, tokens, layer.gains[1])
+        reader.multiply(words, [gate, up], a.gates, tokens)
+        reader.narrow(a.gates, tokens, gated=True)
+        add_product(down, layer.post_gains[1])
 
     def _add_product(
         self, words: DeviceArray, matrix: Matrix, x: DeviceArray, gains: DeviceArray | None, tokens: int

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -60,7 +61,7 @@ class _Probe(Engine):
 
         def run(matrices: list[Matrix]) -> Floats:
             state.assign(before)
-            self._run_layers([self._layer(index, words, matrices)], tokens, False, None)
+            self._run_layer(self._layer(index, words, matrices), words, tokens)
             return np.asarray(state.numpy()[:tokens])
 
         changed = [run([*own[:at], each, *own[at + 1 :]]) for at, each in enumerate(rounded)]
@@ -104,7 +105,7 @@ def measure(model: Description, device: loomc.Device, advance: Callable[[], obje
     tokens = [each for each in model.tokenizer().encode(_TEXT) if each < model.vocabulary][: min(TOKENS, model.context)]
     if not tokens:
         raise ModelError(model.path, "its tokenizer gives no tokens to measure its errors with")
-    errors = _Probe(model, device, Plan(len(tokens), [], 0, False, 0), advance).measure(tokens, advance)
+    errors = _Probe(replace(model, tiled=False), device, Plan(len(tokens), [], 0, False, 0), advance).measure(tokens, advance)
     if wrong := [name for name, each in errors.items() if not np.isfinite(each)]:
         raise ModelError(model.path, f"it gives numbers that are not finite when {wrong[0]!r} is rounded")
     if entry := cache.locate("precisions", _key(model)):

@@ -91,12 +91,15 @@ class Generation:
     #: The guesses that stood, branches apart, and the passes in which one did not.
     _hits: int = 0
     _misses: int = 0
+    #: The length of the prompt.
+    _prompt: int = 0
 
     def run(self, prompt: list[int], most: int | None, stops: Container[int]) -> Iterator[int]:
         tokens, statistics, context = list(prompt), self.statistics, self.engine.plan.context
         end = min(context, len(prompt) + (context if most is None else most))
         first = self.engine if self.draft is None or self.escalate is None else self.draft
-        statistics.prompt_tokens = max(len(prompt) - first.known(prompt), 1)
+        self._prompt = len(prompt)
+        statistics.prompt_tokens = max(len(prompt) - first.known(prompt, len(prompt)), 1)
         while len(tokens) < end:
             start, is_first = time.perf_counter(), len(tokens) == len(prompt)
             chosen = self._choose(tokens, 1 if is_first else end - len(tokens))
@@ -129,7 +132,7 @@ class Generation:
                 guesses.append(self.sample(drafts[-1], len(tokens) + len(guesses)))
         room = self.engine.plan.context - len(tokens) - len(guesses)
         branches = _likeliest_branches(drafts, guesses, len(tokens), min(self.branches, room))
-        rows = self.engine.logits(tokens + guesses, len(guesses) + 1, branches)
+        rows = self.engine.logits(tokens + guesses, len(guesses) + 1, branches, self._prompt)
         chosen: list[int] = []
         for logits in rows[: len(guesses) + 1]:
             chosen.append(self.sample(logits, len(tokens) + len(chosen)))
@@ -153,4 +156,4 @@ class Generation:
         """Models of one family pad their vocabularies to different sizes."""
         known = draft.model.vocabulary
         tokens = [each if each < known else 0 for each in tokens] if known < self.engine.model.vocabulary else tokens
-        return draft.logits(tokens)[0, : self.engine.model.vocabulary]
+        return draft.logits(tokens, prompt=self._prompt)[0, : self.engine.model.vocabulary]

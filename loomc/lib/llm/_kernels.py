@@ -14,6 +14,8 @@ STORE, ADD, GATE, GATED = range(4)
 SPLITS, MOST_BRANCHES = 8, 8
 #: The most tokens that a product takes together.
 TILE = 8
+#: The same for a product of prompt.flow.
+TILED_TOKENS = 256
 
 
 @cache
@@ -25,10 +27,11 @@ def kernel(device: loomc.Device, file: str, name: str, form: Format | None = Non
         defines |= {"UNITS": form.units, "BODY": form.body, "REST": form.rest, "REST_FIRST": form.rest_first}
         defines |= {"BRAIN": True} if form.name == "BF16" else {}
     # A driver must not reorder the sums of one variant otherwise than those of another. On wgpu that costs too much.
-    fp = "contract" if device.kind == "wgpu" else "strict"
+    # A strict product would not use tensor cores, so prompt.flow fuses all that could be fused itself.
+    fp = "contract" if device.kind == "wgpu" or file == "prompt" else "strict"
     include = [f"llm/{each}" for each in included]
     # A product's indices follow from shapes that have been checked, and checking them again costs it up to a fifth.
-    return load(f"llm/{file}", name, include, defines=defines, fp=fp, unchecked=name == "multiply")[name]
+    return load(f"llm/{file}", name, include, defines=defines, fp=fp, unchecked=name == "multiply" or file == "prompt")[name]
 
 
 def aligned(nbytes: int) -> int:

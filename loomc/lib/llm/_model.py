@@ -18,6 +18,7 @@ from loomc.lib.llm._generation import Generation, Sampler, Statistics
 from loomc.lib.llm._kernels import MOST_BRANCHES
 from loomc.lib.llm._plan import driver_bytes, plans_for
 from loomc.lib.llm._precisions import fitted
+from loomc.lib.llm._prompts import has_tensor_cores
 from loomc.lib.llm._sources import open_model
 from loomc.lib.llm._tensors import Q4_0, Floats, ModelError, as_model_errors
 from loomc.lib.llm._tokenizer import Messages, Tokenizer
@@ -78,7 +79,7 @@ class Model(Closing):
         """Return a row for each token, with the model's score for every token that could follow it."""
         prompt = self._prompt(tokens, 0)
         with as_model_errors():
-            return self._open()[0].logits(prompt, len(prompt))
+            return self._open()[0].logits(prompt, len(prompt), prompt=len(prompt))
 
     def generate(
         self,
@@ -181,10 +182,12 @@ def load(
         budget = min(budget, free)
     with as_model_errors():
         main, small = open_model(os.fspath(model), device), None
+        main.tiled = has_tensor_cores(device)
         if isinstance(draft, str) and draft.lower() == _COPY:
             small = main.rounded(dict.fromkeys(main.named_matrices(), Q4_0))
         elif draft is not None:
             small = open_model(os.fspath(draft), device)
+            small.tiled = main.tiled
             _check_draft(main, small)
         done, layers, driver = 0, main.layers + (small.layers if small else 0), driver_bytes(device)
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import loomc
 from loomc.lib.llm._description import Description
-from loomc.lib.llm._kernels import SPLITS, TILE, aligned
+from loomc.lib.llm._kernels import MOST_BRANCHES, SPLITS, TILE, TILED_TOKENS, aligned
 from loomc.lib.llm._streaming import is_encoded
 from loomc.lib.llm._tensors import Q4_0, ModelError, Tensor
 from loomc.lib.llm._weights import CHUNK_BYTES, parted_layout, raw_layout
@@ -15,8 +16,8 @@ from loomc.support.host_memory import available_bytes
 from loomc.support.sizes import ceil_div, memory_size
 
 _MIB = 1 << 20
-#: The tokens of a prompt that are taken in one pass.
-BATCH = 128
+#: The tokens of a prompt that are taken in one pass, with tiles and without.
+_TILED_BATCH, _BATCH = 512, 128
 _USUAL_CONTEXT, _SHORT_CONTEXT = 4096, 512
 #: Every Vulkan device can bind this much, and launch enough workgroups for so many rows.
 _PART_BYTES, _PART_ROWS = 128 * _MIB, 1 << 17
@@ -51,20 +52,28 @@ def host_bytes(device: loomc.Device, plan: Plan) -> float:
 
 def scratch_shapes(model: Description, context: int) -> dict[str, tuple[int, int]]:
     """The arrays of f32 that a pass works in."""
-    batch, queries = min(BATCH, ceil_div(context, TILE) * TILE), model.heads * model.head
-    own = model.window and model.window.rotary
+    most, own = ceil_div(context, TILE) * TILE, model.window and model.window.rotary
+    batch, queries = min(_TILED_BATCH if model.tiled else _BATCH, most), model.heads * model.head
+    # Beside tiles, the other kernels need room only for a draft's guesses.
+    untiled = min(TILE + MOST_BRANCHES, most) if model.tiled else batch
+    tiled = {
+        "inputs": (ceil_div(batch, TILED_TOKENS) * TILED_TOKENS, max(model.width, model.hidden, queries) // 2),
+        "scales": (batch, 1),
+        "gates": (batch, 2 * model.hidden),
+    }
     return {
         "state": (batch, model.width),
         "normed": (batch, model.width),
         "products": (batch, queries + 2 * model.kv_heads * model.head),
         "queries": (batch, queries),
-        "partial": (batch, model.heads * SPLITS * (model.head + 2)),
+        "partial": (untiled, model.heads * SPLITS * (model.head + 2)),
         "attended": (batch, queries),
-        "hidden": (batch, model.hidden),
+        "hidden": (untiled, model.hidden),
         "logits": (1, model.vocabulary),
         "many_logits": (TILE, model.vocabulary),
         "turns": (context, model.rotary.elements),
         **({"window_turns": (context, own.elements)} if own else {}),
+        **(tiled if model.tiled else {}),
     }
 
 
@@ -86,9 +95,10 @@ def staging_bytes(model: Description) -> int:
 
 def _working_bytes(model: Description, context: int) -> int:
     """All but the matrices and the cache."""
-    arrays = [4 * rows * columns for rows, columns in scratch_shapes(model, context).values()]
+    shapes = scratch_shapes(model, context)
+    arrays = [4 * rows * columns for rows, columns in shapes.values()]
     arrays += [4 * each.shape[0] for each in model.tensors.values() if len(each.shape) == 1]
-    arrays += [staging_bytes(model), 16 + 4 * BATCH * model.width]
+    arrays += [staging_bytes(model), 16 + 4 * math.prod(shapes["state"])]
     arrays += [max(each.scratch for each in model.tensors.values())]
     return sum(map(_cost, arrays))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 
 from loomc.lib.llm._description import Description
@@ -66,7 +67,7 @@ def fitted(
     if resident_bytes(least, length) > room:
         return least, length
     if (errors := remembered()) is None:
-        if (needed := driver + measuring_bytes(model, TOKENS)) > budget:
+        if (needed := driver + measuring_bytes(replace(model, tiled=False), TOKENS)) > budget:
             problem = f"measuring its errors needs {memory_size(needed)}"
             raise ModelError(model.path, f"a budget of {memory_size(budget)} is too small: {problem}")
         errors = measure()

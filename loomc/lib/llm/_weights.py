@@ -53,6 +53,17 @@ class Matrix(NamedTuple):
         return [first, first._next(first.rows)]
 
 
+def joined(matrices: Sequence[Matrix]) -> list[Matrix]:
+    """The same rows, in as few matrices as can be."""
+    found = [matrices[0]]
+    for each in matrices[1:]:
+        if each.follows(found[-1]):
+            found[-1] = found[-1]._replace(rows=found[-1].rows + each.rows)
+        else:
+            found.append(each)
+    return found
+
+
 class Layout(NamedTuple):
     matrices: list[Matrix]
     nbytes: int
@@ -163,15 +174,9 @@ class Products:
         column: int = 0,
     ) -> None:
         """The results of the matrices follow one another in each row of `out`, from a column on."""
-        joined = [matrices[0]]
-        for each in matrices[1:]:
-            if each.follows(joined[-1]):
-                joined[-1] = joined[-1]._replace(rows=joined[-1].rows + each.rows)
-            else:
-                joined.append(each)
         tiling = self._tilings[tokens > 1]
         sizes = tiling._asdict() | {"GELU": self._gelu}
-        for form, rows, columns, start, rests in joined:
+        for form, rows, columns, start, rests in joined(matrices):
             multiply = kernel(self._device, "multiply", "multiply", form, RAW=rests is None and form.rest > 0, **sizes)
             scalars = start // 16, (rests or 0) // 2, rows, columns // 32, tokens, column, out.shape[1], ending
             groups = ceil_div(tokens, tiling.TOKENS), ceil_div(rows, tiling.THREADS // tiling.LANES * tiling.ROWS)

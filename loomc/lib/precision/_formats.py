@@ -66,4 +66,5 @@ def kernel(file: str, name: str, format: Format | None = None, **defines: int) -
     if format:
         include.append(f"precision/{format.name}")
         defines |= {"BITS": format.bits, "INTEGER": format.integer}
-    return load(f"precision/{file}", name, include, defines=defines)[name]
+    # A product's indices follow from shapes that have been checked.
+    return load(f"precision/{file}", name, include, defines=defines, unchecked=file == "products")[name]

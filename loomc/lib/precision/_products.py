@@ -19,13 +19,15 @@ _THREADS = 128
 _ROWS, _TERMS = 8, 256
 #: The most chunks that an invocation adds one after another. It bounds rounding errors, and shares out a long row.
 _STEPS = 32
+#: Each number of invocations that share a row needs its own variant of a kernel.
+_LANES = (2, 8, 32)
 #: As in sparse.flow.
 _SPAN, _RUN = 4096, 32
 
 
 def _lanes_for(work: int, most: int) -> int:
-    """How many invocations share the work of one row: a power of two that leaves each a few steps."""
-    return min(1 << max(ceil_div(work, 4) - 1, 0).bit_length(), most)
+    """How many invocations share the work of one row: the fewest that leave each a few steps."""
+    return next((each for each in _LANES if each < most and work <= 4 * each), most)
 
 
 def prepare(
@@ -57,33 +59,37 @@ def dot(a: Operand | PackedArray, b: Operand | PackedArray, *, out: DeviceArray 
     return result.numpy().item() if out is None else result
 
 
-def _arranged(x: DeviceArray, format: Format) -> DeviceArray:
-    chunks = format.chunks(x.size)
-    quads = x.device.empty(chunks * format.per_chunk, U32)
-    kernel("products", "arrange", FORMATS["f32"])(x, quads, chunks, groups=grid(quads.size, 4 * 256))
-    return quads
+def _arranged(x: DeviceArray, format: Format, scaled: bool) -> tuple[DeviceArray, DeviceArray]:
+    """Its numbers in the order in which they are loaded, and if the matrix is scaled, a scale for each chunk."""
+    chunks, together = format.chunks(x.size), 4 * _THREADS // format.per_chunk
+    numbers, scales = x.device.empty(chunks * format.per_chunk), x.device.empty(chunks * scaled)
+    launch = kernel("products", "arrange", format, THREADS=_THREADS, CHUNKS=together, SCALED=scaled)
+    launch(x, numbers, scales, chunks, groups=grid(chunks, together))
+    return numbers.reinterpret(U32), scales
 
 
 def _multiply(matrix: PackedArray, x: DeviceArray | PackedArray, out: DeviceArray) -> DeviceArray:
     if not matrix.words.size:
         return ops.full(out.shape, 0, out=out)
     format, columns, rows = FORMATS[matrix.format], matrix.shape[-1], math.prod(out.shape)
-    scales, defines = scales_of(matrix), {"SCALED": bool(matrix.block)}
+    scaled = bool(matrix.block)
     if isinstance(x, PackedArray) and x.format == matrix.format:
         operands, x_block, together = (x.words, scales_of(x)), block_chunks(x), _ROWS
-        defines |= {"PAIRED": True, "X_SCALED": bool(x.block)}
+        defines = {"PAIRED": True, "X_SCALED": bool(x.block)}
     else:
-        operands, x_block = (_arranged(unpack(x) if isinstance(x, PackedArray) else x, format), scales), 1
-        together = min(_ROWS, ceil_div(_TERMS, format.per_chunk))
+        operands, x_block = _arranged(unpack(x) if isinstance(x, PackedArray) else x, format, scaled), 1
+        defines, together = {"X_SCALED": scaled}, min(_ROWS, ceil_div(_TERMS, format.per_chunk))
 
     chunks = format.chunks(columns)
-    lanes, together = _lanes_for(chunks, _THREADS), together if rows > 1 else 1
+    lanes = _lanes_for(chunks, _THREADS)
+    teams, together = _THREADS // lanes, together if rows > 1 else 1
+    tile = {"TEAMS": teams, "CHUNKS": lanes, "ROWS": together}
     spans = ceil_div(chunks, lanes * _STEPS)
     partial = out if spans == 1 else out.device.empty((spans, *out.shape))
-    layout = rows, chunks, lanes, lanes * _STEPS, block_chunks(matrix), x_block, -columns % format.per_chunk
-    groups = grid(spans * ceil_div(rows, together * _THREADS // lanes))
-    launch = kernel("products", "multiply", format, THREADS=_THREADS, ROWS=together, **defines)
-    launch(matrix.words, scales, *operands, partial, *layout, groups=groups)
+    layout = rows, chunks, lanes * _STEPS, block_chunks(matrix), x_block, -columns % format.per_chunk
+    launch = kernel("products", "multiply", format, THREADS=_THREADS, SCALED=scaled, **tile, **defines)
+    groups = grid(spans * ceil_div(rows, teams * together))
+    launch(matrix.words, scales_of(matrix), *operands, partial, *layout, groups=groups)
     if spans > 1:
         ops.sum(partial, 0, out=out)
     return out
@@ -112,7 +118,7 @@ class SparseMatrix:
         partial = out if self._spans[1] == 1 and not out.shares_memory(x) else out.device.empty(self._spans)
         lanes = _lanes_for(len(self._entries) // partial.size, 32)
         groups = grid(partial.size, 256 // lanes)
-        kernel("sparse", "multiply")(self._starts, self._entries, x, partial, lanes, groups=groups)
+        kernel("sparse", "multiply", LANES=lanes)(self._starts, self._entries, x, partial, groups=groups)
         if partial is not out:
             ops.sum(partial, 1, out=out)
         return out

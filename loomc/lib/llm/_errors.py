@@ -105,7 +105,9 @@ def measure(model: Description, device: loomc.Device, advance: Callable[[], obje
     tokens = [each for each in model.tokenizer().encode(_TEXT) if each < model.vocabulary][: min(TOKENS, model.context)]
     if not tokens:
         raise ModelError(model.path, "its tokenizer gives no tokens to measure its errors with")
-    errors = _Probe(replace(model, tiled=False), device, Plan(len(tokens), [], 0, False, 0), advance).measure(tokens, advance)
+    errors = _Probe(replace(model, tiled=False), device, Plan(len(tokens), [], 0, False, 0), advance).measure(
+        tokens, advance
+    )
     if wrong := [name for name, each in errors.items() if not np.isfinite(each)]:
         raise ModelError(model.path, f"it gives numbers that are not finite when {wrong[0]!r} is rounded")
     if entry := cache.locate("precisions", _key(model)):

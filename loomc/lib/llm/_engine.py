@@ -82,7 +82,7 @@ class Engine:
         shapes = scratch_shapes(model, plan.context)
         self._arrays = SimpleNamespace(**{name: device.zeros(shape) for name, shape in shapes.items()})
         self._arrays.turns.put(model.rotary.turns(plan.context))
-        self._reader = PromptReader(model, device, self._arrays.inputs, self._arrays.scales) if model.tiled else None
+        self._reader = PromptReader(model, device, self._arrays) if model.tiled else None
 
         # The embeddings stay on the host, and each pass takes its tokens' rows along, after its position.
         embeddings = model.tensors[EMBEDDINGS]
@@ -180,7 +180,8 @@ class Engine:
         del self._cached[min(self.known(tokens, prompt), wanted) :]
         self._cached_in_tiles = tiled = prompt * self.model.tiled
         backs = sum(len(tokens) - 1 - each.position << 4 * index for index, each in enumerate(branches))
-        while (start := len(self._cached)) < len(whole):
+        stop = len(self._cached)
+        while (start := stop) < len(whole):
             if start < tiled:
                 stop = min(start + len(self._arrays.state), tiled)
             else:
@@ -200,8 +201,6 @@ class Engine:
                     taken = min(TILE, len(batch) - first)
                     rows.append(self._project(first, taken).numpy()[:taken])
             self._cached += tokens[start:stop]
-            if branched:
-                break
         logits = rows[0] if len(rows) == 1 else np.concatenate(rows)
         if not np.isfinite(logits).all():
             raise ModelError(self.model.path, "the model gives numbers that are not finite, so its weights are damaged")
@@ -285,7 +284,7 @@ class Engine:
         reader.narrow(a.state, tokens, layer.gains[0])
         reader.multiply(words, projections, a.products, tokens)
         self._rotate(layer, tokens)
-        reader.attend(self._step, a.queries, cache, a.attended, tokens, self.plan.context, layer.window)
+        reader.attend(self._step, a.queries, cache, a.attended, tokens, layer.window)
         reader.narrow(a.attended, tokens)
         add_product(output, layer.post_gains[0])
         reader.narrow(a.state, tokens, layer.gains[1])

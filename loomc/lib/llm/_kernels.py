@@ -14,8 +14,8 @@ STORE, ADD, GATE, GATED = range(4)
 SPLITS, MOST_BRANCHES = 8, 8
 #: The most tokens that a product takes together.
 TILE = 8
-#: The same for a product of prompt.flow.
-TILED_TOKENS = 256
+#: The same for a product of prompt.flow, which also takes at most so many rows of a matrix together.
+TILED_TOKENS = TILED_ROWS = 128
 
 
 @cache

@@ -17,7 +17,7 @@ from loomc.lib.llm._errors import Errors, measure, remembered
 from loomc.lib.llm._generation import Generation, Sampler, Statistics
 from loomc.lib.llm._kernels import MOST_BRANCHES
 from loomc.lib.llm._plan import driver_bytes, plans_for
-from loomc.lib.llm._precisions import fitted
+from loomc.lib.llm._precisions import fitted, smaller_formats
 from loomc.lib.llm._prompts import has_tensor_cores
 from loomc.lib.llm._sources import open_model
 from loomc.lib.llm._tensors import Q4_0, Floats, ModelError, as_model_errors
@@ -184,7 +184,7 @@ def load(
         main, small = open_model(os.fspath(model), device), None
         main.tiled = has_tensor_cores(device)
         if isinstance(draft, str) and draft.lower() == _COPY:
-            small = main.rounded(dict.fromkeys(main.named_matrices(), Q4_0))
+            small = main.rounded({name: Q4_0 for name, each in main.named_matrices().items() if smaller_formats(each)})
         elif draft is not None:
             small = open_model(os.fspath(draft), device)
             small.tiled = main.tiled

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import loomc
 from loomc.lib.llm._description import Description
-from loomc.lib.llm._kernels import MOST_BRANCHES, SPLITS, TILE, TILED_TOKENS, aligned
+from loomc.lib.llm._kernels import MOST_BRANCHES, SPLITS, TILE, TILED_ROWS, TILED_TOKENS, aligned
 from loomc.lib.llm._streaming import is_encoded
 from loomc.lib.llm._tensors import Q4_0, ModelError, Tensor
 from loomc.lib.llm._weights import CHUNK_BYTES, parted_layout, raw_layout
@@ -23,6 +23,8 @@ _USUAL_CONTEXT, _SHORT_CONTEXT = 4096, 512
 _PART_BYTES, _PART_ROWS = 128 * _MIB, 1 << 17
 #: What a GPU's driver takes for itself, and loses in blocks that are partly used.
 _DRIVER_BYTES, _CUDA_BYTES = 256 * _MIB, 704 * _MIB
+#: The most weights in f16 that tiles take at a time. With fewer, a product would have too few workgroups for a GPU.
+_EXPANDED_BYTES = 96 * _MIB
 #: The most that OctoZip decodes with one dispatch.
 _DECODED_BYTES = 256 * _MIB
 
@@ -56,11 +58,6 @@ def scratch_shapes(model: Description, context: int) -> dict[str, tuple[int, int
     batch, queries = min(_TILED_BATCH if model.tiled else _BATCH, most), model.heads * model.head
     # Beside tiles, the other kernels need room only for a draft's guesses.
     untiled = min(TILE + MOST_BRANCHES, most) if model.tiled else batch
-    tiled = {
-        "inputs": (ceil_div(batch, TILED_TOKENS) * TILED_TOKENS, max(model.width, model.hidden, queries) // 2),
-        "scales": (batch, 1),
-        "gates": (batch, 2 * model.hidden),
-    }
     return {
         "state": (batch, model.width),
         "normed": (batch, model.width),
@@ -73,7 +70,20 @@ def scratch_shapes(model: Description, context: int) -> dict[str, tuple[int, int
         "many_logits": (TILE, model.vocabulary),
         "turns": (context, model.rotary.elements),
         **({"window_turns": (context, own.elements)} if own else {}),
-        **(tiled if model.tiled else {}),
+        **(_tiled_shapes(model, batch) if model.tiled else {}),
+    }
+
+
+def _tiled_shapes(model: Description, batch: int) -> dict[str, tuple[int, int]]:
+    """Each element of the first two holds two f16."""
+    longest = max(model.width, model.hidden, model.heads * model.head)
+    rows = max(2 * model.hidden, (model.heads + 2 * model.kv_heads) * model.head)
+    decoded = max(min(2 * rows * model.width, _EXPANDED_BYTES), 2 * TILED_ROWS * longest)
+    return {
+        "decoded": (1, decoded // 4),
+        "inputs": (ceil_div(batch, TILED_TOKENS) * TILED_TOKENS, longest // 2),
+        "scales": (batch, 1),
+        "gates": (batch, 2 * model.hidden),
     }
 
 

@@ -20,7 +20,7 @@ _SQUARED_STEPS = {FORMATS["Q8_0"]: (8 / 127) ** 2, FORMATS["Q5_0"]: 1 / 4, FORMA
 _Step = tuple[str, Format]
 
 
-def _smaller(tensor: Tensor) -> list[Format]:
+def smaller_formats(tensor: Tensor) -> list[Format]:
     """From the largest."""
     return [each for each in _SQUARED_STEPS if tensor._replace(format=each).nbytes < tensor.nbytes]
 
@@ -30,7 +30,7 @@ def _steps(matrices: dict[str, Tensor], errors: Errors) -> list[_Step]:
     priced = []
     for name, tensor in matrices.items():
         price = 0.0
-        ways = [(tensor, 0.0), *((tensor._replace(format=each), _SQUARED_STEPS[each]) for each in _smaller(tensor))]
+        ways = [(tensor, 0.0), *((tensor._replace(format=each), _SQUARED_STEPS[each]) for each in smaller_formats(tensor))]
         for (larger, less), (smaller, more) in pairwise(ways):
             # A matrix's steps must stay in their order.
             price = max(price, errors[name] * (more - less) / (larger.nbytes - smaller.nbytes))
@@ -61,7 +61,7 @@ def fitted(
         if not plan.streamed:
             return model, plan.context
     matrices = model.named_matrices()
-    least = model.rounded({name: forms[-1] for name, each in matrices.items() if (forms := _smaller(each))})
+    least = model.rounded({name: forms[-1] for name, each in matrices.items() if (forms := smaller_formats(each))})
     length = min([plans_for(least, draft, budget, driver, context)[0].context, *contexts])
     room = budget - driver - (resident_bytes(draft, length) if draft else 0)
     if resident_bytes(least, length) > room:

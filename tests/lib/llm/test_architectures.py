@@ -22,7 +22,7 @@ def test_logits_are_numpys_and_have_the_same_bits_in_any_batch(native, name, tmp
     together = model.logits(TOKENS)
     assert_close(together, tiny.logits(TOKENS), 4e-3)
     for count in (150, 132, 131, 129, 21, 10, 9, 1):
-        assert np.array_equal(model._engines[0].logits(TOKENS[:count])[0], together[count - 1])
+        assert np.array_equal(model._engines[0].logits(TOKENS[:count], prompt=count)[0], together[count - 1])
 
 
 def summary(model):

@@ -118,7 +118,7 @@ def test_names_on_hugging_face(vulkan, tiny, halves, tmp_path, monkeypatch):
         ({"llama.attention.head_count_kv": 3}, {}, "cannot share"),
         ({"llama.attention.key_length": 12}, {}, "heads have 12 elements"),
         ({"llama.feed_forward_length": 128}, {}, r"has the shape \(96, 64\), and needs \(128, 64\)"),
-        ({}, {"blk.1.ffn_up.weight": ("Q4_1", np.zeros((96, 40), np.uint8))}, "'blk.1.ffn_up.weight' is Q4_1"),
+        ({}, {"blk.1.ffn_up.weight": ("MXFP4", np.zeros((96, 34), np.uint8))}, "'blk.1.ffn_up.weight' is MXFP4"),
         ({}, {"blk.0.attn_q_norm.weight": _VECTOR}, "'blk.0.attn_q_norm.weight', which is not supported"),
         ({}, {"token_embd.weight": None}, "'token_embd.weight' is missing"),
         ({}, {"output_norm.weight": ("F32", np.full(256, 255, np.uint8))}, "not finite"),

@@ -8,7 +8,7 @@ from gguf import GGMLQuantizationType, quants
 
 from loomc.lib import llm
 from loomc.lib.llm import _plan, _weights
-from loomc.lib.llm._kernels import STORE
+from loomc.lib.llm._kernels import STORE, kernel
 from loomc.lib.llm._tensors import FORMATS, Tensor
 from tests.lib.llm.oracle import Tiny, assert_close, random_matrix, some_tokens, values_of
 
@@ -23,6 +23,15 @@ def product(device, words, matrices, x):
     out = device.array(np.full((len(x), sum(each.rows for each in matrices)), np.nan, np.float32))
     _weights.Products(device, x.shape[1])(words, matrices, device.array(units_last), out, len(x), STORE)
     return out.numpy()
+
+
+def decoded(device, words, matrix):
+    """All its rows but the first."""
+    form, rows, columns, start, rests = matrix
+    out, units = device.zeros((rows - 1) * columns // 2, np.uint32), columns // 32
+    decode = kernel(device, "prompt", "decode", form, RAW=rests is None and form.rest > 0)
+    decode(words, words, out, start // 16, (rests or 0) // 2, units, (rows - 1) * units, threads=rows * units)
+    return out.numpy().view(np.float16)
 
 
 def uploaded(device, tensors, room=4096):
@@ -44,6 +53,11 @@ def test_a_format_gives_the_same_right_product_in_every_layout_and_batch(native,
 
     words = native.array(np.concatenate([_weights.read_words(each, 0, each.nbytes) for each in tensors]))
     assert np.array_equal(product(native, words, _weights.raw_layout(tensors).matrices, x[:1]), found)
+    # Tiles take the same weights in f16.
+    if native.is_gpu or kind in ("Q5_1", "Q3_K"):
+        expected = values_of(kind, raws[1])[1:].astype(np.float16).ravel()
+        for array, matrices in parted, (words, _weights.raw_layout(tensors).matrices):
+            np.testing.assert_allclose(decoded(native, array, matrices[1]), expected, rtol=1e-3, atol=1e-7)
     # A batch takes seconds to compile on a CPU, and shares the formats' code.
     if native.is_gpu or kind == "Q4_0":
         batch = product(native, *parted, x)
@@ -92,7 +106,7 @@ def test_logits_have_the_same_bits_however_tokens_are_batched(native, tiny, path
     engine = model._engines[0]
     engine.logits(some_tokens(3, seed=2))
     for count in (1, 2, 3, 126, 127, 128, 129, 130, 137, 60):
-        assert np.array_equal(engine.logits(tokens[:count])[0], together[count - 1])
+        assert np.array_equal(engine.logits(tokens[:count], prompt=count)[0], together[count - 1])
 
 
 def test_qwen2_with_odd_sizes_mixed_formats_and_a_long_context(native, tmp_path, monkeypatch):

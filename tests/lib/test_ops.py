@@ -347,6 +347,17 @@ def test_matmul_in_large_tiles_and_slices(device, monkeypatch):
     same(ops.matmul(device.array(a), b), a @ b)
 
 
+@pytest.mark.parametrize("dtype", [loomc.f16, pytest.param(loomc.bf16, marks=pytest.mark.heavy)], ids=["f16", "bf16"])
+def test_matmul_of_halves_rounds_only_the_result(native, dtype, monkeypatch):
+    monkeypatch.setattr(_matmul, "_SPAN", 64)
+    for left, right in ((19, 300), (300, 35)), ((5, 300), (300,)), ((3, 0), (0, 4)):
+        a, b = whole(left), whole(right)
+        found = ops.matmul(
+            *(each.astype(loomc.as_dtype(dtype)) for each in (a, b)), out=native.empty((a @ b).shape, dtype)
+        )
+        assert np.array_equal(found.numpy(), (a @ b).astype(found.dtype))
+
+
 def test_matmul_in_f64(native):
     a, b = sample((67, 21), "f8"), sample((21, 130), "f8")
     np.testing.assert_allclose(ops.matmul(native.array(a), b), a @ b, rtol=0, atol=1e-13)

@@ -30,7 +30,10 @@ def _steps(matrices: dict[str, Tensor], errors: Errors) -> list[_Step]:
     priced = []
     for name, tensor in matrices.items():
         price = 0.0
-        ways = [(tensor, 0.0), *((tensor._replace(format=each), _SQUARED_STEPS[each]) for each in smaller_formats(tensor))]
+        ways = [
+            (tensor, 0.0),
+            *((tensor._replace(format=each), _SQUARED_STEPS[each]) for each in smaller_formats(tensor)),
+        ]
         for (larger, less), (smaller, more) in pairwise(ways):
             # A matrix's steps must stay in their order.
             price = max(price, errors[name] * (more - less) / (larger.nbytes - smaller.nbytes))

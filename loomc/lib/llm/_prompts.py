@@ -62,7 +62,13 @@ class PromptReader:
             column += rows
 
     def attend(
-        self, step: DeviceArray, queries: DeviceArray, cache: Sequence[DeviceArray], out: DeviceArray, tokens: int, window: int
+        self,
+        step: DeviceArray,
+        queries: DeviceArray,
+        cache: Sequence[DeviceArray],
+        out: DeviceArray,
+        tokens: int,
+        window: int,
     ) -> None:
         model, (keys, values) = self._model, (each.reinterpret(np.float16) for each in cache)
         part, context = min(ceil_div(model.head, 16) * 16, 128), keys.size // (model.kv_heads * model.head)

@@ -61,7 +61,7 @@ def format_named(name: str, wanted: object) -> Format:
 
 @cache
 def kernel(file: str, name: str, format: Format | None = None, **defines: int) -> loomc.Kernel:
-    """A kernel of one of the .flow files here. Shapes are never compiled in, so there are few variants."""
+    """A kernel of one of the .flow files here. Only the shapes of tiles are compiled in, so there are few variants."""
     include = ["common", "precision/words"]
     if format:
         include.append(f"precision/{format.name}")

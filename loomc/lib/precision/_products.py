@@ -20,7 +20,9 @@ _ROWS, _TERMS = 8, 256
 #: The most chunks that an invocation adds one after another. It bounds rounding errors, and shares out a long row.
 _STEPS = 32
 #: Each number of invocations that share a row needs its own variant of a kernel.
-_LANES = (2, 8, 32)
+_LANES = (8, 32)
+#: As in products.flow, the numbers of an unpacked x that share a scale.
+_X_BLOCK = 128
 #: As in sparse.flow.
 _SPAN, _RUN = 4096, 32
 
@@ -60,12 +62,11 @@ def dot(a: Operand | PackedArray, b: Operand | PackedArray, *, out: DeviceArray 
 
 
 def _arranged(x: DeviceArray, format: Format, scaled: bool) -> tuple[DeviceArray, DeviceArray]:
-    """Its numbers in the order in which they are loaded, and if the matrix is scaled, a scale for each chunk."""
-    chunks, together = format.chunks(x.size), 4 * _THREADS // format.per_chunk
-    numbers, scales = x.device.empty(chunks * format.per_chunk), x.device.empty(chunks * scaled)
-    launch = kernel("products", "arrange", format, THREADS=_THREADS, CHUNKS=together, SCALED=scaled)
-    launch(x, numbers, scales, chunks, groups=grid(chunks, together))
-    return numbers.reinterpret(U32), scales
+    """Its quads in the order in which they are loaded, and for a matrix with scales, scales of its own."""
+    chunks = format.chunks(x.size)
+    quads, scales = x.device.empty(chunks * format.per_chunk, U32), x.device.empty(ceil_div(x.size, _X_BLOCK) * scaled)
+    kernel("products", "arrange", FORMATS["f32"])(x, quads, scales, chunks, groups=grid(quads.size, 4 * 256))
+    return quads, scales
 
 
 def _multiply(matrix: PackedArray, x: DeviceArray | PackedArray, out: DeviceArray) -> DeviceArray:
@@ -77,7 +78,8 @@ def _multiply(matrix: PackedArray, x: DeviceArray | PackedArray, out: DeviceArra
         operands, x_block, together = (x.words, scales_of(x)), block_chunks(x), _ROWS
         defines = {"PAIRED": True, "X_SCALED": bool(x.block)}
     else:
-        operands, x_block = _arranged(unpack(x) if isinstance(x, PackedArray) else x, format, scaled), 1
+        operands = _arranged(unpack(x) if isinstance(x, PackedArray) else x, format, scaled)
+        x_block = _X_BLOCK // format.per_chunk
         defines, together = {"X_SCALED": scaled}, min(_ROWS, ceil_div(_TERMS, format.per_chunk))
 
     chunks = format.chunks(columns)

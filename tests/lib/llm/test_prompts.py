@@ -48,4 +48,6 @@ def test_neither_the_budget_nor_a_draft_nor_an_earlier_answer_changes_one(native
     found = [each._engines[0].logits([*longer, 5], 2, prompt=len(longer)) for each in (plain, small, fresh)]
     assert np.array_equal(found[0], found[1]) and np.array_equal(found[0], found[2])
     # Nor is what was read as a prompt taken for an answer.
-    assert np.array_equal(plain._engines[0].logits(longer, prompt=9), small._engines[0].logits(longer, 8, prompt=9)[-1:])
+    assert np.array_equal(
+        plain._engines[0].logits(longer, prompt=9), small._engines[0].logits(longer, 8, prompt=9)[-1:]
+    )

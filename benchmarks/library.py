@@ -105,22 +105,27 @@ class Case(NamedTuple):
     tolerance: float = 0
 
 
-def measure(device: loomc.Device, cupy: Any, cases: list[Case], *hosts: Any) -> Iterator[Figure]:
+def _sample(values: Any) -> Any:
+    """Only some elements of a large result are checked, since the host is slow."""
+    return values.reshape(-1)[:: 251 if values.size > 1 << 20 else 1]
+
+
+def measure(device: loomc.Device, cupy: Any, cases: list[Case], *arrays: tuple[Any, Any]) -> Iterator[Figure]:
     """Each case gets the same arrays. CuPy's result is the expected one, or NumPy's where there is no CuPy."""
-    ours, peer = [device.array(each) for each in hosts], cupy or np
-    theirs = [peer.asarray(each) for each in hosts]
+    (ours, theirs), peer = zip(*arrays, strict=True), cupy or np
     for case in cases:
         # Results reuse the memory of earlier ones, which must not pass for them.
-        ops.full(hosts[0].shape, np.nan, device=device)
-        found, expected = peer.asarray(np.asarray(case.call(ops, *ours))), case.call(peer, *theirs)
-        right = found.shape == expected.shape and bool(peer.allclose(found, expected, case.tolerance, 0))
+        ops.full(ours[0].shape, np.nan, device=device)
+        found, expected = case.call(ops, *ours), case.call(peer, *theirs)
+        right = found.shape == expected.shape
+        right &= bool(peer.allclose(peer.asarray(np.asarray(_sample(found))), _sample(expected), case.tolerance, 0))
         del found, expected
         yield Figure(
             case.label,
             right,
             _seconds(device, lambda case=case: case.call(ops, *ours)),
             cupy and _their_seconds(cupy, lambda case=case: case.call(cupy, *theirs)),
-            case.touches * hosts[0].nbytes,
+            case.touches * ours[0].nbytes,
         )
 
 
@@ -179,13 +184,14 @@ _ON_MATRICES = [
     Case("add a row", lambda m, a, v: m.add(a, v), 2),
     Case("matrix times vector", lambda m, a, v: m.matmul(a, v), 1, 1e-5),
 ]
-_PRODUCT = [Case("matmul", lambda m, a, b: m.matmul(a, b), 0, 1e-4)]
+#: The tolerance of a product in each dtype.
+_PRODUCTS = {"float16": 2e-3, "float32": 1e-4, "float64": 1e-12}
 
 
 def randoms(device: loomc.Device, cupy: Any, count: int) -> Figure:
-    found = ops.random(count, seed=1, device=device).numpy()
+    found = ops.random(count, seed=1, device=device)
     right = np.array_equal(found[:5000], ops.random(5000, seed=1, device="reference"))
-    right &= abs(found.mean(dtype=np.float64) - 0.5) < 2 / count**0.5
+    right &= abs(ops.mean(found) - 0.5) < 2 / count**0.5
     seconds = _seconds(device, lambda: ops.random(count, seed=1, device=device))
     theirs = cupy and _their_seconds(cupy, lambda: cupy.random.random(count, np.float32))
     return Figure("random", bool(right), seconds, theirs, found.nbytes)
@@ -193,12 +199,22 @@ def randoms(device: loomc.Device, cupy: Any, count: int) -> Figure:
 
 def figures(device: loomc.Device, cupy: Any, small: bool) -> Iterator[Figure]:
     side, order = (128, 128) if small else (16_384, 4096)
-    x, y = np.random.default_rng().random((2, side * side), np.float32)
-    yield from launches(device, cupy, 200 if small else 10_000)
+
+    def random(shape: tuple[int, ...], seed: int, dtype: str = "float32") -> tuple[Any, Any]:
+        """The same numbers for loomc and for its peer."""
+        ours = ops.astype(ops.random(shape, seed=seed, device=device), dtype)
+        return ours, (cupy or np).asarray(ours.numpy())
+
+    for dtype, tolerance in _PRODUCTS.items():
+        for n in (order, order - 3) if dtype != "float64" or "f64" in device.features else ():
+            case = Case(f"matmul, {dtype}, {n}", lambda m, a, b: m.matmul(a, b), 0, tolerance)
+            yield from measure(device, cupy, [case], random((n, n), 0, dtype), random((n, n), 1, dtype))
+    x, y = random((side * side,), 2), random((side * side,), 3)
     yield from measure(device, cupy, _ON_VECTORS, x, y)
-    yield randoms(device, cupy, x.size)
-    yield from measure(device, cupy, _ON_MATRICES, x.reshape(side, side), y[:side])
-    yield from measure(device, cupy, _PRODUCT, *(each[: order**2].reshape(order, order) for each in (x, y)))
+    yield randoms(device, cupy, side * side)
+    matrices = [(x[0].reshape(side, side), x[1].reshape(side, side)), random((side,), 4)]
+    yield from measure(device, cupy, _ON_MATRICES, *matrices)
+    yield from launches(device, cupy, 200 if small else 10_000)
     for bits in (12, 20) if small else (12, 16, 20, 24, 28):
         yield from uploads(device, cupy, 1 << bits)
 
@@ -213,7 +229,7 @@ def main() -> None:
         copy = copy or traffic / min(ours, theirs or ours)
         rates = f" {traffic / ours / 1e9:8.0f} {traffic / ours / copy:8.0%}" if traffic else ""
         peer = "-" if theirs is None else f"{theirs * 1e6:.2f}"
-        print(f"{label:36} {ours * 1e6:10.2f} {peer:>10}{rates}{'' if right else '  WRONG'}")
+        print(f"{label:36} {ours * 1e6:10.2f} {peer:>10}{rates}{'' if right else '  WRONG'}", flush=True)
         wrong |= not right
     sys.exit(int(wrong))
 

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+import timeit
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -112,7 +113,10 @@ def speed(arguments: argparse.Namespace) -> None:
             prompts = [rates(model, [first] * _PROMPT, 1)[1] for first in range(3)][1:]
             answers = [rates(model, [first], _ANSWER)[2] for first in range(4)][1:]
         figures = f"prompt {statistics.mean(prompts):.0f}, answer {statistics.mean(answers):.1f}"
-        print(f"loomc, {model.device!r}: {figures} +- {statistics.stdev(answers):.1f}; loaded in {loaded:.1f} s")
+        print(
+            f"loomc, {model.device!r}: {figures} +- {statistics.stdev(answers):.1f}; loaded in {loaded:.1f} s",
+            flush=True,
+        )
     options = "-ngl", 99, "-fa", "0,1", "-p", _PROMPT, "-n", _ANSWER, "-r", 3, "-o", "json"
     for each in json.loads(run("llama-bench", "-m", arguments.model, *options).stdout):
         figure = f"{'prompt' if each['n_prompt'] else 'answer'} {each['avg_ts']:.1f} +- {each['stddev_ts']:.1f}"
@@ -156,7 +160,8 @@ def stream(arguments: argparse.Namespace) -> None:
         print(f"{model.device!r}: {model.streamed_layers} of {model.layers} layers streamed", end="; ")
         print(f"a context of {model.context}; loaded in {time.perf_counter() - start:.1f} s", flush=True)
         streamed, _, rate = rates(model, prompt, arguments.tokens)
-        checking = rates(model, list(range(8)), 1)[1]
+        # A draft's guesses do not take the kernels of a prompt. The first pass compiles theirs.
+        checking = 8 / min(timeit.repeat(lambda: model._open()[0].logits(list(range(8)), 8), number=1, repeat=2))
     moved, planned = model.streamed_bytes, model.device_bytes
     link = link_speed(model.device)
     print(f"{rate:.2f} tokens a second, of {moved / 1e9:.2f} GB each: {rate * moved / 1e9:.1f} GB/s", end=", ")

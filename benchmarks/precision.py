@@ -18,7 +18,7 @@ from loomc.lib import ops, precision
 
 _CALLS = 10
 #: A GPU lowers its clock while the host prepares a matrix, so it works this long before it is timed.
-_WARM_UP_SECONDS = 0.5
+_WARM_UP_SECONDS = 0.3
 #: The matrix repeats after this many rows, so that NumPy can check them all quickly.
 _PERIOD = 251
 #: How far each format may move a product of uniform numbers: about twice what its step leads one to expect.
@@ -116,7 +116,8 @@ def main() -> None:
     for label, seconds, traffic, right in figures(device, shape):
         rate = traffic / seconds
         bandwidth = bandwidth or rate
-        print(f"{label:24} {seconds * 1e6:10.1f} {rate / 1e9:8.0f} {rate / bandwidth:8.0%}{'' if right else '  WRONG'}")
+        figure = f"{seconds * 1e6:10.1f} {rate / 1e9:8.0f} {rate / bandwidth:8.0%}"
+        print(f"{label:24} {figure}{'' if right else '  WRONG'}", flush=True)
         wrong |= not right
     sys.exit(int(wrong))
 

@@ -14,7 +14,7 @@ import loomc
 from loomc import DeviceArray
 from loomc.lib.llm._description import EMBEDDINGS, HEAD_NORMS, OUTPUT_NORM, POST_NORMS, Description
 from loomc.lib.llm._kernels import ADD, GATE, GATED, SPLITS, STORE, TILE, aligned, kernel
-from loomc.lib.llm._plan import Plan, host_bytes, in_parts, scratch_shapes, staging_bytes
+from loomc.lib.llm._plan import SHORT_PROMPT, Plan, host_bytes, in_parts, scratch_shapes, staging_bytes
 from loomc.lib.llm._prompts import PromptReader
 from loomc.lib.llm._streaming import LayerStreamer, feed_of
 from loomc.lib.llm._tensors import Floats, ModelError
@@ -159,9 +159,13 @@ class Engine:
             self._attentions[window, branched] = _Attention(made("rotate"), attend, merge)
         return self._attentions[window, branched]
 
+    def _in_tiles(self, prompt: int) -> int:
+        """How many tokens of a prompt are read in tiles: all or none."""
+        return prompt if self.model.tiled and prompt > SHORT_PROMPT else 0
+
     def known(self, tokens: Sequence[int], prompt: int = 0) -> int:
         """How many of the first tokens are cached, by the kernels that `logits` would take for them."""
-        count, tiled = min(len(tokens), len(self._cached)), prompt * self.model.tiled
+        count, tiled = min(len(tokens), len(self._cached)), self._in_tiles(prompt)
         if tiled != self._cached_in_tiles:
             count = min(count, tiled, self._cached_in_tiles)
         if tokens[:count] == self._cached[:count]:
@@ -174,11 +178,11 @@ class Engine:
         A row for each branch follows. Branches stand at the positions of those tokens, of which there may then be 8,
         and each needs a place in the context.
 
-        The first `prompt` tokens are read in tiles if the model is. A row's bits depend only on that and the tokens.
+        The first `prompt` tokens may be read in tiles. A row's bits depend only on that number and on the tokens.
         """
         wanted, rows, whole = len(tokens) - count, [], tokens + [each.token for each in branches]
         del self._cached[min(self.known(tokens, prompt), wanted) :]
-        self._cached_in_tiles = tiled = prompt * self.model.tiled
+        self._cached_in_tiles = tiled = self._in_tiles(prompt)
         backs = sum(len(tokens) - 1 - each.position << 4 * index for index, each in enumerate(branches))
         stop = len(self._cached)
         while (start := stop) < len(whole):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import loomc
 from loomc.lib.llm._description import Description
-from loomc.lib.llm._kernels import MOST_BRANCHES, SPLITS, TILE, TILED_ROWS, TILED_TOKENS, aligned
+from loomc.lib.llm._kernels import SPLITS, TILE, TILED_ROWS, TILED_TOKENS, aligned
 from loomc.lib.llm._streaming import is_encoded
 from loomc.lib.llm._tensors import Q4_0, ModelError, Tensor
 from loomc.lib.llm._weights import CHUNK_BYTES, parted_layout, raw_layout
@@ -18,6 +18,8 @@ from loomc.support.sizes import ceil_div, memory_size
 _MIB = 1 << 20
 #: The tokens of a prompt that are taken in one pass, with tiles and without.
 _TILED_BATCH, _BATCH = 512, 128
+#: Up to so many tokens take less time than decoding the weights for tiles does. A draft's guesses are no more.
+SHORT_PROMPT = 32
 _USUAL_CONTEXT, _SHORT_CONTEXT = 4096, 512
 #: Every Vulkan device can bind this much, and launch enough workgroups for so many rows.
 _PART_BYTES, _PART_ROWS = 128 * _MIB, 1 << 17
@@ -56,8 +58,7 @@ def scratch_shapes(model: Description, context: int) -> dict[str, tuple[int, int
     """The arrays of f32 that a pass works in."""
     most, own = ceil_div(context, TILE) * TILE, model.window and model.window.rotary
     batch, queries = min(_TILED_BATCH if model.tiled else _BATCH, most), model.heads * model.head
-    # Beside tiles, the other kernels need room only for a draft's guesses.
-    untiled = min(TILE + MOST_BRANCHES, most) if model.tiled else batch
+    untiled = min(SHORT_PROMPT, most) if model.tiled else batch
     return {
         "state": (batch, model.width),
         "normed": (batch, model.width),

@@ -15,7 +15,7 @@ from loomc.lib.precision._packing import PackedArray, block_chunks, floats, scal
 from loomc.support.sizes import ceil_div
 
 _THREADS = 128
-#: An invocation takes up to this many rows together, and in each step up to this many numbers that meet floats.
+#: A team takes this many rows together, and an invocation in each step up to this many numbers that meet floats.
 _ROWS, _TERMS = 8, 256
 #: The most chunks that an invocation adds one after another. It bounds rounding errors, and shares out a long row.
 _STEPS = 32
@@ -83,14 +83,15 @@ def _multiply(matrix: PackedArray, x: DeviceArray | PackedArray, out: DeviceArra
         defines, together = {"X_SCALED": scaled}, min(_ROWS, ceil_div(_TERMS, format.per_chunk))
 
     chunks = format.chunks(columns)
-    lanes = _lanes_for(chunks, _THREADS)
-    teams, together = _THREADS // lanes, together if rows > 1 else 1
-    tile = {"TEAMS": teams, "CHUNKS": lanes, "ROWS": together}
+    # Each invocation has `together` elements of a tile.
+    height, across = (_ROWS, _THREADS * together // _ROWS) if rows > 1 else (1, _THREADS)
+    lanes = _lanes_for(chunks, across)
+    tile = {"TEAMS": across // lanes, "CHUNKS": lanes, "ROWS": height}
     spans = ceil_div(chunks, lanes * _STEPS)
     partial = out if spans == 1 else out.device.empty((spans, *out.shape))
     layout = rows, chunks, lanes * _STEPS, block_chunks(matrix), x_block, -columns % format.per_chunk
     launch = kernel("products", "multiply", format, THREADS=_THREADS, SCALED=scaled, **tile, **defines)
-    groups = grid(spans * ceil_div(rows, teams * together))
+    groups = grid(spans * ceil_div(rows, tile["TEAMS"] * height))
     launch(matrix.words, scales_of(matrix), *operands, partial, *layout, groups=groups)
     if spans > 1:
         ops.sum(partial, 0, out=out)

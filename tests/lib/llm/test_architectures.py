@@ -21,7 +21,8 @@ def test_logits_are_numpys_and_have_the_same_bits_in_any_batch(native, name, tmp
     model = llm.load(tiny.write(tmp_path / "m.gguf"), device=native, context=150)
     together = model.logits(TOKENS)
     assert_close(together, tiny.logits(TOKENS), 4e-3)
-    for count in (150, 132, 131, 129, 21, 10, 9, 1):
+    # A short prompt does not take tiles.
+    for count in (150, 132, 131, 129, *((70, 33) if model._description.tiled else (21, 10, 9, 1))):
         assert np.array_equal(model._engines[0].logits(TOKENS[:count], prompt=count)[0], together[count - 1])
 
 

@@ -8,7 +8,6 @@ import pytest
 from loomc.lib import llm, octozip
 from loomc.lib.llm import _engine, _generation, _plan, _streaming
 from loomc.support.sizes import parse_size
-from loomc.lib.llm._prompts import has_tensor_cores
 from tests.lib.llm.oracle import MODELS, TOKENS, Tiny, assert_close, some_tokens
 
 PROMPT = some_tokens(6)
@@ -35,9 +34,7 @@ def test_a_greedy_answer_is_numpys_and_takes_one_graph_a_token(native, tiny, pat
     assert answer(model) == expected and len(replays) == 11 and len(set(replays)) == 1
     assert (model.statistics.prompt_tokens, model.statistics.tokens, model.statistics.ending) == (6, 12, "max_tokens")
 
-    # Tiles read again what was an answer.
-    assert answer(model, 3, PROMPT + expected[:4]) == expected[4:7]
-    assert model.statistics.prompt_tokens == (4 if has_tensor_cores(native) else 1)
+    assert answer(model, 3, PROMPT + expected[:4]) == expected[4:7] and model.statistics.prompt_tokens == 1
     assert answer(model, stop=[expected[5]]) == expected[: expected.index(expected[5])]
     assert model.statistics.ending == "stop" and answer(model, 0) == []
 

@@ -30,7 +30,7 @@ def decoded(device, words, matrix):
     form, rows, columns, start, rests = matrix
     out, units = device.zeros((rows - 1) * columns // 2, np.uint32), columns // 32
     decode = kernel(device, "prompt", "decode", form, RAW=rests is None and form.rest > 0)
-    decode(words, words, out, start // 16, (rests or 0) // 2, units, (rows - 1) * units, threads=rows * units)
+    decode(words, words, out, start // 16, (rests or 0) // 2, units, (rows - 1) * units, groups=-(-rows * units // 128))
     return out.numpy().view(np.float16)
 
 
@@ -105,8 +105,9 @@ def test_logits_have_the_same_bits_however_tokens_are_batched(native, tiny, path
     assert_close(together, tiny.logits(tokens))
     engine = model._engines[0]
     engine.logits(some_tokens(3, seed=2))
+    together = engine.logits(tokens, len(tokens)) if model._description.tiled else together
     for count in (1, 2, 3, 126, 127, 128, 129, 130, 137, 60):
-        assert np.array_equal(engine.logits(tokens[:count], prompt=count)[0], together[count - 1])
+        assert np.array_equal(engine.logits(tokens[:count])[0], together[count - 1])
 
 
 def test_qwen2_with_odd_sizes_mixed_formats_and_a_long_context(native, tmp_path, monkeypatch):

@@ -1,10 +1,10 @@
-"""Prompts in tiles, against NumPy. Every other test here takes them on a GPU, and these make any device do so."""
+"""Prompts in tiles, against NumPy. The other tests take long ones so on a GPU, and these make any device do it."""
 
 import numpy as np
 import pytest
 
 from loomc.lib import llm
-from loomc.lib.llm import _model, _plan, _prompts
+from loomc.lib.llm import _engine, _model, _plan, _prompts
 from tests.lib.llm.oracle import Tiny, assert_close, some_tokens
 from tests.lib.llm.test_generation import answer, streamed
 
@@ -17,10 +17,11 @@ def in_tiles(native, monkeypatch):
     """A batch is 24 tokens, and a matrix is decoded in parts. A CPU compiles only small tiles quickly."""
     monkeypatch.setattr(_model, "has_tensor_cores", lambda _: True)
     monkeypatch.setattr(_plan, "_TILED_BATCH", 24)
+    monkeypatch.setattr(_engine, "SHORT_PROMPT", 0)
     monkeypatch.setattr(_plan, "_EXPANDED_BYTES", 0)
     if not native.is_gpu:
-        monkeypatch.setattr(_prompts, "_PRODUCT", {"THREADS": 64, "TOKENS": 16, "ROWS": 16, "DEPTH": 32})
-        monkeypatch.setattr(_prompts, "_ATTENTIONS", [(64, 8, 8)])
+        monkeypatch.setitem(_prompts._PRODUCTS, native.kind, [(64, 8, 16, 32)])
+        monkeypatch.setitem(_prompts._ATTENTIONS, native.kind, [(64, 8, 8)])
 
 
 def test_a_prompt_has_the_same_bits_in_any_batch_and_no_activation_overflows(native, tmp_path):

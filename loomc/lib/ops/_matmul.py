@@ -38,7 +38,7 @@ class _Tiling(NamedTuple):
     COLUMNS: int
     DEPTH: int
 
-    def count(self, m: int, n: int) -> int:
+    def tiles(self, m: int, n: int) -> int:
         return ceil_div(m, self.ROWS) * ceil_div(n, self.COLUMNS)
 
 
@@ -112,7 +112,7 @@ def _multiply(a: DeviceArray, b: DeviceArray, out: DeviceArray, batch: int, m: i
 
     def launch(tiling: _Tiling) -> None:
         multiply = kernel("matmul", "matmul", out.dtype, S=summed, R=partial.dtype, **tiling._asdict())
-        groups = grid(slices * batch * tiling.count(m, n))
+        groups = grid(slices * batch * tiling.tiles(m, n))
         multiply(a, b, partial, m, n, k, span, *counts, a_pitch, b_pitch, groups=groups)
 
     first_suited(_suited(device, out.dtype, _tilings(out, slices * batch, m, n)), launch)
@@ -124,7 +124,7 @@ def _tilings(out: DeviceArray, products: int, m: int, n: int) -> tuple[_Tiling, 
     """Those that fill a GPU, and whose tiles are not mostly outside the product."""
     *large, least = (_Tiling(*each) for each in _TILINGS[out.device.kind == "cuda", out.dtype.itemsize])
     fitting = (each for each in large if 2 * m > each.ROWS and 2 * n > each.COLUMNS)
-    return *(each for each in fitting if products * each.count(m, n) >= _FEWEST_LARGE_TILES), least
+    return *(each for each in fitting if products * each.tiles(m, n) >= _FEWEST_LARGE_TILES), least
 
 
 def _aligned(x: DeviceArray, columns: int, met: int) -> tuple[DeviceArray, int]:

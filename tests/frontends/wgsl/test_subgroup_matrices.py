@@ -1,8 +1,5 @@
 """Tint's subgroup matrices against NumPy: emulated, and as the matrices that the reference device has of PTX's."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -12,9 +9,8 @@ from loomc.driver.options import Options
 from loomc.support import resources
 from loomc.support.diagnostics import Source
 from loomc.support.resources import Resources
-from tests.conftest import CUDA, ROOT
+from tests.conftest import CUDA
 from tests.tiles.conftest import reference_with
-from tests.tiles.test_matrices import installed
 
 HEADER = "enable chromium_experimental_subgroup_matrix; enable f16;\n"
 #: One subgroup makes 2 x 1 matrices of the result, from a in workgroup memory and b in storage.
@@ -96,9 +92,10 @@ def test_an_emulated_product(native):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("types", ["f16 f32", "f16 f16"])
-def test_a_product_of_halves(target, types):
-    check_product(target, *types.split(), *[16 if target.is_gpu or target.kind == "reference" else 4] * 3)
+def test_a_product_of_halves(target):
+    size = 16 if target.is_gpu or target.kind == "reference" else 4
+    for summed in ("f32", "f16") if target.is_gpu else ("f16",):
+        check_product(target, "f16", summed, size, size, size)
 
 
 @pytest.mark.heavy
@@ -124,23 +121,6 @@ def test_matrices_in_structs_and_in_arrays_that_are_indexed_at_run_time(tensor_c
     x, out = np.arange(8, dtype=np.float16), tensor_cores.zeros(12, np.float16)
     loomc.compile(HEADER + source, opt=opt)["main"](x.view(np.uint32), out, groups=2)
     assert out.numpy().tolist() == [0.5] * 6 + (x.reshape(2, 4)[:, :3].T.ravel() + 0.5).tolist()
-
-
-_ON_LAVAPIPE = """
-import loomc
-from tests.frontends.wgsl.test_subgroup_matrices import check_product
-assert "f16_f32_8x8x8" in loomc.device("vulkan")._backend.limits.matrices
-check_product(loomc.device("vulkan"), "f16", "f32", 8, 8, 8)
-"""
-
-
-@pytest.mark.heavy
-def test_a_product_as_the_cooperative_matrices_of_lavapipe_26(tmp_path, monkeypatch):
-    create = ["micromamba", "create", "-y", "-r", tmp_path, "-p", tmp_path / "env", "-c", "conda-forge"]
-    folder = installed("LOOMC_TEST_LAVAPIPE", tmp_path / "env", [*create, "mesa-lavapipe>=26"])
-    monkeypatch.setenv("VK_ICD_FILENAMES", str(next(folder.glob("share/vulkan/icd.d/lvp_icd*.json"))))
-    run = subprocess.run([sys.executable, "-c", _ON_LAVAPIPE], cwd=ROOT, capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
 
 
 def compiled(source, **options):

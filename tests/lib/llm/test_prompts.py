@@ -25,7 +25,7 @@ def in_tiles(native, monkeypatch):
 
 
 def test_a_prompt_has_the_same_bits_in_any_batch_and_no_activation_overflows(native, tmp_path):
-    tiny = Tiny("gemma3", layers=1, hidden=160, head=8, window=11)
+    tiny = Tiny("gemma3", layers=1, hidden=160, head=256 if native.is_gpu else 8, window=11)
     kind, gains = tiny.tensors["blk.0.ffn_norm.weight"]
     tiny.tensors["blk.0.ffn_norm.weight"] = kind, (gains.view(np.float32) * 1e5).view(np.uint8)
     model = llm.load(tiny.write(tmp_path / "m.gguf"), device=native)

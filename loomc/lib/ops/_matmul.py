@@ -27,7 +27,7 @@ _HALVES_SPAN, _MANY_ELEMENTS = 32_768, 1 << 21
 #: Large tiles do more arithmetic for each load, but it takes this many of them to fill a GPU.
 _FEWEST_LARGE_TILES = 128
 #: Rows that do not start at multiples of 16 bytes load slowly. Copying them pays if they meet so many others.
-_FEWEST_FOR_PADDING = 1024
+_FEWEST_FOR_PADDING = 768
 
 
 class _Tiling(NamedTuple):
@@ -45,11 +45,11 @@ class _Tiling(NamedTuple):
 #: By whether the device is cuda and by the size of an element, from the largest. The last suits any device and shape.
 _TILINGS = {
     (True, 2): [(256, 128, 256, 64), (128, 128, 128, 64), (128, 64, 64, 64), (64, 32, 32, 32)],
-    (True, 4): [(256, 128, 256, 16), (256, 128, 128, 16), (64, 32, 32, 16)],
-    (True, 8): [(128, 128, 64, 16), (64, 32, 32, 16)],
-    (False, 2): [(256, 128, 128, 64), (128, 64, 64, 64), (64, 32, 32, 32)],
-    (False, 4): [(256, 128, 128, 16), (64, 32, 32, 16)],
-    (False, 8): [(256, 64, 64, 16), (64, 32, 32, 16)],
+    (True, 4): [(256, 128, 128, 32), (256, 64, 64, 16), (64, 32, 32, 16)],
+    (True, 8): [(128, 64, 128, 16), (64, 32, 32, 16)],
+    (False, 2): [(256, 128, 256, 32), (256, 128, 128, 64), (128, 64, 64, 64), (64, 32, 32, 32)],
+    (False, 4): [(256, 128, 256, 16), (256, 128, 128, 16), (256, 64, 64, 16), (64, 32, 32, 16)],
+    (False, 8): [(256, 128, 128, 8), (256, 64, 64, 16), (64, 32, 32, 16)],
 }
 
 

@@ -9,6 +9,7 @@ import loomc
 from loomc.lib import _kernels, ops
 from loomc.lib.ops import _matmul
 from loomc.runtime import DeviceError
+from tests.tiles.conftest import reference_with
 
 pytestmark = pytest.mark.filterwarnings("error::loomc.KernelWarning")
 
@@ -357,6 +358,16 @@ def test_matmul_of_halves_rounds_only_the_result(native, dtype, monkeypatch):
             *(each.astype(loomc.as_dtype(dtype)) for each in (a, b)), out=native.empty((a @ b).shape, dtype)
         )
         assert np.array_equal(found.numpy(), (a @ b).astype(found.dtype))
+
+
+@pytest.mark.heavy
+def test_matmul_takes_smaller_tiles_where_workgroup_memory_is_short(monkeypatch):
+    device = reference_with(workgroup_bytes=8192)
+    monkeypatch.setattr(device._backend, "is_gpu", True)
+    monkeypatch.setattr(_matmul, "_FEWEST_LARGE_TILES", 1)
+    a, b = whole((40, 19)), whole((19, 35))
+    same(ops.matmul(device.array(a), b), a @ b)
+    assert _matmul._suited(device, a.dtype, tilings := _matmul._tilings(device.array(a), 1, 40, 35)) == [tilings[1]]
 
 
 def test_matmul_in_f64(native):

@@ -52,6 +52,9 @@ _TILINGS = {
     (False, 8): [(256, 128, 128, 8), (256, 64, 64, 16), (64, 32, 32, 16)],
 }
 
+#: A CPU gains nothing from a larger one, and takes seconds to compile it.
+_CPU_TILING = _Tiling(256, 64, 64, 8)
+
 
 @cache
 def _suited(device: Device, dtype: DType, candidates: tuple[_Tiling, ...]) -> list[_Tiling]:
@@ -122,6 +125,8 @@ def _multiply(a: DeviceArray, b: DeviceArray, out: DeviceArray, batch: int, m: i
 
 def _tilings(out: DeviceArray, products: int, m: int, n: int) -> tuple[_Tiling, ...]:
     """Those that fill a GPU, and whose tiles are not mostly outside the product."""
+    if not out.device.is_gpu:
+        return (_CPU_TILING,)
     *large, least = (_Tiling(*each) for each in _TILINGS[out.device.kind == "cuda", out.dtype.itemsize])
     fitting = (each for each in large if 2 * m > each.ROWS and 2 * n > each.COLUMNS)
     return *(each for each in fitting if products * each.tiles(m, n) >= _FEWEST_LARGE_TILES), least

@@ -1,5 +1,5 @@
-// RUN: loomc-opt -p 'lower-subgroup-matrices{subgroup_size=32 matrices=f16_f32_8x8x8}' %s | filecheck %s
 // RUN: loomc-opt -p lower-subgroup-matrices %s | filecheck %s --check-prefix=EMULATED
+// RUN: loomc-opt -p 'lower-subgroup-matrices{subgroup_size=32 matrices=f16_f32_8x8x8}' %s | filecheck %s
 
 %x = loom.global<name = x, group = 0, binding = 0> : ptr<storage, array<f32>>
 %staged = loom.global<name = staged> : ptr<workgroup, array<f16, 128>>

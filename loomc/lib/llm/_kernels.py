@@ -31,9 +31,8 @@ def kernel(device: loomc.Device, file: str, name: str, form: Format | None = Non
     fp = "contract" if device.kind == "wgpu" or file == "prompt" else "strict"
     include = [f"llm/{each}" for each in included]
     # A product's indices follow from shapes that have been checked, and checking them again costs it up to a fifth.
-    return load(f"llm/{file}", name, include, defines=defines, fp=fp, unchecked=name == "multiply" or file == "prompt")[
-        name
-    ]
+    unchecked = name == "multiply" or file == "prompt"
+    return load(f"llm/{file}", name, include, defines=defines, fp=fp, unchecked=unchecked)[name]
 
 
 def aligned(nbytes: int) -> int:

@@ -29,7 +29,8 @@ _ATTENTIONS = {
 
 def has_tensor_cores(device: loomc.Device) -> bool:
     """Without them, tiles are no faster than the kernels that write an answer, so those read the prompt too."""
-    return device.kind == "cuda" or (device.is_gpu and {"cooperative_matrix", "f16"} <= device.features)
+    has_matrices = device.kind == "vulkan" and device.is_gpu and {"cooperative_matrix", "f16"} <= device.features
+    return has_matrices or device.kind == "cuda"
 
 
 class PromptReader:

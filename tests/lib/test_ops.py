@@ -342,7 +342,7 @@ def test_matmul_shapes(device):
 
 def test_matmul_in_large_tiles_and_slices(device, monkeypatch):
     monkeypatch.setattr(_matmul, "_FEWEST_LARGE_TILES", 1)
-    monkeypatch.setattr(_matmul, "_SPAN", 16)
+    monkeypatch.setattr(_matmul, "_SPAN", 32)
     monkeypatch.setattr(_matmul, "_FEWEST_FOR_PADDING", 1)
     a, b = whole((2, 131, 37)), whole((2, 37, 133))
     a[0, 5, 36], b[1, 0, 132] = np.inf, np.nan

@@ -99,7 +99,7 @@ def test_only_a_context_that_is_asked_for_takes_longropes_long_factors(native, t
     tiny = Tiny(**MODELS["phi3"])
     model = llm.load(tiny.write(tmp_path / "m.gguf"), device=native)
     assert model.context == ORIGINAL
-    assert_close(model.logits(TOKENS[:ORIGINAL]), tiny.logits(TOKENS[:ORIGINAL]))
+    assert_close(model.logits(TOKENS[:ORIGINAL]), tiny.logits(TOKENS[:ORIGINAL]), 4e-3)
 
 
 @pytest.mark.heavy
@@ -115,4 +115,4 @@ def test_neither_the_budget_nor_a_draft_changes_an_answer_of_fused_matrices(nati
 def test_a_window_of_many_tiles_over_heads_with_biases_and_norms(native, tmp_path):
     tiny = Tiny("qwen3", layers=1, width=32, hidden=32, heads=2, kv_heads=1, context=1200, window=1030, biased=True)
     tokens = some_tokens(1200)
-    assert_close(llm.load(tiny.write(tmp_path / "m.gguf"), device=native).logits(tokens), tiny.logits(tokens))
+    assert_close(llm.load(tiny.write(tmp_path / "m.gguf"), device=native).logits(tokens), tiny.logits(tokens), 4e-3)

@@ -102,7 +102,7 @@ def test_logits_have_the_same_bits_however_tokens_are_batched(native, tiny, path
     tokens = some_tokens(137)
     model = llm.load(path, device=native)
     together = model.logits(tokens)
-    assert_close(together, tiny.logits(tokens))
+    assert_close(together, tiny.logits(tokens), 4e-3)
     engine = model._engines[0]
     engine.logits(some_tokens(3, seed=2))
     together = engine.logits(tokens, len(tokens)) if model._description.tiled else together

@@ -9,6 +9,7 @@ import loomc
 from loomc.lib import _kernels, ops
 from loomc.lib.ops import _matmul
 from loomc.runtime import DeviceError
+from tests.tiles.conftest import reference_with
 
 pytestmark = pytest.mark.filterwarnings("error::loomc.KernelWarning")
 
@@ -341,10 +342,32 @@ def test_matmul_shapes(device):
 
 def test_matmul_in_large_tiles_and_slices(device, monkeypatch):
     monkeypatch.setattr(_matmul, "_FEWEST_LARGE_TILES", 1)
-    monkeypatch.setattr(_matmul, "_SPAN", 16)
+    monkeypatch.setattr(_matmul, "_SPAN", 32)
+    monkeypatch.setattr(_matmul, "_FEWEST_FOR_PADDING", 1)
     a, b = whole((2, 131, 37)), whole((2, 37, 133))
     a[0, 5, 36], b[1, 0, 132] = np.inf, np.nan
     same(ops.matmul(device.array(a), b), a @ b)
+
+
+@pytest.mark.parametrize("dtype", [loomc.f16, pytest.param(loomc.bf16, marks=pytest.mark.heavy)], ids=["f16", "bf16"])
+def test_matmul_of_halves_rounds_only_the_result(native, dtype, monkeypatch):
+    monkeypatch.setattr(_matmul, "_SPAN", 64)
+    for left, right in ((19, 300), (300, 35)), ((5, 300), (300,)), ((3, 0), (0, 4)):
+        a, b = whole(left), whole(right)
+        found = ops.matmul(
+            *(each.astype(loomc.as_dtype(dtype)) for each in (a, b)), out=native.empty((a @ b).shape, dtype)
+        )
+        assert np.array_equal(found.numpy(), (a @ b).astype(found.dtype))
+
+
+@pytest.mark.heavy
+def test_matmul_takes_smaller_tiles_where_workgroup_memory_is_short(monkeypatch):
+    device = reference_with(workgroup_bytes=8192)
+    monkeypatch.setattr(device._backend, "is_gpu", True)
+    monkeypatch.setattr(_matmul, "_FEWEST_LARGE_TILES", 1)
+    a, b = whole((40, 19)), whole((19, 35))
+    same(ops.matmul(device.array(a), b), a @ b)
+    assert _matmul._suited(device, a.dtype, tilings := _matmul._tilings(device.array(a), 1, 40, 35)) == [tilings[1]]
 
 
 def test_matmul_in_f64(native):

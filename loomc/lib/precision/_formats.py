@@ -61,9 +61,10 @@ def format_named(name: str, wanted: object) -> Format:
 
 @cache
 def kernel(file: str, name: str, format: Format | None = None, **defines: int) -> loomc.Kernel:
-    """A kernel of one of the .flow files here. Shapes are never compiled in, so there are few variants."""
+    """A kernel of one of the .flow files here. Only the shapes of tiles are compiled in, so there are few variants."""
     include = ["common", "precision/words"]
     if format:
         include.append(f"precision/{format.name}")
         defines |= {"BITS": format.bits, "INTEGER": format.integer}
-    return load(f"precision/{file}", name, include, defines=defines)[name]
+    # A product's indices follow from shapes that have been checked.
+    return load(f"precision/{file}", name, include, defines=defines, unchecked=file == "products")[name]

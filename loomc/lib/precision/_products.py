@@ -15,17 +15,21 @@ from loomc.lib.precision._packing import PackedArray, block_chunks, floats, scal
 from loomc.support.sizes import ceil_div
 
 _THREADS = 128
-#: An invocation takes up to this many rows together, and in each step up to this many numbers that meet floats.
+#: A team takes this many rows together, and an invocation in each step up to this many numbers that meet floats.
 _ROWS, _TERMS = 8, 256
 #: The most chunks that an invocation adds one after another. It bounds rounding errors, and shares out a long row.
 _STEPS = 32
+#: Each number of invocations that share a row needs its own variant of a kernel.
+_LANES = (8, 32)
+#: As in products.flow, the numbers of an unpacked x that share a scale.
+_X_BLOCK = 128
 #: As in sparse.flow.
 _SPAN, _RUN = 4096, 32
 
 
 def _lanes_for(work: int, most: int) -> int:
-    """How many invocations share the work of one row: a power of two that leaves each a few steps."""
-    return min(1 << max(ceil_div(work, 4) - 1, 0).bit_length(), most)
+    """How many invocations share the work of one row: the fewest that leave each a few steps."""
+    return next((each for each in _LANES if each < most and work <= 4 * each), most)
 
 
 def prepare(
@@ -57,33 +61,38 @@ def dot(a: Operand | PackedArray, b: Operand | PackedArray, *, out: DeviceArray 
     return result.numpy().item() if out is None else result
 
 
-def _arranged(x: DeviceArray, format: Format) -> DeviceArray:
+def _arranged(x: DeviceArray, format: Format, scaled: bool) -> tuple[DeviceArray, DeviceArray]:
+    """Its quads in the order in which they are loaded, and for a matrix with scales, scales of its own."""
     chunks = format.chunks(x.size)
-    quads = x.device.empty(chunks * format.per_chunk, U32)
-    kernel("products", "arrange", FORMATS["f32"])(x, quads, chunks, groups=grid(quads.size, 4 * 256))
-    return quads
+    quads, scales = x.device.empty(chunks * format.per_chunk, U32), x.device.empty(ceil_div(x.size, _X_BLOCK) * scaled)
+    kernel("products", "arrange", FORMATS["f32"])(x, quads, scales, chunks, groups=grid(quads.size, 4 * 256))
+    return quads, scales
 
 
 def _multiply(matrix: PackedArray, x: DeviceArray | PackedArray, out: DeviceArray) -> DeviceArray:
     if not matrix.words.size:
         return ops.full(out.shape, 0, out=out)
     format, columns, rows = FORMATS[matrix.format], matrix.shape[-1], math.prod(out.shape)
-    scales, defines = scales_of(matrix), {"SCALED": bool(matrix.block)}
+    scaled = bool(matrix.block)
     if isinstance(x, PackedArray) and x.format == matrix.format:
         operands, x_block, together = (x.words, scales_of(x)), block_chunks(x), _ROWS
-        defines |= {"PAIRED": True, "X_SCALED": bool(x.block)}
+        defines = {"PAIRED": True, "X_SCALED": bool(x.block)}
     else:
-        operands, x_block = (_arranged(unpack(x) if isinstance(x, PackedArray) else x, format), scales), 1
-        together = min(_ROWS, ceil_div(_TERMS, format.per_chunk))
+        operands = _arranged(unpack(x) if isinstance(x, PackedArray) else x, format, scaled)
+        x_block = _X_BLOCK // format.per_chunk
+        defines, together = {"X_SCALED": scaled}, min(_ROWS, ceil_div(_TERMS, format.per_chunk))
 
     chunks = format.chunks(columns)
-    lanes, together = _lanes_for(chunks, _THREADS), together if rows > 1 else 1
+    # Each invocation has `together` elements of a tile.
+    height, across = (_ROWS, _THREADS * together // _ROWS) if rows > 1 else (1, _THREADS)
+    lanes = _lanes_for(chunks, across)
+    tile = {"TEAMS": across // lanes, "CHUNKS": lanes, "ROWS": height}
     spans = ceil_div(chunks, lanes * _STEPS)
     partial = out if spans == 1 else out.device.empty((spans, *out.shape))
-    layout = rows, chunks, lanes, lanes * _STEPS, block_chunks(matrix), x_block, -columns % format.per_chunk
-    groups = grid(spans * ceil_div(rows, together * _THREADS // lanes))
-    launch = kernel("products", "multiply", format, THREADS=_THREADS, ROWS=together, **defines)
-    launch(matrix.words, scales, *operands, partial, *layout, groups=groups)
+    layout = rows, chunks, lanes * _STEPS, block_chunks(matrix), x_block, -columns % format.per_chunk
+    launch = kernel("products", "multiply", format, THREADS=_THREADS, SCALED=scaled, **tile, **defines)
+    groups = grid(spans * ceil_div(rows, tile["TEAMS"] * height))
+    launch(matrix.words, scales_of(matrix), *operands, partial, *layout, groups=groups)
     if spans > 1:
         ops.sum(partial, 0, out=out)
     return out
@@ -112,7 +121,7 @@ class SparseMatrix:
         partial = out if self._spans[1] == 1 and not out.shares_memory(x) else out.device.empty(self._spans)
         lanes = _lanes_for(len(self._entries) // partial.size, 32)
         groups = grid(partial.size, 256 // lanes)
-        kernel("sparse", "multiply")(self._starts, self._entries, x, partial, lanes, groups=groups)
+        kernel("sparse", "multiply", LANES=lanes)(self._starts, self._entries, x, partial, groups=groups)
         if partial is not out:
             ops.sum(partial, 1, out=out)
         return out

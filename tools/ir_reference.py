@@ -14,7 +14,19 @@ from pathlib import Path
 from xdsl.passes import ModulePass
 
 from loomc import backends, passes
-from loomc.dialects import arith, bitwise, chunk, heap, lattice, loom, matrix, precision, registry, tile
+from loomc.dialects import (
+    arith,
+    bitwise,
+    chunk,
+    heap,
+    lattice,
+    loom,
+    matrix,
+    precision,
+    registry,
+    subgroup_matrix,
+    tile,
+)
 from loomc.driver import pipeline
 from loomc.driver.options import LEVELS, OPTIONAL_PASSES, Options
 from loomc.ir import effects, syntax
@@ -98,7 +110,8 @@ def _effects(op: type[Op]) -> str:
 
 
 def _properties(op: type[Op]) -> str:
-    notes = {name: text.replace("#:", "").strip() for text, name in _FIELD.findall(inspect.getsource(op))}
+    source = "".join(inspect.getsource(each) for each in op.__mro__[: op.__mro__.index(Op)][::-1])
+    notes = {name: text.replace("#:", "").strip() for text, name in _FIELD.findall(source)}
     return "<br>".join(
         f"`{each.key}`{': ' * bool(notes[each.name])}{notes[each.name]}"
         + (f" It is one of {_listed(each.kind)}." if isinstance(each.kind, tuple) else "")
@@ -136,6 +149,8 @@ def dialects_page() -> Iterator[str]:
     yield from ("## `tile`", _text(tile), _text(tile.TransferOp), _structure("tile"))
     yield from ("## `matrix`", _text(matrix), _structure("matrix"))
     yield from ("## `chunk`", _text(chunk), _structure("chunk"))
+    yield from ("## `subgroup_matrix`", _text(subgroup_matrix), _text(subgroup_matrix.TransferOp))
+    yield _structure("subgroup_matrix")
 
 
 def _pass(name: str) -> Iterator[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from loomc.analysis.tile_uniformity import TileUniformity
 from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.dialects import loom, tile
+from loomc.dialects.subgroup_matrix import SubgroupMatrixOp
 from loomc.ir import ModuleOp, Op
 from loomc.support.diagnostics import CompileError, Note, Report
 
@@ -16,11 +17,13 @@ def check_uniformity(module: ModuleOp, report: Report) -> None:
     for kernel in loom.kernels(module):
         analyses: dict[bool, UniformityAnalysis] = {}
         for op in kernel.body.walk():
-            scope, severity = op.convergence_scope(), op.severity if isinstance(op, loom.SubgroupOp) else "error"
+            scope = op.convergence_scope()
+            severity = op.severity if isinstance(op, (loom.SubgroupOp, SubgroupMatrixOp)) else "error"
             # `lower-tiles` checks those, since it cannot go on after a warning.
             if severity == "off" or isinstance(op, tile.TileOp) or not (scope or isinstance(op, loom.UniformOp)):
                 continue
-            what, within_subgroup = _NAMES.get(type(op), op.name), scope == "subgroup"
+            what = "subgroup matrix operation" if isinstance(op, SubgroupMatrixOp) else _NAMES.get(type(op), op.name)
+            within_subgroup = scope == "subgroup"
             if within_subgroup not in analyses:
                 kind = TileUniformity if tile.used_in(kernel) else UniformityAnalysis
                 analyses[within_subgroup] = kind(kernel, within_subgroup)
@@ -39,6 +42,10 @@ def check_uniformity(module: ModuleOp, report: Report) -> None:
                 say(f"this {what} is in non-uniform control flow: some invocations may not reach it", op.span, *notes)
             elif _is_relative_shuffle(op) and (source := analysis.varying.get(op.args[1])):
                 say("the second argument of this shuffle must be uniform", op.span, _origin(source))
+            elif isinstance(op, SubgroupMatrixOp):
+                sources = [analysis.varying[x] for x in op.args if x in analysis.varying and not x.type.is_aggregate]
+                if sources:
+                    say(f"the arguments of this {what} must be uniform", op.span, _origin(sources[0]))
 
 
 def _is_relative_shuffle(op: Op) -> bool:

@@ -33,7 +33,9 @@ def matmul(x1: Any, x2: Any, /) -> DeviceArray:
     left = as_array("matmul", x1, x2.device if isinstance(x2, DeviceArray) else None)
     pair = [left, as_array("matmul", x2, left.device)]
     dtype = result_type(*pair)
-    pair = [_wide("matmul", astype(each, dtype, copy=False)) for each in pair]
+    pair = [astype(each, dtype, copy=False) for each in pair]
+    if dtype.name not in ("float16", "bfloat16"):
+        pair = [_wide("matmul", each) for each in pair]
     if min(each.ndim for each in pair) > 2:
         stack = np.broadcast_shapes(*[each.shape[:-2] for each in pair])
         pair = [broadcast_to(each, stack + each.shape[-2:]) for each in pair]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xdsl.ir import Attribute, Dialect
 
-from loomc.dialects import arith, bitwise, chunk, heap, lattice, loom, matrix, precision, tile
+from loomc.dialects import arith, bitwise, chunk, heap, lattice, loom, matrix, precision, subgroup_matrix, tile
 from loomc.ir import Op
 from loomc.ir.syntax import PropertyAttr, TypeSyntax
 
@@ -18,9 +18,9 @@ def _is_op(thing: object) -> bool:
 
 
 _ATTRIBUTES: list[type[Attribute]] = [TypeSyntax, PropertyAttr]
-_MODULES = loom, bitwise, precision, lattice, heap, tile, matrix, chunk
+_MODULES = loom, bitwise, precision, lattice, heap, tile, matrix, chunk, subgroup_matrix
 BUILT_IN = tuple(module.__name__.rpartition(".")[2] for module in _MODULES)
-_WITH_CLASSES = loom, lattice, heap, tile, matrix, chunk
+_WITH_CLASSES = loom, lattice, heap, tile, matrix, chunk, subgroup_matrix
 _CLASSES = [each for module in _WITH_CLASSES for each in vars(module).values() if _is_op(each)]
 OPS: dict[str, type[Op]] = {
     kind.name: kind for kind in (*_CLASSES, *arith.OPS.values()) if dialect_of(kind) in BUILT_IN

@@ -39,6 +39,7 @@ from loomc.passes.lower.lower_df64 import LowerDf64Pass
 from loomc.passes.lower.lower_heap import LowerHeapPass
 from loomc.passes.lower.lower_lattice import LowerLatticePass
 from loomc.passes.lower.lower_precision import LowerPrecisionPass
+from loomc.passes.lower.lower_subgroup_matrices import LowerSubgroupMatricesPass
 from loomc.passes.lower.lower_textures import LowerTexturesPass
 from loomc.passes.lower.lower_tiles import LowerTilesPass
 from loomc.passes.lower.pack_buffers import PackBuffersPass
@@ -132,7 +133,7 @@ def normalize(options: Options) -> list[ModulePass]:
     ]
 
 
-def _lower_tiles(options: Options) -> ModulePass:
+def _lower_tiles(options: Options) -> LowerTilesPass:
     """A subgroup's matrices cannot hold a type that is emulated."""
     own = options.resources or resources.for_backend(options.backend, options.target)
     lacks = {*options.missing, *["f16"] * (options.f16 != "native"), *["f64"] * (options.f64 != "native")}
@@ -146,10 +147,18 @@ def _lower_tiles(options: Options) -> ModulePass:
     return LowerTilesPass(*own.without(lacks), noalias=options.noalias)
 
 
+def _lower_subgroup_matrices(options: Options) -> ModulePass:
+    """They get the same hardware as tiles."""
+    own = _lower_tiles(options)
+    matrices = () if options.fp == "strict" else own.matrices
+    return LowerSubgroupMatricesPass(own.workgroup_bytes, own.subgroup_size, own.shuffles, matrices, own.row_alignment)
+
+
 def optimize(options: Options) -> list[ModulePass]:
     """What every device gains from. The reference device runs the result."""
     lowerings: list[ModulePass] = [
         _lower_tiles(options),
+        _lower_subgroup_matrices(options),
         LowerLatticePass(options.lattice or (), options.ordering, table=options.neighbors == "table"),
         # Its buffer comes after the lattice's tables, which callers pass.
         *[LowerTexturesPass()] * options.hosted,

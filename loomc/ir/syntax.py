@@ -6,7 +6,8 @@
 - A type is a scalar such as `f32`, `vec3<f32>`, `mat2x4<f32>`, `array<T, N>`, `array<T>` of a run-time length,
   `atomic<u32>`, `ptr<space, T>`, `ptr<space, T, read>`, `ref<ptr<...>>`,
   `tile<f32, 64, 32>`, `fragment<f16, m, n, k, role>`, `fragment<f16, m, n, k, role, column_major>`,
-  `struct<Name, size, alignment, {member: T at offset, ...}>`, or a texture or a sampler as WGSL writes it.
+  `struct<Name, size, alignment, {member: T at offset, ...}>`, or a texture, a sampler or a subgroup matrix as
+  WGSL writes it.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from xdsl.ir import Attribute, Data, Operation, Region, SSAValue
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 
-from loomc.ir import handles, tiles, types
+from loomc.ir import handles, subgroup_matrices, tiles, types
 from loomc.ir.properties import HasProperties, Property, Props
 from loomc.ir.types import Member, Pointer, Scalar, Struct, Type
 from loomc.support.diagnostics import Source, Span
@@ -197,7 +198,8 @@ def parse_type(parser: AttrParser) -> Type:
         if len(given) != len(allowed) or any(each not in known for each, known in zip(given, allowed, strict=True)):
             parser.raise_error(f"{word} has the wrong arguments", start, parser.pos)
         return handles.handle(word, *given)
-    if not re.fullmatch(r"vec[234]|mat[234]x[234]|atomic|array|ptr|ref|struct|tile|fragment", word):
+    is_shared = word in subgroup_matrices.NAMES
+    if not re.fullmatch(r"vec[234]|mat[234]x[234]|atomic|array|ptr|ref|struct|tile|fragment", word) and not is_shared:
         parser.raise_error(f"unknown type '{word}'", start, start + len(word))
     with parser.in_angle_brackets():
         if word == "struct":
@@ -220,7 +222,7 @@ def parse_type(parser: AttrParser) -> Type:
             return types.reference(element)
         if not isinstance(element, Scalar) or element.has_reference:
             parser.raise_error(f"{word} needs a scalar type", start, parser.pos)
-        if word in ("tile", "fragment"):
+        if word in ("tile", "fragment") or is_shared:
             return _parse_block(parser, word, element)
         if word == "atomic":
             return types.atomic(element)
@@ -233,6 +235,10 @@ def _parse_block(parser: AttrParser, word: str, element: Scalar) -> Type:
     start, items = parser.pos, []
     while parser.parse_optional_punctuation(","):
         items.append(_parse_item(parser))
+    if word in subgroup_matrices.NAMES:
+        if len(items) != 2 or not all(type(each) is int and each > 0 for each in items):
+            parser.raise_error(f"{word} has the wrong arguments", start, parser.pos)
+        return subgroup_matrices.subgroup_matrix(element, word, *items)
     numbers, words = (items, []) if word == "tile" else (items[:3], items[3:])
     has_role = word == "tile" or any(words in ([role], [role, "column_major"]) for role in tiles.ROLES)
     if not numbers or not all(type(each) is int and each > 0 for each in numbers) or not has_role:

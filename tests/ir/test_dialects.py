@@ -14,7 +14,8 @@ from loomc.support.diagnostics import CompileError
 from tests.conftest import ROOT
 
 LIT = ROOT / "test" / "lit" / "dialects"
-SAMPLES = [LIT / f"{name}.mlir" for name in ("arithmetic", "lattice", "structure", "tiles", "textures", "types")]
+_NAMES = "arithmetic", "lattice", "structure", "subgroup_matrices", "tiles", "textures", "types"
+SAMPLES = [LIT / f"{name}.mlir" for name in _NAMES]
 
 
 def parse(text):

@@ -42,6 +42,8 @@ def lit_runs():
     # Textures run only once they are lowered: jit/test_textures.py holds that pass to NumPy.
     # So do tiles, which tests/tiles holds to NumPy.
     elsewhere = {"lower-lattice", "lower-heap", "link-f32", "link-f64", "lower-df64", "lower-textures", "lower-tiles"}
+    # So do subgroup matrices: frontends/wgsl/test_subgroup_matrices.py holds them to NumPy.
+    elsewhere.add("lower-subgroup-matrices")
     # A folded grid needs a push constant: frontends/test_kernel_builtins.py launches one.
     elsewhere.add("fold-grid")
     # Packing changes what a buffer means: runtime/looms/test_precision.py holds that pass to NumPy.

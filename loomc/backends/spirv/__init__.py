@@ -39,7 +39,8 @@ class SpirvBackend(Backend):
         machine, careful = settings.machine, not settings.fast
         passes = [ExpandChunksPass(), FlattenUniformsPass(), *super().lowering(settings)]
         rolled, packs = machine.miscounts_iterations, "packed_infinities" in settings.missing
-        passes += [LowerSwitchesPass(), DriverWorkaroundsPass(keep_rolled=rolled, infinities=packs)]
+        workarounds = DriverWorkaroundsPass(keep_rolled=rolled, infinities=packs, in_step=machine.name == "lavapipe")
+        passes += [LowerSwitchesPass(), workarounds]
         zeros = careful and machine.folds_zeros
         translated = machine.loses_exactness
         specials = careful and (translated or "specials32" not in machine.float_controls)

@@ -70,4 +70,5 @@ def subgroup_severity(filters: Sequence[nodes.Attribute | nodes.Directive], oute
             raise CompileError(f"{rule.span.text} already has another severity here", each.span)
         if isinstance(rule, nodes.Name) and rule.text not in _RULES:
             report.warn(f"unknown diagnostic rule '{rule.text}'", rule.span, suggest(rule.text, _RULES))
-    return _SEVERITIES.get(chosen.get("subgroup_uniformity", ""), outer)
+    own = chosen.get("subgroup_uniformity") or chosen.get("chromium.subgroup_matrix_uniformity", "")
+    return _SEVERITIES.get(own, outer)

@@ -77,8 +77,8 @@ class Declarations:
             if name not in known[item.keyword]:
                 near = suggest(name, known[item.keyword])
                 raise CompileError(f"the extension '{name}' is not supported", arg.span, near)
-            self.directives.add(name)
-            self.enabled.add(name)
+            self.directives.update([name, *["subgroups"] * (name == words.SUBGROUP_MATRIX)])
+            self.enabled |= self.directives
 
     def _declare(self, item: nodes.Declaration | nodes.Assertion) -> None:
         if isinstance(item, nodes.Assertion):

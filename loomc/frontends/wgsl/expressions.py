@@ -12,11 +12,12 @@ from loomc.frontends.typed import builtins
 from loomc.frontends.typed.body import Body
 from loomc.frontends.typed.program import check_type
 from loomc.frontends.typed.terms import TYPE_GENERATORS, Const, ConstantError, Ref, Term, Unsupported
-from loomc.frontends.wgsl import nodes, textures, words
+from loomc.frontends.wgsl import nodes, subgroup_matrices, textures, words
 from loomc.frontends.wgsl.attributes import word
 from loomc.frontends.wgsl.literals import read_literal
 from loomc.frontends.wgsl.parser import PRECEDENCE
 from loomc.ir import F16, F32, Pointer, Scalar, Type, Value, Vector, handles, types
+from loomc.ir.subgroup_matrices import SubgroupMatrix, holds_matrix
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError, Note, Span, plural, suggest
 from loomc.support.stack import recursive
@@ -108,6 +109,9 @@ class Expressions:
         name = node.text
         if name in handles.TEMPLATES:
             return self._handle(node, args)
+        if name in subgroup_matrices.TYPES:
+            self.module.require(words.SUBGROUP_MATRIX, node.span)
+            return subgroup_matrices.generate(self, node, args)
         least, most = {"array": (1, 2), "ptr": (2, 3)}.get(name, (1, 1))
         if not least <= len(args) <= most:
             example = {"array": "f32, 4", "ptr": "function, f32", "atomic": "u32"}.get(name, "f32")
@@ -160,6 +164,8 @@ class Expressions:
             problem = "a bool; use u32"
         elif held.has_atomic and space not in ("workgroup", "storage"):
             problem = "an atomic; use workgroup, or storage with read_write"
+        elif space not in ("function", "private") and holds_matrix(held):
+            problem = "a subgroup matrix; use an array of its components"
         elif not held.sized and space != "storage":
             problem = "a runtime-sized array; use storage"
         else:
@@ -321,6 +327,9 @@ class Expressions:
         b, callee = self.b, node.callee
         name, meaning = callee.text, self.find(callee)
         type_ = None
+        if meaning is None and name in subgroup_matrices.BUILTINS:
+            self.module.require(words.SUBGROUP_MATRIX, callee.span)
+            return subgroup_matrices.call(self, node, discarded)
         if isinstance(meaning, Type) or (meaning is None and (name in words.TYPES or name in words.GENERATORS)):
             inferred = meaning is None and name in words.INFERABLE and callee.template is None
             type_ = None if inferred else self.type(callee)
@@ -329,6 +338,7 @@ class Expressions:
                 raise CompileError("bitcast takes a type and a value, as in bitcast<u32>(x)", node.span)
         elif meaning is None and name not in builtins.BUILTINS and name not in textures.NAMES:
             known = [*builtins.BUILTINS, *textures.NAMES, *words.TYPES, *words.INFERABLE, "bitcast"]
+            known += subgroup_matrices.BUILTINS
             raise self._unknown(callee, "function", known)
         elif meaning is not None and not isinstance(meaning, Callee):
             raise CompileError(f"'{name}' is not a function", callee.span, self._declaration(name))
@@ -342,6 +352,8 @@ class Expressions:
         must_use = True
         if isinstance(meaning, Callee):
             result, must_use = self._user_call(meaning, node, args), meaning.must_use
+        elif isinstance(type_, SubgroupMatrix):
+            result = subgroup_matrices.construct(b, type_, args)
         elif type_ is not None:
             result = b.construct(type_, args)
         elif name in words.INFERABLE:

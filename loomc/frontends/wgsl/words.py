@@ -5,18 +5,19 @@ from __future__ import annotations
 import re
 
 from loomc.frontends.typed.terms import TYPE_GENERATORS, named_types
-from loomc.ir import F16, F32, I32, U32, handles
+from loomc.ir import F16, F32, I32, U32, handles, subgroup_matrices
 
 TYPES = named_types(f=F32, h=F16, i=I32, u=U32)
 #: Types that take a template list, and whose constructors can do without one.
 INFERABLE = {"array", *TYPE_GENERATORS}
-GENERATORS = INFERABLE | {"atomic", "ptr", *handles.TEMPLATES}
+GENERATORS = INFERABLE | {"atomic", "ptr", *handles.TEMPLATES, *subgroup_matrices.NAMES}
 
 SPACES = {space: space for space in ("function", "private", "workgroup", "uniform", "storage", "immediate")}
 SPACES["push_constant"] = "immediate"
 
+SUBGROUP_MATRIX = "chromium_experimental_subgroup_matrix"
 #: f64 and the 64-bit integers need no directive, but these are accepted for them.
-EXTENSIONS = {"f16", "subgroups", "f64", "int64"}
+EXTENSIONS = {"f16", "subgroups", "f64", "int64", SUBGROUP_MATRIX}
 GRAPHICS_EXTENSIONS = {"clip_distances", "dual_source_blending", "primitive_index", "wgpu_mesh_shader"}
 LANGUAGE_FEATURES = {
     "readonly_and_readwrite_storage_textures",

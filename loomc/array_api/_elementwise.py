@@ -8,7 +8,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from loomc.array_api._operands import BOOL, Operand, broadcast_shape, checked, compute, number, operands, result_type
+from loomc.array_api._operands import (
+    BOOL,
+    Operand,
+    Recipe,
+    broadcast_shape,
+    build,
+    checked,
+    compute,
+    dtypes_of,
+    number,
+    operands,
+    recipe,
+    result_type,
+)
 from loomc.jit.arrays import Device, DeviceArray
 from loomc.jit.fusion import evaluation
 from loomc.jit.fusion.nodes import DType, Scalar, cast, type_name, widened
@@ -74,6 +87,7 @@ _TEXTS: dict[str, dict[str, str]] = {
 _POWERS = {2: "square", 0.5: "sqrt", 1: "positive", -1: "reciprocal"}
 
 
+@cache
 def text_of(name: str, dtype: DType) -> str:
     """The text of a function for operands of one dtype, which have been widened unless they are bools."""
     found = next((text for kinds, text in _TEXTS[name].items() if kind_of(dtype) in kinds), None)
@@ -110,15 +124,26 @@ def _loop(name: str, values: list[Operand]) -> tuple[str, tuple[DType, ...], DTy
     return _resolve(name, tuple(weak))
 
 
+#: By a function's name, and the dtype of each array or the class of each number: the dtypes that it takes those in.
+_recipes: dict[tuple[object, ...], tuple[tuple[DType, ...], Recipe]] = {}
+
+
 def _apply(name: str, *given: Any) -> DeviceArray:
     device, values = operands(name, *given)
-    text, dtypes, result = _loop(name, values)
+    kinds = name, *[each._dtype if isinstance(each, DeviceArray) else type(each) for each in values]
+    if (known := _recipes.get(kinds)) is None:
+        text, dtypes, result = _loop(name, values)
+        known = dtypes, recipe(text, dtypes_of(values), dtypes, result)
+        # The dtype of a Python integer by itself depends on its value.
+        if any(isinstance(each, DeviceArray) for each in values):
+            _recipes[kinds] = known
+    dtypes, how = known
     if name in _COMPARISONS:
         for at, (value, dtype) in enumerate(zip(values, dtypes, strict=True)):
             if type(value) is int and dtype.kind in "iu" and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
                 outcome = getattr(np, name)(*[(1, 0), (0, 1)][at != (value < 0)])
                 return filled(device, broadcast_shape(name, values), outcome)
-    return compute(name, text, device, values, dtypes, result)
+    return build(name, how, device, values)
 
 
 def _unary(name: str) -> Unary:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -11,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from loomc.jit import views
 from loomc.jit.arrays import Device, DeviceArray
 from loomc.jit.fusion import evaluation
-from loomc.jit.fusion.nodes import U32, DType, Node, Position, Scalar, cast, type_name, widened
+from loomc.jit.fusion.nodes import U32, DType, Position, Scalar, cast, type_name, widened
 from loomc.jit.layouts import kind_of
 from loomc.jit.operators import Axes
 from loomc.jit.scalars import TapeScalar
@@ -26,6 +27,13 @@ BOOL = np.dtype(bool)
 
 def operands(name: str, *values: Any) -> tuple[Device, list[Operand]]:
     """The device of the values, and each as a number or as an array on it."""
+    # The usual operands need no conversion.
+    devices = {each._device if type(each) is DeviceArray else None for each in values if type(each) not in (int, float)}
+    if len(devices) == 1 and (own := devices.pop()):
+        for each in values:
+            if type(each) is DeviceArray:
+                checked(name, each._dtype)
+        return own, [*values]
     device = arguments.device_of(name, *values)
     found: list[Any] = []
     for value in values:
@@ -66,7 +74,7 @@ def checked(name: str, dtype: DType) -> DType:
 
 
 def broadcast_shape(name: str, values: Sequence[object]) -> Shape:
-    shapes = list({each.shape: None for each in values if isinstance(each, DeviceArray)})
+    shapes = list({each._shape: None for each in values if isinstance(each, DeviceArray)})
     try:
         return shapes[0] if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     except ValueError:
@@ -98,17 +106,41 @@ def compute(
     shape: Shape | None = None,
 ) -> DeviceArray:
     """An operation on values in these dtypes. `text` takes and gives numbers widened, and bools as they are."""
-    nodes, texts = list[DeviceArray | Node](), []
-    for at, (value, dtype) in enumerate(zip(values, dtypes, strict=True)):
+    return build(name, recipe(text, dtypes_of(values), tuple(dtypes), result), device, values, shape)
+
+
+def dtypes_of(values: Sequence[Operand]) -> tuple[DType | None, ...]:
+    return tuple([value.dtype if isinstance(value, DeviceArray) else None for value in values])
+
+
+class Recipe(NamedTuple):
+    """What an operation is, whatever its operands' values and shapes."""
+
+    text: str
+    #: The position of each operand that is a number, its dtype, and the dtype in which the text takes it.
+    numbers: list[tuple[int, DType, DType]]
+    result: DType
+
+
+@lru_cache(1024)
+def recipe(text: str, given: tuple[DType | None, ...], dtypes: tuple[DType, ...], result: DType) -> Recipe:
+    """`given` has the dtype of each operand that is an array. The others are as for `compute`."""
+    numbers, texts = [], []
+    for at, (own, dtype) in enumerate(zip(given, dtypes, strict=True)):
         wide = dtype if dtype == BOOL else widened(dtype)
-        if isinstance(value, DeviceArray):
-            nodes.append(value)
-            texts.append(cast(cast(f"{{{at}}}", value.dtype, dtype), dtype, wide))
-        else:
-            nodes.append(Scalar(wide.type(number(value, dtype))))
-            texts.append(f"{{{at}}}")
+        numbers += [(at, dtype, wide)] * (own is None)
+        texts.append(f"{{{at}}}" if own is None else cast(cast(f"{{{at}}}", own, dtype), dtype, wide))
     text = cast(f"({text.format(*texts)})", result if result == BOOL else widened(result), result)
-    return evaluation.apply(device, text, nodes, broadcast_shape(name, values) if shape is None else shape, result)
+    return Recipe(text, numbers, result)
+
+
+def build(name: str, how: Recipe, device: Device, values: Sequence[Operand], shape: Shape | None = None) -> DeviceArray:
+    nodes: list[Any] = [*values]
+    for at, dtype, wide in how.numbers:
+        nodes[at] = Scalar(wide.type(number(nodes[at], dtype)))
+    return evaluation.apply(
+        device, how.text, nodes, broadcast_shape(name, values) if shape is None else shape, how.result
+    )
 
 
 def number(value: Any, dtype: DType) -> Any:

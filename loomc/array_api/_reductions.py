@@ -19,6 +19,8 @@ from loomc.jit.layouts import as_dtype, kind_of
 from loomc.jit.operators import Axes
 from loomc.jit.views import dense
 
+_SUMS = {"b": np.dtype(np.int64), "i": np.dtype(np.int64), "u": np.dtype(np.uint64)}
+
 
 def _reduce(x: DeviceArray, function: str, identity: float, axis: Axes, keepdims: bool, dtype: DType) -> DeviceArray:
     """Combine the elements, widened, by an elementwise function. The result is converted to `dtype`."""
@@ -33,8 +35,9 @@ def _reduce(x: DeviceArray, function: str, identity: float, axis: Axes, keepdims
 def accumulated(name: str, given: Any, dtype: Any) -> DeviceArray:
     """In the dtype of its sum. As in NumPy, that of integers has 64 bits by default."""
     x = as_array(name, given)
-    default = np.dtype({"b": np.int64, "i": np.int64, "u": np.uint64}.get(x.dtype.kind, x.dtype))
-    return astype(x, checked(name, default if dtype is None else as_dtype(dtype)), copy=False)
+    default = _SUMS.get(x.dtype.kind, x.dtype)
+    wanted = checked(name, default if dtype is None else as_dtype(dtype))
+    return x if wanted == x.dtype else astype(x, wanted)
 
 
 def _count(x: DeviceArray, axis: Axes) -> int:

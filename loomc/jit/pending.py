@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from threading import get_ident
 from typing import Protocol
-from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary, ref
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 from loomc.runtime.device import Buffer, Device
 from loomc.runtime.transfers import TransferDevice
@@ -26,9 +26,11 @@ class Deferred(Protocol):
 
 #: Held while an expression is built or evaluated.
 lock = forks.rlock()
-#: Every pending array and its device, by its id. A launch only tests whether this is empty.
-arrays: dict[int, tuple[ref[Deferred], Device]] = {}
-_readers: WeakKeyDictionary[Buffer, WeakValueDictionary[int, Deferred]] = WeakKeyDictionary()
+#: Some pending arrays and their devices, by their ids.
+_Table = dict[int, tuple[ref[Deferred], Device]]
+#: All of them. A launch only tests whether this is empty.
+arrays: _Table = {}
+_readers: WeakKeyDictionary[Buffer, _Table] = WeakKeyDictionary()
 _exposed: WeakSet[Buffer] = WeakSet()
 #: For each thread that is evaluating an expression, the thread that built it.
 authors: dict[int, int] = {}
@@ -42,16 +44,21 @@ def author() -> int:
 
 def recorder(device: Device) -> int | None:
     """This thread, if it is recording."""
-    return get_ident() if device.is_recording else None
+    return get_ident() if device._recorders and device.is_recording else None
 
 
 def add(array: Deferred, device: Device, inputs: Iterable[Buffer]) -> None:
-    key, table = id(array), arrays
-    table[key] = ref(array, lambda _: table.pop(key, None)), device
+    key, tables = id(array), [arrays]
     for buffer in inputs:
-        if (readers := _readers.get(buffer)) is None:
-            readers = _readers[buffer] = WeakValueDictionary()
-        readers[key] = array
+        tables.append(_readers.setdefault(buffer, {}))
+
+    def forget(_: object) -> None:
+        for table in tables:
+            table.pop(key, None)
+
+    entry = ref(array, forget), device
+    for table in tables:
+        table[key] = entry
 
 
 def remove(array: Deferred, inputs: Iterable[Buffer]) -> None:
@@ -65,7 +72,8 @@ def before_write(buffer: Buffer) -> None:
     """Evaluate the expressions that read a buffer."""
     if arrays and (readers := _readers.get(buffer)):
         with lock:
-            _force(list(readers.values()), buffer.device)
+            found = [array() for array, _ in readers.copy().values()]
+            _force([each for each in found if each is not None], buffer.device)
 
 
 def force_all(device: Device, only_recorded: bool = False) -> None:

@@ -160,6 +160,14 @@ def test_sizes_offsets_and_numbers_share_a_kernel(reference, launches):
     assert len({kernel for kernel, _ in launches}) == 1
 
 
+def test_expressions_that_look_alike_keep_their_own_operands(reference):
+    hosts = {"a": HOST, "b": HOST[::-1] * 3}
+    arrays = {name: reference.array(each) for name, each in hosts.items()}
+    lines = ["a * a - 1", "a * b - 1", "b * a - 2", "(c := a + 1) - c * b", "(a + 1) - (a + 2) * b", "a[1:] - a[:-1]"]
+    for line in [*lines, "a[:-1] - a[1:]", "a[:-1] - b[1:]", "(a - b).max()", "(a - b).min()", "(a - a).max()"]:
+        same(eval(line, arrays), eval(line, hosts), label=line)
+
+
 def test_a_long_chain_is_cut(reference, launches):
     x, host = reference.array(HOST), HOST
     first = weakref.ref(x._buffer)
@@ -228,6 +236,6 @@ def test_copies_take_views(reference):
 
 def test_grids_fold_into_two_dimensions(reference, monkeypatch):
     monkeypatch.setattr(reference._backend, "limits", reference._backend.limits._replace(max_groups=(2, 99, 1)))
-    host = np.arange(3 * kernels.THREADS * kernels.REDUCED, dtype="i4")
+    host = np.arange(5 * kernels.THREADS * kernels.REDUCED, dtype="i4")
     same((reference.array(host) + 1).max(), host.max() + 1)
     same(reference.array(host) + 1, host + 1)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from threading import get_ident
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,16 +43,19 @@ def apply(
 ) -> DeviceArray:
     """The array of an `Operation`. It is not evaluated until its elements are needed."""
     _check_size(shape)
+    array = DeviceArray._unevaluated(device, shape, dtype)
     with pending.lock:
-        root = Operation(text, _nodes_of(device, operands), dtype, compiler)
-        array = DeviceArray._unevaluated(device, shape, dtype)
-        array._expression, array._recorder, array._author = root, pending.recorder(device._backend), get_ident()
+        backend, recorder = device._backend, pending.recorder(device._backend)
+        root = _fused(device, text, operands, dtype, recorder)
+        root.compiler, inputs = compiler, _inputs(root)
+        array._expression, array._recorder, array._author = root, recorder, get_ident()
         # What the device may refuse is evaluated now, so that the error comes from the line that asks for it.
-        lacks = any(_FEATURES[x.dtype] not in device.features for x in (root, *operands) if x.dtype in _FEATURES)
-        if lacks or array.nbytes > device.max_binding_bytes or pending.any_exposed(_inputs(root)):
+        refused = _refused(backend.features)
+        lacks = refused and any(each.dtype in refused for each in (root, *operands))
+        if lacks or array._type.nbytes > backend.limits.storage_bytes or pending.any_exposed(inputs):
             force(array)
         else:
-            _defer(array, root)
+            pending.add(array, backend, inputs)
         return array
 
 
@@ -59,11 +63,7 @@ def force(array: DeviceArray) -> None:
     """Evaluate an array's expression into a new buffer, if it is pending. Nothing else gives such an array memory."""
     with pending.lock:
         if (root := array._expression) is not None:
-            with _as_when_built(array):
-                result = _evaluated(array.device, root, array.shape)
-                if array._is_fused and watchers:
-                    notify("bypass", result._buffer)
-            array._adopt(result)
+            array._adopt(_as_when_built(array, root))
             pending.remove(array, _inputs(root))
 
 
@@ -75,7 +75,7 @@ def assign(target: DeviceArray, source: DeviceArray) -> None:
     _check_size(target.shape)
     with pending.lock:
         buffer = target._buffer
-        (root,) = _nodes_of(target.device, [source])
+        root = _node_of(source)
         if not target.size or (isinstance(root, Load) and _is_same(root, target)):
             return
         if source._expression is not None and (_clashes(root, target) or source.shape != target.shape):
@@ -105,49 +105,79 @@ def scatter(target: DeviceArray, positions: DeviceArray, values: Operand, statem
             for each in (positions, values)
         ]
         if positions.size:
-            pair = Operation("{0}", _nodes_of(target.device, operands), U32)
+            pair = _fused(target.device, "{0}", operands, U32, pending.recorder(target.device._backend))
             kernels.scatter(target, pair, positions.shape, statement)
 
 
-def reduce(x: DeviceArray, axes: Sequence[int], combine: str, identity: np.generic, dtype: DType) -> DeviceArray:
+def reduce(x: DeviceArray, axes: Shape, combine: str, identity: np.generic, dtype: DType) -> DeviceArray:
     """Combine the elements along some axes, which have at least one, in the identity's dtype. The result lacks them.
 
     The order depends on the shape alone. The first kernel computes `x`, and any later ones combine its results.
     """
-    _check_size(shape := x.shape)
+    with pending.lock:
+        device, root, rounds = x._device, _node_of(x), _rounds(x._shape, axes)
+        for each in rounds:
+            out = DeviceArray(device, each.result, dtype if each is rounds[-1] else widened(identity.dtype))
+            kernels.reduce(out, root, each.shape, each.axes, combine, identity, each.by_rows, each.items)
+            root = root if each is rounds[-1] else Load(out)
+    return out
+
+
+class _Round(NamedTuple):
+    shape: Shape
+    axes: Shape
+    by_rows: bool
+    items: int
+    result: Shape
+
+
+@lru_cache(1024)
+def _rounds(shape: Shape, axes: Shape) -> list[_Round]:
+    _check_size(shape)
     kept = tuple([extent for axis, extent in enumerate(shape) if axis not in axes])
     outer, length = math.prod(kept), math.prod([shape[axis] for axis in axes])
     is_last = max([axis for axis, extent in enumerate(shape) if extent > 1], default=-1) in axes
     by_rows = outer == 1 or (is_last and length >= _SHORTEST_ROW)
-    pieces = ceil_div(length, kernels.REDUCED * kernels.THREADS if by_rows else kernels.REDUCED)
-    if pieces == 1:
-        out = x.device.empty(kept, dtype)
-    else:
-        out = x.device.empty((*kept, pieces) if by_rows else (pieces, *kept), widened(identity.dtype))
-    with pending.lock:
-        kernels.reduce(out, _nodes_of(x.device, [x])[0], shape, axes, combine, identity, by_rows)
-    return out if pieces == 1 else reduce(out, [len(kept) if by_rows else 0], combine, identity, dtype)
+    items = kernels.REDUCED * (2 if by_rows and length > kernels.REDUCED * kernels.THREADS else 1)
+    pieces = ceil_div(length, items * kernels.THREADS if by_rows else items)
+    result = kept if pieces == 1 else (*kept, pieces) if by_rows else (pieces, *kept)
+    return [
+        _Round(shape, axes, by_rows, items, result),
+        *(_rounds(result, (len(kept) * by_rows,)) if pieces > 1 else ()),
+    ]
 
 
-def _nodes_of(device: Device, operands: Sequence[Operand]) -> list[Node]:
-    """The expression of each operand that is worth fusing, and a load of each other one."""
-    recorder, fused = pending.recorder(device._backend), []
-    for each in operands:
-        if isinstance(each, DeviceArray) and each._expression is not None:
-            if each._expression.is_computed or each._recorder != recorder or each._author != get_ident():
-                force(each)
-            else:
-                fused.append(each)
-    most_inputs = min(device._backend.limits.storage_bindings - _OTHER_BUFFERS, _MOST_INPUTS)
+@cache
+def _refused(features: frozenset[str]) -> set[DType]:
+    return {dtype for dtype, needed in _FEATURES.items() if needed not in features}
+
+
+def _most_inputs(device: Device) -> int:
+    return min(device._backend.limits.storage_bindings - _OTHER_BUFFERS, _MOST_INPUTS)
+
+
+def _is_fusible(x: DeviceArray, recorder: int | None) -> bool:
+    """Whether a pending array is worth computing within another kernel. If not, it is evaluated."""
+    if x._expression.is_computed or x._recorder != recorder or x._author != get_ident():
+        force(x)
+    return x._expression is not None
+
+
+def _node_of(x: DeviceArray) -> Node:
+    if x._expression is not None and _is_fusible(x, pending.recorder(x._device._backend)):
+        x._is_fused = True
+    return x._expression or Load(x)
+
+
+def _fused(device: Device, text: str, operands: Sequence[Operand], dtype: DType, recorder: int | None) -> Operation:
+    """An operation on the expression of each operand that is worth fusing, and on a load of each other one."""
+    fused = [x for x in operands if isinstance(x, DeviceArray) and x._expression and _is_fusible(x, recorder)]
     while True:
-        nodes = [each if isinstance(each, Node) else each._expression or Load(each) for each in operands]
-        if not fused:
-            return nodes
-        whole = Operation("", nodes, U32)
-        if len(whole.below) < MOST_NODES and len(whole.inputs) <= most_inputs:
+        whole = Operation(text, [x if isinstance(x, Node) else x._expression or Load(x) for x in operands], dtype)
+        if not fused or (len(whole.below) < MOST_NODES and len(whole.inputs) <= _most_inputs(device)):
             for each in fused:
                 each._is_fused = True
-            return nodes
+            return whole
         force(max(fused, key=lambda each: len(each._expression.below)))
         fused = [each for each in fused if each._expression is not None]
 
@@ -168,14 +198,16 @@ def _evaluated(device: Device, root: Node, shape: Shape) -> DeviceArray:
     return result
 
 
-@contextmanager
-def _as_when_built(array: DeviceArray) -> Iterator[None]:
+def _as_when_built(array: DeviceArray, root: Node) -> DeviceArray:
     """An expression from before a recording is evaluated at once, and is no part of it. Tapes see its author."""
     recorders, thread = array.device._backend._recorders, get_ident()
     commands = recorders.pop(thread, None) if array._recorder != thread else None
     outer, pending.authors[thread] = pending.authors.get(thread), array._author
     try:
-        yield
+        result = _evaluated(array._device, root, array._shape)
+        if array._is_fused and watchers:
+            notify("bypass", result._buffer)
+        return result
     finally:
         del pending.authors[thread]
         if outer is not None:

@@ -43,6 +43,11 @@ def cast(text: str, source: DType, target: DType) -> str:
     return f"({text} != 0)" if target.kind == "b" else f"{type_name(target)}({text})"
 
 
+def whole_of(array: DeviceArray) -> DeviceArray:
+    """What a kernel takes for an array: all of its buffer."""
+    return DeviceArray._whole(array._device, array._buffer, array._dtype) if array._view else array
+
+
 class Node:
     """A value for each index of a shape. Operands are broadcast to the shape that the whole expression has."""
 
@@ -50,6 +55,8 @@ class Node:
     below: dict[Node, None] = {}
     #: The buffers that it reads, by itself or through those nodes.
     inputs: dict[tuple[Buffer, DType], None] = {}
+    #: All that a kernel's text and its other arguments depend on, but for which nodes and buffers are the same.
+    form: object
     #: Whether a kernel has computed it. If it is wanted again, it is worth storing.
     is_computed = False
     dtype: DType
@@ -60,29 +67,31 @@ class Scalar(Node):
 
     def __init__(self, value: np.generic, stand_in: TapeScalar | None = None) -> None:
         self.value, self.dtype = stand_in or value.item(), value.dtype
+        self.form = self.dtype
 
 
 class Position(Node):
     """Where each element of a view lies, as a u32."""
 
     def __init__(self, view: View) -> None:
-        self.view, self.dtype = view, U32
+        self.view = self.form = view
+        self.dtype = U32
 
 
 class Load(Node):
     """The elements of an array that has been evaluated."""
 
     def __init__(self, array: DeviceArray) -> None:
-        self.buffer, self.view, self.dtype = array._buffer, array._placement, array.dtype
-        self.inputs = {(self.buffer, self.dtype): None}
+        self.buffer, self.view, self.dtype, self.whole = array._buffer, array._placement, array._dtype, whole_of(array)
+        self.inputs, self.form = {(self.buffer, self.dtype): None}, (self.view, self.dtype)
 
 
 class Memory(Node):
     """The whole buffer of an array, for an operation to index."""
 
     def __init__(self, array: DeviceArray) -> None:
-        self.buffer, self.dtype = array._buffer, array.dtype
-        self.inputs = {(self.buffer, self.dtype): None}
+        self.buffer, self.dtype, self.whole = array._buffer, array.dtype, whole_of(array)
+        self.inputs, self.form = {(self.buffer, self.dtype): None}, (None, self.dtype)
 
 
 class Operation(Node):
@@ -91,9 +100,11 @@ class Operation(Node):
     Text that calls anything else needs a `compiler` of its own.
     """
 
-    def __init__(self, text: str, operands: Sequence[Node], dtype: DType, compiler: Compiler | None = None) -> None:
-        self.text, self.operands, self.dtype, self.compiler = text, operands, dtype, compiler
-        self.below, self.inputs = {}, {}
+    compiler: Compiler | None = None
+
+    def __init__(self, text: str, operands: Sequence[Node], dtype: DType) -> None:
+        self.text, self.operands, self.dtype = text, operands, dtype
+        self.below, self.inputs, self.form = {}, {}, (text, dtype)
         for each in operands:
             self.below |= each.below
             self.below[each] = None

@@ -78,6 +78,11 @@ class Device:
         return self._backend.limits.storage_bytes
 
     @property
+    def workgroup_bytes(self) -> int:
+        """The most workgroup memory that a kernel can have."""
+        return self._backend.limits.workgroup_bytes
+
+    @property
     def unified_memory(self) -> bool:
         """Whether the device's memory is the host's, as it is for an integrated GPU or a CPU."""
         return self._backend.shares_memory

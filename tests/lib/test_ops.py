@@ -293,6 +293,12 @@ def test_argsort_is_stable(device):
     same(on, x)
 
 
+def test_sort_on_a_device_with_little_workgroup_memory(reference, monkeypatch):
+    monkeypatch.setattr(reference._backend, "limits", reference._backend.limits._replace(workgroup_bytes=16 << 10))
+    x = sample(700, "f8")
+    same(ops.argsort(reference.array(x)), np.argsort(x, kind="stable").astype("u4"))
+
+
 def check_histogram(device, x, *args):
     (counts, edges), expected = ops.histogram(device.array(x), *args), np.histogram(x, *args)
     same(counts, expected[0].astype("u4"))
@@ -303,7 +309,14 @@ def check_histogram(device, x, *args):
 def test_histogram_puts_edges_where_numpy_does(device, dtype, bins):
     edges = np.histogram_bin_edges(np.empty(0, dtype), bins, (-0.7, 1.3))
     near = [edges, np.nextafter(edges, 9), np.nextafter(edges, -9), extremes(dtype), sample(2000, dtype)]
-    check_histogram(device, np.concatenate(near), bins, (-0.7, 1.3))
+    check_histogram(device, np.resize(np.concatenate(near), 40_000), bins, (-0.7, 1.3))
+
+
+def test_histogram_of_nearly_equal_bins(native):
+    for dtype, scale in ("f4", 1), ("i4", 10**7):
+        edges = ((np.arange(-100, 101) + RNG.uniform(-0.2, 0.2, 201)) * scale).astype(dtype)
+        x = (RNG.uniform(-210, 210, 40_000) * scale).astype(dtype)
+        check_histogram(native, np.concatenate([edges, edges - 1, edges + 1, extremes(dtype), x]), edges)
 
 
 def test_histogram_of_other_ranges_and_edges(device):

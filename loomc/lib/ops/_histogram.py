@@ -9,12 +9,13 @@ from loomc.lib import _arguments as arguments
 from loomc.lib._arguments import DTYPES, F64, U32, Number, Operand
 from loomc.lib._kernels import grid
 from loomc.lib.ops import _reductions as reductions
-from loomc.lib.ops._creation import fill, ramp
+from loomc.lib.ops._creation import ramp
 from loomc.lib.ops._kernels import kernel
 from loomc.support.masks import unmasked
 
-_ITERATIONS = 16
-_TILE = 1024 * _ITERATIONS
+#: A workgroup takes at least so many elements, and more if there would be more workgroups than this.
+_TILE, _MOST_GROUPS = 16384, 4096
+_ITEMS, _COPIES = 4, 16
 #: Workgroup memory is zeroed before use, so few bins get little of it.
 _FEW_BINS, _MANY_BINS = 256, 4096
 
@@ -53,9 +54,12 @@ def histogram(
     """
     array = arguments.operand("histogram", x, bins)
     edges = _equal_edges(array, int(bins), range) if isinstance(bins, (int, np.integer)) else _given_edges(array, bins)
-    counts = fill(array.device.empty(edges.size - 1, U32), 0)
-    local = _MANY_BINS if _FEW_BINS < counts.size <= _MANY_BINS else _FEW_BINS
-    sizes = {"ITERATIONS": _ITERATIONS, "LOCAL_BINS": local}
+    counts = array.device.zeros(edges.size - 1, U32)
+    # The kernel needs two more words than it has bins.
+    words = array.device.workgroup_bytes // 4 - 2
+    local = min(_MANY_BINS, words) if _FEW_BINS < counts.size <= _MANY_BINS else _FEW_BINS
+    copies = _COPIES if local == _FEW_BINS and (local + 1) * _COPIES < words else 1
+    sizes = {"ITEMS": _ITEMS, "LOCAL_BINS": local, "COPIES": copies}
     count = kernel("histogram", "count_bins", edges.dtype, Element=array.dtype, **sizes)
-    count(array, edges, counts, groups=grid(array.size, _TILE))
+    count(array, edges, counts, groups=grid(min(array.size, _TILE * _MOST_GROUPS), _TILE))
     return counts, edges

@@ -10,8 +10,10 @@ from loomc.lib.ops._kernels import kernel
 from loomc.lib.ops._scan import scan
 from loomc.support.sizes import ceil_div
 
-_THREADS = 128
-_DIGIT_BITS = 4
+_DIGIT_BITS = 8
+_THREADS = 1 << _DIGIT_BITS
+#: With more workgroup memory than this, too few workgroups would run at a time.
+_MOST_BYTES = 48 << 10
 
 
 def _vector(name: str, x: Operand, out: DeviceArray | None) -> DeviceArray:
@@ -21,12 +23,19 @@ def _vector(name: str, x: Operand, out: DeviceArray | None) -> DeviceArray:
     return array
 
 
+def _items(x: DeviceArray) -> int:
+    """The most elements for each invocation that workgroup memory has room for, beside those of a gradient."""
+    room = min(x.device.workgroup_bytes, _MOST_BYTES) // _THREADS
+    # NVIDIA's Vulkan driver runs the kernel a fifth faster with 11 than with 15.
+    most = 15 if x.device.kind == "cuda" else 11
+    return next(n for n in range(most, 0, -2) if 2 * n * x.dtype.itemsize + 4 * max(n, 9) + 4 <= room)
+
+
 def _sort(x: DeviceArray, out: DeviceArray, order: DeviceArray | None) -> None:
     if not x.size:
         return
     device, dtype, indexed = x.device, x.dtype, order is not None
-    # The most that fit in the 16 KiB of workgroup memory that every device has.
-    items = 15 if dtype.itemsize == 4 and not indexed else 7
+    items = _items(x)
     count = kernel("sorting", "count_digits", dtype, ITEMS=items)
     scatter = kernel("sorting", "scatter", dtype, ITEMS=items, INDEXED=indexed)
     tiles = ceil_div(x.size, _THREADS * items)

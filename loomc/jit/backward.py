@@ -25,6 +25,8 @@ _Node = TapeScalar | tuple[Buffer, bool]
 _GROUP_FLOATS = 256
 #: The push constants that the runtime adds after a kernel's own, which their gradient has room for too.
 _IMPLICIT_BYTES = 256
+#: From this size on, it is worth compiling an adjoint again so that it need not read or write a buffer's gradient.
+LARGE_BYTES = 1 << 20
 
 
 def gradient_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -43,6 +45,8 @@ class Backward:
         #: For each scalar, the buffers that have a share of its gradient, each with the offset and the dtype of that.
         self.shares: defaultdict[TapeScalar, dict[tuple[Buffer, int, np.dtype[Any]], None]] = defaultdict(dict)
         self._for_scalars: dict[object, Buffer] = {}
+        #: The seeds that stand as gradients. They are the caller's, so each is copied before it is written.
+        self._borrowed: set[Buffer] = set()
         self._formats = _shared_formats(journal)
         forwards, backwards = defaultdict[_Node, list[_Node]](list), defaultdict[_Node, list[_Node]](list)
         for source, target in self._edges():
@@ -85,7 +89,12 @@ class Backward:
         return _zeros(cast(Device, buffer.device), buffer.nbytes * self._scale(buffer))
 
     def gradient(self, buffer: Buffer) -> Buffer:
-        return self.gradients.get(buffer) or self.gradients.setdefault(buffer, self.zeros_for(buffer))
+        """One that may be written."""
+        if (found := self.gradients.get(buffer)) is None:
+            self.gradients[buffer] = self.zeros_for(buffer)
+        elif found in self._borrowed:
+            self.gradients[buffer] = snapshot(cast(Device, buffer.device), found)
+        return self.gradients[buffer]
 
     def gradient_as(self, buffer: Buffer, floats: Floats) -> Buffer:
         """For an array of these floats, which a buffer that was only copied has not been seen to hold."""
@@ -94,7 +103,9 @@ class Backward:
         self._formats[buffer].add(floats)
         return self.gradient(buffer)
 
-    def seed(self, buffer: Buffer, gradient: Buffer) -> None:
+    def seed(self, buffer: Buffer, gradient: Buffer, is_borrowed: bool) -> None:
+        if is_borrowed:
+            self._borrowed.add(gradient)
         self._add(gradient, buffer, 0, buffer.nbytes)
 
     def run(self, kept: Collection[Buffer], computed: Collection[Buffer]) -> None:
@@ -105,6 +116,7 @@ class Backward:
         found: dict[Buffer, Buffer] = {}
         firsts = {buffer: at for at, each in reversed([*enumerate(self._entries)]) for buffer in _buffers_of(each)}
         for at, entry in reversed([*enumerate(self._entries)]):
+            ending = [each for each in _buffers_of(entry) if firsts[each] == at and each not in kept]
             for buffer in entry.written if computed else ():
                 if buffer in computed and buffer not in found:
                     found[buffer] = snapshot(cast(Device, buffer.device), self.gradient(buffer))
@@ -112,19 +124,19 @@ class Backward:
                 self._copy(entry)
             else:
                 try:
-                    self._launch(entry)
+                    self._launch(entry, ending)
                 except CompileError as error:
                     error.add(f"{entry.adjoints.name} was launched at {entry.caller}")
                     raise
-            for buffer in _buffers_of(entry):
-                if firsts[buffer] == at and buffer not in kept:
-                    self.gradients.pop(buffer, None)
-        self.gradients |= found
+            for buffer in ending:
+                self.gradients.pop(buffer, None)
+        self.gradients = {each: self.gradient(each) for each in [*self.gradients] if each in kept} | found
         # What it is asked from now on must not keep the other arrays alive.
-        self._entries, self._active = [], set()
+        self._entries, self._active, self._borrowed = [], set(), set()
         self._formats = {each: formats for each, formats in self._formats.items() if each in kept}
 
-    def _launch(self, launch: Launch) -> None:
+    def _launch(self, launch: Launch, ending: Collection[Buffer]) -> None:
+        """Nothing needs the gradients of the `ending` buffers afterwards."""
         adjoints, buffers, count = launch.adjoints, launch.buffers, len(launch.buffers)
         if not any(buffers[at] in self.gradients and self.is_active(buffers[at]) for at in adjoints.writes):
             return
@@ -134,12 +146,17 @@ class Backward:
         encoded = tuple([at for at in adjoints.reads if (buffers[at], False) in self._active])
         aliases = tuple(map(buffers.index, buffers))
         offsets = tuple([offset for at, offset, _, _ in scalars if at == count])
-        wanted = Differentiation("", ADJOINT, tuple(sorted(active)), offsets, encoded, aliases)
+        large = [at for at in sorted(used) if buffers[at].nbytes >= LARGE_BYTES and self.is_active(buffers[at])]
+        zeroed = tuple([at for at in large if at not in adjoints.writes and buffers[at] not in self.gradients])
+        discarded = tuple([at for at in large if at not in adjoints.reads and buffers[at] in ending])
+        wanted = Differentiation(
+            "", ADJOINT, tuple(sorted(active)), offsets, encoded, aliases, (), 0, zeroed, discarded
+        )
 
-        def gradient(at: int) -> Buffer:
+        def gradient(at: int, is_written: bool) -> Buffer:
             own = [each for each in scalars if each[0] == at]
             if not own:
-                return self.gradient(buffers[at])
+                return (None if is_written else self.gradients.get(buffers[at])) or self.gradient(buffers[at])
             # The launches that have the same scalars in the same places add to the same buffer.
             scale = 2 if {each.itemsize for each in adjoints.floats[at]} == {2} else 1
             nbytes = scale * (buffers[at].nbytes if at < count else len(launch.immediates) + _IMPLICIT_BYTES)
@@ -163,7 +180,7 @@ class Backward:
         else:
             moved = device.allocate(nbytes * scale)
             device.copy(self.gradients[target], offset * scale, moved, 0, moved.nbytes)
-            device.copy(_zeros(device, moved.nbytes), 0, self.gradients[target], offset * scale, moved.nbytes)
+            device.copy(_zeros(device, moved.nbytes), 0, self.gradient(target), offset * scale, moved.nbytes)
         if source and self.is_active(source):
             self._add(moved, source, source_offset, nbytes)
 
@@ -182,7 +199,7 @@ class Backward:
         count, kernel = nbytes * scale // size, builtin_kernels.load(device, "accumulate.flow", T=f"f{8 * size}")
         rows = ceil_div(groups := ceil_div(count, _GROUP_FLOATS), device.limits.max_groups[0]) or 1
         ranges = struct.pack("<2I", offset * scale // size, count)
-        device.dispatch(kernel, [gradient, self.gradients[buffer]], ranges, (ceil_div(groups, rows), rows, 1))
+        device.dispatch(kernel, [gradient, self.gradient(buffer)], ranges, (ceil_div(groups, rows), rows, 1))
 
 
 def _shared_formats(journal: Journal) -> dict[Buffer, set[Floats]]:

@@ -128,9 +128,11 @@ class Tape:
                     device.synchronize()
             backward = Backward(journal, wanted, [each._buffer for each in outputs])
             for each, values in zip(outputs, given, strict=True):
-                gradient = backward.zeros_for(each._buffer)
-                _place(values, _over(each, gradient))
-                backward.seed(each._buffer, gradient)
+                is_whole = not (each._view or values._view)
+                gradient = values._buffer if is_whole else backward.zeros_for(each._buffer)
+                if not is_whole:
+                    _place(values, _over(each, gradient))
+                backward.seed(each._buffer, gradient, is_whole)
             backward.run({each for each in wanted if isinstance(each, Buffer)}, computed)
         reason = _INTERMEDIATE if chosen is None else "it was not among the inputs of backward"
         self._backward, self._found = backward, wanted

@@ -10,6 +10,8 @@ GRADIENT = "loomc.gradient."
 STACK, STACK_GROUPS = "loomc.stack", "loomc.stack_groups"
 #: Where the most words that an invocation saves are reported.
 STACK_DEPTH = "loomc.stack_depth"
+#: Its name instead, if no buffer's contents decide that. The offsets of the push constants that do follow, with spaces.
+FIXED_DEPTH = "loomc.fixed_depth"
 
 #: The kernel that is about to be differentiated, its adjoint, and the kernel that finds the depth of that one's stack.
 PRIMAL, ADJOINT, MEASURE = "primal", "adjoint", "measure"
@@ -25,4 +27,8 @@ class Differentiation(NamedTuple):
     encoded: tuple[int, ...] = ()
     aliases: tuple[int, ...] = ()
     axes: tuple[int, ...] = ()
-    subgroups: bool = False
+    subgroup_size: int = 0
+    zeroed: tuple[int, ...] = ()
+    discarded: tuple[int, ...] = ()
+    #: It is for `lower-tiles`: whether reductions may use shuffles, and products stay products.
+    tunes_tiles: bool = False

@@ -13,7 +13,8 @@ import pytest
 import loomc
 from loomc import Array, CompileError, Const, f16, f32, f64, i32, u32, vec3f
 from loomc.backends.ptx import ptxas
-from loomc.jit import adjoints
+from loomc.dialects import loom
+from loomc.jit import adjoints, backward
 from loomc.jit.adjoints import adjoints_of
 from loomc.support.differentiation import Differentiation
 from tests.conftest import CUDA
@@ -23,10 +24,12 @@ from tools.fuzz.gradients import disagreement
 
 def adjoint_ops(kernel, device):
     """The name of each op, or the operation of each atomic, in the one adjoint that a kernel has had."""
-    (compiled,) = (x for key, x in adjoints_of(kernel, device._backend)._compiled.items() if key[0].result == "adjoint")
+    known = adjoints_of(kernel, device._backend)._compiled.items()
+    (compiled,) = {id(x): x for key, x in known if key[0].result == "adjoint"}.values()
     variant = compiled.variant
     ops = variant.builds.ir(variant.name, variant.options(device._backend), False).body.walk()
-    return [getattr(op, "operation", op.name) for op in ops], [each.name for each in compiled.bindings]
+    spaces = [f"{loom.space_of(op.args[0])} {op.operation}" for op in ops if isinstance(op, loom.AtomicOp)]
+    return [getattr(op, "operation", op.name) for op in ops] + spaces, [each.name for each in compiled.bindings]
 
 
 @pytest.mark.parametrize("seed", [134, 151, 156])
@@ -208,10 +211,84 @@ def test_a_subgroup_sums_what_it_adds_to_one_element(kind, request, monkeypatch)
             y[i] += w[k] * i
 
     device, counts = request.getfixturevalue(kind), np.where(np.arange(70) < 40, np.arange(70) % 5, 3)
-    monkeypatch.setattr(adjoints, "sums_subgroups", lambda device: True)
+    monkeypatch.setattr(adjoints, "summing_size", lambda device: device.limits.subgroup_size)
     (found,) = by_tape(partial(prefixes, threads=70), [uniform(5), np.zeros(70, np.float32)], np.ones(70), device)
     assert found.tolist() == [np.flatnonzero(counts > k).sum() for k in range(5)]
     assert "elect" in adjoint_ops(prefixes.compile()["prefixes"], device)[0]
+
+
+class Body(NamedTuple):
+    at: vec3f
+    mass: f32
+
+
+@pytest.mark.parametrize("kind", ["vulkan", "reference", *CUDA])
+def test_a_subgroup_sums_several_iterations_at_a_time(kind, request, monkeypatch):
+    """The last subgroup is not whole, iterations are left over, and some invocations skip some."""
+
+    @loomc.jit(workgroup=64)
+    def pairs(bodies: Array[Body], w: Array[f32], y: Array[f32]):
+        i, total = loomc.global_id().x, 0.0
+        for j in range(len(bodies)):
+            if j != i:
+                total += bodies[j].mass * (bodies[j].at.x * i + bodies[j].at.z) + w[j // 2] * i
+        y[i] = total
+
+    device, rows = request.getfixturevalue(kind), np.arange(19 * 4, dtype="f4").reshape(19, 4) % 7
+    monkeypatch.setattr(adjoints, "summing_size", lambda device: device.limits.subgroup_size)
+    kernel = pairs.compile()["pairs"]
+    arrays = [rows.view(kernel.dtype("bodies")).ravel(), uniform(10), np.zeros(70, np.float32)]
+    by_body, by_w = by_tape(partial(pairs, threads=70), arrays, np.ones(70), device)
+    others, (x, _, z, mass) = 69 * 35 - np.arange(19), rows.T
+    assert np.array_equal(by_body.view("f4").reshape(19, 4).T, [mass * others, 0 * x, mass * 69, x * others + z * 69])
+    assert np.array_equal(by_w, np.bincount(np.arange(19) // 2, others))
+    assert "shuffle_xor" in adjoint_ops(kernel, device)[0]
+
+
+@loomc.jit(workgroup=4)
+def stores(x: Array[f32], y: Array[f32], form: Const):
+    i = loomc.global_id().x
+    if form == "once":
+        y[i] = 3 * x[i]
+    elif form == "twice":
+        y[i] = x[i]
+        if i >= 0 * len(x):
+            y[i + 0 * len(x)] = 3 * x[i]
+    elif form == "loop":
+        for k in range(len(x) - 4):
+            y[i] = k * x[i]
+    else:
+        y[i // 2] = 6 * x[i // 2]
+
+
+@pytest.mark.parametrize("form", ["once", "twice", "loop", "shared"])
+def test_large_gradients_are_neither_read_nor_written_needlessly(form, reference, monkeypatch):
+    monkeypatch.setattr(backward, "LARGE_BYTES", 0)
+    copies, snapshot = [], backward.snapshot
+    monkeypatch.setattr(backward, "snapshot", lambda *args: copies.append(args) or snapshot(*args))
+    seed = reference.array(np.arange(8, dtype="f4"))
+    (found,) = by_tape(partial(stores, form=form, threads=8), [uniform(8), np.zeros(8, "f4")], seed, reference)
+    assert found.tolist() == ([0, 6, 12, 18, 0, 0, 0, 0] if form == "shared" else [*range(0, 24, 3)])
+    assert (seed.tolist(), len(copies)) == ([*range(8)], form != "once")
+
+
+def test_a_stack_is_measured_again_only_if_its_depth_may_differ(reference, monkeypatch):
+    @loomc.jit(workgroup=4)
+    def powers(x: Array[f32], counts: Array[i32], y: Array[f32], scale: f32, n: i32, is_read: Const):
+        i, product = loomc.global_id().x, scale
+        for _ in range(counts[i] if is_read else n):
+            product *= x[i]
+        y[i] = product
+
+    waits, read = [], reference._backend.read
+    monkeypatch.setattr(reference._backend, "read", lambda *args: waits.append(args) or read(*args))
+    for is_read, n, scale, measures in (0, 2, 1, 1), (0, 2, 3, 0), (0, 9, 3, 1), (1, 2, 1, 1), (1, 9, 1, 1):
+        x, y = reference.array([1, 2], f32), reference.empty(2)
+        with loomc.Tape() as tape:
+            powers(x, reference.array([n, n], i32), y, scale, 0 if is_read else n, is_read, threads=2)
+        waits.clear()
+        tape.backward(y, 1)
+        assert len(waits) == measures and tape.grad(x).tolist() == [scale * n, scale * n * 2 ** (n - 1)]
 
 
 def test_a_value_that_has_no_effect_adds_nothing(reference):
@@ -303,6 +380,43 @@ def test_tiles(dtype, native):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
+@loomc.jit(workgroup=32)
+def chained(a: Array[f32, 2], b: Array[f32, 2], y: Array[f32, 2], N: Const):
+    """A transposed factor, one that is a product, one that is used twice, and values that a loop saves."""
+    left, total = loomc.tile_load(a, (8, N), (0, 0)), loomc.tile_zeros((8, N), f32)
+    for at in range(0, b.shape[0], 8):
+        right = loomc.tile_load(b, (8, N), (at, 0))
+        total = loomc.tile_matmul(np.tanh(left @ right.T), right, np.sin(total))
+    loomc.tile_store(y, total, (0, 0))
+
+
+@pytest.mark.parametrize("width", [8, pytest.param(6, marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("kind", ["reference", pytest.param("vulkan", marks=pytest.mark.heavy), *CUDA])
+def test_products_of_tiles(width, kind, request):
+    """They need no atomics in workgroup memory, unless the workgroup does not divide them."""
+
+    def on_host(a, b):
+        total = np.zeros_like(a)
+        for right in b[:8], b[8:]:
+            total = np.tanh(a @ right.T) @ right + np.sin(total)
+        return total
+
+    device = request.getfixturevalue(kind)
+    assert_matches(partial(chained, N=width, groups=1), on_host, [uniform(7, width), uniform(13, width)], device)
+    assert ("workgroup add" in adjoint_ops(chained.compile(N=width)["chained"], device)[0]) == (width != 8)
+
+
+@pytest.mark.heavy
+def test_a_product_whose_gradient_has_no_room_in_workgroup_memory(reference, monkeypatch):
+    @loomc.jit(workgroup=32)
+    def thin(a: Array[f32, 2], b: Array[f32, 2], y: Array[f32, 2]):
+        loomc.tile_store(y, loomc.tile_load(a, (32, 2), (0, 0)) @ loomc.tile_load(b, (2, 32), (0, 0)), (0, 0))
+
+    monkeypatch.setattr(reference._backend, "limits", reference._backend.limits._replace(workgroup_bytes=3000))
+    assert_matches(partial(thin, groups=1), np.matmul, [uniform(32, 2), uniform(2, 32)], reference)
+    assert "workgroup add" in adjoint_ops(thin.compile()["thin"], reference)[0]
+
+
 @pytest.mark.heavy
 def test_ptxas_takes_an_adjoint(reference):
     """It has a stack, doubles, atomics in both memories, and sums over a subgroup and a workgroup."""
@@ -318,7 +432,7 @@ def test_ptxas_takes_an_adjoint(reference):
         pytest.skip("ptxas comes with the CUDA toolkit, which is a large download")
     builds = mixed.compile()["mixed"]._variant.builds
     for result in "adjoint", "measure":
-        wanted = Differentiation("mixed", result, (0, 1), axes=(0,), subgroups=True)
+        wanted = Differentiation("mixed", result, (0, 1), axes=(0,), subgroup_size=32)
         code = builds.get(replace(builds.asked, backend="ptx", hosted=True, gradient=wanted)).kernels["mixed"].code
         ptxas.validate(code)
         assert b"red.relaxed" in code

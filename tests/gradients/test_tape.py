@@ -22,6 +22,17 @@ def grads(tape, *arrays):
     return [tape.grad(each).numpy().tolist() for each in arrays]
 
 
+def test_a_seed_is_not_changed_and_is_no_part_of_a_gradient(reference):
+    x, seed = reference.array([2, 3], f32), reference.array([1, 10], f32)
+    with loomc.Tape() as tape:
+        y, z = x.copy(), x.copy()
+        multiply(z, z, z, threads=2)
+    for outputs, expected in ([y], [1, 10]), ([y, z], [5, 70]), ([z, y, y], [6, 80]):
+        tape.backward(outputs, [seed] * len(outputs), keep=True)
+        assert grads(tape, x) == [expected] and not tape.grad(x).shares_memory(seed)
+    assert seed.tolist() == [1, 10]
+
+
 def test_arrays_may_be_bound_twice_and_overwritten(device):
     x, w = device.array([2, 3], f32), device.array([5, 7], f32)
     others = len(watchers.watchers)

@@ -12,29 +12,31 @@ import random
 import sys
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
 import loomc
+from loomc.jit import backward
 
-LANES, GROUPS, LOCALS = 4, 2, 5
-COUNT = LANES * GROUPS
+GROUPS, LOCALS = 2, 5
 _STEP, _TOLERANCE = 1e-6, 1e-5
 
-_HEADER = f"""
-struct Params {{ scale: f64, shift: vec2<f64>, n: u32 }}
-struct Body {{ at: vec3<f64>, tag: u32, mass: f64 }}
-struct Pair {{ first: f64, rest: array<f64, 2> }}
+_HEADER = """
+struct Params { scale: f64, shift: vec2<f64>, n: u32 }
+struct Body { at: vec3<f64>, tag: u32, mass: f64 }
+struct Pair { first: f64, rest: array<f64, 2> }
 @group(0) @binding(0) var<storage, read> x: array<f64>;
 @group(0) @binding(1) var<storage, read> other: array<f64>;
 @group(0) @binding(2) var<storage, read_write> y: array<f64>;
 @group(0) @binding(3) var<storage, read_write> bodies: array<Body>;
 @group(0) @binding(4) var<uniform> params: Params;
-var<workgroup> tile: array<f64, {LANES}>;
+@group(0) @binding(5) var<storage, read_write> z: array<f64>;
+var<workgroup> tile: array<f64, LANES>;
 var<private> carried: f64;
-fn wave_gradient(p: f64, d: f64) -> f64 {{ return d * cos(p); }}
+fn wave_gradient(p: f64, d: f64) -> f64 { return d * cos(p); }
 // @gradient wave_gradient
-fn wave(p: f64) -> f64 {{ return sin(p); }}
+fn wave(p: f64) -> f64 { return sin(p); }
 """
 _LOCALS = f"""
 var a = p; var b = q; var c = p * q; var v = vec2(p, q); var m = mat2x2(q, f64(1), p, f64(0.5));
@@ -79,7 +81,7 @@ class _Writer:
             return f"select({self.number(depth - 1)}, {self.number(depth - 1)}, {self.condition()})"
         if depth and roll < 0.72 and self.helpers:
             return f"helper{rng.randrange(self.helpers)}({self.number(depth - 1)}, {self.number(0)}, i).rest[1]"
-        given = [f"x[{self.integer()} % {COUNT}]", "x[i]", "x[2]", "other[i]", "params.scale", "params.shift.y"]
+        given = [f"x[{self.integer()} % COUNT]", "x[i]", "x[2]", "other[i]", "params.scale", "params.shift.y"]
         given += ["sin(dot(v, params.shift))", "tanh((m * v).y)", "cos(determinant(m))"]
         return self.place() if rng.random() < 0.6 else rng.choice(given)
 
@@ -116,6 +118,7 @@ class _Writer:
             wholes += [f"pair = helper{rng.randrange(self.helpers)}(b, {self.number(1)}, i);"]
         if self.is_kernel:
             wholes += [f"bodies[i].at = sin(bodies[i].at.zxy) * {self.number(1)};"]
+            wholes += [f"z[2 * i + {rng.choice([0, 1, 'params.n % 2'])}] = {self.number(1)};", self.all_pairs()]
         return rng.choice(wholes) if roll < 0.7 else f"{self.place()} {rng.choice(['=', '+=', '-='])} {self.number()};"
 
     def loop(self, bound: str, body: Callable[[], str], is_uniform: bool = False) -> str:
@@ -134,25 +137,36 @@ class _Writer:
             forms.append(f"for (var {k} = 0u; {k} < 3 && {self.condition()}; {k}++) {{\n{inner}\n}}")
         return self.rng.choice(forms)
 
+    def all_pairs(self) -> str:
+        """A loop whose invocations all read the same elements, perhaps under a branch."""
+        term = f"{self.place()} += 0.1 * sin(x[j % COUNT] * {self.number(0)} + other[i] * x[(j + 3) % COUNT]);"
+        body = self.rng.choice([term, f"if j != i && {self.condition()} {{ {term} }}"])
+        return f"for (var j = 0u; j < 3 * params.n + 2; j++) {{ {body} }}"
+
     def exchange(self) -> str:
         """The invocations of a workgroup write its memory, and then read one another's."""
         rng = self.rng
-        own = f"tile[(t + {rng.randint(0, 1)}) % {LANES}] {rng.choice(['=', '+='])} {self.number()};"
+        own = f"tile[(t + {rng.randint(0, 1)}) % LANES] {rng.choice(['=', '+='])} {self.number()};"
         write = rng.choice([own, own, f"tile[t] = {self.number()};", "tile[1] = sin(params.scale);"])
-        read = f"{self.place()} += sin(tile[{self.integer()} % {LANES}]) * {self.number(1)};"
-        repeated = self.loop("params.n", lambda: f"b = sin(b + tile[{self.integer()} % {LANES}] * tile[t]);")
+        read = f"{self.place()} += sin(tile[{self.integer()} % LANES]) * {self.number(1)};"
+        repeated = self.loop("params.n", lambda: f"b = sin(b + tile[{self.integer()} % LANES] * tile[t]);")
         return f"{write}\nworkgroupBarrier();\n{rng.choice([read, repeated])}\nworkgroupBarrier();"
+
+
+def _lanes(seed: int) -> int:
+    """Some kernels have whole subgroups."""
+    return 32 if seed % 3 == 0 else 4
 
 
 def source(seed: int) -> str:
     rng = random.Random(seed)
-    helpers, lines = rng.randint(0, 2), [_HEADER]
+    helpers, lines = rng.randint(0, 2), [f"const LANES = {_lanes(seed)}; const COUNT = LANES * {GROUPS};", _HEADER]
     for number in range(helpers):
         body = _Writer(rng, number, False).block(1, False)
         lines.append(f"fn helper{number}(p: f64, q: f64, i: u32) -> Pair {{{_LOCALS}{body}")
         lines.append("return Pair(a, array(b, sin(c + v.x) * pair.first + list[1])); }")
     writer = _Writer(rng, helpers, True)
-    lines.append(f"@compute @workgroup_size({LANES})")
+    lines.append("@compute @workgroup_size(LANES)")
     lines.append("fn main(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_index) t: u32) {")
     lines.append(f"let i = id.x; let p = x[i] * params.scale; let q = other[i] + bodies[i].at.x;{_LOCALS}")
     for _ in range(rng.randint(0, 2)):
@@ -160,6 +174,7 @@ def source(seed: int) -> str:
         lines.append(rng.choice([writer.exchange(), writer.loop("params.n", writer.exchange, True)]))
     writer.may_return = True
     lines.append(writer.block(3, False))
+    lines.append("z[2 * i] = a * c;")
     lines.append("y[i] = sin(y[i]) + a * cos(b) + c + v.y + m[0].y + list[i % 5] + pair.rest[0] + carried; }")
     return "\n".join(lines)
 
@@ -168,9 +183,10 @@ def disagreement(seed: int, device: loomc.Device) -> str:
     """What is wrong with one kernel's gradient, or "". It runs twice, and may have a buffer bound twice."""
     kernel, rng = loomc.compile(source(seed), cache=False, specialize=False)["main"], np.random.default_rng(seed)
     other, n = rng.choice(["x", "y", "other", "other"]), int(rng.integers(4))
-    sizes = {"x": COUNT, "other": COUNT, "y": COUNT, "bodies": (COUNT, 8), "params": 3}
+    count = _lanes(seed) * GROUPS
+    sizes = {"x": count, "other": count, "y": count, "bodies": (count, 8), "params": 3, "z": 2 * count, "w": 2 * count}
     start = {name: rng.uniform(-1, 1, size) for name, size in sizes.items()}
-    weights = {name: rng.uniform(-1, 1, sizes[name]) for name in ("y", "bodies")}
+    weights = {name: rng.uniform(-1, 1, sizes[name]) for name in ("y", "bodies", "z", "w")}
     # Beside its floats, a body has a tag and padding.
     is_float = np.isin(np.arange(8), (0, 1, 2, 4))
     weights["bodies"] *= is_float
@@ -178,9 +194,9 @@ def disagreement(seed: int, device: loomc.Device) -> str:
     def launch(values: dict[str, Any], scalars: list[Any]) -> dict[str, Any]:
         arrays = {name: values[name] for name in sizes if name != "params"}
         arrays["bodies"] = arrays["bodies"].reinterpret(kernel.dtype("bodies"))
-        for _ in range(2):
+        for z in "zw":
             params = {"scale": scalars[0], "shift": scalars[1:], "n": n}
-            kernel(**arrays | {"other": arrays[other]}, params=params, groups=GROUPS)
+            kernel(arrays["x"], arrays[other], arrays["y"], arrays["bodies"], params, arrays[z], groups=GROUPS)
         return arrays
 
     def loss(name: str, change: Any) -> float:
@@ -194,7 +210,10 @@ def disagreement(seed: int, device: loomc.Device) -> str:
         arrays = launch({name: device.array(each) for name, each in start.items()}, scalars)
     seeds = [each.view(arrays[name].dtype).reshape(arrays[name].shape) for name, each in weights.items()]
     inputs = {name: arrays[name] for name in ("x", "y", "bodies", other)}
-    tape.backward([arrays[name] for name in weights], [*map(device.array, seeds)], inputs=[*inputs.values(), *scalars])
+    outputs = [arrays[name] for name in weights]
+    # Every other kernel gets the adjoints that large arrays do.
+    with patch.object(backward, "LARGE_BYTES", seed % 2 * backward.LARGE_BYTES):
+        tape.backward(outputs, [*map(device.array, seeds)], inputs=[*inputs.values(), *scalars])
     found = {name: tape.grad(each).numpy().view(float).reshape(sizes[name]) for name, each in inputs.items()}
     for name, gradient in (found | {"params": np.array([*map(tape.grad, scalars)])}).items():
         direction = rng.uniform(-1, 1, gradient.shape) * (is_float if name == "bodies" else 1)

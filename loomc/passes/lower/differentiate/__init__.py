@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.passes import ModulePass
 
-from loomc.dialects import loom
+from loomc.dialects import loom, tile
 from loomc.ir import ModuleOp
 from loomc.support.differentiation import ADJOINT, MEASURE
 
@@ -24,15 +24,16 @@ class DifferentiatePass(ModulePass):
     The adjoint first repeats as much of the kernel as it needs the values of, and then goes through it backwards, with
     its barriers. It recomputes pure ops and the loads of memory that does not change. In a loop it saves other values
     on a stack in a buffer, and with `measure` the result is instead a kernel that finds how deep that stack gets.
-    A gradient is added atomically, unless the indices show that one invocation owns the element. With
-    `subgroups`, a subgroup whose invocations all add to one element first sums their shares.
+    A gradient is added atomically, unless the indices show that one invocation owns the element. With a
+    `subgroup_size`, a subgroup whose invocations all add to one element first sums their shares. The gradients that
+    start `zeroed` need not be read, and those that are `discarded` afterwards need not be written.
 
     The push constants come after the last buffer, and `scalars` has the offsets of their active floats. The integers of
     an `encoded` buffer have the bits of active floats. `aliases` has the first position of each buffer, for a launch
     that binds one twice, and `axes` are those along which a launch may have several workgroups.
 
-    It needs calls inlined, tiles lowered, and a kernel without data races. It is an error if the gradient would pass
-    through an op that has no derivative, or would depend on the order of atomics.
+    It needs calls inlined, tiles lowered but for deferred products, and a kernel without data races. It is an error if
+    the gradient would pass through an op that has no derivative, or would depend on the order of atomics.
     """
 
     name = "differentiate"
@@ -41,29 +42,36 @@ class DifferentiatePass(ModulePass):
     encoded: tuple[int, ...] = ()
     aliases: tuple[int, ...] = ()
     axes: tuple[int, ...] = (0, 1, 2)
-    subgroups: bool = False
+    subgroup_size: int = 0
+    zeroed: tuple[int, ...] = ()
+    discarded: tuple[int, ...] = ()
     measure: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         # Most compilations do not differentiate, and need not wait for these to load.
-        from loomc.passes.lower.differentiate import activity, preparation, reverse, rules, stack, sweeps
+        from loomc.passes.lower.differentiate import activity, broadcasts, preparation, reverse, rules, stack, sweeps
 
         for kernel in loom.kernels(op):
             preparation.prepare(kernel)
             memory = activity.Memory(kernel, self.aliases)
             found = activity.Activity(memory, self.active, self.scalars, self.encoded)
-            reverser = reverse.Reverser(found, self.axes, self.subgroups)
+            reverser = reverse.Reverser(found, self.axes, bool(self.subgroup_size), self.zeroed, self.discarded)
             reverser.run()
             sweeps.prune(memory, reverser.forward)
             slots = [each for each in reverser.primals.stacked if each.restore.parent]
             if self.measure:
                 stack.measure(kernel, slots, reverser.forward)
                 sweeps.prune(memory, reverser.forward)
+                stack.name_depth(kernel)
             else:
                 if slots:
                     stack.lower(kernel, slots, reverser.forward)
+                broadcasts.lower(kernel, self.subgroup_size)
                 # This builds SSA form, which would leave a slot that is still a variable with only its last value.
                 rules.inline(ctx, op, kernel, reverser.rules)
+            if tile.used_in(kernel):
+                # The products that are still to be lowered must see which of their operands a loop changes.
+                preparation.clean(kernel)
             sweeps.drop_unused_buffers(kernel)
             kernel.export = f"{kernel.exported}_{MEASURE if self.measure else ADJOINT}"
 

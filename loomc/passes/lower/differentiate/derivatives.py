@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, Eq, Lt, Select, Sub
 from loomc.dialects.builder import Builder
 from loomc.ir import BOOL, F32, I32, U32, Op, Type, Value, promoted, with_scalar
+from loomc.passes.lower.lower_tiles.deferred import ProductOp, Slots, multiply
 from loomc.support.diagnostics import CompileError
 
 #: Gives a value of the kernel where the adjoint is being built.
@@ -63,11 +64,11 @@ def _pow(a: _Term, b: _Term, y: _Term) -> tuple[_Term, _Term]:
 #: From an op's operands and its result, its partial derivative by each operand.
 _PARTIALS: dict[str, Callable[..., Any]] = {
     "mul": lambda a, b, y: (b, a),
-    "div": lambda a, b, y: (1 / b, -(y / b)),
+    "div": lambda a, b, y: (inverse := 1 / b, -(y * inverse)),
     "rem": lambda a, b, y: (None, ((y - a) / b)("round")),
     "fma": lambda a, b, c, y: (b, a, None),
     "sqrt": lambda x, y: 0.5 / y,
-    "rsqrt": lambda x, y: y * -0.5 / x,
+    "rsqrt": lambda x, y: y * -0.5 * y * y,
     "exp": lambda x, y: y,
     "exp2": lambda x, y: y * math.log(2),
     "expm1": lambda x, y: x("exp"),
@@ -98,21 +99,23 @@ def nothing(b: Builder, held: Type) -> Value:
     return b.number(promoted(held), -0.0)
 
 
+def plus(b: Builder, x: Value, y: Value) -> Value:
+    """Vectors are added lane by lane, since most lanes of the gradient by one of them are nothing."""
+    if isinstance(x.op, loom.ConstructOp) or isinstance(y.op, loom.ConstructOp):
+        return b.construct(x.type, [b.op(Add, *pair) for pair in zip(b.parts(x), b.parts(y), strict=True)])
+    return b.op(Add, x, y)
+
+
 def pull_back(b: Builder, op: Op, d: Value, primal: Primal) -> Sequence[Value | None]:
     """The share of each operand, given the gradient `d` of the result."""
     zero, x = nothing(b, d.type), op.args[0]
-
-    def either(condition: Value) -> list[Value]:
-        return [b.op(Select, condition, d, zero), b.op(Select, condition, zero, d)]
 
     if isinstance(op, (Add, arith.Convert, loom.FenceOp, loom.UniformOp)):
         return [d] * len(op.args)
     if isinstance(op, (Sub, arith.Neg)):
         return [d, b.op(arith.Neg, d)][-len(op.args) :]
     if isinstance(op, Select):
-        return [None, *either(primal(x))]
-    if isinstance(op, (arith.Min, arith.Max)):
-        return either(b.op(Eq, primal(x), primal(op.result)))
+        return [None, *_either(b, primal(x), d)]
     if isinstance(op, arith.Abs):
         # It goes by the sign of a zero, so that code which takes a sign off and puts it back has the slope 1.
         bits = b.op(arith.Bitcast, b.convert(primal(x), with_scalar(x.type, F32)), to=with_scalar(x.type, I32))
@@ -133,6 +136,39 @@ def pull_back(b: Builder, op: Op, d: Value, primal: Primal) -> Sequence[Value | 
     terms = [_Term(b, b.convert(primal(each), d.type), op.fp_mode == arith.ACCURATE) for each in (*op.args, op.result)]
     found = _PARTIALS[op.short](*terms)
     return [_scaled(b, d, each.value) if each else d for each in (found if isinstance(found, tuple) else [found])]
+
+
+def _either(b: Builder, condition: Value, d: Value) -> list[Value]:
+    zero = nothing(b, d.type)
+    return [b.op(Select, condition, d, zero), b.op(Select, condition, zero, d)]
+
+
+def of_extreme(b: Builder, op: Op, d: Value, primal: Primal) -> Iterator[tuple[Value, Value]]:
+    """The first operand that equals a minimum or a maximum gets its gradient. A chain of them counts as one op, so that
+    the extremes on the way need not be kept.
+    """
+    operands = [*op.args]
+    while (
+        (inner := operands[0].op) and type(inner) is type(op) and inner.block is op.block and operands[0].has_one_use()
+    ):
+        operands[:1] = inner.args
+    for each in operands[:-1]:
+        share, d = _either(b, b.op(Eq, primal(each), primal(op.result)), d)
+        yield each, share
+    yield operands[-1], d
+
+
+def of_factors(
+    b: Builder, op: ProductOp, d: Slots, primal: Primal, has_gradient: Callable[[Value], bool]
+) -> Iterator[tuple[Value, Value]]:
+    """The gradient by one factor of a product is the product of the result's gradient and the other, transposed."""
+    factors, wide = op.matrices()[:2], d.values[0].type
+    for at, (layout, values, _) in enumerate(factors):
+        if any(map(has_gradient, values)):
+            given = factors[1 - at]
+            other = Slots(given.layout, tuple([b.convert(primal(each), wide) for each in given.values]), True)
+            zeros = Slots(layout, (nothing(b, wide),) * len(values))
+            yield from zip(values, multiply(b, [other, d, zeros] if at else [d, other, zeros]), strict=True)
 
 
 def _scaled(b: Builder, d: Value, partial: Value) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from loomc.dialects import loom
@@ -32,8 +33,11 @@ def indices_of(op: Op) -> list[Value]:
     return [step.args[1] for step in loom.path_of(op.args[0])]
 
 
-def gather(activity: Activity) -> list[Gathered]:
-    """It moves their indices, and the bounds of loops, out of the loops that they do not depend on."""
+def gather(activity: Activity, broadcasts: Container[Op]) -> list[Gathered]:
+    """It moves their indices, and the bounds of loops, out of the loops that they do not depend on.
+
+    In a loop, the gradient of one of the `broadcasts` is added where the subgroup has come together again.
+    """
     memory, body = activity.memory, activity.memory.kernel.body
     constants, found = launch_constants(memory), dict[object, Gathered]()
     for op in body.walk():
@@ -49,6 +53,13 @@ def gather(activity: Activity) -> list[Gathered]:
         is_shared = has_room and constants.issuperset(indices) and _hoist(indices, outermost)
         loops = [] if is_shared else loom.loops_around(op)[::-1]
         first = outermost if is_shared else next((each for each in loops if _hoist(indices, each)), op)
+        if (
+            first is op
+            and loops
+            and op in broadcasts
+            and _hoist(indices, ancestor := _ancestor(op, loops[-1].blocks[0]))
+        ):
+            first = ancestor
         found.setdefault((first.block, *key), Gathered(first, is_shared)).loads.append(op)
     return [each for each in found.values() if each.is_shared or each.loads != [each.first]]
 

@@ -6,13 +6,16 @@ the invocation is a function of the element. Indices that wrap around 2^32 and l
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from itertools import combinations
 
-from loomc.analysis.affine import AffineAnalysis, AffineExpr, combine
+from loomc.analysis.affine import AffineAnalysis, AffineExpr, combine, signed
+from loomc.analysis.aliasing import AliasAnalysis
 from loomc.analysis.induction import orderings
 from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
-from loomc.ir import SHARED_SPACES, U32, Op, Value
+from loomc.ir import SHARED_SPACES, U32, Block, Op, Value
 from loomc.passes.lower.differentiate.activity import Memory
 from loomc.passes.lower.differentiate.structure import exit_of
 
@@ -36,7 +39,7 @@ def launch_constants(memory: Memory) -> set[Value]:
 
 class Ownership:
     def __init__(self, memory: Memory, axes: Collection[int]) -> None:
-        self._size, self._axes = memory.kernel.workgroup_size, axes
+        self._kernel, self._size, self._axes = memory.kernel, memory.kernel.workgroup_size, axes
         self._constants, self._affine = launch_constants(memory), AffineAnalysis()
         self._ranges = RangeAnalysis(memory.kernel)
         self._digits: dict[Op, set[_Digit]] = {}
@@ -50,6 +53,22 @@ class Ownership:
         needed = {("local", axis) for axis in range(3) if self._size[axis] > 1}
         needed |= {("group", axis) for axis in self._axes if space == "storage"}
         return needed <= {digit[0] for digit in set.intersection(*(self._digits[each] for each in accesses))}
+
+    def is_once(self, sites: Sequence[tuple[Op, Value]]) -> bool:
+        """Whether an invocation reaches no element twice, if each of some ops stands for an access to one variable."""
+        aliases = AliasAnalysis(self._kernel)
+        found = []
+        for op, pointer in sites:
+            address = aliases.address(pointer)
+            # Each masked access computes its own products.
+            parts = Counter((x.op.args if isinstance(x.op, arith.Mul) else x, by) for x, by in address.terms)
+            found.append((_arms_around(op), {*parts.items()}, address))
+        for (arms, terms, one), (other_arms, other_terms, other) in combinations(found, 2):
+            distance = signed(other.offset.constant - one.offset.constant)
+            may_alias = terms != other_terms or -other.size < distance < one.size
+            if may_alias and all(other_arms.get(branch, arm) is arm for branch, arm in arms.items()):
+                return False
+        return not any(loom.loops_around(op) for op, _ in sites)
 
     def _visit(self, op: Op) -> None:
         if op.accesses_memory and loom.space_of(op.args[0]) in SHARED_SPACES:
@@ -78,8 +97,7 @@ class Ownership:
             return
         for factor in sorted({abs(by) for by in moving.values() if 1 < abs(by) <= _LARGEST_RADIX}, reverse=True):
             rest = {term: by for term, by in moving.items() if by % factor}
-            ends = [sorted(end * by for end in self._ranges.of(term)) for term, by in rest.items()]
-            least, most = ((index.constant + sum(each[side] for each in ends)) // factor for side in (0, 1))
+            least, most = (end // factor for end in self._ends(AffineExpr(rest, index.constant)))
             if least == most:
                 upper = {term: by // factor for term, by in moving.items() if term not in rest}
                 yield from self._decode(AffineExpr(upper, least), (*path, ("div", factor)), facts)
@@ -116,8 +134,19 @@ class Ownership:
             builtin, axis = _builtin_of(next(iter(low.factors)))
             if builtin == "workgroup_id" and _builtin_of(radix) == ("num_workgroups", axis):
                 return True
-        tests = (each for each in facts if each[2] and each[0].type.size == 4 and self._ranges.of(each[0])[0] >= 0)
-        return any(of(small) == low and of(large) == of(radix) for small, large, _ in tests)
+        tests = [each for each in facts if each[0].type.size == 4 and self._ranges.of(each[0])[0] >= 0]
+        below = [of(small) for small, large, gap in tests if gap and of(large) == of(radix)]
+        # A test such as `count <= radix - start` shows that a whole range is below it, if `start` is.
+        for count, room, gap in (each for each in tests if each[0].constant is not None and each[1].type is U32):
+            start = combine([(of(radix), 1), (of(room), -1)])
+            least, most = self._ends(combine([(low, 1), (start, -1)]))
+            if (start in below or start == AffineExpr({}, 0)) and least >= 0 and most < count.constant + gap:
+                return True
+        return low in below
+
+    def _ends(self, index: AffineExpr) -> list[int]:
+        ends = [sorted(end * by for end in self._ranges.of(term)) for term, by in index.factors.items()]
+        return [index.constant + sum(each[side] for each in ends) for side in (0, 1)]
 
 
 def _builtin_of(value: Value) -> tuple[str, int]:
@@ -130,6 +159,13 @@ def _builtin_of(value: Value) -> tuple[str, int]:
 
 def _is_words(value: Value) -> bool:
     return value.type.kind in "iu" and value.type.size == 4 * (value.type.count or 1)
+
+
+def _arms_around(op: Op) -> dict[Op, Block]:
+    found = {}
+    while not (parent := op.block.parent_op()).is_top_level:
+        found[parent], op = op.block, parent
+    return found
 
 
 def _facts_at(op: Op) -> Iterator[_Fact]:

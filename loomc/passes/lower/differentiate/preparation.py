@@ -32,10 +32,10 @@ def prepare(kernel: loom.FuncOp) -> None:
     if regions.height(kernel.body) > limits.REGION_DEPTH - _HEADROOM:
         raise CompileError(f"cannot differentiate '{kernel.symbol}': it has too many early exits", kernel.span)
     _demote_aggregates(kernel)
-    _clean(kernel)
+    clean(kernel)
     _Copies(kernel).expand()
     _recover_signs(kernel)
-    _clean(kernel)
+    clean(kernel)
     _Copies(kernel).hoist_variables()
     for op in kernel.body.walk():
         if isinstance(op, loom.LoopOp) and not structure.exit_of(op):
@@ -53,7 +53,7 @@ def drop_reports(function: loom.FuncOp) -> None:
             op.remove()
 
 
-def _clean(kernel: loom.FuncOp) -> None:
+def clean(kernel: loom.FuncOp) -> None:
     for each in _CLEANUP:
         each.run(kernel)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from loomc.ir import U32, Block, Op, Value
 from loomc.ir.cloning import Cloner
 from loomc.passes.lower.differentiate.activity import Memory
 from loomc.passes.lower.differentiate.structure import block_of, exit_of, is_outside, steps_of
+from loomc.passes.support.regions import height
 from loomc.support.stack import recursive
 
 #: A branch of more ops than this has its results saved. Copies would grow with the square of their depth.
@@ -43,6 +44,13 @@ class Frame:
     #: For a loop's body, the number of the iteration.
     iteration: Value | None
     is_repeated: bool
+
+
+def _is_costly(op: Op, ops: Sequence[Op]) -> bool:
+    """In a shallow branch, such as the masked loads of a tile, only the arithmetic on floats counts."""
+    if len(ops) > _MOST_RECOMPUTED and max(map(height, op.blocks)) <= 1:
+        ops = [each for each in ops if isinstance(each, arith.ArithOp) and each.result.type.kind == "f"]
+    return len(ops) > _MOST_RECOMPUTED
 
 
 class Primals:
@@ -97,7 +105,7 @@ class Primals:
             distance = b.op(arith.Mul, b.convert(frame.iteration, value.type), self(step.args[1]))
             return b.pure(type(step), (self(loop.args[value.index]), distance), value.type)
         ops = [op, *op.nested_ops()] if isinstance(op, loom.BranchOp) else [op]
-        if len(ops) > _MOST_RECOMPUTED or not (all(map(self._is_repeatable, ops)) or self._is_restored(op, frame)):
+        if _is_costly(op, ops) or not (all(map(self._is_repeatable, ops)) or self._is_restored(op, frame)):
             return None
         cloner = Cloner(b)
         cloner.values = {arg: self(arg) for each in ops for arg in each.args if is_outside(arg, op)}

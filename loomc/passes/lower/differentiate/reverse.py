@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import nullcontext
 from functools import cached_property
 
 from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.dialects import arith, loom
-from loomc.dialects.builder import Builder
 from loomc.ir import U32, Block, Op, Terminator, Value, promoted
 from loomc.passes.lower.differentiate.activity import Activity
-from loomc.passes.lower.differentiate.derivatives import nothing, pull_back
+from loomc.passes.lower.differentiate.broadcasts import AddOp
+from loomc.passes.lower.differentiate.derivatives import nothing, of_extreme, of_factors, plus, pull_back
 from loomc.passes.lower.differentiate.gathering import Gathered, from_ids, gather, indices_of
 from loomc.passes.lower.differentiate.ownership import Ownership
 from loomc.passes.lower.differentiate.primals import Primals
 from loomc.passes.lower.differentiate.rules import Rule, RuleOp
 from loomc.passes.lower.differentiate.shadows import Shadows
-from loomc.passes.lower.differentiate.structure import block_of, exit_of
+from loomc.passes.lower.differentiate.structure import block_of, differ, exit_of
+from loomc.passes.lower.lower_tiles.deferred import ProductOp, Slots
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.support.diagnostics import CompileError
 from loomc.support.stack import recursive
@@ -28,14 +29,21 @@ _ITERATIONS = 8
 
 
 class Reverser:
-    def __init__(self, activity: Activity, axes: Collection[int], subgroups: bool) -> None:
+    def __init__(
+        self,
+        activity: Activity,
+        axes: Collection[int],
+        subgroups: bool,
+        zeroed: Iterable[int],
+        discarded: Iterable[int],
+    ) -> None:
         self.activity, self.memory, self.kernel = activity, activity.memory, activity.memory.kernel
         self.b = b = FoldingBuilder(self.kernel)
         self.shadows = Shadows(b, self.memory, Ownership(self.memory, axes))
-        self.gathered = gather(activity)
         varying, loads = from_ids(self.memory), filter(self.memory.is_fixed, self.kernel.body.walk())
         #: The loads for which a whole subgroup is likely to have one element.
         self._broadcasts = {op for op in loads if subgroups and op.args[0] not in varying}
+        self.gathered = gather(activity, self._broadcasts)
         self.primals = Primals(b, self.memory)
         self.rules: list[Rule] = []
         self._groups = {load: each for each in self.gathered for load in each.loads}
@@ -47,6 +55,9 @@ class Reverser:
         self._variables: dict[Value | Gathered, Value] = {}
         #: For each store that is undone, the old value, and what says whether to store that.
         self._undone: dict[Op, tuple[Value, Value | None]] = {}
+        #: The loads whose gradient finds a zero in memory, and the stores whose gradient need not leave one there.
+        self._first = {op for at in zeroed for op in self._only_accesses(at, loom.LoadOp)}
+        self._last = {op for at in discarded for op in self._only_accesses(at, loom.StoreOp)}
         self._plan_undoing()
         #: The ops of the forward sweep.
         self.forward = {*self.kernel.body.walk()}
@@ -64,6 +75,14 @@ class Reverser:
                     b.span = each.loads[0].span
                     self.shadows.add_together(self._place(each.loads[0]), d)
             b.add(loom.ReturnOp)
+
+    def _only_accesses(self, position: int, kind: type[Op]) -> list[Op]:
+        """All the accesses to a buffer, if they are of one kind, and no two reach one element's gradient."""
+        variable = self.memory.of(self.memory.arguments[position])
+        ops = [*self.memory.reads.get(variable, ()), *self.memory.writes.get(variable, ())]
+        groups = {self._groups.get(op) or Gathered(op, False, [op]): None for op in ops}
+        is_plain = all(isinstance(op, kind) for op in ops) and not any(each.is_shared for each in groups)
+        return ops if is_plain and self.shadows.is_once([(each.first, each.loads[0]) for each in groups]) else []
 
     def _plan_undoing(self) -> None:
         """Where a variable is loaded more often than it is stored, it is less to save what each store overwrites."""
@@ -85,7 +104,7 @@ class Reverser:
                 b.before(op)
                 old = b.load(op.args[0])
                 # Of several invocations that store the same value, some may find it there already.
-                self._undone[op] = old, None if self.shadows.is_owned(op) else _differ(b, [old], op.args[1])
+                self._undone[op] = old, None if self.shadows.is_owned(op) else differ(b, [old], op.args[1])
 
     # Gradients of values
 
@@ -96,7 +115,7 @@ class Reverser:
         block = block_of(target) if isinstance(target, Value) else target.first.block
         d = b.convert(d, promoted(target.type)) if isinstance(target, Value) else d
         if b.block is self.primals.frames[block].reverse:
-            self._sums[target] = b.op(arith.Add, self._sums[target], d) if target in self._sums else d
+            self._sums[target] = plus(b, self._sums[target], d) if target in self._sums else d
             return
         if target not in self._variables:
             with self.primals.at_start(block):
@@ -171,6 +190,11 @@ class Reverser:
                 b.add(type(op), props=op.props)
         elif isinstance(op, RuleOp):
             self._rule(op)
+        elif isinstance(op, ProductOp):
+            self._product(op)
+        elif isinstance(op, (arith.Min, arith.Max)):
+            for operand, share in of_extreme(b, op, d, self.primals) if (d := self._take(op.result)) else ():
+                self._add(operand, share)
         elif op.outputs and (d := self._take(op.result)):
             if op.convergent and not self._divergent.keys().isdisjoint(loom.loops_around(op)):
                 problem = "cannot differentiate a subgroup operation in a loop that its invocations may leave apart"
@@ -178,10 +202,7 @@ class Reverser:
             self._add_each(op.args, pull_back(b, op, d, self.primals))
         for each in self._flushed.get(op, ()):
             if d := self._take(each):
-                place, is_certain = self._place(each.loads[0]), any(x.block is op.block for x in each.loads)
-                # Only a load that has run shows that the element exists, and is this invocation's.
-                with nullcontext() if is_certain else b.only_if(_differ(b, [d])):
-                    self._scatter(each.loads[0], place, d)
+                self._scatter(each.loads[0], d, any(x.block is op.block for x in each.loads))
 
     @cached_property
     def _divergent(self) -> dict[Op, Op]:
@@ -196,11 +217,17 @@ class Reverser:
     def _place(self, op: Op) -> Value:
         return self.shadows.place(op, [*map(self.primals, indices_of(op))])
 
-    def _scatter(self, load: Op, place: Value, d: Value) -> None:
-        if load in self._broadcasts and not self.shadows.is_owned(load):
-            self.shadows.add_by_subgroup(place, d)
-        else:
-            self.shadows.add(place, d, self.shadows.is_owned(load))
+    def _scatter(self, load: Op, d: Value, has_run: bool = True) -> None:
+        b, place, is_owned = self.b, self._place(load), self.shadows.is_owned(load)
+        if load in self._broadcasts and not is_owned:
+            b.add(AddOp, (place, d))
+            return
+        # Only a load that has run shows that the element exists, and is this invocation's.
+        with nullcontext() if has_run else b.only_if(differ(b, [d])):
+            if load in self._first:
+                b.store(place, b.op(arith.Add, d, 0.0))
+            else:
+                self.shadows.add(place, d, is_owned)
 
     def _access(self, op: Op) -> None:
         b, shadows = self.b, self.shadows
@@ -209,13 +236,15 @@ class Reverser:
             if d and op in self._groups:
                 self._add(self._groups[op], d)
             elif d:
-                self._scatter(op, self._place(op), d)
+                self._scatter(op, d)
             return
         operation = op.operation if isinstance(op, loom.AtomicOp) else "store"
         if d:
             raise order_error(op)
         if not self.activity.has_shadow(op):
             pass
+        elif op in self._last:
+            self._add(op.args[1], b.load(self._place(op)))
         elif operation in ("store", "exchange"):
             self._add(op.args[1], shadows.take(self._place(op), shadows.is_owned(op)))
         elif operation in ("add", "sub"):
@@ -229,6 +258,14 @@ class Reverser:
             with b.only_if(self.primals(changed)) if changed else nullcontext():
                 b.store(place, value)
 
+    def _product(self, op: ProductOp) -> None:
+        taken, total = [*map(self._take, op.outputs)], op.matrices()[2]
+        self._add_each(total.values, taken)
+        if any(taken):
+            d = Slots(total.layout, tuple([each or nothing(self.b, total.values[0].type) for each in taken]))
+            for factor, share in [*of_factors(self.b, op, d, self.primals, self.activity.has_gradient)]:
+                self._add(factor, share)
+
     def _rule(self, op: RuleOp) -> None:
         b, taken = self.b, [*map(self._take, op.outputs)]
         if not any(taken):
@@ -237,16 +274,10 @@ class Reverser:
         arguments = op.args[len(op.outputs) :]
         given = [*map(self.primals, arguments)]
         gradients = [d or b.zero(each.type) for d, each in zip(taken, op.outputs, strict=True)]
-        with b.only_if(_differ(b, [*filter(None, taken)])):
+        with b.only_if(differ(b, [*filter(None, taken)])):
             self._add_each(arguments, op.rule.apply(b, given, gradients))
 
 
 def order_error(op: Op) -> CompileError:
     problem = "cannot differentiate what depends on the result of this atomic"
     return CompileError(problem, op.span, "invocations may reach it in another order when the kernel is repeated")
-
-
-def _differ(b: Builder, values: Sequence[Value], other: Value | float = 0) -> Value:
-    """Whether any lane of some values is not that of another."""
-    tests = [b.op(arith.Ne, each, other) for each in values]
-    return b.reduce(arith.Or, [lane for each in tests for lane in b.parts(each) or [each]])

@@ -10,7 +10,6 @@ from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir import (
     BF16,
-    BOOL,
     F16,
     F32,
     F64,
@@ -52,6 +51,11 @@ class Shadows:
             self._owned[key] = self._ownership.is_owned([x for x in accesses if bool(x.pointers_written()) == writes])
         return self._owned[key]
 
+    def is_once(self, sites: Sequence[tuple[Op, Op]]) -> bool:
+        """Whether a launch reaches no element twice by some accesses, each of which is made where another op is."""
+        is_owned = all(self.is_owned(access) for _, access in sites)
+        return is_owned and self._ownership.is_once([(op, access.args[0]) for op, access in sites])
+
     def place(self, op: Op, indices: Sequence[Value]) -> Value:
         """The pointer to the gradient of what an op accesses."""
         root = loom.root_of(op.args[0])
@@ -59,8 +63,8 @@ class Shadows:
         if key not in self._shadows:
             self._shadows[key] = self._declare(root, op)
         found = self._shadows[key]
-        for index in indices:
-            found = self._b.access(found, index)
+        for index, step in zip(indices, loom.path_of(op.args[0]), strict=True):
+            found = self._b.access(found, index, step.inbounds)
         return found
 
     def _declare(self, root: Value, op: Op) -> Value:
@@ -94,21 +98,6 @@ class Shadows:
             return found
         lanes = [b.atomic("exchange", each, b.zero(loom.pointee_of(each))).result for each in self._lanes(place)]
         return b.construct(held, lanes) if held.count else lanes[0]
-
-    def add_by_subgroup(self, place: Value, d: Value) -> None:
-        """Add with one atomic for the subgroup, if all its invocations turn out to have the same place."""
-        b = self._b
-
-        def across(operation: str, *args: Value) -> Value:
-            result = args[0].type if args else BOOL
-            return b.add(loom.SubgroupOp, args, (result,), operation=operation, severity="off").result
-
-        indices = [step.args[1] for step in loom.path_of(place) if step.args[1].constant is None]
-        tests = [b.op(arith.Eq, each, across("broadcast_first", each)) for each in indices]
-        agree = across("all", b.reduce(arith.And, tests)) if tests else b.constant(BOOL, True)
-        total, is_first = b.select(agree, across("add", d), d), across("elect")
-        with b.only_if(b.op(arith.Or, is_first, b.op(arith.Not, agree))):
-            self.add(place, total, False)
 
     def add_together(self, place: Value, d: Value) -> None:
         """Add what a whole workgroup has for one place, with one atomic."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 
+from loomc.analysis.aliasing import AliasAnalysis
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, Mul, Sub
 from loomc.dialects.builder import Builder
@@ -13,7 +14,7 @@ from loomc.passes.lower.differentiate.primals import Slot
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.passes.support.interface import add_binding
 from loomc.passes.support.relocation import recast
-from loomc.support.differentiation import STACK, STACK_DEPTH, STACK_GROUPS
+from loomc.support.differentiation import FIXED_DEPTH, STACK, STACK_DEPTH, STACK_GROUPS
 
 
 def lower(kernel: loom.FuncOp, slots: Sequence[Slot], forward: Collection[Op]) -> None:
@@ -64,6 +65,18 @@ def measure(kernel: loom.FuncOp, slots: Sequence[Slot], forward: Collection[Op])
     most = add_binding(kernel, STACK_DEPTH, pointer("storage", U32))
     with b.only_if(b.op(arith.Lt, b.atomic("load", most).result, b.load(depth))):
         b.atomic("max", most, b.load(depth))
+
+
+def name_depth(kernel: loom.FuncOp) -> None:
+    """Tell the host what a kernel that measures depends on, if that is only the grid, sizes and push constants."""
+    depth, aliases, offsets = kernel.args[-1], AliasAnalysis(kernel), set[int]()
+    for place in (each for op in kernel.body.walk() for each in op.pointers_read()):
+        root, offset, terms, size = aliases.address(place)
+        if loom.space_of(place) == "immediate" and not terms:
+            offsets.update(range(offset.constant // 4 * 4, offset.constant + size, 4))
+        elif root in kernel.args and root is not depth:
+            return
+    loom.global_of(depth).symbol = " ".join([FIXED_DEPTH, *map(str, sorted(offsets))])
 
 
 def _last_of(kernel: loom.FuncOp, forward: Collection[Op]) -> Op:

@@ -40,6 +40,12 @@ def exit_of(loop: loom.LoopOp) -> Op | None:
     return exits[0] if all(arg.op is None or arg.op.block is not body for arg in exits[0].args) else None
 
 
+def differ(b: Builder, values: Sequence[Value], other: Value | float = 0) -> Value:
+    """Whether any lane of some values is not that of another."""
+    tests = [b.op(arith.Ne, each, other) for each in values]
+    return b.reduce(arith.Or, [lane for each in tests for lane in b.parts(each) or [each]])
+
+
 def steps_of(loop: loom.LoopOp) -> dict[Value, Op]:
     """Each integer parameter that changes by an invariant amount, with the op that changes it."""
     found = (each for each in InductionAnalysis(loop).recurrences() if isinstance(each.step, (arith.Add, arith.Sub)))

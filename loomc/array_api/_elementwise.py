@@ -124,7 +124,7 @@ def _loop(name: str, values: list[Operand]) -> tuple[str, tuple[DType, ...], DTy
     return _resolve(name, tuple(weak))
 
 
-#: By a function's name, and the dtype of each array or the class of each number: the dtypes that it takes those in.
+#: The operands' dtypes and the recipe, by a function's name and the dtype of each array or the class of each number.
 _recipes: dict[tuple[object, ...], tuple[tuple[DType, ...], Recipe]] = {}
 
 

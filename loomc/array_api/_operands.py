@@ -138,9 +138,8 @@ def build(name: str, how: Recipe, device: Device, values: Sequence[Operand], sha
     nodes: list[Any] = [*values]
     for at, dtype, wide in how.numbers:
         nodes[at] = Scalar(wide.type(number(nodes[at], dtype)))
-    return evaluation.apply(
-        device, how.text, nodes, broadcast_shape(name, values) if shape is None else shape, how.result
-    )
+    shape = broadcast_shape(name, values) if shape is None else shape
+    return evaluation.apply(device, how.text, nodes, shape, how.result)
 
 
 def number(value: Any, dtype: DType) -> Any:

@@ -171,12 +171,10 @@ class Adjoints:
         """An adjoint that repeats the kernel's writes, to read them back, makes them to a copy."""
         primal = {x: buffers[self._positions[x.group, x.binding]] for x in bindings if x[1:3] in self._positions}
         copies = {each: snapshot(self.device, each) for each in {primal[x] for x in primal if x.written}}
-        found = {x: copies.get(primal[x], primal[x]) for x in primal} | {
-            x: own[x.name] for x in bindings if x.name in own
-        }
+        found = {x: copies.get(primal[x], primal[x]) for x in primal}
         # Two bindings may have one gradient, which moves when it is first to be written.
         for x in sorted(bindings, key=lambda each: not each.written):
-            found[x] = found.get(x) or gradient(int(x.name.removeprefix(GRADIENT)), x.written)
+            found[x] = found.get(x) or own.get(x.name) or gradient(int(x.name.removeprefix(GRADIENT)), x.written)
         return [found[x] for x in bindings]
 
 

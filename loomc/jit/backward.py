@@ -149,9 +149,8 @@ class Backward:
         large = [at for at in sorted(used) if buffers[at].nbytes >= LARGE_BYTES and self.is_active(buffers[at])]
         zeroed = tuple([at for at in large if at not in adjoints.writes and buffers[at] not in self.gradients])
         discarded = tuple([at for at in large if at not in adjoints.reads and buffers[at] in ending])
-        wanted = Differentiation(
-            "", ADJOINT, tuple(sorted(active)), offsets, encoded, aliases, (), 0, zeroed, discarded
-        )
+        wanted = Differentiation("", ADJOINT, tuple(sorted(active)), offsets, encoded, aliases)
+        wanted = wanted._replace(zeroed=zeroed, discarded=discarded) if large else wanted
 
         def gradient(at: int, is_written: bool) -> Buffer:
             own = [each for each in scalars if each[0] == at]

@@ -168,6 +168,13 @@ def test_expressions_that_look_alike_keep_their_own_operands(reference):
         same(eval(line, arrays), eval(line, hosts), label=line)
 
 
+def test_long_rows_with_whole_and_ragged_pieces(reference):
+    """These kernels have no bounds checks, and the reference device reports any index that would need one."""
+    host = np.random.default_rng(2).integers(-99, 99, (3, 2 * 8192 + 77)).astype("f4")
+    x = reference.array(host)
+    same((x[::-1, 1:] * x[0, :-1]).sum(axis=1), (host[::-1, 1:] * host[0, :-1]).sum(axis=1))
+
+
 def test_a_long_chain_is_cut(reference, launches):
     x, host = reference.array(HOST), HOST
     first = weakref.ref(x._buffer)

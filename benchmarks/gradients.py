@@ -6,6 +6,7 @@ stack, and the adjoints. The times are the host's, from an idle device to an idl
 
 from __future__ import annotations
 
+import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -18,10 +19,10 @@ from typing import Any
 
 import numpy as np
 from environment import default_device, sized_parser
-from report import align
 
 import loomc
 from loomc import Array, DeviceArray, f32, i32, vec4f
+from loomc.lib import ops
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 greeks, springs, tiles = map(import_module, ("option_greeks", "spring_fit", "tile_kernels"))
@@ -60,10 +61,10 @@ def nbody(bodies: Array[vec4f], potential: Array[f32]):
 
 def problems(device: loomc.Device, small: bool) -> Iterator[tuple[str, Callable[[Any], object], DeviceArray]]:
     """Each has a name, what launches it given a way to make scalars, and its output."""
-    rng, side = np.random.default_rng(0), 512 if small else 8192
+    seeds, side = itertools.count(), 512 if small else 8192
 
     def random(*shape: int) -> DeviceArray:
-        return device.array(rng.standard_normal(shape, np.float32))
+        return ops.random(shape, -2.0, 2.0, seed=next(seeds), device=device)
 
     a, b, y, count = random(side, side), random(side, side), device.zeros((side, side)), side * side
     flat, part = [each.reshape(-1) for each in (a, b, y)], count // 64
@@ -113,15 +114,14 @@ def springs_in_jax(start: np.ndarray, end: np.ndarray) -> Callable[[], Any]:
 def main() -> None:
     small, device = sized_parser(__doc__).parse_args().small, default_device()
     time = partial(milliseconds, wait=device.synchronize, budget=0.02 if small else 0.5)
-    rows = [["kernel", "forward ms", "gradient ms", "ratio"]]
+    print(f"{device.name[:24]:24} {'forward ms':>11} {'gradient ms':>12} {'ratio':>6}")
     for name, launch, output in problems(device, small):
         forward = time(partial(launch, float))
         with loomc.Tape() as tape:
             launch(tape.scalar)
-        backward = time(partial(tape.backward, output, device.array(np.ones(output.shape, np.float32)), keep=True))
-        rows.append([name, f"{forward:.3f}", f"{backward:.3f}", f"{backward / forward:.1f}"])
+        backward = time(partial(tape.backward, output, ops.random(output.shape, seed=99, device=device), keep=True))
+        print(f"{name:24} {forward:11.3f} {backward:12.3f} {backward / forward:6.1f}", flush=True)
         del tape
-    print(*align(rows), sep="\n")
 
     _, start, end = springs.problem(count := 10_000)
     k, first, gradient = device.array(np.ones(count, np.float32)), device.array(start), device.empty(count)

@@ -15,7 +15,9 @@ from loomc.support.masks import unmasked
 
 #: A workgroup takes at least so many elements, and more if there would be more workgroups than this.
 _TILE, _MOST_GROUPS = 16384, 4096
-_ITEMS, _COPIES = 4, 16
+#: The counters of each of a few bins, on CUDA and on the reference device, which checks that code. Through NVIDIA's
+#: Vulkan driver, one is quickest.
+_COPIES = 16
 #: Workgroup memory is zeroed before use, so few bins get little of it.
 _FEW_BINS, _MANY_BINS = 256, 4096
 
@@ -58,8 +60,8 @@ def histogram(
     # The kernel needs two more words than it has bins.
     words = array.device.workgroup_bytes // 4 - 2
     local = min(_MANY_BINS, words) if _FEW_BINS < counts.size <= _MANY_BINS else _FEW_BINS
-    copies = _COPIES if local == _FEW_BINS and (local + 1) * _COPIES < words else 1
-    sizes = {"ITEMS": _ITEMS, "LOCAL_BINS": local, "COPIES": copies}
+    copies = _COPIES if local == _FEW_BINS and array.device.kind in ("cuda", "reference") else 1
+    sizes = {"LOCAL_BINS": local, "COPIES": copies}
     count = kernel("histogram", "count_bins", edges.dtype, Element=array.dtype, **sizes)
     count(array, edges, counts, groups=grid(min(array.size, _TILE * _MOST_GROUPS), _TILE))
     return counts, edges

@@ -141,9 +141,10 @@ def _lower_tiles(options: Options) -> LowerTilesPass:
     # naga refuses a second view of a buffer, and a packed buffer does not hold its elements' bits.
     lacks.update(["views"] * bool(options.machine.loses_exactness or options.packed))
     if options.gradient:
-        # Products and reductions are differentiated as plain arithmetic, and a buffer may be bound twice.
-        aliases = options.gradient.aliases
-        return LowerTilesPass(own.workgroup_bytes, noalias=len(set(aliases)) == len(aliases))
+        # A subgroup's matrices have no derivative, and a buffer may be bound twice.
+        aliases, tuned = options.gradient.aliases, options.gradient.tunes_tiles
+        plain = LowerTilesPass(own.workgroup_bytes, own.subgroup_size, noalias=len(set(aliases)) == len(aliases))
+        return replace(plain, shuffles=own.shuffles, chunks=own.without(lacks).chunks, defers=True) if tuned else plain
     return LowerTilesPass(*own.without(lacks), noalias=options.noalias)
 
 
@@ -185,7 +186,7 @@ def differentiate(options: Options) -> list[ModulePass]:
     """It comes after `optimize`, and fuses nothing more, so that the adjoint rounds as the kernel did."""
     if not (wanted := options.gradient) or wanted.result == PRIMAL:
         return []
-    adjoint = DifferentiatePass(*wanted[2:], measure=wanted.result == MEASURE)
+    adjoint = DifferentiatePass(*wanted[2:-1], measure=wanted.result == MEASURE)
     return [adjoint, *_chosen(optimize(options), frozenset([FuseFmaPass.name]))]
 
 

@@ -47,6 +47,8 @@ class LowerTilesPass(FunctionPass):
     copies: bool = False
     hopper: bool = False
     noalias: bool = False
+    #: The kernel is to be differentiated, and then to have this pass again. `deferred.py` says why.
+    defers: bool = False
 
     def __post_init__(self) -> None:
         uses_subgroups = [*map(MatrixShape.parse, self.matrices)] or self.shuffles
@@ -59,9 +61,14 @@ class LowerTilesPass(FunctionPass):
         if not function.is_kernel or not tile.used_in(function):
             return
         # Most kernels have no tiles, and need not wait for these to load.
-        from loomc.passes.lower.lower_tiles import pipelining, products, rewrite
+        from loomc.passes.lower.lower_tiles import deferred, pipelining, products, rewrite
 
         own = Resources(*[getattr(self, name) for name in Resources._fields])
+        if deferred.resume(function):
+            deferred.Resuming(function, own, self.noalias, 0).run(set())
+            return DcePass().run(function)
+        # Chunks are bits, which have no gradient.
+        own = own._replace(chunks=()) if self.defers else own
         rewrite.unpack_tuples(function)
         uniform = check_tiles(function)
         products.fuse_sums(function, own)
@@ -83,7 +90,7 @@ class LowerTilesPass(FunctionPass):
                 function.body.take(original.contents())
                 stages, uniform = max(rewriter.pipelines.stages - 1, 0), check_tiles(function)
         else:
-            rewrite.Rewriter(function, own, self.noalias, 0).run(uniform)
+            (deferred.Deferring if self.defers else rewrite.Rewriter)(function, own, self.noalias, 0).run(uniform)
         DcePass().run(function)
 
 

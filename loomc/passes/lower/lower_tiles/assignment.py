@@ -25,7 +25,9 @@ _Rule = Callable[[Layout], Layout | None]
 class Assignment:
     """Products choose first, then their operands, and then the largest tiles. Each choice spreads where it suits."""
 
-    def __init__(self, kernel: loom.FuncOp, methods: Mapping[Op, Method], chunked: Mapping[Value, Op]) -> None:
+    def __init__(
+        self, kernel: loom.FuncOp, methods: Mapping[Op, Method], chunked: Mapping[Value, Op], runs: bool
+    ) -> None:
         """`chunked` has the tiles that are to be written to workgroup memory in chunks, each with a user."""
         invocations = math.prod(kernel.workgroup_size)
         #: Where each tile is when it is in invocations' own registers.
@@ -47,7 +49,7 @@ class Assignment:
                 self._spread(value, layout, op)
         tiles = [(each, op) for op in ops for each in op.defined_values() if isinstance(each.type, Tile)]
         for value, op in sorted(tiles, key=lambda each: -type_of(each[0]).elements):
-            self._spread(value, layouts.coalesced(type_of(value), invocations), op)
+            self._spread(value, layouts.coalesced(type_of(value), invocations, runs=runs), op)
 
     def of(self, value: Value) -> Layout:
         return self.fragments.get(value) or self.registers[value]

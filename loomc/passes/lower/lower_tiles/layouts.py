@@ -134,10 +134,10 @@ def _power_above(number: int) -> int:
     return 1 << (number - 1).bit_length()
 
 
-def coalesced(held: Tile, invocations: int, run_bytes: int = 0) -> Layout:
+def coalesced(held: Tile, invocations: int, run_bytes: int = 0, runs: bool = True) -> Layout:
     """Neighbouring invocations hold neighbouring runs of a row. By default a run is a chunk, unless that idles some."""
     left, stride, axes, size = _power_below(invocations), 1, list[Axis](), held.element.size
-    run = run_bytes // size or min(CHUNK.size // size, _power_below(held.elements // left))
+    run = run_bytes // size or min(CHUNK.size // size if runs else 1, _power_below(held.elements // left))
     for extent in reversed(held.shape):
         own = 1 if axes and (stride > 1 or run_bytes) else math.gcd(run, extent)
         lanes = min(left, _power_above(extent // own))

@@ -51,7 +51,7 @@ def reduce(t: Tiles, op: tile.ReduceOp) -> tuple[Layout, Held]:
             totals = [b.op(kind, x, shuffle((x, b.constant(U32, stride)), (x.type,)).result) for x in totals]
             lanes, stride = lanes // 2, stride * 2
         while lanes > 1:
-            count, index = min(lanes, _RADIX), b.op(arith.Rem, t.index(layout), t.reach(layout))
+            count, index = min(lanes, t.radix or _RADIX), b.op(arith.Rem, t.index(layout), t.reach(layout))
             first = b.op(Sub, index, b.op(Mul, b.op(arith.Rem, b.op(arith.Div, index, stride), count), stride))
             others, batches = [b.op(Add, first, n * stride) for n in range(count)], _batches(t, totals, layout)
             totals = []

@@ -52,7 +52,7 @@ class Rewriter(Tiles):
         chunked: dict[Value, Op] = {op.args[0]: op for op in kernel.body.find(FillOp) if op.target.per > 1}
         for op, method in self.methods.items():
             chunked |= {source: op for source, _, form in method.operands if form.chunked}
-        self.layouts = Assignment(kernel, self.methods, chunked)
+        self.layouts = Assignment(kernel, self.methods, chunked, self.runs)
 
     def run(self, uniform: set[Op]) -> None:
         """`uniform` has the reads that give the whole workgroup one value."""

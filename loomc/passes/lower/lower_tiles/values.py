@@ -26,6 +26,10 @@ class Tiles(Staging):
     """A splat, a range and a change of shape make no code until a user asks for a layout."""
 
     layouts: Assignment
+    #: How many lanes a reduction combines in one pass through workgroup memory, if not as many as is quickest.
+    radix = 0
+    #: Whether an invocation may hold runs of neighbouring elements, for wide accesses.
+    runs = True
 
     def __init__(self, kernel: loom.FuncOp, resources: Resources, noalias: bool) -> None:
         super().__init__(kernel, resources, noalias)

@@ -16,6 +16,7 @@ from loomc.runtime.failures import Status
 from loomc.runtime.output import Output
 from loomc.runtime.transfers import Buffer as Buffer
 from loomc.runtime.transfers import Command, HostData, TransferDevice, round_up
+from loomc.runtime.waiting import Fence
 from loomc.runtime.watchers import notify, watchers
 from loomc.support import forks
 
@@ -138,6 +139,10 @@ class _HostRecording(Recording):
 
 class _CallRecording(Recording):
     """One that contains calls, and no host tasks. The thread that replays it issues its commands again."""
+
+
+class _OneTimeRecording(Recording):
+    """One that is not worth encoding. The thread that replays it issues its commands."""
 
 
 class Description(NamedTuple):
@@ -349,16 +354,19 @@ class Device(TransferDevice):
             if timer:
                 self._recorders[thread] = timer
 
-    def assemble(self, commands: Iterable[Command]) -> Recording:
-        """A quicker `record`, for commands that are already checked. They may be iterated more than once."""
+    def assemble(self, commands: Iterable[Command], once: bool = False) -> Recording:
+        """A quicker `record`, for commands that are already checked. They may be iterated more than once.
+
+        With `once`, the recording is quick to make, and no quicker to replay than its commands are to issue.
+        """
         self._check_open()
         if not self._has_wrappers:
-            return self._record(commands)
+            return _OneTimeRecording(self, commands) if once else self._record(commands)
         unwrapped = [
             args[0].command(name, *args[1:]) if isinstance(args[0], Pipeline) else (name, args)
             for name, args in commands
         ]
-        return self._make_recording(unwrapped)
+        return self._make_recording(unwrapped, once)
 
     def replay(self, recording: Recording) -> None:
         """Start the recorded commands, on the buffers' present contents, without waiting for them."""
@@ -370,22 +378,29 @@ class Device(TransferDevice):
             outer.extend(recording.commands)
         elif isinstance(recording, _HostRecording):
             self._host_queue.add(partial(Device._replay, self, recording))
-        elif type(recording) is _CallRecording:
+        elif type(recording) in (_CallRecording, _OneTimeRecording):
             Device._replay(self, recording)
         else:
             self._issue("replay", (recording,))
 
-    def replay_together(self, recordings: Sequence[Recording]) -> None:
-        """Give the results of replaying these in turn. Those that share no written buffer may overlap."""
+    def replay_together(self, recordings: Sequence[Recording], priority: int = 0) -> None:
+        """Give the results of replaying these in turn. Those that share no written buffer may overlap.
+
+        On the same condition, they may overlap or overtake those of earlier calls, and a higher `priority` goes first.
+        """
         has_calls = any(isinstance(each, (_HostRecording, _CallRecording)) for each in recordings)
-        if self.overlaps and len(recordings) > 1 and not has_calls and get_ident() not in self._recorders:
+        if self.overlaps and recordings and not has_calls and get_ident() not in self._recorders:
             for each in recordings:
                 self._check_owner(each.device, "recording")
             notify("replay", self)
-            self._issue("replay_together", (list(recordings),))
+            self._issue("replay_together", (list(recordings), priority))
         else:
             for each in recordings:
                 self.replay(each)
+
+    def fence_at(self, priority: int) -> Fence:
+        """Like `fence`, but it need not follow what `replay_together` was given with a lower priority."""
+        return self.fence()
 
     @abstractmethod
     def _load(self, code: bytes, signature: Signature) -> Pipeline: ...
@@ -421,11 +436,13 @@ class Device(TransferDevice):
 
     _call = _host_task
 
-    def _make_recording(self, commands: list[Command]) -> Recording:
+    def _make_recording(self, commands: list[Command], once: bool = False) -> Recording:
         names = {name for name, _ in commands}
         if "host_task" in names:
             return _HostRecording(self, commands)
-        return _CallRecording(self, commands) if "call" in names else self._record(commands)
+        if "call" in names:
+            return _CallRecording(self, commands)
+        return _OneTimeRecording(self, commands) if once else self._record(commands)
 
 
 def upload(device: Device, data: HostData, uniform: bool) -> Buffer:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from loomc.runtime.device import Buffer, Device, Pipeline, Recording, Triple
@@ -76,23 +76,9 @@ class Launch(NamedTuple):
     #: The number of its loom.
     loom: int
     dispatches: DispatchList
-    #: A part has none.
-    recording: Recording | None
+    recording: Recording
     #: It must be called with a fence that follows the launch.
     issued: Callable[[Fence], None]
-
-
-def issue(device: Device, launches: Sequence[Launch]) -> None:
-    recordings = [each.recording for each in launches if each.recording]
-    if len(recordings) == len(launches):
-        device.replay_together(recordings)
-        return
-    for each in launches:
-        if each.recording:
-            device.replay(each.recording)
-        else:
-            for name, args in each.dispatches:
-                getattr(device, name)(*args)
 
 
 class Guard:

@@ -139,7 +139,7 @@ class Mailbox(Resource):
                     return result
                 seconds = SLICE_SECONDS if timeout == 0 and scheduler.due(peers) else deadline.slice(problem)
                 step = self._pause(seconds, problem, peers, may_give_up=timeout != 0)
-            step.rest(seconds)
+            scheduler.rest(step, seconds)
 
     def _try_send(self, message: Words, receipt: Receipt | None = None) -> bool:
         self._check_use(message)

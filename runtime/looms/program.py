@@ -13,7 +13,7 @@ from loomc.runtime.device import Device, Recording
 from loomc.runtime.errors import LoomError
 from loomc.runtime.failures import Status
 from loomc.runtime.looms.binder import Binder
-from loomc.runtime.looms.dispatches import DispatchList, Guard, Launch, issue
+from loomc.runtime.looms.dispatches import DispatchList, Guard, Launch
 from loomc.runtime.looms.resource import Container, Resource
 from loomc.runtime.looms.scheduler import Schedulable
 from loomc.runtime.waiting import SLICE_SECONDS, Deadline, Fence
@@ -201,7 +201,8 @@ class Program(Closing):
         if not first:
             self._begin()
         dispatches = dispatches[first:stop]
-        return Launch(loom._number, dispatches, None, partial(self._issued, loom._count(dispatches)))
+        recording = loom._device.assemble(dispatches, once=True)
+        return Launch(loom._number, dispatches, recording, partial(self._issued, loom._count(dispatches)))
 
     def _begin(self) -> Recording:
         self._recording = self._recording or self._loom._device.assemble(self._dispatch_list)
@@ -257,7 +258,10 @@ def launch_together(programs: Sequence[Program], deadline: Deadline) -> None:
                     launches.setdefault(each._loom._device, []).append(each._prepare(0, len(each._dispatch_list)))
                 for device, own in launches.items():
                     began = perf_counter_ns()
-                    issue(device, own)
+                    if len(own) == 1:
+                        device.replay(own[0].recording)
+                    else:
+                        device.replay_together([each.recording for each in own])
                     fence = device.fence()
                     for launch in own:
                         launch.issued(fence)

@@ -280,6 +280,7 @@ class Runner(Container):
     def _board(self, run: Run, flight: Flight) -> None:
         self._steps += 1
         if run.flight is not flight:
+            flight.after += [each for each in (self._latest.flight, *(x.flight for x in run.receipts)) if each]
             flight.checks.append(partial(self._check_run, run, self._own_looms()))
             run.flight, self._latest = flight, run
 

@@ -14,13 +14,13 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence, Sized
 from contextlib import contextmanager, nullcontext, suppress
 from enum import Enum, auto
-from itertools import groupby
+from itertools import groupby, islice
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
 from loomc.runtime.device import Device
 from loomc.runtime.errors import DeviceError, DeviceLost
-from loomc.runtime.looms.dispatches import Launch, issue
+from loomc.runtime.looms.dispatches import Launch
 from loomc.runtime.looms.ordering import Node, held_among, linked, ready_for
 from loomc.runtime.looms.slices import Costs, Slice
 from loomc.runtime.looms.timeline import Label, Timeline
@@ -66,13 +66,19 @@ class Step(NamedTuple):
 class Flight:
     """What one wave has put on one device. Times are in nanoseconds on the host's clock."""
 
-    def __init__(self, frame: int, part: Slice | None = None) -> None:
-        self.frame, self.slice, self.fence, self.is_done = frame, part, Fence(), False
+    def __init__(self, frame: int, priority: int = 0, part: Slice | None = None) -> None:
+        self.frame, self.priority, self.slice, self.fence, self.is_done = frame, priority, part, Fence(), False
+        #: The flights whose results its checks need.
+        self.after: list[Flight] = []
         #: Each looks at what a run has reported, once the flight is done.
         self.checks: list[Callable[[], None]] = []
         self.labels: list[Label] = []
         #: The earliest and the latest that the device can have begun it, and when it was last seen to be unfinished.
         self.earliest = self.latest = self.pending_at = time.perf_counter_ns()
+
+    def follows(self, earlier: Flight) -> bool:
+        """Whether it must land after a flight that was issued before it, even if the device has let it overtake."""
+        return earlier.priority >= self.priority or earlier in self.after
 
 
 class Receipt:
@@ -112,7 +118,7 @@ class Schedulable(Node, Protocol):
 
 
 class Scheduler:
-    """Its callers hold the pool's lock, except for `settle`, `stop`, `join` and `abandon`."""
+    """Its callers hold the pool's lock, except for `settle`, `rest`, `stop`, `join` and `abandon`."""
 
     def __init__(self, devices: Sequence[Device], lock: Any, trace: bool) -> None:
         self._lock = lock
@@ -129,7 +135,7 @@ class Scheduler:
         self.frame, self._frames = 0, dict.fromkeys(devices, 0)
         self._flights: dict[Device, deque[Flight]] = {each: deque() for each in devices}
         self._costs = Costs()
-        #: The thread that submitted last, and when a caller last took a step.
+        #: The thread that submitted last, and until when a caller has taken the steps.
         self._submitter, self._driven_at = 0, 0.0
         #: The thread that serves, if one does, and all that may not have ended.
         self._server: threading.Thread | None = None
@@ -179,7 +185,7 @@ class Scheduler:
                     return
                 step = self.drive(self.holds(ready))
             if step.outcome is not Outcome.MOVED:
-                step.rest(deadline.slice("earlier runs are still running") if deadline else SLICE_SECONDS)
+                self.rest(step, deadline.slice("earlier runs are still running") if deadline else SLICE_SECONDS)
 
     def due(self, stacks: Sequence[Schedulable]) -> list[Schedulable]:
         """The stacks that must move before the program uses what these stacks use."""
@@ -206,6 +212,13 @@ class Scheduler:
             self.wake()
         return step
 
+    def rest(self, step: Step, most: float) -> None:
+        """Wait in a thread that drives. The pool's thread would only compete with it for the interpreter afterwards."""
+        if step.fence is not None:
+            self._driven_at = time.monotonic() + min(step.seconds, most)
+        step.rest(most)
+        self._driven_at = min(self._driven_at, time.monotonic())
+
     def watch(self, device: Device, fence: Fence, began: int, launches: Sequence[Launch]) -> None:
         """Put launches that no stack has made in the trace."""
         flight = Flight(self.frame)
@@ -217,8 +230,12 @@ class Scheduler:
         """Look at the results of the flights that are done."""
         for device, flights in self._flights.items():
             try:
-                while flights and self._land(device, flights):
-                    flights.popleft()
+                pending: list[Flight] = []
+                for flight in list(flights):
+                    if not any(map(flight.follows, pending)) and self._land(device, flight):
+                        flights.remove(flight)
+                    else:
+                        pending.append(flight)
             except Exception as error:
                 self._lose(device, error)
 
@@ -287,11 +304,13 @@ class Scheduler:
         if self._advance(free) | (turn and self._take_turn()):
             self.retire()
             return Step(Outcome.MOVED)
-        if oldest := [each[0] for each in self._flights.values() if each]:
-            flight, seconds = oldest[0], SLICE_SECONDS if len(self._flights) == 1 else _POLL_SECONDS
+        if flights := next(filter(None, self._flights.values()), None):
+            flight, seconds = flights[0], SLICE_SECONDS if len(self._flights) == 1 else _POLL_SECONDS
             if flight.slice:
                 # Its time is known only from when it is seen to be unfinished.
                 seconds = min(seconds, max(0.6 * flight.slice.seconds, (flight.pending_at - flight.latest) * 1e-9))
+                # Whoever waits is likeliest to wait for the most urgent of those that can land next.
+                *_, flight = (x for at, x in enumerate(flights) if not any(map(x.follows, islice(flights, at))))
             return Step(Outcome.BUSY, flight.fence, max(seconds, _YIELD_SECONDS))
         running = [each for each in self.stacks if each._runs]
         for device in {each._device for each in running}:
@@ -327,7 +346,7 @@ class Scheduler:
             for each in wave:
                 each._feed()
                 each._refill()
-            has_moved |= self._wave(wave[0]._device, [each for each in wave if each._runs], None)
+            has_moved |= self._wave(wave[0]._device, wave[0].priority, [each for each in wave if each._runs], None)
         if has_moved:
             self._turn_ends.append([each[-1] for each in self._flights.values() if each])
         return has_moved
@@ -350,7 +369,7 @@ class Scheduler:
             level, part = list(group), None
             if any(each.priority > priority and each._device is device for each in self.stacks):
                 part = Slice(self._costs, priority, [each.slice for each in flights if each.slice])
-            moved = self._wave(device, level, part)
+            moved = self._wave(device, priority, level, part)
             has_moved |= moved
             if (part and part.is_full) or (moved and any(each._runs for each in level)):
                 return has_moved
@@ -363,11 +382,11 @@ class Scheduler:
             return True
         return has_moved
 
-    def _wave(self, device: Device, stacks: list[Schedulable], part: Slice | None) -> bool:
+    def _wave(self, device: Device, priority: int, stacks: list[Schedulable], part: Slice | None) -> bool:
         steps = {each: each._steps for each in stacks}
         ready: dict[Schedulable, list[Launch]] = {}
         current: list[Schedulable] = []
-        flight = Flight(self._frames[device], part)
+        flight = Flight(self._frames[device], priority, part)
         try:
             for each in stacks:
                 current = [each]
@@ -378,7 +397,7 @@ class Scheduler:
             # Where nothing can overlap, an error need fail only the stack that it comes from.
             for together in [current] if device.overlaps else [[each] for each in current]:
                 with _Failing(together):
-                    issue(device, [launch for each in together for launch in ready[each]])
+                    device.replay_together([x.recording for each in together for x in ready[each]], priority)
             for each in stacks:
                 if each._runs and (each in ready or each._steps != steps[each]):
                     with _Failing([each]):
@@ -397,7 +416,7 @@ class Scheduler:
 
     def _launch(self, device: Device, flight: Flight, launches: list[Launch]) -> None:
         try:
-            flight.fence = device.fence()
+            flight.fence = device.fence_at(flight.priority)
         except Exception as error:
             flight.is_done = True
             self._lose(device, error)
@@ -410,9 +429,9 @@ class Scheduler:
             each.issued(flight.fence)
         self._flights[device].append(flight)
 
-    def _land(self, device: Device, flights: deque[Flight]) -> bool:
-        """Retire the oldest flight if it is done. After Ctrl-C, this may be repeated."""
-        flight, now = flights[0], time.perf_counter_ns()
+    def _land(self, device: Device, flight: Flight) -> bool:
+        """Retire a flight if it is done. After Ctrl-C, this may be repeated."""
+        flights, now = self._flights[device], time.perf_counter_ns()
         if not flight.fence.wait(0):
             flight.pending_at = now
             return False
@@ -423,8 +442,8 @@ class Scheduler:
             self.timeline.add(device, flight.labels, (flight.earliest, now))
         for check in flight.checks:
             check()
-        flight.is_done, flight.checks, flight.labels = True, [], []
-        if len(flights) > 1:
+        flight.is_done, flight.checks, flight.labels, flight.after = True, [], [], []
+        if len(flights) > 1 and flight is flights[0]:
             flights[1].earliest = flights[1].latest = now
         return True
 
@@ -436,7 +455,7 @@ class Scheduler:
             # A fence raises a host task's error only once.
             device._host_queue.report(error)
         for flight in self._flights[device]:
-            flight.is_done, flight.checks = True, []
+            flight.is_done, flight.checks, flight.after = True, [], []
         self._flights[device].clear()
 
 

@@ -1,4 +1,4 @@
-"""Keeps the work of a low priority that is on a device short, since nothing can overtake it in the queue."""
+"""Keeps the work of a low priority that is on a device short, since the queue's later work must wait for it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from loomc.runtime.looms.dispatches import DispatchList
 
 #: The most work of one priority that a higher one should find ahead of it. The host must submit more in that time.
 BACKLOG_SECONDS = 0.0005
+MOST_SLICES = 2
+FIT = True
 
 #: The estimated seconds that a workgroup of each kernel takes.
 Costs = WeakKeyDictionary[Pipeline, float]
@@ -22,7 +24,8 @@ class Slice:
         """`ahead` has the slices that are on the device already."""
         self._costs, self.priority = costs, priority
         self._ahead = [each for each in ahead if each.priority == priority]
-        self._room = BACKLOG_SECONDS / 2 if sum(each.seconds for each in self._ahead) < BACKLOG_SECONDS else 0
+        has_room = len(self._ahead) < MOST_SLICES and sum(each.seconds for each in self._ahead) < BACKLOG_SECONDS
+        self._room = BACKLOG_SECONDS / 2 if has_room else 0
         self._pipelines: set[Pipeline] = set()
         #: The estimate for what it has taken.
         self.seconds: float = 0.0
@@ -36,7 +39,10 @@ class Slice:
             bound, _, grid = dispatches.items[3 * at : 3 * at + 3]
             groups = math.prod(grid) if len(grid) == 3 else 1
             # A kernel is taken to be long until it has been timed.
-            self.seconds += self._costs.setdefault(bound.pipeline, BACKLOG_SECONDS / groups) * groups
+            seconds = self._costs.setdefault(bound.pipeline, BACKLOG_SECONDS / groups) * groups
+            if FIT and self.seconds and self.seconds + seconds > self._room:
+                break
+            self.seconds += seconds
             self._pipelines.add(bound.pipeline)
             at += 1
         if at < len(dispatches):

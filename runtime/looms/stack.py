@@ -293,7 +293,7 @@ class Stack(Runner, Owner):
                         raise LoomError(f"the stack waits for {reason}, and no queued run will bring that")
                     self._context.changed.wait(deadline.slice(f"the stack still waits for {reason}"))
                     continue
-            step.rest(deadline.slice("the stack is still running"))
+            scheduler.rest(step, deadline.slice("the stack is still running"))
 
     def run(self, *programs: Program, timeout: float | None = None) -> None:
         """Call `submit` and then `wait`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property, partial
 from itertools import groupby
 from threading import get_ident
 from typing import Any
@@ -18,6 +18,7 @@ from loomc.runtime.devices.cuda.api import check, cu, elapsed_milliseconds, star
 from loomc.runtime.devices.cuda.kernels import CudaPipeline, packed
 from loomc.runtime.devices.cuda.memory import CudaBuffer, Memory
 from loomc.runtime.devices.cuda.queue import Event, Queue
+from loomc.runtime.devices.hazards import Footprint
 from loomc.runtime.errors import FORKED, DeviceUnavailable
 from loomc.runtime.transfers import Command
 from loomc.runtime.waiting import Fence
@@ -34,6 +35,10 @@ class CudaRecording(Recording):
         self.steps: list[Any] = []
         weakref.finalize(self, _drop_all, queue, self.steps).atexit = False
 
+    @cached_property
+    def footprint(self) -> Footprint | None:
+        return _footprint(self.commands)
+
 
 class CudaDevice(Device):
     """Runs PTX whose parameters are each buffer's address and size, and then the scalars.
@@ -45,6 +50,7 @@ class CudaDevice(Device):
     backend = "ptx"
     is_gpu = True
     features = FEATURES
+    overlaps = True
     _has_clock = True
 
     def __init__(self, index: int | None = None) -> None:
@@ -72,8 +78,8 @@ class CudaDevice(Device):
 
     @property
     def stream(self) -> int:
-        """The number of the stream that its work is on."""
-        return int(self._queue.stream)
+        """The number of its main stream, which all of its later work follows."""
+        return int(self._queue.trunk)
 
     def borrow(self, address: int, nbytes: int, owner: object, read_only: bool) -> CudaBuffer:
         """A buffer over memory of this GPU. It keeps `owner` until the work that uses it is done."""
@@ -93,7 +99,10 @@ class CudaDevice(Device):
         """Make the later work of another stream wait for this device's work so far."""
         if stream not in _DEFAULT_STREAMS:
             with self._queue:
-                self._queue.order(self._queue.stream, cu.CUstream(stream))
+                self._queue.order(self._queue.stream(), cu.CUstream(stream))
+
+    def fence_at(self, priority: int) -> Fence:
+        return self.fence() if self._host_queue.tasks else self._queue.fence(priority)
 
     def _allocate(self, nbytes: int) -> Buffer:
         return self._memory.allocate(self, nbytes)
@@ -104,22 +113,28 @@ class CudaDevice(Device):
     def _write(self, buffer: CudaBuffer, data: memoryview, offset: int) -> None:
         source = np.frombuffer(data, np.uint8).ctypes.data
         with self._queue:
-            check(cu.cuMemcpyHtoDAsync(buffer.address + offset, source, len(data), self._queue.stream))
+            check(cu.cuMemcpyHtoDAsync(buffer.address + offset, source, len(data), self._stream_for(buffer, buffer)))
             # The driver has copied pageable memory by now, but it reads pinned memory asynchronously.
             pinned = not cu.cuPointerGetAttribute(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, source)[0]
         if pinned:
             self._queue.wait()
 
     def _read(self, buffer: CudaBuffer, out: memoryview, offset: int) -> None:
-        target, stream = np.frombuffer(out, np.uint8).ctypes.data, self._queue.stream
+        target, stream = np.frombuffer(out, np.uint8).ctypes.data, self._queue.trunk
         self._queue.wait()
         with self._queue:
             check(cu.cuMemcpyDtoHAsync(target, buffer.address + offset, len(out), stream))
             check(cu.cuStreamSynchronize(stream))
 
-    def _copy(self, *args: Any) -> None:
+    def _copy(self, source: Buffer, source_offset: int, target: Buffer, target_offset: int, nbytes: int) -> None:
         with self._queue:
-            _copy(self._queue.stream, *args)
+            _copy(self._stream_for(source, target), source, source_offset, target, target_offset, nbytes)
+
+    def _stream_for(self, source: Buffer, target: Buffer) -> Any:
+        """The main stream, for a copy. One stack's mail thus waits for no other stack's kernels."""
+        if not self._queue.branches.open or source.is_borrowed or target.is_borrowed:
+            return self._queue.stream()
+        return self._queue.stream((frozenset((source.address, target.address)), frozenset((target.address,))))
 
     def _copy_during(
         self, source: CudaBuffer, target: CudaBuffer, offset: int, nbytes: int, work: Callable[[], object]
@@ -127,15 +142,15 @@ class CudaDevice(Device):
         queue, copy_stream = self._queue, self._queue.copy_stream
         try:
             with queue:
-                queue.order(queue.stream, copy_stream)
+                queue.order(queue.stream(), copy_stream)
                 _copy(copy_stream, source, 0, target, offset, nbytes)
             work()
             with queue:
-                queue.order(copy_stream, queue.stream)
+                queue.order(copy_stream, queue.trunk)
         except BaseException:
             # Unlike a `finally`, this also makes up for a first try that Ctrl-C has cut short.
             with queue:
-                queue.order(copy_stream, queue.stream)
+                queue.order(copy_stream, queue.trunk)
             raise
 
     def _free_bytes(self) -> int:
@@ -143,25 +158,26 @@ class CudaDevice(Device):
 
     def _clear(self, buffer: CudaBuffer) -> None:
         with self._queue:
-            _clear(self._queue.stream, buffer)
+            _clear(self._queue.stream(), buffer)
 
     def _load(self, code: bytes, signature: Signature) -> Pipeline:
         return CudaPipeline(self, signature, self._queue, bytes(code))
 
     def _dispatch(self, pipeline: CudaPipeline, buffers: Sequence[Buffer], immediates: bytes, groups: Triple) -> None:
         with self._queue:
-            pipeline.launch(self._queue.stream, packed(buffers) + immediates, *groups)
+            pipeline.launch(self._queue.stream(), packed(buffers) + immediates, *groups)
 
     def _shortcut(self, pipeline: CudaPipeline, buffers: Sequence[Buffer]) -> Shortcut:
         queue, recorders, head, launch = self._queue, self._recorders, packed(buffers), pipeline.launch
         (most_x, most_y, most_z), immediate_bytes = self.limits.max_groups, pipeline.signature.immediate_bytes
+        trunk, branches = queue.trunk, queue.branches.open
 
         def dispatch(immediates: bytes, x: int, y: int, z: int) -> bool:
             fits = 0 < x <= most_x and 0 < y <= most_y and 0 < z <= most_z and len(immediates) == immediate_bytes
             if not fits or queue.closed or (recorders and get_ident() in recorders):
                 return False
             with queue:
-                launch(queue.stream, head + immediates, x, y, z)
+                launch(queue.stream() if branches else trunk, head + immediates, x, y, z)
             return True
 
         return dispatch
@@ -172,12 +188,11 @@ class CudaDevice(Device):
         self._queue.wait()
 
     def _fence(self) -> Fence:
-        with self._queue:
-            return self._queue.mark()
+        return self._queue.fence()
 
     def _stamp(self) -> Any:
         event = self._queue.own(check(cu.cuEventCreate(0)), cu.cuEventDestroy)
-        check(cu.cuEventRecord(event, self._queue.stream))
+        check(cu.cuEventRecord(event, self._queue.stream()))
         return event
 
     def _stamps(self, work: Callable[[], object]) -> tuple[int, int]:
@@ -237,11 +252,46 @@ class CudaDevice(Device):
                     self._dispatch_indirect(*step)
                 else:
                     with self._queue:
-                        check(cu.cuGraphLaunch(step, self._queue.stream))
+                        check(cu.cuGraphLaunch(step, self._queue.stream()))
+
+    def _replay_together(self, recordings: Sequence[Recording], priority: int) -> None:
+        for each in recordings:
+            if footprint := each.footprint if isinstance(each, CudaRecording) else _footprint(each.commands):
+                with self._replaying, self._queue:
+                    self._queue.branches.fork(footprint, priority, partial(_launch, each))
+            elif isinstance(each, CudaRecording):
+                self._replay(each)
+            else:
+                Device._replay(self, each)
 
     def _forked(self) -> None:
         super()._forked()
         self._queue.closed = FORKED
+
+
+def _footprint(commands: Iterable[Command]) -> Footprint | None:
+    """That of direct dispatches on the device's own buffers. Borrowed ones may overlap any other."""
+    bound = {args[:2] if name == "dispatch" else None for name, args in commands}
+    used, written = set[int](), set[int]()
+    for each in bound:
+        if each is None or any(buffer.is_borrowed for buffer in each[1]):
+            return None
+        pipeline, buffers = each
+        used.update(buffer.address for buffer in buffers)
+        written.update(
+            buffer.address for buffer, at in zip(buffers, pipeline.signature.bindings, strict=True) if at.written
+        )
+    return frozenset(used), frozenset(written)
+
+
+def _launch(recording: Recording, stream: Any) -> None:
+    """For a recording that has a footprint."""
+    if isinstance(recording, CudaRecording):
+        for graph in recording.steps:
+            check(cu.cuGraphLaunch(graph, stream))
+    else:
+        for _, (pipeline, buffers, immediates, groups) in recording.commands:
+            pipeline.launch(stream, packed(buffers) + immediates, *groups)
 
 
 def _drop_all(queue: Queue, handles: Iterable[object]) -> None:

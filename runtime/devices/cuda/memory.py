@@ -80,18 +80,18 @@ class Memory:
         raise OutOfMemory(f"cannot allocate {nbytes} bytes on {device.name}")
 
     def _from_pool(self, device: Device, nbytes: int) -> CudaBuffer:
-        queue, stream = self._queue, self._queue.stream
+        queue = self._queue
         with queue:
             self.collect()
-            pointer = check(cu.cuMemAllocFromPoolAsync(max(nbytes, _LEAST_BYTES), self._pool, stream))
-            queue.own(pointer, lambda each: cu.cuMemFreeAsync(each, stream))
+            pointer = check(cu.cuMemAllocFromPoolAsync(max(nbytes, _LEAST_BYTES), self._pool, queue.trunk))
+            queue.own(pointer, lambda each: cu.cuMemFreeAsync(each, queue.stream()))
         return CudaBuffer(device, nbytes, int(pointer), pointer, self._freed.append)
 
     def _make_room(self) -> None:
         gc.collect()
         with self._queue:
             self.collect()
-            check(cu.cuStreamSynchronize(self._queue.stream))
+            check(cu.cuStreamSynchronize(self._queue.stream()))
             check(cu.cuMemPoolTrimTo(self._pool, 0))
 
     def allocate_mapped(self, device: Device, nbytes: int) -> CudaBuffer:

@@ -1,4 +1,4 @@
-"""A device's stream: entering its context, waiting for it, and freeing what its work may still use."""
+"""A device's streams: entering their context, waiting for them, and freeing what their work may still use."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ from threading import get_ident
 from typing import Any
 
 from loomc.runtime.devices.cuda.api import check, cu, is_done
+from loomc.runtime.devices.cuda.branches import Branches
+from loomc.runtime.devices.hazards import Footprint
 from loomc.runtime.errors import DeviceError
-from loomc.runtime.waiting import Fence
+from loomc.runtime.waiting import Deadline, Fence
 
 #: A wait polls, so that Ctrl-C and timeouts can end it. It starts to sleep after this long.
 _SPIN_SECONDS, _LONGEST_SLEEP = 2e-3, 1e-3
@@ -23,7 +25,7 @@ _UNTIMED = cu.CUevent_flags.CU_EVENT_DISABLE_TIMING
 class Queue:
     """Calls to the driver go within `with queue:`, which leaves the thread's own context as it was. It does not nest.
 
-    The context is the one that PyTorch, CuPy and JAX use, and the stream synchronizes with their default one.
+    The context is the one that PyTorch, CuPy and JAX use, and the streams synchronize with their default one.
     """
 
     def __init__(self, gpu: Any) -> None:
@@ -40,7 +42,9 @@ class Queue:
         self._collecting = threading.Lock()
         self._spare: list[Any] = []
         with self:
-            self.stream = self.own(check(cu.cuStreamCreate(0)), cu.cuStreamDestroy)
+            #: The main stream as it is. Work may go straight on it only while no branch is open.
+            self.trunk = self.own(check(cu.cuStreamCreate(0)), cu.cuStreamDestroy)
+            self.branches = Branches(self.trunk, self.own, self.order)
             flags = cu.CUstream_flags.CU_STREAM_NON_BLOCKING
             #: For copies that run concurrently with the main stream.
             self.copy_stream = self.own(check(cu.cuStreamCreate(flags)), cu.cuStreamDestroy)
@@ -55,6 +59,12 @@ class Queue:
     def __exit__(self, *_: object) -> None:
         cu.cuCtxPopCurrent()
         self._users.discard(get_ident())
+
+    def stream(self, footprint: Footprint | None = None) -> Any:
+        """The main stream, once it follows the branches that work of this footprint must, and by default all."""
+        if self.branches.open:
+            self.branches.join(footprint)
+        return self.trunk
 
     def own(self, handle: Any, free: Callable[[Any], object]) -> Any:
         self._owned[id(handle)] = lambda: free(handle)
@@ -77,7 +87,7 @@ class Queue:
         if (self._dropped or self._waiting) and not self._collecting.locked():
             with self._collecting:
                 if dropped := [self._dropped.popleft() for _ in range(len(self._dropped))]:
-                    self._waiting.append((self.mark(), dropped))
+                    self._waiting.append((self.mark(self.stream()), dropped))
                 while self._waiting and is_done(cu.cuEventQuery(self._waiting[0][0].handle)):
                     for each in self._waiting.popleft()[1]:
                         self.free(each)
@@ -87,19 +97,28 @@ class Queue:
         event = self.mark(first)
         check(cu.cuStreamWaitEvent(then, event.handle, 0))
 
-    def mark(self, stream: Any = None) -> Event:
-        """Record an event after the work that a stream has so far. The default is the main stream."""
+    def mark(self, stream: Any) -> Event:
+        """Record an event after the work that a stream has so far."""
         try:
             handle = self._spare.pop()
         except IndexError:
             handle = self.own(check(cu.cuEventCreate(_UNTIMED)), cu.cuEventDestroy)
-        check(cu.cuEventRecord(handle, self.stream if stream is None else stream))
+        check(cu.cuEventRecord(handle, stream))
         return Event(self, handle, self._spare)
+
+    def fence(self, priority: float = -math.inf) -> Fence:
+        """It follows the main stream and the branches of at least this priority, and holds none of them up."""
+        with self:
+            # The main stream comes last, since another thread may join a branch to it meanwhile.
+            events = [self.mark(each) for each in self.branches.streams(priority)]
+            last = self.mark(self.trunk)
+        return _Events([*events, last]) if events else last
 
     def wait(self) -> None:
         with self:
             self.collect()
-            event = None if is_done(cu.cuStreamQuery(self.stream)) else self.mark()
+            stream = self.stream()
+            event = None if is_done(cu.cuStreamQuery(stream)) else self.mark(stream)
         if event:
             event.wait()
         with self:
@@ -112,8 +131,9 @@ class Queue:
         while self._users and time.monotonic() < deadline:
             time.sleep(_LONGEST_SLEEP)
         cu.cuCtxPushCurrent(self.context)
-        cu.cuStreamSynchronize(self.stream)
-        cu.cuStreamSynchronize(self.copy_stream)
+        for each in (*self.branches.open, self.trunk, self.copy_stream):
+            cu.cuStreamSynchronize(each)
+        self.branches.open.clear()
         while self._owned:
             self._owned.popitem()[1]()
         self._dropped.clear()
@@ -146,3 +166,12 @@ class Event(Fence):
     def _is_done(self) -> bool:
         with self._queue:
             return is_done(cu.cuEventQuery(self.handle))
+
+
+class _Events(Fence):
+    def __init__(self, events: list[Event]) -> None:
+        self._events = events
+
+    def wait(self, timeout: float | None = None) -> bool:
+        deadline = Deadline(timeout and max(timeout, 0))
+        return all(each.wait(deadline.left()) for each in self._events)

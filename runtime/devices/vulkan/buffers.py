@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from loomc.runtime.device import Buffer
+from loomc.runtime.devices.hazards import Footprint
 from loomc.runtime.devices.vulkan.adapter import MemoryType
 from loomc.runtime.devices.vulkan.api import NULL, Handle, address_of, check, create, ffi, lib, struct, vk
 from loomc.runtime.devices.vulkan.commands import wide
@@ -101,3 +102,8 @@ class VulkanBuffer(Buffer):
         view = VulkanBuffer(self.device, round_up(self.nbytes, 4), self.block, self.offset)
         view.owner = self
         return view
+
+
+def footprint_of(buffers: Sequence[VulkanBuffer], written: Sequence[bool]) -> Footprint:
+    addresses = [each.key >> ADDRESS_BITS for each in buffers]
+    return frozenset(addresses), frozenset(itertools.compress(addresses, written))

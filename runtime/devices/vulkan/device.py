@@ -9,14 +9,14 @@ from itertools import chain, zip_longest
 from threading import get_ident
 
 from loomc.runtime.device import Buffer, Device, Pipeline, Recording, Shortcut, Signature, Triple
+from loomc.runtime.devices.hazards import Footprint, are_independent, union
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.devices.vulkan import matrices
 from loomc.runtime.devices.vulkan.api import NULL, lib, version
-from loomc.runtime.devices.vulkan.buffers import VulkanBuffer
+from loomc.runtime.devices.vulkan.buffers import VulkanBuffer, footprint_of
 from loomc.runtime.devices.vulkan.commands import Commands
 from loomc.runtime.devices.vulkan.descriptors import DescriptorSets
 from loomc.runtime.devices.vulkan.encoder import Encoder, Timer
-from loomc.runtime.devices.vulkan.hazards import Footprint, are_independent, footprint_of, union
 from loomc.runtime.devices.vulkan.instance import Instance
 from loomc.runtime.devices.vulkan.memory import Memory
 from loomc.runtime.devices.vulkan.pipelines import Pipelines, VulkanPipeline
@@ -239,11 +239,15 @@ class VulkanDevice(Device):
         with self._queue.lock:
             self._queue.submit(recording.encoder)
 
-    def _replay_together(self, recordings: Sequence[VulkanRecording]) -> None:
+    def _replay_together(self, recordings: Sequence[Recording], priority: int) -> None:
         group: list[VulkanRecording] = []
         footprint: Footprint | None = None
         for each in recordings:
-            if footprint and each.footprint and are_independent(footprint, each.footprint):
+            if not isinstance(each, VulkanRecording):
+                self._interleave(group)
+                Device._replay(self, each)
+                group, footprint = [], None
+            elif footprint and each.footprint and are_independent(footprint, each.footprint):
                 group.append(each)
                 footprint = union([footprint, each.footprint])
             else:

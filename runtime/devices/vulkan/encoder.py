@@ -6,11 +6,11 @@ from ctypes import c_uint64
 from functools import partial
 from typing import Protocol
 
+from loomc.runtime.devices.hazards import Footprint
 from loomc.runtime.devices.vulkan.api import NULL, Handle, check, create, ffi, lib, struct, vk
 from loomc.runtime.devices.vulkan.buffers import Block, VulkanBuffer
 from loomc.runtime.devices.vulkan.commands import Commands, pointer
 from loomc.runtime.devices.vulkan.descriptors import Layout
-from loomc.runtime.devices.vulkan.hazards import Footprint
 from loomc.runtime.transfers import round_up
 
 _COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT

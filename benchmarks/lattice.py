@@ -29,7 +29,7 @@ _WORK = {
     "kick": (4 * (_LINK_BYTES + 2 * _MOMENTUM_BYTES), 4 * 13 * _PRODUCT_FLOPS),
     "drift": (4 * (2 * _LINK_BYTES + _MOMENTUM_BYTES), 4 * 2 * _PRODUCT_FLOPS),
 }
-_SCALARS: dict[str, dict[str, float]] = {"plaquette": {}, "kick": {"scale": 1e-6}, "drift": {"step": 1e-6}}
+_SCALARS: dict[str, dict[str, Any]] = {"plaquette": {}, "kick": {"first": 0, "scale": 1e-6}, "drift": {"step": 1e-6}}
 _TITLES = {"plaquette": "plaquette", "kick": "force", "drift": "link update"}
 
 

@@ -3,13 +3,18 @@
 import gc
 import runpy
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from queue import Queue
+from threading import Barrier, local
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import loomc
 from loomc.lib import lattice
+from loomc.lib.lattice import _halos
 from loomc.lib.lattice._domain import Domain
 from loomc.runtime import LoomError, OutOfMemory
 from tests.conftest import ROOT, run_mpi
@@ -91,6 +96,72 @@ def test_random_orderings_and_domains_agree(native, where):
 
 def test_domains_on_two_devices(native, reference):
     close(lattice.force(LINKS, BETA, DIMS, device=[native, reference]), oracle.force(LINKS, BETA, DIMS))
+
+
+class Rank:
+    """A thread in the place of a CUDA-aware MPI's process. It logs the kind of memory that each message is in."""
+
+    def __init__(self, rank, barrier, shared, mail):
+        self.rank, self._barrier, self._shared, self._mail, self.log = rank, barrier, shared, mail, []
+        self.Dup, self.Free, self.Get_rank, self.Get_size = lambda: self, lambda: None, lambda: rank, lambda: 2
+
+    def allgather(self, value):
+        self._shared[self.rank] = value
+        self._barrier.wait()
+        found = list(self._shared)
+        self._barrier.wait()
+        return found
+
+    def Bcast(self, rows, root):
+        rows[:] = self.allgather(rows.copy())[root]
+
+    def Isend(self, memory, rank):
+        self.log.append("host" if isinstance(memory, np.ndarray) else "device")
+        self._mail[rank].put(memory)
+        return SimpleNamespace(Wait=self._barrier.wait)
+
+    def Irecv(self, memory, rank):
+        def wait():
+            sent = self._mail[self.rank].get(timeout=60)
+            if isinstance(memory, np.ndarray):
+                memory[:] = sent
+            else:
+                from cuda.bindings import driver
+
+                target, source = (each.__cuda_array_interface__ for each in (memory, sent))
+                assert not driver.cuMemcpy(target["data"][0], source["data"][0], 4 * target["shape"][0])[0]
+                assert not driver.cuStreamSynchronize(0)[0]
+
+        return SimpleNamespace(Wait=wait)
+
+
+def test_halos_travel_between_the_interior_and_the_faces(native, monkeypatch):
+    dims, shared, dispatch = (9, 3, 2, 4), (Barrier(2, timeout=60), [None] * 2, [Queue(), Queue()]), Domain.dispatch
+    links, ranks, mine = (
+        oracle.random_links(dims, np.random.default_rng(8)),
+        [Rank(at, *shared) for at in (0, 1)],
+        local(),
+    )
+
+    def logged(domain, name, count=None, **scalars):
+        mine.log.append((name, scalars.get("first"), count))
+        return dispatch(domain, name, count, **scalars)
+
+    def work(rank):
+        mine.log = rank.log
+        with lattice.GaugeField("cold", dims, device=native, domains=(2, 1, 1, 1), comm=rank) as field:
+            field.force(BETA)
+            rank.log.clear()
+            field.assign(links)
+            return field.force(BETA)
+
+    monkeypatch.setattr(Domain, "dispatch", logged)
+    monkeypatch.setattr(_halos, "is_cuda_aware", lambda: True)
+    with ThreadPoolExecutor(2) as threads:
+        close(list(threads.map(work, ranks)), [oracle.force(links, BETA, dims)] * 2)
+    # The first rank has 5 slices of 24 sites, of which 3 need no halo and fill 2 tiles.
+    where = "device" if native.kind == "cuda" else "host"
+    assert ranks[0].log == [("pack", None, 64), ("kick", 0, 64), where, ("kick", 64, 56)]
 
 
 def test_links_that_a_device_cannot_bind_are_split(native, monkeypatch):

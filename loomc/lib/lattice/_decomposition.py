@@ -10,6 +10,7 @@ import numpy as np
 
 import loomc
 from loomc.lib.lattice._domain import LINK, Domain, KernelVariant
+from loomc.lib.lattice._halos import Halos
 from loomc.lib.lattice._numbering import Array, Dims
 from loomc.lib.lattice._partition import Block, Partition, best_grid, grid_of, most_slots, padded
 from loomc.lib.lattice._sites import Sites
@@ -46,6 +47,7 @@ class Decomposition:
             index = self.rank * self._each + at
             block = self._partition.block(index) if self._partition else Block(np.arange(sites.volume), sites.table)
             self.domains[index] = Domain(devices[at % len(devices)], variant, block)
+        self._halos = Halos(self.domains, self._comm) if self._partition else None
 
     def _grid(self, sites: Sites, devices: list[loomc.Device], domains: int | Dims | None) -> tuple[int, ...]:
         """By default each device has one domain, or as few more as lets it bind their links."""
@@ -64,6 +66,7 @@ class Decomposition:
         return next((each for each in grids if each and most_slots(dims, each) <= room), None) or grid_of(dims, least)
 
     def close(self) -> None:
+        self._halos = None
         for domain in self.domains.values():
             domain.close()
         if self._comm is not None:
@@ -100,29 +103,24 @@ class Decomposition:
         return float(sum(each for rank in sums for each in rank))
 
     def exchange(self) -> None:
-        """Brings the halos up to date. Between the looms of one device, they stay on it."""
-        requests, incoming, outgoing = [], [], []
-        for domain in self.domains.values():
-            domain.pack()
-        # Messages between two ranks arrive in order, so both list them by source and then by target.
-        pairs = {(own, peer) for own, domain in self.domains.items() for peer in domain.block.halos}
-        for source, target in sorted(pairs | {(peer, own) for own, peer in pairs}):
-            sender, receiver = self.domains.get(source), self.domains.get(target)
-            if receiver is None:
-                outgoing.append(self.domains[source].packed(target).numpy())
-                requests.append(self._comm.Isend(outgoing[-1], target // self._each))
-                continue
-            halo = receiver.links(receiver.block.halos[source])
-            if sender is None:
-                incoming.append((halo, np.empty(len(halo), np.uint32)))
-                requests.append(self._comm.Irecv(incoming[-1][1], source // self._each))
-            else:
-                message = sender.packed(target)
-                halo.assign(message if sender.device is receiver.device else message.numpy())
-        for request in requests:
-            request.Wait()
-        for halo, words in incoming:
-            halo.assign(words)
+        """Bring the halos up to date."""
+        if self._halos:
+            self._halos.exchange()
+
+    def kick(self, scale: float, stale: bool) -> None:
+        """If the halos are `stale`, they are exchanged first, while the sites that need none are worked on."""
+
+        def over(sites: Callable[[Domain], range]) -> None:
+            for domain in self.domains.values():
+                domain.dispatch("kick", len(sites(domain)), first=sites(domain).start, scale=scale)
+
+        if stale and self._halos and self._halos.travel:
+            self._halos.exchange(lambda: over(lambda domain: range(domain.block.interior)))
+            over(lambda domain: range(domain.block.interior, domain.count))
+            return
+        if stale:
+            self.exchange()
+        over(lambda domain: range(domain.count))
 
     @property
     def sites(self) -> Array:

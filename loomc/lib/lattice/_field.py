@@ -125,15 +125,12 @@ class GaugeField(Closing):
         self._stale = True
         self._known: float | None = None
 
-    def _exchange(self) -> None:
-        if self._stale:
-            self._decomposition.exchange()
-            self._stale = False
-
     def _traces(self) -> float:
         """The sum of Re Tr P."""
         if self._known is None:
-            self._exchange()
+            if self._stale:
+                self._decomposition.exchange()
+                self._stale = False
             self._known = self._decomposition.total("plaquette")
         return self._known
 
@@ -151,8 +148,8 @@ class GaugeField(Closing):
         self._decomposition.write(Domain.momenta, arguments.to_parts(self._shaped(momenta, "the momenta")))
 
     def _kick(self, beta: float, step: float) -> None:
-        self._exchange()
-        self._decomposition.dispatch("kick", scale=-beta / 3 * step)
+        self._decomposition.kick(-beta / 3 * step, self._stale)
+        self._stale = False
 
     def _drift(self, step: float) -> None:
         self._changed()

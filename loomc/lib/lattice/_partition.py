@@ -26,13 +26,15 @@ def padded(count: int) -> int:
 class Block(NamedTuple):
     """A domain's slots hold its own sites and then its halo, peer by peer. Each of those parts starts a tile."""
 
-    #: Its own, by their rising numbers in the whole lattice.
+    #: Its own, by their numbers in the whole lattice. Those on its faces come last.
     sites: Array
     #: By slot, axis and direction, or None where kernels need none.
     table: Array | None = None
     #: For each peer, the slots of the halo that it owns, and the own slots that it needs.
     halos: dict[int, slice] = {}
     borders: dict[int, Array] = {}
+    #: How many of the first sites have staples that reach no halo. They fill whole tiles.
+    interior: int = 0
 
     @property
     def slots(self) -> int:
@@ -78,7 +80,9 @@ class Partition:
         place = np.array(np.unravel_index(domain, self.grid))[:, None]
         first, end = (-(-each * self._dims // self._cuts) for each in (place, place + 1))
         points = np.indices((end - first).ravel()).reshape(len(self.grid), -1) + first
-        return np.sort(self.numbering.sites(points))
+        on_face = ((self._cuts > 1) & ((points == first) | (points == end - 1))).any(axis=0)
+        sites = self.numbering.sites(points)
+        return np.concatenate([np.sort(sites[~on_face]), np.sort(sites[on_face])])
 
     def _owners(self, points: Array) -> Array:
         return np.asarray(np.ravel_multi_index(tuple(points * self._cuts // self._dims), self.grid))
@@ -103,7 +107,8 @@ class Partition:
             places.append(end + np.arange(len(held[-1])))
             halos[peer] = slice(end, end + padded(len(held[-1])))
             end = halos[peer].stop
-        return Block(own, self._table(np.concatenate(held), np.concatenate(places), end), halos, borders)
+        table = self._table(np.concatenate(held), np.concatenate(places), end)
+        return Block(own, table, halos, borders, int(slots.min()) // TILE * TILE)
 
     def _table(self, sites: Array, slots: Array, rows: int) -> Array:
         """A step from the halo to a site that the domain lacks stays where it is. No kernel takes one."""

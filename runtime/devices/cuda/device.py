@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, cached_property, partial
 from itertools import groupby
 from threading import get_ident
@@ -94,6 +95,14 @@ class CudaDevice(Device):
         """Let other streams use a buffer's memory for as long as the buffer lives."""
         self._check_owner(buffer.device, "buffer")
         self._memory.lend(buffer)
+
+    def allocate_unpooled(self, nbytes: int) -> CudaBuffer:
+        """A buffer as `cudaMalloc` makes one. Most MPI libraries cannot take the memory of a pool."""
+        return self._memory.allocate_unpooled(self, self._check_size(nbytes))
+
+    def current(self) -> AbstractContextManager[None]:
+        """Within this, the GPU's context is current for another library, and the device must not be used."""
+        return self._queue
 
     def precede(self, stream: int) -> None:
         """Make the later work of another stream wait for this device's work so far."""

@@ -106,6 +106,12 @@ class Memory:
         buffer.host = host
         return buffer
 
+    def allocate_unpooled(self, device: Device, nbytes: int) -> CudaBuffer:
+        with self._queue:
+            self.collect()
+            pointer = self._queue.own(check(cu.cuMemAlloc(max(nbytes, _LEAST_BYTES))), cu.cuMemFree)
+        return CudaBuffer(device, nbytes, int(pointer), pointer, self._queue.drop)
+
     def lend(self, buffer: CudaBuffer) -> None:
         """Keep a buffer's memory until the buffer is gone and all streams are done, even if the device closes."""
         if buffer.release == self._freed.append:

@@ -194,9 +194,16 @@ class Runner(Container):
         senders += [self] * any(each.is_remote for each in self._outputs)
         return any(each._latest.is_pending for each in senders)
 
+    def _has_remote_mail(self) -> bool:
+        """Whether only its own kernels keep the oldest run from sending a message through the host."""
+        run = self._runs[0] if self._runs else None
+        return bool(run and run.is_pending and run.outputs and run.outputs[0].is_remote and not self._waits_for())
+
     def _may_follow(self, other: Runner) -> bool:
         """Whether sharing a wave gives the same results as taking its turn after the other's."""
         if self._device is not other._device or self.priority != other.priority:
+            return False
+        if any(each.is_remote for each in other._outputs):
             return False
         return not any(other in port.sources for port in self._inputs) and all(
             port.loom._owner is stack and port.loom._keeps_to_itself(port.words)

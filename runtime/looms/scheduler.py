@@ -107,6 +107,7 @@ class Schedulable(Node, Protocol):
     def _is_active(self) -> bool: ...
     def _runs_to_come(self, known: dict[Any, int]) -> int: ...
     def _has_remote_work(self) -> bool: ...
+    def _has_remote_mail(self) -> bool: ...
     def _may_follow(self, other: Any) -> bool: ...
     def _delay(self) -> float: ...
     def _refill(self) -> None: ...
@@ -325,7 +326,8 @@ class Scheduler:
     def _take_turn(self) -> bool:
         """Give each held stack one frame's share of its oldest run, by priority and then by age.
 
-        Nothing that it does depends on how far the devices have come: until they have room, it does nothing.
+        Nothing that it does depends on how far the devices have come: until they have room, it does nothing. Mail
+        between devices arrives within the turn, as it would on one device, so the turn waits for its kernels.
         """
         held, has_moved = self._held(), False
         if not held:
@@ -346,10 +348,22 @@ class Scheduler:
             for each in wave:
                 each._feed()
                 each._refill()
-            has_moved |= self._wave(wave[0]._device, wave[0].priority, [each for each in wave if each._runs], None)
+            device, priority = wave[0]._device, wave[0].priority
+            if any(each._has_remote_work() for each in wave):
+                self._land_all()
+            has_moved |= self._wave(device, priority, [each for each in wave if each._runs], None)
+            while wave[-1]._has_remote_mail():
+                self._land_all()
+                self._wave(device, priority, [each for each in wave[-1:] if each._runs], None)
         if has_moved:
             self._turn_ends.append([each[-1] for each in self._flights.values() if each])
         return has_moved
+
+    def _land_all(self) -> None:
+        for flight in [each for flights in self._flights.values() for each in flights]:
+            with suppress(DeviceError):
+                flight.fence.wait()
+        self.retire()
 
     def _advance(self, free: list[Schedulable]) -> bool:
         """Issue a wave for each priority, from the highest, until one has more to do in this frame."""

@@ -96,9 +96,9 @@ def second_vulkan(validated_vulkan):
 
 
 @pytest.fixture
-def pair(vulkan, second_vulkan):
-    """Two Vulkan devices. The test fails if the validation layer says anything."""
-    yield vulkan, second_vulkan
+def pair(native, second_vulkan):
+    """Two devices, of which the second is Vulkan's. The test fails if the validation layer says anything."""
+    yield native, second_vulkan
     second_vulkan.synchronize()
     assert second_vulkan._backend.messages == []
 

@@ -127,6 +127,29 @@ def test_stacks_that_share_a_mailbox_take_turns_by_priority_and_age(vulkan, step
         assert drained(pool, box) == [3, 2, 3, 0, 1, 2, 1, 0]
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_two_devices_give_the_order_of_one_at_shared_mailboxes(pair, step, seed):
+    def order(devices):
+        rng = np.random.default_rng(seed)
+        with Pool(devices) as pool:
+            middle, last, log = [pool.mailbox(1, size, device=devices[-rng.integers(2)]) for size in (2, 16, 16)]
+            team = [stacks(pool, 1, priority=rng.integers(2), device=devices[-rng.integers(2)])[0] for _ in range(5)]
+            for at, stack in enumerate(team):
+                if at % 2:
+                    stack.receive_from(middle, stack.main.globals[:1])
+                for box in (last if at % 2 else middle, log):
+                    stack.send_to(box, stack.main.globals[:1])
+            for at, stack in enumerate(team):
+                for _ in range(2 + at % 2):
+                    stack.submit(program(stack, step, (7, at + 1)))
+            for stack in team:
+                stack.wait()
+            return drained(pool, last), drained(pool, log)
+
+    expected = order(pair[:1])
+    assert order(pair) == expected and list(map(len, expected)) == [6, 12]
+
+
 def test_stacks_that_share_a_heap_take_turns_when_one_is_waited_for(plain, reference):
     @loomc.jit(workgroup=1)
     def append(heap: loomc.Array[loomc.f32], digit: loomc.f32):

@@ -121,12 +121,12 @@ def main() -> None:
         device = loomc.device()
     except DeviceUnavailable as error:
         sys.exit(f"error: {error}")
-    bench = Bench(options.groups or 1, 1000, 2) if options.small else Bench(options.groups or 13, 20_000, 15)
+    bench = Bench(options.groups or 1, 1000, 2) if options.small else Bench(options.groups or 13, 20_000, 9)
     print(f"{device.kind} ({device.name})\n{'':42}{'ms':>10}{'ms':>10}{'ratio':>8}  goal on a GPU")
     with Pool(device) as pool:
         bench.side_by_side(pool)
     with Pool(device) as pool:
-        bench.pipeline(pool, 8 if options.small else 64)
+        bench.pipeline(pool, 8 if options.small else 32)
     with Pool(device) as pool:
         bench.priority(pool)
     with tempfile.TemporaryDirectory() as folder:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from loomc.runtime.device import Buffer, Device, Pipeline, Recording, Triple
@@ -79,6 +79,14 @@ class Launch(NamedTuple):
     recording: Recording
     #: It must be called with a fence that follows the launch.
     issued: Callable[[Fence], None]
+
+
+def issue(device: Device, launches: Sequence[Launch], priority: int | None) -> None:
+    """A `priority` of None says that nothing else is to overlap them, which spares a single launch some work."""
+    if priority is None and len(launches) == 1:
+        device.replay(launches[0].recording)
+    else:
+        device.replay_together([each.recording for each in launches], priority or 0)
 
 
 class Guard:

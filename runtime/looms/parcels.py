@@ -16,9 +16,9 @@ class Parcel:
 
     def __init__(self, words: Words, on_device: bool) -> None:
         self._words, self._on_device, nbytes = words.bits, on_device, 4 * len(words)
-        self._device: Any = words._binder.device
-        buffer = self._device.allocate_unpooled(nbytes) if on_device else self._device.allocate_mapped(nbytes)
-        self._room = over(words._binder, buffer, BITS) if buffer else None
+        device: Any = words._binder.device
+        buffer: Any = device.allocate_unpooled(nbytes) if on_device else device.allocate_mapped(nbytes)
+        self._device, self._room = device, over(words._binder, buffer, BITS) if buffer else None
         #: What to give the library, within `accessible`. It is valid while the parcel is alive.
         self.memory: Any
         if on_device:

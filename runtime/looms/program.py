@@ -13,7 +13,7 @@ from loomc.runtime.device import Device, Recording
 from loomc.runtime.errors import LoomError
 from loomc.runtime.failures import Status
 from loomc.runtime.looms.binder import Binder
-from loomc.runtime.looms.dispatches import DispatchList, Guard, Launch
+from loomc.runtime.looms.dispatches import DispatchList, Guard, Launch, issue
 from loomc.runtime.looms.resource import Container, Resource
 from loomc.runtime.looms.scheduler import Schedulable
 from loomc.runtime.waiting import SLICE_SECONDS, Deadline, Fence
@@ -258,10 +258,7 @@ def launch_together(programs: Sequence[Program], deadline: Deadline) -> None:
                     launches.setdefault(each._loom._device, []).append(each._prepare(0, len(each._dispatch_list)))
                 for device, own in launches.items():
                     began = perf_counter_ns()
-                    if len(own) == 1:
-                        device.replay(own[0].recording)
-                    else:
-                        device.replay_together([each.recording for each in own])
+                    issue(device, own, None)
                     fence = device.fence()
                     for launch in own:
                         launch.issued(fence)

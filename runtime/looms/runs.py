@@ -6,7 +6,7 @@ import operator
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 from loomc.runtime.errors import LoomError
 from loomc.runtime.looms.binder import Binder
@@ -89,7 +89,15 @@ class Runner(Container):
         self._fault: BaseException | None = None
         #: Whether the program has been told of that failure.
         self._is_told = False
+        #: Whether a stack has ever been made within it.
+        self._nests = False
+        if isinstance(owner, Runner):
+            owner._nests = True
         self._context.scheduler.stacks.append(self)
+
+    def _family(self) -> list[Self]:
+        """Itself and its nested stacks."""
+        return [self, *self._within(type(self))] if self._nests else [self]
 
     def _users(self) -> Sequence[Schedulable]:
         return [self]
@@ -320,7 +328,7 @@ class Runner(Container):
         def feeders(stack: Runner) -> list[Runner]:
             return [] if stack._streamed is None else [each for port in stack._inputs for each in port.sources]
 
-        own = [self, *self._within(Runner)]
+        own: list[Runner] = self._family()
         return [*own, *reachable(own, feeders)] if any(each._streamed is not None for each in own) else own
 
     def _is_done(self) -> bool:
@@ -333,7 +341,7 @@ class Runner(Container):
 
     def _first_error(self) -> BaseException | None:
         with self._lock:
-            return next((each._error for each in (self, *self._within(Runner)) if each._error), None)
+            return next((each._error for each in self._family() if each._error), None)
 
     def _told_error(self) -> BaseException | None:
         """The same for the caller's eyes, after which no wait on the device raises the failed check behind it."""

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, Protocol
 
 from loomc.runtime.device import Device
 from loomc.runtime.errors import DeviceError, DeviceLost
-from loomc.runtime.looms.dispatches import Launch
+from loomc.runtime.looms.dispatches import Launch, issue
 from loomc.runtime.looms.ordering import Node, held_among, linked, ready_for
 from loomc.runtime.looms.slices import Costs, Slice
 from loomc.runtime.looms.timeline import Label, Timeline
@@ -34,7 +34,7 @@ _GRACE_SECONDS = 0.001
 _LINGER_SECONDS = 0.05
 #: How soon a caller looks again if a pace holds its stack up, and how soon anyone looks at a second device.
 _POLL_SECONDS = 0.0005
-#: Locks are not fair, so the thread lets others in after a step that had nothing to wait for.
+#: Locks are not fair, so the thread lets others in after a step that leaves it little or nothing to wait for.
 _YIELD_SECONDS = 0.00005
 
 
@@ -261,18 +261,27 @@ class Scheduler:
     def _serve(self) -> None:
         time.sleep(_GRACE_SECONDS)
         while not self._is_stopped:
-            if time.monotonic() - self._driven_at < _GRACE_SECONDS:
+            if self._is_driven():
                 time.sleep(_GRACE_SECONDS)
                 continue
             with self._lock, on_behalf_of(self._submitter, self._flights):
+                if self._is_driven():
+                    continue
                 step = Step(Outcome.STALLED) if self._is_stopped else self._step(turn=False)
-            if step.fence is not None:
+                may_hog = all(not each or each[-1].slice for each in self._flights.values())
+            if step.fence is not None and step.seconds < _GRACE_SECONDS:
+                # So short a wait would poll throughout, and keep the interpreter's lock from the program.
+                time.sleep(step.seconds)
+            elif step.fence is not None:
                 step.rest(SLICE_SECONDS)
             elif step.outcome is Outcome.MOVED:
-                if not any(self._flights.values()):
+                if may_hog:
                     time.sleep(_YIELD_SECONDS)
             elif not self._sleep(step):
                 return
+
+    def _is_driven(self) -> bool:
+        return time.monotonic() - self._driven_at < _GRACE_SECONDS
 
     def _sleep(self, step: Step) -> bool:
         """Wait for a change or for a pace, and say whether the thread goes on."""
@@ -411,7 +420,8 @@ class Scheduler:
             # Where nothing can overlap, an error need fail only the stack that it comes from.
             for together in [current] if device.overlaps else [[each] for each in current]:
                 with _Failing(together):
-                    device.replay_together([x.recording for each in together for x in ready[each]], priority)
+                    launches = [launch for each in together for launch in ready[each]]
+                    issue(device, launches, priority if len(self.stacks) > 1 else None)
             for each in stacks:
                 if each._runs and (each in ready or each._steps != steps[each]):
                     with _Failing([each]):
@@ -451,7 +461,7 @@ class Scheduler:
             return False
         now = time.perf_counter_ns()
         if flight.slice:
-            flight.slice.learn((flight.pending_at - flight.latest) * 1e-9)
+            flight.slice.learn((flight.pending_at - flight.latest) * 1e-9, ran_dry=len(flights) == 1)
         if self.timeline:
             self.timeline.add(device, flight.labels, (flight.earliest, now))
         for check in flight.checks:

@@ -10,8 +10,6 @@ from loomc.runtime.looms.dispatches import DispatchList
 
 #: The most work of one priority that a higher one should find ahead of it. The host must submit more in that time.
 BACKLOG_SECONDS = 0.0005
-MOST_SLICES = 2
-FIT = True
 
 #: The estimated seconds that a workgroup of each kernel takes.
 Costs = WeakKeyDictionary[Pipeline, float]
@@ -24,7 +22,7 @@ class Slice:
         """`ahead` has the slices that are on the device already."""
         self._costs, self.priority = costs, priority
         self._ahead = [each for each in ahead if each.priority == priority]
-        has_room = len(self._ahead) < MOST_SLICES and sum(each.seconds for each in self._ahead) < BACKLOG_SECONDS
+        has_room = len(self._ahead) < 2 and sum(each.seconds for each in self._ahead) < BACKLOG_SECONDS
         self._room = BACKLOG_SECONDS / 2 if has_room else 0
         self._pipelines: set[Pipeline] = set()
         #: The estimate for what it has taken.
@@ -40,7 +38,7 @@ class Slice:
             groups = math.prod(grid) if len(grid) == 3 else 1
             # A kernel is taken to be long until it has been timed.
             seconds = self._costs.setdefault(bound.pipeline, BACKLOG_SECONDS / groups) * groups
-            if FIT and self.seconds and self.seconds + seconds > self._room:
+            if self.seconds and self.seconds + seconds > self._room:
                 break
             self.seconds += seconds
             self._pipelines.add(bound.pipeline)
@@ -50,16 +48,17 @@ class Slice:
                 each.is_full = True
         return dispatches.boundary(at)
 
-    def learn(self, at_least: float) -> None:
+    def learn(self, at_least: float, ran_dry: bool = True) -> None:
         """Correct the estimates by how long the device was seen to be busy with it.
 
-        How late it was seen to be done says nothing, since the host may have been busy itself.
+        How late it was seen to be done says nothing, since the host may have been busy itself. So they are lowered
+        only if the device `ran_dry`, which shows that the slices are too short for the host.
         """
         factor = 1.0
         if at_least > self.seconds > 0:
             factor = at_least / self.seconds
-        elif self.is_full and at_least < self.seconds / 2:
-            factor = 0.5
+        elif self.is_full and ran_dry and at_least < self.seconds / 2:
+            factor = 0.7
         for each in self._pipelines:
             self._costs[each] *= factor
         self._ahead, self._pipelines = [], set()

@@ -240,10 +240,10 @@ class Stack(Runner, Owner):
         Nested stacks that hold dispatches get a run too. A later use of a run's looms or mailboxes comes after it.
         """
         with self._lock:
-            if streams := [each for each in (self, *self._within(Stack)) if each._streamed is not None]:
+            if streams := [each for each in self._family() if each._streamed is not None]:
                 self._context.scheduler.settle(streams)
             self._queue(self._pieces(programs))
-            for inner in self._within(Stack):
+            for inner in self._family()[1:]:
                 if any(each._pending for each in inner._own_looms()):
                     inner._queue(inner._pieces(()))
 
@@ -294,6 +294,12 @@ class Stack(Runner, Owner):
                     self._context.changed.wait(deadline.slice(f"the stack still waits for {reason}"))
                     continue
             scheduler.rest(step, deadline.slice("the stack is still running"))
+            if step.fence is not None and scheduler.turns != turns:
+                # If that was the last of its work, the next step is left to the pool's thread.
+                with self._lock:
+                    scheduler.retire()
+                    if self._is_done():
+                        return
 
     def run(self, *programs: Program, timeout: float | None = None) -> None:
         """Call `submit` and then `wait`."""
@@ -345,7 +351,7 @@ class Stack(Runner, Owner):
                 loom._restore(buffers)
 
     def _shows_runs(self) -> bool:
-        return any(each._inputs or each._outputs for each in (self, *self._within(Stack)))
+        return any(each._inputs or each._outputs for each in self._family())
 
     @contextmanager
     def _connecting(self, mailbox: Mailbox, words: Words) -> Iterator[None]:
@@ -375,7 +381,7 @@ class Stack(Runner, Owner):
         """The programs, or else the dispatches that its looms hold, as programs that each fit in the quota."""
         self._check()
         # Whether the thread has met a failure yet is a matter of timing, so the wait is left to report a new one.
-        if any(each._is_told for each in (self, *self._within(Stack))):
+        if any(each._is_told for each in self._family()):
             self._check_healthy()
         self._context.check_not_recording()
         notify("replay", self._device)

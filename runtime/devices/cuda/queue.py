@@ -154,6 +154,11 @@ class Event(Fence):
             self._spare.append(self.handle)
 
     def wait(self, timeout: float | None = None) -> bool:
+        if timeout is None and threading.current_thread() is not threading.main_thread():
+            # Ctrl-C never comes here, and polling would keep the interpreter's lock from the other threads.
+            with self._queue:
+                check(cu.cuEventSynchronize(self.handle))
+            return True
         start, limit = time.monotonic(), math.inf if timeout is None else timeout
         while not self._is_done():
             waited = time.monotonic() - start
@@ -174,4 +179,4 @@ class _Events(Fence):
 
     def wait(self, timeout: float | None = None) -> bool:
         deadline = Deadline(timeout and max(timeout, 0))
-        return all(each.wait(deadline.left()) for each in self._events)
+        return all(each.wait(timeout and deadline.left()) for each in self._events)

@@ -27,8 +27,9 @@ BATCH_COMMANDS = 256
 _TICK_SECONDS = 0.001
 #: The host waits rather than run further ahead, which bounds the memory that commands take.
 _MOST_IN_FLIGHT = 64
-#: A wait for a GPU polls for this long first, since waking a thread takes longer than a small kernel does.
-_SPIN_SECONDS = 0.0002
+#: A wait for a GPU polls for this long first, since waking a thread takes longer than a small kernel does. On an
+#: H100 that is 0.2 ms. Only the main thread polls for long, since others would compete for the interpreter's lock.
+_SPIN_SECONDS, _MAIN_SPIN_SECONDS = 0.0002, 0.002
 #: Waits are cut into slices, between which Python can deliver Ctrl-C.
 _SLICE_NANOSECONDS = 50_000_000
 
@@ -82,7 +83,7 @@ class Queue:
 
     def __init__(self, commands: Commands, is_gpu: bool) -> None:
         self.device, self.commands = commands.device, commands
-        self._spin_seconds = _SPIN_SECONDS if is_gpu else 0
+        self._is_gpu = is_gpu
         self.lock = forks.lock()
         #: The batch that takes commands, if one is open.
         self.batch: Batch | None = None
@@ -241,9 +242,11 @@ class Queue:
 
     def _await(self, batch: Batch, timeout: float | None = None) -> int:
         start, limit = time.perf_counter(), math.inf if timeout is None else timeout
+        spin = _MAIN_SPIN_SECONDS if threading.current_thread() is threading.main_thread() else _SPIN_SECONDS
         while True:
             spent = time.perf_counter() - start
-            pause = 0 if spent < self._spin_seconds else int(max(min((limit - spent) * 1e9, _SLICE_NANOSECONDS), 0))
+            polls = self._is_gpu and spent < spin
+            pause = 0 if polls else int(max(min((limit - spent) * 1e9, _SLICE_NANOSECONDS), 0))
             result: int = lib.vkWaitForFences(self.device, 1, batch.fence, 1, pause)
             if result != vk.VK_TIMEOUT or spent >= limit:
                 return result

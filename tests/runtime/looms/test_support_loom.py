@@ -144,7 +144,7 @@ def test_an_error_reaches_both_ends_of_a_stream(plain, step):
 
 def test_an_urgent_stack_overtakes_a_long_one(pool, step, monkeypatch):
     # Every dispatch then counts as long.
-    monkeypatch.setattr(slices.Slice, "learn", lambda *_: None)
+    monkeypatch.setattr(slices.Slice, "learn", lambda *_, **__: None)
     (long,), (urgent,) = stacks(pool, 1), stacks(pool, 1, priority=1)
     short = program(urgent, step, (1, 1), (1, 1))
     urgent.send_to(box := pool.mailbox(1, 1), urgent.main.globals[:1])

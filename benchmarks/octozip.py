@@ -1,4 +1,4 @@
-"""Measures OctoZip's ratios beside zstd and zfp, its decoding beside zstd, and its rates from end to end."""
+"""Measures OctoZip's ratios beside zstd and zfp, and its decoding beside zstd."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from environment import default_device, sized_parser
 from numpy.typing import NDArray
-from octozip_rates import report
 
 import loomc
 from loomc.lib import octozip
@@ -23,7 +22,7 @@ Array = NDArray[Any]
 
 #: A GPU lowers its clock while the host encodes, so it works this long before it is timed.
 _WARM_UP_SECONDS = 0.15
-_COLUMNS = "ratio", "zstd -3", "zfp", "zip GB/s", "decode GB/s", "stream GB/s", "unzstd GB/s"
+_COLUMNS = "ratio", "zstd -3", "zfp", "decode GB/s", "unzstd GB/s"
 
 
 class Case(NamedTuple):
@@ -103,15 +102,13 @@ def decoding_rate(device: loomc.Device, archive: octozip.Archive, names: list[st
 def measure(device: loomc.Device, case: Case, folder: Path, least_bytes: int, zstd: Any, zfp: Any) -> str:
     packed, original = folder / "case.octozip", case.path.read_bytes()
     figures: dict[str, float] = {}
-    took = seconds(lambda: octozip.zip_file(case.path, packed, rel_error=case.rel_error, device=device))
+    octozip.zip_file(case.path, packed, rel_error=case.rel_error, device=device)
     with octozip.open(packed, device=device) as archive:
         archive.verify()
-        figures |= {"ratio": archive.ratio, "zip GB/s": len(original) / took / 1e9}
+        figures["ratio"] = archive.ratio
         # A small archive is decoded several times over.
         names = list(archive) * max(least_bytes // archive.nbytes, 1)
         figures["decode GB/s"] = decoding_rate(device, archive, names) / 1e9
-        took = seconds(lambda: (sum(1 for _ in archive.stream(names)), device.synchronize()))
-        figures["stream GB/s"] = sum(archive[name].nbytes for name in names) / took / 1e9
         codecs = Counter(codec for entry in archive.values() for codec in entry.codecs)
         if case.path.suffix == ".npy":
             values, entry = np.load(case.path), archive["array"]
@@ -138,19 +135,14 @@ def main() -> None:
     rate = least_bytes / on_device(device, lambda: target.assign(source)) / 1e9
     print(f"{device.name}: a copy of {least_bytes:,} bytes writes {rate:.4g} GB/s")
     print(f"| Data | Error | {' | '.join(_COLUMNS)} | Blocks |\n{'|---' * (len(_COLUMNS) + 3)}|")
-    # The first use of each width compiles kernels.
-    octozip.compress({kind: np.arange(1000, dtype=kind) for kind in ("f4", "f8")}, device=device)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for path in arguments.files:
             print(measure(device, Case(path.name, path), folder, least_bytes, zstd, zfp), flush=True)
-        for label, values, errors in made(side := arguments.side or (256 if arguments.small else 2048)):
+        for label, values, errors in made(arguments.side or (256 if arguments.small else 2048)):
             np.save(path := folder / "case.npy", values)
             for error in errors:
                 print(measure(device, Case(label, path, error), folder, least_bytes, zstd, zfp), flush=True)
-        # By default that is 537 MB.
-        field = random_field((round(side ** (2 / 3)),) * 3, 11 / 6, side ** (2 / 3) / 16)
-        report(device, np.tile(field, (32, 1, 1)), arguments.files, folder)
 
 
 if __name__ == "__main__":

@@ -1,58 +1,35 @@
-"""OctoZip from end to end: encoding, the commands, streams and checkpoints. `octozip.py` prints these figures."""
+"""Times OctoZip from end to end: encoding, `zip`, `unzip`, streams and checkpoints. Files go under TMPDIR."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import os
 import statistics
-import threading
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import numpy as np
+from environment import default_device, sized_parser
 from numpy.typing import NDArray
+from octozip import random_field, seconds
 
 import loomc
 from loomc.lib import octozip
 from loomc.runtime import Pool
 
 
-def host_seconds() -> float:
-    """The CPU time of Python's threads. A driver that runs kernels on the CPU has threads of its own."""
-    return sum(time.clock_gettime(time.pthread_getcpuclockid(each.ident or 0)) for each in threading.enumerate())
-
-
-def row(device: loomc.Device, name: str, nbytes: int, work: Callable[[], object]) -> str:
-    """A wait is a read from the device. The first run counts those and the launches, and compiles the kernels."""
-    backend, call = device._backend, loomc.Kernel.__call__
-    counts: dict[str, list[Any]] = {"launches": [], "waits": []}
-
-    def counting(kind: str, real: Callable[..., Any]) -> Callable[..., Any]:
-        def counted(*args: Any, **named: Any) -> Any:
-            counts[kind].append(None)
-            return real(*args, **named)
-
-        return counted
-
-    with (
-        mock.patch.object(loomc.Kernel, "__call__", counting("launches", call)),
-        mock.patch.object(backend, "_read", counting("waits", backend._read)),
-    ):
-        work()
+def row(device: loomc.Device, name: str, nbytes: int, work: Callable[[], object], output: Path | None = None) -> None:
+    """The best of a few runs, the first of which may compile. Deleting the last run's output is not counted."""
     runs = []
-    for _ in range(5 if device.is_gpu else 1):
-        device.synchronize()
-        start, host = time.perf_counter(), host_seconds()
-        work()
-        device.synchronize()
-        runs.append((time.perf_counter() - start, host_seconds() - host))
-    (took, host), size = min(runs), nbytes / 1e6
-    each = " | ".join(f"{len(counted) / size:.3g}" for counted in counts.values())
-    return f"| {name} | {size:.3g} | {nbytes / took / 1e9:.3g} | {1e3 * host / size:.3g} | {each} |"
+    for _ in range(3 if device.is_gpu else 2):
+        if output:
+            output.unlink(missing_ok=True)
+        runs.append(seconds(lambda: (work(), device.synchronize())))
+    print(f"| {name} | {nbytes / 1e6:.4g} | {nbytes / min(runs) / 1e9:.3g} |", flush=True)
 
 
 def write_weights(path: Path, count: int, nbytes: int) -> None:
@@ -70,23 +47,26 @@ def write_weights(path: Path, count: int, nbytes: int) -> None:
 
 
 def file_rows(device: loomc.Device, name: str, path: Path, folder: Path) -> None:
-    packed, size = folder / "rates.octozip", path.stat().st_size
+    packed, back, size = folder / "rates.octozip", folder / "back", path.stat().st_size
 
     def stream() -> None:
         with octozip.open(packed, device=device) as archive:
             sum(1 for _ in archive.stream())
 
-    print(row(device, f"zip, {name}", size, lambda: octozip.zip_file(path, packed, device=device)))
-    print(row(device, f"unzip, {name}", size, lambda: octozip.unzip_file(packed, folder / "back", device=device)))
-    print(row(device, f"stream, {name}", size, stream), flush=True)
+    row(device, f"zip, {name}", size, lambda: octozip.zip_file(path, packed, device=device), packed)
+    row(device, f"unzip, {name}", size, lambda: octozip.unzip_file(packed, back, device=device), back)
+    row(device, f"stream, {name}", size, stream)
 
 
-def array_rows(device: loomc.Device, field: NDArray[np.float32]) -> None:
-    arrays = {"field": device.array(field)}
-    for function in (octozip.encode, octozip.compress):
-        for error in (None, 1e-3):
-            name = f"{function.__name__}, a device array" + (f" within {error}" if error else "")
-            print(row(device, name, field.nbytes, partial(function, arrays, rel_error=error)), flush=True)
+def ceiling_rows(device: loomc.Device, data: NDArray[np.float32], path: Path) -> None:
+    def write() -> None:
+        with path.open("wb") as file:
+            file.write(data.data)
+            file.flush()
+            os.fsync(file.fileno())
+
+    row(device, "SHA-256 on one core", data.nbytes, lambda: hashlib.sha256(data.data))
+    row(device, "a plain write and fsync", data.nbytes, write, path)
 
 
 @loomc.jit
@@ -118,20 +98,33 @@ def checkpoint_stalls(device: loomc.Device, values: NDArray[np.float32], path: P
     return f"| {compress} | {values.nbytes / 1e6:.3g} | {' | '.join(f'{1e3 * each:.3g}' for each in times)} |"
 
 
-def report(device: loomc.Device, field: NDArray[np.float32], files: list[Path], folder: Path) -> None:
-    """The made files are as large as the field, and a checkpoint has up to 100 MB of it."""
-    start = time.perf_counter()
-    hashlib.sha256(field.data)
-    print(f"\nSHA-256 limits zip, unzip and compress to {field.nbytes / (time.perf_counter() - start) / 1e9:.3g} GB/s")
-    print(f"| Work | MB | GB/s | The host's CPU, ms a MB | Launches a MB | Waits a MB |\n{'|---' * 6}|")
-    array_rows(device, field)
-    for nbytes in (16 << 10, 1 << 20):
-        if nbytes <= field.nbytes:
-            write_weights(made := folder / "weights.safetensors", min(field.nbytes // nbytes, 4096), nbytes)
-            file_rows(device, f"weights of {nbytes >> 10} KiB each", made, folder)
-    for path in files:
-        file_rows(device, path.name, path, folder)
-    print("\n| A checkpoint is compressed | MB | Median stall, ms | Worst stall | Slowest step | On the disk after |")
-    print("|---" * 6 + "|")
-    for compress in (False, True):
-        print(checkpoint_stalls(device, field.ravel()[:25_000_000], folder / "checkpoint", compress), flush=True)
+def main() -> None:
+    parser = sized_parser(__doc__)
+    parser.add_argument("files", metavar="FILE", nargs="*", type=Path, help="zip, unzip and stream these too")
+    arguments, device = parser.parse_args(), default_device()
+    # By default the field has 534 MB.
+    edge, copies = (16, 2) if arguments.small else (161, 32)
+    field = np.tile(random_field((edge,) * 3, 11 / 6, edge / 16), (copies, 1, 1))
+    print(f"{device.name} ({device.kind})\n| Work | MB | GB/s |\n{'|---' * 3}|")
+    arrays = {"field": device.array(field)}
+    for error in (None, 1e-3):
+        name = "encode, a smooth field on the device" + (f", within {error}" if error else "")
+        row(device, name, field.nbytes, partial(octozip.encode, arrays, rel_error=error))
+    with tempfile.TemporaryDirectory() as name:
+        folder, part = Path(name), field.ravel()[:25_000_000]
+        for count, nbytes in [(2, 16 << 10)] if arguments.small else [(256, 4 << 20), (4096, 16 << 10)]:
+            write_weights(made := folder / "weights.safetensors", count, nbytes)
+            file_rows(device, f"bf16 arrays of {nbytes >> 10} KiB", made, folder)
+        for path in arguments.files:
+            file_rows(device, path.name, path, folder)
+        ceiling_rows(device, part, folder / "plain")
+        print(
+            "\n| A checkpoint is compressed | MB | Median stall, ms | Worst stall | Slowest step | On the disk after |"
+        )
+        print("|---" * 6 + "|")
+        for compress in (False, True):
+            print(checkpoint_stalls(device, part, folder / "checkpoint", compress), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import heapq
 import itertools
 import os
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -14,11 +12,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
-from loomc.lib.octozip._layouts import Bytes
 from loomc.runtime import DeviceError
 from loomc.support import forks
 
-THREADS = 4
+THREADS = min(max(os.cpu_count() or 1, 4), 16)
+#: The batches that are worked on at once, for decoding and for writing an archive.
+AHEAD, FAR_AHEAD = 4, max(THREADS // 2, 3)
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -59,35 +58,15 @@ def _queue(process: int) -> _Queue:
     return _Queue()
 
 
-class Digest:
-    """A SHA-256 that a thread computes while the caller goes on to the next bytes."""
-
-    def __init__(self) -> None:
-        self._hash = hashlib.sha256()
-        self._pending: Future[None] | None = None
-
-    def update(self, pieces: list[Bytes]) -> None:
-        """The pieces must not change afterwards."""
-
-        def add() -> None:
-            for each in pieces:
-                self._hash.update(each.data)
-
-        self.digest()
-        # Nothing else is serial, so this goes before all other work.
-        self._pending = _queue(os.getpid()).submit(sys.maxsize, add)
-
-    def digest(self) -> bytes:
-        if self._pending:
-            self._pending.result()
-        return self._hash.digest()
+def submit(priority: int, work: Callable[[], _Result]) -> Future[_Result]:
+    return _queue(os.getpid()).submit(priority, work)
 
 
 class Ahead(Iterator[tuple[_Item, _Result]], Generic[_Item, _Result]):
     """Gives each item with the result of `work` on it, in order, while threads work on the next `count`."""
 
     def __init__(
-        self, work: Callable[[_Item], _Result], items: Iterable[_Item], count: int = THREADS, priority: int = 0
+        self, work: Callable[[_Item], _Result], items: Iterable[_Item], count: int = AHEAD, priority: int = 0
     ) -> None:
         self._work, self._items, self._priority = work, iter(items), priority
         self._pending: deque[tuple[_Item, Future[_Result]]] = deque()
@@ -95,7 +74,7 @@ class Ahead(Iterator[tuple[_Item, _Result]], Generic[_Item, _Result]):
 
     def _start(self, count: int) -> None:
         for item in itertools.islice(self._items, count):
-            self._pending.append((item, _queue(os.getpid()).submit(self._priority, partial(self._work, item))))
+            self._pending.append((item, submit(self._priority, partial(self._work, item))))
 
     @property
     def ready(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,8 +17,9 @@ from numpy.typing import NDArray
 import loomc
 from loomc import Device, DeviceArray
 from loomc.formats.files import FormatError, PathLike, Reader, open_regular
-from loomc.lib.octozip._ahead import THREADS, Ahead, Digest
+from loomc.lib.octozip._ahead import AHEAD, Ahead
 from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, batches, read_ahead
+from loomc.lib.octozip._digest import Digest
 from loomc.lib.octozip._format import Stored, codec_of, read_directory
 from loomc.lib.octozip._layouts import Bytes, DType, bytes_of
 from loomc.lib.octozip._streams import Encoded, Stream, flat, upload
@@ -117,11 +119,19 @@ class Archive(Mapping[str, Entry], Closing):
         self.metadata = directory.metadata
         #: Whether it holds a whole file, from `zip_file`, rather than arrays from `save` or `compress`.
         self.is_file = directory.is_file
-        #: The SHA-256 of the arrays' bytes in order, before any loss.
-        self.source_hash = directory.source_hash.hex()
         self.nbytes = sum(each.nbytes for each in directory.arrays)
         self.stored_bytes = file.seek(0, os.SEEK_END)
         self.ratio = self.nbytes / self.stored_bytes
+
+    @cached_property
+    def source_hash(self) -> str:
+        """The SHA-256 of the arrays' bytes in order, before any loss. A large lossless archive is decoded for it."""
+        if self._directory.version == 1:
+            return self._directory.digest.hex()
+        found = hashlib.sha256()
+        for piece in self._contents():
+            found.update(piece.data)
+        return found.hexdigest()
 
     def __getitem__(self, name: str) -> Entry:
         """Return the entry of this name, or raise KeyError."""
@@ -148,7 +158,7 @@ class Archive(Mapping[str, Entry], Closing):
         return [self[name]._stored for name in chosen]
 
     def stream(
-        self, names: Iterable[str] | None = None, *, blocks: int | None = None, ahead: int = THREADS, priority: int = 0
+        self, names: Iterable[str] | None = None, *, blocks: int | None = None, ahead: int = AHEAD, priority: int = 0
     ) -> Stream:
         """Decode arrays one after another, while threads make up to `ahead` reads of 16 MiB in advance.
 
@@ -166,7 +176,7 @@ class Archive(Mapping[str, Entry], Closing):
 
     def _contents(self) -> Iterator[Bytes]:
         """Yield all the decoded bytes in order. At the end, a lossless archive's hash is checked."""
-        digest, arrays = Digest(), self._directory.arrays
+        digest, arrays = Digest(self._directory.version), self._directory.arrays
         exact = not any(each.array.bound for each in arrays)
 
         def decode(batch: Batch) -> Bytes:
@@ -174,13 +184,12 @@ class Archive(Mapping[str, Entry], Closing):
             batch.decode_to_host(loomc.device(self._device), encoded, decoded)
             return decoded
 
-        # One thread is left for the hash.
-        for batch, decoded in Ahead(decode, batches(arrays), THREADS - exact):
+        for batch, decoded in Ahead(decode, batches(arrays)):
             pieces = batch.pieces(decoded)
             if exact:
                 digest.update(pieces)
             yield from pieces
-        if exact and digest.digest() != self._directory.source_hash:
+        if exact and digest.digest() != self._directory.digest:
             raise FormatError(self._reader.path, "what was decoded does not have the source's hash")
 
     def verify(self) -> None:

@@ -15,7 +15,7 @@ import loomc
 from loomc import Device, DeviceArray
 from loomc.formats.files import PathLike
 from loomc.lib.octozip import _encoder
-from loomc.lib.octozip._ahead import THREADS, Ahead
+from loomc.lib.octozip._ahead import Ahead
 from loomc.lib.octozip._archive import Archive
 from loomc.lib.octozip._decoder import BATCH_BYTES, Batch, Group, groups
 from loomc.lib.octozip._format import Description, is_storable
@@ -31,8 +31,8 @@ from loomc.support.paths import replacing
 Arrays = Mapping[str, ArrayLike | Target]
 Metadata = Mapping[str, Any]
 
-#: A GPU needs hundreds of blocks at once to be busy. The trials take up to 20 times this in scratch memory.
-_RESIDENT_BATCH_BYTES = 128 << 20
+#: A GPU needs thousands of blocks at once to be busy.
+_RESIDENT_BATCH_BYTES = 512 << 20
 
 #: A loom's words are stored as these dtypes, with the precision as their format where the dtype does not say it.
 _PRECISIONS = {
@@ -160,10 +160,10 @@ def encode(
     sources, chosen = sources_of(arrays, None), loomc.device(device or _device_of(arrays))
     planned, _ = Options(abs_error, rel_error, block_size).planned(sources, chosen)
     named = {each.array.name: each for each in sources}
-    most = min(_RESIDENT_BATCH_BYTES, chosen.max_binding_bytes // 8, (chosen.free_bytes or 0) // 64)
+    most = min(_RESIDENT_BATCH_BYTES, _encoder.most_group_bytes(chosen))
 
     def work(group: Group) -> tuple[Batch, DeviceArray]:
         return _encoder.encode(stage_group(chosen, group, named)[0], group)
 
-    with closing(Ahead(work, groups(planned, max(most, BATCH_BYTES)), THREADS - 1)) as encodings:
+    with closing(Ahead(work, groups(planned, max(most, BATCH_BYTES)), _encoder.ENCODERS)) as encodings:
         return Encoded(chosen, planned, (result for _, result in encodings))

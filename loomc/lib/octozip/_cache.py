@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from loomc import Device
 from loomc.formats.files import FormatError, PathLike, open_regular
 from loomc.lib.octozip._archive import Archive, open
+from loomc.lib.octozip._decoder import BATCH_BYTES
+from loomc.lib.octozip._digest import Digest
 from loomc.lib.octozip._files import zip_file
-from loomc.lib.octozip._format import HEADER_BYTES, MAGIC, OtherVersion, source_hash_in
+from loomc.lib.octozip._format import HEADER_BYTES, MAGIC, OtherVersion, digest_in
 from loomc.lib.octozip._writer import Options
 from loomc.support.paths import restrict_access
 from loomc.support.progress import Progress
@@ -20,9 +23,12 @@ from loomc.support.progress import Progress
 _OPTIONS = {"abs_error", "rel_error", "block_size"}
 
 
-def _hash(source: PathLike) -> str:
+def _matches(source: PathLike, version: int, expected: bytes) -> bool:
+    digest = Digest(version)
     with open_regular(source) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while piece := file.read(BATCH_BYTES):
+            digest.update([np.frombuffer(piece, np.uint8)])
+    return digest.digest() == expected
 
 
 def is_stale(archive: Archive, source: PathLike) -> bool:
@@ -32,7 +38,7 @@ def is_stale(archive: Archive, source: PathLike) -> bool:
     """
     with open_regular(source) as file:
         size = os.fstat(file.fileno()).st_size
-    return size != archive.nbytes or _hash(source) != archive.source_hash
+    return size != archive.nbytes or not _matches(source, archive._directory.version, archive._directory.digest)
 
 
 def _is_cache(archive: Archive) -> bool:
@@ -57,7 +63,7 @@ def _check_disposable(path: PathLike, source: PathLike | None = None) -> None:
     except OtherVersion as error:
         raise _kept(path, error.problem) from None
     except FormatError as error:
-        if source is not None and len(header) == HEADER_BYTES and source_hash_in(header) != _hash(source):
+        if source is not None and len(header) == HEADER_BYTES and not _matches(source, *digest_in(header)):
             raise _kept(path, f"{error.problem}; it is no copy of {os.fspath(source)} as that is now") from None
         return
     if not is_cache:

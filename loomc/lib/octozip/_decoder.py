@@ -11,7 +11,7 @@ import numpy as np
 
 from loomc import Device, DeviceArray
 from loomc.formats.files import FormatError, Reader
-from loomc.lib.octozip._ahead import THREADS, Ahead
+from loomc.lib.octozip._ahead import AHEAD, Ahead
 from loomc.lib.octozip._format import (
     ALIGNMENT,
     PREDICTED,
@@ -186,8 +186,6 @@ def _cut(arrays: Iterable[Stored], most_bytes: int) -> Iterator[tuple[list[Store
         yield parts, start
 
 
-def read_ahead(
-    reader: Reader, planned: Iterable[Batch], count: int = THREADS, priority: int = 0
-) -> Ahead[Batch, Bytes]:
+def read_ahead(reader: Reader, planned: Iterable[Batch], count: int = AHEAD, priority: int = 0) -> Ahead[Batch, Bytes]:
     """Yield each batch with its encoded bytes, while threads read the next `count`."""
     return Ahead(lambda batch: batch.read(reader), planned, count, priority)

@@ -12,12 +12,15 @@ from collections import Counter
 import numpy as np
 from numpy.typing import NDArray
 
-from loomc import DeviceArray
+from loomc import Device, DeviceArray
 from loomc.lib.octozip._decoder import SLACK, Batch, Group, aligned
 from loomc.lib.octozip._format import ALIGNMENT, BLOCK, QUANTISED, Blocks, Counts, Stored, head_words, per_block, starts
 from loomc.lib.octozip._kernels import launch
 from loomc.lib.octozip._layouts import WORD, Layout
 from loomc.support.sizes import ceil_div
+
+#: The groups that are encoded at once, so that the device has one while the host looks at another's results.
+ENCODERS = 3
 
 #: A `Choice` of pack.flow for each block. A recipe of 0 stands for a holder.
 Choices = NDArray[np.uint32]
@@ -124,6 +127,11 @@ class _Trials:
         flags = self._device.zeros(len(batch.jobs), WORD)
         launch("compare", self._data, decoded, self._settings, self._choices, flags, blocks=len(flags), wide=wide)
         return flags.numpy().astype(bool)
+
+
+def most_group_bytes(device: Device) -> int:
+    """What a device has room to encode. The trials take up to 20 times as much in scratch memory."""
+    return min(device.max_binding_bytes // 8, (device.free_bytes or 0) // 64)
 
 
 def table_of(nbytes: Counts) -> Blocks:

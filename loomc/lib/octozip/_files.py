@@ -18,6 +18,7 @@ from loomc.lib.octozip._archive import Archive, Entry, open
 from loomc.lib.octozip._containers import segments
 from loomc.lib.octozip._layouts import Bytes
 from loomc.lib.octozip._sources import Source
+from loomc.lib.octozip._writeback import Writeback
 from loomc.lib.octozip._writer import Options, checked_metadata, write
 from loomc.support.paths import replacing
 from loomc.support.progress import Progress
@@ -67,8 +68,8 @@ def unzip_file(
         is_file, is_npy = archive.is_file, Path(target).suffix == ".npy"
         if is_npy and not is_file and len(archive) != 1:
             raise ValueError(f"an .npy file holds one array, and {os.fspath(source)} has {len(archive)}: write .npz")
-        chunks = _chunks(archive, progress)
         with _output(source, target) as out:
+            chunks = _chunks(archive, Writeback(out), progress)
             if not is_file and is_npy:
                 _write_npy(out, next(iter(archive.values())), chunks)
             elif not is_file:
@@ -81,10 +82,11 @@ def unzip_file(
                 out.write(chunk.data)
 
 
-def _chunks(archive: Archive, progress: Progress | None) -> Iterator[Bytes]:
+def _chunks(archive: Archive, writeback: Writeback, progress: Progress | None) -> Iterator[Bytes]:
     done = 0
     for chunk in archive._contents():
         yield chunk
+        writeback.advance()
         done += len(chunk)
         if progress:
             progress(done, archive.nbytes)

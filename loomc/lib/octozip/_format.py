@@ -1,4 +1,4 @@
-"""The .octozip container, version 1, as in docs/reference/octozip-format.md. Nothing that is read is trusted."""
+"""The .octozip container, as in docs/reference/octozip-format.md. Nothing that is read is trusted."""
 
 from __future__ import annotations
 
@@ -17,8 +17,10 @@ from loomc.formats.files import FormatError
 from loomc.lib.octozip._layouts import MANTISSAS, MOST_PLANES, MOST_RECORD, MOST_STRIDES, DType, Layout
 from loomc.support.sizes import ceil_div
 
-MAGIC, VERSION = b"OZIP", 1
-#: Magic, version, file size, directory's offset, blocks, decoded bytes, source hash, directory's CRC. Its own follows.
+MAGIC = b"OZIP"
+#: They differ only in how the digest is computed.
+VERSIONS = (1, 2)
+#: Magic, version, file size, directory's offset, blocks, decoded bytes, digest, directory's CRC. Its own follows.
 _HEADER = struct.Struct("<4sIQQQQ32sI")
 HEADER_BYTES = _HEADER.size + 4
 ALIGNMENT = 16
@@ -76,7 +78,8 @@ class Stored(NamedTuple):
 class Directory(NamedTuple):
     arrays: list[Stored]
     metadata: dict[str, Any]
-    source_hash: bytes
+    version: int
+    digest: bytes
     #: Whether the arrays' bytes, in order, are a file.
     is_file: bool
 
@@ -132,14 +135,15 @@ def write_directory(file: BinaryIO, directory: Directory) -> None:
     offset, nbytes = file.tell(), sum(each.nbytes for each in directory.arrays)
     file.write(content)
     sizes = offset + len(content), offset, len(table) // BLOCK.itemsize, nbytes
-    header = _HEADER.pack(MAGIC, VERSION, *sizes, directory.source_hash, zlib.crc32(content))
+    header = _HEADER.pack(MAGIC, directory.version, *sizes, directory.digest, zlib.crc32(content))
     file.seek(0)
     file.write(header + struct.pack("<I", zlib.crc32(header)))
 
 
-def source_hash_in(header: bytes) -> str:
-    """What a header says, though the rest of its file may be damaged."""
-    return bytes(_HEADER.unpack_from(header)[6]).hex()
+def digest_in(header: bytes) -> tuple[int, bytes]:
+    """The version and the digest that a header has, though the rest of its file may be damaged."""
+    fields = _HEADER.unpack_from(header)
+    return fields[1], fields[6]
 
 
 def read_directory(file: BinaryIO, path: str) -> Directory:
@@ -150,11 +154,11 @@ def read_directory(file: BinaryIO, path: str) -> Directory:
         raise FormatError(path, "this is not an .octozip file: it does not start with OZIP")
     if len(header) < HEADER_BYTES:
         raise FormatError(path, f"the file is cut short: it has {actual} bytes, and a header takes {HEADER_BYTES}")
-    _, version, size, offset, count, nbytes, source_hash, checksum = _HEADER.unpack_from(header)
+    _, version, size, offset, count, nbytes, digest, checksum = _HEADER.unpack_from(header)
     if struct.pack("<I", zlib.crc32(header[:-4])) != header[-4:]:
         raise FormatError(path, "the header is damaged: its checksum is wrong")
-    if version != VERSION:
-        problem = f"the file has version {version} of the format, and this loomc reads version {VERSION}"
+    if version not in VERSIONS:
+        problem = f"the file has version {version} of the format, and this loomc reads versions up to {VERSIONS[-1]}"
         raise OtherVersion(path, problem)
     if actual != size:
         problem = "is cut short" if actual < size else "has more at its end"
@@ -176,7 +180,8 @@ def read_directory(file: BinaryIO, path: str) -> Directory:
         ends = HEADER_BYTES + np.cumsum(np.append(np.uint32(0), blocks["size"]), dtype=np.uint64)
         _require(ends[-1] == offset and np.all(ends[:-1] == blocks["offset"]), "the blocks do not follow one another")
         _require(sum(each.nbytes for each in arrays) == nbytes, f"the arrays do not have the header's {nbytes:,} bytes")
-        return Directory(arrays, _typed(content, "metadata", dict), source_hash, _typed(content, "file", bool))
+        _require(version == 1 or not any(each.array.bound for each in arrays), "only version 1 has error bounds")
+        return Directory(arrays, _typed(content, "metadata", dict), version, digest, _typed(content, "file", bool))
     except (ValueError, RecursionError) as error:
         raise FormatError(path, f"the directory is wrong: {error}") from None
 

@@ -27,7 +27,7 @@ class Source(NamedTuple):
     array: Description
     #: Fills a buffer with its bytes from an offset on. Any thread may call it.
     read_into: Callable[[Bytes, int], object]
-    #: The array itself, if it is on a device.
+    #: The array's words or bytes, if it is on a device.
     resident: Target | None = None
 
     def is_on(self, device: Device) -> bool:
@@ -39,10 +39,10 @@ class Source(NamedTuple):
     def copy_into(self, words: DeviceArray, place: int, offset: int, length: int) -> None:
         """Copy some bytes of a resident array to a byte of another on its device."""
         assert self.resident is not None
-        if not isinstance(self.resident, DeviceArray):
+        if isinstance(self.resident, DeviceArray):
+            piece = self.resident[offset : offset + length]
+        else:
             piece = words.device.array(self.resident.bits[offset // 4 : (offset + length) // 4])
-        elif length < (piece := self.resident).nbytes:
-            piece.reinterpret(np.uint8).get(piece := words.device.empty(length, np.uint8), offset)
         words.reinterpret(np.uint8).put(piece.reinterpret(np.uint8), place)
 
     def spread(self, device: Device | str | None) -> float:
@@ -58,7 +58,7 @@ class Source(NamedTuple):
         layout, device = self.array.layout, loomc.device(chosen)
         wide = layout.width == 8
         is_resident = self.is_on(device) and (not wide or "int64" in device.features)
-        size = BATCH_BYTES if is_resident else BATCH_BYTES // 16
+        size = 8 * BATCH_BYTES if is_resident else BATCH_BYTES // 16
         for offset in range(0, self.array.nbytes, size):
             length = min(size, self.array.nbytes - offset)
             if not is_resident:

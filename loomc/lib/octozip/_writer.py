@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
+from threading import Semaphore
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,9 +16,10 @@ import numpy as np
 import loomc
 from loomc import Device
 from loomc.lib.octozip import _format
-from loomc.lib.octozip._ahead import THREADS, Ahead, Digest
+from loomc.lib.octozip._ahead import FAR_AHEAD, Ahead
 from loomc.lib.octozip._decoder import BATCH_BYTES, SLACK, Group, checksums, groups
-from loomc.lib.octozip._encoder import encode, table_of
+from loomc.lib.octozip._digest import Digest
+from loomc.lib.octozip._encoder import ENCODERS, encode, most_group_bytes, table_of
 from loomc.lib.octozip._format import (
     ALIGNMENT,
     LEAST_BLOCK_WORDS,
@@ -29,8 +31,11 @@ from loomc.lib.octozip._format import (
 )
 from loomc.lib.octozip._layouts import Bytes, bytes_of
 from loomc.lib.octozip._sources import Source, read_group, stage_group
+from loomc.lib.octozip._writeback import Writeback
 from loomc.support.progress import Progress
 from loomc.support.sizes import ceil_div
+
+_GPU_BATCHES = 2
 
 
 class Options:
@@ -81,7 +86,9 @@ def checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
     return result
 
 
-def _encoded(sources: Mapping[str, Source], device: Device | None, group: Group) -> tuple[Bytes, Blocks, Bytes]:
+def _encoded(
+    sources: Mapping[str, Source], device: Device | None, encoders: Semaphore, group: Group
+) -> tuple[Bytes, Blocks, Bytes]:
     """A group's own bytes, its blocks with offsets from 0, and their bytes. Without a device they are holders."""
     # Holders lie just as the group's own bytes do, so scalars cost no launches.
     if device is None or (not group.start % ALIGNMENT and all(each.nbytes <= ALIGNMENT for each in group.parts)):
@@ -89,7 +96,8 @@ def _encoded(sources: Mapping[str, Source], device: Device | None, group: Group)
         blocks = table_of(group.places()[1])
     else:
         data, raw = stage_group(device, group, sources)
-        batch, words = encode(data, group)
+        with encoders:
+            batch, words = encode(data, group)
         own, blocks = bytes_of(data.numpy()) if raw is None else raw, batch.blocks
         encoded = bytes_of(words.numpy())[:-SLACK]
     blocks["checksum"] = checksums(encoded, blocks)
@@ -105,19 +113,28 @@ def write(
     is_file: bool = False,
     progress: Progress | None = None,
 ) -> None:
-    """Threads read, encode and check some batches, and another hashes one, while the caller's writes one."""
+    """Threads read, encode and check some batches, and others hash some, while the caller's writes one."""
     arrays, table = options.planned(sources, device)
-    digest, written, done, total = Digest(), 0, 0, sum(each.nbytes for each in arrays)
+    written, done, total = 0, 0, sum(each.nbytes for each in arrays)
+    # Version 2 lacks the source's plain SHA-256, which only decoding without loss can give again.
+    version = 2 if total > BATCH_BYTES and not any(each.array.bound for each in arrays) else 1
+    digest, writeback = Digest(version), Writeback(file)
     chosen = loomc.device(device) if total and options.compress else None
-    work = partial(_encoded, {each.array.name: each for each in sources}, chosen)
+    work = partial(_encoded, {each.array.name: each for each in sources}, chosen, Semaphore(ENCODERS))
+    # A GPU encodes a batch in less time than the host takes to direct it, so it gets larger ones.
+    is_roomy = (
+        chosen and total > BATCH_BYTES and chosen.is_gpu and most_group_bytes(chosen) >= _GPU_BATCHES * BATCH_BYTES
+    )
+    size = BATCH_BYTES * (_GPU_BATCHES if is_roomy else 1)
     file.write(bytes(_format.HEADER_BYTES))
-    with closing(Ahead(work, groups(arrays, BATCH_BYTES), THREADS - 1)) as encodings:
+    with closing(Ahead(work, groups(arrays, size), FAR_AHEAD)) as encodings:
         for group, (raw, blocks, encoded) in encodings:
             digest.update(pieces := group.pieces(raw))
             blocks["offset"] += file.tell()
             file.write(encoded.data)
+            writeback.advance()
             table[written : written + len(blocks)] = blocks
             written, done = written + len(blocks), done + sum(map(len, pieces))
             if progress:
                 progress(done, total)
-    _format.write_directory(file, Directory(arrays, metadata, digest.digest(), is_file))
+    _format.write_directory(file, Directory(arrays, metadata, version, digest.digest(), is_file))

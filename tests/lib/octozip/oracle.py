@@ -120,7 +120,7 @@ def block(data, recipe, parameter, nbytes, width, mantissa, strides, record, pla
 def read(data):
     """Each array's bytes by name."""
     header, table, content = parts(data)
-    assert header[:3] == [b"OZIP", 1, len(data)]
+    assert header[:3] in ([b"OZIP", 1, len(data)], [b"OZIP", 2, len(data)])
     assert struct.unpack_from("<II", data, 72) == (zlib.crc32(data[header[3] :]), zlib.crc32(data[:76]))
     result, rows = {}, iter(table)
     for array in content["arrays"]:
@@ -133,5 +133,7 @@ def read(data):
             result[array["name"]] += block(data[at : at + size], recipe, parameter, length, **array["layout"])
     whole = b"".join(result.values())
     assert len(whole) == header[5]
+    if header[1] == 2:
+        whole = b"".join(hashlib.sha256(whole[at : at + 2**20]).digest() for at in range(0, len(whole), 2**20))
     assert any(array["bound"] for array in content["arrays"]) or hashlib.sha256(whole).digest() == header[6]
     return result

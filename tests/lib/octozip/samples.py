@@ -14,6 +14,15 @@ def noise(count, bits):
     return (x ^ x >> 29) >> 64 - bits
 
 
+def version_2_arrays():
+    """What version2.octozip holds. Its second chunk of a MiB has parts of all three, and its last is short."""
+    return {
+        "a": np.resize(noise(7, 8).astype("u1"), (1 << 20) + 1001),
+        "b": np.arange(33, dtype="i2"),
+        "c": np.resize(noise(5, 32).astype("u4"), 1 << 18),
+    }
+
+
 def takagi(count):
     """A self-affine curve over a power of two, in integers below 2^15."""
     i = np.arange(count)

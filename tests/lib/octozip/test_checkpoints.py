@@ -69,9 +69,9 @@ def test_a_kill_at_every_line_of_a_save_loses_at_most_that_save(pool, step, path
     """Each life resumes, takes a step, and is killed one line further into its save than the last."""
     encode, encoded = _writer._encoded, {}
 
-    def encode_once(sources, device, group):
+    def encode_once(sources, device, encoders, group):
         if (key := _writer.read_group(group, sources).tobytes()) not in encoded:
-            encoded[key] = encode(sources, device, group)
+            encoded[key] = encode(sources, device, encoders, group)
         return copy.deepcopy(encoded[key])
 
     monkeypatch.setattr(_writer, "_encoded", encode_once)

@@ -1,5 +1,6 @@
-"""Files of version 1 open for ever, and damaged or false ones are refused."""
+"""Files of every version open for ever, and damaged or false ones are refused."""
 
+import hashlib
 import io
 import warnings
 from collections import defaultdict
@@ -9,9 +10,9 @@ import pytest
 
 from loomc import KernelWarning
 from loomc.lib import octozip
-from loomc.lib.octozip import _decoder, _format
+from loomc.lib.octozip import _decoder, _digest, _format, _writer
 from tests.lib.octozip import oracle
-from tests.lib.octozip.samples import FIXTURE, FIXTURE_ERROR, fixture_arrays
+from tests.lib.octozip.samples import FIXTURE, FIXTURE_ERROR, fixture_arrays, version_2_arrays
 
 DATA = FIXTURE.read_bytes()
 
@@ -35,6 +36,42 @@ def test_version_1_decodes_to_the_same_bits_on_every_device(device):
                 np.testing.assert_allclose(back, given[name], rtol=0, atol=FIXTURE_ERROR)
             else:
                 assert expected[name] == given[name].tobytes()
+
+
+def test_version_2_decodes_and_gives_the_plain_hash(native):
+    path, expected = (
+        FIXTURE.with_name("version2.octozip"),
+        {name: x.tobytes() for name, x in version_2_arrays().items()},
+    )
+    assert oracle.parts(path.read_bytes())[0][1] == 2 and oracle.read(path.read_bytes()) == expected
+    with octozip.open(path, device=native) as archive:
+        assert archive.source_hash == hashlib.sha256(b"".join(expected.values())).hexdigest()
+    forged = oracle.forged(path.read_bytes(), lambda header, table, content, body: body.__setitem__(80, 9))
+    with pytest.raises(octozip.FormatError, match="source's hash"):
+        octozip.Archive(io.BytesIO(forged), "test", native).verify()
+
+
+@pytest.mark.parametrize("size", [0, 1, 64, 256, 257, 9001])
+def test_the_digest_does_not_depend_on_its_pieces(monkeypatch, size):
+    monkeypatch.setattr(_digest, "CHUNK_BYTES", 64)
+    rng = np.random.default_rng(size)
+    data, digest = rng.integers(256, size=size, dtype=np.uint8), _digest.Digest(2)
+    for part in np.split(data, np.sort(rng.integers(size + 1, size=9))):
+        digest.update(np.array_split(part, 3))
+    chunks = b"".join(hashlib.sha256(data[at : at + 64]).digest() for at in range(0, size, 64))
+    assert digest.digest() == hashlib.sha256(chunks).digest()
+
+
+@pytest.mark.parametrize(("count", "error", "version"), [(900, None, 1), (2000, None, 2), (2000, 0.1, 1)])
+def test_only_a_large_lossless_archive_has_version_2(native, path, monkeypatch, count, error, version):
+    monkeypatch.setattr(_writer, "BATCH_BYTES", 4096)
+    np.save(source := path.with_name("x.npy"), values := np.arange(count, dtype="f4"))
+    with octozip.cached(source, path, abs_error=error, device=native) as archive:
+        assert oracle.parts(path.read_bytes())[0][1] == version and oracle.read(path.read_bytes())
+        assert archive.source_hash == hashlib.sha256(source.read_bytes()).hexdigest()
+        assert not octozip.is_stale(archive, source)
+        np.save(source, values[::-1])
+        assert octozip.is_stale(archive, source)
 
 
 def test_the_fixtures_have_every_kind_of_block():
@@ -98,7 +135,8 @@ def setting(part, *keys):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (("header", 1, 2), "version 2 of the format"),
+        (("header", 1, 3), "version 3 of the format"),
+        (("header", 1, 2), "only version 1 has error bounds"),
         (("header", 2, 1 << 62), "cut short"),
         (("header", 3, 1 << 63), "do not fit"),
         (("header", 4, (1 << 64) - 1), "do not fit"),

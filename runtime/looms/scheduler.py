@@ -136,7 +136,7 @@ class Scheduler:
         self.frame, self._frames = 0, dict.fromkeys(devices, 0)
         self._flights: dict[Device, deque[Flight]] = {each: deque() for each in devices}
         self._costs = Costs()
-        #: The thread that submitted last, and until when a caller has taken the steps.
+        #: The thread that submitted last, and when a caller last took a step, or will next at the latest.
         self._submitter, self._driven_at = 0, 0.0
         #: The thread that serves, if one does, and all that may not have ended.
         self._server: threading.Thread | None = None
@@ -369,9 +369,12 @@ class Scheduler:
         return has_moved
 
     def _land_all(self) -> None:
-        for flight in [each for flights in self._flights.values() for each in flights]:
-            with suppress(DeviceError):
-                flight.fence.wait()
+        for device, flights in self._flights.items():
+            try:
+                for flight in flights:
+                    flight.fence.wait()
+            except Exception as error:
+                self._lose(device, error)
         self.retire()
 
     def _advance(self, free: list[Schedulable]) -> bool:

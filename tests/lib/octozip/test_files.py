@@ -16,7 +16,7 @@ import pytest
 import loomc
 from loomc.cli.main import main
 from loomc.lib import octozip
-from loomc.lib.octozip import _containers, _decoder, _writer
+from loomc.lib.octozip import _containers, _decoder, _digest, _writer
 from tests.lib.octozip import oracle
 from tests.lib.octozip.samples import FIXTURE, FIXTURE_ERROR, bfloat16, field, fixture_arrays, noise, takagi, widened
 
@@ -286,6 +286,8 @@ def test_a_source_that_changes_is_refused():
 
 def test_memory_is_bounded_and_progress_is_shown(monkeypatch, capsys):
     monkeypatch.setattr(_writer, "BATCH_BYTES", 1 << 18)
+    monkeypatch.setattr(_writer, "FAR_AHEAD", 3)
+    monkeypatch.setattr(_digest, "CHUNK_BYTES", 1 << 14)
     monkeypatch.setattr(_decoder.batches, "__defaults__", (1 << 18,))
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     round_trip(b"compile the kernels")

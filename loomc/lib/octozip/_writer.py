@@ -35,6 +35,7 @@ from loomc.lib.octozip._writeback import Writeback
 from loomc.support.progress import Progress
 from loomc.support.sizes import ceil_div
 
+#: A GPU encodes a batch in less time than the host takes to direct it, so it gets this many at once.
 _GPU_BATCHES = 2
 
 
@@ -121,7 +122,6 @@ def write(
     digest, writeback = Digest(version), Writeback(file)
     chosen = loomc.device(device) if total and options.compress else None
     work = partial(_encoded, {each.array.name: each for each in sources}, chosen, Semaphore(ENCODERS))
-    # A GPU encodes a batch in less time than the host takes to direct it, so it gets larger ones.
     is_roomy = (
         chosen and total > BATCH_BYTES and chosen.is_gpu and most_group_bytes(chosen) >= _GPU_BATCHES * BATCH_BYTES
     )

@@ -76,23 +76,17 @@ class Launch(NamedTuple):
     #: The number of its loom.
     loom: int
     dispatches: DispatchList
-    #: A part has none.
-    recording: Recording | None
+    recording: Recording
     #: It must be called with a fence that follows the launch.
     issued: Callable[[Fence], None]
 
 
-def issue(device: Device, launches: Sequence[Launch]) -> None:
-    recordings = [each.recording for each in launches if each.recording]
-    if len(recordings) == len(launches):
-        device.replay_together(recordings)
-        return
-    for each in launches:
-        if each.recording:
-            device.replay(each.recording)
-        else:
-            for name, args in each.dispatches:
-                getattr(device, name)(*args)
+def issue(device: Device, launches: Sequence[Launch], priority: int | None) -> None:
+    """A `priority` of None says that nothing else is to overlap them, which spares a single launch some work."""
+    if priority is None and len(launches) == 1:
+        device.replay(launches[0].recording)
+    else:
+        device.replay_together([each.recording for each in launches], priority or 0)
 
 
 class Guard:

@@ -201,7 +201,8 @@ class Program(Closing):
         if not first:
             self._begin()
         dispatches = dispatches[first:stop]
-        return Launch(loom._number, dispatches, None, partial(self._issued, loom._count(dispatches)))
+        recording = loom._device.assemble(dispatches, once=True)
+        return Launch(loom._number, dispatches, recording, partial(self._issued, loom._count(dispatches)))
 
     def _begin(self) -> Recording:
         self._recording = self._recording or self._loom._device.assemble(self._dispatch_list)
@@ -257,7 +258,7 @@ def launch_together(programs: Sequence[Program], deadline: Deadline) -> None:
                     launches.setdefault(each._loom._device, []).append(each._prepare(0, len(each._dispatch_list)))
                 for device, own in launches.items():
                     began = perf_counter_ns()
-                    issue(device, own)
+                    issue(device, own, None)
                     fence = device.fence()
                     for launch in own:
                         launch.issued(fence)

@@ -6,7 +6,7 @@ import operator
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 from loomc.runtime.errors import LoomError
 from loomc.runtime.looms.binder import Binder
@@ -89,7 +89,15 @@ class Runner(Container):
         self._fault: BaseException | None = None
         #: Whether the program has been told of that failure.
         self._is_told = False
+        #: Whether a stack has ever been made within it.
+        self._nests = False
+        if isinstance(owner, Runner):
+            owner._nests = True
         self._context.scheduler.stacks.append(self)
+
+    def _family(self) -> list[Self]:
+        """Itself and its nested stacks."""
+        return [self, *self._within(type(self))] if self._nests else [self]
 
     def _users(self) -> Sequence[Schedulable]:
         return [self]
@@ -194,9 +202,16 @@ class Runner(Container):
         senders += [self] * any(each.is_remote for each in self._outputs)
         return any(each._latest.is_pending for each in senders)
 
+    def _has_remote_mail(self) -> bool:
+        """Whether only its own kernels keep the oldest run from sending a message through the host."""
+        run = self._runs[0] if self._runs else None
+        return bool(run and run.is_pending and run.outputs and run.outputs[0].is_remote and not self._waits_for())
+
     def _may_follow(self, other: Runner) -> bool:
         """Whether sharing a wave gives the same results as taking its turn after the other's."""
         if self._device is not other._device or self.priority != other.priority:
+            return False
+        if any(each.is_remote for each in other._outputs):
             return False
         return not any(other in port.sources for port in self._inputs) and all(
             port.loom._owner is stack and port.loom._keeps_to_itself(port.words)
@@ -280,6 +295,7 @@ class Runner(Container):
     def _board(self, run: Run, flight: Flight) -> None:
         self._steps += 1
         if run.flight is not flight:
+            flight.after += [each for each in (self._latest.flight, *(x.flight for x in run.receipts)) if each]
             flight.checks.append(partial(self._check_run, run, self._own_looms()))
             run.flight, self._latest = flight, run
 
@@ -312,7 +328,7 @@ class Runner(Container):
         def feeders(stack: Runner) -> list[Runner]:
             return [] if stack._streamed is None else [each for port in stack._inputs for each in port.sources]
 
-        own = [self, *self._within(Runner)]
+        own: list[Runner] = self._family()
         return [*own, *reachable(own, feeders)] if any(each._streamed is not None for each in own) else own
 
     def _is_done(self) -> bool:
@@ -325,7 +341,7 @@ class Runner(Container):
 
     def _first_error(self) -> BaseException | None:
         with self._lock:
-            return next((each._error for each in (self, *self._within(Runner)) if each._error), None)
+            return next((each._error for each in self._family() if each._error), None)
 
     def _told_error(self) -> BaseException | None:
         """The same for the caller's eyes, after which no wait on the device raises the failed check behind it."""

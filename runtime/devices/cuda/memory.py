@@ -80,18 +80,18 @@ class Memory:
         raise OutOfMemory(f"cannot allocate {nbytes} bytes on {device.name}")
 
     def _from_pool(self, device: Device, nbytes: int) -> CudaBuffer:
-        queue, stream = self._queue, self._queue.stream
+        queue = self._queue
         with queue:
             self.collect()
-            pointer = check(cu.cuMemAllocFromPoolAsync(max(nbytes, _LEAST_BYTES), self._pool, stream))
-            queue.own(pointer, lambda each: cu.cuMemFreeAsync(each, stream))
+            pointer = check(cu.cuMemAllocFromPoolAsync(max(nbytes, _LEAST_BYTES), self._pool, queue.trunk))
+            queue.own(pointer, lambda each: cu.cuMemFreeAsync(each, queue.stream()))
         return CudaBuffer(device, nbytes, int(pointer), pointer, self._freed.append)
 
     def _make_room(self) -> None:
         gc.collect()
         with self._queue:
             self.collect()
-            check(cu.cuStreamSynchronize(self._queue.stream))
+            check(cu.cuStreamSynchronize(self._queue.stream()))
             check(cu.cuMemPoolTrimTo(self._pool, 0))
 
     def allocate_mapped(self, device: Device, nbytes: int) -> CudaBuffer:
@@ -105,6 +105,12 @@ class Memory:
             buffer = CudaBuffer(device, nbytes, int(check(cu.cuMemHostGetDevicePointer(pointer, 0))), host, queue.drop)
         buffer.host = host
         return buffer
+
+    def allocate_unpooled(self, device: Device, nbytes: int) -> CudaBuffer:
+        with self._queue:
+            self.collect()
+            pointer = self._queue.own(check(cu.cuMemAlloc(max(nbytes, _LEAST_BYTES))), cu.cuMemFree)
+        return CudaBuffer(device, nbytes, int(pointer), pointer, self._queue.drop)
 
     def lend(self, buffer: CudaBuffer) -> None:
         """Keep a buffer's memory until the buffer is gone and all streams are done, even if the device closes."""

@@ -39,8 +39,6 @@ _REWRITES = {
     r"chart.py FILE": "chart.py figures.json",
     r"compile_time.py.*": r"\g<0> --runs 1 --lines 2",
     r"--physics N --precision P": "--physics 2 --precision f64",
-    # The command without the flag gets it, and so runs the same.
-    r"octozip.py --small$": "octozip.py --help",
     r"octozip.py FILE...": "octozip.py field.npy --side 32",
     r"^python benchmarks/(?!chart|compile_time|llm|run.py|weights).*": r"\g<0> --small",
     r"write 7b": "write small",

@@ -1,0 +1,181 @@
+"""Gives each virtual register a physical one."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from loomc.backends.machine.flow import Liveness, loop_depths, tuple_widths
+from loomc.backends.machine.isa import BudgetedPass, Isa, isa_of
+from loomc.dialects.machine import CopyOp, FuncOp, Instruction, Reg, reg_of
+from loomc.support.diagnostics import CompileError
+
+#: For how many instructions a source of a slow one is best left alone, so that nothing waits for it to be read.
+_GRACE = 12
+
+
+class AllocatePass(BudgetedPass):
+    """A live range is a set of instructions, with holes, and each tuple takes the first aligned registers that are
+    free for all of it. Predicates go first, since they spill to data registers.
+
+    It tries the scheduler's occupancy goal, and then each larger budget. Within one it first tries to avoid bank
+    conflicts and early reuse, and then only to fit. If nothing fits the last budget, the tuples that are used most for
+    their length choose first. Those left over are spilled, with a reload before each use, and it starts again.
+    """
+
+    name = "machine-allocate"
+
+    def run(self, function: FuncOp) -> None:
+        isa, budgets = isa_of(function), self.budgets(function)
+        goals = [each for each in budgets if each >= function.registers] or budgets[-1:]
+        temporaries: set[int] = set()
+        names: dict[int, int] = {}
+        ranges = _Ranges(isa, function.code)
+        for file, counts in (isa.predicates, [isa.predicate_count]), (isa.data, goals):
+            while True:
+                reserved = isa.reserved(function) if file == isa.data else ()
+                if (found := ranges.fit(file, counts, reserved)) is not None:
+                    break
+                found, left = ranges.by_weight(file, counts[-1], reserved, temporaries)
+                if not left:
+                    break
+                if not temporaries.isdisjoint(left):
+                    problem = f"kernel '{function.symbol}' cannot run in {counts[-1]} registers"
+                    raise CompileError(problem, function.span)
+                temporaries |= _spill(function, isa, [reg_of(unit, ranges.widths.get(unit, 1)) for unit in left])
+                ranges, counts = _Ranges(isa, function.code), counts[-1:]
+            names |= {unit: Reg(file.upper(), number).unit for unit, number in found.items()}
+        function.registers = max([*found.values(), *reserved], default=0) + 1
+        for each in ranges.code:
+            each.rename(names)
+        function.code = [each for each in ranges.code if type(each) is not CopyOp or each.defs != each.sources]
+
+
+class _Ranges:
+    """A tuple goes by the unit of its first register."""
+
+    def __init__(self, isa: Isa, code: Sequence[Instruction]) -> None:
+        self.isa, self.code = isa, code
+        self.ranges, self.widths = Liveness(code).ranges(), tuple_widths(code)
+        self.whole: defaultdict[int, int] = defaultdict(int)
+        for unit, bits in self.ranges.items():
+            self.whole[self._tuple_of(unit)] |= bits
+        for unit in (unit for each in code for unit in each.reads if unit in self.ranges):
+            self.whole[self._tuple_of(unit)] |= 0
+
+    def _tuple_of(self, unit: int) -> int:
+        return unit - unit % self.widths.get(unit, 1)
+
+    def fit(self, file: str, counts: Iterable[int], reserved: Sequence[int]) -> dict[int, int] | None:
+        """The number of each register, within the first of `counts` that is enough."""
+        tuples = [unit for unit in self.whole if unit >> 24 == ord(file)]
+        width, whole = self.widths.get, self.whole
+        by_start = sorted(tuples, key=lambda unit: (-width(unit, 1), (whole[unit] & -whole[unit]).bit_length(), unit))
+        by_length = sorted(tuples, key=lambda unit: (-width(unit, 1), -whole[unit].bit_count(), unit))
+        tries = [(by_start, self.ranges, {}), (by_length, self.ranges, {})]
+        if file == self.isa.data:
+            rivals = self._rivals()
+            tries = [(by_start, self._with_grace(), rivals), (by_start, self.ranges, rivals), *tries]
+        for count in counts:
+            for order, ranges, apart in tries:
+                found: dict[int, int] = {}
+                if next(self._assign(found, order, ranges, apart, count, reserved), None) is None:
+                    return found
+        return None
+
+    def by_weight(
+        self, file: str, count: int, reserved: Sequence[int], temporaries: set[int]
+    ) -> tuple[dict[int, int], list[int]]:
+        """The numbers of the registers that fit, and the tuples that do not."""
+        weights: Counter[int] = Counter()
+        for each, depth in zip(self.code, loop_depths(self.code), strict=False):
+            for unit in {*map(self._tuple_of, (*each.reads, *each.writes))}:
+                weights[unit] += 8 ** min(depth, 6)
+
+        def priority(unit: int) -> tuple[bool, float, int]:
+            if unit in temporaries:
+                return False, -self.widths.get(unit, 1), unit
+            return True, self.whole[unit].bit_count() / weights[unit], unit
+
+        found: dict[int, int] = {}
+        order = sorted((unit for unit in self.whole if unit >> 24 == ord(file)), key=priority)
+        return found, list(self._assign(found, order, self.ranges, {}, count, reserved))
+
+    def _assign(
+        self,
+        found: dict[int, int],
+        order: Iterable[int],
+        ranges: defaultdict[int, int],
+        rivals: dict[int, list[int]],
+        count: int,
+        reserved: Sequence[int],
+    ) -> Iterator[int]:
+        """Fills in `found`, and yields each tuple that finds no room."""
+        busy, banks = [-(number in reserved) for number in range(count)], self.isa.banks
+        for unit in order:
+            width, bits = self.widths.get(unit, 1), ranges[unit]
+            places: Iterable[int] = range(0, count - width + 1, width)
+            if width == 1 and (taken := [found[each] % banks for each in rivals.get(unit, ()) if each in found]):
+                places = (*range(min(range(banks), key=taken.count), count, banks), *places)
+            for number in places:
+                if not busy[number] & bits and not any(busy[number + k] & ranges[unit + k] for k in range(1, width)):
+                    for k in range(width):
+                        busy[number + k] |= ranges[unit + k]
+                        found[unit + k] = number + k
+                    break
+            else:
+                yield unit
+
+    def _with_grace(self) -> defaultdict[int, int]:
+        found = self.ranges.copy()
+        for at, each in enumerate(self.code):
+            if self.isa.units[each.unit].estimate and not self.isa.units[each.unit].results:
+                for unit in filter(found.__contains__, each.reads):
+                    found[unit] |= (1 << _GRACE) - 1 << at
+        return found
+
+    def _rivals(self) -> dict[int, list[int]]:
+        """The registers that each is read in the same cycle as, by a unit that has no cycle to spare."""
+        found: defaultdict[int, list[int]] = defaultdict(list)
+        for before, each in zip(self.code, self.code[1:], strict=False):
+            timing = self.isa.units[each.unit]
+            if timing.interval == 1 and timing.results:
+                # What the instruction before has in the same place comes from the operand cache.
+                pairs = zip(each.sources, (*before.sources, None, None, None), strict=False)
+                fetched = [
+                    new.unit for new, old in pairs if type(new) is Reg and new.file == self.isa.data and new != old
+                ]
+                if len(fetched) > 1:
+                    found[fetched[-1]].append(fetched[-2])
+                    found[fetched[-2]].append(fetched[-1])
+        return found
+
+
+def _spill(function: FuncOp, isa: Isa, tuples: Iterable[Reg]) -> set[int]:
+    """Keeps some tuples in slots. Returns the registers that now carry them to and from each instruction."""
+    slots: dict[int, int] = {}
+    for each in tuples:
+        first = isa.new_slot(function, each)
+        slots |= {each.unit + k: first + k for k in range(each.width)}
+    code: list[Instruction] = []
+    temporaries: set[int] = set()
+    for op in function.code:
+        if slots.keys().isdisjoint(op.reads) and slots.keys().isdisjoint(op.writes):
+            code.append(op)
+            continue
+        given = (*op.sources, op.guard, *(op.defs if op.merges else ()))
+        read, written = (
+            dict.fromkeys(each.part(0, each.width) for each in operands if type(each) is Reg and each.unit in slots)
+            for operands in (given, op.defs)
+        )
+        names: dict[int, int] = {}
+        for each in sorted((*read, *written), key=lambda each: -each.width):
+            if each.unit not in names:
+                new = function.fresh(each.file, each.width).unit
+                names |= {each.unit + k: new + k for k in range(each.width)}
+        temporaries.update(names.values())
+        op.rename(names)
+        code += [isa.reload(reg_of(names[each.unit], each.width), slots[each.unit]) for each in read]
+        code += [op, *(isa.spill(reg_of(names[each.unit], each.width), slots[each.unit]) for each in written)]
+    function.code = code
+    return temporaries

@@ -1,0 +1,101 @@
+"""Lowers scopes to the barriers at which a warp converges."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from loomc.backends.machine.flow import label_positions
+from loomc.backends.machine.isa import MachinePass
+from loomc.backends.sass.architectures import ARCHITECTURES
+from loomc.dialects import sass
+from loomc.dialects.machine import ExitOp, FuncOp, Instruction, JumpOp, Label, LabelOp, Reg, ScopeOp
+from loomc.support.diagnostics import CompileError
+
+_BARRIERS = 16
+
+
+@dataclass(eq=False)
+class _Scope:
+    start: int
+    end: int
+    parent: _Scope | None
+    #: Each jump to a label of its own, with the inner scopes that the jump leaves.
+    jumps: list[tuple[Instruction, list[_Scope]]] = field(default_factory=list)
+    #: Whether its lanes may part, and whether they may reach its end at different times if so.
+    is_split: bool = False
+    is_joined: bool = False
+    #: How many barriers are in use within it, its own included.
+    depth: int = 0
+    barrier: Reg | None = None
+
+
+class ReconvergePass(MachinePass):
+    """A scope whose lanes may part, and may come to its end separately, starts with `bssy` and ends with `bsync`. A jump
+    out of it gets a `break`, so that the others do not wait for its lanes. Lanes that exit leave every barrier.
+
+    No lane ever yields to another, so a warp is always as converged as the source's control flow allows. Scopes that
+    are nested too deeply for the 16 barriers go without, unless they hold a collective instruction.
+    """
+
+    name = "sass-reconverge"
+
+    def run(self, function: FuncOp) -> None:
+        code = function.code
+        scopes = _scopes(code)
+        # An inner scope comes after the outer ones.
+        for scope in reversed(scopes):
+            for jump, left in scope.jumps:
+                scope.is_split |= bool(jump.guard and not jump.modifiers) or any(each.is_split for each in left)
+        for scope in scopes:
+            scope.depth = scope.parent.depth if scope.parent else 0
+            if scope.is_split and scope.is_joined and scope.depth < _BARRIERS:
+                scope.barrier, scope.depth = Reg("B", scope.depth), scope.depth + 1
+            elif scope.is_split and scope.is_joined:
+                _check_unneeded(function, code, scope)
+        before: dict[Instruction, list[Instruction]] = {}
+        after: dict[Instruction, list[Instruction]] = {}
+        spare = max((each.number for each in label_positions(code)), default=0) + 1
+        for scope in scopes:
+            for jump, left in scope.jumps:
+                before[jump] = [sass.Break.of((), [each.barrier], (), jump.guard) for each in left if each.barrier]
+            if barrier := scope.barrier:
+                joined = Label(spare + scope.start)
+                clear = [sass.Bclear.of((), [barrier])] * (ARCHITECTURES[function.isa].number < 80)
+                before[code[scope.start]] = [*clear, sass.Bssy.of((), [barrier, joined])]
+                after[code[scope.end]] = [sass.Bsync.of((), [barrier]), LabelOp.of((), [joined])]
+        code = [new for each in code for new in (*before.get(each, ()), each, *after.get(each, ()))]
+        named = {each.label for each in code if type(each) in (JumpOp, sass.Bssy)}
+        function.code = [
+            each for each in code if type(each) is not ScopeOp and (type(each) is not LabelOp or each.label in named)
+        ]
+
+
+def _scopes(code: list[Instruction]) -> list[_Scope]:
+    positions, found = label_positions(code), list[_Scope]()
+    current: _Scope | None = None
+    for at, each in enumerate(code):
+        if type(each) is ScopeOp:
+            found.append(current := _Scope(at, positions[each.label], current))
+        elif type(each) is JumpOp:
+            owner, left = current, []
+            while owner and not owner.start < positions[each.label] <= owner.end:
+                left.append(owner)
+                owner = owner.parent
+            if owner:
+                owner.jumps.append((each, left))
+                owner.is_joined |= positions[each.label] < at
+        elif current and at == current.end:
+            falls_in = type(code[at - 1]) not in (JumpOp, ExitOp) or code[at - 1].guard is not None
+            current.is_joined |= falls_in + sum(jump.label == each.label for jump, _ in current.jumps) > 1
+            current = current.parent
+    return found
+
+
+def _check_unneeded(function: FuncOp, code: list[Instruction], scope: _Scope) -> None:
+    """Its lanes stay apart until the nearest barrier around it."""
+    outer = scope
+    while outer.parent and not outer.barrier:
+        outer = outer.parent
+    if any(each.is_collective for each in code[outer.start : outer.end]):
+        problem = f"the sass back end cannot keep a subgroup together through more than {_BARRIERS} nested branches"
+        raise CompileError(f"{problem} and loops, which a subgroup operation or a barrier here needs", function.span)

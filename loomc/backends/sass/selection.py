@@ -1,0 +1,177 @@
+"""Instruction selection: a kernel's regions become labels, jumps and scopes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.passes import ModulePass
+
+from loomc.backends.ptx.kernel import symbol
+from loomc.backends.sass.addresses import adjacent_loads
+from loomc.backends.sass.architectures import ARCHITECTURES, ZERO, Architecture
+from loomc.backends.sass.arithmetic import Unsupported, inverted, literal, width_of
+from loomc.backends.sass.instructions import InstructionSelector, refusal
+from loomc.backends.sass.memory import Tables, scalars
+from loomc.dialects import loom, machine
+from loomc.dialects.machine import Label, Reg, Source, units_of
+from loomc.ir import BOOL, Block, ModuleOp, Op, Terminator, Value, scalar_of, top_level
+from loomc.support.stack import recursive
+
+
+@dataclass(frozen=True)
+class SelectPass(ModulePass):
+    """Replaces each kernel by a `machine.func` with virtual registers. It needs legalised IR, after `sass-link`."""
+
+    name = "sass-select"
+    isa: str = "sm_90"
+
+    def __post_init__(self) -> None:
+        if self.isa not in ARCHITECTURES:
+            raise ValueError(f"there is no architecture '{self.isa}'")
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        tables = Tables()
+        for kernel in loom.kernels(op):
+            top_level(op).insert(select(kernel, ARCHITECTURES[self.isa], tables), kernel)
+            kernel.remove()
+
+
+def select(kernel: loom.FuncOp, architecture: Architecture, tables: Tables, aligned: bool = True) -> machine.FuncOp:
+    """It leaves the kernel as it is."""
+    selector = _Selector(kernel, architecture, tables, aligned)
+    selector.block(kernel.body, {})
+    return machine.FuncOp.of(
+        selector.b.finished(),
+        kernel.span,
+        symbol=symbol(kernel),
+        isa=architecture.name,
+        workgroup_size=kernel.workgroup_size,
+        workgroup_bytes=selector.workgroup_bytes,
+        frame_bytes=selector.b.frame_bytes,
+        parameters=tuple(selector.parameters),
+    )
+
+
+class _Exit(NamedTuple):
+    label: Label
+    #: The registers of the values that it passes on.
+    targets: Sequence[Reg]
+
+
+#: Where each kind of terminator goes.
+_Exits = dict[type[Op], _Exit]
+
+
+class _Selector(InstructionSelector):
+    @recursive
+    def block(self, block: Block, exits: _Exits) -> None:
+        ops = block.contents()
+        runs = adjacent_loads(ops, self.starts) if self.starts else {}
+        for op in ops:
+            try:
+                if isinstance(op, Terminator):
+                    self._leave(op, exits)
+                elif isinstance(op, loom.LoopOp):
+                    self._loop(op, exits)
+                elif isinstance(op, loom.BranchOp):
+                    self._branch(op, exits)
+                elif op not in runs:
+                    self.instruction(op)
+                elif op.result not in self.values:
+                    self.load_together(runs[op])
+            except Unsupported as reason:
+                raise refusal(op, str(reason)) from None
+
+    def _registers(self, values: Sequence[Value]) -> list[Reg]:
+        return [self.b.fresh(width_of(t), "p" if t is BOOL else "r") for each in values for t in scalars(each.type)]
+
+    def _define(self, values: Sequence[Value], registers: Sequence[Reg]) -> None:
+        rest = iter(registers)
+        self.values |= {value: [next(rest) for _ in scalars(value.type)] for value in values}
+
+    def _pass(self, targets: Sequence[Reg], values: Sequence[Value]) -> None:
+        """A loop's parameters may be among the sources of their own next values."""
+        b, written = self.b, set(units_of(targets))
+        sources = [b.plain(lane) for each in values for lane in self.lanes(each)]
+        moves = [(target, source) for target, source in zip(targets, sources, strict=True) if target != source]
+        saved = [b.varying(each) if isinstance(each, Reg) and each.unit in written else each for _, each in moves]
+        for (target, _), source in zip(moves, saved, strict=True):
+            b.copy(target, source)
+
+    def _leave(self, op: Op, exits: _Exits) -> None:
+        if isinstance(op, (loom.ReturnOp, loom.UnreachableOp)):
+            self.b.append(machine.ExitOp.of())
+        else:
+            self._pass(exits[type(op)].targets, op.args)
+            self.b.jump(exits[type(op)].label)
+
+    def _condition(self, op: Op, arm: int) -> Source:
+        """That an arm runs, if no earlier one does."""
+        selector, t = self.scalar(op.args[0]), scalar_of(op.args[0].type)
+        if not isinstance(op, loom.SwitchOp):
+            return selector
+        found: Source = ZERO
+        for value in op.cases[arm]:
+            found = self.b.test("EQ", t, selector, literal(t, value), "OR", found)
+        return found
+
+    def _branch(self, op: Op, exits: _Exits) -> None:
+        b, results = self.b, self._registers(op.outputs)
+        *arms, last = op.blocks
+        is_uniform = op.args[0] not in self.uniformity.varying
+        self.scalar(op.args[0])
+        # Under a bounds check, the address is worked out before the branch, where its neighbours can share it.
+        work = [each for each in op.blocks[0].contents()[:8] if not each.pure]
+        if (
+            len(work) == 2
+            and isinstance(work[0], (loom.LoadOp, loom.StoreOp))
+            and self._is_visible(work[0].args[0], op)
+        ):
+            b.resolved(self.place(work[0].args[0]))
+        # A load that replaces a default need not wait for it, as a default that replaces a load would.
+        has_default = isinstance(last.first, loom.YieldOp)
+        if has_default:
+            self._pass(results, last.terminator.args)
+        with b.region("plain"), b.scope() as end:
+            inner = exits | {loom.YieldOp: _Exit(end, results)}
+            for number, arm in enumerate(arms):
+                following = end if has_default and arm is arms[-1] else b.label()
+                with b.region():
+                    b.jump(following, inverted(self._condition(op, number)), is_uniform)
+                    self.block(arm, inner)
+                if following != end:
+                    b.mark(following)
+            if not has_default:
+                with b.region():
+                    self.block(last, inner)
+        self._define(op.outputs, results)
+
+    def _is_visible(self, pointer: Value, branch: Op) -> bool:
+        """Whether a pointer's root and indices come from before a branch."""
+        inputs = [loom.root_of(pointer), *(step.args[1] for step in loom.path_of(pointer))]
+        return all(each.op is None or each.op.block is not branch.blocks[0] for each in inputs)
+
+    def _loop(self, op: loom.LoopOp, exits: _Exits) -> None:
+        b, results, carried = self.b, self._registers(op.outputs), self._registers(op.body.params)
+        self._pass(carried, op.args)
+        with b.loop() as (top, end):
+            b.changes(carried)
+            self._define(op.body.params, carried)
+            is_plain = len(op.blocks) == 1
+            passed = carried if is_plain else self._registers(op.blocks[1].params)
+            # Lanes that continue early wait for the others before the next iteration.
+            waits = not is_plain or any(each is not op.body.terminator for each in loom.back_edges(op))
+            with b.scope() if waits else nullcontext(top) as bottom:
+                inner = exits | {loom.BreakOp: _Exit(end, results), loom.ContinueOp: _Exit(bottom, passed)}
+                with nullcontext() if is_plain else b.region():
+                    self.block(op.body, inner)
+            if not is_plain:
+                self._define(op.blocks[1].params, passed)
+                self.block(op.blocks[1], {loom.NextOp: _Exit(top, carried)})
+            elif waits:
+                b.jump(top)
+        self._define(op.outputs, results)

@@ -1,0 +1,34 @@
+"""A device that interprets cubins, so that the SASS back end can be tested with no GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from loomc.backends.sass import BACKEND
+from loomc.backends.sass.interpreter import Program
+from loomc.jit.reference import ReferenceDevice
+from loomc.runtime.device import Chip, Device, Pipeline, Signature, Triple
+
+
+class InterpreterDevice(ReferenceDevice):
+    """It stands in for a CUDA device of some compute capability, and verifies each schedule that it loads."""
+
+    kind, backend, name = "cuda", "sass", "SASS interpreter"
+    limits = ReferenceDevice.limits._replace(max_invocations=1024)
+
+    def __init__(self, capability: int = 90) -> None:
+        super().__init__()
+        self.chip = Chip(0x10DE, capability, "CUDA")
+
+    def load_compiled(self, code: bytes, signature: Signature, program: Callable[[], Any]) -> Pipeline:
+        return Device.load_compiled(self, code, signature, program)
+
+    def _load(self, code: bytes, signature: Signature) -> Pipeline:
+        BACKEND.validate(code)
+        pipeline: Any = Pipeline(self, signature)
+        pipeline.program = Program(code, signature.entry, signature.workgroup_bytes)
+        return pipeline
+
+    def _dispatch(self, pipeline: Any, buffers: Sequence[Any], immediates: bytes, groups: Triple) -> None:
+        pipeline.program.run([each.raw for each in buffers], immediates, groups)

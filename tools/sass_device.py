@@ -5,14 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from loomc.backends.sass import BACKEND
+import numpy as np
+
 from loomc.backends.sass.interpreter import Program
 from loomc.jit.reference import ReferenceDevice
-from loomc.runtime.device import Chip, Device, Pipeline, Signature, Triple
+from loomc.runtime.device import Buffer, Chip, Device, Pipeline, Signature, Triple
+
+
+class _Words(Buffer):
+    def __init__(self, device: Any, nbytes: int, raw: Any) -> None:
+        super().__init__(device, nbytes)
+        self.raw = raw
+
+    def padded(self) -> Buffer:
+        return _Words(self.device, self.raw.size, self.raw)
 
 
 class InterpreterDevice(ReferenceDevice):
-    """It stands in for a CUDA device of some compute capability, and verifies each schedule that it loads."""
+    """It stands in for a CUDA device of some compute capability."""
 
     kind, backend, name = "cuda", "sass", "SASS interpreter"
     limits = ReferenceDevice.limits._replace(max_invocations=1024)
@@ -24,11 +34,13 @@ class InterpreterDevice(ReferenceDevice):
     def load_compiled(self, code: bytes, signature: Signature, program: Callable[[], Any]) -> Pipeline:
         return Device.load_compiled(self, code, signature, program)
 
+    def _allocate(self, nbytes: int) -> Buffer:
+        return _Words(self, nbytes, np.zeros(nbytes + -nbytes % 4, np.uint8))
+
     def _load(self, code: bytes, signature: Signature) -> Pipeline:
-        BACKEND.validate(code)
         pipeline: Any = Pipeline(self, signature)
         pipeline.program = Program(code, signature.entry, signature.workgroup_bytes)
         return pipeline
 
     def _dispatch(self, pipeline: Any, buffers: Sequence[Any], immediates: bytes, groups: Triple) -> None:
-        pipeline.program.run([each.raw for each in buffers], immediates, groups)
+        pipeline.program.run([each.raw[: each.nbytes] for each in buffers], immediates, groups)

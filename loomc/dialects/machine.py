@@ -197,7 +197,7 @@ class Instruction(Op):
         schedule = [f"{key}={value}" for key, value, default in fields if value != default]
         return " ".join(filter(None, [*words, *([";", *schedule] if schedule else [])]))
 
-    @property  # type: ignore[override]
+    @property
     def props(self) -> Props:
         return (text,) if (text := self.assembly()) else ()
 

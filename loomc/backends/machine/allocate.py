@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from loomc.backends.machine.flow import Liveness, loop_depths, tuple_widths
 from loomc.backends.machine.isa import BudgetedPass, Isa, isa_of
@@ -45,7 +46,7 @@ class AllocatePass(BudgetedPass):
                 temporaries |= _spill(function, isa, [reg_of(unit, ranges.widths.get(unit, 1)) for unit in left])
                 ranges, counts = _Ranges(isa, function.code), counts[-1:]
             names |= {unit: Reg(file.upper(), number).unit for unit, number in found.items()}
-        function.registers = max([*found.values(), *reserved], default=0) + 1
+            function.registers = max([*found.values(), *reserved], default=0) + 1
         for each in ranges.code:
             each.rename(names)
         function.code = [each for each in ranges.code if type(each) is not CopyOp or each.defs != each.sources]
@@ -60,8 +61,6 @@ class _Ranges:
         self.whole: defaultdict[int, int] = defaultdict(int)
         for unit, bits in self.ranges.items():
             self.whole[self._tuple_of(unit)] |= bits
-        for unit in (unit for each in code for unit in each.reads if unit in self.ranges):
-            self.whole[self._tuple_of(unit)] |= 0
 
     def _tuple_of(self, unit: int) -> int:
         return unit - unit % self.widths.get(unit, 1)
@@ -72,6 +71,7 @@ class _Ranges:
         width, whole = self.widths.get, self.whole
         by_start = sorted(tuples, key=lambda unit: (-width(unit, 1), (whole[unit] & -whole[unit]).bit_length(), unit))
         by_length = sorted(tuples, key=lambda unit: (-width(unit, 1), -whole[unit].bit_count(), unit))
+        tries: list[tuple[list[int], defaultdict[int, int], dict[int, list[int]]]]
         tries = [(by_start, self.ranges, {}), (by_length, self.ranges, {})]
         if file == self.isa.data:
             rivals = self._rivals()
@@ -137,7 +137,7 @@ class _Ranges:
     def _rivals(self) -> dict[int, list[int]]:
         """The registers that each is read in the same cycle as, by a unit that has no cycle to spare."""
         found: defaultdict[int, list[int]] = defaultdict(list)
-        for before, each in zip(self.code, self.code[1:], strict=False):
+        for before, each in pairwise(self.code):
             timing = self.isa.units[each.unit]
             if timing.interval == 1 and timing.results:
                 # What the instruction before has in the same place comes from the operand cache.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from loomc.dialects.machine import ExitOp, Instruction, JumpOp, Label, LabelOp, Reg
@@ -29,7 +29,7 @@ def basic_blocks(code: Sequence[Instruction]) -> list[BasicBlock]:
         elif type(each) in (JumpOp, ExitOp):
             cuts.add(at + 1)
     starts = sorted(cuts)
-    blocks = [BasicBlock(start, end, []) for start, end in zip(starts, starts[1:], strict=False)]
+    blocks = [BasicBlock(start, end, []) for start, end in pairwise(starts)]
     numbers = {code[each.start].label: n for n, each in enumerate(blocks) if type(code[each.start]) is LabelOp}
     for number, block in enumerate(blocks):
         last = code[block.end - 1]

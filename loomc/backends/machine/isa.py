@@ -61,6 +61,9 @@ class Isa(ABC):
         return ()
 
     @abstractmethod
+    def conjunction(self, target: Reg, one: Reg, other: Reg) -> Instruction: ...
+
+    @abstractmethod
     def new_slot(self, function: FuncOp, spilled: Reg) -> int:
         """A place for some registers. The next number is the place of the next register."""
 

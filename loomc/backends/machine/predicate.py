@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from loomc.backends.machine.flow import Liveness
-from loomc.backends.machine.isa import MachinePass
-from loomc.dialects.machine import ExitOp, FuncOp, Instruction, JumpOp, Label, LabelOp, ScopeOp
+from loomc.backends.machine.isa import MachinePass, isa_of
+from loomc.dialects.machine import ExitOp, FuncOp, Instruction, JumpOp, Label, LabelOp, Reg, ScopeOp
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,9 @@ class PredicatePass(MachinePass):
         r3 = load r2
         $1:
 
-    One that cannot fault needs no guard if its results are dead at the label. The last one may be a jump itself, so the
-    same rule then takes the other arm of an `if`. It also removes unreachable code, and needless labels and scopes.
+    One that cannot fault needs no guard if its results are dead at the label, and one that has a guard gets the
+    conjunction of the two. The last one may be a jump itself, so the same rule then takes the other arm of an `if`.
+    It also removes unreachable code, and needless labels and scopes.
     """
 
     name = "machine-predicate"
@@ -35,7 +37,7 @@ class PredicatePass(MachinePass):
         scopes: dict[Label, Instruction] = {}
         for at, each in enumerate(code):
             if type(each) is LabelOp:
-                while jumps[each.label] and self._remove_jump(done, each.label, live[at]):
+                while jumps[each.label] and self._remove_jump(function, done, each.label, live[at]):
                     jumps[each.label] -= 1
                 scope = scopes.get(each.label)
                 if jumps[each.label] or (scope and _holds_label(done, scope)):
@@ -49,7 +51,7 @@ class PredicatePass(MachinePass):
                 done.append(each)
         function.code = done
 
-    def _remove_jump(self, done: list[Instruction], label: Label, live: set[int]) -> bool:
+    def _remove_jump(self, function: FuncOp, done: list[Instruction], label: Label, live: set[int]) -> bool:
         """`label` comes just after `done`, and the registers in `live` are live there."""
         at = len(done) - 1
         while at >= 0 and type(done[at]) is LabelOp:
@@ -62,22 +64,37 @@ class PredicatePass(MachinePass):
             if type(each) is JumpOp and each.guard and each.label == label:
                 break
             is_early_exit = type(each) in (JumpOp, ExitOp) and at < len(done) - 1
-            if each.guard or each.is_collective or is_early_exit or type(each) in (LabelOp, ScopeOp):
+            if each.is_collective or is_early_exit or type(each) in (LabelOp, ScopeOp):
                 return False
         else:
             return False
         jump, *skipped = done[at:]
         assert jump.guard
-        if any(jump.guard.unit in each.writes for each in skipped):
+        # To overwrite what the other arm loads, even under a false guard, it would have to wait for that.
+        other_arm = (each for each in done[max(at - self.longest, 0) : at] if each.loads and each.guard == jump.guard)
+        kept = {jump.guard.unit, *(unit for each in other_arm for unit in each.writes)}
+        if not all(kept.isdisjoint(each.writes) for each in skipped):
             return False
-        for each in skipped:
-            each.merges = not live.isdisjoint(each.writes)
-            if each.merges or not each.is_speculatable:
-                each.set_operands(each.defs, each.sources, jump.guard.inverted())
-            if type(each) is JumpOp:
-                each.modifiers = jump.modifiers
-        del done[at]
+        done[at:] = _guarded(function, skipped, jump, live)
         return True
+
+
+def _guarded(function: FuncOp, skipped: list[Instruction], jump: Instruction, live: set[int]) -> Iterator[Instruction]:
+    assert jump.guard
+    outer, both = jump.guard.inverted(), dict[Reg, Reg]()
+    for each in skipped:
+        each.merges |= not live.isdisjoint(each.writes)
+        if type(each) is JumpOp and (not each.guard or not jump.modifiers):
+            each.modifiers = jump.modifiers
+        if each.guard:
+            if each.guard not in both:
+                both[each.guard] = function.fresh(outer.file)
+                yield isa_of(function).conjunction(both[each.guard], outer, each.guard)
+            each.set_operands(each.defs, each.sources, both[each.guard])
+        elif each.merges or not each.is_speculatable:
+            each.set_operands(each.defs, each.sources, outer)
+        both = {inner: joined for inner, joined in both.items() if inner.unit not in each.writes}
+        yield each
 
 
 def _position(done: list[Instruction], wanted: Instruction) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from loomc.backends.machine.flow import label_positions
 from loomc.backends.machine.isa import MachinePass
@@ -24,7 +25,7 @@ class RotatePass(MachinePass):
         positions = label_positions(code)
         spare = max((each.number for each in positions), default=0) + 1
         replaced: dict[Instruction, list[Instruction]] = {}
-        for at, (back, after) in enumerate(zip(code, code[1:], strict=False)):
+        for at, (back, after) in enumerate(pairwise(code)):
             if type(back) is not JumpOp or back.guard or type(after) is not LabelOp or positions[back.label] > at:
                 continue
             *test, leave = _header(code, positions[back.label] + 1)

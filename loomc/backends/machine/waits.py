@@ -10,6 +10,8 @@ from loomc.dialects.machine import FuncOp, Instruction, JumpOp, LabelOp, units_o
 
 #: About how long a slow instruction takes to read its sources, and how many cycles pass for each instruction.
 _READING, _PACE = 16, 2
+#: A loss of this many cycles is worth keeping a scoreboard free for.
+_SLIGHT = 3
 
 
 class InsertWaitsPass(MachinePass):
@@ -27,19 +29,24 @@ class InsertWaitsPass(MachinePass):
         _set_stalls(isa, code)
 
 
-def _first_needs(isa: Isa, code: Sequence[Instruction]) -> dict[int, tuple[int, int]]:
-    """For each slow instruction, about where its results are first touched, and where a source is first overwritten."""
+def _first_needs(isa: Isa, code: Sequence[Instruction]) -> dict[int, tuple[int, int | None]]:
+    """For each slow instruction, about where its results are first touched, and where a source is first overwritten.
+
+    The second is None where the first surely comes before it, since what has written its results has read its sources.
+    """
     touched: dict[int, int] = {}
     overwritten: dict[int, int] = {}
-    found, labels, horizon = {}, label_positions(code), len(code)
+    found: dict[int, tuple[int, int | None]] = {}
+    labels, horizon, branch = label_positions(code), len(code), len(code)
     for at in reversed(range(len(code))):
         each = code[at]
-        if type(each) is JumpOp and labels[each.label] < at:
-            horizon = at + 1
+        if type(each) is JumpOp:
+            horizon, branch = at + 1 if labels[each.label] < at else horizon, at
         if isa.units[each.unit].estimate:
             result = min([horizon, *(touched.get(unit, horizon) for unit in each.writes)])
             sources = (overwritten.get(unit, horizon) for unit in units_of(each.sources) if unit not in each.writes)
-            found[at] = result, min([horizon, *sources])
+            source = min([horizon, *sources])
+            found[at] = result, None if each.defs and result <= min(source, branch) else source
         for unit in each.reads:
             touched[unit] = at
         for unit in each.writes:
@@ -52,11 +59,10 @@ def _choose_scoreboards(isa: Isa, code: Sequence[Instruction]) -> None:
     boards = [(0, 0)] * isa.scoreboards
 
     def choose(now: int, latency: int, needed: int) -> int:
-        def loss(board: int) -> tuple[float, int]:
+        def loss(board: int) -> tuple[int, int]:
             done, awaited = boards[board]
             if awaited <= now:
-                # A small loss is worth keeping a scoreboard free for.
-                return latency / 16, done
+                return _SLIGHT, done
             delays = now + latency - max(awaited, done), done - max(needed, now + latency)
             return max(*delays, 0), abs(awaited - needed)
 
@@ -69,8 +75,7 @@ def _choose_scoreboards(isa: Isa, code: Sequence[Instruction]) -> None:
         each = code[at]
         if each.defs:
             each.write_board = choose(at * _PACE, isa.units[each.unit].estimate, result * _PACE)
-        # Whatever has written its results has also read its sources.
-        if not each.defs or source < result:
+        if source is not None:
             each.read_board = choose(at * _PACE, _READING, source * _PACE)
 
 

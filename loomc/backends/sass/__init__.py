@@ -11,11 +11,9 @@ from loomc.backends.interface import Backend, Binary, Settings
 from loomc.backends.machine.verifier import VerifySchedulePass
 from loomc.backends.sass import cubin, encoder
 from loomc.backends.sass.architectures import FOR_TARGET, Architecture
-from loomc.backends.sass.instructions import refusal
 from loomc.backends.sass.link import LinkPass
 from loomc.backends.sass.pipeline import assemble
 from loomc.dialects import loom, machine
-from loomc.ir import Op
 from loomc.passes.optimize.expose_offsets import ExposeOffsetsPass
 from loomc.support.diagnostics import CompileError
 from loomc.support.targets import Target
@@ -33,11 +31,6 @@ class SassBackend(Backend):
 
     def lowering(self, settings: Settings) -> list[ModulePass]:
         return [LinkPass(), *[ExposeOffsetsPass()] * (settings.opt == 2), *super().lowering(settings)]
-
-    def supports(self, op: Op) -> bool:
-        if not super().supports(op):
-            raise refusal(op)
-        return True
 
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
         """Every device that takes a cubin has every feature."""

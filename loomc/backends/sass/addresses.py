@@ -14,9 +14,11 @@ _MOST_FOLDED = 1 << 22
 
 
 class Term(NamedTuple):
-    index: Value
+    """An index that is not constant."""
+
+    value: Value
     stride: int
-    #: Whether the index may be negative, since a constant has been taken out of it.
+    #: Whether it may be negative, since a constant has been taken out of it.
     is_signed: bool
 
 

@@ -16,6 +16,8 @@ from loomc.ir import round_up
 
 WARP = 32
 ZERO, TRUE = Imm(0), Imm(1)
+#: The truth tables of the three sources of `lop3` and `plop3`. That of any function is that function of these.
+A, B, C = 0xF0, 0xCC, 0xAA
 STACK_POINTER = Reg("R", 1)
 #: Where the driver puts the numbers of workgroups and the top of the stack, in bank 0.
 GRID, STACK_TOP = 0xC, 0x28
@@ -88,6 +90,9 @@ class Architecture(Isa):
 
     def reserved(self, function: FuncOp) -> Sequence[int]:
         return [STACK_POINTER.number] * bool(function.frame_bytes)
+
+    def conjunction(self, target: Reg, one: Reg, other: Reg) -> Instruction:
+        return sass.Plop3.of([target], [one, other, TRUE, Imm(A & B)])
 
     def new_slot(self, function: FuncOp, spilled: Reg) -> int:
         """A predicate's is a virtual register, and any other is a word of the frame."""

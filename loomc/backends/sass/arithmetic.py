@@ -10,16 +10,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from loomc.backends.sass.architectures import TRUE, ZERO
+from loomc.backends.sass.architectures import TRUE, ZERO, A, B, C
 from loomc.backends.sass.builder import WORD, Builder
 from loomc.backends.sass.fields import kind_of
 from loomc.dialects import arith, sass
 from loomc.dialects.machine import Imm, Reg, Source
 from loomc.ir import BOOL, F16, F32, F64, I32, U32, Scalar, constants, promoted, scalar_of
 
-#: Truth tables, as functions of these three.
-_A, _B, _C = 0xF0, 0xCC, 0xAA
-_TABLES = {"and": _A & _B, "or": _A | _B, "xor": _A ^ _B, "ne": _A ^ _B, "eq": _A ^ _B ^ 0xFF}
+_TABLES = {"and": A & B, "or": A | B, "xor": A ^ B, "ne": A ^ B, "eq": A ^ B ^ 0xFF}
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
 _BIT_COUNTS = {"popcount": sass.Popc, "reverse_bits": sass.Brev, "msb": sass.Flo}
 _DOTS = {"bitwise.dot4_i8": "S8", "bitwise.dot4_u8": "U8"}
@@ -66,7 +64,7 @@ class Arithmetic(Builder):
                 return inverted(args[0])
             return self.make(sass.Plop3, *args, TRUE, Imm(_TABLES[name]), file="p")
         if name in COMPARISONS:
-            return self.test("NEU" if name == "ne" and t.kind == "f" else name.upper(), t, *args)
+            return self.test("NEU" if name == "ne" and t.kind == "f" else name.upper(), t, args[0], args[1])
         if t.kind == "f":
             return self._float(name, t, args, mode)
         if name in ("and", "or", "xor", "not"):
@@ -77,12 +75,12 @@ class Arithmetic(Builder):
         if name == "abs":
             return self.compute("max", t, *args, self.compute("neg", t, *args))
         if name in ("min", "max") and (t.bits == 64 or self.architecture.number < 80):
-            return self.select(t, self.test("LT" if name == "min" else "GT", t, *args), *args)
+            return self.select(t, self.test("LT" if name == "min" else "GT", t, args[0], args[1]), *args)
         return self._long(name, t, *args) if t.bits == 64 else self._integer(name, t, *args)
 
     def _logic(self, name: str, x: Source, y: Source = ZERO) -> Source:
         if name == "not":
-            return self.make(sass.Lop3, ZERO, x, ZERO, Imm(_B ^ 0xFF))
+            return self.make(sass.Lop3, ZERO, x, ZERO, Imm(B ^ 0xFF))
         x, y = (y, x) if kind_of(x) != "R" else (x, y)
         return self.make(sass.Lop3, x, y, ZERO, Imm(_TABLES[name]))
 
@@ -103,7 +101,7 @@ class Arithmetic(Builder):
 
     def select(self, t: Scalar, condition: Source, x: Source, y: Source) -> Source:
         if t is BOOL:
-            return self.make(sass.Plop3, condition, x, y, Imm(_A & _B | ~_A & _C), file="p")
+            return self.make(sass.Plop3, condition, x, y, Imm(A & B | ~A & C), file="p")
         found: list[Source] = []
         for one, two in zip(self.words(self.plain(x)), self.words(self.plain(y)), strict=True):
             sources = (one, two, condition) if kind_of(one) in "RZ" else (two, one, inverted(condition))

@@ -58,14 +58,14 @@ def _schedule(op: Instruction) -> int:
 
 @cache
 def _by_opcode(sm: int) -> dict[int, list[tuple[int, Form]]]:
-    """Each form, with a mask of the bits that are fixed in it. A simpler form comes before one that includes it."""
+    """Each form, with a mask of the bits that are fixed in it. A narrower form comes before one that includes it."""
     found = defaultdict(list)
     for form in forms(sm):
         fixed = (1 << _SCHEDULE) - 1
-        for each in (GUARD, *form.defs, *form.sources, *form.modifiers):
-            fixed &= ~each.mask
+        for mask in [each.mask for each in (GUARD, *form.defs, *form.sources)] + [each.mask for each in form.modifiers]:
+            fixed &= ~mask
         found[form.bits & 0xFFF].append((fixed, form))
-    return found
+    return {opcode: sorted(rows, key=lambda row: -row[0].bit_count()) for opcode, rows in found.items()}
 
 
 def _decoded(sm: int, raw: bytes) -> Iterator[tuple[Form, Instruction]]:

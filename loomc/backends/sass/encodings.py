@@ -297,6 +297,8 @@ def _near_memory(sm: int) -> Iterator[Form]:
             [*place, Register(32, "1")],
             [Choice(87, updates), Choice(73, types)],
         )
+    modifiers = [Choice(87, _UPDATES), Choice(73, "U32= S32")]
+    yield Form(sass.Reds, "ATOMS{m} RZ, [{0}+{1}], {2}", bits | 255 << 16, [], [*place, Register(32)], modifiers)
     syntax = "ATOMS.CAS{m} {0}, [{1}+{2}], {3}, {4}"
     yield Form(sass.AtomsCas, syntax, 0x38D, [result], [*place, data, Register(64, "0")], [Choice(73, "32= - 64")])
     yield Form(sass.Ldc, "LDC{m} {0}, {1}[{2}]", 0xB82, [result], [Constant(38, "0"), Register(24)], [_SMALL_SIZES])

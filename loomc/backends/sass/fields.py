@@ -26,15 +26,7 @@ def kind_of(operand: Operand) -> str:
     if type(operand) is Reg:
         return operand.file.upper()
     if type(operand) is Imm:
-        return (
-            "Z"
-            if not operand.value
-            else "I"
-            if operand.width == 1
-            else "W"
-            if operand.value << 32 >> 32 & 0xFFFFFFFF
-            else "D"
-        )
+        return "Z" if not operand.value else "I" if operand.width == 1 else "W" if operand.value & 0xFFFFFFFF else "D"
     return "C" if type(operand) is Const else "L"
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 from loomc.backends.machine.isa import MachinePass
-from loomc.backends.sass.architectures import STACK_POINTER, STACK_TOP, TRUE, ZERO
+from loomc.backends.sass.architectures import STACK_POINTER, STACK_TOP, TRUE, ZERO, A
 from loomc.backends.sass.builder import WORD
 from loomc.backends.sass.fields import kind_of
 from loomc.dialects import sass
@@ -12,8 +14,6 @@ from loomc.ir import round_up
 from loomc.support import limits
 from loomc.support.diagnostics import CompileError
 
-#: The truth table of a `plop3` that gives its first source.
-_FIRST = Imm(0xF0)
 _REUSING = (sass.Ffma, sass.Dfma)
 
 
@@ -26,7 +26,7 @@ class FinishPass(MachinePass):
 
     def run(self, function: FuncOp) -> None:
         code = [*_prologue(function), *map(_lowered, function.code)]
-        for op, following in zip(code, code[1:], strict=False):
+        for op, following in pairwise(code):
             if type(op) in _REUSING and type(following) is type(op) and _can_share(op, following):
                 for slot, (one, other) in enumerate(zip(op.sources, following.sources, strict=True)):
                     if isinstance(one, Reg) and one[:3] == other[:3] and one.unit not in op.writes:
@@ -50,7 +50,7 @@ def _lowered(op: Instruction) -> Instruction:
     if type(op) is not CopyOp:
         return op
     is_predicate = op.defs[0].file == "P"
-    kind, sources = (sass.Plop3, (*op.sources, TRUE, TRUE, _FIRST)) if is_predicate else (sass.Mov, op.sources)
+    kind, sources = (sass.Plop3, (*op.sources, TRUE, TRUE, Imm(A))) if is_predicate else (sass.Mov, op.sources)
     made = kind.of(op.defs, sources, (), op.guard)
     made.merges = op.merges
     return made

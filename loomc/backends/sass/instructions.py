@@ -17,7 +17,7 @@ from loomc.backends.sass.memory import Memory, Place, Tables, literals, scalars
 from loomc.dialects import arith, loom, sass
 from loomc.dialects.machine import Const, Imm, Source
 from loomc.ir import BOOL, F16, F32, U32, U64, Op, Sequential, Struct, Value, round_up, scalar_of, vector
-from loomc.support.diagnostics import CompileError
+from loomc.support.diagnostics import UnsuitedError
 
 #: A buffer's parameters are its address and its size.
 _BINDING = (8, 8)
@@ -25,12 +25,13 @@ _CHEAP = {arith.Add, arith.Sub, arith.Mul, arith.Shl, arith.Shr, arith.And}
 _TESTS = {arith.OPS[name] for name in COMPARISONS}
 #: How many ops in a row may wait for their first use.
 _LONGEST_DELAY = 3
+INSTEAD = "use --emit ptx, or the cuda device's usual assembler"
 
 
-def refusal(op: Op, detail: str = "") -> CompileError:
+def refusal(op: Op, detail: str = "") -> UnsuitedError:
     subject = detail or ", ".join(str(each.type) for each in op.args[:1] or op.outputs)
     problem = f"the sass back end has no instructions for {op.name}{f' on {subject}' * bool(subject)}"
-    return CompileError(problem, op.span, "PTX can compile it: use --emit ptx, or the cuda device's usual assembler")
+    return UnsuitedError(problem, op.span, INSTEAD)
 
 
 class InstructionSelector:

@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 
 from loomc.backends.machine.flow import label_positions
+from loomc.backends.machine.verifier import VerifySchedulePass
 from loomc.backends.reference.values import Array
 from loomc.backends.sass import cubin, encoder
 from loomc.backends.sass.architectures import GRID, HIDDEN_REGISTERS, STACK_TOP, TABLES, WARP
 from loomc.backends.sass.semantics import RESULTS, SUMS, bits_of, typed
 from loomc.dialects import sass
-from loomc.dialects.machine import Const, ExitOp, Imm, Instruction, JumpOp, LabelOp, Operand, Reg
+from loomc.dialects.machine import Const, ExitOp, FuncOp, Imm, Instruction, JumpOp, LabelOp, Operand, Reg
 
 _RUBBISH = 0x41414141
 #: Each buffer has a range of addresses that is this many bits wide.
@@ -32,7 +33,7 @@ _UPDATES: dict[str, Callable[[Any, Any], Any]] = {"ADD": np.add, "MIN": np.minim
 _UPDATES |= {"AND": np.bitwise_and, "OR": np.bitwise_or, "XOR": np.bitwise_xor, "EXCH": lambda old, new: new}
 _LOADS = (sass.Ldg, sass.LdgConstant, sass.LdgStrong, sass.Lds, sass.Ldl, sass.Ldc)
 _STORES = (sass.Stg, sass.StgStrong, sass.Sts, sass.Stl)
-_ATOMICS = (sass.Atomg, sass.AtomgCas, sass.Red, sass.Atoms, sass.AtomsCas)
+_ATOMICS = (sass.Atomg, sass.AtomgCas, sass.Red, sass.Atoms, sass.Reds, sass.AtomsCas)
 _IGNORED = (LabelOp, sass.Membar, sass.Errbar, sass.Cgaerrbar, sass.Cctl, sass.Nop, sass.Bclear)
 
 
@@ -41,12 +42,13 @@ class Fault(Exception):
 
 
 class Program:
-    """One kernel of a cubin. `workgroup_bytes` is what its launches provide, if the cubin does not."""
+    """One kernel of a cubin, whose schedule it verifies. Its launches provide `workgroup_bytes` if it has none."""
 
     def __init__(self, raw: bytes, name: str, workgroup_bytes: int = 0) -> None:
         self.architecture, kernels, tables = cubin.read(raw)
         self.kernel = next(each for each in kernels if each.name == name)
         self.code = encoder.decode(self.architecture.number, self.kernel.code)
+        VerifySchedulePass().run(FuncOp.of(self.code, symbol=name, isa=self.architecture.name))
         self.labels, self.tables = label_positions(self.code), np.frombuffer(tables, np.uint8)
         self.workgroup_bytes = self.kernel.workgroup_bytes or workgroup_bytes
         used = [each.number + each.width for op in self.code for each in op.defs if each.file == "R"]
@@ -149,7 +151,7 @@ class _Workgroup:
         waiting.clear()
         return list(arrived.items())
 
-    def value(self, op: Instruction, source: Operand) -> Array:
+    def value(self, op: Instruction, source: Operand) -> Any:
         if type(source) is Reg:
             rows = self.files[source.file]
             found: Array = rows[source.number]

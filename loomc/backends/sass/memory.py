@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from loomc.backends.sass.architectures import STACK_POINTER, TABLES, ZERO, Architecture
 from loomc.backends.sass.arithmetic import Arithmetic, Unsupported, literal, width_of
 from loomc.backends.sass.builder import WORD
+from loomc.backends.sass.fields import kind_of
 from loomc.dialects import sass
 from loomc.dialects.machine import Const, Imm, Reg, Source
 from loomc.ir import BOOL, I32, U32, U64, Scalar, Type, constants, round_up, scalar_of
@@ -190,9 +191,9 @@ class Memory(Arithmetic):
             self.copy(start, following)
             self.jump(top, goes_on, uniform=True)
 
-    def varying(self, variable: Reg) -> Reg:
+    def varying(self, variable: Source) -> Reg:
         """The value that a register has in this iteration of a loop which changes it."""
-        self.copy(made := self.fresh(variable.width, "p" if variable.file == "p" else "r"), variable)
+        self.copy(made := self.fresh(variable.width, "p" if kind_of(variable) == "P" else "r"), variable)
         return made
 
     def fence(self, scope: str) -> None:
@@ -231,7 +232,7 @@ class Memory(Arithmetic):
             else "U"
         )
         modifiers = "EXCH" if operation == "exchange" else operation.upper(), f"{letter}{t.bits}"
-        if is_shared or is_used or operation == "exchange":
+        if is_used or operation == "exchange":
             return [
                 self.make(
                     sass.Atoms if is_shared else sass.Atomg,
@@ -241,7 +242,7 @@ class Memory(Arithmetic):
                     width=width,
                 )
             ]
-        self.emit(sass.Red, [], *self._address(place), *data, modifiers=modifiers)
+        self.emit(sass.Reds if is_shared else sass.Red, [], *self._address(place), *data, modifiers=modifiers)
         return [Imm(0, width)]
 
     def _by_exchanges(self, operation: str, t: Scalar, place: Place, operand: Source) -> Source:

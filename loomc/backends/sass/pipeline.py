@@ -53,4 +53,4 @@ def register() -> dict[str, type[ModulePass]]:
     for kind in (*machine.OPS, *sass.OPS):
         if kind.name not in registry.OPS:
             registry.add(kind)
-    return {each.name: each for each in (LinkPass, SelectPass, *map(type, machine_passes()))}
+    return {each.name: type(each) for each in (LinkPass(), SelectPass(), *machine_passes())}

@@ -9,7 +9,7 @@ from loomc.backends.machine.isa import MachinePass
 from loomc.backends.sass.architectures import ARCHITECTURES
 from loomc.dialects import sass
 from loomc.dialects.machine import ExitOp, FuncOp, Instruction, JumpOp, Label, LabelOp, Reg, ScopeOp
-from loomc.support.diagnostics import CompileError
+from loomc.support.diagnostics import UnsuitedError
 
 _BARRIERS = 16
 
@@ -24,14 +24,15 @@ class _Scope:
     #: Whether its lanes may part, and whether they may reach its end at different times if so.
     is_split: bool = False
     is_joined: bool = False
+    has_collective: bool = False
     #: How many barriers are in use within it, its own included.
     depth: int = 0
     barrier: Reg | None = None
 
 
 class ReconvergePass(MachinePass):
-    """A scope whose lanes may part, and may come to its end separately, starts with `bssy` and ends with `bsync`. A jump
-    out of it gets a `break`, so that the others do not wait for its lanes. Lanes that exit leave every barrier.
+    """A scope whose lanes may part, and then must meet again, starts with `bssy` and ends with `bsync`. A jump out of
+    it gets a `break`, so that the others do not wait for its lanes. Lanes that exit leave every barrier.
 
     No lane ever yields to another, so a warp is always as converged as the source's control flow allows. Scopes that
     are nested too deeply for the 16 barriers go without, unless they hold a collective instruction.
@@ -46,12 +47,16 @@ class ReconvergePass(MachinePass):
         for scope in reversed(scopes):
             for jump, left in scope.jumps:
                 scope.is_split |= bool(jump.guard and not jump.modifiers) or any(each.is_split for each in left)
+            if scope.parent:
+                scope.parent.has_collective |= scope.has_collective
         for scope in scopes:
             scope.depth = scope.parent.depth if scope.parent else 0
-            if scope.is_split and scope.is_joined and scope.depth < _BARRIERS:
+            # Lanes that went on alone could catch up with those of an earlier iteration, at a barrier in here.
+            is_needed = scope.is_split and (scope.is_joined or scope.has_collective)
+            if is_needed and scope.depth < _BARRIERS:
                 scope.barrier, scope.depth = Reg("B", scope.depth), scope.depth + 1
-            elif scope.is_split and scope.is_joined:
-                _check_unneeded(function, code, scope)
+            elif is_needed:
+                _check_unneeded(function, scope)
         before: dict[Instruction, list[Instruction]] = {}
         after: dict[Instruction, list[Instruction]] = {}
         spare = max((each.number for each in label_positions(code)), default=0) + 1
@@ -84,6 +89,8 @@ def _scopes(code: list[Instruction]) -> list[_Scope]:
             if owner:
                 owner.jumps.append((each, left))
                 owner.is_joined |= positions[each.label] < at
+        elif current and each.is_collective:
+            current.has_collective = True
         elif current and at == current.end:
             falls_in = type(code[at - 1]) not in (JumpOp, ExitOp) or code[at - 1].guard is not None
             current.is_joined |= falls_in + sum(jump.label == each.label for jump, _ in current.jumps) > 1
@@ -91,11 +98,11 @@ def _scopes(code: list[Instruction]) -> list[_Scope]:
     return found
 
 
-def _check_unneeded(function: FuncOp, code: list[Instruction], scope: _Scope) -> None:
+def _check_unneeded(function: FuncOp, scope: _Scope) -> None:
     """Its lanes stay apart until the nearest barrier around it."""
     outer = scope
     while outer.parent and not outer.barrier:
         outer = outer.parent
-    if any(each.is_collective for each in code[outer.start : outer.end]):
+    if outer.has_collective:
         problem = f"the sass back end cannot keep a subgroup together through more than {_BARRIERS} nested branches"
-        raise CompileError(f"{problem} and loops, which a subgroup operation or a barrier here needs", function.span)
+        raise UnsuitedError(f"{problem} and loops, which a subgroup operation or a barrier here needs", function.span)

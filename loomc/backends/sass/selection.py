@@ -14,12 +14,16 @@ from loomc.backends.ptx.kernel import symbol
 from loomc.backends.sass.addresses import adjacent_loads
 from loomc.backends.sass.architectures import ARCHITECTURES, ZERO, Architecture
 from loomc.backends.sass.arithmetic import Unsupported, inverted, literal, width_of
-from loomc.backends.sass.instructions import InstructionSelector, refusal
+from loomc.backends.sass.instructions import INSTEAD, InstructionSelector, refusal
 from loomc.backends.sass.memory import Tables, scalars
 from loomc.dialects import loom, machine
 from loomc.dialects.machine import Label, Reg, Source, units_of
 from loomc.ir import BOOL, Block, ModuleOp, Op, Terminator, Value, scalar_of, top_level
+from loomc.support.diagnostics import UnsuitedError
 from loomc.support.stack import recursive
+
+#: The memory for live ranges grows with the square of this.
+_MOST_INSTRUCTIONS = 100_000
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,11 @@ def select(kernel: loom.FuncOp, architecture: Architecture, tables: Tables, alig
     """It leaves the kernel as it is."""
     selector = _Selector(kernel, architecture, tables, aligned)
     selector.block(kernel.body, {})
+    if len(code := selector.b.finished()) > _MOST_INSTRUCTIONS:
+        problem = f"kernel '{kernel.symbol}' has more than the {_MOST_INSTRUCTIONS:,} instructions"
+        raise UnsuitedError(f"{problem} that the sass back end can take", kernel.span, INSTEAD)
     return machine.FuncOp.of(
-        selector.b.finished(),
+        code,
         kernel.span,
         symbol=symbol(kernel),
         isa=architecture.name,
@@ -98,7 +105,7 @@ class _Selector(InstructionSelector):
         b, written = self.b, set(units_of(targets))
         sources = [b.plain(lane) for each in values for lane in self.lanes(each)]
         moves = [(target, source) for target, source in zip(targets, sources, strict=True) if target != source]
-        saved = [b.varying(each) if isinstance(each, Reg) and each.unit in written else each for _, each in moves]
+        saved = [each if written.isdisjoint(units_of([each])) else b.varying(each) for _, each in moves]
         for (target, _), source in zip(moves, saved, strict=True):
             b.copy(target, source)
 

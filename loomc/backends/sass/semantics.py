@@ -27,7 +27,7 @@ _TYPES = {
     "U8": "u1",
     "S8": "i1",
 }
-_TESTS = {
+_TESTS: dict[str, Callable[[Array, Array], Any]] = {
     "LT": operator.lt,
     "LE": operator.le,
     "EQ": operator.eq,
@@ -64,7 +64,7 @@ def _half(rule: Callable[..., Any]) -> Callable[..., Array]:
     return lambda modifiers, *sources: rule(*[each.view("f2") for each in sources]).astype("f2").view("u4")
 
 
-def _fmul(modifiers: Sequence[str], a: Array, b: Array) -> Array:
+def _fmul(modifiers: Sequence[str], a: Array, b: Array) -> Any:
     exact = a.view("f4").astype("f8") * b.view("f4")
     nearest = exact.astype("f4")
     return bits_of(nearest) - ((abs(nearest) > abs(exact)) & (modifiers[0] == "RZ")).astype("u4")
@@ -89,8 +89,8 @@ def _by_table(m: Sequence[str], a: Array, b: Array, c: Array, table: Array) -> A
     return found
 
 
-def _predicates_by_table(m: Sequence[str], *sources: Array) -> Array:
-    return _by_table(m, *[each.astype(bool) for each in sources[:3]], sources[3])
+def _predicates_by_table(m: Sequence[str], a: Array, b: Array, c: Array, table: Array) -> Array:
+    return _by_table(m, a.astype(bool), b.astype(bool), c.astype(bool), table)
 
 
 def _shift(m: Sequence[str], low: Array, distance: Array, high: Array) -> Any:
@@ -144,7 +144,7 @@ def _to_float(m: Sequence[str], a: Array) -> Any:
 
 
 def _sum(m: Sequence[str], *terms: Array) -> Any:
-    return sum(each.astype("u8") for each in terms).astype("u4")  # type: ignore[union-attr]
+    return np.add.reduce([each.astype("u4") for each in terms], dtype="u4")
 
 
 def _sum_and_carry(m: Sequence[str], a: Array, b: Array, c: Array) -> Any:

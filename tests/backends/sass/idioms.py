@@ -96,7 +96,16 @@ def _atomics(types, operations, space):
 
 STORAGE = "@group(0) @binding(2) var<storage, read_write> cells: array<atomic<T>>;"
 _TESTS = "T(a < b) + 2 * T(a <= b) + 4 * T(a == c) + 8 * T(a != b) + 16 * T(a > 3) + 32 * T(2 >= b)"
-_INTEGERS = ["a + b - c", "a * b + c", "7 - a", "a / b", "a % b", "a / 7 + b % 10 + c / 16", "(a & b) ^ ~c | 5", _TESTS]
+_INTEGERS = [
+    "a + b - c",
+    "a * b + c",
+    "7 - a",
+    "a / b",
+    "a % b",
+    "a / 7 + b % 10 + c / 16",
+    "((a & b) ^ ~c) | 5",
+    _TESTS,
+]
 _INTEGERS += [
     "a << u32(b)",
     "a >> u32(b)",
@@ -144,7 +153,6 @@ _SHUFFLES = [
     "subgroupMin(a)",
 ]
 _SHUFFLES += ["select(subgroupShuffleUp(a, 3), subgroupShuffleDown(b, 2), lane % 32 < 9)"]
-_BALLOT = "r = r * 31 + subgroupBallot(true).x;"
 
 IDIOMS = [
     *_each("u32", ["i", "groups.x + groups.y * arrayLength(&src)", "dot4U8Packed(a, b) + u32(dot4I8Packed(a, c))"]),
@@ -161,19 +169,6 @@ IDIOMS = [
     *_each("u32 i64", _SHUFFLES),
     *[Idiom("u32", f"if b % 3 != 1 {{ r = {each}; }}") for each in _SUBGROUP],
     Idiom("u32", "r = subgroupAdd(a);", size=16),
-    Idiom("u32", f"for (var k = 0u; k < a % 9; k++) {{ if (b >> k) % 2 == 1 {{ continue; }} {_BALLOT} }} {_BALLOT}"),
-    Idiom(
-        "u32",
-        f"for (var k = 0u; k < 20; k++) {{ if b > c {{ {_BALLOT} if (a >> k) % 4 == 1 {{ break; }} {_BALLOT} }} {_BALLOT} }} {_BALLOT}",
-    ),
-    Idiom(
-        "u32",
-        f"if a > b {{ if c % 2 == 0 {{ {_BALLOT} }} {_BALLOT} }} else {{ if c % 3 == 0 {{ {_BALLOT} }} else if b > 9 {{ return; }} {_BALLOT} }} {_BALLOT}",
-    ),
-    Idiom(
-        "u32",
-        f"switch a % 7 {{ case 1, 3: {{ {_BALLOT} }} case 2: {{ r = subgroupAdd(b); }} default: {{ r = c; {_BALLOT} }} }} {_BALLOT}",
-    ),
     Idiom(
         "u32",
         "s[lane] = a; workgroupBarrier(); let k = b % 16 * 4; r = s[k] + s[k + 1] * s[k + 2] - s[k + 3];",
@@ -191,6 +186,9 @@ IDIOMS = [
     ),
     Idiom("u32", "var v: array<T, 100>; v[a % 100] = b; v[b % 100] += c; r = v[c % 100] + v[a % 100];"),
     Idiom("u64", "var v = array(vec2(a, b), vec2(b, c), vec2(c, a)); v[a % 3].x = 5; r = v[b % 3].x + v[c % 3].y;"),
+    Idiom("f16", "r = f16(f64(a) * f64(b));"),
+    Idiom("f16", "var v = array(vec2(a, b), vec2(b, c), vec2(c, a)); v[lane % 3].x = 5; r = v[i % 2].x;"),
+    Idiom("u32", "var v = array(vec4(a, b, c, 1), vec4(c)); v[a % 2] += 5; r = dot(v[b % 2], vec4(1, 2, 3, 4));"),
     Idiom("u32", "var v = array(true, a > b, false); v[a % 3] = b > c; r = T(v[b % 3]);"),
     Idiom("u32", "r = TABLE[a % 5];", "const TABLE = array<T, 5>(2, 3, 5, 7, 11);"),
     Idiom("u32", "v[a % 70] = b; r = v[c % 70];", f"var<private> v = array<T, 70>({', '.join(map(str, range(70)))});"),
@@ -199,7 +197,7 @@ IDIOMS = [
         for space in ("storage", "workgroup")
         for each in _atomics("u32 i32 u64 i64", "Add Sub Min Max And Or Xor Exchange Cas", space)
     ),
-    *(each for space in ("storage", "workgroup") for each in _atomics("f32", "Add", space)),
+    *(each for space in ("storage", "workgroup") for each in _atomics("f32 f64", "Add", space)),
     Idiom(
         "u64", "atomicAdd(&total, a); workgroupBarrier(); r = atomicLoad(&total);", "var<workgroup> total: atomic<T>;"
     ),

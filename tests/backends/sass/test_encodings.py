@@ -14,7 +14,7 @@ from loomc.backends import sass
 from loomc.backends.sass import encoder, fields
 from loomc.backends.sass.encodings import forms
 from loomc.dialects.machine import Const, Imm, Label, LabelOp, Reg
-from tests.conftest import ROOT, lacking
+from tests.conftest import lacking
 
 ARCHITECTURES = {70: "volta", 80: "ampere", 90: "hopper"}
 
@@ -115,10 +115,22 @@ def test_nvdisasm_reads_each_form_as_what_was_meant(sm, nvdisasm, tmp_path):
 @pytest.mark.heavy
 @pytest.mark.parametrize(("sm", "target"), ARCHITECTURES.items())
 def test_nvdisasm_reads_a_cubin(sm, target, nvdisasm, tmp_path):
-    code = loomc.load(ROOT / "tests" / "cases" / "run" / "f64_transcendentals.wgsl", target=target).emit("sass")
+    source = """
+        @group(0) @binding(0) var<storage, read_write> x: array<u32>;
+        var<workgroup> near: array<u32, 8>;
+        @compute @workgroup_size(8) fn main(@builtin(local_invocation_index) i: u32) {
+          var own = array(2u, 3u, 5u);
+          own[x[i]] = array(7u, 11u, 13u)[i];
+          near[i] = own[i];
+          workgroupBarrier();
+          x[i] = near[7 - i];
+        }"""
+    code = loomc.compile(source, target=target).emit("sass")
     (tmp_path / "main.cubin").write_bytes(code)
     run = subprocess.run([nvdisasm, tmp_path / "main.cubin"], capture_output=True, text=True)
     assert (run.returncode, run.stderr) == (0, "")
-    assert all(each in run.stdout for each in (f"EF_CUDA_SM{sm}", "EIATTR_KPARAM_INFO", "EIATTR_REQNTID", ".text.main"))
+    assert all(
+        each in run.stdout for each in (f"EF_CUDA_SM{sm}", "EIATTR_KPARAM_INFO", ".nv.shared.main", ".dword\t$tables")
+    )
     meant = instructions(sass.disassemble(code))
     assert [line[0] for line in instructions(run.stdout)[: len(meant)]] == [line[0] for line in meant]

@@ -1,0 +1,149 @@
+"""The verifier and the interpreter find wrong code, and what the back end cannot compile is an error."""
+
+import re
+
+import numpy as np
+import pytest
+
+import loomc
+from loomc.backends.machine.verifier import VerifySchedulePass
+from loomc.backends.sass import BACKEND, assemble, cubin, encoder
+from loomc.backends.sass.architectures import SM90
+from loomc.backends.sass.interpreter import Fault, Program
+from loomc.cli.main import main
+from loomc.dialects import machine, sass
+from loomc.driver.compiler import Compilation
+from loomc.driver.options import Options
+from loomc.support.diagnostics import CompileError, Source
+
+KINDS = {kind.name.partition(".")[2]: kind for kind in (*machine.OPS, *sass.OPS)}
+HEAD = """enable subgroups; diagnostic(off, subgroup_uniformity);
+@group(0) @binding(0) var<storage, read_write> x: array<u32>;
+@compute @workgroup_size(32) fn main(@builtin(local_invocation_index) i: u32) {
+"""
+LOOP = HEAD + "var s = 0u; for (var k = 0u; k < x[i]; k++) { s += x[k] * s + 1; } x[i] = subgroupAdd(s); }"
+
+
+def verify(*lines):
+    code = [KINDS[name](props=(text,)) for name, _, text in (line.partition(" ") for line in lines)]
+    VerifySchedulePass().run(machine.FuncOp.of(code, symbol="k", isa="sm_90"))
+
+
+LOAD, ADD = "lds .32 R0 = R2, 0x0 ; stall={} writes=1", "iadd3 R3 = R0, R0, 0x0 ; stall=1"
+TEST, STORE = "isetp .LT.U32.AND P0 = R4, R5, 0x1 ; stall={}", "sts .32 R2, 0x0, R0 ; stall=2 reads=0"
+
+
+@pytest.mark.parametrize(
+    ("lines", "problem"),
+    [
+        (["mov R0 = 0x1 ; stall=3", ADD], "comes 3 cycles after R0 is written, and needs 4"),
+        ([TEST.format(12), "exit @P0 ; stall=5"], "needs 13"),
+        ([LOAD.format(2), ADD], "does not wait for the result"),
+        ([LOAD.format(2), ADD + " waits=1"], "does not wait for the result"),
+        ([LOAD.format(2), "mov R0 = 0x1 ; stall=1"], "does not wait for the result"),
+        ([LOAD.format(1), ADD + " waits=2"], "waits for a scoreboard before that is set"),
+        ([STORE, "mov R0 = 0x1 ; stall=1"], "overwrites a source"),
+        (["label $0", ADD, "mov R7 = 0x1 ; stall=1", LOAD.format(2), "jump @P0 $0 ; stall=5"], "does not wait"),
+        (["label $0", "exit @P0 ; stall=5", TEST.format(1), "jump $0 ; stall=5"], "comes 6 cycles after P0"),
+        ([LOAD.format(2), "jump @P0 $0 ; stall=5", "nop ; stall=1 waits=2", "label $0", ADD], "does not wait"),
+        (["mov r0 = 0x1 ; stall=1"], "is not allocated"),
+    ],
+)
+def test_the_verifier_finds_each_hazard(lines, problem):
+    with pytest.raises(CompileError, match=problem):
+        verify(*lines)
+
+
+def test_the_verifier_accepts_what_waits_just_long_enough():
+    verify("mov R0 = 0x1 ; stall=4", ADD, TEST.format(13), "exit @P0 ; stall=5")
+    verify(LOAD.format(2), ADD + " waits=2", STORE, "mov R0 = 0x1 ; stall=1 waits=1")
+
+
+def edited(edit):
+    """The cubin of `LOOP`, after a change to its instructions."""
+    (kernel,) = cubin.read(loomc.compile(LOOP).emit("sass")).kernels
+    code = edit(encoder.decode(90, kernel.code))
+    return cubin.write(cubin.Cubin(SM90, [kernel._replace(code=encoder.encode(90, code))]))
+
+
+def test_validation_reads_the_schedule_from_the_bytes():
+    def hurried(code):
+        next(op for op in code if op.waits).waits = 0
+        return code
+
+    BACKEND.validate(edited(list))
+    with pytest.raises(CompileError, match="the schedule of kernel 'main' is wrong"):
+        BACKEND.validate(edited(hurried))
+
+
+def replacing(kind):
+    def edit(code):
+        for op in (op for op in code if type(op) is kind):
+            nothing = code[code.index(op)] = sass.Nop.of()
+            nothing.stall, nothing.waits = op.stall, op.waits
+        return code
+
+    return edit
+
+
+def run(raw, **limits):
+    x = np.arange(32, dtype=np.uint32) % 4
+    Program(raw, "main").run([x.view(np.uint8)], b"", (1, 1, 1), **limits)
+    return x
+
+
+def test_the_interpreter_shows_a_warp_that_has_not_converged():
+    assert set(run(edited(list))) == {8 * (0 + 1 + 3 + 10)}
+    assert len(set(run(edited(replacing(sass.Bsync))))) > 1
+    with pytest.raises(Fault, match="a convergence barrier that it is not in"):
+        run(edited(replacing(sass.Bssy)))
+
+
+def test_the_interpreter_stops_a_stray_access_and_a_long_loop():
+    with pytest.raises(Fault, match="out of bounds"):
+        run(loomc.compile(HEAD + "x[i + 1] = 1; }", unchecked=True).emit("sass"))
+    with pytest.raises(Fault, match="does not end"):
+        run(edited(list), steps=20)
+
+
+def test_a_huge_value_is_refused_where_it_is():
+    source = HEAD + "var a: array<u32, 5000>; a[i] = 1;\nvar b = a;\nb[x[0]] = 2; x[i] = a[x[1]] + b[x[2]]; }"
+    with pytest.raises(CompileError, match=r":5:\d+: error: the sass back end has no instructions for loom.load on a"):
+        loomc.compile(source, opt=0).emit("sass")
+
+
+def test_deep_nests_are_refused_only_with_subgroup_operations(interpreter):
+    def nest(inner):
+        return HEAD + "".join(f"if x[i] > {k} {{ " for k in range(18)) + inner + " x[i] += 1; }" * 18 + "}"
+
+    x = np.arange(32, dtype=np.uint32)
+    loomc.compile(nest("for (var k = 0u; k < i; k++) { x[i] += 2; }"))["main"](x, groups=1, device=interpreter)
+    assert x.tolist() == [i + min(i, 18) + 2 * i * (i >= 18) for i in range(32)]
+    with pytest.raises(CompileError, match="more than 16 nested branches"):
+        loomc.compile(nest("x[i] = subgroupAdd(i);")).emit("sass")
+
+
+def test_too_few_registers_are_an_error():
+    compilation = Compilation(Source("a.wgsl", LOOP), "wgsl", Options(backend="sass"))
+    compilation.legalized()
+    with pytest.raises(CompileError, match="kernel 'main' cannot run in 2 registers"):
+        assemble(compilation.kernels(), SM90, registers=4)
+
+
+def test_only_cuda_has_an_assembler():
+    with pytest.raises(ValueError, match="only a cuda device"):
+        loomc.device("reference", assembler="loomc")
+    with pytest.raises(ValueError, match="assembler must be 'driver' or 'loomc'"):
+        loomc.device("cuda", assembler="ptxas")
+
+
+def test_the_command_writes_a_cubin_and_its_listing(tmp_path, capsys):
+    source, output = tmp_path / "k.wgsl", tmp_path / "k.cubin"
+    source.write_text(LOOP + "@compute @workgroup_size(1) fn other() { x[0] = 1; }")
+    assert main([str(source), "-o", str(output), "--target", "ampere", "--validate"]) == 0
+    architecture, kernels, _ = cubin.read(output.read_bytes())
+    assert (architecture.name, [each.name for each in kernels]) == ("sm_80", ["main", "other"])
+    assert main([str(source), "--emit", "sass"]) == 0
+    assert re.search(r"sm_90.*main:.*SHFL.BFLY.*other:.*STG.E", capsys.readouterr().out, re.DOTALL)
+    assert main([str(source), "--emit", "cubin", "--target", "rdna"]) == 1
+    assert "no machine code for the target 'rdna'" in capsys.readouterr().err

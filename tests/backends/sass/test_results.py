@@ -1,0 +1,103 @@
+"""What the machine code computes, in the interpreter and on a GPU if there is one."""
+
+import numpy as np
+import pytest
+
+import loomc
+from loomc.backends.sass import cubin
+from tests.backends.sass import branching
+from tests.backends.sass.idioms import IDIOMS
+from tests.driver.test_cases import CASES, header
+from tools.fuzz.compare import batches
+from tools.fuzz.sass import SassBench
+from tools.sass_device import InterpreterDevice
+
+SLOW = CASES / "run" / "f64_transcendentals.wgsl"
+RUN = sorted({*CASES.glob("run/*.wgsl")} - {SLOW})
+
+
+def heavy(*values):
+    return pytest.param(*values, marks=pytest.mark.heavy)
+
+
+@pytest.fixture(autouse=True)
+def verified():
+    """Other tests verify the IR of the same programs after each pass."""
+
+
+def check_case(path, opt, device):
+    expected = header(path, "dst")
+    src, dst = np.array(header(path, "src"), np.uint32), np.zeros(len(expected), np.uint32)
+    loomc.load(path, opt=opt, strict=True)["main"](src.tobytes(), dst, groups=header(path, "groups"), device=device)
+    assert [hex(word) for word in dst] == [hex(word) for word in expected]
+
+
+@pytest.mark.parametrize("path", [*RUN, heavy(SLOW)], ids=lambda path: path.stem)
+def test_cases_give_the_stated_words(path, devices):
+    for device in devices:
+        check_case(path, 2, device)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("path", "capability"), [(path, (70, 80)[k % 2]) for k, path in enumerate(RUN)])
+def test_cases_on_older_architectures(path, capability):
+    check_case(path, 0, loomc.Device(InterpreterDevice(capability)))
+
+
+def check_idiom(idiom, devices, reference):
+    expected = idiom.run(reference)
+    for device in devices:
+        assert idiom.agrees(idiom.run(device), expected), idiom.body
+
+
+@pytest.mark.parametrize("number", [k if k % 16 == 0 else heavy(k) for k in range(len(IDIOMS))])
+def test_idioms_agree_with_the_reference(number, devices, reference):
+    check_idiom(IDIOMS[number], devices, reference)
+
+
+@pytest.mark.parametrize("seed", [0, 1, *map(heavy, [2, 3, 4, 125])])
+def test_a_warp_converges_where_the_source_does(seed, devices, reference):
+    check_idiom(branching.generate(seed), devices, reference)
+
+
+@pytest.mark.parametrize(("first", "registers"), [(4, 16), heavy(12, 24), heavy(16, 0)])
+def test_random_programs_agree_with_the_reference(first, registers):
+    bench, load, frames = SassBench("sass-interpreter", registers), InterpreterDevice._load, []
+
+    def noting(code, signature):
+        frames.append(cubin.read(code).kernels[0])
+        return load(bench.interpreter, code, signature)
+
+    bench.interpreter._load = noting
+    assert [found for seeds in batches(first, 4) for found in bench.check(seeds)] == []
+    assert not registers or (frames[0].registers <= registers and frames[0].frame_bytes)
+
+
+def test_division_by_constants_is_exact_at_every_edge(devices):
+    divisors = [3, 5, 6, 7, 10, 14, 19, 641, 1000, 65537, 2**31 - 1, 2**31 + 1, 2**32 - 1]
+    near = [d * k + e for d in divisors for k in (1, (2**32 - 1) // d) for e in (-1, 0)]
+    x, lines = np.uint32([*near, 0, 2**32 - 1]), [f"y[id.x][{k}] = x[id.x] / {d}u;" for k, d in enumerate(divisors)]
+    kernel = loomc.compile(f"""
+        @group(0) @binding(0) var<storage> x: array<u32>;
+        @group(0) @binding(1) var<storage, read_write> y: array<array<u32, {len(divisors)}>>;
+        @compute @workgroup_size(64) fn main(@builtin(global_invocation_id) id: vec3u) {{ {" ".join(lines)} }}
+    """)["main"]
+    for device in devices:
+        y = np.zeros((x.size, len(divisors)), np.uint32)
+        kernel(x, y, groups=1, device=device)
+        np.testing.assert_array_equal(y, x[:, None] // np.uint32(divisors))
+
+
+def test_a_python_kernel_has_scalars_narrow_types_and_checks(devices):
+    @loomc.jit
+    def scale(x: loomc.Array[loomc.i8], y: loomc.Array[loomc.f64], by: loomc.f64, shift: loomc.i32):
+        i = loomc.global_id().x
+        y[i] = x[i + shift] / by
+
+    x = np.arange(-20, 20, dtype=np.int8)
+    for device in devices:
+        y = np.zeros(38)
+        scale(x, y, 7.0, 2, threads=38, device=device)
+        np.testing.assert_array_equal(y, x[2:] / 7.0)
+        with pytest.raises(IndexError):
+            scale(x, y, 7.0, 3, threads=38, device=device)

@@ -30,6 +30,8 @@ STATIC_BYTES = 48 << 10
 #: A multiprocessor has four schedulers, each with this many registers for each lane.
 _SCHEDULERS, _REGISTERS = 4, 512
 _MOST_WARPS, _MOST_WORKGROUPS, _MOST_REGISTERS = 64, 32, 255
+#: More warps than this hide less latency than the registers that they cost.
+_ENOUGH_WARPS = 48
 
 _FLAGS = {"alu": 4, "fma": 5, OTHER: 13}
 _AMPERE = {
@@ -84,7 +86,7 @@ class Architecture(Isa):
     def budgets(self, function: FuncOp) -> Sequence[int]:
         warps = -(-math.prod(function.workgroup_size) // WARP)
         by_memory = self.shared_bytes // (function.workgroup_bytes + self.shared_start or 1)
-        most = max(min(_MOST_WARPS // warps, _MOST_WORKGROUPS, by_memory), 1)
+        most = max(min(-(-_ENOUGH_WARPS // warps), _MOST_WARPS // warps, _MOST_WORKGROUPS, by_memory), 1)
         shares = (_REGISTERS // -(-groups * warps // _SCHEDULERS) // 8 * 8 for groups in range(1, most + 1))
         return sorted({min(each, _MOST_REGISTERS) - HIDDEN_REGISTERS for each in shares})
 

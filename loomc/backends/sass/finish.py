@@ -25,7 +25,9 @@ class FinishPass(MachinePass):
     name = "sass-finish"
 
     def run(self, function: FuncOp) -> None:
-        code = [*_prologue(function), *map(_lowered, function.code)]
+        code = _prologue(function)
+        for op in function.code:
+            code.append(_lowered(op, follows_alu=bool(code) and code[-1].unit == "alu"))
         for op, following in pairwise(code):
             if type(op) in _REUSING and type(following) is type(op) and _can_share(op, following):
                 for slot, (one, other) in enumerate(zip(op.sources, following.sources, strict=True)):
@@ -44,13 +46,17 @@ def _prologue(function: FuncOp) -> list[Instruction]:
     return [top, own] if function.frame_bytes else []
 
 
-def _lowered(op: Instruction) -> Instruction:
+def _lowered(op: Instruction, follows_alu: bool) -> Instruction:
     if type(op) is JumpOp:
         op.modifiers = ()
     if type(op) is not CopyOp:
         return op
-    is_predicate = op.defs[0].file == "P"
-    kind, sources = (sass.Plop3, (*op.sources, TRUE, TRUE, Imm(A))) if is_predicate else (sass.Mov, op.sources)
+    kind, sources = sass.Mov, op.sources
+    if op.defs[0].file == "P":
+        kind, sources = sass.Plop3, (*sources, TRUE, TRUE, Imm(A))
+    elif follows_alu:
+        # The ALU takes an instruction only every other cycle, and the multiplier is free meanwhile.
+        kind, sources = sass.Imad, (ZERO, ZERO, *sources)
     made = kind.of(op.defs, sources, (), op.guard)
     made.merges = op.merges
     return made

@@ -5,7 +5,7 @@ from random import Random
 from tests.backends.sass.idioms import Idiom
 
 _NOTES = ["r = r * 31 + subgroupBallot(true).x;", "r += subgroupAdd(a);", "r ^= subgroupBroadcastFirst(b);"]
-_NOTES += ["r = r * 3 + subgroupExclusiveAdd(c);", "r += 7;", "r ^= src[r % 512];"]
+_NOTES += ["r = r * 3 + subgroupExclusiveAdd(c);", "r += 7;", "r ^= src[r % 384];"]
 
 
 def generate(seed):

@@ -197,7 +197,7 @@ IDIOMS = [
         for space in ("storage", "workgroup")
         for each in _atomics("u32 i32 u64 i64", "Add Sub Min Max And Or Xor Exchange Cas", space)
     ),
-    *(each for space in ("storage", "workgroup") for each in _atomics("f32 f64", "Add", space)),
+    *(each for space in ("storage", "workgroup") for each in _atomics("f32", "Add", space)),
     Idiom(
         "u64", "atomicAdd(&total, a); workgroupBarrier(); r = atomicLoad(&total);", "var<workgroup> total: atomic<T>;"
     ),

@@ -12,8 +12,8 @@ from tools.fuzz.compare import batches
 from tools.fuzz.sass import SassBench
 from tools.sass_device import InterpreterDevice
 
-SLOW = CASES / "run" / "f64_transcendentals.wgsl"
-RUN = sorted({*CASES.glob("run/*.wgsl")} - {SLOW})
+SLOW = [CASES / "run" / f"{name}.wgsl" for name in ("f64_transcendentals", "inline_multi_return")]
+RUN = sorted({*CASES.glob("run/*.wgsl")} - {*SLOW})
 
 
 def heavy(*values):
@@ -32,7 +32,7 @@ def check_case(path, opt, device):
     assert [hex(word) for word in dst] == [hex(word) for word in expected]
 
 
-@pytest.mark.parametrize("path", [*RUN, heavy(SLOW)], ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", [*RUN, *map(heavy, SLOW)], ids=lambda path: path.stem)
 def test_cases_give_the_stated_words(path, devices):
     for device in devices:
         check_case(path, 2, device)

@@ -130,15 +130,11 @@ class _Selector(InstructionSelector):
         b, results = self.b, self._registers(op.outputs)
         *arms, last = op.blocks
         is_uniform = op.args[0] not in self.uniformity.varying
+        # If the selector has been delayed, this keeps it available after the branch.
         self.scalar(op.args[0])
         # Under a bounds check, the address is worked out before the branch, where its neighbours can share it.
-        work = [each for each in op.blocks[0].contents()[:8] if not each.pure]
-        if (
-            len(work) == 2
-            and isinstance(work[0], (loom.LoadOp, loom.StoreOp))
-            and self._is_visible(work[0].args[0], op)
-        ):
-            b.resolved(self.place(work[0].args[0]))
+        if pointer := _checked_pointer(op.blocks[0]):
+            b.resolved(self.place(pointer))
         # A load that replaces a default need not wait for it, as a default that replaces a load would.
         has_default = isinstance(last.first, loom.YieldOp)
         if has_default:
@@ -156,11 +152,6 @@ class _Selector(InstructionSelector):
                 with b.region():
                     self.block(last, inner)
         self._define(op.outputs, results)
-
-    def _is_visible(self, pointer: Value, branch: Op) -> bool:
-        """Whether a pointer's root and indices come from before a branch."""
-        inputs = [loom.root_of(pointer), *(step.args[1] for step in loom.path_of(pointer))]
-        return all(each.op is None or each.op.block is not branch.blocks[0] for each in inputs)
 
     def _loop(self, op: loom.LoopOp, exits: _Exits) -> None:
         b, results, carried = self.b, self._registers(op.outputs), self._registers(op.body.params)
@@ -182,3 +173,13 @@ class _Selector(InstructionSelector):
             elif waits:
                 b.jump(top)
         self._define(op.outputs, results)
+
+
+def _checked_pointer(arm: Block) -> Value | None:
+    """That of the one load or store in a short arm, if its root and its indices come from outside."""
+    work = [each for each in arm.contents()[:8] if not each.pure]
+    if len(work) != 2 or not isinstance(work[0], (loom.LoadOp, loom.StoreOp)):
+        return None
+    pointer = work[0].args[0]
+    inputs = [loom.root_of(pointer), *(step.args[1] for step in loom.path_of(pointer))]
+    return pointer if all(each.op is None or each.op.block is not arm for each in inputs) else None

@@ -184,7 +184,7 @@ IDIOMS = [
         "s[lane] = vec3(a, b, c); workgroupBarrier(); r = s[63 - lane].y;",
         "var<workgroup> s: array<vec3<T>, 64>;",
     ),
-    Idiom("u32", "var v: array<T, 100>; v[a % 100] = b; v[b % 100] += c; r = v[c % 100] + v[a % 100];"),
+    Idiom("u32", "var v: array<T, 600>; v[a % 600] = b; v[b % 600] += c; r = v[c % 600] + v[a % 600];"),
     Idiom("u64", "var v = array(vec2(a, b), vec2(b, c), vec2(c, a)); v[a % 3].x = 5; r = v[b % 3].x + v[c % 3].y;"),
     Idiom("f16", "r = f16(f64(a) * f64(b));"),
     Idiom("f16", "var v = array(vec2(a, b), vec2(b, c), vec2(c, a)); v[lane % 3].x = 5; r = v[i % 2].x;"),

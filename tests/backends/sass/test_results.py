@@ -8,6 +8,8 @@ from loomc.backends.sass import cubin
 from tests.backends.sass import branching
 from tests.backends.sass.idioms import IDIOMS
 from tests.driver.test_cases import CASES, header
+from tests.tiles.conftest import import_example
+from tests.tiles.test_examples import check_product
 from tools.fuzz.compare import batches
 from tools.fuzz.sass import SassBench
 from tools.sass_device import InterpreterDevice
@@ -101,3 +103,31 @@ def test_a_python_kernel_has_scalars_narrow_types_and_checks(devices):
         np.testing.assert_array_equal(y, x[2:] / 7.0)
         with pytest.raises(IndexError):
             scale(x, y, 7.0, 3, threads=38, device=device)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", ["i8", "u8", "i16", "u16"])
+def test_narrow_integers_in_every_kind_of_memory(name, devices):
+    narrow = getattr(loomc, name)
+
+    @loomc.jit(workgroup=64)
+    def gather(x: loomc.Array[narrow], y: loomc.Array[loomc.i32], extra: narrow):
+        i = loomc.global_id().x
+        own = loomc.local(narrow, 64)
+        near = loomc.shared(narrow, 64)
+        own[i], near[i] = x[i], x[i]
+        loomc.barrier()
+        y[i] = loomc.i32(own[i | 1]) + loomc.i32(near[63 - i]) + loomc.i32(extra)
+
+    x = (np.arange(-32, 32) * 517).astype(f"{name[0]}{int(name[1:]) // 8}")
+    expected = np.where(np.arange(64) % 2, x, 0).astype(np.int32) + x[::-1] + x[1]
+    for device in devices:
+        y = np.zeros(64, np.int32)
+        gather(x, y, x[1], groups=1, device=device)
+        np.testing.assert_array_equal(y, expected)
+
+
+@pytest.mark.heavy
+def test_a_product_of_tiles(devices):
+    for device in devices:
+        check_product(import_example(), device, "f16", (8, 8, 4))

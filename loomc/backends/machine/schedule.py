@@ -12,6 +12,8 @@ from loomc.dialects.machine import ExitOp, FuncOp, Instruction, JumpOp, LabelOp,
 
 #: These stay where they are.
 _FIXED = (LabelOp, ScopeOp, JumpOp, ExitOp)
+#: In a block of more instructions than the first, none goes ahead of more than the second. That bounds compile time.
+_LONG, _WINDOW = 1024, 128
 
 
 class SchedulePass(BudgetedPass):
@@ -133,7 +135,7 @@ class _Block:
         held: defaultdict[int, list[int]] = defaultdict(list)
         fixed = [at for at in reversed(range(len(code))) if type(code[at]) in _FIXED]
         found: list[Instruction] = []
-        cycle = front = 0
+        cycle, front, window = 0, 0, _WINDOW if len(code) > _LONG else _LONG
         while front < len(code):
             if not ready:
                 cycle = max(cycle, waiting[0][0])
@@ -141,6 +143,9 @@ class _Block:
                 at = heappop(waiting)[1]
                 heappush(ready, (-urgencies[at], at))
             at = heappop(ready)[1]
+            if at - front > window:
+                held[at - window].append(at)
+                continue
             if at > front:
                 blocked = fixed and fixed[-1] <= at
                 obstacle = min(fixed[-1], at - 1) if blocked else self._obstacle(at, front, placed, limits)

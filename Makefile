@@ -18,7 +18,7 @@ test: system $(VENV)/.dev
 	@$(MAKE) --no-print-directory -j2 lint lit
 	$(PYTEST) -m "not heavy"
 
-# The manual's examples, the wgpu device, the browser, the RTL simulator, MPI and the wheel. tests/conftest.py marks them.
+# The tests that need a heavy tool or a long run. tests/conftest.py marks them.
 test-heavy: $(VENV)/.dev
 	@sh tools/system-packages.sh heavy
 	$(PYTEST) -m heavy

@@ -60,6 +60,7 @@ nav:
           - guides/flow.md
           - guides/run.md
           - guides/cuda.md
+          - guides/sass.md
           - guides/tiles.md
           - guides/gradients.md
           - guides/pytorch.md

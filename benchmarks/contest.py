@@ -12,7 +12,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from environment import Lacking
-from peers import EXPORTS, SELF_CONTAINED, TRANSLATORS, BinaryTrial, Launch, LaunchTrial, Resident, Trial
+from peers import EXPORTS, KINDS, SELF_CONTAINED, TRANSLATORS, BinaryTrial, Launch, LaunchTrial, Resident, Trial
 from problems import Kernel, Problem
 from webgpu import WebGpuTrial
 
@@ -98,7 +98,7 @@ class Contest:
                         starts[label] = partial(WebGpuTrial, package, self.kernel, self.problem, binary.result())
                         continue
                     if (code := binary.result()) not in loading:
-                        kind = "cuda" if label == "ptx" else "vulkan"
+                        kind = KINDS.get(label, "vulkan")
                         loading[code] = threads.submit(BinaryTrial, code, resident(kind))
                     starts[label] = loading[code].result
             for label, start in starts.items():

@@ -181,8 +181,10 @@ SELF_CONTAINED: dict[str, Callable[[Kernel, Problem], Trial]] = {
     "fast-math": functools.partial(CudaTrial, flags=("--use_fast_math",)),
     "cublas": CublasTrial,
 }
-#: loomc's own: through Vulkan, through PTX, and ahead of time.
-ROUTES = ("loomc", "ptx", "aot")
+#: loomc's own: through Vulkan, through PTX, as machine code, and ahead of time.
+ROUTES = ("loomc", "ptx", "sass", "aot")
+#: The device of each route that is not through Vulkan.
+KINDS = {"ptx": "cuda", "sass": "sass"}
 #: cuBLAS is no rival, since it does not run the same algorithm.
 RIVALS = ("naga", "tint", "glslang", "cuda", "fast-math")
 #: "spirv-in" is loomc on what glslang makes of the GLSL twin.
@@ -258,7 +260,7 @@ def device_of(kind: str) -> Device:
 
 def _open(kind: str) -> loomc.Device:
     try:
-        return loomc.device(kind)
+        return loomc.device("cuda", assembler="loomc") if kind == "sass" else loomc.device(kind)
     except DeviceUnavailable as error:
         raise Lacking(str(error)) from None
 

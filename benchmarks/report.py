@@ -17,7 +17,7 @@ Figures = dict[str, Any]
 #: Starts the label of loomc's entry with one pass off.
 WITHOUT = "without "
 _PROBLEM = "its problem"
-_ROUTE_NAMES = {"loomc": "through Vulkan", "ptx": "through PTX", "aot": "ahead of time"}
+_ROUTE_NAMES = {"loomc": "through Vulkan", "ptx": "through PTX", "sass": "as SASS", "aot": "ahead of time"}
 _SET_NAMES = {"open": "Open kernels", "held_out": "Held-out kernels"}
 
 
@@ -136,7 +136,7 @@ def summary(figures: Figures) -> str:
     kernels, rates = figures["kernels"], figures["ceilings"]
     peers = [peer for peer in PEERS if any(peer in each["entries"] for each in kernels.values())]
     text = []
-    if {"loomc", "ptx", *EXPORTS} & set(peers):
+    if {"loomc", "ptx", "sass", *EXPORTS} & set(peers):
         lines = [["ms", *peers, "speed", "roofline", "registers", "local"]]
         for name, each in kernels.items():
             entries = each["entries"]
@@ -149,6 +149,9 @@ def summary(figures: Figures) -> str:
     if speeds := list(filter(None, pairs)):
         mean = statistics.geometric_mean(speeds)
         text.append(f"Its speed through PTX over CUDA's, geometric mean of {len(speeds)}: {mean:.3f}")
+    if gains := {name: gain for name, each in kernels.items() if (gain := _gain(each, "sass", "ptx"))}:
+        line = "Its speed as SASS over PTX, geometric mean of {kernels}: {mean:.3f}; worst {worst:.2f} on {worst_on}"
+        text.append(line.format(**_overall(gains)))
     text += [*_export_lines(kernels), *_pass_table(kernels)]
     units = {"bytes": "GB/s", "f32": "GFLOP/s in f32", "f64": "GFLOP/s in f64"}
     if rates:

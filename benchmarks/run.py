@@ -21,6 +21,7 @@ from contest import Contest, Entries, Pace
 from environment import Lacking, sized_parser
 from peers import (
     EXPORTS,
+    KINDS,
     PEERS,
     SELF_CONTAINED,
     Launch,
@@ -41,7 +42,7 @@ _CEILING_PACE = Pace(15, 0.1)
 #: Each suite's peers, unless others are asked for.
 _SUITES = {
     "classic": ("loomc", "ptx", "naga", "tint", "glslang", "cuda"),
-    "textbook": tuple(each for each in PEERS if each not in ("glslang", "spirv-in", *EXPORTS)),
+    "textbook": tuple(each for each in PEERS if each not in ("glslang", "spirv-in", "sass", *EXPORTS)),
 }
 
 
@@ -62,7 +63,8 @@ def prepare(kernels: Sequence[Kernel], options: argparse.Namespace) -> dict[str,
             return Launch(kind, options.target, disable)
         # As a launch from Python compiles it, once it sees that no buffer is bound twice.
         asked = Options(defines=problem.defines, target=target, noalias=True, disable=disable)
-        return build(kernel, replace(asked, backend="ptx", target=ptx_target) if kind == "cuda" else asked)
+        backend = {"cuda": "ptx", "sass": "sass"}.get(kind)
+        return build(kernel, replace(asked, backend=backend, target=ptx_target) if backend else asked)
 
     def one(kernel: Kernel) -> tuple[Problem, Entries]:
         problem, entries = kernel.prepare(options.small), dict[str, Future[bytes] | Launch | None]()
@@ -84,7 +86,7 @@ def prepare(kernels: Sequence[Kernel], options: argparse.Namespace) -> dict[str,
             elif peer == "aot":
                 entries[peer] = build(kernel, Options(defines=problem.defines, target=options.target))
             else:
-                entries[peer] = launch(kernel, problem, "cuda" if peer == "ptx" else "vulkan")
+                entries[peer] = launch(kernel, problem, KINDS.get(peer, "vulkan"))
         for name in options.passes if contested else ():
             entries[report.WITHOUT + name] = launch(kernel, problem, "vulkan", (name,))
         for name, path in options.spirv:

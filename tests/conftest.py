@@ -74,9 +74,11 @@ def pytest_configure(config):
 
 
 def _is_heavy(item):
-    """The manual's tests, and those that take the wgpu device, start mpirun or a simulator, or build the wheel."""
+    """The manual's tests, the language models' and the fuzzer's, and those that take the wgpu device, start ptxas,
+    mpirun or a simulator, or build the wheel.
+    """
     return (
-        re.search(r"^tests/(docs|cosim)/|wgpu|naga", item.nodeid)  # its file, its name or a parameter
+        re.search(r"^tests/(docs/|cosim/|lib/llm/|driver/test_differential)|wgpu|naga|ptxas", item.nodeid)  # its file, its name or a parameter
         or not {"wgpu", "installed"}.isdisjoint(item.fixturenames)
         or "run_mpi" in inspect.unwrap(item.function).__code__.co_names
     )

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from loomc.backends.interface import Backend
 
 #: Each is imported on request: "ptx" is `BACKEND` in `ptx/__init__.py`.
-NAMES = ("spirv", "ptx", "wgsl", "fabric", "reference")
+NAMES = ("spirv", "ptx", "sass", "wgsl", "fabric", "reference")
 #: Those that plug-ins have added.
 ADDED: dict[str, Backend] = {}
 

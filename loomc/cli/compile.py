@@ -21,7 +21,7 @@ from loomc.support.targets import TARGETS
 
 #: The back end of each format.
 FORMATS = {"spv": "spirv", "spvasm": "spirv", "mlir": "spirv", "ptx": "ptx", "wgsl": "wgsl", "json": "spirv"}
-FORMATS |= {"fabric": "fabric"}
+FORMATS |= {"cubin": "sass", "sass": "sass", "fabric": "fabric"}
 _EMIT = f"what to write: {', '.join(FORMATS)}, or a plug-in's back end "
 _EMIT += "(default: by OUT's suffix, else spv; for FILE.py without OUT, mlir)"
 
@@ -106,7 +106,7 @@ def run(arguments: argparse.Namespace) -> int:
         usual = "mlir"
     form = arguments.emit or (suffix if suffix in FORMATS else usual)
     jobs = _jobs(arguments, FORMATS.get(form, form))
-    output = output or (f"{Path(arguments.file).stem}.{form}" if form in ("spv", "fabric") else "-")
+    output = output or (f"{Path(arguments.file).stem}.{form}" if form in ("spv", "cubin", "fabric") else "-")
     separate = output.endswith(("/", os.sep)) or os.path.isdir(output)
     if form == "mlir":
         if separate:
@@ -151,4 +151,8 @@ def _render(artifact: Artifact, form: str, validate: bool) -> bytes:
         from loomc.backends import spirv_tools
 
         return spirv_tools.disassemble(artifact.code).encode()
+    if form == "sass":
+        from loomc.backends import sass
+
+        return sass.disassemble(artifact.code).encode()
     return (json.dumps(artifact.reflection, indent=2) + "\n").encode() if form == "json" else artifact.code

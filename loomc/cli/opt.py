@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -46,6 +47,10 @@ def _run(argv: Sequence[str] | None) -> int:
     plugins.load()
     flags = parser()
     arguments = flags.parse_args(argv)
+    if re.search(r"(^|,)(machine|sass)-", arguments.passes):
+        from loomc.backends.sass.pipeline import register
+
+        passes.ADDED.update(register())
     try:
         known: dict[str, Callable[[], type[ModulePass]]] = {
             name: partial(passes.find, name) for name in (*passes.NAMES, *passes.ADDED)

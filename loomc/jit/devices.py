@@ -22,11 +22,14 @@ _opened: dict[str, Device] = {}
 _lock = forks.rlock()
 
 
-def device(name: str | Device | None = None) -> Device:
+def device(name: str | Device | None = None, *, assembler: str = "driver") -> Device:
     """Return the device of a kind, such as "vulkan", or "vulkan:1" for the second adapter of that kind.
 
-    The default is the device that `LOOMC_DEVICE` names, or else the best one available.
+    The default is the device that `LOOMC_DEVICE` names, or else the best one available. With `assembler="loomc"`,
+    a cuda device runs machine code that loomc has written, in place of what the driver makes of PTX.
     """
+    if assembler != "driver":
+        return _with_assembler(name, assembler)
     if isinstance(name, Device):
         return name
     name = name or os.environ.get("LOOMC_DEVICE", "")
@@ -73,6 +76,22 @@ def _open(name: str) -> Device:
     if number == "0":
         return device(kind)
     return Device(open_device(kind, int(number) if colon else None))
+
+
+def _with_assembler(name: str | Device | None, assembler: str) -> Device:
+    if assembler != "loomc":
+        raise ValueError(f"assembler must be 'driver' or 'loomc', not {assembler!r}")
+    if not isinstance(name, str) or name.partition(":")[0] != "cuda":
+        raise ValueError('only a cuda device has an assembler: use loomc.device("cuda", assembler="loomc")')
+    name = name.removesuffix(":0")
+    with _lock:
+        if (key := f"{name} with loomc's assembler") not in _opened:
+            opened = _open(name)
+            if opened._backend.chip.device >= 100:
+                raise DeviceUnavailable(f"loomc has no machine code for {opened.name}, which is newer than Hopper")
+            opened._backend.backend, opened._backend.name = "sass", f"{opened.name} with loomc's assembler"
+            _opened[key] = opened
+        return _opened[key]
 
 
 def _best() -> Device:

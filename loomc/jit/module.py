@@ -66,7 +66,7 @@ class Module(Mapping[str, Kernel]):
         return self._builds.job_for(self._builds.asked).ir_text(lambda warning: None)
 
     def emit(self, backend: str) -> bytes:
-        """The code of all the kernels from a back end: `"spirv"`, `"ptx"`, `"wgsl"`, `"fabric"`, or a plug-in's."""
+        """All the kernels' code from a back end: `"spirv"`, `"ptx"`, `"sass"`, `"wgsl"`, `"fabric"`, or a plug-in's."""
         if self._builds is None:
             raise TypeError(
                 f"{self._build.source_name} is SPIR-V that loomc has not compiled, so it has no {backend.upper()}"

@@ -64,7 +64,7 @@ class Builds:
     def suited(self, device: Device) -> Options:
         """The options for a device. A target that was asked for is kept, less the features that the device lacks."""
         own = targets.for_device(device)
-        name = own if own == "wgpu" else self.asked.target or own
+        name = own if own == "wgpu" or device.backend == "sass" else self.asked.target or own
         wanted, actual = targets.TARGETS[name], targets.TARGETS[own]
         missing = ("dot4",) * (wanted.dot4 and "integer_dot" not in device.features)
         missing += tuple(flag for flag in targets.PROMISES if getattr(wanted, flag) and not getattr(actual, flag))

@@ -74,7 +74,7 @@ def for_backend(backend: str, target: str | None) -> Resources:
     found = Resources(chunks=_CHUNKS if backend in ("spirv", "ptx", "reference") else ())
     if backend == "ptx":
         found = found._replace(matrices=_WMMA.get(target or "", _VOLTA), row_alignment=32)
-    return found._replace(subgroup_size=32, shuffles=True) if backend in ("ptx", "reference") else found
+    return found._replace(subgroup_size=32, shuffles=True) if backend in ("ptx", "reference", "sass") else found
 
 
 class _Limits(Protocol):

@@ -170,7 +170,8 @@ def test_sums_and_products_lose_nothing(request, kind, fp, scalar):
 
 def test_a_product_is_one_fma_only_where_the_target_fuses(spirv_tools):
     source = ERROR_FREE.replace("SCALAR", "f32")
-    counts = [disassemble(loomc.compile(source, target=name).spirv).count(" Fma ") for name in ("hopper", "generic")]
+    binaries = [loomc.compile(source, target=name, opt=1).spirv for name in ("hopper", "generic")]
+    counts = [disassemble(each).count(" Fma ") for each in binaries]
     assert counts == [1, 4]
 
 

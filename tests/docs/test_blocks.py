@@ -22,6 +22,7 @@ _DEVICES = {
     "autotuning.md": ["vulkan", "wgpu", "reference", *CUDA],
     "emitters.md": ["vulkan", "wgpu", "reference", *CUDA],
     "cuda.md": ["cuda"],
+    "sass.md": ["cuda"],
 }
 #: The guides for newcomers quote other systems' code, which is not run.
 _FOREIGN = {"cuda", 'python title="Triton"', 'python title="Warp"', 'python title="wgpu-py"'}

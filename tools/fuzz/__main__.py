@@ -19,6 +19,7 @@ from pathlib import Path
 from tempfile import gettempdir
 
 from tools.fuzz.compare import batches
+from tools.fuzz.sass import ROUTES
 from tools.fuzz.workers import Settings, check_all
 
 
@@ -39,7 +40,8 @@ def main() -> int:
     parser.add_argument(
         "--variants", action="store_true", help="compare kernels over a grid with their specialised, coarsened variants"
     )
-    parser.add_argument("--device", choices=("vulkan", "cuda"), default="vulkan")
+    parser.add_argument("--device", choices=("vulkan", "cuda", *ROUTES), default="vulkan")
+    parser.add_argument("--registers", type=int, default=0, metavar="N", help="for SASS, cap them to force spills")
     parser.add_argument("--verify", action="store_true", help="verify the IR after every pass")
     parser.add_argument("--save", type=Path, default=Path(gettempdir(), "loomc-fuzz"), metavar="FOLDER")
     arguments = parser.parse_args()
@@ -48,7 +50,10 @@ def main() -> int:
     start, done = time.monotonic(), 0
     tally: Counter[str] = Counter()
     device = None if arguments.passes_only else arguments.device
-    settings = Settings(arguments.extended or arguments.passes_only, arguments.verify, device, arguments.variants)
+    if arguments.variants if device in ROUTES else arguments.registers:
+        parser.error("--registers is only for the SASS back end, and --variants only for the others")
+    extended = arguments.extended or device in (None, *ROUTES)
+    settings = Settings(extended, arguments.verify, device, arguments.variants, arguments.registers)
     work = batches(arguments.seed, arguments.count)
     for seeds, found in check_all(work, settings, arguments.jobs, start + arguments.seconds):
         done += len(seeds)

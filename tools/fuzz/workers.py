@@ -17,6 +17,7 @@ from tools.fuzz import grids
 from tools.fuzz.compare import Bench, Disagreement, judge
 from tools.fuzz.interface import kernel_text
 from tools.fuzz.programs import generate
+from tools.fuzz.sass import ROUTES, SassBench
 from tools.fuzz.variants import VariantBench
 
 _PATIENCE_SECONDS = 120
@@ -41,6 +42,8 @@ class Settings(NamedTuple):
     device: str | None
     #: Whether to compare the variants of kernels over a grid instead.
     variants: bool = False
+    #: For the SASS back end, the most registers that an invocation may have, or 0.
+    registers: int = 0
 
 
 def _serve(pipe: Connection, settings: Settings, stage: Any) -> None:
@@ -53,7 +56,9 @@ def _serve(pipe: Connection, settings: Settings, stage: Any) -> None:
 
     bench: Bench | VariantBench
     try:
-        if settings.variants and settings.device:
+        if settings.device in ROUTES:
+            bench = SassBench(settings.device, settings.registers, announce)
+        elif settings.variants and settings.device:
             bench = VariantBench(settings.device, announce)
         else:
             bench = Bench(not settings.extended, settings.device, announce)

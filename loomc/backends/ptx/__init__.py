@@ -28,7 +28,8 @@ class PtxBackend(Backend):
     _adds_f64 = True
 
     def machine(self, target: Target) -> Target:
-        return replace(target, divides_f64=True, float_controls=FLOAT_CONTROLS)
+        # A stencil that is coarsened by guess takes a tenth longer through PTX.
+        return replace(target, divides_f64=True, float_controls=FLOAT_CONTROLS, off=target.off | {"coarsen-streams"})
 
     def lowering(self, settings: Settings) -> list[ModulePass]:
         offsets = [ExposeOffsetsPass()] * (settings.opt == 2)

@@ -26,7 +26,8 @@ class CudaPipeline(Pipeline):
     def __init__(self, device: Device, signature: Signature, queue: Queue, code: bytes) -> None:
         super().__init__(device, signature)
         self._queue = queue
-        if b".entry" not in code or b"\0" in code.rstrip(b"\0"):
+        is_cubin = code.startswith(b"\x7fELF")
+        if not is_cubin and (b".entry" not in code or b"\0" in code.rstrip(b"\0")):
             raise DeviceError(
                 "the cuda device takes PTX, and this is not: an unchanged .spv file needs the vulkan device"
             )
@@ -41,6 +42,8 @@ class CudaPipeline(Pipeline):
             # A kernel declares its workgroup memory, unless that is too large and its launch must give it.
             asked = re.search(_DYNAMIC % re.escape(signature.entry.encode()), code)
             self._shared = int(asked[1]) if asked else 0
+            if is_cubin and not self._ask("SHARED_SIZE_BYTES"):
+                self._shared = signature.workgroup_bytes
             most = _ATTRIBUTES.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             if self._shared:
                 check(cu.cuFuncSetAttribute(self._function, most, self._shared))

@@ -78,7 +78,9 @@ def _is_heavy(item):
     mpirun or a simulator, or build the wheel.
     """
     return (
-        re.search(r"^tests/(docs/|cosim/|lib/llm/|driver/test_differential)|wgpu|naga|ptxas", item.nodeid)  # its file, its name or a parameter
+        re.search(
+            r"^tests/(docs/|cosim/|lib/llm/|driver/test_differential)|wgpu|naga|ptxas", item.nodeid
+        )  # its file, its name or a parameter
         or not {"wgpu", "installed"}.isdisjoint(item.fixturenames)
         or "run_mpi" in inspect.unwrap(item.function).__code__.co_names
     )

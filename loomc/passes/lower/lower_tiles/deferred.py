@@ -7,7 +7,7 @@ more such ops of it. The second time, those become the products of tiles again, 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -66,7 +66,7 @@ class Deferring(Rewriter):
     radix = 2
     runs = False
 
-    def _make(self, op: Op, layout: Layout) -> tuple[Layout, Held]:
+    def _make(self, op: Op, layout: Layout) -> tuple[Layout, Held | Callable[[], Held]]:
         if isinstance(op, tile.MatmulOp) and type_of(op.result).element.kind == "f":
             layouts = *map(self.natural, op.args[:2]), layout
             # Each copy of an element would have a share of its gradient.

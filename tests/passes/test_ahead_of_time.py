@@ -84,6 +84,15 @@ def test_a_sum_in_place_sees_its_own_stores_through_another_binding(exported):
     np.testing.assert_array_equal(run(c, a, c, (0, 0, 3), (40, 1, 1)), 8 * c + 4)
 
 
+def test_a_barrier_stays_in_uniform_control_flow_after_a_sum_in_place():
+    body = "var k = 1u; for (; k < p.n; k *= 2) { c[id.x] += a[k]; } if k > 2 { storageBarrier(); c[id.x ^ 1] += 1; }"
+    text = FRAME.format(body=body, size=(8, 1, 1), element="u32")
+    options, warnings = Options(backend="wgsl", target="wgpu"), []
+    code, _ = Job(Source("a.wgsl", text), "wgsl", options).build(warnings.append, False).whole("")
+    Job(Source("b.wgsl", code.decode()), "wgsl", options).build(warnings.append, False).whole("")
+    assert b"storageBarrier" in code and not warnings
+
+
 @pytest.mark.parametrize(
     ("loops", "widths"),
     [
@@ -127,6 +136,13 @@ def test_swizzled_invocations_have_each_id_once(size, order, shape, exported):
         expected = group @ (1, 16, 256) + 4096 * (local @ (1, size[0], size[0] * size[1]) + local @ (3, 5, 7))
         c = np.zeros(expected.shape, np.uint32)
         np.testing.assert_array_equal(run(random(1), random(2), c, (*c.shape[1:], 0), extents.tolist()), expected)
+
+
+def test_a_workgroup_that_is_small_on_both_axes_is_swizzled_along_one(exported):
+    body = "c[(id.z * p.rows + id.x) * p.columns + id.y] += a[(id.z * p.columns + id.y) * p.rows + id.x];"
+    a, c = random(16, 36, 9), random(16, 9, 36)
+    found = exported(body, (1, 4, 8), "each subgroup covers")(a, a, c, (9, 36, 0), (9, 36, 16))
+    np.testing.assert_array_equal(found, c + a.transpose(0, 2, 1))
 
 
 def test_a_histogram_is_right_on_any_grid(exported):

@@ -56,7 +56,8 @@ class PromoteAccessesPass(FunctionPass):
 
 class _Promoter:
     def __init__(self, function: loom.FuncOp, probes: bool) -> None:
-        self.probes = probes
+        # A probe's branch is not uniform, so Tint would refuse a barrier that depends on what its loop computes.
+        self.probes = probes and not any(op.convergent for op in function.body.walk())
         self.b, self.aliases, self.count = FoldingBuilder(function), AliasAnalysis(function), 0
         self.lengths = Lengths(self.b)
 
@@ -75,7 +76,7 @@ class _Promoter:
             others = [op for op, each in accesses if op not in own and self.aliases.may_alias(pointer, each)]
             if any(op.pointers_written() for op in others):
                 remark(own[0], "this stays in the loop, since another write may alias it")
-            elif others and self.probes and len(pointers) == 1 and (rivals := _rivals(pointer, others, ops)):
+            elif others and self.probes and len(pointers) == 1 and (rivals := _rivals(pointer, others)):
                 self.version(loop, ops, pointer, rivals)
                 self.promote(loop, ops, pointer, own, writes_through=False)
             elif not others or any(isinstance(op, loom.LoadOp) for op in own):
@@ -138,12 +139,12 @@ class _Promoter:
             b.store(place, b.load(register))
 
 
-def _rivals(pointer: Value, loads: list[Op], ops: list[Op]) -> list[Value]:
+def _rivals(pointer: Value, loads: list[Op]) -> list[Value]:
     """The buffers of some loads, if these and the pointer's are other arrays of words, which a probe can compare."""
     own, others = loom.root_of(pointer), {loom.root_of(each): None for op in loads for each in op.pointers()}
     held = [loom.pointee_of(each) for each in (own, *others)]
     are_words = all(isinstance(each, Array) and not each.sized and each.part(0) in (F32, I32, U32) for each in held)
-    return list(others) if are_words and own not in others and not any(op.convergent for op in ops) else []
+    return list(others) if are_words and own not in others else []
 
 
 def _only_updates(accesses: list[Op]) -> bool:

@@ -47,6 +47,8 @@ class SwizzleIdsPass(TunedPass):
         ScalarizeIntegersPass().run(function)
         accesses = list(StrideAnalysis(function.body.walk()).accesses())
         shapes = [(lanes >> shift, 1 << shift) for shift in range(lanes.bit_length())]
+        # Workgroups share out their invocations along one axis only.
+        shapes = [(x, y) for x, y in shapes if x <= size[0] or y <= size[1]]
         costs = {shape: sum(_weight(op) * _segments(strides, shape) for op, strides in accesses) for shape in shapes}
         best, width = min(costs, key=costs.__getitem__), min(size[0], lanes)
         if costs[best] < costs[width, lanes // width] * _WORTHWHILE:

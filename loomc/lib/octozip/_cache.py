@@ -15,7 +15,7 @@ from loomc.lib.octozip._archive import Archive, open
 from loomc.lib.octozip._decoder import BATCH_BYTES
 from loomc.lib.octozip._digest import Digest
 from loomc.lib.octozip._files import zip_file
-from loomc.lib.octozip._format import HEADER_BYTES, MAGIC, OtherVersion, digest_in
+from loomc.lib.octozip._format import HEADER_BYTES, MAGIC, VERSIONS, OtherVersion, digest_in
 from loomc.lib.octozip._writer import Options
 from loomc.support.paths import restrict_access
 from loomc.support.progress import Progress
@@ -63,7 +63,10 @@ def _check_disposable(path: PathLike, source: PathLike | None = None) -> None:
     except OtherVersion as error:
         raise _kept(path, error.problem) from None
     except FormatError as error:
-        if source is not None and len(header) == HEADER_BYTES and not _matches(source, *digest_in(header)):
+        if source is None or len(header) < HEADER_BYTES:
+            return
+        # The damage may be in the version.
+        if not any(_matches(source, each, digest_in(header)) for each in reversed(VERSIONS)):
             raise _kept(path, f"{error.problem}; it is no copy of {os.fspath(source)} as that is now") from None
         return
     if not is_cache:

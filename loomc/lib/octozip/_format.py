@@ -140,10 +140,9 @@ def write_directory(file: BinaryIO, directory: Directory) -> None:
     file.write(header + struct.pack("<I", zlib.crc32(header)))
 
 
-def digest_in(header: bytes) -> tuple[int, bytes]:
-    """The version and the digest that a header has, though the rest of its file may be damaged."""
-    fields = _HEADER.unpack_from(header)
-    return fields[1], fields[6]
+def digest_in(header: bytes) -> bytes:
+    """What a header says, though the rest of its file may be damaged."""
+    return bytes(_HEADER.unpack_from(header)[6])
 
 
 def read_directory(file: BinaryIO, path: str) -> Directory:

@@ -74,6 +74,17 @@ def test_only_a_large_lossless_archive_has_version_2(native, path, monkeypatch, 
         assert octozip.is_stale(archive, source)
 
 
+@pytest.mark.parametrize("nbytes", [100, 5000])
+def test_the_cache_replaces_an_archive_whose_version_is_damaged(native, path, monkeypatch, nbytes):
+    monkeypatch.setattr(_writer, "BATCH_BYTES", 4096)
+    (source := path.with_name("x.bin")).write_bytes(bytes(nbytes))
+    octozip.cached(source, path, device=native).close()
+    good = path.read_bytes()
+    path.write_bytes(good[:4] + bytes([good[4] ^ 3]) + good[5:])
+    octozip.cached(source, path, device=native).close()
+    assert path.read_bytes() == good
+
+
 def test_the_fixtures_have_every_kind_of_block():
     found = defaultdict(set)
     for path in FIXTURE.parent.glob("*.octozip"):

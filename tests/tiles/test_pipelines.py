@@ -175,6 +175,16 @@ def test_the_reference_device_sees_a_copy_that_nobody_waits_for(hopper, monkeypa
         product(a, a.T.copy(), c, S=(16, 16, 8), W=64, TA=0, TB=0, groups=1, device=hopper)
 
 
+def test_the_reference_device_sees_a_copy_that_races_with_a_store(hopper):
+    @loomc.jit(workgroup=16)
+    def kernel(x: Array[f32, 2], y: Array[f32, 2]):
+        x[loomc.local_index() // 4, loomc.local_index() % 4] = 1
+        tile_store(y, tile_load(x, (4, 4)) @ tile_load(x, (4, 4)))
+
+    with pytest.warns(loomc.KernelWarning, match="race in a buffer"):
+        kernel(*np.zeros((2, 4, 4), np.float32), groups=1, device=hopper)
+
+
 @pytest.mark.parametrize(
     ("operand", "total", "capability", "header", "instruction"),
     [

@@ -55,8 +55,10 @@ def execute(op: chunk.ChunkOp, args: list[Any], mask: Array, access: Access, que
     assert isinstance(op, (chunk.LoadOp, chunk.StoreOp, chunk.CopyOp))
     unit = _NARROW.get(op.size, chunk.words_of(op.size))
     if isinstance(op, chunk.CopyOp):
-        reader = chunk.LoadOp((), (unit,), op.props, (), op.span)
+        reader = chunk.LoadOp(op.args[3:], (unit,), op.props, (), op.span)
         found = access(reader, mask & args[5], pointer_to(args[3], args[4], op.size), [], unit)
+        # It is in no block, and so must not remain a user of its operands.
+        reader.set_args(())
         target = pointer_to(args[0], args[1], loom.pointee_of(op.args[0]).part(0).size)
         target = target._replace(offsets=target.offsets + args[2])
         # Until it ends, the memory holds something else.

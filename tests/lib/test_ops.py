@@ -1,6 +1,8 @@
 """`loomc.lib.ops`, against NumPy."""
 
+import gc
 import math
+import weakref
 
 import numpy as np
 import pytest
@@ -381,6 +383,16 @@ def test_matmul_takes_smaller_tiles_where_workgroup_memory_is_short(monkeypatch)
     a, b = whole((40, 19)), whole((19, 35))
     same(ops.matmul(device.array(a), b), a @ b)
     assert _matmul._suited(device, a.dtype, tilings := _matmul._tilings(device.array(a), 1, 40, 35)) == [tilings[1]]
+
+
+@pytest.mark.heavy
+def test_matmul_does_not_keep_its_device_alive():
+    x = reference_with().array(np.eye(2, dtype=np.float32))
+    assert ops.matmul(x, x).numpy().tolist() == [[1, 0], [0, 1]]
+    device = weakref.ref(x.device)
+    del x
+    gc.collect()
+    assert device() is None
 
 
 def test_matmul_in_f64(native):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from functools import cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -54,12 +54,12 @@ _TILINGS = {
 
 #: A CPU gains nothing from a larger one, and takes seconds to compile it.
 _CPU_TILING = _Tiling(256, 64, 64, 8)
+#: The lists that `first_suited` shortens, for each device that is still in use.
+_SUITED: WeakKeyDictionary[Device, dict[tuple[DType, tuple[_Tiling, ...]], list[_Tiling]]] = WeakKeyDictionary()
 
 
-@cache
 def _suited(device: Device, dtype: DType, candidates: tuple[_Tiling, ...]) -> list[_Tiling]:
-    """The list that `first_suited` shortens."""
-    return [*candidates]
+    return _SUITED.setdefault(device, {}).setdefault((dtype, candidates), [*candidates])
 
 
 def _resident(x: Operand, device: Device) -> DeviceArray:

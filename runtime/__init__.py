@@ -18,6 +18,7 @@ __all__ = [
     "Mailbox",
     "OutOfMemory",
     "OverBudget",
+    "Parcel",
     "Policy",
     "Pool",
     "Program",
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from loomc.runtime.looms.balancer import Balancer
     from loomc.runtime.looms.loom import Loom
     from loomc.runtime.looms.mailbox import Mailbox
+    from loomc.runtime.looms.parcels import Parcel
     from loomc.runtime.looms.pool import Pool
     from loomc.runtime.looms.program import Program
     from loomc.runtime.looms.stack import Stack
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
 _HOMES = {
     name: f"looms.{name.lower()}" for name in ("Balancer", "Loom", "Mailbox", "Pool", "Program", "Stack", "Words")
 }
+_HOMES["Parcel"] = "looms.parcels"
 _HOMES |= dict.fromkeys(("Backend", "Policy", "Session", "SessionError"), "sessions")
 
 

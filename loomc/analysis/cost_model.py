@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from loomc.analysis import coarsening
-from loomc.analysis.strides import WIDEST_ELEMENT, StrideAnalysis
+from loomc.analysis.strides import StrideAnalysis
 from loomc.analysis.trip_counts import TripCounts
 from loomc.dialects import loom
 from loomc.support.plans import Plan, Triple
@@ -20,6 +20,8 @@ _SHORT = 256
 _MOST_OPS = 20_000
 #: A plan must leave this many invocations.
 _FEWEST_INVOCATIONS = 4096
+#: In bytes. With a stride of at most this, invocations access neighbouring elements.
+_WIDEST_ELEMENT = 16
 
 _STREAM = (Plan((2, 1, 1)), Plan((4, 1, 1)), Plan(strided=(4, 1, 1)), Plan(strided=(8, 1, 1)), Plan(size=(512, 1, 1)))
 #: Each invocation goes through a row, a list or all the others. A small workgroup leaves it more registers.
@@ -98,7 +100,7 @@ def plans_to_time(kernel: loom.FuncOp) -> list[Plan]:
 def _is_along_y(kernel: loom.FuncOp) -> bool:
     """Whether more of its accesses step through memory with the id on y than with that on x."""
     accesses = [each for _, each in StrideAnalysis(kernel.body.walk()).accesses()]
-    along_x, along_y = (sum(0 < each[axis] <= WIDEST_ELEMENT for each in accesses) for axis in range(2))
+    along_x, along_y = (sum(0 < each[axis] <= _WIDEST_ELEMENT for each in accesses) for axis in range(2))
     return along_y > along_x
 
 

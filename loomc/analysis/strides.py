@@ -9,8 +9,6 @@ from typing import NamedTuple
 from loomc.dialects import arith, loom
 from loomc.ir import Op, Scalar, Sequential, Value
 
-#: In bytes. With a stride of at most this, invocations access neighbouring elements.
-WIDEST_ELEMENT = 16
 _IDS = "global_invocation_id", "local_invocation_id"
 #: Each of these has the strides of one of its operands, but at the edges of a grid.
 _CHOOSING = arith.Min, arith.Max, arith.Select, arith.Convert, arith.Neg, loom.WrapIndexOp

@@ -10,7 +10,7 @@ from tests.conftest import ROOT
 LIB = ROOT / "loomc" / "lib"
 SOURCES = sorted(LIB.rglob("*.py"))
 #: Anything may be imported from these: file formats, plumbing, and the libraries' own shared modules.
-OPEN = ("loomc.formats", "loomc.support", "loomc.lib._arguments", "loomc.lib._kernels")
+OPEN = ("loomc.formats", "loomc.support", "loomc.lib._arguments", "loomc.lib._kernels", "loomc.lib._tilings")
 NAMED_TUPLE_API = {"_asdict", "_fields", "_replace"}
 
 

@@ -84,8 +84,11 @@ def test_a_sum_in_place_sees_its_own_stores_through_another_binding(exported):
     np.testing.assert_array_equal(run(c, a, c, (0, 0, 3), (40, 1, 1)), 8 * c + 4)
 
 
-def test_a_barrier_stays_in_uniform_control_flow_after_a_sum_in_place():
-    body = "var k = 1u; for (; k < p.n; k *= 2) { c[id.x] += a[k]; } if k > 2 { storageBarrier(); c[id.x ^ 1] += 1; }"
+@pytest.mark.parametrize(
+    "loop", ["k *= 2) { c[id.x] += a[k]; }", "k++) { sum += a[k + id.x]; } c[id.x] = sum;"], ids=["probed", "unrolled"]
+)
+def test_a_barrier_stays_in_uniform_control_flow_after_a_loop(loop):
+    body = f"var sum = 0u; var k = 1u; for (; k < p.n; {loop} if k > 2 {{ storageBarrier(); c[id.x ^ 1] += 1; }}"
     text = FRAME.format(body=body, size=(8, 1, 1), element="u32")
     options, warnings = Options(backend="wgsl", target="wgpu"), []
     code, _ = Job(Source("a.wgsl", text), "wgsl", options).build(warnings.append, False).whole("")

@@ -9,8 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from loomc.lib.lattice._domain import Domain
-from loomc.runtime import Words
-from loomc.runtime.looms.parcels import Parcel
+from loomc.runtime import Parcel, Words
 
 
 def is_cuda_aware() -> bool:

@@ -26,8 +26,7 @@ class HideOperandsPass(FunctionPass):
       NVIDIA's driver folds those whatever it is told.
     - `zeros` hides the zero in the likes of `x * 0` and `x + 0`, and one operand of `x - x`, which lavapipe folds.
     - `specials` is for a driver that is not told to keep NaN and infinities. It hides an operand of the comparison in
-      the likes of `x > y ? y : x`, which NVIDIA's driver takes for a `min`, and each infinite constant. Where one
-      choice is zero, it hides the other too.
+      the likes of `x > y ? y : x`, which NVIDIA's driver takes for a `min`, and each infinite constant.
     - `exact` hides the operands of exact ops, and their results from other ops, for a translator that drops
       `NoContraction`.
     - `cancelling` does the same for the ops that algebra would simplify, such as those of a compensated sum.
@@ -43,10 +42,10 @@ class HideOperandsPass(FunctionPass):
     def run(self, function: loom.FuncOp) -> None:
         b = Builder(function)
         zero = cache(lambda: hidden_zero(b, U32))
-        ops = [op for op in function.body.find(arith.ArithOp) if op.args[-1].type.kind == "f"]
+        ops = [op for op in function.body.find(arith.ArithOp) if op.args[0].type.kind == "f"]
         guarded: set[Op | None] = {op for op in ops if isinstance(op, _ROUNDING) and self._is_guarded(op)}
-        for op, hides in [(op, self._choose(op, guarded)) for op in ops]:
-            if any(hides):
+        for op in ops:
+            if any(hides := self._choose(op, guarded)):
                 b.before(op)
                 pairs = zip(op.args, hides, strict=True)
                 op.set_args([hidden(b, x, zero(), self.exact) if hide else x for x, hide in pairs])
@@ -55,9 +54,6 @@ class HideOperandsPass(FunctionPass):
         return (self.exact and op.fp_mode == arith.EXACT) or (self.cancelling and cancels(op))
 
     def _choose(self, op: arith.ArithOp, guarded: set[Op | None]) -> list[bool]:
-        if isinstance(op, arith.Select):
-            is_clamp = self.specials and any(0 in _lanes(x) for x in op.args[1:]) and _compares(op.args[0], op.args[1:])
-            return [False, *(is_clamp and x.constant is None for x in op.args[1:])]
         if isinstance(op, (arith.Lt, arith.Le)):
             hides = self._in_comparison(op)
         elif isinstance(op, _ROUNDING):
@@ -91,14 +87,11 @@ def _is_extremum(comparison: Op) -> bool:
     return any(x is a and _may_equal(y, b) for x, y in pairs for a, b in permutations(comparison.args))
 
 
-def _compares(condition: Value, chosen: Sequence[Value]) -> bool:
-    """Whether a condition is a comparison of floats with one of the values that it chooses between."""
-    op = condition.op.args[0].op if isinstance(condition.op, arith.Not) else condition.op
-    return isinstance(op, (arith.Lt, arith.Le)) and any(x in op.args for x in chosen if x.constant is None)
-
-
 def _may_equal(x: Value, y: Value) -> bool:
-    return x is y or (x.constant is None and x.op is not None and type(x.op) is type(y.op))
+    """A constant that was behind a fence is by now the result of a bitcast."""
+    if y.constant is not None:
+        return x is y or isinstance(x.op, arith.Bitcast)
+    return x is y or (x.op is not None and type(x.op) is type(y.op))
 
 
 def _choices(condition: Value) -> Iterator[Sequence[Value]]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from loomc.analysis import coarsening
 from loomc.analysis.aliasing import reads_buffer
-from loomc.analysis.strides import WIDEST_ELEMENT, StrideAnalysis
+from loomc.analysis.strides import StrideAnalysis
 from loomc.dialects import arith, loom
 from loomc.passes.canonical.scalarize_integers import ScalarizeIntegersPass
 from loomc.passes.optimize.coarsen_products import interleave
@@ -17,6 +18,8 @@ _FACTOR = 4
 #: A narrower workgroup gains more from `swizzle-ids`.
 _NARROWEST = 16
 _MOST_OPS, _MOST_LOADS = 160, 8
+#: A workgroup whose store spans more bytes than this keeps memory busy as it is.
+_MOST_STORED = 1024
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,8 @@ class CoarsenStreamsPass(FunctionPass):
         ScalarizeIntegersPass().run(function)
         steps = [step.x for op, step in StrideAnalysis(function.body.walk()).accesses() if op.pointers_written()]
         is_spread = any(steps) or coarsening.cooperates(function)
-        if not is_spread or max(steps, default=0) > WIDEST_ELEMENT or coarsening.obstacle(function):
+        stored = max(steps, default=0) * math.prod(function.workgroup_size)
+        if not is_spread or stored > _MOST_STORED or coarsening.obstacle(function):
             return
         shared = sum(loom.pointee_of(each).size for each in loom.globals_used(function, "workgroup"))
         if _FACTOR * shared <= coarsening.SHARED_BYTES // 2 and not any(map(loom.is_handle, function.args)):

@@ -9,6 +9,7 @@ from loomc.analysis import pressure
 from loomc.analysis.affine import offset_by, signed
 from loomc.analysis.induction import ExitTest, InductionAnalysis
 from loomc.analysis.ranges import RangeAnalysis, Unproven
+from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, And, Div, Lt, Min, Select, Sub
 from loomc.ir import U32, Block, Op, Terminator, Value, types_of
@@ -60,8 +61,12 @@ class PartialUnrollPass(TunedPass):
         b, live, room = CseBuilder(function), pressure.RegisterPressure(function), self.growth
         lengths, registers = Lengths(b), pressure.budget(function, self.machine)
         unproven = RangeAnalysis(function).survey() if self.checked else {}
+        uniform = _uniform_results(function, loops) if self.machine.loses_exactness else set()
         for loop in reversed(loops):
             if loop.nounroll or (not loop.unroll and loop in outer):
+                continue
+            if not uniform.isdisjoint(loop.outputs):
+                remark(loop, "not unrolled: WGSL's analysis would no longer find its results uniform")
                 continue
             ops = loop.nested_ops()
             if loop.unroll and (factor := min(loop.unroll, max(room, _ALWAYS_HINTED) // len(ops))) < loop.unroll:
@@ -101,6 +106,15 @@ class PartialUnrollPass(TunedPass):
             remark(loop, f"not unrolled: {'its body is too large' if by_size < 2 else 'registers would run out'}")
             return 1
         return 1 << most.bit_length() - 1
+
+
+def _uniform_results(function: loom.FuncOp, loops: list[loom.LoopOp]) -> set[Value]:
+    """Those on which a convergent op could depend."""
+    if not any(op.convergent for op in function.body.walk()):
+        return set()
+    return {each for loop in loops for each in loop.outputs if each.first_use} - UniformityAnalysis(
+        function
+    ).varying.keys()
 
 
 def _unrollable(induction: InductionAnalysis) -> ExitTest | str:

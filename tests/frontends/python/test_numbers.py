@@ -216,8 +216,8 @@ def test_a_long_table_is_chosen_without_a_copy(agree, device, lines):
 
 def test_a_row_of_a_long_table_is_copied_by_a_loop(agree, device):
     lines = "t = ROWS[a[0]] if a[0] else B\no[0] = t[a[1]]"
-    # NVIDIA's Vulkan driver refuses a local array of 16 KiB.
-    agree(lines, "f4", head=LONG_TABLES.replace("4096", "1024"), a=np.int32([1, 1000]), device=device)
+    # NVIDIA's Vulkan driver refuses 16 KiB of local arrays, and this kernel has five.
+    agree(lines, "f4", head=LONG_TABLES.replace("4096", "512"), a=np.int32([1, 500]), device=device)
 
 
 @pytest.mark.parametrize(

@@ -212,7 +212,7 @@ def test_a_draft_needs_the_same_tokens_and_room_for_all_of_it(vulkan, tiny, path
         llm.load(path, device=vulkan, draft=path, vram=streamed(path, vulkan, 3).device_bytes)
 
 
-def test_a_context_that_was_not_asked_for_gives_way(vulkan, tmp_path):
+def test_a_context_that_was_not_asked_for_gives_way(vulkan, tmp_path, untiled):
     path = Tiny(context=100_000).write(tmp_path / "m.gguf")
     full = llm.load(path, device=vulkan)
     assert (full.context, llm.load(path, device=vulkan, vram=full.device_bytes - 1).context) == (4096, 2048)

@@ -24,6 +24,9 @@ def half():
     return made
 
 
+pytestmark = pytest.mark.usefixtures("untiled")
+
+
 @pytest.fixture
 def file(half, tmp_path):
     return half.write(tmp_path / "half.gguf")

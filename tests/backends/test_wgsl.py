@@ -177,6 +177,13 @@ def test_the_host_sets_the_overrides(host, tmp_path, constants, gain, offset):
     assert found.tolist() == (y[::-1] * gain + offset + 1 + 1000 + 4 + 100 + gain).tolist()
 
 
+def test_arithmetic_that_was_done_at_run_time_does_not_fail_when_overrides_are_set(host, tmp_path):
+    body = "var k = K; var z = Z; var c = 0.0; y[0] = k << 31u; y[1] = u32(log(z) < -1); y[2] = u32(log(c) < -1);"
+    text = written(tmp_path, source_of("override K = 3u; override Z = 0.0;", body))
+    (found,) = host(text, np.uint32([9, 9, 9, 9]), constants={"K": 3})
+    assert found.tolist() == [1 << 31, 1, 1, 9]
+
+
 def test_an_override_that_sizes_something_needs_a_value(tmp_path, capsys):
     (tmp_path / "in.wgsl").write_text("override n: u32; @compute @workgroup_size(n) fn main() {}")
     assert main([str(tmp_path / "in.wgsl"), "--emit", "wgsl"]) == 1

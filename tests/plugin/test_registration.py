@@ -172,7 +172,7 @@ MISTAKES = {
     "and not float": lambda: plugin.register_builtin("scale", "float", scale),
     "there is already a pass 'cse'": lambda: plugin.register_pass(type("P", (Breaking,), {"name": "cse"})()),
     "a pass is an instance": lambda: plugin.register_pass(Breaking),
-    "there is no back end 'sass'": lambda: loomc.compile(KERNEL.format("1")).emit("sass"),
+    "there is no back end 'metal'": lambda: loomc.compile(KERNEL.format("1")).emit("metal"),
     "there is no pass 'csee'": lambda: plugin.run_passes(plugin.parse_module("builtin.module {}"), "csee"),
 }
 

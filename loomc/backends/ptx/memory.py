@@ -60,13 +60,13 @@ def scalars(type_: Type) -> list[Scalar]:
     return [scalar_of(leaf) for leaf, _ in leaves(type_) for _ in range(leaf.count or 1)]
 
 
-def _numbers(type_: Type, value: Any, offset: int = 0) -> Iterator[tuple[Scalar, Any, int]]:
+def numbers(type_: Type, value: Any, offset: int = 0) -> Iterator[tuple[Scalar, Any, int]]:
     """The scalars of a constant, with their offsets."""
     if isinstance(type_, Scalar):
         yield type_, value, offset
     else:
         for index in range(type_.count):
-            yield from _numbers(type_.part(index), constants.part(type_, value, index), offset + type_.offset(index))
+            yield from numbers(type_.part(index), constants.part(type_, value, index), offset + type_.offset(index))
 
 
 class Tables:
@@ -85,7 +85,7 @@ class Tables:
         key = type_, constants.key(value)
         if key not in self._places:
             name, raw = f"$table{len(self._places)}", bytearray(-(-type_.size // 4) * 4)
-            for scalar, number, at in _numbers(type_, value) if value != constants.ZERO else ():
+            for scalar, number, at in numbers(type_, value) if value != constants.ZERO else ():
                 raw[at : at + scalar.size] = constants.to_bytes(U32 if scalar is BOOL else scalar, number)
             words = f" = {{{', '.join(map(str, memoryview(raw).cast('I')))}}}" if any(raw) else ""
             self.declarations.append(f".global .align {WIDEST} .u32 {name}[{len(raw) // 4}]{words};\n")
@@ -112,7 +112,7 @@ class Memory:
             return self.tables.place(type_, value)
         if isinstance(type_, Fragment):
             return [self.c.once(f"mov.{BITS[each]}", each, "0") for each in scalars(type_)]
-        return [self.c.constant(scalar, number) for scalar, number, _ in _numbers(type_, value)]
+        return [self.c.constant(scalar, number) for scalar, number, _ in numbers(type_, value)]
 
     def part(self, type_: Type, whole: Held, index: int) -> Held:
         part = type_.part(index)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from loomc.backends.ptx.memory import leaves, numbers
 from loomc.backends.sass.architectures import STACK_POINTER, TABLES, ZERO, Architecture
 from loomc.backends.sass.arithmetic import Arithmetic, Unsupported, literal, width_of
 from loomc.backends.sass.builder import WORD
@@ -36,15 +37,6 @@ class Place(NamedTuple):
         return Place(self.space, self.base, self.offset + distance)
 
 
-def leaves(type_: Type, offset: int = 0) -> Iterator[tuple[Type, int]]:
-    """Its scalars and vectors, with their offsets."""
-    if type_.is_aggregate:
-        for index in range(type_.count):
-            yield from leaves(type_.part(index), offset + type_.offset(index))
-    else:
-        yield type_, offset
-
-
 def scalars(type_: Type) -> list[Scalar]:
     if isinstance(type_, Scalar):
         return [type_]
@@ -57,18 +49,9 @@ def _check_size(type_: Type) -> None:
         raise Unsupported(f"a whole value of more than {_MOST_LEAVES} scalars and vectors")
 
 
-def _numbers(type_: Type, value: Any, offset: int = 0) -> Iterator[tuple[Scalar, Any, int]]:
-    """The scalars of a constant, with their offsets."""
-    if isinstance(type_, Scalar):
-        yield type_, value, offset
-    else:
-        for index in range(type_.count):
-            yield from _numbers(type_.part(index), constants.part(type_, value, index), offset + type_.offset(index))
-
-
 def literals(type_: Type, value: Any) -> list[Source]:
     _check_size(type_)
-    return [literal(scalar, number) for scalar, number, _ in _numbers(type_, value)]
+    return [literal(scalar, number) for scalar, number, _ in numbers(type_, value)]
 
 
 class Tables:
@@ -83,7 +66,7 @@ class Tables:
         if key not in self._offsets:
             start = self._offsets[key] = len(self.raw)
             self.raw += bytes(round_up(type_.size, WIDEST))
-            for scalar, number, at in _numbers(type_, value, start) if value != constants.ZERO else ():
+            for scalar, number, at in numbers(type_, value, start) if value != constants.ZERO else ():
                 self.raw[at : at + scalar.size] = constants.to_bytes(U32 if scalar is BOOL else scalar, number)
         return self._offsets[key]
 

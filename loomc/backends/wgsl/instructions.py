@@ -64,7 +64,7 @@ class InstructionWriter:
             self.values[op.result] = made if is_plain else self.let(made, op.result.label)
 
     def _operands(self, op: Op) -> list[Expression]:
-        """WGSL refuses a constant expression whose result is out of range, but takes the same from a `let`."""
+        """WGSL refuses a constant expression whose result is out of range, but takes the same from a `var`."""
         args = [self.of(each) for each in op.args]
         last = constants.lanes(op.args[-1].constant) if op.args and op.args[-1].constant is not None else ()
         if isinstance(op, arith.ArithOp):
@@ -75,7 +75,11 @@ class InstructionWriter:
         else:
             is_access = isinstance(op, loom.AccessOp) and last
             is_risky = bool(is_access) and last[0] >= (loom.pointee_of(op.args[0]).count or _LARGEST_INDEX)
-        return [*args[:-1], self.let(args[-1])] if is_risky else args
+        if is_risky:
+            name = self.module.names.fresh(None)
+            self.lines.append(f"var {name} = {args[-1].text};")
+            args[-1] = Expression(name)
+        return args
 
     def _expression(self, op: Op, args: list[Expression]) -> Expression | None:
         """The expression for an op's result, or None once it is dealt with."""
@@ -110,10 +114,13 @@ class InstructionWriter:
         return self._access(op, args[0].text, args[1:]) if op.accesses_memory else None
 
     def _override(self, name: str) -> Expression:
-        """Arithmetic on the override itself could fail when the pipeline is made, even where it never runs."""
+        """Arithmetic on the override itself could fail when the pipeline is made, even where it never runs.
+
+        naga sees through a `let` then, so this takes a `var`.
+        """
         if name not in self._overrides:
             self._overrides[name] = Expression(self.module.names.fresh(f"{name}_value"))
-            self.prologue.append(f"let {self._overrides[name].text} = {name};")
+            self.prologue.append(f"var {self._overrides[name].text} = {name};")
         return self._overrides[name]
 
     def _part(self, whole: Type, of: Expression, index: int | None, position: str) -> Expression:

@@ -40,7 +40,7 @@ class KernelWriter(InstructionWriter):
         lines = self._nested(kernel.body)
         lines = [*self.prologue, *(lines[:-1] if lines[-1:] == ["return;"] else lines)]
         if any(INFINITY_BITS in each for each in lines):
-            lines.insert(0, f"let {INFINITY_BITS} = 0x7f800000u;")
+            lines.insert(0, f"var {INFINITY_BITS} = 0x7f800000u;")
         params = [f"@builtin({builtin}) {param}: {loom.BUILTINS[builtin]}" for builtin, param in self.inputs.items()]
         listed = "".join(params) if len(params) < 2 else "\n" + "".join(f"    {each},\n" for each in params)
         size = ", ".join(map(str, kernel.workgroup_size)).removesuffix(", 1").removesuffix(", 1")

@@ -100,6 +100,8 @@ def test_a_simulator_that_is_stopped_times_out_and_serves_a_new_session_once_it_
             patch.setattr(link, "PATIENCE_SECONDS", 1)
             future.result(20)
     os.kill(simulator.pid, signal.SIGCONT)
+    # ESI's server turns a client away until it has seen that the last one has left.
+    time.sleep(2)
     assert works(simulator.address)
     assert children() == before
 

@@ -61,6 +61,8 @@ class Backend(ABC):
     _exports_textures: ClassVar[bool] = False
     #: Whether it has atomic addition of f64.
     _adds_f64: ClassVar[bool] = False
+    #: Whether every device that takes its code rounds an `fma` once.
+    _always_fuses: ClassVar[bool] = False
 
     def machine(self, target: Target) -> Target:
         """The target, with whatever more this back end can promise of it."""

@@ -80,10 +80,6 @@ Source = Reg | Imm | Const
 Operand = Source | Label
 
 
-def file_of(unit: int) -> str:
-    return chr(unit >> 24)
-
-
 def reg_of(unit: int, width: int = 1, modifier: str = "") -> Reg:
     return Reg(chr(unit >> 24), unit & 0xFFFFFF, width, modifier)
 

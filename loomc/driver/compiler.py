@@ -217,8 +217,7 @@ class Compilation:
             # What a source counts on, its output counts on too.
             settings = settings._replace(machine=replace(settings.machine, fuses=True))
         code, features = self.backend.emit(kernels, settings, any(entry["exact"] for entry in entries))
-        # CUDA always fuses.
-        features = sorted({*features, "fused_fma"}) if fused and self.backend.name not in ("ptx", "sass") else features
+        features = sorted({*features, "fused_fma"}) if fused and not self.backend._always_fuses else features
         for entry, kernel in zip(entries, kernels, strict=True):
             entry |= {"symbol": symbol} if (symbol := self.backend.symbol(kernel)) else {}
         return Artifact(code, {"features": list(features), "entry_points": entries})

@@ -13,28 +13,6 @@ from tests.conftest import ROOT
 from tests.driver.test_cases import CASES, header
 
 
-@pytest.fixture
-def host(wgpu):
-    """Dispatches through wgpu with the automatic layout, and gives back each buffer."""
-    device = wgpu._backend._device
-
-    def run(code, *arrays, groups=(1,), entry="main", constants=None):
-        stage = {"module": device.create_shader_module(code=code), "entry_point": entry, "constants": constants or {}}
-        pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
-        buffers = [device.create_buffer_with_data(data=each, usage="STORAGE|UNIFORM|COPY_SRC") for each in arrays]
-        entries = [{"binding": at, "resource": {"buffer": each}} for at, each in enumerate(buffers)]
-        encoder = device.create_command_encoder()
-        compute = encoder.begin_compute_pass()
-        compute.set_pipeline(pipeline)
-        compute.set_bind_group(0, device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries))
-        compute.dispatch_workgroups(*groups)
-        compute.end()
-        device.queue.submit([encoder.finish()])
-        return [np.frombuffer(device.queue.read_buffer(x), y.dtype) for x, y in zip(buffers, arrays, strict=True)]
-
-    return run
-
-
 def source_of(declarations, body, scalar="u32"):
     return f"""{declarations}
         @group(0) @binding(0) var<storage, read_write> y: array<{scalar}>;

@@ -472,30 +472,19 @@ def test_naga_takes_the_exported_wgsl(wgpu):
 
 
 @pytest.mark.parametrize(("dtype", "has_atomics"), [("int16", False), ("float16", False), ("float16", True)])
-def test_exported_wgsl_leaves_the_padding_out_of_a_length(wgpu, dtype, has_atomics):
+def test_exported_wgsl_leaves_the_padding_out_of_a_length(wgpu, host, dtype, has_atomics):
     @loomc.jit(workgroup=1)
     def ends(x: loomc.Array[loomc.u8], y: loomc.Array, out: loomc.Array[loomc.i32]):
         last = loomc.atomic_add(y[-1], 1) if has_atomics else y[-1]
         out[0], out[1], out[2], out[3] = len(x), x[-1], len(y), int(last)
 
     need(wgpu, *["f16"] * (dtype == "float16"))
-    device = wgpu._backend._device
-    stage = {"module": device.create_shader_module(code=ends.compile(y=np.dtype(dtype)).wgsl), "entry_point": "ends"}
-    with pytest.raises(Exception, match="padding_0_"):
-        device.create_compute_pipeline(layout="auto", compute=stage)
-    stage["constants"] = {"padding_0_0": 3, "padding_0_1": 2}
-    pipeline = device.create_compute_pipeline(layout="auto", compute=stage)
+    text = ends.compile(y=np.dtype(dtype)).wgsl
     padded = np.uint8([1, 2, 3, 4, 5, 0, 0, 0]), np.array([7, 8, -9, 0], dtype), np.zeros(4, np.int32)
-    buffers = [device.create_buffer_with_data(data=each, usage="STORAGE|COPY_SRC") for each in padded]
-    entries = [{"binding": at, "resource": {"buffer": each}} for at, each in enumerate(buffers)]
-    encoder = device.create_command_encoder()
-    work = encoder.begin_compute_pass()
-    work.set_pipeline(pipeline)
-    work.set_bind_group(0, device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries))
-    work.dispatch_workgroups(1)
-    work.end()
-    device.queue.submit([encoder.finish()])
-    assert device.queue.read_buffer(buffers[2]).cast("i").tolist() == [5, 5, 3, -9]
+    with pytest.raises(Exception, match="padding_0_"):
+        host(text, *padded, entry="ends")
+    *_, found = host(text, *padded, entry="ends", constants={"padding_0_0": 3, "padding_0_1": 2})
+    assert found.tolist() == [5, 5, 3, -9]
 
 
 def test_dot_promotes_all_its_elements_first(reference):

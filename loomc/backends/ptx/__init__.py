@@ -26,6 +26,7 @@ class PtxBackend(Backend):
     accurate_ops = ("div", "sqrt", "ldexp", "mantissa", "exponent")
     missing_ops = ("asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh")
     _adds_f64 = True
+    _always_fuses = True
 
     def machine(self, target: Target) -> Target:
         # A stencil that is coarsened by guess takes a tenth longer through PTX.

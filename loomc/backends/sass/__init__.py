@@ -24,6 +24,7 @@ class SassBackend(Backend):
     default_target = "hopper"
     missing_ops = ptx.BACKEND.missing_ops
     _adds_f64 = True
+    _always_fuses = True
 
     def machine(self, target: Target) -> Target:
         architecture_for(target)

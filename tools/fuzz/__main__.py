@@ -1,6 +1,6 @@
 """Run random WGSL programs on the reference device, on a driver at -O0 and -O2, and through naga.
 
-    python -m tools.fuzz --count N --seed S [--jobs J] [--seconds T] [--extended | --passes-only | --variants]
+    python -m tools.fuzz --count N --seed S [--jobs J] [--seconds T] [--extended | --passes-only | --variants [--short]]
 
 Program k has the seed S + k. Each disagreement is printed, and its program is saved.
 
@@ -40,6 +40,7 @@ def main() -> int:
     parser.add_argument(
         "--variants", action="store_true", help="compare kernels over a grid with their specialised, coarsened variants"
     )
+    parser.add_argument("--short", action="store_true", help="with --variants, take short kernels and one variant each")
     parser.add_argument("--device", choices=("vulkan", "cuda", *ROUTES), default="vulkan")
     parser.add_argument("--registers", type=int, default=0, metavar="N", help="for SASS, cap them to force spills")
     parser.add_argument("--verify", action="store_true", help="verify the IR after every pass")
@@ -52,8 +53,10 @@ def main() -> int:
     device = None if arguments.passes_only else arguments.device
     if arguments.variants if device in ROUTES else arguments.registers:
         parser.error("--registers is only for the SASS back end, and --variants only for the others")
+    if arguments.short and not arguments.variants:
+        parser.error("--short is only for --variants")
     extended = arguments.extended or device in (None, *ROUTES)
-    settings = Settings(extended, arguments.verify, device, arguments.variants, arguments.registers)
+    settings = Settings(extended, arguments.verify, device, arguments.variants, arguments.registers, arguments.short)
     work = batches(arguments.seed, arguments.count)
     for seeds, found in check_all(work, settings, arguments.jobs, start + arguments.seconds):
         done += len(seeds)

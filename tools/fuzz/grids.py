@@ -30,8 +30,9 @@ class GridKernel(NamedTuple):
     workgroup_size: tuple[int, int, int]
 
 
-def generate(seed: int) -> GridKernel:
-    return _Generator(seed).kernel()
+def generate(seed: int, short: bool = False) -> GridKernel:
+    """A `short` kernel has one loop, branch or statement, and at most one tile."""
+    return _Generator(seed).kernel(short)
 
 
 class _Generator:
@@ -63,20 +64,21 @@ class _Generator:
         self.integers = outer
         self.lines.append("}")
 
-    def kernel(self) -> GridKernel:
+    def kernel(self, short: bool) -> GridKernel:
         self.lines += [self.pick("let at = vec3i(id);", "let at = vec3i(group) * SIZE + vec3i(local);")]
         self.lines += ["let x = at.x; let y = at.y; let z = at.z; let own = ((z * p.h + y) * p.w + x) * 2;"]
         self.lines += [f"var s = {self.pick('0.0', '1.0', '-0.0', 'a[x]')}; var t = {self.pick('0.3', 'p.scale')};"]
-        for _ in range(self.random.choice([0, 0, 0, 1, 1, 2])):
+        depth, tiles = (1, [0, 0, 0, 1]) if short else (3, [0, 0, 0, 1, 1, 2])
+        for _ in range(self.random.choice(tiles)):
             self.teamwork()
         self.owns, store = True, "out[own] = s; mirror[own + 1] += t;"
         if self.chance(0.5):
             self.lines.append("if x >= p.w || y >= p.h || z >= p.d { return; }")
-            self.block(3)
+            self.block(depth)
             self.lines.append(store)
         else:
             with self.scope(self.pick("if x < p.w && y < p.h && z < p.d", "if all(at < vec3(p.w, p.h, p.d))")):
-                self.block(3)
+                self.block(depth)
                 self.lines.append(store)
         if self.chance(0.2):
             self.lines.append(self.atomic())

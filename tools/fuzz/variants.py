@@ -22,8 +22,6 @@ from loomc.support.sources import make_source
 from tools.fuzz import grids
 from tools.fuzz.compare import Disagreement, Outcomes, judge
 
-_VARIANTS = 2
-
 
 class Case(NamedTuple):
     values: dict[str, int]
@@ -67,16 +65,16 @@ def _variant(random: Random, general: Options, case: Case) -> Options:
 
 
 class VariantBench:
-    """Like `Bench`, for these kernels."""
+    """Like `Bench`, for these kernels. A `short` one gets one variant instead of two."""
 
-    def __init__(self, device: str, announce: Callable[[str], object] = lambda way: None) -> None:
-        self.device, self.announce = open_device(device), announce
+    def __init__(self, device: str, announce: Callable[[str], object] = lambda way: None, short: bool = False) -> None:
+        self.device, self.announce, self.short = open_device(device), announce, short
 
     def close(self) -> None:
         self.device.close()
 
     def check(self, seeds: Sequence[int]) -> list[Disagreement]:
-        texts = {seed: grids.generate(seed).text for seed in seeds}
+        texts = {seed: grids.generate(seed, self.short).text for seed in seeds}
         verdicts = {seed: judge(self.outcomes(text, seed)) for seed, text in texts.items()}
         return [Disagreement([seed], *verdict, texts[seed]) for seed, verdict in verdicts.items() if verdict]
 
@@ -86,7 +84,8 @@ class VariantBench:
         asked = Options(target=random.choice([None, "hopper"]), fp=random.choice(["contract"] * 5 + ["strict"]))
         builds = Builds(Job(make_source(f"{seed}.wgsl", text), "wgsl", asked), False, self.device)
         general = replace(builds.suited(self.device), noalias=not case.is_aliased)
-        ways = {"general": general} | {f"variant {at + 1}": _variant(random, general, case) for at in range(_VARIANTS)}
+        ways = {"general": general}
+        ways |= {f"variant {at}": _variant(random, general, case) for at in ((1,) if self.short else (1, 2))}
         outcomes: Outcomes = {}
         for name, options in ways.items():
             self.announce(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 import os
 import time
@@ -44,6 +45,8 @@ class Settings(NamedTuple):
     variants: bool = False
     #: For the SASS back end, the most registers that an invocation may have, or 0.
     registers: int = 0
+    #: Whether those kernels over a grid are short ones.
+    short: bool = False
 
 
 def _serve(pipe: Connection, settings: Settings, stage: Any) -> None:
@@ -59,11 +62,13 @@ def _serve(pipe: Connection, settings: Settings, stage: Any) -> None:
         if settings.device in ROUTES:
             bench = SassBench(settings.device, settings.registers, announce)
         elif settings.variants and settings.device:
-            bench = VariantBench(settings.device, announce)
+            bench = VariantBench(settings.device, announce, settings.short)
         else:
             bench = Bench(not settings.extended, settings.device, announce)
     except DeviceUnavailable as error:
         raise SystemExit(f"error: {error}") from None
+    # The IR is full of cycles, and looking for dead ones as often as Python does costs a tenth of the time.
+    gc.set_threshold(100_000)
     with closing(bench):
         pipe.send(None)
         while True:
@@ -131,7 +136,7 @@ class Referee:
 
 def _text_of(seeds: Sequence[int], settings: Settings) -> str:
     if settings.variants:
-        return "\n".join(grids.generate(seed).text for seed in seeds)
+        return "\n".join(grids.generate(seed, settings.short).text for seed in seeds)
     return kernel_text([generate(seed, settings.extended) for seed in seeds])
 
 

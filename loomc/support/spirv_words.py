@@ -1,4 +1,4 @@
-"""Splits a SPIR-V binary into instructions, for the front end and for the runtime."""
+"""Splits a SPIR-V binary into instructions and joins them again, for the front end and for the runtime."""
 
 from __future__ import annotations
 
@@ -28,6 +28,17 @@ def instructions(words: Sequence[int]) -> list[tuple[int, int, int]]:
         found.append((opcode, at + 1, at + length))
         at += length
     return found
+
+
+def split(code: bytes) -> tuple[list[int], list[list[int]]]:
+    """The header, and each instruction as its opcode and its operands, to be edited."""
+    words = words_of(code)
+    return list(words[:_HEADER_WORDS]), [[opcode, *words[start:end]] for opcode, start, end in instructions(words)]
+
+
+def join(header: list[int], body: list[list[int]]) -> bytes:
+    words = header + [word for opcode, *rest in body for word in (len(rest) + 1 << 16 | opcode, *rest)]
+    return struct.pack(f"<{len(words)}I", *words)
 
 
 def string(words: Sequence[int]) -> str:

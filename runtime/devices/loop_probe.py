@@ -6,7 +6,6 @@ loop after one, so a last loop of two iterations tells whether that has happened
 
 from __future__ import annotations
 
-import struct
 from itertools import count, islice
 
 from loomc.runtime import failures
@@ -14,7 +13,7 @@ from loomc.runtime.device import Device, Pipeline, Signature
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.wrappers import InternalBuffer, status_binding
-from loomc.support.spirv_words import instructions, string
+from loomc.support.spirv_words import join, split, string
 
 # fmt: off
 _OPS = {
@@ -45,8 +44,7 @@ def load_probed(device: Device, code: bytes, signature: Signature) -> Pipeline:
     if not (limit := device.limits.loop_iterations):
         return _load(device, code, signature)
     check_binary(code, signature.entry, (255, 255))
-    words = memoryview(code).cast("I").tolist()
-    header, body = words[:5], [[opcode, *words[start:end]] for opcode, start, end in instructions(words)]
+    header, body = split(code)
     if not (loops := [each for each in body if each[0] == _OPS["LoopMerge"]]):
         return _load(device, code, signature)
     for each in loops:
@@ -59,9 +57,8 @@ def load_probed(device: Device, code: bytes, signature: Signature) -> Pipeline:
     number = failures.register([_CutShort(signature.entry, "", problem, "", 0)]) + 1
     slot = max((each.binding + 1 for each in signature.bindings if each.group == 0), default=0)
     _add_probe(header, body, signature.entry, slot, number)
-    words = header + [word for op, *rest in body for word in (len(rest) + 1 << 16 | op, *rest)]
     whole = signature._replace(bindings=(*signature.bindings, status_binding(0, slot)))
-    return InternalBuffer(_load(device, struct.pack(f"<{len(words)}I", *words), whole), device.status().buffer)
+    return InternalBuffer(_load(device, join(header, body), whole), device.status().buffer)
 
 
 def _load(device: Device, code: bytes, signature: Signature) -> Pipeline:

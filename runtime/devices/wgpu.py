@@ -28,6 +28,7 @@ from loomc.runtime.device import (
     Triple,
 )
 from loomc.runtime.devices import drivers
+from loomc.runtime.devices.lavapipe import check_barriers, mend_barriers
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.errors import DeviceError, DeviceLost, DeviceUnavailable, OutOfMemory
 from loomc.runtime.transfers import Buffer, round_up
@@ -160,9 +161,11 @@ class WgpuDevice(Device):
         if signature.exact:
             raise DeviceError(f"kernel '{signature.entry}' needs exact arithmetic, which naga drops from SPIR-V")
         check_binary(code, signature.entry, (1, 6))
-        return self._compile(bytes(code), signature, {})
+        return self._compile(mend_barriers(self, bytes(code)), signature, {})
 
     def _compile(self, code: str | bytes, signature: Signature, constants: dict[str, float]) -> WgpuPipeline:
+        if isinstance(code, str):
+            check_barriers(self, code)
         writable = {each for each in signature.bindings if each.written}
         pushed = round_up(signature.immediate_bytes, 4)
         storage = {(each.group, each.binding): each for each in signature.bindings if not each.uniform}

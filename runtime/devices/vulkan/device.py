@@ -10,6 +10,7 @@ from threading import get_ident
 
 from loomc.runtime.device import Buffer, Device, Pipeline, Recording, Shortcut, Signature, Triple
 from loomc.runtime.devices.hazards import Footprint, are_independent, union
+from loomc.runtime.devices.lavapipe import mend_barriers
 from loomc.runtime.devices.spirv import check_binary
 from loomc.runtime.devices.vulkan import matrices
 from loomc.runtime.devices.vulkan.api import NULL, lib, version
@@ -175,7 +176,7 @@ class VulkanDevice(Device):
 
     def _load(self, code: bytes, signature: Signature) -> Pipeline:
         check_binary(code, signature.entry, self._adapter.newest_spirv())
-        return self._pipelines.load(self, code, signature)
+        return self._pipelines.load(self, mend_barriers(self, code), signature)
 
     def _synchronize(self) -> None:
         self._memory.collect()

@@ -133,3 +133,27 @@ def test_each_back_end_keeps_a_memory_barrier_or_says_that_it_cannot(glsl):
 
 def test_naga_reads_a_memory_barrier(wgpu, glsl):
     assert not complaint("wgpu", loomc.load(glsl(LAST_ADDS), target="wgpu").spirv, ["main"])
+
+
+@pytest.mark.parametrize("options", [{}, {"unchanged": True}, {"target": "hopper"}], ids=str)
+@pytest.mark.parametrize(
+    "fence",
+    [
+        "memoryBarrierBuffer()",
+        "subgroupBarrier()",
+        "atomicAdd(x[64], 0u, gl_ScopeDevice, gl_StorageSemanticsBuffer, gl_SemanticsAcquireRelease)",
+    ],
+    ids=["memory", "subgroup", "ordered"],
+)
+def test_subgroups_may_pass_a_fence_different_numbers_of_times(glsl, vulkan, fence, options):
+    """lavapipe ends them all with the first."""
+    path = glsl(f"""#extension GL_KHR_shader_subgroup_basic : require
+        {HEAD}
+        void main() {{
+            x[i + 65] = y[gl_SubgroupID];
+            for (uint k = 0; k < y[gl_SubgroupID]; k++) {{ x[i] += 1u; {fence}; }}
+        }}""")
+    x = np.zeros(129, np.uint32)
+    loomc.load(path, **options)["main"](x, np.arange(64, dtype=np.uint32) * 3 % 7 + 1, groups=1, device=vulkan)
+    assert x[:64].tolist() == x[65:].tolist()
+    assert x[:64].max() > 1

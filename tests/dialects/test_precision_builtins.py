@@ -158,6 +158,8 @@ def test_sums_and_products_lose_nothing(request, kind, fp, scalar):
     v = (rng.standard_normal((ROWS, 4)) * np.exp2(rng.integers(-20, 20, (ROWS, 4)))).astype(dtype)
     v[0, :2] = np.finfo(dtype).max / 3, 0.7
     v[1, :2] = np.nextafter(dtype.type(2), 0)
+    most = np.finfo(dtype).max
+    v[2:6, :2] = [most, -0.7], [-0.99999, most], [np.nextafter(np.sqrt(most), 0)] * 2, [most / 1.5, 1.4999999]
     given = v[:, :2].copy()
     kernel = loomc.compile(ERROR_FREE.replace("SCALAR", scalar), fp=fp)["main"]
     kernel(v, groups=1, device=request.getfixturevalue(kind))
@@ -166,6 +168,17 @@ def test_sums_and_products_lose_nothing(request, kind, fp, scalar):
         *([[*map(Fraction, row)] for row in each.tolist()] for each in (given, v)), strict=True
     ):
         assert (s + ds, p + dp) == (a + b, a * b)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_sum_with_the_largest_float_loses_nothing(vulkan, dtype):
+    """Knuth's steps overflow here, although the sum does not."""
+    most = np.finfo(dtype).max
+    step = most - np.nextafter(most, 0)
+    v = np.zeros((ROWS, 4), dtype)
+    v[:2, :2] = [most, -1.5 * step], [-1.5 * step, most]
+    loomc.compile(ERROR_FREE.replace("SCALAR", f"f{8 * v.itemsize}"))["main"](v, groups=1, device=vulkan)
+    assert v[:2, :2].tolist() == [[most - step, -step / 2]] * 2
 
 
 def test_a_product_is_one_fma_only_where_the_target_fuses(spirv_tools):

@@ -25,19 +25,23 @@ class LowerPrecisionPass(FunctionPass):
 
     With `fuses`, which promises that `fma` rounds once, a product's error is one `fma`. Without, it
     is Dekker's sum of partial products. With `df64`, the error of an f64 operation is refused, since
-    a pair's sums and products are not correctly rounded. Results do not change.
+    a pair's sums and products are not correctly rounded. With `bounded`, which promises that operands
+    and results are under half of the largest float, the errors take fewer steps. Results do not change.
     """
 
     name = "lower-precision"
     fuses: bool = False
     df64: bool = False
+    bounded: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
-        b = FoldingBuilder(function)
+        b, lowerings = FoldingBuilder(function), dict(_LOWERINGS)
+        if self.bounded:
+            lowerings |= {precision.SumError: _bounded_sum_error, precision.ProductError: _bounded_product_error}
+        if self.fuses:
+            lowerings[precision.ProductError] = _fused_product_error
         for op in function.body.walk():
-            fused = self.fuses and isinstance(op, precision.ProductError)
-            lowering = _fused_product_error if fused else _LOWERINGS.get(type(op))
-            if lowering:
+            if lowering := lowerings.get(type(op)):
                 if self.df64 and op.result.type.scalar is F64:
                     problem = "an error-free sum or product of f64 cannot run on pairs of f32"
                     raise CompileError(problem, op.span, "it needs a device with f64")
@@ -136,6 +140,12 @@ def _unpack_bf16(b: Builder, type_: Type, word: Value) -> Value:
 
 
 def _sum_error(b: Builder, type_: Type, x: Value, y: Value) -> Value:
+    """Dekker's two-sum, in which no step can overflow."""
+    sub, is_less = partial(b.op, Sub, fp_mode=EXACT), b.op(Lt, b.op(arith.Abs, x), b.op(arith.Abs, y))
+    return sub(b.op(Select, is_less, x, y), sub(b.op(Add, x, y, fp_mode=EXACT), b.op(Select, is_less, y, x)))
+
+
+def _bounded_sum_error(b: Builder, type_: Type, x: Value, y: Value) -> Value:
     """Knuth's two-sum."""
     add, sub = partial(b.op, Add, fp_mode=EXACT), partial(b.op, Sub, fp_mode=EXACT)
     total = add(x, y)
@@ -164,6 +174,19 @@ def _leading_half(b: Builder, x: Value) -> Value:
 
 
 def _product_error(b: Builder, type_: Type, x: Value, y: Value) -> Value:
+    """The leading half of an f64 is rounded, perhaps upwards, so a large factor is halved first."""
+    if type_.scalar is F32:
+        return _bounded_product_error(b, type_, x, y)
+    mul = partial(b.op, Mul, fp_mode=EXACT)
+    large = [b.op(Lt, 2.0**500, b.op(arith.Abs, each)) for each in (x, y)]
+    x, y = (b.op(Select, is_large, mul(each, 0.5), each) for each, is_large in zip((x, y), large, strict=True))
+    error = _bounded_product_error(b, type_, x, y)
+    for is_large in large:
+        error = b.op(Select, is_large, mul(error, 2.0), error)
+    return error
+
+
+def _bounded_product_error(b: Builder, type_: Type, x: Value, y: Value) -> Value:
     """Each partial product is exact, so it does not matter whether `fma` rounds it."""
     x_high, y_high = _leading_half(b, x), _leading_half(b, y)
     x_low, y_low = b.op(Sub, x, x_high, fp_mode=EXACT), b.op(Sub, y, y_high, fp_mode=EXACT)

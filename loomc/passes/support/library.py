@@ -103,6 +103,6 @@ def _compile(read_wgsl: ReadWgsl, prefix: str, files: tuple[Path, ...], root: st
             elif isinstance(op, arith.Div) and function.symbol.startswith("rough_"):
                 op.fp_mode = arith.APPROXIMATE
         function.symbol = prefix + function.symbol
-    for each in (LowerPrecisionPass(fuses=fuses), *_PREPARATION):
+    for each in (LowerPrecisionPass(fuses=fuses, bounded=True), *_PREPARATION):
         each.apply(Context(), library)
     return library

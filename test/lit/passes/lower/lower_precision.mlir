@@ -31,7 +31,8 @@ loom.func<name = signs_are_counted, returns = :vec2<i32>> (%x: u32, %y: u32) {
 // FUSED-NEXT:  loom.fma<exact>
 // FUSED-NEXT:  loom.return
 // SPLIT-COUNT-4: loom.fma<exact>
-// SPLIT-NEXT:  loom.return
+// SPLIT-NOT:   loom.fma
+// SPLIT:       loom.return
 loom.func<name = product, returns = :f64> (%m: u32, %n: u32) {
   %third = loom.constant<0.3333333333333333> : f64
   %a = loom.convert(%m) : f64

@@ -42,9 +42,8 @@ class _Blocks:
         return int.from_bytes(self._span(handle, offset, nbytes), "little")
 
     def get(self, nbytes: int, handle: Any, offset: Any) -> Any:
-        """A u32 is rounded, since programs compare it with a float literal, such as a format's magic number."""
         number = self._read(nbytes, handle, offset)
-        return values.exact(number) if nbytes == 8 else values.f32(number)
+        return values.exact_word(number) if nbytes == 4 else values.exact(number)
 
     def set(self, nbytes: int, handle: Any, offset: Any, value: Any) -> float:
         if not 0 <= (number := whole(value)) < 1 << 8 * nbytes:

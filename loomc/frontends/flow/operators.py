@@ -105,6 +105,10 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], float
 
 def equal(a: Any, b: Any) -> bool:
     """Numbers and strings are equal by value, and everything else only to itself."""
+    if type(b) is Exact:
+        a, b = b, a
+    if type(a) is Exact and type(b) is float and a.equals_its_rounding:
+        return f32(a) == b
     return bool(a == b) if isinstance(a, (int, float, str)) else a is b
 
 

@@ -140,10 +140,20 @@ class Exact(int):
     A plain int would not do, since `/` would then truncate in just those rows whose numbers happen to be large.
     """
 
+    #: Programs compare a u32 from a file with a float literal, such as a format's magic number, which is rounded.
+    equals_its_rounding = False
+
 
 def exact(value: int) -> Any:
     """A whole number as a float, with all its digits if they fit in 64 bits."""
     return Exact(value) if abs(value) > EXACT_FLOATS and _LOWEST <= value <= U64.highest else f32(value)
+
+
+def exact_word(value: int) -> Any:
+    made = exact(value)
+    if type(made) is Exact:
+        made.equals_its_rounding = True
+    return made
 
 
 def like(value: int, *operands: Any) -> Any:

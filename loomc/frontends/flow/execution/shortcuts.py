@@ -39,7 +39,7 @@ _OF_MAP = {
     "map_set": "{0}[{1}] = {2}; {out} = 0.0",
 }
 #: What the code here needs. `F`, which rounds what is stored in it to f32, and `TYPED` are the interpreter's own.
-NAMES = {each.__name__: each for each in (type, float, int, list, dict, len, abs, math.sqrt, values.wrap)}
+NAMES = {each.__name__: each for each in (type, float, int, list, dict, len, abs, math.sqrt, values.wrap, values.Exact)}
 
 
 def literal(number: float) -> Operand:
@@ -87,11 +87,13 @@ def arithmetic(operator: str, out: str, a: Operand, b: Operand) -> list[Case]:
 
 
 def comparison(operator: str, a: Operand, b: Operand, general: str) -> str:
-    """Python compares a number or a string as .flow does, or else raises."""
-    plain = f"{a.text} {operator} {b.text}"
-    if {a.kind, b.kind} & {int, float, str}:
-        return plain
-    return f"({plain} if type({a.text}) is float or type({a.text}) is int else {general})"
+    """Python compares a number or a string as .flow does, or else raises. But a float may equal an `Exact`."""
+    plain, kinds = f"{a.text} {operator} {b.text}", {a.kind, b.kind}
+    checks = [] if kinds & {int, float, str} else [f"(type({a.text}) is float or type({a.text}) is int)"]
+    is_short = any(each.number is not None and abs(each.number) < values.EXACT_FLOATS for each in (a, b))
+    if operator in ("==", "!=") and not is_short and not kinds & {int, str}:
+        checks += [f"type({each.text}) is not Exact" for each in (b, a) if each.kind is None][:1]
+    return f"({plain} if {' and '.join(checks)} else {general})" if checks else plain
 
 
 def _position(array: Operand, index: Operand) -> tuple[list[str], str] | None:

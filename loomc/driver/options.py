@@ -52,6 +52,7 @@ PRIVATE = (
     "backend",
     "f16",
     "missing",
+    "faults",
     "float_controls",
     "resources",
     "noalias",
@@ -93,9 +94,10 @@ class Options:
     f16: str = "native"
     #: The `Target` flags, "dot4" and `PROMISES`, that the device does not live up to; and for PTX, "alignment", if a
     #: buffer may start at any scalar. A device may also lack "f64", "f32_atomics", "workgroup_f32_atomics",
-    #: "storage8", "storage16", "int8", "int16", "long_loops", "long_rows" of workgroups, "large_variables",
-    #: "packed_infinities" of f16, and "loop_values", if it loses those that are used after their loop.
+    #: "storage8", "storage16", "int8", "int16", "long_loops", "long_rows" of workgroups, and "large_variables".
     missing: tuple[str, ...] = ()
+    #: Those of `FAULTS` that the device's driver has and the target does not know of.
+    faults: tuple[str, ...] = ()
     #: The device's, in place of the target's.
     float_controls: tuple[str, ...] | None = None
     #: The device's, in place of what the back end can count on anywhere.
@@ -118,9 +120,7 @@ class Options:
     def machine(self) -> Target:
         named = TARGETS[self.target] if self.target else GENERIC
         changes: dict[str, Any] = {flag: False for flag in ("dot4", *PROMISES) if flag in self.missing}
-        if "long_loops" in self.missing:
-            # The driver that limits loops has the faults of the `lavapipe` target, whichever target was asked for.
-            changes |= {"miscounts_iterations": True, "miscompares_widened": True}
+        changes |= dict.fromkeys(self.faults, True)
         if self.float_controls is not None:
             changes["float_controls"] = frozenset(self.float_controls)
         return replace(named, off=named.off | set(self.disable), **changes)
@@ -139,7 +139,7 @@ class Options:
     def for_any_device(self, target: str | None) -> Options:
         """Without what the JIT sets for a device that gives the same results."""
         plain = replace(self, target=target, backend="spirv", missing=(), float_controls=None, resources=None)
-        return replace(plain, noalias=False, packed=None, disable=(), hosted=False, gradient=None)
+        return replace(plain, noalias=False, packed=None, disable=(), faults=(), hosted=False, gradient=None)
 
     def __post_init__(self) -> None:
         for name, choices in (("opt", LEVELS), ("fp", FP_MODES), ("f64", F64_MODES), ("target", (None, *TARGETS))):

@@ -275,7 +275,7 @@ def legalize(options: Options, backend: Backend, settings: Settings) -> list[Mod
         passes += [PrefetchPass(target, checked=checked), SplitBranchesPass(), *[MergeChecksPass()] * checked]
     # naga's reader of SPIR-V cannot count the layers of a texture.
     bounds = CheckBoundsPass(layers=not (machine.loses_exactness and backend.name == "spirv"))
-    passes += [*[bounds] * checked, LowerFencesPass(divides=target == "lavapipe")]
+    passes += [*[bounds] * checked, LowerFencesPass(divides=machine.folds_choices)]
     passes += [SubtractPaddingsPass(backend.keeps_overrides)] * (machine.loses_exactness and not settings.hosted)
     f32_atomics = "f32_atomics" in options.missing, "workgroup_f32_atomics" in options.missing
     lanes, aligned = machine.loses_exactness, "alignment" not in options.missing

@@ -69,13 +69,13 @@ class Builds:
         missing = ("dot4",) * (wanted.dot4 and "integer_dot" not in device.features)
         missing += tuple(flag for flag in targets.PROMISES if getattr(wanted, flag) and not getattr(actual, flag))
         missing += (*sorted(_EMULATED - device.features), *["long_loops"] * bool(device.limits.loop_iterations))
-        missing += ("loop_values", "packed_infinities") * device.name.startswith("SwiftShader")
         missing += ("large_variables",) * (own == "wgpu" and device.chip.driver == "NVIDIA")
         target = self.asked.target if wanted is targets.GENERIC else name
         controls = tuple(sorted(targets.FLOAT_CONTROLS & device.features))
         options = replace(self.asked, target=target, missing=missing, float_controls=controls, backend=device.backend)
         offered = resources.for_device(device.backend, own, device.limits, device.chip)
-        return replace(options, resources=offered, hosted=True)
+        faults = tuple(flag for flag in targets.faults_of(device) if not getattr(wanted, flag))
+        return replace(options, resources=offered, faults=faults, hosted=True)
 
     def job_for(self, options: Options) -> Job:
         return self._job._replace(options=options)

@@ -46,6 +46,12 @@ class Target:
     miscounts_iterations: bool = False
     #: Whether its driver compares an i32 that was widened to i64 wrongly with a constant.
     miscompares_widened: bool = False
+    #: Whether its driver, given a choice of two constants or a branch on an integer, folds the arithmetic that follows.
+    folds_choices: bool = False
+    #: Whether its driver loses a value that is used after its loop, in an invocation that leaves before its neighbours.
+    loses_loop_values: bool = False
+    #: Whether its driver packs an infinity as a NaN of 16 bits.
+    mispacks_infinities: bool = False
     #: Whether its driver gives the results of a divergent loop registers of their own, through every iteration.
     holds_loop_results: bool = False
     #: If its driver spills loaded values that have to wait, the registers that the loads shared by the copies of an
@@ -60,9 +66,19 @@ _SPECIALS = frozenset(["specials16", "specials32", "specials64"])
 FLOAT_CONTROLS = _SPECIALS | {"subnormals16", "subnormals32", "subnormals64"}
 #: The flags that make code wrong on a device that does not live up to them.
 PROMISES = ("fuses", "divides_f64", "tight_approximations")
+#: The flags that make code right on a driver with some fault.
+FAULTS = (
+    "folds_zeros",
+    "folds_choices",
+    "miscounts_iterations",
+    "miscompares_widened",
+    "loses_loop_values",
+    "mispacks_infinities",
+)
 
 #: Its binaries may meet any driver, so it has the workarounds that cost next to nothing.
-GENERIC = Target("generic", 128, 65536, Latencies(4, 16, 20, 30, 400), folds_zeros=True, miscompares_widened=True)
+_PLAIN = Target("generic", 128, 65536, Latencies(4, 16, 20, 30, 400), folds_zeros=True, miscompares_widened=True)
+GENERIC = replace(_PLAIN, loses_loop_values=True, mispacks_infinities=True)
 #: The driver does these itself.
 _NVIDIA_OFF = frozenset(["reduce-strength", "sink"])
 #: A CPU has no banks, gathers each lane's element by itself, and reorders as it runs.
@@ -76,8 +92,8 @@ _VOLTA = Target("volta", 255, 65536, Latencies(4, 8, 18, 19, 400), fuses=True, d
 _VOLTA = replace(_VOLTA, divides_f64=True, tight_approximations=True, float_controls=_SPECIALS | {"subnormals16"})
 _NVK = replace(_VOLTA, name="nvk", fuses=False, divides_f64=False, tight_approximations=False, off=frozenset())
 #: With subgroups of 16, an invocation has 128 registers, of which addresses, masks and uniform values take a quarter.
-#: It may meet any of Intel's drivers, old ones too, so it keeps the workarounds of `generic`.
-_INTEL = replace(GENERIC, name="intel", registers=96, register_file=131072)
+#: It may meet any of Intel's drivers, old ones too, so it keeps the workarounds for Mesa's faults.
+_INTEL = replace(_PLAIN, name="intel", registers=96, register_file=131072)
 #: The accesses under a merged check are all live at once, and `sink` cannot delay some of them.
 _INTEL_OFF = frozenset(["merge-checks"])
 
@@ -102,6 +118,7 @@ TARGETS = {
             subgroup_size=8,
             banks=1,
             folds_zeros=True,
+            folds_choices=True,
             divides_f64=True,
             float_controls=_SPECIALS,
             miscounts_iterations=True,
@@ -139,9 +156,17 @@ class _Device(Protocol):
 
 def for_device(device: _Device) -> str:
     """The name of the target that suits a device."""
+    return "wgpu" if device.kind == "wgpu" else _for_driver(device)
+
+
+def faults_of(device: _Device) -> tuple[str, ...]:
+    """Those of `FAULTS` that a device's driver has, whichever target a kernel is tuned for."""
+    own = TARGETS[_for_driver(device)]
+    return tuple(flag for flag in FAULTS if getattr(own, flag))
+
+
+def _for_driver(device: _Device) -> str:
     vendor, number, driver = device.chip
-    if device.kind == "wgpu":
-        return "wgpu"
     if device.kind == "cuda":
         return next(name for start, name in reversed(_CAPABILITIES) if number >= start)
     if driver == "llvmpipe":

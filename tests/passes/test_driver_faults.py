@@ -134,3 +134,27 @@ def test_an_infinity_is_packed_as_one(device, opt):
     x, y = np.float32([np.inf, 1.5, 65504, -np.inf, -np.inf, np.inf, np.nan, -2]), np.zeros(4, np.uint32)
     loomc.compile(text, lang="flow", opt=opt)["k"](x, y, groups=1, device=device)
     np.testing.assert_array_equal(y.view(np.float16), x)
+
+
+@pytest.mark.parametrize("target", [None, "hopper", "rdna"])
+def test_the_faults_of_a_devices_driver_are_avoided_for_any_target(native, opt, target):
+    """lavapipe folds these as if there were no NaN and no signed zero."""
+    text = "kernel(1) fn k(mut x: [f32])\n x[0] = x[0] * 0.0\n x[1] = x[1] + 0.0\nend"
+    x = np.float32([np.inf, -0.0])
+    loomc.compile(text, lang="flow", opt=opt, target=target)["k"](x, groups=1, device=native)
+    assert np.isnan(x[0])
+    assert x[1:].tobytes() == bytes(4)
+
+
+def test_a_zero_that_a_branch_gives_away_is_not_folded(native, opt):
+    """lavapipe makes the product 0, and that of Mesa 26 leaves the quotient undefined."""
+    text = """@group(0) @binding(0) var<storage, read_write> x: array<f32>;
+        @group(0) @binding(1) var<storage> n: array<u32>;
+        @compute @workgroup_size(1) fn main() {
+            let k = n[0];
+            if k == 0 { x[0] *= f32(k); x[1] /= f32(k); }
+            x[2] /= x[arrayLength(&x)];
+        }"""
+    x = np.float32([np.inf, -2, 3])
+    loomc.compile(text, opt=opt, specialize=False)["main"](x, np.uint32([0]), groups=1, device=native)
+    np.testing.assert_array_equal(x, [np.nan, -np.inf, np.inf])

@@ -38,13 +38,15 @@ class SpirvBackend(Backend):
     def lowering(self, settings: Settings) -> list[ModulePass]:
         machine, careful = settings.machine, not settings.fast
         passes = [ExpandChunksPass(), FlattenUniformsPass(), *super().lowering(settings)]
-        rolled, packs = machine.miscounts_iterations, "packed_infinities" in settings.missing
-        workarounds = DriverWorkaroundsPass(keep_rolled=rolled, infinities=packs, in_step=machine.name == "lavapipe")
+        rolled, packs = machine.miscounts_iterations, machine.mispacks_infinities
+        workarounds = DriverWorkaroundsPass(keep_rolled=rolled, infinities=packs)
         passes += [LowerSwitchesPass(), workarounds]
         zeros = careful and machine.folds_zeros
         translated = machine.loses_exactness
         specials = careful and (translated or "specials32" not in machine.float_controls)
-        passes += [HideOperandsPass(careful, zeros, specials, exact=translated, cancelling=careful and translated)]
+        passes += [
+            HideOperandsPass(careful, zeros, specials, translated, careful and translated, machine.folds_choices)
+        ]
         return passes + [NagaWorkaroundsPass(spirv=self.name == "spirv")] * translated
 
     def finishing(self, settings: Settings) -> list[ModulePass]:
@@ -52,7 +54,7 @@ class SpirvBackend(Backend):
         passes = [ExpandCopiesPass(), *super().finishing(settings)]
         passes += [BindTablesPass()] * settings.hosted
         passes += [SuspendLoopsPass()] * ("long_loops" in settings.missing)
-        passes += [AddLoopExitsPass()] * ("loop_values" in settings.missing)
+        passes += [AddLoopExitsPass()] * settings.machine.loses_loop_values
         for_naga = settings.machine.loses_exactness and self.name == "spirv"
         return passes + [DemoteToMemoryPass(), MentionBindingsPass()] * for_naga
 

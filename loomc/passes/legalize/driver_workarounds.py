@@ -9,7 +9,7 @@ from typing import cast
 
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import SHARED_SPACES, Op, Parameter, Value, constants
+from loomc.ir import Op, Parameter, Value, constants
 from loomc.ir.types import F32, I32, I64, U32, U64, Array, Type, Vector, scalar_of, with_scalar
 from loomc.passes.legalize.hide_operands import hidden_zero
 from loomc.passes.support.base import FunctionPass
@@ -35,9 +35,6 @@ class DriverWorkaroundsPass(FunctionPass):
     its induction variable after stepping it, and ends one at the length of an array that it indexes past.
     `infinities` is for SwiftShader, which packs them wrongly as f16.
 
-    `in_step` says that a subgroup runs in step, so that its barriers need only order memory. Mesa 26's lavapipe ends a
-    workgroup whose subgroups wait at such barriers different numbers of times.
-
     It needs bounds checked and arithmetic legalised. Results do not change.
     """
 
@@ -47,16 +44,10 @@ class DriverWorkaroundsPass(FunctionPass):
     ptx: bool = False
     keep_rolled: bool = False
     infinities: bool = False
-    in_step: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
         b = FoldingBuilder(function)
         zero = cache(lambda type_: hidden_zero(b, type_))
-        for barrier in function.body.find(loom.BarrierOp) if self.in_step else ():
-            if barrier.scope == "subgroup":
-                b.before(barrier)
-                b.add(loom.MemoryBarrierOp, spaces=SHARED_SPACES)
-                barrier.remove()
         for op in function.body.find(*_AFFECTED):
             b.before(op)
             if isinstance(op, (arith.Lt, arith.Le)):

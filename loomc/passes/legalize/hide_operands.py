@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import permutations
 from operator import or_
+from typing import cast
 
 from loomc.analysis.cancellation import cancels
 from loomc.dialects import arith, loom
@@ -25,6 +26,8 @@ class HideOperandsPass(FunctionPass):
     - `bounds` hides the constant in a comparison that would always hold but for NaN, as `abs(x) >= 0` would.
       NVIDIA's driver folds those whatever it is told.
     - `zeros` hides the zero in the likes of `x * 0` and `x + 0`, and one operand of `x - x`, which lavapipe folds.
+    - `latent` hides what lavapipe may find to be such a zero: a float that was an integer, as under `if n == 0`, and a
+      zero that a branch gives, as one for an index out of bounds does.
     - `specials` is for a driver that is not told to keep NaN and infinities. It hides an operand of the comparison in
       the likes of `x > y ? y : x`, which NVIDIA's driver takes for a `min`, and each infinite constant.
     - `exact` hides the operands of exact ops, and their results from other ops, for a translator that drops
@@ -38,10 +41,13 @@ class HideOperandsPass(FunctionPass):
     specials: bool = True
     exact: bool = True
     cancelling: bool = True
+    latent: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
         b = Builder(function)
         zero = cache(lambda: hidden_zero(b, U32))
+        if self.latent:
+            _hide_yielded_zeros(b, function, zero)
         ops = [op for op in function.body.find(arith.ArithOp) if op.args[0].type.kind == "f"]
         guarded: set[Op | None] = {op for op in ops if isinstance(op, _ROUNDING) and self._is_guarded(op)}
         for op in ops:
@@ -76,9 +82,26 @@ class HideOperandsPass(FunctionPass):
     def _in_arithmetic(self, op: arith.ArithOp, guarded: set[Op | None]) -> list[bool]:
         twice = isinstance(op, (arith.Sub, arith.Div)) and op.args[0] is op.args[1]
         folds = [0 in _lanes(x) or (twice and at == 1) for at, x in enumerate(op.args)]
+        if self.latent:
+            folds = [fold or _was_integer(x) for x, fold in zip(op.args, folds, strict=True)]
         if op in guarded:
             return [fold or (x.constant is None and not twice) for x, fold in zip(op.args, folds, strict=True)]
         return [(self.zeros and fold) or x.op in guarded for x, fold in zip(op.args, folds, strict=True)]
+
+
+def _hide_yielded_zeros(b: Builder, function: loom.FuncOp, zero: Callable[[], Value]) -> None:
+    @cache
+    def unknown(x: Value) -> Value:
+        word = zero()
+        b.after(cast(Op, word.op))
+        return hidden(b, x, word)
+
+    for op in function.body.find(loom.YieldOp):
+        op.set_args([unknown(x) if x.type.kind == "f" and 0 in _lanes(x) else x for x in op.args])
+
+
+def _was_integer(x: Value) -> bool:
+    return isinstance(x.op, arith.Convert) and x.op.args[0].type.kind != "f"
 
 
 def _is_extremum(comparison: Op) -> bool:

@@ -14,8 +14,8 @@ from loomc.passes.support.base import FunctionPass
 
 @dataclass(frozen=True)
 class LowerFencesPass(FunctionPass):
-    """Removes an `arithmetic_fence` whose operand comes from shared memory or from an id, since no driver can fold
-    that. Any other becomes an exclusive or with a zero that no driver can know. Results do not change.
+    """Removes an `arithmetic_fence` whose operand comes from shared memory, since no driver can fold that. Any other
+    becomes an exclusive or with a zero that no driver can know. Results do not change.
 
     The zero is a choice of two constants, or with `divides` a quotient. The LLVM in lavapipe 26 folds both choices.
     """
@@ -41,7 +41,7 @@ def _quotient(b: Builder) -> Value:
 
 
 def _unknown_values(function: loom.FuncOp) -> set[Value]:
-    """Those that stay unknown to a driver, even if it unrolls every loop."""
+    """Those that stay unknown to a driver, even if it unrolls every loop. A variant's tests can give away an id."""
     found: set[Value] = set()
     for op in function.body.walk():
         known = [each not in found for each in op.args]
@@ -56,6 +56,6 @@ def _unknown_values(function: loom.FuncOp) -> set[Value]:
             found.update(() if any(known) else op.outputs)
         elif isinstance(op, arith.Select):
             found.update(() if known[0] and any(known[1:]) else op.outputs)
-        elif isinstance(op, (loom.BuiltinOp, loom.FenceOp, loom.AtomicOp)) or (op.pure and not all(known)):
+        elif isinstance(op, (loom.FenceOp, loom.AtomicOp)) or (op.pure and not all(known)):
             found.update(op.outputs)
     return found

@@ -1,6 +1,5 @@
 // RUN: loomc-opt -p driver-workarounds %s | filecheck %s
 // RUN: loomc-opt -p 'driver-workarounds{infinities=true}' %s | filecheck %s --check-prefix PACKED
-// RUN: loomc-opt -p 'driver-workarounds{in_step=true}' %s | filecheck %s --check-prefix=IN-STEP
 
 // CHECK-LABEL: name = flag_from_before_the_loop
 // CHECK:       loom.loop{{.*}} (%i: u32, %{{\w+}}: u32)
@@ -153,15 +152,4 @@ loom.func<name = remainder, returns = :i64> (%dividend: i64) {
 loom.func<name = packs, returns = :u32> (%x: vec2<f32>) {
   %word = loom.pack_halves(%x) : u32
   loom.return(%word)
-}
-
-// CHECK-LABEL:   name = barriers
-// CHECK-NOT:     memory_barrier
-// IN-STEP-LABEL: name = barriers
-// IN-STEP-NEXT:  loom.memory_barrier
-// IN-STEP-NEXT:  loom.barrier<[workgroup]>
-loom.func<name = barriers, workgroup_size = [64, 1, 1]> {
-  loom.barrier<[workgroup], scope = subgroup>
-  loom.barrier<[workgroup]>
-  loom.return
 }

@@ -16,10 +16,11 @@ loom.func<name = a_constant_is_hidden, workgroup_size = [1, 1, 1]>(%y) {
   loom.return
 }
 
-// CHECK-LABEL: name = memory_and_ids_need_no_fence
-// CHECK-NOT:   loom.xor
-// CHECK:       loom.add(%loaded, %float)
-loom.func<name = memory_and_ids_need_no_fence, workgroup_size = [1, 1, 1]>(%x, %y) {
+// CHECK-LABEL: name = memory_needs_no_fence_but_an_id_does
+// CHECK:       loom.xor
+// CHECK-NEXT:  [[ID:%\w+]] = loom.bitcast
+// CHECK-NEXT:  loom.add(%loaded, [[ID]])
+loom.func<name = memory_needs_no_fence_but_an_id_does, workgroup_size = [1, 1, 1]>(%x, %y) {
   %id = loom.builtin<global_invocation_id> : vec3<u32>
   %i = loom.extract<0>(%id) : u32
   %loaded = loom.load(%x) : f32

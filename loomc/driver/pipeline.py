@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from xdsl.passes import ModulePass
 
@@ -186,7 +186,8 @@ def differentiate(options: Options) -> list[ModulePass]:
     """It comes after `optimize`, and fuses nothing more, so that the adjoint rounds as the kernel did."""
     if not (wanted := options.gradient) or wanted.result == PRIMAL:
         return []
-    adjoint = DifferentiatePass(*wanted[2:-1], measure=wanted.result == MEASURE)
+    shared = {each.name: getattr(wanted, each.name) for each in fields(DifferentiatePass) if each.name != "measure"}
+    adjoint = DifferentiatePass(**shared, measure=wanted.result == MEASURE)
     return [adjoint, *_chosen(optimize(options), frozenset([FuseFmaPass.name]))]
 
 

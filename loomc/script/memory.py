@@ -42,8 +42,7 @@ class _Blocks:
         return int.from_bytes(self._span(handle, offset, nbytes), "little")
 
     def get(self, nbytes: int, handle: Any, offset: Any) -> Any:
-        number = self._read(nbytes, handle, offset)
-        return values.exact_word(number) if nbytes == 4 else values.exact(number)
+        return values.exact(self._read(nbytes, handle, offset))
 
     def set(self, nbytes: int, handle: Any, offset: Any, value: Any) -> float:
         if not 0 <= (number := whole(value)) < 1 << 8 * nbytes:

@@ -109,7 +109,9 @@ def test_blocks_give_a_files_numbers_and_text(run):
         file_read_into_mem("data", head, 0, 20)
         file_read_into_mem_u64("data", other, head, 0, 3)
         let word = mem_get_u32(head, 16)
-        assert(word == 4275878553.0 && !(4275878553.0 != word) && word == 4275878553 && word != 4275878552)
+        let magic = 4275878553.0
+        assert(word == magic && !(magic != word) && word >= magic && word == 4275878553 && word > 4275878552.0)
+        assert(word != 4275878552.0 && contains([magic], word) && magic == 4275878552.0)
         assert(float_byte(bits_to_float(word), 0) == 153)
         print("{mem_to_str_at(other, 0, 3)} {mem_get_u8(head, 19)} {mem_size(other)}")
         mem_copy(head, 8, other, 0, 8)

@@ -97,7 +97,7 @@ def _shift(function: Callable[[int, int], int]) -> _Operator:
 def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], float]:
     def apply(a: Any, b: Any) -> float:
         if (isinstance(a, (int, float)) and isinstance(b, (int, float))) or type(a) is type(b) is str:
-            return 1.0 if compare(a, b) else 0.0
+            return 1.0 if compare(*values.compared(a, b)) else 0.0
         raise _mismatch("compare", a, b)
 
     return apply
@@ -105,11 +105,7 @@ def _ordering(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], float
 
 def equal(a: Any, b: Any) -> bool:
     """Numbers and strings are equal by value, and everything else only to itself."""
-    if type(b) is Exact:
-        a, b = b, a
-    if type(a) is Exact and type(b) is float and a.equals_its_rounding:
-        return f32(a) == b
-    return bool(a == b) if isinstance(a, (int, float, str)) else a is b
+    return bool(operator.eq(*values.compared(a, b))) if isinstance(a, (int, float, str)) else a is b
 
 
 BINARY: dict[str, _Operator] = {

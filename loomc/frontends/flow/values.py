@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from ctypes import c_float
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 from loomc.frontends.kernels import nodes
@@ -23,6 +24,8 @@ EXACT_FLOATS = 1 << 24
 #: The value of a parameter that was given none, which is an error only if it is used.
 UNSET = object()
 _LOWEST, _HIGHEST = int(I64.lowest), int(I64.highest)
+#: What each whole literal that f32 may round was written as, by its float's identity, which arithmetic does not keep.
+_WRITTEN: dict[int, float] = {}
 
 
 class Fault(Exception):
@@ -140,20 +143,10 @@ class Exact(int):
     A plain int would not do, since `/` would then truncate in just those rows whose numbers happen to be large.
     """
 
-    #: Programs compare a u32 from a file with a float literal, such as a format's magic number, which is rounded.
-    equals_its_rounding = False
-
 
 def exact(value: int) -> Any:
     """A whole number as a float, with all its digits if they fit in 64 bits."""
     return Exact(value) if abs(value) > EXACT_FLOATS and _LOWEST <= value <= U64.highest else f32(value)
-
-
-def exact_word(value: int) -> Any:
-    made = exact(value)
-    if type(made) is Exact:
-        made.equals_its_rounding = True
-    return made
 
 
 def like(value: int, *operands: Any) -> Any:
@@ -172,7 +165,21 @@ def replacing(old: Any, new: Any) -> Any:
 
 
 def of_literal(given: bool | int | float | str) -> Any:
+    if type(given) is float and given > EXACT_FLOATS and given.is_integer():
+        return _long_literal(given)
     return given if isinstance(given, str) else wrap(given) if type(given) is int else f32(given)
+
+
+@cache
+def _long_literal(given: float) -> float:
+    rounded = f32(given)
+    _WRITTEN[id(rounded)] = given
+    return rounded
+
+
+def compared(a: Any, b: Any) -> tuple[Any, Any]:
+    """Against an `Exact`, a literal such as a format's magic number has all the digits that it was written with."""
+    return (_WRITTEN.get(id(a), a), _WRITTEN.get(id(b), b)) if Exact in (type(a), type(b)) else (a, b)
 
 
 def f32(value: float) -> float:

@@ -128,7 +128,8 @@ class Expressions:
             return self.read(node)
         if isinstance(node, nodes.Literal):
             given = values.of_literal(node.value)
-            return self.constant(given, str) if type(given) is str else shortcuts.literal(given)
+            is_object = type(given) is str or (type(given) is float and given >= values.EXACT_FLOATS)
+            return self.constant(given, type(given)) if is_object else shortcuts.literal(given)
         if isinstance(node, nodes.Call):
             return self.call(node)
         if isinstance(node, nodes.Binary):

@@ -87,13 +87,13 @@ def arithmetic(operator: str, out: str, a: Operand, b: Operand) -> list[Case]:
 
 
 def comparison(operator: str, a: Operand, b: Operand, general: str) -> str:
-    """Python compares a number or a string as .flow does, or else raises. But a float may equal an `Exact`."""
+    """Python compares a number or a string as .flow does, or else raises. An `Exact` with a float is the exception."""
     plain, kinds = f"{a.text} {operator} {b.text}", {a.kind, b.kind}
-    checks = [] if kinds & {int, float, str} else [f"(type({a.text}) is float or type({a.text}) is int)"]
-    is_short = any(each.number is not None and abs(each.number) < values.EXACT_FLOATS for each in (a, b))
-    if operator in ("==", "!=") and not is_short and not kinds & {int, str}:
-        checks += [f"type({each.text}) is not Exact" for each in (b, a) if each.kind is None][:1]
-    return f"({plain} if {' and '.join(checks)} else {general})" if checks else plain
+    if kinds & {int, str} or kinds == {float} or a.number is not None or b.number is not None:
+        return plain
+    if float in kinds:
+        return f"({plain} if type({(b if a.kind is float else a).text}) is not Exact else {general})"
+    return f"({plain} if type({a.text}) is type({b.text}) is float or type({a.text}) is int else {general})"
 
 
 def _position(array: Operand, index: Operand) -> tuple[list[str], str] | None:

@@ -146,15 +146,15 @@ def test_the_faults_of_a_devices_driver_are_avoided_for_any_target(native, opt, 
     assert x[1:].tobytes() == bytes(4)
 
 
-def test_a_zero_that_a_branch_gives_away_is_not_folded(native, opt):
+def test_a_zero_that_a_branch_gives_away_is_not_folded(driver, opt):
     """lavapipe makes the product 0, and that of Mesa 26 leaves the quotient undefined."""
     text = """@group(0) @binding(0) var<storage, read_write> x: array<f32>;
         @group(0) @binding(1) var<storage> n: array<u32>;
         @compute @workgroup_size(1) fn main() {
             let k = n[0];
-            if k == 0 { x[0] *= f32(k); x[1] /= f32(k); }
+            if k == 0 { x[0] *= -sqrt(f32(k)); x[1] /= select(x[0], 0, k == 0); }
             x[2] /= x[arrayLength(&x)];
         }"""
     x = np.float32([np.inf, -2, 3])
-    loomc.compile(text, opt=opt, specialize=False)["main"](x, np.uint32([0]), groups=1, device=native)
+    loomc.compile(text, opt=opt, specialize=False)["main"](x, np.uint32([0]), groups=1, device=driver)
     np.testing.assert_array_equal(x, [np.nan, -np.inf, np.inf])

@@ -45,7 +45,9 @@ class SpirvBackend(Backend):
         translated = machine.loses_exactness
         specials = careful and (translated or "specials32" not in machine.float_controls)
         passes += [
-            HideOperandsPass(careful, zeros, specials, translated, careful and translated, machine.folds_choices)
+            HideOperandsPass(
+                careful, zeros, specials, translated, careful and translated, careful and machine.folds_choices
+            )
         ]
         return passes + [NagaWorkaroundsPass(spirv=self.name == "spirv")] * translated
 

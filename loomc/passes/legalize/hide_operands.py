@@ -26,8 +26,7 @@ class HideOperandsPass(FunctionPass):
     - `bounds` hides the constant in a comparison that would always hold but for NaN, as `abs(x) >= 0` would.
       NVIDIA's driver folds those whatever it is told.
     - `zeros` hides the zero in the likes of `x * 0` and `x + 0`, and one operand of `x - x`, which lavapipe folds.
-    - `latent` hides what lavapipe may find to be such a zero: a float that was an integer, as under `if n == 0`, and a
-      zero that a branch gives, as one for an index out of bounds does.
+    - `latent` hides whatever lavapipe may find to be such a zero, as it does `f32(n)` under `if n == 0`.
     - `specials` is for a driver that is not told to keep NaN and infinities. It hides an operand of the comparison in
       the likes of `x > y ? y : x`, which NVIDIA's driver takes for a `min`, and each infinite constant.
     - `exact` hides the operands of exact ops, and their results from other ops, for a translator that drops
@@ -46,10 +45,10 @@ class HideOperandsPass(FunctionPass):
     def run(self, function: loom.FuncOp) -> None:
         b = Builder(function)
         zero = cache(lambda: hidden_zero(b, U32))
-        if self.latent:
-            _hide_yielded_zeros(b, function, zero)
         ops = [op for op in function.body.find(arith.ArithOp) if op.args[0].type.kind == "f"]
         guarded: set[Op | None] = {op for op in ops if isinstance(op, _ROUNDING) and self._is_guarded(op)}
+        if self.latent:
+            _hide_latent_zeros(b, [op for op in ops if op not in guarded], zero)
         for op in ops:
             if any(hides := self._choose(op, guarded)):
                 b.before(op)
@@ -82,26 +81,37 @@ class HideOperandsPass(FunctionPass):
     def _in_arithmetic(self, op: arith.ArithOp, guarded: set[Op | None]) -> list[bool]:
         twice = isinstance(op, (arith.Sub, arith.Div)) and op.args[0] is op.args[1]
         folds = [0 in _lanes(x) or (twice and at == 1) for at, x in enumerate(op.args)]
-        if self.latent:
-            folds = [fold or _was_integer(x) for x, fold in zip(op.args, folds, strict=True)]
         if op in guarded:
             return [fold or (x.constant is None and not twice) for x, fold in zip(op.args, folds, strict=True)]
         return [(self.zeros and fold) or x.op in guarded for x, fold in zip(op.args, folds, strict=True)]
 
 
-def _hide_yielded_zeros(b: Builder, function: loom.FuncOp, zero: Callable[[], Value]) -> None:
+def _hide_latent_zeros(b: Builder, ops: Sequence[Op], zero: Callable[[], Value]) -> None:
+    """Only what was loaded from shared memory, or comes from other such arithmetic, is sure to stay unknown."""
+
     @cache
-    def unknown(x: Value) -> Value:
+    def at_top(constant: Value) -> Value:
         word = zero()
         b.after(cast(Op, word.op))
-        return hidden(b, x, word)
+        return hidden(b, constant, word)
 
-    for op in function.body.find(loom.YieldOp):
-        op.set_args([unknown(x) if x.type.kind == "f" and 0 in _lanes(x) else x for x in op.args])
+    @cache
+    def is_unknown(x: Value) -> bool:
+        exits = loom.yields(x.op) if isinstance(x.op, loom.IfOp) else []
+        if len(exits) == 2 and _is_shared(exits[0].args[x.index]) and exits[1].args[x.index].constant is not None:
+            # For a checked load, it is cheaper to hide the one zero that all those out of bounds give.
+            exits[1].set_args([at_top(y) if at == x.index else y for at, y in enumerate(exits[1].args)])
+            return True
+        return _is_shared(x) or isinstance(x.op, _ROUNDING)
+
+    for op in (op for op in ops if isinstance(op, _ROUNDING)):
+        hides = [x.constant is None and not is_unknown(x) for x in op.args]
+        b.before(op)
+        op.set_args([hidden(b, x, zero()) if hide else x for x, hide in zip(op.args, hides, strict=True)])
 
 
-def _was_integer(x: Value) -> bool:
-    return isinstance(x.op, arith.Convert) and x.op.args[0].type.kind != "f"
+def _is_shared(x: Value) -> bool:
+    return isinstance(x.op, loom.LoadOp) and loom.space_of(x.op.args[0]) in ("storage", "workgroup")
 
 
 def _is_extremum(comparison: Op) -> bool:

@@ -148,6 +148,8 @@ def test_the_faults_of_a_devices_driver_are_avoided_for_any_target(native, opt, 
 
 def test_a_zero_that_a_branch_gives_away_is_not_folded(driver, opt):
     """lavapipe makes the product 0, and that of Mesa 26 leaves the quotient undefined."""
+    if driver.kind == "wgpu" and driver.is_gpu:
+        pytest.skip("WGSL lets a driver assume that there is no infinity")
     text = """@group(0) @binding(0) var<storage, read_write> x: array<f32>;
         @group(0) @binding(1) var<storage> n: array<u32>;
         @compute @workgroup_size(1) fn main() {

@@ -1,7 +1,7 @@
 """The `lattice` dialect: the sites of a periodic lattice, whatever their numbering.
 
 The ops say nothing of the extents or the ordering, which are options of `lower-lattice`. A site is a u32 below the
-volume, and for any other the results are unspecified. An axis that the lattice lacks has the extent 1.
+volume, and for any other the results are 0. An axis that the lattice lacks has the extent 1.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from loomc.ir import U32, Op, Property, Pure, traits_def
+from loomc.support.geometry import COORDINATES, NEIGHBORS, TABLES
 
 FORWARD, BACKWARD = DIRECTIONS = ("forward", "backward")
 
@@ -48,3 +49,10 @@ class VolumeOp(LatticeOp):
 
     name = "lattice.volume"
     arity = 0
+    #: Where sites are looked up, the table whose rows it counts.
+    table: Property[str] = Property(TABLES, NEIGHBORS)
+
+
+def table_for(kind: type[LatticeOp]) -> str:
+    """Where sites are looked up, the table that such an op reads by default."""
+    return COORDINATES if kind in (CoordinateOp, ParityOp) else NEIGHBORS

@@ -133,6 +133,48 @@ def test_large_extents_divide_exactly(reference, dims):
     np.testing.assert_array_equal(out.T[: len(dims)], np.unravel_index(sites, dims))
 
 
+def ask(out: loomc.Array[loomc.i32], site: loomc.i64, mu: loomc.i32):
+    out[0] = loomc.lattice_forward(site, mu)
+
+
+def colour(out: loomc.Array[loomc.i32], site: loomc.i32):
+    out[0] = loomc.lattice_parity(site)
+
+
+@pytest.mark.parametrize("mode", ["inline", "table"])
+def test_a_site_or_an_axis_out_of_range(native, mode):
+    points, out = coordinates_of((2, 4)), np.zeros(1, np.int32)
+    tables = {"neighbors": table_of(points).astype(np.uint32)} if mode == "table" else {}
+    launch = {"threads": 1, "device": native, **tables}
+    checked, zero = (loomc.jit(ask, lattice=(2, 4), neighbors=mode, **each) for each in ({}, {"bounds": "zero"}))
+    for site in (-1, 8, 11, 2**30, 2**32 + 1):
+        with pytest.raises(IndexError, match=r"builtins.py:\d+: the site is not on the lattice"):
+            checked(out, site, 1, **launch)
+        out[0] = 9
+        zero(out, site, 1, **launch)
+        assert out[0] == 0
+    for mu in (-1, 4):
+        with pytest.raises(IndexError, match="the axis is not from 0 to 3"):
+            checked(out, 0, mu, **launch)
+    for mu, expected in enumerate([3, 4, 7, 7]):
+        checked(out, 7, mu, **launch)
+        assert out[0] == expected
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_table_that_is_short_or_has_no_site(reference):
+    out, launch = np.zeros(1, np.int32), {"threads": 1, "device": reference}
+    steps, colours = (loomc.jit(each, lattice=(4,), neighbors="table") for each in (ask, colour))
+    with pytest.raises(IndexError, match="not on the lattice"):
+        steps(out, 2, 0, neighbors=np.uint32([1, 3, 2, 0, 3]), **launch)
+    with pytest.raises(OverflowError, match="the table's entry"):
+        steps(out, 0, 0, neighbors=np.uint32([2**32 - 1, 0]), **launch)
+    colours(out, 1, coordinates=np.uint32([0, 1]), **launch)
+    assert out[0] == 1
+    with pytest.raises(IndexError, match="not on the lattice"):
+        colours(out, 2, coordinates=np.uint32([0, 1]), **launch)
+
+
 def test_a_python_kernel_takes_only_the_tables_that_it_reads(native):
     def hop(out: loomc.Array[loomc.i32], mu: loomc.i32):
         site = loomc.global_id().x

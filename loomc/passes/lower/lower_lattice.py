@@ -25,12 +25,14 @@ class LowerLatticePass(FunctionPass):
 
     With `extents` and without `table`, neighbours are computed for the `ordering`. Otherwise a kernel
     gains the tables that it needs as its last buffers, and `extents` only say how many axes there are: four by default.
+    Unless it is `checked`, the results for a site beyond the volume are unspecified.
     """
 
     name = "lower-lattice"
     extents: tuple[int, ...] = ()
     ordering: str = LEXICOGRAPHIC
     table: bool = False
+    checked: bool = True
 
     def __post_init__(self) -> None:
         if self.extents:
@@ -48,13 +50,22 @@ class LowerLatticePass(FunctionPass):
             lowering = _Tables(b, len(self.extents or AXES), ops)
         for op in ops:
             b.before(op)
+            if isinstance(op, lattice.VolumeOp):
+                op.replace_with(lowering.volume(op.table))
+                continue
             if isinstance(op, lattice.NeighborOp):
                 found = lowering.neighbor(op.args[0], op.args[1], op.direction == lattice.BACKWARD)
             elif isinstance(op, lattice.CoordinateOp):
                 found = lowering.coordinate(*op.args)
             else:
-                found = lowering.parity(*op.args) if isinstance(op, lattice.ParityOp) else lowering.volume()
+                found = lowering.parity(*op.args)
+            if self.checked:
+                found = b.op(Select, b.op(Lt, op.args[0], lowering.volume(_table_of(op))), found, 0)
             op.replace_with(found)
+
+
+def _table_of(op: lattice.LatticeOp) -> str:
+    return op.table if isinstance(op, lattice.VolumeOp) else lattice.table_for(type(op))
 
 
 def _parity(b: Builder, point: Iterable[Value]) -> Value:
@@ -67,7 +78,7 @@ class _Inline:
         self.even_odd = geometry.scheme == EVEN_ODD
         self.operators = Operators(*(partial(b.op, each) for each in (And, Xor, Shr, Mul)))
 
-    def volume(self) -> Value:
+    def volume(self, table: str) -> Value:
         return self.b.constant(U32, self.geometry.volume)
 
     def parity(self, site: Value) -> Value:
@@ -156,7 +167,7 @@ class _Tables:
         self.b, self.axes = b, axes
         users: dict[str, Op] = {}
         for op in ops:
-            users.setdefault(NEIGHBORS if isinstance(op, (lattice.NeighborOp, lattice.VolumeOp)) else COORDINATES, op)
+            users.setdefault(_table_of(op), op)
         self.tables = {name: self._bind(name, users[name]) for name in (NEIGHBORS, COORDINATES) if name in users}
 
     def _bind(self, name: str, user: Op) -> Value:
@@ -177,9 +188,9 @@ class _Tables:
         found = b.load(b.access(self.tables[name], b.op(Add, b.op(Mul, site, width * self.axes), place)))
         return b.op(Select, b.op(Lt, axis, self.axes), found, otherwise)
 
-    def volume(self) -> Value:
-        length = self.b.pure(loom.LengthOp, (self.tables[NEIGHBORS],), U32)
-        return divide_below(self.b, length, 2 * self.axes, 1 << 32)
+    def volume(self, table: str) -> Value:
+        length = self.b.pure(loom.LengthOp, (self.tables[table],), U32)
+        return divide_below(self.b, length, self.axes * (2 if table == NEIGHBORS else 1), 1 << 32)
 
     def parity(self, site: Value) -> Value:
         return _parity(self.b, [self.coordinate(site, self.b.constant(U32, axis)) for axis in range(self.axes)])

@@ -1,4 +1,4 @@
-"""Tables of neighbours, NERSC files and error estimates: the parts of `loomc.lib.lattice` that need no device."""
+"""Tables of neighbours, NERSC files and error estimates: the parts of `loomc.lib.lattice` that need no kernel."""
 
 import pickle
 import struct
@@ -182,6 +182,16 @@ def test_bad_files(tmp_path, links, damage, message):
     (tmp_path / "u").write_bytes(damage(links))
     with pytest.raises(ValueError, match=f"/u: .*{message}"):
         lattice.read_nersc(tmp_path / "u")
+
+
+@pytest.mark.parametrize("by_table", [False, True])
+def test_a_field_is_written_in_its_own_ordering(tmp_path, links, reference, by_table):
+    points = oracle.coordinates_of(DIMS, "even-odd")
+    sites = {"neighbors": oracle.table_of(points)} if by_table else {"dims": DIMS, "ordering": "even-odd"}
+    with lattice.GaugeField(links[np.ravel_multi_index(points.T, DIMS)], device=reference, **sites) as field:
+        field.write_nersc(tmp_path / "u", header={"SEQUENCE_NUMBER": 7})
+    saved = lattice.read_nersc(tmp_path / "u")
+    assert np.array_equal(saved.links, links) and (saved.dims, saved.header["SEQUENCE_NUMBER"]) == (DIMS, "7")
 
 
 def test_a_refused_write_keeps_the_old_file(tmp_path, links):

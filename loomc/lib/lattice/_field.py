@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Mapping
 from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from loomc import Device
+from loomc.formats.files import PathLike
 from loomc.lib.lattice import _arguments as arguments
 from loomc.lib.lattice._decomposition import Decomposition, Devices
 from loomc.lib.lattice._domain import PRECISIONS, Domain
+from loomc.lib.lattice._nersc import write_nersc
 from loomc.lib.lattice._numbering import Array, Dims, Ordering
 from loomc.lib.lattice._sites import Sites
 from loomc.support.closing import Closing
@@ -101,6 +104,13 @@ class GaugeField(Closing):
         given = self._shaped(links, "the links")
         self._changed()
         self._decomposition.write(Domain.links, given)
+
+    def write_nersc(
+        self, path: PathLike, *, rows: int = 3, bits: int = 64, header: Mapping[str, object] | None = None
+    ) -> None:
+        """Write the links as the function `write_nersc` does, with the field's own extents and ordering."""
+        numbering = self._sites.placed()
+        write_nersc(path, self.numpy(), numbering.dims, numbering.ordering, rows=rows, bits=bits, header=header)
 
     def plaquette(self) -> float:
         """Return the mean of Re Tr P / 3 over all plaquettes P."""

@@ -79,6 +79,10 @@ class Journal:
         self.is_paused = False
         #: For each device, the graph that was being recorded when the tape first used that device, if any.
         self.graphs: dict[Backend, object] = {}
+        #: The buffers that have been written since it was closed.
+        self.changed: set[Buffer] = set()
+        #: What it left in the buffers that a graph, a loom or another library may have written since.
+        self.left: dict[Buffer, Version] = {}
         self._versions: dict[Buffer, Version] = {}
         self._bypassed: set[Buffer] = set()
 
@@ -159,7 +163,10 @@ class Journal:
     def write(self, buffer: Buffer, offset: int, nbytes: int) -> None:
         if buffer in self.is_input and self.is_in_step(cast(Backend, buffer.device)):
             self._preserve(buffer)
-            self.entries += [Copy(None, 0, buffer, offset, nbytes)] * (self.thread is not None)
+            if self.thread is None:
+                self.changed.add(buffer)
+            else:
+                self.entries.append(Copy(None, 0, buffer, offset, nbytes))
 
     def dispatch(self, name: str, written: Sequence[Buffer]) -> None:
         """A kernel is about to run that the tape does not record."""
@@ -170,13 +177,14 @@ class Journal:
                 if self.thread is not None:
                     raise RuntimeError(f"{name} is not being recorded, so it cannot write an array that is on the tape")
                 self._preserve(buffer)
+                self.changed.add(buffer)
 
     def replay(self, device: Backend) -> None:
         if self.thread == get_ident():
             raise RuntimeError("a graph cannot be replayed under a tape: call the function that it was recorded from")
-        for buffer in [*self._versions] if self.is_in_step(device) else ():
+        for buffer in {*self._versions, *self.is_input} if self.is_in_step(device) else ():
             if buffer.device is device:
-                self._preserve(buffer)
+                self._lose_sight_of(buffer)
 
     def capture(self) -> None:
         if self.thread == get_ident():
@@ -186,7 +194,7 @@ class Journal:
         """Others may write the buffer unseen from now on."""
         if self.thread is not None and buffer in self.is_input:
             raise RuntimeError("an array that is on an open tape cannot be shared with a loom or another library")
-        self._preserve(buffer)
+        self._lose_sight_of(buffer)
 
     def bypass(self, buffer: Buffer) -> None:
         """Some kernel computes the buffer's elements for itself, and so passes no gradient through it."""
@@ -212,6 +220,11 @@ class Journal:
     def _overwrite(self, buffer: Buffer, what: str) -> None:
         if _is_shared(buffer):
             raise TypeError(f"{what} is written under a tape, so it cannot be shared with a loom or another library")
+        self._preserve(buffer)
+
+    def _lose_sight_of(self, buffer: Buffer) -> None:
+        if self.thread is None and buffer in self.is_input and buffer not in self.left:
+            self.left[buffer] = self._versions.setdefault(buffer, Version(buffer))
         self._preserve(buffer)
 
     def _preserve(self, buffer: Buffer) -> None:

@@ -126,6 +126,10 @@ class Tape:
                 if not device.is_recording:
                     # An adjoint makes no checks, so it must not run after a launch that has failed one.
                     device.synchronize()
+            for each in outputs:
+                if _has_changed(journal, each):
+                    problem = f"{each!r} is an output, but it has been written since the tape ended"
+                    raise ValueError(f"{problem}: make the change within the with block, or after backward")
             backward = Backward(journal, wanted, [each._buffer for each in outputs])
             for each, values in zip(outputs, given, strict=True):
                 is_whole = not (each._view or values._view)
@@ -182,6 +186,16 @@ def _evaluate_pending() -> None:
     """An expression belongs to the tape if it was written there, whenever it would be evaluated."""
     for device in {device for _, device in pending.arrays.copy().values()}:
         pending.force_all(device)
+
+
+def _has_changed(journal: Journal, output: DeviceArray) -> bool:
+    buffer = output._buffer
+    if buffer in journal.changed or buffer not in journal.left:
+        return buffer in journal.changed
+    # Bits are compared, since a NaN differs from itself.
+    bits = np.dtype(np.uint16 if buffer.nbytes % 4 else np.uint32)
+    now, then = (DeviceArray._whole(output.device, each, bits) for each in (buffer, journal.left[buffer].contents))
+    return bool((now != then).any())
 
 
 def _listed(what: str, given: Any) -> list[Any]:

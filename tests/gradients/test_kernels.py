@@ -380,6 +380,18 @@ def test_tiles(dtype, native):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
+def test_the_gradients_of_a_product_are_products_even_of_infinities(reference):
+    @loomc.jit(workgroup=16)
+    def product(a: Array[f32, 2], b: Array[f32, 2], y: Array[f32, 2]):
+        loomc.tile_store(y, loomc.tile_load(a, (4, 4)) @ loomc.tile_load(b, (4, 4)))
+
+    a, b, seed = uniform(4, 4), uniform(4, 4), uniform(4, 4)
+    a[3, 1], seed[3] = np.inf, 0
+    found = by_tape(partial(product, groups=1), [a, b, np.zeros((3, 4), np.float32)], seed[:3], reference)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(found, [seed @ b.T, a.T @ seed], atol=1e-5)
+
+
 @loomc.jit(workgroup=32)
 def chained(a: Array[f32, 2], b: Array[f32, 2], y: Array[f32, 2], N: Const):
     """A transposed factor, one that is a product, one that is used twice, and values that a loop saves."""

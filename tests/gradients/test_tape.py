@@ -45,9 +45,10 @@ def test_arrays_may_be_bound_twice_and_overwritten(device):
         multiply(x, w, x, threads=2)
         w.assign([10, 100])
         multiply(x, w, x, threads=2)
+        y = x.copy()
     x.assign([0, 0])
     multiply(w, w, w, threads=2)
-    tape.backward(x, [1, 1])
+    tape.backward(y, [1, 1])
     assert grads(tape, x, w) == [[2 * 2 * 5 * 10, 2 * 3 * 7 * 100], [4 * 10, 9 * 100]]
     assert len(watchers.watchers) <= others
 
@@ -151,6 +152,36 @@ def test_a_later_replay_does_not_change_a_gradient(reference):
     graph.replay()
     tape.backward(y)
     assert grads(tape, x) == [[6]]
+
+
+def on_a_loom(y):
+    with Pool(y.device) as pool:
+        pool.boot().set_heap(y)
+        pool.looms[0].heap[:1] = 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda y: y.__itruediv__(2),
+        lambda y: y.assign([1]),
+        lambda y: y.fill(0),
+        lambda y: y.assign(y.device.zeros(1)),
+        lambda y: multiply(y, y, y, threads=1),
+        lambda y: y.device.record(lambda: multiply(y, y, y, threads=1)).replay(),
+        on_a_loom,
+    ],
+)
+def test_an_output_that_has_changed_is_refused(reference, change):
+    x, y, z = reference.array([3], f32), reference.empty(1), reference.empty(1)
+    with loomc.Tape() as tape:
+        multiply(x, x, y, threads=1)
+        multiply(x, y, z, threads=1)
+    change(y)
+    with pytest.raises(ValueError, match="has been written since the tape ended"):
+        tape.backward(y)
+    tape.backward(z)
+    assert grads(tape, x) == [[27]]
 
 
 def test_a_failed_check_comes_before_any_adjoint(reference):

@@ -2,11 +2,14 @@
 
 import re
 import warnings
+from fractions import Fraction
 
 import numpy as np
 import pytest
 
 import loomc
+from loomc import Array, f64, i32
+from loomc.runtime import DeviceError
 
 PRELUDE = """enable subgroups;
 @group(0) @binding(0) var<storage, read_write> data: array<u32>;
@@ -263,3 +266,65 @@ def test_a_grid_of_several_batches_runs_whole(reference):
     sums = np.zeros(3000, np.uint32)
     loomc.compile(source)["main"](sums, groups=3000, device=reference)
     np.testing.assert_array_equal(sums, np.arange(15000).reshape(-1, 5).sum(1))
+
+
+def locked(state: Array[i32], spins: Array[i32]):
+    tries = 0
+    while loomc.atomic_exchange(state[0], 1) == 1:
+        tries += 1
+    print("in", loomc.global_id().x)
+    state[1] = state[1] * 2 + 1
+    loomc.atomic_store(state[0], 0)
+    spins[loomc.global_id().x] = tries
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_lock_between_workgroups_is_finished(reference, capsys):
+    state = np.zeros(2, np.int32)
+    loomc.jit(locked, workgroup=1)(state, np.zeros(3, np.int32), groups=3, device=reference)
+    assert state.tolist() == [0, 7] and len(capsys.readouterr().out.splitlines()) == 3
+
+
+def test_a_lock_within_a_workgroup_raises(reference):
+    line = locked.__code__.co_firstlineno + 2
+    with pytest.raises(DeviceError, match=rf"py:{line}:\d+: invocation \(1, 0, 0\) never leaves this loop"):
+        loomc.jit(locked, workgroup=2)(np.zeros(2, np.int32), np.zeros(4, np.int32), groups=2, device=reference)
+
+
+@pytest.mark.parametrize("opt", [0, 2])
+def test_a_long_loop_is_not_taken_for_an_endless_one(reference, opt):
+    @loomc.jit(workgroup=1, opt=opt)
+    def patient(state: Array[i32]):
+        tries = 0
+        while loomc.atomic_load(state[0]) == 0 and tries < 200:
+            tries += 1
+        while loomc.atomic_load(state[1]) < tries:
+            loomc.atomic_add(state[1], 1)
+
+    patient(state := np.zeros(2, np.int32), groups=1, device=reference)
+    assert state[1] == 200
+
+
+def test_an_f64_fma_rounds_once(reference):
+    @loomc.jit
+    def fused(x: Array[f64], y: Array[f64], z: Array[f64]):
+        i = loomc.global_id().x
+        z[i] = loomc.fma(x[i], y[i], z[i])
+
+    rng, tiny = np.random.default_rng(3), 2.0**-52
+    x, y = np.ldexp(rng.uniform(-2, 2, (2, 600)), rng.integers(-540, 510, (2, 600)))
+    z = -(x * y) * rng.choice([1, 1 + tiny, 2.0**53, 2.0**-53, 0.3], 600).clip(None, 1e300 / np.maximum(abs(x * y), 1))
+    # Just short of a tie, beyond the range of a product or of a split, and subnormal.
+    edges = [
+        (1 + tiny, (1 - tiny) * tiny / 2, 1 + tiny),
+        (1e308, 2, -1e308),
+        (1e305, 0.1, -1e304),
+        (5e-324, 0.5, 5e-324),
+    ]
+    x, y, z = np.hstack([[x, y, z], np.transpose(edges)])
+    expected = [float(Fraction(a) * Fraction(b) + Fraction(c)) for a, b, c in zip(x, y, z, strict=True)]
+    fused(x, y, z, threads=len(z), device=reference)
+    assert z.tolist() == expected
+    x, y, z = np.array([(1e308, 10, -np.inf), (1e308, 10, 1), (-0.0, 1, -0.0), (1, -1, 1), (np.inf, 0, 1)]).T.copy()
+    fused(x, y, z, threads=len(z), device=reference)
+    assert str(z.tolist()) == "[-inf, inf, -0.0, 0.0, nan]"

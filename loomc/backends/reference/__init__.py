@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from loomc.backends.interface import Backend, Binary, Settings
 from loomc.backends.reference.machine import execute
+from loomc.backends.reference.progress import EndlessLoop
 from loomc.backends.reference.subgroups import SUBGROUP_SIZE
 from loomc.dialects import chunk, loom, matrix
 from loomc.ir import Op
 
-__all__ = ["BACKEND", "SUBGROUP_SIZE", "execute"]
+__all__ = ["BACKEND", "SUBGROUP_SIZE", "EndlessLoop", "execute"]
 
 
 class ReferenceBackend(Backend):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ import numpy as np
 from loomc.backends.reference.values import Array, dtype_of, from_bf16, from_bytes, to_bf16, to_bytes
 from loomc.dialects import arith
 from loomc.ir import BF16, Type, constants, scalar_of, types_of
+
+_FAR = 2.0**900
 
 
 def _safe_divisor(x: Array, y: Array) -> Array:
@@ -26,25 +29,42 @@ def _div(x: Array, y: Array) -> Any:
     return x / y if x.dtype.kind == "f" else (x - _rem(x, y)) // _safe_divisor(x, y)
 
 
+def _odd_sum(x: Array, y: Array) -> Array:
+    """A sum of doubles, rounded to odd. That keeps a second rounding from mistaking the result for a tie."""
+    total, error = x + y, _sum_error(x, y)
+    moves = np.isfinite(error) & (error != 0) & (total.view(np.uint64) % 2 == 0)
+    return np.where(moves, np.nextafter(total, np.copysign(np.inf, error)), total)
+
+
+def _halves(value: Array) -> tuple[Array, Array]:
+    scaled = value * (2.0**27 + 1)
+    high = scaled - (scaled - value)
+    return high, value - high
+
+
+def _rational_fma(x: float, y: float, z: float) -> float:
+    exact = Fraction(x) * Fraction(y) + Fraction(z)
+    try:
+        return float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
 def _fma(x: Array, y: Array, z: Array) -> Any:
     if x.dtype != np.float64:
-        # Rounding to odd first keeps the second rounding from mistaking the result for a tie.
-        product, addend = np.broadcast_arrays(x.astype(np.float64) * y, z.astype(np.float64))
-        total, error = product + addend, _sum_error(product, addend)
-        moves = np.isfinite(error) & (error != 0) & (total.view(np.uint64) % 2 == 0)
-        return np.where(moves, np.nextafter(total, np.copysign(np.inf, error)), total)
-
-    def halves(value: Array) -> tuple[Array, Array]:
-        scaled = value * (2.0**27 + 1)
-        high = scaled - (scaled - value)
-        return high, value - high
-
-    # The product's rounding error by Dekker's split, and the sum's by Knuth's two-sum.
-    (xh, xl), (yh, yl), product = halves(x), halves(y), x * y
-    total = product + z
-    share = total - product
-    error = ((xh * yh - product) + xh * yl + xl * yh) + xl * yl + ((product - (total - share)) + (z - share))
-    return np.where(np.isfinite(error) & (error != 0), total + error, total)
+        return _odd_sum(x.astype(np.float64) * y, z.astype(np.float64))
+    # Boldo and Melquiond's algorithm, with the product's rounding error by Dekker's split.
+    x, y, z = np.broadcast_arrays(x, y, z)
+    (xh, xl), (yh, yl), product = _halves(x), _halves(y), x * y
+    rest = _odd_sum(((xh * yh - product) + xh * yl + xl * yh) + xl * yl, _sum_error(product, z))
+    is_ordinary = np.isfinite(x) & np.isfinite(y) & (x != 0) & (y != 0)
+    result = np.where(is_ordinary, np.where(np.isfinite(z), (product + z) + rest, z), product + z)
+    # It needs every step to be clear of overflow and underflow.
+    sizes = np.abs([x, y, product])
+    is_extreme = (sizes.min(0) < 1 / _FAR) | (sizes.max(0) > _FAR) | (abs(z) > _FAR)
+    at = is_ordinary & np.isfinite(z) & is_extreme
+    result[at] = list(map(_rational_fma, x[at].tolist(), y[at].tolist(), z[at].tolist()))
+    return result
 
 
 def _count(x: Array, count: Array) -> Array:

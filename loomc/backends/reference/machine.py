@@ -14,6 +14,7 @@ from loomc.analysis.aliasing import written_globals
 from loomc.backends.reference import chunks, matrices, values
 from loomc.backends.reference.arithmetic import compute
 from loomc.backends.reference.memory import Memory, OutOfBounds, Pointer, Subscript
+from loomc.backends.reference.progress import FIRST_LOOK, EndlessLoop, Trace, may_wait
 from loomc.backends.reference.races import Order, Race, Shadow
 from loomc.backends.reference.subgroups import SUBGROUP_SIZE, subgroup
 from loomc.backends.reference.values import Array
@@ -50,7 +51,7 @@ def execute(
 
     Out-of-bounds accesses, divergent barriers and races in workgroup memory become warnings, and with
     `watches_buffers`, races in buffers do too. Workgroup memory starts filled with the byte `leftovers`, which
-    legalised IR must not let show.
+    legalised IR must not let show. A loop that is seen to repeat itself raises `EndlessLoop`.
     """
     functions = {op.symbol: op for op in kernel.block.contents() if isinstance(op, loom.FuncOp)}
     lanes = round_up(math.prod(kernel.workgroup_size), SUBGROUP_SIZE)
@@ -62,16 +63,38 @@ def execute(
             each_lane += held.pointee.size * 13 // lanes if held.space == "workgroup" else held.pointee.size
     batch = max(1, min(_BATCH_INVOCATIONS, _BATCH_BYTES // each_lane) // lanes)
     total = math.prod(groups)
-    reported: set[tuple[Op, str]] = set()
-    failure, order = None, Order(total, lanes)
     can_race = total * math.prod(kernel.workgroup_size) > 1
-    shadows = _shadows(kernel, buffers, order) if watches_buffers and can_race else {}
-    with np.errstate(all="ignore"):
+
+    def run(batch: int, listener: Listener | None) -> Failure | None:
+        failure, order, reported = None, Order(total, lanes), set[tuple[Op, str]]()
+        shadows = _shadows(kernel, buffers, order) if watches_buffers and can_race else {}
         for first in range(0, total, batch):
             grid = _Grid(kernel.workgroup_size, groups, range(first, min(first + batch, total)))
             machine = _Machine(functions, buffers, grid, report, reported, leftovers, listener, order, shadows)
-            machine.call(kernel, [], grid.real)
+            try:
+                with np.errstate(all="ignore"):
+                    machine.call(kernel, [], grid.real)
+            except EndlessLoop:
+                # It may be waiting for an invocation that has failed.
+                if not (failure or machine.failure):
+                    raise
             failure = failure or machine.failure
+        return failure
+
+    if min(batch, total) == 1 or not may_wait(kernel):
+        return run(batch, listener)
+    before = {each: buffers[each].copy() for each in written_globals(kernel, kernel.body.walk()) & buffers.keys()}
+    heard: list[tuple[loom.ReportOp, Array]] = []
+    try:
+        failure = run(batch, lambda op, columns: heard.append((op, columns)))
+    except EndlessLoop:
+        # In step, a workgroup that has taken a lock waits for those that spin on it. One at a time, it does not.
+        for each, raw in before.items():
+            buffers[each][:] = raw
+        return run(1, listener)
+    if listener:
+        for op, columns in heard:
+            listener(op, columns)
     return failure
 
 
@@ -152,6 +175,8 @@ class _Machine:
     failure: Failure | None = None
     copies_under_way: chunks.Queue = field(default_factory=chunks.Queue)
     products_under_way: chunks.Queue = field(default_factory=chunks.Queue)
+    #: Those of the iterations under way that are being compared.
+    traces: list[Trace] = field(default_factory=list)
 
     def warn(self, op: Op, kind: str, detail: str, *notes: Note | str | None) -> None:
         if (op, kind) not in self.reported and not self.failure:
@@ -219,6 +244,13 @@ class _Machine:
             else:
                 result = self.pure(op, args) if op.pure else self.effect(op, args, mask)
                 self.bind(op.outputs, result if isinstance(result, list) else (result,))
+                if self.traces and not op.pure:
+                    self.trace(op, mask)
+
+    def trace(self, op: Op, mask: Array) -> None:
+        for value in (self.known[each] for each in op.outputs if each.first_use):
+            for trace in self.traces:
+                trace.add(value, mask)
 
     def failed(self, op: loom.RequireOp, mask: Array) -> Failure:
         lane, written = int(mask.argmax()), self.subscripts.get(op.span) if op.error == "IndexError" else None
@@ -243,14 +275,23 @@ class _Machine:
                     self.block(block, taking, {**exits, loom.YieldOp: after})
                     mask = mask ^ taking
             return after
-        going = _Join()
+        going, count, look, digests = _Join(), 0, FIRST_LOOK, list[bytes]()
         going.add(mask, args)
         while going.mask is not None:
+            if (count := count + 1) > look:
+                self.traces.append(Trace(op, going.mask, going.values))
             for block in op.blocks:
                 if going.mask is not None:
                     self.bind(block.params, going.values)
                     mask, going = going.mask, _Join()
                     self.block(block, mask, {**exits, loom.BreakOp: after, loom.ContinueOp: going, loom.NextOp: going})
+            if count > look:
+                digests.append(self.traces.pop().digest())
+            if len(digests) == 2:
+                if digests[0] == digests[1] and going.mask is not None:
+                    who = self.grid.name(int(going.mask.argmax()))
+                    raise EndlessLoop(f"{op.span or 'a loop'}: {who} never leaves this loop")
+                look, digests = 2 * look, []
         return after
 
     def pure(self, op: Op, args: list[Any]) -> Any:

@@ -135,10 +135,12 @@ class Mailbox(Resource):
             scheduler.settle(rivals[:], deadline if timeout else None)
         while True:
             with self._context.changed:
-                if (result := attempt()) is not None:
+                finishes_turn = scheduler.is_in_turn and (timeout == 0 or deadline.left() > 0)
+                if not finishes_turn and (result := attempt()) is not None:
                     return result
-                seconds = SLICE_SECONDS if timeout == 0 and scheduler.due(peers) else deadline.slice(problem)
-                step = self._pause(seconds, problem, peers, may_give_up=timeout != 0)
+                is_due = timeout == 0 and (finishes_turn or scheduler.due(peers))
+                seconds = SLICE_SECONDS if is_due else deadline.slice(problem)
+                step = scheduler.drive(True) if finishes_turn else self._pause(seconds, problem, peers, timeout != 0)
             scheduler.rest(step, seconds)
 
     def _try_send(self, message: Words, receipt: Receipt | None = None) -> bool:
@@ -206,7 +208,7 @@ class Mailbox(Resource):
                 raise LoomError(f"{problem}, and at its other end {error}") from error.__cause__
         scheduler, ready = self._context.scheduler, ready_for(peers)
         step = scheduler.drive(scheduler.holds(ready))
-        if step.outcome is Outcome.MOVED or any(not each._delay() for each in ready):
+        if step.outcome is Outcome.MOVED or scheduler.is_in_turn or any(not each._delay() for each in ready):
             return step
         self._context.changed.wait(min([seconds, *(each._delay() for each in ready)]))
         return Step(Outcome.MOVED)

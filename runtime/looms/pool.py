@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 import warnings
 import weakref
 from collections import deque
@@ -18,7 +19,7 @@ from loomc.runtime.looms.balancer import GROW_FRAMES, IDLE_FRAMES, Balancer
 from loomc.runtime.looms.binder import HasBinder, binder_of
 from loomc.runtime.looms.loom import Loom, Shape, shape_of
 from loomc.runtime.looms.resource import Context, at_least
-from loomc.runtime.looms.stack import Owner
+from loomc.runtime.looms.stack import Owner, Stack
 from loomc.runtime.looms.workers import Workers
 from loomc.support import forks
 
@@ -61,6 +62,9 @@ class Pool(Owner):
         self.threads = threads
         weakref.finalize(self, self._workers.stop)
         _open.add(self)
+        # Closing may launch runs, so this must come before the devices are torn down, and be registered after that.
+        atexit.unregister(_close_all)
+        atexit.register(_close_all)
         forks.in_child(self, Pool._forked)
 
     def __repr__(self) -> str:
@@ -171,6 +175,7 @@ class Pool(Owner):
     def close(self) -> None:
         """Close all that it owns, cancel the tasks that have not begun, and end its threads. The devices stay open."""
         self._workers.stop()
+        self._settle_to_close()
         self._context.scheduler.stop()
         super().close()
         self._context.scheduler.join()
@@ -198,7 +203,8 @@ class Pool(Owner):
             return looms[:wanted], None
 
     def _shows_runs(self) -> bool:
-        return False
+        with self._lock:
+            return not self._context.scheduler.is_stopped and any(each._reaches_out() for each in self._within(Stack))
 
     def _forked(self) -> None:
         """Refuse all use in a forked child, since another thread may have left the resources half changed."""
@@ -211,7 +217,8 @@ class Pool(Owner):
         self._scaled.clear()
 
 
-@atexit.register
 def _close_all() -> None:
     for pool in list(_open):
+        if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            pool._context.scheduler.stop()
         pool.close()

@@ -118,6 +118,23 @@ class Schedulable(Node, Protocol):
     def _report(self) -> None: ...
 
 
+class _Turn:
+    """What is left of a turn. It is suspended while mail between devices waits for kernels."""
+
+    def __init__(self, stacks: Sequence[Schedulable]) -> None:
+        self.stacks, self.thread, self.has_moved = deque(stacks), threading.get_ident(), False
+        #: A stack that has had its wave, and is still to send through the host.
+        self.sender: Schedulable | None = None
+
+    def next_wave(self) -> list[Schedulable]:
+        wave: list[Schedulable] = []
+        for stack in self.stacks:
+            if not all(map(stack._may_follow, wave)):
+                break
+            wave.append(stack)
+        return wave
+
+
 class Scheduler:
     """Its callers hold the pool's lock, except for `settle`, `rest`, `stop`, `join` and `abandon`."""
 
@@ -131,6 +148,7 @@ class Scheduler:
         self._sharing: set[Schedulable] | None = None
         #: How many turns the held stacks have been given, and the last flights of the two latest.
         self.turns, self._turn_ends = 0, deque[list[Flight]](maxlen=2)
+        self._turn: _Turn | None = None
         self.timeline = Timeline(devices) if trace else None
         #: How many frames have begun, and the number of each device's current one.
         self.frame, self._frames = 0, dict.fromkeys(devices, 0)
@@ -142,7 +160,7 @@ class Scheduler:
         self._server: threading.Thread | None = None
         self._threads: list[threading.Thread] = []
         self._wakeup: SimpleQueue[None] = SimpleQueue()
-        self._is_stopped = False
+        self.is_stopped = False
 
     def submitted(self) -> None:
         self._submitter = threading.get_ident()
@@ -153,7 +171,7 @@ class Scheduler:
         if not self.stacks and not self.timeline:
             return
         is_serving = self._server is not None and self._server.is_alive()
-        if self._is_stopped or (is_serving and not self._wakeup.empty()):
+        if self.is_stopped or (is_serving and not self._wakeup.empty()):
             return
         if not any(self._flights.values()) and not any(each._is_active() for each in self._free()):
             return
@@ -170,6 +188,11 @@ class Scheduler:
         """Whether these stacks need a held one to move."""
         return bool(held := self._held()) and not held.isdisjoint(ready_for(stacks))
 
+    @property
+    def is_in_turn(self) -> bool:
+        """Whether this thread has begun a turn that is not over. It drives on until it is, unless its time runs out."""
+        return self._turn is not None and self._turn.thread == threading.get_ident()
+
     def settle(self, stacks: Collection[Schedulable], deadline: Deadline | None = None) -> None:
         """Launch the runs of these stacks as far as they can go, so that what the caller does next comes after them.
 
@@ -182,7 +205,8 @@ class Scheduler:
             goals = {each: each._finished + each._runs_to_come(known) for each in stacks}
         while True:
             with self._lock, unrecorded(self._flights):
-                if not (ready := self.due([each for each, goal in goals.items() if each._finished < goal])):
+                ready = self.due([each for each, goal in goals.items() if each._finished < goal])
+                if not ready and (self.pauses or not self.is_in_turn):
                     return
                 step = self.drive(self.holds(ready))
             if step.outcome is not Outcome.MOVED:
@@ -207,7 +231,7 @@ class Scheduler:
         """Take a step in a thread that waits. With `turn`, the held stacks get one if their devices have room."""
         # A tape has had its say when the runs were submitted, and does not see the thread take steps either.
         with unwatched() if watchers else nullcontext():
-            step = self._step(turn)
+            step = self._step(turn or self.is_in_turn)
         self._driven_at = time.monotonic()
         if step.outcome is not Outcome.STALLED:
             self.wake()
@@ -241,10 +265,11 @@ class Scheduler:
                 self._lose(device, error)
 
     def stop(self) -> None:
-        self._is_stopped = True
+        self.is_stopped = True
         self._wakeup.put(None)
         with self._lock:
             self.retire()
+            self._turn = None
             for each in self._flights.values():
                 each.clear()
 
@@ -256,18 +281,18 @@ class Scheduler:
 
     def abandon(self) -> None:
         """A forked child has no thread, and must not touch the parent's fences."""
-        self._is_stopped, self._threads, self._flights = True, [], {}
+        self.is_stopped, self._threads, self._flights, self._turn = True, [], {}, None
 
     def _serve(self) -> None:
         time.sleep(_GRACE_SECONDS)
-        while not self._is_stopped:
+        while not self.is_stopped:
             if self._is_driven():
                 time.sleep(_GRACE_SECONDS)
                 continue
             with self._lock, on_behalf_of(self._submitter, self._flights):
                 if self._is_driven():
                     continue
-                step = Step(Outcome.STALLED) if self._is_stopped else self._step(turn=False)
+                step = Step(Outcome.STALLED) if self.is_stopped else self._step(turn=False)
                 may_hog = all(not each or each[-1].slice for each in self._flights.values())
             if step.fence is not None and step.seconds < _GRACE_SECONDS:
                 # So short a wait would poll throughout, and keep the interpreter's lock from the program.
@@ -294,7 +319,7 @@ class Scheduler:
                     self._server = None
                     return False
         else:
-            time.sleep(0 if self._is_stopped else _GRACE_SECONDS)
+            time.sleep(0 if self.is_stopped else _GRACE_SECONDS)
         return True
 
     def _held(self) -> set[Schedulable]:
@@ -336,46 +361,39 @@ class Scheduler:
         """Give each held stack one frame's share of its oldest run, by priority and then by age.
 
         Nothing that it does depends on how far the devices have come: until they have room, it does nothing. Mail
-        between devices arrives within the turn, as it would on one device, so the turn waits for its kernels.
+        between devices arrives within the turn, as it would on one device, so later steps may have to finish it.
         """
-        held, has_moved = self._held(), False
-        if not held:
-            self.turns += 1
+        if not (turn := self._turn or self._begin_turn()):
             return False
+        has_moved, is_resumed, self._turn = False, self._turn is not None, turn
+        while turn.stacks or turn.sender:
+            sender = turn.sender
+            wave = [sender] if sender else turn.next_wave()
+            if sender._has_remote_mail() if sender else any(each._has_remote_work() for each in wave):
+                # It has not stalled, since the flights that it waits for are still to be retired.
+                return has_moved
+            for each in () if sender else wave:
+                turn.stacks.popleft()
+                each._feed()
+                each._refill()
+            has_moved |= self._wave(wave[0]._device, wave[0].priority, [each for each in wave if each._runs], None)
+            turn.sender, turn.has_moved = wave[-1] if wave[-1]._has_remote_mail() else None, turn.has_moved or has_moved
+        self._turn = None
+        if turn.has_moved:
+            self._turn_ends.append([each[-1] for each in self._flights.values() if each])
+        return has_moved or is_resumed
+
+    def _begin_turn(self) -> _Turn | None:
+        if not (held := self._held()):
+            self.turns += 1
+            return None
         stacks = sorted((each for each in self.stacks if each in held), key=lambda each: -each.priority)
         if any(each._is_ready() for each in stacks):
             is_full = len(self._turn_ends) == 2 and not all(each.is_done for each in self._turn_ends[0])
             if is_full or any(each._has_remote_work() for each in stacks):
-                return False
+                return None
         self.turns += 1
-        waves: list[list[Schedulable]] = []
-        for stack in (each for each in stacks if each._is_active()):
-            if not waves or not all(stack._may_follow(each) for each in waves[-1]):
-                waves.append([])
-            waves[-1].append(stack)
-        for wave in waves:
-            for each in wave:
-                each._feed()
-                each._refill()
-            device, priority = wave[0]._device, wave[0].priority
-            if any(each._has_remote_work() for each in wave):
-                self._land_all()
-            has_moved |= self._wave(device, priority, [each for each in wave if each._runs], None)
-            while wave[-1]._has_remote_mail():
-                self._land_all()
-                self._wave(device, priority, [each for each in wave[-1:] if each._runs], None)
-        if has_moved:
-            self._turn_ends.append([each[-1] for each in self._flights.values() if each])
-        return has_moved
-
-    def _land_all(self) -> None:
-        for device, flights in self._flights.items():
-            try:
-                for flight in flights:
-                    flight.fence.wait()
-            except Exception as error:
-                self._lose(device, error)
-        self.retire()
+        return _Turn([each for each in stacks if each._is_active()])
 
     def _advance(self, free: list[Schedulable]) -> bool:
         """Issue a wave for each priority, from the highest, until one has more to do in this frame."""

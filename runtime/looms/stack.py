@@ -286,7 +286,8 @@ class Stack(Runner, Owner):
         while True:
             with self._context.changed:
                 step = self._drive(scheduler.turns == turns or scheduler.holds(self._awaited()))
-                if self._is_done() and (scheduler.turns != turns or not deadline.left()):
+                has_had_turn = scheduler.turns != turns and not scheduler.is_in_turn
+                if self._is_done() and (has_had_turn or not deadline.left()):
                     return
                 if step.outcome is Outcome.STALLED and (reason := self._stall()):
                     if deadline.endless:
@@ -294,7 +295,7 @@ class Stack(Runner, Owner):
                     self._context.changed.wait(deadline.slice(f"the stack still waits for {reason}"))
                     continue
             scheduler.rest(step, deadline.slice("the stack is still running"))
-            if step.fence is not None and scheduler.turns != turns:
+            if step.fence is not None and has_had_turn:
                 # If that was the last of its work, the next step is left to the pool's thread.
                 with self._lock:
                     scheduler.retire()
@@ -351,7 +352,11 @@ class Stack(Runner, Owner):
                 loom._restore(buffers)
 
     def _shows_runs(self) -> bool:
-        return any(each._inputs or each._outputs for each in self._family())
+        return any(each._inputs or each._outputs or each._reaches_out() for each in self._family())
+
+    def _reaches_out(self) -> bool:
+        """Whether its runs can have an effect that outlasts the pool. A kernel that prints has a status word too."""
+        return any(each.is_exposed for each in self._claims()) or any(each._status for each in self._own_looms())
 
     @contextmanager
     def _connecting(self, mailbox: Mailbox, words: Words) -> Iterator[None]:

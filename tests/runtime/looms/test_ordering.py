@@ -7,6 +7,7 @@ import loomc
 from loomc.lib import octozip
 from loomc.runtime import LoomError, Pool
 from loomc.runtime.looms.scheduler import Outcome, Scheduler
+from loomc.runtime.waiting import Fence
 from tests.runtime.looms.conftest import flow_runner
 from tests.runtime.looms.test_stack import program, stacks
 
@@ -148,6 +149,52 @@ def test_two_devices_give_the_order_of_one_at_shared_mailboxes(pair, step, seed)
 
     expected = order(pair[:1])
     assert order(pair) == expected and list(map(len, expected)) == [6, 12]
+
+
+def test_a_turn_that_waits_for_another_device_keeps_a_timeout_and_its_order(pair, step, monkeypatch):
+    class Gate(Fence):
+        is_open = False
+
+        def wait(self, timeout=None):
+            assert Gate.is_open or timeout is not None
+            return Gate.is_open
+
+    with Pool(pair) as pool:
+        box = pool.mailbox(1, 4)
+        far, near = (stacks(pool, 1, device=each)[0] for each in pair[::-1])
+        for stack in (far, near):
+            stack.send_to(box, stack.main.globals[:1])
+        for at, stack in enumerate((far, near) * 2):
+            stack.submit(program(stack, step, (0, at)))
+        monkeypatch.setattr(pair[1]._backend, "fence_at", lambda _: Gate())
+        for waiting in (far.wait, near.wait, lambda timeout: box.receive(near.main.metrics.bits, timeout)):
+            with pytest.raises(TimeoutError):
+                waiting(0.01)
+        assert not near.poll()
+        Gate.is_open = True
+        assert drained(pool, box) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("closes", ["stack", "pool"])
+def test_closing_launches_the_runs_whose_effects_outlast_it(reference, closes, capsys):
+    @loomc.jit(workgroup=1, bounds="zero")
+    def count(heap: loomc.Array[loomc.f32]):
+        heap[0] += 1
+
+    @loomc.jit(workgroup=1)
+    def greet(globals: loomc.Array[loomc.f32]):
+        print("hello")
+
+    for kernel, heap in (count, reference.zeros(1)), (greet, [0]):
+        with Pool(reference) as pool:
+            stack = pool.stack()
+            stack.boot(globals_size=1).set_heap(heap)
+            for _ in range(3):
+                stack.main.dispatch(kernel, groups=1)
+                stack.submit()
+            (stack if closes == "stack" else pool).close()
+        reference.synchronize()
+        assert heap.tolist() == [3] if kernel is count else capsys.readouterr().out.count("hello") == 3
 
 
 def test_stacks_that_share_a_heap_take_turns_when_one_is_waited_for(plain, reference):

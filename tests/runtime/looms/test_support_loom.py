@@ -230,6 +230,29 @@ def test_no_thread_outlives_its_pool(reference, step):
     assert dropped() is None
 
 
+@pytest.mark.heavy
+def test_the_runs_that_are_left_at_exit_print_and_fail(vulkan, tmp_path):
+    (path := tmp_path / "left.py").write_text("""
+import loomc
+from loomc.runtime import Pool
+
+@loomc.jit(workgroup=1)
+def count(heap: loomc.Array[loomc.f32]):
+    heap[0] += 1
+    print(int(heap[0]))
+    assert heap[0] < 3
+
+device = loomc.device("vulkan")
+stack = Pool(device).stack()
+stack.boot().set_heap(device.zeros(1))
+for _ in range(3):
+    stack.main.dispatch(count, groups=1)
+    stack.submit()
+""")
+    done = subprocess.run([sys.executable, path], capture_output=True, text=True, timeout=60, check=False)
+    assert done.stdout.split() == ["1", "2", "3"] and done.stderr.count("heap[0] < 3' failed") == 1
+
+
 def test_fork_and_exit_while_stacks_run(vulkan):
     script = """
 import os, sys, warnings

@@ -135,8 +135,8 @@ class Status(ReadbackWord):
         if device not in _devices:
             _devices.add(device)
             # It must run before the device is torn down, and so be registered after whatever does that.
-            atexit.unregister(_raise_at_exit)
-            atexit.register(_raise_at_exit)
+            atexit.unregister(raise_at_exit)
+            atexit.register(raise_at_exit)
 
     def take(self) -> Exception | None:
         """The failure that has been reported since the last call, if any. What kernels have printed comes out first."""
@@ -160,7 +160,7 @@ class Status(ReadbackWord):
             raise failure
 
 
-def _raise_at_exit() -> None:
+def raise_at_exit() -> None:
     """Print the output and the failure that no wait has, as happens when all arrays are PyTorch's."""
     for device in list(_devices):
         with suppress(DeviceError):

@@ -25,6 +25,10 @@ class Address(NamedTuple):
     terms: Terms
     size: int
 
+    def overlaps(self, other: Address) -> bool:
+        """Of two with the same terms, whether they share a byte."""
+        return -other.size < signed(other.offset.constant - self.offset.constant) < self.size
+
 
 class AliasAnalysis:
     def __init__(self, function: loom.FuncOp, ops: Sequence[Op] | None = None) -> None:
@@ -89,7 +93,7 @@ class AliasAnalysis:
         a, b = self.address(one), self.address(other)
         if not all(isinstance(each.root.op, (loom.VarOp, loom.GlobalOp)) for each in (a, b)):
             return True
-        return a.terms != b.terms or -b.size < signed(b.offset.constant - a.offset.constant) < a.size
+        return a.terms != b.terms or a.overlaps(b)
 
 
 def written_globals(kernel: loom.FuncOp, ops: Iterable[Op]) -> set[Value]:

@@ -160,7 +160,7 @@ def optimize(options: Options) -> list[ModulePass]:
     lowerings: list[ModulePass] = [
         _lower_tiles(options),
         _lower_subgroup_matrices(options),
-        LowerLatticePass(options.lattice or (), options.ordering, table=options.neighbors == "table"),
+        LowerLatticePass(options.lattice or (), options.ordering, options.neighbors == "table", not options.unchecked),
         # Its buffer comes after the lattice's tables, which callers pass.
         *[LowerTexturesPass()] * options.hosted,
         *([PackBuffersPass(*options.packed)] if options.packed else []),

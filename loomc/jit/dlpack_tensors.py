@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from loomc.jit import devices, dlpack, pending, views
+from loomc.jit import devices, dlpack, graphs, pending, views
 from loomc.jit.arrays import ALIGNMENT, DeviceArray
 from loomc.jit.layouts import HostArray, Mismatch
 
@@ -98,18 +99,43 @@ def _hand_back(pairs: Sequence[tuple[Any, DeviceArray]]) -> None:
     """Make what each array's library does next come after the launch."""
     for value, array in pairs:
         backend: Any = array.device._backend
-        library = _library(value)
-        if backend.is_recording or library == "jax":
+        if (library := _library(value)) == "jax":
             continue
-        if library == "torch":
-            backend.precede(sys.modules["torch"].cuda.current_stream(value.device).cuda_stream)
-        elif library == "cupy":
-            backend.precede(sys.modules["cupy"].cuda.get_current_stream(backend.ordinal).ptr)
-        else:
-            backend.synchronize()
+        if backend.is_recording:
+            graphs.order_replays(backend, library or id(value), partial(_in_order, value, backend))
+            continue
+        _precede(value, backend)
         # Whatever reuses its memory comes after the launch now, so nothing need hold it.
         array._buffer.holder = None  # type: ignore[attr-defined]
     # Their libraries' own waits cannot raise a kernel's failure, so each launch raises one that is known by then.
     for _, array in pairs[:1]:
         if not array.device._backend.is_recording:
             array.device._backend.raise_failures()
+
+
+def _current_stream(value: Any, backend: Any) -> int | None:
+    """That of an array's library, if it is one that can be asked."""
+    library, stream = _library(value), None
+    if library == "torch":
+        stream = sys.modules["torch"].cuda.current_stream(value.device).cuda_stream
+    elif library == "cupy":
+        stream = sys.modules["cupy"].cuda.get_current_stream(backend.ordinal).ptr
+    return stream
+
+
+def _precede(value: Any, backend: Any) -> None:
+    if (stream := _current_stream(value, backend)) is None:
+        backend.synchronize()
+    else:
+        backend.precede(stream)
+
+
+@contextmanager
+def _in_order(value: Any, backend: Any) -> Iterator[None]:
+    """Order a replay with the work of an array's library, as a launch is ordered."""
+    if (stream := _current_stream(value, backend)) is None:
+        dlpack.take(value, backend.stream)
+    else:
+        backend.follow(stream)
+    yield
+    _precede(value, backend)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 #: For each thread that is timing its launches, the seconds of each wait that it has had for a variant.
 timing: dict[int, list[float]] = {}
-#: For each thread that is recording on a device, its commands so far, and those of them that may be specialised.
-_recording: dict[tuple[int, Device], tuple[list[Command], list[_Adaptive]]] = {}
+#: For each thread that is recording on a device, its graph so far.
+_recording: dict[tuple[int, Device], Graph] = {}
 
 
 class _Adaptive(NamedTuple):
@@ -68,7 +68,13 @@ def choose(site: Site, launch: Dispatch, is_real: bool = True) -> Variant | None
 def recorded(site: Site, launch: Dispatch) -> None:
     """Let the graph that this thread is recording, if any, specialise the launch that it has just been given."""
     if (found := _recording.get((get_ident(), launch.pipeline.device))) and site.is_large(launch):
-        found[1].append(_Adaptive(len(found[0]) - 1, site, launch))
+        found._adaptive.append(_Adaptive(len(found._commands) - 1, site, launch))
+
+
+def order_replays(device: Device, key: object, ordering: Callable[[], AbstractContextManager[None]]) -> None:
+    """Have the graph that this thread is recording, if any, replay within a context. It keeps one for each key."""
+    if found := _recording.get((get_ident(), device)):
+        found._orderings.setdefault(key, ordering)
 
 
 class Graph:
@@ -76,7 +82,9 @@ class Graph:
 
     def __init__(self, device: Device, work: Callable[[], object]) -> None:
         self._device, self._commands, self._adaptive = device, list[Command](), list[_Adaptive]()
-        with _entry(_recording, (get_ident(), device), (self._commands, self._adaptive)):
+        #: What orders a replay with the streams of the libraries whose arrays it uses.
+        self._orderings: dict[object, Callable[[], AbstractContextManager[None]]] = {}
+        with _entry(_recording, (get_ident(), device), self):
             device.capture(partial(_evaluating, device, work, True), self._commands)
         # All the launches are seen first, so that a value which changes among them is not taken for a constant.
         for _, site, launch in self._adaptive:
@@ -95,7 +103,16 @@ class Graph:
             pending.force_all(self._device)
         if self._uniforms and (self._is_looking or [each.shadow for each in self._uniforms] != self._shadows):
             self._review()
-        self._device.replay(self._recording)
+        if not self._orderings:
+            self._device.replay(self._recording)
+            return
+        with ExitStack() as ordered:
+            for key, ordering in self._orderings.items():
+                if self._device.is_recording:
+                    order_replays(self._device, key, ordering)
+                else:
+                    ordered.enter_context(ordering())
+            self._device.replay(self._recording)
 
     def _review(self) -> None:
         """Give each launch the variant for what its uniform buffers hold now."""

@@ -102,7 +102,11 @@ class ReferenceDevice(Device):
             _append(own[capacity].raw.view("<u4"), capacity, first + pipeline.numbers[op.failure], columns)
 
         with self._running:
-            failed = reference.execute(kernel, memory, groups, report, listener=listen, watches_buffers=True)
+            try:
+                failed = reference.execute(kernel, memory, groups, report, listener=listen, watches_buffers=True)
+            except reference.EndlessLoop as endless:
+                rule = "the reference device cannot finish a wait for the same workgroup, or for a later one"
+                raise DeviceError(f"{endless}, in kernel '{kernel.symbol}': {rule}") from None
             if failed and not (status := buffers[last - 1].raw.view("<u4"))[0]:
                 status[0] = number = first + pipeline.numbers[failed.op.failure]
                 if failed.detail:

@@ -110,14 +110,14 @@ def _read_npy(host: Host, path: Any, column: Any) -> HostArray | list[Any]:
 
 
 def _with_digits(path: str, data: HostArray, narrow: HostArray) -> HostArray | list[Any]:
-    """Integers keep their digits. So do the whole numbers among doubles, if nothing else there needs rounding."""
+    """Integers keep their digits. So do whole doubles, up to where every double is whole."""
     if data.itemsize < 4 or data.dtype.newbyteorder("=") == F32:
         return narrow
     large = np.abs(narrow) >= values.EXACT_FLOATS
     if data.dtype.kind == "f":
-        large &= np.abs(data) <= 2**53
-        if not np.array_equal(np.where(large, np.rint(data), narrow), data, equal_nan=True):
-            return narrow
+        large &= (np.abs(data) <= 2**53) & (np.rint(data) == data)
+        if len(data) > limits.FLOW_VALUE_LENGTH:
+            large &= narrow != data
     if not large.any():
         return narrow
     _check_kept(path, len(data))

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from loomc.runtime.device import Device
 from loomc.runtime.errors import LoomError, OverBudget
+from loomc.runtime.failures import raise_at_exit
 from loomc.runtime.looms.balancer import GROW_FRAMES, IDLE_FRAMES, Balancer
 from loomc.runtime.looms.binder import HasBinder, binder_of
 from loomc.runtime.looms.loom import Loom, Shape, shape_of
@@ -222,3 +223,4 @@ def _close_all() -> None:
         if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
             pool._context.scheduler.stop()
         pool.close()
+    raise_at_exit()

@@ -242,6 +242,20 @@ def test_cupy_s_stream_and_the_device_s_take_turns(cupy, kernels, side):
         assert y.tolist() == [1230] * 64
 
 
+def test_a_replay_takes_turns_with_the_stream_that_is_current_then(torch, cuda, kernels):
+    x, y = torch.zeros(2, 64, device="cuda")
+    inner = cuda.record(lambda: kernels["slowly"](x, y, SLOW, groups=1))
+    graph = cuda.record(inner.replay)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for each in (inner, graph, graph):
+            torch.cuda._sleep(20_000_000)
+            x += 1
+            each.replay()
+            y *= 10
+        assert y.tolist() == [1230] * 64
+
+
 def test_a_jax_array_is_read_and_never_written(jnp, cuda, kernels):
     y = cuda.zeros(64)
     for step in range(3):

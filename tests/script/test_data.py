@@ -94,6 +94,14 @@ def test_more_digits_than_64_bits_are_refused(run):
     assert "a.csv:2: 123456789012345678901234 has more digits than 64 bits" in run.error('tap("a.csv")')
 
 
+def test_each_double_of_a_npy_file_is_read_as_in_csv(run):
+    np.save("a.npy", [20240131, 0.1, 20240131.25, -(2.0**53) + 1, 1e20])
+    Path("a.csv").write_text("20240131\n0.1\n20240131.25\n-9007199254740991\n1e20\n")
+    run('let found = [tap("a.npy"), tap("a.csv")]')
+    for each in run.host.machine.get("found"):
+        assert list(each) == [20240131, float(np.float32(0.1)), 20240132, 1 - 2**53, float(np.float32(1e20))]
+
+
 def test_large_floats_read_back(run):
     numbers = np.float32([123456792, -3e10, 7.1e16, 1e20, 3e38, 0.1])
     np.save("a.npy", numbers)

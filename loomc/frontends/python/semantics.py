@@ -170,6 +170,8 @@ class _Lowering(Debugging, Unbound, Growth, Copies, Attributes, Comprehensions, 
         numbers = [index for index, param in enumerate(entry.params[: len(args)]) if param in "TVSE"]
         if "f" in entry.kinds and ("i" not in entry.kinds or any(args[index].type.kind == "f" for index in numbers)):
             args = [self.b.as_float(arg, node.span) if index in numbers else arg for index, arg in enumerate(args)]
+        if name in lattice.OPS and len(args) == len(entry.params):
+            return lattice.ask(name, self.b, *args, checked=not self.node.zero_bounds)
         return super().builtin(node, name, args)
 
     def unknown_function(self, node: nodes.Call, as_stage: bool) -> CompileError:

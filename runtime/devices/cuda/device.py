@@ -110,6 +110,12 @@ class CudaDevice(Device):
             with self._queue:
                 self._queue.order(self._queue.stream(), cu.CUstream(stream))
 
+    def follow(self, stream: int) -> None:
+        """Make this device's later work wait for another stream's work so far."""
+        if stream not in _DEFAULT_STREAMS:
+            with self._queue:
+                self._queue.order(cu.CUstream(stream), self._queue.stream())
+
     def fence_at(self, priority: int) -> Fence:
         return self.fence() if self._host_queue.tasks else self._queue.fence(priority)
 

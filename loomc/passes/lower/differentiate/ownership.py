@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations
 
-from loomc.analysis.affine import AffineAnalysis, AffineExpr, combine, signed
+from loomc.analysis.affine import AffineAnalysis, AffineExpr, combine
 from loomc.analysis.aliasing import AliasAnalysis
 from loomc.analysis.induction import orderings
 from loomc.analysis.ranges import RangeAnalysis
@@ -64,8 +64,7 @@ class Ownership:
             parts = Counter((x.op.args if isinstance(x.op, arith.Mul) else x, by) for x, by in address.terms)
             found.append((_arms_around(op), {*parts.items()}, address))
         for (arms, terms, one), (other_arms, other_terms, other) in combinations(found, 2):
-            distance = signed(other.offset.constant - one.offset.constant)
-            may_alias = terms != other_terms or -other.size < distance < one.size
+            may_alias = terms != other_terms or one.overlaps(other)
             if may_alias and all(other_arms.get(branch, arm) is arm for branch, arm in arms.items()):
                 return False
         return not any(loom.loops_around(op) for op, _ in sites)

@@ -170,7 +170,11 @@ def _remainder(scalar: Scalar, a: Any, b: Any) -> Any:
 def _fma(scalar: Scalar, a: float, b: float, c: float) -> float:
     from fractions import Fraction
 
-    return float(Fraction(a) * Fraction(b) + Fraction(c)) or a * b + c
+    near = float(exact := Fraction(a) * Fraction(b) + Fraction(c))
+    if scalar.bits < 64 and near != exact and not near / math.ulp(near) % 2:
+        # Rounding to odd keeps the rounding to the narrower type from mistaking it for a tie.
+        return math.nextafter(near, math.inf if exact > near else -math.inf)
+    return near or a * b + c
 
 
 def _whole(function: Callable[[float], int]) -> Callable[..., float]:

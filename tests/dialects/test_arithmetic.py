@@ -566,3 +566,10 @@ def test_the_low_word_of_a_saturated_conversion(native, real, digits, wide, bits
     loomc.compile(source, lang="wgsl")["main"](given, found, groups=1, device=native)
     lowest, highest = 0 if wide is U64 else -(2**63), 2**bits - 2 ** (bits - digits)
     assert found.tolist() == [min(max(int(each), lowest), highest) % 2**32 for each in given]
+
+
+def test_a_folded_fma_rounds_once():
+    """The product is halfway between two f32, and the addend is too small for a double to keep."""
+    x = 1 + 2.0**-12
+    found = [np.float32(arith.Fma.fold(F32, x, x, addend)) for addend in (2.0**-80, -(2.0**-80))]
+    assert found == [1 + 2.0**-11 + 2.0**-23, 1 + 2.0**-11]

@@ -210,6 +210,8 @@ class Struct(NamedTuple):
     span: Span
     name: str
     params: list[Param]
+    #: In Python, its class.
+    kind: type | None = None
 
 
 class Extern(NamedTuple):

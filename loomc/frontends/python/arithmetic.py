@@ -13,7 +13,7 @@ from typing import Any
 from loomc.dialects import arith, loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.inference import Inferring
-from loomc.frontends.python.tables import Tables
+from loomc.frontends.python.doubles import Doubles
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, ZERO, Const, ConstantError, Ref, Term
 from loomc.ir import Value, constants
 from loomc.ir.types import ALL_SCALARS, F32, F64, HALVES, I32, I64, U32, U64, Scalar, Type, scalar_of, with_scalar
@@ -36,14 +36,15 @@ def _holds(scalar: Scalar, constant: Const) -> bool:
     return all(scalar.lowest <= each <= scalar.highest for each in constants.lanes(constant.value))
 
 
-class Promoting(Tables):
+class Promoting(Doubles):
     """Wherever a number is wanted, a run-time integer converts to any float or other integer type."""
 
-    def facts(self, terms: Sequence[Term]) -> tuple[bool, Any]:
-        return all(map(self.is_natural, terms)), self.joint_dtype(terms)
+    def facts(self, terms: Sequence[Term]) -> tuple[Any, ...]:
+        return all(map(self.is_natural, terms)), self.joint_dtype(terms), *self.range_of(terms)
 
     def assume(self, value: Value, facts: Any) -> None:
-        natural, dtype = facts
+        natural, dtype, is_wide, exponents = facts
+        self.assume_range(value, is_wide, exponents)
         self.typed(self.mark_natural(value) if natural else value, dtype)
 
     def is_signed(self, term: Term) -> bool:
@@ -96,6 +97,9 @@ class Promoting(Tables):
         negative = [each for each in terms if isinstance(each, Const) and each.type is ABSTRACT_INT and each.value < 0]
         typed = [Const(I32, -1) if each in negative else each for each in terms]
         scalar = self.common_narrow(terms) or self._common_integer(typed)
+        kinds = {term.type.kind for term in terms if not term.type.abstract}
+        if kinds and kinds <= {"i", "u"} and any(term.type is ABSTRACT_FLOAT for term in terms):
+            scalar = self.program.real
         if scalar and len({term.type.count for term in terms}) == 1:
             return with_scalar(terms[0].type, scalar)
         return super().common_type(terms)

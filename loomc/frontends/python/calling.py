@@ -15,7 +15,17 @@ from loomc.frontends.python import names
 from loomc.frontends.python.catalogue import Marker, apart, call, function_of, with_lets
 from loomc.frontends.python.functions.table import name_of
 from loomc.frontends.python.namespace import Namespace
-from loomc.frontends.python.objects import Closure, Known, Object, Operand, Record, is_data, leaves, record_fields
+from loomc.frontends.python.objects import (
+    Closure,
+    Known,
+    Object,
+    Operand,
+    Record,
+    is_data,
+    leaves,
+    record_fields,
+    refuse_methods,
+)
 from loomc.frontends.python.statics import guard_of
 from loomc.support.diagnostics import CompileError, Span
 
@@ -82,6 +92,8 @@ class Calling(Namespace):
 
     def record(self, node: ast.Call) -> Record | None:
         kind = self.callee(node)
+        if isinstance(kind, type) and hasattr(kind, "_fields"):
+            refuse_methods(kind, self.span(node), "__new__", "__init__")
         if isinstance(kind, type) and record_fields(kind, self.span(node)):
             return Record(kind, self.arrange(inspect.signature(kind), self.arguments(node, leave=False)))
         owner = node.func.value if isinstance(node.func, ast.Attribute) and node.func.attr == "_replace" else None

@@ -14,7 +14,7 @@ import numpy as np
 from loomc.frontends.kernels import intrinsics, nodes
 from loomc.frontends.python.annotations import evaluate_annotation
 from loomc.frontends.python.functions.table import INSTEAD, NAN
-from loomc.frontends.python.objects import Closure, Operand, key_of
+from loomc.frontends.python.objects import Closure, Operand, check_struct, key_of
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.statics import check_table, guard_of
 from loomc.frontends.python.surface import Array, ArrayOf, Intrinsic
@@ -178,9 +178,10 @@ class Catalogue:
             return scalar_name(thing) or (_PLAIN_TYPES.get(thing) if isinstance(thing, type) else None)
 
         def struct(name: str) -> nodes.Struct:
+            check_struct(thing, span)
             fields = [(each, evaluate_annotation(thing, each, span)) for each in thing._fields]
             params = [nodes.Param(span, each, False, self.type(held, span)) for each, held in fields]
-            return nodes.Struct(span, name, params)
+            return nodes.Struct(span, name, params, thing)
 
         title = self._define(thing, thing.__name__, span, struct)
         if thing not in self._structs:

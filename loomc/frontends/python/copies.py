@@ -1,18 +1,19 @@
-"""Refuses a write to a copy of a struct, a vector or a matrix that nothing reads. It was meant for the original."""
+"""Refuses a write to a copy of a struct, a vector, a matrix or a tile that nothing reads. It was for the original."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from loomc.dialects import arith, heap, loom
+from loomc.dialects import arith, heap, loom, tile
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.statements import Statements
 from loomc.frontends.typed.terms import Const, Ref, Term
 from loomc.ir import Matrix, Op, Struct, Value, Vector
+from loomc.ir.tiles import Tile
 from loomc.support.diagnostics import CompileError, Note, Span
 from loomc.support.reachability import reachable
 
-_VALUES = Struct, Vector, Matrix
+_VALUES = Struct, Vector, Matrix, Tile
 
 
 class Copies(Statements):
@@ -51,17 +52,17 @@ class Copies(Statements):
         return isinstance(term.type, _VALUES) and not isinstance(term.op, arith.ArithOp)
 
     def let(self, node: nodes.Let) -> None:
-        """`v += 1` changes a vector in place, where `v = v + 1` makes another."""
+        """`v += 1` changes a vector or a tile in place, where `v = v + 1` makes another."""
         binding, update = self.names.get(node.name), node.value
         in_place = isinstance(update, nodes.Binary) and update.left.span == node.span
         if not in_place or not binding or binding.meaning not in self._copied:
             return super().let(node)
         assert update is not None
         new, old = self.term(update), binding.meaning
-        if new.type is not old.type:
+        if new.type is not old.type and (node.name in self.long_lived or not isinstance(new.type, _VALUES)):
             return self.bind(node.name, new, node.span, node.kind != "let")
-        if not isinstance(old, Ref):
-            old = self.b.variable(old, node.name)
+        if not isinstance(old, Ref) or new.type is not old.type:
+            old = self.b.variable(new, node.name)
             self._copied.add(old)
             self._copies[old.pointer] = f"'{node.name}'", binding.span
             self.names[node.name] = binding._replace(meaning=old, mutable=True)
@@ -93,8 +94,12 @@ def _overlap(a: Op, b: Op) -> bool:
 
 def _sinks(load: Op) -> set[Op]:
     """The ops with effects that a loaded value goes into."""
-    users = reachable(load.result.users(), lambda op: op.result.users() if op.pure else ())
-    return {op for op in users if not op.pure}
+    users = reachable(load.result.users(), lambda op: op.result.users() if _only_computes(op) else ())
+    return {op for op in users if not _only_computes(op)}
+
+
+def _only_computes(op: Op) -> bool:
+    return op.pure or (isinstance(op, tile.TileOp) and bool(op.outputs))
 
 
 def _unread(variable: Value, order: dict[Op, int], updates: set[Span]) -> list[Op]:

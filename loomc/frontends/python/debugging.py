@@ -18,6 +18,7 @@ class Debugging(Reporting, Rows):
     def contents(self, term: Term) -> Term:
         if self.array_of(term) or named_by(term):
             raise self.b.error(f"a kernel cannot show {term.type}")
+        self.refuse_methods(term.type, "__format__", "__str__", "__repr__")
         return self.b.load(self.b.follow(term))
 
     def punctuation(self, struct: Struct) -> tuple[str, list[str], str]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from loomc.dialects import arith, loom
 from loomc.frontends.kernels import nodes
 from loomc.frontends.kernels.statements import Statements
-from loomc.frontends.python import arithmetic
+from loomc.frontends.python import arithmetic, objects
 from loomc.frontends.python.arithmetic import Promoting
 from loomc.frontends.python.catalogue import indices_of
 from loomc.frontends.python.references import TUPLE_TITLE as TUPLE_TITLE
@@ -28,6 +28,11 @@ class Indexing(Statements):
             elements = [self.b.concretize(each) for each in elements]
         fields = [types.Field(str(index), each.type) for index, each in enumerate(elements)]
         return self.b.compose(types.struct(TUPLE_TITLE, fields), elements)
+
+    def refuse_methods(self, type_: Type, *names: str) -> None:
+        """Python would call these of a struct here."""
+        if isinstance(struct := self.module.definitions.get(str(type_)), nodes.Struct):
+            objects.refuse_methods(struct.kind, self.b.span, *names)
 
     def dimensions(self, array: Term | Ref) -> int:
         """How many `extents` it has. Unlike that, this builds nothing."""

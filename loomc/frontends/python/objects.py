@@ -7,6 +7,7 @@ translated anew for it, and those values become parameters of that function.
 from __future__ import annotations
 
 import collections.abc
+import itertools
 import types
 import typing
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -20,7 +21,7 @@ from loomc.frontends.python.annotations import evaluate_annotation
 from loomc.frontends.python.sources import Definition
 from loomc.frontends.python.surface import Array, ArrayOf, Const
 from loomc.support import limits
-from loomc.support.diagnostics import Span
+from loomc.support.diagnostics import CompileError, Span
 
 
 @dataclass(frozen=True)
@@ -100,10 +101,34 @@ def is_constant(annotation: Any) -> bool:
     return annotation is Const or (typing.get_origin(annotation) or annotation) is collections.abc.Callable
 
 
+def own_methods(kind: Any, *names: str) -> list[str]:
+    """Those of some special methods that a NamedTuple class has from its author."""
+    modules = {name: getattr(getattr(kind, name, None), "__module__", None) for name in names}
+    return [
+        name for name, each in modules.items() if each and each != "collections" and not each.startswith("namedtuple_")
+    ]
+
+
+def refuse_methods(kind: Any, span: Span | None, *names: str) -> None:
+    """Python would call these here."""
+    if own := own_methods(kind, *names):
+        advice = "call an ordinary method or a function instead"
+        raise CompileError(f"a kernel does not call a struct's {own[0]}, which {kind.__name__} has", span, advice)
+
+
+def check_struct(kind: Any, span: Span) -> None:
+    """Refuse a class that changes how its fields are read or written."""
+    refuse_methods(kind, span, "__iter__", "__getattribute__", "__setattr__", "_make", "_replace")
+    bases = itertools.takewhile(lambda each: "_fields" not in vars(each), kind.__mro__)
+    if hidden := next((name for each in bases for name in kind._fields if name in vars(each)), None):
+        raise CompileError(f"{kind.__name__} redefines its field '{hidden}', which a kernel cannot follow", span)
+
+
 def record_fields(thing: Any, span: Span, depth: int = 0) -> dict[str, Any] | None:
     """The annotations of a NamedTuple class, if its instances are records."""
     if not isinstance(thing, type) or not hasattr(thing, "_fields") or depth > limits.TYPE_DEPTH:
         return None
+    check_struct(thing, span)
     fields = {name: evaluate_annotation(thing, name, span) for name in thing._fields}
     for each in fields.values():
         is_array = each is Array or isinstance(each, ArrayOf)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from loomc.dialects import heap, loom
 from loomc.frontends.kernels import complex_functions, intrinsics, nodes
@@ -17,7 +18,7 @@ from loomc.frontends.python.comprehensions import Comprehensions
 from loomc.frontends.python.copies import Copies
 from loomc.frontends.python.dataflow import PythonProgram
 from loomc.frontends.python.debugging import Debugging
-from loomc.frontends.python.functions import operators
+from loomc.frontends.python.functions import operators, wholes
 from loomc.frontends.python.functions.lowering import library_rule
 from loomc.frontends.python.growth import Growth
 from loomc.frontends.python.indexing import TUPLE_TITLE
@@ -25,12 +26,13 @@ from loomc.frontends.python.quotients import Quotients
 from loomc.frontends.python.ranges import Ranges
 from loomc.frontends.python.tiles import PythonTiles
 from loomc.frontends.python.unbound import Unbound
+from loomc.frontends.python.unbounded import guard_unbounded
 from loomc.frontends.request import Request
 from loomc.frontends.typed.builtins import BUILTINS, lattice
 from loomc.frontends.typed.complexes import is_complex
 from loomc.frontends.typed.pragmas import Bound
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ZERO, Const, Ref, Term
-from loomc.ir import BOOL, F64, I32, Array, ModuleOp, Value, component_types, promoted, scalar_of
+from loomc.ir import BOOL, F64, I32, Array, ModuleOp, Scalar, Value, component_types, promoted, scalar_of
 from loomc.support.diagnostics import CompileError, Span, suggest
 from loomc.support.reachability import reachable
 
@@ -39,26 +41,39 @@ def lower(
     kernel: nodes.Function, definitions: dict[str, nodes.Definition], dimensions: Mapping[str, int], request: Request
 ) -> ModuleOp:
     """`dimensions` has the arrays of more than one. Their extents are among the kernel's parameters."""
-    program = PythonProgram(request.report, dimensions)
-    program.names_subscripts = request.names_subscripts
-    program.differentiates = request.differentiates
-    try:
-        _PythonKernels(definitions, program).kernel(kernel)
-    except CompileError as error:
-        # Python calls the types of literals int and float.
-        error.diagnostic = error.diagnostic._replace(message=error.diagnostic.message.replace("abstract-", ""))
-        raise
-    return program.module
+    integers, float_powers = dict[Span, Scalar](), set[Span]()
+    while True:
+        program = PythonProgram(request.report, dimensions)
+        program.names_subscripts = request.names_subscripts
+        program.differentiates = request.differentiates
+        program.integers, program.float_powers = dict(integers), float_powers
+        try:
+            _PythonKernels(definitions, program).kernel(kernel)
+            wholes.revise(program)
+        except CompileError as error:
+            if program.integers == integers:
+                # A caller may need an integer from a helper.
+                program.integers = dict.fromkeys(program.floors.values(), I32) | integers
+            if program.integers == integers:
+                # Python calls the types of literals int and float.
+                error.diagnostic = error.diagnostic._replace(message=error.diagnostic.message.replace("abstract-", ""))
+                raise
+        if program.integers == integers:
+            guard_unbounded(program)
+            return program.module
+        integers = program.integers
 
 
 class _Lowering(Debugging, Unbound, Growth, Copies, Attributes, Comprehensions, Ranges, Quotients):
     def operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span] = ()) -> Term:
-        result = self._operate(operator, left, right, span, sides)
+        self.b.span, plain = span, partial(self._operate, operator, span=span, sides=sides)
+        result = plain(left, right) if self.in_library else self.b.in_range(operator, left, right, plain)
+        self.note_operation(operator, left, right, result, span)
+        result = self.with_integers(operator, left, right, result)
         return self.b.with_residuals(operator, (left, right), self.b.wrapped(result, (left, right)))
 
     def _operate(self, operator: str, left: Term, right: Term, span: Span, sides: Sequence[Span]) -> Term:
         b = self.b
-        b.span = span
         if any(isinstance(each.type, Array) or str(each.type) == TUPLE_TITLE for each in (left, right)):
             advice = "write it for each element, as in [a[0], a[1], b[0]] or a[0] == b[0] and a[1] == b[1]"
             raise b.error(f"a kernel cannot apply {operator} to a whole list, tuple or array", advice)
@@ -80,7 +95,7 @@ class _Lowering(Debugging, Unbound, Growth, Copies, Attributes, Comprehensions, 
             return operators.power(self, left, right, span)
         folds = isinstance(left, Const) and isinstance(right, Const) and left.type.abstract
         if operator in ("<<", ">>") and {left.type.kind, right.type.kind} <= {"i", "u"} and not folds:
-            return arithmetic.shift(b, operator, left, right, span)
+            return operators.shift(self, operator, left, right, span)
         left, right = (self._summand(each, other, span) for each, other in ((left, right), (right, left)))
         if operator in nodes.COMPARISONS:
             left = pieces.whole_bound(operator, left, right, is_right=False)
@@ -91,15 +106,10 @@ class _Lowering(Debugging, Unbound, Growth, Copies, Attributes, Comprehensions, 
         if operator == "%" and left.type.kind == "f":
             left = pieces.congruent(b, given[0], left, right)
         if operator in ("//", "%"):
-            self.note_division(*given)
             result = operators.floor_divide(self, left, right, operator == "%", sides)
             natural = result.type.kind == "i" and b.is_natural(right) and (operator == "%" or b.is_natural(left))
             return b.mark_natural(result) if natural else result
-        result = super().operate(operator, left, right, span, sides)
-        if operator == "/":
-            self.note_quotient(result, *given)
-        self.note_operation(operator, *given, result)
-        return result
+        return super().operate(operator, left, right, span, sides)
 
     def _counted(self, term: Term, other: Term) -> Term:
         """A bool as 0 or 1, which does not widen the other operand."""
@@ -133,8 +143,11 @@ class _Lowering(Debugging, Unbound, Growth, Copies, Attributes, Comprehensions, 
             return not signed.type.count and signed.value < 0
         return self.b.is_signed(signed)
 
+    def _conditional(self, node: nodes.Conditional) -> Term:
+        return self.b.as_choice(super()._conditional(node), node.span)
+
     def alternative(self, term: Term, earlier: Sequence[Term], span: Span) -> Term:
-        b, term = self.b, self.chosen(term, span)
+        b, term = self.b, self.b.as_alternative(self.chosen(term, span), span)
         both = [*earlier, term]
         kinds = {each.type.kind for each in both if not each.type.abstract}
         if kinds in ({"i"}, {"u"}) and any(each.type is ABSTRACT_FLOAT for each in both):

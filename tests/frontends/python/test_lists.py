@@ -284,6 +284,24 @@ def changes_a_copy_in_a_tuple(o):
     pair[0].v = 7
 
 
+def doubles_a_tile(o):
+    t = loomc.tile_load(o, 4)
+    double(t)
+    loomc.tile_store(o, t)
+
+
+def adds_to_a_tile_in_a_loop(o):
+    t = total = loomc.tile_load(o, 4)
+    for _ in range(o[0]):
+        total += t
+    loomc.tile_store(o, t)
+
+
+def widens_a_tile(o):
+    t, _ = loomc.tile_load(o, 4), 0
+    t += 0.5
+
+
 def adds_in_a_loop(o):
     vectors = loomc.local(loomc.vec2i, 2)
     v = vectors[0]
@@ -306,6 +324,9 @@ def adds_in_a_loop(o):
         (changes_a_listed_copy, "pair[0][1] = 7", "nothing reads the change"),
         (adds_to_a_listed_copy, "pair[o[0]] += 7", "nothing reads the change"),
         (changes_a_copy_in_a_tuple, "pair[0].v = 7", "nothing reads the change"),
+        (doubles_a_tile, "v *= 2", "nothing reads the change"),
+        (adds_to_a_tile_in_a_loop, "total += t", "nothing reads the change"),
+        (widens_a_tile, "t += 0.5", "nothing reads the change"),
         (adds_in_a_loop, "v += k", "nothing reads the change"),
     ],
 )

@@ -243,3 +243,122 @@ def test_a_rounded_double_fills_an_i64(agree):
 def test_an_operator_on_whole_lists_is_refused_in_pythons_terms(agree):
     with pytest.raises(loomc.CompileError, match=r"cannot apply \+ to a whole list"):
         agree("o[0] = ([1, 2] + [a[0]])[2]", "i4", a=np.int32([3]))
+
+
+WHOLES = """
+def cell(x): return math.floor(x)
+def cells(x, y): return math.floor(x), round(y)
+def area(a, b): return a * b
+def magnitude(x): return 10 ** (math.floor(math.log10(x)) - 1)
+def clipped(x):
+    if x < 0:
+        return 0.5
+    return math.ceil(x) + 1
+def p10(n): return 10**n
+def bit(n): return 1 << n
+def mask(n): return (1 << n) - 1
+"""
+FLOATS, COUNTS = np.float32([2**24, 1e9, 1e20, 0.03, -0.25]), np.int32([2**24 + 1, 40, 12, 31, 3])
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "n = math.floor(x[0])\n" + each_of("(n + 1) - n", "n + 1 > n", "k[0] - n", "int(round(x[1]) + 1) % 10"),
+        "a, b = cells(x[0], x[1])\n" + each_of("cell(x[0]) + 1 - a", "b // 3 - 333333000", "abs(max(a, b)) - 1 < b"),
+        "p = [math.ceil(x[0]), 0]\nfor i in range(k[4]):\n    p[i % 2] += 1\n" + each_of("p[0] - 2**24"),
+        each_of("math.floor(x[2]) + 1", "round(x[2]) * 2", "(round(x[1]) + 1) * 64", "1 - math.ceil(x[2])"),
+        each_of("magnitude(x[3])", "clipped(x[0]) - 1", "clipped(x[4])", "math.copysign(1, round(x[4]) * -2)"),
+        each_of("x[cell(x[3])]", "(round(x[1]) * 1000 ^ 5) & 1023", "area(round(x[0]), int(k[2])) * 0.5"),
+        "n = int(k[1])\n" + each_of("x[1] / (1 << n)", "(3 << n) - 1", "1 / -(1 << n)", "int(k[0] / (1 << n))"),
+        each_of("p10(int(k[4])) * x[0]", "bit(30) / bit(int(k[4]))", "mask(int(k[3])) / 2", "3 ** int(k[2]) < 1e6"),
+        each_of("math.factorial(k[2]) * math.factorial(k[2]) / 2", "(2 ** int(k[1])) ** 2 * 0.5"),
+    ],
+)
+def test_a_whole_number_is_exact_beside_an_integer(agree, lines):
+    agree(lines, "f4", head=WHOLES, x=FLOATS, k=COUNTS, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("x[0] * p10(int(k[2]))", "x[0] / bit(int(k[3]))", "mask(int(k[1])) / 2", "[2 ** int(k[1]), 0][k[4] % 2 - 1]"),
+        *("x[1] < 10 ** int(k[2])", "10 ** int(k[2]) < 1e9", "int(10 ** int(k[2]) / 3)", "round(x[1]) * 1000 > 5"),
+        *("int(round(x[1]) * 3) > 0", "math.floor(x[2]) + 1 > 0", "area(round(x[1]), 1000)"),
+    ],
+)
+def test_a_whole_number_that_would_wrap_raises(agree, text):
+    with pytest.raises(OverflowError, match=r"lines.py:\d+.*does not fit in i32"):
+        agree(f"o[0] = {text}", "f4", head=WHOLES, x=FLOATS, k=COUNTS)
+
+
+def test_a_whole_double_has_64_bits(agree):
+    lines = each_of("math.floor(t[0]) // 1000 % 60", "cell(t[0]) + 1")
+    agree(lines, "f8", head=WHOLES, t=np.float64([1_700_000_050_000.5]))
+
+
+def test_a_float_that_is_floored_among_floats_needs_no_check(agree):
+    agree(each_of("x[2] - math.floor(x[2])", "cell(x[2]) * 0.5", "round(x[2]) * 2 - 0.5"), "f4", head=WHOLES, x=FLOATS)
+    assert "cvt.rzi" not in agree.compiled.ptx
+
+
+def test_a_hash_wraps_though_it_becomes_a_float(reference):
+    @loomc.jit(workgroup=1)
+    def kernel(o: loomc.Array[loomc.f32], u: loomc.u32, s: loomc.i32, n: loomc.i32):
+        o[0] = (u * 31**n ^ 1 << n + 11) >> 8
+        o[1] = (s + (1 << n)) * 1103515245 + 12345
+        o[2] = loomc.i32(7**n)
+        o[3] = 7**n & 0xFFFF
+
+    out = np.zeros(4, np.float32)
+    kernel(out, 77, 99, 20, threads=1, device=reference)
+    signed = [(each + 2**31) % 2**32 - 2**31 for each in ((99 + 2**20) * 1103515245 + 12345, 7**20)]
+    np.testing.assert_array_equal(out, np.float32([(77 * 31**20 ^ 2**31) % 2**32 >> 8, *signed, 7**20 & 0xFFFF]))
+
+
+def test_a_root_is_rounded_and_compared_exactly(agree, native):
+    roots = np.array([0, 1, 2, 4097, 46339, 46340, 65535])
+    near = np.unique(np.abs([roots**2 + step for step in (-1, 0, 1, roots, roots + 1)]))
+    forms = "int(r)", "math.floor(r)", "np.ceil(n**0.5)", "round(r)", "r == int(r)", "math.floor(r) != r"
+    for dtype in (np.int32, np.uint32):
+        a = near[near <= np.iinfo(dtype).max].astype(dtype)
+        sums = "".join(f"\n    o[{at}] += (i + 1) * int({text})" for at, text in enumerate(forms))
+        lines = f"for i in range(len(a)):\n    n = int(a[i])\n    r = math.sqrt(n){sums}"
+        assert "f64" not in agree(lines, "i4", a=a, device=native)
+
+
+def test_a_quotient_is_compared_exactly(agree, native):
+    pairs = np.int32([2**24 + 1, 2, 3 * (2**24 + 1), 3, -(2**31), 2, 2**31 - 1, -2, 0, 5, 7, 7, 2**31 - 1, 2**31 - 2])
+    lines = "for i in range(7):\n    a, b = p[2 * i], p[2 * i + 1]\n"
+    lines += "    o[i] = int(a / b == a // b) + 2 * int(int(a / b) != a / b) + 4 * int(a / b == 1)"
+    agree(lines, "i4", p=pairs, device=native)
+
+
+DOUBLES = """
+SMALL, WIDE = np.array([6.62607015e-34, 1.380649e-23, 3e8]), np.array([1e-50, 1e60, 2.0])
+TAILS, WINDOW = (1e-50, 2.0), np.sin(np.linspace(0, np.pi, 4)) ** 2
+def times(a, b): return a * b
+"""
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "h, k = SMALL[i], SMALL[j]\n" + each_of("h * h / (k * k)", "h**2 / k", "times(h, h) / times(k, k) * x"),
+        each_of("WIDE[i] * WIDE[j]", "WIDE[i] * x", "math.log(WIDE[j])", "times(x, WIDE[i])", "WIDE[i] > 0"),
+        each_of(
+            "x * 1e-50", "x / 1e60", "x * (SMALL[0] * SMALL[0])", "x * TAILS[i]", "j * 1e-50 * x", "WIDE[j] ** -0.5"
+        ),
+        "p = [1e-50, 2.0]\np[1] = x\n" + each_of("p[i] * x", "(1e-50 if j else 1.0) * x", "math.pow(1e-50, j / 2)"),
+        "p, total = 1e-50, 0.0\nfor n in range(j + 1):\n    p *= 10\n    total += x * TAILS[n]\n"
+        + each_of("p * x", "total + x"),
+    ],
+)
+def test_a_double_keeps_its_range(agree, lines):
+    head = "i, j, x = a[0], a[1], float(f[0])\n"
+    agree(head + lines, "f4", head=DOUBLES, a=np.int32([0, 1]), f=np.float32([1e30]), rtol=1e-6)
+
+
+def test_a_double_that_f32_can_hold_needs_no_f64(agree):
+    lines = each_of("WINDOW[a[0]] * 2 * f[0]", "f[0] + 1e-300", "max(f[0], 1e-300)", "SMALL[a[0]] * f[0]")
+    assert "f64" not in agree(lines, "f4", head=DOUBLES, a=np.int32([1]), f=np.float32([3]), rtol=1e-6)

@@ -428,3 +428,40 @@ def test_views_may_be_fields_and_have_rows(vulkan):
     values, out = floats(6, 4), vulkan.zeros(4, np.float32)
     total(Field(vulkan.array(values)[1::2].T, 2.0), out, threads=4)
     np.testing.assert_allclose(out.numpy(), 2 * values[1::2].sum(0), rtol=1e-6)
+
+
+class Pair(NamedTuple):
+    a: f32
+    b: f32
+
+
+def uses_a_struct(kind, out):
+    pair = kind(out[0], out[1])
+    out[0] = 1.0 in pair
+    print(pair)
+
+
+@pytest.mark.parametrize("name", ["__iter__", "__new__", "__init__", "__setattr__", "__contains__", "__repr__", "a"])
+def test_a_special_method_that_python_would_call_is_refused(name):
+    kind = type("Own", (Pair,), {name: lambda *args: None, "__annotations__": {"a": f32, "b": f32}})
+
+    @loomc.jit
+    def kernel(out: Array[f32]):
+        uses_a_struct(kind, out)
+
+    with pytest.raises(loomc.CompileError, match=rf"test_objects.py:\d+.*(a struct's {name}|its field '{name}')"):
+        kernel.compile()
+
+
+def test_a_special_method_that_is_only_for_the_host_is_allowed(reference):
+    class Shown(NamedTuple):
+        a: f32
+
+        def __repr__(self):
+            return "shown"
+
+    @loomc.jit
+    def kernel(out: Array[f32]):
+        (out[0],) = Shown(out[1])
+
+    agree(kernel, reference, floats(2))

@@ -45,10 +45,6 @@ def library_rule(name: str) -> nodes.Function | None:
 
 
 class Lowering(Wholes):
-    @property
-    def in_library(self) -> bool:
-        return hasattr(self, "node") and self.node.name in HELPERS
-
     def helper(self, function: Helper, args: Sequence[Term], span: Span) -> Term:
         """Its literals have the type of its arguments, whatever a plain float is in the kernel."""
         program, real = self.b.program, self.b.program.real

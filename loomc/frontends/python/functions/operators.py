@@ -1,18 +1,21 @@
-"""`//`, `%` and `**`."""
+"""`//`, `%`, `**` and the shifts."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
 from loomc.dialects import arith
 from loomc.dialects.arith import And, Eq, Lt, Ne, Select
 from loomc.frontends.kernels import intrinsics
+from loomc.frontends.python import arithmetic
+from loomc.frontends.python.dataflow import Unbounded
 from loomc.frontends.python.functions.calls import Call, Caller
 from loomc.frontends.python.functions.library import floats, integers
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, ABSTRACT_INT, ZERO, Const, Term
-from loomc.ir import BOOL, F32, F64, I32, I64, U32, U64, Scalar, constants, scalar_of
+from loomc.ir import BOOL, F32, I32, I64, U32, U64, Scalar, constants, scalar_of, with_scalar
 from loomc.support.diagnostics import Span
 
 
@@ -60,7 +63,7 @@ def power(caller: Caller, base: Term, exponent: Term, span: Span) -> Term:
         negative = min(constants.lanes(exponent.value)) < 0
     else:
         negative = isinstance(exponent.op, arith.Neg)
-    if negative or "f" in (base.type.kind, exponent.type.kind):
+    if negative or span in caller.b.program.float_powers or "f" in (base.type.kind, exponent.type.kind):
         return float_power(call, base, exponent)
     return _integer_power(call, base, exponent)
 
@@ -112,10 +115,9 @@ def _integer_power(call: Call, base: Term, exponent: Term) -> Term:
             call.require(allowed, ValueError, f"an integer to a negative power is not an integer: {advice}")
 
     def as_float(scalar: Scalar) -> Term:
-        wide = F64 if scalar is F64 else F32
         if known == 2:
-            return b.op(arith.Ldexp, Const(wide, 1.0), limited(call, count))
-        return _counted_power(call, b.cast(Const(ABSTRACT_INT, known), wide), count)
+            return b.op(arith.Ldexp, Const(scalar, 1.0), limited(call, count))
+        return _counted_power(call, b.cast(Const(ABSTRACT_INT, known), scalar), count)
 
     one = Const(scalar_of(base.type), 1)
     if known == 2:
@@ -130,4 +132,32 @@ def _integer_power(call: Call, base: Term, exponent: Term) -> Term:
     if known is None:
         check()
         return result
-    return call.caller.power(result, as_float, check)
+    fits = _bound(call, result, count, partial(pow, known))
+    return call.caller.unbounded(result, Unbounded(as_float, check, fits, F32 if known == 2 else None))
+
+
+def _bound(call: Call, result: Term, count: Term, exact: Callable[[int], int]) -> Callable[[], Term] | None:
+    """The test that a result which grows with a count fits its type. NumPy has one of 8 or 16 bits wrap."""
+    held = scalar_of(result.type)
+    first = next((n for n in range(held.bits + 1) if not held.lowest <= exact(n) <= held.highest), None)
+    return None if first is None or held.has_narrow else partial(call.b.op, Lt, count, first)
+
+
+def shift(caller: Caller, operator: str, value: Term, count: Term, span: Span) -> Term:
+    call, b = Call(caller, operator, span), caller.b
+    result = arithmetic.shift(b, operator, value, count, span)
+    if operator == ">>" or not isinstance(value, Const) or value.type is not ABSTRACT_INT:
+        return result
+    known: int = value.value
+    if not (fits := _bound(call, result, count, lambda n: known << n)):
+        return result
+
+    def as_float(scalar: Scalar) -> Term:
+        if scalar is not F32:
+            return b.op(arith.Ldexp, b.cast(value, scalar), limited(call, count))
+        # The count is not negative, so it can be the exponent's field, which is infinity's at 128.
+        field = b.op(arith.Add, b.cast(b.op(arith.Min, b.full_width(count), 128), U32), 127)
+        return b.op(arith.Mul, b.op(arith.Bitcast, b.op(arith.Shl, field, 23), to=with_scalar(field.type, F32)), known)
+
+    exact_in = F32 if constants.fit(F32, known) == known else None
+    return caller.unbounded(result, Unbounded(as_float, fits=fits, exact_in=exact_in, mixes=False))

@@ -9,6 +9,7 @@ from functools import partial, reduce
 from loomc.dialects import arith
 from loomc.dialects.arith import And, Eq, Le, Lt, Ne, Or, Select
 from loomc.frontends.python import pieces
+from loomc.frontends.python.dataflow import Unbounded
 from loomc.frontends.python.functions import bits, operators
 from loomc.frontends.python.functions.calls import Call, Elementwise, Helper, Rule
 from loomc.frontends.python.functions.library import floats, integers, special
@@ -73,13 +74,14 @@ def whole(kind: type[arith.ArithOp], call: Call, x: Term) -> Term:
     """Python's result is an integer, which has no negative zero."""
     b = call.b
     rounded = b.op(kind, b.without_halves(x, call.span))
-    result = b.op(Select, b.op(Eq, rounded, 0), 0, rounded)
-    scalar = call.caller.whole_type(result)
-    if scalar is None:
-        return result
-    integer = _truncated(call, rounded, scalar)
-    check = partial(_require_fit, scalar_of(integer.type), call, rounded)
-    return call.caller.unbounded(integer, lambda _: result, check)
+    result = b.value(b.op(Select, b.op(Eq, rounded, 0), 0, rounded))
+
+    def convert(least: Scalar) -> Term:
+        integer = _truncated(call, rounded, least)
+        check = partial(_require_fit, scalar_of(integer.type), call, rounded)
+        return call.caller.unbounded(integer, Unbounded(lambda _: result, check, exact_in=scalar_of(result.type)))
+
+    return call.caller.whole(result, call.span, convert)
 
 
 def _rounded(helper: Helper, call: Call, x: Term, places: Term) -> Term:
@@ -298,7 +300,7 @@ def factorial(call: Call, n: Term) -> Term:
     def as_float(scalar: Scalar) -> Term:
         return call.library(special.gamma, b.op(arith.Add, call.widened(b.cast(call.settled(n), scalar)), 1))
 
-    return call.caller.unbounded(ways, as_float, check)
+    return call.caller.unbounded(ways, Unbounded(as_float, check))
 
 
 def perm(call: Call, n: Term, k: Option = None, /) -> Term:
@@ -318,6 +320,9 @@ def elements(call: Call, sequence: Term) -> Sequence[Term]:
     """Of a list, a tuple or a vector."""
     if not sequence.type.count or is_complex(sequence.type):
         raise call.error(f"needs a list, a tuple or a vector here, not {sequence.type}")
+    call.caller.refuse_methods(
+        sequence.type, "__contains__", "__len__", "__getitem__", "__array__", "__array_function__"
+    )
     if isinstance(sequence.type, Array) and sequence.type.count > _MOST_ELEMENTS:
         raise call.error(f"takes at most {_MOST_ELEMENTS} elements", "write a loop")
     return [call.b.load(call.b.follow(each)) for each in call.b.parts(sequence)]

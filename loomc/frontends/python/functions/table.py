@@ -108,7 +108,7 @@ _RULES: dict[str, Rule] = {
     "np.reciprocal": Elementwise(1, rules.reciprocal, rules.reciprocal),
     # Powers, logarithms and angles
     "builtins.pow": rules.pow_,
-    "math.pow np.float_power": operators.float_power,
+    "math.pow np.float_power": lambda call, x, y, /: call.b.in_range("**", x, y, partial(operators.float_power, call)),
     "np.square": lambda call, x, /: call.operate("*", *call.numbers(x, x)),
     "cbrt": Elementwise(1, floats.cbrt),
     "math.hypot": rules.hypot,

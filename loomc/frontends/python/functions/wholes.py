@@ -1,124 +1,138 @@
-"""Results that are integers in Python, of any size, and so have to be either a float or a fixed-width integer here.
+"""Decides where `math.floor(x)` and its kin are integers, and notes what a kernel does with its integers.
 
-`math.floor(x)` and its kin stay floats, which have the range, unless the function that they are in needs an integer.
-It needs one for an index, say, or for the remainder of a sum or a product, whose last digits a float would lose.
-Then they are integers, as `10 ** n` always is. Where such an integer is converted to a float, it is computed as one,
-so `x * 10 ** n` does not wrap, and nor does `x / (2 ** n + 1)`.
+Such a result starts as a float, which holds it exactly at any size. It becomes an integer, and the program is built
+again, if it meets an integer in arithmetic or if the program does not compile without that.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
 
-from loomc.dialects import arith
+from loomc.dialects import arith, tile
 from loomc.frontends.kernels import nodes
-from loomc.frontends.kernels.expressions import Module
-from loomc.frontends.kernels.inference import Inferring
-from loomc.frontends.python.dataflow import reached
+from loomc.frontends.python.dataflow import Flow, Operation, PythonProgram, Unbounded
+from loomc.frontends.python.functions.table import HELPERS
 from loomc.frontends.python.rows import Rows
-from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Ref, Term
-from loomc.ir import F32, F64, I32, I64, Scalar, Value, scalar_of
-from loomc.support.diagnostics import CompileError
+from loomc.frontends.python.unbounded import RING, integer_flow
+from loomc.frontends.typed.terms import Const, Ref, Term
+from loomc.ir import F64, I32, I64, Scalar, Value, scalar_of
+from loomc.support.diagnostics import CompileError, Span
+from loomc.support.reachability import reachable
 
-_GROWING = {"+": arith.Add, "-": arith.Sub, "*": arith.Mul}
-
-
-class _Unbounded(NamedTuple):
-    integer: Value
-    as_float: Callable[[Scalar], Term]
-    check: Callable[[], None]
+_ARITHMETIC, _BITWISE = ("+", "-", "*", "//", "%", "**"), ("&", "|", "^", "<<", ">>")
+_KEEPING = arith.Convert, arith.Select, arith.Min, arith.Max, arith.Abs, arith.Neg
 
 
 class Wholes(Rows):
-    def __init__(self, module: Module, b: Inferring) -> None:
-        super().__init__(module, b)
-        self._unbounded: list[_Unbounded] = []
-        #: The results of `math.floor` and its kin, as floats.
-        self._floats: list[Value] = []
-        #: The floats that `%` or `//` divides by an integer.
-        self._dividends: set[Term] = set()
-        #: How to compute each power of a literal as a float, and each sum or product with one.
-        self._powers: dict[Term, Callable[[Scalar], Term]] = {}
+    @property
+    def in_library(self) -> bool:
+        return hasattr(self, "node") and self.node.name in HELPERS
 
     def function(self, node: nodes.Function, args: Sequence[Term | Ref]) -> None:
+        program = self.b.program
+        program.builders[self.b.ir.function] = self.b
         try:
             super().function(node, args)
         except CompileError:
-            if self._floats:
-                # A new hint has the function built again, and a true error comes back.
-                self.b.hints.setdefault(("whole", node.span), I32)
+            # A true error comes back.
+            ops = self.b.ir.function.body.find(arith.ArithOp) if program.floors else []
+            own = [program.floors[op.result] for op in ops if op.result in program.floors]
+            program.integers |= dict.fromkeys(own, I32) | program.integers
             raise
 
-    def whole_type(self, rounded: Term) -> Scalar | None:
-        """The integer type that `math.floor` and its kin give in this function. Without one, they give `rounded`."""
-        self._floats.append(self.b.value(rounded))
-        return self.b.hints.get(("whole", self.node.span))
+    def whole(self, rounded: Value, site: Span, convert: Callable[[Scalar], Term]) -> Term:
+        """The result of `math.floor` or its kin: the float, or the integer that `convert` makes of it."""
+        b, scalar = self.b, self.b.program.integers.get(site)
+        if scalar is I64 and rounded.type.scalar is not F64:
+            scalar = scalar_of(b.widened(Const(I32, 0), site, I64).type)
+        result = b.value(convert(scalar)) if scalar else rounded
+        b.program.floors[result] = site
+        return result
 
-    def power(self, integer: Term, as_float: Callable[[Scalar], Term], check: Callable[[], None]) -> Term:
-        self._powers[integer] = as_float
-        return self.unbounded(integer, as_float, check)
-
-    def note_division(self, dividend: Term, divisor: Term) -> None:
-        if dividend.type.kind == "f" and (divisor.type.kind in "iu" or divisor in self._floats):
-            self._dividends.add(dividend)
-
-    def note_operation(self, operator: str, left: Term, right: Term, result: Term) -> None:
-        b = self.b
-        if operator not in _GROWING or result.type is not I32 or self._powers.keys().isdisjoint((left, right)):
-            return
-
-        def estimate(scalar: Scalar) -> Term:
-            sides = [self._powers.get(each, partial(b.cast, each))(scalar) for each in (left, right)]
-            return b.op(_GROWING[operator], *sides)
-
-        def as_float(scalar: Scalar) -> Term:
-            """Wrapping spoils no result that fits, and that one is exact."""
-            rough = estimate(wide := F64 if scalar is F64 else F32)
-            fits = b.op(arith.Lt, b.op(arith.Abs, rough), 2.0**31 - 2.0**16)
-            return b.op(arith.Select, fits, b.cast(result, wide), rough)
-
-        self._powers[result] = estimate
-        self._unbounded.insert(0, _Unbounded(b.value(result), as_float, lambda: None))
-
-    def unbounded(self, integer: Term, as_float: Callable[[Scalar], Term], check: Callable[[], None]) -> Term:
-        """`as_float` builds it anew for each conversion. `check` is built only if it has some other use."""
-        assert isinstance(integer, Value)
-        self._unbounded.append(_Unbounded(integer, as_float, check))
+    def unbounded(self, integer: Term, source: Unbounded) -> Term:
+        self.b.program.unbounded[self.b.value(integer)] = source
         return integer
 
     def is_unbounded(self, integer: Term) -> bool:
-        return any(each.integer is integer for each in self._unbounded)
+        """Whether it is such an integer, or a sum or a product with one."""
+        program = self.b.program
 
-    def finish(self) -> Term | None:
-        b, key = self.b, ("whole", self.node.span)
-        if self._dividends and key not in b.hints and (needed := self._integer_for_remainders()):
-            b.widenings[key] = needed
-        result = super().finish()
-        if key in b.widenings and key in b.hints:
-            # A variable may have become a float only to hold them.
-            for each in [each for each, hint in b.hints.items() if hint in (F32, ABSTRACT_FLOAT)]:
-                del b.hints[each]
-        for integer, as_float, check in self._unbounded:
-            if integer.op is None or integer.op.parent is None:
+        def operands(value: Value) -> Sequence[Value]:
+            goes_on = isinstance(value.op, (*RING, arith.Convert)) and value not in program.wrapped
+            return [each for each in value.op.args if each.type.kind in "iu"] if goes_on and value.op else ()
+
+        roots = [integer] if program.unbounded and isinstance(integer, Value) else []
+        return any(each in program.unbounded for each in reachable(roots, operands))
+
+    def wrapping(self, integer: Term) -> Term:
+        """An integer for what its bits hold, even if it has overflowed."""
+        if not isinstance(integer, Value) or not self.b.program.unbounded:
+            return integer
+        self.b.program.may_wrap.add(integer)
+        self.b.program.wrapped.add(copy := self.b.distinct(integer))
+        return self.b.weaken(copy, self.b.weak.get(integer, ()))
+
+    def subscript(self, found: Term | Ref, indices: Sequence[Term]) -> Term | Ref:
+        self.b.program.may_wrap.update(indices)
+        return super().subscript(found, indices)
+
+    def note_operation(self, operator: str, left: Term, right: Term, result: Term, span: Span) -> None:
+        program = self.b.program
+        if self.in_library:
+            return
+        if operator in _BITWISE:
+            program.may_wrap.update((left, right))
+        elif operator in _ARITHMETIC:
+            program.operations.append(Operation(operator, left, right, result, span))
+        elif any(isinstance(each, Const) and each.type.kind == "f" for each in (left, right)):
+            program.compared.update([left, right] if operator in nodes.COMPARISONS else [])
+
+
+def revise(program: PythonProgram) -> None:
+    """Find the results of `math.floor` and its kin that must be integers, or wider ones, in a program that is built."""
+    floors = {value: site for value, site in program.floors.items() if value.op and value.op.parent}
+    if floats := {value: site for value, site in floors.items() if _is_lone_float(value)}:
+        _make_integers(program, floats)
+    if integers := {value: site for value, site in floors.items() if value.type.scalar is I32}:
+        _widen(program, integers)
+
+
+def _is_lone_float(value: Value) -> bool:
+    """Python has no such function for a vector or a tile, so it gives floats there, as NumPy's does."""
+    in_tile = value.op is not None and isinstance(value.op.block.parent_op(), tile.MapOp)
+    return value.type.kind == "f" and not value.type.count and not in_tile
+
+
+def _make_integers(program: PythonProgram, floats: Mapping[Value, Span]) -> None:
+    def holds(value: Value) -> bool:
+        return value.type.kind not in "iub" and not (value.type.scalar and value.type.count)
+
+    flow = Flow(program, floats, holds, lambda op: isinstance(op, _KEEPING))
+    # `total = 0` was an integer in an earlier round of inference.
+    on_integers = {each.span for each in program.operations if {each.left.type.kind, each.right.type.kind} & {*"iub"}}
+    met: list[Term] = []
+    for _ in program.operations:
+        known = len(flow.successors), len(program.float_powers)
+        for operator, left, right, result, span in program.operations:
+            wholes = [each for each in (left, right) if isinstance(each, Value) and each in flow.successors]
+            if not wholes or not (wholes[1:] or span in on_integers) or not isinstance(result, Value):
                 continue
-            b.span = integer.op.span
-            for user in integer.users():
-                if isinstance(user, arith.Convert) and user.result.type.kind == "f":
-                    with b.ir.inside(user.block, user):
-                        user.set_args([b.value(as_float(scalar_of(user.result.type)))])
-            if integer.users():
-                with b.ir.inside(integer.op.block, integer.op):
-                    check()
-        return result
+            if operator == "**" and not (isinstance(right, Const) and not right.type.count and right.value >= 0):
+                # The exponent may be negative.
+                program.float_powers.add(span)
+            elif holds(result):
+                flow.extend(wholes, result)
+                is_exact = operator == "%" and isinstance(right, Const) and abs(right.value) <= 1 << 24
+                met += [] if is_exact else wholes
+        if known == (len(flow.successors), len(program.float_powers)):
+            break
+    for value in flow.before(met) & floats.keys():
+        program.integers.setdefault(floats[value], I64 if value.type is F64 else I32)
 
-    def _integer_for_remainders(self) -> Scalar | None:
-        """The type that holds each sum or product of whole floats that is divided, if there is one."""
-        b = self.b
-        computed = set().union(*(reached(b.program, [each], scalar_of(each.type)) for each in self._floats))
-        for kind, scalar in ((arith.Mul, I64), ((arith.Add, arith.Sub), I32)):
-            grown = [each for each in computed if isinstance(each.op, kind)]
-            if any(self._dividends & reached(b.program, [each], scalar_of(each.type)) for each in grown):
-                return scalar
-        return None
+
+def _widen(program: PythonProgram, integers: Mapping[Value, Span]) -> None:
+    """A product that is divided takes 64 bits, since its quotient or its remainder may well fit in 32."""
+    flow = integer_flow(program, integers)
+    divided = flow.before(each.left for each in program.operations if each.operator in ("//", "%"))
+    products = [each.result for each in program.operations if each.operator in ("*", "**") and each.result in divided]
+    program.integers |= {integers[each]: I64 for each in flow.before(products) & integers.keys()}

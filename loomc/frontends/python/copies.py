@@ -49,7 +49,8 @@ class Copies(Statements):
             return False
         if isinstance(term.op, loom.ConstructOp):
             return any(map(self._is_copy, term.op.args))
-        return isinstance(term.type, _VALUES) and not isinstance(term.op, arith.ArithOp)
+        is_made = isinstance(term.op, (arith.ArithOp, tile.TileOp)) and not isinstance(term.op, tile.LoadOp)
+        return isinstance(term.type, _VALUES) and not is_made
 
     def let(self, node: nodes.Let) -> None:
         """`v += 1` changes a vector or a tile in place, where `v = v + 1` makes another."""

@@ -58,8 +58,8 @@ class PythonProgram(Program):
         #: For each table in memory, its contents, and what rounding those to f32 leaves out.
         self.tables: dict[Value, Const] = {}
         self.residuals: dict[Value, Const] = {}
-        #: For each table of literals in memory, the range of its exponents.
-        self.exponents: dict[Value, tuple[float, float] | None] = {}
+        #: For each table of literals in memory, those literals.
+        self.literals: dict[Value | None, Const] = {}
         self.builders: dict[loom.FuncOp, Inferring] = {}
         self.operations: list[Operation] = []
         #: The results of `math.floor` and its kin, and their places.

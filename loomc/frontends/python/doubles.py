@@ -2,16 +2,19 @@
 
 Then they are wide: f64 that is rounded only after it has met that float. A product, a quotient or a power of doubles is
 wide too if the tables that it comes from could take it out of range.
+
+Many devices lack f64, so what is merely negligible stays f32: the tails of a table of weights, and an epsilon that a
+sum starts as. A literal that is too small scales an f32 in steps.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from loomc.dialects import loom
+from loomc.dialects import arith, loom
 from loomc.frontends.python.tables import Tables
 from loomc.frontends.typed.terms import ABSTRACT_FLOAT, Const, Ref, Term
 from loomc.ir import F32, F64, Array, Value, constants, scalar_of, with_scalar
@@ -22,12 +25,19 @@ Exponents = tuple[float, float]
 #: A wide number is weak, with this among its declarations. No hint for it is ever taken.
 _WIDE = Span(Source("", ""), 0, 0)
 _SCALING = "*", "/", "//", "%", "**"
+_SCALING_OPS = {"*": arith.Mul, "/": arith.Div}
 #: Doubles within 2 to this power and its reciprocal are ordinary floats to a helper.
 _ORDINARY = 16
+_LEAST = 2.0**-126
 
 
 def _is_normal(exponents: Exponents) -> bool:
     return exponents[0] >= -126 and exponents[1] < 128
+
+
+def _is_weight(exponents: Exponents) -> bool:
+    """Whether its greatest size is ordinary, so that whatever underflows is negligible beside that."""
+    return abs(exponents[1]) <= _ORDINARY
 
 
 def _numbers(value: Any) -> Iterator[float]:
@@ -38,17 +48,32 @@ def _numbers(value: Any) -> Iterator[float]:
         yield value
 
 
+def _source(term: Term) -> Value | None:
+    """The variable or the table that a number has been loaded from."""
+    return loom.root_of(term.op.args[0]) if isinstance(term, Value) and isinstance(term.op, loom.LoadOp) else None
+
+
 class Doubles(Tables):
     @cached_property
     def _exponents(self) -> dict[Term, Exponents | None]:
         """Those of constants, and of what has been computed from tables and literals alone."""
         return {}
 
+    @cached_property
+    def _underflowing(self) -> dict[Term, Callable[[], Term]]:
+        """How to compute each weight that may have underflowed in f64, should it be scaled up again."""
+        return {}
+
+    @cached_property
+    def _epsilons(self) -> dict[Term | None, Span]:
+        """The small wide literals, and the variables that hold them and have not been scaled, by declaration."""
+        return {}
+
     def exponents(self, term: Term) -> Exponents | None:
         if term not in self._exponents:
             if isinstance(term, Value):
-                op = term.op
-                return self.program.exponents.get(loom.root_of(op.args[0])) if isinstance(op, loom.LoadOp) else None
+                table = self.program.literals.get(_source(term))
+                return self.exponents(table) if table else None
             is_plain = term.type.abstract and (term.type.scalar or isinstance(term.type, Array))
             logs = [math.log2(abs(each)) for each in _numbers(term.value)] if is_plain else []
             self._exponents[term] = (min(logs), max(logs)) if logs else None
@@ -57,9 +82,17 @@ class Doubles(Tables):
     def _exceeds_f32(self, term: Term) -> bool:
         if not isinstance(term, Const) or _is_normal(self.exponents(term) or (0, 0)):
             return False
-        return any(
-            (abs(x) < 2.0**-126 and constants.fit(F32, x) != x) or abs(x) >= 2.0**128 for x in _numbers(term.value)
-        )
+        return any((abs(x) < _LEAST and constants.fit(F32, x) != x) or abs(x) >= 2.0**128 for x in _numbers(term.value))
+
+    def _is_wide_table(self, table: Const, site: Span) -> bool:
+        """One of weights is not, if they fade out before they leave the range of f32."""
+        if not self._would_be_f32(site) or not self._exceeds_f32(table):
+            return False
+        fades = any(_LEAST <= abs(x) < 2.0**-_ORDINARY for x in _numbers(table.value))
+        return not (fades and _is_weight(self.exponents(table) or (0, 0)))
+
+    def _is_decided(self, term: Term) -> bool:
+        return term.type.kind == "f" and not term.type.abstract and term not in self.weak
 
     def is_wide(self, term: Term) -> bool:
         return term.type.scalar is F64 and _WIDE in self.weak.get(term, ())
@@ -79,12 +112,29 @@ class Doubles(Tables):
         return self.program.concrete(self.hints.get(site, ABSTRACT_FLOAT)) is F32
 
     def soften(self, term: Term, declaration: Span) -> Term:
-        if term.type is ABSTRACT_FLOAT and self._would_be_f32(declaration) and self._exceeds_f32(term):
-            return self._widened(term)
-        return super().soften(term, declaration)
+        is_wide = term.type is ABSTRACT_FLOAT and self._would_be_f32(declaration) and self._exceeds_f32(term)
+        if not is_wide or ("epsilon", declaration) in self.hints:
+            return super().soften(term, declaration)
+        wide = self._widened(term)
+        if isinstance(term, Const) and abs(term.value) < 1:
+            self._epsilons[wide] = declaration
+        return wide
+
+    def variable(self, initial: Term, name: str | None = None) -> Ref:
+        made = super().variable(initial, name)
+        if initial in self._epsilons:
+            self._epsilons[made.pointer] = self._epsilons[initial]
+        return made
+
+    def store(self, target: Ref, term: Term) -> None:
+        if term in self._epsilons:
+            self._epsilons[target.pointer] = self._epsilons[term]
+        elif target.pointer in self._epsilons and self._is_decided(term):
+            self.hints["epsilon", self._epsilons[target.pointer]] = F32
+        super().store(target, term)
 
     def soften_array(self, term: Const, declaration: Span) -> Const:
-        if not self._would_be_f32(declaration) or not self._exceeds_f32(term):
+        if not self._is_wide_table(term, declaration):
             return super().soften_array(term, declaration)
         made = Const(with_scalar(term.type, F64), term.value)
         self.weak[made] = frozenset([_WIDE])
@@ -104,35 +154,65 @@ class Doubles(Tables):
     def index(self, base: Term | Ref, index: Term) -> Term | Ref:
         if not isinstance(base, Const) or isinstance(index, Const) or not self.span or not self.exponents(base):
             return super().index(base, index)
-        is_wide = self._would_be_f32(self.span) and self._exceeds_f32(base)
+        is_wide = self._is_wide_table(base, self.span)
         found = super().index(self.retype(base, with_scalar(base.type, F64)) if is_wide else base, index)
         if isinstance(found, Ref):
             table = loom.root_of(found.pointer)
-            self.program.exponents[self.weaken(table, [_WIDE]) if is_wide else table] = self.exponents(base)
+            self.program.literals[self.weaken(table, [_WIDE]) if is_wide else table] = base
         return found
 
     def _widened(self, term: Term) -> Value:
+        table = self.program.literals.get(_source(term))
+        if term in self._underflowing:
+            term = self._underflowing[term]()
+        elif table and isinstance(term, Value) and term.type is F32 and self._exceeds_f32(table):
+            term = self.same_element(self.retype(table, with_scalar(table.type, F64)), term)
         return self.weaken(self.distinct(self.value(self.cast(self.settle(term), F64))), [_WIDE])
 
     def in_range(self, operator: str, left: Term, right: Term, operate: Callable[[Term, Term], Term]) -> Term:
         """Apply an operator, in f64 if it needs that range."""
         sides = left, right
         exponents = self._result_exponents(operator, left, right)
-        exceeds = operator in _SCALING and any(map(self._exceeds_f32, sides))
-        needs_range = exceeds or any(map(self.is_wide, sides)) or not _is_normal(exponents or (0, 0))
+        ranges = [exponents, *map(self.exponents, sides)] if exponents else []
+        leaves_range = not all(_is_normal(each) for each in ranges if each)
+        exceeds = any(map(self._exceeds_f32, sides)) or (leaves_range and not _is_weight(exponents or (0, 0)))
+        needs_range = (exceeds and operator in _SCALING) or any(map(self.is_wide, sides))
         numbers = all(each.type.kind in "iuf" for each in sides) and any(isinstance(each, Value) for each in sides)
+        met, in_f64 = [*filter(self._is_decided, sides)], partial(self._in_f64, operator, left, right, operate)
+        for each in sides if operator in _SCALING else ():
+            self._epsilons.pop(_source(each), None)
         if not needs_range or not numbers or any(x.type.scalar is F64 and not self.is_wide(x) for x in sides):
             result = operate(left, right)
+            if leaves_range and result.type is F32:
+                self._underflowing[result] = in_f64
+        elif met and (scaled := self._in_steps(operator, left, right)):
+            return scaled
         else:
-            is_count = operator == "**" and (right.type.kind != "f" or isinstance(right, Const))
-            result = operate(self._widened(left), right if is_count else self._widened(right))
-            met = [x for x in sides if x.type.kind == "f" and not x.type.abstract and x not in self.weak]
+            result = in_f64()
             if result.type.kind == "f" and met:
                 return self.cast(self.settle(result), scalar_of(met[0].type))
             result = self.weaken(self.value(result), [_WIDE]) if result.type.kind == "f" else result
         if exponents and result.type.kind == "f":
             self._exponents[result] = exponents
         return result
+
+    def _in_f64(self, operator: str, left: Term, right: Term, operate: Callable[[Term, Term], Term]) -> Term:
+        is_count = operator == "**" and (right.type.kind != "f" or isinstance(right, Const))
+        return operate(self._widened(left), right if is_count else self._widened(right))
+
+    def _in_steps(self, operator: str, left: Term, right: Term) -> Term | None:
+        """A float times or over a literal that is too small. A step leaves the range only if the result does."""
+        x, small = (right, left) if operator == "*" and isinstance(left, Const) else (left, right)
+        if operator not in _SCALING_OPS or not isinstance(small, Const) or small.type is not ABSTRACT_FLOAT:
+            return None
+        if abs(small.value) >= _LEAST:
+            return None
+        # Three steps take any finite f32 out of range.
+        rest, kind = math.copysign(max(abs(small.value), _LEAST**3), small.value), _SCALING_OPS[operator]
+        result = self.cast(x, F32)
+        while abs(rest) < _LEAST:
+            result, rest = self.op(kind, result, _LEAST), rest / _LEAST
+        return self.cast(self.op(kind, result, rest), scalar_of(x.type))
 
     def _result_exponents(self, operator: str, left: Term, right: Term) -> Exponents | None:
         a, b = self.exponents(left), self.exponents(right)

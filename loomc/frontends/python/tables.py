@@ -128,10 +128,14 @@ class Tables(Widening):
         doubles = self.program.tables[table]
         if table not in self.program.residuals:
             self.program.residuals[table] = Const(with_scalar(doubles.type, F32), _left_out(doubles.value))
-        found: Term | Ref = self.program.residuals[table]
-        if not np.any(self.program.residuals[table].value):
-            return Const(F32, 0.0)
-        for step in loom.path_of(term.op.args[0]):
+        residuals = self.program.residuals[table]
+        return self.same_element(residuals, term) if np.any(residuals.value) else Const(F32, 0.0)
+
+    def same_element(self, table: Const, loaded: Value) -> Term:
+        """The element of a table at the indices by which a number was loaded from another."""
+        assert loaded.op is not None
+        found: Term | Ref = table
+        for step in loom.path_of(loaded.op.args[0]):
             found = self.index(found, step.args[1])
         return self.load(found)
 

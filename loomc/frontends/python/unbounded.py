@@ -5,13 +5,14 @@ products with those. Where one is converted to a float, it is computed as a floa
 any size. Where it first goes through a variable, a call or another operator, it must fit its type instead.
 
 A power or a shift that never becomes a float may wrap. So may a sum or a product of `math.floor`s, but only if it goes
-into a bitwise operator, a conversion or an index.
+into a bitwise operator, a conversion or an index. One that is clamped saturates.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from functools import cache
 
 from loomc.dialects import arith
 from loomc.frontends.kernels.inference import Inferring
@@ -45,6 +46,20 @@ def _conversions(value: Value) -> list[Op]:
     return [each for each in value.users() if isinstance(each, arith.Convert) and each.result.type.kind == "f"]
 
 
+def _uses(value: Value) -> list[Op]:
+    return [use for each in value.users() for use in (_uses(each.result) if _is_copy(each) else [each])]
+
+
+def _clamps(value: Value) -> list[tuple[Op, ...]]:
+    """The pairs of a `min` and a `max`, if it goes into nothing else."""
+    pairs = [(a, b) for a in _uses(value) for b in (_uses(a.result) if isinstance(a, (arith.Min, arith.Max)) else [a])]
+    return [*pairs] if all({type(a), type(b)} == {arith.Min, arith.Max} for a, b in pairs) else []
+
+
+def _has_small_bound(op: Op) -> bool:
+    return any(each.constant is not None and abs(each.constant) < 1 << 24 for each in op.args)
+
+
 class _Guard:
     def __init__(self, program: PythonProgram) -> None:
         self.program = program
@@ -58,6 +73,7 @@ class _Guard:
         #: Those with no run-time integer among their terms, and those whose sums with such an integer are nodes too.
         self.literal, self.mixing = set[Value](), set[Value]()
         self._estimates: dict[tuple[Value, Scalar], Term] = {}
+        self._as_float = cache(self._convert)
         written = {each.span for each in program.operations if each.operator not in ("//", "%")}
         for value, b in builders.items():
             if value in self.flow.successors and self._classify(value, _op(value).span in written):
@@ -83,13 +99,40 @@ class _Guard:
         self.mixing.update([value] * mixing)
         return True
 
+    def _saturate(self, value: Value) -> None:
+        """Clamp the float in its place, where that is exact between the bounds."""
+        b, source, clamps = self.nodes[value], self.sources.get(value), _clamps(value)
+        ops = [op for pair in clamps for op in pair]
+        if not ops or any(self.of_floors.issuperset(op.args) for op in ops):
+            return
+        if not source and not all(map(_has_small_bound, ops)):
+            return
+        number = self._as_float(value, source.exact_in if source and source.exact_in else F32)
+        for op in dict.fromkeys(first for first, _ in clamps):
+            with b.ir.inside(op.block, op):
+                b.require(b.op(arith.Eq, number, number), ValueError, "cannot convert float NaN to integer")
+                held = b.value(b.cast(number, scalar_of(value.type)))
+            op.set_args([held if self._origin(each) is value else each for each in op.args])
+        self._prune(value)
+
+    def _prune(self, value: Value) -> None:
+        """Take the unused copies of a node away."""
+        for each in [each for each in value.users() if _is_copy(each)]:
+            self._prune(each.result)
+            if not each.result.users():
+                del self.nodes[each.result]
+                each.remove()
+
     def run(self) -> None:
         conversions = {value: _conversions(value) for value in self.flow.successors}
+        for value in [each for each in self.nodes if each in self.of_floors and self._origin(each) is each]:
+            if value not in self.literal and value.type.kind == "i" and not value.type.count:
+                self._saturate(value)
         floating = self.flow.before([*filter(conversions.get, conversions), *self.program.compared])
         exempt, leaking = self.flow.before(self.program.may_wrap), set[Value]()
         checked: list[Value] = []
         for value in reversed(self.nodes):
-            onward = self.flow.successors[value]
+            onward = self.flow.successors[value] if value.users() else []
             mixed = [each for each in onward if each in leaking and each not in self.literal]
             if mixed or value in self.program.compared or any(x in floating and x not in self.nodes for x in onward):
                 leaking.add(value)
@@ -148,17 +191,24 @@ class _Guard:
         source = self.sources.get(self._origin(operand))
         return source is not None and source.exact_in in (F32, scalar)
 
-    def _as_float(self, value: Value, scalar: Scalar) -> Term:
+    @recursive
+    def _convert(self, value: Value, scalar: Scalar) -> Term:
         value = self._origin(value)
-        b, op, estimate = self.nodes[value], _op(value), self._estimate(value, scalar)
+        b, op = self.nodes[value], _op(value)
         if value in self.sources:
-            return estimate
+            return self._estimate(value, scalar)
+        if isinstance(op, (arith.Mul, arith.Neg)):
+            # Nothing cancels, so the integer is not needed. It has no negative zero.
+            known = {each: self._as_float(each, scalar) for each in op.args if each in self.nodes}
+            with self._at(value):
+                return b.op(arith.Add, b.op(type(op), *(known.get(x) or b.cast(x, scalar) for x in op.args)), 0)
+        estimate = self._estimate(value, scalar)
         with self._at(value, after=True):
             if not all(self._is_exact(each, scalar) for each in op.args):
                 held, wraps = self._wraps(value, estimate)
                 return b.op(arith.Add, held, b.op(arith.Mul, wraps, 2.0 ** scalar_of(value.type).bits))
-            # It is rounded only once, but an integer has no negative zero.
-            return estimate if isinstance(op, (arith.Add, arith.Sub)) else b.op(arith.Add, estimate, 0)
+            # It is rounded only once.
+            return estimate
 
     def _require_fit(self, value: Value) -> None:
         b, source = self.nodes[value], self.sources.get(value)

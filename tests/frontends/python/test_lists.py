@@ -354,6 +354,19 @@ def test_a_copy_may_change_if_something_reads_it(reference):
     assert particles.tolist() == [(1 + 2 + 3 + 4, 2)]
 
 
+def test_a_tile_without_an_original_may_change_unread(reference):
+    @loomc.jit(workgroup=4)
+    def kernel(x: Array[f32], out: Array[f32]):
+        at = loomc.tile_arange(4)
+        at += 4
+        loomc.tile_store(out, x[at])
+        at += 4
+
+    out = np.zeros(4, np.float32)
+    kernel(np.arange(8, dtype=np.float32), out, groups=1, device=reference)
+    assert out.tolist() == [4, 5, 6, 7]
+
+
 def moved(points, n):
     position, pair = points[0], [points[1], points[2]]
     for _ in range(n):

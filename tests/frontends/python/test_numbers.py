@@ -362,3 +362,69 @@ def test_a_double_keeps_its_range(agree, lines):
 def test_a_double_that_f32_can_hold_needs_no_f64(agree):
     lines = each_of("WINDOW[a[0]] * 2 * f[0]", "f[0] + 1e-300", "max(f[0], 1e-300)", "SMALL[a[0]] * f[0]")
     assert "f64" not in agree(lines, "f4", head=DOUBLES, a=np.int32([1]), f=np.float32([3]), rtol=1e-6)
+
+
+WEIGHTS = """
+GAUSS, HANN = np.exp(-np.arange(16.0) ** 2), np.sin(np.linspace(0, np.pi, 8)) ** 2
+PLANE, MIXED = np.outer(GAUSS[::3], GAUSS[::3]), np.array([6.6e-34, 1.4e-23, 1.0])
+"""
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        each_of("x * 1e-50", "1e-40 * x", "y + y * 1e-300", "y * 1e-30 / -1e-44", "(x - x) / 1e-300", "z * 1e-300"),
+        "s = m = 1e-300\nfor n in range(j):\n    s += y\n    m = max(m, y)\n" + each_of("x / s", "x / m"),
+        "s = 1e-40\nif j:\n    s += y\n" + each_of("x / s"),
+        "w = 0.0\nfor n in range(j + 14):\n    o[0] += GAUSS[n] * y\n    w += GAUSS[n]\no[0] /= w",
+        each_of("HANN[j] * HANN[j + 1] * y", "HANN[j] ** 4", "PLANE[j][i] * y", "GAUSS[j] * GAUSS[i] - y"),
+    ],
+)
+def test_epsilons_and_weights_need_no_f64(agree, lines):
+    head = "i, j, x, y, z = a[0], a[1], float(f[0]), float(f[1]), float(f[2])\n"
+    assert not agree(head + lines, "f4", head=WEIGHTS, a=np.int32([0, 2]), f=np.float32([1e30, 3, np.inf]), rtol=1e-6)
+
+
+def test_a_weight_that_is_scaled_up_keeps_its_range(agree):
+    tails = "GAUSS[j + 12] / GAUSS[j + 11]", "PLANE[3][j + 2] * 1e70", "HANN[j + 6] * HANN[j + 6] * 1e38"
+    lines = "j, h, k = a[1], MIXED[a[0]], MIXED[a[1]]\np = 1e-50\nfor n in range(j):\n    p *= float(f[0])\n"
+    lines += each_of(*tails, "h * h / (k * k)", "p")
+    agree(lines, "f4", head=WEIGHTS, a=np.int32([0, 1]), f=np.float32([1e30]), rtol=1e-6)
+
+
+def test_a_clamped_whole_number_has_any_size(agree, native):
+    forms = "min(max(round(v) + 3, -128), 127)", "max(0, min(math.floor(v), k[0]))", "np.clip(math.ceil(v) * 2, -9, 9)"
+    lines = "for i in range(len(x)):\n    v = float(x[i])\n"
+    lines += "\n".join(f"    o[3 * i + {at}] = {text}" for at, text in enumerate(forms))
+    agree(lines, "i4", x=np.float32([2.5, -1.5, 1e12, -3e12, 2**24 + 2]), k=COUNTS, device=native)
+    agree(
+        each_of("min(max(round(x[0]) - k[0], -9), 9)", "max(min(round(x[4]) * k[4], 9), -9)"), "i4", x=FLOATS, k=COUNTS
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("min(max(round(x[1]) + 1, 0), 9)", ValueError),
+        ("max(round(x[0]) + 1, 0)", OverflowError),
+        ("max(min(round(x[0]), round(x[0] * 2)), 0)", OverflowError),
+    ],
+)
+def test_a_clamp_hides_no_error(reference, tmp_path, text, error):
+    (path := tmp_path / "lines.py").write_text(f"def run(o: Array, x: Array):\n    o[0] = {text}")
+    kernel = loomc.jit(runpy.run_path(str(path), {"Array": loomc.Array})["run"])
+    with pytest.raises(error):
+        kernel(np.zeros(1, np.int32), np.float32([1e12, np.nan]), threads=1, device=reference)
+
+
+def test_a_periodic_wrap_needs_no_integer(agree):
+    agree("n = int(k[2])\n" + each_of("x[3] - n * round(x[3] / n)"), "f4", x=FLOATS, k=COUNTS)
+    assert "cvt.rzi" not in agree.compiled.ptx
+
+
+def test_a_product_in_fixed_point_has_64_bits_and_an_index_has_32(agree):
+    head = "a, b, n = round(x[0] * 65536), round(x[1] * 65536), int(k[2])\n"
+    arrays = {"x": np.float32([3.3, -5.7]), "k": COUNTS}
+    agree(head + each_of("a * b >> 16", "(a * b + 32768) >> 16"), "i4", **arrays)
+    agree(head + each_of("k[(a * 73856093 + b * 19349663) % 5]"), "i4", **arrays)
+    assert not agree(head + each_of("k[(a * n + b) % 5]", "a * 3 // 2", "(a * 73856093 >> 4) & 255"), "i4", **arrays)

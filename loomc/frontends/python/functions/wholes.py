@@ -82,7 +82,7 @@ class Wholes(Rows):
             return
         if operator in _BITWISE:
             program.may_wrap.update((left, right))
-        elif operator in _ARITHMETIC:
+        if operator in (*_ARITHMETIC, ">>"):
             program.operations.append(Operation(operator, left, right, result, span))
         elif any(isinstance(each, Const) and each.type.kind == "f" for each in (left, right)):
             program.compared.update([left, right] if operator in nodes.COMPARISONS else [])
@@ -94,7 +94,14 @@ def revise(program: PythonProgram) -> None:
     if floats := {value: site for value, site in floors.items() if _is_lone_float(value)}:
         _make_integers(program, floats)
     if integers := {value: site for value, site in floors.items() if value.type.scalar is I32}:
-        _widen(program, integers)
+        flow = integer_flow(program, integers)
+
+        def is_large(*factors: Term) -> bool:
+            """A stride is not, so a cell's index needs no 64-bit integers, which some devices lack."""
+            literals = [each.value for each in factors if isinstance(each, Const) and not each.type.count]
+            return any(abs(each) >= 1 << 16 for each in literals) or all(each in flow.successors for each in factors)
+
+        _widen(program, flow, integers, is_large)
 
 
 def _is_lone_float(value: Value) -> bool:
@@ -128,11 +135,21 @@ def _make_integers(program: PythonProgram, floats: Mapping[Value, Span]) -> None
             break
     for value in flow.before(met) & floats.keys():
         program.integers.setdefault(floats[value], I64 if value.type is F64 else I32)
+    _widen(program, flow, floats, lambda *factors: True)
 
 
-def _widen(program: PythonProgram, integers: Mapping[Value, Span]) -> None:
-    """A product that is divided takes 64 bits, since its quotient or its remainder may well fit in 32."""
-    flow = integer_flow(program, integers)
-    divided = flow.before(each.left for each in program.operations if each.operator in ("//", "%"))
-    products = [each.result for each in program.operations if each.operator in ("*", "**") and each.result in divided]
-    program.integers |= {integers[each]: I64 for each in flow.before(products) & integers.keys()}
+def _widen(program: PythonProgram, flow: Flow, floors: Mapping[Value, Span], is_large: Callable[..., bool]) -> None:
+    """A large product that is divided takes 64 bits, since its quotient or its remainder may well fit in 32."""
+
+    def operands(*operators: str) -> set[Value]:
+        return flow.before(each.left for each in program.operations if each.operator in operators)
+
+    divided, shifted = operands("//", "%"), operands(">>")
+    products = [
+        result
+        for operator, left, right, result, _ in program.operations
+        if operator in ("*", "**")
+        # In fixed point, a shift divides the product of two. A hash has a literal for a factor, and is meant to wrap.
+        and ((result in divided and is_large(left, right)) or {left, right, result} <= shifted)
+    ]
+    program.integers |= {floors[each]: I64 for each in flow.before(products) & floors.keys()}

@@ -161,7 +161,7 @@ class Engine:
 
     def _in_tiles(self, prompt: int) -> int:
         """How many tokens of a prompt are read in tiles: all or none."""
-        return prompt if self.model.tiled and prompt > SHORT_PROMPT else 0
+        return prompt if self._reader and prompt > SHORT_PROMPT else 0
 
     def known(self, tokens: Sequence[int], prompt: int = 0) -> int:
         """How many of the first tokens are cached, by the kernels that `logits` would take for them."""
@@ -201,6 +201,10 @@ class Engine:
             else:
                 way = self._read_layer if start < tiled else partial(self._run_layer, branched=branched)
                 self._run(way, len(batch))
+                if start < tiled and self._reader and self._reader.has_overflowed():
+                    # That depends on the weights alone, so this model reads no prompt in tiles.
+                    self._reader = None
+                    return self.logits(tokens, count, branches, prompt)
                 for first in range(max(wanted - start, 0), len(batch), TILE):
                     taken = min(TILE, len(batch) - first)
                     rows.append(self._project(first, taken).numpy()[:taken])

@@ -18,9 +18,13 @@ TILE = 8
 TILED_TOKENS = TILED_ROWS = 128
 
 
-@cache
 def kernel(device: loomc.Device, file: str, name: str, form: Format | None = None, **defines: float) -> loomc.Kernel:
     """A kernel of one of the .flow files here, for weights of a format if it reads any."""
+    return _compiled(device.kind == "wgpu", file, name, form, **defines)
+
+
+@cache
+def _compiled(for_wgpu: bool, file: str, name: str, form: Format | None, **defines: float) -> loomc.Kernel:
     included = ["common"]
     if form:
         included += ["records", form.file]
@@ -28,7 +32,7 @@ def kernel(device: loomc.Device, file: str, name: str, form: Format | None = Non
         defines |= {"BRAIN": True} if form.name == "BF16" else {}
     # A driver must not reorder the sums of one variant otherwise than those of another. On wgpu that costs too much.
     # A strict product would not use tensor cores, so prompt.flow fuses all that could be fused itself.
-    fp = "contract" if device.kind == "wgpu" or file == "prompt" else "strict"
+    fp = "contract" if for_wgpu or file == "prompt" else "strict"
     include = [f"llm/{each}" for each in included]
     # A product's indices follow from shapes that have been checked, and checking them again costs it up to a fifth.
     unchecked = name == "multiply" or file == "prompt"

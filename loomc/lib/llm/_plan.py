@@ -84,6 +84,7 @@ def _tiled_shapes(model: Description, batch: int) -> dict[str, tuple[int, int]]:
         "decoded": (1, decoded // 4),
         "inputs": (ceil_div(batch, TILED_TOKENS) * TILED_TOKENS, longest // 2),
         "scales": (batch, 1),
+        "overflow": (1, 1),
         "gates": (batch, 2 * model.hidden),
     }
 

@@ -42,6 +42,12 @@ class PromptReader:
         self._products, self._attentions = [*_PRODUCTS[device.kind]], [*_ATTENTIONS[device.kind]]
         self._inputs, self._scales = arrays.inputs.reinterpret(np.float16), arrays.scales
         self._decoded, self._weights = (arrays.decoded.reinterpret(each) for each in (np.uint32, np.float16))
+        self._overflow, self._is_sound = arrays.overflow.reinterpret(np.uint32), False
+
+    def has_overflowed(self) -> bool:
+        """Whether a weight is too large for f16. Ask after a pass: one decodes them all, so only the first waits."""
+        self._is_sound = self._is_sound or not self._overflow.numpy().any()
+        return not self._is_sound
 
     def narrow(self, x: DeviceArray, tokens: int, gains: DeviceArray | None = None, gated: bool = False) -> None:
         """Make `x` the input of the products that follow. It is normalised if there are gains."""
@@ -62,7 +68,7 @@ class PromptReader:
             for first in range(0, rows, step):
                 count = min(step, rows - first)
                 place = start // 16, (rests or 0) // 2, first * units, count * units
-                decode(words, words, self._decoded, *place, groups=ceil_div(count * units, 128))
+                decode(words, words, self._decoded, self._overflow, *place, groups=ceil_div(count * units, 128))
                 first_suited(self._products, partial(self._product, out, count, columns, tokens, column + first, adds))
             column += rows
 

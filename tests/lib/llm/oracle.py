@@ -291,7 +291,8 @@ class Tiny:
                 turned(normalized(k, layer + "attn_k_norm"), turns),
             )
             scores = (q.transpose(1, 0, 2) @ k.conj().transpose(1, 2, 0)).real * sharpness / np.sqrt(self.divisor)
-            weights = np.exp(scores) * (distances >= 0) * (distances < (self.window if has_window else count))
+            scores = np.where((distances >= 0) & (distances < (self.window if has_window else count)), scores, -np.inf)
+            weights = np.exp(scores - scores.max(-1, keepdims=True))
             attended = (weights / weights.sum(-1, keepdims=True)) @ v.transpose(1, 0, 2)
             y = products(attended.transpose(1, 0, 2).reshape(count, -1), layer + "attn_output")
             x = x + normalized(y, layer + "post_attention_norm")

@@ -1,5 +1,7 @@
 """Formats and logits, against the gguf package and NumPy."""
 
+import gc
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +13,7 @@ from loomc.lib.llm import _plan, _weights
 from loomc.lib.llm._kernels import STORE, kernel
 from loomc.lib.llm._tensors import FORMATS, Tensor
 from tests.lib.llm.oracle import Tiny, assert_close, random_matrix, some_tokens, values_of
+from tests.tiles.conftest import reference_with
 
 
 def tensor_of(kind, raw):
@@ -30,7 +33,9 @@ def decoded(device, words, matrix):
     form, rows, columns, start, rests = matrix
     out, units = device.zeros((rows - 1) * columns // 2, np.uint32), columns // 32
     decode = kernel(device, "prompt", "decode", form, RAW=rests is None and form.rest > 0)
-    decode(words, words, out, start // 16, (rests or 0) // 2, units, (rows - 1) * units, groups=-(-rows * units // 128))
+    overflow, place = device.zeros(1, np.uint32), (start // 16, (rests or 0) // 2, units, (rows - 1) * units)
+    decode(words, words, out, overflow, *place, groups=-(-rows * units // 128))
+    assert not overflow.numpy().any()
     return out.numpy().view(np.float16)
 
 
@@ -126,3 +131,13 @@ def test_rotary_scaling_from_gguf(native, tiny, tmp_path):
     assert_close(
         llm.load(tmp_path / "m.gguf", device=native).logits(tokens), tiny.logits(tokens, divisors=2 * divisors)
     )
+
+
+def test_the_kernels_do_not_keep_a_device_alive():
+    device, raw = reference_with(), random_matrix(np.random.default_rng(0), "Q4_0", 2, 32)
+    words, (matrix,) = uploaded(device, [tensor_of("Q4_0", raw)])
+    np.testing.assert_array_equal(decoded(device, words, matrix), np.float16(values_of("Q4_0", raw)[1]))
+    alive = weakref.ref(device)
+    del device, words
+    gc.collect()
+    assert alive() is None

@@ -7,6 +7,7 @@ from loomc.lib import llm
 from loomc.lib.llm import _engine, _model, _plan, _prompts
 from tests.lib.llm.oracle import Tiny, assert_close, some_tokens
 from tests.lib.llm.test_generation import answer, streamed
+from tests.lib.llm.test_precisions import rounded
 
 pytestmark = pytest.mark.heavy
 TOKENS = some_tokens(41)
@@ -17,6 +18,7 @@ def in_tiles(native, monkeypatch):
     """A batch is 24 tokens, and a matrix is decoded in parts. A CPU compiles only small tiles quickly."""
     monkeypatch.setattr(_model, "has_tensor_cores", lambda _: True)
     monkeypatch.setattr(_plan, "_TILED_BATCH", 24)
+    monkeypatch.setattr(_plan, "SHORT_PROMPT", 16)
     monkeypatch.setattr(_engine, "SHORT_PROMPT", 0)
     monkeypatch.setattr(_plan, "_EXPANDED_BYTES", 0)
     if not native.is_gpu:
@@ -52,3 +54,35 @@ def test_neither_the_budget_nor_a_draft_nor_an_earlier_answer_changes_one(native
     assert np.array_equal(
         plain._engines[0].logits(longer, prompt=9), small._engines[0].logits(longer, 8, prompt=9)[-1:]
     )
+
+
+def scaled(tiny, **factors):
+    for name, factor in factors.items():
+        kind, raw = tiny.tensors[f"blk.0.{name}.weight"]
+        tiny.tensors[f"blk.0.{name}.weight"] = kind, (raw.view(np.float32) * np.float32(factor)).view(np.uint8)
+    return tiny
+
+
+def test_queries_may_be_too_large_for_f16(native, tmp_path):
+    """The keys are as small as f16 can keep them, so that several still share the attention."""
+    tiny = scaled(Tiny("qwen3", layers=1, head=8), attn_q_norm=2**17, attn_k_norm=2**-13)
+    model = llm.load(tiny.write(tmp_path / "m.gguf"), device=native)
+    assert_close(model.logits(TOKENS), tiny.logits(TOKENS), 2e-2)
+    assert np.abs(model._engines[0]._arrays.queries.numpy()).max() > 65504
+
+
+def test_weights_may_be_too_large_for_f16(native, tmp_path):
+    tiny = scaled(Tiny(kind="F32", layers=1, head=8), attn_norm=2**-22, attn_q=2**22, attn_k=2**22, attn_v=2**22)
+    model = llm.load(tiny.write(tmp_path / "m.gguf"), device=native)
+    for tokens in TOKENS, TOKENS[::-1]:
+        assert_close(model.logits(tokens), tiny.logits(tokens))
+
+
+def test_a_model_that_is_rounded_to_fit_reads_its_prompt_in_tiles(native, tmp_path):
+    tiny = Tiny(kind="F16", layers=3, head=8)
+    path = tiny.write(tmp_path / "m.gguf")
+    budget = llm.load(path, device=native).device_bytes - 20_000
+    model = llm.load(path, device=native, vram=budget, quantize=True)
+    assert model.rounded and not model.streamed_layers and model.device_bytes <= budget
+    assert_close(model.logits(TOKENS), rounded(tiny, model.rounded).logits(TOKENS), 6e-3)
+    assert model._engines[0]._cached_in_tiles == len(TOKENS)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from loomc.dialects import arith, loom, matrix
@@ -149,21 +149,30 @@ class Staging(Workgroup):
         self.scratch.mark(WRITE, staged.variable)
         self.scatter(staged, layout, held)
 
-    def exchange(self, element: Scalar, held: Held, source: Layout, target: Layout) -> Held:
-        """Move a tile to another layout, a band of rows at a time. Each band has whole periods of both layouts."""
+    def bands(self, element: Scalar, held: Held, source: Layout, target: Layout) -> Iterator[tuple[Staged, range]]:
+        """Stage a tile for reading, a band of rows at a time. Each band has whole periods of both layouts."""
         (rows, *rest), period = source.shape, math.lcm(source.axes[0].period, target.axes[0].period)
         height = period * max(1, self.exchange_bytes // (period * math.prod(rest) * element.size))
         has_chunks = (
             str(element) in self.resources.chunks and len(rest) == 1 and not rest[0] * element.size % CHUNK.size
         )
         chunked = has_chunks and has_words(source, element) and has_words(target, element)
-        slots, moved, form = target.slots(), Held(), Form(chunked, bool(source.fragment or target.fragment))
         for top in range(0, rows, height):
             band = range(top, min(top + height, rows))
-            staged = self.reserve(element, (len(band), *rest), form)
+            staged = self.reserve(element, (len(band), *rest), Form(chunked, bool(source.fragment or target.fragment)))
             staged = self.moved(staged, -top * staged.strides[0])
             self.write(staged, source, {slot: each for slot, each in held.items() if slot[0] in band})
-            moved |= self.read(staged, target, [slot for slot in slots if slot[0] in band])
+            self.scratch.mark(READ, staged.variable)
+            yield staged, band
+
+    def gather_band(self, staged: Staged, band: range, layout: Layout) -> Held:
+        return self.gather(staged, layout, [slot for slot in layout.slots() if slot[0] in band])
+
+    def exchange(self, element: Scalar, held: Held, source: Layout, target: Layout) -> Held:
+        """Move a tile to another layout."""
+        moved = Held()
+        for staged, band in self.bands(element, held, source, target):
+            moved |= self.gather_band(staged, band, target)
         return moved
 
     def publish(self, values: Sequence[Value], layout: Layout) -> Callable[[int, Value], Value]:

@@ -134,12 +134,9 @@ def _element(window: _Window, at: _At, fill: Value) -> Value:
 def store(t: Tiles, op: tile.StoreOp) -> None:
     b, given, layout = t.b, type_of(op.args[-1]), t.layouts.registers[op.args[-1]]
     is_wide = _has_chunks(t, op) and not op.adds
-    if is_wide and given.element.size < 4 and {layouts.MMA_ROWS, layouts.MMA_COLUMNS} <= {*layout.digits}:
-        # A subgroup would write only half a sector of each row.
-        layout = layouts.coalesced(given, t.size)
     held, window = t.get(op.args[-1], layout), _Window(t, op.args, given)
 
-    def in_runs(count: int) -> list[Value]:
+    def in_runs(layout: Layout, held: Held, count: int) -> list[Value]:
         runs = words.runs(held, count)
 
         def write(first: Slot) -> None:
@@ -158,9 +155,21 @@ def store(t: Tiles, op: tile.StoreOp) -> None:
         t.as_owner(layout, runs, write)
         return []
 
+    def from_band(staged: Staged, band: range, layout: Layout, count: int) -> list[Value]:
+        return in_runs(layout, t.gather_band(staged, band, layout), count)
+
+    # No barrier of the bands below is for buffers.
     t.scratch.mark(UPDATE if op.adds else WRITE, window.array)
-    count = layout.joined(given.element) if is_wide else 1
-    t.either(window.is_aligned(count), partial(in_runs, count), partial(in_runs, 1))
+    if is_wide and given.element.size < 4 and {layouts.MMA_ROWS, layouts.MMA_COLUMNS} <= {*layout.digits}:
+        # A subgroup would write only part of each sector, as it would if it wrote runs an element at a time.
+        wide, single = (layouts.coalesced(given, t.size, runs=each) for each in (True, False))
+        count = wide.joined(given.element)
+        for band in t.bands(given.element, held, layout, wide):
+            in_rows = partial(from_band, *band, wide, count), partial(from_band, *band, single, 1)
+            t.either(window.is_aligned(count), *in_rows)
+    else:
+        count = layout.joined(given.element) if is_wide else 1
+        t.either(window.is_aligned(count), partial(in_runs, layout, held, count), partial(in_runs, layout, held, 1))
 
 
 def can_copy(t: Tiles, value: Value, form: Form) -> bool:

@@ -233,7 +233,7 @@ def perplexity(arguments: argparse.Namespace) -> None:
             same = (mixed.argmax(axis=1) == rows.argmax(axis=1)).mean()
             print(f"escalating at {nats}: {(entropies >= nats).mean():.0%} of tokens", end=", ")
             print(f"perplexity {math.exp(surprises(mixed, tokens).mean()):.2f}, the model's first choice {same:.1%}")
-    options = "-f", arguments.text, "-c", arguments.context, "--chunks", arguments.chunks
+    options = "-ngl", 99, "-f", arguments.text, "-c", arguments.context, "--chunks", arguments.chunks
     done = run("llama-perplexity", "-m", arguments.model, *options)
     theirs = float(re.findall(r"Final estimate: PPL = ([\d.]+)", done.stdout + done.stderr)[0])
     print(f"llama.cpp: {theirs:.4f}; loomc's is {ours / theirs - 1:+.2%} from that")

@@ -31,13 +31,13 @@ _PROCESSES_A_COLUMN, _PEERS = 4, ("Triton", "cuBLAS")
 #: The Const parameters to try, by kernel, type and device.
 _SIZES: dict[tuple[str, str, str], list[tuple[int, ...]]] = {
     ("matmul", "float16", "cuda"): [(128, 256, 64, 256), (128, 128, 64, 256)],
-    ("matmul", "float16", "vulkan"): [(128, 256, 32, 256), (128, 128, 32, 128)],
+    ("matmul", "float16", "vulkan"): [(128, 128, 64, 128), (128, 256, 32, 256)],
     ("matmul", "float32", "cuda"): [(128, 128, 32, 256)],
     ("matmul", "float32", "vulkan"): [(128, 128, 16, 256)],
     ("matmul", "float64", "cuda"): [(64, 128, 16, 128)],
     ("matmul", "float64", "vulkan"): [(64, 64, 16, 128)],
     ("attention", "float16", "cuda"): [(64, 64, 128)],
-    ("attention", "float16", "vulkan"): [(32, 32, 128), (64, 32, 256)],
+    ("attention", "float16", "vulkan"): [(64, 64, 128), (32, 32, 128)],
 }
 _SMALL_SIZES = {"matmul": (16, 16, 8, 32), "attention": (16, 16, 64)}
 

@@ -5,9 +5,9 @@ n = 16 and k = 8. Which elements those are is the device's secret. A whole subgr
 the same scalars. `lower-tiles` makes these ops, in the shapes that a device lists. Unlike other ops, a load or a store
 is not checked: it must be in bounds, and its rows must be aligned as the back end needs.
 
-`mma` and `group_multiply` are NVIDIA's, and say where each element is, so they take plain numbers. Of each block of 16
-by 8 sums or 16-bit operands, invocation `i` of a subgroup of 32 has four: the columns `i % 4 * 2` and the next, of the
-row `i // 4` and then of the row 8 below it.
+`pack`, `unpack`, `mma` and `group_multiply` are NVIDIA's, and say where each element is, so they have plain numbers. Of
+each block of 16 by 8 sums or 16-bit operands, invocation `i` of a subgroup of 32 has four: the columns `i % 4 * 2` and
+the next, of the row `i // 4` and then of the row 8 below it.
 """
 
 from __future__ import annotations
@@ -17,6 +17,8 @@ from typing import NamedTuple, cast
 from loomc.dialects import loom
 from loomc.dialects.chunk import CHUNK, is_chunks
 from loomc.ir import (
+    BF16,
+    F16,
     F32,
     F64,
     U32,
@@ -39,6 +41,8 @@ _TOGETHER = Convergent(lambda op: "subgroup")
 _IN_ORDER = Barrier(lambda op: ("workgroup",))
 #: The most chunks in a row of a panel, and the bytes that the first panel is aligned to.
 PANEL_CHUNKS, PANEL_ALIGNMENT = 8, 1024
+#: The product whose fragments `pack` and `unpack` take.
+EXPOSED = 16, 16, 16
 
 
 def type_of(value: Value) -> Fragment:
@@ -111,6 +115,28 @@ class MultiplyAddOp(MatrixOp):
         operands = zip(("left", "right"), map(type_of, self.args), strict=False)
         wanted = [fragment(element, role, total.product, each.column_major) for role, each in operands]
         self.expect_types([*wanted, total], [total])
+
+
+class PackOp(MatrixOp):
+    """A matrix of 16 x 16 from its two blocks. It takes eight f32 sums, or the four words of a 16-bit left operand."""
+
+    name = "matrix.pack"
+
+    def check(self) -> None:
+        element = type_of(self.result).element
+        if element in (F16, BF16):
+            self.expect_types([U32] * 4, [fragment(element, "left", EXPOSED)])
+        else:
+            self.expect_types([F32] * 8, [fragment(F32, "accumulator", EXPOSED)])
+
+
+class UnpackOp(MatrixOp):
+    """The eight f32 sums that `pack` would make its operand from."""
+
+    name = "matrix.unpack"
+
+    def check(self) -> None:
+        self.expect_types([fragment(F32, "accumulator", EXPOSED)], [F32] * 8)
 
 
 class MmaOp(MatrixOp):

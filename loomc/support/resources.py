@@ -45,6 +45,8 @@ class Resources(NamedTuple):
     copies: bool = False
     #: Whether it has `matrix.mma` and `matrix.group_multiply`.
     hopper: bool = False
+    #: Whether it has `matrix.pack` and `matrix.unpack`.
+    exposed: bool = False
 
     def without(self, features: Set[str]) -> Resources:
         """Less what needs one of some device features."""
@@ -53,7 +55,8 @@ class Resources(NamedTuple):
             return tuple([each for each in names if features.isdisjoint(_NEEDS.get(each.partition("_")[0], ()))])
 
         chunks = () if "views" in features else kept(self.chunks)
-        return self._replace(matrices=kept(self.matrices), chunks=chunks, aligned="alignment" not in features)
+        aligned, exposed = "alignment" not in features, self.exposed and "mma_fragments" not in features
+        return self._replace(matrices=kept(self.matrices), chunks=chunks, aligned=aligned, exposed=exposed)
 
 
 #: The 32-bit registers of a multiprocessor of NVIDIA's.
@@ -93,5 +96,8 @@ def for_device(backend: str, target: str, own: _Limits, chip: tuple[int, int, st
         # Code for `sm_90a` runs on no later chip.
         found = found._replace(copies=number >= 80, hopper=number == 90)
     if driver == "NVIDIA":
-        found = found._replace(subgroup_size=own.subgroup_size, shuffles=backend == "spirv")
+        shuffles = found.shuffles or backend == "spirv"
+        # A kernel that counts on the layout of fragments is not loaded until the device has been probed.
+        exposed = bool(own.matrices) and own.subgroup_size == 32
+        found = found._replace(subgroup_size=own.subgroup_size, shuffles=shuffles, exposed=exposed)
     return found._replace(subgroup_size=own.subgroup_size, matrices=own.matrices) if own.matrices else found

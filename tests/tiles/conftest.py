@@ -47,6 +47,20 @@ def hopper():
     return device
 
 
+@pytest.fixture(scope="session")
+def exposed():
+    """The reference device with what NVIDIA has through Vulkan: fragments whose layout is known."""
+    device = reference_with(matrices=resources.for_backend("ptx", "hopper").matrices, workgroup_bytes=48 << 10)
+    device._backend.chip = device._backend.chip._replace(driver="NVIDIA")
+    return device
+
+
+@pytest.fixture(params=["exposed", *["vulkan"] * bool(CUDA)])
+def by_fragments(request):
+    """Where there is CUDA, Vulkan is NVIDIA's too."""
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture(params=["hopper", *CUDA])
 def pipelined(request):
     return request.getfixturevalue(request.param)

@@ -9,10 +9,13 @@ from pathlib import Path
 
 import pytest
 
+import loomc
 from loomc.backends import spirv_tools
 from loomc.backends.ptx import ptxas
+from loomc.dialects import matrix
 from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options
+from loomc.runtime.devices.vulkan import fragment_probe
 from loomc.support.diagnostics import Source
 from loomc.support.resources import Resources
 from tests.conftest import ROOT, lacking
@@ -92,6 +95,26 @@ for code in codes:
 """
 
 
+_SQUARED = """
+kernel(32) fn main(a: [{0}], mut c: [f32])
+  let t = tile_load(a, [16, 16], [0, 0], [16, 16])
+  tile_store(c, tile_matmul({0}(tile_matmul(t, t)), t), [0, 0], [16, 16])
+end
+"""
+
+
+@pytest.mark.parametrize("as_mma", [True, False])
+def test_only_a_driver_that_passes_the_probe_has_its_fragments_taken_apart(as_mma, vulkan, monkeypatch):
+    device = vulkan._backend
+    limits = device.limits._replace(subgroup_size=32, loop_iterations=0, matrices=("f16_f32_16x16x16",))
+    monkeypatch.setattr(device, "limits", limits)
+    monkeypatch.setattr(device, "chip", device.chip._replace(driver="NVIDIA"))
+    monkeypatch.setattr(device, "_holds_fragments_as_mma", lambda: as_mma)
+    variant = loomc.compile(_SQUARED.format("f16"), "flow", opt=1)["main"]._variant
+    ir = variant.builds.ir("main", variant.fitted(device), True)
+    assert ir.body.find(matrix.MultiplyAddOp) and bool(ir.body.find(matrix.UnpackOp)) == as_mma
+
+
 @pytest.mark.heavy
 def test_lavapipe_26_runs_cooperative_matrices(tmp_path, monkeypatch):
     create = ["micromamba", "create", "-y", "-r", tmp_path, "-p", tmp_path / "env", "-c", "conda-forge"]
@@ -101,6 +124,12 @@ def test_lavapipe_26_runs_cooperative_matrices(tmp_path, monkeypatch):
     run = subprocess.run([sys.executable, "-c", _ON_LAVAPIPE], cwd=ROOT, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     spirv_tools.validate(product("bf16", "f32", resources=_rdna("bf16_f32")).code)
+    for name in "f16", "bf16":
+        exposed = Resources(subgroup_size=32, matrices=(f"{name}_f32_16x16x16",), chunks=(name,), exposed=True)
+        source = Source("k.flow", _SQUARED.format(name))
+        spirv_tools.validate(Compilation(source, "flow", Options(resources=exposed, opt=1)).artifact().code)
+    for name in "f32", "f16", "bf16":
+        spirv_tools.validate(fragment_probe.assembled(name))
 
 
 def _rdna(types):

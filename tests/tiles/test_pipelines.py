@@ -75,6 +75,34 @@ def test_attention_keeps_its_scores_in_registers(examples, pipelined):
     np.testing.assert_allclose(out, examples.attention_on_host(q, k, v), atol=1e-2)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "tile", "size", "ta", "tb"),
+    [
+        (np.float16, (16, 32, 32), 64, 0, 0),
+        pytest.param(ml_dtypes.bfloat16, (64, 16, 16), 64, 1, 1, marks=pytest.mark.heavy),
+    ],
+)
+def test_products_of_exposed_fragments(dtype, tile, size, ta, tb, by_fragments):
+    check_product(by_fragments, dtype, tile, size, ta, tb)
+
+
+@pytest.mark.parametrize(("head", "size"), [(16, 64), pytest.param(13, 128, marks=pytest.mark.heavy)])
+def test_attention_on_exposed_fragments(head, size, examples, by_fragments):
+    """The larger workgroup has more subgroups than blocks of rows, so its scores change hands."""
+    q, k, v = np.random.default_rng(1).standard_normal((3, 1, 75, head)).astype(np.float16)
+    out = np.zeros_like(q)
+    examples.attention(q, k, v, out, M=32, N=size // 4, D=16, W=size, groups=(3, 1), device=by_fragments)
+    np.testing.assert_allclose(out, examples.attention_on_host(q, k, v), atol=1e-2)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("columns", [24, 21])
+def test_narrow_sums_are_stored_through_bands(columns, examples, exposed):
+    a, b, c = integers(np.float16, 29, 16), integers(np.float16, 16, columns), np.ones((29, columns), np.float16)
+    examples.matmul(a, b, c, M=32, N=32, K=16, W=32, groups=1, device=exposed)
+    np.testing.assert_array_equal(c, a @ b)
+
+
 @loomc.jit(workgroup="W")
 def quantised(
     x: Array[f16, 2], codes: Array[loomc.u32, 2], scales: Array[f16, 2], y: Array[f32, 2], S: Const, W: Const

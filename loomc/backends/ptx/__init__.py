@@ -37,6 +37,8 @@ class PtxBackend(Backend):
         return [*offsets, *super().lowering(settings), DriverWorkaroundsPass(ptx=True)]
 
     def supports(self, op: Op) -> bool:
+        if isinstance(op, (matrix.PackOp, matrix.UnpackOp)):
+            return False
         return isinstance(op, (matrix.MatrixOp, chunk.ChunkOp)) or super().supports(op)
 
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:

@@ -293,7 +293,7 @@ class _Machine:
             return None
         if isinstance(op, chunk.ChunkOp):
             return chunks.execute(op, args, mask, self.access, self.copies_under_way)
-        if isinstance(op, (matrix.MmaOp, matrix.GroupMultiplyOp, matrix.WaitOp)):
+        if isinstance(op, (matrix.UnpackOp, matrix.MmaOp, matrix.GroupMultiplyOp, matrix.WaitOp)):
             return matrices.execute_exposed(op, args, mask, self.access, self.products_under_way)
         if isinstance(op, matrix.MatrixOp):
             return matrices.execute(op, args, mask.size, partial(self.access, op, mask))

@@ -13,7 +13,7 @@ from loomc.backends.reference.subgroups import SUBGROUP_SIZE
 from loomc.backends.reference.values import Array
 from loomc.dialects import loom, matrix
 from loomc.dialects.chunk import CHUNK
-from loomc.ir import BF16, U32, Op, Type
+from loomc.ir import BF16, F32, U32, Op, Type
 from loomc.ir.tiles import Fragment
 
 #: Loads a scalar of a type for each invocation, or with an operand, stores one.
@@ -31,9 +31,21 @@ def execute(op: matrix.MatrixOp, args: list[Any], lanes: int, access: Access) ->
         return None
     if isinstance(op, matrix.SplatOp):
         return _packed(held, args * (held.size // held.element.size))
+    if isinstance(op, matrix.PackOp):
+        given = args if held.element is F32 else [x for each in args for x in _halves(held, each)]
+        return _shared(held, _gathered(given, lanes))
     left, right, total = (_whole(matrix.type_of(each), raw, lanes) for each, raw in zip(op.args, args, strict=True))
-    result = (left.astype(total.dtype) @ right.astype(total.dtype) + total).reshape(len(total), -1, SUBGROUP_SIZE)
-    return _packed(held, [*result.swapaxes(0, 1).reshape(-1, lanes)])
+    return _shared(held, left.astype(total.dtype) @ right.astype(total.dtype) + total)
+
+
+def _halves(held: Fragment, word: Array) -> list[Array]:
+    return [values.from_bytes(held.element, each) for each in np.split(values.to_bytes(U32, word), 2)]
+
+
+def _shared(held: Fragment, whole: Array) -> Array:
+    """Each invocation's share of its subgroup's matrix."""
+    slots = whole.reshape(len(whole), -1, SUBGROUP_SIZE).swapaxes(0, 1)
+    return _packed(held, [*slots.reshape(len(slots), -1)])
 
 
 def _places(op: matrix.TransferOp, held: Fragment, array: Pointer, start: Array, lanes: int) -> list[Pointer]:
@@ -67,6 +79,8 @@ def execute_exposed(op: Op, args: list[Any], mask: Array, access: chunks.Access,
     if isinstance(op, matrix.WaitOp):
         queue.wait(mask, op.pending)
         return args
+    if isinstance(op, matrix.UnpackOp):
+        return _scattered(_whole(matrix.type_of(op.args[0]), args[0], mask.size))
     sums = _gathered(args[-len(op.outputs) :], mask.size)
     if not isinstance(op, matrix.GroupMultiplyOp):
         # These have their depths in another order than sums have their columns, but both have the same.

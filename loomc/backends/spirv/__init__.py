@@ -10,6 +10,7 @@ from loomc.backends import spirv_tools
 from loomc.backends.interface import Backend, Binary, Settings
 from loomc.backends.spirv import images
 from loomc.backends.spirv.kernel import KernelWriter
+from loomc.backends.spirv.matrices import MATRIX_OPS
 from loomc.backends.spirv.module import ModuleWriter
 from loomc.dialects import arith, loom, matrix
 from loomc.ir import Op, Value
@@ -60,7 +61,7 @@ class SpirvBackend(Backend):
         if isinstance(op, loom.OverrideOp) and not self.keeps_overrides:
             problem = "SPIR-V for wgpu cannot tell the length of an array whose elements are smaller than 4 bytes"
             raise CompileError(problem, op.span, _WRITE_WGSL)
-        return isinstance(op, (matrix.TransferOp, matrix.SplatOp, matrix.MultiplyAddOp)) or super().supports(op)
+        return isinstance(op, MATRIX_OPS) or super().supports(op)
 
     def emit(self, kernels: Sequence[loom.FuncOp], settings: Settings, exact: bool) -> Binary:
         if settings.machine.loses_exactness and not settings.hosted:

@@ -90,7 +90,8 @@ class ModuleWriter:
         if isinstance(type_, Scalar):
             return self._scalar(type_)
         if isinstance(type_, Vector):
-            return self._declare(key, "OpTypeVector", (), self.type(type_.element), type_.count)
+            made = self._ids[key] = self.unique("OpTypeVector", self.type(type_.element), type_.count)
+            return made
         if isinstance(type_, Struct):
             return self._struct(key, type_, laid_out)
         if isinstance(type_, Fragment):
@@ -121,14 +122,16 @@ class ModuleWriter:
 
     def _matrix(self, type_: Fragment) -> int:
         self.features.add("cooperative_matrix")
+        element, sizes = self.component(type_), (numbers.SCOPES["subgroup"], *type_.shape, ROLES.index(type_.role))
+        return self.unique("OpTypeCooperativeMatrixKHR", element, *[self.constant(U32, each) for each in sizes])
+
+    def component(self, type_: Fragment) -> int:
+        """The type of a matrix's elements. Nothing else has SPIR-V's bf16."""
         if type_.element is types.BF16:
             self.features.add("cooperative_bf16")
-            element = self.unique("OpTypeFloat", 16, numbers.BFLOAT16)
-        else:
-            self.need_integers(type_.element)
-            element = self.type(type_.element)
-        sizes = numbers.SCOPES["subgroup"], *type_.shape, ROLES.index(type_.role)
-        return self.unique("OpTypeCooperativeMatrixKHR", element, *[self.constant(U32, each) for each in sizes])
+            return self.unique("OpTypeFloat", 16, numbers.BFLOAT16)
+        self.need_integers(type_.element)
+        return self.type(type_.element)
 
     def scope(self, space: str) -> int:
         """The invocations that can reach an address space."""

@@ -39,7 +39,7 @@ OPCODES = {
     "OpImageDrefGather": 97, "OpImageRead": 98, "OpImageWrite": 99, "OpImageQuerySizeLod": 103,
     "OpImageQuerySize": 104, "OpImageQueryLevels": 106, "OpImageQuerySamples": 107,
     "OpTypeCooperativeMatrixKHR": 4456, "OpCooperativeMatrixLoadKHR": 4457, "OpCooperativeMatrixStoreKHR": 4458,
-    "OpCooperativeMatrixMulAddKHR": 4459,
+    "OpCooperativeMatrixMulAddKHR": 4459, "OpCompositeInsert": 82,
 }
 GLSL = {
     "RoundEven": 2, "Trunc": 3, "FAbs": 4, "SAbs": 5, "Floor": 8, "Ceil": 9, "Sin": 13, "Cos": 14, "Tan": 15,

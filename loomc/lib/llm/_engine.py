@@ -91,7 +91,7 @@ class Engine:
         scale = math.sqrt(model.width) if model.architecture.scaled_embeddings else 1.0
         self._embed = kernel(device, "packing", "embed", embeddings.format, RAW=True, EMBEDDING_SCALE=scale)
         constants = _layer_constants(model)
-        self._biased, self._kernel = constants["BIASED"], partial(kernel, device, "layers", form=None, **constants)
+        self._biased, self._kernel = constants["BIASED"], partial(kernel, device, "layers", **constants)
         self._normalize = self._kernel("normalize")
         self._attentions: dict[tuple[int, bool], _Attention] = {}
         if model.architecture.post_norms:

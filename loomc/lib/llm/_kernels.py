@@ -18,7 +18,7 @@ TILE = 8
 TILED_TOKENS = TILED_ROWS = 128
 
 
-def kernel(device: loomc.Device, file: str, name: str, form: Format | None = None, **defines: float) -> loomc.Kernel:
+def kernel(device: loomc.Device, file: str, name: str, form: Format | None = None, /, **defines: float) -> loomc.Kernel:
     """A kernel of one of the .flow files here, for weights of a format if it reads any."""
     return _compiled(device.kind == "wgpu", file, name, form, **defines)
 

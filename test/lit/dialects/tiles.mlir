@@ -44,6 +44,11 @@ loom.func<name = matrices, workgroup_size = [32, 1, 1]> {
   %start = matrix.splat(%zero) : fragment<f32, 16, 8, 16, accumulator>
   %total = matrix.multiply_add(%left, %right, %start) : fragment<f32, 16, 8, 16, accumulator>
   matrix.store<stride = 8>(%staged, %at, %total)
+  // CHECK: matrix.pack(%at, %at, %at, %at) : fragment<bf16, 16, 16, 16, left>
+  %words = matrix.pack(%at, %at, %at, %at) : fragment<bf16, 16, 16, 16, left>
+  %packed = matrix.pack(%zero, %zero, %zero, %zero, %zero, %zero, %zero, %zero) : fragment<f32, 16, 16, 16, accumulator>
+  // CHECK: matrix.unpack(%packed) : f32, f32, f32, f32, f32, f32, f32, f32
+  %s0, %s1, %s2, %s3, %s4, %s5, %s6, %s7 = matrix.unpack(%packed) : f32, f32, f32, f32, f32, f32, f32, f32
   loom.return
 }
 

@@ -27,7 +27,8 @@ class LowerTilesPass(FunctionPass):
     Elements that must change hands go through workgroup memory, which is reused, with a barrier only between accesses
     that conflict. Unless it is `noalias`, any two buffers may be one. With `shuffles`, a reduction stays in registers
     within each subgroup. A product becomes ops of the `matrix` dialect if one of `matrices` fills it, and otherwise
-    multiply-adds on a block of its result in each invocation. With `hopper`, it may become `wgmma` or `mma`.
+    multiply-adds on a block of its result in each invocation. With `hopper`, it may become `wgmma` or `mma`. If
+    fragments are `exposed`, its sums are plain numbers too, which elementwise code and the next product take in place.
 
     The types in `chunks` move up to 16 bytes at a time, if buffers are `aligned`. A loop loads such operands of its
     products ahead, into as many stages of workgroup memory as fit, and with `copies` it does so asynchronously.
@@ -46,6 +47,7 @@ class LowerTilesPass(FunctionPass):
     aligned: bool = True
     copies: bool = False
     hopper: bool = False
+    exposed: bool = False
     noalias: bool = False
     #: The kernel is to be differentiated, and then to have this pass again. `deferred.py` says why.
     defers: bool = False
@@ -54,8 +56,8 @@ class LowerTilesPass(FunctionPass):
         uses_subgroups = [*map(MatrixShape.parse, self.matrices)] or self.shuffles
         if uses_subgroups and (self.subgroup_size.bit_count() != 1 or self.row_alignment not in (16, 32)):
             raise ValueError("subgroup_size must be a power of two, and row_alignment 16 or 32")
-        if self.hopper and self.subgroup_size != 32:
-            raise ValueError("hopper needs a subgroup_size of 32")
+        if (self.hopper or self.exposed) and self.subgroup_size != 32:
+            raise ValueError("hopper and exposed need a subgroup_size of 32")
 
     def run(self, function: loom.FuncOp) -> None:
         if not function.is_kernel or not tile.used_in(function):

@@ -44,6 +44,9 @@ class Assignment:
                 self._carry(op.result, method.layout)
             else:
                 self._spread(op.result, method.layout, op)
+        for op, method in methods.items():
+            if method.keeps_left:
+                self._spread(op.args[0], method.left_layout(type_of(op.args[0]).shape[1]), op)
         for value, op in chunked.items():
             if (layout := layouts.coalesced(type_of(value), invocations, CHUNK.size)) and _fits(layout):
                 self._spread(value, layout, op)

@@ -5,18 +5,20 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from loomc.dialects import loom, tile
+from loomc.dialects import loom, matrix, tile
 from loomc.dialects.chunk import CHUNK
 from loomc.dialects.tile import type_of
 from loomc.ir import BF16, F16, F32, F64, Op, Value
-from loomc.ir.tiles import fragment
+from loomc.ir.tiles import Tile, fragment
 from loomc.passes.lower.lower_tiles import layouts
 from loomc.passes.lower.lower_tiles.layouts import Layout
 from loomc.passes.lower.lower_tiles.staging import Form
 from loomc.support.resources import REGISTER_FILE, MatrixShape, Resources
 
-#: Multiply-adds in each invocation, opaque fragments in each subgroup, and Hopper's two instructions.
-SCALAR, FRAGMENTS, MMA, WGMMA = "scalar", "fragments", "mma", "wgmma"
+#: Multiply-adds in each invocation, fragments that are opaque or whose layout is known, and Hopper's two instructions.
+SCALAR, FRAGMENTS, EXPOSED, MMA, WGMMA = "scalar", "fragments", "exposed", "mma", "wgmma"
+#: The most registers of an invocation that a left operand may keep while a loop runs.
+_RESIDENT_WORDS = 64
 #: The most registers that an invocation can have, and those of them that `wgmma` must leave to other values.
 _MOST_REGISTERS, _SPARE_REGISTERS = 256, 48
 
@@ -33,6 +35,12 @@ class Method(NamedTuple):
     kind: str
     layout: Layout
     operands: tuple[Operand, ...]
+    #: Whether its left operand is to be made in registers, before the loop, and to stay there.
+    keeps_left: bool = False
+
+    def left_layout(self, depth: int) -> Layout:
+        """That in which `wgmma` and exposed fragments can take their left operand from registers."""
+        return Layout((self.layout.axes[0], layouts.spread(depth, layouts.MMA_COLUMNS)))
 
 
 def choose(op: tile.MatmulOp, kernel: loom.FuncOp, resources: Resources) -> Method:
@@ -51,6 +59,12 @@ def choose(op: tile.MatmulOp, kernel: loom.FuncOp, resources: Resources) -> Meth
         return method(WGMMA, layout, [Form(chunked=True, swizzled=True)] * 2)
     if is_hopper and (layout := _for_mma(op, size)):
         return method(MMA, layout, [Form(for_matrices=True)] * 2)
+    if has_subgroups and per and size.bit_count() == 1 and (layout := _for_exposed(op, kernel, resources)):
+        (left, is_transposed), digits = sources[0], layout.axes[1].digits
+        is_invariant = left.op is not None and left.op.block is not op.block and not is_transposed
+        is_small = type_of(left).elements <= 2 * _RESIDENT_WORDS * layout.lanes
+        found = method(EXPOSED, layout, [Form(chunked=True, for_matrices=True)] * 2)
+        return found._replace(keeps_left=is_invariant and is_small and digits == (layouts.MMA_COLUMNS,))
     if has_subgroups and (layout := _for_fragments(op, size, resources)) and layout.fragment:
         is_whole = bool(per) and not any(each % per for each in layout.fragment.product)
         return method(FRAGMENTS, layout, [Form(is_whole, for_matrices=True)] * 2)
@@ -87,9 +101,35 @@ def _for_mma(op: tile.MatmulOp, size: int) -> Layout | None:
     made = type_of(op.result)
     if type_of(op.args[0]).element is not F64 or not _divides((16, 8, 8), op):
         return None
-    # Only powers of two, since a reduction takes those of the lanes.
-    rows, columns = (math.gcd(whole // part, 1 << 16) for whole, part in zip(made.shape, (16, 8), strict=True))
+    rows, columns = _blocks(made, 8)
     return layouts.for_mma(made, *layouts.subgroup_grid(rows, columns, size // 32), 8)
+
+
+def _blocks(made: Tile, width: int) -> list[int]:
+    """The most subgroups down and across. Only powers of two, since a reduction takes those of the lanes."""
+    return [math.gcd(whole // part, 1 << 16) for whole, part in zip(made.shape, (16, width), strict=True)]
+
+
+def _for_exposed(op: tile.MatmulOp, kernel: loom.FuncOp, resources: Resources) -> Layout | None:
+    """Where one product feeds another, subgroups go down the results if they can, so that rows stay within them."""
+    made, element, subgroups = type_of(op.result), type_of(op.args[0]).element, math.prod(kernel.workgroup_size) // 32
+    is_listed = str(MatrixShape(str(element), "f32", matrix.EXPOSED)) in resources.matrices
+    if not resources.exposed or not is_listed or made.element is not F32 or not _divides(matrix.EXPOSED, op):
+        return None
+    rows, columns = _blocks(made, 16)
+    if any(_follows_product(each.args[0]) for each in kernel.body.find(tile.MatmulOp)):
+        columns = min(columns, max(1, subgroups // rows))
+    return layouts.for_mma(made, *layouts.subgroup_grid(rows, columns, subgroups), 16)
+
+
+def _follows_product(value: Value) -> bool:
+    """Whether elementwise code makes it from one."""
+    pending, seen = [value.op], set[Op]()
+    while pending and not isinstance(pending[-1], tile.MatmulOp):
+        if isinstance(op := pending.pop(), tile.MapOp) and op not in seen:
+            seen.add(op)
+            pending += [each.op for each in op.args]
+    return bool(pending)
 
 
 def _for_fragments(op: tile.MatmulOp, size: int, resources: Resources) -> Layout | None:

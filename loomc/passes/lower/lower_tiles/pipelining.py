@@ -163,7 +163,8 @@ class _Loop:
         if not t.resources.copies:
             is_roomy = 2 * stage + others <= (_PORTABLE_BYTES if room == limits.VARIABLE_BYTES else room)
             # With fragments, a second stage costs more in resident workgroups than it gains.
-            return min(most, 1 + (is_roomy and t.methods[self.products[-1]].kind != methods.FRAGMENTS)), 0
+            has_fragments = t.methods[self.products[-1]].kind in (methods.FRAGMENTS, methods.EXPOSED)
+            return min(most, 1 + (is_roomy and not has_fragments)), 0
         held = sum(_words(op.result) for op in self.products) + self._fetched
         words = max(held, *(_words(op.result) for op in t.methods)) // t.size + _WORKING_WORDS
         resident, room = max(1, REGISTER_FILE // t.size >> (words - 1).bit_length()), room + _RESERVED_BYTES

@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from loomc.dialects import arith, loom, matrix, tile
 from loomc.dialects.tile import type_of
-from loomc.ir import U32, Op, Parameter, Value, types_of
-from loomc.ir.tiles import fragment
+from loomc.ir import F32, U32, Op, Parameter, Value, types_of
+from loomc.ir.tiles import Fragment, fragment
 from loomc.passes.lower.lower_tiles import layouts, methods, words
 from loomc.passes.lower.lower_tiles.layouts import Axis, Layout, Slot
 from loomc.passes.lower.lower_tiles.methods import Method
@@ -19,6 +20,8 @@ from loomc.passes.lower.lower_tiles.values import Tiles
 from loomc.passes.lower.lower_tiles.workgroup import Coordinate, Held
 from loomc.passes.support.folding import number_of
 from loomc.support.resources import Resources
+
+_LIKE_MMA = methods.EXPOSED, methods.MMA, methods.WGMMA
 
 
 def fuse_sums(kernel: loom.FuncOp, resources: Resources) -> None:
@@ -34,7 +37,7 @@ def fuse_sums(kernel: loom.FuncOp, resources: Resources) -> None:
                 continue
             carriers = tile.MatmulOp, loom.LoopOp, loom.BranchOp
             is_carried, start = isinstance(total, Parameter) or isinstance(total.op, carriers), product.args[2].op
-            stays = is_carried or methods.choose(product, kernel, resources).kind in (methods.MMA, methods.WGMMA)
+            stays = is_carried or methods.choose(product, kernel, resources).kind in _LIKE_MMA
             if stays and not product.exact and isinstance(start, tile.SplatOp) and number_of(start.args[0]) == 0:
                 product.set_args([*product.args[:2], total])
                 op.block.take([product], op)
@@ -48,6 +51,8 @@ def multiply(t: Tiles, op: tile.MatmulOp, until: Op | None = None, is_carried: b
     totals, left = t.get(op.args[2], method.layout), _in_registers(t, op, method)
     staged = [t.staged(source, form) for source, _, form in method.operands[bool(left) :]]
     t.scratch.mark(READ, *(each.variable for each in staged))
+    if method.kind == methods.EXPOSED:
+        return _by_exposed(t, op, totals, staged, left)
     if method.kind != methods.WGMMA:
         by = {methods.SCALAR: _by_invocations, methods.FRAGMENTS: _by_fragments, methods.MMA: _by_mma}[method.kind]
         return by(t, op, totals, staged)
@@ -108,24 +113,47 @@ def _by_invocations(t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[
     return dict(zip(totals, loop.outputs, strict=True))
 
 
-def _by_fragments(t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[Staged]) -> Held:
-    b, given, method = t.b, type_of(op.args[0]), t.methods[op]
-    layout, result = method.layout, method.layout.fragment
-    assert result is not None
+def _by_fragments(
+    t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[Staged], left: Held | None = None
+) -> Held:
+    """Each slot has a fragment. So do those of the `left` operand, if it is in registers."""
+    b, given, method, result = t.b, type_of(op.args[0]), t.methods[op], matrix.type_of(totals[0, 0])
+    # The first digit of each axis of an exposed layout lies within a fragment.
+    digits = [axis.digits[0 if method.layout.fragment else 1 :] for axis in method.layout.axes]
+    starts = [tuple([(t.lane(method.layout, each), each.step) for each in own]) for own in digits]
 
     def load(side: int, offset: int, k: int) -> Value:
-        at = [t.coordinate(layout, side, offset), Coordinate((), k)][:: 1 if _depth_axis(method, side) else -1]
+        if left and not side:
+            return left[offset, k]
+        own, at = staged[-side], [Coordinate(starts[side], offset), Coordinate((), k)]
         held = fragment(given.element, ("left", "right")[side], result.product, method.operands[side].transposed)
-        operands = staged[side].variable, t.locate(staged[side], at)[0]
-        return b.add(matrix.LoadOp, operands, (held,), stride=staged[side].strides[0]).result
+        operands = own.variable, t.locate(own, at[:: 1 if _depth_axis(method, side) else -1])[0]
+        return b.add(matrix.LoadOp, operands, (held,), stride=own.strides[0]).result
 
     for k in range(0, given.shape[1], result.product[2]):
-        rows, columns = ({at: load(side, at, k) for at in layout.offsets(side)} for side in range(2))
+        rows, columns = ({at: load(side, at, k) for at in sorted({x[side] for x in totals})} for side in range(2))
         totals = {
             (i, j): b.add(matrix.MultiplyAddOp, (rows[i], columns[j], total), (result,)).result
             for (i, j), total in totals.items()
         }
     return totals
+
+
+def _by_exposed(t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[Staged], left: Held) -> Held:
+    """The same, on fragments that are made of plain numbers and taken apart again."""
+    b, given = t.b, type_of(op.args[0])
+
+    def packed(held: Held, made: Fragment) -> Held:
+        blocks = {(i, j): [held[x] for x in _block(i, [j, j + 8])] for i, j in held if i % 16 == j % 16 == 0}
+        parts = {at: words.pack(b, each) if made.role == "left" else each for at, each in blocks.items()}
+        return {at: b.add(matrix.PackOp, each, (made,)).result for at, each in parts.items()}
+
+    operand, sums = fragment(given.element, "left", matrix.EXPOSED), fragment(F32, "accumulator", matrix.EXPOSED)
+    rows = t.once(op.args[0], operand, partial(packed, left, operand)) if left else {}
+    numbers = Held()
+    for (i, j), each in _by_fragments(t, op, packed(totals, sums), staged, rows).items():
+        numbers.update(zip(_block(i, [j, j + 8]), b.add(matrix.UnpackOp, [each], [F32] * 8).outputs, strict=True))
+    return {slot: numbers[slot] for slot in totals}
 
 
 def _block(top: int, lefts: Sequence[int]) -> list[Slot]:
@@ -155,11 +183,11 @@ def _by_mma(t: Tiles, op: tile.MatmulOp, totals: Held, staged: Sequence[Staged])
 
 
 def _in_registers(t: Tiles, op: tile.MatmulOp, method: Method) -> Held:
-    """The left operand, if it lies as `wgmma` can take it, as what is made from another product's result does."""
+    """The left operand, if it lies as the method can take it, as what is made from another product's result does."""
     value = op.args[0]
-    if method.kind != methods.WGMMA or method.operands[0].source in t.operands:
+    if method.kind not in (methods.EXPOSED, methods.WGMMA) or method.operands[0].source in t.operands:
         return {}
-    layout = Layout((method.layout.axes[0], layouts.spread(type_of(value).shape[1], layouts.MMA_COLUMNS)))
+    layout = method.left_layout(type_of(value).shape[1])
     return t.get(value, layout) if t.natural(value) == layout else {}
 
 

@@ -53,7 +53,7 @@ class Tiles(Staging):
             block, anchor = (inner, op) if isinstance(op, loom.LoopOp) else (block, anchor)
         return self.b.inside(block, anchor)
 
-    def _once(self, value: Value, form: object, make: Callable[[], _T]) -> _T:
+    def once(self, value: Value, form: object, make: Callable[[], _T]) -> _T:
         """One form of a tile. It is made outside the loops that do not change it, and serves wherever it is visible."""
         op = cast(Op, self.b.anchor)
         while not op.is_top_level:
@@ -68,8 +68,8 @@ class Tiles(Staging):
     def get(self, value: Value, layout: Layout) -> Held:
         if value in self.made and self.made[value][0] == layout:
             held = self.made[value][1]
-            return held if isinstance(held, dict) else self._once(value, layout, held)
-        return self._once(value, layout, lambda: self._derive(value, layout))
+            return held if isinstance(held, dict) else self.once(value, layout, held)
+        return self.once(value, layout, lambda: self._derive(value, layout))
 
     def natural(self, value: Value) -> Layout:
         """A layout in which a tile can be had without moving it, if it has one."""
@@ -135,7 +135,7 @@ class Tiles(Staging):
             self.write(made, layout, registers)
             return made
 
-        return self.operands.get(value) or self._once(value, form, make)
+        return self.operands.get(value) or self.once(value, form, make)
 
 
 def home_of(value: Value) -> Block:

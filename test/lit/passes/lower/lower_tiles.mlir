@@ -2,6 +2,7 @@
 // RUN: loomc-opt -p 'lower-tiles{subgroup_size=32 shuffles=true matrices=f16_f32_8x8x8}' %s | filecheck %s --check-prefix=SUBGROUPS
 // RUN: loomc-opt -p 'lower-tiles{chunks=f16,f32 workgroup_bytes=49152}' %s | filecheck %s --check-prefix=PREFETCH
 // RUN: loomc-opt -p 'lower-tiles{chunks=f16,f32 subgroup_size=32 copies=true hopper=true}' %s | filecheck %s --check-prefix=HOPPER
+// RUN: loomc-opt -p 'lower-tiles{chunks=f16,f32 subgroup_size=32 matrices=f16_f32_16x16x16 exposed=true}' %s | filecheck %s --check-prefix=EXPOSED
 
 %x = loom.global<name = x, group = 0, binding = 0> : ptr<storage, array<u32>>
 %y = loom.global<name = y, group = 0, binding = 1> : ptr<storage, array<u32>>
@@ -120,6 +121,12 @@ loom.func<name = product, workgroup_size = [32, 1, 1]>(%x, %y) {
 // HOPPER:         matrix.group_multiply<element = f16, depth = 64, right = [8, 512, 1], left = [8, 512, 1]>
 // HOPPER:         chunk.copy<size = 16>
 // HOPPER:         matrix.wait<pending = 1>
+// EXPOSED-LABEL:  name = pipelined
+// EXPOSED:        matrix.pack
+// EXPOSED:        matrix.multiply_add
+// EXPOSED:        matrix.unpack
+// EXPOSED-NOT:    matrix.store
+// EXPOSED:        chunk.store<size = 8>
 loom.func<name = pipelined, workgroup_size = [128, 1, 1]>(%halves, %sums) {
   %zero = loom.constant<0> : u32
   %side = loom.constant<64> : u32

@@ -204,6 +204,10 @@ class Device(TransferDevice):
         if self._output:
             self._output.print()
 
+    def _holds_fragments_as_mma(self) -> bool:
+        """Whether invocations hold the elements of cooperative matrices as they do those of NVIDIA's `mma`."""
+        return False
+
     def load(self, code: bytes, signature: Signature) -> Pipeline:
         """Check a kernel against the device's features and limits, and compile it to a pipeline."""
         self.check(signature)

@@ -149,6 +149,9 @@ class KernelVariant(NamedTuple):
             options = replace(options, f16="emulated")
         if (signature.features - device.features) & _NARROW_FEATURES:
             options = replace(options, missing=(*options.missing, *sorted(_NARROW_FEATURES - device.features)))
+        is_exposed = "cooperative_matrix" in signature.features and options.resources and options.resources.exposed
+        if is_exposed and not device._holds_fragments_as_mma():
+            options = replace(options, missing=(*options.missing, "mma_fragments"))
         launch = self.builds.get(options).kernels[self.name].reflection["entry_points"][0].get("launch")
         if launch and signature.immediate_bytes <= device.limits.immediate_bytes < launch["immediate_bytes"]:
             options = replace(options, missing=(*options.missing, "immediates"))

@@ -80,6 +80,9 @@ class Adapter:
         families = listed(lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", handle)
         computing = [index for index, each in enumerate(families) if each.queueFlags & vk.VK_QUEUE_COMPUTE_BIT]
         self.usable = bool(computing) and self.version >= version(1, 1)
+        if self.properties.vendorID == _NVIDIA:
+            # On a queue that can also draw, a multiprocessor has half the workgroup memory, and so fewer workgroups.
+            computing.sort(key=lambda index: families[index].queueFlags & vk.VK_QUEUE_GRAPHICS_BIT)
         self.family = computing[0] if computing else 0
         sorts = vk.VK_QUEUE_GRAPHICS_BIT | vk.VK_QUEUE_COMPUTE_BIT | vk.VK_QUEUE_TRANSFER_BIT
         copying = [i for i, each in enumerate(families) if each.queueFlags & sorts == vk.VK_QUEUE_TRANSFER_BIT]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from functools import partial
 from itertools import chain, zip_longest
 from threading import get_ident
@@ -12,7 +13,7 @@ from loomc.runtime.device import Buffer, Device, Pipeline, Recording, Shortcut, 
 from loomc.runtime.devices.hazards import Footprint, are_independent, union
 from loomc.runtime.devices.lavapipe import mend_barriers
 from loomc.runtime.devices.spirv import check_binary
-from loomc.runtime.devices.vulkan import matrices
+from loomc.runtime.devices.vulkan import fragment_probe, matrices
 from loomc.runtime.devices.vulkan.api import NULL, lib, version
 from loomc.runtime.devices.vulkan.buffers import VulkanBuffer, footprint_of
 from loomc.runtime.devices.vulkan.commands import Commands
@@ -27,6 +28,7 @@ from loomc.runtime.devices.vulkan.transfer_queue import TransferQueue
 from loomc.runtime.errors import DeviceUnavailable
 from loomc.runtime.transfers import Command
 from loomc.runtime.waiting import Fence
+from loomc.support import cache as disk
 from loomc.support import host_memory
 
 #: With this many combinations of buffers cached, all are dropped, and those still in use are made again.
@@ -80,6 +82,7 @@ class VulkanDevice(Device):
         self._sets = self._new_sets()
         #: Goes up whenever the cached sets are dropped, which invalidates the existing shortcuts.
         self._generation = 0
+        self._index, self._probed = index, b""
         queue.teardown += [instance.close, partial(lib.vkDestroyDevice, handle, NULL)]
         queue.teardown += [self._memory.destroy, self._staging.destroy]
         self._finalizer = weakref.finalize(self, queue.close)
@@ -88,6 +91,18 @@ class VulkanDevice(Device):
     def reserved_bytes(self) -> int:
         """The device memory held from the driver, whether or not buffers occupy it."""
         return self._memory.reserved
+
+    def _holds_fragments_as_mma(self) -> bool:
+        """Each driver is probed once, on a device of its own, since this one may be recording."""
+        if not self._probed:
+            path = disk.locate("pipelines", disk.digest(self._adapter.identity(), b"fragments").hex())
+            self._probed = (disk.read(path) if path else None) or b""
+            if not self._probed:
+                with closing(VulkanDevice(self._index)) as other:
+                    self._probed = b"mma" if fragment_probe.holds_as_mma(other) else b"other"
+                if path:
+                    disk.write(path, self._probed)
+        return self._probed == b"mma"
 
     def _dispatch(self, pipeline: VulkanPipeline, buffers: _Buffers, immediates: bytes, groups: Triple) -> None:
         queue, footprint = self._queue, footprint_of(buffers, pipeline.written)

@@ -46,12 +46,12 @@ def triple(name: str, given: Any) -> Triple:
     """One to three counts as three."""
     if type(given) is int and given >= 0:
         return given, 1, 1
+    if type(given) is tuple and len(given) in (2, 3):
+        x, y, z = given if len(given) == 3 else (*given, 1)
+        if type(x) is int and type(y) is int and type(z) is int and x | y | z >= 0:
+            return x, y, z
     if type(given) is Cover:
         return given
-    if type(given) is tuple and 1 < len(given) < 4:
-        x, y, z = given if len(given) == 3 else (*given, 1)
-        if type(x) is type(y) is type(z) is int and x | y | z >= 0:
-            return x, y, z
     try:
         counts = list(map(operator.index, given if isinstance(given, (tuple, list)) or np.ndim(given) else [given]))
     except TypeError:

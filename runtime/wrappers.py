@@ -131,6 +131,13 @@ class ImplicitArgs(Wrapper):
         #: By position, the buffers of narrow types that are bound as whole words, and the words for their true sizes.
         sized = self._sized = {at: name for at, name in enumerate(names) if name in launch["words"]}
 
+        # A row whose length changes with every launch misses the cache below, and differs only in one word.
+        most_threads, head, rest = 0, b"", b""
+        if "last_x" in launch["words"] and "groups" not in launch["words"] and not sized:
+            row = implicit_words(launch, declared.immediate_bytes, 1, first_check=first_check)
+            at = launch["words"]["last_x"] - declared.immediate_bytes
+            most_threads, head, rest = _SIGNED_IDS - sizes[0], row[:at], row[at + _WORD.size :]
+
         # These two do not refer to `self`, so that a pipeline is freed as soon as it is dropped.
         def check_grid(groups: Triple) -> None:
             if any(count * size > most_ids for count, size in zip(groups, sizes, strict=True)):
@@ -142,6 +149,8 @@ class ImplicitArgs(Wrapper):
             x: int, y: int, z: int, threads: Triple | int | None, sizes: Sequence[int] = ()
         ) -> bytes:
             """The push constants to append for these workgroup counts, and for the `threads` that they cover."""
+            if type(threads) is int and 0 < threads <= most_threads:
+                return head + _WORD.pack(threads - 1) + rest
             if "groups" in launch["words"] and isinstance(threads, tuple):
                 x, y = -(-threads[0] // declared.workgroup_size[0]), 1
             check_grid((x, y, z))

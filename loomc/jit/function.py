@@ -141,10 +141,13 @@ class Function(Dispatchable):
         if self._tabled:
             self._signature = _with_tables(self._signature)
         self._names = list(self._signature.parameters)
+        self._arity = len(self._names)
         self._workgroup: list[Any] = sizes
         self._cache, self._given_options = cache, options
         self._specializations: LruCache[_Specialization] = LruCache(SPECIALIZATIONS)
         self._last: tuple[Hashable, _Specialization | None] = None, None
+        #: That one again, if it suits any arguments and takes them as they stand.
+        self._only: _Specialization | None = None
         self._compiling = forks.lock()
 
     @functools.cached_property
@@ -186,18 +189,23 @@ class Function(Dispatchable):
         **named: Any,
     ) -> None:
         """Launch the function as a `Kernel` is launched. The arguments are in the function's own order."""
-        if named or len(args) != len(self._names):
+        if named or len(args) != self._arity:
             args = self._bind(self._signature, args, named)
+        if only := self._only:
+            for guard in only.guards:
+                if not guard():
+                    break
+            else:
+                return only.kernel._launch(args, groups, threads, device)
         layout = self._layout
         if not layout.is_fixed:
             layout, args = self._expanded(args)
         if layout.inspects and any(map(dlpack_tensors.is_tensor, args)):
             with dlpack_tensors.borrowed(self._name, self._names_in(layout), args) as views:
                 kernel, arguments = self._select(layout, views)
-                kernel._launch(arguments, groups, threads, device)
-            return
+                return kernel._launch(arguments, groups, threads, device)
         kernel, arguments = self._select(layout, args)
-        kernel._launch(arguments, groups, threads, device)
+        return kernel._launch(arguments, groups, threads, device)
 
     def tune(
         self,
@@ -357,6 +365,8 @@ class Function(Dispatchable):
             with self._compiling:
                 variant = current() or self._specializations.put(key, self._specialize(layout, args))
         self._last = key, variant
+        if layout.direct and layout.is_fixed and not (layout.generic or self._tabled):
+            self._only = variant
         return variant
 
     def _specialize(self, layout: _Layout, args: Sequence[Any]) -> _Specialization:

@@ -51,7 +51,8 @@ class CudaPipeline(Pipeline):
         self._raw, self._size = ctypes.create_string_buffer(size), ctypes.c_size_t(size)
         words = _PARAMETERS, ctypes.addressof(self._raw), _THEIR_SIZE, ctypes.addressof(self._size), 0
         self._extra = (ctypes.c_void_p * len(words))(*words)
-        self._rest = 0, ctypes.addressof(self._extra) if size else 0
+        extra = ctypes.addressof(self._extra) if size else 0
+        self._fixed = self._function, *signature.workgroup_size, self._shared, extra
         self._packing = threading.Lock()
 
     def _ask(self, attribute: str) -> int:
@@ -65,8 +66,8 @@ class CudaPipeline(Pipeline):
     def launch(self, stream: Any, parameters: bytes, x: int, y: int, z: int) -> None:
         with self._packing:
             self._raw.raw = parameters
-            size, function = self.signature.workgroup_size, self._function
-            outcome = cu.cuLaunchKernel(function, x, y, z, *size, self._shared, stream, *self._rest)
+            function, width, height, depth, shared, extra = self._fixed
+            outcome = cu.cuLaunchKernel(function, x, y, z, width, height, depth, shared, stream, 0, extra)
         if outcome[0]:
             check(outcome)
 

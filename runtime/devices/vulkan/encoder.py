@@ -79,6 +79,8 @@ class Encoder:
         self._after_dispatch = False
         #: That of the dispatches since the last barrier, and whether that barrier served reads of uniforms.
         self._used, self._written, self._covers_uniforms = _NONE, _NONE, False
+        #: The footprint of the last command, if that is a dispatch which must be kept apart from a repeat of itself.
+        self._repeatable: Footprint | None = None
         self._pipeline: object = None
         self._sets: object = None
         self._immediates = b""
@@ -94,13 +96,31 @@ class Encoder:
 
     def separate(self) -> None:
         """Put the next command behind a barrier, whatever it uses."""
-        self._after_dispatch = False
+        self._repeatable, self._after_dispatch = None, False
 
     def dispatch(
         self, pipeline: Bindable, sets: object, footprint: Footprint, immediates: bytes, x: int, y: int, z: int
     ) -> None:
-        """Bind a pipeline and its arguments, and dispatch it unless `x` is 0."""
+        """Bind a pipeline and its arguments, and dispatch it unless `x` is 0.
+
+        One `footprint` object always comes with the same pipeline and buffers.
+        """
+        if footprint is self._repeatable:
+            self._between_repeats()
+        else:
+            self._bind(pipeline, sets, footprint)
+        if immediates != self._immediates:
+            layout, padded, self._immediates = pipeline.layout, immediates + pipeline.padding, b""
+            self._commands.push_constants(self._target, layout.argument, _SHADER, 0, layout.immediate_bytes, padded)
+            self._immediates = immediates
+        if x:
+            self._commands.dispatch(self._target, x, y, z)
+        self.count += 1
+
+    def _bind(self, pipeline: Bindable, sets: object, footprint: Footprint) -> None:
+        """Add any barrier that a dispatch needs, and bind its pipeline and its buffers."""
         commands, target, layout, (used, written) = self._commands, self._target, pipeline.layout, footprint
+        self._repeatable, narrow = None, self._to_uniforms if layout.uniforms else self._to_storage
         if not self._after_dispatch:
             self._to_anything()
             self._used, self._written, self._covers_uniforms = used, written, True
@@ -113,7 +133,7 @@ class Encoder:
         ):
             self._used, self._written = self._used | used, self._written | written
         else:
-            (self._to_uniforms if layout.uniforms else self._to_storage)()
+            narrow()
             self._used, self._written, self._covers_uniforms = used, written, layout.uniforms
         # What is bound counts as unknown while it changes, since Ctrl-C may come on either side of the call.
         if pipeline.argument is not self._pipeline:
@@ -125,13 +145,8 @@ class Encoder:
             if layout.groups:
                 commands.bind_sets(target, _BIND_POINT, layout.argument, 0, layout.groups, sets, 0, None)
             self._sets = sets
-        if immediates != self._immediates:
-            padded, self._immediates = immediates + pipeline.padding, b""
-            commands.push_constants(target, layout.argument, _SHADER, 0, layout.immediate_bytes, padded)
-            self._immediates = immediates
-        if x:
-            commands.dispatch(target, x, y, z)
-        self.count += 1
+        if written:
+            self._between_repeats, self._repeatable = narrow, footprint
 
     def dispatch_indirect(
         self, pipeline: Bindable, sets: object, footprint: Footprint, immediates: bytes, grid: VulkanBuffer, offset: int
@@ -174,7 +189,7 @@ class Encoder:
 
     def _order(self) -> None:
         # This reaches back into earlier submissions too, so the first command of a buffer needs nothing more.
-        self._after_dispatch = False
+        self._repeatable, self._after_dispatch = None, False
         self._to_anything()
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count
+from itertools import chain, count, starmap
 from typing import Any, NamedTuple
 
 from loomc.driver.job import Job
@@ -54,11 +54,10 @@ class Sites:
             site = self._sites.setdefault(key, Site(variant, pipeline, self._parameters, self._budget))
         return Route(pipeline, site)
 
-    def explain(self, device: Device) -> str:
+    def explain(self, device: Device, more: Sequence[str]) -> str:
+        """`more` is what there is to say of related kernels."""
         lines = [f"It is not specialised, since {obstacle}."] if (obstacle := self.obstacle(device)) else []
-        for (_, *sizes), site in list(self._sites.items()):
-            if site.general.device is device:
-                lines += self._explain_site(site, sizes)
+        lines += [*self.variants(device), *more]
         if not lines:
             lines = ["It is not specialised yet: it has not run for long enough, and nothing has waited for that."]
         if self._variant:
@@ -67,9 +66,14 @@ class Sites:
             lines += ["", "The general kernel:", *_remarks(job)]
         return "\n".join(lines)
 
+    def variants(self, device: Device) -> list[str]:
+        sites = [(site, sizes) for (_, *sizes), site in list(self._sites.items()) if site.general.device is device]
+        return list(chain.from_iterable(starmap(self._explain_site, sites)))
+
     def _explain_site(self, site: Site, sizes: Sequence[object]) -> Iterator[str]:
         buffers = ", ".join(f"{name}: {size}" for (_, name), size in zip(self._parameters.storage, sizes, strict=True))
-        for variant in [*site.variants, *filter(None, [site.pending])]:
+        buffers += ", of which one is bound twice" * (not site.is_noalias)
+        for variant in dict.fromkeys([*site.variants, *filter(None, [site.pending])]):
             yield f"For {_described(variant.facts)}, and bytes in {buffers}"
             specialization, candidate = variant.specialization, variant.candidate
             if specialization is None:
@@ -78,8 +82,10 @@ class Sites:
                 yield "  is being specialised."
             else:
                 yield f"  runs {f'the variant: {candidate.label}' if candidate else 'the general kernel'}."
-                yield from (f"    {label}: {outcome}" for label, outcome in specialization.outcomes.items())
+                yield from (f"    {label}: {outcome}" for label, outcome in specialization.outcomes.copy().items())
                 yield from _remarks(specialization.job_for(candidate.plan)) if candidate else ()
+        if site.obstacle:
+            yield f"A launch with bytes in {buffers} runs the general kernel, since {site.obstacle}."
         if changing := [_shown(name) or "the grid" for name in site.volatile]:
             yield f"These keep changing, and stay variables: {', '.join(changing)}."
 

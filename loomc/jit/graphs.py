@@ -9,13 +9,16 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loomc.jit import pending
-from loomc.runtime.device import Device
+from loomc.jit.lru import LruCache
+from loomc.runtime.device import Device, Recording
 from loomc.runtime.transfers import Command
 
 if TYPE_CHECKING:
     from loomc.jit.harness import Dispatch
     from loomc.jit.sites import Site, Variant
 
+#: A graph keeps so many recordings, for uniforms that go back and forth between a few values.
+_MOST_RECORDINGS = 4
 #: For each thread that is timing its launches, the seconds of each wait that it has had for a variant.
 timing: dict[int, list[float]] = {}
 #: For each thread that is recording on a device, its commands so far, and those of them that may be specialised.
@@ -60,7 +63,7 @@ def choose(site: Site, launch: Dispatch, is_real: bool = True) -> Variant | None
     device, waits = launch.pipeline.device, timing.get(get_ident())
     if device.is_recording:
         return None if is_real else site.variant_of(launch)
-    if waits is not None and site.may_gain(launch):
+    if waits is not None and site.needs_wait(launch, is_real):
         waits.append(device.duration(lambda: site.choose(launch, True, is_real)))
     return site.choose(launch, False, is_real)
 
@@ -81,36 +84,57 @@ class Graph:
         # All the launches are seen first, so that a value which changes among them is not taken for a constant.
         for _, site, launch in self._adaptive:
             site.note(launch)
-        self._variants = [site.choose(launch, True, False) for _, site, launch in self._adaptive]
-        buffers = (zip(x.launch.buffers, x.launch.pipeline.signature.bindings, strict=True) for x in self._adaptive)
-        self._uniforms = list({buffer: None for pairs in buffers for buffer, binding in pairs if binding.uniform})
+        for _, site, launch in self._adaptive:
+            site.choose(launch, True, False)
+        #: One launch for each site and set of uniform buffers with integers.
+        self._readers = list(
+            {_uniforms_of(each): each for each in self._adaptive if each.site.parameters.uniforms}.values()
+        )
+        self._uniforms = list({buffer: None for each in self._readers for buffer in _uniforms_of(each)[1:]})
         self._shadows = [each.shadow for each in self._uniforms]
-        #: Whether some launch has lost its variant, and may get another.
-        self._is_looking = False
-        self._assemble()
+        self._recordings: LruCache[tuple[Recording, dict[Site, list[Dispatch]]]] = LruCache(_MOST_RECORDINGS)
+        self._assemble(self._state())
 
     def replay(self) -> None:
         """Start all the launches in one submission, without waiting for them."""
         if pending.arrays:
             pending.force_all(self._device)
-        if self._uniforms and (self._is_looking or [each.shadow for each in self._uniforms] != self._shadows):
+        if self._uniforms and (self._looking or [each.shadow for each in self._uniforms] != self._shadows):
             self._review()
         self._device.replay(self._recording)
 
     def _review(self) -> None:
-        """Give each launch the variant for what its uniform buffers hold now."""
-        self._shadows, variants = [each.shadow for each in self._uniforms], []
-        for _, site, launch in self._adaptive:
-            site.countdown -= 1
-            variants.append(choose(site, launch, False))
-        self._is_looking = None in variants and any(site.may_gain(launch) for _, site, launch in self._adaptive)
-        if variants != self._variants:
-            self._variants = variants
-            self._assemble()
+        """Follow what the uniform buffers hold now. A value that no variant counts on costs nothing for each launch."""
+        self._shadows = [each.shadow for each in self._uniforms]
+        if (state := self._state()) != self._known:
+            self._assemble(state)
+        for site, launches in self._looking.items():
+            site.countdown -= len(launches)
+            if site.countdown <= 0 or timing:
+                for launch in launches if get_ident() in timing else launches[:1]:
+                    choose(site, launch, False)
+        if self._looking and (state := self._state()) != self._known:
+            self._assemble(state)
 
-    def _assemble(self) -> None:
-        commands = list(self._commands)
-        for (position, _, launch), variant in zip(self._adaptive, self._variants, strict=True):
-            if variant and variant.candidate:
-                commands[position] = variant.candidate.standing_for(launch).command()
-        self._recording = self._device.assemble(commands)
+    def _state(self) -> list[list[bool]]:
+        """All that can change which variants the launches get."""
+        return [site.matches(launch.buffers) for _, site, launch in self._readers]
+
+    def _assemble(self, state: list[list[bool]]) -> None:
+        key = tuple(map(tuple, state))
+        if (found := self._recordings.get(key)) is None:
+            commands, looking = list(self._commands), dict["Site", list["Dispatch"]]()
+            for position, site, launch in self._adaptive:
+                if (variant := site.variant_of(launch)) and variant.candidate:
+                    commands[position] = variant.candidate.standing_for(launch).command()
+                elif site.may_gain(launch):
+                    looking.setdefault(site, []).append(launch)
+            found = self._recordings.put(key, (self._device.assemble(commands), looking))
+        # `_looking` has the launches that have lost their variant, and may get another.
+        (self._recording, self._looking), self._known = found, state
+
+
+def _uniforms_of(adaptive: _Adaptive) -> tuple[Any, ...]:
+    """Its site, and then those buffers."""
+    _, site, launch = adaptive
+    return site, *[launch.buffers[at] for at, _, _ in site.parameters.uniforms]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import repeat
 from typing import Any
 from weakref import WeakSet
@@ -76,6 +76,7 @@ class Kernel(Dispatchable):
         self._names += [each["name"] for each in members]
         self._pack = _packer(members, self._signature.immediate_bytes)
         self._count, self._width = len(self._buffers), self._signature.workgroup_size[0]
+        self._grid = partial(workgroups, name, self._signature.workgroup_size)
         #: So many arguments, all by position, need no `_arrange`. Textures always do.
         self._arity = -1 if self._textures else len(self._names)
         self._pipelines: dict[tuple[Backend, bool, bool], Pipeline] = {}
@@ -180,8 +181,9 @@ class Kernel(Dispatchable):
             if self._has_views(views):
                 kernel, adapted, _ = self._adapt((*views, *args[self._count :]), chosen)
                 return kernel._tune(adapted, groups, threads, chosen)
-            (pipeline, site), buffers, _ = self._prepare(views, chosen, [])
-            launch = Dispatch(pipeline, buffers, self._pack_any(args[self._count :]), self._grid(groups, threads))
+            route, buffers, _ = self._prepare(views, chosen, [])
+            (pipeline, site), grid = self._fitted(route, self._grid(groups, threads))
+            launch = Dispatch(pipeline, buffers, self._pack_any(args[self._count :]), grid)
             chosen._backend.capture(lambda: chosen._backend.dispatch(*launch), [])
             if site:
                 site.choose(launch, waits=True)
@@ -190,7 +192,16 @@ class Kernel(Dispatchable):
 
     def explain(self, device: Device | str | None = None) -> str:
         """Say which variants the kernel has on a device, and what the optimiser did or declined, by source line."""
-        return self._sites.explain(devices.device(device)._backend)
+        backend = devices.device(device)._backend
+        return self._sites.explain(backend, list(self._relatives(backend)))
+
+    def _relatives(self, device: Backend) -> Iterator[str]:
+        """What has become of the kernels that launches run in its place."""
+        others = [("On strided views:", each) for each in list(self._with_strides.values()) if each]
+        others += [(f"Without {', '.join(passes)}:", each) for passes, each in list(self._without_passes.items())]
+        for title, kernel in others:
+            if lines := [*kernel._sites.variants(device), *kernel._relatives(device)]:
+                yield from (title, *(f"  {each}" for each in lines))
 
     def _launch(
         self, args: Sequence[Any], groups: Grid | None, threads: Grid | None, device: Device | str | None
@@ -198,7 +209,8 @@ class Kernel(Dispatchable):
         count = self._count
         exact: Any
         if groups is None and type(threads) is int and threads >= 0:
-            x, y, z, exact = -(-threads // self._width), 1, 1, threads
+            x, exact = -(-threads // self._width), threads
+            y = z = 1
         else:
             x, y, z = grid = self._grid(groups, threads)
             exact = grid.threads if type(grid) is Cover else None
@@ -290,10 +302,7 @@ class Kernel(Dispatchable):
             route, buffers, written = self._prepare(args, device, uploaded)
             if types and len(self._by_types) < _MOST_SHORTCUTS:
                 self._by_types[types] = route
-        (pipeline, site), backend = route, device._backend
-        most = backend.limits.max_groups
-        if grid[0] > most[0] and self._variant and (rows := folded(grid, self.workgroup_size, most)):
-            pipeline, site, grid = self._folded(self._variant, pipeline), None, rows
+        backend, ((pipeline, site), grid) = device._backend, self._fitted(route, grid)
         candidate, is_timed = None, False
         if site:
             site.countdown -= 1
@@ -432,11 +441,18 @@ class Kernel(Dispatchable):
             self._pipelines[key] = self._load(device, noalias, aligned)
         return self._pipelines[key]
 
-    def _folded(self, variant: KernelVariant, pipeline: Pipeline) -> Pipeline:
+    def _fitted(self, route: Route, grid: Triple) -> tuple[Route, Triple]:
+        """The same, unless the grid is one row that is too long for the device, and must be folded."""
+        pipeline, site = route
+        most = pipeline.device.limits.max_groups
+        if grid[0] <= most[0] or not self._variant or not (rows := folded(grid, self.workgroup_size, most)):
+            return route, grid
         if pipeline not in self._twins:
             device, noalias, aligned = next(key for key, each in [*self._pipelines.items()] if each is pipeline)
-            self._twins[pipeline] = variant._replace(noalias=noalias, aligned=aligned, folded=True).load(device)
-        return self._twins[pipeline]
+            self._twins[pipeline] = self._variant._replace(noalias=noalias, aligned=aligned, folded=True).load(device)
+        if site:
+            site.obstacle = f"it has more than the device's {most[0]:,} workgroups in a row"
+        return Route(self._twins[pipeline], None), rows
 
     def _load(self, device: Backend, noalias: bool, aligned: bool = True) -> Pipeline:
         if self._variant is None:
@@ -513,9 +529,6 @@ class Kernel(Dispatchable):
             raise TypeError(f"{self._name} needs a value for {', '.join(map(repr, missing))}")
         ordered = (*args, *(named[name] for name in names[len(args) :]))
         return self._textures.bind(ordered) if self._textures else ordered
-
-    def _grid(self, groups: Grid | None, threads: Grid | None) -> Triple:
-        return workgroups(self._name, self._signature.workgroup_size, groups, threads)
 
     def _pack_any(self, values: Sequence[Any]) -> bytes:
         """Pack the scalars into push constants. `_launch` repeats this inline, to save a call."""

@@ -13,7 +13,8 @@ from loomc.runtime.device import Buffer, Cover, Triple
 GRID = ""
 
 Facts = dict[str, Any]
-GridKey = tuple[int, int, int, Triple | None]
+#: The workgroup counts, and the `threads` that they cover.
+GridKey = tuple[int, int, int, Triple | int | None]
 
 
 class Field(NamedTuple):
@@ -37,7 +38,7 @@ class Parameters:
     def __init__(self, entry: Mapping[str, Any]) -> None:
         self.fields: list[Field] = []
         #: The position of each uniform buffer that has integers, where its bits start, and how many bytes count.
-        self._uniforms: list[tuple[int, int, int]] = []
+        self.uniforms: list[tuple[int, int, int]] = []
         self.storage = [(at, each["name"]) for at, each in enumerate(entry["bindings"]) if each["space"] == "storage"]
         uniforms = [(at, each) for at, each in enumerate(entry["bindings"]) if each["space"] == "uniform"]
         start = 0
@@ -45,26 +46,34 @@ class Parameters:
             integers = integers_in(variable)
             size = variable["layout"]["size"] if variable and (integers or at is None) else 0
             self.fields += [Field(x.name, at, start + 8 * x.offset, int(x.type[1:]), x.type < "u") for x in integers]
-            self._uniforms += [(at, start, size)] if at is not None and size else []
+            self.uniforms += [(at, start, size)] if at is not None and size else []
             start += 8 * size + 32
-        #: How many of a launch's buffers `words` needs.
-        self.needed = max([at + 1 for at, _, _ in self._uniforms], default=0)
         names = [each["name"] for each in (entry["immediates"], *entry["bindings"]) if each]
         #: Whether names tell the kernel's variables apart, as they do in every source language.
         self.are_named = len(set(names)) == len(names)
 
     def words(self, immediates: bytes, buffers: Sequence[Buffer]) -> int:
         found = int.from_bytes(immediates, "little")
-        for at, start, size in self._uniforms:
+        for at, start, size in self.uniforms:
             if shadow := buffers[at].shadow:
                 found |= int.from_bytes(shadow[:size], "little") << start
         return found
 
     def facts(self, launch: Dispatch) -> Facts:
         words, buffers = self.words(launch.immediates, launch.buffers), launch.buffers
-        known = (each for each in self.fields if each.buffer is None or buffers[each.buffer].shadow)
+        # The host's last write may have ended before a field.
+        ends = {at: start + 8 * len(buffers[at].shadow or b"") for at, start, _ in self.uniforms}
+        known = (each for each in self.fields if each.buffer is None or each.shift + each.bits <= ends[each.buffer])
         return {each.name: each.read(words) for each in known} | {GRID: grid_key(launch.grid)}
 
 
 def grid_key(grid: Triple) -> GridKey:
     return *grid, grid.threads if type(grid) is Cover else None
+
+
+def spellings(grid: GridKey, workgroup_size: Triple) -> tuple[GridKey, ...]:
+    """What `grid_key` gave, and what a shortcut has for the same grid if `threads` is one number."""
+    x, y, z, threads = grid
+    width, height, depth = workgroup_size
+    count, *rest = threads if isinstance(threads, tuple) else (x * width, y * height, z * depth)
+    return (grid, (x, y, z, count)) if rest == [1, 1] else (grid,)

@@ -10,8 +10,8 @@ from time import monotonic
 from typing import Any
 
 from loomc.jit.harness import Dispatch
-from loomc.jit.launch_facts import GRID, Facts, GridKey, Parameters, grid_key
-from loomc.jit.specialization import Candidate, Specialization, Trial
+from loomc.jit.launch_facts import GRID, Facts, GridKey, Parameters, grid_key, spellings
+from loomc.jit.specialization import Candidate, Specialization, Trial, copying_time, repeats_for
 from loomc.jit.variants import KernelVariant
 from loomc.runtime import DeviceError, OutOfMemory
 from loomc.runtime.device import Buffer, Pipeline
@@ -24,6 +24,8 @@ FEWEST_INVOCATIONS = 1024
 #: A launch must take this many seconds to be worth specialising, and such launches this many between them, on a GPU.
 #: On a CPU, compiling takes time from the kernels themselves.
 _SHORTEST, _HOT = {True: 2e-5, False: 2e-3}, {True: 0.1, False: 1.0}
+#: A launch that seems to take less than the first is timed again, on copies, if those take less than the second.
+_DOUBTFUL, _BRIEF = 1e-4, 1e-3
 #: A kernel's time is first measured after this many launches, or after this many seconds.
 _WARM_LAUNCHES, _WARM_SECONDS = 64, 0.1
 #: Timing variants may take this share of the time that the kernel has used. A wait allows it this many seconds more.
@@ -40,17 +42,21 @@ MOST_PER_KERNEL, _MOST_PER_SITE = 32, 6
 class Variant:
     """What runs for the launches that have some facts."""
 
-    def __init__(self, facts: Facts, parameters: Parameters, specialization: Specialization | None) -> None:
+    def __init__(self, facts: Facts, site: Site, specialization: Specialization | None) -> None:
         """Without a specialisation, those launches are too short to be worth one."""
-        self.facts, self.specialization, self.grid = facts, specialization, facts.get(GRID)
-        fields = [each for each in parameters.fields if each.name in facts]
+        self.facts, self.specialization = facts, specialization
+        fields = [each for each in site.parameters.fields if each.name in facts]
         self.mask = sum((1 << each.bits) - 1 << each.shift for each in fields)
         self.words = sum((facts[each.name] & (1 << each.bits) - 1) << each.shift for each in fields)
+        #: Each way to spell its grid, if it has one.
+        self.grids = spellings(facts[GRID], site.general.signature.workgroup_size) if GRID in facts else ()
         #: None is the general kernel.
         self.candidate: Candidate | None = None
+        #: Whether that was chosen for a recording whose data were not there yet, so that a wait should choose again.
+        self.is_provisional = False
 
     def fits(self, words: int, grid: GridKey) -> bool:
-        return words & self.mask == self.words and (self.grid is None or self.grid == grid)
+        return words & self.mask == self.words and (not self.grids or grid in self.grids)
 
 
 class Site:
@@ -66,6 +72,7 @@ class Site:
         """`budget` counts the kernel's specialisations."""
         self._variant, self.general, self.parameters, self._budget = variant, general, parameters, budget
         self._fewest_groups = FEWEST_INVOCATIONS / math.prod(general.signature.workgroup_size)
+        self._uniforms = parameters.uniforms
         self.variants: list[Variant] = []
         self.pending: Variant | None = None
         #: How many more launches may go by unseen, and how many were allowed to.
@@ -80,6 +87,8 @@ class Site:
         self.is_open = True
         #: Whether some variant is another pipeline than the general one.
         self.is_specialized = False
+        #: Why the last launch that could have no variant could not.
+        self.obstacle = ""
 
     @cached_property
     def _is_bounded(self) -> bool:
@@ -89,35 +98,36 @@ class Site:
         return entry["launch"]["is_bounded"] and not options.unchecked
 
     @property
+    def is_noalias(self) -> bool:
+        return self._variant.noalias
+
+    @property
     def volatile(self) -> list[str]:
         """The names of the facts that keep changing."""
-        return [name for name, seen in self._seen.items() if len(seen) >= _VOLATILE]
+        return [name for name, seen in self._seen.copy().items() if len(seen) >= _VOLATILE]
 
     def admit(
-        self, immediates: bytes, arrays: Sequence[Any], grid: tuple[Any, ...], is_counted: bool, waits: bool
+        self, immediates: bytes, arrays: Sequence[Any], grid: GridKey, is_counted: bool, waits: bool
     ) -> Candidate | None:
         """The quick way to a launch's candidate, for device arrays. It raises KeyError if `choose` must see it.
 
         Until the site is specialised, a shortcut counts down by itself, and `is_counted` says that it still does.
         """
-        if not is_counted:
-            self.countdown = self.countdown - 1 if self.is_specialized else 0
-        if self.countdown <= 0:
+        if not (self.is_specialized or is_counted):
+            self.countdown = 0
             raise KeyError
-        x, y, z, threads = grid
-        if type(threads) is int:
-            width, height, depth = self.general.signature.workgroup_size
-            threads = (threads, 1, 1) if threads % width or height * depth > 1 else None
-        found = self.find(immediates, [each._memory for each in arrays[: self.parameters.needed]], (x, y, z, threads))
-        if not found and waits and self.is_open and x * y * z >= self._fewest_groups:
-            raise KeyError
-        return found.candidate if found else None
-
-    def find(self, immediates: bytes, buffers: Sequence[Buffer], grid: GridKey) -> Variant | None:
-        words = self.parameters.words(immediates, buffers)
+        # This is `variant_of` without its calls, which would add a microsecond to each launch.
+        words = int.from_bytes(immediates, "little")
+        for at, start, size in self._uniforms:
+            words |= int.from_bytes((arrays[at]._memory.shadow or b"")[:size], "little") << start
         for each in self.variants:
-            if each.fits(words, grid):
-                return each
+            if words & each.mask == each.words and (grid in each.grids or not each.grids):
+                if waits and each.is_provisional:
+                    raise KeyError
+                return each.candidate
+        self.countdown -= not is_counted
+        if self.countdown <= 0 or (waits and self.is_open and math.prod(grid[:3]) >= self._fewest_groups):
+            raise KeyError
         return None
 
     def wants_time(self, launch: Dispatch) -> bool:
@@ -133,7 +143,13 @@ class Site:
         return facts
 
     def variant_of(self, launch: Dispatch) -> Variant | None:
-        return self.find(launch.immediates, launch.buffers, grid_key(launch.grid))
+        words, grid = self.parameters.words(launch.immediates, launch.buffers), grid_key(launch.grid)
+        return next((each for each in self.variants if each.fits(words, grid)), None)
+
+    def matches(self, buffers: Sequence[Buffer]) -> list[bool]:
+        """For each variant, whether some uniform buffers have the values that it is for."""
+        words, start = self.parameters.words(b"", buffers), self._uniforms[0][1]
+        return [not ((words ^ each.words) & each.mask) >> start for each in self.variants]
 
     def is_large(self, launch: Dispatch) -> bool:
         return math.prod(launch.grid) >= self._fewest_groups
@@ -142,14 +158,20 @@ class Site:
         """Whether a launch has no variant yet, and may get one."""
         return self.is_open and self.is_large(launch) and not self.variant_of(launch)
 
+    def needs_wait(self, launch: Dispatch, is_real: bool) -> bool:
+        """Whether a wait could give a launch a better variant."""
+        found = self.variant_of(launch)
+        return found.is_provisional and is_real if found else self.may_gain(launch)
+
     def choose(self, launch: Dispatch, waits: bool, is_real: bool = True) -> Variant | None:
         """The variant for a launch, if there is one by now. If it `waits`, there will be.
 
         `is_real` says that the buffers hold what the launch is to run on.
         """
-        is_due, unseen, may_gain = self.countdown <= 0, self._period, self.may_gain(launch)
+        is_due, unseen = self.countdown <= 0, self._period - self.countdown
+        may_gain = self.needs_wait(launch, is_real) if waits else self.may_gain(launch)
         if is_due:
-            self.countdown = self._period = min(unseen + 1 + unseen // 2, _PERIOD if may_gain else _IDLE_PERIOD)
+            self.countdown = self._period = min(self._period * 3 // 2 + 1, _PERIOD if may_gain else _IDLE_PERIOD)
         if (is_due or waits) and may_gain and self._lock.acquire(waits):
             try:
                 self._launches += unseen * is_due
@@ -157,7 +179,11 @@ class Site:
                 self._advance(launch, waits, is_real)
             finally:
                 self._lock.release()
-        return self.variant_of(launch)
+        if not (found := self.variant_of(launch)) and not self.is_large(launch):
+            self.obstacle = f"it has fewer than {FEWEST_INVOCATIONS:,} invocations"
+        elif not found and not self.is_open:
+            self.obstacle = "the kernel has as many variants as it may"
+        return found
 
     def _may_run(self, launch: Dispatch) -> bool:
         """Whether it is safe to run a launch early, on whatever its buffers hold now."""
@@ -169,7 +195,9 @@ class Site:
         words, grid = self.parameters.words(launch.immediates, launch.buffers), grid_key(launch.grid)
         if self.pending and not self.pending.fits(words, grid) and (waits or self._is_stale(self.pending)):
             self.pending = None
-        if self.pending is None and self.may_gain(launch):
+        if (found := self.variant_of(launch)) and found.is_provisional and is_real:
+            self.pending, self.seconds = found, self._time(launch)
+        elif self.pending is None and self.may_gain(launch):
             self._start(launch, waits, is_real)
         if not (pending := self.pending) or not pending.fits(words, grid):
             return
@@ -177,10 +205,13 @@ class Site:
             if not specialization.ready.wait(None if waits else 0):
                 return
             seconds = self.seconds or 0
-            is_affordable = specialization.cost(seconds) <= _SHARE * self._launches * seconds + _PATIENCE * waits
+            is_affordable = (
+                specialization.cost(launch, seconds) <= _SHARE * self._launches * seconds + _PATIENCE * waits
+            )
             if not is_affordable and not waits:
                 return
-            if is_affordable and (is_real or self._may_run(launch)) and not specialization.is_recalled:
+            is_early = not (is_real or specialization.is_recalled or self._may_run(launch))
+            if is_affordable and not is_early and not specialization.is_recalled:
                 try:
                     specialization.choose(launch, self._is_bounded)
                 except OutOfMemory:
@@ -189,12 +220,15 @@ class Site:
                     specialization.refuse(error)
                     raise
             else:
-                specialization.choose_untimed()
-            pending.candidate = specialization.chosen
+                specialization.choose_untimed(is_final=not is_early)
+            pending.candidate, pending.is_provisional = specialization.chosen, is_early
             self.is_specialized |= pending.candidate is not None
-        self.variants, self.pending = [*self.variants, pending], None
+        self.variants, self.pending = list(dict.fromkeys([*self.variants, pending])), None
         self._launches, self._since, self.seconds = 0, monotonic(), None
-        self.is_open = len(self.variants) < _MOST_PER_SITE
+        self.is_open &= len(self.variants) < _MOST_PER_SITE
+
+    def _is_hot(self) -> bool:
+        return self._launches * (self.seconds or 0) >= _HOT[self.general.device.is_gpu]
 
     def _is_stale(self, variant: Variant) -> bool:
         return not any(variant.facts.items() <= each.items() for each in self._samples)
@@ -203,19 +237,20 @@ class Site:
         """Start on a variant for a launch, if the time has come."""
         device, facts, may_run = launch.pipeline.device, self._samples[-1], is_real or self._may_run(launch)
         facts = {name: value for name, value in facts.items() if len(self._seen[name]) < _VOLATILE}
-        # A launch that is only recorded is never timed as it runs.
-        if may_run and (waits or (not is_real and self.wants_time(launch))):
-            self.seconds = _time(launch)
+        # A launch that is only recorded is never timed as it runs, and the time of a short one is mostly the host's.
+        is_doubtful = self._is_hot() and (self.seconds or 0) < _DOUBTFUL and copying_time(launch) < _BRIEF
+        if may_run and (waits or is_doubtful or (not is_real and self.wants_time(launch))):
+            self.seconds = self._time(launch)
         if not waits:
             if self.seconds is None or len(self._samples) < _STABLE:
                 return
             facts = {name: x for name, x in facts.items() if all(each.get(name) == x for each in self._samples)}
         if self.seconds is not None and self.seconds < _SHORTEST[device.is_gpu]:
-            self.pending = Variant(facts, self.parameters, None)
-        elif waits or self._launches * (self.seconds or 0) >= _HOT[device.is_gpu]:
+            self.pending = Variant(facts, self, None)
+        elif waits or self._is_hot():
             self.is_open = next(self._budget) < MOST_PER_KERNEL
             if self.is_open:
-                self.pending = Variant(facts, self.parameters, self._specialize(launch, facts))
+                self.pending = Variant(facts, self, self._specialize(launch, facts))
 
     def _specialize(self, launch: Dispatch, facts: Facts) -> Specialization:
         fields = [each for each in self.parameters.fields if each.name in facts]
@@ -226,12 +261,14 @@ class Site:
         assumed = {each.name: facts[each.name] for each in fields if each.buffer is not None}
         return Specialization(self._variant, launch.pipeline.device, known, assumed)
 
-
-def _time(launch: Dispatch) -> float:
-    trial = Trial(launch)
-    try:
-        run = trial.prepare(launch)
-    except OutOfMemory:
-        return 0
-    # The first run of a pipeline may be far slower than the rest.
-    return min(first, trial.harness.time(run)) if (first := trial.harness.time(run)) < _WARM_SECONDS else first
+    def _time(self, launch: Dispatch) -> float | None:
+        """Its seconds, on copies, or what is known of them if there is no room for those."""
+        try:
+            trial = Trial(launch)
+            run = trial.prepare(launch)
+        except OutOfMemory:
+            return self.seconds
+        # The first run of a pipeline may be far slower than the rest.
+        if (first := trial.harness.time(run)) >= _WARM_SECONDS:
+            return first
+        return min(first, trial.harness.time(run, repeats_for(first) if self._is_bounded else 1))

@@ -14,7 +14,7 @@ from loomc.driver.job import Job
 from loomc.jit import builtin_kernels, worker
 from loomc.jit.harness import Dispatch, Harness
 from loomc.jit.variants import KernelVariant, load_artifact
-from loomc.runtime import DeviceError
+from loomc.runtime import DeviceError, OutOfMemory
 from loomc.runtime.device import Buffer, Device, Pipeline, Triple
 from loomc.runtime.failures import Status
 from loomc.runtime.wrappers import ImplicitArgs
@@ -29,6 +29,8 @@ _STEADY, _MOST_REPEATS, _ROUNDS = 5e-4, 16, 2
 _CLOSE = 1.5
 #: What the host adds to each timing, in seconds, and what a driver for CPUs adds to a pipeline's first run.
 _OVERHEAD, _FIRST_RUN = 2e-4, 0.3
+#: The bytes that a modest GPU copies in a second, and a CPU.
+_BANDWIDTH = {True: 2e11, False: 5e9}
 
 
 class Candidate(NamedTuple):
@@ -63,6 +65,8 @@ class Specialization:
         self.outcomes: dict[str, str] = {}
         #: Whether the choice is one from the disk cache, and so needs no timing.
         self.is_recalled = False
+        #: Whether a variant was refused for what may be a passing reason, so that the choice is not one to keep.
+        self._is_partial = False
         self.ready = threading.Event()
         try:
             threading.Thread(target=self._prepare, name="loomc-specialize", daemon=True).start()
@@ -73,7 +77,7 @@ class Specialization:
 
     def refuse(self, reason: object) -> None:
         """Settle for the general kernel."""
-        self._candidates, self.outcomes = [], {"every variant": f"refused: {reason}"}
+        self._candidates, self.chosen, self.outcomes = [], None, {"every variant": f"refused: {reason}"}
 
     def job_for(self, plan: Plan | None) -> Job:
         return self._job._replace(options=replace(self._job.options, plan=plan))
@@ -88,7 +92,8 @@ class Specialization:
                 self._load([Plan.from_json(each) for launch in self._load([None]) for each in launch["plans"]])
             if self._candidates:
                 builtin_kernels.prepare(self._device)
-        except DeviceError as error:
+        except Exception as error:
+            # No caller would see it, and the general kernel needs nothing from here.
             self.refuse(error)
         finally:
             self.ready.set()
@@ -98,29 +103,31 @@ class Specialization:
         found = []
         for plan, build in zip(plans, worker.build_all([*map(self.job_for, plans)], self._cached), strict=True):
             try:
-                if isinstance(build, str):
-                    raise DeviceError(build)
+                if isinstance(build, Exception):
+                    raise build
                 artifact = build.kernels[self._name]
                 launch = artifact.reflection["entry_points"][0]["launch"]
                 grid = self._device.check_grid(launch["grid"]) if plan and launch["grid"] else None
                 self._candidates.append(Candidate(plan, load_artifact(self._device, artifact), grid))
                 found.append(launch)
-            except DeviceError as error:
+            except (DeviceError, worker.BuildFailed, ChildProcessError) as error:
                 self.outcomes[_label(plan)] = f"refused: {error}"
+                self._is_partial |= isinstance(error, (OutOfMemory, ChildProcessError))
         return found
 
-    def cost(self, seconds: float) -> float:
+    def cost(self, launch: Dispatch, seconds: float) -> float:
         """About how long `choose` takes, for a launch that takes so long. Each run comes with a copy."""
         runs = (len(self._candidates) + 2) * (2 + _ROUNDS * (seconds < _STEADY * 4))
+        run = max(seconds, _STEADY)
         cold = len(self._candidates) * _FIRST_RUN * (not self._device.is_gpu)
-        return 0 if self.is_recalled else runs * (2 * max(seconds, _STEADY) + _OVERHEAD) + cold
+        return 0 if self.is_recalled else runs * (run + max(run, copying_time(launch)) + _OVERHEAD) + cold
 
-    def choose_untimed(self) -> None:
+    def choose_untimed(self, is_final: bool) -> None:
         """Take the choice that was recalled, or else the constants alone, which are hardly ever a loss."""
         if self._candidates and (self.is_recalled or self._candidates[0].plan is None):
             self.chosen = self._candidates[0]
             self.outcomes.setdefault(self.chosen.label, "not timed")
-        self._candidates = []
+        self._candidates = [] if is_final else self._candidates
 
     def choose(self, general: Dispatch, may_repeat: bool) -> None:
         """Time the candidates on a launch's data. `may_repeat` says that no data can make the kernel run for long."""
@@ -129,7 +136,7 @@ class Specialization:
         trial = Trial(general)
         runs = [trial.prepare(each) for each in (general, *(each.standing_for(general) for each in candidates))]
         first = trial.set_standard(runs[0])
-        repeats = min(math.ceil(_STEADY / max(first, 1e-6)), _MOST_REPEATS) if may_repeat else 1
+        repeats = repeats_for(first) if may_repeat else 1
         # A pipeline's first run is cold, so that one only checks the results.
         seconds = [first, *(trial.harness.time(run, repeats) if trial.agrees(run) else math.inf for run in runs[1:])]
         for _ in range(_ROUNDS if first < _STEADY * 4 else 0):
@@ -140,7 +147,8 @@ class Specialization:
         best = min(range(len(candidates)), key=lambda at: seconds[at + 1])
         self.chosen = candidates[best] if seconds[best + 1] < seconds[0] * _WORTHWHILE else None
         self._candidates = []
-        if self._entry:
+        # Other bits may only show that another thread wrote to the buffers meanwhile.
+        if self._entry and not self._is_partial and max(seconds) < math.inf:
             write(self._entry, json.dumps([[self.chosen.plan] if self.chosen else [], self.outcomes]).encode())
 
 
@@ -148,11 +156,23 @@ def _label(plan: Plan | None) -> str:
     return str(plan or "constants alone")
 
 
+def repeats_for(seconds: float) -> int:
+    return min(math.ceil(_STEADY / max(seconds, 1e-6)), _MOST_REPEATS)
+
+
+def copying_time(launch: Dispatch) -> float:
+    """A launch may touch very little of a large buffer, and is still timed on a copy of it all."""
+    return sum(each.nbytes for each in launch.written) / _BANDWIDTH[launch.pipeline.device.is_gpu]
+
+
 class Trial:
     """Runs variants of a launch on copies, where neither their writes nor their failed checks reach the program."""
 
     def __init__(self, general: Dispatch) -> None:
         self._device = device = general.pipeline.device
+        # There are two sets of copies, and as much again is left to the program.
+        if (free := device.free_bytes()) is not None and 4 * sum(each.nbytes for each in general.written) > free:
+            raise OutOfMemory("there is no room for copies")
         self.harness, self._status = Harness(device), Status(device)
         #: What the general kernel writes, unless that differs from run to run.
         self._expected: list[Buffer] = []

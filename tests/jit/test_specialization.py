@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -162,6 +163,41 @@ def test_a_graph_follows_its_uniform(native, here):
     np.testing.assert_array_equal(launch.y.numpy(), window(radius=4))
 
 
+def test_a_step_number_in_a_uniform_costs_a_graph_nothing_for_each_launch(native, here, monkeypatch):
+    launch = Launcher(native)
+    graph = native.record(lambda: [launch() for _ in range(3)])
+    for step in range(1, 3):
+        launch.p.assign(params(1, step))
+        native.time(graph.replay)
+    assert here.searches[-1].assume == {"p.count": COUNT, "p.radius": 1}
+    for step in (0, 1):
+        launch.p.assign(params(1, step))
+        graph.replay()
+    monkeypatch.setattr(sites.Site, "variant_of", None)
+    # Nor is it recorded again when the uniform goes back to a value that it has had.
+    for step in (3, 4, 0, 1, 5, 0):
+        launch.p.assign(params(1, step))
+        graph.replay()
+        np.testing.assert_array_equal(launch.y.numpy(), window(step=step))
+
+
+def test_a_uniform_that_a_kernel_of_the_graph_writes_is_right(native, here):
+    launch = Launcher(native).tune()
+    source = "@group(0) @binding(0) var<storage, read_write> p: array<i32, 3>;"
+    widen = loomc.compile(f"{source} @compute @workgroup_size(1) fn main() {{ p[1]++; }}")["main"]
+    graph = native.record(lambda: [launch(), widen(launch.p.reinterpret(np.int32), groups=1)])
+    for radius in (1, 2, 3):
+        graph.replay()
+        np.testing.assert_array_equal(launch.y.numpy(), window(radius=radius))
+
+
+def test_a_write_to_the_start_of_a_uniform_says_nothing_of_the_rest(native, here):
+    launch = Launcher(native)
+    native._backend.write(launch.p._buffer, np.uint32([COUNT]))
+    launch.tune()
+    assert here.searches[0].assume == {"p.count": COUNT}
+
+
 def test_a_value_that_keeps_changing_stops_causing_compilations(native, here):
     launch = Launcher(native)
     for step in range(8):
@@ -179,6 +215,7 @@ def test_sizes_that_keep_changing_stop_causing_compilations(native, here, monkey
     for extra in range(4):
         launch.kernel.tune(launch.x, native.zeros(COUNT + extra, np.int32), launch.p, threads=COUNT)
     assert len(here.searches) == 2
+    assert "since the kernel has as many variants as it may" in launch.explain()
 
 
 def scaled(x: Array[f32], y: Array[f32], shift: i32, step: i32):
@@ -193,6 +230,33 @@ def test_a_recording_sees_which_scalars_change(native, here):
     assert [options.launch.scalars for options in here.searches] == [(("scalars.shift", 3),)]
     for at, y in enumerate(outputs):
         np.testing.assert_array_equal(y.numpy(), [*X[3:1502].astype(np.float32) / np.float32(at + 1), 0])
+
+
+def test_aliased_arrays_and_views_have_variants_of_their_own(native, here):
+    kernel, x = loomc.jit(target="hopper", cache=False)(scaled), native.array(X, np.float32)
+    kernel.tune(x, x, 0, 2, threads=COUNT)
+    kernel.tune(x[1::2], y := native.zeros(COUNT), 0, 4, threads=(1000, 2))
+    kernel(x, x, 0, 2, threads=COUNT)
+    kernel(x[1::2], y, 0, 4, threads=(1000, 2))
+    np.testing.assert_array_equal(y.numpy()[:1000], X[1::2] / 8)
+    assert [options.noalias for options in here.searches] == [False, True]
+    said = kernel.explain(native)
+    assert "of which one is bound twice\n  runs the variant" in said
+    assert "On strided views:\n  For shift = 0, step = 4" in said
+    assert "4294967295" not in said
+
+
+def test_a_row_too_long_for_the_device_can_be_tuned(native, here, monkeypatch):
+    backend, launch = native._backend, Launcher(native)
+    monkeypatch.setattr(backend, "limits", backend.limits._replace(max_groups=(20, 20, 20)))
+    launch.tune()()
+    np.testing.assert_array_equal(launch.y.numpy(), window())
+    assert "more than the device's 20 workgroups in a row" in launch.explain()
+
+
+def test_timing_leaves_the_program_its_memory(native, here, monkeypatch):
+    monkeypatch.setattr(native._backend, "free_bytes", lambda: 3 * X.nbytes)
+    assert "there is no memory for copies" in Launcher(native).tune().explain()
 
 
 def test_a_variant_fails_the_same_check_and_timing_it_does_not(native, here):
@@ -226,11 +290,17 @@ def test_a_recording_does_not_run_a_kernel_whose_data_may_not_be_there(native, h
     x.assign(np.full(COUNT, 2, np.int32))
     graph.replay()
     assert (y.numpy() == 6).all()
+    kernel(x, y, p, threads=COUNT)
+    native.time(lambda: kernel(x, y, p, threads=COUNT))
+    assert "runs the variant: coarsened by 4 neighbours" in kernel.explain(native)
+    assert len(here.searches) == 1
+    assert (y.numpy() == 6).all()
 
 
 def test_small_launches_and_the_option_leave_a_kernel_alone(native, here):
     launch = Launcher(native)
     launch.kernel.tune(*launch.args, threads=900)
+    assert "since it has fewer than 1,024 invocations" in launch.explain()
     assert "its options turn that off" in Launcher(native, specialize=False).tune().explain()
     assert here.jobs == []
 
@@ -244,6 +314,36 @@ def test_a_choice_is_recalled_from_the_disk(native, here, tmp_path, monkeypatch)
     assert second.kernel is not first.kernel
     assert second.explain() == first.explain()
     assert len(here.searches) == 1
+
+
+@pytest.mark.heavy
+def test_a_choice_that_lacked_a_variant_by_accident_is_not_kept(native, here, tmp_path, monkeypatch):
+    def killed(jobs, cached):
+        return [ChildProcessError("killed") if job.options.plan else here([job], cached)[0] for job in jobs]
+
+    monkeypatch.setenv("LOOMC_CACHE", str(tmp_path))
+    for builder, chosen in (killed, "constants alone"), (here, "coarsened"):
+        monkeypatch.setattr(worker, "build_all", builder)
+        monkeypatch.setattr(module._live, "_entries", {})
+        assert f"runs the variant: {chosen}" in Launcher(native, cache=True).tune().explain()
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("harm", ["damaged", "unwritable"])
+def test_a_bad_cache_only_costs_time(native, here, tmp_path, monkeypatch, harm):
+    monkeypatch.setenv("LOOMC_CACHE", str(tmp_path))
+    monkeypatch.setattr(module._live, "_entries", {})
+    if harm == "damaged":
+        Launcher(native, cache=True).tune()
+        monkeypatch.setattr(module._live, "_entries", {})
+    else:
+        (tmp_path / "builds").touch()
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        path.write_bytes(path.read_bytes()[:-1])
+    launch = Launcher(native, cache=True).tune()
+    launch()
+    np.testing.assert_array_equal(launch.y.numpy(), window())
+    assert "runs the variant" in launch.explain()
 
 
 def test_another_process_compiles_a_python_kernel(native, eager):

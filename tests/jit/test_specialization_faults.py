@@ -2,13 +2,14 @@
 
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import loomc
 from loomc import Array, i32
-from loomc.jit import sites, specialization
+from loomc.jit import sites, specialization, worker
 from loomc.runtime import DeviceError
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
@@ -59,8 +60,8 @@ def test_the_launch_after_tune_gets_the_variant(native, monkeypatch):
     for _ in range(500):
         kernel(y, 1, threads=COUNT)
     kernel.tune(y, 1, threads=COUNT)
-    find = sites.Site.find
-    monkeypatch.setattr(sites.Site, "find", lambda *args: admitted.append(find(*args)) or admitted[-1])
+    find = sites.Site.variant_of
+    monkeypatch.setattr(sites.Site, "variant_of", lambda *args: admitted.append(find(*args)) or admitted[-1])
     kernel(y, 1, threads=COUNT)
     assert admitted
     assert admitted[-1].candidate
@@ -92,6 +93,55 @@ def test_without_another_thread_the_general_kernel_runs(native, monkeypatch):
         native.time(lambda: kernel(y, 2, threads=COUNT))
     assert "refused: can't start new thread" in kernel.explain(native)
     np.testing.assert_array_equal(y.numpy(), np.full(COUNT, 4))
+
+
+def test_any_error_in_the_background_leaves_the_general_kernel(native, monkeypatch):
+    monkeypatch.setattr(worker, "build_all", lambda *_: 1 / 0)
+    kernel, y = loomc.jit(cache=False)(add), native.zeros(COUNT, np.int32)
+    native.time(lambda: kernel(y, 2, threads=COUNT))
+    assert "refused: division by zero" in kernel.explain(native)
+    np.testing.assert_array_equal(y.numpy(), np.full(COUNT, 2))
+
+
+@pytest.mark.heavy
+def test_a_worker_may_print_and_outlives_another_that_dies(monkeypatch, tmp_path):
+    (program := tmp_path / "python").write_text(
+        f'#!/bin/sh\necho Welcome\nmkdir {tmp_path / "first"} && exit 9\nexec {sys.executable} "$@"\n'
+    )
+    program.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(program))
+    monkeypatch.setattr(worker, "_idle", threading.Semaphore(2))
+    job = loomc.compile("@compute @workgroup_size(1) fn main() {}")._builds.job
+    built, lost = sorted(worker.build_all([job, job], False), key=lambda each: isinstance(each, Exception))
+    assert list(built.kernels) == ["main"]
+    assert "ended with the status 9" in str(lost)
+
+
+def test_kernels_that_turn_hot_together_share_the_processors(monkeypatch, tmp_path):
+    busy, crowded = tmp_path / "busy", tmp_path / "crowded"
+    (program := tmp_path / "python").write_text(
+        f"#!/bin/sh\nmkdir {busy} || touch {crowded}\nsleep 0.05; rmdir {busy}\n"
+    )
+    program.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(program))
+    monkeypatch.setattr(worker, "_idle", threading.Semaphore(1))
+    job = loomc.compile("@compute @workgroup_size(1) fn main() {}")._builds.job
+    with ThreadPoolExecutor(3) as pool:
+        assert [len(each) for each in pool.map(worker.build_all, [[job, job]] * 3, [False] * 3)] == [2, 2, 2]
+    assert not crowded.exists()
+
+
+def test_a_launch_that_only_seemed_long_is_left_alone(native, monkeypatch):
+    """The host's own delays are part of the time of a single launch."""
+    monkeypatch.setattr(sites, "_SHORTEST", {True: 2e-5, False: 2e-5})
+    monkeypatch.setattr(sites, "_HOT", {True: 5e-3, False: 5e-3})
+    duration = native._backend.duration
+    monkeypatch.setattr(native._backend, "duration", lambda work: duration(work) * 0 + 4e-5)
+    kernel, y = loomc.jit(cache=False)(add), native.zeros(COUNT, np.int32)
+    for _ in range(400):
+        kernel(y, 1, threads=COUNT)
+    assert "too short to gain" in kernel.explain(native)
+    np.testing.assert_array_equal(y.numpy(), np.full(COUNT, 400))
 
 
 def test_a_kernel_too_deep_to_send_stays_general(native, tmp_path):

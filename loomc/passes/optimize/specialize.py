@@ -43,7 +43,8 @@ class SpecializePass(FunctionPass):
         b, known = FoldingBuilder(function), _places(self.known)
         self._fix_lengths(b)
         if self.groups:
-            known |= self._fix_grid(b)
+            ends = self._fix_grid(b)
+            _substitute(b, function.body.walk(), ends, are_declared=False)
         _substitute(b, function.body.walk(), known)
         assumed = _places(self.assumed)
         if any(_assumed_lanes(op, assumed) for op in function.body.walk()) and can_nest(function, 4):
@@ -97,10 +98,11 @@ def _assumed_lanes(op: Op, values: Mapping[_Place, int]) -> dict[int, int]:
     return {lane: constants.fit(scalar, values[place]) for lane, place in places.items() if place in values}
 
 
-def _substitute(b: Builder, ops: list[Op], values: Mapping[_Place, int]) -> None:
+def _substitute(b: Builder, ops: list[Op], values: Mapping[_Place, int], are_declared: bool = True) -> None:
     for op in ops:
         if lanes := _assumed_lanes(op, values):
-            remark(op, f"took a parameter to be {', '.join(map(str, lanes.values()))}")
+            if are_declared:
+                remark(op, f"took a parameter to be {', '.join(map(str, lanes.values()))}")
             b.before(op)
             type_, loaded = op.result.type, b.load(op.args[0])
             parts = [b.number(x.type, lanes[at]) if at in lanes else x for at, x in enumerate(_lanes(b, loaded))]

@@ -76,4 +76,4 @@ def spellings(grid: GridKey, workgroup_size: Triple) -> tuple[GridKey, ...]:
     x, y, z, threads = grid
     width, height, depth = workgroup_size
     count, *rest = threads if isinstance(threads, tuple) else (x * width, y * height, z * depth)
-    return (grid, (x, y, z, count)) if rest == [1, 1] else (grid,)
+    return ((x, y, z, count), grid) if rest == [1, 1] else (grid,)

@@ -37,6 +37,7 @@ _PERIOD, _IDLE_PERIOD = 127, 1021
 _STABLE, _VOLATILE = 4, 3
 #: How many specialisations a kernel may have in all, and for one combination of buffer sizes.
 MOST_PER_KERNEL, _MOST_PER_SITE = 32, 6
+_from_bytes = int.from_bytes
 
 
 class Variant:
@@ -117,9 +118,9 @@ class Site:
             self.countdown = 0
             raise KeyError
         # This is `variant_of` without its calls, which would add a microsecond to each launch.
-        words = int.from_bytes(immediates, "little")
+        words = _from_bytes(immediates, "little") if immediates else 0
         for at, start, size in self._uniforms:
-            words |= int.from_bytes((arrays[at]._memory.shadow or b"")[:size], "little") << start
+            words |= _from_bytes((arrays[at]._memory.shadow or b"")[:size], "little") << start
         for each in self.variants:
             if words & each.mask == each.words and (grid in each.grids or not each.grids):
                 if waits and each.is_provisional:

@@ -6,8 +6,8 @@ import json
 import math
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from loomc.driver import cache
 from loomc.driver.job import Job
@@ -33,7 +33,10 @@ _OVERHEAD, _FIRST_RUN = 2e-4, 0.3
 _BANDWIDTH = {True: 2e11, False: 5e9}
 
 
-class Candidate(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """Each launch looks one up, so it hashes by its identity."""
+
     #: None is the kernel with its constants, as it stands.
     plan: Plan | None
     pipeline: Pipeline
@@ -170,8 +173,8 @@ class Trial:
 
     def __init__(self, general: Dispatch) -> None:
         self._device = device = general.pipeline.device
-        # There are two sets of copies, and as much again is left to the program.
-        if (free := device.free_bytes()) is not None and 4 * sum(each.nbytes for each in general.written) > free:
+        # There are two sets of copies, and room for a third is left to the program.
+        if (free := device.free_bytes()) is not None and 3 * sum(each.nbytes for each in general.written) > free:
             raise OutOfMemory("there is no room for copies")
         self.harness, self._status = Harness(device), Status(device)
         #: What the general kernel writes, unless that differs from run to run.

@@ -255,7 +255,7 @@ def test_a_row_too_long_for_the_device_can_be_tuned(native, here, monkeypatch):
 
 
 def test_timing_leaves_the_program_its_memory(native, here, monkeypatch):
-    monkeypatch.setattr(native._backend, "free_bytes", lambda: 3 * X.nbytes)
+    monkeypatch.setattr(native._backend, "free_bytes", lambda: 2 * X.nbytes)
     assert "there is no memory for copies" in Launcher(native).tune().explain()
 
 

@@ -84,6 +84,32 @@ def test_a_sum_in_place_sees_its_own_stores_through_another_binding(exported):
     np.testing.assert_array_equal(run(c, a, c, (0, 0, 3), (40, 1, 1)), 8 * c + 4)
 
 
+def test_a_ragged_loop_sees_its_own_stores_through_another_binding(exported):
+    loop = "for (var k = 0u; k < b[id.x]; k++) { let v = a[id.x * 16 + k]; c[id.x * 16 + v] = k + 1; }"
+    run = exported(loop, (8, 1, 1), "under predicates")
+    counts, start = random(40, below=16), random(40, 16, below=16)
+    for is_aliased in False, True:
+        expected = start.copy()
+        for own, old, count in zip(expected, start, counts, strict=True):
+            for k in range(count):
+                own[(own if is_aliased else old)[k]] = k + 1
+        found = run(start if is_aliased else start.copy(), counts, start, (0, 0, 0), (40, 1, 1))
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_short_rows_are_right_on_any_grid(exported):
+    sweep = "for (var k = lane; k < p.n; k += 32)"
+    body = f"""let at = group.x * p.n; var sum = 0u; {sweep} {{ sum += a[at + k]; }}
+        c[at + lane] = sum; storageBarrier(); let other = c[at + (lane ^ 1)]; storageBarrier();
+        {sweep} {{ c[at + k] = other + b[k]; }}"""
+    run = exported(body, (32, 1, 1), "coarsened by 2")
+    for rows, n in (5, 300), (4097, 70):
+        a, b = random(rows, n), random(n)
+        sums = np.pad(a, ((0, 0), (0, -n % 32))).reshape(rows, -1, 32).sum(1)
+        found = run(a, b, np.zeros_like(a), (0, 0, n), (rows * 32, 1, 1))
+        np.testing.assert_array_equal(found, sums[:, np.arange(n) % 32 ^ 1] + b)
+
+
 @pytest.mark.parametrize(
     "loop", ["k *= 2) { c[id.x] += a[k]; }", "k++) { sum += a[k + id.x]; } c[id.x] = sum;"], ids=["probed", "unrolled"]
 )

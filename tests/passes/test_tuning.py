@@ -148,7 +148,8 @@ def test_an_unchecked_prefetch_reads_what_the_source_does(body, expected):
 def test_rounds_keep_the_proofs_of_the_loop():
     kernel = tuned("for (var i = id.x; i < arrayLength(&a); i += 64) { s += a[i]; } o[0] = s;")
     loads = [op for op in kernel.body.walk() if isinstance(op, loom.LoadOp)]
-    assert [type(op.block.parent_op()) for op in loads] == [loom.LoopOp] * 9
+    # Three loads of the remainder are under predicates.
+    assert [type(op.block.parent_op()) for op in loads] == [loom.LoopOp] * 9 + [loom.IfOp] * 3 + [loom.LoopOp]
 
 
 def test_a_value_that_is_needed_after_a_write_is_not_read_only():

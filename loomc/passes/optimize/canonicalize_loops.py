@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
 
 from loomc.analysis.affine import combine, is_word
-from loomc.analysis.induction import InductionAnalysis, conjuncts
+from loomc.analysis.induction import ExitTest, InductionAnalysis, conjuncts
 from loomc.analysis.ranges import RangeAnalysis
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Le, Lt, Select, Sub
@@ -23,13 +24,17 @@ from loomc.passes.support.preheader import Preheader
 _MOST_PEELED = 64
 #: Integers nearer to zero than this have sums and differences that do not wrap.
 _SMALL = 1 << 30
+#: A strided loop with more iterations than this gains little from being counted.
+_MOST_STRIDES = 16
 
 
+@dataclass(frozen=True)
 class CanonicalizeLoopsPass(FunctionPass):
     """Rewrites a loop so that its one exit is a comparison at its top, which is the form that the tuning passes know.
     An early `continue` becomes a branch. A test at the bottom moves to the top, after a copy of the first iteration.
     Tests with `!=` or `&&`, and a `break` right after the test, become one bound that is computed before the loop.
-    A loop over a window, such as from `y - 1` to `y + 1`, gets a count that constants decide.
+    A loop over a window, such as from `y - 1` to `y + 1`, gets a count that constants decide. With `strided`, so does a
+    short one that invocations share out, such as from a local id to a constant in steps of the workgroup's size.
 
         for (i = 0; i != n; i++) {               for (i = 0; i < min(n, max(m, j) - j); i++) {
             if j + i >= m { break; }      ->         if i != k { s += x[i]; }
@@ -41,6 +46,7 @@ class CanonicalizeLoopsPass(FunctionPass):
     """
 
     name = "canonicalize-loops"
+    strided: bool = False
 
     def run(self, function: loom.FuncOp) -> None:
         continuing = [loop for loop in function.body.find(loom.LoopOp) if regions.merge_continues(loop)]
@@ -55,7 +61,7 @@ class CanonicalizeLoopsPass(FunctionPass):
             if InductionAnalysis(loop).is_simple and not loop.nounroll:
                 _rotate(b, InductionAnalysis(loop))
                 _merge_tests(b, InductionAnalysis(loop))
-                _count_from_zero(b, InductionAnalysis(loop), ranges)
+                _count_from_zero(b, InductionAnalysis(loop), ranges, self.strided)
 
 
 class _Guard(NamedTuple):
@@ -223,23 +229,48 @@ def _ranges_in(function: loom.FuncOp) -> RangeAnalysis:
     return ranges
 
 
-def _count_from_zero(b: Builder, induction: InductionAnalysis, ranges: Callable[[], RangeAnalysis]) -> None:
+def _count_from_zero(
+    b: Builder, induction: InductionAnalysis, ranges: Callable[[], RangeAnalysis], strided: bool
+) -> None:
     loop, test = induction.loop, induction.exit_test()
     if isinstance(test, str) or test.moving is not test.small or not (step := induction.steps.get(test.small)):
         return
     first, affine = loop.args[test.small.index], induction.affine
     distance = combine([(affine.of(test.large), 1), (affine.of(first), -1)], -test.gap)
-    if first.constant is not None or distance.factors or step.factors or not 0 < step.constant < _SMALL:
+    if first.constant is not None or step.factors or not 0 < step.constant < _SMALL:
+        return
+    if distance.factors and not (strided and test.large.constant is not None):
         return
     if max(abs(end) for each in (first, test.large) for end in ranges().of(each)) >= _SMALL:
         return
-    remark(loop, "its bounds are a constant apart")
+    if not distance.factors:
+        remark(loop, "its bounds are a constant apart")
+        return _count(b, loop, test, max(distance.constant // step.constant + 1, 0))
+    most, fewest = ((test.large.constant - test.gap - end) // step.constant + 1 for end in ranges().of(first))
+    if 0 < most <= min(fewest + 1, _MOST_STRIDES) and regions.can_nest(loop, 1):
+        remark(loop, f"no invocation has more than {most} iterations")
+        if fewest < most:
+            _skip_when_over(b, loop, test)
+        _count(b, loop, test, most)
+
+
+def _skip_when_over(b: Builder, loop: loom.LoopOp, test: ExitTest) -> None:
+    """Make the iterations that the loop's test would not allow leave its parameters as they are."""
+    *work, edge = test.guard.rest()
+    b.before(edge)
+    branch = b.when(b.op(Lt if test.gap else Le, test.small, test.large), loop.body.params)
+    branch.blocks[0].take(work)
+    branch.blocks[0].insert(loom.YieldOp(edge.args, span=edge.span))
+    edge.set_args(branch.outputs)
+
+
+def _count(b: Builder, loop: loom.LoopOp, test: ExitTest, iterations: int) -> None:
     loop.set_args([*loop.args, b.zero(U32)])
     done, edge = loop.body.add_param(U32), loop.body.terminator
     b.before(edge)
     edge.set_args([*edge.args, b.op(arith.Add, done, 1)])
     b.before(test.guard)
-    goes_on = b.op(Lt, done, max(distance.constant // step.constant + 1, 0))
+    goes_on = b.op(Lt, done, iterations)
     test.guard.set_args(
         [goes_on if isinstance(test.guard.blocks[0].terminator, loom.YieldOp) else b.op(arith.Not, goes_on)]
     )

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from loomc.analysis import coarsening
 from loomc.dialects import arith, loom
 from loomc.dialects.arith import Add, Div, Lt, Mul, Rem
-from loomc.ir import BOOL, U32, Block, Value
+from loomc.ir import BOOL, U32, Array, Block, Value
 from loomc.passes.support import versions
 from loomc.passes.support.base import FunctionPass, remark
 from loomc.passes.support.folding import FoldingBuilder
 from loomc.passes.support.ids import IDS, replace_ids
+from loomc.passes.support.lengths import Lengths
 from loomc.support.plans import ONES, Plan
 
 #: A grid that would be left with fewer invocations than this cannot fill a large GPU, and runs as it was.
@@ -29,7 +30,8 @@ class CoarsenPass(FunctionPass):
 
     A kernel whose invocations work together keeps its workgroup size, and takes only `strided` factors and `rounds`.
     If the kernel's `grid` is known, it becomes the smaller one that is now needed. Otherwise the host's dispatch stays
-    as it is: only those two apply, and the workgroups that are left without work end at once.
+    as it is: only those two apply, and the workgroups that are left without work end at once. With `elements`, that
+    is done only where no buffer has more than so many for each workgroup.
 
     It needs calls inlined, and workgroup memory zeroed. Results do not change.
     """
@@ -39,6 +41,7 @@ class CoarsenPass(FunctionPass):
     strided: tuple[int, ...] = ONES
     size: tuple[int, ...] = ()
     rounds: int = 1
+    elements: int = 0
 
     def run(self, function: loom.FuncOp) -> None:
         if not function.is_kernel:
@@ -53,12 +56,12 @@ class CoarsenPass(FunctionPass):
             remark(function, str(plan))
         if function.grid or plan != Plan():
             versions.single_exit(function)
-            _Coarsener(function, plan).run()
+            _Coarsener(function, plan, self.elements).run()
 
 
 class _Coarsener:
-    def __init__(self, kernel: loom.FuncOp, plan: Plan) -> None:
-        self.kernel, self.plan, self.b = kernel, plan, FoldingBuilder(kernel)
+    def __init__(self, kernel: loom.FuncOp, plan: Plan, elements: int) -> None:
+        self.kernel, self.plan, self.elements, self.b = kernel, plan, elements, FoldingBuilder(kernel)
         self.old_size, self.size = kernel.workgroup_size, plan.size or kernel.workgroup_size
         self.cooperates = coarsening.cooperates(kernel)
         #: How many of the new workgroups' shares each one takes, on each axis.
@@ -82,6 +85,11 @@ class _Coarsener:
         b, grid = self.b, self.kernel.grid
         return [b.constant(U32, each) for each in grid] or b.parts(b.builtin("num_workgroups"))
 
+    def lengths(self) -> list[Value]:
+        """Those of the buffers that are arrays."""
+        buffers = loom.globals_used(self.kernel, "storage")
+        return [Lengths(self.b).of(each) for each in buffers if isinstance(loom.pointee_of(each), Array)]
+
     def where_large(self, block: Block) -> Block:
         """Version a block by the size of the grid, and return the part that a workgroup with work runs."""
         b, ops = self.b, versions.work_in(block)
@@ -93,6 +101,8 @@ class _Coarsener:
         tests = [b.op(arith.Le, fewest, b.reduce(Mul, needed))]
         axes = [axis for axis, share in enumerate(shares) if share > 1]
         tests += [b.op(arith.Le, 2 * shares[axis] - 1, counts[axis]) for axis in axes]
+        for length in self.lengths() if self.elements else ():
+            tests.append(b.op(arith.Le, b.op(Div, length, self.elements), b.reduce(Mul, counts)))
         large = versions.duplicate(b, b.reduce(arith.And, tests), ops).blocks[0]
         b.before(ops[0])
         ids = b.parts(b.builtin("workgroup_id"))

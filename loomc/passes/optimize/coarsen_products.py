@@ -85,10 +85,11 @@ class CoarsenProductsPass(TunedPass):
         return "" if fits else "it would need too many registers"
 
 
-def interleave(kernel: loom.FuncOp, factors: tuple[int, ...], checked: bool) -> None:
-    """Make each workgroup of a large grid do the work of so many on each axis."""
+def interleave(kernel: loom.FuncOp, factors: tuple[int, ...], checked: bool, elements: int = 0) -> None:
+    """Make each workgroup of a large grid do the work of so many on each axis. `elements` is as for `coarsen`."""
     tidy = SimplifyPass(), CsePass(), DcePass()
-    for each in (ScalarizeIntegersPass(), CoarsenPass(strided=factors), *tidy, JamPass(checked), *tidy):
+    coarsen = CoarsenPass(strided=factors, elements=elements)
+    for each in (ScalarizeIntegersPass(), coarsen, *tidy, JamPass(checked), *tidy):
         each.run(kernel)
     RemoveBarriersPass().run(kernel)
 

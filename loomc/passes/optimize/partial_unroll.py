@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from loomc.analysis import pressure
 from loomc.analysis.affine import offset_by, signed
+from loomc.analysis.aliasing import AliasAnalysis, reads_buffer
 from loomc.analysis.induction import ExitTest, InductionAnalysis
 from loomc.analysis.ranges import RangeAnalysis, Unproven
 from loomc.analysis.uniformity import UniformityAnalysis
@@ -16,6 +18,7 @@ from loomc.ir import U32, Block, Op, Terminator, Value, types_of
 from loomc.ir.cloning import Cloner
 from loomc.passes.optimize.unroll import size_of
 from loomc.passes.support.base import TunedPass, remark
+from loomc.passes.support.batches import batch_of
 from loomc.passes.support.folding import CseBuilder, FoldingCloner
 from loomc.passes.support.lengths import Lengths, families, near
 from loomc.passes.support.preheader import Preheader
@@ -25,6 +28,8 @@ from loomc.passes.support.regions import can_nest
 _LOADED_WORDS = 32
 #: A loop that constants end within this many iterations is left to `unroll` and the driver.
 _SHORT = 17
+#: How many iterations of a ragged loop start together. A list, which a buffer bounds, has more if it is only read.
+_BATCH, _LIST_BATCH = 4, 7
 #: A hint may add this many ops, even when others have used up the function's growth.
 _ALWAYS_HINTED = 512
 
@@ -38,6 +43,10 @@ class PartialUnrollPass(TunedPass):
         for i in range(n):             for k in range(min(n, len(x)) // 2):
             total += x[i]        ->        total += x[2 * k]; total += x[2 * k + 1]
                                        the loop as it was, from where that one stopped
+
+    A *ragged* loop, whose bounds come from an invocation's id or from a buffer, is often too short for that. If
+    `checked`, what is left of it is unrolled too, with its loads under predicates. They start before the earlier
+    iterations' stores, once a comparison of their indices has shown that this is safe.
 
     The copies may come to `budget` ops, and must leave the loaded values registers. A loop that asks for a number
     of copies gets that many, each with its own exits if the loop is not a counted one. `hinted_only` leaves the others.
@@ -62,6 +71,7 @@ class PartialUnrollPass(TunedPass):
         lengths, registers = Lengths(b), pressure.budget(function, self.machine)
         unproven = RangeAnalysis(function).survey() if self.checked else {}
         uniform = _uniform_results(function, loops) if self.machine.loses_exactness else set()
+        aliases = cache(partial(AliasAnalysis, function))
         for loop in reversed(loops):
             if loop.nounroll or (not loop.unroll and loop in outer):
                 continue
@@ -75,8 +85,10 @@ class PartialUnrollPass(TunedPass):
                     continue
             induction = InductionAnalysis(loop)
             test = _unrollable(induction)
+            is_repeated = loop.unroll and isinstance(test, str)
+            batched = _batch_size(induction, aliases) if self.checked and not (is_repeated or self.hinted_only) else 0
             if not loop.unroll:
-                if isinstance(test, str):
+                if isinstance(test, str) and not batched:
                     remark(loop, f"not unrolled: {test}")
                     continue
                 if (factor := self._factor(induction, ops, registers - live.within(loop), room)) < 2:
@@ -84,11 +96,15 @@ class PartialUnrollPass(TunedPass):
             room -= factor * len(ops)
             b.before(loop)
             b.made.clear()
-            if isinstance(test, str):
+            if not isinstance(test, str):
+                _MainLoop(b, induction, test, lengths, unproven).build(factor)
+            elif not batched:
                 remark(loop, f"unrolled {factor} times, with each copy's exits: {test}")
                 _repeat(b, loop, factor)
-            else:
-                _MainLoop(b, induction, test, lengths, unproven).build(factor)
+            if batched and loop.parent is not None and (batch := batch_of(loop, aliases())):
+                remark(loop, f"the loads of up to {min(batched, factor)} iterations start together, under predicates")
+                room -= batched * len(ops)
+                batch.unroll(b, min(batched, factor))
             # The driver should not unroll it again.
             loop.keep_rolled()
 
@@ -115,6 +131,25 @@ def _uniform_results(function: loom.FuncOp, loops: list[loom.LoopOp]) -> set[Val
     return {each for loop in loops for each in loop.outputs if each.first_use} - UniformityAnalysis(
         function
     ).varying.keys()
+
+
+def _batch_size(induction: InductionAnalysis, aliases: Callable[[], AliasAnalysis]) -> int:
+    """It is 0 unless the loop is ragged, and can be unrolled under predicates."""
+    loop = induction.loop
+    firsts = dict(zip(loop.body.params, loop.args, strict=True))
+    values = [guard.args[0] for guard, _ in induction.guards()]
+    seen = set(values)
+    for value in values:
+        sources = value.op.args if value.op and value.op.pure else [firsts[value]] if value in firsts else []
+        values += [each for each in sources if each not in seen]
+        seen.update(sources)
+    ops = [each.op for each in values if each.op]
+    is_list = any(map(reads_buffer, ops))
+    is_ragged = is_list or any(isinstance(op, loom.BuiltinOp) and "invocation" in op.builtin for op in ops)
+    # A hint leaves a list without predicates, so that a variant's plans time both forms.
+    if not is_ragged or (is_list and loop.unroll) or not batch_of(loop, aliases()):
+        return 0
+    return _LIST_BATCH if is_list and not any(op.pointers_written() for op in induction.ops) else _BATCH
 
 
 def _unrollable(induction: InductionAnalysis) -> ExitTest | str:

@@ -1,4 +1,5 @@
 // RUN: loomc-opt -p canonicalize-loops,dce %s | filecheck %s
+// RUN: loomc-opt -p canonicalize-loops{strided=true},dce %s | filecheck %s --check-prefix STRIDED
 
 // CHECK-LABEL: name = not_equal
 // CHECK:       loom.loop
@@ -202,6 +203,28 @@ loom.func<name = keeps_a_window_that_may_wrap, returns = :u32> (%a: u32, %b: u32
     %more = loom.lt(%i, %end) : bool
     loom.if(%more) { loom.yield } { loom.break(%sum) }
     %next = loom.add(%i, %one) : u32
+    %new = loom.add(%sum, %i) : u32
+    loom.continue(%next, %new)
+  }
+  loom.return(%r)
+}
+
+// CHECK-LABEL:   name = strided
+// CHECK-NOT:     loom.constant<5>
+// STRIDED-LABEL: name = strided
+// STRIDED:       [[COUNT:%\w+]] = loom.constant<5>
+// STRIDED:       loom.lt({{.*}}, [[COUNT]])
+// STRIDED:       loom.lt(%i{{\w*}}, %end
+loom.func<name = strided, returns = :u32> (%a: u32, %b: u32) {
+  %three = loom.constant<3> : u32
+  %four = loom.constant<4> : u32
+  %end = loom.constant<18> : u32
+  %start = loom.and(%a, %three) : u32
+  %r = loom.loop(%start, %b) : u32 (%i: u32, %sum: u32) {
+    %more = loom.lt(%i, %end) : bool
+    %both = loom.xor(%sum, %i) : u32
+    loom.if(%more) { loom.yield } { loom.break(%both) }
+    %next = loom.add(%i, %four) : u32
     %new = loom.add(%sum, %i) : u32
     loom.continue(%next, %new)
   }

@@ -217,3 +217,33 @@ loom.func<name = an_unknown_length_leaves_the_remainder_open, workgroup_size = [
   loom.store(%to, %total)
   loom.return
 }
+
+// The second load is under a predicate, and the old loop takes over if the first store may reach it.
+// CHECK-LABEL: name = a_ragged_loop_has_predicates
+// CHECK:       loom.loop<nounroll>
+// CHECK:       loom.load
+// CHECK:       loom.if
+// CHECK-NEXT:  loom.load
+// CHECK:       loom.eq
+// CHECK:       loom.break
+// CHECK-COUNT-2: loom.store
+// CHECK:       loom.loop<nounroll>
+loom.func<name = a_ragged_loop_has_predicates, workgroup_size = [1, 1, 1]>(%a, %out) {
+  %zero = loom.constant<0> : u32
+  %one = loom.constant<1> : u32
+  %seven = loom.constant<7> : u32
+  %first = loom.access(%a, %zero) : ptr<storage, u32, read>
+  %word = loom.load(%first) : u32
+  %end = loom.and(%word, %seven) : u32
+  loom.loop(%zero) (%i: u32) {
+    %more = loom.ne(%i, %end) : bool
+    loom.if(%more) { loom.yield } { loom.break }
+    %from = loom.access(%out, %i) : ptr<storage, u32>
+    %v = loom.load(%from) : u32
+    %to = loom.access(%out, %v) : ptr<storage, u32>
+    loom.store(%to, %i)
+    %next = loom.add(%i, %one) : u32
+    loom.continue(%next)
+  }
+  loom.return
+}

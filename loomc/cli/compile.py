@@ -82,7 +82,7 @@ def parser() -> argparse.ArgumentParser:
 def _jobs(arguments: argparse.Namespace, backend: str) -> dict[str, Job]:
     """A file is one job, but a Python file has one for each kernel."""
     options = {name: getattr(arguments, name) for name in ("opt", "target", "fp", "f64", "unchecked")}
-    options |= {"assume": dict(sorted(arguments.assume)), "backend": backend}
+    options |= {"assume": dict(sorted(dict(arguments.assume).items())), "backend": backend}
     if not _is_python(arguments.file):
         return {"": job_for(arguments.file, arguments, **options)}
     from loomc.cli.python_kernels import jobs_in

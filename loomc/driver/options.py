@@ -29,6 +29,7 @@ OPTIONAL_PASSES = (
     "promote-accesses",
     "forward-stores",
     "guess-windows",
+    "hoist-reciprocals",
     "coarsen",
     "swizzle-ids",
     "gather-atomics",

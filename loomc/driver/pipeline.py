@@ -55,6 +55,7 @@ from loomc.passes.optimize.forward_stores import ForwardStoresPass
 from loomc.passes.optimize.fuse_fma import FuseFmaPass
 from loomc.passes.optimize.gather_atomics import GatherAtomicsPass
 from loomc.passes.optimize.guess_windows import GuessWindowsPass
+from loomc.passes.optimize.hoist_reciprocals import HoistReciprocalsPass
 from loomc.passes.optimize.insert_fences import InsertFencesPass
 from loomc.passes.optimize.jam import JamPass
 from loomc.passes.optimize.licm import LicmPass
@@ -236,8 +237,10 @@ def guess_windows(options: Options, settings: Settings) -> list[ModulePass]:
 def restructure(options: Options, settings: Settings, plan: Plan) -> list[ModulePass]:
     """Shares out the work of a specialised kernel anew, and makes the most of its constants."""
     target, checked = settings.machine.name, not options.unchecked
-    passes: list[ModulePass] = [CoarsenPass(plan.adjacent, plan.strided, plan.size, plan.rounds), *_BY_RANGES]
-    passes += [SplitGridPass(target), *_BY_RANGES, CanonicalizeLoopsPass()]
+    is_exact = settings.machine.fuses and "specials32" in settings.machine.float_controls
+    passes: list[ModulePass] = [HoistReciprocalsPass()] * is_exact
+    passes += [CoarsenPass(plan.adjacent, plan.strided, plan.size, plan.rounds), *_BY_RANGES]
+    passes += [SplitGridPass(target), *_BY_RANGES, CanonicalizeLoopsPass(strided=True)]
     # What is unrolled here is copied again by `jam`.
     budget = max(_UNROLLED // plan.interleaved, _UNROLLED // 16)
     unroll = UnrollPass(target, budget=min(budget, 1024), gainful_budget=budget)

@@ -141,6 +141,7 @@ class _Generator:
     def block(self, depth: int) -> None:
         for _ in range(self.random.randint(1, depth or 1)):
             choices = [self.loop, self.loop, self.branch, self.branch, self.insertion] * (depth > 0 and self.loops < 2)
+            choices += [self.ragged, self.quotients] * (depth > 0 and self.loops < 2)
             self.random.choice([*choices, *[lambda _: self.plain()] * 4])(depth - 1)
 
     def plain(self) -> None:
@@ -177,6 +178,28 @@ class _Generator:
             )
             self.block(depth)
         self.loops -= 1
+
+    def ragged(self, depth: int) -> None:
+        """A loop whose length differs among invocations, and whose stores may reach its later loads."""
+        k, own = self.name("k"), ("i32(lane)", math.prod(self.size))
+        first, step = self.random.choice([("i32(keys[y] % 3u)", 1), ("i32(keys[y] % 3u)", 3), ("x % 2", 2), own])
+        end = self.pick("i32(keys[x] % 11u)", "p.n", "p.n", "x % 7")
+        with self.scope(f"for (var {k} = {first}; {k} < {end}; {k} += {step})", k):
+            self.lines.append(f"s += a[{self.index()}] * a[keys[x + {k}] % 16u];")
+            for _ in range(self.random.randint(0, 2) * self.owns):
+                picked = self.pick("0", "1", f"({k} & 1)", f"(({k} / 4) & 1)", f"i32(keys[{k}] & 1u)")
+                place = f"{self.pick('out', 'mirror')}[own + {picked}]"
+                self.lines.append(self.pick(f"t += {place};", f"{place} = s;", f"if s > t {{ {place} = t; }}"))
+
+    def quotients(self, depth: int) -> None:
+        """A loop that divides by invariants, with some dividends that are zero, tiny or huge."""
+        k, divisor = (
+            self.name("k"),
+            self.pick("p.scale", "-p.scale", "(p.scale * f32(x - 2))", "3.0", "(p.scale * 1e-14)"),
+        )
+        with self.scope(f"for (var {k} = 0; {k} < {self.pick('p.n', 'p.r + 1', 'x % 3')}; {k}++)", k):
+            dividend = self.pick(f"f32({k} - 1)", f"a[{self.index()}] * {self.pick('1.0', '-1.0', '1e-23', '2e23')}")
+            self.lines.append(f"{self.pick('s =', 's +=', 't *=')} ({dividend}) / {divisor};")
 
     def insertion(self, depth: int) -> None:
         """Sorts a few values in a local array, which may be too short."""

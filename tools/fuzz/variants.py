@@ -14,6 +14,7 @@ import numpy as np
 
 from loomc.driver.job import Job
 from loomc.driver.options import Options
+from loomc.frontends import wgsl
 from loomc.jit.variants import Builds, load_artifact
 from loomc.runtime.device import upload
 from loomc.runtime.devices import open_device
@@ -61,7 +62,7 @@ def _variant(random: Random, general: Options, case: Case) -> Options:
     strided = random.choice([(1, 1, 1), (2, 1, 1), (3, 1, 1), (2, 2, 1), (1, 2, 1)][: 2 if adjacent[0] > 2 else 5])
     size = random.choice([(), (), (32, 1, 1), (4, 4, 1)])
     plan = Plan(adjacent, strided, size, random.choice([1, 1, 1, 3]), random.choice([0, 0, 4]))
-    return replace(general, assume=assume, launch=launch, plan=plan)
+    return replace(general, assume=assume, launch=launch, plan=plan, disable=("partial-unroll",) * random.randint(0, 1))
 
 
 class VariantBench:
@@ -82,7 +83,9 @@ class VariantBench:
         random = Random(seed)
         case = _case(random, grids.generate(seed).workgroup_size)
         asked = Options(target=random.choice([None, "hopper"]), fp=random.choice(["contract"] * 5 + ["strict"]))
-        builds = Builds(Job(make_source(f"{seed}.wgsl", text), "wgsl", asked), False, self.device)
+        # As .flow, its divisions and functions are accurate. lavapipe can take minutes to compile those.
+        language = random.choice(["wgsl", "wgsl", "flow" if self.device.is_gpu else "wgsl"])
+        builds = Builds(Job(make_source(f"{seed}.wgsl", text), language, asked, lower=wgsl.lower), False, self.device)
         general = replace(builds.suited(self.device), noalias=not case.is_aliased)
         ways = {"general": general}
         ways |= {f"variant {at}": _variant(random, general, case) for at in ((1,) if self.short else (1, 2))}

@@ -25,6 +25,9 @@ class CoalescePass(MachinePass):
 
         def leader(unit: int) -> int:
             while unit in merged:
+                # Halving the path keeps a long chain of copies from taking quadratic time.
+                parent = merged[unit]
+                merged[unit] = merged.get(parent, parent)
                 unit = merged[unit]
             return unit
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from heapq import heappop, heappush
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -38,6 +39,18 @@ def basic_blocks(code: Sequence[Instruction]) -> list[BasicBlock]:
         if (last.guard or type(last) not in (JumpOp, ExitOp)) and block.end < len(code):
             block.successors.append(number + 1)
     return blocks
+
+
+def propagate(blocks: Sequence[BasicBlock], visit: Callable[[int], Iterable[int]]) -> None:
+    """Solves a forward problem. `visit` takes a block's number, and gives those whose entry states it has changed."""
+    heap = list(range(len(blocks)))
+    pending = set(heap)
+    while heap:
+        pending.remove(number := heappop(heap))
+        for changed in visit(number):
+            if changed not in pending:
+                pending.add(changed)
+                heappush(heap, changed)
 
 
 def label_positions(code: Sequence[Instruction]) -> dict[Label, int]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from loomc.backends.machine.flow import basic_blocks, label_positions
+from loomc.backends.machine.flow import basic_blocks, label_positions, propagate
 from loomc.backends.machine.isa import GUARD, Isa, MachinePass, Unit, isa_of
 from loomc.dialects.machine import FuncOp, Instruction, JumpOp, LabelOp, units_of
 
@@ -83,9 +83,9 @@ def _wait_for_scoreboards(isa: Isa, code: Sequence[Instruction]) -> None:
     """The state maps each register to the scoreboards that guard a write to it, and shifted up, a read of it."""
     blocks, count = basic_blocks(code), isa.scoreboards
     entries: list[dict[int, int]] = [{} for _ in blocks]
-    pending, every = set(range(len(blocks))), (1 << count) - 1
-    while pending:
-        pending.remove(number := min(pending))
+    every = (1 << count) - 1
+
+    def visit(number: int) -> Iterator[int]:
         block, state = blocks[number], dict(entries[number])
         for each in code[block.start : block.end]:
             if state:
@@ -107,7 +107,9 @@ def _wait_for_scoreboards(isa: Isa, code: Sequence[Instruction]) -> None:
             for unit, boards in state.items():
                 if boards & ~entry.get(unit, 0):
                     entry[unit] = entry.get(unit, 0) | boards
-                    pending.add(following)
+                    yield following
+
+    propagate(blocks, visit)
 
 
 def _set_stalls(isa: Isa, code: Sequence[Instruction]) -> None:

@@ -81,6 +81,7 @@ Atomg = _define("atomg", "global", "Updates atomically, and gives the old value"
 AtomgCas = _define("atomg_cas", "global", "Compares and exchanges. It has no descriptor", stores=("global",))
 Red = _define("red", "global", "Updates atomically", stores=("global",))
 Lds = _define("lds", "shared", "Loads from workgroup memory", ("shared",))
+LdsStrong = _define("lds_strong", "shared", "Loads atomically. Once scheduled, it is an `lds`", stores=("shared",))
 Sts = _define("sts", "shared", "Stores to workgroup memory", stores=("shared",))
 Atoms = _define("atoms", "shared", "Updates atomically, and gives the old value", stores=("shared",))
 Reds = _define("reds", "shared", "Updates atomically", stores=("shared",))

@@ -18,8 +18,9 @@ _REUSING = (sass.Ffma, sass.Dfma)
 
 
 class FinishPass(MachinePass):
-    """Sets the stack pointer if there is a frame, and turns copies into instructions. Then it marks each source of an
-    FMA that the next one reads in the same place, so that it comes from the operand cache and not from its bank.
+    """Sets the stack pointer if there is a frame, and gives copies and `lds_strong` their real instructions. Then it
+    marks each source of an FMA that the next one reads in the same place, so that it comes from the operand cache and
+    not from its bank.
     """
 
     name = "sass-finish"
@@ -49,15 +50,17 @@ def _prologue(function: FuncOp) -> list[Instruction]:
 def _lowered(op: Instruction, follows_alu: bool) -> Instruction:
     if type(op) is JumpOp:
         op.modifiers = ()
-    if type(op) is not CopyOp:
+    if type(op) not in (CopyOp, sass.LdsStrong):
         return op
     kind, sources = sass.Mov, op.sources
-    if op.defs[0].file == "P":
+    if type(op) is sass.LdsStrong:
+        kind = sass.Lds
+    elif op.defs[0].file == "P":
         kind, sources = sass.Plop3, (*sources, TRUE, TRUE, Imm(A))
     elif follows_alu:
         # The ALU takes an instruction only every other cycle, and the multiplier is free meanwhile.
         kind, sources = sass.Imad, (ZERO, ZERO, *sources)
-    made = kind.of(op.defs, sources, (), op.guard)
+    made = kind.of(op.defs, sources, op.modifiers, op.guard)
     made.merges = op.merges
     return made
 

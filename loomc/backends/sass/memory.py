@@ -24,6 +24,8 @@ _MOST_LEAVES = 4096
 _REACH = 1 << 23
 _LOADS = {"global": sass.Ldg, "constant": sass.LdgConstant, "shared": sass.Lds, "local": sass.Ldl}
 _STORES = {"global": sass.Stg, "shared": sass.Sts, "local": sass.Stl}
+#: Any other atomic update treats its operands as unsigned.
+_TYPED_UPDATES = {("f", "add"): "F", ("i", "min"): "S", ("i", "max"): "S"}
 
 
 class Place(NamedTuple):
@@ -194,9 +196,9 @@ class Memory(Arithmetic):
             operation, operands = "add", [self.compute("neg", t, *operands)]
         data = [*map(self._data, operands)]
         if operation == "load":
-            return [
-                self.make(sass.Lds if is_shared else sass.LdgStrong, *self._address(place), modifiers=size, width=width)
-            ]
+            kind = sass.LdsStrong if is_shared else sass.LdgStrong
+            self.append(kind.of([loaded := self.fresh(width)], self._address(place), size))
+            return [loaded]
         if operation == "store":
             self.emit(sass.Sts if is_shared else sass.StgStrong, [], *self._address(place), *data, modifiers=size)
             return []
@@ -207,24 +209,11 @@ class Memory(Arithmetic):
             raise Unsupported
         if is_shared and operation != "exchange" and (t.kind == "f" or width == 2):
             return [self._by_exchanges(operation, t, place, data[0])]
-        letter = (
-            "F"
-            if t.kind == "f" and operation == "add"
-            else "S"
-            if t.kind == "i" and operation in ("min", "max")
-            else "U"
-        )
+        letter = _TYPED_UPDATES.get((t.kind, operation), "U")
         modifiers = "EXCH" if operation == "exchange" else operation.upper(), f"{letter}{t.bits}"
         if is_used or operation == "exchange":
-            return [
-                self.make(
-                    sass.Atoms if is_shared else sass.Atomg,
-                    *self._address(place),
-                    *data,
-                    modifiers=modifiers,
-                    width=width,
-                )
-            ]
+            kind = sass.Atoms if is_shared else sass.Atomg
+            return [self.make(kind, *self._address(place), *data, modifiers=modifiers, width=width)]
         self.emit(sass.Reds if is_shared else sass.Red, [], *self._address(place), *data, modifiers=modifiers)
         return [Imm(0, width)]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -20,8 +21,9 @@ class AllocatePass(BudgetedPass):
     free for all of it. Predicates go first, since they spill to data registers.
 
     It tries the scheduler's occupancy goal, and then each larger budget. Within one it first tries to avoid bank
-    conflicts and early reuse, and then only to fit. If nothing fits the last budget, the tuples that are used most for
-    their length choose first. Those left over are spilled, with a reload before each use, and it starts again.
+    conflicts, and then only to fit. What is spare of that budget goes to the sources of slow instructions, so that
+    nothing waits to overwrite them. If nothing fits the last budget, the tuples that are used most for their length
+    choose first. Those left over are spilled, with a reload before each use, and it starts again.
     """
 
     name = "machine-allocate"
@@ -58,9 +60,11 @@ class _Ranges:
     def __init__(self, isa: Isa, code: Sequence[Instruction]) -> None:
         self.isa, self.code = isa, code
         self.ranges, self.widths = Liveness(code).ranges(), tuple_widths(code)
-        self.whole: defaultdict[int, int] = defaultdict(int)
+        self.whole: dict[int, int] = {}
         for unit, bits in self.ranges.items():
-            self.whole[self._tuple_of(unit)] |= bits
+            first = self._tuple_of(unit)
+            # A register that stands alone shares its range, which is as long as the code.
+            self.whole[first] = self.whole[first] | bits if first in self.whole else bits
 
     def _tuple_of(self, unit: int) -> int:
         return unit - unit % self.widths.get(unit, 1)
@@ -71,15 +75,15 @@ class _Ranges:
         width, whole = self.widths.get, self.whole
         by_start = sorted(tuples, key=lambda unit: (-width(unit, 1), (whole[unit] & -whole[unit]).bit_length(), unit))
         by_length = sorted(tuples, key=lambda unit: (-width(unit, 1), -whole[unit].bit_count(), unit))
-        tries: list[tuple[list[int], defaultdict[int, int], dict[int, list[int]]]]
-        tries = [(by_start, self.ranges, {}), (by_length, self.ranges, {})]
+        tries: list[tuple[list[int], dict[int, list[int]]]] = [(by_start, {}), (by_length, {})]
         if file == self.isa.data:
-            rivals = self._rivals()
-            tries = [(by_start, self._with_grace(), rivals), (by_start, self.ranges, rivals), *tries]
+            tries.insert(0, (by_start, self._rivals()))
         for count in counts:
-            for order, ranges, apart in tries:
+            for order, rivals in tries:
                 found: dict[int, int] = {}
-                if next(self._assign(found, order, ranges, apart, count, reserved), None) is None:
+                if next(self._assign(found, order, rivals, count, reserved), None) is None:
+                    if file == self.isa.data:
+                        self._spread(found, by_start, count, reserved)
                     return found
         return None
 
@@ -99,13 +103,12 @@ class _Ranges:
 
         found: dict[int, int] = {}
         order = sorted((unit for unit in self.whole if unit >> 24 == ord(file)), key=priority)
-        return found, list(self._assign(found, order, self.ranges, {}, count, reserved))
+        return found, list(self._assign(found, order, {}, count, reserved))
 
     def _assign(
         self,
         found: dict[int, int],
         order: Iterable[int],
-        ranges: defaultdict[int, int],
         rivals: dict[int, list[int]],
         count: int,
         reserved: Sequence[int],
@@ -113,26 +116,35 @@ class _Ranges:
         """Fills in `found`, and yields each tuple that finds no room."""
         busy, banks = [-(number in reserved) for number in range(count)], self.isa.banks
         for unit in order:
-            width, bits = self.widths.get(unit, 1), ranges[unit]
+            width = self.widths.get(unit, 1)
             places: Iterable[int] = range(0, count - width + 1, width)
             if width == 1 and (taken := [found[each] % banks for each in rivals.get(unit, ()) if each in found]):
                 places = (*range(min(range(banks), key=taken.count), count, banks), *places)
-            for number in places:
-                if not busy[number] & bits and not any(busy[number + k] & ranges[unit + k] for k in range(1, width)):
-                    for k in range(width):
-                        busy[number + k] |= ranges[unit + k]
-                        found[unit + k] = number + k
-                    break
-            else:
+            if not _take(found, busy, unit, [self.ranges[unit + k] for k in range(width)], places):
                 yield unit
 
-    def _with_grace(self) -> defaultdict[int, int]:
-        found = self.ranges.copy()
+    def _spread(self, found: dict[int, int], order: Iterable[int], count: int, reserved: Sequence[int]) -> None:
+        """Moves the sources of slow instructions, where there is room, to registers that are not written soon after."""
+        graces: defaultdict[int, int] = defaultdict(int)
         for at, each in enumerate(self.code):
             if self.isa.units[each.unit].estimate and not self.isa.units[each.unit].results:
-                for unit in filter(found.__contains__, each.reads):
-                    found[unit] |= (1 << _GRACE) - 1 << at
-        return found
+                for unit in each.reads:
+                    graces[unit] |= (1 << _GRACE) - 1 << at
+        busy = [-(number in reserved) for number in range(count)]
+        for unit, number in found.items():
+            busy[number] |= self.ranges[unit]
+        for unit in order:
+            width, old = self.widths.get(unit, 1), found[unit]
+            units = range(unit, unit + width)
+            if graces.keys().isdisjoint(units):
+                continue
+            for each in units:
+                busy[found[each]] &= ~self.ranges[each]
+            # It stays in its bank.
+            step = math.lcm(width, self.isa.banks)
+            places = old, *range(old % step, count - width + 1, step)
+            if not _take(found, busy, unit, [self.ranges[each] | graces[each] for each in units], places):
+                _take(found, busy, unit, [self.ranges[each] for each in units], [old])
 
     def _rivals(self) -> dict[int, list[int]]:
         """The registers that each is read in the same cycle as, by a unit that has no cycle to spare."""
@@ -149,6 +161,18 @@ class _Ranges:
                     found[fetched[-1]].append(fetched[-2])
                     found[fetched[-2]].append(fetched[-1])
         return found
+
+
+def _take(found: dict[int, int], busy: list[int], unit: int, ranges: Sequence[int], places: Iterable[int]) -> bool:
+    """Gives a tuple the first place whose registers are free for its ranges, if there is one."""
+    first = ranges[0]
+    for number in places:
+        if not busy[number] & first and not any(busy[number + k] & bits for k, bits in enumerate(ranges)):
+            for k, bits in enumerate(ranges):
+                busy[number + k] |= bits
+                found[unit + k] = number + k
+            return True
+    return False
 
 
 def _spill(function: FuncOp, isa: Isa, tuples: Iterable[Reg]) -> set[int]:

@@ -48,3 +48,18 @@ machine.func<name = eight, isa = sm_90> {
   machine.exit<"@p8">
   machine.end
 }
+
+// A load reads its address late, so the next address goes elsewhere, though the first is dead by then.
+// CHECK-LABEL: name = addresses
+// CHECK:       sass.lds<".32 {{R\d}} = [[FIRST:R\d]], 0x400">
+// CHECK-NOT:   "[[FIRST]] =
+// CHECK:       sass.lds
+machine.func<name = addresses, isa = sm_90> {
+  sass.s2r<".TID_X r0 =">
+  sass.lds<".32 r1 = r0, 0x400">
+  sass.iadd3<"r2 = r1, 0x4, 0x0">
+  sass.lds<".32 r3 = r2, 0x400">
+  sass.sts<".32 0x0, 0x400, r3">
+  machine.exit
+  machine.end
+}

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from loomc.backends.sass import architecture_for
+from loomc.backends.sass.architectures import LARGEST_WORKGROUP, MOST_INVOCATIONS
 from loomc.backends.sass.interpreter import Program
 from loomc.jit.reference import ReferenceDevice
 from loomc.runtime.device import Buffer, Chip, Device, Pipeline, Signature, Triple
+from loomc.support.targets import TARGETS, for_device
 
 
 class _Words(Buffer):
@@ -25,11 +28,15 @@ class InterpreterDevice(ReferenceDevice):
     """It stands in for a CUDA device of some compute capability."""
 
     kind, backend, name = "cuda", "sass", "SASS interpreter"
-    limits = ReferenceDevice.limits._replace(max_invocations=1024)
 
     def __init__(self, capability: int = 90) -> None:
         super().__init__()
         self.chip = Chip(0x10DE, capability, "CUDA")
+        self.limits = self.limits._replace(
+            max_workgroup_size=LARGEST_WORKGROUP,
+            max_invocations=MOST_INVOCATIONS,
+            workgroup_bytes=architecture_for(TARGETS[for_device(self)]).most_workgroup_bytes,
+        )
 
     def load_compiled(self, code: bytes, signature: Signature, program: Callable[[], Any]) -> Pipeline:
         return Device.load_compiled(self, code, signature, program)

@@ -27,6 +27,8 @@ TABLES = 4
 HIDDEN_REGISTERS = 2
 #: A kernel with more workgroup memory than this must have its launch provide it.
 STATIC_BYTES = 48 << 10
+#: What a launch can have: invocations along each axis and in all, and bytes of parameters.
+LARGEST_WORKGROUP, MOST_INVOCATIONS, MOST_PARAMETER_BYTES = (1024, 1024, 64), 1024, 4096
 #: A multiprocessor has four schedulers, each with this many registers for each lane.
 _SCHEDULERS, _REGISTERS = 4, 512
 _MOST_WARPS, _MOST_WORKGROUPS, _MOST_REGISTERS = 64, 32, 255
@@ -82,6 +84,11 @@ class Architecture(Isa):
     @property
     def name(self) -> str:  # type: ignore[override]
         return f"sm_{self.number}"
+
+    @property
+    def most_workgroup_bytes(self) -> int:
+        """From Ampere on, the driver keeps 1 KiB of each workgroup's share."""
+        return self.shared_bytes - 1024 * (self.number >= 80)
 
     def budgets(self, function: FuncOp) -> Sequence[int]:
         warps = -(-math.prod(function.workgroup_size) // WARP)

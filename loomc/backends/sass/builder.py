@@ -22,6 +22,7 @@ from loomc.dialects.machine import (
     Reg,
     ScopeOp,
     Source,
+    reg_of,
     units_of,
 )
 
@@ -219,12 +220,9 @@ class Builder:
 
     def copy(self, target: Reg, source: Source) -> None:
         """`source` has no modifier, unless it is a predicate."""
-        is_whole = isinstance(source, Reg) and source.width > 1
-        parts = (
-            [source.part(k) for k in range(source.width)]
-            if isinstance(source, Reg) and is_whole
-            else self.words(source)
-        )
+        # A tuple is copied from itself, since the words that it was gathered from may have changed.
+        is_tuple = isinstance(source, Reg) and source.width > 1
+        parts = [reg_of(unit) for unit in units_of([source])] if is_tuple else self.words(source)
         for k, word in enumerate(parts):
             self.append(CopyOp.of([target.part(k)], [word]))
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from loomc.backends.machine.flow import label_positions
 from loomc.backends.machine.isa import MachinePass
 from loomc.backends.sass.architectures import ARCHITECTURES
+from loomc.backends.sass.instructions import INSTEAD
 from loomc.dialects import sass
 from loomc.dialects.machine import ExitOp, FuncOp, Instruction, JumpOp, Label, LabelOp, Reg, ScopeOp
 from loomc.support.diagnostics import UnsuitedError
@@ -104,5 +105,6 @@ def _check_unneeded(function: FuncOp, scope: _Scope) -> None:
     while outer.parent and not outer.barrier:
         outer = outer.parent
     if outer.has_collective:
-        problem = f"the sass back end cannot keep a subgroup together through more than {_BARRIERS} nested branches"
-        raise UnsuitedError(f"{problem} and loops, which a subgroup operation or a barrier here needs", function.span)
+        problem = f"kernel '{function.symbol}' has subgroup operations or barriers, and the sass back end cannot keep"
+        problem += f" a subgroup together through its more than {_BARRIERS} nested branches and loops"
+        raise UnsuitedError(problem, function.span, INSTEAD)

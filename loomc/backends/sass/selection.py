@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -12,7 +13,14 @@ from xdsl.passes import ModulePass
 
 from loomc.backends.ptx.kernel import symbol
 from loomc.backends.sass.addresses import adjacent_loads
-from loomc.backends.sass.architectures import ARCHITECTURES, ZERO, Architecture
+from loomc.backends.sass.architectures import (
+    ARCHITECTURES,
+    LARGEST_WORKGROUP,
+    MOST_INVOCATIONS,
+    MOST_PARAMETER_BYTES,
+    ZERO,
+    Architecture,
+)
 from loomc.backends.sass.arithmetic import Unsupported, inverted, literal, width_of
 from loomc.backends.sass.instructions import INSTEAD, InstructionSelector, refusal
 from loomc.backends.sass.memory import Tables, scalars
@@ -47,6 +55,7 @@ class SelectPass(ModulePass):
 def select(kernel: loom.FuncOp, architecture: Architecture, tables: Tables, aligned: bool = True) -> machine.FuncOp:
     """It leaves the kernel as it is."""
     selector = _Selector(kernel, architecture, tables, aligned)
+    _check_launch(kernel, architecture, selector.workgroup_bytes, sum(selector.parameters))
     selector.block(kernel.body, {})
     if len(code := selector.b.finished()) > _MOST_INSTRUCTIONS:
         problem = f"kernel '{kernel.symbol}' has more than the {_MOST_INSTRUCTIONS:,} instructions"
@@ -61,6 +70,20 @@ def select(kernel: loom.FuncOp, architecture: Architecture, tables: Tables, alig
         frame_bytes=selector.b.frame_bytes,
         parameters=tuple(selector.parameters),
     )
+
+
+def _check_launch(kernel: loom.FuncOp, architecture: Architecture, workgroup_bytes: int, parameter_bytes: int) -> None:
+    """A cubin is for one architecture, so what that cannot launch is known here."""
+    axes = zip(kernel.workgroup_size, LARGEST_WORKGROUP, "xyz", strict=True)
+    for needed, most, what in (
+        *((size, most, f"invocations along {axis}") for size, most, axis in axes),
+        (math.prod(kernel.workgroup_size), MOST_INVOCATIONS, "invocations in a workgroup"),
+        (workgroup_bytes, architecture.most_workgroup_bytes, "bytes of workgroup memory"),
+        (parameter_bytes, MOST_PARAMETER_BYTES, "bytes of parameters, with 16 for each buffer"),
+    ):
+        if needed > most:
+            problem = f"kernel '{kernel.symbol}' needs {needed:,} {what}, and {architecture.name} allows {most:,}"
+            raise UnsuitedError(problem, kernel.span)
 
 
 class _Exit(NamedTuple):

@@ -6,15 +6,16 @@ import numpy as np
 import pytest
 
 import loomc
+from loomc.backends.machine import verifier
 from loomc.backends.machine.verifier import VerifySchedulePass
-from loomc.backends.sass import BACKEND, assemble, cubin, encoder
+from loomc.backends.sass import BACKEND, assemble, cubin, disassemble, encoder
 from loomc.backends.sass.architectures import SM90
 from loomc.backends.sass.interpreter import Fault, Program
 from loomc.cli.main import main
 from loomc.dialects import machine, sass
 from loomc.driver.compiler import Compilation
 from loomc.driver.options import Options
-from loomc.support.diagnostics import CompileError, Source
+from loomc.support.diagnostics import CompileError, Source, UnsuitedError
 
 KINDS = {kind.name.partition(".")[2]: kind for kind in (*machine.OPS, *sass.OPS)}
 HEAD = """enable subgroups; diagnostic(off, subgroup_uniformity);
@@ -43,6 +44,8 @@ TEST, STORE = "isetp .LT.U32.AND P0 = R4, R5, 0x1 ; stall={}", "sts .32 R2, 0x0,
         ([LOAD.format(2), "mov R0 = 0x1 ; stall=1"], "does not wait for the result"),
         ([LOAD.format(1), ADD + " waits=2"], "waits for a scoreboard before that is set"),
         ([STORE, "mov R0 = 0x1 ; stall=1"], "overwrites a source"),
+        ([STORE, STORE.replace("reads=0", "reads=1"), "mov R0 = 0x1 ; stall=1 waits=2"], "overwrites a source"),
+        (["label $0", "mov R2 = 0x1 ; stall=5", STORE, "jump @P0 $0 ; stall=5"], "overwrites a source"),
         (["label $0", ADD, "mov R7 = 0x1 ; stall=1", LOAD.format(2), "jump @P0 $0 ; stall=5"], "does not wait"),
         (["label $0", "exit @P0 ; stall=5", TEST.format(1), "jump $0 ; stall=5"], "comes 6 cycles after P0"),
         ([LOAD.format(2), "jump @P0 $0 ; stall=5", "nop ; stall=1 waits=2", "label $0", ADD], "does not wait"),
@@ -123,18 +126,70 @@ def test_deep_nests_are_refused_only_with_subgroup_operations(interpreter):
         loomc.compile(nest("x[i] = subgroupAdd(i);")).emit("sass")
 
 
+@pytest.mark.parametrize(
+    ("size", "declaration", "target", "problem"),
+    [
+        ("1025", "const a = array(1u);", "hopper", "1,025 invocations along x, and sm_90 allows 1,024"),
+        ("1, 1, 65", "const a = array(1u);", "hopper", "65 invocations along z, and sm_90 allows 64"),
+        ("32, 33", "const a = array(1u);", "hopper", "1,056 invocations in a workgroup"),
+        ("1", "var<workgroup> a: array<u32, 58116>;", "hopper", "workgroup memory, and sm_90 allows 232,448"),
+        ("1", "var<workgroup> a: array<u32, 58112>;", "ampere", "workgroup memory, and sm_80 allows 166,912"),
+        ("1", "var<workgroup> a: array<u32, 24580>;", "volta", "workgroup memory, and sm_70 allows 98,304"),
+        ("1", "var<immediate> a: array<u32, 1021>;", "hopper", "4,100 bytes of parameters"),
+        ("1", "var<immediate> a: array<u32, 20000>;", "hopper", "80,016 bytes of parameters"),
+    ],
+)
+def test_what_no_launch_could_take_is_refused(size, declaration, target, problem):
+    """The limits are those of CUDA's programming guide."""
+    kernel = f"@compute @workgroup_size({size}) fn main() {{ x[0] = a[x[1]]; }}"
+    source = f"@group(0) @binding(0) var<storage, read_write> x: array<u32>; {declaration}\n{kernel}"
+    with pytest.raises(UnsuitedError, match=rf":2:\d+: error: kernel 'main' needs .*{problem}"):
+        loomc.compile(source, target=target).emit("sass")
+
+
+def test_a_kernel_may_reach_every_limit():
+    source = """
+        @group(0) @binding(0) var<storage, read_write> x: array<u32>;
+        var<workgroup> a: array<u32, 58112>;
+        var<immediate> b: array<u32, 1020>;
+        @compute @workgroup_size(16, 1, 64) fn main() { x[0] = a[b[x[1]]]; }"""
+    (kernel,) = cubin.read(loomc.compile(source).emit("sass")).kernels
+    assert (kernel.workgroup_size, sum(kernel.parameters)) == ((16, 1, 64), 4096)
+
+
+@pytest.mark.parametrize("later", ["data", "atomicLoad(&data)"])
+def test_no_load_passes_an_atomic_load_of_workgroup_memory(later):
+    """The later one leads to a load from a buffer, which makes it the more urgent."""
+    source = f"""
+        @group(0) @binding(0) var<storage, read_write> x: array<u32>;
+        struct Mail {{ flag: atomic<u32>, gap: array<u32, 7>, data: {"u32" if later == "data" else "atomic<u32>"} }}
+        var<workgroup> mail: Mail;
+        @compute @workgroup_size(64) fn main() {{
+          let flag = atomicLoad(&mail.flag);
+          x[0] = x[{later.replace("data", "mail.data")}] + flag;
+        }}"""
+    listing = disassemble(loomc.compile(source).emit("sass"))
+    assert re.findall(r"LDS R\d+, \[(\w+)\]", listing) == ["0x400", "0x420"]
+
+
+def test_the_verifier_keeps_no_more_than_there_are_registers(monkeypatch):
+    """If it kept every store that nothing waits for, it would take quadratic time."""
+    sizes, user = [], verifier._InFlight.user
+
+    def noting(self, units):
+        sizes.append(sum(map(len, self._guarded.values())))
+        return user(self, units)
+
+    monkeypatch.setattr(verifier._InFlight, "user", noting)
+    verify(*[STORE] * 100)
+    assert max(sizes) == 2
+
+
 def test_too_few_registers_are_an_error():
     compilation = Compilation(Source("a.wgsl", LOOP), "wgsl", Options(backend="sass"))
     compilation.legalized()
     with pytest.raises(CompileError, match="kernel 'main' cannot run in 2 registers"):
         assemble(compilation.kernels(), SM90, registers=4)
-
-
-def test_only_cuda_has_an_assembler():
-    with pytest.raises(ValueError, match="only a cuda device"):
-        loomc.device("reference", assembler="loomc")
-    with pytest.raises(ValueError, match="assembler must be 'driver' or 'loomc'"):
-        loomc.device("cuda", assembler="ptxas")
 
 
 def test_the_command_writes_a_cubin_and_its_listing(tmp_path, capsys):

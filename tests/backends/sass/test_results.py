@@ -1,5 +1,7 @@
 """What the machine code computes, in the interpreter and on a GPU if there is one."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -88,6 +90,19 @@ def test_division_by_constants_is_exact_at_every_edge(devices):
         y = np.zeros((x.size, len(divisors)), np.uint32)
         kernel(x, y, groups=1, device=device)
         np.testing.assert_array_equal(y, x[:, None] // np.uint32(divisors))
+
+
+def test_an_f64_fma_rounds_once(devices):
+    """Each product is a tie between two doubles, which only the tiny addend breaks."""
+    kernel = loomc.compile("""
+        @group(0) @binding(0) var<storage, read_write> x: array<vec2<f64>>;
+        @compute @workgroup_size(4) fn main(@builtin(local_invocation_index) i: u32) {
+          x[i].x = fma(x[i].x, 3, x[i].y);
+        }""")["main"]
+    pairs = [(1 + k * 2.0**-52, addend) for k in (1, 3) for addend in (1e-300, -1e-300)]
+    for device in devices:
+        kernel(x := np.array(pairs), groups=1, device=device)
+        assert x[:, 0].tolist() == [float(3 * Fraction(a) + Fraction(c)) for a, c in pairs]
 
 
 def test_a_python_kernel_has_scalars_narrow_types_and_checks(devices):

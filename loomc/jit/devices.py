@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from loomc.jit.arrays import Device, DeviceArray, DeviceBinder
+from loomc.jit.assemblers import DRIVER, LOOMC, backend_for, check_assembler
 from loomc.runtime import DeviceUnavailable
 from loomc.runtime.device import Device as Backend
 from loomc.runtime.devices import KINDS, open_device
@@ -18,18 +19,20 @@ if TYPE_CHECKING:
     from loomc.runtime.looms.resource import Resource
     from loomc.runtime.looms.words import Words
 
-_opened: dict[str, Device] = {}
+#: By name, or for a GPU with loomc's assembler, by its number and that.
+_opened: dict[str | tuple[int, str], Device] = {}
 _lock = forks.rlock()
 
 
-def device(name: str | Device | None = None, *, assembler: str = "driver") -> Device:
+def device(name: str | Device | None = None, *, assembler: str = DRIVER) -> Device:
     """Return the device of a kind, such as "vulkan", or "vulkan:1" for the second adapter of that kind.
 
     The default is the device that `LOOMC_DEVICE` names, or else the best one available. With `assembler="loomc"`,
     a cuda device runs machine code that loomc has written, in place of what the driver makes of PTX.
     """
-    if assembler != "driver":
-        return _with_assembler(name, assembler)
+    if assembler != DRIVER:
+        check_assembler(assembler)
+        return _with_own_assembler(name)
     if isinstance(name, Device):
         return name
     name = name or os.environ.get("LOOMC_DEVICE", "")
@@ -66,31 +69,32 @@ def latest() -> Backend | None:
 
 
 def _open(name: str) -> Device:
-    kind, colon, number = name.partition(":")
-    if kind == "reference" and not colon:
+    if name == "reference":
         from loomc.jit.reference import ReferenceDevice
 
         return Device(ReferenceDevice())
+    kind, index = _adapter(name)
+    return device(kind) if index == 0 else Device(open_device(kind, index))
+
+
+def _adapter(name: str) -> tuple[str, int | None]:
+    kind, colon, number = name.partition(":")
     if kind not in KINDS or (colon and not number.isdecimal()):
         raise DeviceUnavailable(f"there is no device '{name}': choose from {', '.join(KINDS)} and reference")
-    if number == "0":
-        return device(kind)
-    return Device(open_device(kind, int(number) if colon else None))
+    return kind, int(number) if colon else None
 
 
-def _with_assembler(name: str | Device | None, assembler: str) -> Device:
-    if assembler != "loomc":
-        raise ValueError(f"assembler must be 'driver' or 'loomc', not {assembler!r}")
+def _with_own_assembler(name: str | Device | None) -> Device:
     if not isinstance(name, str) or name.partition(":")[0] != "cuda":
         raise ValueError('only a cuda device has an assembler: use loomc.device("cuda", assembler="loomc")')
-    name = name.removesuffix(":0")
+    from loomc.runtime.devices.cuda import CubinDevice
+
+    index = _adapter(name)[1] or 0
     with _lock:
-        if (key := f"{name} with loomc's assembler") not in _opened:
-            opened = _open(name)
-            if opened._backend.chip.device >= 100:
-                raise DeviceUnavailable(f"loomc has no machine code for {opened.name}, which is newer than Hopper")
-            opened._backend.backend, opened._backend.name = "sass", f"{opened.name} with loomc's assembler"
-            _opened[key] = opened
+        if (key := (index, LOOMC)) not in _opened:
+            opened = CubinDevice(index)
+            backend_for(opened, LOOMC)
+            _opened[key] = Device(opened)
         return _opened[key]
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from loomc.driver import cache
 from loomc.jit import devices, dlpack_tensors, pending
 from loomc.jit.arrays import Device, DeviceArray
+from loomc.jit.assemblers import ASSEMBLER, DRIVER, check_assembler
 from loomc.jit.function import Function
 from loomc.jit.kernel import Kernel
 from loomc.jit.search import Call, Outcome, Search, TunedGrid
@@ -50,7 +51,8 @@ class Tuned:
         if not isinstance(kernel, (Kernel, Function)):
             raise TypeError(f"autotune takes a kernel, or goes above @loomc.jit, and this is a {type(kernel).__name__}")
         self.__doc__ = kernel.__doc__ if isinstance(kernel, Function) else None
-        tunable = TunableKernel(kernel, configs) if isinstance(kernel, Kernel) else TunableFunction(kernel, configs)
+        own = [{name: value for name, value in each.items() if name != ASSEMBLER} for each in configs]
+        tunable = TunableKernel(kernel, own) if isinstance(kernel, Kernel) else TunableFunction(kernel, own)
         self._tunable, self._configs, self._may_differ = tunable, configs, may_differ
         for name in may_differ:
             if name not in tunable.names:
@@ -83,7 +85,8 @@ class Tuned:
 
     def _chosen(self, call: Call, choice: Outcome) -> tuple[Kernel, Sequence[Any], Grid | None, Grid | None]:
         kernel, arguments = self._tunable.variant(choice.config, call.args)
-        return kernel._without(choice.disabled, call.device), arguments, *call.grid(self._configs[choice.config])
+        config = self._configs[choice.config]
+        return kernel._as_tuned(choice.disabled, config.get(ASSEMBLER), call.device), arguments, *call.grid(config)
 
     def tune(
         self,
@@ -153,6 +156,8 @@ def autotune(
     The names are Const parameters of a `@loomc.jit` function, or defines of a module's kernel. Every combination
     of `choices` is tried with each of `configs`, which are dicts of values that go together. `may_differ` names
     the buffers, such as scratch memory, whose contents are allowed to depend on them.
+
+    `assembler=["driver", "loomc"]` also tries loomc's own machine code on a cuda device.
     """
     for each in configs:
         if not isinstance(each, Mapping):
@@ -168,6 +173,8 @@ def autotune(
             raise ValueError(f"autotune has no values for '{name}'")
     combinations = itertools.product(configs or [{}], *lists)
     combined = [MappingProxyType({**config, **dict(chosen)}) for config, *chosen in combinations]
+    for each in combined:
+        check_assembler(each.get(ASSEMBLER, DRIVER))
     exempt = [may_differ] if isinstance(may_differ, str) else sorted(may_differ)
     return lambda kernel: Tuned(kernel, combined, exempt)
 

@@ -42,7 +42,7 @@ class CudaRecording(Recording):
 
 
 class CudaDevice(Device):
-    """Runs PTX whose parameters are each buffer's address and size, and then the scalars.
+    """Runs PTX or a cubin, whose parameters are each buffer's address and size, and then the scalars.
 
     `index` is CUDA's own number for a GPU.
     """
@@ -276,6 +276,16 @@ class CudaDevice(Device):
     def _forked(self) -> None:
         super()._forked()
         self._queue.closed = FORKED
+
+
+class CubinDevice(CudaDevice):
+    """One that asks for every kernel as a cubin, so that the driver compiles none of them."""
+
+    backend = "sass"
+
+    def __init__(self, index: int | None = None) -> None:
+        super().__init__(index)
+        self.name += " with loomc's assembler"
 
 
 def _footprint(commands: Iterable[Command]) -> Footprint | None:

@@ -1,4 +1,4 @@
-"""Loads PTX, and launches it."""
+"""Loads PTX or a cubin, and launches it."""
 
 from __future__ import annotations
 

@@ -21,9 +21,9 @@ class AllocatePass(BudgetedPass):
     free for all of it. Predicates go first, since they spill to data registers.
 
     It tries the scheduler's occupancy goal, and then each larger budget. Within one it first tries to avoid bank
-    conflicts, and then only to fit. What is spare of that budget goes to the sources of slow instructions, so that
-    nothing waits to overwrite them. If nothing fits the last budget, the tuples that are used most for their length
-    choose first. Those left over are spilled, with a reload before each use, and it starts again.
+    conflicts, and then only to fit. If nothing fits the last budget, the tuples that are used most for their length
+    choose first. Those left over are spilled, with a reload before each use, and it starts again. At the end, the
+    registers that cost no occupancy go to the sources of slow instructions, so that nothing waits to overwrite those.
     """
 
     name = "machine-allocate"
@@ -47,6 +47,8 @@ class AllocatePass(BudgetedPass):
                     raise CompileError(problem, function.span)
                 temporaries |= _spill(function, isa, [reg_of(unit, ranges.widths.get(unit, 1)) for unit in left])
                 ranges, counts = _Ranges(isa, function.code), counts[-1:]
+            if file == isa.data and found:
+                ranges.spread(found, min(isa.headroom(function, max(found.values()) + 1), budgets[-1]), reserved)
             names |= {unit: Reg(file.upper(), number).unit for unit, number in found.items()}
             function.registers = max([*found.values(), *reserved], default=0) + 1
         for each in ranges.code:
@@ -82,8 +84,6 @@ class _Ranges:
             for order, rivals in tries:
                 found: dict[int, int] = {}
                 if next(self._assign(found, order, rivals, count, reserved), None) is None:
-                    if file == self.isa.data:
-                        self._spread(found, by_start, count, reserved)
                     return found
         return None
 
@@ -123,17 +123,17 @@ class _Ranges:
             if not _take(found, busy, unit, [self.ranges[unit + k] for k in range(width)], places):
                 yield unit
 
-    def _spread(self, found: dict[int, int], order: Iterable[int], count: int, reserved: Sequence[int]) -> None:
+    def spread(self, found: dict[int, int], count: int, reserved: Sequence[int]) -> None:
         """Moves the sources of slow instructions, where there is room, to registers that are not written soon after."""
         graces: defaultdict[int, int] = defaultdict(int)
-        for at, each in enumerate(self.code):
-            if self.isa.units[each.unit].estimate and not self.isa.units[each.unit].results:
-                for unit in each.reads:
+        for at, op in enumerate(self.code):
+            if self.isa.units[op.unit].estimate and not self.isa.units[op.unit].results:
+                for unit in op.reads:
                     graces[unit] |= (1 << _GRACE) - 1 << at
         busy = [-(number in reserved) for number in range(count)]
         for unit, number in found.items():
             busy[number] |= self.ranges[unit]
-        for unit in order:
+        for unit in [each for each in found if each in self.whole]:
             width, old = self.widths.get(unit, 1), found[unit]
             units = range(unit, unit + width)
             if graces.keys().isdisjoint(units):

@@ -56,6 +56,10 @@ class Isa(ABC):
     def budgets(self, function: FuncOp) -> Sequence[int]:
         """The numbers of data registers past which fewer invocations fit on the chip. The last is all there are."""
 
+    def headroom(self, function: FuncOp, used: int) -> int:
+        """The most data registers with which as many invocations fit as with those that are used."""
+        return min(each for each in self.budgets(function) if each >= used)
+
     def reserved(self, function: FuncOp) -> Sequence[int]:
         """The data registers that are not for allocation."""
         return ()

@@ -91,9 +91,15 @@ class Architecture(Isa):
         return self.shared_bytes - 1024 * (self.number >= 80)
 
     def budgets(self, function: FuncOp) -> Sequence[int]:
+        return self._steps(function, _ENOUGH_WARPS)
+
+    def headroom(self, function: FuncOp, used: int) -> int:
+        return min(each for each in self._steps(function, _MOST_WARPS) if each >= used)
+
+    def _steps(self, function: FuncOp, enough_warps: int) -> Sequence[int]:
         warps = -(-math.prod(function.workgroup_size) // WARP)
         by_memory = self.shared_bytes // (function.workgroup_bytes + self.shared_start or 1)
-        most = max(min(-(-_ENOUGH_WARPS // warps), _MOST_WARPS // warps, _MOST_WORKGROUPS, by_memory), 1)
+        most = max(min(-(-enough_warps // warps), _MOST_WARPS // warps, _MOST_WORKGROUPS, by_memory), 1)
         shares = (_REGISTERS // -(-groups * warps // _SCHEDULERS) // 8 * 8 for groups in range(1, most + 1))
         return sorted({min(each, _MOST_REGISTERS) - HIDDEN_REGISTERS for each in shares})
 

@@ -23,8 +23,9 @@ from loomc.support.diagnostics import UnsuitedError
 _BINDING = (8, 8)
 _CHEAP = {arith.Add, arith.Sub, arith.Mul, arith.Shl, arith.Shr, arith.And}
 _TESTS = {arith.OPS[name] for name in COMPARISONS}
-#: How many ops in a row may wait for their first use.
-_LONGEST_DELAY = 3
+_CONNECTIVES = (arith.And, arith.Or)
+#: How many ops in a row may wait for their first use, in a number and in a condition.
+_LONGEST_DELAY, _LONGEST_CONDITION = 3, 8
 INSTEAD = "use --emit ptx, or the cuda device's usual assembler"
 
 
@@ -108,6 +109,11 @@ class InstructionSelector:
         kind = type(op)
         if kind is loom.LengthOp or kind is loom.BuiltinOp:
             return 1
+        if kind in _CONNECTIVES and op.result.type is BOOL:
+            # There are few predicates, so a condition is best put together just before it is needed.
+            is_local = all(each.block is op.block for each in op.result.users())
+            length = 1 + max(self._delayed.get(each, 0) for each in op.args)
+            return length if is_local and 1 < length <= _LONGEST_CONDITION else 0
         if kind in _CHEAP and op.result.type.kind in "iu" and op.result.type.size == 4:
             users = op.result.users()
             is_term = kind in (arith.Add, arith.Mul) and len(users) == 1 and type(users[0]) is arith.Add
@@ -157,7 +163,7 @@ class InstructionSelector:
                     return b.add(x, y, self.scalar(other))
                 factor = literal(U32, 1 << inner.args[1].constant) if type(inner) is arith.Shl else y
                 return b.multiply_add(x, factor, self.scalar(other))
-            if t is BOOL and type(op) in (arith.And, arith.Or) and (inner := self._pending(one, *_TESTS)):
+            if t is BOOL and type(op) in _CONNECTIVES and (inner := self._pending(one, *_TESTS)):
                 assert isinstance(inner, arith.ArithOp)
                 x, y = map(self.scalar, inner.args)
                 return b.test(

@@ -86,7 +86,9 @@ class _Workgroup:
         self.special |= {"TID_X": index % x, "TID_Y": index // x % y, "TID_Z": index // (x * y)}
         self.special |= {f"CTAID_{axis}": index * 0 + number for axis, number in zip("XYZ", group, strict=True)}
         self.files = {"R": np.full((255, index.size), _RUBBISH, "u4"), "U": np.full((63, index.size), _RUBBISH, "u4")}
-        self.files |= {"P": np.tile(index % 3 == 0, (7, 1)), "B": np.zeros((16, index.size), bool)}
+        # Each lane has its own convergence barriers. One holds the step at which the lane joined it, or 0, so lanes
+        # that come to a `bssy` apart do not meet at its `bsync`.
+        self.files |= {"P": np.tile(index % 3 == 0, (7, 1)), "B": np.zeros((16, index.size), np.int64)}
         self.shared = np.full(program.workgroup_bytes, _RUBBISH & 255, np.uint8)
         self.local = np.full(index.size * program.kernel.frame_bytes, _RUBBISH & 255, np.uint8)
         self.literals: dict[Operand, Array] = {}
@@ -114,7 +116,7 @@ class _Workgroup:
                     waiting[at].append(mask)
                     break
                 elif kind is sass.Bssy or kind is sass.Break:
-                    barriers[op.reads[0] & 15, active] = kind is sass.Bssy
+                    barriers[op.reads[0] & 15, active] = steps + 1 if kind is sass.Bssy else 0
                 else:
                     self._execute(op, active)
             runnable = runnable or self._released(waiting)
@@ -127,23 +129,17 @@ class _Workgroup:
         """The lanes that can go on, once all have stopped. Each waits just before the position that it is listed at."""
         code, arrived = self.program.code, {at: np.logical_or.reduce(masks) for at, masks in waiting.items()}
         for at in sorted(at for at in arrived if type(code[at - 1]) is sass.Bsync):
-            members = self.files["B"][code[at - 1].reads[0] & 15]
-            if (arrived[at] & ~members).any():
-                raise Fault("a lane waits at a convergence barrier that it is not in")
-            elsewhere = [
-                mask
-                for other, mask in arrived.items()
-                if other != at and code[other - 1].sources == code[at - 1].sources
-            ]
-            free = arrived[at] & ~self._in_warps(
-                members & self.alive & ~np.logical_or.reduce([arrived[at], *elsewhere])
-            )
-            if free.any():
-                members &= ~free
-                del waiting[at]
-                if (rest := arrived[at] & ~free).any():
-                    waiting[at] = [rest]
-                return [(at, free)]
+            barrier = self.files["B"][code[at - 1].reads[0] & 15]
+            for party in np.unique(barrier[arrived[at]]):
+                if not party:
+                    raise Fault("a lane waits at a convergence barrier that it is not in")
+                members = self.alive & (barrier == party)
+                if (free := members & ~self._in_warps(members & ~arrived[at])).any():
+                    barrier[free] = 0
+                    del waiting[at]
+                    if (rest := arrived[at] & ~free).any():
+                        waiting[at] = [rest]
+                    return [(at, free)]
         if any(type(code[at - 1]) is sass.Bsync for at in waiting):
             raise Fault("a warp waits for ever at a convergence barrier")
         if any((self._in_warps(mask) & self.alive & ~mask).any() for masks in waiting.values() for mask in masks):

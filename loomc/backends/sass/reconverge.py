@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from loomc.backends.machine.flow import label_positions
@@ -22,7 +23,7 @@ class _Scope:
     parent: _Scope | None
     #: Each jump to a label of its own, with the inner scopes that the jump leaves.
     jumps: list[tuple[Instruction, list[_Scope]]] = field(default_factory=list)
-    #: Whether its lanes may part, and whether they may reach its end at different times if so.
+    #: Whether its lanes may part, and whether two paths meet at a label of its own, which need not be its end.
     is_split: bool = False
     is_joined: bool = False
     has_collective: bool = False
@@ -78,6 +79,7 @@ class ReconvergePass(MachinePass):
 
 def _scopes(code: list[Instruction]) -> list[_Scope]:
     positions, found = label_positions(code), list[_Scope]()
+    jumps = Counter(each.label for each in code if type(each) is JumpOp)
     current: _Scope | None = None
     for at, each in enumerate(code):
         if type(each) is ScopeOp:
@@ -89,13 +91,12 @@ def _scopes(code: list[Instruction]) -> list[_Scope]:
                 owner = owner.parent
             if owner:
                 owner.jumps.append((each, left))
-                owner.is_joined |= positions[each.label] < at
         elif current and each.is_collective:
             current.has_collective = True
-        elif current and at == current.end:
+        elif current and type(each) is LabelOp:
             falls_in = type(code[at - 1]) not in (JumpOp, ExitOp) or code[at - 1].guard is not None
-            current.is_joined |= falls_in + sum(jump.label == each.label for jump, _ in current.jumps) > 1
-            current = current.parent
+            current.is_joined |= falls_in + jumps[each.label] > 1
+            current = current.parent if at == current.end else current
     return found
 
 

@@ -40,3 +40,19 @@ machine.func<name = uniform, isa = sm_90> {
   machine.exit
   machine.end
 }
+
+// The second arm has become empty, so the paths meet before the scope's end.
+// CHECK-LABEL: name = emptied
+// CHECK-NEXT:  sass.bssy<"B0,
+// CHECK:       sass.bsync<B0>
+// CHECK:       sass.bar
+machine.func<name = emptied, isa = sm_90> {
+  machine.scope<"$2">
+  machine.jump<"@!p0 $1">
+  sass.sts<".32 r0, 0x400, r0">
+  machine.label<"$1">
+  machine.label<"$2">
+  sass.bar
+  machine.exit
+  machine.end
+}

@@ -43,3 +43,31 @@ def generate(seed):
 
     body = block(0, [""] * 6 + ["dst[i] = r; return;"])
     return Idiom("u32", f"let k0 = 0u; {body} {_NOTES[0]}", size=random.choice([64, 64, 16]))
+
+
+def generate_sparse(seed):
+    """Small nests with few subgroup operations, whose arms may be predicated, or empty once they are machine code."""
+    random = Random(seed)
+
+    def condition():
+        return f"(({random.choice(['a', 'b', 'lane', 'groups.x'])} + k) >> {random.randrange(3)}) % 2 == 0"
+
+    def arm(depth, exits):
+        inner = nest(depth + 1, exits) if depth < 2 and random.random() < 0.4 else ""
+        work = random.choice(
+            ["", "let unused = a * b;", "let unused = a * b;", "r += 7;", "r += a / b;", "r += a / c;"]
+        )
+        return f"{{ {inner} {work} {random.choice(['', '', '', *exits])} }}"
+
+    def nest(depth, exits):
+        kind = random.random()
+        if kind < 0.65:
+            return f"if {condition()} {arm(depth, exits)} else {arm(depth, exits)}"
+        if kind < 0.8:
+            cases = " ".join(f"{label}: {arm(depth, exits)}" for label in ("case 0", "case 1", "default"))
+            return f"switch (a + k) % 3 {{ {cases} }}"
+        body = nest(depth + 1, ["break;", "continue;"]) + random.choice(["", _NOTES[0], "break;"])
+        return f"for (var k = 0u; k < {random.choice(['b % 3', '2'])}; k++) {{ {body} }}"
+
+    nests = [nest(0, ["dst[i] = r; return;"]) + _NOTES[0] for _ in range(2)]
+    return Idiom("u32", f"let k = 0u; {' '.join(nests)}", opt=0)

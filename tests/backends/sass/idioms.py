@@ -32,6 +32,7 @@ class Idiom(NamedTuple):
     tolerance: float = 0
     size: int = 64
     fp: str = "contract"
+    opt: int = 2
 
     def inputs(self):
         rng, dtype = np.random.default_rng(1), np.dtype(_DTYPES[self.type])
@@ -54,7 +55,7 @@ class Idiom(NamedTuple):
     def run(self, device):
         given = self.inputs()
         found = np.zeros(COUNT, given.dtype)
-        module = loomc.compile(_KERNEL.format(**self._asdict()), fp=self.fp, specialize=False)
+        module = loomc.compile(_KERNEL.format(**self._asdict()), fp=self.fp, opt=self.opt, specialize=False)
         cells = [found.copy()] * (self.declarations == STORAGE)
         module["main"](given, found, *cells, groups=COUNT // self.size, device=device)
         return found

@@ -62,9 +62,9 @@ def test_the_verifier_accepts_what_waits_just_long_enough():
     verify(LOAD.format(2), ADD + " waits=2", STORE, "mov R0 = 0x1 ; stall=1 waits=1")
 
 
-def edited(edit):
-    """The cubin of `LOOP`, after a change to its instructions."""
-    (kernel,) = cubin.read(loomc.compile(LOOP).emit("sass")).kernels
+def edited(edit, source=LOOP, **options):
+    """A cubin, after a change to its instructions."""
+    (kernel,) = cubin.read(loomc.compile(source, **options).emit("sass")).kernels
     code = edit(encoder.decode(90, kernel.code))
     return cubin.write(cubin.Cubin(SM90, [kernel._replace(code=encoder.encode(90, code))]))
 
@@ -100,6 +100,22 @@ def test_the_interpreter_shows_a_warp_that_has_not_converged():
     assert len(set(run(edited(replacing(sass.Bsync))))) > 1
     with pytest.raises(Fault, match="a convergence barrier that it is not in"):
         run(edited(replacing(sass.Bssy)))
+
+
+def test_lanes_that_enter_a_convergence_barrier_apart_stay_apart():
+    """Only the first loop loses its barrier. On a GPU, that of the second does not make up for it."""
+    loop = "for (var k = 0u; k < x[i]; k++) { s += x[k] * s + 1; }"
+    source = HEAD + f"var s = 0u; {loop} {loop} workgroupBarrier(); x[i] = s; }}"
+
+    def without_the_first(code):
+        for kind in sass.Bssy, sass.Bsync:
+            at = next(at for at, op in enumerate(code) if type(op) is kind)
+            code[at : at + 1] = replacing(kind)(code[at : at + 1])
+        return code
+
+    run(edited(list, source, opt=0))
+    with pytest.raises(Fault, match="has not converged at a workgroup barrier"):
+        run(edited(without_the_first, source, opt=0))
 
 
 def test_the_interpreter_stops_a_stray_access_and_a_long_loop():

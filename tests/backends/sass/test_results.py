@@ -64,6 +64,11 @@ def test_a_warp_converges_where_the_source_does(seed, devices, reference):
     check_idiom(branching.generate(seed), devices, reference)
 
 
+@pytest.mark.parametrize("seed", [21, 32, *map(heavy, [0, 1, 2, 3, 59, 79])])
+def test_a_warp_converges_after_arms_of_any_length(seed, devices, reference):
+    check_idiom(branching.generate_sparse(seed), devices, reference)
+
+
 @pytest.mark.parametrize(("first", "registers"), [(4, 16), heavy(12, 24), heavy(16, 0)])
 def test_random_programs_agree_with_the_reference(first, registers):
     bench, load, frames = SassBench("sass-interpreter", registers), InterpreterDevice._load, []

@@ -96,6 +96,12 @@ def _counted(overall: Figures, total: int) -> str:
     return f"{mean}; worst: {overall['worst']:.3f}, on {overall['worst_on']}"
 
 
+def _assembler_lines(kernels: Mapping[str, Figures]) -> list[str]:
+    gains = {name: gain for name, each in kernels.items() if (gain := _gain(each, "sass", "ptx"))}
+    line = "Its speed as SASS over PTX, geometric mean of {kernels}: {mean:.3f}; worst {worst:.2f} on {worst_on}"
+    return [line.format(**_overall(gains))] if gains else []
+
+
 def _export_lines(kernels: Mapping[str, Figures]) -> list[str]:
     gains = (pair for each in export_gains(kernels).values() for pair in each.items())
     return [f"loomc's WGSL over the source, through {peer}, {_counted(each, len(kernels))}" for peer, each in gains]
@@ -149,10 +155,7 @@ def summary(figures: Figures) -> str:
     if speeds := list(filter(None, pairs)):
         mean = statistics.geometric_mean(speeds)
         text.append(f"Its speed through PTX over CUDA's, geometric mean of {len(speeds)}: {mean:.3f}")
-    if gains := {name: gain for name, each in kernels.items() if (gain := _gain(each, "sass", "ptx"))}:
-        line = "Its speed as SASS over PTX, geometric mean of {kernels}: {mean:.3f}; worst {worst:.2f} on {worst_on}"
-        text.append(line.format(**_overall(gains)))
-    text += [*_export_lines(kernels), *_pass_table(kernels)]
+    text += [*_assembler_lines(kernels), *_export_lines(kernels), *_pass_table(kernels)]
     units = {"bytes": "GB/s", "f32": "GFLOP/s in f32", "f64": "GFLOP/s in f64"}
     if rates:
         text.append("Ceilings: " + ", ".join(f"{rate / 1e9:,.0f} {units[name]}" for name, rate in rates.items()))
@@ -166,7 +169,7 @@ def textbook_summary(figures: Figures) -> str:
         text += _route_table(kernels)
         for route, each in figures["standings"][title].items():
             text.append(f"loomc {_ROUTE_NAMES[route]}, {_counted(each, len(kernels))}")
-        text += _export_lines(kernels)
+        text += [*_assembler_lines(kernels), *_export_lines(kernels)]
         for name, each in kernels.items():
             if library := _figure(each, "cublas", "seconds"):
                 shares = {peer: _ratio(library, _figure(each, peer, "seconds")) for peer in (*ROUTES, "cuda")}

@@ -59,7 +59,7 @@ def prepare(kernels: Sequence[Kernel], options: argparse.Namespace) -> dict[str,
         return processes.submit(compile_wgsl, kernel.source("wgsl"), asked)
 
     def launch(kernel: Kernel, problem: Problem, kind: str, disable: tuple[str, ...] = ()) -> Future[bytes] | Launch:
-        if kernel.textbook:
+        if kernel.textbook and not options.general:
             return Launch(kind, options.target, disable)
         # As a launch from Python compiles it, once it sees that no buffer is bound twice.
         asked = Options(defines=problem.defines, target=target, noalias=True, disable=disable)
@@ -120,6 +120,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--suite", choices=_SUITES, default="classic", help="which kernels to run (default classic)")
     add("--held-out", action="store_true", help="also run the textbook kernels that are kept aside")
+    add("--general", action="store_true", help="compile each textbook kernel once, with no variants")
     add("--only", action="append", default=[], metavar="KERNEL", help="run this kernel; repeatable")
     add(
         "--peers",

@@ -95,7 +95,7 @@ class Kernel(Dispatchable):
         self._written = [at for at, each in enumerate(self._buffers) if each.binding.written]
         #: The same kernel with some parameters strided, or None for those that cannot be.
         self._with_strides: dict[tuple[view_arguments.Strided, ...], Kernel | None] = {}
-        self._without_passes: dict[tuple[str, ...], Kernel] = {}
+        self._tuned: dict[tuple[tuple[str, ...], str | None], Kernel] = {}
 
     @property
     def name(self) -> str:
@@ -396,13 +396,15 @@ class Kernel(Dispatchable):
                 raise Mismatch(ValueError, f"overlaps '{earlier.name}' in part, and the kernel writes one")
         return found
 
-    def _without(self, passes: tuple[str, ...], device: Device) -> Kernel:
-        """The same kernel, compiled without some of the optional passes."""
-        if passes and passes not in self._without_passes:
+    def _as_tuned(self, disabled: tuple[str, ...], assembler: str | None, device: Device) -> Kernel:
+        """The same kernel, compiled without some of the optional passes, or by another assembler."""
+        if not disabled and not assembler:
+            return self
+        if (key := (disabled, assembler)) not in self._tuned:
             assert self._variant is not None
-            variant = self._variant._replace(disable=passes, noalias=True)
-            self._without_passes[passes] = Kernel(self._name, variant.artifact(device._backend), variant)
-        return self._without_passes[passes] if passes else self
+            variant = self._variant._replace(disable=disabled, assembler=assembler, noalias=True)
+            self._tuned[key] = Kernel(self._name, variant.artifact(device._backend), variant)
+        return self._tuned[key]
 
     def _remember(
         self, arrays: Sequence[DeviceArray], wanted: Device | str | None, route: Route, candidate: Candidate | None

@@ -11,6 +11,7 @@ import numpy as np
 from loomc.driver import options
 from loomc.jit.agreement import Comparator, Contents, depends_on_order
 from loomc.jit.arrays import Device
+from loomc.jit.assemblers import ASSEMBLER, LOOMC
 from loomc.jit.harness import Dispatch, Harness
 from loomc.jit.parameters import BufferParameter, HostCopy
 from loomc.jit.tunables import Config, TunableFunction, TunableKernel
@@ -68,7 +69,7 @@ class Search:
         if not accepted:
             raise next(iter(self._refused.values()))
         self._check_workgroups()
-        self._check_results(accepted)
+        accepted = self._check_results(accepted)
         best = accepted[0]
         # The reference device's times say nothing of a kernel.
         if self._call.device.kind != "reference":
@@ -93,9 +94,14 @@ class Search:
         for each in sorted(gains, key=seconds.__getitem__):
             if not (difference := self._difference(plain, self._results(plain), each)):
                 return each
+            self._pass_over(each, difference)
+        return plain
+
+    def _pass_over(self, variant: _Choice, difference: str) -> None:
+        identity = self._identities[variant]
+        for each in [each for each, other in self._identities.items() if other == identity]:
             del self._identities[each]
             self._refused[each] = ValueError(f"it changes the result: {difference}")
-        return plain
 
     def _compile(self, variants: Sequence[_Choice]) -> list[_Choice]:
         """Compile and load variants, and return those that the compiler and the device accept."""
@@ -111,7 +117,7 @@ class Search:
     def _prepare(self, number: int, disabled: tuple[str, ...]) -> Hashable:
         call = self._call
         kernel, args = self._tunable.variant(number, call.args)
-        kernel = kernel._without(disabled, call.device)
+        kernel = kernel._as_tuned(disabled, self._configs[number].get(ASSEMBLER), call.device)
         if kernel._has_views(args):
             kernel, args, _ = kernel._adapt(args, call.device)
         assert kernel._variant is not None
@@ -132,15 +138,20 @@ class Search:
             advice = "give threads=, or a function of the tuned values as groups="
             raise ValueError(f"the variants of {self._tunable.name} {problem}: {advice}")
 
-    def _check_results(self, accepted: Sequence[_Choice]) -> None:
-        first, *others = {self._identities[each]: each for each in accepted}.values()
+    def _check_results(self, accepted: Sequence[_Choice]) -> list[_Choice]:
+        """Return those that agree. The driver's assembler sets the standard, and only loomc's may fall short of it."""
+        is_own = {each: self._configs[each[0]].get(ASSEMBLER) == LOOMC for each in accepted}
+        first, *others = {self._identities[each]: each for each in sorted(accepted, key=is_own.__getitem__)}.values()
         expected = self._results(first) if others else {}
         for other in others:
-            if difference := self._difference(first, expected, other):
+            if (difference := self._difference(first, expected, other)) and is_own[other] and not is_own[first]:
+                self._pass_over(other, difference)
+            elif difference:
                 values = " and ".join(str(dict(self._configs[number])) for number, _ in (first, other))
                 problem = f"the variants of {self._tunable.name} disagree: with {values}, {difference}"
                 advice = "If a buffer may depend on the tuned values, name it in autotune's may_differ"
                 raise ValueError(f"{problem}. {advice}")
+        return [each for each in accepted if each in self._identities]
 
     def _results(self, variant: _Choice) -> dict[str, Contents]:
         """What the parameters that it writes hold after the launch."""

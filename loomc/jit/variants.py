@@ -10,6 +10,7 @@ from loomc import backends
 from loomc.driver.artifacts import Artifact, Build
 from loomc.driver.job import Job
 from loomc.driver.options import Options
+from loomc.jit.assemblers import backend_for
 from loomc.runtime.device import Device, Pipeline, Signature
 from loomc.runtime.errors import DeviceError
 from loomc.runtime.wrappers import load_wrapped
@@ -61,10 +62,10 @@ class Builds:
         self._job = job if snapshot is None else job._replace(lower=lambda _: snapshot.clone())
         self._known = [(options, self.first)]
 
-    def suited(self, device: Device) -> Options:
+    def suited(self, device: Device, assembler: str | None = None) -> Options:
         """The options for a device. A target that was asked for is kept, less the features that the device lacks."""
-        own = targets.for_device(device)
-        name = own if own == "wgpu" or device.backend == "sass" else self.asked.target or own
+        own, backend = targets.for_device(device), backend_for(device, assembler)
+        name = own if own == "wgpu" or backend == "sass" else self.asked.target or own
         wanted, actual = targets.TARGETS[name], targets.TARGETS[own]
         missing = ("dot4",) * (wanted.dot4 and "integer_dot" not in device.features)
         missing += tuple(flag for flag in targets.PROMISES if getattr(wanted, flag) and not getattr(actual, flag))
@@ -72,8 +73,8 @@ class Builds:
         missing += ("large_variables",) * (own == "wgpu" and device.chip.driver == "NVIDIA")
         target = self.asked.target if wanted is targets.GENERIC else name
         controls = tuple(sorted(targets.FLOAT_CONTROLS & device.features))
-        options = replace(self.asked, target=target, missing=missing, float_controls=controls, backend=device.backend)
-        offered = resources.for_device(device.backend, own, device.limits, device.chip)
+        options = replace(self.asked, target=target, missing=missing, float_controls=controls, backend=backend)
+        offered = resources.for_device(backend, own, device.limits, device.chip)
         faults = tuple(flag for flag in targets.faults_of(device) if not getattr(wanted, flag))
         return replace(options, resources=offered, faults=faults, hosted=True)
 
@@ -117,9 +118,11 @@ class KernelVariant(NamedTuple):
     packed: tuple[str, str, tuple[int, ...]] | None = None
     #: What to make of the kernel, for a tape.
     gradient: Differentiation | None = None
+    #: The one that tuning has chosen, in place of the device's.
+    assembler: str | None = None
 
     def options(self, device: Device) -> Options:
-        suited = replace(self.builds.suited(device), packed=self.packed)
+        suited = replace(self.builds.suited(device, self.assembler), packed=self.packed)
         if self.gradient:
             suited = replace(suited, gradient=self.gradient, assume={})
         missing = suited.missing + ("alignment",) * (not self.aligned) + ("long_rows",) * self.folded

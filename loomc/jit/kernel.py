@@ -198,7 +198,9 @@ class Kernel(Dispatchable):
     def _relatives(self, device: Backend) -> Iterator[str]:
         """What has become of the kernels that launches run in its place."""
         others = [("On strided views:", each) for each in list(self._with_strides.values()) if each]
-        others += [(f"Without {', '.join(passes)}:", each) for passes, each in list(self._without_passes.items())]
+        for (passes, assembler), each in list(self._tuned.items()):
+            choices = [*(f"without {name}" for name in passes), *[f"assembled by {assembler}"] * bool(assembler)]
+            others.append((f"As tuned, {', '.join(choices)}:", each))
         for title, kernel in others:
             if lines := [*kernel._sites.variants(device), *kernel._relatives(device)]:
                 yield from (title, *(f"  {each}" for each in lines))

@@ -5,8 +5,7 @@ from __future__ import annotations
 from loomc.analysis.uniformity import UniformityAnalysis
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import U32, Op
-from loomc.passes.legalize.hide_operands import hidden_zero
+from loomc.ir import Op
 from loomc.passes.support.base import FunctionPass
 
 
@@ -25,10 +24,12 @@ class AddLoopExitsPass(FunctionPass):
     def run(self, function: loom.FuncOp) -> None:
         if loops := _divergent_loops(function):
             b = Builder(function)
-            zero = hidden_zero(b, U32)
+            with b.at_top():
+                # A test of `hidden_zero`, which goes by the first axis, would give its value away for the whole loop.
+                never = b.op(arith.Eq, b.extract(b.builtin("num_workgroups"), 1), 0)
             for loop in loops:
                 with b.inside(loop.body, loop.body.first):
-                    b.exit_if(b.op(arith.Ne, zero, 0), loom.BreakOp, [b.zero(each.type) for each in loop.outputs])
+                    b.exit_if(never, loom.BreakOp, [b.zero(each.type) for each in loop.outputs])
 
 
 class _AmongEntrants(UniformityAnalysis):

@@ -5,6 +5,7 @@
 
 // CHECK-LABEL: name = left_apart
 // CHECK:       num_workgroups
+// CHECK-NEXT:  loom.extract<1>
 // CHECK:       loom.loop
 // CHECK:       loom.break
 // CHECK:       loom.load

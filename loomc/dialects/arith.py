@@ -170,6 +170,8 @@ def _remainder(scalar: Scalar, a: Any, b: Any) -> Any:
 def _fma(scalar: Scalar, a: float, b: float, c: float) -> float:
     from fractions import Fraction
 
+    if math.isinf(c) and math.isfinite(a) and math.isfinite(b):
+        return c
     near = float(exact := Fraction(a) * Fraction(b) + Fraction(c))
     if scalar.bits < 64 and near != exact and not near / math.ulp(near) % 2:
         # Rounding to odd keeps the rounding to the narrower type from mistaking it for a tie.

@@ -13,7 +13,7 @@ loom.func<name = left_apart, workgroup_size = [4, 1, 1]>(%out) {
   %zero = loom.constant<0> : u32
   %found = loom.loop : u32 {
     %value = loom.load(%out) : u32
-    %done = loom.ne(%value, %zero) : bool
+    %done = loom.le(%zero, %value) : bool
     loom.if(%done) {
       loom.break(%value)
     } {

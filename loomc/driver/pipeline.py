@@ -196,7 +196,7 @@ def link(options: Options, backend: Backend, machine: Target) -> list[ModulePass
     """f64 gets its functions only now, so that constants have folded and no loop was judged by a library's size."""
     paired, simplify = options.f64 == "df64", options.opt > 0
     # The libraries' own arithmetic is exact, and so needs no fences.
-    fences = [InsertFencesPass()] * options.has_variants
+    fences = [InsertFencesPass(machine.tight_approximations)] * options.has_variants
     if paired or "f64" in options.missing:
         return [LowerDf64Pass(machine.fuses, paired, simplify), InlineLibrariesPass(simplify), *fences]
     functions = LinkF64Pass(machine.fuses, machine.divides_f64, options.fp == "fast", backend.accurate_ops)

@@ -106,6 +106,10 @@ def precise(function, fallback):
     return formula
 
 
+def rough_fma(x, y, z):
+    return z if np.isinf(z) and np.isfinite([x, y]).all() else x * y + z
+
+
 def plain(function):
     return lambda t, *args: function(*args)
 
@@ -121,7 +125,7 @@ FORMULAS = {
     "log2": precise(lambda x: mpmath.log(x, 2), np.log2),
     "pow": precise(mpmath.power, np.pow),
     "rsqrt": precise(lambda x: x**-0.5, lambda x: 1 / np.sqrt(x)),
-    "fma": precise(lambda x, y, z: x * y + z, lambda x, y, z: z if np.isinf(z) and np.isfinite([x, y]).all() else x * y + z),
+    "fma": precise(lambda x, y, z: x * y + z, rough_fma),
     "div": quotient,
     "rem": lambda t, x, y: np.fmod(x, y) if t.kind == "f" else x - y * quotient(t, x, y) if y else 0,
     "min": lambda t, x, y: y if x != x or y < x else x,

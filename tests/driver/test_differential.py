@@ -4,8 +4,10 @@ import subprocess
 import sys
 from contextlib import closing
 
+import numpy as np
 import pytest
 
+import loomc
 from loomc.analysis import aliasing, ranges
 from loomc.dialects import arith, loom
 from loomc.passes.legalize import zero_workgroup
@@ -38,6 +40,25 @@ def test_levels_agree_on_wild_indices_wide_types_and_aliased_buffers(native):
 def test_variants_of_a_kernel_over_a_grid_agree(native):
     with closing(VariantBench(native.kind)) as bench:
         assert [(each.seeds, each.odd, each.detail) for each in bench.check(range(3))] == []
+
+
+@pytest.mark.parametrize("value", ["a / b / c", "c / exp(a)", "exp(-log(a))", "1 / (1 / a)"])
+def test_a_driver_merges_no_approximations_in_a_kernel_that_has_variants(native, value):
+    """The second kernel takes the same steps, but through memory."""
+    inner = next(each for each in ("a / b", "exp(a)", "log(a)", "1 / a") if each in value)
+    text = """@group(0) @binding(0) var<storage> x: array<f32>;
+        @group(0) @binding(1) var<storage, read_write> y: array<f32>;
+        @compute @workgroup_size(64) fn main(@builtin(local_invocation_index) i: u32) {{
+            let b = x[i]; let c = x[i + 64];
+            for (var k = i; k < arrayLength(&y); k += 64) {{ let a = x[k]; y[k] = {}; }}
+        }}"""
+    x = np.random.default_rng(0).uniform(1.1, 2.9, 1024).astype(np.float32)
+    whole, steps = np.zeros_like(x), np.zeros_like(x)
+    for y, each in ((whole, value), (steps, inner), (steps, value.replace(inner, "y[k]"))):
+        loomc.compile(text.format(each))["main"](x, y, groups=1, device=native)
+    if native.is_gpu:
+        np.testing.assert_array_equal(whole, steps)
+    np.testing.assert_allclose(whole, steps, rtol=1e-6)
 
 
 def test_shrinking_keeps_the_fault_its_blocks_and_what_prevents_races():

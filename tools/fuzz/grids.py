@@ -120,10 +120,11 @@ class _Generator:
             load = f"a[{self.index()}]"
             return self.pick("s", "t", load, load, load, f"f32({self.integer()})", "p.scale", "1.7", "0.0")
         one, other = self.number(depth - 1), self.pick("t", f"a[{self.index()}]", f"f32({self.integer()})")
+        function = self.pick("sin", "exp", "exp2", "log", "sqrt", "inverseSqrt", "tanh")
         return self.pick(
             *(f"({other} {operator} {one})" for operator in "+-**"),
-            f"({one} / {other})",
-            f"{self.pick('sin', 'exp2', 'sqrt', 'tanh')}({other})",
+            self.pick(f"({one} / {other})", f"({other} / ({one} * t))", f"(t / {function}({other}))"),
+            f"{function}({self.pick(other, other, f'{one} / {other}', f'-log({other})')})",
             f"{self.pick('min', 'max')}({one}, {other})",
             f"select({one}, 0.7, {self.condition()})",
         )

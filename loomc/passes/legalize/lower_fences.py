@@ -9,13 +9,14 @@ from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir import SHARED_SPACES, U32, Value
 from loomc.passes.legalize.hide_operands import hidden, hidden_zero
+from loomc.passes.optimize.insert_fences import is_approximate
 from loomc.passes.support.base import FunctionPass
 
 
 @dataclass(frozen=True)
 class LowerFencesPass(FunctionPass):
-    """Removes an `arithmetic_fence` whose operand comes from shared memory, since no driver can fold that. Any other
-    becomes an exclusive or with a zero that no driver can know. Results do not change.
+    """Removes an `arithmetic_fence` whose operand comes from shared memory, since no driver can fold that, unless it
+    is an approximation. Any other becomes an exclusive or with a zero that no driver can know. Results do not change.
 
     The zero is a choice of two constants, or with `divides` a quotient. The LLVM in lavapipe 26 folds both choices.
     """
@@ -29,7 +30,7 @@ class LowerFencesPass(FunctionPass):
             return
         b, unknown = Builder(function), _unknown_values(function)
         zero = cache(lambda: _quotient(b) if self.divides else hidden_zero(b, U32))
-        for op, is_safe in [(op, op.args[0] in unknown) for op in fences]:
+        for op, is_safe in [(op, op.args[0] in unknown and not is_approximate(op.args[0].op)) for op in fences]:
             b.before(op)
             op.replace_with(op.args[0] if is_safe else hidden(b, op.args[0], zero()))
 

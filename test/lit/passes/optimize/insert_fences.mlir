@@ -1,4 +1,5 @@
 // RUN: loomc-opt -p insert-fences %s | filecheck %s
+// RUN: loomc-opt -p 'insert-fences{approximations=true}' %s | filecheck %s --check-prefix=APPROXIMATE
 
 %y = loom.global<name = y, group = 0, binding = 0> : ptr<storage, array<f32>>
 
@@ -58,4 +59,19 @@ loom.func<name = plain_arithmetic_has_none, returns = :f32> (%n: u32, %x: f32) {
   loom.store(%p, %half)
   %r = loom.mul(%x, %half) : f32
   loom.return(%r)
+}
+
+// APPROXIMATE-LABEL: name = between_approximations
+// APPROXIMATE:       [[Q:%\w+]] = loom.arithmetic_fence(%first)
+// APPROXIMATE-NEXT:  %second = loom.div([[Q]], %c)
+// APPROXIMATE-NEXT:  loom.sqrt
+// APPROXIMATE-NEXT:  [[R:%\w+]] = loom.rsqrt(%four)
+// APPROXIMATE-NEXT:  loom.mul(%second, [[R]])
+loom.func<name = between_approximations, returns = :f32> (%a: f32, %b: f32, %c: f32) {
+  %four = loom.constant<4.0> : f32
+  %first = loom.div(%a, %b) : f32
+  %second = loom.div(%first, %c) : f32
+  %root = loom.sqrt(%four) : f32
+  %third = loom.div(%second, %root) : f32
+  loom.return(%third)
 }

@@ -102,6 +102,7 @@ def scripts(monkeypatch):
     return import_module
 
 
+@pytest.mark.heavy
 def test_every_textbook_kernel_agrees_with_numpy(fresh, tmp_path):
     fresh()
     args = "--suite", "textbook", "--held-out", "--peers", "loomc,ptx,aot,cuda,fast-math"

@@ -66,10 +66,7 @@ class _Rewriter:
                 raise CannotStride
 
     def _before(self, op: Op) -> None:
-        function = op
-        while not isinstance(function, loom.FuncOp):
-            function = function.block.parent_op()
-        self._b = Builder(function)
+        self._b = Builder(loom.function_around(op))
         self._b.before(op)
 
     def _member(self, name: str) -> int:

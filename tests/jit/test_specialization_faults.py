@@ -23,6 +23,18 @@ def any_variant_wins(monkeypatch):
     monkeypatch.setattr(specialization, "_WORTHWHILE", 1e9)
 
 
+@pytest.fixture
+def replace_python(monkeypatch, tmp_path):
+    """Has workers start a shell script."""
+
+    def replace(script):
+        (program := tmp_path / "python").write_text(f"#!/bin/sh\n{script}\n")
+        program.chmod(0o755)
+        monkeypatch.setattr(sys, "executable", str(program))
+
+    return replace
+
+
 def add(y: Array[i32], amount: i32):
     y[loomc.global_id().x] += amount
 
@@ -104,12 +116,8 @@ def test_any_error_in_the_background_leaves_the_general_kernel(native, monkeypat
 
 
 @pytest.mark.heavy
-def test_a_worker_may_print_and_outlives_another_that_dies(monkeypatch, tmp_path):
-    (program := tmp_path / "python").write_text(
-        f'#!/bin/sh\necho Welcome\nmkdir {tmp_path / "first"} && exit 9\nexec {sys.executable} "$@"\n'
-    )
-    program.chmod(0o755)
-    monkeypatch.setattr(sys, "executable", str(program))
+def test_a_worker_may_print_and_outlives_another_that_dies(monkeypatch, tmp_path, replace_python):
+    replace_python(f'echo Welcome\nmkdir {tmp_path / "first"} && exit 9\nexec {sys.executable} "$@"')
     monkeypatch.setattr(worker, "_idle", threading.Semaphore(2))
     job = loomc.compile("@compute @workgroup_size(1) fn main() {}")._builds.job
     built, lost = sorted(worker.build_all([job, job], False), key=lambda each: isinstance(each, Exception))
@@ -117,13 +125,9 @@ def test_a_worker_may_print_and_outlives_another_that_dies(monkeypatch, tmp_path
     assert "ended with the status 9" in str(lost)
 
 
-def test_kernels_that_turn_hot_together_share_the_processors(monkeypatch, tmp_path):
+def test_kernels_that_turn_hot_together_share_the_processors(monkeypatch, tmp_path, replace_python):
     busy, crowded = tmp_path / "busy", tmp_path / "crowded"
-    (program := tmp_path / "python").write_text(
-        f"#!/bin/sh\nmkdir {busy} || touch {crowded}\nsleep 0.05; rmdir {busy}\n"
-    )
-    program.chmod(0o755)
-    monkeypatch.setattr(sys, "executable", str(program))
+    replace_python(f"mkdir {busy} || touch {crowded}\nsleep 0.05; rmdir {busy}")
     monkeypatch.setattr(worker, "_idle", threading.Semaphore(1))
     job = loomc.compile("@compute @workgroup_size(1) fn main() {}")._builds.job
     with ThreadPoolExecutor(3) as pool:
@@ -155,10 +159,8 @@ def test_a_kernel_too_deep_to_send_stays_general(native, tmp_path):
     np.testing.assert_array_equal(y.numpy(), np.full(COUNT, 2 * terms))
 
 
-def test_a_frozen_program_is_not_started_again(native, monkeypatch, tmp_path):
-    (program := tmp_path / "program").write_text(f"#!/bin/sh\ntouch {tmp_path / 'started'}\n")
-    program.chmod(0o755)
-    monkeypatch.setattr(sys, "executable", str(program))
+def test_a_frozen_program_is_not_started_again(native, monkeypatch, tmp_path, replace_python):
+    replace_python(f"touch {tmp_path / 'started'}")
     monkeypatch.setattr(sys, "frozen", True, raising=False)
     kernel, y = loomc.jit(cache=False)(add), native.zeros(COUNT, np.int32)
     kernel.tune(y, 2, threads=COUNT)

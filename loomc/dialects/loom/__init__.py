@@ -60,6 +60,7 @@ from loomc.dialects.loom.symbols import (
     ReturnOp,
     checks_of,
     fallback_of,
+    function_around,
     functions,
     globals_used,
     hot_block,

@@ -128,10 +128,13 @@ class ReturnOp(Terminator):
     name = "loom.return"
 
     def destination(self) -> Sequence[Type]:
-        parent: Op = self
-        while not isinstance(parent, FuncOp):
-            parent = parent.block.parent_op()
-        return parent.returns
+        return function_around(self).returns
+
+
+def function_around(op: Op) -> FuncOp:
+    while not isinstance(op, FuncOp):
+        op = op.block.parent_op()
+    return op
 
 
 class RequireOp(Op):

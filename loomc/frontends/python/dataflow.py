@@ -106,7 +106,7 @@ class Flow:
                 yield from _aliases(call.args[value.index], call)
         for user in value.users():
             if isinstance(user, loom.ReturnOp):
-                yield from (each for call in self._calls.get(function_of(user), ()) for each in call.outputs)
+                yield from (each for call in self._calls.get(loom.function_around(user), ()) for each in call.outputs)
             elif isinstance(user, loom.CallOp):
                 params = self._program.callees[user].body.params
                 yield from (param for param, arg in zip(params, user.args, strict=True) if arg is value)
@@ -129,12 +129,6 @@ class Flow:
                 predecessors[each].append(value)
         roots = [each for each in targets if isinstance(each, Value) and each in predecessors]
         return set(reachable(roots, predecessors.__getitem__))
-
-
-def function_of(op: Op) -> loom.FuncOp:
-    while not isinstance(op, loom.FuncOp):
-        op = op.block.parent_op()
-    return op
 
 
 def reached(program: PythonProgram, sources: Iterable[Value], scalar: Scalar) -> set[Value]:
@@ -170,6 +164,6 @@ def _aliases(place: Value, user: Op) -> list[Value]:
     """A list may be any of the function's lists. What goes into a buffer takes the buffer's type, and ends there."""
     if not isinstance(place.op, heap.DerefOp) and not place.type.has_reference:
         return [] if isinstance(place.op, loom.GlobalOp) else [place]
-    body = function_of(user).body
+    body = loom.function_around(user).body
     values = [*body.params, *(each for op in body.walk() for each in op.outputs)]
     return [place, *(each for each in values if each.type.has_reference)]

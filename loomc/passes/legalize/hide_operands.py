@@ -13,7 +13,21 @@ from typing import cast
 from loomc.analysis.cancellation import cancels
 from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
-from loomc.ir import F32, F64, HALVES, U32, U64, Op, Type, Value, constants, scalar_of, vector, with_scalar
+from loomc.ir import (
+    F32,
+    F64,
+    HALVES,
+    SHARED_SPACES,
+    U32,
+    U64,
+    Op,
+    Type,
+    Value,
+    constants,
+    scalar_of,
+    vector,
+    with_scalar,
+)
 from loomc.passes.support.base import FunctionPass
 
 _ROUNDING = (arith.Add, arith.Sub, arith.Mul, arith.Div, arith.Fma)
@@ -111,7 +125,7 @@ def _hide_latent_zeros(b: Builder, ops: Sequence[Op], zero: Callable[[], Value])
 
 
 def _is_shared(x: Value) -> bool:
-    return isinstance(x.op, loom.LoadOp) and loom.space_of(x.op.args[0]) in ("storage", "workgroup")
+    return isinstance(x.op, loom.LoadOp) and loom.space_of(x.op.args[0]) in SHARED_SPACES
 
 
 def _is_extremum(comparison: Op) -> bool:

@@ -9,6 +9,7 @@ from loomc.dialects import arith, loom
 from loomc.dialects.builder import Builder
 from loomc.ir import F64, SHARED_SPACES, Op, Value
 from loomc.passes.support.base import FunctionPass
+from loomc.support.reachability import reachable
 
 _APPROXIMATED = (*arith.TRANSCENDENTAL, arith.Div, arith.Sqrt, arith.Rsqrt)
 
@@ -70,12 +71,8 @@ def is_approximate(op: Op | None) -> bool:
 
 def _may_be_merged(value: Value, reloaded: Container[Value]) -> bool:
     """Whether an approximation may take it, once loops are unrolled and the stores to some variables forwarded."""
-    users = [*value.users()]
-    seen = set(users)
-    for op in users:
-        if isinstance(op, (arith.Neg, arith.Abs, arith.Select, loom.ExtractOp, loom.ConstructOp)):
-            users += [each for each in op.result.users() if each not in seen]
-            seen.update(op.result.users())
+    passes_on = arith.Neg, arith.Abs, arith.Select, loom.ExtractOp, loom.ConstructOp
+    users = list(reachable(value.users(), lambda op: op.result.users() if isinstance(op, passes_on) else ()))
     is_stored = any(isinstance(op, loom.StoreOp) and loom.buffer_of(op.args[0]) in reloaded for op in users)
     return is_stored or any(is_approximate(op) or isinstance(op, loom.JumpOp) for op in users)
 

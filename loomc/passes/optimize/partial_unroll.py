@@ -23,6 +23,7 @@ from loomc.passes.support.folding import CseBuilder, FoldingCloner
 from loomc.passes.support.lengths import Lengths, families, near
 from loomc.passes.support.preheader import Preheader
 from loomc.passes.support.regions import can_nest
+from loomc.support.reachability import reachable
 
 #: The loads of one unrolled iteration may fill this many registers.
 _LOADED_WORDS = 32
@@ -137,13 +138,11 @@ def _batch_size(induction: InductionAnalysis, aliases: Callable[[], AliasAnalysi
     """It is 0 unless the loop is ragged, and can be unrolled under predicates."""
     loop = induction.loop
     firsts = dict(zip(loop.body.params, loop.args, strict=True))
-    values = [guard.args[0] for guard, _ in induction.guards()]
-    seen = set(values)
-    for value in values:
-        sources = value.op.args if value.op and value.op.pure else [firsts[value]] if value in firsts else []
-        values += [each for each in sources if each not in seen]
-        seen.update(sources)
-    ops = [each.op for each in values if each.op]
+
+    def sources(value: Value) -> Sequence[Value]:
+        return value.op.args if value.op and value.op.pure else [firsts[value]] if value in firsts else []
+
+    ops = [each.op for each in reachable((guard.args[0] for guard, _ in induction.guards()), sources) if each.op]
     is_list = any(map(reads_buffer, ops))
     is_ragged = is_list or any(isinstance(op, loom.BuiltinOp) and "invocation" in op.builtin for op in ops)
     # A hint leaves a list without predicates, so that a variant's plans time both forms.

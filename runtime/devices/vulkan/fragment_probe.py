@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from loomc.runtime.device import Binding, Device, Signature, upload
+from loomc.support.spirv_words import join
 
 #: A number near 1 in each type that is probed. Element `i` of a matrix has those bits, plus `i`.
 _ONES = {"f32": 0x3F800000, "f16": 0x3C00, "bf16": 0x3F80}
@@ -51,7 +52,7 @@ def _held(device: Device, name: str) -> list[list[int]]:
 
 def assembled(name: str) -> bytes:
     """A kernel that loads a matrix of a type, and stores the word `w` of invocation `i` at `32 * w + i`."""
-    ids, words = dict[str, int](), list[int]()
+    ids, body = dict[str, int](), list[list[int]]()
     for opcode, *operands in (*_declarations(name), *_function(name)):
         own = list[int]()
         for each in operands:
@@ -59,8 +60,8 @@ def assembled(name: str) -> bytes:
                 own += struct.unpack(f"<{len(each) // 4 + 1}I", each + bytes(4 - len(each) % 4))
             else:
                 own.append(each if isinstance(each, int) else ids.setdefault(each, len(ids) + 1))
-        words += [len(own) + 1 << 16 | _OPCODES[opcode], *own]
-    return struct.pack(f"<{len(words) + 5}I", 0x07230203, 0x10300, 0, len(ids) + 1, 0, *words)
+        body.append([_OPCODES[opcode], *own])
+    return join([0x07230203, 0x10300, 0, len(ids) + 1, 0], body)
 
 
 def _declarations(name: str) -> Iterator[_Instruction]:

@@ -13,6 +13,7 @@ from loomc.ir.tiles import Tile, fragment
 from loomc.passes.lower.lower_tiles import layouts
 from loomc.passes.lower.lower_tiles.layouts import Layout
 from loomc.passes.lower.lower_tiles.staging import Form
+from loomc.support.reachability import reachable
 from loomc.support.resources import REGISTER_FILE, MatrixShape, Resources
 
 #: Multiply-adds in each invocation, fragments that are opaque or whose layout is known, and Hopper's two instructions.
@@ -124,12 +125,8 @@ def _for_exposed(op: tile.MatmulOp, kernel: loom.FuncOp, resources: Resources) -
 
 def _follows_product(value: Value) -> bool:
     """Whether elementwise code makes it from one."""
-    pending, seen = [value.op], set[Op]()
-    while pending and not isinstance(pending[-1], tile.MatmulOp):
-        if isinstance(op := pending.pop(), tile.MapOp) and op not in seen:
-            seen.add(op)
-            pending += [each.op for each in op.args]
-    return bool(pending)
+    sources = reachable([value], lambda each: each.op.args if isinstance(each.op, tile.MapOp) else ())
+    return any(isinstance(each.op, tile.MatmulOp) for each in sources)
 
 
 def _for_fragments(op: tile.MatmulOp, size: int, resources: Resources) -> Layout | None:
